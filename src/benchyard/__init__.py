@@ -1,0 +1,35 @@
+"""Run benchmark campaigns, and read their results. The names here are the whole public API."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from benchyard.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from benchyard.api.campaign import Campaign, load
+    from benchyard.api.results import Results, open_results
+    from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
+
+__all__ = [
+    "BenchyardError",
+    "Campaign",
+    "InputError",
+    "Results",
+    "ResultsError",
+    "SiteError",
+    "__version__",
+    "load",
+    "open_results",
+]
+_HOMES = {"Campaign": "api.campaign", "load": "api.campaign", "Results": "api.results", "open_results": "api.results"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, so that the command line starts at once."""
+    if name not in __all__:
+        raise AttributeError(f"module 'benchyard' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"benchyard.{_HOMES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,160 @@
+"""`host_setup`, `venv` and `activate`: done once, and the resulting environment serves every run."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+from typing import Mapping
+
+from . import archives, folders
+from .attempt import Failure, Steps
+from .quoting import quote
+from .supervisor import Supervisor
+from .wire import Message
+
+_TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+_OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "BENCHYARD_RUN_DIR")
+
+
+class Activations:
+    """Lives in a worker of its own, under which what `host_setup` starts in the background stays for the lease."""
+
+    def __init__(self, supervisor: Supervisor, lease: str) -> None:
+        self._supervisor = supervisor
+        self._lease = lease
+        self._done: dict[str, tuple[Failure | None, str]] = {}
+        self._count = 0
+
+    def prepare(self, order: Message, base: Mapping[str, str]) -> Message:
+        self._count += 1
+        folder = os.path.join(self._lease, f"setup-{self._count}")
+        self._log = os.path.join(folder, "setup.log")
+        extra = {**order["env"], **order["secrets"], "BENCHYARD_RUN_DIR": folder}
+        steps = Steps(self._supervisor, order, order["base"], base, extra)
+        reply: Message = {"is": "prepared", "key": order["key"]}
+        try:
+            os.mkdir(folder)
+            if "host_setup" in order:
+                self._set_up_host(steps)
+            if "activate" in order:
+                environment = self._activate(steps, os.path.join(folder, "environment"))
+            else:
+                environment = {**base, **order["env"]}
+            if "venv" in order:
+                _enter_venv(environment, order)
+            return {**reply, "environment": environment}
+        except (Failure, OSError, ValueError) as error:
+            folders.mask(self._log, order["secrets"].values())
+            cause = error.cause if isinstance(error, Failure) else "setup"
+            return {**reply, "failure": {"cause": cause, "detail": str(error), "log": _tail(self._log)}}
+        finally:
+            folders.mask(self._log, order["secrets"].values())
+
+    def _set_up_host(self, steps: Steps) -> None:
+        command = steps.order["host_setup"]
+        key = json.dumps([command, {name: value for name, value in steps.order["env"].items() if name in str(command)}])
+        if key not in self._done:
+            background = self._supervisor.alive()
+            self._done[key] = None, self._log
+            try:
+                steps.untimed("host_setup", command, self._log)
+            except Failure as error:
+                self._supervisor.end_all(spare=background)
+                self._done[key] = error, self._log
+                if error.cause == "cancelled":
+                    del self._done[key]
+                    raise
+        failure, log = self._done[key]
+        if failure:
+            self._log = log
+            raise failure
+
+    def _activate(self, steps: Steps, fifo: str) -> dict[str, str]:
+        """The environment comes back through a pipe, since it may hold secrets."""
+        os.mkfifo(fifo, 0o600)
+        reader = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
+        supervisor, data = self._supervisor, b""
+        try:
+            pid = steps.start(f"{steps.order['activate']}\n/usr/bin/env -0 >{quote(fifo)}", self._log, self._log)
+            while True:
+                over = pid in supervisor.exits or supervisor.cancelled
+                with contextlib.suppress(BlockingIOError):
+                    while True:
+                        data += os.read(reader, 1 << 16)
+                if over:
+                    break
+                supervisor.pause(None, also=[reader])
+        finally:
+            os.close(reader)
+            os.unlink(fifo)
+        steps.check("activate", pid, "cancelled" if supervisor.cancelled else None, self._log)
+        if not data:
+            raise Failure("setup", "activate left the shell early, so its environment is unknown. Remove its `exit`")
+        pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0") if entry)
+        return {name: value for name, _, value in pairs if name not in _OF_THE_SHELL}
+
+
+def _tail(path: str) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.path.getsize(path) - (64 << 10)))
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def _enter_venv(environment: dict[str, str], order: Message) -> None:
+    """Does what bin/activate does. That script itself holds the path where the virtualenv was made."""
+    path = os.path.normpath(os.path.join(order["base"], os.path.expanduser(order["venv"])))
+    if path.endswith(_TARBALLS):
+        path = _unpacked(path, os.path.join(order["root"], "work", "venvs"))
+    if not os.path.isdir(os.path.join(path, "bin")):
+        raise Failure("setup", f"the venv {path} has no bin folder. Make it first, perhaps in host_setup")
+    environment.pop("PYTHONHOME", None)
+    environment["VIRTUAL_ENV"] = path
+    environment["PATH"] = f"{path}/bin:{environment.get('PATH', os.defpath)}"
+
+
+def _unpacked(tarball: str, cache: str) -> str:
+    """Unpacked beside its place and renamed into it, so that a half-unpacked one is never used."""
+    content = hashlib.sha256()
+    with open(tarball, "rb") as file:
+        for block in iter(lambda: file.read(1 << 20), b""):
+            content.update(block)
+    target = os.path.join(cache, content.hexdigest()[:16])
+    if not os.path.isdir(target):
+        partial = f"{target}.partial-{os.urandom(4).hex()}"
+        try:
+            with open(tarball, "rb") as file:
+                archives.unpack(file, partial, tarball)
+            inside = os.listdir(partial)
+            top = os.path.join(partial, inside[0]) if len(inside) == 1 and inside != ["bin"] else partial
+            if os.path.islink(top) or os.path.islink(os.path.join(top, "bin")):
+                raise ValueError(f"{tarball} holds a link in place of a virtualenv")
+            _repoint_scripts(os.path.join(top, "bin"), target)
+            os.rename(top, target)
+        except OSError:
+            if not os.path.isdir(target):  # otherwise another host was first
+                raise
+        finally:
+            folders.remove(partial)
+    return target
+
+
+def _repoint_scripts(folder: str, venv: str) -> None:
+    """Installed scripts name the interpreter by the path where the virtualenv was made."""
+    for entry in os.scandir(folder):
+        if entry.is_file(follow_symlinks=False):
+            with open(entry.path, "rb") as file:
+                first = file.readline(4096)
+                if not (first.startswith(b"#!") and b"/bin/python" in first):
+                    continue
+                rest = file.read()
+            python = os.fsencode(os.path.join(venv, "bin", "python"))
+            os.chmod(entry.path, entry.stat().st_mode | 0o200)
+            with open(entry.path, "wb") as file:
+                # A #! line can hold no space and little length; `env` finds the same interpreter on PATH.
+                file.write(b"#!%s\n" % (python if len(python) < 120 and b" " not in python else b"/usr/bin/env python"))
+                file.write(rest)

@@ -1,0 +1,138 @@
+"""An attempt's folder on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import shutil
+from typing import Collection
+
+LOGS = ("stdout", "stderr", "setup.log", "teardown.log")
+MIN_FREE_BYTES = 256 << 10
+FULL = (errno.ENOSPC, errno.EDQUOT)
+_SHORTEST_SECRET = 6
+
+
+class Folders:
+    """Making and removing files costs more than a trivial run, so a folder that stayed empty is used again."""
+
+    def __init__(self, spare: str) -> None:
+        self._spare = spare
+        self._has_spare = False
+
+    def make(self, path: str, earlier_logs: str | None) -> None:
+        """A folder with empty logs. With `earlier_logs` an old one is kept, and its logs move under that name."""
+        if os.path.lexists(path):
+            if earlier_logs is None:
+                # Left by an attempt whose record was lost. Its files must not pass for this attempt's.
+                os.rename(path, f"{path}.old-{os.urandom(3).hex()}")
+            else:
+                for name in filter(is_log, os.listdir(path)):
+                    os.makedirs(os.path.join(path, earlier_logs), exist_ok=True)
+                    os.rename(os.path.join(path, name), os.path.join(path, earlier_logs, name))
+        if self._has_spare and earlier_logs is None:
+            with contextlib.suppress(OSError):
+                os.rename(self._spare, path)
+                self._has_spare = False
+                return
+        os.makedirs(path, exist_ok=True)
+        for name in LOGS[:2]:
+            os.close(os.open(os.path.join(path, name), os.O_WRONLY | os.O_CREAT, 0o666))
+
+    def tidy(self, path: str, keep: bool) -> bool:
+        """Remove empty logs, and an empty folder unless `keep`. Returns whether the folder remains."""
+        try:
+            names = os.listdir(path)
+            empty = [name for name in names if is_log(name) and not os.lstat(f"{path}/{name}").st_size]
+            if not keep and not self._has_spare and len(empty) == len(names) == 2 and sorted(empty) == sorted(LOGS[:2]):
+                os.rename(path, self._spare)
+                self._has_spare = True
+                return False
+            for name in empty:
+                os.unlink(f"{path}/{name}")
+            if keep or len(empty) < len(names):
+                return True
+            os.rmdir(path)
+        except OSError:
+            return os.path.isdir(path)
+        return False
+
+
+def size(path: str) -> int:
+    """The bytes in the files directly in a folder."""
+    try:
+        return sum(entry.stat(follow_symlinks=False).st_size for entry in os.scandir(path))
+    except OSError:
+        return 0
+
+
+def is_log(name: str) -> bool:
+    return name in LOGS
+
+
+def last_line(path: str) -> str:
+    """The last line of a log that says something."""
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
+            lines = file.read(4096).decode(errors="replace").replace("\0", "").splitlines()
+    except OSError:
+        return ""
+    return next((line.strip()[:300] for line in reversed(lines) if line.strip()), "")
+
+
+def mask(path: str, secrets: Collection[str]) -> None:
+    """Overwrite secrets that a command printed. A very short one is left, as it would match real results."""
+    needles = [os.fsencode(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+    if not needles:
+        return
+    step, overlap = 1 << 20, max(map(len, needles))
+    with contextlib.suppress(OSError), open(path, "r+b") as file:
+        for start in range(0, os.fstat(file.fileno()).st_size, step):
+            file.seek(start)
+            data = masked = file.read(step + overlap)
+            for needle in needles:
+                masked = masked.replace(needle, b"*" * len(needle))
+            if masked != data:
+                file.seek(start)
+                file.write(masked)
+
+
+def is_full(folder: str, suspect: bool) -> bool:
+    """Whether there is no room. A quota shows only in a write, which is tried when there is reason to `suspect`."""
+    status = os.statvfs(folder)
+    if not suspect and status.f_bavail * status.f_frsize >= MIN_FREE_BYTES:
+        return False
+    probe = os.path.join(folder, f"probe-{os.getpid()}")
+    try:
+        with open(probe, "wb") as file:
+            file.write(bytes(MIN_FREE_BYTES))
+    except OSError as error:
+        return error.errno in FULL
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(probe)
+    return False
+
+
+def newest_change(path: str) -> float:
+    """When a file in the folder, other than a log, was last written."""
+    times = [0.0]
+    for folder, _, names in os.walk(path):
+        for name in names:
+            if not is_log(name):
+                with contextlib.suppress(OSError):
+                    times.append(os.lstat(os.path.join(folder, name)).st_mtime)
+    return max(times)
+
+
+def remove(path: str) -> None:
+    """Remove a tree, also where a run has made folders read-only."""
+    shutil.rmtree(path, ignore_errors=True)
+    if os.path.isdir(path) and not os.path.islink(path):
+        with contextlib.suppress(OSError):
+            os.chmod(path, 0o700)
+            for name in os.listdir(path):
+                remove(os.path.join(path, name))
+        shutil.rmtree(path, ignore_errors=True)

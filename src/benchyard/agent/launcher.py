@@ -1,0 +1,144 @@
+"""Starts commands so that the kernel's figure for their peak memory is their own.
+
+A process's `ru_maxrss` starts at the size of the process that it was forked from, so all that Python starts looks
+as large as Python. Instead we keep a few forks of a small `sh` parked, each reading a pipe of ours. They are made
+as one pipeline, whose shell is then killed, which makes them our children. To start a command we write an `exec`
+line to one of them: no process stands between us and the command, and the fork is outside the timing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import select
+import shutil
+import signal
+import time
+from typing import Mapping, NamedTuple, Sequence
+
+from . import processes
+from .quoting import quote
+from .wire import write_all
+
+_MOST_PARKED = 32
+_DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
+
+
+class Command(NamedTuple):
+    """`base` is the whole environment, which many commands share; `extra` is added to it."""
+
+    argv: Sequence[str]
+    workdir: str
+    base: Mapping[str, str]
+    extra: Mapping[str, str]
+    stdout: str
+    stderr: str
+
+
+def exec_line(command: Command) -> str:
+    """Shell code that turns the shell which reads it into the command."""
+    exports = " ".join([f"{name}={quote(value)}" for name, value in command.extra.items()])
+    return (
+        f"exec </dev/null >>{quote(command.stdout)} 2>>{quote(command.stderr)}; "
+        f"cd {quote(command.workdir)} && export {exports} && exec {' '.join(map(quote, command.argv))}; exit 126\n"
+    )
+
+
+class Launcher:
+    """`exact` says whether the last command started from a parked shell, or else from this large process."""
+
+    def __init__(self) -> None:
+        self._can_park = processes.HAS_PROC and processes.adopt_orphans()
+        self._pools: dict[int, tuple[Mapping[str, str], list[int]]] = {}
+        self._pipes: dict[int, tuple[int, int]] = {}
+        self._reading: dict[int, int] = {}
+        self._started = 0
+        self.exact = False
+
+    @property
+    def parked(self) -> set[int]:
+        return set(self._pipes)
+
+    def start(self, command: Command) -> tuple[int, float]:
+        """The command's process, which leads a group of its own, and the monotonic time of its start."""
+        line = os.fsencode(exec_line(command))
+        pid = self._take(command.base) if self._can_park else None
+        self._started += 1
+        self.exact = pid is not None
+        if pid is None:
+            reader, writer = os.pipe()
+            pid = _spawn([_shell_for(command.base), "-s"], command.base, reader, 0)
+            os.close(reader)
+        else:
+            # The shell opens the pipe through our descriptor, so that stays open until the process has ended.
+            self._reading[pid], writer = self._pipes.pop(pid)
+            with contextlib.suppress(OSError):
+                os.setpgid(pid, pid)
+        began = time.monotonic()
+        with contextlib.suppress(BrokenPipeError):
+            write_all(writer, line)
+        os.close(writer)
+        return pid, began
+
+    def reaped(self, pid: int) -> None:
+        if pid in self._reading:
+            os.close(self._reading.pop(pid))
+        for descriptor in self._pipes.pop(pid, ()):
+            os.close(descriptor)
+
+    def _take(self, base: Mapping[str, str]) -> int | None:
+        if id(base) not in self._pools and len(self._pools) >= 4:
+            for pid in self._pools.pop(next(iter(self._pools)))[1]:
+                self.reaped(pid)  # it reads the end of its pipe, and leaves
+        pool = self._pools.setdefault(id(base), (base, []))[1]
+        while pool and pool[-1] not in self._pipes:
+            pool.pop()
+        if not pool:
+            # Few at first, as a slot with long runs would only keep the rest waiting.
+            pool += self._park(base, min(_MOST_PARKED, 2 + self._started // 2, 2 + _descriptors_to_spare()))
+        return pool.pop() if pool else None
+
+    def _park(self, base: Mapping[str, str], count: int) -> list[int]:
+        pipes = [os.pipe() for _ in range(count)]
+        reader, writer = os.pipe()
+        script = " | ".join(
+            f"{{ read benchyard_pid benchyard_rest </proc/self/stat; set -- /proc/{os.getpid()}/fd/{pipe[0]}; "
+            f'test -r "$1" && echo $benchyard_pid {index} >&3; exec 3>&-; . "$1"; }}'
+            for index, pipe in enumerate(pipes)
+        )
+        parent = _spawn([_shell_for(base), "-c", script, "benchyard"], base, writer, 3)
+        os.close(writer)
+        replies = b""
+        while replies.count(b"\n") < count and select.select([reader], [], [], 10)[0]:
+            data = os.read(reader, 4096)
+            if not data:
+                break
+            replies += data
+        os.close(reader)
+        os.kill(parent, signal.SIGKILL)
+        os.waitpid(parent, 0)
+        ready = {int(index): int(pid) for pid, index in map(bytes.split, replies.splitlines())}
+        for index, pipe in enumerate(pipes):
+            self._pipes[ready.get(index, -1)] = pipe
+            self.reaped(-1)
+        self._can_park = bool(ready)
+        return list(ready.values())
+
+
+def _descriptors_to_spare() -> int:
+    return max(0, os.sysconf("SC_OPEN_MAX") - 64) // 16
+
+
+def _shell_for(base: Mapping[str, str]) -> str:
+    # dash drops variables with odd names, and that is how bash exports functions such as `module`.
+    odd = not re.fullmatch(r"(?:[A-Za-z_]\w*\0)*", "".join([name + "\0" for name in base]), re.ASCII)
+    return (odd and shutil.which("bash")) or "/bin/sh"
+
+
+def _spawn(argv: list[str], environment: Mapping[str, str], descriptor: int, target: int) -> int:
+    """The shell is named sh, so that even bash reads no start-up file."""
+    actions = [(os.POSIX_SPAWN_DUP2, descriptor, target), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+    return os.posix_spawn(
+        argv[0], ["sh", *argv[1:]], environment, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
+    )

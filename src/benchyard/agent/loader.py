@@ -1,0 +1,35 @@
+"""The head of the one file that the agent ships as. A call to `boot`, with the other modules' sources, follows it."""
+
+from __future__ import annotations
+
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+PACKAGE = "benchyard_agent"
+
+
+class _Importer:
+    def __init__(self, sources: dict[str, str]) -> None:
+        self._sources = sources
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name.partition(".")[0] != PACKAGE:
+            return None
+        return ModuleSpec(name, self, is_package=name == PACKAGE)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__.partition(".")[2] or "__init__"
+        exec(compile(self._sources[name], f"benchyard/agent/{name}.py", "exec"), module.__dict__)
+
+
+def boot(sources: dict[str, str], shipped: bytes | None) -> None:
+    """Be the relay when read from a connection, which gives `shipped`, and the agent when run as a file."""
+    sys.meta_path.insert(0, _Importer(sources))
+    if shipped is None:
+        __import__(f"{PACKAGE}.host").host.main(sys.argv[1])
+    else:
+        __import__(f"{PACKAGE}.relay").relay.main(shipped)

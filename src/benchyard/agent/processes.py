@@ -1,0 +1,125 @@
+"""Finding and ending processes. Linux has /proc; elsewhere `ps` stands in."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import time
+from typing import Callable, Collection, NamedTuple
+
+HAS_PROC = os.path.exists("/proc/self/stat")
+LEASE_VARIABLE = "BENCHYARD_LEASE"
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Process(NamedTuple):
+    parent: int
+    group: int
+    session: int
+    birth: str
+
+
+def read(path: str) -> bytes:
+    """A small file's content, or nothing."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _from_proc(pid: int) -> Process | None:
+    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    # A process whose first thread has ended shows as a zombie while its other threads run on.
+    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+        return None
+    return Process(int(fields[1]), int(fields[2]), int(fields[3]), fields[19].decode())
+
+
+def table() -> dict[int, Process]:
+    """Every live process."""
+    if HAS_PROC:
+        found = ((int(name), _from_proc(int(name))) for name in os.listdir("/proc") if name.isdigit())
+        return {pid: process for pid, process in found if process}
+    import subprocess
+
+    with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid=,state=,lstart="], stdout=subprocess.PIPE, text=True) as ps:
+        rows = [line.split(None, 4) for line in ps.communicate()[0].splitlines()]
+    live = (row for row in rows if not row[3].startswith("Z") and int(row[0]) != ps.pid)
+    return {int(row[0]): Process(int(row[1]), int(row[2]), 0, row[4].strip()) for row in live}
+
+
+def birth(pid: int) -> str | None:
+    """When a live process started, which tells it from a later one with the same id."""
+    process = _from_proc(pid) if HAS_PROC else table().get(pid)
+    return process.birth if process else None
+
+
+def adopt_orphans() -> bool:
+    """Become the parent of every descendant whose own parent ends, so that none escapes."""
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    except (ImportError, OSError, AttributeError):
+        return False
+
+
+def children() -> set[int] | None:
+    """This process's children, where the kernel lists them."""
+    try:
+        with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as file:
+            return set(map(int, file.read().split()))
+    except OSError:
+        return None
+
+
+def family(processes: dict[int, Process], roots: Collection[int]) -> set[int]:
+    """`roots` and all their descendants."""
+    below: dict[int, list[int]] = {}
+    for pid, process in processes.items():
+        below.setdefault(process.parent, []).append(pid)
+    found, pending = set(), list(roots)
+    while pending:
+        pid = pending.pop()
+        if pid not in found:
+            found.add(pid)
+            pending += below.get(pid, ())
+    return found
+
+
+def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
+    """TERM what `find` returns, KILL it after `grace_s`, and return once it finds nothing."""
+    deadline, pause = time.monotonic() + grace_s, 0.001
+    asked: set[int] = set()
+    while True:
+        pids, late = find(), time.monotonic() >= deadline
+        # Not for ever: a process stuck in the kernel, or another user's through sudo, may be beyond us.
+        if not pids or time.monotonic() > deadline + 30:
+            return
+        for pid in pids:
+            with contextlib.suppress(OSError):
+                if late:
+                    os.kill(pid, signal.SIGKILL)
+                elif pid not in asked:
+                    os.kill(pid, signal.SIGTERM)
+                    os.kill(pid, signal.SIGCONT)
+        asked.update(pids)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.05)
+
+
+def of_lease(lease: str, session: int, root: str) -> set[int]:
+    """What a dead agent left: processes with its mark, or in its session and writing under `root`."""
+    if not HAS_PROC:
+        return set()
+    processes, mark = table(), f"\0{LEASE_VARIABLE}={lease}\0".encode()
+    found = set()
+    for pid, process in processes.items():
+        with contextlib.suppress(OSError):
+            if mark in b"\0" + read(f"/proc/{pid}/environ") or (
+                process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/")
+            ):
+                found.add(pid)
+    return family(processes, found) - {os.getpid()}

@@ -1,0 +1,1 @@
+"""From stored output to verdicts, metrics, statistics and exports. Reads the store only."""

@@ -1,0 +1,62 @@
+"""Failed runs, grouped by their message with the numbers masked."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchyard.analysis import output
+from benchyard.analysis.rows import Row, View
+from benchyard.plan import digest
+
+_MASKS = [
+    (r"\S*runs/[^/\s]+/\S*r[0-9]+_[0-9a-f]{16}\.[0-9]+", "*"),  # an attempt's folder
+    (r" ?@ ?[0-9.]+ ?[fpnum]?s\b:?", ""),  # a simulator's time
+    (r"\[(?:\w+\.){2,}([A-Za-z_]\w*)\]", r"[\1]"),  # a path through a design's hierarchy
+    (r"\b0[xX][0-9a-fA-F]+\b|\b[0-9]*'[hH][0-9a-fA-FxXzZ_]+", "*"),
+    (r"(?<==)[0-9a-fA-F]{4,}\b|\b(?=[a-f]*[0-9])[0-9a-f]{8,}\b", "*"),
+]
+# A line number after a file's name is kept: it tells one check from another.
+_NUMBER = re.compile(r"(\w\.[A-Za-z]\w*[:(][0-9]+)|(?<![A-Za-z0-9])[0-9]+(?:\.[0-9]+)*(?:[eE][-+]?[0-9]+)?")
+
+
+def masked(message: str) -> str:
+    for pattern, replacement in _MASKS:
+        message = re.sub(pattern, replacement, message)
+    return _NUMBER.sub(lambda match: match[1] or "*", message)
+
+
+@dataclass(frozen=True)
+class Group:
+    """`id` is what --rerun takes."""
+
+    id: str
+    message: str
+    rows: list[Row]
+
+
+def groups(view: View, status: str = "failed") -> list[Group]:
+    """The largest first."""
+    found: dict[str, Group] = {}
+    for point, repeat, run_id in view.runs():
+        if view.history.status(run_id) == status:
+            row = view.row(point, repeat, run_id)
+            message = masked(row["message"] or "")
+            key = "g" + digest(f"{row['cause']}:{message}".encode())[:6]
+            found.setdefault(key, Group(key, message, [])).rows.append(row)
+    return sorted(found.values(), key=lambda group: -len(group.rows))
+
+
+def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]] | None:
+    """The log most likely to explain a failure, and its last lines."""
+    if not row["dir"]:
+        return None
+    names = {"setup": ["setup.log"], "teardown": ["teardown.log"], "pattern": ["stdout"], "metric": ["stdout"]}
+    for name in (*names.get(row["cause"], ()), "stderr", "stdout"):
+        path = results / row["dir"] / name
+        try:
+            lines = output.tail(path, count)
+        except OSError:
+            continue
+        if any(lines):
+            return path, lines
+    return None

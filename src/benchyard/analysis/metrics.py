@@ -1,0 +1,152 @@
+"""Taking numbers out of output."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchyard.analysis import output
+from benchyard.errors import shorten
+from benchyard.plan import Metric
+
+MAX_VALUES = 100_000
+MAX_JSON_BYTES = 32 << 20
+_OVERLAP = 16 << 10  # how far a match may reach across lines, and still be found at the edge of a block
+
+_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?|(?i:nan|inf|infinity))")
+_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?")
+_TOKEN = re.compile(r"(?:(?<![\w-])-)?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eED][-+]?[0-9]+)?")
+_JOINED = frozenset("0123456789.+-eED")
+
+
+class MissingError(Exception):
+    """A metric has no value. The text says why."""
+
+
+def extract(metric: Metric, folder: Path | None) -> Any:
+    """A number, or a list of them for `take: all`. It may be infinite or NaN."""
+    paths = [] if folder is None else [folder / metric.file] if metric.file else output.logs(folder)
+    if metric.file and not (paths and paths[0].is_file()):
+        raise MissingError(f"the run left no file {metric.file} in run.dir")
+    found = _matches(metric.regex, paths) if metric.regex is not None else _json_values(metric.json or "", paths)
+    first = next(found, None)
+    if first is None:
+        source = f"'{shorten(metric.regex)}'" if metric.regex is not None else f"the JSON path {metric.json}"
+        raise MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
+    if metric.take == "last":
+        for first in found:  # noqa: B007
+            pass
+    if metric.take in ("first", "last"):
+        return number(first)
+    return _combine(metric.take, number(first), map(number, found))
+
+
+def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
+    if take == "all":
+        values = [first, *(value for value, _ in zip(rest, range(MAX_VALUES), strict=False))]
+        if len(values) > MAX_VALUES:
+            raise MissingError(f"there are more than {MAX_VALUES:,} values. Take their mean, sum, min or max")
+        return values
+    result, count = first, 1
+    for value in rest:
+        count += 1
+        if take in ("sum", "mean"):
+            result += value
+        elif math.isnan(value) or (value < result if take == "min" else value > result):
+            result = value
+    return result / count if take == "mean" else result
+
+
+def number(found: Any) -> float:
+    if isinstance(found, re.Match):
+        found = _whole_number(found)[0]
+    if isinstance(found, str):
+        text = found.strip()
+        text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
+        if re.fullmatch(r"[-+]?[0-9]{1,18}|0[xX][0-9a-fA-F]{1,15}", text):
+            return int(text, 16 if "x" in text.lower() else 10)
+        if _NUMBER.fullmatch(text):
+            return float(text.lower().replace("d", "e"))
+    elif isinstance(found, int):
+        return int(found) if abs(found) < 2**63 else float(found) if abs(found) < 1e308 else math.inf
+    elif isinstance(found, float):
+        return found
+    raise MissingError(f'"{shorten(str(found))}" is not a number')
+
+
+def _whole_number(match: re.Match[str]) -> tuple[str, int]:
+    """The captured text, and where it ends. A pattern that stops inside a number gets all of it: 4.2E8, not 4.2."""
+    group = next((index for index in range(1, match.re.groups + 1) if match[index] is not None), 0)
+    text, (start, end) = match.string, match.span(match.re.groupindex.get("value", group))
+    open_left = start == match.start() and text[start - 1 : start] in _JOINED
+    open_right = end == match.end() and text[end : end + 1] in _JOINED
+    if open_left or open_right:
+        for token in _TOKEN.finditer(text, max(0, start - 40), end + 40):
+            if token.start() < end and start < token.end():
+                start = min(start, token.start()) if open_left else start
+                end = max(end, token.end()) if open_right else end
+    return text[start:end], end
+
+
+def _matches(pattern: str, paths: Sequence[Path]) -> Iterator[re.Match[str]]:
+    expression = re.compile(pattern, re.MULTILINE)
+    for path in paths:
+        window, position = "", 0
+        pieces = output.blocks(path)
+        block = next(pieces, None)
+        while block is not None:
+            window += block
+            block = next(pieces, None)
+            limit = len(window) + 1 if block is None else window.rfind("\n", 0, max(0, len(window) - _OVERLAP)) + 1
+            if block is not None and len(window) - limit > 8 * _OVERLAP:
+                limit = len(window) - _OVERLAP
+            for match in expression.finditer(window, position):
+                if match.start() >= limit:
+                    break
+                end = match.end()
+                if match.start() >= position and end > match.start():
+                    # The rest of a number that was taken whole is no match of its own.
+                    position = max(end, _whole_number(match)[1]) if window[end : end + 1] in _JOINED else end
+                    yield match
+            window, position = window[limit:], max(0, position - limit)
+
+
+def _json_values(path_expression: str, paths: Sequence[Path]) -> Iterator[Any]:
+    import jmespath
+
+    expression = jmespath.compile(path_expression)
+    for path in paths:
+        whole = path.stat().st_size <= MAX_JSON_BYTES
+        for text in [output.plain(path.read_bytes())] if whole else output.blocks(path):
+            for document in _documents(text):
+                try:
+                    found = expression.search(document)
+                except (jmespath.exceptions.JMESPathError, TypeError):
+                    continue  # a document of another shape
+                yield from (item for item in (found if isinstance(found, list) else [found]) if item is not None)
+
+
+def _documents(text: str) -> Iterator[Any]:
+    """The JSON documents that begin a line, whatever else is printed around them."""
+    decoder, position = json.JSONDecoder(), 0
+    for start in re.finditer(r'^[ \t]*(?=\{\s*["}]|\[\s*[-0-9"\[{])', text, re.MULTILINE):
+        if start.end() < position:
+            continue
+        # Tried on a short piece first, since an error costs time in proportion to the text before it.
+        for size in (4096, len(text)):
+            piece = text[start.end() : start.end() + size]
+            try:
+                document, length = decoder.raw_decode(piece)
+            except json.JSONDecodeError as error:
+                if error.pos < 2048 and not error.msg.startswith("Unterminated string"):
+                    position = start.end() + error.pos
+                    break
+                position = start.end() + (error.pos if size > 4096 else 0)
+            except (ValueError, RecursionError):
+                break
+            else:
+                position = start.end() + length
+                yield document
+                break

@@ -1,0 +1,50 @@
+"""Reading what runs printed: any bytes, of any size, in bounded memory."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_BLOCK = 1 << 20
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+def logs(folder: Path) -> list[Path]:
+    """An attempt's output, in the order in which rules read it."""
+    return [path for path in (folder / "stdout", folder / "stderr") if path.is_file()]
+
+
+def blocks(path: Path) -> Iterator[str]:
+    """Text in pieces that end with a line; a line of over a megabyte is cut at a space, where it has one."""
+    with path.open("rb") as file:
+        rest = b""
+        while data := file.read(_BLOCK):
+            data = rest + data
+            cut = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+            if not cut and len(data) >= _BLOCK:
+                cut = data.rfind(b" ") + 1 or len(data)
+            rest = data[cut:]
+            if cut:
+                yield plain(data[:cut])
+        if rest:
+            yield plain(rest)
+
+
+def plain(data: bytes) -> str:
+    """Text with no colour codes, and with every kind of line end made a newline."""
+    text = data.decode(errors="replace").removeprefix("\ufeff")
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return _COLOUR.sub("", text) if "\x1b" in text else text
+
+
+def tail(path: Path, count: int) -> list[str]:
+    """The last lines, safe to show on a terminal."""
+    with path.open("rb") as file:
+        file.seek(max(0, os.fstat(file.fileno()).st_size - (16 << 10)))
+        lines = plain(file.read(16 << 10)).rstrip().split("\n")
+    return [printable(line[:300]) for line in lines[-count:]]
+
+
+def printable(text: str) -> str:
+    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", "\ufffd", text)

@@ -1,0 +1,73 @@
+"""The current runs of a results folder, as the rows that users get."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from benchyard.plan import Plan, Point
+from benchyard.store.history import History
+from benchyard.store.records import STATUSES, Ended, Status
+
+Row = dict[str, Any]
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a plan's points, with what the journal says of them."""
+
+    path: Path
+    plan: Plan
+    history: History
+    points: Sequence[Point]
+
+    def runs(self) -> Iterator[tuple[Point, int, str]]:
+        for point in self.points:
+            for repeat, run_id in enumerate(self.plan.run_ids(point), 1):
+                yield point, repeat, run_id
+
+    def outcome(self, run_id: str) -> Ended | None:
+        """The record that a run's status rests on; none while it waits or runs."""
+        return None if self.history.status(run_id) in ("pending", "running") else self.history.of(run_id).last
+
+    def counts(self) -> dict[str, dict[Status, int]]:
+        counts = {task.name: dict.fromkeys(STATUSES, 0) for task in self.plan.tasks}
+        for point, _, run_id in self.runs():
+            counts[self.plan.tasks[point.task].name][self.history.status(run_id)] += 1
+        return {name: states for name, states in counts.items() if any(states.values())}
+
+    def rows(self) -> Iterator[Row]:
+        return (self.row(*run) for run in self.runs())
+
+    def row(self, point: Point, repeat: int, run_id: str) -> Row:
+        history = self.history
+        outcome = self.outcome(run_id) or _NOTHING
+        hosts, folder, started = list(outcome.hosts), outcome.dir, outcome.started
+        if run_id in history.began:
+            ticket = history.open[run_id]
+            hosts = [history.leases[lease].target.host for lease in ticket.leases if lease in history.leases]
+            folder, started = ticket.dir, history.began[run_id]
+        return {
+            "id": run_id,
+            "task": self.plan.tasks[point.task].name,
+            "site": point.site,
+            "params": self.plan.params(point),
+            "repeat": repeat,
+            "status": history.status(run_id),
+            "cause": outcome.cause,
+            "message": outcome.message,
+            "exit_code": outcome.exit_code,
+            "attempts": history.attempts(run_id),
+            "hosts": hosts,
+            "dir": folder,
+            "started": None if started is None else timestamp(started),
+            "metrics": dict(outcome.metrics),
+        }
+
+
+_NOTHING = Ended("", 0, "pending")

@@ -1,0 +1,127 @@
+"""Applying a task's rules to an attempt's output."""
+
+import functools
+import math
+import re
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchyard.analysis import metrics, output
+from benchyard.errors import InputError, Place, shorten
+from benchyard.language.values import from_json
+from benchyard.plan import MEASURED, Metric, Rules
+from benchyard.store.records import Ended
+
+# After any other fault the command did not come to its own end, so its output proves nothing.
+_JUDGED_FAULTS = (None, "exit", "signal", "teardown")
+
+
+def reads_output(rules: Rules) -> bool:
+    return bool(rules.pass_patterns or rules.fail_patterns or any(metric.expr is None for metric in rules.metrics))
+
+
+def judge(attempt: Ended, rules: Rules, version: str, params: Mapping[str, Any], results: Path) -> Ended:
+    """The attempt with its verdict. A fail pattern comes first, then the exit code, pass patterns and metrics."""
+    cause, message = attempt.fault, attempt.detail
+    found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
+        folder = results / attempt.dir if attempt.dir else None
+        try:
+            bad_line, unmatched = _scan(rules, output.logs(folder) if folder else [])
+        except OSError as error:
+            bad_line, unmatched = f"the output cannot be read: {error.strerror}", []
+        if bad_line is not None:
+            cause, message = "pattern", bad_line
+        elif cause is None and unmatched:
+            cause, message = "pattern", f"no line of output matches '{shorten(unmatched[0])}'"
+        if cause is None:
+            missing, odd = _measure(rules, params, folder, found)
+            if missing:
+                cause, message = "metric", missing[0]
+            elif odd:
+                message = f"not a finite number, and left out of statistics: {', '.join(odd)}"
+    return msgspec.structs.replace(
+        attempt,
+        status="passed" if cause is None else "cancelled" if cause == "cancelled" else "failed",
+        cause=None if cause == "cancelled" else cause,
+        message=message,
+        metrics=found,
+        rules=version,
+    )
+
+
+def _scan(rules: Rules, paths: Sequence[Path]) -> tuple[str | None, list[str]]:
+    """The first line that matches a fail pattern, and the pass patterns that match no line."""
+    unmatched = list(rules.pass_patterns)
+    for path in paths:
+        for block in output.blocks(path) if unmatched or rules.fail_patterns else ():
+            if bad := [found for pattern in rules.fail_patterns if (found := _first_line(pattern, block))]:
+                return min(bad)[1], unmatched
+            unmatched = [pattern for pattern in unmatched if not _first_line(pattern, block)]
+    return None, unmatched
+
+
+def _first_line(pattern: str, block: str) -> tuple[int, str] | None:
+    """The whole block is searched, for speed, and then the one line, since a match must not span lines."""
+    expression, position = re.compile(pattern, re.MULTILINE), 0
+    while position < len(block) and (match := expression.search(block, position)):
+        start = block.rfind("\n", 0, match.start()) + 1
+        position = block.find("\n", match.start()) + 1 or len(block) + 1
+        line = block[start : position - 1]
+        if start < len(block) and (inner := expression.search(line)):
+            return start, line[max(0, inner.start() - 200) :][:500].strip()
+    return None
+
+
+def _measure(
+    rules: Rules, params: Mapping[str, Any], folder: Path | None, found: dict[str, Any]
+) -> tuple[list[str], list[str]]:
+    """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
+    by_name = {metric.name: metric for metric in rules.metrics}
+    given = {**params, **rules.values}
+
+    class Scope(dict[str, Any]):
+        def __missing__(self, name: str) -> Any:
+            if name not in by_name:
+                return from_json(given.get(name))
+            self[name] = value = _value(by_name[name], self, folder)
+            return value
+
+    scope, missing, odd = Scope(found), [], []
+    for metric in rules.metrics:
+        try:
+            value = scope[metric.name]
+        except (metrics.MissingError, InputError, OSError) as error:
+            if not metric.optional:
+                missing.append(f"no value for the metric {metric.name}: {error}")
+            continue
+        finite = [item if math.isfinite(item) else None for item in (value if isinstance(value, list) else [value])]
+        found[metric.name] = finite if isinstance(value, list) else finite[0]
+        if None in finite:
+            odd.append(metric.name)
+    return missing, odd
+
+
+def _value(metric: Metric, scope: Mapping[str, Any], folder: Path | None) -> Any:
+    if metric.expr is None:
+        return metrics.extract(metric, folder)
+    result = _expression(metric.expr).evaluate(scope)
+    if isinstance(result, list | tuple):
+        return [metrics.number(item) for item in result]
+    return metrics.number(float(result) if isinstance(result, float) else result)
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(source: str, thread: int) -> Any:
+    from benchyard.language.expressions import Expression
+
+    return Expression(source, Place("expr"))
+
+
+def _expression(source: str) -> Any:
+    """An evaluator holds the names that it is working on, so each thread has its own."""
+    return _parsed(source, threading.get_ident())

@@ -1,0 +1,116 @@
+"""One `run`: checked and planned when it is made, then carried out under the results folder's lock."""
+
+import contextlib
+import os
+import socket
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from benchyard.analysis.rows import View
+from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
+from benchyard.api.results import Results
+from benchyard.control import resume
+from benchyard.control.controller import Controller
+from benchyard.control.orders import Orders
+from benchyard.control.runs import Run
+from benchyard.control.session import Session, Watcher, Work
+from benchyard.errors import InputError, ResultsError
+from benchyard.plan import RESULTS_MARKER
+from benchyard.store.folder import Folder, explained
+from benchyard.store.history import History
+from benchyard.store.provenance import git_state
+from benchyard.store.records import Named, Opened
+from benchyard.version import VERSION
+
+
+class Launch:
+    """`command` holds the arguments of `benchyard run` that give this same definition and folder."""
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        output: PathLike | None = None,
+        site: Names = None,
+        jobs: int | None = None,
+        task: Names = None,
+        where: str | None = None,
+        set: Mapping[str, Any] | None = None,
+        repeat: int | None = None,
+        retry_failed: bool = False,
+        rerun: Names = None,
+        fresh: bool = False,
+        tag: str | None = None,
+    ) -> None:
+        self.path = campaign._output(output)
+        self.command = [] if site or set or repeat or output else campaign._arguments
+        self._jobs, self._tag = _count("-j", jobs), _tag(tag)
+        self.planner = campaign._planner(site, set, repeat)
+        selected = self.planner.select(_names(task), where)
+        self.plan = self.planner.build()
+        self._request = resume.Request(selected, fresh, retry_failed, _names(rerun))
+        self.selection: View | None = None
+
+    def preview(self) -> tuple[list[Run], list[Run]]:
+        """The wanted runs, and those of them with a result to reuse. Writes nothing."""
+        history = Folder(self.path).history()[0] if (self.path / RESULTS_MARKER).exists() else History()
+        runs, _ = resume.choose(self.plan, history, self._request, self.path)
+        return runs, resume.reusable(self.plan, history, runs)
+
+    def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
+        """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
+        plan, planner = self.plan, self.planner
+        if not (self.path / RESULTS_MARKER).exists():
+            self._secrets(self.preview()[0])  # bad input should leave no folder behind
+        folder = Folder.create(self.path)
+        with folder.locked() as journal:
+            history, damaged = folder.history()
+            earlier = None
+            with contextlib.suppress(ResultsError):
+                earlier = folder.plan(history)
+            runs, records = resume.choose(plan, history, self._request, self.path)
+            kept = resume.reusable(plan, history, runs)
+            secrets = self._secrets(list({*runs} - {*kept}))
+            resume.report(plan, earlier, history, runs, kept, planner.files)
+            opened = self._opened(folder, damaged)
+            history.apply(opened)
+            with explained(self.path):
+                journal.append([*records, opened])
+            folder.relink_failures(plan, history)
+            work = Work(Orders(planner, plan, history), planner.sites, planner.files, secrets, self._jobs)
+            session = Session(folder, journal, Controller(plan, history, runs, self._jobs), work, watcher or Watcher())
+            try:
+                session.run()
+            finally:
+                folder.relink_failures(plan, history)
+            if self._tag and not session.interrupted:
+                history.apply(Named(self._tag))
+                with explained(self.path):
+                    journal.append([Named(self._tag)])
+                    journal.sync()
+        points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
+        self.selection = View(self.path, plan, history, points)
+        return Results(folder, View(self.path, plan, history, plan.points)), session.interrupted
+
+    def _secrets(self, runs: list[Run]) -> dict[str, str]:
+        """Only the secrets of runs that will be made must be set."""
+        plan = self.plan
+        for policy in {plan.points[run.point].policy for run in runs}:
+            for name in plan.policies[policy].secrets:
+                if name not in os.environ:
+                    raise InputError(f"the secret {name} is not set. Export it, then run again.")
+        return {name: os.environ[name] for policy in plan.policies for name in policy.secrets if name in os.environ}
+
+    def _opened(self, folder: Folder, damaged: int) -> Opened:
+        files = self.planner.files
+        prints = {name: files.fingerprint(name) for task in self.plan.tasks for name in task.mentions}
+        return Opened(
+            time.time(),
+            folder.save_definition(self.plan, self.planner.sources),
+            VERSION,
+            socket.gethostname(),
+            self.command,
+            *git_state(files.base),
+            {name: found[0] for name, found in prints.items() if found},
+            damaged,
+        )

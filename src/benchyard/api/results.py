@@ -1,0 +1,147 @@
+"""A results folder: read it, stop its campaign, clean it."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from benchyard.analysis.rows import View, timestamp
+from benchyard.errors import InputError, Place, ResultsError, unknown
+from benchyard.plan import RESULTS_MARKER
+from benchyard.store.folder import Folder, explained
+from benchyard.store.lock import BusyError
+
+if TYPE_CHECKING:
+    from benchyard.store.cleaning import Freed
+
+
+def open_results(path: str | os.PathLike[str]) -> "Results":
+    """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state."""
+    folder, tag = locate(os.fspath(path))
+    history = folder.history()[0] if tag is None else folder.tagged(tag)
+    plan = folder.plan(history)
+    return Results(folder, View(folder.path, plan, history, plan.points))
+
+
+def locate(text: str) -> tuple[Folder, str | None]:
+    tag = None
+    if not os.path.exists(text) and "@" in os.path.basename(text):
+        text, _, tag = text.rpartition("@")
+    path = Path(text)
+    if os.path.isfile(path) and not os.path.exists(path.parent / RESULTS_MARKER):
+        from benchyard.api.campaign import load
+
+        path = load(path)._output(None)
+    elif not os.path.exists(path):
+        raise InputError(f"there is no campaign file or results folder {text}. Check the path.")
+    return Folder(path), tag
+
+
+class Results:
+    """The current runs of a results folder when it was opened. Get one from `open_results` or `Campaign.run`."""
+
+    def __init__(self, folder: Folder, view: View) -> None:
+        self._folder, self._view = folder, view
+        self._path = folder.path.absolute()
+
+    def __repr__(self) -> str:
+        return f"<benchyard.Results {self._folder.path}>"
+
+    @property
+    def path(self) -> Path:
+        """The results folder. A row's `dir` is relative to it."""
+        return self._path
+
+    @property
+    def ok(self) -> bool:
+        """Whether every run has passed or was skipped."""
+        history = self._view.history
+        return all(history.status(run_id) in ("passed", "skipped") for _, _, run_id in self._view.runs())
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One dict per run, as `benchyard export --format json` prints them."""
+        return list(self._view.rows())
+
+    def summary(self, metric: str | Sequence[str] = ()) -> list[dict[str, Any]]:
+        """One dict per point and metric, as `benchyard summary --format json` prints them."""
+        from benchyard.analysis.summary import summarise
+
+        return list(summarise(self._view, [metric] if isinstance(metric, str) else metric))
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row per run, and a column per field, parameter and metric."""
+        from benchyard.analysis.export import columns, needs_extra
+
+        return needs_extra("pandas", "to_pandas").DataFrame(columns(self.rows()))
+
+    def export(self, format: str = "json") -> bytes:
+        """The rows as json, jsonl, csv, parquet or junit."""
+        from benchyard.analysis.export import FORMATS
+
+        if format not in FORMATS:
+            raise InputError(unknown("format", format, FORMATS))
+        return FORMATS[format](self.rows())
+
+    def status(self) -> dict[str, Any]:
+        """Counts per task and state, the live controller if any, and what was run where."""
+        history, controller = self._view.history, self._folder.controller()
+        last = history.snapshots[-1]
+        return {
+            "name": self._view.plan.name,
+            "controller": controller and {"host": controller.host, "pid": controller.pid},
+            "tasks": self._view.counts(),
+            "tags": list(history.tags),
+            "started": timestamp(last.time),
+            "version": last.version,
+            "git_commit": last.git_commit,
+            "git_dirty": last.git_dirty,
+            "hosts": {name: lease.facts for name, lease in history.hosts.items()},
+        }
+
+    def cancel(self) -> None:
+        """Stop the campaign, whichever process runs it, and wait until nothing of it is left. It stays resumable."""
+        cancel(self._folder)
+
+    def clean(
+        self,
+        *,
+        keep_attempts: int = 1,
+        keep_snapshots: int | None = None,
+        untag: Sequence[str] = (),
+        dry_run: bool = False,
+    ) -> "Freed":
+        """Remove the folders of older attempts and snapshots. The answer has their number and size."""
+        from benchyard.store.cleaning import clean
+
+        for option, number in (("--keep-attempts", keep_attempts), ("--keep-snapshots", keep_snapshots)):
+            if number is not None and number < 1:
+                raise InputError("at least 1 must be kept. To drop everything, remove the folder.", Place(option))
+        return clean(self._folder, keep_attempts, keep_snapshots, [untag] if isinstance(untag, str) else untag, dry_run)
+
+
+def cancel(folder: Folder) -> bool:
+    """Returns whether anything was running."""
+    from benchyard.control.controller import Controller
+    from benchyard.control.session import Session, Watcher
+
+    running = False
+    while True:
+        while folder.controller():
+            running = True
+            with explained(folder.path):
+                folder.cancel_request.touch()
+            time.sleep(0.05)
+        try:
+            with folder.locked() as journal:
+                history, _ = folder.history()
+                if not history.leases:
+                    return running
+                plan = folder.plan(history)
+                Session(folder, journal, Controller(plan, history, []), None, Watcher()).run()
+                folder.relink_failures(plan, history)
+                if history.leases:
+                    raise ResultsError(f"some of the work in {folder.path} could not be reached. Cancel again later.")
+                return True
+        except BusyError:
+            continue

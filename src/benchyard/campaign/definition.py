@@ -1,0 +1,122 @@
+"""A campaign file and what it includes, merged into one table per task."""
+
+import graphlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchyard.campaign import document, keys
+from benchyard.campaign.document import Node, Scalar, Table
+from benchyard.campaign.shapes import check_keys, checked, expect
+from benchyard.errors import InputError, Place, unknown
+
+MAX_FILES = 100
+
+
+@dataclass(frozen=True)
+class Definition:
+    """`tasks` come after the tasks that they need. `pinned` names those with a `site` of their own.
+
+    `sources` has the content of each file that was read, the campaign file first.
+    """
+
+    name: str
+    seed: int
+    base: Path
+    tasks: dict[str, Table]
+    pinned: frozenset[str]
+    sites: Node | None
+    sources: dict[Path, bytes]
+
+
+def from_file(path: Path) -> Definition:
+    sources: dict[Path, bytes] = {}
+    name = re.sub(r"[^\w.+ -]+", "_", path.stem[:50]).strip(". -+") or "campaign"
+    return _define(_load(path, sources, (), None), name, path.absolute().parent, sources)
+
+
+def from_table(table: Table, base: Path) -> Definition:
+    """A campaign with no file of its own: the results folder gets one that is made from the table."""
+    sources = {base / "campaign.yaml": document.dump(table).encode()}
+    return _define(_with_includes(table, base, sources, ()), "campaign", base, sources)
+
+
+def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place: Place | None) -> Table:
+    if os.path.realpath(path) in above:
+        raise InputError(f"{path} includes itself. Remove one of the includes.", place)
+    data = sources[path.absolute()] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
+    node = document.parse(document.decode(data, str(path)), str(path))
+    if not isinstance(node, Table):
+        advice = "A campaign is a mapping with at least `run: COMMAND`; `benchyard init` writes an example."
+        raise InputError(f"this is not a campaign. {advice}", node.place if node else Place(str(path)))
+    return _with_includes(node, path.parent, sources, (*above, os.path.realpath(path)))
+
+
+def _with_includes(table: Table, folder: Path, sources: dict[Path, bytes], above: tuple[str, ...]) -> Table:
+    check_keys(table, keys.CAMPAIGN.fields, keys.LATER)
+    merged = Table(table.place, {}, {})
+    if node := table.entries.get("include"):
+        for name in keys.CAMPAIGN_FIELDS["include"][0].read(node, "include"):
+            path = folder / os.path.expanduser(name)
+            if len(sources) >= MAX_FILES:
+                raise InputError(f"a campaign may include {MAX_FILES} files at most.", node.place)
+            if path.absolute() not in sources or os.path.realpath(path) in above:
+                merged = _overlay(merged, _load(path, sources, above, node.place))
+    return _overlay(merged, table.without("include"))
+
+
+def _overlay(base: Table, top: Table) -> Table:
+    """Like a merge, but a task or site that both have is merged too."""
+    merged = document.merge(base, top)
+    for key in ("tasks", "sites"):
+        lower, upper, result = base.entries.get(key), top.entries.get(key), merged.entries.get(key)
+        if isinstance(lower, Table) and isinstance(upper, Table) and isinstance(result, Table):
+            for name, node in upper.entries.items():
+                if isinstance(node, Table) and isinstance(below := lower.entries.get(name), Table):
+                    result.entries[name] = document.merge(below, node)
+    return merged
+
+
+def _define(table: Table, name: str, base: Path, sources: dict[Path, bytes]) -> Definition:
+    top = keys.CAMPAIGN.read(table, "campaign")
+    name = top.get("name", name)
+    defaults = table.without(*keys.CAMPAIGN_FIELDS)
+    tasks, pinned = {name: defaults}, set()
+    if "tasks" in top:
+        listed: Table = expect(top["tasks"], Table, "tasks")
+        if not listed.entries:
+            raise InputError("`tasks` is empty. Add a task, or remove the key.", listed.place)
+        tasks = {}
+        for task, node in listed.entries.items():
+            place = listed.keys[task]
+            own = Table(place, {}, {}) if isinstance(node, Scalar) and node.is_null else expect(node, Table, task)
+            tasks[checked(keys.title, task, place)] = document.merge(defaults, Table(place, own.entries, own.keys))
+            if "site" in own.entries:
+                pinned.add(task)
+    return Definition(name, top.get("seed", 0), base, _in_order(tasks), frozenset(pinned), top.get("sites"), sources)
+
+
+def _in_order(tasks: dict[str, Table]) -> dict[str, Table]:
+    graph: dict[str, list[str]] = {}
+    for name, table in tasks.items():
+        settings = keys.TASK.read(table, name)
+        graph[name] = []
+        for key in ("needs", "needs_any"):
+            for needed in settings.get(key, ()):
+                if needed not in tasks:
+                    raise InputError(unknown("task", needed, tasks), table.entries[key].place)
+                if needed in graph[name]:
+                    raise InputError(f'"{needed}" is needed twice. Keep one.', table.entries[key].place)
+                graph[name].append(needed)
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        circle = error.args[1][::-1]
+        raise InputError(f"tasks wait for each other: {' needs '.join(circle)}.", tasks[circle[0]].place) from None
+    ordered: dict[str, Table] = {}
+    while len(ordered) < len(tasks):
+        for name, table in tasks.items():
+            if name not in ordered and all(needed in ordered for needed in graph[name]):
+                ordered[name] = table
+    return ordered

@@ -1,0 +1,247 @@
+"""YAML and Python data as a tree of nodes that keep their place and their spelling."""
+
+import codecs
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import yaml
+
+from benchyard.errors import InputError, Place, shorten
+from benchyard.language import values
+
+MAX_FILE_BYTES = 4 << 20
+MAX_DEPTH = 50
+MAX_NODES = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Scalar:
+    place: Place
+    text: str
+    plain: bool = True
+
+    @property
+    def value(self) -> values.Value:
+        return values.read(self.text) if self.plain else self.text
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(frozen=True, slots=True)
+class Items:
+    place: Place
+    items: list["Node"]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """`keys` gives the place of each key."""
+
+    place: Place
+    entries: dict[str, "Node"]
+    keys: dict[str, Place]
+
+    def without(self, *names: str) -> "Table":
+        return Table(self.place, {name: node for name, node in self.entries.items() if name not in names}, self.keys)
+
+
+Node: TypeAlias = Scalar | Items | Table
+
+
+def merge(base: Table, top: Table) -> Table:
+    """Mappings merge key by key, one level down; all else is replaced."""
+    entries = dict(base.entries)
+    for name, node in top.entries.items():
+        below = entries.get(name)
+        if isinstance(below, Table) and isinstance(node, Table):
+            node = Table(node.place, below.entries | node.entries, below.keys | node.keys)
+        entries[name] = node
+    return Table(top.place, entries, base.keys | top.keys)
+
+
+def read_bytes(path: Path, limit: int, place: Place | None = None) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.", place) from None
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB for such a file.", place)
+    return data
+
+
+def decode(data: bytes, name: str) -> str:
+    """Text from UTF-8, or from UTF-16 with its byte order mark, with line ends made plain."""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+        bad = text.find("\0")
+        line = text.count("\n", 0, max(bad, 0))
+    except UnicodeDecodeError as error:
+        bad, line = error.start, data.count(b"\n", 0, error.start)
+    if bad >= 0:
+        raise InputError("this is not UTF-8 text. Save the file with the encoding UTF-8.", Place(name, line + 1))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse(text: str, name: str) -> Node | None:
+    """The one document in `text`."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    try:
+        return _Builder(name).build(yaml.parse(text, loader))
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, name) from None
+    except yaml.reader.ReaderError:
+        line = next(number for number, row in enumerate(text.split("\n"), 1) if _has_control_character(row))
+        raise InputError("this line holds a control character. Remove it.", Place(name, line)) from None
+
+
+def _has_control_character(text: str) -> bool:
+    return bool(yaml.reader.Reader.NON_PRINTABLE.search(text))
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
+    mark, lines = error.problem_mark or error.context_mark, text.split("\n")
+    row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
+    line, context = lines[row], error.context or ""
+    if "\t" in line[: column + 1]:
+        advice = "YAML does not allow tabs here. Indent with spaces."
+    elif "flow" in context and "${{" in line:
+        advice = 'Inside {...} and [...] a placeholder needs quotes, as in ["${{ n }}"].'
+    elif "escape" in (error.problem or ""):
+        advice = "Put text with backslashes in single quotes."
+    elif error.context_mark and "quoted" in context:
+        row, column, advice = error.context_mark.line, error.context_mark.column, "Close the quote that opens here."
+    else:
+        advice = 'Check the indentation. Text that holds ": " or begins with a quote or bracket goes under "key: |".'
+    return InputError(f"this is not valid YAML: {error.problem}. {advice}", Place(name, row + 1, column + 1))
+
+
+class _Builder:
+    """Builds nodes from the parser's events, so that the limits hold before anything is expanded."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._count = self._deepest = 0
+
+    def build(self, events: Iterable[yaml.Event]) -> Node | None:
+        self._events = iter(events)
+        document = None
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                node = self._node(event, 0)
+                if isinstance(node, Scalar) and node.is_null:
+                    continue
+                if document is not None:
+                    raise InputError("a second YAML document starts here. Remove the `---` above it.", node.place)
+                document = node
+        return document
+
+    def _node(self, event: Any, depth: int) -> Node:
+        place = Place(self._name, event.start_mark.line + 1, event.start_mark.column + 1)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise InputError(f"no anchor &{event.anchor} ends before this. Quote text that begins with *.", place)
+            node, size, height = self._anchors[event.anchor]
+            self._grow(size, depth + height, place)
+            return node
+        if event.tag not in (None, "tag:yaml.org,2002:str"):
+            raise InputError(f"YAML tags such as {event.tag} are not used. Quote text that begins with !.", place)
+        before, outer_deepest, self._deepest = self._count, self._deepest, depth
+        self._grow(1, depth, place)
+        if isinstance(event, yaml.ScalarEvent):
+            node = _scalar(place, event.value, not event.style and not event.tag)
+            if event.style in ("|", ">"):
+                node = Scalar(Place(self._name, place.line + 1), event.value, plain=False)
+        else:
+            children = []
+            while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
+                children.append(self._node(inner, depth + 1))
+            node = Items(place, children) if isinstance(event, yaml.SequenceStartEvent) else _table(place, children)
+        if event.anchor:
+            self._anchors[event.anchor] = (node, self._count - before, self._deepest - depth)
+        self._deepest = max(self._deepest, outer_deepest)
+        return node
+
+    def _grow(self, size: int, depth: int, place: Place) -> None:
+        self._count += size
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise InputError(f"the file nests deeper than the limit of {MAX_DEPTH} levels.", place)
+        if self._count > MAX_NODES:
+            advice = "Use ranges or `params_file` for long lists."
+            raise InputError(f"the file has more than {MAX_NODES:,} values, counting aliases. {advice}", place)
+
+
+def _scalar(place: Place, text: str, plain: bool) -> Scalar:
+    if "\0" in text or not is_unicode(text):
+        raise InputError("a value must be UTF-8 text with no NUL character.", place)
+    return Scalar(place, text, plain)
+
+
+def is_unicode(text: str) -> bool:
+    """False for the stand-ins that Python makes of undecodable bytes in file names and arguments."""
+    return text.isascii() or text.encode(errors="replace").decode() == text
+
+
+def _table(place: Place, children: list[Node]) -> Table:
+    table, inherited = Table(place, {}, {}), Table(place, {}, {})
+    for name, node in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(name, Scalar):
+            raise InputError("a key must be a word. A placeholder is written ${{ name }}.", name.place)
+        if name.text in table.keys:
+            first = table.keys[name.text].line
+            raise InputError(f'"{shorten(name.text)}" already stands on line {first}. Keep one of them.', name.place)
+        table.keys[name.text] = name.place
+        if name.text != "<<" or not name.plain:
+            table.entries[name.text] = node
+            continue
+        for source in node.items if isinstance(node, Items) else [node]:
+            if not isinstance(source, Table):
+                raise InputError("`<<` takes a mapping, or a list of mappings.", name.place)
+            for key, value in source.entries.items():
+                inherited.entries.setdefault(key, value)
+                inherited.keys.setdefault(key, source.keys[key])
+    return Table(place, inherited.entries | table.entries, inherited.keys | table.keys)
+
+
+def from_python(data: object, path: str, depth: int = 0) -> Node:
+    """Nodes for keyword arguments. With no lines to point at, a place is a path of keys."""
+    place = Place(path)
+    if depth > MAX_DEPTH:
+        raise InputError(f"the settings nest deeper than the limit of {MAX_DEPTH} levels.", Place(shorten(path)))
+    if hasattr(data, "tolist"):
+        data = data.tolist()  # NumPy's arrays and scalars
+    if isinstance(data, Mapping):
+        named = {", ".join(key) if isinstance(key, tuple) else values.spell(key): item for key, item in data.items()}
+        entries = {key: from_python(item, f"{path}.{key}", depth + 1) for key, item in named.items()}
+        return Table(place, entries, {key: node.place for key, node in entries.items()})
+    if isinstance(data, list | tuple | range):
+        if len(data[: MAX_NODES + 1]) > MAX_NODES:
+            raise InputError(f"a list is limited to {MAX_NODES:,} values. Use {{from: ..., to: ...}}.", place)
+        return Items(place, [from_python(item, path, depth + 1) for item in data])
+    if isinstance(data, str | os.PathLike):
+        return _scalar(place, os.fspath(data), plain=False)
+    if data is None or isinstance(data, int | float):
+        return Scalar(place, values.spell(data))
+    raise InputError(f"a {type(data).__name__} cannot be a setting. Use text, numbers, lists and dicts.", place)
+
+
+def dump(node: Node) -> str:
+    """YAML that reads back as the same nodes."""
+
+    def convert(node: Node) -> yaml.Node:
+        if isinstance(node, Items):
+            return yaml.SequenceNode("tag:yaml.org,2002:seq", [convert(item) for item in node.items])
+        if isinstance(node, Table):
+            pairs = [(convert(Scalar(node.place, key)), convert(item)) for key, item in node.entries.items()]
+            return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
+        return yaml.ScalarNode("tag:yaml.org,2002:str", node.text, style=None if node.plain else "'")
+
+    return str(yaml.serialize(convert(node), Dumper=yaml.BaseDumper, allow_unicode=True))

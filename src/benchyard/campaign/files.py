@@ -1,0 +1,137 @@
+"""The user's files: globs, the content of inputs, and files that commands mention."""
+
+import glob
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from benchyard.campaign.document import is_unicode
+from benchyard.errors import InputError, Place, unknown
+from benchyard.plan import RESULTS_MARKER, digest
+
+_NOT_CONTENT = frozenset([".git", "__pycache__"])
+_MAX_MENTION_BYTES = 32 << 20
+_MAX_MENTIONS = 1000
+# A word that follows ">" is the command's own output.
+_WORD = re.compile(r"""(>\s*)?(?:'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=,]+))""")
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+class Files:
+    """The folder of a campaign file. Results folders and the campaign's own `sources` are never content."""
+
+    def __init__(self, base: Path, sources: Iterable[Path] = ()) -> None:
+        self.base = base
+        self.digests: dict[str, str] = {}
+        self._sources = {path.resolve() for path in sources}
+        self._members: dict[str, dict[Path, tuple[tuple[int, ...], str]]] = {}
+        self._matches: dict[str, list[str]] = {}
+
+    def glob(self, pattern: str) -> list[str]:
+        found = glob.glob(os.path.expanduser(pattern), root_dir=self.base, recursive=True)
+        for path in found:
+            if not is_unicode(path):
+                raise InputError(f"the name of the file {path!a} is not UTF-8. Rename it.")
+        return sorted(path for path in found if not self._in_results(self.base / path))
+
+    def add_input(self, pattern: str, place: Place) -> list[str]:
+        """The paths that an entry of `inputs` stands for. Their digests are then in `digests`."""
+        if pattern not in self._matches:
+            path = self.base / os.path.expanduser(pattern)
+            if os.path.exists(path) and self._in_results(path):
+                raise InputError(f"{pattern} is in a results folder, which is never an input. See `needs`.", place)
+            names = [os.path.expanduser(pattern)] if os.path.exists(path) else self.glob(pattern)
+            if not names:
+                beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+                known = [os.path.join(os.path.dirname(pattern), name) for name in beside]
+                raise InputError(unknown("input file", pattern, known), place)
+            self._matches[pattern] = [os.path.normpath(name) for name in names]
+            for name in self._matches[pattern]:
+                if name not in self.digests:
+                    self.digests[name] = self._content(name, place)
+        return self._matches[pattern]
+
+    def members(self, name: str) -> dict[Path, str]:
+        """The files of an input, with their digests."""
+        return {path: content for path, (_, content) in self._members[name].items()}
+
+    def changed(self, name: str) -> Path | None:
+        """A file of an input that no longer has the content it was planned with."""
+        members = self._members[name]
+        for path, (stamp, content) in members.items():
+            try:
+                if (now := _stamp(path)) != stamp:
+                    if file_digest(path) != content:
+                        return path
+                    members[path] = (now, content)
+            except OSError:
+                return path
+        return None
+
+    def mentioned(self, commands: Iterable[str]) -> list[str]:
+        """The files that commands name, inputs apart."""
+        words = {
+            word
+            for command in commands
+            for redirect, *forms in _WORD.findall(command)
+            if not redirect and not (word := "".join(forms)).isdigit()
+        }
+        inputs = {os.path.normpath(path) for members in self._members.values() for path in members}
+        base = str(self.base)
+        found = {
+            os.path.normpath(word)
+            for word in words
+            if os.path.isfile(path := os.path.join(base, word))
+            and os.path.normpath(path) not in inputs
+            and not os.path.realpath(path).startswith(("/proc/", "/sys/", "/dev/"))
+        }
+        return sorted(found)[:_MAX_MENTIONS]
+
+    def fingerprint(self, name: str) -> tuple[str, float] | None:
+        """A mentioned file's digest and when it was written. A large one is known by its size and that time."""
+        path = self.base / name
+        try:
+            status = path.stat()
+            large = status.st_size > _MAX_MENTION_BYTES
+            return f"{status.st_size}:{status.st_mtime_ns}" if large else file_digest(path), status.st_mtime
+        except OSError:
+            return None
+
+    def _content(self, name: str, place: Place) -> str:
+        top = self.base / name
+        try:
+            members = {path: (_stamp(path), file_digest(path)) for path in self._walk(top, frozenset())}
+        except OSError as error:
+            raise InputError(f"cannot read the input {error.filename}: {error.strerror}.", place) from None
+        self._members[name] = members
+        listing = sorted((os.fsencode(path.relative_to(top)), content) for path, (_, content) in members.items())
+        return digest(b"\0".join(path + b"\0" + content.encode() for path, content in listing))
+
+    def _walk(self, path: Path, above: frozenset[int]) -> Iterator[Path]:
+        if above and not os.path.exists(path):
+            return  # a dangling link has no content
+        status = path.stat()
+        if stat.S_ISREG(status.st_mode):
+            if not above or path.resolve() not in self._sources:
+                yield path
+        elif stat.S_ISDIR(status.st_mode) and status.st_ino not in above and not (path / RESULTS_MARKER).exists():
+            for child in path.iterdir():
+                if child.name not in _NOT_CONTENT:
+                    yield from self._walk(child, above | {status.st_ino})
+
+    def _in_results(self, path: Path) -> bool:
+        folders = [path.resolve(), *path.resolve().parents]
+        shared = {self.base.resolve(), *self.base.resolve().parents}
+        return any(os.path.exists(folder / RESULTS_MARKER) for folder in folders if folder not in shared)

@@ -1,0 +1,223 @@
+"""Every key of a campaign file, with its shape and meaning."""
+
+import posixpath
+import re
+import shlex
+from typing import Any
+
+from benchyard.campaign.document import Node, Table
+from benchyard.campaign.shapes import (
+    ANY_SCALAR,
+    Either,
+    Fixed,
+    Formula,
+    ListOf,
+    MapOf,
+    Pattern,
+    Record,
+    Schema,
+    Script,
+    Shape,
+    Text,
+    Unread,
+    Word,
+    one_of,
+)
+from benchyard.errors import InputError, shorten
+from benchyard.language import quantities
+from benchyard.language.expressions import ROOTS
+from benchyard.language.placeholders import late
+from benchyard.language.values import Value, spell
+from benchyard.plan import MEASURED, ROW_FIELDS
+
+RESERVED = frozenset([*ROW_FIELDS, *MEASURED, *ROOTS, "true", "false", "True", "False", "None", "not"])
+Fields = dict[str, tuple[Shape, str]]
+
+
+def value_name(name: str) -> str:
+    """The name of a parameter, a var or a metric."""
+    if name in RESERVED:
+        raise ValueError(f'the name "{name}" is taken by benchyard. Choose another, such as "my_{name}".')
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,99}", name):
+        example = re.sub(r"[^A-Za-z0-9]+", "_", shorten(name)).strip("_0123456789") or "size"
+        raise ValueError(f'"{shorten(name)}" cannot be a name. Use letters, digits and _, as in "{example}".')
+    return name
+
+
+def title(value: Value) -> str:
+    """The name of a campaign, a task, a site or a tag. It may become a folder's name."""
+    name = spell(value)
+    if not re.fullmatch(r"\w[\w.+ -]*", name) or len(name.encode()) > 100:
+        raise ValueError(f'"{shorten(name)}" cannot be a name. Use up to 100 letters, digits, dots, - and _.')
+    return name
+
+
+def _variable(value: Value) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", spell(value)):
+        # Not echoed: under `secrets`, this may be the secret itself.
+        raise ValueError("expected the name of an environment variable: letters, digits and _.")
+    return spell(value)
+
+
+def _inside_run_dir(value: Value) -> str:
+    path = posixpath.normpath(spell(value).removeprefix(late("run.dir") + "/"))
+    if path.split("/")[0] in ("", ".", "..") or "\0" in path:
+        raise ValueError(f'"{shorten(spell(value))}" must be a path inside run.dir, such as result.json.')
+    return path
+
+
+def _template_name(name: str) -> None:
+    if _inside_run_dir(name) in ("stdout", "stderr", "setup.log", "teardown.log"):
+        raise ValueError(f'"{name}" is the name of a log in run.dir. Choose another.')
+
+
+def _shell(value: Value) -> list[str]:
+    if not (words := shlex.split(spell(value))):
+        raise ValueError("name a shell, such as `bash -l`.")
+    return words
+
+
+def _json_path(value: Value) -> str:
+    import jmespath
+
+    try:
+        jmespath.compile(spell(value))
+    except (jmespath.exceptions.JMESPathError, RecursionError):
+        advice = 'Write it like jobs[0].read.iops, with double quotes around keys such as "p-99".'
+        raise ValueError(f"`{shorten(spell(value))}` is not a JMESPath expression. {advice}") from None
+    return spell(value)
+
+
+def _nodes(value: Value) -> int:
+    return 0 if value == "all" else quantities.count(1)(value)
+
+
+def _count(least: int) -> Text:
+    return Text(quantities.count(least), {"type": ["integer", "string"], "minimum": least})
+
+
+class _Repeat(Text):
+    def read(self, node: Node, key: str) -> Any:
+        if isinstance(node, Table):
+            raise InputError("adaptive repeats are not supported in this version. Give a count.", node.place)
+        return super().read(node, key)
+
+
+BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
+COMMAND = Either(Script(), ListOf(Word()))
+VARS = MapOf(Either(Text(lambda value: value), ListOf(Word(lambda value: value))), value_name)
+
+METRIC = Record(
+    {
+        "regex": (Pattern(), "A regular expression; its first group, or else the whole match, is the number."),
+        "json": (Text(_json_path), "A JMESPath expression into JSON output."),
+        "expr": (Formula(), "An expression over parameters, vars and other metrics."),
+        "file": (Text(_inside_run_dir), "Read this file in run.dir instead of the output."),
+        "take": (one_of("last", "first", "all", "sum", "mean", "min", "max"), "What to make of several matches."),
+        "unit": (Text(), "The unit to show, such as s, B or GFLOPS."),
+        "better": (one_of("lower", "higher"), "Which direction is better."),
+        "optional": (BOOLEAN, "The run passes even if the metric is missing."),
+    }
+)
+RESOURCES = Record(
+    {
+        "nodes": (Text(_nodes), "Hosts for each run: a number, or all."),
+        "cpus": (_count(1), "CPUs on each host."),
+        "gpus": (_count(0), "GPUs on each host."),
+        "memory": (Text(quantities.size), "Memory on each host, such as 4G."),
+        "exclusive": (BOOLEAN, "No other run shares its hosts."),
+    },
+    later=("ranks", "licences", "options"),
+)
+
+# These may differ from point to point, through placeholders and `overrides`.
+POINT_FIELDS: Fields = {
+    "vars": (VARS, "Values derived from the parameters."),
+    "run": (COMMAND, "The measured command: a script, or a list of arguments."),
+    "shell": (Either(Text(_shell), ListOf(Word())), "The shell for scripts. Default: bash -eo pipefail."),
+    "setup": (COMMAND, "Runs before each attempt, not timed."),
+    "teardown": (COMMAND, "Runs after each attempt, whatever happened, not timed."),
+    "host_setup": (COMMAND, "Runs once per host and distinct text."),
+    "activate": (Script(), "Shell lines whose resulting environment serves every run."),
+    "venv": (Text(), "A virtualenv folder or tarball."),
+    "env": (MapOf(Text(), _variable), "Environment variables to set."),
+    "secrets": (ListOf(Fixed(_variable)), "Names of variables to pass on without storing their values."),
+    "inputs": (ListOf(Word()), "Files and folders whose content is part of a run's identity."),
+    "templates": (MapOf(Fixed(), _template_name), "Files rendered into run.dir, as name: source."),
+    "workdir": (Text(), "Where commands run. Default: the campaign file's folder."),
+    "repeat": (_Repeat(quantities.count(1), _count(1).json), "Runs per point."),
+    "warmup": (_count(0), "Unrecorded runs per point, before the others."),
+    "timeout": (Text(quantities.duration), "The longest that `run` may take, such as 90s or 1h30m."),
+    "retries": (_count(0), "More attempts after a failure."),
+    "checkpoint": (BOOLEAN, "Carry run.dir into the next attempt, and add up the times."),
+    "pass_patterns": (ListOf(Pattern()), "Each must match some line of output."),
+    "fail_patterns": (ListOf(Pattern()), "None may match any line of output."),
+    "metrics": (MapOf(Either(Pattern(), METRIC), value_name), "Numbers to read from each run."),
+    "resources": (RESOURCES, "What each run takes of its site."),
+}
+LATER = ("parsers", "launch", "container", "monitors", "tune")
+OVERRIDE = Record({"when": (Formula(), "The points that this override applies to."), **POINT_FIELDS}, LATER)
+
+_VALUE = {"anyOf": [ANY_SCALAR, {"type": "array"}]}
+_SWEEP = {"$ref": "#/$defs/sweep"}
+_ENTRY = {
+    "type": "object",
+    "additionalProperties": False,
+    "properties": {
+        **{key: {"type": ["number", "string"]} for key in ("from", "to", "step", "times")},
+        "count": {"type": "integer", "minimum": 1},
+        "scale": {"enum": ["linear", "log"]},
+        "integer": {"type": "boolean"},
+        "glob": {"type": "string"},
+        "cases": {"type": "object", "additionalProperties": {"anyOf": [_SWEEP, {"type": "null"}]}},
+    },
+}
+_PRODUCT = {"type": "object", "additionalProperties": {"anyOf": [_VALUE, _ENTRY]}}
+
+TASK = Record(
+    {
+        "params": (Unread(_SWEEP), "What to vary: the product of the entries, or a list of such products."),
+        "params_file": (Fixed(), "A CSV file with one point a row, crossed with params."),
+        "where": (Formula(), "An expression that a point must satisfy."),
+        "site": (Text(), "Where the task runs. Default: local, or --site."),
+        "needs": (ListOf(Fixed()), "Tasks whose matching runs must all have passed."),
+        "needs_any": (ListOf(Fixed()), "Tasks whose matching runs must all have ended, and one passed."),
+        "weight": (Fixed(quantities.count(1), {"type": "integer", "minimum": 1}), "The task's share of free slots."),
+        "overrides": (Unread(ListOf(OVERRIDE).schema()), "Settings for some of the points, applied in order."),
+        **POINT_FIELDS,
+    },
+    LATER,
+)
+
+
+def _slots(value: Value) -> int:
+    return 0 if value == "cores" else quantities.count(1, 100_000)(value)
+
+
+SITE = Record(
+    {
+        "provider": (Fixed(), "What obtains the hosts."),
+        "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
+        "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
+        "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
+        "python": (Fixed(), "The Python, 3.8 or later, that runs the agent."),
+    },
+    later=("root", "options"),
+)
+CAMPAIGN_FIELDS: Fields = {
+    "name": (Fixed(title), "The campaign's name. Default: the file's stem."),
+    "seed": (Fixed(quantities.count(0, 2**63 - 1)), "Decides the order of runs, and run.seed. Default: 0."),
+    "include": (ListOf(Fixed()), "Files whose settings this one builds on."),
+    "sites": (Unread(MapOf(SITE, title).schema()), "Places to run, by name."),
+    "tasks": (Unread(MapOf(TASK, title).schema()), "The tasks, by name. Without it, the file is one task."),
+}
+CAMPAIGN = Record({**CAMPAIGN_FIELDS, **TASK.fields}, LATER)
+
+
+def schema() -> Schema:
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "benchyard campaign",
+        **CAMPAIGN.schema(),
+        "$defs": {"sweep": {"anyOf": [_PRODUCT, {"type": "array", "items": _PRODUCT}]}},
+    }

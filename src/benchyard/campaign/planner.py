@@ -1,0 +1,277 @@
+"""From a definition and the command line's choices to a plan."""
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from benchyard import plan
+from benchyard.campaign import document
+from benchyard.campaign.definition import Definition
+from benchyard.campaign.document import Node, Scalar, Table
+from benchyard.campaign.files import Files
+from benchyard.campaign.settings import COMMAND_KEYS, IDENTITY_KEYS, PointScope, Settings
+from benchyard.campaign.shapes import Formula, holes
+from benchyard.campaign.sites import Site, Sites
+from benchyard.campaign.sweep import Row
+from benchyard.campaign.task import Context, Task
+from benchyard.errors import InputError, Place, unknown
+from benchyard.language import values
+from benchyard.language.values import Value
+
+MAX_RUNS = 10_000_000
+TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The options that change a definition: --site, --set and --repeat."""
+
+    sites: Sequence[str] = ()
+    chosen: Mapping[str, Node] = field(default_factory=dict)
+    repeat: int | None = None
+
+
+class Planner:
+    """Making one checks all that does not depend on a point. `build` checks the rest."""
+
+    def __init__(self, definition: Definition, choices: Choices) -> None:
+        self.definition = definition
+        self.files = Files(definition.base, definition.sources)
+        self.sources = dict(definition.sources)
+        known = Sites(definition.sites)
+        sites = list({site.name: site for choice in choices.sites for site in known.choose(choice)}.values())
+        self._context = Context(self.files, known, self.sources, choices.chosen)
+        self.warnings = self._context.warnings
+        tables = _with_repeat(definition.tasks, choices.repeat) if choices.repeat else definition.tasks
+        self.tasks = [
+            Task(name, table, self._context, () if name in definition.pinned else sites)
+            for name, table in tables.items()
+        ]
+        self._check_size()
+        self.points = [(number, row, site) for number, task in enumerate(self.tasks) for row, site in task.points()]
+        self.sites = {site.name: site for _, _, site in self.points}
+        self._check_chosen()
+        for number in set(range(len(self.tasks))) - {number for number, _, _ in self.points}:
+            task = self.tasks[number]
+            self.warnings.append(f'{task.plain.tree["where"].place}: no point of "{task.name}" satisfies `where`.')
+
+    def select(self, tasks: Collection[str], where: str | None) -> list[int]:
+        """The points that --task and --where ask for. A task that lacks a name in `where` has none."""
+        for name in tasks:
+            if name not in self.definition.tasks:
+                raise InputError(unknown("task", name, self.definition.tasks), Place("--task"))
+        wanted = {number for number, task in enumerate(self.tasks) if not tasks or task.name in tasks}
+        if where is None:
+            return [index for index, (number, _, _) in enumerate(self.points) if number in wanted]
+        test = Formula().read(Scalar(Place("--where"), where), "--where")
+        known = {number: {*self._names(self.tasks[number]), "site.name", "site", "task"} for number in wanted}
+        test.check_names(set().union(*known.values()))
+        wanted = {number for number in wanted if test.names <= known[number]}
+        selected = []
+        for index, (number, row, site) in enumerate(self.points):
+            if number in wanted:
+                scope = self.tasks[number].resolve(row, site)[2]
+                scope.update(site=site.name, task=self.tasks[number].name)
+                if test.evaluate(scope):
+                    selected.append(index)
+        if not selected:
+            raise InputError(f"no point satisfies `{test.source}`. `benchyard plan` lists the points.", test.place)
+        return selected
+
+    def build(self) -> plan.Plan:
+        return _Builder(self).build()
+
+    def order(self, index: int, run_id: str, repeat: int, attempt: int) -> dict[str, Any]:
+        """The expanded settings of one attempt. `env_fixed` names the variables that are alike for all points."""
+        number, row, site = self.points[index]
+        task = self.tasks[number]
+        settings, _, scope = task.resolve(row, site)
+        scope.update({"run.id": run_id, "run.repeat": repeat, "run.attempt": attempt})
+        if "run.seed" in settings.order_reads:
+            # From the point alone, so that a changed command meets the same seeds again.
+            source = [self.definition.seed, task.name, _params_key(task, row), repeat]
+            scope["run.seed"] = int(plan.digest(msgspec.json.encode(source)), 16) % (2**31 - 1) + 1
+        order = settings.order(scope)
+        if "env" in order:
+            order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(holes(leaf))]
+        return order
+
+    def _names(self, task: Task) -> set[str]:
+        return {*task.names, *(name for site in self.sites.values() for name in task.var_names(site))}
+
+    def _check_size(self) -> None:
+        total = 0
+        for task in self.tasks:
+            fixed = not task.plain.reads_of("repeat") and "where" not in task.plain.tree
+            total += task.sweep.size * max(1, len(task.sites)) * (task.plain.get("repeat", {}, 1) if fixed else 1)
+            _check_runs(total, task.place)
+
+    def _check_chosen(self) -> None:
+        names = {name for task in self.tasks for name in self._names(task)}
+        for name, node in self._context.chosen.items():
+            if name in self._context.used:
+                continue
+            if name in names:
+                advice = "Choose among its values with --where."
+                raise InputError(f'"{name}" varies with other parameters, so cannot be set alone. {advice}', node.place)
+            raise InputError(unknown("parameter", name, names), node.place)
+
+
+def _check_runs(total: int, place: Place) -> None:
+    if total > MAX_RUNS:
+        raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
+
+
+def _params_key(task: Task, row: Row) -> list[tuple[str, Any]]:
+    return sorted((name, values.key(value)) for name, value in zip(task.names, row, strict=True) if value is not None)
+
+
+def _with_repeat(tables: dict[str, Table], repeat: int) -> dict[str, Table]:
+    """--repeat is for the measured tasks. A build that others need, or a merge of repeated runs, keeps its one run."""
+    needs = {name: _needed(table) for name, table in tables.items()}
+    needed = {other for others in needs.values() for other in others}
+    repeated = {name for name, table in tables.items() if getattr(table.entries.get("repeat"), "text", "1") != "1"}
+    place = Place("--repeat")
+    change = Table(place, {"repeat": Scalar(place, str(repeat))}, {"repeat": place})
+    return {
+        name: Table(table.place, table.entries | change.entries, table.keys | change.keys)
+        if name in repeated or (name not in needed and repeated.isdisjoint(needs[name]))
+        else table
+        for name, table in tables.items()
+    }
+
+
+def _needed(table: Table) -> list[str]:
+    nodes = [table.entries[key] for key in ("needs", "needs_any") if key in table.entries]
+    items = [item for node in nodes for item in (node.items if isinstance(node, document.Items) else [node])]
+    return [item.text for item in items if isinstance(item, Scalar)]
+
+
+class _Builder:
+    """Expands every point, so that a mistake in any of them is found before the first run."""
+
+    def __init__(self, planner: Planner) -> None:
+        self._planner = planner
+        self._plan = plan.Plan(planner.definition.name, planner.definition.seed)
+        self._numbers = {task.name: number for number, task in enumerate(planner.tasks)}
+        self._points_of: list[list[int]] = [[] for _ in planner.tasks]
+        self._policies: dict[Any, tuple[int, bytes]] = {}
+        self._needs: dict[Any, int] = {}
+        self._need_digests: list[str] = []
+        self._indexes: dict[Any, dict[Any, dict[Any, list[int]]]] = {}
+
+    def build(self) -> plan.Plan:
+        planner, result = self._planner, self._plan
+        commands: list[set[str]] = [set() for _ in planner.tasks]
+        runs = 0
+        for index, (number, row, site) in enumerate(planner.points):
+            task = planner.tasks[number]
+            try:
+                point = self._point(number, row, site, commands[number])
+            except InputError as error:
+                raise task.blame(error, row) from None
+            result.points.append(point)
+            self._points_of[number].append(index)
+            runs += result.policies[point.policy].repeat
+            _check_runs(runs, task.place)
+        for task, texts in zip(planner.tasks, commands, strict=True):
+            entries = task.plain.table.entries
+            written = {
+                key: plan.digest(document.dump(entries[key]).encode())
+                for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any")
+                if key in entries
+            }
+            mentions = tuple(planner.files.mentioned(texts))
+            result.tasks.append(plan.Task(task.name, task.names, task.plain.tree.get("weight"), written, mentions))
+        result.inputs.update(planner.files.digests)
+        return result
+
+    def _point(self, number: int, row: Row, site: Site, commands: set[str]) -> plan.Point:
+        task = self._planner.tasks[number]
+        settings, known, scope = task.resolve(row, site)
+        order = settings.order(scope)
+        if not order.get("run"):
+            raise InputError("there is no command for this point. Give it a `run`.", task.place)
+        for key in COMMAND_KEYS:
+            if command := order.get(key):
+                commands.update([command] if isinstance(command, str) else (f"'{word}'" for word in command))
+        policy, inputs = self._policy(settings, scope)
+        needs = tuple([self._need(task, needed, row, site, settings) for needed in task.needs])
+        head = [
+            task.name,
+            site.name,
+            _params_key(task, row),
+            sorted([self._need_digests[need] for need in needs]),
+            self._plan.seed if "run.seed" in settings.order_reads else None,
+        ]
+        digest = plan.digest(msgspec.json.encode(head) + inputs + settings.identity(known, scope))
+        return plan.Point(number, site.name, tuple(map(values.to_json, row)), digest, policy, needs)
+
+    def _policy(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
+        """The policy's position, and the content of its inputs."""
+        key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
+        if key not in self._policies:
+            files, places = self._planner.files, settings.table.entries
+            names = {
+                name
+                for path in settings.get("inputs", scope, ())
+                for name in files.add_input(path, places["inputs"].place)
+            }
+            venv = settings.get("venv", scope, "")
+            if venv.endswith(TARBALLS) and "\0" not in venv and (not os.path.isabs(venv) or os.path.exists(venv)):
+                names.update(files.add_input(venv, places["venv"].place))
+            inputs = tuple(sorted(names))
+            content = plan.digest(msgspec.json.encode([(name, files.digests[name]) for name in inputs]))
+            self._policies[key] = len(self._plan.policies), content.encode()
+            self._plan.policies.append(settings.policy(scope, inputs))
+        return self._policies[key]
+
+    def _need(self, task: Task, name: str, row: Row, site: Site, settings: Settings) -> int:
+        number = self._numbers[name]
+        other = self._planner.tasks[number]
+        shared: dict[str, Value] = {
+            param: value
+            for param, value in zip(task.names, row, strict=True)
+            if param in other.names and value is not None
+        }
+        same_site = site.name if task.sites and other.sites else None
+        key = (number, task.needs[name], same_site, tuple(shared), tuple(map(values.key, shared.values())))
+        if key not in self._needs:
+            points = self._matching(number, shared, same_site)
+            if not points:
+                advice = "Give it such a point, or leave this one out with `where`."
+                raise InputError(
+                    f'the needed task "{name}" has no point with {values.label(shared)}. {advice}', task.place
+                )
+            need = plan.Need(number, points, task.needs[name])
+            self._needs[key] = len(self._plan.needs)
+            self._plan.needs.append(need)
+            self._need_digests.append(plan.digest(" ".join(sorted(self._plan.needed_ids(need))).encode()))
+        first, *rest = self._plan.needs[self._needs[key]].points[:2]
+        several = rest or self._plan.policies[self._plan.points[first].policy].repeat > 1
+        if several and f"needs.{name}.dir" in settings.order_reads:
+            advice = f"Use needs.{name}.dirs for them all, or give that task `repeat: 1` and only shared parameters."
+            raise InputError(f'several runs of "{name}" match, so needs.{name}.dir is ambiguous. {advice}', task.place)
+        return self._needs[key]
+
+    def _matching(self, number: int, shared: Mapping[str, Value], site: str | None) -> tuple[int, ...]:
+        """Points that agree on every shared parameter that they have."""
+        names = self._planner.tasks[number].names
+        columns = [names.index(name) for name in shared]
+        key = (number, site, *columns)
+        if key not in self._indexes:
+            # By which of the columns a point lacks, then by its values in them.
+            index = self._indexes[key] = {}
+            for position in self._points_of[number]:
+                _, row, where = self._planner.points[position]
+                if site in (None, where.name):
+                    found = tuple(values.key(row[column]) for column in columns)
+                    index.setdefault(tuple(value is None for value in found), {}).setdefault(found, []).append(position)
+        wanted = list(map(values.key, shared.values()))
+        matches: list[int] = []
+        for lacks, rows in self._indexes[key].items():
+            matches += rows.get(tuple(None if lack else value for lack, value in zip(lacks, wanted, strict=True)), ())
+        return tuple(sorted(matches))

@@ -1,0 +1,221 @@
+"""A task's settings for one site and one choice of overrides, checked once and expanded for each point."""
+
+import graphlib
+import os
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchyard.campaign import document, keys
+from benchyard.campaign.document import Scalar, Table
+from benchyard.campaign.shapes import Leaf, Text, expand, holes
+from benchyard.errors import InputError, Place
+from benchyard.language.expressions import Expression
+from benchyard.language.placeholders import Symbol, Template, late
+from benchyard.language.values import Value, to_json
+from benchyard.plan import MEASURED, Demand, Metric, Policy, Rules
+
+RUN_NAMES = ("run.id", "run.repeat", "run.attempt", "run.seed")
+HOST_NAMES = ("run.dir", "run.hosts", "run.master", "run.port", "host.name", "host.rank")
+COMMAND_KEYS = ("run", "setup", "teardown", "host_setup", "activate")
+MAX_TEMPLATE_BYTES = 8 << 20
+
+# What a result depends on. Only keys that are given count, so a new key leaves old ids as they are.
+IDENTITY_KEYS = (
+    *("activate", "checkpoint", "env", "host_setup", "resources", "run", "secrets"),
+    *("setup", "shell", "teardown", "templates", "venv", "workdir"),
+)
+_ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
+_POLICY_KEYS = (
+    *("repeat", "warmup", "retries", "checkpoint", "resources"),
+    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv"),
+)
+_PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars")
+_PER_HOST_KEYS = ("host_setup", "activate", "venv")
+_SYMBOLS = {name: Symbol(late(name)) for name in RUN_NAMES}
+
+
+class PointScope(dict[str, Value]):
+    """The names of one point. A var is worked out when it is first read, so `where` can guard it."""
+
+    __slots__ = ("vars",)
+    vars: Mapping[str, Any]
+
+    def __missing__(self, name: str) -> Value:
+        if name not in self.vars:
+            return None  # only an override that does not apply here defines it
+        value = expand(self.vars[name], self)
+        self[name] = result = tuple(value) if isinstance(value, list) else value
+        return result
+
+
+class Settings:
+    def __init__(self, table: Table, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:
+        self.table = table
+        self.tree: dict[str, Any] = keys.TASK.read(table, "task")
+        self.vars: dict[str, Any] = {**self.tree.get("vars", {}), **site_vars}
+        if "templates" in self.tree:
+            place = table.entries["templates"].place
+            self.tree["templates"] = {
+                name: _template(base / os.path.expanduser(source), place, sources)
+                for name, source in self.tree["templates"].items()
+            }
+        self._reads = self._resolve_vars()
+        self._fixed = {key: expand(tree, {}) for key, tree in self.tree.items() if not any(holes(tree))}
+        self._identity_keys = [key for key in IDENTITY_KEYS if key in self.tree]
+        self._fixed_identity = {key: self._identity(key, {}) for key in self._identity_keys if key in self._fixed}
+
+    def scope(self, known: Mapping[str, Value]) -> PointScope:
+        scope = PointScope(known)
+        scope.vars = self.vars
+        return scope
+
+    def get(self, key: str, scope: Mapping[str, Value], default: Any = None) -> Any:
+        if key in self._fixed:
+            return self._fixed[key]
+        return expand(self.tree[key], scope) if key in self.tree else default
+
+    def reads(self, expression: Expression) -> set[str]:
+        """The names that an expression depends on, directly or through vars."""
+        return {found for name in expression.names for found in (name, *self._reads.get(name, ()))}
+
+    def reads_of(self, *settings: str) -> set[str]:
+        return {name for key in settings for hole in holes(self.tree.get(key)) for name in self.reads(hole)}
+
+    @cached_property
+    def order_reads(self) -> set[str]:
+        return self.reads_of(*_ORDER_KEYS)
+
+    @cached_property
+    def policy_reads(self) -> list[str]:
+        """The names on which `policy` depends."""
+        formulas = {name for formula in self._formulas.values() for name in formula.names if name in self.vars}
+        return sorted(self.reads_of(*_POLICY_KEYS) | formulas)
+
+    @cached_property
+    def _reads_run(self) -> bool:
+        return not self.order_reads.isdisjoint(RUN_NAMES)
+
+    def order(self, scope: Mapping[str, Value]) -> dict[str, Any]:
+        """The settings that an agent acts on."""
+        return {key: self.get(key, scope) for key in self._order_keys}
+
+    @cached_property
+    def _order_keys(self) -> list[str]:
+        return [key for key in _ORDER_KEYS if key in self.tree]
+
+    def identity(self, known: Mapping[str, Value], scope: PointScope) -> bytes:
+        """The expanded settings, with the names that differ from run to run left as names."""
+        if self._reads_run:
+            scope = self.scope({**known, **_SYMBOLS})
+        fixed = self._fixed_identity
+        return b"".join([fixed[key] if key in fixed else self._identity(key, scope) for key in self._identity_keys])
+
+    def _identity(self, key: str, scope: Mapping[str, Value]) -> bytes:
+        value = expand(self.tree[key], scope, identity=True)
+        return (
+            msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
+        )
+
+    def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> Policy:
+        resources = dict(self.get("resources", scope, {}))
+        resources["memory_bytes"] = resources.pop("memory", 0)
+        metrics = {
+            name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
+            for name, rule in self.get("metrics", scope, {}).items()
+        }
+        names = sorted({name for formula in self._formulas.values() for name in formula.names})
+        rules = Rules(
+            tuple(self.get("pass_patterns", scope, ())),
+            tuple(self.get("fail_patterns", scope, ())),
+            tuple(metrics.values()),
+            {name: to_json(scope[name]) for name in names if name in self.vars or name == "site.name"},
+        )
+        counts = {
+            key: self.get(key, scope) for key in ("repeat", "warmup", "retries", "checkpoint") if key in self.tree
+        }
+        return Policy(
+            **counts,
+            demand=Demand(**resources),
+            rules=rules,
+            inputs=inputs,
+            secrets=tuple(self.get("secrets", scope, ())),
+        )
+
+    def check(self, params: Collection[str], all_vars: Collection[str], needs: Collection[str]) -> None:
+        """Refuse unknown names, and names used where they have no value yet."""
+        point = {*params, *all_vars, "site.name"}
+        per_host = {*point, "host.name", *(f"needs.{task}.{form}" for task in needs for form in ("dir", "dirs"))}
+        per_run = {*per_host, *RUN_NAMES, *HOST_NAMES}
+        for key, tree in {**self.tree, "vars": self.vars}.items():
+            allowed = per_run if key in _PER_RUN_KEYS else per_host if key in _PER_HOST_KEYS else point
+            if key == "metrics":
+                allowed = {*point, "run.dir"}
+            for hole in [tree] if isinstance(tree, Expression) else holes(tree):
+                self.check_expression(hole, key, allowed, per_run)
+        for key, taken, kind in (("vars", params, "parameter"), ("metrics", point, "parameter or var")):
+            node = self.table.entries.get(key)
+            for name in node.entries if isinstance(node, Table) else ():
+                if name in taken and isinstance(node, Table):
+                    raise InputError(f'"{name}" is the name of a {kind} already. Rename one.', node.keys[name])
+        self._check_metrics(point)
+
+    def check_expression(self, expression: Expression, key: str, allowed: set[str], known: set[str]) -> None:
+        expression.check_names(known)
+        if early := sorted(self.reads(expression) & known - allowed):
+            raise InputError(f"`{key}` is worked out before {early[0]} is known, so cannot use it.", expression.place)
+
+    @cached_property
+    def _formulas(self) -> dict[str, Expression]:
+        rules = self.tree.get("metrics", {})
+        return {name: rule["expr"] for name, rule in rules.items() if isinstance(rule, dict) and "expr" in rule}
+
+    def _check_metrics(self, point: set[str]) -> None:
+        rules, node = self.tree.get("metrics", {}), self.table.entries.get("metrics")
+        for name, rule in rules.items():
+            assert isinstance(node, Table)
+            if isinstance(rule, dict) and len(rule.keys() & {"regex", "json", "expr"}) != 1:
+                raise InputError(f'the metric "{name}" needs exactly one of regex, json and expr.', node.keys[name])
+            if name in self._formulas and "file" in rule:
+                raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', node.keys[name])
+        allowed = {*point, *rules, *MEASURED}
+        for formula in self._formulas.values():
+            self.check_expression(formula, "expr", allowed, {*allowed, *RUN_NAMES, *HOST_NAMES})
+        _sorted({name: [formula] for name, formula in self._formulas.items()}, "metrics")
+
+    def _resolve_vars(self) -> dict[str, set[str]]:
+        uses = {name: list(holes(tree)) for name, tree in self.vars.items()}
+        reads: dict[str, set[str]] = {}
+        depth: dict[str, int] = {}
+        for name in _sorted(uses, "vars"):
+            direct = {used for hole in uses[name] for used in hole.names}
+            reads[name] = direct.union(*(reads.get(used, ()) for used in direct))
+            depth[name] = 1 + max((depth.get(used, 0) for used in direct), default=0)
+            if depth[name] > 30:
+                raise InputError("vars may build on each other 30 deep at most.", uses[name][0].place)
+        return reads
+
+
+def _sorted(uses: Mapping[str, list[Expression]], kind: str) -> list[str]:
+    graph = {name: {used for hole in found for used in hole.names if used in uses} for name, found in uses.items()}
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as error:
+        circle = error.args[1][::-1]
+        raise InputError(
+            f"{kind} are defined in a circle: {' uses '.join(circle)}.", uses[circle[0]][0].place
+        ) from None
+
+
+def _template(path: Path, place: Place, sources: dict[Path, bytes]) -> Leaf:
+    if path not in sources:
+        sources[path] = document.read_bytes(path, MAX_TEMPLATE_BYTES, place)
+    name = os.path.relpath(path)
+    # Decoded as it is, line ends included, since the program that reads it may care.
+    text = sources[path].decode("utf-8-sig", errors="surrogateescape")
+    if "\0" in text or not document.is_unicode(text):
+        raise InputError(f"the template {name} is not UTF-8 text. Save it with the encoding UTF-8.", place)
+    return Leaf(Text(), Scalar(Place(name, 1), text, plain=False), Template(text, Place(name, 1)), "templates")

@@ -1,0 +1,251 @@
+"""The shapes that settings take. One description checks a file and gives its JSON Schema.
+
+Reading a node gives a tree of dicts, lists and leaves; `expand` turns that into plain data for one point.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from benchyard.campaign.document import Items, Node, Scalar, Table
+from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.language.expressions import Expression
+from benchyard.language.placeholders import Scope, Template
+from benchyard.language.values import Value, spell
+
+Schema = dict[str, Any]
+ANY_SCALAR: Schema = {"type": ["string", "number", "boolean"]}
+MAX_SCRIPT_BYTES = 100_000  # Linux refuses a single argument of 128 KiB
+
+
+class Shape(Protocol):
+    def read(self, node: Node, key: str) -> Any: ...
+
+    def schema(self) -> Schema: ...
+
+
+def expect(node: Node, kind: type[Any], key: str) -> Any:
+    if isinstance(node, Scalar) and node.is_null:
+        raise InputError(f"`{key}` has no value. Give it one, or remove it.", node.place)
+    if not isinstance(node, kind):
+        wanted = {Scalar: "a single value", Items: "a list, as in [a, b]", Table: "a mapping, as in {name: value}"}
+        advice = " Put text that begins with [ or { in quotes." if kind is Scalar else ""
+        raise InputError(f"`{key}` must be {wanted[kind]}.{advice}", node.place)
+    return node
+
+
+def check_keys(table: Table, known: Mapping[str, object], later: tuple[str, ...] = ()) -> None:
+    for name in table.entries:
+        if name in later:
+            raise InputError(f"`{name}` is not supported in this version of benchyard. Remove it.", table.keys[name])
+        if name not in known:
+            raise InputError(unknown("key", name, known), table.keys[name])
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """One value of a setting, which may hold placeholders."""
+
+    shape: "Text"
+    node: Scalar
+    template: Template
+    key: str
+
+    def expand(self, scope: Scope) -> Any:
+        try:
+            return self.shape.render(self, scope)
+        except ValueError as error:
+            raise InputError(f"`{self.key}`: {error}", self.node.place) from None
+
+    def value(self, scope: Scope) -> Value:
+        return self.template.value(scope) if self.template.holes else self.node.value
+
+
+@dataclass(frozen=True)
+class Text:
+    """A single value, passed through `convert`, which raises ValueError if it is wrong."""
+
+    convert: Callable[[Value], Any] = spell
+    json: Schema = field(default_factory=lambda: ANY_SCALAR)
+
+    def read(self, node: Node, key: str) -> Any:
+        scalar = expect(node, Scalar, key)
+        leaf = Leaf(self, scalar, Template(scalar.text, scalar.place), key)
+        if not leaf.template.holes:
+            leaf.expand({})
+        return leaf
+
+    def render(self, leaf: Leaf, scope: Scope) -> Any:
+        return self.convert(leaf.value(scope))
+
+    def schema(self) -> Schema:
+        return self.json
+
+
+class Fixed(Text):
+    """A single value that is the same for every point."""
+
+    def read(self, node: Node, key: str) -> Any:
+        leaf = super().read(node, key)
+        if leaf.template.holes:
+            raise InputError(f"`{key}` cannot hold a placeholder.", node.place)
+        return leaf.expand({})
+
+
+class Script(Text):
+    def render(self, leaf: Leaf, scope: Scope) -> Any:
+        script = leaf.template.script(scope) if leaf.template.holes else leaf.node.text
+        if len(script) * 4 > MAX_SCRIPT_BYTES and len(script.encode()) > MAX_SCRIPT_BYTES:
+            raise ValueError(f"a command is limited to {MAX_SCRIPT_BYTES:,} bytes. Move it to a file.")
+        if not script.strip():
+            raise ValueError("the command is empty.")
+        return script
+
+
+class Word(Text):
+    """An item of a list, where a list value gives several items and a missing parameter gives none."""
+
+    def render(self, leaf: Leaf, scope: Scope) -> Any:
+        value = leaf.value(scope)
+        return tuple(map(self.convert, () if value is None else value if isinstance(value, tuple) else [value]))
+
+
+class Pattern(Text):
+    """A regular expression, in which values match themselves."""
+
+    def render(self, leaf: Leaf, scope: Scope) -> Any:
+        pattern = leaf.template.escaped(scope, lambda value: re.escape(spell(value)))
+        try:
+            re.compile(pattern)
+        except (re.error, RecursionError, OverflowError) as error:
+            advice = "Put a backslash before any of .*+?()[]{}| that is meant as text."
+            raise ValueError(f"'{shorten(pattern)}' is not a regular expression: {error}. {advice}") from None
+        return pattern
+
+
+class Formula:
+    """An expression. It needs no ${{ }} around it, but may have one."""
+
+    def read(self, node: Node, key: str) -> Any:
+        text = expect(node, Scalar, key).text.strip()
+        wrapped = re.fullmatch(r"\$\{\{((?:(?!\$\{\{).)*)\}\}", text, re.DOTALL)
+        if not wrapped and "${{" in text:
+            raise InputError(f"`{key}` is an expression already: write names without ${{{{ }}}}.", node.place)
+        return Expression(wrapped[1] if wrapped else text, node.place)
+
+    def schema(self) -> Schema:
+        return ANY_SCALAR
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list. One item may stand without the brackets."""
+
+    item: Shape
+
+    def read(self, node: Node, key: str) -> Any:
+        return [self.item.read(item, key) for item in (node.items if isinstance(node, Items) else [node])]
+
+    def schema(self) -> Schema:
+        return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
+
+
+@dataclass(frozen=True)
+class MapOf:
+    """A mapping whose keys the user chooses. `check_name` raises ValueError for a bad one."""
+
+    item: Shape
+    check_name: Callable[[str], object]
+
+    def read(self, node: Node, key: str) -> Any:
+        table = expect(node, Table, key)
+        for name in table.entries:
+            checked(self.check_name, name, table.keys[name])
+        return {name: self.item.read(item, name) for name, item in table.entries.items()}
+
+    def schema(self) -> Schema:
+        return {"type": "object", "additionalProperties": self.item.schema()}
+
+
+@dataclass(frozen=True)
+class Record:
+    """A mapping with known keys, each with its shape and its description. Those in `later` are refused."""
+
+    fields: Mapping[str, tuple[Shape, str]]
+    later: tuple[str, ...] = ()
+
+    def read(self, node: Node, key: str) -> Any:
+        table = expect(node, Table, key)
+        check_keys(table, self.fields, self.later)
+        return {name: self.fields[name][0].read(item, name) for name, item in table.entries.items()}
+
+    def schema(self) -> Schema:
+        properties = {name: {**shape.schema(), "description": text} for name, (shape, text) in self.fields.items()}
+        return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+@dataclass(frozen=True)
+class Either:
+    """One shape for a single value, another for a list or a mapping."""
+
+    single: Shape
+    several: Shape
+
+    def read(self, node: Node, key: str) -> Any:
+        return (self.single if isinstance(node, Scalar) else self.several).read(node, key)
+
+    def schema(self) -> Schema:
+        return {"anyOf": [self.single.schema(), self.several.schema()]}
+
+
+@dataclass(frozen=True)
+class Unread:
+    """A node that another module reads."""
+
+    json: Schema
+
+    def read(self, node: Node, key: str) -> Any:
+        return node
+
+    def schema(self) -> Schema:
+        return self.json
+
+
+def one_of(*words: str) -> Text:
+    def convert(value: Value) -> str:
+        if spell(value).lower() not in words:
+            raise ValueError(unknown("value", spell(value), words))
+        return spell(value).lower()
+
+    return Text(convert, {"anyOf": [{"enum": list(words)}, {"type": "string", "pattern": r"\$\{\{"}]})
+
+
+def checked(function: Callable[[Any], Any], argument: Any, place: Place) -> Any:
+    try:
+        return function(argument)
+    except ValueError as error:
+        raise InputError(str(error), place) from None
+
+
+def expand(tree: Any, scope: Scope, *, identity: bool = False) -> Any:
+    """A setting's value for one point; or, with `identity`, the form of it that goes into run ids."""
+    if isinstance(tree, Leaf):
+        if identity and isinstance(tree.shape, Script):
+            return tree.template.script_identity(scope).strip()
+        return tree.expand(scope)
+    if isinstance(tree, dict):
+        return {name: expand(item, scope, identity=identity) for name, item in tree.items()}
+    if isinstance(tree, list):
+        items = [expand(item, scope, identity=identity) for item in tree]
+        return [word for item in items for word in (item if isinstance(item, tuple) else [item])]
+    return tree.source if isinstance(tree, Expression) else tree
+
+
+def holes(tree: Any) -> Iterator[Expression]:
+    """Every placeholder in a setting."""
+    if isinstance(tree, Leaf):
+        yield from tree.template.holes
+    elif isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from holes(item)

@@ -1,0 +1,245 @@
+"""`params`: from entries to points. The size is known, and checked, before any point is made."""
+
+import decimal
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from benchyard.campaign.document import Items, Node, Scalar, Table
+from benchyard.campaign.keys import value_name
+from benchyard.campaign.shapes import Fixed, check_keys, checked, expect, one_of
+from benchyard.errors import InputError, Place, shorten
+from benchyard.language import quantities, values
+from benchyard.language.values import Value
+
+MAX_POINTS = 2_000_000
+Row = tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Rows over `names`, with None for a parameter that a row lacks. `size` is at least their number."""
+
+    names: tuple[str, ...]
+    size: int
+    rows: Callable[[], Sequence[Row]]
+    place: Place
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_POINTS:
+            size = f"{self.size:,}" if self.size < 10**15 else "far too many"
+            advice = "Use fewer values, or `cases` for the combinations that make sense."
+            raise InputError(f"this gives {size} points, past the limit of {MAX_POINTS:,}. {advice}", self.place)
+
+
+def product(factors: Sequence[Sweep], place: Place) -> Sweep:
+    names: list[str] = []
+    for factor in factors:
+        for name in factor.names:
+            if name in names:
+                raise InputError(f'the parameter "{name}" is given twice for one point. Keep one.', factor.place)
+            names.append(name)
+
+    def rows() -> list[Row]:
+        result: list[Row] = [()]
+        for factor in factors:
+            tails = factor.rows()
+            result = [head + tail for head in result for tail in tails]
+        return result
+
+    return Sweep(tuple(names), math.prod(factor.size for factor in factors), rows, place)
+
+
+class SweepReader:
+    """`chosen` replaces entries, as --set does; the names that it was used for are added to `used`."""
+
+    def __init__(self, glob: Callable[[str], list[str]], chosen: Mapping[str, Node], warnings: list[str]) -> None:
+        self._glob = glob
+        self._chosen = chosen
+        self._warnings = warnings
+        self.used: set[str] = set()
+
+    def read(self, node: Node) -> Sweep:
+        if isinstance(node, Items):
+            if not node.items:
+                raise InputError("`params` is an empty list. Give it entries, or remove it.", node.place)
+            return self._union([self.read(expect(item, Table, "params")) for item in node.items], node.place)
+        table = expect(node, Table, "params")
+        return product([self._entry(key, table.keys[key], item) for key, item in table.entries.items()], node.place)
+
+    def listed(self, names: tuple[str, ...], rows: Sequence[Row], place: Place) -> Sweep:
+        distinct = self._distinct(names, rows, place)
+        return Sweep(names, len(distinct), lambda: distinct, place)
+
+    def _distinct(self, names: tuple[str, ...], rows: Iterable[Row], place: Place) -> list[Row]:
+        seen: dict[object, Row] = {}
+        repeated = None
+        for row in rows:
+            key = tuple(map(values.key, row))
+            if key in seen:
+                repeated = row
+            else:
+                seen[key] = row
+        if repeated is not None:
+            point = values.label({name: v for name, v in zip(names, repeated, strict=True) if v is not None})
+            self._warnings.append(f"{place}: {point} is given more than once, and counts once. See `repeat`.")
+        return list(seen.values())
+
+    def _union(self, parts: Sequence[Sweep], place: Place, *, disjoint: bool = False) -> Sweep:
+        names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+
+        def rows() -> list[Row]:
+            result: list[Row] = []
+            for part in parts:
+                columns = [part.names.index(name) if name in part.names else None for name in names]
+                result += (tuple(None if at is None else row[at] for at in columns) for row in part.rows())
+            return result if disjoint else self._distinct(names, result, place)
+
+        return Sweep(names, sum(part.size for part in parts), rows, place)
+
+    def _entry(self, key: str, place: Place, node: Node) -> Sweep:
+        names = tuple(checked(value_name, name.strip(), place) for name in key.split(","))
+        if len(set(names)) < len(names):
+            raise InputError(f"`{key}` names a parameter twice.", place)
+        cases = self._cases(node)
+        if (joined := ",".join(names)) in self._chosen:
+            self.used.add(joined)
+            node = self._chosen[joined]
+        elif cases is not None:
+            node = Items(node.place, [Scalar(place, level) for level in cases])
+        if len(names) > 1:
+            return self.listed(names, _tied_rows(names, node), place)
+        if not isinstance(node, Table):
+            sweep = self.listed(names, [(value,) for value in _list(key, node)], place)
+        elif "glob" in node.entries:
+            sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
+        else:
+            size, numbers = _range(node)
+            sweep = Sweep(names, size, lambda: [(values.read(text),) for text in numbers()], place)
+        if cases is None:
+            return sweep
+        branches = []
+        for row in sweep.rows():
+            below = cases.get(values.spell(row[0]))
+            empty = below is None or (isinstance(below, Scalar) and below.is_null)
+            level = self.listed(names, [row], place)
+            branches.append(level if below is None or empty else product([level, self.read(below)], place))
+        return self._union(branches, place, disjoint=True)
+
+    def _cases(self, node: Node) -> dict[str, Node] | None:
+        if not isinstance(node, Table) or "cases" not in node.entries:
+            return None
+        check_keys(node, {"cases": None})
+        levels: Table = expect(node.entries["cases"], Table, "cases")
+        return levels.entries
+
+    def _paths(self, node: Table) -> list[str]:
+        check_keys(node, {"glob": None})
+        pattern = Fixed().read(node.entries["glob"], "glob")
+        if not (paths := self._glob(pattern)):
+            raise InputError(f'no file matches "{pattern}". Paths are relative to the campaign file.', node.place)
+        return paths
+
+
+def _value(node: Node, name: str) -> Value:
+    if isinstance(node, Table):
+        advice = "Quote text that looks like a mapping; for a sub-sweep per value, use `cases`."
+        raise InputError(f'a value of "{name}" is a mapping. {advice}', node.place)
+    if isinstance(node, Items):
+        return tuple(_value(expect(item, Scalar, name), name) for item in node.items)
+    if node.plain and not node.text:
+        raise InputError(f'a value of "{name}" is missing. For empty text, write "".', node.place)
+    return node.value
+
+
+def _list(name: str, node: Scalar | Items) -> list[Value]:
+    if node.is_null if isinstance(node, Scalar) else not node.items:
+        raise InputError(f'the parameter "{name}" has no value. Give it one, or remove it.', node.place)
+    return [_value(item, name) for item in (node.items if isinstance(node, Items) else [node])]
+
+
+def _tied_rows(names: tuple[str, ...], node: Node) -> list[Row]:
+    rows = []
+    for item in node.items if isinstance(node, Items) and node.items else [None]:
+        if not isinstance(item, Items) or len(item.items) != len(names):
+            wanted = f"a list of rows with {len(names)} values each, as in [[{', '.join(names)}], ...]"
+            raise InputError(f"`{', '.join(names)}` takes {wanted}.", (item or node).place)
+        rows.append(tuple(map(_value, item.items, names)))
+    return rows
+
+
+def _range(node: Table) -> tuple[int, Callable[[], Iterable[str]]]:
+    """How many values a range has, and their spellings."""
+    given = node.entries
+    check_keys(node, dict.fromkeys(("from", "to", "step", "times", "count", "scale", "integer", "cases", "glob")))
+    if not ("from" in given and "to" in given):
+        raise InputError("a range needs both `from` and `to`.", node.place)
+    if sum(key in given for key in ("step", "times", "count")) > 1:
+        raise InputError("a range takes only one of `step`, `times` and `count`.", node.place)
+    if "scale" in given and "count" not in given:
+        raise InputError("`scale` goes with `count`.", node.keys["scale"])
+    numbers = {key: Fixed(_decimal).read(given[key], key) for key in ("from", "to", "step", "times") if key in given}
+    first, last = numbers["from"], numbers["to"]
+    with decimal.localcontext(prec=80):
+        if "count" in given:
+            size = Fixed(quantities.count(1)).read(given["count"], "count")
+            scale = Fixed(one_of("linear", "log").convert).read(
+                given.get("scale", Scalar(node.place, "linear")), "scale"
+            )
+            term = checked(lambda scale: _spaced(first, last, size, scale), scale, node.place)
+        elif "times" in given:
+            size, term = checked(lambda times: _geometric(first, last, times), numbers["times"], node.place)
+        else:
+            size, term = checked(lambda step: _stepped(first, last, step), numbers.get("step", Decimal(1)), node.place)
+    whole = "integer" in given and Fixed(quantities.boolean).read(given["integer"], "integer")
+
+    def spellings() -> Iterable[str]:
+        if not whole and "count" not in given and "times" not in given and first % 1 == numbers.get("step", 1) % 1 == 0:
+            return map(str, itertools.islice(itertools.count(int(first), int(numbers.get("step", 1))), size))
+        with decimal.localcontext(prec=80):
+            terms = (term(index).to_integral_value() if whole else term(index) for index in range(size))
+            return dict.fromkeys(f"{(number + 0).normalize():f}" for number in terms)
+
+    return size, spellings
+
+
+def _decimal(value: Value) -> Decimal:
+    number = values.read(values.spell(value))
+    if isinstance(number, bool) or not isinstance(number, int | float):
+        raise ValueError(f'expected a number, not "{shorten(values.spell(value))}".')
+    exact = Decimal(int(number) if isinstance(number, int) else values.spell(number))
+    if exact and not -25 <= exact.adjusted() <= 25:
+        raise ValueError("a range's numbers must lie between 1e-25 and 1e25 in size. List such values instead.")
+    return exact
+
+
+Term = Callable[[int], Decimal]
+
+
+def _stepped(first: Decimal, last: Decimal, step: Decimal) -> tuple[int, Term]:
+    if not step or (last - first) / step < 0:
+        raise ValueError(f"steps of {step} never lead from {first} to {last}. Check the sign of `step`.")
+    return int((last - first) / step) + 1, lambda index: first + index * step
+
+
+def _geometric(first: Decimal, last: Decimal, times: Decimal) -> tuple[int, Term]:
+    if times <= 0 or times == 1 or first * last <= 0 or (steps := (last / first).ln() / times.ln()) < 0:
+        raise ValueError(f"multiplying by {times} never leads from {first} to {last}.")
+    return int(steps + Decimal("1e-60")) + 1, lambda index: first * times**index
+
+
+def _spaced(first: Decimal, last: Decimal, size: int, scale: str) -> Term:
+    if scale == "log" and first * last <= 0:
+        raise ValueError("a log scale cannot reach or cross zero.")
+    ratio = (last / first).ln() if scale == "log" else None
+
+    def term(index: int) -> Decimal:
+        if index in (0, size - 1):
+            return last if index else first
+        part = Decimal(index) / (size - 1)
+        exact = first + (last - first) * part if ratio is None else first * (ratio * part).exp()
+        return decimal.Context(prec=max(15, exact.adjusted() + 1)).plus(exact)
+
+    return term

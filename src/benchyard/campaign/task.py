@@ -1,0 +1,183 @@
+"""One task: its points, the site of each, and the settings that apply to it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from benchyard.campaign import document, keys
+from benchyard.campaign.document import Items, Node, Table
+from benchyard.campaign.files import Files
+from benchyard.campaign.settings import HOST_NAMES, RUN_NAMES, PointScope, Settings
+from benchyard.campaign.shapes import checked, expect, holes
+from benchyard.campaign.sites import Site, Sites
+from benchyard.campaign.sweep import Row, SweepReader, product
+from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
+from benchyard.errors import InputError
+from benchyard.language.expressions import Expression
+from benchyard.language.placeholders import late
+from benchyard.language.values import Value, label
+
+
+@dataclass
+class Context:
+    """What the tasks of one planning share. `chosen` is --set, and `used` the names of it that found a home."""
+
+    files: Files
+    sites: Sites
+    sources: dict[Path, bytes]
+    chosen: Mapping[str, Node]
+    used: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Task:
+    """`sites` are those of --site. When there are none, the task's own `site` key decides."""
+
+    def __init__(self, name: str, table: Table, context: Context, sites: Sequence[Site]) -> None:
+        self.name = name
+        self.place = table.place
+        self.sites = sites
+        self._context = context
+        self._table = table
+        self._overrides = _read_overrides(table.entries.get("overrides"))
+        self._settings: dict[tuple[Any, ...], Settings] = {}
+        self.plain = self._variant(None, ())
+        tree = self.plain.tree
+        self.needs: dict[str, bool] = {
+            task: key == "needs_any" for key in ("needs", "needs_any") for task in tree.get(key, ())
+        }
+        names = [*HOST_NAMES, *(f"needs.{task}.{form}" for task in self.needs for form in ("dir", "dirs"))]
+        self._constants: dict[str, Value] = {
+            **{name: late(name) for name in names},
+            "run.id": "0" * 16,
+            "run.repeat": 1,
+            "run.attempt": 1,
+            "run.seed": 1,
+        }
+        self._checked: set[str] = set()
+        self._read_sweep()
+
+    def points(self) -> Iterator[tuple[Row, Site]]:
+        """The points that satisfy `where`, in order."""
+        where: Expression | None = self.plain.tree.get("where")
+        sites = self.sites
+        if not sites and not self.plain.reads_of("site"):
+            sites = [self._site(self.plain.get("site", {}, "local"))]
+        for site in sites:
+            self._check(site)
+        for row in self.sweep.rows():
+            try:
+                for site in sites or [self._placed(row)]:
+                    if where is None or where.evaluate(self.resolve(row, site)[2]):
+                        yield row, site
+            except InputError as error:
+                raise self.blame(error, row) from None
+
+    def resolve(self, row: Row, site: Site) -> tuple[Settings, dict[str, Value], PointScope]:
+        """A point's settings, the names given to it, and its scope. Names of a run have sample values."""
+        known = self._constants.copy()
+        known.update(zip(self.names, row, strict=True))
+        known["site.name"] = site.name
+        applied: tuple[int, ...] = ()
+        settings = self._variant(site, applied)
+        scope = settings.scope(known)
+        for index, (when, _) in enumerate(self._overrides):
+            if when.evaluate(scope):
+                applied = (*applied, index)
+                settings = self._variant(site, applied)
+                scope = settings.scope(known)
+        return settings, known, scope
+
+    def describe(self, row: Row) -> str:
+        return label({name: value for name, value in zip(self.names, row, strict=True) if value is not None})
+
+    def blame(self, error: InputError, row: Row) -> InputError:
+        return InputError(f"{error}\nThe point is {self.describe(row)}.") if self.names else error
+
+    def var_names(self, site: Site | None = None) -> set[str]:
+        return {name for settings in self._samples(site) for name in settings.vars}
+
+    def _samples(self, site: Site | None) -> list[Settings]:
+        """Settings that between them hold everything written in the task."""
+        return [self._variant(site, ()), *(self._variant(site, (index,)) for index in range(len(self._overrides)))]
+
+    def _variant(self, site: Site | None, applied: tuple[int, ...]) -> Settings:
+        key = (site and site.name, applied)
+        if key not in self._settings:
+            table, context = self._table, self._context
+            for index in applied:
+                table = document.merge(table, self._overrides[index][1])
+            given = {**(site.vars if site else {})}
+            own = table.entries.get("vars")
+            for name in context.chosen.keys() & {*given, *(own.entries if isinstance(own, Table) else ())}:
+                context.used.add(name)
+                given |= keys.VARS.read(_one_var(name, context.chosen[name]), "vars")
+            self._settings[key] = Settings(table, given, context.files.base, context.sources)
+        return self._settings[key]
+
+    def _site(self, name: str) -> Site:
+        site: Site = checked(self._context.sites.__getitem__, name, self._table.keys.get("site", self.place))
+        return site
+
+    def _placed(self, row: Row) -> Site:
+        for hole in holes(self.plain.tree["site"]):
+            self.plain.check_expression(hole, "site", {*self.names, *self.plain.vars}, {*self.names, *self.plain.vars})
+        site = self._site(self.plain.get("site", self.plain.scope(dict(zip(self.names, row, strict=True)))))
+        self._check(site)
+        return site
+
+    def _check(self, site: Site) -> None:
+        if site.name in self._checked:
+            return
+        self._checked.add(site.name)
+        all_vars = self.var_names(site)
+        point = {*self.names, *all_vars, "site.name"}
+        samples = self._samples(site)
+        if not any("run" in settings.tree for settings in samples):
+            raise InputError(f'the task "{self.name}" has no `run`. Add the command to measure.', self.place)
+        for settings in samples:
+            settings.check(self.names, all_vars, self.needs)
+        for when, _ in self._overrides:
+            samples[0].check_expression(when, "when", point, {*point, *RUN_NAMES, *HOST_NAMES})
+
+    def _read_sweep(self) -> None:
+        context, tree = self._context, self.plain.tree
+        reader = SweepReader(context.files.glob, context.chosen, context.warnings)
+        factors = [reader.read(tree["params"])] if "params" in tree else []
+        if "params_file" in tree:
+            path, place = context.files.base / tree["params_file"], self._table.entries["params_file"].place
+            if path not in context.sources:
+                context.sources[path] = document.read_bytes(path, MAX_TABLE_BYTES, place)
+            names, rows = read_table(context.sources[path], tree["params_file"], self._names_read())
+            factors.insert(0, reader.listed(names, rows, place))
+        self.sweep = product(factors, tree["params"].place if "params" in tree else self.place)
+        self.names = self.sweep.names
+        context.used |= reader.used
+
+    def _names_read(self) -> set[str]:
+        expressions = [when for when, _ in self._overrides]
+        for settings in self._samples(None):
+            expressions += holes(settings.tree)
+        if "where" in self.plain.tree:
+            expressions.append(self.plain.tree["where"])
+        return {name for expression in expressions for name in expression.names}
+
+
+def _read_overrides(node: Node | None) -> list[tuple[Expression, Table]]:
+    overrides = []
+    for item in [] if node is None else node.items if isinstance(node, Items) else [node]:
+        table: Table = expect(item, Table, "overrides")
+        for key in table.entries.keys() & keys.TASK.fields.keys() - keys.POINT_FIELDS.keys():
+            raise InputError(f"`{key}` belongs to the whole task, so an override cannot change it.", table.keys[key])
+        settings = keys.OVERRIDE.read(table, "overrides")
+        if "when" not in settings:
+            raise InputError("an override needs `when: EXPRESSION`, to say which points it is for.", table.place)
+        overrides.append((settings["when"], table.without("when")))
+    return overrides
+
+
+def _one_var(name: str, node: Node) -> Table:
+    """A var has one value, so several become a list value."""
+    single = node.items[0] if isinstance(node, Items) and len(node.items) == 1 else node
+    return Table(node.place, {name: single}, {name: node.place})

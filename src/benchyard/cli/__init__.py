@@ -1,0 +1,55 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import os
+import sys
+
+import click
+
+from benchyard.cli import reading, running, starting, tending
+from benchyard.errors import BenchyardError
+from benchyard.version import VERSION
+
+INTERRUPTED = 130
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(VERSION, prog_name="benchyard")
+def benchyard() -> None:
+    """Run a benchmark campaign from one file, survive interruptions, and know how sure the numbers are.
+
+    \b
+    Start with:  benchyard init && benchyard run
+    """
+    from benchyard.cli.terminal import show_log
+
+    show_log()
+
+
+for _command in (
+    *(starting.init, starting.schema, running.plan, running.run),
+    *(tending.status, tending.logs, tending.cancel, tending.clean, reading.summary, reading.export),
+):
+    benchyard.add_command(_command)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        status = benchyard.main(prog_name="benchyard", standalone_mode=False)
+        sys.stdout.flush()
+    except BenchyardError as error:
+        click.echo(f"Error: {error}", err=True)
+        status = error.exit_status
+    except click.ClickException as error:
+        error.show()
+        status = error.exit_code
+    except (KeyboardInterrupt, click.Abort):
+        status = INTERRUPTED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again, and complain
+        if not isinstance(error, BrokenPipeError):
+            click.echo(f"Error: {error.filename or 'cannot write the output'}: {error.strerror}.", err=True)
+        status = 141 if isinstance(error, BrokenPipeError) else 3
+    sys.exit(status)

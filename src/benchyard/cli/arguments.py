@@ -1,0 +1,55 @@
+"""Arguments that several commands share."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from benchyard.errors import InputError
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+results_argument = click.argument("results", required=False, type=click.Path())
+output_option = click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
+
+
+def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:
+    choices = click.Choice(formats, case_sensitive=False)
+    return click.option("--format", "form", type=choices, default=default, help=f"Default: {shown or default}.")
+
+
+def or_only_campaign(given: str | None) -> str:
+    """With no argument, a command means the one campaign file in the current folder."""
+    if given is not None:
+        return given
+    found = sorted(name for name in os.listdir() if name.endswith((".yaml", ".yml")) and not name.startswith("."))
+    if len(found) > 1:
+        found = [name for name in found if _looks_like_campaign(name)] or found
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"there are several campaign files here. Name one of them: {', '.join(found)}.")
+    if os.path.exists("benchyard.json"):
+        return "."
+    raise InputError("there is no campaign file here. Name one, or write an example with `benchyard init`.")
+
+
+def _looks_like_campaign(name: str) -> bool:
+    try:
+        with open(name, "rb") as file:
+            return any(line.startswith((b"run:", b"tasks:", b"include:")) for line in file)
+    except OSError:
+        return False
+
+
+def deliver(data: bytes, output: str | None) -> None:
+    if output is None or output == "-":
+        sys.stdout.buffer.write(data)
+        return
+    try:
+        with open(output, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}. Choose another file with -o.") from None

@@ -1,0 +1,102 @@
+"""What the controller is told, and what it asks for."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from benchyard.store.records import Ended, Record, Ticket
+
+
+@dataclass(frozen=True, slots=True)
+class Size:
+    """What a host has to give."""
+
+    slots: int
+    cpus: int
+    gpus: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Surveyed:
+    """These are all the hosts that a site has. A run that they cannot hold is skipped."""
+
+    site: str
+    sizes: tuple[Size, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Joined:
+    """A lease takes orders; with no `site`, it only finishes what it has. Of its attempts it holds just `held`."""
+
+    lease: str
+    site: str | None
+    machine: str
+    size: Size
+    held: Collection[tuple[str, int]] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """A lease takes no orders until it joins again. What it holds may still be running."""
+
+    lease: str
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    id: str
+    time: float
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint."""
+
+    outcome: Ended
+    elapsed_s: float = 0.0
+    progressed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Left:
+    """A lease is over. Its attempts that began have been reported as finished; the rest never will begin."""
+
+    lease: str
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """Order nothing more."""
+
+
+Event = Surveyed | Joined | Paused | Started | Finished | Left | Stop
+
+
+@dataclass(frozen=True, slots=True)
+class Write:
+    """Append to the journal, before any action that follows is performed."""
+
+    record: Record
+
+
+@dataclass(frozen=True, slots=True)
+class Obtain:
+    site: str
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Order an attempt of a point. `attempt` counts from 1, and `repeat` is 0 for a warm-up."""
+
+    ticket: Ticket
+    point: int
+    repeat: int
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    ticket: Ticket
+
+
+Action = Write | Obtain | Send | Cancel

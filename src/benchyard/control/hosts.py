@@ -1,0 +1,134 @@
+"""Which hosts have room for a run."""
+
+from collections import Counter
+from dataclasses import astuple, dataclass, field
+
+from benchyard.agent.capacity import Capacity
+from benchyard.control.events import Joined, Size
+from benchyard.plan import Demand
+
+# Short runs are ordered this far ahead, so that a slot never waits for us. Long ones wait here for the first free host.
+AHEAD_S = 0.25
+_LEAST_COST_S = 0.001
+
+
+@dataclass(slots=True, eq=False)
+class Host:
+    """`load` has, for each run ordered here, its share of the host and the seconds that it should take."""
+
+    lease: str
+    site: str | None
+    machine: str
+    capacity: Capacity
+    load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
+    backlog_s: float = 0.0
+    paused: bool = False
+
+    def share(self, demand: Demand) -> tuple[int, int, int, int]:
+        return self.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
+
+
+class Hosts:
+    """`jobs` caps the runs under way on all of them together."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self._jobs = jobs
+        self.by_lease: dict[str, Host] = {}
+        self._sizes: dict[str, tuple[Size, ...]] = {}
+        self._shortages: dict[tuple[str, Demand], str | None] = {}
+        self._roomy: dict[str | None, dict[Host, None]] = {}
+        self._on_machine: Counter[str] = Counter()
+        self._machines: dict[str | None, set[str]] = {}
+
+    def survey(self, site: str, sizes: tuple[Size, ...]) -> None:
+        self._sizes[site] = sizes
+        self._shortages.clear()
+
+    def join(self, event: Joined) -> Host:
+        self.leave(event.lease)
+        host = self.by_lease[event.lease] = Host(event.lease, event.site, event.machine, Capacity(*astuple(event.size)))
+        self._roomy.setdefault(event.site, {})[host] = None
+        self._machines.setdefault(event.site, set()).add(event.machine)
+        return host
+
+    def pause(self, lease: str) -> None:
+        if host := self.by_lease.get(lease):
+            host.paused = True
+
+    def leave(self, lease: str) -> None:
+        if host := self.by_lease.pop(lease, None):
+            self._roomy[host.site].pop(host, None)
+            self._on_machine[host.machine] -= len(host.load)
+
+    def shortage(self, site: str, demand: Demand) -> str | None:
+        """Why the site can never hold such a run."""
+        if site in self._sizes and (site, demand) not in self._shortages:
+            sizes = sorted(self._sizes[site], key=astuple, reverse=True)
+            reasons = [
+                Capacity(*astuple(size)).shortage(demand.cpus, demand.gpus, demand.memory_bytes) for size in sizes
+            ]
+            wanted, fitting = demand.nodes or len(sizes), reasons.count(None)
+            if fitting >= wanted:
+                reason = None
+            elif fitting and wanted > 1:
+                reason = f'needs {wanted} hosts, but site "{site}" has {fitting}' + " that fit" * (fitting < len(sizes))
+            else:
+                reason = f'{reasons[0]} (site "{site}")'
+            self._shortages[site, demand] = reason
+        return self._shortages.get((site, demand))
+
+    def machines(self, site: str) -> set[str]:
+        return self._machines.get(site, set())
+
+    def find(self, site: str, demand: Demand, cost_s: float | None, reserved: set[str]) -> list[Host] | None:
+        """Hosts for a run that should take `cost_s`, if known. `reserved` machines are kept for more urgent runs."""
+        if site not in self._sizes:
+            return None
+        wanted = demand.nodes or len(self._sizes[site])
+        capped = self._jobs is not None and self._under_way() >= self._jobs
+        roomy, free, ahead = self._roomy.get(site, {}), [], None
+        for host in list(roomy):
+            capacity = host.capacity
+            full = len(host.load) >= capacity.slots
+            if host.paused or (full and host.backlog_s >= AHEAD_S * capacity.slots):
+                del roomy[host]
+            # Two leases on one machine take turns, since neither agent knows of the other's runs.
+            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
+                continue
+            elif capacity.fits(host.share(demand)):
+                free.append(host)
+                if len(free) == wanted:
+                    return free
+            elif (
+                wanted == 1
+                and cost_s is not None
+                and host.backlog_s + cost_s <= AHEAD_S * capacity.slots
+                and (ahead is None or host.backlog_s < ahead.backlog_s)
+                and not capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+            ):
+                ahead = host
+        return [ahead] if ahead else None
+
+    def _under_way(self) -> float:
+        """A run on several hosts counts once."""
+        queued = sum(max(0, len(host.load) - host.capacity.slots) for host in self.by_lease.values())
+        spread = (
+            Counter(run for host in self.by_lease.values() for run in host.load) if len(self.by_lease) > 1 else None
+        )
+        return (len(spread) if spread is not None else sum(self._on_machine.values())) - queued
+
+    def take(self, host: Host, run_id: str, demand: Demand, cost_s: float | None) -> None:
+        share, cost_s = host.share(demand), AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
+        host.load[run_id] = share, cost_s
+        host.capacity.take(share)
+        host.backlog_s += cost_s
+        self._on_machine[host.machine] += 1
+
+    def give_back(self, lease: str, run_id: str) -> None:
+        host = self.by_lease.get(lease)
+        if host and run_id in host.load:
+            share, cost_s = host.load.pop(run_id)
+            host.capacity.give_back(share)
+            host.backlog_s = host.backlog_s - cost_s if host.load else 0.0
+            self._on_machine[host.machine] -= 1
+            self._roomy[host.site][host] = None

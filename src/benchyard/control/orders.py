@@ -1,0 +1,54 @@
+"""From the controller's decision to the order that an agent gets."""
+
+import re
+from typing import Any
+
+from benchyard.analysis.verdict import reads_output
+from benchyard.campaign.planner import Planner
+from benchyard.control.events import Send
+from benchyard.plan import Plan
+from benchyard.store.history import History
+
+_PREPARATION = ("host_setup", "activate", "venv")
+
+
+class Orders:
+    def __init__(self, planner: Planner, plan: Plan, history: History) -> None:
+        self._planner, self._plan, self._history = planner, plan, history
+        self._base = str(planner.definition.base)
+        self._needed = {need.task for need in plan.needs}
+
+    def make(self, send: Send) -> dict[str, Any]:
+        plan, ticket = self._plan, send.ticket
+        point = plan.points[send.point]
+        policy = plan.policies[point.policy]
+        order = self._planner.order(send.point, ticket.id, send.repeat, send.attempt)
+        order.update(do="run", id=ticket.id, n=ticket.n, dir=ticket.dir, base=self._base)
+        if order.pop("resources", None):
+            demand = policy.demand
+            order["takes"] = [demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive]
+        if order.pop("checkpoint", None):
+            order["earlier_logs"] = f"attempt-{send.attempt - 1}"
+        if not send.repeat:
+            order["discard"] = True
+        elif point.task in self._needed or policy.checkpoint or reads_output(policy.rules):
+            order["keep"] = True
+        if point.needs:
+            order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
+        _split_preparation(order)
+        return order
+
+    def _dirs(self, need: int) -> list[str]:
+        results = (self._history.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))
+        return [result.dir for result in results if result and result.status == "passed" and result.dir]
+
+
+def _split_preparation(order: dict[str, Any]) -> None:
+    """Preparation is shared between runs, so of `env` it gets only what is fixed, and what it names."""
+    fixed = order.pop("env_fixed", ())
+    steps = {key: order.pop(key) for key in _PREPARATION if key in order}
+    steps = {key: step for key, step in steps.items() if step}
+    if steps:
+        words = set(re.findall(r"\w+", repr(steps).replace("\\n", " "))) if "env" in order else ()
+        names = [name for name in order.get("env", ()) if name in fixed or name in words]
+        order["prepare"] = {**steps, "env": {name: order["env"].pop(name) for name in names}}

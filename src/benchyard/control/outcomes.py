@@ -1,0 +1,95 @@
+"""From what an agent reports to the record of an attempt."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchyard.analysis import verdict
+from benchyard.control.runs import Run
+from benchyard.plan import TIMES, Plan
+from benchyard.store.history import History
+from benchyard.store.records import Ended, Ticket
+
+
+class Report(msgspec.Struct, gc=False):
+    """One event of an agent's log."""
+
+    kind: str = msgspec.field(name="is")
+    id: str = ""
+    n: int = 0
+    time: float = 0.0
+    token: str = ""
+    held: list[tuple[str, int]] = []
+    cause: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    started: float | None = None
+    ended: float | None = None
+    metrics: dict[str, Any] = {}
+    bounds: tuple[str, ...] = ()
+    command: str | list[str] | None = None
+    env: dict[str, str] = {}
+    kept: bool = False
+    large: bool = False
+
+
+_decode = msgspec.json.Decoder(Report).decode
+
+
+def reports(data: bytes) -> list[Report]:
+    """A damaged line is passed over; its attempt then counts as lost."""
+    found = []
+    for line in data.splitlines():
+        try:
+            found.append(_decode(line))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+    return found
+
+
+class Outcomes:
+    def __init__(self, plan: Plan, history: History, results: Path) -> None:
+        self._plan, self._history, self._results = plan, history, results
+        self._versions = [policy.rules.version() for policy in plan.policies]
+
+    async def conclude(self, report: Report, ticket: Ticket, run: Run | None, hosts: tuple[str, ...]) -> Ended:
+        """A run of another definition gets no rules applied now, but when that definition is next run."""
+        attempt = Ended(
+            ticket.id,
+            ticket.n,
+            "passed" if report.cause is None else "cancelled" if report.cause == "cancelled" else "failed",
+            None if report.cause == "cancelled" else report.cause,
+            report.detail,
+            report.exit_code,
+            hosts=hosts,
+            dir=ticket.dir if report.kept else None,
+            started=report.started,
+            ended=report.ended,
+            metrics=report.metrics,
+            bounds=report.bounds,
+            command=report.command,
+            env=report.env,
+            fault=report.cause,
+            detail=report.detail,
+        )
+        if not run or run.repeat < 1:
+            return attempt
+        point = self._plan.points[run.point]
+        policy = self._plan.policies[point.policy]
+        if policy.checkpoint and (earlier := self._history.of(run.id).last):
+            attempt = _added_up(earlier, attempt)
+        arguments = attempt, policy.rules, self._versions[point.policy], self._plan.params(point), self._results
+        if report.large and verdict.reads_output(policy.rules):
+            return await asyncio.to_thread(verdict.judge, *arguments)
+        return verdict.judge(*arguments)
+
+
+def _added_up(earlier: Ended, attempt: Ended) -> Ended:
+    metrics = dict(attempt.metrics)
+    for name in (*TIMES, "max_rss_bytes"):
+        if name in earlier.metrics:
+            both = earlier.metrics[name], metrics.get(name, 0)
+            metrics[name] = sum(both) if name in TIMES else max(both)
+    return msgspec.structs.replace(attempt, metrics=metrics, bounds=tuple(sorted({*earlier.bounds, *attempt.bounds})))

@@ -1,0 +1,194 @@
+"""Before the first order: which runs are wanted, which stored results still hold, and what to tell the user."""
+
+import bisect
+import logging
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchyard.analysis import failures, verdict
+from benchyard.analysis.rows import View
+from benchyard.analysis.units import counted, roughly
+from benchyard.campaign.files import Files
+from benchyard.control.runs import Run
+from benchyard.errors import InputError, Place
+from benchyard.plan import Plan
+from benchyard.store.history import History
+from benchyard.store.records import Record, Reset
+
+log = logging.getLogger("benchyard")
+
+
+@dataclass(frozen=True)
+class Request:
+    """`points` are those asked for by name. `rerun` holds ids of runs or failure groups."""
+
+    points: Sequence[int]
+    fresh: bool = False
+    retry_failed: bool = False
+    rerun: Collection[str] = ()
+
+
+def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
+    """The points and all that they need, in order; and those of them that are needed."""
+    pending, seen, needed = list(points), set[int](), set[int]()
+    chosen = set(pending)
+    while pending:
+        for need in plan.points[pending.pop()].needs:
+            if need not in seen:
+                seen.add(need)
+                needed.update(plan.needs[need].points)
+                pending += set(plan.needs[need].points) - chosen
+                chosen.update(plan.needs[need].points)
+    return sorted(chosen), needed
+
+
+def choose(plan: Plan, history: History, request: Request, results: Path) -> tuple[list[Run], list[Record]]:
+    """The runs to bring to an end, and the records to write first. Those are applied to `history` already."""
+    records = _rejudge(plan, history, results)
+    for record in records:
+        history.apply(record)
+    asked, named, partly = set(request.points), set[str](), set[int]()
+    if request.rerun:
+        named, partly = _named(plan, history, request, results)
+        asked = _with_dependents(plan, partly)
+    points, needed = with_needs(plan, asked)
+    runs, reset = [], []
+    for index in points:
+        for repeat, run_id in enumerate(plan.run_ids(plan.points[index]), 1):
+            if index in partly and index not in needed and run_id not in named:
+                continue
+            past = history.of(run_id)
+            result, run = past.result, Run(run_id, index, repeat)
+            failed = bool(result and result.status == "failed")
+            run.redo = failed and (request.retry_failed or run_id in named)
+            gone = index in needed and result and not failed and not (result.dir and (results / result.dir).is_dir())
+            if past.n >= past.first and (
+                gone or (request.fresh and index in asked) or (run_id in named and not failed)
+            ):
+                reset.append(run_id)
+            runs.append(run)
+    if reset:
+        records.append(Reset(reset))
+        history.apply(records[-1])
+    return runs, records
+
+
+def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
+    """The runs whose stored results will stand, as far as is known before anything runs."""
+    kept: list[Run] = []
+    newest: dict[int, float] = {}
+    newest_of_need: dict[int, float] = {}
+    for run in runs:
+        past, needs = history.of(run.id), plan.points[run.point].needs
+        for need in needs:
+            if need not in newest_of_need:
+                newest_of_need[need] = max(newest[index] for index in plan.needs[need].points)
+        fresh = all(newest_of_need[need] <= (past.ordered_at if past.result else past.ended_at) for need in needs)
+        stands = fresh and past.last and not past.last.again and not run.redo
+        newest[run.point] = max(newest.get(run.point, 0), past.ended_at if stands else float("inf"))
+        if stands and past.result:
+            kept.append(run)
+    return kept
+
+
+def _rejudge(plan: Plan, history: History, results: Path) -> list[Record]:
+    """Apply changed rules to stored output. Where that output has been removed, the run is made again."""
+    records: list[Record] = []
+    lost = []
+    versions = [policy.rules.version() for policy in plan.policies]
+    for point in plan.points if history.runs else ():
+        rules, version = plan.policies[point.policy].rules, versions[point.policy]
+        for run_id in plan.run_ids(point):
+            result = history.of(run_id).result
+            if not result or result.rules == version:
+                continue
+            if result.dir and verdict.reads_output(rules) and not (results / result.dir).is_dir():
+                lost.append(run_id)
+            else:
+                records.append(verdict.judge(result, rules, version, plan.params(point), results))
+    if records:
+        log.info(f"The changed patterns and metrics apply to the stored output of {counted(len(records), 'run')}.")
+    if lost:
+        log.warning(f"The rules changed, but the output of {counted(len(lost), 'run')} is gone, so is made again.")
+        records.append(Reset(lost))
+    return records
+
+
+def _named(plan: Plan, history: History, request: Request, results: Path) -> tuple[set[str], set[int]]:
+    view = View(results, plan, history, [plan.points[index] for index in request.points])
+    groups = {group.id: [row["id"] for row in group.rows] for group in failures.groups(view)}
+    point_of = {run_id: index for index in request.points for run_id in plan.run_ids(plan.points[index])}
+    named: set[str] = set()
+    for word in request.rerun:
+        found = groups.get(word) or [run_id for run_id in point_of if word and run_id.startswith(word)]
+        if word not in groups and len(found) != 1:
+            problem = "begins several run ids" if found else "is the id of no current run or failure group"
+            raise InputError(f'"{word}" {problem}. `benchyard status` lists the failures.', Place("--rerun"))
+        named.update(found)
+    return named, {point_of[run_id] for run_id in named}
+
+
+def _with_dependents(plan: Plan, points: set[int]) -> set[int]:
+    chosen = set(points)
+    touched: dict[int, bool] = {}
+    for index, point in enumerate(plan.points):
+        for need in point.needs:
+            if need not in touched:
+                touched[need] = not chosen.isdisjoint(plan.needs[need].points)
+            if touched[need]:
+                chosen.add(index)
+    return chosen
+
+
+def report(
+    plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run], files: Files
+) -> None:
+    """Say what is reused, what no longer applies, and what may be stale."""
+    if earlier and len(kept) < len(runs):
+        _report_changes(plan, earlier)
+    text = f"{plan.name}: {counted(len(runs), 'run')}"
+    if not kept:
+        log.info(f"{text} to make.")
+        return
+    results = [result for run in kept if (result := history.of(run.id).result)]
+    ages = [roughly(time.time() - pick(result.ended or time.time() for result in results)) for pick in (max, min)]
+    age = ages[0] if ages[0] == ages[1] else " to ".join(ages)
+    left = len(runs) - len(kept)
+    log.info(f"{text}; reused {counted(len(kept), 'result')}, {age} old; {f'{left:,}' if left else 'nothing'} to run.")
+    if failed := sum(result.status == "failed" for result in results):
+        log.info(f"Of those, {failed:,} failed; --retry-failed tries them again.")
+    for name in _changed_mentions(plan, history, kept, files):
+        advice = "If it matters, list it under `inputs`; to measure again now, use --fresh."
+        log.warning(f"{name} has changed since reused results were measured, and a command mentions it. {advice}")
+
+
+def _report_changes(plan: Plan, earlier: Plan) -> None:
+    changes = [f"the input {name}" for name, now in plan.inputs.items() if earlier.inputs.get(name, now) != now]
+    before = {task.name: task.settings for task in earlier.tasks}
+    for task in plan.tasks:
+        old = before.get(task.name, task.settings)
+        keys = [key for key in task.settings | old if task.settings.get(key) != old.get(key)]
+        changes += [f"`{key}`" + f" of {task.name}" * (len(plan.tasks) > 1) for key in keys]
+    if changes:
+        listed = ", ".join(changes[:8]) + ", and more" * (len(changes) > 8)
+        log.info(f"Changed since the last run: {listed}. Runs that depend on that are made again.")
+
+
+def _changed_mentions(plan: Plan, history: History, kept: Sequence[Run], files: Files) -> list[str]:
+    starts = [snapshot.time for snapshot in history.snapshots]
+    used = {
+        (plan.points[run.point].task, bisect.bisect_right(history.opened_at, history.of(run.id).ordered_at) - 1)
+        for run in kept
+    }
+    changed = []
+    for number, task in enumerate(plan.tasks):
+        then = [history.snapshots[at].mentioned for own, at in used if own == number and at >= 0]
+        for name in task.mentions if then else ():
+            now, written = files.fingerprint(name) or (None, 0.0)
+            # A file last written while runs were under way is taken for their output.
+            by_runs = any(start <= written <= end for start, end in zip(starts, history.busy_until, strict=True))
+            if not by_runs and any(seen.get(name, now) != now for seen in then):
+                changed.append(name)
+    return sorted(set(changed))

@@ -1,0 +1,57 @@
+"""The errors that users see. Each says where, what, and what to do next."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A position in a file, or just the name of an option."""
+
+    source: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in self if part)
+
+
+class BenchyardError(Exception):
+    """The base of every error that is not a bug of ours."""
+
+    exit_status = 3
+
+
+class InputError(BenchyardError):
+    """A campaign file, an option or an argument is wrong."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, place: Place | None = None) -> None:
+        super().__init__(f"{place}: {message}" if place else message)
+
+
+class SiteError(BenchyardError):
+    """A site cannot be used."""
+
+
+class ResultsError(BenchyardError):
+    """A results folder cannot be used."""
+
+
+def shorten(text: str, width: int = 60) -> str:
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    """The message for a word that is not one of `known`, with the nearest that is."""
+    import difflib
+
+    choices = {choice.lower(): choice for choice in sorted(known)}
+    nearest = difflib.get_close_matches(word.lower()[:100], choices, n=1, cutoff=0.55)
+    if nearest:
+        advice = f'Did you mean "{choices[nearest[0]]}"?'
+    elif choices:
+        advice = f"Choose from: {shorten(', '.join(choices.values()), 500)}."
+    else:
+        advice = "None is defined."
+    return f'unknown {kind} "{shorten(word)}". {advice}'

@@ -1,0 +1,1 @@
+"""Values, expressions and placeholders: the small language inside campaign files. Pure."""

@@ -1,0 +1,121 @@
+"""The plan: what the planner hands to the controller, and what a results folder keeps of a definition."""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any, Literal
+
+import msgspec
+
+RESULTS_MARKER = "benchyard.json"
+ROW_FIELDS = (
+    *("id", "task", "site", "params", "repeat", "status", "cause", "message"),
+    *("exit_code", "attempts", "hosts", "dir", "started", "metrics"),
+)
+TIMES = ("wall_s", "user_s", "sys_s")
+MEASURED = {"wall_s": "s", "user_s": "s", "sys_s": "s", "max_rss_bytes": "B"}
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=8).hexdigest()
+
+
+class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
+    name: str
+    regex: str | None = None
+    json: str | None = None
+    expr: str | None = None
+    file: str | None = None
+    take: Literal["last", "first", "all", "sum", "mean", "min", "max"] = "last"
+    unit: str | None = None
+    better: Literal["lower", "higher"] | None = None
+    optional: bool = False
+
+
+class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How output becomes a verdict and metrics. `values` holds the vars that metric expressions read."""
+
+    pass_patterns: tuple[str, ...] = ()
+    fail_patterns: tuple[str, ...] = ()
+    metrics: tuple[Metric, ...] = ()
+    values: dict[str, Any] = {}
+
+    def version(self) -> str:
+        return digest(msgspec.json.encode(self, order="deterministic"))
+
+
+class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a run takes of each of its hosts. Zero is "not asked for", and for `nodes` it is "all"."""
+
+    nodes: int = 1
+    cpus: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    exclusive: bool = False
+
+
+class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What many points have in common."""
+
+    repeat: int = 1
+    warmup: int = 0
+    retries: int = 0
+    checkpoint: bool = False
+    demand: Demand = Demand()
+    rules: Rules = msgspec.field(default_factory=Rules)
+    inputs: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
+
+
+class Task(msgspec.Struct, frozen=True, omit_defaults=True):
+    """`settings` has a digest per key, to tell the user what changed; `mentions` are files named in commands."""
+
+    name: str
+    names: tuple[str, ...] = ()
+    weight: int | None = None
+    settings: dict[str, str] = {}
+    mentions: tuple[str, ...] = ()
+
+
+class Need(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The points of one task that a point waits for. With `any`, one passed run is enough."""
+
+    task: int
+    points: tuple[int, ...]
+    any: bool = False
+
+
+class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The integers are positions in the plan's lists. `values` follows the task's `names`."""
+
+    task: int
+    site: str
+    values: tuple[Any, ...]
+    digest: str
+    policy: int
+    needs: tuple[int, ...] = ()
+
+    def run_id(self, repeat: int) -> str:
+        return digest(f"{self.digest}:{repeat}".encode())
+
+
+class Plan(msgspec.Struct, frozen=True):
+    """A point comes after every point that it needs. `inputs` maps paths to digests of their content."""
+
+    name: str
+    seed: int = 0
+    tasks: list[Task] = []
+    policies: list[Policy] = []
+    needs: list[Need] = []
+    points: list[Point] = []
+    inputs: dict[str, str] = {}
+
+    def params(self, point: Point) -> dict[str, Any]:
+        names = self.tasks[point.task].names
+        return {name: value for name, value in zip(names, point.values, strict=True) if value is not None}
+
+    def run_ids(self, point: Point) -> list[str]:
+        return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].repeat)]
+
+    def needed_ids(self, need: Need) -> Iterator[str]:
+        for index in need.points:
+            yield from self.run_ids(self.points[index])

@@ -1,0 +1,91 @@
+"""Freeing space. Only folders go: the journal, and so every measurement, stays."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchyard.agent.folders import remove
+from benchyard.errors import InputError, Place, unknown
+from benchyard.store import journal
+from benchyard.store.folder import Folder, explained
+from benchyard.store.history import History
+from benchyard.store.records import Ended, Opened, Unnamed
+
+
+@dataclass(frozen=True)
+class Freed:
+    """What `clean` removed, or would remove."""
+
+    folders: int
+    bytes: int
+
+
+def clean(folder: Folder, attempts: int, snapshots: int | None, untag: Collection[str], dry_run: bool) -> Freed:
+    """Keep each run's last `attempts` attempts; with `snapshots`, only of the runs in that many latest snapshots.
+
+    The results of those snapshots, of the latest and of tagged ones always keep their folders.
+    """
+    with folder.locked() as writer, explained(folder.path):
+        history, _ = folder.history()
+        for tag in untag:
+            if tag not in history.tags:
+                raise InputError(unknown("tag", tag, history.tags), Place("--untag"))
+        dirs, ends = _attempts_and_snapshots(folder)
+        tagged = [position for tag, position in history.tags.items() if tag not in untag]
+        positions = {*ends[-(snapshots or 1) :], *tagged}
+        keep = {ticket.dir for ticket in history.open.values()}
+        live: set[str] = set()
+        for position in positions:
+            then = history if position == history.position else folder.history(until=position)[0]
+            ids = _current_ids(folder, then)
+            live |= ids
+            keep |= {last.dir for run_id in ids if (last := then.of(run_id).last) and last.dir}
+            keep.add(f"definitions/{then.snapshots[-1].definition}")
+        for run_id, paths in dirs.items():
+            if snapshots is None or run_id in live:
+                keep.update(list(paths.values())[-attempts:])
+        candidates = [*folder.path.glob("runs/*/*"), *(folder.path.glob("definitions/*") if snapshots else ())]
+        if not history.leases:
+            candidates += folder.path.glob("work/*/*")
+        # A folder that a link leads to is not ours to remove.
+        inside = [path for path in candidates if path.parent.resolve().is_relative_to(folder.path.resolve())]
+        doomed = [path for path in inside if path.is_dir() and str(path.relative_to(folder.path)) not in keep]
+        freed = Freed(len(doomed), sum(map(_size, doomed)))
+        if not dry_run:
+            for path in doomed:
+                remove(str(path))
+            writer.append([Unnamed(tag) for tag in untag])
+            writer.sync()
+    return freed
+
+
+def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], list[int]]:
+    """Each run's folders by attempt, and where in the journal each snapshot ends.
+
+    A `run` that changed neither the definition nor any result makes no snapshot of its own.
+    """
+    dirs: dict[str, dict[int, str]] = {}
+    ends: list[int] = []
+    definition, changed = None, False
+    for position, record in enumerate(journal.Reader(folder.journal), 1):
+        if isinstance(record, Opened):
+            if changed:
+                ends.append(position - 1)
+            changed, definition = record.definition != definition, record.definition
+        elif isinstance(record, Ended):
+            changed = definition is not None
+            dirs.setdefault(record.id, {})[record.n] = record.dir or ""
+    if changed:
+        ends.append(position)
+    return dirs, ends
+
+
+def _current_ids(folder: Folder, history: History) -> set[str]:
+    plan = folder.plan(history)
+    return {run_id for point in plan.points for run_id in plan.run_ids(point)}
+
+
+def _size(top: Path) -> int:
+    paths = (os.path.join(folder, name) for folder, below, files in os.walk(top) for name in (*below, *files))
+    return sum(os.lstat(path).st_blocks * 512 for path in (str(top), *paths))

@@ -1,0 +1,167 @@
+"""The layout of a results folder, and its format version."""
+
+import contextlib
+import errno
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+
+from benchyard.errors import InputError, ResultsError, unknown
+from benchyard.language.values import spell
+from benchyard.plan import RESULTS_MARKER, Plan, Point, digest
+from benchyard.store import journal, lock
+from benchyard.store.history import History
+from benchyard.store.records import Ended
+
+FORMAT = 1
+_OURS = ("journal.jsonl", "definitions", "runs", "failed", "work")
+_UNSAFE = re.compile(r"[^A-Za-z0-9.+-]+")
+log = logging.getLogger("benchyard")
+
+
+def attempt_dir(plan: Plan, point: Point, repeat: int, run_id: str, n: int) -> str:
+    """Readable at a glance, but only the id and the number make it unique."""
+    words = [f"{name}-{_UNSAFE.sub('-', spell(value))[:30]}" for name, value in plan.params(point).items()]
+    label = "_".join([*words, ""])[:100]
+    return f"runs/{plan.tasks[point.task].name.replace(' ', '_')}/{label}r{repeat}_{run_id}.{n}"
+
+
+@contextlib.contextmanager
+def explained(folder: Path) -> Iterator[None]:
+    """Turns the system's errors into advice."""
+    try:
+        yield
+    except OSError as error:
+        raise unusable(folder, error) from None
+
+
+def unusable(folder: Path, error: OSError) -> ResultsError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return ResultsError(f"the disk that holds {folder} is full: {error.strerror}. {MAKE_ROOM}")
+    return ResultsError(f"cannot use {error.filename or folder}: {error.strerror}. Fix that, or choose another folder.")
+
+
+MAKE_ROOM = "Make room (`benchyard clean` may help), then run the same command again: finished runs are kept."
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        """Open a results folder that exists."""
+        self.path = path
+        self.journal = path / "journal.jsonl"
+        self.lock_file = path / "lock"
+        self.cancel_request = path / "cancel"
+        marker = path / RESULTS_MARKER
+        if not os.path.lexists(marker):
+            raise InputError(f"there are no results in {path}. Run the campaign first, or name its results folder.")
+        try:
+            with explained(path):
+                version = msgspec.json.decode(marker.read_bytes(), type=_Marker).format
+        except msgspec.DecodeError:
+            raise ResultsError(f'{marker} is damaged. Write {{"format": {FORMAT}}} into it.') from None
+        if version != FORMAT:
+            raise ResultsError(f"{path} has results format {version}, and this benchyard reads {FORMAT}. Upgrade it.")
+
+    @classmethod
+    def create(cls, path: Path) -> "Folder":
+        with explained(path):
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / RESULTS_MARKER).exists():
+                if taken := [name for name in _OURS if os.path.lexists(path / name)]:
+                    raise ResultsError(f"{path} is no results folder, yet holds `{taken[0]}`. Choose another with -o.")
+                _write(path / RESULTS_MARKER, msgspec.json.encode(_Marker(FORMAT)) + b"\n")
+        return cls(path)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[journal.Writer]:
+        with contextlib.ExitStack() as stack:
+            with explained(self.path):
+                stack.callback(lock.Lock(self.lock_file).release)
+                self.cancel_request.unlink(missing_ok=True)
+                writer = stack.enter_context(contextlib.closing(journal.Writer(self.journal)))
+            yield writer
+
+    def controller(self) -> lock.Holder | None:
+        return lock.holder(self.lock_file)
+
+    def history(self, until: int | None = None) -> tuple[History, int]:
+        """The journal's first `until` records, or all; and how many lines are damaged."""
+        history, reader = History(), journal.Reader(self.journal)
+        with explained(self.path):
+            for record in reader:
+                history.apply(record)
+                if history.position == until:
+                    break
+        reported = history.snapshots[-1].damaged if history.snapshots else 0
+        if until is None and (new := reader.damaged[reported:]):
+            lines = ", ".join(map(str, new[:5])) + (", ..." if len(new) > 5 else "")
+            log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
+        return history, len(reader.damaged)
+
+    def tagged(self, tag: str) -> History:
+        tags = self.history()[0].tags
+        if tag not in tags:
+            raise InputError(f"{self.path}: {unknown('tag', tag, tags)}")
+        return self.history(until=tags[tag])[0]
+
+    def save_definition(self, plan: Plan, sources: Mapping[Path, bytes]) -> str:
+        """Keep a plan and the files that it was made from, under a name for their content."""
+        files = {"plan.json": msgspec.json.encode(plan)}
+        for path, content in sources.items():
+            files[path.name if path.name not in files else f"{len(files)}-{path.name}"] = content
+        name = digest(b"\0".join(files.values()))
+        folder = self.path / "definitions" / name
+        with explained(self.path):
+            folder.mkdir(parents=True, exist_ok=True)
+            for file, content in files.items():
+                if not (folder / file).exists() or (folder / file).read_bytes() != content:
+                    _write(folder / file, content)
+        return name
+
+    def plan(self, history: History) -> Plan:
+        if not history.snapshots:
+            raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
+        path = self.path / "definitions" / history.snapshots[-1].definition / "plan.json"
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=Plan)
+        except (OSError, msgspec.DecodeError):
+            raise ResultsError(f"{path} is missing or damaged. Running the campaign again restores it.") from None
+
+    def link_failure(self, result: Ended) -> None:
+        """`failed/` has a link to the folder of each failed run. It is only a convenience, so errors pass."""
+        if result.dir:
+            link = self.path / "failed" / result.dir.removeprefix("runs/").replace("/", "_")
+            with contextlib.suppress(OSError):
+                link.parent.mkdir(exist_ok=True)
+                link.symlink_to(f"../{result.dir}")
+
+    def relink_failures(self, plan: Plan, history: History) -> None:
+        with contextlib.suppress(OSError):
+            for link in (self.path / "failed").iterdir():
+                link.unlink()
+            (self.path / "failed").rmdir()
+        failed = {key: run.result for key, run in history.runs.items() if run.result and run.result.status == "failed"}
+        for point in plan.points if failed else ():
+            for run_id in plan.run_ids(point):
+                if result := failed.get(run_id):
+                    self.link_failure(result)
+
+
+class _Marker(msgspec.Struct):
+    format: int
+
+
+def _write(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

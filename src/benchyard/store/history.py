@@ -1,0 +1,125 @@
+"""What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
+
+from dataclasses import dataclass
+
+from benchyard.store.records import (
+    Began,
+    Ended,
+    Leased,
+    Named,
+    Opened,
+    Ordered,
+    Record,
+    Released,
+    Reset,
+    Status,
+    Ticket,
+    Unnamed,
+    Withdrawn,
+)
+
+
+@dataclass(slots=True)
+class RunHistory:
+    """`n` is the newest attempt, and those from `first` on count. The `_at` fields are positions in the journal."""
+
+    n: int = 0
+    first: int = 1
+    failures: int = 0
+    last: Ended | None = None
+    ordered_at: int = 0
+    ended_at: int = 0
+
+    @property
+    def result(self) -> Ended | None:
+        """The accepted result, if the run has one."""
+        last = self.last
+        return last if last and not last.again and last.status != "skipped" else None
+
+
+_UNTRIED = RunHistory()
+
+
+class History:
+    def __init__(self) -> None:
+        self.runs: dict[str, RunHistory] = {}
+        self.open: dict[str, Ticket] = {}
+        self.began: dict[str, float] = {}
+        self.leases: dict[str, Leased] = {}
+        self.hosts: dict[str, Leased] = {}
+        self.snapshots: list[Opened] = []
+        self.opened_at: list[int] = []
+        self.busy_until: list[float] = []
+        self.tags: dict[str, int] = {}
+        self.position = 0
+
+    def of(self, run_id: str) -> RunHistory:
+        return self.runs.get(run_id, _UNTRIED)
+
+    def status(self, run_id: str) -> Status:
+        if run_id in self.open:
+            return "running" if run_id in self.began else "pending"
+        last = self.of(run_id).last
+        return "pending" if not last or (last.again and last.status != "cancelled") else last.status
+
+    def attempts(self, run_id: str) -> int:
+        run = self.of(run_id)
+        return max(0, run.n - run.first + 1 - (run_id in self.open and run_id not in self.began))
+
+    def apply(self, record: Record) -> None:
+        self.position += 1
+        match record:
+            case Ended():
+                self._end(record)
+            case Ordered():
+                for ticket in record.attempts:
+                    run = self._run(ticket.id)
+                    run.n, run.ordered_at = ticket.n, self.position
+                    self._close(ticket.id)
+                    self.open[ticket.id] = ticket
+            case Began() if record.id in self.open:
+                self.began[record.id] = record.time
+            case Withdrawn():
+                for run_id in record.ids:
+                    if closed := self._close(run_id):
+                        run = self.runs[run_id]
+                        run.n, run.first = closed.n - 1, min(run.first, closed.n)
+            case Reset():
+                for run_id in record.ids:
+                    n = self.of(run_id).n
+                    self.runs[run_id] = RunHistory(n, first=n + 1)
+            case Leased():
+                self.leases[record.lease] = self.hosts[record.target.host] = record
+            case Released():
+                self.leases.pop(record.lease, None)
+            case Opened():
+                self.snapshots.append(record)
+                self.opened_at.append(self.position)
+                self.busy_until.append(record.time)
+            case Named():
+                self.tags[record.tag] = self.position
+            case Unnamed():
+                self.tags.pop(record.tag, None)
+
+    def _run(self, run_id: str) -> RunHistory:
+        return self.runs.get(run_id) or self.runs.setdefault(run_id, RunHistory())
+
+    def _close(self, run_id: str) -> Ticket | None:
+        self.began.pop(run_id, None)
+        return self.open.pop(run_id, None)
+
+    def _end(self, record: Ended) -> None:
+        run = self._run(record.id)
+        ticket = self.open.get(record.id)
+        if ticket and ticket.n <= record.n:
+            self._close(record.id)
+        elif record.n > run.n:
+            run.ordered_at = self.position  # the record of its order was damaged
+        if record.n and (record.n < run.first or (run.last and record.n < run.last.n)):
+            return
+        if not (record.n and run.last and run.last.n == record.n):
+            run.ended_at = self.position
+            run.failures = run.failures + (record.status == "failed" and record.cause != "lost") if record.again else 0
+            if self.busy_until and record.ended:
+                self.busy_until[-1] = max(self.busy_until[-1], record.ended)
+        run.n, run.last = max(run.n, record.n), record

@@ -1,0 +1,74 @@
+"""The journal: JSON Lines, only ever appended to."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from benchyard.agent.wire import write_all
+from benchyard.store.records import Record
+
+_SYNC_EVERY_S = 1.0
+_decode = msgspec.json.Decoder(Record).decode
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Reader:
+    """Each pass yields the records added since the last. `damaged` has the numbers of the unreadable lines."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged: list[int] = []
+        self._offset = self._lines = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file:
+                if not line.endswith(b"\n"):
+                    return  # still being written, or torn; the next writer ends the line
+                self._offset += len(line)
+                self._lines += 1
+                try:
+                    yield _decode(line)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    yield from self._salvage(line)
+
+    def _salvage(self, line: bytes) -> Iterator[Record]:
+        """A crash can leave a block of zeros, and the record after it is whole."""
+        if line.strip():
+            self.damaged.append(self._lines)
+        try:
+            yield _decode(line[line.rfind(b'{"is":') :])
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return
+
+
+class Writer:
+    """A record survives our death once `append` returns, and the machine's within a second or at `sync`."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        self._synced_at, self._dirty = time.monotonic(), False
+        size = os.fstat(self._descriptor).st_size
+        if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
+            write_all(self._descriptor, b"\n")
+
+    def append(self, records: Sequence[Record]) -> None:
+        if records:
+            write_all(self._descriptor, _encode_lines(records))
+            self._dirty = True
+        if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
+            self.sync()
+
+    def sync(self) -> None:
+        if self._dirty:
+            os.fsync(self._descriptor)
+        self._synced_at, self._dirty = time.monotonic(), False
+
+    def close(self) -> None:
+        os.close(self._descriptor)

@@ -1,0 +1,124 @@
+"""The records of the journal. Times are seconds since 1970. A field may be added, but never changed or removed."""
+
+from typing import Any, Literal
+
+import msgspec
+
+Status = Literal["pending", "running", "passed", "failed", "skipped", "cancelled"]
+STATUSES: tuple[Status, ...] = ("pending", "running", "passed", "failed", "skipped", "cancelled")
+
+
+class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, frozen=True, gc=False):
+    pass
+
+
+class Opened(Tagged, frozen=True):
+    """A `run` began. From here on the current runs are those of `definition`, and this is a new snapshot.
+
+    `command` would run the same definition again. `mentioned` has digests of the files that commands name.
+    """
+
+    time: float
+    definition: str
+    version: str
+    host: str
+    command: list[str] = []
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    mentioned: dict[str, str] = {}
+    damaged: int = 0
+
+
+class Named(Tagged, frozen=True):
+    """The results as they stand here bear a tag."""
+
+    tag: str
+
+
+class Unnamed(Tagged, frozen=True):
+    tag: str
+
+
+class Target(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How to reach a host: all that is needed to adopt or cancel its work without the campaign file."""
+
+    provider: str
+    host: str
+    python: str | None = None
+
+
+class Leased(Tagged, frozen=True):
+    """Written before the agent is started."""
+
+    lease: str
+    site: str
+    target: Target
+    facts: dict[str, Any]
+
+
+class Released(Tagged, frozen=True):
+    lease: str
+
+
+class Ticket(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One attempt. `n` counts a run's attempts over the folder's whole life; `leases` are in rank order."""
+
+    id: str
+    n: int
+    dir: str
+    leases: tuple[str, ...]
+
+
+class Ordered(Tagged, frozen=True):
+    """Written before the orders are sent."""
+
+    attempts: list[Ticket]
+
+
+class Began(Tagged, frozen=True):
+    """Left out for an attempt whose end is heard of at the same time."""
+
+    id: str
+    time: float
+
+
+class Withdrawn(Tagged, frozen=True):
+    """These runs' ordered attempts never began."""
+
+    ids: list[str]
+
+
+class Ended(Tagged, frozen=True):
+    """An attempt's outcome. With `again`, the run is not over. A skipped run has `n` 0.
+
+    `fault` and `detail` are what the agent saw, before `rules` were applied to the output. A second record for the
+    same attempt is a new verdict on it. `bounds` names the metrics that are only bounds.
+    """
+
+    id: str
+    n: int
+    status: Status
+    cause: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    again: bool = False
+    hosts: tuple[str, ...] = ()
+    dir: str | None = None
+    started: float | None = None
+    ended: float | None = None
+    metrics: dict[str, Any] = {}
+    bounds: tuple[str, ...] = ()
+    command: str | list[str] | None = None
+    env: dict[str, str] = {}
+    fault: str | None = None
+    detail: str | None = None
+    rules: str | None = None
+
+
+class Reset(Tagged, frozen=True):
+    """These runs' attempts so far no longer count."""
+
+    ids: list[str]
+
+
+Record = Opened | Named | Unnamed | Leased | Released | Ordered | Began | Withdrawn | Ended | Reset

@@ -1,0 +1,21 @@
+import pytest
+from bench import SHARED, Bench
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """An empty current folder. Whatever a test leaves running in it is a failure, and is ended."""
+    folder = tmp_path / "bench"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("BENCH_TEST", str(tmp_path))
+    yield (bench := Bench(folder))
+    assert not bench.end_leftovers()
+
+
+@pytest.fixture
+def shared_data():
+    if not (SHARED / "data").is_dir():
+        pytest.skip("other people's files are not here: there is no ../shared/data beside the checkout")
+    return SHARED / "data"
