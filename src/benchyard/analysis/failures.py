@@ -1,5 +1,6 @@
 """Failed runs, grouped by their message with the numbers masked."""
 
+import contextlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,9 @@ from benchyard.analysis import output
 from benchyard.analysis.rows import Row, View
 from benchyard.plan import digest
 
+_PROCESS = r"^rank ([0-9]+) on \S+: "
 _MASKS = [
+    (_PROCESS, "rank * on *: "),
     (r"\S*runs/[^/\s]+/\S*r[0-9]+_[0-9a-f]{16}\.[0-9]+", "*"),  # an attempt's folder
     (r" ?@ ?[0-9.]+ ?[fpnum]?s\b:?", ""),  # a simulator's time
     (r"\[(?:\w+\.){2,}([A-Za-z_]\w*)\]", r"[\1]"),  # a path through a design's hierarchy
@@ -50,13 +53,27 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
     """The log most likely to explain a failure, and its last lines."""
     if not row["dir"]:
         return None
-    names = {"setup": ["setup.log"], "teardown": ["teardown.log"], "pattern": ["stdout"], "metric": ["stdout"]}
-    for name in (*names.get(row["cause"], ()), "stderr", "stdout"):
-        path = results / row["dir"] / name
-        try:
-            lines = output.tail(path, count)
-        except OSError:
-            continue
-        if any(lines):
-            return path, lines
+    with contextlib.suppress(OSError):
+        for path in _likely_logs(results / row["dir"], row["cause"], row["message"] or ""):
+            if any(lines := output.tail(path, count)):
+                return path, lines
     return None
+
+
+def _likely_logs(folder: Path, cause: str, message: str) -> list[Path]:
+    """Those of the step that failed come first, and among them those of the process that the message names."""
+    process = re.match(_PROCESS, message)
+    rank = f".{process[1]}" if process and int(process[1]) else ""
+    steps = [[f"{cause}.log"]] if cause in ("setup", "teardown") else []
+    steps.append(["stdout", "stderr"] if cause in ("pattern", "metric") else ["stderr", "stdout"])
+    paths = []
+    for streams in steps:
+        named = [stream + rank for stream in streams]
+        paths += sorted(output.logs(folder, streams), key=lambda path: path.name not in named)
+    if cause == "pattern":
+        paths.sort(key=lambda path: not _ends_with(path, message))
+    return paths
+
+
+def _ends_with(path: Path, line: str) -> bool:
+    return any(line[:200] in candidate for candidate in output.tail(path, 1000))

@@ -2,16 +2,30 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _BLOCK = 1 << 20
+_LOG = re.compile(r"(stdout|stderr|setup\.log|teardown\.log)(?:\.([1-9][0-9]*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def logs(folder: Path) -> list[Path]:
-    """An attempt's output, in the order in which rules read it."""
-    return [path for path in (folder / "stdout", folder / "stderr") if path.is_file()]
+def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Path]:
+    """An attempt's output as rules read it: process by process, and within each in the order of `streams`.
+
+    The first process writes `stdout`, and the others `stdout.1`, `stdout.2` and so on.
+    """
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    matches = [match for name in names if (match := _LOG.fullmatch(name)) and match[1] in streams]
+    matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
+    return [path for match in matches if (path := folder / match[0]).is_file()]
+
+
+def all_logs(folder: Path) -> list[Path]:
+    return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
 
 
 def blocks(path: Path) -> Iterator[str]:

@@ -65,7 +65,7 @@ class _Printer:
         return self._last is not None
 
     def show(self, row: Row, folder: Path) -> None:
-        for path in (folder / "setup.log", *output.logs(folder), folder / "teardown.log"):
+        for path in output.all_logs(folder):
             try:
                 file = path.open("rb")
             except OSError:
