@@ -42,16 +42,24 @@ def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def unknown(kind: str, word: str, known: Iterable[str]) -> str:
-    """The message for a word that is not one of `known`, with the nearest that is."""
+def nearest(word: str, known: Iterable[str], likeness: float = 0.55) -> str | None:
+    """The word of `known` that `word` may be a slip for."""
     import difflib
 
-    choices = {choice.lower(): choice for choice in sorted(known)}
-    nearest = difflib.get_close_matches(word.lower()[:100], choices, n=1, cutoff=0.55)
-    if nearest:
-        advice = f'Did you mean "{choices[nearest[0]]}"?'
+    word, choices = word.lower()[:100], {choice.lower(): choice for choice in sorted(known)}
+    # Swapped letters cost a short word most of its likeness.
+    shuffled = [choice for choice in choices if len(choice) == len(word) and sorted(choice) == sorted(word)]
+    found = difflib.get_close_matches(word, shuffled or choices, n=1, cutoff=0 if shuffled else likeness)
+    return choices[found[0]] if found else None
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+    """The message for a word that is not one of `known`, with the nearest that is."""
+    choices = sorted(known)
+    if found := nearest(word, choices):
+        advice = f'Did you mean "{found}"?'
     elif choices:
-        advice = f"Choose from: {shorten(', '.join(choices.values()), 500)}."
+        advice = f"Choose from: {shorten(', '.join(choices), 500)}."
     else:
         advice = "None is defined."
     return f'unknown {kind} "{shorten(word)}". {advice}'

@@ -1,6 +1,7 @@
 """A campaign file and what it includes, merged into one table per task."""
 
 import graphlib
+import heapq
 import os
 import re
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from benchyard.campaign.shapes import check_keys, checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 MAX_FILES = 100
+MAX_TASKS = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,10 @@ def from_file(path: Path) -> Definition:
 
 def from_table(table: Table, base: Path) -> Definition:
     """A campaign with no file of its own: the results folder gets one that is made from the table."""
-    sources = {base / "campaign.yaml": document.dump(table).encode()}
+    path = base / "campaign.yaml"
+    while os.path.lexists(path):  # the table may include that file, or have it as an input
+        path = path.with_stem(path.stem + "_")
+    sources = {path: document.dump(table).encode()}
     return _define(_with_includes(table, base, sources, ()), "campaign", base, sources)
 
 
@@ -87,6 +92,8 @@ def _define(table: Table, name: str, base: Path, sources: dict[Path, bytes]) -> 
         listed: Table = expect(top["tasks"], Table, "tasks")
         if not listed.entries:
             raise InputError("`tasks` is empty. Add a task, or remove the key.", listed.place)
+        if len(listed.entries) > MAX_TASKS:
+            raise InputError(f"a campaign is limited to {MAX_TASKS:,} tasks. Use `params` for the like.", listed.place)
         tasks = {}
         for task, node in listed.entries.items():
             place = listed.keys[task]
@@ -109,14 +116,19 @@ def _in_order(tasks: dict[str, Table]) -> dict[str, Table]:
                 if needed in graph[name]:
                     raise InputError(f'"{needed}" is needed twice. Keep one.', table.entries[key].place)
                 graph[name].append(needed)
+    sorter = graphlib.TopologicalSorter(graph)
     try:
-        graphlib.TopologicalSorter(graph).prepare()
+        sorter.prepare()
     except graphlib.CycleError as error:
         circle = error.args[1][::-1]
         raise InputError(f"tasks wait for each other: {' needs '.join(circle)}.", tasks[circle[0]].place) from None
+    position = {name: index for index, name in enumerate(tasks)}
     ordered: dict[str, Table] = {}
-    while len(ordered) < len(tasks):
-        for name, table in tasks.items():
-            if name not in ordered and all(needed in ordered for needed in graph[name]):
-                ordered[name] = table
+    ready: list[tuple[int, str]] = []
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, (position[name], name))
+        _, name = heapq.heappop(ready)
+        ordered[name] = tasks[name]
+        sorter.done(name)
     return ordered

@@ -1,7 +1,9 @@
 """YAML and Python data as a tree of nodes that keep their place and their spelling."""
 
 import codecs
+import math
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -109,8 +111,16 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     mark, lines = error.problem_mark or error.context_mark, text.split("\n")
     row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
     line, context = lines[row], error.context or ""
-    if "\t" in line[: column + 1]:
+    if "nesting" in (error.problem or ""):
+        advice = f"The limit is {MAX_DEPTH} levels."
+    elif "alias" in context or "anchor" in context:
+        advice = "Quote text that begins with * or &."
+    elif "\t" in line[: column + 1]:
         advice = "YAML does not allow tabs here. Indent with spaces."
+    elif any("\xa0" in near for near in lines[max(row - 1, 0) : row + 1]):
+        advice = "There is a no-break space on this line or the one above. Type a plain space in its place."
+    elif line.startswith("```"):
+        advice = "Remove this Markdown fence."
     elif "flow" in context and "${{" in line:
         advice = 'Inside {...} and [...] a placeholder needs quotes, as in ["${{ n }}"].'
     elif "escape" in (error.problem or ""):
@@ -219,8 +229,13 @@ def from_python(data: object, path: str, depth: int = 0) -> Node:
     if hasattr(data, "tolist"):
         data = data.tolist()  # NumPy's arrays and scalars
     if isinstance(data, Mapping):
-        named = {", ".join(key) if isinstance(key, tuple) else values.spell(key): item for key, item in data.items()}
-        entries = {key: from_python(item, f"{path}.{key}", depth + 1) for key, item in named.items()}
+        named = {_key(key): item for key, item in data.items()}
+        if len(named) < len(data):
+            raise InputError("two keys are spelt alike. Keep one of them.", place)
+        entries = {
+            _scalar(place, key, plain=True).text: from_python(item, f"{path}.{key}", depth + 1)
+            for key, item in named.items()
+        }
         return Table(place, entries, {key: node.place for key, node in entries.items()})
     if isinstance(data, list | tuple | range):
         if len(data[: MAX_NODES + 1]) > MAX_NODES:
@@ -233,15 +248,24 @@ def from_python(data: object, path: str, depth: int = 0) -> Node:
     raise InputError(f"a {type(data).__name__} cannot be a setting. Use text, numbers, lists and dicts.", place)
 
 
+def _key(key: Any) -> str:
+    return ", ".join(map(values.spell, key)) if isinstance(key, tuple) else values.spell(key)
+
+
 def dump(node: Node) -> str:
     """YAML that reads back as the same nodes."""
+    return str(yaml.serialize(_to_yaml(node), Dumper=yaml.BaseDumper, allow_unicode=True, width=math.inf))
 
-    def convert(node: Node) -> yaml.Node:
-        if isinstance(node, Items):
-            return yaml.SequenceNode("tag:yaml.org,2002:seq", [convert(item) for item in node.items])
-        if isinstance(node, Table):
-            pairs = [(convert(Scalar(node.place, key)), convert(item)) for key, item in node.entries.items()]
-            return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
-        return yaml.ScalarNode("tag:yaml.org,2002:str", node.text, style=None if node.plain else "'")
 
-    return str(yaml.serialize(convert(node), Dumper=yaml.BaseDumper, allow_unicode=True))
+def _to_yaml(node: Node) -> yaml.Node:
+    if isinstance(node, Items):
+        return yaml.SequenceNode("tag:yaml.org,2002:seq", [_to_yaml(item) for item in node.items])
+    if isinstance(node, Table):
+        pairs = [
+            (_to_yaml(Scalar(node.place, key, plain=key != "<<")), _to_yaml(item)) for key, item in node.entries.items()
+        ]
+        return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
+    style = None if node.plain else "|" if "\n" in node.text else "'"
+    if re.search("[\x85\u2028\u2029]", node.text):
+        style = '"'  # anywhere else, YAML takes these for line ends
+    return yaml.ScalarNode("tag:yaml.org,2002:str", node.text, style=style)

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import itertools
 import os
 import re
 import stat
@@ -29,11 +30,25 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_size, status.st_mtime_ns, status.st_ino
 
 
+def _is_results(folder: Path) -> bool:
+    return os.path.exists(folder / RESULTS_MARKER)
+
+
+def _holds_only_results(folder: Path) -> bool:
+    """True of `results`, which appears beside the campaign file with its first run."""
+    try:
+        children = list(folder.iterdir())
+    except OSError:
+        return False
+    return all(map(_is_results, children)) if children else folder.name == "results"
+
+
 class Files:
     """The folder of a campaign file. Results folders and the campaign's own `sources` are never content."""
 
     def __init__(self, base: Path, sources: Iterable[Path] = ()) -> None:
         self.base = base
+        self._real_base = base.resolve()
         self.digests: dict[str, str] = {}
         self._sources = {path.resolve() for path in sources}
         self._members: dict[str, dict[Path, tuple[tuple[int, ...], str]]] = {}
@@ -52,7 +67,9 @@ class Files:
             path = self.base / os.path.expanduser(pattern)
             if os.path.exists(path) and self._in_results(path):
                 raise InputError(f"{pattern} is in a results folder, which is never an input. See `needs`.", place)
-            names = [os.path.expanduser(pattern)] if os.path.exists(path) else self.glob(pattern)
+            names = [os.path.expanduser(pattern)]
+            if not os.path.exists(path):
+                names = [name for name in self.glob(pattern) if self._is_content(name)]
             if not names:
                 beside = os.listdir(path.parent) if os.path.isdir(path.parent) else []
                 known = [os.path.join(os.path.dirname(pattern), name) for name in beside]
@@ -126,12 +143,20 @@ class Files:
         if stat.S_ISREG(status.st_mode):
             if not above or path.resolve() not in self._sources:
                 yield path
-        elif stat.S_ISDIR(status.st_mode) and status.st_ino not in above and not (path / RESULTS_MARKER).exists():
+        elif stat.S_ISDIR(status.st_mode) and status.st_ino not in above and not _is_results(path):
             for child in path.iterdir():
                 if child.name not in _NOT_CONTENT:
                     yield from self._walk(child, above | {status.st_ino})
 
+    def _is_content(self, match: str) -> bool:
+        """Whether a wildcard takes in this path: it leaves out what a folder does."""
+        path = self.base / match
+        own = Path(os.path.realpath(path)) in self._sources
+        return os.path.exists(path) and not own and _NOT_CONTENT.isdisjoint(Path(match).parts)
+
     def _in_results(self, path: Path) -> bool:
-        folders = [path.resolve(), *path.resolve().parents]
-        shared = {self.base.resolve(), *self.base.resolve().parents}
-        return any(os.path.exists(folder / RESULTS_MARKER) for folder in folders if folder not in shared)
+        real = Path(os.path.realpath(path))
+        if self._real_base.is_relative_to(real):
+            return False
+        above = itertools.takewhile(lambda folder: not self._real_base.is_relative_to(folder), [real, *real.parents])
+        return any(map(_is_results, above)) or _holds_only_results(real)

@@ -4,6 +4,7 @@ Reading a node gives a tree of dicts, lists and leaves; `expand` turns that into
 """
 
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,12 +12,14 @@ from typing import Any, Protocol
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.language.expressions import Expression
-from benchyard.language.placeholders import Scope, Template
+from benchyard.language.placeholders import MAX_TEXT, Scope, Template
 from benchyard.language.values import Value, spell
 
 Schema = dict[str, Any]
 ANY_SCALAR: Schema = {"type": ["string", "number", "boolean"]}
 MAX_SCRIPT_BYTES = 100_000  # Linux refuses a single argument of 128 KiB
+MAX_PATTERN_LENGTH = 10_000
+MAX_WORDS = 100_000
 
 
 class Shape(Protocol):
@@ -40,7 +43,8 @@ def check_keys(table: Table, known: Mapping[str, object], later: tuple[str, ...]
         if name in later:
             raise InputError(f"`{name}` is not supported in this version of benchyard. Remove it.", table.keys[name])
         if name not in known:
-            raise InputError(unknown("key", name, known), table.keys[name])
+            advice = " Put a space after the colon." if ":" in name else ""
+            raise InputError(unknown("key", name, known) + advice, table.keys[name])
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,8 +120,13 @@ class Pattern(Text):
 
     def render(self, leaf: Leaf, scope: Scope) -> Any:
         pattern = leaf.template.escaped(scope, lambda value: re.escape(spell(value)))
+        if len(pattern) > MAX_PATTERN_LENGTH:
+            raise ValueError(f"a regular expression is limited to {MAX_PATTERN_LENGTH:,} characters.")
+        if posix := re.search(r"\[:(alnum|alpha|blank|digit|lower|punct|space|upper|xdigit):\]", pattern):
+            raise ValueError(rf"Python's regular expressions have no {posix[0]}. Write \d, \s, \w or a range like a-z.")
         try:
-            re.compile(pattern)
+            with warnings.catch_warnings(action="ignore"):
+                re.compile(pattern)
         except (re.error, RecursionError, OverflowError) as error:
             advice = "Put a backslash before any of .*+?()[]{}| that is meant as text."
             raise ValueError(f"'{shorten(pattern)}' is not a regular expression: {error}. {advice}") from None
@@ -237,8 +246,19 @@ def expand(tree: Any, scope: Scope, *, identity: bool = False) -> Any:
     if isinstance(tree, dict):
         return {name: expand(item, scope, identity=identity) for name, item in tree.items()}
     if isinstance(tree, list):
-        items = [expand(item, scope, identity=identity) for item in tree]
-        return [word for item in items for word in (item if isinstance(item, tuple) else [item])]
+        words: list[Any] = []
+        size = 0
+        for item in tree:
+            value = expand(item, scope, identity=identity)
+            if not isinstance(value, tuple):
+                words.append(value)
+                continue
+            words += value
+            size += sum(len(spell(word)) for word in value)
+            if len(words) > MAX_WORDS or size > MAX_TEXT:
+                limit = f"{MAX_WORDS:,} items or {MAX_TEXT >> 20} MiB"
+                raise InputError(f"`{item.key}` grows past the limit of {limit}.", item.node.place)
+        return words
     return tree.source if isinstance(tree, Expression) else tree
 
 
@@ -249,3 +269,12 @@ def holes(tree: Any) -> Iterator[Expression]:
     elif isinstance(tree, dict | list):
         for item in tree.values() if isinstance(tree, dict) else tree:
             yield from holes(item)
+
+
+def expressions(tree: Any) -> Iterator[Expression]:
+    """Every expression in a setting, whether in a placeholder or not."""
+    if isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from expressions(item)
+    else:
+        yield from [tree] if isinstance(tree, Expression) else holes(tree)

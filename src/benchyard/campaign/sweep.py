@@ -15,6 +15,7 @@ from benchyard.language import quantities, values
 from benchyard.language.values import Value
 
 MAX_POINTS = 2_000_000
+MAX_PARAMETERS = 1000
 Row = tuple[Value, ...]
 
 
@@ -34,7 +35,13 @@ class Sweep:
             raise InputError(f"this gives {size} points, past the limit of {MAX_POINTS:,}. {advice}", self.place)
 
 
+def check_width(count: int, place: Place) -> None:
+    if count > MAX_PARAMETERS:
+        raise InputError(f"a task is limited to {MAX_PARAMETERS:,} parameters.", place)
+
+
 def product(factors: Sequence[Sweep], place: Place) -> Sweep:
+    check_width(sum(len(factor.names) for factor in factors), place)
     names: list[str] = []
     for factor in factors:
         for name in factor.names:
@@ -67,6 +74,7 @@ class SweepReader:
                 raise InputError("`params` is an empty list. Give it entries, or remove it.", node.place)
             return self._union([self.read(expect(item, Table, "params")) for item in node.items], node.place)
         table = expect(node, Table, "params")
+        check_width(len(table.entries), node.place)
         return product([self._entry(key, table.keys[key], item) for key, item in table.entries.items()], node.place)
 
     def listed(self, names: tuple[str, ...], rows: Sequence[Row], place: Place) -> Sweep:
@@ -89,6 +97,7 @@ class SweepReader:
 
     def _union(self, parts: Sequence[Sweep], place: Place, *, disjoint: bool = False) -> Sweep:
         names = tuple(dict.fromkeys(name for part in parts for name in part.names))
+        check_width(len(names), place)
 
         def rows() -> list[Row]:
             result: list[Row] = []
@@ -100,6 +109,8 @@ class SweepReader:
         return Sweep(names, sum(part.size for part in parts), rows, place)
 
     def _entry(self, key: str, place: Place, node: Node) -> Sweep:
+        if ":" in key:
+            raise InputError(f'"{shorten(key)}" is read as one word. Put a space after the colon.', place)
         names = tuple(checked(value_name, name.strip(), place) for name in key.split(","))
         if len(set(names)) < len(names):
             raise InputError(f"`{key}` names a parameter twice.", place)
@@ -209,7 +220,7 @@ def _decimal(value: Value) -> Decimal:
     number = values.read(values.spell(value))
     if isinstance(number, bool) or not isinstance(number, int | float):
         raise ValueError(f'expected a number, not "{shorten(values.spell(value))}".')
-    exact = Decimal(int(number) if isinstance(number, int) else values.spell(number))
+    exact = Decimal(values.spell(number) if isinstance(number, float) and number else int(number))
     if exact and not -25 <= exact.adjusted() <= 25:
         raise ValueError("a range's numbers must lie between 1e-25 and 1e25 in size. List such values instead.")
     return exact
@@ -227,7 +238,7 @@ def _stepped(first: Decimal, last: Decimal, step: Decimal) -> tuple[int, Term]:
 def _geometric(first: Decimal, last: Decimal, times: Decimal) -> tuple[int, Term]:
     if times <= 0 or times == 1 or first * last <= 0 or (steps := (last / first).ln() / times.ln()) < 0:
         raise ValueError(f"multiplying by {times} never leads from {first} to {last}.")
-    return int(steps + Decimal("1e-60")) + 1, lambda index: first * times**index
+    return int(steps + Decimal("1e-60")) + 1, lambda index: _rounded(first * times**index)
 
 
 def _spaced(first: Decimal, last: Decimal, size: int, scale: str) -> Term:
@@ -239,7 +250,11 @@ def _spaced(first: Decimal, last: Decimal, size: int, scale: str) -> Term:
         if index in (0, size - 1):
             return last if index else first
         part = Decimal(index) / (size - 1)
-        exact = first + (last - first) * part if ratio is None else first * (ratio * part).exp()
-        return decimal.Context(prec=max(15, exact.adjusted() + 1)).plus(exact)
+        return _rounded(first + (last - first) * part if ratio is None else first * (ratio * part).exp())
 
     return term
+
+
+def _rounded(exact: Decimal) -> Decimal:
+    """To 15 significant digits, but never coarser than a whole number."""
+    return decimal.Context(prec=max(15, exact.adjusted() + 1)).plus(exact)

@@ -1,6 +1,8 @@
 """One task: its points, the site of each, and the settings that apply to it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,19 +11,23 @@ from benchyard.campaign import document, keys
 from benchyard.campaign.document import Items, Node, Table
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import HOST_NAMES, RUN_NAMES, PointScope, Settings
-from benchyard.campaign.shapes import checked, expect, holes
+from benchyard.campaign.shapes import checked, expect, expressions, holes
 from benchyard.campaign.sites import Site, Sites
-from benchyard.campaign.sweep import Row, SweepReader, product
+from benchyard.campaign.sweep import Row, Sweep, SweepReader, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
-from benchyard.errors import InputError
-from benchyard.language.expressions import Expression
+from benchyard.errors import InputError, Place, nearest, unknown
+from benchyard.language.expressions import Expression, UnknownNameError
 from benchyard.language.placeholders import late
 from benchyard.language.values import Value, label
+from benchyard.plan import MEASURED
 
 
 @dataclass
 class Context:
-    """What the tasks of one planning share. `chosen` is --set, and `used` the names of it that found a home."""
+    """What the tasks of one planning share. `chosen` is --set, and `used` the names of it that found a home.
+
+    `parameters` has the names of each task that has been read, which includes all that the next one needs.
+    """
 
     files: Files
     sites: Sites
@@ -29,6 +35,7 @@ class Context:
     chosen: Mapping[str, Node]
     used: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+    parameters: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Task:
@@ -56,6 +63,8 @@ class Task:
             "run.seed": 1,
         }
         self._checked: set[str] = set()
+        self._header: Place | None = None
+        self._spare_columns: list[str] = []
         self._read_sweep()
 
     def points(self) -> Iterator[tuple[Row, Site]]:
@@ -121,8 +130,10 @@ class Task:
         return site
 
     def _placed(self, row: Row) -> Site:
-        for hole in holes(self.plain.tree["site"]):
-            self.plain.check_expression(hole, "site", {*self.names, *self.plain.vars}, {*self.names, *self.plain.vars})
+        names = {*self.names, *self.plain.vars}
+        with self._blaming_columns():
+            for hole in holes(self.plain.tree["site"]):
+                self.plain.check_expression(hole, "site", names, names)
         site = self._site(self.plain.get("site", self.plain.scope(dict(zip(self.names, row, strict=True)))))
         self._check(site)
         return site
@@ -136,39 +147,72 @@ class Task:
         samples = self._samples(site)
         if not any("run" in settings.tree for settings in samples):
             raise InputError(f'the task "{self.name}" has no `run`. Add the command to measure.', self.place)
-        for settings in samples:
-            settings.check(self.names, all_vars, self.needs)
-        for when, _ in self._overrides:
-            samples[0].check_expression(when, "when", point, {*point, *RUN_NAMES, *HOST_NAMES})
+        with self._blaming_columns():
+            for settings in samples:
+                settings.check(self.names, all_vars, self.needs)
+            for when, _ in self._overrides:
+                samples[0].check_expression(when, "when", point, {*point, *RUN_NAMES, *HOST_NAMES})
+
+    @contextlib.contextmanager
+    def _blaming_columns(self) -> Iterator[None]:
+        """An unknown name may be right, and the header of `params_file` wrong."""
+        try:
+            yield
+        except UnknownNameError as error:
+            if self._header is None or "." in error.name:
+                raise
+            if column := nearest(error.name, self._spare_columns):
+                problem = f"{unknown('column', column, [error.name])} That name is read at {error.place}."
+                raise InputError(problem, self._header) from None
+            raise InputError(f"{error}\n{self._header}: no column has that name either.") from None
 
     def _read_sweep(self) -> None:
         context, tree = self._context, self.plain.tree
         reader = SweepReader(context.files.glob, context.chosen, context.warnings)
         factors = [reader.read(tree["params"])] if "params" in tree else []
         if "params_file" in tree:
-            path, place = context.files.base / tree["params_file"], self._table.entries["params_file"].place
-            if path not in context.sources:
-                context.sources[path] = document.read_bytes(path, MAX_TABLE_BYTES, place)
-            names, rows = read_table(context.sources[path], tree["params_file"], self._names_read())
-            factors.insert(0, reader.listed(names, rows, place))
+            given = factors[0].names if factors else ()
+            factors.insert(0, self._read_params_file(reader, given))
         self.sweep = product(factors, tree["params"].place if "params" in tree else self.place)
-        self.names = self.sweep.names
+        self.names = context.parameters[self.name] = self.sweep.names
         context.used |= reader.used
 
+    def _read_params_file(self, reader: SweepReader, given: Sequence[str]) -> Sweep:
+        context, name = self._context, self.plain.tree["params_file"]
+        path, place = context.files.base / os.path.expanduser(name), self._table.entries["params_file"].place
+        if path not in context.sources:
+            context.sources[path] = document.read_bytes(path, MAX_TABLE_BYTES, place)
+        shared = {parameter for task in self.needs for parameter in context.parameters[task]}
+        defined = {*given, *self.var_names(), *MEASURED}
+        defined.update(metric for settings in self._samples(None) for metric in settings.tree.get("metrics", ()))
+        wanted = {name for name in (self._names_read() | shared) - defined if "." not in name}
+        self._header, names, rows = read_table(context.sources[path], name, wanted, context.warnings)
+        self._spare_columns = [column for column in names if column not in wanted]
+        self._check_columns(shared - {*defined, *names})
+        for column in self._spare_columns:
+            if column in keys.POINT_FIELDS:
+                advice = f"To make it the setting, write `{column}: ${{{{ {column} }}}}`."
+                context.warnings.append(f'{self._header}: the column "{column}" is only a parameter. {advice}')
+        return reader.listed(names, rows, place)
+
+    def _check_columns(self, missing: Collection[str]) -> None:
+        """A column that nothing reads is a label, unless it looks like a name that is looked for in vain."""
+        for column in self._spare_columns:
+            if nearest(column, missing, likeness=0.66):
+                raise InputError(unknown("column", column, missing), self._header)
+
     def _names_read(self) -> set[str]:
-        expressions = [when for when, _ in self._overrides]
+        found = [when for when, _ in self._overrides]
         for settings in self._samples(None):
-            expressions += holes(settings.tree)
-        if "where" in self.plain.tree:
-            expressions.append(self.plain.tree["where"])
-        return {name for expression in expressions for name in expression.names}
+            found += expressions(settings.tree)
+        return {name for expression in found for name in expression.names}
 
 
 def _read_overrides(node: Node | None) -> list[tuple[Expression, Table]]:
     overrides = []
     for item in [] if node is None else node.items if isinstance(node, Items) else [node]:
         table: Table = expect(item, Table, "overrides")
-        for key in table.entries.keys() & keys.TASK.fields.keys() - keys.POINT_FIELDS.keys():
+        for key in sorted(table.entries.keys() & keys.TASK.fields.keys() - keys.OVERRIDE.fields.keys()):
             raise InputError(f"`{key}` belongs to the whole task, so an override cannot change it.", table.keys[key])
         settings = keys.OVERRIDE.read(table, "overrides")
         if "when" not in settings:

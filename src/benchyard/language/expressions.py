@@ -8,24 +8,40 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import simpleeval
 
 from benchyard.errors import InputError, Place, shorten, unknown
-from benchyard.language.values import Spelled, Value, equal, read, spell
+from benchyard.language.values import Flag, Spelled, Value, equal, read, spell
 
 ROOTS = ("site", "run", "host", "needs", "vars")
 MAX_LENGTH = 10_000
 MAX_DEPTH = 100
 MAX_RESULT = 100_000
 MAX_BITS = 4096
+MAX_FORMATS = 100
 
 _ESCAPE = "keyword__"
+_QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _TOKEN = re.compile(
-    r"""(?P<text>\w*(?:'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"))"""
-    r"|(?P<needs>\bneeds\.(?P<task>[\w-]+)(?=\.dirs?\b))|(?P<word>\w+)|\S"
+    rf"(?P<text>\w*(?:{_QUOTED}))|(?P<needs>\bneeds\.(?P<task>[\w.+-]+?)(?=\.dirs?\b))|(?P<word>\w+)|\S"
 )
+_SPACING = re.compile(rf"({_QUOTED})|(?:\s|#.*)+")
+_UNUSABLE = re.compile("[\0\ud800-\udfff]")
+_FOREIGN = {"&&": "and", "||": "or", "AND": "and", "OR": "or", "NOT": "not", "!": "not"}
+_built = ContextVar("built", default=0)  # the weight of all the texts and lists that one evaluation has made
+
+
+class UnknownNameError(InputError):
+    def __init__(self, name: str, message: str, place: Place) -> None:
+        super().__init__(message, place)
+        self.name = name
+        self.place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InputError, self.args
 
 
 def _too_big() -> ValueError:
@@ -33,17 +49,29 @@ def _too_big() -> ValueError:
 
 
 def _weight(value: Any) -> int:
-    if isinstance(value, dict):
-        return _weight([*value, *value.values()])
-    if isinstance(value, list | tuple):
-        return sum(map(_weight, value)) + 1
-    return len(value) + 1 if isinstance(value, str) else 1
+    """Roughly, the length of a value's spelling. Counting stops once that is too large."""
+    if isinstance(value, str):
+        return len(value) + 1
+    if isinstance(value, int):
+        return value.bit_length() // 32 * 10 + 1
+    total = 1
+    if isinstance(value, list | tuple | dict):
+        for item in value.items() if isinstance(value, dict) else value:
+            if (total := total + _weight(item)) > MAX_RESULT:
+                break
+    return total
 
 
 def _bounded(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **options: Any) -> Any:
         result = function(*arguments, **options)
-        if result.bit_length() > MAX_BITS if isinstance(result, int) else _weight(result) > MAX_RESULT:
+        if isinstance(result, int | float):
+            if isinstance(result, int) and result.bit_length() > MAX_BITS:
+                raise _too_big()
+            return result
+        weight = _weight(result)
+        _built.set(_built.get() + weight)
+        if weight > MAX_RESULT or _built.get() > 10 * MAX_RESULT:
             raise _too_big()
         return result
 
@@ -64,13 +92,16 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _check_widths(specification: str) -> None:
-    if re.search(r"[0-9]{5}|\*", specification):
+    if re.search(r"\d{5}|\*", specification):
         raise _too_big()
 
 
 def _remainder(left: Any, right: Any) -> Any:
     if isinstance(left, str):
-        _check_widths("".join(re.findall(r"%[^a-zA-Z%]*", left)))
+        fields = re.findall(r"%[^a-zA-Z%]*", left)
+        if len(fields) > MAX_FORMATS or isinstance(right, dict):
+            raise ValueError(f"% formats up to {MAX_FORMATS} values, given in order")
+        _check_widths("".join(fields))
     return left % right
 
 
@@ -84,7 +115,10 @@ def _contains(item: Any, items: Any) -> bool:
 
 
 def _range(*bounds: int) -> list[int]:
-    return list(range(*bounds)[: MAX_RESULT + 1])
+    numbers = range(*bounds)
+    if numbers[MAX_RESULT // _weight(max(map(abs, bounds))) :]:
+        raise _too_big()
+    return list(numbers)
 
 
 def _replace(text: str, old: str, new: str) -> str:
@@ -94,9 +128,13 @@ def _replace(text: str, old: str, new: str) -> str:
 
 
 def _join(separator: str, items: Any) -> str:
-    if len(separator) * len(items) > MAX_RESULT:
+    if len(separator) * len(items) + _weight(items) > 2 * MAX_RESULT:
         raise _too_big()
     return separator.join(map(spell, items))
+
+
+def _whole(value: Any, *base: int) -> int:
+    return int(bool(value)) if isinstance(value, Flag) else int(value, *base)
 
 
 def _round(number: float, digits: int | None = None) -> float:
@@ -112,20 +150,23 @@ _OPERATORS = {
     ast.LShift: _bounded(lambda number, bits: number * _power(2, bits)),
     ast.Eq: equal,
     ast.NotEq: lambda left, right: not equal(left, right),
+    ast.Is: equal,
+    ast.IsNot: lambda left, right: not equal(left, right),
     ast.In: _contains,
     ast.NotIn: lambda item, items: not _contains(item, items),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    **{function.__name__: function for function in (abs, min, max, len, any, all, int, float, bool, sorted)},
+    **{function.__name__: function for function in (abs, min, max, len, any, all, float, bool, sorted)},
     **{name: getattr(math, name) for name in ("ceil", "floor", "sqrt", "exp", "log", "log2", "log10")},
     "sum": lambda items: sum(items),
+    "int": _whole,
     "round": _round,
     "str": lambda value: _format(value),
     "format": _format,
     "range": _range,
-    "basename": posixpath.basename,
-    "dirname": posixpath.dirname,
-    "stem": lambda path: posixpath.splitext(posixpath.basename(path))[0],
+    "basename": lambda path: posixpath.basename(spell(path)),
+    "dirname": lambda path: posixpath.dirname(spell(path)),
+    "stem": lambda path: posixpath.splitext(posixpath.basename(spell(path)))[0],
 }
 _METHODS: dict[str, Callable[..., Any]] = {
     **{name: getattr(str, name) for name in ("lower", "upper", "strip", "split", "startswith", "endswith")},
@@ -158,14 +199,23 @@ def _escape_keywords(source: str) -> str:
             return _ESCAPE + text
         return text
 
-    return _TOKEN.sub(rename, re.sub(r"\bis\s+not\s+None\b", "!= None", source))
+    return _TOKEN.sub(rename, source)
+
+
+def _syntax_advice(source: str) -> str:
+    code = re.sub(_QUOTED, "''", source)
+    if foreign := re.search(r"&&|\|\||!(?!=)|\b(?:AND|OR|NOT)\b", code):
+        return f"Write `{_FOREIGN[foreign[0]]}` for `{foreign[0]}`."
+    if re.search(r"[^=!<>]=[^=]", code):
+        return "Compare with ==."
+    return "Expressions use Python's syntax; text needs quotes."
 
 
 class _Simplifier(ast.NodeTransformer):
     """Turns `run.dir` into one name, and methods and f-strings into calls; collects the names."""
 
     ALLOWED = (
-        *(ast.Expression, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Constant, ast.Slice),
+        *(ast.Expression, ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare, ast.IfExp, ast.Slice),
         *(ast.List, ast.Tuple, ast.Dict, ast.Subscript, ast.JoinedStr, ast.Load),
         *(ast.operator, ast.boolop, ast.unaryop, ast.cmpop),
     )
@@ -186,6 +236,13 @@ class _Simplifier(ast.NodeTransformer):
         if not isinstance(node, self.ALLOWED):
             raise ValueError(f"`{shorten(ast.unparse(node))}` is not allowed in an expression.")
         return super().generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.expr:
+        if isinstance(node.value, int) and node.value.bit_length() > MAX_BITS:
+            raise ValueError(f"a number is limited to {MAX_BITS} bits.")
+        if node.value is None or isinstance(node.value, int | float | str):
+            return node
+        raise ValueError(f"`{shorten(ast.unparse(node))}` is not allowed in an expression.")
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in ("true", "false"):
@@ -217,6 +274,8 @@ class _Simplifier(ast.NodeTransformer):
         raise ValueError("only the listed functions can be called, with their arguments in order.")
 
     def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        if node.conversion not in (-1, ord("s")):
+            raise ValueError("!r and !a are not allowed in an f-string. A command gets its values quoted already.")
         return self._call("format", [node.value, node.format_spec or ast.Constant("")])
 
     def _call(self, name: str, arguments: list[ast.expr]) -> ast.expr:
@@ -228,25 +287,27 @@ def _plain(result: Any) -> Value:
         return tuple(map(_plain, result))
     if isinstance(result, float) and not isinstance(result, Spelled):
         return read(repr(result)) if math.isfinite(result) else result
+    if isinstance(result, str) and _UNUSABLE.search(result):
+        raise ValueError("the result must be UTF-8 text with no NUL character")
     if result is None or isinstance(result, int | float | str):
         return result
     raise TypeError(f"the result is a {type(result).__name__}, not a number, a text or a list")
 
 
 class Expression:
-    """A parsed expression. `names` are the names that it reads, with dots as in `run.seed`."""
+    """A parsed expression. `source` is it on one line; `names` are those that it reads, with dots as in `run.seed`."""
 
     def __init__(self, source: str, place: Place, *, may_be_raw: bool = False) -> None:
-        self.source = " ".join(source.split())
-        self.place = place
         if len(source) > MAX_LENGTH:
             raise InputError(f"an expression is limited to {MAX_LENGTH:,} characters. Split it into `vars`.", place)
+        self.source = _SPACING.sub(lambda match: match[1] or " ", source).strip()
+        self.place = place
         if not self.source:
             raise InputError("the expression is empty. Name a parameter, or write ${{ '${{' }} for the text.", place)
         simplifier = _Simplifier()
         try:
             with warnings.catch_warnings(action="ignore"):
-                tree = ast.parse(f"({_escape_keywords(source)}\n)", mode="eval").body
+                tree = ast.parse(f"({_escape_keywords(self.source)})", mode="eval").body
             match tree:
                 case ast.Call(func=ast.Name(id="raw"), args=[inner], keywords=[]) if may_be_raw:
                     self.raw, tree = True, inner
@@ -254,9 +315,7 @@ class Expression:
                     self.raw = False
             self._tree = simplifier.visit(tree)
         except SyntaxError as error:
-            single_equals = re.search(r"[^=!<>]=[^=]", source)
-            advice = "Compare with ==." if single_equals else "Expressions use Python's syntax; text needs quotes."
-            raise InputError(f"cannot read `{shorten(self.source)}`. {advice}", place) from error
+            raise InputError(f"cannot read `{shorten(self.source)}`. {_syntax_advice(self.source)}", place) from error
         except (RecursionError, MemoryError):
             raise InputError(f"an expression may nest {MAX_DEPTH} deep. Split it into `vars`.", place) from None
         except ValueError as error:
@@ -269,12 +328,13 @@ class Expression:
         for name in sorted(self.names):
             if name not in known:
                 advice = " If you mean the text, put it in quotes." if not self.bare and "." not in name else ""
-                raise InputError(unknown("name", name, known) + advice, self.place)
+                raise UnknownNameError(name, unknown("name", name, known) + advice, self.place)
 
     def evaluate(self, scope: Mapping[str, Value]) -> Value:
         try:
             if self.bare:
                 return scope[self.bare]
+            _built.set(0)
             self._evaluator.names = _Computable(scope)
             result = self._evaluator.eval(self.source, self._tree)
             if _weight(result) > MAX_RESULT:
@@ -297,6 +357,6 @@ class _Computable:
 
     def __getitem__(self, name: str) -> Value:
         value = self._scope[name]
-        if isinstance(value, str) and "\0" in value:
+        if isinstance(value, str | tuple) and "\0" in spell(value):
             raise ValueError(f"{name} is known only on the host, so it can be inserted but not computed with")
         return value

@@ -2,10 +2,10 @@
 
 import functools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from benchyard.errors import InputError, Place
-from benchyard.language.expressions import Expression
+from benchyard.language.expressions import MAX_LENGTH, Expression
 from benchyard.language.shell import ShellScript
 from benchyard.language.values import Value, spell
 
@@ -40,7 +40,9 @@ class Template:
             here = Place(place.source, place.line + lines) if lines and place.line else place
             end = _closing(text, start + 3)
             if end < 0:
-                raise InputError("this ${{ is never closed with }}. For the text itself, write ${{ '${{' }}.", here)
+                problem = f"this ${{{{ is not closed with }}}} within {MAX_LENGTH:,} characters."
+                advice = "Check its quotes and braces. For the text itself, write ${{ '${{' }}."
+                raise InputError(f"{problem} {advice}", here)
             literals.append(text[position:start])
             self.holes.append(Expression(text[start + 3 : end], here, may_be_raw=True))
             position = end + 2
@@ -52,18 +54,19 @@ class Template:
         """The placeholder's own value when it stands alone, and otherwise text."""
         if self.is_one_hole:
             return _evaluate(self.holes[0], scope)
-        values = [_evaluate(hole, scope) for hole in self.holes]
+        values = self._values(scope)
         text = self._join(list(map(spell, values)))
-        return Symbol(text) if Symbol in map(type, values) else text
+        return Symbol(text) if _symbolic(values) else text
 
     def escaped(self, scope: Scope, escape: Callable[[Value], str]) -> str:
         """Text in which every value, raw ones apart, has passed through `escape`."""
-        return self._join([(spell if hole.raw else escape)(_evaluate(hole, scope)) for hole in self.holes])
+        pairs = zip(self.holes, self._values(scope), strict=True)
+        return self._join([(spell if hole.raw else escape)(value) for hole, value in pairs])
 
     def script(self, scope: Scope) -> str:
         """Shell code in which every value arrives as its exact text."""
         literals = self._literals
-        values = [hole.evaluate(scope) for hole in self.holes]
+        values = self._values(scope)
         if self._has_raw:
             literals, values = self._merge_raw(values)
         try:
@@ -74,6 +77,14 @@ class Template:
     def script_identity(self, scope: Scope) -> str:
         """Like `script`, but never changing with the way that we quote, since run ids rest on it."""
         return self.escaped(scope, _delimit)
+
+    def _values(self, scope: Scope) -> list[Value]:
+        values, size = [], 0
+        for hole in self.holes:
+            values.append(value := _evaluate(hole, scope))
+            if isinstance(value, str | tuple) and (size := size + len(spell(value))) > MAX_TEXT:
+                raise InputError(f"this text grows past the limit of {MAX_TEXT >> 20} MiB.", self.place)
+        return values
 
     def _merge_raw(self, values: list[Value]) -> tuple[tuple[str, ...], list[Value]]:
         literals, kept = [self._literals[0]], []
@@ -86,8 +97,6 @@ class Template:
         return tuple(literals), kept
 
     def _join(self, texts: list[str]) -> str:
-        if sum(map(len, texts)) > MAX_TEXT:
-            raise InputError(f"this text grows past the limit of {MAX_TEXT >> 20} MiB.", self.place)
         pieces = [""] * (2 * len(texts) + 1)
         pieces[::2], pieces[1::2] = self._literals, texts
         return "".join(pieces)
@@ -95,17 +104,21 @@ class Template:
 
 def _closing(text: str, start: int) -> int:
     depth = 0
-    for piece in _PIECE.finditer(text, start):
+    for piece in _PIECE.finditer(text, start, start + MAX_LENGTH + 2):
         if piece[0] == "}" and depth == 0 and text.startswith("}}", piece.start()):
             return piece.start()
         depth += {"{": 1, "}": -1}.get(piece[0], 0)
     return -1
 
 
+def _symbolic(values: Iterable[Value]) -> bool:
+    return any(_symbolic(value) if isinstance(value, tuple) else type(value) is Symbol for value in values)
+
+
 def _evaluate(hole: Expression, scope: Scope) -> Value:
     if not hole.bare and type(scope.get("run.id")) is Symbol:
         arguments = [scope[name] for name in sorted(hole.names)]
-        if Symbol in map(type, arguments):
+        if _symbolic(arguments):
             return Symbol("\3".join([hole.source, *map(spell, arguments)]))
     return hole.evaluate(scope)
 
