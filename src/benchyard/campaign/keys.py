@@ -204,12 +204,16 @@ SITE = Record(
     },
     later=("root", "options"),
 )
+_TASK_OR_DEFAULTS = Either(Unread({"type": "null"}), TASK)
 CAMPAIGN_FIELDS: Fields = {
     "name": (Fixed(title), "The campaign's name. Default: the file's stem."),
     "seed": (Fixed(quantities.count(0, 2**63 - 1)), "Decides the order of runs, and run.seed. Default: 0."),
     "include": (ListOf(Fixed()), "Files whose settings this one builds on."),
     "sites": (Unread(MapOf(SITE, title).schema()), "Places to run, by name."),
-    "tasks": (Unread(MapOf(TASK, title).schema()), "The tasks, by name. Without it, the file is one task."),
+    "tasks": (
+        Unread(MapOf(_TASK_OR_DEFAULTS, title).schema()),
+        "The tasks, by name. Without it, the file is one task.",
+    ),
 }
 CAMPAIGN = Record({**CAMPAIGN_FIELDS, **TASK.fields}, LATER)
 
