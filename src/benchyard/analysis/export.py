@@ -1,5 +1,6 @@
 """Rows as JSON, JSON Lines, CSV, Parquet and JUnit XML."""
 
+import contextlib
 import csv
 import importlib
 import io
@@ -17,6 +18,8 @@ from benchyard.language.values import label, spell
 
 # What a spreadsheet would run as a formula. Flags such as -O2 and negative numbers are left as they are.
 _FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+].*[(|!])", re.DOTALL)
+# Fields that may be null in every row. Files can only be joined if these have a type even then.
+_PARQUET_TYPES = {"cause": "string", "message": "string", "exit_code": "int64", "dir": "string", "started": "string"}
 
 
 def needs_extra(module: str, purpose: str) -> Any:
@@ -71,12 +74,14 @@ def to_parquet(rows: Sequence[Row]) -> bytes:
     arrays = {}
     for name, values in columns(rows).items():
         kinds = {type(value) for value in values if value is not None}
-        try:
-            mixed = len(kinds) > 1 and kinds != {int, float}
-            arrays[name] = None if mixed else pyarrow.array(values)
-        except (pyarrow.ArrowException, OverflowError):
-            arrays[name] = None
-        if arrays[name] is None:
+        if name in _PARQUET_TYPES and name in rows[0]:
+            arrays[name] = pyarrow.array(values, _PARQUET_TYPES[name])
+        elif name == "hosts":
+            arrays[name] = pyarrow.array(values, pyarrow.list_(pyarrow.string()))
+        elif len(kinds) < 2 or kinds == {int, float}:
+            with contextlib.suppress(pyarrow.ArrowException, OverflowError):
+                arrays[name] = pyarrow.array(values)
+        if name not in arrays:
             arrays[name] = pyarrow.array([None if value is None else _text(value) for value in values])
     sink = io.BytesIO()
     parquet.write_table(pyarrow.table(arrays), sink)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.analysis import output
-from benchyard.analysis.rows import Row, View
+from benchyard.analysis.rows import Row, View, title
 from benchyard.plan import digest
 
 _PROCESS = r"^rank ([0-9]+) on \S+: "
@@ -30,11 +30,22 @@ def masked(message: str) -> str:
 
 @dataclass(frozen=True)
 class Group:
-    """`id` is what --rerun takes."""
+    """`id` is what --rerun takes. `names` has each row's run in a few words."""
 
     id: str
     message: str
     rows: list[Row]
+    names: list[str]
+
+    @property
+    def heading(self) -> str:
+        """The message, unmasked if the runs agree on it. An exit code that they agree on is shown too."""
+        first = self.rows[0]
+        if all(row["message"] == first["message"] for row in self.rows):
+            return str(first["message"])
+        if first["cause"] == "exit" and all(row["exit_code"] == first["exit_code"] for row in self.rows):
+            return self.message.replace("exit code *", f"exit code {first['exit_code']}", 1)
+        return self.message
 
 
 def groups(view: View, status: str = "failed") -> list[Group]:
@@ -45,7 +56,9 @@ def groups(view: View, status: str = "failed") -> list[Group]:
             row = view.row(point, repeat, run_id)
             message = masked(row["message"] or "")
             key = "g" + digest(f"{row['cause']}:{message}".encode())[:6]
-            found.setdefault(key, Group(key, message, [])).rows.append(row)
+            group = found.setdefault(key, Group(key, message, [], []))
+            group.rows.append(row)
+            group.names.append(title(view.plan, point, repeat))
     return sorted(found.values(), key=lambda group: -len(group.rows))
 
 

@@ -13,7 +13,6 @@ from benchyard.plan import Metric
 
 MAX_VALUES = 100_000
 MAX_JSON_BYTES = 32 << 20
-_OVERLAP = 16 << 10  # how far a match may reach across lines, and still be found at the edge of a block
 
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?|(?i:nan|inf|infinity))")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?")
@@ -63,7 +62,8 @@ def number(found: Any) -> float:
     if isinstance(found, re.Match):
         found = _whole_number(found)[0]
     if isinstance(found, str):
-        text = found.strip()
+        text = found.strip().rstrip(",")
+        text = text.removesuffix(".") if text.count(".") > 1 else text  # the end of a sentence
         text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
         if re.fullmatch(r"[-+]?[0-9]{1,18}|0[xX][0-9a-fA-F]{1,15}", text):
             return int(text, 16 if "x" in text.lower() else 10)
@@ -93,24 +93,18 @@ def _whole_number(match: re.Match[str]) -> tuple[str, int]:
 def _matches(pattern: str, paths: Sequence[Path]) -> Iterator[re.Match[str]]:
     expression = re.compile(pattern, re.MULTILINE)
     for path in paths:
-        window, position = "", 0
-        pieces = output.blocks(path)
-        block = next(pieces, None)
-        while block is not None:
-            window += block
-            block = next(pieces, None)
-            limit = len(window) + 1 if block is None else window.rfind("\n", 0, max(0, len(window) - _OVERLAP)) + 1
-            if block is not None and len(window) - limit > 8 * _OVERLAP:
-                limit = len(window) - _OVERLAP
+        taken = 0  # how far the last match reached into this window's range
+        for window, start, stop in output.windows(path):
+            position = start + taken
             for match in expression.finditer(window, position):
-                if match.start() >= limit:
+                if match.start() >= stop:
                     break
                 end = match.end()
                 if match.start() >= position and end > match.start():
                     # The rest of a number that was taken whole is no match of its own.
                     position = max(end, _whole_number(match)[1]) if window[end : end + 1] in _JOINED else end
                     yield match
-            window, position = window[limit:], max(0, position - limit)
+            taken = max(0, position - stop)
 
 
 def _json_values(path_expression: str, paths: Sequence[Path]) -> Iterator[Any]:
@@ -134,19 +128,20 @@ def _documents(text: str) -> Iterator[Any]:
     for start in re.finditer(r'^[ \t]*(?=\{\s*["}]|\[\s*[-0-9"\[{])', text, re.MULTILINE):
         if start.end() < position:
             continue
-        # Tried on a short piece first, since an error costs time in proportion to the text before it.
-        for size in (4096, len(text)):
+        # Tried on growing pieces, since an error costs time in proportion to the text before it.
+        size = 4096
+        while True:
             piece = text[start.end() : start.end() + size]
             try:
                 document, length = decoder.raw_decode(piece)
             except json.JSONDecodeError as error:
-                if error.pos < 2048 and not error.msg.startswith("Unterminated string"):
-                    position = start.end() + error.pos
-                    break
-                position = start.end() + (error.pos if size > 4096 else 0)
+                if len(piece) == size and (error.pos > size - 32 or error.msg.startswith("Unterminated string")):
+                    size *= 4
+                    continue
+                position = start.end() + error.pos
             except (ValueError, RecursionError):
-                break
+                pass
             else:
                 position = start.end() + length
                 yield document
-                break
+            break

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _BLOCK = 1 << 20
+_OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
 _LOG = re.compile(r"(stdout|stderr|setup\.log|teardown\.log)(?:\.([1-9][0-9]*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -42,6 +43,20 @@ def blocks(path: Path) -> Iterator[str]:
                 yield plain(data[:cut])
         if rest:
             yield plain(rest)
+
+
+def windows(path: Path) -> Iterator[tuple[str, int, int]]:
+    """Overlapping pieces of text, each with the range in which its own matches begin. The ranges cover all once."""
+    pieces, window, start = blocks(path), "", 0
+    block = next(pieces, None)
+    while block is not None:
+        window += block
+        block = next(pieces, None)
+        stop = len(window) if block is None else max(start, len(window) - _OVERLAP)
+        yield window, start, stop
+        # Some text before the range stays, so that `^` and `\b` keep their meaning.
+        start = min(stop, _OVERLAP)
+        window = window[stop - start :]
 
 
 def plain(data: bytes) -> str:

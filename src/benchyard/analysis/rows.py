@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from benchyard.language.values import label
 from benchyard.plan import Plan, Point
 from benchyard.store.history import History
 from benchyard.store.records import STATUSES, Ended, Status
@@ -15,6 +16,14 @@ Row = dict[str, Any]
 
 def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def title(plan: Plan, point: Point, repeat: int) -> str:
+    """A run in a few words, such as `build opt=O2 #1`."""
+    params = label(plan.params(point))
+    task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not params else ""
+    site = f"on {point.site}" * (point.site != "local")
+    return " ".join(filter(None, [task, params, f"#{repeat}" if repeat > 0 else "warm-up", site]))
 
 
 @dataclass(frozen=True)

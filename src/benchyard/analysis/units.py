@@ -1,36 +1,51 @@
 """Numbers in the units that people read."""
 
 import math
+from collections.abc import Iterable
 
 _LADDERS = {
     "s": [(3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "B": [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
 _LADDERS["B/s"] = [(factor, f"{name}/s") for factor, name in _LADDERS["B"]]
+_PREFIXES = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
 
 
-def scale(value: float, unit: str | None) -> tuple[float, str]:
-    """The divisor and the unit that suit a value. Minutes and hours begin at two."""
-    ladder = _LADDERS.get(unit or "")
-    if not ladder or not value:
-        return 1, unit or ""
-    fitting = (step for step in ladder if abs(value) >= step[0] * (2 if step[1] in ("h", "min") else 1))
+def _step(value: float, ladder: list[tuple[float, str]]) -> tuple[float, str]:
+    """Minutes and hours begin at two. A value that would be rounded to 1,000 takes the next step."""
+    fitting = (step for step in ladder if abs(value) * 1.0005 >= step[0] * (2 if step[1] in ("h", "min") else 1))
     return next(fitting, ladder[-1])
 
 
+def typical(values: Iterable[float | None], unit: str | None) -> float | None:
+    """The value whose unit suits a whole column: the largest, unless the smallest would be lost in it."""
+    sizes = [abs(value) for value in values if value]
+    ladder = _LADDERS.get(unit or "", _PREFIXES)
+    return max(sizes) if sizes and min(sizes) >= _step(max(sizes), ladder)[0] / 20 else None
+
+
 def readable(value: float, unit: str | None = None, margin: float | None = None, like: float | None = None) -> str:
-    """Such as `12.3 ± 0.4 ms`, with no more digits than the margin warrants. `like` chooses the unit."""
-    divisor, name = scale(value if like is None else like, unit)
+    """Such as `12.3 ± 0.4 ms` or `70.8M ± 2.5M`, with no more digits than the margin warrants.
+
+    `like` chooses the unit. A whole number with no margin, and with no smaller or larger unit, keeps every digit.
+    """
+    like = like or value or margin
+    divisor, prefix, name = 1.0, "", unit or ""
+    if like and name in _LADDERS:
+        divisor, name = _step(like, _LADDERS[name])
+    elif like and abs(like) < 1e15 and (margin >= 100 if margin else abs(value) >= 1e6 and value % 1):
+        divisor, prefix = _step(like, _PREFIXES)
     value, margin = value / divisor, margin and margin / divisor
     size = max(abs(value), margin or 0)
-    if size and not 1e-4 <= size < 1e12:
+    if size and not 1e-4 <= size < 1e15:
         return f"{value:.3e}{f' ± {margin:.1e}' if margin else ''} {name}".rstrip()
     places = 3 - math.floor(math.log10(size)) if size else 0
     if margin:
-        places = min(places + 2, 1 - math.floor(math.log10(margin)))
+        places = max(0, min(places + 2, 1 - math.floor(math.log10(margin))))
+        margin = max(margin, 10**-places)  # never shown as none
     elif value % 1 == 0 and divisor == 1:
         places = 0
-    figures = [f"{figure:,.{max(0, places)}f}" for figure in (value, *([margin] if margin else []))]
+    figures = [f"{figure:,.{max(0, places)}f}{prefix}" for figure in (value, *([margin] if margin else []))]
     return f"{' ± '.join(figures)} {name}".rstrip()
 
 

@@ -58,22 +58,26 @@ def _scan(rules: Rules, paths: Sequence[Path]) -> tuple[str | None, list[str]]:
     """The first line that matches a fail pattern, and the pass patterns that match no line."""
     unmatched = list(rules.pass_patterns)
     for path in paths:
-        for block in output.blocks(path) if unmatched or rules.fail_patterns else ():
-            if bad := [found for pattern in rules.fail_patterns if (found := _first_line(pattern, block))]:
+        for window in output.windows(path) if unmatched or rules.fail_patterns else ():
+            if bad := [found for pattern in rules.fail_patterns if (found := _first_line(pattern, *window))]:
                 return min(bad)[1], unmatched
-            unmatched = [pattern for pattern in unmatched if not _first_line(pattern, block)]
+            unmatched = [pattern for pattern in unmatched if not _first_line(pattern, *window)]
     return None, unmatched
 
 
-def _first_line(pattern: str, block: str) -> tuple[int, str] | None:
-    """The whole block is searched, for speed, and then the one line, since a match must not span lines."""
-    expression, position = re.compile(pattern, re.MULTILINE), 0
-    while position < len(block) and (match := expression.search(block, position)):
-        start = block.rfind("\n", 0, match.start()) + 1
-        position = block.find("\n", match.start()) + 1 or len(block) + 1
-        line = block[start : position - 1]
-        if start < len(block) and (inner := expression.search(line)):
+def _first_line(pattern: str, text: str, position: int, stop: int) -> tuple[int, str] | None:
+    """The whole text is searched, for speed, and then the one line, since a match must not span lines."""
+    expression = re.compile(pattern, re.MULTILINE)
+    while (match := expression.search(text, position)) and match.start() < stop:
+        start = text.rfind("\n", 0, match.start()) + 1
+        end = text.find("\n", match.start()) + 1 or len(text) + 1
+        line = text[start : end - 1]
+        inner = expression.search(line, max(0, position - start))
+        if inner and start + inner.start() < stop:
             return start, line[max(0, inner.start() - 200) :][:500].strip()
+        position = end
+        if position >= stop:
+            break
     return None
 
 

@@ -29,7 +29,9 @@ def locate(text: str) -> tuple[Folder, str | None]:
     if not os.path.exists(text) and "@" in os.path.basename(text):
         text, _, tag = text.rpartition("@")
     path = Path(text)
-    if os.path.isfile(path) and not os.path.exists(path.parent / RESULTS_MARKER):
+    if os.path.isfile(path) and os.path.exists(path.parent / RESULTS_MARKER):
+        path = path.parent
+    elif os.path.isfile(path):
         from benchyard.api.campaign import load
 
         path = load(path)._output(None)
@@ -42,16 +44,15 @@ class Results:
     """The current runs of a results folder when it was opened. Get one from `open_results` or `Campaign.run`."""
 
     def __init__(self, folder: Folder, view: View) -> None:
-        self._folder, self._view = folder, view
-        self._path = folder.path.absolute()
+        self._folder, self._view = Folder(folder.path.absolute()), view  # the caller may change folders
 
     def __repr__(self) -> str:
-        return f"<benchyard.Results {self._folder.path}>"
+        return f"<benchyard.Results {self._view.path}>"
 
     @property
     def path(self) -> Path:
         """The results folder. A row's `dir` is relative to it."""
-        return self._path
+        return self._folder.path
 
     @property
     def ok(self) -> bool:

@@ -1,15 +1,16 @@
 """Arguments that several commands share."""
 
 import os
-import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from benchyard.cli.terminal import emit
 from benchyard.errors import InputError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_COMMANDS_RESULTS = "results/commands"
 
 results_argument = click.argument("results", required=False, type=click.Path())
 output_option = click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
@@ -24,16 +25,30 @@ def or_only_campaign(given: str | None) -> str:
     """With no argument, a command means the one campaign file in the current folder."""
     if given is not None:
         return given
-    found = sorted(name for name in os.listdir() if name.endswith((".yaml", ".yml")) and not name.startswith("."))
+    found = _yaml_files()
     if len(found) > 1:
         found = [name for name in found if _looks_like_campaign(name)] or found
     if len(found) == 1:
         return found[0]
     if found:
         raise InputError(f"there are several campaign files here. Name one of them: {', '.join(found)}.")
-    if os.path.exists("benchyard.json"):
-        return "."
     raise InputError("there is no campaign file here. Name one, or write an example with `benchyard init`.")
+
+
+def or_only_results(given: str | None) -> str:
+    """With no argument or only `@TAG`: this results folder, those of the one campaign here, or those of `run -c`."""
+    tag = given or ""
+    if given is not None and (not given.startswith("@") or os.path.exists(given)):
+        return given
+    if os.path.exists("benchyard.json"):
+        return "." + tag
+    if not _yaml_files() and os.path.isdir(_COMMANDS_RESULTS):
+        return _COMMANDS_RESULTS + tag
+    return or_only_campaign(None) + tag
+
+
+def _yaml_files() -> list[str]:
+    return sorted(name for name in os.listdir() if name.endswith((".yaml", ".yml")) and not name.startswith("."))
 
 
 def _looks_like_campaign(name: str) -> bool:
@@ -46,7 +61,7 @@ def _looks_like_campaign(name: str) -> bool:
 
 def deliver(data: bytes, output: str | None) -> None:
     if output is None or output == "-":
-        sys.stdout.buffer.write(data)
+        emit(data)
         return
     try:
         with open(output, "wb") as file:

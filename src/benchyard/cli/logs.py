@@ -1,21 +1,20 @@
 """Printing the logs of chosen runs, and following them as they grow."""
 
-import sys
+import itertools
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.analysis import output
-from benchyard.analysis.rows import Row, View
+from benchyard.analysis.rows import Row, View, title
 from benchyard.api.results import Results
-from benchyard.cli.tables import run_title
-from benchyard.cli.terminal import say
+from benchyard.cli.terminal import emit, say
 from benchyard.errors import InputError, Place, unknown
 from benchyard.language.expressions import Expression
 from benchyard.language.values import from_json
 from benchyard.store import journal
 from benchyard.store.history import History
-from benchyard.store.records import Began, Ended
+from benchyard.store.records import Ended, Ordered, Record
 
 _FIELDS = ("id", "task", "site", "repeat", "status", "cause", "exit_code", "attempts")
 
@@ -39,16 +38,17 @@ class _Chooser:
         for word in choice.ids:
             if not any(run_id.startswith(word) for run_id in self.runs):
                 raise InputError(f'no current run has an id that begins "{word}". `benchyard export` lists them.')
-        self._names = [name for task in view.plan.tasks for name in task.names]
+        self._names = {task.name: task.names for task in view.plan.tasks}
         self._test = None if choice.where is None else Expression(choice.where, Place("--where"))
         if self._test:
-            self._test.check_names([*self._names, *_FIELDS])
+            self._test.check_names([*(name for own in self._names.values() for name in own), *_FIELDS])
 
     def wants(self, row: Row) -> bool:
         choice, test = self._choice, self._test
         if (choice.tasks and row["task"] not in choice.tasks) or (choice.failed and row["status"] != "failed"):
             return False
-        scope = {name: from_json(value) for name, value in row["params"].items()} | {key: row[key] for key in _FIELDS}
+        scope = {name: from_json(row["params"].get(name)) for name in self._names[row["task"]]}
+        scope.update((key, row[key]) for key in _FIELDS)
         return not test or (test.names <= scope.keys() and bool(test.evaluate(scope)))
 
 
@@ -64,59 +64,62 @@ class _Printer:
     def printed(self) -> bool:
         return self._last is not None
 
-    def show(self, row: Row, folder: Path) -> None:
+    def show(self, name: str, attempt: int, folder: Path) -> None:
         for path in output.all_logs(folder):
             try:
                 file = path.open("rb")
             except OSError:
                 continue
             with file:
-                key = path, row["attempts"]
+                key = path, attempt
                 file.seek(self._offsets.get(key, 0))
                 while data := file.read(1 << 20):
                     if self._last != path:
-                        say("\n" * self._mid_line + f"==> {run_title(row)}: {path} <==")
+                        say("\n" * self._mid_line + f"==> {name}: {path} <==")
                     self._last, self._mid_line = path, not data.endswith(b"\n")
-                    sys.stdout.buffer.write(data)
-                    sys.stdout.buffer.flush()
+                    emit(data)
                 self._offsets[key] = file.tell()
 
 
 def print_logs(results: Results, choice: Choice, follow: bool) -> None:
-    view, folder = results._view, results._folder
-    chooser, printer = _Chooser(view, choice), _Printer()
-    earlier = _attempt_folders(results, choice.attempt) if choice.attempt else None
+    """When following, the logs as they stand come first, and then those of every attempt as it runs."""
+    path, plan = results._view.path, results._view.plan
+    chooser, printer = _Chooser(results._view, choice), _Printer()
+    reader, history = journal.Reader(results._folder.journal), History()
+    view = View(path, plan, history, plan.points)
+    folders: dict[tuple[str, int], str | None] = {}
 
-    def show(view: View, ids: list[str]) -> None:
-        for row in (view.row(*chooser.runs[run_id]) for run_id in ids if run_id in chooser.runs):
-            last = view.history.of(row["id"]).last
-            path = (row["dir"] or (last and last.dir)) if earlier is None else earlier.get(row["id"])
-            if path and chooser.wants(row):
-                printer.show(row, view.path / path)
+    def note(record: Record) -> None:
+        history.apply(record)
+        if isinstance(record, Ordered):
+            folders.update(((ticket.id, ticket.n), ticket.dir) for ticket in record.attempts)
+        elif isinstance(record, Ended):
+            folders[record.id, record.n] = record.dir
 
-    if not follow:
-        show(view, list(chooser.runs))
-    history, reader = History(), journal.Reader(folder.journal)
-    live = View(view.path, view.plan, history, view.points)
+    def show(run_id: str) -> None:
+        if run_id not in chooser.runs or not chooser.wants(view.row(*chooser.runs[run_id])):
+            return
+        made, (point, repeat, _) = history.attempts(run_id), chooser.runs[run_id]
+        attempt = choice.attempt or made
+        folder = folders.get((run_id, history.of(run_id).first + attempt - 1))
+        if folder and 1 <= attempt <= made and history.status(run_id) != "skipped":
+            # A checkpoint's attempts share a folder, which keeps the logs of earlier ones in a folder each.
+            moved = path / folder / f"attempt-{attempt}"
+            source = moved if attempt < made and moved.is_dir() else path / folder
+            printer.show(title(plan, point, repeat), attempt, source)
+
+    for record in itertools.islice(reader, results._view.history.position):
+        note(record)
+    for run_id in chooser.runs:
+        show(run_id)
     while follow:
-        follow = bool(folder.controller())
-        changed: dict[str, None] = {}
+        follow = bool(results._folder.controller())
         for record in reader:
-            history.apply(record)
-            if isinstance(record, Began | Ended):
-                changed[record.id] = None
-        show(live, [*changed, *history.began])
+            note(record)
+            if isinstance(record, Ended):
+                show(record.id)
+        for run_id in history.began:
+            show(run_id)
         time.sleep(0.1 * follow)
     if not printer.printed:
         say("None of these runs has any output.")
-
-
-def _attempt_folders(results: Results, attempt: int) -> dict[str, str]:
-    """Where the logs of each run's given attempt are. A checkpoint's folder keeps earlier ones in a folder each."""
-    history, found = results._view.history, {}
-    for record in journal.Reader(results._folder.journal):
-        if isinstance(record, Ended) and record.dir and record.n == history.of(record.id).first + attempt - 1:
-            moved = f"{record.dir}/attempt-{attempt}"
-            shared = record.n < history.of(record.id).n and (results.path / moved).is_dir()
-            found[record.id] = moved if shared else record.dir
-    return found

@@ -2,16 +2,19 @@
 
 import contextlib
 import os
+import shlex
 import sys
 import time
 from pathlib import Path
 from typing import Any, Self
 
+from benchyard.analysis.failures import masked
+from benchyard.analysis.output import printable
+from benchyard.analysis.rows import title
 from benchyard.analysis.units import readable, roughly
 from benchyard.cli.terminal import say
 from benchyard.control.controller import Controller
 from benchyard.control.session import Watcher
-from benchyard.language.values import label
 from benchyard.store.records import STATUSES, Ended
 
 _EVERY_RUN_UP_TO = 200
@@ -21,11 +24,12 @@ _COLOURS = {"running": "cyan", "passed": "green", "failed": "red", "skipped": "y
 
 
 class Lines(Watcher):
-    """A line per run for a small campaign; for a large one, a line now and then, and the first failures."""
+    """A line per run for a small campaign; for a large one, a line now and then, and a failure of each kind."""
 
     def __init__(self) -> None:
         self._began = self._said_at = time.monotonic()
-        self._total = self._ended = self._failures = 0
+        self._total = self._ended = 0
+        self._kinds: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -41,15 +45,23 @@ class Lines(Watcher):
 
     def ended(self, controller: Controller, record: Ended) -> None:
         self._ended += bool(record.n) and not record.again
-        self._failures += record.status == "failed"
         run = controller.run(record.id)
-        if run and (self._shows_every_run() or (record.status == "failed" and self._failures <= _MOST_FAILURES_SHOWN)):
-            plan = controller.plan
-            point = plan.points[run.point]
-            title = " ".join(filter(None, [plan.tasks[point.task].name, label(plan.params(point)), f"#{run.repeat}"]))
-            detail = readable(record.metrics["wall_s"], "s") if record.status == "passed" else record.message
+        if run and (self._shows_every_run() or self._is_new_failure(record)):
+            name = title(controller.plan, controller.plan.points[run.point], run.repeat)
+            wall_s = record.metrics.get("wall_s") if record.status == "passed" else None
+            took = readable(wall_s, "s") if wall_s else None
+            message = record.message if record.message != record.status else None
             again = ", to be tried again" if record.again and record.status == "failed" else ""
-            say(f"{record.status}{again}: {title}" + f": {detail}" * (detail != record.status))
+            self._tell(": ".join(filter(None, [record.status + again, name, took, message])))
+
+    def _is_new_failure(self, record: Ended) -> bool:
+        known = len(self._kinds)
+        if record.status == "failed" and known < _MOST_FAILURES_SHOWN:
+            self._kinds.add(masked(record.message or ""))
+        return len(self._kinds) > known
+
+    def _tell(self, line: str) -> None:
+        say(line)
 
     def stopping(self) -> None:
         say("Stopping the runs under way. Press Ctrl-C again to kill them at once.")
@@ -60,7 +72,8 @@ class Lines(Watcher):
     def _progress(self, controller: Controller) -> str:
         text = f"{self._total - controller.unsettled:,} of {self._total:,} done"
         if self._ended and controller.unsettled:
-            text += f", about {roughly((time.monotonic() - self._began) / self._ended * controller.unsettled)} left"
+            left_s = (time.monotonic() - self._began) / self._ended * controller.unsettled
+            text += f", about {roughly(max(1, left_s))} left"
         return text
 
 
@@ -81,6 +94,15 @@ class Live(Lines):
     def _shows_every_run(self) -> bool:
         return False
 
+    def _tell(self, line: str) -> None:
+        """One line each, since the whole message follows at the end."""
+        from rich.text import Text
+
+        text = Text(printable(line).replace("\n", " "), no_wrap=True, overflow="ellipsis")
+        text.stylize(_COLOURS["failed"], 0, len("failed"))
+        with contextlib.suppress(OSError):
+            self._live.console.print(text, no_wrap=True, overflow="ellipsis")
+
     def tick(self, controller: Controller) -> None:
         self._total = self._total or sum(sum(counts.values()) for counts in controller.counts)
         state = repr(controller.counts), int(time.monotonic() - self._began)
@@ -96,11 +118,18 @@ class Live(Lines):
         from rich.table import Column, Table
         from rich.text import Text
 
-        counts = Table("task", *(Column(state, justify="right") for state in STATUSES), box=None, pad_edge=False)
-        for task, states in zip(controller.plan.tasks, controller.counts, strict=True):
-            if any(states.values()):
-                cells = (Text(f"{n:,}", _COLOURS.get(state, "") if n else "dim") for state, n in states.items())
-                counts.add_row(Text(task.name), *cells)
+        console = self._live.console
+        name = Column("task", no_wrap=True, max_width=max(8, console.width - 56))
+        counts = Table(name, *(Column(state, justify="right") for state in STATUSES), box=None, pad_edge=False)
+        tasks = [pair for pair in zip(controller.plan.tasks, controller.counts, strict=True) if any(pair[1].values())]
+        room = max(1, console.height - 4)
+        if len(tasks) > room:
+            tasks.sort(key=lambda pair: (not pair[1]["running"], not pair[1]["failed"], not pair[1]["pending"]))
+        for task, states in tasks[:room]:
+            cells = (Text(f"{n:,}", _COLOURS.get(state, "") if n else "dim") for state, n in states.items())
+            counts.add_row(Text(task.name), *cells)
+        if len(tasks) > room:
+            counts.add_row(Text(f"{len(tasks) - room:,} more", "dim"))
         bar = Table.grid(padding=(0, 2))
         done = ProgressBar(self._total, self._total - controller.unsettled, width=30)
         bar.add_row(done, Text(self._progress(controller)))
@@ -123,7 +152,8 @@ class _Detached(Lines):
         if self._parent is not None:
             with open(os.devnull) as nothing, self._log.open("a") as log:
                 say(f"Running in the background as process {os.getpid()}, with its messages in {self._log}.")
-                say(f"See `benchyard status {self._log.parent}`; stop it with `benchyard cancel {self._log.parent}`.")
+                folder = shlex.quote(str(self._log.parent))
+                say(f"See `benchyard status {folder}`; stop it with `benchyard cancel {folder}`.")
                 for source, target in ((nothing, 0), (log, 1), (log, 2)):
                     os.dup2(source.fileno(), target)
             os.write(self._parent, b"!")

@@ -4,6 +4,7 @@ import os
 
 import click
 
+from benchyard.cli.terminal import emit
 from benchyard.errors import InputError, unknown
 
 _CORPUS_BYTES = 1_000_000
@@ -23,7 +24,7 @@ def init(example: str, output: str, only_list: bool) -> None:
     known = {path.parent.name: path for path in sorted(examples.glob("*/*.yaml")) if path.stem == path.parent.name}
     if only_list:
         for name, path in known.items():
-            click.echo(f"{name:12}{path.read_text().splitlines()[0].lstrip('# ')}")
+            emit(f"{name:12}{path.read_text('utf-8').splitlines()[0].lstrip('# ')}\n")
         return
     if example not in known:
         raise InputError(unknown("example", example, known))
@@ -59,4 +60,4 @@ def schema() -> None:
 
     from benchyard.campaign import keys
 
-    click.echo(json.dumps(keys.schema(), indent=2))
+    emit(json.dumps(keys.schema(), indent=2) + "\n")

@@ -1,21 +1,25 @@
 """Plans, summaries, failures and status, laid out for people."""
 
 import collections
+import contextlib
+import dataclasses
 import re
 import shlex
-import sys
+import statistics
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+import click
+
 from benchyard.analysis import failures, summary
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import Row, View
-from benchyard.analysis.units import counted, readable, roughly
-from benchyard.cli.terminal import say, table
+from benchyard.analysis.rows import Row, View, title
+from benchyard.analysis.units import counted, readable, roughly, typical
+from benchyard.cli.terminal import emit, say, table, width
 from benchyard.language.values import label, spell
 from benchyard.plan import MEASURED, Plan, Point
-from benchyard.store.records import STATUSES
+from benchyard.store.records import STATUSES, Ended
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
@@ -23,10 +27,12 @@ if TYPE_CHECKING:
 _CLOSING_ROWS = 100
 _MOST_GROUPS = 10
 _RUNS_PER_GROUP = 3
-
-
-def run_title(row: Row) -> str:
-    return " ".join(filter(None, [row["task"], label(row["params"]), f"#{row['repeat']}"]))
+_MOST_RUNNING = 20
+_NOTES = {
+    "±": "Each value is a mean ± half its 95% confidence interval.",
+    "≥≤": "≥ and ≤ mark values that are only bounds.",
+    "(": "(n=...) counts the passed runs that gave a finite value, where not all did.",
+}
 
 
 def _by_task(points: Sequence[Point]) -> list[list[Point]]:
@@ -37,54 +43,81 @@ def _by_task(points: Sequence[Point]) -> list[list[Point]]:
 
 
 def _point_table(
-    plan: Plan, points: Sequence[Point], header: list[str], rows: Sequence[list[str]], for_terminal: bool = True
+    plan: Plan, points: Sequence[Point], header: list[str], rows: Sequence[list[str]], fit: int | None
 ) -> str:
-    """The given columns, after those that tell one task's points apart."""
+    """The given columns, after those that tell one task's points apart. On a terminal, what all share is a heading."""
     task = plan.tasks[points[0].task]
-    sited = len({point.site for point in points}) > 1
-    names = [*task.names, *["site"] * sited]
-    cells = [[*map(spell, point.values), *[point.site] * sited, *row] for point, row in zip(points, rows, strict=True)]
-    right = range(len(names), len(names) + len(header))
-    title = f"{task.name}\n" if len(plan.tasks) > 1 else ""
-    return title + table([*names, *header], cells, right, for_terminal=for_terminal)
+    labels = {name: [spell(point.values[at]) for point in points] for at, name in enumerate(task.names)}
+    if len({point.site for point in points}) > 1:
+        labels["site"] = [point.site for point in points]
+    shared = [name for name, texts in labels.items() if fit and len(points) > 1 and len(set(texts)) == 1]
+    heading = [task.name * (len(plan.tasks) > 1), label({name: labels.pop(name)[0] for name in shared})]
+    cells = [[*own, *row] for *own, row in zip(*labels.values(), rows, strict=True)]
+    return _headed(" ".join(heading), table([*labels, *header], cells, len(labels), fit))
 
 
-def summary_text(view: View, metrics: Collection[str] = (), *, for_terminal: bool, most: int | None = None) -> str:
-    plan, parts, notes = view.plan, [], dict[str, None]()
+def _headed(heading: str, text: str) -> str:
+    return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
+
+
+def summary_text(view: View, metrics: Collection[str] = (), *, fit: int | None = None, brief: bool = False) -> str:
+    """A table per task. A `brief` one has only `wall_s` of what is always measured, and sums up a large sweep."""
+    plan, parts, notes = view.plan, [], set[str]()
     summary.check_metrics(plan, metrics)
-    for every in _by_task(view.points):
-        points = every[:most]
-        own = {metric.name: metric.unit for point in points for metric in plan.policies[point.policy].rules.metrics}
-        units = {"wall_s": "s", **own, **({} if most else MEASURED)}
-        names = [name for name in metrics or units if name in units]
-        figures = [summary.of_point(view, point, names) for point in points]
-        results = [[view.outcome(run_id) for run_id in plan.run_ids(point)] for point in points]
-        passed = [[result for result in found if result and result.status == "passed"] for found in results]
-        rows = [[f"{len(some)} of {len(found)}"] for some, found in zip(passed, results, strict=True)]
-        for name in names:
-            means = sorted(abs(found[name]["mean"]) for found in figures if found.get(name, {}).get("mean"))
-            # One unit for the column, unless its values are too far apart for that.
-            like = means[0] if means and means[-1] < 1000 * means[0] else None
-            for row, found, some in zip(rows, figures, passed, strict=True):
-                cell = _cell(found.get(name), units[name], like, len(some))
-                if any(name in result.bounds for result in some):
-                    cell = f"{'≥' if name.endswith('_s') else '≤'} {cell}"
-                    notes["≥ and ≤ mark values that are only bounds."] = None
-                if "±" in cell:
-                    notes["Each value is a mean ± half its 95% confidence interval."] = None
-                row.append(cell)
-        if names:
-            parts.append(_point_table(plan, points, ["n", *names], rows, for_terminal))
-        if len(points) < len(every):
-            parts[-1] += f"... and {len(every) - len(points):,} more points: benchyard summary {_quoted(view)}\n"
-    return "\n".join(parts) + "".join(f"{note}\n" for note in notes)
+    for points in _by_task(view.points):
+        policies = (plan.policies[index] for index in dict.fromkeys(point.policy for point in points))
+        own = {metric.name: metric.unit for policy in policies for metric in policy.rules.metrics}
+        known = {"wall_s": "s", **own, **({} if brief else MEASURED)}
+        units = {name: known[name] for name in metrics or known if name in known}
+        if brief and len(points) > _CLOSING_ROWS:
+            parts.append(_overview(view, points, units, fit))
+        elif units:
+            rows = _figure_rows(view, points, units)
+            notes.update(sign for row in rows for sign in "".join(row))
+            parts.append(_point_table(plan, points, ["n", *units], rows, fit))
+    return "\n".join(parts) + "".join(f"{note}\n" for signs, note in _NOTES.items() if notes.intersection(signs))
 
 
-def _cell(figures: Row | None, unit: str | None, like: float | None, passed: int) -> str:
-    if not figures or figures["mean"] is None:
+def _figure_rows(view: View, points: Sequence[Point], units: dict[str, str | None]) -> list[list[str]]:
+    figures = [summary.of_point(view, point, units) for point in points]
+    likes = {name: typical((own.get(name, {}).get("mean") for own in figures), unit) for name, unit in units.items()}
+    rows = []
+    for point, own in zip(points, figures, strict=True):
+        outcomes = [view.outcome(run_id) for run_id in view.plan.run_ids(point)]
+        passed = [outcome for outcome in outcomes if outcome and outcome.status == "passed"]
+        cells = [_cell(name, own.get(name), unit, likes[name], passed) for name, unit in units.items()]
+        rows.append([f"{len(passed)} of {len(outcomes)}", *cells])
+    return rows
+
+
+def _cell(name: str, figures: Row | None, unit: str | None, like: float | None, passed: Sequence[Ended]) -> str:
+    if not figures:
         return "-"
-    margin = None if figures["ci_high"] is None else figures["ci_high"] - figures["mean"]
-    return readable(figures["mean"], unit, margin, like) + (f" (n={figures['n']})" if figures["n"] < passed else "")
+    text = "-"
+    if figures["mean"] is not None:
+        margin = None if figures["ci_high"] is None else figures["ci_high"] - figures["mean"]
+        text = readable(figures["mean"], unit, margin, like)
+    if any(name in outcome.bounds for outcome in passed):
+        text = f"{'≥' if name.endswith('_s') else '≤'} {text}"
+    return f"{text} (n={figures['n']})" if figures["n"] < len(passed) else text
+
+
+def _overview(view: View, points: Sequence[Point], units: dict[str, str | None], fit: int | None) -> str:
+    """Where each metric lies over all of a task's points, and which points are the extremes."""
+    figures = [summary.of_point(view, point, units) for point in points]
+    rows = []
+    for name, unit in units.items():
+        means = {at: mean for at, own in enumerate(figures) if (mean := own.get(name, {}).get("mean")) is not None}
+        if means:
+            low, high = (pick(means, key=means.__getitem__) for pick in (min, max))
+            rows += [
+                [name, "lowest", label(view.plan.params(points[low])), readable(means[low], unit)],
+                ["", "median", f"of {len(means):,}", readable(statistics.median(means.values()), unit)],
+                ["", "highest", label(view.plan.params(points[high])), readable(means[high], unit)],
+            ]
+    heading = f"{view.plan.tasks[points[0].task].name}: {counted(len(points), 'point')}"
+    text = table(["metric", "", "point", "mean"], rows, 3, fit) if rows else ""
+    return _headed(heading, f"{text}For every point: benchyard summary {_quoted(view)}\n")
 
 
 def _quoted(view: View) -> str:
@@ -98,50 +131,48 @@ def _totals(counts: Collection[dict[Any, int]]) -> str:
 
 def show_closing(view: View, interrupted: bool) -> None:
     say("")
-    sys.stdout.write(summary_text(view, for_terminal=True, most=_CLOSING_ROWS))
-    sys.stdout.flush()
-    counts = view.counts().values()
-    if any(task["failed"] or task["skipped"] for task in counts):
-        _show_trouble(view, say)
-    say(f"\n{'Interrupted: ' * interrupted}{_totals(counts)}. Results are in {view.path}")
+    with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
+        emit(summary_text(view, fit=width(), brief=True))
+    _show_trouble(view, say)
+    say(f"\n{'Interrupted: ' * interrupted}{_totals(view.counts().values())}. Results are in {view.path}")
     if interrupted:
         say("Run the same command again to resume.")
 
 
 def _show_trouble(view: View, write: Callable[[str], None]) -> None:
+    # A group's id stands for all its runs, also those that --task or --where left out of this view.
+    whole = view if len(view.points) == len(view.plan.points) else dataclasses.replace(view, points=view.plan.points)
     for status in ("skipped", "failed"):
         groups = failures.groups(view, status)
+        sizes = {group.id: len(group.rows) for group in (groups if whole is view else failures.groups(whole, status))}
         for group in groups[:_MOST_GROUPS]:
-            alike = len({row["message"] for row in group.rows}) == 1
-            write(
-                f"\n{counted(len(group.rows), 'run')} {status}: {group.rows[0]['message'] if alike else group.message}"
-            )
-            for row in group.rows[:_RUNS_PER_GROUP]:
-                write(f"  {run_title(row)}  ({row['id']})")
+            write(f"\n{counted(len(group.rows), 'run')} {status}: {group.heading}")
+            for name, row in zip(group.names[:_RUNS_PER_GROUP], group.rows, strict=False):
+                write(f"  {row['id']}  {name}")
             if len(group.rows) > _RUNS_PER_GROUP:
                 write(f"  ... and {len(group.rows) - _RUNS_PER_GROUP:,} more")
             if status == "failed":
-                _show_failure(view, group, write)
-        if len(groups) > _MOST_GROUPS:
-            write(
-                f"\n... and {len(groups) - _MOST_GROUPS:,} more kinds of {status} run: benchyard export {_quoted(view)}"
-            )
+                _show_failure(view, group, sizes[group.id] - len(group.rows), write)
+        if (more := len(groups) - _MOST_GROUPS) > 0:
+            write(f"\n... and {counted(more, 'more kind')} of {status} run: benchyard export {_quoted(view)}")
     if groups and (view.path / "failed").is_dir():
         write(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
 
 
-def _show_failure(view: View, group: failures.Group, write: Callable[[str], None]) -> None:
+def _show_failure(view: View, group: failures.Group, others: int, write: Callable[[str], None]) -> None:
     if found := failures.log_tail(view.path, group.rows[0]):
         write(f"  The end of {found[0]}:")
         for line in found[1]:
             write(f"    | {line}")
-    if command := view.history.snapshots[-1].command:
-        write(f"  Rerun just these: {shlex.join(['benchyard', 'run', *command, '--rerun', group.id])}")
+    command = view.history.snapshots[-1].command
+    how = shlex.join(["benchyard", "run", *command, "--rerun", group.id])
+    which = f"these and {others:,} more like them" if others else "just these"
+    write(f"  Rerun {which}: " + (how if command else f'add rerun="{group.id}" to the call of Campaign.run'))
 
 
 def show_status(view: View, status: dict[str, Any]) -> None:
     def write(text: str) -> None:
-        print(printable(text))
+        emit(printable(text) + "\n")
 
     counts, controller = status["tasks"], status["controller"]
     if controller:
@@ -151,15 +182,18 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     else:
         unfinished = any(task["pending"] or task["cancelled"] for task in counts.values())
         state = "not running; `run` does the rest" if unfinished else "finished"
-    write(f"{status['name']}: {state}. {_totals(counts.values())}.\n")
+    write(f"{status['name']}: {state}. {_totals(counts.values())}.")
+    commit = status["git_commit"] and f" at commit {status['git_commit'][:12]}{', with changes' * status['git_dirty']}"
+    write(f"Last started {roughly(time.time() - view.history.snapshots[-1].time)} ago{commit or ''}.\n")
     rows = [[name, *(f"{number:,}" for number in states.values())] for name, states in counts.items()]
-    sys.stdout.write(table(["task", *STATUSES], rows, range(1, 7), for_terminal=True))
-    running = [view.row(*run) for run in view.runs() if run[2] in view.history.began] if view.history.began else []
-    for number, row in enumerate(running[:20]):
-        age = roughly(time.time() - view.history.began[row["id"]])
-        write("\n" * (not number) + f"running for {age} on {', '.join(row['hosts'])}: {run_title(row)}  ({row['id']})")
-    if any(task["failed"] or task["skipped"] for task in counts.values()):
-        _show_trouble(view, write)
+    emit(table(["task", *STATUSES], rows, 1, width()))
+    running = [run for run in view.runs() if run[2] in view.history.began] if view.history.began else []
+    for number, (point, repeat, run_id) in enumerate(running[:_MOST_RUNNING]):
+        age, hosts = roughly(time.time() - view.history.began[run_id]), view.row(point, repeat, run_id)["hosts"]
+        write("\n" * (not number) + f"{run_id}  {title(view.plan, point, repeat)}: {age} so far on {', '.join(hosts)}")
+    if len(running) > _MOST_RUNNING:
+        write(f"... and {len(running) - _MOST_RUNNING:,} more")
+    _show_trouble(view, write)
     if status["tags"]:
         write(f"\nTags: {', '.join(status['tags'])}")
 
@@ -170,11 +204,10 @@ def show_plan(launch: "Launch") -> None:
     parts = []
     for points in _by_task([point for point in plan.points if point.digest in wanted]):
         rows = [[str(wanted[point.digest] - reused[point.digest]), str(reused[point.digest])] for point in points]
-        parts.append(_point_table(plan, points, ["to run", "reused"], rows))
-    sys.stdout.write("\n".join(parts))
-    sys.stdout.flush()
+        parts.append(_point_table(plan, points, ["to run", "reused"], rows, width()))
+    emit("\n".join(parts))
     totals = f"{counted(len(wanted), 'point')}, {counted(len(runs), 'run')}"
-    say(f"\n{totals}: {len(runs) - len(kept):,} to run, {len(kept):,} reused from {launch.path}")
+    say(f"\n{totals}: {len(runs) - len(kept):,} to run" + f", {len(kept):,} reused from {launch.path}" * bool(kept))
 
 
 def show_scripts(launch: "Launch") -> None:
@@ -188,4 +221,4 @@ def show_scripts(launch: "Launch") -> None:
         for key in ("host_setup", "activate", "setup", "run", "teardown"):
             if command := order.get(key):
                 lines += [f"## {key}", command.rstrip() if isinstance(command, str) else shlex.join(command)]
-        print(printable(re.sub("\0([^\0:]*)[^\0]*\0", r"${{ \1 }}", "\n".join(lines))), end="\n\n")
+        emit(printable(re.sub("\0([^\0:]*)[^\0]*\0", r"${{ \1 }}", "\n".join(lines))) + "\n\n")

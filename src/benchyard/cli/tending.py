@@ -1,8 +1,12 @@
 """`status`, `logs`, `cancel` and `clean`."""
 
+import os
+import re
+
 import click
 
-from benchyard.cli.arguments import format_option, or_only_campaign, results_argument
+from benchyard.cli.arguments import format_option, or_only_results, results_argument
+from benchyard.cli.terminal import emit
 
 
 @click.command()
@@ -15,11 +19,11 @@ def status(results: str | None, form: str) -> None:
     """
     from benchyard.api.results import open_results
 
-    opened = open_results(or_only_campaign(results))
+    opened = open_results(or_only_results(results))
     if form == "json":
         import json
 
-        click.echo(json.dumps(opened.status(), indent=2))
+        emit(json.dumps(opened.status(), indent=2) + "\n")
     else:
         from benchyard.cli.tables import show_status
 
@@ -50,7 +54,10 @@ def logs(
     from benchyard.api.results import open_results
     from benchyard.cli.logs import Choice, print_logs
 
-    print_logs(open_results(or_only_campaign(results)), Choice(ids, tasks, where, failed, attempt), follow)
+    if results and re.fullmatch("[0-9a-f]{1,16}", results) and not os.path.exists(results):
+        ids = (results, *ids)
+        results = None
+    print_logs(open_results(or_only_results(results)), Choice(ids, tasks, where, failed, attempt), follow)
 
 
 @click.command()
@@ -62,7 +69,7 @@ def cancel(results: str | None) -> None:
     """
     from benchyard.api import results as api
 
-    stopped = api.cancel(api.locate(or_only_campaign(results))[0])
+    stopped = api.cancel(api.locate(or_only_results(results))[0])
     click.echo("Stopped. Finished runs are kept, and `run` resumes." if stopped else "Nothing is running.", err=True)
 
 
@@ -85,7 +92,10 @@ def clean(
     from benchyard.analysis.units import counted, readable
     from benchyard.api.results import open_results
 
-    opened = open_results(or_only_campaign(results))
+    opened = open_results(or_only_results(results))
     freed = opened.clean(keep_attempts=keep_attempts, keep_snapshots=keep_snapshots, untag=untag, dry_run=dry_run)
     size, folders = readable(freed.bytes, "B"), counted(freed.folders, "folder")
-    click.echo(f"Would free {size} by removing {folders}." if dry_run else f"Freed {size} by removing {folders}.")
+    if not freed.folders:
+        emit("Nothing to free.\n")
+    else:
+        emit(f"{'Would free' if dry_run else 'Freed'} {size} by removing {folders}.\n")

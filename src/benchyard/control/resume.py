@@ -46,13 +46,15 @@ def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
 
 def choose(plan: Plan, history: History, request: Request, results: Path) -> tuple[list[Run], list[Record]]:
     """The runs to bring to an end, and the records to write first. Those are applied to `history` already."""
-    records = _rejudge(plan, history, results)
+    anew = set(request.points) if request.fresh and not request.rerun else set()
+    records = _rejudge(plan, history, results, anew)
     for record in records:
         history.apply(record)
     asked, named, partly = set(request.points), set[str](), set[int]()
     if request.rerun:
         named, partly = _named(plan, history, request, results)
-        asked = _with_dependents(plan, partly)
+        dependents = _dependents(plan, partly)
+        asked, partly = partly | dependents, partly - dependents
     points, needed = with_needs(plan, asked)
     runs, reset = [], []
     for index in points:
@@ -93,14 +95,14 @@ def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
     return kept
 
 
-def _rejudge(plan: Plan, history: History, results: Path) -> list[Record]:
-    """Apply changed rules to stored output. Where that output has been removed, the run is made again."""
+def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int]) -> list[Record]:
+    """Apply changed rules to stored output, the points `anew` apart. Where it is gone, the run is made again."""
     records: list[Record] = []
     lost = []
     versions = [policy.rules.version() for policy in plan.policies]
-    for point in plan.points if history.runs else ():
+    for index, point in enumerate(plan.points if history.runs else ()):
         rules, version = plan.policies[point.policy].rules, versions[point.policy]
-        for run_id in plan.run_ids(point):
+        for run_id in () if index in anew else plan.run_ids(point):
             result = history.of(run_id).result
             if not result or result.rules == version:
                 continue
@@ -109,9 +111,9 @@ def _rejudge(plan: Plan, history: History, results: Path) -> list[Record]:
             else:
                 records.append(verdict.judge(result, rules, version, plan.params(point), results))
     if records:
-        log.info(f"The changed patterns and metrics apply to the stored output of {counted(len(records), 'run')}.")
+        log.info(f"Patterns or metrics changed: applied to the stored output of {counted(len(records), 'run')}.")
     if lost:
-        log.warning(f"The rules changed, but the output of {counted(len(lost), 'run')} is gone, so is made again.")
+        log.warning(f"patterns or metrics changed, but some output is gone: {counted(len(lost), 'run')} to redo.")
         records.append(Reset(lost))
     return records
 
@@ -130,23 +132,25 @@ def _named(plan: Plan, history: History, request: Request, results: Path) -> tup
     return named, {point_of[run_id] for run_id in named}
 
 
-def _with_dependents(plan: Plan, points: set[int]) -> set[int]:
-    chosen = set(points)
+def _dependents(plan: Plan, points: set[int]) -> set[int]:
+    """The points that need any of these, however indirectly."""
+    found, reached = set[int](), set(points)
     touched: dict[int, bool] = {}
     for index, point in enumerate(plan.points):
         for need in point.needs:
             if need not in touched:
-                touched[need] = not chosen.isdisjoint(plan.needs[need].points)
+                touched[need] = not reached.isdisjoint(plan.needs[need].points)
             if touched[need]:
-                chosen.add(index)
-    return chosen
+                found.add(index)
+                reached.add(index)
+    return found
 
 
 def report(
     plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run], files: Files
 ) -> None:
     """Say what is reused, what no longer applies, and what may be stale."""
-    if earlier and len(kept) < len(runs):
+    if earlier and len(kept) < len(runs) and _drops_results(plan, earlier, history):
         _report_changes(plan, earlier)
     text = f"{plan.name}: {counted(len(runs), 'run')}"
     if not kept:
@@ -162,6 +166,15 @@ def report(
     for name in _changed_mentions(plan, history, kept, files):
         advice = "If it matters, list it under `inputs`; to measure again now, use --fresh."
         log.warning(f"{name} has changed since reused results were measured, and a command mentions it. {advice}")
+
+
+def _drops_results(plan: Plan, earlier: Plan, history: History) -> bool:
+    """Whether results that could have been reused no longer apply. Those of `run -c` never could."""
+    if history.snapshots[-1].command[:1] == ["-c"]:
+        return False
+    current = {point.digest for point in plan.points}
+    dropped = (point for point in earlier.points if point.digest not in current)
+    return any(history.of(run_id).result for point in dropped for run_id in earlier.run_ids(point))
 
 
 def _report_changes(plan: Plan, earlier: Plan) -> None:

@@ -33,7 +33,7 @@ def clean(folder: Folder, attempts: int, snapshots: int | None, untag: Collectio
                 raise InputError(unknown("tag", tag, history.tags), Place("--untag"))
         dirs, ends = _attempts_and_snapshots(folder)
         tagged = [position for tag, position in history.tags.items() if tag not in untag]
-        positions = {*ends[-(snapshots or 1) :], *tagged}
+        positions = {*ends[-(snapshots or 1) :], *tagged, history.position}
         keep = {ticket.dir for ticket in history.open.values()}
         live: set[str] = set()
         for position in positions:
@@ -67,18 +67,16 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
     """
     dirs: dict[str, dict[int, str]] = {}
     ends: list[int] = []
-    definition, changed = None, False
+    definition, end = None, None
     for position, record in enumerate(journal.Reader(folder.journal), 1):
         if isinstance(record, Opened):
-            if changed:
-                ends.append(position - 1)
-            changed, definition = record.definition != definition, record.definition
-        elif isinstance(record, Ended):
-            changed = definition is not None
-            dirs.setdefault(record.id, {})[record.n] = record.dir or ""
-    if changed:
-        ends.append(position)
-    return dirs, ends
+            ends += [end] if end else []
+            end, definition = position if record.definition != definition else None, record.definition
+        elif isinstance(record, Ended) and record.n not in dirs.setdefault(record.id, {}):
+            # New verdicts and resets come just before the `opened` record, and belong to the snapshot that it begins.
+            end = position if definition else None
+            dirs[record.id][record.n] = record.dir or ""
+    return dirs, [*ends, end] if end else ends
 
 
 def _current_ids(folder: Folder, history: History) -> set[str]:

@@ -8,6 +8,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shlex
 import socket
 import threading
 import time
@@ -74,14 +75,15 @@ class Lock:
             locked = False
         if holder(self._path):
             raise self._busy()
-        self._write(msgspec.json.encode(me))
+        self._record = msgspec.json.encode(me)
+        self._write(self._record)
         if not locked:
             time.sleep(0.3)
             if holder(self._path) != me:
                 raise self._busy()
 
     def _busy(self) -> BusyError:
-        folder, other = self._path.parent, holder(self._path)
+        folder, other = shlex.quote(str(self._path.parent)), holder(self._path)
         advice = f"Watch it with `benchyard status {folder}`, or stop it with `benchyard cancel {folder}`."
         if other and other.host != socket.gethostname():
             advice += f" If it has died, its lock lapses within {STALE_AFTER_S:.0f} seconds."
@@ -99,5 +101,7 @@ class Lock:
         self._released.set()
         self._heart.join()
         with contextlib.suppress(OSError):
-            self._write(b"")
+            # Another host may have taken over while this one was asleep.
+            if os.pread(self._descriptor, _RECORD_BYTES, 0).rstrip() == self._record:
+                self._write(b"")
         os.close(self._descriptor)
