@@ -1,0 +1,125 @@
+"""What changes a run's id, and so makes `run` measure again, and what does not."""
+
+import shutil
+
+import pytest
+from planning import outputs, run_ids
+
+BASE = """\
+sites: {other: {provider: local}}
+params: {n: [1, 2], k: a}
+vars: {flag: -x}
+env: {A: a, B: b}
+inputs: [data, job.sh]
+templates: {job.conf: job.in}
+run: sh job.sh ${{ n }} ${{ flag }} ${{ run.dir }} ${{ run.repeat + 1 }}
+"""
+
+
+@pytest.fixture(autouse=True)
+def files(bench):
+    for name in ("data/a.txt", "job.sh", "job.in"):
+        bench.write("true\n", name)
+
+
+def first_id(bench, text, **options):
+    return run_ids(bench, text, **options)["c", ("k", "a"), ("n", 1)][0]
+
+
+def edited(old, new):
+    assert old in BASE
+    return BASE.replace(old, new) if old else BASE + new
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("[1, 2]", "[3, 2, 1]"),
+        ("[1, 2]", "{from: 0, to: 1}"),
+        ("{n: [1, 2], k: a}", "{k: 'a', n: 1}  # a comment"),
+        ("{n: [1, 2], k: a}", "[{n: 1, k: a}, {n: 5, new: x}]"),
+        ("{A: a, B: b}", "\n  B: b\n  A: a"),
+        ("[data, job.sh]", "['*.sh', ./data/]"),
+        ("run: ", "run: |\n  "),
+        ("${{ flag }}", "-x"),
+        ("{flag: -x}", "{flag: -x, unused: 1}"),
+        ("", "where: n < 2"),
+        ("", "repeat: 3\nwarmup: 1\nretries: 2"),
+        ("", "timeout: 1h\nweight: 3"),
+        ("", "pass_patterns: [a]\nfail_patterns: [b]\nmetrics: {m: '(\\d+)'}"),
+        ("", "overrides: [{when: n == 2, run: other}]"),
+        ("", "seed: 7\ncheckpoint: false"),
+    ],
+)
+def test_an_edit_that_leaves_the_measurement_alone_keeps_the_id(bench, old, new):
+    assert first_id(bench, edited(old, new)) == first_id(bench, BASE)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("sh job.sh", "bash job.sh"),
+        ("run.repeat + 1", "run.repeat + 2"),
+        ("run.dir", "host.name"),
+        ("-x", "-y"),
+        ("A: a", "A: c"),
+        ("[data, job.sh]", "[job.sh]"),
+        ("job.conf", "other.conf"),
+        *[("", f"{key}: x") for key in ("setup", "teardown", "host_setup", "activate", "venv", "workdir", "shell")],
+        ("", "secrets: [TOKEN]"),
+        ("", "resources: {cpus: 2}"),
+        ("", "checkpoint: true"),
+        ("", "site: other"),
+        ("", "overrides: [{when: n == 1, env: {C: c}}]"),
+    ],
+)
+def test_an_edit_that_may_change_the_measurement_changes_the_id(bench, old, new):
+    assert first_id(bench, edited(old, new)) != first_id(bench, BASE)
+
+
+@pytest.mark.parametrize("name", ["job.sh", "job.in", "data/a.txt", "data/new.txt"])
+def test_the_content_of_inputs_and_templates_counts_but_not_their_age(bench, name):
+    before = first_id(bench, BASE)
+    (bench.folder / "job.sh").touch()
+    assert first_id(bench, BASE) == before
+    bench.write("changed", name)
+    assert first_id(bench, BASE) != before
+
+
+def test_every_spelling_task_and_repeat_has_an_id_of_its_own(bench):
+    found = run_ids(bench, "params: {n: [1.1, 1.10, A, a, -1, 1, 01]}\nrepeat: 2\nrun: x\ntasks: {t: , u: }")
+    assert len({run_id for ids in found.values() for run_id in ids}) == 7 * 2 * 2
+
+
+def test_set_gives_the_ids_that_editing_the_file_would(bench):
+    assert run_ids(bench, BASE, set={"n": [1, 5], "flag": "-y"}) == run_ids(
+        bench, edited("2]", "5]").replace("-x", "-y")
+    )
+
+
+def test_a_changed_run_changes_only_the_runs_that_need_it(bench):
+    text = (
+        "run: x\ntasks: {build: {params: {n: [1, 2]}, %s}, use: {needs: build, params: {n: [1, 2]}}, end: {needs: use}}"
+    )
+    before, after = run_ids(bench, text % ""), run_ids(bench, text % "overrides: [{when: n == 2, run: y}]")
+    assert [key for key in before if before[key] != after[key]] == [("build", ("n", 2)), ("use", ("n", 2)), ("end",)]
+
+
+def test_seeds_differ_by_point_and_repeat_and_outlast_a_changed_command(bench):
+    text = "params: {n: [1, 2]}\nrepeat: 2\nrun: echo ${{ run.seed }}"
+    seeds = outputs(bench, text)
+    assert len(set(seeds)) == 4
+    assert outputs(bench, text + "; true") == seeds
+    assert set(outputs(bench, text + "\nseed: 1")).isdisjoint(seeds)
+
+
+@pytest.mark.parametrize("inputs", [".", "'*'", "'**'"])
+def test_a_moved_and_widened_campaign_runs_only_its_new_points(bench, monkeypatch, inputs):
+    log = bench.folder.parent / "log"
+    monkeypatch.setenv("BENCH_LOG", str(log))
+    text = f"inputs: [{inputs}]\nparams: {{n: [1, 2]}}\nrun: echo ${{{{ n }}}} >> $BENCH_LOG"
+    bench.run(text)
+    bench.folder = shutil.copytree(bench.folder, bench.folder.parent / "moved here", symlinks=True)
+    monkeypatch.chdir(bench.folder)
+    assert [row["status"] for row in bench.run(text.replace("[1, 2]", "[3, 2, 1]"))] == ["passed"] * 3
+    assert sorted(log.read_text().split()) == ["1", "2", "3"]
