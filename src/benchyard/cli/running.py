@@ -176,9 +176,9 @@ def _from_commands(commands: tuple[str, ...], params: dict[str, "Node"], warmup:
             text + f" #{commands[:at].count(text) + 1}" * (text in commands[:at]) for at, text in enumerate(commands)
         ]
         params = {"command": Items(place, [Scalar(place, name, plain=False) for name in names]), **params}
+        tests = [f"command == {name!r}".replace("${{", "\\x24{{") for name in names]  # no placeholder in a `when`
         choices = [
-            table(when=Scalar(place, f"command == {name!r}", plain=False), run=text)
-            for name, text in zip(names, texts, strict=True)
+            table(when=Scalar(place, test, plain=False), run=text) for test, text in zip(tests, texts, strict=True)
         ]
         settings["overrides"] = Items(place, [*choices])
     settings["params"] = Table(Place("-p"), params, {name: node.place for name, node in params.items()})
