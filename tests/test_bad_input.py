@@ -84,6 +84,8 @@ def test_an_unknown_word_is_refused_with_its_line_and_the_nearest_word(bench, te
         ("tasks: {a: {repeat: 2}, b: {needs: a, run: 'ls ${{ needs.a.dir }}'}}", "Use needs.a.dirs"),
         ("env:\n\tA: b", "Indent with spaces"),
         ("repeat:\xa05\nseed: 1", "no-break space"),
+        ("setup: [ -f x ] && make", 'goes under "key: |"'),
+        ("setup:\n  - make clean\n  - make", "one program and its arguments"),
         ("setup: 'echo", "Close the quote"),
         ("setup: !include x", "YAML tags"),
         ("inputs: *.c", "Quote text that begins with *"),

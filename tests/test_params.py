@@ -23,6 +23,7 @@ def values(bench, entry):
         ("[1, 2, 4]", [1, 2, 4]),
         ("[[-O2, -g], [], -O0]", [["-O2", "-g"], [], "-O0"]),
         ("{from: 1, to: 3}", [1, 2, 3]),
+        ("{from: 08, to: 10}", ["08", "09", 10]),
         ("{from: 1, to: 9, step: 4}", [1, 5, 9]),
         ("{from: 1, to: 8, step: 4}", [1, 5]),
         ("{from: 2, to: -2, step: -2}", [2, 0, -2]),
@@ -165,6 +166,16 @@ def test_vars_build_on_each_other_and_where_guards_them(bench):
         run: echo ${{ text }} ${{ each[0] + each[1] }}
     """
     assert outputs(bench, text) == ["25% 6"]
+
+
+def test_a_var_on_a_branch_that_is_not_taken_is_not_worked_out(bench):
+    text = "params: {n: [0, 2]}\nvars: {q: '${{ 4 // n }}'}\nrun: echo ${{ q * run.repeat if n else 0 }}"
+    assert outputs(bench, text) == ["0", "2"]
+
+
+def test_a_setting_indented_under_params_draws_a_warning(bench, caplog):
+    points(bench, "run: x\nparams:\n  n: 1\n  timeout: 5s")
+    assert 'c.yaml:3:3: nothing reads the parameter "timeout"' in caplog.text
 
 
 def test_overrides_apply_in_order_and_merge_mappings(bench):

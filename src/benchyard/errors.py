@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+_LIKENESS = 0.55
+
 
 class Place(NamedTuple):
     """A position in a file, or just the name of an option."""
@@ -42,7 +44,7 @@ def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
-def nearest(word: str, known: Iterable[str], likeness: float = 0.55) -> str | None:
+def nearest(word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str | None:
     """The word of `known` that `word` may be a slip for."""
     import difflib
 
@@ -53,10 +55,10 @@ def nearest(word: str, known: Iterable[str], likeness: float = 0.55) -> str | No
     return choices[found[0]] if found else None
 
 
-def unknown(kind: str, word: str, known: Iterable[str]) -> str:
+def unknown(kind: str, word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str:
     """The message for a word that is not one of `known`, with the nearest that is."""
     choices = sorted(known)
-    if found := nearest(word, choices):
+    if found := nearest(word, choices, likeness):
         advice = f'Did you mean "{found}"?'
     elif choices:
         advice = f"Choose from: {shorten(', '.join(choices), 500)}."

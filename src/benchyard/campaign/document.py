@@ -113,7 +113,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     line, context = lines[row], error.context or ""
     if "nesting" in (error.problem or ""):
         advice = f"The limit is {MAX_DEPTH} levels."
-    elif "alias" in context or "anchor" in context:
+    elif ("alias" in context or "anchor" in context) and re.search(r"[-:,\[] *[*&]$", line[:column]):
         advice = "Quote text that begins with * or &."
     elif "\t" in line[: column + 1]:
         advice = "YAML does not allow tabs here. Indent with spaces."

@@ -160,6 +160,19 @@ class ListOf:
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
 
 
+class Arguments(ListOf):
+    """A program and its arguments, which CI files have taught people to take for a list of commands."""
+
+    def read(self, node: Node, key: str) -> Any:
+        first = node.items[0] if isinstance(node, Items) and node.items else None
+        if isinstance(first, Scalar) and re.match(r"[\w.+-]+\s", first.text):
+            advice = f'For several commands, write "{key}: |" with a line for each.'
+            raise InputError(
+                f"a list under `{key}` is one program and its arguments, an item each. {advice}", first.place
+            )
+        return super().read(node, key)
+
+
 @dataclass(frozen=True)
 class MapOf:
     """A mapping whose keys the user chooses. `check_name` raises ValueError for a bad one."""

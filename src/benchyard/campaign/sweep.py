@@ -205,10 +205,13 @@ def _range(node: Table) -> tuple[int, Callable[[], Iterable[str]]]:
         else:
             size, term = checked(lambda step: _stepped(first, last, step), numbers.get("step", Decimal(1)), node.place)
     whole = "integer" in given and Fixed(quantities.boolean).read(given["integer"], "integer")
+    start = Fixed().read(given["from"], "from")
+    width = len(start) if start.isdigit() and start.startswith("0") else 0
 
     def spellings() -> Iterable[str]:
         if not whole and "count" not in given and "times" not in given and first % 1 == numbers.get("step", 1) % 1 == 0:
-            return map(str, itertools.islice(itertools.count(int(first), int(numbers.get("step", 1))), size))
+            integers = itertools.islice(itertools.count(int(first), int(numbers.get("step", 1))), size)
+            return (str(number).zfill(width) for number in integers)
         with decimal.localcontext(prec=80):
             terms = (term(index).to_integral_value() if whole else term(index) for index in range(size))
             return dict.fromkeys(f"{(number + 0).normalize():f}" for number in terms)

@@ -173,9 +173,13 @@ class Task:
         if "params_file" in tree:
             given = factors[0].names if factors else ()
             factors.insert(0, self._read_params_file(reader, given))
-        self.sweep = product(factors, tree["params"].place if "params" in tree else self.place)
+        self.sweep = product(factors, factors[-1].place if factors else self.place)
         self.names = context.parameters[self.name] = self.sweep.names
         context.used |= reader.used
+        for name in sorted(keys.POINT_FIELDS.keys() & self.names):
+            if name not in self._names_read():
+                advice = f"To make it the setting, write `{name}: ${{{{ {name} }}}}` among the task's keys."
+                context.warnings.append(f'{self.sweep.place}: nothing reads the parameter "{name}". {advice}')
 
     def _read_params_file(self, reader: SweepReader, given: Sequence[str]) -> Sweep:
         context, name = self._context, self.plain.tree["params_file"]
@@ -189,10 +193,6 @@ class Task:
         self._header, names, rows = read_table(context.sources[path], name, wanted, context.warnings)
         self._spare_columns = [column for column in names if column not in wanted]
         self._check_columns(shared - {*defined, *names})
-        for column in self._spare_columns:
-            if column in keys.POINT_FIELDS:
-                advice = f"To make it the setting, write `{column}: ${{{{ {column} }}}}`."
-                context.warnings.append(f'{self._header}: the column "{column}" is only a parameter. {advice}')
         return reader.listed(names, rows, place)
 
     def _check_columns(self, missing: Collection[str]) -> None:

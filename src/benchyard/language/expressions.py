@@ -28,6 +28,7 @@ _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _TOKEN = re.compile(
     rf"(?P<text>\w*(?:{_QUOTED}))|(?P<needs>\bneeds\.(?P<task>[\w.+-]+?)(?=\.dirs?\b))|(?P<word>\w+)|\S"
 )
+_FIELD = re.compile(r"\{\{|\{([^{}:]+)")
 _SPACING = re.compile(rf"({_QUOTED})|(?:\s|#.*)+")
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
 _FOREIGN = {"&&": "and", "||": "or", "AND": "and", "OR": "or", "NOT": "not", "!": "not"}
@@ -193,6 +194,8 @@ def _escape_keywords(source: str) -> str:
         if text == "not":
             return text  # keeps the state: after a value it is the first half of `not in`
         after_value = not is_operator and (token.lastgroup is not None or text in ")]}")
+        if re.match(r"""(?i)r?fr?['"]""", text):
+            return _FIELD.sub(lambda field: "{" + _escape_keywords(field[1]) if field[1] else field[0], text)
         if token["needs"]:
             return f"needs[{token['task']!r}]"
         if keyword.iskeyword(text) and not is_operator and text not in ("True", "False", "None"):
@@ -327,6 +330,8 @@ class Expression:
     def check_names(self, known: Collection[str]) -> None:
         for name in sorted(self.names):
             if name not in known:
+                if (last := name.rpartition(".")[2]) in known:
+                    raise InputError(unknown("name", name, [last], likeness=0), self.place)
                 advice = " If you mean the text, put it in quotes." if not self.bare and "." not in name else ""
                 raise UnknownNameError(name, unknown("name", name, known) + advice, self.place)
 
@@ -346,6 +351,8 @@ class Expression:
             problem = str(error)
             if "NoneType" in problem:
                 problem += ". A parameter that this point lacks is None: test it with `is None` first"
+            elif "concatenate" in problem or "for +: " in problem:
+                problem += ". To join text and numbers, use an f-string, or a placeholder for each"
         raise InputError(f"cannot evaluate `{shorten(self.source)}`: {problem}.", self.place)
 
 

@@ -117,10 +117,17 @@ def _symbolic(values: Iterable[Value]) -> bool:
 
 def _evaluate(hole: Expression, scope: Scope) -> Value:
     if not hole.bare and type(scope.get("run.id")) is Symbol:
-        arguments = [scope[name] for name in sorted(hole.names)]
+        arguments = [_if_any(scope, name) for name in sorted(hole.names)]
         if _symbolic(arguments):
             return Symbol("\3".join([hole.source, *map(spell, arguments)]))
     return hole.evaluate(scope)
+
+
+def _if_any(scope: Scope, name: str) -> Value:
+    try:
+        return scope[name]
+    except InputError:
+        return None  # a var that has no value at this point, on a branch that the expression does not take
 
 
 def _words(value: Value) -> str | tuple[str, ...]:
