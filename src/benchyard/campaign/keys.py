@@ -8,6 +8,7 @@ from typing import Any
 from benchyard.campaign.document import Node, Table
 from benchyard.campaign.shapes import (
     ANY_SCALAR,
+    Arguments,
     Either,
     Fixed,
     Formula,
@@ -104,7 +105,7 @@ class _Repeat(Text):
 
 
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
-COMMAND = Either(Script(), ListOf(Word()))
+COMMAND = Either(Script(), Arguments(Word()))
 VARS = MapOf(Either(Text(lambda value: value), ListOf(Word(lambda value: value))), value_name)
 
 METRIC = Record(
