@@ -45,6 +45,8 @@ def readable(value: float, unit: str | None = None, margin: float | None = None,
         margin = max(margin, 10**-places)  # never shown as none
     elif value % 1 == 0 and divisor == 1:
         places = 0
+    elif divisor != 1 and size >= 0.01:
+        places = min(places, 3)  # lines up with the larger values of its column
     figures = [f"{figure:,.{max(0, places)}f}{prefix}" for figure in (value, *([margin] if margin else []))]
     return f"{' ± '.join(figures)} {name}".rstrip()
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.rows import View, timestamp
-from benchyard.errors import InputError, Place, ResultsError, unknown
+from benchyard.errors import InputError, Place, ResultsError, shorten, unknown
 from benchyard.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder, explained
 from benchyard.store.lock import BusyError
@@ -37,6 +37,10 @@ def locate(text: str) -> tuple[Folder, str | None]:
         path = load(path)._output(None)
     elif not os.path.exists(path):
         raise InputError(f"there is no campaign file or results folder {text}. Check the path.")
+    elif not os.path.lexists(path / RESULTS_MARKER):
+        markers = (*path.glob(f"*/{RESULTS_MARKER}"), *path.glob(f"results/*/{RESULTS_MARKER}"))
+        if below := sorted(str(marker.parent) for marker in markers):
+            raise InputError(f"{path} is no results folder. Name one of those in it: {shorten(', '.join(below), 500)}")
     return Folder(path), tag
 
 

@@ -74,7 +74,7 @@ def summary_text(view: View, metrics: Collection[str] = (), *, fit: int | None =
         elif units:
             rows = _figure_rows(view, points, units)
             notes.update(sign for row in rows for sign in "".join(row))
-            parts.append(_point_table(plan, points, ["n", *units], rows, fit))
+            parts.append(_point_table(plan, points, ["passed", *units], rows, fit))
     return "\n".join(parts) + "".join(f"{note}\n" for signs, note in _NOTES.items() if notes.intersection(signs))
 
 

@@ -1,0 +1,121 @@
+"""Statistics, units and the table that shows them."""
+
+import re
+
+import pytest
+
+import benchyard
+from benchyard.analysis.summary import describe
+from benchyard.analysis.units import readable, roughly, typical
+from benchyard.cli.tables import summary_text
+from benchyard.cli.terminal import table
+
+
+@pytest.mark.parametrize(
+    ("values", "figures"),
+    [
+        # Student's t at 97.5% is 12.7062 for 1 degree of freedom, 2.77645 for 4 and 2.36462 for 7.
+        ([1, 3], [2, 2, 1.414214, 1, 3, -10.7062, 14.7062]),
+        ([1, 2, 3, 4, 5], [3, 3, 1.581139, 1, 5, 1.036757, 4.963243]),
+        ([2, 4, 4, 4, 5, 5, 7, 9], [5, 4.5, 2.138090, 2, 9, 3.212512, 6.787488]),
+        ([0.1, 0.1, 0.1], [0.1, 0.1, 0, 0.1, 0.1, 0.1, 0.1]),
+        ([7], [7, 7, None, 7, 7, None, None]),
+        ([], [None] * 7),
+    ],
+)
+def test_figures_agree_with_known_values(values, figures):
+    names = ["mean", "median", "stdev", "min", "max", "ci_low", "ci_high"]
+    assert describe(values) == pytest.approx(dict(zip(names, figures, strict=True)), abs=1e-5)
+
+
+def test_extreme_values_keep_their_spread_or_give_null():
+    assert describe([1e15 + 1, 1e15 + 2, 1e15 + 3])["stdev"] == pytest.approx(1)
+    assert describe([1.7e308, 1.0e308])["ci_high"] is None
+
+
+@pytest.mark.parametrize(
+    ("value", "unit", "margin", "text"),
+    [
+        (0.001192, "s", None, "1.192 ms"),
+        (0.00099996, "s", None, "1.000 ms"),
+        (0.0123, "s", 0.00042, "12.30 ± 0.42 ms"),
+        (90, "s", None, "90 s"),
+        (5400, "s", 120, "90.0 ± 2.0 min"),
+        (0, "s", None, "0 s"),
+        (412880, "B", 0, "412.9 kB"),
+        (2.5e9, "B/s", 1e8, "2.50 ± 0.10 GB/s"),
+        (70827358, None, 2546050, "70.8M ± 2.5M"),
+        (70827358, "ops/s", 2546050, "70.8M ± 2.5M ops/s"),
+        (70827358.3, None, None, "70.83M"),
+        (664579, None, 0, "664,579"),
+        (15000.5, None, 2.14, "15,000.5 ± 2.1"),
+        (-3.14159, None, 0.021, "-3.142 ± 0.021"),
+        (1, None, 1e-9, "1.00000 ± 0.00001"),
+        (1.5e-7, None, 2e-8, "1.500e-07 ± 2.0e-08"),
+        (3e300, None, 1e299, "3.000e+300 ± 1.0e+299"),
+    ],
+)
+def test_numbers_are_shown_in_readable_units(value, unit, margin, text):
+    assert readable(value, unit, margin) == text
+
+
+@pytest.mark.parametrize(
+    ("seconds", "texts"),
+    [([0.000984, 0.003362], ["0.984 ms", "3.362 ms"]), ([0.000984, 12.5, 0], ["984.0 µs", "12.50 s", "0 s"])],
+)
+def test_a_column_shares_a_unit_unless_its_values_are_far_apart(seconds, texts):
+    assert [readable(value, "s", like=typical(seconds, "s")) for value in seconds] == texts
+
+
+def test_ages_are_rough():
+    assert [*map(roughly, (1, 119, 600, 90000, 10**6))] == [
+        "1 second",
+        "119 seconds",
+        "10 minutes",
+        "25 hours",
+        "12 days",
+    ]
+
+
+def test_only_passed_runs_count_and_n_of_all_is_shown(bench):
+    bench.run("""
+        params: {good: [0, 1, 3]}
+        run: |
+          echo x=${{ run.repeat * 10 }} x=${{ run.repeat * 30 }} y=${{ 'nan' if run.repeat == 2 else 1 }}
+          test ${{ run.repeat }} -le ${{ good }}
+        metrics: {x: {regex: 'x=(\\d+)', take: all}, y: 'y=(\\S+)'}
+        repeat: 4
+        warmup: 1
+    """)
+    results = benchyard.open_results("c.yaml")
+    none, one, three = results.summary("x")
+    assert list(three) == "task site params metric n of mean median stdev min max ci_low ci_high".split()  # noqa: SIM905
+    assert (none["n"], none["of"], none["mean"]) == (0, 4, None)
+    assert (one["n"], one["mean"], one["stdev"], one["ci_low"]) == (1, 20, None, None)
+    assert (three["n"], three["mean"], three["stdev"], three["max"]) == (3, 40, 20, 60)
+    assert summary_text(results._view, ["x", "y"]).splitlines() == [
+        "good  passed        x        y",
+        "----  ------  -------  -------",
+        "0     0 of 4        -        -",
+        "1     1 of 4       20        1",
+        "3     3 of 4  40 ± 50  1 (n=2)",
+        "Each value is a mean ± half its 95% confidence interval.",
+        "(n=...) counts the passed runs that gave a finite value, where not all did.",
+    ]
+    with pytest.raises(benchyard.InputError, match='Did you mean "wall_s"'):
+        results.summary("wall")
+
+
+def test_a_large_sweep_closes_with_its_extremes(bench):
+    bench.write("params: {n: {from: 1, to: 101}}\nrun: 'true'\nmetrics: {gap: {expr: abs(n - 30)}}")
+    printed = bench.cli("run").stdout
+    assert re.search(r"gap +lowest +n=30 +0\n +median +of 101 +25\n +highest +n=101 +71\n", printed)
+    assert len(printed.splitlines()) < 12
+    assert summary_text(benchyard.open_results("c.yaml")._view).count("1 of 1") == 101
+
+
+def test_figures_that_do_not_fit_a_terminal_go_to_a_second_table_whole():
+    figures = [f"{n}23.45 ± 0.67 ms" for n in range(1, 7)]
+    text = re.sub(r"\x1b\[[\d;]*m", "", table(["tool", *"abcdef"], [["[bold]xz", *figures]], 1, 80))
+    assert all(figure in text for figure in figures) and text.count("[bold]xz") == 2
+    assert max(map(len, text.splitlines())) <= 80
