@@ -1,6 +1,7 @@
 """Using benchyard as a user would, in a folder of the test's own."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
@@ -90,3 +91,8 @@ def kill(pids):
     for pid in pids:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, signal.SIGKILL)
+
+
+def most_at_once(lines):
+    """From a log in which each run writes a line that begins with + as it starts, and with - as it ends."""
+    return max(itertools.accumulate(1 if line.startswith("+") else -1 for line in lines))

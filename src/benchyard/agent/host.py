@@ -300,7 +300,7 @@ class Agent:
             return processes.family(table, tops - keep)
 
         processes.end(orphans, 0.2)
-        for pid in (processes.children() or keep) - keep:
+        for pid in (processes.children(os.getpid()) or keep) - keep:
             os.waitpid(pid, os.WNOHANG)
         lost = [dead.job] if dead.job else []
         if dead is self._preparer:

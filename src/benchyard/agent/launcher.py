@@ -22,6 +22,7 @@ from .quoting import quote
 from .wire import write_all
 
 _MOST_PARKED = 32
+_PID_LIMIT = 1 << 22
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
@@ -101,29 +102,28 @@ class Launcher:
 
     def _park(self, base: Mapping[str, str], count: int) -> list[int]:
         pipes = [os.pipe() for _ in range(count)]
+        paths = [f"/proc/{os.getpid()}/fd/{pipe[0]}" for pipe in pipes]
+        # The last member speaks once all the others exist, and only if they can reach our descriptors.
+        script = "".join(f". {path} | " for path in paths) + f"{{ test -r {paths[0]} && echo >&2 || echo no >&2; }}"
         reader, writer = os.pipe()
-        script = " | ".join(
-            f"{{ read benchyard_pid benchyard_rest </proc/self/stat; set -- /proc/{os.getpid()}/fd/{pipe[0]}; "
-            f'test -r "$1" && echo $benchyard_pid {index} >&3; exec 3>&-; . "$1"; }}'
-            for index, pipe in enumerate(pipes)
-        )
-        parent = _spawn([_shell_for(base), "-c", script, "benchyard"], base, writer, 3)
+        parent = _spawn([_shell_for(base), "-c", script, "benchyard"], base, writer, 2)
         os.close(writer)
-        replies = b""
-        while replies.count(b"\n") < count and select.select([reader], [], [], 10)[0]:
-            data = os.read(reader, 4096)
-            if not data:
-                break
-            replies += data
+        ready = bool(select.select([reader], [], [], 30)[0]) and os.read(reader, 4096) == b"\n"
         os.close(reader)
+        forks = processes.children(parent)
+        if forks is None:
+            forks = {pid for pid, process in processes.table().items() if process.parent == parent}
         os.kill(parent, signal.SIGKILL)
         os.waitpid(parent, 0)
-        ready = {int(index): int(pid) for pid, index in map(bytes.split, replies.splitlines())}
-        for index, pipe in enumerate(pipes):
-            self._pipes[ready.get(index, -1)] = pipe
-            self.reaped(-1)
-        self._can_park = bool(ready)
-        return list(ready.values())
+        # In the order of their birth, also where process ids have wrapped around.
+        pids = sorted(forks, key=lambda pid: (pid - parent) % _PID_LIMIT)[:count]
+        self._can_park = ready and len(pids) == count
+        if not self._can_park:
+            for descriptor in (end for pipe in pipes for end in pipe):
+                os.close(descriptor)
+            return []
+        self._pipes.update(zip(pids, pipes))
+        return pids
 
 
 def _descriptors_to_spare() -> int:
@@ -138,7 +138,7 @@ def _shell_for(base: Mapping[str, str]) -> str:
 
 def _spawn(argv: list[str], environment: Mapping[str, str], descriptor: int, target: int) -> int:
     """The shell is named sh, so that even bash reads no start-up file."""
-    actions = [(os.POSIX_SPAWN_DUP2, descriptor, target), (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0)]
+    actions = [(os.POSIX_SPAWN_DUP2, descriptor, target)]
     return os.posix_spawn(
         argv[0], ["sh", *argv[1:]], environment, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
     )

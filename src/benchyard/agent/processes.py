@@ -66,10 +66,10 @@ def adopt_orphans() -> bool:
         return False
 
 
-def children() -> set[int] | None:
-    """This process's children, where the kernel lists them."""
+def children(pid: int) -> set[int] | None:
+    """The children of a process with one thread, where the kernel lists them."""
     try:
-        with open(f"/proc/self/task/{os.getpid()}/children", "rb", buffering=0) as file:
+        with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
             return set(map(int, file.read().split()))
     except OSError:
         return None

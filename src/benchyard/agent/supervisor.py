@@ -61,7 +61,6 @@ class Supervisor:
         sources: list[Any] = [self._wakeup, *also] if self.orphaned else [self._wakeup, self.channel.socket, *also]
         readable = select.select(sources, [], [], timeout_s)[0]
         if self._wakeup in readable:
-            self._reap()
             os.read(self._wakeup, 4096)
             self._reap()
         if self.channel.socket in readable:
@@ -92,19 +91,16 @@ class Supervisor:
 
     def alive(self) -> set[int]:
         """The children and the groups that exist now, to be spared later."""
-        return (processes.children() or set()) - self._launcher.parked | self._groups
+        return self._strays(self._launcher.parked) | self._groups
 
-    def end_all(self, spare: Collection[int] = ()) -> bool:
-        """End every descendant, apart from those under `spare`. Returns whether there was any."""
+    def end_all(self, spare: Collection[int] = ()) -> None:
+        """End every descendant, apart from those under `spare`."""
         keep = self._launcher.parked.union(spare)
-        children = processes.children()
-        found = children is None or not children <= keep
-        if found:
-            found = bool(self._strays(keep))
+        children = processes.children(os.getpid())
+        if children is None or not children <= keep:
             processes.end(lambda: self._strays(keep), 0.2 if self.orphaned else GRACE_S)
             self._reap()
         self._groups.intersection_update(spare)
-        return found
 
     def _strays(self, keep: set[int]) -> set[int]:
         self._reap()

@@ -1,0 +1,232 @@
+"""Ctrl-C, cancel, kill -9 and a full disk."""
+
+import os
+import random
+import resource
+import shlex
+import signal
+import subprocess
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from bench import BENCHYARD, kill, most_at_once, wait_for
+
+HANGING = """
+    repeat: 3
+    run: |
+      echo begin ${{ run.repeat }} >> log
+      if [ ${{ run.repeat }} = 2 -a ! -e go ]; then %s; echo waiting >> log; until [ -e go ]; do sleep 0.05; done; fi
+    teardown: echo down >> torn
+    """
+
+
+def hanging(bench, before=":"):
+    bench.write(HANGING % before)
+    controller = bench.start("run")
+    wait_for(lambda: "waiting" in bench.lines())
+    wait_for(lambda: statuses(bench)[1] == "running")
+    return controller
+
+
+def statuses(bench):
+    return [row["status"] for row in bench.rows()]
+
+
+def agents(bench):
+    """The agent, then its workers."""
+    found = [pid for pid, command in bench.processes().items() if "benchyard-agent" in command]
+    return sorted(found, key=lambda pid: not is_leader(pid))
+
+
+def is_leader(pid):
+    try:
+        return os.getsid(pid) == pid
+    except ProcessLookupError:
+        return False
+
+
+def finish(bench):
+    Path("go").touch()
+    bench.cli("run")
+    assert statuses(bench) == ["passed"] * 3
+    assert not bench.processes()
+    return Counter(line for line in bench.lines() if line.startswith("begin"))
+
+
+@pytest.mark.parametrize("signals", [[signal.SIGINT], [signal.SIGTERM], [signal.SIGTERM, signal.SIGHUP]])
+def test_a_signal_stops_in_order_reports_and_leaves_the_campaign_resumable(bench, signals):
+    controller = hanging(bench)
+    for number in signals:
+        os.killpg(controller.pid, number)
+    output, messages = controller.communicate(timeout=20)
+    assert controller.returncode == 130
+    assert "1 of 3" in output
+    assert "Traceback" not in messages
+    assert statuses(bench) == ["passed", "cancelled", "pending"]
+    assert len(signals) > 1 or bench.lines("torn") == ["down"] * 2
+    assert not bench.processes()
+    assert finish(bench) == {"begin 1": 1, "begin 2": 2, "begin 3": 1}
+
+
+def test_a_second_ctrl_c_kills_at_once_and_still_reports(bench):
+    controller = hanging(bench, "trap 'echo asked >> log' TERM; set +e")
+    controller.send_signal(signal.SIGINT)
+    wait_for(lambda: "asked" in bench.lines())
+    controller.send_signal(signal.SIGINT)
+    assert "1 of 3" in controller.communicate(timeout=20)[0]
+    assert controller.returncode == 130
+    assert bench.lines("torn") == ["down"]  # the second run got no time for its teardown
+    assert statuses(bench) == ["passed", "cancelled", "pending"]
+    assert not bench.processes()
+
+
+@pytest.mark.parametrize("controller_is_dead", [False, True])
+def test_cancel_works_from_another_process(bench, controller_is_dead):
+    controller = hanging(bench)
+    if controller_is_dead:
+        controller.kill()
+        controller.wait()
+    bench.cli("cancel")
+    controller.communicate(timeout=20)
+    assert statuses(bench) == ["passed", "cancelled", "pending"]
+    assert not bench.processes()
+    assert finish(bench)["begin 1"] == 1
+
+
+def test_a_new_controller_adopts_a_run_that_is_under_way(bench):
+    first = hanging(bench)
+    first.kill()
+    first.communicate()
+    second = bench.start("run")
+    wait_for(lambda: len(bench.journal("opened")) == 2)
+    Path("go").touch()
+    second.communicate(timeout=20)
+    assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
+
+
+def test_work_that_finished_with_no_controller_is_collected(bench):
+    controller = hanging(bench)
+    controller.kill()
+    controller.communicate()
+    Path("go").touch()
+    wait_for(lambda: b'"ended"' in next(bench.results.glob("work/leases/*/events.jsonl")).read_bytes().splitlines()[-1])
+    kill(agents(bench))
+    assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
+
+
+@pytest.mark.parametrize("change", [["--fresh"], ["--set", "unused=2"]])
+def test_an_adopted_run_that_is_no_longer_wanted_is_ended(bench, change):
+    bench.write("params: {unused: 1}\nrun: test -e go || { echo $$ > log; sleep 100; }")
+    controller = bench.start("run")
+    wait_for(bench.lines)
+    controller.kill()
+    controller.communicate()
+    Path("go").touch()
+    bench.cli("run", *change)
+    assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 1)]
+
+
+@pytest.mark.parametrize("victims", [slice(1), slice(1, None), slice(None)], ids=["agent", "workers", "both"])
+def test_a_lost_agent_costs_an_attempt_but_no_retry_and_leaves_nothing(bench, victims):
+    controller = hanging(bench, "(setsid sleep 100 & echo $! >> strays)")
+    kill(agents(bench)[victims])
+    wait_for(lambda: bench.lines().count("waiting") == 2)
+    assert int(bench.lines("strays")[0]) not in bench.processes()
+    Path("go").touch()
+    controller.communicate(timeout=20)
+    assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 1), ("passed", 2), ("passed", 1)]
+
+
+def test_a_lost_relay_costs_nothing(bench):
+    controller = hanging(bench)
+    kill(pid for pid, command in bench.processes().items() if "SHIPPED" in command)
+    Path("go").touch()
+    controller.communicate(timeout=20)
+    assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
+
+
+def test_a_run_that_always_kills_its_worker_fails_as_lost_unless_it_makes_progress(bench):
+    (row,) = bench.run("run: kill -9 $PPID; sleep 9")
+    assert (row["status"], row["cause"], row["attempts"]) == ("failed", "lost", 6)
+    (row,) = bench.run("""
+        checkpoint: true
+        workdir: ${{ run.dir }}
+        run: sleep 0.02; echo >> state; test $(wc -l < state) = 9 || { kill -9 $PPID; sleep 9; }
+        """)
+    assert (row["status"], row["attempts"]) == ("passed", 9)
+    assert row["metrics"]["wall_s"] > 0.12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_kill_9_at_random_moments_ends_with_exactly_one_result_per_run(bench, seed):
+    chance = random.Random(seed)
+    bench.write("""
+        params: {n: {from: 1, to: 30}}
+        repeat: 3
+        run: echo ${{ run.id }} >> log; (setsid sleep 100 &); sleep 0.03; echo ${{ n }}
+        metrics: {said: '(\\d+)'}
+        """)
+    finished = {}
+    for _ in range(5):
+        before = len(bench.lines())
+        controller = bench.start("run", "-j", 2)
+        if chance.random() < 0.8:
+            wait_for(lambda before=before, controller=controller: len(bench.lines()) > before or controller.poll() == 0)
+        time.sleep(chance.uniform(0, 0.25))
+        kill(chance.choice([[], agents(bench)[:1], agents(bench), bench.processes()]))
+        time.sleep(chance.choice([0, 0.1]))
+        controller.kill()
+        controller.communicate()
+        if bench.lines():
+            starts = Counter(bench.lines())
+            finished = {row["id"]: starts[row["id"]] for row in bench.rows() if row["status"] == "passed"} | finished
+    bench.cli("run", "-j", 2)
+    rows, starts = bench.rows(), Counter(bench.lines())
+    assert [(row["status"], row["metrics"]["said"]) for row in rows] == [("passed", r["params"]["n"]) for r in rows]
+    assert Counter(r["id"] for r in bench.journal("ended") if r["status"] == "passed") == {r["id"]: 1 for r in rows}
+    assert {run_id: starts[run_id] for run_id in finished} == finished
+    assert all(starts[row["id"]] <= row["attempts"] for row in rows)
+    assert not bench.processes()
+
+
+def test_an_adopted_run_keeps_its_slot(bench):
+    bench.write('repeat: 3\nrun: echo + >> log; sleep 0.7; echo - >> log')
+    controller = bench.start("run")
+    wait_for(bench.lines)
+    controller.kill()
+    controller.communicate()
+    bench.run()
+    assert (len(bench.lines()), most_at_once(bench.lines())) == (6, 1)
+
+
+def test_a_journal_that_cannot_grow_stops_the_campaign_which_then_resumes(bench):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))
+
+    bench.write("repeat: 300\nrun: echo ${{ run.id }} >> log")
+    bench.run(repeat=1)
+    with open(bench.results / "journal.jsonl", "a") as journal:
+        journal.write(" " * 270_000 + "\n")
+    assert "is full" in bench.cli("run", status=3, preexec_fn=limit).stderr
+    assert not bench.processes()
+    assert Counter(row["status"] for row in bench.run()) == {"passed": 300}
+    assert len(bench.lines()) <= 301  # only a run that was stopped is made twice
+
+
+def test_a_full_disk_stops_the_campaign_and_blames_no_run(bench):
+    private = ["unshare", "--user", "--map-root-user", "--mount"]
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("this machine gives no private mount namespace, in which to make a small disk")
+    bench.write("repeat: 12\nrun: head -c 300000 /dev/zero || true")
+    run = f"{shlex.join(BENCHYARD)} run -o disk/results"
+    script = f"""
+        mkdir disk && mount -t tmpfs -o size=8m tmpfs disk && head -c 6000000 /dev/zero > disk/ballast
+        {run} 2> first; echo $? > log; {run} 2> second; echo $? >> log
+        rm disk/ballast; {run}; echo $? >> log; cp -r disk/results copy
+        """
+    subprocess.run([*private, "sh", "-c", script], check=True, capture_output=True)
+    assert bench.lines() == ["3", "3", "0"]
+    assert all("the disk that holds disk/results is full" in bench.lines(name)[-1] for name in ("first", "second"))
+    assert [Path("copy", row["dir"], "stdout").stat().st_size for row in bench.rows("copy")] == [300_000] * 12
