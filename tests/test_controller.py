@@ -164,6 +164,7 @@ def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed)
             if world.controller.done:
                 break
         assert world.controller.done, f"seed {seed} never ends"
+        world.perform()
         history = world.replay()
         assert history.runs == world.controller.history.runs, seed
         records = [msgspec.json.decode(line, type=Record) for line in world.journal]

@@ -192,7 +192,7 @@ def test_kill_9_at_random_moments_ends_with_exactly_one_result_per_run(bench, se
 
 
 def test_an_adopted_run_keeps_its_slot(bench):
-    bench.write('repeat: 3\nrun: echo + >> log; sleep 0.7; echo - >> log')
+    bench.write("repeat: 3\nrun: echo + >> log; sleep 0.7; echo - >> log")
     controller = bench.start("run")
     wait_for(bench.lines)
     controller.kill()

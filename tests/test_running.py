@@ -44,7 +44,9 @@ def test_time_and_memory_are_the_commands_own(bench):
 def test_a_run_with_no_output_leaves_no_file_and_one_line_leaves_two(bench):
     silent, talking = bench.run("params: {word: [/bin/true, hostname]}\nrun: ${{ word }}")
     assert silent["dir"] is None
-    assert sorted(bench.results.glob("runs/*/**/*")) == [bench.results / talking["dir"] / name for name in ("", "stdout")]
+    assert sorted(bench.results.glob("runs/*/**/*")) == [
+        bench.results / talking["dir"] / name for name in ("", "stdout")
+    ]
 
 
 def test_one_run_at_a_time_unless_there_are_slots(bench):
@@ -314,7 +316,7 @@ def test_a_tarball_cannot_write_outside_its_folder(bench, members):
 
 def test_awkward_paths_and_values_arrive_as_they_are(bench, monkeypatch):
     value = "a 'b' \"c\" $(d) `e` \\ é\nf"
-    folder = bench.folder / "it's (a) $HOME \"dir\""
+    folder = bench.folder / 'it\'s (a) $HOME "dir"'
     folder.mkdir()
     monkeypatch.chdir(folder)
     (folder / "in.txt").write_text("${{ v }}|${{ run.dir }}")

@@ -54,7 +54,7 @@ class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What many points have in common."""
+    """What many points have in common. `engine` is None with no container, and empty for the host's default."""
 
     repeat: int = 1
     warmup: int = 0
@@ -64,6 +64,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     rules: Rules = msgspec.field(default_factory=Rules)
     inputs: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    engine: tuple[str, ...] | None = None
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -115,6 +116,15 @@ class Plan(msgspec.Struct, frozen=True):
 
     def run_ids(self, point: Point) -> list[str]:
         return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].repeat)]
+
+    def engines(self) -> dict[str, list[tuple[str, ...]]]:
+        """The container engines that each site needs."""
+        found: dict[str, list[tuple[str, ...]]] = {}
+        for site, policy in dict.fromkeys((point.site, point.policy) for point in self.points):
+            engine = self.policies[policy].engine
+            if engine is not None and engine not in found.setdefault(site, []):
+                found[site].append(engine)
+        return found
 
     def needed_ids(self, need: Need) -> Iterator[str]:
         for index in need.points:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
 from typing import Mapping
 
-from . import archives, folders
-from .attempt import Failure, Steps
+from . import archives, facts, folders, manifests
 from .quoting import quote
+from .steps import Failure, Steps, unprepared
 from .supervisor import Supervisor
 from .wire import Message
 
@@ -25,15 +24,12 @@ class Activations:
         self._supervisor = supervisor
         self._lease = lease
         self._done: dict[str, tuple[Failure | None, str]] = {}
-        self._count = 0
 
     def prepare(self, order: Message, base: Mapping[str, str]) -> Message:
-        self._count += 1
-        folder = os.path.join(self._lease, f"setup-{self._count}")
+        folder = os.path.join(self._lease, f"setup-{os.urandom(4).hex()}")
         self._log = os.path.join(folder, "setup.log")
         extra = {**order["env"], **order["secrets"], "BENCHYARD_RUN_DIR": folder}
         steps = Steps(self._supervisor, order, order["base"], base, extra)
-        reply: Message = {"is": "prepared", "key": order["key"]}
         try:
             os.mkdir(folder)
             if "host_setup" in order:
@@ -44,13 +40,16 @@ class Activations:
                 environment = {**base, **order["env"]}
             if "venv" in order:
                 _enter_venv(environment, order)
-            return {**reply, "environment": environment}
         except (Failure, OSError, ValueError) as error:
-            folders.mask(self._log, order["secrets"].values())
-            cause = error.cause if isinstance(error, Failure) else "setup"
-            return {**reply, "failure": {"cause": cause, "detail": str(error), "log": _tail(self._log)}}
-        finally:
-            folders.mask(self._log, order["secrets"].values())
+            return unprepared(error, self._log, order["secrets"])
+        folders.mask(self._log, order["secrets"].values())
+        changed = {name: value for name, value in environment.items() if base.get(name) != value}
+        recorded = {**order["env"], **facts.recorded(changed, order["secrets"])}
+        return {
+            "environment": environment,
+            "activated": recorded,
+            "exported": sorted(filter(str.isidentifier, changed)),
+        }
 
     def _set_up_host(self, steps: Steps) -> None:
         command = steps.order["host_setup"]
@@ -77,7 +76,8 @@ class Activations:
         reader = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
         supervisor, data = self._supervisor, b""
         try:
-            pid = steps.start(f"{steps.order['activate']}\n/usr/bin/env -0 >{quote(fifo)}", self._log, self._log)
+            script = f"{steps.order['activate']}\ncommand -p env -0 >{quote(fifo)}"
+            pid = steps.start(steps.argv(script), self._log, self._log)
             while True:
                 over = pid in supervisor.exits or supervisor.cancelled
                 with contextlib.suppress(BlockingIOError):
@@ -96,15 +96,6 @@ class Activations:
         return {name: value for name, _, value in pairs if name not in _OF_THE_SHELL}
 
 
-def _tail(path: str) -> str:
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.path.getsize(path) - (64 << 10)))
-            return file.read().decode(errors="replace")
-    except OSError:
-        return ""
-
-
 def _enter_venv(environment: dict[str, str], order: Message) -> None:
     """Does what bin/activate does. That script itself holds the path where the virtualenv was made."""
     path = os.path.normpath(os.path.join(order["base"], os.path.expanduser(order["venv"])))
@@ -119,11 +110,7 @@ def _enter_venv(environment: dict[str, str], order: Message) -> None:
 
 def _unpacked(tarball: str, cache: str) -> str:
     """Unpacked beside its place and renamed into it, so that a half-unpacked one is never used."""
-    content = hashlib.sha256()
-    with open(tarball, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            content.update(block)
-    target = os.path.join(cache, content.hexdigest()[:16])
+    target = os.path.join(cache, manifests.checksum(tarball)[:16])
     if not os.path.isdir(target):
         partial = f"{target}.partial-{os.urandom(4).hex()}"
         try:

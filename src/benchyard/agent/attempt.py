@@ -1,94 +1,31 @@
-"""One attempt on one host: its folder, setup, the measured command, and teardown."""
+"""One attempt's part on one host: its folder, setup, the measured command, and teardown."""
 
 from __future__ import annotations
 
-import collections
 import os
 import signal
 import time
 from typing import Any, Mapping
 
-from . import folders, processes
-from .folders import Folders
-from .launcher import Command
+from . import folders, processes, ranks
+from .folders import Folders, log_name
 from .quoting import fill
+from .steps import Failure, Steps, filled, with_last_words
 from .supervisor import Exit, Supervisor, describe
 from .wire import Message
 
-# Setup and teardown are not timed, but under a timeout they must not hang for ever either.
-_LEAST_STEP_LIMIT_S = 600.0
-_TEARDOWN_AFTER_CANCEL_S = 60.0
 _LARGE_BYTES = 1 << 20  # the controller reads more than this in the background
-
-
-class Failure(Exception):
-    def __init__(self, cause: str, detail: str) -> None:
-        super().__init__(detail)
-        self.cause = cause
 
 
 def late_names(order: Message, root: str, host: str) -> dict[str, Any]:
     """The values of the placeholders that only the host knows."""
-    names: dict[str, Any] = {"run.dir": f"{root}/{order['dir']}", "host.name": host, "host.rank": "0"}
-    names.update({"run.hosts": [host], "run.master": host})
-    if "port" in order:
-        names["run.port"] = str(order["port"])
+    hosts = order.get("hosts", [host])
+    names: dict[str, Any] = {"run.dir": f"{root}/{order['dir']}", "run.hosts": hosts, "run.master": hosts[0]}
+    names.update({"host.name": host, "host.rank": str(order.get("rank", 0)), "run.port": str(order.get("port"))})
     for task, needed in order.get("needs", {}).items():
         names[f"needs.{task}.dirs"] = paths = [f"{root}/{path}" for path in needed]
         names[f"needs.{task}.dir"] = paths[0]
     return names
-
-
-def filled(command: str | list[str], names: Mapping[str, Any]) -> str | list[str]:
-    if isinstance(command, str):
-        return fill(command, names)
-    words: list[str] = []
-    for word in command:
-        value = names.get(word[1:-1]) if word.startswith("\0") and word.endswith("\0") else None
-        words += value if isinstance(value, list) else [fill(word, names)]
-    return words
-
-
-class Steps:
-    """Runs commands that share a shell, a working folder and an environment."""
-
-    def __init__(
-        self, supervisor: Supervisor, order: Message, workdir: str, base: Mapping[str, str], extra: dict[str, str]
-    ) -> None:
-        self.supervisor = supervisor
-        self.order, self.workdir, self.base, self.extra = order, workdir, base, extra
-
-    def start(self, command: str | list[str], stdout: str, stderr: str) -> int:
-        if isinstance(command, str):
-            environment = collections.ChainMap(self.extra, self.base)  # type: ignore[arg-type]
-            command = self.supervisor.argv(command, self.order.get("shell"), self.workdir, environment)
-        return self.supervisor.start(Command(command, self.workdir, self.base, self.extra, stdout, stderr))
-
-    def untimed(self, name: str, command: str | list[str], log: str) -> None:
-        """Run a step around the measured command, and raise Failure unless it succeeds."""
-        supervisor, timeout_s = self.supervisor, self.order.get("timeout")
-        limit_s = timeout_s and max(timeout_s, _LEAST_STEP_LIMIT_S)
-        pid = self.start(command, log, log)
-        stopped = supervisor.wait([pid], limit_s)
-        if stopped == "cancelled" and name == "teardown":
-            stopped = supervisor.wait([pid], _TEARDOWN_AFTER_CANCEL_S, heed_cancel=False)
-        self.check(name, pid, stopped, log)
-
-    def check(self, name: str, pid: int, stopped: str | None, log: str) -> None:
-        cause = "teardown" if name == "teardown" else "setup"
-        if stopped == "cancelled":
-            raise Failure("cancelled", "cancelled")
-        if stopped:
-            raise Failure(cause, f"{name} did not end in time")
-        code = self.supervisor.exits.pop(pid).code
-        if code:
-            folders.mask(log, self.order["secrets"].values())
-            raise Failure(cause, _with_last_words(f"{name}: {describe(code)}", log))
-
-
-def _with_last_words(detail: str, *logs: str) -> str:
-    words = next(filter(None, map(folders.last_line, logs)), "")
-    return f"{detail}: {words}" if words else detail
 
 
 class OomWatch:
@@ -111,109 +48,169 @@ class Attempts:
     """Carries out the orders of one worker."""
 
     def __init__(self, supervisor: Supervisor, lease: str) -> None:
-        self._supervisor = supervisor
-        self._lease = lease
-        self._folders = Folders(os.path.join(lease, f"spare-{os.getpid()}"))
-        self._oom = OomWatch()
+        self.supervisor = supervisor
+        self.lease = lease
+        self.folders = Folders(os.path.join(lease, f"spare-{os.urandom(4).hex()}"))
+        self.oom = OomWatch()
 
     def carry_out(self, order: Message, base: Mapping[str, str]) -> Message:
         """The `ended` event. Its `cause` is absent when nothing went wrong."""
-        supervisor, names = self._supervisor, order["names"]
-        folder = names["run.dir"]
-        event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
-        steps = None
+        return _Attempt(self, order).carry_out(base)
+
+
+class _Attempt:
+    def __init__(self, worker: Attempts, order: Message) -> None:
+        self._worker, self._supervisor, self._order = worker, worker.supervisor, order
+        self._names = order["names"]
+        self._folder: str = self._names["run.dir"]
+        self._together = len(self._names["run.hosts"]) > 1
+        self._ranks = ranks.here(order)
+        self._logs = folders.logs_of(order.get("rank", 0), [rank.number for rank in self._ranks])
+        self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
+
+    def carry_out(self, base: Mapping[str, str]) -> Message:
+        order, event, steps = self._order, self._event, None
         try:
-            self._folders.make(folder, order.get("earlier_logs"))
-            steps = self._prepare(order, base, event)
-            if "setup" in order:
-                steps.untimed("setup", filled(order["setup"], names), f"{folder}/setup.log")
-            self._measure(steps, event)
+            self._worker.folders.make(self._folder, self._logs, order.get("earlier_logs"), self._together)
+            steps = self._prepare(base)
+            self._step(steps, "setup")
+            self._measure(steps)
         except (Failure, OSError, ValueError) as error:
-            _blame(event, error)
+            self._blame(error)
+        if self._together:
+            # What setup started here serves the other hosts until they have all finished.
+            self._meet("ran", "finish", failed="cause" in event)
+            mark = f"BENCHYARD_RUN_DIR={self._folder}"
+            if "launch" in order and "mpi" in order["launch"]:
+                processes.end(lambda: processes.marked(mark) - self._supervisor.descendants(), 1.0)
         try:
-            if steps and "teardown" in order:
-                steps.untimed("teardown", filled(order["teardown"], names), f"{folder}/teardown.log")
+            if steps:
+                self._step(steps, "teardown")
         except (Failure, OSError, ValueError) as error:
-            _blame(event, error)
+            self._blame(error)
         if "setup" in order or "teardown" in order or "cause" in event:
-            supervisor.end_all()
-        supervisor.exits.clear()
-        for name in folders.LOGS if order["secrets"] else ():
-            folders.mask(f"{folder}/{name}", order["secrets"].values())
-        # A command that met a full disk proves nothing, whether it failed or passed with its output cut short.
-        if folders.is_full(self._lease, suspect="cause" in event or time.time() - event["started"] > 1):
-            event.update(cause="full", detail="the disk is full")
-        if order.get("discard"):
-            folders.remove(folder)
-        event["kept"] = self._folders.tidy(folder, keep=order.get("keep", False) or "cause" in event)
-        if event["kept"] and order.get("keep") and folders.size(folder) > _LARGE_BYTES:
-            event["large"] = True
+            self._supervisor.end_all()
+        self._supervisor.exits.clear()
+        self._close_folder()
         event["ended"] = time.time()
         return event
 
-    def _prepare(self, order: Message, base: Mapping[str, str], event: Message) -> Steps:
-        names = order["names"]
-        folder = names["run.dir"]
+    def _log(self, name: str, number: int) -> str:
+        return f"{self._folder}/{log_name(name, number)}"
+
+    def _step(self, steps: Steps, name: str) -> None:
+        if name in self._order:
+            log = self._log(f"{name}.log", self._order.get("rank", 0))
+            steps.untimed(name, filled(self._order[name], self._names), log)
+
+    def _meet(self, said: str, awaited: str, failed: bool = False) -> None:
+        """Tell the controller how far we are, and wait until it says that the other hosts are as far."""
+        supervisor = self._supervisor
+        supervisor.channel.send({"is": said, "id": self._order["id"], "n": self._order["n"], "failed": failed})
+        while not failed and not supervisor.cancelled and not any(word["do"] == awaited for word in supervisor.inbox):
+            supervisor.pause(None)
+
+    def _prepare(self, base: Mapping[str, str]) -> Steps:
+        order, names, event = self._order, self._names, self._event
         event["command"] = filled(order["run"], names)
+        if "image" in order:
+            event["image"] = order["image"]
         if "unprepared" in order:
-            with open(f"{folder}/setup.log", "w", encoding="utf-8") as log:
+            with open(self._log("setup.log", order.get("rank", 0)), "w", encoding="utf-8") as log:
                 log.write(order["unprepared"]["log"])
             raise Failure(order["unprepared"]["cause"], order["unprepared"]["detail"])
         for name, text in order.get("templates", {}).items():
-            path = os.path.join(folder, name)
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "wb") as file:
-                file.write(os.fsencode(fill(text, names)))
-        extra = {name: fill(value, names) for name, value in order.get("env", {}).items()}
+            folders.write(os.path.join(self._folder, name), os.fsencode(fill(text, names)))
+        extra = {**ranks.rendezvous(order), **{name: fill(text, names) for name, text in order.get("env", {}).items()}}
         extra.update(order["devices"])
-        if extra or order["activated"]:
-            event["env"] = {**extra, **order["activated"]}
+        if extra or order.get("activated"):
+            event["env"] = {**extra, **order.get("activated", {})}
         workdir = os.path.join(order["base"], os.path.expanduser(fill(order.get("workdir", ""), names)))
         if "workdir" in order and not os.path.isdir(workdir):
-            raise Failure("setup", f"the workdir {workdir} does not exist")
-        return Steps(self._supervisor, order, workdir, base, {**extra, **order["secrets"], "BENCHYARD_RUN_DIR": folder})
+            advice = ". List it under `inputs`, or make it in `host_setup`" if order.get("staged") else ""
+            raise Failure("setup", f"the workdir {workdir} does not exist{advice}")
+        extra.update(order["secrets"], BENCHYARD_RUN_DIR=self._folder)
+        return Steps(self._supervisor, order, workdir, base, extra)
 
-    def _measure(self, steps: Steps, event: Message) -> None:
-        supervisor, order = self._supervisor, steps.order
+    def _measure(self, steps: Steps) -> None:
+        supervisor, order, event = self._supervisor, self._order, self._event
+        argv = steps.argv(event["command"])
+        if self._ranks and isinstance(order.get("launch"), dict):
+            exported = [*steps.extra, *order.get("exported", ())]
+            argv = event["command"] = [*ranks.mpirun(order, steps.environment, exported), *argv]
+            event["bounds"] = ["user_s", "sys_s"] if self._together else []  # other hosts' ranks are not our children
+        background = supervisor.alive() if "setup" in order else ()
+        supervisor.get_ready(steps.base, len(self._ranks))
+        if self._together:
+            self._meet("ready", "go")
         if supervisor.cancelled:
             raise Failure("cancelled", "cancelled")
-        stdout, stderr = (f"{order['names']['run.dir']}/{name}" for name in folders.LOGS[:2])
-        background = supervisor.alive() if "setup" in order else ()
-        self._oom.mark()
+        if order.get("rehearse") or not self._ranks:
+            return
+        self._worker.oom.mark()
         event["started"] = time.time()
-        pid = steps.start(event["command"], stdout, stderr)
-        stopped = supervisor.wait([pid], order.get("timeout"))
+        started = {
+            steps.start(argv, self._log("stdout", number), self._log("stderr", number), variables): number
+            for number, variables in self._ranks
+        }
+        stopped = supervisor.wait(started, order.get("timeout"))
+        event["stopped"] = time.time()
+        # In the order in which they ended, and before we end the rest.
+        failed = next((pid for pid, done in supervisor.exits.items() if pid in started and done.code), None)
         supervisor.end_all(spare=background)
-        done = supervisor.exits.get(pid)
-        if done:
-            _record(event, done)
-        if stopped or not done:
-            timed_out = stopped == "timeout"
-            raise Failure(stopped or "lost", f"timed out after {order['timeout']:g} s" if timed_out else "cancelled")
-        if done.code >= 0:
-            event["exit_code"] = done.code
-        if done.code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._oom.fired():
-            raise Failure("oom", "killed by the kernel for lack of memory")
-        if done.code:
-            for log in (stdout, stderr):
-                folders.mask(log, order["secrets"].values())
-            raise Failure("exit" if done.code > 0 else "signal", _with_last_words(describe(done.code), stderr, stdout))
+        self._record([supervisor.exits[pid] for pid in started if pid in supervisor.exits])
+        if stopped:
+            raise Failure(stopped, f"timed out after {order['timeout']:g} s" if stopped == "timeout" else stopped)
+        if failed:
+            raise self._failure(supervisor.exits[failed].code, started[failed])
+        event["exit_code"] = 0
 
+    def _record(self, exits: list[Exit]) -> None:
+        if exits:
+            self._event["metrics"] = {
+                "wall_s": round(max([done.ended for done in exits]) - min([done.began for done in exits]), 9),
+                "user_s": round(sum([done.user_s for done in exits]), 6),
+                "sys_s": round(sum([done.sys_s for done in exits]), 6),
+                "max_rss_bytes": max([done.max_rss_bytes for done in exits]),
+            }
+        if not all(done.exact for done in exits):
+            self._event.setdefault("bounds", []).append("max_rss_bytes")
 
-def _record(event: Message, done: Exit) -> None:
-    event["metrics"] = {
-        "wall_s": round(done.wall_s, 9),
-        "user_s": round(done.user_s, 6),
-        "sys_s": round(done.sys_s, 6),
-        "max_rss_bytes": done.max_rss_bytes,
-    }
-    if not done.exact:
-        event["bounds"] = ["max_rss_bytes"]
+    def _failure(self, code: int, number: int) -> Failure:
+        if code >= 0:
+            self._event["exit_code"] = code
+        if self._order.get("launch") in ("per-node", "per-rank"):
+            self._event["rank"] = number
+        if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._worker.oom.fired():
+            return Failure("oom", "killed by the kernel for lack of memory")
+        logs = [self._log("stderr", number), self._log("stdout", number)]
+        return Failure("exit" if code > 0 else "signal", with_last_words(describe(code), logs, self._order["secrets"]))
 
+    def _blame(self, error: Exception) -> None:
+        """The first thing that went wrong is the cause."""
+        event = self._event
+        if "cause" not in event:
+            full = isinstance(error, OSError) and error.errno in folders.FULL
+            event["cause"] = error.cause if isinstance(error, Failure) else "full" if full else "setup"
+            event["detail"] = str(error)
+            event.setdefault("stopped", time.time())
 
-def _blame(event: Message, error: Exception) -> None:
-    """The first thing that went wrong is the cause."""
-    if "cause" not in event:
-        full = isinstance(error, OSError) and error.errno in folders.FULL
-        event["cause"] = error.cause if isinstance(error, Failure) else "full" if full else "setup"
-        event["detail"] = str(error)
+    def _close_folder(self) -> None:
+        order, event, folder = self._order, self._event, self._folder
+        for name in self._logs if order["secrets"] else ():
+            folders.mask(f"{folder}/{name}", order["secrets"].values())
+        # A command that met a full disk proves nothing, whether it failed or passed with its output cut short.
+        if folders.is_full(self._worker.lease, suspect="cause" in event or time.time() - event["started"] > 1):
+            event.update(cause="full", detail="the disk is full")
+        if "owner" in order:
+            folders.hand_back(folder, *order["owner"])
+        if order.get("discard") and not self._together:
+            folders.remove(folder)
+        keep = order.get("keep", False) or "cause" in event or self._together
+        # Runs that need this one may count on its stdout, even an empty one.
+        logs = [name for name in self._logs if name != "stdout"] if order.get("needed") else self._logs
+        event["kept"] = self._worker.folders.tidy(folder, logs, keep)
+        if self._together:
+            event["logs"] = self._logs
+        if event["kept"] and order.get("keep") and folders.size(folder) > _LARGE_BYTES:
+            event["large"] = True

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import pwd
 import re
 import socket
 import sys
@@ -16,11 +18,11 @@ _RECORDED = re.compile(
     r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|LANG|LC_ALL|TZ"
     r"|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
 )
-# The variable that picks a vendor's devices, and the device files, one a card, that show they are there.
+# The variable that picks a vendor's devices, and the files, one a card, that show they are there.
 _VENDORS = (
-    ("CUDA_VISIBLE_DEVICES", r"iluvatar(\d+)"),
-    ("MLU_VISIBLE_DEVICES", r"cambricon_dev(\d+)"),
-    ("XPU_VISIBLE_DEVICES", r"xpu(\d+)"),
+    ("Iluvatar", "CUDA_VISIBLE_DEVICES", "/dev", r"iluvatar\d+"),
+    ("Cambricon", "MLU_VISIBLE_DEVICES", "/dev", r"cambricon_dev\d+"),
+    ("Kunlunxin", "XPU_VISIBLE_DEVICES", "/dev", r"xpu\d+"),
 )
 
 
@@ -68,6 +70,8 @@ def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
         "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
         "most_slots": max(1, os.sysconf("SC_OPEN_MAX") - 24),  # the agent has a socket to each slot's worker
         "load": os.getloadavg()[0],
+        "busy_users": _busy_users(),
+        "address": [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2],
         "python": sys.version.split()[0],
         "environment": recorded(login_environment(), secrets),
         **_accelerators(),
@@ -76,14 +80,14 @@ def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
 
 def _accelerators() -> dict[str, Any]:
     """The ids that runs may be given. A list in the environment, as a scheduler leaves it, comes first."""
-    variable, found = "CUDA_VISIBLE_DEVICES", _nvidia()
+    found = _nvidia()
+    vendor, variable, count = ("NVIDIA", "CUDA_VISIBLE_DEVICES", 0) if found else _other_vendor()
+    ids = list(found) or [str(index) for index in range(count)]
     settings = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if found else {}  # the order in which nvidia-smi counts
-    if not found:
-        variable, found = _other_vendor()
-    ids = list(found)
     if variable in os.environ:
         ids, settings = [word for word in os.environ[variable].split(",") if word not in ("", "-1", "NoDevFiles")], {}
-    return {"gpus": ids, "gpu_models": sorted(set(found.values())), "gpu_variable": variable, "gpu_settings": settings}
+    models = sorted(set(found.values()))
+    return {"gpus": ids, "gpu_vendor": vendor, "gpu_models": models, "gpu_variable": variable, "gpu_settings": settings}
 
 
 def _nvidia() -> dict[str, str]:
@@ -99,18 +103,47 @@ def _nvidia() -> dict[str, str]:
     return dict(re.findall(r"^(\d+), (.*)$", reply.decode(errors="replace"), re.MULTILINE))
 
 
-def _other_vendor() -> tuple[str, dict[str, str]]:
-    devices = os.listdir("/dev")
-    for variable, pattern in _VENDORS:
-        numbers = sorted(int(match[1]) for match in (re.fullmatch(pattern, name) for name in devices) if match)
-        if numbers:
-            return variable, {str(index): pattern.partition("(")[0] for index in range(len(numbers))}
+def _matching(folder: str, pattern: str) -> list[str]:
+    return [name for name in (os.listdir(folder) if os.path.isdir(folder) else ()) if re.fullmatch(pattern, name)]
+
+
+def _other_vendor() -> tuple[str | None, str, int]:
+    """The vendor, its variable, and the number of cards."""
+    for vendor, variable, folder, pattern in _VENDORS:
+        if _matching(folder, pattern):
+            return vendor, variable, len(_matching(folder, pattern))
+    if os.path.exists("/dev/mxcd"):
+        return "MetaX", "MACA_VISIBLE_DEVICES", len(_matching("/dev/dri", r"renderD\d+"))
     nodes = "/sys/class/kfd/kfd/topology/nodes"
-    cards = [
-        node
-        for node in (os.listdir(nodes) if os.path.isdir(nodes) else ())
-        if read(f"{nodes}/{node}/gpu_id").strip(b"0\n")
-    ]
-    return ("ROCR_VISIBLE_DEVICES" if cards else "CUDA_VISIBLE_DEVICES"), {
-        str(index): "AMD" for index in range(len(cards))
-    }
+    cards = [node for node in _matching(nodes, r"\d+") if read(f"{nodes}/{node}/gpu_id").strip(b"0\n")]
+    return ("AMD", "ROCR_VISIBLE_DEVICES", len(cards)) if cards else (None, "CUDA_VISIBLE_DEVICES", 0)
+
+
+def _busy_users() -> list[str]:
+    """The other people who have a process on a CPU, or waiting for one."""
+    users = set()
+    for name in _matching("/proc", r"\d+"):
+        if read(f"/proc/{name}/stat").rpartition(b") ")[2].startswith(b"R") and read(f"/proc/{name}/cmdline"):
+            with contextlib.suppress(OSError, KeyError):
+                user = os.stat(f"/proc/{name}").st_uid
+                users.add(pwd.getpwuid(user).pw_name if user != os.getuid() else "")
+    return sorted(users - {""})
+
+
+def engines(commands: list[list[str]]) -> dict[str, Any]:
+    """The default container engine, and what is wrong with each of `commands`. An empty one stands for the default."""
+    import subprocess
+
+    from .containers import default_engine, kind_of
+
+    default = default_engine(os.environ.get("PATH"))
+    faults: dict[str, str | None] = {}
+    for engine in filter(None, (command or default for command in commands)):
+        query = [*engine, "--version" if kind_of(engine) == "apptainer" else "ps"]
+        try:
+            reply = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
+            said = reply.stderr.decode(errors="replace").strip().partition("\n")[0] or "it failed"
+            faults[" ".join(engine)] = said if reply.returncode else None
+        except (OSError, subprocess.TimeoutExpired) as error:
+            faults[" ".join(engine)] = "it is not installed" if isinstance(error, FileNotFoundError) else str(error)
+    return {"engine": " ".join(default), "engines": faults}

@@ -21,31 +21,35 @@ class Folders:
         self._spare = spare
         self._has_spare = False
 
-    def make(self, path: str, earlier_logs: str | None) -> None:
-        """A folder with empty logs. With `earlier_logs` an old one is kept, and its logs move under that name."""
+    def make(self, path: str, logs: Collection[str], earlier_logs: str | None, shared: bool) -> None:
+        """A folder with empty logs. With `earlier_logs` an old one is kept, and its logs move under that name.
+
+        A `shared` folder may be on a disk that the attempt's other hosts have too, so only our own `logs` are touched.
+        """
         if os.path.lexists(path):
-            if earlier_logs is None:
-                # Left by an attempt whose record was lost. Its files must not pass for this attempt's.
-                os.rename(path, f"{path}.old-{os.urandom(3).hex()}")
-            else:
-                for name in filter(is_log, os.listdir(path)):
+            if earlier_logs is not None:
+                for name in set(logs).intersection(os.listdir(path)):
                     os.makedirs(os.path.join(path, earlier_logs), exist_ok=True)
                     os.rename(os.path.join(path, name), os.path.join(path, earlier_logs, name))
-        if self._has_spare and earlier_logs is None:
+            elif not shared:
+                # Left by an attempt whose record was lost. Its files must not pass for this attempt's.
+                os.rename(path, f"{path}.old-{os.urandom(3).hex()}")
+        if self._has_spare and earlier_logs is None and not shared and len(logs) == len(LOGS):
             with contextlib.suppress(OSError):
                 os.rename(self._spare, path)
                 self._has_spare = False
                 return
         os.makedirs(path, exist_ok=True)
-        for name in LOGS[:2]:
-            os.close(os.open(os.path.join(path, name), os.O_WRONLY | os.O_CREAT, 0o666))
+        for name in logs:
+            if name.startswith("std"):
+                os.close(os.open(os.path.join(path, name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666))
 
-    def tidy(self, path: str, keep: bool) -> bool:
+    def tidy(self, path: str, logs: Collection[str], keep: bool) -> bool:
         """Remove empty logs, and an empty folder unless `keep`. Returns whether the folder remains."""
         try:
             names = os.listdir(path)
-            empty = [name for name in names if is_log(name) and not os.lstat(f"{path}/{name}").st_size]
-            if not keep and not self._has_spare and len(empty) == len(names) == 2 and sorted(empty) == sorted(LOGS[:2]):
+            empty = [name for name in names if name in logs and not os.lstat(f"{path}/{name}").st_size]
+            if not keep and not self._has_spare and len(names) == 2 and sorted(empty) == ["stderr", "stdout"]:
                 os.rename(path, self._spare)
                 self._has_spare = True
                 return False
@@ -59,6 +63,23 @@ class Folders:
         return False
 
 
+def write(path: str, content: bytes) -> None:
+    """All at once, since another host may write the same file."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    partial = f"{path}.{os.urandom(4).hex()}"
+    with open(partial, "wb") as file:
+        file.write(content)
+    os.rename(partial, path)
+
+
+def hand_back(path: str, user: int, group: int) -> None:
+    """Give the user what a container's root has made."""
+    for folder, _, names in os.walk(path):
+        for name in ("", *names):
+            with contextlib.suppress(OSError):
+                os.lchown(os.path.join(folder, name), user, group)
+
+
 def size(path: str) -> int:
     """The bytes in the files directly in a folder."""
     try:
@@ -67,19 +88,34 @@ def size(path: str) -> int:
         return 0
 
 
+def log_name(name: str, number: int) -> str:
+    return f"{name}.{number}" if number else name
+
+
+def logs_of(host: int, ranks: Collection[int]) -> list[str]:
+    """The logs that the host of this rank writes, when it runs these processes."""
+    outputs = [log_name(name, rank) for rank in ranks for name in LOGS[:2]]
+    return outputs + [log_name(name, host) for name in LOGS[2:]]
+
+
 def is_log(name: str) -> bool:
-    return name in LOGS
+    stem, _, number = name.rpartition(".")
+    return (stem if number.isdigit() else name) in LOGS
+
+
+def tail(path: str, length: int) -> str:
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - length))
+            return file.read(length).decode(errors="replace").replace("\0", "")
+    except OSError:
+        return ""
 
 
 def last_line(path: str) -> str:
     """The last line of a log that says something."""
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
-            lines = file.read(4096).decode(errors="replace").replace("\0", "").splitlines()
-    except OSError:
-        return ""
-    return next((line.strip()[:300] for line in reversed(lines) if line.strip()), "")
+    lines = tail(path, 4096).splitlines()
+    return next((line.strip()[:300] for line in reversed(lines) if any(map(str.isalnum, line))), "")
 
 
 def mask(path: str, secrets: Collection[str]) -> None:

@@ -3,39 +3,33 @@
 from __future__ import annotations
 
 import collections
-import json
 import os
 import selectors
 import signal
 import socket
 import sys
 import time
-import traceback
 from typing import Any, Callable
 
-from . import facts, folders, processes, wire, worker
-from .attempt import filled, late_names
+from . import facts, folders, processes, wire
+from .attempt import late_names
 from .capacity import Capacity
-from .quoting import fill
+from .crew import Crew, Worker, last_words
+from .preparations import Preparations
 from .supervisor import wake_on_signals
 from .wire import Channel, Message
 
 _POLL_S = 1.0
-
-
-class Worker:
-    def __init__(self, pid: int, channel: Channel) -> None:
-        self.pid, self.channel = pid, channel
-        self.environments: set[int] = set()
-        self.job: Job | None = None
+_MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
 
 
 class Job:
-    """An order that holds a slot."""
+    """An order that holds a slot. It is `meeting` while it waits for its other hosts."""
 
     def __init__(self, order: Message, share: tuple[int, int, int, int], gpus: list[str]) -> None:
         self.order, self.share, self.gpus = order, share, gpus
         self.worker: Worker | None = None
+        self.meeting = False
 
 
 class Agent:
@@ -51,15 +45,11 @@ class Agent:
         self._capacity = Capacity(0, 0, 0, 0)
         self._queue: collections.deque[Message] = collections.deque()
         self._jobs: dict[tuple[str, int], Job] = {}
-        self._workers: list[Worker] = []
-        self._idle: list[Worker] = []
-        self._preparer: Worker | None = None
-        self._prepared: dict[str, Message] = {}
-        self._waiting: dict[str, list[Job]] = {}
-        self._environments: list[dict[str, str]] = []
-        self._base = -1
         self._leaving = self._rung = False
+        self._busy_at = self._linked_at = time.monotonic()
         self._selector = selectors.DefaultSelector()
+        self._crew = Crew(lease, self._selector, self._hear_worker)
+        self._preparations = Preparations(self._crew, self._hand_over)
         self._watch(listener, lambda: self._accept(listener))
         wakeup = wake_on_signals()
         self._watch(wakeup, lambda: os.read(wakeup, 4096))
@@ -73,18 +63,17 @@ class Agent:
         self._selector.register(source, selectors.EVENT_READ, action)
 
     def serve(self) -> None:
-        busy_at, stopped = time.monotonic(), False
+        stopped = False
         try:
             while self._jobs or not stopped:
                 ready = self._selector.select(_POLL_S)
                 for key, _ in ready:
                     key.data()
-                if self._environments and (self._rung or not ready):
+                if self._crew.environments and (self._rung or not ready):
                     self._read_orders()
-                if self._link or self._jobs or self._queue:
-                    busy_at = time.monotonic()
-                if not stopped and (self._leaving or time.monotonic() - busy_at > self._settings["idle_s"]):
-                    stopped = self._leaving = True
+                self._mind_the_time()
+                if self._leaving and not stopped:
+                    stopped = True
                     for job in list(self._jobs.values()):
                         self._cancel(job)
                 started = [] if self._leaving else self._fill_slots()
@@ -97,10 +86,19 @@ class Agent:
                 self._link.send({"fault": error.strerror or str(error), "full": error.errno in folders.FULL})
             raise
         finally:
-            for each in self._workers:
-                each.channel.socket.close()
-            for each in self._workers:
-                os.waitpid(each.pid, 0)
+            self._crew.dismiss()
+
+    def _mind_the_time(self) -> None:
+        now = time.monotonic()
+        if self._link:
+            self._linked_at = now
+        if self._link or self._jobs or self._queue:
+            self._busy_at = now
+        if now - self._busy_at > self._settings["idle_s"]:
+            self._leaving = True
+        if now - self._linked_at > _MEETING_S:
+            for job in [job for job in self._jobs.values() if job.meeting]:
+                self._cancel(job)
 
     def _emit(self, event: Message) -> None:
         self._unwritten.append(wire.encode(event))
@@ -113,14 +111,15 @@ class Agent:
                 self._link.ring()
 
     def _accept(self, listener: socket.socket) -> None:
+        connection = listener.accept()[0]
         self._drop_link()
-        link = self._link = Channel(listener.accept()[0])
-        self._watch(link.socket, lambda: self._hear(link))
+        link = self._link = Channel(connection.detach())
+        self._watch(link.reader, lambda: self._hear(link))
 
     def _drop_link(self) -> None:
         if self._link:
-            self._selector.unregister(self._link.socket)
-            self._link.socket.close()
+            self._selector.unregister(self._link.reader)
+            self._link.close()
             self._link = None
 
     def _hear(self, link: Channel) -> None:
@@ -135,12 +134,13 @@ class Agent:
             link.send({"configured": True})
 
     def _configure(self, settings: Message) -> None:
-        if self._environments and settings.get("collect_only"):
+        crew = self._crew
+        if crew.environments and settings.get("collect_only"):
             return
         environment = {**settings["environment"], processes.LEASE_VARIABLE: os.path.basename(self._lease)}
-        if not self._environments or environment != self._environments[self._base]:
-            self._environments.append(environment)
-            self._base = len(self._environments) - 1
+        if not crew.environments or _lasting(environment) != _lasting(crew.environments[crew.base]):
+            crew.environments.append(environment)
+            crew.base = len(crew.environments) - 1
         self._settings = settings
         self._capacity = Capacity(settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"])
         for job in self._jobs.values():
@@ -156,8 +156,21 @@ class Agent:
                 elif order["do"] == "recall":
                     self._queue.clear()
                     self._emit({"is": "recalled", "token": order["token"], "held": list(self._jobs)})
-                elif order["do"] == "cancel" and (order["id"], order["n"]) in self._jobs:
-                    self._cancel(self._jobs[order["id"], order["n"]])
+                else:
+                    self._pass_on(order)
+
+    def _pass_on(self, word: Message) -> None:
+        """`cancel`, `go` and `finish` are about one attempt."""
+        job = self._jobs.get((word["id"], word["n"]))
+        if job and word["do"] == "cancel":
+            self._cancel(job)
+        elif job and job.worker:
+            job.meeting = False
+            job.worker.channel.send(word)
+        for order in list(self._queue) if word["do"] == "cancel" else ():
+            if (order["id"], order["n"]) == (word["id"], word["n"]):
+                self._queue.remove(order)
+                self._emit(_cut_short(order, "cancelled", "cancelled"))
 
     def _share(self, order: Message) -> tuple[int, int, int, int]:
         return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
@@ -183,51 +196,23 @@ class Agent:
         order, settings = job.order, self._settings
         order["names"] = late_names(order, settings["root"], settings["host"])
         order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
-        order["devices"] = (
-            {**settings["gpu_settings"], settings["gpu_variable"]: ",".join(job.gpus)} if job.gpus else {}
-        )
-        if "prepare" not in order:
-            self._hand_over(job, {"environment": self._base, "activated": {}})
-            return
-        try:
-            steps = {name: filled(value, order["names"]) for name, value in order["prepare"].items() if name != "env"}
-            steps["env"] = {name: fill(value, order["names"]) for name, value in order["prepare"]["env"].items()}  # type: ignore[assignment]
-        except ValueError as error:
-            self._hand_over(job, _unprepared(self._base, {"cause": "setup", "detail": str(error), "log": ""}))
-            return
-        key = json.dumps([steps, order.get("shell"), sorted(order["secrets"]), self._base], sort_keys=True)
-        if key in self._prepared:
-            self._hand_over(job, self._prepared[key])
-        elif key in self._waiting:
-            self._waiting[key].append(job)
-        else:
-            self._waiting[key] = [job]
-            self._preparer = self._preparer or self._fork()
-            shared: Message = {name: order[name] for name in ("shell", "secrets", "base", "timeout") if name in order}
-            request = {"do": "prepare", "key": key, "root": settings["root"], "environment": self._base}
-            self._send(self._preparer, {**request, **shared, **steps})
+        chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
+        order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
+        self._hand_over(job)
 
-    def _hand_over(self, job: Job, preparation: Message) -> None:
-        job.worker = self._idle.pop() if self._idle else self._fork()
-        job.worker.job = job
-        job.order.update(preparation)
-        self._send(job.worker, job.order)
-
-    def _send(self, to: Worker, order: Message) -> None:
-        number = order["environment"]
-        if number not in to.environments:
-            to.environments.add(number)
-            to.channel.send({"do": "environment", "number": number, "variables": self._environments[number]})
-        to.channel.send(order)
+    def _hand_over(self, job: Job) -> None:
+        home = self._preparations.home_for(job, job.order, self._settings)
+        if home is not None:
+            job.worker = self._crew.take(home)
+            job.worker.job = job
+            self._crew.send(job.worker, job.order)
 
     def _cancel(self, job: Job) -> None:
         if job.worker:
             job.worker.channel.send({"do": "cancel"})
-            return
-        for jobs in self._waiting.values():
-            if job in jobs:
-                jobs.remove(job)
-        self._end(job, _cut_short(job, "cancelled", "cancelled"))
+        else:
+            self._preparations.withdraw(job)
+            self._end(job, _cut_short(job.order, "cancelled", "cancelled"))
 
     def _end(self, job: Job, event: Message) -> None:
         del self._jobs[job.order["id"], job.order["n"]]
@@ -236,87 +221,37 @@ class Agent:
         if event.get("cause") == "full":
             self._leaving = True
 
-    def _fork(self) -> Worker:
-        ours, theirs = socket.socketpair()
-        pid = os.fork()
-        if not pid:
-            try:
-                signal.set_wakeup_fd(-1)
-                os.closerange(3, theirs.fileno())
-                os.closerange(theirs.fileno() + 1, max([ours.fileno(), *self._selector.get_map(), self._events]) + 8)  # type: ignore[type-var, operator]
-                # Moved down, since select() cannot watch a high descriptor.
-                worker.serve(Channel(socket.socket(fileno=os.dup(theirs.fileno()))), self._lease)
-            except BaseException:
-                traceback.print_exc()
-            finally:
-                os._exit(0)
-        theirs.close()
-        new = Worker(pid, Channel(ours))
-        self._workers.append(new)
-        self._watch(ours, lambda: self._hear_worker(new))
-        return new
+    def _hear_worker(self, source: Worker, event: Message | None) -> None:
+        job = source.job
+        if event is None:
+            self._mourn(source)
+        elif event["is"] == "prepared":
+            self._preparations.finished(event)
+        elif job and event["is"] == "ended":
+            self._crew.rest(source)
+            self._end(job, event)
+        elif job and event["is"] in ("ready", "ran"):
+            job.meeting = True
+            self._emit(event)
 
-    def _hear_worker(self, source: Worker) -> None:
-        events = source.channel.receive()
-        if events is None:
-            self._bury(source)
-        for event in events or ():
-            if event["is"] == "prepared":
-                self._on_prepared(event)
-            elif source.job:
-                job, source.job = source.job, None
-                self._idle.append(source)
-                self._end(job, event)
-
-    def _on_prepared(self, event: Message) -> None:
-        jobs = self._waiting.pop(event["key"])
-        if "failure" in event:
-            preparation = _unprepared(self._base, event["failure"])
-        else:
-            secrets, base = self._settings["secrets"], self._environments[self._base]
-            variables = facts.recorded(event["environment"], secrets)
-            changed = {name: value for name, value in variables.items() if base.get(name) != value}
-            given = json.loads(event["key"])[0]["env"]
-            preparation = {"environment": len(self._environments), "activated": {**given, **changed}}
-            self._environments.append(event["environment"])
-        if event.get("failure", {}).get("cause") != "cancelled":
-            self._prepared[event["key"]] = preparation
+    def _mourn(self, dead: Worker) -> None:
+        jobs = [dead.job] if dead.job else []
+        if dead.home or self._crew.is_preparer(dead):
+            jobs += self._preparations.forget(dead)
+        cause, detail = "lost", "the container was stopped" if dead.home else "the agent's worker was killed"
+        if not dead.settled:
+            cause, detail = "setup", f"cannot work inside the container: {last_words(dead)}"
         for job in jobs:
-            self._hand_over(job, preparation)
-
-    def _bury(self, dead: Worker) -> None:
-        """A worker was killed. What it had started is now ours, and is ended before the slot is used again."""
-        self._selector.unregister(dead.channel.socket)
-        dead.channel.socket.close()
-        os.waitpid(dead.pid, 0)
-        self._workers.remove(dead)
-        if dead in self._idle:
-            self._idle.remove(dead)
-        keep = {each.pid for each in self._workers}
-
-        def orphans() -> set[int]:
-            table = processes.table()
-            tops = {pid for pid, process in table.items() if process.parent == os.getpid()}
-            return processes.family(table, tops - keep)
-
-        processes.end(orphans, 0.2)
-        for pid in (processes.children(os.getpid()) or keep) - keep:
-            os.waitpid(pid, os.WNOHANG)
-        lost = [dead.job] if dead.job else []
-        if dead is self._preparer:
-            lost = [job for jobs in self._waiting.values() for job in jobs]
-            self._preparer, self._prepared, self._waiting = None, {}, {}
-        for job in lost:
-            self._end(job, _cut_short(job, "lost", "the agent's worker was killed"))
+            self._end(job, _cut_short(job.order, cause, detail))
 
 
-def _unprepared(environment: int, failure: Message) -> Message:
-    return {"environment": environment, "activated": {}, "unprepared": failure}
+def _lasting(environment: dict[str, str]) -> dict[str, str]:
+    """Without what differs from one login to the next, so that a reconnect does not activate everything again."""
+    return {name: value for name, value in environment.items() if not name.startswith(("SSH_", "XDG_SESSION"))}
 
 
-def _cut_short(job: Job, cause: str, detail: str) -> Message:
-    order = job.order
-    kept = os.path.isdir(order["names"]["run.dir"])
+def _cut_short(order: Message, cause: str, detail: str) -> Message:
+    kept = "names" in order and os.path.isdir(order["names"]["run.dir"])
     return {"is": "ended", "id": order["id"], "n": order["n"], "cause": cause, "detail": detail, "kept": kept}
 
 

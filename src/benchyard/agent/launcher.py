@@ -64,7 +64,8 @@ class Launcher:
     def start(self, command: Command) -> tuple[int, float]:
         """The command's process, which leads a group of its own, and the monotonic time of its start."""
         line = os.fsencode(exec_line(command))
-        pid = self._take(command.base) if self._can_park else None
+        pool = self.stock(command.base, 1)
+        pid = pool.pop() if pool else None
         self._started += 1
         self.exact = pid is not None
         if pid is None:
@@ -88,17 +89,18 @@ class Launcher:
         for descriptor in self._pipes.pop(pid, ()):
             os.close(descriptor)
 
-    def _take(self, base: Mapping[str, str]) -> int | None:
+    def stock(self, base: Mapping[str, str], count: int) -> list[int]:
+        """The shells parked with this environment: at least `count`, where parking works."""
         if id(base) not in self._pools and len(self._pools) >= 4:
             for pid in self._pools.pop(next(iter(self._pools)))[1]:
                 self.reaped(pid)  # it reads the end of its pipe, and leaves
         pool = self._pools.setdefault(id(base), (base, []))[1]
         while pool and pool[-1] not in self._pipes:
             pool.pop()
-        if not pool:
+        while self._can_park and len(pool) < min(count, 1 + _descriptors_to_spare() * 4):
             # Few at first, as a slot with long runs would only keep the rest waiting.
-            pool += self._park(base, min(_MOST_PARKED, 2 + self._started // 2, 2 + _descriptors_to_spare()))
-        return pool.pop() if pool else None
+            pool += self._park(base, min(_MOST_PARKED, 1 + count + self._started // 2, 2 + _descriptors_to_spare()))
+        return pool
 
     def _park(self, base: Mapping[str, str], count: int) -> list[int]:
         pipes = [os.pipe() for _ in range(count)]
@@ -127,7 +129,7 @@ class Launcher:
 
 
 def _descriptors_to_spare() -> int:
-    return max(0, os.sysconf("SC_OPEN_MAX") - 64) // 16
+    return max(0, min(1024, os.sysconf("SC_OPEN_MAX")) - 64) // 16
 
 
 def _shell_for(base: Mapping[str, str]) -> str:

@@ -27,9 +27,7 @@ class _Importer:
 
 
 def boot(sources: dict[str, str], shipped: bytes | None) -> None:
-    """Be the relay when read from a connection, which gives `shipped`, and the agent when run as a file."""
+    """Be the relay when read from a connection, which gives `shipped`; as a file, the agent or a contained worker."""
     sys.meta_path.insert(0, _Importer(sources))
-    if shipped is None:
-        __import__(f"{PACKAGE}.host").host.main(sys.argv[1])
-    else:
-        __import__(f"{PACKAGE}.relay").relay.main(shipped)
+    role = "relay" if shipped else "worker" if sys.argv[2:] else "host"
+    getattr(__import__(f"{PACKAGE}.{role}"), role).main(shipped or sys.argv[1])

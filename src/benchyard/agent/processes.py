@@ -110,16 +110,17 @@ def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
         pause = min(pause * 2, 0.05)
 
 
+def marked(variable: str) -> set[int]:
+    """The processes that started with `variable`, given as NAME=VALUE, in their environment."""
+    mark = b"\0%s\0" % os.fsencode(variable)
+    return {pid for pid in table() if mark in b"\0" + read(f"/proc/{pid}/environ")} if HAS_PROC else set()
+
+
 def of_lease(lease: str, session: int, root: str) -> set[int]:
     """What a dead agent left: processes with its mark, or in its session and writing under `root`."""
-    if not HAS_PROC:
-        return set()
-    processes, mark = table(), f"\0{LEASE_VARIABLE}={lease}\0".encode()
-    found = set()
+    processes, found = table(), marked(f"{LEASE_VARIABLE}={lease}")
     for pid, process in processes.items():
         with contextlib.suppress(OSError):
-            if mark in b"\0" + read(f"/proc/{pid}/environ") or (
-                process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/")
-            ):
+            if process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/"):
                 found.add(pid)
     return family(processes, found) - {os.getpid()}

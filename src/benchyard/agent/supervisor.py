@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 import time
-from typing import Any, Collection, Mapping, NamedTuple, Sequence
+from typing import Collection, Mapping, NamedTuple, Sequence
 
 from . import processes
 from .launcher import Command, Launcher
@@ -24,7 +24,8 @@ class Exit(NamedTuple):
     """`code` is negative for a signal. `exact` is false when `max_rss_bytes` is only an upper bound."""
 
     code: int
-    wall_s: float
+    began: float
+    ended: float
     user_s: float
     sys_s: float
     max_rss_bytes: int
@@ -50,20 +51,24 @@ class Supervisor:
     def _on_term(self, *_: object) -> None:
         self.cancelled = True
 
+    def get_ready(self, base: Mapping[str, str], count: int) -> None:
+        """Do now what would otherwise come between the starts of `count` commands."""
+        self._launcher.stock(base, count)
+
     def start(self, command: Command) -> int:
         pid, began = self._launcher.start(command)
         self._running[pid] = began, self._launcher.exact
         self._groups.add(pid)
         return pid
 
-    def pause(self, timeout_s: float | None, also: Sequence[int] = ()) -> None:
-        """Sleep until a child ends, the agent speaks, one of `also` can be read, or the time is up."""
-        sources: list[Any] = [self._wakeup, *also] if self.orphaned else [self._wakeup, self.channel.socket, *also]
+    def pause(self, timeout_s: float | None, also: Sequence[int] = ()) -> bool:
+        """Sleep until a child ends, the agent speaks or the time is up; or, returning true, `also` can be read."""
+        sources = [self._wakeup, *also] if self.orphaned else [self._wakeup, self.channel.reader, *also]
         readable = select.select(sources, [], [], timeout_s)[0]
         if self._wakeup in readable:
             os.read(self._wakeup, 4096)
             self._reap()
-        if self.channel.socket in readable:
+        if self.channel.reader in readable:
             messages = self.channel.receive()
             if messages is None:
                 self.cancelled = self.orphaned = True
@@ -72,8 +77,9 @@ class Supervisor:
                     self.cancelled = True
                 else:
                     # A cancel that comes before an order was meant for the one before.
-                    self.cancelled = self.cancelled and message["do"] not in ("run", "prepare")
+                    self.cancelled = self.cancelled and message["do"] not in ("run", "prepare", "contain")
                     self.inbox.append(message)
+        return any(source in readable for source in also)
 
     def wait(self, pids: Collection[int], limit_s: float | None, *, heed_cancel: bool = True) -> str | None:
         """Wait until all have ended or one has failed. Otherwise say why not: "timeout" or "cancelled"."""
@@ -88,6 +94,9 @@ class Supervisor:
             if left is not None and left <= 0:
                 return "timeout"
             self.pause(left if left is None else min(left, 3600))
+
+    def descendants(self) -> set[int]:
+        return processes.family(processes.table(), [os.getpid()])
 
     def alive(self) -> set[int]:
         """The children and the groups that exist now, to be spared later."""
@@ -125,7 +134,7 @@ class Supervisor:
                 code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
                 exact = exact or usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
                 peak = usage.ru_maxrss * _RSS_UNIT
-                self.exits[pid] = Exit(code, now - began, usage.ru_utime, usage.ru_stime, peak, exact)
+                self.exits[pid] = Exit(code, began, now, usage.ru_utime, usage.ru_stime, peak, exact)
 
     def argv(self, script: str, shell: list[str] | None, workdir: str, environment: Mapping[str, str]) -> list[str]:
         """How to start a script. The default shell is left out when it would only start one program."""

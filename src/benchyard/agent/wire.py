@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
-import socket
+import select
 from typing import Any, Dict
 
 Message = Dict[str, Any]
 
-ORDERS, EVENTS, CARD = "orders.jsonl", "events.jsonl", "agent.json"
+ORDERS, EVENTS, CARD, PROGRAM = "orders.jsonl", "events.jsonl", "agent.json", "benchyard-agent.py"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -55,33 +56,35 @@ def decode(data: bytes) -> list[Message]:
 
 
 class Channel:
-    """Messages over a socket."""
+    """Messages over a socket's descriptor, or over two pipes."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
+    def __init__(self, reader: int, writer: int | None = None) -> None:
+        self.reader, self._writer = reader, reader if writer is None else writer
         self._partial = b""
 
     def send(self, message: Message) -> None:
         """A peer that has gone is noticed by `receive`."""
-        try:
-            self.socket.sendall(encode(message))
-        except OSError:
-            return
+        with contextlib.suppress(OSError):
+            write_all(self._writer, encode(message))
 
     def ring(self) -> None:
         """Say that a log has grown. A peer that is not reading has been rung already."""
-        try:
-            self.socket.send(b"\n", socket.MSG_DONTWAIT)
-        except OSError:
-            return
+        with contextlib.suppress(OSError):
+            poller = select.poll()
+            poller.register(self._writer, select.POLLOUT)
+            if poller.poll(0):
+                os.write(self._writer, b"\n")
 
     def receive(self) -> list[Message] | None:
         """Wait for some bytes, and return the messages that they complete; or None at the end."""
         try:
-            data = self.socket.recv(1 << 16)
+            data = os.read(self.reader, 1 << 16)
         except OSError:
             return None
         if not data:
             return None
         whole, _, self._partial = (self._partial + data).rpartition(b"\n")
         return decode(whole)
+
+    def close(self) -> None:
+        os.close(self.reader)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from typing import Any
+
+from . import facts
 from .attempt import Attempts
 from .supervisor import Supervisor
 from .wire import Channel
@@ -10,8 +14,11 @@ from .wire import Channel
 def serve(channel: Channel, lease: str) -> None:
     """Work until the agent closes the channel or dies, and leave no process behind."""
     supervisor = Supervisor(channel)
-    attempts, activations = Attempts(supervisor, lease), None
-    environments: dict[int, dict[str, str]] = {}
+    attempts = Attempts(supervisor, lease)
+    activations: Any = None
+    containers: Any = None
+    # With no number, an order gets this process's own environment, which in a container is the image's.
+    environments: dict[int | None, dict[str, str]] = {None: facts.login_environment()}
     try:
         while not supervisor.orphaned:
             if not supervisor.inbox:
@@ -26,6 +33,24 @@ def serve(channel: Channel, lease: str) -> None:
                 from .activation import Activations
 
                 activations = activations or Activations(supervisor, lease)
-                channel.send(activations.prepare(order, environments[order["environment"]]))
+                reply = activations.prepare(order, environments[order["environment"]])
+                channel.send({"is": "prepared", "key": order["key"], **reply})
+            elif order["do"] == "contain":
+                from .containers import Containers
+
+                containers = containers or Containers(supervisor, lease)
+                reply = containers.start(order, environments[order["environment"]])
+                channel.send({"is": "prepared", "key": order["key"], **reply})
     finally:
+        if containers:
+            containers.close()
         supervisor.end_all()
+
+
+def main(lease: str) -> None:
+    """Inside a container, where the engine has joined our standard input and output to the agent."""
+    channel = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    channel.send({"is": "inside"})
+    serve(channel, lease)

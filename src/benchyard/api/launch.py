@@ -77,7 +77,7 @@ class Launch:
             with explained(self.path):
                 journal.append([*records, opened])
             folder.relink_failures(plan, history)
-            work = Work(Orders(planner, plan, history), planner.sites, planner.files, secrets, self._jobs)
+            work = Work(Orders(planner, plan, history), planner.sites, planner.files, secrets, self._jobs, self.path)
             session = Session(folder, journal, Controller(plan, history, runs, self._jobs), work, watcher or Watcher())
             try:
                 session.run()

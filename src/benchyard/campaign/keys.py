@@ -3,8 +3,10 @@
 import posixpath
 import re
 import shlex
+import unicodedata
 from typing import Any
 
+from benchyard.agent.folders import is_log
 from benchyard.campaign.document import Node, Table
 from benchyard.campaign.shapes import (
     ANY_SCALAR,
@@ -48,7 +50,7 @@ def value_name(name: str) -> str:
 def title(value: Value) -> str:
     """The name of a campaign, a task, a site or a tag. It may become a folder's name."""
     name = spell(value)
-    if not re.fullmatch(r"\w[\w.+ -]*", name) or len(name.encode()) > 100:
+    if not re.fullmatch(r"\w[\w.+ -]*", unicodedata.normalize("NFC", name)) or len(name.encode()) > 100:
         raise ValueError(f'"{shorten(name)}" cannot be a name. Use up to 100 letters, digits, dots, - and _.')
     return name
 
@@ -68,14 +70,29 @@ def _inside_run_dir(value: Value) -> str:
 
 
 def _template_name(name: str) -> None:
-    if _inside_run_dir(name) in ("stdout", "stderr", "setup.log", "teardown.log"):
+    if is_log(_inside_run_dir(name)):
         raise ValueError(f'"{name}" is the name of a log in run.dir. Choose another.')
 
 
-def _shell(value: Value) -> list[str]:
-    if not (words := shlex.split(spell(value))):
-        raise ValueError("name a shell, such as `bash -l`.")
+def _words(value: Value) -> list[str]:
+    if not (words := list(map(spell, value)) if isinstance(value, tuple) else shlex.split(spell(value))):
+        raise ValueError("it is empty. Give it a word, or remove it.")
     return words
+
+
+def _image(value: Value) -> str:
+    if not re.fullmatch(r"[^\s-].*", spell(value)):
+        raise ValueError(f'"{shorten(spell(value))}" is not the name of an image.')
+    return spell(value)
+
+
+def _mount(value: Value) -> list[Any]:
+    match = re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", spell(value))
+    if not match:
+        raise ValueError(
+            f'"{shorten(spell(value))}" is not SOURCE:TARGET or SOURCE:TARGET:ro, with an absolute TARGET.'
+        )
+    return [match[1], match[2], match[3] == "ro"]
 
 
 def _json_path(value: Value) -> str:
@@ -105,6 +122,7 @@ class _Repeat(Text):
 
 
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
+WORDS = Either(Text(_words), ListOf(Word()))
 COMMAND = Either(Script(), Arguments(Word()))
 VARS = MapOf(Either(Text(lambda value: value), ListOf(Word(lambda value: value))), value_name)
 
@@ -123,19 +141,31 @@ METRIC = Record(
 RESOURCES = Record(
     {
         "nodes": (Text(_nodes), "Hosts for each run: a number, or all."),
+        "ranks": (_count(1), "Processes in total, for launch: per-rank and mpi. Default: one a host."),
         "cpus": (_count(1), "CPUs on each host."),
         "gpus": (_count(0), "GPUs on each host."),
         "memory": (Text(quantities.size), "Memory on each host, such as 4G."),
         "exclusive": (BOOLEAN, "No other run shares its hosts."),
     },
-    later=("ranks", "licences", "options"),
+    later=("licences", "options"),
+)
+LAUNCH = Either(one_of("once", "per-node", "per-rank", "mpi"), Record({"mpi": (ListOf(Word()), "Options for mpirun.")}))
+CONTAINER = Record(
+    {
+        "image": (Text(_image), "The image to run in."),
+        "build": (Text(), "A folder with a Dockerfile, built on each host when its content is new."),
+        "engine": (WORDS, "docker, podman or apptainer, or a command for one. Default: the first that the host has."),
+        "mounts": (ListOf(Text(_mount)), "Folders of the host, as SOURCE:TARGET[:ro]."),
+        "shm": (Text(quantities.size), "The size of /dev/shm, such as 8G."),
+        "options": (WORDS, "More options for the engine's run command."),
+    }
 )
 
 # These may differ from point to point, through placeholders and `overrides`.
 POINT_FIELDS: Fields = {
     "vars": (VARS, "Values derived from the parameters."),
     "run": (COMMAND, "The measured command: a script, or a list of arguments."),
-    "shell": (Either(Text(_shell), ListOf(Word())), "The shell for scripts. Default: bash -eo pipefail."),
+    "shell": (WORDS, "The shell for scripts. Default: bash -eo pipefail."),
     "setup": (COMMAND, "Runs before each attempt, not timed."),
     "teardown": (COMMAND, "Runs after each attempt, whatever happened, not timed."),
     "host_setup": (COMMAND, "Runs once per host and distinct text."),
@@ -155,8 +185,10 @@ POINT_FIELDS: Fields = {
     "fail_patterns": (ListOf(Pattern()), "None may match any line of output."),
     "metrics": (MapOf(Either(Pattern(), METRIC), value_name), "Numbers to read from each run."),
     "resources": (RESOURCES, "What each run takes of its site."),
+    "launch": (LAUNCH, "How the command is started on a run's hosts. Default: once, on the first."),
+    "container": (CONTAINER, "The container in which all of the task's commands run."),
 }
-LATER = ("parsers", "launch", "container", "monitors", "tune")
+LATER = ("parsers", "monitors", "tune")
 OVERRIDE = Record({"when": (Formula(), "The points that this override applies to."), **POINT_FIELDS}, LATER)
 
 _VALUE = {"anyOf": [ANY_SCALAR, {"type": "array"}]}
@@ -202,8 +234,12 @@ SITE = Record(
         "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
         "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
         "python": (Fixed(), "The Python, 3.8 or later, that runs the agent."),
+        "root": (Fixed(), "Where to work on the hosts. Default: ~/.cache, or on this machine the results folder."),
+        "hosts": (ListOf(Fixed()), "For ssh: the hosts, such as alice@node[1-4]."),
+        "ssh_options": (Either(Fixed(_words), ListOf(Fixed())), "For ssh: more options, such as [-F, ssh_config]."),
+        "lost_after": (Fixed(quantities.duration), "For ssh: how long a host may be away before its runs move."),
     },
-    later=("root", "options"),
+    later=("options",),
 )
 _TASK_OR_DEFAULTS = Either(Unread({"type": "null"}), TASK)
 CAMPAIGN_FIELDS: Fields = {

@@ -41,7 +41,7 @@ class Planner:
         self.definition = definition
         self.files = Files(definition.base, definition.sources)
         self.sources = dict(definition.sources)
-        known = Sites(definition.sites)
+        known = Sites(definition.sites, definition.base)
         sites = list({site.name: site for choice in choices.sites for site in known.choose(choice)}.values())
         self._context = Context(self.files, known, self.sources, choices.chosen)
         self.warnings = self._context.warnings
@@ -95,6 +95,8 @@ class Planner:
             source = [self.definition.seed, task.name, _params_key(task, row), repeat]
             scope["run.seed"] = int(plan.digest(msgspec.json.encode(source)), 16) % (2**31 - 1) + 1
         order = settings.order(scope)
+        if "run.port" in settings.order_reads:
+            order["reads_port"] = True
         if "env" in order:
             order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(holes(leaf))]
         return order
@@ -223,6 +225,13 @@ class _Builder:
             venv = settings.get("venv", scope, "")
             if venv.endswith(TARBALLS) and "\0" not in venv and (not os.path.isabs(venv) or os.path.exists(venv)):
                 names.update(files.add_input(venv, places["venv"].place))
+            container = settings.get("container", scope, {})
+            if "build" in container:
+                names.update(files.add_input(container["build"], places["container"].place))
+                if not any(
+                    (files.base / container["build"] / name).is_file() for name in ("Dockerfile", "Containerfile")
+                ):
+                    raise InputError(f"there is no Dockerfile in {container['build']}.", places["container"].place)
             inputs = tuple(sorted(names))
             content = plan.digest(msgspec.json.encode([(name, files.digests[name]) for name in inputs]))
             self._policies[key] = len(self._plan.policies), content.encode()

@@ -25,13 +25,13 @@ MAX_TEMPLATE_BYTES = 8 << 20
 
 # What a result depends on. Only keys that are given count, so a new key leaves old ids as they are.
 IDENTITY_KEYS = (
-    *("activate", "checkpoint", "env", "host_setup", "resources", "run", "secrets"),
+    *("activate", "checkpoint", "container", "env", "host_setup", "launch", "resources", "run", "secrets"),
     *("setup", "shell", "teardown", "templates", "venv", "workdir"),
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _POLICY_KEYS = (
     *("repeat", "warmup", "retries", "checkpoint", "resources"),
-    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv"),
+    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch"),
 )
 _PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars")
 _PER_HOST_KEYS = ("host_setup", "activate", "venv")
@@ -92,8 +92,8 @@ class Settings:
     @cached_property
     def policy_reads(self) -> list[str]:
         """The names on which `policy` depends."""
-        formulas = {name for formula in self._formulas.values() for name in formula.names if name in self.vars}
-        return sorted(self.reads_of(*_POLICY_KEYS) | formulas)
+        formulas = {name for each in self._formulas.values() for var in each.names for name in self._reads.get(var, ())}
+        return sorted(({"site.name"} | self.reads_of(*_POLICY_KEYS) | formulas) - self.vars.keys())
 
     @cached_property
     def _reads_run(self) -> bool:
@@ -123,6 +123,10 @@ class Settings:
     def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> Policy:
         resources = dict(self.get("resources", scope, {}))
         resources["memory_bytes"] = resources.pop("memory", 0)
+        container = self.get("container", scope)
+        self._check_launch(
+            resources.pop("ranks", None), resources.get("nodes", 1), self.get("launch", scope), container
+        )
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()
@@ -143,7 +147,20 @@ class Settings:
             rules=rules,
             inputs=inputs,
             secrets=tuple(self.get("secrets", scope, ())),
+            engine=None if container is None else tuple(container.get("engine", ())),
         )
+
+    def _check_launch(self, ranks: int | None, nodes: int, launch: Any, container: dict[str, Any] | None) -> None:
+        places = self.table.keys
+        if ranks and ranks < nodes:
+            raise InputError(f"{ranks} ranks cannot fill {nodes} nodes. `ranks` is the total.", places["resources"])
+        if launch == {}:
+            raise InputError("write `launch: mpi`, or `launch: {mpi: [OPTIONS]}`.", places["launch"])
+        if container is not None and ("image" in container) == ("build" in container):
+            raise InputError("a container needs either `image` or `build`.", places["container"])
+        if container and nodes != 1 and (launch == "mpi" or isinstance(launch, dict)):
+            advice = "Use `launch: per-rank` or `per-node`, which give each process its rank and the master's address."
+            raise InputError(f"mpirun cannot reach into containers on other hosts. {advice}", places["launch"])
 
     def check(self, params: Collection[str], all_vars: Collection[str], needs: Collection[str]) -> None:
         """Refuse unknown names, and names used where they have no value yet."""

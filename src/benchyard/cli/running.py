@@ -32,6 +32,7 @@ def _campaign_options(command: Command) -> Command:
                 metavar="SITE",
                 help="A site's name or file. Given twice, every point runs on each.",
             ),
+            click.option("--hosts", metavar="HOSTS", help="Run on these ssh hosts, such as 'alice@node[1-4]'."),
             click.option("--task", multiple=True, metavar="NAME", help="Only this task, and what it needs."),
             click.option(
                 "--where", metavar="EXPRESSION", help="Only the points that satisfy this, and what they need."
@@ -58,7 +59,7 @@ def plan(count: bool, scripts: bool, form: str, **options: Any) -> None:
     """List a campaign's points, and what would run or be reused. Runs nothing."""
     campaign, arguments, _ = _read(**options)
     if count and not arguments["task"] and arguments["where"] is None:
-        click.echo(len(campaign._planner(arguments["site"], arguments["set"], arguments["repeat"]).points))
+        deliver(b"%d\n" % len(campaign._planner(arguments["site"], arguments["set"], None).points), None)
     elif count or form == "json":
         from benchyard.analysis.export import to_json
 
@@ -105,6 +106,7 @@ def _read(
     commands: tuple[str, ...],
     params: tuple[str, ...],
     chosen: tuple[str, ...],
+    hosts: str | None,
     warmup: int | None = None,
     **arguments: Any,
 ) -> tuple["Campaign", dict[str, Any], list[str]]:
@@ -116,6 +118,7 @@ def _read(
         raise InputError(f"give either a campaign file or -c, not both. To make {file} part of a command, quote it.")
     if not commands and (params or warmup is not None):
         raise InputError("-p and --warmup go with -c. With a campaign file, use --set and its `warmup` key.")
+    arguments["site"] += () if hosts is None else (f"ssh:{hosts}",)
     repeated = {"-c": commands, "-p": params, "--set": chosen, "--site": arguments["site"]}
     single = {"-o": arguments["output"], "--repeat": arguments["repeat"], "--warmup": warmup}
     words = [word for option, given in repeated.items() for value in given for word in (option, value)]

@@ -5,7 +5,6 @@ controller that starts from a journal is in the same position as the one that wr
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 import msgspec
 
@@ -19,14 +18,17 @@ from benchyard.control.events import (
     Obtain,
     Paused,
     Send,
+    SetAside,
     Started,
     Stop,
     Surveyed,
     Write,
 )
 from benchyard.control.hosts import Host, Hosts
+from benchyard.control.needs import Needs
 from benchyard.control.runs import Queue, Run
-from benchyard.language.values import label
+from benchyard.control.suspects import Suspects
+from benchyard.control.warmups import Spot, Warmup, Warmups
 from benchyard.plan import Demand, Plan, Policy
 from benchyard.store.folder import attempt_dir
 from benchyard.store.history import History
@@ -34,17 +36,6 @@ from benchyard.store.records import STATUSES, Began, Ended, Ordered, Record, Res
 
 # Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.
 MAX_LOSSES = 5
-
-
-@dataclass(slots=True)
-class Gate:
-    """The state of a need. `latest` is where in the journal the newest of its results stands."""
-
-    unsettled: int = 0
-    passed: int = 0
-    latest: int = 0
-    culprit: Run | None = None
-    waiting: list[Run] = field(default_factory=list)
 
 
 class Controller:
@@ -61,33 +52,41 @@ class Controller:
         self._hosts = Hosts(jobs)
         self._obtained: set[str] = set()
         self._pace_s: dict[int, float] = {}
-        self._warmups: dict[str, tuple[Run, Ticket]] = {}
-        self._cold: dict[int, tuple[int, list[Run]]] = {}
-        self._warm: set[int] = set()
-        self._gates: dict[int, Gate] = {}
-        self._feeds: dict[int, list[Gate]] = {}
+        self._warmups = Warmups(history.position)
+        self._warmed: list[Warmup] = []
+        self._needs = Needs(plan)
+        self._suspects = Suspects()
         self._write_off_orphans()
         self._strangers = self._locate(history.open.keys() - self._runs.keys())
         self._counted: set[str] = set()
-        self._due = [run for run in self._runs.values() if self._enrol(run)]
-        self._due.reverse()
+        for run in self._runs.values():
+            self.counts[plan.points[run.point].task]["pending"] += 1
+            self._show(run if run.id in history.began else None, "running")
+            self._needs.enrol(run)
+        self._due = [run for run in reversed(self._runs.values()) if not run.waits]
         self._consider_due()
 
     @property
+    def idle(self) -> bool:
+        return not self.history.open and not self._warmups.under_way
+
+    @property
     def done(self) -> bool:
-        return not self.history.open and not self._warmups and (self.stopping or not self.unsettled)
+        return self.idle and (self.stopping or not self.unsettled)
 
     def ticket(self, run_id: str, n: int) -> Ticket | None:
         """The attempt, if we are waiting for it."""
-        ticket = self._warmups[run_id][1] if run_id in self._warmups else self.history.open.get(run_id)
+        warmup = self._warmups.under_way.get(run_id)
+        ticket = warmup.ticket if warmup else self.history.open.get(run_id)
         return ticket if ticket and ticket.n == n else None
 
     def run(self, run_id: str) -> Run | None:
         """None for a run of another definition."""
-        return self._runs.get(run_id) or self._strangers.get(run_id) or self._warmups.get(run_id, (None,))[0]
+        warmup = self._warmups.under_way.get(run_id)
+        return warmup.run if warmup else self._runs.get(run_id) or self._strangers.get(run_id)
 
     def tickets(self, lease: str) -> list[Ticket]:
-        held = [*self.history.open.values(), *(ticket for _, ticket in self._warmups.values())]
+        held = [*self.history.open.values(), *(warmup.ticket for warmup in self._warmups.under_way.values())]
         return [ticket for ticket in held if lease in ticket.leases]
 
     def handle(self, event: Event) -> None:
@@ -147,22 +146,6 @@ class Controller:
             counts[state] += 1
             run.state = state
 
-    def _enrol(self, run: Run) -> bool:
-        """Returns whether the run needs no other."""
-        point = self.plan.points[run.point]
-        self.counts[point.task]["pending"] += 1
-        if run.id in self.history.began:
-            self._show(run, "running")
-        for need in point.needs:
-            if need not in self._gates:
-                gate = self._gates[need] = Gate()
-                for index in self.plan.needs[need].points:
-                    gate.unsettled += self.plan.policies[self.plan.points[index].policy].repeat
-                    self._feeds.setdefault(index, []).append(gate)
-            self._gates[need].waiting.append(run)
-        run.waits = len(point.needs)
-        return not run.waits
-
     def _consider_due(self) -> None:
         while self._due:
             run = self._due.pop()
@@ -171,12 +154,12 @@ class Controller:
 
     def _consider(self, run: Run) -> None:
         """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
-        past, needs = self.history.of(run.id), self.plan.points[run.point].needs
+        past = self.history.of(run.id)
         result = past.result
-        if past.last and past.last.n and any(self._gates[need].latest > past.ordered_at for need in needs):
+        if past.last and past.last.n and self._needs.changed_since(run, past.ordered_at):
             self._write(Reset([run.id]))
             result = None
-        blocker = next(filter(None, map(self._blocker, needs)), None) if needs else None
+        blocker = self._needs.blocker(run)
         if result and (blocker or not run.redo):
             self._settle(run, result.status)
         elif blocker:
@@ -184,18 +167,6 @@ class Controller:
         else:
             run.redo = False
             self._enqueue(run)
-
-    def _blocker(self, need: int) -> str | None:
-        gate, wanted = self._gates[need], self.plan.needs[need]
-        if not gate.culprit or (wanted.any and gate.passed):
-            return None
-        name = self.plan.tasks[wanted.task].name
-        if wanted.any:
-            return f"needs a run of {name}, and none passed"
-        point = label(self.plan.params(self.plan.points[gate.culprit.point]))
-        return (
-            f"needs {f'{name} {point}'.strip()}, which {'failed' if gate.culprit.state == 'failed' else 'was skipped'}"
-        )
 
     def _skip(self, run: Run, cause: str, message: str) -> None:
         record = Ended(run.id, 0, "skipped", cause, message)
@@ -206,75 +177,79 @@ class Controller:
     def _settle(self, run: Run, status: Status) -> None:
         self._show(run, status)
         self.unsettled -= 1
-        for gate in self._feeds.get(run.point, ()):
-            gate.unsettled -= 1
-            gate.latest = max(gate.latest, self.history.of(run.id).ended_at)
-            if status == "passed":
-                gate.passed += 1
-            elif not gate.culprit or (run.point, run.repeat) < (gate.culprit.point, gate.culprit.repeat):
-                gate.culprit = run
-            if not gate.unsettled:
-                for waiting in gate.waiting:
-                    waiting.waits -= 1
-                    if not waiting.waits:
-                        self._due.append(waiting)
+        self._due += self._needs.settle(run, self.history.of(run.id).ended_at)
 
     def _enqueue(self, run: Run) -> None:
-        point, count = self.plan.points[run.point], self._policy(run).warmup
-        if point.site not in self._obtained and not self.stopping:
-            self._obtained.add(point.site)
-            self._actions.append(Obtain(point.site))
-        if not count or run.point in self._warm:
-            self._queue.push(run)
-            return
-        if run.point not in self._cold:
-            self._cold[run.point] = count, []
-            for repeat in range(1 - count, 1):
-                self._queue.push(Run(point.run_id(repeat), run.point, repeat))
-        self._cold[run.point][1].append(run)
-
-    def _warmed(self, point: int) -> None:
-        left, held = self._cold.pop(point)
-        if left > 1:
-            self._cold[point] = left - 1, held
-            return
-        self._warm.add(point)
-        for run in held:
-            self._queue.push(run)
+        site, count = self.plan.points[run.point].site, self._policy(run).warmup
+        if site not in self._obtained and not self.stopping:
+            self._obtained.add(site)
+            self._actions.append(Obtain(site))
+        for each in (*self._warmups.rounds(run.point, count), run) if count else (run,):
+            self._queue.push(each)
 
     def _dispatch(self) -> list[Send]:
         sends: list[Send] = []
-        while self._place_next(sends):
+        while self._warmed:
+            self._follow_up(self._warmed.pop(0), sends)
+        while self._place_next(sends) or self._review(idle=not sends and self.idle):
             self._consider_due()
         return sends
 
     def _place_next(self, sends: list[Send]) -> bool:
         """Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones."""
-        reserved: set[str] = set()
+        hosts, reserved = self._hosts, set(self._suspects.barred)
         for run in self._queue.heads():
             point, demand = self.plan.points[run.point], self._policy(run).demand
-            shortage = self._hosts.shortage(point.site, demand)
-            hosts = None if shortage else self._hosts.find(point.site, demand, self._pace_s.get(point.task), reserved)
-            if not shortage and not hosts:
-                reserved |= self._hosts.machines(point.site)
-                continue
-            self._queue.pop(run)
-            if hosts:
-                sends.append(self._order(run, hosts))
-            elif run.repeat > 0:
-                self._skip(run, "infeasible", shortage or "")
-            else:
-                self._warmed(run.point)
-            return True
+            shortage = hosts.shortage(point.site, demand)
+            # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
+            if shortage or (run.repeat < 1 and hosts.count(point.site) > 1):
+                self._queue.pop(run)
+                if shortage and run.repeat > 0:
+                    self._skip(run, "infeasible", shortage)
+                return True
+            found = hosts.find(point.site, demand, self._pace_s.get(point.task), reserved, self._suspects.trusted)
+            if found and not (run.repeat > 0 and self._is_cold(run, found) and self._warmups.busy(_spot(run, found))):
+                self._queue.pop(run)
+                sends.append(self._order(run, found))
+                return True
+            reserved |= hosts.machines(point.site)
         return False
 
+    def _is_cold(self, run: Run, hosts: list[Host]) -> bool:
+        count = self._policy(run).warmup
+        return bool(count) and self._warmups.done[_spot(run, hosts)] < count
+
+    def _follow_up(self, warmup: Warmup, sends: list[Send]) -> None:
+        hosts = [
+            host for lease in warmup.ticket.leases if (host := self._hosts.by_lease.get(lease)) and not host.paused
+        ]
+        if warmup.then and len(hosts) == len(warmup.ticket.leases):
+            sends.append(self._order(warmup.then, hosts))
+        elif warmup.then:
+            self._queue.push(warmup.then)
+
+    def _review(self, idle: bool) -> bool:
+        """Returns whether any failure that was held back has been decided."""
+        suspects = self._suspects
+        if suspects:
+            suspects.review(self._hosts.available(), idle)
+        for host in self._hosts.by_lease.values() if suspects.convicted else ():
+            if host.machine in suspects.convicted:
+                self._actions.append(SetAside(host.lease))
+        self._due += suspects.released
+        suspects.released, suspects.convicted = [], []
+        return bool(self._due)
+
     def _order(self, run: Run, hosts: list[Host]) -> Send:
+        """Order the run, or first a warm-up in its place."""
+        then = run if run.repeat > 0 and self._is_cold(run, hosts) else None
+        run = self._warmups.new(run.point) if then else run
         point, policy, past = self.plan.points[run.point], self._policy(run), self.history.of(run.id)
         n, repeat = past.n + 1, max(run.repeat, 0)
         folder = attempt_dir(self.plan, point, repeat, run.id, past.first if policy.checkpoint else n)
         ticket = Ticket(run.id, n, folder, tuple([host.lease for host in hosts]))
         if not repeat:
-            self._warmups[run.id] = run, ticket
+            self._warmups.under_way[run.id] = Warmup(run, ticket, _spot(run, hosts), then)
         self._occupy(ticket, policy.demand, point.task)
         return Send(ticket, run.point, repeat, n - past.first + 1)
 
@@ -307,11 +282,12 @@ class Controller:
                 self._actions.append(Cancel(ticket))
 
     def _withdraw(self, tickets: list[Ticket]) -> None:
+        """An attempt on several hosts is never withdrawn, as it may have begun on the others: it ends as lost."""
         recorded = []
-        for ticket in tickets:
+        for ticket in (ticket for ticket in tickets if len(ticket.leases) == 1):
             self._vacate(ticket)
-            if ticket.id in self._warmups:
-                self._queue.push(self._warmups.pop(ticket.id)[0])
+            if warmup := self._warmups.under_way.pop(ticket.id, None):
+                self._queue.push(warmup.then or warmup.run)
                 continue
             recorded.append(ticket.id)
             if run := self._runs.get(ticket.id):
@@ -329,15 +305,26 @@ class Controller:
         if run and event.elapsed_s:
             task = self.plan.points[run.point].task
             self._pace_s[task] = max(event.elapsed_s, 0.8 * self._pace_s.get(task, 0) + 0.2 * event.elapsed_s)
-        if self._warmups.pop(outcome.id, None) and run:
-            self._warmed(run.point)
+        if warmup := self._warmups.under_way.pop(outcome.id, None):
+            self._warmups.done[warmup.spot] += 1
+            self._warmed.append(warmup)
             return
         if outcome.status != "passed":
             outcome = self._weigh(outcome, run, event.progressed)
         self._write(outcome)
         if run := self._runs.get(outcome.id):
             self._show(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
-            self._due.append(run)
+            if not self._is_held_back(run, ticket, outcome):
+                self._due.append(run)
+
+    def _is_held_back(self, run: Run, ticket: Ticket, outcome: Ended) -> bool:
+        host = self._hosts.by_lease.get(ticket.leases[0])
+        if not host or len(ticket.leases) > 1 or self._hosts.count(host.site or "") < 2:
+            return False
+        if outcome.status == "passed":
+            self._suspects.passed(host.machine, run)
+        its_own_failure = outcome.status == "failed" and outcome.cause != "lost" and not self.stopping
+        return its_own_failure and self._suspects.failed(host.machine, run, final=not outcome.again)
 
     def _weigh(self, outcome: Ended, run: Run | None, progressed: bool) -> Ended:
         """Decide whether an attempt that did not pass is the run's last."""
@@ -352,3 +339,7 @@ class Controller:
         else:
             again = outcome.cause != "metric" and self.history.of(run.id).failures < self._policy(run).retries
         return msgspec.structs.replace(outcome, again=again)
+
+
+def _spot(run: Run, hosts: list[Host]) -> Spot:
+    return run.point, tuple([host.machine for host in hosts])

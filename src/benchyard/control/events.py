@@ -26,13 +26,17 @@ class Surveyed:
 
 @dataclass(frozen=True, slots=True)
 class Joined:
-    """A lease takes orders; with no `site`, it only finishes what it has. Of its attempts it holds just `held`."""
+    """A lease takes orders; with no `site`, it only finishes what it has. Of its attempts it holds just `held`.
+
+    `place` is the host's position in its site's list.
+    """
 
     lease: str
     site: str | None
     machine: str
     size: Size
     held: Collection[tuple[str, int]] = ()
+    place: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,4 +103,11 @@ class Cancel:
     ticket: Ticket
 
 
-Action = Write | Obtain | Send | Cancel
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """A host fails runs that pass on others, so it gets no more."""
+
+    lease: str
+
+
+Action = Write | Obtain | Send | Cancel | SetAside

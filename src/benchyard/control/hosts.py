@@ -20,6 +20,7 @@ class Host:
     site: str | None
     machine: str
     capacity: Capacity
+    place: int
     load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
     backlog_s: float = 0.0
     paused: bool = False
@@ -38,6 +39,7 @@ class Hosts:
         self._shortages: dict[tuple[str, Demand], str | None] = {}
         self._roomy: dict[str | None, dict[Host, None]] = {}
         self._on_machine: Counter[str] = Counter()
+        self._placed: Counter[str] = Counter()
         self._machines: dict[str | None, set[str]] = {}
 
     def survey(self, site: str, sizes: tuple[Size, ...]) -> None:
@@ -46,7 +48,9 @@ class Hosts:
 
     def join(self, event: Joined) -> Host:
         self.leave(event.lease)
-        host = self.by_lease[event.lease] = Host(event.lease, event.site, event.machine, Capacity(*astuple(event.size)))
+        host = self.by_lease[event.lease] = Host(
+            event.lease, event.site, event.machine, Capacity(*astuple(event.size)), event.place
+        )
         self._roomy.setdefault(event.site, {})[host] = None
         self._machines.setdefault(event.site, set()).add(event.machine)
         return host
@@ -56,9 +60,11 @@ class Hosts:
             host.paused = True
 
     def leave(self, lease: str) -> None:
-        if host := self.by_lease.pop(lease, None):
+        if host := self.by_lease.get(lease):
+            for run_id in list(host.load):
+                self.give_back(lease, run_id)
+            del self.by_lease[lease]
             self._roomy[host.site].pop(host, None)
-            self._on_machine[host.machine] -= len(host.load)
 
     def shortage(self, site: str, demand: Demand) -> str | None:
         """Why the site can never hold such a run."""
@@ -77,11 +83,22 @@ class Hosts:
             self._shortages[site, demand] = reason
         return self._shortages.get((site, demand))
 
+    def count(self, site: str) -> int:
+        return len(self._sizes.get(site, ()))
+
+    def available(self) -> set[str]:
+        return {host.machine for host in self.by_lease.values() if host.site and not host.paused}
+
     def machines(self, site: str) -> set[str]:
         return self._machines.get(site, set())
 
-    def find(self, site: str, demand: Demand, cost_s: float | None, reserved: set[str]) -> list[Host] | None:
-        """Hosts for a run that should take `cost_s`, if known. `reserved` machines are kept for more urgent runs."""
+    def find(
+        self, site: str, demand: Demand, cost_s: float | None, reserved: set[str], proven: set[str]
+    ) -> list[Host] | None:
+        """Hosts for a run that should take `cost_s`, if known. `reserved` machines are kept for more urgent runs.
+
+        Where there is a choice, only `proven` machines get orders ahead: a broken one would fail them all in a moment.
+        """
         if site not in self._sizes:
             return None
         wanted = demand.nodes or len(self._sizes[site])
@@ -97,25 +114,28 @@ class Hosts:
                 continue
             elif capacity.fits(host.share(demand)):
                 free.append(host)
-                if len(free) == wanted:
-                    return free
+                if wanted == 1 and not host.load:
+                    return [host]
             elif (
                 wanted == 1
                 and cost_s is not None
+                and (host.machine in proven or len(self._sizes[site]) == 1)
                 and host.backlog_s + cost_s <= AHEAD_S * capacity.slots
                 and (ahead is None or host.backlog_s < ahead.backlog_s)
                 and not capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
             ):
                 ahead = host
+        if len(free) >= wanted:
+            # The least loaded, and then in the site's order, which makes its first host the master.
+            chosen = sorted(free, key=lambda host: (len(host.load), host.place))[:wanted]
+            return sorted(chosen, key=lambda host: host.place)
         return [ahead] if ahead else None
 
-    def _under_way(self) -> float:
-        """A run on several hosts counts once."""
-        queued = sum(max(0, len(host.load) - host.capacity.slots) for host in self.by_lease.values())
-        spread = (
-            Counter(run for host in self.by_lease.values() for run in host.load) if len(self.by_lease) > 1 else None
-        )
-        return (len(spread) if spread is not None else sum(self._on_machine.values())) - queued
+    def _under_way(self) -> int:
+        """A run on several hosts counts once, and one that waits behind full slots not at all."""
+        hosts = self.by_lease.values()
+        queued = sum(max(0, len(host.load) - host.capacity.slots) for host in hosts)
+        return len(self._placed) - queued
 
     def take(self, host: Host, run_id: str, demand: Demand, cost_s: float | None) -> None:
         share, cost_s = host.share(demand), AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
@@ -123,11 +143,15 @@ class Hosts:
         host.capacity.take(share)
         host.backlog_s += cost_s
         self._on_machine[host.machine] += 1
+        self._placed[run_id] += 1
 
     def give_back(self, lease: str, run_id: str) -> None:
         host = self.by_lease.get(lease)
         if host and run_id in host.load:
             share, cost_s = host.load.pop(run_id)
+            self._placed[run_id] -= 1
+            if not self._placed[run_id]:
+                del self._placed[run_id]
             host.capacity.give_back(share)
             host.backlog_s = host.backlog_s - cost_s if host.load else 0.0
             self._on_machine[host.machine] -= 1

@@ -1,191 +1,212 @@
-"""Keeps one host in service: its connection, its lease, and the stream of its agent's events."""
+"""Keeps one host in service through dropped links and lost agents: connects, waits, and connects again."""
 
 import asyncio
+import contextlib
 import logging
-import os
-from typing import TYPE_CHECKING, Any
+import random
+import time
+from typing import TYPE_CHECKING
 
 from benchyard import providers
-from benchyard.agent.wire import Message, encode
 from benchyard.campaign.sites import Site
-from benchyard.control.events import Finished, Joined, Left, Paused, Size, Started
-from benchyard.control.outcomes import Report, reports
-from benchyard.errors import ResultsError, SiteError
-from benchyard.plan import TIMES
-from benchyard.providers.relay import DroppedError, RefusedError, Relay
-from benchyard.store.folder import MAKE_ROOM
-from benchyard.store.records import Leased, Released, Target, Ticket
+from benchyard.control.events import Left, Size
+from benchyard.control.outcomes import Report
+from benchyard.control.tenancy import Tenancy
+from benchyard.errors import SiteError
+from benchyard.providers import health
+from benchyard.providers.relay import DroppedError, LoginError, RefusedError
+from benchyard.store.records import Released, Target
 
 if TYPE_CHECKING:
     from benchyard.control.session import Session
 
 log = logging.getLogger("benchyard")
 
-_IDLE_S = 10  # how long an agent with no work waits for a controller
 _MOST_FALSE_STARTS = 5
+_LONGEST_PAUSE_S = 5.0
+_FORGET_AFTER_S = 86400
 
 
 class Keeper:
-    """With a `lease`, it adopts that one first. With no `site`, it obtains no other and takes no new work."""
+    """With a `lease`, it adopts that one first. With no `site`, it obtains no other and takes no new work.
 
-    def __init__(self, session: "Session", target: Target, site: Site | None, lease: str | None) -> None:
-        self._session = session
-        self.target, self.site, self.lease = target, site, lease
+    `known` is set once the host has joined or failed to. `offset` is how far the lease's events are dealt with.
+    """
+
+    def __init__(
+        self, session: "Session", target: Target, site: Site | None, lease: str | None, place: int = 0
+    ) -> None:
+        self.session = session
+        self.target, self.site, self.lease, self.place = target, site, lease, place
+        self.offset = self.false_starts = 0
+        self.checkup = health.Checkup(target.host)
         self.size: Size | None = None
+        self.tenancy: Tenancy | None = None
         self.known = asyncio.Event()
-        self._relay: Relay | None = None
-        self._facts: dict[str, Any] = {}
-        self._attached = False
-        self._offset = 0
-        self._token = ""
-        self._false_starts = 0
+        self.away_since: float | None = None
+        self._warned_for: float | None = None
+        self.retired = False
+        self._closing = asyncio.Event()
+        self._connecting: asyncio.Task[None] | None = None
 
-    def send(self, orders: list[Message]) -> None:
-        """Orders that a dropped connection swallows are found out, and made again, when we reconnect."""
-        if self._relay and self._attached:
-            self._relay.tell("append", b"".join(map(encode, orders)), lease=self.lease)
+    @property
+    def in_place(self) -> bool:
+        """Whether the host works in the results folder itself."""
+        return self.target.provider == "local" and not self.target.root
+
+    @property
+    def lost_after_s(self) -> float:
+        return (self.site or Site("")).lost_after
+
+    def _wanted(self) -> bool:
+        return bool(self.lease or (self.site and not self.retired and not self.session.closing))
 
     def stop(self) -> None:
-        if self._relay and self._attached:
-            self._relay.tell("stop", lease=self.lease, force=self._session.forced)
+        """A host that is away gets one more try, unless there is no time for it or nothing to stop there."""
+        self._closing.set()
+        if self.tenancy:
+            self.tenancy.stop()
+        elif self._connecting and (not self.lease or (self.session.forced and self.away_since is not None)):
+            self._connecting.cancel()
 
-    async def serve(self) -> None:
-        while self.lease or (self.site and not self._session.closing):
-            relay = self._relay = await providers.connect(self.target)
-            try:
-                await self._survey(relay)
-                while self.lease or (self.site and not self._session.closing):
-                    await self._serve_lease(relay)
-            except DroppedError as error:
-                self._count_false_start(str(error))
-            except RefusedError as error:
-                raise self._refusal(str(error), error.full) from None
-            finally:
-                self._attached = False
-                self._session.tell(Paused(self.lease or ""))
-                await relay.close()
+    def retire(self, problem: str) -> None:
+        """Use the host no more. Its agent is stopped, and its runs move to the others."""
+        if not self.retired:
+            self.retired = True
+            self._report(problem)
+            if self.tenancy:
+                self.tenancy.stop()
 
-    def _refusal(self, reason: str, full: bool) -> Exception:
-        if full:
-            return ResultsError(f"the disk that holds {self._session.folder.path} is full. {MAKE_ROOM}")
-        return SiteError(f"{self.target.host}: {reason}")
-
-    def _count_false_start(self, reason: str) -> None:
-        self._false_starts += 1
-        if self._false_starts > _MOST_FALSE_STARTS:
-            raise SiteError(f"the agent on {self.target.host} keeps ending before it starts a run: {reason}")
-
-    async def _survey(self, relay: Relay) -> None:
-        facts = self._facts = await relay.ask("facts", secrets=self._session.secrets)
-        if self.site and self.site.gpus is not None:
-            facts["gpus"] = self.site.gpus
-        slots = (self._session.jobs or self.site.slots or facts["cpus"]) if self.site else 1
-        if slots > facts["most_slots"]:
-            log.warning(
-                f"{self.target.host} gets {facts['most_slots']} slots, not {slots}. For more, raise `ulimit -n`."
-            )
-        self.size = Size(min(slots, facts["most_slots"]), facts["cpus"], len(facts["gpus"]), facts["memory_bytes"])
-
-    async def _serve_lease(self, relay: Relay) -> None:
-        session, facts, size = self._session, self._facts, self.size
-        assert size
-        new = self.lease is None
-        if self.lease is None:
-            self.lease, self._offset = os.urandom(6).hex(), 0
-            session.record(Leased(self.lease, self.site.name if self.site else "", self.target, facts))
-        settings = {
-            **{name: facts[name] for name in ("cpus", "gpus", "memory_bytes", "gpu_variable", "gpu_settings")},
-            "slots": size.slots,
-            "host": self.target.host,
-            "secrets": session.secrets,
-            "idle_s": _IDLE_S,
-            "collect_only": not self.site,
-        }
-        root = str(session.folder.path.absolute())
-        await relay.ask("attach", lease=self.lease, root=root, new=new, offset=self._offset, settings=settings)
-        self._attached = True
-        if session.closing:
-            self.stop()
-        elif new:
-            self._join([])
-        else:
-            # The agent drops the orders that it has not begun, and answers with those that it has.
-            self._token = os.urandom(6).hex()
-            relay.tell("append", b"\n" + encode({"do": "recall", "token": self._token}), lease=self.lease)
-        await self._end_lease(relay, await self._follow(relay))
-
-    def _join(self, held: list[tuple[str, int]]) -> None:
-        assert self.lease and self.size
-        self._session.tell(
-            Joined(self.lease, self.site.name if self.site else None, self._facts["machine"], self.size, held)
-        )
+    def _report(self, problem: str) -> None:
+        """Until the site has been surveyed, that is the place to say it."""
+        if self.checkup.problem is None and (self.known.is_set() or not self.site):
+            log.warning(problem)
+        self.checkup.problem = problem
         self.known.set()
 
-    async def _follow(self, relay: Relay) -> Message:
-        """Pass on the agent's events until it is gone."""
-        while frame := await relay.inbox.get():
-            message, data = frame
-            if "gone" in message:
-                return message
-            if "fault" in message:
-                self._session.fail(self._refusal(message["fault"], message["full"]))
-                continue
-            batch = reports(data)
-            ended = {report.id for report in batch if report.kind == "ended"}
-            for report in batch:
-                if report.kind == "ended":
-                    await self._on_ended(report)
-                elif report.kind == "recalled" and report.token == self._token:
-                    self._join(report.held)
-                elif report.kind == "began" and report.id not in ended and self._ticket(report):
-                    self._false_starts = 0
-                    self._session.tell(Started(report.id, report.time))
-            self._offset = message["offset"]
-        raise DroppedError(f"{self.target.host}: the connection ended")
+    def joined(self) -> None:
+        if self.checkup.problem and not self.retired:
+            log.info(f"{self.target.host} is back.")
+            self.checkup.problem = None
+        self.away_since = None
+        self.known.set()
 
-    def _ticket(self, report: Report) -> Ticket | None:
-        ticket = self._session.controller.ticket(report.id, report.n)
-        return ticket if ticket and self.lease in ticket.leases else None
-
-    async def _on_ended(self, report: Report, progressed: bool = False) -> None:
-        session = self._session
-        if not (ticket := self._ticket(report)):
-            return
-        self._false_starts = 0
-        if report.cause == "full":
-            report.cause = "cancelled"
-            if self.known.is_set():  # otherwise it was an earlier controller's trouble
-                session.fail(self._refusal("", full=True))
-        run = session.controller.run(ticket.id)
-        if run and (changed := session.changed_input(run)):
-            report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
-        outcome = await session.outcomes.conclude(report, ticket, run, (self.target.host,))
-        elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
-        session.tell(Finished(outcome, elapsed_s, progressed))
-
-    async def _end_lease(self, relay: Relay, gone: Message) -> None:
-        session, lease = self._session, self.lease
-        assert lease
-        self._attached = False
-        session.tell(Paused(lease))
-        if gone["full"]:
-            session.fail(self._refusal("", full=True))
-        for ticket in session.controller.tickets(lease):
-            if began := session.history.began.get(ticket.id):
-                written = await relay.ask("inspect", lease=lease, dir=ticket.dir, secrets=session.secrets)
-                report = Report("ended", ticket.id, ticket.n, started=began, kept=written is not None)
-                report.cause = "cancelled" if session.closing else "lost"
-                report.detail = "cancelled" if session.closing else f"the agent on {self.target.host} was lost"
-                if progressed := bool(written and written > began):
-                    report.metrics, report.bounds = {"wall_s": written - began}, TIMES
-                await self._on_ended(report, progressed)
-        session.tell(Left(lease))
-        # The agent's log is the only other copy of its results, so it goes only once they are safely ours.
-        if session.record(Released(lease)):
-            self.lease = None
-            await relay.ask("release", lease=lease)
-        self.lease = None
-        if not self.site:
+    async def serve(self) -> None:
+        pause_s = 0.1
+        try:
+            while self._wanted():
+                last_try = self.session.closing or not self.site
+                try:
+                    self._connecting = asyncio.create_task(self._serve_connection())
+                    await self._connecting
+                except asyncio.CancelledError:
+                    break
+                except SiteError as error:
+                    pause_s = 0.1 if self.away_since is None else min(2 * pause_s + 0.3, _LONGEST_PAUSE_S)
+                    if not await self._wait_after(error, pause_s, last_try):
+                        break
+        finally:
             self.known.set()
-        if not session.closing:
-            self._count_false_start(gone["gone"] or "it was killed")
+        await self._abandon()
+
+    async def _wait_after(self, error: SiteError, pause_s: float, last_try: bool) -> bool:
+        """Returns whether to connect again."""
+        just_dropped, was_up = self.away_since is None and self.size is not None, self.size is not None
+        self.away_since = self.away_since or time.monotonic()
+        if isinstance(error, DroppedError) and just_dropped and not self.retired:
+            return True  # not worth a word, unless the next try fails too
+        if isinstance(error, LoginError) and was_up and not last_try:
+            log.warning(f"{error} Its runs go on meanwhile.")
+            self.checkup.problem = str(error)
+            waiting = asyncio.create_task(providers.of(self.target).wait_for_login(self.target))
+            closing = asyncio.create_task(self._closing.wait())
+            done, pending = await asyncio.wait([waiting, closing], return_when=asyncio.FIRST_COMPLETED)
+            for task in pending:
+                task.cancel()
+            if waiting in done and waiting.result():
+                await asyncio.sleep(pause_s)
+                return True
+        elif isinstance(error, DroppedError) and not last_try and not self.retired:
+            self._report(str(error))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), pause_s * random.uniform(0.5, 1.5))
+            return True
+        self.retire(str(error))
+        return False
+
+    async def _serve_connection(self) -> None:
+        session = self.session
+        relay = await health.connect(self.target)
+        try:
+            engines = session.engines.get(self.site.name, []) if self.site else []
+            await health.examine(relay, self.target, self.checkup, engines, session.secrets, need_room=not self.lease)
+            self._measure()
+            try:
+                health.check_engines(self.checkup, engines)
+            except SiteError as error:
+                self.retire(str(error))
+            while self._wanted():
+                self.tenancy = Tenancy(self, relay)
+                reason = await self.tenancy.serve()
+                self.tenancy = None
+                self.false_starts += not session.closing
+                if self.false_starts > _MOST_FALSE_STARTS:
+                    self.retire(f"{self.target.host}: the agent keeps ending before it starts a run: {reason}")
+        except RefusedError as error:
+            raise self.refusal(error) from None
+        finally:
+            self.tenancy = None
+            await relay.close()
+
+    def refusal(self, error: RefusedError) -> Exception:
+        return (
+            self.session.disk_full() if self.in_place and error.kind == "full" else health.unusable(self.target, error)
+        )
+
+    def _measure(self) -> None:
+        facts, site = self.checkup.facts, self.site
+        if site and site.gpus is not None:
+            facts["gpus"] = site.gpus
+        jobs = self.session.jobs if self.target.provider == "local" else None
+        slots, most = (jobs or site.slots or facts["cpus"]) if site else 1, facts["most_slots"]
+        if slots > most and not self.size:
+            log.warning(f"{self.target.host} gets {most} slots, not {slots}. For more, raise `ulimit -n`.")
+        self.size = Size(min(slots, most), facts["cpus"], len(facts["gpus"]), facts["memory_bytes"])
+
+    def is_busy(self) -> bool:
+        """Whether the host has work, or is about to say that it can take some."""
+        if not self.tenancy or not self.lease:
+            return not self.checkup.problem and self._wanted()
+        return not self.tenancy.joined or bool(self.session.controller.tickets(self.lease))
+
+    def overdue(self) -> bool:
+        """Whether the host has been away for so long that its runs should move."""
+        away_s = 0.0 if self.away_since is None or self.tenancy else time.monotonic() - self.away_since
+        return bool(self.lease and away_s and (away_s > self.lost_after_s or self.retired))
+
+    async def write_off(self) -> None:
+        """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
+        lease, session = self.lease, self.session
+        tickets = session.controller.tickets(lease) if lease else []
+        if lease and tickets:
+            if self._warned_for != self.away_since:
+                self._warned_for = self.away_since
+                log.warning(f"{self.target.host} stays away, so its runs move to other hosts.")
+            for ticket in tickets:
+                report = Report("ended", ticket.id, ticket.n, cause="lost", detail=f"{self.target.host} was lost")
+                await session.part_ended(lease, ticket, report)
+            session.tell(Left(lease))
+
+    async def _abandon(self) -> None:
+        """The lease stays in the journal, so that a later command can collect and clear what is on the host."""
+        session = self.session
+        if not self.lease or self.lease not in session.history.leases:
+            return
+        if not self.site and not session.closing:
+            await self.write_off()
+        old = time.time() - session.history.leases[self.lease].time > _FORGET_AFTER_S
+        if old and not session.controller.tickets(self.lease):
+            session.record(Released(self.lease))
+        elif session.closing:
+            host = self.target.host
+            log.warning(f"{host} cannot be reached. Any work there ends by itself; `run` or `cancel` clears it later.")

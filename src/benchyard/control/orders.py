@@ -1,5 +1,6 @@
 """From the controller's decision to the order that an agent gets."""
 
+import os
 import re
 from typing import Any
 
@@ -16,27 +17,39 @@ class Orders:
     def __init__(self, planner: Planner, plan: Plan, history: History) -> None:
         self._planner, self._plan, self._history = planner, plan, history
         self._base = str(planner.definition.base)
-        self._needed = {need.task for need in plan.needs}
+        self.needed = {need.task for need in plan.needs}
 
     def make(self, send: Send) -> dict[str, Any]:
         plan, ticket = self._plan, send.ticket
         point = plan.points[send.point]
         policy = plan.policies[point.policy]
-        order = self._planner.order(send.point, ticket.id, send.repeat, send.attempt)
+        order = self._settings(send)
         order.update(do="run", id=ticket.id, n=ticket.n, dir=ticket.dir, base=self._base)
-        if order.pop("resources", None):
-            demand = policy.demand
+        order["inputs"] = policy.inputs
+        if order.get("launch") == "once":
+            del order["launch"]
+        elif order.get("launch") == "mpi":
+            order["launch"] = {"mpi": []}
+        if "launch" in order or len(ticket.leases) > 1 or "reads_port" in order:
+            order["port"] = 0  # the master's relay finds a free one
+        if build := order.get("container", {}).get("build"):
+            order["container"] = {**order["container"], "content": plan.inputs[os.path.normpath(build)]}
+        if resources := order.pop("resources", None):
+            demand, order["ranks"] = policy.demand, resources.get("ranks")
             order["takes"] = [demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive]
         if order.pop("checkpoint", None):
             order["earlier_logs"] = f"attempt-{send.attempt - 1}"
         if not send.repeat:
             order["discard"] = True
-        elif point.task in self._needed or policy.checkpoint or reads_output(policy.rules):
-            order["keep"] = True
+        elif point.task in self.needed or policy.checkpoint or reads_output(policy.rules):
+            order.update(keep=True, needed=point.task in self.needed)
         if point.needs:
             order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
         _split_preparation(order)
         return order
+
+    def _settings(self, send: Send) -> dict[str, Any]:
+        return self._planner.order(send.point, send.ticket.id, send.repeat, send.attempt)
 
     def _dirs(self, need: int) -> list[str]:
         results = (self._history.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))

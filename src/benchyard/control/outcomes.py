@@ -33,6 +33,12 @@ class Report(msgspec.Struct, gc=False):
     env: dict[str, str] = {}
     kept: bool = False
     large: bool = False
+    failed: bool = False
+    stopped: float | None = None
+    rank: int | None = None
+    logs: list[str] | None = None
+    image: str | None = None
+    progressed: bool = False
 
 
 _decode = msgspec.json.Decoder(Report).decode
@@ -73,6 +79,7 @@ class Outcomes:
             env=report.env,
             fault=report.cause,
             detail=report.detail,
+            image=report.image,
         )
         if not run or run.repeat < 1:
             return attempt

@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import logging
 import os
+import random
 import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from benchyard import providers
@@ -15,17 +18,23 @@ from benchyard.agent.wire import Message
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
-from benchyard.control.events import Cancel, Event, Obtain, Send, Stop, Surveyed, Write
+from benchyard.control.courier import assemble
+from benchyard.control.events import Cancel, Event, Finished, Obtain, Send, SetAside, Stop, Surveyed, Write
+from benchyard.control.gang import Gang
 from benchyard.control.keeper import Keeper
 from benchyard.control.orders import Orders
-from benchyard.control.outcomes import Outcomes
+from benchyard.control.outcomes import Outcomes, Report
 from benchyard.control.runs import Run
-from benchyard.errors import InputError
-from benchyard.store.folder import Folder, unusable
+from benchyard.errors import InputError, ResultsError, SiteError
+from benchyard.providers.health import Checkup
+from benchyard.store.folder import MAKE_ROOM, Folder, explained, unusable
 from benchyard.store.journal import Writer
-from benchyard.store.records import Ended, Record
+from benchyard.store.records import Ended, Record, Ticket
+
+log = logging.getLogger("benchyard")
 
 _TICK_S = 0.25
+_GIVE_UP_AFTER = 10  # times a site's `lost_after`, with nothing that can be done meanwhile
 
 
 class Watcher:
@@ -36,18 +45,21 @@ class Watcher:
 
     def ended(self, controller: Controller, record: Ended) -> None: ...
 
+    def checked(self, site: Site, checkups: list[Checkup]) -> None: ...
+
     def stopping(self) -> None: ...
 
 
 @dataclass(frozen=True)
 class Work:
-    """What a session needs in order to start runs. `cancel` has none."""
+    """What a session needs in order to start runs; `cancel` has none. Hosts name their folders after `home`."""
 
     orders: Orders
     sites: Mapping[str, Site]
     files: Files
     secrets: dict[str, str]
     jobs: int | None
+    home: Path
 
 
 class Session:
@@ -55,7 +67,10 @@ class Session:
 
     def __init__(self, folder: Folder, journal: Writer, controller: Controller, work: Work | None, watcher: Watcher):
         self.folder, self.controller, self.history = folder, controller, controller.history
-        self.outcomes = Outcomes(controller.plan, controller.history, folder.path)
+        self.files = work.files if work else None
+        self.home = work.home if work else folder.path
+        self.engines = controller.plan.engines()
+        self._outcomes = Outcomes(controller.plan, controller.history, folder.path)
         self.secrets, self.jobs = (work.secrets, work.jobs) if work else ({}, None)
         self.closing = self.forced = self.interrupted = False
         self._journal: Writer | None = journal
@@ -64,6 +79,10 @@ class Session:
         self._keepers: list[Keeper] = []
         self._tasks: set[asyncio.Task[None]] = set()
         self._inputs_trusted_until: dict[str, float] = {}
+        self._gangs: dict[tuple[str, int], Gang] = {}
+        self._discards: list[tuple[Ticket, bool]] = []
+        self._obtaining = 0
+        self._stalled_since: float | None = None
 
     def run(self) -> None:
         """Return when no agent of ours is left. Raises what stopped the campaign, unless that was the user."""
@@ -102,7 +121,60 @@ class Session:
         self._error = self._error or error
         self._close()
 
-    def changed_input(self, run: Run) -> str | None:
+    def disk_full(self) -> ResultsError:
+        return ResultsError(f"the disk that holds {self.folder.path} is full. {MAKE_ROOM}")
+
+    def checkpoints(self, ticket: Ticket) -> bool:
+        run, plan = self.controller.run(ticket.id), self.controller.plan
+        return bool(run and run.repeat > 0 and plan.policies[plan.points[run.point].policy].checkpoint)
+
+    def has_choice(self, keeper: Keeper) -> bool:
+        """Whether another host of the same site takes orders."""
+        others = (other for other in self._keepers if other is not keeper and other.site == keeper.site)
+        return any(other.tenancy and other.tenancy.joined for other in others)
+
+    def part_reached(self, lease: str, ticket: Ticket, report: Report) -> Gang:
+        """One of an attempt's several hosts has come to a meeting point, or to its end."""
+        gang = self._gangs.setdefault((ticket.id, ticket.n), Gang(ticket))
+        before = gang.word()
+        gang.hear(lease, report)
+        for each in ticket.leases if gang.word() != before else ():
+            self.remind(each, ticket)
+        return gang
+
+    def remind(self, lease: str, ticket: Ticket) -> None:
+        gang = self._gangs.get((ticket.id, ticket.n))
+        if gang and (word := gang.word()):
+            self._send(lease, {"do": word, "id": ticket.id, "n": ticket.n})
+
+    async def part_ended(self, lease: str, ticket: Ticket, report: Report) -> None:
+        """An attempt has ended on one host, and its files have been collected."""
+        hosts = {each: self.history.host_of.get(each, "") for each in ticket.leases}
+        if len(hosts) > 1:
+            known = self._gangs.get((ticket.id, ticket.n))
+            if (known and lease in known.ended) or not self.part_reached(lease, ticket, report).over:
+                return
+            report = self._gangs[ticket.id, ticket.n].outcome(hosts)
+        elif report.rank is not None:
+            report.detail = f"rank {report.rank} on {hosts[lease]}: {report.detail}"
+        keeper, run = self._keeper_of(lease), self.controller.run(ticket.id)
+        if not (keeper and keeper.in_place):
+            with explained(self.folder.path):
+                assemble(self.folder.path, ticket.dir, len(hosts))
+            report.kept = (report.kept or report.cause == "lost") and (self.folder.path / ticket.dir).is_dir()
+        if run and keeper and keeper.target.provider == "local" and (changed := self._changed_input(run)):
+            report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
+        outcome = await self._outcomes.conclude(report, ticket, run, tuple(hosts.values()))
+        elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
+        self.tell(Finished(outcome, elapsed_s, report.progressed))
+        self._gangs.pop((ticket.id, ticket.n), None)
+        # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
+        if (report.kept or len(hosts) > 1) and not (report.cause == "lost" and self.checkpoints(ticket)):
+            task = self.controller.plan.points[run.point].task if run and run.repeat > 0 else None
+            needed = bool(self._work and task in self._work.orders.needed and outcome.status == "passed")
+            self._discards.append((ticket, needed and len(hosts) == 1))
+
+    def _changed_input(self, run: Run) -> str | None:
         """Stop if an input is no longer what the run's id says. Checking takes a twentieth of the time at most."""
         plan = self.controller.plan
         for name in plan.policies[plan.points[run.point].policy].inputs if self._work else ():
@@ -152,11 +224,29 @@ class Session:
         self._watcher.tick(self.controller)
         if not self.interrupted and self.folder.cancel_request.exists():
             self.interrupt()
+        if self.closing:
+            return
+        # When every host is away it is more likely that we are, and there would be nowhere to move their runs.
+        for keeper in self._keepers:
+            if keeper.lease and keeper.overdue() and self.has_choice(keeper) and self.controller.tickets(keeper.lease):
+                self._spawn(keeper.write_off())
+        self._mind_the_stall()
+
+    def _mind_the_stall(self) -> None:
+        """Stop when what is left to do needs hosts that will not come back, or have been given long enough."""
+        missing = [keeper for keeper in self._keepers if keeper.site and keeper.checkup.problem]
+        if not missing or self._obtaining or any(keeper.is_busy() for keeper in self._keepers):
+            self._stalled_since = None
+            return
+        since, self._stalled_since = self._stalled_since, self._stalled_since or time.monotonic()
+        patience_s = max(0 if keeper.retired else _GIVE_UP_AFTER * keeper.lost_after_s for keeper in missing)
+        if since and time.monotonic() - since > patience_s:
+            self.fail(_no_hosts("the hosts that the remaining runs need cannot be used", missing))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def finished(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
-            if error := task.exception():
+            if not task.cancelled() and (error := task.exception()):
                 self.fail(error)
             self._wake.set()
 
@@ -165,60 +255,96 @@ class Session:
         task.add_done_callback(finished)
 
     def _keep(self, keeper: Keeper) -> None:
-        async def serve() -> None:
-            try:
-                await keeper.serve()
-            finally:
-                keeper.known.set()
-
         self._keepers.append(keeper)
-        self._spawn(serve())
+        self._spawn(keeper.serve())
+
+    def _keeper_of(self, lease: str) -> Keeper | None:
+        return next((keeper for keeper in self._keepers if keeper.lease == lease), None)
 
     def _adopt(self) -> None:
         """Take up the leases of earlier controllers. One that no longer matches its site only finishes its work."""
         sites = self._work.sites if self._work else {}
         for lease in list(self.history.leases.values()):
             site = sites.get(lease.site)
+            targets = providers.of(site).targets(site) if site else []
             taken = any(keeper.site == site and keeper.target == lease.target for keeper in self._keepers)
-            matches = site and not taken and lease.target in providers.targets(site)
-            self._keep(Keeper(self, lease.target, site if matches else None, lease.lease))
+            if lease.target in targets and not taken:
+                self._keep(Keeper(self, lease.target, site, lease.lease, targets.index(lease.target)))
+            else:
+                self._keep(Keeper(self, lease.target, None, lease.lease))
 
     async def _obtain(self, site: Site) -> None:
         for keeper in list(self._keepers):
             if not keeper.site:
                 await keeper.known.wait()
-        served = [keeper.target for keeper in self._keepers if keeper.site == site]
-        for target in providers.targets(site):
+        served = {keeper.target for keeper in self._keepers if keeper.site == site}
+        for place, target in enumerate(providers.of(site).targets(site)):
             if target not in served:
-                self._keep(Keeper(self, target, site, None))
-        keepers = [keeper for keeper in self._keepers if keeper.site == site]
+                self._keep(Keeper(self, target, site, None, place))
+        keepers = sorted((keeper for keeper in self._keepers if keeper.site == site), key=lambda keeper: keeper.place)
         for keeper in keepers:
             await keeper.known.wait()
-        if not self.closing:
-            self.tell(Surveyed(site.name, tuple(keeper.size for keeper in keepers if keeper.size)))
+        self._obtaining -= 1
+        if self.closing:
+            return
+        self._watcher.checked(site, [keeper.checkup for keeper in keepers])
+        sizes = [keeper.size for keeper in keepers if keeper.size and not keeper.checkup.problem]
+        if not sizes:
+            raise _no_hosts(f'no host of the site "{site.name}" can be used', keepers)
+        for checkup in (keeper.checkup for keeper in keepers):
+            for warning in [f"{checkup.problem} Going on without it."] if checkup.problem else checkup.warnings():
+                log.warning(warning)
+        # A host that is down now is taken to be like the others, so that no run is skipped for a passing fault.
+        self.tell(Surveyed(site.name, tuple(keeper.size or sizes[0] for keeper in keepers)))
 
     def _perform(self) -> None:
         actions = self.controller.actions()
-        records = [action.record for action in actions if isinstance(action, Write)]
-        if not self._write(records):
+        if not self._write([action.record for action in actions if isinstance(action, Write)]):
             return
-        outgoing: dict[str, list[Message]] = {}
+        while self._discards:
+            ticket, needed = self._discards.pop()
+            for keeper in map(self._keeper_of, ticket.leases):
+                if keeper and keeper.tenancy and keeper.tenancy.courier:
+                    keeper.tenancy.courier.discard(ticket.dir, needed)
         for action in actions:
             match action:
+                case Send(ticket) if self._work and len(ticket.leases) == 1:
+                    self._send(ticket.leases[0], self._work.orders.make(action))
                 case Send(ticket) if self._work:
-                    outgoing.setdefault(ticket.leases[0], []).append(self._work.orders.make(action))
+                    self._spawn(self._send_to_all(ticket, self._work.orders.make(action)))
                 case Write(Ended() as record):
                     if record.status == "failed" and not record.again:
                         self.folder.link_failure(record)
                     self._watcher.ended(self.controller, record)
                 case Cancel(ticket):
                     for lease in ticket.leases:
-                        outgoing.setdefault(lease, []).append({"do": "cancel", "id": ticket.id, "n": ticket.n})
+                        self._send(lease, {"do": "cancel", "id": ticket.id, "n": ticket.n})
                 case Obtain(site) if self._work:
+                    self._obtaining += 1
                     self._spawn(self._obtain(self._work.sites[site]))
-        for keeper in self._keepers if outgoing else ():
-            if keeper.lease in outgoing:
-                keeper.send(outgoing[keeper.lease])
+                case SetAside(lease) if keeper := self._keeper_of(lease):
+                    reason = "it fails every run, and they pass on other hosts. Its failed runs are made again there."
+                    keeper.retire(f"{keeper.target.host} is set aside: {reason}")
+
+    def _send(self, lease: str, order: Message) -> None:
+        keeper = self._keeper_of(lease)
+        if keeper and keeper.tenancy:
+            keeper.tenancy.send(order)
+
+    async def _send_to_all(self, ticket: Ticket, order: Message) -> None:
+        tenancies = [keeper.tenancy for keeper in map(self._keeper_of, ticket.leases) if keeper and keeper.tenancy]
+        order["port"] = random.randrange(20000, 30000)
+        with contextlib.suppress(SiteError, IndexError):  # the master has just gone, so the attempt is lost anyway
+            order["port"] = await tenancies[0].relay.ask("port")
+        order["hosts"] = [tenancy.address for tenancy in tenancies]
+        gang = self._gangs.get((ticket.id, ticket.n))
+        for rank, lease in enumerate(ticket.leases):
+            if not self.controller.ticket(ticket.id, ticket.n):
+                return
+            if len(tenancies) == len(ticket.leases) and not (gang and gang.ended):
+                self._send(lease, {**order, "rank": rank})
+            else:
+                await self.part_ended(lease, ticket, Report("ended", ticket.id, ticket.n, cause="cancelled"))
 
     def _write(self, records: list[Record], sync: bool = False) -> bool:
         """After one failure nothing more is written, so that the journal never has a gap."""
@@ -231,6 +357,12 @@ class Session:
             self._journal = None
             self.fail(unusable(self.folder.path, error))
         return self._journal is not None
+
+
+def _no_hosts(summary: str, keepers: list[Keeper]) -> SiteError:
+    problems = [keeper.checkup.problem or "" for keeper in keepers]
+    listed = "".join(f"\n  {problem}" for problem in problems[:20])
+    return SiteError(problems[0] if len(problems) == 1 else f"{summary}:{listed}")
 
 
 def _loop_is_running() -> bool:

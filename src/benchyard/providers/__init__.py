@@ -1,15 +1,26 @@
-"""Reaching hosts. A provider turns a site into targets, and a target into a command that starts a relay there."""
+"""Reaching hosts. A provider turns a site into targets, and a target into a connection to a relay there."""
+
+from typing import Protocol
 
 from benchyard.campaign.sites import Site
-from benchyard.providers import local
+from benchyard.providers import local, ssh
 from benchyard.providers.relay import Relay
 from benchyard.store.records import Target
 
 
-def targets(site: Site) -> list[Target]:
-    return local.targets(site)
+class Provider(Protocol):
+    def targets(self, site: Site) -> list[Target]:
+        """The site's hosts, in order."""
+
+    async def connect(self, target: Target) -> Relay:
+        """Raise DroppedError where trying again may help, LoginError where only the user can, or else SiteError."""
+
+    async def wait_for_login(self, target: Target) -> bool:
+        """After a LoginError, wait until the user has logged in, without trying to. False if that cannot be seen."""
 
 
-async def connect(target: Target) -> Relay:
-    """Raises SiteError, naming the host and the remedy."""
-    return await local.connect(target)
+_PROVIDERS: dict[str, Provider] = {"local": local, "ssh": ssh}
+
+
+def of(subject: Site | Target) -> Provider:
+    return _PROVIDERS[subject.provider]

@@ -1,5 +1,6 @@
-"""This machine. Its agent works in the results folder itself, so nothing is copied."""
+"""This machine. Unless the site has a `root`, its agent works in the results folder itself, so nothing is copied."""
 
+import os
 import socket
 import sys
 
@@ -10,7 +11,8 @@ from benchyard.store.records import Target
 
 
 def targets(site: Site) -> list[Target]:
-    return [Target("local", socket.gethostname(), site.python)]
+    root = site.root and os.path.join(site.folder or "", os.path.expanduser(os.path.expandvars(site.root)))
+    return [Target("local", socket.gethostname(), site.python, root)]
 
 
 async def connect(target: Target) -> Relay:
@@ -18,4 +20,8 @@ async def connect(target: Target) -> Relay:
     try:
         return await Relay.start([python, *python_arguments()], target.host)
     except OSError as error:
-        raise SiteError(f"cannot start {python}: {error.strerror}. Check the site's `python`.") from None
+        raise SiteError(f"{target.host}: cannot start {python}: {error.strerror}. Check the site's `python`.") from None
+
+
+async def wait_for_login(target: Target) -> bool:
+    return False

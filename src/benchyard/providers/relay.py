@@ -14,6 +14,8 @@ from typing import Any
 from benchyard.agent.wire import Message, encode
 from benchyard.errors import SiteError
 
+_BEAT_S = 1.0
+_MOST_SILENT_BEATS = 10
 _MARK = b"benchyard-ready"
 # Says that it is listening, then runs as many bytes of code as it is told to expect.
 _BOOTSTRAP = (
@@ -39,13 +41,21 @@ def shipped() -> bytes:
 class DroppedError(SiteError):
     """The connection has ended. That says nothing about the host's agent or its runs."""
 
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+
+
+class LoginError(SiteError):
+    """The host does not accept the user's credentials."""
+
 
 class RefusedError(SiteError):
     """The relay could not do what it was asked."""
 
     def __init__(self, reply: Message) -> None:
         super().__init__(reply["fault"])
-        self.full = bool(reply.get("full"))
+        self.kind = reply.get("kind")
 
 
 class Relay:
@@ -60,34 +70,49 @@ class Relay:
         self._errors = b""
         self._tasks = [asyncio.create_task(self._keep_errors(process.stderr))]
         self._ended = False
+        self._silent_beats = 0
         self.inbox: asyncio.Queue[tuple[Message, bytes] | None] = asyncio.Queue()
 
     @classmethod
-    async def start(cls, argv: Sequence[str], host: str) -> "Relay":
+    async def start(cls, argv: Sequence[str], host: str, first_line: bytes = b"", **options: Any) -> "Relay":
+        """Run `argv`, which with the help of `first_line` starts Python with `python_arguments`."""
         # In a session of its own, so that Ctrl-C reaches only us, and we can still stop the host's work in order.
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=64 << 20
+            *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=256 << 20, **options
         )
         relay = cls(process, host)
         try:
-            await relay._boot()
+            await relay._boot(first_line)
         except BaseException:
             await relay.close()
             raise
         return relay
 
-    async def _boot(self) -> None:
+    async def _boot(self, first_line: bytes) -> None:
+        """Whatever a banner or a start-up file prints comes before the mark, and is passed over."""
+        self._input.write(first_line)
         while (line := await self._output.readline()).strip() != _MARK:
             if not line:
-                await asyncio.wait(self._tasks, timeout=1)
-                raise self._dropped()
+                await asyncio.wait(self._tasks, timeout=0.5)
+                raise self.dropped()
         self._input.write(b"%d\n%s" % (len(shipped()), shipped()))
         self._tasks.append(asyncio.create_task(self._listen()))
+        if first_line:
+            self.tell("beat", call=-1, every_s=_BEAT_S)
+            self._tasks.append(asyncio.create_task(self._mind_the_beat()))
 
-    def _dropped(self) -> DroppedError:
-        lines = self._errors.decode(errors="replace").strip().splitlines()
-        return DroppedError(f"{self._host}: {lines[-1].strip() if lines else 'the connection ended'}")
+    async def _mind_the_beat(self) -> None:
+        """A cut link is silent. Counted in turns of our own, so that a pause of this process is not held against it."""
+        while self._silent_beats < _MOST_SILENT_BEATS:
+            await asyncio.sleep(_BEAT_S)
+            self._silent_beats += 1
+        self._errors += b"\nit has stopped answering"
+        self._end()
+
+    def dropped(self) -> DroppedError:
+        said = self._errors.decode(errors="replace").strip()
+        return DroppedError(f"{self._host}: {said.splitlines()[-1].strip() if said else 'the connection ended'}", said)
 
     async def _keep_errors(self, stream: asyncio.StreamReader) -> None:
         while data := await stream.read(1 << 16):
@@ -97,7 +122,13 @@ class Relay:
         with contextlib.suppress(asyncio.IncompleteReadError, ValueError, OSError):
             while True:
                 message = json.loads(await self._output.readuntil(b"\n"))
-                data = await self._output.readexactly(message["size"])
+                data = b""
+                while len(data) < message["size"]:
+                    data += await self._output.readexactly(min(message["size"] - len(data), 1 << 16))
+                    self._silent_beats = 0
+                self._silent_beats = 0
+                if "beat" in message:
+                    continue
                 if "call" not in message:
                     self.inbox.put_nowait((message, data))
                 elif (waiting := self._calls.get(message["call"])) and not waiting.done():
@@ -109,7 +140,7 @@ class Relay:
         self.inbox.put_nowait(None)
         for waiting in self._calls.values():
             if not waiting.done():
-                waiting.set_exception(self._dropped())
+                waiting.set_exception(self.dropped())
 
     def tell(self, op: str, data: bytes = b"", **fields: Any) -> None:
         """Send a request that gets no reply. Such requests are carried out in order."""
@@ -118,7 +149,7 @@ class Relay:
 
     async def ask(self, op: str, data: bytes = b"", **fields: Any) -> Any:
         if self._ended:
-            raise self._dropped()
+            raise self.dropped()
         number = next(self._numbers)
         waiting = self._calls[number] = asyncio.get_running_loop().create_future()
         try:
@@ -131,14 +162,23 @@ class Relay:
         return reply.get("result", content)
 
     async def close(self) -> None:
+        """Waits for the process alone: a shared connection that a jump host's ssh started may keep our pipes open."""
         self._end()
         self._input.close()
         try:
-            await asyncio.wait_for(self._process.wait(), 1)
-        except TimeoutError:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            await self._process.wait()
+            for turn in range(400):
+                if self._process.returncode is not None:
+                    break
+                if turn == 200:
+                    self._kill()
+                await asyncio.sleep(0.005)
         finally:
+            self._kill()
+            self._process._transport.close()  # type: ignore[attr-defined]
             for task in self._tasks:
                 task.cancel()
+
+    def _kill(self) -> None:
+        """With its group, where a ProxyCommand may linger."""
+        with contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from benchyard.store.records import (
     Began,
     Ended,
+    Late,
     Leased,
     Named,
     Opened,
@@ -46,6 +47,8 @@ class History:
         self.open: dict[str, Ticket] = {}
         self.began: dict[str, float] = {}
         self.leases: dict[str, Leased] = {}
+        self.abandoned: dict[str, dict[tuple[str, int], Ticket]] = {}
+        self.host_of: dict[str, str] = {}
         self.hosts: dict[str, Leased] = {}
         self.snapshots: list[Opened] = []
         self.opened_at: list[int] = []
@@ -90,8 +93,12 @@ class History:
                     self.runs[run_id] = RunHistory(n, first=n + 1)
             case Leased():
                 self.leases[record.lease] = self.hosts[record.target.host] = record
+                self.host_of[record.lease] = record.target.host
             case Released():
                 self.leases.pop(record.lease, None)
+                self.abandoned.pop(record.lease, None)
+            case Late():
+                self.abandoned.get(record.lease, {}).pop((record.id, record.n), None)
             case Opened():
                 self.snapshots.append(record)
                 self.opened_at.append(self.position)
@@ -113,6 +120,8 @@ class History:
         ticket = self.open.get(record.id)
         if ticket and ticket.n <= record.n:
             self._close(record.id)
+            for lease in self.leases.keys() & ticket.leases if record.cause == "lost" else ():
+                self.abandoned.setdefault(lease, {})[ticket.id, ticket.n] = ticket
         elif record.n > run.n:
             run.ordered_at = self.position  # the record of its order was damaged
         if record.n and (record.n < run.first or (run.last and record.n < run.last.n)):

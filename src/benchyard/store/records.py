@@ -45,15 +45,21 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     provider: str
     host: str
     python: str | None = None
+    root: str | None = None
+    login: str | None = None
+    options: tuple[str, ...] = ()
+    folder: str | None = None
 
 
 class Leased(Tagged, frozen=True):
-    """Written before the agent is started."""
+    """Written before the agent is started. `root` is its folder on the host, unless it works in this one."""
 
     lease: str
     site: str
     target: Target
     facts: dict[str, Any]
+    time: float = 0.0
+    root: str | None = None
 
 
 class Released(Tagged, frozen=True):
@@ -113,6 +119,18 @@ class Ended(Tagged, frozen=True):
     fault: str | None = None
     detail: str | None = None
     rules: str | None = None
+    image: str | None = None
+
+
+class Late(Tagged, frozen=True):
+    """What a host reported of an attempt that had been given up for lost. It is kept, but counts for nothing."""
+
+    id: str
+    n: int
+    lease: str
+    fault: str | None
+    metrics: dict[str, Any]
+    dir: str | None
 
 
 class Reset(Tagged, frozen=True):
@@ -121,4 +139,4 @@ class Reset(Tagged, frozen=True):
     ids: list[str]
 
 
-Record = Opened | Named | Unnamed | Leased | Released | Ordered | Began | Withdrawn | Ended | Reset
+Record = Opened | Named | Unnamed | Leased | Released | Ordered | Began | Withdrawn | Ended | Late | Reset

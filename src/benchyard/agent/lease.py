@@ -1,0 +1,111 @@
+"""A lease's folder on its host, and the agent that serves it, as the relay sees them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+
+from . import facts, folders, processes, wire
+from .wire import Channel, Message
+
+_TEARDOWN_S = 60.0
+
+
+class Lease:
+    def __init__(self, root: str, name: str) -> None:
+        self.root, self.name = root, name
+        self.folder = os.path.join(root, "work", "leases", name)
+        self.link: Channel | None = None
+        self.fault: Message = {}
+
+    def card(self) -> Message | None:
+        """None unless the agent ran since this host's last boot, and for this folder rather than its original."""
+        cards = wire.decode(processes.read(os.path.join(self.folder, wire.CARD)))
+        if not cards or cards[0]["machine"] != facts.machine():
+            return None
+        original = cards[0]["lease"]
+        return None if os.path.exists(original) and not os.path.samefile(original, self.folder) else cards[0]
+
+    def pid(self) -> int | None:
+        card = self.card()
+        return card["pid"] if card and processes.birth(card["pid"]) == card["birth"] else None
+
+    def signal(self, number: int) -> None:
+        pid = self.pid()
+        if pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def start(self, shipped: bytes) -> None:
+        os.makedirs(os.path.dirname(self.folder), exist_ok=True)
+        os.mkdir(self.folder, 0o700)
+        if folders.is_full(self.folder, suspect=True):
+            raise OSError(folders.FULL[0], os.strerror(folders.FULL[0]), self.root)
+        program, log = os.path.join(self.folder, wire.PROGRAM), os.path.join(self.folder, "agent.log")
+        with open(program, "wb") as file:
+            file.write(shipped)
+        reader, writer = os.pipe()
+        actions = [
+            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
+            (os.POSIX_SPAWN_DUP2, writer, 1),
+            (os.POSIX_SPAWN_OPEN, 2, log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600),
+        ]
+        argv = [sys.executable, "-I", "-S", "-X", "utf8", program, self.folder]
+        environment = {**os.environ, processes.LEASE_VARIABLE: self.name}
+        pid = os.posix_spawn(sys.executable, argv, environment, file_actions=actions)
+        threading.Thread(target=os.waitpid, args=(pid, 0), daemon=True).start()
+        os.close(writer)
+        os.read(reader, 1)
+        os.close(reader)
+
+    def connect(self, settings: Message) -> None:
+        card = self.card()
+        if not card or not self.pid():
+            return
+        connection = socket.socket(socket.AF_UNIX)
+        try:
+            connection.connect(f"{card['bell']}/bell")
+        except OSError:
+            self.signal(signal.SIGTERM)  # its socket was cleaned away, so it could take no new work
+            return
+        link = Channel(connection.detach())
+        link.send({**settings, "root": self.root, "environment": facts.login_environment()})
+        while link.receive() == []:
+            pass
+        self.link = link
+
+    def append(self, data: bytes) -> None:
+        descriptor = os.open(os.path.join(self.folder, wire.ORDERS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            wire.write_all(descriptor, data)
+        finally:
+            os.close(descriptor)
+        if self.link:
+            self.link.ring()
+
+    def sweep(self, patient: bool) -> None:
+        """End what a dead agent left. Its workers do that themselves if they live, and then run `teardown`."""
+        card = self.card()
+        if card and not self.pid():
+            self._end_processes(card, patient)
+        if os.path.exists(os.path.join(self.folder, "engines.jsonl")) and not self.pid():
+            from .containers import remove_all
+
+            remove_all(self.folder)
+
+    def _end_processes(self, card: Message, patient: bool) -> None:
+        def left() -> set[int]:
+            return processes.of_lease(self.name, card["pid"], os.path.realpath(self.root))
+
+        deadline, program = time.monotonic() + _TEARDOWN_S, os.fsencode(f"{self.name}/{wire.PROGRAM}")
+        while patient and time.monotonic() < deadline:
+            if not any(program in processes.read(f"/proc/{pid}/cmdline") for pid in left()):
+                break
+            time.sleep(0.02)
+        processes.end(left, 1.0 if patient else 0.0)
+        folders.remove(card["bell"])

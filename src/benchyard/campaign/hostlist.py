@@ -1,0 +1,48 @@
+"""Lists of hosts, as in `alice@node[01-04],login:2222`."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from benchyard.errors import shorten
+
+MAX_HOSTS = 10_000
+# No leading dash, and nothing that a shell reads: ssh passes the name on to a ProxyCommand.
+_HOST = re.compile(
+    r"(?:\w[\w.@\\-]*@)?(?:\w[\w.+-]*(?::[0-9]{1,5})?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)", re.ASCII
+)
+
+
+def expand(patterns: Iterable[str]) -> list[str]:
+    """The hosts in the order given. Raises ValueError with advice."""
+    hosts: list[str] = []
+    for pattern in (word for text in patterns for word in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)):
+        user, at, names = pattern.rpartition("@")
+        if len(hosts) + math.prod(map(_size, re.findall(r"\[([^\]]*)\]", names))) > MAX_HOSTS:
+            raise ValueError(f"a site is limited to {MAX_HOSTS:,} hosts.")
+        hosts += [user + at + name for name in _names(names)]
+    for host in hosts:
+        if not _HOST.fullmatch(host):
+            raise ValueError(f'"{shorten(host)}" is not a host. Write it like node1, alice@node[1-4] or node1:2222.')
+    if len(set(hosts)) < len(hosts):
+        twice = next(host for host in hosts if hosts.count(host) > 1)
+        raise ValueError(f"{twice} is listed twice. For several runs at a time on it, use `slots`.")
+    if not hosts:
+        raise ValueError("name at least one host.")
+    return hosts
+
+
+def _size(ranges: str) -> int:
+    spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)
+    return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+
+
+def _names(pattern: str) -> list[str]:
+    if "[" not in pattern:
+        return [pattern]
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    try:
+        return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
+    except NodeSetException:
+        raise ValueError(f'"{shorten(pattern)}" is not a range of hosts. Write it like node[01-04,07].') from None

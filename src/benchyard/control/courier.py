@@ -1,0 +1,158 @@
+"""Carries files for a host that does not work in the results folder: inputs and needed folders out, results back."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+from benchyard.agent import folders, manifests
+from benchyard.agent.manifests import ChangedError, Entry
+from benchyard.agent.wire import Message
+from benchyard.campaign.files import Files
+from benchyard.errors import InputError, SiteError
+from benchyard.plan import digest
+from benchyard.providers import transfer
+from benchyard.providers.relay import RefusedError, Relay
+from benchyard.providers.transfer import here
+
+_AT_ONCE = 8
+
+
+class Courier:
+    """One connection's deliveries. `root` is the campaign's folder on the host. Without `files`, inputs stay put."""
+
+    def __init__(self, relay: Relay, host: str, root: str, results: Path, files: Files | None) -> None:
+        self._relay, self._there = relay, transfer.there(relay)
+        self._host, self._root, self._results, self._files = host, root, results, files
+        self._index = os.path.join(os.path.dirname(root), "known")
+        self._inputs: set[str] = set()
+        self._folders: set[str] = set()
+        self._mirrored: dict[str, int] = {}
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        if files:
+            # One copy of the campaign's folder for each content of its inputs, deep enough for those that begin "..".
+            self._stage = digest(repr(sorted(files.digests.items())).encode())
+            depth = max((name.split("/").count("..") for name in files.digests), default=0)
+            self._base = os.path.join(root, "work", "inputs", self._stage, *["campaign"] * depth)
+
+    async def deliver(self, order: Message, inputs: tuple[str, ...]) -> None:
+        """Bring the host what an order needs, and point the order at it."""
+        if self._files:
+            order.update(base=self._base, staged=True)
+            if not self._inputs:
+                await self._there("lacking", top=self._base, entries=[Entry("", "folder")], index=None)
+            for name in set(inputs) - self._inputs:
+                await self._deliver_input(self._files, name)
+            self._inputs.update(("", *inputs))
+        for folder in {folder for needed in order.get("needs", {}).values() for folder in needed} - self._folders:
+            await self._deliver_folder(folder)
+            self._folders.add(folder)
+        # A checkpoint that is still there, as on a shared disk after a host was lost, is newer than our copy.
+        carried = "earlier_logs" in order and (self._results / order["dir"]).is_dir()
+        if carried and await self._relay.ask("inspect", path=f"{self._root}/{order['dir']}", secrets={}) is None:
+            await self._deliver_folder(order["dir"])
+
+    async def _deliver_input(self, files: Files, name: str) -> None:
+        top = files.base / name
+        try:
+            entries = [Entry("", "folder")] * top.is_dir() + [
+                manifests.file_entry(str(path), "" if path == top else str(path.relative_to(top)), content)
+                for path, content in files.members(name).items()
+            ]
+            if not os.path.isabs(name):
+                place = os.path.normpath(os.path.join(self._base, name))
+                await transfer.copy(here, str(top), entries, self._there, place, self._index)
+            elif wrong := await self._there("differing", top=name, entries=[e for e in entries if e.kind == "file"]):
+                advice = "An input with an absolute path is not copied: put it there, or give it a relative path."
+                raise SiteError(f"{self._host}: {wrong[0]} is missing, or differs from the one here. {advice}")
+        except (ChangedError, FileNotFoundError):
+            raise InputError(f"the input {name} changed during the campaign. Run again to measure it anew.") from None
+
+    async def _deliver_folder(self, folder: str) -> None:
+        top = str(self._results / folder)
+        entries = await transfer.listing(here, top)
+        await transfer.copy(here, top, entries, self._there, f"{self._root}/{folder}", self._index)
+
+    async def collect(self, folder: str, place: str, logs: list[str] | None = None) -> bool:
+        """Bring an attempt's folder to `place` in the results, with only these `logs`. False if there is none."""
+        top, target = f"{self._root}/{folder}", str(self._results / place)
+        async with self._turns:
+            for tries_left in (2, 1, 0):
+                try:
+                    found = await transfer.listing(self._there, top)
+                    entries = [e for e in found if logs is None or e.path in logs or not folders.is_log(e.path)]
+                    await transfer.copy(self._there, top, entries, here, target, None)
+                    return True
+                except RefusedError as error:
+                    if error.kind != FileNotFoundError.__name__:
+                        raise
+                    break
+                except ValueError as error:
+                    if not tries_left or not isinstance(error, ChangedError):
+                        raise RefusedError({"fault": f"cannot collect {top}: {error}"}) from None
+        return False
+
+    async def mirror(self, folder: str) -> None:
+        """Copy what a running attempt has printed so far, for `logs` to show."""
+        for path in (f"{folder}/stdout", f"{folder}/stderr"):
+            offset = self._mirrored.get(path, 0)
+            async with self._turns:
+                data = await self._relay.ask("peek", path=f"{self._root}/{path}", offset=offset)
+            if data:
+                (self._results / folder).mkdir(parents=True, exist_ok=True)
+                with open(os.open(self._results / path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o666), "wb") as file:
+                    file.seek(offset)
+                    file.write(data)
+                self._mirrored[path] = offset + len(data)
+
+    def discard(self, folder: str, needed: bool) -> None:
+        """The result is safely ours. A folder that other runs need stays on the host while they may."""
+        for name in ("stdout", "stderr"):
+            self._mirrored.pop(f"{folder}/{name}", None)
+        if needed:
+            self._folders.add(folder)
+        else:
+            self._relay.tell("remove", paths=[f"{self._root}/{folder}"])
+
+    async def finish(self) -> None:
+        """Leave only the newest inputs on the host, for the next time."""
+        older: Message = {"prune": f"{self._root}/work/inputs", "keep": self._stage} if self._inputs else {}
+        await self._relay.ask("remove", paths=[f"{self._root}/{folder}" for folder in self._folders], **older)
+
+
+def incoming(folder: str, rank: int) -> str:
+    """Where one host's part of an attempt lands."""
+    return f"{folder}.part-{rank}"
+
+
+def assemble(results: Path, folder: str, hosts: int) -> None:
+    """Make the attempt's folder from its parts, replacing any earlier copy of it.
+
+    Where a later host has a file of the same name as an earlier one, but other content, it goes under `host-RANK/`.
+    """
+    parts = [(rank, path) for rank in range(hosts) if (path := results / incoming(folder, rank)).is_dir()]
+    if not parts:
+        return
+    whole = parts[0][1]
+    for rank, part in parts[1:]:
+        for entry in manifests.listing(str(part)):
+            if entry.kind != "folder":
+                _merge(part, entry, whole, rank)
+        shutil.rmtree(part)
+    folders.remove(str(results / folder))
+    whole.rename(results / folder)
+
+
+def _merge(part: Path, entry: Entry, whole: Path, rank: int) -> None:
+    for name in (entry.path, f"host-{rank}/{entry.path}"):
+        try:
+            target = manifests.inside(str(whole), name)
+            link = os.readlink(target) if os.path.islink(target) else None
+            if entry.content == link or (entry.kind == "file" and manifests.has(target, entry, hasty=False)):
+                return
+            if name != entry.path or not os.path.lexists(target):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.replace(part / entry.path, target)
+                return
+        except (ValueError, FileExistsError, NotADirectoryError):
+            continue  # the name leads through a link or a file of another host

@@ -1,0 +1,107 @@
+"""Hosts behind the user's own `ssh`, so that aliases, jump hosts, Kerberos and shared connections all just work."""
+
+import asyncio
+import os
+import re
+import shlex
+import weakref
+
+from benchyard.campaign.sites import Site
+from benchyard.errors import SiteError
+from benchyard.providers.relay import DroppedError, LoginError, Relay, python_arguments
+from benchyard.store.records import Target
+
+# sshd starts to drop connections at ten that have not yet logged in, and a jump host counts all of ours.
+_HANDSHAKES = 8
+_START_LIMIT_S = 60
+# These follow the site's options, and for ssh the first value of an option wins.
+_OPTIONS = (
+    *("BatchMode=yes", "ConnectTimeout=10", "ControlMaster=no"),
+    *("ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none"),
+)
+_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
+_NO_PYTHON = "no Python 3.8 or later"
+# What ssh prints, the error that it is, and what to do.
+_FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
+    (r"IDENTIFICATION HAS CHANGED", SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
+    (r"Host key verification failed", SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
+    (
+        r"Permission denied \(|Too many authentication failures",
+        LoginError,
+        "`{ssh}` must work with no prompt: add your key to the host or to ssh-agent, renew your ticket, "
+        "or log in once with ControlMaster and ControlPersist set.",
+    ),
+    (r"Could not resolve hostname", DroppedError, "Check the name, and your ssh configuration."),
+    (_NO_PYTHON, SiteError, "Install one there, or give its path as the site's `python`."),
+    (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
+    (r"timed out|refused|No route|unreachable|did not answer", DroppedError, "Check that `{ssh}` works."),
+)
+_gates: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
+
+
+def targets(site: Site) -> list[Target]:
+    folder = str(site.folder) if site.folder and site.ssh_options else None
+    return [
+        Target("ssh", login.rpartition("@")[2], site.python, site.root, login, tuple(site.ssh_options), folder)
+        for login in site.hosts
+    ]
+
+
+def _command(target: Target, *options: str) -> list[str]:
+    login, colon, port = (target.login or target.host).rpartition(":")
+    where = ["-p", port, login] if colon and ":" not in login else [login + colon + port]
+    return ["ssh", *target.options, *options, *where]
+
+
+def _first_line(target: Target) -> bytes:
+    """For `sh` to read. The login shell sees only that one word, so it may as well be csh or fish."""
+    names = " ".join(map(shlex.quote, [target.python] if target.python else _PYTHONS))
+    test = shlex.quote("import sys; sys.exit(sys.version_info < (3, 8))")
+    return (
+        f'for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
+        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {shlex.join(python_arguments())}; done; '
+        f"echo {shlex.quote(_NO_PYTHON + (f' at {target.python}' if target.python else ' on PATH'))} >&2; exit 127\n"
+    ).encode()
+
+
+def _folder(target: Target) -> str | None:
+    return target.folder if target.folder and os.path.isdir(target.folder) else None
+
+
+async def connect(target: Target) -> Relay:
+    argv = [*_command(target, "-T", *(word for option in _OPTIONS for word in ("-o", option))), "sh"]
+    # BatchMode does not reach a jump host's ssh, which would otherwise ask for a password in a window.
+    environment = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
+    try:
+        async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
+            async with asyncio.timeout(_START_LIMIT_S):
+                return await Relay.start(argv, target.host, _first_line(target), cwd=_folder(target), env=environment)
+    except TimeoutError:
+        raise _explained(target, f"it did not answer within {_START_LIMIT_S} seconds") from None
+    except OSError as error:
+        raise SiteError(f"{target.host}: cannot start ssh: {error.strerror}. Install OpenSSH's client.") from None
+    except DroppedError as error:
+        raise _explained(target, error.said) from None
+
+
+def _explained(target: Target, said: str) -> SiteError:
+    lines = [line.strip("@ .\r") for line in said.splitlines() if line.strip()]
+    ssh = shlex.join(_command(target))
+    for pattern, kind, remedy in _FAILURES:
+        for line in filter(re.compile(pattern).search, lines):
+            return kind(f"{target.host}: {line.removeprefix('ssh: ')}. {remedy.format(ssh=ssh)}")
+    last = lines[-1] if lines else "the connection ended"
+    return DroppedError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", said)
+
+
+async def wait_for_login(target: Target) -> bool:
+    """A shared connection can be watched for without knocking at the host, which might lock the account."""
+    while True:
+        pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        check = await asyncio.create_subprocess_exec(
+            *_command(target, "-O", "check"), stdin=nothing, stdout=nothing, stderr=pipe, cwd=_folder(target)
+        )
+        said = (await check.communicate())[1]
+        if not check.returncode or b"Control socket" not in said:
+            return not check.returncode
+        await asyncio.sleep(1)

@@ -1,0 +1,65 @@
+"""Files between this machine and a host, over the relay's own connection, with every checksum verified."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from benchyard.agent import manifests
+from benchyard.agent.manifests import ChangedError, Entry, Piece
+from benchyard.providers.relay import RefusedError, Relay
+
+_PIECE_BYTES = 1 << 20
+_MOST_PIECES = 500
+
+# One end of a copy: it calls a function of `manifests` there.
+End = Callable[..., Awaitable[Any]]
+
+
+async def here(function: str, **arguments: Any) -> Any:
+    return await asyncio.to_thread(getattr(manifests, function), **arguments)
+
+
+def there(relay: Relay) -> End:
+    async def call(function: str, data: bytes = b"", **arguments: Any) -> Any:
+        try:
+            return await relay.ask("files", data, function=function, arguments=arguments)
+        except RefusedError as error:
+            if error.kind == ChangedError.__name__:
+                raise ChangedError(str(error)) from None
+            raise
+
+    return call
+
+
+async def listing(end: End, top: str) -> list[Entry]:
+    return [Entry(*fields) for fields in await end("listing", top=top)]
+
+
+async def copy(source: End, top: str, entries: Sequence[Entry], target: End, place: str, index: str | None) -> int:
+    """Make `place` hold the `entries` of `top`, and return the bytes sent. For `index`, see `manifests.lacking`.
+
+    Raises ValueError for an entry that leads outside `place`, and ChangedError for a file that has changed.
+    """
+    lacking = [entries[at] for at in await target("lacking", top=place, entries=entries, index=index)]
+    token = os.urandom(6).hex()
+    for pieces in _batches(lacking):
+        data = await source("read", top=top, pieces=pieces)
+        await target("write", top=place, pieces=pieces, data=data, token=token, index=index)
+    return sum(entry.size for entry in lacking)
+
+
+def _batches(entries: Sequence[Entry]) -> Iterator[list[Piece]]:
+    """Small files travel together, and a large one in pieces."""
+    batch: list[Piece] = []
+    room = _PIECE_BYTES
+    for entry in entries:
+        for offset in range(0, entry.size or 1, _PIECE_BYTES):
+            length = min(_PIECE_BYTES, entry.size - offset)
+            if batch and (length > room or len(batch) == _MOST_PIECES):
+                yield batch
+                batch, room = [], _PIECE_BYTES
+            batch.append([entry, offset, length])
+            room -= length
+    if batch:
+        yield batch
