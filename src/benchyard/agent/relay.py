@@ -35,6 +35,7 @@ class Relay:
         self._output = threading.Lock()
         self._next_port = random.randrange(len(_PORTS))
         self._farewells: list[Callable[[], None]] = []
+        self._commands: Any = None
 
     def send(self, message: Message, data: bytes = b"") -> None:
         try:
@@ -161,6 +162,15 @@ class Relay:
             if function is manifests.write
             else function(**request["arguments"])
         )
+
+    def do_commands(self, request: Message, data: bytes) -> Any:
+        """One of the methods of `commands.Commands`. The first request is answered before another is made."""
+        if not self._commands:
+            from .commands import Commands
+
+            self._commands = Commands()
+            self._farewells.append(self._commands.farewell)
+        return getattr(self._commands, request["method"])(**request["arguments"])
 
     def do_peek(self, request: Message, data: bytes) -> Any:
         with contextlib.suppress(OSError), open(request["path"], "rb") as file:
