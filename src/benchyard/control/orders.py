@@ -34,6 +34,8 @@ class Orders:
             order["port"] = 0  # the master's relay finds a free one
         if build := order.get("container", {}).get("build"):
             order["container"] = {**order["container"], "content": plan.inputs[os.path.normpath(build)]}
+        if "container" in order and (beside := _beside(policy.inputs)):
+            order["container"] = {**order["container"], "beside": beside}
         if resources := order.pop("resources", None):
             demand, order["ranks"] = policy.demand, resources.get("ranks")
             order["takes"] = [demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive]
@@ -54,6 +56,11 @@ class Orders:
     def _dirs(self, need: int) -> list[str]:
         results = (self._history.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))
         return [result.dir for result in results if result and result.status == "passed" and result.dir]
+
+
+def _beside(inputs: tuple[str, ...]) -> list[str]:
+    """The files and folders next to the campaign's folder, or above it, that hold inputs. A container mounts them."""
+    return sorted({found[0] for name in inputs if (found := re.match(r"(\.\./)+[^/]+", name))})
 
 
 def _split_preparation(order: dict[str, Any]) -> None:
