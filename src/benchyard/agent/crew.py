@@ -91,6 +91,7 @@ class Crew:
                 return
             for source, target in ((3, 0), (3, 1), (os.open(log, os.O_WRONLY | os.O_CREAT, 0o600), 2)):
                 os.dup2(source, target)
+            processes.adopt_orphans()  # Podman's client leaves a daemon, which we must not take for a stray
             os.execvpe(home[0], list(home), self.environments[self.base])
         except BaseException:
             traceback.print_exc()
@@ -110,8 +111,9 @@ class Crew:
         self._workers.remove(source)
         if source in self._idle.get(source.home, ()):
             self._idle[source.home].remove(source)
-        if not source.home:
-            self._end_orphans()
+        self._end_orphans()
+        if source.home and () in self._preparers:
+            self._preparers[()].channel.send({"do": "discard", "worker": source.home})
         self._hear(source, None)
         if self._preparers.get(source.home) is source:
             del self._preparers[source.home]
@@ -135,4 +137,7 @@ class Crew:
 
 
 def last_words(dead: Worker) -> str:
-    return folders.last_line(dead.log)
+    from .engines import complaint
+
+    said = folders.tail(dead.log, 4096)
+    return folders.last_line(dead.log) if "Traceback" in said else complaint(said)

@@ -134,7 +134,7 @@ def engines(commands: list[list[str]]) -> dict[str, Any]:
     """The default container engine, and what is wrong with each of `commands`. An empty one stands for the default."""
     import subprocess
 
-    from .containers import default_engine, kind_of
+    from .engines import default_engine, kind_of
 
     default = default_engine(os.environ.get("PATH"))
     faults: dict[str, str | None] = {}

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 from typing import Any, Callable
 
 from .crew import Crew, Home, Worker
@@ -33,6 +35,9 @@ class Preparations:
             order.update(container)
             if "unprepared" in container:
                 return home
+            if "owner" in container:
+                with contextlib.suppress(OSError):  # or the container's root would make it, and own it
+                    os.makedirs(os.path.dirname(order["names"]["run.dir"]), exist_ok=True)
             home, order["environment"] = tuple(order.pop("worker")), None
         if "prepare" in order:
             try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 from typing import Any
 
 from . import facts
@@ -41,14 +43,28 @@ def serve(channel: Channel, lease: str) -> None:
                 containers = containers or Containers(supervisor, lease)
                 reply = containers.start(order, environments[order["environment"]])
                 channel.send({"is": "prepared", "key": order["key"], **reply})
+            elif order["do"] == "discard" and containers:
+                containers.discard(order["worker"])
     finally:
         if containers:
             containers.close()
         supervisor.end_all()
 
 
+def _hand_back(root: str, owner: os.stat_result) -> None:
+    """As a container's root, give away all that root has made under a campaign's folder."""
+    for folder, inner, names in os.walk(root):
+        for path in (os.path.join(folder, name) for name in inner + names):
+            with contextlib.suppress(OSError):
+                if not os.lstat(path).st_uid:
+                    os.lchown(path, owner.st_uid, owner.st_gid)
+
+
 def main(lease: str) -> None:
     """Inside a container, where the engine has joined our standard input and output to the agent."""
+    if sys.argv[2] == "hand-back":
+        _hand_back(sys.argv[3], os.stat(lease))
+        return
     channel = Channel(os.dup(0), os.dup(1))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)

@@ -1,0 +1,74 @@
+"""The container engines, and how their command lines say what we want."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from typing import Sequence
+
+ENGINES = ("docker", "podman", "apptainer", "singularity")
+_NVIDIA = {"docker": ["--gpus", "all"], "podman": ["--device", "nvidia.com/gpu=all"]}
+# Per vendor: patterns of the device files to pass on, host paths to mount, and more options.
+_DEVICES = {
+    "AMD": (r"kfd|dri", [], ["--group-add", "video"]),
+    "Cambricon": (r"cambricon_(dev\d+|ctl)", ["/usr/bin/cnmon"], []),
+    "Iluvatar": (r"iluvatar\d+", ["/lib/modules"], ["--privileged"]),
+    "Kunlunxin": (r"xpu(\d+|ctrl)", [], []),
+    "MetaX": (r"mxcd|dri", [], ["--group-add", "video"]),
+}
+# Lines around an engine's complaint that do not say what is wrong.
+_CHATTER = re.compile(r"\W*$|WARN|INFO|time=|Emulate Docker|Usage:|(See|Run) '.*--help'")
+
+
+def default_engine(path: str | None) -> list[str]:
+    return [name for name in ENGINES if shutil.which(name, path=path)][:1]
+
+
+def kind_of(engine: Sequence[str]) -> str:
+    """An engine may be a command of several words, such as `sudo -n docker`."""
+    named = next((name for word in engine for name in ENGINES if name in os.path.basename(word)), "docker")
+    return "apptainer" if named == "singularity" else named
+
+
+def take_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
+    """The last value that `words` give an option, and the other words."""
+    value, others, rest = None, [], iter(words)
+    for word in rest:
+        name, equals, attached = word.partition("=")
+        if name in names:
+            value = attached if equals else next(rest, "")
+        elif word[:2] in names:
+            value = word[2:]
+        else:
+            others.append(word)
+    return value, others
+
+
+def option(words: Sequence[str], *names: str) -> str | None:
+    return take_option(words, *names)[0]
+
+
+def mount(source: str, target: str, read_only: bool = False) -> list[str]:
+    """Every engine reads this option as a line of CSV."""
+    fields = ["type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only]
+    quoted = ('"{}"'.format(field.replace('"', '""')) if re.search('[,"\n]', field) else field for field in fields)
+    return ["--mount", ",".join(quoted)]
+
+
+def accelerator_options(vendor: str | None, kind: str, devices: Sequence[str]) -> list[str]:
+    """`devices` are the names in /dev."""
+    if kind == "apptainer":
+        return {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor or "", [])
+    if vendor not in _DEVICES:
+        return _NVIDIA[kind] if vendor else []
+    pattern, mounts, options = _DEVICES[vendor]
+    words = [f"--device=/dev/{name}" for name in sorted(devices) if re.fullmatch(pattern, name)]
+    return words + [word for path in mounts if os.path.exists(path) for word in mount(path, path, True)] + options
+
+
+def complaint(said: str) -> str:
+    """The line that tells why an engine failed."""
+    lines = [line.strip() for line in said.splitlines() if not _CHATTER.match(line)]
+    line = next((line for line in lines if re.search("error|fatal", line, re.IGNORECASE)), lines[0] if lines else "")
+    return re.sub(r"^(docker: |Error( response from daemon)?: |FATAL: +)+", "", line)[:400]
