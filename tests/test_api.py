@@ -16,11 +16,13 @@ def test_all_is_what_is_exported():
     exec("from benchyard import *", names)
     assert sorted(names.keys() - {"__builtins__"}) == sorted(benchyard.__all__) == dir(benchyard)
     assert all(names[name].__doc__ for name in benchyard.__all__)
-    assert {"load", "Campaign", "open_results"} <= names.keys() and not hasattr(benchyard, "Launch")
+    assert {"load", "Campaign", "open_results", "reserve"} <= names.keys() and not hasattr(benchyard, "Launch")
 
 
 def test_starting_imports_nothing_heavy():
-    script = "import sys, benchyard.cli; print({'scipy', 'numpy', 'rich', 'yaml', 'pandas'} & sys.modules.keys())"
+    script = (
+        "import sys, benchyard.cli; print({'scipy', 'numpy', 'rich', 'yaml', 'asyncio', 'pandas'} & sys.modules.keys())"
+    )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
 
 

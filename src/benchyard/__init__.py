@@ -7,21 +7,29 @@ from benchyard.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from benchyard.api.campaign import Campaign, load
+    from benchyard.api.hosts import Hosts, Reply, reserve
     from benchyard.api.results import Results, open_results
     from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
 
 __all__ = [
     "BenchyardError",
     "Campaign",
+    "Hosts",
     "InputError",
+    "Reply",
     "Results",
     "ResultsError",
     "SiteError",
     "__version__",
     "load",
     "open_results",
+    "reserve",
 ]
-_HOMES = {"Campaign": "api.campaign", "load": "api.campaign", "Results": "api.results", "open_results": "api.results"}
+_HOMES = {
+    **dict.fromkeys(("Campaign", "load"), "api.campaign"),
+    **dict.fromkeys(("Hosts", "Reply", "reserve"), "api.hosts"),
+    **dict.fromkeys(("Results", "open_results"), "api.results"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,6 +20,8 @@ _LAST_GRACE_S = 0.5  # a relay that outstays its connection by a second is kille
 _LINGER_S = 0.2  # for the last words of a filter, as in `make > >(tee log)`
 _MOST_CHUNKS = 16
 _ALL, _ONE = "BENCHYARD_RESERVATION", "BENCHYARD_COMMAND"
+# Only the thread that began to end a family still knows all of it, so the relay must not leave before that is done.
+_ending = threading.Lock()
 
 
 class _Command:
@@ -103,7 +105,8 @@ def _end(mark: str, commands: Sequence[_Command], grace_s: float) -> None:
         seen.update((pid, table[pid].birth) for pid in found if pid in table)
         return found
 
-    processes.end(find, grace_s)
+    with _ending:
+        processes.end(find, grace_s)
 
 
 class Commands:

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from benchyard.cli import reading, running, starting, tending
+from benchyard.cli import hosts, reading, running, starting, tending
 from benchyard.errors import BenchyardError
 from benchyard.version import VERSION
 
@@ -28,6 +28,7 @@ def benchyard() -> None:
 for _command in (
     *(starting.init, starting.schema, running.plan, running.run),
     *(tending.status, tending.logs, tending.cancel, tending.clean, reading.summary, reading.export),
+    *(hosts.check, hosts.execute, hosts.put, hosts.get),
 ):
     benchyard.add_command(_command)
 

@@ -12,9 +12,12 @@ from benchyard.analysis.failures import masked
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import title
 from benchyard.analysis.units import readable, roughly
+from benchyard.campaign.sites import Site
+from benchyard.cli.checkups import brief_table
 from benchyard.cli.terminal import say
 from benchyard.control.controller import Controller
 from benchyard.control.session import Watcher
+from benchyard.providers.health import Checkup
 from benchyard.store.records import STATUSES, Ended
 
 _EVERY_RUN_UP_TO = 200
@@ -53,6 +56,13 @@ class Lines(Watcher):
             message = record.message if record.message != record.status else None
             again = ", to be tried again" if record.again and record.status == "failed" else ""
             self._tell(": ".join(filter(None, [record.status + again, name, took, message])))
+
+    def checked(self, site: Site, checkups: list[Checkup]) -> None:
+        if site.name != "local":
+            self._show(brief_table(site, checkups).rstrip())
+
+    def _show(self, text: str) -> None:
+        say(text)
 
     def _is_new_failure(self, record: Ended) -> bool:
         known = len(self._kinds)
@@ -93,6 +103,10 @@ class Live(Lines):
 
     def _shows_every_run(self) -> bool:
         return False
+
+    def _show(self, text: str) -> None:
+        with contextlib.suppress(OSError):
+            self._live.console.out(text, highlight=False)
 
     def _tell(self, line: str) -> None:
         """One line each, since the whole message follows at the end."""

@@ -1,0 +1,125 @@
+"""One host, for work outside a campaign: running commands on it, and copying to and from it."""
+
+import asyncio
+import base64
+import contextlib
+import itertools
+import os
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any
+
+from benchyard.agent import commands
+from benchyard.agent.manifests import Entry
+from benchyard.errors import SiteError
+from benchyard.providers import health, transfer
+from benchyard.providers.relay import DroppedError, RefusedError, Relay
+from benchyard.store.records import Target
+
+TIMED_OUT = 124  # as timeout(1) has it
+
+# Is given the next piece of stdout and of stderr.
+Take = Callable[[bytes, bytes], Awaitable[None]]
+
+
+class Connection:
+    """`problem` says why the host cannot be used, and begins with its name. From then on, requests raise it."""
+
+    def __init__(self, target: Target, name: str) -> None:
+        self.target, self.name = target, name
+        self.problem: str | None = None
+        self._relay: Relay | None = None
+        self._numbers = itertools.count()
+
+    async def open(self) -> None:
+        try:
+            self._relay = await health.connect(self.target)
+            await self._ask("enter", root=self.target.root)
+        except RefusedError as error:
+            self.problem = str(health.unusable(self.target, error))
+        except SiteError as error:
+            self.problem = str(error)
+
+    async def end_all(self) -> None:
+        with contextlib.suppress(SiteError):
+            await self._ask("close")
+
+    async def disown(self) -> None:
+        with contextlib.suppress(SiteError):
+            await self._ask("disown")
+
+    async def close(self) -> None:
+        if relay := self._relay:
+            try:
+                await self.end_all()
+            finally:
+                self._relay = None
+                await relay.close()
+
+    async def _ask(self, method: str, **arguments: Any) -> Any:
+        if self.problem or not self._relay:
+            raise SiteError(self.problem or f"{self.name}: there is no connection.")
+        with self._noting_loss():
+            return await self._relay.ask("commands", method=method, arguments=arguments)
+
+    @contextlib.contextmanager
+    def _noting_loss(self) -> Iterator[None]:
+        try:
+            yield
+        except DroppedError as error:
+            self.problem = f"{str(error).rstrip('.')}. The connection is lost: see `benchyard check`."
+            raise SiteError(self.problem) from None
+
+    async def run(self, command: str | list[str], timeout_s: float | None, note: str, take: Take) -> int:
+        """Pass the output to `take` as it comes, and return the exit code. `note` is the last line after a timeout."""
+        number = next(self._numbers)
+        try:
+            try:
+                await self._ask("start", number=number, command=command, timeout_s=timeout_s)
+            except RefusedError as error:
+                await take(b"", f"benchyard: {error}\n".encode(errors="replace"))
+                return 127 if error.kind == FileNotFoundError.__name__ else 126
+            reply: dict[str, Any] = {}
+            while "exit_code" not in reply:
+                reply = await self._ask("read", number=number)
+                await take(base64.b64decode(reply["stdout"]), base64.b64decode(reply["stderr"]))
+        except asyncio.CancelledError:
+            with contextlib.suppress(SiteError):
+                await self._ask("end", number=number)
+            raise
+        if reply["timed_out"]:
+            await take(b"", f"benchyard: {note}\n".encode())
+        return TIMED_OUT if reply["timed_out"] else int(reply["exit_code"])
+
+    async def put(self, source: str, entries: Sequence[Entry], dest: str, may_rename: bool) -> int:
+        """Returns the bytes sent. For `may_rename`, see `commands.place`."""
+        with self._copying(source):
+            place = await self._ask("place", dest=dest, name=name_of(source), may_rename=may_rename)
+            assert self._relay
+            return await transfer.copy(transfer.here, source, entries, transfer.there(self._relay), place, None)
+
+    async def get(self, source: str, dest: str) -> int:
+        with self._copying(source):
+            top = await self._ask("locate", path=source)
+            assert self._relay
+            there = transfer.there(self._relay)
+            if not (entries := await transfer.listing(there, top)):
+                raise ValueError("it is neither a file nor a folder")
+            place = commands.place(dest, name_of(source), entries[0].kind == "file")
+            return await transfer.copy(there, top, entries, transfer.here, place, None)
+
+    @contextlib.contextmanager
+    def _copying(self, source: str) -> Iterator[None]:
+        try:
+            with self._noting_loss():
+                yield
+        except OSError as error:
+            where = f"{error.filename2 or error.filename or 'a file'} on this machine"
+            raise SiteError(f"{self.name}: cannot copy {source}: {where}: {error.strerror}.") from None
+        except (RefusedError, ValueError) as error:
+            raise SiteError(f"{self.name}: cannot copy {source}: {error}.") from None
+
+
+def name_of(path: str) -> str:
+    """Empty for the likes of `.`, whose content is copied with no folder around it."""
+    name = os.path.basename(os.path.normpath(path))
+    return "" if name in (".", "..", "~") else name

@@ -1,0 +1,287 @@
+"""`reserve`: a site's hosts, to run commands on and to copy files to and from, all at once."""
+
+import asyncio
+import collections
+import contextlib
+import itertools
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from benchyard import providers
+from benchyard.agent import manifests
+from benchyard.agent.manifests import Entry
+from benchyard.api import sites
+from benchyard.api.connection import Connection, name_of
+from benchyard.api.portal import Portal
+from benchyard.campaign import document, keys
+from benchyard.campaign.document import Table
+from benchyard.campaign.settings import Settings
+from benchyard.campaign.shapes import Shape, Text, checked, expand, holes
+from benchyard.campaign.sites import Site
+from benchyard.errors import InputError, Place, SiteError
+from benchyard.language import quantities
+
+log = logging.getLogger("benchyard")
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+_NAMES = ("host.name", "host.rank", "site.name")
+_KEPT_BYTES = 16 << 20  # of each stream, shared among the hosts
+_LEAST_KEPT_BYTES = 64 << 10
+_MOST_NAMED = 20
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What a command gave on one host. `exit_code` is None if the host was lost, and `stderr` then says how."""
+
+    host: str
+    exit_code: int | None
+    stdout: str
+    stderr: str
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@contextlib.contextmanager
+def reserve(site: PathLike = "local", *, nodes: int | None = None, walltime: str | None = None) -> Iterator["Hosts"]:
+    """The first `nodes` usable hosts of a site, or all of them, for a `with` block and for `walltime` at most.
+
+    `site` is a name, a site's file, or `ssh:` and a list of hosts. What commands leave running ends with the block.
+    """
+    chosen = sites.only(sites.choose(os.fspath(site)), os.fspath(site))
+    count = None if nodes is None else checked(quantities.count(1), nodes, Place("nodes"))
+    walltime_s = _seconds(walltime, "walltime")
+    with contextlib.closing(Group(chosen)) as group:
+        group.take_usable(count)
+        if walltime_s:
+            group.limit(walltime_s)
+        yield Hosts(group)
+
+
+class Hosts:
+    """The hosts that `reserve` gives. Commands and paths may hold placeholders, which are filled in per host."""
+
+    def __init__(self, group: "Group") -> None:
+        self._group = group
+
+    @property
+    def names(self) -> list[str]:
+        """In the order of `host.rank`."""
+        return [host.name for host in self._group.hosts]
+
+    def __repr__(self) -> str:
+        return f"<benchyard.Hosts {', '.join(self.names)}>"
+
+    def run(self, command: str | Sequence[str], *, timeout: str | None = None) -> list[Reply]:
+        """Run a script or a list of arguments on every host. A failure raises nothing: see `Reply.ok`."""
+        return self._group.run(command, _seconds(timeout, "timeout"))
+
+    def put(self, source: PathLike | Sequence[PathLike], dest: PathLike = ".") -> None:
+        """Copy files and folders to every host. Raises SiteError, once the others are done, if that fails on any."""
+        sources = [source] if isinstance(source, str | os.PathLike) else source
+        _raise_any(self._group.put([os.fspath(each) for each in sources], os.fspath(dest)))
+
+    def get(self, source: PathLike, dest: PathLike = ".") -> None:
+        """Copy a file or folder from every host to `dest`/HOST, or to `dest` itself if that has a placeholder."""
+        _raise_any(self._group.get(os.fspath(source), os.fspath(dest)))
+
+
+def _seconds(given: str | None, name: str) -> float | None:
+    return None if given is None else checked(quantities.duration, given, Place(name))
+
+
+def _raise_any(outcomes: Iterable[int | SiteError]) -> None:
+    if failures := [str(outcome) for outcome in outcomes if isinstance(outcome, SiteError)]:
+        raise SiteError("\n".join(failures[:_MOST_NAMED]))
+
+
+class Group:
+    """A connection to each host, made on first use. A host that cannot be used keeps its rank, and gives an error."""
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        targets = providers.of(site).targets(site)
+        uses = collections.Counter(target.host for target in targets)
+        self.hosts = [Connection(each, each.host if uses[each.host] == 1 else str(each.login)) for each in targets]
+        self._settings = Settings(Table(Place(site.name), {}, {}), site.vars, Path(), {})
+        self._opened: list[Connection] = []
+        self._deadline: float | None = None
+        self._portal = Portal()
+
+    def take_usable(self, count: int | None) -> None:
+        """Keep only the first `count` hosts that can be used, or all that can. No other host is contacted."""
+        name, wanted = self.site.name, count or len(self.hosts)
+        if wanted > len(self.hosts):
+            problem = f'{wanted} hosts are asked for, but the site "{name}" has {len(self.hosts)}.'
+            raise InputError(f"{problem} Ask for fewer, or add hosts to the site.", Place("nodes"))
+        usable: list[Connection] = []
+        while more := self.hosts[len(self._opened) :][: wanted - len(usable)]:
+            self._portal.call(self._open(more))
+            usable += [host for host in more if not host.problem]
+        problems = [host.problem for host in self._opened if host.problem]
+        if len(usable) < (count or 1):
+            summary = f'only {len(usable)} of the {wanted} hosts asked of the site "{name}" can be used:'
+            raise SiteError("\n  ".join([summary, *problems[:_MOST_NAMED]]))
+        for problem in problems:
+            log.warning(f"{problem} Going on without it.")
+        self.hosts = usable
+
+    def limit(self, walltime_s: float) -> None:
+        async def expire() -> None:
+            await asyncio.sleep(walltime_s + 1)  # by then each host has timed its own commands out
+            await _together(host.end_all() for host in self.hosts)
+
+        self._deadline = time.monotonic() + walltime_s
+        self._portal.start(expire())
+
+    def disown(self) -> None:
+        """Let what commands have left in the background outlive the connections."""
+        self._portal.call(_together(host.disown() for host in self._opened))
+
+    def close(self) -> None:
+        with contextlib.closing(self._portal):
+            self._portal.call(_together(host.close() for host in self._opened))
+
+    def run(
+        self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None = None
+    ) -> list[Reply]:
+        """With `show`, stdout and stderr go there as they come, and not into the replies."""
+        commands = self._expanded(keys.COMMAND, command, "command")
+        if not all(commands):
+            raise InputError("the command is empty. Name a program.", Place("command"))
+        room = max(_LEAST_KEPT_BYTES, _KEPT_BYTES // len(self.hosts))
+        self._begin()
+        note = f"timed out after {timeout_s or 0:g} s"
+        if self._deadline and (left_s := self._deadline - time.monotonic()) < (timeout_s or float("inf")):
+            timeout_s, note = max(0, left_s), "the walltime is over"
+
+        async def run_on(host: Connection, command: str | list[str]) -> Reply:
+            stdout, stderr = _Kept(room), _Kept(room)
+
+            async def keep(out: bytes, err: bytes) -> None:
+                if show:
+                    await self._portal.call_back(lambda: show(out, err))
+                else:
+                    stdout.add(out)
+                    stderr.add(err)
+
+            try:
+                code = await host.run(command, timeout_s, note, keep)
+            except SiteError as error:
+                return Reply(host.name, None, stdout.text(), f"{stderr.text()}{error}\n")
+            return Reply(host.name, code, stdout.text(), stderr.text())
+
+        return self._portal.call(_together(map(run_on, self.hosts, commands)))
+
+    def put(self, sources: Sequence[str], dest: str) -> list[int | SiteError]:
+        """For each host, the bytes sent or what went wrong."""
+        if not sources:
+            raise InputError("name a file or a folder to copy.", Place("source"))
+        per_source = [[os.path.expanduser(path) for path in self._paths(source, "source")] for source in sources]
+        dests = self._paths(dest, "dest")
+        for paths in zip(*per_source, strict=True):
+            _refuse_twins([name_of(path) for path in dict.fromkeys(paths) if name_of(path)], "source", "Rename one.")
+        listings = {path: _listing(path) for path in dict.fromkeys(itertools.chain(*per_source))}
+
+        async def put_on(rank: int) -> int:
+            sent = 0
+            for path in (paths[rank] for paths in per_source):
+                may_rename = len(sources) == 1 and listings[path][0].kind == "file"
+                sent += await self.hosts[rank].put(path, listings[path], dests[rank], may_rename)
+            return sent
+
+        self._begin()
+        return self._copy(put_on)
+
+    def get(self, source: str, dest: str) -> list[int | SiteError]:
+        sources, dests = self._paths(source, "source"), list(map(os.path.expanduser, self._paths(dest, "dest")))
+        if "${{" not in dest:
+            dests = [os.path.join(path, host.name, "") for path, host in zip(dests, self.hosts, strict=True)]
+        _refuse_twins(list(map(os.path.normpath, dests)), "dest", "Put ${{ host.name }} in the path.")
+        self._begin()
+        return self._copy(lambda rank: self.hosts[rank].get(sources[rank], dests[rank]))
+
+    def _copy(self, copy: Callable[[int], Awaitable[int]]) -> list[int | SiteError]:
+        async def outcome(rank: int) -> int | SiteError:
+            try:
+                return await copy(rank)
+            except SiteError as error:
+                return error
+
+        return self._portal.call(_together(map(outcome, range(len(self.hosts)))))
+
+    def _paths(self, text: str, name: str) -> list[str]:
+        paths: list[str] = self._expanded(Text(), text, name)
+        if not all(paths):
+            raise InputError("the path is empty. Write . for the folder itself.", Place(name))
+        return paths
+
+    def _expanded(self, shape: Shape, given: str | Sequence[str], name: str) -> list[Any]:
+        """A command or a path, for each host."""
+        tree, known = shape.read(document.from_python(given, name), name), {*_NAMES, *self.site.vars}
+        for hole in holes(tree):
+            hole.check_names(known)
+            if missing := sorted(self._settings.reads(hole) - known):
+                raise InputError(f"`{hole.source}` needs {missing[0]}, which only a run of a campaign has.", hole.place)
+        values = ((host.target.host, rank, self.site.name) for rank, host in enumerate(self.hosts))
+        return [expand(tree, self._settings.scope(dict(zip(_NAMES, each, strict=True)))) for each in values]
+
+    def _begin(self) -> None:
+        if self._portal.closed:
+            raise SiteError("these hosts have been given back. Use them inside the `with` block.")
+        if self._deadline and time.monotonic() >= self._deadline:
+            raise SiteError(f'the walltime on the site "{self.site.name}" is over. Reserve again, or for longer.')
+        if not self._opened:
+            self._portal.call(self._open(self.hosts))
+
+    async def _open(self, hosts: list[Connection]) -> None:
+        self._opened += hosts
+        await _together(host.open() for host in hosts)
+
+
+async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Unlike a bare `gather`, it waits for all when one fails or when it is cancelled."""
+    tasks = list(map(asyncio.create_task, work))
+    await asyncio.gather(*tasks, return_exceptions=True)
+    return [task.result() for task in tasks]
+
+
+def _refuse_twins(paths: list[str], name: str, advice: str) -> None:
+    for path, count in collections.Counter(paths).most_common(1):
+        if count > 1:
+            raise InputError(f"{count} copies would land on {path}. {advice}", Place(name))
+
+
+def _listing(path: str) -> list[Entry]:
+    try:
+        if entries := manifests.listing(path):
+            return entries
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. Check the name, which is for this machine.") from None
+    raise InputError(f"{path} is neither a file nor a folder, so it cannot be copied.")
+
+
+class _Kept:
+    """The beginning and the end of a stream, `room` bytes in all."""
+
+    def __init__(self, room: int) -> None:
+        self._data = bytearray()
+        self._room, self._left_out = room, 0
+
+    def add(self, data: bytes) -> None:
+        self._data += data
+        if (excess := len(self._data) - self._room) > 0:
+            del self._data[self._room // 2 : self._room // 2 + excess]
+            self._left_out += excess
+
+    def text(self) -> str:
+        gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
+        return (self._data[: self._room // 2] + gap + self._data[self._room // 2 :]).decode(errors="replace")

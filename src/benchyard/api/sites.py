@@ -1,0 +1,68 @@
+"""The site that a name stands for when no campaign is named: the campaigns in this folder are asked first."""
+
+import os
+import re
+from pathlib import Path
+
+from benchyard.campaign import definition, document
+from benchyard.campaign.document import Table
+from benchyard.campaign.planner import Choices, Planner
+from benchyard.campaign.sites import HOSTS_PREFIX, Site, Sites
+from benchyard.errors import InputError
+
+_SUFFIXES = (".yaml", ".yml")
+_CAMPAIGN_KEY = re.compile(rb"^(run|tasks|include):", re.MULTILINE)
+
+
+def campaigns_here() -> dict[str, bytes]:
+    """The files in the current folder that look like campaigns, with their content."""
+    found = {}
+    for name in sorted(os.listdir()):
+        if name.endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(name) and os.access(name, os.R_OK):
+            with open(name, "rb") as file:
+                found[name] = file.read(document.MAX_FILE_BYTES)
+    return {name: text for name, text in found.items() if _CAMPAIGN_KEY.search(text)}
+
+
+def choose(choice: str, campaign: str | None = None) -> list[Site]:
+    """The sites of one --site: a name, `ssh:HOSTS`, or a file."""
+    if campaign is not None:
+        source = definition.from_file(Path(campaign))
+        return Sites(source.sites, source.base).choose(choice)
+    if choice.startswith(HOSTS_PREFIX) or choice.lower().endswith(_SUFFIXES):
+        return Sites().choose(choice)
+    with_sites = _with_sites(choice)
+    owners = [name for name, sites in with_sites.items() if choice in sites.entries]
+    if len({document.dump(with_sites[name].entries[choice]) for name in owners}) > 1:
+        advice = "Name one with --campaign, or give the site a file of its own."
+        raise InputError(f'{" and ".join(owners)} differ on what the site "{choice}" is. {advice}')
+    # With no owner, a campaign's sites still serve to correct a slip in the name.
+    asked = owners or list(with_sites)
+    return Sites(with_sites[asked[0]] if asked else None, Path.cwd()).choose(choice)
+
+
+def used_by(campaign: str) -> list[Site]:
+    return list(Planner(definition.from_file(Path(campaign)), Choices()).sites.values())
+
+
+def only(sites: list[Site], holder: str) -> Site:
+    if len(sites) != 1:
+        names = ", ".join(site.name for site in sites)
+        raise InputError(f"{holder} has {len(sites)} sites, and one is needed. Choose by name among: {names}.")
+    return sites[0]
+
+
+def _with_sites(name: str) -> dict[str, Table]:
+    """A faulty campaign is passed over, unless it may be the one that defines the site."""
+    found = {}
+    for file, text in campaigns_here().items():
+        try:
+            source = definition.from_file(Path(file))
+            Sites(source.sites, source.base)
+        except InputError:
+            if re.search(rb"\b%s\s*:" % re.escape(os.fsencode(name)), text):
+                raise
+        else:
+            if isinstance(source.sites, Table):
+                found[file] = source.sites
+    return found

@@ -1,0 +1,108 @@
+"""The health of hosts, as a table and as data."""
+
+import collections
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from benchyard.analysis.units import counted, readable
+from benchyard.campaign.sites import Site
+from benchyard.cli import terminal
+from benchyard.errors import shorten
+from benchyard.providers.health import Checkup
+
+_HEADER = ("host", "state", "python", "root", "free", "clock", "engine", "gpus", "load", "others")
+_MOST_ROWS = 16
+
+
+def folded(names: Iterable[str]) -> str:
+    """Such as `node[1-3,7]`."""
+    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
+
+    names = list(names)
+    try:
+        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)) if len(names) > 1 else names[0]
+    except NodeSetException:
+        return ",".join(names)
+
+
+def record(site: Site, checkup: Checkup) -> dict[str, Any]:
+    """What was not learnt is None."""
+    facts = checkup.facts
+    engines = facts.get("engines")
+    return {
+        "site": site.name,
+        "host": checkup.host,
+        "ok": not checkup.problem,
+        "reachable": bool(facts),
+        "python": facts.get("python"),
+        "root": facts.get("area"),
+        "free_bytes": facts.get("free_bytes"),
+        "clock_offset_s": facts.get("clock_offset_s"),
+        "engines": None if engines is None else {name: not fault for name, fault in engines.items()},
+        "gpus": site.gpus if facts and site.gpus is not None else facts.get("gpus"),
+        "gpu_models": facts.get("gpu_models"),
+        "cpus": facts.get("cpus"),
+        "load": facts.get("load"),
+        "busy_users": facts.get("busy_users"),
+        "problem": checkup.problem,
+        "warnings": checkup.warnings(),
+    }
+
+
+def table(site: Site, checkups: Sequence[Checkup]) -> str:
+    return _table(site, checkups, [_row(record(site, checkup)) for checkup in checkups])
+
+
+def brief_table(site: Site, checkups: Sequence[Checkup]) -> str:
+    """Many hosts share a row per state, with the worst of their figures."""
+    if len(checkups) <= _MOST_ROWS:
+        return table(site, checkups)
+    groups = collections.defaultdict(list)
+    for checkup in checkups:
+        found = record(site, checkup)
+        groups[_state(found)].append(found)
+    return _table(site, checkups, list(map(_shared_row, groups.values())))
+
+
+def _table(site: Site, checkups: Sequence[Checkup], rows: list[list[str]]) -> str:
+    usable = sum(not checkup.problem for checkup in checkups)
+    heading = f"Site {site.name}: {usable:,} of {counted(len(checkups), 'host')} usable\n"
+    return heading + terminal.table(_HEADER, rows, 4, None)
+
+
+def _state(found: dict[str, Any]) -> str:
+    if found["problem"]:
+        return "unusable" if found["reachable"] else "no contact"
+    return "warning" if found["warnings"] else "ok"
+
+
+def _row(found: dict[str, Any]) -> list[str]:
+    if not found["reachable"]:
+        return [found["host"], _state(found), *["-"] * (len(_HEADER) - 2)]
+    engines = [name if works else f"{name} (fails)" for name, works in (found["engines"] or {}).items()]
+    return [
+        found["host"],
+        _state(found),
+        found["python"],
+        found["root"] or "-",
+        "-" if found["free_bytes"] is None else readable(found["free_bytes"], "B"),
+        "-" if found["clock_offset_s"] is None else f"{round(found['clock_offset_s'], 2) or 0:+.2f} s",
+        "-" if found["engines"] is None else ", ".join(engines) or "none",
+        " ".join([str(len(found["gpus"])), *found["gpu_models"]]),
+        f"{found['load']:.1f}/{found['cpus']}",
+        shorten(",".join(found["busy_users"]), 30) or "none",
+    ]
+
+
+def _shared_row(group: list[dict[str, Any]]) -> list[str]:
+    def known(key: str) -> list[float]:
+        return [found[key] for found in group if found[key] is not None]
+
+    worst = {
+        "host": shorten(folded(found["host"] for found in group)),
+        "free_bytes": min(known("free_bytes"), default=None),
+        "clock_offset_s": max(known("clock_offset_s"), key=abs, default=None),
+        "load": max(known("load"), default=None),
+    }
+    columns = zip(*(_row(found | worst) for found in group), strict=True)
+    return [cells[0] if len(set(cells)) == 1 else "various" for cells in columns]
