@@ -49,7 +49,7 @@ def test_a_failed_run_raises_nothing(bench):
         (lambda: benchyard.Campaign(run="true").run(task="other"), 'unknown task "other"'),
         (lambda: benchyard.load("absent.yaml"), "absent.yaml"),
         (lambda: benchyard.open_results("absent"), "no campaign file or results folder absent"),
-        (lambda: benchyard.open_results("."), "there are no results in"),
+        (lambda: benchyard.open_results("."), "holds no results"),
     ],
 )
 def test_bad_input_raises_and_leaves_nothing(bench, action, message):

@@ -69,7 +69,7 @@ def test_commands_given_with_c_are_always_measured_afresh(bench, quick):
     ("words", "status", "message"),
     [
         (["run", "--repaet", "2"], 2, "--repeat"),
-        (["summary"], 2, "there are no results in results/c"),
+        (["summary"], 2, "results/c holds no results"),
         (["run", "--detach", "--where", "m > 1"], 2, '"m"'),
         (["run", "--detach", "-o", "c.yaml/below"], 3, "cannot use"),
     ],

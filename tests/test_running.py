@@ -271,6 +271,12 @@ def test_host_setup_and_activate_run_once_per_distinct_text(bench):
     assert not bench.processes()
 
 
+@pytest.mark.parametrize("step", ["host_setup: 'true'", "activate: 'true'"])
+def test_every_run_gets_its_env_after_a_preparation(bench, step):
+    rows = bench.run(f"{step}\nenv: {{A: fixed}}\nrepeat: 3\nrun: echo $A")
+    assert [bench.output(row) for row in rows] == ["fixed\n"] * 3
+
+
 @pytest.mark.parametrize("key", ["host_setup", "activate"])
 def test_a_failed_preparation_is_tried_once_and_shows_its_own_words(bench, key):
     rows = bench.run(f"repeat: 3\n{key}: echo tried >> log; module load nothing\nrun: 'true'")
@@ -370,6 +376,43 @@ def test_an_input_that_changes_meanwhile_stops_the_campaign_and_taints_no_result
     with pytest.raises(benchyard.InputError, match="the input data changed during the campaign"):
         bench.run()
     assert [row["status"] for row in bench.rows()] == ["passed", "cancelled", "pending", "pending"]
+
+
+def test_ranks_on_one_host_each_have_their_own_log_and_a_failing_one_is_named(bench):
+    good, bad = bench.run("""
+        params: {failing: [none, 2]}
+        resources: {ranks: 3}
+        launch: per-rank
+        run: |
+          echo $RANK/$WORLD_SIZE $LOCAL_RANK $NNODES
+          if [ ${{ failing }} != none ]; then test $RANK != ${{ failing }}; sleep 100; fi
+        """)
+    assert [bench.output(good, name) for name in ("stdout", "stdout.2")] == ["0/3 0 1\n", "2/3 2 1\n"]
+    assert bad["message"] == f"rank 2 on {bad['hosts'][0]}: exit code 1: 2/3 2 1"
+
+
+def test_with_a_root_runs_work_there_and_their_files_are_brought_back(bench):
+    rows = bench.run("""
+        sites: {local: {root: scratch}}
+        tasks:
+          build: {run: "echo ${{ run.dir }} > ${{ run.dir }}/where"}
+          use: {needs: build, run: "cat ${{ needs.build.dir }}/where; pwd"}
+        """)
+    where, workdir = bench.output(rows[1]).split()
+    assert (Path(where).is_relative_to(bench.folder / "scratch"), workdir) == (True, str(bench.folder))
+    assert bench.output(rows[0], "where") == f"{where}\n"
+    assert not [path for path in Path("scratch").rglob("*") if path.is_file()]
+
+
+def test_a_rehearsal_sets_up_and_tears_down_but_records_no_result(bench):
+    bench.write("""
+        tasks:
+          build: {params: {n: [1, 2]}, setup: echo setup >> log, run: echo run >> log, teardown: echo teardown >> log}
+          use: {needs: build, setup: "cat ${{ needs.build.dirs }}/app", run: "false", pass_patterns: never}
+        """)
+    assert "The rehearsal passed on 1 host" in bench.cli("run", "--rehearse").stderr
+    assert bench.lines() == ["setup", "teardown"]
+    assert not (bench.results / "journal.jsonl").exists()
 
 
 def old_pythons():

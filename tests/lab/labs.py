@@ -13,6 +13,10 @@ def script(name, *arguments):
     return done.stdout
 
 
+def install(*packages):
+    subprocess.run(["bash", "-c", '. ./common.sh; need "$@"', "install", *packages], cwd=SCRIPTS, check=True)
+
+
 def exported(name):
     """The variables that a script's `env` sets."""
     words = [word for line in script(name, "env").splitlines() for word in shlex.split(line) if "=" in word]
@@ -24,7 +28,10 @@ class Hosts:
         script("hosts.sh", "down")
         script("hosts.sh", "up", str(count))
         self.nodes = [f"node{number}" for number in range(1, count + 1)]
-        self.ssh_config = exported("hosts.sh")["LAB_SSH_CONFIG"]
+        found = exported("hosts.sh")
+        self.ssh_config, self.key, self.known_hosts = (
+            found[f"LAB_{name}"] for name in ("SSH_CONFIG", "SSH_KEY", "KNOWN_HOSTS")
+        )
 
     def do(self, *arguments):
         """Such as ("cut", "node2"), or ("up",) to heal and boot every node."""

@@ -88,6 +88,7 @@ class Campaign:
         rerun: Names = None,
         fresh: bool = False,
         tag: str | None = None,
+        rehearse: bool = False,
     ) -> Results:
         """Run what is missing; the arguments are the options of `benchyard run`.
 
@@ -95,7 +96,21 @@ class Campaign:
         """
         from benchyard.api.launch import Launch
 
-        launch = Launch(self, output, site, jobs, task, where, set, repeat, retry_failed, rerun, fresh, tag)
+        launch = Launch(
+            self,
+            output=output,
+            site=site,
+            jobs=jobs,
+            task=task,
+            where=where,
+            set=set,
+            repeat=repeat,
+            retry_failed=retry_failed,
+            rerun=rerun,
+            fresh=fresh,
+            tag=tag,
+            rehearse=rehearse,
+        )
         results, interrupted = launch.run()
         if interrupted:
             raise KeyboardInterrupt

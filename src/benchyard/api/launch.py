@@ -13,10 +13,11 @@ from benchyard.api.results import Results
 from benchyard.control import resume
 from benchyard.control.controller import Controller
 from benchyard.control.orders import Orders
+from benchyard.control.rehearsal import Rehearsal, RehearsalOrders
 from benchyard.control.runs import Run
 from benchyard.control.session import Session, Watcher, Work
 from benchyard.errors import InputError, ResultsError
-from benchyard.plan import RESULTS_MARKER
+from benchyard.plan import RESULTS_MARKER, Plan
 from benchyard.store.folder import Folder, explained
 from benchyard.store.history import History
 from benchyard.store.provenance import git_state
@@ -25,11 +26,15 @@ from benchyard.version import VERSION
 
 
 class Launch:
-    """`command` holds the arguments of `benchyard run` that give this same definition and folder."""
+    """`command` holds the arguments of `benchyard run` that give this same definition and folder.
+
+    A rehearsal is a campaign of its own, in a folder inside the results folder, so it never touches a result.
+    """
 
     def __init__(
         self,
         campaign: Campaign,
+        *,
         output: PathLike | None = None,
         site: Names = None,
         jobs: int | None = None,
@@ -41,8 +46,9 @@ class Launch:
         rerun: Names = None,
         fresh: bool = False,
         tag: str | None = None,
+        rehearse: bool = False,
     ) -> None:
-        self.path = campaign._output(output)
+        self.path = self._home = campaign._output(output)
         self.command = [] if site or set or repeat or output else campaign._arguments
         self._jobs, self._tag = _count("-j", jobs), _tag(tag)
         self.planner = campaign._planner(site, set, repeat)
@@ -50,6 +56,11 @@ class Launch:
         self.plan = self.planner.build()
         self._request = resume.Request(selected, fresh, retry_failed, _names(rerun))
         self.selection: View | None = None
+        self._rehearsal = None
+        if rehearse:
+            self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
+            self.plan, self.path = self._rehearsal.plan, self._home / "rehearsal"
+            self._request = resume.Request(range(len(self.plan.points)), fresh=True)
 
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
@@ -59,25 +70,23 @@ class Launch:
 
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
-        plan, planner = self.plan, self.planner
+        plan = self.plan
         if not (self.path / RESULTS_MARKER).exists():
             self._secrets(self.preview()[0])  # bad input should leave no folder behind
+        Folder.create(self._home)
         folder = Folder.create(self.path)
         with folder.locked() as journal:
             history, damaged = folder.history()
-            earlier = None
-            with contextlib.suppress(ResultsError):
-                earlier = folder.plan(history)
             runs, records = resume.choose(plan, history, self._request, self.path)
             kept = resume.reusable(plan, history, runs)
-            secrets = self._secrets(list({*runs} - {*kept}))
-            resume.report(plan, earlier, history, runs, kept, planner.files)
+            work = self._work(history, self._secrets(list({*runs} - {*kept})))
+            if not self._rehearsal:
+                resume.report(plan, self._earlier(folder, history), history, runs, kept, self.planner.files)
             opened = self._opened(folder, damaged)
             history.apply(opened)
             with explained(self.path):
                 journal.append([*records, opened])
             folder.relink_failures(plan, history)
-            work = Work(Orders(planner, plan, history), planner.sites, planner.files, secrets, self._jobs, self.path)
             session = Session(folder, journal, Controller(plan, history, runs, self._jobs), work, watcher or Watcher())
             try:
                 session.run()
@@ -91,6 +100,16 @@ class Launch:
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
         self.selection = View(self.path, plan, history, points)
         return Results(folder, View(self.path, plan, history, plan.points)), session.interrupted
+
+    def _earlier(self, folder: Folder, history: History) -> Plan | None:
+        with contextlib.suppress(ResultsError):
+            return folder.plan(history)
+        return None
+
+    def _work(self, history: History, secrets: dict[str, str]) -> Work:
+        planner, rehearsal = self.planner, self._rehearsal
+        orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
+        return Work(orders, planner.sites, planner.files, secrets, self._jobs, self._home, every_host=bool(rehearsal))
 
     def _secrets(self, runs: list[Run]) -> dict[str, str]:
         """Only the secrets of runs that will be made must be set."""

@@ -78,7 +78,8 @@ def plan(count: bool, scripts: bool, form: str, **options: Any) -> None:
 @click.option("-j", "--jobs", type=int, metavar="N", help="At most N runs at a time; on this machine, N slots.")
 @click.option("--tag", metavar="TAG", help="Name the results as they stand at the end; read them as RESULTS@TAG.")
 @click.option("--detach", is_flag=True, help="Go on in the background.")
-def run(jobs: int | None, tag: str | None, detach: bool, **options: Any) -> int:
+@click.option("--rehearse", is_flag=True, help="Obtain hosts, copy inputs, start containers and set up; run nothing.")
+def run(jobs: int | None, tag: str | None, detach: bool, rehearse: bool, **options: Any) -> int:
     """Run what is missing of a campaign, and print a table of the results.
 
     FILE defaults to the one campaign file in this folder. Run the same command again to resume. With -c in place of
@@ -91,13 +92,13 @@ def run(jobs: int | None, tag: str | None, detach: bool, **options: Any) -> int:
     from benchyard.cli import progress, tables
 
     campaign, arguments, command = _read(**options)
-    launch = Launch(campaign, jobs=jobs, tag=tag, **arguments)
+    launch = Launch(campaign, jobs=jobs, tag=tag, rehearse=rehearse, **arguments)
     launch.command = command
     watcher = progress.detached(launch.path) if detach else progress.for_terminal()
     with watcher:
         _, interrupted = launch.run(watcher)
     assert launch.selection
-    tables.show_closing(launch.selection, interrupted)
+    (tables.show_rehearsal if rehearse else tables.show_closing)(launch.selection, interrupted)
     return 130 if interrupted else int(any(states["failed"] for states in launch.selection.counts().values()))
 
 

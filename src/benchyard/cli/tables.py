@@ -139,7 +139,15 @@ def show_closing(view: View, interrupted: bool) -> None:
         say("Run the same command again to resume.")
 
 
-def _show_trouble(view: View, write: Callable[[str], None]) -> None:
+def show_rehearsal(view: View, interrupted: bool) -> None:
+    _show_trouble(view, say, rerun=False)
+    hosts = {host for row in view.rows() if row["status"] == "passed" for host in row["hosts"]}
+    failed = any(states["failed"] for states in view.counts().values())
+    verdict = "was interrupted" if interrupted else "failed" if failed else f"passed on {counted(len(hosts), 'host')}"
+    say(f"\nThe rehearsal {verdict}. Nothing was measured, and no result has changed.")
+
+
+def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) -> None:
     # A group's id stands for all its runs, also those that --task or --where left out of this view.
     whole = view if len(view.points) == len(view.plan.points) else dataclasses.replace(view, points=view.plan.points)
     for status in ("skipped", "failed"):
@@ -152,18 +160,23 @@ def _show_trouble(view: View, write: Callable[[str], None]) -> None:
             if len(group.rows) > _RUNS_PER_GROUP:
                 write(f"  ... and {len(group.rows) - _RUNS_PER_GROUP:,} more")
             if status == "failed":
-                _show_failure(view, group, sizes[group.id] - len(group.rows), write)
+                _show_tail(view, group, write)
+            if status == "failed" and rerun:
+                _show_rerun(view, group, sizes[group.id] - len(group.rows), write)
         if (more := len(groups) - _MOST_GROUPS) > 0:
             write(f"\n... and {counted(more, 'more kind')} of {status} run: benchyard export {_quoted(view)}")
     if groups and (view.path / "failed").is_dir():
         write(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
 
 
-def _show_failure(view: View, group: failures.Group, others: int, write: Callable[[str], None]) -> None:
+def _show_tail(view: View, group: failures.Group, write: Callable[[str], None]) -> None:
     if found := failures.log_tail(view.path, group.rows[0]):
         write(f"  The end of {found[0]}:")
         for line in found[1]:
             write(f"    | {line}")
+
+
+def _show_rerun(view: View, group: failures.Group, others: int, write: Callable[[str], None]) -> None:
     command = view.history.snapshots[-1].command
     how = shlex.join(["benchyard", "run", *command, "--rerun", group.id])
     which = f"these and {others:,} more like them" if others else "just these"

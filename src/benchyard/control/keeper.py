@@ -45,7 +45,7 @@ class Keeper:
         self.known = asyncio.Event()
         self.away_since: float | None = None
         self._warned_for: float | None = None
-        self.retired = False
+        self.retired = self._given_up = False
         self._closing = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
 
@@ -66,8 +66,13 @@ class Keeper:
         self._closing.set()
         if self.tenancy:
             self.tenancy.stop()
-        elif self._connecting and (not self.lease or (self.session.forced and self.away_since is not None)):
+        elif self._connecting and (not self.lease or self._not_worth_waiting_for(self.lease)):
+            self._given_up = True
             self._connecting.cancel()
+
+    def _not_worth_waiting_for(self, lease: str) -> bool:
+        written_off = self.checkup.problem and not self.session.controller.tickets(lease)
+        return bool(self.away_since and (self.session.forced or written_off))
 
     def retire(self, problem: str) -> None:
         """Use the host no more. Its agent is stopped, and its runs move to the others."""
@@ -94,8 +99,7 @@ class Keeper:
     async def serve(self) -> None:
         pause_s = 0.1
         try:
-            while self._wanted():
-                last_try = self.session.closing or not self.site
+            while self._wanted() and not self._given_up:
                 try:
                     self._connecting = asyncio.create_task(self._serve_connection())
                     await self._connecting
@@ -103,14 +107,15 @@ class Keeper:
                     break
                 except SiteError as error:
                     pause_s = 0.1 if self.away_since is None else min(2 * pause_s + 0.3, _LONGEST_PAUSE_S)
-                    if not await self._wait_after(error, pause_s, last_try):
+                    if not await self._wait_after(error, pause_s):
                         break
         finally:
             self.known.set()
         await self._abandon()
 
-    async def _wait_after(self, error: SiteError, pause_s: float, last_try: bool) -> bool:
+    async def _wait_after(self, error: SiteError, pause_s: float) -> bool:
         """Returns whether to connect again."""
+        last_try = self.session.closing or not self.site
         just_dropped, was_up = self.away_since is None and self.size is not None, self.size is not None
         self.away_since = self.away_since or time.monotonic()
         if isinstance(error, DroppedError) and just_dropped and not self.retired:

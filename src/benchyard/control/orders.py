@@ -70,5 +70,7 @@ def _split_preparation(order: dict[str, Any]) -> None:
     steps = {key: step for key, step in steps.items() if step}
     if steps:
         words = set(re.findall(r"\w+", repr(steps).replace("\\n", " "))) if "env" in order else ()
-        names = [name for name in order.get("env", ()) if name in fixed or name in words]
-        order["prepare"] = {**steps, "env": {name: order["env"].pop(name) for name in names}}
+        env = order.get("env", {})
+        shared = {name: value for name, value in env.items() if name in fixed or name in words}
+        order["prepare"] = {**steps, "env": shared}
+        order["env"] = {name: value for name, value in env.items() if name not in shared}

@@ -60,6 +60,7 @@ class Work:
     secrets: dict[str, str]
     jobs: int | None
     home: Path
+    every_host: bool = False
 
 
 class Session:
@@ -291,6 +292,9 @@ class Session:
         sizes = [keeper.size for keeper in keepers if keeper.size and not keeper.checkup.problem]
         if not sizes:
             raise _no_hosts(f'no host of the site "{site.name}" can be used', keepers)
+        if len(sizes) < len(keepers) and self._work and self._work.every_host:
+            unusable = [keeper for keeper in keepers if keeper.checkup.problem]
+            raise _no_hosts(f'some hosts of the site "{site.name}" cannot be used', unusable)
         for checkup in (keeper.checkup for keeper in keepers):
             for warning in [f"{checkup.problem} Going on without it."] if checkup.problem else checkup.warnings():
                 log.warning(warning)

@@ -57,7 +57,7 @@ class Folder:
         self.cancel_request = path / "cancel"
         marker = path / RESULTS_MARKER
         if not os.path.lexists(marker):
-            raise InputError(f"there are no results in {path}. Run the campaign first, or name its results folder.")
+            raise InputError(f"{path} holds no results. Run the campaign first, or name its results folder.")
         try:
             with explained(path):
                 version = msgspec.json.decode(marker.read_bytes(), type=_Marker).format

@@ -1,0 +1,194 @@
+"""Runs on several real hosts at once."""
+
+import os
+import signal
+
+import pytest
+from bench import kill, wait_for
+from labs import install, script
+
+
+@pytest.fixture(scope="session")
+def mpi(hosts_lab):
+    script("hosts.sh", "mpi")
+
+
+def running(lab, word="sleep 100"):
+    return [node for node in lab.nodes if any(line.endswith(word) for line in lab.processes(node))]
+
+
+@pytest.mark.parametrize("user", ["alice", "bob"], ids=["own homes", "shared home"])
+def test_each_rank_gets_its_place_and_all_output_comes_back_in_rank_order(bench, lab, user):
+    (row,) = bench.run(
+        f"""
+        sites: {{s: {lab.site(f"{user}@node[1-3]")}}}
+        resources: {{nodes: all, ranks: 5}}
+        launch: per-rank
+        setup: echo ${{{{ host.name }}}} ${{{{ host.rank }}}} ${{{{ run.hosts }}}}
+        run: |
+          echo rank $RANK $LOCAL_RANK $WORLD_SIZE $NODE_RANK $NNODES $MASTER_ADDR $(hostname)
+          test $MASTER_PORT = ${{{{ run.port }}}}; echo $RANK > ${{{{ run.dir }}}}/own-$RANK
+        metrics: {{ranks: {{regex: 'rank (\\d+)', take: all}}}}
+        """,
+        site="s",
+    )
+    assert (row["hosts"], row["metrics"]["ranks"]) == (["node1", "node2", "node3"], [0, 1, 2, 3, 4])
+    assert bench.output(row, "stdout.3") == "rank 3 1 5 1 3 node1 node2\n"
+    assert bench.output(row, "setup.log.2") == "node3 2 node1 node2 node3\n"
+    assert [bench.output(row, f"own-{rank}") for rank in range(5)] == [f"{rank}\n" for rank in range(5)]
+    assert not list((bench.results / row["dir"]).glob("host-*"))
+
+
+def test_files_of_one_name_from_several_hosts_are_all_kept(bench, lab):
+    (row,) = bench.run("resources: {nodes: 2}\nlaunch: per-node\nrun: hostname > ${{ run.dir }}/name", site="rack")
+    assert [bench.output(row, "name"), bench.output(row, "host-1/name")] == ["node1\n", "node2\n"]
+
+
+def test_ranks_start_together_however_long_a_setup_takes(bench, lab):
+    (row,) = bench.run(
+        """
+        resources: {nodes: 4}
+        launch: per-node
+        setup: test $NODE_RANK != 2 || sleep 2
+        run: date +%s.%N
+        metrics: {at: {regex: '\\S+', take: all}}
+        """,
+        site="rack",
+    )
+    assert len(row["metrics"]["at"]) == 4
+    assert max(row["metrics"]["at"]) - min(row["metrics"]["at"]) < 1
+    assert row["metrics"]["wall_s"] < 1
+
+
+def test_a_server_from_setup_serves_the_other_hosts_until_they_finish(bench, lab):
+    rows = bench.run(
+        """
+        resources: {nodes: 2}
+        launch: per-node
+        repeat: 3
+        warmup: 1
+        setup: |
+          if [ ${{ host.rank }} = 0 ]; then
+            socat TCP-LISTEN:${{ run.port }},fork SYSTEM:hostname &
+            until ss -ltn | grep -q :${{ run.port }}; do sleep 0.05; done
+          fi
+        run: test $NODE_RANK = 0 || { sleep 0.5; socat -u TCP:${{ run.master }}:${{ run.port }} -; }
+        """,
+        site="rack",
+    )
+    assert [bench.output(row, "stdout.1") for row in rows] == [f"{row['hosts'][0]}\n" for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("steps", "cause", "message"),
+    [
+        (
+            "run: if [ $RANK = 3 ]; then echo bad >&2; exit 7; fi; sleep 100",
+            "exit",
+            "rank 3 on node2: exit code 7: bad",
+        ),
+        ("setup: test $NODE_RANK != 2\nrun: sleep 100", "setup", "rank 2 on node3: setup: exit code 1"),
+        ("timeout: 1s\nrun: test $RANK = 0 || sleep 100", "timeout", "timed out after 1 s"),
+    ],
+)
+def test_one_failing_rank_stops_the_rest_and_is_named(bench, lab, steps, cause, message):
+    (row,) = bench.run(
+        f"resources: {{nodes: 3, ranks: 6}}\nlaunch: per-rank\nteardown: echo down\n{steps}", site="rack"
+    )
+    assert (row["status"], row["cause"], row["message"]) == ("failed", cause, message)
+    assert [bench.output(row, name) for name in ("teardown.log", "teardown.log.1", "teardown.log.2")] == ["down\n"] * 3
+    assert not running(lab)
+
+
+def test_a_large_run_is_not_starved_by_small_ones_and_one_too_large_is_skipped(bench, lab):
+    rows = bench.run(
+        """
+        repeat: 3
+        tasks:
+          small: {params: {n: {from: 1, to: 12}}, run: sleep 0.1}
+          large: {params: {nodes: [4, 5]}, resources: {nodes: "${{ nodes }}"}, run: "true"}
+        """,
+        site="rack",
+    )
+    first, *_, too_large = [row for row in rows if row["task"] == "large"]
+    assert first["started"] < min(row["started"] for row in rows if row["task"] == "small" and row["repeat"] == 2)
+    assert (too_large["cause"], too_large["message"]) == ("infeasible", 'needs 5 hosts, but site "rack" has 4')
+
+
+def start_pair(bench, lab, site):
+    token = f"/srv/shared/{os.urandom(4).hex()}"
+    bench.write(f"""
+        sites: {{s: {site}}}
+        site: s
+        resources: {{nodes: 2}}
+        launch: per-node
+        run: until [ -e {token} ]; do sleep 0.09; done
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: len(running(lab, "sleep 0.09")) == 2)
+    return controller, lambda: lab.on("node1", f"touch {token}")
+
+
+def test_a_run_that_loses_a_host_is_made_again_on_others(bench, lab):
+    controller, go = start_pair(bench, lab, lab.site(more="lost_after: 1s"))
+    lab.do("crash", "node2")
+    wait_for(lambda: bench.journal("ended"), 60)
+    go()
+    controller.communicate(timeout=60)
+    assert [(r["status"], r.get("cause")) for r in bench.journal("ended")] == [("failed", "lost"), ("passed", None)]
+    assert "node2" not in bench.rows()[0]["hosts"]
+
+
+def test_a_run_on_several_hosts_is_adopted_after_kill_9(bench, lab):
+    controller, go = start_pair(bench, lab, lab.site())
+    kill(bench.processes())
+    controller.communicate()
+    go()
+    assert [(row["status"], row["attempts"]) for row in bench.run()] == [("passed", 1)]
+
+
+def test_hpcc_runs_on_two_hosts_from_the_example(bench, lab, mpi):
+    bench.cli("init", "hpcc")
+    bench.write(lab.site("alice@node[1-2]"), "../pair.yaml")
+    table = bench.cli("run", "--site", "../pair.yaml", "-o", "results/c", "--repeat", 1, "--set", "size=200,300").stdout
+    assert "GFLOPS" in table
+    for row in bench.rows():
+        report = bench.output(row, "hpccoutf.txt")
+        assert f"HPL_N={row['params']['size']}\n" in report
+        assert "CommWorldProcs=2\n" in report
+        tflops = float(report.partition("HPL_Tflops=")[2].split()[0])
+        assert row["metrics"]["hpl_gflops"] == pytest.approx(1000 * tflops, rel=0.01)
+        assert bench.output(row, "hostfile") == "node1 slots=1\nnode2 slots=1\n"
+
+
+def test_mpi_ranks_get_the_environment_and_are_ended_on_every_host(bench, lab, mpi):
+    bench.write("""
+        site: rack
+        resources: {nodes: 2, ranks: 4}
+        launch: {mpi: [--tag-output]}
+        env: {A: a b}
+        activate: export B=c
+        run: echo $(hostname) $A $B; trap '' TERM; (setsid sleep 100 &); sleep 100
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: len(running(lab)) == 2 and bench.cli("logs").stdout.count("\n") == 4)
+    controller.send_signal(signal.SIGINT)
+    controller.communicate(timeout=30)
+    said = sorted(line.partition(":")[2] for line in bench.output(bench.rows()[0]).splitlines())
+    assert said == ["node1 a b c"] * 2 + ["node2 a b c"] * 2
+    assert not running(lab)
+
+
+def test_an_mpich_launcher_gets_a_host_file_of_its_own_kind(bench, lab, mpi):
+    install("mpich")
+    (row,) = bench.run("""
+        site: rack
+        resources: {nodes: 2, ranks: 3}
+        launch: mpi
+        env: {A: a b}
+        host_setup: mkdir -p ~/mpich; printf '#!/bin/sh\\nexec mpiexec.hydra "$@"' > ~/mpich/mpirun; chmod +x ~/mpich/*
+        activate: PATH=~/mpich:$PATH
+        run: echo $PMI_RANK $(hostname) $A
+        """)
+    assert sorted(bench.output(row).splitlines()) == ["0 node1 a b", "1 node1 a b", "2 node2 a b"]
+    assert bench.output(row, "hostfile") == "node1:2\nnode2:1\n"

@@ -1,0 +1,422 @@
+"""Campaigns on real SSH hosts."""
+
+import hashlib
+import os
+import signal
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from bench import kill, wait_for
+from labs import install
+
+import benchyard
+
+WAIT = "touch /tmp/waiting-$TOKEN; until [ -e /srv/shared/go-$TOKEN ]; do sleep 0.05; done"
+
+
+@pytest.fixture
+def token():
+    return os.urandom(4).hex()
+
+
+def logins(lab, node):
+    return int(lab.on(node, "grep -c 'Accepted publickey' /var/log/sshd.log || true"))
+
+
+def waiting(lab, token):
+    return [node for node in lab.nodes if lab.on(node, f"ls /tmp | grep waiting-{token} || true")]
+
+
+def shared_lines(lab, name):
+    return lab.on("node1", f"cat /srv/shared/{name} 2>/dev/null || true").splitlines()
+
+
+def one_result_each(bench):
+    rows = bench.rows()
+    assert {row["status"] for row in rows} == {"passed"}
+    assert Counter(r["id"] for r in bench.journal("ended") if not r.get("again")) == {row["id"]: 1 for row in rows}
+    return rows
+
+
+def test_the_compression_campaign_survives_a_crashed_host_and_a_cut_one(bench, lab):
+    bench.cli("init")
+    bench.write(lab.site(more="lost_after: 2s"), "../rack.yaml")
+    controller = bench.start("run", "compress.yaml", "--site", "../rack.yaml", "-o", "results/c", "--repeat", 12)
+    wait_for(lambda: (bench.results / "journal.jsonl").exists() and len(bench.journal("ended")) > 8)
+    lab.do("crash", "node2")
+    lab.do("cut", "node3")
+    wait_for(lambda: any(r.get("hosts") == ["node2"] and r.get("cause") == "lost" for r in bench.journal("ended")), 60)
+    lab.do("heal", "node3")
+    messages = controller.communicate(timeout=90)[1]
+    assert controller.returncode == 0, messages
+    assert "node2 stays away" in messages
+    for row in one_result_each(bench):
+        tool, level = row["params"].values()
+        if row["repeat"] == 1:
+            expected = len(subprocess.run([tool, f"-{level}", "-c", "corpus.txt"], capture_output=True).stdout)
+        assert row["metrics"]["bytes"] == expected
+    lab.do("up")
+    bench.cli("cancel", "results/c")
+    assert len(bench.journal("leased")) == len(bench.journal("released"))
+
+
+def test_every_host_works_over_one_connection_and_nothing_stays_but_the_inputs(bench, lab):
+    before = [logins(lab, node) for node in lab.nodes]
+    bench.write("some data", "data/in.txt")
+    rows = bench.run("inputs: [data]\nrepeat: 60\nrun: sleep 0.02; cat data/in.txt; hostname", site="rack")
+    assert [bench.output(row) for row in rows] == [f"some data{row['hosts'][0]}\n" for row in rows]
+    assert {row["hosts"][0] for row in rows} == set(lab.nodes)
+    assert [logins(lab, node) for node in lab.nodes] == [count + 1 for count in before]
+    root = next(record["root"] for record in bench.journal("leased") if record["target"]["host"] == "node1")
+    assert [Path(path).name for path in lab.on("node1", f"find {root} -type f").split()] == ["in.txt"]
+
+
+def test_an_input_crosses_the_network_once_per_content_and_host(bench, lab):
+    def received():
+        return int(lab.on("node1", "cat /sys/class/net/eth0/statistics/rx_bytes"))
+
+    content = os.urandom(5_000_000)
+    Path("big").write_bytes(content)
+    bench.write("#!/bin/sh\nsha256sum big; cat ../outside", "tool").chmod(0o755)
+    text = f"sites: {{one: {lab.site('alice@node1')}}}\ninputs: [big, tool, ../outside]\nrepeat: 2\nrun: ./tool"
+    for version, least, most in (("first", 5e6, 6e6), ("second", 0, 1e6)):
+        bench.write(version, "../outside")
+        before = received()
+        rows = bench.run(text, site="one")
+        assert {bench.output(row) for row in rows} == {f"{hashlib.sha256(content).hexdigest()}  big\n{version}"}
+        assert least < received() - before < most
+
+
+def test_what_a_run_leaves_comes_back_whole(bench, lab):
+    (row,) = bench.run(
+        r"""
+        workdir: ${{ run.dir }}
+        run: |
+          head -c 3500000 /dev/urandom > big; sha256sum big
+          mkdir -p 'a b/empty'; printf x > 'a b/$(odd)'; printf y > $'caf\xe9'; chmod +x big
+          ln -s /etc out; mkfifo pipe
+        """,
+        site="rack",
+    )
+    folder = bench.results / row["dir"]
+    assert bench.output(row).split()[0] == hashlib.sha256((folder / "big").read_bytes()).hexdigest()
+    assert os.access(folder / "big", os.X_OK)
+    assert (folder / "a b/empty").is_dir()
+    assert (bench.output(row, "a b/$(odd)"), bench.output(row, os.fsdecode(b"caf\xe9"))) == ("x", "y")
+    assert os.readlink(folder / "out") == "/etc"
+
+
+def test_a_build_is_made_once_and_copied_to_the_hosts_that_need_it(bench, lab):
+    rows = bench.run(
+        """
+        tasks:
+          build: {site: local, run: "cp /bin/hostname ${{ run.dir }}/app"}
+          measure: {needs: build, repeat: 8, run: "sleep 0.2; ${{ needs.build.dir }}/app"}
+          merge: {needs: measure, run: "for d in ${{ needs.measure.dirs }}; do cat $d/stdout; done"}
+        """,
+        site="rack",
+    )
+    assert Counter(bench.output(rows[-1]).split()) == Counter(row["hosts"][0] for row in rows[1:-1])
+    assert len({row["hosts"][0] for row in rows[1:-1]}) == 4
+
+
+def test_awkward_values_roots_and_secrets_arrive_as_they_are(bench, lab, monkeypatch):
+    value, root = "a 'b' \"c\" $(d) `e` \\ é\nf", '/scratch/it\'s (a) "root"'
+    monkeypatch.setenv("TOKEN", "hunter2 $(x) 'y'")
+    site = {"provider": "ssh", "hosts": "alice@node1", "ssh_options": ["-F", lab.ssh_config], "root": root}
+    (row,) = (
+        benchyard.Campaign(
+            name="c",
+            sites={"one": site},
+            site="one",
+            params={"v": [value]},
+            secrets="TOKEN",
+            run="""printf '%s|' ${{ v }} "${{ run.dir }}" ${#TOKEN}; grep -rlF "$TOKEN" /scratch /proc/*/cmdline -s || :""",
+        )
+        .run()
+        .rows()
+    )
+    said, folder, length, found = bench.output(row).split("|")
+    assert (said, length) == (value, "16")
+    assert folder.startswith(root)
+    assert all(path.startswith("/proc") for path in found.split())  # only grep's own command line
+    assert len(found.split()) <= 3
+
+
+def test_a_host_takes_the_next_run_as_soon_as_it_is_free(bench, lab, token):
+    rows = bench.run(
+        f"""
+        sites: {{two: {lab.site("alice@node[1-2]")}}}
+        repeat: 200
+        timeout: 60s
+        run: |
+          echo >> /srv/shared/count-{token}
+          if [ ${{{{ run.repeat }}}} = 40 ]; then
+            until [ $(wc -l < /srv/shared/count-{token}) = 200 ]; do sleep 0.1; done
+          fi
+        """,
+        site="two",
+    )
+    assert {(row["status"], row["attempts"]) for row in rows} == {("passed", 1)}
+
+
+def test_j_caps_the_runs_of_all_hosts_together_and_each_host_warms_up(bench, lab, token):
+    log = f"/srv/shared/log-{token}"
+    run = f"echo + $(hostname) ${{{{ run.repeat }}}} >> {log}; sleep 0.3; echo - >> {log}"
+    bench.run(f"warmup: 1\nrepeat: 6\nrun: {run}", site="rack", jobs=2)
+    lines = shared_lines(lab, f"log-{token}")
+    depth = [sum(1 if line[0] == "+" else -1 for line in lines[:at]) for at in range(len(lines))]
+    assert max(depth) == 2
+    starts = [line.split()[1:] for line in lines if line[0] == "+"]
+    for host in {host for host, _ in starts}:
+        repeats = [repeat for name, repeat in starts if name == host]
+        assert (repeats[0], repeats.count("0")) == ("0", 1)
+
+
+def start_waiting(bench, lab, token, site, more=""):
+    bench.write(f"sites: {{s: {site}}}\nsite: s\nenv: {{TOKEN: '{token}'}}\n{more}\nrun: echo early; {WAIT}; hostname")
+    controller = bench.start("run")
+    wait_for(lambda: waiting(lab, token) and bench.rows()[0]["status"] == "running")
+    return controller
+
+
+def go(lab, token):
+    lab.on("node1", f"touch /srv/shared/go-{token}")
+
+
+@pytest.mark.parametrize("fault", ["ssh killed", "cut"])
+def test_a_dropped_link_does_not_end_a_run(bench, lab, token, fault):
+    controller = start_waiting(bench, lab, token, lab.site("alice@node1", "lost_after: 5s"))
+    wait_for(lambda: bench.cli("logs").stdout == "early\n")
+    if fault == "cut":
+        lab.do("cut", "node1")
+        go(lab, token)
+        wait_for(lambda: "node1:" in controller.stderr.readline(), 60)
+        lab.do("heal", "node1")
+    else:
+        kill(pid for pid, command in bench.processes().items() if command.startswith("ssh "))
+        go(lab, token)
+    controller.communicate(timeout=60)
+    (row,) = one_result_each(bench)
+    assert (row["attempts"], bench.output(row)) == (1, "early\nnode1\n")
+
+
+def test_a_host_that_returns_is_used_again_and_its_late_result_is_kept_but_not_counted(bench, lab, token):
+    bench.write(f"""
+        sites: {{s: {lab.site("alice@node[1-2]", "lost_after: 1s")}}}
+        site: s
+        env: {{TOKEN: '{token}'}}
+        tasks:
+          first:
+            repeat: 2
+            run: {WAIT}; hostname
+          second:
+            needs: first
+            repeat: 2
+            run: touch /srv/shared/$TOKEN-$(hostname); until [ -e /srv/shared/$TOKEN-node2 ]; do sleep 0.1; done
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: len(waiting(lab, token)) == 2)
+    lab.do("cut", "node2")
+    go(lab, token)
+    wait_for(lambda: [row["status"] for row in bench.rows()[:2]] == ["passed"] * 2, 60)
+    lab.do("heal", "node2")
+    controller.communicate(timeout=60)
+    rows = one_result_each(bench)
+    assert [bench.output(row) for row in rows[:2]] == ["node1\n"] * 2
+    assert {row["hosts"][0] for row in rows[2:]} == {"node1", "node2"}
+    (late,) = bench.journal("late")
+    assert bench.output(late) == "node2\n"
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "kill -9, then cancel", "timeout"])
+def test_no_process_remains_on_any_host(bench, lab, token, how):
+    more = "repeat: 4\nsetup: (setsid sleep 100 &)\nhost_setup: sleep 100 &\n" + "timeout: 3s" * (how == "timeout")
+    controller = start_waiting(bench, lab, token, lab.site(), more)
+    wait_for(lambda: len(waiting(lab, token)) == 4)
+    if how == "ctrl-c":
+        os.killpg(controller.pid, signal.SIGINT)
+    if how.startswith("kill"):
+        controller.kill()
+        controller.wait()
+    if how.endswith("cancel"):
+        bench.cli("cancel")
+    controller.communicate(timeout=30)
+    assert {row["status"] for row in bench.rows()} == {"failed" if how == "timeout" else "cancelled"}
+    wait_for(lambda: not any(map(lab.processes, lab.nodes)), 2)
+
+
+def test_after_kill_9_the_next_run_adopts_what_is_under_way(bench, lab, token):
+    controller = start_waiting(bench, lab, token, lab.site(), "repeat: 6")
+    wait_for(lambda: len(waiting(lab, token)) == 4)
+    kill(bench.processes())
+    controller.communicate()
+    go(lab, token)
+    bench.cli("run")
+    assert {row["attempts"] for row in one_result_each(bench)} == {1}
+
+
+def test_a_host_that_reboots_loses_only_the_attempt_and_keeps_the_checkpoint(bench, lab, token):
+    bench.write(f"""
+        sites: {{s: {lab.site("alice@node1")}}}
+        site: s
+        checkpoint: true
+        env: {{TOKEN: '{token}'}}
+        run: echo ${{{{ run.attempt }}}} >> ${{{{ run.dir }}}}/state; {WAIT}
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: waiting(lab, token))
+    lab.do("crash", "node1")
+    lab.do("boot", "node1")
+    go(lab, token)
+    controller.communicate(timeout=60)
+    (row,) = one_result_each(bench)
+    assert (row["attempts"], bench.output(row, "state")) == (2, "1\n2\n")
+
+
+def test_a_checkpoint_follows_its_run_to_another_host(bench, lab):
+    text = "checkpoint: true\nretries: 3\nworkdir: ${{ run.dir }}\nrun: hostname >> state; test $(wc -l < state) = 4"
+    (row,) = bench.run(text, site="rack")
+    assert row["status"] == "passed"
+    assert len(set(bench.output(row, "state").split())) > 1
+    assert bench.output(row, "state").split() == [record["hosts"][0] for record in bench.journal("ended")]
+
+
+def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab):
+    bench.write("repeat: 24\nrun: test $(hostname) != node3; sleep 0.2")
+    assert "node3 is set aside" in bench.cli("run", "--site", "rack").stderr
+    assert {(row["status"], row["hosts"] == ["node3"]) for row in bench.rows()} == {("passed", False)}
+
+
+def test_runs_that_fail_everywhere_blame_no_host(bench, lab):
+    bench.write("params: {n: {from: 1, to: 24}}\nrun: test ${{ n }} -le 3")
+    assert "set aside" not in bench.cli("run", "--site", "rack", status=1).stderr
+    assert [row["status"] for row in bench.rows()] == ["passed"] * 3 + ["failed"] * 21
+
+
+def test_a_bad_host_among_good_ones_is_named_once_and_left_out(bench, lab):
+    bench.write(f"sites: {{s: {lab.site('alice@node[1-2],alice@node9')}}}\nrepeat: 4\nrun: 'true'")
+    messages = bench.cli("run", "--site", "s").stderr
+    assert messages.count("Warning: node9: ") == messages.count("Warning") == 1
+    assert "node9" in bench.cli("run", "--site", "s", "--rehearse", status=3).stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("hosts", "options", "more", "words"),
+    [
+        ("alice@node9", "", "", "node9: "),
+        ("mallory@node1", "", "", "Permission denied"),
+        ("alice@node1", "-o, UserKnownHostsFile=/dev/null, -o, GlobalKnownHostsFile=/dev/null,", "", "accept its key"),
+        ("alice@node1", "", "python: /no/python", "node1: no Python 3.8 or later at /no/python"),
+        ("alice@node1", "", "root: /usr/share", "another `root`"),
+    ],
+)
+def test_an_unusable_host_gives_one_clear_message(bench, lab, hosts, options, more, words):
+    site = lab.site(hosts, more).replace("[-F", f"[{options} -F")
+    bench.write(f"sites: {{s: {site}}}\nsite: s\nrun: 'true'")
+    messages = bench.cli("run", status=3).stderr
+    assert words in messages.splitlines()[-1]
+    assert messages.splitlines()[-1].startswith(f"Error: {hosts.partition('@')[2]}: ")
+    assert "Warning" not in messages
+
+
+def test_a_full_remote_disk_is_named_and_blames_no_run(bench, lab, token):
+    root = f"/scratch/{token}"
+    lab.on("node1", f"mkdir {root} && mount -t tmpfs -o size=2m,noexec,mode=1777 tmpfs {root}")
+    bench.write(f"sites: {{s: {lab.site('alice@node1', f'root: {root}')}}}\nsite: s\nrun: head -c 3000000 /dev/zero")
+    last = bench.cli("run", status=3).stderr.splitlines()[-1]
+    assert last.startswith("Error: node1: ")
+    assert "Make room" in last
+    assert bench.rows()[0]["status"] == "pending"
+    lab.on("node1", f"mount -o remount,size=20m {root}")
+    bench.cli("run")
+    assert len(bench.output(bench.rows()[0])) == 3_000_000
+
+
+def test_a_folder_that_others_could_write_to_is_refused(bench, lab, token):
+    lab.on("node1", f"mkdir -p -m 777 /scratch/{token}/benchyard-42001")
+    bench.write(f"sites: {{s: {lab.site('alice@node1', f'root: /scratch/{token}')}}}\nsite: s\nrun: 'true'")
+    assert "is not a folder that only you can write to" in bench.cli("run", status=3).stderr
+
+
+def test_an_absolute_input_must_be_on_the_host_already(bench, lab):
+    assert bench.run("inputs: [/usr/bin/env]\nrun: 'true'", site="rack")[0]["status"] == "passed"
+    with pytest.raises(benchyard.SiteError, match=r"node1: .*data is missing, or differs"):
+        bench.run(f"inputs: [{bench.write('x', 'data')}]\nrun: 'true'", site="rack")
+
+
+def test_a_noisy_csh_login_behind_a_jump_host_works(bench, lab):
+    install("tcsh")
+    lab.on("node1", "printf 'echo Welcome; printf {no-newline; echo noise > /dev/stderr\\n' > ~alice/.cshrc")
+    lab.do("exec", "usermod", "-s", "/usr/bin/tcsh", "alice")
+    try:
+        bench.write(f"Host alias\n HostName node1\n User alice\n ProxyJump bob@front\n"
+                    f" IdentityFile {lab.key}\n UserKnownHostsFile {lab.known_hosts}\n"
+                    f"Host *\nInclude {lab.ssh_config}", "ssh_config")  # fmt: skip
+        bench.write("x" * 100_000, "data")
+        text = (
+            "sites: {s: {provider: ssh, hosts: alias, ssh_options: [-F, ssh_config]}}\ninputs: [data]\nrun: wc -c data"
+        )
+        (row,) = bench.run(text, site="s")
+    finally:
+        lab.do("exec", "usermod", "-s", "/bin/bash", "alice")
+    assert (row["hosts"], bench.output(row)) == (["alias"], "100000 data\n")
+
+
+def test_more_hosts_than_a_jump_host_takes_handshakes_all_connect(bench, lab):
+    stanza = f" User alice\n ProxyJump bob@front\n IdentityFile {lab.key}\n UserKnownHostsFile {lab.known_hosts}\n"
+    aliases = "".join(f"Host h{n}\n HostName node{n % 4 + 1}\n{stanza}" for n in range(24))
+    bench.write(f"{aliases}Host *\nInclude {lab.ssh_config}", "ssh_config")
+    drops = "grep -ci MaxStartups /var/log/sshd.log || true"
+    before = lab.do("exec", "sh", "-c", drops)
+    bench.run("sites: {s: {provider: ssh, hosts: 'h[0-23]', ssh_options: [-F, ssh_config]}}\nrun: 'true'", site="s")
+    assert len(bench.journal("leased")) == 24
+    assert lab.do("exec", "sh", "-c", drops) == before
+
+
+def test_the_users_shared_connection_is_used_never_closed_and_waited_for(bench, lab, token):
+    """As at a site with a second factor: only the master can log in."""
+    path = f"/tmp/master-{token}"
+    master = ["ssh", "-F", lab.ssh_config, "-o", f"ControlPath={path}", "-MN", "alice@node1"]
+    options = f"-o, ControlPath={path}, -o, PubkeyAuthentication=no, -F"
+    with subprocess.Popen(master) as first:
+        wait_for(Path(path).exists)
+        before = logins(lab, "node1")
+        controller = start_waiting(bench, lab, token, lab.site("alice@node1").replace("-F", options))
+        first.terminate()
+    wait_for(lambda: "Permission denied" in controller.stderr.readline())
+    knocks = lab.on("node1", "wc -l < /var/log/sshd.log")
+    go(lab, token)
+    bench.cli("status")
+    assert lab.on("node1", "wc -l < /var/log/sshd.log") == knocks
+    with subprocess.Popen(master) as second:
+        controller.communicate(timeout=30)
+        assert second.poll() is None
+        second.terminate()
+    assert logins(lab, "node1") == before + 1
+    assert one_result_each(bench)[0]["attempts"] == 1
+
+
+def test_hosts_on_the_command_line_need_no_site(bench, lab, monkeypatch):
+    bench.write(f'#!/bin/sh\nexec /usr/bin/ssh -F {lab.ssh_config} "$@"', "bin/ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
+    bench.cli("run", "-c", "sleep 0.2", "--repeat", 2, "--hosts", "alice@node[1-2]", "-o", "results/c")
+    assert sorted((row["site"], *row["hosts"]) for row in bench.rows()) == [("hosts", "node1"), ("hosts", "node2")]
+
+
+def test_a_rehearsal_prepares_every_host_and_runs_nothing(bench, lab, token):
+    log = f"/srv/shared/log-{token}"
+    bench.write(f"""
+        params: {{n: [1, 2, 3]}}
+        host_setup: echo $(hostname) >> {log}; test $(hostname) != "${{{{ broken }}}}"
+        vars: {{broken: none}}
+        setup: echo setup >> {log}
+        run: echo run >> {log}
+        """)
+    assert "The rehearsal passed on 4 hosts" in bench.cli("run", "--site", "rack", "--rehearse").stderr
+    assert sorted(shared_lines(lab, f"log-{token}")) == [*lab.nodes, "setup"]
+    assert not (bench.results / "journal.jsonl").exists()
+    failed = bench.cli("run", "--site", "rack", "--rehearse", "--set", "broken=node3", status=1)
+    assert "on node3: host_setup: exit code 1" in failed.stderr
