@@ -133,7 +133,8 @@ def test_awkward_values_roots_and_secrets_arrive_as_they_are(bench, lab, monkeyp
             site="one",
             params={"v": [value]},
             secrets="TOKEN",
-            run="""printf '%s|' ${{ v }} "${{ run.dir }}" ${#TOKEN}; grep -rlF "$TOKEN" /scratch /proc/*/cmdline -s || :""",
+            run="""printf '%s|' ${{ v }} "${{ run.dir }}" ${#TOKEN}
+            printenv TOKEN | grep -rlsFf - /scratch /proc/*/cmdline || true""",
         )
         .run()
         .rows()
@@ -141,8 +142,7 @@ def test_awkward_values_roots_and_secrets_arrive_as_they_are(bench, lab, monkeyp
     said, folder, length, found = bench.output(row).split("|")
     assert (said, length) == (value, "16")
     assert folder.startswith(root)
-    assert all(path.startswith("/proc") for path in found.split())  # only grep's own command line
-    assert len(found.split()) <= 3
+    assert found == ""
 
 
 def test_a_host_takes_the_next_run_as_soon_as_it_is_free(bench, lab, token):
