@@ -84,4 +84,4 @@ def check_engines(checkup: Checkup, engines: Sequence[Sequence[str]]) -> None:
             raise SiteError(f"{checkup.host}: there is no container engine. Install Docker, Podman or Apptainer.")
         if faults[name]:
             advice = "Check that it is installed and running, and that you may use it."
-            raise SiteError(f"{checkup.host}: {name} does not work: {faults[name].rstrip('.')}. {advice}")
+            raise SiteError(f"{checkup.host}: {name} does not work: {faults[name].rstrip('.?')}. {advice}")
