@@ -169,7 +169,7 @@ def test_a_broken_engine_matters_only_to_a_campaign_with_containers(bench, monke
     monkeypatch.setenv("PATH", str(bench.folder / "bin"))
     (found,) = json.loads(bench.cli("check", "--format", "json").stdout)
     assert [found[key] for key in ("site", "host", "ok", "root")] == ["local", HOST, True, str(bench.folder)]
-    assert found["engines"] == {"docker": False}
+    assert found["engines"] == {"docker": False} and f"{HOST}: docker does not work: no daemon" in found["warnings"][-1]
     bench.write("run: 'true'\ncontainer: {image: busybox}")
     assert f"Error: {HOST}: docker does not work: no daemon. Check" in bench.cli("check", status=3).stdout
     assert sorted(os.listdir()) == ["bin", "c.yaml"]

@@ -7,8 +7,8 @@ from typing import Any
 from benchyard.analysis.units import counted, readable
 from benchyard.campaign.sites import Site
 from benchyard.cli import terminal
-from benchyard.errors import shorten
-from benchyard.providers.health import Checkup
+from benchyard.errors import SiteError, shorten
+from benchyard.providers.health import Checkup, check_engines
 
 _HEADER = ("host", "state", "python", "root", "free", "clock", "engine", "gpus", "load", "others")
 _MOST_ROWS = 16
@@ -23,6 +23,17 @@ def folded(names: Iterable[str]) -> str:
         return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)) if len(names) > 1 else names[0]
     except NodeSetException:
         return ",".join(names)
+
+
+def warnings(checkup: Checkup) -> list[str]:
+    """Among them, a failing container engine that nothing needs yet."""
+    found = checkup.warnings()
+    if checkup.facts.get("engine") and not checkup.problem:
+        try:
+            check_engines(checkup, [name.split() for name in checkup.facts["engines"]])
+        except SiteError as error:
+            found.append(f"{error} Only containers need it.")
+    return found
 
 
 def record(site: Site, checkup: Checkup) -> dict[str, Any]:
@@ -45,7 +56,7 @@ def record(site: Site, checkup: Checkup) -> dict[str, Any]:
         "load": facts.get("load"),
         "busy_users": facts.get("busy_users"),
         "problem": checkup.problem,
-        "warnings": checkup.warnings(),
+        "warnings": warnings(checkup),
     }
 
 
