@@ -77,12 +77,14 @@ def compare_rates(runs: int, sample: int, rounds: int, top: Path) -> bool:
     with lab_of(4) as lab, shared_connections(lab, top) as ssh:
         rates = alternate(
             {
-                "benchyard": lambda: campaign(top, runs, lab.site())[0],
+                "benchyard": lambda: campaign(top, runs, lab.site().replace("[-F", f"[-o, '{ssh[-1]}', -F"))[0],
+                "with logins": lambda: campaign(top, runs, lab.site())[0],
                 "ssh": lambda: ssh_rate(ssh, lab.nodes, sample),
                 "parallel": lambda: parallel_rate(ssh, lab.nodes, sample, top),
             },
             rounds,
         )
+    print(f"{rates['with logins'] / rates['ssh']:.1f} times the rate of ssh when benchyard alone must first log in")
     print(f"{rates['benchyard'] / rates['parallel']:.1f} times the rate of GNU parallel")
     ratio = rates["benchyard"] / rates["ssh"]
     return verdict(f"{ratio:.1f} times the rate of ssh, against a target of {RATE_TARGET}", ratio >= RATE_TARGET)

@@ -277,11 +277,18 @@ def test_a_host_that_reboots_loses_only_the_attempt_and_keeps_the_checkpoint(ben
 
 
 def test_a_checkpoint_follows_its_run_to_another_host(bench, lab):
-    text = "checkpoint: true\nretries: 3\nworkdir: ${{ run.dir }}\nrun: hostname >> state; test $(wc -l < state) = 4"
-    (row,) = bench.run(text, site="rack")
-    assert row["status"] == "passed"
-    assert len(set(bench.output(row, "state").split())) > 1
-    assert bench.output(row, "state").split() == [record["hosts"][0] for record in bench.journal("ended")]
+    text = "checkpoint: true\nretries: 1\nworkdir: ${{ run.dir }}\nrun: hostname >> state; test $(wc -l < state) = 4"
+    for node in ("node1", "node2"):
+        (row,) = bench.run(f"sites: {{s: {lab.site(f'alice@{node}')}}}\n{text}", site="s", retry_failed=True)
+    assert (row["status"], bench.output(row, "state").split()) == ("passed", ["node1", "node1", "node2", "node2"])
+
+
+def test_a_file_that_cannot_be_read_is_named_and_left_on_its_host(bench, lab):
+    bench.write(
+        f"sites: {{s: {lab.site('alice@node1')}}}\nworkdir: ${{{{ run.dir }}}}\nrun: pwd; touch shut; chmod 0 shut"
+    )
+    assert "/shut cannot be read" in bench.cli("run", "--site", "s").stderr
+    assert "shut" in lab.on("node1", f"ls {bench.output(bench.rows()[0])}")
 
 
 def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab):

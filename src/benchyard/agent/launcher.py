@@ -97,7 +97,7 @@ class Launcher:
         pool = self._pools.setdefault(id(base), (base, []))[1]
         while pool and pool[-1] not in self._pipes:
             pool.pop()
-        while self._can_park and len(pool) < min(count, 1 + _descriptors_to_spare() * 4):
+        while self._can_park and len(pool) < count and len(pool) <= 4 * _descriptors_to_spare():
             # Few at first, as a slot with long runs would only keep the rest waiting.
             pool += self._park(base, min(_MOST_PARKED, 1 + count + self._started // 2, 2 + _descriptors_to_spare()))
         return pool

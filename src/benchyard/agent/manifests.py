@@ -21,7 +21,7 @@ class Entry(NamedTuple):
     """`path` is empty for the top itself. `content` is a file's checksum or a link's target."""
 
     path: str
-    kind: str  # "file", "folder" or "link"
+    kind: str  # "file", "folder", "link" or "unreadable"
     size: int = 0
     mode: int = 0o644
     mtime: float = 0.0
@@ -46,7 +46,7 @@ def file_entry(path: str, name: str, content: str | None = None) -> Entry:
 
 
 def listing(top: str) -> list[Entry]:
-    """Sockets, devices, and files that vanish or cannot be read are left out."""
+    """Sockets, devices and files that vanish are left out."""
     if not stat.S_ISDIR(os.stat(top).st_mode):
         return [file_entry(top, "")] if os.path.isfile(top) else []
     entries = [Entry("", "folder")]
@@ -58,6 +58,8 @@ def listing(top: str) -> list[Entry]:
                 mode = os.lstat(path).st_mode
                 if stat.S_ISLNK(mode):
                     entries.append(Entry(relative, "link", content=os.readlink(path)))
+                elif not os.access(path, os.R_OK | os.X_OK * stat.S_ISDIR(mode)):
+                    entries.append(Entry(relative, "unreadable"))
                 elif stat.S_ISDIR(mode):
                     entries.append(Entry(relative, "folder"))
                 elif stat.S_ISREG(mode):
@@ -154,10 +156,10 @@ def write(top: str, pieces: Iterable[Piece], data: bytes, token: str, index: str
             flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (os.O_APPEND if offset else os.O_TRUNC)
             with open(os.open(partial, flags, 0o600), "wb") as file:
                 file.write(data[position : position + length])
-        except OSError:
+        except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
-            raise
+            raise OSError(error.errno, error.strerror, path) from None
         position += length
         if offset + length == entry.size:
             _complete(partial, path, entry, index)

@@ -20,13 +20,23 @@ class Process(NamedTuple):
     birth: str
 
 
+def _read(path: str) -> bytes | None:
+    """With bare system calls, since this happens after every run."""
+    try:
+        descriptor, data = os.open(path, os.O_RDONLY), b""
+        try:
+            while block := os.read(descriptor, 1 << 14):
+                data += block
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return None
+    return data
+
+
 def read(path: str) -> bytes:
     """A small file's content, or nothing."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read()
-    except OSError:
-        return b""
+    return _read(path) or b""
 
 
 def _from_proc(pid: int) -> Process | None:
@@ -68,11 +78,8 @@ def adopt_orphans() -> bool:
 
 def children(pid: int) -> set[int] | None:
     """The children of a process with one thread, where the kernel lists them."""
-    try:
-        with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as file:
-            return set(map(int, file.read().split()))
-    except OSError:
-        return None
+    listed = _read(f"/proc/{pid}/task/{pid}/children")
+    return None if listed is None else set(map(int, listed.split()))
 
 
 def family(processes: dict[int, Process], roots: Collection[int]) -> set[int]:

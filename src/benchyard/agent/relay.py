@@ -32,6 +32,7 @@ class Relay:
     def __init__(self, shipped: bytes) -> None:
         self._shipped = shipped
         self._leases: dict[str, Lease] = {}
+        self._leaving = threading.Lock()
         self._output = threading.Lock()
         self._next_port = random.randrange(len(_PORTS))
         self._farewells: list[Callable[[], None]] = []
@@ -45,6 +46,7 @@ class Relay:
             self.leave()
 
     def leave(self) -> None:
+        self._leaving.acquire()  # never released: a second caller must not exit while the first says its farewells
         for farewell in list(self._farewells):
             farewell()
         os._exit(0)

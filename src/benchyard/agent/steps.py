@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 from typing import Any, Mapping, Sequence
 
 from . import folders
@@ -52,7 +51,7 @@ class Steps:
     ) -> None:
         self.supervisor = supervisor
         self.order, self.workdir, self.base, self.extra = order, workdir, base, extra
-        self.environment: Mapping[str, str] = collections.ChainMap(extra, base)  # type: ignore[arg-type]
+        self.environment = {**base, **extra}
 
     def argv(self, command: str | list[str]) -> list[str]:
         if isinstance(command, list):

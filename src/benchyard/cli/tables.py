@@ -190,11 +190,13 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     counts, controller = status["tasks"], status["controller"]
     if controller:
         state = f"running as process {controller['pid']} on {controller['host']}"
-    elif view.history.leases:
-        state = "its controller has died. Agents finish what they hold; `run` collects that, and `cancel` stops it"
+    elif view.history.open:
+        state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
     else:
         unfinished = any(task["pending"] or task["cancelled"] for task in counts.values())
         state = "not running; `run` does the rest" if unfinished else "finished"
+        if hosts := sorted({lease.target.host for lease in view.history.leases.values()}):
+            state += f"; `cancel` clears what is left on {', '.join(hosts)}"
     write(f"{status['name']}: {state}. {_totals(counts.values())}.")
     commit = status["git_commit"] and f" at commit {status['git_commit'][:12]}{', with changes' * status['git_dirty']}"
     write(f"Last started {roughly(time.time() - view.history.snapshots[-1].time)} ago{commit or ''}.\n")

@@ -27,6 +27,7 @@ class Courier:
         self._index = os.path.join(os.path.dirname(root), "known")
         self._inputs: set[str] = set()
         self._folders: set[str] = set()
+        self._incomplete: set[str] = set()
         self._mirrored: dict[str, int] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
         if files:
@@ -82,6 +83,7 @@ class Courier:
                     found = await transfer.listing(self._there, top)
                     entries = [e for e in found if logs is None or e.path in logs or not folders.is_log(e.path)]
                     await transfer.copy(self._there, top, entries, here, target, None)
+                    self._incomplete.update(folder for entry in entries if entry.kind == "unreadable")
                     return True
                 except RefusedError as error:
                     if error.kind != FileNotFoundError.__name__:
@@ -111,13 +113,15 @@ class Courier:
             self._mirrored.pop(f"{folder}/{name}", None)
         if needed:
             self._folders.add(folder)
-        else:
+        elif folder not in self._incomplete:
             self._relay.tell("remove", paths=[f"{self._root}/{folder}"])
 
     async def finish(self) -> None:
         """Leave only the newest inputs on the host, for the next time."""
         older: Message = {"prune": f"{self._root}/work/inputs", "keep": self._stage} if self._inputs else {}
-        await self._relay.ask("remove", paths=[f"{self._root}/{folder}" for folder in self._folders], **older)
+        await self._relay.ask(
+            "remove", paths=[f"{self._root}/{folder}" for folder in self._folders - self._incomplete], **older
+        )
 
 
 def incoming(folder: str, rank: int) -> str:

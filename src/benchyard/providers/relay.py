@@ -122,7 +122,7 @@ class Relay:
         with contextlib.suppress(asyncio.IncompleteReadError, ValueError, OSError):
             while True:
                 message = json.loads(await self._output.readuntil(b"\n"))
-                data = b""
+                data = bytearray()
                 while len(data) < message["size"]:
                     data += await self._output.readexactly(min(message["size"] - len(data), 1 << 16))
                     self._silent_beats = 0
@@ -130,9 +130,9 @@ class Relay:
                 if "beat" in message:
                     continue
                 if "call" not in message:
-                    self.inbox.put_nowait((message, data))
+                    self.inbox.put_nowait((message, bytes(data)))
                 elif (waiting := self._calls.get(message["call"])) and not waiting.done():
-                    waiting.set_result((message, data))
+                    waiting.set_result((message, bytes(data)))
         self._end()
 
     def _end(self) -> None:

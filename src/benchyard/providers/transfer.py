@@ -1,6 +1,7 @@
 """Files between this machine and a host, over the relay's own connection, with every checksum verified."""
 
 import asyncio
+import logging
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from benchyard.agent import manifests
 from benchyard.agent.manifests import ChangedError, Entry, Piece
 from benchyard.providers.relay import RefusedError, Relay
+
+log = logging.getLogger("benchyard")
 
 _PIECE_BYTES = 1 << 20
 _MOST_PIECES = 500
@@ -41,6 +44,10 @@ async def copy(source: End, top: str, entries: Sequence[Entry], target: End, pla
 
     Raises ValueError for an entry that leads outside `place`, and ChangedError for a file that has changed.
     """
+    for entry in entries:
+        if entry.kind == "unreadable":
+            log.warning(f"{os.path.join(top, entry.path)} cannot be read, so it is not copied.")
+    entries = [entry for entry in entries if entry.kind != "unreadable"]
     lacking = [entries[at] for at in await target("lacking", top=place, entries=entries, index=index)]
     token = os.urandom(6).hex()
     for pieces in _batches(lacking):
