@@ -109,3 +109,11 @@ def test_csv_leaves_flags_and_negative_numbers_alone(value):
 
 def test_a_parameter_named_like_a_field_of_the_summary_keeps_its_own_column():
     assert to_csv([{"params": {"n": 8}, "n": 5}]).decode().split() == ["params.n,n", "8,5"]
+
+
+@pytest.mark.parametrize("name", ["c.yaml", "results/c/journal.jsonl"])
+def test_an_export_never_replaces_the_campaign_or_its_results(bench, name):
+    bench.run("run: 'true'")
+    before = (bench.folder / name).read_bytes()
+    assert "Choose another" in bench.cli("export", "-o", name, status=2).stderr
+    assert (bench.folder / name).read_bytes() == before

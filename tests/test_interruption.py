@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import time
@@ -139,6 +140,43 @@ def test_a_lost_agent_costs_an_attempt_but_no_retry_and_leaves_nothing(bench, vi
     assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 1), ("passed", 2), ("passed", 1)]
 
 
+def test_a_campaign_that_was_moved_while_its_agent_lived_resumes(bench):
+    controller = hanging(bench)
+    controller.kill()
+    controller.communicate()
+    Path("results").rename("moved")
+    second = bench.start("run", "-o", "moved/c")
+    wait_for(lambda: bench.lines().count("waiting") == 2)
+    Path("go").touch()
+    second.communicate(timeout=20)
+    assert [row["attempts"] for row in bench.rows("moved/c")] == [1, 2, 1]
+
+
+@pytest.mark.parametrize("fate", [shutil.rmtree, lambda path: os.rename(path, "elsewhere")])
+def test_results_that_vanish_under_a_campaign_stop_it(bench, fate):
+    controller = hanging(bench)
+    fate("results")
+    assert "was moved or removed during the campaign" in controller.communicate(timeout=20)[1]
+    assert controller.returncode == 3
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_printed_secret_is_never_shown_and_does_not_outlast_a_cancel(bench, monkeypatch, known):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    bench.write("secrets: TOKEN\nrun: echo $TOKEN; echo waiting > log; sleep 100")
+    controller = bench.start("run")
+    wait_for(lambda: bench.lines() and statuses(bench) == ["running"])
+    assert "hunter2" not in bench.cli("logs").stdout
+    for pid in (everything := bench.processes()):
+        os.kill(pid, signal.SIGSTOP)
+    kill(everything)
+    controller.communicate()
+    if not known:
+        monkeypatch.delenv("TOKEN")
+    bench.cli("cancel")
+    assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
 def test_a_lost_relay_costs_nothing(bench):
     controller = hanging(bench)
     kill(pid for pid, command in bench.processes().items() if "SHIPPED" in command)
@@ -203,12 +241,12 @@ def test_an_adopted_run_keeps_its_slot(bench):
 
 def test_a_journal_that_cannot_grow_stops_the_campaign_which_then_resumes(bench):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
 
     bench.write("repeat: 300\nrun: echo ${{ run.id }} >> log")
     bench.run(repeat=1)
     with open(bench.results / "journal.jsonl", "a") as journal:
-        journal.write(" " * 270_000 + "\n")
+        journal.write(" " * 970_000 + "\n")
     assert "is full" in bench.cli("run", status=3, preexec_fn=limit).stderr
     assert not bench.processes()
     assert Counter(row["status"] for row in bench.run()) == {"passed": 300}

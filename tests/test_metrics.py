@@ -197,3 +197,20 @@ def test_a_campaign_retries_a_failed_pattern_but_not_a_missing_metric(bench):
     """)
     assert [(row["cause"], row["attempts"]) for row in rows] == [(None, 1), ("pattern", 3), ("metric", 1)]
     assert rows[0]["metrics"]["both"] == 4.2e8 * 6
+
+
+@pytest.mark.parametrize(
+    ("line", "pattern", "value"),
+    [
+        ("lat 1.5e-3 s", r"lat.*?([\d.]+) s", 0.0015),
+        ("delta -3.5", r"delta \D*([\d.]+)", -3.5),
+        ("total 1234", r"total.*(\d+)", 1234),
+        ("version 3.11", r"version \d+\.(\d+)", 11),
+        ("7,100,200", r"^7,(\d+),", 100),
+        ("thr 1,234.5 MB/s", r"([\d.]+) MB/s", None),
+        ("Elapsed 1:02.5", r"Elapsed ([\d.]+)", None),
+    ],
+)
+def test_a_pattern_gives_a_whole_number_or_fails_visibly(bench, line, pattern, value):
+    (row,) = bench.run(f"run: echo '{line}'\nmetrics: {{m: '{pattern}'}}")
+    assert (row["metrics"].get("m"), row["cause"]) == (value, "metric" if value is None else None)

@@ -50,8 +50,15 @@ def test_a_run_is_redone_when_a_run_that_it_needs_is(bench):
     assert bench.output(rows[-1]) == "good\ngood\nbad\nbad\n"
     bench.run(task="build", where="cc == 'good'", fresh=True)
     assert steps(bench) == {"build": 1}
+    assert [row["status"] for row in bench.rows()[2:]] == ["pending", "pending", "passed", "passed", "pending"]
     bench.run()
     assert steps(bench) == {"measure": 2, "merge": 1}
+
+
+def test_a_stricter_rule_that_fails_a_build_takes_its_dependents_with_it(bench):
+    text = "tasks: {a: {run: echo 5, pass_patterns: %s}, b: {needs: a, run: 'true'}}"
+    assert [row["status"] for row in bench.run(text % 5)] == ["passed", "passed"]
+    assert [row["status"] for row in bench.run(text % "OK")] == ["failed", "skipped"]
 
 
 def test_a_needed_folder_that_was_removed_is_made_again(bench):

@@ -61,7 +61,7 @@ def test_a_change_is_named_and_older_results_are_kept_but_never_mixed_in(bench, 
     assert made == ["1", "2"] and "Changed since the last run: `env`." in said
     bench.write("two", "data")
     made, said = again()
-    assert made == ["1", "2"] and "Changed since the last run: the input data." in said
+    assert made == ["1", "2"] and "Changed since the last run: the input `data`." in said
     assert len(bench.rows()) == 2
     bench.write("one", "data")
     assert again(SWEEP + "inputs: [data]")[0] == [] and bench.rows() == first
@@ -197,3 +197,11 @@ def test_facts_commands_and_only_allowed_variables_are_recorded(bench):
     assert (ended["command"], ended["env"]) == ("echo 7 $MY_TOKEN", {"SIZE": "7", "OMP_PLACES": "cores"})
     assert [path for path in bench.results.rglob("*") if path.is_file() and b"hidden-" in path.read_bytes()] == []
     assert json.loads((bench.results / "benchyard.json").read_text()) == {"format": 1}
+
+
+def test_a_script_that_was_edited_during_the_campaign_is_named(bench):
+    bench.write("echo 1", "a.sh")
+    bench.write("repeat: 2\nrun: bash a.sh; cp b a.sh; sleep 0.05")
+    bench.write("echo 2", "b")
+    bench.run()
+    assert "a.sh has changed since" in bench.cli("run").stderr

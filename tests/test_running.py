@@ -286,6 +286,24 @@ def test_a_failed_preparation_is_tried_once_and_shows_its_own_words(bench, key):
     assert bench.lines() == ["tried"]
 
 
+def test_limits_set_in_activate_hold_for_the_runs(bench):
+    (row,) = bench.run("activate: ulimit -S -s 4000; ulimit -n 77\nrun: ulimit -s; ulimit -Hn")
+    assert bench.output(row).split() == ["4000", "77"]
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "words"),
+    [
+        ("warmup: 1\nrun: test -e f || { touch f; echo boom; false; }", 0, "warm-up of c failed, so a measured run"),
+        ("env: {PATH: '$PATH:/x'}\nrun: /bin/true", 0, "c.yaml:1:13: $PATH is not expanded here"),
+        ("run: seq 1000000 | head -1", 1, "Add `set +o pipefail`"),
+    ],
+)
+def test_a_likely_surprise_is_pointed_out(bench, text, status, words):
+    bench.write(text)
+    assert words in bench.cli("run", status=status).stderr
+
+
 def test_a_login_shell_can_be_asked_for(bench, monkeypatch):
     bench.write("module() { export LOADED=$2; }", "home/.bash_profile")
     monkeypatch.setenv("HOME", str(bench.folder / "home"))

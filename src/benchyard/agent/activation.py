@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
+import resource
 from typing import Mapping
 
 from . import archives, facts, folders, manifests
@@ -35,9 +37,9 @@ class Activations:
             if "host_setup" in order:
                 self._set_up_host(steps)
             if "activate" in order:
-                environment = self._activate(steps, os.path.join(folder, "environment"))
+                environment, limits = self._activate(steps, os.path.join(folder, "environment"))
             else:
-                environment = {**base, **order["env"]}
+                environment, limits = {**base, **order["env"]}, []
             if "venv" in order:
                 _enter_venv(environment, order)
         except (Failure, OSError, ValueError) as error:
@@ -47,6 +49,7 @@ class Activations:
         recorded = {**order["env"], **facts.recorded(changed, order["secrets"])}
         return {
             "environment": environment,
+            "limits": limits,
             "activated": recorded,
             "exported": sorted(filter(str.isidentifier, changed)),
         }
@@ -70,13 +73,14 @@ class Activations:
             self._log = log
             raise failure
 
-    def _activate(self, steps: Steps, fifo: str) -> dict[str, str]:
-        """The environment comes back through a pipe, since it may hold secrets."""
+    def _activate(self, steps: Steps, fifo: str) -> tuple[dict[str, str], list[list[int]]]:
+        """The environment and the changed limits. They come back through a pipe, since there may be secrets."""
         os.mkfifo(fifo, 0o600)
         reader = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
         supervisor, data = self._supervisor, b""
         try:
-            script = f"{steps.order['activate']}\ncommand -p env -0 >{quote(fifo)}"
+            report = "command -p env -0; command -p cat /proc/self/limits 2>/dev/null || :"
+            script = f"{steps.order['activate']}\n{{ {report}; }} >{quote(fifo)}"
             pid = steps.start(steps.argv(script), self._log, self._log)
             while True:
                 over = pid in supervisor.exits or supervisor.cancelled
@@ -92,8 +96,16 @@ class Activations:
         steps.check("activate", pid, "cancelled" if supervisor.cancelled else None, self._log)
         if not data:
             raise Failure("setup", "activate left the shell early, so its environment is unknown. Remove its `exit`")
-        pairs = (os.fsdecode(entry).partition("=") for entry in data.split(b"\0") if entry)
-        return {name: value for name, _, value in pairs if name not in _OF_THE_SHELL}
+        *entries, limits = data.split(b"\0")
+        pairs = (os.fsdecode(entry).partition("=") for entry in entries)
+        return {name: value for name, _, value in pairs if name not in _OF_THE_SHELL}, _changed_limits(limits)
+
+
+def _changed_limits(table: bytes) -> list[list[int]]:
+    """What `ulimit` changed, as each resource's number, soft limit and hard limit. Linux lists them in that order."""
+    rows = re.findall(rb" (\d+|unlimited) +(\d+|unlimited) ", table)
+    limits = [tuple(int(word) if word.isdigit() else resource.RLIM_INFINITY for word in row) for row in rows]
+    return [[number, *pair] for number, pair in enumerate(limits) if pair != resource.getrlimit(number)]
 
 
 def _enter_venv(environment: dict[str, str], order: Message) -> None:

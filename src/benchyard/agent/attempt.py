@@ -183,6 +183,8 @@ class _Attempt:
             self._event["rank"] = number
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._worker.oom.fired():
             return Failure("oom", "killed by the kernel for lack of memory")
+        if code == 128 + signal.SIGPIPE:
+            return Failure("exit", f"{describe(code)}: a pipe closed early, as `head` does. Add `set +o pipefail`")
         logs = [self._log("stderr", number), self._log("stdout", number)]
         return Failure("exit" if code > 0 else "signal", with_last_words(describe(code), logs, self._order["secrets"]))
 

@@ -137,7 +137,7 @@ def mask(path: str, secrets: Collection[str]) -> None:
 
 def is_full(folder: str, suspect: bool) -> bool:
     """Whether there is no room. A quota shows only in a write, which is tried when there is reason to `suspect`."""
-    status = os.statvfs(folder)
+    status = os.statvfs(folder)  # if the folder has been moved this ends the worker, and its attempt counts as lost
     if not suspect and status.f_bavail * status.f_frsize >= MIN_FREE_BYTES:
         return False
     probe = os.path.join(folder, f"probe-{os.getpid()}")

@@ -11,6 +11,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import resource
 import select
 import shutil
 import signal
@@ -35,6 +36,7 @@ class Command(NamedTuple):
     extra: Mapping[str, str]
     stdout: str
     stderr: str
+    limits: Sequence[Sequence[int]] = ()
 
 
 def exec_line(command: Command) -> str:
@@ -77,6 +79,8 @@ class Launcher:
             self._reading[pid], writer = self._pipes.pop(pid)
             with contextlib.suppress(OSError):
                 os.setpgid(pid, pid)
+        for number, soft, hard in command.limits:
+            resource.prlimit(pid, number, (soft, hard))
         began = time.monotonic()
         with contextlib.suppress(BrokenPipeError):
             write_all(writer, line)

@@ -22,14 +22,16 @@ class Lease:
         self.folder = os.path.join(root, "work", "leases", name)
         self.link: Channel | None = None
         self.fault: Message = {}
+        self._card: Message | None = None
 
     def card(self) -> Message | None:
         """None unless the agent ran since this host's last boot, and for this folder rather than its original."""
-        cards = wire.decode(processes.read(os.path.join(self.folder, wire.CARD)))
-        if not cards or cards[0]["machine"] != facts.machine():
-            return None
-        original = cards[0]["lease"]
-        return None if os.path.exists(original) and not os.path.samefile(original, self.folder) else cards[0]
+        cards = [] if self._card else wire.decode(processes.read(os.path.join(self.folder, wire.CARD)))
+        if cards and cards[0]["machine"] == facts.machine():
+            original = cards[0]["lease"]
+            if not os.path.exists(original) or os.path.samefile(original, self.folder):
+                self._card = cards[0]  # remembered, so that the agent can be stopped even if the folder is removed
+        return self._card
 
     def pid(self) -> int | None:
         card = self.card()
@@ -69,9 +71,10 @@ class Lease:
             return
         connection = socket.socket(socket.AF_UNIX)
         try:
+            os.stat(card["lease"])
             connection.connect(f"{card['bell']}/bell")
         except OSError:
-            self.signal(signal.SIGTERM)  # its socket was cleaned away, so it could take no new work
+            self.signal(signal.SIGTERM)  # its folder was moved or its socket cleaned away, so it could take no work
             return
         link = Channel(connection.detach())
         link.send({**settings, "root": self.root, "environment": facts.login_environment()})

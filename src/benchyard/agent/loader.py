@@ -1,8 +1,10 @@
-"""The head of the one file that the agent ships as. A call to `boot`, with the other modules' sources, follows it."""
+"""The head of the one file that the agent ships as. A call to `boot`, with the other modules, follows it."""
 
 from __future__ import annotations
 
+import marshal
 import sys
+from binascii import a2b_base64
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -10,7 +12,7 @@ PACKAGE = "benchyard_agent"
 
 
 class _Importer:
-    def __init__(self, sources: dict[str, str]) -> None:
+    def __init__(self, sources: dict[str, str | bytes]) -> None:
         self._sources = sources
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
@@ -23,10 +25,15 @@ class _Importer:
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__.partition(".")[2] or "__init__"
-        exec(compile(self._sources[name], f"benchyard/agent/{name}.py", "exec"), module.__dict__)
+        source = self._sources[name]
+        if isinstance(source, str):
+            code = compile(source, f"benchyard/agent/{name}.py", "exec")
+        else:
+            code = marshal.loads(a2b_base64(source))
+        exec(code, module.__dict__)
 
 
-def boot(sources: dict[str, str], shipped: bytes | None) -> None:
+def boot(sources: dict[str, str | bytes], shipped: bytes | None) -> None:
     """Be the relay when read from a connection, which gives `shipped`; as a file, the agent or a contained worker."""
     sys.meta_path.insert(0, _Importer(sources))
     role = "relay" if shipped else "worker" if sys.argv[2:] else "host"

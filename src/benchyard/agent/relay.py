@@ -137,12 +137,18 @@ class Relay:
         folders.remove(self._leases.pop(request["lease"]).folder)
 
     def do_inspect(self, request: Message, data: bytes) -> Any:
-        """When an attempt that never reported last wrote a file. None if it left no folder."""
+        """When an attempt that never reported last wrote a file. None if it left no folder.
+
+        Its logs have not been masked. If the secrets are not known, the logs cannot be kept.
+        """
         path = request["path"]
         if not os.path.isdir(path):
             return None
         for name in filter(folders.is_log, os.listdir(path)):
-            folders.mask(os.path.join(path, name), request["secrets"].values())
+            if request["secrets"] is None:
+                os.unlink(os.path.join(path, name))
+            else:
+                folders.mask(os.path.join(path, name), request["secrets"].values())
         return folders.newest_change(path)
 
     def do_port(self, request: Message, data: bytes) -> Any:

@@ -149,7 +149,7 @@ class Supervisor:
                 bash = shutil.which("bash", path=path) or shutil.which("bash")
                 self._bash[path] = [bash, "-eo", "pipefail"] if bash else ["/bin/sh", "-e"]
             shell = self._bash[path]
-        return [*shell, "-c", script, "benchyard"]
+        return [*shell, *["-c"] * (shell[-1] != "-c"), script, "benchyard"]
 
     def _is_program(self, word: str, workdir: str, path: str) -> bool:
         """False for a script with no #! line too, which is for bash to read."""

@@ -1,5 +1,6 @@
 """Taking numbers out of output."""
 
+import functools
 import json
 import math
 import re
@@ -17,6 +18,10 @@ MAX_JSON_BYTES = 32 << 20
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?|(?i:nan|inf|infinity))")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?")
 _TOKEN = re.compile(r"(?:(?<![\w-])-)?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eED][-+]?[0-9]+)?")
+_AMBIGUOUS = re.compile(
+    r"(?<![\w,.:])(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+(?::[0-5][0-9])+)(?:\.[0-9]+)?(?![,:]?[0-9])"
+)
+_WILDCARD = r"(?:(?<!\\)\.|\\[DSW]|\[\^[^\]]*\])[*+]\??"
 _JOINED = frozenset("0123456789.+-eED")
 
 
@@ -60,7 +65,7 @@ def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
 
 def number(found: Any) -> float:
     if isinstance(found, re.Match):
-        found = _whole_number(found)[0]
+        found = _whole_number(found, strict=True)[0]
     if isinstance(found, str):
         text = found.strip().rstrip(",")
         text = text.removesuffix(".") if text.count(".") > 1 else text  # the end of a sentence
@@ -76,17 +81,33 @@ def number(found: Any) -> float:
     raise MissingError(f'"{shorten(str(found))}" is not a number')
 
 
-def _whole_number(match: re.Match[str]) -> tuple[str, int]:
-    """The captured text, and where it ends. A pattern that stops inside a number gets all of it: 4.2E8, not 4.2."""
+@functools.lru_cache(maxsize=256)
+def _beside_wildcards(pattern: str) -> tuple[bool, bool]:
+    """Whether the pattern's one group follows, and precedes, something like `.*?` that can eat part of a number."""
+    group = re.fullmatch(r"((?:\\.|[^(\\])*)\(.*\)((?:\\.|[^)\\])*)", pattern, re.DOTALL)
+    return bool(group and re.search(_WILDCARD + "$", group[1])), bool(group and re.match(_WILDCARD, group[2]))
+
+
+def _whole_number(match: re.Match[str], strict: bool = False) -> tuple[str, int]:
+    """The captured text, and where it ends. A pattern that stops inside a number gets all of it: 4.2E8, not 4.2.
+
+    Where it stops inside what may or may not be one number, `strict` raises MissingError rather than guess.
+    """
     group = next((index for index in range(1, match.re.groups + 1) if match[index] is not None), 0)
     text, (start, end) = match.string, match.span(match.re.groupindex.get("value", group))
-    open_left = start == match.start() and text[start - 1 : start] in _JOINED
-    open_right = end == match.end() and text[end : end + 1] in _JOINED
-    if open_left or open_right:
+    loose = _beside_wildcards(match.re.pattern) if match.re.groups == 1 else (False, False)
+    open_left, open_right = start == match.start() or loose[0], end == match.end() or loose[1]
+    if (open_left and text[start - 1 : start] in _JOINED) or (open_right and text[end : end + 1] in _JOINED):
         for token in _TOKEN.finditer(text, max(0, start - 40), end + 40):
             if token.start() < end and start < token.end():
                 start = min(start, token.start()) if open_left else start
                 end = max(end, token.end()) if open_right else end
+    if strict and (text[start - 1 : start] in (",", ":") or text[end : end + 1] in (",", ":")):
+        for whole in _AMBIGUOUS.finditer(text, max(0, start - 40), end + 40):
+            if (open_left and whole.start() < start < whole.end()) or (
+                open_right and whole.start() < end < whole.end()
+            ):
+                raise MissingError(f'the pattern takes only part of "{whole[0]}". Make it match all of that')
     return text[start:end], end
 
 

@@ -127,6 +127,8 @@ class Campaign:
         return path
 
     def _planner(self, site: Names, chosen: Mapping[str, Any] | None, repeat: int | None) -> Planner:
+        if not isinstance(chosen, Mapping | None):
+            raise InputError('expected a dict, as in set={"n": [1, 2]}.', Place("set"))
         nodes = {name.replace(" ", ""): _node(name, value) for name, value in (chosen or {}).items()}
         planner = Planner(self._definition, Choices(_names(site), nodes, _count("--repeat", repeat)))
         for warning in dict.fromkeys(planner.warnings):

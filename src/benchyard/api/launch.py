@@ -21,7 +21,7 @@ from benchyard.plan import RESULTS_MARKER, Plan
 from benchyard.store.folder import Folder, explained
 from benchyard.store.history import History
 from benchyard.store.provenance import git_state
-from benchyard.store.records import Named, Opened
+from benchyard.store.records import Named, Opened, Reset
 from benchyard.version import VERSION
 
 
@@ -72,14 +72,15 @@ class Launch:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
         plan = self.plan
         if not (self.path / RESULTS_MARKER).exists():
-            self._secrets(self.preview()[0])  # bad input should leave no folder behind
+            self._check_secrets(self.preview()[0])  # bad input should leave no folder behind
         Folder.create(self._home)
         folder = Folder.create(self.path)
         with folder.locked() as journal:
             history, damaged = folder.history()
             runs, records = resume.choose(plan, history, self._request, self.path)
             kept = resume.reusable(plan, history, runs)
-            work = self._work(history, self._secrets(list({*runs} - {*kept})))
+            self._check_secrets(list({*runs} - {*kept}))
+            work = self._work(history)
             if not self._rehearsal:
                 resume.report(plan, self._earlier(folder, history), history, runs, kept, self.planner.files)
             opened = self._opened(folder, damaged)
@@ -91,10 +92,13 @@ class Launch:
             try:
                 session.run()
             finally:
+                # The session's own way of writing, which does nothing once a write has failed.
+                if stale := resume.outdated(plan, history):
+                    session.record(Reset(stale))
                 folder.relink_failures(plan, history)
             if self._tag and not session.interrupted:
-                history.apply(Named(self._tag))
                 with explained(self.path):
+                    history.apply(Named(self._tag))
                     journal.append([Named(self._tag)])
                     journal.sync()
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
@@ -106,19 +110,18 @@ class Launch:
             return folder.plan(history)
         return None
 
-    def _work(self, history: History, secrets: dict[str, str]) -> Work:
+    def _work(self, history: History) -> Work:
         planner, rehearsal = self.planner, self._rehearsal
         orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
-        return Work(orders, planner.sites, planner.files, secrets, self._jobs, self._home, every_host=bool(rehearsal))
+        return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
 
-    def _secrets(self, runs: list[Run]) -> dict[str, str]:
+    def _check_secrets(self, runs: list[Run]) -> None:
         """Only the secrets of runs that will be made must be set."""
         plan = self.plan
         for policy in {plan.points[run.point].policy for run in runs}:
             for name in plan.policies[policy].secrets:
                 if name not in os.environ:
                     raise InputError(f"the secret {name} is not set. Export it, then run again.")
-        return {name: os.environ[name] for policy in plan.policies for name in policy.secrets if name in os.environ}
 
     def _opened(self, folder: Folder, damaged: int) -> Opened:
         files = self.planner.files

@@ -1,5 +1,6 @@
 """A results folder: read it, stop its campaign, clean it."""
 
+import logging
 import os
 import time
 from collections.abc import Sequence
@@ -15,12 +16,17 @@ from benchyard.store.lock import BusyError
 if TYPE_CHECKING:
     from benchyard.store.cleaning import Freed
 
+log = logging.getLogger("benchyard")
+
 
 def open_results(path: str | os.PathLike[str]) -> "Results":
     """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state."""
     folder, tag = locate(os.fspath(path))
     history = folder.history()[0] if tag is None else folder.tagged(tag)
     plan = folder.plan(history)
+    kept = folder.path / "definitions" / history.snapshots[-1].definition
+    if os.fspath(path).endswith((".yaml", ".yml")) and os.path.isfile(path) and not (kept / Path(path).name).exists():
+        log.warning(f"{folder.path} was last run from another file than {os.fspath(path)}. Do two share a `name`?")
     return Results(folder, View(folder.path, plan, history, plan.points))
 
 

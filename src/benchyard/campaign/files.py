@@ -14,6 +14,9 @@ from benchyard.errors import InputError, Place, unknown
 from benchyard.plan import RESULTS_MARKER, digest
 
 _NOT_CONTENT = frozenset([".git", "__pycache__"])
+_CODE = frozenset(
+    f".{end}" for end in re.split(" ", "sh bash py pl rb r jl js tcl lua c cc cpp cu h f f90 rs go java v sv")
+)
 _MAX_MENTION_BYTES = 32 << 20
 _MAX_MENTIONS = 1000
 # A word that follows ">" is the command's own output.
@@ -125,6 +128,13 @@ class Files:
             return f"{status.st_size}:{status.st_mtime_ns}" if large else file_digest(path), status.st_mtime
         except OSError:
             return None
+
+    def is_code(self, name: str) -> bool:
+        try:
+            with (self.base / name).open("rb") as file:
+                return file.read(2) == b"#!" or os.path.splitext(name)[1].lower() in _CODE
+        except OSError:
+            return False
 
     def _content(self, name: str, place: Place) -> str:
         top = self.base / name

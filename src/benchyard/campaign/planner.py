@@ -1,6 +1,7 @@
 """From a definition and the command line's choices to a plan."""
 
 import os
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -54,6 +55,11 @@ class Planner:
         self.points = [(number, row, site) for number, task in enumerate(self.tasks) for row, site in task.points()]
         self.sites = {site.name: site for _, _, site in self.points}
         self._check_chosen()
+        for task in self.tasks:
+            for name, leaf in task.plain.tree.get("env", {}).items():
+                if re.search(rf"\$\{{?{name}\b", leaf.node.text):
+                    advice = f'`env` values are text. To extend it, write `activate: export {name}="{leaf.node.text}"`.'
+                    self.warnings.append(f"{leaf.node.place}: ${name} is not expanded here: {advice}")
         for number in set(range(len(self.tasks))) - {number for number, _, _ in self.points}:
             task = self.tasks[number]
             self.warnings.append(f'{task.plain.tree["where"].place}: no point of "{task.name}" satisfies `where`.')
@@ -66,6 +72,8 @@ class Planner:
         wanted = {number for number, task in enumerate(self.tasks) if not tasks or task.name in tasks}
         if where is None:
             return [index for index, (number, _, _) in enumerate(self.points) if number in wanted]
+        if not isinstance(where, str):
+            raise InputError('expected an expression as text, as in where="n > 1".', Place("where"))
         test = Formula().read(Scalar(Place("--where"), where), "--where")
         known = {number: {*self._names(self.tasks[number]), "site.name", "site", "task"} for number in wanted}
         test.check_names(set().union(*known.values()))

@@ -63,6 +63,11 @@ def deliver(data: bytes, output: str | None) -> None:
     if output is None or output == "-":
         emit(data)
         return
+    beside_results = os.path.exists(os.path.join(os.path.dirname(output), "benchyard.json"))
+    ours = beside_results and os.path.basename(output) in ("benchyard.json", "journal.jsonl", "lock")
+    if os.path.exists(output) and (ours or output.lower().endswith((".yaml", ".yml"))):
+        what = "part of the results" if ours else "a campaign file"
+        raise InputError(f"-o names the file to write, and {output} is {what}. Choose another.")
     try:
         with open(output, "wb") as file:
             file.write(data)

@@ -102,6 +102,8 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         made, (point, repeat, _) = history.attempts(run_id), chooser.runs[run_id]
         attempt = choice.attempt or made
         folder = folders.get((run_id, history.of(run_id).first + attempt - 1))
+        if attempt == made and run_id in history.began and plan.policies[point.policy].secrets:
+            return  # its logs are masked only when it ends
         if folder and 1 <= attempt <= made and history.status(run_id) != "skipped":
             # A checkpoint's attempts share a folder, which keeps the logs of earlier ones in a folder each.
             moved = path / folder / f"attempt-{attempt}"

@@ -156,11 +156,11 @@ class Controller:
         """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
         past = self.history.of(run.id)
         result = past.result
-        if past.last and past.last.n and self._needs.changed_since(run, past.ordered_at):
+        blocker = self._needs.blocker(run)
+        if past.last and past.last.n and (blocker or self._needs.changed_since(run, past.ordered_at)):
             self._write(Reset([run.id]))
             result = None
-        blocker = self._needs.blocker(run)
-        if result and (blocker or not run.redo):
+        if result and not run.redo:
             self._settle(run, result.status)
         elif blocker:
             self._skip(run, "dependency", blocker)

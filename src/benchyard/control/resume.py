@@ -2,6 +2,7 @@
 
 import bisect
 import logging
+import math
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -95,6 +96,24 @@ def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
     return kept
 
 
+def outdated(plan: Plan, history: History) -> list[str]:
+    """Runs, such as those outside a selection, whose outcomes rest on needed runs that have since been redone."""
+    found: dict[str, None] = {}
+    newest: dict[int, float] = {}
+    for point in plan.points if plan.needs else ():
+        for need in point.needs:
+            if need not in newest:
+                pasts = ((run_id, history.of(run_id)) for run_id in plan.needed_ids(plan.needs[need]))
+                newest[need] = max(past.ended_at if past.last and key not in found else math.inf for key, past in pasts)
+        for run_id in plan.run_ids(point) if point.needs else ():
+            past = history.of(run_id)
+            if past.last and max(map(newest.__getitem__, point.needs)) > (
+                past.ordered_at if past.last.n else past.ended_at
+            ):
+                found[run_id] = None
+    return list(found)
+
+
 def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int]) -> list[Record]:
     """Apply changed rules to stored output, the points `anew` apart. Where it is gone, the run is made again."""
     records: list[Record] = []
@@ -178,7 +197,7 @@ def _drops_results(plan: Plan, earlier: Plan, history: History) -> bool:
 
 
 def _report_changes(plan: Plan, earlier: Plan) -> None:
-    changes = [f"the input {name}" for name, now in plan.inputs.items() if earlier.inputs.get(name, now) != now]
+    changes = [f"the input `{name}`" for name, now in plan.inputs.items() if earlier.inputs.get(name, now) != now]
     before = {task.name: task.settings for task in earlier.tasks}
     for task in plan.tasks:
         old = before.get(task.name, task.settings)
@@ -200,8 +219,8 @@ def _changed_mentions(plan: Plan, history: History, kept: Sequence[Run], files: 
         then = [history.snapshots[at].mentioned for own, at in used if own == number and at >= 0]
         for name in task.mentions if then else ():
             now, written = files.fingerprint(name) or (None, 0.0)
-            # A file last written while runs were under way is taken for their output.
+            # A file last written while runs were under way is taken for their output, unless it is code.
             by_runs = any(start <= written <= end for start, end in zip(starts, history.busy_until, strict=True))
-            if not by_runs and any(seen.get(name, now) != now for seen in then):
+            if (not by_runs or files.is_code(name)) and any(seen.get(name, now) != now for seen in then):
                 changed.append(name)
     return sorted(set(changed))

@@ -57,7 +57,6 @@ class Work:
     orders: Orders
     sites: Mapping[str, Site]
     files: Files
-    secrets: dict[str, str]
     jobs: int | None
     home: Path
     every_host: bool = False
@@ -72,7 +71,9 @@ class Session:
         self.home = work.home if work else folder.path
         self.engines = controller.plan.engines()
         self._outcomes = Outcomes(controller.plan, controller.history, folder.path)
-        self.secrets, self.jobs = (work.secrets, work.jobs) if work else ({}, None)
+        self.jobs = work.jobs if work else None
+        names = {name for policy in controller.plan.policies for name in policy.secrets}
+        self.secrets = {name: os.environ[name] for name in names if name in os.environ}
         self.closing = self.forced = self.interrupted = False
         self._journal: Writer | None = journal
         self._work, self._watcher = work, watcher
@@ -82,6 +83,7 @@ class Session:
         self._inputs_trusted_until: dict[str, float] = {}
         self._gangs: dict[tuple[str, int], Gang] = {}
         self._discards: list[tuple[Ticket, bool]] = []
+        self._cold_tasks: set[int] = set()
         self._obtaining = 0
         self._stalled_since: float | None = None
 
@@ -129,6 +131,11 @@ class Session:
         run, plan = self.controller.run(ticket.id), self.controller.plan
         return bool(run and run.repeat > 0 and plan.policies[plan.points[run.point].policy].checkpoint)
 
+    def can_mask(self, ticket: Ticket) -> bool:
+        """Whether we know every secret that an attempt may have printed. `cancel` may be run without them."""
+        run, plan = self.controller.run(ticket.id), self.controller.plan
+        return not run or self.secrets.keys() >= {*plan.policies[plan.points[run.point].policy].secrets}
+
     def has_choice(self, keeper: Keeper) -> bool:
         """Whether another host of the same site takes orders."""
         others = (other for other in self._keepers if other is not keeper and other.site == keeper.site)
@@ -165,6 +172,8 @@ class Session:
             report.kept = (report.kept or report.cause == "lost") and (self.folder.path / ticket.dir).is_dir()
         if run and keeper and keeper.target.provider == "local" and (changed := self._changed_input(run)):
             report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
+        if run and run.repeat < 1 and report.cause not in (None, "cancelled", "lost"):
+            self._warn_of_warmup(self.controller.plan.points[run.point].task, report)
         outcome = await self._outcomes.conclude(report, ticket, run, tuple(hosts.values()))
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
         self.tell(Finished(outcome, elapsed_s, report.progressed))
@@ -174,6 +183,12 @@ class Session:
             task = self.controller.plan.points[run.point].task if run and run.repeat > 0 else None
             needed = bool(self._work and task in self._work.orders.needed and outcome.status == "passed")
             self._discards.append((ticket, needed and len(hosts) == 1))
+
+    def _warn_of_warmup(self, task: int, report: Report) -> None:
+        if task not in self._cold_tasks:
+            self._cold_tasks.add(task)
+            name = self.controller.plan.tasks[task].name
+            log.warning(f"a warm-up of {name} failed, so a measured run may have started cold: {report.detail}")
 
     def _changed_input(self, run: Run) -> str | None:
         """Stop if an input is no longer what the run's id says. Checking takes a twentieth of the time at most."""
@@ -227,6 +242,9 @@ class Session:
             self.interrupt()
         if self.closing:
             return
+        if self._journal and not self._journal.is_in_place():
+            advice = "If it was moved, run again with it there: finished runs are kept."
+            self.fail(ResultsError(f"{self.folder.path} was moved or removed during the campaign. {advice}"))
         # When every host is away it is more likely that we are, and there would be nowhere to move their runs.
         for keeper in self._keepers:
             if keeper.lease and keeper.overdue() and self.has_choice(keeper) and self.controller.tickets(keeper.lease):

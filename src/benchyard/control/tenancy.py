@@ -273,7 +273,8 @@ class Tenancy:
         await session.part_ended(self._lease, ticket, report)
 
     async def _inspect(self, ticket: Ticket) -> float | None:
-        path, secrets = f"{self._root}/{ticket.dir}", self._session.secrets
+        path = f"{self._root}/{ticket.dir}"
+        secrets = self._session.secrets if self._session.can_mask(ticket) else None
         written: float | None = await self.relay.ask("inspect", path=path, secrets=secrets)
         return written
 

@@ -5,22 +5,28 @@ import contextlib
 import functools
 import itertools
 import json
+import marshal
 import os
 import signal
+from base64 import b64encode
 from collections.abc import Sequence
-from importlib import resources
+from importlib.machinery import SourceFileLoader
+from importlib.util import MAGIC_NUMBER
+from pathlib import Path
 from typing import Any
 
+from benchyard import agent
 from benchyard.agent.wire import Message, encode
 from benchyard.errors import SiteError
 
 _BEAT_S = 1.0
 _MOST_SILENT_BEATS = 10
 _MARK = b"benchyard-ready"
-# Says that it is listening, then runs as many bytes of code as it is told to expect.
+# Says that it is listening and which bytecode it reads, then runs as many bytes of code as it is told to expect.
 _BOOTSTRAP = (
     "import sys;assert sys.version_info>=(3,8),'benchyard needs Python 3.8 or later';"
-    "print('\\nbenchyard'+'-ready',flush=True);"
+    "from importlib._bootstrap_external import MAGIC_NUMBER as m;"
+    "print('\\nbenchyard'+'-ready',sys.platform,m.hex(),flush=True);"
     "SHIPPED=sys.stdin.buffer.read(int(sys.stdin.buffer.readline()));exec(SHIPPED)"
 )
 
@@ -30,12 +36,16 @@ def python_arguments() -> list[str]:
 
 
 @functools.cache
-def shipped() -> bytes:
-    """The agent package as one program."""
-    files = resources.files("benchyard.agent").iterdir()
-    sources = {file.name[:-3]: file.read_text("utf-8") for file in files if file.name.endswith(".py")}
-    loader = sources.pop("loader")
-    return f"{loader}\nboot({dict(sorted(sources.items()))!r}, globals().get('SHIPPED'))\n".encode()
+def shipped(compiled: bool) -> bytes:
+    """The agent package as one program. A host with our own kind of Python gets bytecode, and starts sooner."""
+    modules: dict[str, str | bytes] = {}
+    for path in sorted(Path(agent.__file__).parent.glob("*.py")):
+        if compiled and path.stem != "loader":
+            modules[path.stem] = b64encode(marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem)))
+        else:
+            modules[path.stem] = path.read_text("utf-8")
+    loader = modules.pop("loader")
+    return f"{loader!s}\nboot({modules!r}, globals().get('SHIPPED'))\n".encode()
 
 
 class DroppedError(SiteError):
@@ -92,11 +102,13 @@ class Relay:
     async def _boot(self, first_line: bytes) -> None:
         """Whatever a banner or a start-up file prints comes before the mark, and is passed over."""
         self._input.write(first_line)
-        while (line := await self._output.readline()).strip() != _MARK:
+        while not (line := await self._output.readline()).startswith(_MARK):
             if not line:
                 await asyncio.wait(self._tasks, timeout=0.5)
                 raise self.dropped()
-        self._input.write(b"%d\n%s" % (len(shipped()), shipped()))
+        # Elsewhere than on Linux, a container runs the program on its own Python, which may differ.
+        program = shipped(compiled=line.split()[1:] == [b"linux", MAGIC_NUMBER.hex().encode()])
+        self._input.write(b"%d\n%s" % (len(program), program))
         self._tasks.append(asyncio.create_task(self._listen()))
         if first_line:
             self.tell("beat", call=-1, every_s=_BEAT_S)

@@ -52,6 +52,7 @@ class Writer:
     """A record survives our death once `append` returns, and the machine's within a second or at `sync`."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
         self._synced_at, self._dirty = time.monotonic(), False
         size = os.fstat(self._descriptor).st_size
@@ -64,6 +65,13 @@ class Writer:
             self._dirty = True
         if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
             self.sync()
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to the file that we write."""
+        try:
+            return os.path.samestat(os.stat(self._path), os.fstat(self._descriptor))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
 
     def sync(self) -> None:
         if self._dirty:
