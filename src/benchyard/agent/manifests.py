@@ -9,12 +9,18 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import re
 import shutil
 import stat
 from typing import Any, Iterable, List, NamedTuple, Sequence
 
 # An entry, an offset into its file, and a length.
 Piece = List[Any]
+
+# A file on its way is named for the host and the process that write it, so that a dead writer's can be told.
+_HOST = hashlib.sha256(os.fsencode(os.uname().nodename)).hexdigest()[:8]
+_PARTIAL = re.compile(rf"\.partial-{_HOST}-([0-9]{{1,9}})-[0-9a-f]+")
+_unfinished: set[str] = set()
 
 
 class Entry(NamedTuple):
@@ -99,11 +105,14 @@ def lacking(top: str, entries: Iterable[Sequence[Any]], index: str | None) -> li
 
     `index` is a folder of links, named by checksum, to files received before. They are copied rather than sent.
     """
-    wanted = []
+    wanted, swept = [], set()
     for position, fields in enumerate(entries):
         entry = Entry(*fields)
         path = inside(top, entry.path)
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        if entry.kind == "file" and os.path.dirname(path) not in swept:
+            swept.add(os.path.dirname(path))
+            _sweep(os.path.dirname(path) or ".")
         if entry.path and os.path.islink(path) and (entry.kind != "link" or os.readlink(path) != entry.content):
             os.unlink(path)
         if entry.kind == "folder":
@@ -166,7 +175,34 @@ def write(top: str, pieces: Iterable[Piece], data: bytes, token: str, index: str
 
 
 def _partial(path: str, token: str) -> str:
-    return os.path.join(os.path.dirname(path), f".partial-{token}")
+    partial = os.path.join(os.path.dirname(path), f".partial-{_HOST}-{os.getpid()}-{token}")
+    _unfinished.add(partial)
+    return partial
+
+
+def abandon(token: str = "") -> None:
+    """Remove what this process has half received: of one copy, or of all."""
+    for partial in list(_unfinished):
+        if partial.endswith(token):
+            _unfinished.discard(partial)
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
+
+
+def _sweep(folder: str) -> None:
+    """Remove what processes of this host had half received when they were killed."""
+    with contextlib.suppress(OSError):
+        for match in filter(None, map(_PARTIAL.fullmatch, os.listdir(folder))):
+            if not _is_alive(int(match[1])):
+                os.unlink(os.path.join(folder, match[0]))
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def _complete(partial: str, path: str, entry: Entry, index: str | None) -> None:
@@ -176,6 +212,7 @@ def _complete(partial: str, path: str, entry: Entry, index: str | None) -> None:
     os.chmod(partial, entry.mode & 0o777 | 0o400)
     os.utime(partial, (entry.mtime, entry.mtime))
     os.rename(partial, path)
+    _unfinished.discard(partial)
     if index and entry.size > 4096:
         os.makedirs(index, exist_ok=True)
         with contextlib.suppress(OSError):

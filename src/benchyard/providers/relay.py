@@ -178,17 +178,22 @@ class Relay:
         self._end()
         self._input.close()
         try:
-            for turn in range(400):
-                if self._process.returncode is not None:
-                    break
-                if turn == 200:
-                    self._kill()
-                await asyncio.sleep(0.005)
+            await self._reaped()
         finally:
             self._kill()
-            self._process._transport.close()  # type: ignore[attr-defined]
             for task in self._tasks:
                 task.cancel()
+            try:
+                await self._reaped()  # or closing the transport would reap it, and asyncio would complain
+            finally:
+                self._process._transport.close()  # type: ignore[attr-defined]
+
+    async def _reaped(self) -> None:
+        """Wait up to a second for the process to end."""
+        for _ in range(200):
+            if self._process.returncode is not None:
+                return
+            await asyncio.sleep(0.005)
 
     def _kill(self) -> None:
         """With its group, where a ProxyCommand may linger."""

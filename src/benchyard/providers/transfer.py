@@ -50,9 +50,12 @@ async def copy(source: End, top: str, entries: Sequence[Entry], target: End, pla
     entries = [entry for entry in entries if entry.kind != "unreadable"]
     lacking = [entries[at] for at in await target("lacking", top=place, entries=entries, index=index)]
     token = os.urandom(6).hex()
-    for pieces in _batches(lacking):
-        data = await source("read", top=top, pieces=pieces)
-        await target("write", top=place, pieces=pieces, data=data, token=token, index=index)
+    try:
+        for pieces in _batches(lacking):
+            data = await source("read", top=top, pieces=pieces)
+            await target("write", top=place, pieces=pieces, data=data, token=token, index=index)
+    finally:
+        manifests.abandon(token)  # a relay does so at its end when the connection ends
     return sum(entry.size for entry in lacking)
 
 
