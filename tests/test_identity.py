@@ -26,6 +26,14 @@ def first_id(bench, text, **options):
     return run_ids(bench, text, **options)["c", ("k", "a"), ("n", 1)][0]
 
 
+@pytest.mark.parametrize(("nodes", "kinds"), [("all", 2), ("2", 1)])
+def test_the_number_of_a_sites_hosts_counts_only_for_a_run_on_all_of_them(bench, nodes, kinds):
+    site = "sites: {s: {provider: ssh, hosts: '%s'}}\nsite: s\nresources: {nodes: %s}\nrun: 'true'"
+    two, other_two, three = (run_ids(bench, site % (hosts, nodes))["c",][0] for hosts in ("a[1-2]", "b[1-2]", "a[1-3]"))
+    assert two == other_two
+    assert len({two, three}) == kinds
+
+
 def edited(old, new):
     assert old in BASE
     return BASE.replace(old, new) if old else BASE + new

@@ -50,6 +50,10 @@ def test_a_wrong_site_is_refused_with_its_line(bench, site, words):
         ("container: {build: .}", "no Dockerfile"),
         ("container: {image: a, mounts: [data]}", "SOURCE:TARGET"),
         ("container: {image: a}\nlaunch: mpi\nresources: {nodes: 2}", "cannot reach into containers"),
+        (
+            "launch: mpi\nresources: {nodes: 2}\nvars: {r: '${{ host.rank }}'}\nenv: {R: '${{ r }}'}",
+            "host.rank would be",
+        ),
     ],
 )
 def test_a_launch_that_cannot_work_is_refused(bench, settings, words):

@@ -217,6 +217,8 @@ class _Builder:
             sorted([self._need_digests[need] for need in needs]),
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
+        if not self._plan.policies[policy].demand.nodes:
+            head.append(len(site.hosts) or 1)  # what `nodes: all` stands for
         digest = plan.digest(msgspec.json.encode(head) + inputs + settings.identity(known, scope))
         return plan.Point(number, site.name, tuple(map(values.to_json, row)), digest, policy, needs)
 

@@ -158,9 +158,17 @@ class Settings:
             raise InputError("write `launch: mpi`, or `launch: {mpi: [OPTIONS]}`.", places["launch"])
         if container is not None and ("image" in container) == ("build" in container):
             raise InputError("a container needs either `image` or `build`.", places["container"])
-        if container and nodes != 1 and (launch == "mpi" or isinstance(launch, dict)):
+        if nodes == 1 or not (launch == "mpi" or isinstance(launch, dict)):
+            return
+        if container:
             advice = "Use `launch: per-rank` or `per-node`, which give each process its rank and the master's address."
             raise InputError(f"mpirun cannot reach into containers on other hosts. {advice}", places["launch"])
+        for key in ("run", "env", "workdir"):
+            for name in sorted(self.reads_of(key) & {"host.name", "host.rank"}):
+                advice = f"Use {'$NODE_RANK' if name == 'host.rank' else '$(hostname)'} in the command."
+                raise InputError(
+                    f"mpirun gives every rank the first host's `{key}`, so {name} would be wrong. {advice}", places[key]
+                )
 
     def check(self, params: Collection[str], all_vars: Collection[str], needs: Collection[str]) -> None:
         """Refuse unknown names, and names used where they have no value yet."""
