@@ -155,6 +155,27 @@ class World:
         self.perform(may_die=True)
 
 
+def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
+    plan = Plan("p", 0, [Task("t")], [Policy(2, demand=Demand(nodes=2)), Policy(2)])
+    plan.points.extend([Point(0, "s", (), "large", 0), Point(0, "s", (), "small", 1)])
+    runs = [Run(point.run_id(repeat), at, repeat) for at, point in enumerate(plan.points) for repeat in (1, 2)]
+    controller, size = Controller(plan, History(), runs), Size(1, 1, 0, 1)
+    controller.handle(Surveyed("s", (size, size)))
+
+    def points_run_after_joining(lease):
+        controller.handle(Joined(lease, "s", lease, size))
+        points = []
+        while sends := [action for action in controller.actions() if isinstance(action, Send)]:
+            for send in sends:
+                points.append(send.point)
+                controller.handle(Finished(Ended(send.ticket.id, send.ticket.n, "passed")))
+        return points
+
+    assert points_run_after_joining("a") == [1, 1]
+    assert points_run_after_joining("b") == [0, 0]
+    assert controller.done
+
+
 @pytest.mark.parametrize("first_seed", range(0, 400, 100))
 def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed):
     for seed in range(first_seed, first_seed + 100):

@@ -36,6 +36,7 @@ def test_messages_are_masked_as_dvsim_masks_them(shared_data):
     [
         ("rank 1 on alpha: exit code 3", "rank 12 on beta.lab: exit code 3", True),
         ("no /r/runs/t/a-x_r1_0123456789abcdef.1/f", "no /r/runs/t/a-y_r2_aaaaaaaaaaaaaaaa.3/f", True),
+        ("on alpha: setup: exit code 3", "on beta: setup: exit code 3", True),
         ("residual 1.5e-3", "residual 27", True),
         ("main.c:12: assertion failed", "main.c:99: assertion failed", False),
         ("md5 mismatch", "md4 mismatch", False),
@@ -52,7 +53,7 @@ def test_messages_are_alike_when_only_numbers_hosts_or_folders_differ(one, other
         ("exit", "rank 0 on a: exit code 1", "stderr"),
         ("exit", "rank 1 on b: exit code 1", "stderr.1"),
         ("signal", "rank 2 on b: killed by SIGSEGV", "stdout.2"),
-        ("setup", "rank 1 on b: setup: exit code 1", "setup.log.1"),
+        ("setup", "on b: setup: exit code 1", "setup.log.1"),
         ("teardown", "teardown: exit code 1", "teardown.log"),
         ("metric", "no value for the metric m", "stdout"),
         ("pattern", "words of stderr.1", "stderr.1"),
@@ -62,7 +63,7 @@ def test_the_tail_is_of_the_step_and_process_that_failed(tmp_path, cause, messag
     for log in ("stdout", "stderr", "stdout.1", "stderr.1", "stdout.2", "setup.log", "setup.log.1", "teardown.log"):
         (tmp_path / log).write_text("earlier\n" * 50 + f"words of {log}\n")
     (tmp_path / "stderr.2").touch()
-    found = log_tail(tmp_path, {"dir": ".", "cause": cause, "message": message}, 2)
+    found = log_tail(tmp_path, {"dir": ".", "cause": cause, "message": message, "hosts": ["a", "b"]}, 2)
     assert found == (tmp_path / name, ["earlier", f"words of {name}"])
 
 

@@ -44,6 +44,92 @@ def test_files_of_one_name_from_several_hosts_are_all_kept(bench, lab):
     assert [bench.output(row, "name"), bench.output(row, "host-1/name")] == ["node1\n", "node2\n"]
 
 
+@pytest.mark.parametrize(("user", "total", "ranks"), [("alice", 15, [0, 1, 2]), ("bob", 5, [0])])
+def test_a_file_metric_reads_each_hosts_file_once(bench, lab, user, total, ranks):
+    (row,) = bench.run(
+        f"""
+        sites: {{s: {lab.site(f"{user}@node[1-3]")}}}
+        resources: {{nodes: all}}
+        launch: per-node
+        workdir: ${{{{ run.dir }}}}
+        run: echo 5 > same; sleep 0.$NODE_RANK; [ -e rank ] || echo $NODE_RANK > rank
+        teardown: if [ $NODE_RANK = 2 ]; then sleep 1; echo last > late; fi
+        metrics:
+          total: {{regex: '\\d+', file: same, take: sum}}
+          ranks: {{regex: '\\d+', file: rank, take: all}}
+        """,
+        site="s",
+    )
+    assert (row["metrics"]["total"], len(row["metrics"]["ranks"])) == (total, len(ranks))
+    assert user == "bob" or row["metrics"]["ranks"] == ranks
+    assert bench.output(row, "late") == "last\n"
+    assert not list(bench.results.rglob(".benchyard-*"))
+
+
+@pytest.mark.parametrize(("user", "place"), [("alice", "host-1/"), ("bob", "")], ids=["own homes", "shared home"])
+def test_each_rank_gets_its_own_checkpoint_back(bench, lab, user, place):
+    (row,) = bench.run(
+        f"""
+        sites: {{s: {lab.site(f"{user}@node[1-2]")}}}
+        resources: {{nodes: 2}}
+        launch: per-node
+        checkpoint: true
+        retries: 2
+        workdir: ${{{{ run.dir }}}}
+        setup: echo $NODE_RANK >> state{"-$NODE_RANK" * (user == "bob")}; echo try ${{{{ run.attempt }}}}
+        run: test ${{{{ run.attempt }}}} = 3
+        """,
+        site="s",
+    )
+    names = ["state", "host-1/state"] if place else ["state-0", "state-1"]
+    assert [bench.output(row, name) for name in names] == ["0\n" * 3, "1\n" * 3]
+    assert [bench.output(row, f"{at}setup.log.1") for at in ("attempt-1/", "attempt-2/", "")] == [
+        f"try {n}\n" for n in (1, 2, 3)
+    ]
+    assert not list(bench.results.rglob(".benchyard-*"))
+
+
+def test_a_checkpoint_follows_its_rank_when_a_lost_host_shifts_the_others(bench, lab):
+    bench.write(f"""
+        sites: {{s: {lab.site("alice@node[1-3]", "lost_after: 1s")}}}
+        site: s
+        resources: {{nodes: 2}}
+        launch: per-node
+        checkpoint: true
+        retries: 1
+        workdir: ${{{{ run.dir }}}}
+        setup: echo $(hostname).${{{{ run.attempt }}}} >> state
+        run: case ${{{{ run.attempt }}}} in 1) false;; 2) sleep 100; true;; esac
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: running(lab) == ["node1", "node2"])
+    lab.do("crash", "node1")
+    controller.communicate(timeout=60)
+    (row,) = bench.rows()
+    assert bench.output(row, "state").split() == ["node1.1", "node2.3"]
+    assert bench.output(row, "host-1/state").split() == ["node2.1", "node2.2", "node3.3"]
+
+
+def test_runs_that_need_an_unusable_host_let_the_others_pass_and_are_counted(bench, lab):
+    bench.write(f"""
+        sites: {{s: {lab.site("alice@node[1-2],mallory@node3")}}}
+        params: {{nodes: [1, 2, 3]}}
+        resources: {{nodes: "${{{{ nodes }}}}"}}
+        repeat: 2
+        run: "true"
+        """)
+    last = bench.cli("run", "--site", "s", status=3).stderr.splitlines()[-1]
+    assert last.startswith("Error: node3: ")
+    assert last.endswith(". 2 runs remain.")
+    assert [row["status"] for row in bench.rows()] == ["passed"] * 4 + ["pending"] * 2
+
+
+def test_a_host_that_fails_every_run_on_several_hosts_is_set_aside(bench, lab):
+    bench.write("resources: {nodes: 3}\nlaunch: per-node\nrepeat: 6\nrun: test $(hostname) != node2")
+    assert "node2 is set aside" in bench.cli("run", "--site", "rack").stderr
+    assert [(row["status"], *row["hosts"]) for row in bench.rows()] == [("passed", "node1", "node3", "node4")] * 6
+
+
 def test_ranks_start_together_however_long_a_setup_takes(bench, lab):
     (row,) = bench.run(
         """
@@ -87,7 +173,7 @@ def test_a_server_from_setup_serves_the_other_hosts_until_they_finish(bench, lab
             "exit",
             "rank 3 on node2: exit code 7: bad",
         ),
-        ("setup: test $NODE_RANK != 2\nrun: sleep 100", "setup", "rank 2 on node3: setup: exit code 1"),
+        ("setup: test $NODE_RANK != 2\nrun: sleep 100", "setup", "on node3: setup: exit code 1"),
         ("timeout: 1s\nrun: test $RANK = 0 || sleep 100", "timeout", "timed out after 1 s"),
     ],
 )
@@ -179,6 +265,29 @@ def test_mpi_ranks_get_the_environment_and_are_ended_on_every_host(bench, lab, m
     assert not running(lab)
 
 
+@pytest.mark.parametrize(
+    ("options", "places"),
+    [("[]", ["0 0 0 node1", "1 1 0 node1", "2 0 1 node2", "3 1 1 node2"]),
+     ("[--map-by, node]", ["0 0 0 node1", "1 0 1 node2", "2 1 0 node1", "3 1 1 node2"])],
+)  # fmt: skip
+def test_mpi_ranks_know_their_place_and_the_one_that_fails_is_named(bench, lab, mpi, options, places):
+    (row,) = bench.run(f"""
+        site: rack
+        resources: {{nodes: 2, ranks: 4}}
+        launch: {{mpi: {options}}}
+        run: |
+          echo $RANK $LOCAL_RANK $NODE_RANK $(hostname) $WORLD_SIZE
+          if [ $RANK = 3 ]; then sleep 1; echo bad >&2; exit 7; fi; sleep 100
+        """)
+    assert sorted(bench.output(row).splitlines()) == [f"{place} 4" for place in places]
+    assert (row["exit_code"], row["message"]) == (7, "rank 3 on node2: exit code 7: bad")
+
+
+def test_a_failure_of_mpirun_itself_blames_no_rank(bench, lab, mpi):
+    (row,) = bench.run("site: rack\nresources: {nodes: 2}\nlaunch: {mpi: [--no-such-option]}\nrun: hostname")
+    assert row["message"].startswith("on node1: mpirun: exit code 1")
+
+
 def test_an_mpich_launcher_gets_a_host_file_of_its_own_kind(bench, lab, mpi):
     install("mpich")
     (row,) = bench.run("""
@@ -188,7 +297,7 @@ def test_an_mpich_launcher_gets_a_host_file_of_its_own_kind(bench, lab, mpi):
         env: {A: a b}
         host_setup: mkdir -p ~/mpich; printf '#!/bin/sh\\nexec mpiexec.hydra "$@"' > ~/mpich/mpirun; chmod +x ~/mpich/*
         activate: PATH=~/mpich:$PATH
-        run: echo $PMI_RANK $(hostname) $A
+        run: echo $RANK $NODE_RANK $(hostname) $A
         """)
-    assert sorted(bench.output(row).splitlines()) == ["0 node1 a b", "1 node1 a b", "2 node2 a b"]
+    assert sorted(bench.output(row).splitlines()) == ["0 0 node1 a b", "1 0 node1 a b", "2 1 node2 a b"]
     assert bench.output(row, "hostfile") == "node1:2\nnode2:1\n"

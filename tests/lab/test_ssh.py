@@ -287,7 +287,9 @@ def test_a_file_that_cannot_be_read_is_named_and_left_on_its_host(bench, lab):
     bench.write(
         f"sites: {{s: {lab.site('alice@node1')}}}\nworkdir: ${{{{ run.dir }}}}\nrun: pwd; touch shut; chmod 0 shut"
     )
-    assert "/shut cannot be read" in bench.cli("run", "--site", "s").stderr
+    messages = bench.cli("run", "--site", "s").stderr
+    assert "/shut cannot be read" in messages
+    assert f"node1: {bench.output(bench.rows()[0]).strip()} stays there" in messages
     assert "shut" in lab.on("node1", f"ls {bench.output(bench.rows()[0])}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import time
@@ -72,12 +73,15 @@ class _Attempt:
         order, event, steps = self._order, self._event, None
         try:
             self._worker.folders.make(self._folder, self._logs, order.get("earlier_logs"), self._together)
+            self._mark()
             steps = self._prepare(base)
             self._step(steps, "setup")
             self._measure(steps)
         except (Failure, OSError, ValueError) as error:
             self._blame(error)
         if self._together:
+            with contextlib.suppress(OSError):
+                self._mark()  # again, since the run may have cleared its folder
             # What setup started here serves the other hosts until they have all finished.
             self._meet("ran", "finish", failed="cause" in event)
             mark = f"BENCHYARD_RUN_DIR={self._folder}"
@@ -94,6 +98,10 @@ class _Attempt:
         self._close_folder()
         event["ended"] = time.time()
         return event
+
+    def _mark(self) -> None:
+        if self._together:
+            folders.mark(self._folder, self._order["rank"], self._order["n"])
 
     def _log(self, name: str, number: int) -> str:
         return f"{self._folder}/{log_name(name, number)}"
@@ -137,7 +145,8 @@ class _Attempt:
         argv = steps.argv(event["command"])
         if self._ranks and isinstance(order.get("launch"), dict):
             exported = [*steps.extra, *order.get("exported", ())]
-            argv = event["command"] = [*ranks.mpirun(order, steps.environment, exported), *argv]
+            launcher = ranks.mpirun(order, steps.environment, exported)
+            event["command"], argv = [*launcher, *argv], [*launcher, *ranks.wrapper(order, steps.base), *argv]
             event["bounds"] = ["user_s", "sys_s"] if self._together else []  # other hosts' ranks are not our children
         background = supervisor.alive() if "setup" in order else ()
         supervisor.get_ready(steps.base, len(self._ranks))
@@ -177,16 +186,27 @@ class _Attempt:
             self._event.setdefault("bounds", []).append("max_rss_bytes")
 
     def _failure(self, code: int, number: int) -> Failure:
+        order, event, who, words = self._order, self._event, "", ""
+        logs = [self._log("stderr", number), self._log("stdout", number)]
+        if order.get("launch") in ("per-node", "per-rank"):
+            event["rank"] = number
+        elif isinstance(order.get("launch"), dict):
+            for log in logs:
+                folders.mask(log, order["secrets"].values())
+            failed = ranks.first_failed(logs, len(self._names["run.hosts"]))
+            if failed:
+                event["rank"], event["node"], code, words = failed
+            else:
+                who = "mpirun: "
         if code >= 0:
-            self._event["exit_code"] = code
-        if self._order.get("launch") in ("per-node", "per-rank"):
-            self._event["rank"] = number
+            event["exit_code"] = code
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._worker.oom.fired():
             return Failure("oom", "killed by the kernel for lack of memory")
         if code == 128 + signal.SIGPIPE:
             return Failure("exit", f"{describe(code)}: a pipe closed early, as `head` does. Add `set +o pipefail`")
-        logs = [self._log("stderr", number), self._log("stdout", number)]
-        return Failure("exit" if code > 0 else "signal", with_last_words(describe(code), logs, self._order["secrets"]))
+        if "node" in event:  # what follows the rank's own words is mpirun's
+            return Failure("exit", describe(code) + (f": {words}" if words else ""))
+        return Failure("exit" if code > 0 else "signal", with_last_words(who + describe(code), logs, order["secrets"]))
 
     def _blame(self, error: Exception) -> None:
         """The first thing that went wrong is the cause."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import re
 import shutil
 from typing import Collection
 
@@ -12,6 +13,7 @@ LOGS = ("stdout", "stderr", "setup.log", "teardown.log")
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _SHORTEST_SECRET = 6
+_MARKER = re.compile(r"\.benchyard-host-([0-9]+)\.([0-9]+)")
 
 
 class Folders:
@@ -72,6 +74,23 @@ def write(path: str, content: bytes) -> None:
     os.rename(partial, path)
 
 
+def mark(path: str, rank: int, n: int) -> None:
+    """Say that the host of this rank works here in attempt `n`. Hosts that see each other's markers share a disk."""
+    write(os.path.join(path, f".benchyard-host-{rank}.{n}"), b"")
+
+
+def is_marker(name: str) -> bool:
+    return bool(_MARKER.match(name))
+
+
+def markers(path: str) -> tuple[int, list[int]]:
+    """The latest attempt that has marked the folder, and the ranks of its hosts that have, in order."""
+    names = os.listdir(path) if os.path.isdir(path) else []
+    found = [(int(match[2]), int(match[1])) for match in map(_MARKER.fullmatch, names) if match]
+    latest = max(found, default=(0, 0))[0]
+    return latest, sorted(rank for n, rank in found if n == latest)
+
+
 def hand_back(path: str, user: int, group: int) -> None:
     """Give the user what a container's root has made."""
     for folder, _, names in os.walk(path):
@@ -114,8 +133,11 @@ def tail(path: str, length: int) -> str:
 
 def last_line(path: str) -> str:
     """The last line of a log that says something."""
-    lines = tail(path, 4096).splitlines()
-    return next((line.strip()[:300] for line in reversed(lines) if any(map(str.isalnum, line))), "")
+    return last_words(tail(path, 4096))
+
+
+def last_words(text: str) -> str:
+    return next((line.strip()[:300] for line in reversed(text.splitlines()) if any(map(str.isalnum, line))), "")
 
 
 def mask(path: str, secrets: Collection[str]) -> None:
@@ -153,11 +175,11 @@ def is_full(folder: str, suspect: bool) -> bool:
 
 
 def newest_change(path: str) -> float:
-    """When a file in the folder, other than a log, was last written."""
+    """When a file in the folder, other than a log or a marker, was last written."""
     times = [0.0]
     for folder, _, names in os.walk(path):
         for name in names:
-            if not is_log(name):
+            if not is_log(name) and not is_marker(name):
                 with contextlib.suppress(OSError):
                     times.append(os.lstat(os.path.join(folder, name)).st_mtime)
     return max(times)

@@ -3,12 +3,37 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from typing import Iterable, Mapping, NamedTuple
 
+from . import folders
+from .launcher import shell_for
+from .quoting import quote
 from .wire import Message
 
 _styles: dict[str, bool] = {}
+# Ranks are taken to lie in blocks, unless the host's name or the launcher says otherwise, as after `--map-by node`.
+# The trap is for the signals that mpirun passes on to a rank's whole group.
+_WRAPPER = """\
+RANK=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${PMIX_RANK:-${SLURM_PROCID:-0}}}}
+LOCAL_RANK=$RANK NODE_RANK=0
+for LOCAL_WORLD_SIZE in %(counts)s; do
+  [ $LOCAL_RANK -lt $LOCAL_WORLD_SIZE ] && break
+  LOCAL_RANK=$((LOCAL_RANK - LOCAL_WORLD_SIZE)) NODE_RANK=$((NODE_RANK + 1))
+done
+%(by_name)s
+LOCAL_RANK=${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$LOCAL_RANK}}
+LOCAL_WORLD_SIZE=${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-$LOCAL_WORLD_SIZE}}
+WORLD_SIZE=${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-%(total)d}}
+export RANK LOCAL_RANK WORLD_SIZE LOCAL_WORLD_SIZE NODE_RANK
+trap : USR1 USR2
+"$@" && exit
+set -- $?
+echo "benchyard: rank $RANK on host $NODE_RANK ended with $1" >&2
+exit $1
+"""
+_FAILED = re.compile(r"benchyard: rank ([0-9]+) on host ([0-9]+) ended with ([0-9]+)")
 
 
 class Rank(NamedTuple):
@@ -65,10 +90,31 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
                 file.write(f"{host} slots={count}\n" if open_mpi else f"{host}:{count}\n")
     words = [launcher, "--hostfile" if open_mpi else "-f", hostfile, "-n", str(sum(per_host))]
     if open_mpi:
-        # Unlike MPICH, it passes on only the variables that it is told to. NODE_RANK would be wrong elsewhere.
-        words += [word for name in sorted(set(exported) - {"NODE_RANK"}) for word in ("-x", name)]
+        # Unlike MPICH, it passes on only the variables that it is told to.
+        words += [word for name in sorted(set(exported)) for word in ("-x", name)]
         words += ["--allow-run-as-root"] if os.getuid() == 0 else []
     return [*words, *order["launch"]["mpi"]]
+
+
+def wrapper(order: Message, environment: Mapping[str, str]) -> list[str]:
+    """The words between mpirun's and the program: they give each rank its variables, and have it own up to failure."""
+    names, per_host, by_name = order.get("hostnames", []), counts(order), ""
+    if len(set(names)) == len(names) > 1:
+        cases = " ".join(f"{quote(name)}) NODE_RANK={rank};;" for rank, name in enumerate(names))
+        by_name = f"case $(uname -n) in {cases} esac"
+    script = _WRAPPER % {"counts": " ".join(map(str, per_host)), "total": sum(per_host), "by_name": by_name}
+    return [shell_for(environment), "-c", script, "benchyard"]
+
+
+def first_failed(logs: Iterable[str], hosts: int) -> tuple[int, int, int, str] | None:
+    """From mpirun's output: the first rank that owned up, its host's rank, its exit code, and the line before."""
+    for log in logs:
+        text = folders.tail(log, 1 << 20)
+        match = _FAILED.search(text)
+        if match and int(match[2]) < hosts:
+            before = re.sub(r"\[[0-9,]+\](<stderr>:)? ?$", "", text[max(0, match.start() - 4096) : match.start()])
+            return int(match[1]), int(match[2]), int(match[3]), folders.last_words(before)
+    return None
 
 
 def _is_open_mpi(launcher: str, environment: Mapping[str, str]) -> bool:

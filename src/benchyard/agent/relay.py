@@ -151,6 +151,12 @@ class Relay:
                 folders.mask(os.path.join(path, name), request["secrets"].values())
         return folders.newest_change(path)
 
+    def do_markers(self, request: Message, data: bytes) -> Any:
+        return folders.markers(request["path"])
+
+    def do_mark(self, request: Message, data: bytes) -> None:
+        folders.mark(request["path"], request["rank"], request["n"])
+
     def do_port(self, request: Message, data: bytes) -> Any:
         for _ in _PORTS:
             self._next_port += 1
@@ -164,6 +170,8 @@ class Relay:
         """One of the functions of `manifests`."""
         from . import manifests
 
+        if manifests.abandon not in self._farewells:
+            self._farewells.append(manifests.abandon)
         function = getattr(manifests, request["function"])
         return (
             function(**request["arguments"], data=data)

@@ -9,9 +9,9 @@ from benchyard.analysis import output
 from benchyard.analysis.rows import Row, View, title
 from benchyard.plan import digest
 
-_PROCESS = r"^rank ([0-9]+) on \S+: "
+_PROCESS = r"^(?:rank ([0-9]+) )?on (\S+): "
 _MASKS = [
-    (_PROCESS, "rank * on *: "),
+    (r"^(rank [0-9]+ )?on \S+: ", r"\1on *: "),
     (r"\S*runs/[^/\s]+/\S*r[0-9]+_[0-9a-f]{16}\.[0-9]+", "*"),  # an attempt's folder
     (r" ?@ ?[0-9.]+ ?[fpnum]?s\b:?", ""),  # a simulator's time
     (r"\[(?:\w+\.){2,}([A-Za-z_]\w*)\]", r"[\1]"),  # a path through a design's hierarchy
@@ -67,16 +67,17 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
     if not row["dir"]:
         return None
     with contextlib.suppress(OSError):
-        for path in _likely_logs(results / row["dir"], row["cause"], row["message"] or ""):
+        for path in _likely_logs(results / row["dir"], row["cause"], row["message"] or "", row["hosts"]):
             if any(lines := output.tail(path, count)):
                 return path, lines
     return None
 
 
-def _likely_logs(folder: Path, cause: str, message: str) -> list[Path]:
-    """Those of the step that failed come first, and among them those of the process that the message names."""
+def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> list[Path]:
+    """Those of the step that failed come first, and among them those of the process or host that the message names."""
     process = re.match(_PROCESS, message)
-    rank = f".{process[1]}" if process and int(process[1]) else ""
+    number = process and int(process[1] or (hosts.index(process[2]) if process[2] in hosts else 0))
+    rank = f".{number}" if number else ""
     steps = [[f"{cause}.log"]] if cause in ("setup", "teardown") else []
     steps.append(["stdout", "stderr"] if cause in ("pattern", "metric") else ["stderr", "stdout"])
     paths = []

@@ -29,10 +29,10 @@ class MissingError(Exception):
     """A metric has no value. The text says why."""
 
 
-def extract(metric: Metric, folder: Path | None) -> Any:
+def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
     """A number, or a list of them for `take: all`. It may be infinite or NaN."""
-    paths = [] if folder is None else [folder / metric.file] if metric.file else output.logs(folder)
-    if metric.file and not (paths and paths[0].is_file()):
+    paths = [] if folder is None else output.copies(folder, metric.file, hosts) if metric.file else output.logs(folder)
+    if metric.file and not paths:
         raise MissingError(f"the run left no file {metric.file} in run.dir")
     found = _matches(metric.regex, paths) if metric.regex is not None else _json_values(metric.json or "", paths)
     first = next(found, None)

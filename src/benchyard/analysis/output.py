@@ -25,6 +25,12 @@ def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Pa
     return [path for match in matches if (path := folder / match[0]).is_file()]
 
 
+def copies(folder: Path, name: str, hosts: int) -> list[Path]:
+    """The files that an attempt's hosts left under one name, in rank order."""
+    paths = [folder / name, *(folder / f"host-{rank}" / name for rank in range(1, hosts))]
+    return [path for path in dict.fromkeys(paths) if path.is_file()]
+
+
 def all_logs(folder: Path) -> list[Path]:
     return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
 

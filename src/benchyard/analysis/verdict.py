@@ -39,7 +39,7 @@ def judge(attempt: Ended, rules: Rules, version: str, params: Mapping[str, Any],
         elif cause is None and unmatched:
             cause, message = "pattern", f"no line of output matches '{shorten(unmatched[0])}'"
         if cause is None:
-            missing, odd = _measure(rules, params, folder, found)
+            missing, odd = _measure(rules, params, folder, len(attempt.hosts), found)
             if missing:
                 cause, message = "metric", missing[0]
             elif odd:
@@ -82,7 +82,7 @@ def _first_line(pattern: str, text: str, position: int, stop: int) -> tuple[int,
 
 
 def _measure(
-    rules: Rules, params: Mapping[str, Any], folder: Path | None, found: dict[str, Any]
+    rules: Rules, params: Mapping[str, Any], folder: Path | None, hosts: int, found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
     by_name = {metric.name: metric for metric in rules.metrics}
@@ -92,7 +92,7 @@ def _measure(
         def __missing__(self, name: str) -> Any:
             if name not in by_name:
                 return from_json(given.get(name))
-            self[name] = value = _value(by_name[name], self, folder)
+            self[name] = value = _value(by_name[name], self, folder, hosts)
             return value
 
     scope, missing, odd = Scope(found), [], []
@@ -110,9 +110,9 @@ def _measure(
     return missing, odd
 
 
-def _value(metric: Metric, scope: Mapping[str, Any], folder: Path | None) -> Any:
+def _value(metric: Metric, scope: Mapping[str, Any], folder: Path | None, hosts: int) -> Any:
     if metric.expr is None:
-        return metrics.extract(metric, folder)
+        return metrics.extract(metric, folder, hosts)
     result = _expression(metric.expr).evaluate(scope)
     if isinstance(result, list | tuple):
         return [metrics.number(item) for item in result]

@@ -49,6 +49,7 @@ class Controller:
         self.unsettled = len(self._runs)
         self._actions: list[Action] = []
         self._queue = Queue(plan)
+        self._aside: dict[tuple[str, Demand], list[Run]] = {}
         self._hosts = Hosts(jobs)
         self._obtained: set[str] = set()
         self._pace_s: dict[int, float] = {}
@@ -196,7 +197,10 @@ class Controller:
         return sends
 
     def _place_next(self, sends: list[Send]) -> bool:
-        """Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones."""
+        """Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones.
+
+        A run that needs a host which is away stands aside until that is back.
+        """
         hosts, reserved = self._hosts, set(self._suspects.barred)
         for run in self._queue.heads():
             point, demand = self.plan.points[run.point], self._policy(run).demand
@@ -211,6 +215,10 @@ class Controller:
             if found and not (run.repeat > 0 and self._is_cold(run, found) and self._warmups.busy(_spot(run, found))):
                 self._queue.pop(run)
                 sends.append(self._order(run, found))
+                return True
+            if not found and hosts.too_few(point.site, demand):
+                self._queue.pop(run)
+                self._aside.setdefault((point.site, demand), []).append(run)
                 return True
             reserved |= hosts.machines(point.site)
         return False
@@ -274,6 +282,9 @@ class Controller:
         held = set(event.held)
         self._withdraw([ticket for ticket in self.tickets(event.lease) if (ticket.id, ticket.n) not in held])
         self._hosts.join(event)
+        for key in [key for key in self._aside if not self._hosts.too_few(*key)]:
+            for waiting in self._aside.pop(key):
+                self._queue.push(waiting)
         for ticket in self.tickets(event.lease):
             run = self.run(ticket.id)
             task = self.plan.points[run.point].task if run else None
@@ -314,17 +325,22 @@ class Controller:
         self._write(outcome)
         if run := self._runs.get(outcome.id):
             self._show(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
-            if not self._is_held_back(run, ticket, outcome):
+            if not self._is_held_back(run, ticket, outcome, event.culprit):
                 self._due.append(run)
 
-    def _is_held_back(self, run: Run, ticket: Ticket, outcome: Ended) -> bool:
-        host = self._hosts.by_lease.get(ticket.leases[0])
-        if not host or len(ticket.leases) > 1 or self._hosts.count(host.site or "") < 2:
+    def _is_held_back(self, run: Run, ticket: Ticket, outcome: Ended, culprit: int | None) -> bool:
+        hosts = [self._hosts.by_lease.get(lease) for lease in ticket.leases]
+        count = self._hosts.count(self.plan.points[run.point].site)
+        if count < 2:
             return False
-        if outcome.status == "passed":
+        for host in filter(None, hosts) if outcome.status == "passed" else ():
             self._suspects.passed(host.machine, run)
-        its_own_failure = outcome.status == "failed" and outcome.cause != "lost" and not self.stopping
-        return its_own_failure and self._suspects.failed(host.machine, run, final=not outcome.again)
+        if outcome.status != "failed" or outcome.cause == "lost" or self.stopping:
+            return False
+        # Only a run that could do without the host can show that the host is at fault.
+        culprit = 0 if len(hosts) == 1 else culprit if count > len(hosts) else None
+        blamed = None if culprit is None else hosts[culprit]
+        return self._suspects.failed(blamed.machine if blamed else None, run, final=not outcome.again)
 
     def _weigh(self, outcome: Ended, run: Run | None, progressed: bool) -> Ended:
         """Decide whether an attempt that did not pass is the run's last."""

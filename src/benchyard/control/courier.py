@@ -1,8 +1,10 @@
 """Carries files for a host that does not work in the results folder: inputs and needed folders out, results back."""
 
 import asyncio
+import logging
 import os
-import shutil
+import re
+import weakref
 from pathlib import Path
 
 from benchyard.agent import folders, manifests
@@ -14,8 +16,13 @@ from benchyard.plan import digest
 from benchyard.providers import transfer
 from benchyard.providers.relay import RefusedError, Relay
 from benchyard.providers.transfer import here
+from benchyard.store.records import Ticket
+
+log = logging.getLogger("benchyard")
 
 _AT_ONCE = 8
+# Hosts that share a folder fetch it into one place, in turn, so that the last to end has the last word.
+_fetching: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
 
 class Courier:
@@ -49,7 +56,7 @@ class Courier:
             await self._deliver_folder(folder)
             self._folders.add(folder)
         # A checkpoint that is still there, as on a shared disk after a host was lost, is newer than our copy.
-        carried = "earlier_logs" in order and (self._results / order["dir"]).is_dir()
+        carried = "earlier_logs" in order and "hosts" not in order and (self._results / order["dir"]).is_dir()
         if carried and await self._relay.ask("inspect", path=f"{self._root}/{order['dir']}", secrets={}) is None:
             await self._deliver_folder(order["dir"])
 
@@ -74,16 +81,61 @@ class Courier:
         entries = await transfer.listing(here, top)
         await transfer.copy(here, top, entries, self._there, f"{self._root}/{folder}", self._index)
 
+    async def markers(self, folder: str) -> tuple[int, list[int]]:
+        """See `folders.markers`. By the time of the answer, the host has removed whatever we discarded."""
+        n, ranks = await self._relay.ask("markers", path=f"{self._root}/{folder}")
+        return n, ranks
+
+    async def restore(self, ticket: Ticket, rank: int, earlier_logs: str) -> None:
+        """Give a host its own part of a multi-node checkpoint. Hosts take turns in rank order, before any starts."""
+        path, whole = f"{self._root}/{ticket.dir}", self._results / ticket.dir
+        top = whole / _own(rank) if rank else whole
+        others = () if rank else {_own(other) for other in range(1, len(ticket.leases))}
+        entries = await transfer.listing(here, str(top)) if top.is_dir() else []
+        entries = [entry for entry in entries if entry.path.partition("/")[0] not in others]
+        logs = [] if rank else [entry for entry in entries if folders.is_log(entry.path)]
+        files = [entry for entry in entries if entry not in logs]
+        n, ranks = await self.markers(ticket.dir)
+        if n == ticket.n and ranks[0] < rank:
+            # The folder is a lower rank's too, and is in place but for what that rank took to be ours.
+            own = f"{path}/{_own(rank)}"
+            if files and await self._relay.ask("inspect", path=own, secrets={}) is None:
+                await transfer.copy(here, str(top), files, self._there, own, self._index)
+        elif ranks[:1] != [rank] or await self._is_older(path, files):
+            await self._relay.ask("remove", paths=[path])
+            await transfer.copy(here, str(top), files, self._there, path, self._index)
+            await transfer.copy(here, str(top), logs, self._there, f"{path}/{earlier_logs}", self._index)
+        await self._relay.ask("mark", path=path, rank=rank, n=ticket.n)
+
+    async def _is_older(self, path: str, ours: list[Entry]) -> bool:
+        """What a host kept while it was away is newer than our copy, unless the run went on elsewhere meanwhile."""
+        written = await self._relay.ask("inspect", path=path, secrets={}) or 0.0
+        return any(e.mtime > written + 1e-3 and not folders.is_log(os.path.basename(e.path)) for e in ours)
+
+    async def collect_part(self, ticket: Ticket, rank: int, logs: list[str] | None, checkpoint: bool) -> bool:
+        """Bring what one host has of an attempt to where `assemble` looks for it. False if it has nothing."""
+        if len(ticket.leases) > 1:
+            n, ranks = await self.markers(ticket.dir)
+            if n == ticket.n and rank in ranks:
+                rank = ranks[0]
+            elif checkpoint:
+                return False  # another rank's from an earlier attempt, or half delivered
+        return await self.collect(ticket.dir, incoming(ticket.dir, rank), logs)
+
     async def collect(self, folder: str, place: str, logs: list[str] | None = None) -> bool:
         """Bring an attempt's folder to `place` in the results, with only these `logs`. False if there is none."""
         top, target = f"{self._root}/{folder}", str(self._results / place)
-        async with self._turns:
+        async with _fetching.setdefault(target, asyncio.Lock()), self._turns:
             for tries_left in (2, 1, 0):
                 try:
-                    found = await transfer.listing(self._there, top)
+                    found = [e for e in await transfer.listing(self._there, top) if not folders.is_marker(e.path)]
                     entries = [e for e in found if logs is None or e.path in logs or not folders.is_log(e.path)]
                     await transfer.copy(self._there, top, entries, here, target, None)
-                    self._incomplete.update(folder for entry in entries if entry.kind == "unreadable")
+                    if any(entry.kind == "unreadable" for entry in entries):
+                        self._incomplete.add(folder)
+                        log.warning(
+                            f"{self._host}: {top} stays there, as not all of it can be read. Remove it by hand."
+                        )
                     return True
                 except RefusedError as error:
                     if error.kind != FileNotFoundError.__name__:
@@ -129,34 +181,49 @@ def incoming(folder: str, rank: int) -> str:
     return f"{folder}.part-{rank}"
 
 
-def assemble(results: Path, folder: str, hosts: int) -> None:
+def _own(rank: int) -> str:
+    return f"host-{rank}"
+
+
+def assemble(results: Path, folder: str, hosts: int, checkpoint: bool = False) -> None:
     """Make the attempt's folder from its parts, replacing any earlier copy of it.
 
-    Where a later host has a file of the same name as an earlier one, but other content, it goes under `host-RANK/`.
+    A later host's file goes under `host-RANK/` if its name is taken. Of a `checkpoint`, all but the logs do, and a
+    host from which nothing came keeps its earlier copy.
     """
-    parts = [(rank, path) for rank in range(hosts) if (path := results / incoming(folder, rank)).is_dir()]
+    parts = {rank: path for rank in range(hosts) if (path := results / incoming(folder, rank)).is_dir()}
     if not parts:
         return
-    whole = parts[0][1]
-    for rank, part in parts[1:]:
-        for entry in manifests.listing(str(part)):
-            if entry.kind != "folder":
-                _merge(part, entry, whole, rank)
-        shutil.rmtree(part)
-    folders.remove(str(results / folder))
-    whole.rename(results / folder)
+    earlier = results / folder
+    whole = earlier if checkpoint and 0 not in parts else parts.pop(min(parts))
+    whole.mkdir(exist_ok=True)
+    for rank in range(1, hosts):
+        own = _own(rank)
+        if rank in parts:
+            if whole == earlier:
+                folders.remove(str(whole / own))
+            _merge(parts[rank], whole, own, apart=checkpoint)
+        elif checkpoint and (earlier / own).is_dir() and not os.path.lexists(whole / own):
+            (earlier / own).rename(whole / own)
+    if whole != earlier:
+        folders.remove(str(earlier))
+        whole.rename(earlier)
 
 
-def _merge(part: Path, entry: Entry, whole: Path, rank: int) -> None:
-    for name in (entry.path, f"host-{rank}/{entry.path}"):
-        try:
-            target = manifests.inside(str(whole), name)
-            link = os.readlink(target) if os.path.islink(target) else None
-            if entry.content == link or (entry.kind == "file" and manifests.has(target, entry, hasty=False)):
-                return
-            if name != entry.path or not os.path.lexists(target):
-                os.makedirs(os.path.dirname(target), exist_ok=True)
-                os.replace(part / entry.path, target)
-                return
-        except (ValueError, FileExistsError, NotADirectoryError):
-            continue  # the name leads through a link or a file of another host
+def _merge(part: Path, whole: Path, own: str, apart: bool) -> None:
+    for entry in manifests.listing(str(part))[1:]:
+        is_log = entry.kind == "file" and folders.is_log(re.sub(r"^attempt-[0-9]+/", "", entry.path))
+        for name in (entry.path, f"{own}/{entry.path}")[apart and not is_log :]:
+            try:
+                target = manifests.inside(str(whole), name)
+                if entry.kind == "folder":
+                    os.makedirs(target, exist_ok=True)
+                elif name != entry.path or (apart and is_log) or not os.path.lexists(target):
+                    os.makedirs(os.path.dirname(target), exist_ok=True)
+                    os.replace(part / entry.path, target)
+                else:
+                    continue
+                break
+            except (ValueError, FileExistsError, NotADirectoryError, IsADirectoryError):
+                continue  # the name leads through a link or a file of another host
+    folders.remove(str(part))

@@ -54,11 +54,15 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint."""
+    """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint.
+
+    `culprit` is the place among its hosts of the one on which it failed first, if that is known.
+    """
 
     outcome: Ended
     elapsed_s: float = 0.0
     progressed: bool = False
+    culprit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -58,8 +58,9 @@ class Gang:
             culprit = parts[rank]
             merged.cause, merged.exit_code, merged.detail = culprit.cause, culprit.exit_code, culprit.detail
             if culprit.cause not in ("cancelled", "lost", "timeout"):
-                number = rank if culprit.rank is None else culprit.rank
-                merged.detail = f"rank {number} on {hosts[self.ticket.leases[rank]]}: {culprit.detail}"
+                merged.node = rank if culprit.node is None else culprit.node
+                who = "" if culprit.rank is None else f"rank {culprit.rank} "
+                merged.detail = f"{who}on {hosts[self.ticket.leases[merged.node]]}: {culprit.detail}"
         return merged
 
 

@@ -37,6 +37,7 @@ class Hosts:
         self.by_lease: dict[str, Host] = {}
         self._sizes: dict[str, tuple[Size, ...]] = {}
         self._shortages: dict[tuple[str, Demand], str | None] = {}
+        self._too_few: dict[tuple[str, Demand], bool] = {}
         self._roomy: dict[str | None, dict[Host, None]] = {}
         self._on_machine: Counter[str] = Counter()
         self._placed: Counter[str] = Counter()
@@ -45,6 +46,7 @@ class Hosts:
     def survey(self, site: str, sizes: tuple[Size, ...]) -> None:
         self._sizes[site] = sizes
         self._shortages.clear()
+        self._too_few.clear()
 
     def join(self, event: Joined) -> Host:
         self.leave(event.lease)
@@ -58,8 +60,10 @@ class Hosts:
     def pause(self, lease: str) -> None:
         if host := self.by_lease.get(lease):
             host.paused = True
+            self._too_few.clear()
 
     def leave(self, lease: str) -> None:
+        self._too_few.clear()
         if host := self.by_lease.get(lease):
             for run_id in list(host.load):
                 self.give_back(lease, run_id)
@@ -82,6 +86,15 @@ class Hosts:
                 reason = f'{reasons[0]} (site "{site}")'
             self._shortages[site, demand] = reason
         return self._shortages.get((site, demand))
+
+    def too_few(self, site: str, demand: Demand) -> bool:
+        """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
+        if (site, demand) not in self._too_few:
+            joined = [host.capacity for host in self.by_lease.values() if host.site == site and not host.paused]
+            fitting = sum(not each.shortage(demand.cpus, demand.gpus, demand.memory_bytes) for each in joined)
+            wanted = demand.nodes or self.count(site)
+            self._too_few[site, demand] = site in self._sizes and bool(joined) and fitting < wanted
+        return self._too_few[site, demand]
 
     def count(self, site: str) -> int:
         return len(self._sizes.get(site, ()))

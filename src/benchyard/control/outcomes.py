@@ -36,6 +36,7 @@ class Report(msgspec.Struct, gc=False):
     failed: bool = False
     stopped: float | None = None
     rank: int | None = None
+    node: int | None = None  # the place, among the attempt's hosts, of the one that failed it
     logs: list[str] | None = None
     image: str | None = None
     progressed: bool = False

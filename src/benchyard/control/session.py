@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +19,14 @@ from benchyard.agent.wire import Message
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
-from benchyard.control.courier import assemble
+from benchyard.control.courier import Courier, assemble
 from benchyard.control.events import Cancel, Event, Finished, Obtain, Send, SetAside, Stop, Surveyed, Write
 from benchyard.control.gang import Gang
 from benchyard.control.keeper import Keeper
 from benchyard.control.orders import Orders
 from benchyard.control.outcomes import Outcomes, Report
 from benchyard.control.runs import Run
+from benchyard.control.tenancy import Tenancy
 from benchyard.errors import InputError, ResultsError, SiteError
 from benchyard.providers.health import Checkup
 from benchyard.store.folder import MAKE_ROOM, Folder, explained, unusable
@@ -168,7 +170,7 @@ class Session:
         keeper, run = self._keeper_of(lease), self.controller.run(ticket.id)
         if not (keeper and keeper.in_place):
             with explained(self.folder.path):
-                assemble(self.folder.path, ticket.dir, len(hosts))
+                assemble(self.folder.path, ticket.dir, len(hosts), self.checkpoints(ticket))
             report.kept = (report.kept or report.cause == "lost") and (self.folder.path / ticket.dir).is_dir()
         if run and keeper and keeper.target.provider == "local" and (changed := self._changed_input(run)):
             report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
@@ -176,10 +178,11 @@ class Session:
             self._warn_of_warmup(self.controller.plan.points[run.point].task, report)
         outcome = await self._outcomes.conclude(report, ticket, run, tuple(hosts.values()))
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
-        self.tell(Finished(outcome, elapsed_s, report.progressed))
+        self.tell(Finished(outcome, elapsed_s, report.progressed, report.node))
         self._gangs.pop((ticket.id, ticket.n), None)
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
-        if (report.kept or len(hosts) > 1) and not (report.cause == "lost" and self.checkpoints(ticket)):
+        uncollected = self.checkpoints(ticket) and (report.cause == "lost" or (len(hosts) > 1 and not report.started))
+        if (report.kept or len(hosts) > 1) and not uncollected:
             task = self.controller.plan.points[run.point].task if run and run.repeat > 0 else None
             needed = bool(self._work and task in self._work.orders.needed and outcome.status == "passed")
             self._discards.append((ticket, needed and len(hosts) == 1))
@@ -260,7 +263,10 @@ class Session:
         since, self._stalled_since = self._stalled_since, self._stalled_since or time.monotonic()
         patience_s = max(0 if keeper.retired else _GIVE_UP_AFTER * keeper.lost_after_s for keeper in missing)
         if since and time.monotonic() - since > patience_s:
-            self.fail(_no_hosts("the hosts that the remaining runs need cannot be used", missing))
+            left = self.controller.unsettled
+            remain = "1 run remains" if left == 1 else f"{left:,} runs remain"
+            error = _no_hosts(f"{remain}, but the hosts that are needed cannot be used", missing)
+            self.fail(error if missing[1:] else SiteError(f"{str(error).removesuffix('.')}. {remain}."))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def finished(task: asyncio.Task[None]) -> None:
@@ -359,14 +365,28 @@ class Session:
         with contextlib.suppress(SiteError, IndexError):  # the master has just gone, so the attempt is lost anyway
             order["port"] = await tenancies[0].relay.ask("port")
         order["hosts"] = [tenancy.address for tenancy in tenancies]
+        order["hostnames"] = [tenancy.hostname for tenancy in tenancies]
+        ready = len(tenancies) == len(ticket.leases)
+        if ready and self.checkpoints(ticket):
+            ready = await self._restore(ticket, tenancies, order["earlier_logs"])
         gang = self._gangs.get((ticket.id, ticket.n))
         for rank, lease in enumerate(ticket.leases):
             if not self.controller.ticket(ticket.id, ticket.n):
                 return
-            if len(tenancies) == len(ticket.leases) and not (gang and gang.ended):
+            if ready and not (gang and gang.ended):
                 self._send(lease, {**order, "rank": rank})
             else:
                 await self.part_ended(lease, ticket, Report("ended", ticket.id, ticket.n, cause="cancelled"))
+
+    async def _restore(self, ticket: Ticket, tenancies: list[Tenancy], earlier_logs: str) -> bool:
+        """Put a checkpoint in place on all its hosts, of which any may share a disk. Returns whether that worked."""
+        # No host may still be removing the last attempt's folder while another fills it.
+        await asyncio.gather(*(each.carry(partial(Courier.markers, folder=ticket.dir)) for each in tenancies))
+        for rank, tenancy in enumerate(tenancies):
+            errand = partial(Courier.restore, ticket=ticket, rank=rank, earlier_logs=earlier_logs)
+            if self.closing or not await tenancy.carry(errand):
+                return False
+        return True
 
     def _write(self, records: list[Record], sync: bool = False) -> bool:
         """After one failure nothing more is written, so that the journal never has a gap."""

@@ -39,11 +39,11 @@ class Suspects:
         if not (machine in self._cases and self._cases[machine].guilty):
             self._acquit(machine)
 
-    def failed(self, machine: str, run: Run, final: bool) -> bool:
-        """Returns whether the failure is held back."""
+    def failed(self, machine: str | None, run: Run, final: bool) -> bool:
+        """Returns whether the failure is held back. With no `machine`, none can be blamed."""
         if final:
             self._judge(run, guilty=False)
-        if machine in self.trusted:
+        if machine is None or machine in self.trusted:
             return False
         case = self._cases.setdefault(machine, _Case())
         case.strikes += 1

@@ -6,7 +6,7 @@ import ipaddress
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING
 
 from benchyard.agent.wire import Message, encode
@@ -66,6 +66,18 @@ class Tenancy:
             if not ipaddress.ip_address(facts["address"]).is_loopback:
                 return str(facts["address"])
         return str(facts["hostname"])
+
+    @property
+    def hostname(self) -> str:
+        return str(self._facts["hostname"])
+
+    async def carry(self, errand: Callable[[Courier], Awaitable[object]]) -> bool:
+        """Returns whether the courier did it. If not, the host's trouble has been dealt with."""
+        assert self.courier
+        with self._trouble(), explained(self._session.folder.path):
+            await errand(self.courier)
+            return True
+        return False
 
     def send(self, order: Message) -> None:
         """An order that a dropped connection swallows is found out, and made again, when we reconnect."""
@@ -228,8 +240,8 @@ class Tenancy:
         late = session.history.abandoned.get(self._lease, {}).get((report.id, report.n))
         with explained(session.folder.path):
             if self.courier and ticket and report.kept and ticket.id in session.history.open:
-                place = incoming(ticket.dir, ticket.leases.index(self._lease))
-                report.kept = await self.courier.collect(ticket.dir, place, report.logs)
+                rank = ticket.leases.index(self._lease)
+                report.kept = await self.courier.collect_part(ticket, rank, report.logs, session.checkpoints(ticket))
             elif self.courier and late and not session.checkpoints(late):
                 place = f"{late.dir}.late-{late.leases.index(self._lease)}"
                 kept = report.kept and await self.courier.collect(late.dir, incoming(place, 0), report.logs)
