@@ -44,13 +44,22 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a run takes of each of its hosts. Zero is "not asked for", and for `nodes` it is "all"."""
+    """What a run takes of each of its hosts. Zero is "not asked for", and for `nodes` it is "all".
+
+    `ranks` is the total. It and what follows it matter only to a scheduler.
+    """
 
     nodes: int = 1
     cpus: int = 0
     gpus: int = 0
     memory_bytes: int = 0
     exclusive: bool = False
+    ranks: int = 0
+    licences: tuple[tuple[str, int], ...] = ()
+    queue: str | None = None
+    account: str | None = None
+    walltime_s: float | None = None
+    options: tuple[str, ...] = ()
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):

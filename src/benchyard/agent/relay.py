@@ -188,6 +188,14 @@ class Relay:
             self._farewells.append(self._commands.farewell)
         return getattr(self._commands, request["method"])(**request["arguments"])
 
+    def do_front(self, request: Message, data: bytes) -> Any:
+        """One of the functions of `front`."""
+        from . import front
+
+        if front.farewell not in self._farewells:
+            self._farewells.append(front.farewell)
+        return getattr(front, request["function"])(**request["arguments"])
+
     def do_peek(self, request: Message, data: bytes) -> Any:
         with contextlib.suppress(OSError), open(request["path"], "rb") as file:
             file.seek(request["offset"])

@@ -1,5 +1,6 @@
 """Every key of a campaign file, with its shape and meaning."""
 
+import datetime
 import posixpath
 import re
 import shlex
@@ -7,6 +8,7 @@ import unicodedata
 from typing import Any
 
 from benchyard.agent.folders import is_log
+from benchyard.campaign import hostlist
 from benchyard.campaign.document import Node, Table
 from benchyard.campaign.shapes import (
     ANY_SCALAR,
@@ -106,6 +108,50 @@ def _json_path(value: Value) -> str:
     return spell(value)
 
 
+def _scheduler_name(value: Value) -> str:
+    if not re.fullmatch(r"\w[\w.,@+-]*", spell(value), re.ASCII):
+        raise ValueError(f'"{shorten(spell(value))}" is not a name for a scheduler. Use letters, digits and ._-@+.')
+    return spell(value)
+
+
+def _account(value: Value) -> str:
+    if not re.fullmatch(r"[^\s-].*", spell(value)):
+        raise ValueError(f'"{shorten(spell(value))}" is not the name of an account.')
+    return spell(value)
+
+
+def job_id(value: Value) -> str:
+    if not re.fullmatch(r"current|[1-9][0-9]{0,18}(_[0-9]{1,9}|\[[0-9]{1,9}\])?", spell(value)):
+        raise ValueError(f'"{shorten(spell(value))}" is not a job. Give its number, or `current` from inside it.')
+    return spell(value)
+
+
+def _login(value: Value) -> str:
+    first, *others = hostlist.expand([spell(value)])
+    if others:
+        raise ValueError("name one host, such as bob@front.")
+    return first
+
+
+def _start(value: Value) -> str:
+    text = spell(value).replace("T", " ")
+    if text != "first":
+        try:
+            if not re.fullmatch(r"[0-9-]{10} [0-9:]{5}(:[0-9]{2})?", text):
+                raise ValueError
+            text = str(datetime.datetime.fromisoformat(text))
+        except ValueError:
+            advice = "Write it like 2027-01-05 19:00, in the cluster's time, or `first`."
+            raise ValueError(f'"{shorten(spell(value))}" is not a date and time. {advice}') from None
+    return text
+
+
+def _url(value: Value) -> str:
+    if not re.fullmatch(r"https?://[!-~]+", spell(value)):
+        raise ValueError(f'"{shorten(spell(value))}" is not an address that begins with https://.')
+    return spell(value).rstrip("/")
+
+
 def _nodes(value: Value) -> int:
     return 0 if value == "all" else quantities.count(1)(value)
 
@@ -146,8 +192,12 @@ RESOURCES = Record(
         "gpus": (_count(0), "GPUs on each host."),
         "memory": (Text(quantities.size), "Memory on each host, such as 4G."),
         "exclusive": (BOOLEAN, "No other run shares its hosts."),
-    },
-    later=("licences", "options"),
+        "licences": (MapOf(_count(0), _scheduler_name), "For a scheduler: licences to hold, as name: count."),
+        "queue": (Text(_scheduler_name), "For a scheduler: the queue or partition, in place of the site's."),
+        "account": (Text(_account), "For a scheduler: the account or project, in place of the site's."),
+        "walltime": (Text(quantities.duration), "For a scheduler: a job's time limit, in place of the site's."),
+        "options": (WORDS, "For a scheduler: more options for its submit command, after the site's."),
+    }
 )
 LAUNCH = Either(one_of("once", "per-node", "per-rank", "mpi"), Record({"mpi": (ListOf(Word()), "Options for mpirun.")}))
 CONTAINER = Record(
@@ -227,19 +277,53 @@ def _slots(value: Value) -> int:
     return 0 if value == "cores" else quantities.count(1, 100_000)(value)
 
 
+_FIXED_WORDS = Either(Fixed(_words), ListOf(Fixed()))
+_FLAG = Fixed(quantities.boolean, BOOLEAN.json)
+_NUMBER = Fixed(quantities.count(1, 1_000_000), _count(1).json)
+NODE_RANGE = Record({"min": (_NUMBER, "The fewest nodes. Default: 1."), "max": (_NUMBER, "The most nodes.")})
+DEPLOY = Record(
+    {
+        "image": (Fixed(_image), "The name of a Kadeploy environment, or the path of its description there."),
+        "tries": (_NUMBER, "How often a node is tried. Default: 3."),
+        "min_nodes": (_NUMBER, "The fewest nodes to go on with. Default: 1."),
+        "options": (_FIXED_WORDS, "More options for kadeploy3."),
+    }
+)
 SITE = Record(
     {
-        "provider": (Fixed(), "What obtains the hosts."),
+        "provider": (Fixed(), "What obtains the hosts: local, ssh, slurm, lsf, oar or pool."),
         "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
         "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
         "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
         "python": (Fixed(), "The Python, 3.8 or later, that runs the agent."),
         "root": (Fixed(), "Where to work on the hosts. Default: ~/.cache, or on this machine the results folder."),
         "hosts": (ListOf(Fixed()), "For ssh: the hosts, such as alice@node[1-4]."),
-        "ssh_options": (Either(Fixed(_words), ListOf(Fixed())), "For ssh: more options, such as [-F, ssh_config]."),
-        "lost_after": (Fixed(quantities.duration), "For ssh: how long a host may be away before its runs move."),
-    },
-    later=("options",),
+        "ssh_options": (_FIXED_WORDS, "More options for ssh, such as [-F, ssh_config]."),
+        "lost_after": (Fixed(quantities.duration), "How long a host or a job may be silent before its runs move."),
+        "login": (Fixed(_login), "The front end to reach by ssh, such as bob@front. Default: this machine."),
+        "queue": (Fixed(_scheduler_name), "The queue or partition."),
+        "account": (Fixed(_account), "The account or project to charge."),
+        "walltime": (Fixed(quantities.duration), "The time limit of each job."),
+        "options": (_FIXED_WORDS, "More options for the scheduler's submit command, passed as they are."),
+        "pack": (_FLAG, "A few jobs work through many runs. Otherwise each attempt is a job."),
+        "max_jobs": (_NUMBER, "The most jobs that run at once. Default: 4 with pack, or else no limit."),
+        "array_limit": (_NUMBER, "The most elements in a job array. Default: what the scheduler says."),
+        "poll": (Fixed(quantities.duration), "The longest pause between queries to the scheduler. Default: 30s."),
+        "nodes": (
+            Either(_NUMBER, NODE_RANGE),
+            "Reserve this many whole nodes for all runs, or {min, max} as are free.",
+        ),
+        "job": (Fixed(job_id), "A job that you hold already: its number, or current."),
+        "keep": (_FLAG, "Leave the reservation running afterwards."),
+        "cluster": (Fixed(_scheduler_name), "For Slurm and OAR: the cluster to use."),
+        "besteffort": (_FLAG, "For OAR: use idle nodes, and give way to other jobs."),
+        "properties": (Fixed(), "For OAR: an SQL condition on the hosts."),
+        "start": (Fixed(_start), "For OAR: reserve in advance, for a date and time, or the first slot that fits."),
+        "off_hours": (_FLAG, "For OAR: reserve only nights, weekends and French public holidays."),
+        "api": (Fixed(_url), "For OAR: the site's address in the Grid'5000 API, to read the planning from."),
+        "deploy": (Either(Fixed(_image), DEPLOY), "For OAR: an operating system to install with Kadeploy."),
+        "sites": (ListOf(Fixed(title)), "For a pool: the sites in it."),
+    }
 )
 _TASK_OR_DEFAULTS = Either(Unread({"type": "null"}), TASK)
 CAMPAIGN_FIELDS: Fields = {

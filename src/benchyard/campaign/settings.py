@@ -116,6 +116,8 @@ class Settings:
 
     def _identity(self, key: str, scope: Mapping[str, Value]) -> bytes:
         value = expand(self.tree[key], scope, identity=True)
+        if key == "resources":
+            value = {name: value[name] for name in value if name not in ("walltime", "account")}
         return (
             msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
         )
@@ -123,10 +125,11 @@ class Settings:
     def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> Policy:
         resources = dict(self.get("resources", scope, {}))
         resources["memory_bytes"] = resources.pop("memory", 0)
+        resources["walltime_s"] = resources.pop("walltime", None)
+        resources["licences"] = tuple(sorted(pair for pair in resources.get("licences", {}).items() if pair[1]))
+        resources["options"] = tuple(resources.get("options", ()))
         container = self.get("container", scope)
-        self._check_launch(
-            resources.pop("ranks", None), resources.get("nodes", 1), self.get("launch", scope), container
-        )
+        self._check_launch(resources.get("ranks"), resources.get("nodes", 1), self.get("launch", scope), container)
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()

@@ -1,5 +1,6 @@
 """Sites: from the campaign, from the user's own list, or from a file named with --site."""
 
+import dataclasses
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +12,40 @@ from benchyard.campaign.shapes import checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
-# Each provider, with the keys that only it has.
-_PROVIDERS = {"local": (), "ssh": ("hosts", "ssh_options", "lost_after")}
-_LATER_PROVIDERS = ("slurm", "oar", "lsf", "kubernetes", "pool")
+SCHEDULERS = ("slurm", "lsf", "oar")
+_ON_HOSTS = ("slots", "gpus", "python", "root")
+_BATCH = (
+    *(*_ON_HOSTS, "ssh_options", "lost_after", "login", "queue", "account", "walltime", "options"),
+    *("pack", "max_jobs", "array_limit", "poll", "nodes", "job", "keep"),
+)
+# The keys of each provider, besides `provider` and `vars`.
+_PROVIDERS = {
+    "local": _ON_HOSTS,
+    "ssh": (*_ON_HOSTS, "hosts", "ssh_options", "lost_after"),
+    "slurm": (*_BATCH, "cluster"),
+    "lsf": _BATCH,
+    "oar": (*_BATCH, "cluster", "besteffort", "properties", "start", "off_hours", "api", "deploy"),
+    "pool": ("sites",),
+}
+_LATER_PROVIDERS = ("kubernetes",)
+_BATCH_LOST_AFTER_S = 300.0
+
+
+@dataclass(frozen=True)
+class Deploy:
+    image: str
+    tries: int = 3
+    min_nodes: int = 1
+    options: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Site:
-    """`slots` is 0 for one per core. Paths in `ssh_options` are relative to `folder`."""
+    """`slots` is 0 for one per core. Paths in `ssh_options` are relative to `folder`. Durations are in seconds.
+
+    `nodes` has the fewest and the most nodes of a reservation. `start` is "first", or as in 2027-01-05 19:00:00.
+    `members` are the sites of a pool.
+    """
 
     name: str
     provider: str = "local"
@@ -31,28 +58,76 @@ class Site:
     ssh_options: list[str] = field(default_factory=list)
     lost_after: float = 60.0
     folder: Path | None = None
+    login: str | None = None
+    queue: str | None = None
+    account: str | None = None
+    walltime: float | None = None
+    options: list[str] = field(default_factory=list)
+    pack: bool = False
+    max_jobs: int | None = None
+    array_limit: int | None = None
+    poll: float = 30.0
+    nodes: tuple[int, int] | None = None
+    job: str | None = None
+    keep: bool = False
+    cluster: str | None = None
+    besteffort: bool = False
+    properties: str | None = None
+    start: str | None = None
+    off_hours: bool = False
+    api: str | None = None
+    deploy: Deploy | None = None
+    members: tuple["Site", ...] = ()
+
+    @property
+    def reserves(self) -> bool:
+        """Whether one job holds the hosts for all runs."""
+        return bool(self.nodes or self.job)
 
 
 class Sites:
     """Looks sites up by name. The user's own are checked only when used, as they serve many campaigns."""
 
     def __init__(self, own: Node | None = None, folder: Path | None = None) -> None:
-        self._known = {name: _read(name, node, folder) for name, node in _listed(own).items()}
+        self._known: dict[str, Site] = {}
+        self._learn(_listed(own), folder)
 
     def __getitem__(self, name: str) -> Site:
+        return self._find(name, pooled=False)
+
+    def _find(self, name: str, pooled: bool) -> Site:
         if name not in self._known:
             config = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "benchyard", "sites.yaml")
             listed = _listed(_parse(config)) if os.path.exists(config) else {}
             if name != "local" and name not in listed:
                 raise ValueError(unknown("site", name, ["local", *self._known, *listed]))
-            self._known[name] = _read(name, listed[name], config.parent) if name in listed else Site(name)
+            if name not in listed:
+                self._known[name] = Site(name)
+            elif not (pooled and _is_pool(listed[name])):
+                self._learn({name: listed[name]}, config.parent)
+        if pooled and (name not in self._known or self._known[name].provider == "pool"):
+            raise ValueError(f'"{name}" is a pool, and cannot be in one. List its sites here.')
         return self._known[name]
 
+    def _learn(self, listed: dict[str, Node], folder: Path | None) -> None:
+        pools = {name: node for name, node in listed.items() if _is_pool(node)}
+        self._known |= {name: _read(name, node, folder) for name, node in listed.items()}
+        for name, node in pools.items():
+            assert isinstance(node, Table)
+            place, names = node.keys.get("sites", node.place), keys.SITE.read(node, name).get("sites", [])
+            if not names or len(set(names)) < len(names):
+                raise InputError("a pool needs `sites`, each named once, as in [rack, cluster].", place)
+            members = tuple(checked(lambda each: self._find(each, pooled=True), each, place) for each in names)
+            self._known[name] = dataclasses.replace(self._known[name], members=members)
+
     def choose(self, choice: str) -> list[Site]:
-        """The sites that one --site stands for: a name, `ssh:HOSTS`, or a file with one site or several."""
+        """The sites that one --site stands for: a name, `ssh:HOSTS`, a file with one site or several, or SITE@JOB."""
         if choice.startswith(HOSTS_PREFIX):
             hosts = checked(hostlist.expand, [choice.removeprefix(HOSTS_PREFIX)], Place("--hosts"))
             return [Site("hosts", "ssh", hosts=hosts)]
+        if "@" in choice and not choice.lower().endswith((".yaml", ".yml")):
+            choice, _, job = choice.rpartition("@")
+            return [_in_job(site, checked(keys.job_id, job, Place("--site"))) for site in self.choose(choice)]
         if not choice.lower().endswith((".yaml", ".yml")):
             return [checked(self.__getitem__, choice, Place("--site"))]
         path = Path(choice)
@@ -61,8 +136,19 @@ class Sites:
             listed: dict[str, Node] = {checked(keys.title, path.stem, node.place): node}
         elif not (listed := _listed(node)):
             raise InputError("there is no site here. Begin with `provider:`.", Place(choice))
-        self._known |= {name: _read(name, site, path.absolute().parent) for name, site in listed.items()}
+        self._learn(listed, path.absolute().parent)
         return [self._known[name] for name in listed]
+
+
+def _in_job(site: Site, job: str) -> Site:
+    if site.provider not in SCHEDULERS:
+        raise InputError(f'the site "{site.name}" has no scheduler, so no jobs. Leave out @{job}.', Place("--site"))
+    return dataclasses.replace(site, job=job, nodes=None, keep=False, start=None, off_hours=False)
+
+
+def _is_pool(node: Node) -> bool:
+    provider = node.entries.get("provider") if isinstance(node, Table) else None
+    return isinstance(provider, document.Scalar) and provider.text.lower() == "pool"
 
 
 def _is_one_site(table: Table) -> bool:
@@ -95,9 +181,45 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
     settings = keys.SITE.read(table, name)
     if "provider" not in settings and name != "local":
         raise InputError(f'the site "{name}" needs a `provider`: {", ".join(_PROVIDERS)}.', table.place)
-    for other, own in _PROVIDERS.items():
-        for key in settings.keys() & own if other != provider else ():
-            raise InputError(f"`{key}` is for the provider {other}, and this site's is {provider}.", table.keys[key])
+    for key in sorted(settings.keys() - {"provider", "vars", *_PROVIDERS[provider]}):
+        owners = ", ".join(other for other, own in _PROVIDERS.items() if key in own)
+        advice = " Name a queue whose jobs may be preempted." * (key == "besteffort" and provider in SCHEDULERS)
+        raise InputError(
+            f"`{key}` is for the provider {owners}, and this site's is {provider}.{advice}", table.keys[key]
+        )
     if provider == "ssh":
         settings["hosts"] = checked(hostlist.expand, settings.get("hosts", []), table.keys.get("hosts", table.place))
+    if provider in SCHEDULERS:
+        _complete_batch(settings, table.keys)
+    settings.pop("sites", None)
     return Site(name, **{**settings, "provider": provider}, folder=folder)
+
+
+def _complete_batch(settings: dict[str, Any], places: dict[str, Place]) -> None:
+    settings.setdefault("lost_after", _BATCH_LOST_AFTER_S)
+    if "nodes" in settings:
+        nodes = settings["nodes"]
+        least, most = (nodes.get("min", 1), nodes.get("max", 0)) if isinstance(nodes, dict) else (nodes, nodes)
+        if most < least:
+            raise InputError("`nodes` needs a `max`, no less than its `min`.", places["nodes"])
+        settings["nodes"] = least, most
+    if "deploy" in settings:
+        deploy = settings["deploy"] if isinstance(settings["deploy"], dict) else {"image": settings["deploy"]}
+        if "image" not in deploy:
+            raise InputError("`deploy` needs an `image`.", places["deploy"])
+        settings["deploy"] = Deploy(**deploy)
+    given = {key for key, value in settings.items() if value}
+    reserves = given & {"nodes", "job"}
+    if len(reserves) > 1:
+        raise InputError("`job` names hosts that you hold, and `nodes` asks for new ones. Keep one.", places["job"])
+    for key in sorted(given & {"keep", "start", "off_hours", "deploy"}):
+        if "nodes" not in given and not (key == "deploy" and reserves):
+            raise InputError(f"`{key}` is about a reservation. Say how many `nodes` it has.", places[key])
+    for key in sorted(given & {"max_jobs", "array_limit"}) if reserves else ():
+        raise InputError(f"a reservation is one job, so `{key}` has no effect. Remove it.", places[key])
+    if settings.get("slots", 1) != 1 and not reserves and "pack" not in given:
+        raise InputError("each job has one run, so `slots` has no effect. Add `pack: true`.", places["slots"])
+    if "ssh_options" in given and not given & {"login", "deploy"}:
+        raise InputError("`ssh_options` are for a `login`. Name one, or remove them.", places["ssh_options"])
+    if settings.get("job") == "current" and "login" in given:
+        raise InputError("the `current` job is the one that benchyard runs in. Remove `login`.", places["job"])

@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from benchyard.campaign.sites import Site
-from benchyard.providers import local, ssh
+from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.providers import batch, local, ssh
 from benchyard.providers.relay import Relay
 from benchyard.store.records import Target
 
@@ -19,7 +19,7 @@ class Provider(Protocol):
         """After a LoginError, wait until the user has logged in, without trying to. False if that cannot be seen."""
 
 
-_PROVIDERS: dict[str, Provider] = {"local": local, "ssh": ssh}
+_PROVIDERS: dict[str, Provider] = {"local": local, "ssh": ssh, **dict.fromkeys(SCHEDULERS, batch)}
 
 
 def of(subject: Site | Target) -> Provider:

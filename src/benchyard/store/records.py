@@ -40,7 +40,10 @@ class Unnamed(Tagged, frozen=True):
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How to reach a host: all that is needed to adopt or cancel its work without the campaign file."""
+    """How to reach a host: all that is needed to adopt or cancel its work without the campaign file.
+
+    For a scheduler, the host is its front end, and `terms` is a digest of what the site's jobs ask for.
+    """
 
     provider: str
     host: str
@@ -49,6 +52,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     login: str | None = None
     options: tuple[str, ...] = ()
     folder: str | None = None
+    cluster: str | None = None
+    terms: str | None = None
 
 
 class Leased(Tagged, frozen=True):

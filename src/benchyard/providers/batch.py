@@ -1,0 +1,33 @@
+"""A cluster with a scheduler. Its one target is the front end: this machine, or the site's `login`."""
+
+import dataclasses
+
+import msgspec
+
+from benchyard.campaign.sites import Site
+from benchyard.plan import digest
+from benchyard.providers import local, ssh
+from benchyard.providers.relay import Relay
+from benchyard.store.records import Target
+
+# Jobs that were submitted under other values of these are not given more work.
+_TERMS = (
+    *("queue", "account", "walltime", "options", "pack", "slots", "gpus", "nodes", "job", "keep"),
+    *("besteffort", "properties", "start", "off_hours", "deploy"),
+)
+
+
+def targets(site: Site) -> list[Target]:
+    front = ssh.targets(dataclasses.replace(site, hosts=[site.login])) if site.login else local.targets(site)
+    terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
+    return [msgspec.structs.replace(front[0], provider=site.provider, cluster=site.cluster, terms=terms)]
+
+
+async def connect(target: Target) -> Relay:
+    if target.login:
+        return await ssh.connect(target)
+    return await local.connect(msgspec.structs.replace(target, python=None))
+
+
+async def wait_for_login(target: Target) -> bool:
+    return await ssh.wait_for_login(target)

@@ -1,0 +1,175 @@
+"""What we ask of a batch scheduler, and what its failures mean."""
+
+import abc
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from benchyard.campaign.sites import Site
+from benchyard.errors import SiteError
+from benchyard.providers.shell import Shell
+
+DEFAULT_ARRAY_LIMIT = 1000
+
+State = Literal["waiting", "running", "suspended", "ended"]
+# `done` and `failed`: the job's script ended by itself. `unknown`: the scheduler does not say, or has forgotten.
+Verdict = Literal["done", "failed", "timeout", "oom", "preempted", "node", "cancelled", "unknown"]
+
+
+class SilentError(SiteError):
+    """The scheduler gave no usable answer, which is neither success nor failure: a submission may have gone through."""
+
+
+class FullError(SiteError):
+    """Nothing was submitted, for a reason that will pass, such as a cap on a user's jobs. Fewer may fit now."""
+
+
+class ArrayLimitError(SiteError):
+    """Nothing was submitted, as the array is longer than the site allows."""
+
+
+class TooBigError(SiteError):
+    """Nothing was submitted, as the site has no such hosts: too many nodes, CPUs or GPUs, or too much memory."""
+
+
+class RejectedError(SiteError):
+    """Nothing was submitted, and trying again will not help: a bad queue, account, option or wall time."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What one job asks for. Zero and None leave it to the site. `ranks`, `cpus`, `gpus` and memory are per node.
+
+    With `most_nodes`, it takes as many nodes as are free, from `nodes` up to that. `options` go last, as they are.
+    """
+
+    nodes: int = 1
+    most_nodes: int = 0
+    ranks: int = 1
+    cpus: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    exclusive: bool = False
+    licences: tuple[tuple[str, int], ...] = ()
+    queue: str | None = None
+    account: str | None = None
+    walltime_s: float | None = None
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Submission:
+    """`count` jobs, numbered from 1, that all run `script`; at most `throttle` at once, where that is not 0.
+
+    `name` is unique, and has only letters, digits and -. The script exists, is executable, and stays until the jobs
+    are over. They start in `folder`, which exists, and is where the scheduler puts what they print.
+    """
+
+    name: str
+    request: Request
+    script: str
+    folder: str
+    count: int = 1
+    throttle: int = 0
+
+
+@dataclass(frozen=True)
+class Job:
+    """One job, or one element of an array. `name` is its submission's.
+
+    `reason` is in the scheduler's own words: why it waits, or why it ended. A job that waits and never can start is
+    `hopeless`, for its size or for anything else. `left_s` is what remains of a running job's wall time. `usage` has
+    those of `wall_s` and `max_rss_bytes` that the scheduler measured.
+    """
+
+    id: str
+    name: str
+    state: State
+    reason: str = ""
+    verdict: Verdict = "unknown"
+    hopeless: Literal["size", "request"] | None = None
+    hosts: tuple[str, ...] = ()
+    left_s: float | None = None
+    usage: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Inside:
+    """How a job learns about itself. The first three are `sh` words, for use between double quotes.
+
+    `id` gives the same as `Job.id`, for an array's element or a plain job. `hosts` gives the hosts' names, the first
+    first, with white space between; repeats are dropped. `cpus` gives the job's CPUs on the first host, or nothing.
+    `launcher` starts one program on another host of the job, with stdin and stdout passed through and all of the job's
+    resources there; "{host}" stands for the host. With `joins`, it hands its arguments to a shell, as ssh does.
+    `variables` are set for every run, where the user has not set them.
+    """
+
+    id: str
+    hosts: str
+    cpus: str
+    launcher: tuple[str, ...]
+    joins: bool = False
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+
+class Scheduler(abc.ABC):
+    """No method retries or waits: the caller does. Each makes a number of queries that does not grow with the jobs.
+
+    Errors quote the scheduler's own words. Any method may raise SilentError, and none guesses instead.
+    """
+
+    inside: ClassVar[Inside]
+    # Whether an array can be told how many of its elements may run at once.
+    throttles: ClassVar[bool] = True
+    # How many times longer the pauses between polls may be, because `peek` sees jobs end.
+    patience: ClassVar[int] = 1
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+
+    @abc.abstractmethod
+    def command(self, submission: Submission) -> list[str]:
+        """What `submit` runs."""
+
+    @abc.abstractmethod
+    async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
+        """The jobs' ids. `secrets` are added to the environment that the scheduler passes on, if it passes any."""
+
+    @abc.abstractmethod
+    async def poll(self, shell: Shell, prefix: str) -> list[Job]:
+        """The user's jobs whose names begin so: all that are not over, and those ended ones that come for free."""
+
+    @abc.abstractmethod
+    async def look_up(self, shell: Shell, ids: Collection[str]) -> list[Job]:
+        """These jobs, whatever their names and however long ago they ended. Unknown ones are left out."""
+
+    @abc.abstractmethod
+    async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
+        """Safe to repeat, and for jobs that are over."""
+
+    @abc.abstractmethod
+    def output(self, folder: str, job: str) -> str:
+        """The file with what a job printed."""
+
+    @abc.abstractmethod
+    def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
+        """The words before `sh` that start it inside a running job, with stdin and stdout passed through.
+
+        They are run where the scheduler's commands are, which has this `environment`.
+        """
+
+    @abc.abstractmethod
+    def current(self, environment: Mapping[str, str]) -> str | None:
+        """The id of the job that has this environment."""
+
+    async def array_limit(self, shell: Shell) -> int:
+        """The most elements that an array may have."""
+        return DEFAULT_ARRAY_LIMIT
+
+    async def peek(self, shell: Shell, folder: str, jobs: Collection[Job]) -> list[Job]:
+        """Those of these jobs that files alone show to have ended. It asks the scheduler nothing."""
+        return []
+
+    async def deploy(self, shell: Shell, job: Job) -> list[str]:
+        """Install the site's image on a running job's hosts, and return those that came up. See `Site.deploy`."""
+        raise RejectedError(f"{self.site.provider} cannot deploy an image.")
