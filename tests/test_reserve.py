@@ -179,6 +179,30 @@ def test_many_hosts_share_a_row_per_state_with_the_worst_figures():
     facts = {"python": "3.8.1", "area": "/a", "clock_offset_s": 0, "gpus": [], "gpu_models": [], "busy_users": []}
     checkups = [Checkup(f"n{n}", {**facts, "free_bytes": n * 2e9, "load": n / 100, "cpus": 4}) for n in range(1, 41)]
     checkups[6] = Checkup("n7", problem="n7: away")
-    heading, _, _, fit, away = (" ".join(line.split()) for line in brief_table(Site("big"), checkups).splitlines())
+    lines = brief_table(Site("big"), checkups, None).splitlines()
+    heading, alike, _, _, fit, away = (" ".join(line.split()) for line in lines)
     assert heading == "Site big: 39 of 40 hosts usable" and away.startswith("n7 no contact -")
-    assert fit == "n[1-6,8-40] ok 3.8.1 /a 2.000 GB +0.00 s - 0 0.4/4 none"
+    assert (alike, fit) == ("python 3.8.1, root /a", "n[1-6,8-40] ok 2.000 GB +0.00 s - 0 0.4/4 none")
+
+
+@pytest.mark.parametrize(
+    ("users", "models", "fit"), [(["al", "al"], [], None), (["al", "bo"], ["NVIDIA H100 80GB"], 80)]
+)
+def test_the_table_of_hosts_fits_80_columns_and_loses_nothing(users, models, fit):
+    facts = {"python": "3.11.2", "free_bytes": 8e10, "clock_offset_s": 0, "load": 0.5, "cpus": 64, "busy_users": []}
+    facts.update(gpus=models, gpu_models=models, engines={"docker": None})
+    roots = [f"/home/{user}/.cache/benchyard-1000" for user in users]
+    text = brief_table(Site("s"), [Checkup(f"node{n}", {**facts, "area": root}) for n, root in enumerate(roots)], fit)
+    assert max(map(len, text.splitlines())) <= 80
+    assert [word for word in (*roots, *models, "3.11.2", "docker", "0.5/64") if word not in text] == []
+
+
+def test_a_file_with_several_sites_says_how_to_choose_one(bench):
+    bench.write("a: {provider: local}\nb: {provider: local}", "two.yaml")
+    assert (
+        "Write --site two.yaml:NAME, with one of: a, b."
+        in bench.cli("exec", "--site", "two.yaml", "true", status=2).stderr
+    )
+    assert bench.cli("exec", "--site", "two.yaml:b", "echo ${{ site.name }}").stdout == "b\n"
+    assert 'unknown site "zz"' in bench.cli("exec", "--site", "two.yaml:zz", "true", status=2).stderr
+    assert [row["site"] for row in bench.run("run: 'true'", site="two.yaml:b")] == ["b"]

@@ -433,6 +433,12 @@ def test_a_rehearsal_sets_up_and_tears_down_but_records_no_result(bench):
     assert not (bench.results / "journal.jsonl").exists()
 
 
+def test_a_rehearsal_that_skips_a_run_does_not_say_that_it_passed(bench):
+    bench.write("run: 'true'\ntasks: {small: {}, large: {resources: {nodes: 2}}}")
+    last = bench.cli("run", "--rehearse").stderr.splitlines()[-1]
+    assert last.startswith("The rehearsal is incomplete: it skipped 1 run")
+
+
 def old_pythons():
     candidates = itertools.chain([shutil.which("python3.8")], Path.home().glob(".pyenv/versions/3.8*/bin/python"))
     for python in filter(None, [os.environ.get("BENCHYARD_TEST_PYTHON38"), *candidates]):

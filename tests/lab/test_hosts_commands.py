@@ -38,6 +38,18 @@ def test_check_names_each_fault_of_a_campaigns_sites_with_its_remedy(bench, lab)
     text = bench.cli("check", status=3).stdout
     assert "Site locked: 0 of 1 host usable" in text and "give the site another `root`" in text
     assert "Error: node2: no Python 3.8 or later at /none. Install one there" in text
+    assert [line.split()[1] for line in text.splitlines() if line.startswith("node")] == ["unusable"] * 2
+
+
+def test_check_counts_people_as_busy_users_but_not_daemons(bench, lab):
+    spin = "setpriv --reuid {0} --clear-groups timeout 30 sh -c 'touch /tmp/spin-{0}; while :; do :; done'"
+    pids = [lab.on("node1", f"{spin.format(user)} >/dev/null 2>&1 & echo $!").strip() for user in ("bob", "daemon")]
+    try:
+        wait_for(lambda: len(lab.on("node1", "ls /tmp | grep ^spin- || true").split()) == 2)
+        found = json.loads(bench.cli("check", "--site", "rack", "--format", "json").stdout)
+    finally:
+        lab.on("node1", f"kill {' '.join(pids)}; rm /tmp/spin-*")
+    assert set(found[0]["busy_users"]) - {"root"} == {"bob"}
 
 
 def test_run_shows_the_table_before_its_first_run(bench, lab):

@@ -299,6 +299,14 @@ def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab):
     assert {(row["status"], row["hosts"] == ["node3"]) for row in bench.rows()} == {("passed", False)}
 
 
+def test_a_failure_names_its_host_as_it_happens_and_in_its_group(bench, lab):
+    bench.write(f"sites: {{s: {lab.site('alice@node2')}}}\nparams: {{n: 1}}\nrun: exit 4")
+    lines = bench.cli("run", "--site", "s", status=1).stderr.splitlines()
+    assert next(line for line in lines if line.startswith("failed: ")).endswith(" on node2: exit code 4")
+    assert lines[lines.index("1 run failed: exit code 4") + 1].endswith(" on node2")
+    assert " on " not in bench.cli("run", status=1).stderr.partition("failed: ")[2]
+
+
 def test_runs_that_fail_everywhere_blame_no_host(bench, lab):
     bench.write("params: {n: {from: 1, to: 24}}\nrun: test ${{ n }} -le 3")
     assert "set aside" not in bench.cli("run", "--site", "rack", status=1).stderr
@@ -428,4 +436,5 @@ def test_a_rehearsal_prepares_every_host_and_runs_nothing(bench, lab, token):
     assert sorted(shared_lines(lab, f"log-{token}")) == [*lab.nodes, "setup"]
     assert not (bench.results / "journal.jsonl").exists()
     failed = bench.cli("run", "--site", "rack", "--rehearse", "--set", "broken=node3", status=1)
-    assert "on node3: host_setup: exit code 1" in failed.stderr
+    assert "failed: on node3: host_setup: exit code 1" in failed.stderr
+    assert "rank" not in failed.stderr

@@ -18,6 +18,7 @@ _RECORDED = re.compile(
     r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|LANG|LC_ALL|TZ"
     r"|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
 )
+_SYSTEM_USERS = range(1, 1000)  # daemons' accounts; root may well be a person
 # The variable that picks a vendor's devices, and the files, one a card, that show they are there.
 _VENDORS = (
     ("Iluvatar", "CUDA_VISIBLE_DEVICES", "/dev", r"iluvatar\d+"),
@@ -126,8 +127,9 @@ def _busy_users() -> list[str]:
         if read(f"/proc/{name}/stat").rpartition(b") ")[2].startswith(b"R") and read(f"/proc/{name}/cmdline"):
             with contextlib.suppress(OSError, KeyError):
                 user = os.stat(f"/proc/{name}").st_uid
-                users.add(pwd.getpwuid(user).pw_name if user != os.getuid() else "")
-    return sorted(users - {""})
+                if user != os.getuid() and user not in _SYSTEM_USERS:
+                    users.add(pwd.getpwuid(user).pw_name)
+    return sorted(users)
 
 
 def engines(commands: list[list[str]]) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def reserve(site: PathLike = "local", *, nodes: int | None = None, walltime: str
 
     `site` is a name, a site's file, or `ssh:` and a list of hosts. What commands leave running ends with the block.
     """
-    chosen = sites.only(sites.choose(os.fspath(site)), os.fspath(site))
+    chosen = sites.only(sites.choose(os.fspath(site)), os.fspath(site), f"{os.fspath(site)}:")
     count = None if nodes is None else checked(quantities.count(1), nodes, Place("nodes"))
     walltime_s = _seconds(walltime, "walltime")
     with contextlib.closing(Group(chosen)) as group:

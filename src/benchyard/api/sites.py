@@ -7,7 +7,7 @@ from pathlib import Path
 from benchyard.campaign import definition, document
 from benchyard.campaign.document import Table
 from benchyard.campaign.planner import Choices, Planner
-from benchyard.campaign.sites import HOSTS_PREFIX, Site, Sites
+from benchyard.campaign.sites import FILE_CHOICE, HOSTS_PREFIX, Site, Sites
 from benchyard.errors import InputError
 
 _SUFFIXES = (".yaml", ".yml")
@@ -29,7 +29,7 @@ def choose(choice: str, campaign: str | None = None) -> list[Site]:
     if campaign is not None:
         source = definition.from_file(Path(campaign))
         return Sites(source.sites, source.base).choose(choice)
-    if choice.startswith(HOSTS_PREFIX) or choice.lower().endswith(_SUFFIXES):
+    if choice.startswith(HOSTS_PREFIX) or FILE_CHOICE.fullmatch(choice):
         return Sites().choose(choice)
     with_sites = _with_sites(choice)
     owners = [name for name, sites in with_sites.items() if choice in sites.entries]
@@ -45,10 +45,11 @@ def used_by(campaign: str) -> list[Site]:
     return list(Planner(definition.from_file(Path(campaign)), Choices()).sites.values())
 
 
-def only(sites: list[Site], holder: str) -> Site:
+def only(sites: list[Site], holder: str, how: str) -> Site:
+    """`how` is what the user can write before a site's name to choose it."""
     if len(sites) != 1:
         names = ", ".join(site.name for site in sites)
-        raise InputError(f"{holder} has {len(sites)} sites, and one is needed. Choose by name among: {names}.")
+        raise InputError(f"{holder} has {len(sites)} sites, and one is needed. Write {how}NAME, with one of: {names}.")
     return sites[0]
 
 

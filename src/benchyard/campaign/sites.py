@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from benchyard.campaign.shapes import checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
+FILE_CHOICE = re.compile(r"(.*\.ya?ml)(?::([^:/@]+))?", re.IGNORECASE | re.DOTALL)
 SCHEDULERS = ("slurm", "lsf", "oar")
 _ON_HOSTS = ("slots", "gpus", "python", "root")
 _BATCH = (
@@ -121,23 +123,25 @@ class Sites:
             self._known[name] = dataclasses.replace(self._known[name], members=members)
 
     def choose(self, choice: str) -> list[Site]:
-        """The sites that one --site stands for: a name, `ssh:HOSTS`, a file with one site or several, or SITE@JOB."""
+        """The sites that one --site stands for: a name, `ssh:HOSTS`, a file of sites, FILE:NAME, or SITE@JOB."""
         if choice.startswith(HOSTS_PREFIX):
             hosts = checked(hostlist.expand, [choice.removeprefix(HOSTS_PREFIX)], Place("--hosts"))
             return [Site("hosts", "ssh", hosts=hosts)]
-        if "@" in choice and not choice.lower().endswith((".yaml", ".yml")):
+        if "@" in choice and not FILE_CHOICE.fullmatch(choice):
             choice, _, job = choice.rpartition("@")
             return [_in_job(site, checked(keys.job_id, job, Place("--site"))) for site in self.choose(choice)]
-        if not choice.lower().endswith((".yaml", ".yml")):
+        if not (parts := FILE_CHOICE.fullmatch(choice)):
             return [checked(self.__getitem__, choice, Place("--site"))]
-        path = Path(choice)
+        path, wanted = Path(parts[1]), parts[2]
         node = _parse(path)
         if isinstance(node, Table) and _is_one_site(node):
             listed: dict[str, Node] = {checked(keys.title, path.stem, node.place): node}
         elif not (listed := _listed(node)):
-            raise InputError("there is no site here. Begin with `provider:`.", Place(choice))
+            raise InputError("there is no site here. Begin with `provider:`.", Place(parts[1]))
+        if wanted and wanted not in listed:
+            raise InputError(unknown("site", wanted, listed), Place(parts[1]))
         self._learn(listed, path.absolute().parent)
-        return [self._known[name] for name in listed]
+        return [self._known[name] for name in ([wanted] if wanted else listed)]
 
 
 def _in_job(site: Site, job: str) -> Site:

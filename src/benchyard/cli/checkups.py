@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from benchyard.analysis.output import printable
 from benchyard.analysis.units import counted, readable
 from benchyard.campaign.sites import Site
 from benchyard.cli import terminal
@@ -25,6 +26,11 @@ def folded(names: Iterable[str]) -> str:
         return ",".join(names)
 
 
+def where(site: str, hosts: Sequence[str]) -> str:
+    """Such as ` on node[1-2]`, to follow a run's name. Nothing for this machine."""
+    return f" on {folded(hosts)}" if hosts and site != "local" else ""
+
+
 def warnings(checkup: Checkup) -> list[str]:
     """Among them, a failing container engine that nothing needs yet."""
     found = checkup.warnings()
@@ -44,7 +50,7 @@ def record(site: Site, checkup: Checkup) -> dict[str, Any]:
         "site": site.name,
         "host": checkup.host,
         "ok": not checkup.problem,
-        "reachable": bool(facts),
+        "reachable": checkup.reachable,
         "python": facts.get("python"),
         "root": facts.get("area"),
         "free_bytes": facts.get("free_bytes"),
@@ -60,25 +66,31 @@ def record(site: Site, checkup: Checkup) -> dict[str, Any]:
     }
 
 
-def table(site: Site, checkups: Sequence[Checkup]) -> str:
-    return _table(site, checkups, [_row(record(site, checkup)) for checkup in checkups])
+def table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str:
+    return _table(site, checkups, [_row(record(site, checkup)) for checkup in checkups], fit)
 
 
-def brief_table(site: Site, checkups: Sequence[Checkup]) -> str:
+def brief_table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str:
     """Many hosts share a row per state, with the worst of their figures."""
     if len(checkups) <= _MOST_ROWS:
-        return table(site, checkups)
+        return table(site, checkups, fit)
     groups = collections.defaultdict(list)
     for checkup in checkups:
         found = record(site, checkup)
         groups[_state(found)].append(found)
-    return _table(site, checkups, list(map(_shared_row, groups.values())))
+    return _table(site, checkups, list(map(_shared_row, groups.values())), fit)
 
 
-def _table(site: Site, checkups: Sequence[Checkup], rows: list[list[str]]) -> str:
+def _table(site: Site, checkups: Sequence[Checkup], rows: list[list[str]], fit: int | None) -> str:
+    """The widest columns are mostly alike for all hosts, and then stand once, above the table."""
     usable = sum(not checkup.problem for checkup in checkups)
     heading = f"Site {site.name}: {usable:,} of {counted(len(checkups), 'host')} usable\n"
-    return heading + terminal.table(_HEADER, rows, 4, None)
+    columns = dict(zip(_HEADER, zip(*rows, strict=True), strict=True))
+    known = {name: set(columns[name]) - {"-"} for name in ("python", "root")}
+    if alike := [f"{name} {min(cells)}" for name, cells in known.items() if len(cells) == 1]:
+        heading += printable(", ".join(alike)) + "\n"
+    shown = {name: cells for name, cells in columns.items() if name not in known or len(known[name]) > 1}
+    return heading + terminal.table(list(shown), list(zip(*shown.values(), strict=True)), 2, fit, styled=False)
 
 
 def _state(found: dict[str, Any]) -> str:
@@ -88,7 +100,7 @@ def _state(found: dict[str, Any]) -> str:
 
 
 def _row(found: dict[str, Any]) -> list[str]:
-    if not found["reachable"]:
+    if not found["python"]:
         return [found["host"], _state(found), *["-"] * (len(_HEADER) - 2)]
     engines = [name if works else f"{name} (fails)" for name, works in (found["engines"] or {}).items()]
     return [

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from benchyard.cli.arguments import Command, format_option
-from benchyard.cli.terminal import emit, say
+from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, SiteError
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     for number, (each, group) in enumerate(examined if form == "table" else ()):
         notes = [f"Error: {checkup.problem}\n" for checkup in group if checkup.problem]
         notes += [f"Warning: {warning}\n" for checkup in group for warning in checkups.warnings(checkup)]
-        emit("\n" * bool(number) + checkups.table(each, group) + printable("".join(notes)))
+        emit("\n" * bool(number) + checkups.table(each, group, width()) + printable("".join(notes)))
     return _UNUSABLE if any(checkup.problem for _, group in examined for checkup in group) else 0
 
 
@@ -171,6 +171,8 @@ def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "con
     if len(choices) > 1:
         raise InputError("this command works on one site. Give either one --site or --hosts.")
     if campaign is not None and not choices:
-        return contextlib.closing(Group(sites.only(sites.used_by(campaign), campaign)))
+        return contextlib.closing(
+            Group(sites.only(sites.used_by(campaign), campaign, f"--campaign {campaign} --site "))
+        )
     choice = choices[0] if choices else "local"
-    return contextlib.closing(Group(sites.only(sites.choose(choice, campaign), choice)))
+    return contextlib.closing(Group(sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")))

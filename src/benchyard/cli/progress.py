@@ -13,8 +13,8 @@ from benchyard.analysis.output import printable
 from benchyard.analysis.rows import title
 from benchyard.analysis.units import readable, roughly
 from benchyard.campaign.sites import Site
-from benchyard.cli.checkups import brief_table
-from benchyard.cli.terminal import say
+from benchyard.cli.checkups import brief_table, where
+from benchyard.cli.terminal import say, width
 from benchyard.control.controller import Controller
 from benchyard.control.session import Watcher
 from benchyard.providers.health import Checkup
@@ -50,7 +50,9 @@ class Lines(Watcher):
         self._ended += bool(record.n) and not record.again
         run = controller.run(record.id)
         if run and (self._shows_every_run() or self._is_new_failure(record)):
-            name = title(controller.plan, controller.plan.points[run.point], run.repeat)
+            point = controller.plan.points[run.point]
+            name = title(controller.plan, point, run.repeat)
+            name += where(point.site, record.hosts) if record.status == "failed" else ""
             wall_s = record.metrics.get("wall_s") if record.status == "passed" else None
             took = readable(wall_s, "s") if wall_s else None
             message = record.message if record.message != record.status else None
@@ -59,7 +61,7 @@ class Lines(Watcher):
 
     def checked(self, site: Site, checkups: list[Checkup]) -> None:
         if site.name != "local":
-            self._show(brief_table(site, checkups).rstrip())
+            self._show(brief_table(site, checkups, width()).rstrip())
 
     def _show(self, text: str) -> None:
         say(text)

@@ -16,6 +16,7 @@ from benchyard.analysis import failures, summary
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import Row, View, title
 from benchyard.analysis.units import counted, readable, roughly, typical
+from benchyard.cli.checkups import where
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.language.values import label, spell
 from benchyard.plan import MEASURED, Plan, Point
@@ -142,8 +143,12 @@ def show_closing(view: View, interrupted: bool) -> None:
 def show_rehearsal(view: View, interrupted: bool) -> None:
     _show_trouble(view, say, rerun=False)
     hosts = {host for row in view.rows() if row["status"] == "passed" for host in row["hosts"]}
-    failed = any(states["failed"] for states in view.counts().values())
-    verdict = "was interrupted" if interrupted else "failed" if failed else f"passed on {counted(len(hosts), 'host')}"
+    failed, skipped = (sum(states[state] for states in view.counts().values()) for state in ("failed", "skipped"))
+    verdict = f"passed on {counted(len(hosts), 'host')}"
+    if interrupted or failed:
+        verdict = "was interrupted" if interrupted else "failed"
+    elif skipped:
+        verdict = f"is incomplete: it skipped {counted(skipped, 'run')}, as `run` would"
     say(f"\nThe rehearsal {verdict}. Nothing was measured, and no result has changed.")
 
 
@@ -156,7 +161,7 @@ def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) 
         for group in groups[:_MOST_GROUPS]:
             write(f"\n{counted(len(group.rows), 'run')} {status}: {group.heading}")
             for name, row in zip(group.names[:_RUNS_PER_GROUP], group.rows, strict=False):
-                write(f"  {row['id']}  {name}")
+                write(f"  {row['id']}  {name}{where(row['site'], row['hosts'])}")
             if len(group.rows) > _RUNS_PER_GROUP:
                 write(f"  ... and {len(group.rows) - _RUNS_PER_GROUP:,} more")
             if status == "failed":

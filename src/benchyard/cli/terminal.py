@@ -57,16 +57,21 @@ def show_log() -> None:
     log.setLevel(logging.INFO)
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int, fit: int | None) -> str:
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[str]], labels: int, fit: int | None, *, styled: bool = True
+) -> str:
     """The first `labels` columns tell the rows apart, and the others hold figures.
 
-    With a width to `fit`, the table is styled, and figures that do not fit go to further tables with the same labels.
+    With a width to `fit`, the table is `styled`, and figures that do not fit go to further tables with the same labels.
     """
     cells = [[_one_line(cell) for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     if fit and len(rows) <= _MOST_STYLED_ROWS:
         parts = [[*range(labels), *figures] for figures in _split(widths, labels, fit)]
-        return "\n".join(_styled([[row[at] for at in part] for row in cells], labels, fit) for part in parts)
+        tables = ([[row[at] for at in part] for row in cells] for part in parts)
+        return "\n".join(
+            _styled(each, labels, fit) if styled else table(each[0], each[1:], labels, None) for each in tables
+        )
     cells.insert(1, ["-" * size for size in widths])
     pads = [str.ljust if column < labels else str.rjust for column in range(len(widths))]
     padded = ([pad(cell, size) for pad, cell, size in zip(pads, row, widths, strict=True)] for row in cells)

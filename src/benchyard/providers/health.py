@@ -9,6 +9,7 @@ from typing import Any
 
 from benchyard import providers
 from benchyard.errors import SiteError
+from benchyard.providers import ssh
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
 from benchyard.store.records import Target
 
@@ -25,6 +26,10 @@ class Checkup:
     host: str
     facts: dict[str, Any] = field(default_factory=dict)
     problem: str | None = None
+
+    @property
+    def reachable(self) -> bool:
+        return bool(self.facts) or ssh.has_answered(self.problem or "")
 
     def warnings(self) -> list[str]:
         facts, found = self.facts, []

@@ -21,12 +21,14 @@ _OPTIONS = (
 )
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
 _NO_PYTHON = "no Python 3.8 or later"
+_LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
+_KEY_CHANGED, _KEY_UNKNOWN = "IDENTIFICATION HAS CHANGED", "Host key verification failed"
 # What ssh prints, the error that it is, and what to do.
 _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
-    (r"IDENTIFICATION HAS CHANGED", SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
-    (r"Host key verification failed", SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
+    (_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
+    (_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
     (
-        r"Permission denied \(|Too many authentication failures",
+        _LOGIN_REFUSED,
         LoginError,
         "`{ssh}` must work with no prompt: add your key to the host or to ssh-agent, renew your ticket, "
         "or log in once with ControlMaster and ControlPersist set.",
@@ -92,6 +94,11 @@ def _explained(target: Target, said: str) -> SiteError:
             return kind(f"{target.host}: {line.removeprefix('ssh: ')}. {remedy.format(ssh=ssh)}")
     last = lines[-1] if lines else "the connection ended"
     return DroppedError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", said)
+
+
+def has_answered(problem: str) -> bool:
+    """Whether the host of a failed connection is there, and only turned us away or lacks Python."""
+    return bool(re.search(f"{_NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}", problem))
 
 
 async def wait_for_login(target: Target) -> bool:
