@@ -37,6 +37,7 @@ class Relay:
         self._next_port = random.randrange(len(_PORTS))
         self._farewells: list[Callable[[], None]] = []
         self._commands: Any = None
+        self._tunnels: Any = None
 
     def send(self, message: Message, data: bytes = b"") -> None:
         try:
@@ -195,6 +196,15 @@ class Relay:
         if front.farewell not in self._farewells:
             self._farewells.append(front.farewell)
         return getattr(front, request["function"])(**request["arguments"])
+
+    def do_tunnel(self, request: Message, data: bytes) -> Any:
+        """One of the methods of `tunnels.Tunnels`."""
+        if not self._tunnels:
+            from .tunnels import Tunnels
+
+            self._tunnels = Tunnels(self.send)
+            self._farewells.append(self._tunnels.farewell)
+        return getattr(self._tunnels, request["method"])(**request["arguments"], **({"data": data} if data else {}))
 
     def do_peek(self, request: Message, data: bytes) -> Any:
         with contextlib.suppress(OSError), open(request["path"], "rb") as file:

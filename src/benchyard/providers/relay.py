@@ -1,5 +1,6 @@
 """Our end of the connection to a relay."""
 
+import abc
 import asyncio
 import contextlib
 import functools
@@ -9,16 +10,17 @@ import marshal
 import os
 import signal
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from benchyard import agent
 from benchyard.agent.wire import Message, encode
 from benchyard.errors import SiteError
 
+MOST_LINE_BYTES = 256 << 20
 _BEAT_S = 1.0
 _MOST_SILENT_BEATS = 10
 _MARK = b"benchyard-ready"
@@ -68,17 +70,28 @@ class RefusedError(SiteError):
         self.kind = reply.get("kind")
 
 
-class Relay:
-    """What the relay sends unasked arrives in `inbox`, followed by None when the connection ends."""
+class Input(Protocol):
+    def write(self, data: bytes) -> None: ...
 
-    def __init__(self, process: asyncio.subprocess.Process, host: str) -> None:
-        assert process.stdin and process.stdout and process.stderr
-        self._process, self._input, self._output = process, process.stdin, process.stdout
+    def is_closing(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class Relay(abc.ABC):
+    """What the relay sends unasked arrives in `inbox`, followed by None when the connection ends.
+
+    What a tunnel's program prints goes instead to its entry in `tunnels`, with the stream's name.
+    """
+
+    def __init__(self, stdin: Input, stdout: asyncio.StreamReader, stderr: asyncio.StreamReader, host: str) -> None:
+        self._input, self._output = stdin, stdout
+        self.tunnels: dict[int, Callable[[str, bytes], None]] = {}
         self._host = host
         self._numbers = itertools.count()
         self._calls: dict[int, asyncio.Future[tuple[Message, bytes]]] = {}
         self._errors = b""
-        self._tasks = [asyncio.create_task(self._keep_errors(process.stderr))]
+        self._tasks = [asyncio.create_task(self._keep_errors(stderr))]
         self._ended = False
         self._silent_beats = 0
         self.inbox: asyncio.Queue[tuple[Message, bytes] | None] = asyncio.Queue()
@@ -89,15 +102,17 @@ class Relay:
         # In a session of its own, so that Ctrl-C reaches only us, and we can still stop the host's work in order.
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
-            *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=256 << 20, **options
+            *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=MOST_LINE_BYTES, **options
         )
-        relay = cls(process, host)
+        return await _Spawned(process, host).booted(first_line)
+
+    async def booted(self, first_line: bytes) -> "Relay":
         try:
-            await relay._boot(first_line)
+            await self._boot(first_line)
         except BaseException:
-            await relay.close()
+            await self.close()
             raise
-        return relay
+        return self
 
     async def _boot(self, first_line: bytes) -> None:
         """Whatever a banner or a start-up file prints comes before the mark, and is passed over."""
@@ -141,7 +156,10 @@ class Relay:
                 self._silent_beats = 0
                 if "beat" in message:
                     continue
-                if "call" not in message:
+                if "tunnel" in message:
+                    if take := self.tunnels.get(message["tunnel"]):
+                        take(message["stream"], bytes(data))
+                elif "call" not in message:
                     self.inbox.put_nowait((message, bytes(data)))
                 elif (waiting := self._calls.get(message["call"])) and not waiting.done():
                     waiting.set_result((message, bytes(data)))
@@ -172,6 +190,19 @@ class Relay:
         if "fault" in reply:
             raise RefusedError(reply)
         return reply.get("result", content)
+
+    @abc.abstractmethod
+    async def close(self) -> None:
+        """End the connection, and the program that carried it."""
+
+
+class _Spawned(Relay):
+    """Reached through a process of this machine."""
+
+    def __init__(self, process: asyncio.subprocess.Process, host: str) -> None:
+        assert process.stdin and process.stdout and process.stderr
+        super().__init__(process.stdin, process.stdout, process.stderr, host)
+        self._process = process
 
     async def close(self) -> None:
         """Waits for the process alone: a shared connection that a jump host's ssh started may keep our pipes open."""

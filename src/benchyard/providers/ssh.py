@@ -20,9 +20,10 @@ _OPTIONS = (
     *("ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none"),
 )
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
-_NO_PYTHON = "no Python 3.8 or later"
 _LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
 _KEY_CHANGED, _KEY_UNKNOWN = "IDENTIFICATION HAS CHANGED", "Host key verification failed"
+NO_PYTHON = "no Python 3.8 or later"
+PYTHON_REMEDY = "Install one there, or give its path as the site's `python`."
 # What ssh prints, the error that it is, and what to do.
 _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
     (_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
@@ -34,7 +35,7 @@ _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
         "or log in once with ControlMaster and ControlPersist set.",
     ),
     (r"Could not resolve hostname", DroppedError, "Check the name, and your ssh configuration."),
-    (_NO_PYTHON, SiteError, "Install one there, or give its path as the site's `python`."),
+    (NO_PYTHON, SiteError, PYTHON_REMEDY),
     (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
     (r"timed out|refused|No route|unreachable|did not answer", DroppedError, "Check that `{ssh}` works."),
 )
@@ -55,14 +56,14 @@ def _command(target: Target, *options: str) -> list[str]:
     return ["ssh", *target.options, *options, *where]
 
 
-def _first_line(target: Target) -> bytes:
+def first_line(python: str | None) -> bytes:
     """For `sh` to read. The login shell sees only that one word, so it may as well be csh or fish."""
-    names = " ".join(map(shlex.quote, [target.python] if target.python else _PYTHONS))
+    names = " ".join(map(shlex.quote, [python] if python else _PYTHONS))
     test = shlex.quote("import sys; sys.exit(sys.version_info < (3, 8))")
     return (
         f'for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
         f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {shlex.join(python_arguments())}; done; '
-        f"echo {shlex.quote(_NO_PYTHON + (f' at {target.python}' if target.python else ' on PATH'))} >&2; exit 127\n"
+        f"echo {shlex.quote(NO_PYTHON + (f' at {python}' if python else ' on PATH'))} >&2; exit 127\n"
     ).encode()
 
 
@@ -77,7 +78,8 @@ async def connect(target: Target) -> Relay:
     try:
         async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
             async with asyncio.timeout(_START_LIMIT_S):
-                return await Relay.start(argv, target.host, _first_line(target), cwd=_folder(target), env=environment)
+                line = first_line(target.python)
+                return await Relay.start(argv, target.host, line, cwd=_folder(target), env=environment)
     except TimeoutError:
         raise _explained(target, f"it did not answer within {_START_LIMIT_S} seconds") from None
     except OSError as error:
@@ -98,7 +100,7 @@ def _explained(target: Target, said: str) -> SiteError:
 
 def has_answered(problem: str) -> bool:
     """Whether the host of a failed connection is there, and only turned us away or lacks Python."""
-    return bool(re.search(f"{_NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}", problem))
+    return bool(re.search(f"{NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}", problem))
 
 
 async def wait_for_login(target: Target) -> bool:
