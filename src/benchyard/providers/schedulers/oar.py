@@ -1,0 +1,144 @@
+"""OAR 2 and OAR 3."""
+
+import logging
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from benchyard.campaign.sites import Site
+from benchyard.providers.schedulers import oarstat, oarsub
+from benchyard.providers.schedulers.base import (
+    Inside,
+    Job,
+    RejectedError,
+    Request,
+    Scheduler,
+    SilentError,
+    Submission,
+    TooBigError,
+)
+from benchyard.providers.schedulers.oarstat import Clock
+from benchyard.providers.shell import Shell
+
+log = logging.getLogger("benchyard")
+
+# The node file has a line per core and is sorted as text, so the host that runs the script need not come first.
+_OWN_LINES = """awk -F. -v host="$(uname -n | cut -d. -f1)" '$1 == host {}' "$OAR_NODEFILE" """
+_MPI = {
+    "OMPI_MCA_plm_rsh_agent": "oarsh",
+    "PRTE_MCA_plm_ssh_agent": "oarsh",
+    # Without cpusets, what oarsh starts does not know its job, and so cannot use oarsh in turn.
+    "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
+    "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
+    "HYDRA_LAUNCHER": "ssh",
+    "HYDRA_LAUNCHER_EXEC": "oarsh",
+    "I_MPI_HYDRA_BOOTSTRAP": "ssh",
+    "I_MPI_HYDRA_BOOTSTRAP_EXEC": "oarsh",
+}
+
+
+class Oar(Scheduler):
+    inside = Inside(
+        id="$OAR_JOB_ID",
+        hosts=f"""$({_OWN_LINES.format("{print; exit}")}; cat "$OAR_NODEFILE")""",
+        cpus=f"""$({_OWN_LINES.format("{n++} END {if (n) print n}")})""",
+        launcher=("oarsh", "{host}"),
+        joins=True,
+        variables=_MPI,
+    )
+    throttles = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._clock: Clock | None = None
+        self._lacking: set[str] = set()
+
+    def command(self, submission: Submission) -> list[str]:
+        date = None if self.site.start == "first" or self.site.besteffort else self.site.start
+        return oarsub.command(self.site, submission, date, self._lacking)
+
+    async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
+        return await self._oarsub(shell, submission, None)
+
+    async def _oarsub(self, shell: Shell, submission: Submission, date: str | None) -> list[str]:
+        argv = oarsub.command(self.site, submission, date, self._lacking)
+        done = await shell.run(argv, env=oarstat.SYSTEM_TIME, folder=submission.folder, timeout_s=180)
+        ids, error = oarsub.ids(done), oarsub.refusal(done, submission.count)
+        if error is None:
+            return ids
+        if isinstance(error, SilentError):
+            raise error
+        await self.cancel(shell, ids)
+        if self._forgo(oarsub.missing(done), submission.request):
+            return await self._oarsub(shell, submission, date)
+        if isinstance(error, TooBigError):
+            raise await self._blame(shell, submission.request, error)
+        raise error
+
+    def _forgo(self, name: str | None, request: Request) -> bool:
+        """Whether this property is one that we can do without, and have not yet."""
+        wishes = oarsub.wishes(self.site, request)
+        if name not in wishes or name in self._lacking:
+            return False
+        self._lacking.add(name)
+        log.warning(f"{self.site.name}: OAR has no property {name} here, so hosts are taken without {wishes[name]}.")
+        return True
+
+    async def _blame(self, shell: Shell, request: Request, error: TooBigError) -> TooBigError | RejectedError:
+        """OAR has the same words for a job that is too big and for a choice of hosts that leaves none."""
+        where, wanted = oarsub.all_of(oarsub.selection(self.site, request)), oarsub.resources(self.site, request)
+        sized = oarsub.wishes(self.site, request).keys() - self._lacking
+        none = wanted in ("host=1", "host=1/core=1") and not sized
+        if where and not none:
+            done = await shell.run(["oarnodes", "-J", "--sql", where])
+            none = (
+                done.code is not None
+                and not done.stdout.strip("{}[] \n")
+                and not oarstat.UNREACHABLE.search(done.stderr)
+            )
+        if none:
+            hosts = f"No host that you may use has {where}" if where else "There is no host that you may use"
+            return RejectedError(f"{error} {hosts}. Check the site's `cluster`, `properties` and `queue`.")
+        return error
+
+    async def poll(self, shell: Shell, prefix: str) -> list[Job]:
+        return await self._jobs(shell, await oarstat.records(shell, "-u", shell.user, prefix=prefix))
+
+    async def look_up(self, shell: Shell, ids: Collection[str]) -> list[Job]:
+        numbers = _numbers(ids)
+        return await self._jobs(shell, await oarstat.records(shell, *oarstat.by_id(numbers))) if numbers else []
+
+    async def _jobs(self, shell: Shell, records: Mapping[str, oarstat.Record]) -> list[Job]:
+        if not records:
+            return []
+        clock = await self._time(shell)
+        return [oarstat.job(id, records[id], clock) for id in _numbers(records)]
+
+    async def _time(self, shell: Shell) -> Clock:
+        self._clock = self._clock or await Clock.read(shell)
+        return self._clock
+
+    async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
+        if not (numbers := _numbers(ids)):
+            return
+        done = await shell.run(["oardel", *numbers], timeout_s=120)
+        # It fails for a job that is unknown or was deleted before, and goes on to the others.
+        complaints = [line for line in done.stderr.splitlines() if line.strip()]
+        harmless = complaints and all(re.search("not the right user|already killed", line) for line in complaints)
+        if done.code is None or (done.code and not harmless):
+            raise SilentError(f"oardel: {done.words}")
+
+    def output(self, folder: str, job: str) -> str:
+        return os.path.join(folder, oarsub.OUTPUT.replace("%jobid%", job))
+
+    def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
+        within = ["env", f"OAR_JOB_ID={job.id}"]
+        return [*within, "oarsh", host, *within]
+
+    def current(self, environment: Mapping[str, str]) -> str | None:
+        return environment.get("OAR_JOB_ID") or None
+
+
+def _numbers(ids: Collection[str]) -> list[str]:
+    """OAR's ids are 32-bit numbers. Anything else would make it fail, or list every job."""
+    return sorted({id for id in ids if re.fullmatch("[1-9][0-9]*", id) and int(id) < 2**31}, key=int)

@@ -1,0 +1,161 @@
+"""The words of an `oarsub`, and what its answer means."""
+
+import math
+import re
+import shlex
+from collections.abc import Collection, Sequence
+
+from benchyard.campaign.sites import Site
+from benchyard.errors import SiteError
+from benchyard.providers.schedulers.base import (
+    ArrayLimitError,
+    FullError,
+    RejectedError,
+    Request,
+    SilentError,
+    Submission,
+    TooBigError,
+)
+from benchyard.providers.schedulers.oarstat import UNREACHABLE
+from benchyard.providers.shell import Done
+
+# Relative to the job's folder, as OAR allows few characters in the name of an output file.
+OUTPUT = "%jobid%.out"
+_OURS = {
+    ("-l", "--resource"): "OAR takes a second -l as an alternative. Use `nodes`, `walltime` and `resources`.",
+    ("-n", "--name"): "jobs are found again by the names that benchyard gives them.",
+    ("-d", "--directory"): "benchyard chooses the folder of a job. Set the site's `root`.",
+}
+_REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
+    (r"not enough resources", TooBigError),
+    (r"^(?=.*\barray)(?=.*(too (many|large|big)|more than|limit|maximum|exceed))", ArrayLimitError),
+    (r"(more than \d+|too many|maximum number of)( [\w-]+){0,3} (jobs|reservations)", FullError),
+)
+
+
+class TakenError(RejectedError):
+    """An advance reservation was refused. `instead` is the date at which OAR says that it could run."""
+
+    def __init__(self, message: str, instead: str | None) -> None:
+        super().__init__(message)
+        self.instead = instead
+
+
+def split(options: Sequence[str], short: str, long: str) -> tuple[list[str], list[str]]:
+    """The values of one option, and all other words."""
+    values, others, words = [], [], iter(options)
+    for word in words:
+        if word in (short, long):
+            values.append(next(words, ""))
+        elif word.startswith((short, f"{long}=")):
+            values.append(word.removeprefix(f"{long}=" if word.startswith("--") else short))
+        else:
+            others.append(word)
+    return values, others
+
+
+def types(site: Site, request: Request) -> list[str]:
+    ours = ["besteffort"] * site.besteffort + ["deploy"] * bool(site.deploy)
+    return list(dict.fromkeys(ours + split(request.options, "-t", "--type")[0]))
+
+
+def selection(site: Site, request: Request) -> list[str]:
+    """The SQL conditions that say which hosts the user means."""
+    cluster = f"cluster='{site.cluster}'" if site.cluster else None
+    return list(filter(None, [cluster, site.properties, *split(request.options, "-p", "--property")[0]]))
+
+
+def wishes(site: Site, request: Request) -> dict[str, str]:
+    """Conditions on size, by the property that they need. Grid'5000 has these, and another site may not."""
+    found = {"memnode": f"memnode>={math.ceil(request.memory_bytes / 2**20)}"} if request.memory_bytes else {}
+    if request.gpus and _whole(site, request):
+        found["gpu_count"] = f"gpu_count>={request.gpus}"
+    return found
+
+
+def all_of(conditions: Sequence[str]) -> str:
+    return conditions[0] if len(conditions) == 1 else " AND ".join(f"({each})" for each in conditions)
+
+
+def _whole(site: Site, request: Request) -> bool:
+    return request.exclusive or bool(site.deploy) or not (request.cpus or request.gpus)
+
+
+def resources(site: Site, request: Request) -> str:
+    # A GPU comes with the cores that the site has tied to it. Asking for fewer would share it with other jobs.
+    part = f"/gpu={request.gpus}" if request.gpus else f"/core={request.cpus}"
+    text = f"host={request.nodes}" + part * (not _whole(site, request))
+    return text + "".join(f"+{{type={_quoted(name)}}}/resource_id={count}" for name, count in request.licences)
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def command(site: Site, submission: Submission, date: str | None, lacking: Collection[str]) -> list[str]:
+    """`lacking` are the properties that the site is known not to have."""
+    request = submission.request
+    _check(submission)
+    conditions = selection(site, request) + [sql for name, sql in wishes(site, request).items() if name not in lacking]
+    wanted, where = resources(site, request), all_of(conditions)
+    if where and request.licences:
+        # -p would apply to the licences too.
+        wanted, where = f"{{{where}}}/{wanted}", ""
+    if request.walltime_s:
+        minutes, seconds = divmod(math.ceil(request.walltime_s), 60)
+        wanted += f",walltime={minutes // 60}:{minutes % 60:02}:{seconds:02}"
+    theirs = split(request.options, "-t", "--type")[0]
+    pairs = [
+        ("-n", submission.name),
+        ("--array", str(submission.count) if submission.count > 1 else None),
+        ("-d", submission.folder),
+        ("-O", OUTPUT),
+        ("-E", OUTPUT),
+        ("-l", wanted),
+        ("-p", where),
+        ("-q", request.queue),
+        ("--project", request.account),
+        ("-r", date),
+        *(("-t", kind) for kind in types(site, request) if kind not in theirs),
+    ]
+    words = [word for option, value in pairs if value for word in (option, value)]
+    return ["oarsub", *words, *split(request.options, "-p", "--property")[1], f"exec {shlex.quote(submission.script)}"]
+
+
+def _check(submission: Submission) -> None:
+    for (short, long), why in _OURS.items():
+        if split(submission.request.options, short, long)[0]:
+            raise RejectedError(f"`options` cannot have {short}: {why}")
+    # OAR accepts these, pastes them between quotes into a Perl program, and fails on the node.
+    for key, text in (("root", submission.folder), ("account", submission.request.account or "")):
+        if re.search(r"['\\\n]", text):
+            raise RejectedError(f'OAR cannot start a job with \' or \\ in "{text}". Choose another `{key}`.')
+
+
+def ids(done: Done) -> list[str]:
+    """The jobs that were made, even if they were then refused. A negative id is an error's number."""
+    return re.findall(r"^OAR_JOB_ID= ?([1-9]\d*)\s*$", done.stdout, re.M)
+
+
+def missing(done: Done) -> str | None:
+    """The property that the database does not know."""
+    found = re.search(r"""column "(\w+)" does not exist|Unknown column '(\w+)'""", done.stderr + done.stdout)
+    return found and (found[1] or found[2])
+
+
+def refusal(done: Done, count: int) -> SiteError | None:
+    said = f"{done.stdout}\n{done.stderr}"
+    if found := re.search(r"^.*(not valid --> KO|reservation is REJECTED).*", said, re.M):
+        instead = re.search(r"could run at (\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)", said)
+        return TakenError(f"oarsub: {found[0].strip('# ')}", instead and instead[1])
+    if done.code == 0 and len(ids(done)) == count:
+        return None
+    message = f"oarsub: {done.words}"
+    # Where it cannot reach the server it says "Job is killed", but the job is in the database, and will run.
+    if done.code is None or done.code < 0 or UNREACHABLE.search(said):
+        return SilentError(message)
+    words = done.words.replace("Simple array job submission is used", "")
+    for pattern, kind in _REFUSALS:
+        if re.search(pattern, words, re.I):
+            return kind(message)
+    return SilentError(message) if done.code == 0 and "OAR_JOB_ID=-" not in said else RejectedError(message)
