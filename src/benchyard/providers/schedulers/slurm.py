@@ -1,0 +1,291 @@
+"""Slurm 22.05 and later, with or without accounting. Before that, the steps of a job could not overlap fully."""
+
+import dataclasses
+import math
+import operator
+import re
+import shlex
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Literal
+
+from benchyard.campaign import hostlist
+from benchyard.errors import SiteError
+from benchyard.providers.schedulers import base
+from benchyard.providers.schedulers.base import Job, Request, Submission
+from benchyard.providers.shell import Done, Shell
+
+# A state that is in neither table is taken for a wait: it is safer than to give up a job that still exists.
+_LIVE: dict[str, base.State] = {
+    **dict.fromkeys(("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"), "running"),
+    **dict.fromkeys(("SUSPENDED", "STOPPED"), "suspended"),
+}
+_ENDINGS: dict[base.Verdict, str] = {
+    "done": "COMPLETED",
+    "failed": "FAILED SPECIAL_EXIT",
+    "timeout": "TIMEOUT DEADLINE",
+    "oom": "OUT_OF_MEMORY",
+    "preempted": "PREEMPTED",
+    "node": "NODE_FAIL BOOT_FAIL LAUNCH_FAILED",
+    "cancelled": "CANCELLED",
+    "unknown": "REVOKED",
+}
+_ENDED = {state: verdict for verdict, states in _ENDINGS.items() for state in states.split()}
+# COMPLETING covers the true state, for long if a node has died. Only some endings show in the reason meanwhile.
+_COMPLETING = {"TimeLimit": "TIMEOUT", "NodeDown": "NODE_FAIL", "OutOfMemory": "OUT_OF_MEMORY", "BeginTime": "PENDING"}
+_SIZE = r"PartitionConfig|PartitionNodeLimit|BadConstraints|MaxMemPerLimit|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
+_REQUEST = (
+    r"PartitionTimeLimit|\w+Max(WallDuration|\w+Minutes)PerJob(Limit)?|QOSMin\w+|Invalid(Account|QOS)"
+    r"|(Account|QOS)NotAllowed|DependencyNeverSatisfied"
+)
+_SILENT = (
+    r"timed out|Unable to contact|Zero Bytes|Connection (refused|reset)|Communication \w+ failure|standby mode"
+    r"|Message (send|receive) failure|Unexpected m|persistent connection|Protocol authentication error|Munge"
+)
+_REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
+    (_SILENT, base.SilentError),
+    (r"(Max|Grp)SubmitJob|temporarily (unable|unavailable|disabled)|MaxJobCount|queue full", base.FullError),
+    (r"Required partition not available", base.FullError),
+    (r"Invalid job array specification", base.ArrayLimitError),
+    (_REQUEST, base.RejectedError),
+    (rf"{_SIZE}|node configuration is not available|More processors requested", base.TooBigError),
+    (r"(Node count|CPU count|Memory) specification (invalid|can not be satisfied)", base.TooBigError),
+    (r"\S", base.RejectedError),
+)
+_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
+# By name too, as those from a login profile are not in the shell's environment.
+_DROPPED = (
+    *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "PRIORITY", "QOS", "USERS")),
+    *(f"SCANCEL_{name}" for name in ("ACCOUNT", "BATCH", "FULL", "INTERACTIVE", "NAME", "PARTITION", "QOS", "STATE")),
+    *("SCANCEL_USER", "SCANCEL_WCKEY", "SQUEUE_FORMAT2", "SLURM_TIME_FORMAT"),
+    *("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT"),
+)
+# One task with all that the job has on a host, and which keeps nothing from other steps.
+_STEP = (
+    *("--overlap", "--whole", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mem=0"),
+    *("--cpu-bind=none", "--mpi=none", "--export=ALL", "--unbuffered", "--quiet"),
+)
+# Any of these makes srun ignore --whole.
+_PER_TASK = ("SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
+# What describes that step would pass for a run's own: MPI would take a program for a rank that srun has started.
+_OF_STEP = (
+    *("STEP_ID", "STEPID", "STEP_NODELIST", "STEP_NUM_NODES", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE", "PROCID"),
+    *("NTASKS", "NPROCS", "NTASKS_PER_NODE", "CPU_BIND", "CPU_BIND_LIST", "CPU_BIND_TYPE", "MPI_TYPE", "DISTRIBUTION"),
+)
+_FORGET_STEP = ("env", *(f"-uSLURM_{name}" for name in _OF_STEP))
+# A step that is started from outside is told that its host is the whole job, and srun and mpirun would believe it.
+_WIDEN = """\
+each=${SLURM_JOB_CPUS_PER_NODE:-${SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0:-$SLURM_CPUS_ON_NODE(x$2)}}
+export SLURM_JOB_NODELIST="$1" SLURM_NODELIST="$1" SLURM_JOB_NUM_NODES="$2" SLURM_NNODES="$2"
+export SLURM_JOB_CPUS_PER_NODE="$each" SLURM_TASKS_PER_NODE="$each"
+shift 2; exec "$@"
+"""
+
+
+class Slurm(base.Scheduler):
+    inside = base.Inside(
+        id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
+        hosts='$SLURMD_NODENAME $(scontrol show hostnames "$SLURM_JOB_NODELIST")',
+        cpus="$SLURM_CPUS_ON_NODE",
+        launcher=("env", *(f"-u{name}" for name in _PER_TASK), "srun", *_STEP, "--nodelist={host}", *_FORGET_STEP),
+    )
+
+    def command(self, submission: Submission) -> list[str]:
+        request, is_array = submission.request, submission.count > 1
+        if "\\" in submission.folder:
+            raise base.RejectedError(f"Slurm cannot name files in {submission.folder}. Choose a `root` with no \\.")
+        values = {
+            "job-name": submission.name,
+            "array": is_array and f"1-{submission.count}" + f"%{submission.throttle}" * bool(submission.throttle),
+            "chdir": submission.folder,
+            "output": self.output(submission.folder.replace("%", "%%"), "%A_%a" if is_array else "%j"),
+            "export": "ALL",
+            "nodes": f"{request.nodes}" + f"-{request.most_nodes}" * (request.most_nodes > request.nodes),
+            "ntasks-per-node": request.ranks,
+            "cpus-per-task": _cpus_per_rank(request),
+            "gres": request.gpus and f"gpu:{request.gpus}",
+            "mem": request.memory_bytes and f"{math.ceil(request.memory_bytes / 2**20)}M",
+            "licenses": ",".join(f"{name}:{count}" for name, count in request.licences if count),
+            "partition": request.queue,
+            "account": request.account,
+            "time": request.walltime_s and _walltime(request.walltime_s),
+        }
+        words = [f"--{name}={value}" for name, value in values.items() if value] + ["--exclusive"] * request.exclusive
+        return self._argv("sbatch", "--parsable", "--no-requeue", *words, *request.options, submission.script)
+
+    async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
+        env = {**_cleaned(shell.environment), **_for_steps(submission.request), **secrets}
+        done = await shell.run(self.command(submission), env=env)
+        if found := re.findall(r"^([0-9]+)(?:;\S+)?[ \r]*$", done.stdout, re.MULTILINE) if done.code == 0 else []:
+            return [f"{found[-1]}_{n}" for n in range(1, submission.count + 1)] if submission.count > 1 else found[-1:]
+        # At MaxJobCount, sbatch says so once and then tries again for longer than we wait.
+        refused = (done.code or 0) > 0 or "sleeping and retrying" in done.stderr
+        errors = (error for pattern, error in _REFUSALS if refused and re.search(pattern, done.stderr or done.words))
+        raise next(errors, base.SilentError)(f"sbatch: {done.words.replace('sbatch: ', '')}")
+
+    async def poll(self, shell: Shell, prefix: str) -> list[Job]:
+        return [job for _, job in await self._queue(shell, f"--user={shell.user}") if job.name.startswith(prefix)]
+
+    async def look_up(self, shell: Shell, ids: Collection[str]) -> list[Job]:
+        if not ids:
+            return []
+        jobs = _asked(ids, await self._queue(shell, _selection(ids)))
+        rest = [each for each in ids if each not in jobs or jobs[each].state == "ended" or jobs[each].left_s == 0]
+        if rest:
+            # With --jobs, sacct looks back without end. A start time could only narrow that, or exceed a site's limit.
+            columns = "--format=JobID,JobIDRaw,State,NodeList,Elapsed,MaxRSS,JobName"
+            done = await self._run(
+                shell, "sacct", "--noheader", "--parsable2", "--noconvert", columns, _selection(rest)
+            )
+            if not jobs.keys() >= set(ids):
+                _check("sacct", done, harmless="accounting storage is disabled")
+            for each, past in _asked(rest, list(_history(done.stdout))).items():
+                known = jobs.get(each)
+                if known and known.state == "ended":
+                    jobs[each] = dataclasses.replace(known, usage={**past.usage, **known.usage})
+                elif not known or past.verdict != "unknown":
+                    jobs[each] = past
+        return list(jobs.values())
+
+    async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
+        if ids:
+            _check("scancel", await self._run(shell, "scancel", "--quiet", *ids))
+
+    def output(self, folder: str, job: str) -> str:
+        return f"{folder}/{job}.out"
+
+    def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
+        # srun knows an array's element only by its own number, which squeue has.
+        ask = shlex.join(self._argv("squeue", "--noheader", "--all", "--format=%A", f"--jobs={job.id}"))
+        number = f"$({ask} | tail -n 1)" if "_" in job.id else shlex.quote(job.id)
+        step = shlex.join(self._argv("srun", *_STEP, f"--nodelist={host}"))
+        unset = (f"-u{name}" for name in _cleaned(environment) if name in environment)
+        widen = ("sh", "-c", _WIDEN, "sh", ",".join(job.hosts), str(len(job.hosts)))
+        return ["env", *unset, "sh", "-c", f'exec {step} --jobid={number} "$@"', "sh", *_FORGET_STEP, *widen]
+
+    def current(self, environment: Mapping[str, str]) -> str | None:
+        array, index = environment.get("SLURM_ARRAY_JOB_ID"), environment.get("SLURM_ARRAY_TASK_ID")
+        return f"{array}_{index}" if array and index else environment.get("SLURM_JOB_ID") or None
+
+    async def array_limit(self, shell: Shell) -> int:
+        done = await self._run(shell, "scontrol", "show", "config")
+        _check("scontrol", done, harmless="permission denied")
+        # MaxArraySize is one more than the highest index, and ours start at 1.
+        limits = [int(size) - 1 for size in re.findall(r"^MaxArraySize\s*= ([0-9]+)", done.stdout, re.MULTILINE)]
+        limits += map(int, re.findall(r"\bmax_array_tasks=([0-9]+)", done.stdout))
+        return max(1, min(limits, default=base.DEFAULT_ARRAY_LIMIT))
+
+    def _argv(self, program: str, *words: str) -> list[str]:
+        return [program, *([f"--clusters={self.site.cluster}"] if self.site.cluster else []), *words]
+
+    async def _run(self, shell: Shell, program: str, *words: str) -> Done:
+        # Without this, a long list of an array's elements is cut short.
+        return await shell.run(
+            self._argv(program, *words), env={**_cleaned(shell.environment), "SLURM_BITSTR_LEN": "0"}
+        )
+
+    async def _queue(self, shell: Shell, selection: str) -> list[tuple[str, Job]]:
+        """Each job with its own number, which differs from its id for an array's element."""
+        columns = "--format=%i|%A|%T|%N|%M|%L|%P|%r|%j"
+        done = await self._run(shell, "squeue", "--noheader", "--all", "--array", "--states=all", columns, selection)
+        _check("squeue", done, harmless="Invalid job id specified")
+        found = []
+        for listed, number, state, hosts, used, left, queues, reason, name in _rows(done.stdout, 9):
+            if state == "COMPLETING":
+                state, left = _COMPLETING.get(reason, state), "0:00"
+            job = _job(listed, name, state, hosts, used, "" if reason == "None" else reason)
+            job = dataclasses.replace(job, left_s=_seconds(left)) if job.state == "running" else job
+            # The reason may be about only one of several partitions.
+            job = dataclasses.replace(job, hopeless=None) if "," in queues and "Dependency" not in reason else job
+            found += [(number, dataclasses.replace(job, id=each)) for each in _elements(listed)]
+        return found
+
+
+def _cpus_per_rank(request: Request) -> int:
+    return math.ceil(request.cpus / max(request.ranks, 1))
+
+
+def _walltime(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours // 24}-{hours % 24:02}:{minutes:02}:00"
+
+
+def _cleaned(environment: Mapping[str, str]) -> dict[str, str | None]:
+    """Removes what describes a job that we run in, and what would filter or reshape the answers."""
+    prefixes: tuple[str, ...] = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_")
+    if "SLURM_JOB_ID" in environment:
+        prefixes += ("PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+    return dict.fromkeys(
+        [*_DROPPED, *(name for name in environment if name.startswith(prefixes) and name not in _KEPT)]
+    )
+
+
+def _for_steps(request: Request) -> dict[str, str]:
+    each = _cpus_per_rank(request)
+    if each < 2 or any(word.startswith(("-c", "--cpus-per")) for word in request.options):
+        return {}
+    # Some versions of srun do not inherit --cpus-per-task. Open MPI's one daemon per host needs all its ranks' CPUs.
+    daemon = f"--cpus-per-task={each * max(request.ranks, 1)}"
+    return {"SRUN_CPUS_PER_TASK": str(each), "OMPI_MCA_plm_slurm_args": daemon, "PRTE_MCA_plm_slurm_args": daemon}
+
+
+def _check(program: str, done: Done, harmless: str | None = None) -> None:
+    if done.code != 0 and not (done.code and harmless and harmless in done.stderr):
+        raise base.SilentError(f"{program}: {done.words.replace(f'{program}: ', '')}")
+
+
+def _selection(ids: Collection[str]) -> str:
+    """Whole arrays, since one argument has no room for all their elements."""
+    return "--jobs=" + ",".join(dict.fromkeys(each.partition("_")[0] for each in ids))
+
+
+def _asked(ids: Collection[str], found: Sequence[tuple[str, Job]]) -> dict[str, Job]:
+    known = dict(found) | {job.id: job for _, job in found}
+    return {each: dataclasses.replace(known[each], id=each) for each in ids if each in known}
+
+
+def _rows(text: str, width: int) -> list[list[str]]:
+    """Leaves out a site's banners and the CLUSTER: line. The last column may have any character."""
+    rows = (line.split("|", width - 1) for line in text.split("\n") if line[:1].isdigit())
+    return [row for row in rows if len(row) == width]
+
+
+def _elements(listed: str) -> list[str]:
+    """Elements that never started share a line, as in 9_[2-5,8%2]."""
+    array, bracket, indices = listed.partition("_[")
+    spans = re.findall(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", indices.partition("%")[0])
+    ranges = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)
+    return [f"{array}_{index}" for span in ranges for index in span] if bracket else [listed]
+
+
+def _seconds(text: str) -> float | None:
+    match = re.fullmatch(r"(?:([0-9]+)-)?(?:([0-9]+):)?([0-9]+):([0-9]+)", text)
+    return sum(map(operator.mul, map(float, match.groups("0")), (86400, 3600, 60, 1))) if match else None
+
+
+def _job(listed: str, name: str, state: str, nodes: str, used: str, reason: str) -> Job:
+    hosts = () if nodes in ("", "None assigned", "(null)") else tuple(hostlist.expand([nodes]))
+    word = state.partition(" ")[0]
+    if word in _ENDED:
+        usage = {"wall_s": wall_s} if hosts and (wall_s := _seconds(used)) is not None else {}
+        reason = f"{state} ({reason})" if reason else state
+        return Job(listed, name, "ended", reason, _ENDED[word], hosts=hosts, usage=usage)
+    if word in _LIVE:
+        return Job(listed, name, _LIVE[word], "" if word == "RUNNING" else state, hosts=hosts)
+    hopeless: Literal["size", "request"] | None = (
+        "request" if re.fullmatch(_REQUEST, reason) else "size" if re.fullmatch(_SIZE, reason) else None
+    )
+    return Job(listed, name, "waiting", reason or ("" if word == "PENDING" else state), hopeless=hopeless)
+
+
+def _history(text: str) -> Iterator[tuple[str, Job]]:
+    rows, peaks = _rows(text, 7), dict[str, float]()
+    for listed, *_, rss, _ in rows:
+        if size := re.fullmatch(r"([0-9.]+)([KMGT]?)", rss):
+            owner = listed.partition(".")[0]
+            peaks[owner] = max(peaks.get(owner, 0), float(size[1]) * 1024 ** " KMGT".index(size[2] or " "))
+    for listed, number, state, hosts, used, _, name in (row for row in rows if "." not in row[0]):
+        job = _job(listed, name, state, hosts, used, "")
+        usage = {**job.usage, "max_rss_bytes": peaks[listed]} if peaks.get(listed) else job.usage
+        # Accounting can say RUNNING or REQUEUED for ever, of a job that has left the queue.
+        for each in _elements(listed):
+            yield number, dataclasses.replace(job, id=each, state="ended", usage=usage)
