@@ -42,6 +42,19 @@ def test_a_tunnel_carries_a_large_copy_and_hides_the_job_that_we_run_in(bench, m
     assert (bench.folder / "back").read_bytes() == data
 
 
+def test_a_tunnel_finds_a_launcher_that_only_a_login_shell_has_on_its_path(bench, monkeypatch):
+    bench.write('#!/bin/sh\nLAUNCHED=yes exec "$@"\n', "bin/blaunch").chmod(0o755)
+    bench.write(f"PATH={bench.folder}/bin:$PATH", ".profile")
+    monkeypatch.setenv("HOME", str(bench.folder))
+
+    async def work(front):
+        node = await tunnel.connect(front, ["env", "-uA", "sh", "-c", 'exec blaunch "$@"', "sh"], "node", None)
+        assert (await node.ask("front", function="login", arguments={}))["environment"]["LAUNCHED"] == "yes"
+        await node.close()
+
+    on_front(work)
+
+
 def test_a_tunnel_drops_when_either_end_goes(bench):
     async def work(front):
         first, second = [await tunnel.connect(front, [], name, None) for name in ("node1", "node2")]
@@ -63,7 +76,7 @@ def test_a_tunnel_drops_when_either_end_goes(bench):
 def test_a_tunnel_that_cannot_start_says_why_and_leaves_nothing(bench):
     async def work(front):
         with pytest.raises(SiteError, match="there is no nosuchrun on PATH"):
-            await tunnel.connect(front, ["env", "A=1", "nosuchrun"], "node", None)
+            await tunnel.connect(front, ["nosuchrun"], "node", None)
         with pytest.raises(SiteError, match=r"node: no Python 3\.8 or later at /nowhere\. Install"):
             await tunnel.connect(front, [], "node", "/nowhere")
         with pytest.raises(DroppedError, match="node: job has expired"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
+import re
 import select
 import signal
 import subprocess
@@ -17,8 +18,10 @@ from . import front, wire
 _GRACE_S = 2.0
 _LAST_GRACE_S = 0.7  # a relay that outstays its connection by a second is killed
 _LINGER_S = 0.5
+# What must be on PATH, however deep in `env` and `sh -c` it is.
+_LAUNCHER = re.compile(r"(?<!\S)(srun|blaunch|lsrun|oarsh)(?!\S)")
 # srun takes every other SLURM_ variable for an option, and those that we inherit may describe another job.
-_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS")
+_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 
 
 class _Tunnel:
@@ -105,20 +108,10 @@ class Tunnels:
 
 
 def _environment(argv: Sequence[str]) -> dict[str, str]:
-    found = front.environment_for(_program(argv), {})
+    launcher = _LAUNCHER.search(" ".join(argv))
+    found = front.environment_for(launcher[0] if launcher else argv[0], {})
     return {
         name: value
         for name, value in found.items()
         if not name.startswith("SLURM_") or name.startswith(_SLURM_SETTINGS)
     }
-
-
-def _program(argv: Sequence[str]) -> str:
-    """What must be on PATH, which in `env -u A B=1 oarsh` is not the first word."""
-    words = iter(argv)
-    for word in words:
-        if word == "-u":
-            next(words)
-        elif word != "env" and "=" not in word:
-            return word
-    return argv[0]
