@@ -16,7 +16,7 @@ class FakeLsf:
     def __init__(self, folder, **settings):
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True)
-        self.environment = {"FAKE_LSF": str(self.folder), "PATH": f"{FAKE / 'bin'}:{os.environ['PATH']}"}
+        self.environment = {"FAKE_LSF": str(self.folder), "PATH": f"{self._commands()}:{os.environ['PATH']}"}
         self._server = subprocess.Popen(
             [sys.executable, "-S", FAKE / "server.py"],
             env=os.environ | self.environment,
@@ -96,6 +96,16 @@ class FakeLsf:
 
     def write_reports(self):
         self._control("write_reports")
+
+    def _commands(self):
+        """bin/, bound to this Python: the one on PATH may be pyenv's shim, which takes several times as long."""
+        client, folder = self.folder / "client", self.folder / "bin"
+        client.write_text(f"#!{os.path.realpath(sys.executable)} -IS\n{(FAKE / 'client.py').read_text()}")
+        client.chmod(0o755)
+        folder.mkdir()
+        for command in (FAKE / "bin").iterdir():
+            (folder / command.name).symlink_to(client)
+        return folder
 
     def _control(self, name, *arguments):
         folder = os.open(self.folder, os.O_RDONLY)
