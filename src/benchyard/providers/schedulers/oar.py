@@ -1,13 +1,16 @@
 """OAR 2 and OAR 3."""
 
+import dataclasses
 import logging
 import os
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 from benchyard.campaign.sites import Site
-from benchyard.providers.schedulers import oarstat, oarsub
+from benchyard.providers.schedulers import booking, kadeploy, oarstat, oarsub, occupancy
 from benchyard.providers.schedulers.base import (
+    FullError,
     Inside,
     Job,
     RejectedError,
@@ -22,6 +25,7 @@ from benchyard.providers.shell import Shell
 
 log = logging.getLogger("benchyard")
 
+_MOST_TRIES = 6
 # The node file has a line per core and is sorted as text, so the host that runs the script need not come first.
 _OWN_LINES = """awk -F. -v host="$(uname -n | cut -d. -f1)" '$1 == host {}' "$OAR_NODEFILE" """
 _MPI = {
@@ -54,11 +58,55 @@ class Oar(Scheduler):
         self._lacking: set[str] = set()
 
     def command(self, submission: Submission) -> list[str]:
-        date = None if self.site.start == "first" or self.site.besteffort else self.site.start
-        return oarsub.command(self.site, submission, date, self._lacking)
+        """Without the planning: the fewest nodes, and no date but the site's own."""
+        fixed = self.site.start != "first" and not oarsub.is_besteffort(self.site, submission.request)
+        return oarsub.command(self.site, self._bounded(submission), self.site.start if fixed else None, self._lacking)
+
+    def _bounded(self, submission: Submission) -> Submission:
+        """The site's default wall time, which we cannot read, might reach into the day."""
+        request = submission.request
+        return _asking(submission, walltime_s=booking.length_s(request)) if self.site.off_hours else submission
 
     async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
-        return await self._oarsub(shell, submission, None)
+        site, request = self.site, submission.request
+        oarsub.check(submission)
+        if not (site.start or site.off_hours or request.most_nodes > request.nodes):
+            return await self._oarsub(shell, submission, None)
+        clock = await self._time(shell)
+        date = booking.date(site, clock, clock.now())
+        if date and oarsub.is_besteffort(site, request):
+            raise FullError(f"waiting until {site.start}, as OAR reserves nothing in advance for a best-effort job")
+        if booking.searches(site) or request.most_nodes > request.nodes:
+            return await self._book(shell, self._bounded(submission), clock, date)
+        log.info(f"{site.name}: reserving for {site.start}." if date else f"{site.name}: {site.start} has passed.")
+        return await self._oarsub(shell, submission, site.start if date else None)
+
+    async def _book(self, shell: Shell, submission: Submission, clock: Clock, date: int | None) -> list[str]:
+        """The planning is only a guess: OAR has rules that it does not show, and others may be quicker."""
+        site, request = self.site, submission.request
+        until = (date or clock.now()) + booking.HORIZON_S + booking.length_s(request)
+        planning = await occupancy.read(shell, site, request, clock, until)
+        now = clock.now()
+        earliest = max(now, date or now)
+        for tries_left in reversed(range(_MOST_TRIES)):
+            chosen = booking.choose(site, request, planning, clock, now, earliest)
+            when = clock.spell(chosen.start) if chosen.start else None
+            try:
+                ids = await self._oarsub(shell, _asking(submission, nodes=chosen.nodes), when)
+            except (oarsub.TakenError, TooBigError) as error:
+                refusal, instead = error, error.instead if isinstance(error, oarsub.TakenError) else None
+                if chosen.nodes > request.nodes:
+                    # The last tries are kept for the fewest nodes.
+                    fewer = (chosen.nodes + request.nodes) // 2 if tries_left > _MOST_TRIES // 2 else request.nodes
+                    request = dataclasses.replace(request, most_nodes=fewer)
+                elif instead and chosen.start and booking.searches(site):
+                    earliest = max(clock.parse(instead), chosen.start + 1)
+                else:
+                    raise
+            else:
+                log.info(f"{site.name}: taking {chosen.nodes} of {len(planning)} nodes, from {when or 'now'}.")
+                return ids
+        raise FullError(f"OAR refused {_MOST_TRIES} slots that looked free. {refusal}")
 
     async def _oarsub(self, shell: Shell, submission: Submission, date: str | None) -> list[str]:
         argv = oarsub.command(self.site, submission, date, self._lacking)
@@ -81,7 +129,7 @@ class Oar(Scheduler):
         if name not in wishes or name in self._lacking:
             return False
         self._lacking.add(name)
-        log.warning(f"{self.site.name}: OAR has no property {name} here, so hosts are taken without {wishes[name]}.")
+        log.warning(f"{self.site.name}: OAR has no property {name} here, so hosts are chosen without regard to it.")
         return True
 
     async def _blame(self, shell: Shell, request: Request, error: TooBigError) -> TooBigError | RejectedError:
@@ -90,16 +138,8 @@ class Oar(Scheduler):
         sized = oarsub.wishes(self.site, request).keys() - self._lacking
         none = wanted in ("host=1", "host=1/core=1") and not sized
         if where and not none:
-            done = await shell.run(["oarnodes", "-J", "--sql", where])
-            none = (
-                done.code is not None
-                and not done.stdout.strip("{}[] \n")
-                and not oarstat.UNREACHABLE.search(done.stderr)
-            )
-        if none:
-            hosts = f"No host that you may use has {where}" if where else "There is no host that you may use"
-            return RejectedError(f"{error} {hosts}. Check the site's `cluster`, `properties` and `queue`.")
-        return error
+            none = not await oarstat.query(shell, ["oarnodes", "-J", "-s", "--sql", where])
+        return RejectedError(f"{error}. {oarsub.no_host(self.site, request)}") if none else error
 
     async def poll(self, shell: Shell, prefix: str) -> list[Job]:
         return await self._jobs(shell, await oarstat.records(shell, "-u", shell.user, prefix=prefix))
@@ -132,11 +172,21 @@ class Oar(Scheduler):
         return os.path.join(folder, oarsub.OUTPUT.replace("%jobid%", job))
 
     def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
+        if self.site.deploy:
+            return kadeploy.ssh(self.site, host)
         within = ["env", f"OAR_JOB_ID={job.id}"]
         return [*within, "oarsh", host, *within]
 
     def current(self, environment: Mapping[str, str]) -> str | None:
         return environment.get("OAR_JOB_ID") or None
+
+    async def deploy(self, shell: Shell, job: Job) -> list[str]:
+        settings = self.site.deploy
+        return await kadeploy.deploy(shell, self.site, settings, job.hosts) if settings else list(job.hosts)
+
+
+def _asking(submission: Submission, **changes: Any) -> Submission:
+    return dataclasses.replace(submission, request=dataclasses.replace(submission.request, **changes))
 
 
 def _numbers(ids: Collection[str]) -> list[str]:

@@ -151,8 +151,9 @@ def job(id: str, record: Record, clock: Clock) -> Job:
 
 
 def _remark(record: Record) -> str:
-    """The job's message, without the summary of its request."""
-    return re.sub(r"^R=\S*|\((Karma=[^,)]*)?,?(quota_ok)?\)", "", record.get("message") or "").strip()
+    """The job's message, unless that only sums up its request."""
+    message = record.get("message") or ""
+    return "" if message.startswith("R=") else message.strip()
 
 
 def _ending(record: Record) -> tuple[Verdict, str]:

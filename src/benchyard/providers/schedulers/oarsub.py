@@ -26,8 +26,11 @@ _OURS = {
     ("-n", "--name"): "jobs are found again by the names that benchyard gives them.",
     ("-d", "--directory"): "benchyard chooses the folder of a job. Set the site's `root`.",
 }
+_NOISE = re.compile(
+    r"Simple array job submission is used; |; .ERROR. Oarsub failed, please verify your request syntax."
+)
 _REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
-    (r"not enough resources", TooBigError),
+    (r"""not enough resources|column ["']gpu["']""", TooBigError),
     (r"^(?=.*\barray)(?=.*(too (many|large|big)|more than|limit|maximum|exceed))", ArrayLimitError),
     (r"(more than \d+|too many|maximum number of)( [\w-]+){0,3} (jobs|reservations)", FullError),
 )
@@ -59,18 +62,32 @@ def types(site: Site, request: Request) -> list[str]:
     return list(dict.fromkeys(ours + split(request.options, "-t", "--type")[0]))
 
 
+def queue(site: Site, request: Request) -> str:
+    ours = "besteffort" if "besteffort" in types(site, request) else request.queue or "default"
+    return [ours, *split(request.options, "-q", "--queue")[0]][-1]
+
+
+def is_besteffort(site: Site, request: Request) -> bool:
+    return queue(site, request) == "besteffort" or "besteffort" in types(site, request)
+
+
 def selection(site: Site, request: Request) -> list[str]:
     """The SQL conditions that say which hosts the user means."""
     cluster = f"cluster='{site.cluster}'" if site.cluster else None
     return list(filter(None, [cluster, site.properties, *split(request.options, "-p", "--property")[0]]))
 
 
-def wishes(site: Site, request: Request) -> dict[str, str]:
-    """Conditions on size, by the property that they need. Grid'5000 has these, and another site may not."""
-    found = {"memnode": f"memnode>={math.ceil(request.memory_bytes / 2**20)}"} if request.memory_bytes else {}
-    if request.gpus and _whole(site, request):
-        found["gpu_count"] = f"gpu_count>={request.gpus}"
-    return found
+def wishes(site: Site, request: Request) -> dict[str, int]:
+    """The least values of properties that Grid'5000 has, and that another site may lack."""
+    gpus = request.gpus if _whole(site, request) else 0
+    found = {"memnode": math.ceil(request.memory_bytes / 2**20), "gpu_count": gpus}
+    return {name: least for name, least in found.items() if least}
+
+
+def no_host(site: Site, request: Request) -> str:
+    where = all_of(selection(site, request))
+    which = f"No host that you may use has {where}" if where else "There is no host that you may use"
+    return f"{which}. Check the site's `cluster`, `properties` and `queue`."
 
 
 def all_of(conditions: Sequence[str]) -> str:
@@ -95,9 +112,9 @@ def _quoted(text: str) -> str:
 def command(site: Site, submission: Submission, date: str | None, lacking: Collection[str]) -> list[str]:
     """`lacking` are the properties that the site is known not to have."""
     request = submission.request
-    _check(submission)
-    conditions = selection(site, request) + [sql for name, sql in wishes(site, request).items() if name not in lacking]
-    wanted, where = resources(site, request), all_of(conditions)
+    check(submission)
+    sizes = [f"{name}>={least}" for name, least in wishes(site, request).items() if name not in lacking]
+    wanted, where = resources(site, request), all_of(selection(site, request) + sizes)
     if where and request.licences:
         # -p would apply to the licences too.
         wanted, where = f"{{{where}}}/{wanted}", ""
@@ -122,14 +139,14 @@ def command(site: Site, submission: Submission, date: str | None, lacking: Colle
     return ["oarsub", *words, *split(request.options, "-p", "--property")[1], f"exec {shlex.quote(submission.script)}"]
 
 
-def _check(submission: Submission) -> None:
+def check(submission: Submission) -> None:
     for (short, long), why in _OURS.items():
         if split(submission.request.options, short, long)[0]:
             raise RejectedError(f"`options` cannot have {short}: {why}")
-    # OAR accepts these, pastes them between quotes into a Perl program, and fails on the node.
-    for key, text in (("root", submission.folder), ("account", submission.request.account or "")):
-        if re.search(r"['\\\n]", text):
-            raise RejectedError(f'OAR cannot start a job with \' or \\ in "{text}". Choose another `{key}`.')
+    # OAR accepts these, and pastes them into Perl and shell programs on the node, which it then marks as Suspected.
+    for key, text, bad in (("root", submission.folder, "'\\\n\"$`"), ("account", submission.request.account, "'\\\n")):
+        for character in (each for each in bad if each in (text or "")):
+            raise RejectedError(f"OAR cannot start a job with {character!r} in {text}. Choose another `{key}`.")
 
 
 def ids(done: Done) -> list[str]:
@@ -150,12 +167,11 @@ def refusal(done: Done, count: int) -> SiteError | None:
         return TakenError(f"oarsub: {found[0].strip('# ')}", instead and instead[1])
     if done.code == 0 and len(ids(done)) == count:
         return None
-    message = f"oarsub: {done.words}"
+    message = "oarsub: " + _NOISE.sub("", done.words)
     # Where it cannot reach the server it says "Job is killed", but the job is in the database, and will run.
     if done.code is None or done.code < 0 or UNREACHABLE.search(said):
         return SilentError(message)
-    words = done.words.replace("Simple array job submission is used", "")
     for pattern, kind in _REFUSALS:
-        if re.search(pattern, words, re.I):
+        if re.search(pattern, message, re.I):
             return kind(message)
     return SilentError(message) if done.code == 0 and "OAR_JOB_ID=-" not in said else RejectedError(message)

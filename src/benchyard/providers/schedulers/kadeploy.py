@@ -1,0 +1,110 @@
+"""Installing an operating system on a job's hosts, with `kadeploy3` on the front end."""
+
+import logging
+import os
+from collections.abc import Sequence
+
+from benchyard.campaign.sites import Deploy, Site
+from benchyard.plan import digest
+from benchyard.providers.schedulers.base import RejectedError, SilentError
+from benchyard.providers.shell import Done, Shell
+
+log = logging.getLogger("benchyard")
+
+# In root's home, which a deployment replaces.
+_MARK = ".benchyard-image"
+_LIMIT_S = 3600
+_AT_ONCE = 32
+_SSH_OPTIONS = (
+    # Each deployment makes a new host key.
+    *("StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "GlobalKnownHostsFile=/dev/null", "LogLevel=ERROR"),
+    *("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=30", "ControlPath=none"),
+    *("ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none"),
+)
+
+
+def ssh(site: Site, host: str) -> list[str]:
+    # With a login, the site's options are for the way there, and name files that the front end does not have.
+    own = [] if site.login else site.ssh_options
+    return ["ssh", *own, "-T", *(word for option in _SSH_OPTIONS for word in ("-o", option)), f"root@{host}"]
+
+
+async def deploy(shell: Shell, site: Site, settings: Deploy, hosts: Sequence[str]) -> list[str]:
+    image = _image(shell, settings.image)
+    described = await shell.read(image[1:]) if image[0] == "-a" else {}
+    mark = digest("\0".join([*image, *described.values(), *settings.options]).encode())
+    ready = await _where(shell, site, hosts, f"grep -qx {mark} {_MARK}")
+    if ready:
+        log.info(f"{site.name}: {settings.image} is already on {_names(hosts, ready)}.")
+    reasons: dict[str, str] = {}
+    for attempt in range(settings.tries):
+        if not (left := [host for host in hosts if host not in ready]):
+            break
+        log.info(f"{site.name}: deploying {settings.image} on {', '.join(left)}{' again' * bool(attempt)}.")
+        installed, done = await _kadeploy(shell, [*image, *settings.options], left)
+        ready |= await _where(shell, site, installed, f"echo {mark} >{_MARK}")
+        reasons = {host: "ssh as root fails" if host in installed else _reason(host, done) for host in left}
+    lost = ", ".join(f"{host} ({reasons[host]})" for host in hosts if host not in ready)
+    if len(ready) < settings.min_nodes:
+        raise RejectedError(
+            f"{settings.image} came up on {len(ready)} of {len(hosts)} nodes, and `min_nodes` is {settings.min_nodes}."
+            + f" It failed on {lost}." * bool(lost)
+        )
+    if lost:
+        log.warning(f"{site.name}: going on without {lost}, where {settings.image} did not come up.")
+    return [host for host in hosts if host in ready]
+
+
+def _names(hosts: Sequence[str], among: set[str]) -> str:
+    return ", ".join(host for host in hosts if host in among)
+
+
+def _image(shell: Shell, image: str) -> list[str]:
+    if "/" not in image and not image.endswith((".yaml", ".yml", ".env", ".dsc")):
+        return ["-e", image]
+    home = shell.environment.get("HOME", "")
+    return ["-a", image if "://" in image else os.path.join(home, image.removeprefix("~/"))]
+
+
+async def _where(shell: Shell, site: Site, hosts: Sequence[str], command: str) -> set[str]:
+    """The hosts on which this command succeeds, as root."""
+    if not hosts:
+        return set()
+    # The sh keeps ssh's status from xargs, which gives up at 255.
+    each = ["sh", "-c", 'if "$@" </dev/null >/dev/null; then echo "$0"; fi', "%HOST%", *ssh(site, "%HOST%"), command]
+    folder = str(site.folder) if site.folder and site.ssh_options and not site.login else None
+    argv = ["xargs", "-P", str(_AT_ONCE), "-I", "%HOST%", *each]
+    done = await shell.run(argv, stdin=_lines(hosts), folder=folder, timeout_s=120 + len(hosts))
+    if done.code:
+        raise SilentError(f"cannot test the nodes by ssh: {done.words}")
+    return set(done.stdout.split()) & set(hosts)
+
+
+def _lines(hosts: Sequence[str]) -> str:
+    return "".join(f"{host}\n" for host in hosts)
+
+
+async def _kadeploy(shell: Shell, options: Sequence[str], hosts: Sequence[str]) -> tuple[list[str], Done]:
+    """The hosts that it lists as deployed. Its exit status does not say whether any failed."""
+    made = await shell.run(["mktemp", "-d"])
+    if made.code != 0:
+        raise SilentError(f"mktemp: {made.words}")
+    folder = made.stdout.strip()
+    good, bad = os.path.join(folder, "ok"), os.path.join(folder, "ko")
+    try:
+        argv = ["kadeploy3", "-f", "-", "-k", "-o", good, "-n", bad, *options]
+        done = await shell.run(argv, stdin=_lines(hosts), timeout_s=_LIMIT_S)
+        lists = await shell.read([good, bad])
+    finally:
+        await shell.run(["rm", "-rf", folder])
+    if done.code and not "".join(lists.values()).strip():
+        raise RejectedError(f"kadeploy3: {done.words}")
+    listed = set(lists.get(good, "").split())
+    return [host for host in hosts if host in listed], done
+
+
+def _reason(host: str, done: Done) -> str:
+    for line in reversed(done.stdout.splitlines()):
+        if line.startswith(f"{host} (") and line.endswith(")"):
+            return line[len(host) + 2 : -1]
+    return "kadeploy3 did not finish" if done.code is None else "kadeploy3 gave no reason"

@@ -1,0 +1,131 @@
+"""Which of an OAR site's hosts a job may use, and when they are busy: from OAR, or from Grid'5000's API."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from benchyard.campaign.sites import Site
+from benchyard.errors import shorten
+from benchyard.providers.schedulers import oarstat, oarsub
+from benchyard.providers.schedulers.base import RejectedError, Request, SilentError
+from benchyard.providers.schedulers.oarstat import Clock, Record
+from benchyard.providers.schedulers.planning import Period, Planning
+from benchyard.providers.shell import Shell
+
+# OAR keeps a pause between two jobs on a host, of a minute by default.
+_GAP_S = 120
+_FOR_EVER = (0, 2**62)
+_PAGE = 500
+
+# A host, and the start, the end and the queue of a job on it.
+Use = tuple[str, int, int, str]
+
+
+async def read(shell: Shell, site: Site, request: Request, clock: Clock, until: int) -> Planning:
+    """A host that is down is busy for ever."""
+    try:
+        if site.api:
+            hosts, uses = await _from_api(shell, site, request)
+            if oarsub.selection(site, request)[bool(site.cluster) :] or oarsub.wishes(site, request):
+                # Only OAR can judge SQL.
+                hosts = {host: hosts[host] for host in await _hosts(shell, site, request, clock) if host in hosts}
+        else:
+            hosts = await _hosts(shell, site, request, clock)
+            uses = await _uses(shell, clock, until)
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise SilentError(f"{site.api or 'OAR'} gave a planning that cannot be read: {error!r}") from None
+    planning: dict[str, list[Period]] = {host: [] if up else [_FOR_EVER] for host, up in hosts.items()}
+    now, yielding = clock.now(), oarsub.is_besteffort(site, request)
+    for host, start, end, queue in uses:
+        if host in planning and (yielding or queue != "besteffort"):
+            # A job that is past its time holds its hosts until OAR has ended it.
+            planning[host].append((start - _GAP_S, max(end, now) + _GAP_S))
+    return planning
+
+
+async def _hosts(shell: Shell, site: Site, request: Request, clock: Clock) -> dict[str, bool]:
+    """Whether each is up."""
+    where = oarsub.all_of(["type='default'", *oarsub.selection(site, request)])
+    listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
+    hosts: dict[str, bool] = {}
+    for each in listed.values() if isinstance(listed, dict) else listed:
+        if _allowed(each, site, request):
+            # A host that is switched off to save power is woken for a job.
+            standby = each["state"] == "Absent" and int(each.get("available_upto") or 0) > clock.now()
+            up = (each["state"] == "Alive" or standby) and "YES" not in (each.get("drain"), each.get("maintenance"))
+            hosts[each["network_address"]] = up and hosts.get(each["network_address"], True)
+    return hosts
+
+
+def _allowed(resource: Record, site: Site, request: Request) -> bool:
+    """The conditions that admission rules and we ourselves add, as far as the site has their properties."""
+    types = oarsub.types(site, request)
+    return not (
+        any(resource.get(kind) == "NO" for kind in ("deploy", "besteffort") if kind in types)
+        or (resource.get("exotic") == "YES" and "exotic" not in types)
+        or (resource.get("production") == "YES" and oarsub.queue(site, request) == "default")
+        or any(int(resource.get(name, least) or 0) < least for name, least in oarsub.wishes(site, request).items())
+    )
+
+
+async def _uses(shell: Shell, clock: Clock, until: int) -> list[Use]:
+    # Only the chart tells where jobs that wait are going to run.
+    now = clock.now()
+    chart = await oarstat.query(shell, ["oarstat", "-J", "--gantt", f"{clock.spell(now)},{clock.spell(until)}"])
+    if "resources" in chart:
+        return [
+            (host, int(job["start_time"]), int(job["start_time"]) + int(job["walltime"]), job["queue_name"])
+            for job in (chart.get("jobs") or {}).values()
+            if job["state"] not in ("Terminated", "Error")
+            for host in set(job["network_address"])
+        ]
+    # OAR 3 has no chart.
+    return [
+        (host, oarstat.started(job), oarstat.started(job) + oarstat.walltime_s(job), job.get("queue_name", ""))
+        for job in (await oarstat.records(shell)).values()
+        for host in oarstat.hosts(job)
+    ]
+
+
+async def _from_api(shell: Shell, site: Site, request: Request) -> tuple[dict[str, bool], list[Use]]:
+    if site.cluster:
+        nodes = (await _get(shell, f"{site.api}/clusters/{site.cluster}/status"))["nodes"]
+    else:
+        exotic = "exotic" in oarsub.types(site, request)
+        default = oarsub.queue(site, request) == "default"
+        barred = {
+            cluster["uid"]
+            for cluster in await _items(shell, f"{site.api}/clusters")
+            if (cluster.get("exotic") and not exotic) or (default and "default" not in cluster.get("queues", "default"))
+        }
+        nodes = (await _get(shell, f"{site.api}/status"))["nodes"]
+        nodes = {name: node for name, node in nodes.items() if name.split(".")[0].rpartition("-")[0] not in barred}
+    hosts = {name: node["hard"] in ("alive", "standby") for name, node in nodes.items()}
+    return hosts, [use for name, node in nodes.items() for use in _reservations(name, node)]
+
+
+def _reservations(host: str, node: Record) -> Iterator[Use]:
+    for job in node.get("reservations", ()):
+        if start := int(job.get("started_at") or job.get("scheduled_at") or 0):
+            yield host, start, start + int(job["walltime"]), job.get("queue", "")
+
+
+async def _items(shell: Shell, url: str) -> list[Record]:
+    items: list[Record] = []
+    while True:
+        page = await _get(shell, f"{url}?limit={_PAGE}&offset={len(items)}")
+        items += page["items"]
+        if not page["items"] or len(items) >= page["total"]:
+            return items
+
+
+async def _get(shell: Shell, url: str) -> Any:
+    status, body = await shell.fetch(url, timeout_s=120)
+    if status == 200:
+        return json.loads(body)
+    message = f"{url}: {f'HTTP {status}: ' if status else ''}{shorten(' '.join(body.split()), 300)}"
+    if status == 401:
+        raise RejectedError(f"{message}. The API needs no password from a front end: name one as the site's `login`.")
+    if 400 <= status < 500 and status not in (408, 429):
+        raise RejectedError(f"{message}. Check the site's `api` and `cluster`.")
+    raise SilentError(message)
