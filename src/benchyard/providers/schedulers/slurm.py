@@ -91,6 +91,7 @@ class Slurm(base.Scheduler):
 
     def command(self, submission: Submission) -> list[str]:
         request, is_array = submission.request, submission.count > 1
+        is_range = request.most_nodes > request.nodes
         if "\\" in submission.folder:
             raise base.RejectedError(f"Slurm cannot name files in {submission.folder}. Choose a `root` with no \\.")
         values = {
@@ -99,8 +100,9 @@ class Slurm(base.Scheduler):
             "chdir": submission.folder,
             "output": self.output(submission.folder.replace("%", "%%"), "%A_%a" if is_array else "%j"),
             "export": "ALL",
-            "nodes": f"{request.nodes}" + f"-{request.most_nodes}" * (request.most_nodes > request.nodes),
-            "ntasks-per-node": request.ranks,
+            "nodes": f"{request.nodes}" + f"-{request.most_nodes}" * is_range,
+            # One task per node is the default. Asked for, it holds a range of nodes down to its lower end.
+            "ntasks-per-node": (request.ranks > 1 or not is_range) and request.ranks,
             "cpus-per-task": _cpus_per_rank(request),
             "gres": request.gpus and f"gpu:{request.gpus}",
             "mem": request.memory_bytes and f"{math.ceil(request.memory_bytes / 2**20)}M",
@@ -188,8 +190,12 @@ class Slurm(base.Scheduler):
         columns = "--format=%i|%A|%T|%N|%M|%L|%P|%r|%j"
         done = await self._run(shell, "squeue", "--noheader", "--all", "--array", "--states=all", columns, selection)
         _check("squeue", done, harmless="Invalid job id specified")
-        found = []
-        for listed, number, state, hosts, used, left, queues, reason, name in _rows(done.stdout, 9):
+        rows, found = _rows(done.stdout, 9), []
+        # A wall time that is too long also reads PartitionConfig, until the scheduler's next pass.
+        longest = await self._longest(shell) if "|PartitionConfig|" in done.stdout else {}
+        for listed, number, state, hosts, used, left, queues, reason, name in rows:
+            if reason == "PartitionConfig" and (_seconds(left) or 0) > (longest.get(queues) or math.inf):
+                reason = "PartitionTimeLimit"
             if state == "COMPLETING":
                 state, left = _COMPLETING.get(reason, state), "0:00"
             job = _job(listed, name, state, hosts, used, "" if reason == "None" else reason)
@@ -198,6 +204,10 @@ class Slurm(base.Scheduler):
             job = dataclasses.replace(job, hopeless=None) if "," in queues and "Dependency" not in reason else job
             found += [(number, dataclasses.replace(job, id=each)) for each in _elements(listed)]
         return found
+
+    async def _longest(self, shell: Shell) -> dict[str, float | None]:
+        done = await self._run(shell, "sinfo", "--noheader", "--all", "--format=%R|%l")
+        return {queue: _seconds(limit) for queue, limit in re.findall(r"^(\S+)\|(\S+)$", done.stdout, re.MULTILINE)}
 
 
 def _cpus_per_rank(request: Request) -> int:
@@ -211,7 +221,7 @@ def _walltime(seconds: float) -> str:
 
 def _cleaned(environment: Mapping[str, str]) -> dict[str, str | None]:
     """Removes what describes a job that we run in, and what would filter or reshape the answers."""
-    prefixes: tuple[str, ...] = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_")
+    prefixes: tuple[str, ...] = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_")
     if "SLURM_JOB_ID" in environment:
         prefixes += ("PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
     return dict.fromkeys(
@@ -230,7 +240,8 @@ def _for_steps(request: Request) -> dict[str, str]:
 
 def _check(program: str, done: Done, harmless: str | None = None) -> None:
     if done.code != 0 and not (done.code and harmless and harmless in done.stderr):
-        raise base.SilentError(f"{program}: {done.words.replace(f'{program}: ', '')}")
+        error = base.RejectedError if "known by database" in done.stderr else base.SilentError
+        raise error(f"{program}: {done.words.replace(f'{program}: ', '')}")
 
 
 def _selection(ids: Collection[str]) -> str:
