@@ -1,0 +1,221 @@
+"""The class `Slurm` against the real thing, as an ordinary user who comes in through a login node."""
+
+import asyncio
+import dataclasses
+import itertools
+import os
+import shlex
+import subprocess
+
+import pytest
+from bench import wait_for
+from labs import script
+
+from benchyard.campaign.sites import Site
+from benchyard.providers import batch
+from benchyard.providers.schedulers.base import (
+    ArrayLimitError,
+    FullError,
+    RejectedError,
+    Request,
+    Submission,
+    TooBigError,
+)
+from benchyard.providers.schedulers.slurm import Slurm
+from benchyard.providers.shell import Shell
+
+NAMES = (f"commands-{number}-x" for number in itertools.count())
+WIDE = Request(nodes=2, ranks=2, cpus=4, gpus=2, memory_bytes=500 << 20, walltime_s=601)
+# As if from inside another job, for a user with tastes.
+MEDDLING = dict(
+    word.split("=")
+    for word in shlex.split(
+        "SLURM_JOB_ID=999 SLURM_MEM_PER_CPU=3000 SRUN_CPUS_PER_TASK=9 CUDA_VISIBLE_DEVICES=7 "
+        "SQUEUE_PARTITION=scavenge SQUEUE_STATES=PD SCANCEL_STATE=SUSPENDED SACCT_FORMAT=User "
+        "SBATCH_EXPORT=NONE SBATCH_WAIT=1 SLURM_TIME_FORMAT=relative TRAVELS=yes"
+    )
+)
+
+
+@pytest.fixture(scope="session")
+def slurm_lab(hosts_lab):
+    hosts_lab.do("mpi")
+    script("slurm.sh", "up", "--acct")
+    yield hosts_lab
+    script("slurm.sh", "down")
+
+
+class Front:
+    """Calls the scheduler's methods, and waits for them."""
+
+    def __init__(self, lab, wait):
+        site = Site("lab", "slurm", login="bob@front", ssh_options=["-F", lab.ssh_config])
+        target, self.slurm, self.wait = batch.targets(site)[0], Slurm(site), wait
+        self.ssh = ["ssh", *site.ssh_options, site.login]
+        self.shell = wait(Shell.open(wait(batch.connect(target)), target.host))
+        self.shell.environment |= MEDDLING
+        run = self.shell.run
+        self.shell.run = lambda argv, env=(), **more: run(argv, env={**MEDDLING, **dict(env)}, **more)
+
+    def __call__(self, method, *arguments):
+        return self.wait(getattr(self.slurm, method)(self.shell, *arguments))
+
+    def submit(self, body, request=None, **more):
+        self.name = next(NAMES)
+        self.folder = f"/srv/shared/bob/{self.name} 5% %j 'a' \"b\" $c"
+        write = ["sh", "-c", 'mkdir "$0" && cat >"$0/job" && chmod +x "$0/job"', self.folder]
+        assert self.wait(self.shell.run(write, stdin=f"#!/bin/sh\n{body}\n")).code == 0
+        submission = Submission(self.name, request or Request(), f"{self.folder}/job", self.folder, **more)
+        return self("submit", submission, {"TOKEN": "s3, cret"})
+
+    def until(self, *states):
+        """The jobs of the last submission, once they are in these states."""
+        jobs = []
+
+        def reached():
+            jobs[:] = sorted(self("poll", self.name), key=lambda job: job.id)
+            return tuple(job.state for job in jobs) == states
+
+        wait_for(reached)
+        return jobs
+
+    def printed(self, job):
+        (text,) = self.wait(self.shell.read([self.slurm.output(self.folder, job)])).values()
+        return [line for line in text.splitlines() if "lacks support for cpu binding" not in line]
+
+    def enter(self, job, host, stdin):
+        words = ["env", *map("=".join, MEDDLING.items()), *self.slurm.enter(job, host, self.shell.environment), "sh"]
+        pipe = subprocess.PIPE
+        process = subprocess.Popen([*self.ssh, shlex.join(words)], stdin=pipe, stdout=pipe)
+        process.stdin.write(stdin.encode() + b"\n")
+        process.stdin.flush()
+        return process
+
+
+@pytest.fixture(scope="module")
+def connected(slurm_lab):
+    with asyncio.Runner() as runner:
+        front = Front(slurm_lab, runner.run)
+        yield front
+        runner.run(front.shell.relay.close())
+
+
+@pytest.fixture
+def front(connected):
+    yield connected
+    connected("cancel", [job.id for job in connected("poll", "commands-") if job.state != "ended"])
+
+
+def test_an_array_runs_in_an_awkward_folder_with_our_environment_and_not_an_outer_job_s(front):
+    body = f'echo "{Slurm.inside.id}|$PWD|$TRAVELS|$TOKEN|$SRUN_CPUS_PER_TASK$CUDA_VISIBLE_DEVICES"'
+    ids = front.submit(f"{body}; exit $((SLURM_ARRAY_TASK_ID - 1))", count=2)
+    jobs = front.until("ended", "ended")
+    assert [(job.id, job.verdict) for job in jobs] == list(zip(ids, ["done", "failed"], strict=True))
+    assert [front.printed(each) for each in ids] == [[f"{each}|{front.folder}|yes|s3, cret|"] for each in ids]
+    assert front("look_up", [*ids, "999999"]) == jobs
+    assert front("look_up", ["999999"]) == []
+
+
+def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
+    ids = front.submit("sleep 60", Request(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
+    running, waiting, _ = front.until("running", "waiting", "waiting")
+    assert 100 < running.left_s <= 120 and len(running.hosts) == 1
+    assert (waiting.reason, waiting.hopeless) == ("JobArrayTaskLimit", None)
+    for _ in range(2):
+        front("cancel", [*ids, "999999"])
+    wait_for(lambda: {job.verdict for job in front("poll", front.name)} == {"cancelled"})
+    assert front("look_up", ids[:1])[0].verdict == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("asked", "count", "error", "words"),
+    [
+        (Request(queue="nope"), 1, RejectedError, "Invalid partition name"),
+        (Request(account="nope"), 1, RejectedError, "Invalid account"),
+        (Request(options=("--nope",)), 1, RejectedError, "unrecognized option"),
+        (Request(account="capped"), 4, FullError, "AssocMaxSubmitJobLimit"),
+        (Request(gpus=3), 1, TooBigError, "node configuration is not available"),
+        (Request(memory_bytes=1 << 40), 1, TooBigError, "Memory specification"),
+        (Request(), 1001, ArrayLimitError, "Invalid job array"),
+    ],
+)
+def test_a_refusal_is_told_apart_and_submits_nothing(front, asked, count, error, words):
+    with pytest.raises(error, match=words):
+        front.submit("true", asked, count=count)
+    assert not [job for job in front("poll", front.name) if job.state != "ended"]
+
+
+def test_an_array_may_be_as_long_as_the_limit(front):
+    ids = front.submit("true", Request(options=("--hold",)), count=front("array_limit"))
+    assert len(ids) == 1000
+    assert {job.id for job in front("poll", front.name)} == {job.id for job in front("look_up", ids)} == set(ids)
+
+
+def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
+    cases = [
+        (Request(nodes=5), "size"),
+        (Request(nodes=3, account="capped"), "size"),
+        (Request(walltime_s=3601), "request"),
+        (Request(walltime_s=601, account="capped"), "request"),
+        (Request(nodes=4), None),
+    ]
+    slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=drain", "reason=test")
+    try:
+        ids = [front.submit("true", request)[0] for request, _ in cases]
+        wait_for(lambda: all(job.reason for job in front("look_up", ids)))
+        assert [job.hopeless for job in front("look_up", ids)] == [hopeless for _, hopeless in cases]
+        front("cancel", ids)
+        wait_for(lambda: not slurm_lab.do("exec", "squeue", "-h"))
+        front.submit("sleep 60", Request(nodes=2, most_nodes=4, exclusive=True))
+        assert front.until("running")[0].hosts == ("node1", "node2", "node3")
+    finally:
+        slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=resume")
+
+
+def test_srun_and_mpirun_have_the_whole_job_beside_the_launcher(front):
+    inside = Slurm.inside
+    body = f"""
+        set -- $(printf '%s\\n' "{inside.hosts}" | tr -s ' ' '\\n' | awk '!seen[$0]++')
+        echo "{inside.id} $* {inside.cpus}"
+        mkfifo up
+        {shlex.join(inside.launcher).replace("{host}", "'$2'")} \\
+            sh -c 'echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES $SLURM_STEP_ID; sleep 60' >up &
+        exec <up; read -r line; echo "$line"
+        srun sh -c 'echo $(hostname) $SLURM_CPUS_PER_TASK' </dev/null | sort | xargs
+        printf '%s slots=2\\n' "$@" >hostfile
+        mpirun --hostfile hostfile -n 4 sh -c 'echo $(hostname) $SLURM_CPUS_ON_NODE' </dev/null | sort | xargs
+        kill $!
+    """
+    (number,) = front.submit(body, WIDE)
+    (job,) = front.until("ended")
+    first, other = job.hosts
+    assert front.printed(number)[:4] == [
+        f"{number} {first} {other} 4",
+        f"{other} 4 0,1",
+        f"{first} 2 {first} 2 {other} 2 {other} 2",
+        f"{first} 4 {first} 4 {other} 4 {other} 4",
+    ]
+
+
+def test_an_array_s_element_is_entered_with_all_that_it_has(front):
+    front.submit("sleep 60", WIDE, count=2)
+    for job in front.until("running", "running"):
+        first, other = job.hosts
+        body = f"""
+            echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES
+            srun hostname </dev/null | sort | xargs
+            mpirun -H {first}:2,{other}:2 -n 4 hostname </dev/null | sort | xargs
+        """
+        said = front.enter(job, other, body).communicate(timeout=30)[0].decode()
+        assert said.splitlines() == [f"{other} 4 0,1", f"{first} {other}", f"{first} {first} {other} {other}"]
+
+
+def test_bytes_pass_into_a_job_on_a_named_cluster_and_back_unchanged_and_at_once(front, monkeypatch):
+    monkeypatch.setattr(front, "slurm", Slurm(dataclasses.replace(front.slurm.site, cluster="lab")))
+    front.submit("sleep 60", count=2, throttle=1)
+    job, _ = front.until("running", "waiting")
+    with front.enter(job, job.hosts[0], "printf ready; exec cat") as process:
+        assert process.stdout.read(5) == b"ready"
+        data = bytes(range(256)) + os.urandom(1 << 20)
+        assert process.communicate(data, 30)[0] == data
+    assert front("array_limit") == 1000
