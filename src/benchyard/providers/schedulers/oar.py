@@ -138,7 +138,7 @@ class Oar(Scheduler):
         sized = oarsub.wishes(self.site, request).keys() - self._lacking
         none = wanted in ("host=1", "host=1/core=1") and not sized
         if where and not none:
-            none = not await oarstat.query(shell, ["oarnodes", "-J", "-s", "--sql", where])
+            none = not await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
         return RejectedError(f"{error}. {oarsub.no_host(self.site, request)}") if none else error
 
     async def poll(self, shell: Shell, prefix: str) -> list[Job]:

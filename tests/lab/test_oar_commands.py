@@ -1,0 +1,156 @@
+"""The OAR scheduler's commands against a real OAR, as bob."""
+
+import asyncio
+import itertools
+import json
+import time
+
+import pytest
+from labs import script
+
+from benchyard.campaign.sites import Deploy, Site
+from benchyard.providers import batch
+from benchyard.providers.schedulers.base import FullError, RejectedError, Request, Submission, TooBigError
+from benchyard.providers.schedulers.oar import Oar
+from benchyard.providers.shell import Shell
+
+FOLDER = "/srv/shared/bob/a b%jobid%;é"
+NUMBERS = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def oar_lab(hosts_lab):
+    hosts_lab.do("mpi")
+    script("oar.sh", "up")
+    yield hosts_lab
+    script("oar.sh", "down")
+
+
+class Cluster:
+    def __init__(self, lab, wait):
+        self.login, self.wait = {"login": "bob@front", "ssh_options": ["-F", lab.ssh_config]}, wait
+        self.relay = wait(batch.connect(batch.targets(self.oar().site)[0]))
+        self.shell = wait(Shell.open(self.relay, "front"))
+
+    def oar(self, **settings):
+        return Oar(Site("lab", "oar", **self.login, **settings))
+
+    def run(self, *argv, stdin=""):
+        done = self.wait(self.shell.run(argv, stdin=stdin))
+        assert done.code == 0, done.words
+        return done.stdout
+
+    def submit(self, body="exec sleep 600", count=1, site=None, **request):
+        name = f"by-{next(NUMBERS)}"
+        path = f"{FOLDER}/{name}'s.sh"
+        self.run("sh", "-c", 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"', path, stdin=f"#!/bin/sh\n{body}\n")
+        submission = Submission(name, Request(**request), path, FOLDER, count)
+        return self.wait(self.oar(**site or {}).submit(self.shell, submission, {}))
+
+    def until(self, state, ids):
+        deadline = time.monotonic() + 60
+        while True:
+            jobs = self.wait(self.oar().look_up(self.shell, ids))
+            if {job.state for job in jobs} == {state}:
+                return jobs
+            assert time.monotonic() < deadline, jobs
+            time.sleep(0.2)
+
+    def poll(self):
+        return [job for job in self.wait(self.oar().poll(self.shell, "by-")) if job.state != "ended"]
+
+    def cancel(self, ids):
+        self.wait(self.oar().cancel(self.shell, ids))
+
+    def output(self, job):
+        return self.run("cat", self.oar().output(FOLDER, job.id))
+
+
+@pytest.fixture
+def cluster(oar_lab):
+    with asyncio.Runner() as runner:
+        yield (cluster := Cluster(oar_lab, runner.run))
+        if ids := [job.id for job in cluster.poll()]:
+            cluster.cancel(ids)
+            cluster.until("ended", ids)
+        runner.run(cluster.relay.close())
+
+
+def test_jobs_know_themselves_and_end_with_a_verdict(cluster):
+    inside = Oar.inside
+    body = f'echo "{inside.id}" "{inside.cpus}" $(echo "{inside.hosts}" | uniq); pwd >&2'
+    ids = cluster.submit(body, nodes=2, cpus=3, memory_bytes=2**30, account="my project", site={"cluster": "b"})
+    ids += cluster.submit("exit 3", count=2, cpus=1, licences=(("solver", 1),), site={"cluster": "a"})
+    first, *array = cluster.until("ended", [*ids, "99999"])
+    assert (first.verdict, cluster.output(first)) == ("done", f"{first.id} 3 node3 node4\n{FOLDER}\n")
+    assert [(job.verdict, job.reason, len(job.hosts)) for job in array] == [("failed", "exit code 3", 1)] * 2
+    cluster.cancel([*ids, "99999"])
+
+
+@pytest.mark.parametrize(
+    ("request_", "kind", "words"),
+    [
+        ({"queue": "nope"}, RejectedError, "queue nope does not exist"),
+        ({"nodes": 2, "site": {"cluster": "z"}}, RejectedError, "No host that you may use has cluster='z'"),
+        ({"site": {"properties": "nope=1"}}, RejectedError, '"nope" does not exist'),
+        ({"nodes": 3, "count": 2, "site": {"cluster": "a"}}, TooBigError, "not enough resources"),
+        ({"gpus": 1}, TooBigError, '"gpu" does not exist'),
+    ],
+)
+def test_a_refusal_says_whose_fault_it_is(cluster, request_, kind, words):
+    with pytest.raises(kind, match=words):
+        cluster.submit(**request_)
+
+
+def test_free_nodes_are_taken_from_best_effort_jobs_and_can_be_entered(cluster):
+    yielding = cluster.submit(site={"besteffort": True, "properties": "host='node3'"})
+    cluster.until("running", yielding + cluster.submit(site={"properties": "host='node1'"}))
+    with pytest.raises(FullError, match="2 of 4 nodes are free"):
+        cluster.submit(nodes=3, most_nodes=4, site={"besteffort": True})
+    (job,) = cluster.until("running", cluster.submit(nodes=2, most_nodes=9, walltime_s=300))
+    assert sorted(job.hosts) == ["node2", "node3", "node4"]
+    assert 280 < job.left_s <= 300
+    assert cluster.until("ended", yielding)[0].verdict == "preempted"
+
+    variables = " ".join(f"{name}={value}" for name, value in Oar.inside.variables.items())
+    mpi = f"{variables} mpirun --mca plm_base_verbose 1 -H node3,node4 hostname 2>&1"
+    said = cluster.run(*cluster.oar().enter(job, "node2", {}), "sh", stdin=f"hostname; {mpi}")
+    assert [line for line in sorted(said.splitlines()) if " " not in line] == ["node2", "node3", "node4"]
+    assert "oarsh" in said
+    cluster.cancel([job.id])
+    assert cluster.until("ended", [job.id])[0].verdict == "cancelled"
+
+
+def test_reservations_go_around_each_other(cluster):
+    def date(after_s):
+        return cluster.run("date", "-d", f"@{now + after_s}", "+%F %T").strip()
+
+    now = int(time.time())
+    (fixed,) = cluster.submit(nodes=3, walltime_s=600, site={"start": date(600)})
+    with pytest.raises(RejectedError, match="could run at"):
+        cluster.submit(nodes=2, walltime_s=600, site={"start": date(700)})
+    (first,) = cluster.submit(nodes=2, most_nodes=4, walltime_s=900, site={"start": "first"})
+    assert {job.id: job.reason for job in cluster.poll()} == {
+        fixed: f"Waiting, scheduled to start at {date(600)}",
+        first: f"Waiting, scheduled to start at {date(1320)}",
+    }
+
+
+def test_a_reservation_that_starts_late_has_less_time(cluster):
+    earlier = cluster.run("date", "-d", "100 seconds ago", "+%F %T").strip()
+    (job,) = cluster.until("running", cluster.submit(walltime_s=300, options=("-r", earlier)))
+    assert 170 < job.left_s <= 200
+
+
+def test_an_image_is_deployed_once_and_entered_as_root(cluster):
+    site = {"deploy": Deploy("debian12-nfs", tries=2)}
+    oar, faults = cluster.oar(**site), json.dumps({"node2": ["ko"], "node3": ["ko", "lost"]})
+    cluster.run(
+        "sh", "-c", "rm -rf .fake-kadeploy; mkdir .fake-kadeploy; cat >.fake-kadeploy/faults.json", stdin=faults
+    )
+    (job,) = cluster.until("running", cluster.submit(nodes=3, site={**site, "properties": "host!='node4'"}))
+    assert sorted(cluster.wait(oar.deploy(cluster.shell, job))) == ["node1", "node2"]
+    assert sorted(cluster.wait(oar.deploy(cluster.shell, job))) == ["node1", "node2", "node3"]
+    calls = [json.loads(line)["nodes"] for line in cluster.run("cat", ".fake-kadeploy/calls.jsonl").splitlines()]
+    assert list(map(sorted, calls)) == [["node1", "node2", "node3"], ["node2", "node3"], ["node3"]]
+    assert cluster.run(*oar.enter(job, "node2", {}), "sh", stdin="id -un; cat deployed") == "root\ndebian12-nfs\n"
