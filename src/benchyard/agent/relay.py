@@ -197,6 +197,14 @@ class Relay:
             self._farewells.append(front.farewell)
         return getattr(front, request["function"])(**request["arguments"])
 
+    def do_lifeline(self, request: Message, data: bytes) -> None:
+        """One of the functions of `lifeline`."""
+        from . import lifeline
+
+        if lifeline.farewell not in self._farewells:
+            self._farewells.append(lifeline.farewell)
+        getattr(lifeline, request["function"])(**request["arguments"])
+
     def do_tunnel(self, request: Message, data: bytes) -> Any:
         """One of the methods of `tunnels.Tunnels`."""
         if not self._tunnels:

@@ -9,16 +9,21 @@ from pathlib import Path
 from benchyard import providers
 from benchyard.api import sites
 from benchyard.api.campaign import load
-from benchyard.campaign.sites import Site
+from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import SiteError
-from benchyard.providers import health
+from benchyard.providers import batch, health, reservation, schedulers
 from benchyard.providers.health import Checkup
 from benchyard.providers.relay import RefusedError
+from benchyard.providers.schedulers.base import Request, Scheduler, SilentError, Submission
+from benchyard.providers.shell import Shell
 from benchyard.store.records import Target
+
+# No run takes place on a front end.
+_OF_NO_ACCOUNT = ("gpus", "gpu_models", "load", "busy_users")
 
 
 def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Checkup]]]:
-    """The chosen sites, or else those that the campaign uses, or else this machine."""
+    """The chosen sites, or else those that the campaign uses, or else this machine. A pool gives its sites."""
     campaign = None if file is None else load(file)
     planner = campaign._planner(choices, None, None) if campaign else None
     if planner and not choices:
@@ -28,12 +33,21 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Che
     engines = planner.build().engines() if planner else {}
     results = campaign._output(None).absolute() if campaign else Path.cwd()
 
+    members: dict[str, Site] = {}
+    needed: dict[str, list[tuple[str, ...]]] = {}
+    for site in chosen.values():
+        for member in site.members or [site]:
+            members.setdefault(member.name, member)
+            needed.setdefault(member.name, []).extend([*engines.get(site.name, []), *engines.get(member.name, [])])
+
     async def examine_site(site: Site) -> tuple[Site, list[Checkup]]:
+        if site.provider in SCHEDULERS:
+            return site, [await _examine_front(site)]
         targets = providers.of(site).targets(site)
-        return site, await asyncio.gather(*(_examine(each, engines.get(site.name, []), results) for each in targets))
+        return site, await asyncio.gather(*(_examine(each, needed[site.name], results) for each in targets))
 
     async def examine_all() -> list[tuple[Site, list[Checkup]]]:
-        return await asyncio.gather(*map(examine_site, chosen.values()))
+        return await asyncio.gather(*map(examine_site, members.values()))
 
     return asyncio.run(examine_all())
 
@@ -55,6 +69,38 @@ async def _examine(target: Target, engines: Sequence[tuple[str, ...]], results: 
     except SiteError as error:
         checkup.problem = str(error)
     return checkup
+
+
+async def _examine_front(site: Site) -> Checkup:
+    (target,) = batch.targets(site)
+    checkup = Checkup(target.host)
+    try:
+        relay = await health.connect(target)
+        try:
+            await health.examine(relay, target, checkup, [], {})
+            await _examine_scheduler(schedulers.of(site), await Shell.open(relay, target.host))
+        finally:
+            await relay.close()
+    except SilentError as error:
+        advice = "Try again later, or ask the cluster's administrators."
+        checkup.problem = f"{target.host}: the scheduler does not answer: {str(error).rstrip('.')}. {advice}"
+    except SiteError as error:
+        checkup.problem = str(error)
+    checkup.facts = {name: fact for name, fact in checkup.facts.items() if name not in _OF_NO_ACCOUNT}
+    return checkup
+
+
+async def _examine_scheduler(scheduler: Scheduler, shell: Shell) -> None:
+    name = "benchyard-check"
+    await scheduler.poll(shell, name)
+    if not scheduler.site.job:
+        submitter = scheduler.command(Submission(name, Request(), "/job.sh", "/"))[0]
+        try:
+            await shell.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
+        except RefusedError as error:
+            raise SiteError(f"{shell.host}: {error}. Name a machine that can submit jobs as `login`.") from None
+    elif (job := await reservation.named_job(scheduler, shell)).state != "running":
+        raise SiteError(f"{scheduler.site.name}: {reservation.describe(job)}. Wait until it runs, or name another.")
 
 
 def _examine_results(checkup: Checkup, results: Path) -> None:

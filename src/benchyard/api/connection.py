@@ -5,17 +5,21 @@ import base64
 import contextlib
 import itertools
 import os
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from benchyard.agent import commands
 from benchyard.agent.manifests import Entry
+from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import health, transfer
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
+from benchyard.providers.reservation import Reservation
 from benchyard.store.records import Target
 
 TIMED_OUT = 124  # as timeout(1) has it
+_SIGNALLED = (137, 143)
+_LAST_BREATH_S = 0.3
 
 # Is given the next piece of stdout and of stderr.
 Take = Callable[[bytes, bytes], Awaitable[None]]
@@ -24,20 +28,36 @@ Take = Callable[[bytes, bytes], Awaitable[None]]
 class Connection:
     """`problem` says why the host cannot be used, and begins with its name. From then on, requests raise it."""
 
-    def __init__(self, target: Target, name: str) -> None:
-        self.target, self.name = target, name
+    def __init__(self, site: Site, target: Target, name: str, reservation: Reservation | None = None) -> None:
+        self.site, self.target, self.name, self._reservation = site, target, name, reservation
         self.problem: str | None = None
         self._relay: Relay | None = None
         self._numbers = itertools.count()
 
     async def open(self) -> None:
         try:
-            self._relay = await health.connect(self.target)
+            self._relay = await self._connect()
             await self._ask("enter", root=self.target.root)
         except RefusedError as error:
             self.problem = str(health.unusable(self.target, error))
         except SiteError as error:
             self.problem = str(error)
+
+    async def _connect(self) -> Relay:
+        if not self._reservation:
+            return await health.connect(self.target)
+        try:
+            return await self._reservation.connect(self.target.host)
+        except DroppedError as error:
+            ended = await self._reservation.explain_loss()
+            advice = f"It cannot be entered, though job {self._reservation.job} holds it."
+            raise SiteError(f"{self.name}: {ended}" if ended else f"{str(error).rstrip('.')}. {advice}") from None
+
+    async def give_up(self, why: str) -> None:
+        """End the connection, and with it all commands, which then fail with `why`."""
+        self.problem = f"{self.name}: {why}"
+        if self._relay:
+            await self._relay.close()
 
     async def end_all(self) -> None:
         with contextlib.suppress(SiteError):
@@ -50,6 +70,7 @@ class Connection:
     async def close(self) -> None:
         if relay := self._relay:
             try:
+                self._reservation = None  # nobody is left to ask why a host was lost
                 await self.end_all()
             finally:
                 self._relay = None
@@ -58,15 +79,17 @@ class Connection:
     async def _ask(self, method: str, **arguments: Any) -> Any:
         if self.problem or not self._relay:
             raise SiteError(self.problem or f"{self.name}: there is no connection.")
-        with self._noting_loss():
+        async with self._noting_loss():
             return await self._relay.ask("commands", method=method, arguments=arguments)
 
-    @contextlib.contextmanager
-    def _noting_loss(self) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _noting_loss(self) -> AsyncIterator[None]:
         try:
             yield
         except DroppedError as error:
             self.problem = f"{str(error).rstrip('.')}. The connection is lost: see `benchyard check`."
+            if self._reservation and (ended := await self._reservation.explain_loss()):
+                self.problem = f"{self.name}: {ended}"
             raise SiteError(self.problem) from None
 
     async def run(self, command: str | list[str], timeout_s: float | None, note: str, take: Take) -> int:
@@ -88,17 +111,21 @@ class Connection:
             raise
         if reply["timed_out"]:
             await take(b"", f"benchyard: {note}\n".encode())
+        elif self._reservation and reply["exit_code"] in _SIGNALLED:
+            # A scheduler that ends the job may signal the command first, and only then the relay.
+            await asyncio.sleep(_LAST_BREATH_S)
+            await self._ask("locate", path=".")
         return TIMED_OUT if reply["timed_out"] else int(reply["exit_code"])
 
     async def put(self, source: str, entries: Sequence[Entry], dest: str, may_rename: bool) -> int:
         """Returns the bytes sent. For `may_rename`, see `commands.place`."""
-        with self._copying(source):
+        async with self._copying(source):
             place = await self._ask("place", dest=dest, name=name_of(source), may_rename=may_rename)
             assert self._relay
             return await transfer.copy(transfer.here, source, entries, transfer.there(self._relay), place, None)
 
     async def get(self, source: str, dest: str) -> int:
-        with self._copying(source):
+        async with self._copying(source):
             top = await self._ask("locate", path=source)
             assert self._relay
             there = transfer.there(self._relay)
@@ -107,10 +134,10 @@ class Connection:
             place = commands.place(dest, name_of(source), entries[0].kind == "file")
             return await transfer.copy(there, top, entries, transfer.here, place, None)
 
-    @contextlib.contextmanager
-    def _copying(self, source: str) -> Iterator[None]:
+    @contextlib.asynccontextmanager
+    async def _copying(self, source: str) -> AsyncIterator[None]:
         try:
-            with self._noting_loss():
+            async with self._noting_loss():
                 yield
         except OSError as error:
             where = f"{error.filename2 or error.filename or 'a file'} on this machine"

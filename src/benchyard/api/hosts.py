@@ -2,7 +2,9 @@
 
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
+import dataclasses
 import itertools
 import logging
 import os
@@ -22,9 +24,11 @@ from benchyard.campaign import document, keys
 from benchyard.campaign.document import Table
 from benchyard.campaign.settings import Settings
 from benchyard.campaign.shapes import Shape, Text, checked, expand, holes
-from benchyard.campaign.sites import Site
+from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
 from benchyard.language import quantities
+from benchyard.providers.reservation import Reservation
+from benchyard.store.records import Target
 
 log = logging.getLogger("benchyard")
 T = TypeVar("T")
@@ -55,11 +59,12 @@ def reserve(site: PathLike = "local", *, nodes: int | None = None, walltime: str
     """The first `nodes` usable hosts of a site, or all of them, for a `with` block and for `walltime` at most.
 
     `site` is a name, a site's file, or `ssh:` and a list of hosts. What commands leave running ends with the block.
+    On a site with a scheduler, a job holds the hosts, and this waits until it has begun.
     """
     chosen = sites.only(sites.choose(os.fspath(site)), os.fspath(site), f"{os.fspath(site)}:")
     count = None if nodes is None else checked(quantities.count(1), nodes, Place("nodes"))
     walltime_s = _seconds(walltime, "walltime")
-    with contextlib.closing(Group(chosen)) as group:
+    with contextlib.closing(Group(chosen, os.fspath(site), count, walltime_s)) as group:
         group.take_usable(count)
         if walltime_s:
             group.limit(walltime_s)
@@ -76,6 +81,11 @@ class Hosts:
     def names(self) -> list[str]:
         """In the order of `host.rank`."""
         return [host.name for host in self._group.hosts]
+
+    @property
+    def job(self) -> str | None:
+        """The id of the scheduler's job that holds the hosts. None where there is no scheduler."""
+        return self._group.reservation.job if self._group.reservation else None
 
     def __repr__(self) -> str:
         return f"<benchyard.Hosts {', '.join(self.names)}>"
@@ -104,21 +114,34 @@ def _raise_any(outcomes: Iterable[int | SiteError]) -> None:
 
 
 class Group:
-    """A connection to each host, made on first use. A host that cannot be used keeps its rank, and gives an error."""
+    """A connection to each host, made on first use. A host that cannot be used keeps its rank, and gives an error.
 
-    def __init__(self, site: Site) -> None:
+    A scheduler's hosts are known only from first use on. For the last three arguments, see `Reservation`.
+    """
+
+    def __init__(self, site: Site, choice: str, nodes: int | None = None, walltime_s: float | None = None) -> None:
         self.site = site
-        targets = providers.of(site).targets(site)
-        uses = collections.Counter(target.host for target in targets)
-        self.hosts = [Connection(each, each.host if uses[each.host] == 1 else str(each.login)) for each in targets]
-        self._settings = Settings(Table(Place(site.name), {}, {}), site.vars, Path(), {})
+        self.reservation = Reservation(site, choice, nodes, walltime_s) if site.provider in SCHEDULERS else None
+        members = _members(site)
+        self.hosts = [] if self.reservation else _connections(members)
+        self._settings = {
+            each.name: Settings(Table(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
+        }
+        self._names = {each.name: {*_NAMES, *each.vars} for each in members}
         self._opened: list[Connection] = []
         self._deadline: float | None = None
+        self._watch: concurrent.futures.Future[None] | None = None
         self._portal = Portal()
 
     def take_usable(self, count: int | None) -> None:
         """Keep only the first `count` hosts that can be used, or all that can. No other host is contacted."""
+        self._obtain()
+        if count and self.site.deploy and not self.site.job:
+            count = min(count, len(self.hosts))
         name, wanted = self.site.name, count or len(self.hosts)
+        if wanted > len(self.hosts) and self.reservation:
+            problem = f"{wanted} hosts are asked for, but job {self.reservation.job} has {len(self.hosts)}."
+            raise InputError(f"{problem} Ask for fewer, or name another job.", Place("nodes"))
         if wanted > len(self.hosts):
             problem = f'{wanted} hosts are asked for, but the site "{name}" has {len(self.hosts)}.'
             raise InputError(f"{problem} Ask for fewer, or add hosts to the site.", Place("nodes"))
@@ -134,6 +157,19 @@ class Group:
             log.warning(f"{problem} Going on without it.")
         self.hosts = usable
 
+    def _obtain(self) -> None:
+        if not (reservation := self.reservation) or self.hosts:
+            return
+        root = reservation.front.root or "~"
+        targets = [Target(self.site.provider, name, root=root) for name in self._portal.call(reservation.obtain())]
+        self.hosts = [Connection(self.site, target, target.host, reservation) for target in targets]
+
+        async def watch() -> None:
+            await reservation.watch()
+            await _together(host.give_up(str(reservation.ended)) for host in self._opened)
+
+        self._watch = self._portal.start(watch())
+
     def limit(self, walltime_s: float) -> None:
         async def expire() -> None:
             await asyncio.sleep(walltime_s + 1)  # by then each host has timed its own commands out
@@ -147,13 +183,22 @@ class Group:
         self._portal.call(_together(host.disown() for host in self._opened))
 
     def close(self) -> None:
+        async def close() -> None:
+            try:
+                await _together(host.close() for host in self._opened)
+            finally:
+                if self.reservation:
+                    await self.reservation.close()
+
         with contextlib.closing(self._portal):
-            self._portal.call(_together(host.close() for host in self._opened))
+            if self._watch:
+                self._watch.cancel()
+            self._portal.call(close())
 
     def run(
         self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None = None
     ) -> list[Reply]:
-        """With `show`, stdout and stderr go there as they come, and not into the replies."""
+        """With `show`, a lone host's stdout and stderr go there as they come, and not into the reply."""
         commands = self._expanded(keys.COMMAND, command, "command")
         if not all(commands):
             raise InputError("the command is empty. Name a program.", Place("command"))
@@ -167,7 +212,7 @@ class Group:
             stdout, stderr = _Kept(room), _Kept(room)
 
             async def keep(out: bytes, err: bytes) -> None:
-                if show:
+                if show and len(self.hosts) == 1:
                     await self._portal.call_back(lambda: show(out, err))
                 else:
                     stdout.add(out)
@@ -185,11 +230,16 @@ class Group:
         """For each host, the bytes sent or what went wrong."""
         if not sources:
             raise InputError("name a file or a folder to copy.", Place("source"))
+        # A slip must be found before `_paths` waits in a queue.
+        plain = [os.path.expanduser(path) for path in sources if self.reservation and path and "${{" not in path]
+        listings = {path: _listing(path) for path in plain}
         per_source = [[os.path.expanduser(path) for path in self._paths(source, "source")] for source in sources]
         dests = self._paths(dest, "dest")
         for paths in zip(*per_source, strict=True):
             _refuse_twins([name_of(path) for path in dict.fromkeys(paths) if name_of(path)], "source", "Rename one.")
-        listings = {path: _listing(path) for path in dict.fromkeys(itertools.chain(*per_source))}
+        listings |= {
+            path: _listing(path) for path in dict.fromkeys(itertools.chain(*per_source)) if path not in listings
+        }
 
         async def put_on(rank: int) -> int:
             sent = 0
@@ -226,25 +276,48 @@ class Group:
 
     def _expanded(self, shape: Shape, given: str | Sequence[str], name: str) -> list[Any]:
         """A command or a path, for each host."""
-        tree, known = shape.read(document.from_python(given, name), name), {*_NAMES, *self.site.vars}
-        for hole in holes(tree):
+        tree = shape.read(document.from_python(given, name), name)
+        for hole, (site, known) in itertools.product(holes(tree), self._names.items()):
             hole.check_names(known)
-            if missing := sorted(self._settings.reads(hole) - known):
+            if missing := sorted(self._settings[site].reads(hole) - known):
                 raise InputError(f"`{hole.source}` needs {missing[0]}, which only a run of a campaign has.", hole.place)
-        values = ((host.target.host, rank, self.site.name) for rank, host in enumerate(self.hosts))
-        return [expand(tree, self._settings.scope(dict(zip(_NAMES, each, strict=True)))) for each in values]
+        self._obtain()
+        values = ((host.target.host, rank, host.site.name) for rank, host in enumerate(self.hosts))
+        return [expand(tree, self._settings[each[2]].scope(dict(zip(_NAMES, each, strict=True)))) for each in values]
 
     def _begin(self) -> None:
         if self._portal.closed:
             raise SiteError("these hosts have been given back. Use them inside the `with` block.")
         if self._deadline and time.monotonic() >= self._deadline:
             raise SiteError(f'the walltime on the site "{self.site.name}" is over. Reserve again, or for longer.')
+        if self.reservation and self.reservation.ended:
+            raise SiteError(f"{self.site.name}: {self.reservation.ended}")
         if not self._opened:
             self._portal.call(self._open(self.hosts))
 
     async def _open(self, hosts: list[Connection]) -> None:
         self._opened += hosts
         await _together(host.open() for host in hosts)
+
+
+def _members(site: Site) -> list[Site]:
+    """The site itself, or those of a pool, which also see the pool's `vars`."""
+    for member in site.members:
+        if member.provider in SCHEDULERS:
+            problem = f'the pool "{site.name}" has the site "{member.name}", whose hosts come only with a job.'
+            raise InputError(f"{problem} Name its sites one at a time, and write {member.name}@JOB or give it `nodes`.")
+    return [dataclasses.replace(member, vars=site.vars | member.vars) for member in site.members] or [site]
+
+
+def _connections(members: Sequence[Site]) -> list[Connection]:
+    """A host goes by the shortest name that tells it from the others."""
+    found = [(site, target) for site in members for target in providers.of(site).targets(site)]
+    names = [(each.host, each.login or each.host, f"{each.login or each.host}.{site.name}") for site, each in found]
+    uses = [collections.Counter(column) for column in zip(*names, strict=True)]
+    return [
+        Connection(site, target, next((name for name, used in zip(own, uses, strict=True) if used[name] == 1), own[-1]))
+        for (site, target), own in zip(found, names, strict=True)
+    ]
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

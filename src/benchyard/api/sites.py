@@ -31,11 +31,12 @@ def choose(choice: str, campaign: str | None = None) -> list[Site]:
         return Sites(source.sites, source.base).choose(choice)
     if choice.startswith(HOSTS_PREFIX) or FILE_CHOICE.fullmatch(choice):
         return Sites().choose(choice)
-    with_sites = _with_sites(choice)
-    owners = [name for name, sites in with_sites.items() if choice in sites.entries]
-    if len({document.dump(with_sites[name].entries[choice]) for name in owners}) > 1:
+    site = choice.partition("@")[0]
+    with_sites = _with_sites(site)
+    owners = [name for name, sites in with_sites.items() if site in sites.entries]
+    if len({document.dump(with_sites[name].entries[site]) for name in owners}) > 1:
         advice = "Name one with --campaign, or give the site a file of its own."
-        raise InputError(f'{" and ".join(owners)} differ on what the site "{choice}" is. {advice}')
+        raise InputError(f'{" and ".join(owners)} differ on what the site "{site}" is. {advice}')
     # With no owner, a campaign's sites still serve to correct a slip in the name.
     asked = owners or list(with_sites)
     return Sites(with_sites[asked[0]] if asked else None, Path.cwd()).choose(choice)

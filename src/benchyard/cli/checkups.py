@@ -56,7 +56,7 @@ def record(site: Site, checkup: Checkup) -> dict[str, Any]:
         "free_bytes": facts.get("free_bytes"),
         "clock_offset_s": facts.get("clock_offset_s"),
         "engines": None if engines is None else {name: not fault for name, fault in engines.items()},
-        "gpus": site.gpus if facts and site.gpus is not None else facts.get("gpus"),
+        "gpus": site.gpus if "gpus" in facts and site.gpus is not None else facts.get("gpus"),
         "gpu_models": facts.get("gpu_models"),
         "cpus": facts.get("cpus"),
         "load": facts.get("load"),
@@ -111,9 +111,9 @@ def _row(found: dict[str, Any]) -> list[str]:
         "-" if found["free_bytes"] is None else readable(found["free_bytes"], "B"),
         "-" if found["clock_offset_s"] is None else f"{round(found['clock_offset_s'], 2) or 0:+.2f} s",
         "-" if found["engines"] is None else ", ".join(engines) or "none",
-        " ".join([str(len(found["gpus"])), *found["gpu_models"]]),
-        f"{found['load']:.1f}/{found['cpus']}",
-        shorten(",".join(found["busy_users"]), 30) or "none",
+        "-" if found["gpus"] is None else " ".join([str(len(found["gpus"])), *found["gpu_models"]]),
+        "-" if found["load"] is None else f"{found['load']:.1f}/{found['cpus']}",
+        "-" if found["busy_users"] is None else shorten(",".join(found["busy_users"]), 30) or "none",
     ]
 
 

@@ -80,8 +80,7 @@ def execute(
 
     timeout_s = None if timeout is None else checked(quantities.duration, timeout, Place("--timeout"))
     with _group(site, hosts, campaign) as group:
-        alone = len(group.hosts) == 1
-        replies = group.run(command[0] if len(command) == 1 else command, timeout_s, _pass_on if alone else None)
+        replies = group.run(command[0] if len(command) == 1 else command, timeout_s, _pass_on)
         group.disown()
     _show(replies)
     problems = [host.problem for host, reply in zip(group.hosts, replies, strict=True) if reply.exit_code is None]
@@ -166,13 +165,18 @@ def _report(group: "Group", outcomes: Sequence[int | SiteError], verb: str) -> i
 def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "contextlib.closing[Group]":
     from benchyard.api import sites
     from benchyard.api.hosts import Group
+    from benchyard.campaign.sites import SCHEDULERS
 
     choices = _choices(site, hosts)
     if len(choices) > 1:
         raise InputError("this command works on one site. Give either one --site or --hosts.")
     if campaign is not None and not choices:
-        return contextlib.closing(
-            Group(sites.only(sites.used_by(campaign), campaign, f"--campaign {campaign} --site "))
-        )
-    choice = choices[0] if choices else "local"
-    return contextlib.closing(Group(sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")))
+        chosen = sites.only(sites.used_by(campaign), campaign, f"--campaign {campaign} --site ")
+        choice = chosen.name
+    else:
+        choice = choices[0] if choices else "local"
+        chosen = sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")
+    if chosen.provider in SCHEDULERS and not chosen.reserves:
+        advice = f"Write --site {choice}@JOB for a job that you hold, or give the site `nodes` to reserve some."
+        raise InputError(f'the site "{chosen.name}" has hosts only within a job. {advice}')
+    return contextlib.closing(Group(chosen, choice))
