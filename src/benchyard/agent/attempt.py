@@ -100,7 +100,7 @@ class _Attempt:
         return event
 
     def _mark(self) -> None:
-        if self._together:
+        if self._together and "shared" not in self._order:
             folders.mark(self._folder, self._order["rank"], self._order["n"])
 
     def _log(self, name: str, number: int) -> str:
@@ -234,5 +234,7 @@ class _Attempt:
         event["kept"] = self._worker.folders.tidy(folder, logs, keep)
         if self._together:
             event["logs"] = self._logs
+        if event["kept"] and "shared" in order:
+            event["sizes"] = folders.sizes(folder, self._logs if self._together else None)
         if event["kept"] and order.get("keep") and folders.size(folder) > _LARGE_BYTES:
             event["large"] = True

@@ -13,6 +13,7 @@ LOGS = ("stdout", "stderr", "setup.log", "teardown.log")
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _SHORTEST_SECRET = 6
+_MOST_SIZES = 200
 _MARKER = re.compile(r"\.benchyard-host-([0-9]+)\.([0-9]+)")
 
 
@@ -105,6 +106,19 @@ def size(path: str) -> int:
         return sum(entry.stat(follow_symlinks=False).st_size for entry in os.scandir(path))
     except OSError:
         return 0
+
+
+def sizes(path: str, only: Collection[str] | None = None) -> dict[str, int]:
+    """The sizes of a folder's first files, by which another host can tell that it sees them whole."""
+    found: dict[str, int] = {}
+    for folder, _, names in os.walk(path):
+        for name in (os.path.relpath(os.path.join(folder, name), path) for name in names[: _MOST_SIZES - len(found)]):
+            with contextlib.suppress(OSError):
+                if (only is None or name in only) and name.isprintable():
+                    found[name] = os.lstat(os.path.join(path, name)).st_size
+        if len(found) >= _MOST_SIZES or only is not None:
+            break
+    return found
 
 
 def log_name(name: str, number: int) -> str:

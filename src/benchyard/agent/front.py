@@ -38,7 +38,8 @@ def _profile() -> dict[str, str]:
 
 def environment_for(program: str, changes: Mapping[str, str | None]) -> dict[str, str]:
     found = facts.login_environment()
-    if not shutil.which(program, path=found.get("PATH")):
+    # Once one command has needed it, all do: those that enter a job hide behind `env` and `sh`.
+    if _profile.cache_info().currsize or not shutil.which(program, path=found.get("PATH")):
         found.update(_profile())
     if not shutil.which(program, path=found.get("PATH")):
         raise ValueError(f"there is no {program} on PATH")

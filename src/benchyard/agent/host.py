@@ -1,92 +1,46 @@
-"""The agent: reads the log of orders, gives each a slot and a worker, and writes the log of events."""
+"""The agent of a lease on one host: it reads the log of orders, and writes the log of events."""
 
 from __future__ import annotations
 
-import collections
 import os
-import selectors
-import signal
 import socket
 import sys
 import time
-from typing import Any, Callable
 
 from . import facts, folders, processes, wire
-from .attempt import late_names
-from .capacity import Capacity
-from .crew import Crew, Worker, last_words
-from .preparations import Preparations
-from .supervisor import wake_on_signals
+from .service import Agent
 from .wire import Channel, Message
 
-_POLL_S = 1.0
 _MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
 
 
-class Job:
-    """An order that holds a slot. It is `meeting` while it waits for its other hosts."""
-
-    def __init__(self, order: Message, share: tuple[int, int, int, int], gpus: list[str]) -> None:
-        self.order, self.share, self.gpus = order, share, gpus
-        self.worker: Worker | None = None
-        self.meeting = False
-
-
-class Agent:
-    """It starts no order before a relay has told it the `settings`, which hold what must not be in a log."""
+class Resident(Agent):
+    """A relay may come and go at its socket, the link."""
 
     def __init__(self, lease: str, listener: socket.socket) -> None:
-        self._lease = lease
+        super().__init__(lease)
         self._orders = wire.Tail(os.path.join(lease, wire.ORDERS))
         self._events = os.open(os.path.join(lease, wire.EVENTS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._unwritten: list[bytes] = []
         self._link: Channel | None = None
-        self._settings: Message = {"idle_s": 30}
-        self._capacity = Capacity(0, 0, 0, 0)
-        self._queue: collections.deque[Message] = collections.deque()
-        self._jobs: dict[tuple[str, int], Job] = {}
-        self._leaving = self._rung = False
+        self._rung = False
         self._busy_at = self._linked_at = time.monotonic()
-        self._selector = selectors.DefaultSelector()
-        self._crew = Crew(lease, self._selector, self._hear_worker)
-        self._preparations = Preparations(self._crew, self._hand_over)
         self._watch(listener, lambda: self._accept(listener))
-        wakeup = wake_on_signals()
-        self._watch(wakeup, lambda: os.read(wakeup, 4096))
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.signal(signal.SIGTERM, self._on_term)
-
-    def _on_term(self, *_: object) -> None:
-        self._leaving = True
-
-    def _watch(self, source: Any, action: Callable[[], object]) -> None:
-        self._selector.register(source, selectors.EVENT_READ, action)
 
     def serve(self) -> None:
-        stopped = False
         try:
-            while self._jobs or not stopped:
-                ready = self._selector.select(_POLL_S)
-                for key, _ in ready:
-                    key.data()
-                if self._crew.environments and (self._rung or not ready):
-                    self._read_orders()
-                self._mind_the_time()
-                if self._leaving and not stopped:
-                    stopped = True
-                    for job in list(self._jobs.values()):
-                        self._cancel(job)
-                started = [] if self._leaving else self._fill_slots()
-                # Written before the work starts, so that no attempt ever runs unrecorded.
-                self._flush()
-                for job in started:
-                    self._begin(job)
+            super().serve()
         except OSError as error:
             if self._link:
                 self._link.send({"fault": error.strerror or str(error), "full": error.errno in folders.FULL})
             raise
-        finally:
-            self._crew.dismiss()
+
+    def _turn(self, quiet: bool) -> None:
+        if self._crew.environments and (self._rung or quiet):
+            self._rung = False
+            for data in iter(self._orders.read, b""):
+                for order in wire.decode(data):
+                    self._obey(order)
+        self._mind_the_time()
 
     def _mind_the_time(self) -> None:
         now = time.monotonic()
@@ -100,15 +54,10 @@ class Agent:
             for job in [job for job in self._jobs.values() if job.meeting]:
                 self._cancel(job)
 
-    def _emit(self, event: Message) -> None:
-        self._unwritten.append(wire.encode(event))
-
-    def _flush(self) -> None:
-        if self._unwritten:
-            wire.write_all(self._events, b"".join(self._unwritten))
-            self._unwritten.clear()
-            if self._link:
-                self._link.ring()
+    def _send(self, events: list[Message]) -> None:
+        wire.write_all(self._events, b"".join(map(wire.encode, events)))
+        if self._link:
+            self._link.ring()
 
     def _accept(self, listener: socket.socket) -> None:
         connection = listener.accept()[0]
@@ -133,129 +82,6 @@ class Agent:
             self._configure(settings)
             link.send({"configured": True})
 
-    def _configure(self, settings: Message) -> None:
-        crew = self._crew
-        if crew.environments and settings.get("collect_only"):
-            return
-        environment = {**settings["environment"], processes.LEASE_VARIABLE: os.path.basename(self._lease)}
-        if not crew.environments or _lasting(environment) != _lasting(crew.environments[crew.base]):
-            crew.environments.append(environment)
-            crew.base = len(crew.environments) - 1
-        self._settings = settings
-        self._capacity = Capacity(settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"])
-        for job in self._jobs.values():
-            job.share = self._share(job.order)
-            self._capacity.take(job.share)
-
-    def _read_orders(self) -> None:
-        self._rung = False
-        for data in iter(self._orders.read, b""):
-            for order in wire.decode(data):
-                if order["do"] == "run":
-                    self._queue.append(order)
-                elif order["do"] == "recall":
-                    self._queue.clear()
-                    self._emit({"is": "recalled", "token": order["token"], "held": list(self._jobs)})
-                else:
-                    self._pass_on(order)
-
-    def _pass_on(self, word: Message) -> None:
-        """`cancel`, `go` and `finish` are about one attempt."""
-        job = self._jobs.get((word["id"], word["n"]))
-        if job and word["do"] == "cancel":
-            self._cancel(job)
-        elif job and job.worker:
-            job.meeting = False
-            job.worker.channel.send(word)
-        for order in list(self._queue) if word["do"] == "cancel" else ():
-            if (order["id"], order["n"]) == (word["id"], word["n"]):
-                self._queue.remove(order)
-                self._emit(_cut_short(order, "cancelled", "cancelled"))
-
-    def _share(self, order: Message) -> tuple[int, int, int, int]:
-        return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
-
-    def _fill_slots(self) -> list[Job]:
-        started = []
-        while self._queue:
-            share = self._share(self._queue[0])
-            if self._jobs and not self._capacity.fits(share):
-                break
-            order = self._queue.popleft()
-            if (order["id"], order["n"]) in self._jobs:
-                continue
-            taken = {gpu for job in self._jobs.values() for gpu in job.gpus} if share[2] else ()
-            gpus = [gpu for gpu in self._settings["gpus"] if gpu not in taken][: share[2]]
-            self._capacity.take(share)
-            job = self._jobs[order["id"], order["n"]] = Job(order, share, gpus)
-            self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
-            started.append(job)
-        return started
-
-    def _begin(self, job: Job) -> None:
-        order, settings = job.order, self._settings
-        order["names"] = late_names(order, settings["root"], settings["host"])
-        order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
-        chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
-        order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
-        self._hand_over(job)
-
-    def _hand_over(self, job: Job) -> None:
-        home = self._preparations.home_for(job, job.order, self._settings)
-        if home is not None:
-            job.worker = self._crew.take(home)
-            job.worker.job = job
-            self._crew.send(job.worker, job.order)
-
-    def _cancel(self, job: Job) -> None:
-        if job.worker:
-            job.worker.channel.send({"do": "cancel"})
-        else:
-            self._preparations.withdraw(job)
-            self._end(job, _cut_short(job.order, "cancelled", "cancelled"))
-
-    def _end(self, job: Job, event: Message) -> None:
-        del self._jobs[job.order["id"], job.order["n"]]
-        self._capacity.give_back(job.share)
-        self._emit(event)
-        if event.get("cause") == "full":
-            self._leaving = True
-
-    def _hear_worker(self, source: Worker, event: Message | None) -> None:
-        job = source.job
-        if event is None:
-            self._mourn(source)
-        elif event["is"] == "prepared":
-            self._preparations.finished(event)
-        elif job and event["is"] == "ended":
-            self._crew.rest(source)
-            self._end(job, event)
-        elif job and event["is"] in ("ready", "ran"):
-            job.meeting = True
-            self._emit(event)
-
-    def _mourn(self, dead: Worker) -> None:
-        jobs = [dead.job] if dead.job else []
-        if dead.home or self._crew.is_preparer(dead):
-            jobs += self._preparations.forget(dead)
-        cause, detail = "lost", "the container was stopped" if dead.home else "the agent's worker was killed"
-        if not dead.settled:
-            cause, detail = "setup", f"cannot work inside the container: {last_words(dead)}"
-        for job in jobs:
-            self._end(job, _cut_short(job.order, cause, detail))
-
-
-def _lasting(environment: dict[str, str]) -> dict[str, str]:
-    """Without what differs from one login to the next, so that a reconnect does not activate everything again."""
-    return {name: value for name, value in environment.items() if not name.startswith(("SSH_", "XDG_SESSION"))}
-
-
-def _cut_short(order: Message, cause: str, detail: str) -> Message:
-    kept = "names" in order and os.path.isdir(order["names"]["run.dir"])
-    for name in filter(folders.is_log, os.listdir(order["names"]["run.dir"]) if kept else ()):
-        folders.mask(os.path.join(order["names"]["run.dir"], name), order["secrets"].values())
-    return {"is": "ended", "id": order["id"], "n": order["n"], "cause": cause, "detail": detail, "kept": kept}
-
 
 def main(lease: str) -> None:
     """Serve a lease. The relay waits for our standard output to close, and then finds the card."""
@@ -268,7 +94,7 @@ def main(lease: str) -> None:
         listener = socket.socket(socket.AF_UNIX)
         listener.bind(f"{private}/bell")
         listener.listen(4)
-        agent = Agent(lease, listener)
+        agent = Resident(lease, listener)
         pid = os.getpid()
         card = {"pid": pid, "birth": processes.birth(pid), "machine": facts.machine(), "lease": lease, "bell": private}
         with open(os.path.join(lease, "card.partial"), "wb") as file:

@@ -9,6 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 PACKAGE = "benchyard_agent"
+_ROLES = ("foreman", "hand")
 
 
 class _Importer:
@@ -34,7 +35,7 @@ class _Importer:
 
 
 def boot(sources: dict[str, str | bytes], shipped: bytes | None) -> None:
-    """Be the relay when read from a connection, which gives `shipped`; as a file, the agent or a contained worker."""
+    """Be the relay when read from a connection, which gives `shipped`; as a file, what the arguments say."""
     sys.meta_path.insert(0, _Importer(sources))
-    role = "relay" if shipped else "worker" if sys.argv[2:] else "host"
+    role = "relay" if shipped else "host" if not sys.argv[2:] else sys.argv[2] if sys.argv[2] in _ROLES else "worker"
     getattr(__import__(f"{PACKAGE}.{role}"), role).main(shipped or sys.argv[1])

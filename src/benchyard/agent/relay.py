@@ -9,10 +9,8 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import random
 import select
 import signal
-import socket
 import stat
 import sys
 import threading
@@ -25,7 +23,6 @@ from .wire import Message
 
 # Events that follow each other closely go out together, which keeps the controller off the measured CPUs.
 _GATHER_S = 0.02
-_PORTS = range(20000, 30000)  # below the range from which the kernel numbers outgoing connections
 
 
 class Relay:
@@ -34,7 +31,7 @@ class Relay:
         self._leases: dict[str, Lease] = {}
         self._leaving = threading.Lock()
         self._output = threading.Lock()
-        self._next_port = random.randrange(len(_PORTS))
+        self._yards: dict[str, Any] = {}
         self._farewells: list[Callable[[], None]] = []
         self._commands: Any = None
         self._tunnels: Any = None
@@ -159,13 +156,7 @@ class Relay:
         folders.mark(request["path"], request["rank"], request["n"])
 
     def do_port(self, request: Message, data: bytes) -> Any:
-        for _ in _PORTS:
-            self._next_port += 1
-            port = _PORTS[self._next_port % len(_PORTS)]
-            with socket.socket() as probe, contextlib.suppress(OSError):
-                probe.bind(("", port))
-                return port
-        raise ValueError("there is no free port")
+        return facts.free_ports(1)[0]
 
     def do_files(self, request: Message, data: bytes) -> Any:
         """One of the functions of `manifests`."""
@@ -213,6 +204,14 @@ class Relay:
             self._tunnels = Tunnels(self.send)
             self._farewells.append(self._tunnels.farewell)
         return getattr(self._tunnels, request["method"])(**request["arguments"], **({"data": data} if data else {}))
+
+    def do_yard(self, request: Message, data: bytes) -> Any:
+        """One of the methods of `yard.Yard`. Any bytes are its last argument."""
+        if request["lease"] not in self._yards:
+            from .yard import Yard
+
+            self._yards[request["lease"]] = Yard(request["root"], request["lease"], self.send)
+        return getattr(self._yards[request["lease"]], request["method"])(*request["arguments"], *[data] * bool(data))
 
     def do_peek(self, request: Message, data: bytes) -> Any:
         with contextlib.suppress(OSError), open(request["path"], "rb") as file:

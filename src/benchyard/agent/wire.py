@@ -24,10 +24,10 @@ def write_all(descriptor: int, data: bytes) -> None:
 
 
 class Tail:
-    """Reads the whole lines that a log has gained."""
+    """Reads the whole lines that a log has gained. In a `shared` one, NFS may show zeros for what is on its way."""
 
-    def __init__(self, path: str, offset: int = 0) -> None:
-        self._path = path
+    def __init__(self, path: str, offset: int = 0, shared: bool = False) -> None:
+        self._path, self._shared = path, shared
         self.offset = offset
 
     def read(self) -> bytes:
@@ -38,6 +38,7 @@ class Tail:
                 data = file.read(1 << 20) + file.readline()
         except FileNotFoundError:
             return b""
+        data = data.partition(b"\0")[0] if self._shared else data
         data = data[: data.rfind(b"\n") + 1]
         self.offset += len(data)
         return data

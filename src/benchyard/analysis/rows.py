@@ -60,6 +60,7 @@ class View:
         if run_id in history.began:
             ticket = history.open[run_id]
             hosts = [history.leases[lease].target.host for lease in ticket.leases if lease in history.leases]
+            hosts = list(history.placed[run_id].hosts) if run_id in history.placed else hosts
             folder, started = ticket.dir, history.began[run_id]
         return {
             "id": run_id,

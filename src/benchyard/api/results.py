@@ -107,7 +107,8 @@ class Results:
             "version": last.version,
             "git_commit": last.git_commit,
             "git_dirty": last.git_dirty,
-            "hosts": {name: lease.facts for name, lease in history.hosts.items()},
+            "hosts": dict(history.hosts),
+            "jobs": self._folder.jobs(history.leases),
         }
 
     def cancel(self) -> None:

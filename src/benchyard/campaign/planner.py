@@ -15,7 +15,7 @@ from benchyard.campaign.document import Node, Scalar, Table
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import COMMAND_KEYS, IDENTITY_KEYS, PointScope, Settings
 from benchyard.campaign.shapes import Formula, holes
-from benchyard.campaign.sites import Site, Sites
+from benchyard.campaign.sites import SCHEDULERS, Site, Sites
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
 from benchyard.errors import InputError, Place, unknown
@@ -218,7 +218,11 @@ class _Builder:
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
         if not self._plan.policies[policy].demand.nodes:
-            head.append(len(site.hosts) or 1)  # what `nodes: all` stands for
+            if site.members or (site.provider in SCHEDULERS and not site.reserves):
+                advice = "Give a number" + ", or give the site `nodes` to reserve" * (not site.members)
+                place = settings.table.keys["resources"]
+                raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
+            head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
         digest = plan.digest(msgspec.json.encode(head) + inputs + settings.identity(known, scope))
         return plan.Point(number, site.name, tuple(map(values.to_json, row)), digest, policy, needs)
 

@@ -80,6 +80,16 @@ class Site:
     api: str | None = None
     deploy: Deploy | None = None
     members: tuple["Site", ...] = ()
+    member: str = ""
+
+    @property
+    def label(self) -> str:
+        """The name under which the user described it."""
+        return self.member or self.name
+
+    def parts(self) -> list["Site"]:
+        """A pool's sites, each under the pool's name with its own as `member`; or else just this one."""
+        return [dataclasses.replace(each, name=self.name, member=each.name) for each in self.members] or [self]
 
     @property
     def reserves(self) -> bool:

@@ -60,7 +60,7 @@ class Lines(Watcher):
             self._tell(": ".join(filter(None, [record.status + again, name, took, message])))
 
     def checked(self, site: Site, checkups: list[Checkup]) -> None:
-        if site.name != "local":
+        if site.label != "local":
             self._show(brief_table(site, checkups, width()).rstrip())
 
     def _show(self, text: str) -> None:

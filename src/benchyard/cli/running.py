@@ -99,7 +99,11 @@ def run(jobs: int | None, tag: str | None, detach: bool, rehearse: bool, **optio
         _, interrupted = launch.run(watcher)
     assert launch.selection
     (tables.show_rehearsal if rehearse else tables.show_closing)(launch.selection, interrupted)
-    return 130 if interrupted else int(any(states["failed"] for states in launch.selection.counts().values()))
+    return (
+        130
+        if interrupted
+        else int(any(states["failed"] + states["cancelled"] for states in launch.selection.counts().values()))
+    )
 
 
 def _read(

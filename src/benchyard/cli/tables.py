@@ -16,7 +16,7 @@ from benchyard.analysis import failures, summary
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import Row, View, title
 from benchyard.analysis.units import counted, readable, roughly, typical
-from benchyard.cli.checkups import where
+from benchyard.cli.checkups import folded, where
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.language.values import label, spell
 from benchyard.plan import MEASURED, Plan, Point
@@ -207,15 +207,28 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     write(f"Last started {roughly(time.time() - view.history.snapshots[-1].time)} ago{commit or ''}.\n")
     rows = [[name, *(f"{number:,}" for number in states.values())] for name, states in counts.items()]
     emit(table(["task", *STATUSES], rows, 1, width()))
+    for number, group in enumerate(status["jobs"]):
+        write("\n" * (not number) + _jobs_line(group) + " (when the controller went)" * (not controller))
     running = [run for run in view.runs() if run[2] in view.history.began] if view.history.began else []
     for number, (point, repeat, run_id) in enumerate(running[:_MOST_RUNNING]):
         age, hosts = roughly(time.time() - view.history.began[run_id]), view.row(point, repeat, run_id)["hosts"]
-        write("\n" * (not number) + f"{run_id}  {title(view.plan, point, repeat)}: {age} so far on {', '.join(hosts)}")
+        job = f" in job {placed.job}" if (placed := view.history.placed.get(run_id)) else ""
+        write(
+            "\n" * (not number) + f"{run_id}  {title(view.plan, point, repeat)}: {age} so far on {folded(hosts)}{job}"
+        )
     if len(running) > _MOST_RUNNING:
         write(f"... and {len(running) - _MOST_RUNNING:,} more")
     _show_trouble(view, write)
     if status["tags"]:
         write(f"\nTags: {', '.join(status['tags'])}")
+
+
+def _jobs_line(group: dict[str, Any]) -> str:
+    if not group["count"]:
+        return f"{group['site']}: {group['reason']}"
+    ids = ", ".join(group["ids"]) + ", ..." * (group["count"] > len(group["ids"]))
+    reason = f": {group['reason']}" if group["reason"] else ""
+    return f"{group['site']}: {counted(group['count'], 'job')} {group['state']} ({ids}){reason}"
 
 
 def show_plan(launch: "Launch") -> None:

@@ -17,6 +17,7 @@ from benchyard.control.events import (
     Left,
     Obtain,
     Paused,
+    Refused,
     Send,
     SetAside,
     Started,
@@ -95,10 +96,14 @@ class Controller:
             case Finished():
                 self._finish(event)
             case Started() if event.id in self.history.open and event.id not in self.history.began:
-                self._write(Began(event.id, event.time))
+                self._write(Began(event.id, event.time, event.hosts, event.job))
+                self._hosts.began(self.history.open[event.id])
                 self._show(self._runs.get(event.id), "running")
             case Surveyed():
-                self._hosts.survey(event.site, event.sizes)
+                self._hosts.survey(event.site, event.sizes, event.member)
+                self._recall_aside()
+            case Refused():
+                self._refuse(event)
             case Joined():
                 self._join(event)
             case Paused():
@@ -206,7 +211,7 @@ class Controller:
             point, demand = self.plan.points[run.point], self._policy(run).demand
             shortage = hosts.shortage(point.site, demand)
             # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
-            if shortage or (run.repeat < 1 and hosts.count(point.site) > 1):
+            if shortage or (run.repeat < 1 and hosts.is_several(point.site)):
                 self._queue.pop(run)
                 if shortage and run.repeat > 0:
                     self._skip(run, "infeasible", shortage)
@@ -225,7 +230,7 @@ class Controller:
 
     def _is_cold(self, run: Run, hosts: list[Host]) -> bool:
         count = self._policy(run).warmup
-        return bool(count) and self._warmups.done[_spot(run, hosts)] < count
+        return bool(count) and not hosts[0].queue and self._warmups.done[_spot(run, hosts)] < count
 
     def _follow_up(self, warmup: Warmup, sends: list[Send]) -> None:
         hosts = [
@@ -259,7 +264,7 @@ class Controller:
         if not repeat:
             self._warmups.under_way[run.id] = Warmup(run, ticket, _spot(run, hosts), then)
         self._occupy(ticket, policy.demand, point.task)
-        return Send(ticket, run.point, repeat, n - past.first + 1)
+        return Send(ticket, run.point, repeat, n - past.first + 1, policy.warmup if hosts[0].queue else 0)
 
     def _occupy(self, ticket: Ticket, demand: Demand, task: int | None) -> None:
         for lease in ticket.leases:
@@ -282,15 +287,24 @@ class Controller:
         held = set(event.held)
         self._withdraw([ticket for ticket in self.tickets(event.lease) if (ticket.id, ticket.n) not in held])
         self._hosts.join(event)
-        for key in [key for key in self._aside if not self._hosts.too_few(*key)]:
-            for waiting in self._aside.pop(key):
-                self._queue.push(waiting)
+        self._recall_aside()
         for ticket in self.tickets(event.lease):
             run = self.run(ticket.id)
             task = self.plan.points[run.point].task if run else None
             self._occupy(ticket, self._policy(run).demand if run else Demand(exclusive=True), task)
             if not run or ticket.n < self.history.of(ticket.id).first:
                 self._actions.append(Cancel(ticket))
+
+    def _recall_aside(self) -> None:
+        for key in [key for key in self._aside if self._hosts.shortage(*key) or not self._hosts.too_few(*key)]:
+            for waiting in self._aside.pop(key):
+                self._queue.push(waiting)
+
+    def _refuse(self, event: Refused) -> None:
+        tickets = [ticket for key in event.attempts if (ticket := self.ticket(*key))]
+        for run in filter(None, (self.run(ticket.id) for ticket in tickets)):
+            self._hosts.refuse(event.lease, self._policy(run).demand, event.reason)
+        self._withdraw(tickets)
 
     def _withdraw(self, tickets: list[Ticket]) -> None:
         """An attempt on several hosts is never withdrawn, as it may have begun on the others: it ends as lost."""
@@ -320,6 +334,11 @@ class Controller:
             self._warmups.done[warmup.spot] += 1
             self._warmed.append(warmup)
             return
+        if event.dropped:
+            self._write(msgspec.structs.replace(outcome, again=True))
+            if run := self._runs.get(outcome.id):
+                self._settle(run, "cancelled")
+            return
         if outcome.status != "passed":
             outcome = self._weigh(outcome, run, event.progressed)
         self._write(outcome)
@@ -330,8 +349,9 @@ class Controller:
 
     def _is_held_back(self, run: Run, ticket: Ticket, outcome: Ended, culprit: int | None) -> bool:
         hosts = [self._hosts.by_lease.get(lease) for lease in ticket.leases]
-        count = self._hosts.count(self.plan.points[run.point].site)
-        if count < 2:
+        site = self.plan.points[run.point].site
+        count = self._hosts.count(site)
+        if not self._hosts.is_several(site):
             return False
         for host in filter(None, hosts) if outcome.status == "passed" else ():
             self._suspects.passed(host.machine, run)
@@ -340,7 +360,9 @@ class Controller:
         # Only a run that could do without the host can show that the host is at fault.
         culprit = 0 if len(hosts) == 1 else culprit if count > len(hosts) else None
         blamed = None if culprit is None else hosts[culprit]
-        return self._suspects.failed(blamed.machine if blamed else None, run, final=not outcome.again)
+        return self._suspects.failed(
+            blamed.machine if blamed and not blamed.queue else None, run, final=not outcome.again
+        )
 
     def _weigh(self, outcome: Ended, run: Run | None, progressed: bool) -> Ended:
         """Decide whether an attempt that did not pass is the run's last."""

@@ -2,26 +2,45 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Literal
 
+from benchyard.agent.capacity import Capacity
 from benchyard.store.records import Ended, Record, Ticket
 
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """What a host has to give."""
+    """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need."""
 
     slots: int
-    cpus: int
-    gpus: int
-    memory_bytes: int
+    cpus: int = 0
+    gpus: int = 0
+    memory_bytes: int = 0
+    queue: Literal["packed", "unpacked"] | None = None
+
+    def capacity(self) -> Capacity:
+        return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
 
 
 @dataclass(frozen=True, slots=True)
 class Surveyed:
-    """These are all the hosts that a site has. A run that they cannot hold is skipped."""
+    """These are all the hosts that a site, or a `member` of a pool, has. A run that no member can hold is skipped.
+
+    With no `sizes`, they cannot be known beforehand.
+    """
 
     site: str
-    sizes: tuple[Size, ...]
+    sizes: tuple[Size, ...] | None
+    member: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """These attempts never began, and their lease's scheduler will never run any that ask for the same."""
+
+    lease: str
+    attempts: Collection[tuple[str, int]]
+    reason: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +56,7 @@ class Joined:
     size: Size
     held: Collection[tuple[str, int]] = ()
     place: int = 0
+    member: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,19 +70,23 @@ class Paused:
 class Started:
     id: str
     time: float
+    hosts: tuple[str, ...] = ()
+    job: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Finished:
     """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint.
 
-    `culprit` is the place among its hosts of the one on which it failed first, if that is known.
+    `culprit` is the place among its hosts of the one on which it failed first, if that is known. One that was
+    `dropped` was cancelled from outside, and is left to the next controller.
     """
 
     outcome: Ended
     elapsed_s: float = 0.0
     progressed: bool = False
     culprit: int | None = None
+    dropped: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +101,7 @@ class Stop:
     """Order nothing more."""
 
 
-Event = Surveyed | Joined | Paused | Started | Finished | Left | Stop
+Event = Surveyed | Refused | Joined | Paused | Started | Finished | Left | Stop
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +118,16 @@ class Obtain:
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """Order an attempt of a point. `attempt` counts from 1, and `repeat` is 0 for a warm-up."""
+    """Order an attempt of a point. `attempt` counts from 1, and `repeat` is 0 for a warm-up.
+
+    `warmups` are for a batch job to make first, unless it has already for this point.
+    """
 
     ticket: Ticket
     point: int
     repeat: int
     attempt: int
+    warmups: int = 0
 
 
 @dataclass(frozen=True, slots=True)

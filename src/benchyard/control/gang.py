@@ -1,7 +1,8 @@
 """An attempt on several hosts: they start together, end together, and give one outcome. Pure."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from benchyard.agent.meetings import Meeting
 from benchyard.control.outcomes import Report
 from benchyard.plan import TIMES
 from benchyard.store.records import Ticket
@@ -13,55 +14,50 @@ class Gang:
     def __init__(self, ticket: Ticket) -> None:
         self.ticket = ticket
         self.ended: dict[str, Report] = {}
-        self._heard: dict[str, set[str]] = {"ready": set(), "ran": set()}
-        self._broken = False
+        self._meeting = Meeting(ticket.leases)
 
     @property
     def over(self) -> bool:
         return len(self.ended) == len(self.ticket.leases)
 
     def word(self) -> str | None:
-        """What every host should have been told by now."""
-        if self._broken:
-            return "cancel"
-        everyone = set(self.ticket.leases)
-        if everyone <= {*self._heard["ran"], *self.ended}:
-            return "finish"
-        return "go" if everyone <= {*self._heard["ready"], *self.ended} else None
+        return self._meeting.word()
 
     def hear(self, lease: str, report: Report) -> None:
         if report.kind == "ended":
             self.ended.setdefault(lease, report)
-        else:
-            self._heard[report.kind].add(lease)
-        self._broken |= report.failed or report.cause not in (None, "teardown")
+        self._meeting.hear(lease, report.kind, report.failed, report.cause)
 
     def outcome(self, hosts: Mapping[str, str]) -> Report:
-        """The first failure is the cause, since the others may only follow from it. Times must be on one clock."""
-        parts = [self.ended[lease] for lease in self.ticket.leases]
-        first = parts[0]
-        measured = [part.metrics for part in parts if part.metrics]
-        metrics = {
-            name: (sum if name in TIMES[1:] else max)(found[name] for found in measured if name in found)
-            for name in dict.fromkeys(name for found in measured for name in found)
-        }
-        merged = Report("ended", first.id, first.n, metrics=metrics, kept=any(part.kept for part in parts), large=True)
-        merged.command, merged.env, merged.image = first.command, first.env, first.image
-        merged.bounds = tuple(sorted({name for part in parts for name in part.bounds}))
-        merged.started = min(filter(None, (part.started for part in parts)), default=None)
-        merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
-        merged.exit_code = first.exit_code
-        merged.progressed = any(part.progressed for part in parts)
-        failures = [(_precedence(part), rank) for rank, part in enumerate(parts) if part.cause]
-        if failures:
-            rank = min(failures)[1]
-            culprit = parts[rank]
-            merged.cause, merged.exit_code, merged.detail = culprit.cause, culprit.exit_code, culprit.detail
-            if culprit.cause not in ("cancelled", "lost", "timeout"):
-                merged.node = rank if culprit.node is None else culprit.node
-                who = "" if culprit.rank is None else f"rank {culprit.rank} "
-                merged.detail = f"{who}on {hosts[self.ticket.leases[merged.node]]}: {culprit.detail}"
-        return merged
+        leases = self.ticket.leases
+        return merge([self.ended[lease] for lease in leases], [hosts[lease] for lease in leases])
+
+
+def merge(parts: Sequence[Report], hosts: Sequence[str]) -> Report:
+    """The first failure is the cause, since the others may only follow from it. Times must be on one clock."""
+    first = parts[0]
+    measured = [part.metrics for part in parts if part.metrics]
+    metrics = {
+        name: (sum if name in TIMES[1:] else max)(found[name] for found in measured if name in found)
+        for name in dict.fromkeys(name for found in measured for name in found)
+    }
+    merged = Report("ended", first.id, first.n, metrics=metrics, kept=any(part.kept for part in parts), large=True)
+    merged.command, merged.env, merged.image = first.command, first.env, first.image
+    merged.bounds = tuple(sorted({name for part in parts for name in part.bounds}))
+    merged.started = min(filter(None, (part.started for part in parts)), default=None)
+    merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
+    merged.exit_code = first.exit_code
+    merged.progressed = any(part.progressed for part in parts)
+    failures = [(_precedence(part), rank) for rank, part in enumerate(parts) if part.cause]
+    if failures:
+        rank = min(failures)[1]
+        culprit = parts[rank]
+        merged.cause, merged.exit_code, merged.detail = culprit.cause, culprit.exit_code, culprit.detail
+        if culprit.cause not in ("cancelled", "lost", "timeout"):
+            merged.node = rank if culprit.node is None else culprit.node
+            who = "" if culprit.rank is None else f"rank {culprit.rank} "
+            merged.detail = f"{who}on {hosts[merged.node]}: {culprit.detail}"
+    return merged
 
 
 def _precedence(part: Report) -> tuple[bool, bool, bool, float]:

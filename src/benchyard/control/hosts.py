@@ -1,61 +1,87 @@
 """Which hosts have room for a run."""
 
 from collections import Counter
-from dataclasses import astuple, dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from benchyard.agent.capacity import Capacity
 from benchyard.control.events import Joined, Size
 from benchyard.plan import Demand
+from benchyard.store.records import Ticket
 
 # Short runs are ordered this far ahead, so that a slot never waits for us. Long ones wait here for the first free host.
 AHEAD_S = 0.25
 _LEAST_COST_S = 0.001
+# In a pool, a scheduler gets this many orders that have not begun, or as many as have, or this much work for its jobs.
+_POOL_WAITING, _POOL_AHEAD_S = 4, 2.0
 
 
 @dataclass(slots=True, eq=False)
 class Host:
-    """`load` has, for each run ordered here, its share of the host and the seconds that it should take."""
+    """`load` has, for each run ordered here, its share of the host and the seconds that it should take.
+
+    With a `queue` it is a scheduler, which finds the hosts itself. `begun` are then the runs that a job has taken.
+    """
 
     lease: str
     site: str | None
     machine: str
     capacity: Capacity
     place: int
+    member: str
+    queue: str | None
     load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
+    begun: set[str] = field(default_factory=set)
     backlog_s: float = 0.0
     paused: bool = False
 
     def share(self, demand: Demand) -> tuple[int, int, int, int]:
+        if self.queue:
+            return 1, 0, 0, 0
         return self.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
 
 
 class Hosts:
-    """`jobs` caps the runs under way on all of them together."""
+    """`jobs` caps the runs under way on all of them together. A run's hosts are all of one member of a pool."""
 
     def __init__(self, jobs: int | None) -> None:
         self._jobs = jobs
         self.by_lease: dict[str, Host] = {}
-        self._sizes: dict[str, tuple[Size, ...]] = {}
+        self._sizes: dict[str, dict[str, tuple[Size, ...] | None]] = {}
+        self._refusals: dict[tuple[str | None, str, Demand], str] = {}
         self._shortages: dict[tuple[str, Demand], str | None] = {}
         self._too_few: dict[tuple[str, Demand], bool] = {}
+        self._counts: dict[str, int] = {}
         self._roomy: dict[str | None, dict[Host, None]] = {}
         self._on_machine: Counter[str] = Counter()
         self._placed: Counter[str] = Counter()
         self._machines: dict[str | None, set[str]] = {}
 
-    def survey(self, site: str, sizes: tuple[Size, ...]) -> None:
-        self._sizes[site] = sizes
+    def survey(self, site: str, sizes: tuple[Size, ...] | None, member: str) -> None:
+        self._sizes.setdefault(site, {})[member] = sizes
+        self._counts[site] = sum(len(each or ()) for each in self._sizes[site].values())
         self._shortages.clear()
         self._too_few.clear()
 
+    def refuse(self, lease: str, demand: Demand, reason: str) -> None:
+        if host := self.by_lease.get(lease):
+            self._refusals[host.site, host.member, demand] = reason
+            self._shortages.clear()
+            self._too_few.clear()
+
     def join(self, event: Joined) -> Host:
+        begun = self.by_lease[event.lease].begun.copy() if event.lease in self.by_lease else set()
         self.leave(event.lease)
-        host = self.by_lease[event.lease] = Host(
-            event.lease, event.site, event.machine, Capacity(*astuple(event.size)), event.place
-        )
+        size = event.size
+        host = Host(event.lease, event.site, event.machine, size.capacity(), event.place, event.member, size.queue)
+        self.by_lease[event.lease], host.begun = host, begun
         self._roomy.setdefault(event.site, {})[host] = None
         self._machines.setdefault(event.site, set()).add(event.machine)
         return host
+
+    def began(self, ticket: Ticket) -> None:
+        if (host := self.by_lease.get(ticket.leases[0])) and host.queue:
+            host.begun.add(ticket.id)
 
     def pause(self, lease: str) -> None:
         if host := self.by_lease.get(lease):
@@ -73,31 +99,44 @@ class Hosts:
     def shortage(self, site: str, demand: Demand) -> str | None:
         """Why the site can never hold such a run."""
         if site in self._sizes and (site, demand) not in self._shortages:
-            sizes = sorted(self._sizes[site], key=astuple, reverse=True)
-            reasons = [
-                Capacity(*astuple(size)).shortage(demand.cpus, demand.gpus, demand.memory_bytes) for size in sizes
-            ]
-            wanted, fitting = demand.nodes or len(sizes), reasons.count(None)
-            if fitting >= wanted:
-                reason = None
-            elif fitting and wanted > 1:
-                reason = f'needs {wanted} hosts, but site "{site}" has {fitting}' + " that fit" * (fitting < len(sizes))
-            else:
-                reason = f'{reasons[0]} (site "{site}")'
-            self._shortages[site, demand] = reason
+            reasons = [self._shortage(site, member, demand) for member in self._sizes[site]]
+            self._shortages[site, demand] = None if None in reasons else "; ".join(filter(None, reasons))
         return self._shortages.get((site, demand))
+
+    def _shortage(self, site: str, member: str, demand: Demand) -> str | None:
+        name, sizes = member or site, self._sizes[site][member]
+        if sizes is None:
+            reason = self._refusals.get((site, member, demand))
+            return reason and f'{reason} (site "{name}")'
+        largest_first = sorted(sizes, key=lambda size: (size.slots, size.cpus, size.gpus, size.memory_bytes))[::-1]
+        reasons = [size.capacity().shortage(demand.cpus, demand.gpus, demand.memory_bytes) for size in largest_first]
+        wanted, fitting = demand.nodes or len(sizes), reasons.count(None)
+        if fitting >= wanted:
+            return None
+        if fitting and wanted > 1:
+            return f'needs {wanted} hosts, but site "{name}" has {fitting}' + " that fit" * (fitting < len(sizes))
+        return f'{reasons[0]} (site "{name}")'
 
     def too_few(self, site: str, demand: Demand) -> bool:
         """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
         if (site, demand) not in self._too_few:
-            joined = [host.capacity for host in self.by_lease.values() if host.site == site and not host.paused]
-            fitting = sum(not each.shortage(demand.cpus, demand.gpus, demand.memory_bytes) for each in joined)
-            wanted = demand.nodes or self.count(site)
-            self._too_few[site, demand] = site in self._sizes and bool(joined) and fitting < wanted
+            joined = [host for host in self.by_lease.values() if host.site == site and not host.paused]
+            fitting = [host for host in joined if self._suits(host, demand)]
+            enough = any(host.queue for host in fitting) or self._gang(fitting, demand.nodes or self.count(site))
+            self._too_few[site, demand] = site in self._sizes and bool(joined) and not enough
         return self._too_few[site, demand]
 
+    def _suits(self, host: Host, demand: Demand) -> bool:
+        if host.queue:
+            return (host.site, host.member, demand) not in self._refusals
+        return not host.capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+
     def count(self, site: str) -> int:
-        return len(self._sizes.get(site, ()))
+        """Of the hosts that are known beforehand."""
+        return self._counts.get(site, 0)
+
+    def is_several(self, site: str) -> bool:
+        return self.count(site) > 1 or None in self._sizes.get(site, {}).values()
 
     def available(self) -> set[str]:
         return {host.machine for host in self.by_lease.values() if host.site and not host.paused}
@@ -114,9 +153,9 @@ class Hosts:
         """
         if site not in self._sizes:
             return None
-        wanted = demand.nodes or len(self._sizes[site])
+        wanted = demand.nodes or self.count(site)
         capped = self._jobs is not None and self._under_way() >= self._jobs
-        roomy, free, ahead = self._roomy.get(site, {}), [], None
+        roomy, free, queues, ahead = self._roomy.get(site, {}), [], [], None
         for host in list(roomy):
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
@@ -125,6 +164,8 @@ class Hosts:
             # Two leases on one machine take turns, since neither agent knows of the other's runs.
             elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
                 continue
+            elif host.queue:
+                queues += [host] * (not full and self._suits(host, demand) and _wants_more(host, cost_s))
             elif capacity.fits(host.share(demand)):
                 free.append(host)
                 if wanted == 1 and not host.load:
@@ -132,17 +173,25 @@ class Hosts:
             elif (
                 wanted == 1
                 and cost_s is not None
-                and (host.machine in proven or len(self._sizes[site]) == 1)
+                and (host.machine in proven or not self.is_several(site))
                 and host.backlog_s + cost_s <= AHEAD_S * capacity.slots
                 and (ahead is None or host.backlog_s < ahead.backlog_s)
-                and not capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+                and self._suits(host, demand)
             ):
                 ahead = host
-        if len(free) >= wanted:
-            # The least loaded, and then in the site's order, which makes its first host the master.
-            chosen = sorted(free, key=lambda host: (len(host.load), host.place))[:wanted]
-            return sorted(chosen, key=lambda host: host.place)
-        return [ahead] if ahead else None
+        if chosen := self._gang(free, wanted) or ([ahead] if ahead else None):
+            return chosen
+        return [min(queues, key=lambda host: len(host.load) - 2 * len(host.begun))] if queues else None
+
+    @staticmethod
+    def _gang(hosts: Iterable[Host], wanted: int) -> list[Host] | None:
+        """The least loaded, and then in the site's order, which makes its first host the master."""
+        members: dict[str, list[Host]] = {}
+        for host in sorted(hosts, key=lambda host: (len(host.load), host.place)):
+            members.setdefault(host.member, []).append(host)
+            if len(members[host.member]) == wanted:
+                return sorted(members[host.member], key=lambda host: host.place)
+        return None
 
     def _under_way(self) -> int:
         """A run on several hosts counts once, and one that waits behind full slots not at all."""
@@ -162,6 +211,7 @@ class Hosts:
         host = self.by_lease.get(lease)
         if host and run_id in host.load:
             share, cost_s = host.load.pop(run_id)
+            host.begun.discard(run_id)
             self._placed[run_id] -= 1
             if not self._placed[run_id]:
                 del self._placed[run_id]
@@ -169,3 +219,9 @@ class Hosts:
             host.backlog_s = host.backlog_s - cost_s if host.load else 0.0
             self._on_machine[host.machine] -= 1
             self._roomy[host.site][host] = None
+
+
+def _wants_more(host: Host, cost_s: float | None) -> bool:
+    """Alone, a scheduler gets every order, so that its jobs can do without us."""
+    ahead = _POOL_AHEAD_S / max(cost_s, _LEAST_COST_S) if cost_s and host.queue == "packed" else 0
+    return not host.member or len(host.load) - len(host.begun) < max(_POOL_WAITING, len(host.begun), ahead)

@@ -5,16 +5,18 @@ import contextlib
 import logging
 import random
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from benchyard import providers
-from benchyard.campaign.sites import Site
+from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.control.events import Left, Size
+from benchyard.control.on_host import HostTenancy
 from benchyard.control.outcomes import Report
 from benchyard.control.tenancy import Tenancy
 from benchyard.errors import SiteError
 from benchyard.providers import health
-from benchyard.providers.relay import DroppedError, LoginError, RefusedError
+from benchyard.providers.relay import DroppedError, LoginError, RefusedError, Relay
 from benchyard.store.records import Released, Target
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ log = logging.getLogger("benchyard")
 _MOST_FALSE_STARTS = 5
 _LONGEST_PAUSE_S = 5.0
 _FORGET_AFTER_S = 86400
+_MOST_QUEUED = 10_000
 
 
 class Keeper:
@@ -51,8 +54,16 @@ class Keeper:
 
     @property
     def in_place(self) -> bool:
-        """Whether the host works in the results folder itself."""
-        return self.target.provider == "local" and not self.target.root
+        return self.target.in_place
+
+    @property
+    def is_front(self) -> bool:
+        """Whether it is a scheduler's front end. Its jobs go on without it, so they are never written off."""
+        return self.target.provider in SCHEDULERS
+
+    @property
+    def machine(self) -> str:
+        return f"queue/{self.lease}" if self.is_front else str(self.checkup.facts["machine"])
 
     @property
     def lost_after_s(self) -> float:
@@ -143,7 +154,7 @@ class Keeper:
         session = self.session
         relay = await health.connect(self.target)
         try:
-            engines = session.engines.get(self.site.name, []) if self.site else []
+            engines = session.engines.get(self.site.name, []) if self.site and not self.is_front else []
             await health.examine(relay, self.target, self.checkup, engines, session.secrets, need_room=not self.lease)
             self._measure()
             try:
@@ -151,7 +162,7 @@ class Keeper:
             except SiteError as error:
                 self.retire(str(error))
             while self._wanted():
-                self.tenancy = Tenancy(self, relay)
+                self.tenancy = self._tenancy_class()(self, relay)
                 reason = await self.tenancy.serve()
                 self.tenancy = None
                 self.false_starts += not session.closing
@@ -163,6 +174,13 @@ class Keeper:
             self.tenancy = None
             await relay.close()
 
+    def _tenancy_class(self) -> Callable[["Keeper", Relay], Tenancy]:
+        if not self.is_front:
+            return HostTenancy
+        from benchyard.control.in_queue import BatchTenancy
+
+        return BatchTenancy
+
     def refusal(self, error: RefusedError) -> Exception:
         return (
             self.session.disk_full() if self.in_place and error.kind == "full" else health.unusable(self.target, error)
@@ -170,6 +188,9 @@ class Keeper:
 
     def _measure(self) -> None:
         facts, site = self.checkup.facts, self.site
+        if self.is_front:
+            self.size = Size(_MOST_QUEUED, queue="packed" if site and (site.pack or site.reserves) else "unpacked")
+            return
         if site and site.gpus is not None:
             facts["gpus"] = site.gpus
         jobs = self.session.jobs if self.target.provider == "local" else None
@@ -187,7 +208,7 @@ class Keeper:
     def overdue(self) -> bool:
         """Whether the host has been away for so long that its runs should move."""
         away_s = 0.0 if self.away_since is None or self.tenancy else time.monotonic() - self.away_since
-        return bool(self.lease and away_s and (away_s > self.lost_after_s or self.retired))
+        return bool(self.lease and away_s and not self.is_front and (away_s > self.lost_after_s or self.retired))
 
     async def write_off(self) -> None:
         """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
@@ -214,4 +235,6 @@ class Keeper:
             session.record(Released(self.lease))
         elif session.closing:
             host = self.target.host
-            log.warning(f"{host} cannot be reached. Any work there ends by itself; `run` or `cancel` clears it later.")
+            later = "Its jobs go on; `run` collects their work, and `cancel` stops them."
+            later = later if self.is_front else "Any work there ends by itself; `run` or `cancel` clears it later."
+            log.warning(f"{host} cannot be reached. {later}")

@@ -4,6 +4,8 @@ import os
 import re
 from typing import Any
 
+import msgspec
+
 from benchyard.analysis.verdict import reads_output
 from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
@@ -48,6 +50,9 @@ class Orders:
         if point.needs:
             order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
         _split_preparation(order)
+        if send.warmups:
+            aside = msgspec.structs.replace(ticket, dir=f"{ticket.dir}.warm-up-{ticket.n}")
+            order.update(warmup=self.make(Send(aside, send.point, 0, 1)), warmups=send.warmups)
         return order
 
     def _settings(self, send: Send) -> dict[str, Any]:

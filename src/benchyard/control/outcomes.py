@@ -40,6 +40,15 @@ class Report(msgspec.Struct, gc=False):
     logs: list[str] | None = None
     image: str | None = None
     progressed: bool = False
+    # From a batch job's log. `parts` are the reports of an attempt's hosts; `dropped`: someone cancelled its job.
+    job: str | None = None
+    hosts: tuple[str, ...] = ()
+    parts: list["Report"] = []
+    sizes: dict[str, int] = {}
+    facts: dict[str, Any] = {}
+    fresh: bool = False
+    interrupted: bool = False
+    dropped: bool = False
 
 
 _decode = msgspec.json.Decoder(Report).decode
@@ -81,6 +90,7 @@ class Outcomes:
             fault=report.cause,
             detail=report.detail,
             image=report.image,
+            job=report.job,
         )
         if not run or run.repeat < 1:
             return attempt

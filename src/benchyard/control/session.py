@@ -23,6 +23,7 @@ from benchyard.control.courier import Courier, assemble
 from benchyard.control.events import Cancel, Event, Finished, Obtain, Send, SetAside, Stop, Surveyed, Write
 from benchyard.control.gang import Gang
 from benchyard.control.keeper import Keeper
+from benchyard.control.on_host import HostTenancy
 from benchyard.control.orders import Orders
 from benchyard.control.outcomes import Outcomes, Report
 from benchyard.control.runs import Run
@@ -31,7 +32,7 @@ from benchyard.errors import InputError, ResultsError, SiteError
 from benchyard.providers.health import Checkup
 from benchyard.store.folder import MAKE_ROOM, Folder, explained, unusable
 from benchyard.store.journal import Writer
-from benchyard.store.records import Ended, Record, Ticket
+from benchyard.store.records import Ended, Met, Record, Ticket
 
 log = logging.getLogger("benchyard")
 
@@ -86,6 +87,7 @@ class Session:
         self._gangs: dict[tuple[str, int], Gang] = {}
         self._discards: list[tuple[Ticket, bool]] = []
         self._cold_tasks: set[int] = set()
+        self._met: set[str] = set()
         self._obtaining = 0
         self._stalled_since: float | None = None
 
@@ -116,6 +118,17 @@ class Session:
         self.history.apply(record)
         return self._write([record], sync=True)
 
+    def sync(self) -> bool:
+        """Act on all events so far, and write their records to the disk itself. Returns whether that worked."""
+        self._perform()
+        return self._write([], sync=True)
+
+    def meet(self, host: str, facts: dict[str, Any]) -> None:
+        if host not in self._met:
+            self._met.add(host)
+            self.history.apply(record := Met(host, facts))
+            self._write([record])
+
     def interrupt(self) -> None:
         self.forced, self.interrupted = self.interrupted, True
         if not self.forced:
@@ -138,10 +151,18 @@ class Session:
         run, plan = self.controller.run(ticket.id), self.controller.plan
         return not run or self.secrets.keys() >= {*plan.policies[plan.points[run.point].policy].secrets}
 
+    def _peers(self, keeper: Keeper) -> Iterator[Tenancy]:
+        """The site's other leases that take orders."""
+        for other in self._keepers:
+            same_site = other.site and keeper.site and other.site.name == keeper.site.name
+            if same_site and other is not keeper and other.tenancy and other.tenancy.joined:
+                yield other.tenancy
+
     def has_choice(self, keeper: Keeper) -> bool:
-        """Whether another host of the same site takes orders."""
-        others = (other for other in self._keepers if other is not keeper and other.site == keeper.site)
-        return any(other.tenancy and other.tenancy.joined for other in others)
+        return any(self._peers(keeper))
+
+    def has_room(self, keeper: Keeper, waited_s: float) -> bool:
+        return any(peer.has_room(waited_s) for peer in self._peers(keeper))
 
     def part_reached(self, lease: str, ticket: Ticket, report: Report) -> Gang:
         """One of an attempt's several hosts has come to a meeting point, or to its end."""
@@ -166,19 +187,25 @@ class Session:
                 return
             report = self._gangs[ticket.id, ticket.n].outcome(hosts)
         elif report.rank is not None:
-            report.detail = f"rank {report.rank} on {hosts[lease]}: {report.detail}"
+            report.detail = f"rank {report.rank} on {(*report.hosts, hosts[lease])[0]}: {report.detail}"
         keeper, run = self._keeper_of(lease), self.controller.run(ticket.id)
         if not (keeper and keeper.in_place):
             with explained(self.folder.path):
                 assemble(self.folder.path, ticket.dir, len(hosts), self.checkpoints(ticket))
             report.kept = (report.kept or report.cause == "lost") and (self.folder.path / ticket.dir).is_dir()
-        if run and keeper and keeper.target.provider == "local" and (changed := self._changed_input(run)):
+        if (
+            run
+            and keeper
+            and (keeper.target.provider == "local" or keeper.in_place)
+            and (changed := self._changed_input(run))
+        ):
             report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
         if run and run.repeat < 1 and report.cause not in (None, "cancelled", "lost"):
-            self._warn_of_warmup(self.controller.plan.points[run.point].task, report)
-        outcome = await self._outcomes.conclude(report, ticket, run, tuple(hosts.values()))
+            self.warn_of_warmup(ticket, report.detail)
+        names = report.hosts if keeper and keeper.is_front else tuple(hosts.values())
+        outcome = await self._outcomes.conclude(report, ticket, run, names)
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
-        self.tell(Finished(outcome, elapsed_s, report.progressed, report.node))
+        self.tell(Finished(outcome, elapsed_s, report.progressed, report.node, report.dropped))
         self._gangs.pop((ticket.id, ticket.n), None)
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
         uncollected = self.checkpoints(ticket) and (report.cause == "lost" or (len(hosts) > 1 and not report.started))
@@ -187,11 +214,12 @@ class Session:
             needed = bool(self._work and task in self._work.orders.needed and outcome.status == "passed")
             self._discards.append((ticket, needed and len(hosts) == 1))
 
-    def _warn_of_warmup(self, task: int, report: Report) -> None:
-        if task not in self._cold_tasks:
+    def warn_of_warmup(self, ticket: Ticket, detail: str | None) -> None:
+        run = self.controller.run(ticket.id)
+        if run and (task := self.controller.plan.points[run.point].task) not in self._cold_tasks:
             self._cold_tasks.add(task)
             name = self.controller.plan.tasks[task].name
-            log.warning(f"a warm-up of {name} failed, so a measured run may have started cold: {report.detail}")
+            log.warning(f"a warm-up of {name} failed, so a measured run may have started cold: {detail}")
 
     def _changed_input(self, run: Run) -> str | None:
         """Stop if an input is no longer what the run's id says. Checking takes a twentieth of the time at most."""
@@ -290,7 +318,8 @@ class Session:
         """Take up the leases of earlier controllers. One that no longer matches its site only finishes its work."""
         sites = self._work.sites if self._work else {}
         for lease in list(self.history.leases.values()):
-            site = sites.get(lease.site)
+            parts = sites[lease.site].parts() if lease.site in sites else []
+            site = next((part for part in parts if lease.target in providers.of(part).targets(part)), None)
             targets = providers.of(site).targets(site) if site else []
             taken = any(keeper.site == site and keeper.target == lease.target for keeper in self._keepers)
             if lease.target in targets and not taken:
@@ -299,9 +328,22 @@ class Session:
                 self._keep(Keeper(self, lease.target, None, lease.lease))
 
     async def _obtain(self, site: Site) -> None:
+        """A pool goes on without the sites that cannot be used."""
         for keeper in list(self._keepers):
             if not keeper.site:
                 await keeper.known.wait()
+        for part in site.parts() if site.members else ():
+            self.tell(Surveyed(site.name, None, part.member))
+        try:
+            faults = [fault for fault in await asyncio.gather(*map(self._survey, site.parts())) if fault]
+        finally:
+            self._obtaining -= 1
+        if len(faults) == len(site.parts()) or (faults and self._work and self._work.every_host):
+            raise SiteError("\n".join(map(str, faults)))
+        for fault in faults:
+            log.warning(f"{fault} The pool goes on without it.")
+
+    async def _survey(self, site: Site) -> SiteError | None:
         served = {keeper.target for keeper in self._keepers if keeper.site == site}
         for place, target in enumerate(providers.of(site).targets(site)):
             if target not in served:
@@ -309,21 +351,25 @@ class Session:
         keepers = sorted((keeper for keeper in self._keepers if keeper.site == site), key=lambda keeper: keeper.place)
         for keeper in keepers:
             await keeper.known.wait()
-        self._obtaining -= 1
         if self.closing:
-            return
-        self._watcher.checked(site, [keeper.checkup for keeper in keepers])
+            return None
+        if not keepers[0].is_front:
+            self._watcher.checked(site, [keeper.checkup for keeper in keepers])
         sizes = [keeper.size for keeper in keepers if keeper.size and not keeper.checkup.problem]
         if not sizes:
-            raise _no_hosts(f'no host of the site "{site.name}" can be used', keepers)
+            return _no_hosts(f'no host of the site "{site.label}" can be used', keepers)
         if len(sizes) < len(keepers) and self._work and self._work.every_host:
             unusable = [keeper for keeper in keepers if keeper.checkup.problem]
-            raise _no_hosts(f'some hosts of the site "{site.name}" cannot be used', unusable)
+            return _no_hosts(f'some hosts of the site "{site.label}" cannot be used', unusable)
+        if keepers[0].is_front:
+            self.tell(Surveyed(site.name, None, site.member))
+            return None
         for checkup in (keeper.checkup for keeper in keepers):
             for warning in [f"{checkup.problem} Going on without it."] if checkup.problem else checkup.warnings():
                 log.warning(warning)
         # A host that is down now is taken to be like the others, so that no run is skipped for a passing fault.
-        self.tell(Surveyed(site.name, tuple(keeper.size or sizes[0] for keeper in keepers)))
+        self.tell(Surveyed(site.name, tuple(keeper.size or sizes[0] for keeper in keepers), site.member))
+        return None
 
     def _perform(self) -> None:
         actions = self.controller.actions()
@@ -360,7 +406,7 @@ class Session:
             keeper.tenancy.send(order)
 
     async def _send_to_all(self, ticket: Ticket, order: Message) -> None:
-        tenancies = [keeper.tenancy for keeper in map(self._keeper_of, ticket.leases) if keeper and keeper.tenancy]
+        tenancies = [k.tenancy for k in map(self._keeper_of, ticket.leases) if k and isinstance(k.tenancy, HostTenancy)]
         order["port"] = random.randrange(20000, 30000)
         with contextlib.suppress(SiteError, IndexError):  # the master has just gone, so the attempt is lost anyway
             order["port"] = await tenancies[0].relay.ask("port")
@@ -378,7 +424,7 @@ class Session:
             else:
                 await self.part_ended(lease, ticket, Report("ended", ticket.id, ticket.n, cause="cancelled"))
 
-    async def _restore(self, ticket: Ticket, tenancies: list[Tenancy], earlier_logs: str) -> bool:
+    async def _restore(self, ticket: Ticket, tenancies: list[HostTenancy], earlier_logs: str) -> bool:
         """Put a checkpoint in place on all its hosts, of which any may share a disk. Returns whether that worked."""
         # No host may still be removing the last attempt's folder while another fills it.
         await asyncio.gather(*(each.carry(partial(Courier.markers, folder=ticket.dir)) for each in tenancies))

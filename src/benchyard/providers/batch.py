@@ -20,7 +20,7 @@ _TERMS = (
 def targets(site: Site) -> list[Target]:
     front = ssh.targets(dataclasses.replace(site, hosts=[site.login])) if site.login else local.targets(site)
     terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
-    return [msgspec.structs.replace(front[0], provider=site.provider, cluster=site.cluster, terms=terms)]
+    return [msgspec.structs.replace(front[0], provider=site.provider, cluster=site.cluster, job=site.job, terms=terms)]
 
 
 async def connect(target: Target) -> Relay:

@@ -68,7 +68,7 @@ async def examine(
     facts = checkup.facts = await relay.ask("facts", secrets=secrets, engines=engines)
     asked = time.time()
     facts["clock_offset_s"] = await relay.ask("time") - (asked + time.time()) / 2
-    if target.provider != "local" or target.root:
+    if not target.in_place:
         try:
             facts.update(await relay.ask("area", root=target.root, need_room=need_room))
         except RefusedError as error:

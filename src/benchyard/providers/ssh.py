@@ -58,13 +58,18 @@ def _command(target: Target, *options: str) -> list[str]:
 
 def first_line(python: str | None) -> bytes:
     """For `sh` to read. The login shell sees only that one word, so it may as well be csh or fish."""
+    return start_python(python, shlex.join(python_arguments())).encode()
+
+
+def start_python(python: str | None, arguments: str) -> str:
+    """A line of `sh` that becomes the site's Python, or else the first that will do. `arguments` are shell code."""
     names = " ".join(map(shlex.quote, [python] if python else _PYTHONS))
     test = shlex.quote("import sys; sys.exit(sys.version_info < (3, 8))")
     return (
         f'for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
-        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {shlex.join(python_arguments())}; done; '
+        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {arguments}; done; '
         f"echo {shlex.quote(NO_PYTHON + (f' at {python}' if python else ' on PATH'))} >&2; exit 127\n"
-    ).encode()
+    )
 
 
 def _folder(target: Target) -> str | None:

@@ -5,11 +5,13 @@ import errno
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
+from benchyard.agent import folders
 from benchyard.errors import InputError, ResultsError, unknown
 from benchyard.language.values import spell
 from benchyard.plan import RESULTS_MARKER, Plan, Point, digest
@@ -55,6 +57,7 @@ class Folder:
         self.journal = path / "journal.jsonl"
         self.lock_file = path / "lock"
         self.cancel_request = path / "cancel"
+        self._noted: dict[str, bytes] = {}
         marker = path / RESULTS_MARKER
         if not os.path.lexists(marker):
             raise InputError(f"{path} holds no results. Run the campaign first, or name its results folder.")
@@ -130,6 +133,23 @@ class Folder:
             return msgspec.json.decode(path.read_bytes(), type=Plan)
         except (OSError, msgspec.DecodeError):
             raise ResultsError(f"{path} is missing or damaged. Running the campaign again restores it.") from None
+
+    def note_jobs(self, lease: str, jobs: list[dict[str, Any]] | None) -> None:
+        """What a scheduler last said of a lease's jobs, for `status`. It is only a convenience, so errors pass."""
+        path = self.path / "work" / f"jobs-{lease}.json"
+        with contextlib.suppress(OSError):
+            if jobs is None:
+                path.unlink()
+            elif (content := msgspec.json.encode(jobs)) != self._noted.get(lease):
+                self._noted[lease] = content
+                folders.write(str(path), content)
+
+    def jobs(self, leases: Iterable[str]) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        for lease in leases:
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                found += msgspec.json.decode((self.path / "work" / f"jobs-{lease}.json").read_bytes())
+        return found
 
     def link_failure(self, result: Ended) -> None:
         """`failed/` has a link to the folder of each failed run. It is only a convenience, so errors pass."""

@@ -1,12 +1,14 @@
 """What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from benchyard.store.records import (
     Began,
     Ended,
     Late,
     Leased,
+    Met,
     Named,
     Opened,
     Ordered,
@@ -14,6 +16,7 @@ from benchyard.store.records import (
     Released,
     Reset,
     Status,
+    Submitted,
     Ticket,
     Unnamed,
     Withdrawn,
@@ -49,7 +52,9 @@ class History:
         self.leases: dict[str, Leased] = {}
         self.abandoned: dict[str, dict[tuple[str, int], Ticket]] = {}
         self.host_of: dict[str, str] = {}
-        self.hosts: dict[str, Leased] = {}
+        self.hosts: dict[str, dict[str, Any]] = {}
+        self.submissions: dict[str, list[Submitted]] = {}
+        self.placed: dict[str, Began] = {}
         self.snapshots: list[Opened] = []
         self.opened_at: list[int] = []
         self.busy_until: list[float] = []
@@ -82,6 +87,8 @@ class History:
                     self.open[ticket.id] = ticket
             case Began() if record.id in self.open:
                 self.began[record.id] = record.time
+                if record.job:
+                    self.placed[record.id] = record
             case Withdrawn():
                 for run_id in record.ids:
                     if closed := self._close(run_id):
@@ -92,11 +99,17 @@ class History:
                     n = self.of(run_id).n
                     self.runs[run_id] = RunHistory(n, first=n + 1)
             case Leased():
-                self.leases[record.lease] = self.hosts[record.target.host] = record
-                self.host_of[record.lease] = record.target.host
+                self.leases[record.lease], self.host_of[record.lease] = record, record.target.host
+                if not record.target.terms:
+                    self.hosts[record.target.host] = record.facts
+            case Met():
+                self.hosts[record.host] = record.facts
+            case Submitted():
+                self.submissions.setdefault(record.lease, []).append(record)
             case Released():
                 self.leases.pop(record.lease, None)
                 self.abandoned.pop(record.lease, None)
+                self.submissions.pop(record.lease, None)
             case Late():
                 self.abandoned.get(record.lease, {}).pop((record.id, record.n), None)
             case Opened():
@@ -113,6 +126,7 @@ class History:
 
     def _close(self, run_id: str) -> Ticket | None:
         self.began.pop(run_id, None)
+        self.placed.pop(run_id, None)
         return self.open.pop(run_id, None)
 
     def _end(self, record: Ended) -> None:

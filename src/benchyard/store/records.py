@@ -53,7 +53,13 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     options: tuple[str, ...] = ()
     folder: str | None = None
     cluster: str | None = None
+    job: str | None = None
     terms: str | None = None
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the work is done in the results folder itself."""
+        return not self.login and not self.root
 
 
 class Leased(Tagged, frozen=True):
@@ -65,6 +71,25 @@ class Leased(Tagged, frozen=True):
     facts: dict[str, Any]
     time: float = 0.0
     root: str | None = None
+
+
+class Submitted(Tagged, frozen=True):
+    """Written before `count` jobs of this name are asked of a scheduler, whether or not that then goes through."""
+
+    lease: str
+    name: str
+    lane: str
+    count: int
+    throttle: int
+    command: list[str]
+    time: float
+
+
+class Met(Tagged, frozen=True):
+    """A host on which a batch job has started."""
+
+    host: str
+    facts: dict[str, Any]
 
 
 class Released(Tagged, frozen=True):
@@ -87,10 +112,12 @@ class Ordered(Tagged, frozen=True):
 
 
 class Began(Tagged, frozen=True):
-    """Left out for an attempt whose end is heard of at the same time."""
+    """Left out for an attempt whose end is heard of at the same time. `hosts` and `job` are a scheduler's."""
 
     id: str
     time: float
+    hosts: tuple[str, ...] = ()
+    job: str | None = None
 
 
 class Withdrawn(Tagged, frozen=True):
@@ -125,6 +152,7 @@ class Ended(Tagged, frozen=True):
     detail: str | None = None
     rules: str | None = None
     image: str | None = None
+    job: str | None = None
 
 
 class Late(Tagged, frozen=True):
@@ -144,4 +172,6 @@ class Reset(Tagged, frozen=True):
     ids: list[str]
 
 
-Record = Opened | Named | Unnamed | Leased | Released | Ordered | Began | Withdrawn | Ended | Late | Reset
+Record = (
+    Opened | Named | Unnamed | Leased | Submitted | Met | Released | Ordered | Began | Withdrawn | Ended | Late | Reset
+)

@@ -100,7 +100,7 @@ class Inside:
     `id` gives the same as `Job.id`, for an array's element or a plain job. `hosts` gives the hosts' names, the first
     first, with white space between; repeats are dropped. `cpus` gives the job's CPUs on the first host, or nothing.
     `launcher` starts one program on another host of the job, with stdin and stdout passed through and all of the job's
-    resources there; "{host}" stands for the host. With `joins`, it hands its arguments to a shell, as ssh does.
+    resources there; "{host}" stands for the host. It is given only the word `sh`.
     `variables` are set for every run, where the user has not set them.
     """
 
@@ -108,7 +108,6 @@ class Inside:
     hosts: str
     cpus: str
     launcher: tuple[str, ...]
-    joins: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)
 
 

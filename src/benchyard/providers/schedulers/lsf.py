@@ -77,7 +77,6 @@ class Lsf(Scheduler):
         hosts="$(printf '%s %.0s' $LSB_MCPU_HOSTS)",
         cpus="$(set -- $LSB_MCPU_HOSTS; echo ${2-})",
         launcher=("blaunch", "{host}"),
-        joins=True,
         variables={
             "I_MPI_HYDRA_BOOTSTRAP": "lsf",
             "HYDRA_LAUNCHER": "lsf",

@@ -47,7 +47,6 @@ class Oar(Scheduler):
         hosts=f"""$({_OWN_LINES.format("{print; exit}")}; cat "$OAR_NODEFILE")""",
         cpus=f"""$({_OWN_LINES.format("{n++} END {if (n) print n}")})""",
         launcher=("oarsh", "{host}"),
-        joins=True,
         variables=_MPI,
     )
     throttles = False

@@ -1,0 +1,278 @@
+"""Deals with a scheduler for one batch lease: submits, polls and cancels, and rides out its silences."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import shlex
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Protocol
+
+from benchyard.agent.wire import Message
+from benchyard.analysis.units import counted, roughly
+from benchyard.campaign.sites import Site
+from benchyard.control.jobs import Jobs, Lane, Tracked
+from benchyard.providers import jobscripts, schedulers
+from benchyard.providers.jobscripts import Kind, Scripts
+from benchyard.providers.schedulers.base import (
+    ArrayLimitError,
+    FullError,
+    RejectedError,
+    SilentError,
+    Submission,
+    TooBigError,
+)
+from benchyard.providers.shell import Shell
+from benchyard.store.records import Submitted
+
+log = logging.getLogger("benchyard")
+
+_SHORTEST_PAUSE_S = 1.0
+_PEEK_EVERY_S = 1.0
+_LONGEST_SILENT_PAUSE = 4  # times the site's `poll`
+_WORTH_SAYING_S = 5.0
+
+
+class Employer(Protocol):
+    async def yard(self, method: str, *arguments: Any) -> Any: ...
+
+    async def caught_up(self) -> None:
+        """Returns once all that the logs have said so far has been heard."""
+
+    def say(self, word: Message) -> None: ...
+
+    def intend(self, record: Submitted) -> bool:
+        """Journal a submission. False if that failed."""
+
+    async def too_big(self, lane: Lane, reason: str) -> None: ...
+
+
+class Clerk:
+    """`trouble` says why nothing can be submitted or learnt for now."""
+
+    def __init__(
+        self, employer: Employer, site: Site, jobs: Jobs, shell: Shell, root: str, lease: str, secrets: dict[str, str]
+    ) -> None:
+        self._employer, self._site, self._jobs, self._shell, self._secrets = employer, site, jobs, shell, secrets
+        self.scheduler = schedulers.of(site)
+        self.scripts = Scripts(site, self.scheduler.inside, root, lease, secrets.keys())
+        self.attached = self.scheduler.current(shell.environment) if site.job == "current" else site.job
+        self.trouble: str | None = None
+        self.clock_offset_s = 0.0
+        self._limit = site.array_limit
+        self._fits = 1 << 30
+        self._stirred_at = self._polled_at = self._peeked_at = self._next_submit_at = time.monotonic()
+        self._silences = self._refusals = 0
+        self._entered_at: float | None = None
+        self._over: str | None = None
+        self._timed: set[str] = set()
+        self._said: set[str] = set()
+
+    def stir(self) -> None:
+        """Something is about to change, so the pauses between polls start short again."""
+        self._stirred_at = max(self._polled_at, time.monotonic() - _SHORTEST_PAUSE_S)
+
+    def hold_back(self, turns: int) -> None:
+        self._next_submit_at = time.monotonic() + min(2.0**turns / 2, _LONGEST_SILENT_PAUSE * self._site.poll)
+
+    def _pause_s(self) -> float:
+        """Each pause is as long as all before it, up to the site's `poll`."""
+        longest_s, patience = self._site.poll, self.scheduler.patience
+        if self._silences:
+            return min(_SHORTEST_PAUSE_S * 2.0 ** min(self._silences, 20), _LONGEST_SILENT_PAUSE * longest_s)
+        return min(max(_SHORTEST_PAUSE_S, self._polled_at - self._stirred_at), longest_s) * patience
+
+    async def turn(self, hiring: bool) -> None:
+        jobs, now = self._jobs, time.monotonic()
+        with contextlib.suppress(SilentError):
+            if (jobs.tracked or jobs.in_doubt or self._silences) and now - self._polled_at >= self._pause_s():
+                await self.poll()
+            if now - self._peeked_at >= _PEEK_EVERY_S:
+                await self.peek()
+            await self._unlock()
+            if not self._silences and not self.attached:
+                await self.dismiss([] if self._site.reserves and not self._is_dead() else jobs.surplus())
+            if hiring and not self._silences and time.monotonic() >= self._next_submit_at:
+                await self._hire()
+
+    def _is_dead(self) -> bool:
+        """A reservation that waits is never surplus: runs that are not ready yet may need it."""
+        return any(each.job.state == "running" for each in self._jobs.tracked.values())
+
+    async def _asking(self, question: Callable[[], Awaitable[Any]]) -> Any:
+        try:
+            return await question()
+        except SilentError as error:
+            self._silences, self._polled_at = self._silences + 1, time.monotonic()
+            self._complain(f"the scheduler does not answer ({error}). Jobs go on meanwhile, and it is asked again.")
+            raise
+
+    def _complain(self, trouble: str, write: Callable[[str], None] = log.warning) -> None:
+        if not self.trouble:
+            write(f"{self._site.label}: {trouble}")
+        self.trouble = trouble
+
+    async def poll(self) -> None:
+        jobs, scheduler, shell = self._jobs, self.scheduler, self._shell
+        jobs.begin_poll()
+        asked_at, prefix = time.time(), jobscripts.prefix(self.scripts.lease)
+        found = [] if self.attached else await self._asking(lambda: scheduler.poll(shell, prefix))
+        if missing := [self.attached] if self.attached else jobs.missing(found):
+            found += await self._asking(lambda: scheduler.look_up(shell, missing))
+        if self._silences:
+            log.info(f"{self._site.label}: the scheduler answers again.")
+            self._silences, self.trouble = 0, None
+        self._polled_at = time.monotonic()
+        await self._employer.caught_up()
+        jobs.polled(found)
+        for job in found if jobscripts.is_packed(self._site) else ():
+            if job.state == "running" and job.left_s and job.id not in self._timed:
+                self._timed.add(job.id)
+                self._employer.say(
+                    {"do": "deadline", "job": job.id, "time": asked_at + self.clock_offset_s + job.left_s}
+                )
+        if self.attached and not any(job.state != "ended" for job in found):
+            self._over = f"is over ({found[0].reason or found[0].verdict})" if found else "is not known"
+        if any(each.hopeless_polls == 1 for each in jobs.tracked.values()):
+            self.stir()  # it is believed only when it is said twice
+        self._explain_waits()
+
+    async def peek(self) -> None:
+        self._peeked_at = time.monotonic()
+        begun = [each.job for each in self._jobs.tracked.values() if each.job.state in ("running", "suspended")]
+        if (
+            begun
+            and not self.attached
+            and (found := await self.scheduler.peek(self._shell, self.scripts.output, begun))
+        ):
+            await self._employer.caught_up()
+            self._jobs.learn(found)
+
+    def _explain_waits(self) -> None:
+        tracked = self._jobs.tracked.values()
+        if any(each.job.state == "running" for each in tracked):
+            return
+        waiting = [each for each in tracked if each.job.state != "ended" and not each.dismissed]
+        late = [each.job for each in waiting if self._jobs.now - each.news_at > _WORTH_SAYING_S and each.job.reason]
+        if late and (reason := late[0].reason) not in self._said and len(self._said) < 20:
+            self._said.add(reason)
+            which = f"job {late[0].id} waits" if len(waiting) == 1 else f"{counted(len(waiting), 'job')} wait"
+            log.info(f"{self._site.label}: {which}: {reason}")
+
+    async def dismiss(self, some: Sequence[Tracked]) -> None:
+        if some:
+            await self._asking(lambda: self.scheduler.cancel(self._shell, [each.job.id for each in some]))
+        for each in some:
+            each.dismissed = True
+
+    async def _hire(self) -> None:
+        jobs = self._jobs
+        for each in list(jobs.tracked.values()):
+            if each.hopeless_polls > 1 and each.job.state == "waiting" and not each.dismissed:
+                reason = f"job {each.job.id} can never start: {each.job.reason}"
+                if each.job.hopeless == "request" or self.attached:
+                    raise RejectedError(reason)
+                await self._employer.too_big(jobs.lane(each.lane), reason)
+                await self.dismiss([o for o in jobs.tracked.values() if o.lane == each.lane and not o.spoke])
+        lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
+        if not lane or not lane.kind:
+            return
+        if self.attached or self._site.keep:
+            await self._enter(lane.kind)
+        if self.attached:
+            return
+        if not self._limit:
+            packed = jobscripts.is_packed(self._site)
+            self._limit = 1 if self._site.reserves else None if packed else await self._ask_limit()
+        limit = min(self._limit or schedulers.base.DEFAULT_ARRAY_LIMIT, self._fits)
+        for lane, count, throttle in jobs.wanted(
+            limit, self.scheduler.throttles, min(self._pause_s(), self._site.poll)
+        ):
+            if not await self._submit(lane, count, throttle):
+                break
+
+    async def _ask_limit(self) -> int:
+        limit: int = await self._asking(lambda: self.scheduler.array_limit(self._shell))
+        return limit
+
+    async def _submit(self, lane: Lane, count: int, throttle: int) -> bool:
+        assert lane.kind
+        scripts, label = self.scripts, self._site.label
+        name = jobscripts.prefix(scripts.lease) + os.urandom(3).hex()
+        submission = Submission(name, lane.kind.request, scripts.path(lane.kind), scripts.output, count, throttle)
+        record = Submitted(
+            scripts.lease, name, lane.name, count, throttle, self.scheduler.command(submission), time.time()
+        )
+        await self._employer.yard("write", lane.name, scripts.to_submit(lane.kind))
+        if not self._employer.intend(record):
+            return False
+        if not any(each.lane == lane.name for each in self._jobs.tracked.values()):
+            self.stir()
+        try:
+            ids = await self._asking(lambda: self.scheduler.submit(self._shell, submission, self._secrets))
+        except (SilentError, asyncio.CancelledError):
+            self._jobs.submitted(record, None)
+            raise
+        except ArrayLimitError as error:
+            if count == 1:
+                raise RejectedError(str(error)) from None
+            self._limit = count // 2
+        except FullError as error:
+            self._fits = max(1, count // 2)
+            if count == 1:
+                self._refusals += 1
+                self.hold_back(min(self._refusals, 20))
+                self._complain(f"no job can be submitted for now ({error}). Waiting.", log.info)
+        except TooBigError as error:
+            await self._employer.too_big(lane, str(error))
+        else:
+            self._jobs.submitted(record, ids)
+            # After a full queue, arrays grow again step by step.
+            self._fits, self._refusals, self.trouble = max(self._fits, 2 * count), 0, None
+            if len(self._said) < 20 and lane.name not in self._said:
+                self._said.add(lane.name)
+                log.info(
+                    f"{label}: submitted {f'job {ids[0]}' if count == 1 else f'{count:,} jobs, from {ids[0]} on'}."
+                )
+            return True
+        return False
+
+    async def _enter(self, kind: Kind) -> None:
+        """Start a foreman, here on the front end, for a job that has none."""
+        if self._over:
+            raise RejectedError(f"job {self.attached} {self._over}. Name a job that is running, or leave it out")
+        vacant = self._jobs.vacant()
+        if not vacant or not (vacant.spoke or self.attached):
+            self._entered_at = None
+            return
+        scripts, job, environment = self.scripts, vacant.job, self._shell.environment
+        output = f"{scripts.output}/{jobscripts.ENTERED}"
+        if self._entered_at is not None:
+            if self._jobs.now - self._entered_at > min(self._site.lost_after, 30):
+                said = (await self._shell.read([output], 500)).get(output, "").strip()
+                raise RejectedError(f"cannot work in job {job.id}: {said or 'nothing has answered'}")
+            return
+        self._entered_at = self._jobs.now
+        ours = os.uname().nodename.partition(".")[0] if self._site.job == "current" else None
+        launchers = {
+            host: [] if host.partition(".")[0] == ours else list(self.scheduler.enter(job, host, environment))
+            for host in job.hosts
+        }
+        await self._employer.yard("write", kind.lane, scripts.to_enter(kind, job, launchers))
+        await self._employer.yard("start", scripts.path(kind, f"{jobscripts.ENTERED}.sh"), output, self._secrets)
+        left = f", with {roughly(job.left_s)} left" if job.left_s else ""
+        log.info(f"{self._site.label}: working in job {job.id} on {counted(len(job.hosts), 'host')}{left}.")
+
+    def entered(self) -> None:
+        self._entered_at = None
+
+    async def _unlock(self) -> None:
+        """Bring the secrets to jobs that did not inherit them. They go through pipes alone."""
+        for shift in [shift for shift in self._jobs.shifts.values() if shift.locked and self._secrets]:
+            locked, shift.locked = shift.locked, None
+            if locked and (each := self._jobs.tracked.get(shift.job)):
+                pipe, text = shlex.quote(locked.detail or ""), shlex.quote(json.dumps(self._secrets))
+                words = self.scheduler.enter(each.job, locked.hosts[0], self._shell.environment)
+                await self._shell.run([*words, "sh"], stdin=f"[ -p {pipe} ] && printf '%s\\n' {text} >{pipe}\n")

@@ -1,0 +1,321 @@
+"""A batch lease's jobs: how many to submit, which to cancel, and when one is over. Pure.
+
+Two witnesses are heard: the scheduler, and each job's own log. Either may be late, and neither is guessed for.
+Times are on a clock that runs only while the logs are being read, so that our own absence is not held against a job.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from benchyard.control.outcomes import Report
+from benchyard.providers.jobscripts import Kind
+from benchyard.providers.schedulers.base import Job, Verdict
+from benchyard.store.records import Submitted
+
+Key = tuple[str, int]
+
+_CORES_GUESS = 8  # of a node that we have not seen yet
+_TAKE_UP_S = 0.5  # for a job that runs already to find a new order
+_SURPLUS_S = 5.0
+_DOUBT_S = 10.0  # for a submission that got no answer, or a job that is not listed, to show
+_LAG_S, _LONG_LAG_S = 3.0, 60.0  # for the shared disk to show a job's last lines
+
+
+@dataclass(eq=False)
+class Lane:
+    """`waiting` has the orders that no job is known to have taken, oldest first, with their claims and times."""
+
+    name: str
+    kind: Kind | None = None
+    waiting: dict[Key, tuple[str, float]] = field(default_factory=dict)
+    wanted_at: float = 0.0
+    submitted_at: float = -math.inf
+
+
+@dataclass(eq=False)
+class Tracked:
+    """A job is `spent` once it will take no more orders, and `dismissed` if we have cancelled it.
+
+    It is `gone` once it has `left`, or been silent for too long. `news_at` is when its state last changed.
+    """
+
+    job: Job
+    lane: str
+    news_at: float
+    spoke: bool = False
+    spent: bool = False
+    left: bool = False
+    gone: bool = False
+    dismissed: bool = False
+    listed: bool = False
+    misses: int = 0
+    hopeless_polls: int = 0
+
+
+@dataclass(eq=False)
+class Shift:
+    """One foreman's log. A job that is restarted, or entered again, has several.
+
+    `open` has the attempts under way, and whether each had the job's whole wall time. `held` has reports that wait
+    for the scheduler's verdict. `polls` counts those that began after its first or its last line was heard.
+    """
+
+    log: str
+    heard_at: float
+    job: str = ""
+    hosts: tuple[str, ...] = ()
+    open: dict[Key, bool] = field(default_factory=dict)
+    held: dict[Key, Report] = field(default_factory=dict)
+    left: Report | None = None
+    locked: Report | None = None
+    worked: bool = False
+    polls: int = -1
+
+    @property
+    def lane(self) -> str:
+        return self.log.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The end of a shift, or with none, of the job itself."""
+
+    job: Job
+    lane: str
+    shift: Shift | None
+    spoke: bool
+    spent: bool
+    dismissed: bool
+
+
+class Jobs:
+    """With `lasting`, a job outlives its foreman, and can be entered again."""
+
+    def __init__(self, *, packed: bool, lasting: bool, most: int | None, lost_after_s: float) -> None:
+        self._packed, self._lasting, self._most, self._lost_after_s = packed, lasting, most, lost_after_s
+        self.lanes: dict[str, Lane] = {}
+        self.tracked: dict[str, Tracked] = {}
+        self.shifts: dict[str, Shift] = {}
+        self.now = 0.0
+        self._submissions: dict[str, Submitted] = {}
+        self._doubtful: dict[str, tuple[float, int]] = {}
+
+    def lane(self, name: str) -> Lane:
+        return self.lanes.get(name) or self.lanes.setdefault(name, Lane(name))
+
+    def shift(self, log: str) -> Shift:
+        return self.shifts.get(log) or self.shifts.setdefault(log, Shift(log, self.now))
+
+    def submitted(self, record: Submitted, ids: Sequence[str] | None) -> None:
+        """With no `ids`, it may or may not have gone through, and counts as if it had until the polls tell."""
+        self._submissions[record.name] = record
+        self.lane(record.lane).submitted_at = self.now
+        if ids is None:
+            self._doubtful[record.name] = self.now, 0
+        for job in ids or ():
+            self._track(job, record.lane).job = Job(job, record.name, "waiting")
+
+    def _track(self, job: str, lane: str) -> Tracked:
+        return self.tracked.get(job) or self.tracked.setdefault(job, Tracked(Job(job, "", "waiting"), lane, self.now))
+
+    def hear(self, shift: Shift, event: Report) -> None:
+        if event.kind == "hello" and event.job:
+            shift.job, shift.hosts = event.job, event.hosts
+            tracked = self._track(event.job, shift.lane)
+            tracked.spoke, tracked.spent, tracked.left, tracked.gone = True, False, False, False
+            if tracked.job.state == "waiting":
+                tracked.job = replace(tracked.job, state="running", reason="", hopeless=None, hosts=event.hosts)
+        shift.locked = event if event.kind == "locked" else None
+        known = self.tracked.get(shift.job)
+        if event.kind in ("began", "unfit"):
+            self.lane(shift.lane).waiting.pop((event.id, event.n), None)
+            shift.worked = True
+        if known and event.kind == "began":
+            known.spent |= not self._packed
+        if event.kind == "left":
+            shift.left, shift.polls = event, -1
+            if known and not (self._lasting and event.cause in ("idle", "stop")):
+                known.spent = known.left = known.gone = True
+
+    def begin_poll(self) -> None:
+        for shift in self.shifts.values():
+            shift.polls = max(0, shift.polls)
+
+    def missing(self, listed: Iterable[Job]) -> list[str]:
+        """The jobs to look up, because a poll did not list them and their fate matters."""
+        unsettled = {shift.job for shift in self.shifts.values()}
+        absent = self.tracked.keys() - {job.id for job in listed}
+        return [
+            job
+            for job in absent
+            if (each := self.tracked[job]).job.state != "ended" and (job in unsettled or not each.dismissed)
+        ]
+
+    def polled(self, found: Sequence[Job]) -> None:
+        """Everything that the scheduler knows of our jobs."""
+        self.learn(found)
+        names, ids = {job.name for job in found}, {job.id for job in found}
+        for name, (since, polls) in list(self._doubtful.items()):
+            self._doubtful[name] = since, polls + 1
+            if name in names or (polls and self.now - since > _DOUBT_S):
+                del self._doubtful[name]
+        for each in (each for job, each in self.tracked.items() if job not in ids and each.job.state != "ended"):
+            each.misses += 1
+            if each.gone or each.dismissed or (each.misses > 1 and self.now - each.news_at > _DOUBT_S):
+                # Slurm keeps no trace of an array's elements that were cancelled while they waited.
+                cancelled = each.listed and each.job.state == "waiting"
+                verdict: Verdict = "cancelled" if cancelled else "unknown"
+                each.job = replace(each.job, state="ended", verdict=verdict, reason="the scheduler no longer knows it")
+                each.news_at = self.now
+        for shift in self.shifts.values():
+            shift.polls += shift.polls >= 0
+
+    def learn(self, found: Iterable[Job]) -> None:
+        for job in found:
+            record = self._submissions.get(job.name)
+            if job.id in self.tracked or job.state != "ended" or job.name in self._doubtful:
+                each = self._track(job.id, record.lane if record else "")
+                if each.job.state != job.state:
+                    each.news_at = self.now
+                each.job, each.misses, each.listed = replace(job, name=job.name or each.job.name), 0, True
+                each.hopeless_polls = each.hopeless_polls + 1 if job.hopeless else 0
+
+    def due(self) -> Iterator[Ending]:
+        """Takes out what is over."""
+        for shift in list(self.shifts.values()):
+            each = self.tracked.get(shift.job) or Tracked(Job(shift.job, "", "running"), shift.lane, shift.heard_at)
+            if job := self._fate(shift, each):
+                del self.shifts[shift.log]
+                yield Ending(job, shift.lane, shift, True, each.spent, each.dismissed)
+        busy = {shift.job for shift in self.shifts.values()}
+        for each in [each for job, each in self.tracked.items() if job not in busy]:
+            if each.job.state == "ended" and (each.spoke or each.dismissed or self._has_waited(each)):
+                del self.tracked[each.job.id]
+                yield Ending(each.job, each.lane, None, each.spoke, each.spent, each.dismissed)
+
+    def _fate(self, shift: Shift, each: Tracked) -> Job | None:
+        job = each.job
+        if shift.left and not shift.open:
+            return job
+        if job.state == "ended":
+            return job if shift.left or self._has_waited(each) else None
+        if job.state == "waiting" and shift.polls > 0:
+            each.spent = each.left = each.gone = each.spoke = False
+            return replace(job, verdict="preempted", reason="it was put back in the queue")
+        if shift.left and shift.polls > 1 and self._lasting:
+            return job
+        if job.state == "running" and self.now - max(shift.heard_at, each.news_at) > self._lost_after_s:
+            # Only while the scheduler answers: a job that has left may wait long for its verdict.
+            if shift.left and (shift.polls < 2 or each.misses):
+                return None
+            each.spent = each.gone = True
+            silence = f"it has written nothing for {self._lost_after_s:g} s"
+            return job if shift.left else replace(job, verdict="node", reason=silence)
+        return None
+
+    def _has_waited(self, each: Tracked) -> bool:
+        """A job that ended well must have written its last lines. Of one that was killed, few can be missing."""
+        patience_s = min(_LONG_LAG_S, self._lost_after_s) if each.job.verdict in ("done", "unknown") else _LAG_S
+        return self.now - each.news_at >= patience_s
+
+    def wanted(self, limit: int, throttles: bool, pause_s: float) -> list[tuple[Lane, int, int]]:
+        """For each lane that needs jobs now, how many and with what throttle. An array has at most `limit`."""
+        coming: Counter[str] = Counter()
+        working: Counter[str] = Counter()
+        alive: Counter[str] = Counter()
+        for each in self.tracked.values():
+            # One that has ended unheard may yet turn out to have taken an order.
+            if not each.spent and not each.dismissed and (each.job.state != "ended" or not each.spoke):
+                (working if self._packed and each.spoke else coming)[each.lane] += 1
+            alive[each.job.name] += not each.gone and not each.dismissed and each.job.state != "ended"
+        for name in self._doubtful:
+            coming[self._submissions[name].lane] += self._submissions[name].count
+            alive[name] += self._submissions[name].count
+        throttle = {name: record.throttle for name, record in self._submissions.items() if alive.get(name)}
+        room = (self._most or math.inf) - sum(min(count, throttle.get(name) or count) for name, count in alive.items())
+        needs = {lane: self._need(lane, coming[lane.name], working[lane.name]) for lane in self.lanes.values()}
+        # While some jobs are on their way, more go out only now and then, and so together.
+        needs = {
+            lane: need
+            for lane, need in sorted(needs.items(), key=lambda pair: pair[1])
+            if need > 0 and (not coming[lane.name] or need >= limit or self.now - lane.submitted_at >= pause_s)
+        }
+        found, total = [], sum(needs.values())
+        for position, (lane, need) in enumerate(needs.items()):
+            count = share = min(
+                need, limit, math.ceil(min(room, total) / (len(needs) - position) if self._most else need)
+            )
+            if self._most and throttles and not self._packed:
+                # No longer than it takes this share of the jobs to do their share of the work.
+                count = min(need, limit, math.ceil(total * share / self._most))
+                count = max(count, share)
+            if share > 0:
+                found.append((lane, count, share * (count > share)))
+                room -= share
+        return found
+
+    def _need(self, lane: Lane, coming: int, working: int) -> int:
+        if not lane.waiting or not lane.kind:
+            return 0
+        if not self._packed:
+            return len(lane.waiting) - coming
+        if working and self.now - next(iter(lane.waiting.values()))[1] < _TAKE_UP_S:
+            return 0
+        return math.ceil(len(lane.waiting) / (lane.kind.slots or _CORES_GUESS)) - coming
+
+    def surplus(self) -> list[Tracked]:
+        """Jobs that wait for no order, have gone silent, or linger after their foreman has left."""
+        found: list[Tracked] = []
+        waiting: dict[str, list[Tracked]] = {name: [] for name in self.lanes}
+        busy = {shift.job for shift in self.shifts.values()}
+        for each in self.tracked.values():
+            if each.dismissed or each.job.state == "ended" or each.job.id in busy:
+                continue
+            if each.job.state == "waiting":
+                waiting.setdefault(each.lane, []).append(each)
+            elif each.job.state == "running" and (each.gone or not (each.spoke or self._lasting)):
+                found += [each] * (self.now - each.news_at > self._lost_after_s and not each.misses)
+        for name, some in waiting.items():
+            lane = self.lane(name)
+            extra = (0 if lane.waiting else len(some)) if self._packed else len(some) - len(lane.waiting)
+            if extra <= 0:
+                lane.wanted_at = self.now
+            elif self.now - lane.wanted_at > _SURPLUS_S:
+                found += some[-extra:]
+        return found
+
+    def vacant(self) -> Tracked | None:
+        """A job that runs, but has no foreman."""
+        busy = {shift.job for shift in self.shifts.values()}
+        idle = (each for job, each in self.tracked.items() if job not in busy and not each.spent and not each.dismissed)
+        return next((each for each in idle if each.job.state == "running"), None)
+
+    def only_verdicts_remain(self) -> bool:
+        waits = any(lane.waiting for lane in self.lanes.values())
+        return not waits and bool(self.shifts) and all(shift.left for shift in self.shifts.values())
+
+    def allow_one_fewer(self) -> bool:
+        """Returns whether any job is still there to do the work."""
+        self._most = (self._most or 1) - 1
+        return bool(self._most) and any(each.job.state != "ended" and not each.spent for each in self.tracked.values())
+
+    def anyone_works(self) -> bool:
+        states = {job: each.job.state for job, each in self.tracked.items()}
+        return any(not shift.left and states.get(shift.job) == "running" for shift in self.shifts.values())
+
+    def is_leaving(self, each: Tracked) -> bool:
+        """Whether a job's script has come to its end, so that to cancel it would only spoil its record."""
+        return each.left and not self._lasting
+
+    def end_all(self) -> None:
+        """Wait no longer for any word of any job."""
+        self.now += self._lost_after_s + _LONG_LAG_S
+        for each in self.tracked.values():
+            if each.job.state != "ended":
+                each.job, each.dismissed = replace(each.job, state="ended", reason=""), True
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self._doubtful)
