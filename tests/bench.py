@@ -26,6 +26,13 @@ def wait_for(condition, timeout_s=30):
     return found
 
 
+def finish(process, status=0):
+    """Wait for what `Bench.start` has started, and return its stderr."""
+    said = process.communicate()[1]
+    assert process.returncode == status and "Traceback" not in said, said
+    return said
+
+
 class Bench:
     def __init__(self, folder):
         self.folder = folder
@@ -49,6 +56,9 @@ class Bench:
 
     def rows(self, results="results/c"):
         return benchyard.open_results(results).rows()
+
+    def status(self):
+        return benchyard.open_results("results/c").status()
 
     def output(self, row, name="stdout"):
         return (self.results / row["dir"] / name).read_text()

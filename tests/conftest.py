@@ -1,5 +1,8 @@
 import pytest
 from bench import SHARED, Bench
+from fake_lsf import FakeLsf
+
+pytest.register_assert_rewrite("conformance")
 
 
 @pytest.fixture
@@ -12,6 +15,14 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_TEST", str(tmp_path))
     yield (bench := Bench(folder))
     assert not bench.end_leftovers()
+
+
+@pytest.fixture
+def farm(bench, tmp_path, monkeypatch):
+    from farms import Farm
+
+    with FakeLsf(tmp_path / "lsf") as fake:
+        yield Farm(bench, fake.install(monkeypatch))
 
 
 @pytest.fixture

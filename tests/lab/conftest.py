@@ -1,10 +1,17 @@
 """These tests need root. A lab that fails to start is an error, never a skip."""
 
 import contextlib
+import os
 
 import pytest
 from bench import wait_for
-from labs import Hosts
+from clusters import Cluster
+from labs import Hosts, script
+
+# Each of pytest's workers has a lab of its own.
+os.environ["LAB_DIR"] = os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab").removesuffix("/")
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ["LAB_DIR"] += f"/{worker}"
 
 
 @pytest.fixture(scope="session")
@@ -27,3 +34,36 @@ def lab(hosts_lab, bench):
         hosts_lab.do("crash", node)
         hosts_lab.do("boot", node)
     assert not left
+
+
+# For one module each, since a scheduler does not take well to the crashes that other modules cause.
+@pytest.fixture(scope="module")
+def slurm_lab(request, hosts_lab):
+    hosts_lab.do("mpi")
+    script("slurm.sh", "up", *["--acct"] * getattr(request.module, "ACCOUNTING", True))
+    yield hosts_lab
+    script("slurm.sh", "down")
+
+
+@pytest.fixture(scope="module")
+def oar_lab(hosts_lab):
+    hosts_lab.do("mpi")
+    script("oar.sh", "up")
+    yield hosts_lab
+    script("oar.sh", "down")
+
+
+@pytest.fixture
+def clusters(request, lab, bench):
+    """Makes a site on Slurm or OAR. Any job left in its queue is a failure."""
+    made = []
+
+    def make(provider, more="", name="here"):
+        request.getfixturevalue(f"{provider}_lab")
+        made.append(Cluster(lab, bench, provider, name))
+        made[-1].describe(more)
+        return made[-1]
+
+    yield make
+    left = [cluster.clear() for cluster in made]
+    assert not any(left)

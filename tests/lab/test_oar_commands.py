@@ -6,7 +6,6 @@ import json
 import time
 
 import pytest
-from labs import script
 
 from benchyard.campaign.sites import Deploy, Site
 from benchyard.providers import batch
@@ -16,14 +15,6 @@ from benchyard.providers.shell import Shell
 
 FOLDER = "/srv/shared/bob/a b%jobid%;é"
 NUMBERS = itertools.count()
-
-
-@pytest.fixture(scope="session")
-def oar_lab(hosts_lab):
-    hosts_lab.do("mpi")
-    script("oar.sh", "up")
-    yield hosts_lab
-    script("oar.sh", "down")
 
 
 class Cluster:

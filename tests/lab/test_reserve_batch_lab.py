@@ -7,45 +7,14 @@ import signal
 
 import pytest
 from bench import wait_for
-from labs import script
+from clusters import CANCEL
 
 import benchyard
 
-QUEUES = {"slurm": "squeue -h -o %i", "oar": "oarstat | awk '/^[0-9]/ {print $1}'"}
-CANCEL = {"slurm": "scancel", "oar": "oardel"}
 
-
-@pytest.fixture(scope="session")
-def schedulers_lab(hosts_lab):
-    for name in QUEUES:
-        script(f"{name}.sh", "up")
-
-
-class Cluster:
-    def __init__(self, lab, bench, provider):
-        self.lab, self.bench, self.provider = lab, bench, provider
-        self.describe()
-
-    def describe(self, more=""):
-        site = f"provider: {self.provider}, login: bob@front, ssh_options: [-F, {self.lab.ssh_config}], poll: 1s"
-        self.bench.write(f"hpc: {{{site}, {more}}}", "../config/benchyard/sites.yaml")
-
-    def front(self, command):
-        return self.lab.do("exec", "-u", "bob", "sh", "-c", command)
-
-    def queue(self):
-        return self.front(QUEUES[self.provider]).split()
-
-    def logins(self):
-        return len(self.front("ss -Htn state established 'sport = :22'").splitlines())
-
-
-@pytest.fixture(params=list(QUEUES))
-def cluster(request, schedulers_lab, lab, bench):
-    yield (cluster := Cluster(lab, bench, request.param))
-    if left := cluster.queue():
-        cluster.front(f"{CANCEL[cluster.provider]} {' '.join(left)}")
-    assert not left
+@pytest.fixture(params=["slurm", "oar"])
+def cluster(request, clusters):
+    return clusters(request.param, name="hpc")
 
 
 only_slurm = pytest.mark.parametrize("cluster", ["slurm"], indirect=True)

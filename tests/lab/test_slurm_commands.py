@@ -9,7 +9,6 @@ import subprocess
 
 import pytest
 from bench import wait_for
-from labs import script
 
 from benchyard.campaign.sites import Site
 from benchyard.providers import batch
@@ -35,14 +34,6 @@ MEDDLING = dict(
         "SBATCH_EXPORT=NONE SBATCH_WAIT=1 SLURM_TIME_FORMAT=relative TRAVELS=yes"
     )
 )
-
-
-@pytest.fixture(scope="session")
-def slurm_lab(hosts_lab):
-    hosts_lab.do("mpi")
-    script("slurm.sh", "up", "--acct")
-    yield hosts_lab
-    script("slurm.sh", "down")
 
 
 class Front:

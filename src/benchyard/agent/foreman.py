@@ -54,11 +54,12 @@ class Foreman:
         self._why: str | None = None
         self._detail: str | None = None
         self._signal = self._taken = self._finished = self._host_count = 0
-        self._cut_off = self._stopped = False
+        self._cut_off = self._stopped = self._continued = False
         self._wrote_at = self._heeded_at = self._marked_at = 0.0
-        self._busy_at = self._born_at = time.monotonic()
+        self._busy_at = self._born_at = self._turned_at = time.monotonic()
 
     def serve(self, hosts: list[str], cpus: int | None) -> int:
+        self._cpus = cpus
         self._emit({"is": "hello", "job": self._job, "hosts": hosts})
         self._write()
         try:
@@ -66,9 +67,9 @@ class Foreman:
             self._wakeup = wake_on_signals()
             for number in _SIGNALS:
                 signal.signal(number, self._on_signal)
+            signal.signal(signal.SIGCONT, self._on_continue)
             self._heed()
             self._await_secrets()
-            self._cpus = cpus
             while self._works or not self._why:
                 self._turn()
         except OSError as error:
@@ -111,9 +112,6 @@ class Foreman:
                 if self._signal or time.monotonic() > deadline:
                     self._quit("signal" if self._signal else "fault", "the secrets did not reach the job")
             channel.close()
-        self._busy_at = time.monotonic()
-        for each in self._members:
-            each.heard_at = self._busy_at
 
     def _turn(self) -> None:
         now = time.monotonic()
@@ -123,6 +121,7 @@ class Foreman:
         for source in (self._wakeup, *(each.channel.reader for each in self._members)):
             poller.register(source, select.POLLIN)
         ready = {source for source, _ in poller.poll(1000 * pause_s)}
+        self._mind_the_gap()
         if self._wakeup in ready:
             os.read(self._wakeup, 4096)
         for each in [each for each in self._members if each.channel.reader in ready]:
@@ -135,6 +134,18 @@ class Foreman:
         if not self._why and all(each.capacity for each in self._members):
             self._take_orders()
         self._report()
+
+    def _on_continue(self, *_: object) -> None:
+        self._continued = True
+
+    def _mind_the_gap(self) -> None:
+        """While we were suspended, or waited for the file server, we could not have heard the hosts."""
+        gap_s, self._turned_at = time.monotonic() - self._turned_at, time.monotonic()
+        for each in self._members if gap_s > 2 * _LONGEST_PAUSE_S or self._continued else ():
+            each.heard_at = self._turned_at
+        for run_id, n in self._works if self._continued and gap_s > 2 * _LONGEST_PAUSE_S else ():
+            self._emit({"is": "paused", "id": run_id, "n": n, "time": gap_s})
+        self._continued = False
 
     def _listen(self, source: Member) -> None:
         events = source.channel.receive()

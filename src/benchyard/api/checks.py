@@ -100,7 +100,7 @@ async def _examine_scheduler(scheduler: Scheduler, shell: Shell) -> None:
         except RefusedError as error:
             raise SiteError(f"{shell.host}: {error}. Name a machine that can submit jobs as `login`.") from None
     elif (job := await reservation.named_job(scheduler, shell)).state != "running":
-        raise SiteError(f"{scheduler.site.name}: {reservation.describe(job)}. Wait until it runs, or name another.")
+        raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 
 def _examine_results(checkup: Checkup, results: Path) -> None:

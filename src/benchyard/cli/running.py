@@ -53,7 +53,7 @@ def _campaign_options(command: Command) -> Command:
 @click.command()
 @_campaign_options
 @click.option("--count", is_flag=True, help="Print only the number of points.")
-@click.option("--scripts", is_flag=True, help="Show each point's commands as they would run.")
+@click.option("--scripts", is_flag=True, help="Show each point's commands, and the jobs that would be submitted.")
 @format_option("table", "json", default="table")
 def plan(count: bool, scripts: bool, form: str, **options: Any) -> None:
     """List a campaign's points, and what would run or be reused. Runs nothing."""

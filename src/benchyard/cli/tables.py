@@ -244,9 +244,11 @@ def show_plan(launch: "Launch") -> None:
 
 
 def show_scripts(launch: "Launch") -> None:
-    """Each point's first run. Names that only the host knows stand as placeholders, and secrets as their names."""
-    plan = launch.plan
-    for index, run in sorted({run.point: run for run in reversed(launch.preview()[0])}.items()):
+    """Each point's first run, then the jobs. Names that only the host knows stand as placeholders, and secrets too."""
+    from benchyard.api import submissions
+
+    plan, (runs, kept) = launch.plan, launch.preview()
+    for index, run in sorted({run.point: run for run in reversed(runs)}.items()):
         order = launch.planner.order(index, run.id, run.repeat, 1)
         lines = [f"# {plan.tasks[plan.points[index].task].name} {label(plan.params(plan.points[index]))}".rstrip()]
         lines += [f"export {name}={shlex.quote(value)}" for name, value in order.get("env", {}).items()]
@@ -255,3 +257,8 @@ def show_scripts(launch: "Launch") -> None:
             if command := order.get(key):
                 lines += [f"## {key}", command.rstrip() if isinstance(command, str) else shlex.join(command)]
         emit(printable(re.sub("\0([^\0:]*)[^\0]*\0", r"${{ \1 }}", "\n".join(lines))) + "\n\n")
+    for site, command, script in submissions.foreseen(launch, {*runs} - {*kept}):
+        emit(
+            printable(f"# submitted on {site}\n{shlex.join(command)}\n" + f"## its script\n{script}" * bool(script))
+            + "\n"
+        )

@@ -17,6 +17,7 @@ from benchyard.control.jobs import Jobs, Lane, Tracked
 from benchyard.providers import jobscripts, schedulers
 from benchyard.providers.jobscripts import Kind, Scripts
 from benchyard.providers.schedulers.base import (
+    DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
     FullError,
     RejectedError,
@@ -50,7 +51,7 @@ class Employer(Protocol):
 
 
 class Clerk:
-    """`trouble` says why nothing can be submitted or learnt for now."""
+    """`trouble` says why nothing can be submitted or learnt for now, and `over` why nothing ever will be."""
 
     def __init__(
         self, employer: Employer, site: Site, jobs: Jobs, shell: Shell, root: str, lease: str, secrets: dict[str, str]
@@ -66,7 +67,7 @@ class Clerk:
         self._stirred_at = self._polled_at = self._peeked_at = self._next_submit_at = time.monotonic()
         self._silences = self._refusals = 0
         self._entered_at: float | None = None
-        self._over: str | None = None
+        self.over: str | None = None
         self._timed: set[str] = set()
         self._said: set[str] = set()
 
@@ -134,7 +135,8 @@ class Clerk:
                     {"do": "deadline", "job": job.id, "time": asked_at + self.clock_offset_s + job.left_s}
                 )
         if self.attached and not any(job.state != "ended" for job in found):
-            self._over = f"is over ({found[0].reason or found[0].verdict})" if found else "is not known"
+            problem = str(found[0]) if found else f"the scheduler knows no job {self.attached}"
+            self.over = f"{problem}. Name a job that you hold, or ask for `nodes` instead"
         if any(each.hopeless_polls == 1 for each in jobs.tracked.values()):
             self.stir()  # it is believed only when it is said twice
         self._explain_waits()
@@ -179,23 +181,20 @@ class Clerk:
         lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
         if not lane or not lane.kind:
             return
-        if self.attached or self._site.keep:
+        if self.over:
+            raise RejectedError(self.over)
+        if (self.attached or self._site.keep) and not self._site.deploy:
             await self._enter(lane.kind)
         if self.attached:
             return
-        if not self._limit:
-            packed = jobscripts.is_packed(self._site)
-            self._limit = 1 if self._site.reserves else None if packed else await self._ask_limit()
-        limit = min(self._limit or schedulers.base.DEFAULT_ARRAY_LIMIT, self._fits)
-        for lane, count, throttle in jobs.wanted(
-            limit, self.scheduler.throttles, min(self._pause_s(), self._site.poll)
-        ):
-            if not await self._submit(lane, count, throttle):
+        if not self._limit and not jobscripts.is_packed(self._site):
+            self._limit = await self._asking(lambda: self.scheduler.array_limit(self._shell))
+        limit, pause_s = min(self._limit or DEFAULT_ARRAY_LIMIT, self._fits), min(self._pause_s(), self._site.poll)
+        if jobs.wanted(limit, self.scheduler.throttles, pause_s):
+            await self._employer.caught_up()  # the end of a job may be half dealt with
+        for lane, count, throttle in [] if self.over else jobs.wanted(limit, self.scheduler.throttles, pause_s):
+            if time.monotonic() < self._next_submit_at or not await self._submit(lane, count, throttle):
                 break
-
-    async def _ask_limit(self) -> int:
-        limit: int = await self._asking(lambda: self.scheduler.array_limit(self._shell))
-        return limit
 
     async def _submit(self, lane: Lane, count: int, throttle: int) -> bool:
         assert lane.kind
@@ -241,8 +240,6 @@ class Clerk:
 
     async def _enter(self, kind: Kind) -> None:
         """Start a foreman, here on the front end, for a job that has none."""
-        if self._over:
-            raise RejectedError(f"job {self.attached} {self._over}. Name a job that is running, or leave it out")
         vacant = self._jobs.vacant()
         if not vacant or not (vacant.spoke or self.attached):
             self._entered_at = None

@@ -58,7 +58,8 @@ class Hosts:
         self._machines: dict[str | None, set[str]] = {}
 
     def survey(self, site: str, sizes: tuple[Size, ...] | None, member: str) -> None:
-        self._sizes.setdefault(site, {})[member] = sizes
+        members = self._sizes.setdefault(site, {})
+        members[member] = sizes or members.get(member)
         self._counts[site] = sum(len(each or ()) for each in self._sizes[site].values())
         self._shortages.clear()
         self._too_few.clear()

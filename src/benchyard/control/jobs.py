@@ -99,6 +99,7 @@ class Jobs:
         self.tracked: dict[str, Tracked] = {}
         self.shifts: dict[str, Shift] = {}
         self.now = 0.0
+        self._doubt_s = min(_DOUBT_S, lost_after_s)
         self._submissions: dict[str, Submitted] = {}
         self._doubtful: dict[str, tuple[float, int]] = {}
 
@@ -159,11 +160,11 @@ class Jobs:
         names, ids = {job.name for job in found}, {job.id for job in found}
         for name, (since, polls) in list(self._doubtful.items()):
             self._doubtful[name] = since, polls + 1
-            if name in names or (polls and self.now - since > _DOUBT_S):
+            if name in names or (polls and self.now - since > self._doubt_s):
                 del self._doubtful[name]
         for each in (each for job, each in self.tracked.items() if job not in ids and each.job.state != "ended"):
             each.misses += 1
-            if each.gone or each.dismissed or (each.misses > 1 and self.now - each.news_at > _DOUBT_S):
+            if each.gone or each.dismissed or (each.misses > 1 and self.now - each.news_at > self._doubt_s):
                 # Slurm keeps no trace of an array's elements that were cancelled while they waited.
                 cancelled = each.listed and each.job.state == "waiting"
                 verdict: Verdict = "cancelled" if cancelled else "unknown"
@@ -217,8 +218,8 @@ class Jobs:
 
     def _has_waited(self, each: Tracked) -> bool:
         """A job that ended well must have written its last lines. Of one that was killed, few can be missing."""
-        patience_s = min(_LONG_LAG_S, self._lost_after_s) if each.job.verdict in ("done", "unknown") else _LAG_S
-        return self.now - each.news_at >= patience_s
+        patience_s = _LONG_LAG_S if each.job.verdict in ("done", "unknown") else _LAG_S
+        return self.now - each.news_at >= min(patience_s, self._lost_after_s)
 
     def wanted(self, limit: int, throttles: bool, pause_s: float) -> list[tuple[Lane, int, int]]:
         """For each lane that needs jobs now, how many and with what throttle. An array has at most `limit`."""
@@ -298,8 +299,8 @@ class Jobs:
 
     def allow_one_fewer(self) -> bool:
         """Returns whether any job is still there to do the work."""
-        self._most = (self._most or 1) - 1
-        return bool(self._most) and any(each.job.state != "ended" and not each.spent for each in self.tracked.values())
+        self._most = max(1, (self._most or 1) - 1)
+        return any(each.job.state != "ended" and not each.spent for each in self.tracked.values())
 
     def anyone_works(self) -> bool:
         states = {job: each.job.state for job, each in self.tracked.items()}

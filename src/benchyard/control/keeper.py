@@ -5,7 +5,7 @@ import contextlib
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from benchyard import providers
@@ -34,6 +34,7 @@ class Keeper:
     """With a `lease`, it adopts that one first. With no `site`, it obtains no other and takes no new work.
 
     `known` is set once the host has joined or failed to. `offset` is how far the lease's events are dealt with.
+    `via` makes the connection to a host that only a front end can reach.
     """
 
     def __init__(
@@ -41,6 +42,7 @@ class Keeper:
     ) -> None:
         self.session = session
         self.target, self.site, self.lease, self.place = target, site, lease, place
+        self.via: Callable[[], Awaitable[Relay]] | None = None
         self.offset = self.false_starts = 0
         self.checkup = health.Checkup(target.host)
         self.size: Size | None = None
@@ -48,7 +50,7 @@ class Keeper:
         self.known = asyncio.Event()
         self.away_since: float | None = None
         self._warned_for: float | None = None
-        self.retired = self._given_up = False
+        self.retired = self.serving = self._given_up = self._forsaken = False
         self._closing = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
 
@@ -93,6 +95,23 @@ class Keeper:
             if self.tenancy:
                 self.tenancy.stop()
 
+    async def forsake(self, reason: str) -> None:
+        """The host is no longer ours, so there is nothing to stop or to collect there."""
+        if self._forsaken:
+            return
+        self.retired = self._given_up = self._forsaken = True
+        self._closing.set()
+        self.known.set()
+        if self._connecting:
+            self._connecting.cancel()
+            await asyncio.wait([self._connecting])
+        if lease := self.lease:
+            await self.write_off(reason)
+            self.session.tell(Left(lease))
+            self.session.record(Released(lease))
+        self.lease = None
+        self.session.forget(self)
+
     def _report(self, problem: str) -> None:
         """Until the site has been surveyed, that is the place to say it."""
         if self.checkup.problem is None and (self.known.is_set() or not self.site):
@@ -121,8 +140,10 @@ class Keeper:
                     if not await self._wait_after(error, pause_s):
                         break
         finally:
+            self.serving = False
             self.known.set()
-        await self._abandon()
+        if not self.via:
+            await self._abandon()
 
     async def _wait_after(self, error: SiteError, pause_s: float) -> bool:
         """Returns whether to connect again."""
@@ -152,7 +173,7 @@ class Keeper:
 
     async def _serve_connection(self) -> None:
         session = self.session
-        relay = await health.connect(self.target)
+        relay = await (self.via() if self.via else health.connect(self.target))
         try:
             engines = session.engines.get(self.site.name, []) if self.site and not self.is_front else []
             await health.examine(relay, self.target, self.checkup, engines, session.secrets, need_room=not self.lease)
@@ -177,9 +198,10 @@ class Keeper:
     def _tenancy_class(self) -> Callable[["Keeper", Relay], Tenancy]:
         if not self.is_front:
             return HostTenancy
+        from benchyard.control.deployed import DeployTenancy
         from benchyard.control.in_queue import BatchTenancy
 
-        return BatchTenancy
+        return DeployTenancy if self.target.image else BatchTenancy
 
     def refusal(self, error: RefusedError) -> Exception:
         return (
@@ -210,16 +232,18 @@ class Keeper:
         away_s = 0.0 if self.away_since is None or self.tenancy else time.monotonic() - self.away_since
         return bool(self.lease and away_s and not self.is_front and (away_s > self.lost_after_s or self.retired))
 
-    async def write_off(self) -> None:
+    async def write_off(self, reason: str | None = None) -> None:
         """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
         lease, session = self.lease, self.session
         tickets = session.controller.tickets(lease) if lease else []
         if lease and tickets:
-            if self._warned_for != self.away_since:
+            if self._warned_for != self.away_since and not reason:
                 self._warned_for = self.away_since
                 log.warning(f"{self.target.host} stays away, so its runs move to other hosts.")
             for ticket in tickets:
-                report = Report("ended", ticket.id, ticket.n, cause="lost", detail=f"{self.target.host} was lost")
+                report = Report(
+                    "ended", ticket.id, ticket.n, cause="lost", detail=reason or f"{self.target.host} was lost"
+                )
                 await session.part_ended(lease, ticket, report)
             session.tell(Left(lease))
 

@@ -307,9 +307,16 @@ class Session:
         self._tasks.add(task)
         task.add_done_callback(finished)
 
-    def _keep(self, keeper: Keeper) -> None:
+    def keep(self, keeper: Keeper) -> None:
         self._keepers.append(keeper)
+        keeper.serving = True
         self._spawn(keeper.serve())
+
+    def within(self, lease: str) -> list[Keeper]:
+        return [keeper for keeper in self._keepers if keeper.target.within == lease]
+
+    def forget(self, keeper: Keeper) -> None:
+        self._keepers.remove(keeper)
 
     def _keeper_of(self, lease: str) -> Keeper | None:
         return next((keeper for keeper in self._keepers if keeper.lease == lease), None)
@@ -318,19 +325,22 @@ class Session:
         """Take up the leases of earlier controllers. One that no longer matches its site only finishes its work."""
         sites = self._work.sites if self._work else {}
         for lease in list(self.history.leases.values()):
+            if lease.target.within:
+                self._keepers.append(Keeper(self, lease.target, None, lease.lease))  # its front end's tenancy starts it
+                continue
             parts = sites[lease.site].parts() if lease.site in sites else []
             site = next((part for part in parts if lease.target in providers.of(part).targets(part)), None)
             targets = providers.of(site).targets(site) if site else []
             taken = any(keeper.site == site and keeper.target == lease.target for keeper in self._keepers)
             if lease.target in targets and not taken:
-                self._keep(Keeper(self, lease.target, site, lease.lease, targets.index(lease.target)))
+                self.keep(Keeper(self, lease.target, site, lease.lease, targets.index(lease.target)))
             else:
-                self._keep(Keeper(self, lease.target, None, lease.lease))
+                self.keep(Keeper(self, lease.target, None, lease.lease))
 
     async def _obtain(self, site: Site) -> None:
         """A pool goes on without the sites that cannot be used."""
         for keeper in list(self._keepers):
-            if not keeper.site:
+            if not keeper.site and not keeper.target.within:
                 await keeper.known.wait()
         for part in site.parts() if site.members else ():
             self.tell(Surveyed(site.name, None, part.member))
@@ -347,8 +357,9 @@ class Session:
         served = {keeper.target for keeper in self._keepers if keeper.site == site}
         for place, target in enumerate(providers.of(site).targets(site)):
             if target not in served:
-                self._keep(Keeper(self, target, site, None, place))
-        keepers = sorted((keeper for keeper in self._keepers if keeper.site == site), key=lambda keeper: keeper.place)
+                self.keep(Keeper(self, target, site, None, place))
+        keepers = [keeper for keeper in self._keepers if keeper.site == site and not keeper.target.within]
+        keepers.sort(key=lambda keeper: keeper.place)
         for keeper in keepers:
             await keeper.known.wait()
         if self.closing:

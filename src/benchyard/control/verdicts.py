@@ -1,22 +1,17 @@
 """What the end of a batch job means for an attempt that was in it. Pure."""
 
+from dataclasses import replace
+
 from benchyard.control.jobs import Ending, Key
 from benchyard.control.outcomes import Report
 
-_WHAT = {
-    "timeout": "reached its wall time",
-    "oom": "ran out of memory",
-    "preempted": "was preempted",
-    "node": "lost a node",
-    "cancelled": "was cancelled",
-}
-
 
 def in_words(ending: Ending) -> str:
+    """The foreman's own reason for leaving says more than that its script has failed."""
     job, left = ending.job, ending.shift and ending.shift.left
-    if job.verdict not in _WHAT and left and left.detail:
-        return f"job {job.id} ended: {left.detail}"
-    return f"job {job.id} {_WHAT.get(job.verdict, 'ended')}" + f" ({job.reason})" * bool(job.reason)
+    if job.verdict in ("done", "failed", "unknown") and left and left.detail:
+        return f"job {job.id} has ended: {left.detail}"
+    return str(replace(job, state="ended"))
 
 
 def judge(ending: Ending, key: Key, *, packed: bool, checkpoint: bool) -> Report:

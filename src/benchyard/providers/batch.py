@@ -1,10 +1,11 @@
 """A cluster with a scheduler. Its one target is the front end: this machine, or the site's `login`."""
 
 import dataclasses
+from pathlib import Path
 
 import msgspec
 
-from benchyard.campaign.sites import Site
+from benchyard.campaign.sites import BATCH_LOST_AFTER_S, Deploy, Site
 from benchyard.plan import digest
 from benchyard.providers import local, ssh
 from benchyard.providers.relay import Relay
@@ -20,7 +21,28 @@ _TERMS = (
 def targets(site: Site) -> list[Target]:
     front = ssh.targets(dataclasses.replace(site, hosts=[site.login])) if site.login else local.targets(site)
     terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
-    return [msgspec.structs.replace(front[0], provider=site.provider, cluster=site.cluster, job=site.job, terms=terms)]
+    image = site.deploy.image if site.deploy else None
+    return [
+        msgspec.structs.replace(
+            front[0], provider=site.provider, cluster=site.cluster, job=site.job, image=image, terms=terms
+        )
+    ]
+
+
+def site_of(name: str, target: Target) -> Site:
+    """As much of a site as it takes to watch and cancel its jobs, when the campaign file is gone or has changed."""
+    return Site(
+        name,
+        target.provider,
+        python=target.python,
+        login=target.login,
+        ssh_options=list(target.options),
+        folder=Path(target.folder) if target.folder else None,
+        lost_after=BATCH_LOST_AFTER_S,
+        cluster=target.cluster,
+        job=target.job,
+        deploy=Deploy(target.image) if target.image else None,
+    )
 
 
 async def connect(target: Target) -> Relay:

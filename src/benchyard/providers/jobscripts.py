@@ -49,7 +49,8 @@ def kind_of(site: Site, demand: Demand) -> Kind:
     if site.reserves:
         least, most = site.nodes or (1, 1)
         return Kind(
-            dataclasses.replace(common, nodes=least, most_nodes=most * (most > least), exclusive=True), site.slots
+            dataclasses.replace(common, nodes=least, most_nodes=most * (most > least), ranks=0, exclusive=True),
+            site.slots,
         )
     slots = site.slots if site.pack and not demand.exclusive else 1
     ranks, times = math.ceil(demand.ranks / demand.nodes) or 1, slots or 1
@@ -97,6 +98,10 @@ class Scripts:
         return f"{self.folder}/{lanes.LANES}/{kind.lane}/{name}"
 
     def to_submit(self, kind: Kind) -> dict[str, str]:
+        if self.site.deploy:
+            # It runs on the front end, and only holds the nodes. They are entered one by one.
+            until = "true" if self.site.keep else f"[ -d {shlex.quote(self.folder)} ]"
+            return {lanes.SCRIPT: f"#!/bin/sh\nwhile {until}; do sleep 5; done\n"}
         about = " ".join(f'"{word}"' for word in (self.inside.id, self.inside.hosts, self.inside.cpus))
         terms = self._terms(kind, launcher=self.inside.launcher, keep=self.site.keep)
         return {lanes.SCRIPT: self._script(self.path(kind, lanes.TERMS), about), lanes.TERMS: terms}
@@ -131,7 +136,7 @@ class Scripts:
             "gpu_count": request.gpus,
             "memory_bytes": request.memory_bytes or None,
             "walltime_s": request.walltime_s,
-            "idle_s": _RESERVED_IDLE_S if site.reserves else _IDLE_S,
+            "idle_s": _RESERVED_IDLE_S if site.reserves else min(_IDLE_S, site.lost_after),
             "lost_after_s": site.lost_after,
             "secrets": sorted(self.secrets),
             "variables": dict(self.inside.variables),

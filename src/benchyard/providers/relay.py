@@ -38,14 +38,17 @@ def python_arguments() -> list[str]:
 
 
 @functools.cache
-def shipped(compiled: bool) -> bytes:
-    """The agent package as one program. A host with our own kind of Python gets bytecode, and starts sooner."""
-    modules: dict[str, str | bytes] = {}
+def shipped(compiled: bool | None) -> bytes:
+    """The agent package as one program. A host with our own kind of Python gets bytecode, and starts sooner.
+
+    With None it has both text and bytecode, for hosts that are not known yet.
+    """
+    modules: dict[str, object] = {}
     for path in sorted(Path(agent.__file__).parent.glob("*.py")):
-        if compiled and path.stem != "loader":
-            modules[path.stem] = b64encode(marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem)))
-        else:
-            modules[path.stem] = path.read_text("utf-8")
+        text = modules[path.stem] = path.read_text("utf-8")
+        if compiled is not False and path.stem != "loader":
+            code = b64encode(marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem)))
+            modules[path.stem] = code if compiled else (MAGIC_NUMBER, code, text)
     loader = modules.pop("loader")
     return f"{loader!s}\nboot({modules!r}, globals().get('SHIPPED'))\n".encode()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import os
 import shlex
@@ -12,13 +13,13 @@ from typing import Any, TypeVar
 from benchyard.agent.lifeline import ALIVE, SCRIPT
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers import batch, health, schedulers, tunnel
+from benchyard.plan import Demand
+from benchyard.providers import batch, health, jobscripts, schedulers, tunnel
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
 from benchyard.providers.schedulers.base import (
     FullError,
     Job,
     RejectedError,
-    Request,
     Scheduler,
     SilentError,
     Submission,
@@ -29,21 +30,12 @@ from benchyard.providers.shell import Done, Shell
 log = logging.getLogger("benchyard")
 T = TypeVar("T")
 
-_DEFAULT_WALLTIME_S = 3600.0
 _ENTRIES = 32  # at once, so as not to flood a login node
 _LONG_WAIT_S = 60
 _MOST_MISSES = 4
 # A job's processes die some seconds before the scheduler says so.
 _SETTLING_S = (0.25, 0.5, 1, 1, 2, 3)
 _CLOSE_LIMIT_S = 30
-_ENDINGS = {
-    "timeout": "has reached its wall time",
-    "oom": "ran out of memory",
-    "preempted": "was preempted",
-    "node": "lost a node",
-    "cancelled": "was cancelled",
-    "failed": "has failed",
-}
 _KEPT = "#!/bin/sh\nwhile sleep 60; do :; done\n"
 _HELD = """\
 #!/bin/sh
@@ -69,14 +61,8 @@ async def named_job(scheduler: Scheduler, shell: Shell) -> Job:
     if not found:
         raise SiteError(f"{site.name}: the scheduler knows no job {wanted}. {advice}")
     if found[0].state == "ended":
-        raise SiteError(f"{site.name}: {describe(found[0])}. {advice}")
+        raise SiteError(f"{site.name}: {found[0]}. {advice}")
     return found[0]
-
-
-def describe(job: Job) -> str:
-    states = {"waiting": "is waiting", "running": "is running", "suspended": "is suspended"}
-    said = states.get(job.state) or _ENDINGS.get(job.verdict, "has ended")
-    return f"job {job.id} {said}" + (f" ({job.reason.rstrip('.')})" if job.reason else "")
 
 
 class Reservation:
@@ -91,15 +77,8 @@ class Reservation:
         self.job: str | None = None
         self.ended: str | None = None
         least, most = (nodes, nodes) if nodes else site.nodes or (1, 1)
-        self._request = Request(
-            nodes=least,
-            most_nodes=most if most > least else 0,
-            exclusive=True,
-            queue=site.queue,
-            account=site.account,
-            walltime_s=walltime_s or site.walltime or _DEFAULT_WALLTIME_S,
-            options=tuple(site.options),
-        )
+        asked = dataclasses.replace(site, nodes=(least, most), walltime=walltime_s or site.walltime)
+        self._request = jobscripts.kind_of(asked, Demand()).request
         self._scheduler = schedulers.of(site)
         self._name = f"benchyard-hold-{os.urandom(5).hex()}"
         self._relay: Relay | None = None
@@ -185,13 +164,13 @@ class Reservation:
                 advice = "Check the site's `nodes`, `walltime`, `queue` and `account`"
                 self.ended = f"job {job.id} can never start: {job.reason.rstrip('.')}. {advice}."
             elif job:
-                self._say(f"{describe(job)}.")
+                self._say(f"{job}.")
             if self.ended:
                 raise SiteError(f"{self.site.name}: {self.ended}")
             await asyncio.sleep(next(pauses))
 
     def _ended_early(self, job: Job) -> str:
-        text = f"{describe(job)} before it could be used."
+        text = f"{job} before it could be used."
         if not self._folder or job.verdict not in ("done", "failed", "unknown"):
             return text
         return f"{text} Its nodes must see {os.path.dirname(self._folder)}: if they do not, set a shared `root`."
@@ -242,11 +221,7 @@ class Reservation:
         await self._shell.relay.ask("lifeline", function=function, arguments=arguments)
 
     async def connect(self, host: str) -> Relay:
-        words = self._scheduler.enter(self._running, host, self._shell.environment)
-        if (
-            self.site.ssh_options and self.site.folder and not self.site.login
-        ):  # for deployed hosts; they may name files
-            words = ["sh", "-c", 'cd "$0" && exec "$@"', str(self.site.folder), *words]
+        words = tunnel.in_folder(self.site, self._scheduler.enter(self._running, host, self._shell.environment))
         async with self._entries:
             try:
                 return await tunnel.connect(self._shell.relay, words, host, self.site.python)
@@ -287,7 +262,7 @@ class Reservation:
         if job and job.state == "waiting":
             said = f"job {job.id} was put back in the queue"
         else:
-            said = describe(job) if job else f"job {self.job} has ended"
+            said = str(job) if job else f"job {self.job} has ended"
         advice = "Reserve again, for longer." if job and job.verdict == "timeout" else "Reserve again."
         self.ended = self.ended or f"{said}. {advice}"
         return True

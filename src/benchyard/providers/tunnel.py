@@ -4,6 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
+from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import ssh
 from benchyard.providers.relay import MOST_LINE_BYTES, DroppedError, RefusedError, Relay
@@ -11,6 +12,13 @@ from benchyard.providers.relay import MOST_LINE_BYTES, DroppedError, RefusedErro
 _START_LIMIT_S = 120
 _CLOSE_LIMIT_S = 3
 _numbers = itertools.count()
+
+
+def in_folder(site: Site, words: Sequence[str]) -> Sequence[str]:
+    """With no `login`, a site's `ssh_options` are for its deployed hosts, and may name files."""
+    if site.ssh_options and site.folder and not site.login:
+        return ["sh", "-c", 'cd "$0" && exec "$@"', str(site.folder), *words]
+    return words
 
 
 async def connect(front: Relay, words: Sequence[str], host: str, python: str | None) -> Relay:

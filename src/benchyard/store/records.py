@@ -42,7 +42,8 @@ class Unnamed(Tagged, frozen=True):
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     """How to reach a host: all that is needed to adopt or cancel its work without the campaign file.
 
-    For a scheduler, the host is its front end, and `terms` is a digest of what the site's jobs ask for.
+    For a scheduler, the host is its front end, and `terms` is a digest of what the site's jobs ask for. A host
+    on which an `image` was deployed is reached through the lease that it is `within`.
     """
 
     provider: str
@@ -54,7 +55,9 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     folder: str | None = None
     cluster: str | None = None
     job: str | None = None
+    image: str | None = None
     terms: str | None = None
+    within: str | None = None
 
     @property
     def in_place(self) -> bool:

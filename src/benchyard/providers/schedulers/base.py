@@ -14,6 +14,14 @@ DEFAULT_ARRAY_LIMIT = 1000
 State = Literal["waiting", "running", "suspended", "ended"]
 # `done` and `failed`: the job's script ended by itself. `unknown`: the scheduler does not say, or has forgotten.
 Verdict = Literal["done", "failed", "timeout", "oom", "preempted", "node", "cancelled", "unknown"]
+_FATES = {
+    "timeout": "has reached its wall time",
+    "oom": "ran out of memory",
+    "preempted": "was preempted",
+    "node": "lost a node",
+    "cancelled": "was cancelled",
+    "failed": "has failed",
+}
 
 
 class SilentError(SiteError):
@@ -91,6 +99,10 @@ class Job:
     hosts: tuple[str, ...] = ()
     left_s: float | None = None
     usage: Mapping[str, float] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        said = _FATES.get(self.verdict) or ("has ended" if self.state == "ended" else f"is {self.state}")
+        return f"job {self.id} {said}" + (f" ({self.reason.rstrip('.')})" if self.reason else "")
 
 
 @dataclass(frozen=True)

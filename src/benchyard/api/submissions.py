@@ -1,0 +1,67 @@
+"""The submissions that a `run` would make, worked out without a word to any scheduler."""
+
+import collections
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+from benchyard.agent import lanes
+from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.control.jobs import Jobs
+from benchyard.control.runs import Run
+from benchyard.errors import SiteError
+from benchyard.plan import Demand
+from benchyard.providers import batch, jobscripts, schedulers
+from benchyard.providers.schedulers.base import DEFAULT_ARRAY_LIMIT, RejectedError, Submission
+from benchyard.store.records import Submitted
+
+if TYPE_CHECKING:
+    from benchyard.api.launch import Launch
+
+
+def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, list[str], str]]:
+    """The site, the command, and any script not shown before: for the first runs, then for those that need them."""
+    plan = launch.plan
+    depths: list[int] = []
+    need_depths: dict[int, int] = {}
+    for point in plan.points:
+        for need in set(point.needs) - need_depths.keys():
+            need_depths[need] = 1 + max(depths[index] for index in plan.needs[need].points)
+        depths.append(max(map(need_depths.__getitem__, point.needs), default=0))
+    waves: dict[tuple[int, str], collections.Counter[Demand]] = collections.defaultdict(collections.Counter)
+    for run in sorted(runs, key=lambda run: run.point):
+        point = plan.points[run.point]
+        waves[depths[run.point], point.site][plan.policies[point.policy].demand] += 1
+    shown: set[tuple[str, str]] = set()
+    for (_, name), demands in sorted(waves.items(), key=lambda wave: wave[0]):
+        for site in launch.planner.sites[name].parts():
+            if site.provider in SCHEDULERS and not site.job:
+                try:
+                    yield from _of_site(launch, site, demands, shown)
+                except RejectedError as error:
+                    raise SiteError(f"{site.label}: {error}") from None
+
+
+def _of_site(
+    launch: "Launch", site: Site, demands: collections.Counter[Demand], shown: set[tuple[str, str]]
+) -> Iterator[tuple[str, list[str], str]]:
+    scheduler, packed = schedulers.of(site), jobscripts.is_packed(site)
+    root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
+    scripts = jobscripts.Scripts(site, scheduler.inside, root, "LEASE")
+    jobs = Jobs(packed=packed, lasting=False, most=jobscripts.most_jobs(site), lost_after_s=site.lost_after)
+    for number, (demand, count) in enumerate(demands.items()):
+        kind = jobscripts.kind_of(site, demand)
+        lane = jobs.lane(kind.lane)
+        lane.kind = kind
+        lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})
+    limit, made = site.array_limit or DEFAULT_ARRAY_LIMIT, 0
+    while wanted := jobs.wanted(limit, scheduler.throttles, 0):
+        for lane, count, throttle in wanted:
+            assert lane.kind
+            made += 1
+            name = f"{jobscripts.prefix(scripts.lease)}{made}"
+            jobs.submitted(Submitted("", name, lane.name, count, throttle, [], 0), None)
+            seen = (site.label, lane.name) in shown
+            shown.add((site.label, lane.name))
+            submission = Submission(name, lane.kind.request, scripts.path(lane.kind), scripts.output, count, throttle)
+            if not (seen and site.reserves):
+                yield site.label, scheduler.command(submission), scripts.to_submit(lane.kind)[lanes.SCRIPT] * (not seen)

@@ -1,0 +1,86 @@
+"""Crashed nodes, preemption and a killed controller on real Slurm and real OAR."""
+
+from collections import Counter
+
+import pytest
+from bench import finish, wait_for
+
+PREEMPTIBLE = {"slurm": "queue: preempt", "oar": "besteffort: true"}
+URGENT = {
+    "slurm": "sbatch -o /dev/null --exclusive -w {} --wrap 'sleep 1'",
+    "oar": "oarsub -p \"host='{}'\" -l host=1 true",
+}
+
+
+def running(bench):
+    started = bench.results.joinpath("journal.jsonl").exists() and bench.journal("began")
+    return {row["hosts"][0] for row in bench.rows() if row["status"] == "running"} if started else set()
+
+
+def losses(bench):
+    return [record["message"] for record in bench.journal("ended") if record.get("cause") == "lost"]
+
+
+def test_a_checkpointing_run_on_best_effort_oar_is_preempted_twice_and_loses_nothing(clusters, bench):
+    cluster = clusters("oar", "besteffort: true")
+    cluster.write(
+        """
+        checkpoint: true
+        run: |
+          cd ${{ run.dir }}
+          echo step ${{ run.attempt }} >>progress
+          hostname >>SHARED/log
+          [ $(wc -l <progress) = 3 ] || sleep 306
+        """
+    )
+    controller = cluster.start()
+    for count in (1, 2):
+        wait_for(lambda count=count: len(cluster.lines()) == count, 60)
+        cluster.front(URGENT["oar"].format(cluster.lines()[-1]))
+    finish(controller)
+    (row,) = bench.rows()
+    assert bench.output(row, "progress") == "step 1\nstep 2\nstep 3\n" and row["attempts"] == 3
+    assert ["was preempted" in message for message in losses(bench)] == [True, True]
+    assert wait_for(cluster.is_clear)
+
+
+def test_deployed_hosts_are_obtained_again_after_preemption(clusters, bench):
+    cluster = clusters("oar", "besteffort: true, nodes: 1, deploy: debian12-min")
+    cluster.write("run: hostname >>SHARED/log; [ ${{ run.attempt }} = 2 ] || until [ -e SHARED/go ]; do sleep 1; done")
+    controller = cluster.start()
+    cluster.front(URGENT["oar"].format(wait_for(cluster.lines, 60)[0]))
+    wait_for(lambda: losses(bench), 60)
+    cluster.front(f"touch {cluster.shared}/go")
+    cluster.lab.do("crash", cluster.lines()[0])  # as the next deployment would
+    cluster.lab.do("boot", cluster.lines()[0])
+    finish(controller)
+    assert bench.rows()[0]["attempts"] == 2 and "was preempted" in losses(bench)[0]
+
+
+@pytest.mark.timeout(240)
+@pytest.mark.parametrize("provider", ["slurm", "oar"])
+def test_a_crash_a_preemption_and_a_killed_controller_leave_one_result_per_run(clusters, bench, provider):
+    cluster = clusters(provider, f"{PREEMPTIBLE[provider]}, lost_after: 10s, max_jobs: 4")
+    cluster.write(
+        """
+        params: {n: {from: 1, to: 6}}
+        resources: {exclusive: true}
+        run: until [ -e SHARED/go ]; do sleep 0.2; done; echo ${{ n }} | tee -a SHARED/log
+        """
+    )
+    controller = cluster.start()
+    wait_for(lambda: len(running(bench)) == 4, 60)
+    cluster.lab.do("crash", "node2")
+    cluster.front(URGENT[provider].format("node3"))
+    wait_for(lambda: any("was preempted" in message for message in losses(bench)), 60)
+    controller.kill()
+    controller.communicate()
+    cluster.front(f"touch {cluster.shared}/go")
+    rows, said = cluster.run()
+    assert [bench.output(row) for row in rows] == [f"{n}\n" for n in range(1, 7)], said
+    assert Counter(cluster.lines()) == Counter("123456") and sum(row["attempts"] for row in rows) == 8
+    accepted = [record["id"] for record in bench.journal("ended") if not record.get("again")]
+    assert sorted(accepted) == sorted(row["id"] for row in rows)
+    assert sum("lost a node" in message for message in losses(bench)) == 1
+    # The job on the dead node has been cancelled. The scheduler takes its time to give up on it.
+    wait_for(lambda: not cluster.queue(), 90)

@@ -1,0 +1,131 @@
+"""The examples and the requests of a campaign on real Slurm, here with no accounting, and on real OAR."""
+
+import json
+import re
+import signal
+
+import pytest
+from bench import finish, wait_for
+
+ACCOUNTING = False
+WAYS = [(provider, pack) for provider in ("slurm", "oar") for pack in ("pack: false", "pack: true")]
+EXAMPLES = {"compress": ("--repeat 1 --set level=1", 3), "hpcc": ("--repeat 1 --set size=200", 1)}
+
+
+def check_example(name, rows):
+    assert [row["status"] for row in rows] == ["passed"] * EXAMPLES[name][1]
+    for row in rows:
+        assert all(host.startswith("node") for host in row["hosts"])
+        if name == "hpcc":
+            assert len(set(row["hosts"])) == 2 and row["metrics"]["hpl_gflops"] > 0
+        else:
+            assert 200_000 < row["metrics"]["bytes"] < 320_000
+
+
+@pytest.mark.parametrize(("provider", "pack"), WAYS)
+def test_the_examples_run_unchanged_through_a_login(clusters, bench, provider, pack):
+    cluster = clusters(provider, pack)
+    for name, (options, _) in EXAMPLES.items():
+        bench.cli("init", name)
+        controller = bench.start("run", f"{name}.yaml", "--site", "here", *options.split())
+        wait_for(cluster.queue)
+        assert cluster.logins() <= 1
+        finish(controller)
+        check_example(name, bench.rows(f"results/{name}"))
+
+
+@pytest.mark.parametrize(("provider", "pack"), WAYS)
+def test_the_examples_run_unchanged_from_the_front_end(clusters, bench, provider, pack):
+    cluster = clusters(provider)
+    for name in EXAMPLES:
+        bench.cli("init", name)
+    bench.write(cluster.site(pack, login=False), "site.yaml")
+    cluster.lab.do("exec", "sh", "-c", f"cp {bench.folder}/* {cluster.shared} && chown bob {cluster.shared}/*")
+    for name, (options, _) in EXAMPLES.items():
+        cluster.on_front(f"benchyard run {name}.yaml --site site.yaml {options}")
+        check_example(name, json.loads(cluster.on_front(f"benchyard export {name}.yaml")))
+
+
+def test_slurm_gives_each_task_what_it_asks_for_and_skips_what_it_cannot(clusters, bench):
+    cluster = clusters("slurm")
+    cluster.write(
+        """
+        run: echo $CUDA_VISIBLE_DEVICES; scontrol -o show job $SLURM_JOB_ID
+        tasks:
+          asks:
+            resources:
+              {cpus: 3, gpus: 1, memory: 1G, licences: {solver: 2}, queue: preempt, walltime: 4m, options: [--comment=a %j]}
+          steps: {resources: {nodes: 2, ranks: 4}, run: srun hostname | sort | uniq -c}
+          greedy: {resources: {gpus: 9}}
+        """
+    )
+    (asks, steps, greedy), _ = cluster.run()
+    wanted = ["NumCPUs=3", "MinMemoryNode=1G", "Licenses=solver:2", "Partition=preempt", "00:04:00", "Comment=a %j"]
+    assert re.match(r"\d\n", bench.output(asks)) and all(word in bench.output(asks) for word in wanted)
+    assert bench.output(steps).split() == ["2", steps["hosts"][0], "2", steps["hosts"][1]]
+    assert greedy["cause"] == "infeasible" and "Requested node configuration is not available" in greedy["message"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "site", "words"),
+    [
+        ("slurm", "queue: nope", "invalid partition specified: nope"),
+        ("slurm", "walltime: 3h", "can never start: PartitionTimeLimit"),
+        ("slurm", "root: /tmp, lost_after: 5s", "Check that the nodes have Python and can write to /tmp/"),
+        ("oar", "queue: nope", "nope"),
+        ("oar", "nodes: 99", "There are not enough resources"),
+    ],
+)
+def test_what_can_never_work_is_reported_and_not_waited_on(clusters, provider, site, words):
+    cluster = clusters(provider, site)
+    cluster.write("{repeat: 3, run: 'true'}")
+    rows, said = cluster.run(status=3)
+    assert words in said.splitlines()[-1] and {row["attempts"] for row in rows} == {0}
+
+
+@pytest.mark.parametrize("provider", ["slurm", "oar"])
+def test_mpi_fills_a_kept_reservation_and_again_when_it_is_named(clusters, bench, provider):
+    cluster = clusters(provider, "nodes: 2, keep: true")
+    cluster.write("{resources: {nodes: all, ranks: 4}, launch: mpi, run: hostname}")
+    (row,), said = cluster.run()
+    (job,) = cluster.queue()
+    assert f"--site here@{job}" in said and sorted(bench.output(row).split()) == sorted(row["hosts"] * 2)
+    bench.cli("run", "--site", f"here@{job}", "--fresh")
+    assert sorted(bench.output(bench.rows()[0]).split()) == sorted(row["hosts"] * 2)
+    assert cluster.clear() == [job]
+    wait_for(lambda: not cluster.queue())
+
+
+def test_a_controller_inside_a_slurm_job_uses_it_or_submits_untainted_by_it(clusters):
+    cluster = clusters("slurm")
+    sites = "{own: {provider: slurm, job: current}, new: {provider: slurm, poll: 1s}}"
+    campaign = f"{{sites: {sites}, resources: {{nodes: 2}}, run: srun printenv SLURM_JOB_ID}}"
+    run = "PYTHONPATH=/srv/shared/packages python3 -m benchyard run --site own --site new"
+    wrap = f"sbatch --parsable -N2 --ntasks-per-node=1 --mem-per-cpu=300 -o out --wrap '{run}'"
+    job = cluster.on_front(f"echo '{campaign}' >c.yaml; {wrap}").strip()
+    wait_for(lambda: not cluster.queue(), 60)
+    printed = cluster.on_front("for site in own new; do benchyard logs --where \"site == '$site'\" 2>/dev/null; done")
+    assert printed.split() == [job] * 2 + [str(int(job) + 1)] * 2, cluster.lines("out")
+
+
+def test_a_closed_laptop_costs_nothing(clusters, bench):
+    cluster = clusters("slurm", "pack: true, max_jobs: 2")
+    cluster.write("{repeat: 6, run: 'until [ -e SHARED/go ]; do sleep 0.1; done; echo ran >>SHARED/log'}")
+    controller = cluster.start()
+    wait_for(lambda: bench.results.joinpath("journal.jsonl").exists() and bench.journal("began"))
+    controller.send_signal(signal.SIGSTOP)
+    cluster.front("pkill -u bob -x sshd")
+    cluster.front(f"touch {cluster.shared}/go")
+    wait_for(lambda: len(cluster.lines()) == 6)
+    controller.send_signal(signal.SIGCONT)
+    assert "6 passed" in finish(controller) and len(cluster.lines()) == 6
+
+
+def test_deployed_nodes_serve_without_the_one_that_does_not_come_up(clusters, bench):
+    cluster = clusters("oar", "nodes: 3, deploy: {image: debian12-min, tries: 2}")
+    faults = json.dumps({"node2": ["ko", "ko"], "node3": ["ko"]})
+    cluster.front(f"mkdir -p .fake-kadeploy; echo '{faults}' >.fake-kadeploy/faults.json")
+    cluster.write("{resources: {nodes: all}, launch: per-node, run: 'id -un; cat ~/deployed'}")
+    (row,), said = cluster.run()
+    assert "going on without node2" in said and len(row["hosts"]) == 2 and "node2" not in row["hosts"]
+    assert bench.output(row).split() == bench.output(row, "stdout.1").split() == ["root", "debian12-min"]
