@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from bench import finish, wait_for
+from bench import finish, kill, wait_for
 
 ACCOUNTING = False
 WAYS = [(provider, pack) for provider in ("slurm", "oar") for pack in ("pack: false", "pack: true")]
@@ -53,8 +53,8 @@ def test_slurm_gives_each_task_what_it_asks_for_and_skips_what_it_cannot(cluster
         run: echo $CUDA_VISIBLE_DEVICES; scontrol -o show job $SLURM_JOB_ID
         tasks:
           asks:
-            resources:
-              {cpus: 3, gpus: 1, memory: 1G, licences: {solver: 2}, queue: preempt, walltime: 4m, options: [--comment=a %j]}
+            resources: {cpus: 3, gpus: 1, memory: 1G, licences: {solver: 2}, queue: preempt, walltime: 4m,
+                        options: [--comment=a %j]}
           steps: {resources: {nodes: 2, ranks: 4}, run: srun hostname | sort | uniq -c}
           greedy: {resources: {gpus: 9}}
         """
@@ -114,7 +114,7 @@ def test_a_closed_laptop_costs_nothing(clusters, bench):
     controller = cluster.start()
     wait_for(lambda: bench.results.joinpath("journal.jsonl").exists() and bench.journal("began"))
     controller.send_signal(signal.SIGSTOP)
-    cluster.front("pkill -u bob -x sshd")
+    kill(pid for pid, line in bench.processes().items() if line.startswith("ssh ") and "bob@front" in line)
     cluster.front(f"touch {cluster.shared}/go")
     wait_for(lambda: len(cluster.lines()) == 6)
     controller.send_signal(signal.SIGCONT)

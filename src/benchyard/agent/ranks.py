@@ -82,6 +82,8 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
     launcher = shutil.which("mpirun", path=path) or shutil.which("mpiexec", path=path)
     if not launcher:
         raise ValueError("there is no mpirun or mpiexec on PATH. Load MPI in `activate`")
+    # Open MPI takes the folder above its own for its prefix, and refuses / when /bin is a link to /usr/bin.
+    launcher = os.path.join(os.path.realpath(os.path.dirname(launcher)), os.path.basename(launcher))
     open_mpi, per_host = _is_open_mpi(launcher, environment), counts(order)
     hostfile = os.path.join(order["names"]["run.dir"], "hostfile")
     with open(hostfile, "w", encoding="utf-8") as file:
