@@ -10,8 +10,7 @@ from collections import Counter
 import pytest
 from bench import BENCHYARD, finish, wait_for
 
-import benchyard
-
+pytestmark = pytest.mark.slow
 GATED = "echo ${{ run.attempt }} >>SHARED/log; [ ${{ run.attempt }} -gt 1 ] || sleep 305"
 
 
@@ -118,7 +117,9 @@ def test_a_full_queue_is_back_pressure(farm):
     farm.write("{params: {n: {from: 1, to: 7}}, run: 'true'}")
     controller = farm.start()
     wait_for(
-        lambda: len(farm.lsf.jobs()) == 2 and any("threshold" in job["reason"] for job in farm.bench.status()["jobs"])
+        lambda: (
+            len(farm.lsf.jobs()) == 2 and any("threshold" in str(job["reason"]) for job in farm.bench.status()["jobs"])
+        )
     )
     farm.lsf.configure(paused=False)
     assert "7 passed" in finish(controller) and len(farm.lsf.jobs()) == 7
@@ -459,32 +460,3 @@ def test_a_machine_without_the_scheduler_says_so(bench):
     said = bench.cli("run", status=3).stderr
     assert "there is no b" in said and "`login`" in said and "Warning" not in said
     assert "Nothing is running" in bench.cli("cancel").stderr
-
-
-@pytest.mark.parametrize(
-    ("site", "words"),
-    [
-        ("provider: slurm, walltime: '4:00'", "is ambiguous"),
-        ("provider: slurm, besteffort: true", "Name a queue whose jobs may be preempted"),
-        ("provider: slurm, slots: 4", "Add `pack: true`"),
-        ("provider: slurm, queue: 'a b'", "not a name for a scheduler"),
-        ("provider: lsf, keep: true", "Say how many `nodes`"),
-        ("provider: lsf, nodes: 2, job: 5", "Keep one"),
-        ("provider: lsf, nodes: 2, max_jobs: 5", "has no effect"),
-        ("provider: lsf, job: 0", "is not a job"),
-        ("provider: lsf, job: current, login: x", "Remove `login`"),
-        ("provider: lsf, login: -oProxyCommand=x", "is not a host"),
-        ("provider: oar, nodes: {min: 4, max: 2}", "no less than its `min`"),
-        ("provider: oar, nodes: 1, start: tomorrow", "Write it like 2027-01-05 19:00"),
-        ("provider: oar, nodes: 1, deploy: {tries: 2}", "needs an `image`"),
-        ("provider: ssh, hosts: [a], queue: x", "is for the provider slurm, lsf, oar"),
-        ("provider: pool", "a pool needs `sites`"),
-        ("provider: pool, sites: [s]", "is a pool, and cannot be in one"),
-        ("provider: pool, sites: [locl]", 'Did you mean "local"'),
-        ("provider: slurm", "`nodes: all` means nothing"),
-    ],
-)
-def test_a_bad_site_is_refused_with_its_place(bench, site, words):
-    bench.write(f"sites: {{s: {{{site}}}}}\nsite: s\nrun: 'true'\nresources: {{nodes: all}}")
-    with pytest.raises(benchyard.InputError, match=rf"^c.yaml:\d+:\d+: .*{re.escape(words)}"):
-        bench.run()

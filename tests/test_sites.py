@@ -1,5 +1,7 @@
 """Describing sites. Nothing here connects to a host."""
 
+import re
+
 import pytest
 
 import benchyard
@@ -79,3 +81,32 @@ def test_a_site_comes_from_the_users_list_or_from_a_file(bench, file, text, choi
 def test_the_site_can_be_swept(bench):
     rows = bench.run("sites: {b: {provider: local}}\nparams: {at: [local, b]}\nsite: ${{ at }}\nrun: 'true'")
     assert [(row["site"], row["status"]) for row in rows] == [("local", "passed"), ("b", "passed")]
+
+
+@pytest.mark.parametrize(
+    ("site", "words"),
+    [
+        ("provider: slurm, walltime: '4:00'", "is ambiguous"),
+        ("provider: slurm, besteffort: true", "Name a queue whose jobs may be preempted"),
+        ("provider: slurm, slots: 4", "Add `pack: true`"),
+        ("provider: slurm, queue: 'a b'", "not a name for a scheduler"),
+        ("provider: lsf, keep: true", "Say how many `nodes`"),
+        ("provider: lsf, nodes: 2, job: 5", "Keep one"),
+        ("provider: lsf, nodes: 2, max_jobs: 5", "has no effect"),
+        ("provider: lsf, job: 0", "is not a job"),
+        ("provider: lsf, job: current, login: x", "Remove `login`"),
+        ("provider: lsf, login: -oProxyCommand=x", "is not a host"),
+        ("provider: oar, nodes: {min: 4, max: 2}", "no less than its `min`"),
+        ("provider: oar, nodes: 1, start: tomorrow", "Write it like 2027-01-05 19:00"),
+        ("provider: oar, nodes: 1, deploy: {tries: 2}", "needs an `image`"),
+        ("provider: ssh, hosts: [a], queue: x", "is for the provider slurm, lsf, oar"),
+        ("provider: pool", "a pool needs `sites`"),
+        ("provider: pool, sites: [s]", "is a pool, and cannot be in one"),
+        ("provider: pool, sites: [locl]", 'Did you mean "local"'),
+        ("provider: slurm", "`nodes: all` means nothing"),
+    ],
+)
+def test_a_bad_batch_site_or_pool_is_refused_with_its_place(bench, site, words):
+    bench.write(f"sites: {{s: {{{site}}}}}\nsite: s\nrun: 'true'\nresources: {{nodes: all}}")
+    with pytest.raises(benchyard.InputError, match=rf"^c.yaml:\d+:\d+: .*{re.escape(words)}"):
+        bench.run()
