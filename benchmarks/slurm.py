@@ -32,7 +32,7 @@ assert not any(job.result() for job in jobs)
 ARRAY = """
 job=$(sbatch --parsable --array=1-{runs} -o out.%a --wrap '/bin/true $SLURM_ARRAY_TASK_ID')
 while [ -n "$(squeue -h -j $job)" ]; do sleep 0.5; done
-[ $(sacct -nX -j $job -o state | grep -c COMPLETED) -ge $(({runs} - 16)) ] && [ $(ls out.* | wc -l) = {runs} ]
+[ $(ls out.* | wc -l) = {runs} ] && [ -z "$(cat out.*; squeue -h -t FAILED,CANCELLED -j $job)" ]
 """
 
 

@@ -203,6 +203,58 @@ def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_
     assert not list(farm.shared.glob("root/*/*/runs/*/*"))
 
 
+def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_duds(farm, bench):
+    farm.lsf.configure(hosts={"node1": 1})
+    farm.describe("lost_after: 2s")
+    farm.write("{repeat: 6, run: 'echo >>SHARED/log; [ $(wc -l <SHARED/log) != 5 ] || sleep 305'}")
+    controller = farm.start()
+    wait_for(lambda: len(farm.lines()) == 5 and len(list(bench.results.glob("work/leases/*/logs/*"))) == 1)
+    controller.kill()
+    controller.communicate()
+    farm.lsf.configure(paused=True)
+    farm.lsf.preempt(first_running(farm))
+    controller = farm.start()
+    wait_for(lambda: len(farm.lsf.jobs("PEND")) == 2)
+    polls = len(farm.lsf.calls("bjobs"))
+    wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 7)
+    farm.lsf.configure(paused=False)
+    assert "6 passed" in finish(controller) and len(farm.lsf.jobs()) == 7
+
+
+def test_a_held_job_that_cannot_be_entered_is_reported(farm):
+    farm.lsf.run("bsub", "-o", "/dev/null", "sleep 60", check=True)
+    farm.write("run: 'true'")
+    farm.describe("job: 101, lost_after: 2s")
+    wait_for(lambda: farm.lsf.jobs("RUN"))
+    (farm.lsf.folder / "bin" / "ssh").unlink()
+    farm.bench.write("#!/bin/sh\necho Permission denied >&2", farm.lsf.folder / "bin" / "ssh").chmod(0o755)
+    said = farm.run(status=3)[1]
+    assert "the agent on node1 did not start" in said and "Permission denied" in said.splitlines()[-1]
+    assert farm.lsf.jobs("RUN")
+
+
+def test_a_secret_is_masked_when_its_job_is_killed_outright(farm, bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hush-hush")
+    farm.write("{secrets: [TOKEN], resources: {cpus: 2}, run: 'echo $TOKEN; echo >SHARED/log; sleep 305'}")
+    controller = farm.start()
+    farm.lsf.exceed_memory(first_running(farm))
+    finish(controller, 1)
+    assert bench.output(bench.rows()[0]) == "*********\n"
+
+
+def test_a_second_ctrl_c_does_not_wait_for_a_silent_scheduler(farm, bench):
+    farm.write("run: echo >SHARED/log; sleep 305")
+    controller = farm.start()
+    wait_for(farm.lines)
+    farm.lsf.configure(down=True, retry_s=30)
+    controller.send_signal(signal.SIGINT)
+    wait_for(lambda: not farm.lsf.jobs("RUN"))
+    controller.send_signal(signal.SIGINT)
+    assert "`cancel` removes them" in finish(controller, 130)
+    farm.lsf.configure(down=False, retry_s=0.05)
+    assert "Stopped" in bench.cli("cancel").stderr
+
+
 def test_jobs_that_wait_under_old_terms_are_replaced(farm):
     farm.lsf.configure(paused=True)
     farm.write("{repeat: 2, run: 'echo $LSB_QUEUE >>SHARED/log'}")

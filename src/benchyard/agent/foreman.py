@@ -30,6 +30,7 @@ _DOUBT_S = {True: 0.2, False: 1.0}
 _WRITE_EVERY_S = 0.1
 _LONGEST_PAUSE_S = 1.0
 _HEED_EVERY_S = 5.0  # at most, so that a thousand long jobs do not weigh on the file server
+_FRESH_S = 5.0
 _TEARDOWN_S = 60.0
 
 
@@ -55,7 +56,7 @@ class Foreman:
         self._detail: str | None = None
         self._signal = self._taken = self._finished = self._host_count = 0
         self._cut_off = self._stopped = self._continued = False
-        self._wrote_at = self._heeded_at = self._marked_at = 0.0
+        self._wrote_at = self._heeded_at = self._marked_at = self._settled_at = 0.0
         self._busy_at = self._born_at = self._turned_at = time.monotonic()
 
     def serve(self, hosts: list[str], cpus: int | None) -> int:
@@ -169,7 +170,7 @@ class Foreman:
         member.capacity = Capacity(slots, cpus, max(gpus, self._terms["gpu_count"]), memory_bytes)
         member.facts, member.ports = event["facts"], event["ports"]
         self._emit({"is": "host", "hosts": [member.name], "facts": member.facts})
-        self._busy_at = time.monotonic()
+        self._busy_at = self._settled_at = time.monotonic()
 
     def _mind_the_silence(self) -> None:
         for each in list(self._members):
@@ -211,6 +212,7 @@ class Foreman:
     def _take_orders(self) -> None:
         reader, terms = self._reader, self._terms
         while not self._why and (order := reader.peek()):
+            order["nodes"] = order["nodes"] or self._host_count
             if reason := team.lack(self._members, order):
                 self._refuse(order, reason)
                 continue
@@ -220,7 +222,8 @@ class Foreman:
             spot = (order["kinds"][0], *(each.name for each in members))
             warmups = [] if spot in self._warm else [order.get("warmup", {})] * order.get("warmups", 0)
             # No later job would have more time than this one has at its start.
-            fresh = not self._finished and "launchers" not in terms
+            fresh = not self._finished and "launchers" not in terms and time.monotonic() - self._settled_at < _FRESH_S
+            fresh |= not terms["packed"]
             if not fresh and not self._pacing.allows(order, len(warmups)):
                 reader.pass_over()
             elif reader.take():

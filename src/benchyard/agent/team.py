@@ -69,7 +69,8 @@ def start_there(name: str, launcher: Sequence[str], first_line: str) -> Member:
         os.close(their_input)
         os.close(their_output)
     process.returncode = 0  # it is ours to wait for
-    wire.write_all(our_output, os.fsencode(first_line))
+    with contextlib.suppress(BrokenPipeError):  # the end of its output says as much
+        wire.write_all(our_output, os.fsencode(first_line))
     return Member(name, process.pid, Channel(our_input, our_output))
 
 
@@ -77,7 +78,7 @@ def place(members: Sequence[Member], order: Message) -> list[Member] | None:
     """The least loaded hosts that have room now, in the job's order."""
     roomy = [each for each in members if each.capacity and (not each.load or each.capacity.fits(each.share(order)))]
     roomy = [each for each in roomy if not lack([each], {**order, "nodes": 1})]
-    wanted = order["nodes"] or len(members)
+    wanted = order["nodes"]
     chosen = sorted(roomy, key=lambda each: each.load)[:wanted]
     return [each for each in members if each in chosen] if len(chosen) == wanted else None
 
@@ -85,7 +86,7 @@ def place(members: Sequence[Member], order: Message) -> list[Member] | None:
 def lack(members: Sequence[Member], order: Message) -> str | None:
     """Why these hosts could not hold the order even when idle."""
     reasons = [each.capacity.shortage(*order.get("takes", (0, 0, 0))[:3]) for each in members if each.capacity]
-    wanted = order["nodes"] or len(members)
+    wanted = order["nodes"]
     if reasons.count(None) >= wanted:
         return None
     return next(filter(None, reasons), f"needs {wanted} hosts, but the job has {len(members)}")

@@ -44,10 +44,10 @@ def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, lis
 def _of_site(
     launch: "Launch", site: Site, demands: collections.Counter[Demand], shown: set[tuple[str, str]]
 ) -> Iterator[tuple[str, list[str], str]]:
-    scheduler, packed = schedulers.of(site), jobscripts.is_packed(site)
+    scheduler = schedulers.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
     scripts = jobscripts.Scripts(site, scheduler.inside, root, "LEASE")
-    jobs = Jobs(packed=packed, lasting=False, most=jobscripts.most_jobs(site), lost_after_s=site.lost_after)
+    jobs = Jobs(site)
     for number, (demand, count) in enumerate(demands.items()):
         kind = jobscripts.kind_of(site, demand)
         lane = jobs.lane(kind.lane)

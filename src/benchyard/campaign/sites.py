@@ -30,7 +30,7 @@ _PROVIDERS = {
     "pool": ("sites",),
 }
 _LATER_PROVIDERS = ("kubernetes",)
-BATCH_LOST_AFTER_S = 300.0
+_BATCH_LOST_AFTER_S = 300.0
 
 
 @dataclass(frozen=True)
@@ -210,7 +210,7 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
 
 
 def _complete_batch(settings: dict[str, Any], places: dict[str, Place]) -> None:
-    settings.setdefault("lost_after", BATCH_LOST_AFTER_S)
+    settings.setdefault("lost_after", _BATCH_LOST_AFTER_S)
     if "nodes" in settings:
         nodes = settings["nodes"]
         least, most = (nodes.get("min", 1), nodes.get("max", 0)) if isinstance(nodes, dict) else (nodes, nodes)

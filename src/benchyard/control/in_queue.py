@@ -25,12 +25,12 @@ from benchyard.store.records import Submitted
 
 log = logging.getLogger("benchyard")
 
-_TURN_S = 0.1
+_TURN_S, _TURN_PER_JOB_S = 0.1, 1e-4
 _CHORES_EVERY_S = 1.0
 _MOST_MIRRORED = 20
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
 _RECALL_AFTER_S = 5.0
-_TEARDOWN_S, _LEAVING_S = 20.0, 15.0
+_TEARDOWN_S, _LEAVING_S, _FORCED_S = 20.0, 15.0, 3.0
 
 
 class BatchTenancy(Lookout):
@@ -51,8 +51,11 @@ class BatchTenancy(Lookout):
         self._clerk = Clerk(self, site, self._jobs, shell, self._root, self._lease, session.secrets)
         self._shell, self._clerk.clock_offset_s = shell, self._facts["clock_offset_s"]
         found = await self.yard("open", data=shipped(compiled=None))
-        held = self._adopt(found["orders"])
+        held, self._opened = self._adopt(found["orders"]), True
+        if self._stopping.is_set():
+            self.say({"do": "stop"})
         tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._manage(held, found["stopped"]))]
+        tasks.append(asyncio.create_task(self._lose_patience()))
         sender = asyncio.create_task(self._send_orders())
         try:
             for task in (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0]:
@@ -65,10 +68,17 @@ class BatchTenancy(Lookout):
         session.folder.note_jobs(self._lease, None)
         return "its jobs were stopped"
 
+    async def _lose_patience(self) -> None:
+        """After a second Ctrl-C, neither a silent scheduler nor a long copy is waited for. The lease stays."""
+        while not self._session.forced:
+            await asyncio.sleep(2 * _TURN_S)
+        await asyncio.sleep(_FORCED_S)
+        raise SiteError(f"{self._site.label}: its jobs have been told to stop, but were not seen to go.")
+
     def _adopt(self, orders: list[tuple[str, str, str | None]]) -> list[Key]:
         jobs, held = self._jobs, []
         for record in self._session.history.submissions.get(self._lease, ()):
-            jobs.submitted(record, None if time.time() - record.time < _IN_FLIGHT_S else ())
+            jobs.adopt(record, in_flight=time.time() - record.time < _IN_FLIGHT_S)
         for lane, claim, owner in orders:
             run_id, n, _ = claim.split(".")
             if self._ticket(Report("", run_id, int(n))):
@@ -119,7 +129,7 @@ class BatchTenancy(Lookout):
                 await self._do_chores()
                 chores_at = time.monotonic()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._stopping.wait(), _TURN_S)
+                await asyncio.wait_for(self._stopping.wait(), max(_TURN_S, len(self._jobs.tracked) * _TURN_PER_JOB_S))
 
     async def _turn(self) -> bool:
         """Returns whether there is anything left to stay for."""
@@ -180,7 +190,7 @@ class BatchTenancy(Lookout):
 
     async def _do_chores(self) -> None:
         session, jobs = self._session, self._jobs
-        if any(self._litter) and not self._arrived and session.sync():
+        if any(self._litter) and self._all_concluded and session.sync():
             litter, self._litter = self._litter, ([], [])
             await self.yard("forget", *litter)
         running = [session.history.open.get(run_id) for shift in jobs.shifts.values() for run_id, _ in shift.open]
@@ -211,7 +221,6 @@ class BatchTenancy(Lookout):
     async def _wind_up(self) -> None:
         """Jobs are first told to stop, so that `teardown` runs. Then the scheduler removes whatever is left."""
         jobs, clerk, session = self._jobs, self._clerk, self._session
-        self.say({"do": "stop"})
         with contextlib.suppress(SilentError):
             await clerk.dismiss([each for each in self._ours() if each.job.state == "waiting"])
         deadline = time.monotonic() + _TEARDOWN_S
@@ -221,6 +230,7 @@ class BatchTenancy(Lookout):
         while session.history.submissions.get(self._lease) or jobs.shifts:
             late = session.forced or time.monotonic() - began > _LEAVING_S
             try:
+                await clerk.dismiss([each for each in self._ours() if session.forced and not each.dismissed])
                 await clerk.poll()
                 ours = self._ours()
                 await clerk.dismiss(
@@ -239,7 +249,7 @@ class BatchTenancy(Lookout):
                 log.info(f"Job {each.job.id} is kept. To use it again: --site {self._site.label}@{each.job.id}")
         jobs.end_all()
         await self.caught_up(settled=True)
-        while self._arrived:
+        while not self._all_concluded:
             await asyncio.sleep(_TURN_S)
 
     def _ours(self) -> list[Tracked]:

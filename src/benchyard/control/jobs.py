@@ -9,8 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from benchyard.campaign.sites import Site
 from benchyard.control.outcomes import Report
-from benchyard.providers.jobscripts import Kind
+from benchyard.providers.jobscripts import Kind, is_packed, most_jobs
 from benchyard.providers.schedulers.base import Job, Verdict
 from benchyard.store.records import Submitted
 
@@ -52,6 +53,7 @@ class Tracked:
     listed: bool = False
     misses: int = 0
     hopeless_polls: int = 0
+    logs: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -88,20 +90,23 @@ class Ending:
     spoke: bool
     spent: bool
     dismissed: bool
+    logs: Sequence[str] = ()
 
 
 class Jobs:
-    """With `lasting`, a job outlives its foreman, and can be entered again."""
+    """A `lasting` job outlives a foreman that had no more to do, and an `attached` one any. Each is entered again."""
 
-    def __init__(self, *, packed: bool, lasting: bool, most: int | None, lost_after_s: float) -> None:
-        self._packed, self._lasting, self._most, self._lost_after_s = packed, lasting, most, lost_after_s
+    def __init__(self, site: Site) -> None:
+        self._packed, self._most, self._lost_after_s = is_packed(site), most_jobs(site), site.lost_after
+        self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy)
         self.lanes: dict[str, Lane] = {}
         self.tracked: dict[str, Tracked] = {}
         self.shifts: dict[str, Shift] = {}
         self.now = 0.0
-        self._doubt_s = min(_DOUBT_S, lost_after_s)
+        self._doubt_s = min(_DOUBT_S, site.lost_after)
         self._submissions: dict[str, Submitted] = {}
         self._doubtful: dict[str, tuple[float, int]] = {}
+        self._adopted: set[str] = set()
 
     def lane(self, name: str) -> Lane:
         return self.lanes.get(name) or self.lanes.setdefault(name, Lane(name))
@@ -118,6 +123,11 @@ class Jobs:
         for job in ids or ():
             self._track(job, record.lane).job = Job(job, record.name, "waiting")
 
+    def adopt(self, record: Submitted, in_flight: bool) -> None:
+        """An earlier connection's submission. Those of its jobs that are over have been dealt with, or have a log."""
+        self.submitted(record, None if in_flight else ())
+        self._adopted.add(record.name)
+
     def _track(self, job: str, lane: str) -> Tracked:
         return self.tracked.get(job) or self.tracked.setdefault(job, Tracked(Job(job, "", "waiting"), lane, self.now))
 
@@ -125,6 +135,7 @@ class Jobs:
         if event.kind == "hello" and event.job:
             shift.job, shift.hosts = event.job, event.hosts
             tracked = self._track(event.job, shift.lane)
+            tracked.logs.append(shift.log)
             tracked.spoke, tracked.spent, tracked.left, tracked.gone = True, False, False, False
             if tracked.job.state == "waiting":
                 tracked.job = replace(tracked.job, state="running", reason="", hopeless=None, hosts=event.hosts)
@@ -137,7 +148,7 @@ class Jobs:
             known.spent |= not self._packed
         if event.kind == "left":
             shift.left, shift.polls = event, -1
-            if known and not (self._lasting and event.cause in ("idle", "stop")):
+            if known and not self._attached and not (self._lasting and event.cause in ("idle", "stop")):
                 known.spent = known.left = known.gone = True
 
     def begin_poll(self) -> None:
@@ -176,7 +187,8 @@ class Jobs:
     def learn(self, found: Iterable[Job]) -> None:
         for job in found:
             record = self._submissions.get(job.name)
-            if job.id in self.tracked or job.state != "ended" or job.name in self._doubtful:
+            unheard_of = job.name in self._doubtful and job.name not in self._adopted
+            if job.id in self.tracked or job.state != "ended" or unheard_of:
                 each = self._track(job.id, record.lane if record else "")
                 if each.job.state != job.state:
                     each.news_at = self.now
@@ -194,7 +206,7 @@ class Jobs:
         for each in [each for job, each in self.tracked.items() if job not in busy]:
             if each.job.state == "ended" and (each.spoke or each.dismissed or self._has_waited(each)):
                 del self.tracked[each.job.id]
-                yield Ending(each.job, each.lane, None, each.spoke, each.spent, each.dismissed)
+                yield Ending(each.job, each.lane, None, each.spoke, each.spent, each.dismissed, each.logs)
 
     def _fate(self, shift: Shift, each: Tracked) -> Job | None:
         job = each.job
@@ -211,7 +223,7 @@ class Jobs:
             # Only while the scheduler answers: a job that has left may wait long for its verdict.
             if shift.left and (shift.polls < 2 or each.misses):
                 return None
-            each.spent = each.gone = True
+            each.spent = each.gone = not self._attached
             silence = f"it has written nothing for {self._lost_after_s:g} s"
             return job if shift.left else replace(job, verdict="node", reason=silence)
         return None

@@ -259,6 +259,9 @@ class Keeper:
             session.record(Released(self.lease))
         elif session.closing:
             host = self.target.host
-            later = "Its jobs go on; `run` collects their work, and `cancel` stops them."
-            later = later if self.is_front else "Any work there ends by itself; `run` or `cancel` clears it later."
-            log.warning(f"{host} cannot be reached. {later}")
+            if self.is_front:
+                log.warning(f"jobs may be left on {host}. `run` collects their work, and `cancel` removes them.")
+            else:
+                log.warning(
+                    f"{host} cannot be reached. Any work there ends by itself; `run` or `cancel` clears it later."
+                )

@@ -30,6 +30,8 @@ log = logging.getLogger("benchyard")
 
 _MOST_STEP_S = 10.0
 _FILE_LAG_S = 120.0
+_AT_A_TIME = 200  # results, so that a night's backlog holds nothing else up
+_GOOD_REASONS = ("idle", "stop", "time")
 _MOST_DUDS = {False: 3, True: 10}  # in a row, before and after any job has done some work
 
 
@@ -43,8 +45,7 @@ class Lookout(Tenancy):
         super().__init__(keeper, relay)
         self._site = site = keeper.site or batch.site_of(self._session.history.leases[self._lease].site, keeper.target)
         self._packed = jobscripts.is_packed(site)
-        lasting, most = bool(site.job or site.keep or site.deploy), jobscripts.most_jobs(site)
-        self._jobs = Jobs(packed=self._packed, lasting=lasting, most=most, lost_after_s=site.lost_after)
+        self._jobs = Jobs(site)
         self._hiring = bool(keeper.site)
         self._stopping, self._first_look = asyncio.Event(), asyncio.Event()
         self._arrived: list[tuple[Report, float]] = []
@@ -53,7 +54,7 @@ class Lookout(Tenancy):
         self._longest_s: dict[str, float] = {}
         self._looked_at = time.monotonic()
         self._duds = 0
-        self._worked = self._warned_of_sharing = False
+        self._opened = self._concluding = self._worked = self._warned_of_sharing = False
         self._last_wait_s: float | None = None
 
     async def yard(self, method: str, *arguments: Any, data: bytes = b"") -> Any:
@@ -76,6 +77,8 @@ class Lookout(Tenancy):
 
     def stop(self) -> None:
         self._pause()
+        if self._opened and not self._stopping.is_set():
+            self.say({"do": "stop"})
         self._stopping.set()
 
     def _fault(self, error: Exception) -> None:
@@ -196,9 +199,20 @@ class Lookout(Tenancy):
             self.say({"do": "pace", "kind": task, "took_s": took_s})
 
     async def _settle(self) -> None:
-        for ending in list(self._jobs.due()):
-            await (self._end_shift(ending, ending.shift) if ending.shift else self._end_job(ending))
-        await self._conclude()
+        self._concluding = True
+        try:
+            for ending in list(self._jobs.due()):
+                try:
+                    await (self._end_shift(ending, ending.shift) if ending.shift else self._end_job(ending))
+                except RejectedError as error:  # the other jobs' results must still be taken in
+                    self._fault(error)
+            await self._conclude()
+        finally:
+            self._concluding = False
+
+    @property
+    def _all_concluded(self) -> bool:
+        return not self._arrived and not self._concluding
 
     async def _end_shift(self, ending: Ending, shift: Shift) -> None:
         lane, left = self._jobs.lane(shift.lane), shift.left
@@ -214,11 +228,11 @@ class Lookout(Tenancy):
                 if report.cause == "lost" and self._stopping.is_set() and ending.job.verdict == "unknown":
                     report.cause = report.detail = "cancelled"
                 self._arrived.append((report, self._jobs.now))
-        self._litter[0].append(shift.log)
         if left and left.cause == "time" and self._site.job and self._hiring:
             raise RejectedError(f"job {shift.job} has too little time left for the remaining runs")
-        if left and left.cause == "fault" and not shift.worked:
-            await self._count_dud(ending, left.detail)
+        excused = ending.dismissed or ending.job.verdict in ("preempted", "cancelled")
+        if lane.waiting and not (shift.worked or shift.open or excused or (left and left.cause in _GOOD_REASONS)):
+            await self._count_dud(ending, left.detail if left else None)
 
     async def _end_job(self, ending: Ending) -> None:
         job = ending.job
@@ -230,6 +244,7 @@ class Lookout(Tenancy):
             log.warning(f"{self._site.label}: {verdicts.in_words(ending)}. A run that passed may have lost a process.")
         elif not ending.spoke and job.verdict != "preempted" and not (ending.dismissed and not job.hosts):
             await self._count_dud(ending, None)
+        self._litter[0].extend(ending.logs)
         self._litter[1].append(self._clerk.scheduler.output(self._clerk.scripts.output, job.id))
 
     async def _accept_cancellation(self, ending: Ending) -> None:
@@ -249,12 +264,15 @@ class Lookout(Tenancy):
         self._clerk.hold_back(min(self._duds, 20))
         if self._duds < _MOST_DUDS[self._worked] or not self._hiring:
             return
-        path = self._clerk.scheduler.output(self._clerk.scripts.output, ending.job.id)
+        output = self._clerk.scripts.output
+        path = (
+            f"{output}/{jobscripts.ENTERED}" if self._site.job else self._clerk.scheduler.output(output, ending.job.id)
+        )
         printed = (await self._shell.read([path], 1 << 14)).get(path)
-        where = f" on {ending.job.hosts[0]}" if ending.job.hosts else ""
-        problem = f"jobs end without doing any work. The last, {verdicts.in_words(ending)}{where}"
+        where = f", on {ending.job.hosts[0]}" if ending.job.hosts else ""
+        problem = f"jobs end without doing any work. The last{where}: {verdicts.in_words(ending)}"
         if printed and printed.strip():
-            problem += f", printed: {folders.last_words(printed).rstrip('.')}"
+            problem += f". It printed: {folders.last_words(printed).rstrip('.')}"
         if not said:
             problem += f". Check that the nodes have Python and can write to {self._root}, or set the site's `root`"
         if not any(shift.open for shift in self._jobs.shifts.values()):
@@ -265,7 +283,7 @@ class Lookout(Tenancy):
     async def _conclude(self) -> None:
         """Results count once their files can be seen whole from the front end."""
         arrived = [(report, ticket, at) for report, at in self._arrived if (ticket := self._ticket(report))]
-        self._arrived = []
+        arrived, self._arrived = arrived[:_AT_A_TIME], [(report, at) for report, _, at in arrived[_AT_A_TIME:]]
         expected = {ticket.dir: report.sizes for report, ticket, _ in arrived if report.sizes}
         lagging = set(await self.yard("lagging", expected)) if expected else ()
         ready: list[tuple[Report, Ticket]] = []
@@ -275,7 +293,7 @@ class Lookout(Tenancy):
                     self._arrived.append((report, since))
                     continue
                 report.cause, report.detail = "lost", f"its files did not show whole on {self._host}"
-            if report.cause == "lost" and not report.ended:
+            if not report.ended:  # no agent has closed its folder, or masked its logs
                 report.kept = await self._inspect(ticket) is not None
                 report.started = self._session.history.began.get(ticket.id)
             ready.append((report, ticket))
@@ -285,3 +303,5 @@ class Lookout(Tenancy):
                 report.cause = "cancelled"
                 self._fault(RefusedError({"fault": f"the disk of {self._root} is full", "kind": "full"}))
             await self._on_ended(ticket, report)
+        if ready and self._arrived:
+            self.relay.inbox.put_nowait(({"lease": self._lease, "settle": True}, b""))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchyard.campaign.sites import BATCH_LOST_AFTER_S, Deploy, Site
+from benchyard.campaign.sites import Deploy, Site
 from benchyard.plan import digest
 from benchyard.providers import local, ssh
 from benchyard.providers.relay import Relay
@@ -21,10 +21,17 @@ _TERMS = (
 def targets(site: Site) -> list[Target]:
     front = ssh.targets(dataclasses.replace(site, hosts=[site.login])) if site.login else local.targets(site)
     terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
-    image = site.deploy.image if site.deploy else None
     return [
         msgspec.structs.replace(
-            front[0], provider=site.provider, cluster=site.cluster, job=site.job, image=image, terms=terms
+            front[0],
+            provider=site.provider,
+            cluster=site.cluster,
+            job=site.job,
+            image=site.deploy.image if site.deploy else None,
+            packed=site.pack or site.reserves,
+            keep=site.keep,
+            lost_after_s=site.lost_after,
+            terms=terms,
         )
     ]
 
@@ -38,7 +45,9 @@ def site_of(name: str, target: Target) -> Site:
         login=target.login,
         ssh_options=list(target.options),
         folder=Path(target.folder) if target.folder else None,
-        lost_after=BATCH_LOST_AFTER_S,
+        lost_after=target.lost_after_s,
+        pack=target.packed,
+        keep=target.keep,
         cluster=target.cluster,
         job=target.job,
         deploy=Deploy(target.image) if target.image else None,

@@ -56,6 +56,9 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     cluster: str | None = None
     job: str | None = None
     image: str | None = None
+    packed: bool = False
+    keep: bool = False
+    lost_after_s: float = 0.0
     terms: str | None = None
     within: str | None = None
 
