@@ -43,6 +43,14 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
         return digest(msgspec.json.encode(self, order="deterministic"))
 
 
+class Container(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a pod needs to know of a task's `container`. Each mount is a source, a target, and whether read-only."""
+
+    image: str | None = None
+    mounts: tuple[tuple[str, str, bool], ...] = ()
+    shm_bytes: int = 0
+
+
 class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a run takes of each of its hosts. Zero is "not asked for", and for `nodes` it is "all".
 
@@ -60,6 +68,7 @@ class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
     account: str | None = None
     walltime_s: float | None = None
     options: tuple[str, ...] = ()
+    container: Container | None = None
 
 
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -11,6 +11,7 @@ import json
 import os
 import select
 import signal
+import socket
 import stat
 import sys
 import threading
@@ -157,6 +158,12 @@ class Relay:
 
     def do_port(self, request: Message, data: bytes) -> Any:
         return facts.free_ports(1)[0]
+
+    def do_resolves(self, request: Message, data: bytes) -> Any:
+        """Whether all these `names` have an address yet."""
+        with contextlib.suppress(OSError):
+            return all(socket.getaddrinfo(name, None) for name in request["names"])
+        return False
 
     def do_files(self, request: Message, data: bytes) -> Any:
         """One of the functions of `manifests`."""

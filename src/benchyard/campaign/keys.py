@@ -13,6 +13,7 @@ from benchyard.campaign.document import Node, Table
 from benchyard.campaign.shapes import (
     ANY_SCALAR,
     Arguments,
+    Data,
     Either,
     Fixed,
     Formula,
@@ -28,7 +29,7 @@ from benchyard.campaign.shapes import (
     Word,
     one_of,
 )
-from benchyard.errors import InputError, shorten
+from benchyard.errors import InputError, shorten, unknown
 from benchyard.language import quantities
 from benchyard.language.expressions import ROOTS
 from benchyard.language.placeholders import late
@@ -118,6 +119,20 @@ def _account(value: Value) -> str:
     if not re.fullmatch(r"[^\s-].*", spell(value)):
         raise ValueError(f'"{shorten(spell(value))}" is not the name of an account.')
     return spell(value)
+
+
+def _object_name(value: Value) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", spell(value)):
+        advice = "Use lower-case letters, digits, - and dots."
+        raise ValueError(f'"{shorten(spell(value))}" is not a name in Kubernetes. {advice}')
+    return spell(value)
+
+
+def _pull_policy(value: Value) -> str:
+    policies = {policy.lower(): policy for policy in ("Always", "IfNotPresent", "Never")}
+    if spell(value).lower() not in policies:
+        raise ValueError(unknown("policy", spell(value), policies.values()))
+    return policies[spell(value).lower()]
 
 
 def job_id(value: Value) -> str:
@@ -291,7 +306,7 @@ DEPLOY = Record(
 )
 SITE = Record(
     {
-        "provider": (Fixed(), "What obtains the hosts: local, ssh, slurm, lsf, oar or pool."),
+        "provider": (Fixed(), "What obtains the hosts: local, ssh, slurm, lsf, oar, kubernetes or pool."),
         "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
         "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
         "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
@@ -322,6 +337,24 @@ SITE = Record(
         "off_hours": (_FLAG, "For OAR: reserve only nights, weekends and French public holidays."),
         "api": (Fixed(_url), "For OAR: the site's address in the Grid'5000 API, to read the planning from."),
         "deploy": (Either(Fixed(_image), DEPLOY), "For OAR: an operating system to install with Kadeploy."),
+        "namespace": (Fixed(_object_name), "For Kubernetes: the namespace. Default: that of kubectl's context."),
+        "context": (Fixed(_account), "For Kubernetes: kubectl's context. Default: the current one."),
+        "image": (Fixed(_image), "For Kubernetes: the image for tasks that have no `container`."),
+        "image_pull_policy": (Fixed(_pull_policy), "For Kubernetes: Always, IfNotPresent or Never."),
+        "pull_secrets": (ListOf(Fixed(_object_name)), "For Kubernetes: Secrets with which to pull images."),
+        "secrets_from": (ListOf(Fixed(_object_name)), "For Kubernetes: Secrets whose keys become variables."),
+        "service_account": (Fixed(_object_name), "For Kubernetes: the pods' service account."),
+        "node_selector": (MapOf(Fixed(), str), "For Kubernetes: labels that the nodes must have."),
+        "tolerations": (ListOf(Data()), "For Kubernetes: the pods' tolerations."),
+        "node": (ListOf(Fixed(_object_name)), "For Kubernetes: use only this node, or these."),
+        "placement": (
+            Fixed(one_of("separate", "spread", "pack").convert, {"enum": ["separate", "spread", "pack"]}),
+            "For Kubernetes: a run's pods must be on separate nodes (default), should be, or should be on one.",
+        ),
+        "gpu_resource": (Fixed(), "For Kubernetes: the resource that `gpus` asks for. Default: nvidia.com/gpu."),
+        "patch": (Data(), "For Kubernetes: `metadata` and `spec` to merge into each pod."),
+        "start_within": (Fixed(quantities.duration), "For Kubernetes: how long pods may be stuck. Default: 10m."),
+        "gather_within": (Fixed(quantities.duration), "For Kubernetes: how long a run may hold part of its nodes."),
         "sites": (ListOf(Fixed(title)), "For a pool: the sites in it."),
     }
 )

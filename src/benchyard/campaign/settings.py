@@ -16,7 +16,7 @@ from benchyard.errors import InputError, Place
 from benchyard.language.expressions import Expression
 from benchyard.language.placeholders import Symbol, Template, late
 from benchyard.language.values import Value, to_json
-from benchyard.plan import MEASURED, Demand, Metric, Policy, Rules
+from benchyard.plan import MEASURED, Container, Demand, Metric, Policy, Rules
 
 RUN_NAMES = ("run.id", "run.repeat", "run.attempt", "run.seed")
 HOST_NAMES = ("run.dir", "run.hosts", "run.master", "run.port", "host.name", "host.rank")
@@ -129,6 +129,9 @@ class Settings:
         resources["licences"] = tuple(sorted(pair for pair in resources.get("licences", {}).items() if pair[1]))
         resources["options"] = tuple(resources.get("options", ()))
         container = self.get("container", scope)
+        if container is not None:
+            mounts = tuple(map(tuple, container.get("mounts", ())))
+            resources["container"] = Container(container.get("image"), mounts, container.get("shm", 0))
         self._check_launch(resources.get("ranks"), resources.get("nodes", 1), self.get("launch", scope), container)
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))

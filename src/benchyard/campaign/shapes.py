@@ -13,7 +13,7 @@ from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.language.expressions import Expression
 from benchyard.language.placeholders import MAX_TEXT, Scope, Template
-from benchyard.language.values import Value, spell
+from benchyard.language.values import Value, spell, to_json
 
 Schema = dict[str, Any]
 ANY_SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -219,6 +219,24 @@ class Either:
 
     def schema(self) -> Schema:
         return {"anyOf": [self.single.schema(), self.several.schema()]}
+
+
+@dataclass(frozen=True)
+class Data:
+    """Any mapping, as the plain data that another program will get."""
+
+    def read(self, node: Node, key: str) -> Any:
+        return self._plain(expect(node, Table, key), key)
+
+    def _plain(self, node: Node, key: str) -> Any:
+        if isinstance(node, Table):
+            return {name: self._plain(item, name) for name, item in node.entries.items()}
+        if isinstance(node, Items):
+            return [self._plain(item, key) for item in node.items]
+        return None if node.is_null else Fixed(to_json).read(node, key)
+
+    def schema(self) -> Schema:
+        return {"type": "object"}
 
 
 @dataclass(frozen=True)

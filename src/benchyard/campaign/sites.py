@@ -14,7 +14,7 @@ from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
 FILE_CHOICE = re.compile(r"(.*\.ya?ml)(?::([^:/@]+))?", re.IGNORECASE | re.DOTALL)
-SCHEDULERS = ("slurm", "lsf", "oar")
+SCHEDULERS = ("slurm", "lsf", "oar", "kubernetes")
 _ON_HOSTS = ("slots", "gpus", "python", "root")
 _BATCH = (
     *(*_ON_HOSTS, "ssh_options", "lost_after", "login", "queue", "account", "walltime", "options"),
@@ -27,10 +27,16 @@ _PROVIDERS = {
     "slurm": (*_BATCH, "cluster"),
     "lsf": _BATCH,
     "oar": (*_BATCH, "cluster", "besteffort", "properties", "start", "off_hours", "api", "deploy"),
+    "kubernetes": (
+        *("slots", "python", "root", "ssh_options", "lost_after", "login", "walltime", "options", "pack", "max_jobs"),
+        *("poll", "namespace", "context", "image", "image_pull_policy", "pull_secrets", "secrets_from"),
+        *("service_account", "node_selector", "tolerations", "node", "placement", "gpu_resource", "patch"),
+        *("start_within", "gather_within"),
+    ),
     "pool": ("sites",),
 }
-_LATER_PROVIDERS = ("kubernetes",)
 _BATCH_LOST_AFTER_S = 300.0
+_KUBERNETES_POLL_S = 2.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,21 @@ class Site:
     off_hours: bool = False
     api: str | None = None
     deploy: Deploy | None = None
+    namespace: str | None = None
+    context: str | None = None
+    image: str | None = None
+    image_pull_policy: str | None = None
+    pull_secrets: list[str] = field(default_factory=list)
+    secrets_from: list[str] = field(default_factory=list)
+    service_account: str | None = None
+    node_selector: dict[str, str] = field(default_factory=dict)
+    tolerations: list[dict[str, Any]] = field(default_factory=list)
+    node: list[str] = field(default_factory=list)
+    placement: str = "separate"
+    gpu_resource: str = "nvidia.com/gpu"
+    patch: dict[str, Any] = field(default_factory=dict)
+    start_within: float = 600.0
+    gather_within: float = 60.0
     members: tuple["Site", ...] = ()
     member: str = ""
 
@@ -155,8 +176,8 @@ class Sites:
 
 
 def _in_job(site: Site, job: str) -> Site:
-    if site.provider not in SCHEDULERS:
-        raise InputError(f'the site "{site.name}" has no scheduler, so no jobs. Leave out @{job}.', Place("--site"))
+    if "job" not in _PROVIDERS[site.provider]:
+        raise InputError(f'the site "{site.name}" has no jobs to work in. Leave out @{job}.', Place("--site"))
     return dataclasses.replace(site, job=job, nodes=None, keep=False, start=None, off_hours=False)
 
 
@@ -188,8 +209,6 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
     if "provider" in table.entries:
         place = table.entries["provider"].place
         provider = expect(table.entries["provider"], document.Scalar, "provider").text.lower()
-        if provider in _LATER_PROVIDERS:
-            raise InputError(f"the provider {provider} is not supported in this version of benchyard.", place)
         if provider not in _PROVIDERS:
             raise InputError(unknown("provider", provider, _PROVIDERS), place)
     settings = keys.SITE.read(table, name)
@@ -197,16 +216,30 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
         raise InputError(f'the site "{name}" needs a `provider`: {", ".join(_PROVIDERS)}.', table.place)
     for key in sorted(settings.keys() - {"provider", "vars", *_PROVIDERS[provider]}):
         owners = ", ".join(other for other, own in _PROVIDERS.items() if key in own)
-        advice = " Name a queue whose jobs may be preempted." * (key == "besteffort" and provider in SCHEDULERS)
+        advice = " Name a queue whose jobs may be preempted." * (
+            key == "besteffort" and "queue" in _PROVIDERS[provider]
+        )
         raise InputError(
             f"`{key}` is for the provider {owners}, and this site's is {provider}.{advice}", table.keys[key]
         )
     if provider == "ssh":
         settings["hosts"] = checked(hostlist.expand, settings.get("hosts", []), table.keys.get("hosts", table.place))
-    if provider in SCHEDULERS:
+    if provider == "kubernetes":
+        _complete_kubernetes(settings, table.keys)
+    elif provider in SCHEDULERS:
         _complete_batch(settings, table.keys)
     settings.pop("sites", None)
     return Site(name, **{**settings, "provider": provider}, folder=folder)
+
+
+def _complete_kubernetes(settings: dict[str, Any], places: dict[str, Place]) -> None:
+    settings.setdefault("poll", _KUBERNETES_POLL_S)
+    for key in sorted(settings.get("patch", {}).keys() - {"metadata", "spec"}):
+        raise InputError(f"a `patch` is part of a pod, so `{key}` belongs under `metadata` or `spec`.", places["patch"])
+    if "ssh_options" in settings and "login" not in settings:
+        raise InputError("`ssh_options` are for a `login`. Name one, or remove them.", places["ssh_options"])
+    if not settings.get("root", "/").startswith("/"):
+        raise InputError("`root` is a folder in the pods, so it must begin with /.", places["root"])
 
 
 def _complete_batch(settings: dict[str, Any], places: dict[str, Place]) -> None:

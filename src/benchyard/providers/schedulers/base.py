@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
+from benchyard.plan import Container
 from benchyard.providers.shell import Shell
 
 DEFAULT_ARRAY_LIMIT = 1000
@@ -49,6 +50,7 @@ class Request:
     """What one job asks for. Zero and None leave it to the site. `ranks`, `cpus`, `gpus` and memory are per node.
 
     With `most_nodes`, it takes as many nodes as are free, from `nodes` up to that. `options` go last, as they are.
+    Only a scheduler that starts containers itself gets a `container`.
     """
 
     nodes: int = 1
@@ -63,6 +65,7 @@ class Request:
     account: str | None = None
     walltime_s: float | None = None
     options: tuple[str, ...] = ()
+    container: Container | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,16 @@ class Submission:
     folder: str
     count: int = 1
     throttle: int = 0
+    campaign: str = ""
+
+
+@dataclass(frozen=True)
+class Pod:
+    """The node that it is on, the name by which the job's other pods reach it, and its image's digest."""
+
+    node: str
+    address: str
+    image: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,8 +99,9 @@ class Job:
     """One job, or one element of an array. `name` is its submission's.
 
     `reason` is in the scheduler's own words: why it waits, or why it ended. A job that waits and never can start is
-    `hopeless`, for its size or for anything else. `left_s` is what remains of a running job's wall time. `usage` has
-    those of `wall_s` and `max_rss_bytes` that the scheduler measured.
+    `hopeless`: for its size, because its container cannot be set up, or for anything else. `left_s` is what remains
+    of a running job's wall time. `usage` has those of `wall_s` and `max_rss_bytes` that the scheduler measured. Where
+    `hosts` are pods, `pods` says more of each.
     """
 
     id: str
@@ -95,10 +109,11 @@ class Job:
     state: State
     reason: str = ""
     verdict: Verdict = "unknown"
-    hopeless: Literal["size", "request"] | None = None
+    hopeless: Literal["size", "setup", "request"] | None = None
     hosts: tuple[str, ...] = ()
     left_s: float | None = None
     usage: Mapping[str, float] = field(default_factory=dict)
+    pods: tuple[Pod, ...] = ()
 
     def __str__(self) -> str:
         said = _FATES.get(self.verdict) or ("has ended" if self.state == "ended" else f"is {self.state}")
@@ -173,6 +188,16 @@ class Scheduler(abc.ABC):
     def current(self, environment: Mapping[str, str]) -> str | None:
         """The id of the job that has this environment."""
 
+    def document(self, submission: Submission) -> str | None:
+        """What the scheduler is given in place of a script."""
+        return None
+
+    async def label(self, shell: Shell, job: Job, attempt: str) -> None:  # noqa: B027
+        """Show users which attempt a job has been given, where the scheduler has a place for that."""
+
+    async def examine(self, shell: Shell) -> None:  # noqa: B027
+        """Raise RejectedError if the user lacks a permission that we need."""
+
     async def array_limit(self, shell: Shell) -> int:
         """The most elements that an array may have."""
         return DEFAULT_ARRAY_LIMIT
@@ -182,5 +207,5 @@ class Scheduler(abc.ABC):
         return []
 
     async def deploy(self, shell: Shell, job: Job) -> list[str]:
-        """Install the site's image on a running job's hosts, and return those that came up. See `Site.deploy`."""
+        """Make a running job's hosts fit to be entered, as by `Site.deploy`, and return those that are."""
         raise RejectedError(f"{self.site.provider} cannot deploy an image.")
