@@ -34,7 +34,6 @@ def test_hosts_keep_their_order_and_their_zeros(given, hosts):
         ("{provider: ssh, hosts: 'n[4-1]'}", "is not a range of hosts"),
         ("{provider: ssh, hosts: 'n[1-999999999]'}", "limited to 10,000 hosts"),
         ("{provider: ssh, hosts: a, lost_after: 30}", "is ambiguous"),
-        ("{provider: kubernetes}", "not supported in this version"),
     ],
 )
 def test_a_wrong_site_is_refused_with_its_line(bench, site, words):

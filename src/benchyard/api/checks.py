@@ -14,7 +14,7 @@ from benchyard.errors import SiteError
 from benchyard.providers import batch, health, reservation, schedulers
 from benchyard.providers.health import Checkup
 from benchyard.providers.relay import RefusedError
-from benchyard.providers.schedulers.base import Request, Scheduler, SilentError, Submission
+from benchyard.providers.schedulers.base import RejectedError, Request, Scheduler, SilentError, Submission
 from benchyard.providers.shell import Shell
 from benchyard.store.records import Target
 
@@ -84,6 +84,8 @@ async def _examine_front(site: Site) -> Checkup:
     except SilentError as error:
         advice = "Try again later, or ask the cluster's administrators."
         checkup.problem = f"{target.host}: the scheduler does not answer: {str(error).rstrip('.')}. {advice}"
+    except RejectedError as error:
+        checkup.problem = f"{site.label}: {error}"
     except SiteError as error:
         checkup.problem = str(error)
     checkup.facts = {name: fact for name, fact in checkup.facts.items() if name not in _OF_NO_ACCOUNT}
@@ -92,7 +94,10 @@ async def _examine_front(site: Site) -> Checkup:
 
 async def _examine_scheduler(scheduler: Scheduler, shell: Shell) -> None:
     name = "benchyard-check"
+    await scheduler.examine(shell)
     await scheduler.poll(shell, name)
+    if scheduler.site.provider == "kubernetes":
+        return
     if not scheduler.site.job:
         submitter = scheduler.command(Submission(name, Request(), "/job.sh", "/"))[0]
         try:

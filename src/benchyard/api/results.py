@@ -129,6 +129,14 @@ class Results:
         for option, number in (("--keep-attempts", keep_attempts), ("--keep-snapshots", keep_snapshots)):
             if number is not None and number < 1:
                 raise InputError("at least 1 must be kept. To drop everything, remove the folder.", Place(option))
+        leases = self._view.history.leases.values()
+        if (
+            any(lease.target.provider == "kubernetes" for lease in leases)
+            and not dry_run
+            and not self._folder.controller()
+        ):
+            log.info("Collecting what an earlier run left in Kubernetes, and deleting its Jobs.")
+            cancel(self._folder)
         return clean(self._folder, keep_attempts, keep_snapshots, [untag] if isinstance(untag, str) else untag, dry_run)
 
 

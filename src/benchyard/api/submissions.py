@@ -11,7 +11,7 @@ from benchyard.control.runs import Run
 from benchyard.errors import SiteError
 from benchyard.plan import Demand
 from benchyard.providers import batch, jobscripts, schedulers
-from benchyard.providers.schedulers.base import DEFAULT_ARRAY_LIMIT, RejectedError, Submission
+from benchyard.providers.schedulers.base import DEFAULT_ARRAY_LIMIT, RejectedError
 from benchyard.store.records import Submitted
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def _of_site(
 ) -> Iterator[tuple[str, list[str], str]]:
     scheduler = schedulers.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
-    scripts = jobscripts.Scripts(site, scheduler.inside, root, "LEASE")
+    scripts = jobscripts.Scripts(site, launch.plan.name, root, "LEASE")
     jobs = Jobs(site)
     for number, (demand, count) in enumerate(demands.items()):
         kind = jobscripts.kind_of(site, demand)
@@ -58,10 +58,11 @@ def _of_site(
         for lane, count, throttle in wanted:
             assert lane.kind
             made += 1
-            name = f"{jobscripts.prefix(scripts.lease)}{made}"
+            name = f"{jobscripts.prefix(scripts.lease)}{made:06}"
             jobs.submitted(Submitted("", name, lane.name, count, throttle, [], 0), None)
             seen = (site.label, lane.name) in shown
             shown.add((site.label, lane.name))
-            submission = Submission(name, lane.kind.request, scripts.path(lane.kind), scripts.output, count, throttle)
+            submission = scripts.submission(name, lane.kind, count, throttle)
+            script = scheduler.document(submission) or scripts.to_submit(lane.kind)[lanes.SCRIPT] * (not seen)
             if not (seen and site.reserves):
-                yield site.label, scheduler.command(submission), scripts.to_submit(lane.kind)[lanes.SCRIPT] * (not seen)
+                yield site.label, scheduler.command(submission), script

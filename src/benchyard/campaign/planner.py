@@ -135,6 +135,22 @@ def _check_runs(total: int, place: Place) -> None:
         raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
 
 
+def _check_for_pods(site: Site, order: Mapping[str, Any], task: Place, places: Mapping[str, Place]) -> None:
+    container, on = order.get("container", {}), f'on the site "{site.label}"'
+    if "build" in container:
+        advice = "Push the image to a registry, and name it as `image`."
+        raise InputError(f"an image cannot be built {on}. {advice}", places["container"])
+    if not container and not site.image:
+        raise InputError(f"a run {on} needs an image. Add `container: {{image: NAME}}`, or give the site one.", task)
+    for source, *_ in container.get("mounts", ()):
+        if not source.startswith(("/", "pvc/")):
+            advice = "Write pvc/NAME for a claim, or an absolute path of the nodes; files from here are `inputs`."
+            raise InputError(f"{source} cannot be mounted {on}. {advice}", places["container"])
+    launch = order.get("launch")
+    if order.get("resources", {}).get("nodes", 1) != 1 and (launch == "mpi" or isinstance(launch, dict)):
+        raise InputError(f"mpirun cannot reach other pods {on}. Use `launch: per-rank`.", places["launch"])
+
+
 def _params_key(task: Task, row: Row) -> list[tuple[str, Any]]:
     return sorted((name, values.key(value)) for name, value in zip(task.names, row, strict=True) if value is not None)
 
@@ -169,6 +185,7 @@ class _Builder:
         self._numbers = {task.name: number for number, task in enumerate(planner.tasks)}
         self._points_of: list[list[int]] = [[] for _ in planner.tasks]
         self._policies: dict[Any, tuple[int, bytes]] = {}
+        self._fit_for_pods: set[tuple[Settings, int]] = set()
         self._needs: dict[Any, int] = {}
         self._need_digests: list[str] = []
         self._indexes: dict[Any, dict[Any, dict[Any, list[int]]]] = {}
@@ -217,9 +234,13 @@ class _Builder:
             sorted([self._need_digests[need] for need in needs]),
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
+        if (settings, policy) not in self._fit_for_pods:
+            self._fit_for_pods.add((settings, policy))
+            for part in (part for part in site.parts() if part.provider == "kubernetes"):
+                _check_for_pods(part, order, task.place, settings.table.keys)
         if not self._plan.policies[policy].demand.nodes:
             if site.members or (site.provider in SCHEDULERS and not site.reserves):
-                advice = "Give a number" + ", or give the site `nodes` to reserve" * (not site.members)
+                advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in SCHEDULERS[:3])
                 place = settings.table.keys["resources"]
                 raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for

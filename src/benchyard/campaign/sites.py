@@ -36,7 +36,7 @@ _PROVIDERS = {
     "pool": ("sites",),
 }
 _BATCH_LOST_AFTER_S = 300.0
-_KUBERNETES_POLL_S = 2.0
+_KUBERNETES_POLL_S = 10.0
 
 
 @dataclass(frozen=True)

@@ -176,7 +176,7 @@ def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "con
     else:
         choice = choices[0] if choices else "local"
         chosen = sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")
-    if chosen.provider in SCHEDULERS and not chosen.reserves:
+    if chosen.provider in SCHEDULERS and chosen.provider != "kubernetes" and not chosen.reserves:
         advice = f"Write --site {choice}@JOB for a job that you hold, or give the site `nodes` to reserve some."
         raise InputError(f'the site "{chosen.name}" has hosts only within a job. {advice}')
     return contextlib.closing(Group(chosen, choice))

@@ -259,6 +259,8 @@ def show_scripts(launch: "Launch") -> None:
         emit(printable(re.sub("\0([^\0:]*)[^\0]*\0", r"${{ \1 }}", "\n".join(lines))) + "\n\n")
     for site, command, script in submissions.foreseen(launch, {*runs} - {*kept}):
         emit(
-            printable(f"# submitted on {site}\n{shlex.join(command)}\n" + f"## its script\n{script}" * bool(script))
+            printable(
+                f"# submitted on {site}\n{shlex.join(command)}\n" + f"## what it submits\n{script}" * bool(script)
+            )
             + "\n"
         )

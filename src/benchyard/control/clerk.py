@@ -12,7 +12,6 @@ from typing import Any, Protocol
 
 from benchyard.agent.wire import Message
 from benchyard.analysis.units import counted, roughly
-from benchyard.campaign.sites import Site
 from benchyard.control.jobs import Jobs, Lane, Tracked
 from benchyard.providers import jobscripts, schedulers
 from benchyard.providers.jobscripts import Kind, Scripts
@@ -22,7 +21,6 @@ from benchyard.providers.schedulers.base import (
     FullError,
     RejectedError,
     SilentError,
-    Submission,
     TooBigError,
 )
 from benchyard.providers.shell import Shell
@@ -47,18 +45,17 @@ class Employer(Protocol):
     def intend(self, record: Submitted) -> bool:
         """Journal a submission. False if that failed."""
 
-    async def too_big(self, lane: Lane, reason: str) -> None: ...
+    async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
+        """No job of this lane can start: for its size, or with `setup` for its container."""
 
 
 class Clerk:
     """`trouble` says why nothing can be submitted or learnt for now, and `over` why nothing ever will be."""
 
-    def __init__(
-        self, employer: Employer, site: Site, jobs: Jobs, shell: Shell, root: str, lease: str, secrets: dict[str, str]
-    ) -> None:
+    def __init__(self, employer: Employer, jobs: Jobs, shell: Shell, scripts: Scripts, secrets: dict[str, str]) -> None:
+        self.scripts, site = scripts, scripts.site
         self._employer, self._site, self._jobs, self._shell, self._secrets = employer, site, jobs, shell, secrets
         self.scheduler = schedulers.of(site)
-        self.scripts = Scripts(site, self.scheduler.inside, root, lease, secrets.keys())
         self.attached = self.scheduler.current(shell.environment) if site.job == "current" else site.job
         self.trouble: str | None = None
         self.clock_offset_s = 0.0
@@ -173,10 +170,10 @@ class Clerk:
         jobs = self._jobs
         for each in list(jobs.tracked.values()):
             if each.hopeless_polls > 1 and each.job.state == "waiting" and not each.dismissed:
-                reason = f"job {each.job.id} can never start: {each.job.reason}"
+                reason = f"its job can never start: {each.job.reason}"
                 if each.job.hopeless == "request" or self.attached:
                     raise RejectedError(reason)
-                await self._employer.too_big(jobs.lane(each.lane), reason)
+                await self._employer.too_big(jobs.lane(each.lane), reason, each.job.hopeless == "setup")
                 await self.dismiss([o for o in jobs.tracked.values() if o.lane == each.lane and not o.spoke])
         lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
         if not lane or not lane.kind:
@@ -200,7 +197,7 @@ class Clerk:
         assert lane.kind
         scripts, label = self.scripts, self._site.label
         name = jobscripts.prefix(scripts.lease) + os.urandom(3).hex()
-        submission = Submission(name, lane.kind.request, scripts.path(lane.kind), scripts.output, count, throttle)
+        submission = scripts.submission(name, lane.kind, count, throttle)
         record = Submitted(
             scripts.lease, name, lane.name, count, throttle, self.scheduler.command(submission), time.time()
         )

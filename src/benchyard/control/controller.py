@@ -4,6 +4,7 @@ All that must survive is in `history`, which changes only by the records that ar
 controller that starts from a journal is in the same position as the one that wrote it.
 """
 
+from collections import deque
 from collections.abc import Iterable
 
 import msgspec
@@ -13,6 +14,7 @@ from benchyard.control.events import (
     Cancel,
     Event,
     Finished,
+    Impossible,
     Joined,
     Left,
     Obtain,
@@ -20,6 +22,7 @@ from benchyard.control.events import (
     Refused,
     Send,
     SetAside,
+    Spent,
     Started,
     Stop,
     Surveyed,
@@ -51,6 +54,8 @@ class Controller:
         self._actions: list[Action] = []
         self._queue = Queue(plan)
         self._aside: dict[tuple[str, Demand], list[Run]] = {}
+        self._lines: dict[str, dict[Demand, deque[Run]]] = {}
+        self._unbuildable: set[tuple[str, Demand]] = set()
         self._hosts = Hosts(jobs)
         self._obtained: set[str] = set()
         self._pace_s: dict[int, float] = {}
@@ -59,6 +64,7 @@ class Controller:
         self._needs = Needs(plan)
         self._suspects = Suspects()
         self._write_off_orphans()
+        self._hosts.used.update(lease for ticket in history.open.values() for lease in ticket.leases)
         self._strangers = self._locate(history.open.keys() - self._runs.keys())
         self._counted: set[str] = set()
         for run in self._runs.values():
@@ -91,6 +97,18 @@ class Controller:
         held = [*self.history.open.values(), *(warmup.ticket for warmup in self._warmups.under_way.values())]
         return [ticket for ticket in held if lease in ticket.leases]
 
+    def wanting(self, site: str) -> dict[Demand, int]:
+        """How many runs of each kind wait for a site whose hosts are made on demand."""
+        return {demand: len(line) for demand, line in self._lines.get(site, {}).items() if line}
+
+    def pace_s(self, site: str, demand: Demand) -> float:
+        """How long the next of those should take."""
+        line = self._lines.get(site, {}).get(demand)
+        return self._pace_s.get(self.plan.points[line[0].point].task, 0.0) if line else 0.0
+
+    def is_spent(self, lease: str) -> bool:
+        return self._hosts.is_spent(lease)
+
     def handle(self, event: Event) -> None:
         match event:
             case Finished():
@@ -101,7 +119,14 @@ class Controller:
                 self._show(self._runs.get(event.id), "running")
             case Surveyed():
                 self._hosts.survey(event.site, event.sizes, event.member)
+                if event.on_demand:
+                    self._lines.setdefault(event.site, {})
                 self._recall_aside()
+            case Impossible():
+                self._hosts.refuse(event.site, event.member, event.demand, event.reason)
+                self._unbuildable.update([(event.site, event.demand)] * event.setup)
+            case Spent():
+                self._hosts.spent.add(event.lease)
             case Refused():
                 self._refuse(event)
             case Joined():
@@ -197,7 +222,7 @@ class Controller:
         sends: list[Send] = []
         while self._warmed:
             self._follow_up(self._warmed.pop(0), sends)
-        while self._place_next(sends) or self._review(idle=not sends and self.idle):
+        while self._place_next(sends) or self._place_from_lines(sends) or self._review(idle=not sends and self.idle):
             self._consider_due()
         return sends
 
@@ -211,6 +236,10 @@ class Controller:
             point, demand = self.plan.points[run.point], self._policy(run).demand
             shortage = hosts.shortage(point.site, demand)
             # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
+            if point.site in self._lines and run.repeat > 0:
+                self._queue.pop(run)
+                self._lines[point.site].setdefault(demand, deque()).append(run)
+                return True
             if shortage or (run.repeat < 1 and hosts.is_several(point.site)):
                 self._queue.pop(run)
                 if shortage and run.repeat > 0:
@@ -227,6 +256,32 @@ class Controller:
                 return True
             reserved |= hosts.machines(point.site)
         return False
+
+    def _place_from_lines(self, sends: list[Send]) -> bool:
+        """Where hosts are made for the runs, each kind has a line of its own, and none waits for another."""
+        hosts, suspects = self._hosts, self._suspects
+        for site, demand, line in ((site, *pair) for site, lines in self._lines.items() for pair in lines.items()):
+            if not line:
+                continue
+            run = line[0]
+            if shortage := hosts.shortage(site, demand):
+                self._turn_down(line.popleft(), shortage, (site, demand) in self._unbuildable)
+                return True
+            cost_s = self._pace_s.get(self.plan.points[run.point].task)
+            found = hosts.find(site, demand, cost_s, suspects.barred, suspects.trusted)
+            if found and not (self._is_cold(run, found) and self._warmups.busy(_spot(run, found))):
+                sends.append(self._order(line.popleft(), found))
+                return True
+        return False
+
+    def _turn_down(self, run: Run, reason: str, failed: bool) -> None:
+        """A container that cannot start fails its runs, as on any other site."""
+        if not failed:
+            self._skip(run, "infeasible", reason)
+            return
+        n, rules = self.history.of(run.id).n + 1, self._policy(run).rules.version()
+        self._write(Ended(run.id, n, "failed", "setup", reason, fault="setup", detail=reason, rules=rules))
+        self._settle(run, "failed")
 
     def _is_cold(self, run: Run, hosts: list[Host]) -> bool:
         count = self._policy(run).warmup
@@ -264,6 +319,7 @@ class Controller:
         if not repeat:
             self._warmups.under_way[run.id] = Warmup(run, ticket, _spot(run, hosts), then)
         self._occupy(ticket, policy.demand, point.task)
+        self._hosts.used.update(ticket.leases if repeat else ())
         return Send(ticket, run.point, repeat, n - past.first + 1, policy.warmup if hosts[0].queue else 0)
 
     def _occupy(self, ticket: Ticket, demand: Demand, task: int | None) -> None:
@@ -303,7 +359,8 @@ class Controller:
     def _refuse(self, event: Refused) -> None:
         tickets = [ticket for key in event.attempts if (ticket := self.ticket(*key))]
         for run in filter(None, (self.run(ticket.id) for ticket in tickets)):
-            self._hosts.refuse(event.lease, self._policy(run).demand, event.reason)
+            if host := self._hosts.by_lease.get(event.lease):
+                self._hosts.refuse(host.site, host.member, self._policy(run).demand, event.reason)
         self._withdraw(tickets)
 
     def _withdraw(self, tickets: list[Ticket]) -> None:
@@ -361,7 +418,7 @@ class Controller:
         culprit = 0 if len(hosts) == 1 else culprit if count > len(hosts) else None
         blamed = None if culprit is None else hosts[culprit]
         return self._suspects.failed(
-            blamed.machine if blamed and not blamed.queue else None, run, final=not outcome.again
+            blamed.machine if blamed and not (blamed.queue or blamed.made_for) else None, run, final=not outcome.again
         )
 
     def _weigh(self, outcome: Ended, run: Run | None, progressed: bool) -> Ended:

@@ -5,18 +5,24 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchyard.agent.capacity import Capacity
+from benchyard.plan import Demand
 from benchyard.store.records import Ended, Record, Ticket
 
 
 @dataclass(frozen=True, slots=True)
 class Size:
-    """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need."""
+    """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need.
+
+    A pod takes only the runs that it was `made_for`, and with `once` only one.
+    """
 
     slots: int
     cpus: int = 0
     gpus: int = 0
     memory_bytes: int = 0
     queue: Literal["packed", "unpacked"] | None = None
+    made_for: Demand | None = None
+    once: bool = False
 
     def capacity(self) -> Capacity:
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
@@ -26,12 +32,31 @@ class Size:
 class Surveyed:
     """These are all the hosts that a site, or a `member` of a pool, has. A run that no member can hold is skipped.
 
-    With no `sizes`, they cannot be known beforehand.
+    With no `sizes`, they cannot be known beforehand. With `on_demand`, they are made for the runs that wait.
     """
 
     site: str
     sizes: tuple[Size, ...] | None
     member: str = ""
+    on_demand: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Impossible:
+    """No host can be made for such runs. They are too big, or with `setup`, their container is at fault."""
+
+    site: str
+    member: str
+    demand: Demand
+    reason: str
+    setup: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """A lease finishes what it has, and never takes more."""
+
+    lease: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,7 +126,7 @@ class Stop:
     """Order nothing more."""
 
 
-Event = Surveyed | Refused | Joined | Paused | Started | Finished | Left | Stop
+Event = Surveyed | Impossible | Spent | Refused | Joined | Paused | Started | Finished | Left | Stop
 
 
 @dataclass(frozen=True, slots=True)

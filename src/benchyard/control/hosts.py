@@ -30,13 +30,15 @@ class Host:
     place: int
     member: str
     queue: str | None
+    made_for: Demand | None
+    once: bool
     load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
     begun: set[str] = field(default_factory=set)
     backlog_s: float = 0.0
     paused: bool = False
 
     def share(self, demand: Demand) -> tuple[int, int, int, int]:
-        if self.queue:
+        if self.queue or self.made_for:
             return 1, 0, 0, 0
         return self.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
 
@@ -47,6 +49,8 @@ class Hosts:
     def __init__(self, jobs: int | None) -> None:
         self._jobs = jobs
         self.by_lease: dict[str, Host] = {}
+        self.used: set[str] = set()
+        self.spent: set[str] = set()
         self._sizes: dict[str, dict[str, tuple[Size, ...] | None]] = {}
         self._refusals: dict[tuple[str | None, str, Demand], str] = {}
         self._shortages: dict[tuple[str, Demand], str | None] = {}
@@ -64,20 +68,25 @@ class Hosts:
         self._shortages.clear()
         self._too_few.clear()
 
-    def refuse(self, lease: str, demand: Demand, reason: str) -> None:
-        if host := self.by_lease.get(lease):
-            self._refusals[host.site, host.member, demand] = reason
-            self._shortages.clear()
-            self._too_few.clear()
+    def refuse(self, site: str | None, member: str, demand: Demand, reason: str) -> None:
+        self._refusals[site, member, demand] = reason
+        self._shortages.clear()
+        self._too_few.clear()
+
+    def is_spent(self, lease: str) -> bool:
+        host = self.by_lease.get(lease)
+        return lease in self.spent or bool(host and host.once and lease in self.used)
 
     def join(self, event: Joined) -> Host:
         begun = self.by_lease[event.lease].begun.copy() if event.lease in self.by_lease else set()
         self.leave(event.lease)
         size = event.size
-        host = Host(event.lease, event.site, event.machine, size.capacity(), event.place, event.member, size.queue)
+        where = event.lease, event.site, event.machine
+        host = Host(*where, size.capacity(), event.place, event.member, size.queue, size.made_for, size.once)
         self.by_lease[event.lease], host.begun = host, begun
         self._roomy.setdefault(event.site, {})[host] = None
-        self._machines.setdefault(event.site, set()).add(event.machine)
+        if not size.made_for:
+            self._machines.setdefault(event.site, set()).add(event.machine)
         return host
 
     def began(self, ticket: Ticket) -> None:
@@ -130,7 +139,7 @@ class Hosts:
     def _suits(self, host: Host, demand: Demand) -> bool:
         if host.queue:
             return (host.site, host.member, demand) not in self._refusals
-        return not host.capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+        return bool(host.made_for) or not host.capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
 
     def count(self, site: str) -> int:
         """Of the hosts that are known beforehand."""
@@ -160,10 +169,14 @@ class Hosts:
         for host in list(roomy):
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
-            if host.paused or (full and host.backlog_s >= AHEAD_S * capacity.slots):
+            if (
+                host.paused
+                or (host.made_for and self.is_spent(host.lease))
+                or (full and host.backlog_s >= AHEAD_S * capacity.slots)
+            ):
                 del roomy[host]
             # Two leases on one machine take turns, since neither agent knows of the other's runs.
-            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
+            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full) or (host.made_for and host.made_for != demand):
                 continue
             elif host.queue:
                 queues += [host] * (not full and self._suits(host, demand) and _wants_more(host, cost_s))

@@ -48,7 +48,10 @@ class BatchTenancy(Lookout):
     async def serve(self) -> str:
         session, site = self._session, self._site
         shell = await Shell.open(self.relay, self._host)
-        self._clerk = Clerk(self, site, self._jobs, shell, self._root, self._lease, session.secrets)
+        scripts = jobscripts.Scripts(
+            site, session.controller.plan.name, self._root, self._lease, session.secrets.keys()
+        )
+        self._clerk = Clerk(self, self._jobs, shell, scripts, session.secrets)
         self._shell, self._clerk.clock_offset_s = shell, self._facts["clock_offset_s"]
         found = await self.yard("open", data=shipped(compiled=None))
         held, self._opened = self._adopt(found["orders"]), True
@@ -182,9 +185,9 @@ class BatchTenancy(Lookout):
                     (Report("ended", *key, cause="cancelled"), 0) for key in await self._revoke(lane, [key])
                 ]
 
-    async def too_big(self, lane: Lane, reason: str) -> None:
+    async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
         """Runs that ask for too much are skipped. If it is the site's own request, no run could do better."""
-        if self._site.reserves or any(self._demand(run_id) == Demand() for run_id, _ in lane.waiting):
+        if self._site.reserves or lane.kind == jobscripts.kind_of(self._site, Demand()):
             raise RejectedError(reason)
         self._session.tell(Refused(self._lease, await self._revoke(lane, list(lane.waiting)), reason))
 

@@ -99,6 +99,9 @@ class Jobs:
     def __init__(self, site: Site) -> None:
         self._packed, self._most, self._lost_after_s = is_packed(site), most_jobs(site), site.lost_after
         self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy)
+        # Kubernetes keeps a job that has ended until it is deleted.
+        self._remains = site.provider == "kubernetes"
+        self._lasting |= self._remains
         self.lanes: dict[str, Lane] = {}
         self.tracked: dict[str, Tracked] = {}
         self.shifts: dict[str, Shift] = {}
@@ -188,7 +191,7 @@ class Jobs:
         for job in found:
             record = self._submissions.get(job.name)
             unheard_of = job.name in self._doubtful and job.name not in self._adopted
-            if job.id in self.tracked or job.state != "ended" or unheard_of:
+            if job.id in self.tracked or job.state != "ended" or unheard_of or self._remains:
                 each = self._track(job.id, record.lane if record else "")
                 if each.job.state != job.state:
                     each.news_at = self.now
@@ -204,7 +207,8 @@ class Jobs:
                 yield Ending(job, shift.lane, shift, True, each.spent, each.dismissed)
         busy = {shift.job for shift in self.shifts.values()}
         for each in [each for job, each in self.tracked.items() if job not in busy]:
-            if each.job.state == "ended" and (each.spoke or each.dismissed or self._has_waited(each)):
+            heard = not self._remains and (each.spoke or self._has_waited(each))
+            if each.job.state == "ended" and (each.dismissed or heard):
                 del self.tracked[each.job.id]
                 yield Ending(each.job, each.lane, None, each.spoke, each.spent, each.dismissed, each.logs)
 

@@ -6,6 +6,7 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from benchyard import providers
@@ -30,6 +31,15 @@ _FORGET_AFTER_S = 86400
 _MOST_QUEUED = 10_000
 
 
+@dataclass(frozen=True)
+class Berth:
+    """What makes a host a pod: its size, with 0 slots for one per core, the name that others call it, and its image."""
+
+    size: Size
+    address: str
+    image: str | None
+
+
 class Keeper:
     """With a `lease`, it adopts that one first. With no `site`, it obtains no other and takes no new work.
 
@@ -43,6 +53,7 @@ class Keeper:
         self.session = session
         self.target, self.site, self.lease, self.place = target, site, lease, place
         self.via: Callable[[], Awaitable[Relay]] | None = None
+        self.berth: Berth | None = None
         self.offset = self.false_starts = 0
         self.checkup = health.Checkup(target.host)
         self.size: Size | None = None
@@ -95,7 +106,7 @@ class Keeper:
             if self.tenancy:
                 self.tenancy.stop()
 
-    async def forsake(self, reason: str) -> None:
+    async def forsake(self, reason: str, cause: str = "lost") -> None:
         """The host is no longer ours, so there is nothing to stop or to collect there."""
         if self._forsaken:
             return
@@ -106,22 +117,22 @@ class Keeper:
             self._connecting.cancel()
             await asyncio.wait([self._connecting])
         if lease := self.lease:
-            await self.write_off(reason)
+            await self.write_off(reason, cause)
             self.session.tell(Left(lease))
             self.session.record(Released(lease))
         self.lease = None
         self.session.forget(self)
 
     def _report(self, problem: str) -> None:
-        """Until the site has been surveyed, that is the place to say it."""
-        if self.checkup.problem is None and (self.known.is_set() or not self.site):
+        """Until the site has been surveyed, that is the place to say it. Of a pod, the cluster has the last word."""
+        if self.checkup.problem is None and not self.berth and (self.known.is_set() or not self.site):
             log.warning(problem)
         self.checkup.problem = problem
         self.known.set()
 
     def joined(self) -> None:
         if self.checkup.problem and not self.retired:
-            log.info(f"{self.target.host} is back.")
+            log.log(logging.DEBUG if self.berth else logging.INFO, f"{self.target.host} is back.")
             self.checkup.problem = None
         self.away_since = None
         self.known.set()
@@ -175,7 +186,7 @@ class Keeper:
         session = self.session
         relay = await (self.via() if self.via else health.connect(self.target))
         try:
-            engines = session.engines.get(self.site.name, []) if self.site and not self.is_front else []
+            engines = session.engines.get(self.site.name, []) if self.site and not (self.is_front or self.berth) else []
             await health.examine(relay, self.target, self.checkup, engines, session.secrets, need_room=not self.lease)
             self._measure()
             try:
@@ -200,7 +211,10 @@ class Keeper:
             return HostTenancy
         from benchyard.control.deployed import DeployTenancy
         from benchyard.control.in_queue import BatchTenancy
+        from benchyard.control.pods import PodTenancy
 
+        if self.target.provider == "kubernetes":
+            return PodTenancy
         return DeployTenancy if self.target.image else BatchTenancy
 
     def refusal(self, error: RefusedError) -> Exception:
@@ -212,6 +226,11 @@ class Keeper:
         facts, site = self.checkup.facts, self.site
         if self.is_front:
             self.size = Size(_MOST_QUEUED, queue="packed" if site and (site.pack or site.reserves) else "unpacked")
+            return
+        if berth := self.berth:
+            self.size = replace(berth.size, slots=min(berth.size.slots or facts["cpus"], facts["most_slots"]))
+            wanted = berth.size.made_for.gpus * self.size.slots if berth.size.made_for else 0
+            facts["gpus"] = facts["gpus"] or [str(number) for number in range(wanted)]
             return
         if site and site.gpus is not None:
             facts["gpus"] = site.gpus
@@ -225,14 +244,16 @@ class Keeper:
         """Whether the host has work, or is about to say that it can take some."""
         if not self.tenancy or not self.lease:
             return not self.checkup.problem and self._wanted()
-        return not self.tenancy.joined or bool(self.session.controller.tickets(self.lease))
+        return self.tenancy.is_busy()
 
     def overdue(self) -> bool:
         """Whether the host has been away for so long that its runs should move."""
         away_s = 0.0 if self.away_since is None or self.tenancy else time.monotonic() - self.away_since
-        return bool(self.lease and away_s and not self.is_front and (away_s > self.lost_after_s or self.retired))
+        return bool(
+            self.lease and away_s and not (self.is_front or self.berth) and (away_s > self.lost_after_s or self.retired)
+        )
 
-    async def write_off(self, reason: str | None = None) -> None:
+    async def write_off(self, reason: str | None = None, cause: str = "lost") -> None:
         """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
         lease, session = self.lease, self.session
         tickets = session.controller.tickets(lease) if lease else []
@@ -241,9 +262,8 @@ class Keeper:
                 self._warned_for = self.away_since
                 log.warning(f"{self.target.host} stays away, so its runs move to other hosts.")
             for ticket in tickets:
-                report = Report(
-                    "ended", ticket.id, ticket.n, cause="lost", detail=reason or f"{self.target.host} was lost"
-                )
+                detail = reason or f"{self.target.host} was lost"
+                report = Report("ended", ticket.id, ticket.n, cause=cause, detail=detail, kept=cause != "lost")
                 await session.part_ended(lease, ticket, report)
             session.tell(Left(lease))
 

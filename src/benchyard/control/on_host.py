@@ -35,6 +35,8 @@ class HostTenancy(Tenancy):
     def address(self) -> str:
         """What the other hosts should call this one. The name that we were given may be an alias of our own."""
         given, facts = self._host, self._facts
+        if self._keeper.berth:
+            return self._keeper.berth.address
         with contextlib.suppress(ValueError):
             return str(ipaddress.ip_address(given))
         if ":" not in given and given.split(".")[0].lower() == facts["hostname"].split(".")[0].lower():
@@ -104,6 +106,11 @@ class HostTenancy(Tenancy):
 
     async def _dispatch(self, orders: list[Message]) -> None:
         for order in orders:
+            if (berth := self._keeper.berth) and order["do"] == "run":
+                # The pod is the container, and has just what its runs ask for. Only GPUs are left to share out.
+                order.pop("container", None)
+                order["takes"] = [0, order.get("takes", [0, 0])[1] * (berth.size.slots != 1), 0, False]
+                order.update({"image": berth.image} if berth.image else {})
             if order.get("port") == 0:
                 order["port"] = await self.relay.ask("port")
         self.relay.tell("append", b"".join(map(encode, orders)), lease=self._lease)

@@ -62,6 +62,9 @@ class Tenancy(abc.ABC):
     @abc.abstractmethod
     async def _dispatch(self, orders: list[Message]) -> None: ...
 
+    def is_busy(self) -> bool:
+        return not self.joined or bool(self._session.controller.tickets(self._lease))
+
     def send(self, order: Message) -> None:
         """An order that a dropped connection swallows is found out, and made again, when we reconnect."""
         self._outbox.put_nowait(order)
@@ -76,6 +79,7 @@ class Tenancy(abc.ABC):
         if not session.closing and not keeper.retired:
             self.joined = True
             site, member = (keeper.site.name, keeper.site.member) if keeper.site else (None, "")
+            member = str(keeper.target.job) if keeper.berth else member  # a run's pods are all of one Job
             session.tell(Joined(self._lease, site, keeper.machine, keeper.size, held, keeper.place, member))
             keeper.joined()
 

@@ -15,17 +15,24 @@ from benchyard.store.records import Target
 _TERMS = (
     *("queue", "account", "walltime", "options", "pack", "slots", "gpus", "nodes", "job", "keep"),
     *("besteffort", "properties", "start", "off_hours", "deploy"),
+    *("image", "image_pull_policy", "pull_secrets", "secrets_from", "service_account", "node_selector", "tolerations"),
+    *("node", "placement", "gpu_resource", "patch", "root"),
 )
 
 
 def targets(site: Site) -> list[Target]:
-    front = ssh.targets(dataclasses.replace(site, hosts=[site.login])) if site.login else local.targets(site)
+    pods = site.provider == "kubernetes"
+    # The `root` and `python` of a Kubernetes site are those in its pods.
+    own = dataclasses.replace(site, root=None, python=None) if pods else site
+    front = ssh.targets(dataclasses.replace(own, hosts=[site.login])) if site.login else local.targets(own)
     terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
     return [
         msgspec.structs.replace(
             front[0],
             provider=site.provider,
-            cluster=site.cluster,
+            cluster=site.cluster or site.context,
+            namespace=site.namespace,
+            flags=tuple(site.options) * pods,
             job=site.job,
             image=site.deploy.image if site.deploy else None,
             packed=site.pack or site.reserves,
@@ -49,6 +56,9 @@ def site_of(name: str, target: Target) -> Site:
         pack=target.packed,
         keep=target.keep,
         cluster=target.cluster,
+        context=target.cluster,
+        namespace=target.namespace,
+        options=list(target.flags),
         job=target.job,
         deploy=Deploy(target.image) if target.image else None,
     )

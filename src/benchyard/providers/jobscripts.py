@@ -8,13 +8,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from benchyard.agent import lanes, wire
 from benchyard.campaign.sites import Site
-from benchyard.plan import Demand, digest
-from benchyard.providers import ssh
-from benchyard.providers.schedulers.base import Inside, Job, Request
+from benchyard.plan import Container, Demand, digest
+from benchyard.providers import schedulers, ssh
+from benchyard.providers.schedulers.base import Job, Request, Submission
 
-_PACKED_JOBS = 4
+_PACKED_JOBS, _POD_JOBS = 4, 16
+_POD_WALLTIME_S = 86400.0
 _PACKED_WALLTIME_S = 3600.0
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
 _IDLE_S, _RESERVED_IDLE_S = 5, 600
@@ -24,10 +27,14 @@ ENTERED = "entered"
 
 @dataclass(frozen=True)
 class Kind:
-    """The jobs of one lane. `slots` is how many runs each takes at a time, and 0 for one per core."""
+    """The jobs of one lane. `slots` is how many runs each takes at a time, and 0 for one per core.
+
+    Pods are made for just one `demand`.
+    """
 
     request: Request
     slots: int
+    demand: Demand | None = None
 
     @property
     def lane(self) -> str:
@@ -39,13 +46,19 @@ def is_packed(site: Site) -> bool:
 
 
 def most_jobs(site: Site) -> int | None:
-    return 1 if site.reserves else site.max_jobs or (_PACKED_JOBS if site.pack else None)
+    return (
+        1
+        if site.reserves
+        else site.max_jobs or (_PACKED_JOBS if site.pack else _POD_JOBS if site.provider == "kubernetes" else None)
+    )
 
 
 def kind_of(site: Site, demand: Demand) -> Kind:
     """A reservation serves every demand. Otherwise a job is as large as the runs that it takes at a time."""
-    walltime_s = site.walltime or (_PACKED_WALLTIME_S if is_packed(site) else None)
-    common = Request(queue=site.queue, account=site.account, walltime_s=walltime_s, options=tuple(site.options))
+    if site.provider == "kubernetes":
+        return _kind_of_pod(site, demand)
+    limit_s = site.walltime or (_PACKED_WALLTIME_S if is_packed(site) else None)
+    common = Request(queue=site.queue, account=site.account, walltime_s=limit_s, options=tuple(site.options))
     if site.reserves:
         least, most = site.nodes or (1, 1)
         return Kind(
@@ -64,11 +77,33 @@ def kind_of(site: Site, demand: Demand) -> Kind:
         licences=tuple((name, count * times) for name, count in demand.licences),
         queue=demand.queue or common.queue,
         account=demand.account or common.account,
-        walltime_s=demand.walltime_s or walltime_s,
+        walltime_s=demand.walltime_s or limit_s,
         options=common.options + demand.options,
     )
     # A licence is held for one run, and nobody can say beforehand how many cores a node will have.
     return Kind(request, slots or int(bool(demand.licences)))
+
+
+def _kind_of_pod(site: Site, demand: Demand) -> Kind:
+    """As on any host, a node carries one run at a time unless the site has `slots`."""
+    slots = site.slots if site.pack and not demand.exclusive else 1
+    if not slots and (demand.cpus or demand.gpus or demand.memory_bytes):
+        slots = 1  # a pod is sized before its node's cores are known
+    container = demand.container or Container()
+    request = Request(
+        nodes=demand.nodes,
+        cpus=demand.cpus * slots,
+        gpus=demand.gpus * slots,
+        memory_bytes=demand.memory_bytes * slots,
+        exclusive=demand.exclusive or site.slots == 1 or not slots,
+        walltime_s=pod_walltime_s(site, demand),
+        container=msgspec.structs.replace(container, image=container.image or site.image),
+    )
+    return Kind(request, slots, demand)
+
+
+def pod_walltime_s(site: Site, demand: Demand | None) -> float:
+    return (demand.walltime_s if demand else None) or site.walltime or _POD_WALLTIME_S
 
 
 def prefix(lease: str) -> str:
@@ -81,10 +116,14 @@ class Scripts:
     """The files of a lease's lanes. `secrets` are names."""
 
     site: Site
-    inside: Inside
+    campaign: str
     root: str
     lease: str
     secrets: Collection[str] = ()
+
+    @property
+    def inside(self) -> schedulers.base.Inside:
+        return schedulers.of(self.site).inside
 
     @property
     def folder(self) -> str:
@@ -97,7 +136,12 @@ class Scripts:
     def path(self, kind: Kind, name: str = lanes.SCRIPT) -> str:
         return f"{self.folder}/{lanes.LANES}/{kind.lane}/{name}"
 
+    def submission(self, name: str, kind: Kind, count: int, throttle: int) -> Submission:
+        return Submission(name, kind.request, self.path(kind), self.output, count, throttle, self.campaign)
+
     def to_submit(self, kind: Kind) -> dict[str, str]:
+        if kind.demand:
+            return {}
         if self.site.deploy:
             # It runs on the front end, and only holds the nodes. They are entered one by one.
             until = "true" if self.site.keep else f"[ -d {shlex.quote(self.folder)} ]"

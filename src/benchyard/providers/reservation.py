@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from benchyard.agent.lifeline import ALIVE, SCRIPT
 from benchyard.campaign.sites import Site
-from benchyard.errors import SiteError
+from benchyard.errors import InputError, SiteError
 from benchyard.plan import Demand
 from benchyard.providers import batch, health, jobscripts, schedulers, tunnel
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
@@ -72,6 +72,8 @@ class Reservation:
     """
 
     def __init__(self, site: Site, choice: str, nodes: int | None, walltime_s: float | None) -> None:
+        if site.provider == "kubernetes":
+            raise InputError(f'the site "{site.name}" makes pods only for the runs of a campaign. Use `kubectl run`.')
         self.site, self.front = site, batch.targets(site)[0]
         self._choice = choice
         self.job: str | None = None

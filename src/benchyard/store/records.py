@@ -43,7 +43,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     """How to reach a host: all that is needed to adopt or cancel its work without the campaign file.
 
     For a scheduler, the host is its front end, and `terms` is a digest of what the site's jobs ask for. A host
-    on which an `image` was deployed is reached through the lease that it is `within`.
+    on which an `image` was deployed, or a pod, is reached through the lease that it is `within`.
     """
 
     provider: str
@@ -54,6 +54,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     options: tuple[str, ...] = ()
     folder: str | None = None
     cluster: str | None = None
+    namespace: str | None = None
+    flags: tuple[str, ...] = ()
     job: str | None = None
     image: str | None = None
     packed: bool = False

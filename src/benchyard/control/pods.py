@@ -1,0 +1,193 @@
+"""Kubernetes: Jobs are made for the runs that wait, their pods are served as hosts, and then they are deleted."""
+
+import asyncio
+import collections
+import time
+from dataclasses import dataclass, replace
+
+from benchyard.control.events import Impossible, Size, Spent
+from benchyard.control.hosted import HostedTenancy
+from benchyard.control.jobs import Ending, Lane, Tracked
+from benchyard.control.keeper import Berth, Keeper
+from benchyard.providers import jobscripts, tunnel
+from benchyard.providers.relay import DroppedError, Relay
+from benchyard.providers.schedulers.base import Job
+from benchyard.store.records import Target
+
+_ROOT = "/benchyard"
+_IDLE_S = 5.0
+_EAGER_S = 60.0  # for which a new job is looked for at the shortest pauses
+_NAMES_S = 60.0
+_MOST_DUDS = 3
+_SAFETY, _WIND_UP_S, _WIND_UP_SHARE = 1.5, 30.0, 0.05
+_ALL_OF_IT = 0.75  # of the wall time: a run that had this much would do no better in another job
+
+
+@dataclass
+class _Stay:
+    """`ends_at` is on the monotonic clock."""
+
+    ends_at: float
+    busy_at: float
+    labelled: bool = False
+
+
+class PodTenancy(HostedTenancy):
+    def __init__(self, keeper: Keeper, relay: Relay) -> None:
+        super().__init__(keeper, relay)
+        self._stays: dict[str, _Stay] = {}
+        self._failures: collections.Counter[str] = collections.Counter()
+        plan = self._session.controller.plan
+        self._kinds = {policy.demand: jobscripts.kind_of(self._site, policy.demand) for policy in plan.policies}
+        self._demands = {kind.lane: demand for demand, kind in self._kinds.items()} if keeper.site else {}
+
+    def is_busy(self) -> bool:
+        return bool(self._jobs.tracked or self._session.controller.wanting(self._site.name))
+
+    def _want(self) -> None:
+        """Of the Jobs with several pods, one at a time looks for nodes, so that ours do not block each other."""
+        jobs, controller, site = self._jobs, self._session.controller, self._site
+        for each in jobs.tracked.values():
+            each.spent |= any(k.lease and controller.is_spent(k.lease) for k in self._keepers(each.job.id))
+        wanting = controller.wanting(site.name)
+        alive = [each for each in jobs.tracked.values() if not each.dismissed and not each.spent]
+        new = [each for each in alive if each.job.state == "waiting" and jobs.now - each.news_at < site.gather_within]
+        gathering = any((demand := self._demands.get(each.lane)) and demand.nodes > 1 for each in new)
+        for demand, kind in sorted(self._kinds.items(), key=lambda pair: jobs.lane(pair[1].lane).submitted_at):
+            lane, count = jobs.lane(kind.lane), min(wanting.get(demand, 0), self._session.jobs or 1 << 16)
+            ours = [each for each in alive if each.lane == lane.name]
+            if not self._packed:
+                count += sum(self._has_work(each.job.id) for each in ours)  # their runs wait behind warm-ups
+            if demand.nodes > 1 and count:
+                coming = sum(not (self._packed and each.spoke) for each in ours)
+                allowed = (coming + (not gathering)) * (kind.slots or 1)
+                gathering |= count > coming
+                count = min(count, allowed)
+            count = min(count, (jobscripts.most_jobs(site) or 1) * (kind.slots or 64) + len(ours))
+            lane.kind, lane.waiting = kind, dict.fromkeys((("", n) for n in range(count)), ("", -1e9))
+        young = any(each.job.state == "waiting" and jobs.now - each.news_at < _EAGER_S for each in alive)
+        if young or any(keeper.away_since for keeper in self._keepers()):
+            self._clerk.stir()
+
+    async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
+        if demand := self._demands.get(lane.name):
+            self._session.tell(Impossible(self._site.name, self._site.member, demand, reason, setup))
+        lane.waiting = {}
+
+    async def _tend(self) -> None:
+        await self._forsake_the_lost()
+        done = []
+        for each in list(self._jobs.tracked.values()):
+            job = each.job
+            if job.state == "running" and not job.hosts:
+                each.dismissed = True
+                await self._forsake(replace(job, state="ended", reason="it was deleted"))
+            elif each.dismissed:
+                continue
+            elif job.state == "running" and job.id not in self._serving:
+                await self._open(each)
+            elif await self._is_done(each):
+                done.append(each)
+        for each in done:
+            await self._forsake(each.job)
+            self._stays.pop(each.job.id, None)
+        await self._clerk.dismiss(done)
+
+    async def _open(self, each: Tracked) -> None:
+        job, now = each.job, time.monotonic()
+        hosts = await self._clerk.scheduler.deploy(self._shell, job)
+        self._stays[job.id] = _Stay(now + (job.left_s or float("inf")), now)
+        adopted = self._keepers(job.id)
+        await self._serve(job, hosts if adopted or (self._hiring and each.lane in self._demands) else [])
+
+    def _new_keeper(self, job: Job, host: str, place: int, lease: str | None) -> Keeper:
+        site, pod = self._site, job.pods[place]
+        target = Target("pod", pod.node, site.python, site.root or _ROOT, host, job=job.id, within=self._lease)
+        demand = self._demands.get(self._jobs.tracked[job.id].lane)
+        keeper = Keeper(self._session, target, self._keeper.site if demand else None, lease, place)
+        size = Size(self._kinds[demand].slots if demand else 1, made_for=demand, once=not self._packed)
+        keeper.berth = Berth(size, pod.address, pod.image)
+        return keeper
+
+    async def _enter(self, job: Job, host: str) -> Relay:
+        """A pod's name comes into the cluster's DNS a moment after it has started."""
+        words = self._clerk.scheduler.enter(job, host, self._shell.environment)
+        relay = await tunnel.connect(self.relay, words, job.pods[job.hosts.index(host)].node, self._site.python)
+        deadline = time.monotonic() + _NAMES_S
+        try:
+            while job.pods[1:] and not await relay.ask("resolves", names=[pod.address for pod in job.pods]):
+                if time.monotonic() > deadline:
+                    raise DroppedError(f"{host}: the name {job.pods[0].address} does not resolve in the pod")
+                await asyncio.sleep(0.25)
+        except BaseException:
+            await relay.close()
+            raise
+        return relay
+
+    async def _is_done(self, each: Tracked) -> bool:
+        job, stay, keepers = each.job, self._stays.get(each.job.id), self._keepers(each.job.id)
+        if job.state != "running" or not stay:
+            return job.state == "ended" or bool(stay)
+        now = time.monotonic()
+        for keeper in keepers:
+            if keeper.retired or (keeper.away_since and now - keeper.away_since > self._site.lost_after):
+                return await self._give_up(each, keeper.checkup.problem or f"{keeper.target.host} does not answer")
+        if not all(keeper.known.is_set() and not keeper.away_since for keeper in keepers):
+            stay.busy_at = now
+            return False
+        each.spoke = True
+        if self._has_work(job.id):
+            stay.busy_at = now
+            self._failures[each.lane] = 0
+            await self._mind(each, stay)
+            return False
+        spent = any(keeper.lease and self._session.controller.is_spent(keeper.lease) for keeper in keepers)
+        return spent or not keepers or now - stay.busy_at > _IDLE_S
+
+    async def _give_up(self, each: Tracked, problem: str) -> bool:
+        """Pods that we cannot work in. While the cluster does not answer, that may be our own link's fault."""
+        if self._clerk.trouble:
+            return False
+        for keeper in self._keepers(each.job.id):
+            await keeper.forsake(problem)
+        self._failures[each.lane] += 1
+        if self._failures[each.lane] >= _MOST_DUDS:
+            await self.too_big(self._jobs.lane(each.lane), problem.rstrip("."), setup=True)
+        return True
+
+    async def _mind(self, each: Tracked, stay: _Stay) -> None:
+        """Label a Job with its attempt, or give a packed one no more once a run would outlast it."""
+        session, controller = self._session, self._session.controller
+        leases = [keeper.lease for keeper in self._keepers(each.job.id) if keeper.lease]
+        demand = self._demands.get(each.lane)
+        if self._packed and demand:
+            needed_s = _SAFETY * controller.pace_s(self._site.name, demand)
+            needed_s += min(_WIND_UP_S, _WIND_UP_SHARE * jobscripts.pod_walltime_s(self._site, demand))
+            for lease in leases if time.monotonic() + needed_s > stay.ends_at else ():
+                session.tell(Spent(lease))
+        elif not stay.labelled and leases:
+            for ticket in (ticket for ticket in controller.tickets(leases[0]) if ticket.id in session.history.open):
+                stay.labelled = True
+                await self._clerk.scheduler.label(self._shell, each.job, f"{ticket.id}.{ticket.n}")
+
+    async def _forsake(self, job: Job) -> None:
+        session, cause, advice = self._session, "lost", ""
+        leases = [keeper.lease for keeper in self._keepers(job.id) if keeper.lease]
+        tickets = {ticket for lease in leases for ticket in session.controller.tickets(lease)}
+        if job.verdict == "oom" and len(tickets) == 1:
+            cause, advice = "oom", ". Ask for more `memory`"
+        elif job.verdict == "timeout" and not any(map(session.checkpoints, tickets)):
+            begun = [session.history.began.get(ticket.id, time.time()) for ticket in tickets]
+            had_s = time.time() - max(begun, default=0)
+            demand = self._demands.get(self._jobs.tracked[job.id].lane)
+            if not self._packed or had_s > _ALL_OF_IT * jobscripts.pod_walltime_s(self._site, demand):
+                cause, advice = "timeout", ". Raise `walltime`"
+        self._serving.discard(job.id)
+        for keeper in self._keepers(job.id):
+            await keeper.forsake(f"{replace(job, state='ended')}{advice}", cause)
+
+    async def _end_job(self, ending: Ending) -> None:
+        """It has been deleted by now."""
+
+    def _ours(self) -> list[Tracked]:
+        return [each for each in self._jobs.tracked.values() if each.job.state != "ended" or not each.dismissed]
