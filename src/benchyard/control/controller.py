@@ -352,9 +352,10 @@ class Controller:
                 self._actions.append(Cancel(ticket))
 
     def _recall_aside(self) -> None:
-        for key in [key for key in self._aside if self._hosts.shortage(*key) or not self._hosts.too_few(*key)]:
-            for waiting in self._aside.pop(key):
-                self._queue.push(waiting)
+        for key in list(self._aside):
+            if key[0] in self._lines or self._hosts.shortage(*key) or not self._hosts.too_few(*key):
+                for waiting in self._aside.pop(key):
+                    self._queue.push(waiting)
 
     def _refuse(self, event: Refused) -> None:
         tickets = [ticket for key in event.attempts if (ticket := self.ticket(*key))]

@@ -166,7 +166,7 @@ class Hosts:
         wanted = demand.nodes or self.count(site)
         capped = self._jobs is not None and self._under_way() >= self._jobs
         roomy, free, queues, ahead = self._roomy.get(site, {}), [], [], None
-        for host in list(roomy):
+        for host in [host for host in roomy if host.made_for in (None, demand)]:
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
             if (
@@ -176,7 +176,7 @@ class Hosts:
             ):
                 del roomy[host]
             # Two leases on one machine take turns, since neither agent knows of the other's runs.
-            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full) or (host.made_for and host.made_for != demand):
+            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
                 continue
             elif host.queue:
                 queues += [host] * (not full and self._suits(host, demand) and _wants_more(host, cost_s))
