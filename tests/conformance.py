@@ -11,6 +11,7 @@ class Place:
     """The site `here`. Its hosts all see the folder `shared`, and `sh` runs a command where that is so too."""
 
     several_hosts = True
+    too_many_nodes = 99
 
     def __init__(self, bench, shared):
         self.bench, self.shared = bench, shared
@@ -26,8 +27,12 @@ class Place:
         """The command lines of all that runs on its hosts."""
         raise NotImplementedError
 
+    def master(self, said, first):
+        """What the ranks should call the first host."""
+        return first
+
     def write(self, text):
-        self.bench.write(text.replace("SHARED", str(self.shared)))
+        self.bench.write(text.replace("SHARED", str(self.shared)).replace("TOO_MANY", str(self.too_many_nodes)))
 
     def lines(self, name="log"):
         return self.sh(f"cat {self.shared}/{name} 2>/dev/null || true").splitlines()
@@ -71,7 +76,7 @@ class Promises:
               bad: {run: 'echo oops >&2; exit 3', retries: 1}
               after: {needs: bad, run: 'true'}
               slow: {run: sleep 303, timeout: 0.3s}
-              huge: {run: 'true', resources: {nodes: 99}}
+              huge: {run: 'true', resources: {nodes: TOO_MANY}}
             """
         )
         rows, said = place.run(status=1)
@@ -163,6 +168,6 @@ class Promises:
         (good, bad), _ = place.run(status=1)
         first, second = good["hosts"]
         said = [bench.output(good, f"stdout.{rank}" if rank else "stdout") for rank in range(4)]
-        hosts = [first, first, second, second]
-        assert said == [f"{rank}/4 on {host} to {first} after 2\n" for rank, host in enumerate(hosts)]
+        hosts, master = [first, first, second, second], place.master(said[0], first)
+        assert said == [f"{rank}/4 on {host} to {master} after 2\n" for rank, host in enumerate(hosts)]
         assert bad["message"].startswith(f"rank 3 on {bad['hosts'][1]}: exit code 5") and place.is_clear()

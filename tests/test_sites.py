@@ -109,3 +109,23 @@ def test_a_bad_batch_site_or_pool_is_refused_with_its_place(bench, site, words):
     bench.write(f"sites: {{s: {{{site}}}}}\nsite: s\nrun: 'true'\nresources: {{nodes: all}}")
     with pytest.raises(benchyard.InputError, match=rf"^c.yaml:\d+:\d+: .*{re.escape(words)}"):
         bench.run()
+
+
+@pytest.mark.parametrize(
+    ("site", "task", "words"),
+    [
+        ("", "", "needs an image"),
+        ("namespace: My_Space", "", "not a name in Kubernetes"),
+        ("image_pull_policy: nevr", "", 'Did you mean "Never"'),
+        ("patch: {labels: {a: b}}", "", "belongs under `metadata` or `spec`"),
+        ("root: work", "", "must begin with /"),
+        ("queue: a", "", "is for the provider slurm, lsf, oar"),
+        ("", "container: {image: a, mounts: ['data:/data']}", "Write pvc/NAME for a claim"),
+        ("image: a", "resources: {nodes: 2}\nlaunch: mpi", "mpirun cannot reach other pods"),
+        ("image: a", "resources: {nodes: all}", "`nodes: all` means nothing"),
+    ],
+)
+def test_what_kubernetes_cannot_do_is_refused_with_its_place(bench, site, task, words):
+    bench.write(f"sites: {{s: {{provider: kubernetes, {site}}}}}\nsite: s\nrun: 'true'\n{task}")
+    with pytest.raises(benchyard.InputError, match=rf"^c.yaml:\d+:\d+: .*{re.escape(words)}"):
+        bench.run()

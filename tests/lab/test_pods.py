@@ -1,0 +1,202 @@
+"""Campaigns on a real Kubernetes, under a service account that has only the documented Role."""
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+from collections import Counter
+
+import pytest
+import yaml
+from bench import finish, kill, wait_for
+from conformance import Place, Promises
+
+
+class Cloud(Place):
+    """The pods see one folder of this machine, `shared`, and nothing else of it."""
+
+    too_many_nodes = 4
+
+    def __init__(self, bench, namespace):
+        super().__init__(bench, bench.folder.parent / "shared")
+        self.shared.mkdir(0o777)
+        self.namespace, self.kube = namespace, namespace.kube
+        self.describe()
+
+    def describe(self, **more):
+        volume, mount = (
+            {"name": "x", "hostPath": {"path": str(self.shared)}},
+            {"name": "x", "mountPath": str(self.shared)},
+        )
+        site = {"provider": "kubernetes", "image": self.kube.image, "image_pull_policy": "Never", "poll": "1s"}
+        site["patch"] = {"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount]}]}}
+        self.bench.write(json.dumps({"here": site | more}), "../config/benchyard/sites.yaml")
+
+    def sh(self, command):
+        return subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout
+
+    def queue(self):
+        return self.namespace.left()
+
+    def running(self):
+        return []
+
+    def master(self, said, first):
+        return re.fullmatch(r".* to ([\w-]+-0\.[\w-]+) after .*\n", said)[1]
+
+    def pods(self):
+        return [pod for pod in self.namespace.get("pods") if pod["status"]["phase"] == "Running"]
+
+
+@pytest.fixture
+def cloud(kube_lab, bench, monkeypatch):
+    namespace = kube_lab.namespace()
+    for name, value in namespace.environment.items():
+        monkeypatch.setenv(name, value)
+    yield Cloud(bench, namespace)
+    left = namespace.left()
+    namespace.delete()
+    assert not left
+
+
+@pytest.fixture(params=["a Job each", "packed, with only sh"])
+def place(request, cloud):
+    bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
+    cloud.describe(start_within="3s", gather_within="4s", **bare)
+    return cloud
+
+
+class TestPromises(Promises):
+    pass
+
+
+def test_the_example_s_ranks_exchange_data_in_every_world(cloud, bench):
+    bench.cli("init", "worlds")
+    assert "1 of 1 host usable" in bench.cli("check", "--site", "here").stdout
+    bench.cli("run", "worlds.yaml", "--site", "here", "--repeat", "1")
+    rows = bench.rows("results/worlds")
+    assert [(len(set(row["hosts"])), row["metrics"]["ranks"]) for row in rows] == [(1, 1), (1, 2), (2, 4), (3, 6)]
+    assert all(row["metrics"]["steps_per_s"] > 0 and set(row["hosts"]) <= set(cloud.kube.nodes) for row in rows)
+
+
+def test_a_killed_controller_and_a_deleted_pod_leave_one_result_per_run(cloud, bench):
+    cloud.write(
+        """
+        params: {n: [1, 2, 3, 4]}
+        run: echo ${{ n }}; until [ -e SHARED/go ]; do sleep 0.1; done; echo ${{ n }} >>SHARED/log
+        """
+    )
+    controller = cloud.start()
+    wait_for(lambda: len(cloud.namespace.get("pods", "-l", "benchyard/attempt")) == 3, 60)
+    wait_for(lambda: len(bench.cli("logs").stdout.split()) == 3)
+    controller.kill()
+    controller.communicate()
+    cloud.namespace.kubectl("delete", "pod", cloud.pods()[0]["metadata"]["name"])
+    cloud.sh(f"touch {cloud.shared}/go")
+    rows, said = cloud.run()
+    assert [bench.output(row) for row in rows] == ["1\n", "2\n", "3\n", "4\n"], said
+    assert Counter(cloud.lines()) == Counter("1234") and sorted(row["attempts"] for row in rows) == [1, 1, 1, 2]
+    (loss,) = [record for record in bench.journal("ended") if record.get("again")]
+    assert loss["cause"] == "lost" and "deleted" in loss["message"]
+
+
+@pytest.mark.parametrize("image", ["image", "minimal_image"])
+def test_large_files_travel_both_ways_over_a_connection_that_breaks(cloud, bench, image):
+    cloud.describe(image=getattr(cloud.kube, image))
+    (bench.folder / "big").write_bytes(data := os.urandom(20 << 20))
+    cloud.write(
+        f"""
+        inputs: [big]
+        run: |
+          test ! -e {bench.folder}
+          echo began >SHARED/log; until [ -e SHARED/go ]; do sleep 0.1; done
+          cp big $BENCHYARD_RUN_DIR/back; sha256sum <big
+        """
+    )
+    controller = cloud.start()
+    wait_for(cloud.lines, 60)
+    kill(pid for pid, line in bench.processes().items() if "kubectl" in line and " exec " in line)
+    cloud.sh(f"touch {cloud.shared}/go")
+    finish(controller)
+    (row,) = bench.rows()
+    assert row["attempts"] == 1 and bench.output(row).startswith(hashlib.sha256(data).hexdigest())
+    assert (bench.results / row["dir"] / "back").read_bytes() == data and bench.journal("ended")[0]["image"]
+
+
+def test_each_failure_has_its_own_cause_and_the_cluster_s_words(cloud, bench):
+    cloud.describe(start_within="4s", slots=4)
+    image = cloud.kube.image
+    cloud.write(
+        f"""
+        run: 'true'
+        tasks:
+          good: {{}}
+          image: {{container: {{image: localhost/missing:1}}}}
+          claim: {{container: {{image: {image}, mounts: ['pvc/missing:/data']}}}}
+          gpus: {{resources: {{gpus: 9}}}}
+          memory: {{resources: {{memory: 150M}}, run: 'python3 -c "b''x'' * (1 << 30)"'}}
+          late: {{resources: {{walltime: 12s}}, run: sleep 300}}
+          command: {{run: [no-such-program]}}
+        """
+    )
+    rows = {row["task"]: row for row in cloud.run(status=1)[0]}
+    expected = {
+        "good": (None, ""),
+        "image": ("setup", "is not present with pull policy of Never"),
+        "claim": ("setup", 'persistentvolumeclaim "missing" not found'),
+        "gpus": ("infeasible", "Insufficient nvidia.com/gpu"),
+        "memory": ("oom", "memory"),
+        "late": ("timeout", "Raise `walltime`"),
+        "command": ("exit", "no-such-program"),
+    }
+    for task, (cause, words) in expected.items():
+        assert rows[task]["cause"] == cause and words in (rows[task]["message"] or ""), rows[task]
+    assert cloud.run("--where", "task != 'gpus'", status=1)[0][1] == rows["image"]
+
+
+def test_a_secret_is_taken_by_reference_and_a_missing_one_is_named(cloud, bench):
+    cloud.describe(secrets_from=["keys"], node="node2")
+    cloud.write("run: echo ${#KEY}; df /dev/shm")
+    (row,), _ = cloud.run(status=1)
+    assert row["cause"] == "setup" and 'secret "keys" not found' in row["message"]
+    cloud.namespace.kubectl("create", "secret", "generic", "keys", "--from-literal=KEY=hush-hush")
+    (row,), _ = cloud.run("--retry-failed")
+    assert bench.output(row).startswith("9\n") and "tmpfs" in bench.output(row) and row["hosts"] == ["node2"]
+
+
+def test_a_quota_is_back_pressure_and_gangs_do_not_block_each_other(cloud, bench):
+    cloud.namespace.kubectl("create", "quota", "few", "--hard=pods=3")
+    cloud.describe(gather_within="5s")
+    cloud.write(
+        """
+        params: {gpus: [1, 2]}
+        resources: {nodes: 2, gpus: '${{ gpus }}'}
+        launch: per-node
+        run: echo + >>SHARED/log; sleep 1; echo - >>SHARED/log
+        """
+    )
+    assert [row["attempts"] for row in cloud.run()[0]] == [1, 1] and "".join(cloud.lines()) == "++--++--"
+
+
+def test_plan_shows_the_manifests_a_rehearsal_runs_nothing_and_clean_clears_up(cloud, bench):
+    cloud.write(
+        "{name: c, resources: {nodes: 2}, setup: 'echo set up >>SHARED/log', run: 'echo ran >>SHARED/log; sleep 300'}"
+    )
+    shown = bench.cli("plan", "--site", "here", "--scripts").stdout.partition("## what it submits\n")[2]
+    assert re.findall(r"kind: (Job|Service)\n", shown)[:2] == ["Job", "Service"] and list(yaml.safe_load_all(shown))
+    bench.cli("run", "--site", "here", "--rehearse")
+    assert cloud.lines() == ["set up"] * 2 and not cloud.queue()
+    controller = cloud.start()
+    wait_for(lambda: "ran" in cloud.lines(), 60)
+    controller.kill()
+    controller.communicate()
+    assert len(cloud.queue()) == 4
+    bench.cli("clean")
+
+
+def test_check_names_a_permission_that_is_missing(cloud, bench):
+    cloud.namespace.kubectl("delete", "rolebindings", "--all")
+    assert "pods/exec" in wait_for(lambda: bench.cli("check", "--site", "here", status=None).stderr)
+    cloud.write("run: 'true'")
+    assert "orbidden" in cloud.run(status=3)[1].splitlines()[-1]
