@@ -1,0 +1,212 @@
+"""Kubernetes 1.27 and later, through kubectl. A job's pods only hold still, until they are entered."""
+
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from benchyard.campaign.sites import Site
+from benchyard.errors import SiteError
+from benchyard.plan import Container
+from benchyard.providers.schedulers import base, kube_manifests, kube_states
+from benchyard.providers.schedulers.base import Job, Request, Submission
+from benchyard.providers.schedulers.kube_manifests import Object
+from benchyard.providers.shell import Done, Shell
+
+# By API group and resource, as in docs/role.yaml.
+PERMISSIONS = {
+    ("batch", "jobs"): ("create", "list", "patch", "delete"),
+    ("", "pods"): ("get", "list", "patch"),
+    ("", "pods/exec"): ("create",),
+    ("", "services"): ("create", "list", "patch"),
+    ("", "events"): ("list",),
+}
+_REQUEST_TIMEOUT_S = 20
+_FRESH_S = 1.0
+_FULL = r"exceeded quota|status unknown for quota"
+_INVALID = r'\((BadRequest|Invalid|NotFound)\)|" is invalid|error validating data: (?!failed to download)'
+_REFUSED = (
+    rf"{_INVALID}|\((Forbidden|RequestEntityTooLarge)\)|denied (the )?request|unknown (shorthand )?flag"
+    r"|context was not found|context \S+ does not exist|no context exists|invalid configuration|error loading config"
+    r"|error: stat |invalid argument|Missing or incomplete configuration|does not match the namespace"
+)
+# Credentials that have worked may be between an expiry and a renewal. kubectl tries localhost:8080 if it has none.
+_STRANGER = r"Unauthorized|must be logged in|provide credentials|getting credentials|x509: |localhost:8080"
+
+
+class Kubernetes(base.Scheduler):
+    inside = base.Inside(id="", hosts="", cpus="", launcher=())
+    throttles = False
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._has_worked = False
+        self._watches: dict[str, kube_states.Watch] = {}
+        self._objects: dict[str, Object] = {}
+        # When the last poll began, its prefix, and its answer. Anything that we change voids it.
+        self._polled: tuple[float, str, list[Job]] | None = None
+        self._changes = 0
+
+    def command(self, submission: Submission) -> list[str]:
+        return self._argv("create", "--output=name", "-f", "-")
+
+    def document(self, submission: Submission) -> str:
+        jobs = kube_manifests.jobs(self.site, submission)
+        services = map(kube_manifests.service, jobs) if submission.request.nodes > 1 else ()
+        return kube_manifests.as_yaml([*jobs, *services])
+
+    async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
+        jobs = kube_manifests.jobs(self.site, submission)
+        done = await self._change(shell, self.command(submission), _stream(jobs), len(jobs))
+        there = re.findall(r"^job\.batch/(\S+)", done.stdout, re.MULTILINE)
+        there += re.findall(r'jobs\.batch "(\S+)" already exists', done.stderr)
+        created = [name for job in jobs if (name := job["metadata"]["name"]) in there]
+        self._has_worked |= bool(created)
+        if len(created) < len(jobs):
+            error = self._error(done)
+            if not created or isinstance(error, base.SilentError):
+                raise error
+        return created
+
+    async def poll(self, shell: Shell, prefix: str) -> list[Job]:
+        changes, lease = self._changes, kube_manifests.lease_of(prefix)
+        jobs = [job for job in await self._survey(shell, {lease} - {""}) if job.name.startswith(prefix)]
+        self._polled = (time.monotonic(), prefix, jobs) if changes == self._changes else None
+        return jobs
+
+    async def look_up(self, shell: Shell, ids: Collection[str]) -> list[Job]:
+        when, prefix, jobs = self._polled or (-_FRESH_S, "", [])
+        if ids and not (time.monotonic() - when < _FRESH_S and all(each.startswith(prefix) for each in ids)):
+            # Whole leases, because whether a job is hopeless depends on the others.
+            jobs = await self._survey(shell, {kube_manifests.lease_of(each.rpartition("-")[0]) for each in ids})
+        return [job for job in jobs if job.id in ids]
+
+    async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
+        if ids:
+            argv = self._argv("delete", "jobs.batch", "--cascade=background", "--ignore-not-found", "--wait=false")
+            self._check(await self._change(shell, [*argv, *ids], count=len(ids)))
+
+    def output(self, folder: str, job: str) -> str:
+        return f"{folder}/{job}.out"
+
+    def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
+        return ["kubectl", *self._options(), "exec", "-i", f"--container={kube_manifests.CONTAINER}", host, "--"]
+
+    def current(self, environment: Mapping[str, str]) -> str | None:
+        return None
+
+    async def deploy(self, shell: Shell, job: Job) -> list[str]:
+        if len(job.hosts) > 1:
+            if job.id not in self._objects:
+                await self.look_up(shell, [job.id])
+            if job.id not in self._objects:
+                return []
+            service = kube_manifests.service(self._objects[job.id])
+            done = await shell.run(self._argv("create", "--validate=false", "-f", "-"), stdin=_stream([service]))
+            if "(AlreadyExists)" not in done.stderr:
+                self._check(done)
+        return list(job.hosts)
+
+    async def label(self, shell: Shell, job: Job, attempt: str) -> None:
+        kinds = "jobs.batch,pods" + ",services" * (len(job.hosts) > 1)
+        pair = f"{kube_manifests.ATTEMPT}={kube_manifests.label(attempt)}"
+        await shell.run(self._argv("label", kinds, f"--selector={kube_manifests.JOB}={job.id}", "--overwrite", pair))
+
+    async def examine(self, shell: Shell) -> None:
+        request = Request(container=Container(self.site.image or "image"))
+        trial = _stream(kube_manifests.jobs(self.site, Submission("benchyard-check", request, "", "")))
+        create = ("create", "-f", "-")
+        # The namespace may come from the site, its options, or the context. kubectl knows which.
+        words = ("--dry-run=client", "--validate=false", "--output=jsonpath={.metadata.namespace}")
+        done = await shell.run(self._argv(*create, *words), stdin=trial)
+        if done.code != 0:
+            raise self._error(done)
+        namespace = done.stdout.strip()
+        # `auth can-i` takes a call for each, and its --list leaves out what a cloud's own authorizer allows.
+        needs = [(group, resource, verb) for (group, resource), verbs in PERMISSIONS.items() for verb in verbs]
+        words = ("--validate=false", "--output", r'jsonpath={.status.allowed}{"\n"}')
+        done = await shell.run(self._argv(*create, *words), stdin=_stream(_review(namespace, *each) for each in needs))
+        self._check(done)
+        if len(answers := done.stdout.split()) != len(needs):
+            raise base.SilentError(f"kubectl: {done.words}")
+        answered = zip(needs, answers, strict=True)
+        if missing := [f"{verb} {resource}" for (_, resource, verb), answer in answered if answer != "true"]:
+            raise base.RejectedError(
+                f'in the namespace "{namespace}", you may not {", ".join(missing)}. '
+                "Check its name, or ask for the Role in docs/role.yaml."
+            )
+        # Shows a missing namespace or a bad patch. A policy's refusal may be only of this made-up Job.
+        done = await shell.run(self._argv(*create, "--dry-run=server"), stdin=trial)
+        if done.code != 0 and re.search(_INVALID, done.stderr) and "denied" not in done.stderr:
+            raise self._error(done)
+
+    async def _survey(self, shell: Shell, leases: Collection[str]) -> list[Job]:
+        """With no leases, all of them."""
+        selector = f"{kube_manifests.LEASE} in ({','.join(sorted(leases))})" if leases else kube_manifests.LEASE
+        found: dict[str, list[kube_states.Seen]] = defaultdict(list, {each: [] for each in leases or self._watches})
+        for seen in kube_states.group(await self._get(shell, "jobs.batch,pods", f"--selector={selector}")):
+            found[seen.labels[kube_manifests.LEASE]].append(seen)
+        watches = [(self._watches.setdefault(each, kube_states.Watch(self.site)), found[each]) for each in found]
+        events = []
+        if any(watch.needs_events(some, time.time()) for watch, some in watches):
+            unusual = ",".join(f"reason!={reason}" for reason in kube_states.ROUTINE_EVENTS)
+            events = await self._get(shell, "events", f"--field-selector={unusual}")
+        self._objects = {
+            name: job
+            for name, job in self._objects.items()
+            if job["metadata"]["labels"][kube_manifests.LEASE] not in found
+        } | {seen.id: seen.job for some in found.values() for seen in some if seen.job}
+        return [job for watch, some in watches for job in watch.judge(some, events, time.time())]
+
+    async def _get(self, shell: Shell, kinds: str, selection: str) -> list[Object]:
+        done = await shell.run(self._argv("get", kinds, selection, "--output=json"))
+        self._check(done)
+        try:
+            return list(json.loads(done.stdout)["items"])
+        except (ValueError, KeyError, TypeError):
+            raise base.SilentError(f"kubectl gave no list of {kinds}: {done.words}") from None
+
+    async def _change(self, shell: Shell, argv: Sequence[str], stdin: str = "", count: int = 1) -> Done:
+        try:
+            # kubectl makes a request for each Job, one after the other.
+            return await shell.run(argv, stdin=stdin, timeout_s=60 + count)
+        finally:
+            self._polled, self._changes = None, self._changes + 1
+
+    def _options(self) -> list[str]:
+        where = {"context": self.site.context, "namespace": self.site.namespace}
+        return [*(f"--{name}={value}" for name, value in where.items() if value), *self.site.options]
+
+    def _argv(self, *words: str) -> list[str]:
+        return ["kubectl", f"--request-timeout={_REQUEST_TIMEOUT_S}s", *self._options(), *words]
+
+    def _check(self, done: Done) -> None:
+        if done.code != 0:
+            raise self._error(done)
+        self._has_worked = True
+
+    def _error(self, done: Done) -> SiteError:
+        lines = [line for line in done.stderr.splitlines() if not re.match(r"Warning: |.*\(AlreadyExists\)", line)]
+        said = "\n".join(lines) if done.code else ""
+        kind: type[SiteError] = base.SilentError
+        if re.search(_FULL, said):
+            kind = base.FullError
+        elif re.search(_REFUSED, said) or (not self._has_worked and re.search(_STRANGER, said)):
+            kind = base.RejectedError
+        # kubectl logs each of its tries before it sums up, and says the same of every Job.
+        lines = [line for line in lines if not re.match(r"[EWI][0-9]{4} ", line)] or lines
+        alike = {re.sub(r'"benchyard-[^"]*"', "", line): line for line in reversed(lines)}
+        words = Done(done.code, "", "\n".join(reversed(alike.values()))).words
+        return kind("kubectl: " + words.replace('error when creating "STDIN": ', "").removeprefix("error: "))
+
+
+def _stream(objects: Iterable[Object]) -> str:
+    return "".join(json.dumps(each) + "\n" for each in objects)
+
+
+def _review(namespace: str, group: str, resource: str, verb: str) -> Object:
+    resource, _, part = resource.partition("/")
+    about = {"namespace": namespace, "group": group, "resource": resource, "subresource": part, "verb": verb}
+    kind = {"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview"}
+    return {**kind, "spec": {"resourceAttributes": about}}
