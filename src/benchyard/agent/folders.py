@@ -86,7 +86,10 @@ def is_marker(name: str) -> bool:
 
 def markers(path: str) -> tuple[int, list[int]]:
     """The latest attempt that has marked the folder, and the ranks of its hosts that have, in order."""
-    names = os.listdir(path) if os.path.isdir(path) else []
+    return latest_markers(os.listdir(path) if os.path.isdir(path) else [])
+
+
+def latest_markers(names: Collection[str]) -> tuple[int, list[int]]:
     found = [(int(match[2]), int(match[1])) for match in map(_MARKER.fullmatch, names) if match]
     latest = max(found, default=(0, 0))[0]
     return latest, sorted(rank for n, rank in found if n == latest)

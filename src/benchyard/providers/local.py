@@ -6,18 +6,22 @@ import sys
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers.relay import Relay, python_arguments
+from benchyard.providers.relay import BARE, Relay, python_arguments
 from benchyard.store.records import Target
 
 
 def targets(site: Site) -> list[Target]:
+    if site.python == BARE and not site.root:
+        raise SiteError(f"the site {site.name} has `python: none`, so it cannot work in place. Give it a `root`.")
     root = site.root and os.path.join(site.folder or "", os.path.expanduser(os.path.expandvars(site.root)))
     return [Target("local", socket.gethostname(), site.python, root)]
 
 
 async def connect(target: Target) -> Relay:
-    python = target.python or sys.executable
+    python = "sh" if target.python == BARE else target.python or sys.executable
     try:
+        if target.python == BARE:  # with no setsid, the runs are in the shell's group
+            return await Relay.bare(await Relay.spawn(["sh"], target.host, spare_group=True), target.host)
         return await Relay.start([python, *python_arguments()], target.host)
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start {python}: {error.strerror}. Check the site's `python`.") from None

@@ -21,6 +21,7 @@ from benchyard.agent.wire import Message, encode
 from benchyard.errors import SiteError
 
 MOST_LINE_BYTES = 256 << 20
+BARE = "none"  # as a site's `python`
 _BEAT_S = 1.0
 _MOST_SILENT_BEATS = 10
 _MARK = b"benchyard-ready"
@@ -102,12 +103,26 @@ class Relay(abc.ABC):
     @classmethod
     async def start(cls, argv: Sequence[str], host: str, first_line: bytes = b"", **options: Any) -> "Relay":
         """Run `argv`, which with the help of `first_line` starts Python with `python_arguments`."""
+        return await (await cls.spawn(argv, host, **options)).booted(first_line)
+
+    @staticmethod
+    async def spawn(argv: Sequence[str], host: str, spare_group: bool = False, **options: Any) -> "Relay":
+        """A connection that is yet to be booted. With `spare_group`, what its program has started outlives it."""
         # In a session of its own, so that Ctrl-C reaches only us, and we can still stop the host's work in order.
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
             *argv, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True, limit=MOST_LINE_BYTES, **options
         )
-        return await _Spawned(process, host).booted(first_line)
+        return _Spawned(process, host, spare_group)
+
+    def pipes(self) -> tuple[Input, asyncio.StreamReader]:
+        """For talking to the connection's program in place of booting it."""
+        return self._input, self._output
+
+    async def last_words(self) -> DroppedError:
+        """Why the output of a connection that was not booted has ended."""
+        await asyncio.wait(self._tasks, timeout=0.5)
+        return self.dropped()
 
     async def booted(self, first_line: bytes) -> "Relay":
         try:
@@ -122,8 +137,7 @@ class Relay(abc.ABC):
         self._input.write(first_line)
         while not (line := await self._output.readline()).startswith(_MARK):
             if not line:
-                await asyncio.wait(self._tasks, timeout=0.5)
-                raise self.dropped()
+                raise await self.last_words()
         # Elsewhere than on Linux, a container runs the program on its own Python, which may differ.
         program = shipped(compiled=line.split()[1:] == [b"linux", MAGIC_NUMBER.hex().encode()])
         self._input.write(b"%d\n%s" % (len(program), program))
@@ -194,6 +208,13 @@ class Relay(abc.ABC):
             raise RefusedError(reply)
         return reply.get("result", content)
 
+    @staticmethod
+    async def bare(carrier: "Relay", host: str) -> "Relay":
+        """In place of booting `carrier`, a connection to `sh`: a relay that needs no Python there."""
+        from benchyard.providers.bare.relay import over
+
+        return await over(carrier, host)
+
     @abc.abstractmethod
     async def close(self) -> None:
         """End the connection, and the program that carried it."""
@@ -202,10 +223,10 @@ class Relay(abc.ABC):
 class _Spawned(Relay):
     """Reached through a process of this machine."""
 
-    def __init__(self, process: asyncio.subprocess.Process, host: str) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, host: str, spare_group: bool) -> None:
         assert process.stdin and process.stdout and process.stderr
         super().__init__(process.stdin, process.stdout, process.stderr, host)
-        self._process = process
+        self._process, self._spare_group = process, spare_group
 
     async def close(self) -> None:
         """Waits for the process alone: a shared connection that a jump host's ssh started may keep our pipes open."""
@@ -232,4 +253,7 @@ class _Spawned(Relay):
     def _kill(self) -> None:
         """With its group, where a ProxyCommand may linger."""
         with contextlib.suppress(OSError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            if not self._spare_group:
+                os.killpg(self._process.pid, signal.SIGKILL)
+            elif self._process.returncode is None:
+                os.kill(self._process.pid, signal.SIGKILL)

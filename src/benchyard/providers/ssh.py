@@ -8,7 +8,7 @@ import weakref
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers.relay import DroppedError, LoginError, Relay, python_arguments
+from benchyard.providers.relay import BARE, DroppedError, LoginError, Relay, python_arguments
 from benchyard.store.records import Target
 
 # sshd starts to drop connections at ten that have not yet logged in, and a jump host counts all of ours.
@@ -83,6 +83,9 @@ async def connect(target: Target) -> Relay:
     try:
         async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
             async with asyncio.timeout(_START_LIMIT_S):
+                if target.python == BARE:
+                    carrier = await Relay.spawn(argv, target.host, cwd=_folder(target), env=environment)
+                    return await Relay.bare(carrier, target.host)
                 line = first_line(target.python)
                 return await Relay.start(argv, target.host, line, cwd=_folder(target), env=environment)
     except TimeoutError:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import ssh
-from benchyard.providers.relay import MOST_LINE_BYTES, DroppedError, RefusedError, Relay
+from benchyard.providers.relay import BARE, MOST_LINE_BYTES, DroppedError, RefusedError, Relay
 
 _START_LIMIT_S = 120
 _CLOSE_LIMIT_S = 3
@@ -21,21 +21,24 @@ def in_folder(site: Site, words: Sequence[str]) -> Sequence[str]:
     return words
 
 
-async def connect(front: Relay, words: Sequence[str], host: str, python: str | None) -> Relay:
+async def connect(front: Relay, words: Sequence[str], host: str, python: str | None, or_bare: bool = False) -> Relay:
     """A relay on the host where `words` and "sh", run on the front end, start a shell.
 
+    With `or_bare`, a host that has no Python is served through that shell alone.
     Raises DroppedError where trying again may help, or else SiteError.
     """
     relay = _Tunnelled(front, [*words, "sh"], host)
     try:
         async with asyncio.timeout(_START_LIMIT_S):
-            return await relay.booted(ssh.first_line(python))
+            return await (Relay.bare(relay, host) if python == BARE else relay.booted(ssh.first_line(python)))
     except TimeoutError:
         raise DroppedError(f"{host}: it did not answer within {_START_LIMIT_S} seconds") from None
     except DroppedError as error:
         if relay.refusal:
             raise SiteError(f"{host}: the front end cannot start the way there: {relay.refusal}.") from None
         for line in error.said.splitlines():
+            if ssh.NO_PYTHON in line and or_bare:
+                return await connect(front, words, host, BARE)
             if ssh.NO_PYTHON in line:
                 raise SiteError(f"{host}: {line.strip()}. {ssh.PYTHON_REMEDY}") from None
         raise
