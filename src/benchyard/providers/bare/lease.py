@@ -193,7 +193,9 @@ class Lease:
     def _launch(self, job: Job, text: str) -> str:
         """It is on record before it starts, and its pipe is open before any word can be sent there."""
         environment = scripts.exports({**self._secrets(job.secrets), LEASE_VARIABLE: self._name})
-        return (
+        # Logs that we cannot mask must not be carried over with a checkpoint.
+        logs = " ".join(f"{quote(job.dir)}/{name}{end}" for name in folders.LOGS for end in ("", ".[0-9]*"))
+        return f"rm -f {logs}\n" * (job.dir in self._files.withheld) + (
             f'job=$lease/{job.key}; mkdir "$job" && mkfifo "$job/pipe" && printf %s {quote(text)} >"$job/script" &&\n'
             f"printf '%s\\n' {quote(json.dumps(asdict(job)))} >>\"$lease/orders\" &&\n"
             f"clock && say began {job.key} $now || exit\n"
@@ -222,8 +224,10 @@ class Lease:
             return None
         event = {"is": kind, "id": job.id, "n": job.n}
         if kind == "began":
-            sealed, withheld = job.seal == self._seal(job.secrets), self._files.withheld
-            withheld.update([job.dir] * (not sealed))
+            if job.seal == self._seal(job.secrets):
+                self._files.withheld.discard(job.dir)
+            else:
+                self._files.withheld.add(job.dir)
             job.known["started"] = self._clock.seconds(words[0])
             return {**event, "time": job.known["started"]}
         if kind in ("ready", "ran"):

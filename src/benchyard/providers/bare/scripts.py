@@ -14,7 +14,8 @@ _LEAST_STEP_LIMIT_S = 600.0
 
 # For the channel's shell and for each attempt's. `clock` sets `now`: seconds, or nanoseconds and "n", or uptime and
 # "u". `born` succeeds for a live process, and sets what tells it from a later one with its id. `end_tree MARK PIDS`
-# ends those processes, any with the mark in their environment, and all their descendants.
+# ends those processes, any with the mark in their environment, and all their descendants. With -F,
+# busybox's grep would stop at the first NUL.
 TOOLS = r"""
 unset MAKEFLAGS MFLAGS MAKELEVEL CDPATH
 sh=$(command -v sh) detach=$(command -v setsid)
@@ -31,7 +32,7 @@ born() {
   set -- ${birth##*) }; birth=${20}; [ "$1" != Z ]
 }
 family() {
-  found= new="$2 $(grep -lsF -e "$1" /proc/[0-9]*/environ)"
+  found= new="$2 $(grep -ls -e "$1" /proc/[0-9]*/environ)"
   while :; do
     parents=
     for pid in $new; do
