@@ -338,6 +338,30 @@ def test_cancelling_all_jobs_from_outside_is_not_fought(farm, bench):
     assert {row["status"] for row in farm.run()[0]} == {"passed"}
 
 
+@pytest.mark.parametrize("site", ["pack: true, max_jobs: 1", "nodes: 1"])
+def test_a_packed_job_that_someone_cancels_is_not_replaced(farm, site):
+    farm.describe(site)
+    farm.write("{repeat: 3, run: 'echo >>SHARED/log; sleep 305'}")
+    controller = farm.start()
+    farm.lsf.run("bkill", first_running(farm))
+    assert "no other is left" in finish(controller, 3) and len(farm.lsf.jobs()) == 1
+
+
+@pytest.mark.parametrize(
+    ("site", "words"),
+    [
+        ("pack: true, slots: 9", "lower the site's `slots`"),
+        ("pack: true, queue: short", "It asks for 60 minutes: set a shorter `walltime`"),
+        ("options: [-J, mine]", "Remove -J from `options`"),
+    ],
+)
+def test_a_request_that_the_site_has_spoilt_skips_no_run(farm, site, words):
+    farm.describe(site)
+    farm.write("{resources: {cpus: 1}, run: 'true'}")
+    (row,), said = farm.run(status=3)
+    assert words in said and row["status"] == "pending"
+
+
 def test_a_suspended_job_is_not_given_up(farm, bench):
     farm.describe("lost_after: 1s")
     farm.write("run: echo began >>SHARED/log; while [ ! -e SHARED/go ]; do sleep 0.05; done")

@@ -6,6 +6,7 @@ import os
 import pytest
 from bench import wait_for
 from clusters import Cluster
+from kube import Kube
 from labs import Hosts, script
 
 # Each of pytest's workers has a lab of its own.
@@ -67,3 +68,10 @@ def clusters(request, lab, bench):
     yield make
     left = [cluster.clear() for cluster in made]
     assert not any(left)
+
+
+@pytest.fixture(scope="module")
+def kube_lab():
+    kube = Kube()
+    yield kube
+    kube.down()

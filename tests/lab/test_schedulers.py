@@ -108,6 +108,15 @@ def test_a_controller_inside_a_slurm_job_uses_it_or_submits_untainted_by_it(clus
     assert printed.split() == [job] * 2 + [str(int(job) + 1)] * 2, cluster.lines("out")
 
 
+def test_an_element_that_is_cancelled_while_it_waits_is_not_submitted_again(clusters, bench):
+    cluster = clusters("slurm", "max_jobs: 1, lost_after: 4s")
+    cluster.write("{repeat: 3, run: 'until [ -e SHARED/go ]; do sleep 0.1; done'}")
+    controller = cluster.start()
+    wait_for(lambda: cluster.queue() and any(job["reason"] for job in bench.status()["jobs"]))
+    cluster.front(f"scancel {cluster.queue()[0].partition('_')[0]}_3; touch {cluster.shared}/go")
+    assert "2 passed, 1 cancelled" in finish(controller, 1) and len(bench.journal("submitted")) == 1
+
+
 def test_a_closed_laptop_costs_nothing(clusters, bench):
     cluster = clusters("slurm", "pack: true, max_jobs: 2")
     cluster.write("{repeat: 6, run: 'until [ -e SHARED/go ]; do sleep 0.1; done; echo ran >>SHARED/log'}")

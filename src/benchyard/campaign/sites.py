@@ -255,6 +255,8 @@ def _complete_batch(settings: dict[str, Any], places: dict[str, Place]) -> None:
         if "image" not in deploy:
             raise InputError("`deploy` needs an `image`.", places["deploy"])
         settings["deploy"] = Deploy(**deploy)
+        if "nodes" in settings and settings["deploy"].min_nodes > settings["nodes"][1]:
+            raise InputError("`min_nodes` is more than the site's `nodes`. Lower it.", places["deploy"])
     given = {key for key, value in settings.items() if value}
     reserves = given & {"nodes", "job"}
     if len(reserves) > 1:

@@ -57,7 +57,8 @@ class Lines(Watcher):
             took = readable(wall_s, "s") if wall_s else None
             message = record.message if record.message != record.status else None
             again = ", to be tried again" if record.again and record.status == "failed" else ""
-            self._tell(": ".join(filter(None, [record.status + again, name, took, message])))
+            status = "lost" if again and record.cause == "lost" else record.status
+            self._tell(": ".join(filter(None, [status + again, name, took, message])))
 
     def checked(self, site: Site, checkups: list[Checkup]) -> None:
         if site.label != "local":
@@ -115,7 +116,7 @@ class Live(Lines):
         from rich.text import Text
 
         text = Text(printable(line).replace("\n", " "), no_wrap=True, overflow="ellipsis")
-        text.stylize(_COLOURS["failed"], 0, len("failed"))
+        text.stylize(_COLOURS["failed"], 0, len(line.partition(":")[0].partition(",")[0]))
         with contextlib.suppress(OSError):
             self._live.console.print(text, no_wrap=True, overflow="ellipsis")
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import os
+import re
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -172,8 +173,8 @@ class Clerk:
             if each.hopeless_polls > 1 and each.job.state == "waiting" and not each.dismissed:
                 reason = f"its job can never start: {each.job.reason}"
                 if each.job.hopeless == "request" or self.attached:
-                    raise RejectedError(reason)
-                await self._employer.too_big(jobs.lane(each.lane), reason, each.job.hopeless == "setup")
+                    raise RejectedError(_with_hint(reason, jobs.lane(each.lane)))
+                await self._too_big(jobs.lane(each.lane), reason, each.job.hopeless == "setup")
                 await self.dismiss([o for o in jobs.tracked.values() if o.lane == each.lane and not o.spoke])
         lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
         if not lane or not lane.kind:
@@ -192,6 +193,13 @@ class Clerk:
         for lane, count, throttle in [] if self.over else jobs.wanted(limit, self.scheduler.throttles, pause_s):
             if time.monotonic() < self._next_submit_at or not await self._submit(lane, count, throttle):
                 break
+
+    async def _too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
+        """Runs that might each fit are not skipped for the size of a job that holds several."""
+        if lane.kind and lane.kind.slots > 1 and not setup and not self._site.reserves:
+            advice = f"A packed job asks for as much as {lane.kind.slots} runs do: lower the site's `slots`"
+            raise RejectedError(f"{reason.rstrip('.')}. {advice}")
+        await self._employer.too_big(lane, reason, setup)
 
     async def _submit(self, lane: Lane, count: int, throttle: int) -> bool:
         assert lane.kind
@@ -217,12 +225,17 @@ class Clerk:
             self._limit = count // 2
         except FullError as error:
             self._fits = max(1, count // 2)
+            if count > 1 and "full" not in self._said:
+                self._said.add("full")
+                log.info(f"{label}: not all jobs fit in the queue ({error}). They go out as there is room.")
             if count == 1:
                 self._refusals += 1
                 self.hold_back(min(self._refusals, 20))
                 self._complain(f"no job can be submitted for now ({error}). Waiting.", log.info)
         except TooBigError as error:
-            await self._employer.too_big(lane, str(error))
+            await self._too_big(lane, str(error))
+        except RejectedError as error:
+            raise RejectedError(_with_hint(str(error), lane)) from None
         else:
             self._jobs.submitted(record, ids)
             # After a full queue, arrays grow again step by step.
@@ -270,3 +283,11 @@ class Clerk:
                 pipe, text = shlex.quote(locked.detail or ""), shlex.quote(json.dumps(self._secrets))
                 words = self.scheduler.enter(each.job, locked.hosts[0], self._shell.environment)
                 await self._shell.run([*words, "sh"], stdin=f"[ -p {pipe} ] && printf '%s\\n' {text} >{pipe}\n")
+
+
+def _with_hint(reason: str, lane: Lane) -> str:
+    """The wall time may be our own default, which the user has never seen."""
+    walltime_s = lane.kind and lane.kind.request.walltime_s
+    if walltime_s and re.search(r"(?i)time.?limit|wall|runlimit|hard limit", reason):
+        return f"{reason.rstrip('.')}. It asks for {roughly(walltime_s)}: set a shorter `walltime`"
+    return reason

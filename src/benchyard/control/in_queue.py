@@ -122,7 +122,7 @@ class BatchTenancy(Lookout):
         if self._stopping.is_set():
             return
         if self._site.job == "current" and not clerk.attached:
-            raise RejectedError(f"this is no job of {self._site.provider}. Run inside one, or give `job` a number")
+            raise RejectedError("benchyard is not running in a job. Run inside one, or name a job by its number")
         if not self._new or clerk.attached:
             with contextlib.suppress(SilentError):
                 await clerk.poll()

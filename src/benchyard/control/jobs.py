@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from benchyard.campaign.sites import Site
 from benchyard.control.outcomes import Report
 from benchyard.providers.jobscripts import Kind, is_packed, most_jobs
-from benchyard.providers.schedulers.base import Job, Verdict
+from benchyard.providers.schedulers.base import Job
 from benchyard.store.records import Submitted
 
 Key = tuple[str, int]
@@ -152,7 +152,8 @@ class Jobs:
         if event.kind == "left":
             shift.left, shift.polls = event, -1
             if known and not self._attached and not (self._lasting and event.cause in ("idle", "stop")):
-                known.spent = known.left = known.gone = True
+                # After a signal its place is not filled until the verdict is in, as it may have been cancelled.
+                known.spent, known.left, known.gone = True, True, event.cause != "signal"
 
     def begin_poll(self) -> None:
         for shift in self.shifts.values():
@@ -178,12 +179,13 @@ class Jobs:
                 del self._doubtful[name]
         for each in (each for job, each in self.tracked.items() if job not in ids and each.job.state != "ended"):
             each.misses += 1
-            if each.gone or each.dismissed or (each.misses > 1 and self.now - each.news_at > self._doubt_s):
-                # Slurm keeps no trace of an array's elements that were cancelled while they waited.
-                cancelled = each.listed and each.job.state == "waiting"
-                verdict: Verdict = "cancelled" if cancelled else "unknown"
-                each.job = replace(each.job, state="ended", verdict=verdict, reason="the scheduler no longer knows it")
-                each.news_at = self.now
+            if (
+                each.gone
+                or each.left
+                or each.dismissed
+                or (each.misses > 1 and self.now - each.news_at > self._doubt_s)
+            ):
+                self.learn([replace(each.job, state="ended", reason="the scheduler no longer knows it")])
         for shift in self.shifts.values():
             shift.polls += shift.polls >= 0
 
@@ -193,6 +195,10 @@ class Jobs:
             unheard_of = job.name in self._doubtful and job.name not in self._adopted
             if job.id in self.tracked or job.state != "ended" or unheard_of or self._remains:
                 each = self._track(job.id, record.lane if record else "")
+                # Slurm keeps no verdict on an array's elements that were cancelled while they waited.
+                unstarted = each.listed and each.job.state == "waiting" and not job.hosts
+                if job.state == "ended" and job.verdict == "unknown" and (unstarted or each.job.verdict == "cancelled"):
+                    job = replace(job, verdict="cancelled", reason="")
                 if each.job.state != job.state:
                     each.news_at = self.now
                 each.job, each.misses, each.listed = replace(job, name=job.name or each.job.name), 0, True
@@ -234,7 +240,8 @@ class Jobs:
 
     def _has_waited(self, each: Tracked) -> bool:
         """A job that ended well must have written its last lines. Of one that was killed, few can be missing."""
-        patience_s = _LONG_LAG_S if each.job.verdict in ("done", "unknown") else _LAG_S
+        may_have_run = each.job.verdict == "done" or (each.job.verdict == "unknown" and each.job.hosts)
+        patience_s = _LONG_LAG_S if may_have_run else _LAG_S
         return self.now - each.news_at >= min(patience_s, self._lost_after_s)
 
     def wanted(self, limit: int, throttles: bool, pause_s: float) -> list[tuple[Lane, int, int]]:
@@ -246,7 +253,8 @@ class Jobs:
             # One that has ended unheard may yet turn out to have taken an order.
             if not each.spent and not each.dismissed and (each.job.state != "ended" or not each.spoke):
                 (working if self._packed and each.spoke else coming)[each.lane] += 1
-            alive[each.job.name] += not each.gone and not each.dismissed and each.job.state != "ended"
+            holds = each.job.state != "ended" or each.job.verdict == "cancelled"
+            alive[each.job.name] += holds and not each.gone and not each.dismissed
         for name in self._doubtful:
             coming[self._submissions[name].lane] += self._submissions[name].count
             alive[name] += self._submissions[name].count

@@ -175,7 +175,10 @@ class Keeper:
                 await asyncio.sleep(pause_s)
                 return True
         elif isinstance(error, DroppedError) and not last_try and not self.retired:
-            self._report(str(error))
+            self._report(str(error) + " Its jobs go on meanwhile." * bool(self.is_front and self.lease))
+            if self.is_front and self.lease and self.site:
+                note = {"site": self.site.label, "state": "held up", "count": 0, "ids": []}
+                self.session.folder.note_jobs(self.lease, [{**note, "reason": f"there is no contact: {error}"}])
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), pause_s * random.uniform(0.5, 1.5))
             return True

@@ -88,7 +88,7 @@ class Lookout(Tenancy):
         elif isinstance(error, RejectedError):
             error = SiteError(f"{self._site.label}: {str(error).rstrip('.')}.")
         if isinstance(error, SiteError) and (self._site.member or not self._keeper.site):
-            self._keeper.retire(str(error))
+            self._keeper.retire(f"{error} The pool goes on without it." if self._site.member else str(error))
         else:
             self._session.fail(error)
         self.stop()
@@ -149,7 +149,7 @@ class Lookout(Tenancy):
                 session.meet(event.hosts[0], event.facts)
             elif event.kind == "missing" and self._site.reserves:
                 log.warning(f"{self._site.label}: in job {shift.job}, {event.detail}.")
-            elif event.kind == "left" and shift.open and (event.cause != "done" or jobs.only_verdicts_remain()):
+            elif event.kind == "left" and (event.cause not in ("done", *_GOOD_REASONS) or jobs.only_verdicts_remain()):
                 self._clerk.stir()
             elif ticket and event.kind == "began":
                 shift.open[key] = event.fresh

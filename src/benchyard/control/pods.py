@@ -112,7 +112,9 @@ class PodTenancy(HostedTenancy):
     async def _enter(self, job: Job, host: str) -> Relay:
         """A pod's name comes into the cluster's DNS a moment after it has started."""
         words = self._clerk.scheduler.enter(job, host, self._shell.environment)
-        relay = await tunnel.connect(self.relay, words, job.pods[job.hosts.index(host)].node, self._site.python)
+        relay = await tunnel.connect(
+            self.relay, words, job.pods[job.hosts.index(host)].node, self._site.python, or_bare=True
+        )
         deadline = time.monotonic() + _NAMES_S
         try:
             while job.pods[1:] and not await relay.ask("resolves", names=[pod.address for pod in job.pods]):

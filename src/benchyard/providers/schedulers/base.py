@@ -1,6 +1,7 @@
 """What we ask of a batch scheduler, and what its failures mean."""
 
 import abc
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
@@ -187,6 +188,10 @@ class Scheduler(abc.ABC):
     @abc.abstractmethod
     def current(self, environment: Mapping[str, str]) -> str | None:
         """The id of the job that has this environment."""
+
+    def _refuse(self, request: Request, pattern: str) -> None:
+        for word in (word for word in request.options if re.fullmatch(pattern, word, re.DOTALL)):
+            raise RejectedError(f"benchyard names, numbers and watches its jobs itself. Remove {word} from `options`")
 
     def document(self, submission: Submission) -> str | None:
         """What the scheduler is given in place of a script."""

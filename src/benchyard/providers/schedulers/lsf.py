@@ -90,6 +90,7 @@ class Lsf(Scheduler):
     patience = 4
 
     def command(self, submission: Submission) -> list[str]:
+        self._refuse(submission.request, r"-J|-K|-I[a-zA-Z]*")
         name, folder, request = submission.name, submission.folder, submission.request
         if submission.count > 1:
             name += f"[1-{submission.count}]" + f"%{submission.throttle}" * (0 < submission.throttle < submission.count)

@@ -90,6 +90,7 @@ class Slurm(base.Scheduler):
     )
 
     def command(self, submission: Submission) -> list[str]:
+        self._refuse(submission.request, r"-[JaMW].*|--(job-name|array|clusters?|wrap|wait|test-only)(=.*)?")
         request, is_array = submission.request, submission.count > 1
         is_range = request.most_nodes > request.nodes
         if "\\" in submission.folder:
@@ -278,7 +279,7 @@ def _job(listed: str, name: str, state: str, nodes: str, used: str, reason: str)
     word = state.partition(" ")[0]
     if word in _ENDED:
         usage = {"wall_s": wall_s} if hosts and (wall_s := _seconds(used)) is not None else {}
-        reason = f"{state} ({reason})" if reason else state
+        reason = f"{state}: {reason}" if reason and _ENDED[word] == "failed" else state
         return Job(listed, name, "ended", reason, _ENDED[word], hosts=hosts, usage=usage)
     if word in _LIVE:
         return Job(listed, name, _LIVE[word], "" if word == "RUNNING" else state, hosts=hosts)
