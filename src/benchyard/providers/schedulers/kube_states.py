@@ -244,7 +244,7 @@ def _fate(pod: Object) -> tuple[Verdict, str] | None:
     if reason and (status.get("phase") == "Failed" or reason == "NodeLost"):
         what = "was evicted" if reason in ("Evicted", "Terminated", "Shutdown") else f"was rejected by {node}"
         verdict, what = _DISRUPTIONS.get(reason, ("preempted", what))
-        return verdict, f"{name} {what}: {_words(status)}"
+        return verdict, f"{name} {what}: {message.strip() or reason}"
     if _state(pod).get("terminated", {}).get("reason") == "OOMKilled" and not _is_deleted(pod):
         return "oom", f"{name} was OOMKilled"
     return None
@@ -273,7 +273,8 @@ def _obstacles(seen: Seen, events: list[Object]) -> Iterator[_Obstacle]:
 def _refusal(message: str) -> _Obstacle:
     message = message.removeprefix("(combined from similar events): ").removeprefix("Error creating: ")
     if "exceeded quota" in message:
-        return _Obstacle("room", message)
+        # Without the pod's name, which is new at each try.
+        return _Obstacle("room", message[message.index("exceeded quota") :])
     final = re.search(r"is forbidden|is invalid|denied (the )?request", message) and not re.search(_PASSING, message)
     return _Obstacle("broken" if final else "failing", message)
 
@@ -285,7 +286,7 @@ def _delay(waiting: Object, events: list[Object]) -> _Obstacle:
             return _Obstacle("none", events[-1].get("message", words) if events else words)
         words = _words(events[-1])
         return _Obstacle("broken" if re.search(_NO_OBJECT, words) else "failing", words)
-    # Before 1.32, a pod that backs off no longer says from what.
+    # In older versions, a pod that backs off does not say from what.
     if reason == "ImagePullBackOff" and "ErrImagePull" not in words:
         pulls = [event["message"] for event in events if event.get("message", "").startswith("Failed to pull")]
         words = f"{reason}: {pulls[-1]}" if pulls else words

@@ -1,4 +1,4 @@
-"""Kubernetes 1.27 and later, through kubectl. A job's pods only hold still, until they are entered."""
+"""Kubernetes, through kubectl. A job's pods only hold still, until they are entered."""
 
 import json
 import re

@@ -1,0 +1,301 @@
+"""The class `Kubernetes` against the real thing, as a service account that has only the documented Role."""
+
+import asyncio
+import itertools
+import json
+import os
+import subprocess
+from unittest import mock
+
+import pytest
+from bench import wait_for
+from kube import Kube
+
+from benchyard.campaign.sites import Site
+from benchyard.plan import Container
+from benchyard.providers import local
+from benchyard.providers.schedulers.base import FullError, RejectedError, Request, SilentError, Submission
+from benchyard.providers.schedulers.kubernetes import Kubernetes
+from benchyard.providers.shell import Shell
+from benchyard.store.records import Target
+
+pytestmark = pytest.mark.timeout(400)
+NUMBERS = itertools.count(1)
+CLAIM = """{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
+    spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}"""
+
+
+class User:
+    """Calls the scheduler's methods in a namespace of its own, and waits for them."""
+
+    def __init__(self, kube, wait, **settings):
+        self.kube, self.wait, self.namespace = kube, wait, kube.namespace()
+        with mock.patch.dict(os.environ, self.namespace.environment):
+            self.shell = wait(Shell.open(wait(local.connect(Target("local", "x"))), "x"))
+        self.scheduler, self.ids, self.jobs = scheduler(**settings), {}, {}
+
+    def __call__(self, method, *arguments, by=None):
+        return self.wait(getattr(by or self.scheduler, method)(self.shell, *arguments))
+
+    def submission(self, count=1, image=None, mounts=(), shm_bytes=0, **request):
+        request = Request(**request, container=Container(image or self.kube.minimal_image, mounts, shm_bytes))
+        return Submission(f"benchyard-lease-{next(NUMBERS):06x}", request, "", "", count, campaign="été 2027/" * 9)
+
+    def submit(self, case, site=(), **request):
+        (self.ids[case],) = self("submit", self.submission(**request), {}, by=scheduler(**dict(site)))
+
+    def poll(self):
+        self.jobs = {job.id: job for job in self("poll", "benchyard-lease-")}
+        return self.jobs
+
+    def until(self, case, condition):
+        def reached():
+            job = self.jobs.get(self.ids[case])
+            return job if job and condition(job) else self.poll() and None
+
+        try:
+            return wait_for(reached, 90)
+        except AssertionError:
+            pytest.fail(f"{case} is still {self.jobs.get(self.ids[case])!r}")
+
+    def running(self, case):
+        return self.until(case, lambda job: job.state == "running")
+
+    def ended(self, case):
+        return self.until(case, lambda job: job.state == "ended")
+
+    def enter(self, job, script, index=0):
+        argv = [*self.scheduler.enter(job, job.hosts[index], self.shell.environment), "sh"]
+        environment = {**os.environ, **self.namespace.environment}
+        return subprocess.run(argv, input=script, env=environment, capture_output=True, text=True, timeout=60)
+
+
+def scheduler(**settings):
+    return Kubernetes(Site("lab", "kubernetes", **{"image_pull_policy": "Never", **settings}))
+
+
+def instead(*words):
+    """A site whose pods run this, and do not hold still."""
+    return {"patch": {"spec": {"containers": [{"command": None, "args": list(words)}]}}}
+
+
+@pytest.fixture(scope="module")
+def users():
+    kube, made = Kube(), []
+    with asyncio.Runner() as runner:
+
+        def make(**settings):
+            made.append(User(kube, runner.run, **settings))
+            return made[-1]
+
+        yield make
+        for user in made:
+            runner.run(user.shell.relay.close())
+    kube.down()
+
+
+@pytest.fixture(scope="module")
+def user(users):
+    """Has submitted every case at once, since each takes seconds to come about."""
+    user = users()
+    user.namespace.kubectl("create", "secret", "generic", "tokens", "--from-literal=TOKEN=s3, cret")
+    user.namespace.kubectl("create", "-f", "-", stdin=CLAIM)
+    nobody = {"metadata": {"labels": {"queue": 5}}, "spec": {"securityContext": {"runAsUser": 65534}}}
+    mounts = (("pvc/data", "/all", False), ("pvc/data/part", "/part", True), ("/etc/passwd", "/of-node", True))
+    wide = {"nodes": 2, "gpus": 1, "memory_bytes": 200 << 20, "shm_bytes": 32 << 20, "walltime_s": 600}
+    volume = {"name": "v", "configMap": {"name": "absent"}}
+    mounted = {"volumes": [volume], "containers": [{"volumeMounts": [{"name": "v", "mountPath": "/v"}]}]}
+    hog = instead("sh", "-c", "sleep 1; x=x; while :; do x=$x$x; done")
+    cases = {
+        "wide": {"site": {"secrets_from": ["tokens"], "patch": nobody}, "mounts": mounts, **wide},
+        "exit 7": {"site": instead("sh", "-c", "exit 7")},
+        "hog": {"site": hog, "memory_bytes": 32 << 20},
+        "late": {"walltime_s": 5},
+        "deleted": {"nodes": 2, "site": {"placement": "pack"}},
+        "evicted": {"site": {"node": ["node2"]}},
+        "capped": {},
+        "no sh": {"site": {"patch": {"spec": {"containers": [{"env": [{"name": "PATH", "value": "/none"}]}]}}}},
+        "no sleep": {"image": user.kube.image, "mounts": (("/etc/passwd", "/usr/bin/sleep", True),)},
+        "no image": {"image": user.kube.image + "0"},
+        "bad image": {"image": "UPPER CASE"},
+        "no claim": {"mounts": (("pvc/absent", "/data", False),)},
+        "no secret": {"site": {"secrets_from": ["absent"]}},
+        "no map": {"site": {"patch": {"spec": mounted}}},
+        "no account": {"site": {"service_account": "absent"}},
+        "greedy": {"gpus": 3},
+        "rejected": {"gpus": 3, "site": {"patch": {"spec": {"nodeName": "node1"}}}},
+        "exclusive": {"exclusive": True, "site": {"node": ["node2"]}},
+    }
+    exclusive = cases.pop("exclusive")
+    submissions = [(scheduler(**each.pop("site", {})), user.submission(**each)) for each in cases.values()]
+
+    async def submit():
+        return await asyncio.gather(*(by.submit(user.shell, each, {}) for by, each in submissions))
+
+    user.ids |= {case: ids[0] for case, ids in zip(cases, user.wait(submit()), strict=True)}
+    user.running("evicted")
+    user.submit("exclusive", **exclusive)
+    return user
+
+
+def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(user):
+    job = user.running("wide")
+    assert [host.rsplit("-", 2)[:2] for host in job.hosts] == [[job.id, "0"], [job.id, "1"]]
+    assert len({pod.node for pod in job.pods}) == 2 and job.pods[0].image.startswith("sha256:")
+    assert 500 < job.left_s <= 600
+    assert user("deploy", job) == user("deploy", job, by=scheduler()) == list(job.hosts)
+    script = f"""
+        id -u; echo "$TOKEN"; touch /benchyard/a /all/part/b && ls /part; touch /part/c || echo read-only
+        df -k /dev/shm | awk 'END {{ print $1, $2 }}'; grep -c ^root: /of-node; ls /var/run/secrets || echo no token
+        until nc -w 1 {job.pods[0].address} 1 2>&1 | grep -q refused; do sleep 0.2; done
+        (sleep 0.1 &); sleep 0.5; ps -o stat | grep -c Z
+    """
+    said = user.enter(job, script, index=1).stdout.splitlines()
+    assert said == ["65534", "s3, cret", "b", "read-only", "tmpfs 32768", "1", "no token", "0"]
+    user("label", job, "0123abcd-1")
+    found = user.namespace.get("jobs,pods,services", "--selector=benchyard/attempt=0123abcd-1,queue=5")
+    assert [each["kind"] for each in found] == ["Job", "Pod", "Pod", "Service"]
+
+
+def test_an_exclusive_job_waits_while_another_of_ours_is_on_its_node(user):
+    job = user.until("exclusive", lambda job: job.reason)
+    assert (job.state, job.hopeless) == ("waiting", None) and "anti-affinity" in job.reason
+
+
+def test_pods_that_are_taken_away_say_how(user):
+    deleted, evicted, capped = map(user.running, ("deleted", "evicted", "capped"))
+    assert evicted.pods[0].node == "node2"
+    assert user.enter(evicted, f"hostname; grep -cw {evicted.pods[0].address} /etc/hosts").stdout.split()[1] == "1"
+    user.namespace.kubectl("delete", "pod", deleted.hosts[1], "--wait=false")
+    eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted.hosts[0]}})
+    path = f"/api/v1/namespaces/{user.namespace.name}/pods/{evicted.hosts[0]}/eviction"
+    user.kube.kubectl("create", "--raw", path, "-f", "-", stdin=eviction)
+    user.namespace.kubectl("patch", "job", capped.id, "--patch", '{"spec": {"activeDeadlineSeconds": 1}}')
+    expected = [("preempted", "was deleted"), ("preempted", "was evicted")]
+    for case, (verdict, words) in zip(("deleted", "evicted"), expected, strict=True):
+        assert user.ended(case).verdict == verdict and words in user.ended(case).reason
+    selector = f"--selector=benchyard/job in ({deleted.id},{evicted.id},{capped.id})"
+    wait_for(lambda: not user.namespace.get("pods", selector))
+    # To one who comes late, there is only the Job.
+    found = {job.id: job for job in user("look_up", [deleted.id, evicted.id, capped.id], by=scheduler())}
+    for job, (verdict, words) in zip((deleted, evicted, capped), [*expected, ("timeout", "Deadline")], strict=True):
+        assert found[job.id].verdict == verdict and words in found[job.id].reason
+
+
+@pytest.mark.parametrize(
+    ("case", "verdict", "words"),
+    [
+        ("exit 7", "failed", "exit code 7"),
+        ("hog", "oom", "OOMKilled"),
+        ("late", "timeout", "DeadlineExceeded"),
+        ("rejected", "preempted", "was rejected by node1"),
+    ],
+)
+def test_each_ending_has_its_own_cause(user, case, verdict, words):
+    job = user.ended(case)
+    assert job.verdict == verdict and words in job.reason
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("no sh", '"sh": executable file not found'),
+        ("no sleep", "the image has no `sleep`"),
+        ("no image", "is not present with pull policy of Never"),
+        ("bad image", "InvalidImageName"),
+        ("no claim", 'persistentvolumeclaim "absent" not found'),
+        ("no secret", 'secret "absent" not found'),
+        ("no map", 'configmap "absent" not found'),
+        ("no account", 'serviceaccount "absent" not found'),
+    ],
+)
+def test_what_cannot_heal_is_hopeless_at_once(user, case, words):
+    job = user.until(case, lambda job: job.hopeless)
+    assert (job.state, job.hopeless) == ("waiting", "setup") and words in job.reason
+
+
+def test_too_many_gpus_are_hopeless_only_once_nothing_else_runs_and_cancelling_leaves_nothing(user):
+    greedy, impatient = user.until("greedy", lambda job: job.reason), scheduler(start_within=0)
+    assert "3 Insufficient nvidia.com/gpu" in greedy.reason
+    user.running("wide")
+    assert user("look_up", [greedy.id, "benchyard-lease-ffffff-1"], by=impatient) == [greedy]
+    others = [each for each in user.ids.values() if each != greedy.id]
+    user("cancel", others)
+    assert {(job.state, job.hosts) for job in user.poll().values() if job.id in others} <= {("running", ())}
+    assert user("look_up", [greedy.id], by=impatient)[0].hopeless == "size"
+    user("cancel", [*others, greedy.id])
+    wait_for(lambda: not user.poll())
+    assert user.namespace.left() == []
+
+
+@pytest.fixture(scope="module")
+def limited(users):
+    """Its namespace has room for one pod and three Jobs, and demands limits."""
+    user = users(gather_within=0)
+    user.namespace.kubectl("create", "quota", "small", "--hard=pods=1,count/jobs.batch=3,limits.memory=1Gi")
+    wait_for(lambda: len(user.namespace.get("quota")[0]["status"].get("used", ())) == 3)
+    return user
+
+
+def test_quotas_refuse_pods_and_jobs_in_their_own_words(limited):
+    limited.submit("unlimited")
+    limited.submit("gang", nodes=2, memory_bytes=64 << 20)
+    job = limited.until("unlimited", lambda job: job.hopeless)
+    assert job.hopeless == "setup" and "must specify limits.memory" in job.reason
+    job = limited.ended("gang")
+    assert job.verdict == "preempted" and job.reason.startswith("only 1 of its 2 pods found a node: ")
+    assert "exceeded quota" in job.reason
+    (limited.ids["over"],) = limited("submit", limited.submission(count=3, memory_bytes=64 << 20), {})
+    job = limited.until("over", lambda job: job.reason)
+    assert (job.state, job.hopeless) == ("waiting", None) and "exceeded quota: small" in job.reason
+    with pytest.raises(FullError, match=r"exceeded quota: small, requested: count/jobs\.batch=1"):
+        limited("submit", limited.submission(count=2), {})
+
+
+def test_pod_security_s_refusal_is_hopeless(limited):
+    limited("cancel", list(limited.ids.values()))
+    limited.kube.kubectl("label", "namespace", limited.namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+    limited.namespace.kubectl("delete", "quota", "small")
+    limited.submit("lax")
+    job = limited.until("lax", lambda job: job.hopeless)
+    assert job.hopeless == "setup" and "violates PodSecurity" in job.reason
+
+
+def test_what_is_printed_is_accepted_by_the_cluster(limited):
+    tolerations = [{"key": "gpu", "operator": "Exists"}]
+    by = scheduler(
+        placement="spread", node_selector={"a": "12e3", "b": "y"}, tolerations=tolerations, pull_secrets=["p"]
+    )
+    document = by.document(limited.submission(nodes=2, cpus=1, exclusive=True))
+    said = limited.namespace.kubectl("create", "--dry-run=server", "--output=name", "-f", "-", stdin=document)
+    assert [line.partition("/")[0] for line in said.split()] == ["job.batch", "service"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "error", "words"),
+    [
+        ({"namespace": "default"}, RejectedError, "cannot create resource"),
+        ({"context": "absent"}, RejectedError, "absent"),
+        ({"options": ["--token=expired"]}, RejectedError, "logged in|credentials"),
+        ({"options": ["--absent"]}, RejectedError, "unknown flag"),
+        ({"patch": {"spec": {"hostNetwrok": True}}}, RejectedError, "hostNetwrok"),
+        ({"patch": {"spec": {"dnsPolicy": "Odd"}}}, RejectedError, "dnsPolicy"),
+        ({"options": ["--request-timeout=1ms"]}, SilentError, "(?i)timeout|deadline"),
+    ],
+)
+def test_a_submission_that_fails_says_whether_to_try_again(limited, settings, error, words):
+    with pytest.raises(error, match=words):
+        limited("submit", limited.submission(), {}, by=scheduler(**settings))
+
+
+def test_examining_names_what_is_missing(limited):
+    limited("examine")
+    assert limited("poll", "benchyard-check") == []
+    with pytest.raises(RejectedError, match="hostNetwrok"):
+        limited("examine", by=scheduler(patch={"spec": {"hostNetwrok": True}}))
+    administrator = [f"--kubeconfig={limited.kube.environment['KUBECONFIG']}"]
+    with pytest.raises(RejectedError, match='namespaces "absent" not found'):
+        limited("examine", by=scheduler(namespace="absent", options=administrator))
+    limited.namespace.kubectl("patch", "role", "benchyard", "--type=json", '-p=[{"op": "remove", "path": "/rules/2"}]')
+    with pytest.raises(RejectedError, match=rf'"{limited.namespace.name}", you may not create pods/exec\. .*role.yaml'):
+        limited("examine")
