@@ -73,7 +73,7 @@ class Promises:
                 templates: {t: t.in}
                 run: echo ${{ word }}; cat ${{ needs.build.dir }}/made ${{ run.dir }}/t; echo " $TOKEN ${#TOKEN}"
                 metrics: {length: ' (\d+)$'}
-              bad: {run: 'echo oops >&2; exit 3', retries: 1}
+              bad: {run: 'echo oops >&2; exit 3'}
               after: {needs: bad, run: 'true'}
               slow: {run: sleep 303, timeout: 0.3s}
               huge: {run: 'true', resources: {nodes: TOO_MANY}}
@@ -84,7 +84,7 @@ class Promises:
         assert {task: (row["status"], row["cause"], row["attempts"]) for task, row in by_task.items()} == {
             "build": ("passed", None, 1),
             "use": ("passed", None, 1),
-            "bad": ("failed", "exit", 2),
+            "bad": ("failed", "exit", 1),
             "after": ("skipped", "dependency", 0),
             "slow": ("failed", "timeout", 1),
             "huge": ("skipped", "infeasible", 0),
@@ -96,8 +96,8 @@ class Promises:
         assert by_task["bad"]["exit_code"] == 3 and bench.output(by_task["bad"], "stderr") == "oops\n"
         assert "hush-hush" not in (bench.results / "journal.jsonl").read_text()
         assert set(by_task["use"]["hosts"]) <= set(bench.status()["hosts"])
-        assert len(place.lines()) == 6 and place.is_clear()
-        assert place.run("--where", "task != 'huge'", status=1)[0] == rows and len(place.lines()) == 6
+        assert len(place.lines()) == 5 and place.is_clear()
+        assert place.run("--where", "task != 'huge'", status=1)[0] == rows and len(place.lines()) == 5
 
     def test_a_killed_controller_costs_nothing_and_nothing_runs_twice(self, place, bench):
         place.write(

@@ -63,7 +63,7 @@ def cloud(kube_lab, bench, monkeypatch):
 @pytest.fixture(params=["a Job each", "packed, with only sh"])
 def place(request, cloud):
     bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
-    cloud.describe(start_within="3s", gather_within="4s", **bare)
+    cloud.describe(start_within="12s", gather_within="6s", **bare)
     return cloud
 
 

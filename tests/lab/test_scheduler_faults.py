@@ -51,14 +51,15 @@ def test_deployed_hosts_are_obtained_again_after_preemption(clusters, bench):
     cluster.front(URGENT["oar"].format(wait_for(cluster.lines, 60)[0]))
     wait_for(lambda: losses(bench), 60)
     cluster.front(f"touch {cluster.shared}/go")
-    cluster.lab.do("crash", cluster.lines()[0])  # as the next deployment would
-    cluster.lab.do("boot", cluster.lines()[0])
     finish(controller)
     assert bench.rows()[0]["attempts"] == 2 and "was preempted" in losses(bench)[0]
+    wait_for(lambda: not cluster.queue())
 
 
 @pytest.mark.timeout(240)
-@pytest.mark.parametrize("provider", ["slurm", "oar"])
+@pytest.mark.parametrize(
+    "provider", ["oar", "slurm"]
+)  # OAR first: it is slow to trust a node that Slurm's test crashed
 def test_a_crash_a_preemption_and_a_killed_controller_leave_one_result_per_run(clusters, bench, provider):
     cluster = clusters(provider, f"{PREEMPTIBLE[provider]}, lost_after: 10s, max_jobs: 4")
     cluster.write(

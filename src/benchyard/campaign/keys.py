@@ -310,7 +310,7 @@ SITE = Record(
         "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
         "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
         "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
-        "python": (Fixed(), "The Python, 3.8 or later, that runs the agent."),
+        "python": (Fixed(), "The Python, 3.8 or later, that runs the agent; or none, to do with sh alone."),
         "root": (Fixed(), "Where to work on the hosts. Default: ~/.cache, or on this machine the results folder."),
         "hosts": (ListOf(Fixed()), "For ssh: the hosts, such as alice@node[1-4]."),
         "ssh_options": (_FIXED_WORDS, "More options for ssh, such as [-F, ssh_config]."),

@@ -242,9 +242,8 @@ class Clerk:
             self._fits, self._refusals, self.trouble = max(self._fits, 2 * count), 0, None
             if len(self._said) < 20 and lane.name not in self._said:
                 self._said.add(lane.name)
-                log.info(
-                    f"{label}: submitted {f'job {ids[0]}' if count == 1 else f'{count:,} jobs, from {ids[0]} on'}."
-                )
+                which = f"{len(ids):,} jobs, from {ids[0]} on" if ids[1:] else f"job {ids[0]}"
+                log.info(f"{label}: submitted {which}.")
             return True
         return False
 

@@ -109,6 +109,7 @@ class HostTenancy(Tenancy):
             if (berth := self._keeper.berth) and order["do"] == "run":
                 # The pod is the container, and has just what its runs ask for. Only GPUs are left to share out.
                 order.pop("container", None)
+                order.setdefault("hosts", [berth.address])
                 order["takes"] = [0, order.get("takes", [0, 0])[1] * (berth.size.slots != 1), 0, False]
                 order.update({"image": berth.image} if berth.image else {})
             if order.get("port") == 0:

@@ -10,14 +10,14 @@ from benchyard.control.hosted import HostedTenancy
 from benchyard.control.jobs import Ending, Lane, Tracked
 from benchyard.control.keeper import Berth, Keeper
 from benchyard.providers import jobscripts, tunnel
-from benchyard.providers.relay import DroppedError, Relay
-from benchyard.providers.schedulers.base import Job
+from benchyard.providers.relay import Relay
+from benchyard.providers.schedulers.base import FullError, Job
 from benchyard.store.records import Target
 
 _ROOT = "/benchyard"
 _IDLE_S = 5.0
 _EAGER_S = 60.0  # for which a new job is looked for at the shortest pauses
-_NAMES_S = 60.0
+_NAMES_S = 40.0  # longer than a DNS server remembers that a name was missing
 _MOST_DUDS = 3
 _SAFETY, _WIND_UP_S, _WIND_UP_SHARE = 1.5, 30.0, 0.05
 _ALL_OF_IT = 0.75  # of the wall time: a run that had this much would do no better in another job
@@ -95,7 +95,14 @@ class PodTenancy(HostedTenancy):
 
     async def _open(self, each: Tracked) -> None:
         job, now = each.job, time.monotonic()
-        hosts = await self._clerk.scheduler.deploy(self._shell, job)
+        try:
+            hosts = await self._clerk.scheduler.deploy(self._shell, job)
+        except FullError as error:  # no room for its Service
+            if not self._stays:
+                await self.too_big(self._jobs.lane(each.lane), str(error), setup=True)
+            await self._clerk.dismiss([each])
+            self._clerk.hold_back(4)
+            return
         self._stays[job.id] = _Stay(now + (job.left_s or float("inf")), now)
         adopted = self._keepers(job.id)
         await self._serve(job, hosts if adopted or (self._hiring and each.lane in self._demands) else [])
@@ -115,11 +122,9 @@ class PodTenancy(HostedTenancy):
         relay = await tunnel.connect(
             self.relay, words, job.pods[job.hosts.index(host)].node, self._site.python, or_bare=True
         )
-        deadline = time.monotonic() + _NAMES_S
+        names, deadline = [pod.address for pod in job.pods if job.pods[1:]], time.monotonic() + _NAMES_S
         try:
-            while job.pods[1:] and not await relay.ask("resolves", names=[pod.address for pod in job.pods]):
-                if time.monotonic() > deadline:
-                    raise DroppedError(f"{host}: the name {job.pods[0].address} does not resolve in the pod")
+            while names and time.monotonic() < deadline and not await relay.ask("resolves", names=names):
                 await asyncio.sleep(0.25)
         except BaseException:
             await relay.close()

@@ -165,9 +165,10 @@ class _Bare(Relay):
 
     async def _do_resolves(self, names: list[str]) -> bool:
         """True as well where the host has nothing to ask with."""
-        script = "if command -v getent; then ask='getent hosts'; elif command -v nslookup; then ask=nslookup; "
-        script += "else ask=:; fi >/dev/null\n"
-        script += "".join(f"$ask {quote(name)} >/dev/null 2>&1 || echo no\n" for name in names)
+        # busybox's nslookup ignores the search list, which its other programs follow.
+        script = 'if command -v getent >/dev/null; then known() { getent hosts "$1" >/dev/null; }; else\n'
+        script += """known() { case $(nc -w 1 "$1" 1 2>&1 </dev/null) in *"bad address"*) false;; esac; }; fi\n"""
+        script += "".join(f"known {quote(name)} || echo no\n" for name in names)
         return not await self._text(script)
 
     async def _do_files(self, function: str, arguments: Message, data: bytes = b"") -> Any:

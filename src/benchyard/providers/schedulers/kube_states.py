@@ -98,6 +98,7 @@ class Watch:
         self._memories: dict[str, _Memory] = defaultdict(_Memory)
         # By kind of request, as a Job that holds only some of its nodes is replaced long before `start_within`.
         self._cramped: dict[str, float] = {}
+        self._partial: set[str] = set()
 
     def needs_events(self, found: Iterable[Seen], now: float) -> bool:
         return any(
@@ -115,8 +116,13 @@ class Watch:
         eased = {seen.labels[KIND] for seen, _ in waits if seen.suspended or seen.placed == seen.size} - cramped
         self._cramped = {kind: since for kind, since in self._cramped.items() if kind not in eased}
         self._cramped = dict.fromkeys(cramped, now) | self._cramped
+        # A wait for nodes that our own pods hold proves nothing. Only Jobs that hold a part are not excused by such.
+        partial = {seen.labels[KIND] for seen, _ in waits if 0 < seen.placed < seen.size}
+        self._partial = (self._partial | partial) & self._cramped.keys()
         if any(job and job.state == "running" and job.hosts for job in settled.values()):
             self._cramped.clear()
+        elif partial or any(seen.placed == seen.size for seen, _ in waits):
+            self._cramped = {kind: since for kind, since in self._cramped.items() if kind in self._partial}
         settled |= {seen.id: self._waiting(seen, obstacles, now) for seen, obstacles in waits}
         return [job for job in settled.values() if job]
 
