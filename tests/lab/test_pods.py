@@ -179,6 +179,14 @@ def test_a_quota_is_back_pressure_and_gangs_do_not_block_each_other(cloud, bench
     assert [row["attempts"] for row in cloud.run()[0]] == [1, 1] and "".join(cloud.lines()) == "++--++--"
 
 
+def test_a_cap_on_runs_makes_no_spare_jobs_and_a_warm_up_shares_its_run_s_pod(cloud, bench):
+    cloud.write("{repeat: 2, warmup: 1, run: 'hostname >>SHARED/log; sleep 1'}")
+    cloud.run("-j", "1")
+    first, _, second, _ = cloud.lines()
+    assert cloud.lines() == [first, first, second, second] and first != second
+    assert sum(record["count"] for record in bench.journal("submitted")) == 2
+
+
 def test_plan_shows_the_manifests_a_rehearsal_runs_nothing_and_clean_clears_up(cloud, bench):
     cloud.write(
         "{name: c, resources: {nodes: 2}, setup: 'echo set up >>SHARED/log', run: 'echo ran >>SHARED/log; sleep 300'}"
@@ -197,6 +205,7 @@ def test_plan_shows_the_manifests_a_rehearsal_runs_nothing_and_clean_clears_up(c
 
 def test_check_names_a_permission_that_is_missing(cloud, bench):
     cloud.namespace.kubectl("delete", "rolebindings", "--all")
-    assert "pods/exec" in wait_for(lambda: bench.cli("check", "--site", "here", status=None).stderr)
+    wait_for(lambda: bench.cli("check", "--site", "here", status=None).returncode == 3)
+    assert "create pods/exec" in bench.cli("check", "--site", "here", status=3).stdout
     cloud.write("run: 'true'")
     assert "orbidden" in cloud.run(status=3)[1].splitlines()[-1]

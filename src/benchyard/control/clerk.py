@@ -20,6 +20,7 @@ from benchyard.providers.schedulers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
     FullError,
+    Job,
     RejectedError,
     SilentError,
     TooBigError,
@@ -46,6 +47,9 @@ class Employer(Protocol):
     def intend(self, record: Submitted) -> bool:
         """Journal a submission. False if that failed."""
 
+    def excuses(self, job: Job) -> bool:
+        """Whether a job that seems hopeless should be waited for after all."""
+
     async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
         """No job of this lane can start: for its size, or with `setup` for its container."""
 
@@ -68,6 +72,10 @@ class Clerk:
         self.over: str | None = None
         self._timed: set[str] = set()
         self._said: set[str] = set()
+
+    @property
+    def silent(self) -> bool:
+        return bool(self._silences)
 
     def stir(self) -> None:
         """Something is about to change, so the pauses between polls start short again."""
@@ -171,6 +179,8 @@ class Clerk:
         jobs = self._jobs
         for each in list(jobs.tracked.values()):
             if each.hopeless_polls > 1 and each.job.state == "waiting" and not each.dismissed:
+                if self._employer.excuses(each.job):
+                    continue
                 reason = f"its job can never start: {each.job.reason}"
                 if each.job.hopeless == "request" or self.attached:
                     raise RejectedError(_with_hint(reason, jobs.lane(each.lane)))

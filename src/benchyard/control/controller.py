@@ -60,7 +60,7 @@ class Controller:
         self._obtained: set[str] = set()
         self._pace_s: dict[int, float] = {}
         self._warmups = Warmups(history.position)
-        self._warmed: list[Warmup] = []
+        self._warmed: list[tuple[Warmup, Ended]] = []
         self._needs = Needs(plan)
         self._suspects = Suspects()
         self._write_off_orphans()
@@ -81,6 +81,10 @@ class Controller:
     @property
     def done(self) -> bool:
         return self.idle and (self.stopping or not self.unsettled)
+
+    @property
+    def under_way(self) -> int:
+        return len(self.history.open) + len(self._warmups.under_way)
 
     def ticket(self, run_id: str, n: int) -> Ticket | None:
         """The attempt, if we are waiting for it."""
@@ -221,7 +225,8 @@ class Controller:
     def _dispatch(self) -> list[Send]:
         sends: list[Send] = []
         while self._warmed:
-            self._follow_up(self._warmed.pop(0), sends)
+            self._follow_up(*self._warmed.pop(0), sends)
+        self._consider_due()
         while self._place_next(sends) or self._place_from_lines(sends) or self._review(idle=not sends and self.idle):
             self._consider_due()
         return sends
@@ -276,25 +281,33 @@ class Controller:
 
     def _turn_down(self, run: Run, reason: str, failed: bool) -> None:
         """A container that cannot start fails its runs, as on any other site."""
-        if not failed:
+        if failed:
+            self._fail(run, "setup", reason)
+        else:
             self._skip(run, "infeasible", reason)
-            return
+
+    def _fail(self, run: Run, cause: str, reason: str) -> None:
         n, rules = self.history.of(run.id).n + 1, self._policy(run).rules.version()
-        self._write(Ended(run.id, n, "failed", "setup", reason, fault="setup", detail=reason, rules=rules))
+        self._write(Ended(run.id, n, "failed", cause, reason, fault=cause, detail=reason, rules=rules))
         self._settle(run, "failed")
 
     def _is_cold(self, run: Run, hosts: list[Host]) -> bool:
         count = self._policy(run).warmup
         return bool(count) and not hosts[0].queue and self._warmups.done[_spot(run, hosts)] < count
 
-    def _follow_up(self, warmup: Warmup, sends: list[Send]) -> None:
+    def _follow_up(self, warmup: Warmup, outcome: Ended, sends: list[Send]) -> None:
         hosts = [
             host for lease in warmup.ticket.leases if (host := self._hosts.by_lease.get(lease)) and not host.paused
         ]
         if warmup.then and len(hosts) == len(warmup.ticket.leases):
             sends.append(self._order(warmup.then, hosts))
         elif warmup.then:
-            self._queue.push(warmup.then)
+            # A warm-up that takes its host down with it would do so again on each new one.
+            warmup.then.losses += 1 if outcome.cause == "lost" else MAX_LOSSES // 2 * bool(outcome.cause)
+            if outcome.cause and warmup.then.losses > MAX_LOSSES:
+                self._fail(warmup.then, outcome.cause, f"in its warm-up, {outcome.message}")
+            else:
+                self._queue.push(warmup.then)
 
     def _review(self, idle: bool) -> bool:
         """Returns whether any failure that was held back has been decided."""
@@ -390,7 +403,7 @@ class Controller:
             self._pace_s[task] = max(event.elapsed_s, 0.8 * self._pace_s.get(task, 0) + 0.2 * event.elapsed_s)
         if warmup := self._warmups.under_way.pop(outcome.id, None):
             self._warmups.done[warmup.spot] += 1
-            self._warmed.append(warmup)
+            self._warmed.append((warmup, outcome))
             return
         if event.dropped:
             self._write(msgspec.structs.replace(outcome, again=True))

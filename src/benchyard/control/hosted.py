@@ -8,6 +8,7 @@ import functools
 from benchyard.control.in_queue import BatchTenancy
 from benchyard.control.jobs import Key
 from benchyard.control.keeper import Keeper
+from benchyard.errors import SiteError
 from benchyard.providers import tunnel
 from benchyard.providers.relay import DroppedError, Relay
 from benchyard.providers.schedulers.base import Job, SilentError
@@ -77,7 +78,7 @@ class HostedTenancy(BatchTenancy):
             await keeper.forsake(str(job))
 
     async def _forsake_the_lost(self) -> None:
-        for job in [] if self._clerk.trouble else {keeper.target.job or "" for keeper in self._keepers()}:
+        for job in [] if self._clerk.silent else {keeper.target.job or "" for keeper in self._keepers()}:
             each = self._jobs.tracked.get(job)
             if not each or each.job.state in ("ended", "waiting"):
                 await self._forsake(each.job if each else Job(job, "", "ended"))
@@ -89,9 +90,11 @@ class HostedTenancy(BatchTenancy):
     async def _wind_up(self) -> None:
         """The hosts are cleared first, while we can still enter them."""
         if any(not keeper.via for keeper in self._keepers()):
-            with contextlib.suppress(SilentError):
+            try:
                 await self._clerk.poll()
                 await self._tend()
+            except SilentError as error:  # the leases must stay, as their hosts may hold results
+                raise SiteError(f"{self._site.label}: its jobs cannot be reached ({error}).") from None
         for keeper in self._keepers():
             keeper.retired = True
             keeper.stop()

@@ -185,6 +185,9 @@ class BatchTenancy(Lookout):
                     (Report("ended", *key, cause="cancelled"), 0) for key in await self._revoke(lane, [key])
                 ]
 
+    def excuses(self, job: Job) -> bool:
+        return False
+
     async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
         """Runs that ask for too much are skipped. If it is the site's own request, no run could do better."""
         if self._site.reserves or lane.kind == jobscripts.kind_of(self._site, Demand()):

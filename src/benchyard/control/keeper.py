@@ -33,11 +33,15 @@ _MOST_QUEUED = 10_000
 
 @dataclass(frozen=True)
 class Berth:
-    """What makes a host a pod: its size, with 0 slots for one per core, the name that others call it, and its image."""
+    """What makes a host a pod: its size, with 0 slots for one per core, the name that others call it, and its image.
+
+    One that is `spent` has had its run under an earlier controller.
+    """
 
     size: Size
     address: str
     image: str | None
+    spent: bool
 
 
 class Keeper:
@@ -113,6 +117,10 @@ class Keeper:
         self.retired = self._given_up = self._forsaken = True
         self._closing.set()
         self.known.set()
+        # Seen through even if the front end's connection drops meanwhile, and takes our caller with it.
+        await asyncio.shield(self._leave(reason, cause))
+
+    async def _leave(self, reason: str, cause: str) -> None:
         if self._connecting:
             self._connecting.cancel()
             await asyncio.wait([self._connecting])
@@ -277,6 +285,8 @@ class Keeper:
             return
         if not self.site and not session.closing:
             await self.write_off()
+        for keeper in [] if session.closing else session.within(self.lease):
+            await keeper.forsake(f"{self.target.host} was lost")
         old = time.time() - session.history.leases[self.lease].time > _FORGET_AFTER_S
         if old and not session.controller.tickets(self.lease):
             session.record(Released(self.lease))

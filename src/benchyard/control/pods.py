@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import math
 import time
 from dataclasses import dataclass, replace
 
@@ -37,6 +38,8 @@ class PodTenancy(HostedTenancy):
         super().__init__(keeper, relay)
         self._stays: dict[str, _Stay] = {}
         self._failures: collections.Counter[str] = collections.Counter()
+        self._refused: set[str] = set()
+        self._reachable_since, self._others_busy_at = time.monotonic(), -math.inf
         plan = self._session.controller.plan
         self._kinds = {policy.demand: jobscripts.kind_of(self._site, policy.demand) for policy in plan.policies}
         self._demands = {kind.lane: demand for demand, kind in self._kinds.items()} if keeper.site else {}
@@ -53,8 +56,14 @@ class PodTenancy(HostedTenancy):
         alive = [each for each in jobs.tracked.values() if not each.dismissed and not each.spent]
         new = [each for each in alive if each.job.state == "waiting" and jobs.now - each.news_at < site.gather_within]
         gathering = any((demand := self._demands.get(each.lane)) and demand.nodes > 1 for each in new)
-        for demand, kind in sorted(self._kinds.items(), key=lambda pair: jobs.lane(pair[1].lane).submitted_at):
-            lane, count = jobs.lane(kind.lane), min(wanting.get(demand, 0), self._session.jobs or 1 << 16)
+        room = (self._session.jobs or math.inf) - controller.under_way
+        begun = {each.lane for each in alive if not each.spoke}
+        for demand, kind in sorted(
+            self._kinds.items(), key=lambda pair: (pair[1].lane not in begun, jobs.lane(pair[1].lane).submitted_at)
+        ):
+            lane = jobs.lane(kind.lane)
+            count = 0 if lane.name in self._refused else int(max(0, min(wanting.get(demand, 0), room)))
+            room -= count
             ours = [each for each in alive if each.lane == lane.name]
             if not self._packed:
                 count += sum(self._has_work(each.job.id) for each in ours)  # their runs wait behind warm-ups
@@ -73,9 +82,19 @@ class PodTenancy(HostedTenancy):
         if demand := self._demands.get(lane.name):
             self._session.tell(Impossible(self._site.name, self._site.member, demand, reason, setup))
         lane.waiting = {}
+        self._refused.add(lane.name)
+
+    def excuses(self, job: Job) -> bool:
+        """Pods of another of the campaign's leases may be what holds the nodes."""
+        return job.hopeless == "size" and time.monotonic() - self._others_busy_at < self._site.start_within
 
     async def _tend(self) -> None:
         await self._forsake_the_lost()
+        history = self._session.history
+        if self._clerk.silent:
+            self._reachable_since = time.monotonic()
+        if any(each.target.provider == "pod" and each.target.within != self._lease for each in history.leases.values()):
+            self._others_busy_at = time.monotonic()
         done = []
         for each in list(self._jobs.tracked.values()):
             job = each.job
@@ -90,7 +109,7 @@ class PodTenancy(HostedTenancy):
                 done.append(each)
         for each in done:
             await self._forsake(each.job)
-            self._stays.pop(each.job.id, None)
+        self._stays = {job: stay for job, stay in self._stays.items() if job in self._serving}
         await self._clerk.dismiss(done)
 
     async def _open(self, each: Tracked) -> None:
@@ -113,7 +132,7 @@ class PodTenancy(HostedTenancy):
         demand = self._demands.get(self._jobs.tracked[job.id].lane)
         keeper = Keeper(self._session, target, self._keeper.site if demand else None, lease, place)
         size = Size(self._kinds[demand].slots if demand else 1, made_for=demand, once=not self._packed)
-        keeper.berth = Berth(size, pod.address, pod.image)
+        keeper.berth = Berth(size, pod.address, pod.image, spent=bool(lease) and not self._packed)
         return keeper
 
     async def _enter(self, job: Job, host: str) -> Relay:
@@ -137,7 +156,7 @@ class PodTenancy(HostedTenancy):
             return job.state == "ended" or bool(stay)
         now = time.monotonic()
         for keeper in keepers:
-            if keeper.retired or (keeper.away_since and now - keeper.away_since > self._site.lost_after):
+            if keeper.retired or now - max(keeper.away_since or now, self._reachable_since) > self._site.lost_after:
                 return await self._give_up(each, keeper.checkup.problem or f"{keeper.target.host} does not answer")
         if not all(keeper.known.is_set() and not keeper.away_since for keeper in keepers):
             stay.busy_at = now
@@ -153,7 +172,7 @@ class PodTenancy(HostedTenancy):
 
     async def _give_up(self, each: Tracked, problem: str) -> bool:
         """Pods that we cannot work in. While the cluster does not answer, that may be our own link's fault."""
-        if self._clerk.trouble:
+        if self._clerk.silent:
             return False
         for keeper in self._keepers(each.job.id):
             await keeper.forsake(problem)
@@ -183,7 +202,7 @@ class PodTenancy(HostedTenancy):
         tickets = {ticket for lease in leases for ticket in session.controller.tickets(lease)}
         if job.verdict == "oom" and len(tickets) == 1:
             cause, advice = "oom", ". Ask for more `memory`"
-        elif job.verdict == "timeout" and not any(map(session.checkpoints, tickets)):
+        elif job.verdict == "timeout" and job.id in self._stays and not any(map(session.checkpoints, tickets)):
             begun = [session.history.began.get(ticket.id, time.time()) for ticket in tickets]
             had_s = time.time() - max(begun, default=0)
             demand = self._demands.get(self._jobs.tracked[job.id].lane)

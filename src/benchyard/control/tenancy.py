@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from benchyard.agent.wire import Message
 from benchyard.control.courier import Courier, assemble, incoming
-from benchyard.control.events import Joined, Left, Paused
+from benchyard.control.events import Joined, Left, Paused, Spent
 from benchyard.control.outcomes import Report
 from benchyard.errors import BenchyardError, SiteError
 from benchyard.plan import TIMES, digest
@@ -80,6 +80,8 @@ class Tenancy(abc.ABC):
             self.joined = True
             site, member = (keeper.site.name, keeper.site.member) if keeper.site else (None, "")
             member = str(keeper.target.job) if keeper.berth else member  # a run's pods are all of one Job
+            if keeper.berth and keeper.berth.spent:
+                session.tell(Spent(self._lease))
             session.tell(Joined(self._lease, site, keeper.machine, keeper.size, held, keeper.place, member))
             keeper.joined()
 

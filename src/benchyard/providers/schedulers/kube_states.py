@@ -99,6 +99,7 @@ class Watch:
         # By kind of request, as a Job that holds only some of its nodes is replaced long before `start_within`.
         self._cramped: dict[str, float] = {}
         self._partial: set[str] = set()
+        self._ran_at: dict[str, float] = {}
 
     def needs_events(self, found: Iterable[Seen], now: float) -> bool:
         return any(
@@ -140,7 +141,7 @@ class Watch:
             return memory.ended
         if not _runs(seen):
             return None
-        memory.ran = True
+        memory.ran, self._ran_at[seen.labels[KIND]] = True, now
         left_s = min((left for pod in seen.pods if (left := _left_s(pod, now)) is not None), default=None)
         pods = tuple(_described(seen, pod) for pod in seen.pods)
         return replace(job, hosts=tuple(map(_name, seen.pods)), pods=pods, left_s=left_s)
@@ -158,6 +159,9 @@ class Watch:
         if "broken" in reasons:
             return replace(job, reason=reasons["broken"], hopeless="setup")
         if "failing" in since and now - since["failing"] >= site.start_within:
+            if self._ran_at.get(kind, 0) >= since["failing"]:  # its like do run, so the fault is its node's
+                memory.ended = replace(job, state="ended", verdict="node", reason=reasons["failing"])
+                return memory.ended
             return replace(job, reason=reasons["failing"], hopeless="setup")
         if "room" not in reasons:
             return replace(job, reason=reasons.get("failing") or reasons.get("none", ""))
