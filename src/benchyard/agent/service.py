@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import collections
 import os
 import selectors
@@ -29,7 +30,7 @@ class Job:
         self.meeting = False
 
 
-class Agent:
+class Agent(abc.ABC):
     """It starts no order before it has been told the `settings`, which hold what must not be in a log."""
 
     def __init__(self, lease: str) -> None:
@@ -48,12 +49,12 @@ class Agent:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTERM, self._on_term)
 
+    @abc.abstractmethod
     def _turn(self, quiet: bool) -> None:
         """Called after each wait, which was `quiet` if nothing ended it."""
-        raise NotImplementedError
 
-    def _send(self, events: list[Message]) -> None:
-        raise NotImplementedError
+    @abc.abstractmethod
+    def _send(self, events: list[Message]) -> None: ...
 
     def _on_term(self, *_: object) -> None:
         self._leaving = True

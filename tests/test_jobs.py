@@ -1,0 +1,50 @@
+"""How many jobs go out, against a seeded model of a scheduler."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from benchyard.campaign.sites import Site
+from benchyard.control.jobs import Jobs
+from benchyard.control.outcomes import Report
+from benchyard.plan import Demand
+from benchyard.providers.jobscripts import kind_of
+from benchyard.providers.schedulers.base import Job
+from benchyard.store.records import Submitted
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_every_order_gets_one_job_within_the_array_limit_and_max_jobs(seed):
+    chance = random.Random(seed)
+    site = Site("s", "slurm", max_jobs=chance.choice([None, 1, 3, 10]))
+    jobs, limit, throttles = Jobs(site), chance.choice([1, 4, 1000]), chance.random() < 0.5
+    for cpus in range(1, chance.randint(2, 4)):
+        kind = kind_of(site, Demand(cpus=cpus))
+        jobs.lane(kind.lane).kind = kind
+        jobs.lane(kind.lane).waiting = {(str(cpus), n): ("", 0.0) for n in range(chance.randint(1, 30))}
+    orders = sum(len(lane.waiting) for lane in jobs.lanes.values())
+    queue, records = {}, {}
+    while queue or any(lane.waiting for lane in jobs.lanes.values()):
+        jobs.now += 1
+        for lane, count, throttle in jobs.wanted(limit, throttles, 0):
+            assert 0 < count <= limit and (throttles or not throttle)
+            record = records[name] = Submitted("", name := f"n{len(records)}", lane.name, count, throttle, [], 0)
+            ids = [f"{name}_{index}" for index in range(count)]
+            jobs.submitted(record, ids)
+            queue |= dict.fromkeys(ids, name)
+        left = Counter(queue.values())
+        assert (
+            0
+            < sum(min(count, records[name].throttle or count) for name, count in left.items())
+            <= (site.max_jobs or orders)
+        )
+        job = chance.choice(list(queue))
+        name = queue.pop(job)
+        shift = jobs.shift(f"{records[name].lane}.{job}")
+        key = next(iter(jobs.lane(shift.lane).waiting))
+        for event in (Report("hello", job=job), Report("began", *key), Report("left", cause="done")):
+            jobs.hear(shift, event)
+        jobs.polled([Job(job, name, "ended", verdict="done"), *(Job(*pair, "waiting") for pair in queue.items())])
+        assert [ending.job.id for ending in jobs.due()] == [job, job] and not jobs.surplus()
+    assert sum(record.count for record in records.values()) == orders
