@@ -54,6 +54,7 @@ def test_a_tunnel_carries_a_large_copy_and_hides_the_job_that_we_run_in(bench, m
 def test_a_tunnel_finds_a_launcher_that_only_a_login_shell_has_on_its_path(bench, monkeypatch):
     bench.write('#!/bin/sh\nLAUNCHED=yes exec "$@"\n', "bin/blaunch").chmod(0o755)
     bench.write(f"PATH={bench.folder}/bin:$PATH", ".profile")
+    monkeypatch.setenv("SSH_CONNECTION", "127.0.0.1 50000 127.0.0.1 22")
     monkeypatch.setenv("HOME", str(bench.folder))
 
     async def work(front):

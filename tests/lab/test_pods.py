@@ -179,6 +179,41 @@ def test_a_quota_is_back_pressure_and_gangs_do_not_block_each_other(cloud, bench
     assert [row["attempts"] for row in cloud.run()[0]] == [1, 1] and "".join(cloud.lines()) == "++--++--"
 
 
+def test_runs_that_waited_behind_an_exclusive_one_start_when_it_has_gone(cloud):
+    cloud.describe(slots=2, node="node1")
+    cloud.write(
+        """
+        tasks:
+          alone: {resources: {exclusive: true}, run: 'echo + >>SHARED/log; sleep 5; echo - >>SHARED/log'}
+          gate: {site: local, run: 'until [ -e SHARED/log ]; do sleep 0.1; done'}
+          small: {needs: gate, run: 'echo small >>SHARED/log'}
+        """
+    )
+    cloud.run()
+    assert cloud.lines() == ["+", "-", "small"]
+
+
+def test_a_checkpoint_on_a_shared_root_outlives_its_pod_and_its_time_is_a_bound(cloud, bench):
+    cloud.describe(root=str(cloud.shared / "root"))
+    cloud.write(
+        "{checkpoint: true, run: 'cd ${{ run.dir }}; echo x | tee -a steps; [ $(wc -l <steps) = 2 ] || sleep 300'}"
+    )
+    controller = cloud.start()
+    wait_for(lambda: list(bench.results.glob("runs/*/*/stdout")), 60)
+    cloud.namespace.kubectl("delete", "pods", "--all", "--wait=false")
+    finish(controller)
+    (row,) = bench.rows()
+    assert [bench.output(row, name) for name in ("steps", "stdout", "attempt-1/stdout")] == ["x\nx\n", "x\n", "x\n"]
+    assert "≥" in bench.cli("summary", "--metric", "wall_s").stdout
+
+
+def test_a_wrong_context_leaves_nothing_to_cancel(cloud, bench):
+    cloud.describe(context="prod")
+    cloud.write("run: 'true'")
+    said = cloud.run(status=3)[1]
+    assert "prod" in said and "may still have jobs" not in said and "Nothing is running" in bench.cli("cancel").stderr
+
+
 def test_a_cap_on_runs_makes_no_spare_jobs_and_a_warm_up_shares_its_run_s_pod(cloud, bench):
     cloud.write("{repeat: 2, warmup: 1, run: 'hostname >>SHARED/log; sleep 1'}")
     cloud.run("-j", "1")

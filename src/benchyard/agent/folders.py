@@ -31,9 +31,7 @@ class Folders:
         """
         if os.path.lexists(path):
             if earlier_logs is not None:
-                for name in set(logs).intersection(os.listdir(path)):
-                    os.makedirs(os.path.join(path, earlier_logs), exist_ok=True)
-                    os.rename(os.path.join(path, name), os.path.join(path, earlier_logs, name))
+                put_away(path, logs, earlier_logs)
             elif not shared:
                 # Left by an attempt whose record was lost. Its files must not pass for this attempt's.
                 os.rename(path, f"{path}.old-{os.urandom(3).hex()}")
@@ -64,6 +62,12 @@ class Folders:
         except OSError:
             return os.path.isdir(path)
         return False
+
+
+def put_away(path: str, logs: Collection[str], under: str) -> None:
+    for name in set(logs).intersection(os.listdir(path)):
+        os.makedirs(os.path.join(path, under), exist_ok=True)
+        os.rename(os.path.join(path, name), os.path.join(path, under, name))
 
 
 def write(path: str, content: bytes) -> None:

@@ -39,7 +39,8 @@ def _profile() -> dict[str, str]:
 def environment_for(program: str, changes: Mapping[str, str | None]) -> dict[str, str]:
     found = facts.login_environment()
     # Once one command has needed it, all do: those that enter a job hide behind `env` and `sh`.
-    if _profile.cache_info().currsize or not shutil.which(program, path=found.get("PATH")):
+    lacking = "SSH_CONNECTION" in found and not shutil.which(program, path=found.get("PATH"))
+    if lacking or _profile.cache_info().currsize:
         found.update(_profile())
     if not shutil.which(program, path=found.get("PATH")):
         raise ValueError(f"there is no {program} on PATH")

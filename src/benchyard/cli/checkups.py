@@ -84,7 +84,7 @@ def brief_table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str
 def _table(site: Site, checkups: Sequence[Checkup], rows: list[list[str]], fit: int | None) -> str:
     """The widest columns are mostly alike for all hosts, and then stand once, above the table."""
     usable = sum(not checkup.problem for checkup in checkups)
-    heading = f"Site {site.name}: {usable:,} of {counted(len(checkups), 'host')} usable\n"
+    heading = f"Site {site.label}: {usable:,} of {counted(len(checkups), 'host')} usable\n"
     columns = dict(zip(_HEADER, zip(*rows, strict=True), strict=True))
     known = {name: set(columns[name]) - {"-"} for name in ("python", "root")}
     if alike := [f"{name} {min(cells)}" for name, cells in known.items() if len(cells) == 1]:

@@ -166,7 +166,8 @@ class Clerk:
         late = [each.job for each in waiting if self._jobs.now - each.news_at > _WORTH_SAYING_S and each.job.reason]
         if late and (reason := late[0].reason) not in self._said and len(self._said) < 20:
             self._said.add(reason)
-            which = f"job {late[0].id} waits" if len(waiting) == 1 else f"{counted(len(waiting), 'job')} wait"
+            count = sum(each.job.reason == reason for each in waiting)
+            which = f"job {late[0].id} waits" if count == 1 else f"{counted(count, 'job')} wait"
             log.info(f"{self._site.label}: {which}: {reason}")
 
     async def dismiss(self, some: Sequence[Tracked]) -> None:

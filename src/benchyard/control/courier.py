@@ -59,6 +59,12 @@ class Courier:
         carried = "earlier_logs" in order and "hosts" not in order and (self._results / order["dir"]).is_dir()
         if carried and await self._relay.ask("inspect", path=f"{self._root}/{order['dir']}", secrets={}) is None:
             await self._deliver_folder(order["dir"])
+        if carried:
+            # As the host will, so that what is mirrored of the new attempt does not land on the old one's output.
+            folder = str(self._results / order["dir"])
+            folders.put_away(folder, list(filter(folders.is_log, os.listdir(folder))), order["earlier_logs"])
+            for name in ("stdout", "stderr"):
+                self._mirrored.pop(f"{order['dir']}/{name}", None)
 
     async def _deliver_input(self, files: Files, name: str) -> None:
         top = files.base / name

@@ -16,6 +16,7 @@ from benchyard.control.on_host import HostTenancy
 from benchyard.control.outcomes import Report
 from benchyard.control.tenancy import Tenancy
 from benchyard.errors import SiteError
+from benchyard.plan import TIMES
 from benchyard.providers import health
 from benchyard.providers.relay import DroppedError, LoginError, RefusedError, Relay
 from benchyard.store.records import Released, Target
@@ -275,6 +276,8 @@ class Keeper:
             for ticket in tickets:
                 detail = reason or f"{self.target.host} was lost"
                 report = Report("ended", ticket.id, ticket.n, cause=cause, detail=detail, kept=cause != "lost")
+                if session.checkpoints(ticket) and ticket.id in session.history.began:
+                    report.bounds = TIMES  # its work may count, and its time is unknown
                 await session.part_ended(lease, ticket, report)
             session.tell(Left(lease))
 
@@ -293,7 +296,8 @@ class Keeper:
         elif session.closing:
             host = self.target.host
             if self.is_front:
-                log.warning(f"jobs may be left on {host}. `run` collects their work, and `cancel` removes them.")
+                site = session.history.leases[self.lease].site
+                log.warning(f'the site "{site}" may still have jobs. `run` collects them, and `cancel` removes them.')
             else:
                 log.warning(
                     f"{host} cannot be reached. Any work there ends by itself; `run` or `cancel` clears it later."

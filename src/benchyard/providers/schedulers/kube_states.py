@@ -15,6 +15,8 @@ from benchyard.providers.schedulers.kube_manifests import CONTAINER, JOB, KIND, 
 ROUTINE_EVENTS = ("Scheduled", "FailedScheduling", "Pulled", "Created", "Started", "Killing", "SuccessfulCreate")
 # A healthy pod is usually created by then, so its events are not asked for.
 _CREATING_S = 3.0
+_FORGOTTEN_S = 2.0
+_SHUNNED = "existing pods anti-affinity"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _CREATING = ("ContainerCreating", "PodInitializing")
 _BROKEN = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
@@ -86,6 +88,7 @@ class _Memory:
     """Of one Job: since when each thing has been so, whether it has run, and how it ended."""
 
     since: dict[str, float] = field(default_factory=dict)
+    behind: set[str] = field(default_factory=set)
     ran: bool = False
     ended: Job | None = None
 
@@ -100,6 +103,7 @@ class Watch:
         self._cramped: dict[str, float] = {}
         self._partial: set[str] = set()
         self._ran_at: dict[str, float] = {}
+        self._holders: set[str] = set()
 
     def needs_events(self, found: Iterable[Seen], now: float) -> bool:
         return any(
@@ -124,6 +128,7 @@ class Watch:
             self._cramped.clear()
         elif partial or any(seen.placed == seen.size for seen, _ in waits):
             self._cramped = {kind: since for kind, since in self._cramped.items() if kind in self._partial}
+        self._holders = {seen.id for seen in found if seen.placed}
         settled |= {seen.id: self._waiting(seen, obstacles, now) for seen, obstacles in waits}
         return [job for job in settled.values() if job]
 
@@ -149,7 +154,10 @@ class Watch:
     def _waiting(self, seen: Seen, obstacles: list[_Obstacle], now: float) -> Job:
         site, memory = self._site, self._memories[seen.id]
         reasons = {each.kind: each.reason for each in reversed(obstacles)}
+        # The scheduler does not look at a pod again when the pod whose anti-affinity kept it off a node has gone.
+        memory.behind = memory.behind | self._holders if _SHUNNED in reasons.get("room", "") else set()
         holds = {
+            "forgotten": bool(memory.behind - self._holders),
             "creating": any("nodeName" in pod["spec"] and "running" not in _state(pod) for pod in seen.pods),
             "failing": "failing" in reasons,
             "partial": "room" in reasons and seen.placed > 0,
@@ -166,6 +174,10 @@ class Watch:
         if "room" not in reasons:
             return replace(job, reason=reasons.get("failing") or reasons.get("none", ""))
         reason = f"only {seen.placed} of its {seen.size} pods found a node: " * bool(seen.placed) + reasons["room"]
+        if "forgotten" in since:
+            if now - since["forgotten"] >= _FORGOTTEN_S:
+                memory.ended = replace(job, state="ended", verdict="preempted", reason=reason)
+            return memory.ended or replace(job, reason=reason)
         if kind in self._cramped and now - self._cramped[kind] >= site.start_within:
             return replace(job, reason=reason, hopeless="size")
         if "partial" in since and now - since["partial"] >= site.gather_within:
