@@ -15,8 +15,9 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ["LAB_DIR"] += f"/{worker}"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def hosts_lab():
+    """Made anew for each module, so that none sees the disks or the crashes of another."""
     hosts = Hosts()
     yield hosts
     hosts.do("down")
@@ -37,7 +38,6 @@ def lab(hosts_lab, bench):
     assert not left
 
 
-# For one module each, since a scheduler does not take well to the crashes that other modules cause.
 @pytest.fixture(scope="module")
 def slurm_lab(request, hosts_lab):
     hosts_lab.do("mpi")
