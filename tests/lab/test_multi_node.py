@@ -8,7 +8,7 @@ from bench import kill, wait_for
 from labs import install, script
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def mpi(hosts_lab):
     script("hosts.sh", "mpi")
 
