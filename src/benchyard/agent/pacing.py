@@ -6,9 +6,14 @@ import time
 
 from .wire import Message
 
-_SAFETY = 1.5
+SAFETY = 1.5
 _WIND_UP_S, _WIND_UP_SHARE = 30.0, 0.05
 _WORTH_A_START = 0.1  # of the wall time, for a run that can carry on from its checkpoint
+
+
+def wind_up_s(walltime_s: float) -> float:
+    """The end of a job's wall time, which is kept free of runs."""
+    return min(_WIND_UP_S, _WIND_UP_SHARE * walltime_s)
 
 
 class Pacing:
@@ -26,9 +31,9 @@ class Pacing:
         if self.deadline is None:
             return True
         walltime_s = self.deadline - self._began
-        known = [self._longest_s[kind] * _SAFETY for kind in order["kinds"] if kind in self._longest_s][:1]
+        known = [self._longest_s[kind] * SAFETY for kind in order["kinds"] if kind in self._longest_s][:1]
         limit = [order["timeout"]] if order.get("timeout") else []
         needed_s = min(known + limit, default=0) * (1 + warmups)
         if "earlier_logs" in order:
             needed_s = min(needed_s, _WORTH_A_START * walltime_s)
-        return bool(time.time() + needed_s + min(_WIND_UP_S, _WIND_UP_SHARE * walltime_s) <= self.deadline)
+        return bool(time.time() + needed_s + wind_up_s(walltime_s) <= self.deadline)

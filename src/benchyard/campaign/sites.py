@@ -113,6 +113,11 @@ class Site:
         return [dataclasses.replace(each, name=self.name, member=each.name) for each in self.members] or [self]
 
     @property
+    def packed(self) -> bool:
+        """Whether a job takes one run after another."""
+        return self.pack or self.reserves
+
+    @property
     def reserves(self) -> bool:
         """Whether one job holds the hosts for all runs."""
         return bool(self.nodes or self.job)

@@ -134,7 +134,7 @@ class Clerk:
         self._polled_at = time.monotonic()
         await self._employer.caught_up()
         jobs.polled(found)
-        for job in found if jobscripts.is_packed(self._site) else ():
+        for job in found if self._site.packed else ():
             if job.state == "running" and job.left_s and job.id not in self._timed:
                 self._timed.add(job.id)
                 self._employer.say(
@@ -196,7 +196,7 @@ class Clerk:
             await self._enter(lane.kind)
         if self.attached:
             return
-        if not self._limit and not jobscripts.is_packed(self._site):
+        if not self._limit and not self._site.packed:
             self._limit = await self._asking(lambda: self.scheduler.array_limit(self._shell))
         limit, pause_s = min(self._limit or DEFAULT_ARRAY_LIMIT, self._fits), min(self._pause_s(), self._site.poll)
         if jobs.wanted(limit, self.scheduler.throttles, pause_s):

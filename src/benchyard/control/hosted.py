@@ -45,8 +45,11 @@ class HostedTenancy(BatchTenancy):
     def _keepers(self, job: str | None = None) -> list[Keeper]:
         return [keeper for keeper in self._session.within(self._lease) if job in (None, keeper.target.job)]
 
+    def _leases(self, job: str | None = None) -> list[str]:
+        return [keeper.lease for keeper in self._keepers(job) if keeper.lease]
+
     def _has_work(self, job: str | None = None) -> bool:
-        return any(each.lease and self._session.controller.tickets(each.lease) for each in self._keepers(job))
+        return any(map(self._session.controller.tickets, self._leases(job)))
 
     async def _turn(self) -> bool:
         if self._hiring:

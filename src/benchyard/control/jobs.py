@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from benchyard.campaign.sites import Site
 from benchyard.control.outcomes import Report
-from benchyard.providers.jobscripts import Kind, is_packed, most_jobs
+from benchyard.providers.jobscripts import Kind, most_jobs
 from benchyard.providers.schedulers.base import Job
 from benchyard.store.records import Submitted
 
@@ -97,7 +97,7 @@ class Jobs:
     """A `lasting` job outlives a foreman that had no more to do, and an `attached` one any. Each is entered again."""
 
     def __init__(self, site: Site) -> None:
-        self._packed, self._most, self._lost_after_s = is_packed(site), most_jobs(site), site.lost_after
+        self._packed, self._most, self._lost_after_s = site.packed, most_jobs(site), site.lost_after
         self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy)
         # Kubernetes keeps a job that has ended until it is deleted.
         self._remains = site.provider == "kubernetes"
@@ -134,6 +134,10 @@ class Jobs:
     def _track(self, job: str, lane: str) -> Tracked:
         return self.tracked.get(job) or self.tracked.setdefault(job, Tracked(Job(job, "", "waiting"), lane, self.now))
 
+    def _manned(self) -> set[str]:
+        """The jobs with a shift that is not settled."""
+        return {shift.job for shift in self.shifts.values()}
+
     def hear(self, shift: Shift, event: Report) -> None:
         if event.kind == "hello" and event.job:
             shift.job, shift.hosts = event.job, event.hosts
@@ -161,7 +165,7 @@ class Jobs:
 
     def missing(self, listed: Iterable[Job]) -> list[str]:
         """The jobs to look up, because a poll did not list them and their fate matters."""
-        unsettled = {shift.job for shift in self.shifts.values()}
+        unsettled = self._manned()
         absent = self.tracked.keys() - {job.id for job in listed}
         return [
             job
@@ -211,7 +215,7 @@ class Jobs:
             if job := self._fate(shift, each):
                 del self.shifts[shift.log]
                 yield Ending(job, shift.lane, shift, True, each.spent, each.dismissed)
-        busy = {shift.job for shift in self.shifts.values()}
+        busy = self._manned()
         for each in [each for job, each in self.tracked.items() if job not in busy]:
             heard = not self._remains and (each.spoke or self._has_waited(each))
             if each.job.state == "ended" and (each.dismissed or heard):
@@ -294,7 +298,7 @@ class Jobs:
         """Jobs that wait for no order, have gone silent, or linger after their foreman has left."""
         found: list[Tracked] = []
         waiting: dict[str, list[Tracked]] = {name: [] for name in self.lanes}
-        busy = {shift.job for shift in self.shifts.values()}
+        busy = self._manned()
         for each in self.tracked.values():
             if each.dismissed or each.job.state == "ended" or each.job.id in busy:
                 continue
@@ -313,7 +317,7 @@ class Jobs:
 
     def vacant(self) -> Tracked | None:
         """A job that runs, but has no foreman."""
-        busy = {shift.job for shift in self.shifts.values()}
+        busy = self._manned()
         idle = (each for job, each in self.tracked.items() if job not in busy and not each.spent and not each.dismissed)
         return next((each for each in idle if each.job.state == "running"), None)
 

@@ -237,7 +237,7 @@ class Keeper:
     def _measure(self) -> None:
         facts, site = self.checkup.facts, self.site
         if self.is_front:
-            self.size = Size(_MOST_QUEUED, queue="packed" if site and (site.pack or site.reserves) else "unpacked")
+            self.size = Size(_MOST_QUEUED, queue="packed" if site and site.packed else "unpacked")
             return
         if berth := self.berth:
             self.size = replace(berth.size, slots=min(berth.size.slots or facts["cpus"], facts["most_slots"]))

@@ -44,7 +44,7 @@ class Lookout(Tenancy):
     def __init__(self, keeper: "Keeper", relay: Relay) -> None:
         super().__init__(keeper, relay)
         self._site = site = keeper.site or batch.site_of(self._session.history.leases[self._lease].site, keeper.target)
-        self._packed = jobscripts.is_packed(site)
+        self._packed = site.packed
         self._jobs = Jobs(site)
         self._hiring = bool(keeper.site)
         self._stopping, self._first_look = asyncio.Event(), asyncio.Event()

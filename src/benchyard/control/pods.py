@@ -6,6 +6,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 
+from benchyard.agent import pacing
 from benchyard.control.events import Impossible, Size, Spent
 from benchyard.control.hosted import HostedTenancy
 from benchyard.control.jobs import Ending, Lane, Tracked
@@ -20,7 +21,6 @@ _IDLE_S = 5.0
 _EAGER_S = 60.0  # for which a new job is looked for at the shortest pauses
 _NAMES_S = 40.0  # longer than a DNS server remembers that a name was missing
 _MOST_DUDS = 3
-_SAFETY, _WIND_UP_S, _WIND_UP_SHARE = 1.5, 30.0, 0.05
 _ALL_OF_IT = 0.75  # of the wall time: a run that had this much would do no better in another job
 
 
@@ -47,11 +47,14 @@ class PodTenancy(HostedTenancy):
     def is_busy(self) -> bool:
         return bool(self._jobs.tracked or self._session.controller.wanting(self._site.name))
 
+    def _is_spent(self, job: str) -> bool:
+        return any(map(self._session.controller.is_spent, self._leases(job)))
+
     def _want(self) -> None:
         """Of the Jobs with several pods, one at a time looks for nodes, so that ours do not block each other."""
         jobs, controller, site = self._jobs, self._session.controller, self._site
         for each in jobs.tracked.values():
-            each.spent |= any(k.lease and controller.is_spent(k.lease) for k in self._keepers(each.job.id))
+            each.spent |= self._is_spent(each.job.id)
         wanting = controller.wanting(site.name)
         alive = [each for each in jobs.tracked.values() if not each.dismissed and not each.spent]
         new = [each for each in alive if each.job.state == "waiting" and jobs.now - each.news_at < site.gather_within]
@@ -167,8 +170,7 @@ class PodTenancy(HostedTenancy):
             self._failures[each.lane] = 0
             await self._mind(each, stay)
             return False
-        spent = any(keeper.lease and self._session.controller.is_spent(keeper.lease) for keeper in keepers)
-        return spent or not keepers or now - stay.busy_at > _IDLE_S
+        return self._is_spent(job.id) or not keepers or now - stay.busy_at > _IDLE_S
 
     async def _give_up(self, each: Tracked, problem: str) -> bool:
         """Pods that we cannot work in. While the cluster does not answer, that may be our own link's fault."""
@@ -184,11 +186,11 @@ class PodTenancy(HostedTenancy):
     async def _mind(self, each: Tracked, stay: _Stay) -> None:
         """Label a Job with its attempt, or give a packed one no more once a run would outlast it."""
         session, controller = self._session, self._session.controller
-        leases = [keeper.lease for keeper in self._keepers(each.job.id) if keeper.lease]
+        leases = self._leases(each.job.id)
         demand = self._demands.get(each.lane)
         if self._packed and demand:
-            needed_s = _SAFETY * controller.pace_s(self._site.name, demand)
-            needed_s += min(_WIND_UP_S, _WIND_UP_SHARE * jobscripts.pod_walltime_s(self._site, demand))
+            needed_s = pacing.SAFETY * controller.pace_s(self._site.name, demand)
+            needed_s += pacing.wind_up_s(jobscripts.pod_walltime_s(self._site, demand))
             for lease in leases if time.monotonic() + needed_s > stay.ends_at else ():
                 session.tell(Spent(lease))
         elif not stay.labelled and leases:
@@ -198,8 +200,7 @@ class PodTenancy(HostedTenancy):
 
     async def _forsake(self, job: Job) -> None:
         session, cause, advice = self._session, "lost", ""
-        leases = [keeper.lease for keeper in self._keepers(job.id) if keeper.lease]
-        tickets = {ticket for lease in leases for ticket in session.controller.tickets(lease)}
+        tickets = {ticket for lease in self._leases(job.id) for ticket in session.controller.tickets(lease)}
         if job.verdict == "oom" and len(tickets) == 1:
             cause, advice = "oom", ". Ask for more `memory`"
         elif job.verdict == "timeout" and job.id in self._stays and not any(map(session.checkpoints, tickets)):

@@ -35,7 +35,7 @@ def targets(site: Site) -> list[Target]:
             flags=tuple(site.options) * pods,
             job=site.job,
             image=site.deploy.image if site.deploy else None,
-            packed=site.pack or site.reserves,
+            packed=site.packed,
             keep=site.keep,
             lost_after_s=site.lost_after,
             terms=terms,

@@ -41,23 +41,19 @@ class Kind:
         return digest(repr(self).encode())[:8]
 
 
-def is_packed(site: Site) -> bool:
-    return site.pack or site.reserves
-
-
 def most_jobs(site: Site) -> int | None:
-    return (
-        1
-        if site.reserves
-        else site.max_jobs or (_PACKED_JOBS if site.pack else _POD_JOBS if site.provider == "kubernetes" else None)
-    )
+    if site.reserves:
+        return 1
+    if site.pack:
+        return site.max_jobs or _PACKED_JOBS
+    return site.max_jobs or (_POD_JOBS if site.provider == "kubernetes" else None)
 
 
 def kind_of(site: Site, demand: Demand) -> Kind:
     """A reservation serves every demand. Otherwise a job is as large as the runs that it takes at a time."""
     if site.provider == "kubernetes":
         return _kind_of_pod(site, demand)
-    limit_s = site.walltime or (_PACKED_WALLTIME_S if is_packed(site) else None)
+    limit_s = site.walltime or (_PACKED_WALLTIME_S if site.packed else None)
     common = Request(queue=site.queue, account=site.account, walltime_s=limit_s, options=tuple(site.options))
     if site.reserves:
         least, most = site.nodes or (1, 1)
@@ -171,7 +167,7 @@ class Scripts:
         site, request = self.site, kind.request
         terms = {
             "root": self.root,
-            "packed": is_packed(site),
+            "packed": site.packed,
             "reserved": site.reserves,
             "slots": kind.slots,
             "cpus": request.cpus if kind.slots and request.cpus else None,
