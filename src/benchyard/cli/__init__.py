@@ -32,6 +32,13 @@ for _command in (
     *(hosts.check, hosts.execute, hosts.put, hosts.get),
 ):
     benchyard.add_command(_command)
+for _name, _module in {
+    **{"compare": "comparing", "report": "reporting", "plot": "reporting"},
+    **{"simulate": "simulating", "replay": "replaying", "import_": "importing"},
+}.items():
+    if os.path.exists(f"{os.path.dirname(__file__)}/{_module}.py"):  # noqa: SIM102
+        if _found := getattr(__import__(f"benchyard.cli.{_module}", fromlist=[_name]), _name, None):
+            benchyard.add_command(_found)
 
 
 def main() -> None:
