@@ -1,0 +1,40 @@
+"""Traces in the formats that people have, told apart by content."""
+
+import os
+import re
+from pathlib import Path
+
+from benchyard.errors import InputError, Place
+from benchyard.traces import tables
+from benchyard.traces.formats import batsim, sacct, swf, tiresias
+from benchyard.traces.formats.tiresias import to_csv
+from benchyard.traces.model import Trace, Unit
+
+__all__ = ["read", "to_csv"]
+_KNOWN = (
+    "a CSV file with the columns job_id, num_gpu, submit_time and duration, "
+    "the Standard Workload Format, Batsim's JSON, an OAR trace, or the output of sacct with its header"
+)
+
+
+def read(path: str | os.PathLike[str], unit: Unit | None = None) -> Trace:
+    """Raises InputError with the line at fault. Show the user `trace.warnings`.
+
+    `unit` chooses what a job's size counts in a trace that gives both GPUs and processors. The default is GPUs.
+    """
+    source = os.fspath(path)
+    text = tables.load(Path(source))
+    if re.match(r"\s*\{", text):
+        return batsim.parse(text, source)
+    ours = tables.find_table(text, source, tiresias.COLUMNS)
+    slurms = tables.find_table(text, source, sacct.COLUMNS)
+    if slurms and sacct.is_header(slurms) and not (ours and tiresias.is_header(ours)):
+        return sacct.parse(slurms, unit)
+    if swf.is_one(text) and not (ours and tiresias.is_header(ours)):
+        return swf.parse(text, source)
+    if ours and len(ours.found) > 1:
+        return tiresias.parse(ours, unit)
+    if record := re.search(r"(?m)^[ \t]*[^#;\s]", text):
+        place = Place(source, text.count("\n", 0, record.start()) + 1)
+        raise InputError(f"this is not a trace in a known format. Give {_KNOWN}.", place)
+    return swf.parse(text, source)

@@ -1,0 +1,112 @@
+"""Tiresias's CSV, with further optional columns. Traces are also written in this format."""
+
+from collections.abc import Iterator
+
+from benchyard.errors import InputError, Place
+from benchyard.traces import tables
+from benchyard.traces.model import Job, Trace, Unit, gather
+
+COLUMNS = {
+    "job_id": ("id", "job"),
+    "num_gpu": ("num_gpus", "gpus", "gpu_num"),
+    "num_cpu": ("num_cpus", "cpus", "cpu_num"),
+    "submit_time": ("submit_s", "submission_time", "arrival_time"),
+    "duration": ("duration_s", "original_duration", "run_time"),
+    "walltime": ("walltime_s", "requested_time"),
+    "memory_gb": (),
+    "gpu_utilization": ("gpu_utilisation", "gpu_utilization_avg"),
+    "gpu_memory_gb": (),
+    "traffic_mb_s": (),
+    "model_name": ("model",),
+    "iterations": (),
+}
+_OPTIONAL = ("walltime", "num_cpu", "memory_gb", "gpu_utilization", "gpu_memory_gb", "traffic_mb_s")
+# The size of each model's 32-bit weights.
+_MODEL_MB = {
+    "vgg19": 575,
+    "vgg16": 553,
+    "vgg11": 531,
+    "alexnet": 247,
+    "googlenet": 28,
+    "resnet152": 241,
+    "resnet101": 178,
+    "resnet50": 102,
+    "inception4": 171,
+    "inception3": 95,
+}
+
+
+def is_header(table: tables.Table) -> bool:
+    return {"submit_time", "duration"} <= table.found.keys() and bool({"num_gpu", "num_cpu"} & table.found.keys())
+
+
+def parse(table: tables.Table, unit: Unit | None) -> Trace:
+    by_cpus = "num_cpu" in table.found and (unit == "cpu" or "num_gpu" not in table.found)
+    size = "num_cpu" if by_cpus else "num_gpu"
+    advice = "A trace needs job_id, num_gpu or num_cpu, submit_time and duration."
+    tables.need(table, ["job_id", size, "submit_time", "duration"], advice)
+    idle: list[int] = []
+    jobs = list(_jobs(table, size, idle))
+    return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out={"uses no GPU": idle})
+
+
+def _jobs(table: tables.Table, size: str, idle: list[int]) -> Iterator[Job]:
+    optional = [name for name in _OPTIONAL if name in table.found and name != size]
+    for place, cells in table.rows():
+        if not cells["job_id"]:
+            raise InputError("job_id is not given. Fill it in, or remove the line.", place)
+        submit = tables.required(cells["submit_time"], "submit_time", place)
+        duration = tables.required(cells["duration"], "duration", place)
+        count = tables.required(cells[size], size, place)
+        more = {name: tables.number(cells[name].removesuffix("%"), name, place) for name in optional}
+        cpus, busy, traffic = more.get("num_cpu"), more.get("gpu_utilization"), more.get("traffic_mb_s")
+        if not count and cpus:
+            idle.append(place.line)
+            continue
+        if busy and busy > 100:
+            raise InputError(f"gpu_utilization is {busy:g}. Give a percentage of each GPU, from 0 to 100.", place)
+        yield Job(
+            tables.plain_text(cells["job_id"]),
+            submit,
+            duration,
+            tables.whole(count, size, place),
+            more.get("walltime") or None,
+            None if cpus is None else tables.whole(cpus, "num_cpu", place, 0),
+            more.get("memory_gb"),
+            busy,
+            more.get("gpu_memory_gb"),
+            _training_traffic(cells, duration, place) if traffic is None else traffic,
+            place.line,
+        )
+
+
+def _training_traffic(cells: dict[str, str], duration_s: float, place: Place) -> float | None:
+    """In each iteration a worker sends its gradients, and its part of the parameter server sends as much back."""
+    size_mb = _MODEL_MB.get(cells.get("model_name", "").lower())
+    iterations = size_mb and duration_s and tables.number(cells.get("iterations", ""), "iterations", place)
+    return 2 * size_mb * iterations / duration_s if size_mb and iterations else None
+
+
+def to_csv(trace: Trace) -> bytes:
+    """The trace as a file that `read` takes back. A column that is unknown for every job is left out."""
+    jobs = trace.jobs
+    numbers = {
+        f"num_{trace.unit}": [job.size for job in jobs],
+        "submit_time": [job.submit_s for job in jobs],
+        "duration": [job.duration_s for job in jobs],
+    }
+    more: dict[str, list[float | None]] = {
+        "walltime": [job.walltime_s for job in jobs],
+        "num_cpu": [job.cpus for job in jobs if trace.unit == "gpu"],
+        "memory_gb": [job.memory_gb for job in jobs],
+        "gpu_utilization": [job.gpu_utilization for job in jobs],
+        "gpu_memory_gb": [job.gpu_memory_gb for job in jobs],
+        "traffic_mb_s": [job.traffic_mb_s for job in jobs],
+    }
+    columns = {**numbers, **{name: cells for name, cells in more.items() if any(cell is not None for cell in cells)}}
+    rows = zip(
+        (tables.text_cell(job.id) for job in jobs),
+        *(map(tables.spell, cells) for cells in columns.values()),  # type: ignore[call-overload]
+        strict=True,
+    )
+    return "".join(",".join(row) + "\n" for row in (("job_id", *columns), *rows)).encode()

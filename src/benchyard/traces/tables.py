@@ -1,0 +1,203 @@
+"""Tables of named columns, as people, schedulers and spreadsheets save them, and the numbers in their cells."""
+
+import codecs
+import csv
+import gzip
+import io
+import re
+import unicodedata
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchyard.campaign.document import decode, read_bytes
+from benchyard.errors import InputError, Place, shorten
+
+MAX_BYTES = 512 << 20
+MAX_NUMBER = 1e12
+_SEPARATORS = ",;\t| "
+_MOST_LINES_ABOVE_HEADER = 200
+_UNKNOWN = frozenset(("", "-", "na", "n/a", "nan", "none", "null", "unknown"))
+_RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
+# Comments, and the prompts and statuses around output that was copied from a terminal.
+_REMARK = re.compile(r'\s*"?(?:#|//|; |sep=|\$ |\[exit )')
+_FORMULA = re.compile(r"[=@+\-#\t\r]")
+
+Columns = Mapping[str, Sequence[str]]
+
+
+def load(path: Path) -> str:
+    """A file's text, gzipped or not."""
+    data = read_bytes(path, MAX_BYTES)
+    if data.startswith(b"\x1f\x8b"):
+        try:
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error):
+            raise InputError("this gzip file is damaged or cut short. Fetch it again.", Place(str(path))) from None
+        if len(data) > MAX_BYTES:
+            raise InputError(f"unpacked, this is larger than the limit of {MAX_BYTES >> 20} MiB.", Place(str(path)))
+    try:
+        return decode(data, str(path))
+    except InputError:
+        if b"\0" in data or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise
+        # Older archives name people and places in Latin-1, in comments and in columns that are not read.
+        return decode(data.decode("cp1252", "replace").encode(), str(path))
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Lazily, since a list of them would take several times the file's size."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start) + 1 or len(text)
+        yield text[start:end]
+        start = end
+
+
+def number(cell: str, what: str, place: Place) -> float | None:
+    """A number that is not negative. None if the cell is empty or stands for "unknown", as -1 does."""
+    try:
+        value = float(cell)
+    except ValueError:
+        value = _dressed(cell, what, place)
+    if 0 <= value <= MAX_NUMBER:
+        return value
+    if value == -1 or value != value:
+        return None
+    problem = "which is negative" if value < 0 else f"above the limit of {MAX_NUMBER:.0e}"
+    raise InputError(f"{what} is {shorten(cell)}, {problem}. Correct it, or remove the job.", place)
+
+
+def _dressed(cell: str, what: str, place: Place) -> float:
+    text = unicodedata.normalize("NFKC", cell).strip().lower().replace("\u2212", "-")
+    if text in _UNKNOWN:
+        return -1
+    if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
+        advice = "Save numbers with a decimal point and without separators for thousands."
+        raise InputError(f'{what} is "{cell}", which can be read in two ways. {advice}', place)
+    if not re.fullmatch(r"-?\d+(?:[,.]\d+)?", text):
+        raise InputError(f'{what} is "{shorten(cell)}", which is not a plain number. Write it like 90 or 1.5.', place)
+    return float(text.replace(",", "."))
+
+
+def required(cell: str, what: str, place: Place) -> float:
+    if (value := number(cell, what, place)) is None:
+        shown = f'"{cell}", which is negative or stands for unknown' if cell == "-1" else "not given"
+        raise InputError(f"{what} is {shown}, and it is needed. Fill it in, or remove the line.", place)
+    return value
+
+
+def whole(value: float, what: str, place: Place, least: int = 1) -> int:
+    if value % 1 or value < least:
+        raise InputError(f"{what} is {value:g}. It must be a whole number, {least} or more.", place)
+    return int(value)
+
+
+def spell(value: float | None) -> str:
+    """To six decimals, without trailing zeros."""
+    return "" if value is None else f"{value + 1e-10:.6f}".rstrip("0").rstrip(".")
+
+
+def text_cell(text: str) -> str:
+    """Users' text as a CSV cell, which a spreadsheet will not run as a formula."""
+    if text.isalnum():
+        return text
+    text = "'" + text if _FORMULA.match(text.lstrip(" ")) else text
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;|\s]', text) else text
+
+
+def plain_text(cell: str) -> str:
+    """The reverse of what `text_cell` does to a formula."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell[1:]) else cell
+
+
+def _folded(title: str) -> str:
+    title = re.sub(r"[(\[](?:s|sec|seconds)[)\]]", "", unicodedata.normalize("NFKC", title).lower())
+    return re.sub(r"[\W_]+", "", title)
+
+
+@dataclass(frozen=True)
+class Table:
+    text: str
+    place: Place  # of the header
+    separator: str
+    titles: list[str]
+    found: dict[str, int]  # where each known column is
+
+    def rows(self) -> Iterator[tuple[Place, dict[str, str]]]:
+        """The known cells of each row that holds anything."""
+        width = max(at for at, title in enumerate(self.titles) if title) + 1
+        least, found = max(self.found.values()) + 1, self.found.items()
+        for line, cells in self._cells():
+            if not any(cells) or cells == self.titles:
+                continue
+            place = Place(self.place.source, line)
+            if len(cells) < least or any(cells[max(width, len(self.titles)) :]):
+                problem = f"this row has {len(cells)} cells, but the header on line {self.place.line} names {width}."
+                raise InputError(f"{problem} Give it one cell per column, or begin it with #.", place)
+            yield place, {name: cells[at] for name, at in found}
+
+    def _cells(self) -> Iterator[tuple[int, list[str]]]:
+        spans: list[tuple[int, int]] = []
+        lines = enumerate(lines_of(self.text), 1)
+        for at, line in lines:
+            if at <= self.place.line or _REMARK.match(line):
+                continue
+            if at == self.place.line + 1 and _RULE.fullmatch(line.rstrip()):
+                spans = [dashes.span() for dashes in re.finditer("-+", line)]
+            elif spans and line.split() != self.titles:
+                yield at, [line[start:end].strip() for start, end in spans]
+            else:
+                while _opens_quote(line, self.separator):
+                    more = next(lines, None)
+                    if more is None or len(line) > 10_000:
+                        raise InputError("a quote opens on this row and never closes.", Place(self.place.source, at))
+                    line += more[1]
+                yield at, _split(line, self.separator)
+
+
+def _opens_quote(line: str, separator: str) -> bool:
+    # sacct, which separates with bars, quotes nothing: a quote there is part of a job's name.
+    return separator != "|" and line.count('"') % 2 == 1 and (line[0] == '"' or separator + '"' in line)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if '"' in line and line.count('"') % 2 == 0 and len(line) < csv.field_size_limit():
+        cells = next(csv.reader([line.replace("\n", " ").strip(" ")], delimiter=separator, skipinitialspace=True), [])
+    else:
+        cells = line.split(None if separator == " " else separator)
+    return [cell.strip() for cell in cells]
+
+
+def find_table(text: str, source: str, columns: Columns) -> Table | None:
+    """The table under the early line that names most `columns`. Each column has its titles, the preferred first."""
+    titles = {name: [_folded(title) for title in (name, *others)] for name, others in columns.items()}
+    best: Table | None = None
+    for at, line in zip(range(1, _MOST_LINES_ABOVE_HEADER), lines_of(text), strict=False):
+        if len(line) > 100_000 or line.startswith("$ ") or not re.search(r"[^\W\d]", line):
+            continue
+        for separator in _SEPARATORS:
+            if separator != " " and separator not in line and len(columns) > 1:
+                continue
+            cells = _split(line.lstrip("#") if separator != " " else line, separator)
+            folded = [_folded(cell) for cell in cells]
+            places = {name: [folded.index(t) for t in known if t in folded] for name, known in titles.items()}
+            found = {name: where[0] for name, where in places.items() if where}
+            # A comment may describe the columns, so of two equal lines it is not the one to count.
+            if found and (not best or len(found) + _is_remark(text, best) > len(best.found)):
+                best = Table(text, Place(source, at), separator, cells, found)
+    for name, at in best.found.items() if best else ():
+        if best and [_folded(title) for title in best.titles].count(_folded(best.titles[at])) > 1:
+            raise InputError(f'two columns are named "{name}". Rename one.', best.place)
+    return best
+
+
+def _is_remark(text: str, table: Table) -> bool:
+    line = next(line for at, line in enumerate(lines_of(text), 1) if at == table.place.line)
+    return bool(_REMARK.match(line))
+
+
+def need(table: Table, names: Sequence[str], advice: str) -> None:
+    if missing := [name for name in names if name not in table.found]:
+        raise InputError(f"the header lacks {' and '.join(missing)}. {advice}", table.place)
