@@ -90,8 +90,6 @@ def test_an_unknown_word_is_refused_with_its_line_and_the_nearest_word(bench, te
         ("setup: !include x", "YAML tags"),
         ("inputs: *.c", "Quote text that begins with *"),
         ("---\nrun: y", "a second YAML document"),
-        *[(f"{key}: [x]", "not supported") for key in ("monitors", "tune", "parsers")],
-        ("repeat: {min: 5, max: 9}", "not supported"),
     ],
 )
 def test_a_mistake_is_refused_with_its_line_and_advice(bench, text, message):

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import shlex
 from xml.etree import ElementTree
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import benchyard
 from benchyard.analysis.export import to_csv
 
-FIELDS = "id task site params repeat status cause message exit_code attempts hosts dir started metrics".split()  # noqa: SIM905
+FIELDS = "id task site params repeat status cause message exit_code attempts hosts dir started metrics warnings".split()  # noqa: SIM905
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def flat(row):
 
 def as_text(row):
     def text(value):
-        return " ".join(value) if isinstance(value, list) else value if isinstance(value, str) else json.dumps(value)
+        return shlex.join(value) if isinstance(value, list) else value if isinstance(value, str) else json.dumps(value)
 
     return {name: text(value) for name, value in flat(row).items() if value != []}
 

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 
 from benchyard.analysis import output, verdict
-from benchyard.plan import Metric, Rules
+from benchyard.plan import Metric, Policy, Rules
 from benchyard.store.records import Ended
 
 BLOCK = 1 << 20
@@ -21,7 +21,7 @@ def judge(tmp_path):
         for name, content in (files if isinstance(files, dict) else {"stdout": files}).items():
             (tmp_path / "run" / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         attempt = Ended("id", 1, "passed", dir="run", metrics={"wall_s": 2.0}, fault=fault, detail=fault)
-        return verdict.judge(attempt, Rules(metrics=metrics, **patterns), "v", params or {}, tmp_path)
+        return verdict.judge(attempt, Policy(rules=Rules(metrics=metrics, **patterns)), "v", params or {}, tmp_path)
 
     return apply
 

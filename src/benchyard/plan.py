@@ -9,7 +9,7 @@ import msgspec
 RESULTS_MARKER = "benchyard.json"
 ROW_FIELDS = (
     *("id", "task", "site", "params", "repeat", "status", "cause", "message"),
-    *("exit_code", "attempts", "hosts", "dir", "started", "metrics"),
+    *("exit_code", "attempts", "hosts", "dir", "started", "metrics", "warnings"),
 )
 TIMES = ("wall_s", "user_s", "sys_s")
 MEASURED = {"wall_s": "s", "user_s": "s", "sys_s": "s", "max_rss_bytes": "B"}
@@ -20,6 +20,8 @@ def digest(data: bytes) -> str:
 
 
 class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
+    """With `by` it is a table: a run's value maps the text of each row's key to a number."""
+
     name: str
     regex: str | None = None
     json: str | None = None
@@ -29,6 +31,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     unit: str | None = None
     better: Literal["lower", "higher"] | None = None
     optional: bool = False
+    by: str | None = None
 
 
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -71,8 +74,32 @@ class Demand(msgspec.Struct, frozen=True, omit_defaults=True):
     container: Container | None = None
 
 
+class Monitor(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One with `run` is the user's own. `sources`, `api` and `metric` are for power."""
+
+    name: str
+    every_s: float | None = None
+    run: str | tuple[str, ...] | None = None
+    regex: str | None = None
+    unit: str | None = None
+    sources: tuple[str, ...] = ()
+    api: str | None = None
+    metric: str | None = None
+
+
+class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Repeats go on, up to `max`, until half the interval of `metric` is at most this share of its mean."""
+
+    max: int
+    precision: float
+    metric: str = "wall_s"
+
+
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What many points have in common. `engine` is None with no container, and empty for the host's default."""
+    """What many points have in common. `engine` is None with no container, and empty for the host's default.
+
+    With `adaptive`, `repeat` is the fewest runs.
+    """
 
     repeat: int = 1
     warmup: int = 0
@@ -83,6 +110,9 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     inputs: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     engine: tuple[str, ...] | None = None
+    monitors: tuple[Monitor, ...] = ()
+    tune: dict[str, Any] = {}
+    adaptive: Adaptive | None = None
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -76,7 +76,7 @@ def to_parquet(rows: Sequence[Row]) -> bytes:
         kinds = {type(value) for value in values if value is not None}
         if name in _PARQUET_TYPES and name in rows[0]:
             arrays[name] = pyarrow.array(values, _PARQUET_TYPES[name])
-        elif name == "hosts":
+        elif name in ("hosts", "warnings"):
             arrays[name] = pyarrow.array(values, pyarrow.list_(pyarrow.string()))
         elif len(kinds) < 2 or kinds == {int, float}:
             with contextlib.suppress(pyarrow.ArrowException, OverflowError):

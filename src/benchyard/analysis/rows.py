@@ -37,8 +37,14 @@ class View:
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
         for point in self.points:
-            for repeat, run_id in enumerate(self.plan.run_ids(point), 1):
+            for repeat, run_id in enumerate(self.run_ids(point), 1):
                 yield point, repeat, run_id
+
+    def run_ids(self, point: Point) -> list[str]:
+        return self.plan.run_ids(point)
+
+    def outcomes(self, point: Point) -> list[Ended | None]:
+        return [self.outcome(run_id) for run_id in self.run_ids(point)]
 
     def outcome(self, run_id: str) -> Ended | None:
         """The record that a run's status rests on; none while it waits or runs."""
@@ -77,6 +83,7 @@ class View:
             "dir": folder,
             "started": None if started is None else timestamp(started),
             "metrics": dict(outcome.metrics),
+            "warnings": list(outcome.warnings),
         }
 
 

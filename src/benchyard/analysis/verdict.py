@@ -10,26 +10,33 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import metrics, output
+from benchyard import monitors
+from benchyard.analysis import metrics, output, series
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language.values import from_json
-from benchyard.plan import MEASURED, Metric, Rules
+from benchyard.plan import MEASURED, Metric, Policy, Rules
 from benchyard.store.records import Ended
 
 # After any other fault the command did not come to its own end, so its output proves nothing.
 _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
 
 
+class _GapError(Exception):
+    """An expression reads what a monitor failed to give. That is never the run's fault."""
+
+
 def reads_output(rules: Rules) -> bool:
     return bool(rules.pass_patterns or rules.fail_patterns or any(metric.expr is None for metric in rules.metrics))
 
 
-def judge(attempt: Ended, rules: Rules, version: str, params: Mapping[str, Any], results: Path) -> Ended:
+def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any], results: Path) -> Ended:
     """The attempt with its verdict. A fail pattern comes first, then the exit code, pass patterns and metrics."""
-    cause, message = attempt.fault, attempt.detail
+    cause, message, rules = attempt.fault, attempt.detail, policy.rules
     found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    folder = results / attempt.dir if attempt.dir else None
+    if folder and (policy.monitors or len(found) < len(attempt.metrics)):
+        found |= series.metrics(series.read(folder), len(attempt.hosts))
     if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
-        folder = results / attempt.dir if attempt.dir else None
         try:
             bad_line, unmatched = _scan(rules, output.logs(folder) if folder else [])
         except OSError as error:
@@ -39,7 +46,7 @@ def judge(attempt: Ended, rules: Rules, version: str, params: Mapping[str, Any],
         elif cause is None and unmatched:
             cause, message = "pattern", f"no line of output matches '{shorten(unmatched[0])}'"
         if cause is None:
-            missing, odd = _measure(rules, params, folder, len(attempt.hosts), found)
+            missing, odd = _measure(policy, params, folder, len(attempt.hosts), found)
             if missing:
                 cause, message = "metric", missing[0]
             elif odd:
@@ -82,14 +89,17 @@ def _first_line(pattern: str, text: str, position: int, stop: int) -> tuple[int,
 
 
 def _measure(
-    rules: Rules, params: Mapping[str, Any], folder: Path | None, hosts: int, found: dict[str, Any]
+    policy: Policy, params: Mapping[str, Any], folder: Path | None, hosts: int, found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
+    rules = policy.rules
     by_name = {metric.name: metric for metric in rules.metrics}
     given = {**params, **rules.values}
 
     class Scope(dict[str, Any]):
         def __missing__(self, name: str) -> Any:
+            if name not in by_name and name in monitors.units(policy.monitors):
+                raise _GapError
             if name not in by_name:
                 return from_json(given.get(name))
             self[name] = value = _value(by_name[name], self, folder, hosts)
@@ -99,6 +109,8 @@ def _measure(
     for metric in rules.metrics:
         try:
             value = scope[metric.name]
+        except _GapError:
+            continue
         except (metrics.MissingError, InputError, OSError) as error:
             if not metric.optional:
                 missing.append(f"no value for the metric {metric.name}: {error}")

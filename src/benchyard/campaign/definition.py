@@ -59,7 +59,7 @@ def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place:
 
 
 def _with_includes(table: Table, folder: Path, sources: dict[Path, bytes], above: tuple[str, ...]) -> Table:
-    check_keys(table, keys.CAMPAIGN.fields, keys.LATER)
+    check_keys(table, keys.CAMPAIGN.fields)
     merged = Table(table.place, {}, {})
     if node := table.entries.get("include"):
         for name in keys.CAMPAIGN_FIELDS["include"][0].read(node, "include"):

@@ -8,8 +8,7 @@ import unicodedata
 from typing import Any
 
 from benchyard.agent.folders import is_log
-from benchyard.campaign import hostlist
-from benchyard.campaign.document import Node, Table
+from benchyard.campaign import conditions, hostlist
 from benchyard.campaign.shapes import (
     ANY_SCALAR,
     Arguments,
@@ -29,7 +28,7 @@ from benchyard.campaign.shapes import (
     Word,
     one_of,
 )
-from benchyard.errors import InputError, shorten, unknown
+from benchyard.errors import shorten, unknown
 from benchyard.language import quantities
 from benchyard.language.expressions import ROOTS
 from benchyard.language.placeholders import late
@@ -161,12 +160,6 @@ def _start(value: Value) -> str:
     return text
 
 
-def _url(value: Value) -> str:
-    if not re.fullmatch(r"https?://[!-~]+", spell(value)):
-        raise ValueError(f'"{shorten(spell(value))}" is not an address that begins with https://.')
-    return spell(value).rstrip("/")
-
-
 def _nodes(value: Value) -> int:
     return 0 if value == "all" else quantities.count(1)(value)
 
@@ -175,11 +168,11 @@ def _count(least: int) -> Text:
     return Text(quantities.count(least), {"type": ["integer", "string"], "minimum": least})
 
 
-class _Repeat(Text):
-    def read(self, node: Node, key: str) -> Any:
-        if isinstance(node, Table):
-            raise InputError("adaptive repeats are not supported in this version. Give a count.", node.place)
-        return super().read(node, key)
+def _precision(value: Value) -> float:
+    match = re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]{1,9})?) ?%", spell(value))
+    if not match or not float(match[1]):
+        raise ValueError(f'"{shorten(spell(value))}" is not a share of the mean. Write it like 2%.')
+    return float(match[1]) / 100
 
 
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
@@ -197,6 +190,15 @@ METRIC = Record(
         "unit": (Text(), "The unit to show, such as s, B or GFLOPS."),
         "better": (one_of("lower", "higher"), "Which direction is better."),
         "optional": (BOOLEAN, "The run passes even if the metric is missing."),
+        "by": (Fixed(lambda value: value_name(spell(value))), "For a table: the regex's group that has a row's key."),
+    }
+)
+ADAPTIVE = Record(
+    {
+        "min": (_count(2), "The fewest runs. Default: 5."),
+        "max": (_count(2), "The most runs. Default: 100."),
+        "precision": (Text(_precision), "Stop once half the 95% interval is this share of the mean. Default: 2%."),
+        "metric": (Text(), "The metric whose interval counts. Default: wall_s."),
     }
 )
 RESOURCES = Record(
@@ -241,7 +243,7 @@ POINT_FIELDS: Fields = {
     "inputs": (ListOf(Word()), "Files and folders whose content is part of a run's identity."),
     "templates": (MapOf(Fixed(), _template_name), "Files rendered into run.dir, as name: source."),
     "workdir": (Text(), "Where commands run. Default: the campaign file's folder."),
-    "repeat": (_Repeat(quantities.count(1), _count(1).json), "Runs per point."),
+    "repeat": (Either(_count(1), ADAPTIVE), "Runs per point: a count, or as many as a precision takes."),
     "warmup": (_count(0), "Unrecorded runs per point, before the others."),
     "timeout": (Text(quantities.duration), "The longest that `run` may take, such as 90s or 1h30m."),
     "retries": (_count(0), "More attempts after a failure."),
@@ -252,9 +254,11 @@ POINT_FIELDS: Fields = {
     "resources": (RESOURCES, "What each run takes of its site."),
     "launch": (LAUNCH, "How the command is started on a run's hosts. Default: once, on the first."),
     "container": (CONTAINER, "The container in which all of the task's commands run."),
+    "monitors": (conditions.Monitors(), "What to sample during each run, such as [cpu, memory, gpu, power]."),
+    "wrap": (WORDS, "A program, such as a profiler, that starts the measured command."),
+    "tune": (conditions.TUNE, "The state to put the hosts in for each run."),
 }
-LATER = ("parsers", "monitors", "tune")
-OVERRIDE = Record({"when": (Formula(), "The points that this override applies to."), **POINT_FIELDS}, LATER)
+OVERRIDE = Record({"when": (Formula(), "The points that this override applies to."), **POINT_FIELDS})
 
 _VALUE = {"anyOf": [ANY_SCALAR, {"type": "array"}]}
 _SWEEP = {"$ref": "#/$defs/sweep"}
@@ -283,8 +287,7 @@ TASK = Record(
         "weight": (Fixed(quantities.count(1), {"type": "integer", "minimum": 1}), "The task's share of free slots."),
         "overrides": (Unread(ListOf(OVERRIDE).schema()), "Settings for some of the points, applied in order."),
         **POINT_FIELDS,
-    },
-    LATER,
+    }
 )
 
 
@@ -310,6 +313,7 @@ SITE = Record(
         "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
         "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
         "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
+        "sudo": (_FLAG, "Whether `tune` and `power` may use sudo -n; on Kubernetes, privileged pods."),
         "python": (Fixed(), "The Python, 3.8 or later, that runs the agent; or none, to do with sh alone."),
         "root": (Fixed(), "Where to work on the hosts. Default: ~/.cache, or on this machine the results folder."),
         "hosts": (ListOf(Fixed()), "For ssh: the hosts, such as alice@node[1-4]."),
@@ -335,7 +339,7 @@ SITE = Record(
         "properties": (Fixed(), "For OAR: an SQL condition on the hosts."),
         "start": (Fixed(_start), "For OAR: reserve in advance, for a date and time, or the first slot that fits."),
         "off_hours": (_FLAG, "For OAR: reserve only nights, weekends and French public holidays."),
-        "api": (Fixed(_url), "For OAR: the site's address in the Grid'5000 API, to read the planning from."),
+        "api": (Fixed(conditions.url), "For OAR: the site's address in the Grid'5000 API, to read the planning from."),
         "deploy": (Either(Fixed(_image), DEPLOY), "For OAR: an operating system to install with Kadeploy."),
         "namespace": (Fixed(_object_name), "For Kubernetes: the namespace. Default: that of kubectl's context."),
         "context": (Fixed(_account), "For Kubernetes: kubectl's context. Default: the current one."),
@@ -369,7 +373,7 @@ CAMPAIGN_FIELDS: Fields = {
         "The tasks, by name. Without it, the file is one task.",
     ),
 }
-CAMPAIGN = Record({**CAMPAIGN_FIELDS, **TASK.fields}, LATER)
+CAMPAIGN = Record({**CAMPAIGN_FIELDS, **TASK.fields})
 
 
 def schema() -> Schema:

@@ -9,14 +9,15 @@ from typing import Any
 
 import msgspec
 
-from benchyard.campaign import document, keys
+from benchyard import monitors
+from benchyard.campaign import conditions, document, keys
 from benchyard.campaign.document import Scalar, Table
 from benchyard.campaign.shapes import Leaf, Text, expand, holes
-from benchyard.errors import InputError, Place
+from benchyard.errors import InputError, Place, unknown
 from benchyard.language.expressions import Expression
 from benchyard.language.placeholders import Symbol, Template, late
 from benchyard.language.values import Value, to_json
-from benchyard.plan import MEASURED, Container, Demand, Metric, Policy, Rules
+from benchyard.plan import MEASURED, Adaptive, Container, Demand, Metric, Monitor, Policy, Rules
 
 RUN_NAMES = ("run.id", "run.repeat", "run.attempt", "run.seed")
 HOST_NAMES = ("run.dir", "run.hosts", "run.master", "run.port", "host.name", "host.rank")
@@ -26,14 +27,14 @@ MAX_TEMPLATE_BYTES = 8 << 20
 # What a result depends on. Only keys that are given count, so a new key leaves old ids as they are.
 IDENTITY_KEYS = (
     *("activate", "checkpoint", "container", "env", "host_setup", "launch", "resources", "run", "secrets"),
-    *("setup", "shell", "teardown", "templates", "venv", "workdir"),
+    *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap"),
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _POLICY_KEYS = (
     *("repeat", "warmup", "retries", "checkpoint", "resources"),
-    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch"),
+    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch", "monitors", "tune"),
 )
-_PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars")
+_PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars", "wrap")
 _PER_HOST_KEYS = ("host_setup", "activate", "venv")
 _SYMBOLS = {name: Symbol(late(name)) for name in RUN_NAMES}
 
@@ -118,6 +119,8 @@ class Settings:
         value = expand(self.tree[key], scope, identity=True)
         if key == "resources":
             value = {name: value[name] for name in value if name not in ("walltime", "account")}
+        if key == "tune":
+            value = conditions.tune(value)
         return (
             msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
         )
@@ -128,6 +131,9 @@ class Settings:
         resources["walltime_s"] = resources.pop("walltime", None)
         resources["licences"] = tuple(sorted(pair for pair in resources.get("licences", {}).items() if pair[1]))
         resources["options"] = tuple(resources.get("options", ()))
+        tune = conditions.tune(self.get("tune", scope, {}))
+        if tune.keys() - {"settle"}:
+            resources["exclusive"] = True
         container = self.get("container", scope)
         if container is not None:
             mounts = tuple(map(tuple, container.get("mounts", ())))
@@ -144,17 +150,33 @@ class Settings:
             tuple(metrics.values()),
             {name: to_json(scope[name]) for name in names if name in self.vars or name == "site.name"},
         )
-        counts = {
+        counts: dict[str, Any] = {
             key: self.get(key, scope) for key in ("repeat", "warmup", "retries", "checkpoint") if key in self.tree
         }
+        watched = conditions.monitors(self.get("monitors", scope, {}))
+        if isinstance(counts.get("repeat"), dict):
+            known = [*MEASURED, *metrics, *monitors.units(watched)]
+            counts["repeat"], counts["adaptive"] = self._adaptive(counts["repeat"], known)
         return Policy(
             **counts,
+            monitors=watched,
+            tune=tune,
             demand=Demand(**resources),
             rules=rules,
             inputs=inputs,
             secrets=tuple(self.get("secrets", scope, ())),
             engine=None if container is None else tuple(container.get("engine", ())),
         )
+
+    def _adaptive(self, given: Mapping[str, Any], metrics: Collection[str]) -> tuple[int, Adaptive]:
+        place, metric = self.table.keys["repeat"], given.get("metric", "wall_s")
+        least = given.get("min", min(5, given.get("max", 5)))
+        most = given.get("max", max(100, least))
+        if most < least:
+            raise InputError(f"`max` is {most}, which is less than `min`. Raise it.", place)
+        if metric not in metrics:
+            raise InputError(unknown("metric", metric, metrics), place)
+        return least, Adaptive(most, given.get("precision", 0.02), metric)
 
     def _check_launch(self, ranks: int | None, nodes: int, launch: Any, container: dict[str, Any] | None) -> None:
         places = self.table.keys
@@ -212,10 +234,26 @@ class Settings:
                 raise InputError(f'the metric "{name}" needs exactly one of regex, json and expr.', node.keys[name])
             if name in self._formulas and "file" in rule:
                 raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', node.keys[name])
-        allowed = {*point, *rules, *MEASURED}
+        watched = monitors.units(self._monitor_names())
+        for name in sorted(watched.keys() & {*rules, *point}):
+            raise InputError(f'a monitor gives the metric "{name}". Rename your own.', self.table.keys["monitors"])
+        allowed = {*point, *rules, *MEASURED, *watched}
+        for formula in self._formulas.values():
+            for monitor in map(Monitor, monitors.BUILT_IN):
+                for name in sorted(formula.names & monitors.units([monitor]).keys() - allowed):
+                    raise InputError(f"{name} comes from a monitor. Add `monitors: [{monitor.name}]`.", formula.place)
         for formula in self._formulas.values():
             self.check_expression(formula, "expr", allowed, {*allowed, *RUN_NAMES, *HOST_NAMES})
         _sorted({name: [formula] for name, formula in self._formulas.items()}, "metrics")
+
+    def _monitor_names(self) -> list[Monitor]:
+        """Enough of each monitor to tell its metrics."""
+        return [
+            Monitor(
+                name, run="-" if "run" in given else None, unit=given["unit"].node.text if "unit" in given else None
+            )
+            for name, given in self.tree.get("monitors", {}).items()
+        ]
 
     def _resolve_vars(self) -> dict[str, set[str]]:
         uses = {name: list(holes(tree)) for name, tree in self.vars.items()}

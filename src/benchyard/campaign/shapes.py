@@ -38,10 +38,8 @@ def expect(node: Node, kind: type[Any], key: str) -> Any:
     return node
 
 
-def check_keys(table: Table, known: Mapping[str, object], later: tuple[str, ...] = ()) -> None:
+def check_keys(table: Table, known: Mapping[str, object]) -> None:
     for name in table.entries:
-        if name in later:
-            raise InputError(f"`{name}` is not supported in this version of benchyard. Remove it.", table.keys[name])
         if name not in known:
             advice = " Put a space after the colon." if ":" in name else ""
             raise InputError(unknown("key", name, known) + advice, table.keys[name])
@@ -192,14 +190,13 @@ class MapOf:
 
 @dataclass(frozen=True)
 class Record:
-    """A mapping with known keys, each with its shape and its description. Those in `later` are refused."""
+    """A mapping with known keys, each with its shape and its description."""
 
     fields: Mapping[str, tuple[Shape, str]]
-    later: tuple[str, ...] = ()
 
     def read(self, node: Node, key: str) -> Any:
         table = expect(node, Table, key)
-        check_keys(table, self.fields, self.later)
+        check_keys(table, self.fields)
         return {name: self.fields[name][0].read(item, name) for name, item in table.entries.items()}
 
     def schema(self) -> Schema:

@@ -15,7 +15,7 @@ from benchyard.errors import InputError, Place, unknown
 HOSTS_PREFIX = "ssh:"
 FILE_CHOICE = re.compile(r"(.*\.ya?ml)(?::([^:/@]+))?", re.IGNORECASE | re.DOTALL)
 SCHEDULERS = ("slurm", "lsf", "oar", "kubernetes")
-_ON_HOSTS = ("slots", "gpus", "python", "root")
+_ON_HOSTS = ("slots", "gpus", "python", "root", "sudo")
 _BATCH = (
     *(*_ON_HOSTS, "ssh_options", "lost_after", "login", "queue", "account", "walltime", "options"),
     *("pack", "max_jobs", "array_limit", "poll", "nodes", "job", "keep"),
@@ -31,7 +31,7 @@ _PROVIDERS = {
         *("slots", "python", "root", "ssh_options", "lost_after", "login", "walltime", "options", "pack", "max_jobs"),
         *("poll", "namespace", "context", "image", "image_pull_policy", "pull_secrets", "secrets_from"),
         *("service_account", "node_selector", "tolerations", "node", "placement", "gpu_resource", "patch"),
-        *("start_within", "gather_within"),
+        *("start_within", "gather_within", "sudo"),
     ),
     "pool": ("sites",),
 }
@@ -61,6 +61,7 @@ class Site:
     gpus: list[str] | None = None
     python: str | None = None
     root: str | None = None
+    sudo: bool = False
     vars: dict[str, Any] = field(default_factory=dict)
     hosts: list[str] = field(default_factory=list)
     ssh_options: list[str] = field(default_factory=list)
@@ -111,6 +112,11 @@ class Site:
     def parts(self) -> list["Site"]:
         """A pool's sites, each under the pool's name with its own as `member`; or else just this one."""
         return [dataclasses.replace(each, name=self.name, member=each.name) for each in self.members] or [self]
+
+    @property
+    def allows_sudo(self) -> bool:
+        """A pool does if all its sites do, since any of them may get a run."""
+        return all(part.sudo for part in self.parts())
 
     @property
     def packed(self) -> bool:

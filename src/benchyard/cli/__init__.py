@@ -33,8 +33,12 @@ for _command in (
 ):
     benchyard.add_command(_command)
 for _name, _module in {
-    **{"compare": "comparing", "report": "reporting", "plot": "reporting"},
-    **{"simulate": "simulating", "replay": "replaying", "import_": "importing"},
+    "compare": "comparing",
+    "report": "reporting",
+    "plot": "reporting",
+    "simulate": "simulating",
+    "replay": "replaying",
+    "import_": "importing",
 }.items():
     if os.path.exists(f"{os.path.dirname(__file__)}/{_module}.py"):  # noqa: SIM102
         if _found := getattr(__import__(f"benchyard.cli.{_module}", fromlist=[_name]), _name, None):

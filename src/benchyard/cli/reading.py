@@ -38,7 +38,7 @@ def summary(results: str | None, metrics: tuple[str, ...], form: str | None, out
 
         deliver(FORMATS[form](opened.summary(metrics)), output)
     else:
-        from benchyard.cli.tables import summary_text
+        from benchyard.cli.summaries import summary_text
 
         if output in (None, "-"):
             emit(summary_text(opened._view, metrics, fit=width()))

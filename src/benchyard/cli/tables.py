@@ -5,120 +5,28 @@ import contextlib
 import dataclasses
 import re
 import shlex
-import statistics
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.analysis import failures, summary
+from benchyard.analysis import failures
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import Row, View, title
-from benchyard.analysis.units import counted, readable, roughly, typical
+from benchyard.analysis.rows import View, title
+from benchyard.analysis.units import counted, roughly
 from benchyard.cli.checkups import folded, where
+from benchyard.cli.summaries import point_table, summary_text
 from benchyard.cli.terminal import emit, say, table, width
-from benchyard.language.values import label, spell
-from benchyard.plan import MEASURED, Plan, Point
-from benchyard.store.records import STATUSES, Ended
+from benchyard.language.values import label
+from benchyard.store.records import STATUSES
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
 
-_CLOSING_ROWS = 100
 _MOST_GROUPS = 10
 _RUNS_PER_GROUP = 3
 _MOST_RUNNING = 20
-_NOTES = {
-    "±": "Each value is a mean ± half its 95% confidence interval.",
-    "≥≤": "≥ and ≤ mark values that are only bounds.",
-    "(": "(n=...) counts the passed runs that gave a finite value, where not all did.",
-}
-
-
-def _by_task(points: Sequence[Point]) -> list[list[Point]]:
-    tasks: dict[int, list[Point]] = {}
-    for point in points:
-        tasks.setdefault(point.task, []).append(point)
-    return list(tasks.values())
-
-
-def _point_table(
-    plan: Plan, points: Sequence[Point], header: list[str], rows: Sequence[list[str]], fit: int | None
-) -> str:
-    """The given columns, after those that tell one task's points apart. On a terminal, what all share is a heading."""
-    task = plan.tasks[points[0].task]
-    labels = {name: [spell(point.values[at]) for point in points] for at, name in enumerate(task.names)}
-    if len({point.site for point in points}) > 1:
-        labels["site"] = [point.site for point in points]
-    shared = [name for name, texts in labels.items() if fit and len(points) > 1 and len(set(texts)) == 1]
-    heading = [task.name * (len(plan.tasks) > 1), label({name: labels.pop(name)[0] for name in shared})]
-    cells = [[*own, *row] for *own, row in zip(*labels.values(), rows, strict=True)]
-    return _headed(" ".join(heading), table([*labels, *header], cells, len(labels), fit))
-
-
-def _headed(heading: str, text: str) -> str:
-    return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
-
-
-def summary_text(view: View, metrics: Collection[str] = (), *, fit: int | None = None, brief: bool = False) -> str:
-    """A table per task. A `brief` one has only `wall_s` of what is always measured, and sums up a large sweep."""
-    plan, parts, notes = view.plan, [], set[str]()
-    summary.check_metrics(plan, metrics)
-    for points in _by_task(view.points):
-        policies = (plan.policies[index] for index in dict.fromkeys(point.policy for point in points))
-        own = {metric.name: metric.unit for policy in policies for metric in policy.rules.metrics}
-        known = {"wall_s": "s", **own, **({} if brief else MEASURED)}
-        units = {name: known[name] for name in metrics or known if name in known}
-        if brief and len(points) > _CLOSING_ROWS:
-            parts.append(_overview(view, points, units, fit))
-        elif units:
-            rows = _figure_rows(view, points, units)
-            notes.update(sign for row in rows for sign in "".join(row))
-            parts.append(_point_table(plan, points, ["passed", *units], rows, fit))
-    return "\n".join(parts) + "".join(f"{note}\n" for signs, note in _NOTES.items() if notes.intersection(signs))
-
-
-def _figure_rows(view: View, points: Sequence[Point], units: dict[str, str | None]) -> list[list[str]]:
-    figures = [summary.of_point(view, point, units) for point in points]
-    likes = {name: typical((own.get(name, {}).get("mean") for own in figures), unit) for name, unit in units.items()}
-    rows = []
-    for point, own in zip(points, figures, strict=True):
-        outcomes = [view.outcome(run_id) for run_id in view.plan.run_ids(point)]
-        passed = [outcome for outcome in outcomes if outcome and outcome.status == "passed"]
-        cells = [_cell(name, own.get(name), unit, likes[name], passed) for name, unit in units.items()]
-        rows.append([f"{len(passed)} of {len(outcomes)}", *cells])
-    return rows
-
-
-def _cell(name: str, figures: Row | None, unit: str | None, like: float | None, passed: Sequence[Ended]) -> str:
-    if not figures:
-        return "-"
-    text = "-"
-    if figures["mean"] is not None:
-        margin = None if figures["ci_high"] is None else figures["ci_high"] - figures["mean"]
-        text = readable(figures["mean"], unit, margin, like)
-    if any(name in outcome.bounds for outcome in passed):
-        text = f"{'≥' if name.endswith('_s') else '≤'} {text}"
-    return f"{text} (n={figures['n']})" if figures["n"] < len(passed) else text
-
-
-def _overview(view: View, points: Sequence[Point], units: dict[str, str | None], fit: int | None) -> str:
-    """Where each metric lies over all of a task's points, and which points are the extremes."""
-    figures = [summary.of_point(view, point, units) for point in points]
-    rows = []
-    for name, unit in units.items():
-        means = {at: mean for at, own in enumerate(figures) if (mean := own.get(name, {}).get("mean")) is not None}
-        if means:
-            low, high = (pick(means, key=means.__getitem__) for pick in (min, max))
-            rows += [
-                [name, "lowest", label(view.plan.params(points[low])), readable(means[low], unit)],
-                ["", "median", f"of {len(means):,}", readable(statistics.median(means.values()), unit)],
-                ["", "highest", label(view.plan.params(points[high])), readable(means[high], unit)],
-            ]
-    heading = f"{view.plan.tasks[points[0].task].name}: {counted(len(points), 'point')}"
-    text = table(["metric", "", "point", "mean"], rows, 3, fit) if rows else ""
-    return _headed(heading, f"{text}For every point: benchyard summary {_quoted(view)}\n")
 
 
 def _quoted(view: View) -> str:
@@ -235,9 +143,12 @@ def show_plan(launch: "Launch") -> None:
     plan, (runs, kept) = launch.plan, launch.preview()
     wanted, reused = (collections.Counter(plan.points[run.point].digest for run in some) for some in (runs, kept))
     parts = []
-    for points in _by_task([point for point in plan.points if point.digest in wanted]):
+    for number, task in enumerate(plan.tasks):
+        if not (points := [point for point in plan.points if point.task == number and point.digest in wanted]):
+            continue
         rows = [[str(wanted[point.digest] - reused[point.digest]), str(reused[point.digest])] for point in points]
-        parts.append(_point_table(plan, points, ["to run", "reused"], rows, width()))
+        labels = [{**dict(zip(task.names, point.values, strict=True)), "site": point.site} for point in points]
+        parts.append(point_table(task.name * (len(plan.tasks) > 1), labels, ["to run", "reused"], rows, width()))
     emit("\n".join(parts))
     totals = f"{counted(len(wanted), 'point')}, {counted(len(runs), 'run')}"
     say(f"\n{totals}: {len(runs) - len(kept):,} to run" + f", {len(kept):,} reused from {launch.path}" * bool(kept))

@@ -44,6 +44,9 @@ def merge(parts: Sequence[Report], hosts: Sequence[str]) -> Report:
     merged = Report("ended", first.id, first.n, metrics=metrics, kept=any(part.kept for part in parts), large=True)
     merged.command, merged.env, merged.image = first.command, first.env, first.image
     merged.bounds = tuple(sorted({name for part in parts for name in part.bounds}))
+    said = list(zip(parts, hosts, strict=True))
+    merged.warnings = tuple(f"{text} (on {host})" for part, host in said for text in part.warnings)
+    merged.faults = tuple(dict.fromkeys(text for part in parts for text in part.faults))
     merged.started = min(filter(None, (part.started for part in parts)), default=None)
     merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
     merged.exit_code = first.exit_code

@@ -41,11 +41,18 @@ class Orders:
         if resources := order.pop("resources", None):
             demand, order["ranks"] = policy.demand, resources.get("ranks")
             order["takes"] = [demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive]
+        if order.pop("tune", None) and policy.tune:
+            order["tune"] = policy.tune
+            order.setdefault("takes", [0, 0, 0, policy.demand.exclusive])
+        if policy.monitors and send.repeat and not order.get("rehearse"):
+            order["monitors"] = msgspec.to_builtins(policy.monitors)
+        if "tune" in order or "monitors" in order:
+            order["sudo"] = self._planner.sites[point.site].allows_sudo
         if order.pop("checkpoint", None):
             order["earlier_logs"] = f"attempt-{send.attempt - 1}"
         if not send.repeat:
             order["discard"] = True
-        elif point.task in self.needed or policy.checkpoint or reads_output(policy.rules):
+        elif point.task in self.needed or policy.checkpoint or policy.monitors or reads_output(policy.rules):
             order.update(keep=True, needed=point.task in self.needed)
         if point.needs:
             order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}

@@ -1,16 +1,23 @@
 """From what an agent reports to the record of an attempt."""
 
 import asyncio
+import logging
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from benchyard.analysis import verdict
+from benchyard.analysis.failures import masked
 from benchyard.control.runs import Run
 from benchyard.plan import TIMES, Plan
 from benchyard.store.history import History
 from benchyard.store.records import Ended, Ticket
+
+log = logging.getLogger("benchyard")
+
+_MOST_FAULTS = 20
 
 
 class Report(msgspec.Struct, gc=False):
@@ -40,6 +47,8 @@ class Report(msgspec.Struct, gc=False):
     logs: list[str] | None = None
     image: str | None = None
     progressed: bool = False
+    warnings: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # of monitors, or in putting settings back
     # From a batch job's log. `parts` are the reports of an attempt's hosts; `dropped`: someone cancelled its job.
     job: str | None = None
     hosts: tuple[str, ...] = ()
@@ -69,6 +78,13 @@ class Outcomes:
     def __init__(self, plan: Plan, history: History, results: Path) -> None:
         self._plan, self._history, self._results = plan, history, results
         self._versions = [policy.rules.version() for policy in plan.policies]
+        self._said: set[str] = set()
+
+    def _warn_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
+        for fault in faults:
+            if (kind := masked(fault)) not in self._said and len(self._said) < _MOST_FAULTS:
+                self._said.add(kind)
+                log.warning(f"{hosts[0]}: {fault}" if len(hosts) == 1 else fault)
 
     async def conclude(self, report: Report, ticket: Ticket, run: Run | None, hosts: tuple[str, ...]) -> Ended:
         """A run of another definition gets no rules applied now, but when that definition is next run."""
@@ -91,15 +107,17 @@ class Outcomes:
             detail=report.detail,
             image=report.image,
             job=report.job,
+            warnings=report.warnings,
         )
+        self._warn_once(report.faults, hosts)
         if not run or run.repeat < 1:
             return attempt
         point = self._plan.points[run.point]
         policy = self._plan.policies[point.policy]
         if policy.checkpoint and (earlier := self._history.of(run.id).last):
             attempt = _added_up(earlier, attempt)
-        arguments = attempt, policy.rules, self._versions[point.policy], self._plan.params(point), self._results
-        if report.large and verdict.reads_output(policy.rules):
+        arguments = attempt, policy, self._versions[point.policy], self._plan.params(point), self._results
+        if report.large and (policy.monitors or verdict.reads_output(policy.rules)):
             return await asyncio.to_thread(verdict.judge, *arguments)
         return verdict.judge(*arguments)
 
@@ -110,4 +128,6 @@ def _added_up(earlier: Ended, attempt: Ended) -> Ended:
         if name in earlier.metrics:
             both = earlier.metrics[name], metrics.get(name, 0)
             metrics[name] = sum(both) if name in TIMES else max(both)
-    return msgspec.structs.replace(attempt, metrics=metrics, bounds=tuple(sorted({*earlier.bounds, *attempt.bounds})))
+    bounds = tuple(sorted({*earlier.bounds, *attempt.bounds}))
+    warnings = tuple(dict.fromkeys(earlier.warnings + attempt.warnings))[-20:]
+    return msgspec.structs.replace(attempt, metrics=metrics, bounds=bounds, warnings=warnings)

@@ -11,7 +11,7 @@ from benchyard.control.orders import Orders
 from benchyard.plan import Demand, Plan, Point, Policy, digest
 from benchyard.store.history import History
 
-_SHARED = ("container", "host_setup", "activate", "venv")
+_SHARED = ("container", "host_setup", "activate", "venv", "tune")
 
 
 class Rehearsal:
@@ -29,7 +29,8 @@ class Rehearsal:
             if likeness in seen:
                 continue
             seen.add(likeness)
-            bare = Policy(demand=policy.demand, inputs=policy.inputs, secrets=policy.secrets, engine=policy.engine)
+            kept = {name: getattr(policy, name) for name in ("demand", "inputs", "secrets", "engine", "tune")}
+            bare = Policy(**kept)
             self._add(index, point, bare, whole=not point.needs)
             if policy.demand.nodes and len(planner.sites[point.site].hosts) > policy.demand.nodes:
                 self._add(index, point, msgspec.structs.replace(bare, demand=Demand(nodes=0)), whole=False)

@@ -128,7 +128,7 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
             if result.dir and verdict.reads_output(rules) and not (results / result.dir).is_dir():
                 lost.append(run_id)
             else:
-                records.append(verdict.judge(result, rules, version, plan.params(point), results))
+                records.append(verdict.judge(result, plan.policies[point.policy], version, plan.params(point), results))
     if records:
         log.info(f"Patterns or metrics changed: applied to the stored output of {counted(len(records), 'run')}.")
     if lost:

@@ -138,7 +138,8 @@ class Ended(Tagged, frozen=True):
     """An attempt's outcome. With `again`, the run is not over. A skipped run has `n` 0.
 
     `fault` and `detail` are what the agent saw, before `rules` were applied to the output. A second record for the
-    same attempt is a new verdict on it. `bounds` names the metrics that are only bounds.
+    same attempt is a new verdict on it. `bounds` names the metrics that are only bounds. Each of `warnings` is a
+    reason to doubt the figures, and begins with its kind and a colon.
     """
 
     id: str
@@ -161,6 +162,7 @@ class Ended(Tagged, frozen=True):
     rules: str | None = None
     image: str | None = None
     job: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Late(Tagged, frozen=True):

@@ -1,0 +1,58 @@
+"""What to say beside the figures of runs that were disturbed, and of where a power figure comes from."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from benchyard.analysis.rows import View
+from benchyard.analysis.units import counted
+from benchyard.monitors import POWER_SOURCES
+from benchyard.store.records import Ended
+
+_ADVICE = {
+    "swapping": "Use less memory, or fewer `slots`.",
+    "steal": "Use a machine with CPUs of its own, or more repeats.",
+    "throttling": "Let the host cool with `tune: {settle: 30s}`, or raise its CPU limit.",
+    "load": "Measure on an idle host, or ask for `resources: {exclusive: true}`.",
+    "shared": "Ask for `resources: {exclusive: true}`.",
+}
+_SOURCES = {
+    "rapl": "RAPL, which covers the CPU packages only",
+    "ipmi": "IPMI, which covers the whole host",
+    "kwollect": "Kwollect, which covers the whole host",
+}
+
+
+def _kinds(run: Ended) -> dict[str, str]:
+    return {kind: text for kind, _, text in (warning.partition(": ") for warning in run.warnings)}
+
+
+def in_brief(runs: Iterable[Ended]) -> str:
+    """Such as `2 swapping, 1 load`."""
+    counts = Counter(kind for run in runs if run.warnings for kind in _kinds(run))
+    return ", ".join(f"{count} {kind}" for kind, count in counts.items())
+
+
+def power_source(run: Ended) -> str | None:
+    """The source that `power_w` and `energy_j` repeat."""
+    mean = run.metrics.get("power_w_mean")
+    return next((s for s in POWER_SOURCES if mean is not None and run.metrics.get(f"{s}_power_w_mean") == mean), None)
+
+
+def notes(view: View, power: bool = False) -> list[str]:
+    """A line for each kind of warning among the passed runs; with `power`, one for its source too."""
+    counts, examples, sources = Counter[str](), dict[str, str](), dict[str | None, None]()
+    for run in (run for point in view.points for run in view.outcomes(point) if run and run.status == "passed"):
+        if run.warnings:
+            counts.update(_kinds(run).keys())
+            examples = _kinds(run) | examples
+        if power and "power_w_mean" in run.metrics:
+            sources[power_source(run)] = None
+    lines = [
+        f"{kind}: in {counted(count, 'run')}{', as in one' * (count > 1)}, {examples[kind]}. {_ADVICE.get(kind, '')}"
+        for kind, count in counts.items()
+    ]
+    if len(sources) > 1 or None in sources:
+        lines.append("power_w and energy_j mix sources, so do not compare them. Give the monitor a `source`.")
+    elif sources:
+        lines.append(f"power_w and energy_j are from {_SOURCES[next(iter(sources)) or '']}.")
+    return [line.rstrip() for line in lines]

@@ -1,0 +1,170 @@
+"""The values that passed runs gave for a metric, point by point. All statistics and charts start here."""
+
+import dataclasses
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from benchyard import monitors
+from benchyard.analysis.rows import View
+from benchyard.errors import InputError, Place, unknown
+from benchyard.language.values import from_json, read, to_json
+from benchyard.plan import MEASURED, Plan, Point, Policy
+from benchyard.store.records import Ended
+
+_LOWER_IS_BETTER = ("J", "W")
+
+
+@dataclass(frozen=True)
+class Kind:
+    """What a metric is. One that is a table has a value for each value of `by`, which then acts as a parameter."""
+
+    unit: str | None = None
+    better: Literal["lower", "higher"] | None = None
+    by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """`repeat` is also the round in which the run was made."""
+
+    value: float
+    repeat: int
+    run: Ended
+
+
+@dataclass(frozen=True)
+class Group:
+    """One metric at one point, or at one row of that point's table. `of` counts the point's runs, passed or not."""
+
+    point: Point
+    task: str
+    params: dict[str, Any]
+    metric: str
+    kind: Kind
+    samples: list[Sample]
+    of: int
+
+    @property
+    def site(self) -> str:
+        return self.point.site
+
+    @property
+    def values(self) -> list[float]:
+        return [sample.value for sample in self.samples]
+
+
+def kinds_of(policy: Policy) -> dict[str, Kind]:
+    """The metrics that the runs of one policy may have: what is always measured, their own, and their monitors'."""
+    return {
+        **{name: Kind(unit, "lower") for name, unit in MEASURED.items()},
+        **{metric.name: Kind(metric.unit, metric.better, metric.by) for metric in policy.rules.metrics},
+        **{
+            name: Kind(unit, "lower" if unit in _LOWER_IS_BETTER else None)
+            for name, unit in monitors.units(policy.monitors).items()
+        },
+    }
+
+
+def kinds(plan: Plan) -> dict[str, Kind]:
+    return {name: kind for policy in plan.policies for name, kind in kinds_of(policy).items()}
+
+
+def headline(policy: Policy) -> list[str]:
+    """The metrics worth showing unasked."""
+    return ["wall_s", *(metric.name for metric in policy.rules.metrics), *monitors.headline(policy.monitors)]
+
+
+def check_metrics(plan: Plan, names: Collection[str], option: str = "--metric") -> None:
+    known = kinds(plan) if names else {}
+    for name in names:
+        if name not in known:
+            raise InputError(unknown("metric", name, known), Place(option))
+
+
+class Where:
+    """An expression over `task`, `site` and parameters. What lacks one of its names does not satisfy it."""
+
+    def __init__(self, plan: Plan, source: str, option: str = "--where") -> None:
+        from benchyard.language.expressions import Expression
+
+        if not isinstance(source, str):
+            raise InputError('expected an expression as text, as in "n > 1".', Place(option))
+        self._expression = Expression(source, Place(option))
+        self.names = frozenset("site" if name == "site.name" else name for name in self._expression.names)
+        self._expression.check_names({*dimensions(plan), "site.name"})
+        self._names_of = {task.name: task.names for task in plan.tasks}
+
+    def __call__(self, task: str, site: str, params: Mapping[str, Any]) -> bool:
+        scope = dict.fromkeys(self._names_of.get(task, ())) | {name: from_json(v) for name, v in params.items()}
+        scope |= {"task": task, "site": site, "site.name": site}
+        return self.names <= scope.keys() and bool(self._expression.evaluate(scope))
+
+
+def dimensions(plan: Plan) -> list[str]:
+    """The names by which groups can differ."""
+    keys = [metric.by for policy in plan.policies for metric in policy.rules.metrics if metric.by]
+    return list(dict.fromkeys(["task", "site", *(name for task in plan.tasks for name in task.names), *keys]))
+
+
+def narrowed(view: View, where: Where | None) -> View:
+    """The points that satisfy `where`; or, if it is about the rows of a table, those that have such a row."""
+    if not where:
+        return view
+    plan = view.plan
+    if where.names <= {"task", "site", *(name for task in plan.tasks for name in task.names)}:
+        points = [p for p in view.points if where(plan.tasks[p.task].name, p.site, plan.params(p))]
+    else:
+        points = list({id(group.point): group.point for group in groups(view, where=where)}.values())
+    if not points:
+        raise InputError("no point satisfies it. Check its values against `benchyard summary`.", Place("--where"))
+    return dataclasses.replace(view, points=points)
+
+
+def groups(view: View, metrics: Collection[str] = (), where: Where | None = None) -> Iterator[Group]:
+    """Of these metrics; or of all, but for monitors' metrics that no run of the point has."""
+    plan, chosen = view.plan, dict[int, list[tuple[str, Kind, bool]]]()
+    check_metrics(plan, metrics)
+    for point in view.points:
+        if point.policy not in chosen:
+            policy = plan.policies[point.policy]
+            known, watched = kinds_of(policy), monitors.units(policy.monitors)
+            names = [name for name in metrics or known if name in known]
+            chosen[point.policy] = [(name, known[name], not metrics and name in watched) for name in names]
+        task, params, outcomes = plan.tasks[point.task].name, plan.params(point), view.outcomes(point)
+        passed = [(repeat, run) for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"]
+        for name, kind, optional in chosen[point.policy]:
+            for row, samples in _rows(name, kind, passed):
+                if (samples or not optional) and (not where or where(task, point.site, params | row)):
+                    yield Group(point, task, params | row, name, kind, samples, len(outcomes))
+
+
+def _rows(name: str, kind: Kind, passed: Sequence[tuple[int, Ended]]) -> list[tuple[dict[str, Any], list[Sample]]]:
+    rows: dict[str | None, list[Sample]] = {}
+    for repeat, run in passed:
+        stored = run.metrics.get(name)
+        for key, found in stored.items() if isinstance(stored, dict) else [(None, stored)]:
+            if (value := _single(found)) is not None:
+                rows.setdefault(key, []).append(Sample(value, repeat, run))
+    return [
+        ({kind.by: to_json(read(key))} if kind.by and key is not None else {}, samples)
+        for key, samples in (rows or {None: []}).items()
+    ]
+
+
+def _single(value: Any) -> float | None:
+    """A run that gave a list of values counts once, with their mean."""
+    if isinstance(value, list):
+        finite = [item for item in value if item is not None]
+        return mean(finite) if finite else None
+    return value  # type: ignore[no-any-return]
+
+
+def mean(values: Sequence[float]) -> float:
+    if min(values) == max(values):
+        return values[0]
+    try:
+        return statistics.fmean(values)
+    except OverflowError:
+        return statistics.mean(values)

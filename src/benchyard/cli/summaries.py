@@ -1,0 +1,142 @@
+"""Each point's figures, as tables for people."""
+
+import shlex
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from benchyard.analysis import doubts, samples
+from benchyard.analysis.output import printable
+from benchyard.analysis.rows import View
+from benchyard.analysis.samples import Group
+from benchyard.analysis.summary import describe
+from benchyard.analysis.units import counted, readable, typical
+from benchyard.cli.terminal import table
+from benchyard.language.values import label, spell
+from benchyard.plan import MEASURED
+
+_CLOSING_ROWS = 100
+_NOTES = {
+    "±": "Each value is a mean ± half its 95% confidence interval.",
+    "≥≤": "≥ and ≤ mark values that are only bounds.",
+    "(": "(n=...) counts the passed runs that gave a finite value, where not all did.",
+}
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """The figures of one task; or of those of its metrics that are tables with the same key."""
+
+    heading: str
+    labels: list[dict[str, Any]]
+    header: list[str]
+    rows: list[list[str]]
+
+
+def label_columns(labels: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
+    """The text of each parameter in each row. The site is among them only where it differs."""
+    names = dict.fromkeys(name for row in labels for name in row)
+    columns = {name: [spell(row.get(name)) for row in labels] for name in names}
+    return {name: texts for name, texts in columns.items() if name != "site" or len(set(texts)) > 1}
+
+
+def point_table(
+    heading: str, labels: Sequence[Mapping[str, Any]], header: list[str], rows: Sequence[list[str]], fit: int | None
+) -> str:
+    """The given columns, after those that tell the rows apart. On a terminal, what all share goes into the heading."""
+    columns = label_columns(labels)
+    shared = [name for name, texts in columns.items() if fit and len(rows) > 1 and len(set(texts)) == 1]
+    heading += " " + label({name: columns.pop(name)[0] for name in shared})
+    cells = [[*own, *row] for *own, row in zip(*columns.values(), rows, strict=True)]
+    return _headed(heading, table([*columns, *header], cells, len(columns), fit))
+
+
+def _headed(heading: str, text: str) -> str:
+    return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
+
+
+def _blocks(view: View, metrics: Collection[str], where: samples.Where | None, brief: bool) -> Iterator[list[Group]]:
+    """The groups of each sheet. A `brief` one has only `wall_s` of what is always measured."""
+    plan, blocks = view.plan, dict[tuple[int, str | None], list[Group]]()
+    policies = (plan.policies[index] for index in dict.fromkeys(point.policy for point in view.points))
+    shown = [*(name for policy in policies for name in samples.headline(policy)), *(() if brief else MEASURED)]
+    for group in samples.groups(view, list(dict.fromkeys(metrics or shown)), where):
+        blocks.setdefault((group.point.task, group.kind.by), []).append(group)
+    return (blocks[key] for key in sorted(blocks, key=lambda key: (key[0], key[1] or "")))
+
+
+def sheets(view: View, metrics: Collection[str] = (), where: samples.Where | None = None) -> list[Sheet]:
+    return [_sheet(view, block) for block in _blocks(view, metrics, where, brief=False)]
+
+
+def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
+    task, by = view.plan.tasks[groups[0].point.task], groups[0].kind.by
+    lines: dict[tuple[int, str], dict[str, Group]] = {}
+    for group in groups:
+        lines.setdefault((id(group.point), spell(group.params.get(by or ""))), {})[group.metric] = group
+    units = {group.metric: group.kind.unit for group in groups}
+    means = {name: [samples.mean(g.values) for g in groups if g.metric == name and g.samples] for name in units}
+    likes = {name: typical(means[name], unit) for name, unit in units.items()}
+    labels, rows = [], []
+    for line in lines.values():
+        first = next(iter(line.values()))
+        passed = [run for run in view.outcomes(first.point) if run and run.status == "passed"]
+        labels.append({**dict.fromkeys(task.names), **first.params, "site": first.site})
+        cells = [_cell(line.get(name), likes[name], len(passed)) for name in units]
+        rows.append([f"{len(passed)} of {first.of}", *cells, doubts.in_brief(passed)])
+    header = ["passed", *units, *["warnings"] * any(row[-1] for row in rows)]
+    return Sheet(task.name * (len(view.plan.tasks) > 1), labels, header, [row[: len(header)] for row in rows])
+
+
+def _cell(group: Group | None, like: float | None, passed: int) -> str:
+    if not group:
+        return "-"
+    text, figures = "-", describe(group.values)
+    if (mean := figures["mean"]) is not None:
+        text = readable(mean, group.kind.unit, None if figures["ci_high"] is None else figures["ci_high"] - mean, like)
+    if any(group.metric in sample.run.bounds for sample in group.samples):
+        text = f"{'≥' if group.metric.endswith('_s') else '≤'} {text}"
+    return f"{text} (n={len(group.samples)})" if len(group.samples) < passed else text
+
+
+def notes(view: View, shown: Sequence[Sheet]) -> list[str]:
+    signs = {sign for sheet in shown for row in sheet.rows for sign in "".join(row)}
+    columns = {name for sheet in shown for name in sheet.header}
+    found = [note for marks, note in _NOTES.items() if signs.intersection(marks)]
+    return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in columns))
+
+
+def summary_text(
+    view: View,
+    metrics: Collection[str] = (),
+    where: samples.Where | None = None,
+    *,
+    fit: int | None = None,
+    brief: bool = False,
+) -> str:
+    """A table per sheet. A `brief` one sums up a large sweep."""
+    parts, shown = [], []
+    for block in _blocks(view, metrics, where, brief):
+        if brief and len(block) > _CLOSING_ROWS * len({group.metric for group in block}):
+            parts.append(_overview(view, block, fit))
+        else:
+            shown.append(sheet := _sheet(view, block))
+            parts.append(point_table(sheet.heading, sheet.labels, sheet.header, sheet.rows, fit))
+    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, shown))
+
+
+def _overview(view: View, groups: Sequence[Group], fit: int | None) -> str:
+    """Where each metric lies over all of a task's points, and which points are the extremes."""
+    rows = []
+    for name, unit in {group.metric: group.kind.unit for group in groups}.items():
+        if means := [(samples.mean(group.values), group) for group in groups if group.metric == name and group.samples]:
+            low, high = (pick(means, key=lambda pair: pair[0]) for pick in (min, max))
+            rows += [
+                [name, "lowest", label(low[1].params), readable(low[0], unit)],
+                ["", "median", f"of {len(means):,}", readable(statistics.median(mean for mean, _ in means), unit)],
+                ["", "highest", label(high[1].params), readable(high[0], unit)],
+            ]
+    heading = f"{groups[0].task}: {counted(len({id(group.point) for group in groups}), 'point')}"
+    text = table(["metric", "", "point", "mean"], rows, 3, fit) if rows else ""
+    return _headed(heading, f"{text}For every point: benchyard summary {shlex.quote(str(view.path))}\n")
