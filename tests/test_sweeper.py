@@ -115,6 +115,11 @@ def test_values_that_python_calls_equal_are_apart_and_a_true_repeat_is_named(ben
     assert caplog.text.count("a=1 is given more than once, and counts once.\n") == 1
 
 
+def test_a_list_of_dicts_is_their_union(bench):
+    assert list(Sweeper("s", [{"n": 2, "cc": "gcc"}, {"n": 1}])) == [{"n": 2, "cc": "gcc"}, {"n": 1}]
+    assert list(Sweeper("t", [{"n": 3}, {"n": [1, 2]}])) == [{"n": 3}, {"n": 1}, {"n": 2}]
+
+
 def test_a_filter_leaves_the_other_points_for_others(bench):
     sweeper = Sweeper("s", [{"n": [1, 2, 3, 4]}, {"n": 5, "big": True}])
     assert [sweeper.next("n % 2 == 0") for _ in range(3)] == [{"n": 2}, {"n": 4}, None]
