@@ -1,0 +1,105 @@
+"""The scheduling simulator: `Simulation(trace, cluster, Settings(policy="easy")).run(folder)`."""
+
+import contextlib
+import dataclasses
+import os
+import re
+
+from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.traces.cluster import Cluster
+from benchyard.traces.logs import ClusterLog
+from benchyard.traces.model import NOUNS, Job, Trace
+from benchyard.traces.simulator import dlas, policies
+from benchyard.traces.simulator.custom import Custom
+from benchyard.traces.simulator.engine import Engine
+from benchyard.traces.simulator.outcome import Outcome
+from benchyard.traces.simulator.placements import PLACEMENTS
+from benchyard.traces.simulator.ranking import Policy
+from benchyard.traces.simulator.state import Settings
+
+__all__ = ["PLACEMENTS", "POLICIES", "Outcome", "Settings", "Simulation"]
+
+POLICIES: dict[str, type[Policy]] = {
+    "fifo": Policy,
+    "fjf": policies.FitFirst,
+    "lpjf": Policy,  # where nothing is preempted, the job that has waited longest is the one that came first
+    "easy": policies.Easy,
+    "sjf": policies.Smallest,
+    "shortest": policies.Shortest,
+    "shortest-gpu": policies.LeastService,
+    "shortest-expected": policies.ShortestExpected,
+    "gittins": policies.Gittins,
+    "time-slice": policies.TimeSlices,
+    "gandiva": policies.TimeSlices,
+    "dlas": dlas.Dlas,
+    "dlas-gpu": dlas.DlasGpu,
+    "dlas-gpu-gittins": dlas.DlasGittins,
+    "multi-dlas-gpu": dlas.MultiDlas,
+}
+MAX_TURNS = 50_000_000
+_PROMOTING = re.compile(r"(.*dlas.*)-(\d{1,6}(?:\.\d+)?)")
+_SHARING = {"horus": "fjf", "horus+": "dlas-gpu", "dlas-gpu-pack": "dlas-gpu"}
+
+
+def is_own(policy: str) -> bool:
+    return policy.endswith(".py") or ".py:" in policy
+
+
+def _policy_class(settings: Settings) -> tuple[type[Policy], Settings]:
+    if is_own(name := settings.policy):
+        return Custom, settings
+    if (match := _PROMOTING.fullmatch(name)) and match[1] in POLICIES:
+        return POLICIES[match[1]], dataclasses.replace(settings, promote=float(match[2]))
+    if name in _SHARING:
+        advice = f"Use --policy {_SHARING[name]} --placement pack."
+        raise InputError(f"sharing GPUs, as {name} does, is a placement here. {advice}", Place("--policy"))
+    if name not in POLICIES:
+        raise InputError(unknown("policy", name, POLICIES), Place("--policy"))
+    return POLICIES[name], settings
+
+
+def _cores(job: Job) -> int:
+    """Where the trace is silent, Tiresias's rule: 2 for each worker, and 4 for the parameter server beside each."""
+    return job.cpus if job.cpus is not None else 2 if job.size == 1 else 6 * job.size
+
+
+class Simulation:
+    """Whatever would keep a job from ever ending is refused here, before anything is written."""
+
+    def __init__(self, trace: Trace, cluster: Cluster, settings: Settings) -> None:
+        self._trace, self._cluster, self._settings = trace, cluster, settings
+        if settings.placement not in PLACEMENTS:
+            raise InputError(unknown("placement", settings.placement, PLACEMENTS), Place("--placement"))
+        kind, settings = _policy_class(settings)
+        pool = PLACEMENTS[settings.placement](cluster, settings.seed)
+        if pool.shares and not (cluster.unit == "gpu" and all(n.gpu_memory_gb for n in cluster.nodes if n.gpus)):
+            raise InputError("pack needs GPUs, and their memory. Give it with --gpu-memory.", Place("--placement"))
+        self._check_sizes(pool.largest)
+        self._policy = kind(pool, trace, settings)
+        turns, option = self._policy.turns(trace)
+        if turns > MAX_TURNS:
+            problem = f"jobs would take about {turns:,.0f} turns, and the limit is {MAX_TURNS:,}."
+            raise InputError(f"{problem} Give a larger value.", Place(option))
+
+    def _check_sizes(self, largest: int) -> None:
+        if large := sorted((job for job in self._trace.jobs if job.size > largest), key=lambda job: job.line):
+            job, most = large[0], max(job.size for job in large)
+            room = "the cluster has" if largest == self._cluster.capacity else "yarn keeps to one switch, which has"
+            others = f" {len(large) - 1:,} more jobs are too large, the largest with {most:,}." * (len(large) > 1)
+            raise InputError(
+                f"job {shorten(job.id)} needs {job.size:,} {NOUNS[self._trace.unit]}s, but {room} {largest:,}.{others} "
+                "Give a larger cluster, or remove such jobs.",
+                self._trace.place(job),
+            )
+
+    def run(self, folder: str | os.PathLike[str] | None = None, tick_s: float | None = None) -> Outcome:
+        """Once only. With a folder, the cluster logs are written there."""
+        outcome = Outcome(self._trace, self._cluster, self._settings.policy, self._settings.placement)
+        placed = self._settings.placement != "count"
+        with contextlib.ExitStack() as stack:
+            log = None
+            if folder is not None:
+                log = ClusterLog(folder, self._cluster, placed=placed, tick_s=tick_s, cores_of=_cores)
+                stack.enter_context(log)
+            Engine(self._trace, self._policy, outcome, log).run()
+        return outcome
