@@ -1,0 +1,104 @@
+"""The shift between two series of numbers, with its interval. docs/comparing.md gives the method and its figures."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+RISK = 0.05
+# Up to three intervals are made and the narrowest is taken. Their shares of the risk add up to one, so that choosing
+# by the data cannot make a miss more likely than the risk.
+_PLAIN, _OTHER = 0.8, 0.1
+_TRIMMED_PART = 5
+
+
+class Shift(NamedTuple):
+    """With `trimmed`, outliers were so far out that the highest and lowest fifth were left out of the mean."""
+
+    centre: float
+    margin: float
+    trimmed: bool = False
+
+
+class _Mean(NamedTuple):
+    value: float
+    error: float
+    degrees: float
+
+
+@functools.lru_cache(1024)
+def t_quantile(degrees: float, risk: float) -> float:
+    """Student's t lies further than this from zero, on either side, with the chance `risk`."""
+    from scipy.special import stdtrit
+
+    return -float(stdtrit(degrees, risk / 2))
+
+
+def _mean(values: Sequence[float], trimmed: bool = False) -> _Mean:
+    """A trimmed mean has Yuen's standard error."""
+    cut = len(values) // _TRIMMED_PART * trimmed
+    kept = sorted(values)[cut:-cut] if cut else values
+    drawn_in = [*[kept[0]] * cut, *kept, *[kept[-1]] * cut]
+    middle = sum(value / len(values) for value in drawn_in)
+    error = math.hypot(*(value - middle for value in drawn_in)) / math.sqrt(len(kept) * (len(kept) - 1))
+    return _Mean(sum(value / len(kept) for value in kept), error, len(kept) - 1)
+
+
+def _welch(new: _Mean, old: _Mean) -> _Mean:
+    error = math.hypot(new.error, old.error)
+    inverse = sum((side.error / error) ** 4 / side.degrees for side in (new, old)) if error else 1
+    return _Mean(new.value - old.value, error, 1 / inverse)
+
+
+def _between(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bool) -> _Mean:
+    if paired:
+        return _mean([ours - theirs for ours, theirs in zip(new, old, strict=True)], trimmed)
+    return _welch(_mean(new, trimmed), _mean(old, trimmed))
+
+
+def centre(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bool) -> float:
+    return _between(new, old, paired, trimmed).value
+
+
+def shift(new: Sequence[float], old: Sequence[float], paired: bool, risk: float = RISK) -> Shift:
+    """How far `new` lies above `old`. Each needs two values or more; if `paired`, they are in the same order."""
+
+    def margin(mean: _Mean, share: float) -> float:
+        return mean.error * t_quantile(mean.degrees, risk * share)
+
+    plain = _between(new, old, paired, False)
+    narrowest = margin(plain, _PLAIN)
+    if paired:  # with few rounds, pairing costs more in degrees of freedom than it removes in drift
+        narrowest = min(narrowest, margin(_between(new, old, False, False), _OTHER))
+    if min(len(new), len(old)) >= _TRIMMED_PART:
+        robust = _between(new, old, paired, True)
+        # Where the tails move the mean by more than chance would, they are part of the answer.
+        agrees = abs(robust.value - plain.value) <= narrowest
+        if agrees and robust.error > plain.error * 1e-9 and margin(robust, _OTHER) < narrowest:
+            return Shift(robust.value, margin(robust, _OTHER), True)
+    return Shift(plain.value, narrowest)
+
+
+def ranks(values: Sequence[float]) -> list[float]:
+    """Centred on zero and within ±0.5. Equal values share a rank."""
+    first: dict[float, int] = {}
+    last: dict[float, int] = {}
+    for place, value in enumerate(sorted(values), 1):
+        first.setdefault(value, place)
+        last[value] = place
+    return [(first[value] + last[value]) / (2 * len(values) + 2) - 0.5 for value in values]
+
+
+def trend(series: Sequence[Sequence[float]], risk: float) -> int:
+    """1 if the series rise together, -1 if they fall, else 0: Spearman's test, pooled. It needs no common level."""
+    both = times = levels = 0.0
+    degrees = -1
+    for values in series:
+        degrees += len(values) - 1
+        for place, rank in enumerate(ranks(values), 1):
+            time = place / (len(values) + 1) - 0.5
+            both, times, levels = both + time * rank, times + time * time, levels + rank * rank
+    if degrees < 5 or not levels:
+        return 0
+    squared = both * both / (times * levels)
+    return int(math.copysign(1, both)) * (squared * degrees > t_quantile(degrees, risk) ** 2 * (1 - squared))
