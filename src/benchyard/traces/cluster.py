@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from benchyard.errors import InputError, Place
 from benchyard.traces import tables
-from benchyard.traces.model import Unit
+from benchyard.traces.model import Trace, Unit
 
 MAX_NODES = 200_000
 MAX_DEVICES = 20_000_000
@@ -80,3 +80,25 @@ def read_nodes(path: Path) -> tuple[Node, ...]:
     if not nodes:
         raise InputError("there is no row under the header. Add one, such as 1,16,4,128,254.", table.place)
     return tuple(nodes)
+
+
+def fit(trace: Trace, nodes: tuple[Node, ...]) -> Cluster:
+    """Where nodes have only GPUs, those stand for the processors of a trace that counts processors."""
+    has_gpus, has_cpus = any(node.gpus for node in nodes), any(node.cpus for node in nodes)
+    if trace.unit == "gpu" and trace.jobs and not has_gpus:
+        raise InputError("these jobs need GPUs, but the cluster has none. Give --gpus-per-node.", Place(trace.source))
+    return Cluster(nodes, "gpu" if has_gpus and (trace.unit == "gpu" or not has_cpus or not trace.jobs) else "cpu")
+
+
+def like_nodes(trace: Trace, count: int | None, node: Node) -> tuple[Node, ...]:
+    """So many nodes of one kind. What is not given comes from the trace, where that describes its cluster."""
+    if not node.gpus and not node.cpus:
+        even = trace.capacity and trace.nodes and trace.capacity % trace.nodes == 0
+        node = node._replace(cpus=(trace.capacity or 1) // (trace.nodes or 1) if even else 1)
+    each = (node.gpus or node.cpus) if trace.unit == "gpu" else (node.cpus or node.gpus)
+    if not count and not trace.capacity and trace.jobs:
+        advice = f"Give --nodes and --{trace.unit}s-per-node, or --cluster."
+        raise InputError(f"the trace does not say how large its cluster is. {advice}", Place(trace.source))
+    count = count or -(-(trace.capacity or 1) // each)
+    check_size(count, count * max(node.gpus, node.cpus), Place("--nodes"))
+    return (node,) * count

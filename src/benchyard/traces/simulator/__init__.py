@@ -49,10 +49,13 @@ def _policy_class(settings: Settings) -> tuple[type[Policy], Settings]:
     if is_own(name := settings.policy):
         return Custom, settings
     if (match := _PROMOTING.fullmatch(name)) and match[1] in POLICIES:
-        return POLICIES[match[1]], dataclasses.replace(settings, promote=float(match[2]))
+        times = float(re.sub(r"^0(?=\d+$)", "0.", match[2]))  # Tiresias writes a half as 05
+        return POLICIES[match[1]], dataclasses.replace(settings, promote=times)
     if name in _SHARING:
         advice = f"Use --policy {_SHARING[name]} --placement pack."
         raise InputError(f"sharing GPUs, as {name} does, is a placement here. {advice}", Place("--policy"))
+    if name == "gpu-demands":
+        raise InputError("demand by size of job is a chart here. Use --charts png.", Place("--policy"))
     if name not in POLICIES:
         raise InputError(unknown("policy", name, POLICIES), Place("--policy"))
     return POLICIES[name], settings

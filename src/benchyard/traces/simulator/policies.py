@@ -167,14 +167,14 @@ class Easy(Policy):
         pool, now, estimates = self.pool, self.now, self._estimates
         # A job that has outrun its walltime may end at any moment.
         ends = sorted(
-            (max(now, (now if job.held is None else job.since) + estimates[job.index]), job.index, job)
+            (max(now, (now if job.held is None else job.since) + estimates[job.index]), job.size, job.index, job)
             for job in self.running
         )
         reserved, ending = now, []
-        for reserved, group in itertools.groupby(ends, lambda end: end[0]):  # noqa: B007
-            for _, _, job in group:
-                pool.release(job, job.spot or {})
-                ending.append(job)
+        for end, _, _, job in ends:
+            pool.release(job, job.spot or {})
+            reserved = end
+            ending.append(job)
             if head.size <= pool.free and (pool.loose or pool.find(head) is not None):
                 break
         spare = pool.free - head.size
