@@ -341,6 +341,22 @@ def test_a_job_with_part_of_its_nodes_gives_them_back_until_its_kind_is_hopeless
     assert watcher(objects(unplaced(), gpus=1), at=601).hopeless is None
 
 
+@pytest.mark.parametrize("whose", ["match pod", "satisfy existing pods"])
+@pytest.mark.parametrize("seen_together", [True, False])
+def test_a_pod_that_the_scheduler_has_forgotten_behind_ours_is_replaced_and_not_hopeless(whose, seen_together):
+    watcher, ours = Watcher(), objects(running(), name=f"{PREFIX}111111")
+    stuck = objects(unplaced(f"0/3 nodes are available: 3 node(s) didn't {whose} anti-affinity rules."))
+    watcher(stuck * seen_together + ours)
+    assert watcher(stuck, at=1).state == "waiting"
+    job = watcher(stuck, at=700)
+    assert (job.state, job.verdict, job.hopeless) == ("ended", "preempted", None)
+
+
+def test_a_pod_is_privileged_only_where_the_site_allows_it():
+    contexts = [pod_spec({"sudo": sudo})["containers"][0].get("securityContext") for sudo in (False, True)]
+    assert contexts == [None, {"privileged": True}]
+
+
 def test_every_call_says_where_and_only_exec_has_no_time_limit():
     cluster = Cluster([], Done(0, "", ""), context="c", namespace="n", options=["--as=bob"])
     assert cluster("poll", "benchyard-check") == []

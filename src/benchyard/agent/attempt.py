@@ -9,6 +9,8 @@ import time
 from typing import Any, Mapping
 
 from . import folders, processes, ranks
+from .attendance import Attendance
+from .disturbances import Disturbances, cpu_s
 from .folders import Folders, log_name
 from .quoting import fill
 from .steps import Failure, Steps, filled, with_last_words
@@ -53,6 +55,7 @@ class Attempts:
         self.lease = lease
         self.folders = Folders(os.path.join(lease, f"spare-{os.urandom(4).hex()}"))
         self.oom = OomWatch()
+        self.disturbances = Disturbances()
 
     def carry_out(self, order: Message, base: Mapping[str, str]) -> Message:
         """The `ended` event. Its `cause` is absent when nothing went wrong."""
@@ -67,6 +70,7 @@ class _Attempt:
         self._together = len(self._names["run.hosts"]) > 1
         self._ranks = ranks.here(order)
         self._logs = folders.logs_of(order.get("rank", 0), [rank.number for rank in self._ranks])
+        self._attendance = Attendance(self._supervisor, order) if "monitors" in order or "tune" in order else None
         self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
 
     def carry_out(self, base: Mapping[str, str]) -> Message:
@@ -87,6 +91,8 @@ class _Attempt:
             mark = f"BENCHYARD_RUN_DIR={self._folder}"
             if "launch" in order and "mpi" in order["launch"]:
                 processes.end(lambda: processes.marked(mark) - self._supervisor.descendants(), 1.0)
+        if self._attendance:
+            self._attendance.finish(event, self._worker.lease, self._log(folders.SAMPLES, order.get("rank", 0)))
         try:
             if steps:
                 self._step(steps, "teardown")
@@ -143,6 +149,8 @@ class _Attempt:
     def _measure(self, steps: Steps) -> None:
         supervisor, order, event = self._supervisor, self._order, self._event
         argv = steps.argv(event["command"])
+        if "wrap" in order:
+            event["command"] = argv = [*filled(order["wrap"], self._names), *argv]
         if self._ranks and isinstance(order.get("launch"), dict):
             exported = [*steps.extra, *order.get("exported", ())]
             launcher = ranks.mpirun(order, steps.environment, exported)
@@ -150,13 +158,22 @@ class _Attempt:
             event["bounds"] = ["user_s", "sys_s"] if self._together else []  # other hosts' ranks are not our children
         background = supervisor.alive() if "setup" in order else ()
         supervisor.get_ready(steps.base, len(self._ranks))
+        if self._attendance:
+            self._attendance.prepare()
         if self._together:
             self._meet("ready", "go")
         if supervisor.cancelled:
             raise Failure("cancelled", "cancelled")
-        if order.get("rehearse") or not self._ranks:
+        if order.get("rehearse"):
             return
         self._worker.oom.mark()
+        self._worker.disturbances.mark()
+        helpers = supervisor.descendants() if background else ()
+        helped_s = cpu_s(helpers) if helpers else 0.0
+        if self._attendance:
+            self._attendance.begin(follows=not self._ranks)
+        if not self._ranks:
+            return
         event["started"] = time.time()
         started = {
             steps.start(argv, self._log("stdout", number), self._log("stderr", number), variables): number
@@ -164,10 +181,14 @@ class _Attempt:
         }
         stopped = supervisor.wait(started, order.get("timeout"))
         event["stopped"] = time.time()
+        if self._attendance:
+            self._attendance.end()
         # In the order in which they ended, and before we end the rest.
         failed = next((pid for pid, done in supervisor.exits.items() if pid in started and done.code), None)
         supervisor.end_all(spare=background)
         self._record([supervisor.exits[pid] for pid in started if pid in supervisor.exits])
+        if not stopped and not failed:
+            self._note_disturbances(cpu_s(helpers) - helped_s if helpers else 0.0)
         if stopped:
             raise Failure(stopped, f"timed out after {order['timeout']:g} s" if stopped == "timeout" else stopped)
         if failed:
@@ -184,6 +205,14 @@ class _Attempt:
             }
         if not all(done.exact for done in exits):
             self._event.setdefault("bounds", []).append("max_rss_bytes")
+
+    def _note_disturbances(self, helped_s: float) -> None:
+        """What setup left running is part of the run. Other runs' work, and a daemon's for MPI, is none of others'."""
+        used = self._event["metrics"]
+        known = self._order["alone"] and "user_s" not in self._event.get("bounds", ())
+        own_s = used["user_s"] + used["sys_s"] + max(0.0, helped_s) if known else None
+        if found := self._worker.disturbances.since_mark(own_s) + self._order.get("warnings", []):
+            self._event["warnings"] = found
 
     def _failure(self, code: int, number: int) -> Failure:
         order, event, who, words = self._order, self._event, "", ""

@@ -24,6 +24,7 @@ class Worker:
         self.environments: set[int | None] = {None}
         self.job: Any = None
         self.settled = not home
+        self.is_steward = False
 
 
 class Crew:
@@ -35,16 +36,23 @@ class Crew:
         self._lease, self._selector, self._hear = lease, selector, hear
         self._workers: list[Worker] = []
         self._idle: dict[Home, list[Worker]] = {}
+        self._stewards: list[Worker] = []
         self._preparers: dict[Home, Worker] = {}
         self.environments: list[dict[str, str]] = []
         self.base = -1
+
+    def steward(self) -> Worker:
+        return self._stewards.pop() if self._stewards else self._start((), steward=True)
 
     def take(self, home: Home) -> Worker:
         return self._idle[home].pop() if self._idle.get(home) else self._start(home)
 
     def rest(self, free: Worker) -> None:
         free.job = None
-        self._idle.setdefault(free.home, []).append(free)
+        self._pool(free).append(free)
+
+    def _pool(self, of: Worker) -> list[Worker]:
+        return self._stewards if of.is_steward else self._idle.setdefault(of.home, [])
 
     def preparer(self, home: Home) -> Worker:
         if home not in self._preparers:
@@ -69,23 +77,30 @@ class Crew:
         self._workers = []
         self._end_orphans()
 
-    def _start(self, home: Home) -> Worker:
+    def _start(self, home: Home, steward: bool = False) -> Worker:
         ours, theirs = (end.detach() for end in socket.socketpair())
         log = os.path.join(self._lease, f"worker-{os.urandom(4).hex()}.log")
         pid = os.fork()
         if not pid:
-            self._become_worker(theirs, max(ours, theirs, *self._selector.get_map()), home, log)  # type: ignore[arg-type, type-var]
+            highest: int = max(ours, theirs, *self._selector.get_map())  # type: ignore[assignment, type-var]
+            self._become_worker(theirs, highest, home, log, steward)
         os.close(theirs)
         new = Worker(pid, Channel(ours), home, log)
+        new.is_steward = steward
         self._workers.append(new)
         self._selector.register(ours, selectors.EVENT_READ, lambda: self._listen(new))
         return new
 
-    def _become_worker(self, connection: int, highest: int, home: Home, log: str) -> None:
+    def _become_worker(self, connection: int, highest: int, home: Home, log: str, steward: bool) -> None:
         try:
             signal.set_wakeup_fd(-1)
             os.dup2(connection, 3, inheritable=False)  # low, since select() cannot watch a high descriptor
             os.closerange(4, highest + 16)
+            if steward:
+                from .steward import serve
+
+                serve(Channel(3), self._lease)
+                return
             if not home:
                 worker.serve(Channel(3), self._lease)
                 return
@@ -109,8 +124,8 @@ class Crew:
         source.channel.close()
         os.waitpid(source.pid, 0)
         self._workers.remove(source)
-        if source in self._idle.get(source.home, ()):
-            self._idle[source.home].remove(source)
+        if source in self._pool(source):
+            self._pool(source).remove(source)
         self._end_orphans()
         if source.home and () in self._preparers:
             self._preparers[()].channel.send({"do": "discard", "worker": source.home})

@@ -7,16 +7,10 @@ import re
 import shutil
 from typing import Sequence
 
+from .vendors import VENDORS
+
 ENGINES = ("docker", "podman", "apptainer", "singularity")
 _NVIDIA = {"docker": ["--gpus", "all"], "podman": ["--device", "nvidia.com/gpu=all"]}
-# Per vendor: patterns of the device files to pass on, host paths to mount, and more options.
-_DEVICES = {
-    "AMD": (r"kfd|dri", [], ["--group-add", "video"]),
-    "Cambricon": (r"cambricon_(dev\d+|ctl)", ["/usr/bin/cnmon"], []),
-    "Iluvatar": (r"iluvatar\d+", ["/lib/modules"], ["--privileged"]),
-    "Kunlunxin": (r"xpu(\d+|ctrl)", [], []),
-    "MetaX": (r"mxcd|dri", [], ["--group-add", "video"]),
-}
 # Lines around an engine's complaint that do not say what is wrong.
 _CHATTER = re.compile(r"\W*$|WARN|INFO|time=|Emulate Docker|Usage:|(See|Run) '.*--help'")
 
@@ -60,9 +54,9 @@ def accelerator_options(vendor: str | None, kind: str, devices: Sequence[str]) -
     """`devices` are the names in /dev."""
     if kind == "apptainer":
         return {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor or "", [])
-    if vendor not in _DEVICES:
+    if not vendor or not VENDORS[vendor].devices:
         return _NVIDIA[kind] if vendor else []
-    pattern, mounts, options = _DEVICES[vendor]
+    pattern, mounts, options = VENDORS[vendor].devices, VENDORS[vendor].mounts, list(VENDORS[vendor].options)
     words = [f"--device=/dev/{name}" for name in sorted(devices) if re.fullmatch(pattern, name)]
     return words + [word for path in mounts if os.path.exists(path) for word in mount(path, path, True)] + options
 

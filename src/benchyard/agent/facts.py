@@ -11,6 +11,7 @@ import socket
 import sys
 from typing import Any, Mapping
 
+from . import vendors
 from .processes import read
 
 # The only variables that are recorded, apart from those that a campaign sets itself.
@@ -22,12 +23,6 @@ _RECORDED = re.compile(
 _PORTS = range(20000, 30000)  # below the range from which the kernel numbers outgoing connections
 _ports = itertools.islice(itertools.cycle(_PORTS), int.from_bytes(os.urandom(2), "big") % len(_PORTS), None)
 _SYSTEM_USERS = range(1, 1000)  # daemons' accounts; root may well be a person
-# The variable that picks a vendor's devices, and the files, one a card, that show they are there.
-_VENDORS = (
-    ("Iluvatar", "CUDA_VISIBLE_DEVICES", "/dev", r"iluvatar\d+"),
-    ("Cambricon", "MLU_VISIBLE_DEVICES", "/dev", r"cambricon_dev\d+"),
-    ("Kunlunxin", "XPU_VISIBLE_DEVICES", "/dev", r"xpu\d+"),
-)
 
 
 def recorded(environment: Mapping[str, str], secrets: Mapping[str, str]) -> dict[str, str]:
@@ -97,7 +92,8 @@ def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
 def _accelerators() -> dict[str, Any]:
     """The ids that runs may be given. A list in the environment, as a scheduler leaves it, comes first."""
     found = _nvidia()
-    vendor, variable, count = ("NVIDIA", "CUDA_VISIBLE_DEVICES", 0) if found else _other_vendor()
+    vendor, count = ("NVIDIA", 0) if found else vendors.by_cards()
+    variable = vendors.VENDORS[vendor or "NVIDIA"].variable
     ids = list(found) or [str(index) for index in range(count)]
     settings = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if found else {}  # the order in which nvidia-smi counts
     if variable in os.environ:
@@ -121,18 +117,6 @@ def _nvidia() -> dict[str, str]:
 
 def _matching(folder: str, pattern: str) -> list[str]:
     return [name for name in (os.listdir(folder) if os.path.isdir(folder) else ()) if re.fullmatch(pattern, name)]
-
-
-def _other_vendor() -> tuple[str | None, str, int]:
-    """The vendor, its variable, and the number of cards."""
-    for vendor, variable, folder, pattern in _VENDORS:
-        if _matching(folder, pattern):
-            return vendor, variable, len(_matching(folder, pattern))
-    if os.path.exists("/dev/mxcd"):
-        return "MetaX", "MACA_VISIBLE_DEVICES", len(_matching("/dev/dri", r"renderD\d+"))
-    nodes = "/sys/class/kfd/kfd/topology/nodes"
-    cards = [node for node in _matching(nodes, r"\d+") if read(f"{nodes}/{node}/gpu_id").strip(b"0\n")]
-    return ("AMD", "ROCR_VISIBLE_DEVICES", len(cards)) if cards else (None, "CUDA_VISIBLE_DEVICES", 0)
 
 
 def _busy_users() -> list[str]:

@@ -9,7 +9,8 @@ import re
 import shutil
 from typing import Collection
 
-LOGS = ("stdout", "stderr", "setup.log", "teardown.log")
+SAMPLES = "monitors.jsonl"
+LOGS = ("stdout", "stderr", "setup.log", "teardown.log", SAMPLES)
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _SHORTEST_SECRET = 6

@@ -18,7 +18,7 @@ import threading
 import time
 from typing import Any, Callable
 
-from . import facts, folders, wire
+from . import custody, facts, folders, wire
 from .lease import Lease
 from .wire import Message
 
@@ -89,10 +89,19 @@ class Relay:
         return time.time()
 
     def do_facts(self, request: Message, data: bytes) -> Any:
-        found = facts.gather(request["secrets"])
+        untuned = custody.recover(facts.login_environment())
+        found = {**facts.gather(request["secrets"]), **({"faults": untuned} if untuned else {})}
         if request["engines"]:
             found.update(facts.engines(request["engines"]))
         return found
+
+    def do_conditions(self, request: Message, data: bytes) -> Any:
+        """What stands in the way of each of `tunes`, and of `monitors`."""
+        from . import sampling, tuning
+
+        base, sudo = facts.login_environment(), request["sudo"]
+        obstacles = [tuning.obstacle(wanted, sudo, base) for wanted in request["tunes"]]
+        return list(filter(None, obstacles)), sampling.foreseen(request["monitors"], sudo, base)
 
     def do_area(self, request: Message, data: bytes) -> Any:
         """Make the user's own folder under a site's root. Others must not be able to plant orders or code there."""

@@ -10,7 +10,7 @@ import signal
 import time
 from typing import Any, Callable
 
-from . import folders, processes
+from . import custody, folders, processes
 from .attempt import late_names
 from .capacity import Capacity
 from .crew import Crew, Worker, last_words
@@ -22,12 +22,13 @@ _POLL_S = 1.0
 
 
 class Job:
-    """An order that holds a slot. It is `meeting` while it waits for its other hosts."""
+    """An order that holds a slot. It is `meeting` or `asking` while it waits for other hosts or its steward."""
 
     def __init__(self, order: Message, share: tuple[int, int, int, int], gpus: list[str]) -> None:
         self.order, self.share, self.gpus = order, share, gpus
         self.worker: Worker | None = None
-        self.meeting = False
+        self.steward: Worker | None = None
+        self.meeting = self.asking = self.crowded = False
 
 
 class Agent(abc.ABC):
@@ -41,6 +42,7 @@ class Agent(abc.ABC):
         self._queue: collections.deque[Message] = collections.deque()
         self._jobs: dict[tuple[str, int], Job] = {}
         self._leaving = False
+        self._host_lock = custody.HostLock()
         self._selector = selectors.DefaultSelector()
         self._crew = Crew(lease, self._selector, self._hear_worker)
         self._preparations = Preparations(self._crew, self._hand_over)
@@ -92,6 +94,8 @@ class Agent(abc.ABC):
         if crew.environments and settings.get("collect_only"):
             return
         environment = {**settings["environment"], processes.LEASE_VARIABLE: os.path.basename(self._lease)}
+        if not self._jobs:
+            custody.recover(environment)
         if not crew.environments or _lasting(environment) != _lasting(crew.environments[crew.base]):
             crew.environments.append(environment)
             crew.base = len(crew.environments) - 1
@@ -139,6 +143,8 @@ class Agent(abc.ABC):
             gpus = [gpu for gpu in self._settings["gpus"] if gpu not in taken][: share[2]]
             self._capacity.take(share)
             job = self._jobs[order["id"], order["n"]] = Job(order, share, gpus)
+            if len(self._jobs) > 1:
+                job.crowded = next(iter(self._jobs.values())).crowded = True  # any others were marked when they came
             self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
             started.append(job)
         return started
@@ -149,6 +155,9 @@ class Agent(abc.ABC):
         order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
         chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
         order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
+        order["alone"] = job.share[0] >= self._capacity.slots
+        if not order.get("tune", {}).keys() - {"settle"} and not self._host_lock.take(alone=False):
+            order["warnings"] = ["tuned: another campaign had changed the host's settings"]
         self._hand_over(job)
 
     def _hand_over(self, job: Job) -> None:
@@ -160,13 +169,19 @@ class Agent(abc.ABC):
 
     def _cancel(self, job: Job) -> None:
         if job.worker:
-            job.worker.channel.send({"do": "cancel"})
+            for each in filter(None, (job.worker, job.steward)):
+                each.channel.send({"do": "cancel"})
         else:
             self._preparations.withdraw(job)
             self._end(job, _cut_short(job.order, "cancelled", "cancelled"))
 
     def _end(self, job: Job, event: Message) -> None:
         del self._jobs[job.order["id"], job.order["n"]]
+        if not self._jobs:
+            self._host_lock.release()
+        if job.steward:  # its worker has died
+            job.steward.job = None
+            os.kill(job.steward.pid, signal.SIGTERM)
         self._capacity.give_back(job.share)
         self._emit(event)
         if event.get("cause") == "full":
@@ -174,8 +189,12 @@ class Agent(abc.ABC):
 
     def _hear_worker(self, source: Worker, event: Message | None) -> None:
         job = source.job
-        if event is None:
+        if source.is_steward:
+            self._answer(source, event)
+        elif event is None:
             self._mourn(source)
+        elif job and event["is"] == "ask":
+            self._ask(job, event)
         elif event["is"] == "prepared":
             self._preparations.finished(event)
         elif job and event["is"] == "ended":
@@ -184,6 +203,40 @@ class Agent(abc.ABC):
         elif job and event["is"] in ("ready", "ran"):
             job.meeting = True
             self._emit(event)
+
+    def _ask(self, job: Job, question: Message) -> None:
+        order, settings, what = job.order, self._settings, question["what"]
+        if what == "prepare":
+            job.steward = self._crew.steward()
+            job.steward.job, job.asking = job, True
+            given = {settings["gpu_variable"]: ",".join(settings["gpus"])} if settings["gpus"] else {}
+            host = {"gpu_vendor": settings["gpu_vendor"], "site_devices": given, "environment": self._crew.base}
+            prepared = {**order.get("prepare", {}).get("env", {}), **order.get("activated", {})}
+            chosen = {name: value for name, value in prepared.items() if name.endswith("_VISIBLE_DEVICES")}
+            self._crew.send(job.steward, {**order, **host, "prepared_env": chosen, "do": what})
+        elif job.steward:
+            job.asking = True
+            job.steward.channel.send({**question, "do": what, "shared": job.crowded or self._has_part(order)})
+        elif job.worker:
+            job.worker.channel.send({"do": "answer", "gone": True})
+
+    def _has_part(self, order: Message) -> bool:
+        """Whether a scheduler may have given the rest of the host to others."""
+        if "KUBERNETES_SERVICE_HOST" in os.environ and "whole" not in self._settings:
+            return not order.get("takes", [False])[-1]
+        return self._settings.get("whole") is False and self._settings["cpus"] < (os.cpu_count() or 0)
+
+    def _answer(self, steward: Worker, answer: Message | None) -> None:
+        job = steward.job
+        if answer is None:
+            custody.recover(self._crew.environments[self._crew.base])
+        if job and job.asking:
+            job.asking = False
+            job.worker.channel.send({**(answer or {"gone": True}), "do": "answer"})
+        if job and (answer is None or "faults" in answer):
+            job.steward = None
+            if answer:
+                self._crew.rest(steward)
 
     def _mourn(self, dead: Worker) -> None:
         jobs = [dead.job] if dead.job else []

@@ -13,6 +13,7 @@ _ADVICE = {
     "steal": "Use a machine with CPUs of its own, or more repeats.",
     "throttling": "Let the host cool with `tune: {settle: 30s}`, or raise its CPU limit.",
     "load": "Measure on an idle host, or ask for `resources: {exclusive: true}`.",
+    "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
 }
 _SOURCES = {
@@ -48,7 +49,7 @@ def notes(view: View, power: bool = False) -> list[str]:
         if power and "power_w_mean" in run.metrics:
             sources[power_source(run)] = None
     lines = [
-        f"{kind}: in {counted(count, 'run')}{', as in one' * (count > 1)}, {examples[kind]}. {_ADVICE.get(kind, '')}"
+        f"{counted(count, 'run')} marked {kind}: {'in one, ' * (count > 1)}{examples[kind]}. {_ADVICE.get(kind, '')}"
         for kind, count in counts.items()
     ]
     if len(sources) > 1 or None in sources:

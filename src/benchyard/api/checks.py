@@ -5,15 +5,19 @@ import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from benchyard import providers
 from benchyard.api import sites
 from benchyard.api.campaign import load
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import SiteError
+from benchyard.plan import Plan, Policy
 from benchyard.providers import batch, health, reservation, schedulers
 from benchyard.providers.health import Checkup
-from benchyard.providers.relay import RefusedError
+from benchyard.providers.relay import BARE, RefusedError, Relay
 from benchyard.providers.schedulers.base import RejectedError, Request, Scheduler, SilentError, Submission
 from benchyard.providers.shell import Shell
 from benchyard.store.records import Target
@@ -30,21 +34,26 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Che
         chosen = planner.sites
     else:
         chosen = {site.name: site for choice in choices or ["local"] for site in sites.choose(choice, file)}
-    engines = planner.build().engines() if planner else {}
+    plan = planner.build() if planner else Plan("")
+    engines = plan.engines()
     results = campaign._output(None).absolute() if campaign else Path.cwd()
 
     members: dict[str, Site] = {}
     needed: dict[str, list[tuple[str, ...]]] = {}
+    policies: dict[str, list[Policy]] = {}
     for site in chosen.values():
         for member in site.members or [site]:
             members.setdefault(member.name, member)
             needed.setdefault(member.name, []).extend([*engines.get(site.name, []), *engines.get(member.name, [])])
+            used = {point.policy for point in plan.points if point.site in (site.name, member.name)}
+            policies.setdefault(member.name, []).extend(plan.policies[index] for index in sorted(used))
 
     async def examine_site(site: Site) -> tuple[Site, list[Checkup]]:
         if site.provider in SCHEDULERS:
             return site, [await _examine_front(site)]
         targets = providers.of(site).targets(site)
-        return site, await asyncio.gather(*(_examine(each, needed[site.name], results) for each in targets))
+        conditions = _conditions(policies[site.name], site.sudo)
+        return site, await asyncio.gather(*(_examine(each, needed[site.name], conditions, results) for each in targets))
 
     async def examine_all() -> list[tuple[Site, list[Checkup]]]:
         return await asyncio.gather(*map(examine_site, members.values()))
@@ -52,13 +61,36 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Che
     return asyncio.run(examine_all())
 
 
-async def _examine(target: Target, engines: Sequence[tuple[str, ...]], results: Path) -> Checkup:
+def _conditions(policies: Sequence[Policy], sudo: bool) -> dict[str, Any]:
+    tunes = {repr(policy.tune): policy.tune for policy in policies if policy.tune}
+    monitors = dict.fromkeys(monitor for policy in policies for monitor in policy.monitors if not monitor.run)
+    return {"tunes": list(tunes.values()), "monitors": msgspec.to_builtins(list(monitors)), "sudo": sudo}
+
+
+async def _examine_conditions(relay: Relay, target: Target, checkup: Checkup, conditions: dict[str, Any]) -> None:
+    if not conditions["tunes"] and not conditions["monitors"]:
+        return
+    if target.python == BARE:
+        obstacles, faults = ["it needs Python"] * len(conditions["tunes"]), ["monitors need Python."]
+    else:
+        obstacles, faults = await relay.ask("conditions", **conditions)
+    checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *(faults if conditions["monitors"] else ())]
+    if obstacles:
+        raise SiteError(
+            "\n       ".join(f"{checkup.host}: tune: {text}." for text in list(dict.fromkeys(obstacles))[:5])
+        )
+
+
+async def _examine(
+    target: Target, engines: Sequence[tuple[str, ...]], conditions: dict[str, Any], results: Path
+) -> Checkup:
     """The host's default container engine is always tried, but only `engines` must work."""
     checkup = Checkup(target.host)
     try:
         relay = await health.connect(target)
         try:
             await health.examine(relay, target, checkup, list(dict.fromkeys([(), *engines])), {})
+            await _examine_conditions(relay, target, checkup, conditions)
         finally:
             await relay.close()
         if "area" not in checkup.facts:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from benchyard import monitors
 from benchyard.analysis import doubts, samples
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
@@ -61,8 +62,12 @@ def _blocks(view: View, metrics: Collection[str], where: samples.Where | None, b
     plan, blocks = view.plan, dict[tuple[int, str | None], list[Group]]()
     policies = (plan.policies[index] for index in dict.fromkeys(point.policy for point in view.points))
     shown = [*(name for policy in policies for name in samples.headline(policy)), *(() if brief else MEASURED)]
-    for group in samples.groups(view, list(dict.fromkeys(metrics or shown)), where):
-        blocks.setdefault((group.point.task, group.kind.by), []).append(group)
+    groups = list(samples.groups(view, list(dict.fromkeys(metrics or shown)), where))
+    silent = {name for policy in plan.policies for name in monitors.headline(policy.monitors)} - {*metrics}
+    silent -= {group.metric for group in groups if group.samples}
+    for group in groups:
+        if group.metric not in silent:
+            blocks.setdefault((group.point.task, group.kind.by), []).append(group)
     return (blocks[key] for key in sorted(blocks, key=lambda key: (key[0], key[1] or "")))
 
 

@@ -40,7 +40,7 @@ class Checkup:
         if facts.get("busy_users") and facts["load"] > _BUSY_SHARE * facts["cpus"]:
             users = ", ".join(facts["busy_users"])
             found.append(f"it is busy with work of {users} (load {facts['load']:.1f}). Wait, or expect noisy timings.")
-        return [f"{self.host}: {text}" for text in found]
+        return [f"{self.host}: {text}" for text in (*found, *facts.get("faults", ()))]
 
 
 async def connect(target: Target) -> Relay:

@@ -223,6 +223,10 @@ class Script:
         command = self.known["command"] = filled(order["run"], names)
         if "container" in order or isinstance(order.get("launch"), dict):
             raise ValueError(_REFUSALS["container" if "container" in order else "mpi"])
+        for key in sorted(order.keys() & {"tune", "wrap"}):
+            raise ValueError(f"`{key}` needs Python 3.8 or later on the host")
+        if "monitors" in order:
+            self.known["faults"] = ["monitors need Python 3.8 or later on the host, so there are no readings."]
         prepare = order.get("prepare", {})
         shared = {name: fill(text, names) for name, text in prepare.get("env", {}).items()}
         own = {**ranks.rendezvous(order), **{name: fill(text, names) for name, text in order.get("env", {}).items()}}

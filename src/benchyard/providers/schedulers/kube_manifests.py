@@ -121,6 +121,7 @@ def _pod(site: Site, request: Request, job: str) -> Object:
         "envFrom": [{"secretRef": {"name": name}} for name in site.secrets_from],
         "resources": amounts and {"requests": amounts, "limits": amounts},
         "volumeMounts": mounts,
+        "securityContext": site.sudo and {"privileged": True},
     }
     optional = {
         # The Job's own deadline would count the wait for a node, and delete the pods that say what happened.

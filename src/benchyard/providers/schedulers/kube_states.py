@@ -16,7 +16,7 @@ ROUTINE_EVENTS = ("Scheduled", "FailedScheduling", "Pulled", "Created", "Started
 # A healthy pod is usually created by then, so its events are not asked for.
 _CREATING_S = 3.0
 _FORGOTTEN_S = 2.0
-_SHUNNED = "existing pods anti-affinity"
+_SHUNNED = "anti-affinity"
 _INDEX = "batch.kubernetes.io/job-completion-index"
 _CREATING = ("ContainerCreating", "PodInitializing")
 _BROKEN = ("ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
@@ -128,7 +128,10 @@ class Watch:
             self._cramped.clear()
         elif partial or any(seen.placed == seen.size for seen, _ in waits):
             self._cramped = {kind: since for kind, since in self._cramped.items() if kind in self._partial}
-        self._holders = {seen.id for seen in found if seen.placed}
+        holders = {seen.id for seen in found if seen.placed}
+        for seen, _ in waits:  # those of the last time may have been there when it was turned away
+            self._memories[seen.id].behind |= (self._holders | holders) - {seen.id}
+        self._holders = holders
         settled |= {seen.id: self._waiting(seen, obstacles, now) for seen, obstacles in waits}
         return [job for job in settled.values() if job]
 
@@ -154,10 +157,9 @@ class Watch:
     def _waiting(self, seen: Seen, obstacles: list[_Obstacle], now: float) -> Job:
         site, memory = self._site, self._memories[seen.id]
         reasons = {each.kind: each.reason for each in reversed(obstacles)}
-        # The scheduler does not look at a pod again when the pod whose anti-affinity kept it off a node has gone.
-        memory.behind = memory.behind | self._holders if _SHUNNED in reasons.get("room", "") else set()
+        # The scheduler does not look at a pod again when one that anti-affinity kept it apart from has gone.
         holds = {
-            "forgotten": bool(memory.behind - self._holders),
+            "forgotten": _SHUNNED in reasons.get("room", "") and bool(memory.behind - self._holders),
             "creating": any("nodeName" in pod["spec"] and "running" not in _state(pod) for pod in seen.pods),
             "failing": "failing" in reasons,
             "partial": "room" in reasons and seen.placed > 0,
@@ -174,11 +176,13 @@ class Watch:
         if "room" not in reasons:
             return replace(job, reason=reasons.get("failing") or reasons.get("none", ""))
         reason = f"only {seen.placed} of its {seen.size} pods found a node: " * bool(seen.placed) + reasons["room"]
-        if "forgotten" in since:
+        too_long = kind in self._cramped and now - self._cramped[kind] >= site.start_within
+        # One that can never have all its nodes is always behind the Job that it replaces.
+        if "forgotten" in since and not (too_long and seen.placed):
             if now - since["forgotten"] >= _FORGOTTEN_S:
                 memory.ended = replace(job, state="ended", verdict="preempted", reason=reason)
             return memory.ended or replace(job, reason=reason)
-        if kind in self._cramped and now - self._cramped[kind] >= site.start_within:
+        if too_long:
             return replace(job, reason=reason, hopeless="size")
         if "partial" in since and now - since["partial"] >= site.gather_within:
             memory.ended = replace(job, state="ended", verdict="preempted", reason=reason)

@@ -1,0 +1,192 @@
+"""The monitors that read /proc: cpu, memory, swap, disk and network."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from . import system
+from .recording import Column, Counting, Recording
+from .wire import Message
+
+_SECTOR_BYTES = 512
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_FREQUENCY_EVERY_S = 0.99  # reading it may wake every CPU
+_STACKED = (b"loop", b"ram", b"zram", b"dm-", b"md")
+_CPU_COLUMNS: list[Column] = [
+    (f"cpu_{part}percent", None, "%") for part in ("", "user_", "system_", "iowait_", "steal_")
+]
+
+
+class _FromProc(Counting):
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        if not system.read(self.source):
+            self.fault(f"this host has no {self.source}")
+
+
+class Cpu(_FromProc):
+    source = "/proc/stat"
+
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._before: dict[bytes, list[int]] = {}
+        self._clocks = system.matching("/sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq")
+        self._clocked_s = -_FREQUENCY_EVERY_S
+
+    def rates(self, span_s: float) -> dict[Column, float | None]:
+        before, self._before = self._before, system.cpu_ticks()
+        found: dict[Column, float | None] = {}
+        for name in (name for name in self._before if name in before):
+            ticks = [max(0, new - old) for new, old in zip(self._before[name], before[name])]  # iowait can go down
+            user, nice, kernel, idle, iowait, irq, softirq, steal = ticks
+            total = sum(ticks)
+            if total and name == b"cpu":
+                parts = total - idle - iowait, user + nice, kernel + irq + softirq, iowait, steal
+                found.update(zip(_CPU_COLUMNS, [round(100 * part / total, 3) for part in parts]))
+            elif name != b"cpu":
+                busy = round(100 * (total - idle - iowait) / total, 1) if total else None
+                found["core_percent", name.decode(), "%"] = busy
+        return found
+
+    def levels(self, now_s: float) -> dict[Column, float | None]:
+        if now_s - self._clocked_s < _FREQUENCY_EVERY_S:
+            return {}
+        self._clocked_s = now_s
+        if self._clocks:
+            read = {name.split("/")[5]: system.number(name) for name in self._clocks}
+            cores = {name: khz / 1000 for name, khz in read.items() if khz}
+        else:
+            listed = re.findall(rb"(?ms)^processor\s*: (\d+)$.*?^cpu MHz\s*: ([\d.]+)", system.read("/proc/cpuinfo"))
+            cores = {f"cpu{int(number)}": float(mhz) for number, mhz in listed}
+        found: dict[Column, float | None] = {("core_mhz", name, "MHz"): mhz for name, mhz in cores.items()}
+        return {("cpu_mhz", None, "MHz"): round(sum(cores.values()) / len(cores), 3), **found} if cores else {}
+
+
+def _in_use(total: bytes, free: bytes) -> tuple[int, int] | None:
+    """Bytes in use, and in all."""
+    text = system.read("/proc/meminfo")
+    all_kib, free_kib = system.field(text, total), system.field(text, free)
+    return None if all_kib is None or free_kib is None else (1024 * (all_kib - free_kib), 1024 * all_kib)
+
+
+class Memory(_FromProc):
+    source = "/proc/meminfo"
+    _at_first: tuple[int, int] | None = None
+
+    def begin(self) -> None:
+        self._at_first = _in_use(b"MemTotal:", b"MemAvailable:")
+
+    def levels(self, now_s: float) -> dict[Column, float | None]:
+        now = _in_use(b"MemTotal:", b"MemAvailable:")
+        if not now or not self._at_first:
+            return {}
+        return {
+            ("memory_used_bytes", None, "B"): now[0],
+            ("memory_added_bytes", None, "B"): now[0] - self._at_first[0],
+            ("memory_percent", None, "%"): round(100 * now[0] / now[1], 5),
+        }
+
+
+class _Traffic(_FromProc):
+    """Sums over devices. One that has just come, or whose counters have started again, adds nothing."""
+
+    columns: tuple[Column, ...] = ()
+
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._before: dict[bytes, tuple[int, ...]] = {}
+
+    def count(self) -> dict[bytes, tuple[int, ...]]:
+        raise NotImplementedError
+
+    def grown(self) -> list[list[int]]:
+        before, self._before = self._before, self.count()
+        return [
+            [max(0, new - old) for new, old in zip(counts, before[name])]
+            for name, counts in self._before.items()
+            if name in before
+        ]
+
+    def rates(self, span_s: float) -> dict[Column, float | None]:
+        return {column: round(sum(parts) / span_s, 1) for column, parts in zip(self.columns, zip(*self.grown()))}
+
+
+class Swap(_Traffic):
+    source = "/proc/vmstat"
+    columns = (("swap_in_bytes_per_s", None, "B/s"), ("swap_out_bytes_per_s", None, "B/s"))
+
+    def count(self) -> dict[bytes, tuple[int, ...]]:
+        text = system.read(self.source)
+        pages = [found for found in (system.field(text, name) for name in (b"pswpin", b"pswpout")) if found is not None]
+        return {b"": tuple(count * _PAGE_BYTES for count in pages)}
+
+    def levels(self, now_s: float) -> dict[Column, float | None]:
+        now = _in_use(b"SwapTotal:", b"SwapFree:")
+        return {("swap_used_bytes", None, "B"): now[0]} if now else {}
+
+
+class Disk(_Traffic):
+    """Whole disks only, since partitions and stacked devices repeat their traffic."""
+
+    source = "/proc/diskstats"
+    columns = (("disk_read_bytes_per_s", None, "B/s"), ("disk_write_bytes_per_s", None, "B/s"))
+
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        names = (os.fsencode(os.path.basename(name)).replace(b"!", b"/") for name in system.matching("/sys/block/*"))
+        self._disks = {name for name in names if not name.startswith(_STACKED)}
+        if not self._disks:
+            self.fault("this host has no disk of its own")
+
+    def count(self) -> dict[bytes, tuple[int, ...]]:
+        rows = (line.split() for line in system.read(self.source).splitlines())
+        return {
+            row[2]: (int(row[5]) * _SECTOR_BYTES, int(row[9]) * _SECTOR_BYTES, int(row[12]))
+            for row in rows
+            if len(row) > 12 and row[2] in self._disks
+        }
+
+    def rates(self, span_s: float) -> dict[Column, float | None]:
+        if not (grown := self.grown()):
+            return {}
+        read, written, busy_ms = zip(*grown)
+        return {
+            self.columns[0]: round(sum(read) / span_s, 1),
+            self.columns[1]: round(sum(written) / span_s, 1),
+            ("disk_busy_percent", None, "%"): round(min(100, max(busy_ms) / span_s / 10), 2),
+        }
+
+
+class Network(_Traffic):
+    """Bridges, bonds and tunnels repeat a card's traffic, so they count only where there is no card, as in a pod."""
+
+    source = "/proc/net/dev"
+    columns = (("network_received_bytes_per_s", None, "B/s"), ("network_sent_bytes_per_s", None, "B/s"))
+
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._cards: set[bytes] = set()
+        self._over_ports: set[bytes] = set()
+        # RDMA bypasses the kernel. A port counts that, and IP over it too, in units of four bytes.
+        ports = system.matching("/sys/class/infiniband/*/ports/*")
+        self._ports = [port for port in ports if system.read(f"{port}/link_layer").strip() == b"InfiniBand"]
+        self._over_ports = {name for name in self.count() if system.number(f"{_sys(name)}/type") == 32 and self._ports}
+        names = [name for name in self.count() if not name.startswith(b"/")]
+        self._cards = {name for name in names if os.path.exists(system.path(f"{_sys(name)}/device"))}
+
+    def count(self) -> dict[bytes, tuple[int, ...]]:
+        found: dict[bytes, tuple[int, ...]] = {}
+        for line in system.read(self.source).splitlines()[2:]:
+            name, _, numbers = line.strip().rpartition(b":")
+            if name != b"lo" and name not in self._over_ports and (name in self._cards or not self._cards):
+                words = numbers.split()
+                found[name] = int(words[0]), int(words[8])
+        for port in self._ports:
+            counts = (system.number(f"{port}/counters/port_{way}_data") for way in ("rcv", "xmit"))
+            found[os.fsencode(port)] = tuple(4 * (count or 0) for count in counts)
+        return found or {b"lo": (0, 0)}
+
+
+def _sys(interface: bytes) -> str:
+    return f"/sys/class/net/{os.fsdecode(interface)}"

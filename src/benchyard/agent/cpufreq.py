@@ -1,0 +1,108 @@
+"""The files behind the governor, frequency and turbo: what to write to them, and what they should then say."""
+
+from __future__ import annotations
+
+from typing import Dict
+
+from . import system
+from .wire import Message
+
+_CPU = "/sys/devices/system/cpu"
+# Each file with its words for turbo off and on. Intel's comes first, as it overrules the other.
+_TURBO = {f"{_CPU}/intel_pstate/no_turbo": ("1", "0"), f"{_CPU}/cpufreq/boost": ("0", "1")}
+# Files and their new values. Those of one step may be written in any order.
+Step = Dict[str, str]
+
+
+def text(name: str) -> str:
+    return system.read(name).decode(errors="replace").strip()
+
+
+def _policies() -> list[str]:
+    """That of an offline CPU cannot be read."""
+    return [path for path in system.matching(f"{_CPU}/cpufreq/policy[0-9]*") if text(f"{path}/scaling_governor")]
+
+
+def _turbo_file() -> str | None:
+    return next((name for name in _TURBO if text(name)), None)
+
+
+def _offered(policy: str) -> list[int]:
+    return sorted(map(int, text(f"{policy}/scaling_available_frequencies").split()))
+
+
+def _range(policy: str) -> tuple[int, int]:
+    offered = _offered(policy) or [system.number(f"{policy}/cpuinfo_{end}_freq") or 0 for end in ("min", "max")]
+    return offered[0], offered[-1]
+
+
+def in_words(khz: int) -> str:
+    return f"{khz / 1e6:.7g}GHz" if khz >= 1e6 else f"{khz / 1e3:.7g}MHz"
+
+
+def obstacle(wanted: Message) -> str | None:
+    """Why the host cannot be set so, whoever asks."""
+    policies, governor, khz = _policies(), wanted.get("governor"), wanted.get("frequency")
+    if "turbo" in wanted and not _turbo_file():
+        return "the host has no switch for turbo. Remove `turbo`, or set it in the firmware"
+    if (governor or khz) and not policies:
+        return "the host has no cpufreq, as is usual in a virtual machine. Remove `governor` and `frequency`"
+    for policy in policies:
+        governors = text(f"{policy}/scaling_available_governors").split()
+        if governor and governor not in governors:
+            driver = text(f"{policy}/scaling_driver")
+            return f"the driver {driver} has no governor {governor}. Choose from {', '.join(governors)}"
+        offered, (low, high) = _offered(policy), _range(policy)
+        if isinstance(khz, int) and offered and khz not in offered:
+            return f"{in_words(khz)} is not available. Choose from {', '.join(map(in_words, offered))}"
+        if isinstance(khz, int) and not low <= khz <= high:
+            return f"{in_words(khz)} is not available. Choose from {in_words(low)} to {in_words(high)}"
+    return None
+
+
+def files(wanted: Message) -> list[str]:
+    """Those that may be written. Turbo moves the limits, so they are put back too."""
+    names = ["scaling_governor"] * ("governor" in wanted)
+    names += ["scaling_min_freq", "scaling_max_freq"] * bool(wanted.keys() & {"frequency", "turbo"})
+    turbo = [_turbo_file() or ""] * ("turbo" in wanted)
+    return turbo + [f"{policy}/{name}" for policy in _policies() for name in names]
+
+
+def saved(wanted: Message) -> Step:
+    speeds = [f"{policy}/scaling_setspeed" for policy in _policies() if wanted.keys() & {"governor", "frequency"}]
+    return {name: text(name) for name in files(wanted) + [name for name in speeds if text(name).isdigit()]}
+
+
+def modes(wanted: Message) -> Step:
+    """To be set before `speeds` is asked, since they decide what is possible."""
+    found = {f"{policy}/scaling_governor": wanted["governor"] for policy in _policies() if "governor" in wanted}
+    turbo = _turbo_file()
+    return {turbo: _TURBO[turbo][wanted["turbo"]], **found} if turbo and "turbo" in wanted else found
+
+
+def speeds(wanted: Message) -> Step:
+    """Equal limits fix the frequency under every driver and governor."""
+    found = {}
+    for policy in _policies() if "frequency" in wanted else ():
+        khz = str(dict(zip(("min", "max"), _range(policy))).get(wanted["frequency"], wanted["frequency"]))
+        names = ["min_freq", "max_freq", *["setspeed"] * (text(f"{policy}/scaling_governor") == "userspace")]
+        found.update({f"{policy}/scaling_{name}": khz for name in names})
+    return found
+
+
+def steps(values: Step) -> list[Step]:
+    """In an order that the kernel takes: the lower limit is never above the upper one."""
+
+    def ending(*endings: str) -> Step:
+        return {name: value for name, value in values.items() if name.endswith(endings)}
+
+    floors = {name: text(name.replace("scaling_min", "cpuinfo_min")) for name in ending("_min_freq")}
+    order = [
+        ending(*_TURBO),
+        ending("_governor"),
+        floors,
+        ending("_max_freq"),
+        ending("_min_freq"),
+        ending("_setspeed"),
+    ]
+    return [step for step in order if step]

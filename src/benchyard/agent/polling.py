@@ -1,0 +1,180 @@
+"""Monitors that ask a program. It may be missing, hang or die; the run never waits for it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import signal
+import subprocess
+from typing import Callable, Dict, Mapping, NamedTuple, Optional, Sequence
+
+from . import folders
+from .recording import Column, Monitor, Recording
+from .wire import Message
+
+CALL_S = 10.0
+_MOST_BYTES = 1 << 20
+_SLOW_S = 2.0
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+Readings = Dict[Column, Optional[float]]
+
+
+def number(text: object) -> float | None:
+    """None for the many ways in which tools say that they have no reading."""
+    value = float(str(text)) if _NUMBER.fullmatch(str(text).strip()) else math.inf
+    return value if math.isfinite(value) else None
+
+
+class Tool(NamedTuple):
+    """`parse` turns all that one call printed into readings."""
+
+    argv: Sequence[str]
+    parse: Callable[[str], Readings]
+    source: str
+    environment: Mapping[str, str]
+
+
+class _Calling(Monitor):
+    """Has one call under way at most."""
+
+    def __init__(self, settings: Message, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._output = b""
+        self._called_s = 0.0
+        self._columns: tuple[Column, ...] = ()
+
+    def _call(self, argv: Sequence[str], environment: Mapping[str, str], folder: str | None, now_s: float) -> None:
+        self._output, self._called_s = b"", now_s
+        try:
+            self._process = subprocess.Popen(
+                argv,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=environment,
+                cwd=folder,
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._gap(now_s, f"cannot start {argv[0]}: {error.strerror}")
+        else:
+            assert self._process.stdout
+            self.descriptor = self._process.stdout.fileno()
+
+    def _take(self) -> bool:
+        """Returns whether more may come."""
+        assert self.descriptor is not None
+        data = os.read(self.descriptor, 1 << 16)
+        self._output = (self._output + data)[-_MOST_BYTES:]
+        return bool(data)
+
+    def _hang_up(self, patience_s: float = 0) -> int | None:
+        """The exit code, if it ended by itself. One that is stuck in a driver is not waited for."""
+        process, self._process, self.descriptor = self._process, None, None
+        if not process or not process.stdout:
+            return None
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(patience_s)
+        with contextlib.suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.stdout.close()
+        return process.returncode
+
+    def _record(self, readings: Readings, now_s: float) -> None:
+        self._columns = tuple(dict.fromkeys((*self._columns, *readings)))
+        self.recording.samples(self, self._columns, now_s, 0, [readings.get(column) for column in self._columns])
+
+    def _gap(self, now_s: float, why: str) -> None:
+        self.fault(why)
+        if self._columns:
+            self._record({}, now_s)
+
+    def _failed(self, code: int | None) -> str:
+        said = folders.last_words(self._output.decode(errors="replace"))
+        return f"{self.source} {f'ended with exit code {code}' if code else 'gave no reading'}" + f": {said}" * bool(
+            said
+        )
+
+    def end(self, now_s: float) -> None:
+        if self._process and not self._columns and now_s - self._called_s > _SLOW_S:
+            self.fault(f"{self.source} gave no reading before the run ended")
+        elif not self._columns:
+            self.fault("a run ended before its first reading. Give it a shorter `every`")
+        self._hang_up()
+
+
+class Polling(_Calling):
+    """Of several tools, the first that gives a reading is kept to."""
+
+    def __init__(self, settings: Message, recording: Recording, tools: list[Tool]) -> None:
+        super().__init__(settings, recording)
+        self._tools, self.source = tools, tools[0].source
+
+    def tick(self, now_s: float) -> None:
+        if self._process and now_s - self._called_s > CALL_S:
+            self._hang_up()
+            self._gap(now_s, f"{self.source} did not answer in {CALL_S:.0f} s")
+        if not self._process:
+            self._call(self._tools[0].argv, self._tools[0].environment, None, now_s)
+
+    def hear(self, now_s: float) -> None:
+        if self._take():
+            return
+        code = self._hang_up(0.05)
+        try:
+            readings = self._tools[0].parse(self._output.decode(errors="replace"))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            readings = {}
+        if any(value is not None for value in readings.values()):
+            self._record(readings, now_s)
+            for name, device, _ in (column for column in self._columns if readings.get(column) is None):
+                self.fault(f"{self.source} has no reading of {name}" + f" for device {device}" * bool(device))
+        elif self._tools[1:] and not self._columns:
+            del self._tools[0]
+            self.source = self._tools[0].source
+            self.tick(now_s)
+        else:
+            self._gap(now_s, self._failed(code))
+
+
+class Own(_Calling):
+    """The user's command. Each line that matches is a sample, and the command is started again when it has ended."""
+
+    def __init__(self, settings: Message, recording: Recording, environment: Mapping[str, str], folder: str) -> None:
+        super().__init__(settings, recording)
+        run = settings["run"]
+        self._argv = ["/bin/sh", "-c", run] if isinstance(run, str) else run
+        self._environment, self._folder, self._unit = environment, folder, settings.get("unit")
+        self._pattern = re.compile(settings.get("regex") or rf"(?<![\w.]){_NUMBER.pattern}")
+        self._line, self._heard = b"", False
+        self.source, self.due_s = "its command", 0.0
+
+    def tick(self, now_s: float) -> None:
+        if not self._process:
+            self._line, self._heard = b"", False
+            self._call(self._argv, self._environment, self._folder, now_s)
+
+    def hear(self, now_s: float) -> None:
+        self._output = self._output[-4096:]
+        known = len(self._output)
+        more = self._take()
+        *lines, line = re.split(rb"[\r\n]", self._line + self._output[known:] + b"\n" * (not more))
+        self._line = line[-4096:]
+        for match in filter(None, (self._pattern.search(line.decode(errors="replace")) for line in lines)):
+            self._sample(match, now_s)
+        if not more and ((code := self._hang_up(0.05)) or not self._heard):
+            self._gap(now_s, self._failed(code))
+
+    def _sample(self, match: re.Match[str], now_s: float) -> None:
+        named = self._pattern.groupindex
+        others = [group for group in range(1, self._pattern.groups + 1) if group != named.get("device")]
+        text = match[named.get("value") or next((group for group in others if match[group] is not None), 0)]
+        column = self.name, match["device"] if "device" in named else None, self._unit
+        if column in self._columns or len(self._columns) < 1000:
+            self._columns, self._heard = tuple(dict.fromkeys((*self._columns, column))), True
+            self.recording.samples(self, (column,), now_s, 0, [number(text)])
+        if number(text) is None:
+            self.fault(f'"{str(text)[:40]}" is not a number')

@@ -1,0 +1,98 @@
+"""The monitors of one attempt on one host, from the run's start to its end."""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import time
+from typing import Any, Callable, Mapping
+
+from . import counters
+from .quoting import fill
+from .recording import Monitor, Recording
+from .wire import Message
+
+_FROM_PROC = {
+    "cpu": counters.Cpu,
+    "memory": counters.Memory,
+    "swap": counters.Swap,
+    "disk": counters.Disk,
+    "network": counters.Network,
+}
+
+
+def foreseen(monitors: list[Message], sudo: bool, base: Mapping[str, str]) -> list[str]:
+    """What can be told to be wrong with these monitors before any run."""
+    order = {"monitors": monitors, "sudo": sudo, "gpu_vendor": None, "devices": {}, "site_devices": {}}
+    return Sampling({**order, "prepared_env": {}}, base, os.devnull).finish(False, lambda _: False)
+
+
+class Sampling:
+    def __init__(self, order: Message, base: Mapping[str, str], path: str) -> None:
+        self._order, self._recording = order, Recording(path)
+        self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
+        self._start = self._began = self._window_s = 0.0
+
+    def _make(self, settings: Message, base: Mapping[str, str]) -> list[Monitor]:
+        order, name, recording = self._order, settings["name"], self._recording
+        if name in _FROM_PROC:
+            return [_FROM_PROC[name](settings, recording)]
+        from . import gpus, polling, power
+
+        own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
+        variables = {**base, **order["prepared_env"], **own, **order["devices"]}
+        if settings.get("run"):
+            variables["BENCHYARD_RUN_DIR"] = order["names"]["run.dir"]
+            return [polling.Own(settings, recording, variables, order["base"])]
+        if name == "power":
+            return power.monitors(settings, recording, order["sudo"], base)
+        if tools := gpus.tools(order["gpu_vendor"], base, {**order["site_devices"], **variables}):
+            return [polling.Polling(settings, recording, tools)]
+        recording.fault(name, gpus.missing())
+        return []
+
+    def begin(self, follows: bool) -> None:
+        for monitor in list(self._monitors):
+            self._safely(monitor, monitor.begin)
+        self._start, self._began = time.time(), time.monotonic()
+        self._recording.note({"host": self._order["names"]["host.name"], "start": self._start, "follows": follows})
+
+    def until_readable(self, descriptor: int) -> None:
+        while True:
+            heard = {each.descriptor: each for each in self._monitors if each.descriptor is not None}
+            due_s = min([each.due_s for each in self._monitors], default=math.inf)
+            wait_s = min(max(0, self._began + due_s - time.monotonic()), 3600)
+            readable = select.select([descriptor, *heard], [], [], wait_s)[0]
+            if descriptor in readable:
+                return
+            now_s = time.monotonic() - self._began
+            for source in readable:
+                self._safely(heard[source], heard[source].hear, now_s)
+            for monitor in [each for each in self._monitors if each.due_s <= now_s]:
+                monitor.due_s += monitor.every_s * (1 + (now_s - monitor.due_s) // monitor.every_s)
+                self._safely(monitor, monitor.tick, now_s)
+
+    def end(self) -> None:
+        self._window_s = time.monotonic() - self._began
+        for monitor in sorted(self._monitors, key=lambda each: each.descriptor is not None):
+            self._safely(monitor, monitor.end, self._window_s)
+
+    def finish(self, shared: bool, pause: Callable[[float], bool]) -> list[str]:
+        """Returns what went wrong."""
+        for monitor in list(self._monitors) if self._start else ():
+            if fetch := getattr(monitor, "fetch", None):
+                self._safely(monitor, fetch, self._start, self._window_s, pause)
+        self._recording.note({"window_s": round(self._window_s, 6), "shared": shared})
+        self._recording.close()
+        return [
+            f"the monitor {name} misses readings: {text.rstrip('.')}." for name, text in self._recording.faults.items()
+        ]
+
+    def _safely(self, monitor: Monitor, action: Callable[..., None], *arguments: Any) -> None:
+        """A file of another form than we know ends that monitor, and nothing else."""
+        try:
+            action(*arguments)
+        except (OSError, ValueError, LookupError, ArithmeticError) as error:
+            monitor.fault(f"cannot read {monitor.source}: {error}")
+            self._monitors = [each for each in self._monitors if each is not monitor]

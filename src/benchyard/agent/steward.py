@@ -1,0 +1,126 @@
+"""A steward: a process on the host itself that tunes it and samples it, while a worker, maybe in a container, runs.
+
+For each attempt the worker asks, through the agent, for `prepare`, `begin`, `end` and `finish`, and awaits each answer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+from typing import Mapping
+
+from . import processes
+from .sampling import Sampling
+from .steps import Failure
+from .wire import Channel, Message
+
+
+class _Steward:
+    def __init__(self, channel: Channel, lease: str) -> None:
+        self._channel, self._lease = channel, lease
+        self._inbox: list[Message] = []
+        self._orphaned = self._cancelled = self._sampling_now = False
+        self._environments: dict[int, dict[str, str]] = {}
+        self._sampling: Sampling | None = None
+        self._undo = contextlib.ExitStack()
+        self._faults: list[str] = []
+        self._path = ""
+
+    def serve(self) -> None:
+        with self._undo:
+            while not self._orphaned:
+                if self._inbox:
+                    self._obey(self._inbox.pop(0))
+                    continue
+                if self._sampling and self._sampling_now:
+                    self._sampling.until_readable(self._channel.reader)
+                self._listen()
+
+    def _listen(self) -> None:
+        messages = self._channel.receive()
+        self._orphaned = messages is None
+        for message in messages or ():
+            if message["do"] in ("cancel", "prepare"):
+                self._cancelled = message["do"] == "cancel"
+            self._inbox.append(message)
+
+    def _pause(self, seconds: float) -> bool:
+        """Returns false at once if the attempt is cancelled."""
+        deadline = time.monotonic() + seconds
+        while not (self._cancelled or self._orphaned):
+            if not select.select([self._channel.reader], [], [], max(0, deadline - time.monotonic()))[0]:
+                return True
+            self._listen()
+        return False
+
+    def _obey(self, message: Message) -> None:
+        what, answer = message["do"], {}
+        if what == "environment":
+            self._environments[message["number"]] = message["variables"]
+        elif what == "prepare":
+            answer = self._prepare(message, self._environments[message["environment"]])
+        elif what == "finish":
+            answer = self._finish(message["shared"])
+        elif what == "begin" and self._sampling:
+            self._sampling.begin(message["follows"])
+            self._sampling_now = True
+        elif what == "end" and self._sampling:
+            self._sampling.end()
+            self._sampling_now = False
+        if what not in ("environment", "cancel"):
+            self._channel.send({"is": "answer", **answer})
+
+    def _prepare(self, order: Message, base: Mapping[str, str]) -> Message:
+        self._faults, self._sampling = [], None
+        if "tune" in order:
+            from . import tuning
+
+            try:
+                self._undo.enter_context(tuning.applied(order, base, self._pause, self._faults.append))
+            except Failure as failure:
+                return {"cause": failure.cause, "detail": str(failure)}
+        if "monitors" in order:
+            self._path = os.path.join(self._lease, f"samples-{order['id']}.{order['n']}")
+            try:
+                self._sampling = Sampling(order, base, self._path)
+            except (OSError, ValueError) as error:
+                self._faults.append(f"the monitors could not start: {error}.")
+        return {}
+
+    def _finish(self, shared: bool) -> Message:
+        self._undo.close()
+        sampling, self._sampling, self._sampling_now = self._sampling, None, False
+        self._faults += sampling.finish(shared, self._pause) if sampling else []
+        _end_descendants()
+        return {"faults": self._faults, "samples": sampling and os.path.basename(self._path), "shared": shared}
+
+
+def _end_descendants() -> None:
+    """Without waiting, since a tool may be stuck in its driver."""
+    if processes.children(os.getpid()) != set():
+        for pid in processes.family(processes.table(), [os.getpid()]) - {os.getpid()}:
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def serve(channel: Channel, lease: str) -> None:
+    """Work until the agent closes the channel or dies, and leave the host as it was."""
+
+    def leave(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        sys.exit()
+
+    processes.adopt_orphans()
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        with contextlib.suppress(SystemExit):
+            _Steward(channel, lease).serve()
+    finally:
+        _end_descendants()

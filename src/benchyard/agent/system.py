@@ -1,0 +1,46 @@
+"""The kernel's files about the whole host."""
+
+from __future__ import annotations
+
+import glob
+import os
+
+from . import processes
+
+# A folder whose `sys`, `proc` or `proc/sys` stands in for the real one, as where a pod has its node's mounted.
+ROOT_VARIABLE = "BENCHYARD_SYSTEM_ROOT"
+_ROOT = os.environ.get(ROOT_VARIABLE, "").rstrip("/")
+_SIGNS = {"/sys/": "/sys", "/proc/sys/": "/proc/sys", "/proc/": "/proc/stat"}
+_REPLACED = tuple(top for top, sign in _SIGNS.items() if _ROOT and os.path.exists(_ROOT + sign))
+
+
+def path(name: str) -> str:
+    return _ROOT + name if name.startswith(_REPLACED) else name
+
+
+def read(name: str) -> bytes:
+    """Nothing, if it cannot be read."""
+    return processes.read(path(name))
+
+
+def number(name: str) -> int | None:
+    text = read(name).strip()
+    return int(text) if text.isdigit() else None
+
+
+def matching(pattern: str) -> list[str]:
+    """The names, to be given to the functions here, that match a glob."""
+    root = _ROOT if pattern.startswith(_REPLACED) else ""
+    return sorted(found[len(root) :] for found in glob.glob(glob.escape(root) + pattern))
+
+
+def field(text: bytes, name: bytes) -> int | None:
+    """The number on the line that begins with `name`, which includes any colon."""
+    words = (b"\n" + text).partition(b"\n" + name + b" ")[2].split(None, 1)
+    return int(words[0]) if words and words[0].isdigit() else None
+
+
+def cpu_ticks() -> dict[bytes, list[int]]:
+    """For `cpu` and each `cpuN`: user, nice, system, idle, iowait, irq, softirq and steal."""
+    lines = read("/proc/stat").partition(b"\nintr")[0].split(b"\n")
+    return {words[0]: list(map(int, words[1:9])) for words in map(bytes.split, lines) if words and b"cpu" in words[0]}

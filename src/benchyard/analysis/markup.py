@@ -1,0 +1,44 @@
+"""Tables as Markdown and LaTeX, in which text stays text."""
+
+import re
+from collections.abc import Sequence
+
+from benchyard.analysis.output import printable
+
+_LATEX = {
+    **{sign: "\\" + sign for sign in "#$%&_{}"},
+    "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "`": r"\textasciigrave{}",
+    "±": r"$\pm$", "≥": r"$\geq$", "≤": r"$\leq$", "µ": r"$\mu$", "°": r"$^\circ$", "\ufffd": "?",
+}
+
+
+def _one_line(text: str) -> str:
+    return " ".join(printable(text).split())
+
+
+def markdown_text(text: str) -> str:
+    """Nor does a code host take it for a link, or for a mention of someone."""
+    text = re.sub(
+        r"[\\`*\[\]<>|~$&#!]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=.)|(?<=^\d)\.(?= )", r"\\\g<0>", _one_line(text)
+    )
+    return re.sub(r"(@|\\#|:(?=//)|\bwww)(?=\S)", r"\1&#8203;", text)
+
+
+def markdown(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
+    """The first `labels` columns are aligned left, and the rest right."""
+    rule = [":--" if column < labels else "--:" for column in range(len(header))]
+    lines = [[markdown_text(cell) for cell in row] for row in (header, *rows)]
+    return "".join(f"| {' | '.join(line)} |\n" for line in (lines[0], rule, *lines[1:]))
+
+
+def latex_text(text: str) -> str:
+    return re.sub(r"-(?=-)", "-{}", "".join(_LATEX.get(sign, sign) for sign in _one_line(text)))
+
+
+def latex(header: Sequence[str], rows: Sequence[Sequence[str]], labels: int) -> str:
+    """A tabular that needs no package."""
+    lines = [" & ".join(map(latex_text, row)) + r" \\" for row in (header, *rows)]
+    columns = "l" * labels + "r" * (len(header) - labels)
+    body = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}"]
+    return "\n".join(body) + "\n"
