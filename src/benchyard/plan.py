@@ -114,6 +114,10 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     tune: dict[str, Any] = {}
     adaptive: Adaptive | None = None
 
+    @property
+    def most_runs(self) -> int:
+        return self.adaptive.max if self.adaptive else self.repeat
+
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     """`settings` has a digest per key, to tell the user what changed; `mentions` are files named in commands."""
@@ -163,7 +167,11 @@ class Plan(msgspec.Struct, frozen=True):
         return {name: value for name, value in zip(names, point.values, strict=True) if value is not None}
 
     def run_ids(self, point: Point) -> list[str]:
+        """The runs that a point always has. With adaptive repeats, only the journal tells how many follow."""
         return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].repeat)]
+
+    def possible_ids(self, point: Point) -> list[str]:
+        return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].most_runs)]
 
     def engines(self) -> dict[str, list[tuple[str, ...]]]:
         """The container engines that each site needs."""

@@ -1,7 +1,7 @@
 """The current runs of a results folder, as the rows that users get."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,7 @@ class View:
     plan: Plan
     history: History
     points: Sequence[Point]
+    _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
         for point in self.points:
@@ -41,7 +42,15 @@ class View:
                 yield point, repeat, run_id
 
     def run_ids(self, point: Point) -> list[str]:
-        return self.plan.run_ids(point)
+        """With adaptive repeats, the batch that is due next counts too, as pending."""
+        if not self.plan.policies[point.policy].adaptive:
+            return self.plan.run_ids(point)
+        key = point.digest, self.history.position
+        if key not in self._adaptive_ids:
+            from benchyard.analysis.precision import wanted  # it reads views itself
+
+            self._adaptive_ids[key] = [point.run_id(repeat + 1) for repeat in range(wanted(self, point))]
+        return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:
         return [self.outcome(run_id) for run_id in self.run_ids(point)]

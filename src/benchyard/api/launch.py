@@ -1,6 +1,7 @@
 """One `run`: checked and planned when it is made, then carried out under the results folder's lock."""
 
 import contextlib
+import logging
 import os
 import socket
 import time
@@ -8,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchyard.analysis.rows import View
+from benchyard.analysis.units import counted
 from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
 from benchyard.api.results import Results
 from benchyard.control import resume
@@ -23,6 +25,8 @@ from benchyard.store.history import History
 from benchyard.store.provenance import git_state
 from benchyard.store.records import Named, Opened, Reset
 from benchyard.version import VERSION
+
+log = logging.getLogger("benchyard")
 
 
 class Launch:
@@ -66,29 +70,40 @@ class Launch:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
         history = Folder(self.path).history()[0] if (self.path / RESULTS_MARKER).exists() else History()
         runs, _ = resume.choose(self.plan, history, self._request, self.path)
-        return runs, resume.reusable(self.plan, history, runs)
+        kept = resume.reusable(self.plan, history, runs)
+        added, most = self._foreseen(history, runs, kept)
+        _tell_of_repeats(most)
+        return runs + added, kept
+
+    def _foreseen(self, history: History, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
+        """--rerun makes only the runs that it names."""
+        return ([], 0) if self._request.rerun else resume.foreseen(View(self.path, self.plan, history, ()), runs, kept)
 
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
         plan = self.plan
         if not (self.path / RESULTS_MARKER).exists():
-            self._check_secrets(self.preview()[0])  # bad input should leave no folder behind
+            # Bad input should leave no folder behind.
+            self._check_secrets(resume.choose(plan, History(), self._request, self.path)[0])
         Folder.create(self._home)
         folder = Folder.create(self.path)
         with folder.locked() as journal:
             history, damaged = folder.history()
             runs, records = resume.choose(plan, history, self._request, self.path)
             kept = resume.reusable(plan, history, runs)
-            self._check_secrets(list({*runs} - {*kept}))
+            added, most = self._foreseen(history, runs, kept)
+            self._check_secrets(list({*runs, *added} - {*kept}))
             work = self._work(history)
             if not self._rehearsal:
-                resume.report(plan, self._earlier(folder, history), history, runs, kept, self.planner.files)
+                resume.report(plan, self._earlier(folder, history), history, runs + added, kept, self.planner.files)
+                _tell_of_repeats(most)
             opened = self._opened(folder, damaged)
             history.apply(opened)
             with explained(self.path):
                 journal.append([*records, opened])
             folder.relink_failures(plan, history)
-            session = Session(folder, journal, Controller(plan, history, runs, self._jobs), work, watcher or Watcher())
+            controller = Controller(plan, history, runs, self._jobs, adapt=not self._request.rerun)
+            session = Session(folder, journal, controller, work, watcher or Watcher())
             try:
                 session.run()
             finally:
@@ -136,3 +151,8 @@ class Launch:
             {name: found[0] for name, found in prints.items() if found},
             damaged,
         )
+
+
+def _tell_of_repeats(most: int) -> None:
+    if most:
+        log.info(f"Points that stay noisy get up to {counted(most, 'more run')} between them.")

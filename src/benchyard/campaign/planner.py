@@ -116,7 +116,9 @@ class Planner:
         total = 0
         for task in self.tasks:
             fixed = not task.plain.reads_of("repeat") and "where" not in task.plain.tree
-            total += task.sweep.size * max(1, len(task.sites)) * (task.plain.get("repeat", {}, 1) if fixed else 1)
+            repeat = task.plain.get("repeat", {}, 1) if fixed else 1
+            least = repeat.get("min", 2) if isinstance(repeat, dict) else repeat
+            total += task.sweep.size * max(1, len(task.sites)) * least
             _check_runs(total, task.place)
 
     def _check_chosen(self) -> None:
@@ -159,7 +161,7 @@ def _with_repeat(tables: dict[str, Table], repeat: int) -> dict[str, Table]:
     """--repeat is for the measured tasks. A build that others need, or a merge of repeated runs, keeps its one run."""
     needs = {name: _needed(table) for name, table in tables.items()}
     needed = {other for others in needs.values() for other in others}
-    repeated = {name for name, table in tables.items() if getattr(table.entries.get("repeat"), "text", "1") != "1"}
+    repeated = {name for name, table in tables.items() if _is_repeated(table.entries.get("repeat"))}
     place = Place("--repeat")
     change = Table(place, {"repeat": Scalar(place, str(repeat))}, {"repeat": place})
     return {
@@ -168,6 +170,10 @@ def _with_repeat(tables: dict[str, Table], repeat: int) -> dict[str, Table]:
         else table
         for name, table in tables.items()
     }
+
+
+def _is_repeated(repeat: Node | None) -> bool:
+    return repeat.text != "1" if isinstance(repeat, Scalar) else repeat is not None
 
 
 def _needed(table: Table) -> list[str]:
@@ -202,7 +208,7 @@ class _Builder:
                 raise task.blame(error, row) from None
             result.points.append(point)
             self._points_of[number].append(index)
-            runs += result.policies[point.policy].repeat
+            runs += result.policies[point.policy].most_runs
             _check_runs(runs, task.place)
         for task, texts in zip(planner.tasks, commands, strict=True):
             entries = task.plain.table.entries
@@ -290,6 +296,9 @@ class _Builder:
                 raise InputError(
                     f'the needed task "{name}" has no point with {values.label(shared)}. {advice}', task.place
                 )
+            if any(self._plan.policies[self._plan.points[index].policy].adaptive for index in points):
+                advice = f'Give "{name}" a count as `repeat`: the ids of needed runs must be known beforehand.'
+                raise InputError(f'the needed task "{name}" has adaptive repeats. {advice}', task.place)
             need = plan.Need(number, points, task.needs[name])
             self._needs[key] = len(self._plan.needs)
             self._plan.needs.append(need)

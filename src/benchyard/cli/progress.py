@@ -41,10 +41,13 @@ class Lines(Watcher):
         pass
 
     def tick(self, controller: Controller) -> None:
-        self._total = self._total or sum(sum(counts.values()) for counts in controller.counts)
+        self._count(controller)
         if self._total > _EVERY_RUN_UP_TO and time.monotonic() - self._said_at > _LINE_EVERY_S:
             self._said_at = time.monotonic()
             say(self._progress(controller))
+
+    def _count(self, controller: Controller) -> None:
+        self._total = sum(sum(counts.values()) for counts in controller.counts)
 
     def ended(self, controller: Controller, record: Ended) -> None:
         self._ended += bool(record.n) and not record.again
@@ -83,10 +86,10 @@ class Lines(Watcher):
         return self._total <= _EVERY_RUN_UP_TO
 
     def _progress(self, controller: Controller) -> str:
-        text = f"{self._total - controller.unsettled:,} of {self._total:,} done"
+        text = f"{self._total - controller.unsettled:,} of {self._total:,}{' or more' * bool(controller.repeats)} done"
         if self._ended and controller.unsettled:
             left_s = (time.monotonic() - self._began) / self._ended * controller.unsettled
-            text += f", about {roughly(max(1, left_s))} left"
+            text += f", {'at least' if controller.repeats else 'about'} {roughly(max(1, left_s))} left"
         return text
 
 
@@ -121,7 +124,7 @@ class Live(Lines):
             self._live.console.print(text, no_wrap=True, overflow="ellipsis")
 
     def tick(self, controller: Controller) -> None:
-        self._total = self._total or sum(sum(counts.values()) for counts in controller.counts)
+        self._count(controller)
         state = repr(controller.counts), int(time.monotonic() - self._began)
         if state != self._drawn:
             self._drawn = state

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from benchyard.control.adaptive import Repeats
 from benchyard.control.events import (
     Action,
     Cancel,
@@ -43,14 +44,19 @@ MAX_LOSSES = 5
 
 
 class Controller:
-    """Brings `runs` to an end. They must include every run that any of them needs."""
+    """Brings `runs` to an end. They must include every run that any of them needs.
 
-    def __init__(self, plan: Plan, history: History, runs: Iterable[Run], jobs: int | None = None) -> None:
+    With `adapt`, they include all of a point's runs so far, and adaptive repeats add more.
+    """
+
+    def __init__(
+        self, plan: Plan, history: History, runs: Iterable[Run], jobs: int | None = None, adapt: bool = True
+    ) -> None:
         self.plan, self.history = plan, history
         self.stopping = False
         self.counts = [dict.fromkeys(STATUSES, 0) for _ in plan.tasks]
         self._runs = {run.id: run for run in runs}
-        self.unsettled = len(self._runs)
+        self.unsettled = 0
         self._actions: list[Action] = []
         self._queue = Queue(plan)
         self._aside: dict[tuple[str, Demand], list[Run]] = {}
@@ -67,9 +73,9 @@ class Controller:
         self._hosts.used.update(lease for ticket in history.open.values() for lease in ticket.leases)
         self._strangers = self._locate(history.open.keys() - self._runs.keys())
         self._counted: set[str] = set()
+        self.repeats = Repeats(plan, history, self._runs.values() if adapt else (), self._hosts, jobs)
         for run in self._runs.values():
-            self.counts[plan.points[run.point].task]["pending"] += 1
-            self._show(run if run.id in history.began else None, "running")
+            self._count_in(run)
             self._needs.enrol(run)
         self._due = [run for run in reversed(self._runs.values()) if not run.waits]
         self._consider_due()
@@ -170,9 +176,14 @@ class Controller:
         return {
             run_id: Run(run_id, index, repeat)
             for index, point in enumerate(self.plan.points if ids else ())
-            for repeat, run_id in enumerate(self.plan.run_ids(point), 1)
+            for repeat, run_id in enumerate(self.plan.possible_ids(point), 1)
             if run_id in ids
         }
+
+    def _count_in(self, run: Run) -> None:
+        self.unsettled += 1
+        self.counts[self.plan.points[run.point].task]["pending"] += 1
+        self._show(run if run.id in self.history.began else None, "running")
 
     def _show(self, run: Run | None, state: Status) -> None:
         if run:
@@ -213,6 +224,10 @@ class Controller:
         self._show(run, status)
         self.unsettled -= 1
         self._due += self._needs.settle(run, self.history.of(run.id).ended_at)
+        for added in self.repeats.settle(run):
+            self._runs[added.id] = added
+            self._count_in(added)
+            self._due.append(added)
 
     def _enqueue(self, run: Run) -> None:
         site, count = self.plan.points[run.point].site, self._policy(run).warmup

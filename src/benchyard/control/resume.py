@@ -1,9 +1,11 @@
 """Before the first order: which runs are wanted, which stored results still hold, and what to tell the user."""
 
 import bisect
+import itertools
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,9 +14,10 @@ from benchyard.analysis import failures, verdict
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted, roughly
 from benchyard.campaign.files import Files
+from benchyard.control.adaptive import next_runs
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, Place
-from benchyard.plan import Plan
+from benchyard.plan import Plan, Point
 from benchyard.store.history import History
 from benchyard.store.records import Record, Reset
 
@@ -59,7 +62,12 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
     points, needed = with_needs(plan, asked)
     runs, reset = [], []
     for index in points:
-        for repeat, run_id in enumerate(plan.run_ids(plan.points[index]), 1):
+        point = plan.points[index]
+        ids = history.run_ids(plan, point)
+        if index in anew and plan.policies[point.policy].adaptive:
+            ids = plan.run_ids(point)
+            reset += _added_ids(plan, history, point)
+        for repeat, run_id in enumerate(ids, 1):
             if index in partly and index not in needed and run_id not in named:
                 continue
             past = history.of(run_id)
@@ -76,6 +84,28 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
         records.append(Reset(reset))
         history.apply(records[-1])
     return runs, records
+
+
+def _added_ids(plan: Plan, history: History, point: Point) -> list[str]:
+    """The runs that adaptive repeats have added to a point, also under a larger `max`."""
+    policy = plan.policies[point.policy]
+    beyond = itertools.takewhile(history.runs.__contains__, map(point.run_id, itertools.count(policy.most_runs + 1)))
+    ids = [*plan.possible_ids(point)[policy.repeat :], *beyond]
+    return [run_id for run_id in ids if history.of(run_id).is_touched]
+
+
+def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list[Run], int]:
+    """The runs that adaptive repeats will add at once, and the most that they can add after those."""
+    plan = view.plan
+    if not any(policy.adaptive for policy in plan.policies):
+        return [], 0
+    added, most, reused = list[Run](), 0, Counter(run.point for run in kept)
+    for index, made in Counter(run.point for run in runs).items():
+        if goal := plan.policies[plan.points[index].policy].adaptive:
+            batch = next_runs(view, index, made) if reused[index] == made else None
+            added += batch or ()
+            most += 0 if batch == [] else goal.max - made - len(batch or ())
+    return added, most
 
 
 def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
@@ -105,7 +135,7 @@ def outdated(plan: Plan, history: History) -> list[str]:
             if need not in newest:
                 pasts = ((run_id, history.of(run_id)) for run_id in plan.needed_ids(plan.needs[need]))
                 newest[need] = max(past.ended_at if past.last and key not in found else math.inf for key, past in pasts)
-        for run_id in plan.run_ids(point) if point.needs else ():
+        for run_id in history.run_ids(plan, point) if point.needs else ():
             past = history.of(run_id)
             if past.last and max(map(newest.__getitem__, point.needs)) > (
                 past.ordered_at if past.last.n else past.ended_at
@@ -121,7 +151,7 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
     versions = [policy.rules.version() for policy in plan.policies]
     for index, point in enumerate(plan.points if history.runs else ()):
         rules, version = plan.policies[point.policy].rules, versions[point.policy]
-        for run_id in () if index in anew else plan.run_ids(point):
+        for run_id in () if index in anew else plan.possible_ids(point):
             result = history.of(run_id).result
             if not result or result.rules == version:
                 continue
@@ -140,7 +170,7 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
 def _named(plan: Plan, history: History, request: Request, results: Path) -> tuple[set[str], set[int]]:
     view = View(results, plan, history, [plan.points[index] for index in request.points])
     groups = {group.id: [row["id"] for row in group.rows] for group in failures.groups(view)}
-    point_of = {run_id: index for index in request.points for run_id in plan.run_ids(plan.points[index])}
+    point_of = {run_id: index for index in request.points for run_id in history.run_ids(plan, plan.points[index])}
     named: set[str] = set()
     for word in request.rerun:
         found = groups.get(word) or [run_id for run_id in point_of if word and run_id.startswith(word)]

@@ -81,7 +81,7 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
 
 def _current_ids(folder: Folder, history: History) -> set[str]:
     plan = folder.plan(history)
-    return {run_id for point in plan.points for run_id in plan.run_ids(point)}
+    return {run_id for point in plan.points for run_id in history.run_ids(plan, point)}
 
 
 def _size(top: Path) -> int:

@@ -166,7 +166,7 @@ class Folder:
             (self.path / "failed").rmdir()
         failed = {key: run.result for key, run in history.runs.items() if run.result and run.result.status == "failed"}
         for point in plan.points if failed else ():
-            for run_id in plan.run_ids(point):
+            for run_id in history.run_ids(plan, point):
                 if result := failed.get(run_id):
                     self.link_failure(result)
 

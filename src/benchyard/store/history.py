@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from benchyard.plan import Plan, Point
 from benchyard.store.records import (
     Began,
     Ended,
@@ -35,6 +36,11 @@ class RunHistory:
     ended_at: int = 0
 
     @property
+    def is_touched(self) -> bool:
+        """Whether it was ordered or skipped since it was last reset."""
+        return self.n >= self.first or self.last is not None
+
+    @property
     def result(self) -> Ended | None:
         """The accepted result, if the run has one."""
         last = self.last
@@ -63,6 +69,17 @@ class History:
 
     def of(self, run_id: str) -> RunHistory:
         return self.runs.get(run_id, _UNTRIED)
+
+    def run_ids(self, plan: Plan, point: Point) -> list[str]:
+        """The point's runs so far: those that it always has, and up to the last that adaptive repeats have added."""
+        ids, policy = plan.run_ids(point), plan.policies[point.policy]
+        if not policy.adaptive:
+            return ids
+        while len(ids) < policy.most_runs and (run_id := point.run_id(len(ids) + 1)) in self.runs:
+            ids.append(run_id)
+        while len(ids) > policy.repeat and not self.runs[ids[-1]].is_touched:
+            ids.pop()
+        return ids
 
     def status(self, run_id: str) -> Status:
         if run_id in self.open:

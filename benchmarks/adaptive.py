@@ -1,0 +1,137 @@
+"""Adaptive repeats on simulated noise, by the product's own rule. Exits 1 if a target is missed."""
+
+import argparse
+import math
+import random
+import statistics
+import sys
+from collections.abc import Callable, Iterator
+from itertools import count as counting
+
+from timing import count, verdict
+
+from benchyard.analysis.precision import batch, lacking, reached
+from benchyard.analysis.summary import describe
+from benchyard.plan import Adaptive
+
+GOAL = Adaptive(max=100, precision=0.02)
+SPREADS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.08)
+COVERAGE_TARGET, SHARE_TARGET = 0.93, 0.5
+
+# Each run's value, and the true mean at its time.
+Runs = Iterator[tuple[float, float]]
+Noise = Callable[[random.Random, float], Runs]
+
+
+def normal(chance: random.Random, spread: float) -> Runs:
+    while True:
+        yield chance.gauss(1, spread), 1
+
+
+def skewed(chance: random.Random, spread: float) -> Runs:
+    """Log-normal, with a skewness of 1.75."""
+    mean = math.exp(0.125)
+    while True:
+        yield 1 + spread * (chance.lognormvariate(0, 0.5) - mean) / (mean * math.sqrt(math.expm1(0.25))), 1
+
+
+def outliers(chance: random.Random, spread: float) -> Runs:
+    """One run in twenty is slower by ten times the spread of the others."""
+    while True:
+        yield chance.gauss(1, spread) + 10 * spread * (chance.random() < 0.05), 1 + 0.5 * spread
+
+
+def drifting(chance: random.Random, spread: float) -> Runs:
+    """Slower by 30% over a hundred runs. The truth is the mean over the time that was measured."""
+    for number in counting():
+        yield chance.gauss(1 + 0.003 * number, spread), 1 + 0.003 * number
+
+
+def wandering(chance: random.Random, spread: float) -> Runs:
+    """Each run is correlated by 0.5 with the one before. The truth is the mean in the long run."""
+    level = chance.gauss(0, spread)
+    while True:
+        yield 1 + level, 1
+        level = 0.5 * level + chance.gauss(0, spread * math.sqrt(0.75))
+
+
+def adaptive(runs: Runs, least: int, slots: int = 0) -> list[tuple[float, float]]:
+    made, more = [], least
+    while more:
+        made += [next(runs) for _ in range(more)]
+        more = batch(len(made), lacking([value for value, _ in made], GOAL), GOAL, slots)
+    return made
+
+
+def unguarded(runs: Runs, least: int) -> list[tuple[float, float]]:
+    """Stops at the first run after which the interval is narrow enough."""
+    made = [next(runs) for _ in range(least)]
+    while len(made) < GOAL.max and reached([value for value, _ in made]) > GOAL.precision:
+        made.append(next(runs))
+    return made
+
+
+def coverages(noise: Noise, method: Callable[[Runs], list[tuple[float, float]]], trials: int) -> list[float]:
+    """For each spread, the share of intervals that hold the truth."""
+    chance, found = random.Random(0), []
+    for spread in SPREADS:
+        hits = 0
+        for _ in range(trials):
+            values, truths = zip(*method(noise(chance, spread)), strict=True)
+            figures = describe(values)
+            hits += figures["ci_low"] <= statistics.fmean(truths) <= figures["ci_high"]
+        found.append(hits / trials)
+    return found
+
+
+def economy(trials: int, slots: int) -> tuple[float, float, int]:
+    """On 17 quiet points and 3 noisy ones: the runs a point, and the share of sweeps with every point precise.
+
+    The last figure is the smallest fixed count that does as well, or else `max`.
+    """
+    chance, spreads = random.Random(0), [0.01] * 17 + [0.06] * 3
+    sweeps = [[adaptive(normal(chance, spread), 5, slots) for spread in spreads] for _ in range(trials)]
+    precise = statistics.fmean(all(reached([v for v, _ in runs]) <= GOAL.precision for runs in s) for s in sweeps)
+    long = [[[chance.gauss(1, spread) for _ in range(GOAL.max)] for spread in spreads[::-1]] for _ in range(trials)]
+    for fixed in range(5, GOAL.max + 1):
+        share = statistics.fmean(all(reached(values[:fixed]) <= GOAL.precision for values in s) for s in long)
+        if share >= min(precise, 0.95):
+            break
+    return statistics.fmean(len(runs) for sweep in sweeps for runs in sweep), precise, fixed
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=count, default=4000, help="for each spread (default: %(default)s)")
+    trials = parser.parse_args().trials
+    methods = {
+        "adaptive": lambda runs: adaptive(runs, 5),
+        "in a queue": lambda runs: adaptive(runs, 5, 10_000),
+        "min 30": lambda runs: adaptive(runs, 30),
+        "unguarded": lambda runs: unguarded(runs, 5),
+        "fixed 5": lambda runs: [next(runs) for _ in range(5)],
+    }
+    print(f"Coverage of 95% intervals over spreads of {SPREADS[0]:.1%} to {SPREADS[-1]:.0%}: the mean (the worst)")
+    print(f"{'noise':<11}" + "".join(f"{name:>16}" for name in methods))
+    worst = {}
+    for noise in (normal, skewed, outliers, drifting, wandering):
+        found = [coverages(noise, method, trials) for method in methods.values()]
+        worst[noise] = min(found[0] + found[1])
+        cells = (f"{statistics.fmean(shares):.1%} ({min(shares):.1%})" for shares in found)
+        print(f"{noise.__name__:<11}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
+    met = [
+        verdict(
+            f"{noise.__name__} noise: {worst[noise]:.1%}, against {COVERAGE_TARGET:.0%}",
+            worst[noise] >= COVERAGE_TARGET,
+        )
+        for noise in (normal, drifting)
+    ]
+    for where, slots in (("on one slot", 0), ("in a queue", 10_000)):
+        runs, precise, fixed = economy(max(20, trials // 20), slots)
+        text = f"{where}, {runs:.1f} runs a point make {precise:.0%} of sweeps precise; 95% takes a fixed {fixed}"
+        met.append(verdict(f"{text}. That is {runs / fixed:.2f}, against {SHARE_TARGET}", runs / fixed <= SHARE_TARGET))
+    return all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

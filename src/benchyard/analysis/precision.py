@@ -1,0 +1,109 @@
+"""Adaptive repeats: how many runs a point needs, judged by those that it has. Pure."""
+
+import math
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from benchyard.analysis import samples
+from benchyard.analysis.rows import View
+from benchyard.analysis.summary import describe
+from benchyard.analysis.units import counted
+from benchyard.language.values import label
+from benchyard.plan import Adaptive, Point
+
+_FEW = 10  # values, at which an interval must be half as wide as the goal allows
+_DRY_RUNS = 5
+_MOST_GROWTH = 3
+_MOST_NAMED = 10
+
+
+def reached(values: Sequence[float]) -> float:
+    """Half the interval, as a share of the mean."""
+    figures = describe(values)
+    mean, high = figures["mean"], figures["ci_high"]
+    if mean is None or high is None:
+        return math.inf
+    return 0.0 if high == mean else (high - mean) / abs(mean) if mean else math.inf
+
+
+def lacking(values: Sequence[float], goal: Adaptive) -> int:
+    """How many more values the goal should take.
+
+    A point would otherwise stop just when its spread happens to look small, and its interval would then miss the
+    truth too often. So the fewer its values, the further inside the goal its interval must be.
+    """
+    count = len(values)
+    if count < 2:
+        return 2
+    excess = min(reached(values) / goal.precision, goal.max)
+    if excess * (1 + (_FEW / count) ** 2) <= 1:
+        return 0
+    return max(1, math.ceil(count * excess**2) - count)
+
+
+def batch(made: int, lack: int, goal: Adaptive, slots: int = 0) -> int:
+    """How many runs to add at once: enough to be worth a wait in a queue, yet not all that a rough estimate asks for.
+
+    `slots` are those that the point could have to itself.
+    """
+    most = min(max(made, slots), _MOST_GROWTH * made)
+    return lack and min(max(2, made // 4, min(lack, most)), goal.max - made)
+
+
+def wanted(view: View, point: Point, slots: int = 0) -> int:
+    """The number of runs that the point has; or, once those are over and not enough, with its next batch."""
+    goal, ids = view.plan.policies[point.policy].adaptive, view.history.run_ids(view.plan, point)
+    if not goal or len(ids) >= goal.max or not _are_over(view, ids):
+        return len(ids)
+    groups = filter(_yields_values, _groups(view, point, len(ids), goal))
+    return len(ids) + batch(len(ids), max((lacking(group.values, goal) for group in groups), default=0), goal, slots)
+
+
+def _are_over(view: View, ids: Sequence[str]) -> bool:
+    return all(view.history.status(run_id) in ("passed", "failed", "skipped") for run_id in ids)
+
+
+def _groups(view: View, point: Point, count: int, goal: Adaptive) -> list[samples.Group]:
+    """Through a plan in which the count is fixed, since a view of the real one would ask us for it."""
+    policy, alone = replace(view.plan.policies[point.policy], repeat=count, adaptive=None), replace(point, policy=0)
+    plan = replace(view.plan, policies=[policy], points=[alone])
+    return list(samples.groups(View(view.path, plan, view.history, plan.points), [goal.metric]))
+
+
+def _yields_values(group: samples.Group) -> bool:
+    """Whether more runs can be expected to give more values."""
+    return 2 * len(group.samples) >= group.of and group.samples[-1].repeat > group.of - _DRY_RUNS
+
+
+def notes(view: View) -> list[str]:
+    """Lines that name the points which get no more runs, though they lack their precision. The worst come first."""
+    plan, short = view.plan, list[tuple[float, str]]()
+    for point in view.points if any(policy.adaptive for policy in plan.policies) else ():
+        goal = plan.policies[point.policy].adaptive
+        if not goal or not _are_over(view, ids := view.run_ids(point)) or view.history.status(ids[0]) == "skipped":
+            continue
+        groups = _groups(view, point, len(ids), goal)
+        share, worst = max(((reached(group.values), group) for group in groups), key=lambda pair: pair[0])
+        if share > goal.precision:
+            task = worst.task * (len(plan.tasks) > 1 or not worst.params)
+            name = " ".join(filter(None, [task, label(worst.params), f"on {point.site}" * (point.site != "local")]))
+            short.append((share / goal.precision, f"  {name}: {_shortfall(worst, share, goal)}"))
+    if not short:
+        return []
+    short.sort(key=lambda pair: -pair[0])
+    return [
+        f"{counted(len(short), 'point')} did not reach the `precision` of `repeat`:",
+        *(line for _, line in short[:_MOST_NAMED]),
+        *[f"  ... and {len(short) - _MOST_NAMED:,} more"] * (len(short) > _MOST_NAMED),
+    ]
+
+
+def _shortfall(group: samples.Group, share: float, goal: Adaptive) -> str:
+    if not _yields_values(group) or len(group.samples) < 2:
+        return f"given up, as {group.of - len(group.samples):,} of {group.of:,} runs gave no {goal.metric}."
+    if share > 10:
+        return f"the mean of {goal.metric} is too near zero for a share of it. Choose another `metric`."
+    enough = math.ceil(group.of * (share / goal.precision) ** 2)
+    found = f"{goal.metric} is ± {100 * share:,.{2 if share < 0.1 else 0}f}% after {group.of:,} runs"
+    return f"{found}. For {100 * goal.precision:g}%, raise `max` to about {enough:,}."
