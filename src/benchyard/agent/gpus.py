@@ -46,7 +46,7 @@ def _boxes(text: str) -> list[Card]:
         cards.append(
             Card(
                 index,
-                _found(r"\|\s*([\d.]+) ?%", upper + lower),  # not the fan, which begins the lower row
+                _found(r"\|\s*([\d.]+) ?%", upper.rstrip("| ") + lower),  # not the fan, which begins the lower row
                 _found(r"(\d+)(?: ?MiB)? ?/ *\d+ ?MiB", lower),
                 _found(r"/ *(\d+) ?MiB", lower),
                 _found(r"(?:^|[^/\s])\s*(?<![\d.])([\d.]+) ?W\b", lower),  # not the cap, which follows a slash

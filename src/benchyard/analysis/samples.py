@@ -2,9 +2,12 @@
 
 import dataclasses
 import statistics
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+
+import msgspec
 
 from benchyard import monitors
 from benchyard.analysis.rows import View
@@ -45,6 +48,7 @@ class Group:
     kind: Kind
     samples: list[Sample]
     of: int
+    passed: Sequence[Ended] = ()
 
     @property
     def site(self) -> str:
@@ -124,20 +128,63 @@ def narrowed(view: View, where: Where | None) -> View:
 
 def groups(view: View, metrics: Collection[str] = (), where: Where | None = None) -> Iterator[Group]:
     """Of these metrics; or of all, but for monitors' metrics that no run of the point has."""
-    plan, chosen = view.plan, dict[int, list[tuple[str, Kind, bool]]]()
+    plan, wanted = view.plan, dict[int, list[tuple[str, Kind, bool]]]()
     check_metrics(plan, metrics)
     for point in view.points:
-        if point.policy not in chosen:
+        if point.policy not in wanted:
             policy = plan.policies[point.policy]
             known, watched = kinds_of(policy), monitors.units(policy.monitors)
             names = [name for name in metrics or known if name in known]
-            chosen[point.policy] = [(name, known[name], not metrics and name in watched) for name in names]
+            wanted[point.policy] = [(name, known[name], not metrics and name in watched) for name in names]
         task, params, outcomes = plan.tasks[point.task].name, plan.params(point), view.outcomes(point)
         passed = [(repeat, run) for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"]
-        for name, kind, optional in chosen[point.policy]:
+        runs = [run for _, run in passed]
+        for name, kind, optional in wanted[point.policy]:
             for row, samples in _rows(name, kind, passed):
                 if (samples or not optional) and (not where or where(task, point.site, params | row)):
-                    yield Group(point, task, params | row, name, kind, samples, len(outcomes))
+                    yield Group(point, task, params | row, name, kind, samples, len(outcomes), runs)
+
+
+def chosen(view: View, metrics: Collection[str], where: str | None, by: Sequence[str] = ()) -> tuple[View, list[Group]]:
+    """What --metric, --where and --by ask for."""
+    test = None if where is None else Where(view.plan, where)
+    view = narrowed(view, test)
+    found = list(groups(view, metrics, test))
+    return view, _pooled(view, found, by) if by else found
+
+
+def _pooled(view: View, separate: Sequence[Group], by: Sequence[str]) -> list[Group]:
+    """Tasks and the rows of a table stay apart."""
+    known = [*dimensions(view.plan), "host"]
+    names = [name.strip() for listed in by for name in listed.split(",")]
+    for name in (name for name in names if name not in known):
+        raise InputError(unknown("name", name, known), Place("--by"))
+    pools: dict[str, list[Group]] = {}
+    for group in (part for whole in separate for part in (_by_host(view, whole) if "host" in names else [whole])):
+        params = {name: group.params[name] for name in (*names, group.kind.by) if name in group.params}
+        key = repr([group.task, "site" in names and group.site, params, group.metric])
+        pools.setdefault(key, []).append(dataclasses.replace(group, params=params))
+    return [
+        dataclasses.replace(
+            parts[0],
+            point=msgspec.structs.replace(parts[0].point, site=",".join(dict.fromkeys(part.site for part in parts))),
+            samples=[sample for part in parts for sample in part.samples],
+            of=sum(part.of for part in parts),
+            passed=[run for part in parts for run in part.passed],
+        )
+        for parts in pools.values()
+    ]
+
+
+def _by_host(view: View, group: Group) -> Iterator[Group]:
+    for hosts, count in Counter(run.hosts for run in view.outcomes(group.point) if run and run.hosts).items():
+        yield dataclasses.replace(
+            group,
+            params=group.params | {"host": ",".join(hosts)},
+            samples=[sample for sample in group.samples if sample.run.hosts == hosts],
+            of=count,
+            passed=[run for run in group.passed if run.hosts == hosts],
+        )
 
 
 def _rows(name: str, kind: Kind, passed: Sequence[tuple[int, Ended]]) -> list[tuple[dict[str, Any], list[Sample]]]:

@@ -74,25 +74,37 @@ class Results:
         """One dict per run, as `benchyard export --format json` prints them."""
         return list(self._view.rows())
 
-    def summary(self, metric: str | Sequence[str] = ()) -> list[dict[str, Any]]:
+    def summary(
+        self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
+    ) -> list[dict[str, Any]]:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
-        from benchyard.analysis.summary import summarise
+        from benchyard.analysis.samples import chosen
+        from benchyard.analysis.summary import describe
 
-        return list(summarise(self._view, [metric] if isinstance(metric, str) else metric))
+        return [
+            {"task": each.task, "site": each.site, "params": each.params, "metric": each.metric}
+            | {"n": len(each.samples), "of": each.of, **describe(each.values)}
+            for each in chosen(self._view, _listed(metric), where, _listed(by))[1]
+        ]
 
-    def to_pandas(self) -> Any:
-        """A DataFrame with a row per run, and a column per field, parameter and metric."""
+    def to_pandas(self, rows: str = "runs") -> Any:
+        """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""
         from benchyard.analysis.export import columns, needs_extra
 
-        return needs_extra("pandas", "to_pandas").DataFrame(columns(self.rows()))
+        found = self.summary() if rows == "summary" else _rows(self._view, rows, also=["summary"])
+        return needs_extra("pandas", "to_pandas").DataFrame(columns(found))
 
-    def export(self, format: str = "json") -> bytes:
-        """The rows as json, jsonl, csv, parquet or junit."""
+    def export(self, format: str = "json", *, rows: str = "runs", where: str | None = None) -> bytes:
+        """The runs, or monitors' samples or series, as `benchyard export` writes them."""
+        from benchyard.analysis import readings, samples
         from benchyard.analysis.export import FORMATS
 
-        if format not in FORMATS:
-            raise InputError(unknown("format", format, FORMATS))
-        return FORMATS[format](self.rows())
+        if format not in (known := [*FORMATS, "flagperf"]):
+            raise InputError(unknown("format", format, known))
+        if format in ("junit", "flagperf") and rows != "runs":
+            raise InputError(f"the format {format} holds runs. Choose csv, parquet or json.", Place("--rows"))
+        view = samples.narrowed(self._view, None if where is None else samples.Where(self._view.plan, where))
+        return readings.flagperf(view) if format == "flagperf" else FORMATS[format](_rows(view, rows))
 
     def status(self) -> dict[str, Any]:
         """Counts per task and state, the live controller if any, and what was run where."""
@@ -137,7 +149,20 @@ class Results:
         ):
             log.info("Collecting what an earlier run left in Kubernetes, and deleting its Jobs.")
             cancel(self._folder)
-        return clean(self._folder, keep_attempts, keep_snapshots, [untag] if isinstance(untag, str) else untag, dry_run)
+        return clean(self._folder, keep_attempts, keep_snapshots, _listed(untag), dry_run)
+
+
+def _listed(names: str | Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _rows(view: View, kind: str, also: Sequence[str] = ()) -> list[dict[str, Any]]:
+    from benchyard.analysis import readings
+
+    kinds = {"runs": View.rows, "samples": readings.sample_rows, "series": readings.figure_rows}
+    if kind not in kinds:
+        raise InputError(unknown("kind of row", kind, [*kinds, *also]))
+    return list(kinds[kind](view))
 
 
 def cancel(folder: Folder) -> bool:

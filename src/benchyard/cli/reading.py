@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 
 import click
 
@@ -9,22 +10,36 @@ from benchyard.cli.arguments import deliver, format_option, or_only_results, out
 from benchyard.cli.terminal import emit, width
 from benchyard.errors import InputError
 
-_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet", ".xml": "junit"}
-_SUMMARY_FORMATS = ("json", "jsonl", "csv", "parquet")
+_DATA = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
+_BY_SUFFIX = {**_DATA, ".xml": "junit", ".md": "markdown", ".tex": "latex"}
+_SUMMARY_FORMATS = ("table", *_DATA.values(), "markdown", "latex")
+_EXPORT_FORMATS = (*_DATA.values(), "junit", "flagperf")
+
+where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 
 
-def _format(form: str | None, output: str | None) -> str | None:
+def _format(form: str | None, output: str | None, known: Collection[str]) -> str | None:
     if form == "parquet" and output in (None, "-") and sys.stdout.isatty():
         raise InputError("Parquet is not text. Name a file for it with -o.")
-    return form or _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower())
+    guess = _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower())
+    return form or (guess if guess in known else None)
 
 
 @click.command()
 @results_argument
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric.")
-@format_option("table", *_SUMMARY_FORMATS, default=None, shown="by the name after -o, or else table")
+@where_option
+@click.option("--by", multiple=True, metavar="NAME", help="Pool the runs that agree on this parameter, site or host.")
+@format_option(*_SUMMARY_FORMATS, default=None, shown="by the name after -o, or else table")
 @output_option
-def summary(results: str | None, metrics: tuple[str, ...], form: str | None, output: str | None) -> None:
+def summary(
+    results: str | None,
+    metrics: tuple[str, ...],
+    where: str | None,
+    by: tuple[str, ...],
+    form: str | None,
+    output: str | None,
+) -> None:
     """Print each point's mean and 95% interval.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
@@ -32,30 +47,41 @@ def summary(results: str | None, metrics: tuple[str, ...], form: str | None, out
     from benchyard.api.results import open_results
 
     opened = open_results(or_only_results(results))
-    form = _format(form, output)
-    if form in _SUMMARY_FORMATS:
+    form = _format(form, output, _SUMMARY_FORMATS) or "table"
+    if form in _DATA.values():
         from benchyard.analysis.export import FORMATS
 
-        deliver(FORMATS[form](opened.summary(metrics)), output)
-    else:
-        from benchyard.cli.summaries import summary_text
+        deliver(FORMATS[form](opened.summary(metrics, where=where, by=by)), output)
+        return
+    from benchyard.analysis.samples import chosen
+    from benchyard.cli import summaries
 
-        if output in (None, "-"):
-            emit(summary_text(opened._view, metrics, fit=width()))
-        else:
-            deliver(summary_text(opened._view, metrics).encode(), output)
+    view, groups = chosen(opened._view, metrics or summaries.shown(opened._view), where, by)
+    if form != "table":
+        deliver(summaries.marked_up(view, groups, form, asked=metrics).encode(), output)
+    elif output in (None, "-"):
+        emit(summaries.text(view, groups, fit=width(), asked=metrics))
+    else:
+        deliver(summaries.text(view, groups, asked=metrics).encode(), output)
 
 
 @click.command()
 @results_argument
-@format_option(*_BY_SUFFIX.values(), default=None, shown="by the name after -o, or else json")
+@click.option(
+    "--rows",
+    type=click.Choice(["runs", "samples", "series"], case_sensitive=False),
+    default="runs",
+    help="A row for each run (default), for each sample of a monitor, or with the figures of each series.",
+)
+@where_option
+@format_option(*_EXPORT_FORMATS, default=None, shown="by the name after -o, or else json")
 @output_option
-def export(results: str | None, form: str | None, output: str | None) -> None:
-    """Write every current run, with its parameters, status and metrics.
+def export(results: str | None, rows: str, where: str | None, form: str | None, output: str | None) -> None:
+    """Write every current run, with its parameters, status and metrics; or what monitors recorded.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
     """
     from benchyard.api.results import open_results
 
-    form = _format(form, output) or "json"
-    deliver(open_results(or_only_results(results)).export(form), output)
+    form = _format(form, output, _EXPORT_FORMATS) or "json"
+    deliver(open_results(or_only_results(results)).export(form, rows=rows, where=where), output)

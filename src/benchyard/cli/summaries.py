@@ -2,12 +2,12 @@
 
 import shlex
 import statistics
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from benchyard import monitors
-from benchyard.analysis import doubts, samples
+from benchyard.analysis import doubts, markup, samples
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
@@ -57,44 +57,43 @@ def _headed(heading: str, text: str) -> str:
     return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
 
 
-def _blocks(view: View, metrics: Collection[str], where: samples.Where | None, brief: bool) -> Iterator[list[Group]]:
-    """The groups of each sheet. A `brief` one has only `wall_s` of what is always measured."""
-    plan, blocks = view.plan, dict[tuple[int, str | None], list[Group]]()
-    policies = (plan.policies[index] for index in dict.fromkeys(point.policy for point in view.points))
-    shown = [*(name for policy in policies for name in samples.headline(policy)), *(() if brief else MEASURED)]
-    groups = list(samples.groups(view, list(dict.fromkeys(metrics or shown)), where))
-    silent = {name for policy in plan.policies for name in monitors.headline(policy.monitors)} - {*metrics}
+def shown(view: View, brief: bool = False) -> list[str]:
+    """The metrics to show unasked. A `brief` table has only `wall_s` of what is always measured."""
+    policies = (view.plan.policies[index] for index in dict.fromkeys(point.policy for point in view.points))
+    names = [name for policy in policies for name in samples.headline(policy)]
+    return list(dict.fromkeys([*names, *(() if brief else MEASURED)]))
+
+
+def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list[list[Group]]:
+    """The groups of each sheet. A monitor that gave nothing at all gets no column."""
+    silent = {name for policy in view.plan.policies for name in monitors.headline(policy.monitors)} - {*asked}
     silent -= {group.metric for group in groups if group.samples}
-    for group in groups:
-        if group.metric not in silent:
-            blocks.setdefault((group.point.task, group.kind.by), []).append(group)
-    return (blocks[key] for key in sorted(blocks, key=lambda key: (key[0], key[1] or "")))
-
-
-def sheets(view: View, metrics: Collection[str] = (), where: samples.Where | None = None) -> list[Sheet]:
-    return [_sheet(view, block) for block in _blocks(view, metrics, where, brief=False)]
+    blocks: dict[tuple[int, str], list[Group]] = {}
+    for group in (group for group in groups if group.metric not in silent):
+        blocks.setdefault((group.point.task, group.kind.by or ""), []).append(group)
+    return [blocks[key] for key in sorted(blocks)]
 
 
 def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
-    task, by = view.plan.tasks[groups[0].point.task], groups[0].kind.by
-    lines: dict[tuple[int, str], dict[str, Group]] = {}
+    task = view.plan.tasks[groups[0].point.task]
+    lines: dict[str, dict[str, Group]] = {}
     for group in groups:
-        lines.setdefault((id(group.point), spell(group.params.get(by or ""))), {})[group.metric] = group
+        lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
     units = {group.metric: group.kind.unit for group in groups}
     means = {name: [samples.mean(g.values) for g in groups if g.metric == name and g.samples] for name in units}
     likes = {name: typical(means[name], unit) for name, unit in units.items()}
+    used = {name for group in groups for name in group.params}
     labels, rows = [], []
     for line in lines.values():
         first = next(iter(line.values()))
-        passed = [run for run in view.outcomes(first.point) if run and run.status == "passed"]
-        labels.append({**dict.fromkeys(task.names), **first.params, "site": first.site})
-        cells = [_cell(line.get(name), likes[name], len(passed)) for name in units]
-        rows.append([f"{len(passed)} of {first.of}", *cells, doubts.in_brief(passed)])
+        labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
+        cells = [_cell(line.get(name), likes[name]) for name in units]
+        rows.append([f"{len(first.passed)} of {first.of}", *cells, doubts.in_brief(first.passed)])
     header = ["passed", *units, *["warnings"] * any(row[-1] for row in rows)]
     return Sheet(task.name * (len(view.plan.tasks) > 1), labels, header, [row[: len(header)] for row in rows])
 
 
-def _cell(group: Group | None, like: float | None, passed: int) -> str:
+def _cell(group: Group | None, like: float | None) -> str:
     if not group:
         return "-"
     text, figures = "-", describe(group.values)
@@ -102,33 +101,47 @@ def _cell(group: Group | None, like: float | None, passed: int) -> str:
         text = readable(mean, group.kind.unit, None if figures["ci_high"] is None else figures["ci_high"] - mean, like)
     if any(group.metric in sample.run.bounds for sample in group.samples):
         text = f"{'≥' if group.metric.endswith('_s') else '≤'} {text}"
-    return f"{text} (n={len(group.samples)})" if len(group.samples) < passed else text
+    return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
 
-def notes(view: View, shown: Sequence[Sheet]) -> list[str]:
-    signs = {sign for sheet in shown for row in sheet.rows for sign in "".join(row)}
-    columns = {name for sheet in shown for name in sheet.header}
+def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
+    signs = {sign for sheet in sheets for row in sheet.rows for sign in "".join(row)}
+    columns = {name for sheet in sheets for name in sheet.header}
     found = [note for marks, note in _NOTES.items() if signs.intersection(marks)]
     return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in columns))
 
 
-def summary_text(
-    view: View,
-    metrics: Collection[str] = (),
-    where: samples.Where | None = None,
-    *,
-    fit: int | None = None,
-    brief: bool = False,
+def summary_text(view: View, *, fit: int | None = None, brief: bool = False) -> str:
+    return text(view, list(samples.groups(view, shown(view, brief))), fit=fit, brief=brief)
+
+
+def text(
+    view: View, groups: Sequence[Group], *, fit: int | None = None, asked: Collection[str] = (), brief: bool = False
 ) -> str:
     """A table per sheet. A `brief` one sums up a large sweep."""
-    parts, shown = [], []
-    for block in _blocks(view, metrics, where, brief):
+    parts, sheets = [], []
+    for block in _blocks(view, groups, asked):
         if brief and len(block) > _CLOSING_ROWS * len({group.metric for group in block}):
             parts.append(_overview(view, block, fit))
         else:
-            shown.append(sheet := _sheet(view, block))
+            sheets.append(sheet := _sheet(view, block))
             parts.append(point_table(sheet.heading, sheet.labels, sheet.header, sheet.rows, fit))
-    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, shown))
+    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, sheets))
+
+
+def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[str]) -> str:
+    """In LaTeX, headings and notes are comments, since a paper has its own captions."""
+    parts, sheets = [], [_sheet(view, block) for block in _blocks(view, groups, asked)]
+
+    def aside(line: str) -> str:
+        return f"% {markup.latex_text(line)}\n" if form == "latex" else f"{markup.markdown_text(line)}\n"
+
+    for sheet in sheets:
+        columns = label_columns(sheet.labels)
+        cells = [[*own, *row] for *own, row in zip(*columns.values(), sheet.rows, strict=True)]
+        parts += [aside(sheet.heading)] * bool(sheet.heading)
+        parts += [getattr(markup, form)([*columns, *sheet.header], cells, len(columns))]
+    return "\n".join([*parts, *map(aside, notes(view, sheets))])
 
 
 def _overview(view: View, groups: Sequence[Group], fit: int | None) -> str:
