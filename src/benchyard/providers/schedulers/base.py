@@ -4,7 +4,7 @@ import abc
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
@@ -51,6 +51,7 @@ class Request:
     """What one job asks for. Zero and None leave it to the site. `ranks`, `cpus`, `gpus` and memory are per node.
 
     With `most_nodes`, it takes as many nodes as are free, from `nodes` up to that. `options` go last, as they are.
+    With 0 `nodes`, it takes `cpus` processors, or as many GPUs as processors, in all and wherever they are free.
     Only a scheduler that starts containers itself gets a `container`.
     """
 
@@ -84,6 +85,12 @@ class Submission:
     count: int = 1
     throttle: int = 0
     campaign: str = ""
+    arguments: tuple[str, ...] = ()
+
+
+class Size(NamedTuple):
+    cpus: int
+    gpus: int
 
 
 @dataclass(frozen=True)
@@ -130,6 +137,7 @@ class Inside:
     `launcher` starts one program on another host of the job, with stdin and stdout passed through and all of the job's
     resources there; "{host}" stands for the host. It is given only the word `sh`.
     `variables` are set for every run, where the user has not set them.
+    `shares` is a word too. It gives each host's name and then how many of the job's processors are there.
     """
 
     id: str
@@ -137,6 +145,7 @@ class Inside:
     cpus: str
     launcher: tuple[str, ...]
     variables: Mapping[str, str] = field(default_factory=dict)
+    shares: str = ""
 
 
 class Scheduler(abc.ABC):
@@ -206,6 +215,10 @@ class Scheduler(abc.ABC):
     async def array_limit(self, shell: Shell) -> int:
         """The most elements that an array may have."""
         return DEFAULT_ARRAY_LIMIT
+
+    async def sizes(self, shell: Shell, request: Request) -> dict[str, Size]:
+        """The working hosts that such a job may get. Empty where the scheduler does not say."""
+        return {}
 
     async def peek(self, shell: Shell, folder: str, jobs: Collection[Job]) -> list[Job]:
         """Those of these jobs that files alone show to have ended. It asks the scheduler nothing."""

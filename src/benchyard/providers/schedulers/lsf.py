@@ -86,6 +86,7 @@ class Lsf(Scheduler):
             "PRTE_MCA_plm_ssh_agent": "blaunch",
             "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         },
+        shares="$LSB_MCPU_HOSTS",
     )
     patience = 4
 
@@ -97,7 +98,7 @@ class Lsf(Scheduler):
         # LSF has no escape for %, and hands the path to sites' shell scripts. A bare name is in bsub's own folder.
         output = f"{folder}/" * bool(re.fullmatch(r"[\w/.+-]+", folder)) + "%J.%I.out"
         # A site can give jobs another folder to start in, and a host that lacks this one falls back on /tmp.
-        script = f"cd {shlex.quote(folder)} && {shlex.quote(submission.script)}"
+        script = f"cd {shlex.quote(folder)} && {shlex.join([submission.script, *submission.arguments])}"
         return ["bsub", "-J", name, "-o", output, "-rn", *_options(request), *request.options, script]
 
     async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
@@ -176,7 +177,7 @@ class Lsf(Scheduler):
 
 def _options(request: Request) -> list[str]:
     each, most = max(request.cpus, request.ranks, 1), max(request.nodes, request.most_nodes)
-    words = ["-n", f"{request.nodes * each}" + f",{most * each}" * (most > request.nodes)]
+    words = ["-n", f"{(request.nodes or 1) * each}" + f",{most * each}" * (most > request.nodes)]
     sections = []
     # LSF refuses a second span.
     if most * each > 1 and not any("span[" in option for option in request.options):
@@ -191,7 +192,7 @@ def _options(request: Request) -> list[str]:
         sections.append(f"rusage[{':'.join(reserved)}]")
     optional = {
         "-R": " ".join(sections),
-        "-gpu": request.gpus and f"num={request.gpus}:j_exclusive=yes",
+        "-gpu": request.gpus and f"num={request.gpus if request.nodes else '1/task'}:j_exclusive=yes",
         "-q": request.queue,
         "-P": request.account,
         "-W": request.walltime_s and math.ceil(request.walltime_s / 60),

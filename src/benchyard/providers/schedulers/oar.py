@@ -17,6 +17,7 @@ from benchyard.providers.schedulers.base import (
     Request,
     Scheduler,
     SilentError,
+    Size,
     Submission,
     TooBigError,
 )
@@ -48,6 +49,7 @@ class Oar(Scheduler):
         cpus=f"""$({_OWN_LINES.format("{n++} END {if (n) print n}")})""",
         launcher=("oarsh", "{host}"),
         variables=_MPI,
+        shares="""$(awk '{n[$1]++} END {for (host in n) printf "%s %d ", host, n[host]}' "$OAR_NODEFILE")""",
     )
     throttles = False
 
@@ -166,6 +168,15 @@ class Oar(Scheduler):
         harmless = complaints and all(re.search("not the right user|already killed", line) for line in complaints)
         if done.code is None or (done.code and not harmless):
             raise SilentError(f"oardel: {done.words}")
+
+    async def sizes(self, shell: Shell, request: Request) -> dict[str, Size]:
+        where = oarsub.all_of(["type='default'", "state<>'Dead'", *oarsub.selection(self.site, request)])
+        listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
+        cores: dict[str, list[Any]] = {}
+        for each in listed.values() if isinstance(listed, dict) else listed:
+            if each["state"] != "Suspected" and occupancy.is_allowed(each, self.site, request):
+                cores.setdefault(each["network_address"], []).append(each.get("gpu"))
+        return {host: Size(len(gpus), len(set(gpus) - {None, 0, "0"})) for host, gpus in cores.items()}
 
     def output(self, folder: str, job: str) -> str:
         return os.path.join(folder, oarsub.OUTPUT.replace("%jobid%", job))

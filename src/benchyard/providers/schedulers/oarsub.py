@@ -101,7 +101,7 @@ def _whole(site: Site, request: Request) -> bool:
 def resources(site: Site, request: Request) -> str:
     # A GPU comes with the cores that the site has tied to it. Asking for fewer would share it with other jobs.
     part = f"/gpu={request.gpus}" if request.gpus else f"/core={request.cpus}"
-    text = f"host={request.nodes}" + part * (not _whole(site, request))
+    text = f"host={request.nodes}" + part * (not _whole(site, request)) if request.nodes else part
     return text + "".join(f"+{{type={_quoted(name)}}}/resource_id={count}" for name, count in request.licences)
 
 
@@ -136,7 +136,8 @@ def command(site: Site, submission: Submission, date: str | None, lacking: Colle
         *(("-t", kind) for kind in types(site, request) if kind not in theirs),
     ]
     words = [word for option, value in pairs if value for word in (option, value)]
-    return ["oarsub", *words, *split(request.options, "-p", "--property")[1], f"exec {shlex.quote(submission.script)}"]
+    program = shlex.join(["exec", submission.script, *submission.arguments])
+    return ["oarsub", *words, *split(request.options, "-p", "--property")[1], program]
 
 
 def check(submission: Submission) -> None:

@@ -49,7 +49,7 @@ async def _hosts(shell: Shell, site: Site, request: Request, clock: Clock) -> di
     listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
     hosts: dict[str, bool] = {}
     for each in listed.values() if isinstance(listed, dict) else listed:
-        if _allowed(each, site, request):
+        if is_allowed(each, site, request):
             # A host that is switched off to save power is woken for a job.
             standby = each["state"] == "Absent" and int(each.get("available_upto") or 0) > clock.now()
             up = (each["state"] == "Alive" or standby) and "YES" not in (each.get("drain"), each.get("maintenance"))
@@ -57,7 +57,7 @@ async def _hosts(shell: Shell, site: Site, request: Request, clock: Clock) -> di
     return hosts
 
 
-def _allowed(resource: Record, site: Site, request: Request) -> bool:
+def is_allowed(resource: Record, site: Site, request: Request) -> bool:
     """The conditions that admission rules and we ourselves add, as far as the site has their properties."""
     types = oarsub.types(site, request)
     return not (

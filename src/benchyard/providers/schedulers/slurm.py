@@ -51,6 +51,7 @@ _REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
     (r"(Node count|CPU count|Memory) specification (invalid|can not be satisfied)", base.TooBigError),
     (r"\S", base.RejectedError),
 )
+_GPUS = r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)"
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 # By name too, as those from a login profile are not in the shell's environment.
 _DROPPED = (
@@ -79,6 +80,12 @@ export SLURM_JOB_NODELIST="$1" SLURM_NODELIST="$1" SLURM_JOB_NUM_NODES="$2" SLUR
 export SLURM_JOB_CPUS_PER_NODE="$each" SLURM_TASKS_PER_NODE="$each"
 shift 2; exec "$@"
 """
+# The counts are in the order of the hosts, and written like 4(x2),1.
+_SHARES = (
+    """$(scontrol show hostnames "$SLURM_JOB_NODELIST" | awk -v all="$SLURM_TASKS_PER_NODE" """
+    """'BEGIN {split(all, runs, ",")} !left {left = split(runs[++at], run, "x") > 1 ? run[2] + 0 : 1} """
+    """{printf "%s %d ", $1, run[1]; left--}')"""
+)
 
 
 class Slurm(base.Scheduler):
@@ -87,6 +94,7 @@ class Slurm(base.Scheduler):
         hosts='$SLURMD_NODENAME $(scontrol show hostnames "$SLURM_JOB_NODELIST")',
         cpus="$SLURM_CPUS_ON_NODE",
         launcher=("env", *(f"-u{name}" for name in _PER_TASK), "srun", *_STEP, "--nodelist={host}", *_FORGET_STEP),
+        shares=_SHARES,
     )
 
     def command(self, submission: Submission) -> list[str]:
@@ -112,8 +120,12 @@ class Slurm(base.Scheduler):
             "account": request.account,
             "time": request.walltime_s and _walltime(request.walltime_s),
         }
+        if not request.nodes:
+            values |= dict.fromkeys(("nodes", "ntasks-per-node", "cpus-per-task", "gres"))
+            values |= {"ntasks": request.cpus, "gpus-per-task": min(request.gpus, 1)}
         words = [f"--{name}={value}" for name, value in values.items() if value] + ["--exclusive"] * request.exclusive
-        return self._argv("sbatch", "--parsable", "--no-requeue", *words, *request.options, submission.script)
+        words += [*request.options, submission.script, *submission.arguments]
+        return self._argv("sbatch", "--parsable", "--no-requeue", *words)
 
     async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
         env = {**_cleaned(shell.environment), **_for_steps(submission.request), **secrets}
@@ -177,6 +189,18 @@ class Slurm(base.Scheduler):
         limits += map(int, re.findall(r"\bmax_array_tasks=([0-9]+)", done.stdout))
         return max(1, min(limits, default=base.DEFAULT_ARRAY_LIMIT))
 
+    async def sizes(self, shell: Shell, request: Request) -> dict[str, base.Size]:
+        done = await self._run(shell, "sinfo", "--noheader", "--all", "--Node", "--format=%c|%N|%P|%T|%G")
+        _check("sinfo", done, harmless="permission denied")
+        named = re.findall(r"(?:^| )(?:-p ?|--partition[= ])(\S+)", " ".join(request.options))
+        queues = named[-1] if named else request.queue or shell.environment.get("SBATCH_PARTITION")
+        return {
+            host: base.Size(int(cpus.rstrip("+")), sum(map(int, re.findall(_GPUS, gres))))
+            for cpus, host, queue, state, gres in _rows(done.stdout, 5)
+            if (queue.rstrip("*") in queues.split(",") if queues else queue.endswith("*"))
+            and not state.startswith(("down", "drain", "fail", "future", "inval"))
+        }
+
     def _argv(self, program: str, *words: str) -> list[str]:
         return [program, *([f"--clusters={self.site.cluster}"] if self.site.cluster else []), *words]
 
@@ -212,7 +236,7 @@ class Slurm(base.Scheduler):
 
 
 def _cpus_per_rank(request: Request) -> int:
-    return math.ceil(request.cpus / max(request.ranks, 1))
+    return math.ceil(request.cpus / max(request.ranks, 1)) if request.nodes else 1
 
 
 def _walltime(seconds: float) -> str:

@@ -1,0 +1,118 @@
+"""`replay`."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from benchyard.cli.arguments import deliver
+from benchyard.cli.simulating import _COUNT, _SECONDS, _Number
+from benchyard.cli.terminal import emit, say, table, width
+from benchyard.errors import InputError, Place
+
+if TYPE_CHECKING:
+    from benchyard.traces.replay.gap import Rival
+    from benchyard.traces.replay.outcome import Outcome
+    from benchyard.traces.replay.session import Order
+
+
+@click.command()
+@click.argument("trace_file", metavar="[TRACE]", required=False, type=click.Path(path_type=Path))
+@click.option("--site", metavar="SITE", help="A Slurm, OAR or LSF site, by its name or file.")
+@click.option("--speedup", type=_Number(0.001), default=1, metavar="N", help="Divide all times by this. Default: 1.")
+@click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR", help="For the logs.")
+@click.option("--nodes", type=_COUNT, metavar="N", help="The cluster's size. Default: what the scheduler says.")
+@click.option("--gpus-per-node", type=_COUNT, metavar="N")
+@click.option("--cpus-per-node", type=_COUNT, metavar="N")
+@click.option("--tick", type=_SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
+@click.option("--compare", multiple=True, metavar="POLICY|DIR", help="Show the gap to a simulation, job by job.")
+@click.option("--cancel", is_flag=True, help="Take the replay's jobs out of the queue.")
+def replay(
+    trace_file: Path | None, output: Path, tick: float | None, compare: tuple[str, ...], cancel: bool, **options: Any
+) -> int:
+    """Play a workload trace on a real scheduler, and write the same logs as `simulate`.
+
+    Each job is submitted at its arrival time, and holds its processors or GPUs for its duration. Run the same command
+    again to resume. --cancel and --compare also work with only -o.
+    """
+    from benchyard.traces.replay import gap, session
+    from benchyard.traces.replay.outcome import Outcome
+
+    if any(Path(name).resolve() in (output.resolve(), output.resolve() / "job.csv") for name in compare):
+        raise InputError("that is the replay itself. Keep a simulation in a folder of its own.", Place("--compare"))
+    order = _order(trace_file, output, **options) if trace_file and not cancel else None
+    rivals = [gap.Rival(name, order.trace.jobs) for name in dict.fromkeys(compare)] if order else []
+    with session.opened(output, create=bool(order), take_over=cancel) as diary:
+        if order:
+            session.play(diary, order)
+        elif cancel:
+            session.cancel(diary)
+        if not diary.begun or diary.clock:
+            raise InputError(f"the replay in {output} is unfinished. Resume it with its TRACE and --site, or --cancel.")
+        outcome = Outcome(diary)
+        outcome.write(tick)
+        (output / gap.NAME).unlink(missing_ok=True)
+        if compare:
+            _compare(outcome, rivals or [gap.Rival(name, diary.begun.jobs) for name in dict.fromkeys(compare)], output)
+    _close(outcome, output, diary.is_finished)
+    if cancel:
+        return 0
+    return 130 if order and not diary.is_finished else int(any(each != "done" for each in outcome.statuses.values()))
+
+
+def _order(file: Path, output: Path, site: str | None, **options: Any) -> "Order":
+    from benchyard.api import sites
+    from benchyard.traces.formats import read
+    from benchyard.traces.logs import FILES
+    from benchyard.traces.replay import diary, gap, session
+
+    if site is None:
+        raise InputError("name the Slurm, OAR or LSF site to play the trace on.", Place("--site"))
+    if file.resolve() in {(output / name).resolve() for name in (*FILES, diary.NAME, gap.NAME)}:
+        raise InputError(f"the logs would replace {file}. Choose another folder.", Place("-o"))
+    chosen = sites.only(sites.choose(site), site, f"--site {site}:")
+    session.check_site(chosen)
+    trace = read(file, "cpu" if options["cpus_per_node"] and not options["gpus_per_node"] else None)
+    for warning in trace.warnings:
+        say(f"Warning: {warning}")
+    return session.Order(trace, chosen, **options)
+
+
+def _compare(outcome: "Outcome", rivals: Sequence["Rival"], output: Path) -> None:
+    from benchyard.traces.replay import gap
+
+    compared = [(rival.name, rival.pairs(outcome)) for rival in rivals]
+    deliver(gap.to_csv(compared), str(output / gap.NAME))
+    rows = [gap.figures(name, pairs) for name, pairs in compared if pairs]
+    if not rows:
+        say("No job has finished, so there is nothing to compare.")
+        return
+    cells = [
+        [
+            row["against"],
+            f"{row['jobs']:,}",
+            *(_beside(row[key], row[f"simulated_{key}"]) for key in ("mean_jct_s", "makespan_s")),
+            *(f"{row[f'{figure}_gap_s']:,.1f}" for figure in ("median", "mean", "max")),
+        ]
+        for row in rows
+    ]
+    emit("The replay against each simulation, in seconds of the trace. A job's gap is between its two ends.\n")
+    emit(table(["against", "jobs", "mean JCT", "makespan", "median gap", "mean gap", "largest gap"], cells, 1, width()))
+
+
+def _beside(real: float, simulated: float) -> str:
+    return f"{real:,.1f} against {simulated:,.1f}" + (f" ({real / simulated - 1:+.1%})" if simulated else "")
+
+
+def _close(outcome: "Outcome", output: Path, finished: bool) -> None:
+    import statistics
+
+    counts = Counter(outcome.statuses.values())
+    counts["not submitted"] = len(outcome.begun.jobs) - len(outcome.jobs)
+    totals = ", ".join(f"{count:,} {status}" for status, count in counts.most_common() if count) or "none"
+    say(f"{'Jobs' if finished else 'Stopped, with nothing left in the queue. Jobs'}: {totals}.")
+    if lags := [(each.arrived_s - each.job.submit_s) / outcome.begun.speedup for each in outcome.jobs]:
+        say(f"Submission lag, in real seconds: median {statistics.median(lags):.2f}, largest {max(lags):.2f}.")
+    say(f"The logs are in {output}." + " Run the replay's command again to go on." * (not finished))

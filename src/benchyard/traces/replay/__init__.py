@@ -1,0 +1,1 @@
+"""Playing a trace on a real scheduler."""
