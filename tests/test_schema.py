@@ -31,6 +31,8 @@ def test_the_schema_accepts_the_examples(validator):
         "params: {app: {cases: {ft: {n: {from: 1, to: 8, times: 2}}, sp: }}}",
         "overrides: [{when: n > 1, repeat: '${{ n }}', resources: {memory: 4G}}]",
         "metrics: {a: '(\\d+)', b: {json: x.y, take: mean, better: higher, optional: true}}",
+        "parsers: [osu, mine.yaml]\nmetrics: {a: {regex: x, by: size, within: y}}",
+        "repeat: {min: 5, max: 100, precision: 2%, metric: wall_s}",
         "run: [sleep, 1]\ntasks: {a: , b: {needs: a}}",
     ],
 )

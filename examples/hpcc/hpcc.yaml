@@ -12,7 +12,5 @@ templates: {hpccinf.txt: hpccinf.txt.in}
 workdir: ${{ run.dir }}
 run: hpcc
 timeout: 10m
-metrics:
-  hpl_gflops: {regex: '^WR\w+ .* (\S+)$', file: hpccoutf.txt, unit: GFLOPS, better: higher}
-  verified: {regex: '^Success=(1)$', file: hpccoutf.txt}
+parsers: hpcc
 repeat: 2

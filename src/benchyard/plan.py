@@ -32,6 +32,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     better: Literal["lower", "higher"] | None = None
     optional: bool = False
     by: str | None = None
+    within: str | None = None
 
 
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from benchyard.analysis.metrics import MAX_ROWS
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import Row
 from benchyard.errors import InputError
@@ -31,7 +32,10 @@ def needs_extra(module: str, purpose: str) -> Any:
 
 
 def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
-    """A column per field, with `params` and `metrics` spread into a column per name."""
+    """A column per field, with `params` and `metrics` spread into a column per name.
+
+    A metric that is a table has a column per row, such as `latency[8]`.
+    """
     table: dict[str, list[Any]] = {}
     for field in rows[0] if rows else ():
         if field not in ("params", "metrics"):
@@ -40,8 +44,22 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
         for name in dict.fromkeys(name for row in rows for name in row[field]):
             # A parameter may be called `n` or `mean`, as the fields of a summary are, or like another task's metric.
             title = f"{field}.{name}" if name in table or name in rows[0] else name
-            table[title] = [row[field].get(name) for row in rows]
+            table |= _spread(title, [row[field].get(name) for row in rows])
     return table
+
+
+def _spread(name: str, values: list[Any]) -> dict[str, list[Any]]:
+    tables = [value for value in values if type(value) is dict]
+    if not tables:
+        return {name: values}
+    keys = dict.fromkeys(key for each in tables for key in each)
+    if len(keys) > MAX_ROWS:
+        raise InputError(
+            f"{name} would take {len(keys):,} columns, and the limit is {MAX_ROWS:,}. Export JSON instead."
+        )
+    single = [None if type(value) is dict else value for value in values]  # of another task's metric of this name
+    spread = {f"{name}[{key}]": [value.get(key) if type(value) is dict else None for value in values] for key in keys}
+    return {name: single, **spread} if any(value is not None for value in single) else spread
 
 
 def _text(value: Any) -> str:

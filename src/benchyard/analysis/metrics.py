@@ -1,18 +1,23 @@
 """Taking numbers out of output."""
 
 import functools
+import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from benchyard.analysis import output
 from benchyard.errors import shorten
+from benchyard.language.values import spell
 from benchyard.plan import Metric
 
 MAX_VALUES = 100_000
+MAX_ROWS = 10_000
+MAX_KEY_LENGTH = 200
 MAX_JSON_BYTES = 32 << 20
 
 _NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?|(?i:nan|inf|infinity))")
@@ -30,21 +35,58 @@ class MissingError(Exception):
 
 
 def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
-    """A number, or a list of them for `take: all`. It may be infinite or NaN."""
+    """A number, or a list of them for `take: all`; for a table, one of those by each key. It may be infinite or NaN."""
     paths = [] if folder is None else output.copies(folder, metric.file, hosts) if metric.file else output.logs(folder)
     if metric.file and not paths:
         raise MissingError(f"the run left no file {metric.file} in run.dir")
-    found = _matches(metric.regex, paths) if metric.regex is not None else _json_values(metric.json or "", paths)
+    found = _found(metric, paths)
     first = next(found, None)
     if first is None:
         source = f"'{shorten(metric.regex)}'" if metric.regex is not None else f"the JSON path {metric.json}"
         raise MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
+    if metric.by:
+        return _table(metric.take, metric.by, itertools.chain([first], found))
     if metric.take == "last":
         for first in found:  # noqa: B007
             pass
     if metric.take in ("first", "last"):
         return number(first)
     return _combine(metric.take, number(first), map(number, found))
+
+
+def _found(metric: Metric, paths: Sequence[Path]) -> Iterator[Any]:
+    """Matches or JSON values. Of a table, only those that have a key and a value."""
+    by = metric.by
+    if metric.regex is None:
+        items = _json_values(metric.json or "", paths)
+        return (row for row in items if not by or (isinstance(row, dict) and None not in map(row.get, (by, "value"))))
+    if metric.within is None:
+        matches = _matches(metric.regex, paths)
+    else:
+        pieces = (piece[0] for piece in _matches(metric.within, paths))
+        matches = (match for piece in pieces for match in _in_windows(metric.regex, [(piece, 0, len(piece))]))
+    return (match for match in matches if match[by] is not None) if by else matches
+
+
+def _table(take: str, by: str, found: Iterable[Any]) -> dict[str, Any]:
+    """`take` applies to the values that have the same key."""
+    rows, counts = dict[str, Any](), Counter[str]()
+    for total, item in enumerate(found, 1):
+        # JSON can spell half a surrogate pair, which no file of ours could hold.
+        key = output.printable(spell(item[by]).strip()[: MAX_KEY_LENGTH + 1].encode(errors="replace").decode())
+        if len(key) > MAX_KEY_LENGTH:
+            raise MissingError(f'the key "{shorten(key)}" is longer than {MAX_KEY_LENGTH} characters')
+        value = number(item["value"] if isinstance(item, dict) else _whole_number(item, strict=True, key=by)[0])
+        counts[key] += 1
+        if take == "all":
+            rows.setdefault(key, []).append(value)
+        elif key not in rows or take == "last":
+            rows[key] = value
+        elif take != "first":
+            rows[key] = _combine("sum" if take == "mean" else take, rows[key], iter([value]))
+        if len(rows) > MAX_ROWS or (take == "all" and total > MAX_VALUES):
+            raise MissingError(f"a table is limited to {MAX_ROWS:,} rows and {MAX_VALUES:,} values")
+    return {key: value / counts[key] for key, value in rows.items()} if take == "mean" else rows
 
 
 def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
@@ -88,12 +130,14 @@ def _beside_wildcards(pattern: str) -> tuple[bool, bool]:
     return bool(group and re.search(_WILDCARD + "$", group[1])), bool(group and re.match(_WILDCARD, group[2]))
 
 
-def _whole_number(match: re.Match[str], strict: bool = False) -> tuple[str, int]:
+def _whole_number(match: re.Match[str], strict: bool = False, key: str = "") -> tuple[str, int]:
     """The captured text, and where it ends. A pattern that stops inside a number gets all of it: 4.2E8, not 4.2.
 
     Where it stops inside what may or may not be one number, `strict` raises MissingError rather than guess.
+    The group named `key` is never the number.
     """
-    group = next((index for index in range(1, match.re.groups + 1) if match[index] is not None), 0)
+    groups, skipped = range(1, match.re.groups + 1), key and match.re.groupindex[key]
+    group = next((index for index in groups if match[index] is not None and index != skipped), 0)
     text, (start, end) = match.string, match.span(match.re.groupindex.get("value", group))
     loose = _beside_wildcards(match.re.pattern) if match.re.groups == 1 else (False, False)
     open_left, open_right = start == match.start() or loose[0], end == match.end() or loose[1]
@@ -112,20 +156,24 @@ def _whole_number(match: re.Match[str], strict: bool = False) -> tuple[str, int]
 
 
 def _matches(pattern: str, paths: Sequence[Path]) -> Iterator[re.Match[str]]:
-    expression = re.compile(pattern, re.MULTILINE)
     for path in paths:
-        taken = 0  # how far the last match reached into this window's range
-        for window, start, stop in output.windows(path):
-            position = start + taken
-            for match in expression.finditer(window, position):
-                if match.start() >= stop:
-                    break
-                end = match.end()
-                if match.start() >= position and end > match.start():
-                    # The rest of a number that was taken whole is no match of its own.
-                    position = max(end, _whole_number(match)[1]) if window[end : end + 1] in _JOINED else end
-                    yield match
-            taken = max(0, position - stop)
+        yield from _in_windows(pattern, output.windows(path))
+
+
+def _in_windows(pattern: str, windows: Iterable[tuple[str, int, int]]) -> Iterator[re.Match[str]]:
+    expression = re.compile(pattern, re.MULTILINE)
+    taken = 0  # how far the last match reached into this window's range
+    for window, start, stop in windows:
+        position = start + taken
+        for match in expression.finditer(window, position):
+            if match.start() >= stop:
+                break
+            end = match.end()
+            if match.start() >= position and end > match.start():
+                # The rest of a number that was taken whole is no match of its own.
+                position = max(end, _whole_number(match)[1]) if window[end : end + 1] in _JOINED else end
+                yield match
+        taken = max(0, position - stop)
 
 
 def _json_values(path_expression: str, paths: Sequence[Path]) -> Iterator[Any]:

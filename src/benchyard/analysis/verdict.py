@@ -4,7 +4,7 @@ import functools
 import math
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +13,35 @@ import msgspec
 from benchyard import monitors
 from benchyard.analysis import metrics, output, series
 from benchyard.errors import InputError, Place, shorten
-from benchyard.language.values import from_json
+from benchyard.language.values import from_json, read, spell
 from benchyard.plan import MEASURED, Metric, Policy, Rules
 from benchyard.store.records import Ended
 
 # After any other fault the command did not come to its own end, so its output proves nothing.
 _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
+_WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
 
 
 class _GapError(Exception):
     """An expression reads what a monitor failed to give. That is never the run's fault."""
+
+
+class Table:
+    """A table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
+
+    def __init__(self, by: str, rows: dict[str, Any]) -> None:
+        self.by, self.rows = by, rows
+
+    def __getitem__(self, key: Any) -> Any:
+        if spell(key) not in self.rows:
+            raise ValueError(f"the table has no row with {self.by}={spell(key)}")
+        return self.rows[spell(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.rows.values())
+
+    def __len__(self) -> int:
+        return len(self.rows)
 
 
 def reads_output(rules: Rules) -> bool:
@@ -115,17 +134,52 @@ def _measure(
             if not metric.optional:
                 missing.append(f"no value for the metric {metric.name}: {error}")
             continue
-        finite = [item if math.isfinite(item) else None for item in (value if isinstance(value, list) else [value])]
-        found[metric.name] = finite if isinstance(value, list) else finite[0]
-        if None in finite:
+        value = value.rows if isinstance(value, Table) else value
+        found[metric.name] = _finite(value)
+        if found[metric.name] != value:
             odd.append(metric.name)
     return missing, odd
 
 
-def _value(metric: Metric, scope: Mapping[str, Any], folder: Path | None, hosts: int) -> Any:
+def _finite(value: Any) -> Any:
+    """With None for NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
+
+
+def _value(metric: Metric, scope: dict[str, Any], folder: Path | None, hosts: int) -> Any:
     if metric.expr is None:
-        return metrics.extract(metric, folder, hosts)
-    result = _expression(metric.expr).evaluate(scope)
+        value = metrics.extract(metric, folder, hosts)
+    elif metric.by:
+        value = _row_by_row(metric.expr, metric.by, scope)
+    else:
+        value = _evaluated(metric.expr, scope)
+    return Table(metric.by, value) if metric.by else value
+
+
+def _row_by_row(source: str, by: str, scope: dict[str, Any]) -> dict[str, Any]:
+    """For each key that all its tables have."""
+    read_values = {name: scope[name] for name in sorted(_expression(source).names - {by})}
+    tables = {name: each.rows for name, each in read_values.items() if isinstance(each, Table) and each.by == by}
+    first, *others = tables.values()
+    if not (keys := [key for key in first if all(key in rows for rows in others)]):
+        raise metrics.MissingError(f"its tables have no value of {by} in common")
+    return {
+        key: _evaluated(source, read_values | {by: read(key)} | {name: rows[key] for name, rows in tables.items()})
+        for key in keys
+    }
+
+
+def _evaluated(source: str, scope: Mapping[str, Any]) -> Any:
+    try:
+        result = _expression(source).evaluate(scope)
+    except InputError as error:
+        if re.search(r"'Table'|a Table\b", str(error)):
+            raise metrics.MissingError(_WHOLE_TABLE) from None
+        raise
+    if isinstance(result, Table):
+        raise metrics.MissingError(_WHOLE_TABLE)
     if isinstance(result, list | tuple):
         return [metrics.number(item) for item in result]
     return metrics.number(float(result) if isinstance(result, float) else result)

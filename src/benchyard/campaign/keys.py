@@ -190,7 +190,8 @@ METRIC = Record(
         "unit": (Text(), "The unit to show, such as s, B or GFLOPS."),
         "better": (one_of("lower", "higher"), "Which direction is better."),
         "optional": (BOOLEAN, "The run passes even if the metric is missing."),
-        "by": (Fixed(lambda value: value_name(spell(value))), "For a table: the regex's group that has a row's key."),
+        "by": (Fixed(lambda value: value_name(spell(value))), "For a table: the name of the key of its rows."),
+        "within": (Pattern(), "Apply `regex` only to the pieces of text that this regular expression matches."),
     }
 )
 ADAPTIVE = Record(
@@ -251,6 +252,7 @@ POINT_FIELDS: Fields = {
     "pass_patterns": (ListOf(Pattern()), "Each must match some line of output."),
     "fail_patterns": (ListOf(Pattern()), "None may match any line of output."),
     "metrics": (MapOf(Either(Pattern(), METRIC), value_name), "Numbers to read from each run."),
+    "parsers": (ListOf(Fixed()), "Ready-made metrics and checks: of known programs, such as npb, or from .yaml files."),
     "resources": (RESOURCES, "What each run takes of its site."),
     "launch": (LAUNCH, "How the command is started on a run's hosts. Default: once, on the first."),
     "container": (CONTAINER, "The container in which all of the task's commands run."),

@@ -10,8 +10,9 @@ from typing import Any
 import msgspec
 
 from benchyard import monitors
-from benchyard.campaign import conditions, document, keys
+from benchyard.campaign import conditions, document, keys, parsers
 from benchyard.campaign.document import Scalar, Table
+from benchyard.campaign.metrics import check_groups, check_rule
 from benchyard.campaign.shapes import Leaf, Text, expand, holes
 from benchyard.errors import InputError, Place, unknown
 from benchyard.language.expressions import Expression
@@ -55,7 +56,7 @@ class PointScope(dict[str, Value]):
 
 class Settings:
     def __init__(self, table: Table, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:
-        self.table = table
+        self.table = table = parsers.applied(table, base, sources)
         self.tree: dict[str, Any] = keys.TASK.read(table, "task")
         self.vars: dict[str, Any] = {**self.tree.get("vars", {}), **site_vars}
         if "templates" in self.tree:
@@ -143,6 +144,8 @@ class Settings:
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()
         }
+        for metric in metrics.values():
+            check_groups(metric, self._metric_places[metric.name])
         names = sorted({name for formula in self._formulas.values() for name in formula.names})
         rules = Rules(
             tuple(self.get("pass_patterns", scope, ())),
@@ -226,24 +229,25 @@ class Settings:
         rules = self.tree.get("metrics", {})
         return {name: rule["expr"] for name, rule in rules.items() if isinstance(rule, dict) and "expr" in rule}
 
+    @cached_property
+    def _metric_places(self) -> dict[str, Place]:
+        node = self.table.entries.get("metrics")
+        return node.keys if isinstance(node, Table) else {}
+
     def _check_metrics(self, point: set[str]) -> None:
-        rules, node = self.tree.get("metrics", {}), self.table.entries.get("metrics")
-        for name, rule in rules.items():
-            assert isinstance(node, Table)
-            if isinstance(rule, dict) and len(rule.keys() & {"regex", "json", "expr"}) != 1:
-                raise InputError(f'the metric "{name}" needs exactly one of regex, json and expr.', node.keys[name])
-            if name in self._formulas and "file" in rule:
-                raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', node.keys[name])
-        watched = monitors.units(self._monitor_names())
+        rules, watched = self.tree.get("metrics", {}), monitors.units(self._monitor_names())
+        allowed = {*point, *rules, *MEASURED, *watched}
+        for name in rules:
+            check_rule(name, rules, allowed, self._metric_places[name])
         for name in sorted(watched.keys() & {*rules, *point}):
             raise InputError(f'a monitor gives the metric "{name}". Rename your own.', self.table.keys["monitors"])
-        allowed = {*point, *rules, *MEASURED, *watched}
         for formula in self._formulas.values():
             for monitor in map(Monitor, monitors.BUILT_IN):
                 for name in sorted(formula.names & monitors.units([monitor]).keys() - allowed):
                     raise InputError(f"{name} comes from a monitor. Add `monitors: [{monitor.name}]`.", formula.place)
-        for formula in self._formulas.values():
-            self.check_expression(formula, "expr", allowed, {*allowed, *RUN_NAMES, *HOST_NAMES})
+        for name, formula in self._formulas.items():
+            known = allowed | {rules[name]["by"]} if "by" in rules[name] else allowed
+            self.check_expression(formula, "expr", known, {*known, *RUN_NAMES, *HOST_NAMES})
         _sorted({name: [formula] for name, formula in self._formulas.items()}, "metrics")
 
     def _monitor_names(self) -> list[Monitor]:

@@ -189,6 +189,8 @@ class Task:
         shared = {parameter for task in self.needs for parameter in context.parameters[task]}
         defined = {*given, *self.var_names(), *MEASURED}
         defined.update(metric for settings in self._samples(None) for metric in settings.tree.get("metrics", ()))
+        rules = (rule for settings in self._samples(None) for rule in settings.tree.get("metrics", {}).values())
+        defined.update(rule["by"] for rule in rules if isinstance(rule, dict) and "by" in rule)
         wanted = {name for name in (self._names_read() | shared) - defined if "." not in name}
         self._header, names, rows = read_table(context.sources[path], name, wanted, context.warnings)
         self._spare_columns = [column for column in names if column not in wanted]

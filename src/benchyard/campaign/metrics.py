@@ -1,0 +1,43 @@
+"""Checks on the rules of metrics, beyond their shape."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from benchyard.errors import InputError, Place
+from benchyard.plan import Metric
+
+
+def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], place: Place) -> None:
+    """What holds for every point. `taken` has the names of parameters, vars and metrics."""
+    rule = rules[name]
+    if not isinstance(rule, dict):
+        return
+    if len(rule.keys() & {"regex", "json", "expr"}) != 1:
+        raise InputError(f'the metric "{name}" needs exactly one of regex, json and expr.', place)
+    if "expr" in rule and "file" in rule:
+        raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', place)
+    if "within" in rule and "regex" not in rule:
+        raise InputError(f'the metric "{name}" has `within`, which goes only with `regex`.', place)
+    if not (by := rule.get("by")):
+        return
+    if by in taken or by == "value":
+        kind = "its rows' numbers" if by == "value" else "a parameter, var or metric"
+        raise InputError(f'the metric "{name}" is a table by "{by}", which is the name of {kind}. Rename one.', place)
+    if "expr" in rule and not any(
+        isinstance(other := rules.get(used), dict) and other.get("by") == by for used in rule["expr"].names
+    ):
+        raise InputError(f'the metric "{name}" reads no table by "{by}", so it has no rows. Remove `by`.', place)
+    if "json" in rule and not all(re.search(rf"\b{word}\b", rule["json"].node.text) for word in (by, "value")):
+        advice = f"Make it give an object for each, as in 'rows[].{{{by}: name, value: speed}}'."
+        raise InputError(f'the JSON path of the metric "{name}" gives no rows by "{by}". {advice}', place)
+
+
+def check_groups(metric: Metric, place: Place) -> None:
+    """Only now are a pattern's placeholders filled in."""
+    if metric.by and metric.regex is not None:
+        pattern = re.compile(metric.regex)
+        if metric.by not in pattern.groupindex or pattern.groups < 2:
+            advice = rf"Write it like '^(?P<{metric.by}>\d+) +(\S+)'."
+            problem = f'the metric "{metric.name}" needs a group named {metric.by}, and another for the number.'
+            raise InputError(f"{problem} {advice}", place)

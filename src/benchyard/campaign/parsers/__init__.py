@@ -1,0 +1,68 @@
+"""`parsers`: ready-made metrics and patterns, from the YAML files beside this one or from the user's own."""
+
+import functools
+import os
+from pathlib import Path
+
+from benchyard.campaign import document, keys
+from benchyard.campaign.document import Items, Node, Table
+from benchyard.campaign.shapes import check_keys
+from benchyard.errors import InputError, Place, unknown
+
+_HERE = Path(__file__).parent
+_PATTERNS = ("pass_patterns", "fail_patterns")
+_KEYS = {key: keys.POINT_FIELDS[key] for key in ("metrics", *_PATTERNS)}
+
+
+def applied(task: Table, base: Path, sources: dict[Path, bytes]) -> Table:
+    """The task with its parsers' rules before its own. Of metrics with one name the last wins; patterns add up."""
+    if "parsers" not in task.entries:
+        return task
+    place, merged = task.entries["parsers"].place, Table(task.place, {}, {})
+    for name in dict.fromkeys(keys.POINT_FIELDS["parsers"][0].read(task.entries["parsers"], "parsers")):
+        if name.lower().endswith((".yaml", ".yml")):
+            path = base / os.path.expanduser(name)
+            if path not in sources:
+                sources[path] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
+            merged = _added(merged, _read(sources[path], name))
+        else:
+            merged = _added(merged, _blamed_on(place, _built_in(name.lower(), place)))
+    return _added(merged, task)
+
+
+def _added(base: Table, top: Table) -> Table:
+    merged = document.merge(base, top)
+    for key in _PATTERNS:
+        if key in base.entries and key in top.entries:
+            merged.entries[key] = Items(top.entries[key].place, _items(base.entries[key]) + _items(top.entries[key]))
+    return merged
+
+
+def _items(node: Node) -> list[Node]:
+    return node.items if isinstance(node, Items) else [node]
+
+
+def _built_in(name: str, place: Place) -> Table:
+    paths = {path.stem: path for path in _HERE.glob("*.yaml")}
+    if name not in paths:
+        raise InputError(f"{unknown('parser', name, paths)} For one of your own, name its .yaml file.", place)
+    return _read(paths[name].read_bytes(), str(paths[name]))
+
+
+def _blamed_on(place: Place, parser: Table) -> Table:
+    """A clash of names is to be mended in the campaign, so errors point there."""
+    metrics = parser.entries["metrics"]
+    assert isinstance(metrics, Table)
+    moved = Table(place, metrics.entries, dict.fromkeys(metrics.keys, place))
+    return Table(place, {**parser.entries, "metrics": moved}, parser.keys)
+
+
+@functools.lru_cache(maxsize=64)
+def _read(data: bytes, name: str) -> Table:
+    node = document.parse(document.decode(data, name), name)
+    if not isinstance(node, Table):
+        advice = "Write a mapping with `metrics`, `pass_patterns` or `fail_patterns`."
+        raise InputError(f"this is not a parser. {advice}", node.place if node else Place(name))
+    check_keys(node, _KEYS)
+    keys.TASK.read(node, "parser")
+    return node
