@@ -240,6 +240,29 @@ def test_swapping_steal_heat_and_others_load_are_shown_beside_the_result(bench, 
     assert "1 swapping, 1 steal, 1 throttling, 1 load" in said and "the hypervisor took 25% of the CPU time" in said
 
 
+def test_traffic_is_counted_once_however_devices_are_stacked(bench, host):
+    def files(count):
+        disks = [f"8 0 {name} 1 0 {count} 0 1 0 {2 * count} 0 0 0 0" for name in ("sda", "sda1", "dm-0", "nvme0n1")]
+        cards = [f"{name}:{count} {'0 ' * 7}{3 * count} {'0 ' * 7}" for name in ("lo", "eth0", "br0", "veth1", "ib0")]
+        return {"diskstats": "\n".join(disks), "dev": "\n".join(["head", "head", *cards])}
+
+    port = host.put("sys/class/infiniband/mlx5_0/ports/1", link_layer="InfiniBand")
+    host.put(port / "counters", port_rcv_data=0, port_xmit_data=0)
+    for name in ("block/sda", "block/dm-0", "block/nvme0n1", "class/net/eth0/device", "class/net/ib0/device"):
+        host.put(f"sys/{name}")
+    host.put("sys/class/net/ib0", type=32)
+    proc, later = host.put("proc", stat="", diskstats=files(0)["diskstats"]), host.put("later", **files(1000))
+    host.put("proc/net", dev=files(0)["dev"])
+    (row,) = bench.run(f"""
+        run: cp {later}/diskstats {proc}; cp {later}/dev {proc}/net; echo 25 >{port}/counters/port_xmit_data
+        monitors: {{disk: {{every: 1h}}, network: {{every: 1h}}}}
+    """)
+    totals = [
+        row["metrics"][f"{name}_bytes"] for name in ("disk_read", "disk_write", "network_received", "network_sent")
+    ]
+    assert totals == pytest.approx([1_024_000, 2_048_000, 1000, 3100], rel=1e-3)
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [

@@ -12,6 +12,8 @@ from .wire import Message
 _SECTOR_BYTES = 512
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _FREQUENCY_EVERY_S = 0.99  # reading it may wake every CPU
+_NET = "/sys/class/net"
+_INFINIBAND = 32  # as an interface's type
 _STACKED = (b"loop", b"ram", b"zram", b"dm-", b"md")
 _CPU_COLUMNS: list[Column] = [
     (f"cpu_{part}percent", None, "%") for part in ("", "user_", "system_", "iowait_", "steal_")
@@ -21,7 +23,7 @@ _CPU_COLUMNS: list[Column] = [
 class _FromProc(Counting):
     def __init__(self, settings: Message, recording: Recording) -> None:
         super().__init__(settings, recording)
-        if not system.read(self.source):
+        if not system.reread(self.source):
             self.fault(f"this host has no {self.source}")
 
 
@@ -65,7 +67,7 @@ class Cpu(_FromProc):
 
 def _in_use(total: bytes, free: bytes) -> tuple[int, int] | None:
     """Bytes in use, and in all."""
-    text = system.read("/proc/meminfo")
+    text = system.reread("/proc/meminfo")
     all_kib, free_kib = system.field(text, total), system.field(text, free)
     return None if all_kib is None or free_kib is None else (1024 * (all_kib - free_kib), 1024 * all_kib)
 
@@ -115,14 +117,18 @@ class _Traffic(_FromProc):
 class Swap(_Traffic):
     source = "/proc/vmstat"
     columns = (("swap_in_bytes_per_s", None, "B/s"), ("swap_out_bytes_per_s", None, "B/s"))
+    _has_swap = True
 
     def count(self) -> dict[bytes, tuple[int, ...]]:
-        text = system.read(self.source)
+        if self._before and not self._has_swap:
+            return self._before
+        text = system.reread(self.source)
         pages = [found for found in (system.field(text, name) for name in (b"pswpin", b"pswpout")) if found is not None]
         return {b"": tuple(count * _PAGE_BYTES for count in pages)}
 
     def levels(self, now_s: float) -> dict[Column, float | None]:
         now = _in_use(b"SwapTotal:", b"SwapFree:")
+        self._has_swap = bool(now and now[1])
         return {("swap_used_bytes", None, "B"): now[0]} if now else {}
 
 
@@ -140,11 +146,12 @@ class Disk(_Traffic):
             self.fault("this host has no disk of its own")
 
     def count(self) -> dict[bytes, tuple[int, ...]]:
-        rows = (line.split() for line in system.read(self.source).splitlines())
+        text = system.reread(self.source)
+        rows = {name: text.partition(b" %s " % name)[2].split(None, 10) for name in self._disks}
         return {
-            row[2]: (int(row[5]) * _SECTOR_BYTES, int(row[9]) * _SECTOR_BYTES, int(row[12]))
-            for row in rows
-            if len(row) > 12 and row[2] in self._disks
+            name: (int(row[2]) * _SECTOR_BYTES, int(row[6]) * _SECTOR_BYTES, int(row[9]))
+            for name, row in rows.items()
+            if row
         }
 
     def rates(self, span_s: float) -> dict[Column, float | None]:
@@ -159,27 +166,25 @@ class Disk(_Traffic):
 
 
 class Network(_Traffic):
-    """Bridges, bonds and tunnels repeat a card's traffic, so they count only where there is no card, as in a pod."""
+    """Virtual interfaces repeat a card's traffic, so they count only where there is no card, as in a pod."""
 
     source = "/proc/net/dev"
     columns = (("network_received_bytes_per_s", None, "B/s"), ("network_sent_bytes_per_s", None, "B/s"))
 
     def __init__(self, settings: Message, recording: Recording) -> None:
         super().__init__(settings, recording)
-        self._cards: set[bytes] = set()
-        self._over_ports: set[bytes] = set()
         # RDMA bypasses the kernel. A port counts that, and IP over it too, in units of four bytes.
         ports = system.matching("/sys/class/infiniband/*/ports/*")
         self._ports = [port for port in ports if system.read(f"{port}/link_layer").strip() == b"InfiniBand"]
-        self._over_ports = {name for name in self.count() if system.number(f"{_sys(name)}/type") == 32 and self._ports}
-        names = [name for name in self.count() if not name.startswith(b"/")]
-        self._cards = {name for name in names if os.path.exists(system.path(f"{_sys(name)}/device"))}
+        self._cards = _interfaces("device")
+        over_ports = {name for name in self._cards if system.number(f"{_NET}/{os.fsdecode(name)}/type") == _INFINIBAND}
+        self._repeating = {b"lo", *_interfaces("bridge"), *_interfaces("bonding"), *(over_ports if self._ports else ())}
 
     def count(self) -> dict[bytes, tuple[int, ...]]:
         found: dict[bytes, tuple[int, ...]] = {}
-        for line in system.read(self.source).splitlines()[2:]:
+        for line in system.reread(self.source).splitlines()[2:]:
             name, _, numbers = line.strip().rpartition(b":")
-            if name != b"lo" and name not in self._over_ports and (name in self._cards or not self._cards):
+            if name not in self._repeating and (name in self._cards or not self._cards):
                 words = numbers.split()
                 found[name] = int(words[0]), int(words[8])
         for port in self._ports:
@@ -188,5 +193,5 @@ class Network(_Traffic):
         return found or {b"lo": (0, 0)}
 
 
-def _sys(interface: bytes) -> str:
-    return f"/sys/class/net/{os.fsdecode(interface)}"
+def _interfaces(having: str) -> set[bytes]:
+    return {os.fsencode(path.split("/")[-2]) for path in system.matching(f"{_NET}/*/{having}")}

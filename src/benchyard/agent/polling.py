@@ -111,7 +111,7 @@ class Polling(_Calling):
 
     def __init__(self, settings: Message, recording: Recording, tools: list[Tool]) -> None:
         super().__init__(settings, recording)
-        self._tools, self.source = tools, tools[0].source
+        self._tools, self.source, self.due_s = tools, tools[0].source, min(self.due_s, 0.5)
 
     def tick(self, now_s: float) -> None:
         if self._process and now_s - self._called_s > CALL_S:

@@ -46,6 +46,7 @@ class Rapl(Counting):
     def __init__(self, settings: Message, recording: Recording, leads: bool, sudo: list[str]) -> None:
         super().__init__(settings, recording)
         self.every_s = min(self.every_s, _RAPL_EVERY_S)
+        self.due_s = self.every_s / 2
         self._zones, self._leads = _zones(), leads
         self._before: list[int | None] = []
         self._files = [f"{zone}/energy_uj" for zone in self._zones]

@@ -21,8 +21,11 @@ class Recording:
         self.faults: dict[str, str] = {}
 
     def note(self, line: object) -> None:
+        self._write(_encode(line) + "\n")
+
+    def _write(self, line: str) -> None:
         try:
-            self._file.write(_encode(line) + "\n")
+            self._file.write(line)
         except OSError as error:
             self.fault("monitors", f"cannot write samples: {error.strerror}")
 
@@ -39,7 +42,7 @@ class Recording:
         if group is None:
             group = self._groups[monitor.source, columns] = len(self._groups)
             self.note({"group": group, "source": monitor.source, "every_s": monitor.every_s, "columns": columns})
-        self.note([group, round(time_s, 6), round(span_s, 6), values])
+        self._write(f"[{group},{time_s:.6f},{span_s:.6f},{list(values)}]\n".replace("None", "null").replace(" ", ""))
 
     def fault(self, monitor: str, text: str) -> None:
         self.faults.setdefault(monitor, text)
@@ -61,7 +64,7 @@ class Monitor:
         self.every_s: float = settings.get("every_s") or 1.0
         self.recording = recording
         # Half way into the first interval, so that a level is read in the middle of the time that it stands for.
-        self.due_s = min(self.every_s / 2, 0.5)
+        self.due_s = self.every_s / 2
         self.descriptor: int | None = None
 
     def begin(self) -> None:

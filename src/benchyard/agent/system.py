@@ -12,6 +12,8 @@ ROOT_VARIABLE = "BENCHYARD_SYSTEM_ROOT"
 _ROOT = os.environ.get(ROOT_VARIABLE, "").rstrip("/")
 _SIGNS = {"/sys/": "/sys", "/proc/sys/": "/proc/sys", "/proc/": "/proc/stat"}
 _REPLACED = tuple(top for top, sign in _SIGNS.items() if _ROOT and os.path.exists(_ROOT + sign))
+_FULL_BLOCK = 2048  # the kernel gives a long file in blocks of nearly a page
+_open: dict[str, int] = {}
 
 
 def path(name: str) -> str:
@@ -21,6 +23,20 @@ def path(name: str) -> str:
 def read(name: str) -> bytes:
     """Nothing, if it cannot be read."""
     return processes.read(path(name))
+
+
+def reread(name: str) -> bytes:
+    """For the few files that are read over and over: opening one costs more than reading it."""
+    try:
+        descriptor = _open[name] = _open.get(name) or os.open(path(name), os.O_RDONLY)
+        data = b""
+        while block := os.pread(descriptor, 1 << 16, len(data)):
+            data += block
+            if len(block) < _FULL_BLOCK:
+                break
+    except OSError:
+        return b""
+    return data
 
 
 def number(name: str) -> int | None:
@@ -42,5 +58,5 @@ def field(text: bytes, name: bytes) -> int | None:
 
 def cpu_ticks() -> dict[bytes, list[int]]:
     """For `cpu` and each `cpuN`: user, nice, system, idle, iowait, irq, softirq and steal."""
-    lines = read("/proc/stat").partition(b"\nintr")[0].split(b"\n")
+    lines = reread("/proc/stat").partition(b"\nintr")[0].split(b"\n")
     return {words[0]: list(map(int, words[1:9])) for words in map(bytes.split, lines) if words and b"cpu" in words[0]}
