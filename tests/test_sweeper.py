@@ -270,6 +270,7 @@ def test_leaving_by_ctrl_c_costs_a_point_nothing_but_raising_does(bench, error, 
     assert counts(sweeper) == {state: 1}
 
 
+@pytest.mark.slow
 def test_workers_killed_at_any_moment_lose_and_repeat_no_finished_point(bench, start):
     params, kills, dice = {"n": {"from": 1, "to": 1500}}, 12, random.Random(1)
 

@@ -1,0 +1,175 @@
+"""FlagPerf's host.yaml, and the case_config.yaml files of its tree."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchyard.campaign import document, hostlist
+from benchyard.campaign.document import Items, Node, Scalar, Table
+from benchyard.campaign.shapes import checked, expect
+from benchyard.errors import InputError, Place, nearest, shorten
+from benchyard.importers.draft import Draft, quoted, read_text
+from benchyard.language import quantities, values
+
+_FORM = "op:dtype:spectflops:oplib:chip"
+_USED = ("FLAGPERF_PATH", "VENDOR", "HOSTS", "SSH_PORT", "SHM_SIZE", "ACCE_CONTAINER_OPT", "CLEAR_CACHES", "CASES")
+_UNUSED = {
+    **dict.fromkeys(("FLAGPERF_LOG_PATH", "FLAGPERF_LOG_LEVEL"), "logs are kept with each run, in the results folder"),
+    **dict.fromkeys(
+        ("NPROC_PER_NODE", "MASTER_PORT"), "an operator benchmark is one process, and monitors see every chip"
+    ),
+    **dict.fromkeys(
+        ("HOSTS_PORTS", "PIP_SOURCE", "ACCE_VISIBLE_DEVICE_ENV_NAME", "DEVICE"),
+        "FlagPerf ignores them too",
+    ),
+}
+
+
+class Case(NamedTuple):
+    op: str
+    dtype: str
+    spectflops: str
+    oplib: str
+    chip: str
+    image: str
+
+
+@dataclass(frozen=True)
+class Config:
+    root: str
+    vendor: str
+    hosts: list[str]
+    port: int
+    shm: str | None
+    options: list[str]
+    clear_caches: bool
+    device: str | None
+    cases: list[Case]
+
+
+def read_host(draft: Draft) -> Config:
+    top = _table(draft.source)
+    given: dict[str, Node] = {}
+    for key, node in top.entries.items():
+        if key.upper() in given:
+            raise InputError(f"{key.upper()} is given twice. Keep one.", top.keys[key])
+        given[key.upper()] = node
+    given = {key: node for key, node in given.items() if not (isinstance(node, Scalar) and node.is_null)}
+    for key in ("FLAGPERF_PATH", "VENDOR", "HOSTS", "CASES"):
+        if key not in given:
+            slip = nearest(key, [other for other in top.entries if other.upper() not in (*_USED, *_UNUSED)], 0.75)
+            advice = f'Is "{slip}" meant to be it?' if slip else "Add it, as in FlagPerf's operation/configs/host.yaml."
+            raise InputError(f"there is no {key}. {advice}", top.keys[slip] if slip else Place(str(draft.source)))
+
+    def get(key: str, convert: Any, default: Any = None) -> Any:
+        if key not in given:
+            return default
+        return checked(convert, expect(given[key], Scalar, key).text.strip(), given[key].place)
+
+    vendor = get("VENDOR", _name).lower()
+    config = Config(
+        root=get("FLAGPERF_PATH", _root),
+        vendor=vendor,
+        hosts=_hosts(given["HOSTS"]),
+        port=get("SSH_PORT", quantities.count(1, 65535), 22),
+        shm=get("SHM_SIZE", lambda text: quantities.size(text) and text.replace(" ", "")) or None,
+        options=get("ACCE_CONTAINER_OPT", _words, []),
+        clear_caches=get("CLEAR_CACHES", quantities.boolean, False),
+        device=get("DEVICE", str) if vendor == "iluvatar" else None,
+        cases=_cases(draft, expect(given["CASES"], Table, "CASES")),
+    )
+    reasons: dict[str, list[str]] = {}
+    for key in top.entries:
+        if key.upper() in _UNUSED and not (key.upper() == "DEVICE" and config.device):
+            reasons.setdefault(_UNUSED[key.upper()], []).append(key.upper())
+        elif key.upper() not in (*_USED, *_UNUSED):
+            meant = nearest(key, _USED, 0.75)
+            draft.note(
+                f"{shorten(key)} is not known, and is left out." + f" Did you mean {meant}?" * bool(meant),
+                top.keys[key],
+            )
+    for reason, names in reasons.items():
+        draft.note(f"left out {', '.join(names)}: {reason}.")
+    return config
+
+
+def _table(path: Path) -> Table:
+    node = document.parse(read_text(path), str(path)) or Table(Place(str(path)), {}, {})
+    if not isinstance(node, Table):
+        raise InputError("this is not a FlagPerf configuration, which has lines like KEY: VALUE.", node.place)
+    return node
+
+
+def _name(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,99}", text, re.ASCII):
+        raise ValueError(f'"{shorten(text)}" cannot be a name in FlagPerf\'s tree. Use letters, digits and ._+-.')
+    return text
+
+
+def _root(text: str) -> str:
+    if not text.startswith("/") or ":" in text or not text.isprintable() or not text.strip("/"):
+        raise ValueError(f'"{shorten(text)}" cannot be mounted. Give the whole path of a folder, with no colon.')
+    return text.rstrip("/")
+
+
+def _words(text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError:
+        raise ValueError("a quote inside these options is never closed. Close it.") from None
+
+
+def _hosts(node: Node) -> list[str]:
+    items: list[Scalar] = [
+        expect(item, Scalar, "HOSTS") for item in (node.items if isinstance(node, Items) else [node])
+    ]
+    for item in items:
+        if "[" not in item.text:  # ranges are expanded once, under one limit
+            checked(hostlist.expand, [item.text], item.place)
+    hosts: list[str] = checked(hostlist.expand, [item.text for item in items], node.place)
+    return hosts
+
+
+def _cases(draft: Draft, table: Table) -> list[Case]:
+    cases: dict[Case, Place] = {}
+    for key, node in table.entries.items():
+        place, fields = table.keys[key], [field.strip() for field in key.split(":")]
+        if len(fields) != 5:
+            advice = 'as in "mm:FP16:312:nativetorch:A100_40_SXM". Only the operator benchmarks can be imported.'
+            raise InputError(f'the case "{shorten(key)}" is not {_FORM}, {advice}', place)
+        op, dtype, peak, oplib, chip = (checked(_name, field, place) for field in fields)
+        if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", peak) or not float(peak):
+            raise InputError(f'"{peak}" is not the chip\'s rated TFLOPS. A case is written {_FORM}.', place)
+        if oplib.lower() not in ("nativetorch", "flaggems"):
+            draft.note(f'FlagPerf\'s benchmarks take "{oplib}" for nativetorch, as they do all but flaggems.', place)
+        if isinstance(node, Scalar) and node.is_null:
+            raise InputError("this case names no image. Add that of a folder in vendors/, such as ngctorch2403.", place)
+        image: Scalar = expect(node, Scalar, key)
+        case = Case(op, dtype.upper(), peak, oplib.lower(), chip, checked(_name, image.text.strip(), image.place))
+        if cases.setdefault(case, place) != place:
+            draft.note(f"this case is on line {cases[case].line} too, and counts once.", place)
+    if not cases:
+        raise InputError(f"there is no case. Add one, as {_FORM} and its image.", table.place)
+    return list(cases)
+
+
+def read_sizes(path: Path) -> dict[str, str]:
+    """Each setting of a case_config.yaml, as YAML that gives the benchmark the same value."""
+    table = _table(path)
+    for key in table.entries:
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,79}", key):
+            raise InputError(f'"{shorten(key)}" cannot be a setting. Use letters, digits and _.', table.keys[key])
+    return {key: _flow(node) for key, node in table.entries.items()}
+
+
+def _flow(node: Node) -> str:
+    if isinstance(node, Items):
+        return f"[{', '.join(map(_flow, node.items))}]"
+    if isinstance(node, Table):
+        return f"{{{', '.join(f'{quoted(key)}: {_flow(item)}' for key, item in node.entries.items())}}}"
+    if node.is_null:
+        return "null"
+    bare = node.plain and (not isinstance(values.read(node.text), str) or re.fullmatch(r"\w[\w.+-]*", node.text))
+    return node.text if bare else quoted(node.text)
