@@ -21,7 +21,7 @@ _MOST_LINES_ABOVE_HEADER = 200
 _UNKNOWN = frozenset(("", "-", "na", "n/a", "nan", "none", "null", "unknown"))
 _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 # Comments, and the prompts and statuses around output that was copied from a terminal.
-_REMARK = re.compile(r'\s*"?(?:#|//|; |sep=|\$ |\[exit )')
+_REMARK = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?])|//|; |```|sep=|\$ |\[exit )')
 _FORMULA = re.compile(r"[=@+\-#\t\r]")
 
 Columns = Mapping[str, Sequence[str]]
@@ -66,7 +66,7 @@ def number(cell: str, what: str, place: Place) -> float | None:
     if value == -1 or value != value:
         return None
     problem = "which is negative" if value < 0 else f"above the limit of {MAX_NUMBER:.0e}"
-    raise InputError(f"{what} is {shorten(cell)}, {problem}. Correct it, or remove the job.", place)
+    raise InputError(f"{what} is {shorten(cell)}, {problem}. Correct it, or remove the line.", place)
 
 
 def _dressed(cell: str, what: str, place: Place) -> float:

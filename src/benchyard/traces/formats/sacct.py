@@ -1,7 +1,7 @@
 """Slurm's accounting, as `sacct` prints it with or without --parsable2."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from datetime import UTC, datetime
 
 from benchyard.errors import InputError, Place, shorten
@@ -39,15 +39,20 @@ def is_header(table: tables.Table) -> bool:
 def parse(table: tables.Table, unit: Unit | None) -> Trace:
     jobs: list[tuple[Job, int]] = []
     left_out: dict[str, list[int]] = defaultdict(list)
-    reruns: Counter[str] = Counter()
+    reruns: dict[str, int] = {}
     for place, cells in table.rows():
         cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NO_VALUE}
         name, state = cells.get("JobID") or cells.get("JobIDRaw", ""), cells.get("State", "").upper()
-        if "." in name or (name.endswith("+") and "." in cells.get("JobIDRaw", "")):
-            continue  # a step of a job
+        if "." in name:
+            if name.partition(".")[0] not in reruns:
+                left_out["is a step of a job that is not listed"].append(place.line)
+            continue
         _check_columns(table)
+        if not name:
+            raise InputError("JobID is not given. Fill it in, or remove the line.", place)
         if cut := next((key for key in ("JobID", "AllocTRES") if cells.get(key, "").endswith("+")), None):
             raise InputError(f"sacct has cut {cut} short, to fit its column. {_ADVICE}", place)
+        reruns.setdefault(name, 0)
         found = None if state.startswith(_UNFINISHED) else _job(name, cells, table, place)
         if not found:
             left_out["never ran, or has not ended"].append(place.line)
@@ -125,7 +130,7 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
 
 
 def _moment(cell: str | None, what: str, place: Place) -> float | None:
-    if cell is None or re.fullmatch(r"[\d.]+", cell):
+    if cell is None or re.fullmatch(r"\d{9,11}(?:\.\d+)?", cell):
         return tables.number(cell or "", what, place)
     try:
         moment = datetime.fromisoformat(cell.upper())

@@ -12,6 +12,8 @@ from benchyard.traces.model import Job, Trace, gather
 _SWF_FIELDS = 18
 _OAR_FIELDS = 16
 _KB_IN_GB = 1 << 20
+# The statuses of the stretches of a job that was swapped out. The whole job may have a line as well.
+_SWAPPED = ("2", "3", "4")
 _NEVER_RAN = "never ran, or its run time is unknown"
 
 
@@ -47,31 +49,34 @@ def _stated(text: str, *names: str) -> int | None:
 
 def parse(text: str, source: str) -> Trace:
     # What stands above the first job is a title or the columns' names.
-    records = itertools.dropwhile(lambda record: not _is_job(record[1]), _records(text))
-    first = list(itertools.islice(records, 1))
-    oar = bool(re.search(r"(?im)^;\s*(OWF Format|OAR trace)", text[:100_000])) or any(
-        len(fields) == _OAR_FIELDS for _, fields in first
-    )
+    records = itertools.dropwhile(lambda record: not (record[1][0].isdigit() or _is_job(record[1])), _records(text))
+    first = list(itertools.islice(records, 5))
+    widths = {len(fields) for _, fields in first}
+    oar = widths == {_OAR_FIELDS} or re.search(r"(?im)^;\s*(OWF Format|OAR trace)", text[:100_000])
     width, name, make = (_OAR_FIELDS, "an OAR trace", _oar_job) if oar else (_SWF_FIELDS, "SWF", _swf_job)
     jobs = []
+    pieced: dict[str, Job] = {}
     left_out = defaultdict(list)
     for line, fields in itertools.chain(first, records):
         place = Place(source, line)
         if len(fields) < width:
             problem = f"this line has {len(fields)} fields, but a job in {name} has {width}."
             raise InputError(f"{problem} Complete it, or begin it with a semicolon.", place)
-        if isinstance(job := make(fields, place), Job):
-            jobs.append(job)
-        elif job:
+        if isinstance(job := make(fields, place), str):
             left_out[job].append(line)
+        elif oar or fields[10] not in _SWAPPED:
+            jobs.append(job)
+        elif (before := pieced.setdefault(job.id, job)) is not job:
+            pieced[job.id] = before._replace(duration_s=before.duration_s + job.duration_s)
+    for job in jobs if pieced else ():
+        pieced.pop(job.id, None)
+    jobs += pieced.values()
     capacity = _stated(text, "MaxProcs", "Nb Defaults Resource", "Nb Resources", "MaxNodes")
     return gather(jobs, "cpu", source, capacity=capacity, nodes=_stated(text, "MaxNodes"), left_out=left_out)
 
 
 def _swf_job(fields: list[str], place: Place) -> Job | str:
     """A job, or why there is none."""
-    if fields[10] in ("2", "3", "4"):
-        return ""  # one stretch of a job that was swapped out: the whole job has a line of its own
     submit = tables.number(fields[1], "the submit time", place)
     duration = tables.number(fields[3], "the duration", place)
     size = tables.number(fields[4], "the number of processors", place)

@@ -21,6 +21,7 @@ COLUMNS = {
     "iterations": (),
 }
 _OPTIONAL = ("walltime", "num_cpu", "memory_gb", "gpu_utilization", "gpu_memory_gb", "traffic_mb_s")
+_TOTALS = ("total", "totals", "sum", "grand total")
 # The size of each model's 32-bit weights.
 _MODEL_MB = {
     "vgg19": 575,
@@ -55,6 +56,8 @@ def _jobs(table: tables.Table, size: str, idle: list[int]) -> Iterator[Job]:
     for place, cells in table.rows():
         if not cells["job_id"]:
             raise InputError("job_id is not given. Fill it in, or remove the line.", place)
+        if cells["job_id"].lower().rstrip(":") in _TOTALS:
+            raise InputError("this row looks like a total, not a job. Remove it, or give it another job_id.", place)
         submit = tables.required(cells["submit_time"], "submit_time", place)
         duration = tables.required(cells["duration"], "duration", place)
         count = tables.required(cells[size], size, place)

@@ -112,7 +112,10 @@ class MultiDlas(DlasGpu):
             jobs = sorted(self.everyone(), key=lambda job: job.key[1:])
             counts = Counter(job.size for job in jobs)
             demand = sum(size * count for size, count in counts.items())
-            shares = {size: max(1, count * self.pool.largest // demand) for size, count in counts.items()}
+            shares, room = {}, self.pool.largest
+            for size, count in sorted(counts.items(), reverse=True):
+                shares[size] = max(int(size <= room), count * room // demand)
+                room, demand = room - shares[size] * size, demand - count * size
             for job in jobs:
                 shares[job.size] -= 1
                 job.key = shares[job.size] < 0, *job.key[1:]
