@@ -25,8 +25,7 @@ MAX_TICKS = 10_000_000
 
 
 def _seconds(micros: int) -> str:
-    whole, part = divmod(micros, SECOND)
-    return f"{micros / SECOND:.6f}".rstrip("0") if part else str(whole)
+    return f"{micros / SECOND:.6f}".rstrip("0") if micros % SECOND else str(micros // SECOND)
 
 
 class _Stay:

@@ -78,14 +78,14 @@ def _jobs(table: tables.Table, size: str, idle: list[int]) -> Iterator[Job]:
             more.get("memory_gb"),
             busy,
             more.get("gpu_memory_gb"),
-            _training_traffic(cells, duration, place) if traffic is None else traffic,
+            _training_traffic(cells, duration, place) if traffic is None and "model_name" in cells else traffic,
             place.line,
         )
 
 
 def _training_traffic(cells: dict[str, str], duration_s: float, place: Place) -> float | None:
     """In each iteration a worker sends its gradients, and its part of the parameter server sends as much back."""
-    size_mb = _MODEL_MB.get(cells.get("model_name", "").lower())
+    size_mb = _MODEL_MB.get(cells["model_name"].lower())
     iterations = size_mb and duration_s and tables.number(cells.get("iterations", ""), "iterations", place)
     return 2 * size_mb * iterations / duration_s if size_mb and iterations else None
 
