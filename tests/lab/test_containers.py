@@ -54,7 +54,7 @@ def agent_of(bench):
     return json.loads(next(bench.results.glob(f"work/leases/*/{CARD}")).read_text())["pid"]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def docker_lab():
     """The engine's variables. Somebody else's container runs beside all the tests."""
     script("docker.sh", "down")
@@ -97,13 +97,13 @@ def test_time_and_memory_are_those_of_the_command_in_an_image_with_only_sh(bench
         bench,
         """
         tasks:
-          sleep: {run: sleep 0.1, repeat: 7}
+          sleep: {run: sleep 0.05, repeat: 20}
           large: {run: dd if=/dev/zero of=/dev/null bs=100M count=1}
           busy: {run: "timeout 20 sh -c 'ulimit -t 1; while :; do :; done' || true"}
         """,
     )
     sleep, (large,), (busy,) = ([r["metrics"] for r in rows if r["task"] == t] for t in ("sleep", "large", "busy"))
-    assert 0.1 <= min(metrics["wall_s"] for metrics in sleep) < 0.12
+    assert 0.05 <= min(metrics["wall_s"] for metrics in sleep) < 0.07
     assert max(metrics["max_rss_bytes"] for metrics in sleep) < 4 << 20
     assert 100 << 20 < large["max_rss_bytes"] < 104 << 20
     assert 0.5 < busy["user_s"] + busy["sys_s"] < 1.5
@@ -403,7 +403,7 @@ def test_what_a_containers_root_makes_is_handed_back(bench, alice, killed):
     assert bench.output(rows[0], "out/who") == "0\n"
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def podman_lab():
     """What goes before a command that is to find Podman."""
     script("podman.sh", "up")
@@ -418,7 +418,7 @@ def test_podman_builds_measures_recovers_and_cleans_up(bench, podman_lab):
     text = f"""
         container: {{engine: podman, options: [--pull=never, --memory=80m]}}
         tasks:
-          sleep: {{container: {{image: '{BUSYBOX}'}}, run: sleep 0.1, repeat: 7}}
+          sleep: {{container: {{image: '{BUSYBOX}'}}, run: sleep 0.05, repeat: 20}}
           built: {{container: {{build: image, mounts: ['a b,"c":/data:ro'], shm: 8M}}, run: cat /word /data/word}}
           large: {{container: {{image: '{BUSYBOX}'}}, run: dd if=/dev/zero of=/dev/null bs=300M count=1}}
           slow: {{container: {{image: '{BUSYBOX}'}}, run: sleep 100, timeout: 0.2s}}
@@ -429,7 +429,7 @@ def test_podman_builds_measures_recovers_and_cleans_up(bench, podman_lab):
     bench.write(text)
     bench.cli("run", "-j", 2, prefix=podman_lab, status=1)
     *sleeps, built, large, slow, lost, missing, bad = bench.rows()
-    assert 0.1 <= min(row["metrics"]["wall_s"] for row in sleeps) < 0.12
+    assert 0.05 <= min(row["metrics"]["wall_s"] for row in sleeps) < 0.07
     assert {row["attempts"] for row in sleeps} == {1}
     assert said(bench, [built]) == ["builtmounted"]
     assert (large["cause"], slow["cause"], lost["status"], lost["attempts"]) == ("oom", "timeout", "passed", 2)
@@ -459,9 +459,7 @@ def test_podman_leaves_no_container_when_the_agent_is_killed_or_the_campaign_can
 @pytest.fixture
 def apptainer(alice, lab):
     """Apptainer on the front end, and a SIF of the busybox image. With no FUSE there, it must unpack what it runs."""
-    prefix = LAB_DIR / "apptainer"
-    if not (prefix / "bin" / "apptainer").exists():
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "apptainer"], check=True)
+    prefix = script("tools.sh", "apptainer").strip()
     lab.do("exec", "touch", "/etc/resolv.conf")
     command = ["env", f"PATH={prefix}/bin:/usr/bin", "apptainer"]
     return command, f"docker-archive:{LAB_DIR}/images/busybox.tar"
@@ -481,14 +479,14 @@ def test_apptainer_runs_a_sif_or_what_it_can_convert_as_the_user(bench, lab, app
         tasks:
           sif: {{}}
           converted: {{container: {{image: '{archive}'}}}}
-          sleep: {{run: sleep 0.1, repeat: 7}}
+          sleep: {{run: sleep 0.05, repeat: 20}}
           slow: {{run: sleep 100, timeout: 0.2s}}
           missing: {{container: {{image: none.sif}}}}
         """
     container = {"image": "busybox.sif", "engine": command, "mounts": ["a b,c:/data:ro"], "options": ["--unsquash"]}
     first, converted, *sleeps, slow, missing = run(bench, text, container, site="front")
     assert said(bench, [first, converted]) == [f"activated {ALICE} mounted"] * 2
-    assert 0.1 <= min(row["metrics"]["wall_s"] for row in sleeps) < 0.12
+    assert 0.05 <= min(row["metrics"]["wall_s"] for row in sleeps) < 0.07
     assert slow["cause"] == "timeout"
     assert "none.sif is not on this host" in missing["message"]
     digest = hashlib.sha256(Path("busybox.sif").read_bytes()).hexdigest()

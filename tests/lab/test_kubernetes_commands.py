@@ -9,7 +9,6 @@ from unittest import mock
 
 import pytest
 from bench import wait_for
-from kube import Kube
 
 from benchyard.campaign.sites import Site
 from benchyard.plan import Container
@@ -80,18 +79,17 @@ def instead(*words):
 
 
 @pytest.fixture(scope="module")
-def users():
-    kube, made = Kube(), []
+def users(kube_lab):
+    made = []
     with asyncio.Runner() as runner:
 
         def make(**settings):
-            made.append(User(kube, runner.run, **settings))
+            made.append(User(kube_lab, runner.run, **settings))
             return made[-1]
 
         yield make
         for user in made:
             runner.run(user.shell.relay.close())
-    kube.down()
 
 
 @pytest.fixture(scope="module")
