@@ -4,7 +4,7 @@ import signal
 from collections import Counter
 
 import pytest
-from bench import wait_for
+from bench import finish, wait_for
 
 
 class Place:
@@ -53,6 +53,38 @@ ENDLESS = """
     run: echo began >>SHARED/log; (setsid sleep 301 &); sleep 302
     teardown: echo torn >>SHARED/log
 """
+
+
+def start_endless(place):
+    place.write(ENDLESS)
+    controller = place.start()
+    wait_for(place.lines, 60)
+    return controller
+
+
+def check_stopped(place, bench, said):
+    assert place.is_clear(), said
+    steps = Counter(place.lines())
+    assert steps["torn"] >= steps["began"] > 0
+    statuses = {row["status"] for row in bench.rows()}
+    assert "cancelled" in statuses and statuses <= {"cancelled", "pending"}
+    assert len(bench.journal("leased")) == len(bench.journal("released"))
+
+
+def share_out(metafunc, *providers):
+    """For a module's `pytest_generate_tests`: gives `place` the name of each site that is to keep this promise.
+
+    Each provider is a mapping from its sites to words from the names of their promises. Between them, a provider's
+    sites must keep every promise.
+    """
+    if not hasattr(Promises, promise := metafunc.function.__name__):
+        return
+    chosen = [[site for site, words in sites.items() if any(word in promise for word in words)] for sites in providers]
+    assert all(chosen), f"some provider has no site for {promise}"
+    metafunc.parametrize("place", [site for sites in chosen for site in sites], indirect=True)
+
+
+ALL = ["test"]
 
 
 class Promises:
@@ -118,23 +150,16 @@ class Promises:
         assert Counter(place.lines()) == Counter("123456") and {row["attempts"] for row in rows} == {1}
         assert place.is_clear()
 
-    @pytest.mark.parametrize("how", ["ctrl-c", "kill and cancel"])
-    def test_stopping_tears_down_and_leaves_nothing(self, place, bench, how):
-        place.write(ENDLESS)
-        controller = place.start()
-        wait_for(place.lines, 60)
-        controller.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
-        said = controller.communicate()[1]
-        if how == "ctrl-c":
-            assert controller.returncode == 130, said
-        else:
-            bench.cli("cancel", "results/c")
-        assert place.is_clear(), said
-        steps = Counter(place.lines())
-        assert steps["torn"] >= steps["began"] > 0
-        statuses = {row["status"] for row in bench.rows()}
-        assert "cancelled" in statuses and statuses <= {"cancelled", "pending"}
-        assert len(bench.journal("leased")) == len(bench.journal("released"))
+    def test_ctrl_c_tears_down_and_leaves_nothing(self, place, bench):
+        controller = start_endless(place)
+        controller.send_signal(signal.SIGINT)
+        check_stopped(place, bench, finish(controller, 130))
+
+    def test_cancel_with_no_controller_tears_down_and_leaves_nothing(self, place, bench):
+        controller = start_endless(place)
+        controller.kill()
+        controller.communicate()
+        check_stopped(place, bench, bench.cli("cancel", "results/c").stderr)
 
     def test_a_checkpoint_is_carried_over_and_warm_ups_come_first(self, place, bench):
         place.write(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 
 import pytest
 from bench import wait_for
@@ -11,8 +12,26 @@ from labs import Hosts, script
 
 # Each of pytest's workers has a lab of its own.
 os.environ["LAB_DIR"] = os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab").removesuffix("/")
+os.environ.setdefault("LAB_TOOLS", f"{os.environ['LAB_DIR']}/tools")
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ["LAB_DIR"] += f"/{worker}"
+
+LONGEST_FIRST = ["test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lab: needs root, and is in tests/lab")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A module stays on one worker, which starts its labs once. No long one is left for the end."""
+    ours = {item for item in items if Path(__file__).parent in item.path.parents}
+    for item in ours:
+        item.add_marker("lab")
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    places = {name: place for place, name in enumerate(LONGEST_FIRST)}
+    items.sort(key=lambda item: (item not in ours, places.get(item.path.stem, len(places))))
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +50,7 @@ def lab(hosts_lab, bench):
     hosts_lab.do("up")
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not any(map(hosts_lab.processes, hosts_lab.nodes)), 3)
+        return
     left = {node: found for node in hosts_lab.nodes if (found := hosts_lab.processes(node))}
     for node in left:
         hosts_lab.do("crash", node)

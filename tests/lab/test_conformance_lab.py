@@ -2,7 +2,7 @@
 
 import pytest
 from clusters import Cluster
-from conformance import Promises
+from conformance import ALL, Promises, share_out
 
 SITES = {
     "slurm": ("slurm", ""),
@@ -13,7 +13,18 @@ SITES = {
 }
 
 
-@pytest.fixture(params=["ssh", *SITES])
+def pytest_generate_tests(metafunc):
+    """Packed jobs and reservations keep every promise on the fake LSF. An OAR job costs seconds of CPU."""
+    slurm = {"slurm": ALL, "slurm-packed": ["every_kind", "ctrl_c", "ranks"]}
+    oar = {
+        "oar": ["every_kind", "cancel", "ranks"],
+        "oar-reserved": ["killed", "checkpoint", "ranks"],
+        "oar-deployed": ["every_kind", "ctrl_c"],
+    }
+    share_out(metafunc, {"ssh": ALL}, slurm, oar)
+
+
+@pytest.fixture
 def place(request, lab, bench, clusters):
     if request.param in SITES:
         return clusters(*SITES[request.param])

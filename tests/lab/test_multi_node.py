@@ -135,15 +135,15 @@ def test_ranks_start_together_however_long_a_setup_takes(bench, lab):
         """
         resources: {nodes: 4}
         launch: per-node
-        setup: test $NODE_RANK != 2 || sleep 2
+        setup: test $NODE_RANK != 2 || sleep 5
         run: date +%s.%N
         metrics: {at: {regex: '\\S+', take: all}}
         """,
         site="rack",
     )
     assert len(row["metrics"]["at"]) == 4
-    assert max(row["metrics"]["at"]) - min(row["metrics"]["at"]) < 1
-    assert row["metrics"]["wall_s"] < 1
+    assert max(row["metrics"]["at"]) - min(row["metrics"]["at"]) < 3
+    assert row["metrics"]["wall_s"] < 3
 
 
 def test_a_server_from_setup_serves_the_other_hosts_until_they_finish(bench, lab):

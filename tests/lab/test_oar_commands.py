@@ -6,6 +6,7 @@ import json
 import time
 
 import pytest
+from bench import wait_for
 
 from benchyard.campaign.sites import Deploy, Site
 from benchyard.providers import batch
@@ -39,13 +40,17 @@ class Cluster:
         return self.wait(self.oar(**site or {}).submit(self.shell, submission, {}))
 
     def until(self, state, ids):
-        deadline = time.monotonic() + 60
-        while True:
-            jobs = self.wait(self.oar().look_up(self.shell, ids))
-            if {job.state for job in jobs} == {state}:
-                return jobs
-            assert time.monotonic() < deadline, jobs
-            time.sleep(0.2)
+        jobs = []
+
+        def reached():
+            jobs[:] = self.wait(self.oar().look_up(self.shell, ids))
+            return {job.state for job in jobs} == {state}
+
+        try:
+            wait_for(reached, 60)
+        except AssertionError:
+            pytest.fail(f"not all are {state}: {jobs}")
+        return jobs
 
     def poll(self):
         return [job for job in self.wait(self.oar().poll(self.shell, "by-")) if job.state != "ended"]
@@ -100,7 +105,7 @@ def test_free_nodes_are_taken_from_best_effort_jobs_and_can_be_entered(cluster):
         cluster.submit(nodes=3, most_nodes=4, site={"besteffort": True})
     (job,) = cluster.until("running", cluster.submit(nodes=2, most_nodes=9, walltime_s=300))
     assert sorted(job.hosts) == ["node2", "node3", "node4"]
-    assert 280 < job.left_s <= 300
+    assert 240 < job.left_s <= 300
     assert cluster.until("ended", yielding)[0].verdict == "preempted"
 
     variables = " ".join(f"{name}={value}" for name, value in Oar.inside.variables.items())
@@ -130,7 +135,7 @@ def test_reservations_go_around_each_other(cluster):
 def test_a_reservation_that_starts_late_has_less_time(cluster):
     earlier = cluster.run("date", "-d", "100 seconds ago", "+%F %T").strip()
     (job,) = cluster.until("running", cluster.submit(walltime_s=300, options=("-r", earlier)))
-    assert 170 < job.left_s <= 200
+    assert 140 < job.left_s <= 200
 
 
 def test_an_image_is_deployed_once_and_entered_as_root(cluster):

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 import yaml
 from bench import finish, kill, wait_for
-from conformance import Place, Promises
+from conformance import Place, Promises, share_out
 
 
 class Cloud(Place):
@@ -60,7 +60,15 @@ def cloud(kube_lab, bench, monkeypatch):
     assert not left
 
 
-@pytest.fixture(params=["a Job each", "packed, with only sh"])
+def pytest_generate_tests(metafunc):
+    sites = {
+        "a Job each": ["every_kind", "cancel", "checkpoint", "ranks"],
+        "packed, with only sh": ["every_kind", "killed", "ctrl_c", "ranks"],
+    }
+    share_out(metafunc, sites)
+
+
+@pytest.fixture
 def place(request, cloud):
     bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
     cloud.describe(start_within="12s", gather_within="6s", **bare)

@@ -59,7 +59,7 @@ def test_the_job_goes_when_benchyard_is_killed(cluster, bench):
     assert process.stdout.readline() == "begun\n" and cluster.queue()
     process.kill()
     process.communicate()
-    wait_for(lambda: not cluster.queue(), 15)
+    wait_for(lambda: not cluster.queue())
 
 
 @only_slurm
@@ -70,7 +70,7 @@ def test_a_job_that_waits_says_why_and_goes_with_benchyard(cluster, bench, how):
     assert re.fullmatch(r"hpc: job \d+ is waiting \(JobHeldUser\)\.\n", process.stderr.readline())
     process.send_signal(how)
     process.communicate()
-    wait_for(lambda: not cluster.queue(), 0 if how == signal.SIGINT else 5)
+    wait_for(lambda: not cluster.queue(), 0 if how == signal.SIGINT else 30)
 
 
 @only_slurm

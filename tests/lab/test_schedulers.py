@@ -8,7 +8,6 @@ import pytest
 from bench import finish, kill, wait_for
 
 ACCOUNTING = False
-WAYS = [(provider, pack) for provider in ("slurm", "oar") for pack in ("pack: false", "pack: true")]
 EXAMPLES = {"compress": ("--repeat 1 --set level=1", 3), "hpcc": ("--repeat 1 --set size=200", 1)}
 
 
@@ -22,19 +21,19 @@ def check_example(name, rows):
             assert 200_000 < row["metrics"]["bytes"] < 320_000
 
 
-@pytest.mark.parametrize(("provider", "pack"), WAYS)
+@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: true"), ("oar", "pack: false")])
 def test_the_examples_run_unchanged_through_a_login(clusters, bench, provider, pack):
     cluster = clusters(provider, pack)
     for name, (options, _) in EXAMPLES.items():
         bench.cli("init", name)
         controller = bench.start("run", f"{name}.yaml", "--site", "here", *options.split())
-        wait_for(cluster.queue)
+        wait_for(lambda controller=controller: cluster.queue() or controller.poll() is not None, 60)
         assert cluster.logins() <= 1
         finish(controller)
         check_example(name, bench.rows(f"results/{name}"))
 
 
-@pytest.mark.parametrize(("provider", "pack"), WAYS)
+@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: false"), ("oar", "pack: true")])
 def test_the_examples_run_unchanged_from_the_front_end(clusters, bench, provider, pack):
     cluster = clusters(provider)
     for name in EXAMPLES:

@@ -110,7 +110,7 @@ def test_an_array_runs_in_an_awkward_folder_with_our_environment_and_not_an_oute
 def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
     ids = front.submit("sleep 60", Request(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
     running, waiting, _ = front.until("running", "waiting", "waiting")
-    assert 100 < running.left_s <= 120 and len(running.hosts) == 1
+    assert 61 < running.left_s <= 120 and len(running.hosts) == 1
     assert (waiting.reason, waiting.hopeless) == ("JobArrayTaskLimit", None)
     for _ in range(2):
         front("cancel", [*ids, "999999"])

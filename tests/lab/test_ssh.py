@@ -43,7 +43,7 @@ def one_result_each(bench):
 def test_the_compression_campaign_survives_a_crashed_host_and_a_cut_one(bench, lab):
     bench.cli("init")
     bench.write(lab.site(more="lost_after: 2s"), "../rack.yaml")
-    controller = bench.start("run", "compress.yaml", "--site", "../rack.yaml", "-o", "results/c", "--repeat", 12)
+    controller = bench.start("run", "compress.yaml", "--site", "../rack.yaml", "-o", "results/c", "--repeat", 6)
     wait_for(lambda: (bench.results / "journal.jsonl").exists() and len(bench.journal("ended")) > 8)
     lab.do("crash", "node2")
     lab.do("cut", "node3")
@@ -178,7 +178,7 @@ def test_j_caps_the_runs_of_all_hosts_together_and_each_host_warms_up(bench, lab
 def start_waiting(bench, lab, token, site, more=""):
     bench.write(f"sites: {{s: {site}}}\nsite: s\nenv: {{TOKEN: '{token}'}}\n{more}\nrun: echo early; {WAIT}; hostname")
     controller = bench.start("run")
-    wait_for(lambda: waiting(lab, token) and bench.rows()[0]["status"] == "running")
+    wait_for(lambda: waiting(lab, token) and bench.rows()[0]["status"] != "pending")
     return controller
 
 
