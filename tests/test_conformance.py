@@ -12,7 +12,7 @@ SITES = {
 }
 
 
-@pytest.fixture(params=["local", "lsf", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SITES)[2:])])
+@pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SITES)[1:])])
 def place(request, farm):
     farm.sites(SITES[request.param])
     farm.several_hosts = request.param != "local"

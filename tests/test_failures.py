@@ -67,6 +67,7 @@ def test_the_tail_is_of_the_step_and_process_that_failed(tmp_path, cause, messag
     assert found == (tmp_path / name, ["earlier", f"words of {name}"])
 
 
+@pytest.mark.slow
 def test_each_group_shows_its_tail_and_a_command_that_reruns_just_it(bench):
     bench.write(CAMPAIGN)
     said = bench.cli("run", "--set", "n=1,3,4,7", "-o", "my results", status=1).stderr
@@ -83,6 +84,7 @@ def test_each_group_shows_its_tail_and_a_command_that_reruns_just_it(bench):
     assert rerun_commands(bench.cli("status", "my results").stdout) == rerun_commands(said)[1:]
 
 
+@pytest.mark.slow
 def test_a_group_of_commands_given_with_c_can_be_rerun(bench):
     command = "echo ${{ n }} >> log; test -e fixed -o ${{ n }}${{ run.repeat }} != 21"
     said = bench.cli("run", "-c", command, "-p", "n=1,2", "--repeat", 2, status=1).stderr

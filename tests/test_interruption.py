@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 from bench import BENCHYARD, kill, most_at_once, wait_for
 
+pytestmark = pytest.mark.slow
 HANGING = """
     repeat: 3
     run: |
@@ -50,7 +51,7 @@ def is_leader(pid):
 
 def finish(bench):
     Path("go").touch()
-    bench.cli("run")
+    bench.run()
     assert statuses(bench) == ["passed"] * 3
     assert not bench.processes()
     return Counter(line for line in bench.lines() if line.startswith("begin"))

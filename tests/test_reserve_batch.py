@@ -20,6 +20,8 @@ from benchyard.providers import local, transfer, tunnel
 from benchyard.providers.relay import DroppedError
 from benchyard.store.records import Target
 
+pytestmark = pytest.mark.slow
+
 
 def on_front(work):
     async def main():

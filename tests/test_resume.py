@@ -199,6 +199,7 @@ def test_facts_commands_and_only_allowed_variables_are_recorded(bench):
     assert json.loads((bench.results / "benchyard.json").read_text()) == {"format": 1}
 
 
+@pytest.mark.slow
 def test_a_script_that_was_edited_during_the_campaign_is_named(bench):
     bench.write("echo 1", "a.sh")
     bench.write("repeat: 2\nrun: bash a.sh; cp b a.sh; sleep 0.05")

@@ -115,6 +115,7 @@ def test_a_point_too_big_for_the_site_is_skipped_with_its_reason(bench, resource
     assert outcomes(bench.rows()) == [("passed", None), ("skipped", "infeasible")]
 
 
+@pytest.mark.slow
 def test_repeats_come_in_rounds_each_in_its_own_seeded_order(bench):
     def order(seed):
         Path("log").unlink(missing_ok=True)
@@ -379,6 +380,7 @@ def test_a_secret_reaches_the_command_and_never_the_disk(bench, monkeypatch):
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_descriptor_use_stays_flat_and_slots_are_capped_with_a_message(bench):
     def limit():
         resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))
