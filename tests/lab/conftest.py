@@ -30,6 +30,8 @@ def pytest_collection_modifyitems(items):
     for item in ours:
         item.add_marker("lab")
         item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        if not item.get_closest_marker("timeout"):
+            item.add_marker(pytest.mark.timeout(300))  # starting a lab counts towards its first test
     places = {name: place for place, name in enumerate(LONGEST_FIRST)}
     items.sort(key=lambda item: (item not in ours, places.get(item.path.stem, len(places))))
 
@@ -92,6 +94,7 @@ def clusters(request, lab, bench):
 
 @pytest.fixture(scope="module")
 def kube_lab():
-    kube = Kube()
-    yield kube
-    kube.down()
+    try:
+        yield Kube()
+    finally:
+        script("k8s.sh", "down")

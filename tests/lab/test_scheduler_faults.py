@@ -56,7 +56,6 @@ def test_deployed_hosts_are_obtained_again_after_preemption(clusters, bench):
     wait_for(lambda: not cluster.queue())
 
 
-@pytest.mark.timeout(240)
 @pytest.mark.parametrize(
     "provider", ["oar", "slurm"]
 )  # OAR first: it is slow to trust a node that Slurm's test crashed
