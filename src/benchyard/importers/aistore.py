@@ -23,7 +23,7 @@ _MOUNTS = {
 _WORK = """\
 resources: {nodes: "${{ nodes }}", gpus: "${{ gpus_per_node }}"}
 launch: per-node
-# tune: {drop_caches: true}  # the option -f; in place of true, list storage servers to drop theirs too
+# tune: {drop_caches: true}  # the option -f, with `sudo: true` on the site; or list storage hosts to add
 workdir: /root/DeepLearningExamples/PyTorch/Classification/RN50v1.5
 run: |
   python3 ${{ launcher }} ./main_wl.py \\

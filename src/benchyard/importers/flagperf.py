@@ -23,7 +23,7 @@ run: >
   python3 ${{ root }}/benchmarks/${{ op }}/main.py --vendor=${{ vendor }} --case_name=${{ op }}
   --dataformat=${{ dtype }} --spectflops=${{ spectflops }} --oplib=${{ oplib }} --chip=${{ chip }}
 parsers: [flagperf]
-monitors: [{cpu: {every: 5s}}, {memory: {every: 5s}}, {gpu: {every: 5s}}, {power: {every: 5s}}]
+monitors: [{cpu: {every: 5s}}, {memory: {every: 5s}}, {gpu: {every: 5s}}, {power: {source: ipmi, every: 5s}}]
 """
 _OWN_SIZES = """\
 # A benchmark reads its sizes from the folder that it starts in, so each run gets those below in its own.
