@@ -45,6 +45,7 @@ def replay(
     order = _order(trace_file, output, **options) if trace_file and not cancel else None
     rivals = [gap.Rival(name, order.trace.jobs) for name in dict.fromkeys(compare)] if order else []
     with session.opened(output, create=bool(order), take_over=cancel) as diary:
+        was_finished = diary.is_finished
         if order:
             session.play(diary, order)
         elif cancel:
@@ -53,7 +54,8 @@ def replay(
             raise InputError(f"the replay in {output} is unfinished. Resume it with its TRACE and --site, or --cancel.")
         outcome = Outcome(diary)
         outcome.write(tick)
-        (output / gap.NAME).unlink(missing_ok=True)
+        if not was_finished:
+            (output / gap.NAME).unlink(missing_ok=True)
         if compare:
             _compare(outcome, rivals or [gap.Rival(name, diary.begun.jobs) for name in dict.fromkeys(compare)], output)
     _close(outcome, output, diary.is_finished)

@@ -54,11 +54,21 @@ def _campaign_options(command: Command) -> Command:
 @_campaign_options
 @click.option("--count", is_flag=True, help="Print only the number of points.")
 @click.option("--scripts", is_flag=True, help="Show each point's commands, and the jobs that would be submitted.")
+@click.option("--forecast", metavar="HOSTS,...", help="Estimate how long what is left would take on this many hosts.")
 @format_option("table", "json", default="table")
-def plan(count: bool, scripts: bool, form: str, **options: Any) -> None:
+def plan(count: bool, scripts: bool, forecast: str | None, form: str, **options: Any) -> None:
     """List a campaign's points, and what would run or be reused. Runs nothing."""
     campaign, arguments, _ = _read(**options)
-    if count and not arguments["task"] and arguments["where"] is None:
+    if forecast is not None:
+        from benchyard.api.launch import Launch
+        from benchyard.cli import forecasts
+
+        if count or scripts:
+            raise InputError(
+                "it replaces the list of points, as --count and --scripts do. Give one.", Place("--forecast")
+            )
+        forecasts.show(forecasts.host_counts(forecast), Launch(campaign, **arguments), form)
+    elif count and not arguments["task"] and arguments["where"] is None:
         deliver(b"%d\n" % len(campaign._planner(arguments["site"], arguments["set"], None).points), None)
     elif count or form == "json":
         from benchyard.analysis.export import to_json

@@ -80,14 +80,13 @@ def check_site(site: Site) -> None:
         raise InputError(f'"{site.name}" is one job, and a replay submits many. {advice}', Place("--site"))
 
 
-def play(diary: Diary, order: Order) -> bool:
-    """Begin or resume. False if the user interrupted it, and nothing is then left in the queue."""
+def play(diary: Diary, order: Order) -> None:
+    """Begin or resume. If the user interrupts it, the diary is unfinished, and nothing is left in the queue."""
     target = batch.targets(order.site)[0]
     if diary.begun:
         _check_same(diary.begun, order, target, diary.path.parent)
     if not diary.is_finished:
         asyncio.run(_Session(diary, order.site, target, order).run())
-    return diary.is_finished
 
 
 def cancel(diary: Diary) -> None:
@@ -213,7 +212,8 @@ class _Session:
                 raise health.unusable(self._target, error) from None
             folder = f"{area['area']}/replays/{id}"
         where = {"site": site.name, "target": self._target, "folder": folder, "unit": unit, "hosts": hosts}
-        self._diary.begin(id=id, source=trace.source, jobs=trace.jobs, speedup=order.speedup, **where)
+        source = trace.source.encode(errors="replace").decode()
+        self._diary.begin(id=id, source=source, jobs=trace.jobs, speedup=order.speedup, **where)
         if trace.jobs:
             least_s = (
                 max(job.submit_s + job.duration_s for job in trace.jobs) - trace.jobs[0].submit_s
