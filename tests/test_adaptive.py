@@ -62,6 +62,7 @@ def test_another_goal_keeps_every_result_and_adds_what_is_missing(bench):
     assert all((bench.results / row["dir"]).is_dir() for row in bench.rows())
 
 
+@pytest.mark.slow
 def test_changed_rules_apply_to_added_runs_and_plan_shows_the_batch_that_is_due(bench):
     assert counts(bench.run(SWEEP.replace("x=(", "y=("))) == [3, 3, 3]
     bench.write(SWEEP)
@@ -83,6 +84,7 @@ def test_fresh_starts_again_from_the_fewest_runs(bench):
     assert [row["metrics"]["x"] for row in bench.run(text)] == [100, 100]
 
 
+@pytest.mark.slow
 def test_a_point_that_fails_is_given_up_until_its_runs_are_tried_again(bench):
     rows = bench.run("""
         params: {good: [0, 8]}
@@ -102,6 +104,7 @@ def test_a_point_that_fails_is_given_up_until_its_runs_are_tried_again(bench):
     assert counts(rows) == [20, 20] and {row["status"] for row in rows} == {"passed"}
 
 
+@pytest.mark.slow
 def test_added_runs_are_redone_with_what_they_need(bench):
     text = """
         tasks:
@@ -119,6 +122,7 @@ def test_added_runs_are_redone_with_what_they_need(bench):
     assert [row["status"] for row in bench.run(task="build", fresh=True)] == ["passed", "pending", "pending"]
 
 
+@pytest.mark.slow
 def test_a_killed_campaign_goes_on_without_making_any_run_twice(bench):
     wait = "test ${{ run.repeat }} != 7 || until test -e go; do sleep 0.02; done; echo x="
     bench.write(SWEEP.replace("[0, 4, 50]", "50").replace("echo x=", wait))
