@@ -128,11 +128,8 @@ def _short(name: str) -> str:
 
 
 def _claim(group: Group) -> str:
-    return "is fastest" if group.metric == "wall_s" else f"has the {group.kind.better[:-2]}est {group.metric}"  # type: ignore[index]
-
-
-def _clear(each: Comparison) -> bool:
-    return each.verdict == "worse" or (each.gap == "steady" and each.worse_by > 0)
+    end = "highest" if group.kind.better == "higher" else "lowest"
+    return "is fastest" if group.metric == "wall_s" else f"has the {end} {group.metric}"
 
 
 def _sentence(contests: Sequence[Sequence[Comparison]]) -> str:
@@ -149,7 +146,7 @@ def _sentence(contests: Sequence[Sequence[Comparison]]) -> str:
 def _of_one(others: Sequence[Comparison]) -> str:
     near = others[0]
     best, second, claim = _short(near.match.base_name), _short(near.match.name), _claim(near.group)
-    level = [each for each in others if not _clear(each)]
+    level = [each for each in others if not each.is_behind]
     if not level:
         lead = f"{best} {claim}: {near.size(True)} than {second}" + ", the next best" * (len(others) > 1)
         if near.gap:
@@ -165,7 +162,7 @@ def _of_one(others: Sequence[Comparison]) -> str:
             return f"None of the {len(others) + 1:,} points can be told apart from the best, {best}, in {metric}"
         reach = "" if near.gap else f": the first is {near.reach()} (95% interval)"
         return f"{second} and {best} cannot be told apart in {metric}{reach}"
-    behind = next(each for each in others if _clear(each))
+    behind = next(each for each in others if each.is_behind)
     equals = tied if len(level) == 1 else f"{len(level):,} others"
     sure = "" if behind.gap else f" (95% interval {behind.interval()})"
     lead = f"{behind.size(True)} than {_short(behind.match.name)}{sure}"
@@ -176,7 +173,7 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
     first = contests[0][0]
     names = [name for name in matching.varying([some[0].group for some in contests]) if name not in first.match.axes]
     settings = f"{len(contests):,} settings of {', '.join(names)}"
-    clear = [some[0] for some in contests if all(map(_clear, some))]
+    clear = [some[0] for some in contests if all(each.is_behind for each in some)]
     if not clear:
         few = all(each.gap == "few" for some in contests for each in some)
         why = ": the runs are too few, so raise `repeat`" * few

@@ -11,7 +11,6 @@ from benchyard.analysis.matching import Match
 from benchyard.analysis.rows import Row
 from benchyard.analysis.samples import Group, Sample, mean
 from benchyard.analysis.units import counted, readable
-from benchyard.plan import TIMES
 from benchyard.store.history import History
 
 Verdict = Literal["better", "worse", "inconclusive"]
@@ -52,6 +51,11 @@ class Comparison:
         if not self.sign or not better:
             return "inconclusive"
         return "better" if (self.sign < 0) == (better == "lower") else "worse"
+
+    @property
+    def is_behind(self) -> bool:
+        """Surely worse; or worse in every run, where values never vary."""
+        return self.verdict == "worse" or (self.gap == "steady" and self.worse_by > 0)
 
     @property
     def worse_by(self) -> float:
@@ -117,17 +121,18 @@ class Comparison:
         size, margin = abs(self.difference or 0), self.margin or 0
         return " to ".join(readable(end, self.group.kind.unit) for end in (size - margin, size + margin))
 
-    def reach(self) -> str:
+    def reach(self, brief: bool = False) -> str:
         """What the interval still allows, where there is no `sign`."""
         if self.ratio_low and self.ratio_high:
-            low, high = (factor(end, self._digits()) for end in (self.ratio_low, self.ratio_high))
-            return f"between {low} times {self._word(False)} and {high} times {self._word(True)}"
-        change, margin = self.difference or 0, self.margin or 0
-        low, high = (readable(abs(end), self.group.kind.unit) for end in (change - margin, change + margin))
-        return f"between {low} lower and {high} higher"
+            ends = enumerate((self.ratio_low, self.ratio_high))
+            low, high = (f"{factor(end, self._digits())}{' times' * (not brief)} {self._word(bool(up))}" for up, end in ends)
+        else:
+            change, margin, unit = self.difference or 0, self.margin or 0, self.group.kind.unit
+            low, high = f"{readable(margin - change, unit)} lower", f"{readable(margin + change, unit)} higher"
+        return f"{low} to {high}" if brief else f"between {low} and {high}"
 
     def _word(self, higher: bool, ratio: bool = True) -> str:
-        return (("faster", "slower") if ratio and self.group.metric in TIMES[:1] else ("lower", "higher"))[higher]
+        return word(self.group.metric if ratio else "", higher)
 
     def _digits(self) -> int:
         """Enough that a real difference does not read as 1.00."""
@@ -147,6 +152,10 @@ class Comparison:
             return "not comparable: the values are too large"
         empty, whose = (base, "the baseline has ") if group.samples else (group, "")
         return f"{whose}no result: " + (f"0 of {counted(empty.of, 'run')} gave one" if empty.of else self.match.why)
+
+
+def word(metric: str, higher: bool) -> str:
+    return (("faster", "slower") if metric == "wall_s" else ("lower", "higher"))[higher]
 
 
 def factor(ratio: float, digits: int = 2) -> str:
@@ -173,7 +182,7 @@ def contrast(match: Match, history: History | None, risk: float) -> Comparison:
     if not history and _origins(group) == _origins(base):
         return Comparison(match, gap="reused")
     pairs = _pairs(group, base, history) if history else None
-    new, old = pairs or (group.values, base.values)
+    new, old = ([pair[side].value for pair in pairs] for side in (0, 1)) if pairs else (group.values, base.values)
     difference = mean(new) - mean(old)
     if not math.isfinite(4 * (max(*new, *old) - min(*new, *old))):
         return Comparison(match, gap="empty")
@@ -187,8 +196,11 @@ def contrast(match: Match, history: History | None, risk: float) -> Comparison:
     paired, positive = bool(pairs), min(*new, *old) > 0
     scale = _logs if positive else list
     found = estimates.shift(scale(new), scale(old), paired, risk)
-    if found.margin < _ROUNDING and positive and len(new) < 3:
+    if found.margin < _ROUNDING * (positive or abs(difference)) and len(new) < 3:
         return Comparison(match, ratio, difference=difference, gap="few")
+    if pairs:
+        starts = [(ours.run.started or 0, theirs.run.started or 0) for ours, theirs in pairs]
+        found = found._replace(margin=found.margin + estimates.unbalanced(scale(new), scale(old), starts))
     sign = (1 if found.centre > 0 else -1) * (abs(found.centre) > max(found.margin, _ROUNDING * positive))
     if found.trimmed:
         difference = estimates.centre(new, old, paired, True)
@@ -231,13 +243,17 @@ def sitting(history: History, sample: Sample) -> int:
     return bisect.bisect(history.opened_at, history.of(sample.run.id).ordered_at)
 
 
-def _pairs(group: Group, base: Group, history: History) -> tuple[list[float], list[float]] | None:
-    """The values of the rounds that both were in, unless all runs taken apart say more. Sites share no rounds."""
-    if group.site != base.site or min(len(group.samples), len(base.samples)) < 2:
-        return None
-    ours, theirs = ({(sitting(history, s), s.repeat): s.value for s in side.samples} for side in (group, base))
-    rounds = [key for key in ours if key in theirs]
-    longer = max(group, base, key=lambda side: len(side.samples))
-    if len(rounds) < 2 or (2 * len(rounds) < len(longer.samples) and not estimates.trend([longer.values], 0.3)):
-        return None
-    return [ours[key] for key in rounds], [theirs[key] for key in rounds]
+def _pairs(group: Group, base: Group, history: History) -> list[tuple[Sample, Sample]]:
+    """The runs of the rounds that both were in; none where all runs taken apart say more. Sites share no rounds."""
+    short, long = sorted((group.values, base.values), key=len)
+    if group.site != base.site or len(short) < 2:
+        return []
+    ours, theirs = ({(sitting(history, s), s.repeat): s for s in side.samples} for side in (group, base))
+    pairs = [(sample, theirs[key]) for key, sample in ours.items() if key in theirs]
+    if len(pairs) < max(2, len(short) / 2):
+        return []
+    if len(long) > 2 * len(short) and not estimates.trend([long], 0.1):
+        scale = _logs if min(*short, *long) > 0 else list
+        if estimates.is_quieter(scale(short), scale(long)):  # what adaptive repeats leave: the extra runs must count
+            return []
+    return pairs

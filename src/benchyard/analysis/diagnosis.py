@@ -8,7 +8,7 @@ from statistics import NormalDist, fmean, median
 from typing import Literal, NamedTuple
 
 from benchyard.analysis import estimates, samples
-from benchyard.analysis.contrast import factor, sitting
+from benchyard.analysis.contrast import factor, sitting, word
 from benchyard.analysis.matching import named, varying
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group, Sample
@@ -85,9 +85,8 @@ class _Doctor:
         self._view, self._metric, self._series = view, metric, series
 
     def _size(self, cost: float) -> str:
-        words = ("faster", "slower") if self._metric == "wall_s" else ("lower", "higher")
         higher = (cost > 0) != (self._series[0].group.kind.better == "higher")
-        return f"{factor(math.exp(min(700, abs(cost))))} times {words[higher]}" + (
+        return f"{factor(math.exp(min(700, abs(cost))))} times {word(self._metric, higher)}" + (
             f" in {self._metric}" * (self._metric != "wall_s")
         )
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -53,7 +54,32 @@ def _welch(new: _Mean, old: _Mean) -> _Mean:
 def _between(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bool) -> _Mean:
     if paired:
         return _mean([ours - theirs for ours, theirs in zip(new, old, strict=True)], trimmed)
-    return _welch(_mean(new, trimmed), _mean(old, trimmed))
+    ours, theirs = _mean(new, trimmed), _mean(old, trimmed)
+    if len(new) != len(old) and not is_quieter(*sorted((new, old), key=len)):
+        # A few runs often miss the outliers that many show, and adaptive repeats stop where that has happened.
+        if len(new) < len(old):
+            ours = ours._replace(error=max(ours.error, theirs.error * math.sqrt(len(old) / len(new))))
+        else:
+            theirs = theirs._replace(error=max(theirs.error, ours.error * math.sqrt(len(new) / len(old))))
+    return _welch(ours, theirs)
+
+
+def is_quieter(few: Sequence[float], many: Sequence[float]) -> bool:
+    """Whether `few` plainly spread less than the bulk of `many`."""
+    middle = statistics.median(many)
+    bulk = 1.4826 * statistics.median(abs(value - middle) for value in many)
+    return len(few) >= 5 and 3 * _mean(few).error * math.sqrt(len(few)) < bulk
+
+
+def unbalanced(new: Sequence[float], old: Sequence[float], starts: Sequence[tuple[float, float]]) -> float:
+    """What a steady drift adds to paired differences because one side came later more often than the other."""
+    times = [(ours + theirs) / 2 - starts[0][0] for ours, theirs in starts]
+    if min(times) == max(times):
+        return 0
+    middle, lag = statistics.fmean(times), statistics.fmean(ours - theirs for ours, theirs in starts)
+    squares = sum((time - middle) ** 2 for time in times)
+    levels = (ours / 2 + theirs / 2 - new[0] / 2 - old[0] / 2 for ours, theirs in zip(new, old, strict=True))
+    return abs(sum((time - middle) * lag / squares * level for time, level in zip(times, levels, strict=True)))
 
 
 def centre(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bool) -> float:

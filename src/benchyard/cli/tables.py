@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.analysis import failures
+from benchyard.analysis import comparison, diagnosis, failures
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View, title
 from benchyard.analysis.units import counted, roughly
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _MOST_GROUPS = 10
 _RUNS_PER_GROUP = 3
 _MOST_RUNNING = 20
+_MOST_FINDINGS = 4
 
 
 def _quoted(view: View) -> str:
@@ -42,6 +43,8 @@ def show_closing(view: View, interrupted: bool) -> None:
     say("")
     with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
         emit(summary_text(view, fit=width(), brief=True))
+    if lines := [*comparison.answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]:
+        say("\n".join(["", *lines]))
     _show_trouble(view, say)
     say(f"\n{'Interrupted: ' * interrupted}{_totals(view.counts().values())}. Results are in {view.path}")
     if interrupted:

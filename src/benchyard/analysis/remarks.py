@@ -1,0 +1,105 @@
+"""What to say beneath a table of comparisons, and which of them fail a gate."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from benchyard.analysis.comparison import geometric_mean
+from benchyard.analysis.contrast import Comparison, factor, sitting, word
+from benchyard.analysis.rows import View
+from benchyard.analysis.samples import Group
+from benchyard.analysis.units import counted
+from benchyard.errors import InputError, Place, shorten
+
+_HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
+_MOST_MEANS = 10
+
+
+def overall(comparisons: Sequence[Comparison]) -> list[str]:
+    """The geometric mean of the ratios, for each variant that met the same baseline at several points."""
+    variants = defaultdict(list)
+    for each in (each for each in comparisons if each.ratio):
+        variants[each.group.metric, each.match.name, each.match.base_name].append(each)
+    lines = []
+    for (metric, name, base), some in variants.items():
+        if len(some) > 1 and (ratio := geometric_mean(some)):
+            size = "the same" if factor(ratio) == "1.00" else f"{factor(ratio)} times {word(metric, ratio > 1)}"
+            claim = f"{name} is {size} {'as' if size == 'the same' else 'than'} {base}" if name else size
+            lines.append(f"Geometric mean of {metric} over {counted(len(some), 'point')}: {claim}.")
+    more = len(lines) - _MOST_MEANS
+    return lines[:_MOST_MEANS] + [f"... and {counted(more, 'more geometric mean')}."] * (more > 0)
+
+
+def caveats(comparisons: Sequence[Comparison], view: View, old: View | None = None) -> list[str]:
+    """What a reader must know to trust the verdicts."""
+    gaps, lines = Counter(each.gap for each in comparisons), []
+    apart = [each for each in comparisons if each.gap is None and not each.paired]
+    if gaps["reused"]:
+        which = counted(gaps["reused"], "point")
+        lines.append(f"At {which} the results were reused, not measured again. List `inputs`, or run with --fresh.")
+    if gaps["few"]:
+        lines.append(f"{counted(gaps['few'], 'point')} had too few runs for a verdict. Raise `repeat`.")
+    for metric in dict.fromkeys(each.group.metric for each in comparisons if not each.group.kind.better):
+        lines.append(f"{metric} has no direction, so no verdicts. Give it `better: lower` or `better: higher`.")
+    if old and (apart or gaps["steady"]):
+        changes = "; ".join(differences(comparisons, view, old))
+        lines += ["These were measured at different times, so drift between them does not cancel."] * bool(apart)
+        lines.append(f"What else differed: {changes}." if changes else "Nothing else that is recorded differed.")
+    elif apart:
+        sites = all(each.base and each.base.site != each.group.site for each in apart)
+        which = "Sites share no rounds" if sites else f"At {counted(len(apart), 'point')} too few rounds were shared"
+        lines.append(f"{which}, so drift does not cancel." + " Run with --fresh to measure all together." * (not sites))
+    return lines
+
+
+def method(comparisons: Sequence[Comparison]) -> list[str]:
+    tested = [each for each in comparisons if each.gap is None]
+    words = ["The intervals hold all together with 95% confidence."] * (len(tested) > 1)
+    words += ["Runs of the same round are paired."] * any(each.paired for each in tested)
+    if trimmed := sum(each.trimmed for each in tested):
+        words.append(f"Outliers made {counted(trimmed, 'ratio')} leave out the highest and lowest fifth of the runs.")
+    return [" ".join(words)] * bool(words)
+
+
+def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Iterator[str]:
+    """Such as `kernel 6.1 -> 6.8`, between the runs that were compared."""
+    both = [(each.group, each.base) for each in comparisons if each.base and each.group.samples and each.base.samples]
+    now, before = _conditions(view, (pair[0] for pair in both)), _conditions(old, (pair[1] for pair in both))
+    for name in (name for name in {**before, **now} if before[name] != now[name]):
+        yield f"{name} {_some(before[name]) or 'none'} -> {_some(now[name]) or 'none'}"
+    tasks = {(group.point.task, base.point.task) for group, base in both}
+    settings = [(view.plan.tasks[ours].settings, old.plan.tasks[theirs].settings) for ours, theirs in tasks]
+    for what, pairs in (("settings", settings), ("inputs", [(view.plan.inputs, old.plan.inputs)])):
+        keys = {key for ours, theirs in pairs for key in {*ours, *theirs} if ours.get(key) != theirs.get(key)}
+        if keys:
+            yield f"{what} ({_some(keys)})"
+
+
+def _some(values: Iterable[Any]) -> str:
+    return shorten(", ".join(sorted(map(str, values))), 120)
+
+
+def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any]]:
+    found, history, sittings = defaultdict[str, set[Any]](set), view.history, set()
+    for group in groups:
+        found["site"].add(group.site)
+        for sample in group.samples:
+            found["hosts"].update(sample.run.hosts)
+            found["image"].update([shorten(sample.run.image, 40)] if sample.run.image else ())
+            sittings.add(sitting(history, sample))
+    for facts in (history.hosts.get(host, {}) for host in found["hosts"]):
+        for name in (name for name in _HOST_FACTS if facts.get(name)):
+            found[name].update(facts[name] if isinstance(facts[name], list) else [facts[name]])
+    for opened in (history.snapshots[number - 1] for number in sittings):
+        found["benchyard"].add(opened.version)
+        if opened.git_commit:
+            found["commit"].add(opened.git_commit[:12] + " with changes" * bool(opened.git_dirty))
+    return found
+
+
+def failing(comparisons: Sequence[Comparison], limit: float) -> list[Comparison]:
+    """Those that are worse by more than the share `limit`, surely or in every run, or that have lost their result."""
+    for each in (each for each in comparisons if not each.group.kind.better):
+        advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
+        raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
+    return [each for each in comparisons if each.gap in ("lost", "units") or (each.is_behind and each.worse_by > limit + 1e-12)]

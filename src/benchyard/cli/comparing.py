@@ -1,0 +1,91 @@
+"""`compare`."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from benchyard.cli.arguments import deliver, format_option, or_only_results, output_option
+from benchyard.cli.terminal import emit, say, width
+from benchyard.errors import InputError, Place, shorten
+
+if TYPE_CHECKING:
+    from benchyard.analysis.rows import View
+
+_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".md": "markdown"}
+
+
+def _share(text: str) -> float:
+    if not (found := re.fullmatch(r"\s*(?:(\d{1,9}(?:\.\d*)?|\.\d+)\s*%|0)\s*", text)):
+        raise InputError(f'"{shorten(text)}" is no percentage. Write it as in 5% or 0.5%.', Place("--fail-if-worse"))
+    return float(found[1] or 0) / 100
+
+
+def _view(given: str | None) -> "View":
+    from benchyard.api.results import open_results
+
+    return open_results(or_only_results(given))._view
+
+
+@click.command()
+@click.argument("first", metavar="[RESULTS | OLD NEW]", required=False, type=click.Path())
+@click.argument("second", metavar="", required=False, type=click.Path())
+@click.option("--baseline", metavar="EXPRESSION", help="What to compare with, such as 'tool == \"gzip\"'.")
+@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Default: wall_s. May be given several times.")
+@click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
+@click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or has lost its result.")
+@format_option("table", *_BY_SUFFIX.values(), default=None, shown="by the name after -o, or else table")
+@output_option
+def compare(
+    first: str | None,
+    second: str | None,
+    baseline: str | None,
+    metrics: tuple[str, ...],
+    where: str | None,
+    fail_if_worse: str | None,
+    form: str | None,
+    output: str | None,
+) -> int:
+    """Say what is better, by how much, and how sure that is.
+
+    Each argument is a campaign file or a results folder, with @TAG for a tagged state.
+
+    \b
+      benchyard compare RESULTS                        variants against the best of them
+      benchyard compare RESULTS --baseline 'n == 1'    each point against its baseline
+      benchyard compare OLD NEW --fail-if-worse 5%     point by point, as a gate
+    """
+    from benchyard.analysis import comparison, remarks
+    from benchyard.analysis.export import FORMATS
+    from benchyard.cli import comparisons as layout
+
+    limit = None if fail_if_worse is None else _share(fail_if_worse)
+    against_best = second is None and baseline is None
+    if limit is not None and against_best:
+        raise InputError("worse than what? Give OLD and NEW, or a --baseline.", Place("--fail-if-worse"))
+    old, view = (None, _view(first)) if second is None else (_view(first), _view(second))
+    found = comparison.compare(view, metrics, baseline, old=old, where=where)
+    if not found:
+        raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
+    failed = [] if limit is None else remarks.failing(found, limit)
+    gate = [] if limit is None else layout.gate(found, failed, limit)
+    caveats = remarks.caveats(found, view, old)
+
+    form = form or _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower(), "table")
+    to_stdout = output in (None, "-")
+    if form in FORMATS:
+        deliver(FORMATS[form]([each.row() for each in found]), output)
+        for line in caveats:
+            say(line)
+    else:
+        notes = [*remarks.overall(found), *remarks.method(found), *caveats, *layout.findings(found, view, old)]
+        if form == "markdown":
+            deliver(layout.as_markdown(found, gate, notes).encode(), output)
+        elif to_stdout:
+            emit(layout.as_text(found, notes, width()))
+        else:
+            deliver(layout.as_text(found, notes, None).encode(), output)
+    for line in gate:
+        say(line)
+    return int(bool(failed))
