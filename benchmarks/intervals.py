@@ -39,7 +39,11 @@ REPEATS = (3, 5, 10, 20)
 
 
 def campaign(
-    dice: random.Random, noise: Noise, truths: Sequence[float], repeats: int | Sequence[int], hosts: Sequence[float] = (1,)
+    dice: random.Random,
+    noise: Noise,
+    truths: Sequence[float],
+    repeats: int | Sequence[int],
+    hosts: Sequence[float] = (1,),
 ) -> View:
     """Variants v=0, v=1... run in rounds, each in a random order, on hosts with these slownesses."""
     counts = [repeats] * len(truths) if isinstance(repeats, int) else repeats
@@ -51,7 +55,9 @@ def campaign(
     for at, (v, r) in enumerate(order):
         host = dice.randrange(len(hosts))
         metrics = {"wall_s": truths[v] * hosts[host] * noise(dice, at / (len(order) - 1))}
-        history.apply(Ended(points[v].run_id(r + 1), 1, "passed", hosts=(f"h{host}",), started=began + at, metrics=metrics))
+        history.apply(
+            Ended(points[v].run_id(r + 1), 1, "passed", hosts=(f"h{host}",), started=began + at, metrics=metrics)
+        )
     return View(Path(), plan, history, points)
 
 
@@ -141,10 +147,10 @@ def faults(trials: int) -> None:
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-n", type=count, default=4000, help="campaigns for each main figure (default: %(default)s)")
+    parser.add_argument("-n", type=count, default=2000, help="campaigns for each main figure (default: %(default)s)")
     trials = parser.parse_args().n
     half, few = math.ceil(trials / 2), math.ceil(trials / 8)
-    rates = tables(trials, two) | tables(half, eight) | tables(half, apart) | tables(trials, means)
+    rates = tables(trials, two) | tables(trials, eight) | tables(half, apart) | tables(trials, means)
     tables(2 * few, unequal)
     tables(2 * few, moved, {"normal": NOISES["normal"]})
     wolf = max(rate for cells in tables(few, sound, SOUND).values() for rate in cells.values())

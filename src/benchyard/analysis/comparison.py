@@ -177,13 +177,11 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
     if not clear:
         few = all(each.gap == "few" for some in contests for each in some)
         why = ": the runs are too few, so raise `repeat`" * few
-        return (
-            f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of the {settings}{why}"
-        )
+        return f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}{why}"
     wins = Counter(each.match.base_name for each in clear).most_common()
     won = [each for each in clear if each.match.base_name == wins[0][0]]
-    share = "all" if len(won) == len(contests) else f"{len(won):,} of the"
-    text = f"{_short(wins[0][0])} {_claim(first.group)} at {share} {settings}"
+    share = f"all {settings}" if len(won) == len(contests) else f"{len(won):,} of the {settings}"
+    text = f"{_short(wins[0][0])} {_claim(first.group)} at {share.replace('all 2 ', 'both ')}"
     if all(each.ratio for each in won):
         ends = (pick(won, key=lambda each: each.worse_by).ratio or 1 for pick in (min, max))
         sure = "in every run" if all(each.gap == "steady" for each in won) else "with 95% confidence"

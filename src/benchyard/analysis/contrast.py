@@ -125,7 +125,9 @@ class Comparison:
         """What the interval still allows, where there is no `sign`."""
         if self.ratio_low and self.ratio_high:
             ends = enumerate((self.ratio_low, self.ratio_high))
-            low, high = (f"{factor(end, self._digits())}{' times' * (not brief)} {self._word(bool(up))}" for up, end in ends)
+            low, high = (
+                f"{factor(end, self._digits())}{' times' * (not brief)} {self._word(bool(up))}" for up, end in ends
+            )
         else:
             change, margin, unit = self.difference or 0, self.margin or 0, self.group.kind.unit
             low, high = f"{readable(margin - change, unit)} lower", f"{readable(margin + change, unit)} higher"
@@ -151,7 +153,7 @@ class Comparison:
         if group.samples and base.samples:
             return "not comparable: the values are too large"
         empty, whose = (base, "the baseline has ") if group.samples else (group, "")
-        return f"{whose}no result: " + (f"0 of {counted(empty.of, 'run')} gave one" if empty.of else self.match.why)
+        return f"{whose}no result: 0 of {counted(empty.of, 'run')} gave one" if empty.of else self.match.why
 
 
 def word(metric: str, higher: bool) -> str:

@@ -1,15 +1,16 @@
 """Which point is compared with which."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from benchyard.analysis.samples import Group, Where, mean
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language.values import from_json, label, spell
-from benchyard.plan import Plan
+from benchyard.plan import Plan, Point
 
 Key = frozenset[tuple[str, str]]
 _METRIC = "\0metric"
@@ -79,6 +80,16 @@ def _only(key: Key, names: Collection[str]) -> Key:
     return frozenset(item for item in key if item[0] in names)
 
 
+def _rowless(group: Group) -> bool:
+    """A table with no result has no rows either, so it misses every row of the other side."""
+    return bool(group.kind.by and group.kind.by not in group.params and not group.samples)
+
+
+def _as_row(group: Group, base: Group) -> Group:
+    by = group.kind.by or ""
+    return dataclasses.replace(group, params=group.params | ({by: base.params[by]} if by in base.params else {}))
+
+
 def _holds(test: Where | None, group: Group) -> bool:
     return not test or test(group.task, group.site, group.params)
 
@@ -108,6 +119,9 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
             continue
         key = _key(group, axes)
         found = (exact := index.exact(key)) or index.near(key)
+        if found and _rowless(group):
+            matches += [Match(_as_row(group, base), base, axes) for base in found]
+            continue
         if len(found) > 1 and where:
             found = [base for base in found if _holds(where, base)] or found
         if len(found) > 1 and exact:
@@ -143,12 +157,15 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
     matches, used = [], set[int]()
     for group, key in zip(new, keys, strict=True):
         found = index.exact(key) or [base for base in index.near(key) if id(base) not in taken]
-        used.update(map(id, found) if len(found) == 1 else ())
+        used.update(map(id, found) if len(found) == 1 or _rowless(group) else ())
+        if found and _rowless(group):
+            matches += [Match(_as_row(group, base), base) for base in found]
+            continue
         why = f"several old points fit: {_listed(found)}" if found else "only in the new results"
         matches.append(Match(group, found[0]) if len(found) == 1 else Match(group, None, why=why))
     new_sites, new_tasks = ({before: now for now, before in names.items()} for names in (sites, tasks))
     for base in (base for base in old if id(base) not in used):
-        point = type(base.point)(0, new_sites.get(base.site, base.site), (), "", 0)
+        point = Point(0, new_sites.get(base.site, base.site), (), "", 0)
         absent = dataclasses.replace(base, point=point, task=new_tasks.get(base.task, base.task), samples=[], of=0)
         matches.append(Match(absent, base, why="only in the old results"))
     return [match for match in matches if _holds(where, match.group)]
@@ -175,7 +192,7 @@ def contests(groups: Sequence[Group], plan: Plan) -> list[Contest]:
     return found
 
 
-def _split(groups: Iterable[Group], key: Any) -> list[list[Group]]:
+def _split(groups: Iterable[Group], key: Callable[[Group], Hashable]) -> list[list[Group]]:
     parts: dict[Any, list[Group]] = {}
     for group in groups:
         parts.setdefault(key(group), []).append(group)
@@ -191,13 +208,13 @@ def _contests(groups: Sequence[Group]) -> list[Contest]:
     names = [name for name in varying(groups) if name != groups[0].kind.by]
     variants = [name for name in names if _is_variant((group.params for group in groups), name)]
     for axes in (*((name,) for name in (*variants, *["site"] * ("site" in names))), tuple(names)):
-        parts = _split(groups, lambda group, axes=axes: _key(group, axes))
+        parts = _split(groups, functools.partial(_key, without=axes))
         if axes and (len(axes) == len(names) or all(len(part) > 1 for part in parts)):
             return [_ranked(axes, part) for part in parts if len(part) > 1]
     return []
 
 
-def level(group: Group) -> float:
+def _level(group: Group) -> float:
     """A group's place in a ranking, the best lowest. It is a geometric mean where it can be, as ratios are."""
     if not (values := group.values):
         return math.inf
@@ -206,4 +223,4 @@ def level(group: Group) -> float:
 
 
 def _ranked(axes: tuple[str, ...], groups: Sequence[Group]) -> Contest:
-    return Contest(axes, sorted(groups, key=level))
+    return Contest(axes, sorted(groups, key=_level))

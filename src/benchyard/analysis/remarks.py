@@ -6,6 +6,7 @@ from typing import Any
 
 from benchyard.analysis.comparison import geometric_mean
 from benchyard.analysis.contrast import Comparison, factor, sitting, word
+from benchyard.analysis.matching import place
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
 from benchyard.analysis.units import counted
@@ -56,9 +57,10 @@ def method(comparisons: Sequence[Comparison]) -> list[str]:
     tested = [each for each in comparisons if each.gap is None]
     words = ["The intervals hold all together with 95% confidence."] * (len(tested) > 1)
     words += ["Runs of the same round are paired."] * any(each.paired for each in tested)
+    words = [" ".join(words)] * bool(words)
     if trimmed := sum(each.trimmed for each in tested):
-        words.append(f"Outliers made {counted(trimmed, 'ratio')} leave out the highest and lowest fifth of the runs.")
-    return [" ".join(words)] * bool(words)
+        words.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
+    return words
 
 
 def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Iterator[str]:
@@ -69,10 +71,15 @@ def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Ite
         yield f"{name} {_some(before[name]) or 'none'} -> {_some(now[name]) or 'none'}"
     tasks = {(group.point.task, base.point.task) for group, base in both}
     settings = [(view.plan.tasks[ours].settings, old.plan.tasks[theirs].settings) for ours, theirs in tasks]
+    explained = False
     for what, pairs in (("settings", settings), ("inputs", [(view.plan.inputs, old.plan.inputs)])):
         keys = {key for ours, theirs in pairs for key in {*ours, *theirs} if ours.get(key) != theirs.get(key)}
         if keys:
+            explained = True
             yield f"{what} ({_some(keys)})"
+    alike = [(ours, theirs) for ours, theirs in both if place(ours) == place(theirs)]
+    if not explained and any(ours.point.digest != theirs.point.digest for ours, theirs in alike):
+        yield "a var, or a task that is needed"
 
 
 def _some(values: Iterable[Any]) -> str:
@@ -99,7 +106,11 @@ def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any
 
 def failing(comparisons: Sequence[Comparison], limit: float) -> list[Comparison]:
     """Those that are worse by more than the share `limit`, surely or in every run, or that have lost their result."""
-    for each in (each for each in comparisons if not each.group.kind.better):
+    for each in (each for each in comparisons if each.group.of and not each.group.kind.better):
         advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
         raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
-    return [each for each in comparisons if each.gap in ("lost", "units") or (each.is_behind and each.worse_by > limit + 1e-12)]
+    return [
+        each
+        for each in comparisons
+        if each.gap in ("lost", "units") or (each.is_behind and each.worse_by > limit + 1e-12)
+    ]

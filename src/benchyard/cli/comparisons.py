@@ -49,11 +49,15 @@ def _cells(each: Comparison) -> list[str]:
         change = ("at least " * (each.gap == "bounds" and bool(each.sign))) + each.size()
         why = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}
         interval = why[each.gap] if each.gap else each.interval() if each.sign else each.reach(brief=True)
-    return [_level(each.base), _level(each.group), change, interval, each.verdict]
+    verdict = "-" if each.gap and not each.sign else each.verdict
+    return [_level(each.base), _level(each.group), change, interval, verdict]
 
 
 def as_text(found: Sequence[Comparison], notes: Sequence[str], fit: int | None) -> str:
     heading, header, rows, labels = _grid(found)
+    widths = [max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)]
+    if fit and sum(widths) - 2 > fit:  # the two means make way first, as `summary` has them too
+        header, *rows = ([*row[:labels], *row[labels + 2 :]] for row in (header, *rows))
     lines = "".join(f"{printable(note)}\n" for note in notes)
     return f"{printable(heading)}\n{table(header, rows, labels, fit)}" + f"\n{lines}" * bool(lines)
 
@@ -61,8 +65,10 @@ def as_text(found: Sequence[Comparison], notes: Sequence[str], fit: int | None) 
 def as_markdown(found: Sequence[Comparison], gate: Sequence[str], notes: Sequence[str]) -> str:
     """What is worse comes first, since a reviewer may read no further."""
     heading, header, rows, labels = _grid(sorted(found, key=lambda each: not (each.is_behind or each.gap == "lost")))
-    verdicts = Counter(each.verdict for each in found)
-    tally = ", ".join(f"{verdicts[name]:,} {name}" for name in ("worse", "better", "inconclusive") if verdicts[name])
+    verdicts = Counter("lost" if each.gap == "lost" else each.verdict for each in found)
+    tally = ", ".join(
+        f"{verdicts[name]:,} {name}" for name in ("lost", "worse", "better", "inconclusive") if verdicts[name]
+    )
     lead = " ".join([f"**{markdown_text(heading)}**: {tally}.", *map(markdown_text, gate[:1])])
     items = "".join(f"- {markdown_text(note)}\n" for note in notes)
     return f"{lead}\n\n{markdown(header, rows, labels)}" + f"\n{items}" * bool(items)

@@ -1,0 +1,91 @@
+"""`benchyard compare` on campaigns that really ran."""
+
+import csv
+import io
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from benchyard import InputError
+from benchyard.cli import comparing
+
+CAMPAIGN = """
+    params: {v: [a, '<b>|*x*']}
+    vars: {scale: 1}
+    run: echo cost ${{ scale * (100 if v == 'a' else 200) + run.repeat * len(v) % 3 }}E-1
+    metrics:
+      cost: {regex: 'cost (\\S+)', better: lower}
+    repeat: 4
+"""
+
+
+def compare(*arguments, status=0):
+    done = CliRunner().invoke(
+        comparing.compare, [*arguments, "--metric", "cost"], standalone_mode=False, catch_exceptions=False
+    )
+    assert done.return_value == status, done.output
+    return done
+
+
+def test_a_nightly_gate_fails_on_a_regression_or_a_lost_result_and_says_why(bench):
+    bench.run(CAMPAIGN, tag="good")
+    gate = ("c.yaml@good", "c.yaml", "--fail-if-worse", "5%")
+    unmeasured = compare(*gate)
+    assert (
+        "reused, not measured again" in unmeasured.stdout and "2 of 2 points could not be judged" in unmeasured.stderr
+    )
+    bench.run(fresh=True)
+    assert "The gate passes: nothing is surely worse by more than 5%.\n" in compare(*gate).stderr
+    bench.run(set={"scale": 2})
+    failed = compare(*gate, "-o", "comment.md", status=1)
+    assert "v=a cost: 1.99 times higher, 95% interval" in failed.stderr
+    comment = "\n".join(bench.lines("comment.md"))
+    assert "2 worse" in comment and r"| \<b\>\|\*x\* |" in comment and "What else differed: a var" in comment
+    compare(*gate[:3], "150%")
+    bench.run(CAMPAIGN.replace("run: echo", "run: test ${{ v }} = a; echo"))
+    assert "no result: 0 of 4 runs gave one" in compare(*gate, status=1).stderr
+
+
+def test_formats_hold_the_same_figures_and_a_widened_sweep_is_not_paired(bench):
+    bench.run(CAMPAIGN)
+    (row,) = json.loads(compare("--baseline", 'v == "a"', "--format", "json").stdout)
+    fields = ["task", "site", "params", "metric", "ratio", "ratio_low", "ratio_high", "difference", "verdict"]
+    assert list(row)[:9] == fields and (row["verdict"], row["paired"]) == ("worse", True)
+    assert row["difference"] == pytest.approx(10)
+    (flat,) = csv.DictReader(io.StringIO(compare("--format", "csv").stdout))
+    assert (flat["v"], float(flat["ratio"])) == ("<b>|*x*", row["ratio"])
+    assert "cost: against v=a" in compare().stdout
+    bench.run(CAMPAIGN.replace("[a,", "[a, c,"))
+    done = compare("--baseline", 'v == "a"', "--format", "json")
+    assert [row["paired"] for row in json.loads(done.stdout)] == [False, True] and "--fresh" in done.stderr
+
+
+def test_values_that_are_not_finite_never_reach_a_ratio(bench):
+    bench.run(CAMPAIGN.replace("run: echo", "run: test ${{ run.repeat }} = 2 && echo cost NaN || echo"))
+    (row,) = json.loads(compare("--format", "json").stdout, parse_constant=pytest.fail)
+    assert (row["n"], row["of"]) == (3, 4) and row["ratio"] == pytest.approx(2, rel=0.02)
+    assert "(3 of 4)" in compare().stdout
+
+
+def test_run_ends_with_the_answer(bench):
+    bench.write(CAMPAIGN)
+    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in bench.cli("run").stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["a", "b", "--fail-if-worse", "0.05"], "is no percentage"),
+        (["a", "b", "--fail-if-worse", "-5%"], "is no percentage"),
+        (["--fail-if-worse", "5%"], "worse than what"),
+        (["c.yaml", "c.yaml", "--baseline", "task == 1"], "not both"),
+        (["c.yaml"], "no two points to compare"),
+        (["c.yaml", "nothing"], "there is no campaign file or results folder nothing"),
+    ],
+)
+def test_bad_arguments_are_explained(bench, arguments, words):
+    if "c.yaml" in arguments:
+        bench.run("run: 'true'")
+    with pytest.raises(InputError, match=words):
+        CliRunner().invoke(comparing.compare, arguments, standalone_mode=False, catch_exceptions=False)
