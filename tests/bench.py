@@ -19,10 +19,13 @@ BENCHYARD = [sys.executable, "-m", "benchyard"]
 
 
 def wait_for(condition, timeout_s=30):
-    deadline = time.monotonic() + timeout_s
+    """A condition that is costly to ask is asked less often, which leaves the CPU to what is waited for."""
+    asked = time.monotonic()
+    deadline = asked + timeout_s
     while not (found := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        assert asked < deadline, "waited in vain"
+        time.sleep(min(max(0.02, 3 * (time.monotonic() - asked)), 1))
+        asked = time.monotonic()
     return found
 
 

@@ -1,16 +1,19 @@
 """The promises that hold on every kind of site. A test module subclasses `Promises` and provides `place`."""
 
+import json
 import signal
 from collections import Counter
 
 import pytest
 from bench import finish, wait_for
 
+import benchyard
+
 
 class Place:
     """The site `here`. Its hosts all see the folder `shared`, and `sh` runs a command where that is so too."""
 
-    several_hosts = True
+    several_hosts = has_python = True
     too_many_nodes = 99
 
     def __init__(self, bench, shared):
@@ -184,14 +187,19 @@ class Promises:
             params: {bad: [9, 3]}
             resources: {nodes: 2, ranks: 4}
             launch: per-rank
+            monitors: [network]
             setup: sleep 0.$((NODE_RANK * 3)); echo set up >>SHARED/log${{ bad }}
             run: |
               echo $RANK/$WORLD_SIZE on ${{ host.name }} to $MASTER_ADDR after $(wc -l <SHARED/log${{ bad }})
               [ ${{ bad }} = 9 ] || { [ $RANK != 3 ] || exit 5; sleep 304; }
             """
         )
-        (good, bad), _ = place.run(status=1)
+        (good, bad), messages = place.run(status=1)
         first, second = good["hosts"]
+        if place.has_python:
+            series = json.loads(benchyard.open_results(bench.results).export(rows="series", where="bad == 9"))
+            assert {each["host"] for each in series} == {first, second} and good["metrics"]["network_sent_bytes"] >= 0
+        assert ("monitors need Python" in messages) != place.has_python
         said = [bench.output(good, f"stdout.{rank}" if rank else "stdout") for rank in range(4)]
         hosts, master = [first, first, second, second], place.master(said[0], first)
         assert said == [f"{rank}/4 on {host} to {master} after 2\n" for rank, host in enumerate(hosts)]

@@ -257,6 +257,17 @@ def test_mounts_shared_memory_and_options_arrive_with_awkward_paths(bench, engin
     bench.folder = bench.folder.parent
 
 
+def test_monitors_run_on_the_host_while_the_command_is_inside(bench, engine):
+    (row,) = run(
+        bench,
+        """
+        run: dd if=/dev/zero of=${{ run.dir }}/f bs=1000000 count=20 conv=fsync; until [ -e seen ]; do sleep 0.05; done
+        monitors: [disk, {outside: {run: 'command -v docker >/dev/null && echo 1; sleep 0.3; touch seen'}}]
+        """,
+    )
+    assert row["metrics"]["outside_max"] == 1 and row["metrics"]["disk_write_bytes"] >= 19e6
+
+
 def test_a_memory_limit_gives_the_cause_oom(bench, engine):
     text = "params: {mb: [300, 10]}\nrun: dd if=/dev/zero of=/dev/null bs=${{ mb }}M count=1"
     rows = run(bench, text, {"options": "--memory 80m --memory-swap 80m"})

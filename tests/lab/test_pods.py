@@ -72,6 +72,7 @@ def pytest_generate_tests(metafunc):
 def place(request, cloud):
     bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
     cloud.describe(start_within="12s", gather_within="6s", **bare)
+    cloud.has_python = not bare
     return cloud
 
 

@@ -1,7 +1,9 @@
 """Campaigns on real SSH hosts."""
 
 import hashlib
+import json
 import os
+import shutil
 import signal
 import subprocess
 from collections import Counter
@@ -9,7 +11,8 @@ from pathlib import Path
 
 import pytest
 from bench import kill, wait_for
-from labs import install
+from fake_host import CPU, FakeHost
+from labs import SCRIPTS, install
 
 import benchyard
 
@@ -438,3 +441,37 @@ def test_a_rehearsal_prepares_every_host_and_runs_nothing(bench, lab, token):
     failed = bench.cli("run", "--site", "rack", "--rehearse", "--set", "broken=node3", status=1)
     assert "failed: on node3: host_setup: exit code 1" in failed.stderr
     assert "rank" not in failed.stderr
+
+
+def test_every_host_of_a_run_is_tuned_and_sampled_and_its_energy_added(lab, bench, tmp_path, token):
+    fake = FakeHost(tmp_path / "host").cpufreq()
+    fake.zone("intel-rapl:0", "package-0")
+    fake.tool("python", f'BENCHYARD_SYSTEM_ROOT=/tmp/{token} exec python3 "$@"')
+    tree, nodes = subprocess.check_output(["tar", "-C", fake.root, "-c", "."]), ["node1", "node2"]
+    for node in nodes:
+        unpack = f"mkdir /tmp/{token}; tar -C /tmp/{token} -x; chown -R alice /tmp/{token}"
+        subprocess.run(["bash", SCRIPTS / "hosts.sh", "on", node, "sh", "-c", unpack], input=tree, check=True)
+    shutil.copy(SCRIPTS.parent / "known_load.py", bench.folder)
+    governor = f"/tmp/{token}/{CPU}/cpufreq/policy0/scaling_governor"
+    (row,) = bench.run(f"""
+        sites:
+          two: {lab.site("alice@node[1-2]", f"python: /tmp/{token}/bin/python")}
+        site: two
+        inputs: [known_load.py]
+        resources: {{nodes: 2}}
+        launch: per-node
+        tune: {{governor: performance}}
+        monitors: {{network: {{}}, power: {{every: 1h}}}}
+        run: |
+          cat {governor}
+          echo $((NODE_RANK + 2))000000 >/tmp/{token}/sys/class/powercap/intel-rapl:0/energy_uj
+          [ $NODE_RANK = 1 ] || exec socat -u TCP-LISTEN:$MASTER_PORT OPEN:/dev/null
+          until python3 known_load.py network 0 $MASTER_ADDR:$MASTER_PORT; do sleep 0.1; done
+    """)
+    assert [bench.output(row, name) for name in ("stdout", "stdout.1")] == ["performance\n"] * 2, row
+    assert [lab.on(node, f"cat {governor}") for node in nodes] == ["schedutil\n"] * 2
+    assert row["metrics"]["energy_j"] == pytest.approx(5, rel=1e-3)
+    series = json.loads(benchyard.open_results(bench.results).export(rows="series"))
+    totals = {(each["host"], each["series"]): each["total"] for each in series}
+    ways = zip(row["hosts"], ("received", "sent"), strict=True)
+    assert [totals[host, f"network_{way}_bytes_per_s"] for host, way in ways] == pytest.approx([1e8] * 2, rel=0.05)
