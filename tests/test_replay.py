@@ -105,9 +105,9 @@ def test_jobs_run_with_their_sizes_and_the_logs_have_their_true_times(farm, monk
         invoke(*REPLAY, "-o", "other", "--compare", "roomy")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "said"),
-    [
+def test_bad_input_is_refused_before_anything_is_submitted(farm):
+    trace("a,1,0,1", "b,9,0,1")
+    for arguments, said in [
         ((*REPLAY, *SHAPE), "t.csv:3: job b needs 9 processors, but here has 8"),
         ((*REPLAY, "--cpus-per-node", "4"), "Give --nodes too"),
         ((*REPLAY, "--site", "local"), "needs Slurm, OAR or LSF"),
@@ -116,12 +116,9 @@ def test_jobs_run_with_their_sizes_and_the_logs_have_their_true_times(farm, monk
         ((*REPLAY, "--compare", "out"), "the replay itself"),
         (("replay", "t.csv", "-o", "out"), "--site: name"),
         (("replay", "--cancel", "-o", "out"), "there is no replay in out"),
-    ],
-)
-def test_bad_input_is_refused_before_anything_is_submitted(farm, arguments, said):
-    trace("a,1,0,1", "b,9,0,1")
-    with pytest.raises(BenchyardError, match=said):
-        invoke(*arguments)
+    ]:
+        with pytest.raises(BenchyardError, match=said):
+            invoke(*arguments)
     assert not farm.lsf.jobs() and not os.path.exists("out/replay.jsonl")
 
 
@@ -199,18 +196,17 @@ def test_after_kill_9_the_same_command_neither_doubles_nor_loses_a_job(farm, mon
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["ctrl-c", "cancel", "kill and cancel"])
-def test_stopping_leaves_nothing_in_the_queue(farm, how):
+@pytest.mark.parametrize("how", ["running", "killed"])
+def test_cancel_leaves_nothing_in_the_queue(farm, how):
     trace(f"a,8,0,{HOUR}", f"b,8,0,{HOUR}", f"later,1,{HOUR},5")
     process = farm.bench.start(*REPLAY)
     wait_for(lambda: len(diary("taken")) == 2)
     wait_for(lambda: has_started("0-0") or has_started("1-0"))
-    if how != "cancel":
-        process.send_signal(signal.SIGINT if how == "ctrl-c" else signal.SIGKILL)
-        finish(process, 130 if how == "ctrl-c" else -9)
-    if how != "ctrl-c":
-        invoke("replay", "--cancel", "-o", "out")
-    if how == "cancel":
+    if how == "killed":
+        process.kill()
+        finish(process, -9)
+    invoke("replay", "--cancel", "-o", "out")
+    if how == "running":
         finish(process, 130)
     assert not farm.queue() and not list(Path("out").glob(".jobs-*"))
     rows = jobs()
@@ -219,13 +215,14 @@ def test_stopping_leaves_nothing_in_the_queue(farm, how):
 
 
 @pytest.mark.slow
-def test_a_stopped_replay_goes_on_where_its_clock_stood(farm):
+def test_ctrl_c_empties_the_queue_and_the_replay_goes_on_where_its_clock_stood(farm):
     trace(f"a,1,0,{HOUR}")
     for turn in range(2):
         process = farm.bench.start(*REPLAY)
         wait_for(lambda: has_started(f"0-{turn}"))  # noqa: B023
         process.send_signal(signal.SIGINT)
         finish(process, 130)
+        assert not farm.queue()
     first, second = diary("over")
     assert diary("wound")[1]["time_s"] == diary("halting")[0]["time_s"] >= first["end_s"] < second["start_s"]
     asked_s = float(farm.lsf.calls("bsub")[1][-1].split()[-1]) * 100

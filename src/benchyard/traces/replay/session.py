@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import logging
 import os
 import signal
@@ -57,6 +58,8 @@ def opened(folder: Path, *, create: bool, take_over: bool = False) -> Iterator[D
             os.kill(other.pid, signal.SIGTERM)
             while lock.holder(folder / _LOCK) == other:
                 time.sleep(0.05)
+            with open(folder / _LOCK, "r+b") as file:  # it gives up its name a moment before the kernel's lock
+                fcntl.flock(file, fcntl.LOCK_EX)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         held = lock.Lock(folder / _LOCK)
