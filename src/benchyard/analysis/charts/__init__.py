@@ -1,0 +1,1 @@
+"""Charts of results. The report and `plot` draw the same ones."""

@@ -1,0 +1,194 @@
+"""The charts that a report shows unasked, and the one that `plot` is asked for."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from benchyard.analysis import pictures, samples
+from benchyard.analysis.charts import drawing, layouts, quantities
+from benchyard.analysis.charts.drawing import Chart
+from benchyard.analysis.charts.layouts import Layout
+from benchyard.analysis.charts.quantities import Quantity
+from benchyard.analysis.rows import View
+from benchyard.errors import InputError, Place, unknown
+from benchyard.plan import Policy
+
+_SCALINGS = ("speedup", "efficiency")
+_MOST_EFFECTS = 6
+_MOST_ASKED_MARKS = 50_000
+_EXTREMES = 8
+_MEANS = "Means with 95% intervals."
+_TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
+
+
+@dataclass(frozen=True)
+class Figure:
+    title: str
+    note: str
+    chart: Chart
+
+
+def shown(policies: Iterable[Policy]) -> list[str]:
+    """The campaign's own metrics say most, so those with a direction come first."""
+    own = (metric.name for policy in (policies := list(policies)) for metric in policy.rules.metrics if metric.better)
+    return list(dict.fromkeys([*own, *(name for policy in policies for name in samples.headline(policy))]))
+
+
+def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
+    """Of some metrics of one task. Speed-up is drawn for the first that is a time or a rate."""
+    measures = [each for each in measures if each.middles]
+    scaled = next((each for each in measures if _is_speed(each)), None)
+    for each in sorted(measures, key=lambda each: len(each.estimates) == 1):
+        yield from _of_metric(each)
+        if each is scaled and (suited := layouts.suited(each)) and suited[0].form == "lines":
+            workers = suited[0].x
+            for kind in _SCALINGS if workers.counts_workers and min(each.middles) > 0 else ():
+                derived = quantities.scaling(each, workers, view.history, kind == "efficiency")
+                note = f"By {each.name}, against the fewest {workers.names[0]}. The dashed line is perfect scaling."
+                title = f"{derived.name.capitalize()} over {workers.names[0]}"
+                yield Figure(title, note, drawing.draw(derived, suited[0], ideal=True))
+
+
+def _is_speed(quantity: Quantity) -> bool:
+    if quantity.key or not quantity.better:
+        return False
+    unit = (quantity.unit or "").lower()
+    return unit in _TIMES if quantity.better == "lower" else "/s" in unit or unit.endswith("ps")
+
+
+def _of_metric(quantity: Quantity) -> Iterator[Figure]:
+    name, direction = quantity.name, f" {quantity.better.capitalize()} is better." if quantity.better else ""
+    if len(quantity.estimates) == 1:
+        if quantity.estimates[0].low is not None:
+            note = "The line is the mean, and the band its 95% interval."
+            yield Figure(f"{name}, run by run", note + direction, drawing.runs(quantity))
+        return
+    sure = any(each.low is not None for each in quantity.estimates)
+    for layout in (suited := layouts.suited(quantity)):
+        note = "One run a point, so no intervals." if not sure else "Means." if layout.form == "heat" else _MEANS
+        names = [each.title for each in (layout.x, layout.color, layout.facet) if each]
+        yield Figure(f"{name} by {_listed(names)}", note + direction, drawing.draw(quantity, layout))
+    if not suited:
+        yield from _of_many(quantity, direction)
+
+
+def _of_many(quantity: Quantity, direction: str) -> Iterator[Figure]:
+    axes, total = quantities.varying(quantity), len(quantity.middles)
+    for along in axes[:_MOST_EFFECTS]:
+        effect = quantities.spread(quantity, along)
+        layout = layouts.series(effect, None if len(along.levels) < 4 else along.names[0])
+        if layout.is_legible:
+            note = f"Median and middle 80% of the points at each value; {total:,} points in all."
+            yield Figure(f"{quantity.name} by {along.title}", note + direction, drawing.draw(effect, layout))
+    ends = quantities.extremes(quantity, _EXTREMES)
+    labels = quantities.axis(ends, [name for along in axes for name in along.names], ordered=False)
+    title = f"{quantity.name}: the extremes of {total:,} points"
+    yield Figure(title, _MEANS + direction, drawing.draw(ends, Layout("bars", labels)))
+
+
+def _listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def plot(
+    view: View,
+    x: str | None = None,
+    y: str | None = None,
+    color: str | None = None,
+    facet: str | None = None,
+    where: str | None = None,
+) -> Chart:
+    """One chart. Parameters that are not given a place get one, so that each mark is one point."""
+    return pictures.themed(_Request(view, x, y, color, facet, where).chart())
+
+
+class _Request:
+    def __init__(
+        self, view: View, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None
+    ) -> None:
+        self._where = None if where is None else samples.Where(view.plan, where)
+        self._view, self._x, self._y, self._color, self._facet = samples.narrowed(view, self._where), x, y, color, facet
+        self._metrics, dimensions = samples.kinds(view.plan), samples.dimensions(view.plan)
+        anything = [*dimensions, *self._metrics]
+        scalings = [f"{name}:{kind}" for name in self._metrics for kind in _SCALINGS] if ":" in str(y) else []
+        given = {"--x": (x, anything), "--y": (y, anything + scalings), "--color": (color, anything)}
+        for option, (name, known) in {**given, "--facet": (facet, dimensions)}.items():
+            if name is not None and name not in known:
+                kind = "parameter" if option == "--facet" else "parameter or metric"
+                hint = f' For that of a metric, write "wall_s:{name}".' * (name in _SCALINGS)
+                raise InputError(unknown(kind, str(name), known) + hint, Place(option))
+        self._is_heat = y in dimensions
+        self._dimensions = {name for name in (x, y, color, facet) if name in dimensions}
+        if self._is_heat and (color in dimensions or x in self._metrics):
+            advice = "Give --y a metric; or, for a heat map, give --x a parameter and --color a metric."
+            raise InputError(f"{y} is a parameter. {advice}", Place("--y"))
+        if not self._is_heat and color in self._metrics:
+            raise InputError(f"{color} is a metric. For a heat map of it, give --y a parameter.", Place("--color"))
+        if (self._is_heat and y in (x, facet)) or (x and x == facet):
+            raise InputError(f"{y if y in (x, facet) else x} is given two places. Leave out one of them.")
+
+    def _quantity(self, metric: str | None) -> Quantity:
+        """Without a name, the first metric that has values wherever the chart needs them."""
+        view = self._view
+        names = [metric] if metric else shown(view.plan.policies[at] for at in sorted({p.policy for p in view.points}))
+        for name in (name for name in names if metric or name != self._x):
+            groups = list(samples.groups(view, [name], self._where))
+            groups = [group for group in groups if self._dimensions <= {"task", "site", *group.params}]
+            if any(group.samples for group in groups):
+                if len({group.kind.unit for group in groups}) > 1:
+                    raise InputError(f"the tasks give {name} different units. Choose one task.", Place("--where"))
+                if len(groups) > _MOST_ASKED_MARKS:
+                    raise InputError(f"{len(groups):,} points are too many for one chart. Choose some with --where.")
+                return quantities.measured(groups)
+        over = f" over {_listed(sorted(self._dimensions))}" if self._dimensions else ""
+        raise InputError(f"no passed run has a value of {metric or 'any metric'}{over}. See `benchyard status`.")
+
+    def chart(self) -> Chart:
+        x, color, facet = self._x, self._color, self._facet
+        if self._is_heat:
+            quantity = self._quantity(color)
+            if not (grid := layouts.heat(quantity, x, self._y, facet)):
+                raise InputError("a heat map needs a second parameter. Name one with --x.", Place("--y"))
+            return drawing.draw(quantity, _legible(grid))
+        metric, _, scaling = (self._y or "").partition(":")
+        quantity = self._quantity(metric)
+        if scaling:
+            return self._scaling(quantity, scaling == "efficiency")
+        if x in self._metrics:
+            return self._against(self._quantity(x), quantity)
+        if not (x or color or facet) and (found := [each.chart for each in _of_metric(quantity)]):
+            return found[0] if layouts.suited(quantity) else drawing.several(found)
+        return drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet)))
+
+    def _scaling(self, quantity: Quantity, efficiency: bool) -> Chart:
+        if not quantity.better or min(quantity.middles) <= 0:
+            raise InputError(f"{quantity.name} needs `better`, and values above zero, for a speed-up.", Place("--y"))
+        x = self._x or next((each.names[0] for each in quantities.varying(quantity) if each.counts_workers), None)
+        layout = layouts.series(quantity, x, self._color, self._facet) if x and x not in self._metrics else None
+        if not layout or layout.form != "lines" or min(layout.x.numbers or [0]) <= 0:
+            raise InputError("a speed-up needs a parameter that counts something, such as ranks.", Place("--x"))
+        derived = quantities.scaling(quantity, layout.x, self._view.history, efficiency)
+        return drawing.draw(derived, _legible(layout), ideal=True)
+
+    def _against(self, x: Quantity, y: Quantity) -> Chart:
+        across = {frozenset(each.labels.items()): each for each in x.estimates if each.middle is not None}
+        both = [each for each in y.estimates if each.middle is not None and frozenset(each.labels.items()) in across]
+        if not both:
+            raise InputError(f"no point has both {x.name} and {y.name}. Choose other metrics.", Place("--x"))
+        x = dataclasses.replace(x, estimates=[across[frozenset(each.labels.items())] for each in both])
+        y = dataclasses.replace(y, estimates=both)
+        free = [each for each in quantities.varying(y) if not {self._color, self._facet} & set(each.names)]
+        color, facet = (quantities.axis(y, [name]) if name else None for name in (self._color, self._facet))
+        if not color and len(free) > 1 and len(free[0].levels) <= len(pictures.COLOURS):
+            color = free.pop(0)
+        rest = [name for each in free for name in each.names]
+        names = quantities.axis(y, rest) if rest else color or facet or quantities.axis(y, ["task"])
+        _legible(Layout("lines", names, color, facet))
+        return drawing.against(x, y, names, color, facet)
+
+
+def _legible(layout: Layout) -> Layout:
+    if not layout.is_legible:
+        sizes = [f"{len(each.levels):,} of {each.title}" for each in (layout.x, layout.color, layout.facet) if each]
+        raise InputError(f"one chart cannot show so many values: {_listed(sizes)}. Choose some with --where.")
+    return layout

@@ -1,0 +1,204 @@
+"""What a chart shows: a figure for each point, and the axes along which the points differ."""
+
+import dataclasses
+import itertools
+import math
+import re
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from benchyard.analysis.contrast import contrast
+from benchyard.analysis.estimates import RISK
+from benchyard.analysis.matching import Match
+from benchyard.analysis.output import printable
+from benchyard.analysis.samples import Group
+from benchyard.analysis.summary import describe
+from benchyard.analysis.units import _LADDERS, _step, readable
+from benchyard.language.values import Spelled, from_json, label, read, spell
+from benchyard.store.history import History
+
+Labels = dict[str, str]
+
+_WORKERS = re.compile(
+    r"(?i)(\w+_)?(np|n?(node|rank|thread|proc|processe|cpu|core|gpu|worker|host|job|task)s)(_per_\w+)?"
+)
+_MOST_BINS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A point with no result has no `middle`, and one with a single value has no interval."""
+
+    labels: Labels
+    middle: float | None
+    low: float | None = None
+    high: float | None = None
+    group: Group | None = None
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """`key` is what tells the rows of a table apart."""
+
+    name: str
+    estimates: Sequence[Estimate]
+    unit: str | None = None
+    better: str | None = None
+    key: str | None = None
+
+    @property
+    def middles(self) -> list[float]:
+        return [each.middle for each in self.estimates if each.middle is not None]
+
+    def text(self, each: Estimate, margin: bool = True) -> str:
+        if each.middle is None:
+            return "no result"
+        if not margin or each.low is None or each.high is None:
+            return readable(each.middle, self.unit)
+        if math.isclose(each.high - each.middle, each.middle - each.low, rel_tol=1e-6):
+            return readable(each.middle, self.unit, each.high - each.middle)
+        return f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"
+
+
+def scaled(unit: str | None, like: float | None) -> tuple[float, str]:
+    """What to divide by for values like this one, and the unit that they then have."""
+    return _step(like, _LADDERS[unit]) if like and unit in _LADDERS else (1.0, unit or "")
+
+
+def labels_of(group: Group) -> Labels:
+    params = {name: spell(from_json(value)) for name, value in group.params.items()}
+    return {"task": group.task, **params, "site": group.site}
+
+
+def measured(groups: Sequence[Group]) -> Quantity:
+    """The means of one metric, with their 95% intervals."""
+    estimates, kind = [], groups[0].kind
+    for group in groups:
+        if group.samples or not group.kind.by:
+            figures = describe(group.values)
+            interval = (figures["ci_low"], figures["ci_high"])
+            low, high = (None, None) if None in interval else interval
+            estimates.append(Estimate(labels_of(group), figures["mean"], low, high, group))
+    return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One or more names. Where the first is a number by which points can be placed, `numbers` has it for each level."""
+
+    names: tuple[str, ...]
+    levels: list[str]
+    numbers: list[float] | None = None
+
+    @property
+    def title(self) -> str:
+        return ", ".join(self.names)
+
+    @property
+    def counts_workers(self) -> bool:
+        """With anything else growing beside them, such as the problem's size, there is no speed-up to speak of."""
+        return bool(self.numbers) and min(self.numbers or ()) > 0 and all(map(_WORKERS.fullmatch, self.names))
+
+    def level(self, labels: Labels) -> str:
+        return _level(self.names, labels)
+
+
+def level_of(name: str, text: str) -> str:
+    return _level([name], {name: text})
+
+
+def _level(names: Sequence[str], labels: Labels) -> str:
+    text = labels.get(names[0], "")
+    # Vega keeps values as the keys of plain JavaScript objects, where some words are taken.
+    if len(names) == 1 and text.strip() == text and text.isprintable() and text and text not in _TAKEN:
+        return text
+    return printable(label({name: labels[name] for name in names if name in labels})) or f"no {names[0]}"
+
+
+_TAKEN = {
+    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString", "toString"),
+    *("valueOf", "__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__"),
+}
+
+
+def axis(quantity: Quantity, names: Iterable[str], ordered: bool = True) -> Axis:
+    """Numbers are put in their order, if `ordered`. Other values keep that of the campaign."""
+    names = tuple(dict.fromkeys(names))
+    firsts = {_level(names, each.labels): each.labels for each in quantity.estimates}
+    columns = [_numbers([labels.get(name, "") for labels in firsts.values()]) for name in names]
+    numbers = columns[0]
+    if not ordered or not numbers or len(set(numbers)) < len(numbers) or None in columns:
+        return Axis(names, list(firsts))
+    order = sorted(range(len(numbers)), key=numbers.__getitem__)
+    if not all(_is_monotone([column[at] for at in order]) for column in columns if column):
+        return Axis(names, list(firsts))
+    levels = list(firsts)
+    return Axis(names, [levels[at] for at in order], sorted(numbers))
+
+
+def _numbers(texts: Sequence[str]) -> list[float] | None:
+    values = [read(text) for text in texts]
+    numbers = [float(value) for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+    # 3.9, 3.10, 3.11 are versions.
+    versions = any(isinstance(value, Spelled) and re.fullmatch(r"\d+\.\d+0", str(value)) for value in values)
+    return None if len(numbers) < len(values) or (versions and not _is_monotone(numbers)) else numbers
+
+
+def _is_monotone(numbers: list[float]) -> bool:
+    return sorted(numbers) in (numbers, numbers[::-1])
+
+
+def varying(quantity: Quantity) -> list[Axis]:
+    """The axes along which the points differ. Names that only vary together make one."""
+    found: dict[tuple[int, ...], list[str]] = {}
+    for name in dict.fromkeys(name for each in quantity.estimates for name in each.labels):
+        seen: dict[str | None, int] = {}
+        pattern = tuple(seen.setdefault(each.labels.get(name), len(seen)) for each in quantity.estimates)
+        if len(seen) > 1:
+            found.setdefault(pattern, []).append(name)
+    return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in found.values()]
+
+
+def scaling(quantity: Quantity, workers: Axis, history: History, efficiency: bool) -> Quantity:
+    """Each point against the one with the fewest workers that agrees with it on everything else."""
+    counts, lines = dict(zip(workers.levels, workers.numbers or (), strict=True)), dict[object, list[Estimate]]()
+    growing = {name for each in varying(quantity) if workers.names[0] in each.names for name in each.names}
+    for each in quantity.estimates:
+        if each.middle:
+            others = tuple(item for item in each.labels.items() if item[0] not in growing)
+            lines.setdefault(others, []).append(each)
+    estimates = []
+    for line in lines.values():
+        base = min(line, key=lambda each: counts[workers.level(each.labels)])
+        for each in line:
+            growth = counts[workers.level(each.labels)] / counts[workers.level(base.labels)]
+            above, below = (each, base) if quantity.better == "higher" else (base, each)
+            assert above.group and below.group
+            found = contrast(Match(above.group, below.group), history, RISK)
+            figures = (1.0, None, None) if each is base else (found.ratio, found.ratio_low, found.ratio_high)
+            middle, low, high = (figure and figure * (100 / growth if efficiency else 1) for figure in figures)
+            estimates.append(Estimate(each.labels, middle, low, high))
+    return Quantity("efficiency" if efficiency else "speed-up", estimates, "%" if efficiency else None, "higher")
+
+
+def spread(quantity: Quantity, along: Axis) -> Quantity:
+    """For each value of one parameter, the median and the middle 80% of its points. Many numbers are put in bins."""
+    by_level: dict[str, list[Estimate]] = {level: [] for level in along.levels}
+    for each in quantity.estimates:
+        by_level[along.level(each.labels)].append(each)
+    size, members, estimates = math.ceil(len(by_level) / _MOST_BINS) if along.numbers else 1, [*by_level.values()], []
+    for start in range(0, len(members), size):
+        points = list(itertools.chain(*members[start : start + size]))
+        labels = {name: text for name, text in points[len(points) // 2].labels.items() if name in along.names}
+        if means := [each.middle for each in points if each.middle is not None]:
+            tenths = statistics.quantiles(means, n=10, method="inclusive") if means[1:] else means
+            estimates.append(Estimate(labels, statistics.median(means), tenths[0], tenths[-1]))
+    return dataclasses.replace(quantity, estimates=estimates)
+
+
+def extremes(quantity: Quantity, count: int) -> Quantity:
+    """The best points and the worst."""
+    known = [each for each in quantity.estimates if each.middle is not None]
+    known.sort(key=lambda each: each.middle or 0, reverse=quantity.better == "higher")
+    return dataclasses.replace(quantity, estimates=known[:count] + known[count:][-count:])

@@ -1,0 +1,74 @@
+"""What a report says in words, before any chart."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from benchyard.analysis import comparison, diagnosis, doubts
+from benchyard.analysis.charts.quantities import Quantity, varying
+from benchyard.analysis.rows import View
+from benchyard.analysis.units import counted
+from benchyard.errors import shorten
+from benchyard.language.values import label
+
+_MOST_TILES = 4
+_MOST_SPELLED_OUT = 3
+
+
+def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
+    if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
+        return ["No run has passed, so there are no figures."]
+    return comparison.answer(view)
+
+
+def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
+    """A sentence for each comparison while they are few, or else one for each metric."""
+    if not found:
+        return [f"Every point satisfies {baseline}, so there is nothing to compare with it."]
+    if len(found) <= _MOST_SPELLED_OUT:
+        return [f"{_subject(each)}, against {each.match.base_name or baseline}: {each.sentence}." for each in found]
+    sentences = []
+    for metric in dict.fromkeys(each.group.metric for each in found):
+        some = [each for each in found if each.group.metric == metric]
+        counts = Counter(map(_outcome, some))
+        text = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
+        average = comparison.geometric_mean(some)
+        mean = f" The geometric mean of the ratios is {average:.3g}." if average else ""
+        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {baseline}: {text}.{mean}")
+    return sentences
+
+
+def _subject(each: comparison.Comparison) -> str:
+    return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
+
+
+def _outcome(each: comparison.Comparison) -> str:
+    if each.difference is None:
+        return "with nothing to compare"
+    if each.gap == "steady":
+        return "different in every run" if each.difference else "the same in every run"
+    if each.gap == "few":
+        return "with too few runs to tell"
+    if each.verdict != "inconclusive":
+        return each.verdict
+    return {1: "higher", -1: "lower", 0: "not told apart"}[each.sign]
+
+
+def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
+    """The figures of a lone point, or each metric's best mean."""
+    found = []
+    for task, some in measures.items():
+        for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
+            pick = max if quantity.better == "higher" else min
+            best = pick((each for each in quantity.estimates if each.middle is not None), key=lambda e: e.middle or 0)
+            names = [name for along in varying(quantity) for name in along.names]
+            title = f"{quantity.better[:-2]}est {quantity.name}" if names and quantity.better else quantity.name
+            place = label({name: text for name, text in best.labels.items() if name in names})
+            place = place or f"mean of {counted(len(best.group.samples if best.group else ()), 'run')}"
+            place = f"{task}: {place}" if len(measures) > 1 else place
+            found.append({"title": title, "figure": quantity.text(best), "place": shorten(place, 90)})
+    return found[:_MOST_TILES]
+
+
+def warnings(view: View, asked: Sequence[str], shown: Sequence[str]) -> list[str]:
+    found = [str(each) for metric in asked or ["wall_s"] for each in diagnosis.diagnose(view, metric)]
+    return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in shown))

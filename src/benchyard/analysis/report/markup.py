@@ -1,0 +1,54 @@
+"""Filling in templates. Whatever they are given is escaped, unless the template says otherwise."""
+
+import functools
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from benchyard.analysis.output import printable
+from benchyard.analysis.rows import View
+from benchyard.analysis.units import counted
+
+_ORDER = ("passed", "failed", "cancelled", "skipped", "running", "pending")
+
+
+def _with_code(text: str) -> Markup:
+    """Our advice has options between backticks."""
+    pieces = printable(text).split("`")
+    if len(pieces) % 2 == 0:
+        return Markup.escape(printable(text))
+    return Markup().join(Markup("<code>{}</code>").format(each) if at % 2 else each for at, each in enumerate(pieces))
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters.update(counted=counted, code=_with_code, number="{:,}".format)
+    return environment
+
+
+def fill(template: str, /, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def tally(view: View, live: bool) -> dict[str, Any]:
+    """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
+    by_task = view.counts()
+    totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}  # type: ignore[index]
+    total, open_runs = sum(totals.values()), sum(totals[status] for status in ("cancelled", "running", "pending"))
+    state = "Still running" if live else "Not finished"
+    progress = f"{state}: {total - open_runs:,} of {counted(total, 'run')} have ended, so the figures may change."
+    return {
+        "total": total,
+        "counts": {status: count for status, count in totals.items() if count},
+        "counts_by_task": by_task,
+        "progress": progress if open_runs else None,
+    }

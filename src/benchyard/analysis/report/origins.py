@@ -1,0 +1,79 @@
+"""What was run where."""
+
+import contextlib
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from benchyard.analysis.output import plain
+from benchyard.analysis.rows import View, timestamp
+from benchyard.analysis.units import counted, readable
+from benchyard.errors import shorten
+
+_LONGEST_FILE = 30_000
+_MOST_FILES = 10
+_MOST_KINDS = 30
+
+
+def moment(seconds: float) -> str:
+    return timestamp(seconds)[:16].replace("T", " ") + " UTC"
+
+
+def facts(view: View) -> dict[str, str]:
+    last = view.history.snapshots[-1]
+    ended = [run for point in view.points for run in view.outcomes(point) if run]
+    times = [time for run in ended for time in (run.started, run.ended) if time]
+    found = {
+        "Measured": " to ".join(dict.fromkeys(moment(pick(times)) for pick in (min, max) if times)),
+        "Command": last.command and shlex.join(["benchyard", "run", *last.command]),
+        "Commit": last.git_commit and last.git_commit + ", with changes that were not committed" * bool(last.git_dirty),
+        "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),
+        "Images": ", ".join(dict.fromkeys(run.image for run in ended if run.image)),
+        "Inputs": ", ".join(view.plan.inputs),
+        "Tags": ", ".join(view.history.tags),
+        "Version": f"benchyard {last.version}",
+    }
+    return {name: shorten(text, 2000) for name, text in found.items() if text}
+
+
+def hosts(view: View) -> list[dict[str, str]]:
+    """Hosts that are alike share a row."""
+    counts = Counter(host for point in view.points for run in view.outcomes(point) if run for host in run.hosts)
+    known = {each.get("hostname"): each for each in view.history.hosts.values()} | view.history.hosts
+    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for host in sorted(counts, key=lambda host: (len(host), host)):
+        alike.setdefault(tuple(_described(known.get(host, {})).items()), []).append(host)
+    rows = [
+        {"Hosts": _named(names), **dict(description), "Runs": f"{sum(counts[name] for name in names):,}"}
+        for description, names in alike.items()
+    ]
+    if rest := [name for names in list(alike.values())[_MOST_KINDS:] for name in names]:
+        rows[_MOST_KINDS:] = [dict.fromkeys(rows[0], "") | {"Hosts": _named(rest)}]
+    return [{name: text for name, text in row.items() if any(other[name] for other in rows)} for row in rows]
+
+
+def _named(names: list[str]) -> str:
+    return ", ".join(names) if len(names) < 9 else f"{', '.join(names[:6])} and {len(names) - 6:,} more"
+
+
+def _described(host: Mapping[str, Any]) -> dict[str, str]:
+    gpus = len(host.get("gpus") or ())
+    parts = {
+        "Processor": [host.get("cpu"), host.get("cpus") and counted(host["cpus"], "CPU"), host.get("architecture")],
+        "Governor": [host.get("governor")],
+        "Memory": [host.get("memory_bytes") and readable(float(f"{host['memory_bytes']:.3g}"), "B")],
+        "GPUs": [gpus and f"{gpus} {' or '.join(host.get('gpu_models') or [host.get('gpu_vendor') or ''])}"],
+        "System": [host.get("os"), host.get("kernel") and f"kernel {host['kernel']}"],
+    }
+    return {name: ", ".join(filter(None, texts)) for name, texts in parts.items()}
+
+
+def files(view: View) -> dict[str, str]:
+    """The campaign file as it was run, and what it includes."""
+    found = {}
+    with contextlib.suppress(OSError):
+        folder = view.path / "definitions" / view.history.snapshots[-1].definition
+        for path in sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))[:_MOST_FILES]:
+            found[path.name] = shorten(plain(path.read_bytes()), _LONGEST_FILE)
+    return found

@@ -1,0 +1,130 @@
+"""The report's tables, as columns of plain data. The page's script sorts, filters and shows them."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from benchyard.analysis import doubts
+from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of, scaled
+from benchyard.analysis.comparison import Comparison
+from benchyard.analysis.output import printable
+from benchyard.analysis.rows import View
+from benchyard.analysis.samples import Kind, mean
+from benchyard.analysis.units import typical
+from benchyard.errors import shorten
+from benchyard.language.values import from_json, spell
+from benchyard.plan import Point
+
+Column = dict[str, Any]
+_LONGEST = 300
+_LONGEST_COMMAND = 4000
+_COMMAND_CHARACTERS = 6_000_000
+
+
+def _texts(name: str, values: Sequence[str | None], longest: int = _LONGEST, **marks: Any) -> Column:
+    return {"name": name, "texts": [printable(shorten(text, longest)) if text else "" for text in values], **marks}
+
+
+def _figures(name: str, unit: str | None, values: Sequence[float | None], digits: int = 6, **marks: Any) -> Column:
+    """All in one unit, which the heading names. Whole numbers that need no other unit keep every digit."""
+    sizes = [abs(value) for value in values if value]
+    divisor, unit = scaled(unit, typical(sizes, unit) or (min(sizes) * 20 if sizes else None))
+
+    def rounded(value: float | None) -> float | None:
+        return value if not value or (divisor == 1 and value % 1 == 0) else float(f"{value / divisor:.{digits}g}")
+
+    lists = {key: list(map(rounded, each)) for key, each in marks.items() if key == "margins"}
+    return {"name": name, "unit": printable(unit), "values": list(map(rounded, values)), **marks, **lists}
+
+
+def _labels(rows: Sequence[Labels]) -> list[Column]:
+    """The task and the site are shown only where they differ."""
+    columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(name for row in rows for name in row)}
+    return [
+        _texts(name, texts, label=True)
+        for name, texts in columns.items()
+        if name not in ("task", "site") or len(set(texts)) > 1
+    ]
+
+
+def _bound(metric: str, bounded: bool) -> str:
+    return ("≥ " if metric.endswith("_s") else "≤ ") * bounded
+
+
+def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
+    """A row for each point of one task, or for each row of the points' tables."""
+    lines: dict[tuple[tuple[str, str], ...], dict[str, Estimate]] = {}
+    for quantity in measures:
+        for each in quantity.estimates:
+            lines.setdefault(tuple(each.labels.items()), {})[quantity.name] = each
+    groups = [group for line in lines.values() if (group := next(iter(line.values())).group)]
+    passed = [[run for run in view.outcomes(group.point) if run and run.status == "passed"] for group in groups]
+    columns = _labels([dict(key) for key in lines])
+    counts = [f"{len(runs)} of {group.of}" for runs, group in zip(passed, groups, strict=True)]
+    columns.append(_texts("passed", counts))
+    for quantity in (each for each in measures if each.middles):
+        cells = [line.get(quantity.name) or Estimate({}, None) for line in lines.values()]
+        found = [cell.group.samples if cell.group else [] for cell in cells]
+        marks = {
+            "margins": [None if cell.high is None else cell.high - (cell.middle or 0) for cell in cells],
+            "before": [_bound(quantity.name, any(quantity.name in s.run.bounds for s in some)) for some in found],
+            "after": [f" (n={len(s)})" * (0 < len(s) < len(runs)) for s, runs in zip(found, passed, strict=True)],
+        }
+        columns.append(_figures(quantity.name, quantity.unit, [cell.middle for cell in cells], 7, **marks))
+    warnings = list(map(doubts.in_brief, passed))
+    return columns + [_texts("warnings", warnings)] * any(warnings)
+
+
+def comparisons(found: Sequence[Comparison]) -> list[Column]:
+    metrics = [each.group.metric for each in found]
+    return [
+        *_labels([labels_of(each.group) for each in found]),
+        *[_texts("metric", metrics)] * (len(set(metrics)) > 1),
+        _figures("ratio", None, [each.ratio for each in found]),
+        _texts("verdict", [each.verdict for each in found], badge=True),
+        _texts("against the baseline", [each.sentence for each in found], wraps=True),
+    ]
+
+
+def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Mapping[str, Kind]) -> list[Column]:
+    """A row for each run. A column that is `aside` is shown only when a run is opened."""
+    rows, labels = [view.row(*run) for run in listed], dict[int, Labels]()
+    for (point, _, _), row in zip(listed, rows, strict=True):
+        if id(point) not in labels:
+            params = {name: spell(from_json(value)) for name, value in row["params"].items()}
+            labels[id(point)] = {"task": row["task"], **params, "site": row["site"]}
+    outcomes = [view.outcome(run_id) for _, _, run_id in listed]
+    columns = [
+        *_labels([labels[id(point)] for point, _, _ in listed]),
+        _figures("repeat", None, [row["repeat"] for row in rows]),
+        _texts("status", [row["status"] for row in rows], badge=True),
+    ]
+    for name, kind in metrics.items():
+        values = [_number(row["metrics"].get(name)) for row in rows]
+        if any(value is not None for value in values):
+            before = [_bound(name, bool(run and name in run.bounds)) for run in outcomes]
+            columns.append(_figures(name, kind.unit, values, 5, before=before))
+    commands = [run and (run.command if isinstance(run.command, str) else _quoted(run.command)) for run in outcomes]
+    others = [
+        _texts("hosts", hosts := [" ".join(row["hosts"]) for row in rows], aside=len(set(hosts) - {""}) < 2),
+        _texts("message", [row["message"] for row in rows], wraps=True),
+        _texts("warnings", ["; ".join(row["warnings"]) for row in rows], 1000, aside=True),
+        _texts("attempts", [str(row["attempts"]) * (row["attempts"] > 1) for row in rows], aside=True),
+        _texts("started", [row["started"] for row in rows], aside=True),
+        _texts("id", [row["id"] for row in rows], aside=True),
+        _texts("job", [run and run.job for run in outcomes], aside=True),
+        _texts("image", [run and run.image for run in outcomes], aside=True),
+        _texts("command", commands, min(_LONGEST_COMMAND, max(40, _COMMAND_CHARACTERS // len(rows))), aside=True),
+    ]
+    return columns + [column for column in others if any(column["texts"])]
+
+
+def _quoted(command: list[str] | None) -> str:
+    return shlex.join(command or ())
+
+
+def _number(stored: Any) -> float | None:
+    """A list of values counts as their mean, as it does in statistics. A table has no one value."""
+    if isinstance(stored, list):
+        return mean(known) if (known := [value for value in stored if value is not None]) else None
+    return None if isinstance(stored, dict) else stored
