@@ -1,7 +1,7 @@
 """The charts that a report shows unasked, and the one that `plot` is asked for."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchyard.analysis import pictures, samples
@@ -11,7 +11,6 @@ from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Quantity
 from benchyard.analysis.rows import View
 from benchyard.errors import InputError, Place, unknown
-from benchyard.plan import Policy
 
 _SCALINGS = ("speedup", "efficiency")
 _MOST_EFFECTS = 6
@@ -28,9 +27,10 @@ class Figure:
     chart: Chart
 
 
-def shown(policies: Iterable[Policy]) -> list[str]:
+def shown(view: View) -> list[str]:
     """The campaign's own metrics say most, so those with a direction come first."""
-    own = (metric.name for policy in (policies := list(policies)) for metric in policy.rules.metrics if metric.better)
+    policies = [view.plan.policies[at] for at in sorted({point.policy for point in view.points})]
+    own = (metric.name for policy in policies for metric in policy.rules.metrics if metric.better)
     return list(dict.fromkeys([*own, *(name for policy in policies for name in samples.headline(policy))]))
 
 
@@ -130,7 +130,7 @@ class _Request:
     def _quantity(self, metric: str | None) -> Quantity:
         """Without a name, the first metric that has values wherever the chart needs them."""
         view = self._view
-        names = [metric] if metric else shown(view.plan.policies[at] for at in sorted({p.policy for p in view.points}))
+        names = [metric] if metric else shown(view)
         for name in (name for name in names if metric or name != self._x):
             groups = list(samples.groups(view, [name], self._where))
             groups = [group for group in groups if self._dimensions <= {"task", "site", *group.params}]

@@ -50,6 +50,12 @@ class Several(_Shown, alt.ConcatChart):  # type: ignore[misc]
 Chart = Layers | Panels | Several
 
 
+def inline(rows: list[dict[str, Any]]) -> alt.InlineData:
+    data = alt.InlineData(values=[])
+    data.values = rows  # set late, or Altair checks every row against its schema
+    return data
+
+
 def _rows(quantity: Quantity, measure: Measure, *axes: Axis | None) -> list[dict[str, Any]]:
     """The axes are those of the position, the colour and the panel."""
     names = [name for each in axes if each for name in each.names]
@@ -58,7 +64,7 @@ def _rows(quantity: Quantity, measure: Measure, *axes: Axis | None) -> list[dict
         point = label({name: text for name, text in each.labels.items() if name in names})
         runs = f", from {counted(len(each.group.samples), 'run')}" if each.group else ""
         tip = printable(f"{shorten(point, 300)}\n{quantity.name}: {quantity.text(each)}{runs}".strip())
-        fields = zip(("level", "color", "panel"), axes, strict=True)
+        fields = zip(("level", "color", "panel"), axes, strict=False)
         levels = {field: along.level(each.labels) for field, along in fields if along}
         rows.append({**levels, **measure.figures(each), "tip": tip})
     return rows
@@ -80,7 +86,7 @@ def _assembled(
         chart = chart.resolve_axis(x="independent")  # or a last row that is not full leaves panels with none
     else:
         chart = Layers(layer=layers, width=_WIDTH, height=height)
-    chart["data"] = {"values": rows}  # set late, or Altair checks every row against its schema
+    chart.data = inline(rows)
     return chart
 
 
@@ -174,7 +180,7 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
         )
     ]
     if len(rows) <= _MOST_WRITTEN and len(across.levels) <= (7 if layout.facet else 10):
-        layers.append(base.mark_text().encode(text="text:N", color=alt.Color("ink:N", scale=None)))
+        layers.append(base.mark_text(color=alt.ExprRef("datum.ink")).encode(text="text:N"))
     return _assembled(layers, rows, layout.facet, min(max(_HEIGHT, 14 * len(down.levels)), 44 * len(down.levels), 480))
 
 
@@ -245,7 +251,7 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
         tooltip=_TIP,
     )
     layers = [
-        alt.Chart({"values": [{"value": 1}]}).mark_rule(color=pictures.INK).encode(x=alt.X("value", **x)),
+        alt.Chart(inline([{"value": 1}])).mark_rule(color=pictures.INK).encode(x=alt.X("value", **x)),
         base.mark_rule(strokeWidth=2.5).encode(x=alt.X("low", **x), x2="high"),
         base.mark_circle(size=70, opacity=1).encode(x=alt.X("value", **x)),
     ]

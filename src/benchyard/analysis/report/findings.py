@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from benchyard.analysis import comparison, diagnosis, doubts
+from benchyard.analysis import comparison, diagnosis, doubts, precision
 from benchyard.analysis.charts.quantities import Quantity, varying
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
@@ -14,7 +14,7 @@ _MOST_TILES = 4
 _MOST_SPELLED_OUT = 3
 
 
-def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
+def answer(view: View) -> list[str]:
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
     return comparison.answer(view)
@@ -22,8 +22,6 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
 
 def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
     """A sentence for each comparison while they are few, or else one for each metric."""
-    if not found:
-        return [f"Every point satisfies {baseline}, so there is nothing to compare with it."]
     if len(found) <= _MOST_SPELLED_OUT:
         return [f"{_subject(each)}, against {each.match.base_name or baseline}: {each.sentence}." for each in found]
     sentences = []
@@ -45,7 +43,7 @@ def _outcome(each: comparison.Comparison) -> str:
     if each.difference is None:
         return "with nothing to compare"
     if each.gap == "steady":
-        return "different in every run" if each.difference else "the same in every run"
+        return f"{'higher' if each.difference > 0 else 'lower' if each.difference else 'the same'} in every run"
     if each.gap == "few":
         return "with too few runs to tell"
     if each.verdict != "inconclusive":
@@ -61,7 +59,7 @@ def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
             pick = max if quantity.better == "higher" else min
             best = pick((each for each in quantity.estimates if each.middle is not None), key=lambda e: e.middle or 0)
             names = [name for along in varying(quantity) for name in along.names]
-            title = f"{quantity.better[:-2]}est {quantity.name}" if names and quantity.better else quantity.name
+            title = f"{quantity.better[:-2]}est mean {quantity.name}" if names and quantity.better else quantity.name
             place = label({name: text for name, text in best.labels.items() if name in names})
             place = place or f"mean of {counted(len(best.group.samples if best.group else ()), 'run')}"
             place = f"{task}: {place}" if len(measures) > 1 else place
@@ -69,6 +67,13 @@ def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     return found[:_MOST_TILES]
 
 
-def warnings(view: View, asked: Sequence[str], shown: Sequence[str]) -> list[str]:
-    found = [str(each) for metric in asked or ["wall_s"] for each in diagnosis.diagnose(view, metric)]
-    return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in shown))
+def warnings(view: View, shown: Sequence[str]) -> list[str]:
+    """What disturbs one metric tends to disturb the next, so each kind of finding is told of one only."""
+    found: list[diagnosis.Finding] = []
+    for metric in dict.fromkeys([*shown[:1], *["wall_s"] * ("wall_s" in shown)]):
+        told = {each.kind for each in found}
+        found += [each for each in diagnosis.diagnose(view, metric) if each.kind not in told]
+    power = any(name.startswith(("power_w", "energy_j")) for name in shown)
+    heading, *short = precision.notes(view) or [""]
+    imprecise = [f"{heading} {'; '.join(map(str.strip, short))}."] if short else []
+    return [*map(str, found), *imprecise, *doubts.notes(view, power)]

@@ -1,6 +1,7 @@
 """Filling in templates. Whatever they are given is escaped, unless the template says otherwise."""
 
 import functools
+import re
 from typing import Any
 
 import jinja2
@@ -10,14 +11,13 @@ from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
 
+# Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
+_OPTION = re.compile(r"`((?:compare|precision|max|repeat|resources|slots|source|tune|warmup)\b[^`]*)`")
 _ORDER = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 
 
 def _with_code(text: str) -> Markup:
-    """Our advice has options between backticks."""
-    pieces = printable(text).split("`")
-    if len(pieces) % 2 == 0:
-        return Markup.escape(printable(text))
+    pieces = _OPTION.split(printable(text))
     return Markup().join(Markup("<code>{}</code>").format(each) if at % 2 else each for at, each in enumerate(pieces))
 
 

@@ -20,12 +20,17 @@ def moment(seconds: float) -> str:
     return timestamp(seconds)[:16].replace("T", " ") + " UTC"
 
 
+def _period(start: float, end: float) -> str:
+    first, last = moment(start), moment(end)
+    return last if first == last else f"{first.removesuffix(' UTC')} to {last.removeprefix(first[:11])}"
+
+
 def facts(view: View) -> dict[str, str]:
     last = view.history.snapshots[-1]
     ended = [run for point in view.points for run in view.outcomes(point) if run]
     times = [time for run in ended for time in (run.started, run.ended) if time]
     found = {
-        "Measured": " to ".join(dict.fromkeys(moment(pick(times)) for pick in (min, max) if times)),
+        "Measured": _period(min(times), max(times)) if times else None,
         "Command": last.command and shlex.join(["benchyard", "run", *last.command]),
         "Commit": last.git_commit and last.git_commit + ", with changes that were not committed" * bool(last.git_dirty),
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),

@@ -3,6 +3,7 @@
 const PAGE_ROWS = 20;
 const PRINTED_ROWS = 200;
 const OVERLAID_RUNS = 8;
+const ERRORS_ONLY = 1; // Vega warns of every layer that is empty, as one of intervals often is
 const SMALLEST_PANEL = 250;
 const collator = new Intl.Collator("en", { numeric: true });
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
@@ -79,7 +80,7 @@ function showTable(box, columns, open) {
   const all = (columns[0].texts ?? columns[0].values).map((_, row) => row);
   let [order, rows, first] = [all, all, 0];
 
-  const placeholder = "Filter by words, name=value or name>number";
+  const placeholder = "Filter: words, name=value, name>3";
   const search = element("input", { type: "search", placeholder, ariaLabel: "Filter", oninput: filter });
   const place = element("span");
   const back = element("button", { onclick: () => draw(first - PAGE_ROWS) }, "Previous");
@@ -141,7 +142,7 @@ function showTable(box, columns, open) {
 async function showChart(box, original) {
   const room = box.clientWidth;
   const spec = structuredClone(original);
-  const options = { renderer: "svg", actions: false, ast: true, tooltip: { theme: "custom" } };
+  const options = { renderer: "svg", actions: false, ast: true, logLevel: ERRORS_ONLY, tooltip: { theme: "custom" } };
   if (spec.facet) {
     const panels = new Set(Object.values(spec.datasets ?? { all: spec.data.values }).flat().map((row) => row.panel)).size;
     const most = Math.max(1, Math.floor(room / (SMALLEST_PANEL + 80)));

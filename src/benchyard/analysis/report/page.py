@@ -23,6 +23,7 @@ from benchyard.errors import shorten
 from benchyard.plan import MEASURED
 
 _MOST_CHARTS = 36
+_MOST_COMPARED = 3
 _MOST_RATIOS = 40
 _MOST_FAILURE_GROUPS = 30
 _MOST_RUN_FIGURES = 600_000
@@ -60,12 +61,15 @@ def report(
     samples.check_metrics(view.plan, metrics)
     chosen = None if where is None else samples.Where(view.plan, where)
     everything, view, parts = view, samples.narrowed(view, chosen), _Parts()
-    policies = [view.plan.policies[at] for at in sorted({point.policy for point in view.points})]
-    names, listed = metrics or choice.shown(policies), list(view.runs())
+    names, listed = metrics or choice.shown(view), list(view.runs())
     measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
     featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
-    against = [] if baseline is None else comparison.compare(everything, metrics or "wall_s", baseline, where=where)
     kinds = samples.kinds(view.plan)
+    directed = metrics or [name for name in names if kinds[name].better][:_MOST_COMPARED]
+    of_rows = chosen and any(kind.by in chosen.names for kind in kinds.values())
+    asked = baseline is not None or metrics or of_rows
+    against = comparison.compare(everything, directed, baseline, where=where) if asked else []
+    against.sort(key=lambda each: directed.index(each.group.metric))
     columns = list(dict.fromkeys([*names, *MEASURED]))[: max(2, _MOST_RUN_FIGURES // max(1, len(listed)))]
     monitored, lanes = curves.gather(view, listed), timeline.figure(view, listed, live)
     failed = failures.groups(view)
@@ -75,18 +79,19 @@ def report(
         "baseline": baseline,
         "made": origins.moment(time.time()),
         "points": len(view.points),
+        "bounds": any(run and run.bounds for point in view.points for run in view.outcomes(point)),
         **tally(view, live),
-        "answer": findings.against(against, baseline) if baseline else findings.answer(view, metrics),
+        "answer": findings.against(against, baseline or "the best") if asked else findings.answer(view),
         "tiles": findings.tiles(featured),
-        "findings": findings.warnings(view, metrics, names),
+        "findings": findings.warnings(view, names),
         "ratios": [parts.chart(figure) for figure in _ratios(against)],
-        "comparisons": parts.table(tables.comparisons(against)) if against else None,
+        "comparisons": parts.table(tables.comparisons(against, baseline is not None)) if against else None,
         "tasks": [_task(view, name, measures[name], featured[name], len(measures), parts) for name in measures],
         "failures": [_failure(view, group) for group in failed[:_MOST_FAILURE_GROUPS]],
         "more_failures": len(failed[_MOST_FAILURE_GROUPS:]),
         "monitors": monitored,
         "timeline": lanes and parts.chart(lanes),
-        "runs": parts.table(tables.runs(view, listed, {name: kinds[name] for name in columns})),
+        "runs": parts.table(tables.runs(view, listed, columns, names)),
         "facts": origins.facts(view),
         "hosts": origins.hosts(view),
         "files": origins.files(view),
@@ -108,7 +113,7 @@ def _task(
 ) -> dict[str, Any]:
     most = min(max(1, _MOST_CHARTS // tasks), 12, _MOST_CHARTS - len(parts.charts))
     figures = list(itertools.islice(choice.figures(view, featured), max(0, most) + 1))
-    keys = sorted({each.key for each in measures if each.estimates}, key=lambda key: key or "~")
+    keys = sorted({each.key for each in measures if each.middles}, key=lambda key: key or "~")
     return {
         "name": name,
         "charts": [parts.chart(figure) for figure in figures[: max(0, most)]],

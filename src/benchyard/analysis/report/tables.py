@@ -1,7 +1,8 @@
 """The report's tables, as columns of plain data. The page's script sorts, filters and shows them."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Sequence
 from typing import Any
 
 from benchyard.analysis import doubts
@@ -9,8 +10,7 @@ from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, lab
 from benchyard.analysis.comparison import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
-from benchyard.analysis.samples import Kind, mean
-from benchyard.analysis.units import typical
+from benchyard.analysis.samples import kinds, mean
 from benchyard.errors import shorten
 from benchyard.language.values import from_json, spell
 from benchyard.plan import Point
@@ -28,7 +28,7 @@ def _texts(name: str, values: Sequence[str | None], longest: int = _LONGEST, **m
 def _figures(name: str, unit: str | None, values: Sequence[float | None], digits: int = 6, **marks: Any) -> Column:
     """All in one unit, which the heading names. Whole numbers that need no other unit keep every digit."""
     sizes = [abs(value) for value in values if value]
-    divisor, unit = scaled(unit, typical(sizes, unit) or (min(sizes) * 20 if sizes else None))
+    divisor, unit = scaled(unit, statistics.median_high(sizes or [0]))
 
     def rounded(value: float | None) -> float | None:
         return value if not value or (divisor == 1 and value % 1 == 0) else float(f"{value / divisor:.{digits}g}")
@@ -75,18 +75,20 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
     return columns + [_texts("warnings", warnings)] * any(warnings)
 
 
-def comparisons(found: Sequence[Comparison]) -> list[Column]:
-    metrics = [each.group.metric for each in found]
+def comparisons(found: Sequence[Comparison], named: bool) -> list[Column]:
+    """The baseline has a column unless it is the same throughout, and `named` in the heading."""
+    metrics, bases = [each.group.metric for each in found], [each.match.base_name for each in found]
     return [
         *_labels([labels_of(each.group) for each in found]),
         *[_texts("metric", metrics)] * (len(set(metrics)) > 1),
+        *[_texts("baseline", bases)] * (len(set(bases)) > 1 or not named),
         _figures("ratio", None, [each.ratio for each in found]),
         _texts("verdict", [each.verdict for each in found], badge=True),
         _texts("against the baseline", [each.sentence for each in found], wraps=True),
     ]
 
 
-def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Mapping[str, Kind]) -> list[Column]:
+def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]) -> list[Column]:
     """A row for each run. A column that is `aside` is shown only when a run is opened."""
     rows, labels = [view.row(*run) for run in listed], dict[int, Labels]()
     for (point, _, _), row in zip(listed, rows, strict=True):
@@ -99,11 +101,12 @@ def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Mapping[
         _figures("repeat", None, [row["repeat"] for row in rows]),
         _texts("status", [row["status"] for row in rows], badge=True),
     ]
-    for name, kind in metrics.items():
+    known = kinds(view.plan)
+    for name in metrics:
         values = [_number(row["metrics"].get(name)) for row in rows]
         if any(value is not None for value in values):
             before = [_bound(name, bool(run and name in run.bounds)) for run in outcomes]
-            columns.append(_figures(name, kind.unit, values, 5, before=before))
+            columns.append(_figures(name, known[name].unit, values, 5, before=before, aside=name not in featured))
     commands = [run and (run.command if isinstance(run.command, str) else _quoted(run.command)) for run in outcomes]
     others = [
         _texts("hosts", hosts := [" ".join(row["hosts"]) for row in rows], aside=len(set(hosts) - {""}) < 2),

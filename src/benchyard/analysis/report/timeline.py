@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import altair as alt
 
 from benchyard.analysis.charts.choice import Figure
-from benchyard.analysis.charts.drawing import Layers
+from benchyard.analysis.charts.drawing import Layers, inline
 from benchyard.analysis.charts.quantities import level_of, scaled
 from benchyard.analysis.output import printable
 from benchyard.analysis.pictures import COLOURS
@@ -75,7 +75,7 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     present = {block.kind for block in blocks}
     colours = {level_of("task", kind): colour for kind, colour in (kinds | _STATES).items() if kind in present}
     chart = _draw([level_of("host", host) for host in hosts], depth, colours, unit, apart=total < 300)
-    chart["data"] = {"values": rows}
+    chart.data = inline(rows)
     note = "Each run's last attempt. Click on one to open it."
     note += f" Pauses of {roughly(paused_s)} in all are cut out." * bool(paused_s)
     note += f" The first {len(hosts)} of {len(lanes):,} hosts are drawn." * (len(hosts) < len(lanes))
