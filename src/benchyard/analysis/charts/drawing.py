@@ -30,20 +30,20 @@ class _Shown:
 
     def _repr_mimebundle_(self: Any, *args: Any, **options: Any) -> Any:
         if alt.renderers.active != "default":
-            return alt.TopLevelMixin._repr_mimebundle_(self, *args, **options)  # type: ignore[no-untyped-call]
+            return alt.TopLevelMixin._repr_mimebundle_(self, *args, **options)
         picture = pictures.render(self, "chart.png")
         return {"image/png": picture}, {"image/png": {"width": int.from_bytes(picture[16:20]) // 2}}
 
 
-class Layers(_Shown, alt.LayerChart):  # type: ignore[misc]
+class Layers(_Shown, alt.LayerChart):
     pass
 
 
-class Panels(_Shown, alt.FacetChart):  # type: ignore[misc]
+class Panels(_Shown, alt.FacetChart):
     pass
 
 
-class Several(_Shown, alt.ConcatChart):  # type: ignore[misc]
+class Several(_Shown, alt.ConcatChart):
     pass
 
 
@@ -98,7 +98,9 @@ def draw(quantity: Quantity, layout: Layout, ideal: bool = False) -> Chart:
 
 
 def _categories(along: Axis, **options: Any) -> dict[str, Any]:
-    ticks = alt.Axis(ticks=False, labelPadding=6, labelLimit=280, labelExpr=_SHORT, labelColor=pictures.INK, **options)
+    ticks = alt.Axis(
+        ticks=False, labelPadding=6, labelLimit=280, maxExtent=300, labelExpr=_SHORT, labelColor=pictures.INK, **options
+    )
     return {"type": "nominal", "scale": alt.Scale(domain=along.levels), "axis": ticks}
 
 
@@ -115,7 +117,9 @@ def _bars(quantity: Quantity, layout: Layout) -> Chart:
     if colours and abreast:
         base = base.encode(yOffset=alt.YOffset("color:N", scale=alt.Scale(domain=colours.levels, paddingInner=0.1)))
     channel = measure.channel(zero=True)
-    body = base.mark_circle(size=70, opacity=1) if measure.log else base.mark_bar(height={"band": 1 if abreast else 0.7})
+    body = (
+        base.mark_circle(size=70, opacity=1) if measure.log else base.mark_bar(height={"band": 1 if abreast else 0.7})
+    )
     body = body.encode(x=alt.X("value", **channel, stack=None))
     layers = [
         body.encode(color=scales.colours(colours)) if colours else body,
@@ -129,7 +133,9 @@ def _bars(quantity: Quantity, layout: Layout) -> Chart:
 def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
     numbers = dict(zip(layout.x.levels, layout.x.numbers or (), strict=True))
     straight = ideal and not quantity.unit and scales.is_geometric(layout.x.numbers or ())
-    measure = Measure.of(quantity, wide=1) if straight else Measure.of(quantity, math.inf) if ideal else Measure.of(quantity)
+    measure = (
+        Measure.of(quantity, wide=1) if straight else Measure.of(quantity, math.inf) if ideal else Measure.of(quantity)
+    )
     rows = _rows(quantity, measure, layout.x, layout.color, layout.facet)
     fewest: dict[object, float] = {}
     for row in rows:
@@ -149,10 +155,10 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
         base = base.encode(color=scales.colours(layout.color))
     y, low = alt.Y("value", **channel), alt.Y("low", **channel)
     dots = base.mark_point(filled=True, size=12 if dense else 45, opacity=1).encode(y=y, tooltip=_TIP)
-    if layout.color and not dense and len(layout.color.levels) <= (3 if layout.color.numbers else 8):
+    if layout.color and not dense and len(layout.color.levels) <= 6:
         shapes = alt.Scale(domain=layout.color.levels)  # for print in grey
         dots = dots.encode(shape=alt.Shape("color:N", title=layout.color.title, scale=shapes))
-    interval = base.mark_area(opacity=0.18) if dense else base.mark_rule(strokeWidth=1.5)
+    interval = base.mark_area(opacity=0.18) if dense else base.mark_rule(strokeWidth=1.5, color=pictures.COLOURS[0])
     layers += [interval.encode(y=low, y2="high"), base.mark_line(strokeWidth=1.8).encode(y=y), dots]
     return _assembled(layers, rows, layout.facet)
 
@@ -166,14 +172,21 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
     halfway = math.sqrt(measure.least) * math.sqrt(measure.most) if measure.log else halfway
     for row, each in zip(rows, quantity.estimates, strict=True):
         bright = each.middle is None or (each.middle > halfway) != reverse
-        row |= {"text": _brief(row["value"]), "ink": pictures.INK if bright and measure.least < measure.most else "white"}
+        row |= {
+            "text": _brief(row["value"]),
+            "ink": pictures.INK if bright and measure.least < measure.most else "white",
+        }
     upright = sum(len(level) + 2 for level in across.levels) > 60
     x = _categories(across, domain=False, labelAngle=-45 if upright else 0, labelOverlap=len(across.levels) > 24)
     y = _categories(down, domain=False, labelOverlap=len(down.levels) > 24)
     y["scale"] = alt.Scale(domain=down.levels[::-1] if down.numbers else down.levels)
-    base = alt.Chart().encode(alt.X("level", title=across.title, **x), alt.Y("color", title=down.title, **y), tooltip=_TIP)
+    base = alt.Chart().encode(
+        alt.X("level", title=across.title, **x), alt.Y("color", title=down.title, **y), tooltip=_TIP
+    )
     shades = alt.Scale(type="log" if measure.log else "linear", reverse=reverse, nice=False)
-    legend = alt.Legend(orient="top", titleLimit=300, gradientThickness=10, tickCount=4, format=",~g", offset=10)
+    legend = alt.Legend(
+        orient="top", titleLimit=300, gradientThickness=10, tickCount=4, labelExpr=scales.NUMBER, offset=10
+    )
     layers = [
         base.mark_rect(stroke="white", strokeWidth=1).encode(
             color=alt.Color("value:Q", title=measure.title, scale=shades, legend=legend)
@@ -196,7 +209,11 @@ def runs(quantity: Quantity) -> Chart:
     pairs = [(sample.repeat, sample.value) for sample in point.group.samples[::every]]
     measure = Measure.of(Quantity(quantity.name, [Estimate({}, value) for _, value in pairs], quantity.unit))
     rows = [
-        {"x": repeat, "value": value / measure.divisor, "tip": printable(f"#{repeat}: {readable(value, quantity.unit)}")}
+        {
+            "x": repeat,
+            "value": value / measure.divisor,
+            "tip": printable(f"#{repeat}: {readable(value, quantity.unit)}"),
+        }
         for repeat, value in pairs
     ]
     rows[0] |= measure.figures(point, "mean_")
@@ -222,7 +239,7 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
         row["level"] = shorten(row["level"] if named else f"{names.title}={row['level']}", 30)
     right, top = across.channel(), up.channel()
     base = alt.Chart().encode(x=alt.X("x_value", **right), y=alt.Y("value", **top), tooltip=_TIP)
-    tinted = base.encode(color=scales.colours(color)) if color else base
+    tinted = base.encode(color=scales.colours(color) if color else alt.value(pictures.COLOURS[0]))
     layers = [
         tinted.mark_rule().encode(x=alt.X("x_low", **right), x2="x_high"),
         tinted.mark_rule().encode(y=alt.Y("low", **top), y2="high"),
@@ -242,7 +259,9 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
         row["color"] = verdict
     ends = [row[end] for row in rows for end in ("value", "low", "high") if row[end]]
     scale = alt.Scale(type="log", domain=[min(*ends, 0.98), max(*ends, 1.02)], nice=False, padding=12)
-    ticks = alt.Axis(format=",.3~r", tickCount=6, labelOverlap="greedy", labelSeparation=8)
+    ticks = alt.Axis(labelExpr=scales.NUMBER, tickCount=6, labelOverlap="greedy", labelSeparation=8)
+    if max(*ends, 1) > 5 * min(*ends, 1):
+        ticks.values = scales.log_ticks(min(*ends, 1), max(*ends, 1))
     x: dict[str, Any] = {"type": "quantitative", "title": measure.title, "scale": scale, "axis": ticks}
     tints = alt.Scale(domain=["better", "worse", "inconclusive"], range=[_GOOD, _BAD, _NEUTRAL])
     base = alt.Chart().encode(

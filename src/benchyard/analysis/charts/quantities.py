@@ -58,7 +58,9 @@ class Quantity:
             return readable(each.middle, self.unit)
         if math.isclose(each.high - each.middle, each.middle - each.low, rel_tol=1e-6):
             return readable(each.middle, self.unit, each.high - each.middle)
-        return f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"
+        return (
+            f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"
+        )
 
 
 def scaled(unit: str | None, like: float | None) -> tuple[float, str]:

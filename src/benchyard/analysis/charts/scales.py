@@ -12,9 +12,9 @@ from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, scale
 from benchyard.analysis.output import printable
 from benchyard.analysis.pictures import COLOURS
 
-_MOST_TICKS = 9
+_MOST_TICKS = 10
 _WIDE = 30
-_NUMBER = "abs(datum.value) >= 1e6 && abs(datum.value) < 1e18 ? format(datum.value, '~s') : format(datum.value, ',~g')"
+NUMBER = "abs(datum.value) >= 1e6 && abs(datum.value) < 1e18 ? format(datum.value, '~s') : format(datum.value, ',~g')"
 _BINARY = "".join(
     f"datum.value >= {1024**power} ? datum.value / {1024**power} + '{name}' : "
     for power, name in ((3, "Gi"), (2, "Mi"), (1, "Ki"))
@@ -51,14 +51,14 @@ class Measure:
         """Zero is shown unless the values would then be hard to tell apart."""
         if self.log:
             scale = alt.Scale(type="log", nice=False, padding=10)
-            ticks = alt.Axis(labelExpr=_NUMBER, values=_log_ticks(self.floor / self.divisor, self.most / self.divisor))
+            ticks = alt.Axis(labelExpr=NUMBER, values=log_ticks(self.floor / self.divisor, self.most / self.divisor))
         else:
             scale = alt.Scale(zero=self.least < self.most / 2 or self.least == self.most if zero is None else zero)
-            ticks = alt.Axis(labelExpr=_NUMBER, tickCount=5)
+            ticks = alt.Axis(labelExpr=NUMBER, tickCount=5)
         return {"type": "quantitative", "title": self.title, "scale": scale, "axis": ticks}
 
 
-def _log_ticks(least: float, most: float) -> list[float]:
+def log_ticks(least: float, most: float) -> list[float]:
     powers = range(math.floor(math.log10(least)), min(math.ceil(math.log10(most)) + 1, 308))
     steps = (1, 2, 5) if len(powers) <= 4 else (1, 3) if len(powers) <= 5 else (1,)
     return [float(f"{step}e{power}") for power in powers[:: math.ceil(len(powers) / 12)] for step in steps]
@@ -80,9 +80,10 @@ def numeric(along: Axis) -> dict[str, Any]:
     """The channel of a parameter that is a number."""
     numbers = along.numbers or [0]
     geometric = is_geometric(numbers)
-    ticks: dict[str, Any] = {"labelExpr": _NUMBER, "labelOverlap": "greedy", "labelSeparation": 6, "grid": False}
-    if geometric or len(numbers) <= _MOST_TICKS + 3:
-        ticks["values"] = numbers[:: math.ceil(len(numbers) / (_MOST_TICKS + 3))]
+    ticks: dict[str, Any] = {"labelExpr": NUMBER, "labelOverlap": "greedy", "labelSeparation": 6, "grid": False}
+    if geometric or len(numbers) <= _MOST_TICKS:
+        zeros = int(numbers[0] == 0 and len(numbers) > _MOST_TICKS)
+        ticks["values"] = numbers[zeros :: math.ceil(len(numbers) / _MOST_TICKS)]
     if numbers[-1] > 4096 and all(number == 0 or math.log2(abs(number)).is_integer() for number in numbers):
         ticks["labelExpr"] = _BINARY + "datum.value"
     kind: dict[str, Any] = {"zero": False}
@@ -99,7 +100,7 @@ def numeric(along: Axis) -> dict[str, Any]:
 
 def colours(along: Axis) -> alt.Color:
     """Many numbers get shades in their order."""
-    shaded = len(along.levels) > (3 if along.numbers else len(COLOURS))
+    shaded = len(along.levels) > (6 if along.numbers else len(COLOURS))
     scheme: dict[str, Any] = {"scheme": alt.SchemeParams("viridis", extent=[0, 0.88])} if shaded else {}
     legend = alt.Legend(orient="top", titleOrient="left", labelLimit=220, columns=_legend_columns(along), offset=10)
     scale = alt.Scale(domain=along.levels, **scheme)

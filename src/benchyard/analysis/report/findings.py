@@ -31,7 +31,9 @@ def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
         text = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
         average = comparison.geometric_mean(some)
         mean = f" The geometric mean of the ratios is {average:.3g}." if average else ""
-        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {baseline}: {text}.{mean}")
+        bases = {each.match.base_name for each in some} - {""}
+        base = shorten(bases.pop()) if len(bases) == 1 else baseline
+        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {text}.{mean}")
     return sentences
 
 

@@ -10,10 +10,11 @@ from markupsafe import Markup
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
+from benchyard.store.records import Status
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
 _OPTION = re.compile(r"`((?:compare|precision|max|repeat|resources|slots|source|tune|warmup)\b[^`]*)`")
-_ORDER = ("passed", "failed", "cancelled", "skipped", "running", "pending")
+_ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 
 
 def _with_code(text: str) -> Markup:
@@ -42,7 +43,7 @@ def fill(template: str, /, **values: Any) -> str:
 def tally(view: View, live: bool) -> dict[str, Any]:
     """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
     by_task = view.counts()
-    totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}  # type: ignore[index]
+    totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}
     total, open_runs = sum(totals.values()), sum(totals[status] for status in ("cancelled", "running", "pending"))
     state = "Still running" if live else "Not finished"
     progress = f"{state}: {total - open_runs:,} of {counted(total, 'run')} have ended, so the figures may change."

@@ -64,7 +64,7 @@ def _named(names: list[str]) -> str:
 
 def _described(host: Mapping[str, Any]) -> dict[str, str]:
     gpus = len(host.get("gpus") or ())
-    parts = {
+    parts: dict[str, list[Any]] = {
         "Processor": [host.get("cpu"), host.get("cpus") and counted(host["cpus"], "CPU"), host.get("architecture")],
         "Governor": [host.get("governor")],
         "Memory": [host.get("memory_bytes") and readable(float(f"{host['memory_bytes']:.3g}"), "B")],

@@ -155,7 +155,7 @@ async function showChart(box, original) {
   box.embedded = await vegaEmbed(box, spec, options);
   const { view } = box.embedded;
   const spare = room - box.querySelector("svg").width.baseVal.value;
-  const width = Math.max(140, Math.min(area.width + Math.floor(spare / across), original.width > 500 ? room : 720));
+  const width = Math.max(140, area.width + Math.floor(spare / across));
   await view.signal(spec.facet ? "child_width" : "width", width).resize().runAsync();
   box.shownAt = room;
   return view;

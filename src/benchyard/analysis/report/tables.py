@@ -88,7 +88,9 @@ def comparisons(found: Sequence[Comparison], named: bool) -> list[Column]:
     ]
 
 
-def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]) -> list[Column]:
+def runs(
+    view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]
+) -> list[Column]:
     """A row for each run. A column that is `aside` is shown only when a run is opened."""
     rows, labels = [view.row(*run) for run in listed], dict[int, Labels]()
     for (point, _, _), row in zip(listed, rows, strict=True):
@@ -107,7 +109,7 @@ def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence
         if any(value is not None for value in values):
             before = [_bound(name, bool(run and name in run.bounds)) for run in outcomes]
             columns.append(_figures(name, known[name].unit, values, 5, before=before, aside=name not in featured))
-    commands = [run and (run.command if isinstance(run.command, str) else _quoted(run.command)) for run in outcomes]
+    commands = [_script(run.command) if run else None for run in outcomes]
     others = [
         _texts("hosts", hosts := [" ".join(row["hosts"]) for row in rows], aside=len(set(hosts) - {""}) < 2),
         _texts("message", [row["message"] for row in rows], wraps=True),
@@ -115,15 +117,15 @@ def runs(view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence
         _texts("attempts", [str(row["attempts"]) * (row["attempts"] > 1) for row in rows], aside=True),
         _texts("started", [row["started"] for row in rows], aside=True),
         _texts("id", [row["id"] for row in rows], aside=True),
-        _texts("job", [run and run.job for run in outcomes], aside=True),
-        _texts("image", [run and run.image for run in outcomes], aside=True),
+        _texts("job", [run.job if run else None for run in outcomes], aside=True),
+        _texts("image", [run.image if run else None for run in outcomes], aside=True),
         _texts("command", commands, min(_LONGEST_COMMAND, max(40, _COMMAND_CHARACTERS // len(rows))), aside=True),
     ]
     return columns + [column for column in others if any(column["texts"])]
 
 
-def _quoted(command: list[str] | None) -> str:
-    return shlex.join(command or ())
+def _script(command: str | list[str] | None) -> str:
+    return command if isinstance(command, str) else shlex.join(command or ())
 
 
 def _number(stored: Any) -> float | None:

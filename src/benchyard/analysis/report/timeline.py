@@ -68,7 +68,9 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     for block in sorted(blocks, key=lambda block: block.kind == "failed"):
         what = shorten(title(view.plan, *listed[block.run][:2]), 200)
         what += f" and {counted(block.count - 1, 'more run')}" * (block.count > 1)
-        start, end = (round(moment / divisor, 5) for moment in (block.start, max(block.end, block.start + span_s / 900)))
+        start, end = (
+            round(moment / divisor, 5) for moment in (block.start, max(block.end, block.start + span_s / 900))
+        )
         tip = printable(f"{what}\n{readable(block.end - block.start, 's')} on {block.host}")
         place = {"host": level_of("host", block.host), "lane": block.lane % depth, "start": start, "end": end}
         rows.append({**place, "kind": level_of("task", block.kind), "run": block.run, "tip": tip})
@@ -108,7 +110,9 @@ def _lanes(blocks: Sequence[_Block]) -> dict[str, int]:
 def _joined(blocks: Sequence[_Block], depth: int, grain_s: float) -> list[_Block]:
     joined: dict[tuple[str, int, str, int], _Block] = {}
     for block in blocks:
-        first = joined.setdefault((block.host, block.lane % depth, block.kind, math.floor(block.start / grain_s)), block)
+        first = joined.setdefault(
+            (block.host, block.lane % depth, block.kind, math.floor(block.start / grain_s)), block
+        )
         if first is not block:
             first.end, first.count = max(first.end, block.end), first.count + 1
     return list(joined.values())
@@ -123,7 +127,9 @@ def _draw(hosts: list[str], depth: int, colours: dict[str, str], unit: str, apar
         x2="end",
         y=alt.Y("host:N", title=None, scale=alt.Scale(domain=hosts, paddingInner=0.15), axis=names),
         yOffset=alt.YOffset("lane:O", scale=alt.Scale(domain=list(range(depth)), paddingInner=0.08)),
-        color=alt.Color("kind:N", title=None, scale=alt.Scale(domain=[*colours], range=[*colours.values()]), legend=legend),
+        color=alt.Color(
+            "kind:N", title=None, scale=alt.Scale(domain=[*colours], range=[*colours.values()]), legend=legend
+        ),
         tooltip="tip:N",
     )
     return Layers(layer=[bars], width=900, height=min(max(640, 2 * len(hosts)), len(hosts) * max(34, 18 * depth)))

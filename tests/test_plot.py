@@ -1,0 +1,159 @@
+"""Which chart a sweep gets, and that its marks are the right numbers."""
+
+import json
+import re
+from xml.etree import ElementTree
+
+import pytest
+from click.testing import CliRunner
+from invented import grid, results
+
+from benchyard.analysis import pictures
+from benchyard.analysis.charts.choice import plot
+from benchyard.analysis.summary import summarise
+from benchyard.cli.reporting import plot as command
+from benchyard.errors import InputError
+from benchyard.plan import Metric
+
+
+class Drawn:
+    def __init__(self, view, **options):
+        self.spec = pictures.specification(plot(view, **options))
+        self.layers = self.spec.get("spec", self.spec)["layer"]
+        self.marks = [layer["mark"]["type"] for layer in self.layers]
+        self.rows = self.spec["datasets"][self.spec["data"]["name"]]
+
+    def channel(self, name):
+        found = (layer["encoding"].get(name, {}) for layer in self.layers)
+        return next(each for each in found if "field" in each)
+
+    def scale(self, name):
+        return self.channel(name)["scale"].get("type", "linear")
+
+
+def amdahl(ranks, **others):
+    return 10 + 90 / ranks
+
+
+SCALING = results(grid(solver=["cg", "lu"], ranks=[2, 4, 8, 16]), amdahl)
+
+
+def test_names_become_bars_with_the_summarys_intervals():
+    view = results(grid(tool=["xz", "gzip"], level=[1, 6]), lambda tool, level: len(tool) * level)
+    chart, summary = Drawn(view), list(summarise(view, ["time"]))
+    assert chart.marks[0] == "bar" and chart.channel("x")["scale"]["zero"]
+    assert [(row["level"], row["color"]) for row in chart.rows] == [(t, n) for t in ("xz", "gzip") for n in "16"]
+    assert [(r["value"], r["low"], r["high"]) for r in chart.rows] == [
+        (row["mean"], row["ci_low"], row["ci_high"]) for row in summary
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "power", "x", "y"),
+    [
+        ([10, 20, 30, 40], 1, "linear", "linear"),
+        ([1, 2, 4, 8], 1, "log", "linear"),
+        ([1000, 1, 10, 100], 1, "log", "log"),
+        ([0, 1, 2, 4, 8], 0, "symlog", "linear"),
+        ([-2, -1, 0, 1], 3, "linear", "linear"),
+    ],
+)
+def test_numbers_become_lines_with_log_axes_where_they_fit(sizes, power, x, y):
+    chart = Drawn(results(grid(n=sizes), lambda n: n**power))
+    assert "line" in chart.marks
+    assert (chart.scale("x"), chart.scale("y")) == (x, y)
+
+
+@pytest.mark.parametrize("params", [{"python": [3.8, 3.9, "3.10", 3.11]}, {"seed": [1, 2, 3, 4]}])
+def test_versions_and_seeds_are_not_joined_by_a_line(params):
+    chart = Drawn(results(grid(**params), lambda **_: 1))
+    assert chart.marks[0] == "bar"
+    assert chart.channel("y")["scale"]["domain"] == [str(value) for value in next(iter(params.values()))]
+
+
+def test_two_numbers_become_a_heat_map():
+    view = results(grid(a=[1, 2, 3, 4], b=[5, 6, 7, 8, 9]), lambda a, b: a * b)
+    for options, across in (({}, "b"), ({"x": "a", "y": "b", "color": "time"}, "a")):
+        chart = Drawn(view, **options)
+        assert chart.marks[0] == "rect" and chart.channel("x")["title"] == across
+        assert all(row["value"] == pytest.approx(int(row["level"]) * int(row["color"])) for row in chart.rows)
+
+
+def test_speed_up_and_efficiency_are_against_the_fewest_ranks():
+    speedup, efficiency = (Drawn(SCALING, y=f"time:{kind}").rows[:4] for kind in ("speedup", "efficiency"))
+    truth = [amdahl(2) / amdahl(ranks) for ranks in (2, 4, 8, 16)]
+    assert [row["value"] for row in speedup] == pytest.approx(truth)
+    assert [row["ideal"] for row in speedup] == [1, 2, 4, 8]
+    assert [row["value"] for row in efficiency] == pytest.approx([100 * s / 2**at for at, s in enumerate(truth)])
+    rate = results(grid(nodes=[1, 2, 4]), lambda nodes: nodes * 3, metric=Metric("rate", unit="B/s", better="higher"))
+    assert [row["value"] for row in Drawn(rate, y="rate:efficiency").rows] == pytest.approx([100] * 3)
+
+
+def test_a_table_is_drawn_over_its_key_and_where_picks_rows():
+    rows = {"1": 2.0, "8": 3.0, "64": 9.0, "512": 50.0}
+    view = results(grid(net=["tcp", "shm"]), lambda net: rows, metric=Metric("latency", by="size", better="lower"))
+    chart = Drawn(view, where="size > 1")
+    assert [(row["color"], row["x"]) for row in chart.rows] == [(n, x) for n in ("tcp", "shm") for x in (8, 64, 512)]
+
+
+def test_a_parameter_that_was_given_no_place_is_not_averaged_away():
+    view = results(grid(a=["p", "q"], b=["r", "s"], c=["t", "u"], d=["v", "w"]), lambda **_: 1)
+    for options in ({}, {"x": "c"}, {"color": "d"}, {"x": "a", "facet": "b"}, {"x": "a", "color": "b", "facet": "c"}):
+        assert len({(row["level"], row["color"], row["panel"]) for row in Drawn(view, **options).rows}) == 16
+
+
+def test_a_metric_can_be_drawn_against_another():
+    chart = Drawn(SCALING, x="time", y="wall_s", where="solver == 'cg'")
+    assert [row["x_value"] for row in chart.rows] == pytest.approx([amdahl(ranks) for ranks in (2, 4, 8, 16)])
+    assert chart.channel("y")["title"] == "wall_s (ms)"
+    assert {row["value"] for row in chart.rows} == {900}
+
+
+def test_a_point_with_no_result_is_not_drawn_as_zero():
+    rows = Drawn(results(grid(tool=["a", "b"]), lambda tool: 1 if tool == "a" else None)).rows
+    assert (rows[1]["value"], rows[1]["text"]) == (None, "no result")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x": "rank"}, '--x: unknown parameter or metric "rank". Did you mean "ranks"'),
+        ({"y": "speedup"}, 'write "wall_s:speedup"'),
+        ({"facet": "time"}, "--facet: unknown parameter"),
+        ({"color": "time"}, "--color: time is a metric"),
+        ({"y": "ranks", "color": "solver"}, "--y: ranks is a parameter"),
+        ({"x": "ranks", "facet": "ranks"}, "ranks is given two places"),
+        ({"x": "solver", "y": "time:speedup"}, "--x: a speed-up needs"),
+        ({"y": "user_s"}, "no passed run has a value of user_s"),
+        ({"where": "ranks > 99"}, "--where: no point satisfies it"),
+    ],
+)
+def test_a_chart_that_cannot_be_drawn_is_explained(options, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        plot(SCALING, **options)
+
+
+def test_too_many_points_are_summed_up_unasked_and_refused_when_asked_for():
+    view = results(grid(a=range(70), b=range(40)), lambda a, b: 1 + a + b, repeat=1)
+    spec = pictures.specification(plot(view))
+    by_a, _, extremes = (spec["datasets"][chart["data"]["name"]] for chart in spec["concat"])
+    assert by_a[0]["value"] == 21  # the median over a = 0 and 1
+    assert (extremes[0]["level"], extremes[-1]["level"]) == ("a=0 b=0", "a=69 b=39")
+    with pytest.raises(InputError, match=r"70 of a and 40 of b\. Choose some with --where"):
+        plot(view, x="a")
+
+
+def test_the_command_draws_users_text_as_text(bench):
+    words = ["</text><script>", "a\"b'c\\", "__proto__"]
+    bench.run(f"params: {{image: {json.dumps(words)}, datum: [constructor, b]}}\nrun: ['true']")
+    done = CliRunner().invoke(command, ["c.yaml", "--x", "image", "--facet", "datum", "-o", "chart.svg"])
+    assert done.exit_code == 0, done.exception
+    texts = set(ElementTree.parse("chart.svg").getroot().itertext())
+    assert texts >= {*words[:2], "image=__proto__", "datum=constructor", "datum = b"}
+
+
+def test_a_notebook_gets_a_picture_and_the_chart_is_still_altairs():
+    chart = plot(SCALING).properties(title="Mine")
+    bundle, _ = chart._repr_mimebundle_()
+    assert bundle["image/png"].startswith(b"\x89PNG")
+    assert chart.to_dict(validate=True)["title"] == "Mine"
