@@ -206,3 +206,13 @@ def test_a_file_with_several_sites_says_how_to_choose_one(bench):
     assert bench.cli("exec", "--site", "two.yaml:b", "echo ${{ site.name }}").stdout == "b\n"
     assert 'unknown site "zz"' in bench.cli("exec", "--site", "two.yaml:zz", "true", status=2).stderr
     assert [row["site"] for row in bench.run("run: 'true'", site="two.yaml:b")] == ["b"]
+
+
+def test_a_started_command_goes_on_beside_others_until_it_is_awaited_or_cancelled(bench):
+    with benchyard.reserve("local") as hosts:
+        waiting = hosts.start(f"until [ -e {bench.folder}/go ]; do sleep 0.02; done; echo done")
+        endless = hosts.start("exec sleep 307")
+        wait_for(lambda: "sleep 307 " in bench.processes().values())
+        assert not waiting.done() and hosts.run(f"touch {bench.folder}/go")[0].ok
+        assert waiting.result()[0].stdout == "done\n" and endless.cancel()
+        wait_for(lambda: "sleep 307 " not in bench.processes().values())

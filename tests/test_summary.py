@@ -1,13 +1,16 @@
 """Statistics, units and the table that shows them."""
 
 import re
+from socket import gethostname
 
 import pytest
+from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis.summary import describe
 from benchyard.analysis.units import readable, roughly, typical
-from benchyard.cli.tables import summary_text
+from benchyard.cli import reading
+from benchyard.cli.summaries import summary_text
 from benchyard.cli.terminal import table
 
 
@@ -77,6 +80,44 @@ def test_ages_are_rough():
     ]
 
 
+def printed(*arguments):
+    done = CliRunner().invoke(reading.summary, arguments, catch_exceptions=False)
+    return done.stdout
+
+
+def test_points_are_chosen_and_pooled(bench):
+    bench.run("params: {a: [1, 2, 3], b: [10, 20]}\nrun: 'true'\nmetrics: {x: {expr: a + b}}\nrepeat: 2")
+    results = benchyard.open_results("c.yaml")
+    found = results.summary("x", where="a < 3", by="b")
+    assert [(row["params"], row["n"], row["of"], row["mean"]) for row in found] == [
+        ({"b": 10}, 4, 4, 11.5),
+        ({"b": 20}, 4, 4, 21.5),
+    ]
+    assert [(row["params"], row["n"]) for row in results.summary("x", by="host")] == [({"host": gethostname()}, 12)]
+    assert printed("--metric", "x", "--by", "a", "--where", "b == 10").splitlines()[2] == "1  2 of 2  11"
+    for arguments, said in (({"by": "c"}, "--by"), ({"where": "a > 9"}, "no point"), ({"where": "z"}, '"z"')):
+        with pytest.raises(benchyard.InputError, match=said):
+            results.summary(**arguments)
+
+
+def test_text_stays_text_in_markdown_and_latex(bench):
+    bench.run(r"""
+        params: {my_text: ['<b>a|b</b> *c* [d](e) @f', '\input{x} 5% & $y_1$']}
+        run: 'true'
+        metrics: {x: {expr: 1}}
+    """)
+    assert printed("--metric", "x", "--format", "markdown").splitlines()[:3] == [
+        "| my_text | passed | x |",
+        "| :-- | --: | --: |",
+        r"| \<b\>a\|b\</b\> \*c\* \[d\](e) @&#8203;f | 1 of 1 | 1 |",
+    ]
+    printed("--metric", "x", "-o", "table.tex")
+    assert bench.lines("table.tex")[2::3] == [
+        r"my\_text & passed & x \\",
+        r"\textbackslash{}input\{x\} 5\% \& \$y\_1\$ & 1 of 1 & 1 \\",
+    ]
+
+
 def test_only_passed_runs_count_and_n_of_all_is_shown(bench):
     bench.run("""
         params: {good: [0, 1, 3]}
@@ -93,7 +134,7 @@ def test_only_passed_runs_count_and_n_of_all_is_shown(bench):
     assert (none["n"], none["of"], none["mean"]) == (0, 4, None)
     assert (one["n"], one["mean"], one["stdev"], one["ci_low"]) == (1, 20, None, None)
     assert (three["n"], three["mean"], three["stdev"], three["max"]) == (3, 40, 20, 60)
-    assert summary_text(results._view, ["x", "y"]).splitlines() == [
+    assert printed("--metric", "x", "--metric", "y").splitlines() == [
         "good  passed        x        y",
         "----  ------  -------  -------",
         "0     0 of 4        -        -",

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from benchyard.api.campaign import Campaign, load
     from benchyard.api.hosts import Hosts, Reply, reserve
     from benchyard.api.results import Results, open_results
+    from benchyard.api.sweeper import Sweeper
     from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Results",
     "ResultsError",
     "SiteError",
+    "Sweeper",
     "__version__",
     "load",
     "open_results",
@@ -29,6 +31,7 @@ _HOMES = {
     **dict.fromkeys(("Campaign", "load"), "api.campaign"),
     **dict.fromkeys(("Hosts", "Reply", "reserve"), "api.hosts"),
     **dict.fromkeys(("Results", "open_results"), "api.results"),
+    "Sweeper": "api.sweeper",
 }
 
 

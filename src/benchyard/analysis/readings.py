@@ -1,10 +1,13 @@
 """Monitors' samples for other tools: as tidy rows, as figures for each device, and as FlagPerf writes them."""
 
+import bisect
+import itertools
 import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
+from benchyard.agent import ranks
 from benchyard.analysis import output, series
 from benchyard.analysis.rows import Row, View, timestamp, title
 from benchyard.analysis.series import Series
@@ -52,11 +55,14 @@ def flagperf(view: View) -> bytes:
         raise InputError(f"FlagPerf's file holds one case. Choose one point, such as {example}, with --where.")
     folder = view.path / run.dir if run.dir else None
     recorded, logs = (series.read(folder), output.logs(folder)) if folder else ([], [])
-    lines = [
-        line for log in logs for block in output.blocks(log) for line in block.split("\n") if _FLAGPERF_LINE in line
-    ]
-    hosts = {host: _of_host([each for each in recorded if each.rank == rank]) for rank, host in enumerate(run.hosts)}
-    return json.dumps({host: found | {"flagperf": lines} for host, found in hosts.items()}).encode()
+    hosts = [_of_host([each for each in recorded if each.rank == rank]) for rank in range(len(run.hosts))]
+    numbers = [int(log.suffix[1:] or 0) for log in logs]
+    processes = view.plan.policies[point.policy].demand.ranks if max(numbers, default=0) >= len(hosts) else None
+    ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": run.hosts}, "ranks": processes})))
+    for log, number in zip(logs, numbers, strict=True):
+        lines = (line for block in output.blocks(log) for line in block.split("\n") if _FLAGPERF_LINE in line)
+        hosts[min(bisect.bisect(ends, number), len(hosts) - 1)]["flagperf"] += lines
+    return json.dumps(dict(zip(run.hosts, hosts, strict=True))).encode()
 
 
 def _of_host(recorded: list[Series]) -> dict[str, Any]:
@@ -74,4 +80,5 @@ def _of_host(recorded: list[Series]) -> dict[str, Any]:
         "cpu": values("cpu_percent", 100).get(None, []),
         "mem": values("memory_percent", 100).get(None, []),
         "pwr": values("power_w").get(None, []),
+        "flagperf": [],
     }

@@ -127,15 +127,16 @@ def narrowed(view: View, where: Where | None) -> View:
 
 
 def groups(view: View, metrics: Collection[str] = (), where: Where | None = None) -> Iterator[Group]:
-    """Of these metrics; or of all, but for monitors' metrics that no run of the point has."""
+    """Of these metrics; or of all, but for optional and monitors' metrics that no run of the point has."""
     plan, wanted = view.plan, dict[int, list[tuple[str, Kind, bool]]]()
     check_metrics(plan, metrics)
     for point in view.points:
         if point.policy not in wanted:
             policy = plan.policies[point.policy]
-            known, watched = kinds_of(policy), monitors.units(policy.monitors)
+            known = kinds_of(policy)
+            spare = {*monitors.units(policy.monitors), *(each.name for each in policy.rules.metrics if each.optional)}
             names = [name for name in metrics or known if name in known]
-            wanted[point.policy] = [(name, known[name], not metrics and name in watched) for name in names]
+            wanted[point.policy] = [(name, known[name], not metrics and name in spare) for name in names]
         task, params, outcomes = plan.tasks[point.task].name, plan.params(point), view.outcomes(point)
         passed = [(repeat, run) for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"]
         runs = [run for _, run in passed]

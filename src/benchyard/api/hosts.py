@@ -94,6 +94,12 @@ class Hosts:
         """Run a script or a list of arguments on every host. A failure raises nothing: see `Reply.ok`."""
         return self._group.run(command, _seconds(timeout, "timeout"))
 
+    def start(
+        self, command: str | Sequence[str], *, timeout: str | None = None
+    ) -> "concurrent.futures.Future[list[Reply]]":
+        """As `run`, but returns at once. `result()` then waits for the replies, and `cancel()` ends the command."""
+        return self._group.start(command, _seconds(timeout, "timeout"))
+
     def put(self, source: PathLike | Sequence[PathLike], dest: PathLike = ".") -> None:
         """Copy files and folders to every host. Raises SiteError, once the others are done, if that fails on any."""
         sources = [source] if isinstance(source, str | os.PathLike) else source
@@ -199,6 +205,14 @@ class Group:
         self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None = None
     ) -> list[Reply]:
         """With `show`, a lone host's stdout and stderr go there as they come, and not into the reply."""
+        return self._portal.call(self._running(command, timeout_s, show))
+
+    def start(self, command: str | Sequence[str], timeout_s: float | None) -> concurrent.futures.Future[list[Reply]]:
+        return self._portal.start(self._running(command, timeout_s, None))
+
+    def _running(
+        self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None
+    ) -> Coroutine[Any, Any, list[Reply]]:
         commands = self._expanded(keys.COMMAND, command, "command")
         if not all(commands):
             raise InputError("the command is empty. Name a program.", Place("command"))
@@ -224,7 +238,7 @@ class Group:
                 return Reply(host.name, None, stdout.text(), f"{stderr.text()}{error}\n")
             return Reply(host.name, code, stdout.text(), stderr.text())
 
-        return self._portal.call(_together(map(run_on, self.hosts, commands)))
+        return _together(map(run_on, self.hosts, commands))
 
     def put(self, sources: Sequence[str], dest: str) -> list[int | SiteError]:
         """For each host, the bytes sent or what went wrong."""

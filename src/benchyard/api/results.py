@@ -87,6 +87,20 @@ class Results:
             for each in chosen(self._view, _listed(metric), where, _listed(by))[1]
         ]
 
+    def compare(
+        self,
+        old: "Results | str | os.PathLike[str] | None" = None,
+        *,
+        baseline: str | None = None,
+        metric: str | Sequence[str] = "wall_s",
+        where: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """One dict per comparison, as `benchyard compare --format json` prints them. Ratios are of these over `old`."""
+        from benchyard.analysis.comparison import compare_rows
+
+        earlier = None if old is None else (old if isinstance(old, Results) else open_results(old))._view
+        return compare_rows(self._view, earlier, baseline=baseline, metric=metric, where=where)
+
     def to_pandas(self, rows: str = "runs") -> Any:
         """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""
         from benchyard.analysis.export import columns, needs_extra
@@ -96,15 +110,22 @@ class Results:
 
     def export(self, format: str = "json", *, rows: str = "runs", where: str | None = None) -> bytes:
         """The runs, or monitors' samples or series, as `benchyard export` writes them."""
-        from benchyard.analysis import readings, samples
+        from benchyard.analysis import readings
         from benchyard.analysis.export import FORMATS
+        from benchyard.traces import campaigns
 
-        if format not in (known := [*FORMATS, "flagperf"]):
+        whole = {"flagperf": readings.flagperf, "trace": campaigns.to_trace}
+        if format not in (known := [*FORMATS, *whole]):
             raise InputError(unknown("format", format, known))
-        if format in ("junit", "flagperf") and rows != "runs":
+        if format in ("junit", *whole) and rows != "runs":
             raise InputError(f"the format {format} holds runs. Choose csv, parquet or json.", Place("--rows"))
-        view = samples.narrowed(self._view, None if where is None else samples.Where(self._view.plan, where))
-        return readings.flagperf(view) if format == "flagperf" else FORMATS[format](_rows(view, rows))
+        view = self._narrowed(where)
+        return whole[format](view) if format in whole else FORMATS[format](_rows(view, rows))
+
+    def _narrowed(self, where: str | None) -> View:
+        from benchyard.analysis.samples import Where, narrowed
+
+        return narrowed(self._view, None if where is None else Where(self._view.plan, where))
 
     def status(self) -> dict[str, Any]:
         """Counts per task and state, the live controller if any, and what was run where."""

@@ -13,7 +13,7 @@ from benchyard.errors import InputError
 _DATA = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 _BY_SUFFIX = {**_DATA, ".xml": "junit", ".md": "markdown", ".tex": "latex"}
 _SUMMARY_FORMATS = ("table", *_DATA.values(), "markdown", "latex")
-_EXPORT_FORMATS = (*_DATA.values(), "junit", "flagperf")
+_EXPORT_FORMATS = (*_DATA.values(), "junit", "flagperf", "trace", "cluster-logs")
 
 where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 
@@ -84,4 +84,10 @@ def export(results: str | None, rows: str, where: str | None, form: str | None, 
     from benchyard.api.results import open_results
 
     form = _format(form, output, _EXPORT_FORMATS) or "json"
-    deliver(open_results(or_only_results(results)).export(form, rows=rows, where=where), output)
+    opened = open_results(or_only_results(results))
+    if form == "cluster-logs":
+        from benchyard.traces.campaigns import write_logs
+
+        write_logs(opened._narrowed(where), output)
+    else:
+        deliver(opened.export(form, rows=rows, where=where), output)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchyard import monitors
-from benchyard.analysis import doubts, markup, samples
+from benchyard.analysis import doubts, markup, precision, samples
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
@@ -65,9 +65,10 @@ def shown(view: View, brief: bool = False) -> list[str]:
 
 
 def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list[list[Group]]:
-    """The groups of each sheet. A monitor that gave nothing at all gets no column."""
-    silent = {name for policy in view.plan.policies for name in monitors.headline(policy.monitors)} - {*asked}
-    silent -= {group.metric for group in groups if group.samples}
+    """The groups of each sheet. A monitor or an optional metric that gave nothing at all gets no column."""
+    silent = {name for policy in view.plan.policies for name in monitors.headline(policy.monitors)}
+    silent |= {each.name for policy in view.plan.policies for each in policy.rules.metrics if each.optional}
+    silent -= {*asked} | {group.metric for group in groups if group.samples}
     blocks: dict[tuple[int, str], list[Group]] = {}
     for group in (group for group in groups if group.metric not in silent):
         blocks.setdefault((group.point.task, group.kind.by or ""), []).append(group)
@@ -108,6 +109,7 @@ def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
     signs = {sign for sheet in sheets for row in sheet.rows for sign in "".join(row)}
     columns = {name for sheet in sheets for name in sheet.header}
     found = [note for marks, note in _NOTES.items() if signs.intersection(marks)]
+    found += precision.notes(view)
     return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in columns))
 
 
