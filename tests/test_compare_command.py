@@ -7,8 +7,8 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from benchyard import InputError
-from benchyard.cli import comparing
+from benchyard import InputError, open_results
+from benchyard.cli import comparing, tables
 
 CAMPAIGN = """
     params: {v: [a, '<b>|*x*']}
@@ -68,9 +68,10 @@ def test_values_that_are_not_finite_never_reach_a_ratio(bench):
     assert "(3 of 4)" in compare().stdout
 
 
-def test_run_ends_with_the_answer(bench):
-    bench.write(CAMPAIGN)
-    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in bench.cli("run").stderr
+def test_run_ends_with_the_answer(bench, capsys):
+    bench.run(CAMPAIGN)
+    tables.show_closing(open_results("c.yaml")._view, interrupted=False)
+    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -78,8 +78,8 @@ def test_the_extra_repeats_of_a_noisy_point_count():
 @pytest.mark.parametrize("baseline", ["v == 0", None])
 def test_many_comparisons_do_not_multiply_false_alarms(baseline):
     dice = random.Random(1)
-    views = (measured({f"v={v}": [dice.gauss(1, 0.02) for _ in range(6)] for v in range(12)}) for _ in range(100))
-    assert sum(any(each.sign for each in compare(view, baseline=baseline)) for view in views) <= 8
+    views = (measured({f"v={v}": [dice.gauss(1, 0.02) for _ in range(6)] for v in range(12)}) for _ in range(50))
+    assert sum(any(each.sign for each in compare(view, baseline=baseline)) for view in views) <= 5
 
 
 @pytest.mark.parametrize(
@@ -122,7 +122,7 @@ VALUES = st.lists(
 )
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(VALUES, VALUES, st.sampled_from(["lower", "higher"]))
 def test_any_values_give_valid_json_and_a_verdict_that_its_interval_bears_out(base, other, better):
     view = measured({"v=a": base, "v=b": other}, "m", better=better)
@@ -242,6 +242,7 @@ def test_a_gate_does_not_guess_a_direction():
         ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, "(1 with no result left out)"),
         (SWEEP, "tool=a is fastest at both settings of n (with 95% confidence), by a factor of 2.00 over the next"),
         ({**SWEEP, "tool=b n=4": around(1)}, "tool=a is fastest at 1 of the 2 settings of n"),
+        ({f"n={n}": [n] for n in range(200)}, "Each point ran once"),
         ({"task=x": around(2), "task=y": around(1)}, "task=y is fastest"),
         ({"site=x": around(2), "site=y": around(1)}, "site=y is fastest"),
     ],

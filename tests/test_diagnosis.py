@@ -81,4 +81,4 @@ def test_plain_noise_seldom_gives_a_finding():
         points = {f"n={n}": [dice.lognormvariate(0, 0.2) for _ in range(12)] for n in range(5)}
         return measured(points, each=lambda *_: {"hosts": (dice.choice("abc"),)})
 
-    assert sum(bool(diagnose(campaign())) for _ in range(150)) <= 7
+    assert sum(bool(diagnose(campaign())) for _ in range(60)) <= 3

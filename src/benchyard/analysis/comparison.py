@@ -15,6 +15,7 @@ from benchyard.errors import InputError, Place, shorten, unknown
 __all__ = ["Comparison", "answer", "compare", "compare_rows", "geometric_mean"]
 
 _MOST_SENTENCES = 3
+_MANY_POINTS = 100
 
 
 def compare(
@@ -107,6 +108,10 @@ def answer(view: View) -> list[str]:
     metrics = [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
     if len(view.points) < 2:
         return []
+    if len(view.points) > _MANY_POINTS and not any(
+        policy.repeat > 1 or policy.adaptive for policy in view.plan.policies
+    ):
+        return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
     needed, subjects = {need.task for need in view.plan.needs}, dict[tuple[bool, int, str], list[Contest]]()
     for contest in matching.contests([g for g in _groups(view, metrics) if g.kind.better], view.plan):
         best, second = contest.groups[:2]

@@ -1,5 +1,6 @@
 """Signs that the conditions, and not the program, shaped the figures. Each must be both sure and large to be told."""
 
+import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -52,8 +53,9 @@ class _Series:
 
 def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
-    series = []
-    for group in samples.groups(view, [metric]):
+    repeated = [policy.repeat > 1 or policy.adaptive for policy in view.plan.policies]
+    series, points = [], [point for point in view.points if repeated[point.policy]]
+    for group in samples.groups(dataclasses.replace(view, points=points), [metric]):
         if len(group.samples) > 1 and min(group.values) > 0:
             sittings, turn = defaultdict(list), -1 if group.kind.better == "higher" else 1
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
