@@ -109,6 +109,14 @@ def test_a_metric_can_be_drawn_against_another():
     assert {row["value"] for row in chart.rows} == {900}
 
 
+@pytest.mark.parametrize("values", [(5e-324, 1e308), (-1e308, 1e308), (0, 0)])
+def test_extreme_values_make_a_valid_chart(values):
+    view = results(grid(ranks=[1, 2, 4]), lambda ranks: values[ranks > 1], repeat=2)
+    for options in ({}, {"x": "time"}):
+        assert "null" not in json.dumps([row["value"] for row in Drawn(view, **options).rows])
+        assert json.dumps(Drawn(view, **options).spec, allow_nan=False)
+
+
 def test_a_point_with_no_result_is_not_drawn_as_zero():
     rows = Drawn(results(grid(tool=["a", "b"]), lambda tool: 1 if tool == "a" else None)).rows
     assert (rows[1]["value"], rows[1]["text"]) == (None, "no result")

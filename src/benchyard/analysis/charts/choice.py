@@ -17,6 +17,7 @@ _MOST_EFFECTS = 6
 _MOST_ASKED_MARKS = 50_000
 _EXTREMES = 8
 _MEANS = "Means with 95% intervals."
+_UNSURE = "One run a point, so no intervals."
 _TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
 
 
@@ -25,6 +26,10 @@ class Figure:
     title: str
     note: str
     chart: Chart
+
+    @property
+    def heading(self) -> dict[str, str]:
+        return {"text": self.title, "subtitle": self.note}
 
 
 def shown(view: View) -> list[str]:
@@ -65,7 +70,7 @@ def _of_metric(quantity: Quantity) -> Iterator[Figure]:
         return
     sure = any(each.low is not None for each in quantity.estimates)
     for layout in (suited := layouts.suited(quantity)):
-        note = "One run a point, so no intervals." if not sure else "Means." if layout.form == "heat" else _MEANS
+        note = _UNSURE if not sure else "Means." if layout.form == "heat" else _MEANS
         names = [each.title for each in (layout.x, layout.color, layout.facet) if each]
         yield Figure(f"{name} by {_listed(names)}", note + direction, drawing.draw(quantity, layout))
     if not suited:
@@ -83,7 +88,8 @@ def _of_many(quantity: Quantity, direction: str) -> Iterator[Figure]:
     ends = quantities.extremes(quantity, _EXTREMES)
     labels = quantities.axis(ends, [name for along in axes for name in along.names], ordered=False)
     title = f"{quantity.name}: the extremes of {total:,} points"
-    yield Figure(title, _MEANS + direction, drawing.draw(ends, Layout("bars", labels)))
+    note = _MEANS if any(each.low is not None for each in ends.estimates) else _UNSURE
+    yield Figure(title, note + direction, drawing.draw(ends, Layout("bars", labels)))
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -156,8 +162,10 @@ class _Request:
             return self._scaling(quantity, scaling == "efficiency")
         if x in self._metrics:
             return self._against(self._quantity(x), quantity)
-        if not (x or color or facet) and (found := [each.chart for each in _of_metric(quantity)]):
-            return found[0] if layouts.suited(quantity) else drawing.several(found)
+        if not (x or color or facet) and (found := list(_of_metric(quantity))):
+            if layouts.suited(quantity):
+                return found[0].chart
+            return drawing.several([each.chart.properties(title=each.heading) for each in found])
         return drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet)))
 
     def _scaling(self, quantity: Quantity, efficiency: bool) -> Chart:

@@ -238,6 +238,8 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
         named = len(names.names) > 1 or not names.numbers
         row["level"] = shorten(row["level"] if named else f"{names.title}={row['level']}", 30)
     right, top = across.channel(), up.channel()
+    if up.least >= up.most / 2:
+        top["scale"].padding = 18  # for the labels
     base = alt.Chart().encode(x=alt.X("x_value", **right), y=alt.Y("value", **top), tooltip=_TIP)
     tinted = base.encode(color=scales.colours(color) if color else alt.value(pictures.COLOURS[0]))
     layers = [

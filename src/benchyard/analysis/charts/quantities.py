@@ -51,12 +51,12 @@ class Quantity:
     def middles(self) -> list[float]:
         return [each.middle for each in self.estimates if each.middle is not None]
 
-    def text(self, each: Estimate, margin: bool = True) -> str:
+    def text(self, each: Estimate) -> str:
         if each.middle is None:
             return "no result"
-        if not margin or each.low is None or each.high is None:
+        if each.low is None or each.high is None:
             return readable(each.middle, self.unit)
-        if math.isclose(each.high - each.middle, each.middle - each.low, rel_tol=1e-6):
+        if each.group:  # a mean, whose interval is the same on both sides
             return readable(each.middle, self.unit, each.high - each.middle)
         return (
             f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"

@@ -35,7 +35,7 @@ class Measure:
     @classmethod
     def of(cls, quantity: Quantity, wide: float = _WIDE) -> "Measure":
         least, most = min(quantity.middles), max(quantity.middles)
-        log = least > 0 and most >= wide * least
+        log = least > 1e-100 and wide * least <= most < 1e100
         divisor, unit = scaled(quantity.unit, math.sqrt(least) * math.sqrt(most) if log else max(most, -least))
         notes = ", ".join(filter(None, [printable(unit), "log scale" * log]))
         floor = least / 2 if log else 0 if least >= 0 else -math.inf
@@ -45,7 +45,8 @@ class Measure:
         figures = {"value": each.middle, "low": each.low and max(each.low, self.floor), "high": each.high}
         if self.log and each.low == 0:
             figures["low"] = self.floor
-        return {prefix + name: figure and figure / self.divisor for name, figure in figures.items()}
+        drawn = {prefix + name: figure and figure / self.divisor for name, figure in figures.items()}
+        return {name: figure if math.isfinite(figure or 0) else None for name, figure in drawn.items()}
 
     def channel(self, zero: bool | None = None) -> dict[str, Any]:
         """Zero is shown unless the values would then be hard to tell apart."""
@@ -102,7 +103,9 @@ def colours(along: Axis) -> alt.Color:
     """Many numbers get shades in their order."""
     shaded = len(along.levels) > (6 if along.numbers else len(COLOURS))
     scheme: dict[str, Any] = {"scheme": alt.SchemeParams("viridis", extent=[0, 0.88])} if shaded else {}
-    legend = alt.Legend(orient="top", titleOrient="left", labelLimit=220, columns=_legend_columns(along), offset=10)
+    legend = alt.Legend(
+        orient="top", titleOrient="left", labelLimit=220, symbolOpacity=1, columns=_legend_columns(along), offset=10
+    )
     scale = alt.Scale(domain=along.levels, **scheme)
     return alt.Color("color", type="ordinal" if shaded else "nominal", title=along.title, scale=scale, legend=legend)
 

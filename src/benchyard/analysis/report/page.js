@@ -6,6 +6,7 @@ const OVERLAID_RUNS = 8;
 const ERRORS_ONLY = 1; // Vega warns of every layer that is empty, as one of intervals often is
 const SMALLEST_PANEL = 250;
 const collator = new Intl.Collator("en", { numeric: true });
+const formats = [];
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 
 function element(tag, properties = {}, ...children) {
@@ -25,7 +26,8 @@ async function unpack(text) {
 
 function fixed(value, places) {
   const digits = Math.max(0, Math.min(places, 12));
-  return value.toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  formats[digits] ??= new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  return formats[digits].format(value);
 }
 
 // A value has no more digits than its margin warrants, and a margin is never shown as none.
@@ -65,7 +67,8 @@ function matcher(columns, word) {
   const column = columns.find((each) => each.name.toLowerCase() === name);
   if (!column) {
     const texts = columns.filter((each) => each.texts && each.name !== "command").map((each) => each.texts);
-    return (row) => texts.some((cells) => cells[row].toLowerCase().includes(word));
+    const pattern = new RegExp(word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"), "i");
+    return (row) => texts.some((cells) => cells[row] && pattern.test(cells[row]));
   }
   return (row) => {
     const text = String((column.texts ?? column.values)[row] ?? "").toLowerCase();
@@ -230,6 +233,7 @@ async function showCharts(open) {
     await showChart(box, box.spec).then((view) => {
       view.addEventListener("click", (_, item) => item?.datum?.run !== undefined && open(item.datum.run));
     }, complain);
+    performance.mark("chart");
     await new Promise((resume) => setTimeout(resume));
   }
 }

@@ -33,6 +33,7 @@ def _figures(name: str, unit: str | None, values: Sequence[float | None], digits
     def rounded(value: float | None) -> float | None:
         return value if not value or (divisor == 1 and value % 1 == 0) else float(f"{value / divisor:.{digits}g}")
 
+    marks = {key: each for key, each in marks.items() if not isinstance(each, list) or any(each)}
     lists = {key: list(map(rounded, each)) for key, each in marks.items() if key == "margins"}
     return {"name": name, "unit": printable(unit), "values": list(map(rounded, values)), **marks, **lists}
 
