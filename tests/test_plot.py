@@ -141,6 +141,7 @@ def test_a_chart_that_cannot_be_drawn_is_explained(options, message):
         plot(SCALING, **options)
 
 
+@pytest.mark.slow
 def test_too_many_points_are_summed_up_unasked_and_refused_when_asked_for():
     view = results(grid(a=range(70), b=range(40)), lambda a, b: 1 + a + b, repeat=1)
     spec = pictures.specification(plot(view))

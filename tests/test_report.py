@@ -97,11 +97,14 @@ def test_text_from_runs_stays_text_though_none_has_passed(bench):
     assert HOSTILE in small.text and not {"img", "script"} & set(small.tags)
 
 
+@pytest.mark.slow
 def test_a_campaign_that_is_still_running_has_a_report(bench):
-    bench.write("params: {n: [1]}\nrepeat: 3\nrun: '[ ${{ run.repeat }} = 1 ] || until [ -e go ]; do sleep 0.05; done'")
+    bench.write("""
+        repeat: 3
+        run: test ${{ run.repeat }} = 1 || until [ -e go ]; do touch began; sleep 0.05; done
+    """)
     running = bench.start("run", "c.yaml")
-    wait_for(lambda: (bench.results / "journal.jsonl").exists() and bench.journal("ended"))
-    wait_for(lambda: bench.rows()[1]["status"] == "running")
+    wait_for(lambda: (bench.folder / "began").exists() and bench.rows()[1]["status"] == "running")
     done = CliRunner().invoke(command, ["-o", "now.html"])
     (bench.folder / "go").touch()
     finish(running)
