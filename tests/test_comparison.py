@@ -241,7 +241,7 @@ def test_a_gate_does_not_guess_a_direction():
         ({"v=a": [2], "v=b": [1]}, "v=b is fastest as measured, but the runs are too few"),
         ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, "(1 with no result left out)"),
         (SWEEP, "tool=a is fastest at both settings of n (with 95% confidence), by a factor of 2.00 over the next"),
-        ({**SWEEP, "tool=b n=4": around(1)}, "tool=a is fastest at 1 of the 2 settings of n"),
+        ({**SWEEP, "tool=b n=4": around(1)}, "over the next best; tool=b at n=4."),
         ({f"n={n}": [n] for n in range(200)}, "Each point ran once"),
         ({"task=x": around(2), "task=y": around(1)}, "task=y is fastest"),
         ({"site=x": around(2), "site=y": around(1)}, "site=y is fastest"),

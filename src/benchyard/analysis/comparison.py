@@ -15,6 +15,7 @@ from benchyard.errors import InputError, Place, shorten, unknown
 __all__ = ["Comparison", "answer", "compare", "compare_rows", "geometric_mean"]
 
 _MOST_SENTENCES = 3
+_MOST_NAMED = 2
 _MANY_POINTS = 100
 
 
@@ -99,13 +100,13 @@ def _settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
     return settled
 
 
-def answer(view: View) -> list[str]:
-    """Up to three sentences on what is best, by the campaign's own metrics that have a direction and by `wall_s`.
+def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
+    """Up to three sentences on what is best: by `metrics`, or the campaign's own that have a direction and `wall_s`.
 
     There are none where there is nothing to compare.
     """
     own = (metric.name for policy in view.plan.policies for metric in policy.rules.metrics if metric.better)
-    metrics = [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
+    metrics = list(metrics) or [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
     if len(view.points) < 2:
         return []
     if len(view.points) > _MANY_POINTS and not any(
@@ -164,14 +165,21 @@ def _of_one(others: Sequence[Comparison]) -> str:
         if all(each.gap == "steady" for each in others):
             return f"{metric} is the same at all {len(others) + 1:,} points, in every run"
         if len(others) > 1:
-            return f"None of the {len(others) + 1:,} points can be told apart from the best, {best}, in {metric}"
+            text = f"None of the {len(others) + 1:,} points can be told apart from the best, {best}, in {metric}"
+            return text + _hint(level)
         reach = "" if near.gap else f": the first is {near.reach()} (95% interval)"
-        return f"{second} and {best} cannot be told apart in {metric}{reach}"
+        return f"{second} and {best} cannot be told apart in {metric}{reach}{_hint(level)}"
     behind = next(each for each in others if each.is_behind)
     equals = tied if len(level) == 1 else f"{len(level):,} others"
     sure = "" if behind.gap else f" (95% interval {behind.interval()})"
     lead = f"{behind.size(True)} than {_short(behind.match.name)}{sure}"
-    return f"{best} {claim}, though it cannot be told apart from {equals}; it is {lead}"
+    return f"{best} {claim}, though it cannot be told apart from {equals}; it is {lead}{_hint(level)}"
+
+
+def _hint(level: Sequence[Comparison]) -> str:
+    """Where a large difference is left open for lack of runs."""
+    open_wide = any(each.ratio and not 0.9 < each.ratio < 1.1 and len(each.group.samples) < 10 for each in level)
+    return ". More repeats may tell: raise `repeat`" * open_wide
 
 
 def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
@@ -181,16 +189,25 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
     clear = [some[0] for some in contests if all(each.is_behind for each in some)]
     if not clear:
         few = all(each.gap == "few" for some in contests for each in some)
-        why = ": the runs are too few, so raise `repeat`" * few
+        why = ": the runs are too few, so raise `repeat`" if few else _hint([some[0] for some in contests])
         return f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}{why}"
     wins = Counter(each.match.base_name for each in clear).most_common()
     won = [each for each in clear if each.match.base_name == wins[0][0]]
-    share = f"all {settings}" if len(won) == len(contests) else f"{len(won):,} of the {settings}"
-    text = f"{_short(wins[0][0])} {_claim(first.group)} at {share.replace('all 2 ', 'both ')}"
+
+    def at(some: Sequence[Comparison]) -> str:
+        if len(some) == len(contests):
+            return f"at all {settings}".replace("all 2 ", "both ")
+        if len(some) > _MOST_NAMED:
+            return f"at {len(some):,} of the {settings}"
+        return "at " + " and ".join(_short(matching.named(each.group, names)) for each in some)
+
+    text = f"{_short(wins[0][0])} {_claim(first.group)} {at(won)}"
     if all(each.ratio for each in won):
         ends = (pick(won, key=lambda each: each.worse_by).ratio or 1 for pick in (min, max))
         sure = "in every run" if all(each.gap == "steady" for each in won) else "with 95% confidence"
         text += f" ({sure}), by a factor of {' to '.join(dict.fromkeys(map(factor, ends)))} over the next best"
-    text += "".join(f"; {_short(name)} at {count:,}" for name, count in wins[1:3])
-    text += f"; others at {sum(count for _, count in wins[3:]):,}" * (len(wins) > 3)
-    return text + f"; none is clearly best at {len(contests) - len(clear):,}" * (len(clear) < len(contests))
+    for name, _ in wins[1:3]:
+        text += f"; {_short(name)} {at([each for each in clear if each.match.base_name == name])}"
+    text += f"; others at {sum(count for _, count in wins[3:]):,} more" * (len(wins) > 3)
+    unclear = [some[0] for some in contests if not all(each.is_behind for each in some)]
+    return text + (f"; none is clearly best {at(unclear)}" if unclear else "")

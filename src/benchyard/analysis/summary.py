@@ -9,8 +9,10 @@ from benchyard.analysis import samples
 from benchyard.analysis.rows import Row, View
 
 
-def summarise(view: View, metrics: Collection[str] = (), where: samples.Where | None = None) -> Iterator[Row]:
-    for group in samples.groups(view, metrics, where):
+def summarise(
+    view: View, metrics: Collection[str] = (), where: str | None = None, by: Sequence[str] = ()
+) -> Iterator[Row]:
+    for group in samples.chosen(view, metrics, where, by)[1]:
         head = {"task": group.task, "site": group.site, "params": group.params, "metric": group.metric}
         yield {**head, "n": len(group.samples), "of": group.of, **describe(group.values)}
 

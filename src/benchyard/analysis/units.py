@@ -17,6 +17,11 @@ def _step(value: float, ladder: list[tuple[float, str]]) -> tuple[float, str]:
     return next(fitting, ladder[-1])
 
 
+def scaled(unit: str | None, like: float | None) -> tuple[float, str]:
+    """What to divide by for values like this one, and the unit that they then have."""
+    return _step(like, _LADDERS[unit]) if like and unit in _LADDERS else (1.0, unit or "")
+
+
 def typical(values: Iterable[float | None], unit: str | None) -> float | None:
     """The value whose unit suits a whole column: the largest, unless the smallest would be lost in it."""
     sizes = [abs(value) for value in values if value]

@@ -78,14 +78,9 @@ class Results:
         self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
     ) -> list[dict[str, Any]]:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
-        from benchyard.analysis.samples import chosen
-        from benchyard.analysis.summary import describe
+        from benchyard.analysis.summary import summarise
 
-        return [
-            {"task": each.task, "site": each.site, "params": each.params, "metric": each.metric}
-            | {"n": len(each.samples), "of": each.of, **describe(each.values)}
-            for each in chosen(self._view, _listed(metric), where, _listed(by))[1]
-        ]
+        return list(summarise(self._view, _listed(metric), where, _listed(by)))
 
     def compare(
         self,
@@ -100,6 +95,31 @@ class Results:
 
         earlier = None if old is None else (old if isinstance(old, Results) else open_results(old))._view
         return compare_rows(self._view, earlier, baseline=baseline, metric=metric, where=where)
+
+    def plot(
+        self,
+        x: str | None = None,
+        y: str | None = None,
+        color: str | None = None,
+        facet: str | None = None,
+        where: str | None = None,
+    ) -> Any:
+        """The chart of `benchyard plot`, as an Altair object."""
+        from benchyard.analysis.charts.choice import plot
+
+        return plot(self._view, x, y, color, facet, where)
+
+    def report(self, *, baseline: str | None = None, metric: str | Sequence[str] = (), where: str | None = None) -> str:
+        """The HTML page of `benchyard report`."""
+        from benchyard.analysis.report.page import report
+
+        live = bool(self._folder.controller())
+        return report(self._view, baseline=baseline, metric=_listed(metric), where=where, live=live)
+
+    def _repr_html_(self) -> str:
+        from benchyard.analysis.report.notebook import overview
+
+        return overview(self._view, live=bool(self._folder.controller()))
 
     def to_pandas(self, rows: str = "runs") -> Any:
         """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""

@@ -6,7 +6,18 @@ import sys
 
 import click
 
-from benchyard.cli import hosts, reading, running, starting, tending
+from benchyard.cli import (
+    comparing,
+    hosts,
+    importing,
+    reading,
+    replaying,
+    reporting,
+    running,
+    simulating,
+    starting,
+    tending,
+)
 from benchyard.errors import BenchyardError
 from benchyard.version import VERSION
 
@@ -29,20 +40,10 @@ def benchyard() -> None:
 for _command in (
     *(starting.init, starting.schema, running.plan, running.run),
     *(tending.status, tending.logs, tending.cancel, tending.clean, reading.summary, reading.export),
+    *(comparing.compare, reporting.report, reporting.plot, simulating.simulate, replaying.replay, importing.import_),
     *(hosts.check, hosts.execute, hosts.put, hosts.get),
 ):
     benchyard.add_command(_command)
-for _name, _module in {
-    "compare": "comparing",
-    "report": "reporting",
-    "plot": "reporting",
-    "simulate": "simulating",
-    "replay": "replaying",
-    "import_": "importing",
-}.items():
-    if os.path.exists(f"{os.path.dirname(__file__)}/{_module}.py"):  # noqa: SIM102
-        if _found := getattr(__import__(f"benchyard.cli.{_module}", fromlist=[_name]), _name, None):
-            benchyard.add_command(_found)
 
 
 def main() -> None:

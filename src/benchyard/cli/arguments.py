@@ -13,6 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _COMMANDS_RESULTS = "results/commands"
 
 results_argument = click.argument("results", required=False, type=click.Path())
+where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 output_option = click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from benchyard.cli.arguments import deliver, format_option, or_only_results, output_option
+from benchyard.cli.arguments import deliver, format_option, or_only_results, output_option, where_option
 from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, shorten
 
@@ -33,7 +33,7 @@ def _view(given: str | None) -> "View":
 @click.argument("second", metavar="", required=False, type=click.Path())
 @click.option("--baseline", metavar="EXPRESSION", help="What to compare with, such as 'tool == \"gzip\"'.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Default: wall_s. May be given several times.")
-@click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
+@where_option
 @click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or has lost its result.")
 @format_option("table", *_BY_SUFFIX.values(), default=None, shown="by the name after -o, or else table")
 @output_option

@@ -6,7 +6,14 @@ from collections.abc import Collection
 
 import click
 
-from benchyard.cli.arguments import deliver, format_option, or_only_results, output_option, results_argument
+from benchyard.cli.arguments import (
+    deliver,
+    format_option,
+    or_only_results,
+    output_option,
+    results_argument,
+    where_option,
+)
 from benchyard.cli.terminal import emit, width
 from benchyard.errors import InputError
 
@@ -14,8 +21,6 @@ _DATA = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet
 _BY_SUFFIX = {**_DATA, ".xml": "junit", ".md": "markdown", ".tex": "latex"}
 _SUMMARY_FORMATS = ("table", *_DATA.values(), "markdown", "latex")
 _EXPORT_FORMATS = (*_DATA.values(), "junit", "flagperf", "trace", "cluster-logs")
-
-where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 
 
 def _format(form: str | None, output: str | None, known: Collection[str]) -> str | None:

@@ -4,11 +4,9 @@ import os
 
 import click
 
-from benchyard.cli.arguments import deliver, or_only_results, results_argument
+from benchyard.cli.arguments import deliver, or_only_results, results_argument, where_option
 from benchyard.cli.terminal import say
 from benchyard.errors import InputError, Place
-
-_where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 
 
 def _beside_us(name: str, suffix: str) -> str:
@@ -19,7 +17,7 @@ def _beside_us(name: str, suffix: str) -> str:
 @results_argument
 @click.option("--baseline", metavar="EXPRESSION", help="Compare each point with the one that satisfies this.")
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Only this metric.")
-@_where_option
+@where_option
 @click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Default: the campaign's name, with .html.")
 def report(
     results: str | None, baseline: str | None, metrics: tuple[str, ...], where: str | None, output: str | None
@@ -29,14 +27,12 @@ def report(
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state. It may still be running.
     """
     from benchyard.analysis import pictures
-    from benchyard.analysis.report import page
     from benchyard.api.results import open_results
 
     if output and output.lower().endswith(tuple(f".{form}" for form in pictures.FORMATS)):
         raise InputError("a report is HTML. Print it from a browser, or draw a chart with `plot`.", Place("-o"))
     opened = open_results(or_only_results(results))
-    live = bool(opened.status()["controller"])
-    text = page.report(opened._view, baseline=baseline, metric=metrics, where=where, live=live)
+    text = opened.report(baseline=baseline, metric=metrics, where=where)
     _write(text.encode(errors="replace"), output or _beside_us(opened._view.plan.name, ".html"))
 
 
@@ -46,7 +42,7 @@ def report(
 @click.option("--y", metavar="NAME", help="A metric, METRIC:speedup or METRIC:efficiency; a parameter for a heat map.")
 @click.option("--color", metavar="NAME", help="A parameter; in a heat map, the metric.")
 @click.option("--facet", metavar="NAME", help="A parameter, with a panel for each of its values.")
-@_where_option
+@where_option
 @click.option(
     "-o", "--output", type=click.Path(), metavar="FILE", help="A .png, .svg or .pdf. Default: the campaign's name."
 )
@@ -69,11 +65,9 @@ def plot(
 
     if output is not None:
         pictures.format_of(output)
-    view = open_results(or_only_results(results))._view
-    from benchyard.analysis.charts import choice
-
-    output = output or _beside_us(view.plan.name, ".png")
-    _write(pictures.render(choice.plot(view, x, y, color, facet, where), output), output)
+    opened = open_results(or_only_results(results))
+    output = output or _beside_us(opened._view.plan.name, ".png")
+    _write(pictures.render(opened.plot(x, y, color, facet, where), output), output)
 
 
 def _write(content: bytes, output: str) -> None:

@@ -14,7 +14,7 @@ from benchyard.analysis.matching import Match
 from benchyard.analysis.output import printable
 from benchyard.analysis.samples import Group
 from benchyard.analysis.summary import describe
-from benchyard.analysis.units import _LADDERS, _step, readable
+from benchyard.analysis.units import readable
 from benchyard.language.values import Spelled, from_json, label, read, spell
 from benchyard.store.history import History
 
@@ -61,11 +61,6 @@ class Quantity:
         return (
             f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"
         )
-
-
-def scaled(unit: str | None, like: float | None) -> tuple[float, str]:
-    """What to divide by for values like this one, and the unit that they then have."""
-    return _step(like, _LADDERS[unit]) if like and unit in _LADDERS else (1.0, unit or "")
 
 
 def labels_of(group: Group) -> Labels:

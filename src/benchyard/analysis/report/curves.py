@@ -9,9 +9,9 @@ import altair as alt
 from benchyard import monitors
 from benchyard.analysis import pictures, series
 from benchyard.analysis.charts.drawing import Layers
-from benchyard.analysis.charts.quantities import scaled
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
+from benchyard.analysis.units import scaled
 from benchyard.plan import Point
 
 MOST_SAMPLES = 400_000

@@ -14,10 +14,10 @@ _MOST_TILES = 4
 _MOST_SPELLED_OUT = 3
 
 
-def answer(view: View) -> list[str]:
+def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
-    return comparison.answer(view)
+    return comparison.answer(view, metrics)
 
 
 def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:

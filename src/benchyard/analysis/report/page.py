@@ -81,7 +81,8 @@ def report(
         "points": len(view.points),
         "bounds": any(run and run.bounds for point in view.points for run in view.outcomes(point)),
         **tally(view, live),
-        "answer": findings.against(against, baseline or "the best") if asked else findings.answer(view),
+        "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
+        or (findings.against(against, baseline or "the best") if asked else []),
         "tiles": findings.tiles(featured),
         "findings": findings.warnings(view, names),
         "ratios": [parts.chart(figure) for figure in _ratios(against)],

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchyard.analysis import doubts
-from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of, scaled
+from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of
 from benchyard.analysis.comparison import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import kinds, mean
+from benchyard.analysis.units import scaled
 from benchyard.errors import shorten
 from benchyard.language.values import from_json, spell
 from benchyard.plan import Point

@@ -10,11 +10,11 @@ import altair as alt
 
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.drawing import Layers, inline
-from benchyard.analysis.charts.quantities import level_of, scaled
+from benchyard.analysis.charts.quantities import level_of
 from benchyard.analysis.output import printable
 from benchyard.analysis.pictures import COLOURS
 from benchyard.analysis.rows import View, title
-from benchyard.analysis.units import counted, readable, roughly
+from benchyard.analysis.units import counted, readable, roughly, scaled
 from benchyard.errors import shorten
 from benchyard.plan import Point
 
