@@ -22,7 +22,7 @@ timeout: 5m
 metrics:
   samples_per_s: {json: samples_per_s, better: higher}
   ranks: {json: ranks}
-repeat: 3
+repeat: 5
 
 overrides:
   - {when: site.name == "local", tune: {drop_caches: false}, resources: {gpus: 0}}

@@ -24,13 +24,14 @@ class Cloud(Place):
         self.namespace, self.kube = namespace, namespace.kube
         self.describe()
 
-    def describe(self, **more):
+    def describe(self, variables=None, **more):
         volume, mount = (
             {"name": "x", "hostPath": {"path": str(self.shared)}},
             {"name": "x", "mountPath": str(self.shared)},
         )
         site = {"provider": "kubernetes", "image": self.kube.image, "image_pull_policy": "Never", "poll": "1s"}
-        site["patch"] = {"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount]}]}}
+        env = [{"name": name, "value": value} for name, value in (variables or {}).items()]
+        site["patch"] = {"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount], "env": env}]}}
         self.bench.write(json.dumps({"here": site | more}), "../config/benchyard/sites.yaml")
 
     def sh(self, command):
@@ -80,13 +81,29 @@ class TestPromises(Promises):
     pass
 
 
-def test_the_example_s_ranks_exchange_data_in_every_world(cloud, bench):
-    bench.cli("init", "worlds")
+def test_the_example_compares_loaders_in_each_world_with_caches_dropped(cloud, bench):
+    caches = cloud.shared / "system/proc/sys/vm/drop_caches"
+    caches.parent.mkdir(parents=True)
+    caches.touch()
+    cloud.describe({"BENCHYARD_SYSTEM_ROOT": str(cloud.shared / "system")})
+    bench.cli("init", "loaders")
     assert "1 of 1 host usable" in bench.cli("check", "--site", "here").stdout
-    bench.cli("run", "worlds.yaml", "--site", "here", "--repeat", "1")
-    rows = bench.rows("results/worlds")
-    assert [(len(set(row["hosts"])), row["metrics"]["ranks"]) for row in rows] == [(1, 1), (1, 2), (2, 4), (3, 6)]
-    assert all(row["metrics"]["steps_per_s"] > 0 and set(row["hosts"]) <= set(cloud.kube.nodes) for row in rows)
+    wanted = [("files", 1, 1, "inference"), ("shards", 3, 2, "training"), ("mapped", 1, 1, "inference")]
+    where = ["--where", f"(loader, nodes, gpus, mode) in {wanted}"]
+    bench.cli("run", "loaders.yaml", "--site", "here", "--repeat", "2", *where)
+    rows = [row for row in bench.rows("results/loaders") if row["status"] == "passed"]
+    assert Counter((len(set(row["hosts"])), row["metrics"]["ranks"]) for row in rows) == {(1, 1): 4, (3, 6): 2}
+    assert all(set(row["hosts"]) <= set(cloud.kube.nodes) for row in rows) and caches.read_text().strip() == "3"
+    assert not list(bench.folder.glob("results/loaders/runs/*/*/data"))
+    against_files = ["--baseline", "loader == 'files'", "--metric", "samples_per_s", "--where", "nodes == 1"]
+    compared = json.loads(bench.cli("compare", "loaders.yaml", *against_files, "--format", "json").stdout)
+    (mapped,) = [row for row in compared if row["ratio"]]
+    speeds = [
+        [row["metrics"]["samples_per_s"] for row in rows if row["params"]["loader"] == name]
+        for name in ("mapped", "files")
+    ]
+    assert mapped["params"]["loader"] == "mapped"
+    assert min(speeds[0]) / max(speeds[1]) <= mapped["ratio"] <= max(speeds[0]) / min(speeds[1])
 
 
 def test_a_killed_controller_and_a_deleted_pod_leave_one_result_per_run(cloud, bench):
