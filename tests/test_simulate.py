@@ -175,6 +175,35 @@ def test_a_fault_in_a_users_policy_is_shown_where_it_is(body, message):
         run(own(body))
 
 
+def test_a_users_policy_may_import_a_file_beside_it_and_is_told_of_wrong_names():
+    Path("own").mkdir()
+    Path("own/ranking_beside.py").write_text("def rank(job): return job.duration_s - job.done_s")
+    text = "from ranking_beside import rank\nclass P:\n  preempt = True\n  def priority(self, job): return rank(job)"
+    Path("own/p.py").write_text(text)
+    own, shortest = figures(f"t.csv {CLUSTER} --policy own/p.py,shortest")
+    assert own["mean_jct_s"] == shortest["mean_jct_s"] and own["preemptions"] > 0
+    for right, wrong, message in [
+        ("preempt", "preemptive", "Call it `preempt`"),
+        ("rank(job)", "job.gpus", "id, size"),
+    ]:
+        Path("own/p.py").write_text(text.replace(right, wrong))
+        with pytest.raises(InputError, match=message):
+            run(f"t.csv {CLUSTER} --policy own/p.py")
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("FCFS", "fifo"), ("srtf", "shortest")])
+def test_a_name_from_the_literature_leads_to_the_same_policy(theirs, ours):
+    with pytest.raises(InputError, match=f"Use --policy {ours}\\."):
+        run(f"t.csv {CLUSTER} --policy {theirs}")
+
+
+def test_logs_of_an_earlier_simulation_are_kept_and_named():
+    for _ in range(2):
+        assert "Warning" not in run(f"t.csv {CLUSTER} -o out").stderr
+    assert "such as out/job.csv" in run(f"t.csv {CLUSTER} -o out --policy fifo,easy --charts none").stderr
+    assert Path("out/job.csv").exists()
+
+
 def test_a_policy_under_which_nothing_would_end_is_stopped(monkeypatch):
     monkeypatch.setattr("benchyard.traces.simulator.engine._MOST_FRUITLESS_PREEMPTIONS", 100)
     with pytest.raises(InputError, match="none would end"):

@@ -1,8 +1,11 @@
 """Traces are read as people have them, and cluster logs say what happened."""
 
+import bz2
 import csv
 import gzip
 import json
+import lzma
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -58,6 +61,10 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     "content",
     [
         gzip.compress(PLAIN.encode()),
+        bz2.compress(PLAIN.encode()),
+        lzma.compress(PLAIN.encode()),
+        HEADER + "b,1,2027-01-01 00:00:01,0-00:00:04\na,2,2026-12-31 23:59:58,00:00:10.5\n",
+        HEADER + "a,2,2027-01-05T10:00:00+01:00,10.5\nb,1,2027-01-05T09:00:03Z,4\n",
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.replace(",", "\t").encode("utf-16"),
         PLAIN.replace(",", ";").replace(".", ","),
@@ -80,7 +87,16 @@ def test_a_csv_trace_is_the_same_however_it_was_saved(content):
         (PLAIN + "c,1,0,-5\n", "t:4: duration is -5, which is negative"),
         (PLAIN + "c,1,0,-1\n", 't:4: duration is "-1", which is negative or stands for unknown'),
         (PLAIN + "c,1,inf,5\n", "t:4: submit_time is inf, above the limit"),
-        (PLAIN + "c,0,0,5\n", "t:4: num_gpu is 0. It must be a whole number"),
+        (PLAIN + "c,0.5,0,5\n", "t:4: num_gpu is 0.5. It must be a whole number"),
+        (HEADER + "c,0,0,5\n", "t:2: no job here can be run: the first uses no GPU"),
+        (PLAIN + "c,1,0,01:30\n", 't:4: duration is "01:30"'),
+        (HEADER + "a,1,01/02/2027 10:00,5\n", "t:2: submit_time is .* all like 2027-01-05 10:00:00"),
+        (HEADER + "a,1,2027-01-05,5\nb,1,20270106,5\n", "t:3: submit_time is .* all of them as seconds"),
+        (bz2.compress(PLAIN.encode())[:-9], "t: this bzip2 file is damaged"),
+        (lzma.compress(PLAIN.encode())[:30] + bytes(99), "t: this xz file is damaged"),
+        ("// from Tuesday\n" + batsim({"id": 1}), "t:2: JSON may have nothing before its first brace"),
+        (b"PK\x03\x04\x14\0", "t: this is a zip archive or a workbook"),
+        (gzip.compress(tarfile.TarInfo("t.csv").tobuf()), "t: this is a tar archive"),
         (PLAIN + "c,1,0\n", "t:4: this row has 3 cells"),
         (PLAIN + "c,1,0,1,5\n", "t:4: this row has 5 cells"),
         (PLAIN + 'c,1,0,"1,500"\n', "t:4: duration .* can be read in two ways"),
@@ -106,6 +122,12 @@ def test_a_csv_trace_is_the_same_however_it_was_saved(content):
 def test_a_fault_is_reported_with_its_line(content, message):
     with pytest.raises(InputError, match=message):
         trace_of(content)
+
+
+def test_a_csv_trace_warns_of_jobs_without_gpus_and_of_fractions_for_percentages():
+    trace = trace_of(HEADER.strip() + ",gpu_utilization,walltime\na,0,0,5,,\nb,1,0,5,0.9,1-01:00:00\n")
+    assert [(job.id, job.walltime_s) for job in trace.jobs] == [("b", 90_000)] and trace.left_out == 1
+    assert "percentage" in trace.warnings[0] and "t:2: this job is left out" in trace.warnings[1]
 
 
 def test_swf_makes_do_without_unknown_values_and_names_what_it_leaves_out():

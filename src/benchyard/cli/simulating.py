@@ -104,7 +104,7 @@ def simulate(
 ) -> None:
     """Schedule a workload trace on a simulated cluster, and compare policies.
 
-    TRACE is Tiresias's CSV, SWF, Batsim's JSON, an OAR trace or the output of sacct, gzipped or not.
+    TRACE is Tiresias's CSV, SWF, Batsim's JSON, an OAR trace or the output of sacct, compressed or not.
 
     \b
     Policies:    fifo (default), fjf, lpjf, easy, sjf, shortest, shortest-gpu, shortest-expected,
@@ -128,6 +128,7 @@ def simulate(
     _protect([trace_file, shape["spec"], history], [output, *folders.values()])
     _advise(trace, cluster, policies, placements, options, logs_events=bool(output and not tick))
 
+    before = _written(output) if output else set()
     outcomes = {label: simulation.run(folders[label], tick) for label, simulation in simulations.items()}
     rows = [outcome.figures() for outcome in outcomes.values()]
     emit(_table(rows, trace, cluster) if form == "table" else FORMATS[form](rows))
@@ -137,6 +138,7 @@ def simulate(
         drawn = charts != "none" and bool(trace.jobs)
         if drawn:
             _draw(outcomes, output, charts)
+        _name_leftovers(output, before)
         say(f"The logs{' and charts' * drawn} are in {output}.")
 
 
@@ -176,6 +178,18 @@ def _protect(inputs: Sequence[Path | None], folders: Sequence[Path | None]) -> N
     for file in inputs:
         if file and file.resolve() in written:
             raise InputError(f"the logs would replace {file}. Choose another folder.", Place("-o"))
+
+
+def _written(folder: Path) -> set[tuple[Path, int, int]]:
+    """A file of each set of logs and charts in a folder, with what changes when it is replaced."""
+    patterns = ("job.csv", "*/job.csv", "gantt.png", "gantt.svg", "gantt.pdf")
+    files = [file for pattern in patterns for file in folder.glob(pattern) if file.is_file()]
+    return {(file, file.stat().st_ino, file.stat().st_mtime_ns) for file in files}
+
+
+def _name_leftovers(folder: Path, before: set[tuple[Path, int, int]]) -> None:
+    if old := sorted(str(file) for file, *_ in _written(folder) & before):
+        say(f"Warning: earlier logs or charts, such as {old[0]}, are still there, and are no part of this simulation.")
 
 
 def _advise(

@@ -2,13 +2,14 @@
 
 import codecs
 import csv
-import gzip
+import importlib
 import io
 import re
 import unicodedata
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from benchyard.campaign.document import decode, read_bytes
@@ -23,20 +24,39 @@ _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 # Comments, and the prompts and statuses around output that was copied from a terminal.
 _REMARK = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?])|//|; |```|sep=|\$ |\[exit )')
 _FORMULA = re.compile(r"[=@+\-#\t\r]")
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+# By how such a file begins. Python may be built without some of these modules, so each is imported when needed.
+_PACKED = {rb"\x1f\x8b": ("gzip", "gzip"), rb"BZh\d": ("bzip2", "bz2"), rb"\xfd7zXZ": ("xz", "lzma")}
+_NOT_TEXT = {
+    rb"PK\x03\x04": "a zip archive or a workbook. Unpack it, or save the sheet as CSV.",
+    rb"(?s).{257}ustar(?:\0|  \0)": "a tar archive. Unpack it, and name the file in it.",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it.",
+    rb"PAR1\x15": "a Parquet file. Save it as CSV.",
+}
 
 Columns = Mapping[str, Sequence[str]]
 
 
+def _unpacked(data: bytes, place: Place) -> bytes:
+    for start, (name, module) in _PACKED.items():
+        if re.match(start, data):
+            library = importlib.import_module(module)
+            try:
+                data = library.open(io.BytesIO(data)).read(MAX_BYTES + 1)
+            except (OSError, EOFError, getattr(library, "LZMAError", zlib.error)):
+                raise InputError(f"this {name} file is damaged or cut short. Fetch it again.", place) from None
+            if len(data) > MAX_BYTES:
+                raise InputError(f"unpacked, this is larger than the limit of {MAX_BYTES >> 20} MiB.", place)
+            break
+    for start, what in _NOT_TEXT.items():
+        if re.match(start, data):
+            raise InputError(f"this is {what}", place)
+    return data
+
+
 def load(path: Path) -> str:
-    """A file's text, gzipped or not."""
-    data = read_bytes(path, MAX_BYTES)
-    if data.startswith(b"\x1f\x8b"):
-        try:
-            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
-        except (OSError, EOFError, zlib.error):
-            raise InputError("this gzip file is damaged or cut short. Fetch it again.", Place(str(path))) from None
-        if len(data) > MAX_BYTES:
-            raise InputError(f"unpacked, this is larger than the limit of {MAX_BYTES >> 20} MiB.", Place(str(path)))
+    """A file's text, compressed or not."""
+    data = _unpacked(read_bytes(path, MAX_BYTES), Place(str(path)))
     try:
         return decode(data, str(path))
     except InputError:
@@ -86,6 +106,23 @@ def required(cell: str, what: str, place: Place) -> float:
         shown = f'"{cell}", which is negative or stands for unknown' if cell == "-1" else "not given"
         raise InputError(f"{what} is {shown}, and it is needed. Fill it in, or remove the line.", place)
     return value
+
+
+def in_seconds(cell: str) -> str:
+    """A length like 01:30:00 or 2-00:00:00 as plain seconds. Any other cell is left as it is."""
+    if ":" not in cell or not (clock := _CLOCK.fullmatch(cell)):
+        return cell
+    days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
+    return str(((days * 24 + hours) * 60 + minutes) * 60 + seconds)
+
+
+def moment(cell: str) -> float | None:
+    """The seconds since 1970 of an ISO 8601 time, in UTC unless it says otherwise. None for any other text."""
+    try:
+        found = datetime.fromisoformat(cell.upper())
+    except ValueError:
+        return None
+    return (found if found.tzinfo else found.replace(tzinfo=UTC)).timestamp()
 
 
 def whole(value: float, what: str, place: Place, least: int = 1) -> int:

@@ -34,6 +34,11 @@ def read(path: str | os.PathLike[str], unit: Unit | None = None) -> Trace:
         return swf.parse(text, source)
     if ours and len(ours.found) > 1:
         return tiresias.parse(ours, unit)
+    if re.search(r'"jobs"\s*:\s*\[', text) and (start := re.search(r"(?m)^[ \t]*\{", text)):
+        problem = "JSON may have nothing before its first brace, not even a comment."
+        raise InputError(
+            f"{problem} Remove what is above this line.", Place(source, text.count("\n", 0, start.end()) + 1)
+        )
     if record := re.search(r"(?m)^[ \t]*[^#;\s]", text):
         place = Place(source, text.count("\n", 0, record.start()) + 1)
         raise InputError(f"this is not a trace in a known format. Give {_KNOWN}.", place)

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from datetime import UTC, datetime
 
 from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
@@ -132,12 +131,10 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
 def _moment(cell: str | None, what: str, place: Place) -> float | None:
     if cell is None or re.fullmatch(r"\d{9,11}(?:\.\d+)?", cell):
         return tables.number(cell or "", what, place)
-    try:
-        moment = datetime.fromisoformat(cell.upper())
-    except ValueError:
+    if (moment := tables.moment(cell)) is None:
         advice = "Write times like 2027-01-05T10:00:00, as sacct does when SLURM_TIME_FORMAT is not set."
-        raise InputError(f'{what} is "{shorten(cell)}". {advice}', place) from None
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+        raise InputError(f'{what} is "{shorten(cell)}". {advice}', place)
+    return moment
 
 
 def _span(cell: str | None, what: str, place: Place) -> float | None:

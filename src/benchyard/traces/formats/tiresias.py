@@ -1,8 +1,9 @@
 """Tiresias's CSV, with further optional columns. Traces are also written in this format."""
 
+import re
 from collections.abc import Iterator
 
-from benchyard.errors import InputError, Place
+from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
 from benchyard.traces.model import Job, Trace, Unit, gather
 
@@ -21,6 +22,7 @@ COLUMNS = {
     "iterations": (),
 }
 _OPTIONAL = ("walltime", "num_cpu", "memory_gb", "gpu_utilization", "gpu_memory_gb", "traffic_mb_s")
+_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d")
 _TOTALS = ("total", "totals", "sum", "grand total")
 # The size of each model's 32-bit weights.
 _MODEL_MB = {
@@ -47,23 +49,41 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     advice = "A trace needs job_id, num_gpu or num_cpu, submit_time and duration."
     tables.need(table, ["job_id", size, "submit_time", "duration"], advice)
     idle: list[int] = []
-    jobs = list(_jobs(table, size, idle))
-    return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out={"uses no GPU": idle})
+    dated = next((bool(_DATE.match(cells["submit_time"])) for _, cells in table.rows()), False)
+    jobs = list(_jobs(table, size, dated, idle))
+    if dated and jobs:
+        origin = min(job.submit_s for job in jobs)
+        jobs = [job._replace(submit_s=round(job.submit_s - origin, 6)) for job in jobs]
+    doubts = []
+    if 0 < max((job.gpu_utilization or 0 for job in jobs), default=0) <= 1:
+        doubts.append(f"{table.place}: gpu_utilization is read as a percentage, and no job has more than 1%.")
+    left_out = {f"uses no {'processor' if by_cpus else 'GPU'}": idle}
+    return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out=left_out, warnings=doubts)
 
 
-def _jobs(table: tables.Table, size: str, idle: list[int]) -> Iterator[Job]:
+def _date(cell: str, place: Place) -> float:
+    if not _DATE.match(cell) or (moment := tables.moment(cell)) is None:
+        advice = "Write all of them as seconds, or all like 2027-01-05 10:00:00."
+        raise InputError(f'submit_time is "{shorten(cell)}". {advice}', place)
+    return moment
+
+
+def _jobs(table: tables.Table, size: str, dated: bool, idle: list[int]) -> Iterator[Job]:
     optional = [name for name in _OPTIONAL if name in table.found and name != size]
     for place, cells in table.rows():
         if not cells["job_id"]:
             raise InputError("job_id is not given. Fill it in, or remove the line.", place)
         if cells["job_id"].lower().rstrip(":") in _TOTALS:
             raise InputError("this row looks like a total, not a job. Remove it, or give it another job_id.", place)
-        submit = tables.required(cells["submit_time"], "submit_time", place)
-        duration = tables.required(cells["duration"], "duration", place)
+        when = cells["submit_time"]
+        submit = _date(when, place) if dated else tables.required(when, "submit_time", place)
+        duration = tables.required(tables.in_seconds(cells["duration"]), "duration", place)
+        if "walltime" in cells:
+            cells["walltime"] = tables.in_seconds(cells["walltime"])
         count = tables.required(cells[size], size, place)
         more = {name: tables.number(cells[name].removesuffix("%"), name, place) for name in optional}
         cpus, busy, traffic = more.get("num_cpu"), more.get("gpu_utilization"), more.get("traffic_mb_s")
-        if not count and cpus:
+        if not count:
             idle.append(place.line)
             continue
         if busy and busy > 100:

@@ -38,6 +38,9 @@ POLICIES: dict[str, type[Policy]] = {
 }
 MAX_TURNS = 50_000_000
 _PROMOTING = re.compile(r"(.*dlas.*)-(\d{1,6}(?:\.\d+)?)")
+# Names from the literature, for which the nearest spelling here is another policy.
+_KNOWN_AS = {"fcfs": "fifo", "srtf": "shortest", "srpt": "shortest", "srsf": "shortest-gpu", "las": "dlas"}
+_KNOWN_AS |= {"2d-las": "dlas-gpu", "tiresias": "dlas-gpu", "backfill": "easy", "rr": "time-slice"}
 _SHARING = {"horus": "fjf", "horus+": "dlas-gpu", "dlas-gpu-pack": "dlas-gpu"}
 
 
@@ -54,6 +57,8 @@ def _policy_class(settings: Settings) -> tuple[type[Policy], Settings]:
     if name in _SHARING:
         advice = f"Use --policy {_SHARING[name]} --placement pack."
         raise InputError(f"sharing GPUs, as {name} does, is a placement here. {advice}", Place("--policy"))
+    if name in _KNOWN_AS:
+        raise InputError(f"{name} has another name here. Use --policy {_KNOWN_AS[name]}.", Place("--policy"))
     if name == "gpu-demands":
         raise InputError("demand by size of job is a chart here. Use --charts png.", Place("--policy"))
     if name not in POLICIES:

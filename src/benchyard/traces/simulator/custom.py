@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import sys
 import traceback
 from collections.abc import Iterator
@@ -17,6 +18,11 @@ from benchyard.traces.simulator.ranking import Policy
 from benchyard.traces.simulator.state import Active, Settings, micros
 
 _LEAST_PERIOD_S = 0.001
+_MISTAKEN = {
+    **dict.fromkeys(("preempts", "preemptive", "preemption", "preemptible"), "preempt"),
+    **dict.fromkeys(("overtakes", "overtaking"), "overtake"),
+    "every": "every_s",
+}
 
 
 class Job(NamedTuple):
@@ -34,7 +40,8 @@ class Job(NamedTuple):
 
 @contextlib.contextmanager
 def _users_code(path: str) -> Iterator[None]:
-    """What it prints must not end up among the figures."""
+    """What it prints must not end up among the figures. As a script can, it may import the files beside it."""
+    sys.path.append(folder := os.path.dirname(os.path.abspath(path)))
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
@@ -43,7 +50,13 @@ def _users_code(path: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
         line = error.lineno if isinstance(error, SyntaxError) else frames[-1].lineno if frames else 0
-        raise InputError(f"the policy raised {type(error).__name__}: {error}", Place(path, line or 0)) from None
+        problem = f"the policy raised {type(error).__name__}: {error}"
+        if isinstance(error, AttributeError) and isinstance(error.obj, Job):
+            problem += f". A job has {', '.join(Job._fields)}."
+        raise InputError(problem, Place(path, line or 0)) from None
+    finally:
+        with contextlib.suppress(ValueError):
+            sys.path.remove(folder)
 
 
 def load(name: str) -> tuple[str, Any]:
@@ -73,6 +86,9 @@ class Custom(Policy):
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
         self._path, self._theirs = load(settings.policy)
+        for wrong, right in _MISTAKEN.items():
+            if hasattr(self._theirs, wrong) and not hasattr(self._theirs, right):
+                raise InputError(f"`{wrong}` would have no effect. Call it `{right}`.", Place(self._path))
         self.preempts = bool(getattr(self._theirs, "preempt", False))
         self.overtakes = bool(getattr(self._theirs, "overtake", True))
         if self.preempts and not self.overtakes:
