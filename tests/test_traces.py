@@ -130,6 +130,11 @@ def test_a_csv_trace_warns_of_jobs_without_gpus_and_of_fractions_for_percentages
     assert "percentage" in trace.warnings[0] and "t:2: this job is left out" in trace.warnings[1]
 
 
+def test_dates_that_a_spreadsheet_turned_into_numbers_are_noticed():
+    assert "spreadsheet" in trace_of(HEADER + "a,1,46392.42,5\nb,1,46401.5,5\n").warnings[0]
+    assert not trace_of(HEADER + "a,1,0.5,5\nb,1,46401.5,5\n").warnings
+
+
 def test_swf_makes_do_without_unknown_values_and_names_what_it_leaves_out():
     pieces = swf(4, 3, 2, 1, status=2) + swf(4, 3, 5, 1, status=3)
     trace = trace_of(

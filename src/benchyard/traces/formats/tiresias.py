@@ -23,6 +23,7 @@ COLUMNS = {
 }
 _OPTIONAL = ("walltime", "num_cpu", "memory_gb", "gpu_utilization", "gpu_memory_gb", "traffic_mb_s")
 _DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d")
+_DAYS = (36_526, 54_789)  # the years 2000 and 2050, as a spreadsheet numbers days
 _TOTALS = ("total", "totals", "sum", "grand total")
 # The size of each model's 32-bit weights.
 _MODEL_MB = {
@@ -57,6 +58,9 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     doubts = []
     if 0 < max((job.gpu_utilization or 0 for job in jobs), default=0) <= 1:
         doubts.append(f"{table.place}: gpu_utilization is read as a percentage, and no job has more than 1%.")
+    if all(_DAYS[0] < job.submit_s < _DAYS[1] for job in jobs) and any(job.submit_s % 1 for job in jobs):
+        advice = "If they are, save them like 2027-01-05 10:00:00."
+        doubts.append(f"{table.place}: submit_time is read as seconds, but looks like a spreadsheet's dates. {advice}")
     left_out = {f"uses no {'processor' if by_cpus else 'GPU'}": idle}
     return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out=left_out, warnings=doubts)
 
