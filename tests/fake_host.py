@@ -3,6 +3,8 @@
 import os
 import textwrap
 
+from benchyard.agent import system
+
 CPU = "sys/devices/system/cpu"
 RANGE_UJ = 262143328850
 
@@ -19,6 +21,13 @@ class FakeHost:
         monkeypatch.setenv("PATH", f"{self.root}/bin:{os.environ['PATH']}")
         for name in [name for name in os.environ if name.endswith("_VISIBLE_DEVICES")]:
             monkeypatch.delenv(name)
+        return self
+
+    def enter(self, monkeypatch):
+        """For the agent's code in this very process, which has read the variable already."""
+        monkeypatch.setattr(system, "_ROOT", str(self.root))
+        monkeypatch.setattr(system, "_REPLACED", ("/sys/", "/proc/sys/"))
+        assert system.path(f"/{CPU}") == str(self.root / CPU)
         return self
 
     def put(self, folder, **files):

@@ -27,6 +27,15 @@ def _turbo_file() -> str | None:
     return next((name for name in _TURBO if text(name)), None)
 
 
+def turbo_is_off() -> bool:
+    name = _turbo_file()
+    return name is not None and text(name) == _TURBO[name][False]
+
+
+def is_mode(name: str) -> bool:
+    return name in _TURBO or name.endswith("_governor")
+
+
 def _offered(policy: str) -> list[int]:
     return sorted(map(int, text(f"{policy}/scaling_available_frequencies").split()))
 
@@ -55,7 +64,8 @@ def obstacle(wanted: Message) -> str | None:
         offered, (low, high) = _offered(policy), _range(policy)
         if isinstance(khz, int) and offered and khz not in offered:
             return f"{in_words(khz)} is not available. Choose from {', '.join(map(in_words, offered))}"
-        if isinstance(khz, int) and not low <= khz <= high:
+        top_hidden = wanted.get("turbo") and turbo_is_off()
+        if isinstance(khz, int) and (khz < low or (khz > high and not top_hidden)):
             return f"{in_words(khz)} is not available. Choose from {in_words(low)} to {in_words(high)}"
     return None
 
@@ -88,6 +98,15 @@ def speeds(wanted: Message) -> Step:
         names = ["min_freq", "max_freq", *["setspeed"] * (text(f"{policy}/scaling_governor") == "userspace")]
         found.update({f"{policy}/scaling_{name}": khz for name in names})
     return found
+
+
+def ceilings() -> Step:
+    """An upper limit that was written while turbo was off would keep it from working."""
+    return {f"{policy}/scaling_max_freq": text(f"{policy}/cpuinfo_max_freq") for policy in _policies()}
+
+
+def is_fixed() -> bool:
+    return all(text(f"{policy}/scaling_min_freq") == text(f"{policy}/scaling_max_freq") for policy in _policies())
 
 
 def steps(values: Step) -> list[Step]:

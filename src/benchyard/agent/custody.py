@@ -6,6 +6,7 @@ import contextlib
 import fcntl
 import os
 import socket
+import zlib
 from typing import Mapping
 
 from . import system
@@ -41,7 +42,9 @@ class HostLock:
 def saved_path() -> str:
     """In the user's home, which outlasts a job and which nobody else can write to."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return os.path.join(state, "benchyard", f"untuned-{socket.gethostname()}.json")
+    top = system.path("/sys/")  # the values of a stand-in must never be written to the host's own files
+    whose = socket.gethostname() + f"-{zlib.crc32(os.fsencode(top)):08x}" * (top != "/sys/")
+    return os.path.join(state, "benchyard", f"untuned-{whose}.json")
 
 
 def recover(environment: Mapping[str, str]) -> list[str]:

@@ -17,6 +17,7 @@ from .wire import Message
 _CACHES = "/proc/sys/vm/drop_caches"
 _OTHERS_S = 60.0
 _READ_BACK_S = 2.0
+_APPLIED_S = 0.25
 _DROP_S = 600.0
 _SUDO = ("sudo", "-n")
 Pause = Callable[[float], bool]
@@ -52,7 +53,9 @@ class _Hands:
         return None
 
     def write(self, step: Step) -> None:
+        """One file that refuses does not keep the others from being written."""
         barred: dict[str, list[str]] = {}
+        refusals = []
         for path, value in ((system.path(name), value) for name, value in step.items()):
             if self._sudo and not os.access(path, os.W_OK):
                 barred.setdefault(value, []).append(path)
@@ -61,18 +64,34 @@ class _Hands:
                 with open(path, "w") as file:
                     file.write(value + "\n")
             except OSError as error:
-                raise Failure("setup", f"tune: cannot write {value} to {path}: {error.strerror}") from None
+                refusals.append(f"{value} to {path}: {error.strerror}")
         for value, paths in barred.items():
             if said := self._call([*_SUDO, "tee", *paths], value + "\n", _DROP_S):
-                raise Failure("setup", f"tune: cannot write {value} to {paths[0]}: {said}")
+                refusals.append(f"{value} to {paths[0]}: {said}")
+        if refusals:
+            raise Failure("setup", f"tune: cannot write {refusals[0]}")
 
-    def set(self, values: Step) -> None:
-        """A kernel may accept any number, and apply what it can a moment later."""
-        for step in cpufreq.steps(values) if _differing(values) else ():
-            self.write(step)
-        deadline = time.monotonic() + _READ_BACK_S
+    def set(self, values: Step, will_do: Callable[[], bool] = lambda: False) -> None:
+        """A kernel may accept any number, and apply what it can a moment later, which perhaps `will_do`.
+
+        What is right already is not written: a switch that the firmware holds refuses even its own value, and a limit
+        that only follows turbo would stop following it.
+        """
+        failures = []
+        modes = {name: value for name, value in values.items() if cpufreq.is_mode(name) and _differing({name: value})}
+        for part in (modes, {name: value for name, value in values.items() if not cpufreq.is_mode(name)}):
+            for step in cpufreq.steps(part) if _differing(part) else ():
+                try:
+                    self.write(step)
+                except Failure as failure:
+                    failures.append(failure)
+        if failures:
+            raise failures[0]
+        written = time.monotonic()
         while name := _differing(values):
-            if time.monotonic() > deadline:
+            if time.monotonic() > written + _APPLIED_S and will_do():
+                return
+            if time.monotonic() > written + _READ_BACK_S:
                 raise Failure("setup", f"tune: {name} reads {cpufreq.text(name)} after it was set to {values[name]}")
             time.sleep(0.01)
 
@@ -127,17 +146,25 @@ def applied(
             # Saved before anything changes: if we are killed, the next start can still put it back.
             _save(old, order["sudo"])
             undo.callback(lambda: list(map(fault, restore(environment))))
-            hands.set(cpufreq.modes(wanted))
-            hands.set(cpufreq.speeds(wanted))
+            _set_cpus(hands, wanted)
         if "drop_caches" in wanted and not order.get("rehearse"):
             os.sync()
             hands.write({_CACHES: "3"})
-            _drop_elsewhere(
-                () if order.get("rank") else wanted.get("also_drop_on", ()), order["sudo"], environment, pause
-            )
+        if not order.get("rank"):
+            _drop_elsewhere(order, environment, pause)
         if not pause(0 if order.get("rehearse") else wanted.get("settle", 0)):
             raise Failure("cancelled", "cancelled")
         yield
+
+
+def _set_cpus(hands: _Hands, wanted: Message) -> None:
+    was_off = cpufreq.turbo_is_off()
+    hands.set(cpufreq.modes(wanted))
+    if was_off and wanted.get("turbo") and "frequency" not in wanted:
+        hands.write(cpufreq.ceilings())
+    # With turbo off, intel_pstate may still name the turbo frequency as its highest, and stop at the one below.
+    lowered = wanted.get("frequency") == "max" and cpufreq.turbo_is_off()
+    hands.set(cpufreq.speeds(wanted), lambda: lowered and cpufreq.is_fixed())
 
 
 def _wait_for(lock: custody.HostLock, pause: Pause) -> None:
@@ -149,9 +176,11 @@ def _wait_for(lock: custody.HostLock, pause: Pause) -> None:
             raise Failure("cancelled", "cancelled")
 
 
-def _drop_elsewhere(hosts: Sequence[str], sudo: bool, environment: Mapping[str, str], pause: Pause) -> None:
-    """All at once. The line is one that any login shell reads alike."""
-    write = f'[ -w "$f" ] || s="{" ".join(_SUDO)}"; ' * sudo + 'sync && echo 3 | $s tee "$f" >/dev/null'
+def _drop_elsewhere(order: Message, environment: Mapping[str, str], pause: Pause) -> None:
+    """All at once. The line is one that any login shell reads alike. A rehearsal opens the file, and writes nothing."""
+    hosts: Sequence[str] = order["tune"].get("also_drop_on", ())
+    text = ":" if order.get("rehearse") else "sync && echo 3"
+    write = f'[ -w "$f" ] || s="{" ".join(_SUDO)}"; ' * order["sudo"] + f'{text} | $s tee "$f" >/dev/null'
     command = f"sh -c 's=; f=${system.ROOT_VARIABLE}{_CACHES}; {write}'"
     ssh = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--"]
     quiet, deadline = subprocess.DEVNULL, time.monotonic() + _DROP_S
