@@ -4,21 +4,29 @@ import csv
 import datetime
 import io
 import json
+import os
+import resource
 import shutil
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from fake_grid5000 import Api
 from fake_host import RANGE_UJ, FakeHost
 
 import benchyard
+from benchyard import cli
+from benchyard.agent import sampling, system
+from benchyard.agent.disturbances import Disturbances
+from benchyard.analysis import series
 
 NVIDIA = """
     case $1 in
     --query-gpu=index,name) printf '0, A100\\n1, A100\\n' ;;
-    *) printf '0, GPU-a, 40, 100, 1024, 4096, 10\\n1, GPU-b, 50, {power}, 2048, 4096, 90\\n'; echo >>"$0.calls" ;;
+    *) printf '0, GPU-a, 40, 100, 1024, 4096, 10\\n1, GPU-b, 50, {power}, 2048, 4096, 90\\n'; echo $PPID >>"$0.calls" ;;
     esac
 """
 
@@ -34,8 +42,34 @@ def until_called(host, tool, count=3):
     return f"touch {calls}; n=$(wc -l <{calls}); until [ $(wc -l <{calls}) -gt $((n + {count})) ]; do sleep 0.02; done"
 
 
+def called(host, tool, count=2):
+    """A tool is not called again before its last answer has been read."""
+    (calls := host.root / f"bin/{tool}.calls").touch()
+    return f"[ $(wc -l <{calls}) -ge {count} ]"
+
+
 def warnings(caplog):
     return [record.message for record in caplog.records if record.levelname == "WARNING"]
+
+
+def printed(*arguments):
+    return CliRunner().invoke(cli.benchyard, arguments, catch_exceptions=False).stdout
+
+
+def sampled(monitors, until, window_s=0, **order):
+    """The faults and the series of monitors that watch the script `until`, here and with no agent.
+
+    The run is said to have begun `window_s` earlier than it did.
+    """
+    order = {"names": {"run.dir": ".", "host.name": "h"}, "base": ".", "gpu_vendor": None, "sudo": False} | order
+    order = {"monitors": monitors, "devices": {}, "site_devices": {}, "prepared_env": {}, "secrets": {}} | order
+    watch = sampling.Sampling(order, os.environ, "monitors.jsonl")
+    watch.begin(follows=False)
+    with subprocess.Popen(["sh", "-c", f"until {until}; do sleep 0.02; done"], stdout=subprocess.PIPE) as command:
+        watch.until_readable(command.stdout.fileno())
+    watch._began -= window_s
+    watch.end()
+    return " ".join(watch.finish(lambda _: False, order.get("crowded", False))), series.read(Path())
 
 
 def exported(rows):
@@ -45,29 +79,34 @@ def exported(rows):
 def test_samples_cover_just_the_run_and_are_exported_tidily(bench):
     (row,) = bench.run("""
         params: {n: [1]}
-        setup: sleep 0.3
-        teardown: sleep 0.3
-        run: sleep 0.5; rm -rf "$BENCHYARD_RUN_DIR"/*
-        monitors: [{cpu: {every: 50ms}}, {memory: {every: 50ms}}, swap, network]
+        setup: date +%s.%N >>log; touch calls
+        teardown: date +%s.%N >>log
+        run: until [ $(wc -l <calls) -gt 3 ]; do sleep 0.02; done; rm -rf "$BENCHYARD_RUN_DIR"/*
+        monitors:
+          - {cpu: {every: 50ms}, memory: {every: 50ms}, clock: {run: echo 1 | tee -a calls, every: 50ms}}
+          - swap
+          - network
     """)
     metrics, samples = row["metrics"], exported("samples")
     assert 0 <= metrics["cpu_percent_mean"] <= metrics["cpu_percent_busy_mean"] <= metrics["cpu_percent_max"] <= 100
     assert metrics["memory_used_bytes_max"] > 0 and metrics["network_sent_bytes"] >= 0
     (cpu,) = [each for each in exported("series") if each["series"] == "cpu_percent"]
     assert float(cpu["mean"]) == pytest.approx(metrics["cpu_percent_mean"]) and cpu["source"] == "/proc/stat"
-    assert metrics["wall_s"] <= float(cpu["window_s"]) < metrics["wall_s"] + 0.55
+    set_up, torn_down = map(float, bench.lines())
+    start = series.read(bench.results / row["dir"])[0].start
+    assert set_up < start and start + metrics["wall_s"] <= start + float(cpu["window_s"]) < torn_down
     assert all(0 < float(each["time_s"]) <= float(cpu["window_s"]) and each["n"] == "1" for each in samples)
     assert "cpu0" in {each["device"] for each in samples if each["series"] == "core_percent"}
 
 
 def test_each_run_is_charged_for_its_own_gpu_and_marked_for_the_host_it_shared(bench, host):
     host.tool("nvidia-smi", NVIDIA.format(power=300))
+    both_asked_twice = f"[ $(sort {host.root}/bin/nvidia-smi.calls | uniq -d | wc -l) = 2 ]"
     rows = bench.run(
         f"""
         params: {{n: [1, 2]}}
         resources: {{gpus: 1}}
-        setup: touch ${{{{ n }}}}; until [ -e 1 ] && [ -e 2 ]; do sleep 0.02; done
-        run: echo $CUDA_VISIBLE_DEVICES; {until_called(host, "nvidia-smi", 12)}
+        run: echo $CUDA_VISIBLE_DEVICES; until {both_asked_twice}; do sleep 0.05; done
         monitors: [{{gpu: {{every: 30ms}}}}, network]
         metrics: {{per_watt: {{expr: 600 / gpu_power_w_mean}}}}
         """,
@@ -81,6 +120,24 @@ def test_each_run_is_charged_for_its_own_gpu_and_marked_for_the_host_it_shared(b
     }
     assert all(row["warnings"][-1].startswith("shared: ") for row in rows)
     assert {(each["series"][:3], each["shared"]) for each in exported("series")} == {("gpu", "false"), ("net", "true")}
+
+
+@pytest.mark.parametrize(("env", "shared"), [({}, True), ({"CUDA_VISIBLE_DEVICES": "1"}, False)])
+def test_gpus_that_runs_had_together_are_marked_as_shared(host, env, shared):
+    host.tool("nvidia-smi", NVIDIA.format(power=300))
+    _, found = sampled([{"name": "gpu", "every_s": 0.02}], called(host, "nvidia-smi"), env=env, crowded=True)
+    assert {each.shared for each in found} == {shared}
+
+
+@pytest.mark.parametrize(
+    ("rocr", "hip", "devices"), [(None, "1", "1"), ("2,3", "1", "3"), ("2,3", "2,3", "23"), ("0", None, "0")]
+)
+def test_hip_chooses_among_the_gpus_that_rocm_shows(host, rocr, hip, devices):
+    cards = json.dumps([{"gpu": number, "usage": {"gfx_activity": 5}} for number in range(4)])
+    host.tool("amd-smi", f"echo '{cards}'; echo >>$0.calls")
+    env = {f"{name}_VISIBLE_DEVICES": value for name, value in (("ROCR", rocr), ("HIP", hip)) if value}
+    _, found = sampled([{"name": "gpu", "every_s": 0.02}], called(host, "amd-smi"), env=env, gpu_vendor="AMD")
+    assert {each.device for each in found} == set(devices)
 
 
 def test_flagperf_s_file_has_each_chip_and_the_result_lines(bench, host):
@@ -98,11 +155,24 @@ def test_flagperf_s_file_has_each_chip_and_the_result_lines(bench, host):
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        (NVIDIA.format(power="[N/A]"), "nvidia-smi has no reading of gpu_power_w for device 1"),
         ('echo >>"$0.calls"; echo Failed to initialize NVML; exit 18', "exit code 18: Failed to initialize NVML"),
+        ('echo >>"$0.calls"; exec yes', "nvidia-smi printed over a megabyte"),
+    ],
+    ids=["dying", "flooding"],
+)
+def test_a_tool_that_fails_is_quoted_and_called_again(host, script, said):
+    host.tool("nvidia-smi", script)
+    faults, found = sampled([{"name": "gpu", "every_s": 0.02}], called(host, "nvidia-smi"))
+    assert said in faults and not found
+
+
+@pytest.mark.parametrize(
+    ("script", "said"),
+    [
+        (NVIDIA.format(power="[N/A]"), "nvidia-smi has no reading of gpu_power_w for device 1"),
         ('[ $2 = --format=csv,noheader ] || { seq 9 >>"$0.calls"; exec sleep 300; }', "reading"),
     ],
-    ids=["no reading", "dying", "hanging"],
+    ids=["no reading", "hanging"],
 )
 def test_a_bad_tool_gives_a_gap_and_one_warning_and_never_a_verdict(bench, host, caplog, script, said):
     host.tool("nvidia-smi", script)
@@ -126,7 +196,7 @@ def test_missing_tools_are_named_by_check_and_once_by_run(bench, host, caplog, m
     rows = bench.run("run: ['true']\nmonitors: [gpu, power, {fan: {run: [no-such-tool]}}]\nrepeat: 3")
     assert all(row["status"] == "passed" and len(row["metrics"]) == 4 for row in rows)
     assert [text.split()[3] for text in warnings(caplog)[:3]] == ["gpu", "power", "fan"]
-    assert "the host has no RAPL; there is no ipmitool" in bench.cli("check", "c.yaml").stdout
+    assert "the host has no RAPL; there is no ipmitool" in printed("check", "c.yaml")
 
 
 def test_rapl_counts_each_package_once_over_a_wrap_however_short_the_run(bench, host):
@@ -143,18 +213,18 @@ def test_rapl_counts_each_package_once_over_a_wrap_however_short_the_run(bench, 
     found = {name: row["metrics"][name] for name in row["metrics"] if name.endswith(("_j", "ops"))}
     joules = {"energy_j": 23, "rapl_energy_j": 23, "rapl_dram_energy_j": 7, "rapl_psys_energy_j": 90, "ops": 2}
     assert found == pytest.approx(joules, rel=1e-3)
-    assert "energy_j are from RAPL" in bench.cli("summary").stdout
+    assert "energy_j are from RAPL" in printed("summary")
 
 
-def test_a_wrap_that_cannot_be_corrected_is_dropped_and_said(bench, host, caplog):
-    zone = host.zone("intel-rapl:0", "package-0", 9_000_000, range_uj=None)
-    (row,) = bench.run(f"run: echo 5 >{zone}\nmonitors: {{power: {{every: 1h}}}}")
-    assert row["status"] == "passed" and "energy_j" not in row["metrics"] and "range is unknown" in warnings(caplog)[0]
+def test_a_wrap_that_cannot_be_corrected_is_dropped_and_said(host, monkeypatch):
+    zone = host.enter(monkeypatch).zone("intel-rapl:0", "package-0", 9_000_000, range_uj=None)
+    faults, found = sampled([{"name": "power", "every_s": 3600}], f"echo 5 >{zone}")
+    assert found and not series.metrics(found, 1) and "range is unknown" in faults
 
 
 @pytest.mark.parametrize(("state", "watts"), [("activated", 220), ("deactivated", 98)])
-def test_ipmi_falls_back_on_its_sensors(bench, host, state, watts):
-    host.tool(
+def test_ipmi_falls_back_on_its_sensors(host, monkeypatch, state, watts):
+    host.enter(monkeypatch).tool(
         "ipmitool",
         f"""
         echo >>"$0.calls"
@@ -162,8 +232,15 @@ def test_ipmi_falls_back_on_its_sensors(bench, host, state, watts):
         printf 'PS1 Input | 50 Watts | ok\\nPwr Consumption  | 98 Watts   | ok\\nPS2 | no reading | ns\\n'
         """,
     )
-    (row,) = bench.run(f"run: {until_called(host, 'ipmitool', 4)}\nmonitors: {{power: {{every: 30ms}}}}")
-    assert row["metrics"]["power_w_mean"] == row["metrics"]["ipmi_power_w_max"] == watts
+    metrics = series.metrics(sampled([{"name": "power", "every_s": 0.02}], called(host, "ipmitool", 3))[1], 1)
+    assert metrics["power_w_mean"] == metrics["ipmi_power_w_max"] == watts
+
+
+def test_a_lack_of_permission_for_ipmi_is_foreseen(host, monkeypatch):
+    host.enter(monkeypatch).tool("ipmitool", "exit 1")
+    host.put("sys/class/ipmi/ipmi99")
+    assert "only root may ask IPMI: give the site" in sampling.foreseen([{"name": "power"}], False, os.environ)[0]
+    assert not sampling.foreseen([{"name": "power"}], True, os.environ)
 
 
 class Kwollect(Api):
@@ -183,22 +260,36 @@ class Kwollect(Api):
         ]
 
 
-def test_kwollect_is_asked_for_the_window_afterwards_and_again_if_it_lags(bench, host, caplog):
+def test_kwollect_is_asked_for_the_window_afterwards_and_again_if_it_lags(bench, host, request):
     api = Kwollect()
-    try:
-        (row,) = bench.run(f"run: sleep 0.3\nmonitors: {{power: {{api: '{api.url}'}}}}")
-    finally:
-        api.close()
+    request.addfinalizer(api.close)
+    (row,) = bench.run(f"run: sleep 0.3\nmonitors: {{power: {{api: '{api.url}'}}}}")
     (window_s,) = {float(each["window_s"]) for each in exported("series")}
     assert row["metrics"]["energy_j"] == row["metrics"]["kwollect_energy_j"] == pytest.approx(100 * window_s)
     assert len(api.requests) == 2 and f"nodes={socket.gethostname().partition('.')[0]}&" in api.requests[0]
-    (row,) = bench.run(fresh=True)
-    assert row["status"] == "passed" and "energy_j" not in row["metrics"] and "cannot read" in warnings(caplog)[0]
+
+
+@pytest.mark.parametrize(
+    ("status", "offsets_s", "said"),
+    [
+        (503, [], "cannot read"),
+        (200, [], "has no wattmetre_power_watt for this node"),
+        (200, [-60], "a run fell between two of Kwollect's samples"),
+        (200, [-60, 50], "no samples for a part of a run"),
+    ],
+)
+def test_what_kwollect_lacks_is_said(host, request, status, offsets_s, said):
+    api, now = Api(), datetime.datetime.now(datetime.UTC)
+    request.addfinalizer(api.close)
+    times = [(now + datetime.timedelta(seconds=offset)).isoformat() for offset in offsets_s]
+    api.failures = [(status, [{"timestamp": at, "metric_id": "wattmetre_power_watt", "value": 9} for at in times])]
+    faults, found = sampled([{"name": "power", "api": api.url}], "true", window_s=100)
+    assert said in faults and "energy_j" not in series.metrics(found, 1)
 
 
 def test_one_s_own_monitor_may_end_each_time_or_go_on(bench):
     (row,) = bench.run(r"""
-        run: until [ -e done ] && [ "$(cat calls)" = 111 -o -e more ]; do sleep 0.02; done; sleep 0.3
+        run: until [ -e done ] && [ -e more ]; do sleep 0.02; done
         monitors:
           - fan: {run: 'printf 1 >>calls; [ $(wc -c <calls) -lt 3 ] || touch more; echo fan1 at 4.2E3', every: 20ms}
           - pdu_w:
@@ -208,6 +299,76 @@ def test_one_s_own_monitor_may_end_each_time_or_go_on(bench):
     """)
     assert [row["metrics"][name] for name in ("fan_mean", "pdu_w_mean", "pdu_w_max")] == [4200, 22.5, 30]
     assert {each["device"]: each["samples"] for each in exported("series") if each["unit"]} == {"a": "2", "b": "1"}
+
+
+def test_one_s_own_monitor_has_the_run_s_environment_and_keeps_its_secrets(bench, caplog, monkeypatch):
+    monkeypatch.setenv("TOKEN", "open-sesame")
+    bench.write("export WATTS=42", "env/bin/activate")
+    (row,) = bench.run("""
+        secrets: [TOKEN]
+        activate: . env/bin/activate
+        run: touch calls; until [ $(wc -l <calls) -gt 1 ]; do sleep 0.02; done
+        monitors:
+          - pdu: {run: 'echo $TOKEN $WATTS; echo >>calls; exit 1', regex: '(?P<device>.+) (\\d+)', every: 20ms}
+    """)
+    assert row["metrics"]["pdu_mean"] == 42 and "exit code 1: *********** 42" in warnings(caplog)[0]
+    assert not [path for path in bench.results.rglob("*") if path.is_file() and b"sesame" in path.read_bytes()]
+
+
+def test_a_monitor_that_floods_falls_silent_or_cannot_start_is_named_and_spoils_no_other(bench):
+    faults, found = sampled(
+        [
+            {"name": "flood", "run": "echo $$ >pid; exec yes 1"},
+            {"name": "silent", "run": "echo 5; touch said; exec sleep 300", "unit": "W"},
+            {"name": "newer", "run": "echo 5", "regex": "(?unknown)"},
+            {"name": "clock", "run": "echo 1; [ ! -e said ] || echo >>calls", "every_s": 0.02},
+            {"name": "memory", "every_s": 3600},
+        ],
+        "[ -s pid ] && ! grep -qs 'State:.[RSD]' /proc/$(cat pid)/status && [ -s calls ] && [ $(wc -l <calls) -gt 2 ]",
+        window_s=1000,
+    )
+    assert "flood misses readings: its command printed over 2,000 lines a second" in faults
+    assert "silent misses readings: its command gave no reading in the last" in faults
+    assert "newer misses readings: the host's Python is too old" in faults
+    assert "memory misses readings: a run ended before its first reading" in faults
+    assert {"clock", "silent"} <= {each.name for each in found} and Path("monitors.jsonl").stat().st_size < 1e6
+
+
+@pytest.mark.slow
+def test_what_a_monitor_leaves_behind_is_reaped_during_the_run(bench):
+    (row,) = bench.run("""
+        run: until [ -s pids ] && [ ! -e /proc/$(head -1 pids) ]; do sleep 0.05; done
+        timeout: 30s
+        monitors: [{forks: {run: 'sleep 300 >/dev/null 2>&1 & echo $! | tee -a pids', every: 100ms}}]
+    """)
+    assert row["status"] == "passed"
+
+
+@pytest.mark.slow
+def test_a_run_does_not_wait_for_ever_for_the_process_that_samples(bench, caplog):
+    (row,) = bench.run("""
+        run: until [ -s pid ]; do sleep 0.02; done; kill -STOP $(cat pid)
+        monitors: [{whoami: {run: echo $PPID | tee pid, every: 1h}}]
+    """)
+    assert row["status"] == "passed" and "as it did not answer" in warnings(caplog)[0]
+
+
+def test_the_work_of_children_that_nobody_waited_for_is_not_others_load(host, monkeypatch):
+    def spend(ticks):
+        host.put("proc", stat="".join(f"cpu{name} {ticks} 0 0 0 0 0 0 0\n" for name in ("", 0)))
+
+    monkeypatch.setattr(system, "reread", lambda name: (host.root / name[1:]).read_bytes())
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0})
+    found = []
+    for reaped_s in (100, 0):
+        spend(0)
+        monkeypatch.setattr(resource, "getrusage", lambda _: (0, 0))
+        watch = Disturbances()
+        watch._before.at -= 100
+        spend(100 * os.sysconf("SC_CLK_TCK"))
+        monkeypatch.setattr(resource, "getrusage", lambda _, used=(reaped_s, 0): used)
+        found.append([text for text in watch.since_mark(0.0) if text.startswith("load")])
+    assert [len(each) for each in found] == [0, 1]
 
 
 def test_a_profiler_wraps_the_command_and_leaves_its_file(bench):
@@ -236,7 +397,7 @@ def test_swapping_steal_heat_and_others_load_are_shown_beside_the_result(bench, 
     """)
     assert calm["warnings"] == [] and disturbed["status"] == "passed"
     assert [text.partition(":")[0] for text in disturbed["warnings"]] == ["swapping", "steal", "throttling", "load"]
-    said = bench.cli("summary").stdout
+    said = printed("summary")
     assert "1 swapping, 1 steal, 1 throttling, 1 load" in said and "the hypervisor took 25% of the CPU time" in said
 
 

@@ -146,6 +146,15 @@ def test_energy_is_summed_over_hosts_only_if_each_has_it():
     assert "energy_j" not in series.metrics([both[0], made([None, None], rank=1)], hosts=2)
 
 
+def test_a_host_that_heard_late_of_the_end_keeps_all_its_traffic(tmp_path):
+    columns = {"group": 0, "columns": [["network_sent_bytes_per_s", None, "B/s"]]}
+    for name, follows, window_s in (("monitors.jsonl", False, 0.5), ("monitors.jsonl.1", True, 0.8)):
+        sample = [0, window_s, window_s, [1000 / window_s]]
+        lines = [{"host": name, "follows": follows}, columns, sample, {"window_s": window_s}]
+        (tmp_path / name).write_text("\n".join(map(json.dumps, lines)))
+    assert series.metrics(series.read(tmp_path), hosts=2)["network_sent_bytes"] == 2000
+
+
 def test_a_host_that_heard_late_of_the_end_is_cut_to_the_run_s_window_and_damage_is_a_gap(tmp_path):
     columns = {"group": 0, "source": "RAPL", "every_s": 1, "columns": [["power_w", None, "W"]]}
     for name, follows, count in (("monitors.jsonl", False, 2), ("monitors.jsonl.1", True, 9)):

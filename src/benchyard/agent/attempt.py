@@ -208,10 +208,9 @@ class _Attempt:
 
     def _note_disturbances(self, helped_s: float) -> None:
         """What setup left running is part of the run. Other runs' work, and a daemon's for MPI, is none of others'."""
-        used = self._event["metrics"]
         known = self._order["alone"] and "user_s" not in self._event.get("bounds", ())
-        own_s = used["user_s"] + used["sys_s"] + max(0.0, helped_s) if known else None
-        if found := self._worker.disturbances.since_mark(own_s) + self._order.get("warnings", []):
+        found = self._worker.disturbances.since_mark(max(0.0, helped_s) if known else None)
+        if found := found + self._order.get("warnings", []):
             self._event["warnings"] = found
 
     def _failure(self, code: int, number: int) -> Failure:

@@ -6,7 +6,7 @@ import os
 import re
 
 from . import system
-from .recording import Column, Counting, Recording
+from .recording import TOO_SHORT, Column, Counting, Recording
 from .wire import Message
 
 _SECTOR_BYTES = 512
@@ -75,13 +75,23 @@ def _in_use(total: bytes, free: bytes) -> tuple[int, int] | None:
 class Memory(_FromProc):
     source = "/proc/meminfo"
     _at_first: tuple[int, int] | None = None
+    _sampled = False
 
     def begin(self) -> None:
         self._at_first = _in_use(b"MemTotal:", b"MemAvailable:")
 
+    def tick(self, now_s: float) -> None:
+        self._sampled = True
+        super().tick(now_s)
+
+    def end(self, now_s: float) -> None:
+        if not self._sampled:
+            self.fault(TOO_SHORT)
+
     def levels(self, now_s: float) -> dict[Column, float | None]:
         now = _in_use(b"MemTotal:", b"MemAvailable:")
         if not now or not self._at_first:
+            self.fault(f"{self.source} has no MemAvailable")
             return {}
         return {
             ("memory_used_bytes", None, "B"): now[0],

@@ -60,10 +60,10 @@ class Crew:
         return self._preparers[home]
 
     def send(self, to: Worker, order: Message) -> None:
-        number = order["environment"]
-        if number not in to.environments:
-            to.environments.add(number)
-            to.channel.send({"do": "environment", "number": number, "variables": self.environments[number]})
+        for number in [order[name] for name in ("environment", "base_environment") if name in order]:
+            if number not in to.environments:
+                to.environments.add(number)
+                to.channel.send({"do": "environment", "number": number, "variables": self.environments[number]})
         to.channel.send(order)
 
     def dismiss(self) -> None:

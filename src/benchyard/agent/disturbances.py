@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import resource
 import time
 from typing import Collection
 
@@ -19,6 +20,7 @@ _MOST_HELD_BACK = 0.02
 class _State:
     def __init__(self, heat_files: Collection[str], quota_file: str) -> None:
         self.at = time.monotonic()
+        self.children_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         self.ticks = system.cpu_ticks()
         self.vmstat = system.read("/proc/vmstat")
         self.heat = sum([system.number(name) or 0 for name in heat_files])
@@ -62,8 +64,8 @@ class Disturbances:
         if time.monotonic() - self._before.at > _STALE_S:
             self._before = _State(*self._files)
 
-    def since_mark(self, own_cpu_s: float | None) -> list[str]:
-        """With no `own_cpu_s`, the run's work cannot be told from others'."""
+    def since_mark(self, helped_s: float | None) -> list[str]:
+        """The run's work is `helped_s` and that of all we have reaped. With None, it cannot be told from others'."""
         before = self._before
         if time.monotonic() - before.at < _SHORTEST_S:
             return []
@@ -81,7 +83,7 @@ class Disturbances:
             found.append("throttling: the CPU was slowed for its heat")
         elif (held_s := now.held_back_s() - before.held_back_s()) > _MOST_HELD_BACK * span_s:
             found.append(f"throttling: a CPU limit held processes back for {held_s:.2f} s")
-        others = 0 if own_cpu_s is None else (worked_s - own_cpu_s) / span_s
+        others = 0 if helped_s is None else (worked_s - helped_s - (now.children_s - before.children_s)) / span_s
         if ours and others >= max(0.5, 0.1 * len(ours)):
             found.append(f"load: other processes kept {min(others, len(ours)):.1f} of {len(ours)} CPUs busy")
         return found

@@ -151,13 +151,21 @@ def _environment(vendor: Vendor, base: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
+def _given(vendor: Vendor, variables: Mapping[str, str]) -> list[str] | None:
+    given: list[str] | None = None
+    for chosen in (variables[name] for name in (vendor.variable, vendor.narrower) if name in variables):
+        words = [word.strip() for word in chosen.split(",")]
+        among = dict(zip(map(str, range(len(given))), given)) if given else {}
+        given = [among[word] for word in words] if set(words) <= among.keys() else given or words
+    return given
+
+
 def tools(known: str | None, base: Mapping[str, str], variables: Mapping[str, str]) -> list[Tool]:
     """The host's tools, those of the `known` vendor first. `variables` are the run's."""
     found = []
     for name in sorted(VENDORS, key=lambda name: name != known):
         vendor = VENDORS[name]
-        environment, chosen = _environment(vendor, base), variables.get(vendor.variable)
-        given = None if chosen is None else [word.strip() for word in chosen.split(",")]
+        environment, given = _environment(vendor, base), _given(vendor, variables)
         for command, layout in vendor.tools if given is None or set(given) - {"", "-1", "NoDevFiles"} else ():
             argv = command.split()
             if shutil.which(argv[0], path=environment.get("PATH")):

@@ -8,15 +8,20 @@ import os
 import re
 import signal
 import subprocess
-from typing import Callable, Dict, Mapping, NamedTuple, Optional, Sequence
+from typing import Callable, Collection, Dict, Mapping, NamedTuple, Optional, Sequence
 
 from . import folders
-from .recording import Column, Monitor, Recording
+from .recording import TOO_SHORT, Column, Monitor, Recording
 from .wire import Message
 
 CALL_S = 10.0
 _MOST_BYTES = 1 << 20
 _SLOW_S = 2.0
+_EXIT_S = 0.5  # a process closes its output a moment before it has an exit code
+_MOST_LINES_PER_S = 2000
+_BURST_LINES = 10_000
+_LINE_BYTES = 200
+_SHORTEST_SECRET = 6  # a shorter one would match real readings
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 Readings = Dict[Column, Optional[float]]
 
@@ -43,7 +48,8 @@ class _Calling(Monitor):
         super().__init__(settings, recording)
         self._process: subprocess.Popen[bytes] | None = None
         self._output = b""
-        self._called_s = 0.0
+        self._called_s = self._heard_s = self._longest_s = 0.0
+        self._secrets: Collection[str] = ()
         self._columns: tuple[Column, ...] = ()
 
     def _call(self, argv: Sequence[str], environment: Mapping[str, str], folder: str | None, now_s: float) -> None:
@@ -62,7 +68,7 @@ class _Calling(Monitor):
             self._gap(now_s, f"cannot start {argv[0]}: {error.strerror}")
         else:
             assert self._process.stdout
-            self.descriptor = self._process.stdout.fileno()
+            self.descriptor, self.pid = self._process.stdout.fileno(), self._process.pid
 
     def _take(self) -> bool:
         """Returns whether more may come."""
@@ -73,7 +79,7 @@ class _Calling(Monitor):
 
     def _hang_up(self, patience_s: float = 0) -> int | None:
         """The exit code, if it ended by itself. One that is stuck in a driver is not waited for."""
-        process, self._process, self.descriptor = self._process, None, None
+        process, self._process, self.descriptor, self.pid = self._process, None, None, None
         if not process or not process.stdout:
             return None
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -87,22 +93,32 @@ class _Calling(Monitor):
         self._columns = tuple(dict.fromkeys((*self._columns, *readings)))
         self.recording.samples(self, self._columns, now_s, 0, [readings.get(column) for column in self._columns])
 
+    def _heard_at(self, now_s: float) -> None:
+        self._longest_s, self._heard_s = max(self._longest_s, now_s - self._heard_s), now_s
+
+    def _text(self, output: bytes) -> str:
+        text = output.decode(errors="replace")
+        for secret in self._secrets:
+            text = text.replace(secret, "*" * len(secret))
+        return text
+
     def _gap(self, now_s: float, why: str) -> None:
         self.fault(why)
         if self._columns:
             self._record({}, now_s)
 
     def _failed(self, code: int | None) -> str:
-        said = folders.last_words(self._output.decode(errors="replace"))
-        return f"{self.source} {f'ended with exit code {code}' if code else 'gave no reading'}" + f": {said}" * bool(
-            said
-        )
+        said = folders.last_words(self._text(self._output))
+        what = f"ended with exit code {code}" if code else "gave no reading"
+        return f"{self.source} {what}" + f": {said}" * bool(said)
 
     def end(self, now_s: float) -> None:
         if self._process and not self._columns and now_s - self._called_s > _SLOW_S:
-            self.fault(f"{self.source} gave no reading before the run ended")
+            self.fault(f"{self.source} gave no reading before the run ended. It may hang, or not flush its output")
         elif not self._columns:
-            self.fault("a run ended before its first reading. Give it a shorter `every`")
+            self.fault(TOO_SHORT)
+        elif self._process and now_s - self._heard_s > max(_SLOW_S, 3 * self.every_s, 3 * self._longest_s):
+            self.fault(f"{self.source} gave no reading in the last {now_s - self._heard_s:.0f} s of a run")
         self._hang_up()
 
 
@@ -122,13 +138,18 @@ class Polling(_Calling):
 
     def hear(self, now_s: float) -> None:
         if self._take():
+            if len(self._output) == _MOST_BYTES:
+                self._hang_up()
+                self._gap(now_s, f"{self.source} printed over a megabyte")
             return
-        code = self._hang_up(0.05)
         try:
             readings = self._tools[0].parse(self._output.decode(errors="replace"))
         except (ValueError, LookupError, TypeError, AttributeError):
             readings = {}
-        if any(value is not None for value in readings.values()):
+        answered = any(value is not None for value in readings.values())
+        code = self._hang_up(0.05 if answered else _EXIT_S)
+        if answered:
+            self._heard_at(now_s)
             self._record(readings, now_s)
             for name, device, _ in (column for column in self._columns if readings.get(column) is None):
                 self.fault(f"{self.source} has no reading of {name}" + f" for device {device}" * bool(device))
@@ -143,11 +164,13 @@ class Polling(_Calling):
 class Own(_Calling):
     """The user's command. Each line that matches is a sample, and the command is started again when it has ended."""
 
-    def __init__(self, settings: Message, recording: Recording, environment: Mapping[str, str], folder: str) -> None:
+    def __init__(self, settings: Message, recording: Recording, environment: Mapping[str, str], order: Message) -> None:
         super().__init__(settings, recording)
         run = settings["run"]
         self._argv = ["/bin/sh", "-c", run] if isinstance(run, str) else run
-        self._environment, self._folder, self._unit = environment, folder, settings.get("unit")
+        self._environment, self._folder, self._unit = environment, order["base"], settings.get("unit")
+        self._secrets = [secret for secret in order["secrets"].values() if len(secret) >= _SHORTEST_SECRET]
+        self._lines = 0.0
         self._pattern = re.compile(settings.get("regex") or rf"(?<![\w.]){_NUMBER.pattern}")
         self._line, self._heard = b"", False
         self.source, self.due_s = "its command", 0.0
@@ -163,9 +186,15 @@ class Own(_Calling):
         more = self._take()
         *lines, line = re.split(rb"[\r\n]", self._line + self._output[known:] + b"\n" * (not more))
         self._line = line[-4096:]
-        for match in filter(None, (self._pattern.search(line.decode(errors="replace")) for line in lines)):
+        self._lines += max(len(lines), (len(self._output) - known) / _LINE_BYTES)
+        if self._lines > _BURST_LINES + _MOST_LINES_PER_S * now_s:
+            self._hang_up()
+            self._gap(now_s, f"its command printed over {_MOST_LINES_PER_S:,} lines a second, and was stopped")
+            self.due_s = math.inf
+            return
+        for match in filter(None, map(self._pattern.search, map(self._text, lines))):
             self._sample(match, now_s)
-        if not more and ((code := self._hang_up(0.05)) or not self._heard):
+        if not more and ((code := self._hang_up(0.05 if self._heard else _EXIT_S)) or not self._heard):
             self._gap(now_s, self._failed(code))
 
     def _sample(self, match: re.Match[str], now_s: float) -> None:
@@ -175,6 +204,7 @@ class Own(_Calling):
         column = self.name, match["device"] if "device" in named else None, self._unit
         if column in self._columns or len(self._columns) < 1000:
             self._columns, self._heard = tuple(dict.fromkeys((*self._columns, column))), True
+            self._heard_at(now_s)
             self.recording.samples(self, (column,), now_s, 0, [number(text)])
         if number(text) is None:
             self.fault(f'"{str(text)[:40]}" is not a number')

@@ -65,7 +65,7 @@ class Rapl(Counting):
             return [system.number(name) for name in self._files]
         try:
             command = [*self._sudo, "cat", *map(system.path, self._files)]
-            words = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5).stdout.split()
+            words = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=3).stdout.split()
         except (OSError, subprocess.TimeoutExpired):
             words = []
         whole = len(words) == len(self._files) and all(map(bytes.isdigit, words))
@@ -101,6 +101,15 @@ def _sensors(text: str) -> float | None:
     return max(map(float, re.findall(r"\|\s*([0-9]+(?:\.[0-9]+)?) Watts\s*\|\s*(?!ns)\w", text)), default=None)
 
 
+def _ipmi_problem(sudo: list[str], base: Mapping[str, str]) -> str | None:
+    if not shutil.which("ipmitool", path=base.get("PATH")):
+        return "there is no ipmitool"
+    devices = [f"/dev/{os.path.basename(name)}" for name in system.matching("/sys/class/ipmi/ipmi*")]
+    if devices and not sudo and not any(os.access(name, os.R_OK | os.W_OK) for name in devices):
+        return f"only root may ask IPMI: give the site `sudo: true`, or get access to {devices[0]}"
+    return None
+
+
 def _ipmi(settings: Message, recording: Recording, leads: bool, sudo: list[str], base: Mapping[str, str]) -> Monitor:
     sudo = sudo if os.geteuid() else []
 
@@ -133,7 +142,8 @@ class Kwollect(Monitor):
     def fetch(self, start: float, window_s: float, pause: Callable[[float], bool]) -> None:
         """The last samples appear late. `pause` returns false when we should wait no longer."""
         outlets: dict[float, dict[str, float | None]] = {}
-        asked, end, deadline = start, start + window_s, time.monotonic() + _KWOLLECT_WAIT_S
+        # From a little earlier, or a short run could not tell a node with no meter from one that is yet to report.
+        asked, end, deadline = start - self.every_s, start + window_s, time.monotonic() + _KWOLLECT_WAIT_S
         try:
             while True:
                 for row in self._ask(asked, min(asked + _KWOLLECT_WINDOW_S, end + 2 * self.every_s)):
@@ -146,12 +156,20 @@ class Kwollect(Monitor):
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             self.fault(f"cannot read {self._api}/metrics: {error}")
         most = max(map(len, outlets.values()), default=0)
-        for moment in sorted(moment for moment in outlets if start <= moment <= end):
+        moments = sorted(moment for moment in outlets if start <= moment <= end)
+        for moment in moments:
             parts = list(outlets[moment].values())
             total = sum(filter(None, parts)) if len(parts) == most and None not in parts else None
             self.recording.samples(self, self._columns, moment - start, 0, [total or None] * len(self._columns))
+            if not total:
+                self.fault("Kwollect has samples with no value")
         if not outlets:
-            self.fault(f"Kwollect has no {self._metric} for this node. Try `metric: bmc_node_power_watt`")
+            advice = ". Try `metric: bmc_node_power_watt`" * (not self._metric.startswith("bmc"))
+            self.fault(f"Kwollect has no {self._metric} for this node{advice}")
+        elif not moments:
+            self.fault(f"a run fell between two of Kwollect's samples, which are {self.every_s:g} s apart")
+        elif max(b - a for a, b in zip([start, *moments], [*moments, end])) > 3 * self.every_s:
+            self.fault("Kwollect has no samples for a part of a run")
 
     def _ask(self, start: float, end: float) -> Any:
         import http.client
@@ -185,12 +203,12 @@ def monitors(settings: Message, recording: Recording, may_sudo: bool, base: Mapp
         leads, problem = not asked or source == asked[0], None
         if source == "rapl" and not (problem := (rapl := Rapl(settings, recording, leads, sudo)).problem()):
             found.append(rapl)
-        elif source == "ipmi" and shutil.which("ipmitool", path=base.get("PATH")):
+        elif source == "ipmi" and not (problem := _ipmi_problem(sudo, base)):
             found.append(_ipmi(settings, recording, leads, sudo, base))
         elif source == "kwollect" and api:
             found.append(Kwollect(settings, recording, leads, api))
         elif asked or source != "kwollect":
-            problems.append(problem or ("there is no ipmitool" if source == "ipmi" else "Kwollect needs an `api`"))
+            problems.append(problem or "Kwollect needs an `api`")
         if found and not asked:
             return found
     if problems:

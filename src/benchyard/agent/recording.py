@@ -9,6 +9,7 @@ from .wire import Message
 
 # A series: its name, its device if it has one, and its unit.
 Column = Tuple[str, Optional[str], Optional[str]]
+TOO_SHORT = "a run ended before its first reading. Give it a shorter `every`"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -55,7 +56,10 @@ class Recording:
 
 
 class Monitor:
-    """`due_s` is when `tick` is wanted next. While there is a `descriptor`, `hear` is called when it can be read."""
+    """`due_s` is when `tick` is wanted next. While there is a `descriptor`, `hear` is called when it can be read.
+
+    `pid` is a child whose exit code the monitor still wants.
+    """
 
     source = ""
 
@@ -66,6 +70,7 @@ class Monitor:
         # Half way into the first interval, so that a level is read in the middle of the time that it stands for.
         self.due_s = self.every_s / 2
         self.descriptor: int | None = None
+        self.pid: int | None = None
 
     def begin(self) -> None:
         """The run is about to start."""

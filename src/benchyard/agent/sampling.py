@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
+import re
 import select
 import time
 from typing import Any, Callable, Mapping
 
-from . import counters
+from . import counters, processes
 from .quoting import fill
 from .recording import Monitor, Recording
 from .wire import Message
@@ -25,14 +27,15 @@ _FROM_PROC = {
 def foreseen(monitors: list[Message], sudo: bool, base: Mapping[str, str]) -> list[str]:
     """What can be told to be wrong with these monitors before any run."""
     order = {"monitors": monitors, "sudo": sudo, "gpu_vendor": None, "devices": {}, "site_devices": {}}
-    return Sampling({**order, "prepared_env": {}}, base, os.devnull).finish(False, lambda _: False)
+    return Sampling({**order, "prepared_env": {}}, base, os.devnull).finish(lambda _: False)
 
 
 class Sampling:
     def __init__(self, order: Message, base: Mapping[str, str], path: str) -> None:
         self._order, self._recording = order, Recording(path)
         self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
-        self._start = self._began = self._window_s = 0.0
+        self._start = self._began = self._window_s = self._reaped_s = 0.0
+        self.shared = False
 
     def _make(self, settings: Message, base: Mapping[str, str]) -> list[Monitor]:
         order, name, recording = self._order, settings["name"], self._recording
@@ -44,7 +47,11 @@ class Sampling:
         variables = {**base, **order["prepared_env"], **own, **order["devices"]}
         if settings.get("run"):
             variables["BENCHYARD_RUN_DIR"] = order["names"]["run.dir"]
-            return [polling.Own(settings, recording, variables, order["base"])]
+            try:
+                return [polling.Own(settings, recording, {**variables, **order["secrets"]}, order)]
+            except re.error as error:
+                recording.fault(name, f"the host's Python is too old for its regex: {error}")
+                return []
         if name == "power":
             return power.monitors(settings, recording, order["sudo"], base)
         if tools := gpus.tools(order["gpu_vendor"], base, {**order["site_devices"], **variables}):
@@ -72,18 +79,35 @@ class Sampling:
             for monitor in [each for each in self._monitors if each.due_s <= now_s]:
                 monitor.due_s += monitor.every_s * (1 + (now_s - monitor.due_s) // monitor.every_s)
                 self._safely(monitor, monitor.tick, now_s)
+            if readable and now_s - self._reaped_s > 0.25:
+                self._reaped_s = now_s
+                self._reap()
+
+    def _reap(self) -> None:
+        """What a command left behind becomes our child, and over a long run would use up the host's process ids."""
+        for pid in (processes.children(os.getpid()) or set()) - {each.pid for each in self._monitors}:
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
 
     def end(self) -> None:
         self._window_s = time.monotonic() - self._began
         for monitor in sorted(self._monitors, key=lambda each: each.descriptor is not None):
+            for _ in range(2):  # what it has printed by now, and that there is no more
+                if monitor.descriptor is not None and select.select([monitor.descriptor], [], [], 0)[0]:
+                    self._safely(monitor, monitor.hear, self._window_s)
             self._safely(monitor, monitor.end, self._window_s)
 
-    def finish(self, shared: bool, pause: Callable[[float], bool]) -> list[str]:
-        """Returns what went wrong."""
+    def finish(self, pause: Callable[[float], bool], crowded: bool = False, has_part: bool = False) -> list[str]:
+        """Returns what went wrong. A host is `crowded` by our other runs; a scheduler may have given us only a part."""
+        order = self._order
+        names = {settings["name"] for settings in order["monitors"]}
+        chose = order["devices"] or any(name.endswith("_VISIBLE_DEVICES") for name in order.get("env", ()))
+        host_shared, gpus_shared = crowded or has_part, crowded and not chose and "gpu" in names
+        self.shared = gpus_shared or (host_shared and names != {"gpu"})
         for monitor in list(self._monitors) if self._start else ():
             if fetch := getattr(monitor, "fetch", None):
                 self._safely(monitor, fetch, self._start, self._window_s, pause)
-        self._recording.note({"window_s": round(self._window_s, 6), "shared": shared})
+        self._recording.note({"window_s": round(self._window_s, 6), "shared": host_shared, "shared_gpus": gpus_shared})
         self._recording.close()
         return [
             f"the monitor {name} misses readings: {text.rstrip('.')}." for name, text in self._recording.faults.items()

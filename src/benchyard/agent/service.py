@@ -19,6 +19,7 @@ from .supervisor import wake_on_signals
 from .wire import Message
 
 _POLL_S = 1.0
+_PUTTING_BACK_S = 30.0
 
 
 class Job:
@@ -28,7 +29,7 @@ class Job:
         self.order, self.share, self.gpus = order, share, gpus
         self.worker: Worker | None = None
         self.steward: Worker | None = None
-        self.meeting = self.asking = self.crowded = False
+        self.meeting = self.asking = self.crowded = self.cancelled = False
 
 
 class Agent(abc.ABC):
@@ -42,6 +43,7 @@ class Agent(abc.ABC):
         self._queue: collections.deque[Message] = collections.deque()
         self._jobs: dict[tuple[str, int], Job] = {}
         self._leaving = False
+        self._parting: dict[Worker, float] = {}  # stewards that have settings to put back, and how long runs wait
         self._host_lock = custody.HostLock()
         self._selector = selectors.DefaultSelector()
         self._crew = Crew(lease, self._selector, self._hear_worker)
@@ -85,6 +87,8 @@ class Agent(abc.ABC):
                     self._begin(job)
         finally:
             self._crew.dismiss()
+            if self._crew.environments:
+                custody.recover(self._crew.environments[self._crew.base])
 
     def _emit(self, event: Message) -> None:
         self._unsent.append(event)
@@ -131,7 +135,9 @@ class Agent(abc.ABC):
         return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
 
     def _fill_slots(self) -> list[Job]:
-        started = []
+        started: list[Job] = []
+        if self._parting and time.monotonic() < max(self._parting.values()):
+            return started
         while self._queue:
             share = self._share(self._queue[0])
             if self._jobs and not self._capacity.fits(share):
@@ -168,6 +174,7 @@ class Agent(abc.ABC):
             self._crew.send(job.worker, job.order)
 
     def _cancel(self, job: Job) -> None:
+        job.cancelled = True
         if job.worker:
             for each in filter(None, (job.worker, job.steward)):
                 each.channel.send({"do": "cancel"})
@@ -179,13 +186,19 @@ class Agent(abc.ABC):
         del self._jobs[job.order["id"], job.order["n"]]
         if not self._jobs:
             self._host_lock.release()
-        if job.steward:  # its worker has died
-            job.steward.job = None
-            os.kill(job.steward.pid, signal.SIGTERM)
+        self._part(job, signal.SIGTERM)  # it still has a steward if its worker has died
         self._capacity.give_back(job.share)
         self._emit(event)
         if event.get("cause") == "full":
             self._leaving = True
+
+    def _part(self, job: Job, how: signal.Signals) -> None:
+        steward, job.steward, job.asking = job.steward, None, False
+        if steward:
+            steward.job = None
+            os.kill(steward.pid, how)
+            if "tune" in job.order:
+                self._parting[steward] = time.monotonic() + _PUTTING_BACK_S
 
     def _hear_worker(self, source: Worker, event: Message | None) -> None:
         job = source.job
@@ -210,13 +223,20 @@ class Agent(abc.ABC):
             job.steward = self._crew.steward()
             job.steward.job, job.asking = job, True
             given = {settings["gpu_variable"]: ",".join(settings["gpus"])} if settings["gpus"] else {}
-            host = {"gpu_vendor": settings["gpu_vendor"], "site_devices": given, "environment": self._crew.base}
+            host = {"gpu_vendor": settings["gpu_vendor"], "site_devices": given, "base_environment": self._crew.base}
+            if job.worker and job.worker.home:  # the run's environment is the container's
+                host["environment"] = self._crew.base
             prepared = {**order.get("prepare", {}).get("env", {}), **order.get("activated", {})}
             chosen = {name: value for name, value in prepared.items() if name.endswith("_VISIBLE_DEVICES")}
             self._crew.send(job.steward, {**order, **host, "prepared_env": chosen, "do": what})
+            if job.cancelled:
+                job.steward.channel.send({"do": "cancel"})
+        elif what == "abandon":
+            self._part(job, signal.SIGKILL)
         elif job.steward:
             job.asking = True
-            job.steward.channel.send({**question, "do": what, "shared": job.crowded or self._has_part(order)})
+            company = {"crowded": job.crowded, "has_part": self._has_part(order)}
+            job.steward.channel.send({**question, "do": what, **company})
         elif job.worker:
             job.worker.channel.send({"do": "answer", "gone": True})
 
@@ -229,6 +249,7 @@ class Agent(abc.ABC):
     def _answer(self, steward: Worker, answer: Message | None) -> None:
         job = steward.job
         if answer is None:
+            self._parting.pop(steward, None)
             custody.recover(self._crew.environments[self._crew.base])
         if job and job.asking:
             job.asking = False

@@ -11,7 +11,6 @@ import select
 import signal
 import sys
 import time
-from typing import Mapping
 
 from . import processes
 from .sampling import Sampling
@@ -62,9 +61,9 @@ class _Steward:
         if what == "environment":
             self._environments[message["number"]] = message["variables"]
         elif what == "prepare":
-            answer = self._prepare(message, self._environments[message["environment"]])
+            answer = self._prepare(message)
         elif what == "finish":
-            answer = self._finish(message["shared"])
+            answer = self._finish(message["crowded"], message["has_part"])
         elif what == "begin" and self._sampling:
             self._sampling.begin(message["follows"])
             self._sampling_now = True
@@ -74,8 +73,9 @@ class _Steward:
         if what not in ("environment", "cancel"):
             self._channel.send({"is": "answer", **answer})
 
-    def _prepare(self, order: Message, base: Mapping[str, str]) -> Message:
+    def _prepare(self, order: Message) -> Message:
         self._faults, self._sampling = [], None
+        base, activated = (self._environments[order[name]] for name in ("base_environment", "environment"))
         if "tune" in order:
             from . import tuning
 
@@ -86,25 +86,31 @@ class _Steward:
         if "monitors" in order:
             self._path = os.path.join(self._lease, f"samples-{order['id']}.{order['n']}")
             try:
-                self._sampling = Sampling(order, base, self._path)
+                self._sampling = Sampling(order, activated, self._path)
             except (OSError, ValueError) as error:
                 self._faults.append(f"the monitors could not start: {error}.")
         return {}
 
-    def _finish(self, shared: bool) -> Message:
+    def _finish(self, crowded: bool, has_part: bool) -> Message:
         self._undo.close()
         sampling, self._sampling, self._sampling_now = self._sampling, None, False
-        self._faults += sampling.finish(shared, self._pause) if sampling else []
+        self._faults += sampling.finish(self._pause, crowded, has_part) if sampling else []
         _end_descendants()
-        return {"faults": self._faults, "samples": sampling and os.path.basename(self._path), "shared": shared}
+        kept = {"samples": os.path.basename(self._path), "shared": sampling.shared} if sampling else {}
+        return {"faults": self._faults, **kept}
 
 
 def _end_descendants() -> None:
     """Without waiting, since a tool may be stuck in its driver."""
     if processes.children(os.getpid()) != set():
-        for pid in processes.family(processes.table(), [os.getpid()]) - {os.getpid()}:
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        killed = {os.getpid()}
+        for _ in range(20):  # some may fork while we look
+            if not (found := processes.family(processes.table(), [os.getpid()]) - killed):
+                break
+            killed |= found
+            for pid in found:
+                with contextlib.suppress(OSError):
+                    os.kill(pid, signal.SIGKILL)
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -10,8 +10,9 @@ from . import system
 
 
 class Vendor(NamedTuple):
-    """`variable` picks devices for a run. `cards` is a glob with a match for each, wherever `sign` exists.
+    """`variable` picks devices for a run, and `narrower` may pick among those.
 
+    `cards` is a glob with a match for each, wherever `sign` exists.
     Each of `tools` is a command, and the name of its layout in `gpus`. `home` has its `bin` and `lib`, if PATH may not.
     `devices` matches the names in /dev that a container needs, besides `mounts` and `options`.
     """
@@ -24,6 +25,7 @@ class Vendor(NamedTuple):
     mounts: Sequence[str] = ()
     options: Sequence[str] = ()
     home: str = ""
+    narrower: str = ""
 
 
 _QUERY = "--query-gpu=index,uuid,temperature.gpu,power.draw,memory.used,memory.total,utilization.gpu"
@@ -70,6 +72,7 @@ VENDORS = {
         devices=r"kfd|dri",
         options=_VIDEO,
         home="/opt/rocm",
+        narrower="HIP_VISIBLE_DEVICES",
     ),
 }
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.monitors import PER_CORE, STATISTICS, total_of
+from benchyard.monitors import BUILT_IN, PER_CORE, STATISTICS, total_of
 
 _FILE = re.compile(r"monitors\.jsonl(?:\.([1-9][0-9]*))?")
 _MOST_MISSING = 0.1  # of the window, for a total to be worked out from the rest
@@ -95,6 +95,7 @@ class _Note(msgspec.Struct):
     columns: list[tuple[str, str | None, str | None]] = []
     window_s: float | None = None
     shared: bool = False
+    shared_gpus: bool = False
 
 
 _decode = msgspec.json.Decoder(_Note | tuple[int, float, float, list[float | None]]).decode
@@ -120,8 +121,10 @@ def _clip(series: Series, window_s: float) -> None:
     series.window_s = min(series.window_s, window_s)
     while series.times and series.times[-1] > window_s:
         if series.times[-1] - series.spans[-1] < window_s:
-            series.spans[-1] -= series.times[-1] - window_s
-            series.times[-1] = window_s
+            span_s = series.spans[-1] - (series.times[-1] - window_s)
+            if series.unit == "B/s":  # traffic ends with the run, whereas power goes on
+                series.values[-1] *= series.spans[-1] / span_s
+            series.times[-1], series.spans[-1] = window_s, span_s
         else:
             del series.times[-1], series.spans[-1], series.values[-1]
 
@@ -146,7 +149,8 @@ def _of_host(path: Path, rank: int, left_out: Collection[str]) -> tuple[bool, li
                     groups[line.group].append((column, found.setdefault((name, device), new)))
         elif line.window_s is not None:
             for series in found.values():
-                series.window_s, series.shared = line.window_s, line.shared and not series.name.startswith("gpu_")
+                series.window_s = line.window_s
+                series.shared = line.shared_gpus if series.name in BUILT_IN["gpu"].series else line.shared
     return head.follows, list(found.values())
 
 
