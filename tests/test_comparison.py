@@ -242,6 +242,11 @@ def test_a_gate_does_not_guess_a_direction():
         ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, "(1 with no result left out)"),
         (SWEEP, "tool=a is fastest at both settings of n (with 95% confidence), by a factor of 2.00 over the next"),
         ({**SWEEP, "tool=b n=4": around(1)}, "over the next best; tool=b at n=4."),
+        (
+            {f"v={v} n={n}": around(n * (1 + (v == "c")), start=v == "b") for v in "abc" for n in (1, 2)},
+            "No v is clearly best in wall_s at any of 2 settings of n, but v=c is clearly behind at 2 of them",
+        ),
+        ({f"v={v}": [1 + at, 9 - 3 * at] for at, v in enumerate("abc")}, "too few"),
         ({f"n={n}": [n] for n in range(200)}, "Each point ran once"),
         ({"task=x": around(2), "task=y": around(1)}, "task=y is fastest"),
         ({"site=x": around(2), "site=y": around(1)}, "site=y is fastest"),

@@ -9,7 +9,9 @@ from click.testing import CliRunner
 from invented import grid, results
 
 from benchyard.analysis import pictures
-from benchyard.analysis.charts.choice import plot
+from benchyard.analysis.charts.choice import figures, plot
+from benchyard.analysis.charts.quantities import measured
+from benchyard.analysis.samples import groups
 from benchyard.analysis.summary import summarise
 from benchyard.cli.reporting import plot as command
 from benchyard.errors import InputError
@@ -36,6 +38,20 @@ def amdahl(ranks, **others):
 
 
 SCALING = results(grid(solver=["cg", "lu"], ranks=[2, 4, 8, 16]), amdahl)
+
+
+def test_counts_that_go_in_steps_are_one_axis():
+    worlds = [{"nodes": nodes, "gpus": gpus, "v": v} for nodes, gpus in ((1, 1), (1, 2), (3, 2)) for v in "ab"]
+    chart = Drawn(results(worlds, lambda nodes, gpus, v: nodes * gpus))
+    assert {row["level"] for row in chart.rows} == {"nodes=1 gpus=1", "nodes=1 gpus=2", "nodes=3 gpus=2"}
+
+
+@pytest.mark.parametrize(("power", "scales"), [(-1, True), (-5, False)])
+def test_a_time_that_falls_far_faster_than_workers_grow_gets_no_speed_up_unasked(power, scales):
+    view = results(grid(nodes=[4, 5, 6]), lambda nodes: nodes**power)
+    assert (
+        "Speed-up over nodes" in [each.title for each in figures(view, [measured([*groups(view, ["time"])])])]
+    ) == scales
 
 
 def test_names_become_bars_with_the_summarys_intervals():

@@ -190,7 +190,11 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
     if not clear:
         few = all(each.gap == "few" for some in contests for each in some)
         why = ": the runs are too few, so raise `repeat`" if few else _hint([some[0] for some in contests])
-        return f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}{why}"
+        text = f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}"
+        behind = Counter(each.match.name for some in contests for each in some if each.is_behind)
+        for name, count in behind.most_common(1):
+            text += f", but {_short(name)} is clearly behind at {count:,} of them"
+        return text + why
     wins = Counter(each.match.base_name for each in clear).most_common()
     won = [each for each in clear if each.match.base_name == wins[0][0]]
 

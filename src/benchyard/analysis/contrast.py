@@ -17,6 +17,7 @@ Verdict = Literal["better", "worse", "inconclusive"]
 # Why there is no interval.
 Gap = Literal["unmatched", "lost", "empty", "units", "reused", "few", "steady", "bounds"]
 _ROUNDING = 1e-12
+_WIDEST = 1e6  # of an interval's ends to each other, past which it says nothing
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,7 +213,7 @@ def contrast(match: Match, history: History | None, risk: float) -> Comparison:
     if leans := {_bound(group), -_bound(base)} - {0}:
         # The truth lies beyond a bound, so a difference holds only if that would make it larger.
         return Comparison(match, ratio, None, None, difference, None, sign * (leans == {sign}), paired, gap="bounds")
-    if positive and not (low and high):
+    if positive and not (low and high and (sign or high / low < _WIDEST)):
         return Comparison(match, ratio, difference=difference, gap="few")
     return Comparison(match, ratio, low, high, difference, margin, sign, paired, found.trimmed)
 

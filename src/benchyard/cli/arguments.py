@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 import os
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,6 +16,30 @@ _COMMANDS_RESULTS = "results/commands"
 results_argument = click.argument("results", required=False, type=click.Path())
 where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
 output_option = click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
+
+
+class Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    """A finite number, which for seconds may also be written like 1h30m."""
+
+    name = "number"
+
+    def __init__(self, least: float, *, seconds: bool = False) -> None:
+        self._least, self._seconds = least, seconds
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from benchyard.language.quantities import duration
+
+        try:
+            number = duration(value) if self._seconds and re.search("[smhd:]", str(value)) else float(value)
+        except ValueError:
+            self.fail(f'"{value}" is not a number{" of seconds, or a time like 1h30m" * self._seconds}.', param, ctx)
+        if not self._least <= number <= 1e12:
+            self.fail(f"{value} is not between {self._least:g} and 1e12.", param, ctx)
+        return number
+
+
+SECONDS = Number(0.001, seconds=True)
+COUNT = click.IntRange(min=1)
 
 
 def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:

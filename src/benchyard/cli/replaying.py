@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.cli.arguments import deliver
-from benchyard.cli.simulating import _COUNT, _SECONDS, _Number
+from benchyard.cli.arguments import COUNT, SECONDS, Number, deliver
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.errors import InputError, Place
 
@@ -21,12 +20,12 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("trace_file", metavar="[TRACE]", required=False, type=click.Path(path_type=Path))
 @click.option("--site", metavar="SITE", help="A Slurm, OAR or LSF site, by its name or file.")
-@click.option("--speedup", type=_Number(0.001), default=1, metavar="N", help="Divide all times by this. Default: 1.")
+@click.option("--speedup", type=Number(0.001), default=1, metavar="N", help="Divide all times by this. Default: 1.")
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR", help="For the logs.")
-@click.option("--nodes", type=_COUNT, metavar="N", help="The cluster's size. Default: what the scheduler says.")
-@click.option("--gpus-per-node", type=_COUNT, metavar="N")
-@click.option("--cpus-per-node", type=_COUNT, metavar="N")
-@click.option("--tick", type=_SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
+@click.option("--nodes", type=COUNT, metavar="N", help="The cluster's size. Default: what the scheduler says.")
+@click.option("--gpus-per-node", type=COUNT, metavar="N")
+@click.option("--cpus-per-node", type=COUNT, metavar="N")
+@click.option("--tick", type=SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
 @click.option("--compare", multiple=True, metavar="POLICY|DIR", help="Show the gap to a simulation, job by job.")
 @click.option("--cancel", is_flag=True, help="Take the replay's jobs out of the queue.")
 def replay(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.cli.arguments import deliver, format_option
+from benchyard.cli.arguments import COUNT, SECONDS, Number, deliver, format_option
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.errors import InputError, Place
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from benchyard.traces.model import Trace
     from benchyard.traces.simulator import Outcome
 
-_COUNT = click.IntRange(min=1)
 _LARGE_LOGS_CELLS = 100_000_000
 _TIMES = {
     "mean_jct_s": "mean JCT",
@@ -29,31 +28,8 @@ _TIMES = {
 }
 
 
-class _Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """A finite number, which for seconds may also be written like 1h30m."""
-
-    name = "number"
-
-    def __init__(self, least: float, *, seconds: bool = False) -> None:
-        self._least, self._seconds = least, seconds
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from benchyard.language.quantities import duration
-
-        try:
-            number = duration(value) if self._seconds and re.search("[smhd:]", str(value)) else float(value)
-        except ValueError:
-            self.fail(f'"{value}" is not a number{" of seconds, or a time like 1h30m" * self._seconds}.', param, ctx)
-        if not self._least <= number <= 1e12:
-            self.fail(f"{value} is not between {self._least:g} and 1e12.", param, ctx)
-        return number
-
-
-_SECONDS = _Number(0.001, seconds=True)
-
-
 def _limits(ctx: click.Context, param: click.Parameter, text: str) -> tuple[float, ...]:
-    limits = tuple(_SECONDS.convert(word, param, ctx) for word in text.replace(",", " ").split())
+    limits = tuple(SECONDS.convert(word, param, ctx) for word in text.replace(",", " ").split())
     if not limits or list(limits) != sorted(set(limits)):
         raise click.BadParameter("give limits that rise, such as 160,640.")
     return limits
@@ -66,24 +42,22 @@ def _names(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -
 
 @click.command()
 @click.argument("trace_file", metavar="TRACE", type=click.Path(path_type=Path))
-@click.option("--nodes", type=_COUNT, metavar="N", help="The cluster's size. Default: what the trace says.")
+@click.option("--nodes", type=COUNT, metavar="N", help="The cluster's size. Default: what the trace says.")
 @click.option("--gpus-per-node", type=click.IntRange(min=0), metavar="N")
-@click.option("--cpus-per-node", type=_COUNT, metavar="N")
-@click.option("--gpu-memory", type=_Number(0.001), metavar="GB", help="That of each GPU.")
+@click.option("--cpus-per-node", type=COUNT, metavar="N")
+@click.option("--gpu-memory", type=Number(0.001), metavar="GB", help="That of each GPU.")
 @click.option("--cluster", "spec", type=click.Path(path_type=Path), metavar="FILE", help="The cluster, as in Tiresias.")
 @click.option("--policy", "policies", multiple=True, default=["fifo"], callback=_names, metavar="NAME,...")
 @click.option("--placement", "placements", multiple=True, default=["count"], callback=_names, metavar="NAME,...")
 @click.option("--queue-limits", default="3250,7200", callback=_limits, metavar="A,B,...", help="Default: 3250,7200.")
-@click.option("--promote", type=_Number(0.001), metavar="K", help="Promote after waiting K times the run time.")
-@click.option("--slice", "slice_s", type=_SECONDS, default=100, metavar="SECONDS", help="Default: 100.")
+@click.option("--promote", type=Number(0.001), metavar="K", help="Promote after waiting K times the run time.")
+@click.option("--slice", "slice_s", type=SECONDS, default=100, metavar="SECONDS", help="Default: 100.")
 @click.option("--history", type=click.Path(path_type=Path), metavar="FILE", help="Past jobs, for a Gittins index.")
-@click.option(
-    "--preemption-cost", type=_Number(0, seconds=True), default=0, metavar="SECONDS", help="To restore a job."
-)
-@click.option("--span-slowdown", type=_Number(1), default=1, metavar="FACTOR", help="For a job on several nodes.")
+@click.option("--preemption-cost", type=Number(0, seconds=True), default=0, metavar="SECONDS", help="To restore a job.")
+@click.option("--span-slowdown", type=Number(1), default=1, metavar="FACTOR", help="For a job on several nodes.")
 @click.option("--seed", type=int, default=0, metavar="N", help="For random placements. Default: 0.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Write logs and charts here.")
-@click.option("--tick", type=_SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
+@click.option("--tick", type=SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
 @click.option(
     "--charts",
     type=click.Choice(("png", "svg", "pdf", "none"), case_sensitive=False),

@@ -110,7 +110,8 @@ class HostTenancy(Tenancy):
                 # The pod is the container, and has just what its runs ask for. Only GPUs are left to share out.
                 order.pop("container", None)
                 order.setdefault("hosts", [berth.address])
-                order["takes"] = [0, order.get("takes", [0, 0])[1] * (berth.size.slots != 1), 0, False]
+                _, gpus, _, exclusive = order.get("takes", (0, 0, 0, False))
+                order["takes"] = [0, gpus * (berth.size.slots != 1), 0, exclusive]
                 order.update({"image": berth.image} if berth.image else {})
             if order.get("port") == 0:
                 order["port"] = await self.relay.ask("port")

@@ -12,6 +12,7 @@ from benchyard.analysis.charts.quantities import Quantity
 from benchyard.analysis.rows import View
 from benchyard.errors import InputError, Place, unknown
 
+_MOST_EFFICIENCY = 300
 _SCALINGS = ("speedup", "efficiency")
 _MOST_EFFECTS = 6
 _MOST_ASKED_MARKS = 50_000
@@ -47,8 +48,10 @@ def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
         yield from _of_metric(each)
         if each is scaled and (suited := layouts.suited(each)) and suited[0].form == "lines":
             workers = suited[0].x
-            for kind in _SCALINGS if workers.counts_workers and min(each.middles) > 0 else ():
-                derived = quantities.scaling(each, workers, view.history, kind == "efficiency")
+            kinds = _SCALINGS if workers.counts_workers and min(each.middles) > 0 else ()
+            both = [quantities.scaling(each, workers, view.history, kind == "efficiency") for kind in kinds]
+            # Far beyond perfect scaling, the time is not that of one piece of work shared out.
+            for derived in both if both and max(both[-1].middles, default=0) <= _MOST_EFFICIENCY else ():
                 note = f"By {each.name}, against the fewest {workers.names[0]}. The dashed line is perfect scaling."
                 title = f"{derived.name.capitalize()} over {workers.names[0]}"
                 yield Figure(title, note, drawing.draw(derived, suited[0], ideal=True))

@@ -154,6 +154,10 @@ def varying(quantity: Quantity) -> list[Axis]:
         pattern = tuple(seen.setdefault(each.labels.get(name), len(seen)) for each in quantity.estimates)
         if len(seen) > 1:
             found.setdefault(pattern, []).append(name)
+    # So do counts that go in steps, as 1 x 1, 1 x 8 and 2 x 8 do.
+    counts = [pattern for pattern, names in found.items() if _WORKERS.fullmatch(names[0])]
+    if len(counts) == 2 and len(set(zip(*counts, strict=True))) <= max(counts[0]) + max(counts[1]) + 1:
+        found[counts[0]] += found.pop(counts[1])
     return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in found.values()]
 
 

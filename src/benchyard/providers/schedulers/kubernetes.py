@@ -198,6 +198,8 @@ class Kubernetes(base.Scheduler):
         lines = [line for line in lines if not re.match(r"[EWI][0-9]{4} ", line)] or lines
         alike = {re.sub(r'"benchyard-[^"]*"', "", line): line for line in reversed(lines)}
         words = Done(done.code, "", "\n".join(reversed(alike.values()))).words
+        if self.site.sudo and "privileged" in words:
+            words = f"{words.rstrip('.')}. The site's `sudo: true` asks for privileged pods: remove it"
         return kind("kubectl: " + words.replace('error when creating "STDIN": ', "").removeprefix("error: "))
 
 
