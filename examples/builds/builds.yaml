@@ -1,0 +1,40 @@
+# A build matrix: compilers by flags by threading, a folder of binaries each, and then every build measured.
+# It needs gcc, clang and their OpenMP (Debian: apt install gcc clang libomp-dev). With gcc alone, add --set compiler=gcc.
+#   benchyard run builds.yaml
+#   benchyard compare builds.yaml --baseline "level == 'plain'" --metric pairs_per_s
+#   benchyard run builds.yaml --task build -j 8      only build, eight at a time
+# With --site, each is built there, as -march=native needs. Load compilers with `activate: module load ...`.
+params:  # both tasks have these, so each measurement finds its own build
+  compiler: [gcc, clang]
+  level: [debug, plain, native]
+  threading: [serial, openmp]
+where: not (level == 'debug' and threading == 'openmp')
+timeout: 10m
+
+tasks:
+  build:
+    vars: {optimise: [-O2], parallel: []}
+    overrides:  # what each value means to the compiler; these could as well be options of ./configure
+      - {when: level == 'debug', vars: {optimise: [-O0, -g]}}
+      - {when: level == 'native', vars: {optimise: [-O3, -march=native, -ffast-math]}}
+      - {when: threading == 'openmp', vars: {parallel: [-fopenmp]}}
+    inputs: [nbody.c]
+    run: |
+      bin=${{ run.dir }}/bin
+      mkdir "$bin"
+      ${{ compiler }} --version
+      ${{ compiler }} ${{ optimise }} ${{ parallel }} nbody.c -o "$bin/nbody" -lm
+      echo "binary of $(wc -c < "$bin/nbody") bytes"
+    metrics:
+      binary_bytes: {regex: 'binary of +(\d+)', unit: B, better: lower}
+
+  measure:
+    needs: build  # a build that fails blocks only its own measurements
+    vars: {bodies: 1000, steps: 20, threads: 2}
+    env: {OMP_NUM_THREADS: "${{ threads }}"}
+    run: ${{ needs.build.dir }}/bin/nbody ${{ bodies }} ${{ steps }}
+    pass_patterns: ['^energy is conserved']  # a fast build must also be right
+    metrics:
+      pairs_per_s: {expr: bodies ** 2 * steps / wall_s, better: higher}
+    warmup: 1
+    repeat: 5

@@ -1,0 +1,45 @@
+# Operators by data type: cold and warm latency, correctness, TFLOPS, and the share of the chip's rated peak.
+#   benchyard run operators.yaml                 here, with the PyTorch or NumPy that python3 has
+#   benchyard run operators.yaml --site cpus     in a container; first put your hosts under `sites`
+#   benchyard plot operators.yaml --y peak_percent -o peak.png
+params:
+  dtype: [float32, float64]
+  op: [mm, add, mul, relu]
+vars:
+  chip: cpu
+  device: cpu
+  size: 512
+  iterations: 20
+  # One core's TFLOPS. Correct it at any time: nothing is run again.
+  rated: "${{ {'float32': 0.1, 'float64': 0.05}[dtype] }}"
+env: {OMP_NUM_THREADS: 1}
+inputs: [operators.py]
+run: python3 operators.py ${{ op }} ${{ dtype }} --device ${{ device }} --size ${{ size }} --iterations ${{ iterations }}
+timeout: 10m
+repeat: 5
+monitors: [{cpu: {every: 200ms}}, {memory: {every: 50ms}}]
+pass_patterns: ['^agrees with the reference']
+metrics:
+  cold_us: {regex: '^cold (\S+) us', unit: us, better: lower}
+  warm_us: {regex: '^warm (\S+) us', unit: us, better: lower}
+  tflops: {regex: '(\S+) TFLOPS', unit: TFLOPS, better: higher}
+  peak_percent: {expr: 100 * tflops / rated, unit: '%', better: higher}
+
+overrides:
+  - when: site.name != 'local'
+    container: {build: ., shm: 1G}
+    host_setup: pip install --user -r requirements-${{ chip }}.txt
+    tune: {drop_caches: true}
+  - when: chip == 'a100'  # with tensor cores; for 16 bits, add --set dtype=float16,bfloat16
+    vars:
+      device: cuda
+      size: 8192
+      iterations: 200
+      rated: "${{ {'float16': 312, 'bfloat16': 312, 'float32': 156, 'float64': 19.5}[dtype] }}"
+    env: {TORCH_ALLOW_TF32_CUBLAS_OVERRIDE: 1}
+    resources: {gpus: 1}
+    monitors: [cpu, memory, power, {gpu: {every: 200ms}}]
+
+sites:  # the hosts need Docker or Podman, and sudo for dropping caches
+  cpus: {provider: ssh, hosts: ["node[1-2]"], sudo: true}
+  gpus: {provider: ssh, hosts: ["gpu[1-2]"], sudo: true, vars: {chip: a100}}
