@@ -142,6 +142,12 @@ def test_caches_are_dropped_after_setup_and_on_the_named_hosts(bench, host, monk
             tuned(rehearse=rehearse, drop_caches=True, also_drop_on=["store1"]).__enter__()
 
 
+def test_a_stand_in_that_lacks_a_setting_never_leaves_it_to_the_host_itself(bench, host):
+    bench.write("tune: {drop_caches: true}\nrun: echo")
+    said = bench.cli("check", "c.yaml", status=3)
+    assert f"the host has no {host.root}/proc/sys/vm/drop_caches" in said.stdout + said.stderr
+
+
 def test_what_the_host_cannot_do_is_caught_by_check_and_fails_the_run(bench, host):
     before = host.cpufreq().settings()
     rows = bench.run("""

@@ -7,11 +7,11 @@ import os
 
 from . import processes
 
-# A folder whose `sys`, `proc` or `proc/sys` stands in for the real one, as where a pod has its node's mounted.
+# A folder that stands in for the root, as where a pod has its node's mounted. What can be tuned is always taken from
+# there, so that a wrong folder never has us change the host itself; the rest of `proc` only if the folder has it.
 ROOT_VARIABLE = "BENCHYARD_SYSTEM_ROOT"
 _ROOT = os.environ.get(ROOT_VARIABLE, "").rstrip("/")
-_SIGNS = {"/sys/": "/sys", "/proc/sys/": "/proc/sys", "/proc/": "/proc/stat"}
-_REPLACED = tuple(top for top, sign in _SIGNS.items() if _ROOT and os.path.exists(_ROOT + sign))
+_REPLACED = ("/sys/", "/proc/" if os.path.exists(f"{_ROOT}/proc/stat") else "/proc/sys/") if _ROOT else ()
 _FULL_BLOCK = 2048  # the kernel gives a long file in blocks of nearly a page
 _open: dict[str, int] = {}
 
