@@ -90,3 +90,9 @@ def test_bad_arguments_are_explained(bench, arguments, words):
         bench.run("run: 'true'")
     with pytest.raises(InputError, match=words):
         CliRunner().invoke(comparing.compare, arguments, standalone_mode=False, catch_exceptions=False)
+
+
+def test_equal_values_have_no_winner(bench):
+    bench.write("params: {mode: [a, b]}\nrun: echo 100\nmetrics: {m: {regex: '\\d+', better: higher}}")
+    said = bench.cli("run")
+    assert "mode=a and mode=b have the same m" in said.stdout + said.stderr

@@ -469,3 +469,8 @@ def test_the_agent_runs_on_python_3_8(bench):
         """)
     assert outcomes(rows) == [("passed", None), ("failed", "exit"), ("failed", "timeout")]
     assert bench.journal("leased")[0]["facts"]["python"].startswith("3.8")
+
+
+def test_the_first_run_keeps_what_host_setup_and_activate_said(bench):
+    rows = bench.run("host_setup: echo installed\nactivate: echo loaded\nsetup: echo own\nrun: 'true'\nrepeat: 3")
+    assert sorted(bench.output(row, "setup.log") for row in rows) == ["installed\nloaded\nown\n", "own\n", "own\n"]

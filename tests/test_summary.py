@@ -160,3 +160,8 @@ def test_figures_that_do_not_fit_a_terminal_go_to_a_second_table_whole():
     text = re.sub(r"\x1b\[[\d;]*m", "", table(["tool", *"abcdef"], [["[bold]xz", *figures]], 1, 80))
     assert all(figure in text for figure in figures) and text.count("[bold]xz") == 2
     assert max(map(len, text.splitlines())) <= 80
+
+
+def test_a_time_in_a_small_unit_takes_a_larger_one_and_no_prefix():
+    assert readable(37604, "us", 17097) == "38 ± 17 ms"
+    assert readable(80, "us", 43) == "80 ± 43 µs"

@@ -13,17 +13,19 @@ timeout: 10m
 
 tasks:
   build:
-    vars: {optimise: [-O2], parallel: []}
-    overrides:  # what each value means to the compiler; these could as well be options of ./configure
-      - {when: level == 'debug', vars: {optimise: [-O0, -g]}}
-      - {when: level == 'native', vars: {optimise: [-O3, -march=native, -ffast-math]}}
-      - {when: threading == 'openmp', vars: {parallel: [-fopenmp]}}
+    vars:
+      flags:  # what each value means to the compiler; these could as well be options of ./configure
+        debug: [-O0, -g]
+        plain: [-O2]
+        native: [-O3, -march=native, -ffast-math]
+        serial: []
+        openmp: [-fopenmp]
     inputs: [nbody.c]
     run: |
       bin=${{ run.dir }}/bin
       mkdir "$bin"
       ${{ compiler }} --version
-      ${{ compiler }} ${{ optimise }} ${{ parallel }} nbody.c -o "$bin/nbody" -lm
+      ${{ compiler }} ${{ flags[level] }} ${{ flags[threading] }} nbody.c -o "$bin/nbody" -lm
       echo "binary of $(wc -c < "$bin/nbody") bytes"
     metrics:
       binary_bytes: {regex: 'binary of +(\d+)', unit: B, better: lower}

@@ -11,7 +11,7 @@ vars:
   size: 512
   iterations: 20
   # One core's TFLOPS. Correct it at any time: nothing is run again.
-  rated: "${{ {'float32': 0.1, 'float64': 0.05}[dtype] }}"
+  rated: {float32: 0.1, float64: 0.05}
 env: {OMP_NUM_THREADS: 1}
 inputs: [operators.py]
 run: python3 operators.py ${{ op }} ${{ dtype }} --device ${{ device }} --size ${{ size }} --iterations ${{ iterations }}
@@ -23,7 +23,7 @@ metrics:
   cold_us: {regex: '^cold (\S+) us', unit: us, better: lower}
   warm_us: {regex: '^warm (\S+) us', unit: us, better: lower}
   tflops: {regex: '(\S+) TFLOPS', unit: TFLOPS, better: higher}
-  peak_percent: {expr: 100 * tflops / rated, unit: '%', better: higher}
+  peak_percent: {expr: '100 * tflops / rated[dtype]', unit: '%', better: higher}
 
 overrides:
   - when: site.name != 'local'
@@ -35,7 +35,7 @@ overrides:
       device: cuda
       size: 8192
       iterations: 200
-      rated: "${{ {'float16': 312, 'bfloat16': 312, 'float32': 156, 'float64': 19.5}[dtype] }}"
+      rated: {float16: 312, bfloat16: 312, float32: 156, float64: 19.5}
     env: {TORCH_ALLOW_TF32_CUBLAS_OVERRIDE: 1}
     resources: {gpus: 1}
     monitors: [cpu, memory, power, {gpu: {every: 200ms}}]

@@ -14,11 +14,11 @@ timeout: 5m
 tasks:
   build:
     vars:
-      depth: ${{ 4 if mode == 'shallow' else 16 }}
+      depth: {shallow: 4, deep: 16}
       faults: 1
     inputs: [fifo.v, testbench.v]
     run: >
-      iverilog -g2012 -Ptestbench.DEPTH=${{ depth }} -DFAULTS=${{ faults }}
+      iverilog -g2012 -Ptestbench.DEPTH=${{ depth[mode] }} -DFAULTS=${{ faults }}
       -o ${{ run.dir }}/simulation testbench.v fifo.v
     weight: 5
 

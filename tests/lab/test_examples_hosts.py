@@ -105,7 +105,7 @@ def test_operators_are_measured_in_a_built_container_with_caches_dropped(bench, 
     assert (container_host.root / "proc/sys/vm/drop_caches").read_text().strip() == "3"
     assert docker("images", "-q", "localhost/benchyard").count("\n") == 1 and docker("ps", "-aq") == ""
 
-    corrected = campaign.run(site="../cpus.yaml", set=chosen | {"rated": 1}, repeat=1).rows()
+    corrected = campaign.run(site="../cpus.yaml", set=chosen | {"rated": {"float32": 1, "float64": 1}}, repeat=1).rows()
     assert [row["started"] for row in corrected] == [row["started"] for row in results.rows()]
     assert [row["metrics"]["peak_percent"] for row in corrected] == [
         100 * row["metrics"]["tflops"] for row in corrected

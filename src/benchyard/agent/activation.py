@@ -49,6 +49,7 @@ class Activations:
         recorded = {**order["env"], **facts.recorded(changed, order["secrets"])}
         return {
             "environment": environment,
+            "said": folders.tail(self._log, 64 << 10),
             "limits": limits,
             "activated": recorded,
             "exported": sorted(filter(str.isidentifier, changed)),

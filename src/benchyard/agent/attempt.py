@@ -133,6 +133,9 @@ class _Attempt:
             with open(self._log("setup.log", order.get("rank", 0)), "w", encoding="utf-8") as log:
                 log.write(order["unprepared"]["log"])
             raise Failure(order["unprepared"]["cause"], order["unprepared"]["detail"])
+        if order.get("said"):
+            with open(self._log("setup.log", order.get("rank", 0)), "a", encoding="utf-8") as log:
+                log.write(order["said"])
         for name, text in order.get("templates", {}).items():
             folders.write(os.path.join(self._folder, name), os.fsencode(fill(text, names)))
         extra = {**ranks.rendezvous(order), **{name: fill(text, names) for name, text in order.get("env", {}).items()}}

@@ -53,6 +53,7 @@ class Preparations:
             if activation is None:
                 return None
             order.update(activation)
+            activation.pop("said", None)  # only the first run to use a preparation keeps its output
         return () if "unprepared" in order else home
 
     def _obtain(self, job: Any, home: Home, request: Message, besides: Message) -> Message | None:

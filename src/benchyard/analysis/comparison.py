@@ -159,6 +159,8 @@ def _of_one(others: Sequence[Comparison]) -> str:
             return lead + (", in every run" if near.gap == "steady" else ", or more")
         return f"{lead} (95% interval {near.interval()})"
     if all(each.gap == "few" for each in others):
+        if not near.difference:
+            return f"{best} and {second} have the same {near.group.metric} as measured"
         return f"{best} {claim} as measured, but the runs are too few to tell that from chance: raise `repeat`"
     metric, tied = near.group.metric, _short(level[0].match.name)
     if len(level) == len(others):

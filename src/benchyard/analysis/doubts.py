@@ -12,7 +12,7 @@ _ADVICE = {
     "swapping": "Use less memory, or fewer `slots`.",
     "steal": "Use a machine with CPUs of its own, or more repeats.",
     "throttling": "Let the host cool with `tune: {settle: 30s}`, or raise its CPU limit.",
-    "load": "Measure on an idle host, or ask for `resources: {exclusive: true}`.",
+    "load": "Measure on an idle host; from a scheduler, `resources: {exclusive: true}` gets one.",
     "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
 }

@@ -8,6 +8,8 @@ _LADDERS = {
     "B": [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
 _LADDERS["B/s"] = [(factor, f"{name}/s") for factor, name in _LADDERS["B"]]
+for _name, _size in {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}.items():
+    _LADDERS[_name] = [(float(f"{factor / _size:.3g}"), name) for factor, name in _LADDERS["s"]]
 _PREFIXES = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
 
 

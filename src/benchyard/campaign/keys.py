@@ -25,6 +25,7 @@ from benchyard.campaign.shapes import (
     Shape,
     Text,
     Unread,
+    Var,
     Word,
     one_of,
 )
@@ -178,7 +179,7 @@ def _precision(value: Value) -> float:
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
 WORDS = Either(Text(_words), ListOf(Word()))
 COMMAND = Either(Script(), Arguments(Word()))
-VARS = MapOf(Either(Text(lambda value: value), ListOf(Word(lambda value: value))), value_name)
+VARS = MapOf(Var(Either(Text(lambda value: value), ListOf(Word(lambda value: value)))), value_name)
 
 METRIC = Record(
     {

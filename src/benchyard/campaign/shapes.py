@@ -13,7 +13,7 @@ from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.language.expressions import Expression
 from benchyard.language.placeholders import MAX_TEXT, Scope, Template
-from benchyard.language.values import Value, spell, to_json
+from benchyard.language.values import Lookup, Value, spell, to_json
 
 Schema = dict[str, Any]
 ANY_SCALAR: Schema = {"type": ["string", "number", "boolean"]}
@@ -219,6 +219,25 @@ class Either:
 
 
 @dataclass(frozen=True)
+class Var:
+    """A value or a list; or a mapping of those, which holds no placeholder."""
+
+    plain: Shape
+
+    def read(self, node: Node, key: str) -> Any:
+        if not isinstance(node, Table):
+            return self.plain.read(node, key)
+        trees = {name: self.plain.read(item, name) for name, item in node.entries.items()}
+        for hole in holes(trees):
+            raise InputError(f"`{key}` is a mapping, which cannot hold a placeholder. Use `overrides`.", hole.place)
+        entries = expand(trees, {}).items()
+        return Lookup({name: tuple(value) if isinstance(value, list) else value for name, value in entries})
+
+    def schema(self) -> Schema:
+        return {"anyOf": [self.plain.schema(), {"type": "object", "additionalProperties": self.plain.schema()}]}
+
+
+@dataclass(frozen=True)
 class Data:
     """Any mapping, as the plain data that another program will get."""
 
@@ -271,7 +290,7 @@ def expand(tree: Any, scope: Scope, *, identity: bool = False) -> Any:
         if identity and isinstance(tree.shape, Script):
             return tree.template.script_identity(scope).strip()
         return tree.expand(scope)
-    if isinstance(tree, dict):
+    if isinstance(tree, dict) and not isinstance(tree, Lookup):
         return {name: expand(item, scope, identity=identity) for name, item in tree.items()}
     if isinstance(tree, list):
         words: list[Any] = []

@@ -14,7 +14,7 @@ from typing import Any
 import simpleeval
 
 from benchyard.errors import InputError, Place, shorten, unknown
-from benchyard.language.values import Flag, Spelled, Value, equal, read, spell
+from benchyard.language.values import Flag, Lookup, Spelled, Value, equal, read, spell
 
 ROOTS = ("site", "run", "host", "needs", "vars")
 MAX_LENGTH = 10_000
@@ -294,7 +294,8 @@ def _plain(result: Any) -> Value:
         raise ValueError("the result must be UTF-8 text with no NUL character")
     if result is None or isinstance(result, int | float | str):
         return result
-    raise TypeError(f"the result is a {type(result).__name__}, not a number, a text or a list")
+    kind = "mapping" if isinstance(result, dict) else type(result).__name__
+    raise TypeError(f"the result is a {kind}, not a number, a text or a list")
 
 
 class Expression:
@@ -338,7 +339,9 @@ class Expression:
     def evaluate(self, scope: Mapping[str, Value]) -> Value:
         try:
             if self.bare:
-                return scope[self.bare]
+                if isinstance(value := scope[self.bare], Lookup):
+                    raise TypeError(f"it is a mapping. Choose an entry, as in {self.bare}[KEY]")
+                return value
             _built.set(0)
             self._evaluator.names = _Computable(scope)
             result = self._evaluator.eval(self.source, self._tree)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
-Value: TypeAlias = "bool | int | float | str | tuple[Value, ...] | None"
+Value: TypeAlias = "bool | int | float | str | tuple[Value, ...] | Lookup | None"
 
 _INTEGER = re.compile(r"[-+]?(?:[0-9]{1,100}|(0[xX][0-9a-fA-F]{1,100}))")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
@@ -35,6 +35,13 @@ class Flag(str):
 
     def __bool__(self) -> bool:
         return _TRUTH[self.lower()]
+
+
+class Lookup(dict[str, Value]):
+    """A var that is a mapping. Its keys are spellings, so the number 4 finds the key `4`."""
+
+    def __getitem__(self, name: Value) -> Value:
+        return super().__getitem__(spell(name))
 
 
 def read(text: str) -> Value:
@@ -92,12 +99,16 @@ def to_json(value: Value) -> Any:
     """A JSON number or boolean only when that spells the value as the user did."""
     if isinstance(value, tuple):
         return [to_json(item) for item in value]
+    if isinstance(value, Lookup):
+        return {name: to_json(item) for name, item in value.items()}
     return str(value) if isinstance(value, Spelled | Flag) else value
 
 
 def from_json(stored: Any) -> Value:
     if isinstance(stored, list | tuple):
         return tuple(map(from_json, stored))
+    if isinstance(stored, dict):
+        return Lookup({name: from_json(item) for name, item in stored.items()})
     if isinstance(stored, str) and isinstance(value := read(stored), Spelled | Flag):
         return value
     return stored  # type: ignore[no-any-return]
