@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import pickle
 
 import pytest
 from click.testing import CliRunner
@@ -61,6 +62,21 @@ def test_formats_hold_the_same_figures_and_a_widened_sweep_is_not_paired(bench):
     assert [row["paired"] for row in json.loads(done.stdout)] == [False, True] and "--fresh" in done.stderr
 
 
+def test_python_gets_the_same_comparison_as_a_list_a_frame_and_a_notebooks_table(bench):
+    bench.run(CAMPAIGN, tag="good")
+    bench.run(set={"scale": 2})
+    found = open_results("c.yaml").compare("c.yaml@good", metric="cost")
+    done = compare("c.yaml@good", "c.yaml", "--format", "json")
+    assert found == json.loads(done.stdout) and found.notes == done.stderr.splitlines()
+    assert pickle.loads(pickle.dumps(found)).notes == found.notes
+    shown = found._repr_html_()
+    assert "<td>&lt;b&gt;|*x*</td>" in shown and "1.99 times higher" in shown and "drift between them" in shown
+    summary = open_results("c.yaml").summary("cost", where='v == "a"')
+    assert "<td>20.10</td>" in summary._repr_html_()
+    pytest.importorskip("pandas")
+    assert list(found.to_pandas()["v"]) == ["a", "<b>|*x*"] and list(summary.to_pandas()["n"]) == [4]
+
+
 def test_values_that_are_not_finite_never_reach_a_ratio(bench):
     bench.run(CAMPAIGN.replace("run: echo", "run: test ${{ run.repeat }} = 2 && echo cost NaN || echo"))
     (row,) = json.loads(compare("--format", "json").stdout, parse_constant=pytest.fail)
@@ -81,6 +97,7 @@ def test_run_ends_with_the_answer(bench, capsys):
         (["a", "b", "--fail-if-worse", "-5%"], "is no percentage"),
         (["--fail-if-worse", "5%"], "worse than what"),
         (["c.yaml", "c.yaml", "--baseline", "task == 1"], "not both"),
+        (["a", "-o", "gains.XLSX"], "writes no .xlsx file. End the name in one of: .md, .json"),
         (["c.yaml"], "no two points to compare"),
         (["c.yaml", "nothing"], "there is no campaign file or results folder nothing"),
     ],

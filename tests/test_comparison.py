@@ -11,7 +11,7 @@ from measured import around, measured
 
 from benchyard import InputError
 from benchyard.analysis import remarks
-from benchyard.analysis.comparison import answer, compare, compare_rows, geometric_mean
+from benchyard.analysis.comparison import answer, compare, geometric_mean
 
 
 def one(base, other, metric="wall_s", **options):
@@ -92,6 +92,7 @@ def test_many_comparisons_do_not_multiply_false_alarms(baseline):
         (around(-10), around(-20, start=1), "lower", "better", "10 lower, 95% interval 9."),
         ([0] * 10, around(5), "lower", "worse", "5 higher, 95% interval 4.9"),
         (around(5), [0] * 10, "lower", "better", "5 lower, 95% interval 4.9"),
+        ([0, *around(10, 9)], [10, *around(20, 9)], "lower", "worse", "9.985 higher, 95% interval 9.8"),
         ([0] * 3, [0] * 3, "lower", "inconclusive", "the same in every run, with no spread"),
         ([4] * 3, [8] * 3, "lower", "inconclusive", "2.00 times higher in every run, with no spread"),
         ([4], [8], "lower", "inconclusive", "2.00 times higher as measured, but the runs are too few"),
@@ -126,7 +127,7 @@ VALUES = st.lists(
 @given(VALUES, VALUES, st.sampled_from(["lower", "higher"]))
 def test_any_values_give_valid_json_and_a_verdict_that_its_interval_bears_out(base, other, better):
     view = measured({"v=a": base, "v=b": other}, "m", better=better)
-    (row,) = compare_rows(view, baseline='v == "a"', metric="m")
+    (row,) = (each.row() for each in compare(view, "m", 'v == "a"'))
     text = json.dumps([row, answer(view)], allow_nan=False)
     assert not {"nan", "inf"} & {*text.replace(",", " ").split()}
     if row["ratio_low"] is not None:
@@ -159,7 +160,7 @@ def test_a_baseline_agrees_on_what_its_expression_does_not_mention():
     ("points", "options", "words"),
     [
         ({**SWEEP, "tool=a n=9": [1]}, {"baseline": "n < 5"}, "ambiguous, as several points satisfy it: n=1; n=4"),
-        (SWEEP, {"baseline": "n == 3"}, "--baseline: no point satisfies it"),
+        (SWEEP, {"baseline": "n == 3"}, "--baseline: no point satisfies it. n is one of: 1, 4"),
         (SWEEP, {"baseline": "n > 0"}, "only baselines are left"),
         (SWEEP, {"baseline": "tol == 1"}, 'Did you mean "tool"'),
         (SWEEP, {"where": "n == 3"}, "--where: no point satisfies it"),
@@ -222,6 +223,13 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
 )
 def test_the_gate_needs_a_loss_that_is_both_real_and_large(base, other, better, fails):
     assert bool(remarks.failing([one(base, other, "m", better=better)], 0.05)) == fails
+
+
+def test_a_tally_puts_the_bad_news_first_and_counts_what_never_varies():
+    sides = [(around(1), around(1, start=1)), (around(2), around(1, start=1)), ([4] * 2, [8] * 2), ([1], [None])]
+    found = [one(base, other, "m", better="lower") for base, other in sides]
+    assert remarks.tally(found) == "1 lost, 1 worse in every run, 1 better, 1 not told apart"
+    assert remarks.tally([one(around(1), around(2, start=1), "m")]) == "1 higher"
 
 
 def test_a_gate_does_not_guess_a_direction():

@@ -60,6 +60,20 @@ def test_a_baseline_gives_ratios_and_where_and_metric_narrow_them():
     assert page.table(-1)["n"] == ["2"] * 5
 
 
+def test_each_variant_has_its_own_geometric_mean():
+    view = results(grid(tool="abc", n=[1, 2]), lambda tool, n: n * {"a": 2, "b": 1, "c": 4}[tool])
+    text = Page(report(view, baseline="tool == 'a'", metric="time")).text
+    assert "tool=b is 2.00 times lower than tool=a" in text and "tool=c is 2.00 times higher than tool=a" in text
+
+
+def test_neither_a_secret_nor_the_environment_reaches_a_report(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter-2-hunter")
+    monkeypatch.setenv("UNLISTED", "nobodys-business")
+    bench.run("{secrets: [TOKEN], run: 'echo with $TOKEN >&2; exit 1'}")
+    page = Page(open_results("c.yaml").report())
+    assert "with ***" in page.text and not re.search("hunter|nobodys", page.text + json.dumps(page.data))
+
+
 @pytest.mark.parametrize("option", ["baseline", "metric", "where"])
 def test_a_wrong_option_is_named(option):
     with pytest.raises(InputError, match=f"--{option}.*unknown"):

@@ -8,11 +8,11 @@ from benchyard.analysis import matching, samples
 from benchyard.analysis.contrast import Comparison, contrast, factor, testable
 from benchyard.analysis.estimates import RISK
 from benchyard.analysis.matching import Contest, Match
-from benchyard.analysis.rows import Row, View
+from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group, Where
 from benchyard.errors import InputError, Place, shorten, unknown
 
-__all__ = ["Comparison", "answer", "compare", "compare_rows", "geometric_mean"]
+__all__ = ["Comparison", "answer", "compare", "geometric_mean"]
 
 _MOST_SENTENCES = 3
 _MOST_NAMED = 2
@@ -40,38 +40,22 @@ def compare(
     chosen = None if where is None else Where(view.plan, where)
     groups = _groups(view, metrics)
     if chosen and not old and not any(chosen(group.task, group.site, group.params) for group in groups):
-        raise _nowhere()
+        raise chosen.unmet()
     if baseline is not None:
         return _judged(matching.to_baseline(groups, Where(view.plan, baseline, "--baseline"), chosen), view)
     if old:
         matches = matching.to_old(groups, _groups(old, metrics), (view.plan, old.plan), chosen)
         if chosen and not matches:
-            raise _nowhere()
+            raise chosen.unmet()
         return _judged(matches, None)
     groups = [group for group in groups if not chosen or chosen(group.task, group.site, group.params)]
     return [each for results in _settled(matching.contests(groups, view.plan), view) for each in results]
-
-
-def compare_rows(
-    view: View,
-    old: View | None = None,
-    *,
-    baseline: str | None = None,
-    metric: str | Sequence[str] = "wall_s",
-    where: str | None = None,
-) -> list[Row]:
-    """As `benchyard compare --format json` prints them. Ratios are of `view` over `old`."""
-    return [each.row() for each in compare(view, metric, baseline, old=old, where=where)]
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
     """Of the ratios that are above zero."""
     logs = [math.log(each.ratio) for each in comparisons if each.ratio]
     return math.exp(samples.mean(logs)) if logs else None
-
-
-def _nowhere() -> InputError:
-    return InputError("no point satisfies it. Check its values against `benchyard summary`.", Place("--where"))
 
 
 def _groups(view: View, metrics: Sequence[str]) -> list[Group]:

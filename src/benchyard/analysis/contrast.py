@@ -54,6 +54,20 @@ class Comparison:
         return "better" if (self.sign < 0) == (better == "lower") else "worse"
 
     @property
+    def outcome(self) -> str:
+        """The verdict, or why there is none, as it reads after a count."""
+        if self.difference is None:
+            return "lost" if self.gap == "lost" else "with nothing to compare"
+        if self.gap == "few":
+            return "with too few runs to tell"
+        if self.gap != "steady" and not self.sign:
+            return "not told apart"
+        judged = "higher" if (self.sign or self.difference) > 0 else "lower"
+        if better := self.group.kind.better:
+            judged = "better" if judged == better else "worse"
+        return judged if self.sign else f"{judged if self.difference else 'the same'} in every run"
+
+    @property
     def is_behind(self) -> bool:
         """Surely worse; or worse in every run, where values never vary."""
         return self.verdict == "worse" or (self.gap == "steady" and self.worse_by > 0)
@@ -109,7 +123,7 @@ class Comparison:
         """Such as `1.31 times faster`. When `turned`, it is said of the baseline."""
         if not self.difference and self.ratio in (1, None):
             return "the same"
-        if not self.ratio:
+        if not self.ratio or self.margin is not None:  # a size is of the same kind as its interval
             change = self.difference or 0.0
             return f"{readable(abs(change), self.group.kind.unit)} {self._word((change > 0) != turned, False)}"
         return f"{factor(self.ratio, self._digits())} times {self._word((self.ratio > 1) != turned)}"
@@ -236,9 +250,7 @@ def _origins(group: Group) -> list[tuple[str, int, float | None, float]]:
 
 def _bound(group: Group) -> int:
     """1 if the truth may lie above the values, as for a time; -1 if below, as for memory."""
-    if any(group.metric in sample.run.bounds for sample in group.samples):
-        return 1 if group.metric.endswith("_s") else -1
-    return 0
+    return {"≥": 1, "≤": -1, "": 0}[group.bound]
 
 
 def sitting(history: History, sample: Sample) -> int:

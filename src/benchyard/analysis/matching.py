@@ -111,7 +111,7 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
     chosen = [_holds(baseline, group) for group in groups]
     bases = [group for group, is_base in zip(groups, chosen, strict=True) if is_base]
     if not bases:
-        raise InputError("no point satisfies it. Check its values against `benchyard summary`.", option)
+        raise baseline.unmet()
     index, tasks = _Index((_key(base, axes), base) for base in bases), {base.task for base in bases}
     matches = []
     for group, is_base in zip(groups, chosen, strict=True):

@@ -1,19 +1,32 @@
 """What to say beneath a table of comparisons, and which of them fail a gate."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from benchyard.analysis.comparison import geometric_mean
 from benchyard.analysis.contrast import Comparison, factor, sitting, word
+from benchyard.analysis.diagnosis import diagnose
 from benchyard.analysis.matching import place
 from benchyard.analysis.rows import View
-from benchyard.analysis.samples import Group
+from benchyard.analysis.samples import Group, kinds
 from benchyard.analysis.units import counted
 from benchyard.errors import InputError, Place, shorten
 
 _HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
 _MOST_MEANS = 10
+
+
+def notes(comparisons: Sequence[Comparison], view: View, old: View | None = None) -> list[str]:
+    lines = [*overall(comparisons), *method(comparisons), *caveats(comparisons, view, old)]
+    return [*lines, *_findings(comparisons, view, old)]
+
+
+def tally(comparisons: Sequence[Comparison]) -> str:
+    """Such as `1 worse, 3 not told apart`, with the bad news first."""
+    ranked = sorted(comparisons, key=lambda each: (each.gap != "lost", not each.is_behind, not each.sign))
+    return ", ".join(f"{count:,} {outcome}" for outcome, count in Counter(each.outcome for each in ranked).items())
 
 
 def overall(comparisons: Sequence[Comparison]) -> list[str]:
@@ -61,6 +74,17 @@ def method(comparisons: Sequence[Comparison]) -> list[str]:
     if trimmed := sum(each.trimmed for each in tested):
         words.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
     return words
+
+
+def _findings(comparisons: Sequence[Comparison], view: View, old: View | None) -> Iterator[str]:
+    """The diagnosis of the points that were compared."""
+    shown = {id(side.point) for each in comparisons for side in (each.group, each.base) if side}
+    for lead, side in (("Old: ", old), ("New: " * bool(old), view)):
+        if side:
+            side = dataclasses.replace(side, points=[point for point in side.points if id(point) in shown])
+            for metric in dict.fromkeys(each.group.metric for each in comparisons):
+                if metric in kinds(side.plan):
+                    yield from (f"{lead}{finding}" for finding in diagnose(side, metric))
 
 
 def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,8 +11,8 @@ import msgspec
 
 from benchyard import monitors
 from benchyard.analysis.rows import View
-from benchyard.errors import InputError, Place, unknown
-from benchyard.language.values import from_json, read, to_json
+from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.language.values import from_json, read, spell, to_json
 from benchyard.plan import MEASURED, Plan, Point, Policy
 from benchyard.store.records import Ended
 
@@ -58,6 +58,15 @@ class Group:
     def values(self) -> list[float]:
         return [sample.value for sample in self.samples]
 
+    @property
+    def bound(self) -> str:
+        return bound(self.metric, (sample.run for sample in self.samples))
+
+
+def bound(metric: str, runs: Iterable[Ended]) -> str:
+    """`≥` if the truth may lie above these runs' values, as for a time; `≤` if below, as for memory; or nothing."""
+    return ("≥" if metric.endswith("_s") else "≤") * any(metric in run.bounds for run in runs)
+
 
 def kinds_of(policy: Policy) -> dict[str, Kind]:
     """The metrics that the runs of one policy may have: what is always measured, their own, and their monitors'."""
@@ -95,7 +104,7 @@ class Where:
 
         if not isinstance(source, str):
             raise InputError('expected an expression as text, as in "n > 1".', Place(option))
-        self._expression = Expression(source, Place(option))
+        self._plan, self._expression = plan, Expression(source, Place(option))
         self.names = frozenset("site" if name == "site.name" else name for name in self._expression.names)
         self._expression.check_names({*dimensions(plan), "site.name"})
         self._names_of = {task.name: task.names for task in plan.tasks}
@@ -104,6 +113,17 @@ class Where:
         scope = dict.fromkeys(self._names_of.get(task, ())) | {name: from_json(v) for name, v in params.items()}
         scope |= {"task": task, "site": site, "site.name": site}
         return self.names <= scope.keys() and bool(self._expression.evaluate(scope))
+
+    def unmet(self) -> InputError:
+        """For when no point satisfies it. It lists the values that its names do have."""
+        plan, found = self._plan, {name: dict[str, None]() for name in sorted(self.names)}
+        for point in plan.points:
+            values = {"task": plan.tasks[point.task].name, "site": point.site, **plan.params(point)}
+            for name in found.keys() & values.keys():
+                found[name][spell(values[name])] = None
+        hints = [f"{name} is one of: {shorten(', '.join(values), 200)}" for name, values in found.items() if values]
+        advice = "; ".join(hints) or "Check its values against `benchyard summary`"
+        return InputError(f"no point satisfies it. {advice}.", self._expression.place)
 
 
 def dimensions(plan: Plan) -> list[str]:
@@ -122,7 +142,7 @@ def narrowed(view: View, where: Where | None) -> View:
     else:
         points = list({id(group.point): group.point for group in groups(view, where=where)}.values())
     if not points:
-        raise InputError("no point satisfies it. Check its values against `benchyard summary`.", Place("--where"))
+        raise where.unmet()
     return dataclasses.replace(view, points=points)
 
 
@@ -193,7 +213,7 @@ def _rows(name: str, kind: Kind, passed: Sequence[tuple[int, Ended]]) -> list[tu
     for repeat, run in passed:
         stored = run.metrics.get(name)
         for key, found in stored.items() if isinstance(stored, dict) else [(None, stored)]:
-            if (value := _single(found)) is not None:
+            if (value := single(found)) is not None:
                 rows.setdefault(key, []).append(Sample(value, repeat, run))
     return [
         ({kind.by: to_json(read(key))} if kind.by and key is not None else {}, samples)
@@ -201,12 +221,12 @@ def _rows(name: str, kind: Kind, passed: Sequence[tuple[int, Ended]]) -> list[tu
     ]
 
 
-def _single(value: Any) -> float | None:
-    """A run that gave a list of values counts once, with their mean."""
+def single(value: Any) -> float | None:
+    """A run that gave a list of values counts once, with their mean. A table has no one value."""
     if isinstance(value, list):
         finite = [item for item in value if item is not None]
         return mean(finite) if finite else None
-    return value  # type: ignore[no-any-return]
+    return None if isinstance(value, dict) else value
 
 
 def mean(values: Sequence[float]) -> float:

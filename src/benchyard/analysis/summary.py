@@ -1,11 +1,11 @@
 """Statistics per point, over the runs that passed."""
 
-import functools
 import math
 import statistics
 from collections.abc import Collection, Iterator, Sequence
 
 from benchyard.analysis import samples
+from benchyard.analysis.estimates import RISK, t_quantile
 from benchyard.analysis.rows import Row, View
 
 
@@ -25,13 +25,6 @@ def describe(values: Sequence[float]) -> dict[str, float | None]:
         figures.update(mean=mean, median=statistics.median(values), min=min(values), max=max(values))
     if len(values) > 1:
         stdev = math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
-        margin = stdev and _t_quantile(len(values) - 1) * stdev / math.sqrt(len(values))
+        margin = stdev and t_quantile(len(values) - 1, RISK) * stdev / math.sqrt(len(values))
         figures.update(stdev=stdev, ci_low=mean - margin, ci_high=mean + margin)
     return {name: value if value is None or math.isfinite(value) else None for name, value in figures.items()}
-
-
-@functools.cache
-def _t_quantile(degrees: int) -> float:
-    from scipy.special import stdtrit
-
-    return float(stdtrit(degrees, 0.975))

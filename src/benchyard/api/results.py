@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.rows import View, timestamp
+from benchyard.api.table import Table
 from benchyard.errors import InputError, Place, ResultsError, shorten, unknown
 from benchyard.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder, explained
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from benchyard.store.cleaning import Freed
 
 log = logging.getLogger("benchyard")
+_COMPARED = ("task", "site", "params", "metric", "baseline", "ratio", "verdict", "message")
 
 
 def open_results(path: str | os.PathLike[str]) -> "Results":
@@ -76,11 +78,11 @@ class Results:
 
     def summary(
         self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
-    ) -> list[dict[str, Any]]:
+    ) -> Table:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
         from benchyard.analysis.summary import summarise
 
-        return list(summarise(self._view, _listed(metric), where, _listed(by)))
+        return Table(summarise(self._view, _listed(metric), where, _listed(by)))
 
     def compare(
         self,
@@ -89,12 +91,13 @@ class Results:
         baseline: str | None = None,
         metric: str | Sequence[str] = "wall_s",
         where: str | None = None,
-    ) -> list[dict[str, Any]]:
+    ) -> Table:
         """One dict per comparison, as `benchyard compare --format json` prints them. Ratios are of these over `old`."""
-        from benchyard.analysis.comparison import compare_rows
+        from benchyard.analysis import comparison, remarks
 
         earlier = None if old is None else (old if isinstance(old, Results) else open_results(old))._view
-        return compare_rows(self._view, earlier, baseline=baseline, metric=metric, where=where)
+        found = comparison.compare(self._view, metric, baseline, old=earlier, where=where)
+        return Table((each.row() for each in found), remarks.notes(found, self._view, earlier), _COMPARED)
 
     def plot(
         self,
@@ -123,10 +126,7 @@ class Results:
 
     def to_pandas(self, rows: str = "runs") -> Any:
         """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""
-        from benchyard.analysis.export import columns, needs_extra
-
-        found = self.summary() if rows == "summary" else _rows(self._view, rows, also=["summary"])
-        return needs_extra("pandas", "to_pandas").DataFrame(columns(found))
+        return (self.summary() if rows == "summary" else Table(_rows(self._view, rows, also=["summary"]))).to_pandas()
 
     def export(self, format: str = "json", *, rows: str = "runs", where: str | None = None) -> bytes:
         """The runs, or monitors' samples or series, as `benchyard export` writes them."""

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
 from benchyard.cli.terminal import emit
-from benchyard.errors import InputError
+from benchyard.errors import InputError, Place
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _COMMANDS_RESULTS = "results/commands"
+_BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".tex": "latex"} | {
+    f".{name}": name for name in ("json", "jsonl", "csv", "parquet", "tsv", "xlsx", "ods", "html", "pdf", "png", "svg")
+}
 
 results_argument = click.argument("results", required=False, type=click.Path())
 where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
@@ -45,6 +48,15 @@ COUNT = click.IntRange(min=1)
 def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:
     choices = click.Choice(formats, case_sensitive=False)
     return click.option("--format", "form", type=choices, default=default, help=f"Default: {shown or default}.")
+
+
+def format_by_name(output: str | None, formats: Sequence[str]) -> str:
+    """The one that the file's name asks for, or else the first. A name that promises another format is refused."""
+    suffix = os.path.splitext(output or "")[1].lower()
+    if (form := _BY_SUFFIX.get(suffix, formats[0])) not in formats:
+        endings = ", ".join(ending for ending, each in _BY_SUFFIX.items() if each in formats)
+        raise InputError(f"this command writes no {suffix} file. End the name in one of: {endings}.", Place("-o"))
+    return form
 
 
 def or_only_campaign(given: str | None) -> str:

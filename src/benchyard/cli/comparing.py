@@ -1,19 +1,18 @@
 """`compare`."""
 
-import os
 import re
 from typing import TYPE_CHECKING
 
 import click
 
-from benchyard.cli.arguments import deliver, format_option, or_only_results, output_option, where_option
+from benchyard.cli.arguments import deliver, format_by_name, format_option, or_only_results, output_option, where_option
 from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, shorten
 
 if TYPE_CHECKING:
     from benchyard.analysis.rows import View
 
-_BY_SUFFIX = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".md": "markdown"}
+_FORMATS = ("table", "json", "jsonl", "csv", "markdown")
 
 
 def _share(text: str) -> float:
@@ -35,7 +34,7 @@ def _view(given: str | None) -> "View":
 @click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Default: wall_s. May be given several times.")
 @where_option
 @click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or has lost its result.")
-@format_option("table", *_BY_SUFFIX.values(), default=None, shown="by the name after -o, or else table")
+@format_option(*_FORMATS, default=None, shown="by the name after -o, or else table")
 @output_option
 def compare(
     first: str | None,
@@ -61,6 +60,7 @@ def compare(
     from benchyard.cli import comparisons as layout
 
     limit = None if fail_if_worse is None else _share(fail_if_worse)
+    form = form or format_by_name(output, _FORMATS)
     against_best = second is None and baseline is None
     if limit is not None and against_best:
         raise InputError("worse than what? Give OLD and NEW, or a --baseline.", Place("--fail-if-worse"))
@@ -70,22 +70,18 @@ def compare(
         raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
     failed = [] if limit is None else remarks.failing(found, limit)
     gate = [] if limit is None else layout.gate(found, failed, limit)
-    caveats = remarks.caveats(found, view, old)
+    notes = remarks.notes(found, view, old)
 
-    form = form or _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower(), "table")
-    to_stdout = output in (None, "-")
     if form in FORMATS:
         deliver(FORMATS[form]([each.row() for each in found]), output)
-        for line in caveats:
+        for line in notes:
             say(line)
+    elif form == "markdown":
+        deliver(layout.as_markdown(found, gate, notes).encode(), output)
+    elif output in (None, "-"):
+        emit(layout.as_text(found, notes, width()))
     else:
-        notes = [*remarks.overall(found), *remarks.method(found), *caveats, *layout.findings(found, view, old)]
-        if form == "markdown":
-            deliver(layout.as_markdown(found, gate, notes).encode(), output)
-        elif to_stdout:
-            emit(layout.as_text(found, notes, width()))
-        else:
-            deliver(layout.as_text(found, notes, None).encode(), output)
+        deliver(layout.as_text(found, notes, None).encode(), output)
     for line in gate:
         say(line)
     return int(bool(failed))

@@ -1,15 +1,12 @@
 """Comparisons, laid out for a terminal or a pull request."""
 
-import dataclasses
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from benchyard.analysis import diagnosis, matching
+from benchyard.analysis import matching, remarks
 from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.markup import markdown, markdown_text
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View
-from benchyard.analysis.samples import Group, kinds, mean
+from benchyard.analysis.samples import Group, mean
 from benchyard.analysis.units import counted, readable
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
@@ -65,24 +62,9 @@ def as_text(found: Sequence[Comparison], notes: Sequence[str], fit: int | None) 
 def as_markdown(found: Sequence[Comparison], gate: Sequence[str], notes: Sequence[str]) -> str:
     """What is worse comes first, since a reviewer may read no further."""
     heading, header, rows, labels = _grid(sorted(found, key=lambda each: not (each.is_behind or each.gap == "lost")))
-    verdicts = Counter("lost" if each.gap == "lost" else each.verdict for each in found)
-    tally = ", ".join(
-        f"{verdicts[name]:,} {name}" for name in ("lost", "worse", "better", "inconclusive") if verdicts[name]
-    )
-    lead = " ".join([f"**{markdown_text(heading)}**: {tally}.", *map(markdown_text, gate[:1])])
+    lead = " ".join([f"**{markdown_text(heading)}**: {remarks.tally(found)}.", *map(markdown_text, gate[:1])])
     items = "".join(f"- {markdown_text(note)}\n" for note in notes)
     return f"{lead}\n\n{markdown(header, rows, labels)}" + f"\n{items}" * bool(items)
-
-
-def findings(found: Sequence[Comparison], view: View, old: View | None) -> Iterator[str]:
-    """The diagnosis of the points that were compared."""
-    shown = {id(side.point) for each in found for side in (each.group, each.base) if side}
-    for lead, side in (("Old: ", old), ("New: " * bool(old), view)):
-        if side:
-            side = dataclasses.replace(side, points=[point for point in side.points if id(point) in shown])
-            for metric in dict.fromkeys(each.group.metric for each in found):
-                if metric in kinds(side.plan):
-                    yield from (f"{lead}{finding}" for finding in diagnosis.diagnose(side, metric))
 
 
 def gate(found: Sequence[Comparison], failed: Sequence[Comparison], limit: float) -> list[str]:

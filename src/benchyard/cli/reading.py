@@ -1,13 +1,13 @@
 """`summary` and `export`."""
 
-import os
 import sys
-from collections.abc import Collection
+from collections.abc import Sequence
 
 import click
 
 from benchyard.cli.arguments import (
     deliver,
+    format_by_name,
     format_option,
     or_only_results,
     output_option,
@@ -17,17 +17,15 @@ from benchyard.cli.arguments import (
 from benchyard.cli.terminal import emit, width
 from benchyard.errors import InputError
 
-_DATA = {".json": "json", ".jsonl": "jsonl", ".csv": "csv", ".parquet": "parquet"}
-_BY_SUFFIX = {**_DATA, ".xml": "junit", ".md": "markdown", ".tex": "latex"}
-_SUMMARY_FORMATS = ("table", *_DATA.values(), "markdown", "latex")
-_EXPORT_FORMATS = (*_DATA.values(), "junit", "flagperf", "trace", "cluster-logs")
+_DATA = ("json", "jsonl", "csv", "parquet")
+_SUMMARY_FORMATS = ("table", *_DATA, "markdown", "latex")
+_EXPORT_FORMATS = (*_DATA, "junit", "flagperf", "trace", "cluster-logs")
 
 
-def _format(form: str | None, output: str | None, known: Collection[str]) -> str | None:
+def _format(form: str | None, output: str | None, known: Sequence[str]) -> str:
     if form == "parquet" and output in (None, "-") and sys.stdout.isatty():
         raise InputError("Parquet is not text. Name a file for it with -o.")
-    guess = _BY_SUFFIX.get(os.path.splitext(output or "")[1].lower())
-    return form or (guess if guess in known else None)
+    return form or format_by_name(output, known)
 
 
 @click.command()
@@ -52,8 +50,8 @@ def summary(
     from benchyard.api.results import open_results
 
     opened = open_results(or_only_results(results))
-    form = _format(form, output, _SUMMARY_FORMATS) or "table"
-    if form in _DATA.values():
+    form = _format(form, output, _SUMMARY_FORMATS)
+    if form in _DATA:
         from benchyard.analysis.export import FORMATS
 
         deliver(FORMATS[form](opened.summary(metrics, where=where, by=by)), output)
@@ -88,7 +86,7 @@ def export(results: str | None, rows: str, where: str | None, form: str | None, 
     """
     from benchyard.api.results import open_results
 
-    form = _format(form, output, _EXPORT_FORMATS) or "json"
+    form = _format(form, output, _EXPORT_FORMATS)
     opened = open_results(or_only_results(results))
     if form == "cluster-logs":
         from benchyard.traces.campaigns import write_logs

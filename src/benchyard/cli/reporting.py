@@ -4,7 +4,7 @@ import os
 
 import click
 
-from benchyard.cli.arguments import deliver, or_only_results, results_argument, where_option
+from benchyard.cli.arguments import deliver, format_by_name, or_only_results, results_argument, where_option
 from benchyard.cli.terminal import say
 from benchyard.errors import InputError, Place
 
@@ -31,6 +31,7 @@ def report(
 
     if output and output.lower().endswith(tuple(f".{form}" for form in pictures.FORMATS)):
         raise InputError("a report is HTML. Print it from a browser, or draw a chart with `plot`.", Place("-o"))
+    format_by_name(output, ["html"])
     opened = open_results(or_only_results(results))
     text = opened.report(baseline=baseline, metric=metrics, where=where)
     _write(text.encode(errors="replace"), output or _beside_us(opened._view.plan.name, ".html"))

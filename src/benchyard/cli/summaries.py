@@ -100,8 +100,7 @@ def _cell(group: Group | None, like: float | None) -> str:
     text, figures = "-", describe(group.values)
     if (mean := figures["mean"]) is not None:
         text = readable(mean, group.kind.unit, None if figures["ci_high"] is None else figures["ci_high"] - mean, like)
-    if any(group.metric in sample.run.bounds for sample in group.samples):
-        text = f"{'≥' if group.metric.endswith('_s') else '≤'} {text}"
+    text = f"{group.bound} {text}".lstrip()
     return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
 

@@ -1,9 +1,8 @@
 """What a report says in words, before any chart."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from benchyard.analysis import comparison, diagnosis, doubts, precision
+from benchyard.analysis import comparison, diagnosis, doubts, precision, remarks
 from benchyard.analysis.charts.quantities import Quantity, varying
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
@@ -27,30 +26,15 @@ def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
     sentences = []
     for metric in dict.fromkeys(each.group.metric for each in found):
         some = [each for each in found if each.group.metric == metric]
-        counts = Counter(map(_outcome, some))
-        text = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
-        average = comparison.geometric_mean(some)
-        mean = f" The geometric mean of the ratios is {average:.3g}." if average else ""
         bases = {each.match.base_name for each in some} - {""}
         base = shorten(bases.pop()) if len(bases) == 1 else baseline
-        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {text}.{mean}")
+        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {remarks.tally(some)}.")
+        sentences += remarks.overall(some)[:_MOST_SPELLED_OUT]
     return sentences
 
 
 def _subject(each: comparison.Comparison) -> str:
     return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
-
-
-def _outcome(each: comparison.Comparison) -> str:
-    if each.difference is None:
-        return "with nothing to compare"
-    if each.gap == "steady":
-        return f"{'higher' if each.difference > 0 else 'lower' if each.difference else 'the same'} in every run"
-    if each.gap == "few":
-        return "with too few runs to tell"
-    if each.verdict != "inconclusive":
-        return each.verdict
-    return {1: "higher", -1: "lower", 0: "not told apart"}[each.sign]
 
 
 def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:

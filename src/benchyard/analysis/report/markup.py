@@ -13,7 +13,9 @@ from benchyard.analysis.units import counted
 from benchyard.store.records import Status
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
-_OPTION = re.compile(r"`((?:compare|precision|max|repeat|resources|slots|source|tune|warmup)\b[^`]*)`")
+_OPTION = re.compile(
+    r"`((?:better|compare|inputs|precision|max|repeat|resources|slots|source|summary|tune|warmup)\b[^`]*)`"
+)
 _ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 
 

@@ -1,16 +1,21 @@
 """Results as a notebook shows them: small, and with no script."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
-from benchyard.analysis import samples
+from benchyard.analysis import export, samples
 from benchyard.analysis.charts import quantities
 from benchyard.analysis.report import findings
 from benchyard.analysis.report.markup import fill, tally
-from benchyard.analysis.rows import View
+from benchyard.analysis.rows import Row, View
+from benchyard.analysis.units import counted, readable
 from benchyard.errors import shorten
+from benchyard.language.values import spell
 
 _MOST_POINTS = 20
 _MOST_METRICS = 6
+_MOST_ROWS = 40
 
 
 def overview(view: View, live: bool = False) -> str:
@@ -34,8 +39,28 @@ def overview(view: View, live: bool = False) -> str:
         if name not in ("task", "site") or len({row[name] for row in labels.values()}) > 1
     ]
     rows = [labels[id(point)] | cells[id(point)] for point in first.points if id(point) in labels]
-    table = {"header": [*columns, *by_metric], "rows": rows, "more": len(view.points) - len(first.points)}
+    more = len(view.points) - len(first.points)
+    notes = ["Means ± half their 95% intervals.", *findings.warnings(view, names)]
+    notes += [f"For the other {counted(more, 'point')}, call `summary()`."] * bool(more)
+    table = {"header": [*columns, *by_metric], "rows": rows, "notes": notes}
     return fill("notebook.html", name=view.plan.name, answer=findings.answer(view), **tally(view, live), **table)
+
+
+def listing(rows: Sequence[Row], fields: Sequence[str], notes: Sequence[str]) -> str:
+    """The first rows, with these fields or all. The task and the site are shown only where they differ."""
+    same = [name for name in ("task", "site") if len({row.get(name) for row in rows}) == 1]
+    wanted = [name for name in fields or (rows[0] if rows else ()) if name not in same]
+    first = [
+        {name: row[name] if name == "params" else _figure(row[name]) for name in wanted} for row in rows[:_MOST_ROWS]
+    ]
+    columns = {name: [shorten(spell(v), 200) for v in values] for name, values in export.columns(first).items()}
+    cells = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    more = [f"These are the first {_MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > _MOST_ROWS)
+    return fill("notebook.html", header=list(columns), rows=cells, notes=[*notes, *more] if rows else ["No rows."])
+
+
+def _figure(value: Any) -> Any:
+    return readable(value) if isinstance(value, float) else value
 
 
 def _metrics(view: View) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import comparison, failures, pictures, samples
+from benchyard.analysis import comparison, failures, pictures, remarks, samples
 from benchyard.analysis.charts import choice, drawing, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import Estimate, Quantity
@@ -85,6 +85,7 @@ def report(
         or (findings.against(against, baseline or "the best") if asked else []),
         "tiles": findings.tiles(featured),
         "findings": findings.warnings(view, names),
+        "method": [*remarks.overall(against), *remarks.method(against), *remarks.caveats(against, everything)],
         "ratios": [parts.chart(figure) for figure in _ratios(against)],
         "comparisons": parts.table(tables.comparisons(against, baseline is not None)) if against else None,
         "tasks": [_task(view, name, measures[name], featured[name], len(measures), parts) for name in measures],

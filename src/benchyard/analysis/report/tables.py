@@ -2,7 +2,7 @@
 
 import shlex
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchyard.analysis import doubts
@@ -10,11 +10,12 @@ from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, lab
 from benchyard.analysis.comparison import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
-from benchyard.analysis.samples import kinds, mean
+from benchyard.analysis.samples import bound, kinds, single
 from benchyard.analysis.units import scaled
 from benchyard.errors import shorten
 from benchyard.language.values import from_json, spell
 from benchyard.plan import Point
+from benchyard.store.records import Ended
 
 Column = dict[str, Any]
 _LONGEST = 300
@@ -49,8 +50,8 @@ def _labels(rows: Sequence[Labels]) -> list[Column]:
     ]
 
 
-def _bound(metric: str, bounded: bool) -> str:
-    return ("≥ " if metric.endswith("_s") else "≤ ") * bounded
+def _bound(metric: str, runs: Iterable[Ended]) -> str:
+    return f"{bound(metric, runs)} ".lstrip()
 
 
 def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
@@ -69,7 +70,7 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
         found = [cell.group.samples if cell.group else [] for cell in cells]
         marks = {
             "margins": [None if cell.high is None else cell.high - (cell.middle or 0) for cell in cells],
-            "before": [_bound(quantity.name, any(quantity.name in s.run.bounds for s in some)) for some in found],
+            "before": [_bound(quantity.name, (sample.run for sample in some)) for some in found],
             "after": [f" (n={len(s)})" * (0 < len(s) < len(runs)) for s, runs in zip(found, passed, strict=True)],
         }
         columns.append(_figures(quantity.name, quantity.unit, [cell.middle for cell in cells], 7, **marks))
@@ -107,9 +108,9 @@ def runs(
     ]
     known = kinds(view.plan)
     for name in metrics:
-        values = [_number(row["metrics"].get(name)) for row in rows]
+        values = [single(row["metrics"].get(name)) for row in rows]
         if any(value is not None for value in values):
-            before = [_bound(name, bool(run and name in run.bounds)) for run in outcomes]
+            before = [_bound(name, [run] if run else []) for run in outcomes]
             columns.append(_figures(name, known[name].unit, values, 5, before=before, aside=name not in featured))
     commands = [_script(run.command) if run else None for run in outcomes]
     others = [
@@ -128,10 +129,3 @@ def runs(
 
 def _script(command: str | list[str] | None) -> str:
     return command if isinstance(command, str) else shlex.join(command or ())
-
-
-def _number(stored: Any) -> float | None:
-    """A list of values counts as their mean, as it does in statistics. A table has no one value."""
-    if isinstance(stored, list):
-        return mean(known) if (known := [value for value in stored if value is not None]) else None
-    return None if isinstance(stored, dict) else stored
