@@ -94,6 +94,41 @@ def test_an_expression_sees_parameters_and_other_metrics_in_any_order(judge):
     assert judge("1 2 3", *metrics, params={"n": 10}).metrics == {"wall_s": 2.0, "rate": 30.0, "each": [1, 2, 3]}
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "job,t\na,1\nb,2.5\n",
+        '\ufeff\r\n job , t \r\n"a, or\r\nb", 1\r\n\r\nc,\r\n job , t \r\nb,"2.5"',
+        "t;job\n1;a,b\n2.5;c\n",
+        "note\tt\n\t1\nx y\t2.5\n",
+    ],
+)
+def test_a_column_is_found_by_its_name_and_gives_the_cells_that_are_filled(judge, text):
+    assert judge({"o.csv": text}, Metric("m", column="t", file="o.csv", take="all")).metrics["m"] == [1, 2.5]
+
+
+def test_a_column_by_another_is_a_table(judge):
+    metric = Metric("m", column="t", file="o.csv", by="size", take="mean")
+    assert judge({"o.csv": "t,size\n1,8\n5,64\n3,8\n9,\n"}, metric).metrics["m"] == {"8": 2, "64": 5}
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("", 'o.csv has no value in the column "t"'),
+        ("job,t\na,\n", 'o.csv has no value in the column "t"'),
+        ("\njob,time\n", 'o.csv:2: the header has no column "t": job, time'),
+        ("t,t\n1,2\n", 'o.csv:1: the header has two columns "t"'),
+        ("job,t\na,1\nb,1,5\n", "o.csv:3: the header has 2 cells, but this row 3"),
+        ('job,t\na,1\n"b,2\nc,3\n', "o.csv:4: unexpected end of data"),
+        ("job;t\na;1,5\n", '"1,5" is not a number'),
+    ],
+)
+def test_a_column_that_cannot_be_read_fails_the_run_with_the_reason(judge, text, reason):
+    result = judge({"o.csv": text}, Metric("m", column="t", file="o.csv"))
+    assert result.cause == "metric" and reason in result.message
+
+
 def test_a_metric_with_a_file_reads_only_that(judge):
     assert judge({"stdout": "1", "out.txt": "2"}, Metric("m", r"\d", file="out.txt", take="all")).metrics["m"] == [2]
 

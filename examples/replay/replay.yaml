@@ -25,9 +25,9 @@ run: |
   echo '{provider: slurm, poll: 1s}' > ${{ run.dir }}/site.yaml
   benchyard replay ${{ workload }}.csv --site ${{ run.dir }}/site.yaml --speedup ${{ speedup }} -o ${{ run.dir }}/schedule
 timeout: 30m
-metrics:  # in the trace's time, from the columns jct and end_time
-  mean_jct_s: {file: schedule/job.csv, regex: '^(?:[^,]*,){7}([\d.]+)', take: mean, unit: s, better: lower}
-  makespan_s: {file: schedule/job.csv, regex: '^(?:[^,]*,){4}([\d.]+)', take: max, unit: s, better: lower}
+metrics:  # in the trace's time
+  mean_jct_s: {file: schedule/job.csv, column: jct, take: mean, unit: s, better: lower}
+  makespan_s: {file: schedule/job.csv, column: end_time, take: max, unit: s, better: lower}
 repeat: 3
 
 site: grid

@@ -33,6 +33,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     optional: bool = False
     by: str | None = None
     within: str | None = None
+    column: str | None = None
 
 
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):

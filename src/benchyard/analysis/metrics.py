@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchyard.analysis import output
+from benchyard.analysis import columns, output
 from benchyard.errors import shorten
 from benchyard.language.values import spell
 from benchyard.plan import Metric
@@ -42,6 +42,8 @@ def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
     found = _found(metric, paths)
     first = next(found, None)
     if first is None:
+        if metric.column is not None:
+            raise MissingError(f'{metric.file} has no value in the column "{metric.column}"')
         source = f"'{shorten(metric.regex)}'" if metric.regex is not None else f"the JSON path {metric.json}"
         raise MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
     if metric.by:
@@ -55,8 +57,10 @@ def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
 
 
 def _found(metric: Metric, paths: Sequence[Path]) -> Iterator[Any]:
-    """Matches or JSON values. Of a table, only those that have a key and a value."""
+    """Matches, cells or JSON values. Of a table, only those that have a key and a value."""
     by = metric.by
+    if metric.column is not None:
+        return _cells(metric.column, by, paths)
     if metric.regex is None:
         items = _json_values(metric.json or "", paths)
         return (row for row in items if not by or (isinstance(row, dict) and None not in map(row.get, (by, "value"))))
@@ -214,3 +218,12 @@ def _documents(text: str) -> Iterator[Any]:
                 position = start.end() + length
                 yield document
             break
+
+
+def _cells(column: str, by: str | None, paths: Sequence[Path]) -> Iterator[Any]:
+    try:
+        for path in paths:
+            for value, *key in columns.cells(path, [column, by] if by else [column]):
+                yield {by: key[0], "value": value} if by else value
+    except ValueError as error:
+        raise MissingError(str(error)) from None

@@ -185,6 +185,7 @@ METRIC = Record(
     {
         "regex": (Pattern(), "A regular expression; its first group, or else the whole match, is the number."),
         "json": (Text(_json_path), "A JMESPath expression into JSON output."),
+        "column": (Text(), "The name of a column in `file`, a CSV file with a header."),
         "expr": (Formula(), "An expression over parameters, vars and other metrics."),
         "file": (Text(_inside_run_dir), "Read this file in run.dir instead of the output."),
         "take": (one_of("last", "first", "all", "sum", "mean", "min", "max"), "What to make of several matches."),

@@ -13,10 +13,12 @@ def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], plac
     rule = rules[name]
     if not isinstance(rule, dict):
         return
-    if len(rule.keys() & {"regex", "json", "expr"}) != 1:
-        raise InputError(f'the metric "{name}" needs exactly one of regex, json and expr.', place)
+    if len(rule.keys() & {"regex", "json", "column", "expr"}) != 1:
+        raise InputError(f'the metric "{name}" needs exactly one of regex, json, column and expr.', place)
     if "expr" in rule and "file" in rule:
         raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', place)
+    if "column" in rule and "file" not in rule:
+        raise InputError(f'the metric "{name}" reads a column. Name the CSV file in run.dir, with `file`.', place)
     if "within" in rule and "regex" not in rule:
         raise InputError(f'the metric "{name}" has `within`, which goes only with `regex`.', place)
     if not (by := rule.get("by")):
