@@ -16,7 +16,10 @@ os.environ.setdefault("LAB_TOOLS", f"{os.environ['LAB_DIR']}/tools")
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ["LAB_DIR"] += f"/{worker}"
 
-LONGEST_FIRST = ["test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"]
+LONGEST_FIRST = [
+    *("test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"),
+    *("test_examples_oar", "test_examples_hosts"),
+]
 
 
 def pytest_configure(config):

@@ -16,13 +16,18 @@ from pathlib import Path
 import pytest
 from bench import CHECKOUT
 from fake_host import CPU, FakeHost
-from labs import SCRIPTS, exported, script
+from labs import SCRIPTS, exported, install, script
 
 import benchyard
 
 ACCOUNTING = False
 ALICE = 42001
 LAB_DIR = Path(os.environ["LAB_DIR"]).resolve()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def programs():
+    install("gcc", "g++", "iverilog", "linux-perf", "python3-pip-whl")
 
 
 def example(bench, name):
