@@ -168,3 +168,12 @@ def test_a_terminal_shows_live_counts_and_one_line_for_a_kind_of_failure(bench):
     assert re.search(r"━ +\d of 5 done, about \d+ seconds? left", text)
     assert re.findall(r"failed: bad #\d: (.*)\r", text) == ["exit code 1: [bold]oops 1"]
     assert "3 runs failed: exit code 1: [bold]oops *" in text
+
+
+def test_a_quiet_run_says_only_what_went_wrong(bench):
+    bench.write("params: {n: [1, 2]}\nrun: test ${{ n }} -lt 3\nrepeat: 2")
+    done = bench.cli("run", "-q")
+    assert done.stdout.count("2 of 2") == 2 and done.stderr == ""
+    said = bench.cli("run", "--quiet", "--set", "n=3,4,4,0", status=1).stderr
+    assert "Warning: " in said and "4 runs failed: exit code 1" in said and "2 passed, 4 failed" in said
+    assert "passed: " not in said and "to run" not in said

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import benchyard
-from benchyard.analysis.failures import groups, log_tail, masked
+from benchyard.analysis.failures import groups, log_tail, masked, matched_line
 
 CAMPAIGN = """
     params: {n: [1, 2, 3, 4]}
@@ -106,3 +106,17 @@ def test_a_campaign_from_python_is_told_the_argument_that_reruns_a_group(bench):
     bench.write("", "fixed")
     assert campaign.run(rerun=group.id).ok
     assert not (bench.results / "failed").exists()
+
+
+@pytest.mark.parametrize("before", [0, 131_070, 131_072, 300_000], ids=["first", "ends a block", "at the edge", "far"])
+def test_a_matched_fail_pattern_is_found_with_its_line_number_and_what_follows(tmp_path, before):
+    (tmp_path / "stdout").write_text("no ERROR: late here\n")
+    after = b"".join(b"then %d\r\n" % n for n in range(50))
+    (tmp_path / "stderr").write_bytes(b"1%\r99%\r\n" * before + b"0%\r \x1b[31mERROR: late\x1b[0m\n" + after)
+    found = matched_line(tmp_path, {"dir": ".", "cause": "pattern", "message": "ERROR: late"}, 3)
+    assert found == (tmp_path / "stderr", before + 1, [" ERROR: late", "then 0", "then 1"])
+
+
+def test_a_failure_shows_the_matched_line_and_not_the_end_of_a_long_log(bench):
+    bench.run("run: seq 100\nfail_patterns: ^42")
+    assert "/stdout:42:\n    | 42\n    | 43\n    | 44\n    | 45\n    | 46\n  Rerun" in bench.cli("status").stdout

@@ -73,6 +73,17 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
     return None
 
 
+def matched_line(results: Path, row: Row, count: int = 5) -> tuple[Path, int, list[str]] | None:
+    """Where a fail pattern matched: the log, the line's number, and the lines from there on."""
+    if row["cause"] != "pattern" or not row["dir"] or not row["message"]:
+        return None
+    with contextlib.suppress(OSError):
+        for path in output.logs(results / row["dir"]):
+            if found := output.find(path, row["message"], count):
+                return path, *found
+    return None
+
+
 def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> list[Path]:
     """Those of the step that failed come first, and among them those of the process or host that the message names."""
     process = re.match(_PROCESS, message)

@@ -1,5 +1,6 @@
 """Reading what runs printed: any bytes, of any size, in bounded memory."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -79,6 +80,22 @@ def tail(path: Path, count: int) -> list[str]:
         file.seek(max(0, os.fstat(file.fileno()).st_size - (16 << 10)))
         lines = plain(file.read(16 << 10)).rstrip().split("\n")
     return [printable(line[:300]) for line in lines[-count:]]
+
+
+def find(path: Path, line: str, count: int) -> tuple[int, list[str]] | None:
+    """The number, as an editor counts, of the first line that reads so, and `count` lines from it, safe to show."""
+    before = 0
+    with path.open("rb") as file:
+        while data := file.read(_BLOCK) + file.readline(_BLOCK):
+            for at, raw in enumerate(lines := data.split(b"\n") if line in plain(data) else []):
+                if line in map(str.strip, plain(raw).split("\n")):
+                    rest = plain(
+                        b"\n".join(lines[at : at + count + 1]) + file.read(_OVERLAP) * (at + count >= len(lines))
+                    )
+                    shown = itertools.dropwhile(lambda each: each.strip() != line, rest.rstrip().split("\n"))
+                    return before + at + 1, [printable(each[:300]) for each in itertools.islice(shown, count)]
+            before += data.count(b"\n")
+    return None
 
 
 def printable(text: str) -> str:

@@ -29,7 +29,8 @@ _COLOURS = {"running": "cyan", "passed": "green", "failed": "red", "skipped": "y
 class Lines(Watcher):
     """A line per run for a small campaign; for a large one, a line now and then, and a failure of each kind."""
 
-    def __init__(self) -> None:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
         self._began = self._said_at = time.monotonic()
         self._total = self._ended = 0
         self._kinds: set[str] = set()
@@ -42,7 +43,7 @@ class Lines(Watcher):
 
     def tick(self, controller: Controller) -> None:
         self._count(controller)
-        if self._total > _EVERY_RUN_UP_TO and time.monotonic() - self._said_at > _LINE_EVERY_S:
+        if not self._quiet and self._total > _EVERY_RUN_UP_TO and time.monotonic() - self._said_at > _LINE_EVERY_S:
             self._said_at = time.monotonic()
             say(self._progress(controller))
 
@@ -64,7 +65,7 @@ class Lines(Watcher):
             self._tell(": ".join(filter(None, [status + again, name, took, message])))
 
     def checked(self, site: Site, checkups: list[Checkup]) -> None:
-        if site.label != "local":
+        if site.label != "local" and not self._quiet:
             self._show(brief_table(site, checkups, width()).rstrip())
 
     def _show(self, text: str) -> None:
@@ -83,7 +84,7 @@ class Lines(Watcher):
         say("Stopping the runs under way. Press Ctrl-C again to kill them at once.")
 
     def _shows_every_run(self) -> bool:
-        return self._total <= _EVERY_RUN_UP_TO
+        return self._total <= _EVERY_RUN_UP_TO and not self._quiet
 
     def _progress(self, controller: Controller) -> str:
         text = f"{self._total - controller.unsettled:,} of {self._total:,}{' or more' * bool(controller.repeats)} done"
@@ -156,15 +157,15 @@ class Live(Lines):
         return Group(counts, bar)
 
 
-def for_terminal() -> Lines:
-    return Live() if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Lines()
+def for_terminal(quiet: bool) -> Lines:
+    return Live() if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Lines(quiet)
 
 
 class _Detached(Lines):
     """Keeps the terminal until the campaign has begun, so that the user still sees any early error."""
 
-    def __init__(self, log: Path, parent: int) -> None:
-        super().__init__()
+    def __init__(self, log: Path, parent: int, quiet: bool) -> None:
+        super().__init__(quiet)
         self._log = log
         self._parent: int | None = parent
 
@@ -182,7 +183,7 @@ class _Detached(Lines):
         super().tick(controller)
 
 
-def detached(results: Path) -> Lines:
+def detached(results: Path, quiet: bool) -> Lines:
     """Returns in a new background process. This one exits once that has begun, or with its status if it fails."""
     reader, writer = os.pipe()
     sys.stderr.flush()
@@ -190,6 +191,6 @@ def detached(results: Path) -> Lines:
     if not child:
         os.close(reader)
         os.setsid()
-        return _Detached(results / "controller.log", writer)
+        return _Detached(results / "controller.log", writer, quiet)
     os.close(writer)
     os._exit(0 if os.read(reader, 1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))

@@ -87,9 +87,10 @@ def plan(count: bool, scripts: bool, forecast: str | None, form: str, **options:
 @click.option("--warmup", type=int, metavar="N", help="Unrecorded runs of each -c command, first.")
 @click.option("-j", "--jobs", type=int, metavar="N", help="At most N runs at a time; on this machine, N slots.")
 @click.option("--tag", metavar="TAG", help="Name the results as they stand at the end; read them as RESULTS@TAG.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only the table, warnings and what did not pass.")
 @click.option("--detach", is_flag=True, help="Go on in the background.")
 @click.option("--rehearse", is_flag=True, help="Obtain hosts, copy inputs, start containers and set up; run nothing.")
-def run(jobs: int | None, tag: str | None, detach: bool, rehearse: bool, **options: Any) -> int:
+def run(jobs: int | None, tag: str | None, quiet: bool, detach: bool, rehearse: bool, **options: Any) -> int:
     """Run what is missing of a campaign, and print a table of the results.
 
     FILE defaults to the one campaign file in this folder. Run the same command again to resume. With -c in place of
@@ -99,16 +100,18 @@ def run(jobs: int | None, tag: str | None, detach: bool, rehearse: bool, **optio
       benchyard run -c 'gzip -${{ n }} -c big.txt' -c 'xz -${{ n }} -c big.txt' -p n=1,6
     """
     from benchyard.api.launch import Launch
-    from benchyard.cli import progress, tables
+    from benchyard.cli import progress, tables, terminal
 
+    if quiet:
+        terminal.show_only_warnings()
     campaign, arguments, command = _read(**options)
     launch = Launch(campaign, jobs=jobs, tag=tag, rehearse=rehearse, **arguments)
     launch.command = command
-    watcher = progress.detached(launch.path) if detach else progress.for_terminal()
+    watcher = progress.detached(launch.path, quiet) if detach else progress.for_terminal(quiet)
     with watcher:
         _, interrupted = launch.run(watcher)
     assert launch.selection
-    (tables.show_rehearsal if rehearse else tables.show_closing)(launch.selection, interrupted)
+    (tables.show_rehearsal if rehearse else tables.show_closing)(launch.selection, interrupted, quiet)
     return (
         130
         if interrupted

@@ -39,19 +39,22 @@ def _totals(counts: Collection[dict[Any, int]]) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in totals.items() if number) or "no runs"
 
 
-def show_closing(view: View, interrupted: bool) -> None:
-    say("")
+def show_closing(view: View, interrupted: bool, quiet: bool) -> None:
+    if not quiet:
+        say("")
     with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
         emit(summary_text(view, fit=width(), brief=True))
-    if lines := [*comparison.answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]:
+    if not quiet and (lines := [*comparison.answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
         say("\n".join(["", *lines]))
     _show_trouble(view, say)
-    say(f"\n{'Interrupted: ' * interrupted}{_totals(view.counts().values())}. Results are in {view.path}")
+    counts = view.counts().values()
+    if not quiet or interrupted or any(sum(states.values()) > states["passed"] for states in counts):
+        say(f"\n{'Interrupted: ' * interrupted}{_totals(counts)}. Results are in {view.path}")
     if interrupted:
         say("Run the same command again to resume.")
 
 
-def show_rehearsal(view: View, interrupted: bool) -> None:
+def show_rehearsal(view: View, interrupted: bool, quiet: bool) -> None:
     _show_trouble(view, say, rerun=False)
     hosts = {host for row in view.rows() if row["status"] == "passed" for host in row["hosts"]}
     failed, skipped = (sum(states[state] for states in view.counts().values()) for state in ("failed", "skipped"))
@@ -60,6 +63,8 @@ def show_rehearsal(view: View, interrupted: bool) -> None:
         verdict = "was interrupted" if interrupted else "failed"
     elif skipped:
         verdict = f"is incomplete: it skipped {counted(skipped, 'run')}, as `run` would"
+    elif quiet:
+        return
     say(f"\nThe rehearsal {verdict}. Nothing was measured, and no result has changed.")
 
 
@@ -86,7 +91,11 @@ def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) 
 
 
 def _show_tail(view: View, group: failures.Group, write: Callable[[str], None]) -> None:
-    if found := failures.log_tail(view.path, group.rows[0]):
+    if matched := failures.matched_line(view.path, group.rows[0]):
+        write(f"  At {matched[0]}:{matched[1]}:")
+        for line in matched[2]:
+            write(f"    | {line}")
+    elif found := failures.log_tail(view.path, group.rows[0]):
         write(f"  The end of {found[0]}:")
         for line in found[1]:
             write(f"    | {line}")

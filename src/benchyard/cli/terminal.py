@@ -57,6 +57,10 @@ def show_log() -> None:
     log.setLevel(logging.INFO)
 
 
+def show_only_warnings() -> None:
+    logging.getLogger("benchyard").setLevel(logging.WARNING)
+
+
 def table(
     header: Sequence[str], rows: Sequence[Sequence[str]], labels: int, fit: int | None, *, styled: bool = True
 ) -> str:
