@@ -24,8 +24,9 @@ def exported(name):
 
 
 class Hosts:
-    def __init__(self, count=4):
-        script("hosts.sh", "down")
+    def __init__(self, count=4, fresh=True):
+        if fresh:
+            script("hosts.sh", "down")
         script("hosts.sh", "up", str(count))
         self.nodes = [f"node{number}" for number in range(1, count + 1)]
         found = exported("hosts.sh")

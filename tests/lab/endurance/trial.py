@@ -1,0 +1,181 @@
+"""One campaign under faults: its controller, and a log that its runs keep of themselves, apart from benchyard."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bench import BENCHYARD
+
+from endurance import processes
+from endurance.dials import make_dials
+
+STUCK_AFTER_S = 240
+
+# A run prints the secret at once, so that it must be masked however the run ends, and leaves a process behind.
+_RUN = """\
+token=$SRANDOM
+echo "began $token ${{ run.id }} $EPOCHREALTIME" ${{ host.name }} ${{ run.hosts }} >>SHARED/log
+echo "secret $SECRET"
+(setsid bash -c 'exec -a straggler sleep 900' &)
+[ -e SHARED/hurry ] || (exec -a working-$token sleep ${{ pause }})
+echo "token $token"
+echo $token | cat input - >${{ run.dir }}/made
+echo "done $token" >>SHARED/log
+"""
+
+
+class BrokenError(Exception):
+    """An invariant does not hold."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """One start of a run's command."""
+
+    token: str
+    run: str
+    time: float
+    hosts: tuple
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """The starts that a fault may cost: those before `until`, on `host` if there is one, of the runs `at_risk`."""
+
+    until: float
+    host: str | None
+    at_risk: Callable[[str], bool]
+
+    def covers(self, start):
+        return start.time < self.until and self.host in (None, *start.hosts) and self.at_risk(start.run)
+
+
+class Trial:
+    """A controller may stop with an error only while `may_stop`. It is then started again, as a user would do."""
+
+    def __init__(self, site, way, rng):
+        self.site, self.way, self.rng, self.bench = site, way, rng, site.bench
+        self.secret = f"hush-{os.urandom(8).hex()}"
+        self.journal, self.said = self.bench.results / "journal.jsonl", self.bench.folder / "said"
+        self.excuses, self.controller, self.may_stop = [], None, False
+        self.hosts_dials = make_dials(site.seen / "dials")
+        self.own_dials = make_dials(self.bench.folder / "dials")
+        self._news = 0, time.monotonic()
+        self._write()
+
+    def _write(self):
+        site, way, shared = self.site, self.way, self.site.shared
+        (site.seen / "hurry").unlink(missing_ok=True)
+        self.said.write_text("")
+        python = f'#!/bin/sh\nLD_PRELOAD={shared}/shim.so ENDURANCE_DIALS={shared}/dials exec /usr/bin/python3 "$@"\n'
+        for name, text in {"log": "", "python": python}.items():
+            (site.seen / name).write_text(text)
+            (site.seen / name).chmod(0o777)
+        pauses = [f"{self.rng.uniform(*way.sleep_s):.1f}{n:03}" for n in range(way.runs)]
+        tasks = {"alone": {"params": {"pause": pauses[way.pairs :]}}}
+        if way.pairs:
+            tasks["pair"] = {"params": {"pause": pauses[: way.pairs]}, "resources": {"nodes": 2}}
+        campaign = {
+            "sites": {"here": {**site.keys, **way.keys, "python": f"{shared}/python"}},
+            "site": "here",
+            "inputs": ["input"],
+            "secrets": ["SECRET"],
+            "run": _RUN.replace("SHARED", str(shared)),
+            "metrics": {"token": r"token (\d+)"},
+            "tasks": tasks,
+        }
+        self.bench.write("input\n", "input")
+        self.bench.write(json.dumps(campaign, indent=1))
+
+    def note(self, text):
+        with self.said.open("a") as file:
+            file.write(f"--- {time.time():.1f} {text}\n")
+
+    def _benchyard(self, *arguments):
+        self.note(" ".join(arguments))
+        shim = {"LD_PRELOAD": str(self.site.seen / "shim.so"), "ENDURANCE_DIALS": str(self.bench.folder / "dials")}
+        environment = {**os.environ, **self.site.environment, **shim, "SECRET": self.secret}
+        with self.said.open("a") as said:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": said}
+            return subprocess.Popen([*BENCHYARD, *arguments], cwd=self.bench.folder, env=environment, **streams)
+
+    def start(self):
+        self.controller, self.may_stop = self._benchyard("run", "c.yaml"), False
+
+    def is_over(self):
+        """Keeps the campaign going meanwhile."""
+        status, lines = self.controller.poll(), len(self._log())
+        if status and not self.may_stop:
+            raise BrokenError(f"the campaign stopped for no reason, with the status {status}")
+        if status:
+            self.start()
+        if lines != self._news[0]:
+            self._news = lines, time.monotonic()
+        elif time.monotonic() - self._news[1] > STUCK_AFTER_S:
+            raise BrokenError(f"the campaign is stuck: no run has begun or ended for {STUCK_AFTER_S} s")
+        return status == 0
+
+    def finish(self):
+        """Where a host was away at the end, the manual asks for one more `run`."""
+        (self.site.seen / "hurry").touch()
+        for again in (False, True):
+            if again and len(self.records("leased")) > len(self.records("released")):
+                self.start()
+            while not self.is_over():
+                time.sleep(0.2)
+
+    def _log(self):
+        return [line.split() for line in (self.site.seen / "log").read_text().split("\n")[:-1]]
+
+    def starts(self):
+        began = (words[1:] for words in self._log() if words[0] == "began")
+        return [Start(token, run, float(at), tuple(hosts)) for token, run, at, *hosts in began]
+
+    def completed(self):
+        return {words[1] for words in self._log() if words[0] == "done"}
+
+    def under_way(self, table):
+        """The starts that are at work now, each with its process."""
+        working = {process.token: process for process in table.values()}
+        return [(start, working[start.token]) for start in self.starts() if start.token in working]
+
+    def records(self, kind):
+        found = []
+        for line in self.journal.read_bytes().split(b"\n") if self.journal.exists() else ():
+            with contextlib.suppress(ValueError):
+                found.append(json.loads(line.rpartition(b"\0")[2]))
+        return [record for record in found if record["is"] == kind]
+
+    def results(self):
+        return [record for record in self.records("ended") if not record.get("again")]
+
+    def finished(self):
+        return frozenset(record["id"] for record in self.results())
+
+    def keep_evidence(self, folder):
+        shutil.rmtree(folder, ignore_errors=True)
+        places = {"results": self.bench.results, "shared": self.site.seen}
+        for name, path in (places | {f"disk-{disk.name}": disk for disk in self.site.disks()}).items():
+            with contextlib.suppress(OSError):
+                shutil.copytree(path, folder / name, symlinks=True)
+        for path in (self.said, self.bench.folder / "c.yaml"):
+            shutil.copy(path, folder)
+
+    def clear_away(self):
+        """Whatever has happened, the next trial finds the site empty."""
+        if self.controller:
+            self.controller.kill()
+            self.controller.wait()
+        self.site.clear()
+        processes.send([pid for pid, each in self.site.processes().items() if each.is_of_campaign], signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:  # the orphans that came to us
+                pass
+        for path in (self.bench.results, *(path for disk in self.site.disks() for path in disk.iterdir())):
+            shutil.rmtree(path, ignore_errors=True)
