@@ -44,7 +44,7 @@ def test_runs_go_to_noisy_points_and_those_that_stay_noisy_are_named(bench):
     assert figures["n"] == middling and figures["ci_high"] <= 1.04 * figures["mean"]
     assert notes() == [
         "1 point did not reach the `precision` of `repeat`:",
-        "  noise=50: x is ± 24% after 20 runs. For 4%, raise `max` to about 721.",
+        "  noise=50: x is ± 24% after 20 runs. For 4%, raise `max` to about 730.",
     ]
     assert counts(bench.run()) == [quiet, middling, wild] and len(bench.lines()) == quiet + middling + wild
 

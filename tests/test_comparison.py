@@ -232,6 +232,13 @@ def test_a_tally_puts_the_bad_news_first_and_counts_what_never_varies():
     assert remarks.tally([one(around(1), around(2, start=1), "m")]) == "1 higher"
 
 
+@pytest.mark.parametrize(("noise", "ending"), [([2, 2.02, 1.98], "than v=a."), ([1, 16, 0.5], "may be chance.")])
+def test_a_geometric_mean_of_nothing_but_noise_says_so(noise, ending):
+    view = measured({f"v={v} n={n}": [1, 1.01, 0.99] if v == "a" else noise for v in "ab" for n in (1, 2)})
+    (line,) = remarks.overall(compare(view, baseline="v == 'a'"))
+    assert "2.00 times slower" in line and line.endswith(ending)
+
+
 def test_a_gate_does_not_guess_a_direction():
     with pytest.raises(InputError, match="m has no direction"):
         remarks.failing([one(around(1), around(2), "m")], 0.05)

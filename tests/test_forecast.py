@@ -49,7 +49,7 @@ def test_runs_are_spread_over_the_hosts_and_warm_up_on_each(bench):
     assert times("1,2,3,6,50", "--repeat", "7") == [600, 300, 200, 100, 100]
     assert times("1", "--fresh") == [100]
     done = plan("--forecast", "4", "--repeat", "7")
-    assert done.stdout.splitlines()[-1].split() == ["4", "6", "3.333", "min", "75%"]
+    assert done.stdout.splitlines()[-1].split() == ["4", "6", "3.33", "min", "75%"]
     assert "Measured for 6 runs" in done.stderr and "Guessed" not in done.stderr
     bench.write("run: 'true'\nwarmup: 2\nrepeat: 7")
     assert times("1,3") == [800, 400]

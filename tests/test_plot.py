@@ -125,6 +125,19 @@ def test_a_metric_can_be_drawn_against_another():
     assert {row["value"] for row in chart.rows} == {900}
 
 
+def test_labels_of_two_metrics_are_short_and_never_lie_on_each_other():
+    view = results(grid(n=[1, 2, 3, 90], a="pq", b="rs"), lambda n, a, b: 100 + n + 200 * (a == "q"))
+    rows = Drawn(view, x="time", y="wall_s").rows
+    assert {row["panel"] for row in rows} == {"b = r", "b = s"}
+    line = [(row["text"], row["lift"]) for row in rows if (row["color"], row["panel"]) == ("p", "b = r")]
+    assert line == [("n=1", 8), ("n=2", -9), ("", 0), ("n=90", 8)]
+
+
+def test_a_metric_that_is_zero_everywhere_gets_no_chart_unasked():
+    view = results(grid(tool="ab"), lambda tool: 0)
+    assert not list(figures(view, [measured([*groups(view, ["time"])])])) and Drawn(view).marks[0] == "bar"
+
+
 @pytest.mark.parametrize("values", [(5e-324, 1e308), (-1e308, 1e308), (0, 0)])
 def test_extreme_values_make_a_valid_chart(values):
     view = results(grid(ranks=[1, 2, 4]), lambda ranks: values[ranks > 1], repeat=2)

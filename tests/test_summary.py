@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis.summary import describe
-from benchyard.analysis.units import readable, roughly, typical
+from benchyard.analysis.units import readable, roughly, rounded, typical
 from benchyard.cli import reading
 from benchyard.cli.summaries import summary_text
 from benchyard.cli.terminal import table
@@ -165,3 +165,22 @@ def test_figures_that_do_not_fit_a_terminal_go_to_a_second_table_whole():
 def test_a_time_in_a_small_unit_takes_a_larger_one_and_no_prefix():
     assert readable(37604, "us", 17097) == "38 ± 17 ms"
     assert readable(80, "us", 43) == "80 ± 43 µs"
+
+
+def test_an_estimate_has_three_digits_in_its_own_unit():
+    times = [rounded(time_s, "s") for time_s in (0, 0.81749, 71.64, 7300, 4.5e6)]
+    assert times == ["0 s", "817 ms", "71.6 s", "2.03 h", "1,250 h"]
+
+
+def test_a_table_that_a_point_or_a_task_lacks_adds_no_row_and_no_sheet(bench):
+    bench.run("""
+        metrics:
+          up: {regex: 'up (?P<size>\\d) (\\d)', by: size, optional: true}
+          down: {regex: 'down (?P<size>\\d) (\\d)', by: size, optional: true}
+        tasks:
+          both: {params: {way: [up, down]}, run: "echo ${{ way }} 8 5"}
+          none: {run: "true"}
+        """)
+    _, tables, last = summary_text(benchyard.open_results("c.yaml")._view).split("\n\n")
+    assert [line.split()[:2] for line in tables.splitlines()[3:]] == [["up", "8"], ["down", "8"]]
+    assert last.startswith("none") and "down" not in last

@@ -105,5 +105,6 @@ def _shortfall(group: samples.Group, share: float, goal: Adaptive) -> str:
     if share > 10:
         return f"the mean of {goal.metric} is too near zero for a share of it. Choose another `metric`."
     enough = math.ceil(group.of * (share / goal.precision) ** 2)
+    step = 10 ** max(0, len(str(enough)) - 2)
     found = f"{goal.metric} is ± {100 * share:,.{2 if share < 0.1 else 0}f}% after {group.of:,} runs"
-    return f"{found}. For {100 * goal.precision:g}%, raise `max` to about {enough:,}."
+    return f"{found}. For {100 * goal.precision:g}%, raise `max` to about {math.ceil(enough / step) * step:,}."

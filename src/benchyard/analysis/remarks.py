@@ -39,6 +39,7 @@ def overall(comparisons: Sequence[Comparison]) -> list[str]:
         if len(some) > 1 and (ratio := geometric_mean(some)):
             size = "the same" if factor(ratio) == "1.00" else f"{factor(ratio)} times {word(metric, ratio > 1)}"
             claim = f"{name} is {size} {'as' if size == 'the same' else 'than'} {base}" if name else size
+            claim += ", which may be chance" * (not any(each.sign or each.gap == "steady" for each in some))
             lines.append(f"Geometric mean of {metric} over {counted(len(some), 'point')}: {claim}.")
     more = len(lines) - _MOST_MEANS
     return lines[:_MOST_MEANS] + [f"... and {counted(more, 'more geometric mean')}."] * (more > 0)

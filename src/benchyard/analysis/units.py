@@ -58,6 +58,12 @@ def readable(value: float, unit: str | None = None, margin: float | None = None,
     return f"{' ± '.join(figures)} {name}".rstrip()
 
 
+def rounded(value: float, unit: str) -> str:
+    """To three digits, for what is only known so well."""
+    divisor, name = scaled(unit, value)
+    return f"{float(f'{value / divisor:.3g}'):,g} {name}"
+
+
 def roughly(seconds: float) -> str:
     """A length of time, to one unit."""
     for length, name in ((86400, "day"), (3600, "hour"), (60, "minute")):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from benchyard.analysis.export import to_json
-from benchyard.analysis.units import counted, readable
+from benchyard.analysis.units import counted, rounded
 from benchyard.api.launch import Launch
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.errors import InputError, Place, shorten
@@ -57,7 +57,7 @@ def _table(estimates: Sequence[Estimate], forecast: Forecast) -> str:
             f"{hosts:,}",
             f"{forecast.left - left_out:,}",
             *[f"{left_out:,}"] * skips,
-            "at least " * forecast.is_partial + readable(float(f"{time_s:.3g}"), "s"),
+            "at least " * forecast.is_partial + rounded(time_s, "s"),
             f"{busy:.0%}",
         ]
         for hosts, time_s, busy, left_out in estimates

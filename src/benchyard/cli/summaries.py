@@ -65,12 +65,13 @@ def shown(view: View, brief: bool = False) -> list[str]:
 
 
 def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list[list[Group]]:
-    """The groups of each sheet. A monitor or an optional metric that gave nothing at all gets no column."""
+    """The groups of each sheet. A monitor or an optional metric that gave nothing in a task gets no column there."""
     silent = {name for policy in view.plan.policies for name in monitors.headline(policy.monitors)}
     silent |= {each.name for policy in view.plan.policies for each in policy.rules.metrics if each.optional}
-    silent -= {*asked} | {group.metric for group in groups if group.samples}
+    silent -= {*asked}
+    heard = {(group.task, group.metric) for group in groups if group.samples}
     blocks: dict[tuple[int, str], list[Group]] = {}
-    for group in (group for group in groups if group.metric not in silent):
+    for group in (group for group in groups if group.metric not in silent or (group.task, group.metric) in heard):
         blocks.setdefault((group.point.task, group.kind.by or ""), []).append(group)
     return [blocks[key] for key in sorted(blocks)]
 
@@ -78,8 +79,10 @@ def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list
 def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
     task = view.plan.tasks[groups[0].point.task]
     lines: dict[str, dict[str, Group]] = {}
+    with_rows = {id(group.point) for group in groups if group.samples and group.kind.by}
     for group in groups:
-        lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
+        if group.samples or id(group.point) not in with_rows:  # a table that is absent adds no row beside others
+            lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
     units = {group.metric: group.kind.unit for group in groups}
     means = {name: [samples.mean(g.values) for g in groups if g.metric == name and g.samples] for name in units}
     likes = {name: typical(means[name], unit) for name, unit in units.items()}
@@ -133,6 +136,7 @@ def text(
 def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[str]) -> str:
     """In LaTeX, headings and notes are comments, since a paper has its own captions."""
     parts, sheets = [], [_sheet(view, block) for block in _blocks(view, groups, asked)]
+    write = markup.latex if form == "latex" else markup.markdown
 
     def aside(line: str) -> str:
         return f"% {markup.latex_text(line)}\n" if form == "latex" else f"{markup.markdown_text(line)}\n"
@@ -141,7 +145,7 @@ def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[
         columns = label_columns(sheet.labels)
         cells = [[*own, *row] for *own, row in zip(*columns.values(), sheet.rows, strict=True)]
         parts += [aside(sheet.heading)] * bool(sheet.heading)
-        parts += [getattr(markup, form)([*columns, *sheet.header], cells, len(columns))]
+        parts += [write([*columns, *sheet.header], cells, len(columns))]
     return "\n".join([*parts, *map(aside, notes(view, sheets))])
 
 

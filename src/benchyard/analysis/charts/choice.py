@@ -16,6 +16,7 @@ _MOST_EFFICIENCY = 300
 _SCALINGS = ("speedup", "efficiency")
 _MOST_EFFECTS = 6
 _MOST_ASKED_MARKS = 50_000
+_MOST_UNASKED_PANELS = 6
 _EXTREMES = 8
 _MEANS = "Means with 95% intervals."
 _UNSURE = "One run a point, so no intervals."
@@ -41,8 +42,8 @@ def shown(view: View) -> list[str]:
 
 
 def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
-    """Of some metrics of one task. Speed-up is drawn for the first that is a time or a rate."""
-    measures = [each for each in measures if each.middles]
+    """Of some metrics of one task. Speed-up is drawn for the first that is a time or a rate, and nothing for zeros."""
+    measures = [each for each in measures if any(each.middles)]
     scaled = next((each for each in measures if _is_speed(each)), None)
     for each in sorted(measures, key=lambda each: len(each.estimates) == 1):
         yield from _of_metric(each)
@@ -190,8 +191,12 @@ class _Request:
         y = dataclasses.replace(y, estimates=both)
         free = [each for each in quantities.varying(y) if not {self._color, self._facet} & set(each.names)]
         color, facet = (quantities.axis(y, [name]) if name else None for name in (self._color, self._facet))
+        # Labels are short if they tell of one parameter, so those with the fewest values become colours and panels.
+        free.sort(key=lambda each: len(each.levels))
         if not color and len(free) > 1 and len(free[0].levels) <= len(pictures.COLOURS):
             color = free.pop(0)
+        if not facet and len(free) > 1 and len(free[0].levels) <= _MOST_UNASKED_PANELS:
+            facet = free.pop(0)
         rest = [name for each in free for name in each.names]
         names = quantities.axis(y, rest) if rest else color or facet or quantities.axis(y, ["task"])
         _legible(Layout("lines", names, color, facet))

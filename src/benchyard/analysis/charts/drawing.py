@@ -18,6 +18,7 @@ from benchyard.language.values import label
 
 _WIDTH, _HEIGHT, _PANEL_WIDTH = 440, 260, 300
 _GOOD, _BAD, _NEUTRAL = pictures.COLOURS[0], pictures.COLOURS[5], "#9aa3af"
+_LETTER_WIDTH, _LINE_HEIGHT = 5.5, 11
 _MOST_DOTS = 30
 _MOST_WRITTEN = 150
 _TIP = alt.Tooltip("tip:N")
@@ -247,9 +248,31 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
         tinted.mark_rule().encode(y=alt.Y("low", **top), y2="high"),
         tinted.mark_circle(size=55, opacity=1),
     ]
-    if len(rows) <= _MOST_DOTS and names.names and names not in (color, facet):
-        layers.append(base.mark_text(align="left", dx=7, dy=-8, color=pictures.FAINT).encode(text="level:N"))
+    if names.names and names not in (color, facet):
+        if names.has_order:  # the line tells the order of the points that find no room for a label
+            for row, each in zip(rows, y.estimates, strict=True):
+                row["step"] = names.levels.index(names.level(each.labels))
+            layers.insert(0, tinted.mark_line(strokeWidth=1, opacity=0.5).encode(order="step:Q"))
+        if len(rows) <= _MOST_DOTS * (len(facet.levels) if facet else 1):
+            width = _PANEL_WIDTH if facet else _WIDTH
+            xs, ys = (map(measure.position, each.middles) for measure, each in ((across, x), (up, y)))
+            _place_labels(rows, [(left * width, high * _HEIGHT) for left, high in zip(xs, ys, strict=True)])
+            text = tinted.mark_text(align="left", dx=7, dy=alt.ExprRef("-datum.lift"))
+            layers.append(text.encode(text="text:N"))
     return _assembled(layers, rows, facet)
+
+
+def _place_labels(rows: Sequence[dict[str, Any]], dots: Sequence[tuple[float, float]]) -> None:
+    """Each label goes above or below its dot, wherever it covers no other label; or else it is left out."""
+    taken: dict[object, list[tuple[float, float, float]]] = {}
+    for row, (left, high) in zip(rows, dots, strict=True):
+        right, others = left + _LETTER_WIDTH * (len(row["level"]) + 1), taken.setdefault(row.get("panel"), [])
+        row |= {"text": "", "lift": 0}
+        for lift in (8, -9):
+            if not any(a < right and left < b and abs(high + lift - at) < _LINE_HEIGHT for a, b, at in others):
+                row |= {"text": row["level"], "lift": lift}
+                others.append((left, right, high + lift))
+                break
 
 
 def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:

@@ -36,9 +36,9 @@ class Layout:
 
 
 def _is_continuous(quantity: Quantity, along: Axis) -> bool:
-    """Three values, such as three levels of compression, read better as bars. Seeds have no order."""
+    """Three values, such as three levels of compression, read better as bars."""
     least = 3 if along.counts_workers or quantity.key in along.names else 4
-    return len(along.numbers or ()) >= least and "seed" not in along.names[0].lower()
+    return along.has_order and len(along.levels) >= least
 
 
 def _merged(quantity: Quantity, axes: Iterable[Axis | None]) -> Axis | None:

@@ -93,6 +93,11 @@ class Axis:
         return ", ".join(self.names)
 
     @property
+    def has_order(self) -> bool:
+        """Whether a line may join its points. Seeds are numbers, but have no order."""
+        return bool(self.numbers) and "seed" not in self.names[0].lower()
+
+    @property
     def counts_workers(self) -> bool:
         """With anything else growing beside them, such as the problem's size, there is no speed-up to speak of."""
         return bool(self.numbers) and min(self.numbers or ()) > 0 and all(map(_WORKERS.fullmatch, self.names))

@@ -49,13 +49,24 @@ class Measure:
         drawn = {prefix + name: figure and figure / self.divisor for name, figure in figures.items()}
         return {name: figure if math.isfinite(figure or 0) else None for name, figure in drawn.items()}
 
-    def channel(self, zero: bool | None = None) -> dict[str, Any]:
+    @property
+    def has_zero(self) -> bool:
         """Zero is shown unless the values would then be hard to tell apart."""
+        return self.least < self.most / 2 or self.least == self.most
+
+    def position(self, value: float) -> float:
+        """About where along the axis a value lies, from 0 to 1."""
+        if self.log:
+            return math.log(value / self.least) / math.log(self.most / self.least)
+        low, high = (min(0, self.least), max(0, self.most)) if self.has_zero else (self.least, self.most)
+        return (value / 2 - low / 2) / (high / 2 - low / 2 or 1)
+
+    def channel(self, zero: bool | None = None) -> dict[str, Any]:
         if self.log:
             scale = alt.Scale(type="log", nice=False, padding=10)
             ticks = alt.Axis(labelExpr=NUMBER, values=log_ticks(self.floor / self.divisor, self.most / self.divisor))
         else:
-            scale = alt.Scale(zero=self.least < self.most / 2 or self.least == self.most if zero is None else zero)
+            scale = alt.Scale(zero=self.has_zero if zero is None else zero)
             ticks = alt.Axis(labelExpr=NUMBER, tickCount=5)
         return {"type": "quantitative", "title": self.title, "scale": scale, "axis": ticks}
 

@@ -47,7 +47,8 @@ def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
             names = [name for along in varying(quantity) for name in along.names]
             title = f"{quantity.better[:-2]}est mean {quantity.name}" if names and quantity.better else quantity.name
             place = label({name: text for name, text in best.labels.items() if name in names})
-            place = place or f"mean of {counted(len(best.group.samples if best.group else ()), 'run')}"
+            runs = len(best.group.samples if best.group else ())
+            place = place or "mean of " * (runs > 1) + counted(runs, "run")
             place = f"{task}: {place}" if len(measures) > 1 else place
             found.append({"title": title, "figure": quantity.text(best), "place": shorten(place, 90)})
     return found[:_MOST_TILES]

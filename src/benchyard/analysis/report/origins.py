@@ -8,7 +8,7 @@ from typing import Any
 
 from benchyard.analysis.output import plain
 from benchyard.analysis.rows import View, timestamp
-from benchyard.analysis.units import counted, readable
+from benchyard.analysis.units import counted, rounded
 from benchyard.errors import shorten
 
 _LONGEST_FILE = 30_000
@@ -67,7 +67,7 @@ def _described(host: Mapping[str, Any]) -> dict[str, str]:
     parts: dict[str, list[Any]] = {
         "Processor": [host.get("cpu"), host.get("cpus") and counted(host["cpus"], "CPU"), host.get("architecture")],
         "Governor": [host.get("governor")],
-        "Memory": [host.get("memory_bytes") and readable(float(f"{host['memory_bytes']:.3g}"), "B")],
+        "Memory": [host.get("memory_bytes") and rounded(host["memory_bytes"], "B")],
         "GPUs": [gpus and f"{gpus} {' or '.join(host.get('gpu_models') or [host.get('gpu_vendor') or ''])}"],
         "System": [host.get("os"), host.get("kernel") and f"kernel {host['kernel']}"],
     }

@@ -132,6 +132,7 @@ def _ratios(found: Sequence[comparison.Comparison]) -> Iterable[Figure]:
             points = [Estimate(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high) for c in drawn]
             note = "The intervals all hold together, 95 times in 100."
             note += f" These are the {len(drawn)} largest changes of {len(known):,}." * (len(drawn) < len(known))
+            note += " A dot alone has no interval." * any(each.ratio_low is None for each in drawn)
             chart = drawing.ratios(Quantity(metric, points), [each.verdict for each in drawn])
             yield Figure(f"{metric} against the baseline", note, chart)
 
