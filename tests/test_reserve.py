@@ -216,3 +216,35 @@ def test_a_started_command_goes_on_beside_others_until_it_is_awaited_or_cancelle
         assert not waiting.done() and hosts.run(f"touch {bench.folder}/go")[0].ok
         assert waiting.result()[0].stdout == "done\n" and endless.cancel()
         wait_for(lambda: "sleep 307 " not in bench.processes().values())
+
+
+def test_lines_are_passed_on_whole_while_the_command_runs(bench):
+    seen = []
+
+    def answer(host, line):
+        seen.append((host, line))
+        assert line != "café" or hosts.run("touch go")[0].ok
+
+    script = r"printf 'caf\303'; sleep 0.05; printf '\251\r\n'; until rm go 2>/dev/null; do sleep 0.02; done"
+    script += "; echo late >&2; printf last"
+    with benchyard.reserve("local") as hosts:
+        for call in (hosts.run, lambda *words, **options: hosts.start(*words, **options).result()):
+            seen.clear()
+            assert call(script, on_line=answer, timeout="60s")[0].stdout == "café\r\nlast"
+            assert seen == [(HOST, "café"), (HOST, "late"), (HOST, "last")]
+        seen.clear()
+        hosts.run("head -c 3000000 /dev/zero", on_line=answer)
+        assert len(seen) > 1 and sum(len(line) for _, line in seen) == 3_000_000
+        with pytest.raises(benchyard.InputError, match="expected a function"):
+            hosts.run("true", on_line="log.txt")
+
+
+def test_an_error_in_the_function_for_lines_ends_the_command_on_every_host(bench):
+    bench.write("a: {provider: local}\nb: {provider: local}\nboth: {provider: pool, sites: [a, b]}", "two.yaml")
+    script = "if [ ${{ host.rank }} = 1 ]; then echo hello; fi; exec sleep 309"
+    with benchyard.reserve("two.yaml:both") as hosts:
+        for call in (hosts.run, lambda *words, **options: hosts.start(*words, **options).result()):
+            with pytest.raises(ValueError, match="hello"):
+                call(script, on_line=lambda _, line: int(line))
+            wait_for(lambda: not any("sleep 309" in command for command in bench.processes().values()))
+        assert [reply.ok for reply in hosts.run("true")] == [True, True]

@@ -105,7 +105,7 @@ class Connection:
             while "exit_code" not in reply:
                 reply = await self._ask("read", number=number)
                 await take(base64.b64decode(reply["stdout"]), base64.b64decode(reply["stderr"]))
-        except asyncio.CancelledError:
+        except BaseException:  # a cancellation, or what `take` has raised
             with contextlib.suppress(SiteError):
                 await self._ask("end", number=number)
             raise

@@ -20,6 +20,7 @@ from benchyard.agent.manifests import Entry
 from benchyard.api import sites
 from benchyard.api.connection import Connection, name_of
 from benchyard.api.portal import Portal
+from benchyard.api.streams import Kept, Lines
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import Table
 from benchyard.campaign.settings import Settings
@@ -33,6 +34,8 @@ from benchyard.store.records import Target
 log = logging.getLogger("benchyard")
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
+OnLine = Callable[[str, str], object]
+Show = Callable[[bytes, bytes], None]
 
 _NAMES = ("host.name", "host.rank", "site.name")
 _KEPT_BYTES = 16 << 20  # of each stream, shared among the hosts
@@ -90,15 +93,20 @@ class Hosts:
     def __repr__(self) -> str:
         return f"<benchyard.Hosts {', '.join(self.names)}>"
 
-    def run(self, command: str | Sequence[str], *, timeout: str | None = None) -> list[Reply]:
-        """Run a script or a list of arguments on every host. A failure raises nothing: see `Reply.ok`."""
-        return self._group.run(command, _seconds(timeout, "timeout"))
+    def run(
+        self, command: str | Sequence[str], *, timeout: str | None = None, on_line: OnLine | None = None
+    ) -> list[Reply]:
+        """Run a script or a list of arguments on every host. A failure raises nothing: see `Reply.ok`.
+
+        `on_line(host, line)` is called for each line of stdout and stderr as it comes. If it raises, the command ends.
+        """
+        return self._group.run(command, _seconds(timeout, "timeout"), on_line=_function(on_line))
 
     def start(
-        self, command: str | Sequence[str], *, timeout: str | None = None
+        self, command: str | Sequence[str], *, timeout: str | None = None, on_line: OnLine | None = None
     ) -> "concurrent.futures.Future[list[Reply]]":
         """As `run`, but returns at once. `result()` then waits for the replies, and `cancel()` ends the command."""
-        return self._group.start(command, _seconds(timeout, "timeout"))
+        return self._group.start(command, _seconds(timeout, "timeout"), _function(on_line))
 
     def put(self, source: PathLike | Sequence[PathLike], dest: PathLike = ".") -> None:
         """Copy files and folders to every host. Raises SiteError, once the others are done, if that fails on any."""
@@ -112,6 +120,12 @@ class Hosts:
 
 def _seconds(given: str | None, name: str) -> float | None:
     return None if given is None else checked(quantities.duration, given, Place(name))
+
+
+def _function(given: OnLine | None) -> OnLine | None:
+    if given is not None and not callable(given):
+        raise InputError("expected a function of a host's name and a line, such as print.", Place("on_line"))
+    return given
 
 
 def _raise_any(outcomes: Iterable[int | SiteError]) -> None:
@@ -202,16 +216,22 @@ class Group:
             self._portal.call(close())
 
     def run(
-        self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None = None
+        self,
+        command: str | Sequence[str],
+        timeout_s: float | None,
+        show: Show | None = None,
+        on_line: OnLine | None = None,
     ) -> list[Reply]:
         """With `show`, a lone host's stdout and stderr go there as they come, and not into the reply."""
-        return self._portal.call(self._running(command, timeout_s, show))
+        return self._portal.call(self._running(command, timeout_s, show, on_line))
 
-    def start(self, command: str | Sequence[str], timeout_s: float | None) -> concurrent.futures.Future[list[Reply]]:
-        return self._portal.start(self._running(command, timeout_s, None))
+    def start(
+        self, command: str | Sequence[str], timeout_s: float | None, on_line: OnLine | None
+    ) -> concurrent.futures.Future[list[Reply]]:
+        return self._portal.start(self._running(command, timeout_s, None, on_line))
 
     def _running(
-        self, command: str | Sequence[str], timeout_s: float | None, show: Callable[[bytes, bytes], None] | None
+        self, command: str | Sequence[str], timeout_s: float | None, show: Show | None, on_line: OnLine | None
     ) -> Coroutine[Any, Any, list[Reply]]:
         commands = self._expanded(keys.COMMAND, command, "command")
         if not all(commands):
@@ -223,7 +243,11 @@ class Group:
             timeout_s, note = max(0, left_s), "the walltime is over"
 
         async def run_on(host: Connection, command: str | list[str]) -> Reply:
-            stdout, stderr = _Kept(room), _Kept(room)
+            stdout, stderr, lines = Kept(room), Kept(room), (Lines(), Lines())
+
+            async def tell(found: list[str]) -> None:
+                if on_line and found:
+                    await self._portal.call_back(lambda: [on_line(host.name, line) for line in found])
 
             async def keep(out: bytes, err: bytes) -> None:
                 if show and len(self.hosts) == 1:
@@ -231,14 +255,17 @@ class Group:
                 else:
                     stdout.add(out)
                     stderr.add(err)
+                if on_line:
+                    await tell(lines[0].add(out) + lines[1].add(err))
 
             try:
-                code = await host.run(command, timeout_s, note, keep)
+                code, loss = await host.run(command, timeout_s, note, keep), ""
             except SiteError as error:
-                return Reply(host.name, None, stdout.text(), f"{stderr.text()}{error}\n")
-            return Reply(host.name, code, stdout.text(), stderr.text())
+                code, loss = None, f"{error}\n"
+            await tell(lines[0].rest() + lines[1].rest())
+            return Reply(host.name, code, stdout.text(), stderr.text() + loss)
 
-        return _together(map(run_on, self.hosts, commands))
+        return _all_or_none(map(run_on, self.hosts, commands))
 
     def put(self, sources: Sequence[str], dest: str) -> list[int | SiteError]:
         """For each host, the bytes sent or what went wrong."""
@@ -341,6 +368,16 @@ async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
+async def _all_or_none(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """The first to raise has the others cancelled, and is raised once they have cleaned up."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = list(map(group.create_task, work))
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
 def _refuse_twins(paths: list[str], name: str, advice: str) -> None:
     for path, count in collections.Counter(paths).most_common(1):
         if count > 1:
@@ -354,21 +391,3 @@ def _listing(path: str) -> list[Entry]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the name, which is for this machine.") from None
     raise InputError(f"{path} is neither a file nor a folder, so it cannot be copied.")
-
-
-class _Kept:
-    """The beginning and the end of a stream, `room` bytes in all."""
-
-    def __init__(self, room: int) -> None:
-        self._data = bytearray()
-        self._room, self._left_out = room, 0
-
-    def add(self, data: bytes) -> None:
-        self._data += data
-        if (excess := len(self._data) - self._room) > 0:
-            del self._data[self._room // 2 : self._room // 2 + excess]
-            self._left_out += excess
-
-    def text(self) -> str:
-        gap = f"\n[{self._left_out:,} bytes left out]\n".encode() if self._left_out else b""
-        return (self._data[: self._room // 2] + gap + self._data[self._room // 2 :]).decode(errors="replace")

@@ -20,6 +20,7 @@ class Portal:
         self.closed = False
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
+        self._stand_in = concurrent.futures.ThreadPoolExecutor(1)
         self._thread = threading.Thread(target=self._serve, name="benchyard", daemon=True)
         self._thread.start()
 
@@ -53,15 +54,21 @@ class Portal:
             raise
         return future.result()
 
-    async def call_back(self, function: Callable[[], None]) -> None:
-        """Run a function in the caller's thread, where it may block and where Ctrl-C reaches it."""
+    async def call_back(self, function: Callable[[], object]) -> None:
+        """Run a function in the caller's thread, where it may block and where Ctrl-C reaches it.
+
+        For work that nobody waits for, one further thread runs such functions in turn.
+        """
+        if not (errands := _errands.get(None)):
+            await self._loop.run_in_executor(self._stand_in, function)
+            return
         done = asyncio.Event()
 
         def errand() -> None:
             function()
             self._loop.call_soon_threadsafe(done.set)
 
-        _errands.get().put(errand)
+        errands.put(errand)
         await done.wait()
 
     def close(self) -> None:
@@ -69,3 +76,4 @@ class Portal:
         self.closed = True
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
+        self._stand_in.shutdown(cancel_futures=True)
