@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -385,6 +386,21 @@ def test_only_failed_nodes_are_deployed_again(kadeploy, caplog):
     assert kadeploy.deploy(faults={"b": ["ko"] * 3, "c": ["lost"], "d": ["mute", "ko"]}) == "acd"
     assert kadeploy.calls() == ["abcd", "bcd", "bd"]
     assert "going on without b (Reboot timed out)" in caplog.text
+
+
+@pytest.mark.skipif(not shutil.which("ssh-keygen"), reason="ssh-keygen is not installed")
+def test_deployed_nodes_get_each_other_s_public_keys_once_and_keep_the_user_s(kadeploy, caplog):
+    kadeploy.deploy(faults={"d": ["ko"]}, tries=1)
+    homes = [kadeploy.state / "nodes" / node / ".ssh" for node in "abcd"]
+    (homes[0] / "authorized_keys").write_text("mine, with no line end")
+    kadeploy.deploy()
+    kadeploy.deploy()
+    keys = [(home / "benchyard.pub").read_text().strip() for home in homes]
+    assert (homes[0] / "authorized_keys").read_text().splitlines() == ["mine, with no line end", *keys]
+    assert (homes[1] / "authorized_keys").read_text().splitlines() == keys and len(set(keys)) == 4
+    assert (homes[1] / "config").read_text().count("Host a b c d") == 1 and "not set up" not in caplog.text
+    (homes[2] / "benchyard.pub").unlink()
+    assert kadeploy.deploy() == "abcd" and "is not set up on c: cat: " in caplog.text
 
 
 def test_nodes_that_have_the_image_are_skipped_until_it_changes(kadeploy, tmp_path):

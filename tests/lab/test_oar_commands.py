@@ -150,3 +150,8 @@ def test_an_image_is_deployed_once_and_entered_as_root(cluster):
     calls = [json.loads(line)["nodes"] for line in cluster.run("cat", ".fake-kadeploy/calls.jsonl").splitlines()]
     assert list(map(sorted, calls)) == [["node1", "node2", "node3"], ["node2", "node3"], ["node3"]]
     assert cluster.run(*oar.enter(job, "node2", {}), "sh", stdin="id -un; cat deployed") == "root\ndebian12-nfs\n"
+    # With -F, the lab's own key and its known hosts are left out.
+    hop = "ssh -F .ssh/config -o BatchMode=yes -o GlobalKnownHostsFile=/dev/null -o IdentitiesOnly=yes"
+    script = f"{hop} node1 hostname </dev/null; {hop} node3 hostname </dev/null; "
+    script += f"{hop} -i .ssh/benchyard node4 true || echo refused"
+    assert cluster.run(*oar.enter(job, "node2", {}), "sh", stdin=script).split() == ["node1", "node3", "refused"]

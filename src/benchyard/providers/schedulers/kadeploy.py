@@ -1,7 +1,9 @@
 """Installing an operating system on a job's hosts, with `kadeploy3` on the front end."""
 
+import asyncio
 import logging
 import os
+import re
 from collections.abc import Sequence
 
 from benchyard.campaign.sites import Deploy, Site
@@ -21,6 +23,18 @@ _SSH_OPTIONS = (
     *("BatchMode=yes", "ConnectTimeout=10", "ServerAliveInterval=30", "ControlPath=none"),
     *("ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none"),
 )
+_MAKE_KEY = """set -e; umask 077; mkdir -p .ssh
+[ -s .ssh/benchyard ] || ssh-keygen -q -t ed25519 -N '' -C benchyard -f .ssh/benchyard </dev/null
+key=$(cat .ssh/benchyard.pub); set -- $SSH_CONNECTION; echo "$key at $3"
+"""
+_KEY = re.compile(r"^(?P<key>ssh-ed25519 [\w+/=]+ benchyard) at (?P<address>[\w.:]*)", re.MULTILINE)
+# Reads a line for ssh's configuration, and then the keys. What is there already is not added again.
+_TRUST = r"""set -e; umask 077; cd .ssh; touch config authorized_keys; read -r hosts
+grep -qxF "$hosts" config || printf '%s\n' '' "$hosts" '  IdentityFile ~/.ssh/benchyard' \
+  '  StrictHostKeyChecking no' '  UserKnownHostsFile /dev/null' '  LogLevel ERROR' >>config
+[ -z "$(tail -c 1 authorized_keys)" ] || echo >>authorized_keys
+while read -r key; do grep -qxF "$key" authorized_keys || echo "$key" >>authorized_keys; done
+"""
 
 
 def ssh(site: Site, host: str) -> list[str]:
@@ -52,7 +66,35 @@ async def deploy(shell: Shell, site: Site, settings: Deploy, hosts: Sequence[str
         )
     if lost:
         log.warning(f"{site.name}: going on without {lost}, where {settings.image} did not come up.")
-    return [host for host in hosts if host in ready]
+    deployed = [host for host in hosts if host in ready]
+    if deployed[1:]:
+        await _introduce(shell, site, deployed)
+    return deployed
+
+
+async def _introduce(shell: Shell, site: Site, hosts: Sequence[str]) -> None:
+    """Let root on each host log in to the others, as mpirun must. No private key leaves the host that made it."""
+    slots = asyncio.Semaphore(_AT_ONCE)
+
+    async def on(host: str, command: str, stdin: str = "") -> Done:
+        async with slots:
+            return await shell.run([*ssh(site, host), command], stdin=stdin, folder=_folder(site))
+
+    made = dict(zip(hosts, await asyncio.gather(*(on(host, _MAKE_KEY) for host in hosts)), strict=True))
+    keys = {host: match for host, done in made.items() if not done.code and (match := _KEY.search(done.stdout))}
+    # Open MPI drops a name's domain.
+    names = [name for host, match in keys.items() for name in (host, host.partition(".")[0], match["address"])]
+    lines = [f"Host {' '.join(dict.fromkeys(filter(None, names)))}", *(match["key"] for match in keys.values())]
+    told = await asyncio.gather(*(on(host, _TRUST, _lines(lines)) for host in keys))
+    failed = {host: done for host, done in made.items() if host not in keys}
+    failed |= {host: done for host, done in zip(keys, told, strict=True) if done.code != 0}
+    if failed:
+        why = next(iter(failed.values())).words
+        log.warning(f"{site.name}: ssh between the nodes, which MPI needs, is not set up on {', '.join(failed)}: {why}")
+
+
+def _folder(site: Site) -> str | None:
+    return str(site.folder) if site.folder and site.ssh_options and not site.login else None
 
 
 def _names(hosts: Sequence[str], among: set[str]) -> str:
@@ -72,9 +114,8 @@ async def _where(shell: Shell, site: Site, hosts: Sequence[str], command: str) -
         return set()
     # The sh keeps ssh's status from xargs, which gives up at 255.
     each = ["sh", "-c", 'if "$@" </dev/null >/dev/null; then echo "$0"; fi', "%HOST%", *ssh(site, "%HOST%"), command]
-    folder = str(site.folder) if site.folder and site.ssh_options and not site.login else None
     argv = ["xargs", "-P", str(_AT_ONCE), "-I", "%HOST%", *each]
-    done = await shell.run(argv, stdin=_lines(hosts), folder=folder, timeout_s=120 + len(hosts))
+    done = await shell.run(argv, stdin=_lines(hosts), folder=_folder(site), timeout_s=120 + len(hosts))
     if done.code:
         raise SilentError(f"cannot test the nodes by ssh: {done.words}")
     return set(done.stdout.split()) & set(hosts)
