@@ -228,6 +228,19 @@ def test_set_on_the_command_line_keeps_spellings_and_reaches_vars(bench):
     assert [bench.output(row) for row in bench.rows()] == ["ft 010 1 -O3\n", "ft 1.10 1 -O3\n"]
 
 
+@pytest.mark.parametrize("seeds", [7, [7], [7, 42]])
+def test_listed_seeds_come_before_random_ones_even_if_only_one_is_set(bench, seeds):
+    bench.write("""
+        vars:
+          seeds: []
+          seed: ${{ seeds[run.repeat - 1] if run.repeat <= len(seeds) else run.seed }}
+        repeat: 3
+        run: echo ${{ seed }} ${{ run.seed }}
+    """)
+    used, random = zip(*(map(int, bench.output(row).split()) for row in bench.run(set={"seeds": seeds})), strict=True)
+    assert used == (7, 42 if seeds == [7, 42] else random[1], random[2])
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -474,3 +474,9 @@ def test_the_agent_runs_on_python_3_8(bench):
 def test_the_first_run_keeps_what_host_setup_and_activate_said(bench):
     rows = bench.run("host_setup: echo installed\nactivate: echo loaded\nsetup: echo own\nrun: 'true'\nrepeat: 3")
     assert sorted(bench.output(row, "setup.log") for row in rows) == ["installed\nloaded\nown\n", "own\n", "own\n"]
+
+
+def test_setup_can_keep_the_whole_environment_with_its_secrets_masked(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    (row,) = bench.run("secrets: TOKEN\nenv: {MAKEFLAGS: ''}\nactivate: export A=1\nsetup: env | sort\nrun: 'true'")
+    assert {"A=1", "MAKEFLAGS=", "TOKEN=*******"} <= {*bench.output(row, "setup.log").splitlines()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchyard.campaign import document, keys
-from benchyard.campaign.document import Items, Node, Table
+from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import HOST_NAMES, RUN_NAMES, PointScope, Settings
 from benchyard.campaign.shapes import checked, expect, expressions, holes
@@ -121,7 +121,8 @@ class Task:
             own = table.entries.get("vars")
             for name in context.chosen.keys() & {*given, *(own.entries if isinstance(own, Table) else ())}:
                 context.used.add(name)
-                given |= keys.VARS.read(_one_var(name, context.chosen[name]), "vars")
+                listed = isinstance(own, Table) and isinstance(own.entries.get(name), Items)
+                given |= keys.VARS.read(_one_var(name, context.chosen[name], listed), "vars")
             self._settings[key] = Settings(table, given, context.files.base, context.sources)
         return self._settings[key]
 
@@ -223,7 +224,9 @@ def _read_overrides(node: Node | None) -> list[tuple[Expression, Table]]:
     return overrides
 
 
-def _one_var(name: str, node: Node) -> Table:
-    """A var has one value, so several become a list value."""
+def _one_var(name: str, node: Node, listed: bool) -> Table:
+    """A var has one value, so several become a list value. One that the file has `listed` stays a list."""
     single = node.items[0] if isinstance(node, Items) and len(node.items) == 1 else node
+    if listed and isinstance(single, Scalar):
+        single = Items(node.place, [single])
     return Table(node.place, {name: single}, {name: node.place})
