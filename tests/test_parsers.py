@@ -179,6 +179,21 @@ def test_expressions_work_row_by_row_or_on_a_whole_table(read):
         assert message in read(ROWS % "" + f"  x: {{expr: '{expr}'}}", "8 2\n").message
 
 
+@pytest.mark.parametrize(
+    ("launch", "rows"),
+    [("per-node", {"a": 1, "b": 2, "c": 4}), ("per-rank", {"a": 3, "b": 4})],
+)
+def test_a_table_by_host_has_what_each_host_s_own_processes_printed(bench, launch, rows):
+    rules = "{t: {regex: '\\d', by: host, take: sum}, j: {json: v, by: host, take: sum}, k: {expr: t + j, by: host}}"
+    path = bench.write(f"run: x\nresources: {{nodes: 3, ranks: 5}}\nlaunch: {launch}\nmetrics: {rules}")
+    policy = benchyard.load(path)._planner(None, None, None).build().policies[0]
+    for log, value in {"stdout": 1, "stderr.1": 2, "stdout.2": 4}.items():
+        bench.write(f'{{"v": {value}}}', f"out/{log}")
+    ended = Ended("id", 1, "passed", dir="out", hosts=("a", "b", "c"))
+    found = verdict.judge(ended, policy, "v", {}, bench.folder).metrics
+    assert found == {"t": rows, "j": rows, "k": {host: 2 * value for host, value in rows.items()}}
+
+
 def test_a_table_has_limits_and_its_keys_are_text_that_can_be_stored(read):
     assert "10,000 rows" in read(ROWS % "", "".join(f"{n} 1\n" for n in range(10_001))).message
     assert "longer than 200" in read(ROWS % "", "k" * 300 + " 1").message
@@ -201,6 +216,8 @@ def test_a_table_has_limits_and_its_keys_are_text_that_can_be_stored(read):
         ("metrics: {t: {json: a.b, by: size}}", "gives no rows"),
         ("metrics: {t: {json: a.b, within: x}}", "only with `regex`"),
         ("metrics: {t: {expr: wall_s, by: size}}", "reads no table"),
+        ("metrics: {t: {regex: ., by: host, file: f}}", "cannot tell hosts apart, since a file"),
+        ("metrics: {t: {json: a, by: host}}\nlaunch: mpi\nresources: {nodes: 2}", "since mpirun prints"),
         (ROWS % "" + "  x: {expr: size}", 'unknown name "size"'),
     ],
 )

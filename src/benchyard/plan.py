@@ -100,7 +100,7 @@ class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
 class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     """What many points have in common. `engine` is None with no container, and empty for the host's default.
 
-    With `adaptive`, `repeat` is the fewest runs.
+    With `adaptive`, `repeat` is the fewest runs. With `per_rank` each rank has logs of its own, else each host.
     """
 
     repeat: int = 1
@@ -115,6 +115,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     monitors: tuple[Monitor, ...] = ()
     tune: dict[str, Any] = {}
     adaptive: Adaptive | None = None
+    per_rank: bool = False
 
     @property
     def most_runs(self) -> int:

@@ -7,6 +7,8 @@ import pytest
 from bench import kill, wait_for
 from labs import install, script
 
+import benchyard
+
 
 @pytest.fixture(scope="module")
 def mpi(hosts_lab):
@@ -64,6 +66,27 @@ def test_a_file_metric_reads_each_hosts_file_once(bench, lab, user, total, ranks
     assert user == "bob" or row["metrics"]["ranks"] == ranks
     assert bench.output(row, "late") == "last\n"
     assert not list(bench.results.rglob(".benchyard-*"))
+
+
+def test_a_metric_by_host_names_the_slow_one(bench, lab):
+    bench.run(
+        f"""
+        sites: {{s: {lab.site("alice@node[1-3]")}}}
+        resources: {{nodes: all, ranks: 4}}
+        launch: per-rank
+        run: if [ $(hostname) = node2 ]; then echo 4; else echo 10; fi
+        metrics: {{speed: {{regex: '\\d+', by: host, take: sum, better: higher}}}}
+        repeat: 2
+        """,
+        site="s",
+    )
+    results = benchyard.open_results("results/c")
+    for by in ((), "host"):
+        means = {row["params"]["host"]: row["mean"] for row in results.summary("speed", by=by)}
+        assert means == {"node1": 20, "node2": 4, "node3": 10}
+    ratios = results.compare(baseline="host == 'node3'", metric="speed")
+    assert [(row["params"]["host"], row["ratio"]) for row in ratios] == [("node1", 2), ("node2", 0.4)]
+    assert "node2" in results.report()
 
 
 @pytest.mark.parametrize(("user", "place"), [("alice", "host-1/"), ("bob", "")], ids=["own homes", "shared home"])

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from benchyard.analysis import columns, output
 from benchyard.errors import shorten
 from benchyard.language.values import spell
-from benchyard.plan import Metric
+from benchyard.plan import Metric, Policy
 
 MAX_VALUES = 100_000
 MAX_ROWS = 10_000
@@ -39,13 +41,37 @@ def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
     paths = [] if folder is None else output.copies(folder, metric.file, hosts) if metric.file else output.logs(folder)
     if metric.file and not paths:
         raise MissingError(f"the run left no file {metric.file} in run.dir")
+    value = _taken(metric, paths)
+    if value is None:
+        raise _unmatched(metric)
+    return value
+
+
+def extract_by_host(metric: Metric, folder: Path | None, hosts: Sequence[str], policy: Policy) -> dict[str, Any]:
+    """A row for each host in whose own output the metric is found."""
+    written: dict[str, list[Path]] = {}
+    for host, logs in zip(
+        hosts, output.logs_by_host(folder, len(hosts), policy) if folder and hosts else [], strict=False
+    ):
+        written.setdefault(host, []).extend(logs)  # several pods may be on one node
+    single = msgspec.structs.replace(metric, by=None)
+    if rows := {host: value for host, logs in written.items() if (value := _taken(single, logs)) is not None}:
+        return rows
+    raise _unmatched(metric)
+
+
+def _unmatched(metric: Metric) -> MissingError:
+    if metric.column is not None:
+        return MissingError(f'{metric.file} has no value in the column "{metric.column}"')
+    source = f"'{shorten(metric.regex)}'" if metric.regex is not None else f"the JSON path {metric.json}"
+    return MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
+
+
+def _taken(metric: Metric, paths: Sequence[Path]) -> Any:
     found = _found(metric, paths)
     first = next(found, None)
     if first is None:
-        if metric.column is not None:
-            raise MissingError(f'{metric.file} has no value in the column "{metric.column}"')
-        source = f"'{shorten(metric.regex)}'" if metric.regex is not None else f"the JSON path {metric.json}"
-        raise MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
+        return None
     if metric.by:
         return _table(metric.take, metric.by, itertools.chain([first], found))
     if metric.take == "last":

@@ -1,10 +1,15 @@
 """Reading what runs printed: any bytes, of any size, in bounded memory."""
 
+import bisect
 import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from benchyard.plan import Policy
 
 _BLOCK = 1 << 20
 _OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
@@ -24,6 +29,18 @@ def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Pa
     matches = [match for name in names if (match := _LOG.fullmatch(name)) and match[1] in streams]
     matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
     return [path for match in matches if (path := folder / match[0]).is_file()]
+
+
+def logs_by_host(folder: Path, hosts: int, policy: "Policy") -> list[list[Path]]:
+    """The `logs` that each host wrote, in rank order."""
+    from benchyard.agent import ranks
+
+    total = policy.demand.ranks if policy.per_rank else None
+    ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": range(hosts)}, "ranks": total})))
+    found: list[list[Path]] = [[] for _ in range(hosts)]
+    for log in logs(folder):
+        found[min(bisect.bisect(ends, int(log.suffix[1:] or 0)), hosts - 1)].append(log)
+    return found
 
 
 def copies(folder: Path, name: str, hosts: int) -> list[Path]:

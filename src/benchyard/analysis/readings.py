@@ -1,13 +1,10 @@
 """Monitors' samples for other tools: as tidy rows, as figures for each device, and as FlagPerf writes them."""
 
-import bisect
-import itertools
 import json
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from benchyard.agent import ranks
 from benchyard.analysis import output, series
 from benchyard.analysis.rows import Row, View, timestamp, title
 from benchyard.analysis.series import Series
@@ -54,14 +51,12 @@ def flagperf(view: View) -> bytes:
         example = title(view.plan, point, 1).removesuffix(" #1")
         raise InputError(f"FlagPerf's file holds one case. Choose one point, such as {example}, with --where.")
     folder = view.path / run.dir if run.dir else None
-    recorded, logs = (series.read(folder), output.logs(folder)) if folder else ([], [])
+    recorded = series.read(folder) if folder else []
     hosts = [_of_host([each for each in recorded if each.rank == rank]) for rank in range(len(run.hosts))]
-    numbers = [int(log.suffix[1:] or 0) for log in logs]
-    processes = view.plan.policies[point.policy].demand.ranks if max(numbers, default=0) >= len(hosts) else None
-    ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": run.hosts}, "ranks": processes})))
-    for log, number in zip(logs, numbers, strict=True):
-        lines = (line for block in output.blocks(log) for line in block.split("\n") if _FLAGPERF_LINE in line)
-        hosts[min(bisect.bisect(ends, number), len(hosts) - 1)]["flagperf"] += lines
+    written = output.logs_by_host(folder, len(hosts), view.plan.policies[point.policy]) if folder else []
+    for host, logs in zip(hosts, written, strict=False):
+        blocks = (block for log in logs for block in output.blocks(log))
+        host["flagperf"] += (line for block in blocks for line in block.split("\n") if _FLAGPERF_LINE in line)
     return json.dumps(dict(zip(run.hosts, hosts, strict=True))).encode()
 
 

@@ -198,6 +198,9 @@ def _pooled(view: View, separate: Sequence[Group], by: Sequence[str]) -> list[Gr
 
 
 def _by_host(view: View, group: Group) -> Iterator[Group]:
+    if group.kind.by == "host":
+        yield group
+        return
     for hosts, count in Counter(run.hosts for run in view.outcomes(group.point) if run and run.hosts).items():
         yield dataclasses.replace(
             group,

@@ -65,7 +65,7 @@ def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any
         elif cause is None and unmatched:
             cause, message = "pattern", f"no line of output matches '{shorten(unmatched[0])}'"
         if cause is None:
-            missing, odd = _measure(policy, params, folder, len(attempt.hosts), found)
+            missing, odd = _measure(policy, params, folder, attempt.hosts, found)
             if missing:
                 cause, message = "metric", missing[0]
             elif odd:
@@ -108,7 +108,7 @@ def _first_line(pattern: str, text: str, position: int, stop: int) -> tuple[int,
 
 
 def _measure(
-    policy: Policy, params: Mapping[str, Any], folder: Path | None, hosts: int, found: dict[str, Any]
+    policy: Policy, params: Mapping[str, Any], folder: Path | None, hosts: Sequence[str], found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
     rules = policy.rules
@@ -121,7 +121,7 @@ def _measure(
                 raise _GapError
             if name not in by_name:
                 return from_json(given.get(name))
-            self[name] = value = _value(by_name[name], self, folder, hosts)
+            self[name] = value = _value(by_name[name], self, folder, hosts, policy)
             return value
 
     scope, missing, odd = Scope(found), [], []
@@ -148,9 +148,11 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
 
 
-def _value(metric: Metric, scope: dict[str, Any], folder: Path | None, hosts: int) -> Any:
-    if metric.expr is None:
-        value = metrics.extract(metric, folder, hosts)
+def _value(metric: Metric, scope: dict[str, Any], folder: Path | None, hosts: Sequence[str], policy: Policy) -> Any:
+    if metric.expr is None and metric.by == "host":
+        value = metrics.extract_by_host(metric, folder, hosts, policy)
+    elif metric.expr is None:
+        value = metrics.extract(metric, folder, len(hosts))
     elif metric.by:
         value = _row_by_row(metric.expr, metric.by, scope)
     else:

@@ -50,6 +50,10 @@ def value_name(name: str) -> str:
     return name
 
 
+def _row_key(value: Value) -> str:
+    return "host" if value == "host" else value_name(spell(value))
+
+
 def title(value: Value) -> str:
     """The name of a campaign, a task, a site or a tag. It may become a folder's name."""
     name = spell(value)
@@ -192,7 +196,7 @@ METRIC = Record(
         "unit": (Text(), "The unit to show, such as s, B or GFLOPS."),
         "better": (one_of("lower", "higher"), "Which direction is better."),
         "optional": (BOOLEAN, "The run passes even if the metric is missing."),
-        "by": (Fixed(lambda value: value_name(spell(value))), "For a table: the name of the key of its rows."),
+        "by": (Fixed(_row_key), "For a table: the name of the key of its rows, or host for a row per host."),
         "within": (Pattern(), "Apply `regex` only to the pieces of text that this regular expression matches."),
     }
 )

@@ -30,14 +30,23 @@ def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], plac
         isinstance(other := rules.get(used), dict) and other.get("by") == by for used in rule["expr"].names
     ):
         raise InputError(f'the metric "{name}" reads no table by "{by}", so it has no rows. Remove `by`.', place)
-    if "json" in rule and not all(re.search(rf"\b{word}\b", rule["json"].node.text) for word in (by, "value")):
+    if (
+        "json" in rule
+        and by != "host"
+        and not all(re.search(rf"\b{word}\b", rule["json"].node.text) for word in (by, "value"))
+    ):
         advice = f"Make it give an object for each, as in 'rows[].{{{by}: name, value: speed}}'."
         raise InputError(f'the JSON path of the metric "{name}" gives no rows by "{by}". {advice}', place)
 
 
-def check_groups(metric: Metric, place: Place) -> None:
+def check_groups(metric: Metric, through_mpi: bool, place: Place) -> None:
     """Only now are a pattern's placeholders filled in."""
-    if metric.by and metric.regex is not None:
+    if metric.by == "host":
+        if metric.expr is None and (metric.file or through_mpi):
+            source = "a file may be shared by all hosts" if metric.file else "mpirun prints for all hosts"
+            advice = r"Print the host's name, and read it with `by: node` and a pattern like '^(?P<node>\S+) (\S+)'."
+            raise InputError(f'the metric "{metric.name}" cannot tell hosts apart, since {source}. {advice}', place)
+    elif metric.by and metric.regex is not None:
         pattern = re.compile(metric.regex)
         if metric.by not in pattern.groupindex or pattern.groups < 2:
             advice = rf"Write it like '^(?P<{metric.by}>\d+) +(\S+)'."

@@ -139,13 +139,14 @@ class Settings:
         if container is not None:
             mounts = tuple(map(tuple, container.get("mounts", ())))
             resources["container"] = Container(container.get("image"), mounts, container.get("shm", 0))
-        self._check_launch(resources.get("ranks"), resources.get("nodes", 1), self.get("launch", scope), container)
+        launch, nodes = self.get("launch", scope), resources.get("nodes", 1)
+        self._check_launch(resources.get("ranks"), nodes, launch, container)
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()
         }
         for metric in metrics.values():
-            check_groups(metric, self._metric_places[metric.name])
+            check_groups(metric, nodes != 1 and _is_mpi(launch), self._metric_places[metric.name])
         names = sorted({name for formula in self._formulas.values() for name in formula.names})
         rules = Rules(
             tuple(self.get("pass_patterns", scope, ())),
@@ -164,6 +165,7 @@ class Settings:
             **counts,
             monitors=watched,
             tune=tune,
+            per_rank=launch == "per-rank",
             demand=Demand(**resources),
             rules=rules,
             inputs=inputs,
@@ -189,7 +191,7 @@ class Settings:
             raise InputError("write `launch: mpi`, or `launch: {mpi: [OPTIONS]}`.", places["launch"])
         if container is not None and ("image" in container) == ("build" in container):
             raise InputError("a container needs either `image` or `build`.", places["container"])
-        if nodes == 1 or not (launch == "mpi" or isinstance(launch, dict)):
+        if nodes == 1 or not _is_mpi(launch):
             return
         if container:
             advice = "Use `launch: per-rank` or `per-node`, which give each process its rank and the master's address."
@@ -270,6 +272,10 @@ class Settings:
             if depth[name] > 30:
                 raise InputError("vars may build on each other 30 deep at most.", uses[name][0].place)
         return reads
+
+
+def _is_mpi(launch: Any) -> bool:
+    return launch == "mpi" or isinstance(launch, dict)
 
 
 def _sorted(uses: Mapping[str, list[Expression]], kind: str) -> list[str]:
