@@ -18,7 +18,7 @@ class Cluster(Place):
     def __init__(self, lab, bench, provider, name="here"):
         super().__init__(bench, f"/srv/shared/test-{os.urandom(4).hex()}")
         self.lab, self.provider, self.name = lab, provider, name
-        self.front(f"mkdir -m 777 {self.shared}")
+        self.front(f"mkdir -m {777 if provider == 'ssh' else 755} {self.shared}")  # over ssh, it is alice who works
 
     def site(self, more="", login=True):
         poll = "" if "poll:" in more else "poll: 1s, "

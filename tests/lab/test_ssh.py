@@ -355,10 +355,13 @@ def test_a_full_remote_disk_is_named_and_blames_no_run(bench, lab, token):
     assert len(bench.output(bench.rows()[0])) == 3_000_000
 
 
-def test_a_folder_that_others_could_write_to_is_refused(bench, lab, token):
-    lab.on("node1", f"mkdir -p -m 777 /scratch/{token}/benchyard-42001")
-    bench.write(f"sites: {{s: {lab.site('alice@node1', f'root: /scratch/{token}')}}}\nsite: s\nrun: 'true'")
-    assert "is not a folder that only you can write to" in bench.cli("run", status=3).stderr
+@pytest.mark.parametrize("python", ["python3", "none"])
+def test_a_folder_that_another_user_has_prepared_is_refused(bench, lab, token, python):
+    site = lab.site("alice@node1", f"root: /scratch/{token}, python: {python}")
+    for planted, complaint in [("", "belongs to another user"), ("/benchyard-42001", "only you can write to")]:
+        lab.on("node1", f"rm -rf /scratch/{token}; runuser -u bob -- mkdir -p -m 1777 /scratch/{token}{planted}")
+        with pytest.raises(benchyard.SiteError, match=complaint):
+            bench.run(f"sites: {{s: {site}}}\nsite: s\nrun: 'true'")
 
 
 def test_an_absolute_input_must_be_on_the_host_already(bench, lab):

@@ -66,6 +66,8 @@ class Folders:
 
 
 def put_away(path: str, logs: Collection[str], under: str) -> None:
+    if os.path.islink(os.path.join(path, under)):
+        os.unlink(os.path.join(path, under))  # the run made it, and it may lead anywhere
     for name in set(logs).intersection(os.listdir(path)):
         os.makedirs(os.path.join(path, under), exist_ok=True)
         os.rename(os.path.join(path, name), os.path.join(path, under, name))

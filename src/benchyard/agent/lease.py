@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 
-from . import facts, folders, processes, wire
+from . import facts, folders, owners, processes, wire
 from .wire import Channel, Message
 
 _TEARDOWN_S = 60.0
@@ -65,6 +65,11 @@ class Lease:
         os.read(reader, 1)
         os.close(reader)
 
+    def check(self) -> None:
+        """A folder that we left may have been cleaned away, and another put in its place."""
+        if os.path.lexists(self.folder) and os.lstat(self.folder).st_uid != os.getuid():
+            raise ValueError(f"{self.folder} belongs to another user")
+
     def connect(self, settings: Message) -> None:
         card = self.card()
         if not card or not self.pid():
@@ -72,6 +77,8 @@ class Lease:
         connection = socket.socket(socket.AF_UNIX)
         try:
             os.stat(card["lease"])
+            if not owners.is_private(card["bell"]):
+                raise PermissionError(card["bell"])  # whoever listens there would be told the secrets
             connection.connect(f"{card['bell']}/bell")
         except OSError:
             self.signal(signal.SIGTERM)  # its folder was moved or its socket cleaned away, so it could take no work

@@ -12,13 +12,12 @@ import os
 import select
 import signal
 import socket
-import stat
 import sys
 import threading
 import time
 from typing import Any, Callable
 
-from . import custody, facts, folders, wire
+from . import custody, facts, folders, owners, wire
 from .lease import Lease
 from .wire import Message
 
@@ -107,12 +106,9 @@ class Relay:
         """Make the user's own folder under a site's root. Others must not be able to plant orders or code there."""
         top = os.path.abspath(os.path.expanduser(os.path.expandvars(request["root"] or "~/.cache")))
         path = os.path.join(top, f"benchyard-{os.getuid()}")
-        os.makedirs(top, exist_ok=True)
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(path, 0o700)
-        status = os.lstat(path)
-        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o022:
-            raise ValueError(f"{path} is not a folder that only you can write to")
+        owners.make_private(path)
+        if not request.get("alone") and (exposure := owners.exposure(top)):
+            raise ValueError(exposure)
         if request["need_room"] and folders.is_full(path, suspect=True):
             raise OSError(folders.FULL[0], os.strerror(folders.FULL[0]), path)
         disk = os.statvfs(path)
@@ -123,6 +119,8 @@ class Relay:
         lease = self._leases[request["lease"]] = Lease(request["root"], request["lease"])
         if request["new"]:
             lease.start(self._shipped)
+        else:
+            lease.check()
         lease.connect(request["settings"])
         _in_background(self._follow, lease, request["offset"])
 

@@ -9,7 +9,7 @@ import threading
 import time
 from typing import Any, Callable, Mapping, Sequence
 
-from . import folders, front, lanes, wire
+from . import folders, front, lanes, owners, wire
 from .processes import read
 from .wire import Message
 
@@ -34,7 +34,7 @@ class Yard:
     def open(self, program: bytes) -> dict[str, Any]:
         """Says whether the jobs have been told to stop, and what the lanes' orders are claimed by."""
         intact = os.path.isdir(self._folder)
-        os.makedirs(self._folder, 0o700, exist_ok=True)
+        owners.make_private(self._folder)
         for name in (lanes.LANES, lanes.LOGS, lanes.OUTPUT):
             os.makedirs(os.path.join(self._folder, name), exist_ok=True)
         if not os.path.exists(os.path.join(self._folder, wire.PROGRAM)):
@@ -43,8 +43,8 @@ class Yard:
         for lane in os.listdir(self._lane("")):
             log = wire.Tail(os.path.join(self._lane(lane), wire.ORDERS))
             claims = [order["claim"] for data in iter(log.read, b"") for order in wire.decode(data)]
-            owners = self.owners(lane, claims)
-            orders += [[lane, claim, owners.get(claim)] for claim in claims if owners.get(claim) != lanes.REVOKED]
+            taken = self.owners(lane, claims)
+            orders += [[lane, claim, taken.get(claim)] for claim in claims if taken.get(claim) != lanes.REVOKED]
         words = wire.decode(read(os.path.join(self._folder, lanes.WORDS)))
         for lane in ("", *os.listdir(self._lane(""))):
             self.append(lane, b"\n")  # ends any line that was torn

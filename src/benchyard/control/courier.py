@@ -97,7 +97,7 @@ class Courier:
         path, whole = f"{self._root}/{ticket.dir}", self._results / ticket.dir
         top = whole / _own(rank) if rank else whole
         others = () if rank else {_own(other) for other in range(1, len(ticket.leases))}
-        entries = await transfer.listing(here, str(top)) if top.is_dir() else []
+        entries = await transfer.listing(here, str(top)) if top.is_dir() and not top.is_symlink() else []
         entries = [entry for entry in entries if entry.path.partition("/")[0] not in others]
         logs = [] if rank else [entry for entry in entries if folders.is_log(entry.path)]
         files = [entry for entry in entries if entry not in logs]
@@ -217,6 +217,8 @@ def assemble(results: Path, folder: str, hosts: int, checkpoint: bool = False) -
 
 
 def _merge(part: Path, whole: Path, own: str, apart: bool) -> None:
+    if (whole / own).is_symlink() or (whole / own).is_file():
+        os.replace(whole / own, whole / f"{own}.0")  # the first host's, under a name that this part needs
     for entry in manifests.listing(str(part))[1:]:
         is_log = entry.kind == "file" and folders.is_log(re.sub(r"^attempt-[0-9]+/", "", entry.path))
         for name in (entry.path, f"{own}/{entry.path}")[apart and not is_log :]:

@@ -3,12 +3,14 @@
 import abc
 import asyncio
 import contextlib
+import logging
 import os
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from benchyard.agent import owners
 from benchyard.agent.wire import Message
 from benchyard.control.courier import Courier, assemble, incoming
 from benchyard.control.events import Joined, Left, Paused, Spent
@@ -22,6 +24,8 @@ from benchyard.store.records import Late, Leased, Released, Ticket
 if TYPE_CHECKING:
     from benchyard.control.keeper import Keeper
 
+log = logging.getLogger("benchyard")
+
 
 class Tenancy(abc.ABC):
     def __init__(self, keeper: "Keeper", relay: Relay) -> None:
@@ -29,9 +33,10 @@ class Tenancy(abc.ABC):
         self._host, self._facts = keeper.target.host, keeper.checkup.facts
         self._new = keeper.lease is None
         if keeper.lease is None:
+            root = self._new_root()
             keeper.lease, keeper.offset = os.urandom(6).hex(), 0
             site = keeper.site.name if keeper.site else ""
-            self._session.record(Leased(keeper.lease, site, keeper.target, self._facts, time.time(), self._new_root()))
+            self._session.record(Leased(keeper.lease, site, keeper.target, self._facts, time.time(), root))
         self._lease = keeper.lease
         results = self._session.folder.path
         self._root = self._session.history.leases[self._lease].root or str(results.absolute())
@@ -43,10 +48,19 @@ class Tenancy(abc.ABC):
 
     def _new_root(self) -> str | None:
         if self._keeper.in_place:
+            self._mind_strangers()
             return None
         results = f"{socket.gethostname()}:{self._session.home.resolve()}"
         name = self._session.controller.plan.name.replace(" ", "_")
         return f"{self._facts['area']}/{name}-{digest(os.fsencode(results))[:8]}"
+
+    def _mind_strangers(self) -> None:
+        """Without batch jobs it is only a warning: on a laptop or in CI, folders are often open with nobody about."""
+        if exposure := owners.exposure(str(self._session.folder.path / "work" / "leases")):
+            problem = f"others could plant commands in the results folder: {exposure}. Fix that, or choose another."
+            if self._keeper.target.provider not in ("local", "kubernetes"):
+                raise SiteError(f"{self._host}: {problem}")
+            log.warning(problem)
 
     @abc.abstractmethod
     async def serve(self) -> str:

@@ -70,7 +70,8 @@ async def examine(
     facts["clock_offset_s"] = await relay.ask("time") - (asked + time.time()) / 2
     if not target.in_place:
         try:
-            facts.update(await relay.ask("area", root=target.root, need_room=need_room))
+            # A pod has no other users, and Kubernetes opens its volumes to all.
+            facts.update(await relay.ask("area", root=target.root, need_room=need_room, alone=target.provider == "pod"))
         except RefusedError as error:
             raise unusable(target, error) from None
 

@@ -5,10 +5,11 @@ import itertools
 import os
 import random
 import re
+import stat
 from collections.abc import Coroutine, Sequence
 from typing import Any
 
-from benchyard.agent import folders, wire
+from benchyard.agent import folders, owners, wire
 from benchyard.agent.quoting import quote
 from benchyard.agent.wire import Message
 from benchyard.errors import SiteError
@@ -108,19 +109,33 @@ class _Bare(Relay):
         faults = dict.fromkeys(" ".join(engine) or "none" for engine in engines)
         return {**found, "engine": "none", "engines": faults} if engines else found
 
-    async def _do_area(self, root: str | None, need_room: bool) -> Message:
+    async def _do_area(self, root: str | None, need_room: bool, alone: bool = False) -> Message:
         parts = re.split(r"\$(\w+|\{\w+\})", re.sub(r"^~(?=/|$)", "${HOME}", root or "~/.cache"))
         top = "".join(f'"${{{part.strip("{}")}?}}"' if at % 2 else quote(part) for at, part in enumerate(parts))
-        script = f'top={top}; mkdir -p -- "$top" && cd -P -- "$top" && user=$(id -u) && own=benchyard-$user || exit\n'
+        script = f'top={top}; (umask o-w; mkdir -p -- "$top") && cd -- "$top" && printf "%s\\0" "$PWD" || exit\n'
+        script += "cd -P . && user=$(id -u) && own=benchyard-$user || exit\n"
         script += "mkdir -m 700 $own || [ -e $own ] || exit\n"
         script += 'echo $user; ls -dn $own; df -Pk $own | tail -n 1; printf %s "${PWD%/}/$own"'
-        user, status, disk, path = (await self._text(script)).split("\n", 3)
+        named, _, rest = (await self._text(script)).partition("\0")
+        user, status, disk, path = rest.split("\n", 3)
         if not re.match(rf"d....-..-.\S* +\d+ +{user} ", status):
-            raise ValueError(f"{path} is not a folder that only you can write to")
+            raise ValueError(owners.not_private(path))
+        for form in () if alone else dict.fromkeys([named, os.path.dirname(path)]):
+            if exposure := await self._exposure(form, int(user)):
+                raise ValueError(exposure)
         sizes = re.search(r" [1-9]\d* +\d+ +(\d+) +\d+%", disk)
         if sizes and need_room and 1024 * int(sizes[1]) < folders.MIN_FREE_BYTES:
             raise RefusedError({"fault": f"{path}: No space left on device", "kind": "full"})
         return {"area": path, **({"free_bytes": 1024 * int(sizes[1])} if sizes else {})}
+
+    async def _exposure(self, top: str, user: int) -> str | None:
+        paths, way = owners.way_to(top), []
+        asked = " ".join(f"{quote(path)} {quote(path + '/.')}" for path in paths)
+        lines = (await self._text(f'for path in {asked}; do ls -dn "$path" | head -n 1; done')).split("\n")
+        for path, own, letters in zip(paths, lines[:-1:2], lines[1::2], strict=True):
+            mode = stat.S_IWOTH * (letters[8] == "w") | stat.S_IXOTH * (letters[9] in "xt")
+            way.append((path, int(own.split()[2]), mode | stat.S_ISVTX * (letters[9] in "tT")))
+        return owners.exposure_of(way, user)
 
     async def _do_attach(self, lease: str, root: str, new: bool, offset: int, settings: Message) -> None:
         served = self._leases[lease] = Lease(self._channel, self._files, self._clock, root, lease, settings)

@@ -202,7 +202,7 @@ class Script:
         old = ":" if self._together else '[ ! -e "$dir" ] || mv "$dir" "$dir.old-$$"'
         if earlier := self._order.get("earlier_logs"):
             aside = f'"$dir"/{quote(earlier)}'
-            old = f'for log in {" ".join(self._logs)}; do [ ! -e "$dir/$log" ] || '
+            old = f'[ ! -h {aside} ] || rm {aside}; for log in {" ".join(self._logs)}; do [ ! -e "$dir/$log" ] || '
             old += f'{{ mkdir -p {aside} && mv "$dir/$log" {aside}; }}; done'
         empty = "".join(f' && true >"$dir/{name}"' for name in self._logs if name.startswith("std"))
         return f'{old} && mkdir -p "$dir"{empty} && {self._mark()}'
