@@ -6,9 +6,11 @@ import re
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis import series
+from benchyard.cli.reading import export
 from benchyard.errors import InputError
 from benchyard.traces import campaigns, formats, logs
 from benchyard.traces.cluster import Cluster, Node
@@ -123,3 +125,13 @@ def test_results_with_no_finished_run_give_empty_logs_and_an_empty_trace(bench):
     assert read("job") == read("cluster") == [] and not formats.read("trace.csv").jobs
     with pytest.raises(InputError, match="Name a folder"):
         campaigns.write_logs(view(), None)
+
+
+def test_the_command_takes_a_tick_and_refuses_options_that_it_would_ignore(bench):
+    (row,) = bench.run("run: 'true'")
+    retime(bench, {row["id"]: (10, 45)})
+    assert not CliRunner().invoke(export, ["--format", "cluster-logs", "--tick", "20", "-o", "logs"]).exception
+    rows = [(row["delta"], row["num_running_jobs"]) for row in read("cluster")]
+    assert rows == [("0", "0"), ("20", "1"), ("40", "1"), ("60", "0")]
+    for words in (["--tick", "20"], ["--rows", "samples", "--format", "cluster-logs", "-o", "logs"]):
+        assert str(CliRunner().invoke(export, words).exception).startswith(words[0])

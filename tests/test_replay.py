@@ -94,6 +94,9 @@ def test_jobs_run_with_their_sizes_and_the_logs_have_their_true_times(farm, monk
     invoke("simulate", "t.csv", "--nodes", "4", "--cpus-per-node", "4", "-o", "roomy", status=None)
     invoke("replay", "-o", "out", "--compare", "roomy", status=1)
     assert {row["job_id"]: row["simulated_start_time"] for row in read("gap")}["after"] == "1020"
+    invoke("simulate", "t.csv", *SHAPE, "--policy", "fjf,sjf", "--charts", "none", "-o", "two", status=None)
+    invoke("replay", "-o", "out", "--compare", "two", "--compare", "fifo,easy", status=1)
+    assert [*dict.fromkeys(row["against"] for row in read("gap"))] == ["two/fjf", "two/sjf", "fifo", "easy"]
     invoke(*REPLAY, *SHAPE, status=1)
     assert jobs() == rows and farm.lsf.calls() == calls
     with pytest.raises(InputError, match="holds a replay at --speedup 100"):
@@ -120,6 +123,12 @@ def test_bad_input_is_refused_before_anything_is_submitted(farm):
         with pytest.raises(BenchyardError, match=said):
             invoke(*arguments)
     assert not farm.lsf.jobs() and not os.path.exists("out/replay.jsonl")
+
+
+@pytest.mark.slow
+def test_a_cluster_that_refuses_every_request_for_gpus_is_explained(farm):
+    trace("a,1,0,1", columns="job_id,num_gpu,submit_time,duration")
+    assert "replay with --nodes and --cpus-per-node" in invoke(*REPLAY, status=1).stderr
 
 
 def test_an_empty_trace_gives_empty_logs(farm):

@@ -96,11 +96,11 @@ def test_an_empty_trace_gives_empty_logs(text):
 @pytest.mark.parametrize(
     ("words", "size"),
     [
-        ("", "2 nodes with 8 processors"),
-        ("--nodes 3", "3 nodes with 12 processors"),
-        ("--cpus-per-node 1", "8 nodes with 8 processors"),
-        ("--cluster cluster.csv", "2 nodes with 32 processors"),
-        (CLUSTER, "2 nodes with 8 GPUs"),
+        ("", "8 processors in 2 nodes"),
+        ("--nodes 3", "12 processors in 3 nodes"),
+        ("--cpus-per-node 1", "8 processors in 8 nodes"),
+        ("--cluster cluster.csv", "32 processors in 2 nodes"),
+        (CLUSTER, "8 GPUs in 2 nodes"),
     ],
 )
 def test_a_trace_of_processors_may_bring_its_cluster(words, size):

@@ -192,7 +192,7 @@ def test_other_peoples_traces_are_told_apart_by_content(shared_data, name, count
 
 @pytest.mark.parametrize("unit", ["gpu", "cpu"])
 def test_a_written_trace_is_read_back_and_holds_no_formula(unit):
-    ids = ["=1+1", "#2", 'a,"b" c', "é;|"]
+    ids = ["=1+1", "#2", "//x", "$ y", "-O2", 'a,"b" c', "é;|"]
     jobs = [Job(name, at / 8, 2.5, 3, 60, 5 if unit == "gpu" else None, 1.5, 40, 2, 7) for at, name in enumerate(ids)]
     text = to_csv(gather([*jobs, Job("z", 1, 0, 1)], unit, "x"))
     back = trace_of(text)

@@ -5,20 +5,18 @@ import csv
 import importlib
 import io
 import json
-import re
 import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from benchyard.analysis.markup import FORMULA
 from benchyard.analysis.metrics import MAX_ROWS
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import Row
 from benchyard.errors import InputError
 from benchyard.language.values import label, spell
 
-# What a spreadsheet would run as a formula. Flags such as -O2 and negative numbers are left as they are.
-_FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+].*[(|!])", re.DOTALL)
 # Fields that may be null in every row. Files can only be joined if these have a type even then.
 _PARQUET_TYPES = {"cause": "string", "message": "string", "exit_code": "int64", "dir": "string", "started": "string"}
 
@@ -83,7 +81,7 @@ def to_csv(rows: Sequence[Row]) -> bytes:
     writer = csv.writer(text)
     writer.writerow(table)
     for cells in zip(*table.values(), strict=True):
-        writer.writerow("'" + cell if _FORMULA.match(cell) else cell for cell in map(_text, cells))
+        writer.writerow("'" + cell if FORMULA.match(cell) else cell for cell in map(_text, cells))
     return text.getvalue().encode()
 
 

@@ -1,10 +1,12 @@
-"""Tables as Markdown and LaTeX, in which text stays text."""
+"""Keeping text as text: tables in Markdown and LaTeX, and cells of a spreadsheet."""
 
 import re
 from collections.abc import Sequence
 
 from benchyard.analysis.output import printable
 
+# What a spreadsheet would run as a formula. Flags such as -O2 and negative numbers are left as they are.
+FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+].*[(|!])", re.DOTALL)
 _LATEX = {
     **{sign: "\\" + sign for sign in "#$%&_{}"},
     "\\": r"\textbackslash{}",

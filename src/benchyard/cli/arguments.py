@@ -43,6 +43,9 @@ class Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 SECONDS = Number(0.001, seconds=True)
 COUNT = click.IntRange(min=1)
+tick_option = click.option(
+    "--tick", type=SECONDS, metavar="SECONDS", help="In cluster logs, a row this often, and not at each event."
+)
 
 
 def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:

@@ -12,10 +12,11 @@ from benchyard.cli.arguments import (
     or_only_results,
     output_option,
     results_argument,
+    tick_option,
     where_option,
 )
 from benchyard.cli.terminal import emit, width
-from benchyard.errors import InputError
+from benchyard.errors import InputError, Place
 
 _DATA = ("json", "jsonl", "csv", "parquet")
 _SUMMARY_FORMATS = ("table", *_DATA, "markdown", "latex")
@@ -79,7 +80,10 @@ def summary(
 @where_option
 @format_option(*_EXPORT_FORMATS, default=None, shown="by the name after -o, or else json")
 @output_option
-def export(results: str | None, rows: str, where: str | None, form: str | None, output: str | None) -> None:
+@tick_option
+def export(
+    results: str | None, rows: str, where: str | None, form: str | None, output: str | None, tick: float | None
+) -> None:
     """Write every current run, with its parameters, status and metrics; or what monitors recorded.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
@@ -87,10 +91,14 @@ def export(results: str | None, rows: str, where: str | None, form: str | None, 
     from benchyard.api.results import open_results
 
     form = _format(form, output, _EXPORT_FORMATS)
+    if tick and form != "cluster-logs":
+        raise InputError("it spaces the rows of cluster logs. Add --format cluster-logs.", Place("--tick"))
+    if rows != "runs" and form == "cluster-logs":
+        raise InputError("the cluster logs have rows of their own. Leave it out.", Place("--rows"))
     opened = open_results(or_only_results(results))
     if form == "cluster-logs":
         from benchyard.traces.campaigns import write_logs
 
-        write_logs(opened._narrowed(where), output)
+        write_logs(opened._narrowed(where), output, tick)
     else:
         deliver(opened.export(form, rows=rows, where=where), output)

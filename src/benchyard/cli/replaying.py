@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.cli.arguments import COUNT, SECONDS, Number, deliver
+from benchyard.cli.arguments import COUNT, Number, deliver, tick_option
 from benchyard.cli.terminal import emit, say, table, width
+from benchyard.cli.workloads import cpus_option, gpus_option, protect, read_trace
 from benchyard.errors import InputError, Place
 
 if TYPE_CHECKING:
@@ -23,10 +24,10 @@ if TYPE_CHECKING:
 @click.option("--speedup", type=Number(0.001), default=1, metavar="N", help="Divide all times by this. Default: 1.")
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR", help="For the logs.")
 @click.option("--nodes", type=COUNT, metavar="N", help="The cluster's size. Default: what the scheduler says.")
-@click.option("--gpus-per-node", type=COUNT, metavar="N")
-@click.option("--cpus-per-node", type=COUNT, metavar="N")
-@click.option("--tick", type=SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
-@click.option("--compare", multiple=True, metavar="POLICY|DIR", help="Show the gap to a simulation, job by job.")
+@gpus_option
+@cpus_option
+@tick_option
+@click.option("--compare", multiple=True, metavar="POLICY,...|DIR", help="Show the gap to a simulation, job by job.")
 @click.option("--cancel", is_flag=True, help="Take the replay's jobs out of the queue.")
 def replay(
     trace_file: Path | None, output: Path, tick: float | None, compare: tuple[str, ...], cancel: bool, **options: Any
@@ -39,10 +40,11 @@ def replay(
     from benchyard.traces.replay import gap, session
     from benchyard.traces.replay.outcome import Outcome
 
-    if any(Path(name).resolve() in (output.resolve(), output.resolve() / "job.csv") for name in compare):
+    names = gap.names(compare)
+    if any(Path(name).resolve() in (output.resolve(), output.resolve() / "job.csv") for name in names):
         raise InputError("that is the replay itself. Keep a simulation in a folder of its own.", Place("--compare"))
     order = _order(trace_file, output, **options) if trace_file and not cancel else None
-    rivals = [gap.Rival(name, order.trace.jobs) for name in dict.fromkeys(compare)] if order else []
+    rivals = [gap.Rival(name, order.trace.jobs) for name in names] if order else []
     with session.opened(output, create=bool(order), take_over=cancel) as diary:
         was_finished = diary.is_finished
         if order:
@@ -56,7 +58,7 @@ def replay(
         if not was_finished:
             (output / gap.NAME).unlink(missing_ok=True)
         if compare:
-            _compare(outcome, rivals or [gap.Rival(name, diary.begun.jobs) for name in dict.fromkeys(compare)], output)
+            _compare(outcome, rivals or [gap.Rival(name, diary.begun.jobs) for name in names], output)
     _close(outcome, output, diary.is_finished)
     if cancel:
         return 0
@@ -65,19 +67,14 @@ def replay(
 
 def _order(file: Path, output: Path, site: str | None, **options: Any) -> "Order":
     from benchyard.api import sites
-    from benchyard.traces.formats import read
-    from benchyard.traces.logs import FILES
     from benchyard.traces.replay import diary, gap, session
 
     if site is None:
         raise InputError("name the Slurm, OAR or LSF site to play the trace on.", Place("--site"))
-    if file.resolve() in {(output / name).resolve() for name in (*FILES, diary.NAME, gap.NAME)}:
-        raise InputError(f"the logs would replace {file}. Choose another folder.", Place("-o"))
+    protect([file], [output], diary.NAME, gap.NAME)
     chosen = sites.only(sites.choose(site), site, f"--site {site}:")
     session.check_site(chosen)
-    trace = read(file, "cpu" if options["cpus_per_node"] and not options["gpus_per_node"] else None)
-    for warning in trace.warnings:
-        say(f"Warning: {warning}")
+    trace = read_trace(file, only_cpus=options["cpus_per_node"] and not options["gpus_per_node"])
     return session.Order(trace, chosen, **options)
 
 
@@ -114,6 +111,8 @@ def _close(outcome: "Outcome", output: Path, finished: bool) -> None:
     counts["not submitted"] = len(outcome.begun.jobs) - len(outcome.jobs)
     totals = ", ".join(f"{count:,} {status}" for status, count in counts.most_common() if count) or "none"
     say(f"{'Jobs' if finished else 'Stopped, with nothing left in the queue. Jobs'}: {totals}.")
+    if outcome.begun.unit == "gpu" and set(outcome.statuses.values()) == {"refused"}:
+        say("If the nodes have no GPUs, replay with --nodes and --cpus-per-node, into another folder.")
     if lags := [(each.arrived_s - each.job.submit_s) / outcome.begun.speedup for each in outcome.jobs]:
         say(f"Submission lag, in real seconds: median {statistics.median(lags):.2f}, largest {max(lags):.2f}.")
     say(f"The logs are in {output}." + " Run the replay's command again to go on." * (not finished))

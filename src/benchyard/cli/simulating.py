@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.cli.arguments import COUNT, SECONDS, Number, deliver, format_option
+from benchyard.cli.arguments import COUNT, SECONDS, Number, deliver, format_option, tick_option
 from benchyard.cli.terminal import emit, say, table, width
+from benchyard.cli.workloads import cpus_option, gpus_option, protect, read_trace
 from benchyard.errors import InputError, Place
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from benchyard.traces.model import Trace
     from benchyard.traces.simulator import Outcome
 
+_SUMMARY = "summary.csv"
 _LARGE_LOGS_CELLS = 100_000_000
 _TIMES = {
     "mean_jct_s": "mean JCT",
@@ -43,21 +45,37 @@ def _names(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -
 @click.command()
 @click.argument("trace_file", metavar="TRACE", type=click.Path(path_type=Path))
 @click.option("--nodes", type=COUNT, metavar="N", help="The cluster's size. Default: what the trace says.")
-@click.option("--gpus-per-node", type=click.IntRange(min=0), metavar="N")
-@click.option("--cpus-per-node", type=COUNT, metavar="N")
-@click.option("--gpu-memory", type=Number(0.001), metavar="GB", help="That of each GPU.")
+@gpus_option
+@cpus_option
+@click.option("--gpu-memory", type=Number(0.001), metavar="GB", help="The memory of each GPU.")
 @click.option("--cluster", "spec", type=click.Path(path_type=Path), metavar="FILE", help="The cluster, as in Tiresias.")
-@click.option("--policy", "policies", multiple=True, default=["fifo"], callback=_names, metavar="NAME,...")
-@click.option("--placement", "placements", multiple=True, default=["count"], callback=_names, metavar="NAME,...")
-@click.option("--queue-limits", default="3250,7200", callback=_limits, metavar="A,B,...", help="Default: 3250,7200.")
+@click.option(
+    "--policy", "policies", multiple=True, default=["fifo"], callback=_names, metavar="NAME,...", help="Who runs next."
+)
+@click.option(
+    "--placement",
+    "placements",
+    multiple=True,
+    default=["count"],
+    callback=_names,
+    metavar="NAME,...",
+    help="On which nodes.",
+)
+@click.option(
+    "--queue-limits",
+    default="3250,7200",
+    callback=_limits,
+    metavar="A,B,...",
+    help="The service at which dlas policies demote a job. Default: 3250,7200.",
+)
 @click.option("--promote", type=Number(0.001), metavar="K", help="Promote after waiting K times the run time.")
-@click.option("--slice", "slice_s", type=SECONDS, default=100, metavar="SECONDS", help="Default: 100.")
+@click.option("--slice", "slice_s", type=SECONDS, default=100, metavar="SECONDS", help="For time-slice. Default: 100.")
 @click.option("--history", type=click.Path(path_type=Path), metavar="FILE", help="Past jobs, for a Gittins index.")
 @click.option("--preemption-cost", type=Number(0, seconds=True), default=0, metavar="SECONDS", help="To restore a job.")
 @click.option("--span-slowdown", type=Number(1), default=1, metavar="FACTOR", help="For a job on several nodes.")
 @click.option("--seed", type=int, default=0, metavar="N", help="For random placements. Default: 0.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="DIR", help="Write logs and charts here.")
-@click.option("--tick", type=SECONDS, metavar="SECONDS", help="Log a row this often, and not at each event.")
+@tick_option
 @click.option(
     "--charts",
     type=click.Choice(("png", "svg", "pdf", "none"), case_sensitive=False),
@@ -99,7 +117,7 @@ def simulate(
         label = _label(policy, policies) + f"_{placement}" * (len(placements) > 1)
         simulations[label] = Simulation(trace, cluster, Settings(policy, placement, **options))
     folders = {label: output and (output / label if len(simulations) > 1 else output) for label in simulations}
-    _protect([trace_file, shape["spec"], history], [output, *folders.values()])
+    protect([trace_file, shape["spec"], history], [output, *folders.values()], _SUMMARY)
     _advise(trace, cluster, policies, placements, options, logs_events=bool(output and not tick))
 
     before = _written(output) if output else set()
@@ -107,7 +125,7 @@ def simulate(
     rows = [outcome.figures() for outcome in outcomes.values()]
     emit(_table(rows, trace, cluster) if form == "table" else FORMATS[form](rows))
     if output:
-        deliver(FORMATS["csv"](rows), str(output / "summary.csv"))
+        deliver(FORMATS["csv"](rows), str(output / _SUMMARY))
         charts = charts or ("png" if len(rows) > 1 else "none")
         drawn = charts != "none" and bool(trace.jobs)
         if drawn:
@@ -125,15 +143,12 @@ def _load(
     spec: Path | None,
 ) -> tuple["Trace", "Cluster"]:
     from benchyard.traces.cluster import Node, fit, like_nodes, read_nodes
-    from benchyard.traces.formats import read
 
     if spec and (nodes or gpus_per_node or cpus_per_node):
         raise InputError("the file gives the nodes. Leave out --nodes and what each has.", Place("--cluster"))
     kinds = read_nodes(spec) if spec else (Node(gpus_per_node or 0, cpus_per_node or 0),)
     only_cpus = any(node.cpus for node in kinds) and not any(node.gpus for node in kinds)
-    trace = read(file, "cpu" if only_cpus else None)
-    for warning in trace.warnings:
-        say(f"Warning: {warning}")
+    trace = read_trace(file, only_cpus)
     found = kinds if spec else like_nodes(trace, nodes, kinds[0])
     return trace, fit(trace, tuple(node._replace(gpu_memory_gb=gpu_memory) for node in found) if gpu_memory else found)
 
@@ -143,15 +158,6 @@ def _label(policy: str, policies: Sequence[str]) -> str:
     shorts = [re.sub(r"[^\w.-]", "-", Path(name).name.rpartition(":")[2].removesuffix(".py")) for name in policies]
     short = shorts[at := policies.index(policy)].strip(".")
     return short if short and [name.lower() for name in shorts].count(short.lower()) == 1 else f"{short}@{at + 1}"
-
-
-def _protect(inputs: Sequence[Path | None], folders: Sequence[Path | None]) -> None:
-    from benchyard.traces.logs import FILES
-
-    written = {(folder / name).resolve() for folder in folders if folder for name in (*FILES, "summary.csv")}
-    for file in inputs:
-        if file and file.resolve() in written:
-            raise InputError(f"the logs would replace {file}. Choose another folder.", Place("-o"))
 
 
 def _written(folder: Path) -> set[tuple[Path, int, int]]:
@@ -201,7 +207,7 @@ def _table(rows: Sequence[dict[str, Any]], trace: "Trace", cluster: "Cluster") -
         ]
         for row in rows
     ]
-    size = f"{counted(len(cluster.nodes), 'node')} with {counted(cluster.capacity, NOUNS[cluster.unit])}"
+    size = f"{counted(cluster.capacity, NOUNS[cluster.unit])} in {counted(len(cluster.nodes), 'node')}"
     heading = f"{counted(len(trace.jobs), 'job')} on {size}. Times are in seconds; JCT is from arrival to end.\n"
     return heading + table(["policy", "placement", *_TIMES.values(), "utilisation", "preemptions"], cells, 2, width())
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from benchyard.analysis.markup import FORMULA
 from benchyard.campaign.document import decode, read_bytes
 from benchyard.errors import InputError, Place, shorten
 
@@ -23,7 +24,6 @@ _UNKNOWN = frozenset(("", "-", "na", "n/a", "nan", "none", "null", "unknown"))
 _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 # Comments, and the prompts and statuses around output that was copied from a terminal.
 _REMARK = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?])|//|; |```|sep=|\$ |\[exit )')
-_FORMULA = re.compile(r"[=@+\-#\t\r]")
 _CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 # By how such a file begins. Python may be built without some of these modules, so each is imported when needed.
 _PACKED = {rb"\x1f\x8b": ("gzip", "gzip"), rb"BZh\d": ("bzip2", "bz2"), rb"\xfd7zXZ": ("xz", "lzma")}
@@ -136,17 +136,21 @@ def spell(value: float | None) -> str:
     return "" if value is None else f"{value + 1e-10:.6f}".rstrip("0").rstrip(".")
 
 
+def _needs_guard(text: str) -> bool:
+    return bool(FORMULA.match(text) or _REMARK.match(text))
+
+
 def text_cell(text: str) -> str:
-    """Users' text as a CSV cell, which a spreadsheet will not run as a formula."""
+    """Users' text as a CSV cell, which a spreadsheet will not run as a formula, nor we read back as a comment."""
     if text.isalnum():
         return text
-    text = "'" + text if _FORMULA.match(text.lstrip(" ")) else text
+    text = "'" + text if _needs_guard(text) else text
     return '"' + text.replace('"', '""') + '"' if re.search(r'[",;|\s]', text) else text
 
 
 def plain_text(cell: str) -> str:
-    """The reverse of what `text_cell` does to a formula."""
-    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell[1:]) else cell
+    """The reverse of the guard that `text_cell` adds."""
+    return cell[1:] if cell[:1] == "'" and _needs_guard(cell[1:]) else cell
 
 
 def _folded(title: str) -> str:

@@ -1,5 +1,6 @@
 """How far a simulation is from a replay, job by job."""
 
+import os
 import statistics
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -29,13 +30,24 @@ class Pair(NamedTuple):
     simulated_end_s: float
 
 
+def names(given: Iterable[str]) -> list[str]:
+    """A list like `fifo,easy` stands for its policies, and the folder of a comparison for the folders in it."""
+    found = []
+    for text in given:
+        if os.path.exists(f"{text}/summary.csv") and not os.path.exists(f"{text}/job.csv"):
+            found += sorted(str(file.parent) for file in Path(text).glob("*/job.csv")) or [text]
+        else:
+            found += [text] if os.path.exists(text) else [word.strip() for word in text.split(",")]
+    return list(dict.fromkeys(found))
+
+
 class Rival:
     """The logs of a simulation, or a policy to simulate. It is checked when made, as a replay may take days."""
 
     def __init__(self, name: str, jobs: Sequence[Job]) -> None:
         self.name, path = name, Path(name)
         self._times: dict[str, tuple[float, float]] | None = None
-        if path.is_dir() or path.suffix.lower() == ".csv":
+        if (name and path.is_dir()) or path.suffix.lower() == ".csv":
             self._times = _read(path / "job.csv" if path.is_dir() else path, jobs)
             return
         try:
@@ -64,7 +76,7 @@ class Rival:
 
 
 def _read(file: Path, jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:
-    advice = "Name the folder that `benchyard simulate -o` wrote for one policy."
+    advice = "Name the folder that `benchyard simulate -o` wrote."
     if not file.exists():
         raise InputError(f"there is no {file}. {advice}", _PLACE)
     table = tables.find_table(tables.load(file), str(file), {**_COLUMNS, "original_duration": ("duration",)})
