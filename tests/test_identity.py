@@ -5,6 +5,8 @@ import shutil
 import pytest
 from planning import outputs, run_ids
 
+import benchyard
+
 BASE = """\
 sites: {other: {provider: local}}
 params: {n: [1, 2], k: a}
@@ -131,3 +133,33 @@ def test_a_moved_and_widened_campaign_runs_only_its_new_points(bench, monkeypatc
     monkeypatch.chdir(bench.folder)
     assert [row["status"] for row in bench.run(text.replace("[1, 2]", "[3, 2, 1]"))] == ["passed"] * 3
     assert sorted(log.read_text().split()) == ["1", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "run: echo {a} '${{ a }}' \"${{ b }}\" x${{ a }}_${{ b }}.txt ${HOME} ${{ run.seed }} ${{ run.dir }}",
+        "run: [cat, '${{ b }}', 'x${{ a }}_${{ b }}.txt']\nenv: {A: '${{ a }}', B: ' ${{ b }} '}\nworkdir: ${{ b }}",
+        "run: echo $((${{ a }} + 1)) ${{ b }}\nsetup: ${{ raw(b) }}",
+        "run: echo ${{ a * 2 }} ${{ b }} ${{ v }}\nvars: {v: 'x${{ a }}'}\ntemplates: {t: t.in}",
+        "run: echo ${{ b }}\noverrides: [{when: a > 1, run: 'cat ${{ a }}${{ b }}', timeout: '${{ a }}s'}]",
+        "run: echo ${{ b }}\nrepeat: ${{ a }}\nwhere: b != 'no'\nwrap: [env, 'B=${{ b }}']",
+        "tasks:\n  one: {run: 'cat ${{ b }}'}\n  two: {needs: one, params: {c: [p, q]}, run: 'cat ${{ c }}'}",
+    ],
+)
+@pytest.mark.parametrize("values", ["[x, no, 1.10, 007, 0.5, -, a/b:c]", "[x, 'y z', '', true, [1, 2], 'é{}']"])
+def test_points_that_share_an_expansion_get_the_plan_that_their_own_would_give(bench, monkeypatch, text, values):
+    bench.write("{0} ${{ a }} ${{ b }} }", "t.in")
+    bench.write("", "x2_x.txt")
+    bench.write(f"params: {{a: [1, 2, 03], b: {values}}}\n{text}")
+
+    def plan():
+        try:
+            return benchyard.load("c.yaml")._planner(None, None, None).build()
+        except benchyard.InputError as error:
+            assert "''" in values
+            return str(error)
+
+    shared = plan()
+    monkeypatch.setattr("benchyard.campaign.task.Task.only_inserted", lambda task: set())
+    assert shared == plan()

@@ -151,7 +151,7 @@ class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
     needs: tuple[int, ...] = ()
 
     def run_id(self, repeat: int) -> str:
-        return digest(f"{self.digest}:{repeat}".encode())
+        return blake2b(f"{self.digest}:{repeat}".encode(), digest_size=8).hexdigest()
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -171,7 +171,8 @@ class Plan(msgspec.Struct, frozen=True):
 
     def run_ids(self, point: Point) -> list[str]:
         """The runs that a point always has. With adaptive repeats, only the journal tells how many follow."""
-        return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].repeat)]
+        repeat = self.policies[point.policy].repeat
+        return [point.run_id(1)] if repeat == 1 else list(map(point.run_id, range(1, repeat + 1)))
 
     def possible_ids(self, point: Point) -> list[str]:
         return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].most_runs)]
@@ -179,7 +180,8 @@ class Plan(msgspec.Struct, frozen=True):
     def engines(self) -> dict[str, list[tuple[str, ...]]]:
         """The container engines that each site needs."""
         found: dict[str, list[tuple[str, ...]]] = {}
-        for site, policy in dict.fromkeys((point.site, point.policy) for point in self.points):
+        points = self.points if any(policy.engine is not None for policy in self.policies) else ()
+        for site, policy in dict.fromkeys((point.site, point.policy) for point in points):
             engine = self.policies[policy].engine
             if engine is not None and engine not in found.setdefault(site, []):
                 found[site].append(engine)

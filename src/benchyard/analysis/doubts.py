@@ -42,7 +42,8 @@ def power_source(run: Ended) -> str | None:
 def notes(view: View, power: bool = False) -> list[str]:
     """A line for each kind of warning among the passed runs; with `power`, one for its source too."""
     counts, examples, sources = Counter[str](), dict[str, str](), dict[str | None, None]()
-    for run in (run for point in view.points for run in view.outcomes(point) if run and run.status == "passed"):
+    points = view.points if power or any(run.last and run.last.warnings for run in view.history.runs.values()) else ()
+    for run in (run for point in points for run in view.outcomes(point) if run and run.status == "passed"):
         if run.warnings:
             counts.update(_kinds(run).keys())
             examples = _kinds(run) | examples

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchyard.analysis import output
 from benchyard.analysis.rows import Row, View, title
 from benchyard.plan import digest
+from benchyard.store.records import Status
 
 _PROCESS = r"^(?:rank ([0-9]+) )?on (\S+): "
 _MASKS = [
@@ -48,10 +49,10 @@ class Group:
         return self.message
 
 
-def groups(view: View, status: str = "failed") -> list[Group]:
+def groups(view: View, status: Status = "failed") -> list[Group]:
     """The largest first."""
     found: dict[str, Group] = {}
-    for point, repeat, run_id in view.runs():
+    for point, repeat, run_id in view.runs() if view.has(status) else ():
         if view.history.status(run_id) == status:
             row = view.row(point, repeat, run_id)
             message = masked(row["message"] or "")

@@ -1,11 +1,12 @@
 """Which point is compared with which."""
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from benchyard.analysis.samples import Group, Where, mean
 from benchyard.errors import InputError, Place, shorten
@@ -87,7 +88,7 @@ def _rowless(group: Group) -> bool:
 
 def _as_row(group: Group, base: Group) -> Group:
     by = group.kind.by or ""
-    return dataclasses.replace(group, params=group.params | ({by: base.params[by]} if by in base.params else {}))
+    return msgspec.structs.replace(group, params=group.params | ({by: base.params[by]} if by in base.params else {}))
 
 
 def _holds(test: Where | None, group: Group) -> bool:
@@ -166,7 +167,7 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
     new_sites, new_tasks = ({before: now for now, before in names.items()} for names in (sites, tasks))
     for base in (base for base in old if id(base) not in used):
         point = Point(0, new_sites.get(base.site, base.site), (), "", 0)
-        absent = dataclasses.replace(base, point=point, task=new_tasks.get(base.task, base.task), samples=[], of=0)
+        absent = msgspec.structs.replace(base, point=point, task=new_tasks.get(base.task, base.task), samples=[], of=0)
         matches.append(Match(absent, base, why="only in the old results"))
     return [match for match in matches if _holds(where, match.group)]
 

@@ -43,7 +43,9 @@ def figure_rows(view: View) -> Iterator[Row]:
 
 def flagperf(view: View) -> bytes:
     """`detail_result.json`, which holds one run: the last that passed."""
-    passed = [(run, found) for run in view.runs() if (found := view.outcome(run[2])) and found.status == "passed"]
+    passed = [
+        (run, found) for run in view.runs() if (found := view.history.outcome(run[2])) and found.status == "passed"
+    ]
     if not passed:
         raise InputError("no run has passed, so there is nothing to write.")
     (point, _, _), run = passed[-1]

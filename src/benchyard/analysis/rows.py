@@ -35,6 +35,7 @@ class View:
     history: History
     points: Sequence[Point]
     _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
         for point in self.points:
@@ -53,24 +54,27 @@ class View:
         return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:
-        return [self.outcome(run_id) for run_id in self.run_ids(point)]
-
-    def outcome(self, run_id: str) -> Ended | None:
-        """The record that a run's status rests on; none while it waits or runs."""
-        return None if self.history.status(run_id) in ("pending", "running") else self.history.of(run_id).last
+        return list(map(self.history.outcome, self.run_ids(point)))
 
     def counts(self) -> dict[str, dict[Status, int]]:
-        counts = {task.name: dict.fromkeys(STATUSES, 0) for task in self.plan.tasks}
-        for point, _, run_id in self.runs():
-            counts[self.plan.tasks[point.task].name][self.history.status(run_id)] += 1
-        return {name: states for name, states in counts.items() if any(states.values())}
+        if self.history.position not in self._counts:
+            counts, status = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks], self.history.status
+            for point in self.points:
+                for run_id in self.run_ids(point):
+                    counts[point.task][status(run_id)] += 1
+            self._counts[self.history.position] = counts
+        pairs = zip(self.plan.tasks, self._counts[self.history.position], strict=True)
+        return {task.name: dict(states) for task, states in pairs if any(states.values())}
+
+    def has(self, *statuses: Status) -> bool:
+        return any(states[status] for states in self.counts().values() for status in statuses)
 
     def rows(self) -> Iterator[Row]:
         return (self.row(*run) for run in self.runs())
 
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
         history = self.history
-        outcome = self.outcome(run_id) or _NOTHING
+        outcome = history.outcome(run_id) or _NOTHING
         hosts, folder, started = list(outcome.hosts), outcome.dir, outcome.started
         if run_id in history.began:
             ticket = history.open[run_id]

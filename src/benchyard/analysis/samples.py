@@ -28,8 +28,7 @@ class Kind:
     by: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(msgspec.Struct, frozen=True, gc=False):
     """`repeat` is also the round in which the run was made."""
 
     value: float
@@ -37,8 +36,7 @@ class Sample:
     run: Ended
 
 
-@dataclass(frozen=True)
-class Group:
+class Group(msgspec.Struct, frozen=True, gc=False):
     """One metric at one point, or at one row of that point's table. `of` counts the point's runs, passed or not."""
 
     point: Point
@@ -184,9 +182,9 @@ def _pooled(view: View, separate: Sequence[Group], by: Sequence[str]) -> list[Gr
     for group in (part for whole in separate for part in (_by_host(view, whole) if "host" in names else [whole])):
         params = {name: group.params[name] for name in (*names, group.kind.by) if name in group.params}
         key = repr([group.task, "site" in names and group.site, params, group.metric])
-        pools.setdefault(key, []).append(dataclasses.replace(group, params=params))
+        pools.setdefault(key, []).append(msgspec.structs.replace(group, params=params))
     return [
-        dataclasses.replace(
+        msgspec.structs.replace(
             parts[0],
             point=msgspec.structs.replace(parts[0].point, site=",".join(dict.fromkeys(part.site for part in parts))),
             samples=[sample for part in parts for sample in part.samples],
@@ -202,7 +200,7 @@ def _by_host(view: View, group: Group) -> Iterator[Group]:
         yield group
         return
     for hosts, count in Counter(run.hosts for run in view.outcomes(group.point) if run and run.hosts).items():
-        yield dataclasses.replace(
+        yield msgspec.structs.replace(
             group,
             params=group.params | {"host": ",".join(hosts)},
             samples=[sample for sample in group.samples if sample.run.hosts == hosts],
@@ -233,7 +231,7 @@ def single(value: Any) -> float | None:
 
 
 def mean(values: Sequence[float]) -> float:
-    if min(values) == max(values):
+    if len(values) == 1 or min(values) == max(values):
         return values[0]
     try:
         return statistics.fmean(values)

@@ -82,7 +82,8 @@ class Launch:
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
         plan = self.plan
-        if not (self.path / RESULTS_MARKER).exists():
+        secrets = any(policy.secrets for policy in plan.policies)
+        if (secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
             # Bad input should leave no folder behind.
             self._check_secrets(resume.choose(plan, History(), self._request, self.path)[0])
         Folder.create(self._home)
@@ -92,10 +93,12 @@ class Launch:
             runs, records = resume.choose(plan, history, self._request, self.path)
             kept = resume.reusable(plan, history, runs)
             added, most = self._foreseen(history, runs, kept)
-            self._check_secrets(list({*runs, *added} - {*kept}))
+            if secrets:
+                self._check_secrets(list({*runs, *added} - {*kept}))
             work = self._work(history)
             if not self._rehearsal:
-                resume.report(plan, self._earlier(folder, history), history, runs + added, kept, self.planner.files)
+                earlier = self._earlier(folder, history) if len(kept) < len(runs) + len(added) else None
+                resume.report(plan, earlier, history, runs + added, kept, self.planner.files)
                 _tell_of_repeats(most)
             opened = self._opened(folder, damaged)
             history.apply(opened)

@@ -69,8 +69,7 @@ class Results:
     @property
     def ok(self) -> bool:
         """Whether every run has passed or was skipped."""
-        history = self._view.history
-        return all(history.status(run_id) in ("passed", "skipped") for _, _, run_id in self._view.runs())
+        return not self._view.has("pending", "running", "failed", "cancelled")
 
     def rows(self) -> list[dict[str, Any]]:
         """One dict per run, as `benchyard export --format json` prints them."""

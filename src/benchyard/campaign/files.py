@@ -28,6 +28,11 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
+def words_of(commands: Iterable[str]) -> set[str]:
+    """Those that may name a file which the commands read."""
+    return {"".join(forms) for command in commands for redirect, *forms in _WORD.findall(command) if not redirect}
+
+
 def _stamp(path: Path) -> tuple[int, ...]:
     status = path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ino
@@ -100,19 +105,13 @@ class Files:
                 return path
         return None
 
-    def mentioned(self, commands: Iterable[str]) -> list[str]:
-        """The files that commands name, inputs apart."""
-        words = {
-            word
-            for command in commands
-            for redirect, *forms in _WORD.findall(command)
-            if not redirect and not (word := "".join(forms)).isdigit()
-        }
+    def mentioned(self, words: Iterable[str]) -> list[str]:
+        """The files among the words of commands, inputs apart."""
         inputs = {os.path.normpath(path) for members in self._members.values() for path in members}
         base = str(self.base)
         found = {
             os.path.normpath(word)
-            for word in words
+            for word in itertools.filterfalse(str.isdigit, words)
             if os.path.isfile(path := os.path.join(base, word))
             and os.path.normpath(path) not in inputs
             and not os.path.realpath(path).startswith(("/proc/", "/sys/", "/dev/"))

@@ -1,21 +1,24 @@
 """From a definition and the command line's choices to a plan."""
 
+import itertools
+import operator
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
 
 from benchyard import plan
-from benchyard.campaign import document
+from benchyard.campaign import document, stencils
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import Node, Scalar, Table
-from benchyard.campaign.files import Files
+from benchyard.campaign.files import Files, words_of
 from benchyard.campaign.settings import COMMAND_KEYS, IDENTITY_KEYS, PointScope, Settings
 from benchyard.campaign.shapes import Formula, holes
 from benchyard.campaign.sites import SCHEDULERS, Site, Sites
+from benchyard.campaign.stencils import Stencil
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
 from benchyard.errors import InputError, Place, unknown
@@ -23,6 +26,7 @@ from benchyard.language import values
 from benchyard.language.values import Value
 
 MAX_RUNS = 10_000_000
+_MOST_STENCIL_BYTES = 64 << 20
 TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
@@ -119,7 +123,8 @@ class Planner:
             repeat = task.plain.get("repeat", {}, 1) if fixed else 1
             least = repeat.get("min", 2) if isinstance(repeat, dict) else repeat
             total += task.sweep.size * max(1, len(task.sites)) * least
-            _check_runs(total, task.place)
+            if total > MAX_RUNS:
+                raise _too_many_runs(task.place)
 
     def _check_chosen(self) -> None:
         names = {name for task in self.tasks for name in self._names(task)}
@@ -132,9 +137,8 @@ class Planner:
             raise InputError(unknown("parameter", name, names), node.place)
 
 
-def _check_runs(total: int, place: Place) -> None:
-    if total > MAX_RUNS:
-        raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
+def _too_many_runs(place: Place) -> InputError:
+    return InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
 
 
 def _check_for_pods(site: Site, order: Mapping[str, Any], task: Place, places: Mapping[str, Place]) -> None:
@@ -189,7 +193,8 @@ class _Builder:
         self._planner = planner
         self._plan = plan.Plan(planner.definition.name, planner.definition.seed)
         self._numbers = {task.name: number for number, task in enumerate(planner.tasks)}
-        self._points_of: list[list[int]] = [[] for _ in planner.tasks]
+        self._points_of = [range(0)] * len(planner.tasks)
+        self._runs = 0
         self._policies: dict[Any, tuple[int, bytes]] = {}
         self._fit_for_pods: set[tuple[Settings, int]] = set()
         self._needs: dict[Any, int] = {}
@@ -198,39 +203,69 @@ class _Builder:
 
     def build(self) -> plan.Plan:
         planner, result = self._planner, self._plan
-        commands: list[set[str]] = [set() for _ in planner.tasks]
-        runs = 0
-        for index, (number, row, site) in enumerate(planner.points):
-            task = planner.tasks[number]
-            try:
-                point = self._point(number, row, site, commands[number])
-            except InputError as error:
-                raise task.blame(error, row) from None
-            result.points.append(point)
-            self._points_of[number].append(index)
-            runs += result.policies[point.policy].most_runs
-            _check_runs(runs, task.place)
-        for task, texts in zip(planner.tasks, commands, strict=True):
+        words: list[set[str]] = [set() for _ in planner.tasks]
+        for number, group in itertools.groupby(planner.points, operator.itemgetter(0)):
+            first, points = len(result.points), list(group)
+            rows, sites = [point[1] for point in points], [point[2] for point in points]
+            result.points.extend(self._points(number, rows, sites, words[number]))
+            self._points_of[number] = range(first, len(result.points))
+        for task, found in zip(planner.tasks, words, strict=True):
             entries = task.plain.table.entries
             written = {
                 key: plan.digest(document.dump(entries[key]).encode())
                 for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any")
                 if key in entries
             }
-            mentions = tuple(planner.files.mentioned(texts))
+            mentions = tuple(planner.files.mentioned(found))
             result.tasks.append(plan.Task(task.name, task.names, task.plain.tree.get("weight"), written, mentions))
         result.inputs.update(planner.files.digests)
         return result
 
-    def _point(self, number: int, row: Row, site: Site, commands: set[str]) -> plan.Point:
-        task = self._planner.tasks[number]
+    def _points(self, number: int, rows: list[Row], sites: list[Site], mentions: set[str]) -> Iterator[plan.Point]:
+        task, policies = self._planner.tasks[number], self._plan.policies
+        plain, keys, fillings = stencils.split(rows, task.names, task.only_inserted())
+        as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
+        known: dict[Any, Stencil | None] = {}
+        size = 0
+        for row, site, key, words in zip(rows, sites, zip(map(id, sites), *keys, strict=True), fillings, strict=True):
+            if plain and key not in known:
+                if size > _MOST_STENCIL_BYTES:
+                    known, size = {}, 0
+                known[key] = made = self._shared_stencil(number, row, site, plain)
+                size += 500 + len(made.identity) if made else 500
+            identity, mentioned, policy, needs = known.get(key) or self._own_stencil(number, row, site)
+            for word in mentioned:
+                mentions.add(word.format(*words))
+            digest = plan.digest(identity.format(*words).encode())
+            yield plan.Point(
+                number, site.name, row if as_json else tuple(map(values.to_json, row)), digest, policy, needs
+            )
+            self._runs += policies[policy].most_runs
+            if self._runs > MAX_RUNS:
+                raise _too_many_runs(task.place)
+
+    def _shared_stencil(self, number: int, row: Row, site: Site, columns: Collection[int]) -> Stencil | None:
+        """None where a mark will not do, as in shell arithmetic; or where the point itself has a mistake."""
+        try:
+            return self._stencil(number, stencils.marked(row, columns), site, columns)
+        except InputError:
+            return None
+
+    def _own_stencil(self, number: int, row: Row, site: Site) -> Stencil:
+        try:
+            return self._stencil(number, row, site, ())
+        except InputError as error:
+            raise self._planner.tasks[number].blame(error, row) from None
+
+    def _stencil(self, number: int, row: Row, site: Site, marked: Collection[int]) -> Stencil:
+        task, commands = self._planner.tasks[number], list[str]()
         settings, known, scope = task.resolve(row, site)
         order = settings.order(scope)
         if not order.get("run"):
             raise InputError("there is no command for this point. Give it a `run`.", task.place)
         for key in COMMAND_KEYS:
             if command := order.get(key):
-                commands.update([command] if isinstance(command, str) else (f"'{word}'" for word in command))
+                commands += [command] if isinstance(command, str) else (f"'{word}'" for word in command)
         policy, inputs = self._policy(settings, scope)
         needs = tuple([self._need(task, needed, row, site, settings) for needed in task.needs])
         head = [
@@ -241,17 +276,18 @@ class _Builder:
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
         if (settings, policy) not in self._fit_for_pods:
-            self._fit_for_pods.add((settings, policy))
             for part in (part for part in site.parts() if part.provider == "kubernetes"):
                 _check_for_pods(part, order, task.place, settings.table.keys)
+            self._fit_for_pods.add((settings, policy))
         if not self._plan.policies[policy].demand.nodes:
             if site.members or (site.provider in SCHEDULERS and not site.reserves):
                 advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in SCHEDULERS[:3])
                 place = settings.table.keys["resources"]
                 raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
-        digest = plan.digest(msgspec.json.encode(head) + inputs + settings.identity(known, scope))
-        return plan.Point(number, site.name, tuple(map(values.to_json, row)), digest, policy, needs)
+        identity = (msgspec.json.encode(head) + inputs + settings.identity(known, scope)).decode()
+        mentions = [stencils.form(word, marked) for word in words_of(commands)]
+        return Stencil(stencils.form(identity, marked), mentions, policy, needs)
 
     def _policy(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
         """The policy's position, and the content of its inputs."""
@@ -275,8 +311,8 @@ class _Builder:
                     raise InputError(f"there is no Dockerfile in {container['build']}.", places["container"].place)
             inputs = tuple(sorted(names))
             content = plan.digest(msgspec.json.encode([(name, files.digests[name]) for name in inputs]))
-            self._policies[key] = len(self._plan.policies), content.encode()
             self._plan.policies.append(settings.policy(scope, inputs))
+            self._policies[key] = len(self._plan.policies) - 1, content.encode()
         return self._policies[key]
 
     def _need(self, task: Task, name: str, row: Row, site: Site, settings: Settings) -> int:

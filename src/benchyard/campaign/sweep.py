@@ -53,7 +53,7 @@ def product(factors: Sequence[Sweep], place: Place) -> Sweep:
         result: list[Row] = [()]
         for factor in factors:
             tails = factor.rows()
-            result = [head + tail for head in result for tail in tails]
+            result = list(tails) if result == [()] else [head + tail for head in result for tail in tails]
         return result
 
     return Sweep(tuple(names), math.prod(factor.size for factor in factors), rows, place)
@@ -128,7 +128,7 @@ class SweepReader:
             sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
         else:
             size, numbers = _range(node)
-            sweep = Sweep(names, size, lambda: [(values.read(text),) for text in numbers()], place)
+            sweep = Sweep(names, size, lambda: list(zip(numbers())), place)
         if cases is None:
             return sweep
         branches = []
@@ -181,8 +181,8 @@ def _tied_rows(names: tuple[str, ...], node: Node) -> list[Row]:
     return rows
 
 
-def _range(node: Table) -> tuple[int, Callable[[], Iterable[str]]]:
-    """How many values a range has, and their spellings."""
+def _range(node: Table) -> tuple[int, Callable[[], Iterable[Value]]]:
+    """How many values a range has, and the values."""
     given = node.entries
     check_keys(node, dict.fromkeys(("from", "to", "step", "times", "count", "scale", "integer", "cases", "glob")))
     if not ("from" in given and "to" in given):
@@ -208,15 +208,15 @@ def _range(node: Table) -> tuple[int, Callable[[], Iterable[str]]]:
     start = Fixed().read(given["from"], "from")
     width = len(start) if start.isdigit() and start.startswith("0") else 0
 
-    def spellings() -> Iterable[str]:
+    def listed() -> Iterable[Value]:
         if not whole and "count" not in given and "times" not in given and first % 1 == numbers.get("step", 1) % 1 == 0:
             integers = itertools.islice(itertools.count(int(first), int(numbers.get("step", 1))), size)
-            return (str(number).zfill(width) for number in integers)
+            return (values.read(str(number).zfill(width)) for number in integers) if width > 1 else integers
         with decimal.localcontext(prec=80):
             terms = (term(index).to_integral_value() if whole else term(index) for index in range(size))
-            return dict.fromkeys(f"{(number + 0).normalize():f}" for number in terms)
+            return map(values.read, dict.fromkeys(f"{(number + 0).normalize():f}" for number in terms))
 
-    return size, spellings
+    return size, listed
 
 
 def _decimal(value: Value) -> Decimal:

@@ -1,6 +1,7 @@
 """One task: its points, the site of each, and the settings that apply to it."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from typing import Any
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.campaign.files import Files
-from benchyard.campaign.settings import HOST_NAMES, RUN_NAMES, PointScope, Settings
+from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, Settings
 from benchyard.campaign.shapes import checked, expect, expressions, holes
 from benchyard.campaign.sites import Site, Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, product
@@ -20,6 +21,8 @@ from benchyard.language.expressions import Expression, UnknownNameError
 from benchyard.language.placeholders import late
 from benchyard.language.values import Value, label
 from benchyard.plan import MEASURED
+
+_TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
 
 
 @dataclass
@@ -62,7 +65,7 @@ class Task:
             "run.attempt": 1,
             "run.seed": 1,
         }
-        self._checked: set[str] = set()
+        self._checked: dict[str, Site] = {}
         self._header: Place | None = None
         self._spare_columns: list[str] = []
         self._read_sweep()
@@ -75,7 +78,13 @@ class Task:
             sites = [self._site(self.plain.get("site", {}, "local"))]
         for site in sites:
             self._check(site)
-        for row in self.sweep.rows():
+        rows = self.sweep.rows()
+        return itertools.product(rows, sites) if sites and where is None else self._sifted(rows, sites, where)
+
+    def _sifted(
+        self, rows: Sequence[Row], sites: Sequence[Site], where: Expression | None
+    ) -> Iterator[tuple[Row, Site]]:
+        for row in rows:
             try:
                 for site in sites or [self._placed(row)]:
                     if where is None or where.evaluate(self.resolve(row, site)[2]):
@@ -97,6 +106,16 @@ class Task:
                 settings = self._variant(site, applied)
                 scope = settings.scope(known)
         return settings, known, scope
+
+    def only_inserted(self) -> set[str]:
+        """The parameters on which nothing depends but the texts into which they are put as they are."""
+        deciding = {name for task in self.needs for name in self._context.parameters[task]}
+        deciding.update(name for when, _ in self._overrides for name in when.names)
+        for settings in (each for site in self._checked.values() for each in self._samples(site)):
+            for key, tree in {**settings.tree, "vars": settings.vars}.items():
+                for hole in holes(tree):
+                    deciding.update(() if key in _TEXT_KEYS and hole.bare and not hole.raw else hole.names)
+        return set(self.names) - deciding
 
     def describe(self, row: Row) -> str:
         return label({name: value for name, value in zip(self.names, row, strict=True) if value is not None})
@@ -142,7 +161,7 @@ class Task:
     def _check(self, site: Site) -> None:
         if site.name in self._checked:
             return
-        self._checked.add(site.name)
+        self._checked[site.name] = site
         all_vars = self.var_names(site)
         point = {*self.names, *all_vars, "site.name"}
         samples = self._samples(site)

@@ -19,7 +19,7 @@ from benchyard.cli.checkups import folded, where
 from benchyard.cli.summaries import point_table, summary_text
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.language.values import label
-from benchyard.store.records import STATUSES
+from benchyard.store.records import STATUSES, Status
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
@@ -71,7 +71,8 @@ def show_rehearsal(view: View, interrupted: bool, quiet: bool) -> None:
 def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) -> None:
     # A group's id stands for all its runs, also those that --task or --where left out of this view.
     whole = view if len(view.points) == len(view.plan.points) else dataclasses.replace(view, points=view.plan.points)
-    for status in ("skipped", "failed"):
+    troubles: tuple[Status, ...] = ("skipped", "failed")
+    for status in troubles:
         groups = failures.groups(view, status)
         sizes = {group.id: len(group.rows) for group in (groups if whole is view else failures.groups(whole, status))}
         for group in groups[:_MOST_GROUPS]:

@@ -4,8 +4,8 @@ All that must survive is in `history`, which changes only by the records that ar
 controller that starts from a journal is in the same position as the one that wrote it.
 """
 
-from collections import deque
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -71,11 +71,13 @@ class Controller:
         self._suspects = Suspects()
         self._write_off_orphans()
         self._hosts.used.update(lease for ticket in history.open.values() for lease in ticket.leases)
-        self._strangers = self._locate(history.open.keys() - self._runs.keys())
+        self._strangers = self._locate({run_id for run_id in history.open if run_id not in self._runs})
         self._counted: set[str] = set()
         self.repeats = Repeats(plan, history, self._runs.values() if adapt else (), self._hosts, jobs)
-        for run in self._runs.values():
-            self._count_in(run)
+        self._count_in(self._runs.values())
+        for run_id in history.began:
+            self._show(self._runs.get(run_id), "running")
+        for run in self._runs.values() if plan.needs else ():
             self._needs.enrol(run)
         self._due = [run for run in reversed(self._runs.values()) if not run.waits]
         self._consider_due()
@@ -180,10 +182,11 @@ class Controller:
             if run_id in ids
         }
 
-    def _count_in(self, run: Run) -> None:
-        self.unsettled += 1
-        self.counts[self.plan.points[run.point].task]["pending"] += 1
-        self._show(run if run.id in self.history.began else None, "running")
+    def _count_in(self, runs: Collection[Run]) -> None:
+        self.unsettled += len(runs)
+        points = self.plan.points
+        for task, count in Counter([points[run.point].task for run in runs]).items():
+            self.counts[task]["pending"] += count
 
     def _show(self, run: Run | None, state: Status) -> None:
         if run:
@@ -200,12 +203,13 @@ class Controller:
 
     def _consider(self, run: Run) -> None:
         """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
-        past = self.history.of(run.id)
-        result = past.result
-        blocker = self._needs.blocker(run)
-        if past.last and past.last.n and (blocker or self._needs.changed_since(run, past.ordered_at)):
-            self._write(Reset([run.id]))
-            result = None
+        past = self.history.runs.get(run.id)
+        result, blocker = past.result if past else None, None
+        if self.plan.points[run.point].needs:
+            blocker = self._needs.blocker(run)
+            if past and past.last and past.last.n and (blocker or self._needs.changed_since(run, past.ordered_at)):
+                self._write(Reset([run.id]))
+                result = None
         if result and not run.redo:
             self._settle(run, result.status)
         elif blocker:
@@ -223,19 +227,24 @@ class Controller:
     def _settle(self, run: Run, status: Status) -> None:
         self._show(run, status)
         self.unsettled -= 1
-        self._due += self._needs.settle(run, self.history.of(run.id).ended_at)
-        for added in self.repeats.settle(run):
-            self._runs[added.id] = added
+        if self.plan.needs:
+            self._due += self._needs.settle(run, self.history.of(run.id).ended_at)
+        if added := self.repeats.settle(run):
+            self._runs.update((each.id, each) for each in added)
             self._count_in(added)
-            self._due.append(added)
+            for each in (each for each in added if each.id in self.history.began):
+                self._show(each, "running")
+            self._due += added
 
     def _enqueue(self, run: Run) -> None:
-        site, count = self.plan.points[run.point].site, self._policy(run).warmup
-        if site not in self._obtained and not self.stopping:
-            self._obtained.add(site)
-            self._actions.append(Obtain(site))
-        for each in (*self._warmups.rounds(run.point, count), run) if count else (run,):
-            self._queue.push(each)
+        point = self.plan.points[run.point]
+        if point.site not in self._obtained and not self.stopping:
+            self._obtained.add(point.site)
+            self._actions.append(Obtain(point.site))
+        if count := self.plan.policies[point.policy].warmup:
+            for warmup in self._warmups.rounds(run.point, count):
+                self._queue.push(warmup)
+        self._queue.push(run)
 
     def _dispatch(self) -> list[Send]:
         sends: list[Send] = []

@@ -1,16 +1,16 @@
 """What the controller is told, and what it asks for."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from benchyard.agent.capacity import Capacity
 from benchyard.plan import Demand
 from benchyard.store.records import Ended, Record, Ticket
 
 
-@dataclass(frozen=True, slots=True)
-class Size:
+class Size(Struct, frozen=True, gc=False):
     """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need.
 
     A pod takes only the runs that it was `made_for`, and with `once` only one.
@@ -28,8 +28,7 @@ class Size:
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
 
 
-@dataclass(frozen=True, slots=True)
-class Surveyed:
+class Surveyed(Struct, frozen=True, gc=False):
     """These are all the hosts that a site, or a `member` of a pool, has. A run that no member can hold is skipped.
 
     With no `sizes`, they cannot be known beforehand. With `on_demand`, they are made for the runs that wait.
@@ -41,8 +40,7 @@ class Surveyed:
     on_demand: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Impossible:
+class Impossible(Struct, frozen=True, gc=False):
     """No host can be made for such runs. They are too big, or with `setup`, their container is at fault."""
 
     site: str
@@ -52,15 +50,13 @@ class Impossible:
     setup: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Spent:
+class Spent(Struct, frozen=True, gc=False):
     """A lease finishes what it has, and never takes more."""
 
     lease: str
 
 
-@dataclass(frozen=True, slots=True)
-class Refused:
+class Refused(Struct, frozen=True, gc=False):
     """These attempts never began, and their lease's scheduler will never run any that ask for the same."""
 
     lease: str
@@ -68,8 +64,7 @@ class Refused:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Joined:
+class Joined(Struct, frozen=True, gc=False):
     """A lease takes orders; with no `site`, it only finishes what it has. Of its attempts it holds just `held`.
 
     `place` is the host's position in its site's list.
@@ -84,23 +79,20 @@ class Joined:
     member: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Paused:
+class Paused(Struct, frozen=True, gc=False):
     """A lease takes no orders until it joins again. What it holds may still be running."""
 
     lease: str
 
 
-@dataclass(frozen=True, slots=True)
-class Started:
+class Started(Struct, frozen=True, gc=False):
     id: str
     time: float
     hosts: tuple[str, ...] = ()
     job: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(Struct, frozen=True, gc=False):
     """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint.
 
     `culprit` is the place among its hosts of the one on which it failed first, if that is known. One that was
@@ -114,35 +106,30 @@ class Finished:
     dropped: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Left:
+class Left(Struct, frozen=True, gc=False):
     """A lease is over. Its attempts that began have been reported as finished; the rest never will begin."""
 
     lease: str
 
 
-@dataclass(frozen=True, slots=True)
-class Stop:
+class Stop(Struct, frozen=True, gc=False):
     """Order nothing more."""
 
 
 Event = Surveyed | Impossible | Spent | Refused | Joined | Paused | Started | Finished | Left | Stop
 
 
-@dataclass(frozen=True, slots=True)
-class Write:
+class Write(Struct, frozen=True, gc=False):
     """Append to the journal, before any action that follows is performed."""
 
     record: Record
 
 
-@dataclass(frozen=True, slots=True)
-class Obtain:
+class Obtain(Struct, frozen=True, gc=False):
     site: str
 
 
-@dataclass(frozen=True, slots=True)
-class Send:
+class Send(Struct, frozen=True, gc=False):
     """Order an attempt of a point. `attempt` counts from 1, and `repeat` is 0 for a warm-up.
 
     `warmups` are for a batch job to make first, unless it has already for this point.
@@ -155,13 +142,11 @@ class Send:
     warmups: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Cancel:
+class Cancel(Struct, frozen=True, gc=False):
     ticket: Ticket
 
 
-@dataclass(frozen=True, slots=True)
-class SetAside:
+class SetAside(Struct, frozen=True, gc=False):
     """A host fails runs that pass on others, so it gets no more."""
 
     lease: str

@@ -6,8 +6,10 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from benchyard import providers
 from benchyard.campaign.sites import SCHEDULERS, Site

@@ -36,6 +36,8 @@ class Request:
 
 def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
     """The points and all that they need, in order; and those of them that are needed."""
+    if not plan.needs:
+        return sorted(points), set()
     pending, seen, needed = list(points), set[int](), set[int]()
     chosen = set(pending)
     while pending:
@@ -60,7 +62,8 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
         dependents = _dependents(plan, partly)
         asked, partly = partly | dependents, partly - dependents
     points, needed = with_needs(plan, asked)
-    runs, reset = [], []
+    runs: list[Run] = []
+    reset = []
     for index in points:
         point = plan.points[index]
         ids = history.run_ids(plan, point)
@@ -70,16 +73,17 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
         for repeat, run_id in enumerate(ids, 1):
             if index in partly and index not in needed and run_id not in named:
                 continue
-            past = history.of(run_id)
-            result, run = past.result, Run(run_id, index, repeat)
-            failed = bool(result and result.status == "failed")
+            runs.append(run := Run(run_id, index, repeat))
+            if not (past := history.runs.get(run_id)):
+                continue
+            result = past.result
+            failed = result is not None and result.status == "failed"
             run.redo = failed and (request.retry_failed or run_id in named)
             gone = index in needed and result and not failed and not (result.dir and (results / result.dir).is_dir())
             if past.n >= past.first and (
                 gone or (request.fresh and index in asked) or (run_id in named and not failed)
             ):
                 reset.append(run_id)
-            runs.append(run)
     if reset:
         records.append(Reset(reset))
         history.apply(records[-1])
@@ -110,6 +114,9 @@ def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list
 
 def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
     """The runs whose stored results will stand, as far as is known before anything runs."""
+    if not plan.needs:
+        pasts = history.runs
+        return [run for run in runs if (past := pasts.get(run.id)) and past.result and not run.redo]
     kept: list[Run] = []
     newest: dict[int, float] = {}
     newest_of_need: dict[int, float] = {}
@@ -149,7 +156,8 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
     records: list[Record] = []
     lost = []
     versions = [policy.rules.version() for policy in plan.policies]
-    for index, point in enumerate(plan.points if history.runs else ()):
+    in_use = {run.last.rules for run in history.runs.values() if run.last and run.last.n}
+    for index, point in enumerate(plan.points if in_use and len({*in_use, *versions}) > 1 else ()):
         rules, version = plan.policies[point.policy].rules, versions[point.policy]
         for run_id in () if index in anew else plan.possible_ids(point):
             result = history.of(run_id).result
@@ -199,14 +207,16 @@ def report(
     plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run], files: Files
 ) -> None:
     """Say what is reused, what no longer applies, and what may be stale."""
-    if earlier and len(kept) < len(runs) and _drops_results(plan, earlier, history):
+    if earlier and _drops_results(plan, earlier, history):
         _report_changes(plan, earlier)
     text = f"{plan.name}: {counted(len(runs), 'run')}"
     if not kept:
         log.info(f"{text} to make.")
         return
-    results = [result for run in kept if (result := history.of(run.id).result)]
-    ages = [roughly(time.time() - pick(result.ended or time.time() for result in results)) for pick in (max, min)]
+    results = [result for run in kept if (result := history.runs[run.id].last)]
+    now = time.time()
+    ends = [result.ended or now for result in results]
+    ages = [roughly(now - max(ends)), roughly(now - min(ends))]
     age = ages[0] if ages[0] == ages[1] else " to ".join(ages)
     left = len(runs) - len(kept)
     log.info(f"{text}; reused {counted(len(kept), 'result')}, {age} old; {f'{left:,}' if left else 'nothing'} to run.")
@@ -240,10 +250,8 @@ def _report_changes(plan: Plan, earlier: Plan) -> None:
 
 def _changed_mentions(plan: Plan, history: History, kept: Sequence[Run], files: Files) -> list[str]:
     starts = [snapshot.time for snapshot in history.snapshots]
-    used = {
-        (plan.points[run.point].task, bisect.bisect_right(history.opened_at, history.of(run.id).ordered_at) - 1)
-        for run in kept
-    }
+    orders = {(plan.points[run.point].task, history.runs[run.id].ordered_at) for run in kept}
+    used = {(task, bisect.bisect_right(history.opened_at, position) - 1) for task, position in orders}
     changed = []
     for number, task in enumerate(plan.tasks):
         then = [history.snapshots[at].mentioned for own, at in used if own == number and at >= 0]

@@ -1,18 +1,15 @@
 """The controller's view of a run, and the order in which ready runs are taken."""
 
 import heapq
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+
+from msgspec import Struct
 
 from benchyard.plan import Plan
 from benchyard.store.records import Status
 
-_MASK = 2**64 - 1
 
-
-@dataclass(slots=True, eq=False)
-class Run:
+class Run(Struct, eq=False, gc=False):
     """A warm-up has a `repeat` of 0 or less. `waits` counts its unsettled needs; `redo` is --retry-failed."""
 
     id: str
@@ -24,12 +21,17 @@ class Run:
     state: Status = "pending"
 
 
-def _shuffled(seed: int, round_number: int, point: int) -> int:
-    """A run's place in its round: splitmix64, so that it is the same whichever other runs are left to do."""
-    mixed = (seed * 0x9E3779B97F4A7C15 + round_number * 0xD1B54A32D192ED03 + point * 0x8CB92BA72F3D8DD7) & _MASK
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ mixed >> shift) * factor & _MASK
-    return mixed ^ mixed >> 31
+_Entry = tuple[int, int, int, Run]
+
+
+class _Lane:
+    """Rounds up to `opened` are in the heap. A later one is put in order only when its turn comes."""
+
+    def __init__(self) -> None:
+        self.heap: list[_Entry] = []
+        self.opened = 0
+        self.later: dict[int, list[Run]] = {}
+        self.rounds: list[int] = []
 
 
 class Queue:
@@ -40,35 +42,51 @@ class Queue:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._lanes: dict[tuple[str, int], list[tuple[int, int, int, int, Run]]] = {}
+        self._lanes: defaultdict[tuple[str, int], _Lane] = defaultdict(_Lane)
         self._weighted = any(task.weight for task in plan.tasks)
-        self._heights = [0] * len(plan.tasks)
-        edges = {(point.task, plan.needs[need].task) for point in plan.points for need in point.needs}
+        self._depths = [0] * len(plan.tasks)
+        points = plan.points if plan.needs else ()
+        edges = {(point.task, plan.needs[need].task) for point in points for need in point.needs}
         for task, needed in sorted(edges, reverse=True):
-            self._heights[needed] = max(self._heights[needed], self._heights[task] + 1)
+            self._depths[needed] = min(self._depths[needed], self._depths[task] - 1)
         self.under_way: Counter[int] = Counter()
-
-    def __bool__(self) -> bool:
-        return any(self._lanes.values())
 
     def push(self, run: Run) -> None:
         point = self._plan.points[run.point]
-        place = _shuffled(self._plan.seed, run.repeat, run.point)
-        entry = (run.repeat, -self._heights[point.task], place, run.point, run)
-        heapq.heappush(self._lanes.setdefault((point.site, point.task * self._weighted), []), entry)
+        lane = self._lanes[point.site, point.task * self._weighted]
+        if run.repeat <= lane.opened:
+            heapq.heappush(lane.heap, *self._entries([run]))
+        elif run.repeat in lane.later:
+            lane.later[run.repeat].append(run)
+        else:
+            lane.later[run.repeat] = [run]
+            heapq.heappush(lane.rounds, run.repeat)
 
-    def heads(self) -> Iterator[Run]:
+    def heads(self) -> list[Run]:
         """The next run of each site, the most urgent first."""
-        lanes = [(self._share(task), lane[0], site) for (site, task), lane in self._lanes.items() if lane]
-        seen = set()
+        lanes = []
+        for (site, task), lane in self._lanes.items():
+            if not lane.heap and lane.later:
+                lane.opened = heapq.heappop(lane.rounds)
+                lane.heap = self._entries(lane.later.pop(lane.opened))
+                heapq.heapify(lane.heap)
+            if lane.heap:
+                lanes.append((self._share(task), lane.heap[0], site))
+        heads: dict[str, Run] = {}
         for _, entry, site in sorted(lanes):
-            if site not in seen:
-                seen.add(site)
-                yield entry[-1]
+            heads.setdefault(site, entry[-1])
+        return list(heads.values())
 
     def pop(self, head: Run) -> None:
         point = self._plan.points[head.point]
-        heapq.heappop(self._lanes[point.site, point.task * self._weighted])
+        heapq.heappop(self._lanes[point.site, point.task * self._weighted].heap)
+
+    def _entries(self, runs: list[Run]) -> list[_Entry]:
+        """A run's place in its round is a hash, so that it is the same whichever other runs are left to do."""
+        points, depths, seed = self._plan.points, self._depths, self._plan.seed
+        return [
+            (run.repeat, depths[points[run.point].task], hash((run.point, run.repeat, seed, 0)), run) for run in runs
+        ]
 
     def _share(self, task: int) -> float:
         return (self.under_way[task] + 0.5) / (self._plan.tasks[task].weight or 1) if self._weighted else 0

@@ -164,7 +164,7 @@ class Folder:
             for link in (self.path / "failed").iterdir():
                 link.unlink()
             (self.path / "failed").rmdir()
-        failed = {key: run.result for key, run in history.runs.items() if run.result and run.result.status == "failed"}
+        failed = {key: run.result for key, run in history.runs.items() if run.last and run.last.status == "failed"}
         for point in plan.points if failed else ():
             for run_id in history.run_ids(plan, point):
                 if result := failed.get(run_id):

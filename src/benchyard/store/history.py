@@ -1,7 +1,8 @@
 """What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
 
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from benchyard.plan import Plan, Point
 from benchyard.store.records import (
@@ -24,8 +25,7 @@ from benchyard.store.records import (
 )
 
 
-@dataclass(slots=True)
-class RunHistory:
+class RunHistory(Struct, gc=False):
     """`n` is the newest attempt, and those from `first` on count. The `_at` fields are positions in the journal."""
 
     n: int = 0
@@ -81,11 +81,13 @@ class History:
             ids.pop()
         return ids
 
+    def outcome(self, run_id: str) -> Ended | None:
+        """The record that a run's status rests on; none while it waits or runs."""
+        last = self.runs.get(run_id, _UNTRIED).last
+        return None if not last or run_id in self.open or (last.again and last.status != "cancelled") else last
+
     def status(self, run_id: str) -> Status:
-        if run_id in self.open:
-            return "running" if run_id in self.began else "pending"
-        last = self.of(run_id).last
-        return "pending" if not last or (last.again and last.status != "cancelled") else last.status
+        return last.status if (last := self.outcome(run_id)) else "running" if run_id in self.began else "pending"
 
     def attempts(self, run_id: str) -> int:
         run = self.of(run_id)
@@ -97,11 +99,7 @@ class History:
             case Ended():
                 self._end(record)
             case Ordered():
-                for ticket in record.attempts:
-                    run = self._run(ticket.id)
-                    run.n, run.ordered_at = ticket.n, self.position
-                    self._close(ticket.id)
-                    self.open[ticket.id] = ticket
+                self._order(record.attempts)
             case Began() if record.id in self.open:
                 self.began[record.id] = record.time
                 if record.job:
@@ -138,16 +136,23 @@ class History:
             case Unnamed():
                 self.tags.pop(record.tag, None)
 
-    def _run(self, run_id: str) -> RunHistory:
-        return self.runs.get(run_id) or self.runs.setdefault(run_id, RunHistory())
+    def _order(self, tickets: list[Ticket]) -> None:
+        for ticket in tickets:
+            if run := self.runs.get(ticket.id):
+                run.n, run.ordered_at = ticket.n, self.position
+                self._close(ticket.id)
+            else:
+                self.runs[ticket.id] = RunHistory(ticket.n, ordered_at=self.position)
+            self.open[ticket.id] = ticket
 
     def _close(self, run_id: str) -> Ticket | None:
-        self.began.pop(run_id, None)
-        self.placed.pop(run_id, None)
+        if run_id in self.began:
+            del self.began[run_id]
+            self.placed.pop(run_id, None)
         return self.open.pop(run_id, None)
 
     def _end(self, record: Ended) -> None:
-        run = self._run(record.id)
+        run = self.runs.get(record.id) or self.runs.setdefault(record.id, RunHistory())
         ticket = self.open.get(record.id)
         if ticket and ticket.n <= record.n:
             self._close(record.id)
@@ -160,6 +165,8 @@ class History:
         if not (record.n and run.last and run.last.n == record.n):
             run.ended_at = self.position
             run.failures = run.failures + (record.status == "failed" and record.cause != "lost") if record.again else 0
-            if self.busy_until and record.ended:
-                self.busy_until[-1] = max(self.busy_until[-1], record.ended)
-        run.n, run.last = max(run.n, record.n), record
+            if self.busy_until and record.ended and record.ended > self.busy_until[-1]:
+                self.busy_until[-1] = record.ended
+        if record.n > run.n:
+            run.n = record.n
+        run.last = record

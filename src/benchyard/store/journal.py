@@ -1,5 +1,6 @@
 """The journal: JSON Lines, only ever appended to."""
 
+import contextlib
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,8 @@ from benchyard.agent.wire import write_all
 from benchyard.store.records import Record
 
 _SYNC_EVERY_S = 1.0
-_decode = msgspec.json.Decoder(Record).decode
+_BLOCK_BYTES = 1 << 18
+_decoder = msgspec.json.Decoder(Record)
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -28,22 +30,33 @@ class Reader:
             return
         with self.path.open("rb") as file:
             file.seek(self._offset)
-            for line in file:
-                if not line.endswith(b"\n"):
+            while block := file.read(_BLOCK_BYTES) + file.readline():
+                whole = block[: block.rfind(b"\n") + 1]
+                self._offset += len(whole)
+                yield from self._records(whole)
+                if len(whole) < len(block):
                     return  # still being written, or torn; the next writer ends the line
-                self._offset += len(line)
-                self._lines += 1
-                try:
-                    yield _decode(line)
-                except (msgspec.DecodeError, UnicodeDecodeError):
-                    yield from self._salvage(line)
+
+    def _records(self, block: bytes) -> list[Record]:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            if len(records := _decoder.decode_lines(block)) == block.count(b"\n"):
+                self._lines += len(records)
+                return records
+        records = []
+        for line in block.split(b"\n")[:-1]:
+            self._lines += 1
+            try:
+                records.append(_decoder.decode(line))
+            except (msgspec.DecodeError, UnicodeDecodeError):
+                records += self._salvage(line)
+        return records
 
     def _salvage(self, line: bytes) -> Iterator[Record]:
         """A crash can leave a block of zeros, and the record after it is whole."""
         if line.strip():
             self.damaged.append(self._lines)
         try:
-            yield _decode(line[line.rfind(b'{"is":') :])
+            yield _decoder.decode(line[line.rfind(b'{"is":') :])
         except (msgspec.DecodeError, UnicodeDecodeError):
             return
 

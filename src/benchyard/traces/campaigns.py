@@ -126,7 +126,7 @@ def _runs(view: View) -> list[_Run]:
         return time - offset_s * (abs(offset_s) > _LEAST_OFFSET_S)
 
     for point, repeat, run_id in view.runs():
-        outcome = view.outcome(run_id)
+        outcome = view.history.outcome(run_id)
         if not (outcome and outcome.hosts and outcome.started and outcome.ended):
             others += 1
             continue

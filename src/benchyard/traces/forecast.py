@@ -1,7 +1,7 @@
 """How long the runs that are left would take, from the durations of those that were made."""
 
 import bisect
-import dataclasses
+import copy
 import heapq
 import itertools
 import math
@@ -203,7 +203,7 @@ class Forecast:
         plan, queue, needs = self._plan, Queue(self._plan), Needs(self._plan)
         sizes = {name: self._size(self._sites[name]) for name in {plan.points[index].site for index in self._left}}
         roomy = {name: {_Host(Capacity(*size)): None for _ in range(hosts)} for name, size in sizes.items()}
-        runs = [dataclasses.replace(run) for run in self._runs]
+        runs = [copy.copy(run) for run in self._runs]
         for run in runs:
             needs.enrol(run)
         ready = [run for run in runs if not run.waits]

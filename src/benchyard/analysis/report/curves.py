@@ -24,7 +24,7 @@ def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, An
     watched = [
         (run.status != "failed", repeat, at, run.dir)
         for at, (point, repeat, run_id) in enumerate(listed)
-        if view.plan.policies[point.policy].monitors and (run := view.outcome(run_id)) and run.dir
+        if view.plan.policies[point.policy].monitors and (run := view.history.outcome(run_id)) and run.dir
     ]
     runs, left, read = dict[int, list[dict[str, Any]]](), MOST_SAMPLES, 0
     units, peaks = dict[str, str | None](), dict[str, float]()

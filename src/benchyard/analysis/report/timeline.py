@@ -45,7 +45,7 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     kinds = {"passed": COLOURS[0]} if kinds.keys() & _STATES else kinds
     blocks, now = [], time.time()
     for at, (point, repeat, run_id) in enumerate(listed):
-        run, task = view.outcome(run_id), view.plan.tasks[point.task].name
+        run, task = view.history.outcome(run_id), view.plan.tasks[point.task].name
         if run and run.started and run.ended:
             kind = task if run.status == "passed" and task in kinds else run.status
             blocks += [_Block(run.started, max(run.started, run.ended), host, kind, at) for host in run.hosts]
