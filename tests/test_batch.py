@@ -4,10 +4,13 @@ import os
 import re
 import shlex
 import tarfile
+import time
 from collections import Counter
 
 import pytest
 from bench import BENCHYARD, finish, wait_for
+
+import benchyard
 
 pytestmark = pytest.mark.slow
 
@@ -97,7 +100,31 @@ def test_wall_time_and_account_are_no_part_of_what_a_run_is(farm):
     assert farm.lines() == ["ran"]
 
 
-def test_status_says_why_jobs_wait_and_waiting_is_no_part_of_the_timeout(farm, bench):
+def test_waiting_is_no_part_of_the_timeout_or_of_the_measured_time(farm, bench):
+    farm.lsf.configure(paused=True)
+    farm.write("{run: 'true', timeout: 3s}")
+    controller = farm.start()
+    wait_for(farm.lsf.jobs)
+    time.sleep(3.5)
+    farm.lsf.configure(paused=False)
+    finish(controller)
+    assert bench.rows()[0]["metrics"]["wall_s"] < 3
+
+
+def test_jobs_that_do_not_start_within_the_limit_are_taken_back(farm):
+    farm.lsf.configure(licences={"vcs": 0})
+    farm.describe("start_within: 1s")
+    farm.write("{run: 'true', repeat: 2, resources: {licences: {vcs: 1}}}")
+    rows, said = farm.run(status=3)
+    assert re.search("here: no job has started within 1 s: job .* waiting .*vcs.*`start_within`", said)
+    assert {(row["status"], row["attempts"]) for row in rows} == {("pending", 0)} and farm.is_clear()
+    farm.lsf.configure(paused=True)
+    with pytest.raises(benchyard.SiteError, match="no job has started within 1 s"), benchyard.reserve("here"):
+        pass
+    assert wait_for(farm.is_clear)
+
+
+def test_status_says_why_jobs_wait(farm, bench):
     farm.lsf.configure(licences={"vcs": 1})
     farm.write(
         """

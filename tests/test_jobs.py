@@ -48,3 +48,21 @@ def test_every_order_gets_one_job_within_the_array_limit_and_max_jobs(seed):
         jobs.polled([Job(job, name, "ended", verdict="done"), *(Job(*pair, "waiting") for pair in queue.items())])
         assert [ending.job.id for ending in jobs.due()] == [job, job] and not jobs.surplus()
     assert sum(record.count for record in records.values()) == orders
+
+
+def test_jobs_are_stuck_only_while_none_runs_and_none_has_just_ended():
+    jobs = Jobs(Site("s", "slurm"))
+    jobs.submitted(Submitted("lease", "by-1", "lane", 2, 0, [], 0), ["1", "2"])
+    stuck = []
+    for jobs.now, state in (
+        (9, "waiting"),
+        (11, "waiting"),
+        (12, "running"),
+        (99, "running"),
+        (100, "ended"),
+        (109, "ended"),
+        (111, "ended"),
+    ):
+        jobs.polled([Job("1", "by-1", state), Job("2", "by-1", "waiting")])
+        stuck.append((job := jobs.stuck_for(10)) and job.id)
+    assert stuck == [None, "1", None, None, None, None, "2"]

@@ -365,7 +365,10 @@ SITE = Record(
         ),
         "gpu_resource": (Fixed(), "For Kubernetes: the resource that `gpus` asks for. Default: nvidia.com/gpu."),
         "patch": (Data(), "For Kubernetes: `metadata` and `spec` to merge into each pod."),
-        "start_within": (Fixed(quantities.duration), "For Kubernetes: how long pods may be stuck. Default: 10m."),
+        "start_within": (
+            Fixed(quantities.duration),
+            "How long jobs may wait while none runs. Default: no limit, or on Kubernetes 10m.",
+        ),
         "gather_within": (Fixed(quantities.duration), "For Kubernetes: how long a run may hold part of its nodes."),
         "sites": (ListOf(Fixed(title)), "For a pool: the sites in it."),
     }

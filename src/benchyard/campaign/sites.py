@@ -1,6 +1,7 @@
 """Sites: from the campaign, from the user's own list, or from a file named with --site."""
 
 import dataclasses
+import math
 import os
 import re
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ SCHEDULERS = ("slurm", "lsf", "oar", "kubernetes")
 _ON_HOSTS = ("slots", "gpus", "python", "root", "sudo")
 _BATCH = (
     *(*_ON_HOSTS, "ssh_options", "lost_after", "login", "queue", "account", "walltime", "options"),
-    *("pack", "max_jobs", "array_limit", "poll", "nodes", "job", "keep"),
+    *("pack", "max_jobs", "array_limit", "poll", "start_within", "nodes", "job", "keep"),
 )
 # The keys of each provider, besides `provider` and `vars`.
 _PROVIDERS = {
@@ -37,6 +38,7 @@ _PROVIDERS = {
 }
 _BATCH_LOST_AFTER_S = 300.0
 _KUBERNETES_POLL_S = 10.0
+_KUBERNETES_START_S = 600.0
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class Site:
     placement: str = "separate"
     gpu_resource: str = "nvidia.com/gpu"
     patch: dict[str, Any] = field(default_factory=dict)
-    start_within: float = 600.0
+    start_within: float = math.inf
     gather_within: float = 60.0
     members: tuple["Site", ...] = ()
     member: str = ""
@@ -245,6 +247,7 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
 
 def _complete_kubernetes(settings: dict[str, Any], places: dict[str, Place]) -> None:
     settings.setdefault("poll", _KUBERNETES_POLL_S)
+    settings.setdefault("start_within", _KUBERNETES_START_S)
     for key in sorted(settings.get("patch", {}).keys() - {"metadata", "spec"}):
         raise InputError(f"a `patch` is part of a pod, so `{key}` belongs under `metadata` or `spec`.", places["patch"])
     if "ssh_options" in settings and "login" not in settings:

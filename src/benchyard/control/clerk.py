@@ -24,6 +24,7 @@ from benchyard.providers.schedulers.base import (
     RejectedError,
     SilentError,
     TooBigError,
+    not_started,
 )
 from benchyard.providers.shell import Shell
 from benchyard.store.records import Submitted
@@ -187,6 +188,9 @@ class Clerk:
                     raise RejectedError(_with_hint(reason, jobs.lane(each.lane)))
                 await self._too_big(jobs.lane(each.lane), reason, each.job.hopeless == "setup")
                 await self.dismiss([o for o in jobs.tracked.values() if o.lane == each.lane and not o.spoke])
+        # On Kubernetes the limit is for each kind of pod, and makes its Jobs hopeless.
+        if self._site.provider != "kubernetes" and (stuck := jobs.stuck_for(self._site.start_within)):
+            raise RejectedError(not_started(stuck, self._site.start_within))
         lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
         if not lane or not lane.kind:
             return

@@ -105,7 +105,7 @@ class Jobs:
         self.lanes: dict[str, Lane] = {}
         self.tracked: dict[str, Tracked] = {}
         self.shifts: dict[str, Shift] = {}
-        self.now = 0.0
+        self.now = self._moved_at = 0.0
         self._doubt_s = min(_DOUBT_S, site.lost_after)
         self._submissions: dict[str, Submitted] = {}
         self._doubtful: dict[str, tuple[float, int]] = {}
@@ -139,6 +139,7 @@ class Jobs:
         return {shift.job for shift in self.shifts.values()}
 
     def hear(self, shift: Shift, event: Report) -> None:
+        self._moved_at = self.now
         if event.kind == "hello" and event.job:
             shift.job, shift.hosts = event.job, event.hosts
             tracked = self._track(event.job, shift.lane)
@@ -204,7 +205,7 @@ class Jobs:
                 if job.state == "ended" and job.verdict == "unknown" and (unstarted or each.job.verdict == "cancelled"):
                     job = replace(job, verdict="cancelled", reason="")
                 if each.job.state != job.state:
-                    each.news_at = self.now
+                    each.news_at = self._moved_at = self.now
                 each.job, each.misses, each.listed = replace(job, name=job.name or each.job.name), 0, True
                 each.hopeless_polls = each.hopeless_polls + 1 if job.hopeless else 0
 
@@ -314,6 +315,14 @@ class Jobs:
             elif self.now - lane.wanted_at > _SURPLUS_S:
                 found += some[-extra:]
         return found
+
+    def stuck_for(self, limit_s: float) -> Job | None:
+        """The job that has waited longest, once all have done nothing but wait for so long."""
+        live = [each for each in self.tracked.values() if not each.dismissed and each.job.state != "ended"]
+        if not live or any(each.job.state != "waiting" for each in live):
+            return None
+        first = min(live, key=lambda each: each.news_at)
+        return first.job if self.now - max(first.news_at, self._moved_at) > limit_s else None
 
     def vacant(self) -> Tracked | None:
         """A job that runs, but has no foreman."""

@@ -24,6 +24,7 @@ from benchyard.providers.schedulers.base import (
     SilentError,
     Submission,
     TooBigError,
+    not_started,
 )
 from benchyard.providers.shell import Done, Shell
 
@@ -165,6 +166,8 @@ class Reservation:
             elif job and job.hopeless:
                 advice = "Check the site's `nodes`, `walltime`, `queue` and `account`"
                 self.ended = f"job {job.id} can never start: {job.reason.rstrip('.')}. {advice}."
+            elif job and time.monotonic() - self._began > self.site.start_within:
+                self.ended = not_started(job, self.site.start_within)
             elif job:
                 self._say(f"{job}.")
             if self.ended:

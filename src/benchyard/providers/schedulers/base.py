@@ -227,3 +227,7 @@ class Scheduler(abc.ABC):
     async def deploy(self, shell: Shell, job: Job) -> list[str]:
         """Make a running job's hosts fit to be entered, as by `Site.deploy`, and return those that are."""
         raise RejectedError(f"{self.site.provider} cannot deploy an image.")
+
+
+def not_started(job: Job, limit_s: float) -> str:
+    return f"no job has started within {limit_s:g} s: {job}. Try again later, or raise the site's `start_within`."
