@@ -80,6 +80,12 @@ def test_numbers_become_lines_with_log_axes_where_they_fit(sizes, power, x, y):
     assert (chart.scale("x"), chart.scale("y")) == (x, y)
 
 
+def test_values_written_with_an_exponent_are_drawn_as_numbers():
+    chart = Drawn(results(grid(rate=["1e-3", "5e-4", "1.0e-5", "2e-2"]), lambda rate: 1 / float(rate)))
+    assert "line" in chart.marks and chart.channel("x")["type"] == "quantitative"
+    assert sorted(row[chart.channel("x")["field"]] for row in chart.rows) == [1e-5, 5e-4, 1e-3, 2e-2]
+
+
 @pytest.mark.parametrize("params", [{"python": [3.8, 3.9, "3.10", 3.11]}, {"seed": [1, 2, 3, 4]}])
 def test_versions_and_seeds_are_not_joined_by_a_line(params):
     chart = Drawn(results(grid(**params), lambda **_: 1))

@@ -4,6 +4,7 @@ import itertools
 import os
 import resource
 import shutil
+import socket
 import subprocess
 import sys
 import tarfile
@@ -14,6 +15,7 @@ import pytest
 from bench import most_at_once
 
 import benchyard
+from benchyard.agent import facts
 
 SPAN = 'echo "+ $$" >> log; sleep 0.15; echo "- $$" >> log'
 
@@ -39,6 +41,26 @@ def test_time_and_memory_are_the_commands_own(bench):
     assert 100_000_000 < python["max_rss_bytes"] < 130_000_000
     assert 0.29 < python["user_s"] + python["sys_s"] < 0.45
     assert not any(record.get("bounds") for record in bench.journal("ended"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+def test_setting_the_date_during_a_run_changes_neither_its_time_nor_its_timeout(bench, monkeypatch):
+    source = f"""
+        #include <sys/syscall.h>
+        #include <time.h>
+        #include <unistd.h>
+        int clock_gettime(clockid_t clock, struct timespec *now) {{
+            int failed = syscall(SYS_clock_gettime, clock, now);
+            if (clock == CLOCK_REALTIME && !access("{bench.folder}/later", F_OK)) now->tv_sec += 86400;
+            return failed;
+        }}
+    """
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", "date.so", bench.write(source, "date.c")], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(bench.folder / "date.so"))
+    (row,) = bench.run("timeout: 1h\nrun: touch later; sleep 0.1")
+    (ended,) = bench.journal("ended")
+    assert row["status"] == "passed" and row["metrics"]["wall_s"] < 3600 < ended["ended"] - ended["started"]
 
 
 def test_a_run_with_no_output_leaves_no_file_and_one_line_leaves_two(bench):
@@ -339,6 +361,15 @@ def test_a_tarball_cannot_write_outside_its_folder(bench, members):
     assert not list(bench.folder.rglob("escaped"))
 
 
+def test_a_tarball_that_is_cut_short_is_never_used(bench):
+    bench.write("#!/bin/sh", "env/bin/tool").chmod(0o755)
+    Path("env/large").write_bytes(os.urandom(100_000))
+    os.truncate(shutil.make_archive("env", "gztar", "env"), 50_000)
+    for _ in range(2):
+        (row,) = bench.run("venv: env.tar.gz\nrun: tool", retry_failed=True)
+        assert row["cause"] == "setup" and "not a whole tar archive" in row["message"]
+
+
 def test_awkward_paths_and_values_arrive_as_they_are(bench, monkeypatch):
     value = "a 'b' \"c\" $(d) `e` \\ é\nf"
     folder = bench.folder / 'it\'s (a) $HOME "dir"'
@@ -359,6 +390,20 @@ def test_a_run_can_ask_for_a_free_port(bench):
     code = "import socket, sys; socket.socket().bind(('127.0.0.1', int(sys.argv[1]))); print(sys.argv[2])"
     (row,) = bench.run(f'run: [{sys.executable}, -c, "{code}", "${{{{ run.port }}}}", "${{{{ run.hosts }}}}"]')
     assert bench.output(row).split() == row["hosts"]
+
+
+def test_a_port_that_is_taken_is_passed_over(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        taken = server.getsockname()[1]
+        monkeypatch.setattr(facts, "_ports", itertools.chain([taken], facts._ports))
+        assert taken not in (ports := facts.free_ports(2)) and len(set(ports)) == 2
+
+
+def test_runs_that_share_a_host_get_different_ports(bench):
+    rows = bench.run(
+        "repeat: 3\nrun: echo ${{ run.port }} >> log; until [ $(wc -l < log) = 3 ]; do sleep 0.02; done", jobs=3
+    )
+    assert len(set(bench.lines())) == len(rows)
 
 
 def test_a_secret_reaches_the_command_and_never_the_disk(bench, monkeypatch):

@@ -89,6 +89,7 @@ def test_the_site_can_be_swept(bench):
         ("provider: slurm, besteffort: true", "Name a queue whose jobs may be preempted"),
         ("provider: slurm, slots: 4", "Add `pack: true`"),
         ("provider: slurm, queue: 'a b'", "not a name for a scheduler"),
+        ('provider: slurm, account: "a\\n#SBATCH -x"', "`account`: "),
         ("provider: lsf, keep: true", "Say how many `nodes`"),
         ("provider: lsf, nodes: 2, job: 5", "Keep one"),
         ("provider: lsf, nodes: 2, max_jobs: 5", "has no effect"),

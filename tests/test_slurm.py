@@ -256,6 +256,15 @@ def test_accounting_tells_how_forgotten_jobs_ended(recorded):
     assert jobs["7"].usage == {"wall_s": 84, "max_rss_bytes": 2724 * 1024}
 
 
+def test_accounting_is_asked_by_id_alone_so_that_it_looks_back_beyond_midnight():
+    shell = Replies(squeue="", sacct="")
+    asyncio.run(SLURM.look_up(shell, ["7"]))
+    options = {word.partition("=")[0] for word in shell.calls[-1][1:]}
+    assert (
+        shell.calls[-1][0] == "sacct" and "--jobs" in options and not options & {"--state", "--starttime", "-s", "-S"}
+    )
+
+
 def test_the_queue_outranks_stale_accounting():
     history = "1|1|REQUEUED|node1|00:00:02||by-1\n2|2|NODE_FAIL|node1|00:00:02||by-1\n"
     jobs = ask("look_up", ["1", "2"], squeue="2|2|PENDING||0:00|1:00:00|main|BeginTime|by-1\n", sacct=history)

@@ -40,6 +40,29 @@ def test_a_damaged_record_costs_one_run_and_is_reported_once(bench, caplog, dama
     assert len(bench.rows()) == 3 and not caplog.text
 
 
+def test_the_journal_and_the_plan_are_on_the_disk_when_run_returns(bench, monkeypatch):
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda file: synced.add((os.fstat(file).st_ino, os.fstat(file).st_size)))
+    bench.run(SWEEP)
+    for path in (bench.results / "journal.jsonl", *bench.results.glob("definitions/*/plan.json")):
+        assert (path.stat().st_ino, path.stat().st_size) in synced, path
+
+
+@pytest.mark.slow
+def test_results_are_no_more_open_than_the_umask_allows(bench):
+    bench.write("params: {n: [0, 1]}\nrun: echo x; touch ${{ run.dir }}/made; exit ${{ n }}")
+    bench.cli("run", status=1, umask=0o027)
+    paths = [path for path in (bench.results, *bench.results.rglob("*")) if not path.is_symlink()]
+    assert len(paths) > 10 and [path for path in paths if path.stat().st_mode & 0o027] == []
+
+
+def test_two_campaigns_of_one_name_overwrite_nothing_and_are_pointed_out(bench, caplog):
+    first = bench.run("run: echo first")
+    benchyard.load(bench.write("name: c\nrun: echo second", "other.yaml")).run()
+    assert bench.output(bench.rows("c.yaml")[0]) == "second\n" and "Do two share a `name`?" in caplog.text
+    assert bench.run() == first and bench.output(first[0]) == "first\n"
+
+
 def test_a_damaged_plan_is_restored_by_running_again(bench):
     rows = bench.run(SWEEP)
     next(bench.results.glob("definitions/*/plan.json")).write_bytes(b"\0" * 100)

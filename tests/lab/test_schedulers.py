@@ -116,8 +116,11 @@ def test_an_element_that_is_cancelled_while_it_waits_is_not_submitted_again(clus
     assert "2 passed, 1 cancelled" in finish(controller, 1) and len(bench.journal("submitted")) == 1
 
 
-def test_a_closed_laptop_costs_nothing(clusters, bench):
+def test_a_closed_laptop_costs_nothing_even_if_it_wakes_to_another_login_node(clusters, bench):
     cluster = clusters("slurm", "pack: true, max_jobs: 2")
+    config = bench.write(f"Include {cluster.lab.ssh_config}", "ssh_config")
+    site = cluster.site("pack: true, max_jobs: 2").replace(cluster.lab.ssh_config, str(config))
+    bench.write(f"here: {site}", "../config/benchyard/sites.yaml")
     cluster.write("{repeat: 6, run: 'until [ -e SHARED/go ]; do sleep 0.1; done; echo ran >>SHARED/log'}")
     controller = cluster.start()
     wait_for(lambda: bench.results.joinpath("journal.jsonl").exists() and bench.journal("began"))
@@ -125,8 +128,11 @@ def test_a_closed_laptop_costs_nothing(clusters, bench):
     kill(pid for pid, line in bench.processes().items() if line.startswith("ssh ") and "bob@front" in line)
     cluster.front(f"touch {cluster.shared}/go")
     wait_for(lambda: len(cluster.lines()) == 6)
+    config.write_text(f"HostName node4\n{config.read_text()}")
+    logins = cluster.lab.on("node4", "grep 'Accepted.* bob' /var/log/sshd.log || true")
     controller.send_signal(signal.SIGCONT)
     assert "6 passed" in finish(controller) and len(cluster.lines()) == 6
+    assert cluster.lab.on("node4", "grep 'Accepted.* bob' /var/log/sshd.log") != logins
 
 
 def test_deployed_nodes_serve_without_the_one_that_does_not_come_up(clusters, bench):

@@ -76,6 +76,21 @@ def test_every_host_works_over_one_connection_and_nothing_stays_but_the_inputs(b
     assert [Path(path).name for path in lab.on("node1", f"find {root} -type f").split()] == ["in.txt"]
 
 
+def test_more_runs_at_once_than_sshd_allows_sessions_share_one_login_and_leave_no_master(bench, lab, token):
+    sharing = f"ControlMaster auto\nControlPersist yes\nControlPath /tmp/master-{token}"
+    bench.write(f"{sharing}\nInclude {lab.ssh_config}", "ssh_config")
+    before, log = logins(lab, "node1"), f"/tmp/met-{token}"
+    rows = bench.run(f"""
+        sites: {{s: {{provider: ssh, hosts: alice@node1, ssh_options: [-F, ssh_config], slots: 12}}}}
+        site: s
+        repeat: 12
+        timeout: 60s
+        run: echo >> {log}; until [ $(wc -l < {log}) = 12 ]; do sleep 0.2; done
+        """)
+    assert {row["status"] for row in rows} == {"passed"} and logins(lab, "node1") == before + 1
+    assert not Path(f"/tmp/master-{token}").exists()
+
+
 def test_an_input_crosses_the_network_once_per_content_and_host(bench, lab):
     def received():
         return int(lab.on("node1", "cat /sys/class/net/eth0/statistics/rx_bytes"))
