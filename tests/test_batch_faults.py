@@ -308,3 +308,27 @@ def test_a_checkpoint_outlasts_more_preemptions_than_a_run_may_otherwise_lose(fa
         farm.lsf.preempt(first_running(farm, count))
     finish(controller)
     assert bench.rows()[0]["attempts"] == 7
+
+
+def test_a_secret_is_masked_when_only_one_of_a_run_s_hosts_is_lost(farm, bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    farm.lsf.configure(hosts={"node1": 1, "node2": 1, "node3": 1})
+    farm.describe("nodes: 3")
+    farm.write(
+        """
+        secrets: TOKEN
+        resources: {nodes: 2}
+        launch: per-node
+        run: echo $TOKEN; echo $NODE_RANK $$ >>SHARED/log; [ ${{ run.attempt }} -gt 1 ] || sleep 305
+        """
+    )
+    controller = farm.start()
+    wait_for(lambda: len(farm.lines()) == 2)
+    shell = max(farm.lines()).split()[1]
+    worker = farm.sh(f"ps -o ppid= {shell}").strip()
+    while "benchyard-agent" not in bench.processes()[int(worker)]:
+        worker = farm.sh(f"ps -o ppid= {worker}").strip()
+    farm.sh(f"kill -STOP {worker}; kill -KILL $(ps -o ppid= {worker}) {worker} $(pgrep -P {shell}) {shell}")
+    finish(controller)
+    assert bench.rows()[0]["attempts"] == 2
+    assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]

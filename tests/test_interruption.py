@@ -1,5 +1,6 @@
 """Ctrl-C, cancel, kill -9 and a full disk."""
 
+import json
 import os
 import random
 import resource
@@ -176,6 +177,46 @@ def test_a_printed_secret_is_never_shown_and_does_not_outlast_a_cancel(bench, mo
         monkeypatch.delenv("TOKEN")
     bench.cli("cancel")
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def crash_with_a_root(bench):
+    """Everything dies while the second run is under way. Returns the journal's lines."""
+    bench.write("""
+        sites: {local: {root: host}}
+        repeat: 2
+        secrets: TOKEN
+        metrics: {length: 'length (.+)'}
+        run: echo $TOKEN; [ ${{ run.repeat }} = 1 -o -e go ] || { echo >log; sleep 100; }; echo length ${#TOKEN}
+        """)
+    controller = bench.start("run")
+    wait_for(lambda: bench.lines() and statuses(bench) == ["passed", "running"])
+    wait_for(lambda: len(list(bench.folder.glob("host/*/*/runs/*/*"))) == 1)
+    for pid in (everything := bench.processes()):
+        os.kill(pid, signal.SIGSTOP)
+    kill(everything)
+    controller.communicate()
+    Path("go").touch()
+    return (bench.results / "journal.jsonl").read_text().splitlines(keepends=True)
+
+
+def test_a_run_whose_record_was_torn_off_after_its_files_were_collected_is_made_again(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    lines = crash_with_a_root(bench)
+    torn = next(place for place, line in enumerate(lines) if '"is":"ended"' in line)
+    (bench.results / "journal.jsonl").write_text("".join(lines[:torn]) + lines[torn][:20])
+    assert [(row["status"], row["metrics"]["length"]) for row in bench.run()] == [("passed", 15)] * 2
+
+
+def test_a_host_that_was_given_up_and_has_crashed_keeps_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    lines = crash_with_a_root(bench)
+    given_up = {"is": "ended", "id": bench.rows()[1]["id"], "n": 1, "status": "failed", "cause": "lost", "again": True}
+    (bench.results / "journal.jsonl").write_text("".join(lines) + json.dumps(given_up) + "\n")
+    assert [row["attempts"] for row in bench.run()] == [1, 2]
+    assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert bench.output(bench.journal("late")[0]) == "*" * 15 + "\n" and not list(
+        bench.folder.glob("host/*/*/runs/*/*")
+    )
 
 
 def test_a_lost_relay_costs_nothing(bench):

@@ -48,7 +48,8 @@ def merge(parts: Sequence[Report], hosts: Sequence[str]) -> Report:
     merged.warnings = tuple(f"{text} (on {host})" for part, host in said for text in part.warnings)
     merged.faults = tuple(dict.fromkeys(text for part in parts for text in part.faults))
     merged.started = min(filter(None, (part.started for part in parts)), default=None)
-    merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
+    if not any(part.cause == "lost" and not part.ended for part in parts):  # else some logs are yet to be masked
+        merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
     merged.exit_code = first.exit_code
     merged.progressed = any(part.progressed for part in parts)
     failures = [(_precedence(part), rank) for rank, part in enumerate(parts) if part.cause]

@@ -181,6 +181,10 @@ class HostTenancy(Tenancy):
         self._attached = False
         if gone["full"]:
             self._disk_is_full()
+        # Attempts that moved while the host was away, and never ended here, have left logs that nobody has masked.
+        for ticket in list(session.history.abandoned.get(lease, {}).values()) if self.courier else ():
+            if await self._inspect(ticket) is not None:
+                await self._collect(Report("ended", ticket.id, ticket.n, cause="lost", kept=True))
         for ticket in session.controller.tickets(lease):
             # Of a host that crashed, the log may lack its last lines, but the folder shows that the attempt began.
             left = await self._inspect(ticket) is not None and not session.checkpoints(ticket)

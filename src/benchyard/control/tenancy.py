@@ -161,6 +161,13 @@ class Tenancy(abc.ABC):
             if self.courier and ticket and report.kept and ticket.id in session.history.open:
                 rank = ticket.leases.index(self._lease)
                 report.kept = await self.courier.collect_part(ticket, rank, report.logs, session.checkpoints(ticket))
+                if not report.kept and report.cause not in ("cancelled", "full", "lost"):
+                    # As when we had collected it, and a power cut took the record. Without output it cannot be judged.
+                    report.cause, report.detail, report.exit_code = (
+                        "lost",
+                        f"its folder is gone from {self._host}",
+                        None,
+                    )
             elif self.courier and late and not session.checkpoints(late):
                 place = f"{late.dir}.late-{late.leases.index(self._lease)}"
                 kept = report.kept and await self.courier.collect(late.dir, incoming(place, 0), report.logs)
