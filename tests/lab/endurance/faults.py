@@ -109,7 +109,8 @@ def _stay_away(aim):
     trial = aim.trial
 
     def losses():
-        return [each for each in trial.records("ended") if each.get("cause") == "lost" and aim.host in each["hosts"]]
+        lost = (each for each in trial.records("ended") if each.get("cause") == "lost")
+        return [each for each in lost if aim.host in each.get("hosts", ())]
 
     before = losses()
     _soon(lambda: losses() != before or trial.controller.poll() is not None, aim.span_s(50, 60))
