@@ -86,7 +86,7 @@ def test_values_that_are_not_finite_never_reach_a_ratio(bench):
 
 def test_run_ends_with_the_answer(bench, capsys):
     bench.run(CAMPAIGN)
-    tables.show_closing(open_results("c.yaml")._view, interrupted=False)
+    tables.show_closing(open_results("c.yaml")._view, interrupted=False, quiet=False)
     assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in capsys.readouterr().err
 
 

@@ -195,6 +195,27 @@ def test_a_table_is_compared_row_by_row_and_a_failed_one_loses_every_row():
     assert list(named(compare(view, "lat", 'v == "a"', where="size == 8"))) == ["b 8"]
 
 
+def test_a_site_that_a_parameter_chooses_is_no_dimension_of_its_own():
+    levels = {("a", 1): 1, ("a", 2): 10, ("b", 1): 2, ("b", 2): 20}
+    view = measured({f"on={on} n={n} site={on}": around(level) for (on, n), level in levels.items()})
+    for baseline in ('on == "a"', 'site == "a"', None):
+        assert [each.ratio for each in compare(view, baseline=baseline)] == pytest.approx([2, 2])
+    assert answer(view)[0].startswith("on=a is fastest at both settings of n ")
+    sized = measured({"n=1 site=a": around(1), "n=2 site=a": around(2), "n=3 site=b": around(3)})
+    assert [each.ratio for each in compare(sized, baseline="n == 1")] == pytest.approx([2, 3])
+
+
+def test_the_answer_is_about_what_is_left_when_all_of_a_variant_failed():
+    points = {"cc=a opt=x": around(2), "cc=a opt=y": around(1), "cc=b opt=x": [None], "cc=b opt=y": [None]}
+    assert answer(measured(points))[0].startswith("opt=y is fastest: 2.00 times")
+
+
+def test_the_time_of_a_task_that_runs_once_beside_repeated_ones_is_told_only_if_asked():
+    view = measured({"task=make v=a": [1], "task=make v=b": [2], "task=t v=a": around(2), "task=t v=b": around(1)})
+    assert [text.partition(":")[0] for text in answer(view)] == ["In t"]
+    assert [text.partition(":")[0] for text in answer(view, ["wall_s"])] == ["In make", "In t"]
+
+
 def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed():
     old = measured({"task=old site=a n=1": around(1), "task=old site=a n=2": around(2)})
     points = {"task=new site=b n=1 more=x": around(2, start=1), "task=new site=b n=3 more=x": around(3)}
@@ -254,7 +275,7 @@ def test_a_gate_does_not_guess_a_direction():
             "v=a is fastest, though it cannot be told apart from v=b; it is 3.00",
         ),
         ({"v=a": [2], "v=b": [1]}, "v=b is fastest as measured, but the runs are too few"),
-        ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, "(1 with no result left out)"),
+        ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, ". Left out: 1 point with no result."),
         (SWEEP, "tool=a is fastest at both settings of n (with 95% confidence), by a factor of 2.00 over the next"),
         ({**SWEEP, "tool=b n=4": around(1)}, "over the next best; tool=b at n=4."),
         (

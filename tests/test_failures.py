@@ -37,6 +37,8 @@ def test_messages_are_masked_as_dvsim_masks_them(shared_data):
         ("rank 1 on alpha: exit code 3", "rank 12 on beta.lab: exit code 3", True),
         ("no /r/runs/t/a-x_r1_0123456789abcdef.1/f", "no /r/runs/t/a-y_r2_aaaaaaaaaaaaaaaa.3/f", True),
         ("on alpha: setup: exit code 3", "on beta: setup: exit code 3", True),
+        ("needs build cc=gcc, which failed", "needs build cc=icx opt=O2, which failed", True),
+        ("needs build cc=gcc, which failed", "needs fetch cc=gcc, which failed", False),
         ("residual 1.5e-3", "residual 27", True),
         ("main.c:12: assertion failed", "main.c:99: assertion failed", False),
         ("md5 mismatch", "md4 mismatch", False),

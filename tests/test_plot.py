@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 from invented import grid, results
+from measured import measured as invented_runs
 
 from benchyard.analysis import pictures
 from benchyard.analysis.charts.choice import figures, plot
@@ -109,6 +110,21 @@ def test_speed_up_and_efficiency_are_against_the_fewest_ranks():
     assert [row["value"] for row in efficiency] == pytest.approx([100 * s / 2**at for at, s in enumerate(truth)])
     rate = results(grid(nodes=[1, 2, 4]), lambda nodes: nodes * 3, metric=Metric("rate", unit="B/s", better="higher"))
     assert [row["value"] for row in Drawn(rate, y="rate:efficiency").rows] == pytest.approx([100] * 3)
+
+
+def test_wide_intervals_leave_a_scaling_chart_and_a_slowdown_has_ticks():
+    view = invented_runs({"ranks=1": [1, 1, 1], "ranks=2": [0.2, 1, 5], "ranks=4": [9, 10, 11]})
+    speedup, efficiency = (Drawn(view, y=f"wall_s:{kind}").channel("y") for kind in ("speedup", "efficiency"))
+    assert (speedup["scale"]["domainMax"], efficiency["scale"]["domainMax"]) == (8, 200)
+    assert speedup["axis"]["values"] == [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4]
+    assert "domainMax" not in Drawn(SCALING, y="time:efficiency").channel("y")["scale"]
+
+
+def test_a_site_that_a_parameter_names_is_not_drawn_beside_it():
+    view = invented_runs({f"on={on} ranks={n} site={on}": [n, n] for on in "ab" for n in (1, 2, 4)})
+    for options, title in (({}, "on"), ({"color": "site"}, "site")):
+        chart = Drawn(view, **options)
+        assert chart.channel("color")["title"] == title and "facet" not in chart.spec
 
 
 def test_a_table_is_drawn_over_its_key_and_where_picks_rows():

@@ -1,10 +1,10 @@
 # Replay workloads on a Slurm of your own, set up on reserved OAR nodes: one server, and the others to compute.
 # The nodes need a shared home, Slurm and MUNGE (Debian: apt install slurm-wlm), and benchyard (pipx). No root is used.
 #   benchyard run replay.yaml                       # in a job that you hold: --site grid@JOB
-#   benchyard compare replay.yaml --baseline 'scheduler == "builtin"' --metric mean_jct_s
+#   benchyard compare replay.yaml --baseline 'scheduler == "builtin"' --metric mean_jct
 params:
-  workload: [burst, steady]
   scheduler: [builtin, backfill]
+  workload: [burst, steady]
 vars:
   speedup: 60
 
@@ -26,8 +26,8 @@ run: |
   benchyard replay ${{ workload }}.csv --site ${{ run.dir }}/site.yaml --speedup ${{ speedup }} -o ${{ run.dir }}/schedule
 timeout: 30m
 metrics:  # in the trace's time
-  mean_jct_s: {file: schedule/job.csv, column: jct, take: mean, unit: s, better: lower}
-  makespan_s: {file: schedule/job.csv, column: end_time, take: max, unit: s, better: lower}
+  mean_jct: {file: schedule/job.csv, column: jct, take: mean, unit: s, better: lower}
+  makespan: {file: schedule/job.csv, column: end_time, take: max, unit: s, better: lower}
 repeat: 3
 
 site: grid

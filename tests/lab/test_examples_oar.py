@@ -54,7 +54,8 @@ def table(name, row, file):
 def test_scaling_compiles_once_and_gives_each_point_that_fits_a_job_on_its_cluster(oar, bench):
     options = {"cores": 2, "mpi_options": ["--display-map"]}
     example(oar, "scaling", gros={"cluster": "a", "vars": {"cores": 2}}, paradoxe={"cluster": "b", "vars": options})
-    bench.cli("run", "scaling.yaml", "--repeat", "1", "--set", "ranks=1,4,8", "--set", "size=64")
+    said = bench.cli("run", "scaling.yaml", "--repeat", "1", "--set", "ranks=1,4,8", "--set", "size=64").stdout
+    assert "site" not in said and said.count(" skipped ") == 2
     build, *solved = bench.rows("results/scaling")
     assert (build["task"], build["status"], len(solved)) == ("build", "passed", 6)
     nodes = {"gros": {"node1", "node2"}, "paradoxe": {"node3", "node4"}}
@@ -113,7 +114,7 @@ def test_farm_fills_each_thread_of_the_deployed_nodes_of_both_sites_and_fetches_
     wait_for(lambda: len(oar.lines()) >= 2 * threads, 90)
     busy = Counter(oar.lines())
     oar.front(f"touch {oar.shared}/go")
-    finish(controller)
+    assert "rennes: deploying debian12-nfs on node" in finish(controller)
     assert list(busy.values()) == [threads] * 2 and all(line.endswith(" debian12-nfs") for line in busy)
     rows = bench.rows("results/farm")
     assert len(rows) == 2 * threads + 2
@@ -142,7 +143,7 @@ def test_replay_sets_up_slurm_by_role_in_a_job_that_it_leaves_and_keeps_each_sch
         trace = csv.DictReader(Path(f"{row['params']['workload']}.csv").read_text().splitlines())
         assert {each["job_id"]: each["status"] for each in jobs} == {each["job_id"]: "done" for each in trace}
         assert len(nodes) == 2 and {host for each in jobs for host in each["hosts"].split()} == set(nodes)
-        assert row["metrics"]["mean_jct_s"] == pytest.approx(statistics.fmean(float(each["jct"]) for each in jobs))
-        assert row["metrics"]["makespan_s"] == max(float(each["end_time"]) for each in jobs)
+        assert row["metrics"]["mean_jct"] == pytest.approx(statistics.fmean(float(each["jct"]) for each in jobs))
+        assert row["metrics"]["makespan"] == max(float(each["end_time"]) for each in jobs)
         assert not Path("results/replay", row["dir"], "private").exists()
     wait_for(lambda: not oar.queue())

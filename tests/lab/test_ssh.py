@@ -320,8 +320,8 @@ def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab):
 def test_a_failure_names_its_host_as_it_happens_and_in_its_group(bench, lab):
     bench.write(f"sites: {{s: {lab.site('alice@node2')}}}\nparams: {{n: 1}}\nrun: exit 4")
     lines = bench.cli("run", "--site", "s", status=1).stderr.splitlines()
-    assert next(line for line in lines if line.startswith("failed: ")).endswith(" on node2: exit code 4")
-    assert lines[lines.index("1 run failed: exit code 4") + 1].endswith(" on node2")
+    assert next(line for line in lines if line.startswith("failed: ")).endswith(" (node2): exit code 4")
+    assert lines[lines.index("1 run failed: exit code 4") + 1].endswith(" (node2)")
     assert " on " not in bench.cli("run", status=1).stderr.partition("failed: ")[2]
 
 

@@ -10,9 +10,10 @@ from benchyard.analysis.estimates import RISK
 from benchyard.analysis.matching import Contest, Match
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group, Where
+from benchyard.analysis.units import counted
 from benchyard.errors import InputError, Place, shorten, unknown
 
-__all__ = ["Comparison", "answer", "compare", "geometric_mean"]
+__all__ = ["Comparison", "answer", "chores", "compare", "geometric_mean"]
 
 _MOST_SENTENCES = 3
 _MOST_NAMED = 2
@@ -90,7 +91,7 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
     There are none where there is nothing to compare.
     """
     own = (metric.name for policy in view.plan.policies for metric in policy.rules.metrics if metric.better)
-    metrics = list(metrics) or [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
+    asked, metrics = bool(metrics), list(metrics) or [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
     if len(view.points) < 2:
         return []
     if len(view.points) > _MANY_POINTS and not any(
@@ -98,12 +99,16 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
     ):
         return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
     needed, subjects = {need.task for need in view.plan.needs}, dict[tuple[bool, int, str], list[Contest]]()
-    for contest in matching.contests([g for g in _groups(view, metrics) if g.kind.better], view.plan):
-        best, second = contest.groups[:2]
-        if second.samples:
-            task = "" if "task" in contest.axes else best.task
-            key = (best.point.task in needed, metrics.index(best.metric), task)
-            subjects.setdefault(key, []).append(contest)
+    idle = set() if asked else chores(view)
+    groups = [g for g in _groups(view, metrics) if g.kind.better and not (g.metric == "wall_s" and g.task in idle)]
+    # Where all of a variant has failed, the points that are left may still differ in other ways.
+    for some in (groups, [group for group in groups if group.samples]):
+        for contest in () if subjects else matching.contests(some, view.plan):
+            best, second = contest.groups[:2]
+            if second.samples:
+                task = "" if "task" in contest.axes else best.task
+                key = (best.point.task in needed, metrics.index(best.metric), task)
+                subjects.setdefault(key, []).append(contest)
     chosen = sorted(subjects, key=lambda key: key[:2])[:_MOST_SENTENCES]
     settled = iter(_settled([contest for key in chosen for contest in subjects[key]], view))
     sentences = []
@@ -111,6 +116,13 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
         text = _sentence([next(settled) for _ in subjects[key]])
         sentences.append(f"In {key[2]}: {text}" if key[2] and len(view.plan.tasks) > 1 else text)
     return sentences
+
+
+def chores(view: View) -> set[str]:
+    """Tasks that run once beside others that are repeated, as builds and merges do. Their time is not the question."""
+    plan = view.plan
+    repeated = {point.task for point in view.points if plan.policies[point.policy].most_runs > 1}
+    return {task.name for number, task in enumerate(plan.tasks) if repeated and number not in repeated}
 
 
 def _short(name: str) -> str:
@@ -126,7 +138,7 @@ def _sentence(contests: Sequence[Sequence[Comparison]]) -> str:
     """Of one task and metric. Each contest's comparisons are with its best point."""
     measured = [sorted((c for c in some if c.difference is not None), key=lambda c: c.worse_by) for some in contests]
     absent = sum(map(len, contests)) - sum(map(len, measured))
-    rest = f" ({absent:,} with no result left out)" if absent else ""
+    rest = f". Left out: {counted(absent, 'point')} with no result" if absent else ""
     measured = [some for some in measured if some]
     if not measured:
         return f"The values of {contests[0][0].group.metric} cannot be compared."

@@ -13,6 +13,7 @@ from benchyard.store.records import Status
 _PROCESS = r"^(?:rank ([0-9]+) )?on (\S+): "
 _MASKS = [
     (r"^(rank [0-9]+ )?on \S+: ", r"\1on *: "),
+    (r"^(needs \S+) .+(, which (?:failed|was skipped))$", r"\1 *\2"),
     (r"\S*runs/[^/\s]+/\S*r[0-9]+_[0-9a-f]{16}\.[0-9]+", "*"),  # an attempt's folder
     (r" ?@ ?[0-9.]+ ?[fpnum]?s\b:?", ""),  # a simulator's time
     (r"\[(?:\w+\.){2,}([A-Za-z_]\w*)\]", r"[\1]"),  # a path through a design's hierarchy

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis.samples import Group, Where, mean
+from benchyard.analysis.samples import Group, Where, mean, site_is_told
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language.values import from_json, label, spell
 from benchyard.plan import Plan, Point
@@ -98,7 +98,20 @@ def _holds(test: Where | None, group: Group) -> bool:
 def varying(groups: Sequence[Group]) -> list[str]:
     places = [place(group) for group in groups]
     names = dict.fromkeys(name for values in places for name in values)
-    return [name for name in names if len({spell(values.get(name)) for values in places}) > 1]
+    columns = {name: [spell(values.get(name)) for values in places] for name in names}
+    return [name for name in names if (not site_is_told(columns) if name == "site" else len(set(columns[name])) > 1)]
+
+
+def _bound_to(axes: Collection[str], groups: Sequence[Group]) -> set[str]:
+    """The axes, and what must change with them: a site that one chooses, or the parameter that names it."""
+    bound = set(axes)
+    for name in {name for group in groups for name in group.params}:
+        pairs = {(spell(group.params[name]), group.site) for group in groups if name in group.params}
+        if "site" in axes and all(value == site for value, site in pairs):
+            bound.add(name)
+        elif name in axes and len(pairs) == len(dict(pairs)):
+            bound.add("site")
+    return bound
 
 
 def _listed(groups: Sequence[Group]) -> str:
@@ -113,12 +126,13 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
     bases = [group for group, is_base in zip(groups, chosen, strict=True) if is_base]
     if not bases:
         raise baseline.unmet()
-    index, tasks = _Index((_key(base, axes), base) for base in bases), {base.task for base in bases}
+    free = _bound_to(axes, groups)
+    index, tasks = _Index((_key(base, free), base) for base in bases), {base.task for base in bases}
     matches = []
     for group, is_base in zip(groups, chosen, strict=True):
         if is_base or not _holds(where, group) or not (group.task in tasks or "task" in axes):
             continue
-        key = _key(group, axes)
+        key = _key(group, free)
         found = (exact := index.exact(key)) or index.near(key)
         if found and _rowless(group):
             matches += [Match(_as_row(group, base), base, axes) for base in found]
@@ -209,7 +223,7 @@ def _contests(groups: Sequence[Group]) -> list[Contest]:
     names = [name for name in varying(groups) if name != groups[0].kind.by]
     variants = [name for name in names if _is_variant((group.params for group in groups), name)]
     for axes in (*((name,) for name in (*variants, *["site"] * ("site" in names))), tuple(names)):
-        parts = _split(groups, functools.partial(_key, without=axes))
+        parts = _split(groups, functools.partial(_key, without=_bound_to(axes, groups)))
         if axes and (len(axes) == len(names) or all(len(part) > 1 for part in parts)):
             return [_ranked(axes, part) for part in parts if len(part) > 1]
     return []

@@ -22,7 +22,7 @@ def title(plan: Plan, point: Point, repeat: int) -> str:
     """A run in a few words, such as `build opt=O2 #1`."""
     params = label(plan.params(point))
     task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not params else ""
-    site = f"on {point.site}" * (point.site != "local")
+    site = f"on {point.site}" * (point.site not in ("local", *point.values))
     return " ".join(filter(None, [task, params, f"#{repeat}" if repeat > 0 else "warm-up", site]))
 
 

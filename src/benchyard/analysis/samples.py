@@ -130,6 +130,19 @@ def dimensions(plan: Plan) -> list[str]:
     return list(dict.fromkeys(["task", "site", *(name for task in plan.tasks for name in task.names), *keys]))
 
 
+def site_is_told(columns: Mapping[str, Sequence[str | None]]) -> bool:
+    """Whether a column of sites would add nothing: there is one, or a parameter names it, as in `site: ${{ name }}`."""
+    sites = columns.get("site", ())
+    return len(set(sites)) < 2 or any(texts == sites for name, texts in columns.items() if name != "site")
+
+
+def passes(view: View, group: Group) -> str:
+    """Such as `4 of 5`. A point that was never tried has not failed."""
+    outcomes = () if group.passed else view.outcomes(group.point)
+    skipped = sum(1 for run in outcomes if run and run.status == "skipped")
+    return "skipped" if 0 < skipped == group.of else f"{len(group.passed)} of {group.of}"
+
+
 def narrowed(view: View, where: Where | None) -> View:
     """The points that satisfy `where`; or, if it is about the rows of a table, those that have such a row."""
     if not where:

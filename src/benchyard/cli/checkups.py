@@ -27,8 +27,8 @@ def folded(names: Iterable[str]) -> str:
 
 
 def where(site: str, hosts: Sequence[str]) -> str:
-    """Such as ` on node[1-2]`, to follow a run's name. Nothing for this machine."""
-    return f" on {folded(hosts)}" if hosts and site != "local" else ""
+    """Such as ` (node[1-2])`, to follow a run's name. Nothing for this machine."""
+    return f" ({folded(hosts)})" if hosts and site != "local" else ""
 
 
 def warnings(checkup: Checkup) -> list[str]:

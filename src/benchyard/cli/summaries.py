@@ -36,10 +36,10 @@ class Sheet:
 
 
 def label_columns(labels: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
-    """The text of each parameter in each row. The site is among them only where it differs."""
+    """The text of each parameter in each row. The site is among them only where it says something."""
     names = dict.fromkeys(name for row in labels for name in row)
     columns = {name: [spell(row.get(name)) for row in labels] for name in names}
-    return {name: texts for name, texts in columns.items() if name != "site" or len(set(texts)) > 1}
+    return {name: texts for name, texts in columns.items() if name != "site" or not samples.site_is_told(columns)}
 
 
 def point_table(
@@ -92,7 +92,7 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
         first = next(iter(line.values()))
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
         cells = [_cell(line.get(name), likes[name]) for name in units]
-        rows.append([f"{len(first.passed)} of {first.of}", *cells, doubts.in_brief(first.passed)])
+        rows.append([samples.passes(view, first), *cells, doubts.in_brief(first.passed)])
     header = ["passed", *units, *["warnings"] * any(row[-1] for row in rows)]
     return Sheet(task.name * (len(view.plan.tasks) > 1), labels, header, [row[: len(header)] for row in rows])
 

@@ -189,7 +189,7 @@ class _Request:
             raise InputError(f"no point has both {x.name} and {y.name}. Choose other metrics.", Place("--x"))
         x = dataclasses.replace(x, estimates=[across[frozenset(each.labels.items())] for each in both])
         y = dataclasses.replace(y, estimates=both)
-        free = [each for each in quantities.varying(y) if not {self._color, self._facet} & set(each.names)]
+        free = quantities.varying(y, (self._color, self._facet))
         color, facet = (quantities.axis(y, [name]) if name else None for name in (self._color, self._facet))
         # Labels are short if they tell of one parameter, so those with the fewest values become colours and panels.
         free.sort(key=lambda each: len(each.levels))

@@ -149,7 +149,12 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
             row["start"] = fewest[row.get("color"), row.get("panel")]
             row["ideal"] = 100 if quantity.unit else row["x"] / row["start"]
         if straight:
-            channel["axis"] = alt.Axis(values=sorted({row["ideal"] for row in rows} | {0.5}), format=",.3~r")
+            halves = [0.5**power for power in range(1, 2 + max(0, int(-math.log2(measure.least))))]
+            channel["axis"] = alt.Axis(values=sorted({*halves, *(row["ideal"] for row in rows)}), format=",.3~r")
+        # The interval of a ratio from few runs can be so wide that it would flatten every line. It leaves the chart.
+        top = 2 * max(max(row["ideal"], row["value"] or 0) for row in rows)
+        if any((row["high"] or 0) > top for row in rows):
+            channel["scale"].domainMax = top
         dashed = base.mark_line(color=_NEUTRAL, strokeDash=[4, 4], strokeWidth=1)
         layers.append(dashed.encode(y=alt.Y("ideal", **channel), detail="start:N"))
     if layout.color:
@@ -159,7 +164,8 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
     if layout.color and not dense and len(layout.color.levels) <= 6:
         shapes = alt.Scale(domain=layout.color.levels)  # for print in grey
         dots = dots.encode(shape=alt.Shape("color:N", title=layout.color.title, scale=shapes))
-    interval = base.mark_area(opacity=0.18) if dense else base.mark_rule(strokeWidth=1.5, color=pictures.COLOURS[0])
+    rule = base.mark_rule(strokeWidth=1.5, color=pictures.COLOURS[0], clip=ideal)
+    interval = base.mark_area(opacity=0.18, clip=ideal) if dense else rule
     layers += [interval.encode(y=low, y2="high"), base.mark_line(strokeWidth=1.8).encode(y=y), dots]
     return _assembled(layers, rows, layout.facet)
 

@@ -49,7 +49,7 @@ def _merged(quantity: Quantity, axes: Iterable[Axis | None]) -> Axis | None:
 def _given(quantity: Quantity, *names: str | None) -> tuple[list[Axis | None], list[Axis]]:
     """The axes with these names, and the others."""
     given = [axis(quantity, [name]) if name else None for name in names]
-    return given, [each for each in varying(quantity) if not set(each.names) & set(names)]
+    return given, varying(quantity, names)
 
 
 def series(quantity: Quantity, x: str | None = None, color: str | None = None, facet: str | None = None) -> Layout:

@@ -5,14 +5,14 @@ import itertools
 import math
 import re
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from benchyard.analysis.contrast import contrast
 from benchyard.analysis.estimates import RISK
 from benchyard.analysis.matching import Match
 from benchyard.analysis.output import printable
-from benchyard.analysis.samples import Group
+from benchyard.analysis.samples import Group, site_is_told
 from benchyard.analysis.summary import describe
 from benchyard.analysis.units import readable
 from benchyard.language.values import Spelled, from_json, label, read, spell
@@ -151,8 +151,8 @@ def _is_monotone(numbers: list[float]) -> bool:
     return sorted(numbers) in (numbers, numbers[::-1])
 
 
-def varying(quantity: Quantity) -> list[Axis]:
-    """The axes along which the points differ. Names that only vary together make one."""
+def varying(quantity: Quantity, placed: Collection[str | None] = ()) -> list[Axis]:
+    """The axes along which the points differ, but for those of `placed`. Names that only vary together make one."""
     found: dict[tuple[int, ...], list[str]] = {}
     for name in dict.fromkeys(name for each in quantity.estimates for name in each.labels):
         seen: dict[str | None, int] = {}
@@ -163,7 +163,11 @@ def varying(quantity: Quantity) -> list[Axis]:
     counts = [pattern for pattern, names in found.items() if _WORKERS.fullmatch(names[0])]
     if len(counts) == 2 and len(set(zip(*counts, strict=True))) <= max(counts[0]) + max(counts[1]) + 1:
         found[counts[0]] += found.pop(counts[1])
-    return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in found.values()]
+    free = [names for names in found.values() if not any(name in placed for name in names)]
+    for names in (names for names in free if "site" in names):
+        if site_is_told({name: [each.labels.get(name) for each in quantity.estimates] for name in names}):
+            names.remove("site")
+    return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in free]
 
 
 def scaling(quantity: Quantity, workers: Axis, history: History, efficiency: bool) -> Quantity:

@@ -37,10 +37,11 @@ def _subject(each: comparison.Comparison) -> str:
     return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
 
 
-def tiles(measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
+def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     """The figures of a lone point, or each metric's best mean."""
-    found = []
-    for task, some in measures.items():
+    found, chores = [], comparison.chores(view)
+    for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
+        some = [each for each in some if not (task in chores and each.name == "wall_s")]
         for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
             pick = max if quantity.better == "higher" else min
             best = pick((each for each in quantity.estimates if each.middle is not None), key=lambda e: e.middle or 0)

@@ -83,7 +83,7 @@ def report(
         **tally(view, live),
         "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
         or (findings.against(against, baseline or "the best") if asked else []),
-        "tiles": findings.tiles(featured),
+        "tiles": findings.tiles(view, featured),
         "findings": findings.warnings(view, names),
         "method": [*remarks.overall(against), *remarks.method(against), *remarks.caveats(against, everything)],
         "ratios": [parts.chart(figure) for figure in _ratios(against)],

@@ -10,7 +10,7 @@ from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, lab
 from benchyard.analysis.comparison import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
-from benchyard.analysis.samples import bound, kinds, single
+from benchyard.analysis.samples import bound, kinds, passes, single, site_is_told
 from benchyard.analysis.units import scaled
 from benchyard.errors import shorten
 from benchyard.language.values import from_json, spell
@@ -46,7 +46,7 @@ def _labels(rows: Sequence[Labels]) -> list[Column]:
     return [
         _texts(name, texts, label=True)
         for name, texts in columns.items()
-        if name not in ("task", "site") or len(set(texts)) > 1
+        if not (name == "task" and len(set(texts)) < 2) and not (name == "site" and site_is_told(columns))
     ]
 
 
@@ -63,8 +63,7 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
     groups = [group for line in lines.values() if (group := next(iter(line.values())).group)]
     passed = [[run for run in view.outcomes(group.point) if run and run.status == "passed"] for group in groups]
     columns = _labels([dict(key) for key in lines])
-    counts = [f"{len(runs)} of {group.of}" for runs, group in zip(passed, groups, strict=True)]
-    columns.append(_texts("passed", counts))
+    columns.append(_texts("passed", [passes(view, group) for group in groups]))
     for quantity in (each for each in measures if each.middles):
         cells = [line.get(quantity.name) or Estimate({}, None) for line in lines.values()]
         found = [cell.group.samples if cell.group else [] for cell in cells]

@@ -49,12 +49,12 @@ async def deploy(shell: Shell, site: Site, settings: Deploy, hosts: Sequence[str
     mark = digest("\0".join([*image, *described.values(), *settings.options]).encode())
     ready = await _where(shell, site, hosts, f"grep -qx {mark} {_MARK}")
     if ready:
-        log.info(f"{site.name}: {settings.image} is already on {_names(hosts, ready)}.")
+        log.info(f"{site.label}: {settings.image} is already on {_names(hosts, ready)}.")
     reasons: dict[str, str] = {}
     for attempt in range(settings.tries):
         if not (left := [host for host in hosts if host not in ready]):
             break
-        log.info(f"{site.name}: deploying {settings.image} on {', '.join(left)}{' again' * bool(attempt)}.")
+        log.info(f"{site.label}: deploying {settings.image} on {', '.join(left)}{' again' * bool(attempt)}.")
         installed, done = await _kadeploy(shell, [*image, *settings.options], left)
         ready |= await _where(shell, site, installed, f"echo {mark} >{_MARK}")
         reasons = {host: "ssh as root fails" if host in installed else _reason(host, done) for host in left}
@@ -65,7 +65,7 @@ async def deploy(shell: Shell, site: Site, settings: Deploy, hosts: Sequence[str
             + f" It failed on {lost}." * bool(lost)
         )
     if lost:
-        log.warning(f"{site.name}: going on without {lost}, where {settings.image} did not come up.")
+        log.warning(f"{site.label}: going on without {lost}, where {settings.image} did not come up.")
     deployed = [host for host in hosts if host in ready]
     if deployed[1:]:
         await _introduce(shell, site, deployed)
@@ -90,7 +90,9 @@ async def _introduce(shell: Shell, site: Site, hosts: Sequence[str]) -> None:
     failed |= {host: done for host, done in zip(keys, told, strict=True) if done.code != 0}
     if failed:
         why = next(iter(failed.values())).words
-        log.warning(f"{site.name}: ssh between the nodes, which MPI needs, is not set up on {', '.join(failed)}: {why}")
+        log.warning(
+            f"{site.label}: ssh between the nodes, which MPI needs, is not set up on {', '.join(failed)}: {why}"
+        )
 
 
 def _folder(site: Site) -> str | None:

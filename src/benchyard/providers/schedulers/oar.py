@@ -79,7 +79,7 @@ class Oar(Scheduler):
             raise FullError(f"waiting until {site.start}, as OAR reserves nothing in advance for a best-effort job")
         if booking.searches(site) or request.most_nodes > request.nodes:
             return await self._book(shell, self._bounded(submission), clock, date)
-        log.info(f"{site.name}: reserving for {site.start}." if date else f"{site.name}: {site.start} has passed.")
+        log.info(f"{site.label}: reserving for {site.start}." if date else f"{site.name}: {site.start} has passed.")
         return await self._oarsub(shell, submission, site.start if date else None)
 
     async def _book(self, shell: Shell, submission: Submission, clock: Clock, date: int | None) -> list[str]:
@@ -105,7 +105,7 @@ class Oar(Scheduler):
                 else:
                     raise
             else:
-                log.info(f"{site.name}: taking {chosen.nodes} of {len(planning)} nodes, from {when or 'now'}.")
+                log.info(f"{site.label}: taking {chosen.nodes} of {len(planning)} nodes, from {when or 'now'}.")
                 return ids
         raise FullError(f"OAR refused {_MOST_TRIES} slots that looked free. {refusal}")
 
@@ -130,7 +130,7 @@ class Oar(Scheduler):
         if name not in wishes or name in self._lacking:
             return False
         self._lacking.add(name)
-        log.warning(f"{self.site.name}: OAR has no property {name} here, so hosts are chosen without regard to it.")
+        log.warning(f"{self.site.label}: OAR has no property {name} here, so hosts are chosen without regard to it.")
         return True
 
     async def _blame(self, shell: Shell, request: Request, error: TooBigError) -> TooBigError | RejectedError:
