@@ -37,7 +37,7 @@ class Aim:
 
     def is_at_work(self):
         """Whether some run's command is."""
-        return any(processes.lives(process.pid) for _, process in self.trial.under_way(self.table))
+        return processes.lives(self.process.pid) or bool(self.trial.under_way(self.trial.site.processes()))
 
     def agents(self):
         """The run's worker, its agent, and in a job the foreman."""
@@ -59,7 +59,7 @@ def _soon(condition, limit_s):
 
 
 def _kill(aim, pids):
-    struck = processes.lives(aim.process.pid) and processes.send(pids, signal.SIGKILL)
+    struck = aim.is_at_work() and processes.send(pids, signal.SIGKILL)
     return struck and _soon(lambda: not any(map(processes.lives, pids)), 30)
 
 
@@ -125,9 +125,12 @@ def lose_host(aim):
 
 
 def crash_host(aim):
-    site, at_work = aim.trial.site, processes.lives(aim.process.pid)
+    site, at_work = aim.trial.site, aim.is_at_work()
     with aim.costing(aim.host, site.hindsight_s), site.crashed(aim.host, aim.process) as dead:
-        _stay_away(aim) if aim.trial.rng.random() < 0.25 else time.sleep(aim.span_s(0, 5))
+        if aim.trial.rng.random() < 0.25:
+            _stay_away(aim)
+        else:
+            time.sleep(aim.span_s(0, 5))
     return dead and at_work
 
 

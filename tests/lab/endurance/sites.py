@@ -25,6 +25,10 @@ class Way:
     pairs: int = 0
 
 
+# These are so short that they are ordered ahead.
+_SHORT = Way("short runs", runs=300, sleep_s=(0.1, 0.1))
+
+
 def small_disk(path):
     """In the private mount namespace that each site's process has."""
     path.mkdir(parents=True)
@@ -71,7 +75,11 @@ class Local(Site):
         self.root = small_disk(bench.folder / "small")
         undo.callback(subprocess.run, ["umount", "-l", self.root])
         self.keys = {"provider": "local", "slots": 3}
-        self.ways = [Way("in place", sleep_s=(1, 5)), Way("with a root", {"root": str(self.root)}, sleep_s=(1, 5))]
+        self.ways = [
+            Way("in place", sleep_s=(1, 5)),
+            Way("with a root", {"root": str(self.root)}, sleep_s=(1, 5)),
+            _SHORT,
+        ]
 
     def disks(self):
         return [self.root]
@@ -79,7 +87,7 @@ class Local(Site):
 
 class Ssh(Site):
     provider, root, has_hosts = "ssh", "/small", True
-    ways = (Way("a slot each", runs=40, pairs=4), Way("two slots each", {"slots": 2}, 60, (4, 12)))
+    ways = (Way("a slot each", runs=40, pairs=4), Way("two slots each", {"slots": 2}, 60, (4, 12)), _SHORT)
 
     def __init__(self, bench, undo):
         if not _is_up("hosts.sh"):
