@@ -8,6 +8,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from collections import Counter
 from pathlib import Path
@@ -107,6 +108,19 @@ def test_a_new_controller_adopts_a_run_that_is_under_way(bench):
     Path("go").touch()
     second.communicate(timeout=20)
     assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
+
+
+def test_one_failed_connection_does_not_cost_the_run_that_is_to_be_adopted(bench):
+    python = bench.write(f'#!/bin/sh\nrm hiccup 2>/dev/null && exit 1; exec {sys.executable} "$@"', "python")
+    python.chmod(0o700)
+    bench.write(f"local: {{python: {python}}}", "../config/benchyard/sites.yaml")
+    bench.write("{repeat: 3, run: 'echo begin ${{ run.repeat }} >>log; until [ -e go ]; do sleep 0.05; done'}")
+    controller = bench.start("run")
+    wait_for(bench.lines)
+    controller.kill()
+    controller.communicate()
+    Path("hiccup").touch()
+    assert set(finish(bench).values()) == {1} and not Path("hiccup").exists()
 
 
 def test_work_that_finished_with_no_controller_is_collected(bench):

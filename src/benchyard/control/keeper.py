@@ -170,7 +170,9 @@ class Keeper:
     async def _wait_after(self, error: SiteError, pause_s: float) -> bool:
         """Returns whether to connect again."""
         last_try = self.session.closing or not self.site
-        just_dropped, was_up = self.away_since is None and self.size is not None, self.size is not None
+        was_up = self.size is not None
+        # One bad connection to a host that has an earlier controller's work must not stop the campaign, and that work.
+        just_dropped = self.away_since is None and (was_up or bool(self.lease and not last_try))
         self.away_since = self.away_since or time.monotonic()
         if isinstance(error, DroppedError) and just_dropped and not self.retired:
             return True  # not worth a word, unless the next try fails too
