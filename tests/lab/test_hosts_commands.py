@@ -6,6 +6,7 @@ import signal
 
 import pytest
 from bench import wait_for
+from labs import endure
 
 import benchyard
 
@@ -142,3 +143,7 @@ def test_a_program_is_sent_run_and_its_output_fetched(bench, lab):
         assert all(reply.ok for reply in hosts.run("./app --rank ${{ host.rank }}"))
         hosts.get("out")
     assert [bench.lines(f"node{n}/out/said") for n in (1, 2, 3)] == [["node1 --rank 0"], ["node2 --rank 1"], []]
+
+
+def test_the_invariants_hold_under_faults(lab):
+    endure("ssh", "crash-host", "cut-host", "fill-host-disk", "kill-worker")

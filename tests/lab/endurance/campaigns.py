@@ -62,6 +62,7 @@ def _aim(trial, brief):
     """At a run that is at work. None once the campaign is over."""
     time.sleep(trial.rng.uniform(0, 0.5 if brief else 3))
     while not trial.is_over():
+        trial.reap_orphans()
         table = trial.site.processes()
         if under_way := trial.under_way(table):
             return Aim(trial, *trial.rng.choice(under_way), table, brief)

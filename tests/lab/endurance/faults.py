@@ -8,8 +8,6 @@ import signal
 import time
 from dataclasses import dataclass
 
-from bench import wait_for
-
 from endurance import dials, processes
 from endurance.trial import Excuse, Start, Trial
 
@@ -53,9 +51,11 @@ class Aim:
 
 
 def _soon(condition, limit_s):
-    with contextlib.suppress(AssertionError):
-        return bool(wait_for(condition, limit_s))
-    return False
+    """Asks seldom, to leave the CPU to the campaigns."""
+    deadline, pause_s = time.monotonic() + limit_s, 0.05
+    while not (holds := condition()) and time.monotonic() < deadline:
+        time.sleep(pause_s := min(2 * pause_s, limit_s / 30))
+    return bool(holds)
 
 
 def _kill(aim, pids):

@@ -121,6 +121,13 @@ class Trial:
             raise BrokenError(f"the campaign is stuck: no run has begun or ended for {STUCK_AFTER_S} s")
         return status == 0
 
+    def reap_orphans(self):
+        with contextlib.suppress(ChildProcessError):
+            while (dead := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and (
+                dead.si_pid != self.controller.pid
+            ):
+                os.waitpid(dead.si_pid, 0)
+
     def finish(self):
         """Where a host was away at the end, the manual asks for one more `run`."""
         (self.site.seen / "hurry").touch()
@@ -174,8 +181,5 @@ class Trial:
             self.controller.wait()
         self.site.clear()
         processes.send([pid for pid, each in self.site.processes().items() if each.is_of_campaign], signal.SIGKILL)
-        with contextlib.suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:  # the orphans that came to us
-                pass
         for path in (self.bench.results, *(path for disk in self.site.disks() for path in disk.iterdir())):
             shutil.rmtree(path, ignore_errors=True)
