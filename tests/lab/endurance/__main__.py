@@ -3,6 +3,7 @@
 import argparse
 import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ LAB = Path(os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab"))
 
 def _in_own_lab(name, count, options):
     """Sites that run side by side each have a lab, since a fault in one would strike the others."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("LAB_TOOLS", str(LAB / "tools"))
     os.environ["LAB_DIR"] = str(LAB / name if options.sites[1:] else LAB)
     return endure(name, options.seed, count, options.kinds, options.brief, LAB / "evidence")
@@ -47,6 +49,7 @@ def main():
     counts = options.faults if options.faults[1:] else options.faults * len(options.sites)
     if len(counts) != len(options.sites):
         parser.error("give --faults one number, or one for each site")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # each site's process heals its lab, and then reports
     with multiprocessing.get_context("fork").Pool(len(counts), maxtasksperchild=1) as pool:
         work = [(*each, options) for each in zip(options.sites, counts, strict=True)]
         tallies = dict(zip(options.sites, pool.starmap(_in_own_lab, work, chunksize=1), strict=True))

@@ -87,14 +87,14 @@ def _strike(trial, kinds, deck, tally, count, brief):
 
 
 def endure(name, seed, count, only, brief, evidence):
-    """Gives up after three campaigns in a row in which nothing struck."""
+    """Gives up after three campaigns in a row in which nothing struck. After Ctrl-C, those that were checked count."""
     tally, fruitless = Tally(), 0
-    with opened(name) as site:
+    with contextlib.suppress(KeyboardInterrupt), opened(name) as site:
         kinds, rng = kinds_for(site), random.Random(f"{seed} {name}")
         chosen = [kind for kind in kinds if not only or kind in only]
         assert chosen, f"the kinds of fault on {name} are {', '.join(kinds)}"
         deck, ways = _deck(chosen, rng), itertools.cycle(rng.sample(site.ways, len(site.ways)))
-        while (before := tally.struck.total()) < count:
+        while (before := tally.struck.copy()).total() < count:
             assert fruitless < 3, f"no fault strikes on {name}"
             tally.campaigns += 1
             way, label, outcome = next(ways), f"{name}-{seed}-{tally.campaigns}", "all held"
@@ -105,8 +105,11 @@ def endure(name, seed, count, only, brief, evidence):
             except BrokenError as error:
                 trial.keep_evidence(evidence / label)
                 tally.broken.append(outcome := f"{error}. See {evidence / label}")
+            except KeyboardInterrupt:
+                tally.struck, tally.campaigns = before, tally.campaigns - 1
+                raise
             finally:
                 trial.clear_away()
-            fruitless = 0 if tally.struck.total() > before else fruitless + 1
+            fruitless = 0 if tally.struck.total() > before.total() else fruitless + 1
             print(f"{label} ({way.name}), {tally.struck.total()} faults so far: {outcome}", file=sys.stderr, flush=True)
     return tally
