@@ -45,7 +45,7 @@ def jobs():
     return {row["job_id"]: row for row in read("job")}
 
 
-def diary(kind):
+def journal(kind):
     lines = Path("out/replay.jsonl").read_text().split("\n")[:-1] if os.path.exists("out/replay.jsonl") else []
     return [entry for entry in map(json.loads, lines) if entry["is"] == kind]
 
@@ -71,7 +71,7 @@ def test_jobs_run_with_their_sizes_and_the_logs_have_their_true_times(farm, monk
     )  # fmt: skip
     done = invoke(*REPLAY, *SHAPE, "--compare", "fifo", status=1)
     assert "t.csv:3: job long is refused: bsub: RUNLIMIT" in done.stderr and "3 done, 1 refused" in done.stderr
-    rows, epoch = jobs(), diary("wound")[0]["epoch"]
+    rows, epoch = jobs(), journal("started")[0]["epoch"]
     assert (rows["long"]["status"], rows["long"]["start_time"], rows["long"]["trace_line"]) == ("refused", "", "3")
     real = {job.id: job for job in farm.lsf.jobs()}
     for name, arrival, size, minutes in (("'=wide $(x)", 1000, 6, 2), ("after", 1020, 4, 3), ("nil", 1020, 1, 1)):
@@ -188,7 +188,7 @@ def test_after_kill_9_the_same_command_neither_doubles_nor_loses_a_job(farm, mon
     wrap(farm, monkeypatch, "bsub", f'case $2 in *-2-0) {hang};; esac; $real "$@"; case $2 in *-1-0) {hang};; esac')
     trace("a,1,0,5", "b,1,0,5", "c,1,0,5")
     process = farm.bench.start(*REPLAY)
-    wait_for(lambda: len(diary("meant")) == 3 and diary("taken") and len(farm.lsf.jobs("DONE")) == 2)
+    wait_for(lambda: len(journal("submitting")) == 3 and journal("submitted") and len(farm.lsf.jobs("DONE")) == 2)
     assert "is being replayed by process" in farm.bench.cli(*REPLAY, status=3).stderr
     process.kill()
     finish(process, -9)
@@ -197,7 +197,7 @@ def test_after_kill_9_the_same_command_neither_doubles_nor_loses_a_job(farm, mon
     (farm.shared / "sound").touch()
     with open("out/replay.jsonl", "a") as file:
         file.write('{"is":"tak')
-    resumed_s = (time.time() - diary("wound")[0]["epoch"]) * 100
+    resumed_s = (time.time() - journal("started")[0]["epoch"]) * 100
     invoke(*REPLAY)
     assert [float(jobs()[name]["end_time"]) < resumed_s for name in "abc"] == [True, True, False]
     assert sorted(job.name[-3:] for job in farm.lsf.jobs()) == ["0-0", "1-0", "2-0"]
@@ -209,7 +209,7 @@ def test_after_kill_9_the_same_command_neither_doubles_nor_loses_a_job(farm, mon
 def test_cancel_leaves_nothing_in_the_queue(farm, how):
     trace(f"a,8,0,{HOUR}", f"b,8,0,{HOUR}", f"later,1,{HOUR},5")
     process = farm.bench.start(*REPLAY)
-    wait_for(lambda: len(diary("taken")) == 2)
+    wait_for(lambda: len(journal("submitted")) == 2)
     wait_for(lambda: has_started("0-0") or has_started("1-0"))
     if how == "killed":
         process.kill()
@@ -232,8 +232,8 @@ def test_ctrl_c_empties_the_queue_and_the_replay_goes_on_where_its_clock_stood(f
         process.send_signal(signal.SIGINT)
         finish(process, 130)
         assert not farm.queue()
-    first, second = diary("over")
-    assert diary("wound")[1]["time_s"] == diary("halting")[0]["time_s"] >= first["end_s"] < second["start_s"]
+    first, second = journal("over")
+    assert journal("started")[1]["time_s"] == journal("halting")[0]["time_s"] >= first["end_s"] < second["start_s"]
     asked_s = float(farm.lsf.calls("bsub")[1][-1].split()[-1]) * 100
     assert asked_s == pytest.approx(HOUR - (first["end_s"] - first["start_s"]), abs=0.01)
     assert jobs()["a"]["preempt"] == "1"
@@ -243,7 +243,7 @@ def test_ctrl_c_empties_the_queue_and_the_replay_goes_on_where_its_clock_stood(f
 def test_a_job_that_is_killed_is_reported_and_a_dropped_link_is_made_again(farm):
     trace(f"a,2,0,{HOUR}")
     process = farm.bench.start(*REPLAY)
-    wait_for(lambda: diary("taken") and has_started("0-0"))
+    wait_for(lambda: journal("submitted") and has_started("0-0"))
     for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
         os.kill(int(pid), signal.SIGKILL)
     farm.lsf.preempt(farm.lsf.jobs()[0].id)

@@ -13,8 +13,6 @@ from benchyard.analysis.samples import Group, Where
 from benchyard.analysis.units import counted
 from benchyard.errors import InputError, Place, shorten, unknown
 
-__all__ = ["Comparison", "answer", "chores", "compare", "geometric_mean"]
-
 _MOST_SENTENCES = 3
 _MOST_NAMED = 2
 _MANY_POINTS = 100

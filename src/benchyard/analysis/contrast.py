@@ -1,6 +1,5 @@
 """One point's metric against another's: the figures, the verdict, and both in words."""
 
-import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from typing import Literal
 
 from benchyard.analysis import estimates
 from benchyard.analysis.matching import Match
-from benchyard.analysis.rows import Row
+from benchyard.analysis.rows import Row, snapshot_of
 from benchyard.analysis.samples import Group, Sample, mean
 from benchyard.analysis.units import counted, readable
 from benchyard.store.history import History
@@ -253,17 +252,12 @@ def _bound(group: Group) -> int:
     return {"≥": 1, "≤": -1, "": 0}[group.bound]
 
 
-def sitting(history: History, sample: Sample) -> int:
-    """Which call of `run` made this run."""
-    return bisect.bisect(history.opened_at, history.of(sample.run.id).ordered_at)
-
-
 def _pairs(group: Group, base: Group, history: History) -> list[tuple[Sample, Sample]]:
     """The runs of the rounds that both were in; none where all runs taken apart say more. Sites share no rounds."""
     short, long = sorted((group.values, base.values), key=len)
     if group.site != base.site or len(short) < 2:
         return []
-    ours, theirs = ({(sitting(history, s), s.repeat): s for s in side.samples} for side in (group, base))
+    ours, theirs = ({(snapshot_of(history, s.run.id), s.repeat): s for s in side.samples} for side in (group, base))
     pairs = [(sample, theirs[key]) for key, sample in ours.items() if key in theirs]
     if len(pairs) < max(2, len(short) / 2):
         return []

@@ -9,9 +9,9 @@ from statistics import NormalDist, fmean, median
 from typing import Literal, NamedTuple
 
 from benchyard.analysis import estimates, samples
-from benchyard.analysis.contrast import factor, sitting, word
+from benchyard.analysis.contrast import factor, word
 from benchyard.analysis.matching import named, varying
-from benchyard.analysis.rows import View
+from benchyard.analysis.rows import View, snapshot_of
 from benchyard.analysis.samples import Group, Sample
 from benchyard.analysis.units import counted
 from benchyard.errors import shorten
@@ -57,11 +57,12 @@ def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
     series, points = [], [point for point in view.points if repeated[point.policy]]
     for group in samples.groups(dataclasses.replace(view, points=points), [metric]):
         if len(group.samples) > 1 and min(group.values) > 0:
-            sittings, turn = defaultdict(list), -1 if group.kind.better == "higher" else 1
+            by_snapshot, turn = defaultdict(list), -1 if group.kind.better == "higher" else 1
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
                 if metric not in sample.run.bounds:
-                    sittings[sitting(view.history, sample)].append(_Run(turn * math.log(sample.value), sample))
-            series += [_Series(group, runs) for runs in sittings.values()]
+                    run = _Run(turn * math.log(sample.value), sample)
+                    by_snapshot[snapshot_of(view.history, sample.run.id)].append(run)
+            series += [_Series(group, runs) for runs in by_snapshot.values()]
     doctor = _Doctor(view, metric, series)
     return [*doctor.hosts(), *doctor.first_runs(), *doctor.outliers(), *doctor.drift()]
 

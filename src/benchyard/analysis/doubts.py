@@ -39,8 +39,9 @@ def power_source(run: Ended) -> str | None:
     return next((s for s in POWER_SOURCES if mean is not None and run.metrics.get(f"{s}_power_w_mean") == mean), None)
 
 
-def notes(view: View, power: bool = False) -> list[str]:
-    """A line for each kind of warning among the passed runs; with `power`, one for its source too."""
+def notes(view: View, metrics: Iterable[str]) -> list[str]:
+    """A line for each kind of warning among the passed runs; and for the source of power, if `metrics` have it."""
+    power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
     counts, examples, sources = Counter[str](), dict[str, str](), dict[str | None, None]()
     points = view.points if power or any(run.last and run.last.warnings for run in view.history.runs.values()) else ()
     for run in (run for point in points for run in view.outcomes(point) if run and run.status == "passed"):

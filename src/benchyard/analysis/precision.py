@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from benchyard.analysis import samples
-from benchyard.analysis.rows import View
+from benchyard.analysis.rows import View, title
 from benchyard.analysis.summary import describe
 from benchyard.analysis.units import counted
-from benchyard.language.values import label
 from benchyard.plan import Adaptive, Point
 
 _FEW = 10  # values, at which an interval must be half as wide as the goal allows
@@ -86,8 +85,7 @@ def notes(view: View) -> list[str]:
         groups = _groups(view, point, len(ids), goal)
         share, worst = max(((reached(group.values), group) for group in groups), key=lambda pair: pair[0])
         if share > goal.precision:
-            task = worst.task * (len(plan.tasks) > 1 or not worst.params)
-            name = " ".join(filter(None, [task, label(worst.params), f"on {point.site}" * (point.site != "local")]))
+            name = title(plan, point, params=worst.params)
             short.append((share / goal.precision, f"  {name}: {_shortfall(worst, share, goal)}"))
     if not short:
         return []

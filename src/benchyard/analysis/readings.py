@@ -50,7 +50,7 @@ def flagperf(view: View) -> bytes:
         raise InputError("no run has passed, so there is nothing to write.")
     (point, _, _), run = passed[-1]
     if len({id(each[0][0]) for each in passed}) > 1:
-        example = title(view.plan, point, 1).removesuffix(" #1")
+        example = title(view.plan, point)
         raise InputError(f"FlagPerf's file holds one case. Choose one point, such as {example}, with --where.")
     folder = view.path / run.dir if run.dir else None
     recorded = series.read(folder) if folder else []

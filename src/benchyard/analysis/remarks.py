@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from benchyard.analysis.comparison import geometric_mean
-from benchyard.analysis.contrast import Comparison, factor, sitting, word
+from benchyard.analysis.contrast import Comparison, factor, word
 from benchyard.analysis.diagnosis import diagnose
 from benchyard.analysis.matching import place
-from benchyard.analysis.rows import View
+from benchyard.analysis.rows import View, snapshot_of
 from benchyard.analysis.samples import Group, kinds
 from benchyard.analysis.units import counted
 from benchyard.errors import InputError, Place, shorten
@@ -112,17 +112,17 @@ def _some(values: Iterable[Any]) -> str:
 
 
 def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any]]:
-    found, history, sittings = defaultdict[str, set[Any]](set), view.history, set()
+    found, history, snapshots = defaultdict[str, set[Any]](set), view.history, set()
     for group in groups:
         found["site"].add(group.site)
         for sample in group.samples:
             found["hosts"].update(sample.run.hosts)
             found["image"].update([shorten(sample.run.image, 40)] if sample.run.image else ())
-            sittings.add(sitting(history, sample))
+            snapshots.add(snapshot_of(history, sample.run.id))
     for facts in (history.hosts.get(host, {}) for host in found["hosts"]):
         for name in (name for name in _HOST_FACTS if facts.get(name)):
             found[name].update(facts[name] if isinstance(facts[name], list) else [facts[name]])
-    for opened in (history.snapshots[number - 1] for number in sittings):
+    for opened in (history.snapshots[at] for at in snapshots):
         found["benchyard"].add(opened.version)
         if opened.git_commit:
             found["commit"].add(opened.git_commit[:12] + " with changes" * bool(opened.git_dirty))

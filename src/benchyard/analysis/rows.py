@@ -1,6 +1,7 @@
 """The current runs of a results folder, as the rows that users get."""
 
-from collections.abc import Iterator, Sequence
+import bisect
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,12 +19,19 @@ def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def title(plan: Plan, point: Point, repeat: int) -> str:
-    """A run in a few words, such as `build opt=O2 #1`."""
-    params = label(plan.params(point))
-    task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not params else ""
-    site = f"on {point.site}" * (point.site not in ("local", *point.values))
-    return " ".join(filter(None, [task, params, f"#{repeat}" if repeat > 0 else "warm-up", site]))
+def title(plan: Plan, point: Point, repeat: int | None = None, params: Mapping[str, Any] | None = None) -> str:
+    """A run in a few words, such as `build opt=O2 #1`; or, with no `repeat`, a point. `params` replace its own."""
+    values = label(plan.params(point) if params is None else params)
+    task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not values else ""
+    number = "" if repeat is None else f"#{repeat}" if repeat > 0 else "warm-up"
+    return " ".join(
+        filter(None, [task, values, number, f"on {point.site}" * (point.site not in ("local", *point.values))])
+    )
+
+
+def snapshot_of(history: History, run_id: str) -> int:
+    """Which call of `run` made this run, as a position in `history.snapshots`."""
+    return max(0, bisect.bisect(history.opened_at, history.of(run_id).ordered_at) - 1)
 
 
 @dataclass(frozen=True)

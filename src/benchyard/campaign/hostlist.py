@@ -32,6 +32,11 @@ def expand(patterns: Iterable[str]) -> list[str]:
     return hosts
 
 
+def natural(host: str) -> list[str]:
+    """A key that sorts node2 before node10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
+
+
 def _size(ranges: str) -> int:
     spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)
     return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)

@@ -13,9 +13,9 @@ from benchyard.cli.workloads import cpus_option, gpus_option, protect, read_trac
 from benchyard.errors import InputError, Place
 
 if TYPE_CHECKING:
-    from benchyard.traces.replay.gap import Rival
+    from benchyard.traces.replay.gap import Prediction
     from benchyard.traces.replay.outcome import Outcome
-    from benchyard.traces.replay.session import Order
+    from benchyard.traces.replay.session import Settings
 
 
 @click.command()
@@ -43,45 +43,47 @@ def replay(
     names = gap.names(compare)
     if any(Path(name).resolve() in (output.resolve(), output.resolve() / "job.csv") for name in names):
         raise InputError("that is the replay itself. Keep a simulation in a folder of its own.", Place("--compare"))
-    order = _order(trace_file, output, **options) if trace_file and not cancel else None
-    rivals = [gap.Rival(name, order.trace.jobs) for name in names] if order else []
-    with session.opened(output, create=bool(order), take_over=cancel) as diary:
-        was_finished = diary.is_finished
-        if order:
-            session.play(diary, order)
+    settings = _settings(trace_file, output, **options) if trace_file and not cancel else None
+    predictions = [gap.Prediction(name, settings.trace.jobs) for name in names] if settings else []
+    with session.opened(output, create=bool(settings), take_over=cancel) as journal:
+        was_finished = journal.is_finished
+        if settings:
+            session.play(journal, settings)
         elif cancel:
-            session.cancel(diary)
-        if not diary.begun or diary.clock:
+            session.cancel(journal)
+        if not journal.begun or journal.clock:
             raise InputError(f"the replay in {output} is unfinished. Resume it with its TRACE and --site, or --cancel.")
-        outcome = Outcome(diary)
+        outcome = Outcome(journal)
         outcome.write(tick)
         if not was_finished:
             (output / gap.NAME).unlink(missing_ok=True)
         if compare:
-            _compare(outcome, rivals or [gap.Rival(name, diary.begun.jobs) for name in names], output)
-    _close(outcome, output, diary.is_finished)
+            _compare(outcome, predictions or [gap.Prediction(name, journal.begun.jobs) for name in names], output)
+    _close(outcome, output, journal.is_finished)
     if cancel:
         return 0
-    return 130 if order and not diary.is_finished else int(any(each != "done" for each in outcome.statuses.values()))
+    return (
+        130 if settings and not journal.is_finished else int(any(each != "done" for each in outcome.statuses.values()))
+    )
 
 
-def _order(file: Path, output: Path, site: str | None, **options: Any) -> "Order":
+def _settings(file: Path, output: Path, site: str | None, **options: Any) -> "Settings":
     from benchyard.api import sites
-    from benchyard.traces.replay import diary, gap, session
+    from benchyard.traces.replay import gap, journal, session
 
     if site is None:
         raise InputError("name the Slurm, OAR or LSF site to play the trace on.", Place("--site"))
-    protect([file], [output], diary.NAME, gap.NAME)
+    protect([file], [output], journal.NAME, gap.NAME)
     chosen = sites.only(sites.choose(site), site, f"--site {site}:")
     session.check_site(chosen)
     trace = read_trace(file, only_cpus=options["cpus_per_node"] and not options["gpus_per_node"])
-    return session.Order(trace, chosen, **options)
+    return session.Settings(trace, chosen, **options)
 
 
-def _compare(outcome: "Outcome", rivals: Sequence["Rival"], output: Path) -> None:
+def _compare(outcome: "Outcome", predictions: Sequence["Prediction"], output: Path) -> None:
     from benchyard.traces.replay import gap
 
-    compared = [(rival.name, rival.pairs(outcome)) for rival in rivals]
+    compared = [(prediction.name, prediction.pairs(outcome)) for prediction in predictions]
     deliver(gap.to_csv(compared), str(output / gap.NAME))
     rows = [gap.figures(name, pairs) for name, pairs in compared if pairs]
     if not rows:

@@ -112,7 +112,7 @@ def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
     columns = {name for sheet in sheets for name in sheet.header}
     found = [note for marks, note in _NOTES.items() if signs.intersection(marks)]
     found += precision.notes(view)
-    return found + doubts.notes(view, power=any(name.startswith(("power_w", "energy_j")) for name in columns))
+    return found + doubts.notes(view, columns)
 
 
 def summary_text(view: View, *, fit: int | None = None, brief: bool = False) -> str:

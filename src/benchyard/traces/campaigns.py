@@ -1,6 +1,5 @@
 """A campaign's results as a workload: a trace, or the cluster logs with what the monitors saw."""
 
-import bisect
 import logging
 import math
 import os
@@ -11,8 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchyard.analysis import series
-from benchyard.analysis.rows import View
+from benchyard.analysis.rows import View, snapshot_of
 from benchyard.analysis.units import counted
+from benchyard.campaign.hostlist import natural
 from benchyard.errors import InputError, Place
 from benchyard.language.values import label
 from benchyard.plan import Point
@@ -90,7 +90,7 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
             if each.name in _OF_HOSTS or each.name in _OF_GPUS:
                 changes[host] += _changes(each, number, run)
         cores |= {host: count for host, count in counts.items() if count}
-    hosts = sorted({host for run in runs for host in run.outcome.hosts}, key=observed.by_name)
+    hosts = sorted({host for run in runs for host in run.outcome.hosts}, key=natural)
     facts = {host: view.history.hosts.get(host, {}) for host in hosts}
     gpus = {host: _gpu_ids(facts[host], changes[host]) for host in hosts}
     for run, watched in zip(runs, watched_gpus, strict=True):
@@ -133,7 +133,7 @@ def _runs(view: View) -> list[_Run]:
         for need in (need for need in point.needs if need not in needs_end):
             lasts = (history.of(each).last for each in plan.needed_ids(plan.needs[need]))
             needs_end[need] = max((ours(last, last.ended) for last in lasts if last and last.ended), default=0)
-        called = history.snapshots[max(0, bisect.bisect_right(history.opened_at, history.of(run_id).ordered_at) - 1)]
+        called = history.snapshots[snapshot_of(history, run_id)]
         start = ours(outcome, outcome.started)
         ready = min(start, max([called.time, *(needs_end[need] for need in point.needs)]))
         demand = plan.policies[point.policy].demand
@@ -195,7 +195,7 @@ def _changes(watched: series.Series, number: int, run: _Run) -> Iterator[_Change
 def _gpu_ids(facts: dict[str, Any], changes: Sequence[_Change]) -> list[str]:
     seen = {change.device for change in changes if change.device and change.name in _OF_GPUS}
     listed = list(map(str, facts.get("gpus", ())))
-    return listed if seen <= set(listed) else sorted(seen | set(filter(str.isdigit, listed)), key=observed.by_name)
+    return listed if seen <= set(listed) else sorted(seen | set(filter(str.isdigit, listed)), key=natural)
 
 
 def _gpu_memory_gb(runs: Sequence[_Run], host: str) -> float | None:

@@ -1,7 +1,6 @@
 """Charts of simulations. Each is drawn from a bounded number of marks, however long the trace."""
 
 import itertools
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,8 @@ import altair as alt
 import numpy as np
 from numpy.typing import NDArray
 
+from benchyard.analysis.charts.drawing import inline
+from benchyard.analysis.charts.scales import log_ticks
 from benchyard.analysis.pictures import COLOURS
 from benchyard.traces.model import NOUNS
 from benchyard.traces.simulator.outcome import MOST_STRETCHES_KEPT, Outcome
@@ -34,11 +35,6 @@ def draw(outcomes: Outcomes) -> dict[str, Any]:
 
 def _first(outcomes: Outcomes) -> Outcome:
     return next(iter(outcomes.values()))
-
-
-def _data(rows: list[dict[str, Any]]) -> Any:
-    # Altair would check and copy every row of a list. It leaves text alone.
-    return {"values": json.dumps(rows), "format": {"type": "json"}}
 
 
 def _unit(length_s: float) -> tuple[int, str]:
@@ -72,11 +68,10 @@ def _completion(outcomes: Outcomes) -> Any:
         steps = [(values[0], 0), *((values[at], (at + 1) / len(values)) for at in picks), (longest, 1)]
         rows += [{"policy": name, "s": max(float(time), least), "share": float(share)} for time, share in steps]
     scale = alt.Scale(type="log", domain=[least / 1.1, max(longest, least) * 1.1], nice=False)
-    marks = (1, 2, 5) if longest < 1000 * least else (1,)
-    ticks = [mark * 10.0**power for power in range(-6, 14) for mark in marks if least <= mark * 10.0**power <= longest]
+    ticks = [tick for tick in log_ticks(least, max(longest, least)) if least <= tick <= longest]
     axis = alt.Axis(values=ticks, format=",~r") if len(ticks) > 1 else alt.Axis()
     return (
-        alt.Chart(_data(rows), title="Completion times", width=560, height=320)
+        alt.Chart(inline(rows), title="Completion times", width=560, height=320)
         .mark_line(interpolate="step-after", strokeWidth=2)
         .encode(
             alt.X("s:Q", title="seconds from arrival to end", scale=scale, axis=axis),
@@ -112,7 +107,7 @@ def _utilization(outcomes: Outcomes) -> Any:
     )
     scale = alt.Scale(domain=[0, max(1, *(row["used"] for row in rows))], nice=False)
     return (
-        alt.Chart(_data(rows), title=title, width=_WIDTH, height=90 if len(outcomes) > 1 else 240)
+        alt.Chart(inline(rows), title=title, width=_WIDTH, height=90 if len(outcomes) > 1 else 240)
         .mark_area(interpolate="step-after", opacity=0.85)
         .encode(
             _time_axis("t", length),
@@ -140,7 +135,7 @@ def _demand(outcome: Outcome) -> Any:
         times = (edges / _unit(length)[0]).tolist()
         rows += [{"size": names[-1], "rank": rank, "t": t, "used": n} for t, n in zip(times, used, strict=True)]
     areas = (
-        alt.Chart(_data(rows))
+        alt.Chart(inline(rows))
         .mark_area(interpolate="step-after")
         .encode(
             _time_axis("t", length),
@@ -149,7 +144,7 @@ def _demand(outcome: Outcome) -> Any:
             alt.Order("rank:Q"),
         )
     )
-    limit = alt.Chart(_data([{"used": outcome.cluster.capacity}])).mark_rule(strokeDash=[6, 4], color=COLOURS[5])
+    limit = alt.Chart(inline([{"used": outcome.cluster.capacity}])).mark_rule(strokeDash=[6, 4], color=COLOURS[5])
     title = alt.Title("Demand", subtitle="What jobs would hold if none had to wait. The dashed line is the cluster.")
     return alt.layer(areas, limit.encode(y="used:Q"), title=title).properties(width=_WIDTH, height=260)
 
@@ -201,7 +196,7 @@ def _gantt(outcomes: Outcomes) -> Any:
     title = alt.Title("Schedule", subtitle=" ".join(notes))
     opacity = 0.6 if any(outcome.placement == "pack" for outcome in outcomes.values()) else 0.9
     return (
-        alt.Chart(_data(rows), title=title, width=_WIDTH, height=height)
+        alt.Chart(inline(rows), title=title, width=_WIDTH, height=height)
         .mark_rect(stroke="white", opacity=opacity)
         .encode(
             _time_axis("from", length),

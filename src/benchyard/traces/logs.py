@@ -11,8 +11,8 @@ from typing import Self, TextIO
 
 from benchyard.errors import InputError, Place
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.model import SECOND, Job
-from benchyard.traces.tables import spell, text_cell
+from benchyard.traces.model import SECOND, Job, micros
+from benchyard.traces.tables import decimal, text_cell
 from benchyard.traces.usage import Reading, Usage, Where
 
 FILES = ("cluster.csv", "job.csv", "cpu.csv", "gpu.csv", "memory.csv", "network.csv")
@@ -24,8 +24,8 @@ JOB_HEADER = "job_id,num_gpu,submit_time,start_time,end_time,original_duration,a
 MAX_TICKS = 10_000_000
 
 
-def _seconds(micros: int) -> str:
-    return f"{micros / SECOND:.6f}".rstrip("0") if micros % SECOND else str(micros // SECOND)
+def _seconds(time: int) -> str:
+    return f"{time / SECOND:.6f}".rstrip("0") if time % SECOND else str(time // SECOND)
 
 
 class _Stay:
@@ -67,7 +67,7 @@ class ClusterLog:
     ) -> None:
         self._folder, self._cluster, self._extra = Path(folder), cluster, extra
         self._usage = Usage(cluster, cores_of) if placed else None
-        self._tick = max(1, round(tick_s * SECOND)) if tick_s else 0
+        self._tick = max(1, micros(tick_s)) if tick_s else 0
         self._ticks_left = MAX_TICKS
         self._files: dict[str, TextIO] = {}
         self._time_s: float | None = None
@@ -149,11 +149,11 @@ class ClusterLog:
         more = ""
         for _, value in itertools.zip_longest(self._extra, extra) if self._extra else ():
             more += "," + (
-                text_cell(value) if isinstance(value, str) and value else spell(value if value != "" else None)
+                text_cell(value) if isinstance(value, str) and value else decimal(value if value != "" else None)
             )
         self._files["job"].write(
             f"{text_cell(job.id)},{job.size},{_seconds(stay.arrived)},{start},{_seconds(now)},"
-            f"{_seconds(round(job.duration_s * SECOND))},{_seconds(stay.held)},{_seconds(now - stay.arrived)},"
+            f"{_seconds(micros(job.duration_s))},{_seconds(stay.held)},{_seconds(now - stay.arrived)},"
             f"{stay.preemptions}{more}\n"
         )
 
@@ -191,7 +191,7 @@ class ClusterLog:
     def _advance(self, time_s: float) -> None:
         if time_s == self._time_s:
             return
-        now = round(time_s * SECOND)
+        now = micros(time_s)
         if self._time_s is not None and now != self._now:
             if now < self._now:
                 raise ValueError(f"an event at {time_s} comes after one at {self._time_s}")
@@ -233,7 +233,7 @@ class ClusterLog:
         load, memory = usage.gpu_totals() if usage else (self._loads.total(), self._memories.total())
         load = load / self._gpus if load is not None and (measured or self._loads.seen) else None
         known = self._gpu_memory_gb and (measured or self._memories.seen)
-        return f"{spell(load)},{spell(memory / self._gpu_memory_gb if memory is not None and known else None)}"
+        return f"{decimal(load)},{decimal(memory / self._gpu_memory_gb if memory is not None and known else None)}"
 
 
 class _Sum:

@@ -12,6 +12,10 @@ NOUNS: dict[Unit, str] = {"gpu": "GPU", "cpu": "processor"}
 SECOND = 1_000_000
 
 
+def micros(seconds: float) -> int:
+    return round(seconds * SECOND)
+
+
 class Job(NamedTuple):
     """None stands for what the trace does not say."""
 
@@ -40,8 +44,13 @@ class Trace:
     left_out: int = 0  # records that cannot be run, such as jobs cancelled in the queue
     warnings: tuple[str, ...] = ()  # for the user to see
 
-    def place(self, job: Job) -> Place:
-        return Place(self.source, job.line)
+    def check_sizes(self, largest: int, unit: Unit, room: str, advice: str) -> None:
+        """Refuse the first job that is larger. `room` says what has only so many, as in "the cluster has"."""
+        if large := [job for job in self.jobs if job.size > largest]:
+            job, most = min(large, key=lambda job: job.line), max(job.size for job in large)
+            problem = f"job {shorten(job.id)} needs {job.size:,} {NOUNS[unit]}s, but {room} {largest:,}."
+            others = f" {len(large) - 1:,} more jobs are too large, the largest with {most:,}." * (len(large) > 1)
+            raise InputError(f"{problem}{others} {advice}", Place(self.source, job.line))
 
 
 def gather(

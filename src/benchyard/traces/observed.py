@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -30,11 +29,6 @@ class Observed(NamedTuple):
     stretches: Sequence[Stretch]
     end_s: float
     extra: Sequence[float | str | None]
-
-
-def by_name(host: str) -> list[str]:
-    """A key that sorts node2 before node10."""
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
 
 
 def most_held(jobs: Iterable[Observed]) -> Counter[str]:

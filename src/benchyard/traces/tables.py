@@ -24,7 +24,7 @@ _UNKNOWN = frozenset(("", "-", "na", "n/a", "nan", "none", "null", "unknown"))
 _RULE = re.compile(r" *-{2,}(?: +-{2,})+ *")
 # Comments, and the prompts and statuses around output that was copied from a terminal.
 _REMARK = re.compile(r'\s*"?(?:#(?!N/A|[A-Z/0]+[!?])|//|; |```|sep=|\$ |\[exit )')
-_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:\.\d+)?)")
+_CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]?\d):([0-5]\d(?:\.\d+)?)")
 # By how such a file begins. Python may be built without some of these modules, so each is imported when needed.
 _PACKED = {rb"\x1f\x8b": ("gzip", "gzip"), rb"BZh\d": ("bzip2", "bz2"), rb"\xfd7zXZ": ("xz", "lzma")}
 _NOT_TEXT = {
@@ -131,7 +131,7 @@ def whole(value: float, what: str, place: Place, least: int = 1) -> int:
     return int(value)
 
 
-def spell(value: float | None) -> str:
+def decimal(value: float | None) -> str:
     """To six decimals, without trailing zeros."""
     return "" if value is None else f"{value + 1e-10:.6f}".rstrip("0").rstrip(".")
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchyard.traces.cluster import Cluster
 from benchyard.traces.model import Job
-from benchyard.traces.tables import spell
+from benchyard.traces.tables import decimal
 
 # The devices that a job holds on each of its nodes, numbered from 0 on each: {0: [0, 1, 2, 3], 1: [2]}.
 Where = Mapping[int, Sequence[int]]
@@ -52,7 +52,7 @@ def _share(amount: float | None, part: float) -> float | None:
 
 
 def _rounded(value: float | None) -> str:
-    return spell(value and round(value, 3))
+    return decimal(value and round(value, 3))
 
 
 class Usage:

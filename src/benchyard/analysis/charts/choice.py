@@ -34,7 +34,7 @@ class Figure:
         return {"text": self.title, "subtitle": self.note}
 
 
-def shown(view: View) -> list[str]:
+def charted(view: View) -> list[str]:
     """The campaign's own metrics say most, so those with a direction come first."""
     policies = [view.plan.policies[at] for at in sorted({point.policy for point in view.points})]
     own = (metric.name for policy in policies for metric in policy.rules.metrics if metric.better)
@@ -140,7 +140,7 @@ class _Request:
     def _quantity(self, metric: str | None) -> Quantity:
         """Without a name, the first metric that has values wherever the chart needs them."""
         view = self._view
-        names = [metric] if metric else shown(view)
+        names = [metric] if metric else charted(view)
         for name in (name for name in names if metric or name != self._x):
             groups = list(samples.groups(view, [name], self._where))
             groups = [group for group in groups if self._dimensions <= {"task", "site", *group.params}]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from benchyard.analysis import comparison, diagnosis, doubts, precision, remarks
 from benchyard.analysis.charts.quantities import Quantity, varying
+from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
 from benchyard.errors import shorten
@@ -19,7 +20,7 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
     return comparison.answer(view, metrics)
 
 
-def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
+def against(found: Sequence[Comparison], baseline: str) -> list[str]:
     """A sentence for each comparison while they are few, or else one for each metric."""
     if len(found) <= _MOST_SPELLED_OUT:
         return [f"{_subject(each)}, against {each.match.base_name or baseline}: {each.sentence}." for each in found]
@@ -33,7 +34,7 @@ def against(found: Sequence[comparison.Comparison], baseline: str) -> list[str]:
     return sentences
 
 
-def _subject(each: comparison.Comparison) -> str:
+def _subject(each: Comparison) -> str:
     return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
 
 
@@ -61,7 +62,6 @@ def warnings(view: View, shown: Sequence[str]) -> list[str]:
     for metric in dict.fromkeys([*shown[:1], *["wall_s"] * ("wall_s" in shown)]):
         told = {each.kind for each in found}
         found += [each for each in diagnosis.diagnose(view, metric) if each.kind not in told]
-    power = any(name.startswith(("power_w", "energy_j")) for name in shown)
     heading, *short = precision.notes(view) or [""]
     imprecise = [f"{heading} {'; '.join(map(str.strip, short))}."] if short else []
-    return [*map(str, found), *imprecise, *doubts.notes(view, power)]
+    return [*map(str, found), *imprecise, *doubts.notes(view, shown)]

@@ -7,7 +7,7 @@ from typing import Any
 from benchyard.analysis import export, samples
 from benchyard.analysis.charts import quantities
 from benchyard.analysis.report import findings
-from benchyard.analysis.report.markup import fill, tally
+from benchyard.analysis.report.templates import fill, run_counts
 from benchyard.analysis.rows import Row, View
 from benchyard.analysis.units import counted, readable
 from benchyard.errors import shorten
@@ -43,7 +43,7 @@ def overview(view: View, live: bool = False) -> str:
     notes = ["Means ± half their 95% intervals.", *findings.warnings(view, names)]
     notes += [f"For the other {counted(more, 'point')}, call `summary()`."] * bool(more)
     table = {"header": [*columns, *by_metric], "rows": rows, "notes": notes}
-    return fill("notebook.html", name=view.plan.name, answer=findings.answer(view), **tally(view, live), **table)
+    return fill("notebook.html", name=view.plan.name, answer=findings.answer(view), **run_counts(view, live), **table)
 
 
 def listing(rows: Sequence[Row], fields: Sequence[str], notes: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from benchyard.analysis.output import plain
 from benchyard.analysis.rows import View, timestamp
 from benchyard.analysis.units import counted, rounded
+from benchyard.campaign.hostlist import natural
 from benchyard.errors import shorten
 
 _LONGEST_FILE = 30_000
@@ -47,7 +48,7 @@ def hosts(view: View) -> list[dict[str, str]]:
     counts = Counter(host for point in view.points for run in view.outcomes(point) if run for host in run.hosts)
     known = {each.get("hostname"): each for each in view.history.hosts.values()} | view.history.hosts
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for host in sorted(counts, key=lambda host: (len(host), host)):
+    for host in sorted(counts, key=natural):
         alike.setdefault(tuple(_described(known.get(host, {})).items()), []).append(host)
     rows = [
         {"Hosts": _named(names), **dict(description), "Runs": f"{sum(counts[name] for name in names):,}"}

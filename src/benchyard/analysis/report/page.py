@@ -16,8 +16,9 @@ from benchyard.analysis import comparison, failures, pictures, remarks, samples
 from benchyard.analysis.charts import choice, drawing, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import Estimate, Quantity
+from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.report import curves, findings, origins, tables, timeline
-from benchyard.analysis.report.markup import fill, tally
+from benchyard.analysis.report.templates import fill, run_counts
 from benchyard.analysis.rows import View
 from benchyard.errors import shorten
 from benchyard.plan import MEASURED
@@ -61,7 +62,7 @@ def report(
     samples.check_metrics(view.plan, metrics)
     chosen = None if where is None else samples.Where(view.plan, where)
     everything, view, parts = view, samples.narrowed(view, chosen), _Parts()
-    names, listed = metrics or choice.shown(view), list(view.runs())
+    names, listed = metrics or choice.charted(view), list(view.runs())
     measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
     featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
     kinds = samples.kinds(view.plan)
@@ -80,7 +81,7 @@ def report(
         "made": origins.moment(time.time()),
         "points": len(view.points),
         "bounds": any(run and run.bounds for point in view.points for run in view.outcomes(point)),
-        **tally(view, live),
+        **run_counts(view, live),
         "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
         or (findings.against(against, baseline or "the best") if asked else []),
         "tiles": findings.tiles(view, featured),
@@ -124,7 +125,7 @@ def _task(
     }
 
 
-def _ratios(found: Sequence[comparison.Comparison]) -> Iterable[Figure]:
+def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
     for metric in dict.fromkeys(each.group.metric for each in found):
         known = [each for each in found if each.group.metric == metric and each.ratio]
         largest = {id(each) for each in sorted(known, key=lambda each: -abs(each.worse_by))[:_MOST_RATIOS]}

@@ -7,7 +7,7 @@ from typing import Any
 
 from benchyard.analysis import doubts
 from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of
-from benchyard.analysis.comparison import Comparison
+from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import bound, kinds, passes, single, site_is_told

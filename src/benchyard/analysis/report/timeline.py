@@ -15,6 +15,7 @@ from benchyard.analysis.output import printable
 from benchyard.analysis.pictures import COLOURS
 from benchyard.analysis.rows import View, title
 from benchyard.analysis.units import counted, readable, roughly, scaled
+from benchyard.campaign.hostlist import natural
 from benchyard.errors import shorten
 from benchyard.plan import Point
 
@@ -57,7 +58,7 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     blocks.sort(key=lambda block: block.start)
     paused_s = _close_pauses(blocks)
     span_s, lanes = max(block.end for block in blocks) or 1, _lanes(blocks)
-    hosts = sorted(lanes, key=lambda host: (len(host), host))[:_MOST_LANES]
+    hosts = sorted(lanes, key=natural)[:_MOST_LANES]
     depth = max(1, min(max(lanes.values()), _MOST_LANES // len(hosts), 32))
     total, drawn = len(blocks), set(hosts)
     blocks = [block for block in blocks if block.host in drawn]

@@ -28,11 +28,13 @@ def read(path: str | os.PathLike[str], unit: Unit | None = None) -> Trace:
         return batsim.parse(text, source)
     ours = tables.find_table(text, source, tiresias.COLUMNS)
     slurms = tables.find_table(text, source, sacct.COLUMNS)
-    if slurms and sacct.is_header(slurms) and not (ours and tiresias.is_header(ours)):
+    if ours and tiresias.is_header(ours):
+        return tiresias.parse(ours, unit)
+    if slurms and sacct.is_header(slurms):
         return sacct.parse(slurms, unit)
-    if swf.is_one(text) and not (ours and tiresias.is_header(ours)):
+    if swf.is_one(text):
         return swf.parse(text, source)
-    if ours and len(ours.found) > 1:
+    if ours and len(ours.found) > 1:  # it will say which columns are missing
         return tiresias.parse(ours, unit)
     if re.search(r'"jobs"\s*:\s*\[', text) and (start := re.search(r"(?m)^[ \t]*\{", text)):
         problem = "JSON may have nothing before its first brace, not even a comment."

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+from benchyard.campaign.hostlist import expand
 from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
 from benchyard.traces.model import Job, Trace, Unit, gather
@@ -26,7 +27,6 @@ _ADVICE = "Make the trace with: sacct -aXP -S 2027-01-01 -o JobID,Submit,Start,E
 _NO_VALUE = ("", "-1", "unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _RUNS_AGAIN = ("PREEMPTED", "REQUEUED", "NODE_FAIL", "RESIZING")
-_SPAN = re.compile(r"(?:(\d{1,6})-)?(?:(\d{1,6}):)?(\d\d?):(\d\d(?:\.\d+)?)")
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*[^=,\d][^=,]*?)?[=:](\d{1,9})(?=,|$)")
 _GB = {"k": 2**-20, "m": 2**-10, "": 2**-10, "g": 1, "t": 2**10, "p": 2**20}
 
@@ -120,8 +120,6 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
             return round((tables.number(digits, key, place) or 0) * scale)
     if "NodeList" not in cells:
         return 0
-    from benchyard.campaign.hostlist import expand
-
     try:
         return len(expand([cells["NodeList"]]))
     except ValueError:
@@ -138,7 +136,6 @@ def _moment(cell: str | None, what: str, place: Place) -> float | None:
 
 
 def _span(cell: str | None, what: str, place: Place) -> float | None:
-    if clock := _SPAN.fullmatch(cell or ""):
-        days, hours, minutes, seconds = (float(part or 0) for part in clock.groups())
-        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
-    return tables.number(cell or "", what, place)
+    """sacct leaves out the hours of a short time."""
+    text = f"0:{cell}" if re.fullmatch(r"[0-5]?\d:[0-5]\d[\d.]*", cell or "") else cell or ""
+    return tables.number(tables.in_seconds(text), what, place)

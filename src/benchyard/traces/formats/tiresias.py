@@ -133,7 +133,7 @@ def to_csv(trace: Trace) -> bytes:
     columns = {**numbers, **{name: cells for name, cells in more.items() if any(cell is not None for cell in cells)}}
     rows = zip(
         (tables.text_cell(job.id) for job in jobs),
-        *(map(tables.spell, cells) for cells in columns.values()),  # type: ignore[call-overload]
+        *(map(tables.decimal, cells) for cells in columns.values()),  # type: ignore[call-overload]
         strict=True,
     )
     return "".join(",".join(row) + "\n" for row in (("job_id", *columns), *rows)).encode()

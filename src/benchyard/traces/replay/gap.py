@@ -10,7 +10,7 @@ from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.model import Job, Trace
-from benchyard.traces.replay.diary import DONE, REFUSED
+from benchyard.traces.replay.journal import DONE, REFUSED
 from benchyard.traces.replay.outcome import Outcome
 from benchyard.traces.simulator import Settings, Simulation
 
@@ -41,7 +41,7 @@ def names(given: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-class Rival:
+class Prediction:
     """The logs of a simulation, or a policy to simulate. It is checked when made, as a replay may take days."""
 
     def __init__(self, name: str, jobs: Sequence[Job]) -> None:
@@ -113,5 +113,5 @@ def to_csv(compared: Iterable[tuple[str, Sequence[Pair]]]) -> bytes:
     for name, pairs in compared:
         for job, start, end, other_start, other_end in pairs:
             numbers = (job.size, job.submit_s, start, other_start, start - other_start, end, other_end, end - other_end)
-            lines.append(",".join([tables.text_cell(name), tables.text_cell(job.id), *map(tables.spell, numbers)]))
+            lines.append(",".join([tables.text_cell(name), tables.text_cell(job.id), *map(tables.decimal, numbers)]))
     return "\n".join([*lines, ""]).encode()

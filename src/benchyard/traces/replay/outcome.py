@@ -1,12 +1,13 @@
-"""A replay's diary as jobs on a cluster, and as the cluster logs."""
+"""A replay's journal as jobs on a cluster, and as the cluster logs."""
 
 import logging
 from collections.abc import Mapping
 
+from benchyard.campaign.hostlist import natural
 from benchyard.traces import observed
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.observed import Observed, Stretch
-from benchyard.traces.replay.diary import Diary
+from benchyard.traces.replay.journal import Journal
 
 log = logging.getLogger("benchyard")
 
@@ -17,13 +18,13 @@ _MOST_SKEW_S = 0.1
 class Outcome:
     """`jobs` are those that were offered to the scheduler, with their `statuses` by id. No job is in the queue."""
 
-    def __init__(self, diary: Diary) -> None:
-        assert diary.begun
-        self.begun, self._folder = diary.begun, diary.path.parent
+    def __init__(self, journal: Journal) -> None:
+        assert journal.begun
+        self.begun, self._folder = journal.begun, journal.path.parent
         self.jobs: list[Observed] = []
         self.statuses: dict[str, str] = {}
         self._early_s = 0.0
-        for job, course in zip(self.begun.jobs, diary.courses, strict=True):
+        for job, course in zip(self.begun.jobs, journal.courses, strict=True):
             if not course.turns or (course.arrived_s is None and not course.is_over):
                 continue
             last, ran = course.turns[-1], [turn for turn in course.turns if turn.start_s is not None]
@@ -38,7 +39,7 @@ class Outcome:
                 now_s = start_s + max(0, turn.end_s - (turn.start_s or 0))
                 stretches.append(Stretch(start_s, now_s, _spread(job.size, turn.shares)))
             self.statuses[job.id] = last.status
-            hosts = " ".join(sorted(ran[-1].shares, key=observed.by_name)) if ran else ""
+            hosts = " ".join(sorted(ran[-1].shares, key=natural)) if ran else ""
             cells = (arrived_s - job.submit_s, last.status, last.id, hosts, job.line, last.reason)
             end_s = now_s if last.start_s is not None else max(now_s, last.end_s)
             self.jobs.append(Observed(job, arrived_s, stretches, end_s, cells))
@@ -54,7 +55,7 @@ class Outcome:
         most, unit = observed.most_held(self.jobs), self.begun.unit
         names = [name for name, *_ in self.begun.hosts]
         nodes = [Node(gpus, cpus) for _, cpus, gpus in self.begun.hosts]
-        for host in sorted(most.keys() - set(names), key=observed.by_name):
+        for host in sorted(most.keys() - set(names), key=natural):
             if None not in names:
                 names.append(None)
                 nodes.append(nodes[-1] if self.begun.hosts else Node())

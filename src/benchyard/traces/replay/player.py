@@ -12,18 +12,18 @@ from benchyard.providers.schedulers import base
 from benchyard.providers.schedulers.base import FullError, RejectedError, SilentError, Submission, TooBigError
 from benchyard.providers.shell import Shell
 from benchyard.traces.replay import standin
-from benchyard.traces.replay.diary import (
+from benchyard.traces.replay.journal import (
     DONE,
     LOST,
     REFUSED,
     STOPPED,
-    Diary,
     Halted,
     Halting,
-    Meant,
+    Journal,
     Over,
-    Taken,
-    Wound,
+    Started,
+    Submitted,
+    Submitting,
 )
 
 log = logging.getLogger("benchyard")
@@ -45,13 +45,13 @@ class UnfitError(SiteError):
 
 
 class Player:
-    """It starts from the diary alone, so to reconnect is to resume. `ahead_s` is the lead of the front end's clock."""
+    """It starts from the journal alone, so to reconnect is to resume. `ahead_s` is the front end's lead in time."""
 
-    def __init__(self, diary: Diary, scheduler: base.Scheduler, shell: Shell, ahead_s: float) -> None:
-        assert diary.begun
-        self._diary, self._begun, self._site = diary, diary.begun, scheduler.site
+    def __init__(self, journal: Journal, scheduler: base.Scheduler, shell: Shell, ahead_s: float) -> None:
+        assert journal.begun
+        self._journal, self._begun, self._site = journal, journal.begun, scheduler.site
         self._scheduler, self._shell, self._ahead_s = scheduler, shell, ahead_s
-        self._prefix = f"benchyard-replay-{diary.begun.id}-"
+        self._prefix = f"benchyard-replay-{journal.begun.id}-"
         self._submitting: dict[int, asyncio.Task[None]] = {}
         self._slots, self._line = asyncio.Semaphore(_MOST_SUBMITTING), asyncio.Lock()
         self._due = 0
@@ -59,19 +59,19 @@ class Player:
         self._fault: BaseException | None = None
         self._missed_at: dict[int, float] = {}
         self._rejections = self._warnings = 0
-        self._any_started = any(turn.start_s is not None for course in diary.courses for turn in course.turns)
-        self._false_starts, self._enough = 0, min(_MOST_FALSE_STARTS, len(diary.courses) or 1)
+        self._any_started = any(turn.start_s is not None for course in journal.courses for turn in course.turns)
+        self._false_starts, self._enough = 0, min(_MOST_FALSE_STARTS, len(journal.courses) or 1)
         self._heard = self._told = time.monotonic()
         self._said = ""
 
     async def play(self) -> None:
         """Until every job is over. If this is cancelled, submissions go on until `halt` or `leave`."""
-        diary = self._diary
-        if not diary.clock:
-            diary.write(Wound(time.time() + self._ahead_s, diary.latest_s))
-        due = [at for at, course in enumerate(diary.courses) if not course.is_over and at not in diary.out]
+        journal = self._journal
+        if not journal.clock:
+            journal.write(Started(time.time() + self._ahead_s, journal.latest_s))
+        due = [at for at, course in enumerate(journal.courses) if not course.is_over and at not in journal.out]
         self._due, began = len(due), time.monotonic()
-        if diary.out:
+        if journal.out:
             with contextlib.suppress(SilentError):
                 await self._survey()
         arrivals = asyncio.create_task(self._arrivals(due))
@@ -89,8 +89,8 @@ class Player:
                 except SilentError as error:
                     self._bear(error)
                     continue
-                if not (self._due or diary.out or live):
-                    diary.write(Halted())
+                if not (self._due or journal.out or live):
+                    journal.write(Halted())
                     return
                 self._tell_progress(live)
         finally:
@@ -98,19 +98,19 @@ class Player:
 
     async def halt(self) -> None:
         """Take every job out of the queue, and stop the clock."""
-        diary = self._diary
-        if not diary.clock:
+        journal = self._journal
+        if not journal.clock:
             return
-        if not diary.halting:
-            diary.write(Halting(self._now_s()))
+        if not journal.halting:
+            journal.write(Halting(self._now_s()))
         if self._submitting:
             await asyncio.wait(self._submitting.values(), timeout=_SUBMISSIONS_END_WITHIN_S)
         self.leave()
         pause_s, began = 0.2, time.monotonic()
         while True:
             try:
-                if not (live := await self._survey()) and not diary.out:
-                    diary.write(Halted())
+                if not (live := await self._survey()) and not journal.out:
+                    journal.write(Halted())
                     return
                 await self._scheduler.cancel(self._shell, [job.id for job in live])
                 if time.monotonic() - began > self._site.lost_after and live:
@@ -126,7 +126,7 @@ class Player:
         self._submitting.clear()
 
     def _time_s(self, epoch: float) -> float:
-        clock = self._diary.clock
+        clock = self._journal.clock
         assert clock
         return clock.time_s + (epoch - clock.epoch) * self._begun.speedup
 
@@ -134,7 +134,7 @@ class Player:
         return self._time_s(time.time() + self._ahead_s)
 
     def _key(self, at: int) -> str:
-        return f"{at}-{len(self._diary.courses[at].turns)}"
+        return f"{at}-{len(self._journal.courses[at].turns)}"
 
     async def _arrivals(self, due: Sequence[int]) -> None:
         for at in due:
@@ -146,7 +146,7 @@ class Player:
         async def submit() -> None:
             try:
                 async with self._slots:
-                    if not self._diary.halting:
+                    if not self._journal.halting:
                         await self._submit(at)
             except Exception as error:
                 self._fault = error
@@ -163,17 +163,17 @@ class Player:
             return
         async with self._line:  # keeps their order while the queue is full
             pause_s = 0.25
-            while not self._diary.halting and not await self._offer(at):
+            while not self._journal.halting and not await self._offer(at):
                 await asyncio.sleep(min(pause_s, self._site.poll))
                 pause_s = min(pause_s * 1.5, 5)
 
     async def _offer(self, at: int) -> bool:
         """False if the queue is full. A submission in doubt is left to the next survey."""
         begun, key = self._begun, self._key(at)
-        job, left_s = begun.jobs[at], max(0.0, begun.jobs[at].duration_s - self._diary.courses[at].ran_s)
+        job, left_s = begun.jobs[at], max(0.0, begun.jobs[at].duration_s - self._journal.courses[at].ran_s)
         request = standin.request(self._site, job, begun.unit, begun.speedup)
         script, arguments = f"{begun.folder}/{standin.SCRIPT}", (key, f"{left_s / begun.speedup:.4f}")
-        self._diary.write(Meant(at, self._now_s()))
+        self._journal.write(Submitting(at, self._now_s()))
         try:
             submission = Submission(self._prefix + key, request, script, begun.folder, arguments=arguments)
             ids = await self._scheduler.submit(self._shell, submission, {})
@@ -185,17 +185,17 @@ class Player:
         except (RejectedError, TooBigError) as error:
             self._end(Over(at, REFUSED, self._now_s(), reason=str(error)))
             self._rejections += isinstance(error, RejectedError)
-            if not self._diary.any_taken and self._rejections >= self._enough:
+            if not self._journal.any_submitted and self._rejections >= self._enough:
                 advice = "Check the site's `queue`, `account` and `options`, or raise --speedup for shorter jobs."
                 raise UnfitError(f"{self._site.name} has taken no job: {str(error).rstrip('.')}. {advice}") from None
         else:
-            self._diary.write(Taken(at, self._now_s(), ids[0]))
+            self._journal.write(Submitted(at, self._now_s(), ids[0]))
         return True
 
     async def _survey(self) -> list[base.Job]:
-        """Bring the diary up to date, and return our jobs that are still in the queue."""
-        diary, shell = self._diary, self._shell
-        watched = {at: self._prefix + self._key(at) for at in sorted(diary.out - self._submitting.keys())}
+        """Bring the journal up to date, and return our jobs that are still in the queue."""
+        journal, shell = self._journal, self._shell
+        watched = {at: self._prefix + self._key(at) for at in sorted(journal.out - self._submitting.keys())}
         listed = await self._scheduler.poll(shell, self._prefix)
         self._heard = time.monotonic()
         live = [job for job in listed if job.state != "ended"]
@@ -204,15 +204,15 @@ class Player:
         notes = await self._notes([at for at, name in watched.items() if copies[name] != 1])
         unwanted, gone = [], []
         for at, name in watched.items():
-            course, found, noted = diary.courses[at], named.get(name), notes.get(at)
+            course, found, noted = journal.courses[at], named.get(name), notes.get(at)
             if not course.id and (known := noted or found):
-                diary.write(Taken(at, course.meant_s, known.id))
+                journal.write(Submitted(at, course.submitting_s, known.id))
             elif found and copies[name] == 1 and found.id != course.id:
-                diary.write(Taken(at, course.meant_s, found.id))
+                journal.write(Submitted(at, course.submitting_s, found.id))
             if copies[name]:
                 self._missed_at.pop(at, None)
-            if not course.id and diary.halting:
-                diary.write(Over(at, STOPPED, diary.halting.time_s))
+            if not course.id and journal.halting:
+                journal.write(Over(at, STOPPED, journal.halting.time_s))
             elif not course.id:
                 self._start(at, again=True)
             elif found and found.hopeless:
@@ -222,7 +222,7 @@ class Player:
             elif noted:
                 unwanted += [job.id for job in live if job.name == name and job.id != noted.id]
         await self._conclude(gone, notes, {job.id: job for job in listed})
-        wanted = {self._prefix + self._key(at) for at in diary.out}
+        wanted = {self._prefix + self._key(at) for at in journal.out}
         await self._scheduler.cancel(shell, unwanted + [job.id for job in live if job.name not in wanted])
         return live
 
@@ -232,7 +232,7 @@ class Player:
         return {paths[path]: noted for path, text in texts.items() if (noted := standin.notes(text))}
 
     async def _conclude(self, gone: Sequence[int], notes: dict[int, standin.Notes], known: dict[str, base.Job]) -> None:
-        ids = {at: notes[at].id if at in notes else str(self._diary.courses[at].id) for at in gone}
+        ids = {at: notes[at].id if at in notes else str(self._journal.courses[at].id) for at in gone}
         unclear = [ids[at] for at in gone if not (at in notes and notes[at].done) and ids[at] not in known]
         known = known | {job.id: job for job in await self._scheduler.look_up(self._shell, unclear)}
         self._any_started |= bool(notes)
@@ -241,7 +241,7 @@ class Player:
             if (noted and noted.done) or not self._may_yet_tell(at, job, bool(noted)):
                 self._end(self._outcome(at, ids[at], noted, job))
                 self._false_starts += bool(job and job.verdict in ("done", "failed"))
-        if not (self._any_started or self._diary.halting) and self._false_starts >= self._enough:
+        if not (self._any_started or self._journal.halting) and self._false_starts >= self._enough:
             advice = f"The nodes must see {self._begun.folder}: if they do not, set a shared `root`."
             raise UnfitError(f"{self._site.name}: jobs end without a sign of having run. {advice}")
 
@@ -253,11 +253,11 @@ class Player:
             return True
         if job and job.verdict == "node" and not started:
             return waited_s < _RESUBMITTED_WITHIN_S
-        ended_well = job.verdict == "done" if job else not self._diary.halting
+        ended_well = job.verdict == "done" if job else not self._journal.halting
         return ended_well and waited_s < min(_NOTES_SHOW_WITHIN_S, self._site.lost_after)
 
     def _outcome(self, at: int, id: str, noted: standin.Notes | None, job: base.Job | None) -> Over:
-        halting, shares = self._diary.halting, noted.shares if noted else {}
+        halting, shares = self._journal.halting, noted.shares if noted else {}
         start_s, end_s = self._time_s(noted.start) if noted else None, self._now_s()
         if noted and noted.end:
             end_s = self._time_s(noted.end)
@@ -274,7 +274,7 @@ class Player:
         return Over(at, status, end_s, start_s, id, shares, reason)
 
     def _end(self, over: Over) -> None:
-        self._diary.write(over)
+        self._journal.write(over)
         self._missed_at.pop(over.job, None)
         if over.status not in (DONE, STOPPED):
             self._warnings += 1
@@ -298,5 +298,5 @@ class Player:
     def _tell_progress(self, live: Collection[base.Job]) -> None:
         if time.monotonic() - self._told > _PROGRESS_EVERY_S:
             self._told, waiting = time.monotonic(), sum(job.state == "waiting" for job in live)
-            over = sum(course.is_over for course in self._diary.courses)
+            over = sum(course.is_over for course in self._journal.courses)
             self._say(f"{self._due:,} to come, {waiting:,} waiting, {len(live) - waiting:,} running, {over:,} over.")

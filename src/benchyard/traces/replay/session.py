@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.analysis.units import counted, roughly
+from benchyard.campaign.hostlist import natural
 from benchyard.campaign.sites import Site
-from benchyard.errors import InputError, Place, ResultsError, SiteError, shorten
+from benchyard.errors import InputError, Place, ResultsError, SiteError
 from benchyard.providers import batch, health, schedulers
 from benchyard.providers.relay import DroppedError, RefusedError
 from benchyard.providers.shell import Shell
@@ -23,9 +24,8 @@ from benchyard.store import lock
 from benchyard.store.records import Target
 from benchyard.traces.cluster import check_size
 from benchyard.traces.model import NOUNS, Trace, Unit
-from benchyard.traces.observed import by_name
 from benchyard.traces.replay import standin
-from benchyard.traces.replay.diary import NAME, Begun, Diary
+from benchyard.traces.replay.journal import NAME, Begun, Journal
 from benchyard.traces.replay.player import Player, UnfitError
 
 log = logging.getLogger("benchyard")
@@ -36,7 +36,7 @@ _LAY = 'mkdir -p "$1" && cd "$1" && cat >"$2.new" && chmod u+x "$2.new" && mv "$
 
 
 @dataclass(frozen=True)
-class Order:
+class Settings:
     """What is given of the cluster's shape replaces what the scheduler says."""
 
     trace: Trace
@@ -48,7 +48,7 @@ class Order:
 
 
 @contextlib.contextmanager
-def opened(folder: Path, *, create: bool, take_over: bool = False) -> Iterator[Diary]:
+def opened(folder: Path, *, create: bool, take_over: bool = False) -> Iterator[Journal]:
     """With `take_over`, a replay that is running there is asked to stop first."""
     if not create and not (folder / NAME).exists():
         raise InputError(f"there is no replay in {folder}. To begin one, give a TRACE and --site.", Place("-o"))
@@ -69,7 +69,7 @@ def opened(folder: Path, *, create: bool, take_over: bool = False) -> Iterator[D
     except OSError as error:
         raise InputError(f"cannot write in {folder}: {error.strerror}. Choose another folder.", Place("-o")) from None
     try:
-        yield Diary(folder)
+        yield Journal(folder)
     finally:
         held.release()
 
@@ -83,37 +83,37 @@ def check_site(site: Site) -> None:
         raise InputError(f'"{site.name}" is one job, and a replay submits many. {advice}', Place("--site"))
 
 
-def play(diary: Diary, order: Order) -> None:
-    """Begin or resume. If the user interrupts it, the diary is unfinished, and nothing is left in the queue."""
-    target = batch.targets(order.site)[0]
-    if diary.begun:
-        _check_same(diary.begun, order, target, diary.path.parent)
-    if not diary.is_finished:
-        asyncio.run(_Session(diary, order.site, target, order).run())
+def play(journal: Journal, settings: Settings) -> None:
+    """Begin or resume. If the user interrupts it, the journal is unfinished, and nothing is left in the queue."""
+    target = batch.targets(settings.site)[0]
+    if journal.begun:
+        _check_same(journal.begun, settings, target, journal.path.parent)
+    if not journal.is_finished:
+        asyncio.run(_Session(journal, settings.site, target, settings).run())
 
 
-def cancel(diary: Diary) -> None:
-    if (begun := diary.begun) and diary.clock:
-        asyncio.run(_Session(diary, batch.site_of(begun.site, begun.target), begun.target, None).run())
+def cancel(journal: Journal) -> None:
+    if (begun := journal.begun) and journal.clock:
+        asyncio.run(_Session(journal, batch.site_of(begun.site, begun.target), begun.target, None).run())
 
 
-def _check_same(begun: Begun, order: Order, target: Target, folder: Path) -> None:
+def _check_same(begun: Begun, settings: Settings, target: Target, folder: Path) -> None:
     was = begun.target
     differences = {
-        "of another trace": [job[:-1] for job in begun.jobs] != [job[:-1] for job in order.trace.jobs],
-        f"at --speedup {begun.speedup:g}": begun.speedup != order.speedup,
+        "of another trace": [job[:-1] for job in begun.jobs] != [job[:-1] for job in settings.trace.jobs],
+        f"at --speedup {begun.speedup:g}": begun.speedup != settings.speedup,
         f'on the site "{begun.site}" as it was then': (begun.site, was.provider, was.login, was.cluster)
-        != (order.site.name, target.provider, target.login, target.cluster),
+        != (settings.site.name, target.provider, target.login, target.cluster),
     }
     for difference in filter(differences.get, differences):
         raise InputError(f"{folder} holds a replay {difference}. Choose another folder.", Place("-o"))
 
 
 class _Session:
-    """With no order, it only cancels."""
+    """With no settings, it only cancels."""
 
-    def __init__(self, diary: Diary, site: Site, target: Target, order: Order | None) -> None:
-        self._diary, self._site, self._target, self._order = diary, site, target, order
+    def __init__(self, journal: Journal, site: Site, target: Target, settings: Settings | None) -> None:
+        self._journal, self._site, self._target, self._settings = journal, site, target, settings
         self._scheduler = schedulers.of(site)
         self._stop = asyncio.Event()
         self._unfit: UnfitError | None = None
@@ -126,20 +126,20 @@ class _Session:
         try:
             await self._persist()
         except asyncio.CancelledError:
-            if self._diary.out:
+            if self._journal.out:
                 log.warning("jobs may still be in the queue. Add --cancel to remove them.")
             raise KeyboardInterrupt from None
         except SiteError as error:
-            if not self._diary.out:
+            if not self._journal.out:
                 raise
             advice = "Jobs may still be in the queue: run the same command to resume, or add --cancel."
             raise SiteError(f"{str(error).rstrip('.')}. {advice}") from None
         if self._unfit:
-            self._diary.forget()  # nothing has run, so the folder is free for another try
+            self._journal.forget()  # nothing has run, so the folder is free for another try
             raise self._unfit
 
     def _interrupt(self, number: int) -> None:
-        if self._task and (not self._diary.clock or (self._stop.is_set() and number == signal.SIGINT)):
+        if self._task and (not self._journal.clock or (self._stop.is_set() and number == signal.SIGINT)):
             self._task.cancel()
         elif not self._stop.is_set():
             log.info("Taking the jobs out of the queue. Press Ctrl-C again to leave them there.")
@@ -167,19 +167,19 @@ class _Session:
                 trips.append((time.time() - asked, there - (asked + time.time()) / 2))
             yield shell, min(trips)[1] if self._target.login else 0.0
         finally:
-            self._connected_at = time.monotonic() if self._diary.clock else None
+            self._connected_at = time.monotonic() if self._journal.clock else None
             await relay.close()
 
     async def _serve(self, shell: Shell, ahead_s: float) -> None:
-        diary = self._diary
-        if self._order and not diary.begun:
-            await self._begin(shell, self._order)
-        assert diary.begun
-        folder, player = diary.begun.folder, Player(diary, self._scheduler, shell, ahead_s)
+        journal = self._journal
+        if self._settings and not journal.begun:
+            await self._begin(shell, self._settings)
+        assert journal.begun
+        folder, player = journal.begun.folder, Player(journal, self._scheduler, shell, ahead_s)
         try:
-            if diary.halting:
+            if journal.halting:
                 await player.halt()
-            if self._order and not self._stop.is_set():
+            if self._settings and not self._stop.is_set():
                 script = standin.script(folder, self._scheduler.inside)
                 laid = await shell.run(["sh", "-c", _LAY, "sh", folder, standin.SCRIPT], stdin=script)
                 if laid.code != 0:
@@ -203,11 +203,11 @@ class _Session:
             playing.cancel()
             stopped.cancel()
 
-    async def _begin(self, shell: Shell, order: Order) -> None:
-        trace, site, id = order.trace, order.site, os.urandom(5).hex()
-        unit, hosts = _shape(order, await self._scheduler.sizes(shell, standin.request(site)))
+    async def _begin(self, shell: Shell, settings: Settings) -> None:
+        trace, site, id = settings.trace, settings.site, os.urandom(5).hex()
+        unit, hosts = _shape(settings, await self._scheduler.sizes(shell, standin.request(site)))
         if self._target.in_place:
-            folder = f"{self._diary.path.parent.resolve()}/.jobs-{id}"
+            folder = f"{self._journal.path.parent.resolve()}/.jobs-{id}"
         else:
             try:
                 area = await shell.relay.ask("area", root=self._target.root, need_room=True)
@@ -216,24 +216,24 @@ class _Session:
             folder = f"{area['area']}/replays/{id}"
         where = {"site": site.name, "target": self._target, "folder": folder, "unit": unit, "hosts": hosts}
         source = trace.source.encode(errors="replace").decode()
-        self._diary.begin(id=id, source=source, jobs=trace.jobs, speedup=order.speedup, **where)
+        self._journal.begin(id=id, source=source, jobs=trace.jobs, speedup=settings.speedup, **where)
         if trace.jobs:
             least_s = (
                 max(job.submit_s + job.duration_s for job in trace.jobs) - trace.jobs[0].submit_s
-            ) / order.speedup
+            ) / settings.speedup
             log.info(f"Replaying {counted(len(trace.jobs), 'job')} on {site.name}, for {roughly(least_s)} at least.")
 
 
-def _shape(order: Order, sizes: dict[str, schedulers.base.Size]) -> tuple[Unit, Hosts]:
+def _shape(settings: Settings, sizes: dict[str, schedulers.base.Size]) -> tuple[Unit, Hosts]:
     """What jobs are to ask for, and the nodes. As in a simulation, GPUs and processors can stand for each other."""
-    trace, cpus, gpus = order.trace, order.cpus_per_node, order.gpus_per_node
-    hosts: Hosts = tuple((name, *sizes[name]) for name in sorted(sizes, key=by_name))
-    if order.nodes and order.nodes != len(hosts):
-        check_size(order.nodes, order.nodes * max(cpus or 0, gpus or 0), Place("--nodes"))
-        hosts = ((None, *max(sizes.values(), default=(0, 0))),) * order.nodes
+    trace, cpus, gpus = settings.trace, settings.cpus_per_node, settings.gpus_per_node
+    hosts: Hosts = tuple((name, *sizes[name]) for name in sorted(sizes, key=natural))
+    if settings.nodes and settings.nodes != len(hosts):
+        check_size(settings.nodes, settings.nodes * max(cpus or 0, gpus or 0), Place("--nodes"))
+        hosts = ((None, *max(sizes.values(), default=(0, 0))),) * settings.nodes
     if cpus or gpus:
         if not hosts:
-            raise InputError(f"{order.site.name} does not say how many nodes it has. Give --nodes too.")
+            raise InputError(f"{settings.site.name} does not say how many nodes it has. Give --nodes too.")
         hosts = tuple((name, cpus or 0, gpus or 0) for name, *_ in hosts)
         check_size(len(hosts), len(hosts) * max(cpus or 0, gpus or 0), Place("--nodes"))
     has = {"cpu": sum(host[1] for host in hosts), "gpu": sum(host[2] for host in hosts)}
@@ -243,10 +243,7 @@ def _shape(order: Order, sizes: dict[str, schedulers.base.Size]) -> tuple[Unit, 
         log.warning(f"the nodes have no {NOUNS[trace.unit]}s, so a job asks for a {NOUNS[unit]} in place of each.")
     if not has[unit]:
         advice = f"The logs show what its jobs were seen to use, unless you give --nodes and --{unit}s-per-node."
-        log.info(f"{order.site.name} does not say how large it is. {advice}")
-    elif large := [job for job in trace.jobs if job.size > has[unit]]:
-        job = min(large, key=lambda job: job.line)
-        problem = f"job {shorten(job.id)} needs {job.size:,} {NOUNS[unit]}s, but {order.site.name} has {has[unit]:,}."
-        others = f" {len(large) - 1:,} more jobs are too large." * (len(large) > 1)
-        raise InputError(f"{problem}{others} Remove such jobs. Nothing was submitted.", trace.place(job))
+        log.info(f"{settings.site.name} does not say how large it is. {advice}")
+    else:
+        trace.check_sizes(has[unit], unit, f"{settings.site.name} has", "Remove such jobs. Nothing was submitted.")
     return unit, tuple(host for host in hosts if host[1 if unit == "cpu" else 2] or not has[unit])

@@ -5,10 +5,10 @@ import dataclasses
 import os
 import re
 
-from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.errors import InputError, Place, unknown
 from benchyard.traces.cluster import Cluster
 from benchyard.traces.logs import ClusterLog
-from benchyard.traces.model import NOUNS, Job, Trace
+from benchyard.traces.model import Job, Trace
 from benchyard.traces.simulator import dlas, policies
 from benchyard.traces.simulator.custom import Custom
 from benchyard.traces.simulator.engine import Engine
@@ -44,12 +44,8 @@ _KNOWN_AS |= {"2d-las": "dlas-gpu", "tiresias": "dlas-gpu", "backfill": "easy", 
 _SHARING = {"horus": "fjf", "horus+": "dlas-gpu", "dlas-gpu-pack": "dlas-gpu"}
 
 
-def is_own(policy: str) -> bool:
-    return policy.endswith(".py") or ".py:" in policy
-
-
 def _policy_class(settings: Settings) -> tuple[type[Policy], Settings]:
-    if is_own(name := settings.policy):
+    if (name := settings.policy).endswith(".py") or ".py:" in name:
         return Custom, settings
     if (match := _PROMOTING.fullmatch(name)) and match[1] in POLICIES:
         times = float(re.sub(r"^0(?=\d+$)", "0.", match[2]))  # Tiresias writes a half as 05
@@ -82,23 +78,13 @@ class Simulation:
         pool = PLACEMENTS[settings.placement](cluster, settings.seed)
         if pool.shares and not (cluster.unit == "gpu" and all(n.gpu_memory_gb for n in cluster.nodes if n.gpus)):
             raise InputError("pack needs GPUs, and their memory. Give it with --gpu-memory.", Place("--placement"))
-        self._check_sizes(pool.largest)
+        room = "the cluster has" if pool.largest == cluster.capacity else "yarn keeps to one switch, which has"
+        trace.check_sizes(pool.largest, trace.unit, room, "Give a larger cluster, or remove such jobs.")
         self._policy = kind(pool, trace, settings)
         turns, option = self._policy.turns(trace)
         if turns > MAX_TURNS:
             problem = f"jobs would take about {turns:,.0f} turns, and the limit is {MAX_TURNS:,}."
             raise InputError(f"{problem} Give a larger value.", Place(option))
-
-    def _check_sizes(self, largest: int) -> None:
-        if large := sorted((job for job in self._trace.jobs if job.size > largest), key=lambda job: job.line):
-            job, most = large[0], max(job.size for job in large)
-            room = "the cluster has" if largest == self._cluster.capacity else "yarn keeps to one switch, which has"
-            others = f" {len(large) - 1:,} more jobs are too large, the largest with {most:,}." * (len(large) > 1)
-            raise InputError(
-                f"job {shorten(job.id)} needs {job.size:,} {NOUNS[self._trace.unit]}s, but {room} {largest:,}.{others} "
-                "Give a larger cluster, or remove such jobs.",
-                self._trace.place(job),
-            )
 
     def run(self, folder: str | os.PathLike[str] | None = None, tick_s: float | None = None) -> Outcome:
         """Once only. With a folder, the cluster logs are written there."""

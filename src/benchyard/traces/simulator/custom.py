@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchyard.errors import InputError, Place, shorten, unknown
-from benchyard.traces.model import SECOND, Trace
+from benchyard.traces.model import SECOND, Trace, micros
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.ranking import Policy
-from benchyard.traces.simulator.state import Active, Settings, micros
+from benchyard.traces.simulator.state import Active, Settings
 
 _LEAST_PERIOD_S = 0.001
 _MISTAKEN = {

@@ -4,12 +4,12 @@ import itertools
 import math
 from collections import Counter
 
-from benchyard.traces.model import SECOND, Trace
+from benchyard.traces.model import SECOND, Trace, micros
 from benchyard.traces.simulator.history import History
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.policies import Preemptive
 from benchyard.traces.simulator.ranking import Key, by_key
-from benchyard.traces.simulator.state import Active, Settings, micros
+from benchyard.traces.simulator.state import Active, Settings
 
 _FRONT, _BACK = 0, 1
 
@@ -85,17 +85,14 @@ class DlasGpu(Dlas):
 class DlasGittins(DlasGpu):
     """Each queue in order of Gittins index, and then of arrival."""
 
+    ages = True
+
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
         self._history = History(trace, settings)
 
     def first_key(self, job: Active) -> Key:
         return job.level, -self._history.gittins_index((job.progress(self.now) - job.base) * job.size), job.index
-
-    def rerank(self) -> None:
-        for job in self.running:
-            job.key = self.first_key(job)
-        self.running.sort(key=by_key)
 
     def settle(self, moved: list[Active]) -> None:
         self._requeued.clear()

@@ -5,11 +5,11 @@ from heapq import heappop, heappush
 
 from benchyard.errors import InputError, Place
 from benchyard.traces.logs import ClusterLog
-from benchyard.traces.model import SECOND, Trace
+from benchyard.traces.model import SECOND, Trace, micros
 from benchyard.traces.simulator.outcome import Outcome
 from benchyard.traces.simulator.placements import bits
 from benchyard.traces.simulator.ranking import Policy
-from benchyard.traces.simulator.state import Active, micros
+from benchyard.traces.simulator.state import Active
 
 _NEVER = 1 << 200
 _MOST_FRUITLESS_PREEMPTIONS = 20_000

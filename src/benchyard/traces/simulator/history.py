@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchyard.errors import InputError, Place
 from benchyard.traces import tables
-from benchyard.traces.model import Trace
-from benchyard.traces.simulator.state import Settings, micros
+from benchyard.traces.model import Trace, micros
+from benchyard.traces.simulator.state import Settings
 
 
 def read_history(path: Path) -> tuple[float, ...]:

@@ -4,8 +4,8 @@ from array import array
 from typing import Any
 
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.model import SECOND, Trace
-from benchyard.traces.simulator.state import Active, Spot, micros
+from benchyard.traces.model import SECOND, Trace, micros
+from benchyard.traces.simulator.state import Active, Spot
 from benchyard.traces.usage import percentile
 
 MOST_STRETCHES_KEPT = 1500

@@ -4,11 +4,11 @@ import heapq
 import itertools
 from collections.abc import Hashable
 
-from benchyard.traces.model import Trace
+from benchyard.traces.model import Trace, micros
 from benchyard.traces.simulator.history import History
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.ranking import Key, Policy, by_key
-from benchyard.traces.simulator.state import Active, Settings, Spot, micros
+from benchyard.traces.simulator.state import Active, Settings, Spot
 
 
 class FitFirst(Policy):
@@ -64,14 +64,11 @@ class LeastService(Shortest):
 class Guessing(Preemptive):
     """Durations are not looked at: a job is judged by how far it has come, and by how past jobs went on from there."""
 
+    ages = True
+
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
         self.history = History(trace, settings)
-
-    def rerank(self) -> None:
-        for job in self.running:
-            job.key = self.first_key(job)
-        self.running.sort(key=by_key)
 
 
 class ShortestExpected(Guessing):

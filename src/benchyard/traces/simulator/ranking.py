@@ -23,6 +23,7 @@ class Policy:
 
     preempts = False
     overtakes = False  # a job that does not fit is stepped over
+    ages = False  # `first_key` changes as a job runs
 
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         self.pool, self.settings = pool, settings
@@ -39,6 +40,10 @@ class Policy:
 
     def rerank(self) -> None:
         """Bring the keys of running jobs up to date, since one of them may have to go."""
+        if self.ages:
+            for job in self.running:
+                job.key = self.first_key(job)
+            self.running.sort(key=by_key)
 
     def paced(self, job: Active) -> None:
         """The job has started, or its speed has changed."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from benchyard.traces.model import SECOND, Job
+from benchyard.traces.model import Job, micros
 
 # For each of a job's nodes, a bit for each device that it holds there.
 Spot = Mapping[int, int]
@@ -22,10 +22,6 @@ class Settings:
     history: tuple[float, ...] | None = None  # device-seconds of past jobs; by default, of the trace's own
     preemption_cost_s: float = 0
     span_slowdown: float = 1
-
-
-def micros(seconds: float) -> int:
-    return round(seconds * SECOND)
 
 
 class Active:

@@ -42,7 +42,7 @@ def fill(template: str, /, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def tally(view: View, live: bool) -> dict[str, Any]:
+def run_counts(view: View, live: bool) -> dict[str, Any]:
     """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
     by_task = view.counts()
     totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}

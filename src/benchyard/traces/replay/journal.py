@@ -32,21 +32,21 @@ class Begun(Tagged, frozen=True):
     hosts: tuple[tuple[str | None, int, int], ...]
 
 
-class Wound(Tagged, frozen=True):
+class Started(Tagged, frozen=True):
     """The clock runs: at `epoch` on the front end, the trace was at `time_s`."""
 
     epoch: float
     time_s: float
 
 
-class Meant(Tagged, frozen=True):
+class Submitting(Tagged, frozen=True):
     """Written before a job is submitted, whether or not that then goes through. `job` is a position in the trace."""
 
     job: int
     time_s: float
 
 
-class Taken(Tagged, frozen=True):
+class Submitted(Tagged, frozen=True):
     job: int
     time_s: float
     id: str
@@ -74,7 +74,7 @@ class Halted(Tagged, frozen=True):
     """Nothing of ours is in the queue."""
 
 
-Entry = Begun | Wound | Meant | Taken | Over | Halting | Halted
+Entry = Begun | Started | Submitting | Submitted | Over | Halting | Halted
 _decode = msgspec.json.Decoder(Entry).decode
 
 
@@ -83,7 +83,7 @@ class Course:
     """One job's. It has a turn for each time that it has left the queue."""
 
     arrived_s: float | None = None
-    meant_s: float = 0.0
+    submitting_s: float = 0.0
     id: str | None = None
     turns: list[Over] = field(default_factory=list)
 
@@ -96,7 +96,7 @@ class Course:
         return sum(turn.end_s - turn.start_s for turn in self.turns if turn.start_s is not None)
 
 
-class Diary:
+class Journal:
     """`out` are the jobs that are in the queue, or may be. `clock` is None while it stands still."""
 
     def __init__(self, folder: Path) -> None:
@@ -104,10 +104,10 @@ class Diary:
         self.begun: Begun | None = None
         self.courses: list[Course] = []
         self.out: set[int] = set()
-        self.clock: Wound | None = None
+        self.clock: Started | None = None
         self.halting: Halting | None = None
         self.latest_s = 0.0
-        self.any_taken = False
+        self.any_submitted = False
         text = self.path.read_bytes() if self.path.exists() else b""
         self._is_torn = text[-1:] not in b"\n"
         for line in text.splitlines():
@@ -131,7 +131,7 @@ class Diary:
         try:
             with self.path.open("ab") as file:
                 file.write(b"\n" * self._is_torn + msgspec.json.encode(entry) + b"\n")
-                if isinstance(entry, Begun | Wound):
+                if isinstance(entry, Begun | Started):
                     file.flush()
                     os.fsync(file.fileno())
         except OSError as error:
@@ -149,13 +149,13 @@ class Diary:
             case Begun():
                 self.begun, self.courses = entry, [Course() for _ in entry.jobs]
                 self.latest_s = entry.jobs[0].submit_s if entry.jobs else 0.0
-            case Wound():
+            case Started():
                 self.clock = entry
-            case Meant():
+            case Submitting():
                 self.out.add(entry.job)
-                self.courses[entry.job].meant_s = entry.time_s
-            case Taken():
-                course, self.any_taken = self.courses[entry.job], True
+                self.courses[entry.job].submitting_s = entry.time_s
+            case Submitted():
+                course, self.any_submitted = self.courses[entry.job], True
                 course.id = entry.id
                 course.arrived_s = entry.time_s if course.arrived_s is None else course.arrived_s
             case Over():
