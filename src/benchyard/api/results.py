@@ -102,6 +102,7 @@ class Results:
         self,
         x: str | None = None,
         y: str | None = None,
+        *,
         color: str | None = None,
         facet: str | None = None,
         where: str | None = None,
@@ -172,7 +173,7 @@ class Results:
         *,
         keep_attempts: int = 1,
         keep_snapshots: int | None = None,
-        untag: Sequence[str] = (),
+        untag: str | Sequence[str] = (),
         dry_run: bool = False,
     ) -> "Freed":
         """Remove the folders of older attempts and snapshots. The answer has their number and size."""

@@ -68,7 +68,7 @@ def plot(
         pictures.format_of(output)
     opened = open_results(or_only_results(results))
     output = output or _beside_us(opened._view.plan.name, ".png")
-    _write(pictures.render(opened.plot(x, y, color, facet, where), output), output)
+    _write(pictures.render(opened.plot(x, y, color=color, facet=facet, where=where), output), output)
 
 
 def _write(content: bytes, output: str) -> None:

@@ -75,7 +75,7 @@ def cancel(results: str | None) -> None:
 
 @click.command()
 @results_argument
-@click.option("--keep-attempts", "--keep", default=1, metavar="N", help="Keep each run's last N attempts. Default: 1.")
+@click.option("--keep-attempts", default=1, metavar="N", help="Keep each run's last N attempts. Default: 1.")
 @click.option(
     "--keep-snapshots", type=int, metavar="N", help="Keep only the runs of the last N snapshots. Default: all."
 )
