@@ -5,6 +5,10 @@ from fake_lsf import FakeLsf
 pytest.register_assert_rewrite("conformance")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fuzz", type=int, default=1, metavar="N", help="give the parsers N times as many inputs")
+
+
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """An empty current folder. Whatever a test leaves running in it is a failure, and is ended."""

@@ -1,11 +1,9 @@
 """A wrong campaign is refused before anything runs, with its place and what to do."""
 
-import contextlib
-import random
 import re
 
 import pytest
-from planning import points, refusal
+from planning import refusal
 
 import benchyard
 
@@ -151,86 +149,3 @@ TOO_LARGE = {
 @pytest.mark.parametrize("kind", TOO_LARGE)
 def test_a_campaign_past_a_limit_is_refused_at_once(bench, kind):
     assert re.search("limit|more than|at most|too large|within", refusal(bench, "run: x\n" + TOO_LARGE[kind]()))
-
-
-SOUND = """\
-name: sound
-seed: 3
-include: base.yaml
-sites: {here: {provider: local, slots: 2, vars: {cc: gcc}}}
-env: &env {A: "${{ run.seed }}"}
-tasks:
-  build:
-    params: [{opt: [0, 2]}, {opt: 3, "a, b": [[1, [x, y]]]}]
-    inputs: ["*.csv"]
-    run: [cc, "-O${{ opt }}", "${{ b }}"]
-    templates: {job: job.in}
-  use:
-    needs: [build]
-    site: here
-    params_file: p.csv
-    params:
-      n: {from: 1, to: 4, times: 2}
-      app: {cases: {ft: {k: {from: 1, to: 9, count: 2, scale: log}}, sp: {f: {glob: "*.in"}}}}
-    vars: {half: "${{ n // 2 }}", all: [1, "${{ half }}"]}
-    where: n < 4 and app in ['ft', 'sp']
-    env: {<<: *env, B: "${{ f'{n:02d}' }}"}
-    run: |
-      ${{ needs.build.dir }}/x "${{ all }}" $(( ${{ n }} )) ${{ raw(cc) }}
-    timeout: 1h30m
-    repeat: ${{ n }}
-    resources: {cpus: 1, memory: 1G}
-    fail_patterns: ['bad ${{ app }}']
-    metrics: {m: '(\\d+)', j: {json: a.b, file: o.json}, e: {expr: m / n}}
-    overrides: [{when: half > 0, vars: {half: 7}, retries: 1}]
-"""
-PIECES = [
-    *"[]{}:,-#&*!|>'\"\\%?`$()\n\t\0\ufeff\u0663",
-    *(
-        "",
-        "~",
-        "[]",
-        "{}",
-        "[[]]",
-        "{a: b}",
-        "[{}]",
-        "''",
-        "0",
-        "-1",
-        "1e999",
-        "1e-999",
-        "0.5",
-        "no",
-        "true",
-        "9" * 120,
-    ),
-    *("${{", "}}", "${{ n }}", "'${{ all }}'", "'${{ run.dir }}'", "'${{ run.id }}'", "'${{ None }}'", "'${{ [] }}'"),
-    *("'${{ 1e999 }}'", "'${{ [[n]] }}'", "*env", "<<", "/", "..", "~x", "x" * 300, '"\\ud800"', '"\\U99999999"'),
-]
-
-
-def mutated(text, rng):
-    tokens = re.findall(r"\w+|\s+|.", text)
-    for _ in range(rng.choice([1, 1, 2])):
-        spots = [at for at, token in enumerate(tokens) if token.isidentifier() or token.isdigit()]
-        at = rng.choice(spots) if rng.random() < 0.8 else rng.randrange(len(tokens))
-        tokens[at] = rng.choice(PIECES) if rng.random() < 0.6 else tokens[rng.choice(spots)]
-    lines = "".join(tokens).split("\n")
-    if rng.random() < 0.3:
-        at = rng.randrange(len(lines))
-        lines[at] = f"{lines[at].partition(':')[0]}: {rng.choice([*PIECES, rng.choice(lines).partition(':')[2]])}"
-    return "\n".join(lines)
-
-
-def test_a_mutated_campaign_is_planned_or_refused_but_never_crashes(bench):
-    bench.write("warmup: 1", "base.yaml")
-    bench.write("${{ opt }}", "job.in")
-    table = 'opt,note\n0,"a, b"\n2,\n'
-    bench.write(table, "p.csv")
-    assert len(points(bench, SOUND)) == 15
-    rng = random.Random(1)
-    for _ in range(300):
-        in_table = rng.random() < 0.15
-        bench.write(mutated(table, rng) if in_table else table, "p.csv")
-        with contextlib.suppress(benchyard.InputError):
-            points(bench, SOUND if in_table else mutated(SOUND, rng))

@@ -121,7 +121,8 @@ def to_junit(rows: Sequence[Row]) -> bytes:
         suite = add(root, "testsuite", name=task, **totals(own))
         for row in own:
             name = label({**row["params"], **({"site": row["site"]} if several_sites else {}), "repeat": row["repeat"]})
-            seconds = {"time": f"{row['metrics']['wall_s']:.6f}"} if "wall_s" in row["metrics"] else {}
+            wall_s = row["metrics"].get("wall_s")
+            seconds = {"time": f"{wall_s:.6f}"} if isinstance(wall_s, int | float) else {}
             case = add(suite, "testcase", classname=task, name=name, **seconds)
             properties = add(case, "properties")
             for key, (value,) in columns([row]).items():

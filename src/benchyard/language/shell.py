@@ -10,6 +10,8 @@ from benchyard.agent.quoting import KEYWORDS, is_harmless, is_whole_number, quot
 
 _Edits = dict[tuple[int, int], str]  # a span of the script, and the text to put there
 _BEFORE_COMMAND = {"!", "{", "coproc", "do", "elif", "else", "if", "then", "time", "until", "while"}
+_MOST_HOLES = 1000
+_LONGEST_KEYWORD = max(map(len, KEYWORDS))
 _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 
 
@@ -78,8 +80,13 @@ class ShellScript:
         text = "\0".join(re.sub("\0[^\0]*\0", lambda marker: "/" * len(marker[0]), part) for part in literals)
         self._edits: _Edits = {}
         holes: dict[int, _Hole] = {}
-        if len(literals) > 1:
-            _Scanner(text, range(len(text) + 1), holes, self._edits).commands()
+        if len(literals) - 1 > _MOST_HOLES:
+            raise ValueError(f"a command is limited to {_MOST_HOLES:,} placeholders. Put the script under `templates`.")
+        try:
+            if len(literals) > 1:
+                _Scanner(text, range(len(text) + 1), holes, self._edits).commands()
+        except RecursionError:
+            raise ValueError("this command nests its quotes or substitutions too deeply. Split it up.") from None
         self._holes = dict(sorted(holes.items()))
         self._literals = self._edited(self._edits)
         self._format = "%s".join(literal.replace("%", "%%") for literal in self._literals)
@@ -135,6 +142,12 @@ def _as_is_test(hole: _Hole) -> Callable[[str], object]:
     if len(hole.risks) == 1:
         return lambda value: fits(value) and not hole.risks[0](value)
     return (lambda value: fits(value) and not any(risk(value) for risk in hole.risks)) if hole.risks else fits
+
+
+def _in_tilde(before: str) -> bool:
+    """Whether the beginning of a word ends in a ~NAME, which the shell would look up."""
+    _, slash, last = before.rpartition("/")
+    return "=~" in last or ":~" in last or (not slash and last.startswith("~"))
 
 
 def _line_around(text: str, position: int, documents: Sequence[_Document]) -> tuple[str, str]:
@@ -228,7 +241,7 @@ class _Scanner:
                     opened.pop()
                 elif first and inside not in ("pattern", "array"):
                     opened += [word] * (word in ("case", "[["))
-                    if re.match(r"[\w\0]*\0[\w\0]*\+?=", word):
+                    if re.match(r"\w*\0[\w\0]*\+?=", word):
                         raise ValueError("a placeholder cannot name a variable. Put `export` or `env` before it.")
                 if inside == "in" or previous == "function":
                     first = maybe_first = True
@@ -251,11 +264,12 @@ class _Scanner:
             else:
                 self.step("b")
         word = self.text[start : self.at]
-        found = list(self.holes.items())[known:]
+        found = list(self.holes.items())[known:] if len(self.holes) > known else []
         if re.search(r"[$<>]\(|`", word):
             return word, []
-        shape = "".join(".*" if char == "\0" else re.escape(char) for char in word.replace("\\\n", ""))
-        keywords = " ".join(keyword for keyword in KEYWORDS if first and re.fullmatch(shape, keyword))
+        fixed = re.split("\0+", word.replace("\\\n", ""))
+        shape = ".*".join(map(re.escape, fixed)) if first and found and len("".join(fixed)) <= _LONGEST_KEYWORD else ""
+        keywords = " ".join(keyword for keyword in KEYWORDS if shape and re.fullmatch(shape, keyword))
         for position, hole in found:
             if hole.context[0] != "b":
                 continue
@@ -265,12 +279,12 @@ class _Scanner:
                 hole.risks.append(KEYWORDS.__contains__ if word == "\0" else keywords.__contains__)
             if re.fullmatch(r"[\d\0]+", word) and self.text.startswith(("<", ">"), self.at):
                 hole.risks.append(re.compile(r"\d*\Z").match)
-            if re.search(r"(?<!\$)\{[^}]*\Z", before):
+            if re.search(r"(?<!\$)\{", before.rpartition("}")[2]):
                 hole.risks.append(re.compile(r"\A\.|\.\.|\.\Z").search)
-            if re.search(r"\[[^\]]*\Z", before):
+            if "[" in before.rpartition("]")[2]:
                 hole.risks.append(re.compile("[-:]").search)
             names_variable = first and re.fullmatch(r"[\w\0]*", before) and re.match(r"[\w\0]*\+?=", after)
-            if names_variable or re.search(r"(\A|[=:])~[^/]*\Z", before) or after.startswith(("#", "~")):
+            if names_variable or _in_tilde(before) or after.startswith(("#", "~")):
                 hole.risks.append(lambda value: True)
             hole.holds_word = bool(hole.risks and word.strip("\0"))
         return word, [hole for _, hole in found]

@@ -1,11 +1,19 @@
 """The records of the journal. Times are seconds since 1970. A field may be added, but never changed or removed."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
 Status = Literal["pending", "running", "passed", "failed", "skipped", "cancelled"]
 STATUSES: tuple[Status, ...] = ("pending", "running", "passed", "failed", "skipped", "cancelled")
+
+# A line whose values no reader could use counts as damaged, like one that is not JSON.
+Moment = Annotated[float, msgspec.Meta(ge=-(2**35), le=2**35)]
+if TYPE_CHECKING:
+    Metric = Any  # a reader knows the shape from the metric's name
+else:
+    _Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
+    Metric = _Number | list[_Number] | dict[str, _Number | list[_Number]]
 
 
 class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, frozen=True, gc=False):
@@ -18,7 +26,7 @@ class Opened(Tagged, frozen=True):
     `command` would run the same definition again. `mentioned` has digests of the files that commands name.
     """
 
-    time: float
+    time: Moment
     definition: str
     version: str
     host: str
@@ -77,7 +85,7 @@ class Leased(Tagged, frozen=True):
     site: str
     target: Target
     facts: dict[str, Any]
-    time: float = 0.0
+    time: Moment = 0.0
     root: str | None = None
 
 
@@ -90,7 +98,7 @@ class Submitted(Tagged, frozen=True):
     count: int
     throttle: int
     command: list[str]
-    time: float
+    time: Moment
 
 
 class Met(Tagged, frozen=True):
@@ -123,7 +131,7 @@ class Began(Tagged, frozen=True):
     """Left out for an attempt whose end is heard of at the same time. `hosts` and `job` are a scheduler's."""
 
     id: str
-    time: float
+    time: Moment
     hosts: tuple[str, ...] = ()
     job: str | None = None
 
@@ -151,9 +159,9 @@ class Ended(Tagged, frozen=True):
     again: bool = False
     hosts: tuple[str, ...] = ()
     dir: str | None = None
-    started: float | None = None
-    ended: float | None = None
-    metrics: dict[str, Any] = {}
+    started: Moment | None = None
+    ended: Moment | None = None
+    metrics: dict[str, Metric] = {}
     bounds: tuple[str, ...] = ()
     command: str | list[str] | None = None
     env: dict[str, str] = {}
@@ -172,7 +180,7 @@ class Late(Tagged, frozen=True):
     n: int
     lease: str
     fault: str | None
-    metrics: dict[str, Any]
+    metrics: dict[str, Metric]
     dir: str | None
 
 

@@ -1,13 +1,16 @@
 """What we ask of a batch scheduler, and what its failures mean."""
 
 import abc
+import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import msgspec
 
 from benchyard.campaign.sites import Site
-from benchyard.errors import SiteError
+from benchyard.errors import SiteError, shorten
 from benchyard.plan import Container
 from benchyard.providers.shell import Shell
 
@@ -16,6 +19,7 @@ DEFAULT_ARRAY_LIMIT = 1000
 State = Literal["waiting", "running", "suspended", "ended"]
 # `done` and `failed`: the job's script ended by itself. `unknown`: the scheduler does not say, or has forgotten.
 Verdict = Literal["done", "failed", "timeout", "oom", "preempted", "node", "cancelled", "unknown"]
+_MISREAD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
 _FATES = {
     "timeout": "has reached its wall time",
     "oom": "ran out of memory",
@@ -148,6 +152,21 @@ class Inside:
     shares: str = ""
 
 
+def _doubting(question: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+    """A reply that cannot be read, or that gives values of the wrong type, is no answer."""
+
+    @functools.wraps(question)
+    async def ask(self: "Scheduler", *arguments: Any, **options: Any) -> Any:
+        try:
+            answer = await question(self, *arguments, **options)
+            msgspec.json.decode(msgspec.json.encode(answer), type=question.__annotations__["return"])
+        except _MISREAD as error:
+            raise SilentError(f"its reply cannot be read: {shorten(repr(error), 200)}") from error
+        return answer
+
+    return ask
+
+
 class Scheduler(abc.ABC):
     """No method retries or waits: the caller does. Each makes a number of queries that does not grow with the jobs.
 
@@ -159,6 +178,10 @@ class Scheduler(abc.ABC):
     throttles: ClassVar[bool] = True
     # How many times longer the pauses between polls may be, because `peek` sees jobs end.
     patience: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls).keys() & {"submit", "poll", "look_up", "peek", "sizes", "array_limit"}:
+            setattr(cls, name, _doubting(vars(cls)[name]))
 
     def __init__(self, site: Site) -> None:
         self.site = site

@@ -1,6 +1,7 @@
 """Slurm 22.05 and later, with or without accounting. Before that, the steps of a job could not overlap fully."""
 
 import dataclasses
+import itertools
 import math
 import operator
 import re
@@ -51,6 +52,7 @@ _REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
     (r"(Node count|CPU count|Memory) specification (invalid|can not be satisfied)", base.TooBigError),
     (r"\S", base.RejectedError),
 )
+_MOST_ELEMENTS = 50_000  # far more than an array of ours has
 _GPUS = r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)"
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 # By name too, as those from a login profile are not in the shell's environment.
@@ -290,7 +292,8 @@ def _elements(listed: str) -> list[str]:
     array, bracket, indices = listed.partition("_[")
     spans = re.findall(r"([0-9]+)(?:-([0-9]+)(?::([0-9]+))?)?", indices.partition("%")[0])
     ranges = (range(int(first), int(last or first) + 1, int(step or 1)) for first, last, step in spans)
-    return [f"{array}_{index}" for span in ranges for index in span] if bracket else [listed]
+    elements = itertools.islice(itertools.chain.from_iterable(ranges), _MOST_ELEMENTS)
+    return [f"{array}_{index}" for index in elements] if bracket else [listed]
 
 
 def _seconds(text: str) -> float | None:
