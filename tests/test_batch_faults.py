@@ -332,3 +332,23 @@ def test_a_secret_is_masked_when_only_one_of_a_run_s_hosts_is_lost(farm, bench, 
     finish(controller)
     assert bench.rows()[0]["attempts"] == 2
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("watched", [True, False], ids=["with a controller", "with none"])
+def test_an_input_that_changes_while_its_job_waits_stops_the_campaign_or_is_named(farm, bench, watched):
+    farm.lsf.configure(paused=True)
+    bench.write("old", "data")
+    farm.write("{inputs: [data], run: cat data}")
+    controller = farm.start()
+    wait_for(farm.lsf.jobs)
+    if not watched:
+        controller.kill()
+    bench.write("new", "data")
+    farm.lsf.configure(paused=False)
+    controller.communicate()
+    wait_for(lambda: not farm.queue())
+    bench.write("old", "data")
+    (row,), said = farm.run()
+    assert (bench.output(row), "the input data was written while" in said) == (
+        ("old", False) if watched else ("new", True)
+    )

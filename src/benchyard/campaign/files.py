@@ -105,6 +105,14 @@ class Files:
                 return path
         return None
 
+    def written_since(self, time_s: float) -> list[str]:
+        """The inputs that have a file which was written after that, whatever it holds now."""
+        return [
+            name
+            for name, members in self._members.items()
+            if any(stamp[1] > time_s * 1e9 for stamp, _ in members.values())
+        ]
+
     def mentioned(self, words: Iterable[str]) -> list[str]:
         """The files among the words of commands, inputs apart."""
         inputs = {os.path.normpath(path) for members in self._members.values() for path in members}

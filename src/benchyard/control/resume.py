@@ -16,7 +16,7 @@ from benchyard.analysis.units import counted, roughly
 from benchyard.campaign.files import Files
 from benchyard.control.adaptive import next_runs
 from benchyard.control.runs import Run
-from benchyard.errors import InputError, Place
+from benchyard.errors import InputError, Place, shorten
 from benchyard.plan import Plan, Point
 from benchyard.store.history import History
 from benchyard.store.records import Record, Reset
@@ -209,6 +209,11 @@ def report(
     """Say what is reused, what no longer applies, and what may be stale."""
     if earlier and _drops_results(plan, earlier, history):
         _report_changes(plan, earlier)
+    if _left_work_in_place(history) and (written := files.written_since(history.snapshots[-1].time)):
+        log.warning(
+            f"the input {shorten(', '.join(written), 200)} was written while earlier runs were under way or queued "
+            "with no controller, so they may have read other content. To measure again, use --fresh."
+        )
     text = f"{plan.name}: {counted(len(runs), 'run')}"
     if not kept:
         log.info(f"{text} to make.")
@@ -225,6 +230,13 @@ def report(
     for name in _changed_mentions(plan, history, kept, files):
         advice = "If it matters, list it under `inputs`; to measure again now, use --fresh."
         log.warning(f"{name} has changed since reused results were measured, and a command mentions it. {advice}")
+
+
+def _left_work_in_place(history: History) -> bool:
+    """Whether an earlier controller left attempts that read the campaign's own folder, and no copy of it."""
+    held = {lease for ticket in history.open.values() for lease in ticket.leases}
+    targets = (history.leases[lease].target for lease in held & history.leases.keys())
+    return any(target.in_place or target.provider == "local" for target in targets)
 
 
 def _drops_results(plan: Plan, earlier: Plan, history: History) -> bool:
