@@ -98,7 +98,11 @@ def endure(name, seed, count, only, brief, evidence):
             assert fruitless < 3, f"no fault strikes on {name}"
             tally.campaigns += 1
             way, label, outcome = next(ways), f"{name}-{seed}-{tally.campaigns}", "all held"
-            way = replace(way, runs=16, sleep_s=(1, 3), pairs=min(way.pairs, 1)) if brief else way
+            way = (
+                replace(way, runs=16, sleep_s=(1, 3), pairs=min(way.pairs, 1), quick=min(way.quick, 4))
+                if brief
+                else way
+            )
             trial = Trial(site, way, random.Random(label))
             try:
                 _strike(trial, kinds, deck, tally, count, brief)

@@ -16,17 +16,17 @@ from endurance import processes
 
 @dataclass(frozen=True)
 class Way:
-    """One way to use a site, and a campaign that suits it: its runs, of which `pairs` take two hosts."""
+    """One way to use a site, and a campaign that suits it: its runs, of which `pairs` take two hosts.
+
+    The `quick` ones among them are ordered ahead. They are too short to aim at, so they share hosts with the others.
+    """
 
     name: str
     keys: dict = field(default_factory=dict)
     runs: int = 30
     sleep_s: tuple = (2, 8)
     pairs: int = 0
-
-
-# These are so short that they are ordered ahead.
-_SHORT = Way("short runs", runs=300, sleep_s=(0.1, 0.1))
+    quick: int = 0
 
 
 def small_disk(path):
@@ -78,7 +78,7 @@ class Local(Site):
         self.ways = [
             Way("in place", sleep_s=(1, 5)),
             Way("with a root", {"root": str(self.root)}, sleep_s=(1, 5)),
-            _SHORT,
+            Way("quick runs", runs=410, quick=400),
         ]
 
     def disks(self):
@@ -87,7 +87,11 @@ class Local(Site):
 
 class Ssh(Site):
     provider, root, has_hosts = "ssh", "/small", True
-    ways = (Way("a slot each", runs=40, pairs=4), Way("two slots each", {"slots": 2}, 60, (4, 12)), _SHORT)
+    ways = (
+        Way("a slot each", runs=40, pairs=4),
+        Way("two slots each", {"slots": 2}, 60, (4, 12)),
+        Way("quick runs", {"slots": 2}, 420, quick=400),
+    )
 
     def __init__(self, bench, undo):
         if not _is_up("hosts.sh"):

@@ -77,8 +77,10 @@ class Trial:
         for name, text in {"log": "", "python": python}.items():
             (site.seen / name).write_text(text)
             (site.seen / name).chmod(0o777)
-        pauses = [f"{self.rng.uniform(*way.sleep_s):.1f}{n:03}" for n in range(way.runs)]
+        pauses = [f"{self.rng.uniform(*way.sleep_s):.1f}{n:03}" for n in range(way.runs - way.quick)]
         tasks = {"alone": {"params": {"pause": pauses[way.pairs :]}}}
+        if way.quick:
+            tasks["quick"] = {"params": {"pause": [0.1]}, "repeat": way.quick}
         if way.pairs:
             tasks["pair"] = {"params": {"pause": pauses[: way.pairs]}, "resources": {"nodes": 2}}
         campaign = {
