@@ -117,7 +117,7 @@ def test_the_sites_conditions_and_the_users_all_hold():
     options = ("-p", "a=1 OR b=2", "-t", "exotic", "--property=c=3")
     scheduler = oar(cluster="gros", properties="d=4", deploy=Deploy("x"), start="2027-01-05 19:00:00")
     assert scheduler.command(submission(cpus=2, queue="q", account="my project", options=options)) == [
-        *("oarsub", "-n", "by-1", "-d", "/w", "-O", "%jobid%.out", "-E", "%jobid%.out", "-l", "host=1"),
+        *("oarsub", "--name", "by-1", "-d", "/w", "-O", "%jobid%.out", "-E", "%jobid%.out", "-l", "host=1"),
         *("-p", "(cluster='gros') AND (d=4) AND (a=1 OR b=2) AND (c=3)", "-q", "q", "--project", "my project"),
         *("-r", "2027-01-05 19:00:00", "-t", "deploy", "-t", "exotic", "exec '/w/a job.sh'"),
     ]
@@ -262,6 +262,22 @@ def test_cancelling_an_unknown_job_is_fine_but_silence_is_not(recorded):
     asyncio.run(oar().cancel(shell, ["999999"]))
     with pytest.raises(SilentError):
         asyncio.run(oar().cancel(shell, ["999999"]))
+
+
+def test_oar_3_s_account_of_a_deletion_is_no_complaint():
+    """The words are those of its source, oar/cli/oardel.py."""
+    said = (
+        "Deleting the job = 7 ...\n#WARNING: Cannot frag 7 ; This job was already killed.\n"
+        "Deleting the job = 8 ...\n#WARNING: Cannot frag 8 ; Job does not exist.\nDeleting the job = 9 ...\n\n"
+    )
+    answers = [
+        Done(15, "", f"{said}The job(s) ['9']  will be deleted in the near future.\n"),
+        Done(15, "", f"{said}#ERROR: Unable to notify Almighty\n"),
+    ]
+    shell = Front(oardel=answers)
+    asyncio.run(oar().cancel(shell, ["7", "8", "9"]))
+    with pytest.raises(SilentError, match="Unable to notify"):
+        asyncio.run(oar().cancel(shell, ["7", "8", "9"]))
 
 
 def test_a_job_names_its_own_host_first(tmp_path):

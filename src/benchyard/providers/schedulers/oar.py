@@ -27,6 +27,9 @@ from benchyard.providers.shell import Shell
 log = logging.getLogger("benchyard")
 
 _MOST_TRIES = 6
+_GONE = re.compile("not the right user|already killed|Job does not exist")
+# OAR 3 prints these among its complaints.
+_PROGRESS = re.compile("Deleting the job|will be deleted in the near future")
 # The node file has a line per core and is sorted as text, so the host that runs the script need not come first.
 _OWN_LINES = """awk -F. -v host="$(uname -n | cut -d. -f1)" '$1 == host {}' "$OAR_NODEFILE" """
 _MPI = {
@@ -164,8 +167,8 @@ class Oar(Scheduler):
             return
         done = await shell.run(["oardel", *numbers], timeout_s=120)
         # It fails for a job that is unknown or was deleted before, and goes on to the others.
-        complaints = [line for line in done.stderr.splitlines() if line.strip()]
-        harmless = complaints and all(re.search("not the right user|already killed", line) for line in complaints)
+        complaints = [line for line in done.stderr.splitlines() if line.strip() and not _PROGRESS.search(line)]
+        harmless = complaints and all(map(_GONE.search, complaints))
         if done.code is None or (done.code and not harmless):
             raise SilentError(f"oardel: {done.words}")
 

@@ -123,7 +123,7 @@ def command(site: Site, submission: Submission, date: str | None, lacking: Colle
         wanted += f",walltime={minutes // 60}:{minutes % 60:02}:{seconds:02}"
     theirs = split(request.options, "-t", "--type")[0]
     pairs = [
-        ("-n", submission.name),
+        ("--name", submission.name),  # OAR 3 has no -n
         ("--array", str(submission.count) if submission.count > 1 else None),
         ("-d", submission.folder),
         ("-O", OUTPUT),
