@@ -64,6 +64,16 @@ def test_a_run_that_asks_for_a_gpu_gets_the_engines_option_and_its_own_card(benc
     assert len([word for word in words if word.startswith(("--gpus", "--device", "--nv"))]) == 1
 
 
+@pytest.mark.parametrize("as_link", [False, True])
+def test_a_docker_that_is_podman_gets_podman_s_options(bench, calls, as_link):
+    docker = bench.write('#!/bin/sh\necho "Emulate Docker CLI" >&2\nexec podman "$@"\n', "../bin/docker")
+    if as_link:
+        docker.unlink()
+        docker.symlink_to("podman")
+    assert run(bench, rest="resources: {gpus: 1}")["status"] == "passed"
+    assert "nvidia.com/gpu=all" in calls("run")[0]
+
+
 @pytest.mark.parametrize(
     ("vendor", "devices", "options"),
     [

@@ -147,7 +147,7 @@ class Containers:
             if not words or not shutil.which(words[0], path=base.get("PATH")):
                 missing = words[0] if words else "docker, podman or apptainer"
                 raise Failure("setup", f"there is no {missing} on this host. Install it, or name it with `engine`")
-            return self._start(Engine(words, steps, log), order, folder)
+            return self._start(Engine(engines.unmasked(words, base.get("PATH")), steps, log), order, folder)
         except (Failure, OSError, ValueError) as error:
             return unprepared(error, log, {})
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,12 +12,26 @@ from .vendors import VENDORS
 
 ENGINES = ("docker", "podman", "apptainer", "singularity")
 _NVIDIA = {"docker": ["--gpus", "all"], "podman": ["--device", "nvidia.com/gpu=all"]}
+_STAND_IN = re.compile(rb"#!.*\nexec \S*podman ", re.DOTALL)
 # Lines around an engine's complaint that do not say what is wrong.
 _CHATTER = re.compile(r"\W*$|WARN|INFO|time=|Emulate Docker|Usage:|(See|Run) '.*--help'")
 
 
 def default_engine(path: str | None) -> list[str]:
     return [name for name in ENGINES if shutil.which(name, path=path)][:1]
+
+
+def unmasked(engine: Sequence[str], path: str | None) -> list[str]:
+    """Where `docker` is a link to Podman, or the script of podman-docker, Podman's own options are needed."""
+    docker = shutil.which("docker", path=path) if "docker" in engine and shutil.which("podman", path=path) else None
+    masked = docker and _is_podman(docker)
+    return ["podman" if masked and word == "docker" else word for word in engine]
+
+
+def _is_podman(program: str) -> bool:
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        return "podman" in os.path.basename(os.path.realpath(program)) or bool(_STAND_IN.match(file.read(1024)))
+    return False
 
 
 def kind_of(engine: Sequence[str]) -> str:
