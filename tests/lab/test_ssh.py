@@ -344,6 +344,7 @@ def test_a_bad_host_among_good_ones_is_named_once_and_left_out(bench, lab):
         ("alice@node9", "", "", "node9: "),
         ("mallory@node1", "", "", "Permission denied"),
         ("alice@node1", "-o, UserKnownHostsFile=/dev/null, -o, GlobalKnownHostsFile=/dev/null,", "", "accept its key"),
+        ("alice@node1", "-o, HostKeyAlgorithms=rsa-sha2-512,", "", "Their offer: ssh-ed25519. Allow one"),
         ("alice@node1", "", "python: /no/python", "node1: no Python 3.8 or later at /no/python"),
         ("alice@node1", "", "root: /usr/share", "another `root`"),
     ],

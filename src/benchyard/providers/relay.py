@@ -158,14 +158,20 @@ class Relay(abc.ABC):
         said = self._errors.decode(errors="replace").strip()
         return DroppedError(f"{self._host}: {said.splitlines()[-1].strip() if said else 'the connection ended'}", said)
 
+    def forget_errors(self) -> None:
+        """Once the host has answered, a banner or a warning of ssh's must not pass for why the connection ends."""
+        self._errors = b""
+
     async def _keep_errors(self, stream: asyncio.StreamReader) -> None:
         while data := await stream.read(1 << 16):
             self._errors = (self._errors + data)[-4096:]
 
     async def _listen(self) -> None:
         with contextlib.suppress(asyncio.IncompleteReadError, ValueError, OSError):
-            while True:
+            for count in itertools.count():
                 message = json.loads(await self._output.readuntil(b"\n"))
+                if not count:
+                    self.forget_errors()
                 data = bytearray()
                 while len(data) < message["size"]:
                     data += await self._output.readexactly(min(message["size"] - len(data), 1 << 16))

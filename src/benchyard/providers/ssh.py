@@ -22,6 +22,7 @@ _OPTIONS = (
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
 _LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
 _KEY_CHANGED, _KEY_UNKNOWN = "IDENTIFICATION HAS CHANGED", "Host key verification failed"
+_NO_ALGORITHM = "Unable to negotiate"
 NO_PYTHON = "no Python 3.8 or later"
 PYTHON_REMEDY = "Install one there, or give its path as the site's `python`."
 # What ssh prints, the error that it is, and what to do.
@@ -34,6 +35,7 @@ _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
         "`{ssh}` must work with no prompt: add your key to the host or to ssh-agent, renew your ticket, "
         "or log in once with ControlMaster and ControlPersist set.",
     ),
+    (_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
     (r"Could not resolve hostname", DroppedError, "Check the name, and your ssh configuration."),
     (NO_PYTHON, SiteError, PYTHON_REMEDY),
     (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
@@ -108,7 +110,7 @@ def _explained(target: Target, said: str) -> SiteError:
 
 def has_answered(problem: str) -> bool:
     """Whether the host of a failed connection is there, and only turned us away or lacks Python."""
-    return bool(re.search(f"{NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}", problem))
+    return bool(re.search(f"{NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}|{_NO_ALGORITHM}", problem))
 
 
 async def wait_for_login(target: Target) -> bool:

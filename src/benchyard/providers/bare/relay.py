@@ -31,6 +31,7 @@ async def over(carrier: Relay, host: str) -> Relay:
     except BaseException:
         await carrier.close()
         raise
+    carrier.forget_errors()
     return relay
 
 
