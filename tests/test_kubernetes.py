@@ -357,12 +357,12 @@ def test_a_pod_is_privileged_only_where_the_site_allows_it():
     assert contexts == [None, {"privileged": True}]
 
 
-def test_every_call_says_where_and_only_exec_has_no_time_limit():
+def test_every_call_says_where_and_nothing_that_would_disown_a_pod_s_service_account():
     cluster = Cluster([], Done(0, "", ""), context="c", namespace="n", options=["--as=bob"])
     assert cluster("poll", "benchyard-check") == []
     cluster("cancel", [ID])
     cluster("cancel", [])
-    start = "kubectl --request-timeout=20s --context=c --namespace=n --as=bob "
+    start = "kubectl --context=c --namespace=n --as=bob "
     assert [call.removeprefix(start).split()[0] for call, _ in cluster.calls] == ["get", "delete"]
     entry = " ".join(cluster.scheduler.enter(Job(ID, NAME, "running"), "pod", {}))
     assert entry == "kubectl --context=c --namespace=n --as=bob exec -i --container=main pod --"

@@ -22,7 +22,6 @@ PERMISSIONS = {
     ("", "services"): ("create", "list", "patch"),
     ("", "events"): ("list",),
 }
-_REQUEST_TIMEOUT_S = 20
 _FRESH_S = 1.0
 _FULL = r"exceeded quota|status unknown for quota"
 _INVALID = r'\((BadRequest|Invalid|NotFound)\)|" is invalid|error validating data: (?!failed to download)'
@@ -85,13 +84,14 @@ class Kubernetes(base.Scheduler):
     async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
         if ids:
             argv = self._argv("delete", "jobs.batch", "--cascade=background", "--ignore-not-found", "--wait=false")
-            self._check(await self._change(shell, [*argv, *ids], count=len(ids)))
+            # A user's kuberc may have it ask first. With no answer it deletes nothing, and still exits with 0.
+            self._check(await self._change(shell, [*argv, *ids], "y\n", len(ids)))
 
     def output(self, folder: str, job: str) -> str:
         return f"{folder}/{job}.out"
 
     def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
-        return ["kubectl", *self._options(), "exec", "-i", f"--container={kube_manifests.CONTAINER}", host, "--"]
+        return self._argv("exec", "-i", f"--container={kube_manifests.CONTAINER}", host, "--")
 
     def current(self, environment: Mapping[str, str]) -> str | None:
         return None
@@ -174,12 +174,10 @@ class Kubernetes(base.Scheduler):
         finally:
             self._polled, self._changes = None, self._changes + 1
 
-    def _options(self) -> list[str]:
-        where = {"context": self.site.context, "namespace": self.site.namespace}
-        return [*(f"--{name}={value}" for name, value in where.items() if value), *self.site.options]
-
     def _argv(self, *words: str) -> list[str]:
-        return ["kubectl", f"--request-timeout={_REQUEST_TIMEOUT_S}s", *self._options(), *words]
+        """With no --request-timeout: inside a pod, that makes kubectl ignore the pod's service account."""
+        where = {"context": self.site.context, "namespace": self.site.namespace}
+        return ["kubectl", *(f"--{name}={value}" for name, value in where.items() if value), *self.site.options, *words]
 
     def _check(self, done: Done) -> None:
         if done.code != 0:
