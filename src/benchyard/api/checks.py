@@ -128,8 +128,6 @@ async def _examine_scheduler(scheduler: Scheduler, shell: Shell) -> None:
     name = "benchyard-check"
     await scheduler.examine(shell)
     await scheduler.poll(shell, name)
-    if scheduler.site.provider == "kubernetes":
-        return
     if not scheduler.site.job:
         submitter = scheduler.command(Submission(name, Request(), "/job.sh", "/"))[0]
         try:

@@ -17,7 +17,7 @@ from benchyard.campaign.document import Node, Scalar, Table
 from benchyard.campaign.files import Files, words_of
 from benchyard.campaign.settings import COMMAND_KEYS, IDENTITY_KEYS, PointScope, Settings
 from benchyard.campaign.shapes import Formula, holes
-from benchyard.campaign.sites import SCHEDULERS, Site, Sites
+from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site, Sites
 from benchyard.campaign.stencils import Stencil
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
@@ -276,12 +276,12 @@ class _Builder:
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
         if (settings, policy) not in self._fit_for_pods:
-            for part in (part for part in site.parts() if part.provider == "kubernetes"):
+            for part in (part for part in site.parts() if part.makes_pods):
                 _check_for_pods(part, order, task.place, settings.table.keys)
             self._fit_for_pods.add((settings, policy))
         if not self._plan.policies[policy].demand.nodes:
             if site.members or (site.provider in SCHEDULERS and not site.reserves):
-                advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in SCHEDULERS[:3])
+                advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in BATCH_SCHEDULERS)
                 place = settings.table.keys["resources"]
                 raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for

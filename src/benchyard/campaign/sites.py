@@ -15,7 +15,8 @@ from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
 FILE_CHOICE = re.compile(r"(.*\.ya?ml)(?::([^:/@]+))?", re.IGNORECASE | re.DOTALL)
-SCHEDULERS = ("slurm", "lsf", "oar", "kubernetes")
+BATCH_SCHEDULERS = ("slurm", "lsf", "oar")
+SCHEDULERS = (*BATCH_SCHEDULERS, "kubernetes")
 _ON_HOSTS = ("slots", "gpus", "python", "root", "sudo")
 _BATCH = (
     *(*_ON_HOSTS, "ssh_options", "lost_after", "login", "queue", "account", "walltime", "options"),
@@ -119,6 +120,11 @@ class Site:
     def allows_sudo(self) -> bool:
         """A pool does if all its sites do, since any of them may get a run."""
         return all(part.sudo for part in self.parts())
+
+    @property
+    def makes_pods(self) -> bool:
+        """Whether its hosts are made for the runs that wait, and stay until we delete them."""
+        return self.provider == "kubernetes"
 
     @property
     def packed(self) -> bool:
@@ -239,7 +245,7 @@ def _read(name: str, node: Node, folder: Path | None) -> Site:
         settings["hosts"] = checked(hostlist.expand, settings.get("hosts", []), table.keys.get("hosts", table.place))
     if provider == "kubernetes":
         _complete_kubernetes(settings, table.keys)
-    elif provider in SCHEDULERS:
+    elif provider in BATCH_SCHEDULERS:
         _complete_batch(settings, table.keys)
     settings.pop("sites", None)
     return Site(name, **{**settings, "provider": provider}, folder=folder)

@@ -165,7 +165,7 @@ def _report(group: "Group", outcomes: Sequence[int | SiteError], verb: str) -> i
 def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "contextlib.closing[Group]":
     from benchyard.api import sites
     from benchyard.api.hosts import Group
-    from benchyard.campaign.sites import SCHEDULERS
+    from benchyard.campaign.sites import BATCH_SCHEDULERS
 
     choices = _choices(site, hosts)
     if len(choices) > 1:
@@ -176,7 +176,7 @@ def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "con
     else:
         choice = choices[0] if choices else "local"
         chosen = sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")
-    if chosen.provider in SCHEDULERS and chosen.provider != "kubernetes" and not chosen.reserves:
+    if chosen.provider in BATCH_SCHEDULERS and not chosen.reserves:
         advice = f"Write --site {choice}@JOB for a job that you hold, or give the site `nodes` to reserve some."
         raise InputError(f'the site "{chosen.name}" has hosts only within a job. {advice}')
     return contextlib.closing(Group(chosen, choice))

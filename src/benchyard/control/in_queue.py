@@ -124,7 +124,7 @@ class BatchTenancy(Lookout):
         if self._site.job == "current" and not clerk.attached:
             raise RejectedError("benchyard is not running in a job. Run inside one, or name a job by its number")
         # A wrong cluster or context should show before anything is submitted, as nothing could be taken back from it.
-        if not self._new or clerk.attached or self._site.cluster or self._site.provider == "kubernetes":
+        if not self._new or clerk.attached or self._site.cluster or self._site.makes_pods:
             with contextlib.suppress(SilentError):
                 await clerk.poll()
         self._join(await self._still_good(held))

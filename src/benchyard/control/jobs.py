@@ -98,10 +98,8 @@ class Jobs:
 
     def __init__(self, site: Site) -> None:
         self._packed, self._most, self._lost_after_s = site.packed, most_jobs(site), site.lost_after
-        self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy)
-        # Kubernetes keeps a job that has ended until it is deleted.
-        self._remains = site.provider == "kubernetes"
-        self._lasting |= self._remains
+        self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy or site.makes_pods)
+        self._remains = site.makes_pods  # Kubernetes keeps a job that has ended until it is deleted
         self.lanes: dict[str, Lane] = {}
         self.tracked: dict[str, Tracked] = {}
         self.shifts: dict[str, Shift] = {}

@@ -373,7 +373,7 @@ class Session:
             unusable = [keeper for keeper in keepers if keeper.checkup.problem]
             return _no_hosts(f'some hosts of the site "{site.label}" cannot be used', unusable)
         if keepers[0].is_front:
-            self.tell(Surveyed(site.name, None, site.member, on_demand=site.provider == "kubernetes"))
+            self.tell(Surveyed(site.name, None, site.member, on_demand=site.makes_pods))
             return None
         for checkup in (keeper.checkup for keeper in keepers):
             for warning in [f"{checkup.problem} Going on without it."] if checkup.problem else checkup.warnings():

@@ -21,9 +21,8 @@ _TERMS = (
 
 
 def targets(site: Site) -> list[Target]:
-    pods = site.provider == "kubernetes"
     # The `root` and `python` of a Kubernetes site are those in its pods.
-    own = dataclasses.replace(site, root=None, python=None) if pods else site
+    own = dataclasses.replace(site, root=None, python=None) if site.makes_pods else site
     front = ssh.targets(dataclasses.replace(own, hosts=[site.login])) if site.login else local.targets(own)
     terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
     return [
@@ -32,7 +31,7 @@ def targets(site: Site) -> list[Target]:
             provider=site.provider,
             cluster=site.cluster or site.context,
             namespace=site.namespace,
-            flags=tuple(site.options) * pods,
+            flags=tuple(site.options) * site.makes_pods,
             job=site.job,
             image=site.deploy.image if site.deploy else None,
             packed=site.packed,

@@ -46,12 +46,12 @@ def most_jobs(site: Site) -> int | None:
         return 1
     if site.pack:
         return site.max_jobs or _PACKED_JOBS
-    return site.max_jobs or (_POD_JOBS if site.provider == "kubernetes" else None)
+    return site.max_jobs or (_POD_JOBS if site.makes_pods else None)
 
 
 def kind_of(site: Site, demand: Demand) -> Kind:
     """A reservation serves every demand. Otherwise a job is as large as the runs that it takes at a time."""
-    if site.provider == "kubernetes":
+    if site.makes_pods:
         return _kind_of_pod(site, demand)
     limit_s = site.walltime or (_PACKED_WALLTIME_S if site.packed else None)
     common = Request(queue=site.queue, account=site.account, walltime_s=limit_s, options=tuple(site.options))

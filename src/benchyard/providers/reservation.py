@@ -73,7 +73,7 @@ class Reservation:
     """
 
     def __init__(self, site: Site, choice: str, nodes: int | None, walltime_s: float | None) -> None:
-        if site.provider == "kubernetes":
+        if site.makes_pods:
             raise InputError(f'the site "{site.name}" makes pods only for the runs of a campaign. Use `kubectl run`.')
         self.site, self.front = site, batch.targets(site)[0]
         self._choice = choice
