@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from benchyard.agent import pacing
+from benchyard.control import verdicts
 from benchyard.control.events import Impossible, Size, Spent
 from benchyard.control.hosted import HostedTenancy
 from benchyard.control.jobs import Ending, Lane, Tracked
@@ -198,17 +199,20 @@ class PodTenancy(HostedTenancy):
                 stay.labelled = True
                 await self._clerk.scheduler.label(self._shell, each.job, f"{ticket.id}.{ticket.n}")
 
-    async def _forsake(self, job: Job) -> None:
-        session, cause, advice = self._session, "lost", ""
+    def _blame(self, job: Job) -> tuple[str, str]:
+        session, each = self._session, self._jobs.tracked.get(job.id)
         tickets = {ticket for lease in self._leases(job.id) for ticket in session.controller.tickets(lease)}
-        if job.verdict == "oom" and len(tickets) == 1:
-            cause, advice = "oom", ". Ask for more `memory`"
-        elif job.verdict == "timeout" and job.id in self._stays and not any(map(session.checkpoints, tickets)):
-            begun = [session.history.began.get(ticket.id, time.time()) for ticket in tickets]
-            had_s = time.time() - max(begun, default=0)
-            demand = self._demands.get(self._jobs.tracked[job.id].lane)
-            if not self._packed or had_s > _ALL_OF_IT * jobscripts.pod_walltime_s(self._site, demand):
-                cause, advice = "timeout", ". Raise `walltime`"
+        had_s = time.time() - max((session.history.began.get(one.id, time.time()) for one in tickets), default=0)
+        walltime_s = jobscripts.pod_walltime_s(self._site, self._demands.get(each.lane) if each else None)
+        return verdicts.blame(
+            job.verdict,
+            alone=len(tickets) == 1,
+            had_its_time=job.id in self._stays and (not self._packed or had_s > _ALL_OF_IT * walltime_s),
+            checkpoint=any(map(session.checkpoints, tickets)),
+        )
+
+    async def _forsake(self, job: Job) -> None:
+        cause, advice = self._blame(job)
         self._serving.discard(job.id)
         for keeper in self._keepers(job.id):
             await keeper.forsake(f"{replace(job, state='ended')}{advice}", cause)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from benchyard.control.jobs import Ending, Key
 from benchyard.control.outcomes import Report
+from benchyard.providers.schedulers.base import Verdict
 
 
 def in_words(ending: Ending) -> str:
@@ -12,6 +13,18 @@ def in_words(ending: Ending) -> str:
     if job.verdict in ("done", "failed", "unknown") and left and left.detail:
         return f"job {job.id} has ended: {left.detail}"
     return str(replace(job, state="ended"))
+
+
+def blame(verdict: Verdict, *, alone: bool, had_its_time: bool, checkpoint: bool) -> tuple[str, str]:
+    """The cause with which an attempt ends when its job does, and what to add to the message. `lost` blames no run.
+
+    It `had_its_time` if it would get no more in another job.
+    """
+    if verdict == "oom" and alone:
+        return "oom", ". Ask for more `memory`"
+    if verdict == "timeout" and had_its_time and not checkpoint:
+        return "timeout", ". Raise `walltime`"
+    return "lost", ""
 
 
 def judge(ending: Ending, key: Key, *, packed: bool, checkpoint: bool) -> Report:
@@ -27,10 +40,9 @@ def judge(ending: Ending, key: Key, *, packed: bool, checkpoint: bool) -> Report
         report.cause = "cancelled" if verdict == "cancelled" else "lost"
     elif verdict == "cancelled":
         report.cause, report.dropped = "cancelled", True
-    elif verdict == "oom" and len(shift.open) == 1:
-        report.cause, report.detail = "oom", f"{report.detail}. Ask for more `memory`"
-    elif verdict == "timeout" and shift.open[key] and not checkpoint:
-        report.cause, report.detail = "timeout", f"{report.detail}. Raise `walltime`"
+    else:
+        cause, advice = blame(verdict, alone=len(shift.open) == 1, had_its_time=shift.open[key], checkpoint=checkpoint)
+        report.cause, report.detail = cause, report.detail + advice
     if not packed and not report.metrics and not checkpoint:
         report.metrics, report.bounds = dict(ending.job.usage), tuple(ending.job.usage)
     return report
