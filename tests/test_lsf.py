@@ -127,7 +127,7 @@ def test_real_reports_are_read_rightly(shared_data, change):
         assert len(found) == sum(other["file"] == row["file"] for other in rows)
         one = found[int(row["report"]) - 1]
         assert (one.ending.exit_code, one.ending.term) == (int(row["exit_code"]), row["term_reason"])
-        assert (one.cpu_s, one.max_rss_bytes) == (float(row["cpu_s"]), int(row["max_memory_mb"]) << 20)
+        assert one.max_rss_bytes == int(row["max_memory_mb"]) << 20
         assert one.wall_s == (float(row["run_s"]) if row["run_s"] else None)
         assert (len(one.hosts), one.final) == (1, one is found[-1])
 

@@ -1,4 +1,4 @@
-"""An attempt's folder on the host."""
+"""The folders of attempts and leases on a host."""
 
 from __future__ import annotations
 
@@ -63,6 +63,10 @@ class Folders:
         except OSError:
             return os.path.isdir(path)
         return False
+
+
+def of_lease(root: str, lease: str) -> str:
+    return os.path.join(root, "work", "leases", lease)
 
 
 def put_away(path: str, logs: Collection[str], under: str) -> None:

@@ -13,6 +13,8 @@ from typing import Any, Mapping, Sequence
 
 from . import facts, folders
 
+# Slurm takes every other SLURM_ variable for an option, and those that we inherit may describe another job.
+SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 _under_way: set[int] = set()
 
 

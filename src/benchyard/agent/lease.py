@@ -19,7 +19,7 @@ _TEARDOWN_S = 60.0
 class Lease:
     def __init__(self, root: str, name: str) -> None:
         self.root, self.name = root, name
-        self.folder = os.path.join(root, "work", "leases", name)
+        self.folder = folders.of_lease(root, name)
         self.link: Channel | None = None
         self.fault: Message = {}
         self._card: Message | None = None

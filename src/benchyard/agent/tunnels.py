@@ -20,8 +20,6 @@ _LAST_GRACE_S = 0.7  # a relay that outstays its connection by a second is kille
 _LINGER_S = 0.5
 # What must be on PATH, however deep in `env` and `sh -c` it is.
 _LAUNCHER = re.compile(r"(?<!\S)(srun|blaunch|lsrun|oarsh)(?!\S)")
-# srun takes every other SLURM_ variable for an option, and those that we inherit may describe another job.
-_SLURM_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 
 
 class _Tunnel:
@@ -113,5 +111,5 @@ def _environment(argv: Sequence[str]) -> dict[str, str]:
     return {
         name: value
         for name, value in found.items()
-        if not name.startswith("SLURM_") or name.startswith(_SLURM_SETTINGS)
+        if not name.startswith("SLURM_") or name.startswith(front.SLURM_SETTINGS)
     }

@@ -22,7 +22,7 @@ class Yard:
 
     def __init__(self, root: str, name: str, send: Callable[[Message, bytes], None]) -> None:
         self._root, self._name, self._send = root, name, send
-        self._folder = os.path.join(root, "work", "leases", name)
+        self._folder = folders.of_lease(root, name)
         self._tails: dict[str, wire.Tail | None] = {}
         self._stirred_at = time.monotonic()
         self._stirred = threading.Event()
@@ -33,7 +33,6 @@ class Yard:
 
     def open(self, program: bytes) -> dict[str, Any]:
         """Says whether the jobs have been told to stop, and what the lanes' orders are claimed by."""
-        intact = os.path.isdir(self._folder)
         owners.make_private(self._folder)
         for name in (lanes.LANES, lanes.LOGS, lanes.OUTPUT):
             os.makedirs(os.path.join(self._folder, name), exist_ok=True)
@@ -49,7 +48,7 @@ class Yard:
         for lane in ("", *os.listdir(self._lane(""))):
             self.append(lane, b"\n")  # ends any line that was torn
         threading.Thread(target=self._follow, daemon=True).start()
-        return {"intact": intact, "stopped": any(word["do"] == "stop" for word in words), "orders": orders}
+        return {"stopped": any(word["do"] == "stop" for word in words), "orders": orders}
 
     def write(self, lane: str, files: Mapping[str, str]) -> None:
         os.makedirs(os.path.join(self._lane(lane), lanes.CLAIMS), exist_ok=True)

@@ -19,8 +19,7 @@ class DeployTenancy(HostedTenancy):
 
     def _want(self) -> None:
         kind = jobscripts.kind_of(self._site, Demand())
-        lane = self._jobs.lane(kind.lane)
-        lane.kind, lane.waiting = kind, {("", 0): ("", 0.0)}
+        self._jobs.lane(kind.lane).want(kind, 1)
 
     async def _tend(self) -> None:
         await self._forsake_the_lost()

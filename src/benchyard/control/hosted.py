@@ -24,7 +24,7 @@ class HostedTenancy(BatchTenancy):
 
     @abc.abstractmethod
     def _want(self) -> None:
-        """Put in the lanes as many stand-ins for orders as there are jobs' worth of work."""
+        """Tell each lane how many runs it should have jobs for."""
 
     @abc.abstractmethod
     async def _tend(self) -> None:

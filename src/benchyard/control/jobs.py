@@ -34,6 +34,10 @@ class Lane:
     wanted_at: float = 0.0
     submitted_at: float = -math.inf
 
+    def want(self, kind: Kind, count: int) -> None:
+        """Have jobs made for this many runs whose orders do not go through the lane."""
+        self.kind, self.waiting = kind, dict.fromkeys((("", n) for n in range(count)), ("", -math.inf))
+
 
 @dataclass(eq=False)
 class Tracked:

@@ -15,9 +15,9 @@ from benchyard.control.keeper import Berth, Keeper
 from benchyard.providers import jobscripts, tunnel
 from benchyard.providers.relay import Relay
 from benchyard.providers.schedulers.base import FullError, Job
+from benchyard.providers.schedulers.kube_manifests import ROOT
 from benchyard.store.records import Target
 
-_ROOT = "/benchyard"
 _IDLE_S = 5.0
 _EAGER_S = 60.0  # for which a new job is looked for at the shortest pauses
 _NAMES_S = 40.0  # longer than a DNS server remembers that a name was missing
@@ -77,7 +77,7 @@ class PodTenancy(HostedTenancy):
                 gathering |= count > coming
                 count = min(count, allowed)
             count = min(count, (jobscripts.most_jobs(site) or 1) * (kind.slots or 64) + len(ours))
-            lane.kind, lane.waiting = kind, dict.fromkeys((("", n) for n in range(count)), ("", -1e9))
+            lane.want(kind, count)
         young = any(each.job.state == "waiting" and jobs.now - each.news_at < _EAGER_S for each in alive)
         if young or any(keeper.away_since for keeper in self._keepers()):
             self._clerk.stir()
@@ -132,7 +132,7 @@ class PodTenancy(HostedTenancy):
 
     def _new_keeper(self, job: Job, host: str, place: int, lease: str | None) -> Keeper:
         site, pod = self._site, job.pods[place]
-        target = Target("pod", pod.node, site.python, site.root or _ROOT, host, job=job.id, within=self._lease)
+        target = Target("pod", pod.node, site.python, site.root or ROOT, host, job=job.id, within=self._lease)
         demand = self._demands.get(self._jobs.tracked[job.id].lane)
         keeper = Keeper(self._session, target, self._keeper.site if demand else None, lease, place)
         size = Size(self._kinds[demand].slots if demand else 1, made_for=demand, once=not self._packed)

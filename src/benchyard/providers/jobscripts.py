@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.agent import lanes, wire
+from benchyard.agent import folders, lanes, wire
 from benchyard.campaign.sites import Site
 from benchyard.plan import Container, Demand, digest
 from benchyard.providers import schedulers, ssh
@@ -123,7 +123,7 @@ class Scripts:
 
     @property
     def folder(self) -> str:
-        return f"{self.root}/work/leases/{self.lease}"
+        return folders.of_lease(self.root, self.lease)
 
     @property
     def output(self) -> str:

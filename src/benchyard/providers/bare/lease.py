@@ -67,7 +67,7 @@ class Lease:
     def __init__(self, channel: Channel, files: Files, clock: Clock, root: str, name: str, settings: Message) -> None:
         self._channel, self._files, self._clock = channel, files, clock
         self._root, self._name, self._settings = root, name, settings
-        self.folder = os.path.join(root, "work", "leases", name)
+        self.folder = folders.of_lease(root, name)
         self._owner = os.urandom(6).hex()
         self._queue: collections.deque[Message] = collections.deque()
         self._ordered: dict[str, Job] = {}

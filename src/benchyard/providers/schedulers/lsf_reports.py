@@ -72,7 +72,6 @@ class Report:
     job: str
     ending: Ending
     hosts: tuple[str, ...]
-    cpu_s: float | None
     wall_s: float | None
     max_rss_bytes: float | None
     final: bool
@@ -99,7 +98,6 @@ def reports(text: str, job: str) -> list[Report]:
                 job,
                 ending,
                 hosts=hosts(where[1]) if where else (),
-                cpu_s=seconds(usage.get("CPU time", "")),
                 wall_s=seconds(usage.get("Run time", "")),
                 max_rss_bytes=size_bytes(usage.get("Max Memory", "")),
                 final=not goes_on and "REQUEUE" not in ending.term,

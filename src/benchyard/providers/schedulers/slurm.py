@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
+from benchyard.agent.front import SLURM_SETTINGS
 from benchyard.campaign import hostlist
 from benchyard.errors import SiteError
 from benchyard.providers.schedulers import base
@@ -54,7 +55,6 @@ _REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
 )
 _MOST_ELEMENTS = 50_000  # far more than an array of ours has
 _GPUS = r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)"
-_KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT", "SLURM_MPI_TYPE", "SLURM_SACK_SOCKET")
 # By name too, as those from a login profile are not in the shell's environment.
 _DROPPED = (
     *(f"SQUEUE_{name}" for name in ("ACCOUNT", "LICENSES", "NAMES", "PARTITION", "PRIORITY", "QOS", "USERS")),
@@ -251,9 +251,8 @@ def _cleaned(environment: Mapping[str, str]) -> dict[str, str | None]:
     prefixes: tuple[str, ...] = ("SLURM_", "SLURMD_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SINFO_")
     if "SLURM_JOB_ID" in environment:
         prefixes += ("PMI_", "PMIX_", "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
-    return dict.fromkeys(
-        [*_DROPPED, *(name for name in environment if name.startswith(prefixes) and name not in _KEPT)]
-    )
+    found = (name for name in environment if name.startswith(prefixes) and not name.startswith(SLURM_SETTINGS))
+    return dict.fromkeys([*_DROPPED, *found])
 
 
 def _for_steps(request: Request) -> dict[str, str]:
