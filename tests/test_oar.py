@@ -131,6 +131,8 @@ def test_the_sites_conditions_and_the_users_all_hold():
         ({"account": "it's"}, "`account`"),
         ({"options": ("-l", "walltime=2")}, "alternative"),
         ({"options": ("--name=mine",)}, "found again"),
+        ({"options": ("--array", "4")}, "makes the arrays"),
+        ({"options": ("-I",)}, "run a script"),
     ],
 )
 def test_what_oar_would_accept_and_get_wrong_is_refused(request_, words):

@@ -24,6 +24,8 @@ OUTPUT = "%jobid%.out"
 _OURS = {
     ("-l", "--resource"): "OAR takes a second -l as an alternative. Use `nodes`, `walltime` and `resources`.",
     ("-n", "--name"): "jobs are found again by the names that benchyard gives them.",
+    ("--array", "--array-param-file"): "benchyard makes the arrays itself.",
+    ("-I", "--interactive"): "benchyard's jobs run a script.",
     ("-d", "--directory"): "benchyard chooses the folder of a job. Set the site's `root`.",
 }
 _NOISE = re.compile(
