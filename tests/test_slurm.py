@@ -149,6 +149,7 @@ def test_a_recorded_refusal_is_told_apart_and_quoted(recorded, name, words, erro
     [
         (1, f"sbatch: error: AssocMaxSubmitJobLimit\n{POLICY}", FullError),
         (None, "sbatch: error: Slurm temporarily unable to accept job, sleeping and retrying\n", FullError),
+        (1, f"sbatch: error: QOSMaxCpuPerUserLimit\n{POLICY}", TooBigError),
         # The rest were not recorded.
         (1, f"sbatch: error: QOSMaxSubmitJobPerUserLimit\n{POLICY}", FullError),
         (1, f"sbatch: error: QOSMaxCpuPerJobLimit\n{POLICY}", TooBigError),

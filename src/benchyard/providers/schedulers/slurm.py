@@ -50,6 +50,8 @@ _REFUSALS: tuple[tuple[str, type[SiteError]], ...] = (
     (r"Invalid job array specification", base.ArrayLimitError),
     (_REQUEST, base.RejectedError),
     (rf"{_SIZE}|node configuration is not available|More processors requested", base.TooBigError),
+    # A QOS with DenyOnLimit refuses a job that would exceed one of these all by itself.
+    (r"Max(Cpu|Node|Memory|GRES)Per(User|Account)", base.TooBigError),
     (r"(Node count|CPU count|Memory) specification (invalid|can not be satisfied)", base.TooBigError),
     (r"\S", base.RejectedError),
 )
