@@ -250,6 +250,15 @@ def test_quotas_refuse_pods_and_jobs_in_their_own_words(limited):
         limited("submit", limited.submission(count=2), {})
 
 
+def test_jobs_are_deleted_for_a_user_whose_kubectl_asks_first(limited, tmp_path):
+    asks = "{command: delete, options: [{name: interactive, default: 'true'}]}"
+    (tmp_path / "kuberc").write_text(f"apiVersion: kubectl.config.k8s.io/v1beta1\nkind: Preference\ndefaults: [{asks}]")
+    if not limited.poll():
+        limited.submit("asked", memory_bytes=64 << 20)
+    limited("cancel", list(limited.poll()), by=scheduler(options=[f"--kuberc={tmp_path / 'kuberc'}"]))
+    assert not limited.namespace.get("jobs")
+
+
 def test_pod_security_s_refusal_is_hopeless(limited):
     limited("cancel", list(limited.ids.values()))
     limited.kube.kubectl("label", "namespace", limited.namespace.name, "pod-security.kubernetes.io/enforce=restricted")

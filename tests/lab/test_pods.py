@@ -130,6 +130,9 @@ def test_a_killed_controller_and_a_deleted_pod_leave_one_result_per_run(cloud, b
 @pytest.mark.parametrize("image", ["image", "minimal_image"])
 def test_large_files_travel_both_ways_over_a_connection_that_breaks(cloud, bench, image):
     cloud.describe(image=getattr(cloud.kube, image))
+    # Most users may also `get`, and then kubectl speaks WebSocket. The other tests have it fall back on SPDY.
+    allow = '-p=[{"op": "add", "path": "/rules/2/verbs/-", "value": "get"}]'
+    cloud.namespace.kubectl("patch", "role", "benchyard", "--type=json", allow)
     (bench.folder / "big").write_bytes(data := os.urandom(20 << 20))
     cloud.write(
         f"""
