@@ -102,6 +102,11 @@ def test_two_numbers_become_a_heat_map():
         assert all(row["value"] == pytest.approx(int(row["level"]) * int(row["color"])) for row in chart.rows)
 
 
+def test_the_legend_of_a_logarithmic_heat_map_has_few_round_ticks():
+    chart = Drawn(results(grid(a=[1, 2, 5, 11], b=[1, 2, 5, 10]), lambda a, b: a * b))
+    assert chart.channel("color")["legend"]["values"] == [1, 5, 20, 100]
+
+
 def test_speed_up_and_efficiency_are_against_the_fewest_ranks():
     speedup, efficiency = (Drawn(SCALING, y=f"time:{kind}").rows[:4] for kind in ("speedup", "efficiency"))
     truth = [amdahl(2) / amdahl(ranks) for ranks in (2, 4, 8, 16)]

@@ -194,6 +194,10 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
     legend = alt.Legend(
         orient="top", titleLimit=300, gradientThickness=10, tickCount=4, labelExpr=scales.NUMBER, offset=10
     )
+    if measure.log:
+        least, most = measure.least / measure.divisor, measure.most / measure.divisor
+        ticks = [tick for tick in scales.log_ticks(least, most) if least <= tick <= most]
+        legend.values = ticks[:: math.ceil(len(ticks) / 5) or 1]
     layers = [
         base.mark_rect(stroke="white", strokeWidth=1).encode(
             color=alt.Color("value:Q", title=measure.title, scale=shades, legend=legend)

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 
 from benchyard.traces.model import SECOND, Trace, micros
-from benchyard.traces.simulator.history import History
+from benchyard.traces.simulator.history import PastJobs
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.policies import Preemptive
 from benchyard.traces.simulator.ranking import Key, by_key
@@ -89,10 +89,10 @@ class DlasGittins(DlasGpu):
 
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
-        self._history = History(trace, settings)
+        self._past = PastJobs(trace, settings)
 
     def first_key(self, job: Active) -> Key:
-        return job.level, -self._history.gittins_index((job.progress(self.now) - job.base) * job.size), job.index
+        return job.level, -self._past.gittins_index((job.progress(self.now) - job.base) * job.size), job.index
 
     def settle(self, moved: list[Active]) -> None:
         self._requeued.clear()

@@ -18,7 +18,7 @@ def read_history(path: Path) -> tuple[float, ...]:
     return sample
 
 
-class History:
+class PastJobs:
     def __init__(self, trace: Trace, settings: Settings) -> None:
         self._sample = sorted(map(micros, settings.history or (job.duration_s * job.size for job in trace.jobs)))
         self._sums = [0, *itertools.accumulate(self._sample)]

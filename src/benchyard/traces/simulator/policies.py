@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Hashable
 
 from benchyard.traces.model import Trace, micros
-from benchyard.traces.simulator.history import History
+from benchyard.traces.simulator.history import PastJobs
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.ranking import Key, Policy, by_key
 from benchyard.traces.simulator.state import Active, Settings, Spot
@@ -68,22 +68,22 @@ class Guessing(Preemptive):
 
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
-        self.history = History(trace, settings)
+        self.past = PastJobs(trace, settings)
 
 
 class ShortestExpected(Guessing):
     def first_key(self, job: Active) -> Key:
-        return self.history.expected_rest(job.progress(self.now) * job.size), job.index
+        return self.past.expected_rest(job.progress(self.now) * job.size), job.index
 
 
 class Gittins(Guessing):
     """Looks again whenever a job has had another quantum."""
 
     def first_key(self, job: Active) -> Key:
-        return -self.history.gittins_index(job.progress(self.now) * job.size), job.index
+        return -self.past.gittins_index(job.progress(self.now) * job.size), job.index
 
     def paced(self, job: Active) -> None:
-        self.set_alarm(job, job.when(job.progress(self.now) + max(2, self.history.quantum // job.size)))
+        self.set_alarm(job, job.when(job.progress(self.now) + max(2, self.past.quantum // job.size)))
 
     ring = paced
 
