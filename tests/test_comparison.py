@@ -12,6 +12,7 @@ from measured import around, measured
 from benchyard import InputError
 from benchyard.analysis import remarks
 from benchyard.analysis.comparison import answer, compare, geometric_mean
+from benchyard.plan import Monitor, Policy
 
 
 def one(base, other, metric="wall_s", **options):
@@ -214,6 +215,12 @@ def test_the_time_of_a_task_that_runs_once_beside_repeated_ones_is_told_only_if_
     view = measured({"task=make v=a": [1], "task=make v=b": [2], "task=t v=a": around(2), "task=t v=b": around(1)})
     assert [text.partition(":")[0] for text in answer(view)] == ["In t"]
     assert [text.partition(":")[0] for text in answer(view, ["wall_s"])] == ["In make", "In t"]
+
+
+def test_the_answer_tells_of_energy_where_power_is_monitored():
+    view = measured({"v=a": around(2), "v=b": around(1)}, "energy_j")
+    view.plan.policies[:] = [Policy(10, monitors=(Monitor("power"),))] * 2
+    assert answer(view)[0].startswith("v=b has the lowest energy_j")
 
 
 def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed():

@@ -6,6 +6,8 @@ import pytest
 
 import benchyard
 from benchyard.campaign.hostlist import expand
+from benchyard.cli.checkups import remarks
+from benchyard.providers.health import Checkup
 
 
 @pytest.mark.parametrize(
@@ -75,6 +77,12 @@ def test_a_site_comes_from_the_users_list_or_from_a_file(bench, file, text, choi
     bench.write(text, file)
     (row,) = bench.run("vars: {x: 1}\nrun: echo ${{ x }}", site=choice)
     assert (row["site"], bench.output(row)) == ("box", "2\n")
+
+
+def test_check_says_once_what_is_wrong_with_several_hosts():
+    troubles = {"n1": "no room", "n2": "no room", "n3": "no Python"}
+    found = [Checkup(host, problem=f"{host}: {text}.") for host, text in troubles.items()]
+    assert remarks(found) == "Error: n[1-2]: no room.\nError: n3: no Python.\n"
 
 
 def test_the_site_can_be_swept(bench):

@@ -70,6 +70,21 @@ def test_a_column_shares_a_unit_unless_its_values_are_far_apart(seconds, texts):
     assert [readable(value, "s", like=typical(seconds, "s")) for value in seconds] == texts
 
 
+def test_a_small_value_takes_no_prefix_from_its_column():
+    assert [readable(value, "J", 180, like=1400) for value in (61, 1400)] == ["61 ± 180 J", "1.40k ± 0.18k J"]
+
+
+def test_a_point_that_was_never_tried_is_not_shown_as_failed(bench):
+    bench.write("""
+        params: {n: [1, 2, 3]}
+        run: exit 1
+        resources: {cpus: "${{ 100000 if n == 2 else 1 }}"}
+    """)
+    assert not benchyard.load("c.yaml").run(where="n < 3").ok
+    lines = printed("--metric", "wall_s").splitlines()[2:5]
+    assert [" ".join(line.split()[1:-1]) for line in lines] == ["0 of 1", "skipped", "pending"]
+
+
 def test_ages_are_rough():
     assert [*map(roughly, (1, 119, 600, 90000, 10**6))] == [
         "1 second",

@@ -34,7 +34,7 @@ tasks:
     run: ["${{ needs.build.dir }}/kernels", "${{ kernel }}", "${{ steps }}"]
     timeout: 10m
     repeat: 5
-    monitors: [cpu, memory, swap, disk, network, {power: {every: 200ms}}]
+    monitors: [{power: {every: 200ms}}, cpu, memory, swap, disk, network]
     metrics:
       page_faults: {regex: '([\d,]+) +page-faults', take: sum}
       energy_delay: {expr: energy_j * wall_s, unit: J s, better: lower}

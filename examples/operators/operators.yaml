@@ -20,10 +20,10 @@ repeat: 5
 monitors: [{cpu: {every: 200ms}}, {memory: {every: 50ms}}]
 pass_patterns: ['^agrees with the reference']
 metrics:
-  cold_us: {regex: '^cold (\S+) us', unit: us, better: lower}
   warm_us: {regex: '^warm (\S+) us', unit: us, better: lower}
   tflops: {regex: '(\S+) TFLOPS', unit: TFLOPS, better: higher}
   peak_percent: {expr: '100 * tflops / rated[dtype]', unit: '%', better: higher}
+  cold_us: {regex: '^cold (\S+) us', unit: us, better: lower}
 
 overrides:
   - when: site.name != 'local'

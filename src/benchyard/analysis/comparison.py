@@ -84,11 +84,12 @@ def _settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
 
 
 def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
-    """Up to three sentences on what is best: by `metrics`, or the campaign's own that have a direction and `wall_s`.
+    """Up to three sentences on what is best: by `metrics`, or those with a direction that the campaign asks for.
 
     There are none where there is nothing to compare.
     """
-    own = (metric.name for policy in view.plan.policies for metric in policy.rules.metrics if metric.better)
+    own = [metric.name for policy in view.plan.policies for metric in policy.rules.metrics if metric.better]
+    own += ["energy_j"] * ("energy_j" in samples.kinds(view.plan))
     asked, metrics = bool(metrics), list(metrics) or [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
     if len(view.points) < 2:
         return []
@@ -98,7 +99,7 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
         return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
     needed, subjects = {need.task for need in view.plan.needs}, dict[tuple[bool, int, str], list[Contest]]()
     idle = set() if asked else chores(view)
-    groups = [g for g in _groups(view, metrics) if g.kind.better and not (g.metric == "wall_s" and g.task in idle)]
+    groups = [g for g in _groups(view, metrics) if g.kind.better and g.task not in idle]
     # Where all of a variant has failed, the points that are left may still differ in other ways.
     for some in (groups, [group for group in groups if group.samples]):
         for contest in () if subjects else matching.contests(some, view.plan):
@@ -117,7 +118,7 @@ def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
 
 
 def chores(view: View) -> set[str]:
-    """Tasks that run once beside others that are repeated, as builds and merges do. Their time is not the question."""
+    """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict."""
     plan = view.plan
     repeated = {point.task for point in view.points if plan.policies[point.policy].most_runs > 1}
     return {task.name for number, task in enumerate(plan.tasks) if repeated and number not in repeated}

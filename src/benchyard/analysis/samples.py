@@ -139,8 +139,9 @@ def site_is_told(columns: Mapping[str, Sequence[str | None]]) -> bool:
 def passes(view: View, group: Group) -> str:
     """Such as `4 of 5`. A point that was never tried has not failed."""
     outcomes = () if group.passed else view.outcomes(group.point)
-    skipped = sum(1 for run in outcomes if run and run.status == "skipped")
-    return "skipped" if 0 < skipped == group.of else f"{len(group.passed)} of {group.of}"
+    statuses = [run.status if run else "pending" for run in outcomes]
+    untried = (status for status in ("skipped", "pending") if 0 < statuses.count(status) == group.of)
+    return next(untried, f"{len(group.passed)} of {group.of}")
 
 
 def narrowed(view: View, where: Where | None) -> View:

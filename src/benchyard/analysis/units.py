@@ -38,9 +38,10 @@ def readable(value: float, unit: str | None = None, margin: float | None = None,
     """
     like = like or value or margin
     divisor, prefix, name = 1.0, "", unit or ""
+    is_long = margin >= 100 and abs(value) >= 1e3 if margin else abs(value) >= 1e6 and value % 1
     if like and name in _LADDERS:
         divisor, name = _step(like, _LADDERS[name])
-    elif like and abs(like) < 1e15 and (margin >= 100 if margin else abs(value) >= 1e6 and value % 1):
+    elif like and abs(like) < 1e15 and is_long:
         divisor, prefix = _step(like, _PREFIXES)
     value, margin = value / divisor, margin and margin / divisor
     size = max(abs(value), margin or 0)

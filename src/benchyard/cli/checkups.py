@@ -31,6 +31,16 @@ def where(site: str, hosts: Sequence[str]) -> str:
     return f" ({folded(hosts)})" if hosts and site != "local" else ""
 
 
+def remarks(checkups: Sequence[Checkup]) -> str:
+    """Errors, then warnings. What holds for several hosts is said once."""
+    found = [("Error", each.host, each.problem) for each in checkups if each.problem]
+    found += [("Warning", each.host, text) for each in checkups for text in warnings(each)]
+    hosts: dict[tuple[str, ...], list[str]] = {}
+    for kind, host, text in found:
+        hosts.setdefault((kind, *text.split(f"{host}: ")), []).append(host)
+    return "".join(f"{kind}: {f'{folded(names)}: '.join(pieces)}\n" for (kind, *pieces), names in hosts.items())
+
+
 def warnings(checkup: Checkup) -> list[str]:
     """Among them, a failing container engine that nothing needs yet."""
     found = checkup.warnings()

@@ -54,9 +54,7 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     if form == "json":
         emit(to_json([checkups.record(each, checkup) for each, group in examined for checkup in group]))
     for number, (each, group) in enumerate(examined if form == "table" else ()):
-        notes = [f"Error: {checkup.problem}\n" for checkup in group if checkup.problem]
-        notes += [f"Warning: {warning}\n" for checkup in group for warning in checkups.warnings(checkup)]
-        emit("\n" * bool(number) + checkups.table(each, group, width()) + printable("".join(notes)))
+        emit("\n" * bool(number) + checkups.table(each, group, width()) + printable(checkups.remarks(group)))
     return _UNUSABLE if any(checkup.problem for _, group in examined for checkup in group) else 0
 
 
