@@ -161,10 +161,8 @@ class Containers:
 
     def close(self) -> None:
         """When the agent has died, the workers inside are still busy with `teardown`."""
-        deadline, mark = time.monotonic() + _TEARDOWN_S, os.fsencode(f"\0{self._lease}\0inside\0")
-        while time.monotonic() < deadline and any(
-            mark in processes.read(f"/proc/{pid}/cmdline") for pid in processes.table()
-        ):
+        deadline = time.monotonic() + _TEARDOWN_S
+        while time.monotonic() < deadline and processes.mentioning(f" {self._lease} inside", processes.table()):
             time.sleep(0.05)
         _let_go([holder for _, holder in self._holders.values()])
         remove_all(self._lease)

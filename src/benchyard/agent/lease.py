@@ -112,10 +112,8 @@ class Lease:
         def left() -> set[int]:
             return processes.of_lease(self.name, card["pid"], os.path.realpath(self.root))
 
-        deadline, program = time.monotonic() + _TEARDOWN_S, os.fsencode(f"{self.name}/{wire.PROGRAM}")
-        while patient and time.monotonic() < deadline:
-            if not any(program in processes.read(f"/proc/{pid}/cmdline") for pid in left()):
-                break
+        deadline = time.monotonic() + _TEARDOWN_S
+        while patient and time.monotonic() < deadline and processes.mentioning(f"{self.name}/{wire.PROGRAM}", left()):
             time.sleep(0.02)
         processes.end(left, 1.0 if patient else 0.0)
         folders.remove(card["bell"])

@@ -52,12 +52,25 @@ def table() -> dict[int, Process]:
     if HAS_PROC:
         found = ((int(name), _from_proc(int(name))) for name in os.listdir("/proc") if name.isdigit())
         return {pid: process for pid, process in found if process}
+    rows = ((pid, line.decode().split(None, 3)) for pid, line in _ps("ax", "ppid", "pgid", "state", "lstart").items())
+    return {pid: Process(int(row[0]), int(row[1]), 0, row[3].strip()) for pid, row in rows if row[2][0] != "Z"}
+
+
+def _ps(options: str, *columns: str) -> dict[int, bytes]:
+    """In no locale or zone of the user's, since a time of birth is compared with what another terminal saw."""
     import subprocess
 
-    with subprocess.Popen(["ps", "-axo", "pid=,ppid=,pgid=,state=,lstart="], stdout=subprocess.PIPE, text=True) as ps:
-        rows = [line.split(None, 4) for line in ps.communicate()[0].splitlines()]
-    live = (row for row in rows if not row[3].startswith("Z") and int(row[0]) != ps.pid)
-    return {int(row[0]): Process(int(row[1]), int(row[2]), 0, row[4].strip()) for row in live}
+    argv = ["ps", options, *(word for name in ("pid", *columns) for word in ("-o", f"{name}="))]
+    environment = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()]), "LC_ALL": "C", "TZ": "UTC0"}
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as ps:
+        rows = [line.strip().partition(b" ") for line in ps.communicate()[0].split(b"\n")]
+    return {int(pid): rest for pid, _, rest in rows if pid.isdigit() and int(pid) != ps.pid}
+
+
+def mentioning(words: str, pids: Collection[int]) -> set[int]:
+    """Those whose command line holds these words."""
+    lines = {pid: read(f"/proc/{pid}/cmdline") for pid in pids} if HAS_PROC else _ps("axww", "command")
+    return {pid for pid in pids if os.fsencode(words) in lines.get(pid, b"").replace(b"\0", b" ")}
 
 
 def birth(pid: int) -> str | None:
@@ -119,8 +132,10 @@ def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
 
 def marked(variable: str) -> set[int]:
     """The processes that started with `variable`, given as NAME=VALUE, in their environment."""
+    if not HAS_PROC:
+        return {pid for pid, line in _ps("axeww", "command").items() if os.fsencode(f" {variable} ") in line + b" "}
     mark = b"\0%s\0" % os.fsencode(variable)
-    return {pid for pid in table() if mark in b"\0" + read(f"/proc/{pid}/environ")} if HAS_PROC else set()
+    return {pid for pid in table() if mark in b"\0" + read(f"/proc/{pid}/environ")}
 
 
 def of_lease(lease: str, session: int, root: str) -> set[int]:

@@ -105,8 +105,12 @@ class Supervisor:
     def end_all(self, spare: Collection[int] = ()) -> None:
         """End every descendant, apart from those under `spare`."""
         keep = self._launcher.parked.union(spare)
-        children = processes.children(os.getpid())
-        if children is None or not children <= keep:
+        if processes.HAS_PROC:
+            children = processes.children(os.getpid())
+            suspect = children is None or not children <= keep
+        else:  # asking `ps` would take longer than a quick run does
+            suspect = bool(self._running) or any(map(_has_members, self._groups - keep))
+        if suspect:
             processes.end(lambda: self._strays(keep), 0.2 if self.orphaned else GRACE_S)
             self._reap()
         self._groups.intersection_update(spare)
@@ -167,6 +171,14 @@ class Supervisor:
                 self._programs.clear()
             self._programs.add(key)
         return True
+
+
+def _has_members(group: int) -> bool:
+    try:
+        os.killpg(group, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def wake_on_signals() -> int:

@@ -8,6 +8,7 @@ import itertools
 import json
 import marshal
 import os
+import resource
 import signal
 from base64 import b64encode
 from collections.abc import Callable, Sequence
@@ -52,6 +53,14 @@ def shipped(compiled: bool | None) -> bytes:
             modules[path.stem] = code if compiled else (MAGIC_NUMBER, code, text)
     loader = modules.pop("loader")
     return f"{loader!s}\nboot({modules!r}, globals().get('SHIPPED'))\n".encode()
+
+
+def _spare_descriptors() -> None:
+    """Each connection takes three, and macOS starts with 256. Raised only at need, as local runs inherit the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        if 2 * len(os.listdir("/dev/fd")) > soft > 0:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(4 * soft, hard) if hard > 0 else 4 * soft, hard))
 
 
 class DroppedError(SiteError):
@@ -108,6 +117,7 @@ class Relay(abc.ABC):
     @staticmethod
     async def spawn(argv: Sequence[str], host: str, spare_group: bool = False, **options: Any) -> "Relay":
         """A connection that is yet to be booted. With `spare_group`, what its program has started outlives it."""
+        _spare_descriptors()
         # In a session of its own, so that Ctrl-C reaches only us, and we can still stop the host's work in order.
         pipe = asyncio.subprocess.PIPE
         process = await asyncio.create_subprocess_exec(
