@@ -69,7 +69,7 @@ class _Attempt:
         self._folder: str = self._names["run.dir"]
         self._together = len(self._names["run.hosts"]) > 1
         self._ranks = ranks.here(order)
-        self._logs = folders.logs_of(order.get("rank", 0), [rank.number for rank in self._ranks])
+        self._logs = folders.logs_of(order.get("rank", 0), tuple([rank.number for rank in self._ranks]))
         self._attendance = Attendance(self._supervisor, order) if "monitors" in order or "tune" in order else None
         self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
 
@@ -142,10 +142,12 @@ class _Attempt:
         extra.update(order["devices"])
         if extra or order.get("activated"):
             event["env"] = {**extra, **order.get("activated", {})}
-        workdir = os.path.join(order["base"], os.path.expanduser(fill(order.get("workdir", ""), names)))
-        if "workdir" in order and not os.path.isdir(workdir):
-            advice = ". List it under `inputs`, or make it in `host_setup`" if order.get("staged") else ""
-            raise Failure("setup", f"the workdir {workdir} does not exist{advice}")
+        workdir = order["base"]
+        if "workdir" in order:
+            workdir = os.path.join(workdir, os.path.expanduser(fill(order["workdir"], names)))
+            if not os.path.isdir(workdir):
+                advice = ". List it under `inputs`, or make it in `host_setup`" if order.get("staged") else ""
+                raise Failure("setup", f"the workdir {workdir} does not exist{advice}")
         extra.update(order["secrets"], BENCHYARD_RUN_DIR=self._folder)
         return Steps(self._supervisor, order, workdir, base, extra)
 

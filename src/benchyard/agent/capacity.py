@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+
 
 class Capacity:
     """A run that names no CPUs counts for one, or for its slot's share when slots outnumber CPUs."""
@@ -35,8 +37,7 @@ class Capacity:
         )
 
     def take(self, share: tuple[int, int, int, int], sign: int = 1) -> None:
-        used = self._used
-        self._used = [used[at] + sign * share[at] for at in range(4)]
+        self._used = list(map(operator.add if sign > 0 else operator.sub, self._used, share))
 
     def give_back(self, share: tuple[int, int, int, int]) -> None:
         self.take(share, -1)

@@ -10,7 +10,7 @@ from typing import Collection
 from . import processes, system
 
 _SHORTEST_S = 0.5  # the kernel counts in hundredths of a second, so of a shorter run it says little
-_STALE_S = 0.05
+_STALE_S = 0.1
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _LEAST_SWAPPED_BYTES = 1 << 20
 _MOST_STOLEN = 0.05

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import shutil
@@ -139,10 +140,11 @@ def log_name(name: str, number: int) -> str:
     return f"{name}.{number}" if number else name
 
 
-def logs_of(host: int, ranks: Collection[int]) -> list[str]:
+@functools.lru_cache(maxsize=16)
+def logs_of(host: int, ranks: tuple[int, ...]) -> tuple[str, ...]:
     """The logs that the host of this rank writes, when it runs these processes."""
     outputs = [log_name(name, rank) for rank in ranks for name in LOGS[:2]]
-    return outputs + [log_name(name, host) for name in LOGS[2:]]
+    return (*outputs, *(log_name(name, host) for name in LOGS[2:]))
 
 
 def is_log(name: str) -> bool:

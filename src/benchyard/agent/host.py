@@ -12,6 +12,8 @@ from .service import Agent
 from .wire import Channel, Message
 
 _MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
+# With this many orders in hand for each slot, the controller is woken less often, which leaves the CPUs to the runs.
+_WELL_STOCKED, _GATHER_S = 16, 0.08
 
 
 class Resident(Agent):
@@ -22,8 +24,8 @@ class Resident(Agent):
         self._orders = wire.Tail(os.path.join(lease, wire.ORDERS))
         self._events = os.open(os.path.join(lease, wire.EVENTS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._link: Channel | None = None
-        self._rung = False
-        self._busy_at = self._linked_at = time.monotonic()
+        self._rung = self._unheard = False
+        self._busy_at = self._linked_at = self._heard_at = time.monotonic()
         self._watch(listener, lambda: self._accept(listener))
 
     def serve(self) -> None:
@@ -40,6 +42,8 @@ class Resident(Agent):
             for data in iter(self._orders.read, b""):
                 for order in wire.decode(data):
                     self._obey(order)
+        if quiet:
+            self._ring()
         self._mind_the_time()
 
     def _mind_the_time(self) -> None:
@@ -56,8 +60,14 @@ class Resident(Agent):
 
     def _send(self, events: list[Message]) -> None:
         wire.write_all(self._events, b"".join(map(wire.encode, events)))
-        if self._link:
+        self._unheard = True
+        if len(self._queue) < _WELL_STOCKED * self._capacity.slots or time.monotonic() > self._heard_at + _GATHER_S:
+            self._ring()
+
+    def _ring(self) -> None:
+        if self._link and self._unheard:
             self._link.ring()
+            self._unheard, self._heard_at = False, time.monotonic()
 
     def _accept(self, listener: socket.socket) -> None:
         connection = listener.accept()[0]

@@ -1,5 +1,6 @@
 """From a definition and the command line's choices to a plan."""
 
+import contextlib
 import itertools
 import operator
 import os
@@ -26,7 +27,7 @@ from benchyard.language import values
 from benchyard.language.values import Value
 
 MAX_RUNS = 10_000_000
-_MOST_STENCIL_BYTES = 64 << 20
+_UNPLANNED = plan.Point(0, "", (), "", 0)
 TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
@@ -75,7 +76,7 @@ class Planner:
                 raise InputError(unknown("task", name, self.definition.tasks), Place("--task"))
         wanted = {number for number, task in enumerate(self.tasks) if not tasks or task.name in tasks}
         if where is None:
-            return [index for index, (number, _, _) in enumerate(self.points) if number in wanted]
+            return [index for index, point in enumerate(self.points) if point[0] in wanted]
         if not isinstance(where, str):
             raise InputError('expected an expression as text, as in where="n > 1".', Place("where"))
         test = Formula().read(Scalar(Place("--where"), where), "--where")
@@ -221,43 +222,40 @@ class _Builder:
         result.inputs.update(planner.files.digests)
         return result
 
-    def _points(self, number: int, rows: list[Row], sites: list[Site], mentions: set[str]) -> Iterator[plan.Point]:
-        task, policies = self._planner.tasks[number], self._plan.policies
-        plain, keys, fillings = stencils.split(rows, task.names, task.only_inserted())
+    def _points(self, number: int, rows: list[Row], sites: list[Site], mentions: set[str]) -> list[plan.Point]:
+        task, points = self._planner.tasks[number], [_UNPLANNED] * len(rows)
         as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
-        known: dict[Any, Stencil | None] = {}
-        size = 0
-        for row, site, key, words in zip(rows, sites, zip(map(id, sites), *keys, strict=True), fillings, strict=True):
-            if plain and key not in known:
-                if size > _MOST_STENCIL_BYTES:
-                    known, size = {}, 0
-                known[key] = made = self._shared_stencil(number, row, site, plain)
-                size += 500 + len(made.identity) if made else 500
-            identity, mentioned, policy, needs = known.get(key) or self._own_stencil(number, row, site)
-            for word in mentioned:
-                mentions.add(word.format(*words))
-            digest = plan.digest(identity.format(*words).encode())
-            yield plan.Point(
-                number, site.name, row if as_json else tuple(map(values.to_json, row)), digest, policy, needs
-            )
-            self._runs += policies[policy].most_runs
+        for positions, (identity, words, policy, needs) in self._stencils(number, rows, sites):
+            self._runs += len(positions) * self._plan.policies[policy].most_runs
             if self._runs > MAX_RUNS:
                 raise _too_many_runs(task.place)
+            some, site = [rows[at] for at in positions], sites[positions[0]].name
+            for word in words:
+                mentions.update(itertools.starmap(word.format, some if "{" in word else some[:1]))
+            digests = map(plan.digest, map(str.encode, itertools.starmap(identity.format, some)))
+            stored = some if as_json else (tuple(map(values.to_json, row)) for row in some)
+            for at, row, digest in zip(positions, stored, digests, strict=True):
+                points[at] = plan.Point(number, site, row, digest, policy, needs)
+        return points
 
-    def _shared_stencil(self, number: int, row: Row, site: Site, columns: Collection[int]) -> Stencil | None:
-        """None where a mark will not do, as in shell arithmetic; or where the point itself has a mistake."""
-        try:
-            return self._stencil(number, stencils.marked(row, columns), site, columns)
-        except InputError:
-            return None
+    def _stencils(self, number: int, rows: list[Row], sites: list[Site]) -> Iterator[tuple[list[int], Stencil]]:
+        task = self._planner.tasks[number]
+        inserted = task.only_inserted()
+        plain = {at for at, name in enumerate(task.names) if name in inserted and stencils.is_plain(rows, at)}
+        for positions in stencils.alike(rows, [site.name for site in sites], plain):
+            # A mark may not do, as in shell arithmetic. And a mistake must be told with a point's own values.
+            with contextlib.suppress(InputError):
+                if len(positions) > 1:
+                    row = stencils.marked(rows[positions[0]], plain)
+                    yield positions, self._stencil(number, row, sites[positions[0]], marked=True)
+                    continue
+            for at in positions:
+                try:
+                    yield [at], self._stencil(number, rows[at], sites[at], marked=False)
+                except InputError as error:
+                    raise task.blame(error, rows[at]) from None
 
-    def _own_stencil(self, number: int, row: Row, site: Site) -> Stencil:
-        try:
-            return self._stencil(number, row, site, ())
-        except InputError as error:
-            raise self._planner.tasks[number].blame(error, row) from None
-
-    def _stencil(self, number: int, row: Row, site: Site, marked: Collection[int]) -> Stencil:
+    def _stencil(self, number: int, row: Row, site: Site, marked: bool) -> Stencil:
         task, commands = self._planner.tasks[number], list[str]()
         settings, known, scope = task.resolve(row, site)
         order = settings.order(scope)

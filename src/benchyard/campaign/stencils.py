@@ -5,20 +5,22 @@ others fill the marks in, which is ten times quicker.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from benchyard.agent.quoting import is_harmless
 from benchyard.campaign.sweep import Row
-from benchyard.language.values import Value, key
+from benchyard.language.values import key
 
 # No word is longer than its mark, so a text that is within our limits with marks is so with words.
-_STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 3
+_STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 4
 _MARK = re.compile(f"{_STEM}([0-9]{{4}})")
 
 
 class Stencil(NamedTuple):
-    """`identity` and the `mentions` are for `str.format`, with a point's plain words."""
+    """`identity` and the `mentions` are for `str.format`, with a point's row."""
 
     identity: str
     mentions: list[str]
@@ -26,34 +28,30 @@ class Stencil(NamedTuple):
     needs: tuple[int, ...]
 
 
-def split(
-    rows: Sequence[Row], names: Sequence[str], inserted: Collection[str]
-) -> tuple[list[int], list[Iterable[Any]], Iterable[tuple[str, ...]]]:
-    """The columns that hold plain words; the keys of the values in each other column; and each row's plain words."""
-    plain, keys = {}, list[Iterable[Any]]()
-    for at, name in enumerate(names):
-        column = [row[at] for row in rows]
-        if name in inserted and (words := _plain_words(column)):
-            plain[at] = words
-        else:
-            keys.append(map(key, column))
-    return list(plain), keys, zip(*plain.values(), strict=True) if plain else [()] * len(rows)
+def is_plain(rows: Sequence[Row], column: int) -> bool:
+    """Whether each value is exactly one word, and needs no quoting."""
+    kinds = set(map(type, map(itemgetter(column), rows)))
+    if kinds <= {int, float}:
+        return True
+    words = set(map(str, map(itemgetter(column), rows)))
+    short = max(map(len, words)) <= len(_STEM)
+    return kinds.isdisjoint((bool, tuple, type(None))) and short and all(map(is_harmless, words))
 
 
-def _plain_words(column: Sequence[Value]) -> list[str] | None:
-    """A parameter's spellings, unless any of them needs quoting or is more or less than one word."""
-    if not {bool, tuple, type(None)}.isdisjoint(map(type, column)):
-        return None
-    words = list(map(str, column))
-    return words if all(words) and max(map(len, words)) <= len(_STEM) and is_harmless("".join(words)) else None
+def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> Iterable[list[int]]:
+    """The positions of the points, in groups that agree on the site and on all but the plain columns."""
+    others = [map(key, map(itemgetter(column), rows)) for column in range(len(rows[0])) if column not in plain]
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for position, agreed in enumerate(zip(sites, *others, strict=True) if others else sites):
+        groups[agreed].append(position)
+    return groups.values()
 
 
-def marked(row: Row, columns: Iterable[int]) -> Row:
-    marks = {column: f"{_STEM}{number:04}" for number, column in enumerate(columns)}
-    return tuple(marks.get(column, value) for column, value in enumerate(row))
+def marked(row: Row, columns: Collection[int]) -> Row:
+    return tuple(f"{_STEM}{column:04}" if column in columns else value for column, value in enumerate(row))
 
 
-def form(text: str, columns: Collection[int]) -> str:
-    """From a text that has the marks of these columns to one for `str.format`."""
+def form(text: str, has_marks: bool) -> str:
+    """The text as `str.format` takes it."""
     text = text.replace("{", "{{").replace("}", "}}")
-    return _MARK.sub(lambda mark: f"{{{int(mark[1])}}}", text) if columns else text
+    return _MARK.sub(lambda mark: f"{{{int(mark[1])}!s}}", text) if has_marks else text

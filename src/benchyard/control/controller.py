@@ -260,8 +260,8 @@ class Controller:
 
         A run that needs a host which is away stands aside until that is back.
         """
-        hosts, reserved = self._hosts, set(self._suspects.barred)
-        for run in self._queue.heads():
+        hosts, reserved, heads = self._hosts, self._suspects.barred, self._queue.heads()
+        for run in heads:
             point, demand = self.plan.points[run.point], self._policy(run).demand
             shortage = hosts.shortage(point.site, demand)
             # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
@@ -283,7 +283,8 @@ class Controller:
                 self._queue.pop(run)
                 self._aside.setdefault((point.site, demand), []).append(run)
                 return True
-            reserved |= hosts.machines(point.site)
+            if run is not heads[-1]:
+                reserved = reserved | hosts.machines(point.site)
         return False
 
     def _place_from_lines(self, sends: list[Send]) -> bool:

@@ -1,6 +1,6 @@
 """Which hosts have room for a run."""
 
-from collections import Counter
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -12,6 +12,8 @@ from benchyard.store.records import Ticket
 # Short runs are ordered this far ahead, so that a slot never waits for us. Long ones wait here for the first free host.
 AHEAD_S = 0.25
 _LEAST_COST_S = 0.001
+# Of many hosts with room, a run gets the best of this many. They take turns, so that the cost does not grow with them.
+_CHOICES = 16
 # In a pool, a scheduler gets this many orders that have not begun, or as many as have, or this much work for its jobs.
 _POOL_WAITING, _POOL_AHEAD_S = 4, 2.0
 
@@ -56,9 +58,10 @@ class Hosts:
         self._shortages: dict[tuple[str, Demand], str | None] = {}
         self._too_few: dict[tuple[str, Demand], bool] = {}
         self._counts: dict[str, int] = {}
-        self._roomy: dict[str | None, dict[Host, None]] = {}
+        self._roomy: defaultdict[str | None, OrderedDict[Host, None]] = defaultdict(OrderedDict)
         self._on_machine: Counter[str] = Counter()
-        self._placed: Counter[str] = Counter()
+        self._placed: dict[str, int] = {}
+        self._behind = 0  # orders that wait behind full slots
         self._machines: dict[str | None, set[str]] = {}
 
     def survey(self, site: str, sizes: tuple[Size, ...] | None, member: str) -> None:
@@ -84,7 +87,7 @@ class Hosts:
         where = event.lease, event.site, event.machine
         host = Host(*where, size.capacity(), event.place, event.member, size.queue, size.made_for, size.once)
         self.by_lease[event.lease], host.begun = host, begun
-        self._roomy.setdefault(event.site, {})[host] = None
+        self._roomy[event.site][host] = None
         if not size.made_for:
             self._machines.setdefault(event.site, set()).add(event.machine)
         return host
@@ -164,17 +167,22 @@ class Hosts:
         if site not in self._sizes:
             return None
         wanted = demand.nodes or self.count(site)
-        capped = self._jobs is not None and self._under_way() >= self._jobs
-        roomy, free, queues, ahead = self._roomy.get(site, {}), [], [], None
-        for host in [host for host in roomy if host.made_for in (None, demand)]:
+        capped = self._jobs is not None and len(self._placed) - self._behind >= self._jobs
+        roomy, queues, ahead, filled, seen = self._roomy[site], [], None, [], 0
+        free: list[Host] = []
+        for seen, host in enumerate(roomy):
+            if seen >= _CHOICES and wanted == 1 and (free or ahead):
+                break
+            if host.made_for not in (None, demand):
+                continue
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
             if (
                 host.paused
                 or (host.made_for and self.is_spent(host.lease))
-                or (full and host.backlog_s >= AHEAD_S * capacity.slots)
+                or (full and host.backlog_s + (cost_s or _LEAST_COST_S) > AHEAD_S * capacity.slots)
             ):
-                del roomy[host]
+                filled.append(host)
             # Two leases on one machine take turns, since neither agent knows of the other's runs.
             elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
                 continue
@@ -183,7 +191,7 @@ class Hosts:
             elif capacity.fits(host.share(demand)):
                 free.append(host)
                 if wanted == 1 and not host.load:
-                    return [host]
+                    break
             elif (
                 wanted == 1
                 and cost_s is not None
@@ -193,8 +201,14 @@ class Hosts:
                 and self._suits(host, demand)
             ):
                 ahead = host
-        if chosen := self._gang(free, wanted) or ([ahead] if ahead else None):
+        for _ in range(seen if seen >= _CHOICES and wanted == 1 else 0):
+            roomy.move_to_end(next(iter(roomy)))
+        for host in filled:
+            del roomy[host]
+        if len(free) >= wanted and (chosen := self._gang(free, wanted)):
             return chosen
+        if ahead:
+            return [ahead]
         return [min(queues, key=lambda host: len(host.load) - 2 * len(host.begun))] if queues else None
 
     @staticmethod
@@ -207,23 +221,19 @@ class Hosts:
                 return sorted(members[host.member], key=lambda host: host.place)
         return None
 
-    def _under_way(self) -> int:
-        """A run on several hosts counts once, and one that waits behind full slots not at all."""
-        hosts = self.by_lease.values()
-        queued = sum(max(0, len(host.load) - host.capacity.slots) for host in hosts)
-        return len(self._placed) - queued
-
     def take(self, host: Host, run_id: str, demand: Demand, cost_s: float | None) -> None:
         share, cost_s = host.share(demand), AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
         host.load[run_id] = share, cost_s
         host.capacity.take(share)
         host.backlog_s += cost_s
         self._on_machine[host.machine] += 1
-        self._placed[run_id] += 1
+        self._placed[run_id] = self._placed.get(run_id, 0) + 1
+        self._behind += len(host.load) > host.capacity.slots
 
     def give_back(self, lease: str, run_id: str) -> None:
         host = self.by_lease.get(lease)
         if host and run_id in host.load:
+            self._behind -= len(host.load) > host.capacity.slots
             share, cost_s = host.load.pop(run_id)
             host.begun.discard(run_id)
             self._placed[run_id] -= 1

@@ -82,6 +82,7 @@ class Session:
         self._work, self._watcher = work, watcher
         self._error: BaseException | None = None
         self._keepers: list[Keeper] = []
+        self._by_lease: dict[str | None, Keeper] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._inputs_trusted_until: dict[str, float] = {}
         self._gangs: dict[tuple[str, int], Gang] = {}
@@ -317,9 +318,12 @@ class Session:
 
     def forget(self, keeper: Keeper) -> None:
         self._keepers.remove(keeper)
+        self._by_lease.clear()
 
     def _keeper_of(self, lease: str) -> Keeper | None:
-        return next((keeper for keeper in self._keepers if keeper.lease == lease), None)
+        if lease not in self._by_lease or self._by_lease[lease].lease != lease:
+            self._by_lease = {keeper.lease: keeper for keeper in reversed(self._keepers)}
+        return self._by_lease.get(lease)
 
     def _adopt(self) -> None:
         """Take up the leases of earlier controllers. One that no longer matches its site only finishes its work."""

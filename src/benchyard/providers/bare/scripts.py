@@ -162,7 +162,7 @@ class Script:
         self._dir, self._host = self._names["run.dir"], order.get("rank", 0)
         self._together = len(self._names["run.hosts"]) > 1
         self._ranks = ranks.here(order)
-        self._logs = folders.logs_of(self._host, [rank.number for rank in self._ranks])
+        self._logs = folders.logs_of(self._host, tuple(rank.number for rank in self._ranks))
         self._limit = f"{max(order['timeout'], _LEAST_STEP_LIMIT_S):.0f}" if order.get("timeout") else "''"
         self.known: Message = {"image": order["image"]} if "image" in order else {}
         self.known.update({"logs": self._logs} if self._together else {}, large=order.get("keep", False))
