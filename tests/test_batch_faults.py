@@ -352,3 +352,20 @@ def test_an_input_that_changes_while_its_job_waits_stops_the_campaign_or_is_name
     assert (bench.output(row), "the input data was written while" in said) == (
         ("old", False) if watched else ("new", True)
     )
+
+
+def test_a_disk_that_was_full_with_no_controller_does_not_stop_the_next(farm, bench):
+    farm.describe("pack: true")
+    farm.write("run: echo began >>SHARED/log; until [ -e SHARED/go ]; do sleep 0.05; done")
+    controller = farm.start()
+    wait_for(farm.lines)
+    controller.kill()
+    controller.communicate()
+    farm.sh(f"touch {farm.shared}/go")
+    (log,) = wait_for(lambda: list(bench.results.glob("work/leases/*/logs/*")))
+    wait_for(lambda: '"ended"' in log.read_text())
+    with log.open("r+") as file:
+        text = file.read().replace('"is":"ended"', '"is":"ended","cause":"full"')
+        file.seek(0)
+        file.write(text)
+    assert [(row["status"], row["attempts"]) for row in farm.run()[0]] == [("passed", 2)]

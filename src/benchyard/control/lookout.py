@@ -185,6 +185,8 @@ class Lookout(Tenancy):
             event.interrupted,
             shift.job,
         )
+        if report.cause == "full" and not self._first_look.is_set():
+            report.cause = "cancelled"  # that was before our time, and room may have been made since
         if report.interrupted or not self._packed:
             shift.held[key] = report
             return
