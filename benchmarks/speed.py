@@ -14,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -31,13 +32,20 @@ def peak_mb(pid: int) -> float:
     return 0
 
 
-def descendants(pid: int) -> list[int]:
+def cpu_ticks(pid: int) -> tuple[int, int]:
+    """A process's own, and those of the children that it has waited for."""
+    times = list(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
+    return sum(times[:2]), sum(times[2:])
+
+
+def children(pid: int) -> list[int]:
     with contextlib.suppress(OSError):
-        children = [
-            int(word) for each in Path(f"/proc/{pid}/task").glob("*/children") for word in each.read_text().split()
-        ]
-        return [*children, *(further for child in children for further in descendants(child))]
+        return [int(word) for each in Path(f"/proc/{pid}/task").glob("*/children") for word in each.read_text().split()]
     return []
+
+
+def descendants(pid: int) -> list[int]:
+    return [each for child in children(pid) for each in (child, *descendants(child))]
 
 
 def at_most(what: str, value: float, limit: float, unit: str) -> bool:
@@ -84,6 +92,28 @@ class Contest:
         rates = alternate(ours | bare, self._rounds)
         self._rate = rates["benchyard"]
         return [at_least(f"{runs:,} trivial runs", self._rate / rates["xargs"], 0.8, "times the rate of xargs")]
+
+    def profile(self) -> list[bool]:
+        """Where the CPU time of a trivial run goes. It has no target."""
+        ticks: dict[tuple[str, int], int] = {}
+
+        def watch(pid: int, roles: Sequence[str] = ("controller", "relay", "agent", "workers")) -> None:
+            with contextlib.suppress(OSError):
+                own, reaped = cpu_ticks(pid)
+                ticks[roles[0], pid] = own
+                if not roles[1:]:
+                    ticks["commands and their shells", pid] = reaped
+            for child in children(pid) if roles[1:] else ():
+                watch(child, roles[1:])
+
+        campaign(self._top, self._runs, TWO_SLOTS, watch=watch)
+        before = sum(os.times()[2:4])
+        timed(f"seq {self._runs} | xargs -P2 -n1 /bin/true", self._top)
+        seconds = Counter({"xargs with its commands": sum(os.times()[2:4]) - before})
+        for (role, _), spent in ticks.items():
+            seconds[role] += spent / os.sysconf("SC_CLK_TCK")
+        print("CPU for a run: " + ", ".join(f"{role} {s / self._runs * 1e3:.2f} ms" for role, s in seconds.items()))
+        return []
 
     def rivals(self) -> list[bool]:
         runs, parallel = self._runs, "PARALLEL_SHELL=/bin/sh parallel -j2 --joblog log --results out --resume"

@@ -7,7 +7,8 @@ from benchyard.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from benchyard.api.campaign import Campaign, load
-    from benchyard.api.hosts import Hosts, Reply, reserve
+    from benchyard.api.group import Reply
+    from benchyard.api.hosts import Hosts, reserve
     from benchyard.api.results import Results, open_results
     from benchyard.api.sweeper import Sweeper
     from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
@@ -29,7 +30,8 @@ __all__ = [
 ]
 _HOMES = {
     **dict.fromkeys(("Campaign", "load"), "api.campaign"),
-    **dict.fromkeys(("Hosts", "Reply", "reserve"), "api.hosts"),
+    **dict.fromkeys(("Hosts", "reserve"), "api.hosts"),
+    "Reply": "api.group",
     **dict.fromkeys(("Results", "open_results"), "api.results"),
     "Sweeper": "api.sweeper",
 }

@@ -4,24 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from benchyard.campaign import definition, document
+from benchyard.campaign import definition, document, nearby
 from benchyard.campaign.document import Table
 from benchyard.campaign.planner import Choices, Planner
 from benchyard.campaign.sites import FILE_CHOICE, HOSTS_PREFIX, Site, Sites
 from benchyard.errors import InputError
-
-_SUFFIXES = (".yaml", ".yml")
-_CAMPAIGN_KEY = re.compile(rb"^(run|tasks|include):", re.MULTILINE)
-
-
-def campaigns_here() -> dict[str, bytes]:
-    """The files in the current folder that look like campaigns, with their content."""
-    found = {}
-    for name in sorted(os.listdir()):
-        if name.endswith(_SUFFIXES) and not name.startswith(".") and os.path.isfile(name) and os.access(name, os.R_OK):
-            with open(name, "rb") as file:
-                found[name] = file.read(document.MAX_FILE_BYTES)
-    return {name: text for name, text in found.items() if _CAMPAIGN_KEY.search(text)}
 
 
 def choose(choice: str, campaign: str | None = None) -> list[Site]:
@@ -57,7 +44,7 @@ def only(sites: list[Site], holder: str, how: str) -> Site:
 def _with_sites(name: str) -> dict[str, Table]:
     """A faulty campaign is passed over, unless it may be the one that defines the site."""
     found = {}
-    for file, text in campaigns_here().items():
+    for file, text in nearby.campaigns().items():
         try:
             source = definition.from_file(Path(file))
             Sites(source.sites, source.base)

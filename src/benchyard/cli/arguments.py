@@ -64,11 +64,13 @@ def format_by_name(output: str | None, formats: Sequence[str]) -> str:
 
 def or_only_campaign(given: str | None) -> str:
     """With no argument, a command means the one campaign file in the current folder."""
+    from benchyard.campaign import nearby
+
     if given is not None:
         return given
-    found = _yaml_files()
+    found = nearby.yaml_files()
     if len(found) > 1:
-        found = [name for name in found if _looks_like_campaign(name)] or found
+        found = list(nearby.campaigns()) or found
     if len(found) == 1:
         return found[0]
     if found:
@@ -78,34 +80,28 @@ def or_only_campaign(given: str | None) -> str:
 
 def or_only_results(given: str | None) -> str:
     """With no argument or only `@TAG`: this results folder, those of the one campaign here, or those of `run -c`."""
+    from benchyard.plan import RESULTS_MARKER
+
     tag = given or ""
     if given is not None and (not given.startswith("@") or os.path.exists(given)):
         return given
-    if os.path.exists("benchyard.json"):
+    if os.path.exists(RESULTS_MARKER):
         return "." + tag
-    if not _yaml_files() and os.path.isdir(_COMMANDS_RESULTS):
+    from benchyard.campaign import nearby
+
+    if not nearby.yaml_files() and os.path.isdir(_COMMANDS_RESULTS):
         return _COMMANDS_RESULTS + tag
     return or_only_campaign(None) + tag
 
 
-def _yaml_files() -> list[str]:
-    return sorted(name for name in os.listdir() if name.endswith((".yaml", ".yml")) and not name.startswith("."))
-
-
-def _looks_like_campaign(name: str) -> bool:
-    try:
-        with open(name, "rb") as file:
-            return any(line.startswith((b"run:", b"tasks:", b"include:")) for line in file)
-    except OSError:
-        return False
-
-
 def deliver(data: bytes, output: str | None) -> None:
+    from benchyard.plan import RESULTS_MARKER
+
     if output is None or output == "-":
         emit(data)
         return
-    beside_results = os.path.exists(os.path.join(os.path.dirname(output), "benchyard.json"))
-    ours = beside_results and os.path.basename(output) in ("benchyard.json", "journal.jsonl", "lock")
+    beside_results = os.path.exists(os.path.join(os.path.dirname(output), RESULTS_MARKER))
+    ours = beside_results and os.path.basename(output) in (RESULTS_MARKER, "journal.jsonl", "lock")
     if os.path.exists(output) and (ours or output.lower().endswith((".yaml", ".yml"))):
         what = "part of the results" if ours else "a campaign file"
         raise InputError(f"-o names the file to write, and {output} is {what}. Choose another.")

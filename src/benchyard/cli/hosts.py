@@ -12,7 +12,7 @@ from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, SiteError
 
 if TYPE_CHECKING:
-    from benchyard.api.hosts import Group, Reply
+    from benchyard.api.group import Group, Reply
 
 _FAILED, _UNUSABLE = 1, SiteError.exit_status
 _hosts_option = click.option("--hosts", metavar="HOSTS", help="These ssh hosts, such as 'alice@node[1-4]'.")
@@ -41,12 +41,13 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     """
     from benchyard.analysis.export import to_json
     from benchyard.analysis.output import printable
-    from benchyard.api import checks, sites
+    from benchyard.api import checks
+    from benchyard.campaign import nearby
     from benchyard.cli import checkups
 
     choices = _choices(site, hosts)
     if file is None and not choices:
-        found = list(sites.campaigns_here())
+        found = list(nearby.campaigns())
         file = found[0] if len(found) == 1 else None
         if len(found) > 1:
             say(f"Checking only this machine. For a campaign's sites, name one of: {', '.join(found)}.")
@@ -162,7 +163,7 @@ def _report(group: "Group", outcomes: Sequence[int | SiteError], verb: str) -> i
 
 def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "contextlib.closing[Group]":
     from benchyard.api import sites
-    from benchyard.api.hosts import Group
+    from benchyard.api.group import Group
     from benchyard.campaign.sites import BATCH_SCHEDULERS
 
     choices = _choices(site, hosts)
