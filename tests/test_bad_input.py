@@ -139,6 +139,7 @@ TOO_LARGE = {
     ),
     "vars": lambda: chain("x", lambda at: f"${{{{ v{at} }}}}", 2000),
     "command": lambda: "setup: " + "x" * 200_000,
+    "placeholders": lambda: "setup: " + "${{ 1 }}" * 1001,
     "placeholder": lambda: "setup: ${{ " + "\\'" * 500_000,
     "pattern": lambda: "pass_patterns: " + "(a|b)" * 100_000,
     "repetition": lambda: "pass_patterns: a{99999999999999999999}",

@@ -131,6 +131,7 @@ def test_the_rendered_script_stays_readable(template, value, expected):
         ("echo \"${u:-'§'}\"", "disagree"),
         ("echo '§", "closing '"),
         ("echo $(echo §", "never closed"),
+        pytest.param("$(" * 3000 + "§", "too deeply", id="deep"),
     ],
 )
 def test_what_cannot_be_exact_is_refused(template, message):

@@ -313,3 +313,8 @@ def test_the_array_limit_is_the_site_s(config, limit):
 def test_the_current_job_has_the_id_that_the_queue_shows():
     element = {"SLURM_JOB_ID": "5", "SLURM_ARRAY_JOB_ID": "4", "SLURM_ARRAY_TASK_ID": "0"}
     assert [SLURM.current(each) for each in (element, {"SLURM_JOB_ID": "5"}, {})] == ["4_0", "5", None]
+
+
+def test_a_reply_that_cannot_be_read_is_no_answer():
+    with pytest.raises(SilentError, match=r"cannot be read.*n\[1-"):
+        ask("poll", "by-", squeue="6|6|RUNNING|n[1-|0:02|1:00|main|None|by-1\n")

@@ -54,3 +54,10 @@ def test_changed_rules_read_a_stored_folder_s_output_and_samples_as_before(bench
     verdicts = len(bench.journal("ended"))
     assert holds(benchyard.load("stored.yaml").run(output="folder").rows(), "rows.json")
     assert bench.journal("ordered") == ordered and len(bench.journal("ended")) > verdicts + 20
+
+
+@pytest.mark.parametrize("change", [('"started":', '"started":9999'), ('"wall_s":', '"wall_s":"1","was":')])
+def test_a_record_with_an_impossible_value_counts_as_damaged(bench, caplog, change):
+    journal = bench.folder / "folder/journal.jsonl"
+    journal.write_text(journal.read_text().replace(*change, 1))
+    assert bench.rows("folder")[0]["metrics"] == {} and "is damaged at line" in caplog.text
