@@ -1,5 +1,7 @@
 """Each way in which a scheduler, a job or a controller fails, tried on the fake LSF."""
 
+import json
+import os
 import signal
 
 import pytest
@@ -369,3 +371,30 @@ def test_a_disk_that_was_full_with_no_controller_does_not_stop_the_next(farm, be
         file.seek(0)
         file.write(text)
     assert [(row["status"], row["attempts"]) for row in farm.run()[0]] == [("passed", 2)]
+
+
+def test_a_job_that_starts_although_it_was_dismissed_takes_no_run(farm, bench):
+    farm.lsf.configure(paused=True)
+    farm.write("run: echo $LSB_JOBID >>SHARED/log")
+    controller = farm.start()
+    (job,) = wait_for(farm.lsf.jobs)
+    with next(bench.results.glob("work/leases/*/words.jsonl")).open("a") as words:
+        print(json.dumps({"do": "leave", "jobs": [job.id]}), file=words)
+    farm.lsf.configure(paused=False)
+    finish(controller)
+    assert farm.lines() == [farm.lsf.jobs()[1].id]
+
+
+def test_an_order_is_on_our_disk_before_any_job_can_see_it(farm, bench, monkeypatch):
+    seen = []
+
+    def fsync(_):
+        if (bench.results / "journal.jsonl").exists():
+            seen.append((len(bench.journal("ordered")), len(farm.lines()), len(bench.journal("submitted"))))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr("benchyard.store.journal._SYNC_EVERY_S", 600)
+    farm.describe("pack: true, max_jobs: 1")
+    farm.write("{retries: 1, run: 'echo >>SHARED/log; [ ${{ run.attempt }} = 2 ]'}")
+    bench.run(site="here")
+    assert (2, 1, 1) in seen

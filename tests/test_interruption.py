@@ -233,6 +233,15 @@ def test_a_host_that_was_given_up_and_has_crashed_keeps_no_secret(bench, monkeyp
     )
 
 
+def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    lines = crash_with_a_root(bench)
+    torn = max(place for place, line in enumerate(lines) if '"is":"ordered"' in line)
+    (bench.results / "journal.jsonl").write_text("".join(lines[:torn]))
+    assert [row["status"] for row in bench.run()] == ["passed"] * 2
+    assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
 def test_a_lost_relay_costs_nothing(bench):
     controller = hanging(bench)
     kill(pid for pid, command in bench.processes().items() if "SHIPPED" in command)

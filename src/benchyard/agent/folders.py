@@ -187,6 +187,12 @@ def mask(path: str, secrets: Collection[str]) -> None:
                 file.write(masked)
 
 
+def mask_logs(folder: str, secrets: Collection[str]) -> None:
+    with contextlib.suppress(OSError):
+        for name in filter(is_log, os.listdir(folder)):
+            mask(os.path.join(folder, name), secrets)
+
+
 def is_full(folder: str, suspect: bool) -> bool:
     """Whether there is no room. A quota shows only in a write, which is tried when there is reason to `suspect`."""
     status = os.statvfs(folder)  # if the folder has been moved this ends the worker, and its attempt counts as lost

@@ -262,6 +262,8 @@ class Foreman:
                     self._stop("stop")
                 elif word["do"] == "cancel" and (word["id"], word["n"]) in self._works:
                     self._works[word["id"], word["n"]].cancel()
+                elif word["do"] == "leave" and self._job in word["jobs"]:
+                    self._quit("idle")
                 elif word["do"] == "pace":
                     self._pacing.learn(word["kind"], word["took_s"])
                 elif word["do"] == "deadline" and word["job"] == self._job:

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from typing import Collection, Iterator
 
 from . import facts, folders, owners, processes, wire
 from .wire import Channel, Message
@@ -107,6 +108,17 @@ class Lease:
             from .containers import remove_all
 
             remove_all(self.folder)
+
+    def mask_unfinished(self, secrets: Collection[str]) -> None:
+        """The logs of the attempts that a dead agent never ended. The controller may have lost their records."""
+        ended = {(event["id"], event["n"]) for event in self._logged(wire.EVENTS) if event["is"] == "ended"}
+        for order in self._logged(wire.ORDERS):
+            if order["do"] == "run" and (order["id"], order["n"]) not in ended:
+                folders.mask_logs(os.path.join(self.root, order["dir"]), secrets)
+
+    def _logged(self, name: str) -> Iterator[Message]:
+        for data in iter(wire.Tail(os.path.join(self.folder, name)).read, b""):
+            yield from wire.decode(data)
 
     def _end_processes(self, card: Message, patient: bool) -> None:
         def left() -> set[int]:

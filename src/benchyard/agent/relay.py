@@ -122,7 +122,7 @@ class Relay:
         else:
             lease.check()
         lease.connect(request["settings"])
-        _in_background(self._follow, lease, request["offset"])
+        _in_background(self._follow, lease, request["offset"], request["settings"].get("secrets"))
 
     def do_append(self, request: Message, data: bytes) -> None:
         lease = self._leases.get(request["lease"])
@@ -241,7 +241,7 @@ class Relay:
         ]:
             folders.remove(path)
 
-    def _follow(self, lease: Lease, offset: int) -> None:
+    def _follow(self, lease: Lease, offset: int, secrets: dict[str, str] | None) -> None:
         events = wire.Tail(os.path.join(lease.folder, wire.EVENTS), offset)
         sent_at, alive, pause = 0.0, True, 0.002
         while alive:
@@ -259,6 +259,8 @@ class Relay:
                     lease.link = None
                 lease.fault.update(*(messages or ())[-1:])
         lease.sweep(patient=True)
+        if secrets:
+            lease.mask_unfinished(secrets.values())
         last_words = folders.last_line(os.path.join(lease.folder, "agent.log"))
         self.send({"lease": lease.name, "gone": lease.fault.get("fault", last_words), "full": lease.fault.get("full")})
 

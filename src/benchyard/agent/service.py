@@ -277,6 +277,6 @@ def _lasting(environment: dict[str, str]) -> dict[str, str]:
 
 def _cut_short(order: Message, cause: str, detail: str) -> Message:
     kept = "names" in order and os.path.isdir(order["names"]["run.dir"])
-    for name in filter(folders.is_log, os.listdir(order["names"]["run.dir"]) if kept else ()):
-        folders.mask(os.path.join(order["names"]["run.dir"], name), order["secrets"].values())
+    if kept:
+        folders.mask_logs(order["names"]["run.dir"], order["secrets"].values())
     return {"is": "ended", "id": order["id"], "n": order["n"], "cause": cause, "detail": detail, "kept": kept}

@@ -176,6 +176,9 @@ class Clerk:
             await self._asking(lambda: self.scheduler.cancel(self._shell, [each.job.id for each in some]))
         for each in some:
             each.dismissed = True
+        # OAR may still start a job that it is about to kill, which would take a run down with it.
+        if unheard := [each.job.id for each in some if not each.spoke]:
+            self._employer.say({"do": "leave", "jobs": unheard})
 
     async def _hire(self) -> None:
         jobs = self._jobs

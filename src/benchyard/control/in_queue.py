@@ -175,7 +175,8 @@ class BatchTenancy(Lookout):
             if "warmup" in order:
                 order["warmup"].update({name: order[name] for name in ("base", "staged") if name in order})
             batches[lanes[point.policy]].append(order)
-        for lane, batch in batches.items():
+        # Jobs cannot be asked what they hold, so no power cut may take the record of an order that they have.
+        for lane, batch in batches.items() if batches and self._session.sync() else ():
             self._append(lane.name, batch)
             lane.waiting.update({(order["id"], order["n"]): (order["claim"], jobs.now) for order in batch})
         for order in (order for order in orders if order["do"] == "cancel"):

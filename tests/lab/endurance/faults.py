@@ -13,7 +13,8 @@ from endurance.trial import Excuse, Start, Trial
 
 _LARGEST_DISK_BYTES = 32 << 20
 # These reach the disk before anything is done about them, so no power cut can take them.
-_SYNCED = re.compile(rb'"is":"(opened|leased|released|submitted|late)"')
+_SYNCED = {"leased", "released", "submitted", "late"}
+_SYNCED_FOR_JOBS = {"ordered"}
 
 
 @dataclass(frozen=True)
@@ -183,8 +184,9 @@ def tear_journal(aim):
     trial, struck = aim.trial, _kill_controller(aim)
     whole = trial.journal.read_bytes()
     lines, torn = whole.splitlines(keepends=True), b""
+    kinds = {"opened", *_SYNCED, *(_SYNCED_FOR_JOBS if trial.site.has_shared_disk else ())}
     for _ in range(trial.rng.randint(1, 4)):
-        if lines and not _SYNCED.search(lines[-1]):
+        if lines and not any(f'"is":"{kind}"'.encode() in lines[-1] for kind in kinds):
             torn = lines.pop() + torn
     if torn:
         kept = len(whole) - len(torn) + trial.rng.randrange(len(torn.splitlines()[0]) or 1)
