@@ -86,7 +86,7 @@ def test_jobs_know_themselves_and_end_with_a_verdict(cluster):
 @pytest.mark.parametrize(
     ("request_", "kind", "words"),
     [
-        ({"queue": "nope"}, RejectedError, "queue nope does not exist"),
+        ({"queue": "nope"}, RejectedError, "queue '?nope'? does not exist"),
         ({"nodes": 2, "site": {"cluster": "z"}}, RejectedError, "No host that you may use has cluster='z'"),
         ({"site": {"properties": "nope=1"}}, RejectedError, '"nope" does not exist'),
         ({"nodes": 3, "count": 2, "site": {"cluster": "a"}}, TooBigError, "not enough resources"),
