@@ -34,7 +34,7 @@ def command(cluster, name, script):
 
 def example(cluster, name, **changes):
     """Write an example, and point its own sites at the lab, as a user would at theirs."""
-    cluster.bench.cli("init", name)
+    assert "Next: put your own hosts under `sites`" in cluster.bench.cli("init", name).stderr
     campaign = yaml.safe_load(Path(f"{name}.yaml").read_text())
     lab = yaml.safe_load(cluster.site(f"python: {cluster.shared}/bin/agent-python"))
     for site, keys in campaign["sites"].items():

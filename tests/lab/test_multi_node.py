@@ -306,6 +306,19 @@ def test_mpi_ranks_know_their_place_and_the_one_that_fails_is_named(bench, lab, 
     assert (row["exit_code"], row["message"]) == (7, "rank 3 on node2: exit code 7: bad")
 
 
+def test_mpi_ranks_yield_only_where_they_outnumber_the_cpus_and_nothing_else_is_asked(bench, lab, mpi):
+    many = os.cpu_count() + 1
+    rows = bench.run(f"""
+        site: rack
+        params:
+          n, options: [[1, []], [{many}, []], [{many}, [--mca, mpi_yield_when_idle, 0]]]
+        resources: {{ranks: "${{{{ n }}}}"}}
+        launch: {{mpi: "${{{{ options }}}}"}}
+        run: echo ${{OMPI_MCA_mpi_yield_when_idle:-unset}}
+        """)
+    assert [set(bench.output(row).split()) for row in rows] == [{"unset"}, {"1"}, {"0"}]
+
+
 def test_a_failure_of_mpirun_itself_blames_no_rank(bench, lab, mpi):
     (row,) = bench.run("site: rack\nresources: {nodes: 2}\nlaunch: {mpi: [--no-such-option]}\nrun: hostname")
     assert row["message"].startswith("on node1: mpirun: exit code 1")

@@ -33,6 +33,7 @@ set -- $?
 echo "benchyard: rank $RANK on host $NODE_RANK ended with $1" >&2
 exit $1
 """
+_YIELD = "mpi_yield_when_idle"
 _FAILED = re.compile(r"benchyard: rank ([0-9]+) on host ([0-9]+) ended with ([0-9]+)")
 
 
@@ -95,6 +96,9 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
         # Unlike MPICH, it passes on only the variables that it is told to.
         words += [word for name in sorted(set(exported)) for word in ("-x", name)]
         words += ["--allow-run-as-root"] if os.getuid() == 0 else []
+        # The host file hides from it that ranks share CPUs, and they would spin through each other's turns.
+        told = any(_YIELD in word for word in (*environment, *order["launch"]["mpi"]))
+        words += ["--mca", _YIELD, "1"] if per_host[0] > (os.cpu_count() or per_host[0]) and not told else []
     return [*words, *order["launch"]["mpi"]]
 
 

@@ -39,6 +39,8 @@ def init(example: str, output: str, only_list: bool) -> None:
     for path, content in files.items():
         path.write_bytes(content)
     command = shlex.join(["benchyard", "run", str(folder / known[example].name)])
+    if any(line.strip().startswith("site: ") for line in known[example].read_text("utf-8").splitlines()):
+        command = f"put your own hosts under `sites`, then {command}"
     click.echo(f"Wrote {', '.join(map(str, files))}. Next: {command}", err=True)
 
 
