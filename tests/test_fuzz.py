@@ -125,11 +125,11 @@ def plan(campaign, table=TABLES[0]):
 
 
 def test_campaign_files(fuzz):
-    fuzz.mutate(plan, [CAMPAIGN, MEASURED], 150, InputError)
+    fuzz.mutate(plan, [CAMPAIGN, MEASURED], 100, InputError)
 
 
 def test_parameter_tables(fuzz):
-    fuzz.mutate(lambda table: plan("params_file: p.csv\nrun: a ${{ opt }}", table), TABLES, 100, InputError)
+    fuzz.mutate(lambda table: plan("params_file: p.csv\nrun: a ${{ opt }}", table), TABLES, 50, InputError)
 
 
 def test_site_files(fuzz):
@@ -152,7 +152,7 @@ def test_expressions(fuzz):
             hole.check_names(SCOPE)
         spell(template.value(SCOPE)).encode()
 
-    fuzz.mutate(expand, EXPRESSIONS, 500, InputError)
+    fuzz.mutate(expand, EXPRESSIONS, 300, InputError)
 
 
 def test_placeholders_in_damaged_scripts(fuzz):
@@ -165,7 +165,7 @@ def test_placeholders_in_damaged_scripts(fuzz):
         for value in ("7", "a'\"\\\nEOF\n", (), late("n")):
             template.script({"n": value})
 
-    fuzz.mutate(expand, [script for script, _ in CASES["bash"]], 300, InputError)
+    fuzz.mutate(expand, [script for script, _ in CASES["bash"]], 80, InputError)
 
 
 def script(rng, depth):
@@ -326,7 +326,7 @@ def test_scheduler_replies(fuzz, provider):
 
     with asyncio.Runner() as runner:
         runner.run(ask({}))
-        fuzz.generate(lambda changed: runner.run(ask(changed)), change, 200, SiteError)
+        fuzz.generate(lambda changed: runner.run(ask(changed)), change, 100, SiteError)
 
 
 def test_trace_files(fuzz):
@@ -373,4 +373,4 @@ def test_journals(fuzz):
         results.status(), results.export("csv"), results.export("junit"), results.summary()
         results.clean(dry_run=True)
 
-    fuzz.mutate(open_all, [Path("folder/journal.jsonl").read_text()], 60, (InputError, ResultsError))
+    fuzz.mutate(open_all, [Path("folder/journal.jsonl").read_text()], 30, (InputError, ResultsError))

@@ -138,3 +138,9 @@ def test_what_kubernetes_cannot_do_is_refused_with_its_place(bench, site, task, 
     bench.write(f"sites: {{s: {{provider: kubernetes, {site}}}}}\nsite: s\nrun: 'true'\n{task}")
     with pytest.raises(benchyard.InputError, match=rf"^c.yaml:\d+:\d+: .*{re.escape(words)}"):
         bench.run()
+
+
+@pytest.mark.parametrize("hosts", ["n[1-1-99999999999]", "n[1-9_999_999]", "n[1-\u0669999999]"])
+def test_a_range_that_cannot_be_counted_is_not_expanded(hosts):
+    with pytest.raises(benchyard.InputError, match="not a range of hosts"):
+        benchyard.Campaign(run="true").plan(site=f"ssh:{hosts}")

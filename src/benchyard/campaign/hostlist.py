@@ -11,6 +11,7 @@ MAX_HOSTS = 10_000
 _HOST = re.compile(
     r"(?:\w[\w.@\\-]*@)?(?:\w[\w.+-]*(?::[0-9]{1,5})?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)", re.ASCII
 )
+_SPAN = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30})(?:/[0-9]{1,30})?)?")
 
 
 def expand(patterns: Iterable[str]) -> list[str]:
@@ -38,8 +39,17 @@ def natural(host: str) -> list[str]:
 
 
 def _size(ranges: str) -> int:
-    spans = re.findall(r"([0-9]{1,30})(?:-([0-9]{1,30}))?", ranges)
-    return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
+    """Only what is counted here may be expanded: ClusterShell also reads numbers such as 9_999_999."""
+    total = 0
+    for part in ranges.split(","):
+        if not (span := _SPAN.fullmatch(part.replace(" ", ""))):
+            raise _no_range(f"[{ranges}]")
+        total += abs(int(span[2] or span[1]) - int(span[1])) + 1
+    return total
+
+
+def _no_range(text: str) -> ValueError:
+    return ValueError(f'"{shorten(text)}" is not a range of hosts. Write it like node[01-04,07].')
 
 
 def _names(pattern: str) -> list[str]:
@@ -50,4 +60,4 @@ def _names(pattern: str) -> list[str]:
     try:
         return list(NodeSet(pattern, resolver=RESOLVER_NOGROUP))
     except NodeSetException:
-        raise ValueError(f'"{shorten(pattern)}" is not a range of hosts. Write it like node[01-04,07].') from None
+        raise _no_range(pattern) from None
