@@ -242,6 +242,18 @@ def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, 
     assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_an_attempt_whose_order_was_torn_off_the_journal_is_not_taken_for_its_successor(bench):
+    bench.write("{run: '[ -e log ] || { echo >log; sleep 100; }; echo second', teardown: sleep 0.3}")
+    controller = bench.start("run")
+    wait_for(bench.lines)
+    controller.kill()
+    controller.communicate()
+    journal = bench.results / "journal.jsonl"
+    journal.write_text(journal.read_text().partition('{"is":"ordered"')[0])
+    (row,) = bench.run(jobs=2)
+    assert (row["attempts"], bench.output(row)) == (1, "second\n")
+
+
 def test_a_lost_relay_costs_nothing(bench):
     controller = hanging(bench)
     kill(pid for pid, command in bench.processes().items() if "SHIPPED" in command)

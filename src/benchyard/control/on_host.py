@@ -29,6 +29,7 @@ class HostTenancy(Tenancy):
         super().__init__(keeper, relay)
         self._attached = False
         self._token = ""
+        self._forgotten: set[tuple[str, int]] = set()
         self._heard_at = time.monotonic()
 
     @property
@@ -155,6 +156,10 @@ class HostTenancy(Tenancy):
             ticket = self._ticket(report)
             if report.kind == "recalled" and report.token == self._token:
                 await self._on_recalled(report.held)
+            elif report.kind == "ended" and (report.id, report.n) in self._forgotten:
+                self._forgotten.remove((report.id, report.n))
+                if not self._forgotten:
+                    self._recall()
             elif ticket and report.kind == "ended":
                 await self._on_ended(ticket, report)
             elif ticket and report.kind == "began":
@@ -174,7 +179,11 @@ class HostTenancy(Tenancy):
         for run_id, n in held:
             if not self._ticket(Report("", run_id, n)):
                 self.send({"do": "cancel", "id": run_id, "n": n})  # it has moved elsewhere, or was a warm-up
-        self._join(held)
+                # If a power cut took the record of its order, its number will be given out again, so it must end first.
+                if session.controller.run(run_id) and n > session.history.of(run_id).n:
+                    self._forgotten.add((run_id, n))
+        if not self._forgotten:
+            self._join(held)
 
     async def _end(self, gone: Message) -> None:
         session, lease = self._session, self._lease
