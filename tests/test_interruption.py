@@ -251,7 +251,9 @@ def test_an_attempt_whose_order_was_torn_off_the_journal_is_not_taken_for_its_su
     journal = bench.results / "journal.jsonl"
     journal.write_text(journal.read_text().partition('{"is":"ordered"')[0])
     (row,) = bench.run(jobs=2)
-    assert (row["attempts"], bench.output(row)) == (1, "second\n")
+    assert bench.output(row) == "second\n"
+    ends = [(record["n"], record.get("message")) for record in bench.journal("ended")]
+    assert ends == [(1, "its record was damaged"), (2, None)]
 
 
 def test_a_lost_relay_costs_nothing(bench):

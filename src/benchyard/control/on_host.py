@@ -15,6 +15,7 @@ from benchyard.control.outcomes import Report, reports
 from benchyard.control.tenancy import Tenancy
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
 from benchyard.store.folder import explained
+from benchyard.store.records import Ended
 
 if TYPE_CHECKING:
     from benchyard.control.keeper import Keeper
@@ -29,7 +30,6 @@ class HostTenancy(Tenancy):
         super().__init__(keeper, relay)
         self._attached = False
         self._token = ""
-        self._forgotten: set[tuple[str, int]] = set()
         self._heard_at = time.monotonic()
 
     @property
@@ -156,10 +156,6 @@ class HostTenancy(Tenancy):
             ticket = self._ticket(report)
             if report.kind == "recalled" and report.token == self._token:
                 await self._on_recalled(report.held)
-            elif report.kind == "ended" and (report.id, report.n) in self._forgotten:
-                self._forgotten.remove((report.id, report.n))
-                if not self._forgotten:
-                    self._recall()
             elif ticket and report.kind == "ended":
                 await self._on_ended(ticket, report)
             elif ticket and report.kind == "began":
@@ -168,6 +164,16 @@ class HostTenancy(Tenancy):
                     session.tell(Started(report.id, report.time))
             elif ticket:
                 session.part_reached(self._lease, ticket, report)
+            elif self._is_forgotten(report):
+                session.sync()  # which may order the run on another host
+                if self._is_forgotten(report):
+                    session.record(Ended(report.id, report.n, "failed", "lost", "its record was damaged", again=True))
+
+    def _is_forgotten(self, report: Report) -> bool:
+        """Whether a power cut took the record of its order. Its number must not go to another attempt."""
+        history = self._session.history
+        unknown = report.n > history.of(report.id).n and report.id not in history.open
+        return unknown and not history.of(report.id).result and bool(self._session.controller.run(report.id))
 
     async def _on_recalled(self, held: list[tuple[str, int]]) -> None:
         session = self._session
@@ -179,11 +185,7 @@ class HostTenancy(Tenancy):
         for run_id, n in held:
             if not self._ticket(Report("", run_id, n)):
                 self.send({"do": "cancel", "id": run_id, "n": n})  # it has moved elsewhere, or was a warm-up
-                # If a power cut took the record of its order, its number will be given out again, so it must end first.
-                if session.controller.run(run_id) and n > session.history.of(run_id).n:
-                    self._forgotten.add((run_id, n))
-        if not self._forgotten:
-            self._join(held)
+        self._join(held)
 
     async def _end(self, gone: Message) -> None:
         session, lease = self._session, self._lease
