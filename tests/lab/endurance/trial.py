@@ -182,6 +182,8 @@ class Trial:
             self.controller.kill()
             self.controller.wait()
         self.site.clear()
-        processes.send([pid for pid, each in self.site.processes().items() if each.is_of_campaign], signal.SIGKILL)
+        for _ in range(3):  # a run that was just starting has yet to give its processes their names
+            processes.send([pid for pid, each in self.site.processes().items() if each.is_of_campaign], signal.SIGKILL)
+            time.sleep(0.1)
         for path in (self.bench.results, *(path for disk in self.site.disks() for path in disk.iterdir())):
             shutil.rmtree(path, ignore_errors=True)
