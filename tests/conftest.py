@@ -1,8 +1,12 @@
+import signal
+
 import pytest
 from bench import SHARED, Bench
 from fake_lsf import FakeLsf
 
 pytest.register_assert_rewrite("conformance")
+# A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 from bench import finish, wait_for
+from labs import endure
 
 PREEMPTIBLE = {"slurm": "queue: preempt", "oar": "besteffort: true"}
 URGENT = {
@@ -19,6 +20,10 @@ def running(bench):
 
 def losses(bench):
     return [record["message"] for record in bench.journal("ended") if record.get("cause") == "lost"]
+
+
+def test_the_invariants_hold_under_faults(slurm_lab):
+    endure("slurm", "stop-scheduler", "hide-files", "step-clock")
 
 
 def test_a_checkpointing_run_on_best_effort_oar_is_preempted_twice_and_loses_nothing(clusters, bench):

@@ -9,7 +9,6 @@ import subprocess
 
 import pytest
 from bench import wait_for
-from labs import endure
 
 from benchyard.campaign.sites import Site
 from benchyard.providers import batch
@@ -211,7 +210,3 @@ def test_bytes_pass_into_a_job_on_a_named_cluster_and_back_unchanged_and_at_once
         data = bytes(range(256)) + os.urandom(1 << 20)
         assert process.communicate(data, 30)[0] == data
     assert front("array_limit") == 1000
-
-
-def test_the_invariants_hold_under_faults(slurm_lab):
-    endure("slurm", "stop-scheduler", "hide-files", "step-clock")
