@@ -263,3 +263,10 @@ def test_secrets_are_not_told_to_a_socket_that_was_put_in_the_place_of_the_agent
         listener.listen()
         lease.connect({"secrets": {"TOKEN": "hush"}})
     assert lease.link is None and signals
+
+
+def test_a_secret_that_holds_another_is_masked_whole(bench, monkeypatch):
+    monkeypatch.setenv("A_SHORT", "hunter2")
+    monkeypatch.setenv("B_LONG", "hunter2-and-more")
+    (row,) = bench.run("secrets: [A_SHORT, B_LONG]\nrun: echo $B_LONG $A_SHORT")
+    assert bench.output(row) == f"{'*' * 16} {'*' * 7}\n"

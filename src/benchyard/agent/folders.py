@@ -170,21 +170,30 @@ def last_words(text: str) -> str:
     return next((line.strip()[:300] for line in reversed(text.splitlines()) if any(map(str.isalnum, line))), "")
 
 
+def needles(secrets: Collection[str]) -> list[bytes]:
+    """What to mask. A very short secret is left, as it would match real results."""
+    return [os.fsencode(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET]
+
+
+def masked(data: bytes, hidden: Collection[bytes]) -> bytes:
+    """The longest go first, since one secret may hold another."""
+    for needle in sorted(hidden, key=len, reverse=True):
+        data = data.replace(needle, b"*" * len(needle))
+    return data
+
+
 def mask(path: str, secrets: Collection[str]) -> None:
-    """Overwrite secrets that a command printed. A very short one is left, as it would match real results."""
-    needles = [os.fsencode(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-    if not needles:
+    """Overwrite secrets that a command printed."""
+    if not (hidden := needles(secrets)):
         return
-    step, overlap = 1 << 20, max(map(len, needles))
+    step, overlap = 1 << 20, max(map(len, hidden))
     with contextlib.suppress(OSError), open(path, "r+b") as file:
         for start in range(0, os.fstat(file.fileno()).st_size, step):
             file.seek(start)
-            data = masked = file.read(step + overlap)
-            for needle in needles:
-                masked = masked.replace(needle, b"*" * len(needle))
-            if masked != data:
+            data = file.read(step + overlap)
+            if (clean := masked(data, hidden)) != data:
                 file.seek(start)
-                file.write(masked)
+                file.write(clean)
 
 
 def mask_logs(folder: str, secrets: Collection[str]) -> None:

@@ -21,7 +21,6 @@ _EXIT_S = 0.5  # a process closes its output a moment before it has an exit code
 _MOST_LINES_PER_S = 2000
 _BURST_LINES = 10_000
 _LINE_BYTES = 200
-_SHORTEST_SECRET = 6  # a shorter one would match real readings
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 Readings = Dict[Column, Optional[float]]
 
@@ -49,7 +48,7 @@ class _Calling(Monitor):
         self._process: subprocess.Popen[bytes] | None = None
         self._output = b""
         self._called_s = self._heard_s = self._longest_s = 0.0
-        self._secrets: Collection[str] = ()
+        self._secrets: Collection[bytes] = ()
         self._columns: tuple[Column, ...] = ()
 
     def _call(self, argv: Sequence[str], environment: Mapping[str, str], folder: str | None, now_s: float) -> None:
@@ -97,10 +96,7 @@ class _Calling(Monitor):
         self._longest_s, self._heard_s = max(self._longest_s, now_s - self._heard_s), now_s
 
     def _text(self, output: bytes) -> str:
-        text = output.decode(errors="replace")
-        for secret in self._secrets:
-            text = text.replace(secret, "*" * len(secret))
-        return text
+        return folders.masked(output, self._secrets).decode(errors="replace")
 
     def _gap(self, now_s: float, why: str) -> None:
         self.fault(why)
@@ -169,7 +165,7 @@ class Own(_Calling):
         run = settings["run"]
         self._argv = ["/bin/sh", "-c", run] if isinstance(run, str) else run
         self._environment, self._folder, self._unit = environment, order["base"], settings.get("unit")
-        self._secrets = [secret for secret in order["secrets"].values() if len(secret) >= _SHORTEST_SECRET]
+        self._secrets = folders.needles(order["secrets"].values())
         self._lines = 0.0
         self._pattern = re.compile(settings.get("regex") or rf"(?<![\w.]){_NUMBER.pattern}")
         self._line, self._heard = b"", False

@@ -75,13 +75,11 @@ class Files:
     def __init__(self, channel: Channel, has_sha256: bool) -> None:
         self._channel, self._has_sha256 = channel, has_sha256
         self._arriving: dict[str, tuple[Any, Cksum]] = {}
-        self.secrets: list[bytes] = []
+        self.secrets: set[bytes] = set()
         self.withheld: set[str] = set()
 
     def masked(self, data: bytes) -> bytes:
-        for secret in self.secrets:
-            data = data.replace(secret, b"*" * len(secret))
-        return data
+        return folders.masked(data, self.secrets)
 
     async def _entries(self, script: str) -> list[Entry]:
         """With whole paths, and the host's own kind of checksum."""

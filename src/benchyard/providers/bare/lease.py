@@ -32,7 +32,6 @@ from benchyard.providers.relay import RefusedError
 # The log is looked at soon after anything has happened, and ever more rarely while nothing does.
 _LEAST_PAUSE_S, _MOST_PAUSE_S, _IDLE_PAUSE_S = 0.005, 0.5, 3.0
 _PATIENCE_S = 20.0
-_SHORTEST_SECRET = 6
 _DETAILS = {
     "workdir": "the workdir {} does not exist. List it under `inputs`, or make it in `host_setup`",
     "venv": "the venv {} has no bin folder. Make it first, perhaps in host_setup",
@@ -77,8 +76,7 @@ class Lease:
         self._stirred = asyncio.Event()
         self._leaving = self._forced = self._detached = False
         self._offset = 0
-        secrets = [os.fsencode(secret) for secret in settings["secrets"].values() if len(secret) >= _SHORTEST_SECRET]
-        files.secrets = sorted({*files.secrets, *secrets}, key=len, reverse=True)
+        files.secrets.update(folders.needles(settings["secrets"].values()))
 
     async def attach(self, new: bool) -> None:
         """From now on, an earlier connection that is still about can start nothing."""
