@@ -38,3 +38,8 @@ def shared_data():
     if not (SHARED / "data").is_dir():
         pytest.skip("other people's files are not here: there is no ../shared/data beside the checkout")
     return SHARED / "data"
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Workers must agree on the names of tests, and packed bytes may hold the time."""
+    return argname if isinstance(val, bytes) else None
