@@ -154,7 +154,8 @@ def test_a_host_is_prepared_once_and_its_slots_are_kept(place, bench):
         env: {FIXED: $a, OWN: "${{ n }}`"}
         setup: sleep 306 & echo $! >"$BENCHYARD_RUN_DIR/pid"
         run: |
-          echo + >>SHARED/log; sleep 0.2; kill -0 $(cat ${{ run.dir }}/pid); echo - >>SHARED/log
+          echo + >>SHARED/log; until [ $(grep -c + SHARED/log) -ge 2 ]; do sleep 0.05; done
+          sleep 0.2; kill -0 $(cat ${{ run.dir }}/pid); echo - >>SHARED/log
           echo "$ACTIVE $OWN ${PWD##*/} ${VIRTUAL_ENV##*/}"
         """
     )

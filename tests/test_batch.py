@@ -152,10 +152,11 @@ def test_secrets_reach_a_job_that_inherits_nothing_and_are_on_no_disk(farm, benc
 
 
 def test_a_packed_job_starts_no_run_that_would_outlast_it_and_is_replaced(farm, bench):
-    farm.describe("pack: true, max_jobs: 1, walltime: 2s, poll: 1h")
-    farm.write("{repeat: 4, run: 'echo $LSB_JOBID >>SHARED/log; sleep 0.6'}")
+    """The wall time is a whole minute, so that it stays the same once LSF has been asked for it."""
+    farm.describe("pack: true, max_jobs: 1, walltime: 1m")
+    farm.write("{timeout: 58s, run: 'echo $LSB_JOBID >>SHARED/log', tasks: {a: {}, b: {}, c: {}}}")
     rows, _ = farm.run()
-    assert {row["attempts"] for row in rows} == {1} and max(Counter(farm.lines()).values()) <= 2
+    assert {row["attempts"] for row in rows} == {1} and list(Counter(farm.lines()).values()) == [1, 1, 1]
     assert {job.stat for job in farm.lsf.jobs()} == {"DONE"}
 
 
