@@ -151,7 +151,7 @@ class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
     needs: tuple[int, ...] = ()
 
     def run_id(self, repeat: int) -> str:
-        return blake2b(f"{self.digest}:{repeat}".encode(), digest_size=8).hexdigest()
+        return digest(f"{self.digest}:{repeat}".encode())
 
 
 class Plan(msgspec.Struct, frozen=True):

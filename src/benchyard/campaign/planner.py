@@ -124,8 +124,7 @@ class Planner:
             repeat = task.plain.get("repeat", {}, 1) if fixed else 1
             least = repeat.get("min", 2) if isinstance(repeat, dict) else repeat
             total += task.sweep.size * max(1, len(task.sites)) * least
-            if total > MAX_RUNS:
-                raise _too_many_runs(task.place)
+            _check_runs(total, task.place)
 
     def _check_chosen(self) -> None:
         names = {name for task in self.tasks for name in self._names(task)}
@@ -138,8 +137,9 @@ class Planner:
             raise InputError(unknown("parameter", name, names), node.place)
 
 
-def _too_many_runs(place: Place) -> InputError:
-    return InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
+def _check_runs(total: int, place: Place) -> None:
+    if total > MAX_RUNS:
+        raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
 
 
 def _check_for_pods(site: Site, order: Mapping[str, Any], task: Place, places: Mapping[str, Place]) -> None:
@@ -227,8 +227,7 @@ class _Builder:
         as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
         for positions, (identity, words, policy, needs) in self._stencils(number, rows, sites):
             self._runs += len(positions) * self._plan.policies[policy].most_runs
-            if self._runs > MAX_RUNS:
-                raise _too_many_runs(task.place)
+            _check_runs(self._runs, task.place)
             some, site = [rows[at] for at in positions], sites[positions[0]].name
             for word in words:
                 mentions.update(itertools.starmap(word.format, some if "{" in word else some[:1]))

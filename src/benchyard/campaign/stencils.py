@@ -1,7 +1,7 @@
 """One expansion for all the points that differ only in plain words which are inserted into text.
 
 Such points have the same settings but for those words. So one of them is expanded with marks in their place, and the
-others fill the marks in, which is ten times quicker.
+others fill the marks in, which is several times quicker.
 """
 
 import re

@@ -66,9 +66,9 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
     reset = []
     for index in points:
         point = plan.points[index]
-        adaptive = plan.policies[point.policy].adaptive
-        ids = history.run_ids(plan, point) if adaptive and index not in anew else plan.run_ids(point)
-        if adaptive and index in anew:
+        ids = history.run_ids(plan, point)
+        if index in anew and plan.policies[point.policy].adaptive:
+            ids = plan.run_ids(point)
             reset += _added_ids(plan, history, point)
         for repeat, run_id in enumerate(ids, 1):
             if index in partly and index not in needed and run_id not in named:
