@@ -123,7 +123,10 @@ def show_status(view: View, status: dict[str, Any]) -> None:
         state = "not running; `run` does the rest" if unfinished else "finished"
         if hosts := sorted({lease.target.host for lease in view.history.leases.values()}):
             state += f"; `cancel` clears what is left on {', '.join(hosts)}"
-    write(f"{status['name']}: {state}. {_totals(counts.values())}.")
+    totals = _totals(counts.values())
+    if view.history.open and not controller:
+        totals = f"When it went: {totals}"
+    write(f"{status['name']}: {state}. {totals}.")
     commit = status["git_commit"] and f" at commit {status['git_commit'][:12]}{', with changes' * status['git_dirty']}"
     write(f"Last started {roughly(time.time() - view.history.snapshots[-1].time)} ago{commit or ''}.\n")
     rows = [[name, *(f"{number:,}" for number in states.values())] for name, states in counts.items()]
@@ -131,12 +134,15 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     for number, group in enumerate(status["jobs"]):
         write("\n" * (not number) + _jobs_line(group) + " (when the controller went)" * (not controller))
     running = [run for run in view.runs() if run[2] in view.history.began] if view.history.began else []
+    is_watched = controller and not any(group["state"] == "held up" for group in status["jobs"])
     for number, (point, repeat, run_id) in enumerate(running[:_MOST_RUNNING]):
         age, hosts = roughly(time.time() - view.history.began[run_id]), view.row(point, repeat, run_id)["hosts"]
         job = f" in job {placed.job}" if (placed := view.history.placed.get(run_id)) else ""
-        write(
-            "\n" * (not number) + f"{run_id}  {title(view.plan, point, repeat)}: {age} so far on {folded(hosts)}{job}"
-        )
+        place = f"on {folded(hosts)}{job}"
+        news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"
+        if number == 0:
+            write("")
+        write(f"{run_id}  {title(view.plan, point, repeat)}: {news}")
     if len(running) > _MOST_RUNNING:
         write(f"... and {len(running) - _MOST_RUNNING:,} more")
     _show_trouble(view, write)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from benchyard import providers
-from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site
 from benchyard.control.events import Left, Size
 from benchyard.control.on_host import HostTenancy
 from benchyard.control.outcomes import Report
@@ -32,6 +32,7 @@ _MOST_FALSE_STARTS = 5
 _LONGEST_PAUSE_S = 5.0
 _FORGET_AFTER_S = 86400
 _MOST_QUEUED = 10_000
+_GIVE_UP_AFTER = 10  # times a site's `lost_after`, with nothing that can be done meanwhile
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Keeper:
         self.away_since: float | None = None
         self._warned_for: float | None = None
         self.retired = self.serving = self._given_up = self._forsaken = False
+        self.detached = False  # whether its work has been left to go on without this controller
         self._closing = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
 
@@ -89,11 +91,39 @@ class Keeper:
     def lost_after_s(self) -> float:
         return (self.site or Site("")).lost_after
 
+    @property
+    def site_name(self) -> str:
+        return self.site.label if self.site else self.session.history.leases[str(self.lease)].site
+
+    def patience_s(self) -> float:
+        """How long to wait for the host once nothing else can be done.
+
+        One that has not answered since `run` began, and has no work of ours, is not waited for.
+        """
+        never_reached = self.size is None and not self.lease and not self.via
+        return 0 if self.retired or never_reached else _GIVE_UP_AFTER * self.lost_after_s
+
+    def has_batch_jobs(self) -> bool:
+        """Whether Slurm, LSF or OAR may have jobs of this lease that are still wanted."""
+        if not self.lease or self.retired or self.target.provider not in BATCH_SCHEDULERS:
+            return False
+        return bool(self.target.job or self.session.history.submissions.get(self.lease))
+
+    def detach(self) -> None:
+        """End the connection, and stop nothing. The lease stays in the journal for the next controller."""
+        self.detached = True
+        self._given_up = True
+        self._closing.set()
+        if self._connecting:
+            self._connecting.cancel()
+
     def _wanted(self) -> bool:
         return bool(self.lease or (self.site and not self.retired and not self.session.closing))
 
     def stop(self) -> None:
         """A host that is away gets one more try, unless there is no time for it or nothing to stop there."""
+        if self.detached:
+            return
         self._closing.set()
         if self.tenancy:
             self.tenancy.stop()
@@ -164,7 +194,7 @@ class Keeper:
         finally:
             self.serving = False
             self.known.set()
-        if not self.via:
+        if not self.via and not self.detached:
             await self._abandon()
 
     async def _wait_after(self, error: SiteError, pause_s: float) -> bool:

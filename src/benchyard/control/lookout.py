@@ -77,6 +77,8 @@ class Lookout(Tenancy):
 
     def stop(self) -> None:
         self._pause()
+        if self._keeper.detached:
+            return
         if self._opened and not self._stopping.is_set():
             self.say({"do": "stop"})
         self._stopping.set()

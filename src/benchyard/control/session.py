@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import random
+import shlex
 import signal
 import threading
 import time
@@ -16,6 +17,7 @@ from typing import Any
 
 from benchyard import providers
 from benchyard.agent.wire import Message
+from benchyard.analysis.units import roughly
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
@@ -37,7 +39,7 @@ from benchyard.store.records import Ended, Met, Record, Ticket
 log = logging.getLogger("benchyard")
 
 _TICK_S = 0.25
-_GIVE_UP_AFTER = 10  # times a site's `lost_after`, with nothing that can be done meanwhile
+_SAY_STALL_AFTER_S = 5.0
 
 
 class Watcher:
@@ -91,13 +93,14 @@ class Session:
         self._met: set[str] = set()
         self._obtaining = 0
         self._stalled_since: float | None = None
+        self._said_stall = False
 
     def run(self) -> None:
         """Return when no agent of ours is left. Raises what stopped the campaign, unless that was the user."""
         loop = asyncio.new_event_loop()
 
-        def interrupt() -> None:
-            loop.call_soon_threadsafe(self.interrupt)
+        def interrupt(number: int) -> None:
+            loop.call_soon_threadsafe(self.interrupt if number == signal.SIGINT else self._terminate)
 
         with contextlib.closing(loop), _on_signals(interrupt):
             if _loop_is_running():  # as in a notebook
@@ -131,10 +134,27 @@ class Session:
             self._write([record])
 
     def interrupt(self) -> None:
-        self.forced, self.interrupted = self.interrupted, True
-        if not self.forced:
+        self.forced = self.interrupted
+        self.interrupted = True
+        if not self.forced and not (self._keepers and all(keeper.detached for keeper in self._keepers)):
             self._watcher.stopping()
         self._close()
+
+    def _terminate(self) -> None:
+        """On SIGTERM or SIGHUP, batch jobs keep their places in the queue. All else stops as on Ctrl-C."""
+        is_rehearsal = self._work and self._work.every_host
+        fronts = [] if self.closing or is_rehearsal else [keeper for keeper in self._keepers if keeper.has_batch_jobs()]
+        for front in fronts:
+            assert front.lease
+            for keeper in (front, *self.within(front.lease)):
+                keeper.detach()
+        cancel = shlex.join(["benchyard", "cancel", str(self.folder.path)])
+        for name in sorted({front.site_name for front in fronts}):
+            log.warning(
+                f"{name}: its jobs stay with the scheduler. "
+                f"The same `benchyard run` collects their results, and `{cancel}` cancels them."
+            )
+        self.interrupt()
 
     def fail(self, error: BaseException) -> None:
         self._error = self._error or error
@@ -288,14 +308,22 @@ class Session:
         missing = [keeper for keeper in self._keepers if keeper.site and keeper.checkup.problem]
         if not missing or self._obtaining or any(keeper.is_busy() for keeper in self._keepers):
             self._stalled_since = None
+            self._said_stall = False
             return
-        since, self._stalled_since = self._stalled_since, self._stalled_since or time.monotonic()
-        patience_s = max(0 if keeper.retired else _GIVE_UP_AFTER * keeper.lost_after_s for keeper in missing)
-        if since and time.monotonic() - since > patience_s:
-            left = self.controller.unsettled
-            remain = "1 run remains" if left == 1 else f"{left:,} runs remain"
+        if self._stalled_since is None:
+            self._stalled_since = time.monotonic()
+            return
+        stalled_s = time.monotonic() - self._stalled_since
+        patience_s = max(keeper.patience_s() for keeper in missing)
+        left = self.controller.unsettled
+        remain = "1 run remains" if left == 1 else f"{left:,} runs remain"
+        if stalled_s > patience_s:
             error = _no_hosts(f"{remain}, but the hosts that are needed cannot be used", missing)
             self.fail(error if missing[1:] else SiteError(f"{str(error).removesuffix('.')}. {remain}."))
+        elif stalled_s > _SAY_STALL_AFTER_S and not self._said_stall:
+            self._said_stall = True
+            hosts = ", ".join(keeper.target.host for keeper in missing[:20])
+            log.warning(f"{remain}, and can only go on with {hosts}. Waiting for up to {roughly(patience_s)}.")
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
         def finished(task: asyncio.Task[None]) -> None:
@@ -379,12 +407,21 @@ class Session:
         if keepers[0].is_front:
             self.tell(Surveyed(site.name, None, site.member, on_demand=site.makes_pods))
             return None
+        outlook = "Going on without it."
+        if len(sizes) < len(keepers) and self._needs_more_than(len(sizes), site):
+            outlook = "Runs that need it are not made until it is back, or is taken out of the site's hosts."
         for checkup in (keeper.checkup for keeper in keepers):
-            for warning in [f"{checkup.problem} Going on without it."] if checkup.problem else checkup.warnings():
+            for warning in [f"{checkup.problem} {outlook}"] if checkup.problem else checkup.warnings():
                 log.warning(warning)
         # A host that is down now is taken to be like the others, so that no run is skipped for a passing fault.
         self.tell(Surveyed(site.name, tuple(keeper.size or sizes[0] for keeper in keepers), site.member))
         return None
+
+    def _needs_more_than(self, hosts: int, site: Site) -> bool:
+        """Whether any of the site's runs asks for more than this many hosts, or for all."""
+        plan = self.controller.plan
+        counts = {plan.policies[point.policy].demand.nodes for point in plan.points if point.site == site.name}
+        return any(count == 0 or count > hosts for count in counts)
 
     def _perform(self) -> None:
         actions = self.controller.actions()
@@ -476,12 +513,12 @@ def _loop_is_running() -> bool:
 
 
 @contextlib.contextmanager
-def _on_signals(action: Callable[[], None]) -> Iterator[None]:
+def _on_signals(action: Callable[[int], None]) -> Iterator[None]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as nohup leaves it
         numbers.append(signal.SIGHUP)
     in_main_thread = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, lambda *_: action()) for number in numbers if in_main_thread}
+    previous = {number: signal.signal(number, lambda got, _: action(got)) for number in numbers if in_main_thread}
     try:
         yield
     finally:
