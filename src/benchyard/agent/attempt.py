@@ -8,7 +8,7 @@ import signal
 import time
 from typing import Any, Mapping
 
-from . import folders, processes, ranks
+from . import folders, leftovers, processes, ranks
 from .attendance import Attendance
 from .disturbances import Disturbances, cpu_s
 from .folders import Folders, log_name
@@ -179,6 +179,7 @@ class _Attempt:
             self._attendance.begin(follows=not self._ranks)
         if not self._ranks:
             return
+        supervisor.count_orphans(spare=background)
         event["started"] = time.time()
         started = {
             steps.start(argv, self._log("stdout", number), self._log("stderr", number), variables): number
@@ -190,7 +191,7 @@ class _Attempt:
             self._attendance.end()
         # In the order in which they ended, and before we end the rest.
         failed = next((pid for pid, done in supervisor.exits.items() if pid in started and done.code), None)
-        supervisor.end_all(spare=background)
+        supervisor.end_all(spare=background, notice=None if stopped or failed else self._note_leftovers)
         self._record([supervisor.exits[pid] for pid in started if pid in supervisor.exits])
         if not stopped and not failed:
             self._note_disturbances(cpu_s(helpers) - helped_s if helpers else 0.0)
@@ -201,22 +202,27 @@ class _Attempt:
         event["exit_code"] = 0
 
     def _record(self, exits: list[Exit]) -> None:
+        orphans = self._supervisor.orphans
         if exits:
             self._event["metrics"] = {
                 "wall_s": round(max([done.ended for done in exits]) - min([done.began for done in exits]), 9),
-                "user_s": round(sum([done.user_s for done in exits]), 6),
-                "sys_s": round(sum([done.sys_s for done in exits]), 6),
-                "max_rss_bytes": max([done.max_rss_bytes for done in exits]),
+                "user_s": round(sum([done.user_s for done in exits]) + orphans.user_s, 6),
+                "sys_s": round(sum([done.sys_s for done in exits]) + orphans.sys_s, 6),
+                "max_rss_bytes": max(orphans.max_rss_bytes, *[done.max_rss_bytes for done in exits]),
             }
         if not all(done.exact for done in exits):
             self._event.setdefault("bounds", []).append("max_rss_bytes")
+
+    def _note_leftovers(self, pids: set[int]) -> None:
+        if running := leftovers.names(pids, self._order["secrets"].values()):
+            self._event["warnings"] = [leftovers.warning(running)]
 
     def _note_disturbances(self, helped_s: float) -> None:
         """What setup left running is part of the run. Other runs' work, and a daemon's for MPI, is none of others'."""
         known = self._order["alone"] and "user_s" not in self._event.get("bounds", ())
         found = self._worker.disturbances.since_mark(max(0.0, helped_s) if known else None)
         if found := found + self._order.get("warnings", []):
-            self._event["warnings"] = found
+            self._event.setdefault("warnings", []).extend(found)
 
     def _failure(self, code: int, number: int) -> Failure:
         order, event, who, words = self._order, self._event, "", ""

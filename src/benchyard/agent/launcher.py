@@ -97,7 +97,9 @@ class Launcher:
         """The shells parked with this environment: at least `count`, where parking works."""
         if id(base) not in self._pools and len(self._pools) >= 4:
             for pid in self._pools.pop(next(iter(self._pools)))[1]:
-                self.reaped(pid)  # it reads the end of its pipe, and leaves
+                if pid in self._pipes:
+                    self.reaped(pid)
+                    _remove(pid)
         pool = self._pools.setdefault(id(base), (base, []))[1]
         while pool and pool[-1] not in self._pipes:
             pool.pop()
@@ -123,6 +125,8 @@ class Launcher:
         os.waitpid(parent, 0)
         # In the order of their birth, also where process ids have wrapped around.
         pids = sorted(forks, key=lambda pid: (pid - parent) % _PID_LIMIT)[:count]
+        for pid in forks.difference(pids):
+            _remove(pid)
         self._can_park = ready and len(pids) == count
         if not self._can_park:
             for descriptor in (end for pipe in pipes for end in pipe):
@@ -130,6 +134,14 @@ class Launcher:
             return []
         self._pipes.update(zip(pids, pipes))
         return pids
+
+
+def _remove(pid: int) -> None:
+    """End a shell of ours now, so that it is not taken for a process of the next run."""
+    with contextlib.suppress(ChildProcessError):
+        if not os.waitpid(pid, os.WNOHANG)[0]:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)
 
 
 def _descriptors_to_spare() -> int:

@@ -73,6 +73,15 @@ def mentioning(words: str, pids: Collection[int]) -> set[int]:
     return {pid for pid in pids if os.fsencode(words) in lines.get(pid, b"").replace(b"\0", b" ")}
 
 
+def arguments(pids: Collection[int]) -> dict[int, list[str]]:
+    """The command line of each that is still alive. `ps` does not keep an argument with spaces in one piece."""
+    if HAS_PROC:
+        lines = {pid: read(f"/proc/{pid}/cmdline").replace(b"\n", b" ").split(b"\0") for pid in pids}
+    else:
+        lines = {pid: line.split() for pid, line in _ps("axww", "command").items() if pid in pids}
+    return {pid: [word.decode(errors="replace") for word in words if word] for pid, words in lines.items()}
+
+
 def birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same id."""
     process = _from_proc(pid) if HAS_PROC else table().get(pid)

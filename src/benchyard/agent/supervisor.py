@@ -9,9 +9,9 @@ import shutil
 import signal
 import sys
 import time
-from typing import Collection, Mapping, NamedTuple, Sequence
+from typing import Callable, Collection, Mapping, NamedTuple, Sequence
 
-from . import processes
+from . import leftovers, processes
 from .launcher import Command, Launcher
 from .quoting import plain_words
 from .wire import Channel, Message
@@ -32,6 +32,21 @@ class Exit(NamedTuple):
     exact: bool
 
 
+class Orphans:
+    """Adds up what was used by a run's processes that outlived their parents, and so came to us."""
+
+    def __init__(self, spare: Collection[int] = ()) -> None:
+        self.spare = spare  # the processes and groups that are no part of the run
+        self.user_s = 0.0
+        self.sys_s = 0.0
+        self.max_rss_bytes = 0
+
+    def add(self, usage: resource.struct_rusage) -> None:
+        self.user_s += usage.ru_utime
+        self.sys_s += usage.ru_stime
+        self.max_rss_bytes = max(self.max_rss_bytes, usage.ru_maxrss * _RSS_UNIT)
+
+
 class Supervisor:
     """`cancelled` is set by the agent's word, by a signal, or by the agent's death, which also sets `orphaned`."""
 
@@ -40,6 +55,7 @@ class Supervisor:
         self.inbox: list[Message] = []
         self.cancelled = self.orphaned = False
         self.exits: dict[int, Exit] = {}
+        self.orphans = Orphans()
         self._launcher = Launcher()
         self._running: dict[int, tuple[float, bool]] = {}
         self._groups: set[int] = set()
@@ -102,8 +118,15 @@ class Supervisor:
         """The children and the groups that exist now, to be spared later."""
         return self._strays(self._launcher.parked) | self._groups
 
-    def end_all(self, spare: Collection[int] = ()) -> None:
-        """End every descendant, apart from those under `spare`."""
+    def count_orphans(self, spare: Collection[int]) -> None:
+        """Start `orphans` again from zero. What is under `spare` will not count."""
+        self.orphans = Orphans(spare)
+
+    def end_all(self, spare: Collection[int] = (), notice: Callable[[set[int]], None] | None = None) -> None:
+        """End every descendant, apart from those under `spare`.
+
+        With `notice`, they get a moment to end by themselves, and it is then called with those that have not.
+        """
         keep = self._launcher.parked.union(spare)
         if processes.HAS_PROC:
             children = processes.children(os.getpid())
@@ -111,9 +134,17 @@ class Supervisor:
         else:  # asking `ps` would take longer than a quick run does
             suspect = bool(self._running) or any(map(_has_members, self._groups - keep))
         if suspect:
+            if notice:
+                notice(self._outlasting(keep))
             processes.end(lambda: self._strays(keep), 0.2 if self.orphaned else GRACE_S)
             self._reap()
         self._groups.intersection_update(spare)
+
+    def _outlasting(self, keep: set[int]) -> set[int]:
+        deadline = time.monotonic() + leftovers.LINGER_S
+        while (found := self._strays(keep)) and time.monotonic() < deadline:
+            self.pause(max(0, deadline - time.monotonic()))
+        return found
 
     def _strays(self, keep: set[int]) -> set[int]:
         self._reap()
@@ -126,7 +157,8 @@ class Supervisor:
     def _reap(self) -> None:
         while True:
             try:
-                pid, status, usage = os.wait4(-1, os.WNOHANG)
+                wanted, group = _next_ended() if self.orphans.spare and processes.HAS_PROC else (-1, None)
+                pid, status, usage = os.wait4(wanted, os.WNOHANG)
             except ChildProcessError:
                 return
             now = time.monotonic()
@@ -139,6 +171,8 @@ class Supervisor:
                 exact = exact or usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
                 peak = usage.ru_maxrss * _RSS_UNIT
                 self.exits[pid] = Exit(code, began, now, usage.ru_utime, usage.ru_stime, peak, exact)
+            elif pid not in self.orphans.spare and group not in self.orphans.spare:
+                self.orphans.add(usage)
 
     def argv(self, script: str, shell: list[str] | None, workdir: str, environment: Mapping[str, str]) -> list[str]:
         """How to start a script. The default shell is left out when it would only start one program."""
@@ -171,6 +205,14 @@ class Supervisor:
                 self._programs.clear()
             self._programs.add(key)
         return True
+
+
+def _next_ended() -> tuple[int, int | None]:
+    """A child that has ended, or else -1; and its group, which cannot be asked once it is reaped."""
+    ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    if ended is None:
+        return -1, None
+    return ended.si_pid, os.getpgid(ended.si_pid)
 
 
 def _has_members(group: int) -> bool:

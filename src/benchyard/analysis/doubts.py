@@ -13,6 +13,7 @@ _ADVICE = {
     "steal": "Use a machine with CPUs of its own, or more repeats.",
     "throttling": "Let the host cool with `tune: {settle: 30s}`, or raise its CPU limit.",
     "load": "Measure on an idle host; from a scheduler, `resources: {exclusive: true}` gets one.",
+    "background": "wall_s leaves that work out. End the command with `wait`, or start a server in `setup`.",
     "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
 }

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 
-from benchyard.agent import folders, wire
+from benchyard.agent import folders, leftovers, wire
 from benchyard.agent.attempt import late_names
 from benchyard.agent.capacity import Capacity
 from benchyard.agent.processes import LEASE_VARIABLE
@@ -232,6 +232,8 @@ class Lease:
             return {**event, "failed": bool(words)}
         if kind == "took":
             job.took.append(list(words))
+        elif kind == "left" and words:
+            job.known["warnings"] = [leftovers.warning(words)]
         elif kind == "prepared":
             self._prepared.add(job.host_setup)
         elif kind == "ended":

@@ -110,6 +110,15 @@ blame() {
   for log; do tail -c 4096 "$log"; echo; done >"$job.said" 2>/dev/null
   return 1
 }
+end_run() {
+  family "$mark" ""
+  [ "$found" ] || return 0
+  [ "$halt" ] || {
+    sleep 0.05 2>/dev/null; family "$mark" ""
+    [ -z "$found" ] || say left $key $(for pid in $found; do cat "/proc/$pid/comm"; done 2>/dev/null)
+  }
+  end_tree "$mark" ""
+}
 unprepared() { cat "$1" >"$setup_log"; blame "$1"; }
 meet() {
   begin $1; say $1 $key ${fault:+failed}
@@ -252,7 +261,7 @@ class Script:
                 lines += [f"start {number} {logs} {quote(f'enter && {exports(variables)}')} {self._argv(command)}"]
             timeout = f"{order['timeout']:.3f}" if order.get("timeout") else "''"
             lines += [f'await {timeout} || {{ n=.$rank; n=${{n%.0}}; blame "$dir/stdout$n" "$dir/stderr$n"; }}']
-            lines += ['end_tree "$mark" ""']
+            lines += ["end_run"]
         return "\n".join(lines)
 
     def _preparation(self, prepare: Message, env: Mapping[str, str]) -> list[str]:
