@@ -16,6 +16,8 @@ from benchyard.providers.shell import Shell
 _GAP_S = 120
 _FOR_EVER = (0, 2**62)
 _PAGE = 500
+# Grid'5000's names for the queue of its production nodes.
+_PRODUCTION_QUEUES = ("production", "abaca", "p1", "p2", "p3", "p4")
 
 # A host, and the start, the end and the queue of a job on it.
 Use = tuple[str, int, int, str]
@@ -26,8 +28,7 @@ async def read(shell: Shell, site: Site, request: Request, clock: Clock, until: 
     try:
         if site.api:
             hosts, uses = await _from_api(shell, site, request)
-            if oarsub.selection(site, request)[bool(site.cluster) :] or oarsub.wishes(site, request):
-                # Only OAR can judge SQL.
+            if _depends_on_properties(site, request):
                 hosts = {host: hosts[host] for host in await _hosts(shell, site, request, clock) if host in hosts}
         else:
             hosts = await _hosts(shell, site, request, clock)
@@ -43,16 +44,28 @@ async def read(shell: Shell, site: Site, request: Request, clock: Clock, until: 
     return planning
 
 
+def _depends_on_properties(site: Site, request: Request) -> bool:
+    """Whether the choice of hosts needs properties that OAR has, and the API's status does not."""
+    conditions = oarsub.selection(site, request)
+    if site.cluster:
+        conditions = conditions[1:]
+    limits_walltime = request.walltime_s and oarsub.queue(site, request) in _PRODUCTION_QUEUES
+    return bool(conditions or oarsub.wishes(site, request) or limits_walltime)
+
+
 async def _hosts(shell: Shell, site: Site, request: Request, clock: Clock) -> dict[str, bool]:
     """Whether each is up."""
     where = oarsub.all_of(["type='default'", *oarsub.selection(site, request)])
     listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
+    testing = oarsub.queue(site, request) == "testing"
     hosts: dict[str, bool] = {}
     for each in listed.values() if isinstance(listed, dict) else listed:
         if is_allowed(each, site, request):
             # A host that is switched off to save power is woken for a job.
             standby = each["state"] == "Absent" and int(each.get("available_upto") or 0) > clock.now()
-            up = (each["state"] == "Alive" or standby) and "YES" not in (each.get("drain"), each.get("maintenance"))
+            # Grid'5000 marks the nodes of its testing queue as in maintenance.
+            withdrawn = each.get("drain") == "YES" or (each.get("maintenance") == "YES" and not testing)
+            up = (each["state"] == "Alive" or standby) and not withdrawn
             hosts[each["network_address"]] = up and hosts.get(each["network_address"], True)
     return hosts
 
@@ -63,9 +76,32 @@ def is_allowed(resource: Record, site: Site, request: Request) -> bool:
     return not (
         any(resource.get(kind) == "NO" for kind in ("deploy", "besteffort") if kind in types)
         or (resource.get("exotic") == "YES" and "exotic" not in types)
-        or (resource.get("production") == "YES" and oarsub.queue(site, request) == "default")
+        or not _queue_has_host(oarsub.queue(site, request), resource, request.walltime_s or 0)
         or any(int(resource.get(name, least) or 0) < least for name, least in oarsub.wishes(site, request).items())
     )
+
+
+def _queue_has_host(queue: str, resource: Record, walltime_s: float) -> bool:
+    """Grid'5000 divides its nodes among three queues. Elsewhere, and in any other queue, every host counts."""
+    production = resource.get("production")
+    if production is None:
+        return True
+    if queue == "testing":
+        return resource.get("maintenance") != "NO"
+    if queue in _PRODUCTION_QUEUES:
+        longest_s = int(resource.get("max_walltime") or 0)
+        return production == "YES" and (longest_s <= 0 or walltime_s <= longest_s)
+    return queue != "default" or production != "YES"
+
+
+def _queue_has_cluster(queue: str, cluster: Record) -> bool:
+    """The same division, from a cluster's description in the API."""
+    queues = cluster.get("queues", ["default"])
+    if queue in _PRODUCTION_QUEUES:
+        return any(each in _PRODUCTION_QUEUES for each in queues)
+    if queue in ("default", "testing"):
+        return queue in queues
+    return "testing" not in queues
 
 
 async def _uses(shell: Shell, clock: Clock, until: int) -> list[Use]:
@@ -92,11 +128,11 @@ async def _from_api(shell: Shell, site: Site, request: Request) -> tuple[dict[st
         nodes = (await _get(shell, f"{site.api}/clusters/{site.cluster}/status"))["nodes"]
     else:
         exotic = "exotic" in oarsub.types(site, request)
-        default = oarsub.queue(site, request) == "default"
+        queue = oarsub.queue(site, request)
         barred = {
             cluster["uid"]
             for cluster in await _items(shell, f"{site.api}/clusters")
-            if (cluster.get("exotic") and not exotic) or (default and "default" not in cluster.get("queues", "default"))
+            if (cluster.get("exotic") and not exotic) or not _queue_has_cluster(queue, cluster)
         }
         nodes = (await _get(shell, f"{site.api}/status"))["nodes"]
         nodes = {name: node for name, node in nodes.items() if name.split(".")[0].rpartition("-")[0] not in barred}
