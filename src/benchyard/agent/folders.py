@@ -11,7 +11,9 @@ import shutil
 from typing import Collection
 
 SAMPLES = "monitors.jsonl"
-LOGS = ("stdout", "stderr", "setup.log", "teardown.log", SAMPLES)
+INCOMPLETE = ".benchyard-incomplete"  # says why part of an attempt's output may be missing
+LOGS = ("stdout", "stderr", "setup.log", "teardown.log", SAMPLES, INCOMPLETE)
+MASK_NOTE = ".benchyard-masks-"  # begins the name of each note of where secrets stood
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _SHORTEST_SECRET = 6
@@ -52,6 +54,7 @@ class Folders:
         try:
             names = os.listdir(path)
             empty = [name for name in names if name in logs and not os.lstat(f"{path}/{name}").st_size]
+            empty = [name for name in empty if not name.startswith(INCOMPLETE)]
             if not keep and not self._has_spare and len(names) == 2 and sorted(empty) == ["stderr", "stdout"]:
                 os.rename(path, self._spare)
                 self._has_spare = True
@@ -152,13 +155,27 @@ def is_log(name: str) -> bool:
     return (stem if number.isdigit() else name) in LOGS
 
 
-def tail(path: str, length: int) -> str:
+def last_bytes(path: str, length: int) -> bytes:
+    """The end of a file. A link gives nothing, since it may lead anywhere."""
     try:
-        with open(path, "rb") as file:
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - length))
-            return file.read(length).decode(errors="replace").replace("\0", "")
+            return file.read(length)
     except OSError:
-        return ""
+        return b""
+
+
+def tail(path: str, length: int) -> str:
+    return last_bytes(path, length).decode(errors="replace").replace("\0", "")
+
+
+def note_incomplete(folder: str, rank: int, reason: str) -> None:
+    """Record that part of an attempt's output may be missing. Raises OSError if not even an empty file fits."""
+    path = os.path.join(folder, log_name(INCOMPLETE, rank))
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_NOFOLLOW, 0o666)
+    with contextlib.suppress(OSError):
+        os.write(descriptor, f"{reason}\n".encode())
+    os.close(descriptor)
 
 
 def last_line(path: str) -> str:
@@ -220,11 +237,11 @@ def is_full(folder: str, suspect: bool) -> bool:
 
 
 def newest_change(path: str) -> float:
-    """When a file in the folder, other than a log or a marker, was last written."""
+    """When a file in the folder, other than a log, a marker or a note, was last written."""
     times = [0.0]
     for folder, _, names in os.walk(path):
         for name in names:
-            if not is_log(name) and not is_marker(name):
+            if not is_log(name) and not is_marker(name) and not name.startswith(MASK_NOTE):
                 with contextlib.suppress(OSError):
                     times.append(os.lstat(os.path.join(folder, name)).st_mtime)
     return max(times)
