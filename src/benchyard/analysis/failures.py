@@ -8,6 +8,7 @@ from pathlib import Path
 from benchyard.analysis import output
 from benchyard.analysis.rows import Row, View, title
 from benchyard.plan import digest
+from benchyard.store.access import attempt_folder
 from benchyard.store.records import Status
 
 _PROCESS = r"^(?:rank ([0-9]+) )?on (\S+): "
@@ -66,10 +67,11 @@ def groups(view: View, status: Status = "failed") -> list[Group]:
 
 def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]] | None:
     """The log most likely to explain a failure, and its last lines."""
-    if not row["dir"]:
+    folder = attempt_folder(results, row["dir"])
+    if not folder:
         return None
     with contextlib.suppress(OSError):
-        for path in _likely_logs(results / row["dir"], row["cause"], row["message"] or "", row["hosts"]):
+        for path in _likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):
             if any(lines := output.tail(path, count)):
                 return path, lines
     return None
@@ -77,10 +79,11 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
 
 def matched_line(results: Path, row: Row, count: int = 5) -> tuple[Path, int, list[str]] | None:
     """Where a fail pattern matched: the log, the line's number, and the lines from there on."""
-    if row["cause"] != "pattern" or not row["dir"] or not row["message"]:
+    folder = attempt_folder(results, row["dir"])
+    if row["cause"] != "pattern" or not folder or not row["message"]:
         return None
     with contextlib.suppress(OSError):
-        for path in output.logs(results / row["dir"]):
+        for path in [log for attempt in (*output.earlier_attempts(folder), folder) for log in output.logs(attempt)]:
             if found := output.find(path, row["message"], count):
                 return path, *found
     return None

@@ -1,14 +1,19 @@
 """Reading what runs printed: any bytes, of any size, in bounded memory."""
 
 import bisect
+import io
 import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+
+from benchyard.store.access import leads_out
 
 if TYPE_CHECKING:
+    from benchyard.agent.masking import Patches
     from benchyard.plan import Policy
 
 _BLOCK = 1 << 20
@@ -16,19 +21,87 @@ _OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge o
 _LOG = re.compile(r"(stdout|stderr|setup\.log|teardown\.log)(?:\.([1-9][0-9]*))?")
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
+_EARLIER = re.compile(r"attempt-([0-9]{1,9})")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A stored file as rules read it. It can stand in for a `Path` that is only read."""
+
+    path: Path
+    patches: "Patches" = field(default_factory=list, repr=False)  # put masked secrets back
+    size: int | None = None  # what lies beyond is left out
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def stat(self) -> os.stat_result:
+        return self.path.stat()
+
+    def open(self, mode: Literal["rb"]) -> BinaryIO:
+        if self.patches or self.size is not None:
+            return io.BufferedReader(_Patched(self))
+        return self.path.open(mode)
+
+    def read_bytes(self) -> bytes:
+        with self.open("rb") as file:
+            return file.read()
+
+
+class _Patched(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._file = source.path.open("rb", buffering=0)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        from benchyard.agent.masking import patched
+
+        position = self._file.tell()
+        wanted = len(buffer) if self._source.size is None else min(len(buffer), self._source.size - position)
+        data = patched(self._file.read(wanted), position, self._source.patches)
+        buffer[: len(data)] = data
+        return len(data)
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
+
 
 def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Path]:
     """An attempt's output as rules read it: process by process, and within each in the order of `streams`.
 
-    The first process writes `stdout`, and the others `stdout.1`, `stdout.2` and so on.
+    The first process writes `stdout`, and the others `stdout.1`, `stdout.2` and so on. A link that leads out of the
+    folder is no log.
     """
+    names = _log_names(folder, streams)
+    return [folder / name for name in names if not leads_out(folder, name) and (folder / name).is_file()]
+
+
+def logs_that_lead_out(folder: Path) -> list[str]:
+    return [name for name in _log_names(folder, ("stdout", "stderr")) if leads_out(folder, name)]
+
+
+def _log_names(folder: Path, streams: Sequence[str]) -> list[str]:
+    matches = [match for name in _names(folder) if (match := _LOG.fullmatch(name)) and match[1] in streams]
+    matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
+    return [match[0] for match in matches]
+
+
+def _names(folder: Path) -> list[str]:
     try:
-        names = os.listdir(folder)
+        return os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
-    matches = [match for name in names if (match := _LOG.fullmatch(name)) and match[1] in streams]
-    matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
-    return [path for match in matches if (path := folder / match[0]).is_file()]
+
+
+def earlier_attempts(folder: Path) -> list[Path]:
+    """The folders that hold the logs of a checkpoint's earlier attempts, the oldest first. A link is none."""
+    numbered = sorted((int(match[1]), match[0]) for name in _names(folder) if (match := _EARLIER.fullmatch(name)))
+    return [folder / name for _, name in numbered if not (folder / name).is_symlink()]
 
 
 def logs_by_host(folder: Path, hosts: int, policy: "Policy") -> list[list[Path]]:
@@ -53,7 +126,7 @@ def all_logs(folder: Path) -> list[Path]:
     return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
 
 
-def blocks(path: Path) -> Iterator[str]:
+def blocks(path: Path | Source) -> Iterator[str]:
     """Text in pieces that end with a line; a line of over a megabyte is cut at a space, where it has one."""
     with path.open("rb") as file:
         rest = b""
@@ -69,7 +142,7 @@ def blocks(path: Path) -> Iterator[str]:
             yield plain(rest)
 
 
-def windows(path: Path) -> Iterator[tuple[str, int, int]]:
+def windows(path: Path | Source) -> Iterator[tuple[str, int, int]]:
     """Overlapping pieces of text, each with the range in which its own matches begin. The ranges cover all once."""
     pieces, window, start = blocks(path), "", 0
     block = next(pieces, None)

@@ -10,15 +10,19 @@ from benchyard.analysis.rows import Row, View, timestamp, title
 from benchyard.analysis.series import Series
 from benchyard.errors import InputError
 from benchyard.monitors import STATISTICS, total_of
+from benchyard.store.access import attempt_folder
 
 _FLAGPERF_LINE = "[FlagPerf Result]"
 
 
 def _all(view: View) -> Iterator[tuple[Row, Series]]:
     found = False
-    for row in (row for row in view.rows() if row["dir"]):
+    for row in view.rows():
+        folder = attempt_folder(view.path, row["dir"])
+        if not folder:
+            continue
         head = {field: row[field] for field in ("id", "task", "site", "params", "repeat", "status")}
-        for each in series.read(view.path / row["dir"], per_core=True):
+        for each in series.read(folder, per_core=True):
             found = True
             about = {"host": each.host, "series": each.name, "device": each.device, "unit": each.unit}
             yield head | about | {"source": each.source, "shared": each.shared}, each
@@ -52,7 +56,7 @@ def flagperf(view: View) -> bytes:
     if len({id(each[0][0]) for each in passed}) > 1:
         example = title(view.plan, point)
         raise InputError(f"FlagPerf's file holds one case. Choose one point, such as {example}, with --where.")
-    folder = view.path / run.dir if run.dir else None
+    folder = attempt_folder(view.path, run.dir)
     recorded = series.read(folder) if folder else []
     hosts = [_of_host([each for each in recorded if each.rank == rank]) for rank in range(len(run.hosts))]
     written = output.logs_by_host(folder, len(hosts), view.plan.policies[point.policy]) if folder else []

@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from benchyard.analysis import output
 from benchyard.monitors import BUILT_IN, PER_CORE, STATISTICS, total_of
 
 _FILE = re.compile(r"monitors\.jsonl(?:\.([1-9][0-9]*))?")
@@ -103,12 +104,13 @@ _decode = msgspec.json.Decoder(_Note | tuple[int, float, float, list[float | Non
 
 def read(folder: Path, *, per_core: bool = False) -> list[Series]:
     """The series of a run's folder, host by host. Those of a checkpoint's earlier attempts come first."""
-    earlier = sorted(folder.glob("attempt-*/"), key=lambda path: (len(path.name), path.name))
+    earlier = output.earlier_attempts(folder)
     return [each for attempt in (*earlier, folder) for each in _of_attempt(attempt, () if per_core else PER_CORE)]
 
 
 def _of_attempt(folder: Path, left_out: Collection[str]) -> list[Series]:
-    files = {int(match[1] or 0): path for path in folder.glob("monitors.*") if (match := _FILE.fullmatch(path.name))}
+    paths = [path for path in folder.glob("monitors.*") if not path.is_symlink()]
+    files = {int(match[1] or 0): path for path in paths if (match := _FILE.fullmatch(path.name))}
     hosts = [_of_host(path, rank, left_out) for rank, path in sorted(files.items())]
     # A host with no process of ours learns late that the run is over, much later if the controller is away.
     window_s = max((each.window_s for follows, found in hosts if not follows for each in found), default=math.inf)

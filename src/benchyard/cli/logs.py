@@ -12,7 +12,8 @@ from benchyard.cli.terminal import emit, say
 from benchyard.errors import InputError, Place, unknown
 from benchyard.language.expressions import Expression
 from benchyard.language.values import from_json
-from benchyard.store import journal
+from benchyard.store import journal, unmasked
+from benchyard.store.access import attempt_folder
 from benchyard.store.history import History
 from benchyard.store.records import Ended, Ordered, Record
 
@@ -88,6 +89,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     reader, history = journal.Reader(results._folder.journal), History()
     view = View(path, plan, history, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
+    has_secrets = any(policy.secrets for policy in plan.policies)
 
     def note(record: Record) -> None:
         history.apply(record)
@@ -102,12 +104,16 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         made, (point, repeat, _) = history.attempts(run_id), chooser.runs[run_id]
         attempt = choice.attempt or made
         folder = folders.get((run_id, history.of(run_id).first + attempt - 1))
-        if attempt == made and run_id in history.began and plan.policies[point.policy].secrets:
+        if has_secrets and attempt == made and run_id in history.open:
             return  # its logs are masked only when it ends
-        if folder and 1 <= attempt <= made and history.status(run_id) != "skipped":
-            # A checkpoint's attempts share a folder, which keeps the logs of earlier ones in a folder each.
-            moved = path / folder / f"attempt-{attempt}"
-            source = moved if attempt < made and moved.is_dir() else path / folder
+        if not folder or not 1 <= attempt <= made or history.status(run_id) == "skipped":
+            return
+        if has_secrets and unmasked.is_listed(path, folder):
+            return  # runs that need it are reading it
+        # A checkpoint's attempts share a folder, which keeps the logs of earlier ones in a folder each.
+        moved = f"{folder}/attempt-{attempt}"
+        source = attempt_folder(path, moved if attempt < made and (path / moved).is_dir() else folder)
+        if source:
             printer.show(title(plan, point, repeat), attempt, source)
 
     for record in itertools.islice(reader, results._view.history.position):

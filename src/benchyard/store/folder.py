@@ -15,7 +15,7 @@ from benchyard.agent import folders
 from benchyard.errors import InputError, ResultsError, unknown
 from benchyard.language.values import spell
 from benchyard.plan import RESULTS_MARKER, Plan, Point, digest
-from benchyard.store import journal, lock
+from benchyard.store import access, journal, lock
 from benchyard.store.history import History
 from benchyard.store.records import Ended
 
@@ -61,6 +61,8 @@ class Folder:
         marker = path / RESULTS_MARKER
         if not os.path.lexists(marker):
             raise InputError(f"{path} holds no results. Run the campaign first, or name its results folder.")
+        for name in (RESULTS_MARKER, self.journal.name):
+            access.refuse_link_out(path, name)
         try:
             with explained(path):
                 version = msgspec.json.decode(marker.read_bytes(), type=_Marker).format
@@ -128,7 +130,9 @@ class Folder:
     def plan(self, history: History) -> Plan:
         if not history.snapshots:
             raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
-        path = self.path / "definitions" / history.snapshots[-1].definition / "plan.json"
+        name = f"definitions/{history.snapshots[-1].definition}/plan.json"
+        access.refuse_link_out(self.path, name)
+        path = self.path / name
         try:
             return msgspec.json.decode(path.read_bytes(), type=Plan)
         except (OSError, msgspec.DecodeError):
@@ -147,8 +151,10 @@ class Folder:
     def jobs(self, leases: Iterable[str]) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         for lease in leases:
+            name = f"work/jobs-{lease}.json"
             with contextlib.suppress(OSError, msgspec.DecodeError):
-                found += msgspec.json.decode((self.path / "work" / f"jobs-{lease}.json").read_bytes())
+                if not access.leads_out(self.path, name):
+                    found += msgspec.json.decode((self.path / name).read_bytes())
         return found
 
     def link_failure(self, result: Ended) -> None:

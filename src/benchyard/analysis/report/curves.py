@@ -13,6 +13,7 @@ from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import scaled
 from benchyard.plan import Point
+from benchyard.store.access import attempt_folder
 
 MOST_SAMPLES = 400_000
 _FINEST, _COARSEST = 240, 16
@@ -28,10 +29,13 @@ def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, An
     ]
     runs, left, read = dict[int, list[dict[str, Any]]](), MOST_SAMPLES, 0
     units, peaks = dict[str, str | None](), dict[str, float]()
-    for _, _, at, folder in sorted(watched):
+    for _, _, at, name in sorted(watched):
         if left <= 0:
             break
-        found = [each for each in series.read(view.path / folder) if any(True for _ in each.samples())]
+        folder = attempt_folder(view.path, name)
+        if not folder:
+            continue
+        found = [each for each in series.read(folder) if any(True for _ in each.samples())]
         most = max(_COARSEST, min(_FINEST, left // (len(watched) - read) // max(1, len(found))))
         read += 1
         several_hosts = len({each.rank for each in found}) > 1

@@ -11,6 +11,7 @@ from benchyard.analysis.rows import View, timestamp
 from benchyard.analysis.units import counted, rounded
 from benchyard.campaign.hostlist import natural
 from benchyard.errors import shorten
+from benchyard.store.access import leads_out
 
 _LONGEST_FILE = 30_000
 _MOST_FILES = 10
@@ -79,7 +80,9 @@ def files(view: View) -> dict[str, str]:
     """The campaign file as it was run, and what it includes."""
     found = {}
     with contextlib.suppress(OSError):
-        folder = view.path / "definitions" / view.history.snapshots[-1].definition
-        for path in sorted(path for path in folder.iterdir() if path.suffix in (".yaml", ".yml"))[:_MOST_FILES]:
-            found[path.name] = shorten(plain(path.read_bytes()), _LONGEST_FILE)
+        name = f"definitions/{view.history.snapshots[-1].definition}"
+        paths = sorted(path for path in (view.path / name).iterdir() if path.suffix in (".yaml", ".yml"))
+        for path in paths[:_MOST_FILES]:
+            if not leads_out(view.path, f"{name}/{path.name}"):
+                found[path.name] = shorten(plain(path.read_bytes()), _LONGEST_FILE)
     return found

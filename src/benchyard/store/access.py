@@ -1,0 +1,50 @@
+"""Who may read a results folder, and what its readers may reach through it."""
+
+import os
+import stat
+from pathlib import Path
+
+from benchyard.errors import ResultsError
+from benchyard.plan import RESULTS_MARKER
+
+_OWN_FOLDERS = ("definitions", "runs", "work")
+_OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehearsal", "lock", "cancel", "controller.log"}
+
+
+def leads_out(top: Path, name: str) -> bool:
+    """Whether a path, relative to a folder, leaves that folder: by a symbolic link, or by how it is spelt."""
+    parts = name.split("/")
+    way = ["/".join([str(top), *parts[: count + 1]]) for count in range(len(parts))]
+    if parts[0] and ".." not in parts and not any(map(os.path.islink, way)):
+        return False
+    return not Path(os.path.realpath(top / name)).is_relative_to(os.path.realpath(top))
+
+
+def attempt_folder(results: Path, name: str | None) -> Path | None:
+    """The folder that a record's `dir` names, unless it has none or that lies outside the results."""
+    if not name or leads_out(results, name):
+        return None
+    return results / name
+
+
+def refuse_link_out(results: Path, name: str) -> None:
+    if leads_out(results, name):
+        raise ResultsError(f"{results / name} is a link that leads out of {results}. Put the file itself there.")
+
+
+def close_to_others(results: Path) -> None:
+    """Make the results readable by their owner alone. A folder that also holds other things keeps its own mode."""
+    for name in _OWN_FOLDERS:
+        (results / name).mkdir(exist_ok=True)
+    names = set(os.listdir(results))
+    paths = [results / name for name in names & _OWN_NAMES if not (results / name).is_symlink()]
+    is_shared = results.stat().st_mode & stat.S_ISVTX or results.stat().st_uid != os.getuid()
+    if names <= _OWN_NAMES and not is_shared:
+        paths.append(results)
+    for path in paths:
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if mode & 0o077:
+            path.chmod(mode & ~0o077)
+        if path.stat().st_mode & 0o077:
+            problem = "the campaign has `secrets`, but its file system cannot keep others from reading"
+            raise ResultsError(f"{problem} {results}. Choose another folder with -o.")
