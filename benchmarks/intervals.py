@@ -13,7 +13,7 @@ from timing import count, verdict
 
 from benchyard.analysis.comparison import Comparison, compare
 from benchyard.analysis.diagnosis import diagnose
-from benchyard.analysis.remarks import failing
+from benchyard.analysis.gate import judge
 from benchyard.analysis.rows import View
 from benchyard.analysis.summary import describe
 from benchyard.plan import Plan, Point, Policy, Task
@@ -117,7 +117,7 @@ def moved(dice: random.Random, noise: Noise, repeats: int) -> dict[str, bool]:
     """Between two campaigns, the machine's own speed has changed by chance, with a standard deviation of 2%."""
     (found,) = compare(campaign(dice, noise, [dice.gauss(1, 0.02)], repeats), old=campaign(dice, noise, [1], repeats))
     title = "Equals on a machine that has moved by 2%"
-    return {f"{title} are told apart": told_apart([found]), f"{title} fail a 5% gate": bool(failing([found], 0.05))}
+    return {f"{title} are told apart": told_apart([found]), f"{title} fail a 5% gate": not judge([found], 0.05).passes}
 
 
 def means(dice: random.Random, noise: Noise, repeats: int) -> dict[str, bool]:

@@ -50,7 +50,7 @@ OUTPUTS = {
     "simulate": "simulate jobs.csv --nodes 1 --gpus-per-node 1",
 }
 # Users choose the names inside these, or else the machine does.
-OPEN = ("params", "metrics", "engines", "hosts")
+OPEN = ("params", "metrics", "bounds", "engines", "hosts")
 
 
 def python():

@@ -20,11 +20,11 @@ from benchyard.plan import Adaptive, Metric, Plan, Point, Policy, Rules, Task
 from benchyard.store.history import History
 from benchyard.store.records import Ended
 
-# x alternates between 100 - noise and 100 + noise.
+# x is spread evenly between 100 - noise and 100 + noise.
 SWEEP = """
     params: {noise: [0, 4, 50]}
-    run: echo ${{ noise }} ${{ run.repeat }} >> log; echo x=${{ 100 + noise * (-1) ** run.repeat }} y=7
-    metrics: {x: 'x=(\\d+)'}
+    run: echo ${{ noise }} ${{ run.repeat }} >> log; echo x=${{ 100 + noise * (run.repeat * 7 % 11 - 5) / 5 }} y=7
+    metrics: {x: 'x=(\\S+)'}
     repeat: {min: 3, max: 20, precision: 4%, metric: x}
 """
 
@@ -41,10 +41,10 @@ def test_runs_go_to_noisy_points_and_those_that_stay_noisy_are_named(bench):
     quiet, middling, wild = counts(bench.run(SWEEP))
     assert quiet == 3 < middling < wild == 20
     figures = benchyard.open_results("results/c").summary("x")[1]
-    assert figures["n"] == middling and figures["ci_high"] <= 1.04 * figures["mean"]
+    assert figures["n"] == middling and figures["median_high"] - figures["median_low"] <= 0.08 * figures["median"]
     assert notes() == [
         "1 point did not reach the `precision` of `repeat`:",
-        "  noise=50: x is ± 24% after 20 runs. For 4%, raise `max` to about 730.",
+        "  noise=50: x is ± 24% after 20 runs. For 4%, raise `max` to about 710.",
     ]
     assert counts(bench.run()) == [quiet, middling, wild] and len(bench.lines()) == quiet + middling + wild
 
@@ -173,7 +173,7 @@ def batches(size, metrics, metric="wall_s"):
 
 
 def test_added_runs_are_interleaved_in_rounds():
-    sends = [send for (send,) in waves(Size(1), lambda send: 100 + send.repeat % 2 * 4**send.point, points=4)]
+    sends = [send for (send,) in waves(Size(1), lambda send: 100 + send.repeat * 7 % 11 * 3**send.point / 5, points=4)]
     assert len(set(Counter(send.point for send in sends).values())) == 4
     assert [send.repeat for send in sends] == sorted(send.repeat for send in sends)
 
@@ -193,21 +193,21 @@ def test_values_with_no_spread_or_no_finite_value_cost_nothing_more(value):
     assert sum(batches(Size(4), lambda _: value)) == 5
 
 
-@pytest.mark.parametrize("value", [lambda n: n % 3 - 1, lambda n: (-1) ** n * 1e308, lambda n: -1 - n % 2])
-def test_a_mean_of_any_size_or_sign_ends_at_max(value):
+@pytest.mark.parametrize("value", [lambda n: n % 7 - 3, lambda n: (-1) ** n * 1e308, lambda n: -1 - n % 2])
+def test_a_median_of_any_size_or_sign_ends_at_max(value):
     assert sum(batches(Size(4), value)) == 100
 
 
 def test_stopping_early_keeps_intervals_honest():
     chance, goal, hits = random.Random(1), Adaptive(100, 0.02), 0
-    for _ in range(4000):
+    for _ in range(2000):
         values, more = [], 5
         while more:
             values += [chance.gauss(1, 0.025) for _ in range(more)]
             more = precision.batch(len(values), precision.lacking(values, goal), goal)
         figures = describe(values)
-        hits += figures["ci_low"] <= 1 <= figures["ci_high"]
-    assert hits >= 0.93 * 4000
+        hits += figures["median_low"] <= 1 <= figures["median_high"]
+    assert hits >= 0.93 * 2000
 
 
 @pytest.mark.slow

@@ -32,12 +32,10 @@ def compare(*arguments, status=0):
 def test_a_nightly_gate_fails_on_a_regression_or_a_lost_result_and_says_why(bench):
     bench.run(CAMPAIGN, tag="good")
     gate = ("c.yaml@good", "c.yaml", "--fail-if-worse", "5%")
-    unmeasured = compare(*gate)
-    assert (
-        "reused, not measured again" in unmeasured.stdout and "2 of 2 points could not be judged" in unmeasured.stderr
-    )
+    unmeasured = compare(*gate, status=1)
+    assert "reused, not measured again" in unmeasured.stdout and "in 2 comparisons, it cannot tell" in unmeasured.stderr
     bench.run(fresh=True)
-    assert "The gate passes: nothing is surely worse by more than 5%.\n" in compare(*gate).stderr
+    assert "The gate passes: nothing is worse by more than 5%.\n" in compare(*gate).stderr
     bench.run(set={"scale": 2})
     failed = compare(*gate, "-o", "comment.md", status=1)
     assert "v=a cost: 1.99 times higher, 95% interval" in failed.stderr
@@ -70,7 +68,7 @@ def test_python_gets_the_same_comparison_as_a_list_a_frame_and_a_notebooks_table
     assert found == json.loads(done.stdout) and found.notes == done.stderr.splitlines()
     assert pickle.loads(pickle.dumps(found)).notes == found.notes
     shown = found._repr_html_()
-    assert "<td>&lt;b&gt;|*x*</td>" in shown and "1.99 times higher" in shown and "drift between them" in shown
+    assert "<td>&lt;b&gt;|*x*</td>" in shown and "1.99 times higher" in shown and "own movement" in shown
     summary = open_results("c.yaml").summary("cost", where='v == "a"')
     assert "<td>20.10</td>" in summary._repr_html_()
     pytest.importorskip("pandas")

@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from measured import around, measured
 
 from benchyard import InputError
-from benchyard.analysis import remarks
-from benchyard.analysis.comparison import answer, compare, geometric_mean
+from benchyard.analysis import gate, remarks
+from benchyard.analysis.answer import answer
+from benchyard.analysis.comparison import compare, geometric_mean
 from benchyard.plan import Monitor, Policy
 
 
@@ -24,15 +25,16 @@ def named(comparisons):
     return {" ".join(map(str, each.group.params.values())): each for each in comparisons}
 
 
-def test_an_unpaired_interval_is_welchs_on_logarithms():
+def test_an_interval_between_calls_is_welchs_on_logarithms_with_the_allowance():
     old, new = [math.exp(x) for x in (0.0, 0.1, 0.2)], [math.exp(x) for x in (1.0, 1.1, 1.2)]
     (found,) = compare(measured({"": new}), old=measured({"": old}))
-    margin = 2.99853 * 0.1 * math.sqrt(2 / 3)  # Student's t at 98% for 4 degrees of freedom
+    # At 98%, Student's t for 4 degrees of freedom, and the normal quantile for two calls that each move by 2%.
+    margin = math.hypot(2.99853 * 0.1 * math.sqrt(2 / 3), 2.05375 * 0.02 * math.sqrt(2))
     assert [found.ratio_low, found.ratio, found.ratio_high] == pytest.approx(
         [math.exp(1 - margin), math.e, math.exp(1 + margin)], rel=1e-5
     )
     assert found.difference == pytest.approx(sum(new) / 3 - sum(old) / 3)
-    assert found.sentence == "2.72 times slower, 95% interval 2.13 to 3.47"
+    assert found.sentence == "2.72 times slower, 95% interval 2.11 to 3.50"
 
 
 def test_pairing_finds_what_drift_would_hide_but_only_within_one_run_and_site():
@@ -43,7 +45,7 @@ def test_pairing_finds_what_drift_would_hide_but_only_within_one_run_and_site():
     view = measured({"v=a": base, "v=b": other}, later=["v=b"])
     (late,) = compare(view, baseline='v == "a"')
     assert (late.verdict, late.paired) == ("inconclusive", False)
-    assert "drift does not cancel. Run with --fresh" in remarks.caveats([late], view)[0]
+    assert "for drift to cancel. Run with --fresh" in remarks.caveats([late], view)[1]
     (far,) = compare(measured({"site=a": base, "site=b": other}), baseline='site == "a"')
     assert (far.group.site, far.paired) == ("b", False)
 
@@ -94,8 +96,9 @@ def test_many_comparisons_do_not_multiply_false_alarms(baseline):
         ([0] * 10, around(5), "lower", "worse", "5 higher, 95% interval 4.9"),
         (around(5), [0] * 10, "lower", "better", "5 lower, 95% interval 4.9"),
         ([0, *around(10, 9)], [10, *around(20, 9)], "lower", "worse", "9.985 higher, 95% interval 9.8"),
-        ([0] * 3, [0] * 3, "lower", "inconclusive", "the same in every run, with no spread"),
-        ([4] * 3, [8] * 3, "lower", "inconclusive", "2.00 times higher in every run, with no spread"),
+        ([0] * 3, [0] * 3, "lower", "inconclusive", "the same in every run"),
+        ([4] * 2, [8] * 2, "lower", "worse", "2.00 times higher in every run"),
+        ([4] * 3, [8] * 3, "higher", "better", "2.00 times higher in every run"),
         ([4], [8], "lower", "inconclusive", "2.00 times higher as measured, but the runs are too few"),
         ([1, 2], [2, 4], "lower", "inconclusive", "2.00 times higher as measured, but the runs are too few"),
         (
@@ -211,10 +214,10 @@ def test_the_answer_is_about_what_is_left_when_all_of_a_variant_failed():
     assert answer(measured(points))[0].startswith("opt=y is fastest: 2.00 times")
 
 
-def test_the_time_of_a_task_that_runs_once_beside_repeated_ones_is_told_only_if_asked():
+def test_the_answer_leaves_out_a_task_that_runs_once_beside_repeated_ones():
     view = measured({"task=make v=a": [1], "task=make v=b": [2], "task=t v=a": around(2), "task=t v=b": around(1)})
     assert [text.partition(":")[0] for text in answer(view)] == ["In t"]
-    assert [text.partition(":")[0] for text in answer(view, ["wall_s"])] == ["In make", "In t"]
+    assert [text.partition(":")[0] for text in answer(view, ["wall_s"])] == ["In t"]
 
 
 def test_the_answer_tells_of_energy_where_power_is_monitored():
@@ -229,28 +232,13 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
     new = measured(points, each=lambda *_: {"hosts": ("other",), "image": "sha256:12"})
     found = compare(new, old=old)
     assert [each.sentence[:17] for each in found] == ["2.00 times slower", "only in the new r", "only in the old r"]
-    assert [each.gap for each in remarks.failing(found, 0.5)] == [None, "lost"]
-    assert [each.gap for each in remarks.failing(found, 1.5)] == ["lost"]
+    assert [each.state for each in gate.judge(found, 0.5).rulings] == ["failed", "new", "failed"]
+    assert [each.state for each in gate.judge(found, 1.5).rulings] == ["passed", "new", "failed"]
     assert remarks.caveats(found, new, old) == [
-        "These were measured at different times, so drift between them does not cancel.",
+        "Between calls of `run`, the intervals include the machine's own movement: an allowance of 2% a call, "
+        "until 6 calls have measured one program.",
         "What else differed: site a -> b; hosts box -> other; image none -> sha256:12.",
     ]
-
-
-@pytest.mark.parametrize(
-    ("base", "other", "better", "fails"),
-    [
-        (around(100), around(90, start=1), "higher", True),
-        (around(100), around(96, start=1), "higher", False),
-        (around(100), around(90, start=1), "lower", False),
-        ([100] * 2, [106] * 2, "lower", True),
-        ([100] * 2, [105] * 2, "lower", False),
-        ([0] * 10, around(1), "lower", True),
-        ([1, 9, 2], [9, 2, 8], "lower", False),
-    ],
-)
-def test_the_gate_needs_a_loss_that_is_both_real_and_large(base, other, better, fails):
-    assert bool(remarks.failing([one(base, other, "m", better=better)], 0.05)) == fails
 
 
 def test_a_tally_puts_the_bad_news_first_and_counts_what_never_varies():
@@ -265,11 +253,6 @@ def test_a_geometric_mean_of_nothing_but_noise_says_so(noise, ending):
     view = measured({f"v={v} n={n}": [1, 1.01, 0.99] if v == "a" else noise for v in "ab" for n in (1, 2)})
     (line,) = remarks.overall(compare(view, baseline="v == 'a'"))
     assert "2.00 times slower" in line and line.endswith(ending)
-
-
-def test_a_gate_does_not_guess_a_direction():
-    with pytest.raises(InputError, match="m has no direction"):
-        remarks.failing([one(around(1), around(2), "m")], 0.05)
 
 
 @pytest.mark.parametrize(
@@ -304,3 +287,36 @@ def test_the_answer_prefers_the_campaigns_own_metric_and_needs_two_results():
     view = measured({"v=a": around(1), "v=b": around(2)}, "gflops", better="higher")
     assert answer(view)[0].startswith("v=b has the highest gflops: 2.00 times higher than v=a")
     assert answer(measured({"v=a": around(1)})) == answer(measured({"v=a": around(1), "v=b": [None]})) == []
+
+
+TIMEOUTS = [None] * 5 + around(1, 3)
+
+
+@pytest.mark.parametrize(
+    ("points", "words"),
+    [
+        ({"v=a": around(5, 8), "v=b": TIMEOUTS}, ", but 5 of the 8 runs of v=b failed (timeout)."),
+        ({"v=a": around(0.2, 8), "v=b": TIMEOUTS}, ", but 5 of the 8 runs of v=b failed (timeout)."),
+        ({**SWEEP, "tool=a n=1": TIMEOUTS}, ", but 5 of the 8 runs of tool=a n=1 failed (timeout)."),
+        (dict.fromkeys(SWEEP, TIMEOUTS), "failed (timeout), and 10 runs failed at 2 other points."),
+    ],
+)
+def test_failed_runs_are_named_in_the_sentence_that_they_put_in_doubt(points, words):
+    def cause(label, repeat):
+        return {"cause": "timeout"} if points[label][repeat - 1] is None else {}
+
+    view = measured(points, each=cause)
+    (sentence,) = answer(view)
+    assert sentence.endswith(words) and ". " not in sentence
+    assert any("8 runs failed (timeout)" in each.row()["message"] for each in compare(view))
+
+
+def test_a_geometric_mean_never_takes_in_another_task():
+    def results(build, bench):
+        points = {f"task=build n={n}": around(build) for n in (1, 2)}
+        return measured(points | {f"task=bench n={n}": around(bench) for n in (1, 2)})
+
+    assert remarks.overall(compare(results(1, 1.47), old=results(9, 1))) == [
+        "Geometric mean of wall_s over 2 points of build: 9.00 times faster.",
+        "Geometric mean of wall_s over 2 points of bench: 1.47 times slower.",
+    ]

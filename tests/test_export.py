@@ -12,7 +12,10 @@ import pytest
 import benchyard
 from benchyard.analysis.export import to_csv
 
-FIELDS = "id task site params repeat status cause message exit_code attempts hosts dir started metrics warnings".split()  # noqa: SIM905
+FIELDS = [
+    *("id", "task", "site", "params", "repeat", "status", "cause", "message", "exit_code", "attempts", "hosts"),
+    *("dir", "started", "metrics", "warnings", "bounds"),
+]
 
 
 @pytest.fixture
@@ -34,7 +37,8 @@ def results(bench):
 
 
 def flat(row):
-    fields = {name: value for name, value in row.items() if name not in ("params", "metrics")}
+    fields = {name: value for name, value in row.items() if name not in ("params", "metrics", "bounds")}
+    fields |= {f"bounds.{name}": bound for name, bound in row["bounds"].items()}
     return {name: value for name, value in (fields | row["params"] | row["metrics"]).items() if value is not None}
 
 

@@ -56,12 +56,12 @@ def test_a_time_that_falls_far_faster_than_workers_grow_gets_no_speed_up_unasked
 
 
 def test_names_become_bars_with_the_summarys_intervals():
-    view = results(grid(tool=["xz", "gzip"], level=[1, 6]), lambda tool, level: len(tool) * level)
+    view = results(grid(tool=["xz", "gzip"], level=[1, 6]), lambda tool, level: len(tool) * level, repeat=10)
     chart, summary = Drawn(view), list(summarise(view, ["time"]))
     assert chart.marks[0] == "bar" and chart.channel("x")["scale"]["zero"]
     assert [(row["level"], row["color"]) for row in chart.rows] == [(t, n) for t in ("xz", "gzip") for n in "16"]
     assert [(r["value"], r["low"], r["high"]) for r in chart.rows] == [
-        (row["mean"], row["ci_low"], row["ci_high"]) for row in summary
+        (row["median"], row["median_low"], row["median_high"]) for row in summary
     ]
 
 
@@ -119,7 +119,7 @@ def test_speed_up_and_efficiency_are_against_the_fewest_ranks():
 
 def test_wide_intervals_leave_a_scaling_chart_and_a_slowdown_has_ticks():
     view = invented_runs({"ranks=1": [1, 1, 1], "ranks=2": [0.2, 1, 5], "ranks=4": [9, 10, 11]})
-    speedup, efficiency = (Drawn(view, y=f"wall_s:{kind}").channel("y") for kind in ("speedup", "efficiency"))
+    speedup, efficiency = (Drawn(view, y=f"wall_s:{kind}").channel("y") for kind in ("speedup", "strong-efficiency"))
     assert (speedup["scale"]["domainMax"], efficiency["scale"]["domainMax"]) == (8, 200)
     assert speedup["axis"]["values"] == [1 / 16, 1 / 8, 1 / 4, 1 / 2, 1, 2, 4]
     assert "domainMax" not in Drawn(SCALING, y="time:efficiency").channel("y")["scale"]

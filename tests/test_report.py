@@ -129,7 +129,9 @@ def test_a_campaign_that_is_still_running_has_a_report(bench):
 
 
 def test_a_notebook_gets_the_answer_and_only_the_first_points():
-    assert re.search(r"12 passed.*tool=quick has the lowest time.*1\.000 ± 0\.020 s", Page(overview(TOOLS)).text)
+    assert re.search(
+        r"12 passed.*tool=quick has the lowest time.*1\.000 s \(0\.975 to 1\.025\)", Page(overview(TOOLS)).text
+    )
     text = overview(results(grid(n=range(300)), lambda n: n + 1, repeat=1))
     assert len(text) < 5000 and "the other 280 points" in text
 

@@ -55,7 +55,7 @@ def test_many_runs_are_sorted_and_filtered_a_page_at_a_time(driver, show):
     view = results(grid(a=range(1, 13), b=range(1, 5)), lambda a, b: None if a * b == 48 else a + b / 8, repeat=51)
     show(report(view))
     assert find(driver, "#runs .tools span").text == "1 to 20 of 2,448 rows" and len(rows(driver, "#runs")) == 20
-    assert rows(driver, "#results")[0][:4] == ["1", "1", "51 of 51", "1.125 ± 0.047"]
+    assert rows(driver, "#results")[0][:4] == ["1", "1", "51 of 51", "1.12 (1.05 to 1.20)"]
     for _ in range(2):
         find(driver, "#runs th:nth-child(5) button").click()
     assert rows(driver, "#runs")[0][:5] == ["12", "3", "51", "passed", "15.47"]

@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 import benchyard
-from benchyard.analysis.summary import describe
-from benchyard.analysis.units import readable, roughly, rounded, typical
+from benchyard.analysis.summary import describe, legend, median
+from benchyard.analysis.units import readable, roughly, rounded, typical, with_interval
 from benchyard.cli import reading
 from benchyard.cli.summaries import summary_text
 from benchyard.cli.terminal import table
@@ -28,7 +28,31 @@ from benchyard.cli.terminal import table
 )
 def test_figures_agree_with_known_values(values, figures):
     names = ["mean", "median", "stdev", "min", "max", "ci_low", "ci_high"]
-    assert describe(values) == pytest.approx(dict(zip(names, figures, strict=True)), abs=1e-5)
+    assert [describe(values)[name] for name in names] == pytest.approx(figures, abs=1e-5)
+
+
+# The ranks are those of the sign test at 5%. Five values give their range, which holds the median 93.75% of the time.
+@pytest.mark.parametrize(
+    ("count", "ranks"),
+    [(4, (None, None)), (5, (1, 5)), (8, (1, 8)), (9, (2, 8)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))],
+)
+def test_the_interval_of_a_median_lies_between_two_of_the_values(count, ranks):
+    figures = describe(range(count, 0, -1))
+    assert (figures["median_low"], figures["median_high"]) == ranks
+
+
+@pytest.mark.parametrize(
+    ("counts", "words"),
+    [
+        ([1], ""),
+        ([1, 2, 4], "Medians, with the range of the runs: an interval takes 5 runs."),
+        ([5], "Medians, with 93.75% intervals."),
+        ([6, 20], "Medians, with 95% intervals."),
+        ([3, 5, 6], "Medians, with 95% intervals (93.75% from 5 runs), or the range of fewer than 5 runs."),
+    ],
+)
+def test_an_interval_is_called_what_it_is(counts, words):
+    assert legend(median(range(count)) for count in counts) == words
 
 
 def test_extreme_values_keep_their_spread_or_give_null():
@@ -37,29 +61,39 @@ def test_extreme_values_keep_their_spread_or_give_null():
 
 
 @pytest.mark.parametrize(
-    ("value", "unit", "margin", "text"),
+    ("value", "unit", "text"),
     [
-        (0.001192, "s", None, "1.192 ms"),
-        (0.00099996, "s", None, "1.000 ms"),
-        (0.0123, "s", 0.00042, "12.30 ± 0.42 ms"),
-        (90, "s", None, "90 s"),
-        (5400, "s", 120, "90.0 ± 2.0 min"),
-        (0, "s", None, "0 s"),
-        (412880, "B", 0, "412.9 kB"),
-        (2.5e9, "B/s", 1e8, "2.50 ± 0.10 GB/s"),
-        (70827358, None, 2546050, "70.8M ± 2.5M"),
-        (70827358, "ops/s", 2546050, "70.8M ± 2.5M ops/s"),
-        (70827358.3, None, None, "70.83M"),
-        (664579, None, 0, "664,579"),
-        (15000.5, None, 2.14, "15,000.5 ± 2.1"),
-        (-3.14159, None, 0.021, "-3.142 ± 0.021"),
-        (1, None, 1e-9, "1.00000 ± 0.00001"),
-        (1.5e-7, None, 2e-8, "1.500e-07 ± 2.0e-08"),
-        (3e300, None, 1e299, "3.000e+300 ± 1.0e+299"),
+        (0.001192, "s", "1.192 ms"),
+        (0.00099996, "s", "1.000 ms"),
+        (90, "s", "90 s"),
+        (0, "s", "0 s"),
+        (412880, "B", "412.9 kB"),
+        (70827358.3, None, "70.83M"),
+        (664579, None, "664,579"),
     ],
 )
-def test_numbers_are_shown_in_readable_units(value, unit, margin, text):
-    assert readable(value, unit, margin) == text
+def test_numbers_are_shown_in_readable_units(value, unit, text):
+    assert readable(value, unit) == text
+
+
+@pytest.mark.parametrize(
+    ("figures", "unit", "text"),
+    [
+        ((0.0123, 0.01191, 0.01312), "s", "12.3 ms (11.9 to 13.1)"),
+        ((0.008, 0.00031, 0.052), "s", "8.00 ms (0.31 to 52.00)"),
+        ((5400, 5280, 5520), "s", "90.0 min (88.0 to 92.0)"),
+        ((412880, 412880, 412880), "B", "412.9 kB"),
+        ((2.5e9, 2.4e9, 2.6e9), "B/s", "2.50 GB/s (2.40 to 2.60)"),
+        ((70827358, 68e6, 73.4e6), "ops/s", "70.8M ops/s (68.0M to 73.4M)"),
+        ((15000.5, 14998.4, 15002.6), None, "15,000.5 (14,998.4 to 15,002.6)"),
+        ((-3.14159, -3.163, -3.12), None, "-3.142 (-3.163 to -3.120)"),
+        ((0, 0, 3), None, "0 (0 to 3)"),
+        ((1.5e-7, 1.3e-7, 1.7e-7), None, "1.500e-07 (1.300e-07 to 1.700e-07)"),
+        ((1e300, -1e308, 1e308), None, "1.000e+300 (-1.000e+308 to 1.000e+308)"),
+    ],
+)
+def test_an_interval_has_the_digits_that_it_warrants_and_no_end_rounds_to_zero(figures, unit, text):
+    assert with_interval(*figures, unit) == text
 
 
 @pytest.mark.parametrize(
@@ -71,7 +105,8 @@ def test_a_column_shares_a_unit_unless_its_values_are_far_apart(seconds, texts):
 
 
 def test_a_small_value_takes_no_prefix_from_its_column():
-    assert [readable(value, "J", 180, like=1400) for value in (61, 1400)] == ["61 ± 180 J", "1.40k ± 0.18k J"]
+    texts = [with_interval(value, value / 2, value * 2, "J", like=1.4e6) for value in (60, 1.4e6)]
+    assert texts == ["60 J (30 to 120)", "1.40M J (0.70M to 2.80M)"]
 
 
 def test_a_point_that_was_never_tried_is_not_shown_as_failed(bench):
@@ -145,17 +180,18 @@ def test_only_passed_runs_count_and_n_of_all_is_shown(bench):
     """)
     results = benchyard.open_results("c.yaml")
     none, one, three = results.summary("x")
-    assert list(three) == "task site params metric n of mean median stdev min max ci_low ci_high".split()  # noqa: SIM905
+    fields = "task site params metric n of mean median stdev min max ci_low ci_high median_low median_high bound"
+    assert list(three) == fields.split()
     assert (none["n"], none["of"], none["mean"]) == (0, 4, None)
     assert (one["n"], one["mean"], one["stdev"], one["ci_low"]) == (1, 20, None, None)
     assert (three["n"], three["mean"], three["stdev"], three["max"]) == (3, 40, 20, 60)
     assert printed("--metric", "x", "--metric", "y").splitlines() == [
-        "good  passed        x        y",
-        "----  ------  -------  -------",
-        "0     0 of 4        -        -",
-        "1     1 of 4       20        1",
-        "3     3 of 4  40 ± 50  1 (n=2)",
-        "Each value is a mean ± half its 95% confidence interval.",
+        "good  passed                    x        y",
+        "----  ------  -------------------  -------",
+        "0     0 of 4                    -        -",
+        "1     1 of 4                   20        1",
+        "3     3 of 4  40 (range 20 to 60)  1 (n=2)",
+        "Medians, with the range of the runs: an interval takes 5 runs.",
         "(n=...) counts the passed runs that gave a finite value, where not all did.",
     ]
     with pytest.raises(benchyard.InputError, match='Did you mean "wall_s"'):
@@ -171,15 +207,15 @@ def test_a_large_sweep_closes_with_its_extremes(bench):
 
 
 def test_figures_that_do_not_fit_a_terminal_go_to_a_second_table_whole():
-    figures = [f"{n}23.45 ± 0.67 ms" for n in range(1, 7)]
+    figures = [f"{n}23 ms ({n}21 to {n}29)" for n in range(1, 7)]
     text = re.sub(r"\x1b\[[\d;]*m", "", table(["tool", *"abcdef"], [["[bold]xz", *figures]], 1, 80))
     assert all(figure in text for figure in figures) and text.count("[bold]xz") == 2
     assert max(map(len, text.splitlines())) <= 80
 
 
 def test_a_time_in_a_small_unit_takes_a_larger_one_and_no_prefix():
-    assert readable(37604, "us", 17097) == "38 ± 17 ms"
-    assert readable(80, "us", 43) == "80 ± 43 µs"
+    assert with_interval(37604, 20507, 54701, "us") == "38 ms (21 to 55)"
+    assert with_interval(80, 37, 123, "us") == "80 µs (37 to 123)"
 
 
 def test_an_estimate_has_three_digits_in_its_own_unit():

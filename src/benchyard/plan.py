@@ -90,7 +90,7 @@ class Monitor(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Repeats go on, up to `max`, until half the interval of `metric` is at most this share of its mean."""
+    """Repeats go on, up to `max`, until half the interval of `metric` is at most this share of its median."""
 
     max: int
     precision: float
@@ -130,6 +130,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     weight: int | None = None
     settings: dict[str, str] = {}
     mentions: tuple[str, ...] = ()
+    # The parameters from which a var, a command or an override computes something, such as the size of the work.
+    computes_from: tuple[str, ...] = ()
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,26 +1,22 @@
 """What is better, by how much, and how sure that is. The intervals of one call all hold together, 95 times in 100."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 
 from benchyard.analysis import matching, samples
-from benchyard.analysis.contrast import Comparison, contrast, factor, testable
+from benchyard.analysis.contrast import Comparison, contrast, testable
 from benchyard.analysis.estimates import RISK
 from benchyard.analysis.matching import Contest, Match
+from benchyard.analysis.movement import Movements
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group, Where
-from benchyard.analysis.units import counted
-from benchyard.errors import InputError, Place, shorten, unknown
-
-_MOST_SENTENCES = 3
-_MOST_NAMED = 2
-_MANY_POINTS = 100
+from benchyard.errors import InputError, Place, unknown
 
 
 def compare(
     view: View,
-    metric: str | Sequence[str] = "wall_s",
+    metric: str | Sequence[str] = (),
     baseline: str | None = None,
     *,
     old: View | None = None,
@@ -28,27 +24,54 @@ def compare(
 ) -> list[Comparison]:
     """Each point against the one that the expression `baseline` picks, or against the same point of `old`.
 
-    With neither, variants are compared with the best of them, and the list is empty if there are none.
+    With neither, variants are compared with the best of them, and the list is empty if there are none. With no
+    `metric`, all that have a direction are compared.
     """
-    metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric)) or ["wall_s"]
+    asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     if old and baseline is not None:
         raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
     known = samples.kinds(view.plan) | (samples.kinds(old.plan) if old else {})
-    for name in (name for name in metrics if name not in known):
-        raise InputError(unknown("metric", name, known), Place("--metric"))
+    for name in asked:
+        if name not in known:
+            raise InputError(unknown("metric", name, known), Place("--metric"))
+    metrics = asked or _directed(view, old)
     chosen = None if where is None else Where(view.plan, where)
-    groups = _groups(view, metrics)
+    groups = groups_of(view, metrics)
     if chosen and not old and not any(chosen(group.task, group.site, group.params) for group in groups):
         raise chosen.unmet()
-    if baseline is not None:
-        return _judged(matching.to_baseline(groups, Where(view.plan, baseline, "--baseline"), chosen), view)
+    unasked_tasks = chores(view, old) - _quoted(where, baseline)
+
+    if baseline is None and not old:
+        groups = [group for group in groups if not chosen or chosen(group.task, group.site, group.params)]
+        contests = matching.contests(worth_comparing(groups, asked, unasked_tasks), view.plan)
+        if not asked:
+            contests = [each for each in contests if not all(map(_lacks_an_optional_metric, each.matches()))]
+        contests.sort(key=lambda contest: metrics.index(contest.groups[0].metric))
+        return [each for results in settled(contests, view) for each in results]
+
     if old:
-        matches = matching.to_old(groups, _groups(old, metrics), (view.plan, old.plan), chosen)
+        matches = matching.to_old(groups, groups_of(old, metrics), (view.plan, old.plan), chosen)
         if chosen and not matches:
             raise chosen.unmet()
-        return _judged(matches, None)
-    groups = [group for group in groups if not chosen or chosen(group.task, group.site, group.params)]
-    return [each for results in _settled(matching.contests(groups, view.plan), view) for each in results]
+    else:
+        matches = matching.to_baseline(groups, Where(view.plan, baseline or "", "--baseline"), chosen)
+    kept = {id(group) for group in worth_comparing([match.group for match in matches], asked, unasked_tasks)}
+    matches = [match for match in matches if id(match.group) in kept]
+    if not asked:
+        matches = [match for match in matches if not _lacks_an_optional_metric(match)]
+    matches.sort(key=lambda match: metrics.index(match.group.metric))
+    risk = RISK / max(1, sum(map(testable, matches)))
+    return contrasts(matches, view, old, risk, Movements(matches, view, old))
+
+
+def contrasts(
+    matches: Iterable[Match], view: View, old: View | None, risk: float, movements: Movements
+) -> list[Comparison]:
+    found = []
+    for match in matches:
+        movement = movements.between(match.group, match.base) if match.base and testable(match) else None
+        found.append(contrast(match, None if old else view.history, risk, movement))
+    return found
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
@@ -57,158 +80,72 @@ def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
     return math.exp(samples.mean(logs)) if logs else None
 
 
-def _groups(view: View, metrics: Sequence[str]) -> list[Group]:
+def groups_of(view: View, metrics: Sequence[str]) -> list[Group]:
+    """Of those of the metrics that the campaign has."""
     known = samples.kinds(view.plan)
-    return list(samples.groups(view, names)) if (names := [name for name in metrics if name in known]) else []
+    names = [name for name in metrics if name in known]
+    return list(samples.groups(view, names)) if names else []
 
 
-def _judged(matches: Sequence[Match], view: View | None) -> list[Comparison]:
-    risk = RISK / max(1, sum(map(testable, matches)))
-    return [contrast(match, view.history if view else None, risk) for match in matches]
+def _directed(view: View, old: View | None) -> list[str]:
+    """A metric that only the old results have is among them, so that its loss is seen."""
+    names = samples.directed(view.plan)
+    if old:
+        known = samples.kinds(view.plan)
+        names += [name for name in samples.directed(old.plan) if name not in known]
+    return names
 
 
-def _settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
-    """The best was picked by the data, so any pair could have been shown, and each takes a share of the risk."""
+def _quoted(*expressions: str | None) -> set[str]:
+    """The texts in these expressions, such as the name in `task == "build"`."""
+    return {text for source in expressions for _, text in re.findall(r"""(["'])(.*?)\1""", source or "")}
+
+
+def chores(view: View, old: View | None = None) -> set[str]:
+    """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict."""
+    tasks: set[str] = set()
+    repeated: set[str] = set()
+    for side in filter(None, (view, old)):
+        plan = side.plan
+        tasks.update(task.name for task in plan.tasks)
+        for point in side.points:
+            if plan.policies[point.policy].most_runs > 1:
+                repeated.add(plan.tasks[point.task].name)
+    return tasks - repeated if repeated else set()
+
+
+def worth_comparing(groups: Sequence[Group], asked: Collection[str], unasked_tasks: Collection[str]) -> list[Group]:
+    """Without what has no direction, and without `unasked_tasks`, unless only they have a metric that was asked for."""
+    if not asked:
+        groups = [group for group in groups if group.kind.better]
+    elsewhere = {group.metric for group in groups if group.task not in unasked_tasks}
+    if not elsewhere:
+        return list(groups)
+    only_theirs = {name for name in asked if name not in elsewhere}
+    return [group for group in groups if group.task not in unasked_tasks or group.metric in only_theirs]
+
+
+def _lacks_an_optional_metric(match: Match) -> bool:
+    """Whether runs passed, and none on either side gave a value."""
+    sides = [side for side in (match.group, match.base) if side]
+    return not any(side.samples for side in sides) and all(side.passed or not side.of for side in sides)
+
+
+def settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
+    """For each contest, its points against the best one.
+
+    The best was picked by the data, so any pair could have been shown, and each takes a share of the risk.
+    """
     sizes = (sum(len(g.samples) > 1 for g in each.groups) for each in contests if any(map(testable, each.matches())))
     risk = RISK / max(1, sum(math.comb(size, 2) for size in sizes))
-    settled = []
+    movements = Movements([match for contest in contests for match in contest.matches()], view)
+    found = []
     for contest in contests:
-        results = [contrast(match, view.history, risk) for match in contest.matches()]
+        results = contrasts(contest.matches(), view, None, risk, movements)
         # Outliers, or rounds that only one was in, can put a point first that loses round by round.
         if winners := [each for each in results if each.verdict == "better"]:
             best = min(winners, key=lambda each: each.worse_by).group
             again = Contest(contest.axes, [best, *(group for group in contest.groups if group is not best)])
-            results = [contrast(match, view.history, risk) for match in again.matches()]
-        settled.append(results)
-    return settled
-
-
-def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
-    """Up to three sentences on what is best: by `metrics`, or those with a direction that the campaign asks for.
-
-    There are none where there is nothing to compare.
-    """
-    own = [metric.name for policy in view.plan.policies for metric in policy.rules.metrics if metric.better]
-    own += ["energy_j"] * ("energy_j" in samples.kinds(view.plan))
-    asked, metrics = bool(metrics), list(metrics) or [*list(dict.fromkeys(own))[: _MOST_SENTENCES - 1], "wall_s"]
-    if len(view.points) < 2:
-        return []
-    if len(view.points) > _MANY_POINTS and not any(
-        policy.repeat > 1 or policy.adaptive for policy in view.plan.policies
-    ):
-        return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
-    needed, subjects = {need.task for need in view.plan.needs}, dict[tuple[bool, int, str], list[Contest]]()
-    idle = set() if asked else chores(view)
-    groups = [g for g in _groups(view, metrics) if g.kind.better and g.task not in idle]
-    # Where all of a variant has failed, the points that are left may still differ in other ways.
-    for some in (groups, [group for group in groups if group.samples]):
-        for contest in () if subjects else matching.contests(some, view.plan):
-            best, second = contest.groups[:2]
-            if second.samples:
-                task = "" if "task" in contest.axes else best.task
-                key = (best.point.task in needed, metrics.index(best.metric), task)
-                subjects.setdefault(key, []).append(contest)
-    chosen = sorted(subjects, key=lambda key: key[:2])[:_MOST_SENTENCES]
-    settled = iter(_settled([contest for key in chosen for contest in subjects[key]], view))
-    sentences = []
-    for key in chosen:
-        text = _sentence([next(settled) for _ in subjects[key]])
-        sentences.append(f"In {key[2]}: {text}" if key[2] and len(view.plan.tasks) > 1 else text)
-    return sentences
-
-
-def chores(view: View) -> set[str]:
-    """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict."""
-    plan = view.plan
-    repeated = {point.task for point in view.points if plan.policies[point.policy].most_runs > 1}
-    return {task.name for number, task in enumerate(plan.tasks) if repeated and number not in repeated}
-
-
-def _short(name: str) -> str:
-    return shorten(name.removeprefix("command="), 80) or "the default"
-
-
-def _claim(group: Group) -> str:
-    end = "highest" if group.kind.better == "higher" else "lowest"
-    return "is fastest" if group.metric == "wall_s" else f"has the {end} {group.metric}"
-
-
-def _sentence(contests: Sequence[Sequence[Comparison]]) -> str:
-    """Of one task and metric. Each contest's comparisons are with its best point."""
-    measured = [sorted((c for c in some if c.difference is not None), key=lambda c: c.worse_by) for some in contests]
-    absent = sum(map(len, contests)) - sum(map(len, measured))
-    rest = f". Left out: {counted(absent, 'point')} with no result" if absent else ""
-    measured = [some for some in measured if some]
-    if not measured:
-        return f"The values of {contests[0][0].group.metric} cannot be compared."
-    return (_of_one(measured[0]) if len(measured) == 1 else _of_several(measured)) + rest + "."
-
-
-def _of_one(others: Sequence[Comparison]) -> str:
-    near = others[0]
-    best, second, claim = _short(near.match.base_name), _short(near.match.name), _claim(near.group)
-    level = [each for each in others if not each.is_behind]
-    if not level:
-        lead = f"{best} {claim}: {near.size(True)} than {second}" + ", the next best" * (len(others) > 1)
-        if near.gap:
-            return lead + (", in every run" if near.gap == "steady" else ", or more")
-        return f"{lead} (95% interval {near.interval()})"
-    if all(each.gap == "few" for each in others):
-        if not near.difference:
-            return f"{best} and {second} have the same {near.group.metric} as measured"
-        return f"{best} {claim} as measured, but the runs are too few to tell that from chance: raise `repeat`"
-    metric, tied = near.group.metric, _short(level[0].match.name)
-    if len(level) == len(others):
-        if all(each.gap == "steady" for each in others):
-            return f"{metric} is the same at all {len(others) + 1:,} points, in every run"
-        if len(others) > 1:
-            text = f"None of the {len(others) + 1:,} points can be told apart from the best, {best}, in {metric}"
-            return text + _hint(level)
-        reach = "" if near.gap else f": the first is {near.reach()} (95% interval)"
-        return f"{second} and {best} cannot be told apart in {metric}{reach}{_hint(level)}"
-    behind = next(each for each in others if each.is_behind)
-    equals = tied if len(level) == 1 else f"{len(level):,} others"
-    sure = "" if behind.gap else f" (95% interval {behind.interval()})"
-    lead = f"{behind.size(True)} than {_short(behind.match.name)}{sure}"
-    return f"{best} {claim}, though it cannot be told apart from {equals}; it is {lead}{_hint(level)}"
-
-
-def _hint(level: Sequence[Comparison]) -> str:
-    """Where a large difference is left open for lack of runs."""
-    open_wide = any(each.ratio and not 0.9 < each.ratio < 1.1 and len(each.group.samples) < 10 for each in level)
-    return ". More repeats may tell: raise `repeat`" * open_wide
-
-
-def _of_several(contests: Sequence[Sequence[Comparison]]) -> str:
-    first = contests[0][0]
-    names = [name for name in matching.varying([some[0].group for some in contests]) if name not in first.match.axes]
-    settings = f"{len(contests):,} settings of {', '.join(names)}"
-    clear = [some[0] for some in contests if all(each.is_behind for each in some)]
-    if not clear:
-        few = all(each.gap == "few" for some in contests for each in some)
-        why = ": the runs are too few, so raise `repeat`" if few else _hint([some[0] for some in contests])
-        text = f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}"
-        behind = Counter(each.match.name for some in contests for each in some if each.is_behind)
-        for name, count in behind.most_common(1):
-            text += f", but {_short(name)} is clearly behind at {count:,} of them"
-        return text + why
-    wins = Counter(each.match.base_name for each in clear).most_common()
-    won = [each for each in clear if each.match.base_name == wins[0][0]]
-
-    def at(some: Sequence[Comparison]) -> str:
-        if len(some) == len(contests):
-            return f"at all {settings}".replace("all 2 ", "both ")
-        if len(some) > _MOST_NAMED:
-            return f"at {len(some):,} of the {settings}"
-        return "at " + " and ".join(_short(matching.named(each.group, names)) for each in some)
-
-    text = f"{_short(wins[0][0])} {_claim(first.group)} {at(won)}"
-    if all(each.ratio for each in won):
-        ends = (pick(won, key=lambda each: each.worse_by).ratio or 1 for pick in (min, max))
-        sure = "in every run" if all(each.gap == "steady" for each in won) else "with 95% confidence"
-        text += f" ({sure}), by a factor of {' to '.join(dict.fromkeys(map(factor, ends)))} over the next best"
-    for name, _ in wins[1:3]:
-        text += f"; {_short(name)} {at([each for each in clear if each.match.base_name == name])}"
-    text += f"; others at {sum(count for _, count in wins[3:]):,} more" * (len(wins) > 3)
-    unclear = [some[0] for some in contests if not all(each.is_behind for each in some)]
-    return text + (f"; none is clearly best {at(unclear)}" if unclear else "")
+            results = contrasts(again.matches(), view, None, risk, movements)
+        found.append(results)
+    return found

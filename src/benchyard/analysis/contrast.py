@@ -1,11 +1,15 @@
 """One point's metric against another's: the figures, the verdict, and both in words."""
 
+import dataclasses
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from benchyard.analysis import estimates
+from benchyard.analysis import bounds, estimates
+from benchyard.analysis.bounds import Bound
+from benchyard.analysis.estimates import Movement, Shift
 from benchyard.analysis.matching import Match
 from benchyard.analysis.rows import Row, snapshot_of
 from benchyard.analysis.samples import Group, Sample, mean
@@ -34,8 +38,11 @@ class Comparison:
     margin: float | None = None
     sign: int = 0
     paired: bool = False
-    trimmed: bool = False
     gap: Gap | None = None
+    # What the interval is made of: in logarithms where there is an interval for the ratio.
+    shift: Shift | None = None
+    # Set where `ratio` and `difference` are only bounds.
+    bound: Bound | None = None
 
     @property
     def group(self) -> Group:
@@ -59,28 +66,32 @@ class Comparison:
             return "lost" if self.gap == "lost" else "with nothing to compare"
         if self.gap == "few":
             return "with too few runs to tell"
-        if self.gap != "steady" and not self.sign:
-            return "not told apart"
-        judged = "higher" if (self.sign or self.difference) > 0 else "lower"
-        if better := self.group.kind.better:
-            judged = "better" if judged == better else "worse"
-        return judged if self.sign else f"{judged if self.difference else 'the same'} in every run"
+        if not self.sign:
+            return "the same in every run" if self.gap == "steady" else "not told apart"
+        judged: str = self.verdict
+        if not self.group.kind.better:
+            judged = "higher" if self.sign > 0 else "lower"
+        return f"{judged} in every run" if self.gap == "steady" else judged
 
     @property
     def is_behind(self) -> bool:
-        """Surely worse; or worse in every run, where values never vary."""
-        return self.verdict == "worse" or (self.gap == "steady" and self.worse_by > 0)
+        return self.verdict == "worse"
 
     @property
     def worse_by(self) -> float:
         """As a share of the baseline; below zero for a gain."""
-        change = self.difference or 0.0
-        if self.ratio is not None:
-            change = self.ratio - 1
-        elif change and self.base:
-            level = abs(mean(self.base.values))
-            change = change / level if level else math.copysign(math.inf, change)
-        return -change if self.group.kind.better == "higher" else change
+        return self.worse_by_at_most(0)
+
+    def worse_by_at_most(self, margin: float) -> float:
+        """The loss at the worse end of an interval with this margin, which is in the scale of `shift`."""
+        turn = -1 if self.group.kind.better == "higher" else 1
+        if self.ratio is not None and self.margin is None:
+            return turn * (self.ratio * math.exp(min(700, turn * margin)) - 1)
+        loss = turn * (self.difference or 0.0) + margin
+        if not loss or not self.base:
+            return loss
+        level = abs(mean(self.base.values))
+        return loss / level if level else math.copysign(math.inf, loss)
 
     def row(self) -> Row:
         group, base = self.group, self.base
@@ -101,6 +112,7 @@ class Comparison:
             "baseline_of": base.of if base else 0,
             "paired": self.paired,
             "message": self.sentence,
+            "bound": self.bound,
         }
 
     @property
@@ -108,8 +120,16 @@ class Comparison:
         """Such as `1.31 times faster, 95% interval 1.27 to 1.35`. It does not name the points."""
         if self.difference is None:
             return self._absence()
+        failed = []
+        if self.group.failed:
+            failed.append(failures(self.group, "its"))
+        if self.base and self.base.failed:
+            failed.append(failures(self.base, "the baseline's"))
+        return f"{self._finding()}, but {' and '.join(failed)}" if failed else self._finding()
+
+    def _finding(self) -> str:
         if self.gap == "steady":
-            return f"{self.size()} in every run, with no spread to give an interval"
+            return f"{self.size()} in every run"
         if self.gap == "bounds":
             return f"at least {self.size()}" if self.sign else "cannot be told apart: some values are only bounds"
         if self.gap:
@@ -170,6 +190,13 @@ class Comparison:
         return f"{whose}no result: 0 of {counted(empty.of, 'run')} gave one" if empty.of else self.match.why
 
 
+def failures(group: Group, whose: str = "the", of: str = "") -> str:
+    """Such as `5 of its 8 runs failed (timeout)`, or with `of`, `5 of the 8 runs of v=a failed (timeout)`."""
+    causes = Counter(run.cause for run in group.failed if run.cause)
+    text = f"{len(group.failed):,} of {whose} {counted(group.of, 'run')}{f' of {of}' if of else ''} failed"
+    return f"{text} ({', '.join(cause for cause, _ in causes.most_common())})" if causes else text
+
+
 def word(metric: str, higher: bool) -> str:
     return (("faster", "slower") if metric == "wall_s" else ("lower", "higher"))[higher]
 
@@ -186,8 +213,8 @@ def testable(match: Match) -> bool:
     return len(sides) == 2 and min(map(len, sides)) > 1 and any(min(side) < max(side) for side in sides)
 
 
-def contrast(match: Match, history: History | None, risk: float) -> Comparison:
-    """`history` is that of both points, if they are of one campaign."""
+def contrast(match: Match, history: History | None, risk: float, movement: Movement | None = None) -> Comparison:
+    """`history` is that of both points, if they are of one campaign. `movement` counts unless runs are paired."""
     group, base = match.group, match.base
     if not base:
         return Comparison(match, gap="unmatched")
@@ -197,38 +224,67 @@ def contrast(match: Match, history: History | None, risk: float) -> Comparison:
         return Comparison(match, gap="units")
     if not history and _origins(group) == _origins(base):
         return Comparison(match, gap="reused")
-    pairs = _pairs(group, base, history) if history else None
-    new, old = ([pair[side].value for pair in pairs] for side in (0, 1)) if pairs else (group.values, base.values)
-    difference = mean(new) - mean(old)
+    pairs = _pairs(group, base, history) if history else []
+    new, old = group.values, base.values
+    if pairs:
+        new = [ours.value for ours, _ in pairs]
+        old = [theirs.value for _, theirs in pairs]
     if not math.isfinite(4 * (max(*new, *old) - min(*new, *old))):
         return Comparison(match, gap="empty")
     ratio = _finite(mean(new) / mean(old)) if min(*new, *old) >= 0 and mean(old) else None
+    bound = bounds.combined([group.bound, bounds.opposite(base.bound)])
+    found = Comparison(match, ratio, difference=mean(new) - mean(old), gap="few", bound=bound)
     if min(len(new), len(old)) < 2:
-        return Comparison(match, ratio, difference=difference, gap="few")
-    if min(new) == max(new) and min(old) == max(old):
-        gap: Gap = "bounds" if _bound(group) or _bound(base) else "few" if testable(match) else "steady"
-        return Comparison(match, ratio, difference=difference, gap=gap)
+        return found
+    if min(new) < max(new) or min(old) < max(old):
+        found = _with_interval(found, new, old, pairs, risk, movement)
+    elif not testable(match):
+        found = dataclasses.replace(found, sign=_sign(new[0] - old[0], _ROUNDING * abs(old[0])), gap="steady")
+    if not bound or found.gap == "few":
+        return found
+    # The truth lies beyond a bound, so a difference holds only if that would make it larger.
+    holds = bound == ("lower" if found.sign > 0 else "upper")
+    return dataclasses.replace(found, ratio_low=None, ratio_high=None, sign=found.sign if holds else 0, gap="bounds")
 
-    paired, positive = bool(pairs), min(*new, *old) > 0
+
+def _with_interval(
+    plain: Comparison,
+    new: Sequence[float],
+    old: Sequence[float],
+    pairs: Sequence[tuple[Sample, Sample]],
+    risk: float,
+    movement: Movement | None,
+) -> Comparison:
+    """`plain` has the figures as measured. It is returned as it is where the runs are too few for an interval."""
+    paired = bool(pairs)
+    positive = min(*new, *old) > 0
     scale = _logs if positive else list
-    found = estimates.shift(scale(new), scale(old), paired, risk)
-    if found.margin < _ROUNDING * (positive or abs(difference)) and len(new) < 3:
-        return Comparison(match, ratio, difference=difference, gap="few")
-    if pairs:
+    shift = estimates.shift(scale(new), scale(old), paired, risk)
+    if len(new) < 3 and shift.margin < _ROUNDING * (1 if positive else abs(plain.difference or 0)):
+        return plain
+    if paired:
         starts = [(ours.run.started or 0, theirs.run.started or 0) for ours, theirs in pairs]
-        found = found._replace(margin=found.margin + estimates.unbalanced(scale(new), scale(old), starts))
-    sign = (1 if found.centre > 0 else -1) * (abs(found.centre) > max(found.margin, _ROUNDING * positive))
-    if found.trimmed:
-        difference = estimates.centre(new, old, paired, True)
-    low, high, margin = None, None, None if positive else found.margin
-    if positive:
-        low, ratio, high = (_exp(found.centre + side * found.margin) for side in (-1, 0, 1))
-    if leans := {_bound(group), -_bound(base)} - {0}:
-        # The truth lies beyond a bound, so a difference holds only if that would make it larger.
-        return Comparison(match, ratio, None, None, difference, None, sign * (leans == {sign}), paired, gap="bounds")
-    if positive and not (low and high and (sign or high / low < _WIDEST)):
-        return Comparison(match, ratio, difference=difference, gap="few")
-    return Comparison(match, ratio, low, high, difference, margin, sign, paired, found.trimmed)
+        shift = shift._replace(bias=estimates.unbalanced(scale(new), scale(old), starts))
+    elif movement and positive:
+        shift = shift._replace(movement=movement)
+    elif movement:
+        shift = shift._replace(movement=movement._replace(deviation=movement.deviation * abs(mean(old))))
+    sign = _sign(shift.centre, max(shift.margin, _ROUNDING) if positive else shift.margin)
+    found = dataclasses.replace(plain, sign=sign, paired=paired, gap=None, shift=shift)
+    if shift.trimmed:
+        found = dataclasses.replace(found, difference=estimates.centre(new, old, paired, True))
+    if not positive:
+        return dataclasses.replace(found, margin=shift.margin)
+    low, ratio, high = (_exp(shift.centre + side * shift.margin) for side in (-1, 0, 1))
+    if not (low and high and (sign or high / low < _WIDEST)):
+        return dataclasses.replace(plain, ratio=ratio, shift=shift)
+    return dataclasses.replace(found, ratio=ratio, ratio_low=low, ratio_high=high)
+
+
+def _sign(change: float, margin: float) -> int:
+    if abs(change) <= margin:
+        return 0
+    return 1 if change > 0 else -1
 
 
 def _logs(values: Sequence[float]) -> list[float]:
@@ -245,11 +301,6 @@ def _finite(ratio: float) -> float | None:
 
 def _origins(group: Group) -> list[tuple[str, int, float | None, float]]:
     return [(sample.run.id, sample.run.n, sample.run.started, sample.value) for sample in group.samples]
-
-
-def _bound(group: Group) -> int:
-    """1 if the truth may lie above the values, as for a time; -1 if below, as for memory."""
-    return {"≥": 1, "≤": -1, "": 0}[group.bound]
 
 
 def _pairs(group: Group, base: Group, history: History) -> list[tuple[Sample, Sample]]:

@@ -59,7 +59,7 @@ def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
         if len(group.samples) > 1 and min(group.values) > 0:
             by_snapshot, turn = defaultdict(list), -1 if group.kind.better == "higher" else 1
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
-                if metric not in sample.run.bounds:
+                if not sample.bound:
                     run = _Run(turn * math.log(sample.value), sample)
                     by_snapshot[snapshot_of(view.history, sample.run.id)].append(run)
             series += [_Series(group, runs) for runs in by_snapshot.values()]
@@ -168,7 +168,7 @@ class _Doctor:
             ids = _ids(runs := [run for _, run, _ in found])
             seen = f"Run {worst.sample.run.id}{self._at(group)} was {self._size(lag)} than is usual there"
             seen += f", the furthest of {len(ids):,} outliers." if len(ids) > 1 else "."
-            advice = "Means include outliers. Try an idle host, `resources: {exclusive: true}` or a higher `repeat`."
+            advice = "Medians hide outliers. To avoid them, try an idle host or `resources: {exclusive: true}`."
             yield Finding("outliers", seen, advice, ids)
             self._remove(runs)
 
@@ -182,7 +182,7 @@ class _Doctor:
             changes = [_change(each) for each in costs]
             if abs(change := median(changes)) > _NOTABLE and estimates.trend(costs, risk) * change > 0:
                 at = f" on {site}" * (len(sites) > 1)
-                advice = "Pairing by round cancels this in `compare`, but not in means. "
+                advice = "Pairing by round cancels this in `compare`, but not in medians. "
             else:
                 long = [at for at, each in enumerate(costs) if len(each) >= 12]
                 large = sorted((at for at in long if abs(changes[at]) > _NOTABLE), key=lambda at: -abs(changes[at]))

@@ -13,12 +13,43 @@ _PLAIN, _OTHER = 0.8, 0.1
 _TRIMMED_PART = 5
 
 
+class Movement(NamedTuple):
+    """What the machine's own movement between calls of `run` adds to a shift, as a standard deviation."""
+
+    deviation: float
+    # Of its estimate from earlier calls. An allowance has infinitely many.
+    degrees: float = math.inf
+
+
 class Shift(NamedTuple):
-    """With `trimmed`, outliers were so far out that the highest and lowest fifth were left out of the mean."""
+    """How far one series lies above another, with all that its interval is made of."""
 
     centre: float
-    margin: float
+    error: float
+    degrees: float
+    risk: float
+    # The share of the risk that this way of estimating has.
+    share: float
+    # Whether outliers were so far out that the highest and lowest fifth were left out of the mean.
     trimmed: bool = False
+    # What a steady drift may have added to paired differences.
+    bias: float = 0.0
+    movement: Movement | None = None
+
+    @property
+    def margin(self) -> float:
+        return self.margin_at(self.risk)
+
+    def margin_at(self, risk: float, growth: float = 1) -> float:
+        """Half the interval at another risk, or as it would be with `growth` times the runs.
+
+        Noise and movement each take their own quantile, which is Banerjee's interval. It holds whichever is larger.
+        """
+        degrees = (self.degrees + 1) * growth - 1
+        margin = self.error / math.sqrt(growth) * t_quantile(degrees, risk * self.share)
+        if self.movement:
+            margin = math.hypot(margin, self.movement.deviation * t_quantile(self.movement.degrees, risk * _PLAIN))
+        return margin + self.bias / growth
 
 
 class _Mean(NamedTuple):
@@ -88,21 +119,18 @@ def centre(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bo
 
 def shift(new: Sequence[float], old: Sequence[float], paired: bool, risk: float = RISK) -> Shift:
     """How far `new` lies above `old`. Each needs two values or more; if `paired`, they are in the same order."""
-
-    def margin(mean: _Mean, share: float) -> float:
-        return mean.error * t_quantile(mean.degrees, risk * share)
-
     plain = _between(new, old, paired, False)
-    narrowest = margin(plain, _PLAIN)
+    narrowest = Shift(*plain, risk, _PLAIN)
     if paired:  # with few rounds, pairing costs more in degrees of freedom than it removes in drift
-        narrowest = min(narrowest, margin(_between(new, old, False, False), _OTHER))
+        unpaired = Shift(*_between(new, old, False, False), risk, _OTHER)._replace(centre=plain.value)
+        narrowest = min(narrowest, unpaired, key=lambda each: each.margin)
     if min(len(new), len(old)) >= _TRIMMED_PART:
-        robust = _between(new, old, paired, True)
+        robust = Shift(*_between(new, old, paired, True), risk, _OTHER, trimmed=True)
         # Where the tails move the mean by more than chance would, they are part of the answer.
-        agrees = abs(robust.value - plain.value) <= narrowest
-        if agrees and robust.error > plain.error * 1e-9 and margin(robust, _OTHER) < narrowest:
-            return Shift(robust.value, margin(robust, _OTHER), True)
-    return Shift(plain.value, narrowest)
+        agrees = abs(robust.centre - plain.value) <= narrowest.margin
+        if agrees and robust.error > plain.error * 1e-9 and robust.margin < narrowest.margin:
+            return robust
+    return narrowest
 
 
 def ranks(values: Sequence[float]) -> list[float]:

@@ -18,7 +18,16 @@ from benchyard.errors import InputError
 from benchyard.language.values import label, spell
 
 # Fields that may be null in every row. Files can only be joined if these have a type even then.
-_PARQUET_TYPES = {"cause": "string", "message": "string", "exit_code": "int64", "dir": "string", "started": "string"}
+_PARQUET_TYPES = {
+    "cause": "string",
+    "message": "string",
+    "exit_code": "int64",
+    "dir": "string",
+    "started": "string",
+    "bound": "string",
+    "median_low": "double",
+    "median_high": "double",
+}
 
 
 def needs_extra(module: str, purpose: str) -> Any:
@@ -32,16 +41,23 @@ def needs_extra(module: str, purpose: str) -> Any:
 def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
     """A column per field, with `params` and `metrics` spread into a column per name.
 
-    A metric that is a table has a column per row, such as `latency[8]`.
+    A metric that is a table has a column per row, such as `latency[8]`. One that is a bound in any row also has a
+    column such as `bounds.wall_s`.
     """
     table: dict[str, list[Any]] = {}
-    for field in rows[0] if rows else ():
+    fields = list(rows[0]) if rows else []
+    for field in fields:
+        if field == "bounds":
+            for name in dict.fromkeys(name for row in rows for name in row[field]):
+                table[f"bounds.{name}"] = [row[field].get(name) for row in rows]
+            continue
         if field not in ("params", "metrics"):
             table[field] = [row[field] for row in rows]
             continue
         for name in dict.fromkeys(name for row in rows for name in row[field]):
             # A parameter may be called `n` or `mean`, as the fields of a summary are, or like another task's metric.
-            title = f"{field}.{name}" if name in table or name in rows[0] else name
+            is_taken = name in table or (name in fields and name != "bounds")
+            title = f"{field}.{name}" if is_taken else name
             table |= _spread(title, [row[field].get(name) for row in rows])
     return table
 

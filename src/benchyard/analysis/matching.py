@@ -14,6 +14,7 @@ from benchyard.language.values import from_json, label, spell
 from benchyard.plan import Plan, Point
 
 Key = frozenset[tuple[str, str]]
+ONLY_NEW = "only in the new results"
 _METRIC = "\0metric"
 
 
@@ -47,7 +48,7 @@ def named(group: Group, names: Collection[str]) -> str:
     return label({name: value for name, value in place(group).items() if name in names})
 
 
-def _key(group: Group, without: Collection[str] = (), **others: str) -> Key:
+def key_of(group: Group, without: Collection[str] = (), **others: str) -> Key:
     values = place(group) | others | {_METRIC: group.metric}
     return frozenset((name, spell(value)) for name, value in values.items() if name not in without)
 
@@ -127,12 +128,12 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
     if not bases:
         raise baseline.unmet()
     free = _bound_to(axes, groups)
-    index, tasks = _Index((_key(base, free), base) for base in bases), {base.task for base in bases}
+    index, tasks = _Index((key_of(base, free), base) for base in bases), {base.task for base in bases}
     matches = []
     for group, is_base in zip(groups, chosen, strict=True):
         if is_base or not _holds(where, group) or not (group.task in tasks or "task" in axes):
             continue
-        key = _key(group, free)
+        key = key_of(group, free)
         found = (exact := index.exact(key)) or index.near(key)
         if found and _rowless(group):
             matches += [Match(_as_row(group, base), base, axes) for base in found]
@@ -166,8 +167,8 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
     """`plans` are the new and the old one. A point that is compared with nothing new is listed too."""
     sites = _renamed(*({point.site for point in plan.points} for plan in plans))
     tasks = _renamed(*([task.name for task in plan.tasks] for plan in plans))
-    index = _Index((_key(group), group) for group in old)
-    keys = [_key(g, site=sites.get(g.site, g.site), task=tasks.get(g.task, g.task)) for g in new]
+    index = _Index((key_of(group), group) for group in old)
+    keys = [key_of(g, site=sites.get(g.site, g.site), task=tasks.get(g.task, g.task)) for g in new]
     taken = {id(base) for key in keys for base in index.exact(key)}
     matches, used = [], set[int]()
     for group, key in zip(new, keys, strict=True):
@@ -176,12 +177,12 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
         if found and _rowless(group):
             matches += [Match(_as_row(group, base), base) for base in found]
             continue
-        why = f"several old points fit: {_listed(found)}" if found else "only in the new results"
+        why = f"several old points fit: {_listed(found)}" if found else ONLY_NEW
         matches.append(Match(group, found[0]) if len(found) == 1 else Match(group, None, why=why))
     new_sites, new_tasks = ({before: now for now, before in names.items()} for names in (sites, tasks))
     for base in (base for base in old if id(base) not in used):
         point = Point(0, new_sites.get(base.site, base.site), (), "", 0)
-        absent = msgspec.structs.replace(base, point=point, task=new_tasks.get(base.task, base.task), samples=[], of=0)
+        absent = Group(point, new_tasks.get(base.task, base.task), base.params, base.metric, base.kind, [], 0)
         matches.append(Match(absent, base, why="only in the old results"))
     return [match for match in matches if _holds(where, match.group)]
 
@@ -203,7 +204,7 @@ def contests(groups: Sequence[Group], plan: Plan) -> list[Contest]:
     if not found:
         needed = {need.task for need in plan.needs}
         final = [group for group in groups if group.point.task not in needed]
-        found = [_ranked(("task",), some) for some in _split(final, lambda g: _key(g, ["task"])) if len(some) > 1]
+        found = [_ranked(("task",), some) for some in _split(final, lambda g: key_of(g, ["task"])) if len(some) > 1]
     return found
 
 
@@ -223,7 +224,7 @@ def _contests(groups: Sequence[Group]) -> list[Contest]:
     names = [name for name in varying(groups) if name != groups[0].kind.by]
     variants = [name for name in names if _is_variant((group.params for group in groups), name)]
     for axes in (*((name,) for name in (*variants, *["site"] * ("site" in names))), tuple(names)):
-        parts = _split(groups, functools.partial(_key, without=_bound_to(axes, groups)))
+        parts = _split(groups, functools.partial(key_of, without=_bound_to(axes, groups)))
         if axes and (len(axes) == len(names) or all(len(part) > 1 for part in parts)):
             return [_ranked(axes, part) for part in parts if len(part) > 1]
     return []

@@ -6,39 +6,58 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from benchyard.analysis import samples
-from benchyard.analysis.rows import View, title
-from benchyard.analysis.summary import describe
+from benchyard.analysis.rows import View, snapshot_of, title
+from benchyard.analysis.summary import describe, median
 from benchyard.analysis.units import counted
 from benchyard.plan import Adaptive, Point
 
 _FEW = 10  # values, at which an interval must be half as wide as the goal allows
+_FEWEST = 6  # values that give a 95% interval of their median
 _DRY_RUNS = 5
 _MOST_GROWTH = 3
 _MOST_NAMED = 10
 
 
 def reached(values: Sequence[float]) -> float:
-    """Half the interval, as a share of the mean."""
-    figures = describe(values)
-    mean, high = figures["mean"], figures["ci_high"]
-    if mean is None or high is None:
+    """Half the width of the median's interval, as a share of the median."""
+    if len(values) < 2:
         return math.inf
-    return 0.0 if high == mean else (high - mean) / abs(mean) if mean else math.inf
+    middle = median(values)
+    if middle.low == middle.high:
+        return 0.0
+    return (middle.high / 2 - middle.low / 2) / abs(middle.value) if middle.value else math.inf
 
 
 def lacking(values: Sequence[float], goal: Adaptive) -> int:
-    """How many more values the goal should take.
-
-    A point would otherwise stop just when its spread happens to look small, and its interval would then miss the
-    truth too often. So the fewer its values, the further inside the goal its interval must be.
-    """
+    """How many more values the goal should take."""
     count = len(values)
     if count < 2:
         return 2
-    excess = min(reached(values) / goal.precision, goal.max)
-    if excess * (1 + (_FEW / count) ** 2) <= 1:
+    share = reached(values)
+    if not share or (count >= _FEWEST and _is_precise(share, count, goal)):
         return 0
-    return max(1, math.ceil(count * excess**2) - count)
+    excess = min(share / goal.precision, goal.max)
+    return max(1, _FEWEST - count, math.ceil(count * excess**2) - count)
+
+
+def _is_precise(share: float, count: int, goal: Adaptive) -> bool:
+    """The fewer its values, the further inside the goal a point's interval must be.
+
+    It would otherwise stop just when its spread happens to look small, and its interval would miss the truth too often.
+    """
+    return share * (1 + (_FEW / count) ** 2) <= goal.precision
+
+
+def _stopped_by_its_mean(view: View, run_id: str, group: samples.Group, goal: Adaptive) -> bool:
+    """Whether the point's last run was made by a call whose goal was for the mean, and reached that goal."""
+    snapshots = view.history.snapshots
+    if not snapshots or snapshots[snapshot_of(view.history, run_id)].precision_of != "mean":
+        return False
+    figures = describe(group.values)
+    mean, high = figures["mean"], figures["ci_high"]
+    if not mean or high is None:
+        return False
+    return _is_precise((high - mean) / abs(mean), len(group.samples), goal)
 
 
 def batch(made: int, lack: int, goal: Adaptive, slots: int = 0) -> int:
@@ -55,7 +74,7 @@ def wanted(view: View, point: Point, slots: int = 0) -> int:
     goal, ids = view.plan.policies[point.policy].adaptive, view.history.run_ids(view.plan, point)
     if not goal or len(ids) >= goal.max or not _are_over(view, ids):
         return len(ids)
-    groups = filter(_yields_values, _groups(view, point, len(ids), goal))
+    groups = filter(_yields_values, _groups(view, point, ids, goal))
     return len(ids) + batch(len(ids), max((lacking(group.values, goal) for group in groups), default=0), goal, slots)
 
 
@@ -63,11 +82,12 @@ def _are_over(view: View, ids: Sequence[str]) -> bool:
     return all(view.history.status(run_id) in ("passed", "failed", "skipped") for run_id in ids)
 
 
-def _groups(view: View, point: Point, count: int, goal: Adaptive) -> list[samples.Group]:
-    """Through a plan in which the count is fixed, since a view of the real one would ask us for it."""
-    policy, alone = replace(view.plan.policies[point.policy], repeat=count, adaptive=None), replace(point, policy=0)
-    plan = replace(view.plan, policies=[policy], points=[alone])
-    return list(samples.groups(View(view.path, plan, view.history, plan.points), [goal.metric]))
+def _groups(view: View, point: Point, ids: Sequence[str], goal: Adaptive) -> list[samples.Group]:
+    """The values to judge. They are read through a plan with a fixed count, as a view of the real one would ask us."""
+    policy = replace(view.plan.policies[point.policy], repeat=len(ids), adaptive=None)
+    plan = replace(view.plan, policies=[policy], points=[replace(point, policy=0)])
+    groups = samples.groups(View(view.path, plan, view.history, plan.points), [goal.metric])
+    return [group for group in groups if not _stopped_by_its_mean(view, ids[-1], group, goal)]
 
 
 def _yields_values(group: samples.Group) -> bool:
@@ -82,7 +102,8 @@ def notes(view: View) -> list[str]:
         goal = plan.policies[point.policy].adaptive
         if not goal or not _are_over(view, ids := view.run_ids(point)) or view.history.status(ids[0]) == "skipped":
             continue
-        groups = _groups(view, point, len(ids), goal)
+        if not (groups := _groups(view, point, ids, goal)):
+            continue
         share, worst = max(((reached(group.values), group) for group in groups), key=lambda pair: pair[0])
         if share > goal.precision:
             name = title(plan, point, params=worst.params)
@@ -101,7 +122,7 @@ def _shortfall(group: samples.Group, share: float, goal: Adaptive) -> str:
     if not _yields_values(group) or len(group.samples) < 2:
         return f"given up, as {group.of - len(group.samples):,} of {group.of:,} runs gave no {goal.metric}."
     if share > 10:
-        return f"the mean of {goal.metric} is too near zero for a share of it. Choose another `metric`."
+        return f"the median of {goal.metric} is too near zero for a share of it. Choose another `metric`."
     enough = math.ceil(group.of * (share / goal.precision) ** 2)
     step = 10 ** max(0, len(str(enough)) - 2)
     found = f"{goal.metric} is ± {100 * share:,.{2 if share < 0.1 else 0}f}% after {group.of:,} runs"

@@ -1,18 +1,21 @@
-"""What to say beneath a table of comparisons, and which of them fail a gate."""
+"""What to say beneath a table of comparisons."""
 
 import dataclasses
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from benchyard.analysis.comparison import geometric_mean
+from benchyard.analysis import bounds
+from benchyard.analysis.comparison import chores, geometric_mean
 from benchyard.analysis.contrast import Comparison, factor, word
 from benchyard.analysis.diagnosis import diagnose
 from benchyard.analysis.matching import place
+from benchyard.analysis.movement import ALLOWANCE, FEWEST_CALLS
 from benchyard.analysis.rows import View, snapshot_of
 from benchyard.analysis.samples import Group, kinds
 from benchyard.analysis.units import counted
-from benchyard.errors import InputError, Place, shorten
+from benchyard.errors import shorten
 
 _HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
 _MOST_MEANS = 10
@@ -30,51 +33,91 @@ def tally(comparisons: Sequence[Comparison]) -> str:
 
 
 def overall(comparisons: Sequence[Comparison]) -> list[str]:
-    """The geometric mean of the ratios, for each variant that met the same baseline at several points."""
+    """The geometric mean of the ratios, for each variant that met the same baseline at several points of one task."""
     variants = defaultdict(list)
-    for each in (each for each in comparisons if each.ratio):
-        variants[each.group.metric, each.match.name, each.match.base_name].append(each)
+    for each in comparisons:
+        if each.ratio:
+            variants[each.group.metric, each.group.task, each.match.name, each.match.base_name].append(each)
+    several_tasks = len({each.group.task for each in comparisons}) > 1
     lines = []
-    for (metric, name, base), some in variants.items():
-        if len(some) > 1 and (ratio := geometric_mean(some)):
-            size = "the same" if factor(ratio) == "1.00" else f"{factor(ratio)} times {word(metric, ratio > 1)}"
-            claim = f"{name} is {size} {'as' if size == 'the same' else 'than'} {base}" if name else size
-            claim += ", which may be chance" * (not any(each.sign or each.gap == "steady" for each in some))
-            lines.append(f"Geometric mean of {metric} over {counted(len(some), 'point')}: {claim}.")
-    more = len(lines) - _MOST_MEANS
-    return lines[:_MOST_MEANS] + [f"... and {counted(more, 'more geometric mean')}."] * (more > 0)
+    for (metric, task, name, base), some in variants.items():
+        if len(some) > 1:
+            points = counted(len(some), "point") + (f" of {task}" if several_tasks else "")
+            lines.append(f"Geometric mean of {metric} over {points}: {_mean_claim(some, name, base)}.")
+    if len(lines) > _MOST_MEANS:
+        return [*lines[:_MOST_MEANS], f"... and {counted(len(lines) - _MOST_MEANS, 'more geometric mean')}."]
+    return lines
+
+
+def _mean_claim(some: Sequence[Comparison], name: str, base: str) -> str:
+    ratio = geometric_mean(some) or 1
+    if factor(ratio) == "1.00":
+        claim = f"{name} is the same as {base}" if name else "the same"
+    else:
+        size = f"{factor(ratio)} times {word(some[0].group.metric, ratio > 1)}"
+        claim = f"{name} is {size} than {base}" if name else size
+    if any(each.bound for each in some):
+        claim += ", from values that are only bounds"
+    if not any(each.sign or each.gap == "steady" for each in some):
+        claim += ", which may be chance"
+    sides = {id(side): side for each in some for side in (each.group, each.base) if side}
+    if failed := sum(len(side.failed) for side in sides.values()):
+        claim += f", but {counted(failed, 'run')} failed"
+    return claim
 
 
 def caveats(comparisons: Sequence[Comparison], view: View, old: View | None = None) -> list[str]:
     """What a reader must know to trust the verdicts."""
-    gaps, lines = Counter(each.gap for each in comparisons), []
+    gaps = Counter(each.gap for each in comparisons)
     apart = [each for each in comparisons if each.gap is None and not each.paired]
+    lines = []
     if gaps["reused"]:
-        which = counted(gaps["reused"], "point")
-        lines.append(f"At {which} the results were reused, not measured again. List `inputs`, or run with --fresh.")
+        which = counted(gaps["reused"], "comparison")
+        lines.append(f"In {which} the results were reused, not measured again. Run with --fresh.")
     if gaps["few"]:
-        lines.append(f"{counted(gaps['few'], 'point')} had too few runs for a verdict. Raise `repeat`.")
+        lines.append(f"{counted(gaps['few'], 'comparison')} had too few runs for a verdict. Raise `repeat`.")
+    if any(each.bound for each in comparisons):
+        lines.append(bounds.NOTE)
+    if left_out := sorted(chores(view, old) - {each.group.task for each in comparisons}):
+        option = f"""--where 'task == "{left_out[0]}"'"""
+        lines.append(f"Left out, for running only once: {_some(left_out)}. To see such a task, add {option}.")
     for metric in dict.fromkeys(each.group.metric for each in comparisons if not each.group.kind.better):
         lines.append(f"{metric} has no direction, so no verdicts. Give it `better: lower` or `better: higher`.")
+    lines += _movement(comparisons)
     if old and (apart or gaps["steady"]):
         changes = "; ".join(differences(comparisons, view, old))
-        lines += ["These were measured at different times, so drift between them does not cancel."] * bool(apart)
         lines.append(f"What else differed: {changes}." if changes else "Nothing else that is recorded differed.")
+    elif apart and all(each.base and each.base.site != each.group.site for each in apart):
+        lines.append("Sites share no rounds, so drift does not cancel.")
     elif apart:
-        sites = all(each.base and each.base.site != each.group.site for each in apart)
-        which = "Sites share no rounds" if sites else f"At {counted(len(apart), 'point')} too few rounds were shared"
-        lines.append(f"{which}, so drift does not cancel." + " Run with --fresh to measure all together." * (not sites))
+        advice = "Run with --fresh to measure all together."
+        lines.append(f"In {counted(len(apart), 'comparison')} too few rounds were shared for drift to cancel. {advice}")
     return lines
+
+
+def _movement(comparisons: Sequence[Comparison]) -> list[str]:
+    degrees = [each.shift.movement.degrees for each in comparisons if each.shift and each.shift.movement]
+    if not degrees:
+        return []
+    sources = []
+    if min(degrees) < math.inf:
+        sources.append("as earlier calls showed it")
+    if max(degrees) == math.inf:
+        sources.append(f"an allowance of {ALLOWANCE:.0%} a call, until {FEWEST_CALLS} calls have measured one program")
+    return [f"Between calls of `run`, the intervals include the machine's own movement: {', or else '.join(sources)}."]
 
 
 def method(comparisons: Sequence[Comparison]) -> list[str]:
     tested = [each for each in comparisons if each.gap is None]
-    words = ["The intervals hold all together with 95% confidence."] * (len(tested) > 1)
-    words += ["Runs of the same round are paired."] * any(each.paired for each in tested)
-    words = [" ".join(words)] * bool(words)
-    if trimmed := sum(each.trimmed for each in tested):
-        words.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
-    return words
+    sentences = []
+    if len(tested) > 1:
+        sentences.append("The intervals hold all together with 95% confidence.")
+    if any(each.paired for each in tested):
+        sentences.append("Runs of the same round are paired.")
+    lines = [" ".join(sentences)] if sentences else []
+    if trimmed := sum(each.shift.trimmed for each in tested if each.shift):
+        lines.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
+    return lines
 
 
 def _findings(comparisons: Sequence[Comparison], view: View, old: View | None) -> Iterator[str]:
@@ -127,15 +170,3 @@ def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any
         if opened.git_commit:
             found["commit"].add(opened.git_commit[:12] + " with changes" * bool(opened.git_dirty))
     return found
-
-
-def failing(comparisons: Sequence[Comparison], limit: float) -> list[Comparison]:
-    """Those that are worse by more than the share `limit`, surely or in every run, or that have lost their result."""
-    for each in (each for each in comparisons if each.group.of and not each.group.kind.better):
-        advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
-        raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
-    return [
-        each
-        for each in comparisons
-        if each.gap in ("lost", "units") or (each.is_behind and each.worse_by > limit + 1e-12)
-    ]

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from benchyard.analysis import bounds
 from benchyard.language.values import label
 from benchyard.plan import Plan, Point
 from benchyard.store.history import History
@@ -77,6 +78,23 @@ class View:
     def has(self, *statuses: Status) -> bool:
         return any(states[status] for states in self.counts().values() for status in statuses)
 
+    @property
+    def measured_nothing(self) -> bool:
+        """Whether runs were skipped, and none passed but those that only prepare for others, as a build does."""
+        if not self.has("skipped"):
+            return False
+        needed = {need.task for need in self.plan.needs}
+        for point in self.points:
+            prepares = point.task in needed and self.plan.policies[point.policy].most_runs == 1
+            if not prepares and any(run and run.status == "passed" for run in self.outcomes(point)):
+                return False
+        return True
+
+    @property
+    def has_failed(self) -> bool:
+        """What makes `run` exit with 1."""
+        return self.has("failed", "cancelled") or self.measured_nothing
+
     def rows(self) -> Iterator[Row]:
         return (self.row(*run) for run in self.runs())
 
@@ -105,6 +123,7 @@ class View:
             "started": None if started is None else timestamp(started),
             "metrics": dict(outcome.metrics),
             "warnings": list(outcome.warnings),
+            "bounds": bounds.of_run(self.plan, point, outcome),
         }
 
 

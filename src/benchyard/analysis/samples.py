@@ -3,13 +3,15 @@
 import dataclasses
 import statistics
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
 
 from benchyard import monitors
+from benchyard.analysis import bounds
+from benchyard.analysis.bounds import Bound
 from benchyard.analysis.rows import View
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.language.values import from_json, read, spell, to_json
@@ -34,6 +36,7 @@ class Sample(msgspec.Struct, frozen=True, gc=False):
     value: float
     repeat: int
     run: Ended
+    bound: Bound | None = None
 
 
 class Group(msgspec.Struct, frozen=True, gc=False):
@@ -47,6 +50,8 @@ class Group(msgspec.Struct, frozen=True, gc=False):
     samples: list[Sample]
     of: int
     passed: Sequence[Ended] = ()
+    # The runs that ended without passing, skipped ones included.
+    unpassed: Sequence[Ended] = ()
 
     @property
     def site(self) -> str:
@@ -57,13 +62,12 @@ class Group(msgspec.Struct, frozen=True, gc=False):
         return [sample.value for sample in self.samples]
 
     @property
-    def bound(self) -> str:
-        return bound(self.metric, (sample.run for sample in self.samples))
+    def bound(self) -> Bound | None:
+        return bounds.combined(sample.bound for sample in self.samples)
 
-
-def bound(metric: str, runs: Iterable[Ended]) -> str:
-    """`≥` if the truth may lie above these runs' values, as for a time; `≤` if below, as for memory; or nothing."""
-    return ("≥" if metric.endswith("_s") else "≤") * any(metric in run.bounds for run in runs)
+    @property
+    def failed(self) -> list[Ended]:
+        return [run for run in self.unpassed if run.status == "failed"]
 
 
 def kinds_of(policy: Policy) -> dict[str, Kind]:
@@ -85,6 +89,14 @@ def kinds(plan: Plan) -> dict[str, Kind]:
 def headline(policy: Policy) -> list[str]:
     """The metrics worth showing unasked."""
     return ["wall_s", *(metric.name for metric in policy.rules.metrics), *monitors.headline(policy.monitors)]
+
+
+def directed(plan: Plan) -> list[str]:
+    """The metrics to compare unasked: the campaign's own that have a direction, its energy, and `wall_s`."""
+    names = [metric.name for policy in plan.policies for metric in policy.rules.metrics if metric.better]
+    if "energy_j" in kinds(plan):
+        names.append("energy_j")
+    return list(dict.fromkeys([*names, "wall_s"]))
 
 
 def check_metrics(plan: Plan, names: Collection[str], option: str = "--metric") -> None:
@@ -172,10 +184,12 @@ def groups(view: View, metrics: Collection[str] = (), where: Where | None = None
         task, params, outcomes = plan.tasks[point.task].name, plan.params(point), view.outcomes(point)
         passed = [(repeat, run) for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"]
         runs = [run for _, run in passed]
+        unpassed = [run for run in outcomes if run and run.status != "passed"]
+        inexact = {run.id: bounds.of_run(plan, point, run) for run in runs if run.bounds}
         for name, kind, optional in wanted[point.policy]:
-            for row, samples in _rows(name, kind, passed):
+            for row, samples in _rows(name, kind, passed, inexact):
                 if (samples or not optional) and (not where or where(task, point.site, params | row)):
-                    yield Group(point, task, params | row, name, kind, samples, len(outcomes), runs)
+                    yield Group(point, task, params | row, name, kind, samples, len(outcomes), runs, unpassed)
 
 
 def chosen(view: View, metrics: Collection[str], where: str | None, by: Sequence[str] = ()) -> tuple[View, list[Group]]:
@@ -204,6 +218,7 @@ def _pooled(view: View, separate: Sequence[Group], by: Sequence[str]) -> list[Gr
             samples=[sample for part in parts for sample in part.samples],
             of=sum(part.of for part in parts),
             passed=[run for part in parts for run in part.passed],
+            unpassed=[run for part in parts for run in part.unpassed],
         )
         for parts in pools.values()
     ]
@@ -220,16 +235,21 @@ def _by_host(view: View, group: Group) -> Iterator[Group]:
             samples=[sample for sample in group.samples if sample.run.hosts == hosts],
             of=count,
             passed=[run for run in group.passed if run.hosts == hosts],
+            unpassed=[run for run in group.unpassed if run.hosts == hosts],
         )
 
 
-def _rows(name: str, kind: Kind, passed: Sequence[tuple[int, Ended]]) -> list[tuple[dict[str, Any], list[Sample]]]:
+def _rows(
+    name: str, kind: Kind, passed: Sequence[tuple[int, Ended]], inexact: Mapping[str, Mapping[str, Bound]]
+) -> list[tuple[dict[str, Any], list[Sample]]]:
+    """`inexact` has the bounds of the runs that have any, by their ids."""
     rows: dict[str | None, list[Sample]] = {}
     for repeat, run in passed:
         stored = run.metrics.get(name)
+        bound = inexact[run.id].get(name) if run.bounds else None
         for key, found in stored.items() if isinstance(stored, dict) else [(None, stored)]:
             if (value := single(found)) is not None:
-                rows.setdefault(key, []).append(Sample(value, repeat, run))
+                rows.setdefault(key, []).append(Sample(value, repeat, run, bound))
     return [
         ({kind.by: to_json(read(key))} if kind.by and key is not None else {}, samples)
         for key, samples in (rows or {None: []}).items()

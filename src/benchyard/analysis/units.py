@@ -31,32 +31,61 @@ def typical(values: Iterable[float | None], unit: str | None) -> float | None:
     return max(sizes) if sizes and min(sizes) >= _step(max(sizes), ladder)[0] / 20 else None
 
 
-def readable(value: float, unit: str | None = None, margin: float | None = None, like: float | None = None) -> str:
-    """Such as `12.3 ± 0.4 ms` or `70.8M ± 2.5M`, with no more digits than the margin warrants.
+def readable(value: float, unit: str | None = None, like: float | None = None) -> str:
+    """Such as `12.30 ms` or `70.83M`, with four digits. `like` chooses the unit.
 
-    `like` chooses the unit. A whole number with no margin, and with no smaller or larger unit, keeps every digit.
+    A whole number with no smaller or larger unit keeps every digit.
     """
-    like = like or value or margin
-    divisor, prefix, name = 1.0, "", unit or ""
-    is_long = margin >= 100 and abs(value) >= 1e3 if margin else abs(value) >= 1e6 and value % 1
-    if like and name in _LADDERS:
-        divisor, name = _step(like, _LADDERS[name])
-    elif like and abs(like) < 1e15 and is_long:
-        divisor, prefix = _step(like, _PREFIXES)
-    value, margin = value / divisor, margin and margin / divisor
-    size = max(abs(value), margin or 0)
+    divisor, prefix, name = _scale(unit, like or value, is_long=abs(value) >= 1e6 and value % 1 != 0)
+    value /= divisor
+    size = abs(value)
     if size and not 1e-4 <= size < 1e15:
-        return f"{value:.3e}{f' ± {margin:.1e}' if margin else ''} {name}".rstrip()
-    places = 3 - math.floor(math.log10(size)) if size else 0
-    if margin:
-        places = max(0, min(places + 2, 1 - math.floor(math.log10(margin))))
-        margin = max(margin, 10**-places)  # never shown as none
-    elif value % 1 == 0 and divisor == 1:
+        return f"{value:.3e} {name}".rstrip()
+    places = _places(size, 4) if size else 0
+    if value % 1 == 0 and divisor == 1:
         places = 0
     elif divisor != 1 and size >= 0.01:
         places = min(places, 3)  # lines up with the larger values of its column
-    figures = [f"{figure:,.{max(0, places)}f}{prefix}" for figure in (value, *([margin] if margin else []))]
-    return f"{' ± '.join(figures)} {name}".rstrip()
+    return f"{value:,.{places}f}{prefix} {name}".rstrip()
+
+
+def with_interval(
+    value: float, low: float, high: float, unit: str | None = None, like: float | None = None, *, is_range: bool = False
+) -> str:
+    """Such as `12.3 ms (11.9 to 13.1)`, with no more digits than the interval warrants. `like` chooses the unit."""
+    if low == high:
+        return readable(value, unit, like)
+    is_long = high - low >= 1e3 and abs(value) >= 1e5
+    divisor, prefix, name = _scale(unit, like or value or max(-low, high), is_long)
+    figures = [figure / divisor for figure in (value, low, high)]
+    sizes = [abs(figure) for figure in figures if figure]
+    width = high / divisor - low / divisor
+    if not (sizes and width and 1e-4 <= max(sizes) < 1e15):
+        texts = [f"{figure:.3e}" for figure in figures]
+    else:
+        # The smallest figure keeps two digits, so that a time is not rounded to zero.
+        places = min(max(_places(width, 2), _places(min(sizes), 2)), _places(max(sizes), 6))
+        if divisor == 1 and all(figure % 1 == 0 for figure in figures):
+            places = 0
+        texts = [f"{figure:,.{places}f}{prefix}" for figure in figures]
+    middle = f"{texts[0]} {name}".rstrip()
+    return f"{middle} ({'range ' if is_range else ''}{texts[1]} to {texts[2]})"
+
+
+def _scale(unit: str | None, like: float, is_long: bool) -> tuple[float, str, str]:
+    """What to divide by, the prefix that then follows the number, and the unit."""
+    if like and unit in _LADDERS:
+        divisor, name = _step(like, _LADDERS[unit])
+        return divisor, "", name
+    if like and abs(like) < 1e15 and is_long:
+        divisor, prefix = _step(like, _PREFIXES)
+        return divisor, prefix, unit or ""
+    return 1.0, "", unit or ""
+
+
+def _places(size: float, digits: int) -> int:
+    """The decimal places at which a number of this size has so many digits."""
+    return max(0, digits - 1 - math.floor(math.log10(size)))
 
 
 def rounded(value: float, unit: str) -> str:

@@ -153,11 +153,21 @@ def _value(metric: Metric, scope: dict[str, Any], folder: Path | None, hosts: Se
         value = metrics.extract_by_host(metric, folder, hosts, policy)
     elif metric.expr is None:
         value = metrics.extract(metric, folder, len(hosts))
-    elif metric.by:
-        value = _row_by_row(metric.expr, metric.by, scope)
     else:
-        value = _evaluated(metric.expr, scope)
+        value = computed(metric, scope)
     return Table(metric.by, value) if metric.by else value
+
+
+def computed(metric: Metric, scope: dict[str, Any]) -> Any:
+    """The value of a metric that has an `expr`; of a table, its rows."""
+    assert metric.expr is not None
+    return _row_by_row(metric.expr, metric.by, scope) if metric.by else _evaluated(metric.expr, scope)
+
+
+def names_read(metric: Metric) -> frozenset[str]:
+    """The names in a metric's `expr`."""
+    assert metric.expr is not None
+    return frozenset(_expression(metric.expr).names)
 
 
 def _row_by_row(source: str, by: str, scope: dict[str, Any]) -> dict[str, Any]:

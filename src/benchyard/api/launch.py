@@ -153,6 +153,7 @@ class Launch:
             *git_state(files.base),
             {name: found[0] for name, found in prints.items() if found},
             damaged,
+            precision_of="median",
         )
 
 

@@ -68,8 +68,8 @@ class Results:
 
     @property
     def ok(self) -> bool:
-        """Whether every run has passed or was skipped."""
-        return not self._view.has("pending", "running", "failed", "cancelled")
+        """Whether every run has passed or was skipped, and something was measured."""
+        return not self._view.has("pending", "running") and not self._view.has_failed
 
     def rows(self) -> list[dict[str, Any]]:
         """One dict per run, as `benchyard export --format json` prints them."""
@@ -88,7 +88,7 @@ class Results:
         old: "Results | str | os.PathLike[str] | None" = None,
         *,
         baseline: str | None = None,
-        metric: str | Sequence[str] = "wall_s",
+        metric: str | Sequence[str] = (),
         where: str | None = None,
     ) -> Table:
         """One dict per comparison, as `benchyard compare --format json` prints them. Ratios are of these over `old`."""

@@ -31,9 +31,15 @@ def _view(given: str | None) -> "View":
 @click.argument("first", metavar="[RESULTS | OLD NEW]", required=False, type=click.Path())
 @click.argument("second", metavar="", required=False, type=click.Path())
 @click.option("--baseline", metavar="EXPRESSION", help="What to compare with, such as 'tool == \"gzip\"'.")
-@click.option("--metric", "metrics", multiple=True, metavar="NAME", help="Default: wall_s. May be given several times.")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Default: all with a direction, and wall_s. May be given several times.",
+)
 @where_option
-@click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or has lost its result.")
+@click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or the runs cannot tell.")
 @format_option(*_FORMATS, default=None, shown="by the name after -o, or else table")
 @output_option
 def compare(
@@ -55,7 +61,7 @@ def compare(
       benchyard compare RESULTS --baseline 'n == 1'    each point against its baseline
       benchyard compare OLD NEW --fail-if-worse 5%     point by point, as a gate
     """
-    from benchyard.analysis import comparison, remarks
+    from benchyard.analysis import comparison, gate, remarks
     from benchyard.analysis.export import FORMATS
     from benchyard.cli import comparisons as layout
 
@@ -68,8 +74,8 @@ def compare(
     found = comparison.compare(view, metrics, baseline, old=old, where=where)
     if not found:
         raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
-    failed = [] if limit is None else remarks.failing(found, limit)
-    gate = [] if limit is None else layout.gate(found, failed, limit)
+    ruled = None if limit is None else gate.judge(found, limit)
+    gate_lines = ruled.lines() if ruled else []
     notes = remarks.notes(found, view, old)
 
     if form in FORMATS:
@@ -77,11 +83,11 @@ def compare(
         for line in notes:
             say(line)
     elif form == "markdown":
-        deliver(layout.as_markdown(found, gate, notes).encode(), output)
+        deliver(layout.as_markdown(found, gate_lines, notes).encode(), output)
     elif output in (None, "-"):
         emit(layout.as_text(found, notes, width()))
     else:
         deliver(layout.as_text(found, notes, None).encode(), output)
-    for line in gate:
+    for line in gate_lines:
         say(line)
-    return int(bool(failed))
+    return 1 if ruled and not ruled.passes else 0

@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from benchyard.analysis import matching, remarks
+from benchyard.analysis import bounds, matching, remarks
 from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.markup import markdown, markdown_text
 from benchyard.analysis.output import printable
-from benchyard.analysis.samples import Group, mean
-from benchyard.analysis.units import counted, readable
+from benchyard.analysis.samples import Group
+from benchyard.analysis.summary import median
+from benchyard.analysis.units import readable
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
-
-_MOST_FAILURES = 10
 
 
 def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]], int]:
@@ -28,7 +27,7 @@ def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]],
     against = next(iter(bases), "") if len(bases) < 2 else "each point's baseline"
     old = not any(each.match.axes for each in found)
     heading = f"{', '.join(metrics)}: " + ("new against old" if old else f"against {against or 'the baseline'}")
-    header = [*columns, *(("old", "new") if old else ("baseline", "mean")), "change", "95% interval", "verdict"]
+    header = [*columns, *(("old", "new") if old else ("baseline", "median")), "change", "95% interval", "verdict"]
     rows = [[*labels, *_cells(each)] for *labels, each in zip(*columns.values(), found, strict=True)]
     return heading, header, rows, len(columns)
 
@@ -36,24 +35,32 @@ def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]],
 def _level(group: Group | None) -> str:
     if not group or not group.of:
         return "-"
-    text = readable(mean(group.values), group.kind.unit) if group.samples else "-"
-    return text + f" ({len(group.samples)} of {group.of})" * (len(group.samples) < group.of)
+    text = "-"
+    if group.samples:
+        text = bounds.marked(readable(median(group.values).value, group.kind.unit), group.bound)
+    return f"{text} ({len(group.samples)} of {group.of})" if len(group.samples) < group.of else text
 
 
 def _cells(each: Comparison) -> list[str]:
-    change, interval = each.sentence, "-"
-    if each.difference is not None:
-        change = ("at least " * (each.gap == "bounds" and bool(each.sign))) + each.size()
-        why = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}
-        interval = why[each.gap] if each.gap else each.interval() if each.sign else each.reach(brief=True)
     verdict = "-" if each.gap and not each.sign else each.verdict
+    if each.difference is None:
+        return [_level(each.base), _level(each.group), each.sentence, "-", verdict]
+    change = each.size()
+    if each.bound:
+        change = f"at least {change}" if each.sign else bounds.marked(change, "unknown")
+    if failed := sum(len(side.failed) for side in (each.group, each.base) if side):
+        change += f", but {failed:,} failed"
+    if each.gap:
+        interval = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}[each.gap]
+    else:
+        interval = each.interval() if each.sign else each.reach(brief=True)
     return [_level(each.base), _level(each.group), change, interval, verdict]
 
 
 def as_text(found: Sequence[Comparison], notes: Sequence[str], fit: int | None) -> str:
     heading, header, rows, labels = _grid(found)
     widths = [max(map(len, column)) + 2 for column in zip(header, *rows, strict=True)]
-    if fit and sum(widths) - 2 > fit:  # the two means make way first, as `summary` has them too
+    if fit and sum(widths) - 2 > fit:  # the two medians make way first, as `summary` has them too
         header, *rows = ([*row[:labels], *row[labels + 2 :]] for row in (header, *rows))
     lines = "".join(f"{printable(note)}\n" for note in notes)
     return f"{printable(heading)}\n{table(header, rows, labels, fit)}" + f"\n{lines}" * bool(lines)
@@ -63,19 +70,6 @@ def as_markdown(found: Sequence[Comparison], gate: Sequence[str], notes: Sequenc
     """What is worse comes first, since a reviewer may read no further."""
     heading, header, rows, labels = _grid(sorted(found, key=lambda each: not (each.is_behind or each.gap == "lost")))
     lead = " ".join([f"**{markdown_text(heading)}**: {remarks.tally(found)}.", *map(markdown_text, gate[:1])])
-    items = "".join(f"- {markdown_text(note)}\n" for note in notes)
-    return f"{lead}\n\n{markdown(header, rows, labels)}" + f"\n{items}" * bool(items)
-
-
-def gate(found: Sequence[Comparison], failed: Sequence[Comparison], limit: float) -> list[str]:
-    percent = f"{limit * 100:g}%"
-    if not failed:
-        blind = sum(each.gap not in (None, "steady") for each in found)
-        rest = f", but {blind:,} of {counted(len(found), 'point')} could not be judged" * bool(blind)
-        return [f"The gate passes: nothing is surely worse by more than {percent}{rest}."]
-    names = matching.varying([each.group for each in found])
-    lines = [f"The gate fails: at {counted(len(failed), 'point')}, a result is lost or worse by more than {percent}."]
-    for each in failed[:_MOST_FAILURES]:
-        subject = " ".join(filter(None, [matching.named(each.group, {*names, *each.match.axes}), each.group.metric]))
-        lines.append(f"  {subject}: {each.sentence}")
-    return lines + [f"  ... and {len(failed) - _MOST_FAILURES:,} more"] * (len(failed) > _MOST_FAILURES)
+    items = "".join(f"- {markdown_text(note)}\n" for note in (*gate[1:], *notes))
+    text = f"{lead}\n\n{markdown(header, rows, labels)}"
+    return f"{text}\n{items}" if items else text

@@ -44,7 +44,7 @@ def summary(
     form: str | None,
     output: str | None,
 ) -> None:
-    """Print each point's mean and 95% interval.
+    """Print each point's median and its interval.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
     """

@@ -40,7 +40,11 @@ def report(
 @click.command()
 @results_argument
 @click.option("--x", metavar="NAME", help="A parameter, or a metric to draw --y against.")
-@click.option("--y", metavar="NAME", help="A metric, METRIC:speedup or METRIC:efficiency; a parameter for a heat map.")
+@click.option(
+    "--y",
+    metavar="NAME",
+    help="A metric, or METRIC:speedup, :strong-efficiency or :weak-efficiency; a parameter for a heat map.",
+)
 @click.option("--color", metavar="NAME", help="A parameter; in a heat map, the metric.")
 @click.option("--facet", metavar="NAME", help="A parameter, with a panel for each of its values.")
 @where_option

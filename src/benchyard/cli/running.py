@@ -112,7 +112,7 @@ def run(jobs: int | None, tag: str | None, quiet: bool, detach: bool, rehearse: 
         _, interrupted = launch.run(watcher)
     assert launch.selection
     (tables.show_rehearsal if rehearse else tables.show_closing)(launch.selection, interrupted, quiet)
-    return 130 if interrupted else int(launch.selection.has("failed", "cancelled"))
+    return 130 if interrupted else int(launch.selection.has_failed)
 
 
 def _read(

@@ -1,28 +1,23 @@
 """Each point's figures, as tables for people."""
 
 import shlex
-import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from benchyard import monitors
-from benchyard.analysis import doubts, markup, precision, samples
+from benchyard.analysis import bounds, doubts, markup, precision, samples
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
-from benchyard.analysis.summary import describe
-from benchyard.analysis.units import counted, readable, typical
+from benchyard.analysis.summary import legend, median
+from benchyard.analysis.units import counted, readable, typical, with_interval
 from benchyard.cli.terminal import table
 from benchyard.language.values import label, spell
 from benchyard.plan import MEASURED
 
 _CLOSING_ROWS = 100
-_NOTES = {
-    "±": "Each value is a mean ± half its 95% confidence interval.",
-    "≥≤": "≥ and ≤ mark values that are only bounds.",
-    "(": "(n=...) counts the passed runs that gave a finite value, where not all did.",
-}
+_FEWER_VALUES = "(n=...) counts the passed runs that gave a finite value, where not all did."
 
 
 @dataclass(frozen=True)
@@ -33,6 +28,7 @@ class Sheet:
     labels: list[dict[str, Any]]
     header: list[str]
     rows: list[list[str]]
+    groups: Sequence[Group]
 
 
 def label_columns(labels: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
@@ -84,8 +80,8 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
         if group.samples or id(group.point) not in with_rows:  # a table that is absent adds no row beside others
             lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
     units = {group.metric: group.kind.unit for group in groups}
-    means = {name: [samples.mean(g.values) for g in groups if g.metric == name and g.samples] for name in units}
-    likes = {name: typical(means[name], unit) for name, unit in units.items()}
+    medians = {name: [median(g.values).value for g in groups if g.metric == name and g.samples] for name in units}
+    likes = {name: typical(medians[name], unit) for name, unit in units.items()}
     used = {name for group in groups for name in group.params}
     labels, rows = [], []
     for line in lines.values():
@@ -93,26 +89,36 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
         cells = [_cell(line.get(name), likes[name]) for name in units]
         rows.append([samples.passes(view, first), *cells, doubts.in_brief(first.passed)])
-    header = ["passed", *units, *["warnings"] * any(row[-1] for row in rows)]
-    return Sheet(task.name * (len(view.plan.tasks) > 1), labels, header, [row[: len(header)] for row in rows])
+    header = ["passed", *units]
+    if any(row[-1] for row in rows):
+        header.append("warnings")
+    heading = task.name if len(view.plan.tasks) > 1 else ""
+    shown_groups = [group for line in lines.values() for group in line.values()]
+    return Sheet(heading, labels, header, [row[: len(header)] for row in rows], shown_groups)
 
 
 def _cell(group: Group | None, like: float | None) -> str:
     if not group:
         return "-"
-    text, figures = "-", describe(group.values)
-    if (mean := figures["mean"]) is not None:
-        text = readable(mean, group.kind.unit, None if figures["ci_high"] is None else figures["ci_high"] - mean, like)
-    text = f"{group.bound} {text}".lstrip()
+    text = "-"
+    if group.samples:
+        middle = median(group.values)
+        text = with_interval(middle.value, middle.low, middle.high, group.kind.unit, like, is_range=middle.is_range)
+    text = bounds.marked(text, group.bound)
     return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
 
 def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
-    signs = {sign for sheet in sheets for row in sheet.rows for sign in "".join(row)}
+    groups = [group for sheet in sheets for group in sheet.groups]
+    found = []
+    if words := legend(median(group.values) for group in groups if len(set(group.values)) > 1):
+        found.append(words)
+    if any(group.bound for group in groups):
+        found.append(bounds.NOTE)
+    if any(len(group.samples) < len(group.passed) for group in groups):
+        found.append(_FEWER_VALUES)
     columns = {name for sheet in sheets for name in sheet.header}
-    found = [note for marks, note in _NOTES.items() if signs.intersection(marks)]
-    found += precision.notes(view)
-    return found + doubts.notes(view, columns)
+    return found + precision.notes(view) + doubts.notes(view, columns)
 
 
 def summary_text(view: View, *, fit: int | None = None, brief: bool = False) -> str:
@@ -153,13 +159,18 @@ def _overview(view: View, groups: Sequence[Group], fit: int | None) -> str:
     """Where each metric lies over all of a task's points, and which points are the extremes."""
     rows = []
     for name, unit in {group.metric: group.kind.unit for group in groups}.items():
-        if means := [(samples.mean(group.values), group) for group in groups if group.metric == name and group.samples]:
-            low, high = (pick(means, key=lambda pair: pair[0]) for pick in (min, max))
-            rows += [
-                [name, "lowest", label(low[1].params), readable(low[0], unit)],
-                ["", "median", f"of {len(means):,}", readable(statistics.median(mean for mean, _ in means), unit)],
-                ["", "highest", label(high[1].params), readable(high[0], unit)],
-            ]
+        points = [(median(group.values).value, group) for group in groups if group.metric == name and group.samples]
+        if not points:
+            continue
+        low, lowest = min(points, key=lambda pair: pair[0])
+        high, highest = max(points, key=lambda pair: pair[0])
+        middle = median([value for value, _ in points]).value
+        bound = bounds.combined(group.bound for _, group in points)
+        rows += [
+            [name, "lowest", label(lowest.params), bounds.marked(readable(low, unit), lowest.bound)],
+            ["", "median", f"of {len(points):,}", bounds.marked(readable(middle, unit), bound)],
+            ["", "highest", label(highest.params), bounds.marked(readable(high, unit), highest.bound)],
+        ]
     heading = f"{groups[0].task}: {counted(len({id(group.point) for group in groups}), 'point')}"
-    text = table(["metric", "", "point", "mean"], rows, 3, fit) if rows else ""
+    text = table(["metric", "", "point", "median"], rows, 3, fit) if rows else ""
     return _headed(heading, f"{text}For every point: benchyard summary {shlex.quote(str(view.path))}\n")

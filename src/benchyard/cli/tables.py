@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.analysis import comparison, diagnosis, failures
+from benchyard.analysis import diagnosis, failures
+from benchyard.analysis.answer import answer
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View, title
 from benchyard.analysis.units import counted, roughly
@@ -44,7 +45,7 @@ def show_closing(view: View, interrupted: bool, quiet: bool) -> None:
         say("")
     with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
         emit(summary_text(view, fit=width(), brief=True))
-    if not quiet and (lines := [*comparison.answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
+    if not quiet and (lines := [*answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
         say("\n".join(["", *lines]))
     _show_trouble(view, say)
     counts = view.counts().values()
@@ -52,6 +53,8 @@ def show_closing(view: View, interrupted: bool, quiet: bool) -> None:
         say(f"\n{'Interrupted: ' * interrupted}{_totals(counts)}. Results are in {view.path}")
     if interrupted:
         say("Run the same command again to resume.")
+    elif view.measured_nothing and not view.has("failed", "cancelled"):
+        say("Nothing was measured, so this counts as a failure. Use a larger site, or ask for fewer `resources`.")
 
 
 def show_rehearsal(view: View, interrupted: bool, quiet: bool) -> None:

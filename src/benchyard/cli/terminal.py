@@ -15,7 +15,7 @@ from benchyard.analysis.output import printable
 CLOSED_PIPE = 141
 _GAP = 2
 _MOST_STYLED_ROWS = 500
-_ASCII = str.maketrans({"±": "+/-", "µ": "u", "≥": ">=", "≤": "<="})
+_ASCII = str.maketrans({"±": "+/-", "µ": "u", "≥": ">=", "≤": "<=", "≈": "~"})
 
 
 def emit(data: str | bytes) -> None:

@@ -29,8 +29,6 @@ class Repeats:
         )
         self._unsettled = dict(self._made)
         self._points_on = Counter(plan.points[index].site for index in self._made)
-        if self._made:
-            precision.reached([1, 2])  # loading scipy later would disturb a run
 
     def __bool__(self) -> bool:
         return bool(self._unsettled)
@@ -53,6 +51,6 @@ class Repeats:
         return runs
 
     def _slots(self, site: str) -> int:
-        """A scheduler has as many as it takes orders."""
+        """Slots on the site. A scheduler counts as its limit on queued orders."""
         slots = sum(host.capacity.slots for host in self._hosts.by_lease.values() if host.site == site)
         return min(slots, self._jobs or slots)

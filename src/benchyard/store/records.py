@@ -35,6 +35,8 @@ class Opened(Tagged, frozen=True):
     git_dirty: bool | None = None
     mentioned: dict[str, str] = {}
     damaged: int = 0
+    # The figure whose interval adaptive repeats narrowed. Points that stopped by the mean get no more runs for it.
+    precision_of: str = "mean"
 
 
 class Named(Tagged, frozen=True):

@@ -5,22 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from benchyard.analysis import pictures, samples
-from benchyard.analysis.charts import drawing, layouts, quantities
+from benchyard.analysis.charts import drawing, layouts, quantities, scaling
 from benchyard.analysis.charts.drawing import Chart
 from benchyard.analysis.charts.layouts import Layout
-from benchyard.analysis.charts.quantities import Quantity
+from benchyard.analysis.charts.quantities import Quantity, note_on, with_bounds_note
 from benchyard.analysis.rows import View
 from benchyard.errors import InputError, Place, unknown
 
-_MOST_EFFICIENCY = 300
-_SCALINGS = ("speedup", "efficiency")
 _MOST_EFFECTS = 6
 _MOST_ASKED_MARKS = 50_000
 _MOST_UNASKED_PANELS = 6
 _EXTREMES = 8
-_MEANS = "Means with 95% intervals."
-_UNSURE = "One run a point, so no intervals."
-_TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
 
 
 @dataclass(frozen=True)
@@ -44,39 +39,49 @@ def charted(view: View) -> list[str]:
 def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
     """Of some metrics of one task. Speed-up is drawn for the first that is a time or a rate, and nothing for zeros."""
     measures = [each for each in measures if any(each.middles)]
-    scaled = next((each for each in measures if _is_speed(each)), None)
+    scaled = next((each for each in measures if scaling.is_speed(each)), None)
     for each in sorted(measures, key=lambda each: len(each.estimates) == 1):
-        yield from _of_metric(each)
-        if each is scaled and (suited := layouts.suited(each)) and suited[0].form == "lines":
-            workers = suited[0].x
-            kinds = _SCALINGS if workers.counts_workers and min(each.middles) > 0 else ()
-            both = [quantities.scaling(each, workers, view.history, kind == "efficiency") for kind in kinds]
-            # Far beyond perfect scaling, the time is not that of one piece of work shared out.
-            for derived in both if both and max(both[-1].middles, default=0) <= _MOST_EFFICIENCY else ():
-                note = f"By {each.name}, against the fewest {workers.names[0]}. The dashed line is perfect scaling."
-                title = f"{derived.name.capitalize()} over {workers.names[0]}"
-                yield Figure(title, note, drawing.draw(derived, suited[0], ideal=True))
+        if each is scaled:
+            yield from _with_scaling(view, each)
+        else:
+            yield from _of_metric(each)
 
 
-def _is_speed(quantity: Quantity) -> bool:
-    if quantity.key or not quantity.better:
-        return False
-    unit = (quantity.unit or "").lower()
-    return unit in _TIMES if quantity.better == "lower" else "/s" in unit or unit.endswith("ps")
+def _with_scaling(view: View, quantity: Quantity) -> Iterator[Figure]:
+    """The metric's own charts, and those of its scaling where it is drawn over a count of workers."""
+    layout = next(iter(layouts.suited(quantity)), None)
+    if not layout or layout.form != "lines" or not layout.x.counts_workers or min(quantity.middles) <= 0:
+        yield from _of_metric(quantity)
+        return
+    workers = layout.x.names[0]
+    kinds = scaling.known_kinds(view, quantity, layout.x)
+    for figure in _of_metric(quantity):
+        if "efficiency" not in kinds:
+            note = f"{figure.note} It is not known whether the work grows with {workers}."
+            figure = dataclasses.replace(figure, note=note)
+        yield figure
+    for kind in kinds:
+        derived = scaling.derived(view, quantity, layout.x, kind)
+        note = f"By {quantity.name}, against the fewest {workers}. The dashed line is perfect strong scaling."
+        chart = drawing.draw(derived, layout, ideal=True)
+        yield Figure(f"{derived.name.capitalize()} over {workers}", with_bounds_note(note, derived.estimates), chart)
 
 
 def _of_metric(quantity: Quantity) -> Iterator[Figure]:
-    name, direction = quantity.name, f" {quantity.better.capitalize()} is better." if quantity.better else ""
+    direction = f" {quantity.better.capitalize()} is better." if quantity.better else ""
     if len(quantity.estimates) == 1:
-        if quantity.estimates[0].low is not None:
-            note = "The line is the mean, and the band its 95% interval."
-            yield Figure(f"{name}, run by run", note + direction, drawing.runs(quantity))
+        middle = quantity.estimates[0].median
+        if middle and middle.runs > 1:
+            note = with_bounds_note(f"The line is the median, and the band {middle.span}.", quantity.estimates)
+            yield Figure(f"{quantity.name}, run by run", note + direction, drawing.runs(quantity))
         return
-    sure = any(each.low is not None for each in quantity.estimates)
-    for layout in (suited := layouts.suited(quantity)):
-        note = _UNSURE if not sure else "Means." if layout.form == "heat" else _MEANS
+    suited = layouts.suited(quantity)
+    for layout in suited:
+        note = note_on([quantity])
+        if layout.form == "heat" and any(each.low is not None for each in quantity.estimates):
+            note = with_bounds_note("Medians.", quantity.estimates)
         names = [each.title for each in (layout.x, layout.color, layout.facet) if each]
-        yield Figure(f"{name} by {_listed(names)}", note + direction, drawing.draw(quantity, layout))
+        yield Figure(f"{quantity.name} by {_listed(names)}", note + direction, drawing.draw(quantity, layout))
     if not suited:
         yield from _of_many(quantity, direction)
 
@@ -88,12 +93,12 @@ def _of_many(quantity: Quantity, direction: str) -> Iterator[Figure]:
         layout = layouts.series(effect, None if len(along.levels) < 4 else along.names[0])
         if layout.is_legible:
             note = f"Median and middle 80% of the points at each value; {total:,} points in all."
+            note = with_bounds_note(note, effect.estimates)
             yield Figure(f"{quantity.name} by {along.title}", note + direction, drawing.draw(effect, layout))
     ends = quantities.extremes(quantity, _EXTREMES)
     labels = quantities.axis(ends, [name for along in axes for name in along.names], ordered=False)
     title = f"{quantity.name}: the extremes of {total:,} points"
-    note = _MEANS if any(each.low is not None for each in ends.estimates) else _UNSURE
-    yield Figure(title, note + direction, drawing.draw(ends, Layout("bars", labels)))
+    yield Figure(title, note_on([ends]) + direction, drawing.draw(ends, Layout("bars", labels)))
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -120,12 +125,12 @@ class _Request:
         self._view, self._x, self._y, self._color, self._facet = samples.narrowed(view, self._where), x, y, color, facet
         self._metrics, dimensions = samples.kinds(view.plan), samples.dimensions(view.plan)
         anything = [*dimensions, *self._metrics]
-        scalings = [f"{name}:{kind}" for name in self._metrics for kind in _SCALINGS] if ":" in str(y) else []
+        scalings = [f"{name}:{kind}" for name in self._metrics for kind in scaling.KINDS] if ":" in str(y) else []
         given = {"--x": (x, anything), "--y": (y, anything + scalings), "--color": (color, anything)}
         for option, (name, known) in {**given, "--facet": (facet, dimensions)}.items():
             if name is not None and name not in known:
                 kind = "parameter" if option == "--facet" else "parameter or metric"
-                hint = f' For that of a metric, write "wall_s:{name}".' * (name in _SCALINGS)
+                hint = f' For that of a metric, write "wall_s:{name}".' if name in scaling.KINDS else ""
                 raise InputError(unknown(kind, str(name), known) + hint, Place(option))
         self._is_heat = y in dimensions
         self._dimensions = {name for name in (x, y, color, facet) if name in dimensions}
@@ -160,10 +165,10 @@ class _Request:
             if not (grid := layouts.heat(quantity, x, self._y, facet)):
                 raise InputError("a heat map needs a second parameter. Name one with --x.", Place("--y"))
             return drawing.draw(quantity, _legible(grid))
-        metric, _, scaling = (self._y or "").partition(":")
+        metric, _, suffix = (self._y or "").partition(":")
         quantity = self._quantity(metric)
-        if scaling:
-            return self._scaling(quantity, scaling == "efficiency")
+        if suffix in scaling.KINDS:
+            return self._scaling(quantity, suffix)
         if x in self._metrics:
             return self._against(self._quantity(x), quantity)
         if not (x or color or facet) and (found := list(_of_metric(quantity))):
@@ -172,14 +177,17 @@ class _Request:
             return drawing.several([each.chart.properties(title=each.heading) for each in found])
         return drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet)))
 
-    def _scaling(self, quantity: Quantity, efficiency: bool) -> Chart:
+    def _scaling(self, quantity: Quantity, kind: scaling.Kind) -> Chart:
         if not quantity.better or min(quantity.middles) <= 0:
             raise InputError(f"{quantity.name} needs `better`, and values above zero, for a speed-up.", Place("--y"))
         x = self._x or next((each.names[0] for each in quantities.varying(quantity) if each.counts_workers), None)
         layout = layouts.series(quantity, x, self._color, self._facet) if x and x not in self._metrics else None
         if not layout or layout.form != "lines" or min(layout.x.numbers or [0]) <= 0:
             raise InputError("a speed-up needs a parameter that counts something, such as ranks.", Place("--x"))
-        derived = quantities.scaling(quantity, layout.x, self._view.history, efficiency)
+        if kind == "efficiency" and kind not in scaling.known_kinds(self._view, quantity, layout.x):
+            advice = f"Write {quantity.name}:strong-efficiency if it is fixed, or {quantity.name}:weak-efficiency."
+            raise InputError(f"it is not known whether the work grows with {x}. {advice}", Place("--y"))
+        derived = scaling.derived(self._view, quantity, layout.x, kind)
         return drawing.draw(derived, _legible(layout), ideal=True)
 
     def _against(self, x: Quantity, y: Quantity) -> Chart:

@@ -6,7 +6,7 @@ from typing import Any
 
 import altair as alt
 
-from benchyard.analysis import pictures
+from benchyard.analysis import bounds, pictures
 from benchyard.analysis.charts import scales
 from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, axis, varying
@@ -68,7 +68,17 @@ def _rows(quantity: Quantity, measure: Measure, *axes: Axis | None) -> list[dict
         fields = zip(("level", "color", "panel"), axes, strict=False)
         levels = {field: along.level(each.labels) for field, along in fields if along}
         rows.append({**levels, **measure.figures(each), "tip": tip})
+        if each.bound:
+            rows[-1]["sign"] = bounds.SIGNS[each.bound]
     return rows
+
+
+def _signs(marks: alt.Chart, rows: Sequence[dict[str, Any]]) -> list[alt.Chart]:
+    """A layer that sets ≥, ≤ or ≈ before each mark that is only a bound. `marks` has their positions."""
+    if not any("sign" in row for row in rows):
+        return []
+    signs = marks.mark_text(align="right", dx=-6, fontSize=14, fontWeight="bold").encode(text="sign:N")
+    return [signs.transform_filter("isValid(datum.sign)")]
 
 
 def _assembled(
@@ -167,6 +177,7 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
     rule = base.mark_rule(strokeWidth=1.5, color=pictures.COLOURS[0], clip=ideal)
     interval = base.mark_area(opacity=0.18, clip=ideal) if dense else rule
     layers += [interval.encode(y=low, y2="high"), base.mark_line(strokeWidth=1.8).encode(y=y), dots]
+    layers += _signs(base.encode(y=y), rows)
     return _assembled(layers, rows, layout.facet)
 
 
@@ -180,7 +191,7 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
     for row, each in zip(rows, quantity.estimates, strict=True):
         bright = each.middle is None or (each.middle > halfway) != reverse
         row |= {
-            "text": _brief(row["value"]),
+            "text": bounds.marked(_brief(row["value"]), each.bound),
             "ink": pictures.INK if bright and measure.least < measure.most else "white",
         }
     upright = sum(len(level) + 2 for level in across.levels) > 60
@@ -205,6 +216,9 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
     ]
     if len(rows) <= _MOST_WRITTEN and len(across.levels) <= (7 if layout.facet else 10):
         layers.append(base.mark_text(color=alt.ExprRef("datum.ink")).encode(text="text:N"))
+    elif any(each.bound for each in quantity.estimates):
+        signs = base.mark_text(color=alt.ExprRef("datum.ink")).encode(text="sign:N")
+        layers.append(signs.transform_filter("isValid(datum.sign)"))
     return _assembled(layers, rows, layout.facet, min(max(_HEIGHT, 14 * len(down.levels)), 44 * len(down.levels), 480))
 
 
@@ -213,29 +227,28 @@ def _brief(value: float | None) -> str:
 
 
 def runs(quantity: Quantity) -> Chart:
-    """One point: each run's value, over the mean and its interval."""
+    """One point: each run's value, over the median and its interval."""
     (point,) = quantity.estimates
     assert point.group
     every = math.ceil(len(point.group.samples) / 2000)
-    pairs = [(sample.repeat, sample.value) for sample in point.group.samples[::every]]
-    measure = Measure.of(Quantity(quantity.name, [Estimate({}, value) for _, value in pairs], quantity.unit))
-    rows = [
-        {
-            "x": repeat,
-            "value": value / measure.divisor,
-            "tip": printable(f"#{repeat}: {readable(value, quantity.unit)}"),
-        }
-        for repeat, value in pairs
-    ]
-    rows[0] |= measure.figures(point, "mean_")
+    drawn = point.group.samples[::every]
+    measure = Measure.of(Quantity(quantity.name, [Estimate({}, sample.value) for sample in drawn], quantity.unit))
+    rows: list[dict[str, Any]] = []
+    for sample in drawn:
+        tip = f"#{sample.repeat}: {bounds.marked(readable(sample.value, quantity.unit), sample.bound)}"
+        rows.append({"x": sample.repeat, "value": sample.value / measure.divisor, "tip": printable(tip)})
+        if sample.bound:
+            rows[-1]["sign"] = bounds.SIGNS[sample.bound]
+    rows[0] |= measure.figures(point, "median_")
     channel, ticks = measure.channel(), alt.Axis(tickMinStep=1, format=",d", grid=False, tickCount=min(len(rows), 8))
     title = "repeat" if every == 1 else f"repeat (one in {every} is drawn)"
     x = alt.X("x:Q", title=title, scale=alt.Scale(zero=False, nice=False, padding=12), axis=ticks)
     dots = alt.Chart().mark_circle(size=45 if len(rows) < 200 else 10, opacity=1)
     layers = [
-        alt.Chart().mark_rect(opacity=0.15).encode(y=alt.Y("mean_low", **channel), y2="mean_high"),
-        alt.Chart().mark_rule().encode(y=alt.Y("mean_value", **channel)),
+        alt.Chart().mark_rect(opacity=0.15).encode(y=alt.Y("median_low", **channel), y2="median_high"),
+        alt.Chart().mark_rule().encode(y=alt.Y("median_value", **channel)),
         dots.encode(x=x, y=alt.Y("value", **channel), tooltip=_TIP),
+        *_signs(alt.Chart().encode(x=x, y=alt.Y("value", **channel)), rows),
     ]
     return _assembled(layers, rows, None)
 
@@ -246,6 +259,8 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
     rows = _rows(y, up, names, color, facet)
     for row, each in zip(rows, x.estimates, strict=True):
         row |= across.figures(each, "x_") | {"tip": f"{row['tip']}\n{x.name}: {printable(x.text(each))}"}
+        if each.bound:
+            row["sign"] = bounds.SIGNS["unknown"] if "sign" in row else f"x {bounds.SIGNS[each.bound]}"
         named = len(names.names) > 1 or not names.numbers
         row["level"] = shorten(row["level"] if named else f"{names.title}={row['level']}", 30)
     right, top = across.channel(), up.channel()
@@ -257,6 +272,7 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
         tinted.mark_rule().encode(x=alt.X("x_low", **right), x2="x_high"),
         tinted.mark_rule().encode(y=alt.Y("low", **top), y2="high"),
         tinted.mark_circle(size=55, opacity=1),
+        *_signs(tinted, rows),
     ]
     if names.names and names not in (color, facet):
         if names.has_order:  # the line tells the order of the points that find no room for a label
@@ -308,6 +324,7 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
         alt.Chart(inline([{"value": 1}])).mark_rule(color=pictures.INK).encode(x=alt.X("value", **x)),
         base.mark_rule(strokeWidth=2.5).encode(x=alt.X("low", **x), x2="high"),
         base.mark_circle(size=70, opacity=1).encode(x=alt.X("value", **x)),
+        *_signs(base.encode(x=alt.X("value", **x)), rows),
     ]
     return _assembled(layers, rows, None, 24 * len(rows))
 

@@ -8,15 +8,13 @@ import statistics
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from benchyard.analysis.contrast import contrast
-from benchyard.analysis.estimates import RISK
-from benchyard.analysis.matching import Match
+from benchyard.analysis import bounds
+from benchyard.analysis.bounds import Bound
 from benchyard.analysis.output import printable
 from benchyard.analysis.samples import Group, site_is_told
-from benchyard.analysis.summary import describe
-from benchyard.analysis.units import readable
+from benchyard.analysis.summary import Median, legend, median
+from benchyard.analysis.units import readable, with_interval
 from benchyard.language.values import Spelled, from_json, label, read, spell
-from benchyard.store.history import History
 
 Labels = dict[str, str]
 
@@ -35,6 +33,13 @@ class Estimate:
     low: float | None = None
     high: float | None = None
     group: Group | None = None
+    bound: Bound | None = None
+    # Set where the figures are a point's own, and not derived from those of several.
+    median: Median | None = None
+
+    @property
+    def is_range(self) -> bool:
+        return bool(self.median and self.median.is_range)
 
 
 @dataclass(frozen=True)
@@ -55,12 +60,24 @@ class Quantity:
         if each.middle is None:
             return "no result"
         if each.low is None or each.high is None:
-            return readable(each.middle, self.unit)
-        if each.group:  # a mean, whose interval is the same on both sides
-            return readable(each.middle, self.unit, each.high - each.middle)
-        return (
-            f"{readable(each.middle, self.unit)} ({readable(each.low, self.unit)} to {readable(each.high, self.unit)})"
-        )
+            return bounds.marked(readable(each.middle, self.unit), each.bound)
+        text = with_interval(each.middle, each.low, each.high, self.unit, is_range=each.is_range)
+        return bounds.marked(text, each.bound)
+
+
+def note_on(quantities: Iterable[Quantity]) -> str:
+    """What the figures of these quantities are, and what their marks mean."""
+    estimates = [each for quantity in quantities for each in quantity.estimates]
+    text = legend(each.median for each in estimates if each.median) or "One run a point, so no intervals."
+    return with_bounds_note(text, estimates)
+
+
+def with_bounds_note(text: str, estimates: Iterable[Estimate]) -> str:
+    return f"{text} {bounds.NOTE}" if any(each.bound for each in estimates) else text
+
+
+def counts_workers(name: str) -> bool:
+    return bool(_WORKERS.fullmatch(name))
 
 
 def labels_of(group: Group) -> Labels:
@@ -69,14 +86,16 @@ def labels_of(group: Group) -> Labels:
 
 
 def measured(groups: Sequence[Group]) -> Quantity:
-    """The means of one metric, with their 95% intervals."""
-    estimates, kind = [], groups[0].kind
+    """The medians of one metric, each with its interval, or the range of too few runs."""
+    kind = groups[0].kind
+    estimates = []
     for group in groups:
-        if group.samples or not group.kind.by:
-            figures = describe(group.values)
-            interval = (figures["ci_low"], figures["ci_high"])
-            low, high = (None, None) if None in interval else interval
-            estimates.append(Estimate(labels_of(group), figures["mean"], low, high, group))
+        if group.samples:
+            middle = median(group.values)
+            low, high = (middle.low, middle.high) if middle.runs > 1 else (None, None)
+            estimates.append(Estimate(labels_of(group), middle.value, low, high, group, group.bound, middle))
+        elif not group.kind.by:
+            estimates.append(Estimate(labels_of(group), None, group=group))
     return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by)
 
 
@@ -170,28 +189,6 @@ def varying(quantity: Quantity, placed: Collection[str | None] = ()) -> list[Axi
     return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in free]
 
 
-def scaling(quantity: Quantity, workers: Axis, history: History, efficiency: bool) -> Quantity:
-    """Each point against the one with the fewest workers that agrees with it on everything else."""
-    counts, lines = dict(zip(workers.levels, workers.numbers or (), strict=True)), dict[object, list[Estimate]]()
-    growing = {name for each in varying(quantity) if workers.names[0] in each.names for name in each.names}
-    for each in quantity.estimates:
-        if each.middle:
-            others = tuple(item for item in each.labels.items() if item[0] not in growing)
-            lines.setdefault(others, []).append(each)
-    estimates = []
-    for line in lines.values():
-        base = min(line, key=lambda each: counts[workers.level(each.labels)])
-        for each in line:
-            growth = counts[workers.level(each.labels)] / counts[workers.level(base.labels)]
-            above, below = (each, base) if quantity.better == "higher" else (base, each)
-            assert above.group and below.group
-            found = contrast(Match(above.group, below.group), history, RISK)
-            figures = (1.0, None, None) if each is base else (found.ratio, found.ratio_low, found.ratio_high)
-            middle, low, high = (figure and figure * (100 / growth if efficiency else 1) for figure in figures)
-            estimates.append(Estimate(each.labels, middle, low, high))
-    return Quantity("efficiency" if efficiency else "speed-up", estimates, "%" if efficiency else None, "higher")
-
-
 def spread(quantity: Quantity, along: Axis) -> Quantity:
     """For each value of one parameter, the median and the middle 80% of its points. Many numbers are put in bins."""
     by_level: dict[str, list[Estimate]] = {level: [] for level in along.levels}
@@ -201,9 +198,10 @@ def spread(quantity: Quantity, along: Axis) -> Quantity:
     for start in range(0, len(members), size):
         points = list(itertools.chain(*members[start : start + size]))
         labels = {name: text for name, text in points[len(points) // 2].labels.items() if name in along.names}
-        if means := [each.middle for each in points if each.middle is not None]:
-            tenths = statistics.quantiles(means, n=10, method="inclusive") if means[1:] else means
-            estimates.append(Estimate(labels, statistics.median(means), tenths[0], tenths[-1]))
+        if middles := [each.middle for each in points if each.middle is not None]:
+            tenths = statistics.quantiles(middles, n=10, method="inclusive") if middles[1:] else middles
+            bound = bounds.combined(each.bound for each in points)
+            estimates.append(Estimate(labels, statistics.median(middles), tenths[0], tenths[-1], bound=bound))
     return dataclasses.replace(quantity, estimates=estimates)
 
 

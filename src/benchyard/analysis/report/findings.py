@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from benchyard.analysis import comparison, diagnosis, doubts, precision, remarks
+from benchyard.analysis.answer import answer as short_answer
 from benchyard.analysis.charts.quantities import Quantity, varying
-from benchyard.analysis.contrast import Comparison
+from benchyard.analysis.contrast import Comparison, failures
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
 from benchyard.errors import shorten
@@ -17,7 +18,7 @@ _MOST_SPELLED_OUT = 3
 def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
-    return comparison.answer(view, metrics)
+    return short_answer(view, metrics, every_metric=True)
 
 
 def against(found: Sequence[Comparison], baseline: str) -> list[str]:
@@ -39,7 +40,7 @@ def _subject(each: Comparison) -> str:
 
 
 def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
-    """The figures of a lone point, or each metric's best mean."""
+    """The figures of a lone point, or each metric's best median."""
     found, chores = [], comparison.chores(view)
     for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
         some = [each for each in some if not (task in chores and each.name == "wall_s")]
@@ -47,12 +48,18 @@ def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[s
             pick = max if quantity.better == "higher" else min
             best = pick((each for each in quantity.estimates if each.middle is not None), key=lambda e: e.middle or 0)
             names = [name for along in varying(quantity) for name in along.names]
-            title = f"{quantity.better[:-2]}est mean {quantity.name}" if names and quantity.better else quantity.name
+            assert best.group and best.median
+            title = f"{quantity.better[:-2]}est median {quantity.name}" if names and quantity.better else quantity.name
             place = label({name: text for name, text in best.labels.items() if name in names})
-            runs = len(best.group.samples if best.group else ())
-            place = place or "mean of " * (runs > 1) + counted(runs, "run")
-            place = f"{task}: {place}" if len(measures) > 1 else place
-            found.append({"title": title, "figure": quantity.text(best), "place": shorten(place, 90)})
+            if not place:
+                place = f"median of {best.median.runs:,} runs" if best.median.runs > 1 else "1 run"
+            place = shorten(f"{task}: {place}" if len(measures) > 1 else place, 90)
+            if best.group.failed:
+                place += f", but {failures(best.group, 'its')}"
+            figure, bracket, interval = quantity.text(best).rpartition(" (")
+            if best.low == best.high:
+                figure, bracket, interval = quantity.text(best), "", ""
+            found.append({"title": title, "figure": figure, "interval": bracket + interval, "place": place})
     return found[:_MOST_TILES]
 
 

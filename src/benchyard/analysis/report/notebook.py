@@ -19,7 +19,7 @@ _MOST_ROWS = 40
 
 
 def overview(view: View, live: bool = False) -> str:
-    """The counts, the answer, and the first points' means."""
+    """The counts, the answer, and the first points' medians."""
     first = dataclasses.replace(view, points=view.points[:_MOST_POINTS])
     names = _metrics(first)
     by_metric: dict[str, list[samples.Group]] = {}
@@ -27,7 +27,8 @@ def overview(view: View, live: bool = False) -> str:
         by_metric.setdefault(group.metric, []).append(group)
     labels: dict[int, dict[str, str]] = {}
     cells: dict[int, dict[str, str]] = {}
-    for quantity in map(quantities.measured, by_metric.values()):
+    measures = [quantities.measured(groups) for groups in by_metric.values()]
+    for quantity in measures:
         for each in quantity.estimates:
             assert each.group
             labels[id(each.group.point)] = {name: shorten(text) for name, text in each.labels.items()}
@@ -40,7 +41,7 @@ def overview(view: View, live: bool = False) -> str:
     ]
     rows = [labels[id(point)] | cells[id(point)] for point in first.points if id(point) in labels]
     more = len(view.points) - len(first.points)
-    notes = ["Means ± half their 95% intervals.", *findings.warnings(view, names)]
+    notes = [quantities.note_on(measures), *findings.warnings(view, names)]
     notes += [f"For the other {counted(more, 'point')}, call `summary()`."] * bool(more)
     table = {"header": [*columns, *by_metric], "rows": rows, "notes": notes}
     return fill("notebook.html", name=view.plan.name, answer=findings.answer(view), **run_counts(view, live), **table)

@@ -30,14 +30,24 @@ function fixed(value, places) {
   return formats[digits].format(value);
 }
 
-// A value has no more digits than its margin warrants, and a margin is never shown as none.
-function figure(value, margin, whole) {
-  const size = Math.max(Math.abs(value), margin ?? 0);
-  if (size && (size < 1e-4 || size >= 1e15)) return [value.toExponential(3), margin ? margin.toExponential(1) : ""];
-  let places = whole || !size ? 0 : 3 - Math.floor(Math.log10(size));
-  if (!margin) return [fixed(value, places), ""];
-  places = Math.max(0, Math.min(5 - Math.floor(Math.log10(size)), 1 - Math.floor(Math.log10(margin))));
-  return [fixed(value, places), fixed(Math.max(margin, 10 ** -places), places)];
+// The decimal places at which a number of this size has so many digits.
+function placesFor(size, digits) {
+  return digits - 1 - Math.floor(Math.log10(size));
+}
+
+// A value alone, or with the ends of its interval. They have no more digits than the interval warrants, but the
+// smallest keeps two, so that a time is not rounded to zero.
+function figures(numbers, whole) {
+  const sizes = numbers.filter(Boolean).map(Math.abs);
+  const largest = Math.max(0, ...sizes);
+  if (largest && (largest < 1e-4 || largest >= 1e15)) return numbers.map((number) => number.toExponential(3));
+  let places = largest ? placesFor(largest, 4) : 0;
+  if (numbers.length > 1 && largest) {
+    const wanted = Math.max(placesFor(numbers[2] - numbers[1], 2), placesFor(Math.min(...sizes), 2));
+    places = Math.min(wanted, placesFor(largest, 6));
+  }
+  if (whole && numbers.every(Number.isInteger)) places = 0;
+  return numbers.map((number) => fixed(number, places));
 }
 
 function content(column, row) {
@@ -47,8 +57,10 @@ function content(column, row) {
   }
   if (column.values[row] === null) return [];
   column.whole ??= column.values.every((value) => value % 1 === 0);
-  const [value, margin] = figure(column.values[row], column.margins?.[row], column.whole);
-  const rest = (margin && ` ± ${margin}`) + (column.after?.[row] ?? "");
+  const ends = (column.lows?.[row] ?? null) === null ? [] : [column.lows[row], column.highs[row]];
+  const [value, low, high] = figures([column.values[row], ...ends], column.whole);
+  const interval = ends.length ? ` (${column.ranges?.[row] ? "range " : ""}${low} to ${high})` : "";
+  const rest = interval + (column.after?.[row] ?? "");
   return [(column.before?.[row] ?? "") + value, element("small", {}, rest)];
 }
 

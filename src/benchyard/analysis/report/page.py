@@ -24,7 +24,6 @@ from benchyard.errors import shorten
 from benchyard.plan import MEASURED
 
 _MOST_CHARTS = 36
-_MOST_COMPARED = 3
 _MOST_RATIOS = 40
 _MOST_FAILURE_GROUPS = 30
 _MOST_RUN_FIGURES = 600_000
@@ -66,11 +65,9 @@ def report(
     measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
     featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
     kinds = samples.kinds(view.plan)
-    directed = metrics or [name for name in names if kinds[name].better][:_MOST_COMPARED]
     of_rows = chosen and any(kind.by in chosen.names for kind in kinds.values())
     asked = baseline is not None or metrics or of_rows
-    against = comparison.compare(everything, directed, baseline, where=where) if asked else []
-    against.sort(key=lambda each: directed.index(each.group.metric))
+    against = comparison.compare(everything, metrics, baseline, where=where) if asked else []
     columns = list(dict.fromkeys([*names, *MEASURED]))[: max(2, _MOST_RUN_FIGURES // max(1, len(listed)))]
     monitored, lanes = curves.gather(view, listed), timeline.figure(view, listed, live)
     failed = failures.groups(view)
@@ -80,7 +77,7 @@ def report(
         "baseline": baseline,
         "made": origins.moment(time.time()),
         "points": len(view.points),
-        "bounds": any(run and run.bounds for point in view.points for run in view.outcomes(point)),
+        "legend": quantities.note_on(each for some in measures.values() for each in some),
         **run_counts(view, live),
         "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
         or (findings.against(against, baseline or "the best") if asked else []),
@@ -130,12 +127,15 @@ def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
         known = [each for each in found if each.group.metric == metric and each.ratio]
         largest = {id(each) for each in sorted(known, key=lambda each: -abs(each.worse_by))[:_MOST_RATIOS]}
         if drawn := [each for each in known if id(each) in largest]:
-            points = [Estimate(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high) for c in drawn]
+            points = [
+                Estimate(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high, bound=c.bound)
+                for c in drawn
+            ]
             note = "The intervals all hold together, 95 times in 100."
             note += f" These are the {len(drawn)} largest changes of {len(known):,}." * (len(drawn) < len(known))
             note += " A dot alone has no interval." * any(each.ratio_low is None for each in drawn)
             chart = drawing.ratios(Quantity(metric, points), [each.verdict for each in drawn])
-            yield Figure(f"{metric} against the baseline", note, chart)
+            yield Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
 
 
 def _failure(view: View, group: failures.Group) -> dict[str, Any]:

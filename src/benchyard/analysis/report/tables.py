@@ -2,20 +2,19 @@
 
 import shlex
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from benchyard.analysis import doubts
+from benchyard.analysis import bounds, doubts
 from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of
 from benchyard.analysis.contrast import Comparison
 from benchyard.analysis.output import printable
 from benchyard.analysis.rows import View
-from benchyard.analysis.samples import bound, kinds, passes, single, site_is_told
+from benchyard.analysis.samples import kinds, passes, single, site_is_told
 from benchyard.analysis.units import scaled
 from benchyard.errors import shorten
 from benchyard.language.values import from_json, spell
 from benchyard.plan import Point
-from benchyard.store.records import Ended
 
 Column = dict[str, Any]
 _LONGEST = 300
@@ -35,9 +34,14 @@ def _figures(name: str, unit: str | None, values: Sequence[float | None], digits
     def rounded(value: float | None) -> float | None:
         return value if not value or (divisor == 1 and value % 1 == 0) else float(f"{value / divisor:.{digits}g}")
 
-    marks = {key: each for key, each in marks.items() if not isinstance(each, list) or any(each)}
-    lists = {key: list(map(rounded, each)) for key, each in marks.items() if key == "margins"}
+    marks = {key: each for key, each in marks.items() if not isinstance(each, list) or _says_something(each)}
+    lists = {key: list(map(rounded, each)) for key, each in marks.items() if key in ("lows", "highs")}
     return {"name": name, "unit": printable(unit), "values": list(map(rounded, values)), **marks, **lists}
+
+
+def _says_something(marks: Sequence[Any]) -> bool:
+    """Zero is a figure like any other."""
+    return any(mark is not None and mark is not False and mark != "" for mark in marks)
 
 
 def _labels(rows: Sequence[Labels]) -> list[Column]:
@@ -48,10 +52,6 @@ def _labels(rows: Sequence[Labels]) -> list[Column]:
         for name, texts in columns.items()
         if not (name == "task" and len(set(texts)) < 2) and not (name == "site" and site_is_told(columns))
     ]
-
-
-def _bound(metric: str, runs: Iterable[Ended]) -> str:
-    return f"{bound(metric, runs)} ".lstrip()
 
 
 def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
@@ -68,8 +68,10 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
         cells = [line.get(quantity.name) or Estimate({}, None) for line in lines.values()]
         found = [cell.group.samples if cell.group else [] for cell in cells]
         marks = {
-            "margins": [None if cell.high is None else cell.high - (cell.middle or 0) for cell in cells],
-            "before": [_bound(quantity.name, (sample.run for sample in some)) for some in found],
+            "lows": [None if cell.low == cell.high else cell.low for cell in cells],
+            "highs": [None if cell.low == cell.high else cell.high for cell in cells],
+            "ranges": [cell.is_range and cell.low != cell.high for cell in cells],
+            "before": [bounds.marked("", cell.bound) for cell in cells],
             "after": [f" (n={len(s)})" * (0 < len(s) < len(runs)) for s, runs in zip(found, passed, strict=True)],
         }
         columns.append(_figures(quantity.name, quantity.unit, [cell.middle for cell in cells], 7, **marks))
@@ -84,7 +86,9 @@ def comparisons(found: Sequence[Comparison], named: bool) -> list[Column]:
         *_labels([labels_of(each.group) for each in found]),
         *[_texts("metric", metrics)] * (len(set(metrics)) > 1),
         *[_texts("baseline", bases)] * (len(set(bases)) > 1 or not named),
-        _figures("ratio", None, [each.ratio for each in found]),
+        _figures(
+            "ratio", None, [each.ratio for each in found], before=[bounds.marked("", each.bound) for each in found]
+        ),
         _texts("verdict", [each.verdict for each in found], badge=True),
         _texts("against the baseline", [each.sentence for each in found], wraps=True),
     ]
@@ -109,7 +113,7 @@ def runs(
     for name in metrics:
         values = [single(row["metrics"].get(name)) for row in rows]
         if any(value is not None for value in values):
-            before = [_bound(name, [run] if run else []) for run in outcomes]
+            before = [bounds.marked("", row["bounds"].get(name)) for row in rows]
             columns.append(_figures(name, known[name].unit, values, 5, before=before, aside=name not in featured))
     commands = [_script(run.command) if run else None for run in outcomes]
     others = [
