@@ -26,6 +26,8 @@ tasks:
     vars: {steps: 100, ranks_per_node: 4, pause: 5s}
     tune: {frequency: "${{ speed }}", settle: "${{ pause }}"}
     overrides:
+      - when: speed == 'max'
+        tune: {turbo: false}  # with turbo on, the highest frequency does not hold
       - when: speed in ['powersave', 'performance', 'ondemand', 'schedutil']
         tune: {frequency: unchanged, governor: "${{ speed }}"}
     resources: {ranks: "${{ ranks }}", nodes: "${{ ceil(ranks / ranks_per_node) }}"}

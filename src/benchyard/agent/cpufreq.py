@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Dict
 
 from . import system
@@ -10,6 +11,7 @@ from .wire import Message
 _CPU = "/sys/devices/system/cpu"
 # Each file with its words for turbo off and on. Intel's comes first, as it overrules the other.
 _TURBO = {f"{_CPU}/intel_pstate/no_turbo": ("1", "0"), f"{_CPU}/cpufreq/boost": ("0", "1")}
+_PSTATE_KHZ = 100_000  # between two of intel_pstate's states
 # Files and their new values. Those of one step may be written in any order.
 Step = Dict[str, str]
 
@@ -49,6 +51,57 @@ def in_words(khz: int) -> str:
     return f"{khz / 1e6:.7g}GHz" if khz >= 1e6 else f"{khz / 1e3:.7g}MHz"
 
 
+def _base_khz(policy: str) -> int | None:
+    """The highest frequency without turbo, for a driver that has no table of frequencies."""
+    if base := system.number(f"{policy}/base_frequency"):
+        return base
+    states = system.number(f"{_CPU}/intel_pstate/num_pstates")
+    turbo_percent = system.number(f"{_CPU}/intel_pstate/turbo_pct")
+    if states and turbo_percent:
+        steady_states = math.ceil(states * (100 - turbo_percent) / 100)
+        return _range(policy)[0] + (steady_states - 1) * _PSTATE_KHZ
+    nominal_mhz = system.number(f"{_CPU}/cpu{policy.rpartition('policy')[2]}/acpi_cppc/nominal_freq")
+    return nominal_mhz * 1000 if nominal_mhz else None
+
+
+def _highest_steady_khz(policy: str, turbo: bool) -> int | None:
+    """The highest frequency at which the CPU stays, or None if no turbo range is known."""
+    offered = _offered(policy)
+    if not offered:
+        return _base_khz(policy)
+    if not turbo or len(offered) < 2:
+        return None
+    # The top entry of a table lets the CPU boost. Intel lists it 1 MHz above the base, and AMD as the base itself.
+    top_boosts = (
+        offered[-1] - offered[-2] == 1000
+        or text(f"{policy}/cpb") == "1"
+        or (system.number(f"{policy}/cpuinfo_max_freq") or 0) > offered[-1]
+    )
+    return offered[-2] if top_boosts else None
+
+
+def _turbo_obstacle(policy: str, wanted: Message) -> str | None:
+    """In the turbo range, the CPU chooses its own frequency whatever the limits say."""
+    frequency = wanted.get("frequency", "min")
+    if frequency == "min":
+        return None
+    turbo = wanted.get("turbo", not turbo_is_off())
+    steady_khz = _highest_steady_khz(policy, turbo)
+    if steady_khz is None:
+        return None
+    if frequency == "max":
+        top_hidden = turbo_is_off()
+        if not turbo or (_range(policy)[1] <= steady_khz and not top_hidden):
+            return None
+    elif frequency <= steady_khz:
+        return None
+    advice = f"Choose {in_words(steady_khz)} or less"
+    if _turbo_file() and (frequency == "max" or _offered(policy)):
+        advice += ", or set `turbo: false`"
+    name = "max" if frequency == "max" else in_words(frequency)
+    return f"the frequency {name} is in the turbo range, where the CPU cannot be held at one frequency. {advice}"
+
+
 def obstacle(wanted: Message) -> str | None:
     """Why the host cannot be set so, whoever asks."""
     policies, governor, khz = _policies(), wanted.get("governor"), wanted.get("frequency")
@@ -64,6 +117,8 @@ def obstacle(wanted: Message) -> str | None:
         offered, (low, high) = _offered(policy), _range(policy)
         if isinstance(khz, int) and offered and khz not in offered:
             return f"{in_words(khz)} is not available. Choose from {', '.join(map(in_words, offered))}"
+        if problem := _turbo_obstacle(policy, wanted):
+            return problem
         top_hidden = wanted.get("turbo") and turbo_is_off()
         if isinstance(khz, int) and (khz < low or (khz > high and not top_hidden)):
             return f"{in_words(khz)} is not available. Choose from {in_words(low)} to {in_words(high)}"
@@ -91,7 +146,7 @@ def modes(wanted: Message) -> Step:
 
 
 def speeds(wanted: Message) -> Step:
-    """Equal limits fix the frequency under every driver and governor."""
+    """Below the turbo range, equal limits fix the frequency under every driver and governor."""
     found = {}
     for policy in _policies() if "frequency" in wanted else ():
         khz = str(dict(zip(("min", "max"), _range(policy))).get(wanted["frequency"], wanted["frequency"]))
