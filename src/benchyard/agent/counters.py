@@ -14,6 +14,16 @@ _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _FREQUENCY_EVERY_S = 0.99  # reading it may wake every CPU
 _NET = "/sys/class/net"
 _INFINIBAND = 32  # as an interface's type
+# How drivers count a port's RDMA traffic: the files for what was received, those for what was sent, and their unit.
+_RDMA_COUNTERS = (
+    (["counters/port_rcv_data"], ["counters/port_xmit_data"], 4),
+    (["hw_counters/rx_bytes"], ["hw_counters/tx_bytes"], 1),  # Amazon's EFA, Broadcom
+    (  # Intel
+        ["hw_counters/ip4InOctets", "hw_counters/ip6InOctets"],
+        ["hw_counters/ip4OutOctets", "hw_counters/ip6OutOctets"],
+        1,
+    ),
+)
 _STACKED = (b"loop", b"ram", b"zram", b"dm-", b"md")
 _CPU_COLUMNS: list[Column] = [
     (f"cpu_{part}percent", None, "%") for part in ("", "user_", "system_", "iowait_", "steal_")
@@ -183,12 +193,20 @@ class Network(_Traffic):
 
     def __init__(self, settings: Message, recording: Recording) -> None:
         super().__init__(settings, recording)
-        # RDMA bypasses the kernel. A port counts that, and IP over it too, in units of four bytes.
-        ports = system.matching("/sys/class/infiniband/*/ports/*")
-        self._ports = [port for port in ports if system.read(f"{port}/link_layer").strip() == b"InfiniBand"]
+        # RDMA bypasses the kernel, so /proc/net/dev lacks it, over Ethernet as over InfiniBand.
+        self._ports = []
+        for port in system.matching("/sys/class/infiniband/*/ports/*"):
+            if _rdma_bytes(port):
+                self._ports.append(port)
+            elif _is_active_hardware(port):
+                self.fault(f"{port} has no byte counters, so its RDMA traffic is left out")
         self._cards = _interfaces("device")
-        over_ports = {name for name in self._cards if system.number(f"{_NET}/{os.fsdecode(name)}/type") == _INFINIBAND}
-        self._repeating = {b"lo", *_interfaces("bridge"), *_interfaces("bonding"), *(over_ports if self._ports else ())}
+        self._repeating = {b"lo", *_interfaces("bridge"), *_interfaces("bonding")}
+        # An InfiniBand port counts the IP traffic over it too. An Ethernet port does not.
+        if any(system.read(f"{port}/link_layer").strip() == b"InfiniBand" for port in self._ports):
+            for name in self._cards:
+                if system.number(f"{_NET}/{os.fsdecode(name)}/type") == _INFINIBAND:
+                    self._repeating.add(name)
 
     def count(self) -> dict[bytes, tuple[int, ...]]:
         found: dict[bytes, tuple[int, ...]] = {}
@@ -198,9 +216,27 @@ class Network(_Traffic):
                 words = numbers.split()
                 found[name] = int(words[0]), int(words[8])
         for port in self._ports:
-            counts = (system.number(f"{port}/counters/port_{way}_data") for way in ("rcv", "xmit"))
-            found[os.fsencode(port)] = tuple(4 * (count or 0) for count in counts)
+            if counts := _rdma_bytes(port):
+                found[os.fsencode(port)] = counts
+            else:
+                self.fault(f"the counters of {port} could not be read")
         return found or {b"lo": (0, 0)}
+
+
+def _rdma_bytes(port: str) -> tuple[int, int] | None:
+    """Received and sent."""
+    for received_files, sent_files, unit_bytes in _RDMA_COUNTERS:
+        received = [system.number(f"{port}/{name}") for name in received_files]
+        sent = [system.number(f"{port}/{name}") for name in sent_files]
+        if None not in received + sent:
+            return unit_bytes * sum(filter(None, received)), unit_bytes * sum(filter(None, sent))
+    return None
+
+
+def _is_active_hardware(port: str) -> bool:
+    """RDMA in software has a `parent` interface, which counts its traffic."""
+    device = port.partition("/ports/")[0]
+    return b"ACTIVE" in system.read(f"{port}/state") and not system.read(f"{device}/parent")
 
 
 def _interfaces(having: str) -> set[bytes]:

@@ -31,13 +31,18 @@ def number(text: object) -> float | None:
     return value if math.isfinite(value) else None
 
 
+class AttributionError(Exception):
+    """A tool has readings, but none that is certainly the run's. The text says why."""
+
+
 class Tool(NamedTuple):
-    """`parse` turns all that one call printed into readings."""
+    """A program that prints readings and ends."""
 
     argv: Sequence[str]
-    parse: Callable[[str], Readings]
+    parse: Callable[[str], Readings]  # is given all that one call printed
     source: str
     environment: Mapping[str, str]
+    timeout_s: float = CALL_S
 
 
 class _Calling(Monitor):
@@ -119,16 +124,20 @@ class _Calling(Monitor):
 
 
 class Polling(_Calling):
-    """Of several tools, the first that gives a reading is kept to."""
+    """Calls a tool at every interval. Of several tools, the first that gives a reading is kept."""
 
     def __init__(self, settings: Message, recording: Recording, tools: list[Tool]) -> None:
         super().__init__(settings, recording)
-        self._tools, self.source, self.due_s = tools, tools[0].source, min(self.due_s, 0.5)
+        self._tools = tools
+        self._left_out = ""  # why the readings of an earlier tool could not be used
+        self.source = tools[0].source
+        self.due_s = min(self.due_s, 0.5)
 
     def tick(self, now_s: float) -> None:
-        if self._process and now_s - self._called_s > CALL_S:
+        timeout_s = self._tools[0].timeout_s
+        if self._process and now_s - self._called_s > timeout_s:
             self._hang_up()
-            self._gap(now_s, f"{self.source} did not answer in {CALL_S:.0f} s")
+            self._give_up(now_s, f"{self.source} did not answer in {timeout_s:.0f} s")
         if not self._process:
             self._call(self._tools[0].argv, self._tools[0].environment, None, now_s)
 
@@ -138,23 +147,39 @@ class Polling(_Calling):
                 self._hang_up()
                 self._gap(now_s, f"{self.source} printed over a megabyte")
             return
+        readings = self._parse()
+        if all(value is None for value in readings.values()):
+            self._give_up(now_s, self._failed(self._hang_up(_EXIT_S)))
+            return
+        self._hang_up(0.05)
+        self._left_out = ""
+        self._heard_at(now_s)
+        self._record(readings, now_s)
+        for column in self._columns:
+            if readings.get(column) is None:
+                name, device, _ = column
+                of_device = f" for device {device}" if device else ""
+                self.fault(f"{self.source} has no reading of {name}{of_device}")
+        if now_s - self._called_s > max(_SLOW_S, self.every_s):
+            self.tick(now_s)  # a slow tool has few enough samples without waiting for the next interval
+
+    def _parse(self) -> Readings:
         try:
-            readings = self._tools[0].parse(self._output.decode(errors="replace"))
+            return self._tools[0].parse(self._output.decode(errors="replace"))
+        except AttributionError as error:
+            self._left_out = self._left_out or str(error)
         except (ValueError, LookupError, TypeError, AttributeError):
-            readings = {}
-        answered = any(value is not None for value in readings.values())
-        code = self._hang_up(0.05 if answered else _EXIT_S)
-        if answered:
-            self._heard_at(now_s)
-            self._record(readings, now_s)
-            for name, device, _ in (column for column in self._columns if readings.get(column) is None):
-                self.fault(f"{self.source} has no reading of {name}" + f" for device {device}" * bool(device))
-        elif self._tools[1:] and not self._columns:
+            pass  # the caller quotes what the tool printed
+        return {}
+
+    def _give_up(self, now_s: float, why: str) -> None:
+        """A call gave nothing. Try the next tool, unless this one has worked before."""
+        if len(self._tools) > 1 and not self._columns:
             del self._tools[0]
             self.source = self._tools[0].source
             self.tick(now_s)
         else:
-            self._gap(now_s, self._failed(code))
+            self._gap(now_s, self._left_out or why)
 
 
 class Own(_Calling):

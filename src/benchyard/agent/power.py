@@ -11,17 +11,21 @@ import shutil
 import socket
 import subprocess
 import time
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Mapping, NamedTuple
 
-from . import system
+from . import ipmi, system
 from .polling import Polling, Readings, Tool, number
 from .recording import Column, Counting, Monitor, Recording
 from .wire import Message
 
 _RAPL_EVERY_S = 30.0  # at most, so that a counter cannot go round unseen
+_SAME_COUNT_UJ = 500_000  # two dies whose counters are this close show one counter
 _IPMI_EVERY_S = 2.0
+_IPMI_TIMEOUT_S = 120.0  # some BMCs take most of a minute to list their sensors
 _KWOLLECT_WAIT_S = 15.0
 _KWOLLECT_WINDOW_S = 600
+_WATTMETER = "wattmetre_power_watt"
+_BMC = "bmc_node_power_watt"
 _TIME = re.compile(r"(\d+)-(\d+)-(\d+)T(\d+):(\d+):(\d+)(\.\d+)?(?:Z|([-+])(\d\d):?(\d\d))")
 
 
@@ -30,28 +34,62 @@ def _named(source: str, leads: bool) -> list[Column]:
     return [(name, None, "W") for name in (f"{source}_power_w", *["power_w"] * leads)]
 
 
-def _zones() -> dict[str, str]:
-    """Each zone that counts, with its series. `core` and `uncore` are inside a package, and mmio zones repeat one."""
-    names = {
-        zone: system.read(f"{zone}/name").decode().strip()
-        for zone in system.matching("/sys/class/powercap/intel-rapl:*")
-    }
-    kinds = {zone: name.partition("-")[0] for zone, name in names.items()}
-    return {zone: kind for zone, kind in kinds.items() if kind in ("package", "dram", "psys")}
+class _Zone(NamedTuple):
+    """One RAPL counter."""
+
+    file: str
+    kind: str  # package, dram or psys
+    range_uj: int | None
+    first_die: int | None  # for a further die of a package, the place of its first die among the zones
+
+
+def _zones() -> list[_Zone]:
+    """Those that count. `core` and `uncore` are inside a package, and mmio zones repeat one."""
+    zones: list[_Zone] = []
+    first_dies: dict[str, int] = {}
+    for folder in system.matching("/sys/class/powercap/intel-rapl:*"):
+        name = system.read(f"{folder}/name").decode().strip()
+        kind = name.partition("-")[0]
+        if kind not in ("package", "dram", "psys"):
+            continue
+        package, is_die, _ = name.partition("-die-")
+        first_die = first_dies.get(package)
+        if is_die:
+            first_dies.setdefault(package, len(zones))
+        zones.append(_Zone(f"{folder}/energy_uj", kind, system.number(f"{folder}/max_energy_range_uj"), first_die))
+    return zones
+
+
+def _growth_uj(zone: _Zone, old: int | None, new: int | None) -> int | None:
+    if old is None or new is None:
+        return None
+    if new >= old:
+        return new - old
+    return new - old + zone.range_uj if zone.range_uj else None
 
 
 class Rapl(Counting):
+    """The energy counters of the CPU packages, their memory and the platform.
+
+    Each die of an Intel package has a counter of its own. Each die of an AMD package repeats the package's.
+    """
+
     source = "RAPL"
 
     def __init__(self, settings: Message, recording: Recording, leads: bool, sudo: list[str]) -> None:
         super().__init__(settings, recording)
         self.every_s = min(self.every_s, _RAPL_EVERY_S)
         self.due_s = self.every_s / 2
-        self._zones, self._leads = _zones(), leads
+        self._zones = _zones()
+        self._leads = leads
         self._before: list[int | None] = []
-        self._files = [f"{zone}/energy_uj" for zone in self._zones]
+        self._used_uj = [0] * len(self._zones)
+        # Each further die that has so far agreed with its package's first die, and that first die.
+        self._repeats = {at: zone.first_die for at, zone in enumerate(self._zones) if zone.first_die is not None}
+        self._files = [zone.file for zone in self._zones]
+        if self._repeats:
+            self._files *= 2  # a counter moves on between two reads, so it is read before and after its repeats
         self._sudo = sudo if None in map(system.number, self._files) else []
-        self._ranges = [system.number(f"{zone}/max_energy_range_uj") for zone in self._zones]
 
     def problem(self) -> str | None:
         if not self._zones:
@@ -71,15 +109,31 @@ class Rapl(Counting):
         whole = len(words) == len(self._files) and all(map(bytes.isdigit, words))
         return [int(word) for word in words] if whole else [None for _ in self._files]
 
+    def _find_own_counters(self, counts: list[int | None]) -> None:
+        """A die has its own counter if its count is not between the two counts of the first die."""
+        for die, first_die in list(self._repeats.items()):
+            earlier, own, later = counts[first_die], counts[die], counts[len(self._zones) + first_die]
+            if earlier is None or own is None or later is None or later < earlier:
+                continue
+            margin_uj = _SAME_COUNT_UJ + self._used_uj[first_die] / 10
+            if not earlier - margin_uj <= own <= later + margin_uj:
+                del self._repeats[die]
+
     def rates(self, span_s: float) -> dict[Column, float | None]:
         before, self._before = self._before, self._counts()
+        grown_uj = [_growth_uj(*each) for each in zip(self._zones, before, self._before)]
+        for at, growth_uj in enumerate(grown_uj):
+            self._used_uj[at] += growth_uj or 0
+        self._find_own_counters(self._before)
         watts: dict[str, float] = {}
-        for kind, old, new, size in zip(self._zones.values(), before, self._before, self._ranges):
-            if old is None or new is None or (new < old and not size):
+        for at, (zone, growth_uj) in enumerate(zip(self._zones, grown_uj)):
+            if at in self._repeats:
+                continue
+            if growth_uj is None:
                 self.fault("a RAPL counter could not be read, or went round and its range is unknown")
-                watts[kind] = math.nan
+                watts[zone.kind] = math.nan
             else:
-                watts[kind] = watts.get(kind, 0) + (new - old + (size or 0) * (new < old)) / 1e6 / span_s
+                watts[zone.kind] = watts.get(zone.kind, 0) + growth_uj / 1e6 / span_s
         found: dict[Column, float | None] = {}
         for kind, value in watts.items():
             columns = _named("rapl", self._leads) if kind == "package" else _named(f"rapl_{kind}", False)
@@ -89,16 +143,6 @@ class Rapl(Counting):
             if not value and span_s > 0.05 and kind == "package":
                 self.fault("the RAPL counters stand still")
         return found
-
-
-def _dcmi(text: str) -> float | None:
-    match = re.search(r"Instantaneous power reading:\s*(\S+) Watts", text)
-    return number(match[1]) if match and "deactivated" not in text else None
-
-
-def _sensors(text: str) -> float | None:
-    """Their names vary by maker, and the largest is the whole host's."""
-    return max(map(float, re.findall(r"\|\s*([0-9]+(?:\.[0-9]+)?) Watts\s*\|\s*(?!ns)\w", text)), default=None)
 
 
 def _ipmi_problem(sudo: list[str], base: Mapping[str, str]) -> str | None:
@@ -115,11 +159,11 @@ def _ipmi(settings: Message, recording: Recording, leads: bool, sudo: list[str],
 
     def tool(words: str, watts: Callable[[str], float | None]) -> Tool:
         def parse(text: str) -> Readings:
-            return dict.fromkeys(_named("ipmi", leads), watts(text) or None)
+            return dict.fromkeys(_named("ipmi", leads), watts(text))
 
-        return Tool([*sudo, "ipmitool", *words.split()], parse, "ipmitool", base)
+        return Tool([*sudo, "ipmitool", *words.split()], parse, "ipmitool", base, _IPMI_TIMEOUT_S)
 
-    tools = [tool("dcmi power reading", _dcmi), tool("sdr list", _sensors)]
+    tools = [tool("dcmi power reading", ipmi.dcmi_watts), tool("sdr list", ipmi.Sensors().watts)]
     return Polling({"every_s": _IPMI_EVERY_S, **settings}, recording, tools)
 
 
@@ -135,7 +179,7 @@ class Kwollect(Monitor):
 
     def __init__(self, settings: Message, recording: Recording, leads: bool, api: str) -> None:
         super().__init__(settings, recording)
-        self._api, self._metric = api, settings.get("metric") or "wattmetre_power_watt"
+        self._api, self._metric = api, settings.get("metric") or _WATTMETER
         self._columns = tuple(_named("kwollect", leads))
         self.every_s, self.due_s = 5.0 if self._metric.startswith("bmc") else 1.0, math.inf
 
@@ -164,12 +208,17 @@ class Kwollect(Monitor):
             if not total:
                 self.fault("Kwollect has samples with no value")
         if not outlets:
-            advice = ". Try `metric: bmc_node_power_watt`" * (not self._metric.startswith("bmc"))
-            self.fault(f"Kwollect has no {self._metric} for this node{advice}")
+            self.fault(f"Kwollect has no {self._metric} for this node. {self._advice()}")
         elif not moments:
             self.fault(f"a run fell between two of Kwollect's samples, which are {self.every_s:g} s apart")
         elif max(b - a for a, b in zip([start, *moments], [*moments, end])) > 3 * self.every_s:
             self.fault("Kwollect has no samples for a part of a run")
+
+    def _advice(self) -> str:
+        """Some clusters record a metric only for jobs that ask for it."""
+        if self._metric == _WATTMETER:
+            return f"Try `metric: {_BMC}`, and give the site `options: [-t, monitor={_BMC}]`"
+        return f"Some clusters record it only on request: give the site `options: [-t, monitor={self._metric}]`"
 
     def _ask(self, start: float, end: float) -> Any:
         import http.client
