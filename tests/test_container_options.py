@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from benchyard.agent.engines import accelerator_options
+from benchyard.agent.engines import device_options
 
 DIGEST = "localhost/app@sha256:" + "ab" * 32
 FAKE_ENGINE = f"""#!{sys.executable} -IS
@@ -77,15 +77,15 @@ def test_a_docker_that_is_podman_gets_podman_s_options(bench, calls, as_link):
 @pytest.mark.parametrize(
     ("vendor", "devices", "options"),
     [
-        ("AMD", ["dri", "kfd"], ["--group-add", "video"]),
+        ("AMD", ["dri", "kfd"], []),
         ("Cambricon", ["cambricon_ctl", "cambricon_dev0", "cambricon_dev1"], []),
         ("Iluvatar", ["iluvatar0"], ["--privileged"]),
         ("Kunlunxin", ["xpu0", "xpuctrl"], []),
-        ("MetaX", ["dri", "mxcd"], ["--group-add", "video"]),
+        ("MetaX", ["dri", "mxcd"], []),
     ],
 )
 def test_each_vendor_has_its_devices_passed_on_and_no_others(vendor, devices, options):
-    words = accelerator_options(vendor, "docker", ["null", "sda", *devices])
+    words = device_options(vendor, ["null", "sda", *devices])
     unmounted = [word for word in words if not word.startswith(("--mount", "type=bind"))]
     assert unmounted == [f"--device=/dev/{name}" for name in devices] + options
 

@@ -222,18 +222,18 @@ def test_a_wrap_that_cannot_be_corrected_is_dropped_and_said(host, monkeypatch):
     assert found and not series.metrics(found, 1) and "range is unknown" in faults
 
 
-@pytest.mark.parametrize(("state", "watts"), [("activated", 220), ("deactivated", 98)])
+@pytest.mark.parametrize(("state", "watts"), [("activated", 220), ("deactivated", 220), ("deactivated", 0)])
 def test_ipmi_falls_back_on_its_sensors(host, monkeypatch, state, watts):
     host.enter(monkeypatch).tool(
         "ipmitool",
         f"""
         echo >>"$0.calls"
-        [ $1 = sdr ] || exec printf ' Instantaneous power reading:  220 Watts\\n Power reading state is: {state}\\n'
+        [ $1 = sdr ] || exec printf ' Instantaneous power reading:  {watts} Watts\\n Power reading state is: {state}\\n'
         printf 'PS1 Input | 50 Watts | ok\\nPwr Consumption  | 98 Watts   | ok\\nPS2 | no reading | ns\\n'
         """,
     )
     metrics = series.metrics(sampled([{"name": "power", "every_s": 0.02}], called(host, "ipmitool", 3))[1], 1)
-    assert metrics["power_w_mean"] == metrics["ipmi_power_w_max"] == watts
+    assert metrics["power_w_mean"] == metrics["ipmi_power_w_max"] == (watts or 98)
 
 
 def test_a_lack_of_permission_for_ipmi_is_foreseen(host, monkeypatch):
@@ -273,7 +273,7 @@ def test_kwollect_is_asked_for_the_window_afterwards_and_again_if_it_lags(bench,
     ("status", "offsets_s", "said"),
     [
         (503, [], "cannot read"),
-        (200, [], "has no wattmetre_power_watt for this node"),
+        (200, [], "and give the site `options: [-t, monitor=bmc_node_power_watt]`"),
         (200, [-60], "a run fell between two of Kwollect's samples"),
         (200, [-60, 50], "no samples for a part of a run"),
     ],

@@ -17,11 +17,12 @@ import sys
 import time
 from typing import Mapping, Sequence
 
-from . import engines, images, processes, wire
+from . import engines, images, passthrough, processes, wire
 from .engines import mount, option
 from .images import Engine
 from .steps import Failure, Steps, unprepared
 from .supervisor import Supervisor
+from .vendors import VENDORS
 from .wire import PROGRAM, Message
 
 _HOST = "/.benchyard"
@@ -114,15 +115,27 @@ def _is_rootless(engine: Engine) -> bool:
     return bool(os.getuid() and re.search("^true|rootless", engine.ask("info", "-f", query)))
 
 
-def _as_caller(engine: Engine) -> list[str]:
-    """Files must belong to the user. In Docker without root, the container's root already is the user."""
-    options = ["--user", f"{os.getuid()}:{os.getgid()}"]
-    if not _is_rootless(engine):
+def _groups(engine: Engine, rootless: bool, given: Sequence[str], device_group: str) -> list[str]:
+    """The further groups of the container's user. `device_group` may be needed to open the GPUs."""
+    if any(word.endswith("keep-groups") for word in given):
+        return []  # Podman allows no other group beside it
+    if rootless and engine.kind == "podman":
+        # A group inside is not the host's group of that name or number, so only this opens the host's devices.
+        wanted = device_group and option(given, "--group-add") is None
+        return ["--group-add", "keep-groups"] if wanted else []
+    options = ["--group-add", device_group] if device_group else []
+    if not rootless and option(given, "--user", "-u") is None:
         options += [f"--group-add={group}" for group in sorted(set(os.getgroups()) - {os.getgid()})]
-    elif engine.kind == "podman":
-        options += ["--userns=keep-id"]
-    else:
+    return options
+
+
+def _as_caller(engine: Engine, rootless: bool) -> list[str]:
+    """Files must belong to the user. In Docker without root, the container's root already is the user."""
+    if rootless and engine.kind != "podman":
         return ["--user", "0:0"]
+    options = ["--user", f"{os.getuid()}:{os.getgid()}"]
+    if rootless:
+        options.append("--userns=keep-id")
     # The image does not know the user's number, so programs that want a name look here.
     with contextlib.suppress(KeyError):
         options += ["--env", f"USER={pwd.getpwuid(os.getuid()).pw_name}"]
@@ -137,7 +150,7 @@ class Containers:
         self._holders: dict[str, tuple[list[str], subprocess.Popen[bytes]]] = {}
 
     def start(self, order: Message, base: Mapping[str, str]) -> Message:
-        """The command that starts a worker inside, and the image's digest."""
+        """The command that starts a worker inside, and the image's digest, and the names of the GPUs inside."""
         folder = os.path.join(self._lease, f"container-{os.urandom(4).hex()}")
         log = os.path.join(folder, "setup.log")
         steps = Steps(self._supervisor, {"secrets": {}}, order["base"], base, {"BENCHYARD_RUN_DIR": folder})
@@ -147,7 +160,7 @@ class Containers:
             if not words or not shutil.which(words[0], path=base.get("PATH")):
                 missing = words[0] if words else "docker, podman or apptainer"
                 raise Failure("setup", f"there is no {missing} on this host. Install it, or name it with `engine`")
-            return self._start(Engine(engines.unmasked(words, base.get("PATH")), steps, log), order, folder)
+            return self._start(Engine(engines.unmasked(words, base.get("PATH")), steps, log), order, folder, base)
         except (Failure, OSError, ValueError) as error:
             return unprepared(error, log, {})
 
@@ -167,12 +180,12 @@ class Containers:
         _let_go([holder for _, holder in self._holders.values()])
         remove_all(self._lease)
 
-    def _start(self, engine: Engine, order: Message, folder: str) -> Message:
+    def _start(self, engine: Engine, order: Message, folder: str, base: Mapping[str, str]) -> Message:
         wanted = order["container"]
         borrowed, python = _our_python()
         options = [*borrowed, *_mounts(order), "--env", f"{processes.LEASE_VARIABLE}={self._lease_name}"]
-        if option(wanted.get("options", ()), "--gpus") is None:
-            options += engines.accelerator_options(order["gpu_vendor"], engine.kind, os.listdir("/dev"))
+        gpus = passthrough.gpus(order, engine.kind, wanted.get("options", ()), base)
+        options += gpus.ours
         program = [*python, "-I", "-S", "-X", "utf8", os.path.join(self._lease, PROGRAM), self._lease]
         if engine.kind == "apptainer":
             image = images.obtain(engine, wanted, order["base"])
@@ -183,13 +196,19 @@ class Containers:
         image = images.obtain(engine, wanted, order["base"])
         name = f"benchyard-{self._lease_name}-{folder[-8:]}"
         reply: Message = {"worker": [*engine.words, "exec", "-i", name, *program, "inside"], "image": image.digest}
+        reply["gpu_names"] = gpus.names
         run = [*engine.words, "run", "--rm", "--no-healthcheck", "--label", f"{_LABEL}={self._lease_name}"]
         run += ["--label", f"benchyard.campaign={os.path.basename(order['root'])}"]
         record: Message = {"engine": engine.words}
-        given = engines.take_option(wanted.get("options", ()), "--pull")[1]
+        given = engines.take_option(gpus.theirs, "--pull")[1]
+        rootless = _is_rootless(engine)
+        options += _groups(engine, rootless, given, VENDORS[order["gpu_vendor"]].group if gpus.ours else "")
+        # Without root, an engine is seldom allowed to set these.
+        if passthrough.in_job(base) and not rootless:
+            options += passthrough.job_limits(given)
         if option(given, "--user", "-u") is None:
-            options += _as_caller(engine)
-        elif os.getuid() and not _is_rootless(engine):
+            options += _as_caller(engine, rootless)
+        elif os.getuid() and not rootless:
             reply["owner"] = [os.getuid(), os.getgid()]
             record["hand_back"] = [
                 *(*run, "--user", "0:0", "--network", "none", *borrowed, *mount(order["root"], order["root"])),

@@ -11,7 +11,6 @@ from typing import Sequence
 from .vendors import VENDORS
 
 ENGINES = ("docker", "podman", "apptainer", "singularity")
-_NVIDIA = {"docker": ["--gpus", "all"], "podman": ["--device", "nvidia.com/gpu=all"]}
 _STAND_IN = re.compile(rb"#!.*\nexec \S*podman ", re.DOTALL)
 # Lines around an engine's complaint that do not say what is wrong.
 _CHATTER = re.compile(r"\W*$|WARN|INFO|time=|Emulate Docker|Usage:|(See|Run) '.*--help'")
@@ -58,6 +57,17 @@ def option(words: Sequence[str], *names: str) -> str | None:
     return take_option(words, *names)[0]
 
 
+def without_option(words: Sequence[str], name: str, value: str) -> list[str]:
+    """For an option that may be given several times: the words without those that give it this value."""
+    others: list[str] = []
+    for word in words:
+        if word == value and others[-1:] == [name]:
+            others.pop()
+        elif word != f"{name}={value}":
+            others.append(word)
+    return others
+
+
 def mount(source: str, target: str, read_only: bool = False) -> list[str]:
     """Every engine reads this option as a line of CSV."""
     fields = ["type=bind", f"source={source}", f"destination={target}", *["ro"] * read_only]
@@ -65,15 +75,13 @@ def mount(source: str, target: str, read_only: bool = False) -> list[str]:
     return ["--mount", ",".join(quoted)]
 
 
-def accelerator_options(vendor: str | None, kind: str, devices: Sequence[str]) -> list[str]:
-    """`devices` are the names in /dev."""
-    if kind == "apptainer":
-        return {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor or "", [])
-    if not vendor or not VENDORS[vendor].devices:
-        return _NVIDIA[kind] if vendor else []
-    pattern, mounts, options = VENDORS[vendor].devices, VENDORS[vendor].mounts, list(VENDORS[vendor].options)
-    words = [f"--device=/dev/{name}" for name in sorted(devices) if re.fullmatch(pattern, name)]
-    return words + [word for path in mounts if os.path.exists(path) for word in mount(path, path, True)] + options
+def device_options(vendor: str, devices: Sequence[str]) -> list[str]:
+    """For all of a vendor's cards, in Docker or Podman. `devices` are the names in /dev."""
+    entry = VENDORS[vendor]
+    words = [f"--device=/dev/{name}" for name in sorted(devices) if re.fullmatch(entry.devices, name)]
+    for path in filter(os.path.exists, entry.mounts):
+        words += mount(path, path, True)
+    return [*words, *entry.options]
 
 
 def complaint(said: str) -> str:

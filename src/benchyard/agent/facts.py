@@ -11,7 +11,7 @@ import socket
 import sys
 from typing import Any, Mapping
 
-from . import vendors
+from . import nvidia, vendors
 from .processes import read
 
 # The only variables that are recorded, apart from those that a campaign sets itself.
@@ -91,28 +91,32 @@ def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
 
 def _accelerators() -> dict[str, Any]:
     """The ids that runs may be given. A list in the environment, as a scheduler leaves it, comes first."""
-    found = _nvidia()
-    vendor, count = ("NVIDIA", 0) if found else vendors.by_cards()
+    listing = nvidia.query("name", os.environ)
+    if listing.values:
+        vendor: str | None = "NVIDIA"
+        ids = list(listing.values)
+        if listing.fault:
+            # CUDA's numbers may close the gap that a failed card leaves in nvidia-smi's.
+            uuids = nvidia.uuids(os.environ)
+            ids = [uuids.get(index, index) for index in ids]
+    elif listing.fault and nvidia.has_card():
+        vendor, ids = "NVIDIA", []  # not another vendor's, which would be the graphics in the CPU
+    else:
+        vendor, count = vendors.by_cards()
+        ids = [str(index) for index in range(count)]
     variable = vendors.VENDORS[vendor or "NVIDIA"].variable
-    ids = list(found) or [str(index) for index in range(count)]
-    settings = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if found else {}  # the order in which nvidia-smi counts
     if variable in os.environ:
-        ids, settings = [word for word in os.environ[variable].split(",") if word not in ("", "-1", "NoDevFiles")], {}
-    models = sorted(set(found.values()))
-    return {"gpus": ids, "gpu_vendor": vendor, "gpu_models": models, "gpu_variable": variable, "gpu_settings": settings}
-
-
-def _nvidia() -> dict[str, str]:
-    if not any(os.path.exists(os.path.join(folder, "nvidia-smi")) for folder in os.get_exec_path()):
-        return {}
-    import subprocess
-
-    query = ["nvidia-smi", "--query-gpu=index,name", "--format=csv,noheader"]
-    try:
-        reply = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return {}
-    return dict(re.findall(r"^(\d+), (.*)$", reply.decode(errors="replace"), re.MULTILINE))
+        ids = vendors.named(os.environ[variable])
+    found = {
+        "gpus": ids,
+        "gpu_vendor": vendor,
+        "gpu_models": sorted(set(listing.values.values())),
+        "gpu_variable": variable,
+        "gpu_settings": nvidia.order_setting(os.environ) if vendor == "NVIDIA" else {},
+    }
+    if listing.fault and vendor in ("NVIDIA", None):
+        found["gpu_fault"] = listing.fault
+    return found
 
 
 def _matching(folder: str, pattern: str) -> list[str]:

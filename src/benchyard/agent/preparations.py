@@ -27,14 +27,15 @@ class Preparations:
         order["environment"] = self._crew.base
         shared = {"base": order["base"], "root": settings["root"]}
         if "container" in order:
-            vendor = settings["gpu_vendor"] if order["devices"] else None
-            request = {"do": "contain", "container": order["container"], "gpu_vendor": vendor, **shared}
+            request = {"do": "contain", "container": order["container"], **shared}
+            request.update(gpu_vendor=settings["gpu_vendor"], gpus=settings["gpus"], wants_gpus=bool(order["devices"]))
             container = self._obtain(job, home, request, {"environment": self._crew.base})
             if container is None:
                 return None
             order.update(container)
             if "unprepared" in container:
                 return home
+            _rename_gpus(order, settings["gpu_variable"])
             if "owner" in container:
                 with contextlib.suppress(OSError):  # or the container's root would make it, and own it
                     os.makedirs(os.path.dirname(order["names"]["run.dir"]), exist_ok=True)
@@ -95,6 +96,15 @@ class Preparations:
             return []
         keys = [key for key, (home, _) in self._waiting.items() if home == dead.home]
         return [job for key in keys for job in self._waiting.pop(key)[1]]
+
+
+def _rename_gpus(order: Message, variable: str) -> None:
+    """The command needs the names that its GPUs have inside its container. Monitors keep to the host's."""
+    names = order.pop("gpu_names", {})
+    on_host = order["host_devices"] = order.get("host_devices") or order["devices"]
+    if variable in on_host:
+        inside = [names.get(name, name) for name in on_host[variable].split(",")]
+        order["devices"] = {**on_host, variable: ",".join(inside)}
 
 
 def _filled(steps: Message, names: Message) -> Message:

@@ -35,6 +35,7 @@ class Sampling:
         self._order, self._recording = order, Recording(path)
         self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
         self._start = self._began = self._window_s = self._reaped_s = 0.0
+        self._job_names_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in base)
         self.shared = False
 
     def _make(self, settings: Message, base: Mapping[str, str]) -> list[Monitor]:
@@ -44,7 +45,8 @@ class Sampling:
         from . import gpus, polling, power
 
         own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
-        variables = {**base, **order["prepared_env"], **own, **order["devices"]}
+        devices = order.get("host_devices") or order["devices"]
+        variables = {**base, **order["prepared_env"], **own, **devices}
         if settings.get("run"):
             variables["BENCHYARD_RUN_DIR"] = order["names"]["run.dir"]
             try:
@@ -54,10 +56,7 @@ class Sampling:
                 return []
         if name == "power":
             return power.monitors(settings, recording, order["sudo"], base)
-        if tools := gpus.tools(order["gpu_vendor"], base, {**order["site_devices"], **variables}):
-            return [polling.Polling(settings, recording, tools)]
-        recording.fault(name, gpus.missing())
-        return []
+        return gpus.monitors(settings, recording, order, base, variables)
 
     def begin(self, follows: bool) -> None:
         for monitor in list(self._monitors):
@@ -102,7 +101,8 @@ class Sampling:
         order = self._order
         names = {settings["name"] for settings in order["monitors"]}
         chose = order["devices"] or any(name.endswith("_VISIBLE_DEVICES") for name in order.get("env", ()))
-        host_shared, gpus_shared = crowded or has_part, crowded and not chose and "gpu" in names
+        host_shared = crowded or has_part
+        gpus_shared = (crowded or (has_part and not self._job_names_gpus)) and not chose and "gpu" in names
         self.shared = gpus_shared or (host_shared and names != {"gpu"})
         for monitor in list(self._monitors) if self._start else ():
             if fetch := getattr(monitor, "fetch", None):

@@ -3,33 +3,28 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import NamedTuple, Sequence
 
-from . import system
+from . import kfd, system
 
 
 class Vendor(NamedTuple):
-    """`variable` picks devices for a run, and `narrower` may pick among those.
+    """What is particular to one maker's cards."""
 
-    `cards` is a glob with a match for each, wherever `sign` exists.
-    Each of `tools` is a command, and the name of its layout in `gpus`. `home` has its `bin` and `lib`, if PATH may not.
-    `devices` matches the names in /dev that a container needs, besides `mounts` and `options`.
-    """
-
-    variable: str
-    tools: Sequence[tuple[str, str]]
-    cards: str = ""
+    variable: str  # picks devices for a run
+    tools: Sequence[tuple[str, str]]  # each a command, and the name of its layout in `gpus`
+    cards: str = ""  # a glob with a match for each card, wherever `sign` exists
     sign: str = "/"
-    devices: str = ""
+    devices: str = ""  # matches the names in /dev that a container needs, besides `mounts`, `options` and `group`
     mounts: Sequence[str] = ()
     options: Sequence[str] = ()
-    home: str = ""
-    narrower: str = ""
+    group: str = ""
+    home: str = ""  # has the tools' `bin` and `lib`, if PATH may not
+    narrowers: Sequence[str] = ()  # the first of these variables that is set picks among the devices of `variable`
 
 
+_NO_DEVICE = ("", "-1", "NoDevFiles")  # what a variable holds for a job with no GPU
 _QUERY = "--query-gpu=index,uuid,temperature.gpu,power.draw,memory.used,memory.total,utilization.gpu"
-_VIDEO = ("--group-add", "video")
 VENDORS = {
     "NVIDIA": Vendor("CUDA_VISIBLE_DEVICES", [(f"nvidia-smi {_QUERY} --format=csv,noheader,nounits", "csv")]),
     "Iluvatar": Vendor(
@@ -60,29 +55,31 @@ VENDORS = {
         cards="/dev/dri/renderD[0-9]*",
         sign="/dev/mxcd",
         devices=r"mxcd|dri",
-        options=_VIDEO,
+        group="video",
     ),
     "AMD": Vendor(
         "ROCR_VISIBLE_DEVICES",
         [
             ("amd-smi metric --json", "amd"),
-            ("rocm-smi --showuse --showpower --showtemp --showmeminfo vram --json", "rocm"),
+            ("rocm-smi --showuse --showpower --showtemp --showmeminfo vram --showbus --showid --json", "rocm"),
         ],
-        cards="/sys/class/kfd/kfd/topology/nodes/*/gpu_id",
         devices=r"kfd|dri",
-        options=_VIDEO,
+        group="video",
         home="/opt/rocm",
-        narrower="HIP_VISIBLE_DEVICES",
+        narrowers=["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"],
     ),
 }
+
+
+def named(value: str) -> list[str]:
+    """The devices in the value of a vendor's variable."""
+    return [word for word in map(str.strip, value.split(",")) if word not in _NO_DEVICE]
 
 
 def by_cards() -> tuple[str | None, int]:
     """The vendor whose cards the host has, and their number. NVIDIA's are found by asking its tool instead."""
     for name, vendor in VENDORS.items():
-        found = system.matching(vendor.cards) if vendor.cards and os.path.exists(vendor.sign) else []
-        # Among AMD's nodes, a CPU has the id 0.
-        cards = [card for card in found if not re.search("gpu_id$", card) or system.number(card)]
-        if cards:
+        if vendor.cards and os.path.exists(vendor.sign) and (cards := system.matching(vendor.cards)):
             return name, len(cards)
-    return None, 0
+    count = len(kfd.topology().nodes)
+    return ("AMD" if count else None), count

@@ -23,6 +23,7 @@ class Size(Struct, frozen=True, gc=False):
     queue: Literal["packed", "unpacked"] | None = None
     made_for: Demand | None = None
     once: bool = False
+    gpu_fault: str | None = None  # why the host may have more GPUs than were found
 
     def capacity(self) -> Capacity:
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)

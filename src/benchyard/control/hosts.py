@@ -128,6 +128,9 @@ class Hosts:
             return None
         if fitting and wanted > 1:
             return f'needs {wanted} hosts, but site "{name}" has {fitting}' + " that fit" * (fitting < len(sizes))
+        largest = largest_first[0]
+        if largest.gpu_fault and demand.gpus > largest.gpus:
+            return f'{reasons[0]} (site "{name}"): {largest.gpu_fault}'
         return f'{reasons[0]} (site "{name}")'
 
     def too_few(self, site: str, demand: Demand) -> bool:

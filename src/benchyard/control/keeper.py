@@ -284,7 +284,9 @@ class Keeper:
         slots, most = (jobs or site.slots or facts["cpus"]) if site else 1, facts["most_slots"]
         if slots > most and not self.size:
             log.warning(f"{self.target.host} gets {most} slots, not {slots}. For more, raise `ulimit -n`.")
-        self.size = Size(min(slots, most), facts["cpus"], len(facts["gpus"]), facts["memory_bytes"])
+        self.size = Size(
+            min(slots, most), facts["cpus"], len(facts["gpus"]), facts["memory_bytes"], gpu_fault=facts.get("gpu_fault")
+        )
 
     def is_busy(self) -> bool:
         """Whether the host has work, or is about to say that it can take some."""

@@ -40,6 +40,9 @@ class Checkup:
         if facts.get("busy_users") and facts["load"] > _BUSY_SHARE * facts["cpus"]:
             users = ", ".join(facts["busy_users"])
             found.append(f"it is busy with work of {users} (load {facts['load']:.1f}). Wait, or expect noisy timings.")
+        # With no vendor, the host has no card: clusters often install nvidia-smi on all their nodes.
+        if facts.get("gpu_fault") and facts["gpu_vendor"]:
+            found.append(f"{facts['gpu_fault']}. Runs get only the GPUs that it listed. Check the driver.")
         return [f"{self.host}: {text}" for text in (*found, *facts.get("faults", ()))]
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
-from benchyard.agent import facts
+from benchyard.agent import facts, nvidia, vendors
 from benchyard.providers.bare.channel import Channel
 
+_CARDS = "nvidia-smi --query-gpu=index,name --format=csv,noheader"
 _QUESTIONS = {
     "hostname": "uname -n",
     "system": "uname -s",
@@ -21,7 +22,7 @@ _QUESTIONS = {
     "governor": "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
     "memory": "grep ^MemTotal: /proc/meminfo",
     "load": "cat /proc/loadavg",
-    "gpus": "nvidia-smi --query-gpu=index,name --format=csv,noheader",
+    "gpus": f"command -v nvidia-smi >/dev/null && {{ {_CARDS} 2>&1; echo $?; }}",
     "environment": "env",
 }
 _MOST_SLOTS = 1000
@@ -48,9 +49,10 @@ async def gather(channel: Channel, secrets: Mapping[str, str]) -> dict[str, Any]
     said = dict(zip(_QUESTIONS, map(str.strip, answers), strict=False))
     environment = dict(re.findall(r"^(\w+)=(.*)", said["environment"], re.MULTILINE))
     spans = re.findall(r"(\d+)(?:-(\d+))?", said["cpus"])
-    cards = dict(re.findall(r"^(\d+), (.*)$", said["gpus"], re.MULTILINE))
+    listed, _, code = said["gpus"].rpartition("\n")
+    cards, fault = nvidia.parse(listed, int(code) if code.isdigit() else 0)
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
-    gpus = list(cards) if chosen is None else [word for word in chosen.split(",") if word not in ("", "-1")]
+    gpus = list(cards) if chosen is None else vendors.named(chosen)
     return {
         **{name: said[name] for name in ("hostname", "kernel", "architecture")},
         "machine": f"{said['hostname']}/{said['boot']}",
@@ -69,5 +71,6 @@ async def gather(channel: Channel, secrets: Mapping[str, str]) -> dict[str, Any]
         "gpu_vendor": "NVIDIA" if cards else None,
         "gpu_models": sorted(set(cards.values())),
         "gpu_variable": "CUDA_VISIBLE_DEVICES",
-        "gpu_settings": {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if cards and chosen is None else {},
+        "gpu_settings": nvidia.order_setting(environment) if cards else {},
+        **({"gpu_fault": fault} if fault else {}),
     }
