@@ -1,3 +1,4 @@
+import os
 import signal
 
 import pytest
@@ -11,6 +12,23 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--fuzz", type=int, default=1, metavar="N", help="give the parsers N times as many inputs")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sharing_top(tmp_path_factory):
+    """Campaigns that fixtures run do not wait for the user's own, or for those of pytest's other workers."""
+    top = tmp_path_factory.mktemp("sharing")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BENCHYARD_SHARING_DIR", str(top))
+        yield top
+
+
+@pytest.fixture(autouse=True)
+def sharing_dir(sharing_top, monkeypatch):
+    """Each test's campaigns share the machine only with each other. An agent makes the folder."""
+    folder = sharing_top / os.urandom(6).hex()
+    monkeypatch.setenv("BENCHYARD_SHARING_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture

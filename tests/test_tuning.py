@@ -240,12 +240,13 @@ def test_the_old_settings_come_back_after_an_interruption(bench, host, killed):
 
 
 @pytest.mark.slow
-def test_settings_are_not_changed_under_another_campaign_s_run(bench, host):
+def test_settings_are_not_changed_under_another_user_s_run(bench, host, monkeypatch, sharing_dir):
     host.cpufreq()
     bench.write(f"run: touch begun; until [ -e go ]; do sleep 0.02; done; ({SHOW}) >>log", "plain.yaml")
     bench.write(f"setup: touch ready\nrun: ({SHOW}) >>log\ntune: {{governor: performance}}")
     plain = bench.start("run", "plain.yaml")
     wait_for((bench.folder / "begun").exists)
+    monkeypatch.setenv("BENCHYARD_SHARING_DIR", str(sharing_dir / "other-user"))
     tuner = bench.start("run", "c.yaml")
     wait_for((bench.folder / "ready").exists)
     bench.write("", "go")

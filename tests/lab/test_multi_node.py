@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from bench import kill, wait_for
+from bench import finish, kill, most_at_once, wait_for
 from labs import install, script
 
 import benchyard
@@ -337,3 +337,73 @@ def test_an_mpich_launcher_gets_a_host_file_of_its_own_kind(bench, lab, mpi):
         """)
     assert sorted(bench.output(row).splitlines()) == ["0 0 node1 a b", "1 0 node1 a b", "2 1 node2 a b"]
     assert bench.output(row, "hostfile") == "node1:2\nnode2:1\n"
+
+
+def hold(bench, lab, hosts):
+    """Start a campaign whose run holds the hosts until the file that is returned exists."""
+    go = f"/srv/shared/go-{os.urandom(4).hex()}"
+    bench.write(
+        f"""
+        sites: {{s: {lab.site(hosts)}}}
+        resources: {{nodes: all}}
+        run: echo $BENCHYARD_CAMPAIGNS >{go}.key; until [ -e {go} ]; do sleep 0.05; done
+        """,
+        "holder.yaml",
+    )
+    holder = bench.start("run", "holder.yaml", "--site", "s")
+    wait_for(lambda: lab.on("node1", f"cat {go}.key || true").strip())
+    return holder, go
+
+
+def test_a_run_leaves_a_host_that_another_campaign_has_unless_that_one_started_it(bench, lab, monkeypatch):
+    holder, go = hold(bench, lab, "bob@node1")
+    (row,) = bench.run(f"sites: {{s: {lab.site('bob@node[1-2]')}}}\nrun: 'true'", site="s")
+    assert (row["hosts"], row["attempts"]) == (["node2"], 1)
+    monkeypatch.setenv("BENCHYARD_CAMPAIGNS", lab.on("node1", f"cat {go}.key").strip())
+    (row,) = bench.run(f"sites: {{s: {lab.site('bob@node1')}}}\nrun: hostname", site="s")
+    assert (row["hosts"], row["status"]) == (["node1"], "passed")
+    lab.on("node1", f"touch {go}")
+    finish(holder)
+
+
+def test_campaigns_that_list_the_same_hosts_in_another_order_take_turns(bench, lab):
+    holder, go = hold(bench, lab, "bob@node[1-3]")
+    waiters = []
+    for name, hosts in (("a", "bob@node[1-3]"), ("b", "bob@node3', 'bob@node2', 'bob@node1")):
+        bench.write(
+            f"""
+            sites: {{s: {lab.site(hosts)}}}
+            resources: {{nodes: all}}
+            repeat: 5
+            run: echo +{name} >>{go}.log; sleep 0.05; echo -{name} >>{go}.log
+            """,
+            f"{name}.yaml",
+        )
+        waiters.append(bench.start("run", "-q", f"{name}.yaml", "--site", "s"))
+        assert any("waiting for a slot on node1" in line for line in waiters[-1].stderr)
+    lab.on("node1", f"touch {go}")
+    for process in (holder, *waiters):
+        finish(process)
+    turns = lab.on("node1", f"cat {go}.log").split()
+    assert len(turns) == 20 and most_at_once(turns) == 1
+    assert {row["attempts"] for name in "ab" for row in bench.rows(f"results/{name}")} == {1}
+
+
+def test_mpi_keeps_its_ranks_on_the_cores_of_their_run(bench, lab, mpi):
+    """HOME is changed because the lab's own settings for Open MPI turn binding off."""
+    meeting = f"/tmp/met-{os.urandom(4).hex()}"
+    rows = bench.run(
+        f"""
+        sites: {{s: {lab.site("alice@node1", "slots: 2")}}}
+        resources: {{cpus: 1}}
+        repeat: 2
+        launch: mpi
+        env: {{HOME: /tmp}}
+        run: |
+          grep Cpus_allowed_list /proc/$$/status | tee -a {meeting}
+          until [ $(wc -l <{meeting}) = 2 ]; do sleep 0.05; done
+        """,
+        site="s",
+    )
+    allowed = [bench.output(row).split()[-1] for row in rows]
+    assert allowed[0] != allowed[1] and all(map(str.isdigit, allowed))

@@ -8,7 +8,7 @@ import signal
 import time
 from typing import Any, Mapping
 
-from . import folders, leftovers, processes, ranks
+from . import cores, folders, leftovers, processes, ranks
 from .attendance import Attendance
 from .disturbances import Disturbances, cpu_s
 from .folders import Folders, log_name
@@ -148,6 +148,10 @@ class _Attempt:
             if not os.path.isdir(workdir):
                 advice = ". List it under `inputs`, or make it in `host_setup`" if order.get("staged") else ""
                 raise Failure("setup", f"the workdir {workdir} does not exist{advice}")
+        if "cores" in order and not cores.allowed().issuperset(order["cores"]):
+            del order["cores"]  # a container that was given CPUs of its own keeps them
+        if "cores" in order:
+            extra.update({name: "none" for name in ranks.BINDING_VARIABLES if name not in base and name not in extra})
         extra.update(order["secrets"], BENCHYARD_RUN_DIR=self._folder)
         return Steps(self._supervisor, order, workdir, base, extra)
 

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from . import facts, folders, processes, wire
+from . import cores, facts, folders, processes, wire
 from .service import Agent
 from .wire import Channel, Message
 
@@ -40,6 +40,8 @@ class Hand(Agent):
         settings = {**found, **{name: value for name, value in terms.items() if value is not None}}
         settings["cpus"] = max(settings["cpus"], found["cpus"] * terms["whole"])
         settings["slots"] = min(settings["slots"] or settings["cpus"], found["most_slots"])
+        # A job that is not confined to the CPUs that it was given cannot tell which of them are other jobs'.
+        settings["pins"] = len(cores.allowed()) == settings["cpus"]
         self._configure({**settings, "environment": {**terms["variables"], **facts.login_environment()}})
         size = [settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"]]
         self._emit({"is": "settled", "facts": found, "size": size, "ports": facts.free_ports(_PORTS)})

@@ -12,6 +12,7 @@ from .service import Agent
 from .wire import Channel, Message
 
 _MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
+_MEETING_IN_THE_WAY_S = 60  # the same, while another campaign waits for the host
 # With this many orders in hand for each slot, the controller is woken less often, which leaves the CPUs to the runs.
 _WELL_STOCKED, _GATHER_S = 16, 0.08
 
@@ -54,7 +55,7 @@ class Resident(Agent):
             self._busy_at = now
         if now - self._busy_at > self._settings["idle_s"]:
             self._leaving = True
-        if now - self._linked_at > _MEETING_S:
+        if now - self._linked_at > (_MEETING_IN_THE_WAY_S if self._sharing.others_wait else _MEETING_S):
             for job in [job for job in self._jobs.values() if job.meeting]:
                 self._cancel(job)
 

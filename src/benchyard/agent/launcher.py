@@ -37,6 +37,7 @@ class Command(NamedTuple):
     stdout: str
     stderr: str
     limits: Sequence[Sequence[int]] = ()
+    cores: Sequence[int] = ()  # the CPUs to pin it to
 
 
 def exec_line(command: Command) -> str:
@@ -81,6 +82,8 @@ class Launcher:
                 os.setpgid(pid, pid)
         for number, soft, hard in command.limits:
             resource.prlimit(pid, number, (soft, hard))
+        if command.cores:
+            os.sched_setaffinity(pid, command.cores)
         began = time.monotonic()
         with contextlib.suppress(BrokenPipeError):
             write_all(writer, line)

@@ -118,6 +118,17 @@ def family(processes: dict[int, Process], roots: Collection[int]) -> set[int]:
     return found
 
 
+def ancestors() -> set[int]:
+    """Our parent, its parent, and so on."""
+    known = table()
+    found: set[int] = set()
+    pid = os.getppid()
+    while pid in known and pid not in found:
+        found.add(pid)
+        pid = known[pid].parent
+    return found
+
+
 def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
     """TERM what `find` returns, KILL it after `grace_s`, and return once it finds nothing."""
     deadline, pause = time.monotonic() + grace_s, 0.001

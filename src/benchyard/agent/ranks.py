@@ -33,6 +33,9 @@ set -- $?
 echo "benchyard: rank $RANK on host $NODE_RANK ended with $1" >&2
 exit $1
 """
+# Unless these are `none`, Open MPI binds its ranks to the host's first cores, whatever mpirun itself is pinned to.
+# The first is for versions up to 4, and the second for 5.
+BINDING_VARIABLES = ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy")
 _YIELD = "mpi_yield_when_idle"
 _FAILED = re.compile(r"benchyard: rank ([0-9]+) on host ([0-9]+) ended with ([0-9]+)")
 
@@ -98,7 +101,9 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
         words += ["--allow-run-as-root"] if os.getuid() == 0 else []
         # The host file hides from it that ranks share CPUs, and they would spin through each other's turns.
         told = any(_YIELD in word for word in (*environment, *order["launch"]["mpi"]))
-        words += ["--mca", _YIELD, "1"] if per_host[0] > (os.cpu_count() or per_host[0]) and not told else []
+        cpus = len(order.get("cores", ())) or os.cpu_count()
+        if cpus and per_host[0] > cpus and not told:
+            words += ["--mca", _YIELD, "1"]
     return [*words, *order["launch"]["mpi"]]
 
 

@@ -8,13 +8,16 @@ import os
 import selectors
 import signal
 import time
-from typing import Any, Callable
+from typing import Any, Callable, MutableSequence
 
 from . import custody, folders, processes
 from .attempt import late_names
 from .capacity import Capacity
+from .cores import Cores
 from .crew import Crew, Worker, last_words
 from .preparations import Preparations
+from .registry import WAKE_SIGNAL
+from .sharing import CAMPAIGNS_VARIABLE, Sharing
 from .supervisor import wake_on_signals
 from .wire import Message
 
@@ -25,8 +28,11 @@ _PUTTING_BACK_S = 30.0
 class Job:
     """An order that holds a slot. It is `meeting` or `asking` while it waits for other hosts or its steward."""
 
-    def __init__(self, order: Message, share: tuple[int, int, int, int], gpus: list[str]) -> None:
-        self.order, self.share, self.gpus = order, share, gpus
+    def __init__(self, order: Message, share: tuple[int, int, int, int], claim: Message) -> None:
+        self.order = order
+        self.share = share
+        self.claim = claim  # what it holds, as other campaigns see it
+        self.gpus: list[str] = claim["gpus"]
         self.worker: Worker | None = None
         self.steward: Worker | None = None
         self.meeting = self.asking = self.crowded = self.cancelled = False
@@ -42,6 +48,10 @@ class Agent(abc.ABC):
         self._capacity = Capacity(0, 0, 0, 0)
         self._queue: collections.deque[Message] = collections.deque()
         self._jobs: dict[tuple[str, int], Job] = {}
+        self._unadmitted: list[Message] = []  # orders on several hosts, until the hosts before this one have begun
+        self._sharing = Sharing(lambda text: self._emit({"is": "unshared", "detail": text}))
+        self._obstacle: Message | None = None  # why the next order waits for other campaigns
+        self._cores: Cores | None = None
         self._leaving = False
         self._parting: dict[Worker, float] = {}  # stewards that have settings to put back, and how long runs wait
         self._host_lock = custody.HostLock()
@@ -52,6 +62,7 @@ class Agent(abc.ABC):
         self._watch(wakeup, lambda: os.read(wakeup, 4096))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTERM, self._on_term)
+        signal.signal(WAKE_SIGNAL, lambda *_: None)
 
     @abc.abstractmethod
     def _turn(self, quiet: bool) -> None:
@@ -78,7 +89,7 @@ class Agent(abc.ABC):
                     stopped = True
                     for job in list(self._jobs.values()):
                         self._cancel(job)
-                started = [] if self._leaving else self._fill_slots()
+                started = self._fill_slots()
                 # Sent before the work starts, so that no attempt ever runs unrecorded.
                 if self._unsent:
                     self._send(self._unsent)
@@ -89,6 +100,7 @@ class Agent(abc.ABC):
             self._crew.dismiss()
             if self._crew.environments:
                 custody.recover(self._crew.environments[self._crew.base])
+            self._sharing.leave()
 
     def _emit(self, event: Message) -> None:
         self._unsent.append(event)
@@ -98,6 +110,9 @@ class Agent(abc.ABC):
         if crew.environments and settings.get("collect_only"):
             return
         environment = {**settings["environment"], processes.LEASE_VARIABLE: os.path.basename(self._lease)}
+        if campaign := settings.get("campaign"):
+            self._sharing.join(campaign)
+            environment[CAMPAIGNS_VARIABLE] = " ".join([*campaign["enclosing"], campaign["key"]])
         if not self._jobs:
             custody.recover(environment)
         if not crew.environments or _lasting(environment) != _lasting(crew.environments[crew.base]):
@@ -110,10 +125,15 @@ class Agent(abc.ABC):
             self._capacity.take(job.share)
 
     def _obey(self, order: Message) -> None:
-        if order["do"] == "run":
+        if order["do"] == "run" and order.get("await_admission"):
+            self._unadmitted.append(order)
+        elif order["do"] == "run":
             self._queue.append(order)
+        elif order["do"] == "admit":
+            self._queue.extend(_take_out(self._unadmitted, order))
         elif order["do"] == "recall":
             self._queue.clear()
+            self._unadmitted.clear()
             self._emit({"is": "recalled", "token": order["token"], "held": list(self._jobs)})
         else:
             self._pass_on(order)
@@ -126,34 +146,62 @@ class Agent(abc.ABC):
         elif job and job.worker:
             job.meeting = False
             job.worker.channel.send(word)
-        for order in list(self._queue) if word["do"] == "cancel" else ():
-            if (order["id"], order["n"]) == (word["id"], word["n"]):
-                self._queue.remove(order)
+        if word["do"] == "cancel":
+            for order in [*_take_out(self._queue, word), *_take_out(self._unadmitted, word)]:
                 self._emit(_cut_short(order, "cancelled", "cancelled"))
 
     def _share(self, order: Message) -> tuple[int, int, int, int]:
         return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
 
     def _fill_slots(self) -> list[Job]:
+        """Start the orders that there is room for, and tell the host's other campaigns what we hold."""
         started: list[Job] = []
-        if self._parting and time.monotonic() < max(self._parting.values()):
-            return started
-        while self._queue:
-            share = self._share(self._queue[0])
-            if self._jobs and not self._capacity.fits(share):
-                break
-            order = self._queue.popleft()
+        obstacle = None
+        putting_back = self._parting and time.monotonic() < max(self._parting.values())
+        self._sharing.begin()
+        while self._queue and not self._leaving and not putting_back:
+            order = self._queue[0]
             if (order["id"], order["n"]) in self._jobs:
+                self._queue.popleft()
                 continue
-            taken = {gpu for job in self._jobs.values() for gpu in job.gpus} if share[2] else ()
-            gpus = [gpu for gpu in self._settings["gpus"] if gpu not in taken][: share[2]]
-            self._capacity.take(share)
-            job = self._jobs[order["id"], order["n"]] = Job(order, share, gpus)
-            if len(self._jobs) > 1:
-                job.crowded = next(iter(self._jobs.values())).crowded = True  # any others were marked when they came
-            self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
-            started.append(job)
+            if self._jobs and not self._capacity.fits(self._share(order)):
+                break
+            claim = self._sharing.claim(order, self._capacity.slots)
+            obstacle = self._sharing.obstacle(claim, self._claims, self._capacity, self._settings["gpus"])
+            if obstacle:
+                break
+            started.append(self._admit(self._queue.popleft(), claim))
+        self._sharing.finish(self._claims(), waiting=obstacle is not None)
+        if self._sharing.has_company:
+            for job in self._jobs.values():
+                job.crowded = True
+        if obstacle != self._obstacle:
+            self._obstacle = obstacle
+            self._emit({"is": "waiting", **(obstacle or {})})
         return started
+
+    def _claims(self) -> list[Message]:
+        return [job.claim for job in self._jobs.values()]
+
+    def _admit(self, order: Message, claim: Message) -> Job:
+        share = self._share(order)
+        cpus, gpus = claim["takes"][:2]
+        foreign = self._sharing.held(claim)
+        if gpus:
+            taken = {gpu for other in (*self._claims(), *foreign) for gpu in other["gpus"]}
+            claim["gpus"] = [gpu for gpu in self._settings["gpus"] if gpu not in taken][:gpus]
+        if cpus and share[0] < self._capacity.slots and self._settings.get("pins", True):
+            self._cores = self._cores or Cores()
+            taken = {cpu for other in (*self._claims(), *foreign) for cpu in other["cores"]}
+            claim["cores"] = self._cores.pick(cpus, taken)
+        self._capacity.take(share)
+        job = Job(order, share, claim)
+        self._jobs[order["id"], order["n"]] = job
+        if len(self._jobs) > 1:
+            job.crowded = True
+            next(iter(self._jobs.values())).crowded = True  # any others were marked when they came
+        self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
+        return job
 
     def _begin(self, job: Job) -> None:
         order, settings = job.order, self._settings
@@ -161,6 +209,8 @@ class Agent(abc.ABC):
         order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
         chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
         order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
+        if job.claim["cores"]:
+            order["cores"] = job.claim["cores"]
         order["alone"] = job.share[0] >= self._capacity.slots
         if not order.get("tune", {}).keys() - {"settle"} and not self._host_lock.take(alone=False):
             order["warnings"] = ["tuned: another campaign had changed the host's settings"]
@@ -268,6 +318,14 @@ class Agent(abc.ABC):
             cause, detail = "setup", f"cannot work inside the container: {last_words(dead)}"
         for job in jobs:
             self._end(job, _cut_short(job.order, cause, detail))
+
+
+def _take_out(orders: MutableSequence[Message], word: Message) -> list[Message]:
+    """Remove the orders of the attempt that `word` is about, and return them."""
+    found = [order for order in orders if (order["id"], order["n"]) == (word["id"], word["n"])]
+    for order in found:
+        orders.remove(order)
+    return found
 
 
 def _lasting(environment: dict[str, str]) -> dict[str, str]:

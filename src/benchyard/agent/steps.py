@@ -60,9 +60,9 @@ class Steps:
 
     def start(self, argv: list[str], stdout: str, stderr: str, variables: Mapping[str, str] | None = None) -> int:
         extra = {**self.extra, **variables} if variables else self.extra
-        return self.supervisor.start(
-            Command(argv, self.workdir, self.base, extra, stdout, stderr, self.order.get("limits", ()))
-        )
+        limits = self.order.get("limits", ())
+        cores = self.order.get("cores", ())
+        return self.supervisor.start(Command(argv, self.workdir, self.base, extra, stdout, stderr, limits, cores))
 
     def untimed(self, name: str, command: str | list[str], log: str, stdout: str | None = None) -> None:
         """Run a step around the measured command, and raise Failure unless it succeeds."""

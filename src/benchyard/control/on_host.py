@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
+import logging
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -13,12 +14,15 @@ from benchyard.control.courier import Courier
 from benchyard.control.events import Started
 from benchyard.control.outcomes import Report, reports
 from benchyard.control.tenancy import Tenancy
+from benchyard.control.waiting import Waiting, identity
 from benchyard.providers.relay import DroppedError, RefusedError, Relay
 from benchyard.store.folder import explained
 from benchyard.store.records import Ended
 
 if TYPE_CHECKING:
     from benchyard.control.keeper import Keeper
+
+log = logging.getLogger("benchyard")
 
 # How long an agent with no work waits for a controller. A link can come back; a local controller cannot.
 _IDLE_S = {True: 10, False: 600}
@@ -30,6 +34,8 @@ class HostTenancy(Tenancy):
         super().__init__(keeper, relay)
         self._attached = False
         self._token = ""
+        self._waiting = Waiting(self._host)
+        self._noted: str | None = None  # the reason for waiting that `status` shows
         self._heard_at = time.monotonic()
 
     @property
@@ -77,6 +83,10 @@ class HostTenancy(Tenancy):
         settings = {name: facts[name] for name in facts if name.startswith(("cpus", "gpu", "memory_bytes"))}
         settings.update(slots=keeper.size.slots, host=self._host, secrets=session.secrets)
         settings.update(idle_s=_IDLE_S[keeper.target.provider == "local"], collect_only=not keeper.site)
+        if not keeper.berth:  # a pod is this campaign's alone
+            settings["campaign"] = identity(
+                session.controller.plan.name, session.home, keeper.target.provider == "local"
+            )
         lease, root = self._lease, self._root
         await self.relay.ask("attach", lease=lease, root=root, new=self._new, offset=keeper.offset, settings=settings)
         self._attached = True
@@ -98,11 +108,14 @@ class HostTenancy(Tenancy):
             self._pause()
             for chore in chores:
                 chore.cancel()
+            self._note(None)
         await self._end(gone)
         return str(gone["gone"] or "it was killed")
 
     def has_room(self, waited_s: float) -> bool:
         size = self._keeper.size
+        if self._waiting.is_recent:
+            return False
         return bool(self.joined and size and len(self._session.controller.tickets(self._lease)) < size.slots)
 
     async def _dispatch(self, orders: list[Message]) -> None:
@@ -110,6 +123,7 @@ class HostTenancy(Tenancy):
             if (berth := self._keeper.berth) and order["do"] == "run":
                 # The pod is the container, and has just what its runs ask for. Only GPUs are left to share out.
                 order.pop("container", None)
+                order.pop("await_admission", None)
                 order.setdefault("hosts", [berth.address])
                 _, gpus, _, exclusive = order.get("takes", (0, 0, 0, False))
                 order["takes"] = [0, gpus * (berth.size.slots != 1), 0, exclusive]
@@ -119,7 +133,7 @@ class HostTenancy(Tenancy):
         self.relay.tell("append", b"".join(map(encode, orders)), lease=self._lease)
 
     async def _look_in(self) -> None:
-        """Take back orders that wait behind a long run, as another host may be free; and fetch fresh output."""
+        """Take back orders that wait here, as another host may be free; and fetch fresh output."""
         session = self._session
         with self._trouble():
             while True:
@@ -128,9 +142,19 @@ class HostTenancy(Tenancy):
                 running = [ticket for ticket in tickets if ticket.id in session.history.began]
                 waiting = [t for t in tickets if t.id in session.history.open and t not in running and not t.leases[1:]]
                 quiet = time.monotonic() - self._heard_at > _LOOK_EVERY_S
-                if running and waiting and quiet and session.has_choice(self._keeper):
+                behind_own_run = running and quiet and session.has_choice(self._keeper)
+                behind_others = self._waiting.reason and session.has_room(self._keeper, _LOOK_EVERY_S)
+                if waiting and (behind_own_run or behind_others):
                     self._recall()
+                self._note(self._waiting.reason)
                 await self._mirror(running)
+
+    def _note(self, reason: str | None) -> None:
+        """Leave word for `status` of what the host's next run waits for."""
+        if reason != self._noted and self._keeper.site:
+            self._noted = reason
+            note = {"site": self._keeper.site.label, "state": "held up", "count": 0, "ids": [], "reason": reason}
+            self._session.folder.note_jobs(self._lease, [note] if reason else None)
 
     async def _follow(self) -> Message:
         while frame := await self.relay.inbox.get():
@@ -156,10 +180,16 @@ class HostTenancy(Tenancy):
             ticket = self._ticket(report)
             if report.kind == "recalled" and report.token == self._token:
                 await self._on_recalled(report.held)
+            elif report.kind == "waiting":
+                self._waiting.hear(report)
+            elif report.kind == "unshared":
+                log.warning(f"{self._host}: {report.detail}")
             elif ticket and report.kind == "ended":
                 await self._on_ended(ticket, report)
             elif ticket and report.kind == "began":
                 self._keeper.false_starts = 0
+                if len(ticket.leases) > 1 and not self._keeper.berth:
+                    session.part_began(self._lease, ticket)
                 if report.id not in ids:
                     session.tell(Started(report.id, report.time))
             elif ticket:
@@ -168,6 +198,7 @@ class HostTenancy(Tenancy):
                 session.sync()  # which may order the run on another host
                 if self._is_forgotten(report):
                     session.record(Ended(report.id, report.n, "failed", "lost", "its record was damaged", again=True))
+        self._waiting.announce()
 
     def _is_forgotten(self, report: Report) -> bool:
         """Whether a power cut took the record of its order. Its number must not go to another attempt."""

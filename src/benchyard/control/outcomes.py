@@ -49,6 +49,8 @@ class Report(msgspec.Struct, gc=False):
     progressed: bool = False
     warnings: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()  # of monitors, or in putting settings back
+    what: str = ""  # that the host's next run waits for
+    who: tuple[str, ...] = ()  # the other campaigns that have it
     # From a batch job's log. `parts` are the reports of an attempt's hosts; `dropped`: someone cancelled its job.
     job: str | None = None
     hosts: tuple[str, ...] = ()

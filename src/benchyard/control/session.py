@@ -30,6 +30,7 @@ from benchyard.control.orders import Orders
 from benchyard.control.outcomes import Outcomes, Report
 from benchyard.control.runs import Run
 from benchyard.control.tenancy import Tenancy
+from benchyard.control.waiting import admission_order
 from benchyard.errors import InputError, ResultsError, SiteError
 from benchyard.providers.health import Checkup
 from benchyard.store.folder import MAKE_ROOM, Folder, explained, unusable
@@ -193,6 +194,12 @@ class Session:
         for each in ticket.leases if gang.word() != before else ():
             self.remind(each, ticket)
         return gang
+
+    def part_began(self, lease: str, ticket: Ticket) -> None:
+        """One of an attempt's several hosts has made room for it, so the next one may."""
+        leases = admission_order(ticket, self.history)
+        if lease != leases[-1]:
+            self._send(leases[leases.index(lease) + 1], {"do": "admit", "id": ticket.id, "n": ticket.n})
 
     def remind(self, lease: str, ticket: Ticket) -> None:
         gang = self._gangs.get((ticket.id, ticket.n))
@@ -468,11 +475,12 @@ class Session:
         if ready and self.checkpoints(ticket):
             ready = await self._restore(ticket, tenancies, order["earlier_logs"])
         gang = self._gangs.get((ticket.id, ticket.n))
+        first = admission_order(ticket, self.history)[0]
         for rank, lease in enumerate(ticket.leases):
             if not self.controller.ticket(ticket.id, ticket.n):
                 return
             if ready and not (gang and gang.ended):
-                self._send(lease, {**order, "rank": rank})
+                self._send(lease, {**order, "rank": rank, "await_admission": lease != first})
             else:
                 await self.part_ended(lease, ticket, Report("ended", ticket.id, ticket.n, cause="cancelled"))
 
