@@ -342,5 +342,5 @@ DATA = st.recursive(
 @given(DATA)
 def test_dumped_settings_read_back_the_same(data):
     node = document.from_python({"key": data}, "Campaign")
-    text = document.decode(document.dump(node).encode(), "c.yaml")
+    text = document.dump(node).encode()
     assert meaning(document.parse(text, "c.yaml")) == meaning(node)

@@ -84,7 +84,7 @@ def test_a_known_model_gives_the_traffic_between_nodes():
     assert Path("out/network.csv").read_text().splitlines()[1] == "0,204,204,204,204"
 
 
-@pytest.mark.parametrize("text", ["", "; Version: 2\n", TRACE.partition("\n")[0], '{"jobs": [], "profiles": {}}'])
+@pytest.mark.parametrize("text", ["; Version: 2\n", TRACE.partition("\n")[0], '{"jobs": [], "profiles": {}}'])
 def test_an_empty_trace_gives_empty_logs(text):
     Path("t.csv").write_text(text)
     [row] = figures(f"t.csv {CLUSTER} --placement yarn --charts svg --tick 1 -o out")

@@ -97,6 +97,17 @@ def test_a_csv_trace_is_the_same_however_it_was_saved(content):
         ("// from Tuesday\n" + batsim({"id": 1}), "t:2: JSON may have nothing before its first brace"),
         (b"PK\x03\x04\x14\0", "t: this is a zip archive or a workbook"),
         (gzip.compress(tarfile.TarInfo("t.csv").tobuf()), "t: this is a tar archive"),
+        ("", "t: the file is empty"),
+        (gzip.compress(b" \n"), "t: the file is empty"),
+        ("# export failed\n", "t: the file has only comments"),
+        (HEADER + "a,1,46392.42,5\nb,1,46401.5,5\n", "t:2: .* seconds or a spreadsheet's day numbers"),
+        (HEADER + "a,1,46392,5\nb,1,46401,5\n", "t:2: .* seconds or a spreadsheet's day numbers"),
+        (HEADER + "a,1,20270105,5\nb,1,20270201,5\n", "t:2: .* seconds or dates without separators"),
+        (HEADER + "a,1,01.02.2027,5\nb,1,03.02.2027,5\n", "t:2: .* the day first or the month first"),
+        (HEADER + "a,1,13/01/2027,5\nb,1,01/14/2027,5\n", "t:3: .* other dates have the day first"),
+        (HEADER + "a,1,5 Jan 2027 10:00 CET,5\n", 't:2: submit_time is "5 Jan 2027 10:00 CET"'),
+        (HEADER + "a,1,30 Feb 2027,5\n", 't:2: submit_time is "30 Feb 2027"'),
+        ("JobID|Start|Elapsed|JobName|NCPUS|Comment\n1|1800000000|9|a|4|8|b\n", "t:2: .* not clear which cells"),
         (PLAIN + "c,1,0\n", "t:4: this row has 3 cells"),
         (PLAIN + "c,1,0,1,5\n", "t:4: this row has 5 cells"),
         (PLAIN + 'c,1,0,"1,500"\n', "t:4: duration .* can be read in two ways"),
@@ -130,9 +141,57 @@ def test_a_csv_trace_warns_of_jobs_without_gpus_and_of_fractions_for_percentages
     assert "percentage" in trace.warnings[0] and "t:2: this job is left out" in trace.warnings[1]
 
 
-def test_dates_that_a_spreadsheet_turned_into_numbers_are_noticed():
-    assert "spreadsheet" in trace_of(HEADER + "a,1,46392.42,5\nb,1,46401.5,5\n").warnings[0]
-    assert not trace_of(HEADER + "a,1,0.5,5\nb,1,46401.5,5\n").warnings
+@pytest.mark.parametrize(
+    ("first", "second", "apart_s"),
+    [
+        ("2027/01/05 10:00:00", "2027/1/6 9:00", 82_800),
+        ("5 Jan 2027", "1 February 2027", 27 * 86_400),
+        ("05.01.2027", "13.01.2027 00:00:01", 8 * 86_400 + 1),
+        ("05.01.27", "13.01.27", 8 * 86_400),
+        ("1/5/27 12:00 AM", "1/13/27 1:30 PM", 8 * 86_400 + 48_600),
+        ("02/01/2027", "13/02/2027", 42 * 86_400),
+        ("Jan 5th, 2027", "06-Jan-27", 86_400),
+        ("Tue Jan  5 10:00:00 UTC 2027", "Tue, 05 Jan 2027 10:00:00.5 -0100", 3600.5),
+    ],
+)
+def test_dates_are_read_in_any_spelling_that_has_one_meaning(first, second, apart_s):
+    trace = trace_of(f'{HEADER}a,1,"{first}",5\nb,1,"{second}",5\n')
+    assert [job.submit_s for job in trace.jobs] == [0, apart_s]
+
+
+@pytest.mark.parametrize("title", ["submit_s", "Submit time (s)"])
+def test_times_that_look_like_day_numbers_are_seconds_if_the_title_says_so(title):
+    trace = trace_of(HEADER.replace("submit_time", title) + "a,1,46392.42,5\nb,1,46401.5,5\n")
+    assert [job.submit_s for job in trace_of(to_csv(trace)).jobs] == [46392.42, 46401.5]
+
+
+def test_a_row_that_begins_with_a_semicolon_is_no_comment_where_semicolons_separate():
+    assert essentials(trace_of("note; job_id; num_gpu; submit_time; duration\n; a; 1; 0; 5\n")) == [("a", 0, 5, 1)]
+
+
+@pytest.mark.parametrize("summary", ["", swf(1, 10, 600, 4)])
+def test_a_swapped_job_is_whole_though_only_its_first_stretch_has_a_submit_time(summary):
+    stretches = swf(1, 10, 100, 4, status=2) + swf(1, -1, 200, 4, status=2) + swf(1, -1, 300, -1, status=3)
+    trace = trace_of(summary + stretches)
+    assert (essentials(trace), trace.warnings) == ([("1", 10, 600, 4)], ())
+
+
+@pytest.mark.parametrize("end", ["", "|"])
+@pytest.mark.parametrize("name", ["left|right", "|", "a|4|b|", '"a|b"', "#x|2027-01-01T10:00:00"])
+@pytest.mark.parametrize(
+    "columns",
+    [
+        "JobID|JobName|Submit|Elapsed|State|AllocCPUS",
+        "JobName|JobID|Submit|Elapsed|State|AllocCPUS",
+        "JobID|Submit|Elapsed|State|AllocCPUS|JobName",
+        "JobID|JobName|Submit|Elapsed|Constraints|State|AllocCPUS|Comment",
+    ],
+)
+def test_sacct_may_have_bars_in_free_text(columns, name, end):
+    cells = {"JobID": "2", "Submit": "2027-01-01T10:00:00", "Elapsed": "00:20:00", "State": "FAILED", "AllocCPUS": "8"}
+    cells |= {"JobName": name, "Constraints": "intel|amd", "Comment": ""}
+    row = "|".join(cells[column] for column in columns.split("|"))
+    assert essentials(trace_of(f"{columns}{end}\n{row}{end}\n")) == [("2", 0, 1200, 8)]
 
 
 def test_swf_makes_do_without_unknown_values_and_names_what_it_leaves_out():

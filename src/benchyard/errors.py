@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 _LIKENESS = 0.55
+_LONGEST_LINE = 800
+_LONGEST_MESSAGE = 4000
 
 
 class Place(NamedTuple):
@@ -21,6 +23,9 @@ class BenchyardError(Exception):
     """The base of every error that is not a bug of ours."""
 
     exit_status = 3
+
+    def __str__(self) -> str:
+        return abridge(super().__str__())
 
 
 class InputError(BenchyardError):
@@ -44,6 +49,19 @@ def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
+def abridge(message: str) -> str:
+    """A message without the middle of any huge value in it. The place at its start and the advice at its end stay."""
+    lines = [_without_middle(line, _LONGEST_LINE) for line in message.split("\n")]
+    return _without_middle("\n".join(lines), _LONGEST_MESSAGE)
+
+
+def _without_middle(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    kept = width * 2 // 5
+    return f"{text[:kept]} [... {len(text) - 2 * kept:,} characters ...] {text[-kept:]}"
+
+
 def nearest(word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str | None:
     """The word of `known` that `word` may be a slip for."""
     import difflib
@@ -57,7 +75,7 @@ def nearest(word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str
 
 def unknown(kind: str, word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str:
     """The message for a word that is not one of `known`, with the nearest that is."""
-    choices = sorted(known)
+    choices = sorted(set(known))
     if found := nearest(word, choices, likeness):
         advice = f'Did you mean "{found}"?'
     elif choices:

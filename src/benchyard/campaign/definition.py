@@ -51,7 +51,7 @@ def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place:
     if os.path.realpath(path) in above:
         raise InputError(f"{path} includes itself. Remove one of the includes.", place)
     data = sources[path.absolute()] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
-    node = document.parse(document.decode(data, str(path)), str(path))
+    node = document.parse(data, str(path))
     if not isinstance(node, Table):
         advice = "A campaign is a mapping with at least `run: COMMAND`; `benchyard init` writes an example."
         raise InputError(f"this is not a campaign. {advice}", node.place if node else Place(str(path)))

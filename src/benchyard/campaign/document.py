@@ -13,6 +13,7 @@ import yaml
 
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language import values
+from benchyard.text.encoding import read_text
 
 MAX_FILE_BYTES = 4 << 20
 MAX_DEPTH = 50
@@ -91,16 +92,22 @@ def decode(data: bytes, name: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def parse(text: str, name: str) -> Node | None:
-    """The one document in `text`."""
+def parse(source: bytes | str, name: str) -> Node | None:
+    """The one document in `source`. YAML itself says how bytes are read: as UTF-8, or as UTF-16 with its mark."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        return _Builder(name).build(yaml.parse(text, loader))
-    except yaml.MarkedYAMLError as error:
-        raise _syntax_error(error, text, name) from None
-    except yaml.reader.ReaderError:
-        line = next(number for number, row in enumerate(text.split("\n"), 1) if _has_control_character(row))
-        raise InputError("this line holds a control character. Remove it.", Place(name, line)) from None
+        return _Builder(name).build(yaml.parse(source, loader))
+    except (yaml.MarkedYAMLError, yaml.reader.ReaderError) as error:
+        text = source if isinstance(source, str) else read_text(source, name)
+        if isinstance(error, yaml.MarkedYAMLError):
+            raise _syntax_error(error, text, name) from None
+        for number, line in enumerate(text.split("\n"), 1):
+            if _has_control_character(line):
+                raise InputError("this line holds a control character. Remove it.", Place(name, number)) from None
+        number = len(source[: error.position + 1].splitlines())
+        raise InputError(
+            "this is not UTF-8 text. Save the file with the encoding UTF-8.", Place(name, number)
+        ) from None
 
 
 def _has_control_character(text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from benchyard.errors import shorten
@@ -26,7 +27,7 @@ def expand(patterns: Iterable[str]) -> list[str]:
         if not _HOST.fullmatch(host):
             raise ValueError(f'"{shorten(host)}" is not a host. Write it like node1, alice@node[1-4] or node1:2222.')
     if len(set(hosts)) < len(hosts):
-        twice = next(host for host in hosts if hosts.count(host) > 1)
+        twice = Counter(hosts).most_common(1)[0][0]
         raise ValueError(f"{twice} is listed twice. For several runs at a time on it, use `slots`.")
     if not hosts:
         raise ValueError("name at least one host.")

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from benchyard import plan
-from benchyard.campaign import document, stencils
+from benchyard.campaign import document, limits, stencils
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import Node, Scalar, Table
 from benchyard.campaign.files import Files, words_of
@@ -119,12 +119,18 @@ class Planner:
 
     def _check_size(self) -> None:
         total = 0
+        value_count = 0
+        characters = 0
         for task in self.tasks:
+            copies = max(1, len(task.sites))
+            value_count += task.sweep.size * len(task.names) * copies
+            characters += task.sweep.characters * copies
             fixed = not task.plain.reads_of("repeat") and "where" not in task.plain.tree
             repeat = task.plain.get("repeat", {}, 1) if fixed else 1
             least = repeat.get("min", 2) if isinstance(repeat, dict) else repeat
-            total += task.sweep.size * max(1, len(task.sites)) * least
+            total += task.sweep.size * copies * least
             _check_runs(total, task.place)
+            limits.check_values(value_count, characters, task.place)
 
     def _check_chosen(self) -> None:
         names = {name for task in self.tasks for name in self._names(task)}
@@ -196,6 +202,7 @@ class _Builder:
         self._numbers = {task.name: number for number, task in enumerate(planner.tasks)}
         self._points_of = [range(0)] * len(planner.tasks)
         self._runs = 0
+        self._expanded_text = 0
         self._policies: dict[Any, tuple[int, bytes]] = {}
         self._fit_for_pods: set[tuple[Settings, int]] = set()
         self._needs: dict[Any, int] = {}
@@ -225,7 +232,13 @@ class _Builder:
     def _points(self, number: int, rows: list[Row], sites: list[Site], mentions: set[str]) -> list[plan.Point]:
         task, points = self._planner.tasks[number], [_UNPLANNED] * len(rows)
         as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
-        for positions, (identity, words, policy, needs) in self._stencils(number, rows, sites):
+        limits.check_expressions(len(rows), task.expression_length(), task.place)
+        largest = 0
+        for positions, (identity, words, policy, needs, size) in self._stencils(number, rows, sites):
+            largest = max(largest, size)
+            limits.check_expanded(len(rows), largest, self._expanded_text, task.place)
+            varying = words if len(positions) == 1 else [word for word in words if "{" in word]
+            limits.check_words(len(rows), len(varying), task.place)
             self._runs += len(positions) * self._plan.policies[policy].most_runs
             _check_runs(self._runs, task.place)
             some, site = [rows[at] for at in positions], sites[positions[0]].name
@@ -235,6 +248,7 @@ class _Builder:
             stored = some if as_json else (tuple(map(values.to_json, row)) for row in some)
             for at, row, digest in zip(positions, stored, digests, strict=True):
                 points[at] = plan.Point(number, site, row, digest, policy, needs)
+        self._expanded_text += len(rows) * largest
         return points
 
     def _stencils(self, number: int, rows: list[Row], sites: list[Site]) -> Iterator[tuple[list[int], Stencil]]:
@@ -263,6 +277,7 @@ class _Builder:
         for key in COMMAND_KEYS:
             if command := order.get(key):
                 commands += [command] if isinstance(command, str) else (f"'{word}'" for word in command)
+        policies = len(self._plan.policies)
         policy, inputs = self._policy(settings, scope)
         needs = tuple([self._need(task, needed, row, site, settings) for needed in task.needs])
         head = [
@@ -284,7 +299,14 @@ class _Builder:
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
         identity = (msgspec.json.encode(head) + inputs + settings.identity(known, scope)).decode()
         mentions = [stencils.form(word, marked) for word in words_of(commands)]
-        return Stencil(stencils.form(identity, marked), mentions, policy, needs)
+        text = stencils.form(identity, marked)
+        size = len(text)
+        if not marked:
+            # Unlike a stencil, such a point works out its own vars, and perhaps its own metrics and patterns.
+            size += sum(len(values.spell(scope[name])) for name in settings.vars.keys() & scope.keys())
+            if policies and policy == policies:
+                size += len(msgspec.json.encode(self._plan.policies[policy].rules))
+        return Stencil(text, mentions, policy, needs, size)
 
     def _policy(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
         """The policy's position, and the content of its inputs."""

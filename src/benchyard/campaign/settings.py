@@ -294,7 +294,11 @@ def _template(path: Path, place: Place, sources: dict[Path, bytes]) -> Leaf:
         sources[path] = document.read_bytes(path, MAX_TEMPLATE_BYTES, place)
     name = os.path.relpath(path)
     # Decoded as it is, line ends included, since the program that reads it may care.
-    text = sources[path].decode("utf-8-sig", errors="surrogateescape")
-    if "\0" in text or not document.is_unicode(text):
-        raise InputError(f"the template {name} is not UTF-8 text. Save it with the encoding UTF-8.", place)
+    problem = f"the template {name} is not UTF-8 text. Save it with the encoding UTF-8."
+    try:
+        text = sources[path].decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(problem, place) from None
+    if "\0" in text:
+        raise InputError(problem, place)
     return Leaf(Text(), Scalar(Place(name, 1), text, plain=False), Template(text, Place(name, 1)), "templates")

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchyard.campaign import document, hostlist, keys
+from benchyard.campaign import document, hostfile, hostlist, keys
 from benchyard.campaign.document import Node, Table
 from benchyard.campaign.shapes import checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
+HOST_FILE_PREFIX = "ssh:@"
 FILE_CHOICE = re.compile(r"(.*\.ya?ml)(?::([^:/@]+))?", re.IGNORECASE | re.DOTALL)
 BATCH_SCHEDULERS = ("slurm", "lsf", "oar")
 SCHEDULERS = (*BATCH_SCHEDULERS, "kubernetes")
@@ -173,7 +174,9 @@ class Sites:
             self._known[name] = dataclasses.replace(self._known[name], members=members)
 
     def choose(self, choice: str) -> list[Site]:
-        """The sites that one --site stands for: a name, `ssh:HOSTS`, a file of sites, FILE:NAME, or SITE@JOB."""
+        """The sites of one --site: a name, `ssh:HOSTS`, `ssh:@FILE`, a file of sites, FILE:NAME, or SITE@JOB."""
+        if choice.startswith(HOST_FILE_PREFIX):
+            return [Site("hosts", "ssh", hosts=hostfile.read(choice.removeprefix(HOST_FILE_PREFIX)))]
         if choice.startswith(HOSTS_PREFIX):
             hosts = checked(hostlist.expand, [choice.removeprefix(HOSTS_PREFIX)], Place("--hosts"))
             return [Site("hosts", "ssh", hosts=hosts)]
@@ -210,8 +213,7 @@ def _is_one_site(table: Table) -> bool:
 
 
 def _parse(path: Path) -> Node | None:
-    text = document.decode(document.read_bytes(path, document.MAX_FILE_BYTES), str(path))
-    node = document.parse(text, str(path))
+    node = document.parse(document.read_bytes(path, document.MAX_FILE_BYTES), str(path))
     return node.entries["sites"] if isinstance(node, Table) and list(node.entries) == ["sites"] else node
 
 

@@ -26,6 +26,7 @@ class Stencil(NamedTuple):
     mentions: list[str]
     policy: int
     needs: tuple[int, ...]
+    size: int  # about how many characters are worked out for each point
 
 
 def is_plain(rows: Sequence[Row], column: int) -> bool:

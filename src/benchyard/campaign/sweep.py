@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
+from benchyard.campaign import limits
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.campaign.keys import value_name
 from benchyard.campaign.shapes import Fixed, check_keys, checked, expect, one_of
@@ -27,12 +28,20 @@ class Sweep:
     size: int
     rows: Callable[[], Sequence[Row]]
     place: Place
+    characters: int = 0  # of the listed values in all rows; a range's numbers are short, and are not counted
 
     def __post_init__(self) -> None:
         if self.size > MAX_POINTS:
             size = f"{self.size:,}" if self.size < 10**15 else "far too many"
             advice = "Use fewer values, or `cases` for the combinations that make sense."
             raise InputError(f"this gives {size} points, past the limit of {MAX_POINTS:,}. {advice}", self.place)
+        limits.check_values(self.size * len(self.names), self.characters, self.place)
+
+
+def describe(names: Sequence[str], row: Row) -> str:
+    """A point for a message, with long values cut short."""
+    words = [values.label({name: value}) for name, value in zip(names, row, strict=True) if value is not None]
+    return shorten(" ".join(shorten(word, 100) for word in words), 500)
 
 
 def check_width(count: int, place: Place) -> None:
@@ -50,13 +59,20 @@ def product(factors: Sequence[Sweep], place: Place) -> Sweep:
             names.append(name)
 
     def rows() -> list[Row]:
-        result: list[Row] = [()]
-        for factor in factors:
-            tails = factor.rows()
-            result = list(tails) if result == [()] else [head + tail for head in result for tail in tails]
-        return result
+        return _crossed([factor.rows() for factor in factors])
 
-    return Sweep(tuple(names), math.prod(factor.size for factor in factors), rows, place)
+    size = math.prod(factor.size for factor in factors)
+    characters = sum(factor.characters * (size // factor.size) for factor in factors if factor.size)
+    return Sweep(tuple(names), size, rows, place, characters)
+
+
+def _crossed(factors: Sequence[Sequence[Row]]) -> list[Row]:
+    """Half by half, since adding one factor at a time would copy every row once for each."""
+    if len(factors) < 2:
+        return list(factors[0]) if factors else [()]
+    middle = len(factors) // 2
+    tails = _crossed(factors[middle:])
+    return [head + tail for head in _crossed(factors[:middle]) for tail in tails]
 
 
 class SweepReader:
@@ -79,7 +95,8 @@ class SweepReader:
 
     def listed(self, names: tuple[str, ...], rows: Sequence[Row], place: Place) -> Sweep:
         distinct = self._distinct(names, rows, place)
-        return Sweep(names, len(distinct), lambda: distinct, place)
+        characters = sum(map(len, map(values.spell, itertools.chain.from_iterable(distinct))))
+        return Sweep(names, len(distinct), lambda: distinct, place, characters)
 
     def _distinct(self, names: tuple[str, ...], rows: Iterable[Row], place: Place) -> list[Row]:
         seen: dict[object, Row] = {}
@@ -91,7 +108,7 @@ class SweepReader:
             else:
                 seen[key] = row
         if repeated is not None:
-            point = values.label({name: v for name, v in zip(names, repeated, strict=True) if v is not None})
+            point = describe(names, repeated)
             self._warnings.append(f"{place}: {point} is given more than once, and counts once. See `repeat`.")
         return list(seen.values())
 
@@ -106,7 +123,7 @@ class SweepReader:
                 result += (tuple(None if at is None else row[at] for at in columns) for row in part.rows())
             return result if disjoint else self._distinct(names, result, place)
 
-        return Sweep(names, sum(part.size for part in parts), rows, place)
+        return Sweep(names, sum(part.size for part in parts), rows, place, sum(part.characters for part in parts))
 
     def _entry(self, key: str, place: Place, node: Node) -> Sweep:
         if ":" in key:

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchyard.campaign import document, keys
+from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, Settings
 from benchyard.campaign.shapes import checked, expect, expressions, holes
 from benchyard.campaign.sites import Site, Sites
-from benchyard.campaign.sweep import Row, Sweep, SweepReader, product
+from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
 from benchyard.language.expressions import Expression, UnknownNameError
 from benchyard.language.placeholders import late
-from benchyard.language.values import Value, label
+from benchyard.language.values import Value
 from benchyard.plan import MEASURED
 
 _TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
@@ -66,6 +66,7 @@ class Task:
             "run.seed": 1,
         }
         self._checked: dict[str, Site] = {}
+        self._unusable: dict[str, InputError] = {}
         self._header: Place | None = None
         self._spare_columns: list[str] = []
         self._read_sweep()
@@ -78,6 +79,12 @@ class Task:
             sites = [self._site(self.plain.get("site", {}, "local"))]
         for site in sites:
             self._check(site)
+        if not sites:
+            self._check_site_key()
+        if where is not None:
+            conditions = [where, *(when for when, _ in self._overrides)]
+            characters = sum(len(condition.source) for condition in conditions)
+            limits.check_expressions(self.sweep.size * max(1, len(sites)), characters, self.place)
         rows = self.sweep.rows()
         return itertools.product(rows, sites) if sites and where is None else self._sifted(rows, sites, where)
 
@@ -86,7 +93,7 @@ class Task:
     ) -> Iterator[tuple[Row, Site]]:
         for row in rows:
             try:
-                for site in sites or [self._placed(row)]:
+                for site in sites or self._placed(row, where):
                     if where is None or where.evaluate(self.resolve(row, site)[2]):
                         yield row, site
             except InputError as error:
@@ -117,8 +124,13 @@ class Task:
                     deciding.update(() if key in _TEXT_KEYS and hole.bare and not hole.raw else hole.names)
         return set(self.names) - deciding
 
+    def expression_length(self) -> int:
+        """The characters of the expressions that a point may need worked out. A name alone costs next to nothing."""
+        found = [hole for hole in holes(self.plain.tree) if not hole.bare]
+        return sum(len(each.source) for each in (*found, *(when for when, _ in self._overrides)))
+
     def describe(self, row: Row) -> str:
-        return label({name: value for name, value in zip(self.names, row, strict=True) if value is not None})
+        return describe(self.names, row)
 
     def blame(self, error: InputError, row: Row) -> InputError:
         return InputError(f"{error}\nThe point is {self.describe(row)}.") if self.names else error
@@ -149,19 +161,41 @@ class Task:
         site: Site = checked(self._context.sites.__getitem__, name, self._table.keys.get("site", self.place))
         return site
 
-    def _placed(self, row: Row) -> Site:
+    def _check_site_key(self) -> None:
         names = {*self.names, *self.plain.vars}
         with self._blaming_columns():
             for hole in holes(self.plain.tree["site"]):
                 self.plain.check_expression(hole, "site", names, names)
-        site = self._site(self.plain.get("site", self.plain.scope(dict(zip(self.names, row, strict=True)))))
-        self._check(site)
+
+    def _placed(self, row: Row, where: Expression | None) -> list[Site]:
+        """The site that the point names. A point that `where` drops need not name a usable one."""
+        given = dict(zip(self.names, row, strict=True))
+        name = None
+        try:
+            name = self.plain.get("site", self.plain.scope(given))
+            return [self._usable_site(name)]
+        except InputError:
+            # Without the site, `where` can be told only if it reads none of the site's vars.
+            scope = self.plain.scope({**given, "site.name": name})
+            known = {*scope, *self.plain.vars}
+            if where is not None and self.plain.reads(where) <= known and not where.evaluate(scope):
+                return []
+            raise
+
+    def _usable_site(self, name: str) -> Site:
+        if name in self._unusable:
+            raise self._unusable[name].with_traceback(None)
+        try:
+            site = self._site(name)
+            self._check(site)
+        except InputError as error:
+            self._unusable[name] = error
+            raise
         return site
 
     def _check(self, site: Site) -> None:
         if site.name in self._checked:
             return
-        self._checked[site.name] = site
         all_vars = self.var_names(site)
         point = {*self.names, *all_vars, "site.name"}
         samples = self._samples(site)
@@ -172,6 +206,7 @@ class Task:
                 settings.check(self.names, all_vars, self.needs)
             for when, _ in self._overrides:
                 samples[0].check_expression(when, "when", point, {*point, *RUN_NAMES, *HOST_NAMES})
+        self._checked[site.name] = site
 
     @contextlib.contextmanager
     def _blaming_columns(self) -> Iterator[None]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from benchyard.campaign import document
 from benchyard.errors import InputError, Place
 from benchyard.language import values
+from benchyard.text.encoding import read_text
 
 MAX_SOURCE_BYTES = 1 << 20
 _WIDTH = 116
@@ -42,8 +43,8 @@ class Draft:
         return "\n".join(self.lines) + "\n"
 
 
-def read_text(path: Path) -> str:
-    return document.decode(document.read_bytes(path, MAX_SOURCE_BYTES), str(path))
+def read_source(path: Path) -> str:
+    return read_text(document.read_bytes(path, MAX_SOURCE_BYTES), str(path))
 
 
 def quoted(text: str) -> str:

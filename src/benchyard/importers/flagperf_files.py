@@ -10,7 +10,7 @@ from benchyard.campaign import document, hostlist
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.campaign.shapes import checked, expect
 from benchyard.errors import InputError, Place, nearest, shorten
-from benchyard.importers.draft import Draft, quoted, read_text
+from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, quoted
 from benchyard.language import quantities, values
 
 _FORM = "op:dtype:spectflops:oplib:chip"
@@ -96,7 +96,8 @@ def read_host(draft: Draft) -> Config:
 
 
 def _table(path: Path) -> Table:
-    node = document.parse(read_text(path), str(path)) or Table(Place(str(path)), {}, {})
+    data = document.read_bytes(path, MAX_SOURCE_BYTES)
+    node = document.parse(data, str(path)) or Table(Place(str(path)), {}, {})
     if not isinstance(node, Table):
         raise InputError("this is not a FlagPerf configuration, which has lines like KEY: VALUE.", node.place)
     return node

@@ -6,15 +6,14 @@ import re
 from dataclasses import dataclass
 from xml.parsers import expat
 
-from benchyard.campaign import document, keys
+from benchyard.campaign import keys
 from benchyard.campaign.sweep import MAX_POINTS, check_width
 from benchyard.errors import InputError, Place, shorten
-from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, comment, listing, quoted, read_text, setting
+from benchyard.importers.draft import Draft, comment, listing, quoted, read_source, setting
 
 _UPLOADS = ("xml_gen_execo.py", "run_all_execo.py", "platform_aws.xml", "cloud_ec2.xml")
 _SERVICES = ("webservice", "appsservice", "dbservice")
 _QUANTITY = re.compile(r"\s*([0-9]{1,9})\s*(?:[-\u2013]\s*([0-9]{1,9})\s*)?")
-_LATIN = re.compile(rb"<\?xml[^>]*encoding\s*=\s*.(iso-8859-1|latin-?1|windows-1252)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,8 +51,7 @@ def convert(draft: Draft) -> None:
 
 def _read(draft: Draft) -> list[Instance]:
     name = str(draft.source)
-    data = document.read_bytes(draft.source, MAX_SOURCE_BYTES)
-    text = data.decode("cp1252", errors="replace") if _LATIN.match(data) else read_text(draft.source)
+    text = read_source(draft.source)
     # XML allows nothing before its declaration, but a pasted file often has a blank line there.
     above = text[: len(text) - len(text.lstrip())].count("\n")
     parser = expat.ParserCreate()

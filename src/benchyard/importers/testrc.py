@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from benchyard.errors import InputError, Place, nearest, shorten, unknown
-from benchyard.importers.draft import Draft, read_text
+from benchyard.importers.draft import Draft, read_source
 
 Line = tuple[Place, str]
 Choice = TypeVar("Choice")
@@ -71,7 +71,7 @@ class _File:
         self.enabled: list[Line] = []
         self.bodies: dict[str, tuple[str, Place, list[Line]]] = {}
         self._variables: dict[str, Line] = {}
-        numbered = enumerate(map(str.strip, read_text(draft.source).replace("\xa0", " ").split("\n")), 1)
+        numbered = enumerate(map(str.strip, read_source(draft.source).replace("\xa0", " ").split("\n")), 1)
         lines = ((Place(str(draft.source), at), text) for at, text in numbered if text and not text.startswith("#"))
         for place, text in lines:
             if not (match := _ASSIGNMENT.fullmatch(text)):

@@ -24,6 +24,8 @@ def read(path: str | os.PathLike[str], unit: Unit | None = None) -> Trace:
     """
     source = os.fspath(path)
     text = tables.load(Path(source))
+    if not text.strip():
+        raise InputError("the file is empty. Check the command that wrote it, and export it again.", Place(source))
     if re.match(r"\s*\{", text):
         return batsim.parse(text, source)
     ours = tables.find_table(text, source, tiresias.COLUMNS)
@@ -41,7 +43,9 @@ def read(path: str | os.PathLike[str], unit: Unit | None = None) -> Trace:
         raise InputError(
             f"{problem} Remove what is above this line.", Place(source, text.count("\n", 0, start.end()) + 1)
         )
-    if record := re.search(r"(?m)^[ \t]*[^#;\s]", text):
+    if record := re.search(r"(?m)^[ \t]*+[^#;\s]", text):
         place = Place(source, text.count("\n", 0, record.start()) + 1)
         raise InputError(f"this is not a trace in a known format. Give {_KNOWN}.", place)
+    if not swf.has_header(text):
+        raise InputError(f"the file has only comments. Give {_KNOWN}.", Place(source))
     return swf.parse(text, source)

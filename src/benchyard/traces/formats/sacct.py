@@ -2,10 +2,13 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 
 from benchyard.campaign.hostlist import expand
 from benchyard.errors import InputError, Place, shorten
+from benchyard.text.dates import DateColumn
 from benchyard.traces import tables
+from benchyard.traces.formats import sacct_rows
 from benchyard.traces.model import Job, Trace, Unit, gather
 
 COLUMNS = {
@@ -24,6 +27,8 @@ COLUMNS = {
     "NodeList": (),
 }
 _ADVICE = "Make the trace with: sacct -aXP -S 2027-01-01 -o JobID,Submit,Start,Elapsed,Timelimit,State,AllocTRES%200"
+_TIME_ADVICE = "Write times like 2027-01-05T10:00:00, as sacct does when SLURM_TIME_FORMAT is not set."
+_TIMES = ("Submit", "Start", "End")
 _NO_VALUE = ("", "-1", "unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _RUNS_AGAIN = ("PREEMPTED", "REQUEUED", "NODE_FAIL", "RESIZING")
@@ -39,7 +44,8 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     jobs: list[tuple[Job, int]] = []
     left_out: dict[str, list[int]] = defaultdict(list)
     reruns: dict[str, int] = {}
-    for place, cells in table.rows():
+    dates = {key: DateColumn(key, lambda: _times(table), _TIME_ADVICE) for key in _TIMES}
+    for place, cells in sacct_rows.rows(table):
         cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NO_VALUE}
         name, state = cells.get("JobID") or cells.get("JobIDRaw", ""), cells.get("State", "").upper()
         if "." in name:
@@ -52,7 +58,7 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
         if cut := next((key for key in ("JobID", "AllocTRES") if cells.get(key, "").endswith("+")), None):
             raise InputError(f"sacct has cut {cut} short, to fit its column. {_ADVICE}", place)
         reruns.setdefault(name, 0)
-        found = None if state.startswith(_UNFINISHED) else _job(name, cells, table, place)
+        found = None if state.startswith(_UNFINISHED) else _job(name, cells, table, dates, place)
         if not found:
             left_out["never ran, or has not ended"].append(place.line)
             continue
@@ -68,6 +74,11 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     return gather(shifted, unit, table.place.source, left_out=left_out, warnings=_doubts(table) if jobs else ())
 
 
+def _times(table: tables.Table) -> Iterator[str]:
+    for _, cells in sacct_rows.rows(table):
+        yield from (cells[key] for key in _TIMES if key in cells)
+
+
 def _check_columns(table: tables.Table) -> None:
     has = table.found.keys()
     for missing, enough in (
@@ -80,15 +91,19 @@ def _check_columns(table: tables.Table) -> None:
 
 
 def _doubts(table: tables.Table) -> list[str]:
-    doubts = ["there is no column Submit, so each job arrives when it started."] * ("Submit" not in table.found)
+    doubts = []
+    if "Submit" not in table.found:
+        doubts.append("there is no column Submit, so each job arrives when it started.")
     if not table.found.keys() & {"AllocTRES", "AllocCPUS"}:
         doubts.append("there is no column AllocTRES or AllocCPUS, so each of a job's nodes counts as one processor.")
     return [f"{table.place}: {doubt}" for doubt in doubts]
 
 
-def _job(name: str, cells: dict[str, str], table: tables.Table, place: Place) -> tuple[Job, int] | None:
+def _job(
+    name: str, cells: dict[str, str], table: tables.Table, dates: dict[str, DateColumn], place: Place
+) -> tuple[Job, int] | None:
     """The job, with processors as its size, and its GPUs. None if it never ran."""
-    submit, start, end = (_moment(cells.get(key), key, place) for key in ("Submit", "Start", "End"))
+    submit, start, end = (_moment(cells.get(key), key, dates[key], place) for key in _TIMES)
     duration = _span(cells.get("ElapsedRaw"), "Elapsed", place)
     if duration is None and start is not None and end is not None:
         duration = end - start
@@ -126,13 +141,10 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
         raise InputError(f'NodeList is "{shorten(cells["NodeList"])}", not a list of nodes. {_ADVICE}', place) from None
 
 
-def _moment(cell: str | None, what: str, place: Place) -> float | None:
+def _moment(cell: str | None, what: str, dates: DateColumn, place: Place) -> float | None:
     if cell is None or re.fullmatch(r"\d{9,11}(?:\.\d+)?", cell):
         return tables.number(cell or "", what, place)
-    if (moment := tables.moment(cell)) is None:
-        advice = "Write times like 2027-01-05T10:00:00, as sacct does when SLURM_TIME_FORMAT is not set."
-        raise InputError(f'{what} is "{shorten(cell)}". {advice}', place)
-    return moment
+    return dates.seconds(cell, place)
 
 
 def _span(cell: str | None, what: str, place: Place) -> float | None:

@@ -4,8 +4,10 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchyard.errors import InputError, Place
+from benchyard.text.tables import lines_of
 from benchyard.traces import tables
 from benchyard.traces.model import Job, Trace, gather
 
@@ -17,8 +19,15 @@ _SWAPPED = ("2", "3", "4")
 _NEVER_RAN = "never ran, or its run time is unknown"
 
 
+class _Stretch(NamedTuple):
+    """The line for one partial execution of a job that was swapped out."""
+
+    fields: list[str]
+    place: Place
+
+
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
-    for at, line in enumerate(tables.lines_of(text), 1):
+    for at, line in enumerate(lines_of(text), 1):
         line = line.strip()
         if line and line[0] not in ";#":
             fields = line.split()
@@ -37,9 +46,14 @@ def is_one(text: str) -> bool:
     """Any wide table of numbers could be read as one, so it must be as wide as one, or be spaced like one."""
     for at, fields in itertools.islice(_records(text), 5):
         if _is_job(fields):
-            spaced = not re.search("[,;|]", next(itertools.islice(tables.lines_of(text), at - 1, None)))
+            spaced = not re.search("[,;|]", next(itertools.islice(lines_of(text), at - 1, None)))
             return spaced or len(fields) in (_SWF_FIELDS, _OAR_FIELDS)
     return False
+
+
+def has_header(text: str) -> bool:
+    """Whether there are comments such as `; Version: 2.2`, with which a log begins."""
+    return bool(re.search(r"(?m)^; *\w[\w ]*:", text[:100_000]))
 
 
 def _stated(text: str, *names: str) -> int | None:
@@ -55,22 +69,28 @@ def parse(text: str, source: str) -> Trace:
     oar = widths == {_OAR_FIELDS} or re.search(r"(?im)^;\s*(OWF Format|OAR trace)", text[:100_000])
     width, name, make = (_OAR_FIELDS, "an OAR trace", _oar_job) if oar else (_SWF_FIELDS, "SWF", _swf_job)
     jobs = []
-    pieced: dict[str, Job] = {}
+    swapped: dict[str, list[_Stretch]] = defaultdict(list)
     left_out = defaultdict(list)
     for line, fields in itertools.chain(first, records):
         place = Place(source, line)
         if len(fields) < width:
             problem = f"this line has {len(fields)} fields, but a job in {name} has {width}."
             raise InputError(f"{problem} Complete it, or begin it with a semicolon.", place)
-        if isinstance(job := make(fields, place), str):
+        if not oar and fields[10] in _SWAPPED:
+            swapped[fields[0]].append(_Stretch(fields, place))
+        elif isinstance(job := make(fields, place), str):
             left_out[job].append(line)
-        elif oar or fields[10] not in _SWAPPED:
+        else:
             jobs.append(job)
-        elif (before := pieced.setdefault(job.id, job)) is not job:
-            pieced[job.id] = before._replace(duration_s=before.duration_s + job.duration_s)
-    for job in jobs if pieced else ():
-        pieced.pop(job.id, None)
-    jobs += pieced.values()
+    if swapped:
+        summed_up = {job.id for job in jobs}
+        for job_id, stretches in swapped.items():
+            if job_id in summed_up:
+                continue
+            if isinstance(job := _joined(stretches), str):
+                left_out[job].append(stretches[0].place.line)
+            else:
+                jobs.append(job)
     capacity = _stated(text, "MaxProcs", "Nb Defaults Resource", "Nb Resources", "MaxNodes")
     return gather(jobs, "cpu", source, capacity=capacity, nodes=_stated(text, "MaxNodes"), left_out=left_out)
 
@@ -95,6 +115,20 @@ def _swf_job(fields: list[str], place: Place) -> Job | str:
         memory_gb=each_kb * size / _KB_IN_GB if each_kb else None,
         line=place.line,
     )
+
+
+def _joined(stretches: list[_Stretch]) -> Job | str:
+    """One job from its stretches. Only the first needs to have a submit time and a size."""
+    job = _swf_job(*stretches[0])
+    if isinstance(job, str):
+        return job
+    total_s = 0.0
+    for fields, place in stretches:
+        duration = tables.number(fields[3], "the duration", place)
+        if duration is None:
+            return _NEVER_RAN
+        total_s += duration
+    return job._replace(duration_s=total_s)
 
 
 def _oar_job(fields: list[str], place: Place) -> Job | str:

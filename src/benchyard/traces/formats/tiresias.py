@@ -1,9 +1,11 @@
 """Tiresias's CSV, with further optional columns. Traces are also written in this format."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from benchyard.errors import InputError, Place, shorten
+from benchyard.errors import InputError, Place
+from benchyard.text.dates import DateColumn, looks_like_date
+from benchyard.text.tables import fold
 from benchyard.traces import tables
 from benchyard.traces.model import Job, Trace, Unit, gather
 
@@ -22,7 +24,8 @@ COLUMNS = {
     "iterations": (),
 }
 _OPTIONAL = ("walltime", "num_cpu", "memory_gb", "gpu_utilization", "gpu_memory_gb", "traffic_mb_s")
-_DATE = re.compile(r"\d{1,4}([-/.])\d\d?\1\d")
+_DATE_ADVICE = "Write all of them as seconds, or all like 2027-01-05 10:00:00."
+_DATE_AS_DIGITS = re.compile(r"20[0-4]\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])(?:\d{4})?")
 _DAYS = (36_526, 54_789)  # the years 2000 and 2050, as a spreadsheet numbers days
 _TOTALS = ("total", "totals", "sum", "grand total")
 # The size of each model's 32-bit weights.
@@ -50,29 +53,45 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     advice = "A trace needs job_id, num_gpu or num_cpu, submit_time and duration."
     tables.need(table, ["job_id", size, "submit_time", "duration"], advice)
     idle: list[int] = []
-    dated = next((bool(_DATE.match(cells["submit_time"])) for _, cells in table.rows()), False)
-    jobs = list(_jobs(table, size, dated, idle))
-    if dated and jobs:
+    dates = None
+    if looks_like_date(next(_submit_times(table), "")):
+        dates = DateColumn("submit_time", lambda: _submit_times(table), _DATE_ADVICE)
+    jobs = list(_jobs(table, size, dates, idle))
+    if dates and jobs:
         origin = min(job.submit_s for job in jobs)
         jobs = [job._replace(submit_s=round(job.submit_s - origin, 6)) for job in jobs]
+    elif jobs:
+        _check_are_seconds(jobs, table)
     doubts = []
     if 0 < max((job.gpu_utilization or 0 for job in jobs), default=0) <= 1:
         doubts.append(f"{table.place}: gpu_utilization is read as a percentage, and no job has more than 1%.")
-    if all(_DAYS[0] < job.submit_s < _DAYS[1] for job in jobs) and any(job.submit_s % 1 for job in jobs):
-        advice = "If they are, save them like 2027-01-05 10:00:00."
-        doubts.append(f"{table.place}: submit_time is read as seconds, but looks like a spreadsheet's dates. {advice}")
     left_out = {f"uses no {'processor' if by_cpus else 'GPU'}": idle}
     return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out=left_out, warnings=doubts)
 
 
-def _date(cell: str, place: Place) -> float:
-    if not _DATE.match(cell) or (moment := tables.moment(cell)) is None:
-        advice = "Write all of them as seconds, or all like 2027-01-05 10:00:00."
-        raise InputError(f'submit_time is "{shorten(cell)}". {advice}', place)
-    return moment
+def _submit_times(table: tables.Table) -> Iterator[str]:
+    return (cells["submit_time"] for _, cells in table.rows())
 
 
-def _jobs(table: tables.Table, size: str, dated: bool, idle: list[int]) -> Iterator[Job]:
+def _dates_as_numbers(jobs: Sequence[Job]) -> str | None:
+    """What the submit times may be in place of seconds, if all of them look so."""
+    if all(_DAYS[0] < job.submit_s < _DAYS[1] for job in jobs):
+        return "a spreadsheet's day numbers"
+    if all(_DATE_AS_DIGITS.fullmatch(tables.decimal(job.submit_s)) for job in jobs):
+        return "dates without separators"
+    return None
+
+
+def _check_are_seconds(jobs: Sequence[Job], table: tables.Table) -> None:
+    title = fold(table.header.titles[table.found["submit_time"]])
+    says_seconds = title.endswith(("s", "sec"))
+    if not says_seconds and (other := _dates_as_numbers(jobs)):
+        problem = f"submit_time is {tables.decimal(jobs[0].submit_s)}, and the column may hold seconds or {other}."
+        advice = "Save dates like 2027-01-05 10:00:00. If they are seconds, name the column submit_s."
+        raise InputError(f"{problem} {advice}", Place(table.place.source, jobs[0].line))
+
+
+def _jobs(table: tables.Table, size: str, dates: DateColumn | None, idle: list[int]) -> Iterator[Job]:
     optional = [name for name in _OPTIONAL if name in table.found and name != size]
     for place, cells in table.rows():
         if not cells["job_id"]:
@@ -80,7 +99,7 @@ def _jobs(table: tables.Table, size: str, dated: bool, idle: list[int]) -> Itera
         if cells["job_id"].lower().rstrip(":") in _TOTALS:
             raise InputError("this row looks like a total, not a job. Remove it, or give it another job_id.", place)
         when = cells["submit_time"]
-        submit = _date(when, place) if dated else tables.required(when, "submit_time", place)
+        submit = dates.seconds(when, place) if dates else tables.required(when, "submit_time", place)
         duration = tables.required(tables.in_seconds(cells["duration"]), "duration", place)
         if "walltime" in cells:
             cells["walltime"] = tables.in_seconds(cells["walltime"])
@@ -119,7 +138,7 @@ def to_csv(trace: Trace) -> bytes:
     jobs = trace.jobs
     numbers = {
         f"num_{trace.unit}": [job.size for job in jobs],
-        "submit_time": [job.submit_s for job in jobs],
+        "submit_s" if jobs and _dates_as_numbers(jobs) else "submit_time": [job.submit_s for job in jobs],
         "duration": [job.duration_s for job in jobs],
     }
     more: dict[str, list[float | None]] = {

@@ -1,0 +1,121 @@
+"""The rows of sacct's output. It quotes nothing: cells stand between bars, or in columns of fixed width."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+
+from benchyard.errors import InputError, Place
+from benchyard.text.tables import Header, fold, lines_of
+from benchyard.traces.tables import COMMENT, Table
+
+_DASHES = re.compile(r" *-{2,}(?: +-{2,})+\s*")
+# The columns whose text users or administrators choose, so that it may hold a bar.
+_FREE_TEXT = frozenset(
+    (
+        *("jobname", "comment", "admincomment", "systemcomment", "extra", "constraints", "licenses", "container"),
+        *("submitline", "workdir", "stdin", "stdout", "stderr", "wckey", "reservation", "reservationname"),
+    )
+)
+_MOMENT = r"(?i)\d{4}-\d\d-\d\dT[\d:]+|\d{9,11}|unknown|none|"
+_SPAN = r"(?i)[\d:.-]*|unlimited|partition_limit|invalid"
+_COUNT = r"[\d.]*[KM]?"
+# What sacct prints in the columns that are read.
+_SHAPES = {
+    "JobIDRaw": r"\d\S*",
+    "JobID": r"\d\S*",
+    "Submit": _MOMENT,
+    "Start": _MOMENT,
+    "End": _MOMENT,
+    "ElapsedRaw": _SPAN,
+    "Timelimit": _SPAN,
+    "TimelimitRaw": _SPAN,
+    "State": r"[A-Z_]+(?: by \d+)?",
+    "AllocTRES": r"\S+[=:]\S+|",
+    "AllocCPUS": _COUNT,
+    "NNodes": _COUNT,
+    "NodeList": r"\S*|None assigned",
+}
+
+
+def rows(table: Table) -> Iterator[tuple[Place, dict[str, str]]]:
+    """The known cells of each row."""
+    header = table.header
+    first, second, *_ = (*itertools.islice(lines_of(table.text), header.place.line - 1, header.place.line + 1), "")
+    if _DASHES.fullmatch(second):
+        return table.named(_in_columns(table, second))
+    if header.separator == "|" and '"' not in first and not first.startswith("|"):
+        return table.named(_between_bars(table))
+    return table.rows()  # it has been through a spreadsheet
+
+
+def _lines_under(table: Table) -> Iterator[tuple[Place, str]]:
+    place = table.header.place
+    begins_with_free_text = fold(table.header.titles[0]) in _FREE_TEXT
+    for number, line in enumerate(lines_of(table.text), 1):
+        if number <= place.line:
+            continue
+        # A job's name may begin like a comment.
+        is_row = begins_with_free_text and line.count("|") >= len(table.header.titles) - 1
+        if is_row or not COMMENT.match(line):
+            yield Place(place.source, number), line
+
+
+def _in_columns(table: Table, dashes: str) -> Iterator[tuple[Place, list[str]]]:
+    spans = [run.span() for run in re.finditer("-+", dashes)]
+    for place, line in _lines_under(table):
+        if line.strip() and line.split() != table.header.titles and not _DASHES.fullmatch(line):
+            yield place, [line[start:end].strip() for start, end in spans]
+
+
+def _between_bars(table: Table) -> Iterator[tuple[Place, list[str]]]:
+    header = table.header
+    for place, line in _lines_under(table):
+        cells = [cell.strip() for cell in line.split("|")]
+        if not any(cells) or cells == header.titles:
+            continue
+        if len(cells) > len(header.titles) and any(fold(title) in _FREE_TEXT for title in header.titles):
+            cells = _without_surplus(cells, header, place)
+        yield place, cells
+
+
+def _without_surplus(cells: list[str], header: Header, place: Place) -> list[str]:
+    """One cell per column, from a row in which free text holds bars. Only the columns that are read are filled in.
+
+    Each column lies some cells to the right of its title, and that shift grows only at a column of free text. The
+    smallest and the largest shifts that give every cell its proper shape must agree.
+    """
+    shapes = {position: _SHAPES[name] for name, position in header.found.items()}
+    columns = [None if fold(title) in _FREE_TEXT else shapes.get(at, ".*") for at, title in enumerate(header.titles)]
+    from_left = _align(cells, columns)
+    from_right = _align(cells[::-1], columns[::-1])[::-1]
+    if not from_left or not from_right or any(from_left[position] != from_right[position] for position in shapes):
+        problem = f"this row has {len(cells)} cells, but the header names {len(header.titles)}"
+        advice = "Leave JobName and other free text out of sacct's -o, or remove the bars from it."
+        raise InputError(f"{problem}, and it is not clear which cells belong together. {advice}", place)
+    return from_left
+
+
+def _align(cells: Sequence[str], columns: Sequence[str | None]) -> list[str]:
+    """The cell of each column, with every column as far left as it fits. Empty if there is no such way.
+
+    `columns` has a pattern for each, and None for free text.
+    """
+    surplus = len(cells) - len(columns)
+    aligned: list[str] = []
+    shift = 0
+    for is_free, group in itertools.groupby(columns, lambda pattern: pattern is None):
+        patterns = [pattern or "" for pattern in group]
+        start = len(aligned)
+        if is_free:
+            aligned += patterns
+            continue
+        least = surplus if start + len(patterns) == len(columns) else shift
+        most = surplus if start else 0
+        for shift in range(least, most + 1):
+            block = cells[start + shift : start + shift + len(patterns)]
+            if all(map(re.fullmatch, patterns, block)):
+                aligned += block
+                break
+        else:
+            return []
+    return aligned
