@@ -336,6 +336,14 @@ def test_a_waiting_job_says_why_and_is_hopeless_only_if_no_host_could_suit(farm)
     ]
 
 
+def test_a_job_is_not_hopeless_while_all_the_hosts_of_its_queue_are_closed(farm):
+    farm.fake.configure(hosts_closed=True)
+    farm.start(count=2)
+    assert {(job.reason, job.hopeless) for job in farm.poll("by-")} == {
+        ("There are no suitable hosts for the job", None)
+    }
+
+
 def test_nothing_is_concluded_while_lsf_is_down(farm):
     job = farm.stay()
     farm.fake.configure(down=True)

@@ -116,6 +116,7 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
     tune: dict[str, Any] = {}
     adaptive: Adaptive | None = None
     per_rank: bool = False
+    longest_s: float = 0.0  # how long a run may hold its hosts, with all its steps; 0 where it has no `timeout`
 
     @property
     def most_runs(self) -> int:

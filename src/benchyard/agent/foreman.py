@@ -46,6 +46,7 @@ class Foreman:
         self._reader = lanes.Reader(lane, self._name)
         self._words = wire.Tail(os.path.join(self._lease, lanes.WORDS), shared=True)
         self._pacing = Pacing(terms["walltime_s"])
+        self._hosts: list[str] = []
         self._members: list[Member] = []
         self._works: dict[tuple[str, int], Work] = {}
         self._warm: set[tuple[str, ...]] = set()
@@ -54,13 +55,14 @@ class Foreman:
         self._secrets = {name: os.environ[name] for name in terms["secrets"] if name in os.environ}
         self._why: str | None = None
         self._detail: str | None = None
-        self._signal = self._taken = self._finished = self._host_count = 0
+        self._signal = self._taken = self._finished = 0
         self._cut_off = self._stopped = self._continued = False
         self._wrote_at = self._heeded_at = self._marked_at = self._settled_at = 0.0
         self._busy_at = self._born_at = self._turned_at = time.monotonic()
 
     def serve(self, hosts: list[str], cpus: int | None) -> int:
         self._cpus = cpus
+        self._hosts = hosts
         self._emit({"is": "hello", "job": self._job, "hosts": hosts})
         self._write()
         try:
@@ -90,7 +92,7 @@ class Foreman:
         members = {host: team.start_here(host, self._lease) for host in hosts if not launchers[host]}
         for host in filter(launchers.get, hosts):
             members[host] = team.start_there(host, launchers[host], terms["first_line"])
-        self._members, self._host_count = [members[host] for host in hosts], len(hosts)
+        self._members = [members[host] for host in hosts]
 
     def _on_signal(self, number: int, *_: object) -> None:
         self._signal, self._cut_off = number, True
@@ -169,6 +171,7 @@ class Foreman:
         slots, cpus, gpus, memory_bytes = event["size"]
         member.capacity = Capacity(slots, cpus, max(gpus, self._terms["gpu_count"]), memory_bytes)
         member.facts, member.ports = event["facts"], event["ports"]
+        member.job_gpus = event.get("job_gpus", 0)
         self._emit({"is": "host", "hosts": [member.name], "facts": member.facts})
         self._busy_at = self._settled_at = time.monotonic()
 
@@ -212,7 +215,7 @@ class Foreman:
     def _take_orders(self) -> None:
         reader, terms = self._reader, self._terms
         while not self._why and (order := reader.peek()):
-            order["nodes"] = order["nodes"] or self._host_count
+            order["nodes"] = order["nodes"] or len(self._hosts)
             if reason := team.lack(self._members, order):
                 self._refuse(order, reason)
                 continue
@@ -236,7 +239,7 @@ class Foreman:
                 self._quit("idle")
 
     def _refuse(self, order: Message, reason: str) -> None:
-        if len(self._members) < self._host_count and "launchers" not in self._terms:
+        if len(self._members) < len(self._hosts) and "launchers" not in self._terms:
             if self._reader.is_free():
                 self._quit("fault", "it has lost hosts that the next run needs")
         elif self._reader.take():
@@ -245,6 +248,14 @@ class Foreman:
     def _begin(self, order: Message, members: list[Member], warmups: list[Message], fresh: bool) -> None:
         order.pop("warmup", None)
         order["steps"] = 1 + len(warmups)
+        share = {
+            "job_hosts": self._hosts,
+            "hosts": [each.name for each in members],
+            "gpus": [each.job_gpus for each in members],
+            "alone": self._terms["slots"] == 1,
+        }
+        for step in (*warmups, order):
+            step["share"] = share
         self._works[order["id"], order["n"]] = Work(order, members, warmups, self._terms["root"])
         began = {"is": "began", "id": order["id"], "n": order["n"], "time": time.time(), "fresh": fresh}
         self._emit({**began, "hosts": [each.name for each in members]})

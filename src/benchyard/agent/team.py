@@ -25,6 +25,7 @@ class Member:
         self.capacity: Capacity | None = None
         self.facts: Message = {}
         self.ports: list[int] = []
+        self.job_gpus = 0
         self.load = 0
         self.heard_at = time.monotonic()
 

@@ -9,7 +9,6 @@ from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.control.jobs import Jobs
 from benchyard.control.runs import Run
 from benchyard.errors import SiteError
-from benchyard.plan import Demand
 from benchyard.providers import batch, jobscripts, schedulers
 from benchyard.providers.schedulers.base import DEFAULT_ARRAY_LIMIT, RejectedError
 from benchyard.store.records import Submitted
@@ -27,29 +26,32 @@ def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, lis
         for need in set(point.needs) - need_depths.keys():
             need_depths[need] = 1 + max(depths[index] for index in plan.needs[need].points)
         depths.append(max(map(need_depths.__getitem__, point.needs), default=0))
-    waves: dict[tuple[int, str], collections.Counter[Demand]] = collections.defaultdict(collections.Counter)
+    waves: dict[tuple[int, str], collections.Counter[int]] = collections.defaultdict(collections.Counter)
     for run in sorted(runs, key=lambda run: run.point):
         point = plan.points[run.point]
-        waves[depths[run.point], point.site][plan.policies[point.policy].demand] += 1
+        waves[depths[run.point], point.site][point.policy] += 1
     shown: set[tuple[str, str]] = set()
-    for (_, name), demands in sorted(waves.items(), key=lambda wave: wave[0]):
+    for (_, name), policies in sorted(waves.items(), key=lambda wave: wave[0]):
         for site in launch.planner.sites[name].parts():
             if site.provider in SCHEDULERS and not site.job:
                 try:
-                    yield from _of_site(launch, site, demands, shown)
+                    yield from _of_site(launch, site, policies, shown)
                 except RejectedError as error:
                     raise SiteError(f"{site.label}: {error}") from None
 
 
 def _of_site(
-    launch: "Launch", site: Site, demands: collections.Counter[Demand], shown: set[tuple[str, str]]
+    launch: "Launch", site: Site, policies: collections.Counter[int], shown: set[tuple[str, str]]
 ) -> Iterator[tuple[str, list[str], str]]:
+    """`policies` counts the runs by their policy's position in the plan."""
+    kinds = jobscripts.Kinds(site, launch.plan)
+    site = kinds.site
     scheduler = schedulers.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
     scripts = jobscripts.Scripts(site, launch.plan.name, root, "LEASE")
     jobs = Jobs(site)
-    for number, (demand, count) in enumerate(demands.items()):
-        kind = jobscripts.kind_of(site, demand)
+    for number, count in policies.items():
+        kind = kinds.of(launch.plan.policies[number])
         lane = jobs.lane(kind.lane)
         lane.kind = kind
         lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})

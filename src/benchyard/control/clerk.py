@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import logging
 import os
-import re
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from benchyard.agent.wire import Message
 from benchyard.analysis.units import counted, roughly
 from benchyard.control.jobs import Jobs, Lane, Tracked
+from benchyard.control.walltimes import Walltimes, is_about_walltime
 from benchyard.providers import jobscripts, schedulers
 from benchyard.providers.jobscripts import Kind, Scripts
 from benchyard.providers.schedulers.base import (
@@ -26,6 +27,7 @@ from benchyard.providers.schedulers.base import (
     TooBigError,
     not_started,
 )
+from benchyard.providers.schedulers.refusals import Refusals
 from benchyard.providers.shell import Shell
 from benchyard.store.records import Submitted
 
@@ -65,10 +67,12 @@ class Clerk:
         self.attached = self.scheduler.current(shell.environment) if site.job == "current" else site.job
         self.trouble: str | None = None
         self.clock_offset_s = 0.0
+        self._walltimes = Walltimes(self.scheduler, shell)
+        self._refusals = Refusals(self.scheduler, shell)
         self._limit = site.array_limit
         self._fits = 1 << 30
         self._stirred_at = self._polled_at = self._peeked_at = self._next_submit_at = time.monotonic()
-        self._silences = self._refusals = 0
+        self._silences = 0
         self._entered_at: float | None = None
         self.over: str | None = None
         self._timed: set[str] = set()
@@ -187,20 +191,24 @@ class Clerk:
                 if self._employer.excuses(each.job):
                     continue
                 reason = f"its job can never start: {each.job.reason}"
-                if each.job.hopeless == "request" or self.attached:
-                    raise RejectedError(_with_hint(reason, jobs.lane(each.lane)))
-                await self._too_big(jobs.lane(each.lane), reason, each.job.hopeless == "setup")
-                await self.dismiss([o for o in jobs.tracked.values() if o.lane == each.lane and not o.spoke])
-        # On Kubernetes the limit is for each kind of pod, and makes its Jobs hopeless.
-        if self._site.provider != "kubernetes" and (stuck := jobs.stuck_for(self._site.start_within)):
-            raise RejectedError(not_started(stuck, self._site.start_within))
-        lane = next((lane for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
-        if not lane or not lane.kind:
+                lane = jobs.lane(each.lane)
+                alike = [other for other in jobs.tracked.values() if other.lane == lane.name and not other.spoke]
+                if self.attached:
+                    raise RejectedError(reason)
+                if each.job.hopeless == "request":
+                    await self.dismiss(alike)
+                    await self._shorten_or_give_up(lane, reason)
+                else:
+                    await self._too_big(lane, reason, each.job.hopeless == "setup")
+                    await self.dismiss(alike)
+        self._mind_start_within()
+        kind = next((lane.kind for lane in jobs.lanes.values() if lane.waiting and lane.kind), None)
+        if not kind:
             return
         if self.over:
             raise RejectedError(self.over)
         if (self.attached or self._site.keep) and not self._site.deploy:
-            await self._enter(lane.kind)
+            await self._enter(kind)
         if self.attached:
             return
         if not self._limit and not self._site.packed:
@@ -211,6 +219,20 @@ class Clerk:
         for lane, count, throttle in [] if self.over else jobs.wanted(limit, self.scheduler.throttles, pause_s):
             if time.monotonic() < self._next_submit_at or not await self._submit(lane, count, throttle):
                 break
+
+    def _mind_start_within(self) -> None:
+        if self._site.makes_pods:
+            return  # on Kubernetes the limit is for each kind of pod, and makes its Jobs hopeless
+        if stuck := self._jobs.stuck_for(self._site.start_within):
+            raise RejectedError(not_started(stuck, self._site.start_within))
+        if self._refusals.count and (self._jobs.any_live() or not any(o.waiting for o in self._jobs.lanes.values())):
+            self._refusals.restart_clock()
+        self._refusals.check_deadline()
+
+    async def _shorten_or_give_up(self, lane: Lane, reason: str) -> None:
+        """For a job that was refused, or can never start. A wall time that we chose ourselves may be the cause."""
+        if not lane.kind or not await self._walltimes.shorten(lane.kind, reason):
+            raise RejectedError(_with_hint(reason, lane)) from None
 
     async def _too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
         """Runs that might each fit are not skipped for the size of a job that holds several."""
@@ -223,11 +245,13 @@ class Clerk:
         assert lane.kind
         scripts, label = self.scripts, self._site.label
         name = jobscripts.prefix(scripts.lease) + os.urandom(3).hex()
-        submission = scripts.submission(name, lane.kind, count, throttle)
+        kind = lane.kind
+        request = await self._asking(lambda: self._walltimes.request(kind))
+        submission = dataclasses.replace(scripts.submission(name, kind, count, throttle), request=request)
         record = Submitted(
             scripts.lease, name, lane.name, count, throttle, self.scheduler.command(submission), time.time()
         )
-        await self._employer.yard("write", lane.name, scripts.to_submit(lane.kind))
+        await self._employer.yard("write", lane.name, scripts.to_submit(kind, request))
         if not self._employer.intend(record):
             return False
         if not any(each.lane == lane.name for each in self._jobs.tracked.values()):
@@ -247,17 +271,22 @@ class Clerk:
                 self._said.add("full")
                 log.info(f"{label}: not all jobs fit in the queue ({error}). They go out as there is room.")
             if count == 1:
-                self._refusals += 1
-                self.hold_back(min(self._refusals, 20))
-                self._complain(f"no job can be submitted for now ({error}). Waiting.", log.info)
+                refusal = str(error)
+                await self._asking(lambda: self._refusals.add(refusal, request))
+                self.hold_back(min(self._refusals.count, 20))
+                advice = "" if self._jobs.any_live() else self._refusals.advice
+                self._complain(f"no job can be submitted for now ({refusal}). Waiting. {advice}".strip(), log.info)
         except TooBigError as error:
             await self._too_big(lane, str(error))
         except RejectedError as error:
-            raise RejectedError(_with_hint(str(error), lane)) from None
+            await self._shorten_or_give_up(lane, str(error))
         else:
             self._jobs.submitted(record, ids)
             # After a full queue, arrays grow again step by step.
-            self._fits, self._refusals, self.trouble = max(self._fits, 2 * count), 0, None
+            self._fits = max(self._fits, 2 * count)
+            self._refusals.clear()
+            self.trouble = None
+            self._walltimes.report(kind)
             if len(self._said) < 20 and lane.name not in self._said:
                 self._said.add(lane.name)
                 which = f"{len(ids):,} jobs, from {ids[0]} on" if ids[1:] else f"job {ids[0]}"
@@ -304,7 +333,7 @@ class Clerk:
 
 def _with_hint(reason: str, lane: Lane) -> str:
     """The wall time may be our own default, which the user has never seen."""
-    walltime_s = lane.kind and lane.kind.request.walltime_s
-    if walltime_s and re.search(r"(?i)time.?limit|wall|runlimit|hard limit", reason):
+    walltime_s = lane.kind and not lane.kind.derived_walltime and lane.kind.request.walltime_s
+    if walltime_s and is_about_walltime(reason):
         return f"{reason.rstrip('.')}. It asks for {roughly(walltime_s)}: set a shorter `walltime`"
     return reason

@@ -7,8 +7,7 @@ from benchyard.control.hosted import HostedTenancy
 from benchyard.control.jobs import Ending
 from benchyard.control.keeper import Keeper
 from benchyard.errors import SiteError
-from benchyard.plan import Demand
-from benchyard.providers import jobscripts
+from benchyard.plan import Policy
 from benchyard.providers.schedulers.base import Job
 from benchyard.store.records import Target
 
@@ -18,7 +17,7 @@ class DeployTenancy(HostedTenancy):
         return not self._serving or not all(keeper.known.is_set() for keeper in self._keepers())
 
     def _want(self) -> None:
-        kind = jobscripts.kind_of(self._site, Demand())
+        kind = self._job_kinds.of(Policy())
         self._jobs.lane(kind.lane).want(kind, 1)
 
     async def _tend(self) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import dataclasses
 import logging
 import os
 import time
@@ -151,8 +152,9 @@ class BatchTenancy(Lookout):
         return [key for key in held if key not in stale]
 
     def _kind(self, run_id: str) -> jobscripts.Kind | None:
-        demand = self._demand(run_id)
-        return jobscripts.kind_of(self._site, demand) if demand else None
+        run = self._session.controller.run(run_id)
+        plan = self._session.controller.plan
+        return self._job_kinds.of(plan.policies[plan.points[run.point].policy]) if run else None
 
     async def _dispatch(self, orders: list[Message]) -> None:
         jobs, plan = self._jobs, self._session.controller.plan
@@ -165,7 +167,7 @@ class BatchTenancy(Lookout):
             point = plan.points[run.point]
             demand = plan.policies[point.policy].demand
             if point.policy not in lanes:
-                kind = jobscripts.kind_of(self._site, demand)
+                kind = self._job_kinds.of(plan.policies[point.policy])
                 lanes[point.policy] = jobs.lane(kind.lane)
                 if not lanes[point.policy].kind:
                     await self.yard("write", kind.lane, {})
@@ -192,7 +194,9 @@ class BatchTenancy(Lookout):
 
     async def too_big(self, lane: Lane, reason: str, setup: bool = False) -> None:
         """Runs that ask for too much are skipped. If it is the site's own request, no run could do better."""
-        if self._site.reserves or lane.kind == jobscripts.kind_of(self._site, Demand()):
+        own = jobscripts.kind_of(self._site, Demand()).request
+        asked = lane.kind and dataclasses.replace(lane.kind.request, walltime_s=own.walltime_s)
+        if self._site.reserves or asked == own:
             raise RejectedError(reason)
         self._session.tell(Refused(self._lease, await self._revoke(lane, list(lane.waiting)), reason))
 

@@ -200,8 +200,11 @@ class Jobs:
         for job in found:
             record = self._submissions.get(job.name)
             unheard_of = job.name in self._doubtful and job.name not in self._adopted
-            if job.id in self.tracked or job.state != "ended" or unheard_of or self._remains:
+            is_live = job.state != "ended" and not job.elsewhere
+            if job.id in self.tracked or is_live or unheard_of or self._remains:
                 each = self._track(job.id, record.lane if record else "")
+                if job.elsewhere and (each.left or each.gone or each.dismissed):
+                    job = replace(job, state="ended")
                 # Slurm keeps no verdict on an array's elements that were cancelled while they waited.
                 unstarted = each.listed and each.job.state == "waiting" and not job.hosts
                 if job.state == "ended" and job.verdict == "unknown" and (unstarted or each.job.verdict == "cancelled"):
@@ -325,6 +328,9 @@ class Jobs:
             return None
         first = min(live, key=lambda each: each.news_at)
         return first.job if self.now - max(first.news_at, self._moved_at) > limit_s else None
+
+    def any_live(self) -> bool:
+        return any(not each.dismissed and each.job.state != "ended" for each in self.tracked.values())
 
     def vacant(self) -> Tracked | None:
         """A job that runs, but has no foreman."""

@@ -43,7 +43,9 @@ class Lookout(Tenancy):
 
     def __init__(self, keeper: "Keeper", relay: Relay) -> None:
         super().__init__(keeper, relay)
-        self._site = site = keeper.site or batch.site_of(self._session.history.leases[self._lease].site, keeper.target)
+        site = keeper.site or batch.site_of(self._session.history.leases[self._lease].site, keeper.target)
+        self._job_kinds = jobscripts.Kinds(site, self._session.controller.plan)
+        self._site = self._job_kinds.site
         self._packed = site.packed
         self._jobs = Jobs(site)
         self._hiring = bool(keeper.site)
@@ -246,7 +248,7 @@ class Lookout(Tenancy):
             await self._accept_cancellation(ending)
         elif job.verdict == "oom" and self._packed:
             log.warning(f"{self._site.label}: {verdicts.in_words(ending)}. A run that passed may have lost a process.")
-        elif not ending.spoke and job.verdict != "preempted" and not (ending.dismissed and not job.hosts):
+        elif not ending.spoke and job.verdict != "preempted" and (job.hosts or job.elsewhere or not ending.dismissed):
             await self._count_dud(ending, None)
         self._litter[0].extend(ending.logs)
         self._litter[1].append(self._clerk.scheduler.output(self._clerk.scripts.output, job.id))

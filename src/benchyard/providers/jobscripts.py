@@ -12,13 +12,16 @@ import msgspec
 
 from benchyard.agent import folders, lanes, wire
 from benchyard.campaign.sites import Site
-from benchyard.plan import Container, Demand, digest
+from benchyard.plan import Container, Demand, Plan, Policy, digest
 from benchyard.providers import schedulers, ssh
 from benchyard.providers.schedulers.base import Job, Request, Submission
 
 _PACKED_JOBS, _POD_JOBS = 4, 16
 _POD_WALLTIME_S = 86400.0
 _PACKED_WALLTIME_S = 3600.0
+_START_AND_END_S = 240.0  # of a job, besides its run
+_DEPLOY_S = 1800.0
+_WALLTIME_STEP_S = 300.0
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
 _IDLE_S, _RESERVED_IDLE_S = 5, 600
 _PYTHON = "-I -S -X utf8"
@@ -29,12 +32,13 @@ ENTERED = "entered"
 class Kind:
     """The jobs of one lane. `slots` is how many runs each takes at a time, and 0 for one per core.
 
-    Pods are made for just one `demand`.
+    Pods are made for just one `demand`. A `derived_walltime` comes from `timeout`, and may be shortened to fit a queue.
     """
 
     request: Request
     slots: int
     demand: Demand | None = None
+    derived_walltime: bool = dataclasses.field(default=False, repr=False)
 
     @property
     def lane(self) -> str:
@@ -78,6 +82,40 @@ def kind_of(site: Site, demand: Demand) -> Kind:
     )
     # A licence is held for one run, and nobody can say beforehand how many cores a node will have.
     return Kind(request, slots or int(bool(demand.licences)))
+
+
+class Kinds:
+    """The kind of job for each run of a plan on one site. Where no `walltime` is given, it follows from `timeout`."""
+
+    def __init__(self, site: Site, plan: Plan) -> None:
+        self._longest_s = 0.0
+        if site.reserves or site.makes_pods:
+            used = {point.policy for point in plan.points if point.site == site.name}
+            self._longest_s = max((plan.policies[policy].longest_s for policy in used), default=0.0)
+        if site.makes_pods and not site.walltime and self._longest_s > _POD_WALLTIME_S:
+            site = dataclasses.replace(site, walltime=_walltime_s(self._longest_s))
+        self.site = site
+
+    def of(self, policy: Policy) -> Kind:
+        site = self.site
+        kind = kind_of(site, policy.demand)
+        longest_s = self._longest_s if site.reserves else policy.longest_s
+        if not longest_s or site.makes_pods or site.job:
+            return kind
+        if site.walltime or (policy.demand.walltime_s and not site.reserves):
+            return kind
+        if schedulers.of(site).is_given_walltime(kind.request.options, {}):
+            return kind
+        walltime_s = _walltime_s(longest_s + (_DEPLOY_S if site.deploy else 0))
+        if walltime_s <= (kind.request.walltime_s or 0):
+            return kind  # a packed job's default is enough
+        request = dataclasses.replace(kind.request, walltime_s=walltime_s)
+        return dataclasses.replace(kind, request=request, derived_walltime=True)
+
+
+def _walltime_s(run_s: float) -> float:
+    """Rounded up, so that runs with much the same `timeout` share an array."""
+    return math.ceil((run_s + _START_AND_END_S) / _WALLTIME_STEP_S) * _WALLTIME_STEP_S
 
 
 def _kind_of_pod(site: Site, demand: Demand) -> Kind:
@@ -135,7 +173,8 @@ class Scripts:
     def submission(self, name: str, kind: Kind, count: int, throttle: int) -> Submission:
         return Submission(name, kind.request, self.path(kind), self.output, count, throttle, self.campaign)
 
-    def to_submit(self, kind: Kind) -> dict[str, str]:
+    def to_submit(self, kind: Kind, request: Request | None = None) -> dict[str, str]:
+        """`request` is what will be asked for, if that is not the kind's own."""
         if kind.demand:
             return {}
         if self.site.deploy:
@@ -143,7 +182,8 @@ class Scripts:
             until = "true" if self.site.keep else f"[ -d {shlex.quote(self.folder)} ]"
             return {lanes.SCRIPT: f"#!/bin/sh\nwhile {until}; do sleep 5; done\n"}
         about = " ".join(f'"{word}"' for word in (self.inside.id, self.inside.hosts, self.inside.cpus))
-        terms = self._terms(kind, launcher=self.inside.launcher, keep=self.site.keep)
+        walltime_s = (request or kind.request).walltime_s
+        terms = self._terms(kind, launcher=self.inside.launcher, keep=self.site.keep, walltime_s=walltime_s)
         return {lanes.SCRIPT: self._script(self.path(kind, lanes.TERMS), about), lanes.TERMS: terms}
 
     def to_enter(self, kind: Kind, job: Job, launchers: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -175,7 +215,6 @@ class Scripts:
             "gpus": site.gpus,
             "gpu_count": request.gpus,
             "memory_bytes": request.memory_bytes or None,
-            "walltime_s": request.walltime_s,
             "idle_s": _RESERVED_IDLE_S if site.reserves else min(_IDLE_S, site.lost_after),
             "lost_after_s": site.lost_after,
             "secrets": sorted(self.secrets),

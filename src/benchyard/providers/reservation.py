@@ -26,6 +26,7 @@ from benchyard.providers.schedulers.base import (
     TooBigError,
     not_started,
 )
+from benchyard.providers.schedulers.refusals import Refusals
 from benchyard.providers.shell import Done, Shell
 
 log = logging.getLogger("benchyard")
@@ -127,6 +128,7 @@ class Reservation:
                 raise
 
         pauses, heard = self._pauses(), time.monotonic()
+        refusals = Refusals(self._scheduler, self._shell)
         while not self.job:
             try:
                 # Shielded, so that after Ctrl-C we still learn which job to cancel.
@@ -134,7 +136,7 @@ class Reservation:
                 await asyncio.shield(self._submitting)
             except FullError as error:
                 heard = time.monotonic()
-                self._say(f"waiting to submit: {error}")
+                await self._bear_refusal(refusals, str(error))
                 await asyncio.sleep(next(pauses))
             except (RejectedError, TooBigError) as error:
                 raise SiteError(f"{self.site.name}: the job is refused: {error}") from None
@@ -143,6 +145,14 @@ class Reservation:
                 await asyncio.sleep(next(pauses))
                 if found := await self._answered(lambda: self._scheduler.poll(self._shell, self._name)):
                     await self._own(found[0].id)
+
+    async def _bear_refusal(self, refusals: Refusals, refusal: str) -> None:
+        try:
+            await self._answered(lambda: refusals.add(refusal, self._request))
+            refusals.check_deadline()
+        except RejectedError as error:
+            raise SiteError(f"{self.site.name}: {error}") from None
+        self._say(f"waiting to submit: {refusal}")
 
     async def _own(self, job: str) -> None:
         self.job = job
@@ -161,6 +171,8 @@ class Reservation:
                 self.ended = f"job {self.job} has vanished before it began. Reserve again."
             elif job and job.state == "running" and job.hosts:
                 return job
+            elif job and job.elsewhere:
+                self.ended = f"{job}, where it cannot be entered. Name one as the site's `cluster`."
             elif job and job.state == "ended":
                 self.ended = self._ended_early(job)
             elif job and job.hopeless:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchyard.errors import SiteError
-from benchyard.providers.relay import RefusedError, Relay
+from benchyard.providers.relay import DroppedError, RefusedError, Relay
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,16 @@ class Shell:
             advice = "If the scheduler's commands are on another machine, name it as the site's `login`."
             raise SiteError(f"{self.host}: {error}. {advice}") from None
         return Done(*reply)
+
+    async def output(self, argv: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> str:
+        """What an optional command prints. Nothing if it fails, or is not installed."""
+        try:
+            done = await self.run(argv, env=env)
+        except DroppedError:
+            raise
+        except SiteError:
+            return ""
+        return done.stdout if done.code == 0 else ""
 
     async def read(self, paths: Collection[str], most_bytes: int = 1 << 20) -> dict[str, str]:
         """The ends of those of these files that exist."""

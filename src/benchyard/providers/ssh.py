@@ -15,18 +15,23 @@ from benchyard.store.records import Target
 _HANDSHAKES = 8
 _START_LIMIT_S = 60
 # These follow the site's options, and for ssh the first value of an option wins.
-_OPTIONS = (
-    *("BatchMode=yes", "ConnectTimeout=10", "ControlMaster=no"),
-    *("ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none"),
-)
+_OPTIONS = ("BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none")
+_CONNECT_TIMEOUT_S = 10
+_TOO_OLD = 38  # the exit code of our test of a Python
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
 _LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
 _KEY_CHANGED, _KEY_UNKNOWN = "IDENTIFICATION HAS CHANGED", "Host key verification failed"
 _NO_ALGORITHM = "Unable to negotiate"
 NO_PYTHON = "no Python 3.8 or later"
-PYTHON_REMEDY = "Install one there, or give its path as the site's `python`."
+BROKEN_PYTHON = "Python does not start"
+PYTHON_REMEDIES = {
+    NO_PYTHON: "Install one there, or give its path as the site's `python`.",
+    BROKEN_PYTHON: "Give as the site's `python` one that needs no module loaded, or a script that loads it first.",
+}
+_SLOW_HANDSHAKE = "timed out during banner exchange"
 # What ssh prints, the error that it is, and what to do.
 _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
+    (BROKEN_PYTHON, SiteError, PYTHON_REMEDIES[BROKEN_PYTHON]),
     (_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
     (_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
     (
@@ -37,10 +42,12 @@ _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
     ),
     (_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
     (r"Could not resolve hostname", DroppedError, "Check the name, and your ssh configuration."),
-    (NO_PYTHON, SiteError, PYTHON_REMEDY),
+    (NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
     (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
+    (_SLOW_HANDSHAKE, DroppedError, "Check that `{ssh}` works. If it is slow, give ssh a longer ConnectTimeout."),
     (r"timed out|refused|No route|unreachable|did not answer", DroppedError, "Check that `{ssh}` works."),
 )
+_own_timeouts_s: dict[Target, int] = {}  # the user's own ConnectTimeout, where ours has been too short
 _gates: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
 
 
@@ -66,11 +73,16 @@ def first_line(python: str | None) -> bytes:
 def start_python(python: str | None, arguments: str) -> str:
     """A line of `sh` that becomes the site's Python, or else the first that will do. `arguments` are shell code."""
     names = " ".join(map(shlex.quote, [python] if python else _PYTHONS))
-    test = shlex.quote("import sys; sys.exit(sys.version_info < (3, 8))")
+    test = shlex.quote(f"import sys; sys.exit({_TOO_OLD} if sys.version_info < (3, 8) else 0)")
+    missing = shlex.quote(NO_PYTHON + (f" at {python}" if python else " on PATH"))
+    # If none will do, the first that exists is tried again, for its own words.
     return (
-        f'for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
-        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {arguments}; done; '
-        f"echo {shlex.quote(NO_PYTHON + (f' at {python}' if python else ' on PATH'))} >&2; exit 127\n"
+        f'first=; for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
+        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {arguments}; '
+        'if [ -z "$first" ] && command -v "$p" >/dev/null; then first=$p; fi; done; '
+        f'code={_TOO_OLD}; if [ -n "$first" ]; then said=$("$first" -S -c {test} </dev/null 2>&1); code=$?; fi; '
+        f"if [ $code = {_TOO_OLD} ]; then echo {missing}; "
+        f'else set -f; echo "{BROKEN_PYTHON} at $first:" ${{said:-exit code $code}}; fi >&2; exit 127\n'
     )
 
 
@@ -79,19 +91,48 @@ def _folder(target: Target) -> str | None:
 
 
 async def connect(target: Target) -> Relay:
-    argv = [*_command(target, "-T", *(word for option in _OPTIONS for word in ("-o", option))), "sh"]
+    """A host gets 10 seconds to answer, or the user's own ConnectTimeout if that is longer.
+
+    Asking ssh for that takes a process, so it is done only once a connection has timed out.
+    """
+    try:
+        return await _connect(target, _own_timeouts_s.get(target, _CONNECT_TIMEOUT_S))
+    except DroppedError as error:
+        if not re.search("timed out|did not answer", str(error)) or target in _own_timeouts_s:
+            raise
+        own_s = await _configured_timeout_s(target)
+        if own_s <= _CONNECT_TIMEOUT_S:
+            raise
+    _own_timeouts_s[target] = own_s
+    return await _connect(target, own_s)
+
+
+async def _configured_timeout_s(target: Target) -> int:
+    """0 if the user has set none. `ssh -G` prints the configuration, and does not connect."""
+    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    query = await asyncio.create_subprocess_exec(
+        *_command(target, "-G"), stdin=nothing, stdout=pipe, stderr=nothing, cwd=_folder(target)
+    )
+    found = re.search(rb"^connecttimeout ([0-9]+)$", (await query.communicate())[0], re.MULTILINE)
+    return int(found[1]) if found else 0
+
+
+async def _connect(target: Target, timeout_s: int) -> Relay:
+    options = (*_OPTIONS, f"ConnectTimeout={timeout_s}")
+    argv = [*_command(target, "-T", *(word for option in options for word in ("-o", option))), "sh"]
+    limit_s = _START_LIMIT_S + timeout_s - _CONNECT_TIMEOUT_S
     # BatchMode does not reach a jump host's ssh, which would otherwise ask for a password in a window.
     environment = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
     try:
         async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
-            async with asyncio.timeout(_START_LIMIT_S):
+            async with asyncio.timeout(limit_s):
                 if target.python == BARE:
                     carrier = await Relay.spawn(argv, target.host, cwd=_folder(target), env=environment)
                     return await Relay.bare(carrier, target.host)
                 line = first_line(target.python)
                 return await Relay.start(argv, target.host, line, cwd=_folder(target), env=environment)
     except TimeoutError:
-        raise _explained(target, f"it did not answer within {_START_LIMIT_S} seconds") from None
+        raise _explained(target, f"it did not answer within {limit_s} seconds") from None
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start ssh: {error.strerror}. Install OpenSSH's client.") from None
     except DroppedError as error:
@@ -110,7 +151,8 @@ def _explained(target: Target, said: str) -> SiteError:
 
 def has_answered(problem: str) -> bool:
     """Whether the host of a failed connection is there, and only turned us away or lacks Python."""
-    return bool(re.search(f"{NO_PYTHON}|{_LOGIN_REFUSED}|{_KEY_CHANGED}|{_KEY_UNKNOWN}|{_NO_ALGORITHM}", problem))
+    answers = (*PYTHON_REMEDIES, _LOGIN_REFUSED, _KEY_CHANGED, _KEY_UNKNOWN, _NO_ALGORITHM)
+    return bool(re.search("|".join(answers), problem))
 
 
 async def wait_for_login(target: Target) -> bool:

@@ -37,10 +37,11 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
         if relay.refusal:
             raise SiteError(f"{host}: the front end cannot start the way there: {relay.refusal}.") from None
         for line in error.said.splitlines():
-            if ssh.NO_PYTHON in line and or_bare:
-                return await connect(front, words, host, BARE)
-            if ssh.NO_PYTHON in line:
-                raise SiteError(f"{host}: {line.strip()}. {ssh.PYTHON_REMEDY}") from None
+            for problem, remedy in ssh.PYTHON_REMEDIES.items():
+                if problem in line and or_bare:
+                    return await connect(front, words, host, BARE)
+                if problem in line:
+                    raise SiteError(f"{host}: {line.strip()}. {remedy}") from None
         raise
 
 

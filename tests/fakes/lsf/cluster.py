@@ -29,6 +29,7 @@ SETTINGS = {
     "clean_period_s": 3600,
     "retry_s": 0.05,
     "paused": False,
+    "hosts_closed": False,
     "down": False,
     "noise": "",
     "pending_cap": None,
@@ -114,7 +115,8 @@ class Cluster:
             return "Not enough hosts to meet the job's spanning requirement"
         least_here = order.least if order.one_host else order.ptile or 1
         if (
-            least_here > max(settings.hosts.values())
+            settings.hosts_closed
+            or least_here > max(settings.hosts.values())
             or self._memory_mb(order, least_here) > settings.memory_mb
             or order.gpus > settings.gpus
         ):

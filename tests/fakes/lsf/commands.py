@@ -142,6 +142,21 @@ def bparams(cluster, call):
     return {"stdout": _lines(f"\t{name} = {value}" for name, value in values.items()), "code": 0}
 
 
+def bqueues(cluster, call):
+    """Only with -noheader, and -o with one field."""
+    options, names = _parse(call.arguments, ("-o",))
+    queues = [cluster.settings.queues[name] for name in names or cluster.settings.queues]
+    if options["-o"] == "hosts":
+        return {"stdout": _lines("all" for _ in queues), "code": 0}
+    return {"stdout": _lines(f"{each['minutes']:.1f} min" if "minutes" in each else "-" for each in queues), "code": 0}
+
+
+def bhosts(cluster, call):
+    status = "closed_Adm" if cluster.settings.hosts_closed else "ok"
+    rows = [f"{host} {status} - {slots} 0 0 0 0 0" for host, slots in cluster.settings.hosts.items()]
+    return {"stdout": _lines(["HOST_NAME STATUS JL/U MAX NJOBS RUN SSUSP USUSP RSV", *rows]), "code": 0}
+
+
 def blaunch(cluster, call):
     options, words = _parse(call.arguments, ("-z", "-u", "-o", "-l", "-p"))
     index = call.env.get("LSB_JOBINDEX", "0")

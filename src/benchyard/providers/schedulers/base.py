@@ -113,7 +113,8 @@ class Job:
     `reason` is in the scheduler's own words: why it waits, or why it ended. A job that waits and never can start is
     `hopeless`: for its size, because its container cannot be set up, or for anything else. `left_s` is what remains
     of a running job's wall time. `usage` has those of `wall_s` and `max_rss_bytes` that the scheduler measured. Where
-    `hosts` are pods, `pods` says more of each.
+    `hosts` are pods, `pods` says more of each. A job that is `elsewhere` was started by another cluster of a
+    federation, and the scheduler will not say when it ends.
     """
 
     id: str
@@ -126,6 +127,7 @@ class Job:
     left_s: float | None = None
     usage: Mapping[str, float] = field(default_factory=dict)
     pods: tuple[Pod, ...] = ()
+    elsewhere: bool = False
 
     def __str__(self) -> str:
         said = _FATES.get(self.verdict) or ("has ended" if self.state == "ended" else f"is {self.state}")
@@ -239,6 +241,22 @@ class Scheduler(abc.ABC):
         """The most elements that an array may have."""
         return DEFAULT_ARRAY_LIMIT
 
+    def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
+        """Whether the user sets the wall time in the scheduler's own way."""
+        return False
+
+    async def longest_walltime_s(self, shell: Shell, request: Request) -> float | None:
+        """The limit of the request's queue, where the scheduler says so. Other limits may be lower."""
+        return None
+
+    async def walltime_limits_s(self, shell: Shell, refusal: str) -> list[float]:
+        """The limits that may be why a wall time was refused in these words."""
+        return []
+
+    async def allows_no_job(self, shell: Shell, refusal: str) -> bool:
+        """Whether the words of a FullError are about the user's own jobs, although the user has none."""
+        return False
+
     async def sizes(self, shell: Shell, request: Request) -> dict[str, Size]:
         """The working hosts that such a job may get. Empty where the scheduler does not say."""
         return {}
@@ -252,5 +270,5 @@ class Scheduler(abc.ABC):
         raise RejectedError(f"{self.site.provider} cannot deploy an image.")
 
 
-def not_started(job: Job, limit_s: float) -> str:
-    return f"no job has started within {limit_s:g} s: {job}. Try again later, or raise the site's `start_within`."
+def not_started(why: Job | str, limit_s: float) -> str:
+    return f"no job has started within {limit_s:g} s: {why}. Try again later, or raise the site's `start_within`."

@@ -10,7 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
 
 from benchyard.errors import SiteError
-from benchyard.providers.schedulers import lsf_reports
+from benchyard.providers.schedulers import lsf_queues, lsf_reports
 from benchyard.providers.schedulers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
@@ -25,6 +25,7 @@ from benchyard.providers.schedulers.base import (
     Submission,
     TooBigError,
 )
+from benchyard.providers.schedulers.lsf_queues import ONE_TRY
 from benchyard.providers.shell import Done, Shell
 
 # Less than the minute for which bsub sleeps at the cap on pending jobs.
@@ -32,8 +33,6 @@ _SUBMIT_TIMEOUT_S = 50
 _REPORT_BYTES = 1 << 16
 # All of a busy site's event logs take many minutes to read.
 _EVENT_LOGS = 5
-# Without it, commands wait for ever while LSF is down, and so does bsub at the cap.
-_ONE_TRY = {"LSB_NTRIES": "1"}
 # These hide bsub's reply, make it wait for the job, or drop the job's report.
 _PREFERENCES = ("BSUB_QUIET", "BSUB_QUIET2", "BSUB_STDERR", "BSUB_BLOCK", "LSB_JOB_REPORT_MAIL")
 # Not all of LSB_*, which also has the user's default queue and project.
@@ -51,8 +50,9 @@ _STATES: dict[str, State] = {
     **dict.fromkeys((*_SUCCESSES, "EXIT", "POST_ERR", "PERR", "ZOMBI"), "ended"),
 }
 # Most reasons, such as "Not enough hosts to meet the job's spanning requirement", are also given on a busy cluster.
+_NO_SUITABLE_HOSTS = "There are no suitable hosts for the job"
 _HOPELESS: dict[str, Literal["size", "request"]] = {
-    r"There are no suitable hosts for the job": "size",
+    _NO_SUITABLE_HOSTS: "size",
     r"Job no longer satisfies \w+ (PROC|TASK)LIMIT configuration": "size",
     r"Dependency condition invalid or never satisfied": "request",
 }
@@ -103,7 +103,7 @@ class Lsf(Scheduler):
 
     async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
         unset = dict.fromkeys([*_PREFERENCES, *filter(_OF_A_JOB.fullmatch, shell.environment)])
-        env = {**unset, **secrets, **_ONE_TRY}
+        env = {**unset, **secrets, **ONE_TRY}
         done = await shell.run(self.command(submission), env=env, folder=submission.folder, timeout_s=_SUBMIT_TIMEOUT_S)
         numbers = re.findall(r"Job <(\d+)> is submitted to", f"{done.stderr}\n{done.stdout}")
         if not numbers:
@@ -114,7 +114,7 @@ class Lsf(Scheduler):
 
     async def poll(self, shell: Shell, prefix: str) -> list[Job]:
         jobs = await _bjobs(shell, ["-J", f"{prefix}*"] if prefix else [])
-        return [job for job in jobs if job.name.startswith(prefix)]
+        return await _excuse_dead_queues(shell, [job for job in jobs if job.name.startswith(prefix)])
 
     async def look_up(self, shell: Shell, ids: Collection[str]) -> list[Job]:
         wanted = {_id(*parts): job for job in ids if (parts := _parts(job))}
@@ -122,7 +122,7 @@ class Lsf(Scheduler):
             return []
         found = {job.id: job for job in await _bjobs(shell, _ranges(wanted))}
         if forgotten := wanted.keys() - found.keys():
-            done = await shell.run(["bhist", "-l", "-n", str(_EVENT_LOGS), *_ranges(forgotten)], env=_ONE_TRY)
+            done = await shell.run(["bhist", "-l", "-n", str(_EVENT_LOGS), *_ranges(forgotten)], env=ONE_TRY)
             ended = lsf_reports.history(done.stdout)
             # Other failures are lasting: some sites keep the event log from their users.
             if done.code is None or (not ended and _is_out_of_touch(done)):
@@ -133,7 +133,7 @@ class Lsf(Scheduler):
     async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
         if not (words := _ranges(ids)):
             return
-        done = await shell.run(["bkill", *words], env=_ONE_TRY)
+        done = await shell.run(["bkill", *words], env=ONE_TRY)
         if done.code == 0:
             return
         # One job that is over makes the exit status that of a failure, so only the words can tell.
@@ -156,12 +156,18 @@ class Lsf(Scheduler):
         return _id(*parts) if parts else None
 
     async def array_limit(self, shell: Shell) -> int:
-        done = await shell.run(["bparams", "-a"], env=_ONE_TRY)
+        done = await shell.run(["bparams", "-a"], env=ONE_TRY)
         if found := re.search(r"^\s*MAX_JOB_ARRAY_SIZE *= *([1-9]\d*)", done.stdout, re.MULTILINE):
             return int(found[1])
         if done.code != 0 and _is_out_of_touch(done):
             raise SilentError(f"bparams: {done.words}")
         return DEFAULT_ARRAY_LIMIT
+
+    def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
+        return "-W" in options
+
+    async def walltime_limits_s(self, shell: Shell, refusal: str) -> list[float]:
+        return await lsf_queues.run_limits_s(shell)
 
     async def peek(self, shell: Shell, folder: str, jobs: Collection[Job]) -> list[Job]:
         paths = {self.output(folder, job.id): job for job in jobs}
@@ -225,7 +231,7 @@ def _is_out_of_touch(done: Done) -> bool:
 
 async def _bjobs(shell: Shell, selection: Sequence[str]) -> list[Job]:
     """Its exit status is a site's setting, and tells nothing."""
-    done = await shell.run(["bjobs", "-a", "-json", "-o", _FIELDS, *selection], env=_ONE_TRY)
+    done = await shell.run(["bjobs", "-a", "-json", "-o", _FIELDS, *selection], env=ONE_TRY)
     start = re.search(r'\{\s*"COMMAND"', done.stdout)
     if not start and _NOT_FOUND.search(f"{done.stdout}\n{done.stderr}") and not _is_out_of_touch(done):
         return []
@@ -236,6 +242,17 @@ async def _bjobs(shell: Shell, selection: Sequence[str]) -> list[Job]:
         return [_job(record) for record in records if not _NOT_FOUND.match(record.get("ERROR", ""))]
     except (ValueError, KeyError, TypeError):
         raise SilentError(f"bjobs: {done.words}") from None
+
+
+async def _excuse_dead_queues(shell: Shell, jobs: list[Job]) -> list[Job]:
+    """A job that finds no suitable host is not hopeless while none of its queue's hosts is in use."""
+    unsuited = {job.name: job.id for job in jobs if job.reason == _NO_SUITABLE_HOSTS}  # one of each submission
+    excused = set()
+    for name, job_id in unsuited.items():
+        queue = (await shell.output(["bjobs", "-noheader", "-o", "queue", job_id], env=ONE_TRY)).split()
+        if len(queue) == 1 and await lsf_queues.is_out_of_use(shell, queue[0]):
+            excused.add(name)
+    return [dataclasses.replace(job, hopeless=None) if job.name in excused else job for job in jobs]
 
 
 def _job(record: Mapping[str, str]) -> Job:

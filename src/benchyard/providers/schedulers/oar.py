@@ -172,6 +172,15 @@ class Oar(Scheduler):
         if done.code is None or (done.code and not harmless):
             raise SilentError(f"oardel: {done.words}")
 
+    async def walltime_limits_s(self, shell: Shell, refusal: str) -> list[float]:
+        """OAR's limits are in each site's admission rules, so only their words can tell."""
+        limits = []
+        for hours, minutes, seconds in re.findall(r"\b([0-9]{1,5}):([0-9]{2}):([0-9]{2})\b", refusal):
+            limits.append(int(hours) * 3600.0 + int(minutes) * 60 + int(seconds))
+        for number, unit in re.findall(r"\b([0-9]{1,9}) ?(s|min|h|d)(?:ec|econd|ute|our|ay)?s?\b", refusal):
+            limits.append(int(number) * {"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}[unit])
+        return limits
+
     async def sizes(self, shell: Shell, request: Request) -> dict[str, Size]:
         where = oarsub.all_of(["type='default'", "state<>'Dead'", *oarsub.selection(self.site, request)])
         listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])

@@ -2,20 +2,26 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 import operator
 import re
-import shlex
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 from benchyard.agent.front import SLURM_SETTINGS
 from benchyard.campaign import hostlist
+from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers.schedulers import base
+from benchyard.providers.schedulers import base, slurm_steps
 from benchyard.providers.schedulers.base import Job, Request, Submission
 from benchyard.providers.shell import Done, Shell
 
+log = logging.getLogger("benchyard")
+
+# For how long a failure of sacct is taken to be one that will pass.
+_ACCOUNTING_PATIENCE_S = 10.0
 # A state that is in neither table is taken for a wait: it is safer than to give up a job that still exists.
 _LIVE: dict[str, base.State] = {
     **dict.fromkeys(("RUNNING", "COMPLETING", "RESIZING", "SIGNALING", "STAGE_OUT"), "running"),
@@ -64,26 +70,6 @@ _DROPPED = (
     *("SCANCEL_USER", "SCANCEL_WCKEY", "SQUEUE_FORMAT2", "SLURM_TIME_FORMAT"),
     *("SBATCH_ARRAY_INX", "SBATCH_CLUSTERS", "SBATCH_ERROR", "SBATCH_WAIT"),
 )
-# One task with all that the job has on a host, and which keeps nothing from other steps.
-_STEP = (
-    *("--overlap", "--whole", "--nodes=1", "--ntasks=1", "--ntasks-per-node=1", "--mem=0"),
-    *("--cpu-bind=none", "--mpi=none", "--export=ALL", "--unbuffered", "--quiet"),
-)
-# Any of these makes srun ignore --whole.
-_PER_TASK = ("SRUN_CPUS_PER_TASK", "SLURM_CPUS_PER_TASK", "SLURM_TRES_PER_TASK")
-# What describes that step would pass for a run's own: MPI would take a program for a rank that srun has started.
-_OF_STEP = (
-    *("STEP_ID", "STEPID", "STEP_NODELIST", "STEP_NUM_NODES", "STEP_NUM_TASKS", "STEP_TASKS_PER_NODE", "PROCID"),
-    *("NTASKS", "NPROCS", "NTASKS_PER_NODE", "CPU_BIND", "CPU_BIND_LIST", "CPU_BIND_TYPE", "MPI_TYPE", "DISTRIBUTION"),
-)
-_FORGET_STEP = ("env", *(f"-uSLURM_{name}" for name in _OF_STEP))
-# A step that is started from outside is told that its host is the whole job, and srun and mpirun would believe it.
-_WIDEN = """\
-each=${SLURM_JOB_CPUS_PER_NODE:-${SLURM_JOB_CPUS_PER_NODE_PACK_GROUP_0:-$SLURM_CPUS_ON_NODE(x$2)}}
-export SLURM_JOB_NODELIST="$1" SLURM_NODELIST="$1" SLURM_JOB_NUM_NODES="$2" SLURM_NNODES="$2"
-export SLURM_JOB_CPUS_PER_NODE="$each" SLURM_TASKS_PER_NODE="$each"
-shift 2; exec "$@"
-"""
 # The counts are in the order of the hosts, and written like 4(x2),1.
 _SHARES = (
     """$(scontrol show hostnames "$SLURM_JOB_NODELIST" | awk -v all="$SLURM_TASKS_PER_NODE" """
@@ -97,9 +83,14 @@ class Slurm(base.Scheduler):
         id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
         hosts='$SLURMD_NODENAME $(scontrol show hostnames "$SLURM_JOB_NODELIST")',
         cpus="$SLURM_CPUS_ON_NODE",
-        launcher=("env", *(f"-u{name}" for name in _PER_TASK), "srun", *_STEP, "--nodelist={host}", *_FORGET_STEP),
+        launcher=slurm_steps.from_inside(),
         shares=_SHARES,
     )
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._accounting_failed_at: float | None = None
+        self._warned_of_accounting = False
 
     def command(self, submission: Submission) -> list[str]:
         self._refuse(submission.request, r"-[JaMW].*|--(job-name|array|clusters?|wrap|wait|test-only)(=.*)?")
@@ -155,8 +146,10 @@ class Slurm(base.Scheduler):
             done = await self._run(
                 shell, "sacct", "--noheader", "--parsable2", "--noconvert", columns, _selection(rest)
             )
-            if not jobs.keys() >= set(ids):
-                _check("sacct", done, harmless="accounting storage is disabled")
+            if done.code == 0:
+                self._accounting_failed_at = None
+            elif not jobs.keys() >= set(ids):
+                self._bear_with_accounting(done)
             for each, past in _asked(rest, list(_history(done.stdout))).items():
                 known = jobs.get(each)
                 if known and known.state == "ended":
@@ -164,6 +157,20 @@ class Slurm(base.Scheduler):
                 elif not known or past.verdict != "unknown":
                     jobs[each] = past
         return list(jobs.values())
+
+    def _bear_with_accounting(self, failure: Done) -> None:
+        """Some front ends can never reach the database. A job that has left the queue is over all the same."""
+        try:
+            _check("sacct", failure, harmless="accounting storage is disabled")
+        except base.SilentError as error:
+            if self._accounting_failed_at is None:
+                self._accounting_failed_at = time.monotonic()
+            if time.monotonic() - self._accounting_failed_at < _ACCOUNTING_PATIENCE_S:
+                raise
+            if not self._warned_of_accounting:
+                self._warned_of_accounting = True
+                outcome = "Jobs that have left the queue are judged by their own logs."
+                log.warning(f"{self.site.label}: accounting does not answer ({error}). {outcome}")
 
     async def cancel(self, shell: Shell, ids: Collection[str]) -> None:
         if ids:
@@ -173,13 +180,8 @@ class Slurm(base.Scheduler):
         return f"{folder}/{job}.out"
 
     def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
-        # srun knows an array's element only by its own number, which squeue has.
-        ask = shlex.join(self._argv("squeue", "--noheader", "--all", "--format=%A", f"--jobs={job.id}"))
-        number = f"$({ask} | tail -n 1)" if "_" in job.id else shlex.quote(job.id)
-        step = shlex.join(self._argv("srun", *_STEP, f"--nodelist={host}"))
-        unset = (f"-u{name}" for name in _cleaned(environment) if name in environment)
-        widen = ("sh", "-c", _WIDEN, "sh", ",".join(job.hosts), str(len(job.hosts)))
-        return ["env", *unset, "sh", "-c", f'exec {step} --jobid={number} "$@"', "sh", *_FORGET_STEP, *widen]
+        unset = [f"-u{name}" for name in _cleaned(environment) if name in environment]
+        return ["env", *unset, *slurm_steps.from_outside(job.id, job.hosts, host, self.site.cluster)]
 
     def current(self, environment: Mapping[str, str]) -> str | None:
         array, index = environment.get("SLURM_ARRAY_JOB_ID"), environment.get("SLURM_ARRAY_TASK_ID")
@@ -196,14 +198,36 @@ class Slurm(base.Scheduler):
     async def sizes(self, shell: Shell, request: Request) -> dict[str, base.Size]:
         done = await self._run(shell, "sinfo", "--noheader", "--all", "--Node", "--format=%c|%N|%P|%T|%G")
         _check("sinfo", done, harmless="permission denied")
-        named = re.findall(r"(?:^| )(?:-p ?|--partition[= ])(\S+)", " ".join(request.options))
-        queues = named[-1] if named else request.queue or shell.environment.get("SBATCH_PARTITION")
         return {
             host: base.Size(int(cpus.rstrip("+")), sum(map(int, re.findall(_GPUS, gres))))
             for cpus, host, queue, state, gres in _rows(done.stdout, 5)
-            if (queue.rstrip("*") in queues.split(",") if queues else queue.endswith("*"))
+            if _is_asked_for(queue, request, shell.environment)
             and not state.startswith(("down", "drain", "fail", "future", "inval"))
         }
+
+    def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
+        return "SBATCH_TIMELIMIT" in environment or any(re.fullmatch(r"-t.*|--time(=.*)?", word) for word in options)
+
+    async def longest_walltime_s(self, shell: Shell, request: Request) -> float | None:
+        """Of several partitions, the most generous: the job then waits for one that allows it."""
+        done = await self._run(shell, "sinfo", "--noheader", "--all", "--format=%P|%l")
+        _check("sinfo", done, harmless="permission denied")
+        rows = re.findall(r"^(\S+)\|(\S+)$", done.stdout, re.MULTILINE)
+        limits = [_seconds(limit) for queue, limit in rows if _is_asked_for(queue, request, shell.environment)]
+        return None if None in limits else max(filter(None, limits), default=None)
+
+    async def walltime_limits_s(self, shell: Shell, refusal: str) -> list[float]:
+        """Those of every QOS, and of the user's associations. Which of them holds is for Slurm to say."""
+        show = ["sacctmgr", "--noheader", "--parsable2", "show"]
+        said = await shell.output([*show, "associations", f"users={shell.user}", "format=MaxWall"])
+        said += await shell.output([*show, "qos", "format=MaxWall"])
+        return [limit for word in said.split() if (limit := _seconds(word))]
+
+    async def allows_no_job(self, shell: Shell, refusal: str) -> bool:
+        """Some sites give the default account a limit of 0 jobs, so that users must name a project."""
+        if not re.search(r"AssocMaxSubmitJob|MaxSubmitJobPerUser", refusal):
+            return False
+        return all(job.state == "ended" for job in await self.poll(shell, ""))
 
     def _argv(self, program: str, *words: str) -> list[str]:
         return [program, *([f"--clusters={self.site.cluster}"] if self.site.cluster else []), *words]
@@ -216,12 +240,15 @@ class Slurm(base.Scheduler):
 
     async def _queue(self, shell: Shell, selection: str) -> list[tuple[str, Job]]:
         """Each job with its own number, which differs from its id for an array's element."""
-        columns = "--format=%i|%A|%T|%N|%M|%L|%P|%r|%j"
-        done = await self._run(shell, "squeue", "--noheader", "--all", "--array", "--states=all", columns, selection)
-        _check("squeue", done, harmless="Invalid job id specified")
-        rows, found = _rows(done.stdout, 9), []
+        rows = await self._queue_rows(shell, selection)
+        reasons = {row[7] for row in rows}
         # A wall time that is too long also reads PartitionConfig, until the scheduler's next pass.
-        longest = await self._longest(shell) if "|PartitionConfig|" in done.stdout else {}
+        longest = await self._longest(shell) if "PartitionConfig" in reasons else {}
+        # With no accounting, Slurm 23.11 gives these reasons for jobs that it then starts.
+        passing = reasons & {"InvalidAccount", "InvalidQOS"}
+        if passing and await self._enforces_accounts(shell):
+            passing = set()
+        found = []
         for listed, number, state, hosts, used, left, queues, reason, name in rows:
             if reason == "PartitionConfig" and (_seconds(left) or 0) > (longest.get(queues) or math.inf):
                 reason = "PartitionTimeLimit"
@@ -230,13 +257,39 @@ class Slurm(base.Scheduler):
             job = _job(listed, name, state, hosts, used, "" if reason == "None" else reason)
             job = dataclasses.replace(job, left_s=_seconds(left)) if job.state == "running" else job
             # The reason may be about only one of several partitions.
-            job = dataclasses.replace(job, hopeless=None) if "," in queues and "Dependency" not in reason else job
+            if reason in passing or ("," in queues and "Dependency" not in reason):
+                job = dataclasses.replace(job, hopeless=None)
+            if state == "REVOKED":
+                job = Job(listed, name, "running", "on another cluster of the federation", elsewhere=True)
             found += [(number, dataclasses.replace(job, id=each)) for each in _elements(listed)]
         return found
+
+    async def _queue_rows(self, shell: Shell, selection: str) -> list[list[str]]:
+        """In a federation, REVOKED marks this cluster's copy of a job that a sibling has started."""
+        words = ["--noheader", "--all", "--array", "--states=all", "--format=%i|%A|%T|%N|%M|%L|%P|%r|%j", selection]
+        done = await self._run(shell, "squeue", *words)
+        _check("squeue", done, harmless="Invalid job id specified")
+        rows = _rows(done.stdout, 9)
+        if all(row[2] != "REVOKED" for row in rows):
+            return rows
+        siblings = await self._run(shell, "squeue", "--federation", *words)
+        started = {row[0]: row for row in _rows(siblings.stdout, 9) if row[2] != "REVOKED"}
+        return [started.get(row[0], row) if row[2] == "REVOKED" else row for row in rows]
+
+    async def _enforces_accounts(self, shell: Shell) -> bool:
+        config = (await self._run(shell, "scontrol", "show", "config")).stdout
+        return bool(re.search(r"^AccountingStorageEnforce\s*=.*associations", config, re.MULTILINE))
 
     async def _longest(self, shell: Shell) -> dict[str, float | None]:
         done = await self._run(shell, "sinfo", "--noheader", "--all", "--format=%R|%l")
         return {queue: _seconds(limit) for queue, limit in re.findall(r"^(\S+)\|(\S+)$", done.stdout, re.MULTILINE)}
+
+
+def _is_asked_for(partition: str, request: Request, environment: Mapping[str, str]) -> bool:
+    """`partition` is as sinfo shows it, with a * after the default."""
+    in_options = re.findall(r"(?:^| )(?:-p ?|--partition[= ])(\S+)", " ".join(request.options))
+    named = in_options[-1] if in_options else request.queue or environment.get("SBATCH_PARTITION")
+    return partition.rstrip("*") in named.split(",") if named else partition.endswith("*")
 
 
 def _cpus_per_rank(request: Request) -> int:
