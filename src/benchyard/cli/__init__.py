@@ -18,7 +18,7 @@ from benchyard.cli import (
     starting,
     tending,
 )
-from benchyard.errors import BenchyardError
+from benchyard.errors import BenchyardError, abridge
 from benchyard.version import VERSION
 
 INTERRUPTED = 130
@@ -59,6 +59,7 @@ def main() -> None:
         click.echo(f"Error: {error}", err=True)
         status = error.exit_status
     except click.ClickException as error:
+        error.message = abridge(error.message)
         error.show()
         status = error.exit_code
     except (KeyboardInterrupt, click.Abort):
@@ -66,6 +67,6 @@ def main() -> None:
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again, and complain
         if not isinstance(error, BrokenPipeError):
-            click.echo(f"Error: {error.filename or 'cannot write the output'}: {error.strerror}.", err=True)
+            click.echo(abridge(f"Error: {error.filename or 'cannot write the output'}: {error.strerror}."), err=True)
         status = 141 if isinstance(error, BrokenPipeError) else 3
     sys.exit(status)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from benchyard.api.group import Group, Reply
 
 _FAILED, _UNUSABLE = 1, SiteError.exit_status
-_hosts_option = click.option("--hosts", metavar="HOSTS", help="These ssh hosts, such as 'alice@node[1-4]'.")
+_hosts_option = click.option("--hosts", metavar="HOSTS", help="These ssh hosts, such as 'alice@node[1-4]', or @FILE.")
 
 
 def _site_options(command: Command) -> Command:

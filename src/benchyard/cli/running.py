@@ -32,7 +32,9 @@ def _campaign_options(command: Command) -> Command:
                 metavar="SITE",
                 help="A site's name or file. Given twice, every point runs on each.",
             ),
-            click.option("--hosts", metavar="HOSTS", help="Run on these ssh hosts, such as 'alice@node[1-4]'."),
+            click.option(
+                "--hosts", metavar="HOSTS", help="Run on these ssh hosts, such as 'alice@node[1-4]', or @FILE."
+            ),
             click.option("--task", multiple=True, metavar="NAME", help="Only this task, and what it needs."),
             click.option(
                 "--where", metavar="EXPRESSION", help="Only the points that satisfy this, and what they need."

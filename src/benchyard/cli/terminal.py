@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import click
 
 from benchyard.analysis.output import printable
+from benchyard.errors import abridge
 
 CLOSED_PIPE = 141
 _GAP = 2
@@ -48,7 +49,10 @@ def say(text: str) -> None:
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage())
+        if record.levelno >= logging.WARNING:
+            say(f"Warning: {abridge(record.getMessage())}")
+        else:
+            say(record.getMessage())
 
 
 def show_log() -> None:
