@@ -1,15 +1,18 @@
 """A run is charged for its own devices, each once, or not at all. The tools and the sysfs tree are fakes."""
 
+import asyncio
 import functools
 import json
 import os
 import select
+import subprocess
 
 import pytest
 from fake_host import CPU, FakeHost
 
 from benchyard.agent import counters, cpufreq, facts, gpus, ipmi, polling, power
 from benchyard.agent.recording import Recording
+from benchyard.providers.bare import machine
 
 NODES = "sys/class/kfd/kfd/topology/nodes"
 MI250 = 0x740C
@@ -217,6 +220,17 @@ def test_the_cards_beside_a_failed_one_are_given_out_by_uuid_with_a_warning(benc
     (row,) = bench.run("run: echo $CUDA_VISIBLE_DEVICES\nresources: {gpus: 2}")
     assert bench.output(row) == "GPU-0a,GPU-2a\n"
     assert "nvidia-smi ended with exit code 15: Unable to determine the device handle for GPU1" in caplog.text
+
+
+def test_a_host_with_no_python_treats_a_failed_card_alike(host):
+    class Shell:
+        async def run(self, script):
+            return subprocess.run(["sh", "-c", script], capture_output=True).stdout
+
+    nvidia_smi(host, ["A100", None, "A100"], end="echo Unable to determine the device handle for GPU1; exit 15")
+    with_python, bare = facts.gather({}), asyncio.run(machine.gather(Shell(), {}))
+    names = [name for name in with_python if name.startswith("gpu")]
+    assert "gpu_fault" in names and [bare[name] for name in names] == [with_python[name] for name in names]
 
 
 def test_a_run_that_is_skipped_for_a_broken_driver_quotes_nvidia_smi(bench, host):

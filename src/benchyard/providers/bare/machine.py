@@ -23,6 +23,7 @@ _QUESTIONS = {
     "memory": "grep ^MemTotal: /proc/meminfo",
     "load": "cat /proc/loadavg",
     "gpus": f"command -v nvidia-smi >/dev/null && {{ {_CARDS} 2>&1; echo $?; }}",
+    "gpu_uuids": "nvidia-smi --query-gpu=index,uuid --format=csv,noheader",
     "environment": "env",
 }
 _MOST_SLOTS = 1000
@@ -53,6 +54,9 @@ async def gather(channel: Channel, secrets: Mapping[str, str]) -> dict[str, Any]
     cards, fault = nvidia.parse(listed, int(code) if code.isdigit() else 0)
     chosen = environment.get("CUDA_VISIBLE_DEVICES")
     gpus = list(cards) if chosen is None else vendors.named(chosen)
+    if fault and chosen is None:
+        uuids = dict(re.findall(r"^(\d+), (GPU-\S+)$", said["gpu_uuids"], re.MULTILINE))
+        gpus = [uuids.get(index, index) for index in gpus]
     return {
         **{name: said[name] for name in ("hostname", "kernel", "architecture")},
         "machine": f"{said['hostname']}/{said['boot']}",
