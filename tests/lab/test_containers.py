@@ -268,6 +268,21 @@ def test_monitors_run_on_the_host_while_the_command_is_inside(bench, engine):
     assert row["metrics"]["outside_max"] == 1 and row["metrics"]["disk_write_bytes"] >= 19e6
 
 
+def test_a_container_in_a_job_has_only_the_job_s_cpus(bench, engine, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    cpu = str(max(os.sched_getaffinity(0)))
+    campaign(bench, {}, "run: grep Cpus_allowed_list /proc/self/status")
+    bench.cli("run", prefix=["taskset", "-c", cpu])
+    assert said(bench, bench.rows()) == [f"Cpus_allowed_list:\t{cpu}"]
+
+
+def test_docker_accepts_several_gpus_by_uuid_and_then_lacks_only_their_driver(bench, engine, monkeypatch):
+    bench.write("#!/bin/sh\necho 0, GPU-a; echo 1, GPU-b", "../bin/nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bench.folder.parent}/bin:{os.environ['PATH']}")
+    (row,) = run(bench, "run: 'true'\nresources: {gpus: 1}")
+    assert "could not select device driver" in row["message"]
+
+
 def test_a_memory_limit_gives_the_cause_oom(bench, engine):
     text = "params: {mb: [300, 10]}\nrun: dd if=/dev/zero of=/dev/null bs=${{ mb }}M count=1"
     rows = run(bench, text, {"options": "--memory 80m --memory-swap 80m"})
