@@ -118,10 +118,10 @@ def test_a_column_by_another_is_a_table(judge):
         ("", 'o.csv has no value in the column "t"'),
         ("job,t\na,\n", 'o.csv has no value in the column "t"'),
         ("\njob,time\n", 'o.csv:2: the header has no column "t": job, time'),
-        ("t,t\n1,2\n", 'o.csv:1: the header has two columns "t"'),
+        ("t,t\n1,2\n", 'o.csv:1: two columns are named "t"'),
         ("job,t\na,1\nb,1,5\n", "o.csv:3: the header has 2 cells, but this row 3"),
-        ('job,t\na,1\n"b,2\nc,3\n', "o.csv:4: unexpected end of data"),
-        ("job;t\na;1,5\n", '"1,5" is not a number'),
+        ('job,t\na,1\n"b,2\nc,3\n', "o.csv:3: a quote opens on this row and never closes"),
+        ("job;t\na;fast\n", '"fast" is not a number'),
     ],
 )
 def test_a_column_that_cannot_be_read_fails_the_run_with_the_reason(judge, text, reason):
@@ -137,7 +137,7 @@ def test_a_metric_with_a_file_reads_only_that(judge):
     ("source", "reason"),
     [
         ({"regex": r"y=(\d+)"}, r"nothing in the output matches 'y=(\d+)'"),
-        ({"regex": r"x=(\S+)"}, '"1,5" is not a number'),
+        ({"regex": r"x=(\S+)"}, '"N/A" is not a number'),
         ({"json": "x"}, "nothing in the output matches the JSON path x"),
         ({"regex": r"\d", "file": "out"}, "the run left no file out"),
         ({"expr": "1 / (wall_s - 2)"}, "zero"),
@@ -145,10 +145,10 @@ def test_a_metric_with_a_file_reads_only_that(judge):
     ],
 )
 def test_a_missing_metric_fails_the_run_unless_optional(judge, source, reason):
-    result = judge("x=1,5", Metric("m", **source))
+    result = judge("x=N/A", Metric("m", **source))
     assert (result.status, result.cause) == ("failed", "metric")
     assert result.message.startswith("no value for the metric m: ") and reason in result.message
-    result = judge("x=1,5", Metric("m", optional=True, **source))
+    result = judge("x=N/A", Metric("m", optional=True, **source))
     assert (result.status, result.message, result.metrics) == ("passed", None, {"wall_s": 2.0})
 
 

@@ -34,6 +34,8 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     by: str | None = None
     within: str | None = None
     column: str | None = None
+    parser: str | None = None
+    decimal: Literal["point", "comma"] | None = None
 
 
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):

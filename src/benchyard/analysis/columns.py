@@ -1,37 +1,43 @@
 """Reading named columns of a CSV file that a run left."""
 
-import csv
 import io
-import itertools
+import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from benchyard.analysis import output
-from benchyard.errors import shorten
+from benchyard.analysis.numerals import MissingError, UnreadableError
+from benchyard.errors import InputError, shorten
+from benchyard.text import tables
 
-_SEPARATORS = ",;\t"
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
 
 
-def cells(path: Path, names: Sequence[str]) -> Iterator[list[str]]:
-    """For each row that fills all these columns, their cells. ValueError says what is wrong with the file."""
-    lines = (line for block in output.blocks(path) for line in io.StringIO(block))
-    heads = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
-    start, first = next(heads, (0, ""))
-    if not first:
-        return
-    separator = max(_SEPARATORS, key=first.count)
-    reader = csv.reader(itertools.chain([first], lines), delimiter=separator, skipinitialspace=True, strict=True)
-    rows = ([cell.strip() for cell in row] for row in reader)
+def cells(path: output.Readable, names: Sequence[str], with_totals: bool) -> Iterator[list[str]]:
+    """For each row that fills all these columns, their cells. A row of totals may be left out, if others precede it."""
     try:
-        header = next(rows)
-        for name in (name for name in names if header.count(name) != 1):
-            problem = "two columns" if name in header else "no column"
-            raise csv.Error(f'the header has {problem} "{name}": {shorten(output.printable(", ".join(header)), 200)}')
-        places = [header.index(name) for name in names]
-        for row in filter(any, rows):
-            if len(row) != len(header):
-                raise csv.Error(f"the header has {len(header)} cells, but this row {len(row)}")
-            if row != header and all(wanted := [row[place] for place in places]):
+        header = tables.find_header(_lines(path), path.name, dict.fromkeys(names, ()))
+        if header is None:
+            return
+        for name in names:
+            if name not in header.found:
+                titles = shorten(output.printable(", ".join(header.titles)), 200)
+                raise MissingError(f'{header.place}: the header has no column "{name}": {titles}')
+        named = max(at for at, title in enumerate(header.titles, 1) if title)
+        is_first = True
+        for place, row in tables.read_rows(_lines(path), header):
+            if not with_totals and not is_first and _TOTAL.fullmatch(next(filter(None, row))):
+                continue
+            # A short row may have been cut, and a long one split at a decimal comma.
+            if len(row) < named or any(row[len(header.titles) :]):
+                raise UnreadableError(f"{place}: the header has {len(header.titles)} cells, but this row {len(row)}")
+            wanted = [row[header.found[name]] for name in names]
+            if all(wanted):
+                is_first = False
                 yield wanted
-    except csv.Error as error:
-        raise ValueError(f"{path.name}:{start - 1 + reader.line_num}: {error}") from None
+    except InputError as error:
+        raise UnreadableError(str(error).rstrip(".")) from None
+
+
+def _lines(path: output.Readable) -> Iterator[str]:
+    for block in output.blocks(path):
+        yield from io.StringIO(block)

@@ -2,43 +2,44 @@
 
 import functools
 import itertools
-import json
 import math
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from benchyard.analysis import columns, output
+from benchyard.analysis import columns, json_documents, output, parsers
+from benchyard.analysis.captures import Capture
+from benchyard.analysis.numerals import MissingError as MissingError
+from benchyard.analysis.numerals import Notation
+from benchyard.analysis.numerals import UnreadableError as UnreadableError
+from benchyard.analysis.output import Readable
+from benchyard.analysis.parsers.rows import MAX_KEY_LENGTH, Values
+from benchyard.analysis.parsers.rows import MAX_ROWS as MAX_ROWS
+from benchyard.analysis.patterns import Matcher
 from benchyard.errors import shorten
 from benchyard.language.values import spell
 from benchyard.plan import Metric, Policy
 
 MAX_VALUES = 100_000
-MAX_ROWS = 10_000
-MAX_KEY_LENGTH = 200
-MAX_JSON_BYTES = 32 << 20
+MAX_PIECE_LENGTH = 64 << 20
 
-_NUMBER = re.compile(r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eEdD][-+]?[0-9]+)?|(?i:nan|inf|infinity))")
-_GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:\.[0-9]*)?")
-_TOKEN = re.compile(r"(?:(?<![\w-])-)?(?:[0-9]+(?:\.[0-9]+)?|(?<![\w.])\.[0-9]+)(?:[eED][-+]?[0-9]+)?")
-_AMBIGUOUS = re.compile(
-    r"(?<![\w,.:])(?:[1-9][0-9]{0,2}(?:,[0-9]{3})+|[0-9]+(?::[0-5][0-9])+)(?:\.[0-9]+)?(?![,:]?[0-9])"
-)
-_WILDCARD = r"(?:(?<!\\)\.|\\[DSW]|\[\^[^\]]*\])[*+]\??"
-_JOINED = frozenset("0123456789.+-eED")
+_OVERLAP = 16 << 10
+_SLICE = 1 << 20
+_DIGITS_AND_COMMAS = re.compile(r"\[(?:(?:\\d|0-9),|,(?:\\d|0-9))\]\+\)")
+
+# What each parser has found in one attempt's files, since it gives all its metrics at once.
+Parsed = dict[tuple[str, str | None], Values]
 
 
-class MissingError(Exception):
-    """A metric has no value. The text says why."""
-
-
-def extract(metric: Metric, folder: Path | None, hosts: int = 1) -> Any:
+def extract(metric: Metric, folder: Path | None, hosts: int, parsed: Parsed) -> Any:
     """A number, or a list of them for `take: all`; for a table, one of those by each key. It may be infinite or NaN."""
     paths = [] if folder is None else output.copies(folder, metric.file, hosts) if metric.file else output.logs(folder)
+    if metric.parser:
+        return _from_parser(metric, metric.parser, paths, parsed)
     if metric.file and not paths:
         raise MissingError(f"the run left no file {metric.file} in run.dir")
     value = _taken(metric, paths)
@@ -60,6 +61,23 @@ def extract_by_host(metric: Metric, folder: Path | None, hosts: Sequence[str], p
     raise _unmatched(metric)
 
 
+def number(found: Any) -> float:
+    """The result of an expression as a number."""
+    return Notation().read(found)
+
+
+def _from_parser(metric: Metric, parser: str, paths: Sequence[Readable], parsed: Parsed) -> Any:
+    if metric.file and not paths:
+        raise UnreadableError(f"the run left no file {metric.file} in run.dir")
+    source = metric.file or "the output"
+    if (parser, metric.file) not in parsed:
+        parsed[parser, metric.file] = parsers.read(parser, paths, source)
+    values = parsed[parser, metric.file]
+    if metric.name not in values:
+        raise MissingError(f"{source} has no {metric.name}")
+    return values[metric.name]
+
+
 def _unmatched(metric: Metric) -> MissingError:
     if metric.column is not None:
         return MissingError(f'{metric.file} has no value in the column "{metric.column}"')
@@ -67,46 +85,54 @@ def _unmatched(metric: Metric) -> MissingError:
     return MissingError(f"nothing in {metric.file or 'the output'} matches {source}")
 
 
-def _taken(metric: Metric, paths: Sequence[Path]) -> Any:
+def _taken(metric: Metric, paths: Sequence[Readable]) -> Any:
     found = _found(metric, paths)
     first = next(found, None)
     if first is None:
         return None
+    notation = Notation(
+        metric.decimal,
+        texts=lambda: (block for path in paths for block in output.blocks(path)),
+        values=lambda: (_written(value) for _, value in _found(metric, paths)),
+        whole=bool(_DIGITS_AND_COMMAS.search(metric.regex or "")),
+    )
+
+    def read(value: Any) -> float:
+        return notation.read(value.checked(metric.decimal) if isinstance(value, Capture) else value)
+
+    everything = itertools.chain([first], found)
     if metric.by:
-        return _table(metric.take, metric.by, itertools.chain([first], found))
+        return _table(metric.take, ((key, read(value)) for key, value in everything))
+    if metric.take == "first":
+        return read(first[1])
     if metric.take == "last":
-        for first in found:  # noqa: B007
-            pass
-    if metric.take in ("first", "last"):
-        return number(first)
-    return _combine(metric.take, number(first), map(number, found))
+        return read(deque(everything, maxlen=1)[0][1])
+    return _combine(metric.take, read(first[1]), (read(value) for _, value in found))
 
 
-def _found(metric: Metric, paths: Sequence[Path]) -> Iterator[Any]:
-    """Matches, cells or JSON values. Of a table, only those that have a key and a value."""
-    by = metric.by
+def _written(value: Any) -> Any:
+    return value.text if isinstance(value, Capture) else value
+
+
+def _found(metric: Metric, paths: Sequence[Readable]) -> Iterator[tuple[Any, Any]]:
+    """Each key with its capture, cell or JSON value. The keys are None unless the metric is a table."""
     if metric.column is not None:
-        return _cells(metric.column, by, paths)
-    if metric.regex is None:
-        items = _json_values(metric.json or "", paths)
-        return (row for row in items if not by or (isinstance(row, dict) and None not in map(row.get, (by, "value"))))
-    if metric.within is None:
-        matches = _matches(metric.regex, paths)
-    else:
-        pieces = (piece[0] for piece in _matches(metric.within, paths))
-        matches = (match for piece in pieces for match in _in_windows(metric.regex, [(piece, 0, len(piece))]))
-    return (match for match in matches if match[by] is not None) if by else matches
+        return _cells(metric, metric.column, paths)
+    if metric.regex is not None:
+        return _captures(metric, metric.regex, paths)
+    items = _json_values(metric.json or "", paths)
+    if not metric.by:
+        return ((None, item) for item in items)
+    pairs = ((item.get(metric.by), item.get("value")) for item in items if isinstance(item, dict))
+    return (pair for pair in pairs if None not in pair)
 
 
-def _table(take: str, by: str, found: Iterable[Any]) -> dict[str, Any]:
+def _table(take: str, found: Iterable[tuple[Any, float]]) -> dict[str, Any]:
     """`take` applies to the values that have the same key."""
-    rows, counts = dict[str, Any](), Counter[str]()
-    for total, item in enumerate(found, 1):
-        # JSON can spell half a surrogate pair, which no file of ours could hold.
-        key = output.printable(spell(item[by]).strip()[: MAX_KEY_LENGTH + 1].encode(errors="replace").decode())
-        if len(key) > MAX_KEY_LENGTH:
-            raise MissingError(f'the key "{shorten(key)}" is longer than {MAX_KEY_LENGTH} characters')
-        value = number(item["value"] if isinstance(item, dict) else _whole_number(item, strict=True, key=by)[0])
+    rows: dict[str, Any] = {}
+    counts: Counter[str] = Counter()
+    for total, (written, value) in enumerate(found, 1):
+        key = _key(written)
         counts[key] += 1
         if take == "all":
             rows.setdefault(key, []).append(value)
@@ -117,6 +143,18 @@ def _table(take: str, by: str, found: Iterable[Any]) -> dict[str, Any]:
         if len(rows) > MAX_ROWS or (take == "all" and total > MAX_VALUES):
             raise MissingError(f"a table is limited to {MAX_ROWS:,} rows and {MAX_VALUES:,} values")
     return {key: value / counts[key] for key, value in rows.items()} if take == "mean" else rows
+
+
+def _key(written: Any) -> str:
+    try:
+        text = spell(written).strip()
+    except RecursionError:
+        raise MissingError("a key is nested too deeply") from None
+    # JSON can spell half a surrogate pair, which no file of ours could hold.
+    key = output.printable(text[: MAX_KEY_LENGTH + 1].encode(errors="replace").decode())
+    if len(key) > MAX_KEY_LENGTH:
+        raise MissingError(f'the key "{shorten(key)}" is longer than {MAX_KEY_LENGTH} characters')
+    return key
 
 
 def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
@@ -135,121 +173,97 @@ def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
     return result / count if take == "mean" else result
 
 
-def number(found: Any) -> float:
-    if isinstance(found, re.Match):
-        found = _whole_number(found, strict=True)[0]
-    if isinstance(found, str):
-        text = found.strip().rstrip(",")
-        text = text.removesuffix(".") if text.count(".") > 1 else text  # the end of a sentence
-        text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
-        if re.fullmatch(r"[-+]?[0-9]{1,18}|0[xX][0-9a-fA-F]{1,15}", text):
-            return int(text, 16 if "x" in text.lower() else 10)
-        if _NUMBER.fullmatch(text):
-            return float(text.lower().replace("d", "e"))
-    elif isinstance(found, int):
-        return int(found) if abs(found) < 2**63 else float(found) if abs(found) < 1e308 else math.inf
-    elif isinstance(found, float):
-        return found
-    raise MissingError(f'"{shorten(str(found))}" is not a number')
-
-
-@functools.lru_cache(maxsize=256)
-def _beside_wildcards(pattern: str) -> tuple[bool, bool]:
-    """Whether the pattern's one group follows, and precedes, something like `.*?` that can eat part of a number."""
-    group = re.fullmatch(r"((?:\\.|[^(\\])*)\(.*\)((?:\\.|[^)\\])*)", pattern, re.DOTALL)
-    return bool(group and re.search(_WILDCARD + "$", group[1])), bool(group and re.match(_WILDCARD, group[2]))
-
-
-def _whole_number(match: re.Match[str], strict: bool = False, key: str = "") -> tuple[str, int]:
-    """The captured text, and where it ends. A pattern that stops inside a number gets all of it: 4.2E8, not 4.2.
-
-    Where it stops inside what may or may not be one number, `strict` raises MissingError rather than guess.
-    The group named `key` is never the number.
-    """
-    groups, skipped = range(1, match.re.groups + 1), key and match.re.groupindex[key]
-    group = next((index for index in groups if match[index] is not None and index != skipped), 0)
-    text, (start, end) = match.string, match.span(match.re.groupindex.get("value", group))
-    loose = _beside_wildcards(match.re.pattern) if match.re.groups == 1 else (False, False)
-    open_left, open_right = start == match.start() or loose[0], end == match.end() or loose[1]
-    if (open_left and text[start - 1 : start] in _JOINED) or (open_right and text[end : end + 1] in _JOINED):
-        for token in _TOKEN.finditer(text, max(0, start - 40), end + 40):
-            if token.start() < end and start < token.end():
-                start = min(start, token.start()) if open_left else start
-                end = max(end, token.end()) if open_right else end
-    if strict and (text[start - 1 : start] in (",", ":") or text[end : end + 1] in (",", ":")):
-        for whole in _AMBIGUOUS.finditer(text, max(0, start - 40), end + 40):
-            if (open_left and whole.start() < start < whole.end()) or (
-                open_right and whole.start() < end < whole.end()
-            ):
-                raise MissingError(f'the pattern takes only part of "{whole[0]}". Make it match all of that')
-    return text[start:end], end
-
-
-def _matches(pattern: str, paths: Sequence[Path]) -> Iterator[re.Match[str]]:
+def _captures(metric: Metric, pattern: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, Capture]]:
+    matcher = Matcher(pattern)
+    if metric.within is None:
+        for path in paths:
+            yield from _in_windows(matcher, metric.by, output.windows(path))
+        return
+    within = Matcher(metric.within)
     for path in paths:
-        yield from _in_windows(pattern, output.windows(path))
+        for piece in _pieces(within, output.blocks(path)):
+            yield from _in_windows(matcher, metric.by, _windows_of(piece))
 
 
-def _in_windows(pattern: str, windows: Iterable[tuple[str, int, int]]) -> Iterator[re.Match[str]]:
-    expression = re.compile(pattern, re.MULTILINE)
+def _in_windows(
+    matcher: Matcher, by: str | None, windows: Iterable[tuple[str, int, int]]
+) -> Iterator[tuple[str | None, Capture]]:
     taken = 0  # how far the last match reached into this window's range
     for window, start, stop in windows:
         position = start + taken
-        for match in expression.finditer(window, position):
+        for match in matcher.matches(window, position):
             if match.start() >= stop:
                 break
-            end = match.end()
-            if match.start() >= position and end > match.start():
-                # The rest of a number that was taken whole is no match of its own.
-                position = max(end, _whole_number(match)[1]) if window[end : end + 1] in _JOINED else end
-                yield match
+            if match.start() < position or match.end() == match.start():
+                continue
+            capture = Capture(match, matcher.pattern, by)
+            # The rest of a number that was taken whole is no match of its own.
+            position = max(match.end(), capture.end)
+            if not by:
+                yield None, capture
+            elif match[by] is not None:
+                yield match[by], capture
         taken = max(0, position - stop)
 
 
-def _json_values(path_expression: str, paths: Sequence[Path]) -> Iterator[Any]:
+def _windows_of(text: str) -> Iterator[tuple[str, int, int]]:
+    """As `output.windows` gives them for a file."""
+    for start in range(0, len(text), _SLICE):
+        before = min(start, _OVERLAP)
+        yield text[start - before : start + _SLICE + _OVERLAP], before, before + _SLICE
+
+
+def _pieces(within: Matcher, blocks: Iterator[str]) -> Iterator[str]:
+    """Each match of `within`, whole. One that reaches the end of the text in memory is tried again with more."""
+    text = next(blocks, "")
+    following = next(blocks, None)
+    position = 0
+    while True:
+        is_last = following is None
+        stop = len(text) - _OVERLAP
+        resume = max(position, stop)
+        for match in within.matches(text, position, partial=not is_last):
+            if not is_last and match.end() > stop:
+                resume = min(resume, match.start())
+                break
+            resume = max(resume, match.end())
+            yield match[0]
+        if is_last:
+            return
+        if len(text) - resume > MAX_PIECE_LENGTH:
+            problem = f"'{shorten(within.pattern)}' reaches over more than {MAX_PIECE_LENGTH >> 20} MiB of output"
+            raise UnreadableError(f"{problem}, which is the limit for `within`")
+        # Some text before the position stays, so that `^` and `\b` keep their meaning.
+        position = min(resume, _OVERLAP)
+        text = text[resume - position :]
+        wanted = min(2 * len(text), MAX_PIECE_LENGTH + _OVERLAP) + 1
+        while following is not None and len(text) < wanted:
+            text += following
+            following = next(blocks, None)
+
+
+@functools.lru_cache(maxsize=256)
+def _json_path(source: str) -> Any:
     import jmespath
 
-    expression = jmespath.compile(path_expression)
+    return jmespath.compile(source)
+
+
+def _json_values(source: str, paths: Sequence[Readable]) -> Iterator[Any]:
+    expression = _json_path(source)
     for path in paths:
-        whole = path.stat().st_size <= MAX_JSON_BYTES
-        for text in [output.plain(path.read_bytes())] if whole else output.blocks(path):
-            for document in _documents(text):
-                try:
-                    found = expression.search(document)
-                except (jmespath.exceptions.JMESPathError, TypeError):
-                    continue  # a document of another shape
-                yield from (item for item in (found if isinstance(found, list) else [found]) if item is not None)
-
-
-def _documents(text: str) -> Iterator[Any]:
-    """The JSON documents that begin a line, whatever else is printed around them."""
-    decoder, position = json.JSONDecoder(), 0
-    for start in re.finditer(r'^[ \t]*(?=\{\s*["}]|\[\s*[-0-9"\[{])', text, re.MULTILINE):
-        if start.end() < position:
-            continue
-        # Tried on growing pieces, since an error costs time in proportion to the text before it.
-        size = 4096
-        while True:
-            piece = text[start.end() : start.end() + size]
+        for document in json_documents.documents(output.blocks(path)):
             try:
-                document, length = decoder.raw_decode(piece)
-            except json.JSONDecodeError as error:
-                if len(piece) == size and (error.pos > size - 32 or error.msg.startswith("Unterminated string")):
-                    size *= 4
-                    continue
-                position = start.end() + error.pos
-            except (ValueError, RecursionError):
-                pass
-            else:
-                position = start.end() + length
-                yield document
-            break
+                found = expression.search(document)
+            except (ValueError, TypeError, ArithmeticError, RecursionError):
+                continue  # a document of another shape
+            yield from (item for item in (found if isinstance(found, list) else [found]) if item is not None)
 
 
-def _cells(column: str, by: str | None, paths: Sequence[Path]) -> Iterator[Any]:
-    try:
-        for path in paths:
-            for value, *key in columns.cells(path, [column, by] if by else [column]):
-                yield {by: key[0], "value": value} if by else value
-    except ValueError as error:
-        raise MissingError(str(error)) from None
+def _cells(metric: Metric, column: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, str]]:
+    names = [column, metric.by] if metric.by else [column]
+    # A total is a row of a table, and it may be the last value that is asked for. It is no part of a sum or a mean.
+    with_totals = bool(metric.by) or metric.take == "last"
+    for path in paths:
+        for value, *key in columns.cells(path, names, with_totals):
+            yield (key[0] if key else None), value

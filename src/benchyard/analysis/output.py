@@ -49,6 +49,9 @@ class Source:
             return file.read()
 
 
+Readable = Path | Source
+
+
 class _Patched(io.RawIOBase):
     def __init__(self, source: Source) -> None:
         self._source = source

@@ -12,6 +12,7 @@ import msgspec
 
 from benchyard import monitors
 from benchyard.analysis import metrics, output, series
+from benchyard.analysis.patterns import Matcher, TooSlowError
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language.values import from_json, read, spell
 from benchyard.plan import MEASURED, Metric, Policy, Rules
@@ -60,6 +61,8 @@ def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any
             bad_line, unmatched = _scan(rules, output.logs(folder) if folder else [])
         except OSError as error:
             bad_line, unmatched = f"the output cannot be read: {error.strerror}", []
+        except TooSlowError as error:
+            bad_line, unmatched = str(error), []
         if bad_line is not None:
             cause, message = "pattern", bad_line
         elif cause is None and unmatched:
@@ -82,29 +85,16 @@ def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any
 
 def _scan(rules: Rules, paths: Sequence[Path]) -> tuple[str | None, list[str]]:
     """The first line that matches a fail pattern, and the pass patterns that match no line."""
-    unmatched = list(rules.pass_patterns)
+    failing = [Matcher(pattern) for pattern in rules.fail_patterns]
+    unmatched = [Matcher(pattern) for pattern in rules.pass_patterns]
     for path in paths:
-        for window in output.windows(path) if unmatched or rules.fail_patterns else ():
-            if bad := [found for pattern in rules.fail_patterns if (found := _first_line(pattern, *window))]:
-                return min(bad)[1], unmatched
-            unmatched = [pattern for pattern in unmatched if not _first_line(pattern, *window)]
-    return None, unmatched
-
-
-def _first_line(pattern: str, text: str, position: int, stop: int) -> tuple[int, str] | None:
-    """The whole text is searched, for speed, and then the one line, since a match must not span lines."""
-    expression = re.compile(pattern, re.MULTILINE)
-    while (match := expression.search(text, position)) and match.start() < stop:
-        start = text.rfind("\n", 0, match.start()) + 1
-        end = text.find("\n", match.start()) + 1 or len(text) + 1
-        line = text[start : end - 1]
-        inner = expression.search(line, max(0, position - start))
-        if inner and start + inner.start() < stop:
-            return start, line[max(0, inner.start() - 200) :][:500].strip()
-        position = end
-        if position >= stop:
+        if not failing and not unmatched:
             break
-    return None
+        for window in output.windows(path):
+            if bad := [found for matcher in failing if (found := matcher.first_line(*window))]:
+                return min(bad)[1], []
+            unmatched = [matcher for matcher in unmatched if not matcher.first_line(*window)]
+    return None, [matcher.pattern for matcher in unmatched]
 
 
 def _measure(
@@ -114,6 +104,7 @@ def _measure(
     rules = policy.rules
     by_name = {metric.name: metric for metric in rules.metrics}
     given = {**params, **rules.values}
+    parsed: metrics.Parsed = {}
 
     class Scope(dict[str, Any]):
         def __missing__(self, name: str) -> Any:
@@ -121,7 +112,7 @@ def _measure(
                 raise _GapError
             if name not in by_name:
                 return from_json(given.get(name))
-            self[name] = value = _value(by_name[name], self, folder, hosts, policy)
+            self[name] = value = _value(by_name[name], self, folder, hosts, policy, parsed)
             return value
 
     scope, missing, odd = Scope(found), [], []
@@ -129,6 +120,13 @@ def _measure(
         try:
             value = scope[metric.name]
         except _GapError:
+            continue
+        except (TooSlowError, metrics.UnreadableError) as error:
+            # Even an optional metric: its value is not absent, but unknown.
+            source = f"from the parser {metric.parser}" if metric.parser else f"for the metric {metric.name}"
+            missing.append(f"no value {source}: {error}")
+            if metric.parser or isinstance(error, TooSlowError):
+                break  # the others could take as long again
             continue
         except (metrics.MissingError, InputError, OSError) as error:
             if not metric.optional:
@@ -148,11 +146,18 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
 
 
-def _value(metric: Metric, scope: dict[str, Any], folder: Path | None, hosts: Sequence[str], policy: Policy) -> Any:
+def _value(
+    metric: Metric,
+    scope: dict[str, Any],
+    folder: Path | None,
+    hosts: Sequence[str],
+    policy: Policy,
+    parsed: metrics.Parsed,
+) -> Any:
     if metric.expr is None and metric.by == "host":
         value = metrics.extract_by_host(metric, folder, hosts, policy)
     elif metric.expr is None:
-        value = metrics.extract(metric, folder, len(hosts))
+        value = metrics.extract(metric, folder, len(hosts), parsed)
     else:
         value = computed(metric, scope)
     return Table(metric.by, value) if metric.by else value

@@ -4,7 +4,8 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from benchyard.errors import InputError, Place
+from benchyard.campaign import parsers
+from benchyard.errors import InputError, Place, unknown
 from benchyard.plan import Metric
 
 
@@ -13,8 +14,12 @@ def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], plac
     rule = rules[name]
     if not isinstance(rule, dict):
         return
-    if len(rule.keys() & {"regex", "json", "column", "expr"}) != 1:
+    if len(rule.keys() & {"regex", "json", "column", "expr", "parser"}) != 1:
         raise InputError(f'the metric "{name}" needs exactly one of regex, json, column and expr.', place)
+    if "parser" in rule:
+        _check_parser_metric(name, rule, place)
+    if "expr" in rule and "decimal" in rule:
+        raise InputError(f'the metric "{name}" is an expression, which has no `decimal` mark.', place)
     if "expr" in rule and "file" in rule:
         raise InputError(f'the metric "{name}" is an expression, which reads no `file`.', place)
     if "column" in rule and "file" not in rule:
@@ -37,6 +42,20 @@ def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], plac
     ):
         advice = f"Make it give an object for each, as in 'rows[].{{{by}: name, value: speed}}'."
         raise InputError(f'the JSON path of the metric "{name}" gives no rows by "{by}". {advice}', place)
+
+
+def _check_parser_metric(name: str, rule: Mapping[str, Any], place: Place) -> None:
+    parser = rule["parser"]
+    known = parsers.metrics_of(parser)
+    if not known:
+        raise InputError(unknown("parser", parser, parsers.known()), place)
+    if name not in known:
+        raise InputError(f"{unknown('metric', name, known)} With `parser`, the name says which value is meant.", place)
+    if rule.get("by") != known[name]:
+        advice = f"Give it `by: {known[name]}`." if known[name] else "Remove `by`."
+        raise InputError(f'the metric "{name}" must have the rows that its parser gives. {advice}', place)
+    if unused := sorted(rule.keys() & {"take", "decimal"}):
+        raise InputError(f'the metric "{name}" comes from a parser, so it has no `{unused[0]}`.', place)
 
 
 def check_groups(metric: Metric, through_mpi: bool, place: Place) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 from benchyard.campaign.document import Items, Node, Scalar, Table
 from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.language import regexes
 from benchyard.language.expressions import Expression
 from benchyard.language.placeholders import MAX_TEXT, Scope, Template
 from benchyard.language.values import Lookup, Value, spell, to_json
@@ -128,6 +129,10 @@ class Pattern(Text):
         except (re.error, RecursionError, OverflowError) as error:
             advice = "Put a backslash before any of .*+?()[]{}| that is meant as text."
             raise ValueError(f"'{shorten(pattern)}' is not a regular expression: {error}. {advice}") from None
+        if regexes.expanded_size(pattern) > regexes.MAX_EXPANDED_SIZE:
+            problem = f"with its repetitions written out, it has over {regexes.MAX_EXPANDED_SIZE:,} parts"
+            advice = "Write * in place of a large count, and nest fewer repetitions."
+            raise ValueError(f"'{shorten(pattern)}' is too large: {problem}. {advice}")
         return pattern
 
 

@@ -1,8 +1,8 @@
 """From what an agent reports to the record of an attempt."""
 
-import asyncio
+import functools
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 
 from benchyard.analysis import verdict
 from benchyard.analysis.failures import masked
+from benchyard.control.judging import Judging
 from benchyard.control.runs import Run
 from benchyard.plan import TIMES, Plan
 from benchyard.store.history import History
@@ -77,9 +78,10 @@ def reports(data: bytes) -> list[Report]:
 
 
 class Outcomes:
-    def __init__(self, plan: Plan, history: History, results: Path) -> None:
+    def __init__(self, plan: Plan, history: History, results: Path, is_stopping: Callable[[], bool]) -> None:
         self._plan, self._history, self._results = plan, history, results
         self._versions = [policy.rules.version() for policy in plan.policies]
+        self._judging = Judging(is_stopping)
         self._said: set[str] = set()
 
     def _warn_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
@@ -118,10 +120,11 @@ class Outcomes:
         policy = self._plan.policies[point.policy]
         if policy.checkpoint and (earlier := self._history.of(run.id).last):
             attempt = _added_up(earlier, attempt)
-        arguments = attempt, policy, self._versions[point.policy], self._plan.params(point), self._results
-        if report.large and (policy.monitors or verdict.reads_output(policy.rules)):
-            return await asyncio.to_thread(verdict.judge, *arguments)
-        return verdict.judge(*arguments)
+        version = self._versions[point.policy]
+        judge = functools.partial(verdict.judge, attempt, policy, version, self._plan.params(point), self._results)
+        if not policy.monitors and not verdict.reads_output(policy.rules):
+            return judge()
+        return await self._judging.verdict(judge, attempt, version, report.large)
 
 
 def _added_up(earlier: Ended, attempt: Ended) -> Ended:

@@ -76,7 +76,7 @@ class Session:
         self.files = work.files if work else None
         self.home = work.home if work else folder.path
         self.engines = controller.plan.engines()
-        self._outcomes = Outcomes(controller.plan, controller.history, folder.path)
+        self._outcomes = Outcomes(controller.plan, controller.history, folder.path, lambda: self.interrupted)
         self.jobs = work.jobs if work else None
         names = {name for policy in controller.plan.policies for name in policy.secrets}
         self.secrets = {name: os.environ[name] for name in names if name in os.environ}

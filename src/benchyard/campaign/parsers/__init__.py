@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchyard.campaign import document, keys
@@ -42,8 +43,22 @@ def _items(node: Node) -> list[Node]:
     return node.items if isinstance(node, Items) else [node]
 
 
+@functools.cache
+def metrics_of(name: str) -> Mapping[str, str | None]:
+    """A known parser's metrics, each with its `by`. Empty for any other name."""
+    if name not in known():
+        return {}
+    rules = keys.TASK.read(_built_in(name, Place(name)), "parser")["metrics"]
+    return {metric: rule.get("by") for metric, rule in rules.items()}
+
+
+@functools.cache
+def known() -> Mapping[str, Path]:
+    return {path.stem: path for path in _HERE.glob("*.yaml")}
+
+
 def _built_in(name: str, place: Place) -> Table:
-    paths = {path.stem: path for path in _HERE.glob("*.yaml")}
+    paths = known()
     if name not in paths:
         raise InputError(f"{unknown('parser', name, paths)} For one of your own, name its .yaml file.", place)
     return _read(paths[name].read_bytes(), str(paths[name]))

@@ -1,7 +1,11 @@
-# High-Performance Linpack. A result line has the variant, N, NB, P, Q, the time and the rate.
+# High-Performance Linpack.
 metrics:
-  hpl_gflops: {regex: '^W[RC]\w+(?: +\d+){4} +\S+ +(\S+)', unit: GFLOPS, better: higher}
-  hpl_time_s: {regex: '^W[RC]\w+(?: +\d+){4} +(\S+)', unit: s, better: lower}
-  hpl_n: {regex: '^W[RC]\w+ +(\d+)(?: +\d+){3} '}
+  hpl_gflops: {parser: hpl, unit: GFLOPS, better: higher, optional: true}
+  hpl_time_s: {parser: hpl, unit: s, better: lower, optional: true}
+  hpl_n: {parser: hpl, optional: true}
+  # Where the output has several tests
+  hpl_each_gflops: {parser: hpl, by: hpl_test, unit: GFLOPS, better: higher, optional: true}
+  hpl_each_time_s: {parser: hpl, by: hpl_test, unit: s, better: lower, optional: true}
+  hpl_each_n: {parser: hpl, by: hpl_test, optional: true}
 pass_patterns: ['^\|\|Ax-b\|\|.* PASSED']
 fail_patterns: ['^\|\|Ax-b\|\|.* FAILED', '^ *[1-9]\d* tests completed and failed']

@@ -1,0 +1,21 @@
+"""Reading the output of known programs. `campaign/parsers/` has the names, units and directions of their metrics.
+
+Each module has `read(paths)`, which gives the values by the metrics' names, and `NO_VALUE`, the advice for when there
+are none.
+"""
+
+import importlib
+from collections.abc import Sequence
+
+from benchyard.analysis.numerals import UnreadableError
+from benchyard.analysis.output import Readable
+from benchyard.analysis.parsers.rows import Values
+
+
+def read(parser: str, paths: Sequence[Readable], source: str) -> Values:
+    """All that a parser finds in the files, which `source` names for the user. To find nothing is an error."""
+    module = importlib.import_module(f"{__name__}.{parser}")
+    values: Values = module.read(paths)
+    if not values:
+        raise UnreadableError(f"{source} has no measured value. {module.NO_VALUE}")
+    return values

@@ -1,0 +1,100 @@
+"""FlagPerf's result lines, from its operator benchmarks, its base benchmarks and its vendors' scripts."""
+
+import math
+import re
+import statistics
+from collections.abc import Sequence
+
+from benchyard.analysis.numerals import MissingError, Notation, UnreadableError
+from benchyard.analysis.output import Readable
+from benchyard.analysis.parsers import rows
+from benchyard.analysis.parsers.rows import Row, Values
+
+NO_VALUE = "It should have a line such as [FlagPerf Result]computation-FP16=100TFLOPS"
+
+_MARK = "[FlagPerf Result]"
+_OPERATION = re.compile(r"Operation (\S+) in (\S+) at ([^\s:]+)")
+_TIMING = re.compile(r"(cpu|kernel)time=(\S+) us(?:, throughput=(\S+) op/s)?(?:, equals to (\S+) TFLOPS)?")
+_UTILIZATION = re.compile(r"FLOPS utilization: cputime=([^%\s]+)%, kerneltime=([^%\s]+)%")
+_FIRST_TIME = re.compile(r"First time latency: no warmup=(\S+) us, warmup=(\S+) us")
+_BASE = re.compile(r"(?:Rank \d+(?:'s)? )?([^=\[]+)(?:\[\d+\])? *= *([-+0-9.,eE]+) *([A-Za-z/]+)")
+_WHOLE_CARD = re.compile(r"has \d+ chips and overall")  # repeats a rank's figure, multiplied
+
+# By the unit in lower case: the metric, and what one of that unit is in the metric's.
+_UNITS = {
+    "tflops": ("flagperf_tflops", 1),
+    "gflops": ("flagperf_tflops", 1e-3),
+    "tops": ("flagperf_tops", 1),
+    "gb/s": ("flagperf_gb_s", 1),
+    "gib/s": ("flagperf_gb_s", 2**30 / 1e9),
+    "mb/s": ("flagperf_gb_s", 1e-3),
+    "tb/s": ("flagperf_gb_s", 1e3),
+    "gb": ("flagperf_capacity_gb", 1),
+    "gib": ("flagperf_capacity_gb", 2**30 / 1e9),
+    "mb": ("flagperf_capacity_gb", 1e-3),
+    "mib": ("flagperf_capacity_gb", 2**20 / 1e9),
+    "ns": ("flagperf_latency_ns", 1),
+    "us": ("flagperf_latency_ns", 1e3),
+}
+
+
+def read(paths: Sequence[Readable]) -> Values:
+    # By metric, then by what was measured, then by the factor from its unit: the value of each rank.
+    found: dict[str, dict[str, dict[float, list[float]]]] = {}
+    operation = ""
+    for line in rows.lines(paths):
+        # Ranks print at the same time, so one line may hold several results.
+        for result in map(str.strip, line.split(_MARK)[1:]):
+            if title := _OPERATION.match(result):
+                operation = " ".join(title.groups())
+            elif values := _of_operator(result):
+                for metric, value in values.items():
+                    found.setdefault(metric, {}).setdefault(operation, {}).setdefault(1, []).append(value)
+            elif base := _of_base_benchmark(result):
+                metric, name, factor, value = base
+                found.setdefault(metric, {}).setdefault(name, {}).setdefault(factor, []).append(value)
+    means: Values = {}
+    for metric, by_name in found.items():
+        tests: list[Row] = []
+        for name, by_factor in by_name.items():
+            # A figure is often printed twice, as in GB/s and in GiB/s.
+            factor = 1 if 1 in by_factor else next(iter(by_factor))
+            rows.add(tests, Row(name, (), {metric: factor * statistics.mean(by_factor[factor])}))
+        means |= tests[0].values if len(tests) == 1 else rows.each_test(tests)
+    return means
+
+
+def _of_operator(result: str) -> dict[str, float]:
+    values: dict[str, float | None] = {}
+    if (timing := _TIMING.match(result)) and rows.rate(timing[2]):
+        prefix = f"flagperf_{timing[1]}"
+        values[f"{prefix}_time_us"] = rows.rate(timing[2])
+        values[f"{prefix}_ops"] = rows.rate(timing[3] or "")
+        values[f"{prefix}_tflops"] = rows.rate(timing[4] or "")
+    elif utilization := _UTILIZATION.match(result):
+        values["flagperf_cpu_percent"] = rows.rate(utilization[1])
+        values["flagperf_kernel_percent"] = rows.rate(utilization[2])
+    elif first_time := _FIRST_TIME.match(result):
+        values["flagperf_cold_us"] = rows.rate(first_time[1])
+        values["flagperf_warm_us"] = rows.rate(first_time[2])
+    return rows.measured(values)
+
+
+def _of_base_benchmark(result: str) -> tuple[str, str, float, float] | None:
+    """The metric, what was measured, the factor from the line's unit, and the number."""
+    line = _BASE.match(result)
+    if not line or line[3].lower() not in _UNITS or _WHOLE_CARD.search(line[1]) or _TIMING.match(result):
+        return None
+    name = line[1].strip()
+    metric, factor = _UNITS[line[3].lower()]
+    if metric == "flagperf_gb_s" and "algbw" in name:
+        metric = "flagperf_algbw_gb_s"
+    try:
+        value = Notation().read(line[2])
+    except UnreadableError:
+        # A vendor's script passes on whatever its tool printed.
+        raise UnreadableError(f"the number in {rows.shown(result)} can be read in two ways") from None
+    except MissingError:
+        return None
+    # Those scripts print 0 when their tool gave nothing.
+    return (metric, name, factor, value) if 0 < value < math.inf else None

@@ -1,0 +1,104 @@
+"""What the parsers share: lines, numbers, and tables whose rows are kept apart."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from benchyard.analysis import numerals, output
+from benchyard.analysis.numerals import MissingError, UnreadableError
+from benchyard.analysis.output import Readable
+from benchyard.errors import shorten
+
+MAX_ROWS = 10_000
+_LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
+MAX_KEY_LENGTH = 200
+
+# By each metric's name, a number or a table.
+Values = dict[str, float | dict[str, float]]
+
+
+@dataclass
+class Row:
+    """One measurement, with a value for each of several metrics."""
+
+    key: str = ""
+    labels: tuple[str, ...] = ()  # what was measured; those that differ between rows are added to the key
+    values: dict[str, float] = field(default_factory=dict)
+
+
+def lines(paths: Sequence[Readable]) -> Iterator[str]:
+    for path in paths:
+        for block in output.blocks(path):
+            for line in block.removesuffix("\n").split("\n"):
+                yield line[:_LONGEST_LINE]
+
+
+def add(rows: list[Row], row: Row) -> None:
+    if len(rows) >= MAX_ROWS:
+        raise UnreadableError(f"a table is limited to {MAX_ROWS:,} rows")
+    rows.append(row)
+
+
+def number(text: str) -> float | None:
+    """A field that printf wrote. It groups no digits, so a comma is a decimal mark. None for `N/A` or `nan`."""
+    is_decimal_comma = "," in text and "." not in text and text.count(",") == 1
+    try:
+        value = numerals.Notation("comma" if is_decimal_comma else "point").read(text)
+    except UnreadableError:
+        raise
+    except MissingError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def rate(text: str) -> float | None:
+    """Programs print 0 or -1 for a rate that they did not measure."""
+    value = number(text)
+    return None if value is None or value <= 0 else value
+
+
+def measured(values: dict[str, float | None]) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def keys(rows: Sequence[Row]) -> list[str]:
+    """A different key for each row: its own, then the labels that tell rows apart, then a number if need be."""
+    differing = [at for at, labels in enumerate(zip(*(row.labels for row in rows), strict=True)) if len({*labels}) > 1]
+    names = []
+    for row in rows:
+        words = [row.key, *(row.labels[at] for at in differing)]
+        name = " ".join(word for word in words if word)[:MAX_KEY_LENGTH]
+        names.append(output.printable(name.encode(errors="replace").decode()))
+    totals = Counter(names)
+    seen: Counter[str] = Counter()
+    numbered = []
+    for name in names:
+        seen[name] += 1
+        numbered.append(name if name and totals[name] == 1 else f"{name} #{seen[name]}".lstrip())
+    return numbered
+
+
+def tables(rows: Sequence[Row]) -> Values:
+    found: dict[str, dict[str, float]] = {}
+    for key, row in zip(keys(rows), rows, strict=True):
+        for name, value in row.values.items():
+            found.setdefault(name, {})[key] = value
+    return dict(found)
+
+
+def each_test(rows: Sequence[Row]) -> Values:
+    """For metrics that are single numbers, tables of all the tests: `npb_mops` gives `npb_each_mops`."""
+    return {name.replace("_", "_each_", 1): table for name, table in tables(rows).items()}
+
+
+def last_and_each(rows: Sequence[Row]) -> Values:
+    """The values of the last test and, where the output has several, the tables of them all."""
+    if len(rows) > 1:
+        return {**rows[-1].values, **each_test(rows)}
+    return dict(rows[0].values) if rows else {}
+
+
+def shown(line: str) -> str:
+    """A line of output, for a message."""
+    return f'"{shorten(output.printable(" ".join(line.split())), 100)}"'
