@@ -37,6 +37,15 @@ BUILT_IN = {
         {"network_received_bytes_per_s": "B/s", "network_sent_bytes_per_s": "B/s"},
         ("network_received_bytes", "network_sent_bytes"),
     ),
+    "process": Yield(
+        {
+            "process_memory_bytes": "B",
+            "process_cpu_percent": "%",
+            "process_read_bytes_per_s": "B/s",
+            "process_write_bytes_per_s": "B/s",
+        },
+        ("process_memory_bytes_max", "process_cpu_percent_mean"),
+    ),
     "gpu": Yield(
         {
             "gpu_percent": "%",

@@ -518,3 +518,37 @@ def test_apptainer_runs_a_sif_or_what_it_can_convert_as_the_user(bench, lab, app
     digest = hashlib.sha256(Path("busybox.sif").read_bytes()).hexdigest()
     assert f"sha256:{digest}" in [record.get("image") for record in bench.journal("ended")]
     assert not [line for line in lab.do("exec", "ps", "-eo", "args").splitlines() if "benchyard-agent" in line]
+
+
+def test_the_process_monitor_reads_a_control_group_inside_the_container_s(bench, engine):
+    """The memory is held for less than `every`, so only the kernel's own peak can show it."""
+    groups = set(Path("/sys/fs/cgroup").rglob("benchyard-[0-9]*-????????"))
+    (row,) = run(
+        bench,
+        """
+        run: python3 -ISc 'held = b"x" * 200_000_000' && cat /proc/self/cgroup
+        setup: python3 -ISc pass
+        monitors: [{process: {every: 1h}}]
+        """,
+        {"image": BASE},
+    )
+    metrics = row["metrics"]
+    assert "/benchyard-" in bench.output(row)
+    assert metrics["process_memory_bytes_max"] == pytest.approx(200_000_000, rel=0.05)
+    used_s = metrics["process_cpu_percent_mean"] / 100 * metrics["wall_s"]
+    assert used_s == pytest.approx(metrics["user_s"] + metrics["sys_s"], rel=0.5)
+    assert set(Path("/sys/fs/cgroup").rglob("benchyard-[0-9]*-????????")) <= groups
+
+
+def test_runs_are_pinned_in_a_container_unless_it_has_cpus_of_its_own(bench, engine):
+    rest = """
+        sites: {local: {slots: 2}}
+        resources: {cpus: 1}
+        repeat: 2
+        run: |
+          grep Cpus_allowed_list /proc/$$/status | cut -f2 | tee -a met
+          until [ $(wc -l <met) = 2 ]; do sleep 0.05; done
+    """
+    assert len({int(cpu) for cpu in said(bench, run(bench, rest))}) == 2
+    (bench.folder / "met").unlink()
+    assert said(bench, run(bench, rest, {"options": ["--cpuset-cpus=1"]})) == ["1", "1"]

@@ -166,7 +166,7 @@ class _Attempt:
             event["command"], argv = [*launcher, *argv], [*launcher, *ranks.wrapper(order, steps.base), *argv]
             event["bounds"] = ["user_s", "sys_s"] if self._together else []  # other hosts' ranks are not our children
         background = supervisor.alive() if "setup" in order else ()
-        supervisor.get_ready(steps.base, len(self._ranks))
+        shells = supervisor.get_ready(steps.base, len(self._ranks))
         if self._attendance:
             self._attendance.prepare()
         if self._together:
@@ -180,7 +180,7 @@ class _Attempt:
         helpers = supervisor.descendants() if background else ()
         helped_s = cpu_s(helpers) if helpers else 0.0
         if self._attendance:
-            self._attendance.begin(follows=not self._ranks)
+            self._attendance.begin(shells, follows=not self._ranks)
         if not self._ranks:
             return
         supervisor.count_orphans(spare=background)

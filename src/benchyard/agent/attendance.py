@@ -49,10 +49,16 @@ class Attendance:
         if "gone" in answer and "tune" in self._order and not self._supervisor.cancelled:
             raise Failure("lost", _KILLED)
 
-    def begin(self, follows: bool) -> None:
-        """A host that `follows` has no process of ours, and samples until it is told that the run is over."""
+    def begin(self, shells: list[int], follows: bool) -> None:
+        """`shells` are about to become the command.
+
+        A host that `follows` has no process of ours, and samples until it is told that the run is over.
+        """
         self._sampling = True
-        self._undone = "monitors" in self._order and "gone" in self._ask("begin", follows=follows)
+        if "monitors" in self._order:
+            from .process_tree import describe_worker
+
+            self._undone = "gone" in self._ask("begin", follows=follows, worker=describe_worker(shells))
 
     def end(self) -> None:
         if self._sampling:

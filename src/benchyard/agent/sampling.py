@@ -10,7 +10,7 @@ import select
 import time
 from typing import Any, Callable, Mapping
 
-from . import counters, processes
+from . import counters, process_tree, processes
 from .quoting import fill
 from .recording import Monitor, Recording
 from .wire import Message
@@ -33,6 +33,8 @@ def foreseen(monitors: list[Message], sudo: bool, base: Mapping[str, str]) -> li
 class Sampling:
     def __init__(self, order: Message, base: Mapping[str, str], path: str) -> None:
         self._order, self._recording = order, Recording(path)
+        self._process: Message | None = None  # the settings of that monitor, which is made only as the run begins
+        self._tree: process_tree.Tree | None = None
         self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
         self._start = self._began = self._window_s = self._reaped_s = 0.0
         self._job_names_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in base)
@@ -42,6 +44,12 @@ class Sampling:
         order, name, recording = self._order, settings["name"], self._recording
         if name in _FROM_PROC:
             return [_FROM_PROC[name](settings, recording)]
+        if name == "process":
+            if processes.HAS_PROC:
+                self._process = settings
+            else:
+                recording.fault(name, "this host has no /proc")
+            return []
         from . import gpus, polling, power
 
         own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
@@ -58,7 +66,22 @@ class Sampling:
             return power.monitors(settings, recording, order["sudo"], base)
         return gpus.monitors(settings, recording, order, base, variables)
 
-    def begin(self, follows: bool) -> None:
+    def _watch_processes(self, settings: Message, worker: Message, follows: bool) -> None:
+        if follows:
+            self._recording.fault(
+                "process", "it covers only the first host, as benchyard starts no process on the others"
+            )
+            return
+        try:
+            self._tree = process_tree.Tree(worker)
+        except ValueError as error:
+            self._recording.fault("process", str(error))
+        else:
+            self._monitors += process_tree.monitors(settings, self._recording, self._tree)
+
+    def begin(self, follows: bool, worker: Message | None = None) -> None:
+        if self._process and worker:
+            self._watch_processes(self._process, worker, follows)
         for monitor in list(self._monitors):
             self._safely(monitor, monitor.begin)
         self._start, self._began = time.time(), time.monotonic()
@@ -103,7 +126,9 @@ class Sampling:
         chose = order["devices"] or any(name.endswith("_VISIBLE_DEVICES") for name in order.get("env", ()))
         host_shared = crowded or has_part
         gpus_shared = (crowded or (has_part and not self._job_names_gpus)) and not chose and "gpu" in names
-        self.shared = gpus_shared or (host_shared and names != {"gpu"})
+        self.shared = gpus_shared or (host_shared and bool(names - {"gpu", "process"}))
+        if self._tree:
+            self._tree.groups.remove()
         for monitor in list(self._monitors) if self._start else ():
             if fetch := getattr(monitor, "fetch", None):
                 self._safely(monitor, fetch, self._start, self._window_s, pause)

@@ -65,7 +65,7 @@ class _Steward:
         elif what == "finish":
             answer = self._finish(message["crowded"], message["has_part"])
         elif what == "begin" and self._sampling:
-            self._sampling.begin(message["follows"])
+            self._sampling.begin(message["follows"], message["worker"])
             self._sampling_now = True
         elif what == "end" and self._sampling:
             self._sampling.end()

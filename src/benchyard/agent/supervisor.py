@@ -67,9 +67,12 @@ class Supervisor:
     def _on_term(self, *_: object) -> None:
         self.cancelled = True
 
-    def get_ready(self, base: Mapping[str, str], count: int) -> None:
-        """Do now what would otherwise come between the starts of `count` commands."""
-        self._launcher.stock(base, count)
+    def get_ready(self, base: Mapping[str, str], count: int) -> list[int]:
+        """Do now what would otherwise come between the starts of `count` commands.
+
+        Returns the processes that will become those commands, where they are made beforehand.
+        """
+        return self._launcher.stock(base, count)[::-1][:count]
 
     def start(self, command: Command) -> int:
         pid, began = self._launcher.start(command)

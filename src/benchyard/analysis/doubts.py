@@ -1,7 +1,7 @@
 """What to say beside the figures of runs that were disturbed, and of where a power figure comes from."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
@@ -40,8 +40,8 @@ def power_source(run: Ended) -> str | None:
     return next((s for s in POWER_SOURCES if mean is not None and run.metrics.get(f"{s}_power_w_mean") == mean), None)
 
 
-def notes(view: View, metrics: Iterable[str]) -> list[str]:
-    """A line for each kind of warning among the passed runs; and for the source of power, if `metrics` have it."""
+def notes(view: View, metrics: Collection[str]) -> list[str]:
+    """A line for each kind of warning among the passed runs; and for those `metrics` that need a word."""
     power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
     counts, examples, sources = Counter[str](), dict[str, str](), dict[str | None, None]()
     points = view.points if power or any(run.last and run.last.warnings for run in view.history.runs.values()) else ()
@@ -55,6 +55,8 @@ def notes(view: View, metrics: Iterable[str]) -> list[str]:
         f"{counted(count, 'run')} marked {kind}: {'in one, ' * (count > 1)}{examples[kind]}. {_ADVICE.get(kind, '')}"
         for kind, count in counts.items()
     ]
+    if "max_rss_bytes" in metrics:
+        lines.append("max_rss_bytes is the largest process's peak. The monitor `process` gives that of the whole run.")
     if len(sources) > 1 or None in sources:
         lines.append("power_w and energy_j mix sources, so do not compare them. Give the monitor a `source`.")
     elif sources:

@@ -152,7 +152,10 @@ def _of_host(path: Path, rank: int, left_out: Collection[str]) -> tuple[bool, li
         elif line.window_s is not None:
             for series in found.values():
                 series.window_s = line.window_s
-                series.shared = line.shared_gpus if series.name in BUILT_IN["gpu"].series else line.shared
+                if series.name in BUILT_IN["gpu"].series:
+                    series.shared = line.shared_gpus
+                elif series.name not in BUILT_IN["process"].series:
+                    series.shared = line.shared
     return head.follows, list(found.values())
 
 
