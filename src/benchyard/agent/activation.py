@@ -9,7 +9,7 @@ import re
 import resource
 from typing import Mapping
 
-from . import archives, facts, folders, manifests
+from . import archives, facts, folders, manifests, masking, secrets
 from .quoting import quote
 from .steps import Failure, Steps, unprepared
 from .supervisor import Supervisor
@@ -32,6 +32,7 @@ class Activations:
         self._log = os.path.join(folder, "setup.log")
         extra = {**order["env"], **order["secrets"], "BENCHYARD_RUN_DIR": folder}
         steps = Steps(self._supervisor, order, order["base"], base, extra)
+        hidden = secrets.of_order(order)
         try:
             os.mkdir(folder)
             if "host_setup" in order:
@@ -43,10 +44,10 @@ class Activations:
             if "venv" in order:
                 _enter_venv(environment, order)
         except (Failure, OSError, ValueError) as error:
-            return unprepared(error, self._log, order["secrets"])
-        folders.mask(self._log, order["secrets"].values())
+            return unprepared(error, self._log, hidden.values)
+        masking.mask_log(self._log, hidden)
         changed = {name: value for name, value in environment.items() if base.get(name) != value}
-        recorded = {**order["env"], **facts.recorded(changed, order["secrets"])}
+        recorded = {**order["env"], **facts.recorded(changed, hidden.values)}
         return {
             "environment": environment,
             "said": folders.tail(self._log, 64 << 10),

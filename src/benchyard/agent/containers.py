@@ -67,6 +67,8 @@ def _our_python() -> tuple[list[str], list[str]]:
     """The options that mount this Python under _HOST, and the words that start it there."""
     if not processes.HAS_PROC:
         return [], ["python3"]  # this host's programs cannot run in a Linux container
+    import hashlib  # noqa: F401  (masking loads it only when it has found a secret)
+
     from . import activation, worker  # noqa: F401  (so that every library which a worker needs is mapped)
 
     maps = os.fsdecode(processes.read("/proc/self/maps"))

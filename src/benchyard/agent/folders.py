@@ -14,6 +14,7 @@ SAMPLES = "monitors.jsonl"
 INCOMPLETE = ".benchyard-incomplete"  # says why part of an attempt's output may be missing
 LOGS = ("stdout", "stderr", "setup.log", "teardown.log", SAMPLES, INCOMPLETE)
 MASK_NOTE = ".benchyard-masks-"  # begins the name of each note of where secrets stood
+LOGS_REMOVED = "its logs could not be masked and were removed"
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
 _SHORTEST_SECRET = 6

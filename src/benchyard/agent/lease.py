@@ -9,9 +9,10 @@ import socket
 import sys
 import threading
 import time
-from typing import Collection, Iterator
+from typing import Iterator
 
-from . import facts, folders, owners, processes, wire
+from . import facts, folders, masking, owners, processes, wire
+from .secrets import Secrets
 from .wire import Channel, Message
 
 _TEARDOWN_S = 60.0
@@ -109,12 +110,14 @@ class Lease:
 
             remove_all(self.folder)
 
-    def mask_unfinished(self, secrets: Collection[str]) -> None:
-        """The logs of the attempts that a dead agent never ended. The controller may have lost their records."""
+    def mask_unfinished(self, secrets: Secrets) -> None:
+        """Mask the attempts that a dead agent never ended. The controller may have lost their records."""
         ended = {(event["id"], event["n"]) for event in self._logged(wire.EVENTS) if event["is"] == "ended"}
         for order in self._logged(wire.ORDERS):
             if order["do"] == "run" and (order["id"], order["n"]) not in ended:
-                folders.mask_logs(os.path.join(self.root, order["dir"]), secrets)
+                # Only the controller knows whether another host is at work in a checkpoint's files.
+                is_checkpoint = "earlier_logs" in order
+                masking.mask_abandoned(os.path.join(self.root, order["dir"]), secrets, logs_only=is_checkpoint)
 
     def _logged(self, name: str) -> Iterator[Message]:
         for data in iter(wire.Tail(os.path.join(self.folder, name)).read, b""):

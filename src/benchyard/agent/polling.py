@@ -8,9 +8,9 @@ import os
 import re
 import signal
 import subprocess
-from typing import Callable, Collection, Dict, Mapping, NamedTuple, Optional, Sequence
+from typing import Callable, Dict, Mapping, NamedTuple, Optional, Sequence
 
-from . import folders
+from . import folders, secrets
 from .recording import TOO_SHORT, Column, Monitor, Recording
 from .wire import Message
 
@@ -53,7 +53,7 @@ class _Calling(Monitor):
         self._process: subprocess.Popen[bytes] | None = None
         self._output = b""
         self._called_s = self._heard_s = self._longest_s = 0.0
-        self._secrets: Collection[bytes] = ()
+        self._secrets = secrets.Secrets({})
         self._columns: tuple[Column, ...] = ()
 
     def _call(self, argv: Sequence[str], environment: Mapping[str, str], folder: str | None, now_s: float) -> None:
@@ -101,7 +101,7 @@ class _Calling(Monitor):
         self._longest_s, self._heard_s = max(self._longest_s, now_s - self._heard_s), now_s
 
     def _text(self, output: bytes) -> str:
-        return folders.masked(output, self._secrets).decode(errors="replace")
+        return self._secrets.masked(output).decode(errors="replace")
 
     def _gap(self, now_s: float, why: str) -> None:
         self.fault(why)
@@ -190,7 +190,7 @@ class Own(_Calling):
         run = settings["run"]
         self._argv = ["/bin/sh", "-c", run] if isinstance(run, str) else run
         self._environment, self._folder, self._unit = environment, order["base"], settings.get("unit")
-        self._secrets = folders.needles(order["secrets"].values())
+        self._secrets = secrets.of_order(order)
         self._lines = 0.0
         self._pattern = re.compile(settings.get("regex") or rf"(?<![\w.]){_NUMBER.pattern}")
         self._line, self._heard = b"", False
@@ -213,8 +213,9 @@ class Own(_Calling):
             self._gap(now_s, f"its command printed over {_MOST_LINES_PER_S:,} lines a second, and was stopped")
             self.due_s = math.inf
             return
-        for match in filter(None, map(self._pattern.search, map(self._text, lines))):
-            self._sample(match, now_s)
+        for whole_line in lines:
+            if match := self._pattern.search(whole_line.decode(errors="replace")):
+                self._sample(match, now_s)
         if not more and ((code := self._hang_up(0.05 if self._heard else _EXIT_S)) or not self._heard):
             self._gap(now_s, self._failed(code))
 
@@ -222,10 +223,11 @@ class Own(_Calling):
         named = self._pattern.groupindex
         others = [group for group in range(1, self._pattern.groups + 1) if group != named.get("device")]
         text = match[named.get("value") or next((group for group in others if match[group] is not None), 0)]
-        column = self.name, match["device"] if "device" in named else None, self._unit
+        device = match["device"] if "device" in named else None
+        column = self.name, device and self._secrets.masked_text(device), self._unit
         if column in self._columns or len(self._columns) < 1000:
             self._columns, self._heard = tuple(dict.fromkeys((*self._columns, column))), True
             self._heard_at(now_s)
             self.recording.samples(self, (column,), now_s, 0, [number(text)])
         if number(text) is None:
-            self.fault(f'"{str(text)[:40]}" is not a number')
+            self.fault(f'"{self._secrets.masked_fragments(str(text)[:40])}" is not a number')

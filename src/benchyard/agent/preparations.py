@@ -48,9 +48,8 @@ class Preparations:
                 return ()
             request = {"do": "prepare", "environment": order["environment"], "shell": order.get("shell"), **shared}
             request.update(steps, secrets=sorted(order["secrets"]))
-            activation = self._obtain(
-                job, home, request, {"secrets": order["secrets"], "timeout": order.get("timeout")}
-            )
+            besides = {name: order.get(name) for name in ("secrets", "all_secrets", "timeout")}
+            activation = self._obtain(job, home, request, besides)
             if activation is None:
                 return None
             order.update(activation)

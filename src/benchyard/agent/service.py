@@ -10,7 +10,7 @@ import signal
 import time
 from typing import Any, Callable, MutableSequence
 
-from . import custody, folders, processes
+from . import custody, masking, processes, secrets
 from .attempt import late_names
 from .capacity import Capacity
 from .cores import Cores
@@ -207,6 +207,8 @@ class Agent(abc.ABC):
         order, settings = job.order, self._settings
         order["names"] = late_names(order, settings["root"], settings["host"])
         order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
+        if settings["secrets"]:
+            order["all_secrets"] = {**order["secrets"], **settings["secrets"]}
         chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
         order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
         if job.claim["cores"]:
@@ -336,5 +338,5 @@ def _lasting(environment: dict[str, str]) -> dict[str, str]:
 def _cut_short(order: Message, cause: str, detail: str) -> Message:
     kept = "names" in order and os.path.isdir(order["names"]["run.dir"])
     if kept:
-        folders.mask_logs(order["names"]["run.dir"], order["secrets"].values())
+        masking.mask_abandoned(order["names"]["run.dir"], secrets.of_order(order))
     return {"is": "ended", "id": order["id"], "n": order["n"], "cause": cause, "detail": detail, "kept": kept}

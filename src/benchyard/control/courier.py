@@ -1,14 +1,17 @@
 """Carries files for a host that does not work in the results folder: inputs and needed folders out, results back."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import re
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
-from benchyard.agent import folders, manifests
+from benchyard.agent import folders, manifests, masking
 from benchyard.agent.manifests import ChangedError, Entry
+from benchyard.agent.secrets import Secrets
 from benchyard.agent.wire import Message
 from benchyard.campaign.files import Files
 from benchyard.errors import InputError, SiteError
@@ -16,6 +19,7 @@ from benchyard.plan import digest
 from benchyard.providers import transfer
 from benchyard.providers.relay import RefusedError, Relay
 from benchyard.providers.transfer import here
+from benchyard.store import unmasked
 from benchyard.store.records import Ticket
 
 log = logging.getLogger("benchyard")
@@ -26,14 +30,21 @@ _fetching: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDic
 
 
 class Courier:
-    """One connection's deliveries. `root` is the campaign's folder on the host. Without `files`, inputs stay put."""
+    """One connection's deliveries. `root` is the campaign's folder on the host. Without `files`, inputs stay put.
 
-    def __init__(self, relay: Relay, host: str, root: str, results: Path, files: Files | None) -> None:
+    `secrets` are for a host that cannot mask them itself. That is then done here, as soon as a folder has arrived.
+    """
+
+    def __init__(
+        self, relay: Relay, host: str, root: str, results: Path, files: Files | None, secrets: Secrets | None = None
+    ) -> None:
+        self._secrets = secrets
         self._relay, self._there = relay, transfer.there(relay)
         self._host, self._root, self._results, self._files = host, root, results, files
         self._index = os.path.join(os.path.dirname(root), "known")
         self._inputs: set[str] = set()
         self._folders: set[str] = set()
+        self._looked_at: set[str] = set()  # those of `_folders` that are known to be as their readers need them
         self._incomplete: set[str] = set()
         self._mirrored: dict[str, int] = {}
         self._turns = asyncio.Semaphore(_AT_ONCE)
@@ -52,13 +63,14 @@ class Courier:
             for name in set(inputs) - self._inputs:
                 await self._deliver_input(self._files, name)
             self._inputs.update(("", *inputs))
-        for folder in {folder for needed in order.get("needs", {}).values() for folder in needed} - self._folders:
-            await self._deliver_folder(folder)
-            self._folders.add(folder)
+        for needed in order.get("needs", {}).values():
+            for folder in needed:
+                await self._deliver_needed(folder)
         # A checkpoint that is still there, as on a shared disk after a host was lost, is newer than our copy.
         carried = "earlier_logs" in order and "hosts" not in order and (self._results / order["dir"]).is_dir()
         if carried and await self._relay.ask("inspect", path=f"{self._root}/{order['dir']}", secrets={}) is None:
-            await self._deliver_folder(order["dir"])
+            with self._unmasked_checkpoint(self._results / order["dir"]):
+                await self._deliver_folder(order["dir"], self._index)
         if carried:
             # As the host will, so that what is mirrored of the new attempt does not land on the old one's output.
             folder = str(self._results / order["dir"])
@@ -82,10 +94,36 @@ class Courier:
         except (ChangedError, FileNotFoundError):
             raise InputError(f"the input {name} changed during the campaign. Run again to measure it anew.") from None
 
-    async def _deliver_folder(self, folder: str) -> None:
+    async def _deliver_needed(self, folder: str) -> None:
+        if folder in self._looked_at:
+            return
+        if unmasked.is_listed(self._results, folder):
+            # A masked copy there has the same sizes and dates. With no index, contents are compared.
+            await self._deliver_folder(folder, None)
+        elif folder not in self._folders:
+            await self._deliver_folder(folder, self._index)
+        self._folders.add(folder)
+        self._looked_at.add(folder)
+
+    async def _deliver_folder(self, folder: str, index: str | None) -> None:
         top = str(self._results / folder)
         entries = await transfer.listing(here, top)
-        await transfer.copy(here, top, entries, self._there, f"{self._root}/{folder}", self._index)
+        await transfer.copy(here, top, entries, self._there, f"{self._root}/{folder}", index)
+
+    @contextlib.contextmanager
+    def _unmasked_checkpoint(self, folder: Path) -> Iterator[None]:
+        """A host that cannot mask cannot unmask either, so it is sent a checkpoint's files as they were written."""
+        if not self._secrets:
+            yield
+            return
+        try:
+            masking.unmask_checkpoint(str(folder), self._secrets)
+        except masking.UnmaskingError as error:
+            raise InputError(f"{folder}: {error}.") from None
+        try:
+            yield
+        finally:
+            masking.mask_folder(str(folder), self._secrets)
 
     async def markers(self, folder: str) -> tuple[int, list[int]]:
         """See `folders.markers`. By the time of the answer, the host has removed whatever we discarded."""
@@ -94,6 +132,10 @@ class Courier:
 
     async def restore(self, ticket: Ticket, rank: int, earlier_logs: str) -> None:
         """Give a host its own part of a multi-node checkpoint. Hosts take turns in rank order, before any starts."""
+        with self._unmasked_checkpoint(self._results / ticket.dir):
+            await self._restore(ticket, rank, earlier_logs)
+
+    async def _restore(self, ticket: Ticket, rank: int, earlier_logs: str) -> None:
         path, whole = f"{self._root}/{ticket.dir}", self._results / ticket.dir
         top = whole / _own(rank) if rank else whole
         others = () if rank else {_own(other) for other in range(1, len(ticket.leases))}
@@ -126,7 +168,10 @@ class Courier:
                 rank = ranks[0]
             elif checkpoint:
                 return False  # another rank's from an earlier attempt, or half delivered
-        return await self.collect(ticket.dir, incoming(ticket.dir, rank), logs)
+        collected = await self.collect(ticket.dir, incoming(ticket.dir, rank), logs)
+        if not collected and not checkpoint and not self._relay.masks_output:
+            self.discard(ticket.dir, needed=False)  # it may be there, but with secrets that we do not know
+        return collected
 
     async def collect(self, folder: str, place: str, logs: list[str] | None = None) -> bool:
         """Bring an attempt's folder to `place` in the results, with only these `logs`. False if there is none."""
@@ -136,7 +181,11 @@ class Courier:
                 try:
                     found = [e for e in await transfer.listing(self._there, top) if not folders.is_marker(e.path)]
                     entries = [e for e in found if logs is None or e.path in logs or not folders.is_log(e.path)]
-                    await transfer.copy(self._there, top, entries, here, target, None)
+                    try:
+                        await transfer.copy(self._there, top, entries, here, target, None)
+                    finally:
+                        if self._secrets:
+                            masking.mask_folder(target, self._secrets)
                     if any(entry.kind == "unreadable" for entry in entries):
                         self._incomplete.add(folder)
                         log.warning(
@@ -169,6 +218,7 @@ class Courier:
         """The result is safely ours. A folder that other runs need stays on the host while they may."""
         for name in ("stdout", "stderr"):
             self._mirrored.pop(f"{folder}/{name}", None)
+        self._looked_at.discard(folder)
         if needed:
             self._folders.add(folder)
         elif folder not in self._incomplete:

@@ -54,6 +54,8 @@ class Orders:
             order["discard"] = True
         elif point.task in self.needed or policy.checkpoint or policy.monitors or reads_output(policy.rules):
             order.update(keep=True, needed=point.task in self.needed)
+        if send.repeat and (metric_files := {metric.file for metric in policy.rules.metrics if metric.file}):
+            order["metric_files"] = sorted(metric_files)
         if point.needs:
             order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
         _split_preparation(order)

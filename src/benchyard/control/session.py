@@ -20,6 +20,7 @@ from benchyard.agent.wire import Message
 from benchyard.analysis.units import roughly
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
+from benchyard.control import secrets
 from benchyard.control.controller import Controller
 from benchyard.control.courier import Courier, assemble
 from benchyard.control.events import Cancel, Event, Finished, Obtain, Send, SetAside, Stop, Surveyed, Write
@@ -78,8 +79,8 @@ class Session:
         self.engines = controller.plan.engines()
         self._outcomes = Outcomes(controller.plan, controller.history, folder.path, lambda: self.interrupted)
         self.jobs = work.jobs if work else None
-        names = {name for policy in controller.plan.policies for name in policy.secrets}
-        self.secrets = {name: os.environ[name] for name in names if name in os.environ}
+        self.secrets = secrets.values(controller.plan)
+        self._needed = secrets.NeededFolders(controller.plan, folder.path)
         self.closing = self.forced = self.interrupted = False
         self._journal: Writer | None = journal
         self._work, self._watcher = work, watcher
@@ -292,6 +293,7 @@ class Session:
                     async with asyncio.timeout(_TICK_S):
                         await self._wake.wait()
             self._write([], sync=True)
+            self._needed.mask_again(self.history)
         except Exception as error:
             self.fail(error)
 
@@ -442,9 +444,9 @@ class Session:
         for action in actions:
             match action:
                 case Send(ticket) if self._work and len(ticket.leases) == 1:
-                    self._send(ticket.leases[0], self._work.orders.make(action))
+                    self._send(ticket.leases[0], self._needed.unmask_for(self._work.orders.make(action)))
                 case Send(ticket) if self._work:
-                    self._spawn(self._send_to_all(ticket, self._work.orders.make(action)))
+                    self._spawn(self._send_to_all(ticket, self._needed.unmask_for(self._work.orders.make(action))))
                 case Write(Ended() as record):
                     if record.status == "failed" and not record.again:
                         self.folder.link_failure(record)

@@ -11,7 +11,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from benchyard.agent import owners
+from benchyard.agent.secrets import Secrets
 from benchyard.agent.wire import Message
+from benchyard.control import secrets
 from benchyard.control.courier import Courier, assemble, incoming
 from benchyard.control.events import Joined, Left, Paused, Spent
 from benchyard.control.outcomes import Report
@@ -41,7 +43,9 @@ class Tenancy(abc.ABC):
         results = self._session.folder.path
         self._root = self._session.history.leases[self._lease].root or str(results.absolute())
         files = self._session.files if keeper.target.provider != "local" else None
-        self.courier = None if keeper.in_place else Courier(relay, self._host, self._root, results, files)
+        self._has_secrets = bool(secrets.names(self._session.controller.plan))
+        masked_here = Secrets(self._session.secrets) if self._session.secrets and not relay.masks_output else None
+        self.courier = None if keeper.in_place else Courier(relay, self._host, self._root, results, files, masked_here)
         self._outbox: asyncio.Queue[Message] = asyncio.Queue()
         self.joined = False
         self._mirroring = asyncio.Lock()
@@ -116,7 +120,9 @@ class Tenancy(abc.ABC):
     async def _mirror(self, running: Iterable[Ticket]) -> None:
         """Secrets are masked only when an attempt ends, so with any, its output stays where it is until then."""
         session = self._session
-        for ticket in running if self.courier and not session.secrets else ():
+        if not self.courier or self._has_secrets:
+            return
+        for ticket in running:
             async with self._mirroring:
                 if self.courier and ticket.leases[0] == self._lease and ticket.id in session.history.began:
                     with contextlib.suppress(OSError):
@@ -190,7 +196,7 @@ class Tenancy(abc.ABC):
                 self._disk_is_full()
         began = session.history.began.get(ticket.id)
         if report.cause in ("lost", "cancelled") and began and session.checkpoints(ticket):
-            written = await self._inspect(ticket)
+            written = await self._inspect(ticket, is_masked=bool(report.ended))
             report.progressed = bool(written and written > began)
             if written and report.progressed and not report.metrics:
                 report.metrics, report.bounds = {"wall_s": written - began}, TIMES
@@ -198,10 +204,16 @@ class Tenancy(abc.ABC):
             report.stopped -= self._facts["clock_offset_s"]
         await session.part_ended(self._lease, ticket, report)
 
-    async def _inspect(self, ticket: Ticket) -> float | None:
-        path = f"{self._root}/{ticket.dir}"
-        secrets = self._session.secrets if self._session.can_mask(ticket) else None
-        written: float | None = await self.relay.ask("inspect", path=path, secrets=secrets)
+    async def _inspect(self, ticket: Ticket, is_masked: bool = False) -> float | None:
+        """Have an attempt's folder masked, and learn when it last wrote a file. None if it has no folder."""
+        session = self._session
+        values = {} if is_masked else session.secrets if session.can_mask(ticket) else None
+        checkpoint = session.checkpoints(ticket)
+        current = session.history.open.get(ticket.id)
+        in_use = checkpoint and current is not None and current.n != ticket.n
+        written: float | None = await self.relay.ask(
+            "inspect", path=f"{self._root}/{ticket.dir}", secrets=values, checkpoint=checkpoint, in_use=in_use
+        )
         return written
 
     async def _release(self, clear: Callable[[], Awaitable[object]]) -> None:

@@ -97,6 +97,8 @@ class Relay(abc.ABC):
     What a tunnel's program prints goes instead to its entry in `tunnels`, with the stream's name.
     """
 
+    masks_output = True  # whether the host masks secrets itself
+
     def __init__(self, stdin: Input, stdout: asyncio.StreamReader, stderr: asyncio.StreamReader, host: str) -> None:
         self._input, self._output = stdin, stdout
         self.tunnels: dict[int, Callable[[str, bytes], None]] = {}

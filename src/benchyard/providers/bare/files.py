@@ -70,16 +70,12 @@ def _inside(top: str, name: str) -> str:
 
 
 class Files:
-    """Logs are masked on their way here. Those in the `withheld` folders may hold secrets that we do not know."""
+    """The `withheld` folders may hold secrets that we do not know and so cannot mask. They are not given out."""
 
     def __init__(self, channel: Channel, has_sha256: bool) -> None:
         self._channel, self._has_sha256 = channel, has_sha256
         self._arriving: dict[str, tuple[Any, Cksum]] = {}
-        self.secrets: set[bytes] = set()
         self.withheld: set[str] = set()
-
-    def masked(self, data: bytes) -> bytes:
-        return folders.masked(data, self.secrets)
 
     async def _entries(self, script: str) -> list[Entry]:
         """With whole paths, and the host's own kind of checksum."""
@@ -94,49 +90,37 @@ class Files:
                 entries.append(Entry(path, "unreadable"))
         return entries
 
-    async def _fetch(self, pieces: Sequence[tuple[str, int, int]], mask: bool) -> list[bytes]:
-        """A log's piece comes with margins, so that a secret is found across its edges too."""
-        between, commands, places = os.urandom(12).hex(), [], []
-        for path, offset, length in pieces:
-            margin = max(map(len, self.secrets), default=0) if mask and _is_log(path) else 0
-            before = min(margin, offset)
-            command, place = extract(path, offset - before, before + length + margin)
-            commands.append(f"{command}; printf %s {between}")
-            places.append((place, margin, slice(before, before + length)))
-        blocks = (await self._channel.run("\n".join(commands) or ":")).split(between.encode())
-        return [
-            (self.masked(block[place]) if margin else block[place])[wanted]
-            for block, (place, margin, wanted) in zip(blocks, places, strict=False)
-        ]
+    async def _fetch(self, pieces: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """Ranges of files, each given by its path, offset and length."""
+        between = os.urandom(12).hex()
+        extracts = [extract(*piece) for piece in pieces]
+        script = "\n".join(f"{command}; printf %s {between}" for command, _ in extracts)
+        blocks = (await self._channel.run(script or ":")).split(between.encode())
+        return [block[place] for block, (_, place) in zip(blocks, extracts, strict=False)]
 
-    async def _content(self, entry: Entry, mask: bool) -> str:
+    async def _content(self, entry: Entry) -> str:
         """A file's checksum as `manifests` has it. Where the host cannot tell that, the file is read once more."""
-        mask = mask and bool(self.secrets) and _is_log(entry.path)
-        if self._has_sha256 and not mask:
+        if self._has_sha256:
             return entry.content[:32]
-        ours, theirs = hashlib.sha256(), hashlib.sha256() if self._has_sha256 else Cksum()
-        margin, before = max(map(len, self.secrets)) if mask else 0, b""
+        ours = hashlib.sha256()
+        theirs = Cksum()
         for offset in range(0, entry.size, PIECE_BYTES):
-            length = min(PIECE_BYTES, entry.size - offset)
-            (data,) = await self._fetch([(entry.path, offset, length + margin)], mask=False)
-            theirs.update(data[:length])
-            ours.update((self.masked(before + data)[len(before) :] if mask else data)[:length])
-            before = data[max(0, length - margin) : length]
+            (data,) = await self._fetch([(entry.path, offset, min(PIECE_BYTES, entry.size - offset))])
+            theirs.update(data)
+            ours.update(data)
         if theirs.hexdigest() != entry.content:
             raise ChangedError(f"{entry.path} changed while it was being copied")
         return ours.hexdigest()[:32]
 
     async def listing(self, top: str) -> list[Entry]:
         script = 'if [ -d "$top" ]; then walk "$top"; elif [ -e "$top" ]; then describe "$top"; fi'
-        found = await self._entries(f"top={quote(top)}; {script}")
+        found = [] if top in self.withheld else await self._entries(f"top={quote(top)}; {script}")
         if not found:
             raise FileNotFoundError(f"{top}: No such file or directory")
         entries = []
         for entry in found:
             if entry.kind == "file":
-                if top in self.withheld and _is_log(entry.path):
-                    continue
-                entry = entry._replace(content=await self._content(entry, mask=True))
+                entry = entry._replace(content=await self._content(entry))
             entries.append(entry._replace(path=entry.path[len(top) + 1 :]))
         return entries
 
@@ -151,7 +135,7 @@ class Files:
         alike = set()
         for found in await self._entries(script or ":"):
             entry = wanted[found.path]
-            if (found.kind, found.size) == ("file", entry.size) and await self._content(found, False) == entry.content:
+            if (found.kind, found.size) == ("file", entry.size) and await self._content(found) == entry.content:
                 alike.add(found.path)
                 if (found.mode ^ entry.mode) & 0o100:
                     wanted[found.path] = entry._replace(kind="mode")
@@ -179,15 +163,16 @@ class Files:
 
     async def read(self, top: str, pieces: Iterable[Piece]) -> bytes:
         wanted = [(_inside(top, fields[0]), offset, length) for fields, offset, length in pieces]
-        blocks = await self._fetch(wanted, mask=True)
+        blocks = await self._fetch(wanted)
         # A file that has shrunk fails its checksum.
         return b"".join(block.ljust(length) for block, (_, _, length) in zip(blocks, wanted, strict=True))
 
     async def peek(self, path: str, offset: int) -> bytes:
-        """The beginning of a secret waits for its end."""
-        (data,) = await self._fetch([(path, offset, PIECE_BYTES)], mask=True)
-        begun = [n for secret in self.secrets for n in range(len(secret)) if data.endswith(secret[:n])]
-        return b"" if os.path.dirname(path) in self.withheld else data[: len(data) - max(begun, default=0)]
+        """What a log has gained. A link gives nothing, since it may lead anywhere."""
+        if os.path.dirname(path) in self.withheld:
+            return b""
+        command, place = extract(path, offset, PIECE_BYTES)
+        return (await self._channel.run(f"[ -h {quote(path)} ] || {command}"))[place]
 
     async def write(self, top: str, pieces: Sequence[Piece], data: bytes, token: str, index: str | None) -> None:
         """A file takes its name only once the host has found its checksum right."""

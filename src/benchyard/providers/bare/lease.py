@@ -20,6 +20,7 @@ from benchyard.agent.attempt import late_names
 from benchyard.agent.capacity import Capacity
 from benchyard.agent.processes import LEASE_VARIABLE
 from benchyard.agent.quoting import quote
+from benchyard.agent.secrets import Secrets
 from benchyard.agent.supervisor import describe
 from benchyard.agent.wire import Message
 from benchyard.plan import digest
@@ -76,7 +77,7 @@ class Lease:
         self._stirred = asyncio.Event()
         self._leaving = self._forced = self._detached = False
         self._offset = 0
-        files.secrets.update(folders.needles(settings["secrets"].values()))
+        self._hidden = Secrets(settings["secrets"])
 
     async def attach(self, new: bool) -> None:
         """From now on, an earlier connection that is still about can start nothing."""
@@ -191,9 +192,13 @@ class Lease:
     def _launch(self, job: Job, text: str) -> str:
         """It is on record before it starts, and its pipe is open before any word can be sent there."""
         environment = scripts.exports({**self._secrets(job.secrets), LEASE_VARIABLE: self._name})
-        # Logs that we cannot mask must not be carried over with a checkpoint.
-        logs = " ".join(f"{quote(job.dir)}/{name}{end}" for name in folders.LOGS for end in ("", ".[0-9]*"))
-        return f"rm -f {logs}\n" * (job.dir in self._files.withheld) + (
+        removal = ""
+        if job.dir in self._files.withheld:
+            # Logs that we cannot mask must not be carried over with a checkpoint.
+            logs = " ".join(f"{quote(job.dir)}/{name}{end}" for name in folders.LOGS for end in ("", ".[0-9]*"))
+            note = quote(f"{job.dir}/{folders.INCOMPLETE}")
+            removal = f"rm -f {logs}; [ ! -d {quote(job.dir)} ] || echo {folders.LOGS_REMOVED} >{note}\n"
+        return removal + (
             f'job=$lease/{job.key}; mkdir "$job" && mkfifo "$job/pipe" && printf %s {quote(text)} >"$job/script" &&\n'
             f"printf '%s\\n' {quote(json.dumps(asdict(job)))} >>\"$lease/orders\" &&\n"
             f"clock && say began {job.key} $now || exit\n"
@@ -257,8 +262,8 @@ class Lease:
         step, halt, code, rank = fault
         said = await self._channel.run(f"cat {quote(f'{self.folder}/{job.key}.said')} 2>/dev/null || :")
         # The end of a log may begin in the middle of a secret.
-        cut = max(map(len, self._files.secrets), default=0) * (len(said) > 4096)
-        words = folders.last_words(self._files.masked(said)[cut:].decode(errors="replace").replace("\0", ""))
+        cut = self._hidden.reach if len(said) > 4096 else 0
+        words = folders.last_words(self._hidden.masked(said)[cut:].decode(errors="replace").replace("\0", ""))
         words = "" if job.dir in self._files.withheld else words
         cause = halt if step == "run" or halt in ("cancelled", "lost", "full") else "setup"
         if halt in _DETAILS or step in _DETAILS or job.refusal:

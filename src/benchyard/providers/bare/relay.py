@@ -36,6 +36,8 @@ async def over(carrier: Relay, host: str) -> Relay:
 
 
 class _Bare(Relay):
+    masks_output = False
+
     def __init__(self, carrier: Relay, host: str) -> None:
         silence = asyncio.StreamReader()
         silence.feed_eof()
@@ -159,7 +161,7 @@ class _Bare(Relay):
     async def _do_release(self, lease: str) -> None:
         await self._do_remove([self._leases.pop(lease).folder])
 
-    async def _do_inspect(self, path: str, secrets: dict[str, str] | None) -> float | None:
+    async def _do_inspect(self, path: str, secrets: dict[str, str] | None, **_: bool) -> float | None:
         if secrets is None:
             self._files.withheld.add(path)
         return await self._files.newest_change(path)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from benchyard.agent import folders, ranks
+from benchyard.agent import folders, links, ranks, shortage
 from benchyard.agent.folders import log_name
 from benchyard.agent.quoting import fill, quote
 from benchyard.agent.steps import filled
@@ -107,7 +107,7 @@ blame() {
   [ -z "$fault" ] || return 1
   fault="$step ${halt:-exit} $status $rank"
   [ "$stopped" ] || { clock; stopped=$now; }
-  for log; do tail -c 4096 "$log"; echo; done >"$job.said" 2>/dev/null
+  for log; do [ -h "$log" ] || tail -c 4096 "$log"; echo; done >"$job.said" 2>/dev/null
   return 1
 }
 end_run() {
@@ -126,6 +126,15 @@ meet() {
   set_alarm 43200
   while eval "[ -z \"\$$2\$cancelled\$halt\" ]"; do hear; done
   [ -z "$halt" ] || cancelled=1
+}
+note_cut() {
+  note=$1 reason=$2; shift 2
+  for file; do
+    [ -s "$file" ] && [ $(($(wc -c <"$file") % block)) = 0 ] || continue
+    set -- $(df -Pk "$dir" | tail -n 1)
+    [ "${4:-$small_kb}" -ge $small_kb ] || echo "$reason" >"$note"
+    return 0
+  done
 }
 conclude() {
   set -- $(df -Pk "$lease" | tail -n 1)
@@ -193,12 +202,30 @@ class Script:
             lines += [self._untimed("teardown"), "}", '[ -z "$prepared" ] || tear_down']
         if order.get("timeout") or self._together or {"setup", "teardown", "prepare"}.intersection(order):
             lines += ['end_tree "$own/" "$alarm"']
+        if order.get("keep"):
+            lines += self._seal_output()
         if order.get("discard") and not self._together:
             lines += [removal(folder)]
         logs = " ".join(name for name in self._logs if name != "stdout" or not order.get("needed"))
         lines += [f'set --; for log in {logs}; do [ -s "$dir/$log" ] || set -- "$@" "$dir/$log"; done; rm -f "$@"']
         lines += ['[ "$fault" ] || rmdir "$dir" 2>/dev/null'] * (not order.get("keep") and not self._together)
         return "\n".join([*lines, "conclude\n"])
+
+    def _seal_output(self) -> list[str]:
+        """Copy linked metric files as `links` does, and look for the sign of a cut that `shortage` describes."""
+        lines = []
+        files = [quote(f"{self._dir}/{name}") for name in self._logs if name.startswith("std")]
+        for name in self._order.get("metric_files", ()):
+            file = quote(f"{self._dir}/{name}")
+            copy = quote(f"{self._dir}/{links.copy_name(name)}")
+            is_linked = " || ".join(f"[ -h {quote(f'{self._dir}/{part}')} ]" for part in links.way_to(name))
+            lines.append(f"if {{ {is_linked}; }} && cat {file} >{copy}.$$; then mv -f {copy}.$$ {copy}")
+            lines.append(f"elif [ -e {copy} ] || [ -e {copy}.$$ ]; then rm -f {copy} {copy}.$$; fi")
+            files.append(file)
+        lines.append(f"block={shortage.BLOCK_BYTES} small_kb={shortage.SMALL_BYTES >> 10}")
+        note = self._log(folders.INCOMPLETE, self._host)
+        lines.append(f"note_cut {note} {quote(shortage.REASON)} {' '.join(files)}")
+        return lines
 
     def _log(self, name: str, number: int) -> str:
         return quote(f"{self._dir}/{log_name(name, number)}")
