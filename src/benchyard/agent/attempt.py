@@ -8,7 +8,7 @@ import signal
 import time
 from typing import Any, Mapping
 
-from . import cores, folders, leftovers, processes, ranks
+from . import cores, folders, leftovers, links, masking, processes, ranks, secrets, shortage
 from .attendance import Attendance
 from .disturbances import Disturbances, cpu_s
 from .folders import Folders, log_name
@@ -55,6 +55,7 @@ class Attempts:
         self.lease = lease
         self.folders = Folders(os.path.join(lease, f"spare-{os.urandom(4).hex()}"))
         self.oom = OomWatch()
+        self.disk = shortage.DiskWatch()
         self.disturbances = Disturbances()
 
     def carry_out(self, order: Message, base: Mapping[str, str]) -> Message:
@@ -70,6 +71,8 @@ class _Attempt:
         self._together = len(self._names["run.hosts"]) > 1
         self._ranks = ranks.here(order)
         self._logs = folders.logs_of(order.get("rank", 0), tuple([rank.number for rank in self._ranks]))
+        self._secrets = secrets.of_order(order)
+        self._may_be_cut = False
         self._attendance = Attendance(self._supervisor, order) if "monitors" in order or "tune" in order else None
         self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
 
@@ -136,6 +139,8 @@ class _Attempt:
         if order.get("said"):
             with open(self._log("setup.log", order.get("rank", 0)), "a", encoding="utf-8") as log:
                 log.write(order["said"])
+        if "earlier_logs" in order:
+            masking.unmask_checkpoint(self._folder, self._secrets)
         for name, text in order.get("templates", {}).items():
             folders.write(os.path.join(self._folder, name), os.fsencode(fill(text, names)))
         extra = {**ranks.rendezvous(order), **{name: fill(text, names) for name, text in order.get("env", {}).items()}}
@@ -175,6 +180,9 @@ class _Attempt:
             raise Failure("cancelled", "cancelled")
         if order.get("rehearse"):
             return
+        outputs = [self._log(name, rank.number) for rank in self._ranks for name in ("stdout", "stderr")]
+        if outputs:
+            self._worker.disk.begin(self._folder, outputs)
         self._worker.oom.mark()
         self._worker.disturbances.mark()
         helpers = supervisor.descendants() if background else ()
@@ -196,6 +204,8 @@ class _Attempt:
         # In the order in which they ended, and before we end the rest.
         failed = next((pid for pid, done in supervisor.exits.items() if pid in started and done.code), None)
         supervisor.end_all(spare=background, notice=None if stopped or failed else self._note_leftovers)
+        metric_files = [os.path.join(self._folder, name) for name in order.get("metric_files", ())]
+        self._may_be_cut = self._worker.disk.end(outputs + metric_files)
         self._record([supervisor.exits[pid] for pid in started if pid in supervisor.exits])
         if not stopped and not failed:
             self._note_disturbances(cpu_s(helpers) - helped_s if helpers else 0.0)
@@ -218,7 +228,7 @@ class _Attempt:
             self._event.setdefault("bounds", []).append("max_rss_bytes")
 
     def _note_leftovers(self, pids: set[int]) -> None:
-        if running := leftovers.names(pids, self._order["secrets"].values()):
+        if running := leftovers.names(pids, self._secrets.values.values()):
             self._event["warnings"] = [leftovers.warning(running)]
 
     def _note_disturbances(self, helped_s: float) -> None:
@@ -234,9 +244,8 @@ class _Attempt:
         if order.get("launch") in ("per-node", "per-rank"):
             event["rank"] = number
         elif isinstance(order.get("launch"), dict):
-            for log in logs:
-                folders.mask(log, order["secrets"].values())
-            failed = ranks.first_failed(logs, len(self._names["run.hosts"]))
+            texts = [self._secrets.tail(log, 1 << 20) for log in logs]
+            failed = ranks.first_failed(texts, len(self._names["run.hosts"]))
             if failed:
                 event["rank"], event["node"], code, words = failed
             else:
@@ -249,7 +258,9 @@ class _Attempt:
             return Failure("exit", f"{describe(code)}: a pipe closed early, as `head` does. Add `set +o pipefail`")
         if "node" in event:  # what follows the rank's own words is mpirun's
             return Failure("exit", describe(code) + (f": {words}" if words else ""))
-        return Failure("exit" if code > 0 else "signal", with_last_words(who + describe(code), logs, order["secrets"]))
+        return Failure(
+            "exit" if code > 0 else "signal", with_last_words(who + describe(code), logs, self._secrets.values)
+        )
 
     def _blame(self, error: Exception) -> None:
         """The first thing that went wrong is the cause."""
@@ -260,13 +271,35 @@ class _Attempt:
             event["detail"] = str(error)
             event.setdefault("stopped", time.time())
 
+    def _seal_output(self) -> None:
+        """Keep linked metric files, mask secrets, and note whether the output may have been cut."""
+        order, event, folder = self._order, self._event, self._folder
+        is_full = False
+        try:
+            try:
+                links.keep_copies(folder, order.get("metric_files", ()))
+            finally:
+                self._mask()
+            if self._may_be_cut:
+                folders.note_incomplete(folder, order.get("rank", 0), shortage.REASON)
+        except OSError as error:
+            is_full = error.errno in folders.FULL
+            self._blame(Failure("teardown", f"its output cannot be stored: {error}"))
+        # A command that met a full disk proves nothing, whether it failed or passed with its output cut short.
+        is_suspect = "cause" in event or time.time() - event["started"] > 1
+        if is_full or folders.is_full(self._worker.lease, suspect=is_suspect):
+            event.update(cause="full", detail="the disk is full")
+            with contextlib.suppress(OSError):
+                folders.note_incomplete(folder, order.get("rank", 0), "the disk was full")
+
+    def _mask(self) -> None:
+        if self._secrets.values:
+            for path in masking.mask_folder(self._folder, self._secrets)[:3]:
+                self._event.setdefault("faults", []).append(f"{path} cannot be masked, so it may hold a secret.")
+
     def _close_folder(self) -> None:
         order, event, folder = self._order, self._event, self._folder
-        for name in self._logs if order["secrets"] else ():
-            folders.mask(f"{folder}/{name}", order["secrets"].values())
-        # A command that met a full disk proves nothing, whether it failed or passed with its output cut short.
-        if folders.is_full(self._worker.lease, suspect="cause" in event or time.time() - event["started"] > 1):
-            event.update(cause="full", detail="the disk is full")
+        self._seal_output()
         if "owner" in order:
             folders.hand_back(folder, *order["owner"])
         if order.get("discard") and not self._together:

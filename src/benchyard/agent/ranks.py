@@ -117,10 +117,9 @@ def wrapper(order: Message, environment: Mapping[str, str]) -> list[str]:
     return [shell_for(environment), "-c", script, "benchyard"]
 
 
-def first_failed(logs: Iterable[str], hosts: int) -> tuple[int, int, int, str] | None:
+def first_failed(texts: Iterable[str], hosts: int) -> tuple[int, int, int, str] | None:
     """From mpirun's output: the first rank that owned up, its host's rank, its exit code, and the line before."""
-    for log in logs:
-        text = folders.tail(log, 1 << 20)
+    for text in texts:
         match = _FAILED.search(text)
         if match and int(match[2]) < hosts:
             before = re.sub(r"\[[0-9,]+\](<stderr>:)? ?$", "", text[max(0, match.start() - 4096) : match.start()])
