@@ -29,6 +29,9 @@ QUOTA = "exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1
 UNPULLED = 'failed to pull and unpack image "base:10": failed to resolve reference "base:10": '
 CREATING = 'Error from server ({}): error when creating "STDIN": '
 TOO_MANY = CREATING.format("Forbidden") + f'jobs.batch "{NAME}-2" is forbidden: exceeded quota: small'
+OVER_LIMIT = "Pod ephemeral local storage usage exceeds the total limit of containers 1Mi. "
+CONTAINER_OVER_LIMIT = 'Container main exceeded its local ephemeral storage limit "1Mi". '
+NODE_LOW = "The node was low on resource: ephemeral-storage. Container main was using 14Gi, request is 0. "
 UNAUTHORIZED = "error: You must be logged in to the server (Unauthorized)"
 
 
@@ -63,8 +66,8 @@ def running(*conditions, **more):
     return pod({"running": {"startedAt": STARTED}}, *conditions, phase="Running", **more)
 
 
-def waiting(reason, message=None):
-    return pod({"waiting": {"reason": reason, "message": message}})
+def waiting(reason, message=None, **more):
+    return pod({"waiting": {"reason": reason, "message": message}}, **more)
 
 
 def over(code, why="Error", said=None, **more):
@@ -80,9 +83,9 @@ def event(reason, message, of="Pod", kind="Warning", when=STARTED):
     return {"involvedObject": about, "reason": reason, "message": message, "type": kind, "lastTimestamp": when}
 
 
-def objects(*pods, failed=None, suspend=False, **request):
+def objects(*pods, failed=None, suspend=False, settings=(), avoided=(), **request):
     """A Job of ours, with these as its pods."""
-    job = manifest(**{"nodes": len(pods) or 1, **request})
+    (job,) = kube_manifests.jobs(site(**dict(settings)), submission(**{"nodes": len(pods) or 1, **request}), avoided)
     job["metadata"]["uid"], job["spec"]["suspend"] = "dd306077", suspend
     job["status"] = {"conditions": [condition("FailureTarget", "True", failed, "so it is")]} if failed else {}
     template, found = job["spec"]["template"], [job]
@@ -126,7 +129,7 @@ def test_a_job_is_never_run_again_and_asks_for_exactly_its_resources():
     job = manifest({"gpu_resource": "amd.com/gpu"}, nodes=3, cpus=2, gpus=1, memory_bytes=3 << 29, walltime_s=1.5)
     spec = job["spec"]["template"]["spec"]
     assert [job["spec"][key] for key in ("completions", "parallelism", "backoffLimit")] == [3, 3, 0]
-    assert "activeDeadlineSeconds" not in job["spec"] and spec["activeDeadlineSeconds"] == 2
+    assert "activeDeadlineSeconds" not in job["spec"] and spec["activeDeadlineSeconds"] == 3600 + 2
     assert (spec["restartPolicy"], spec["subdomain"], spec["automountServiceAccountToken"]) == ("Never", ID, False)
     amounts = {"cpu": "2", "memory": "1536Mi", "amd.com/gpu": "1"}
     assert spec["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
@@ -227,7 +230,11 @@ def test_a_job_is_listed_without_hosts_until_its_pods_are_gone():
         (over(7, phase="Running"), "failed", "exit code 7"),
         (over(137, "OOMKilled", phase="Running"), "oom", "OOMKilled"),
         (over(143, phase="Failed", reason="DeadlineExceeded", message="Pod was active"), "timeout", "Pod was active"),
-        (over(143, phase="Failed", reason="Evicted", message="Usage of EmptyDir"), "preempted", "evicted: Usage"),
+        (over(143, phase="Failed", reason="Evicted", message=OVER_LIMIT), "disk", "evicted: Pod ephemeral"),
+        (over(137, phase="Failed", reason="Evicted", message='Usage of EmptyDir volume "shm" exceeds'), "disk", "shm"),
+        # Invented, from the kubelet's source.
+        (over(137, phase="Failed", reason="Evicted", message=CONTAINER_OVER_LIMIT), "disk", "Container main"),
+        (over(137, phase="Failed", reason="Evicted", message=NODE_LOW), "preempted", "evicted: The node was low"),
         (pod(phase="Failed", reason="OutOfnvidia.com/gpu", message="Pod was rejected"), "preempted", "by node1"),
         (running(condition("Ready", "False"), condition("ContainersReady")), "node", "node1 is not ready"),
         (
@@ -287,6 +294,8 @@ def test_a_suspended_job_waits_for_ever_unless_it_has_run():
         ([], [event("FailedCreate", REFUSED + 'serviceaccount "absent" not found', "Job")], "serviceaccount"),
         # Invented.
         ([waiting("ErrImagePull", UNPULLED + "base:10: not found")], [], "not found"),
+        ([waiting("CreateContainerConfigError", "couldn't find key A in Secret bench/keys")], [], "key A"),
+        ([waiting("CreateContainerConfigError", "container has runAsNonRoot and image will run as root")], [], "root"),
         ([waiting("ImagePullBackOff", "Back-off")], [event("Failed", "Failed to pull: manifest unknown")], "unknown"),
     ],
 )
@@ -383,7 +392,7 @@ def test_events_are_needed_for_missing_pods_and_for_ones_that_are_long_in_the_ma
     watcher, found = Watcher(), objects(waiting("ContainerCreating"))
     watcher(found)
     assert [watcher.watch.needs_events(kube_states.group(found), STARTED_S + at) for at in (1, 5)] == [False, True]
-    for found in (objects(unplaced()), objects(suspend=True)):
+    for found in (objects(unplaced()) + objects(running(), name=f"{PREFIX}111111"), objects(suspend=True)):
         watcher(found)
         assert not watcher.watch.needs_events(kube_states.group(found), STARTED_S + 99)
 

@@ -4,10 +4,13 @@ import asyncio
 import itertools
 import json
 import os
+import re
 import subprocess
+from pathlib import Path
 from unittest import mock
 
 import pytest
+import yaml
 from bench import wait_for
 
 from benchyard.campaign.sites import Site
@@ -19,6 +22,7 @@ from benchyard.providers.shell import Shell
 from benchyard.store.records import Target
 
 pytestmark = pytest.mark.timeout(400)
+MANUAL = Path(__file__).parents[2] / "docs" / "kubernetes.md"
 NUMBERS = itertools.count(1)
 CLAIM = """{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
     spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}"""
@@ -104,15 +108,21 @@ def user(users):
     volume = {"name": "v", "configMap": {"name": "absent"}}
     mounted = {"volumes": [volume], "containers": [{"volumeMounts": [{"name": "v", "mountPath": "/v"}]}]}
     hog = instead("sh", "-c", "sleep 1; x=x; while :; do x=$x$x; done")
+    slow_start = {"name": "slow", "image": user.kube.minimal_image, "command": ["sleep", "7"]}
+    glutton = instead("sh", "-c", "head -c 4000000 /dev/zero >/benchyard/big; sleep 600")
+    glutton["patch"]["spec"]["containers"][0]["resources"] = {"limits": {"ephemeral-storage": "1Mi"}}
+    no_path = {"patch": {"spec": {"containers": [{"env": [{"name": "PATH", "value": "/none"}]}]}}}
     cases = {
         "wide": {"site": {"secrets_from": ["tokens"], "patch": nobody}, "mounts": mounts, **wide},
         "exit 7": {"site": instead("sh", "-c", "exit 7")},
         "hog": {"site": hog, "memory_bytes": 32 << 20},
-        "late": {"walltime_s": 5},
+        "late": {"walltime_s": 5, "site": {"patch": {"spec": {"initContainers": [slow_start]}}}},
+        "glutton": {"site": glutton},
         "deleted": {"nodes": 2, "site": {"placement": "pack"}},
         "evicted": {"site": {"node": ["node2"]}},
         "capped": {},
-        "no sh": {"site": {"patch": {"spec": {"containers": [{"env": [{"name": "PATH", "value": "/none"}]}]}}}},
+        # With a request of its own, as a Job that asks for the same as one that runs has its node blamed.
+        "no sh": {"site": no_path, "shm_bytes": 1 << 20},
         "no sleep": {"image": user.kube.image, "mounts": (("/etc/passwd", "/usr/bin/sleep", True),)},
         "no image": {"image": user.kube.image + "0"},
         "bad image": {"image": "UPPER CASE"},
@@ -155,6 +165,15 @@ def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(use
     assert [each["kind"] for each in found] == ["Job", "Pod", "Pod", "Service"]
 
 
+def test_a_start_that_is_longer_than_the_wall_time_takes_none_of_it(user):
+    job = user.running("late")
+    user("deploy", job)
+    (pod,) = user.namespace.get("pods", f"--selector=benchyard/job={job.id}")
+    assert 7 + 5 < pod["spec"]["activeDeadlineSeconds"] < 120
+    job = user.ended("late")
+    assert job.verdict == "timeout" and "DeadlineExceeded" in job.reason
+
+
 def test_an_exclusive_job_waits_while_another_of_ours_is_on_its_node(user):
     job = user.until("exclusive", lambda job: job.reason)
     assert (job.state, job.hopeless) == ("waiting", None) and "anti-affinity" in job.reason
@@ -185,7 +204,7 @@ def test_pods_that_are_taken_away_say_how(user):
     [
         ("exit 7", "failed", "exit code 7"),
         ("hog", "oom", "OOMKilled"),
-        ("late", "timeout", "DeadlineExceeded"),
+        ("glutton", "disk", "storage"),
         ("rejected", "preempted", "was rejected by node1"),
     ],
 )
@@ -265,7 +284,25 @@ def test_pod_security_s_refusal_is_hopeless(limited):
     limited.namespace.kubectl("delete", "quota", "small")
     limited.submit("lax")
     job = limited.until("lax", lambda job: job.hopeless)
-    assert job.hopeless == "setup" and "violates PodSecurity" in job.reason
+    assert job.hopeless == "setup" and "violates PodSecurity" in job.reason and "`patch`" in job.reason
+
+
+def test_examining_finds_a_restricted_namespace_and_the_manual_s_patch_suits_it(users):
+    user = users()
+    administrator = {
+        "namespace": user.namespace.name,
+        "options": [f"--kubeconfig={user.kube.environment['KUBECONFIG']}"],
+    }
+    user.kube.kubectl("label", "namespace", user.namespace.name, "pod-security.kubernetes.io/enforce=restricted")
+    (warning,) = wait_for(lambda: user("examine"))
+    assert "would violate PodSecurity" in warning and "`patch`" in warning
+    with pytest.raises(RejectedError, match=r"refuses every pod.*runAsNonRoot"):
+        user("examine", by=scheduler(**administrator))
+    patch = yaml.safe_load(re.search(r"title=restricted.yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])["patch"]
+    assert user("examine", by=scheduler(patch=patch)) == []
+    user.submit("strict", site={"patch": patch})
+    assert user.enter(user.running("strict"), "touch /benchyard/a && id -u").stdout == "65534\n"
+    user.namespace.delete()
 
 
 def test_what_is_printed_is_accepted_by_the_cluster(limited):

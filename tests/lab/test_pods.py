@@ -184,6 +184,16 @@ def test_each_failure_has_its_own_cause_and_the_cluster_s_words(cloud, bench):
     assert cloud.run("--where", "task != 'gpus'", status=1)[0][1] == rows["image"]
 
 
+def test_a_node_that_cannot_start_pods_is_avoided_and_fails_no_run(cloud, bench):
+    node = {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}
+    gate = {"name": "gate", "image": cloud.kube.image, "env": [node], "command": ["sh", "-c", "[ $NODE != node2 ]"]}
+    cloud.describe(patch={"spec": {"initContainers": [gate]}}, node=["node1", "node2"])
+    cloud.write("{params: {n: [1, 2]}, run: 'true'}")
+    rows, said = cloud.run()
+    assert [(row["hosts"], row["attempts"]) for row in rows] == [(["node1"], 1)] * 2
+    assert said.count("a pod on node2 cannot be used (the init container gate ended with exit code 1)") == 1
+
+
 def test_a_secret_is_taken_by_reference_and_a_missing_one_is_named(cloud, bench):
     cloud.describe(secrets_from=["keys"], node="node2")
     cloud.write("run: echo ${#KEY}; df /dev/shm")

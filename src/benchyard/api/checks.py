@@ -110,7 +110,7 @@ async def _examine_front(site: Site) -> Checkup:
         relay = await health.connect(target)
         try:
             await health.examine(relay, target, checkup, [], {})
-            await _examine_scheduler(schedulers.of(site), await Shell.open(relay, target.host))
+            await _examine_scheduler(schedulers.of(site), await Shell.open(relay, target.host), checkup)
         finally:
             await relay.close()
     except SilentError as error:
@@ -124,9 +124,10 @@ async def _examine_front(site: Site) -> Checkup:
     return checkup
 
 
-async def _examine_scheduler(scheduler: Scheduler, shell: Shell) -> None:
+async def _examine_scheduler(scheduler: Scheduler, shell: Shell, checkup: Checkup) -> None:
     name = "benchyard-check"
-    await scheduler.examine(shell)
+    if warnings := await scheduler.examine(shell):
+        checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *warnings]
     await scheduler.poll(shell, name)
     if not scheduler.site.job:
         submitter = scheduler.command(Submission(name, Request(), "/job.sh", "/"))[0]

@@ -40,6 +40,8 @@ class PodTenancy(HostedTenancy):
         self._stays: dict[str, _Stay] = {}
         self._failures: collections.Counter[str] = collections.Counter()
         self._refused: set[str] = set()
+        # The jobs that we saw waiting. One that ran already may have used up its wall time with no controller.
+        self._awaited: set[str] = set()
         self._reachable_since, self._others_busy_at = time.monotonic(), -math.inf
         plan = self._session.controller.plan
         self._kinds = {policy.demand: jobscripts.kind_of(self._site, policy.demand) for policy in plan.policies}
@@ -102,6 +104,8 @@ class PodTenancy(HostedTenancy):
         done = []
         for each in list(self._jobs.tracked.values()):
             job = each.job
+            if job.state == "waiting":
+                self._awaited.add(job.id)
             if job.state == "running" and not job.hosts:
                 each.dismissed = True
                 await self._forsake(replace(job, state="ended", reason="it was deleted"))
@@ -114,6 +118,7 @@ class PodTenancy(HostedTenancy):
         for each in done:
             await self._forsake(each.job)
         self._stays = {job: stay for job, stay in self._stays.items() if job in self._serving}
+        self._awaited &= self._jobs.tracked.keys()
         await self._clerk.dismiss(done)
 
     async def _open(self, each: Tracked) -> None:
@@ -161,7 +166,7 @@ class PodTenancy(HostedTenancy):
         now = time.monotonic()
         for keeper in keepers:
             if keeper.retired or now - max(keeper.away_since or now, self._reachable_since) > self._site.lost_after:
-                return await self._give_up(each, keeper.checkup.problem or f"{keeper.target.host} does not answer")
+                return await self._give_up(each, keeper)
         if not all(keeper.known.is_set() and not keeper.away_since for keeper in keepers):
             stay.busy_at = now
             return False
@@ -173,10 +178,12 @@ class PodTenancy(HostedTenancy):
             return False
         return self._is_spent(job.id) or not keepers or now - stay.busy_at > _IDLE_S
 
-    async def _give_up(self, each: Tracked, problem: str) -> bool:
+    async def _give_up(self, each: Tracked, culprit: Keeper) -> bool:
         """Pods that we cannot work in. While the cluster does not answer, that may be our own link's fault."""
         if self._clerk.silent:
             return False
+        problem = culprit.checkup.problem or f"{culprit.target.host} does not answer"
+        self._clerk.scheduler.avoid(each.job, culprit.target.host, problem)
         for keeper in self._keepers(each.job.id):
             await keeper.forsake(problem)
         self._failures[each.lane] += 1
@@ -204,10 +211,11 @@ class PodTenancy(HostedTenancy):
         tickets = {ticket for lease in self._leases(job.id) for ticket in session.controller.tickets(lease)}
         had_s = time.time() - max((session.history.began.get(one.id, time.time()) for one in tickets), default=0)
         walltime_s = jobscripts.pod_walltime_s(self._site, self._demands.get(each.lane) if each else None)
+        had_job_from_start = not self._packed and job.id in self._awaited
         return verdicts.blame(
             job.verdict,
             alone=len(tickets) == 1,
-            had_its_time=job.id in self._stays and (not self._packed or had_s > _ALL_OF_IT * walltime_s),
+            had_its_time=job.id in self._stays and (had_job_from_start or had_s > _ALL_OF_IT * walltime_s),
             checkpoint=any(map(session.checkpoints, tickets)),
         )
 

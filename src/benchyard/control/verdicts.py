@@ -22,6 +22,8 @@ def blame(verdict: Verdict, *, alone: bool, had_its_time: bool, checkpoint: bool
     """
     if verdict == "oom" and alone:
         return "oom", ". Ask for more `memory`"
+    if verdict == "disk" and alone:
+        return "disk", ". Raise that limit, or write large files to a claim"
     if verdict == "timeout" and had_its_time and not checkpoint:
         return "timeout", ". Raise `walltime`"
     return "lost", ""

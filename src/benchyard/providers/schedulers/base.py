@@ -18,11 +18,12 @@ DEFAULT_ARRAY_LIMIT = 1000
 
 State = Literal["waiting", "running", "suspended", "ended"]
 # `done` and `failed`: the job's script ended by itself. `unknown`: the scheduler does not say, or has forgotten.
-Verdict = Literal["done", "failed", "timeout", "oom", "preempted", "node", "cancelled", "unknown"]
+Verdict = Literal["done", "failed", "timeout", "oom", "disk", "preempted", "node", "cancelled", "unknown"]
 _MISREAD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
 _FATES = {
     "timeout": "has reached its wall time",
     "oom": "ran out of memory",
+    "disk": "used more storage than its limit",
     "preempted": "was preempted",
     "node": "lost a node",
     "cancelled": "was cancelled",
@@ -234,8 +235,12 @@ class Scheduler(abc.ABC):
     async def label(self, shell: Shell, job: Job, attempt: str) -> None:  # noqa: B027
         """Show users which attempt a job has been given, where the scheduler has a place for that."""
 
-    async def examine(self, shell: Shell) -> None:  # noqa: B027
-        """Raise RejectedError if the user lacks a permission that we need."""
+    def avoid(self, job: Job, node: str, reason: str) -> None:  # noqa: B027
+        """Keep new jobs like this one off a node for a while, where we can choose that."""
+
+    async def examine(self, shell: Shell) -> list[str]:
+        """Raise RejectedError if our jobs would be refused, as for a missing permission. Returns warnings."""
+        return []
 
     async def array_limit(self, shell: Shell) -> int:
         """The most elements that an array may have."""

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import yaml
@@ -21,7 +21,14 @@ MANAGED_BY, MANAGER = "app.kubernetes.io/managed-by", "benchyard"
 LEASE, SUBMISSION, JOB, KIND, CAMPAIGN, ATTEMPT = (
     f"benchyard/{name}" for name in ("lease", "submission", "job", "kind", "campaign", "attempt")
 )
+# Annotations of a Job: the nodes that it keeps off, and its wall time in seconds.
+AVOIDED, WALLTIME = "benchyard/avoided-nodes", "benchyard/walltime"
 NO_SLEEP = 127
+# Added to a pod's deadline, for its image to be pulled. `kube_walltime` takes back what was not needed.
+_START_ALLOWANCE_S = 3600
+# Karpenter and the cluster autoscaler evict pods from nodes that look underused, unless they have these.
+_NO_EVICTION = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+_REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
 # As process 1, a shell ignores TERM unless it has a trap, and `wait` reaps any orphan. With status 0, a deleted pod
 # would count as a success. A run may kill the `sleep`, but an image without one must not make the loop spin.
 _HOLD = f"trap 'exit 143' TERM; while :; do sleep 3600 & wait $!; case $? in 12[67]) exit {NO_SLEEP}; esac; done"
@@ -44,8 +51,20 @@ def lease_of(name: str) -> str:
     return label(re.sub(r"-([0-9a-f]{6})?$", "", name.removeprefix("benchyard-")))
 
 
-def jobs(site: Site, submission: Submission) -> list[Object]:
-    return [_job(site, submission, f"{submission.name}-{n}") for n in range(1, submission.count + 1)]
+def kind_of(request: Request) -> str:
+    return digest(repr(dataclasses.replace(request, walltime_s=None)).encode())
+
+
+def jobs(site: Site, submission: Submission, avoided: Collection[str] = ()) -> list[Object]:
+    """Their pods keep off the `avoided` nodes."""
+    return [_job(site, submission, f"{submission.name}-{n}", sorted(avoided)) for n in range(1, submission.count + 1)]
+
+
+def pod(job: Object) -> Object:
+    """One such as the Job would make."""
+    template = job["spec"]["template"]
+    metadata = {**template["metadata"], "name": job["metadata"]["name"]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
 
 
 def service(job: Object) -> Object:
@@ -76,19 +95,26 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _job(site: Site, submission: Submission, name: str) -> Object:
+def _job(site: Site, submission: Submission, name: str, avoided: list[str]) -> Object:
     request = submission.request
     ours = {
         MANAGED_BY: MANAGER,
         LEASE: lease_of(submission.name),
         SUBMISSION: submission.name,
         JOB: name,
-        KIND: digest(repr(dataclasses.replace(request, walltime_s=None)).encode()),
+        KIND: kind_of(request),
     }
-    metadata = {"labels": {CAMPAIGN: label(submission.campaign)}, "annotations": {CAMPAIGN: submission.campaign}}
+    annotations = {CAMPAIGN: submission.campaign, **_NO_EVICTION}
+    metadata = {"labels": {CAMPAIGN: label(submission.campaign)}, "annotations": annotations}
     template = _merged({"metadata": metadata, "spec": _pod(site, request, name)}, site.patch)
     metadata = _mapping(template, "metadata")
-    shared = {"labels": _texts(metadata, "labels") | ours, "annotations": _texts(metadata, "annotations")}
+    annotations = _texts(metadata, "annotations")
+    if request.walltime_s and "activeDeadlineSeconds" not in _mapping(site.patch, "spec"):
+        annotations[WALLTIME] = str(math.ceil(request.walltime_s))
+    if avoided:
+        annotations[AVOIDED] = " ".join(avoided)
+        _keep_off(template["spec"], avoided)
+    shared = {"labels": _texts(metadata, "labels") | ours, "annotations": annotations}
     # A disrupted pod is gone within a second, and only this rule leaves word in the Job that nobody just deleted it.
     disrupted = {"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     spec = {
@@ -125,7 +151,7 @@ def _pod(site: Site, request: Request, job: str) -> Object:
     }
     optional = {
         # The Job's own deadline would count the wait for a node, and delete the pods that say what happened.
-        "activeDeadlineSeconds": request.walltime_s and math.ceil(request.walltime_s),
+        "activeDeadlineSeconds": request.walltime_s and math.ceil(request.walltime_s) + _START_ALLOWANCE_S,
         "subdomain": request.nodes > 1 and job,
         "serviceAccountName": site.service_account,
         "imagePullSecrets": [{"name": name} for name in site.pull_secrets],
@@ -170,24 +196,37 @@ def _storage(container: Container) -> tuple[list[Object], list[Object]]:
 
 
 def _affinity(site: Site, request: Request, job: str) -> Object:
-    required, preferred = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
     own = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB: job}}}
     not_own = [{"key": JOB, "operator": "NotIn", "values": [job]}]
     others = {**own, "labelSelector": {"matchLabels": {MANAGED_BY: MANAGER}, "matchExpressions": not_own}}
-    wish, placement = [{"weight": 100, "podAffinityTerm": own}], site.placement if request.nodes > 1 else None
-    # A term may name only one node. Any one of the terms will do.
-    nodes = [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]} for node in site.node]
-    apart = {
-        required: [own] * (placement == "separate") + [others] * request.exclusive,
-        preferred: placement == "spread" and wish,
-    }
+    wish = [{"weight": 100, "podAffinityTerm": own}]
+    placement = site.placement if request.nodes > 1 else None
+    # Any one of the terms will do.
+    nodes = [{"matchFields": [_node_name("In", node)]} for node in site.node]
+    kept_apart = []
+    if placement == "separate":
+        kept_apart.append(own)
+    if request.exclusive:
+        kept_apart.append(others)
     return _given(
         {
-            "nodeAffinity": nodes and {required: {"nodeSelectorTerms": nodes}},
-            "podAffinity": placement == "pack" and {preferred: wish},
-            "podAntiAffinity": _given(apart),
+            "nodeAffinity": nodes and {_REQUIRED: {"nodeSelectorTerms": nodes}},
+            "podAffinity": placement == "pack" and {_PREFERRED: wish},
+            "podAntiAffinity": _given({_REQUIRED: kept_apart, _PREFERRED: placement == "spread" and wish}),
         }
     )
+
+
+def _keep_off(spec: Object, nodes: list[str]) -> None:
+    """A node needs to match only one term, so each term rules these out, whether it is ours or from the `patch`."""
+    selector = spec.setdefault("affinity", {}).setdefault("nodeAffinity", {}).setdefault(_REQUIRED, {})
+    for term in selector.setdefault("nodeSelectorTerms", [{}]):
+        term["matchFields"] = [*term.get("matchFields", ()), *(_node_name("NotIn", node) for node in nodes)]
+
+
+def _node_name(operator: str, node: str) -> Object:
+    """Such a requirement may name only one node."""
+    return {"key": "metadata.name", "operator": operator, "values": [node]}
 
 
 def _merged(base: Any, patch: Any, key: str = "") -> Any:

@@ -1,6 +1,8 @@
 """Kubernetes, through kubectl. A job's pods only hold still, until they are entered."""
 
+import functools
 import json
+import logging
 import re
 import time
 from collections import defaultdict
@@ -9,10 +11,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.plan import Container
-from benchyard.providers.schedulers import base, kube_manifests, kube_states
+from benchyard.providers.schedulers import base, kube_manifests, kube_objects, kube_reasons, kube_states, kube_walltime
 from benchyard.providers.schedulers.base import Job, Request, Submission
 from benchyard.providers.schedulers.kube_manifests import Object
+from benchyard.providers.schedulers.kube_objects import Seen
+from benchyard.providers.schedulers.kueue import Kueue
 from benchyard.providers.shell import Done, Shell
+
+log = logging.getLogger("benchyard")
 
 # By API group and resource, as in docs/role.yaml.
 PERMISSIONS = {
@@ -42,7 +48,10 @@ class Kubernetes(base.Scheduler):
         super().__init__(site)
         self._has_worked = False
         self._watches: dict[str, kube_states.Watch] = {}
-        self._objects: dict[str, Object] = {}
+        self._kueue = Kueue(site.start_within)
+        # Each Job, as it was last listed.
+        self._seen: dict[str, Seen] = {}
+        self._warned_of_deadlines = False
         # When the last poll began, its prefix, and its answer. Anything that we change voids it.
         self._polled: tuple[float, str, list[Job]] | None = None
         self._changes = 0
@@ -56,7 +65,9 @@ class Kubernetes(base.Scheduler):
         return kube_manifests.as_yaml([*jobs, *services])
 
     async def submit(self, shell: Shell, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
-        jobs = kube_manifests.jobs(self.site, submission)
+        watch = self._watch(kube_manifests.lease_of(submission.name))
+        avoided = watch.avoided(kube_manifests.kind_of(submission.request), time.time())
+        jobs = kube_manifests.jobs(self.site, submission, avoided)
         done = await self._change(shell, self.command(submission), _stream(jobs), len(jobs))
         there = re.findall(r"^job\.batch/(\S+)", done.stdout, re.MULTILINE)
         there += re.findall(r'jobs\.batch "(\S+)" already exists', done.stderr)
@@ -97,25 +108,44 @@ class Kubernetes(base.Scheduler):
         return None
 
     async def deploy(self, shell: Shell, job: Job) -> list[str]:
+        if job.id not in self._seen:
+            await self.look_up(shell, [job.id])
+        seen = self._seen.get(job.id)
+        if not seen or not seen.job:
+            return []
         if len(job.hosts) > 1:
-            if job.id not in self._objects:
-                await self.look_up(shell, [job.id])
-            if job.id not in self._objects:
-                return []
-            service = kube_manifests.service(self._objects[job.id])
+            service = kube_manifests.service(seen.job)
             done = await shell.run(self._argv("create", "--validate=false", "-f", "-"), stdin=_stream([service]))
             if "(AlreadyExists)" not in done.stderr:
                 self._check(done)
+        if deadline_s := kube_walltime.shorter_deadline_s(seen):
+            await self._set_deadline(shell, job, deadline_s)
         return list(job.hosts)
+
+    async def _set_deadline(self, shell: Shell, job: Job, deadline_s: int) -> None:
+        patch = json.dumps({"spec": {"activeDeadlineSeconds": deadline_s}})
+        done = await shell.run(self._argv("patch", "pods", *job.hosts, "--type=merge", f"--patch={patch}"))
+        try:
+            self._check(done)
+        except base.RejectedError as error:
+            # A pod that has gone needs no deadline. After any other refusal, it still has the longer one.
+            if "(NotFound)" not in done.stderr and not self._warned_of_deadlines:
+                self._warned_of_deadlines = True
+                log.warning(f"{self.site.label}: pods may last up to an hour past their `walltime` ({error}).")
+
+    def avoid(self, job: Job, node: str, reason: str) -> None:
+        if seen := self._seen.get(job.id):
+            self._watch(seen.labels[kube_manifests.LEASE]).avoid(seen.kind, node, reason, time.time())
 
     async def label(self, shell: Shell, job: Job, attempt: str) -> None:
         kinds = "jobs.batch,pods" + ",services" * (len(job.hosts) > 1)
         pair = f"{kube_manifests.ATTEMPT}={kube_manifests.label(attempt)}"
         await shell.run(self._argv("label", kinds, f"--selector={kube_manifests.JOB}={job.id}", "--overwrite", pair))
 
-    async def examine(self, shell: Shell) -> None:
+    async def examine(self, shell: Shell) -> list[str]:
         request = Request(container=Container(self.site.image or "image"))
-        trial = _stream(kube_manifests.jobs(self.site, Submission("benchyard-check", request, "", "")))
+        (job,) = kube_manifests.jobs(self.site, Submission("benchyard-check", request, "", ""))
+        trial = _stream([job])
         create = ("create", "-f", "-")
         # The namespace may come from the site, its options, or the context. kubectl knows which.
         words = ("--dry-run=client", "--validate=false", "--output=jsonpath={.metadata.namespace}")
@@ -140,24 +170,46 @@ class Kubernetes(base.Scheduler):
         done = await shell.run(self._argv(*create, "--dry-run=server"), stdin=trial)
         if done.code != 0 and re.search(_INVALID, done.stderr) and "denied" not in done.stderr:
             raise self._error(done)
+        if violation := re.search(r"would violate PodSecurity .*", done.stderr):
+            return await self._examine_pod_security(shell, job, violation[0])
+        return []
+
+    async def _examine_pod_security(self, shell: Shell, job: Object, violation: str) -> list[str]:
+        """A Job gets the same warning whether or not the level is enforced. Only a trial pod shows which."""
+        trial = _stream([kube_manifests.pod(job)])
+        done = await shell.run(self._argv("create", "-f", "-", "--dry-run=server"), stdin=trial)
+        if done.code == 0:
+            return []
+        advice = ""
+        if self.site.sudo:
+            advice = " The site's `sudo: true` asks for privileged pods: remove it."
+        elif violation.startswith('would violate PodSecurity "restricted'):
+            advice = f" {kube_reasons.RESTRICTED_PODS}."
+        if refusal := re.search(r"violates PodSecurity .*", done.stderr):
+            raise base.RejectedError(f"the namespace refuses every pod, as it {refusal[0]}.{advice}")
+        return [f"the pods {violation}. If the namespace enforces that level, every run will fail.{advice}"]
+
+    def _watch(self, lease: str) -> kube_states.Watch:
+        if lease not in self._watches:
+            self._watches[lease] = kube_states.Watch(self.site)
+        return self._watches[lease]
 
     async def _survey(self, shell: Shell, leases: Collection[str]) -> list[Job]:
         """With no leases, all of them."""
         selector = f"{kube_manifests.LEASE} in ({','.join(sorted(leases))})" if leases else kube_manifests.LEASE
-        found: dict[str, list[kube_states.Seen]] = defaultdict(list, {each: [] for each in leases or self._watches})
+        found: dict[str, list[Seen]] = defaultdict(list, {each: [] for each in leases or self._watches})
         for seen in kube_states.group(await self._get(shell, "jobs.batch,pods", f"--selector={selector}")):
             found[seen.labels[kube_manifests.LEASE]].append(seen)
-        watches = [(self._watches.setdefault(each, kube_states.Watch(self.site)), found[each]) for each in found]
+        watches = [(self._watch(each), found[each]) for each in found]
         events = []
         if any(watch.needs_events(some, time.time()) for watch, some in watches):
-            unusual = ",".join(f"reason!={reason}" for reason in kube_states.ROUTINE_EVENTS)
+            unusual = ",".join(f"reason!={reason}" for reason in kube_objects.ROUTINE_EVENTS)
             events = await self._get(shell, "events", f"--field-selector={unusual}")
-        self._objects = {
-            name: job
-            for name, job in self._objects.items()
-            if job["metadata"]["labels"][kube_manifests.LEASE] not in found
-        } | {seen.id: seen.job for some in found.values() for seen in some if seen.job}
-        return [job for watch, some in watches for job in watch.judge(some, events, time.time())]
+        listed = {seen.id: seen for some in found.values() for seen in some}
+        others = {name: seen for name, seen in self._seen.items() if seen.labels[kube_manifests.LEASE] not in found}
+        self._seen = others | listed
+        jobs = [job for watch, some in watches for job in watch.judge(some, events, time.time())]
+        return await self._kueue.explain(jobs, listed, functools.partial(self._get, shell))
 
     async def _get(self, shell: Shell, kinds: str, selection: str) -> list[Object]:
         done = await shell.run(self._argv("get", kinds, selection, "--output=json"))
