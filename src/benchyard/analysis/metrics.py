@@ -6,13 +6,13 @@ import math
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from benchyard.analysis import columns, json_documents, output, parsers
 from benchyard.analysis.captures import Capture
+from benchyard.analysis.evidence import Evidence
 from benchyard.analysis.numerals import MissingError as MissingError
 from benchyard.analysis.numerals import Notation
 from benchyard.analysis.numerals import UnreadableError as UnreadableError
@@ -22,7 +22,7 @@ from benchyard.analysis.parsers.rows import MAX_ROWS as MAX_ROWS
 from benchyard.analysis.patterns import Matcher
 from benchyard.errors import shorten
 from benchyard.language.values import spell
-from benchyard.plan import Metric, Policy
+from benchyard.plan import Metric
 
 MAX_VALUES = 100_000
 MAX_PIECE_LENGTH = 64 << 20
@@ -35,9 +35,9 @@ _DIGITS_AND_COMMAS = re.compile(r"\[(?:(?:\\d|0-9),|,(?:\\d|0-9))\]\+\)")
 Parsed = dict[tuple[str, str | None], Values]
 
 
-def extract(metric: Metric, folder: Path | None, hosts: int, parsed: Parsed) -> Any:
+def extract(metric: Metric, evidence: Evidence, parsed: Parsed) -> Any:
     """A number, or a list of them for `take: all`; for a table, one of those by each key. It may be infinite or NaN."""
-    paths = [] if folder is None else output.copies(folder, metric.file, hosts) if metric.file else output.logs(folder)
+    paths = evidence.files(metric.file) if metric.file else evidence.metric_logs(metric.take)
     if metric.parser:
         return _from_parser(metric, metric.parser, paths, parsed)
     if metric.file and not paths:
@@ -48,13 +48,9 @@ def extract(metric: Metric, folder: Path | None, hosts: int, parsed: Parsed) -> 
     return value
 
 
-def extract_by_host(metric: Metric, folder: Path | None, hosts: Sequence[str], policy: Policy) -> dict[str, Any]:
+def extract_by_host(metric: Metric, evidence: Evidence) -> dict[str, Any]:
     """A row for each host in whose own output the metric is found."""
-    written: dict[str, list[Path]] = {}
-    for host, logs in zip(
-        hosts, output.logs_by_host(folder, len(hosts), policy) if folder and hosts else [], strict=False
-    ):
-        written.setdefault(host, []).extend(logs)  # several pods may be on one node
+    written = evidence.metric_logs_by_host(metric.take)
     single = msgspec.structs.replace(metric, by=None)
     if rows := {host: value for host, logs in written.items() if (value := _taken(single, logs)) is not None}:
         return rows

@@ -119,12 +119,6 @@ def logs_by_host(folder: Path, hosts: int, policy: "Policy") -> list[list[Path]]
     return found
 
 
-def copies(folder: Path, name: str, hosts: int) -> list[Path]:
-    """The files that an attempt's hosts left under one name, in rank order."""
-    paths = [folder / name, *(folder / f"host-{rank}" / name for rank in range(1, hosts))]
-    return [path for path in dict.fromkeys(paths) if path.is_file()]
-
-
 def all_logs(folder: Path) -> list[Path]:
     return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
 

@@ -12,14 +12,18 @@ import msgspec
 
 from benchyard import monitors
 from benchyard.analysis import metrics, output, series
+from benchyard.analysis.evidence import Evidence, IncompleteError, LinkError, SecretError
+from benchyard.analysis.output import Source
 from benchyard.analysis.patterns import Matcher, TooSlowError
 from benchyard.errors import InputError, Place, shorten
 from benchyard.language.values import from_json, read, spell
 from benchyard.plan import MEASURED, Metric, Policy, Rules
+from benchyard.store.access import attempt_folder
 from benchyard.store.records import Ended
 
 # After any other fault the command did not come to its own end, so its output proves nothing.
 _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
+_UNMATCHED = "no line of output matches"
 _WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
 
 
@@ -49,26 +53,51 @@ def reads_output(rules: Rules) -> bool:
     return bool(rules.pass_patterns or rules.fail_patterns or any(metric.expr is None for metric in rules.metrics))
 
 
-def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any], results: Path) -> Ended:
-    """The attempt with its verdict. A fail pattern comes first, then the exit code, pass patterns and metrics."""
+def matched_fail_pattern(attempt: Ended) -> bool:
+    return attempt.cause == "pattern" and not (attempt.message or "").startswith(_UNMATCHED)
+
+
+def judge(
+    attempt: Ended,
+    policy: Policy,
+    version: str,
+    params: Mapping[str, Any],
+    results: Path,
+    secrets: Mapping[str, str] | None = None,
+) -> Ended:
+    """The attempt with its verdict. One whose output cannot be read as it was written fails."""
+    try:
+        return judge_readable(attempt, policy, version, params, results, secrets or {})
+    except LinkError as error:
+        message = f"the output is not read: {error}"
+        rules = version
+    except SecretError as error:
+        message = f"not judged yet: {error}. Run again with the value that it had, or with another to redo the run"
+        rules = None  # so that the next `run` applies them
+    measured = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    return msgspec.structs.replace(
+        attempt, status="failed", cause="metric", message=message, metrics=measured, rules=rules
+    )
+
+
+def judge_readable(
+    attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any], results: Path, secrets: Mapping[str, str]
+) -> Ended:
+    """The attempt with its verdict. A fail pattern comes first, then the exit code, pass patterns and metrics.
+
+    Raises LinkError or SecretError if the verdict depends on output that cannot be read as it was written.
+    """
     cause, message, rules = attempt.fault, attempt.detail, policy.rules
     found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
-    folder = results / attempt.dir if attempt.dir else None
-    if folder and (policy.monitors or len(found) < len(attempt.metrics)):
+    has_series = policy.monitors or len(found) < len(attempt.metrics)
+    if has_series and (folder := attempt_folder(results, attempt.dir)):
         found |= series.metrics(series.read(folder), len(attempt.hosts))
     if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
-        try:
-            bad_line, unmatched = _scan(rules, output.logs(folder) if folder else [])
-        except OSError as error:
-            bad_line, unmatched = f"the output cannot be read: {error.strerror}", []
-        except TooSlowError as error:
-            bad_line, unmatched = str(error), []
-        if bad_line is not None:
-            cause, message = "pattern", bad_line
-        elif cause is None and unmatched:
-            cause, message = "pattern", f"no line of output matches '{shorten(unmatched[0])}'"
+        evidence = Evidence(results, attempt, policy, secrets)
+        if failure := _apply_patterns(rules, evidence, has_failed=cause is not None):
+            cause, message = failure
         if cause is None:
-            missing, odd = _measure(policy, params, folder, attempt.hosts, found)
+            missing, odd = _measure(policy, params, evidence, found)
             if missing:
                 cause, message = "metric", missing[0]
             elif odd:
@@ -83,7 +112,34 @@ def judge(attempt: Ended, policy: Policy, version: str, params: Mapping[str, Any
     )
 
 
-def _scan(rules: Rules, paths: Sequence[Path]) -> tuple[str | None, list[str]]:
+def _apply_patterns(rules: Rules, evidence: Evidence, has_failed: bool) -> tuple[str, str] | None:
+    """The cause and message, if the patterns fail the attempt. If it `has_failed`, only a fail pattern counts."""
+    if not rules.pass_patterns and not rules.fail_patterns:
+        return None
+    try:
+        bad_line, unmatched = _scan(rules, evidence.logs(), evidence)
+        if bad_line is not None:
+            return "pattern", bad_line
+        if has_failed:
+            return None
+        if unmatched or rules.fail_patterns:
+            evidence.check_whole()
+    except OSError as error:
+        return "pattern", f"the output cannot be read: {error.strerror}"
+    except TooSlowError as error:
+        return "pattern", str(error)
+    except IncompleteError as error:
+        return "metric", str(error)
+    except (LinkError, SecretError):
+        if has_failed:
+            return None
+        raise
+    if unmatched:
+        return "pattern", f"{_UNMATCHED} '{shorten(unmatched[0])}'"
+    return None
+
+
+def _scan(rules: Rules, paths: Sequence[Source], evidence: Evidence) -> tuple[str | None, list[str]]:
     """The first line that matches a fail pattern, and the pass patterns that match no line."""
     failing = [Matcher(pattern) for pattern in rules.fail_patterns]
     unmatched = [Matcher(pattern) for pattern in rules.pass_patterns]
@@ -92,13 +148,20 @@ def _scan(rules: Rules, paths: Sequence[Path]) -> tuple[str | None, list[str]]:
             break
         for window in output.windows(path):
             if bad := [found for matcher in failing if (found := matcher.first_line(*window))]:
-                return min(bad)[1], []
+                return _masked_excerpt(window[0], *min(bad), evidence), []
             unmatched = [matcher for matcher in unmatched if not matcher.first_line(*window)]
     return None, [matcher.pattern for matcher in unmatched]
 
 
+def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: Evidence) -> str:
+    """The whole line is masked, since the excerpt may hold half a secret."""
+    line = text[line_start:].partition("\n")[0]
+    start = line.find(excerpt)
+    return evidence.secrets.masked_text(line)[start : start + len(excerpt)]
+
+
 def _measure(
-    policy: Policy, params: Mapping[str, Any], folder: Path | None, hosts: Sequence[str], found: dict[str, Any]
+    policy: Policy, params: Mapping[str, Any], evidence: Evidence, found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
     rules = policy.rules
@@ -112,7 +175,7 @@ def _measure(
                 raise _GapError
             if name not in by_name:
                 return from_json(given.get(name))
-            self[name] = value = _value(by_name[name], self, folder, hosts, policy, parsed)
+            self[name] = value = _value(by_name[name], self, evidence, parsed)
             return value
 
     scope, missing, odd = Scope(found), [], []
@@ -121,18 +184,24 @@ def _measure(
             value = scope[metric.name]
         except _GapError:
             continue
-        except (TooSlowError, metrics.UnreadableError) as error:
+        except (TooSlowError, metrics.UnreadableError, IncompleteError) as error:
             # Even an optional metric: its value is not absent, but unknown.
             source = f"from the parser {metric.parser}" if metric.parser else f"for the metric {metric.name}"
-            missing.append(f"no value {source}: {error}")
+            missing.append(f"no value {source}: {evidence.secrets.masked_fragments(str(error))}")
             if metric.parser or isinstance(error, TooSlowError):
                 break  # the others could take as long again
             continue
         except (metrics.MissingError, InputError, OSError) as error:
             if not metric.optional:
-                missing.append(f"no value for the metric {metric.name}: {error}")
+                why = evidence.secrets.masked_fragments(str(error))
+                missing.append(f"no value for the metric {metric.name}: {why}")
             continue
-        value = value.rows if isinstance(value, Table) else value
+        if isinstance(value, Table):
+            rows = {evidence.secrets.masked_text(key): item for key, item in value.rows.items()}
+            if len(rows) < len(value.rows):
+                missing.append(f"no value for the metric {metric.name}: its rows differ only in their secrets")
+                continue
+            value = rows
         found[metric.name] = _finite(value)
         if found[metric.name] != value:
             odd.append(metric.name)
@@ -146,18 +215,11 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
 
 
-def _value(
-    metric: Metric,
-    scope: dict[str, Any],
-    folder: Path | None,
-    hosts: Sequence[str],
-    policy: Policy,
-    parsed: metrics.Parsed,
-) -> Any:
+def _value(metric: Metric, scope: dict[str, Any], evidence: Evidence, parsed: metrics.Parsed) -> Any:
     if metric.expr is None and metric.by == "host":
-        value = metrics.extract_by_host(metric, folder, hosts, policy)
+        value = metrics.extract_by_host(metric, evidence)
     elif metric.expr is None:
-        value = metrics.extract(metric, folder, len(hosts), parsed)
+        value = metrics.extract(metric, evidence, parsed)
     else:
         value = computed(metric, scope)
     return Table(metric.by, value) if metric.by else value

@@ -10,6 +10,7 @@ import msgspec
 
 from benchyard.analysis import verdict
 from benchyard.analysis.failures import masked
+from benchyard.control import secrets
 from benchyard.control.judging import Judging
 from benchyard.control.runs import Run
 from benchyard.plan import TIMES, Plan
@@ -82,6 +83,7 @@ class Outcomes:
         self._plan, self._history, self._results = plan, history, results
         self._versions = [policy.rules.version() for policy in plan.policies]
         self._judging = Judging(is_stopping)
+        self._secrets = secrets.values(plan)
         self._said: set[str] = set()
 
     def _warn_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
@@ -121,7 +123,8 @@ class Outcomes:
         if policy.checkpoint and (earlier := self._history.of(run.id).last):
             attempt = _added_up(earlier, attempt)
         version = self._versions[point.policy]
-        judge = functools.partial(verdict.judge, attempt, policy, version, self._plan.params(point), self._results)
+        params = self._plan.params(point)
+        judge = functools.partial(verdict.judge, attempt, policy, version, params, self._results, self._secrets)
         if not policy.monitors and not verdict.reads_output(policy.rules):
             return judge()
         return await self._judging.verdict(judge, attempt, version, report.large)
