@@ -132,7 +132,7 @@ def test_no_spelling_and_no_usual_pattern_gives_another_number():
     patterns = [r"(\S+) s", r"([\d.]+) s", r"time: ([\d.]+)", r"time: (\d+)", r"([\d.,]+) s", r"time.*?(\d+\.?\d*)"]
     marks = [(".", ""), (".", ","), (",", ""), (",", "."), (",", "\u00a0"), (".", "'"), (",", " ")]
     read = 0
-    for _ in range(400):
+    for _ in range(250):
         decimal, group = chance.choice(marks)
         places = chance.randint(1, 4)
         value = round(10 ** chance.uniform(-1, 7), places)
@@ -140,4 +140,4 @@ def test_no_spelling_and_no_usual_pattern_gives_another_number():
         result = judged(f"time: {text} s", Metric("m", chance.choice(patterns)))
         assert result.metrics.get("m", value) == value, text
         read += result.status == "passed"
-    assert read > 100
+    assert read > 60

@@ -11,6 +11,7 @@ _REACH = 40  # how far a number is looked for on each side of a group
 _SIGN = rf"(?:(?<![\w-])[-{MINUS_SIGNS}])?"
 _DIGITS = r"(?:[0-9]+(?:\.[0-9]+|\.(?=[eE][-+]?[0-9]))?|(?<![\w.])\.[0-9]+)"
 _TOKEN = re.compile(rf"{_SIGN}(?:(?<!\w)0[xX][0-9a-fA-F]+\b|{_DIGITS}(?:(?:[eED]|d(?=[-+]))[-+\u2212]?[0-9]+)?)")
+_GOES_ON = re.compile(r"[-+0-9.xXa-fA-F\u2212]")
 _MAY_GO_ON_LEFT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-Fmh^ {GROUP_MARKS}{MINUS_SIGNS}]")
 _MAY_GO_ON_RIGHT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-FmhkKMG^\u00d7{GROUP_MARKS}]| [0-9x\u00d7]")
 
@@ -35,19 +36,42 @@ _COMPOUND = re.compile(
 
 
 class Capture:
-    """The text of a match's number. A pattern that stops inside `4.2E8` gets all of it.
+    """The number of a match. It is looked at only when asked for, since of many matches often only the last counts."""
+
+    def __init__(self, match: Match, pattern: str, key: str | None) -> None:
+        self._match = match
+        self._pattern = pattern
+        self._key = key  # the name of the group that is a table's key
+        self.end = match.end()  # with the rest of a number that the match stops inside
+        if _GOES_ON.match(match.string, self.end):
+            self.end = max(self.end, self._span().end)
+
+    @property
+    def text(self) -> str:
+        return self._span().text
+
+    def checked(self, decimal: str | None) -> str:
+        return self._span().checked(decimal)
+
+    def _span(self) -> "_Span":
+        return _Span(self._match, self._pattern, self._key)
+
+
+class _Span:
+    """Where a match's number stands. A pattern that stops inside `4.2E8` gets all of it.
 
     A side of the group is open if the pattern does not say what is there: it ends, or goes on with a wildcard.
     """
 
-    def __init__(self, match: Match, pattern: str, key: str | None = None) -> None:
+    def __init__(self, match: Match, pattern: str, key: str | None) -> None:
         group = _number_group(match, key)
         self._output = match.string
         self._start, self.end = match.span(group)
         after_wildcard, before_wildcard = regexes.beside_wildcards(pattern, group)
         self._open_left = self._start > 0 and (self._start == match.start() or after_wildcard)
         self._open_right = self.end == match.end() or before_wildcard
-        if self._may_go_on():
+        self._may_be_part = self._may_go_on()
+        if self._may_be_part:
             self._widen()
 
     @property
@@ -56,7 +80,7 @@ class Capture:
 
     def checked(self, decimal: str | None) -> str:
         """The text, unless it is part of something that may or may not be one number, such as `3,4`."""
-        if self._may_go_on() and (whole := self._larger_number(decimal)):
+        if self._may_be_part and (whole := self._larger_number(decimal)):
             advice = "Make its group match all of that or, if the part is meant, write the rest into the pattern"
             raise UnreadableError(f'the pattern takes only part of "{whole}". {advice}')
         if self._is_seconds_of_duration():

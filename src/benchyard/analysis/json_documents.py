@@ -1,6 +1,5 @@
 """Finding the JSON documents in output, whatever else is printed around them, in linear time."""
 
-import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -12,11 +11,11 @@ MAX_DOCUMENT_LENGTH = 32 << 20
 
 _START = re.compile(r'^[ \t]*+(?=\{\s*+(?:["}]|\Z)|\[\s*+(?:[-0-9"\[{]|\Z))', re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r'"[^"\n]{0,60}" *: *-?[0-9]+,\Z')
-_BRACKET = re.compile(r"[\[{]")
+_BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\]++|\\.)*+"')
 _MORE_BRACKETS = re.compile(r"[\s\[]*")
 _FIRST_TRY = 256
-# Python gives up at a depth of about 1,000 or more, so at least this many brackets have been read by then.
-_BRACKETS_READ = 300
+# Python gives up at a depth of about 1,000 or more, so the text up to this depth has been read by then.
+_DEPTH_READ = 700
 _MOST_DIGITS = 400
 
 
@@ -25,7 +24,8 @@ def _integer(digits: str) -> float:
     return int(digits) if len(digits) <= _MOST_DIGITS else float(digits)
 
 
-_DECODER = json.JSONDecoder(parse_int=_integer)
+_DECODER = json.JSONDecoder()
+_DECODER_OF_ANY_INTEGER = json.JSONDecoder(parse_int=_integer)
 
 
 class _CutError(Exception):
@@ -66,10 +66,11 @@ def _decode(text: str, start: int, is_last: bool) -> tuple[list[Any], int]:
     """The document at `start`, if it is one, and the position from which to search on."""
     # Tried on growing pieces, since an error costs time in proportion to the text before it.
     size = _FIRST_TRY
+    decoder = _DECODER
     while True:
         piece = text[start : start + size]
         try:
-            document, length = _DECODER.raw_decode(piece)
+            document, length = decoder.raw_decode(piece)
         except RecursionError:
             return [], _past_deep_nesting(text, start)
         except json.JSONDecodeError as error:
@@ -81,14 +82,24 @@ def _decode(text: str, start: int, is_last: bool) -> tuple[list[Any], int]:
                 raise _CutError from None
             _refuse_decimal_comma(text, start + error.pos)
             return [], start + max(1, error.pos)
+        except ValueError:
+            decoder = _DECODER_OF_ANY_INTEGER  # which is slower
+            continue
         return [document], start + length
 
 
 def _past_deep_nesting(text: str, start: int) -> int:
     """Each of the next lines may seem to begin a document, and would be read to the same depth again."""
     position = start + 1
-    for bracket in itertools.islice(_BRACKET.finditer(text, start), _BRACKETS_READ):
-        position = bracket.end()
+    depth = 0
+    for token in _BRACKET_OR_STRING.finditer(text, start):
+        position = token.end()
+        if token[0] in ("[", "{"):
+            depth += 1
+        elif token[0] in ("]", "}"):
+            depth -= 1
+        if not 0 < depth < _DEPTH_READ:
+            break
     more = _MORE_BRACKETS.match(text, position)
     return more.end() if more else position
 

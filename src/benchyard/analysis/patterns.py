@@ -20,6 +20,8 @@ Match: TypeAlias = "regex.Match[str]"
 LIMIT_S = 5.0  # of CPU time, for each megabyte of text and at the least
 _MEGABYTE = 1 << 20
 _BATCH = 1000
+_SEARCHED_TOGETHER = 4096
+_MATCH_S = 50e-6  # what a search or a match may cost without counting, as a megabyte can hold half a million
 
 
 class TooSlowError(Exception):
@@ -71,7 +73,7 @@ class Matcher:
         self._allow(len(text) - position)
         while True:
             # In batches, since the package would count the time that our caller spends on each match.
-            batch = self._find(text, position, _BATCH, partial)
+            batch = self._find(text, position, len(text), _BATCH, partial)
             yield from batch
             if len(batch) < _BATCH:
                 return
@@ -80,17 +82,20 @@ class Matcher:
     def first_line(self, text: str, position: int, stop: int) -> tuple[int, str] | None:
         """Where the first line with a match between the positions starts, and its text.
 
-        The whole text is searched, for speed, and then the one line, since a match must not span lines.
+        Some lines are searched together, for speed, and then the one line, since a match must not span lines.
         """
         self._allow(len(text) - position)
         while position < stop:
-            found = self._find(text, position, 1)
-            if not found or found[0].start() >= stop:
-                break
+            # Not all lines at once, over which `a[^b]*c` would take quadratic time.
+            last = _end_of_line(text, position + _SEARCHED_TOGETHER)
+            found = self._find(text, position, last, 1)
+            if not found or found[0].start() >= last:
+                position = last
+                continue
             start = text.rfind("\n", 0, found[0].start()) + 1
-            end = text.find("\n", found[0].start()) + 1 or len(text) + 1
+            end = _end_of_line(text, found[0].start())
             line = text[start : end - 1]
-            inner = self._find(line, max(0, position - start), 1)
+            inner = self._find(line, max(0, position - start), len(line), 1)
             if inner and start + inner[0].start() < stop:
                 return start, line[max(0, inner[0].start() - 200) :][:500].strip()
             position = end
@@ -100,18 +105,20 @@ class Matcher:
         earned_s = LIMIT_S * characters / _MEGABYTE
         self._left_s = max(earned_s, min(LIMIT_S, self._left_s + earned_s))
 
-    def _find(self, text: str, position: int, most: int, partial: bool = False) -> list[Match]:
+    def _find(self, text: str, position: int, end: int, most: int, partial: bool = False) -> list[Match]:
         expression = _compiled(self.pattern)
         budget = _budget.get() or Budget(float("inf"))
         timeout_s = min(self._left_s, budget.left_s)
         is_own_limit = timeout_s == self._left_s
+        found: list[Match] = []
         began_s = time.thread_time()
         try:
             if timeout_s <= 0:
                 raise TimeoutError
             # `concurrent` lets other threads run meanwhile.
-            found = expression.finditer(text, position, partial=partial, concurrent=True, timeout=timeout_s)
-            return list(itertools.islice(found, most))
+            matches = expression.finditer(text, position, end, partial=partial, concurrent=True, timeout=timeout_s)
+            found += itertools.islice(matches, most)
+            return found
         except TimeoutError:
             if not is_own_limit:
                 raise OverBudgetError from None
@@ -120,9 +127,14 @@ class Matcher:
             raise self._too_slow("needs too much memory") from None
         finally:
             spent_s = time.thread_time() - began_s
-            self._left_s -= spent_s
+            self._left_s -= max(0, spent_s - _MATCH_S * (1 + len(found)))
             budget.left_s -= spent_s
 
     def _too_slow(self, problem: str) -> TooSlowError:
         advice = r"Begin it with ^ or a word, and do not repeat a repetition, as (\w+\s?)+ does"
         return TooSlowError(f"the pattern '{shorten(self.pattern)}' {problem}. {advice}")
+
+
+def _end_of_line(text: str, position: int) -> int:
+    """The position after the line's newline, or after where that would be."""
+    return text.find("\n", position) + 1 or len(text) + 1
