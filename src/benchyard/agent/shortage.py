@@ -1,10 +1,11 @@
 """Noticing that a disk or a quota was full for a moment, which may have cut a command's output.
 
-A command writes its logs itself, and most ignore a failed write, so nothing reports the cut. Three things stand in:
+A command writes its logs itself, and most ignore a failed write, so nothing reports the cut. Four things stand in:
 
 - where room may run out, some is reserved for the logs beforehand, so that writes to them succeed;
 - a thread looks at the free space while the command runs, the more often the less there is;
-- a write that runs out of room stops at the end of a block, which shows in the file's size.
+- a write that runs out of room stops at the end of a block, which shows in the file's size;
+- a command that wrote as many bytes as a small disk had free may have filled it between two looks.
 """
 
 from __future__ import annotations
@@ -44,6 +45,7 @@ class DiskWatch:
         self._has_quota = False
         self._uses_reserve = False  # the disk is full for all but root, who may use the blocks kept from others
         self._reserved: dict[str, int] = {}
+        self._full_at: int | None = None  # the count of written bytes at which a small disk could be full
         self._hurry = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -60,6 +62,9 @@ class DiskWatch:
         if logs and (self._has_quota or free < SMALL_BYTES):
             size = min(_MOST_RESERVED_BYTES, free // _RESERVED_SHARE) // len(logs)
             self._reserved = {log: size for log in logs if _reserve(log, size)}
+        self._full_at = None
+        if self._reserved and free < SMALL_BYTES:
+            self._full_at = _written_bytes() + free - sum(self._reserved.values()) - folders.MIN_FREE_BYTES
         self._pause_s = self._pause_for(free)
         self._folder = folder
         if self._thread is None:
@@ -77,15 +82,14 @@ class DiskWatch:
         if is_small or self._has_quota:
             # Whole lines end with a block now and then by chance, so with room to spare only half a line counts.
             was_full = was_full or any(self._ends_with_block(path, only_in_line=not is_small) for path in files)
+        if self._full_at is not None and _written_bytes() >= self._full_at:
+            was_full = was_full or any(_size(log) >= size for log, size in self._reserved.items())
         for log in self._reserved:
             _release(log)
         return was_full
 
     def _ends_with_block(self, path: str, only_in_line: bool) -> bool:
-        try:
-            size = os.stat(path).st_size
-        except OSError:
-            return False
+        size = _size(path)
         if not size or size % BLOCK_BYTES or size < self._reserved.get(path, 0):
             return False
         return not only_in_line or folders.last_bytes(os.path.realpath(path), 1) != b"\n"
@@ -112,6 +116,18 @@ class DiskWatch:
         if not status.f_blocks:  # a file system that does not tell
             return sys.maxsize
         return (status.f_bfree if self._uses_reserve else status.f_bavail) * status.f_frsize
+
+
+def _size(path: str) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:
+        return 0
+
+
+def _written_bytes() -> int:
+    """By this process and all that it has waited for, to anywhere. 0 where the kernel does not count them."""
+    return int(processes.read("/proc/self/io").partition(b"wchar: ")[2].partition(b"\n")[0] or 0)
 
 
 @functools.lru_cache(maxsize=8)
