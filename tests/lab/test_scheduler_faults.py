@@ -26,6 +26,13 @@ def test_the_invariants_hold_under_faults(slurm_lab):
     endure("slurm", "stop-scheduler", "hide-files", "step-clock")
 
 
+def test_a_wall_time_from_timeout_is_cut_to_the_partition_s_limit_and_then_the_account_s(clusters, bench):
+    cluster = clusters("slurm", "account: capped")
+    cluster.write("{timeout: 90m, run: squeue -h -o %l -j $SLURM_JOB_ID}")
+    (row,), said = cluster.run()
+    assert bench.output(row) == "10:00\n" and "so jobs ask for 10 minutes" in said
+
+
 def test_a_checkpointing_run_on_best_effort_oar_is_preempted_twice_and_loses_nothing(clusters, bench):
     cluster = clusters("oar", "besteffort: true")
     cluster.write(

@@ -95,6 +95,50 @@ def test_mpi_fills_a_kept_reservation_and_again_when_it_is_named(clusters, bench
     wait_for(lambda: not cluster.queue())
 
 
+@pytest.mark.parametrize(
+    ("provider", "site", "tasks"),
+    [
+        ("slurm", "nodes: 4", "mpi: {launch: mpi}, own: {run: srun hostname}"),
+        ("slurm", "nodes: 4, options: [--gpus=4]", "mpi: {launch: mpi}"),
+        ("oar", "nodes: 4", "mpi: {launch: mpi}"),
+    ],
+)
+def test_runs_on_half_of_a_reservation_keep_to_their_own_nodes(clusters, bench, provider, site, tasks):
+    cluster = clusters(provider, site)
+    cluster.write(
+        f"""
+        repeat: 2
+        resources: {{nodes: 2, ranks: 4}}
+        setup: echo >>SHARED/log; until [ $(wc -l <SHARED/log) -ge 4 ]; do sleep 0.1; done
+        run: hostname
+        tasks: {{{tasks}}}
+        """
+    )
+    rows, _ = cluster.run()
+    assert all(sorted(bench.output(row).split()) == sorted(row["hosts"] * 2) for row in rows)
+    assert {host for row in rows for host in row["hosts"]} == set(cluster.lab.nodes)
+
+
+def test_each_node_of_a_job_with_a_total_of_gpus_has_its_own_and_knows_the_whole_job(clusters, bench):
+    cluster = clusters("slurm", "options: [--gpus=3]")
+    cluster.write("{resources: {nodes: 2}, launch: per-node, run: 'echo $SLURM_NNODES $CUDA_VISIBLE_DEVICES'}")
+    (row,), _ = cluster.run()
+    assert sorted([bench.output(row), bench.output(row, "stdout.1")]) == ["2 0\n", "2 0,1\n"]
+
+
+def test_slurm_jobs_outlive_a_closed_terminal_and_have_time_for_their_timeout(clusters, bench):
+    cluster = clusters("slurm", "queue: preempt, max_jobs: 1")
+    cluster.write("{repeat: 2, timeout: 90m, run: 'echo >>SHARED/log; until [ -e SHARED/go ]; do sleep 0.1; done'}")
+    controller = cluster.start()
+    wait_for(cluster.lines)
+    controller.send_signal(signal.SIGHUP)
+    assert "its jobs stay with the scheduler" in finish(controller, 130)
+    assert cluster.front("squeue -h -r -o %l").split() == ["1:35:00"] * 2
+    cluster.front(f"touch {cluster.shared}/go")
+    rows, _ = cluster.run()
+    assert [row["attempts"] for row in rows] == [1, 1] and len(bench.journal("submitted")) == 1
+
+
 def test_a_controller_inside_a_slurm_job_uses_it_or_submits_untainted_by_it(clusters):
     cluster = clusters("slurm")
     sites = "{own: {provider: slurm, job: current}, new: {provider: slurm, poll: 1s}}"

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 
-from . import cores, facts, folders, processes, wire
+from . import allocation, cores, facts, folders, processes, wire
 from .service import Agent
 from .wire import Channel, Message
 
@@ -18,6 +18,7 @@ class Hand(Agent):
     def __init__(self, folder: str, channel: Channel) -> None:
         super().__init__(folder)
         self._channel = channel
+        self._folder = folder
         self._spoke_at = 0.0
         self._watch(channel.reader, self._hear)
 
@@ -32,6 +33,8 @@ class Hand(Agent):
             elif message["do"] == "leave":
                 self._leaving = True
             else:
+                if "share" in message:
+                    message["share"]["folder"] = self._folder
                 self._obey(message)
 
     def _settle(self, terms: Message) -> None:
@@ -44,7 +47,8 @@ class Hand(Agent):
         settings["pins"] = len(cores.allowed()) == settings["cpus"]
         self._configure({**settings, "environment": {**terms["variables"], **facts.login_environment()}})
         size = [settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"]]
-        self._emit({"is": "settled", "facts": found, "size": size, "ports": facts.free_ports(_PORTS)})
+        ports = facts.free_ports(_PORTS)
+        self._emit({"is": "settled", "facts": found, "size": size, "ports": ports, "job_gpus": allocation.gpus_here()})
 
     def _turn(self, quiet: bool) -> None:
         if time.monotonic() - self._spoke_at > _BEAT_S:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
-from . import folders
+from . import allocation, folders
 from .launcher import Command
 from .quoting import fill
 from .supervisor import Supervisor, describe
@@ -50,6 +50,7 @@ class Steps:
         self, supervisor: Supervisor, order: Message, workdir: str, base: Mapping[str, str], extra: dict[str, str]
     ) -> None:
         self.supervisor = supervisor
+        extra = {**extra, **allocation.variables(order, {**base, **extra})}
         self.order, self.workdir, self.base, self.extra = order, workdir, base, extra
         self.environment = {**base, **extra}
 

@@ -32,11 +32,14 @@ IDENTITY_KEYS = (
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _POLICY_KEYS = (
-    *("repeat", "warmup", "retries", "checkpoint", "resources"),
+    *("repeat", "warmup", "retries", "checkpoint", "resources", "timeout"),
     *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch", "monitors", "tune"),
 )
 _PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars", "wrap")
 _PER_HOST_KEYS = ("host_setup", "activate", "venv")
+# What a job's wall time allows for an untimed step, and for pulling or building an image.
+_STEP_S = 600
+_CONTAINER_S = 1800
 _SYMBOLS = {name: Symbol(late(name)) for name in RUN_NAMES}
 
 
@@ -166,12 +169,28 @@ class Settings:
             monitors=watched,
             tune=tune,
             per_rank=launch == "per-rank",
+            longest_s=self._longest_s(scope),
             demand=Demand(**resources),
             rules=rules,
             inputs=inputs,
             secrets=tuple(self.get("secrets", scope, ())),
             engine=None if container is None else tuple(container.get("engine", ())),
         )
+
+    def _longest_s(self, scope: PointScope) -> float:
+        """How long a run may hold its hosts, with its warm-ups and its untimed steps. 0 if it has no `timeout`."""
+        timeout_s = self.get("timeout", scope)
+        if not timeout_s:
+            return 0.0
+        attempts = 1 + self.get("warmup", scope, 0)
+        steps = sum(key in self.tree for key in ("host_setup", "activate", "venv"))
+        steps += attempts * sum(key in self.tree for key in ("setup", "teardown"))
+        untimed_s = steps * _STEP_S
+        if "container" in self.tree:
+            untimed_s += _CONTAINER_S
+        if "setup" in self.tree or "host_setup" in self.tree:
+            untimed_s = max(untimed_s, timeout_s)
+        return float(attempts * timeout_s + untimed_s)
 
     def _adaptive(self, given: Mapping[str, Any], metrics: Collection[str]) -> tuple[int, Adaptive]:
         place, metric = self.table.keys["repeat"], given.get("metric", "wall_s")

@@ -188,7 +188,10 @@ class Scripts:
 
     def to_enter(self, kind: Kind, job: Job, launchers: Mapping[str, Sequence[str]]) -> dict[str, str]:
         """For a job that runs already. A host with no launcher is the one that we are on."""
-        terms = self._terms(kind, launchers=launchers, keep=False, walltime_s=job.left_s)
+        # What plain ssh starts is outside the job, so MPI cannot use the scheduler's launcher from there.
+        is_outside = any(launcher and launcher[0] == "ssh" for launcher in launchers.values())
+        variables = {} if is_outside else dict(self.inside.variables)
+        terms = self._terms(kind, launchers=launchers, variables=variables, keep=False, walltime_s=job.left_s)
         script = self._script(self.path(kind, f"{ENTERED}.json"), shlex.join([job.id, " ".join(job.hosts), ""]))
         return {f"{ENTERED}.sh": script, f"{ENTERED}.json": terms}
 

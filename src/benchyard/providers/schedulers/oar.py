@@ -50,7 +50,8 @@ class Oar(Scheduler):
         id="$OAR_JOB_ID",
         hosts=f"""$({_OWN_LINES.format("{print; exit}")}; cat "$OAR_NODEFILE")""",
         cpus=f"""$({_OWN_LINES.format("{n++} END {if (n) print n}")})""",
-        launcher=("oarsh", "{host}"),
+        # Without the job's id, an mpirun on that host could not use oarsh in turn.
+        launcher=("sh", "-c", 'exec oarsh "$0" env OAR_JOB_ID="$OAR_JOB_ID" "$@"', "{host}"),
         variables=_MPI,
         shares="""$(awk '{n[$1]++} END {for (host in n) printf "%s %d ", host, n[host]}' "$OAR_NODEFILE")""",
     )

@@ -34,8 +34,8 @@ if printf '%s\n' "$details" | grep -q 'JOB_GRES=.*gpu' && ! printf '%s\n' "$deta
     here=$(printf '%s\n' "$details" | sed -n 's/([^)]*)//g; s/^ *Nodes=\([^ ]*\) .* GRES=/\1 /p' |
         while read -r nodes given; do
             if scontrol show hostnames "$nodes" | grep -Fqx "$host"; then echo "$given"; fi
-        done | tr , '\n' | grep '^gpu:' | paste -sd, -)
-    gres=--gres=${here:-none}
+        done | tr , '\n' | awk -F: '$1 == "gpu" {count += $NF} END {print count + 0}')
+    gres=--gpus=$here
 fi
 """
 # A step that is started from outside is told that its host is the whole job, and srun and mpirun would believe it.
