@@ -1,4 +1,7 @@
-"""Adaptive repeats on simulated noise, by the product's own rule. Exits 1 if a target is missed."""
+"""The runs that adaptive repeats save on simulated noise, by the product's own rule. Exits 1 if a target is missed.
+
+intervals.py takes the coverage of their intervals from here.
+"""
 
 import argparse
 import math
@@ -11,14 +14,14 @@ from itertools import count as counting
 from timing import count, verdict
 
 from benchyard.analysis.precision import batch, lacking, reached
-from benchyard.analysis.summary import describe
+from benchyard.analysis.summary import median
 from benchyard.plan import Adaptive
 
 GOAL = Adaptive(max=100, precision=0.02)
-SPREADS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.08)
-COVERAGE_TARGET, SHARE_TARGET = 0.93, 0.5
+SPREADS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.08)
+SHARE_TARGET = 0.5
 
-# Each run's value, and the true mean at its time.
+# Each run's value, and the true median at its time.
 Runs = Iterator[tuple[float, float]]
 Noise = Callable[[random.Random, float], Runs]
 
@@ -30,25 +33,27 @@ def normal(chance: random.Random, spread: float) -> Runs:
 
 def skewed(chance: random.Random, spread: float) -> Runs:
     """Log-normal, with a skewness of 1.75."""
-    mean = math.exp(0.125)
+    deviation = math.exp(0.125) * math.sqrt(math.expm1(0.25))
     while True:
-        yield 1 + spread * (chance.lognormvariate(0, 0.5) - mean) / (mean * math.sqrt(math.expm1(0.25))), 1
+        yield 1 + spread * (chance.lognormvariate(0, 0.5) - 1) / deviation, 1
 
 
 def outliers(chance: random.Random, spread: float) -> Runs:
     """One run in twenty is slower by ten times the spread of the others."""
+    truth = statistics.NormalDist(1, spread).inv_cdf(0.5 / 0.95)
     while True:
-        yield chance.gauss(1, spread) + 10 * spread * (chance.random() < 0.05), 1 + 0.5 * spread
+        delay = 10 * spread if chance.random() < 0.05 else 0
+        yield chance.gauss(1, spread) + delay, truth
 
 
 def drifting(chance: random.Random, spread: float) -> Runs:
-    """Slower by 30% over a hundred runs. The truth is the mean over the time that was measured."""
+    """Slower by 30% over a hundred runs. The truth is the median over the time that was measured."""
     for number in counting():
         yield chance.gauss(1 + 0.003 * number, spread), 1 + 0.003 * number
 
 
 def wandering(chance: random.Random, spread: float) -> Runs:
-    """Each run is correlated by 0.5 with the one before. The truth is the mean in the long run."""
+    """Each run is correlated by 0.5 with the one before. The truth is the median in the long run."""
     level = chance.gauss(0, spread)
     while True:
         yield 1 + level, 1
@@ -63,23 +68,15 @@ def adaptive(runs: Runs, least: int, slots: int = 0) -> list[tuple[float, float]
     return made
 
 
-def unguarded(runs: Runs, least: int) -> list[tuple[float, float]]:
-    """Stops at the first run after which the interval is narrow enough."""
-    made = [next(runs) for _ in range(least)]
-    while len(made) < GOAL.max and reached([value for value, _ in made]) > GOAL.precision:
-        made.append(next(runs))
-    return made
-
-
 def coverages(noise: Noise, method: Callable[[Runs], list[tuple[float, float]]], trials: int) -> list[float]:
     """For each spread, the share of intervals that hold the truth."""
-    chance, found = random.Random(0), []
+    chance, found = random.Random(noise.__name__), []
     for spread in SPREADS:
         hits = 0
         for _ in range(trials):
             values, truths = zip(*method(noise(chance, spread)), strict=True)
-            figures = describe(values)
-            hits += figures["ci_low"] <= statistics.fmean(truths) <= figures["ci_high"]
+            shown = median(values)
+            hits += shown.low <= statistics.median(truths) <= shown.high
         found.append(hits / trials)
     return found
 
@@ -100,34 +97,29 @@ def economy(trials: int, slots: int) -> tuple[float, float, int]:
     return statistics.fmean(len(runs) for sweep in sweeps for runs in sweep), precise, fixed
 
 
-def main() -> bool:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=count, default=4000, help="for each spread (default: %(default)s)")
-    trials = parser.parse_args().trials
-    methods = {
-        "adaptive": lambda runs: adaptive(runs, 5),
-        "in a queue": lambda runs: adaptive(runs, 5, 10_000),
-        "min 30": lambda runs: adaptive(runs, 30),
-        "unguarded": lambda runs: unguarded(runs, 5),
-        "fixed 5": lambda runs: [next(runs) for _ in range(5)],
-    }
-    print(f"Coverage of 95% intervals over spreads of {SPREADS[0]:.1%} to {SPREADS[-1]:.0%}: the mean (the worst)")
+def worst_coverage(trials: int) -> float:
+    """Print the coverage for each noise. Returns the lowest at any spread, where runs are independent."""
+    methods = {"on one slot": lambda runs: adaptive(runs, 5), "in a queue": lambda runs: adaptive(runs, 5, 10_000)}
+    spreads = f"{trials:,} points for each spread from {SPREADS[0]:.1%} to {SPREADS[-1]:.0%}"
+    print(f"\nAfter adaptive repeats the interval covers the median, over {spreads}: the mean (the worst)")
     print(f"{'noise':<11}" + "".join(f"{name:>16}" for name in methods))
-    worst = {}
+    worst = 1.0
     for noise in (normal, skewed, outliers, drifting, wandering):
         found = [coverages(noise, method, trials) for method in methods.values()]
-        worst[noise] = min(found[0] + found[1])
+        if noise is not wandering:
+            worst = min(worst, *map(min, found))
         cells = (f"{statistics.fmean(shares):.1%} ({min(shares):.1%})" for shares in found)
         print(f"{noise.__name__:<11}" + "".join(f"{cell:>16}" for cell in cells), flush=True)
-    met = [
-        verdict(
-            f"{noise.__name__} noise: {worst[noise]:.1%}, against {COVERAGE_TARGET:.0%}",
-            worst[noise] >= COVERAGE_TARGET,
-        )
-        for noise in (normal, drifting)
-    ]
+    return worst
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=count, default=200, help="simulated sweeps (default: %(default)s)")
+    trials = parser.parse_args().trials
+    met = []
     for where, slots in (("on one slot", 0), ("in a queue", 10_000)):
-        runs, precise, fixed = economy(max(20, trials // 20), slots)
+        runs, precise, fixed = economy(trials, slots)
         text = f"{where}, {runs:.1f} runs a point make {precise:.0%} of sweeps precise; 95% takes a fixed {fixed}"
         met.append(verdict(f"{text}. That is {runs / fixed:.2f}, against {SHARE_TARGET}", runs / fixed <= SHARE_TARGET))
     return all(met)

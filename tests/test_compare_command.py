@@ -35,7 +35,7 @@ def test_a_nightly_gate_fails_on_a_regression_or_a_lost_result_and_says_why(benc
     unmeasured = compare(*gate, status=1)
     assert "reused, not measured again" in unmeasured.stdout and "in 2 comparisons, it cannot tell" in unmeasured.stderr
     bench.run(fresh=True)
-    assert "The gate passes: nothing is worse by more than 5%.\n" in compare(*gate).stderr
+    assert "The gate passes: nothing measured worse by more than 5%" in compare(*gate).stderr
     bench.run(set={"scale": 2})
     failed = compare(*gate, "-o", "comment.md", status=1)
     assert "v=a cost: 1.99 times higher, 95% interval" in failed.stderr

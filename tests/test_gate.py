@@ -76,7 +76,8 @@ def test_a_gate_does_not_guess_a_direction():
 def test_a_gate_that_compared_nothing_fails():
     found = compare(measured({"n=1": around(1), "n=2": around(1)}), old=measured({"n=1": around(1, start=1)}))
     assert gate.judge(found, 0.05).lines() == [
-        "The gate passes: nothing is worse by more than 5%. Left out: 1 new result with nothing to compare."
+        "The gate passes: nothing measured worse by more than 5%, and a loss of 10% is ruled out. "
+        "Left out: 1 new result with nothing to compare."
     ]
     assert not gate.judge(found[1:], 0.05).passes
 

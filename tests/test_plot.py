@@ -81,6 +81,13 @@ def test_numbers_become_lines_with_log_axes_where_they_fit(sizes, power, x, y):
     assert (chart.scale("x"), chart.scale("y")) == (x, y)
 
 
+@pytest.mark.parametrize(
+    ("repeat", "words"), [(3, "the range of the runs"), (5, "93.75% intervals"), (6, "95% interv")]
+)
+def test_a_chart_by_itself_says_what_its_whiskers_are(repeat, words):
+    assert words in Drawn(results(grid(n=[1, 2, 3, 4]), lambda n: n, repeat=repeat)).spec["title"]["text"][0]
+
+
 def test_values_written_with_an_exponent_are_drawn_as_numbers():
     chart = Drawn(results(grid(rate=["1e-3", "5e-4", "1.0e-5", "2e-2"]), lambda rate: 1 / float(rate)))
     assert "line" in chart.marks and chart.channel("x")["type"] == "quantitative"

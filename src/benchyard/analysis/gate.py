@@ -52,7 +52,8 @@ class Gate:
         percent = f"{self.limit * 100:g}%"
         failed, unsure = self.having("failed"), self.having("unsure")
         if self.passes:
-            text = f"The gate passes: nothing is worse by more than {percent}."
+            ruled_out = f"a loss of {(self.limit + TOLERANCE) * 100:g}% is ruled out"
+            text = f"The gate passes: nothing measured worse by more than {percent}, and {ruled_out}."
             if new := self.having("new"):
                 text += f" Left out: {counted(len(new), 'new result')} with nothing to compare."
             return [text]
@@ -63,7 +64,12 @@ class Gate:
             reasons.append(f"in {counted(len(failed), 'comparison')}, a result is lost or worse by more than {percent}")
         if unsure:
             reasons.append(f"in {counted(len(unsure), 'comparison')}, it cannot tell whether {percent} is lost")
-        return [f"The gate fails: {'; '.join(reasons)}.", *self._details([*failed, *unsure])]
+        lines = [f"The gate fails: {'; '.join(reasons)}.", *self._details([*failed, *unsure])]
+        troubled = {each.comparison.group.metric for each in (*failed, *unsure)}
+        others = {each.comparison.group.metric for each in self.having("passed")} - troubled
+        if troubled == {"wall_s"} and others and not failed:
+            lines.append("Only wall_s is in doubt. If it does not matter here, name the metrics that do with --metric.")
+        return lines
 
     def _details(self, rulings: Sequence[Ruling]) -> list[str]:
         names = matching.varying([each.comparison.group for each in self.rulings])

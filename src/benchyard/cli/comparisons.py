@@ -8,7 +8,7 @@ from benchyard.analysis.markup import markdown, markdown_text
 from benchyard.analysis.output import printable
 from benchyard.analysis.samples import Group
 from benchyard.analysis.summary import median
-from benchyard.analysis.units import readable
+from benchyard.analysis.units import counted, readable
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
 
@@ -49,7 +49,7 @@ def _cells(each: Comparison) -> list[str]:
     if each.bound:
         change = f"at least {change}" if each.sign else bounds.marked(change, "unknown")
     if failed := sum(len(side.failed) for side in (each.group, each.base) if side):
-        change += f", but {failed:,} failed"
+        change += f", but {counted(failed, 'run')} failed"
     if each.gap:
         interval = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}[each.gap]
     else:

@@ -172,10 +172,12 @@ class _Request:
         if x in self._metrics:
             return self._against(self._quantity(x), quantity)
         if not (x or color or facet) and (found := list(_of_metric(quantity))):
-            if layouts.suited(quantity):
-                return found[0].chart
+            if len(quantity.estimates) == 1:
+                return _captioned(found[0].chart, quantity)
+            if suited := layouts.suited(quantity):
+                return found[0].chart if suited[0].form == "heat" else _captioned(found[0].chart, quantity)
             return drawing.several([each.chart.properties(title=each.heading) for each in found])
-        return drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet)))
+        return _captioned(drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet))), quantity)
 
     def _scaling(self, quantity: Quantity, kind: scaling.Kind) -> Chart:
         if not quantity.better or min(quantity.middles) <= 0:
@@ -208,7 +210,14 @@ class _Request:
         rest = [name for each in free for name in each.names]
         names = quantities.axis(y, rest) if rest else color or facet or quantities.axis(y, ["task"])
         _legible(Layout("lines", names, color, facet))
-        return drawing.against(x, y, names, color, facet)
+        return _captioned(drawing.against(x, y, names, color, facet), x, y)
+
+
+def _captioned(chart: Chart, *shown: Quantity) -> Chart:
+    """A range looks just like an interval, so a chart that has either says which."""
+    if any(each.low != each.high or each.bound for quantity in shown for each in quantity.estimates):
+        return drawing.captioned(chart, note_on(shown))
+    return chart
 
 
 def _legible(layout: Layout) -> Layout:

@@ -1,6 +1,7 @@
 """Quantities as Altair charts. Fields have names of our own, so that no user's name is ever read as Vega's syntax."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from benchyard.language.values import label
 _WIDTH, _HEIGHT, _PANEL_WIDTH = 440, 260, 300
 _GOOD, _BAD, _NEUTRAL = pictures.COLOURS[0], pictures.COLOURS[5], "#9aa3af"
 _LETTER_WIDTH, _LINE_HEIGHT = 5.5, 11
+_CAPTION_LETTERS = 95
 _MOST_DOTS = 30
 _MOST_WRITTEN = 150
 _TIP = alt.Tooltip("tip:N")
@@ -77,7 +79,7 @@ def _signs(marks: alt.Chart, rows: Sequence[dict[str, Any]]) -> list[alt.Chart]:
     """A layer that sets ≥, ≤ or ≈ before each mark that is only a bound. `marks` has their positions."""
     if not any("sign" in row for row in rows):
         return []
-    signs = marks.mark_text(align="right", dx=-6, fontSize=14, fontWeight="bold").encode(text="sign:N")
+    signs = marks.mark_text(align="right", dx=-3, dy=-11, fontSize=14, fontWeight="bold").encode(text="sign:N")
     return [signs.transform_filter("isValid(datum.sign)")]
 
 
@@ -327,6 +329,13 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
         *_signs(base.encode(x=alt.X("value", **x)), rows),
     ]
     return _assembled(layers, rows, None, 24 * len(rows))
+
+
+def captioned(chart: Chart, note: str) -> Chart:
+    """With a line of small print below it, for a chart that stands outside a report."""
+    lines = textwrap.wrap(note, _CAPTION_LETTERS)
+    style: dict[str, Any] = {"fontSize": 10, "fontWeight": "normal", "color": pictures.FAINT}
+    return chart.properties(title=alt.Title(lines, orient="bottom", anchor="start", offset=8, **style))
 
 
 def several(charts: Sequence[Chart]) -> Chart:

@@ -26,7 +26,9 @@ async function unpack(text) {
 
 function fixed(value, places) {
   const digits = Math.max(0, Math.min(places, 12));
-  formats[digits] ??= new Intl.NumberFormat("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
+  // A tie is rounded as Python rounds it in the charts' labels.
+  const options = { minimumFractionDigits: digits, maximumFractionDigits: digits, roundingMode: "halfEven" };
+  formats[digits] ??= new Intl.NumberFormat("en", options);
   return formats[digits].format(value);
 }
 
@@ -189,7 +191,7 @@ async function showCurves(box, monitors, named, onlyMain) {
         curve.name !== name ? [] : curve.times.map((time, at) => {
           const value = curve.values[at] === null ? null : curve.values[at] / divisor;
           const color = `${title || curve.line} `;
-          const tip = `${title} ${curve.line}\n${value === null ? "" : figure(value)[0]} ${unit} at ${time} s`.trim();
+          const tip = `${title} ${curve.line}\n${value === null ? "" : figures([value])[0]} ${unit} at ${time} s`.trim();
           return { time, value, color, line: `${run}.${index}`, tip };
         })));
     if (!values.length || (onlyMain && !main)) continue;
