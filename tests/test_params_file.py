@@ -138,6 +138,7 @@ def rows_of(text):
         ("Total,4608\na,512\nb,4096\n", 2),
         ("a,512\nSubtotal,512\nb,4096\nSubtotal,4096\nGrand Total,4608\n", 3),
         (",[KiB]\na,512\nb,4096\n", 2),
+        (",-\na,512\nb,4096\n", 2),
         ("-,bytes\na,512\nb,4096\n", 2),
         ("(name),MB/s\na,512\nb,4096\n", 2),
     ],

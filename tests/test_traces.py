@@ -97,6 +97,9 @@ def test_a_csv_trace_is_the_same_however_it_was_saved(content):
         ("// from Tuesday\n" + batsim({"id": 1}), "t:2: JSON may have nothing before its first brace"),
         (b"PK\x03\x04\x14\0", "t: this is a zip archive or a workbook"),
         (gzip.compress(tarfile.TarInfo("t.csv").tobuf()), "t: this is a tar archive"),
+        (HEADER.replace(",", ";") + "a;1;0;6.000\n", 't:2: duration is "6.000", in which the point may separate'),
+        (HEADER + 'a,1,0,6.000\nb,1,0,"1,5"\n', 't:2: duration is "6.000", in which the point may separate'),
+        ("JobID|JobName|Start|Elapsed|NCPUS\n1|cut\n2|b|1800000000|9|4\n", "t:2: this row has 2 cells"),
         ("", "t: the file is empty"),
         (gzip.compress(b" \n"), "t: the file is empty"),
         ("# export failed\n", "t: the file has only comments"),
@@ -163,6 +166,18 @@ def test_dates_are_read_in_any_spelling_that_has_one_meaning(first, second, apar
 def test_times_that_look_like_day_numbers_are_seconds_if_the_title_says_so(title):
     trace = trace_of(HEADER.replace("submit_time", title) + "a,1,46392.42,5\nb,1,46401.5,5\n")
     assert [job.submit_s for job in trace_of(to_csv(trace)).jobs] == [46392.42, 46401.5]
+
+
+@pytest.mark.parametrize("duration", ["6\xa0000,5", "6,000.5", "6'000.5", "6000.500"])
+def test_a_number_with_one_meaning_may_have_separators_for_thousands(duration):
+    assert essentials(trace_of(HEADER.replace(",", ";") + f"1.001;1;0;{duration}\n")) == [("1.001", 0, 6000.5, 1)]
+
+
+@pytest.mark.parametrize("row", ["{id}|{text}|1800000000|9|4", "{id}|1800000000|9|4|{text}"])
+def test_sacct_may_have_line_breaks_in_free_text(row):
+    header = row.format(id="JobID", text="SubmitLine").replace("1800000000|9|4", "Start|ElapsedRaw|NCPUS")
+    lines = [header, row.format(id=1, text="sbatch --wrap 'cd a\n\nls | wc\nmake'"), row.format(id=2, text="b")]
+    assert essentials(trace_of("\n".join(lines))) == [("1", 0, 9, 4), ("2", 0, 9, 4)]
 
 
 def test_a_row_that_begins_with_a_semicolon_is_no_comment_where_semicolons_separate():

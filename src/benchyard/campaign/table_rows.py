@@ -73,7 +73,7 @@ def _is_units(first: Line, rest: Sequence[Line]) -> bool:
         return False
     unknown = [cell for cell in first.cells if not UNIT.fullmatch(cell) and not _NO_UNIT.fullmatch(cell)]
     has_unit = any(UNIT.fullmatch(word) for word in words)
-    if has_unit and not unknown:
+    if not unknown and (has_unit or not any(map(str.isalpha, "".join(first.cells)))):
         return True
     if has_unit or set(unknown) <= set(words):
         problem = f'"{shorten(words[0])}" stands above numbers, so this row may be units or a header, not a point.'

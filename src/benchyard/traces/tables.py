@@ -1,5 +1,6 @@
 """The tables that describe workloads and clusters, and the numbers in their cells."""
 
+import functools
 import importlib
 import io
 import re
@@ -23,6 +24,9 @@ _COMMENT_MARKS = r"#(?!N/A|[A-Z/0]+[!?])|//|```|sep=|\$ |\[exit "
 COMMENT = re.compile(rf'\s*"?(?:{_COMMENT_MARKS}|; )')
 # Where semicolons separate, a row that begins with one has an empty first cell.
 _COMMENT_AMONG_SEMICOLONS = re.compile(rf'\s*"?(?:{_COMMENT_MARKS})')
+_POINT_FOR_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
+_DECIMAL_POINT = re.compile(r"\d*\.\d+")
+_DECIMAL_COMMA = re.compile(r"[\d.]+,\d+")
 _IN_SECONDS = ("s", "sec", "seconds")
 _CLOCK = re.compile(r"(?:(\d{1,6})-)?(\d{1,6}):([0-5]?\d):([0-5]\d(?:\.\d+)?)")
 # By how such a file begins. Python may be built without some of these modules, so each is imported when needed.
@@ -78,6 +82,10 @@ def _dressed(cell: str, what: str, place: Place) -> float:
     if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
         advice = "Save numbers with a decimal point and without separators for thousands."
         raise InputError(f'{what} is "{cell}", which can be read in two ways. {advice}', place)
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", text):
+        return float(text.replace(",", ""))
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[,.]\d+)?", text):
+        text = re.sub("[ ']", "", text)
     if not re.fullmatch(r"-?\d+(?:[,.]\d+)?", text):
         raise InputError(f'{what} is "{shorten(cell)}", which is not a plain number. Write it like 90 or 1.5.', place)
     return float(text.replace(",", "."))
@@ -143,8 +151,34 @@ class Table:
 
     def rows(self) -> Iterator[tuple[Place, dict[str, str]]]:
         """The known cells of each row that holds anything."""
+        if self.header.separator == "," and '"' not in self.text:
+            return self._rows()  # no cell can hold a decimal comma
+        return self._checked_rows()
+
+    def _rows(self) -> Iterator[tuple[Place, dict[str, str]]]:
         comment = _COMMENT_AMONG_SEMICOLONS if self.header.separator == ";" else COMMENT
         return self.named(read_rows(lines_of(self.text), self.header, comment))
+
+    def _checked_rows(self) -> Iterator[tuple[Place, dict[str, str]]]:
+        for place, cells in self._rows():
+            for name, cell in _figures(cells):
+                if _POINT_FOR_THOUSANDS.fullmatch(cell) and self._points_may_group:
+                    advice = "Save numbers with a decimal point and without separators for thousands"
+                    problem = f'{name} is "{cell}", in which the point may separate thousands.'
+                    raise InputError(f"{problem} {advice}, and the file with commas between cells.", place)
+            yield place, cells
+
+    @functools.cached_property
+    def _points_may_group(self) -> bool:
+        """True beside a decimal comma, and between semicolons unless some number plainly has a decimal point."""
+        has_decimal_point = False
+        for _, cells in self._rows():
+            for _, cell in _figures(cells):
+                if _DECIMAL_COMMA.fullmatch(cell):
+                    return True
+                if _DECIMAL_POINT.fullmatch(cell) and not _POINT_FOR_THOUSANDS.fullmatch(cell):
+                    has_decimal_point = True
+        return self.header.separator == ";" and not has_decimal_point
 
     def named(self, rows: Iterable[tuple[Place, list[str]]]) -> Iterator[tuple[Place, dict[str, str]]]:
         needed = max(self.found.values()) + 1
@@ -152,6 +186,11 @@ class Table:
         for place, cells in rows:
             check_row(cells, self.header, needed, place)
             yield place, {name: cells[position] for name, position in positions}
+
+
+def _figures(cells: dict[str, str]) -> Iterator[tuple[str, str]]:
+    """All but a job's id, which may look like a number without being one."""
+    return ((name, cell) for name, cell in cells.items() if not name.lower().startswith("job"))
 
 
 def find_table(text: str, source: str, columns: Columns) -> Table | None:

@@ -9,7 +9,7 @@ from benchyard.text.tables import Header, fold, lines_of
 from benchyard.traces.tables import COMMENT, Table
 
 _DASHES = re.compile(r" *-{2,}(?: +-{2,})+\s*")
-# The columns whose text users or administrators choose, so that it may hold a bar.
+# The columns whose text users or administrators choose, so that it may hold a bar or a line break.
 _FREE_TEXT = frozenset(
     (
         *("jobname", "comment", "admincomment", "systemcomment", "extra", "constraints", "licenses", "container"),
@@ -69,16 +69,39 @@ def _in_columns(table: Table, dashes: str) -> Iterator[tuple[Place, list[str]]]:
 
 def _between_bars(table: Table) -> Iterator[tuple[Place, list[str]]]:
     header = table.header
-    for place, line in _lines_under(table):
+    width = len(header.titles)
+    free = [position for position, title in enumerate(header.titles) if fold(title) in _FREE_TEXT]
+    lines = _lines_under(table)
+    for place, line in lines:
         cells = [cell.strip() for cell in line.split("|")]
         if not any(cells) or cells == header.titles:
             continue
-        if len(cells) > len(header.titles) and any(fold(title) in _FREE_TEXT for title in header.titles):
-            cells = _without_surplus(cells, header, place)
-        yield place, cells
+        if not free or len(cells) == width:
+            yield place, cells
+        elif len(cells) > width:
+            yield place, _one_per_column(cells, header, place)
+        elif free[-1] == width - 1 and not cells[0][:1].isdigit():
+            continue  # a further line of the text that ends the row above
+        elif len(cells) > free[0] and len(cells) <= free[-1] + 1 < width:
+            yield place, _one_per_column(_completed(cells, lines, width), header, place)
+        else:
+            yield place, cells
 
 
-def _without_surplus(cells: list[str], header: Header, place: Place) -> list[str]:
+def _completed(cells: list[str], following: Iterator[tuple[Place, str]], width: int) -> list[str]:
+    """A row whose free text holds line breaks, with the cells that it has on the next lines."""
+    cells = list(cells)
+    for _, line in following:
+        more = [cell.strip() for cell in line.split("|")]
+        if len(more) >= width:
+            break  # that is a row of its own, so this one was cut short
+        cells += more[1:]
+        if len(cells) >= width:
+            break
+    return cells
+
+
+def _one_per_column(cells: list[str], header: Header, place: Place) -> list[str]:
     """One cell per column, from a row in which free text holds bars. Only the columns that are read are filled in.
 
     Each column lies some cells to the right of its title, and that shift grows only at a column of free text. The
@@ -90,7 +113,7 @@ def _without_surplus(cells: list[str], header: Header, place: Place) -> list[str
     from_right = _align(cells[::-1], columns[::-1])[::-1]
     if not from_left or not from_right or any(from_left[position] != from_right[position] for position in shapes):
         problem = f"this row has {len(cells)} cells, but the header names {len(header.titles)}"
-        advice = "Leave JobName and other free text out of sacct's -o, or remove the bars from it."
+        advice = "Leave JobName and other free text out of sacct's -o, or take the bars and line breaks out of it."
         raise InputError(f"{problem}, and it is not clear which cells belong together. {advice}", place)
     return from_left
 
@@ -101,6 +124,8 @@ def _align(cells: Sequence[str], columns: Sequence[str | None]) -> list[str]:
     `columns` has a pattern for each, and None for free text.
     """
     surplus = len(cells) - len(columns)
+    if surplus < 0:
+        return []
     aligned: list[str] = []
     shift = 0
     for is_free, group in itertools.groupby(columns, lambda pattern: pattern is None):

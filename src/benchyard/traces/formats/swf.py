@@ -29,7 +29,7 @@ class _Stretch(NamedTuple):
 def _records(text: str) -> Iterator[tuple[int, list[str]]]:
     for at, line in enumerate(lines_of(text), 1):
         line = line.strip()
-        if line and line[0] not in ";#":
+        if line and not line.startswith((";", "#", '";', "```")):
             fields = line.split()
             if len(fields) < _OAR_FIELDS or fields[0][-1] in ",;|":
                 separator = next((mark for mark in ";|," if line.count(mark) > 8), None)
@@ -57,7 +57,7 @@ def has_header(text: str) -> bool:
 
 
 def _stated(text: str, *names: str) -> int | None:
-    found = (re.search(rf"(?im)^[; \t]*{name}: *(\d{{1,9}})\b", text[:100_000]) for name in names)
+    found = (re.search(rf'(?im)^[;," \t\xa0]*{name}:[ \t\xa0]*(\d{{1,9}})\b', text[:100_000]) for name in names)
     return next((int(match[1]) for match in found if match and int(match[1])), None)
 
 
