@@ -1,5 +1,6 @@
 """A wrong campaign is refused before anything runs, with its place and what to do."""
 
+import os
 import re
 
 import pytest
@@ -150,3 +151,9 @@ TOO_LARGE = {
 @pytest.mark.parametrize("kind", TOO_LARGE)
 def test_a_campaign_past_a_limit_is_refused_at_once(bench, kind):
     assert re.search("limit|more than|at most|too large|within", refusal(bench, "run: x\n" + TOO_LARGE[kind]()))
+
+
+def test_a_name_that_the_locale_cannot_spell_is_refused(bench):
+    bench.write("name: café\nrun: x")
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert "Set PYTHONUTF8=1" in bench.cli("plan", "c.yaml", status=2, env=ascii_only).stderr

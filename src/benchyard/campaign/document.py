@@ -1,6 +1,5 @@
 """YAML and Python data as a tree of nodes that keep their place and their spelling."""
 
-import codecs
 import math
 import os
 import re
@@ -76,20 +75,6 @@ def read_bytes(path: Path, limit: int, place: Place | None = None) -> bytes:
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MiB for such a file.", place)
     return data
-
-
-def decode(data: bytes, name: str) -> str:
-    """Text from UTF-8, or from UTF-16 with its byte order mark, with line ends made plain."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-        bad = text.find("\0")
-        line = text.count("\n", 0, max(bad, 0))
-    except UnicodeDecodeError as error:
-        bad, line = error.start, data.count(b"\n", 0, error.start)
-    if bad >= 0:
-        raise InputError("this is not UTF-8 text. Save the file with the encoding UTF-8.", Place(name, line + 1))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse(source: bytes | str, name: str) -> Node | None:

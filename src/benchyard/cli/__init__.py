@@ -18,7 +18,7 @@ from benchyard.cli import (
     starting,
     tending,
 )
-from benchyard.errors import BenchyardError, abridge
+from benchyard.errors import BenchyardError, InputError, abridge
 from benchyard.version import VERSION
 
 INTERRUPTED = 130
@@ -64,6 +64,12 @@ def main() -> None:
         status = error.exit_code
     except (KeyboardInterrupt, click.Abort):
         status = INTERRUPTED
+    except UnicodeEncodeError as error:
+        if sys.getfilesystemencoding() == "utf-8":
+            raise
+        problem = f"{error.object!a} cannot be a file's name or an argument in this locale, which is {error.encoding}."
+        click.echo(abridge(f"Error: {problem} Set PYTHONUTF8=1."), err=True)
+        status = InputError.exit_status
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again, and complain
         if not isinstance(error, BrokenPipeError):

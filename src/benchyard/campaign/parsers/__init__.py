@@ -74,7 +74,7 @@ def _blamed_on(place: Place, parser: Table) -> Table:
 
 @functools.lru_cache(maxsize=64)
 def _read(data: bytes, name: str) -> Table:
-    node = document.parse(document.decode(data, name), name)
+    node = document.parse(data, name)
     if not isinstance(node, Table):
         advice = "Write a mapping with `metrics`, `pass_patterns` or `fail_patterns`."
         raise InputError(f"this is not a parser. {advice}", node.place if node else Place(name))
