@@ -122,3 +122,15 @@ def test_a_comparison_marks_it():
 )
 def test_a_bound_that_may_hide_a_loss_does_not_pass_the_gate(level, bounded, state):
     assert gate.judge(compared(level, bounded)[1], 0.05).rulings[0].state == state
+
+
+@pytest.mark.slow
+def test_a_lost_checkpointed_attempt_leaves_bounds_in_the_export(bench):
+    (row,) = bench.run("""
+        checkpoint: true
+        workdir: ${{ run.dir }}
+        run: sleep 0.05; test -e state || { touch state; kill -9 $PPID; sleep 9; }
+        metrics: {rate: {expr: 1000 / wall_s}}
+    """)
+    assert (row["status"], row["attempts"]) == ("passed", 2)
+    assert row["bounds"] == dict.fromkeys((*TIMES, "max_rss_bytes"), "lower") | {"rate": "upper"}

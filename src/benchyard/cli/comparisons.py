@@ -12,6 +12,8 @@ from benchyard.analysis.units import counted, readable
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
 
+_MOST_NAMED = 4
+
 
 def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]], int]:
     """A heading, the header, the rows, and how many columns are labels."""
@@ -26,7 +28,8 @@ def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]],
         columns["against"] = [each.match.base_name for each in found]
     against = next(iter(bases), "") if len(bases) < 2 else "each point's baseline"
     old = not any(each.match.axes for each in found)
-    heading = f"{', '.join(metrics)}: " + ("new against old" if old else f"against {against or 'the baseline'}")
+    subject = ", ".join(metrics) if len(metrics) <= _MOST_NAMED else counted(len(metrics), "metric")
+    heading = f"{subject}: " + ("new against old" if old else f"against {against or 'the baseline'}")
     header = [*columns, *(("old", "new") if old else ("baseline", "median")), "change", "95% interval", "verdict"]
     rows = [[*labels, *_cells(each)] for *labels, each in zip(*columns.values(), found, strict=True)]
     return heading, header, rows, len(columns)
