@@ -195,6 +195,29 @@ def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
     assert controller.done
 
 
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_a_run_that_always_loses_its_host_fails_however_often_the_controller_restarts(warmup):
+    plan = Plan("p", 0, [Task("t")], [Policy(warmup=warmup)], points=[Point(0, "s", (), "point", 0)])
+    run_id, size, journal, losses = plan.points[0].run_id(1), Size(1, 1, 0, 1), [], 0
+    while losses < 20:
+        history = History()
+        for record in journal:
+            history.apply(record)
+        if history.of(run_id).result:
+            break
+        controller = Controller(plan, history, [Run(run_id, 0, 1)])
+        controller.handle(Surveyed("s", (size, size)))
+        controller.handle(Joined("a", "s", "a", size))
+        actions = controller.actions()
+        (ticket,) = [action.ticket for action in actions if isinstance(action, Send)]
+        controller.handle(Finished(Ended(ticket.id, ticket.n, "failed", "lost")))
+        controller.handle(Left("a"))
+        journal += [action.record for action in actions + controller.actions() if isinstance(action, Write)]
+        losses += 1
+    assert losses == 6
+    assert history.of(run_id).result.cause == "lost"
+
+
 @pytest.mark.parametrize(
     ("first_seed", "make"), [(0, make_plan), (100, make_plan), (200, make_plan), (300, make_adaptive_plan)]
 )

@@ -88,26 +88,6 @@ def test_mending_a_rule_lets_the_runs_that_were_blocked_go_on(bench, again):
     assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 1)] * 2
 
 
-def test_a_mentioned_file_that_changed_is_named_until_all_is_measured_again(bench, again):
-    bench.write("echo 1 >> log", "script.sh")
-    again("run: sh script.sh")
-    bench.write("echo 1 >> log", "script.sh")
-    assert "has changed" not in again()[1]
-    bench.write("echo 2 >> log", "script.sh")
-    for _ in range(2):
-        made, said = again()
-        assert made == [] and "script.sh has changed since reused results were measured" in said
-    assert again(fresh=True)[0] == ["2"]
-    assert "has changed" not in again()[1]
-
-
-@pytest.mark.parametrize("command", ["date +%N > out; cat out", "date +%N | tee out", "cp /proc/uptime out"])
-def test_a_file_that_the_runs_write_raises_no_alarm(bench, again, command):
-    bench.write("old", "out")
-    again(f"run: {command}")
-    assert "has changed" not in again(repeat=2)[1] + again(repeat=2)[1]
-
-
 def test_a_failure_stands_until_it_is_retried(bench, again):
     again(FLAKY)
     bench.write("", "fixed")
@@ -197,12 +177,3 @@ def test_facts_commands_and_only_allowed_variables_are_recorded(bench):
     assert (ended["command"], ended["env"]) == ("echo 7 $MY_TOKEN", {"SIZE": "7", "OMP_PLACES": "cores"})
     assert [path for path in bench.results.rglob("*") if path.is_file() and b"hidden-" in path.read_bytes()] == []
     assert json.loads((bench.results / "benchyard.json").read_text()) == {"format": 1}
-
-
-@pytest.mark.slow
-def test_a_script_that_was_edited_during_the_campaign_is_named(bench):
-    bench.write("echo 1", "a.sh")
-    bench.write("repeat: 2\nrun: bash a.sh; cp b a.sh; sleep 0.05")
-    bench.write("echo 2", "b")
-    bench.run()
-    assert "a.sh has changed since" in bench.cli("run").stderr

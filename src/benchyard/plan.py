@@ -126,13 +126,12 @@ class Policy(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`settings` has a digest per key, to tell the user what changed; `mentions` are files named in commands."""
+    """`settings` has a digest per key, to tell the user what changed."""
 
     name: str
     names: tuple[str, ...] = ()
     weight: int | None = None
     settings: dict[str, str] = {}
-    mentions: tuple[str, ...] = ()
     # The parameters from which a var, a command or an override computes something, such as the size of the work.
     computes_from: tuple[str, ...] = ()
 

@@ -165,6 +165,14 @@ def test_an_image_is_built_only_when_its_content_is_new(bench, engine, recipe):
         assert bench.lines("calls").count("build") == builds
 
 
+def test_a_tag_that_has_moved_is_measured_again(bench, engine):
+    for word, attempts in [("one", 1), ("one", 1), ("two", 2)]:
+        bench.write(f"FROM {BUSYBOX}\nENV WORD={word}\n", "../image/Dockerfile")
+        docker("build", "-q", "-t", "localhost/moving:dev", str(bench.folder.parent / "image"))
+        assert said(bench, run(bench, "run: echo $WORD", {"image": "localhost/moving:dev"})) == [word]
+        assert len(bench.journal("ended")) == attempts
+
+
 def test_a_failing_build_shows_its_log(bench, engine):
     bench.write(f"FROM {BUSYBOX}\nRUN echo the compiler is $((6 * 7)) && false\n", "image/Dockerfile")
     campaign(bench, {"build": "image"}, "run: 'true'\nrepeat: 2")

@@ -126,6 +126,24 @@ def test_what_a_run_leaves_comes_back_whole(bench, lab):
     assert os.readlink(folder / "out") == "/etc"
 
 
+def test_results_are_not_reused_for_other_hosts_or_after_an_upgrade_there(bench, lab, token):
+    def run(hosts, **options):
+        text = f"sites: {{s: {lab.site(hosts)}}}\nsite: s\nrun: /tmp/tool-{token}\nmetrics: {{n: '\\d+'}}"
+        return [(*row["hosts"], row["metrics"]["n"]) for row in bench.run(text, **options)]
+
+    def install_tool(node, number):
+        lab.on(node, f"printf '#!/bin/sh\\necho {number}' > /tmp/tool-{token}; chmod 755 /tmp/tool-{token}")
+
+    install_tool("node1", 1)
+    install_tool("node2", 2)
+    assert run("alice@node1") == run("alice@node[1-2]") == [("node1", 1)]
+    assert run("alice@node2") == [("node2", 2)]
+    install_tool("node2", 3)
+    with pytest.raises(benchyard.InputError, match=f"/tmp/tool-{token} on node2"):
+        run("alice@node2")
+    assert run("alice@node2", fresh=True) == [("node2", 3)]
+
+
 def test_a_build_is_made_once_and_copied_to_the_hosts_that_need_it(bench, lab):
     rows = bench.run(
         """

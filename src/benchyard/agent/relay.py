@@ -102,6 +102,11 @@ class Relay:
         obstacles = [tuning.obstacle(wanted, sudo, base) for wanted in request["tunes"]]
         return list(filter(None, obstacles)), sampling.foreseen(request["monitors"], sudo, base)
 
+    def do_programs(self, request: Message, data: bytes) -> Any:
+        from . import programs
+
+        return programs.look_up(request["names"], request["search_paths"], request["images"])
+
     def do_area(self, request: Message, data: bytes) -> Any:
         """Make the user's own folder under a site's root. Others must not be able to plant orders or code there."""
         top = os.path.abspath(os.path.expanduser(os.path.expandvars(request["root"] or "~/.cache")))

@@ -87,6 +87,7 @@ class Campaign:
         retry_failed: bool = False,
         rerun: Names = None,
         fresh: bool = False,
+        reuse: bool = False,
         tag: str | None = None,
         rehearse: bool = False,
     ) -> Results:
@@ -108,6 +109,7 @@ class Campaign:
             retry_failed=retry_failed,
             rerun=rerun,
             fresh=fresh,
+            reuse=reuse,
             tag=tag,
             rehearse=rehearse,
         )

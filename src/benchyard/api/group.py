@@ -18,7 +18,6 @@ from benchyard import providers
 from benchyard.agent import manifests
 from benchyard.agent.manifests import Entry
 from benchyard.api.connection import Connection, name_of
-from benchyard.api.portal import Portal
 from benchyard.api.streams import Kept, Lines
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import Table
@@ -26,6 +25,7 @@ from benchyard.campaign.settings import Settings
 from benchyard.campaign.shapes import Shape, Text, expand, holes
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
+from benchyard.providers.portal import Portal
 from benchyard.providers.reservation import Reservation
 from benchyard.store.records import Target
 

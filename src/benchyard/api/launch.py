@@ -20,10 +20,12 @@ from benchyard.control.runs import Run
 from benchyard.control.session import Session, Watcher, Work
 from benchyard.errors import InputError, ResultsError
 from benchyard.plan import RESULTS_MARKER, Plan
+from benchyard.reuse import survey, unattended
+from benchyard.reuse.review import Review
 from benchyard.store.folder import Folder, explained
 from benchyard.store.history import History
 from benchyard.store.provenance import git_state
-from benchyard.store.records import Named, Opened, Reset
+from benchyard.store.records import Named, Opened, Record, Reset
 from benchyard.version import VERSION
 
 log = logging.getLogger("benchyard")
@@ -49,9 +51,13 @@ class Launch:
         retry_failed: bool = False,
         rerun: Names = None,
         fresh: bool = False,
+        reuse: bool = False,
         tag: str | None = None,
         rehearse: bool = False,
     ) -> None:
+        if fresh and reuse:
+            raise InputError("--fresh measures again, and --reuse keeps the results. Give one of them.")
+        self._reuse = reuse
         self.path = self._home = campaign._output(output)
         self.command = [] if site or set or repeat or output else campaign._arguments
         self._jobs, self._tag = _count("-j", jobs), _tag(tag)
@@ -68,12 +74,28 @@ class Launch:
 
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
-        history = Folder(self.path).history()[0] if (self.path / RESULTS_MARKER).exists() else History()
+        folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
+        history = folder.history()[0] if folder else History()
         runs, _ = resume.choose(self.plan, history, self._request, self.path)
+        review = self._review(folder, history, [], ask_hosts=False) if folder else None
         kept = resume.reusable(self.plan, history, runs)
+        if review and (doubtful := review.in_doubt(kept)):
+            log.warning(f"`run` will stop and ask for --fresh or --reuse. {review.describe(doubtful)}")
         added, most = self._foreseen(history, runs, kept)
         _tell_of_repeats(most)
         return runs + added, kept
+
+    def _review(self, folder: Folder, history: History, records: list[Record], ask_hosts: bool) -> Review | None:
+        """Reset the results that no longer hold, in `history` and by adding to `records`."""
+        if self._rehearsal or self.command[:1] == ["-c"]:
+            return None  # these are measured afresh each time
+        if history.open and (earlier := self._earlier(folder, history)):
+            _reset(unattended.spoiled(folder, earlier, history, self.planner.files.base), history, records)
+        review = Review(self.planner, self.plan, history, folder, ask_hosts)
+        if self._reuse:
+            review.accept()
+        _reset(review.to_redo(even_in_doubt=self._request.fresh), history, records)
+        return review
 
     def _foreseen(self, history: History, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
         """--rerun makes only the runs that it names."""
@@ -91,16 +113,19 @@ class Launch:
         with folder.locked() as journal:
             history, damaged = folder.history()
             runs, records = resume.choose(plan, history, self._request, self.path)
+            review = self._review(folder, history, records, ask_hosts=True)
             kept = resume.reusable(plan, history, runs)
+            if review:
+                review.stop_if_in_doubt([*kept, *(run for run in runs if history.of(run.id).is_unfinished)])
             added, most = self._foreseen(history, runs, kept)
             if secrets:
                 self._check_secrets(list({*runs, *added} - {*kept}))
             work = self._work(history)
             if not self._rehearsal:
                 earlier = self._earlier(folder, history) if len(kept) < len(runs) + len(added) else None
-                resume.report(plan, earlier, history, runs + added, kept, self.planner.files)
+                resume.report(plan, earlier, history, runs + added, kept)
                 _tell_of_repeats(most)
-            opened = self._opened(folder, damaged)
+            opened = self._opened(folder, damaged, review)
             history.apply(opened)
             with explained(self.path):
                 journal.append([*records, opened])
@@ -114,6 +139,8 @@ class Launch:
                 if stale := resume.outdated(plan, history):
                     session.record(Reset(stale))
                 folder.relink_failures(plan, history)
+            if review and not session.interrupted and len(kept) < len(runs) + len(added):
+                review.check_unchanged()
             if self._tag and not session.interrupted:
                 with explained(self.path):
                     history.apply(Named(self._tag))
@@ -141,20 +168,25 @@ class Launch:
                 if name not in os.environ:
                     raise InputError(f"the secret {name} is not set. Export it, then run again.")
 
-    def _opened(self, folder: Folder, damaged: int) -> Opened:
-        files = self.planner.files
-        prints = {name: files.fingerprint(name) for task in self.plan.tasks for name in task.mentions}
+    def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
         return Opened(
             time.time(),
             folder.save_definition(self.plan, self.planner.sources),
             VERSION,
             socket.gethostname(),
             self.command,
-            *git_state(files.base),
-            {name: found[0] for name, found in prints.items() if found},
+            *git_state(self.planner.files.base),
+            review.mentioned() if review else {},
             damaged,
             precision_of="median",
+            survey=survey.save(folder, review.survey) if review else None,
         )
+
+
+def _reset(ids: list[str], history: History, records: list[Record]) -> None:
+    if ids:
+        records.append(Reset(ids))
+        history.apply(records[-1])
 
 
 def _tell_of_repeats(most: int) -> None:

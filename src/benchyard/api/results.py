@@ -210,6 +210,8 @@ def cancel(folder: Folder) -> bool:
     """Returns whether anything was running."""
     from benchyard.control.controller import Controller
     from benchyard.control.session import Session, Watcher
+    from benchyard.reuse import unattended
+    from benchyard.store.records import Reset
 
     running = False
     while True:
@@ -224,6 +226,10 @@ def cancel(folder: Folder) -> bool:
                 if not history.leases:
                     return running
                 plan = folder.plan(history)
+                if spoiled := unattended.spoiled(folder, plan, history):
+                    history.apply(Reset(spoiled))
+                    with explained(folder.path):
+                        journal.append([Reset(spoiled)])
                 Session(folder, journal, Controller(plan, history, []), None, Watcher()).run()
                 folder.relink_failures(plan, history)
                 if history.leases:

@@ -1,10 +1,9 @@
-"""The user's files: globs, the content of inputs, and files that commands mention."""
+"""The user's files: globs, and the content of inputs."""
 
 import glob
 import hashlib
 import itertools
 import os
-import re
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,23 +13,11 @@ from benchyard.errors import InputError, Place, unknown
 from benchyard.plan import RESULTS_MARKER, digest
 
 _NOT_CONTENT = frozenset([".git", "__pycache__"])
-_CODE = frozenset(
-    f".{end}" for end in re.split(" ", "sh bash py pl rb r jl js tcl lua c cc cpp cu h f f90 rs go java v sv")
-)
-_MAX_MENTION_BYTES = 32 << 20
-_MAX_MENTIONS = 1000
-# A word that follows ">" is the command's own output.
-_WORD = re.compile(r"""(>\s*)?(?:'([^'\n]*)'|"([^"\n]*)"|([^\s'"`;&|<>()=,]+))""")
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
-
-
-def words_of(commands: Iterable[str]) -> set[str]:
-    """Those that may name a file which the commands read."""
-    return {"".join(forms) for command in commands for redirect, *forms in _WORD.findall(command) if not redirect}
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -105,43 +92,21 @@ class Files:
                 return path
         return None
 
-    def written_since(self, time_s: float) -> list[str]:
-        """The inputs that have a file which was written after that, whatever it holds now."""
-        return [
-            name
-            for name, members in self._members.items()
-            if any(stamp[1] > time_s * 1e9 for stamp, _ in members.values())
-        ]
+    def stamp(self, name: str) -> str:
+        """Changes whenever a file of an input is written, replaced, added or removed, whatever it then holds."""
+        stamps = sorted(
+            (os.fsencode(path), status.st_size, status.st_ctime_ns) for path, status in self._statuses(name)
+        )
+        return digest(repr(stamps).encode())
 
-    def mentioned(self, words: Iterable[str]) -> list[str]:
-        """The files among the words of commands, inputs apart."""
-        inputs = {os.path.normpath(path) for members in self._members.values() for path in members}
-        base = str(self.base)
-        found = {
-            os.path.normpath(word)
-            for word in itertools.filterfalse(str.isdigit, words)
-            if os.path.isfile(path := os.path.join(base, word))
-            and os.path.normpath(path) not in inputs
-            and not os.path.realpath(path).startswith(("/proc/", "/sys/", "/dev/"))
-        }
-        return sorted(found)[:_MAX_MENTIONS]
+    def last_written(self, name: str) -> float:
+        return max((status.st_mtime for _, status in self._statuses(name)), default=0.0)
 
-    def fingerprint(self, name: str) -> tuple[str, float] | None:
-        """A mentioned file's digest and when it was written. A large one is known by its size and that time."""
-        path = self.base / name
+    def _statuses(self, name: str) -> list[tuple[Path, os.stat_result]]:
         try:
-            status = path.stat()
-            large = status.st_size > _MAX_MENTION_BYTES
-            return f"{status.st_size}:{status.st_mtime_ns}" if large else file_digest(path), status.st_mtime
+            return [(path, path.stat()) for path in self._walk(self.base / name, frozenset())]
         except OSError:
-            return None
-
-    def is_code(self, name: str) -> bool:
-        try:
-            with (self.base / name).open("rb") as file:
-                return file.read(2) == b"#!" or os.path.splitext(name)[1].lower() in _CODE
-        except OSError:
-            return False
+            return []
 
     def _content(self, name: str, place: Place) -> str:
         top = self.base / name

@@ -15,13 +15,14 @@ from benchyard import plan
 from benchyard.campaign import document, limits, stencils
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import Node, Scalar, Table
-from benchyard.campaign.files import Files, words_of
-from benchyard.campaign.settings import COMMAND_KEYS, IDENTITY_KEYS, PointScope, Settings
+from benchyard.campaign.files import Files
+from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, Settings
 from benchyard.campaign.shapes import Formula, holes
 from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site, Sites
 from benchyard.campaign.stencils import Stencil
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
+from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place, unknown
 from benchyard.language import values
 from benchyard.language.values import Value
@@ -59,6 +60,7 @@ class Planner:
         self._check_size()
         self.points = [(number, row, site) for number, task in enumerate(self.tasks) for row, site in task.points()]
         self.sites = {site.name: site for _, _, site in self.points}
+        self.words: list[set[str]] = [set() for _ in self.tasks]  # of each task's commands; `build` finds them
         self._check_chosen()
         for task in self.tasks:
             for name, leaf in task.plain.tree.get("env", {}).items():
@@ -211,21 +213,19 @@ class _Builder:
 
     def build(self) -> plan.Plan:
         planner, result = self._planner, self._plan
-        words: list[set[str]] = [set() for _ in planner.tasks]
         for number, group in itertools.groupby(planner.points, operator.itemgetter(0)):
             first, points = len(result.points), list(group)
             rows, sites = [point[1] for point in points], [point[2] for point in points]
-            result.points.extend(self._points(number, rows, sites, words[number]))
+            result.points.extend(self._points(number, rows, sites, planner.words[number]))
             self._points_of[number] = range(first, len(result.points))
-        for task, found in zip(planner.tasks, words, strict=True):
+        for task in planner.tasks:
             entries = task.plain.table.entries
             written = {
                 key: plan.digest(document.dump(entries[key]).encode())
                 for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any")
                 if key in entries
             }
-            mentions = tuple(planner.files.mentioned(found))
-            result.tasks.append(plan.Task(task.name, task.names, task.plain.tree.get("weight"), written, mentions))
+            result.tasks.append(plan.Task(task.name, task.names, task.plain.tree.get("weight"), written))
         result.inputs.update(planner.files.digests)
         return result
 
@@ -269,14 +269,11 @@ class _Builder:
                     raise task.blame(error, rows[at]) from None
 
     def _stencil(self, number: int, row: Row, site: Site, marked: bool) -> Stencil:
-        task, commands = self._planner.tasks[number], list[str]()
+        task = self._planner.tasks[number]
         settings, known, scope = task.resolve(row, site)
         order = settings.order(scope)
         if not order.get("run"):
             raise InputError("there is no command for this point. Give it a `run`.", task.place)
-        for key in COMMAND_KEYS:
-            if command := order.get(key):
-                commands += [command] if isinstance(command, str) else (f"'{word}'" for word in command)
         policies = len(self._plan.policies)
         policy, inputs = self._policy(settings, scope)
         needs = tuple([self._need(task, needed, row, site, settings) for needed in task.needs])
@@ -298,7 +295,7 @@ class _Builder:
                 raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
         identity = (msgspec.json.encode(head) + inputs + settings.identity(known, scope)).decode()
-        mentions = [stencils.form(word, marked) for word in words_of(commands)]
+        mentions = [stencils.form(word, marked) for word in words_of(order)]
         text = stencils.form(identity, marked)
         size = len(text)
         if not marked:

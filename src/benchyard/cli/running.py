@@ -46,6 +46,7 @@ def _campaign_options(command: Command) -> Command:
             click.option("--retry-failed", is_flag=True, help="Try failed runs again."),
             click.option("--rerun", multiple=True, metavar="ID", help="Only this run or group of failures, again."),
             click.option("--fresh", is_flag=True, help="Measure again, whatever results there are."),
+            click.option("--reuse", is_flag=True, help="Keep the results, although what they used has changed."),
         ]
     ):
         command = option(command)
@@ -144,6 +145,8 @@ def _read(
             raise InputError(f"the argument {word!a} is not UTF-8 text.")
     if commands:
         campaign = _from_commands(commands, _assignments("-p", params), warmup)
+        if arguments["reuse"]:
+            raise InputError("commands given with -c are measured afresh each time. Leave it out.", Place("--reuse"))
         arguments["fresh"] = not arguments["rerun"]
     else:
         file = or_only_campaign(file)

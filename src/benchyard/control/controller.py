@@ -37,7 +37,7 @@ from benchyard.control.warmups import Spot, Warmup, Warmups
 from benchyard.plan import Demand, Plan, Policy
 from benchyard.store.folder import attempt_dir
 from benchyard.store.history import History
-from benchyard.store.records import STATUSES, Began, Ended, Ordered, Record, Reset, Status, Ticket, Withdrawn
+from benchyard.store.records import STATUSES, Began, Ended, Losses, Ordered, Record, Reset, Status, Ticket, Withdrawn
 
 # Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.
 MAX_LOSSES = 5
@@ -328,11 +328,15 @@ class Controller:
             sends.append(self._order(warmup.then, hosts))
         elif warmup.then:
             # A warm-up that takes its host down with it would do so again on each new one.
-            warmup.then.losses += 1 if outcome.cause == "lost" else MAX_LOSSES // 2 * bool(outcome.cause)
-            if outcome.cause and warmup.then.losses > MAX_LOSSES:
+            if outcome.cause:
+                self._count_losses(warmup.then, 1 if outcome.cause == "lost" else MAX_LOSSES // 2)
+            if outcome.cause and self.history.of(warmup.then.id).losses > MAX_LOSSES:
                 self._fail(warmup.then, outcome.cause, f"in its warm-up, {outcome.message}")
             else:
                 self._queue.push(warmup.then)
+
+    def _count_losses(self, run: Run, more: int) -> None:
+        self._write(Losses(run.id, self.history.of(run.id).losses + more))
 
     def _review(self, idle: bool) -> bool:
         """Returns whether any failure that was held back has been decided."""
@@ -468,8 +472,9 @@ class Controller:
         if outcome.status == "cancelled" or not run or void:
             again = True
         elif outcome.cause == "lost":
-            run.losses += not (progressed and self._policy(run).checkpoint)
-            again = run.losses <= MAX_LOSSES
+            if not (progressed and self._policy(run).checkpoint):
+                self._count_losses(run, 1)
+            again = self.history.of(run.id).losses <= MAX_LOSSES
         else:
             again = outcome.cause != "metric" and self.history.of(run.id).failures < self._policy(run).retries
         return msgspec.structs.replace(outcome, again=again)

@@ -1,6 +1,5 @@
 """Before the first order: which runs are wanted, which stored results still hold, and what to tell the user."""
 
-import bisect
 import itertools
 import logging
 import math
@@ -13,10 +12,9 @@ from pathlib import Path
 from benchyard.analysis import failures, verdict
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted, roughly
-from benchyard.campaign.files import Files
 from benchyard.control.adaptive import next_runs
 from benchyard.control.runs import Run
-from benchyard.errors import InputError, Place, shorten
+from benchyard.errors import InputError, Place
 from benchyard.plan import Plan, Point
 from benchyard.store.history import History
 from benchyard.store.records import Record, Reset
@@ -203,17 +201,10 @@ def _dependents(plan: Plan, points: set[int]) -> set[int]:
     return found
 
 
-def report(
-    plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run], files: Files
-) -> None:
-    """Say what is reused, what no longer applies, and what may be stale."""
+def report(plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run]) -> None:
+    """Say what is reused, and what no longer applies."""
     if earlier and _drops_results(plan, earlier, history):
         _report_changes(plan, earlier)
-    if _left_work_in_place(history) and (written := files.written_since(history.snapshots[-1].time)):
-        log.warning(
-            f"the input {shorten(', '.join(written), 200)} was written while earlier runs were under way or queued "
-            "with no controller, so they may have read other content. To measure again, use --fresh."
-        )
     text = f"{plan.name}: {counted(len(runs), 'run')}"
     if not kept:
         log.info(f"{text} to make.")
@@ -227,16 +218,6 @@ def report(
     log.info(f"{text}; reused {counted(len(kept), 'result')}, {age} old; {f'{left:,}' if left else 'nothing'} to run.")
     if failed := sum(result.status == "failed" for result in results):
         log.info(f"Of those, {failed:,} failed; --retry-failed tries them again.")
-    for name in _changed_mentions(plan, history, kept, files):
-        advice = "If it matters, list it under `inputs`; to measure again now, use --fresh."
-        log.warning(f"{name} has changed since reused results were measured, and a command mentions it. {advice}")
-
-
-def _left_work_in_place(history: History) -> bool:
-    """Whether an earlier controller left attempts that read the campaign's own folder, and no copy of it."""
-    held = {lease for ticket in history.open.values() for lease in ticket.leases}
-    targets = (history.leases[lease].target for lease in held & history.leases.keys())
-    return any(target.in_place or target.provider == "local" for target in targets)
 
 
 def _drops_results(plan: Plan, earlier: Plan, history: History) -> bool:
@@ -258,19 +239,3 @@ def _report_changes(plan: Plan, earlier: Plan) -> None:
     if changes:
         listed = ", ".join(changes[:8]) + ", and more" * (len(changes) > 8)
         log.info(f"Changed since the last run: {listed}. Runs that depend on that are made again.")
-
-
-def _changed_mentions(plan: Plan, history: History, kept: Sequence[Run], files: Files) -> list[str]:
-    starts = [snapshot.time for snapshot in history.snapshots]
-    orders = {(plan.points[run.point].task, history.runs[run.id].ordered_at) for run in kept}
-    used = {(task, bisect.bisect_right(history.opened_at, position) - 1) for task, position in orders}
-    changed = []
-    for number, task in enumerate(plan.tasks):
-        then = [history.snapshots[at].mentioned for own, at in used if own == number and at >= 0]
-        for name in task.mentions if then else ():
-            now, written = files.fingerprint(name) or (None, 0.0)
-            # A file last written while runs were under way is taken for their output, unless it is code.
-            by_runs = any(start <= written <= end for start, end in zip(starts, history.busy_until, strict=True))
-            if (not by_runs or files.is_code(name)) and any(seen.get(name, now) != now for seen in then):
-                changed.append(name)
-    return sorted(set(changed))

@@ -16,7 +16,6 @@ class Run(Struct, eq=False, gc=False):
     point: int
     repeat: int
     waits: int = 0
-    losses: int = 0
     redo: bool = False
     state: Status = "pending"
 

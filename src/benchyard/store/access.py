@@ -7,7 +7,7 @@ from pathlib import Path
 from benchyard.errors import ResultsError
 from benchyard.plan import RESULTS_MARKER
 
-_OWN_FOLDERS = ("definitions", "runs", "work")
+_OWN_FOLDERS = ("definitions", "surveys", "runs", "work")
 _OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehearsal", "lock", "cancel", "controller.log"}
 
 

@@ -20,7 +20,7 @@ from benchyard.store.history import History
 from benchyard.store.records import Ended
 
 FORMAT = 1
-_OURS = ("journal.jsonl", "definitions", "runs", "failed", "work")
+_OURS = ("journal.jsonl", "definitions", "surveys", "runs", "failed", "work")
 _UNSAFE = re.compile(r"[^A-Za-z0-9.+-]+")
 log = logging.getLogger("benchyard")
 
@@ -119,13 +119,17 @@ class Folder:
         for path, content in sources.items():
             files[path.name if path.name not in files else f"{len(files)}-{path.name}"] = content
         name = digest(b"\0".join(files.values()))
-        folder = self.path / "definitions" / name
-        with explained(self.path):
-            folder.mkdir(parents=True, exist_ok=True)
-            for file, content in files.items():
-                if not (folder / file).exists() or (folder / file).read_bytes() != content:
-                    _write(folder / file, content)
+        for file, content in files.items():
+            self.save(f"definitions/{name}/{file}", content)
         return name
+
+    def save(self, name: str, content: bytes) -> None:
+        """Write a file to the disk itself, unless it is there already and whole."""
+        path = self.path / name
+        with explained(self.path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if not path.exists() or path.read_bytes() != content:
+                _write(path, content)
 
     def plan(self, history: History) -> Plan:
         if not history.snapshots:

@@ -10,6 +10,7 @@ from benchyard.store.records import (
     Ended,
     Late,
     Leased,
+    Losses,
     Met,
     Named,
     Opened,
@@ -31,6 +32,7 @@ class RunHistory(Struct, gc=False):
     n: int = 0
     first: int = 1
     failures: int = 0
+    losses: int = 0
     last: Ended | None = None
     ordered_at: int = 0
     ended_at: int = 0
@@ -39,6 +41,11 @@ class RunHistory(Struct, gc=False):
     def is_touched(self) -> bool:
         """Whether it was ordered or skipped since it was last reset."""
         return self.n >= self.first or self.last is not None
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it has an attempt that counts, but no result."""
+        return self.n >= self.first and self.result is None
 
     @property
     def result(self) -> Ended | None:
@@ -113,6 +120,8 @@ class History:
                 for run_id in record.ids:
                     n = self.of(run_id).n
                     self.runs[run_id] = RunHistory(n, first=n + 1)
+            case Losses():
+                self.runs.setdefault(record.id, RunHistory()).losses = record.count
             case Leased():
                 self.leases[record.lease], self.host_of[record.lease] = record, record.target.host
                 if not record.target.terms:
@@ -165,6 +174,8 @@ class History:
         if not (record.n and run.last and run.last.n == record.n):
             run.ended_at = self.position
             run.failures = run.failures + (record.status == "failed" and record.cause != "lost") if record.again else 0
+            if not record.again:
+                run.losses = 0
             if self.busy_until and record.ended and record.ended > self.busy_until[-1]:
                 self.busy_until[-1] = record.ended
         if record.n > run.n:

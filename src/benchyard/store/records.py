@@ -23,7 +23,8 @@ class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, 
 class Opened(Tagged, frozen=True):
     """A `run` began. From here on the current runs are those of `definition`, and this is a new snapshot.
 
-    `command` would run the same definition again. `mentioned` has digests of the files that commands name.
+    `command` would run the same definition again. `mentioned` has digests of the files that commands name, and
+    `survey` names the file that has the state of all that they use.
     """
 
     time: Moment
@@ -37,6 +38,7 @@ class Opened(Tagged, frozen=True):
     damaged: int = 0
     # The figure whose interval adaptive repeats narrowed. Points that stopped by the mean get no more runs for it.
     precision_of: str = "mean"
+    survey: str | None = None
 
 
 class Named(Tagged, frozen=True):
@@ -186,6 +188,13 @@ class Late(Tagged, frozen=True):
     dir: str | None
 
 
+class Losses(Tagged, frozen=True):
+    """How many lost attempts and warm-ups count against a run so far."""
+
+    id: str
+    count: int
+
+
 class Reset(Tagged, frozen=True):
     """These runs' attempts so far no longer count."""
 
@@ -193,5 +202,18 @@ class Reset(Tagged, frozen=True):
 
 
 Record = (
-    Opened | Named | Unnamed | Leased | Submitted | Met | Released | Ordered | Began | Withdrawn | Ended | Late | Reset
+    Opened
+    | Named
+    | Unnamed
+    | Leased
+    | Submitted
+    | Met
+    | Released
+    | Ordered
+    | Began
+    | Withdrawn
+    | Ended
+    | Late
+    | Losses
+    | Reset
 )

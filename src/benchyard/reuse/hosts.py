@@ -1,0 +1,225 @@
+"""Whether stored results come from the hosts that a site has today, and from what those hosts have installed."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from benchyard import providers
+from benchyard.campaign.planner import Planner
+from benchyard.campaign.sites import Site
+from benchyard.errors import SiteError, shorten
+from benchyard.plan import Plan, digest
+from benchyard.providers import health
+from benchyard.providers.portal import Portal
+from benchyard.providers.relay import BARE
+from benchyard.reuse.here import Uses
+from benchyard.reuse.stored import Change, Past, Stored
+from benchyard.reuse.survey import State, Survey, key
+from benchyard.reuse.usage import Thing
+from benchyard.store.records import Target
+
+log = logging.getLogger("benchyard")
+
+_MOST_NAMES = 2000
+_MOST_SEARCH_PATHS = 20
+_ANSWER_WITHIN_S = 60
+# The keys of a site that choose what kind of machine a run gets.
+_PLACEMENT = (
+    *("provider", "login", "cluster", "queue", "options", "properties"),
+    *("context", "image", "node", "node_selector"),
+)
+
+
+def works_here(site: Site) -> bool:
+    """Whether its runs, or some of them, work in the campaign's own folder."""
+    return any(not part.makes_pods and not part.deploy and _targets(part)[0].in_place for part in site.parts())
+
+
+def _targets(site: Site) -> list[Target]:
+    return providers.of(site).targets(site)
+
+
+def site_state(site: Site) -> State:
+    parts = []
+    for part in site.parts():
+        placement = {name: getattr(part, name) for name in _PLACEMENT if getattr(part, name)}
+        if part.deploy:
+            placement["deploy"] = part.deploy.image
+        if part.provider == "local":
+            placement["machine"] = [socket.gethostname().partition(".")[0], os.uname().machine, os.cpu_count()]
+        parts.append(placement)
+    return State(digest(msgspec.json.encode(parts, order="sorted")))
+
+
+class SiteChanges:
+    """Changes to the sites' own descriptions."""
+
+    def __init__(self, plan: Plan, sites: Mapping[str, Site], surveys: Mapping[int, Survey]) -> None:
+        self._plan = plan
+        self.today = {key(Thing("site", name)): site_state(site) for name, site in sites.items()}
+        self._listed = {
+            name: {target.host for part in site.parts() for target in _targets(part)}
+            for name, site in sites.items()
+            if all(part.hosts for part in site.parts())
+        }
+        self._changed: dict[tuple[int, str], Change] = {}
+        for snapshot, survey in surveys.items():
+            for name, site in sites.items():
+                thing = Thing("site", name)
+                then, now = survey.state(thing), self.today[key(thing)]
+                if then and not then.is_same(now):
+                    what = "the machine" if site.provider == "local" else f'where the site "{name}" runs'
+                    self._changed[snapshot, name] = Change(what, False, (key(thing), then.version, now.version))
+
+    def __bool__(self) -> bool:
+        return bool(self._listed or self._changed)
+
+    def of(self, run: Stored) -> Iterator[Change]:
+        site = self._plan.points[run.point].site
+        if change := self._changed.get((run.snapshot, site)):
+            yield change
+        if run.last and site in self._listed:
+            listed = self._listed[site]
+            for host in sorted(set(run.last.hosts) - listed):
+                text = f'the hosts of the site "{site}" ({host} is no longer one)'
+                yield Change(text, True, (f"hosts {site}", host, digest(" ".join(sorted(listed)).encode())))
+
+
+@dataclass
+class _Question:
+    """What to ask one host, and the runs that the answer is about."""
+
+    runs: list[Stored] = field(default_factory=list)
+    names: set[str] = field(default_factory=set)
+    search_paths: set[str] = field(default_factory=set)
+    images: set[tuple[tuple[str, ...], str]] = field(default_factory=set)
+
+
+class InstalledChanges:
+    """Changes to programs that a survey does not cover: on other hosts, on a PATH that `activate` set, and in images.
+
+    Nothing was recorded of those programs, so they are judged by the time at which they last changed.
+    """
+
+    def __init__(self, planner: Planner, plan: Plan, uses: Uses, past: Past) -> None:
+        self._planner, self._plan, self._uses, self._past = planner, plan, uses, past
+        self._orders: dict[int, dict[str, Any]] = {}
+        self._targets = {
+            name: [target for part in site.parts() if _can_be_asked(part) for target in _targets(part)]
+            for name, site in planner.sites.items()
+        }
+
+    def find(self, runs: Sequence[Stored]) -> dict[str, list[Change]]:
+        """Connects to the hosts that these runs were made on, or to their scheduler's front end."""
+        questions: defaultdict[Target, _Question] = defaultdict(_Question)
+        for run in runs:
+            for target in self._targets_of(run):
+                self._add(run, target, questions)
+        found: defaultdict[str, list[Change]] = defaultdict(list)
+        if not questions:
+            return found
+        answers = _in_own_loop(questions)
+        for (target, question), answer in zip(questions.items(), answers, strict=True):
+            if not answer:
+                continue
+            images = dict(zip(sorted(question.images), answer["images"], strict=True))
+            for run in question.runs:
+                found[run.id] += self._changed_files(run, target, answer["files"])
+                found[run.id] += self._changed_image(run, target, images)
+        return found
+
+    def _targets_of(self, run: Stored) -> list[Target]:
+        targets = self._targets[self._plan.points[run.point].site]
+        if not run.last or not run.last.started:
+            return []
+        return [target for target in targets if target.provider != "ssh" or target.host in run.last.hosts]
+
+    def _add(self, run: Stored, target: Target, questions: defaultdict[Target, _Question]) -> None:
+        image, search_path = self._image(run), _search_path(run)
+        is_surveyed = target.in_place and not search_path
+        if is_surveyed and not image:
+            return
+        if image and not image[1]:
+            return  # an image that is built is named for its content, which is an input
+        question = questions[target]
+        question.runs.append(run)
+        if image:
+            question.images.add(image)
+        elif len(question.search_paths) < _MOST_SEARCH_PATHS:
+            question.search_paths.add(search_path)
+            question.names |= self._uses.of_task[self._plan.points[run.point].task].names
+
+    def _image(self, run: Stored) -> tuple[tuple[str, ...], str] | None:
+        engine = self._plan.policies[self._plan.points[run.point].policy].engine
+        if engine is None:
+            return None
+        if run.point not in self._orders:
+            self._orders[run.point] = self._planner.order(run.point, "", 1, 1)
+        return engine, self._orders[run.point]["container"].get("image", "")
+
+    def _changed_files(self, run: Stored, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
+        if self._image(run):
+            return
+        for name, (path, changed) in answer.get(_search_path(run), {}).items():
+            is_surveyed = target.in_place and "/" in name
+            if is_surveyed or not run.started_before(changed) or self._past.was_busy(changed):
+                continue
+            usage = self._uses.of_point(run.point)
+            is_only_others = name in self._uses.of_task[self._plan.points[run.point].task].words - usage.words
+            if not is_only_others and name not in usage.written:
+                yield Change(f"{path} on {target.host}", False, (f"file {target.host}:{path}", "", str(changed)))
+
+    def _changed_image(self, run: Stored, target: Target, images: Mapping[Any, list[str]]) -> Iterator[Change]:
+        image = self._image(run)
+        if not image or not run.last or not run.last.image or target.provider not in ("local", "ssh"):
+            return
+        digests = images[image]
+        if digests and run.last.image.rpartition(":")[2] not in digests:
+            yield Change(f"the image {image[1]}", True, (f"image {image[1]}", run.last.image, digests[0]))
+
+
+def _can_be_asked(site: Site) -> bool:
+    """Pods and deployed nodes are gone, and a host with no Python cannot answer."""
+    return not site.makes_pods and not site.deploy and site.python != BARE
+
+
+def _search_path(run: Stored) -> str:
+    """The PATH that a run had, or nothing if that was its host's own."""
+    return run.last.env.get("PATH", "") if run.last else ""
+
+
+def _in_own_loop(questions: Mapping[Target, _Question]) -> list[dict[str, Any] | None]:
+    """The caller's thread may have an event loop already, as in a notebook."""
+
+    async def ask_all() -> list[dict[str, Any] | None]:
+        return await asyncio.gather(*(_ask(target, question) for target, question in questions.items()))
+
+    portal = Portal()
+    try:
+        return portal.call(ask_all())
+    finally:
+        portal.close()
+
+
+async def _ask(target: Target, question: _Question) -> dict[str, Any] | None:
+    names = sorted((name for name in question.names if name.isprintable()), key=len)[:_MOST_NAMES]
+    try:
+        async with asyncio.timeout(_ANSWER_WITHIN_S):
+            relay = await health.connect(target)
+            try:
+                answer: dict[str, Any] = await relay.ask(
+                    "programs", names=names, search_paths=sorted(question.search_paths), images=sorted(question.images)
+                )
+            finally:
+                await relay.close()
+    except (SiteError, TimeoutError) as error:
+        log.info(f"Could not check that the programs on {target.host} are unchanged: {shorten(str(error), 200)}")
+        return None
+    return answer

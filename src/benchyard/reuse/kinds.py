@@ -1,0 +1,110 @@
+"""What kind of thing a file or a program is, as far as that tells whether a change to it can change a result."""
+
+import os
+import re
+from enum import Enum
+from pathlib import Path
+
+from benchyard.plan import ROW_FIELDS
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# They read only the files that their arguments name, and start no other program.
+PLAIN_TOOLS = _names(
+    ": . [ [[ ]] } break case cd continue done echo esac exit export false fi for kill local printf pwd read return "
+    "set shift source test trap true ulimit umask unset wait "
+    "awk b2sum base64 basename bc bzip2 cat chmod cksum cmp cp cut date dd df diff dirname du expr git grep gunzip "
+    "gzip head hostname id ln ls lz4 md5sum mkdir mkfifo mktemp mv nproc od paste pigz printenv rm rmdir sed seq "
+    "sha1sum sha256sum sha512sum shuf sleep sort stat sync tail tar tee touch tr uname uniq unzip wc xz yes zip zstd"
+)
+# They run the script that their arguments name, which can be read in turn.
+INTERPRETER = re.compile(r"(python|pypy|perl|ruby|lua|node|julia|Rscript|tclsh|bash|dash|zsh|ksh|sh)[\d.]*")
+SHELL = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
+# With one of these among its words, a campaign may well write code and programs into its own folder.
+CODE_WRITERS = _names("make cmake ninja meson cargo bazel mvn gradle checkout switch patch")
+
+# With one of these among its words, a script can read files that it does not name.
+FILE_FINDERS = _names(
+    "glob iglob rglob listdir scandir iterdir walk readdir readdirSync opendir list.files "
+    "importlib import_module __import__ runpy hydra pytest unittest"
+)
+PROCESS_STARTERS = _names("subprocess system popen Popen spawn execv execvp execlp child_process")
+
+_SCRIPTS = _names(".sh .bash .zsh .py .pl .pm .rb .r .jl .js .mjs .ts .tcl .lua .awk .mk .cmake .gp .gnuplot .m")
+_SOURCES = _names(".c .cc .cpp .cxx .cu .h .hh .hpp .cuh .f .f90 .rs .go .java .v .sv .svh .vhd .pyx")
+_SETTINGS = _names(".yaml .yml .json .toml .ini .cfg .conf")
+_DOCUMENTS = _names(
+    ".md .markdown .rst .org .adoc .tex .bib .doc .docx .odt .ppt .pptx .odp .xlsx .ods .ipynb .html .htm "
+    ".png .jpg .jpeg .gif .svg .pdf .eps .ps .log .out .err .bak .orig .swp .tmp .pid"
+)
+_NOTES_NAME = re.compile(
+    r"(?<![a-z])(read_?me|notes?|todo|ideas?|journal|diary|changelog|licen[cs]e|authors|logs?)(?![a-z])", re.IGNORECASE
+)
+_PLOT_NAME = re.compile(
+    r"(?<![a-z])(plot(s|ting)?|charts?|fig(ure)?s?|analy[sz](e|is)|reports?|docs?|paper)(?![a-z])", re.IGNORECASE
+)
+_HEAD_BYTES = 400
+# How the files begin that `export`, `summary` and `compare` write, and a campaign file or a file of sites.
+_OF_BENCHYARD = re.compile(
+    rb'\A[\s\[{"]*(%s|task)"?[,:].*?\bsite\b|<testsuites|^(run|tasks|sites|provider):' % ROW_FIELDS[0].encode(),
+    re.DOTALL | re.MULTILINE,
+)
+
+
+class Kind(Enum):
+    SCRIPT = "script"
+    SOURCE = "source code that is compiled"
+    SETTINGS = "a settings file, which may name other files"
+    PROGRAM = "a compiled program or library"
+    DATA = "data"
+
+    @property
+    def is_code(self) -> bool:
+        return self in (Kind.SCRIPT, Kind.SOURCE, Kind.PROGRAM)
+
+
+def head(path: Path, size: int = _HEAD_BYTES) -> bytes:
+    """The start of a file, or nothing if it cannot be read."""
+    try:
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def kind_of(path: Path) -> Kind:
+    suffix = path.suffix.lower()
+    if suffix in _SCRIPTS or path.name.lower() == "makefile":
+        return Kind.SCRIPT
+    if suffix in _SOURCES:
+        return Kind.SOURCE
+    if suffix in _SETTINGS:
+        return Kind.SETTINGS
+    start = head(path)
+    if start.startswith(b"#!"):
+        return Kind.SCRIPT
+    if start.startswith(b"\x7fELF") or suffix in (".jar", ".so", ".dylib"):
+        return Kind.PROGRAM
+    if os.access(path, os.X_OK) and not suffix:
+        return Kind.PROGRAM if b"\0" in start else Kind.SCRIPT
+    return Kind.DATA
+
+
+def is_notes(name: str) -> bool:
+    """Whether the name alone shows a file that is for people: notes, documents, logs, plots and what draws them."""
+    stem, suffix = os.path.splitext(os.path.basename(name))
+    if suffix.lower() in _DOCUMENTS or name.endswith("~") or _PLOT_NAME.search(name):
+        return True
+    return suffix.lower() in ("", ".txt") and bool(_NOTES_NAME.search(os.path.join(os.path.dirname(name), stem)))
+
+
+def is_of_benchyard(path: Path) -> bool:
+    """Whether it is an export of results, or describes another campaign or a site."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return bool(_OF_BENCHYARD.search(head(path, 1 << 16)))
+    if path.suffix.lower() in (".csv", ".json", ".jsonl", ".xml"):
+        return bool(_OF_BENCHYARD.search(head(path)))
+    return False

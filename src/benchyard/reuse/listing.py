@@ -1,0 +1,78 @@
+"""The files that lie around a campaign. Names are relative to its folder, unless a command gives them whole."""
+
+import os
+import subprocess
+import tempfile
+from collections import deque
+from pathlib import Path
+
+from benchyard.plan import RESULTS_MARKER
+
+MOST_FILES = 20_000
+_GIT_TIMEOUT_S = 20
+_CACHES = frozenset(["__pycache__", "node_modules"])
+_NOT_ENTERED_IF_IT_HOLDS = frozenset([RESULTS_MARKER, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
+_KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
+_SYSTEM_FOLDERS = (*_KERNEL_FILES, "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/")
+
+
+def is_file(path: Path) -> bool:
+    """A regular file with lasting content."""
+    return os.path.isfile(path) and not os.path.realpath(path).startswith(_KERNEL_FILES)
+
+
+def is_shared_folder(path: Path) -> bool:
+    """Whether a folder holds much that is no one campaign's, as `/tmp`, `/usr/bin` and a home folder do."""
+    real = Path(os.path.realpath(path))
+    if len(real.parts) <= 2 or real in (Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp")):
+        return True
+    return f"{real}/".startswith(_SYSTEM_FOLDERS)
+
+
+def files_under(base: Path, folder: str) -> list[str]:
+    """The nearest come first. Hidden files, caches, virtualenvs and results folders are left out."""
+    found: list[str] = []
+    pending = deque([folder])
+    entered = 0
+    while pending and len(found) + entered < MOST_FILES:
+        current = pending.popleft()
+        entered += 1
+        try:
+            entries = sorted(os.scandir(base / current), key=lambda entry: entry.name)
+        except OSError:
+            continue
+        if current != "." and any(entry.name in _NOT_ENTERED_IF_IT_HOLDS for entry in entries):
+            continue
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _CACHES or not entry.name.isprintable():
+                continue
+            name = os.path.normpath(os.path.join(current, entry.name))
+            if entry.is_dir(follow_symlinks=False):
+                pending.append(name)
+            elif os.path.isfile(entry):
+                found.append(name)
+    return found[:MOST_FILES]
+
+
+def tracked_elsewhere(base: Path) -> list[str]:
+    """The files of the git repository that holds the campaign's folder, outside that folder."""
+    names = git(base, "ls-files", "-z", ":/").split("\0")
+    outside = [name for name in names if name.startswith("../") and name.isprintable()]
+    visible = [name for name in outside if not any(part != ".." and part.startswith(".") for part in name.split("/"))]
+    return sorted(visible, key=lambda name: name.count("/"))[:MOST_FILES]
+
+
+def git(folder: Path, *arguments: str, given: str = "") -> str:
+    """What git prints; nothing if it fails, as it does outside a repository."""
+    try:
+        reply = subprocess.run(
+            ["git", "--no-optional-locks", *arguments],
+            cwd=folder,
+            input=os.fsencode(given),
+            capture_output=True,
+            timeout=_GIT_TIMEOUT_S,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return os.fsdecode(reply.stdout)

@@ -1,0 +1,178 @@
+"""Decides, before anything runs, which stored results no longer hold."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+from benchyard.analysis.units import counted
+from benchyard.campaign.planner import Planner
+from benchyard.control.runs import Run
+from benchyard.errors import InputError, shorten
+from benchyard.plan import Plan
+from benchyard.reuse import survey
+from benchyard.reuse.here import LocalChanges, Uses
+from benchyard.reuse.hosts import InstalledChanges, SiteChanges, works_here
+from benchyard.reuse.stored import Change, Past, Stored
+from benchyard.reuse.survey import State, Survey
+from benchyard.reuse.usage import Link
+from benchyard.store.folder import Folder
+from benchyard.store.history import History
+
+log = logging.getLogger("benchyard")
+
+_MOST_LISTED = 10
+
+
+class Review:
+    """Makes today's survey, and finds what has changed for each stored run. It writes nothing.
+
+    With `ask_hosts` it connects to the other hosts that stored results were made on.
+    """
+
+    def __init__(self, planner: Planner, plan: Plan, history: History, folder: Folder, ask_hosts: bool) -> None:
+        self._planner, self._plan, self._history = planner, plan, history
+        self._past = Past(plan, history)
+        self._surveys = _surveys(folder, history, self._past) if history.snapshots else {}
+        latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
+        self._uses = Uses(planner, plan, latest)
+        self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
+        self._links = self._uses.links({point.task for point in plan.points if point.site in self._sites_here})
+        local = LocalChanges(self._uses, self._past, self._links, self._surveys)
+        sites = SiteChanges(plan, planner.sites, self._surveys)
+        files = planner.files
+        self.survey = Survey(
+            base=str(files.base),
+            campaign_files=sorted(map(str, planner.definition.sources)),
+            states=local.today | sites.today,
+            inputs={name: files.stamp(name) for name in plan.inputs},
+            accepted=set(latest.accepted),
+        )
+        self._stale: defaultdict[str, list[Change]] = defaultdict(list)
+        self._failed: set[str] = set()
+        if not self._past.snapshots_in_use:
+            return
+        if local or sites:
+            for run in self._past.runs:
+                self._note(run, sites.of(run))
+                if plan.points[run.point].site in self._sites_here:
+                    self._note(run, local.of(run))
+        if ask_hosts and self._has_unsurveyed_programs():
+            surveyed = [run for run in self._past.runs if history.snapshots[run.snapshot].survey]
+            unsettled = [run for run in surveyed if not self._is_certain(run.id)]
+            installed = InstalledChanges(planner, plan, self._uses, self._past).find(unsettled)
+            for run in unsettled:
+                self._note(run, installed.get(run.id, ()))
+
+    def _has_unsurveyed_programs(self) -> bool:
+        """A shortcut: without any, the stored runs need not be listed."""
+        if any(not works_here(part) for site in self._planner.sites.values() for part in site.parts()):
+            return True
+        return any(task.settings.keys() & {"activate", "container", "overrides"} for task in self._plan.tasks)
+
+    def _note(self, run: Stored, changes: Iterable[Change]) -> None:
+        for change in changes:
+            if change.identity not in self.survey.accepted:
+                self._stale[run.id].append(change)
+                if run.last and run.last.status == "failed":
+                    self._failed.add(run.id)
+
+    def _is_certain(self, run_id: str) -> bool:
+        return any(change.is_certain for change in self._stale.get(run_id, ()))
+
+    def mentioned(self) -> dict[str, str]:
+        """The digests of the files that commands name."""
+        named = [thing for thing, link in self._links.items() if thing.kind == "file" and link is Link.NAMED]
+        return {thing.name: state.version for thing in named if (state := self.survey.state(thing))}
+
+    def accept(self) -> None:
+        """Keep every result, and never ask about these changes again."""
+        if self._stale:
+            log.info(
+                f"Keeping {counted(len(self._stale), 'result')} in spite of changes to {self._names(self._stale)}."
+            )
+        self.survey.accepted.update(change.identity for changes in self._stale.values() for change in changes)
+        self._stale.clear()
+
+    def to_redo(self, even_in_doubt: bool) -> list[str]:
+        """The runs to measure again without asking. A failure is no loss, so a doubt is enough for it."""
+        return [run_id for run_id in self._stale if even_in_doubt or run_id in self._failed or self._is_certain(run_id)]
+
+    def in_doubt(self, wanted: Iterable[Run]) -> list[str]:
+        """Those of these runs that may be out of date, and that nothing has reset."""
+        if not self._stale:
+            return []
+        return [run.id for run in wanted if run.id in self._stale and self._history.of(run.id).is_touched]
+
+    def stop_if_in_doubt(self, wanted: Iterable[Run]) -> None:
+        """Raise InputError if the user must choose. Otherwise say what is redone."""
+        if doubtful := self.in_doubt(wanted):
+            advice = "Nothing was run. Add --fresh to measure again, or --reuse to keep the results."
+            raise InputError(f"{self.describe(doubtful)}\n{advice}")
+        if redone := [run_id for run_id in self._stale if not self._history.of(run_id).is_touched]:
+            names = self._names(redone)
+            log.info(f"Changed since they were measured: {names}. {counted(len(redone), 'result')} will be redone.")
+
+    def describe(self, doubtful: Collection[str]) -> str:
+        """It lists the certain changes too, since `--reuse` accepts all."""
+        texts = _texts(self._stale, self._stale)
+        listed = "".join(f"\n  {shorten(text, 200)}" for text in texts[:_MOST_LISTED])
+        if len(texts) > _MOST_LISTED:
+            listed += f"\n  and {len(texts) - _MOST_LISTED:,} more"
+        return (
+            f"{counted(len(doubtful), 'stored result')} may be out of date. Changed since they were measured:{listed}"
+        )
+
+    def _names(self, run_ids: Iterable[str]) -> str:
+        return shorten(", ".join(_texts(self._stale, run_ids)), 300)
+
+    def check_unchanged(self) -> None:
+        """After the runs: raise InputError if a program or script that they name was changed under them."""
+        named = {
+            thing: link
+            for thing, link in self._links.items()
+            if link is Link.NAMED and thing.kind == "file" and self._uses.around.kind(thing.name).is_code
+        }
+        past = Past(self._plan, self._history)
+        local = LocalChanges(self._uses, past, named, self._surveys | {len(self._history.snapshots) - 1: self.survey})
+        if not local:
+            return
+        changes = {
+            run.id: [change for change in local.of(run) if change.identity not in self.survey.accepted]
+            for run in past.runs
+            if self._plan.points[run.point].site in self._sites_here
+        }
+        if texts := _texts(changes, changes):
+            raise InputError(
+                f"{shorten(', '.join(texts), 300)} changed during the campaign, so results are of an older version. "
+                "Run again with --fresh to measure the new one, or with --reuse to keep them."
+            )
+
+
+def _texts(stale: Mapping[str, list[Change]], run_ids: Iterable[str]) -> list[str]:
+    return sorted({change.text for run_id in run_ids for change in stale[run_id]})
+
+
+def _surveys(folder: Folder, history: History, past: Past) -> dict[int, Survey]:
+    """The survey of the first and the last snapshot, and of each that results come from.
+
+    A snapshot that has none goes by the next one's, and by the digests in its own record.
+    """
+    loaded: dict[str | None, Survey | None] = {}
+    found: dict[int, Survey] = {}
+    for number in {0, len(history.snapshots) - 1, *past.snapshots_in_use}:
+        opened = history.snapshots[number]
+        name = next((later.survey for later in history.snapshots[number:] if later.survey), None)
+        if name not in loaded:
+            loaded[name] = survey.load(folder, name)
+        stand_in = loaded[name] or Survey()
+        if opened.survey and loaded[name]:
+            found[number] = stand_in
+        else:
+            own = {f"file {path}": _recorded(version) for path, version in opened.mentioned.items()}
+            found[number] = Survey(stand_in.base, states=stand_in.states | own, accepted=stand_in.accepted)
+    return found
+
+
+def _recorded(version: str) -> State:
+    """A digest, or the size and date of a large file."""
+    return State(None, f"{version}:") if ":" in version else State(version)

@@ -1,0 +1,83 @@
+"""The runs that a results folder has something of, and when the campaign's runs were under way."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+from benchyard.analysis.rows import snapshot_of
+from benchyard.plan import Plan
+from benchyard.store.history import History
+from benchyard.store.records import Ended
+
+
+class Stored(NamedTuple):
+    """A run with a result, an attempt under way, or a checkpoint."""
+
+    id: str
+    point: int
+    snapshot: int
+    """The `run` that ordered it."""
+    last: Ended | None
+    """None while it is under way."""
+
+    def started_before(self, moment: float) -> bool:
+        return self.last is None or self.last.started is None or self.last.started <= moment
+
+
+class Change(NamedTuple):
+    """A difference between what a run was measured with and what it would be measured with today."""
+
+    text: str
+    is_certain: bool
+    """Whether the run surely depends on it."""
+    identity: tuple[str, str, str]
+    """What changed, from which version, to which."""
+
+
+class Past:
+    def __init__(self, plan: Plan, history: History) -> None:
+        self._plan, self._history = plan, history
+
+    @cached_property
+    def snapshots_in_use(self) -> set[int]:
+        """Those that ordered a run which still counts."""
+        history = self._history
+        one_for_each_order = {run.ordered_at: run_id for run_id, run in history.runs.items() if run.n >= run.first}
+        return {snapshot_of(history, run_id) for run_id in one_for_each_order.values()}
+
+    @cached_property
+    def runs(self) -> list[Stored]:
+        return list(self._runs())
+
+    def _runs(self) -> Iterator[Stored]:
+        plan, history = self._plan, self._history
+        for index, point in enumerate(plan.points):
+            has_checkpoints = plan.policies[point.policy].checkpoint
+            for run_id in history.run_ids(plan, point):
+                past = history.of(run_id)
+                if run_id in history.open and past.n >= past.first:
+                    yield Stored(run_id, index, snapshot_of(history, run_id), None)
+                elif past.result or (has_checkpoints and past.last and past.last.n):
+                    yield Stored(run_id, index, snapshot_of(history, run_id), past.last)
+
+    @cached_property
+    def _busy_times(self) -> list[tuple[float, float]]:
+        """From the start of each `run` to the end of the last attempt that it ordered."""
+        history = self._history
+        ends = list(history.busy_until)
+        for run_id, past in history.runs.items():
+            if run_id in history.open:
+                ends[snapshot_of(history, run_id)] = math.inf
+            elif past.last and past.last.ended:
+                snapshot = snapshot_of(history, run_id)
+                ends[snapshot] = max(ends[snapshot], past.last.ended)
+        return [(opened.time, end) for opened, end in zip(history.snapshots, ends, strict=True)]
+
+    def was_busy(self, moment: float) -> bool:
+        """Whether runs may have been under way then."""
+        return any(start <= moment <= end for start, end in self._busy_times)
+
+    def was_surely_busy(self, moment: float) -> bool:
+        """Attempts that are not collected yet may have ended long ago, so they do not count here."""
+        return any(start <= moment <= end < math.inf for start, end in self._busy_times)

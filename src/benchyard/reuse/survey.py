@@ -1,0 +1,135 @@
+"""A survey: the state, when a `run` began, of all that its commands use. Each is a file in the results folder."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from benchyard.campaign.files import file_digest
+from benchyard.plan import digest
+from benchyard.reuse import revisions, variables
+from benchyard.reuse.usage import Link, Surroundings, Thing
+from benchyard.store.folder import Folder
+
+# A file whose content is not read is known by its size and times.
+_MOST_BYTES = {Link.NAMED: 256 << 20, Link.INDIRECT: 32 << 20, Link.NEARBY: 1 << 20}
+_MOST_BYTES_IN_ALL = {Link.NAMED: 1 << 30, Link.INDIRECT: 128 << 20, Link.NEARBY: 32 << 20}
+
+
+class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    content: str | None
+    """A digest. None for a file that was too large to read."""
+    stamp: str = ""
+    """Changes whenever the content may have, and is cheap to get. A file's is `SIZE:MTIME:CTIME`."""
+    changed: float = 0.0
+    """When a file was last written or replaced."""
+
+    @property
+    def version(self) -> str:
+        return self._size_and_date if self.content is None else self.content
+
+    @property
+    def _size_and_date(self) -> str:
+        return self.stamp.rpartition(":")[0]
+
+    def is_same(self, other: "State") -> bool:
+        if self.content is None or other.content is None:
+            return self._size_and_date == other._size_and_date
+        return self.content == other.content
+
+    def surely_differs(self, other: "State") -> bool:
+        if self.content is None or other.content is None:
+            return self.stamp.partition(":")[0] != other.stamp.partition(":")[0]
+        return self.content != other.content
+
+
+class Survey(msgspec.Struct, omit_defaults=True):
+    base: str = ""
+    """The campaign's folder."""
+    campaign_files: list[str] = []
+    states: dict[str, State] = {}
+    inputs: dict[str, str] = {}
+    """A stamp for each of the declared inputs."""
+    accepted: set[tuple[str, str, str]] = set()
+    """The changes that `--reuse` has let pass: what changed, from which version, to which."""
+
+    def state(self, thing: Thing) -> State | None:
+        return self.states.get(key(thing))
+
+
+def key(thing: Thing) -> str:
+    return f"{thing.kind} {thing.name}"
+
+
+def load(folder: Folder, name: str | None) -> Survey | None:
+    """None for a `run` that made none, and for one that is gone or damaged."""
+    if not name or not name.isalnum():
+        return None
+    try:
+        return msgspec.json.decode((folder.path / "surveys" / f"{name}.json").read_bytes(), type=Survey)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def save(folder: Folder, survey: Survey) -> str:
+    content = msgspec.json.encode(survey, order="deterministic")
+    name = digest(content)
+    folder.save(f"surveys/{name}.json", content)
+    return name
+
+
+class Observer:
+    """Finds the state of things. Where a stamp is as in the `earlier` survey, the content is not read again."""
+
+    def __init__(self, surroundings: Surroundings, earlier: Survey) -> None:
+        self._around, self._earlier = surroundings, earlier
+        self._bytes_left = dict(_MOST_BYTES_IN_ALL)
+
+    def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, State]:
+        found = {key(thing): self.state(thing, link) for thing, link in sorted(links)}
+        return {name: state for name, state in found.items() if state}
+
+    def state(self, thing: Thing, link: Link) -> State | None:
+        around, earlier = self._around, self._earlier.state(thing)
+        match thing.kind:
+            case "file":
+                return self._of_file(around.base / thing.name, link, earlier)
+            case "program" if path := around.which(thing.name):
+                return self._of_file(Path(path), link, earlier)
+            case "package":
+                return _of_package(Path(around.packages[thing.name]))
+            case "variable":
+                return State(variables.fingerprint(thing.name))
+            case "revision":
+                resolved = around.revisions[thing.name]
+                if earlier and earlier.stamp == resolved:
+                    return earlier
+                repository = around.base / thing.name.partition("\n")[0]
+                return State(revisions.content(repository, resolved, around.campaign_files), resolved)
+        return None
+
+    def _of_file(self, path: Path, link: Link, earlier: State | None) -> State | None:
+        try:
+            status = path.stat()
+            changed = max(status.st_ctime, path.lstat().st_ctime)  # a link may lead elsewhere now
+            stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+            if earlier and earlier.stamp == stamp:
+                return earlier
+            if status.st_size > min(_MOST_BYTES[link], self._bytes_left[link]):
+                return State(None, stamp, changed)
+            self._bytes_left[link] -= status.st_size
+            return State(file_digest(path), stamp, changed)
+        except OSError:
+            return None
+
+
+def _of_package(first_file: Path) -> State | None:
+    """An installer leaves a folder whose name has the version. A package's first file may be alike in all."""
+    name = first_file.parent.name if first_file.stem == "__init__" else first_file.name.partition(".")[0]
+    installed = first_file.parent.parent if first_file.stem == "__init__" else first_file.parent
+    try:
+        versions = sorted(entry for entry in os.listdir(installed) if entry.lower().startswith(f"{name.lower()}-"))
+        return State(" ".join([file_digest(first_file), *versions]))
+    except OSError:
+        return None

@@ -1,0 +1,56 @@
+"""Attempts that went on with no controller, and so with nobody to stop them when an input was written."""
+
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from benchyard.analysis.units import counted
+from benchyard.campaign.files import Files
+from benchyard.errors import shorten
+from benchyard.plan import Plan
+from benchyard.reuse import survey
+from benchyard.store.folder import Folder
+from benchyard.store.history import History
+
+log = logging.getLogger("benchyard")
+
+
+def spoiled(folder: Folder, plan: Plan, history: History, base: Path | None = None) -> list[str]:
+    """The open attempts that may have read other content than their ids say. `plan` is the one last run.
+
+    An input that was changed and then put back counts, as there is no telling when it held what.
+    """
+    exposed = {run_id for run_id in history.open if _reads_in_place(history, run_id)}
+    if not exposed or not plan.inputs:
+        return []
+    written = _written_inputs(folder, plan, history, base)
+    ids = [
+        run_id
+        for point in plan.points
+        if not written.isdisjoint(plan.policies[point.policy].inputs)
+        for run_id in plan.possible_ids(point)
+        if run_id in exposed
+    ]
+    if ids:
+        log.info(
+            f"The input {shorten(', '.join(sorted(written)), 200)} was written while no controller was running. "
+            f"{counted(len(ids), 'run')} may have read other content, and will not count."
+        )
+    return ids
+
+
+def _reads_in_place(history: History, run_id: str) -> bool:
+    """Whether an attempt reads the campaign's own folder, and no copy of it."""
+    leases: Collection[str] = history.open[run_id].leases
+    targets = [history.leases[lease].target for lease in leases if lease in history.leases]
+    return any(target.in_place and target.provider != "pod" for target in targets)
+
+
+def _written_inputs(folder: Folder, plan: Plan, history: History, base: Path | None) -> set[str]:
+    opened = history.snapshots[-1]
+    if then := survey.load(folder, opened.survey):
+        files = Files(Path(then.base), map(Path, then.campaign_files))
+        return {name for name in plan.inputs if files.stamp(name) != then.inputs.get(name)}
+    if base is None:
+        return set()
+    return {name for name in plan.inputs if Files(base).last_written(name) > opened.time}
