@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 import benchyard
-from benchyard.analysis import failures, series
+from benchyard.analysis import failures, series, verdict
 from benchyard.cli.logs import Choice, print_logs
 from benchyard.errors import ResultsError
+from benchyard.plan import Policy, Rules
 from benchyard.store.access import leads_out
+from benchyard.store.records import Ended
 
 EVERYTHING = Choice((), (), None, False, None)
 
@@ -56,3 +58,45 @@ def test_no_reader_shows_what_a_link_leads_to(bench, capfd):
     replace_by_link(bench.results / "journal.jsonl", private / "stdout")
     with pytest.raises(ResultsError, match=r"journal\.jsonl is a link that leads out"):
         benchyard.open_results("results/c")
+
+
+@pytest.mark.parametrize(
+    "site",
+    [
+        "{}",
+        pytest.param("{root: host}", marks=pytest.mark.slow),
+        pytest.param("{root: host, python: none}", marks=pytest.mark.slow),
+    ],
+)
+def test_a_metric_reads_a_link_that_the_run_made_as_it_was_and_no_link_made_later(bench, site):
+    bench.write("5\n", "scratch/value")
+    bench.write("7\n", "private")
+    campaign = f"""
+        sites: {{local: {site}}}
+        workdir: ${{{{ run.dir }}}}
+        run: ln -s {bench.folder}/scratch out; ln -s out/value file; echo 3; echo >>{bench.folder}/log
+        metrics:
+          a: {{regex: '\\d', file: out/value}}
+          b: {{regex: '\\d', file: file}}
+          c: '\\d'
+        """
+
+    def measured(text):
+        (row,) = bench.run(text, reuse=True)
+        return row, [row["metrics"][name] for name in "abc"], len(bench.lines())
+
+    row, *first = measured(campaign)
+    assert first == [[5, 5, 3], 1] and (bench.results / row["dir"] / "out").is_symlink()
+    bench.write("6\n", "scratch/value")
+    assert measured(campaign + "pass_patterns: '3'")[1:] == ([5, 5, 3], 1)
+    replace_by_link(bench.results / row["dir"] / "stdout", bench.folder / "private")
+    assert measured(campaign)[1:] == ([6, 6, 3], 2)
+
+
+def test_a_run_whose_log_is_a_link_out_does_not_pass_its_fail_patterns(tmp_path):
+    (tmp_path / "results" / "run").mkdir(parents=True)
+    (tmp_path / "private").write_text("NaN and private words")
+    (tmp_path / "results" / "run" / "stdout").symlink_to(tmp_path / "private")
+    policy = Policy(rules=Rules(fail_patterns=("NaN",)))
+    result = verdict.judge(Ended("id", 1, "passed", dir="run"), policy, "v", {}, tmp_path / "results")
+    assert result.status == "failed" and result.message.endswith("stdout is a link that leads out of the run's folder")

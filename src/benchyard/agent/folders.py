@@ -17,7 +17,6 @@ MASK_NOTE = ".benchyard-masks-"  # begins the name of each note of where secrets
 LOGS_REMOVED = "its logs could not be masked and were removed"
 MIN_FREE_BYTES = 256 << 10
 FULL = (errno.ENOSPC, errno.EDQUOT)
-_SHORTEST_SECRET = 6
 _MOST_SIZES = 200
 _MARKER = re.compile(r"\.benchyard-host-([0-9]+)\.([0-9]+)")
 
@@ -186,38 +185,6 @@ def last_line(path: str) -> str:
 
 def last_words(text: str) -> str:
     return next((line.strip()[:300] for line in reversed(text.splitlines()) if any(map(str.isalnum, line))), "")
-
-
-def needles(secrets: Collection[str]) -> list[bytes]:
-    """What to mask. A very short secret is left, as it would match real results."""
-    return [os.fsencode(secret) for secret in secrets if len(secret) >= _SHORTEST_SECRET]
-
-
-def masked(data: bytes, hidden: Collection[bytes]) -> bytes:
-    """The longest go first, since one secret may hold another."""
-    for needle in sorted(hidden, key=len, reverse=True):
-        data = data.replace(needle, b"*" * len(needle))
-    return data
-
-
-def mask(path: str, secrets: Collection[str]) -> None:
-    """Overwrite secrets that a command printed."""
-    if not (hidden := needles(secrets)):
-        return
-    step, overlap = 1 << 20, max(map(len, hidden))
-    with contextlib.suppress(OSError), open(path, "r+b") as file:
-        for start in range(0, os.fstat(file.fileno()).st_size, step):
-            file.seek(start)
-            data = file.read(step + overlap)
-            if (clean := masked(data, hidden)) != data:
-                file.seek(start)
-                file.write(clean)
-
-
-def mask_logs(folder: str, secrets: Collection[str]) -> None:
-    with contextlib.suppress(OSError):
-        for name in filter(is_log, os.listdir(folder)):
-            mask(os.path.join(folder, name), secrets)
 
 
 def is_full(folder: str, suspect: bool) -> bool:

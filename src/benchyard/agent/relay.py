@@ -17,8 +17,9 @@ import threading
 import time
 from typing import Any, Callable
 
-from . import custody, facts, folders, owners, wire
+from . import custody, facts, folders, masking, owners, wire
 from .lease import Lease
+from .secrets import Secrets
 from .wire import Message
 
 # Events that follow each other closely go out together, which keeps the controller off the measured CPUs.
@@ -150,16 +151,18 @@ class Relay:
     def do_inspect(self, request: Message, data: bytes) -> Any:
         """When an attempt that never reported last wrote a file. None if it left no folder.
 
-        Its logs have not been masked. If the secrets are not known, the logs cannot be kept.
+        It is masked with `secrets`. If those are not known, its logs and text files are removed, but not the files of
+        a `checkpoint`. Nor are those touched while a later attempt has them `in_use`.
         """
         path = request["path"]
         if not os.path.isdir(path):
             return None
-        for name in filter(folders.is_log, os.listdir(path)):
-            if request["secrets"] is None:
-                os.unlink(os.path.join(path, name))
-            else:
-                folders.mask(os.path.join(path, name), request["secrets"].values())
+        is_checkpoint = request.get("checkpoint", False)
+        if request["secrets"] is not None:
+            masking.mask_abandoned(path, Secrets(request["secrets"]), logs_only=request.get("in_use", False))
+        elif not request.get("in_use"):
+            masking.remove_unmasked(path, logs_only=is_checkpoint)
+            folders.note_incomplete(path, 0, folders.LOGS_REMOVED)
         return folders.newest_change(path)
 
     def do_markers(self, request: Message, data: bytes) -> Any:
@@ -233,7 +236,8 @@ class Relay:
         return getattr(self._yards[request["lease"]], request["method"])(*request["arguments"], *[data] * bool(data))
 
     def do_peek(self, request: Message, data: bytes) -> Any:
-        with contextlib.suppress(OSError), open(request["path"], "rb") as file:
+        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        with contextlib.suppress(OSError), open(os.open(request["path"], flags), "rb") as file:
             file.seek(request["offset"])
             return file.read(1 << 20)
         return b""
@@ -265,7 +269,7 @@ class Relay:
                 lease.fault.update(*(messages or ())[-1:])
         lease.sweep(patient=True)
         if secrets:
-            lease.mask_unfinished(secrets.values())
+            lease.mask_unfinished(Secrets(secrets))
         last_words = folders.last_line(os.path.join(lease.folder, "agent.log"))
         self.send({"lease": lease.name, "gone": lease.fault.get("fault", last_words), "full": lease.fault.get("full")})
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping, Sequence
 
-from . import allocation, folders
+from . import allocation, folders, masking, secrets
 from .launcher import Command
 from .quoting import fill
 from .supervisor import Supervisor, describe
@@ -31,16 +31,16 @@ def filled(command: str | list[str], names: Mapping[str, Any]) -> str | list[str
     return words
 
 
-def with_last_words(detail: str, logs: Sequence[str], secrets: Mapping[str, str]) -> str:
+def with_last_words(detail: str, logs: Sequence[str], hidden: Mapping[str, str]) -> str:
     for log in logs:
-        folders.mask(log, secrets.values())
-    words = next(filter(None, map(folders.last_line, logs)), "")
-    return f"{detail}: {words}" if words else detail
+        if words := folders.last_words(secrets.Secrets(hidden).tail(log, 4096)):
+            return f"{detail}: {words}"
+    return detail
 
 
-def unprepared(error: Exception, log: str, secrets: Mapping[str, str]) -> Message:
+def unprepared(error: Exception, log: str, hidden: Mapping[str, str]) -> Message:
     """The reply of a preparation that failed. Each run that needed it shows the log as its own."""
-    folders.mask(log, secrets.values())
+    masking.mask_log(log, secrets.Secrets(hidden))
     cause = error.cause if isinstance(error, Failure) else "setup"
     return {"unprepared": {"cause": cause, "detail": str(error), "log": folders.tail(log, 64 << 10)}}
 
@@ -83,4 +83,5 @@ class Steps:
             raise Failure(cause, f"{name} did not end in time")
         code = self.supervisor.exits.pop(pid).code
         if code:
-            raise Failure(cause, with_last_words(f"{name}: {describe(code)}", [log], self.order["secrets"]))
+            hidden = secrets.of_order(self.order).values
+            raise Failure(cause, with_last_words(f"{name}: {describe(code)}", [log], hidden))

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import socket
 import time
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted
 from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
 from benchyard.api.results import Results
-from benchyard.control import resume
+from benchyard.control import resume, secrets
 from benchyard.control.controller import Controller
 from benchyard.control.orders import Orders
 from benchyard.control.rehearsal import Rehearsal, RehearsalOrders
@@ -22,6 +21,7 @@ from benchyard.errors import InputError, ResultsError
 from benchyard.plan import RESULTS_MARKER, Plan
 from benchyard.reuse import survey, unattended
 from benchyard.reuse.review import Review
+from benchyard.store import access
 from benchyard.store.folder import Folder, explained
 from benchyard.store.history import History
 from benchyard.store.provenance import git_state
@@ -104,12 +104,16 @@ class Launch:
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
         plan = self.plan
-        secrets = any(policy.secrets for policy in plan.policies)
-        if (secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
+        has_secrets = bool(secrets.names(plan))
+        if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
             # Bad input should leave no folder behind.
-            self._check_secrets(resume.choose(plan, History(), self._request, self.path)[0])
+            secrets.check(plan, resume.choose(plan, History(), self._request, self.path)[0])
         Folder.create(self._home)
         folder = Folder.create(self.path)
+        if has_secrets:
+            with explained(self._home):
+                folder.journal.touch()
+                access.close_to_others(self._home)
         with folder.locked() as journal:
             history, damaged = folder.history()
             runs, records = resume.choose(plan, history, self._request, self.path)
@@ -118,8 +122,10 @@ class Launch:
             if review:
                 review.stop_if_in_doubt([*kept, *(run for run in runs if history.of(run.id).is_unfinished)])
             added, most = self._foreseen(history, runs, kept)
-            if secrets:
-                self._check_secrets(list({*runs, *added} - {*kept}))
+            if has_secrets:
+                to_make = list({*runs, *added} - {*kept})
+                secrets.check(plan, to_make)
+                secrets.check_needed(plan, history, to_make, self.path)
             work = self._work(history)
             if not self._rehearsal:
                 earlier = self._earlier(folder, history) if len(kept) < len(runs) + len(added) else None
@@ -159,14 +165,6 @@ class Launch:
         planner, rehearsal = self.planner, self._rehearsal
         orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
         return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
-
-    def _check_secrets(self, runs: list[Run]) -> None:
-        """Only the secrets of runs that will be made must be set."""
-        plan = self.plan
-        for policy in {plan.points[run.point].policy for run in runs}:
-            for name in plan.policies[policy].secrets:
-                if name not in os.environ:
-                    raise InputError(f"the secret {name} is not set. Export it, then run again.")
 
     def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
         return Opened(

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
+from benchyard.analysis.verdict import matched_fail_pattern
 from benchyard.control.adaptive import Repeats
 from benchyard.control.events import (
     Action,
@@ -475,6 +476,8 @@ class Controller:
             if not (progressed and self._policy(run).checkpoint):
                 self._count_losses(run, 1)
             again = self.history.of(run.id).losses <= MAX_LOSSES
+        elif self._policy(run).checkpoint and matched_fail_pattern(outcome):
+            again = False  # the line would fail every later attempt too
         else:
             again = outcome.cause != "metric" and self.history.of(run.id).failures < self._policy(run).retries
         return msgspec.structs.replace(outcome, again=again)

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.analysis import failures, verdict
+from benchyard.analysis.evidence import LinkError, SecretError
 from benchyard.analysis.rows import View
 from benchyard.analysis.units import counted, roughly
+from benchyard.control import secrets
 from benchyard.control.adaptive import next_runs
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, Place
 from benchyard.plan import Plan, Point
 from benchyard.store.history import History
-from benchyard.store.records import Record, Reset
+from benchyard.store.records import Ended, Record, Reset
 
 log = logging.getLogger("benchyard")
 
@@ -78,8 +80,11 @@ def choose(plan: Plan, history: History, request: Request, results: Path) -> tup
             failed = result is not None and result.status == "failed"
             run.redo = failed and (request.retry_failed or run_id in named)
             gone = index in needed and result and not failed and not (result.dir and (results / result.dir).is_dir())
+            # A checkpoint is judged on all its attempts, so after a fail pattern only a new start can pass.
+            is_checkpoint = plan.policies[point.policy].checkpoint
+            spoilt = run.redo and is_checkpoint and result and verdict.matched_fail_pattern(result)
             if past.n >= past.first and (
-                gone or (request.fresh and index in asked) or (run_id in named and not failed)
+                gone or spoilt or (request.fresh and index in asked) or (run_id in named and not failed)
             ):
                 reset.append(run_id)
     if reset:
@@ -163,14 +168,32 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
                 continue
             if result.dir and verdict.reads_output(rules) and not (results / result.dir).is_dir():
                 lost.append(run_id)
+            elif judged := _judged_again(plan, point, result, version, results):
+                records.append(judged)
             else:
-                records.append(verdict.judge(result, plan.policies[point.policy], version, plan.params(point), results))
+                lost.append(run_id)
     if records:
         log.info(f"Patterns or metrics changed: applied to the stored output of {counted(len(records), 'run')}.")
     if lost:
         log.warning(f"patterns or metrics changed, but some output is gone: {counted(len(lost), 'run')} to redo.")
         records.append(Reset(lost))
     return records
+
+
+def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results: Path) -> Ended | None:
+    """None if the run must be made again. A result that has a verdict is not given up for want of a secret."""
+    policy = plan.policies[point.policy]
+    try:
+        return verdict.judge_readable(result, policy, version, plan.params(point), results, secrets.values(plan))
+    except LinkError:
+        return None
+    except SecretError as error:
+        if result.rules is None:
+            return None
+        raise InputError(
+            f"patterns or metrics changed, but cannot be applied to {results / str(result.dir)}: {error}. "
+            "Export the secrets as they were when it ran, or measure again with --fresh."
+        ) from None
 
 
 def _named(plan: Plan, history: History, request: Request, results: Path) -> tuple[set[str], set[int]]:
