@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
 import gc
+import io
 import os
 import sys
 
@@ -59,8 +60,9 @@ def main() -> None:
         click.echo(f"Error: {error}", err=True)
         status = error.exit_status
     except click.ClickException as error:
-        error.message = abridge(error.message)
-        error.show()
+        shown = io.StringIO()
+        error.show(shown)
+        click.echo(abridge(shown.getvalue()), err=True, nl=False)
         status = error.exit_code
     except (KeyboardInterrupt, click.Abort):
         status = INTERRUPTED
