@@ -23,7 +23,7 @@ TOO_LARGE = {
     "computed var": (MANY + "vars:\n  v: ${{ 'x' * 99000 + str(n) }}\nrun: echo ${{ len(v) }}", "limit of 2 GiB"),
     "long where": (f"{MILLION}where: n in {list(range(200))}\nrun: x", "characters of expressions are past"),
     "long placeholder": (f"{MANY}run: x ${{{{ n in {list(range(1000))} }}}}", "characters of expressions are past"),
-    "words": (MANY + "run: " + " ".join(f"w{at}${{{{ n }}}}" for at in range(500)), "commands of 500 words"),
+    "words": (MANY + "run: " + " ".join(f"w{at}${{{{ n }}}}" for at in range(500)), "5,000,000 words beyond"),
 }
 
 
