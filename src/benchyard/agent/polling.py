@@ -22,6 +22,13 @@ _MOST_LINES_PER_S = 2000
 _BURST_LINES = 10_000
 _LINE_BYTES = 200
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+# Not `1,234`, which may be a thousand.
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:0,[0-9]+|[0-9]{4,},[0-9]+|[0-9]+,(?:[0-9]{1,2}|[0-9]{4,}))")
+# Digits that a comma or another mark may join into one number. `1.5,2.5` and `1,2,3` are lists.
+_JOINED = re.compile(
+    r"(?<![\w.,])(?:(?<!-)-)?(?:[0-9]+,[0-9]+|[0-9]{1,3}(?:[.,'\u00a0\u202f][0-9]{3})+(?:[.,][0-9]+)?"
+    r"|[0-9]+(?:\.[0-9]+)?(?:[eE][-+]?[0-9]+)?)(?![.,]?[0-9])"
+)
 Readings = Dict[Column, Optional[float]]
 
 
@@ -182,6 +189,17 @@ class Polling(_Calling):
             self._gap(now_s, self._left_out or why)
 
 
+def _longer_number(match: re.Match[str], group: int) -> str | None:
+    """The number inside which a pattern begins or ends with this group, if there is one."""
+    start, end = match.span(group)
+    for whole in _JOINED.finditer(match.string):
+        begins_inside = start == match.start() and whole.start() < start < whole.end()
+        ends_inside = end == match.end() and whole.start() < end < whole.end()
+        if begins_inside or ends_inside:
+            return whole[0]
+    return None
+
+
 class Own(_Calling):
     """The user's command. Each line that matches is a sample, and the command is started again when it has ended."""
 
@@ -222,12 +240,21 @@ class Own(_Calling):
     def _sample(self, match: re.Match[str], now_s: float) -> None:
         named = self._pattern.groupindex
         others = [group for group in range(1, self._pattern.groups + 1) if group != named.get("device")]
-        text = match[named.get("value") or next((group for group in others if match[group] is not None), 0)]
+        group = named.get("value") or next((group for group in others if match[group] is not None), 0)
+        text = match[group] or ""
+        longer = _longer_number(match, group)
+        if longer:
+            value = number(longer)  # None if it has a comma, since `45,60` may also be two cells
+        else:
+            value = number(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
         device = match["device"] if "device" in named else None
         column = self.name, device and self._secrets.masked_text(device), self._unit
         if column in self._columns or len(self._columns) < 1000:
             self._columns, self._heard = tuple(dict.fromkeys((*self._columns, column))), True
             self._heard_at(now_s)
-            self.recording.samples(self, (column,), now_s, 0, [number(text)])
-        if number(text) is None:
-            self.fault(f'"{self._secrets.masked_fragments(str(text)[:40])}" is not a number')
+            self.recording.samples(self, (column,), now_s, 0, [value])
+        if value is None and longer:
+            shown = self._secrets.masked_fragments(longer[:40])
+            self.fault(f'the pattern takes only part of "{shown}". Give a `regex` that takes it all, or has the comma')
+        elif value is None:
+            self.fault(f'"{self._secrets.masked_fragments(text[:40])}" is not a number')

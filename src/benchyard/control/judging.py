@@ -5,6 +5,7 @@ import concurrent.futures
 import contextvars
 import math
 import threading
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -12,7 +13,7 @@ import msgspec
 from benchyard.analysis import patterns
 from benchyard.store.records import Ended
 
-_QUICK_S = 0.01  # the time that one attempt's patterns may take on the event loop
+_QUICK_S = 0.01  # the CPU time that one attempt may take on the event loop
 _GRACE_S = 1.0  # how long slow judging goes on after an interruption
 _POLL_S = 0.1
 NOT_JUDGED = "interrupted before its output was read. The next `run` reads it"
@@ -33,11 +34,21 @@ class Judging:
         if not large and rules not in self._slow_rules:
             try:
                 with patterns.limited_to(patterns.Budget(_QUICK_S)):
-                    return judge()
+                    return self._timed(judge, rules)
             except patterns.OverBudgetError:
                 self._slow_rules.add(rules)
         async with self._turn:
-            return await self._in_thread(judge) or _not_judged(attempt)
+            return await self._in_thread(lambda: self._timed(judge, rules)) or _not_judged(attempt)
+
+    def _timed(self, judge: Callable[[], Ended], rules: str) -> Ended:
+        """The last attempt under the same rules says whether the next is likely to be quick."""
+        began_s = time.thread_time()
+        outcome = judge()
+        if time.thread_time() - began_s > _QUICK_S:
+            self._slow_rules.add(rules)
+        else:
+            self._slow_rules.discard(rules)
+        return outcome
 
     async def _in_thread(self, judge: Callable[[], Ended]) -> Ended | None:
         if self._grace_s <= 0:
