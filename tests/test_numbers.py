@@ -116,6 +116,22 @@ def test_the_other_values_of_a_column_or_a_json_path_show_its_decimal_mark(cells
     assert judged(json.dumps({"t": cells}), Metric("m", json="t", take="all")).metrics.get("m") == values
 
 
+@pytest.mark.parametrize(
+    ("table", "result"),
+    [
+        ("t,n\n1.234,5\n", [1.234]),
+        ('t,gpus\n1.234,"0,1"\n', [1.234]),
+        ('t,rate\n"4,096",2.5\n', [4096]),
+        ("t;rate\n4.096;2,5\n", 'o.csv:2: the point in "4.096" may be a decimal mark'),
+        ("job,t\n,ms\na,1\n", [1]),
+        ("job,t\na,1\nb,n/a\n", 'o.csv:3: "n/a" is not a number'),
+    ],
+)
+def test_a_cell_is_read_in_the_light_of_its_file_or_named_by_its_line(table, result):
+    found = judged({"o.csv": table}, Metric("m", column="t", file="o.csv", take="all"))
+    assert found.metrics.get("m") == result or str(result) in found.message
+
+
 def test_a_decimal_comma_that_breaks_json_is_named():
     result = judged('{"t": 1}\n{"t": 3,4}\n', Metric("m", json="t"))
     assert '"t": 3,4 has a decimal comma' in result.message
@@ -141,3 +157,16 @@ def test_no_spelling_and_no_usual_pattern_gives_another_number():
         assert result.metrics.get("m", value) == value, text
         read += result.status == "passed"
     assert read > 60
+
+
+@pytest.mark.slow
+def test_a_monitor_s_number_is_whole_or_left_out(bench):
+    (row,) = bench.run(r"""
+        run: sleep 1
+        monitors:
+          - whole: {run: 'echo load 0,52', regex: 'load (\S+)', every: 50ms}
+          - part: {run: 'echo load 0,52', every: 50ms}
+          - heat: {run: 'echo 1.5e3 W', regex: '(\d+) W', every: 50ms}
+    """)
+    found = {name: value for name, value in row["metrics"].items() if name.endswith("_max")}
+    assert found == {"whole_max": 0.52, "heat_max": 1500}

@@ -166,3 +166,15 @@ def test_an_interruption_is_prompt_among_slow_patterns_and_loses_no_output(bench
     unread = {row["id"] for row in rows if row["message"] == judging.NOT_JUDGED}
     rows = [row for row in bench.run(campaign % r"\d") if row["id"] in unread]
     assert rows and all((row["metrics"]["m"], row["attempts"]) == (7, 1) for row in rows)
+
+
+@pytest.mark.slow
+def test_a_monitor_with_a_slow_pattern_is_stopped_and_the_others_go_on(bench, caplog):
+    (row,) = bench.run(f"""
+        run: until [ -s ticks ] && [ -s pid ] && [ ! -e /proc/$(cat pid) ]; do sleep 0.05; done; sleep 0.3
+        monitors:
+          - slow: {{run: 'echo $$ > pid; echo {LETTERS.strip()}; exec sleep 60', regex: '{SLOW}'}}
+          - other: {{run: 'echo 5 | tee ticks', every: 50ms}}
+    """)
+    assert (row["status"], row["metrics"]["other_max"]) == ("passed", 5)
+    assert f"the pattern '{SLOW}' took longer" in caplog.text

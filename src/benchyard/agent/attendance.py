@@ -71,7 +71,7 @@ class Attendance:
             return
         self.end()
         answer = self._ask("finish")
-        why = ", as it did not answer. Look for a slow `regex`" * self._stalled
+        why = ", as it did not answer" * self._stalled
         faults = answer.get("faults", [f"{_KILLED}{why}."])
         # Its death puts the host's settings back at once, under the command.
         if self._undone and "cause" not in event and self._order.get("tune", {}).keys() & _OF_THE_CPU:

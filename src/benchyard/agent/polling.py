@@ -8,7 +8,7 @@ import os
 import re
 import signal
 import subprocess
-from typing import Callable, Dict, Mapping, NamedTuple, Optional, Sequence
+from typing import Callable, Dict, Iterator, Mapping, NamedTuple, Optional, Sequence
 
 from . import folders, secrets
 from .recording import TOO_SHORT, Column, Monitor, Recording
@@ -17,6 +17,7 @@ from .wire import Message
 CALL_S = 10.0
 _MOST_BYTES = 1 << 20
 _SLOW_S = 2.0
+_MATCHING_S = 1.0  # for the lines of one read, which are at most 64 kB
 _EXIT_S = 0.5  # a process closes its output a moment before it has an exit code
 _MOST_LINES_PER_S = 2000
 _BURST_LINES = 10_000
@@ -189,6 +190,26 @@ class Polling(_Calling):
             self._gap(now_s, self._left_out or why)
 
 
+def _with_any_decimal_mark(text: str) -> float | None:
+    return number(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+
+
+@contextlib.contextmanager
+def _cpu_time_limit(limit_s: float) -> Iterator[None]:
+    """Raises TimeoutError. `re` has no limit of its own, but lets a signal through."""
+
+    def expire(*_: object) -> None:
+        raise TimeoutError
+
+    previous = signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, limit_s)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, previous)
+
+
 def _longer_number(match: re.Match[str], group: int) -> str | None:
     """The number inside which a pattern begins or ends with this group, if there is one."""
     start, end = match.span(group)
@@ -227,15 +248,24 @@ class Own(_Calling):
         self._line = line[-4096:]
         self._lines += max(len(lines), (len(self._output) - known) / _LINE_BYTES)
         if self._lines > _BURST_LINES + _MOST_LINES_PER_S * now_s:
-            self._hang_up()
-            self._gap(now_s, f"its command printed over {_MOST_LINES_PER_S:,} lines a second, and was stopped")
-            self.due_s = math.inf
+            self._stop(now_s, f"its command printed over {_MOST_LINES_PER_S:,} lines a second, and was stopped")
             return
-        for whole_line in lines:
-            if match := self._pattern.search(whole_line.decode(errors="replace")):
-                self._sample(match, now_s)
+        try:
+            with _cpu_time_limit(_MATCHING_S):
+                matches = [self._pattern.search(each.decode(errors="replace")) for each in lines]
+        except TimeoutError:
+            problem = f"the pattern '{self._pattern.pattern[:60]}' took longer than the limit of {_MATCHING_S:g} s"
+            self._stop(now_s, f"{problem}, so its command was stopped")
+            return
+        for match in filter(None, matches):
+            self._sample(match, now_s)
         if not more and ((code := self._hang_up(0.05 if self._heard else _EXIT_S)) or not self._heard):
             self._gap(now_s, self._failed(code))
+
+    def _stop(self, now_s: float, why: str) -> None:
+        self._hang_up()
+        self._gap(now_s, why)
+        self.due_s = math.inf
 
     def _sample(self, match: re.Match[str], now_s: float) -> None:
         named = self._pattern.groupindex
@@ -243,10 +273,8 @@ class Own(_Calling):
         group = named.get("value") or next((group for group in others if match[group] is not None), 0)
         text = match[group] or ""
         longer = _longer_number(match, group)
-        if longer:
-            value = number(longer)  # None if it has a comma, since `45,60` may also be two cells
-        else:
-            value = number(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
+        # A longer number with a comma gives no value, since `45,60` may also be two cells.
+        value = number(longer) if longer else _with_any_decimal_mark(text)
         device = match["device"] if "device" in named else None
         column = self.name, device and self._secrets.masked_text(device), self._unit
         if column in self._columns or len(self._columns) < 1000:

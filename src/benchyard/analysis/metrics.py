@@ -88,13 +88,20 @@ def _taken(metric: Metric, paths: Sequence[Readable]) -> Any:
         return None
     notation = Notation(
         metric.decimal,
-        texts=lambda: (block for path in paths for block in output.blocks(path)),
+        texts=lambda: _texts(metric, paths),
         values=lambda: (_written(value) for _, value in _found(metric, paths)),
         whole=bool(_DIGITS_AND_COMMAS.search(metric.regex or "")),
     )
 
     def read(value: Any) -> float:
-        return notation.read(value.checked(metric.decimal) if isinstance(value, Capture) else value)
+        if isinstance(value, Capture):
+            return notation.read(value.checked(metric.decimal))
+        if not isinstance(value, columns.Cell):
+            return notation.read(value)
+        try:
+            return notation.read(value.text)
+        except MissingError as error:
+            raise type(error)(f"{value.place}: {error}") from None
 
     everything = itertools.chain([first], found)
     if metric.by:
@@ -106,8 +113,16 @@ def _taken(metric: Metric, paths: Sequence[Readable]) -> Any:
     return _combine(metric.take, read(first[1]), (read(value) for _, value in found))
 
 
+def _texts(metric: Metric, paths: Sequence[Readable]) -> Iterator[str]:
+    for path in paths:
+        if metric.column is None:
+            yield from output.blocks(path)
+        else:
+            yield columns.as_prose(path, [metric.column])
+
+
 def _written(value: Any) -> Any:
-    return value.text if isinstance(value, Capture) else value
+    return value.text if isinstance(value, Capture | columns.Cell) else value
 
 
 def _found(metric: Metric, paths: Sequence[Readable]) -> Iterator[tuple[Any, Any]]:
@@ -256,10 +271,10 @@ def _json_values(source: str, paths: Sequence[Readable]) -> Iterator[Any]:
             yield from (item for item in (found if isinstance(found, list) else [found]) if item is not None)
 
 
-def _cells(metric: Metric, column: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, str]]:
+def _cells(metric: Metric, column: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, columns.Cell]]:
     names = [column, metric.by] if metric.by else [column]
     # A total is a row of a table, and it may be the last value that is asked for. It is no part of a sum or a mean.
     with_totals = bool(metric.by) or metric.take == "last"
     for path in paths:
         for value, *key in columns.cells(path, names, with_totals):
-            yield (key[0] if key else None), value
+            yield (key[0].text if key else None), value
