@@ -63,6 +63,7 @@ class Cluster(Place):
             "ClusterShell",
             "jmespath",
             "msgspec",
+            "regex",
             "yaml",
             "simpleeval",
             "scipy",

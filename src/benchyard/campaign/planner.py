@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from benchyard import plan
-from benchyard.campaign import document, limits, stencils
+from benchyard.campaign import document, host_choices, limits, stencils
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import Node, Scalar, Table
 from benchyard.campaign.files import Files
@@ -206,7 +206,7 @@ class _Builder:
         self._runs = 0
         self._expanded_text = 0
         self._policies: dict[Any, tuple[int, bytes]] = {}
-        self._fit_for_pods: set[tuple[Settings, int]] = set()
+        self._fit_for_site: set[tuple[Settings, int]] = set()
         self._needs: dict[Any, int] = {}
         self._need_digests: list[str] = []
         self._indexes: dict[Any, dict[Any, dict[Any, list[int]]]] = {}
@@ -284,10 +284,12 @@ class _Builder:
             sorted([self._need_digests[need] for need in needs]),
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
-        if (settings, policy) not in self._fit_for_pods:
+        if (settings, policy) not in self._fit_for_site:
             for part in (part for part in site.parts() if part.makes_pods):
                 _check_for_pods(part, order, task.place, settings.table.keys)
-            self._fit_for_pods.add((settings, policy))
+            if "resources" in order:
+                host_choices.check(site, self._plan.policies[policy].demand, row, settings.table.keys["resources"])
+            self._fit_for_site.add((settings, policy))
         if not self._plan.policies[policy].demand.nodes:
             if site.members or (site.provider in SCHEDULERS and not site.reserves):
                 advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in BATCH_SCHEDULERS)

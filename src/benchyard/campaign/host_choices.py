@@ -1,0 +1,96 @@
+"""Refuses a task's choice of hosts on a site that would ignore it, since its rows would be labelled wrongly."""
+
+import itertools
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from benchyard.campaign.sites import BATCH_SCHEDULERS, Site
+from benchyard.errors import InputError, Place, shorten
+from benchyard.plan import Demand
+
+_ANY = r".*"
+_NOT_A_NUMBER = r"(?![0-9]+$).+"  # to LSF, -C, -F and -p with a number are limits
+_GPU_MODEL = r"(.*,)?(gpu:)?(?!gpu:)[A-Za-z][\w.-]*:[0-9]+(,.*)?"
+# The options of sbatch, bsub and oarsub that choose hosts, each with the values for which it does.
+_CHOOSING = {
+    "--nodelist": _ANY,
+    "--nodefile": _ANY,
+    "--exclude": _ANY,
+    "--constraint": _ANY,
+    "--prefer": _ANY,
+    "--partition": _ANY,
+    "--reservation": r"(?![0-9]{4}-).*",  # to OAR it is a date
+    "--property": _ANY,
+    "--resource": r".*\{.*",
+    "--gres": r"(.*,)?gpu:[A-Za-z].*",
+    "--gpus": _GPU_MODEL,
+    "--gpus-per-node": _GPU_MODEL,
+    "--gpus-per-task": _GPU_MODEL,
+    "-hostfile": _ANY,
+    "-clusters": _ANY,
+    "-gpu": r".*gmodel=.*",
+    "-w": r"[^(]+",  # to LSF it is a dependency, such as done(12)
+    "-x": r".+",  # to LSF it has no value, and means exclusive
+    "-m": r"(?!(block|cyclic|plane|arbitrary|\*)).+",  # to Slurm it is a distribution
+    "-C": _NOT_A_NUMBER,
+    "-F": _NOT_A_NUMBER,
+    "-p": _NOT_A_NUMBER,
+    "-U": _ANY,
+    "-G": _GPU_MODEL,
+    "-l": r".*\{.*",
+}
+_ABBREVIATED_FROM = len("--part")
+# In an LSF requirement, these are sizes that a run needs, and no choice among hosts.
+_LSF_SIZES = {"mem", "maxmem", "swp", "maxswp", "tmp", "maxtmp", "ncpus", "ngpus"}
+
+
+def check(site: Site, demand: Demand, params: Collection[object], place: Place) -> None:
+    """`params` are the values by which the point's rows are labelled."""
+    for part in site.parts():
+        if part.provider in BATCH_SCHEDULERS and not part.reserves:
+            continue
+        honoured = set(choosing(part.options)) if part.nodes else set()
+        ignored = [f"the option {shorten(choice)}" for choice in choosing(demand.options) if choice not in honoured]
+        if demand.queue and demand.queue in params and demand.queue != part.queue:
+            ignored.append(f'the queue "{shorten(demand.queue)}"')
+        if ignored:
+            why = "makes all runs in one reservation" if part.reserves else "has no batch scheduler"
+            raise InputError(
+                f'{ignored[0]} chooses hosts, but the site "{part.label}" {why}, so the run could land on any of its '
+                "hosts. Describe a site for each choice and give --site for each, or set it under `overrides`, "
+                "with a `when` on site.name.",
+                place,
+            )
+
+
+def choosing(options: Sequence[str]) -> Iterator[str]:
+    """Those of a scheduler's options that choose hosts, each with its value."""
+    for word, following in itertools.zip_longest(options, options[1:], fillvalue=""):
+        name, value = _name_and_value(word, following)
+        if name == "-R":
+            chooses = _selects_hosts(value)
+        else:
+            chooses = name in _CHOOSING and bool(re.fullmatch(_CHOOSING[name], value, re.DOTALL))
+        if chooses:
+            yield f"{name} {value}"
+
+
+def _name_and_value(word: str, following: str) -> tuple[str, str]:
+    """From `--name=value`, `--name value`, `-n value` or `-nvalue`. A long name may be cut short."""
+    value = "" if following.startswith("-") else following
+    if word.startswith("--"):
+        name, *attached = re.split("[= ]", word, maxsplit=1)
+        if name not in _CHOOSING and len(name) >= _ABBREVIATED_FROM and name != "--nodes":
+            name = next((full for full in _CHOOSING if full.startswith(name)), name)
+        return name, attached[0] if attached else value
+    if word in _CHOOSING or len(word) <= 2:
+        return word, value
+    if word in ("-mig", "-wa", "-wt", "-pack"):  # LSF's, and no short option with a value
+        return word, value
+    return word[:2], word[2:].strip()
+
+
+def _selects_hosts(requirement: str) -> bool:
+    """In LSF, what stands outside any section is a selection too."""
+    selection = re.sub(r"\b(?!select\[)\w+\[[^]]*\]+", "", requirement).replace("select[", "")
+    return bool(set(re.findall(r"\b[A-Za-z_]\w*", selection)) - _LSF_SIZES)
