@@ -12,7 +12,7 @@ from bench import finish, wait_for
 from judged import judged
 
 import benchyard
-from benchyard.analysis import json_documents, metrics, patterns
+from benchyard.analysis import json_documents, metrics, patterns, verdict
 from benchyard.control import judging
 from benchyard.plan import Metric
 from benchyard.store.records import Ended
@@ -145,6 +145,21 @@ def test_slow_judging_leaves_the_loop_free_and_is_given_up_once_the_campaign_sto
 
     assert {(each.status, each.message) for each in asyncio.run(interrupt())} == {("failed", judging.NOT_JUDGED)}
     assert len(calls) == 2  # once on the loop, and once in a thread
+
+
+def test_cancel_stops_the_reading_of_stored_output(bench, monkeypatch):
+    bench.run("repeat: 3\nrun: echo 7\nmetrics: {m: '\\d'}")
+    judge, calls = verdict.judge_readable, []
+
+    def judge_and_cancel(*arguments):
+        calls.append(1)
+        (bench.results / "cancel").touch()
+        return judge(*arguments)
+
+    monkeypatch.setattr(verdict, "judge_readable", judge_and_cancel)
+    with pytest.raises(KeyboardInterrupt):
+        bench.run("repeat: 3\nrun: echo 7\nmetrics: {other: '\\d'}")
+    assert len(calls) == 1 and [row["metrics"]["m"] for row in bench.rows()] == [7, 7, 7]
 
 
 @pytest.mark.slow

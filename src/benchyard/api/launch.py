@@ -116,7 +116,7 @@ class Launch:
                 access.close_to_others(self._home)
         with folder.locked() as journal:
             history, damaged = folder.history()
-            runs, records = resume.choose(plan, history, self._request, self.path)
+            runs, records = resume.choose(plan, history, self._request, self.path, folder.cancel_request)
             review = self._review(folder, history, records, ask_hosts=True)
             kept = resume.reusable(plan, history, runs)
             if review:

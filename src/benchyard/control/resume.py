@@ -50,10 +50,15 @@ def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
     return sorted(chosen), needed
 
 
-def choose(plan: Plan, history: History, request: Request, results: Path) -> tuple[list[Run], list[Record]]:
-    """The runs to bring to an end, and the records to write first. Those are applied to `history` already."""
+def choose(
+    plan: Plan, history: History, request: Request, results: Path, cancel_request: Path | None = None
+) -> tuple[list[Run], list[Record]]:
+    """The runs to bring to an end, and the records to write first. Those are applied to `history` already.
+
+    Reading stored output again can take long. It raises KeyboardInterrupt once the file `cancel_request` exists.
+    """
     anew = set(request.points) if request.fresh and not request.rerun else set()
-    records = _rejudge(plan, history, results, anew)
+    records = _rejudge(plan, history, results, anew, cancel_request)
     for record in records:
         history.apply(record)
     asked, named, partly = set(request.points), set[str](), set[int]()
@@ -154,7 +159,9 @@ def outdated(plan: Plan, history: History) -> list[str]:
     return list(found)
 
 
-def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int]) -> list[Record]:
+def _rejudge(
+    plan: Plan, history: History, results: Path, anew: Collection[int], cancel_request: Path | None
+) -> list[Record]:
     """Apply changed rules to stored output, the points `anew` apart. Where it is gone, the run is made again."""
     records: list[Record] = []
     lost = []
@@ -166,6 +173,8 @@ def _rejudge(plan: Plan, history: History, results: Path, anew: Collection[int])
             result = history.of(run_id).result
             if not result or result.rules == version:
                 continue
+            if cancel_request and cancel_request.exists():
+                raise KeyboardInterrupt
             if result.dir and verdict.reads_output(rules) and not (results / result.dir).is_dir():
                 lost.append(run_id)
             elif judged := _judged_again(plan, point, result, version, results):
