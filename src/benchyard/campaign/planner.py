@@ -225,7 +225,8 @@ class _Builder:
                 for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any")
                 if key in entries
             }
-            result.tasks.append(plan.Task(task.name, task.names, task.plain.tree.get("weight"), written))
+            weight = task.plain.tree.get("weight")
+            result.tasks.append(plan.Task(task.name, task.names, weight, written, task.computes_from()))
         result.inputs.update(planner.files.digests)
         return result
 

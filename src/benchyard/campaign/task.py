@@ -129,6 +129,17 @@ class Task:
         found = [hole for hole in holes(self.plain.tree) if not hole.bare]
         return sum(len(each.source) for each in (*found, *(when for when, _ in self._overrides)))
 
+    def computes_from(self) -> tuple[str, ...]:
+        """The parameters that a var, a needed task, an override or a computed part of a command depends on."""
+        found = {name for task in self.needs for name in self._context.parameters[task]}
+        found.update(name for when, _ in self._overrides for name in when.names)
+        for site in self._checked.values():
+            for settings in self._samples(site):
+                found.update(name for hole in holes(settings.vars) for name in hole.names)
+                for key in _TEXT_KEYS:
+                    found.update(name for hole in holes(settings.tree.get(key)) if not hole.bare for name in hole.names)
+        return tuple(name for name in self.names if name in found)
+
     def describe(self, row: Row) -> str:
         return describe(self.names, row)
 
