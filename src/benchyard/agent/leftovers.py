@@ -26,7 +26,7 @@ def names(pids: Collection[int], secrets: Collection[str]) -> list[str]:
         files = [word for word in words[1:] if os.path.isfile(os.path.join(f"/proc/{pid}/cwd", word))]
         shown = []
         for word in [program, *files[:1]]:
-            if not any(secret and (secret in word or word in secret) for secret in secrets):
+            if not any(secret and (secret in word or word in secret.split()) for secret in secrets):
                 shown.append(os.path.basename(word)[:_LONGEST_NAME])
         found.append(" ".join(shown) or "a process")
     return found
