@@ -12,6 +12,7 @@ import pytest
 from bench import kill, wait_for
 
 from benchyard.agent import masking
+from benchyard.agent.relay import Relay
 from benchyard.agent.secrets import Secrets
 from benchyard.analysis import verdict
 from benchyard.analysis.output import Source
@@ -143,6 +144,23 @@ def test_masked_output_with_no_usable_note_gives_no_number(tmp_path, note):
         Ended("id", 1, "passed", dir=tmp_path.name), policy, "v", {}, tmp_path.parent, {"S": "234567"}
     )
     assert (result.status, result.metrics) == ("failed", {})
+
+
+@pytest.mark.parametrize(
+    ("values", "checkpoint", "left"),
+    [
+        ({"S": "hunter2"}, False, {"stdout": "*******", "text": "*******", "binary": "\0"}),
+        ({"S": "hunter3"}, False, {"binary": "\0"}),
+        (None, False, {"binary": "\0"}),
+        (None, True, {"text": "hunter2", "binary": "\0"}),
+    ],
+)
+def test_a_killed_attempt_is_masked_or_else_its_text_is_removed(tmp_path, values, checkpoint, left):
+    masking.note_start(str(tmp_path), 0, {"S": "hunter2"})
+    for name, text in {"stdout": "hunter2", "text": "hunter2", "binary": "\0"}.items():
+        (tmp_path / name).write_text(text)
+    Relay(b"").do_inspect({"path": str(tmp_path), "secrets": values, "checkpoint": checkpoint}, b"")
+    assert {path.name: path.read_text() for path in tmp_path.glob("[!.]*")} == left
 
 
 def test_a_short_secret_is_refused_before_anything_runs(bench, monkeypatch):

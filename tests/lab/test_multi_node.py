@@ -112,6 +112,30 @@ def test_each_rank_gets_its_own_checkpoint_back(bench, lab, user, place):
     assert not list(bench.results.rglob(".benchyard-*"))
 
 
+@pytest.mark.parametrize("user", ["alice", "bob"], ids=["own homes", "shared home"])
+def test_secrets_in_each_host_s_files_are_masked_and_change_nothing(bench, lab, user, monkeypatch):
+    monkeypatch.setenv("PIN", "234567")
+    (row,) = bench.run(
+        f"""
+        sites: {{s: {lab.site(f"{user}@node[1-2]")}}}
+        resources: {{nodes: 2}}
+        launch: per-node
+        secrets: PIN
+        checkpoint: true
+        retries: 1
+        workdir: ${{{{ run.dir }}}}
+        setup: echo $((NODE_RANK + 1))$PIN >> state-$NODE_RANK
+        run: head -1 state-$NODE_RANK; test ${{{{ run.attempt }}}} = 2
+        metrics:
+          printed: {{regex: '^(.+)$', by: host}}
+          kept: {{regex: '^(.+)$', file: state-1, take: sum}}
+        """,
+        site="s",
+    )
+    assert (sorted(row["metrics"]["printed"].values()), row["metrics"]["kept"]) == ([1234567, 2234567], 2 * 2234567)
+    assert not [path for path in bench.results.glob("runs/**/*") if path.is_file() and "234567" in path.read_text()]
+
+
 def test_a_checkpoint_follows_its_rank_when_a_lost_host_shifts_the_others(bench, lab):
     bench.write(f"""
         sites: {{s: {lab.site("alice@node[1-3]", "lost_after: 1s")}}}

@@ -72,6 +72,7 @@ class _Attempt:
         self._ranks = ranks.here(order)
         self._logs = folders.logs_of(order.get("rank", 0), tuple([rank.number for rank in self._ranks]))
         self._secrets = secrets.of_order(order)
+        self._start_note: str | None = None
         self._may_be_cut = False
         self._attendance = Attendance(self._supervisor, order) if "monitors" in order or "tune" in order else None
         self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
@@ -139,6 +140,8 @@ class _Attempt:
         if order.get("said"):
             with open(self._log("setup.log", order.get("rank", 0)), "a", encoding="utf-8") as log:
                 log.write(order["said"])
+        if order["secrets"]:
+            self._start_note = masking.note_start(self._folder, order.get("rank", 0), order["secrets"])
         if "earlier_logs" in order:
             masking.unmask_checkpoint(self._folder, self._secrets)
         for name, text in order.get("templates", {}).items():
@@ -296,6 +299,9 @@ class _Attempt:
         if self._secrets.values:
             for path in masking.mask_folder(self._folder, self._secrets)[:3]:
                 self._event.setdefault("faults", []).append(f"{path} cannot be masked, so it may hold a secret.")
+        if self._start_note:
+            with contextlib.suppress(OSError):
+                os.unlink(self._start_note)
 
     def _close_folder(self) -> None:
         order, event, folder = self._order, self._event, self._folder

@@ -16,7 +16,7 @@ import os
 import re
 import shutil
 import stat
-from typing import Any, BinaryIO, Iterator, List, Tuple
+from typing import Any, BinaryIO, Iterator, List, Mapping, Tuple
 
 from . import folders
 from .secrets import Piece, Secrets
@@ -25,6 +25,7 @@ _BLOCK_BYTES = 1 << 20
 _CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
 _CHECK_ROUNDS = 10_000
 _CHECK_BYTES = 3  # enough to tell two values apart, and too few to single out a value of any length
+_START_NOTE = f"{folders.MASK_NOTE}start-"
 _SALT = os.urandom(8).hex()
 
 # Bytes, each with the ascending offsets in a file at which they go.
@@ -82,6 +83,26 @@ def mask_log(path: str, secrets: Secrets) -> None:
         places = _places(path, secrets, skip_binary=False) if secrets.values else {}
         if places:
             overwrite(path, _stars(places))
+
+
+def note_start(folder: str, rank: int, values: Mapping[str, str]) -> str:
+    """Leave checks of the values that an attempt gets, for whoever masks it if it is killed. Returns the file."""
+    path = os.path.join(folder, f"{_START_NOTE}{rank}")
+    checks = {name: _check(value, _SALT) for name, value in values.items()}
+    folders.write(path, json.dumps({"salt": _SALT, "checks": checks}).encode())
+    return path
+
+
+def had_other_values(folder: str, values: Mapping[str, str]) -> bool:
+    """Whether a killed attempt had another value for one of these secrets, so that masking would miss it."""
+    for name in os.listdir(folder):
+        if name.startswith(_START_NOTE):
+            with contextlib.suppress(OSError, ValueError, LookupError), _open(os.path.join(folder, name)) as file:
+                note = json.load(file)
+                checks = note["checks"]
+                if any(_check(values[secret], note["salt"]) != checks[secret] for secret in checks if secret in values):
+                    return True
+    return False
 
 
 def remove_unmasked(folder: str, logs_only: bool) -> None:

@@ -151,14 +151,14 @@ class Relay:
     def do_inspect(self, request: Message, data: bytes) -> Any:
         """When an attempt that never reported last wrote a file. None if it left no folder.
 
-        It is masked with `secrets`. If those are not known, its logs and text files are removed, but not the files of
-        a `checkpoint`. Nor are those touched while a later attempt has them `in_use`.
+        It is masked with `secrets`. If those are None or not the values that it had, its logs and text files are
+        removed, but not the files of a `checkpoint`. Nor are those touched while a later attempt has them `in_use`.
         """
         path = request["path"]
         if not os.path.isdir(path):
             return None
         is_checkpoint = request.get("checkpoint", False)
-        if request["secrets"] is not None:
+        if request["secrets"] is not None and not masking.had_other_values(path, request["secrets"]):
             masking.mask_abandoned(path, Secrets(request["secrets"]), logs_only=request.get("in_use", False))
         elif not request.get("in_use"):
             masking.remove_unmasked(path, logs_only=is_checkpoint)

@@ -211,6 +211,7 @@ def cancel(folder: Folder) -> bool:
     from benchyard.control.controller import Controller
     from benchyard.control.session import Session, Watcher
     from benchyard.reuse import unattended
+    from benchyard.store import unmasked
     from benchyard.store.records import Reset
 
     running = False
@@ -224,6 +225,8 @@ def cancel(folder: Folder) -> bool:
             with folder.locked() as journal:
                 history, _ = folder.history()
                 if not history.leases:
+                    with explained(folder.path):
+                        unmasked.mask_again(folder.path, {})
                     return running
                 plan = folder.plan(history)
                 if spoiled := unattended.spoiled(folder, plan, history):

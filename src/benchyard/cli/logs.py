@@ -120,6 +120,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         note(record)
     for run_id in chooser.runs:
         show(run_id)
+    was_following = follow
     while follow:
         follow = bool(results._folder.controller())
         for record in reader:
@@ -129,5 +130,8 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         for run_id in history.began:
             show(run_id)
         time.sleep(0.1 * follow)
+    if has_secrets and was_following:
+        for run_id in chooser.runs:  # needed runs were left out while they were unmasked
+            show(run_id)
     if not printer.printed:
         say("None of these runs has any output.")
