@@ -309,6 +309,8 @@ def test_a_secret_reaches_the_run_but_no_command_line_file_or_inspection(bench, 
     seen += "".join(path.read_text(errors="replace") for path in bench.results.rglob("*") if path.is_file())
     assert bench.lines("length") == ["24"]
     assert secret not in seen
+    (row,) = bench.rows()
+    assert (row["status"], row["attempts"], bench.output(row, "setup.log")) == ("passed", 1, "*" * 24 + "\n")
 
 
 def test_a_timeout_ends_the_whole_tree_inside(bench, engine):
