@@ -120,7 +120,7 @@ def main() -> bool:
     met = []
     for where, slots in (("on one slot", 0), ("in a queue", 10_000)):
         runs, precise, fixed = economy(trials, slots)
-        text = f"{where}, {runs:.1f} runs a point make {precise:.0%} of sweeps precise; 95% takes a fixed {fixed}"
+        text = f"{where}, {runs:.1f} runs a point make {precise:.0%} of sweeps precise, as a fixed {fixed} do"
         met.append(verdict(f"{text}. That is {runs / fixed:.2f}, against {SHARE_TARGET}", runs / fixed <= SHARE_TARGET))
     return all(met)
 
