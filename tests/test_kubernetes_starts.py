@@ -79,6 +79,12 @@ def test_a_missing_image_is_not_blamed_until_the_pods_on_other_nodes_have_tried(
     assert Watcher()(objects(absent, absent)).hopeless == "setup"
 
 
+def test_an_image_with_no_sleep_is_blamed_though_its_pod_was_seen_running():
+    watcher = Watcher()
+    watcher(objects(running()))
+    assert watcher(objects(over(127)), at=1).hopeless == "setup"
+
+
 def test_a_node_is_avoided_for_twice_as_long_each_time_until_a_pod_starts_there(caplog):
     watcher, good = Watcher(), objects(running(), name=OTHER)
     for n, (at, until) in enumerate([(0, 30), (10, 30), (30, 90), (90, 210)]):

@@ -75,7 +75,7 @@ def _start_failure(pod: Object) -> Obstacle | None:
         if over.get("reason") in ("StartError", "ContainerCannotRun"):
             return Obstacle("image" if re.search(_NO_PROGRAM, words(over)) else "failed", words(over), node)
         if status["name"] == CONTAINER and over.get("exitCode") == NO_SLEEP:
-            return Obstacle("image", "the image has no `sleep`", node)
+            return Obstacle("broken", "the image has no `sleep`", node)
     if pod["status"].get("phase") != "Failed" or is_deleted(pod):
         return None
     if fate := _fate(pod):
