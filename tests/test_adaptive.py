@@ -11,6 +11,7 @@ from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis import precision
+from benchyard.analysis.rows import View
 from benchyard.analysis.summary import describe
 from benchyard.cli.running import plan as plan_command
 from benchyard.control.controller import Controller
@@ -18,7 +19,7 @@ from benchyard.control.events import Finished, Joined, Send, Size, Surveyed
 from benchyard.control.runs import Run
 from benchyard.plan import Adaptive, Metric, Plan, Point, Policy, Rules, Task
 from benchyard.store.history import History
-from benchyard.store.records import Ended
+from benchyard.store.records import Ended, Opened
 
 # x is spread evenly between 100 - noise and 100 + noise.
 SWEEP = """
@@ -196,6 +197,17 @@ def test_values_with_no_spread_or_no_finite_value_cost_nothing_more(value):
 @pytest.mark.parametrize("value", [lambda n: n % 7 - 3, lambda n: (-1) ** n * 1e308, lambda n: -1 - n % 2])
 def test_a_median_of_any_size_or_sign_ends_at_max(value):
     assert sum(batches(Size(4), value)) == 100
+
+
+@pytest.mark.parametrize(("figure", "runs"), [("mean", 5), ("median", 7)])
+def test_a_stored_point_that_was_precise_by_its_mean_stays_finished(figure, runs):
+    point = Point(0, "s", (), "p", 0)
+    plan = Plan("p", 0, [Task("t")], [Policy(5, adaptive=Adaptive(100, 0.02))], points=[point])
+    history = History()
+    history.apply(Opened(0, "", "", "", precision_of=figure))
+    for repeat in range(1, 6):
+        history.apply(Ended(point.run_id(repeat), 1, "passed", metrics={"wall_s": 1000 + repeat}))
+    assert len(View(None, plan, history, [point]).run_ids(point)) == runs
 
 
 def test_stopping_early_keeps_intervals_honest():
