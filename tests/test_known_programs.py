@@ -1,6 +1,8 @@
 """The known parsers, on what the programs print with their various options."""
 
 import json
+import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -309,3 +311,20 @@ def test_each_report_of_hpcc_must_succeed():
 def test_stream_s_unit_is_taken_from_its_header():
     text = "Function      Rate (GB/s)   Avg time\nTriad:  5.5  0.5\nSolution Validates\n"
     assert metrics("stream", text) == {"stream_triad_mb_s": 5500}
+
+
+def test_damaged_output_gives_a_verdict_that_can_be_stored(pytestconfig):
+    chance = random.Random(1)
+    texts = [(path.name.split("-")[0], path.read_text()) for path in sorted(OUTPUTS.iterdir())]
+    texts += [("hpl", HPL), ("stream", "Triad:  10.0\nSolution Validates\n")]
+    odd = ["", "nan", "1e999", "9" * 500, "-1", "1,234", "null", "[]", "{}", '"x"', "\n", "#", "\u0663", "true", "0"]
+    statuses = set()
+    for _ in range(150 * pytestconfig.getoption("fuzz")):
+        parser, text = chance.choice(texts)
+        pieces = re.split(r"([\d.]+|\s+)", text)
+        for _ in range(chance.randint(1, 3)):
+            pieces[chance.randrange(len(pieces))] = chance.choice(odd)
+        result = parsed(parser, "".join(pieces))
+        json.dumps(result.metrics, allow_nan=False)
+        statuses.add(result.status)
+    assert statuses == {"passed", "failed"}

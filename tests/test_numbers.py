@@ -39,6 +39,8 @@ from benchyard.plan import Metric
         (r"(\S+) ops", "1,234 ops in 2.5 s", 1234),
         (r"(\S+) ops", "1,234,567 bytes\n1,234 ops", 1234),
         (r"x=(\S+)", "x=0,987\nx=1,021", 1.021),
+        (r"^([\d.]+),", "1.234,5", 1.234),
+        (r"\w+(\d+)", "abc123", 123),
         (r",(\d+)$", "3,4", 4),
         (r"(\d+)$", "run1,45", 45),
         (r"(\d+)$", "a,3,4", 4),
@@ -60,6 +62,9 @@ def test_a_number_is_read_however_it_is_written(regex, text, value):
     [
         (r"([\d.]+) GB/s", "3,4 GB/s", 'only part of "3,4"'),
         (r"([\d.]+) GB/s", "rate:3,4 GB/s", 'only part of "3,4"'),
+        (r"\W([\d.]+) GB/s", "at 3,4 GB/s", 'only part of "3,4"'),
+        (r"rate.{0,9}?([\d.]+) GB/s", "rate 3,4 GB/s", 'only part of "3,4"'),
+        (r"rate[\w ,]*?([\d.]+) GB/s", "rate is 3,4 GB/s", 'only part of "3,4"'),
         (r"time ([\d.]+)", "time 0,125", 'only part of "0,125"'),
         (r"(?P<n>\d+) .*?(?P<value>[\d.]+) GB/s", "8 at 3,4 GB/s", 'only part of "3,4"'),
         (r"x=([\d.]+)", "x=1.234,5", 'only part of "1.234,5"'),

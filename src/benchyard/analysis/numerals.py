@@ -47,7 +47,7 @@ _SHOWS_POINT = re.compile(
 )
 _SHOWS_COMMA = re.compile(
     rf"(?<![\w.,])(?:(?:[0-9]+,{_NOT_THREE_DIGITS}|0,[0-9]+){UNIT}"
-    r"|[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+,[0-9]+|(?:\.[0-9]{3}){2})(?![.,]?[0-9]))"
+    r"|[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+,[0-9]+ ?(?:%|[^\W\d])|(?:\.[0-9]{3}){2}(?![.,]?[0-9])))"
 )
 # The shell's `time` follows the locale where the program may not, so these are no reason to doubt `1.234`.
 _HINTS_AT_COMMA = re.compile(r"(?<![\w.,])(?:0,[0-9]{3}|[0-9]+m[0-9]+,[0-9]+s)")

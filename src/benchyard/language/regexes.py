@@ -11,7 +11,7 @@ _TOKEN = re.compile(rf"\\N\{{[^}}]*\}}|\\.|{_CLASS}|\(\?P<\w+>|\(\?|(?:{_COUNT}|
 _ONE_CHARACTER = rf"(?:\.|\\[dDsSwW]|{_CLASS})"
 _LEADING_RUN = re.compile(rf"(\((?:\?P<\w+>)?)?({_ONE_CHARACTER})[*+]\??(?(1)\))(?![*+?{{])")
 _READS_A_GROUP = re.compile(r"\\[1-9]|\(\?P=|\(\?\(")
-_WILDCARD = re.compile(r"\.|\\[DSW]|\[\^.*", re.DOTALL)
+_WILDCARD = re.compile(r"\.|\\[DSWw]|\[\^.*|\[.*\\[DSWw].*", re.DOTALL)
 _MAY_BE_NONE = ("*", "*?", "?", "??")
 
 
@@ -84,8 +84,10 @@ def _pieces(tokens: list[str]) -> list[tuple[str, str]]:
 
 
 def _begins_with_wildcard(pieces: list[tuple[str, str]]) -> bool:
+    """One character counts only at the pattern's end: in `\\d+.(\\d+)`, the point stands for itself."""
     for atom, quantifier in pieces:
-        if _WILDCARD.fullmatch(atom) and quantifier.startswith(("*", "+")):
+        is_repeated = quantifier.startswith(("*", "+")) or "," in quantifier
+        if _WILDCARD.fullmatch(atom) and (is_repeated or len(pieces) == 1):
             return True
         if atom not in (" ", r"\s") or quantifier not in _MAY_BE_NONE:
             return False

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from benchyard.analysis import json_documents, output
-from benchyard.analysis.numerals import Notation, UnreadableError
+from benchyard.analysis.numerals import MissingError, Notation, UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers import rows
 from benchyard.analysis.parsers.rows import Row, Values
@@ -35,7 +35,9 @@ def read(paths: Sequence[Readable]) -> Values:
                 if figures := _figures(direction, [job[direction] for job in jobs if direction in job]):
                     rows.add(found, Row(str(jobs[0]["jobname"]), (), figures))
             values |= rows.tables(found)
-    except (AttributeError, LookupError, TypeError, ArithmeticError, ValueError, RecursionError):
+    except UnreadableError:
+        raise
+    except (MissingError, AttributeError, LookupError, TypeError, ArithmeticError, ValueError, RecursionError):
         raise UnreadableError("the JSON does not have the form of fio's report") from None
     return values
 
@@ -153,7 +155,7 @@ def _figures(direction: str, jobs: list[Object]) -> dict[str, float]:
     percentiles = [_p99(job, "clat_ns") or _p99(job, "lat_ns") for job in jobs]
     if all(percentiles):
         figures["p99_ns"] = max(percentiles)
-    return rows.measured({f"fio_{direction}_{name}": value for name, value in figures.items()})
+    return {f"fio_{direction}_{name}": Notation().read(value) for name, value in rows.measured(figures).items()}
 
 
 def _p99(job: Object, latency: str) -> float:
