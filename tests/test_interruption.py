@@ -320,12 +320,12 @@ def test_an_adopted_run_keeps_its_slot(bench):
 
 def test_a_journal_that_cannot_grow_stops_the_campaign_which_then_resumes(bench):
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, resource.RLIM_INFINITY))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4_000_000, resource.RLIM_INFINITY))  # the agent must fit
 
     bench.write("repeat: 300\nrun: echo ${{ run.id }} >> log")
     bench.run(repeat=1)
     with open(bench.results / "journal.jsonl", "a") as journal:
-        journal.write(" " * 970_000 + "\n")
+        journal.write(" " * 3_970_000 + "\n")
     assert "is full" in bench.cli("run", status=3, preexec_fn=limit).stderr
     assert not bench.processes()
     assert Counter(row["status"] for row in bench.run()) == {"passed": 300}

@@ -15,6 +15,7 @@ from fake_host import CPU, FakeHost
 from labs import SCRIPTS, install
 
 import benchyard
+from benchyard.providers.relay import shipped
 
 WAIT = "touch /tmp/waiting-$TOKEN; until [ -e /srv/shared/go-$TOKEN ]; do sleep 0.05; done"
 
@@ -104,7 +105,7 @@ def test_an_input_crosses_the_network_once_per_content_and_host(bench, lab):
         before = received()
         rows = bench.run(text, site="one")
         assert {bench.output(row) for row in rows} == {f"{hashlib.sha256(content).hexdigest()}  big\n{version}"}
-        assert least < received() - before < most
+        assert least < received() - before < most + len(shipped(compiled=True))
 
 
 def test_what_a_run_leaves_comes_back_whole(bench, lab):
