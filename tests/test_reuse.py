@@ -7,11 +7,14 @@ import sys
 import time
 
 import pytest
-from bench import kill, wait_for
+from bench import finish, kill, wait_for
 
 import benchyard
 from benchyard.campaign.words import COMMAND, WRITTEN, marked, script_words
-from benchyard.reuse.usage import Link, Surroundings, Thing
+from benchyard.reuse import packages
+from benchyard.reuse.search import find_usage
+from benchyard.reuse.surroundings import Surroundings
+from benchyard.reuse.usage import Link, Thing
 
 NUMBER = "metrics: {n: '\\d+'}\n"
 
@@ -174,6 +177,80 @@ def test_a_script_that_is_edited_during_the_campaign_ends_it_with_an_error(bench
     assert numbers(bench, fresh=True) == numbers(bench) == [2]
 
 
+@pytest.mark.slow
+def test_a_folder_that_is_swapped_for_an_older_one_counts_as_a_change(bench):
+    for number in (1, 2, 3):
+        program(bench, f"v{number}/app", f"echo {number}")
+    os.symlink("v1", "current")
+    assert numbers(bench, NUMBER + "run: current/app") == [1]
+    os.unlink("current")
+    os.symlink("v2", "current")
+    assert numbers(bench) == [2]
+    os.unlink("current")
+    os.rename("v3", "current")
+    assert numbers(bench) == [3]
+
+
+@pytest.mark.slow
+def test_what_a_wildcard_takes_in_or_loses_counts_as_a_change(bench):
+    bench.write("a", "data/a.txt")
+    assert numbers(bench, NUMBER + "run: cat data/*.txt | wc -c") == [1]
+    bench.write("b", "data/b.txt")
+    with pytest.raises(benchyard.InputError, match=r"data/b\.txt"):
+        bench.run()
+    assert numbers(bench, fresh=True) == [2]
+    os.unlink("data/a.txt")
+    with pytest.raises(benchyard.InputError, match=r"data/a\.txt \(removed\)"):
+        bench.run()
+    assert numbers(bench, fresh=True) == numbers(bench) == [1]
+
+
+@pytest.mark.slow
+def test_a_program_that_the_runs_built_and_the_user_rebuilt_is_measured_again(bench):
+    program(bench, "source", "echo 1")
+    assert numbers(bench, NUMBER + "setup: test -e app || cp source app\nrun: ./app") == numbers(bench) == [1]
+    program(bench, "app", "echo 2")
+    assert numbers(bench) == [2]
+
+
+@pytest.mark.slow
+def test_data_that_is_edited_while_the_runs_only_read_it_is_not_taken_for_their_output(bench):
+    bench.write("1", "data")
+    bench.write(NUMBER + "run: cat data; touch ../began; until test -e ../go; do sleep 0.02; done")
+    controller = bench.start("run")
+    wait_for((bench.folder / "../began").exists)
+    bench.write("2", "data")
+    bench.write("", "../go")
+    assert "data changed during the campaign" in finish(controller, 2)
+    assert numbers(bench, fresh=True) == [2]
+
+
+@pytest.mark.slow
+def test_a_shared_library_of_a_compiled_program_is_watched(bench):
+    def build_library(number):
+        bench.write(f"int f(void) {{ return {number}; }}", "../lib/f.c")
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", "libf.so", "f.c"], cwd="../lib", check=True)
+
+    build_library(1)
+    bench.write('#include <stdio.h>\nint f(void);\nint main(void) { printf("%d", f()); }', "../lib/app.c")
+    subprocess.run(["cc", "-o", "app", "../lib/app.c", "-L../lib", "-lf", "-Wl,-rpath,$ORIGIN/../lib"], check=True)
+    assert numbers(bench, NUMBER + "run: ./app") == [1]
+    build_library(2)
+    with pytest.raises(benchyard.InputError, match=r"\.\./lib/libf\.so"):
+        bench.run()
+
+
+def test_an_installed_package_changes_with_what_it_requires_and_with_nothing_else(bench):
+    first_file = bench.write("", "site-packages/top/__init__.py")
+    bench.write("Name: top\nRequires-Dist: Some-Dep>=1", "site-packages/top-1.0.dist-info/METADATA")
+    dependency = bench.write("Name: some-dep", "site-packages/some_dep-1.0.dist-info/METADATA").parent
+    before = packages.version(first_file)
+    bench.write("Name: other", "site-packages/other-1.0.dist-info/METADATA")
+    assert packages.version(first_file) == before
+    dependency.rename(dependency.with_name("some_dep-2.0.dist-info"))
+    assert packages.version(first_file) != before
+
+
 def test_a_failure_is_tried_again_once_what_it_may_use_is_mended(bench):
     bench.write(". ./lib.sh", "a.sh")
     bench.write("exit 1", "lib.sh")
@@ -231,6 +308,9 @@ FILES = {
     "app.h": "",
     "pictures/a.png": "",
     "README.md": "",
+    "outside.py": "sys.path.insert(0, str(Path(__file__).parent.parent / 'beside'))\nimport module",
+    "../beside/module.py": "",
+    "gallery.py": "for each in Path('pictures').iterdir(): pass",
 }
 
 
@@ -245,13 +325,15 @@ FILES = {
         ("bash start.sh", "start.sh", "env.sh sub/tool sub/table.dat"),
         ("cd sub; ./tool", "sub/tool", "sub/table.dat"),
         ("cc app.c -o app", "app.c", "app.h"),
+        ("python3 outside.py", "outside.py", "../beside/module.py"),
+        ("python3 gallery.py", "gallery.py", "pictures/a.png"),
         ("tar c pictures", "", "pictures/a.png"),
     ],
 )
 def test_what_a_command_uses_is_found(bench, command, named, indirect):
     for name, text in FILES.items():
         bench.write(text, name)
-    links = Surroundings(bench.folder, []).usage(script_words(command)).links
+    links = find_usage(Surroundings(bench.folder, []), script_words(command)).links
     found = {link: {thing.name for thing in links if thing.kind == "file" and links[thing] is link} for link in Link}
     assert found[Link.NAMED] == set(named.split())
     assert {name for name in found[Link.INDIRECT] if name[0] != "/"} == set(indirect.split())
@@ -262,7 +344,7 @@ def test_a_program_that_cannot_be_read_may_use_any_file_of_the_repository(bench)
     git("init")
     commit(bench, "src/solver.c", "")
     bench.write("", "bench/input.txt")
-    links = Surroundings(bench.folder / "bench", []).usage(script_words("make")).links
+    links = find_usage(Surroundings(bench.folder / "bench", []), script_words("make")).links
     assert links[Thing("file", "../src/solver.c")] is links[Thing("file", "input.txt")] is Link.NEARBY
 
 

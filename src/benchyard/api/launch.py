@@ -25,7 +25,7 @@ from benchyard.store import access
 from benchyard.store.folder import Folder, explained
 from benchyard.store.history import History
 from benchyard.store.provenance import git_state
-from benchyard.store.records import Named, Opened, Record, Reset
+from benchyard.store.records import Named, Opened, Record, Reset, Resurveyed
 from benchyard.version import VERSION
 
 log = logging.getLogger("benchyard")
@@ -145,6 +145,8 @@ class Launch:
                 if stale := resume.outdated(plan, history):
                     session.record(Reset(stale))
                 folder.relink_failures(plan, history)
+            if review and review.add_built_programs():
+                session.record(Resurveyed(survey.save(folder, review.survey)))
             if review and not session.interrupted and len(kept) < len(runs) + len(added):
                 review.check_unchanged()
             if self._tag and not session.interrupted:

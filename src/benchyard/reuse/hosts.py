@@ -19,10 +19,10 @@ from benchyard.plan import Plan, digest
 from benchyard.providers import health
 from benchyard.providers.portal import Portal
 from benchyard.providers.relay import BARE
-from benchyard.reuse.here import Uses
 from benchyard.reuse.stored import Change, Past, Stored
-from benchyard.reuse.survey import State, Survey, key
+from benchyard.reuse.survey import State, Survey
 from benchyard.reuse.usage import Thing
+from benchyard.reuse.uses import Uses
 from benchyard.store.records import Target
 
 log = logging.getLogger("benchyard")
@@ -63,7 +63,7 @@ class SiteChanges:
 
     def __init__(self, plan: Plan, sites: Mapping[str, Site], surveys: Mapping[int, Survey]) -> None:
         self._plan = plan
-        self.today = {key(Thing("site", name)): site_state(site) for name, site in sites.items()}
+        self.today = {Thing("site", name).key: site_state(site) for name, site in sites.items()}
         self._listed = {
             name: {target.host for part in site.parts() for target in _targets(part)}
             for name, site in sites.items()
@@ -73,19 +73,20 @@ class SiteChanges:
         for snapshot, survey in surveys.items():
             for name, site in sites.items():
                 thing = Thing("site", name)
-                then, now = survey.state(thing), self.today[key(thing)]
+                then, now = survey.state(thing), self.today[thing.key]
                 if then and not then.is_same(now):
                     what = "the machine" if site.provider == "local" else f'where the site "{name}" runs'
-                    self._changed[snapshot, name] = Change(what, False, (key(thing), then.version, now.version))
+                    self._changed[snapshot, name] = Change(what, False, (thing.key, then.version, now.version))
 
     def __bool__(self) -> bool:
         return bool(self._listed or self._changed)
 
     def of(self, run: Stored) -> Iterator[Change]:
         site = self._plan.points[run.point].site
-        if change := self._changed.get((run.snapshot, site)):
+        # A job that still waits under a site's old terms is replaced anyway.
+        if run.last and (change := self._changed.get((run.snapshot, site))):
             yield change
-        if run.last and site in self._listed:
+        if run.last and not run.last.again and site in self._listed:  # a checkpoint may move to another host
             listed = self._listed[site]
             for host in sorted(set(run.last.hosts) - listed):
                 text = f'the hosts of the site "{site}" ({host} is no longer one)'

@@ -5,8 +5,6 @@ import re
 from enum import Enum
 from pathlib import Path
 
-from benchyard.plan import ROW_FIELDS
-
 
 def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -20,6 +18,8 @@ PLAIN_TOOLS = _names(
     "gzip head hostname id ln ls lz4 md5sum mkdir mkfifo mktemp mv nproc od paste pigz printenv rm rmdir sed seq "
     "sha1sum sha256sum sha512sum shuf sleep sort stat sync tail tar tee touch tr uname uniq unzip wc xz yes zip zstd"
 )
+# Those of them that write a file which is named like any other argument.
+WRITING_TOOLS = _names("awk cp dd git gunzip ln mv rm sed tar unzip zip")
 # They run the script that their arguments name, which can be read in turn.
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|lua|node|julia|Rscript|tclsh|bash|dash|zsh|ksh|sh)[\d.]*")
 SHELL = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
@@ -33,25 +33,32 @@ FILE_FINDERS = _names(
 )
 PROCESS_STARTERS = _names("subprocess system popen Popen spawn execv execvp execlp child_process")
 
-_SCRIPTS = _names(".sh .bash .zsh .py .pl .pm .rb .r .jl .js .mjs .ts .tcl .lua .awk .mk .cmake .gp .gnuplot .m")
+_SCRIPTS = _names(".sh .bash .zsh .py .pl .pm .rb .r .jl .js .mjs .ts .tcl .lua .awk .mk .cmake .m")
 _SOURCES = _names(".c .cc .cpp .cxx .cu .h .hh .hpp .cuh .f .f90 .rs .go .java .v .sv .svh .vhd .pyx")
 _SETTINGS = _names(".yaml .yml .json .toml .ini .cfg .conf")
 _DOCUMENTS = _names(
     ".md .markdown .rst .org .adoc .tex .bib .doc .docx .odt .ppt .pptx .odp .xlsx .ods .ipynb .html .htm "
-    ".png .jpg .jpeg .gif .svg .pdf .eps .ps .log .out .err .bak .orig .swp .tmp .pid"
+    ".png .jpg .jpeg .gif .svg .pdf .eps .ps .gp .gnuplot .log .out .err .bak .orig .swp .tmp .pid"
 )
 _NOTES_NAME = re.compile(
-    r"(?<![a-z])(read_?me|notes?|todo|ideas?|journal|diary|changelog|licen[cs]e|authors|logs?)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(read_?me|notes?|todo|ideas?|journal|diary|changelog|licen[cs]e|authors|logs?|summary)(?![a-z])",
+    re.IGNORECASE,
 )
 _PLOT_NAME = re.compile(
     r"(?<![a-z])(plot(s|ting)?|charts?|fig(ure)?s?|analy[sz](e|is)|reports?|docs?|paper)(?![a-z])", re.IGNORECASE
 )
 _HEAD_BYTES = 400
-# How the files begin that `export`, `summary` and `compare` write, and a campaign file or a file of sites.
-_OF_BENCHYARD = re.compile(
-    rb'\A[\s\[{"]*(%s|task)"?[,:].*?\bsite\b|<testsuites|^(run|tasks|sites|provider):' % ROW_FIELDS[0].encode(),
-    re.DOTALL | re.MULTILINE,
-)
+# How benchyard's own files begin: exports, summaries, a campaign or its sites, and a script that runs a campaign.
+_EXPORT = re.compile(rb'\A[\s\[{"]*(id|task)"?[,:].*?\bsite\b|<testsuites', re.DOTALL)
+_TABLE = re.compile(rb"\bpassed\b.*\n[- ]+\n")
+_CAMPAIGN = re.compile(rb"^(run|tasks|sites|provider):", re.MULTILINE)
+_DRIVER = re.compile(rb"\b(import|from) (\w+, *)*benchyard\b")
+_OF_BENCHYARD = {
+    **dict.fromkeys([".csv", ".json", ".jsonl", ".xml"], (_EXPORT, _HEAD_BYTES)),
+    **dict.fromkeys([".yaml", ".yml"], (_CAMPAIGN, 1 << 16)),
+    ".txt": (_TABLE, 1 << 10),
+    ".py": (_DRIVER, 1 << 12),
+}
 
 
 class Kind(Enum):
@@ -102,9 +109,8 @@ def is_notes(name: str) -> bool:
 
 
 def is_of_benchyard(path: Path) -> bool:
-    """Whether it is an export of results, or describes another campaign or a site."""
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return bool(_OF_BENCHYARD.search(head(path, 1 << 16)))
-    if path.suffix.lower() in (".csv", ".json", ".jsonl", ".xml"):
-        return bool(_OF_BENCHYARD.search(head(path)))
-    return False
+    """Whether it holds results, or describes or runs a campaign."""
+    if path.suffix.lower() not in _OF_BENCHYARD:
+        return False
+    pattern, size = _OF_BENCHYARD[path.suffix.lower()]
+    return bool(pattern.search(head(path, size)))

@@ -13,10 +13,10 @@ _GIT_TIMEOUT_S = 20
 _CACHES = frozenset(["__pycache__", "node_modules"])
 _NOT_ENTERED_IF_IT_HOLDS = frozenset([RESULTS_MARKER, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
 _KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
-_SYSTEM_FOLDERS = (*_KERNEL_FILES, "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/")
+SYSTEM_FOLDERS = (*_KERNEL_FILES, "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/")
 
 
-def is_file(path: Path) -> bool:
+def is_file(path: str) -> bool:
     """A regular file with lasting content."""
     return os.path.isfile(path) and not os.path.realpath(path).startswith(_KERNEL_FILES)
 
@@ -26,7 +26,7 @@ def is_shared_folder(path: Path) -> bool:
     real = Path(os.path.realpath(path))
     if len(real.parts) <= 2 or real in (Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp")):
         return True
-    return f"{real}/".startswith(_SYSTEM_FOLDERS)
+    return f"{real}/".startswith(SYSTEM_FOLDERS)
 
 
 def files_under(base: Path, folder: str) -> list[str]:

@@ -1,10 +1,14 @@
 """Where a Python interpreter finds the packages that the user's scripts import."""
 
+import contextlib
 import re
 import subprocess
 import sys
 from collections.abc import Collection
 from pathlib import Path
+
+from benchyard.campaign.files import file_digest
+from benchyard.plan import digest
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _TIMEOUT_S = 20
@@ -44,6 +48,40 @@ def locate(python: str, names: Collection[str], folder: Path) -> dict[str, str]:
         return {}
     lines = [line.partition(" ") for line in reply.stdout.decode(errors="replace").splitlines()]
     return {name: path for name, _, path in lines if name in names}
+
+
+def version(first_file: Path) -> str:
+    """A digest of an installed package's first file, and of the versions of it and of all that it requires."""
+    from importlib import metadata
+
+    top = first_file.parent if first_file.stem == "__init__" else first_file
+    name = top.name.partition(".")[0]
+    installed = {_normal(folder.name.partition("-")[0]): folder for folder in top.parent.glob("*.dist-info")}
+    pending = [_normal(name)]
+    if pending[0] not in installed:  # as PyYAML provides `yaml`
+        pending = [each for each, folder in installed.items() if _provides(folder, top.name)]
+    found: set[str] = set()
+    while pending:
+        folder = installed.get(pending.pop())
+        if folder and folder.name not in found:
+            found.add(folder.name)
+            required = [text for text in metadata.Distribution.at(folder).requires or () if "extra ==" not in text]
+            pending += [_normal(re.split(r"[^\w.-]", text)[0]) for text in required]
+    with contextlib.suppress(OSError):
+        found.add(file_digest(first_file))
+    return digest(" ".join(sorted(found)).encode())
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _provides(dist_info: Path, top: str) -> bool:
+    try:
+        record = b"\n" + (dist_info / "RECORD").read_bytes()
+    except OSError:
+        return False
+    return f"\n{top}/".encode() in record or f"\n{top},".encode() in record
 
 
 def is_installed_copy(path: str) -> bool:

@@ -10,11 +10,14 @@ from benchyard.control.runs import Run
 from benchyard.errors import InputError, shorten
 from benchyard.plan import Plan
 from benchyard.reuse import survey
-from benchyard.reuse.here import LocalChanges, Uses
+from benchyard.reuse.here import LocalChanges
 from benchyard.reuse.hosts import InstalledChanges, SiteChanges, works_here
+from benchyard.reuse.kinds import kind_of
 from benchyard.reuse.stored import Change, Past, Stored
-from benchyard.reuse.survey import State, Survey
-from benchyard.reuse.usage import Link
+from benchyard.reuse.surroundings import Surroundings
+from benchyard.reuse.survey import Observer, State, Survey
+from benchyard.reuse.usage import Link, Thing
+from benchyard.reuse.uses import Uses
 from benchyard.store.folder import Folder
 from benchyard.store.history import History
 
@@ -34,23 +37,24 @@ class Review:
         self._past = Past(plan, history)
         self._surveys = _surveys(folder, history, self._past) if history.snapshots else {}
         latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
-        self._uses = Uses(planner, plan, latest)
+        self._uses = Uses(planner, plan, list(self._surveys.values()))
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
         self._links = self._uses.links({point.task for point in plan.points if point.site in self._sites_here})
-        local = LocalChanges(self._uses, self._past, self._links, self._surveys)
         sites = SiteChanges(plan, planner.sites, self._surveys)
         files = planner.files
         self.survey = Survey(
             base=str(files.base),
             campaign_files=sorted(map(str, planner.definition.sources)),
-            states=local.today | sites.today,
+            states=Observer(self._uses.around, latest).states(self._links.items()) | sites.today,
             inputs={name: files.stamp(name) for name in plan.inputs},
+            built=set(latest.built),
             accepted=set(latest.accepted),
         )
         self._stale: defaultdict[str, list[Change]] = defaultdict(list)
         self._failed: set[str] = set()
         if not self._past.snapshots_in_use:
             return
+        local = LocalChanges(self._uses, self._past, list(self._links), self._surveys, self.survey)
         if local or sites:
             for run in self._past.runs:
                 self._note(run, sites.of(run))
@@ -82,7 +86,8 @@ class Review:
     def mentioned(self) -> dict[str, str]:
         """The digests of the files that commands name."""
         named = [thing for thing, link in self._links.items() if thing.kind == "file" and link is Link.NAMED]
-        return {thing.name: state.version for thing in named if (state := self.survey.state(thing))}
+        states = {thing.name: self.survey.state(thing) for thing in named}
+        return {name: state.version for name, state in states.items() if state and state.version}
 
     def accept(self) -> None:
         """Keep every result, and never ask about these changes again."""
@@ -125,21 +130,39 @@ class Review:
     def _names(self, run_ids: Iterable[str]) -> str:
         return shorten(", ".join(_texts(self._stale, run_ids)), 300)
 
+    def add_built_programs(self) -> bool:
+        """After the runs: add the programs that they have made to the survey. Returns whether there were any."""
+        around = self._uses.around
+        missing = {name for usage in self._uses.of_task for name in usage.missing} | around.removed
+        built = {name for name in missing if (around.base / name).is_file() and kind_of(around.base / name).is_code}
+        if not built:
+            return False
+        fresh = Surroundings(around.base, around.campaign_files)
+        self.survey.states |= Observer(fresh, Survey()).states((Thing("file", name), Link.NAMED) for name in built)
+        self.survey.built |= built
+        return True
+
     def check_unchanged(self) -> None:
-        """After the runs: raise InputError if a program or script that they name was changed under them."""
-        named = {
+        """After the runs: raise InputError if a program that they name, or a file that they only read, has changed."""
+        around = self._uses.around
+        only_read = {name for usage in self._uses.of_task for name in usage.only_read}
+        watched = {
             thing: link
             for thing, link in self._links.items()
-            if link is Link.NAMED and thing.kind == "file" and self._uses.around.kind(thing.name).is_code
+            if thing.kind == "file" and thing.name not in around.removed
+            if thing.name in only_read or (link is Link.NAMED and around.kind(thing.name).is_code)
         }
+        today = Survey(states=Observer(around, self.survey).states(watched.items()), built=self.survey.built)
+        surveys = self._surveys | {len(self._history.snapshots) - 1: self.survey}
         past = Past(self._plan, self._history)
-        local = LocalChanges(self._uses, past, named, self._surveys | {len(self._history.snapshots) - 1: self.survey})
+        local = LocalChanges(self._uses, past, list(watched), surveys, today)
         if not local:
             return
         changes = {
             run.id: [change for change in local.of(run) if change.identity not in self.survey.accepted]
             for run in past.runs
             if self._plan.points[run.point].site in self._sites_here
+            and run.snapshot == len(self._history.snapshots) - 1
         }
         if texts := _texts(changes, changes):
             raise InputError(

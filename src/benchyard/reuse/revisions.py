@@ -35,9 +35,11 @@ def content(repository: Path, resolved: str, campaign_files: Iterable[Path]) -> 
     names = [entry.partition("\t")[2] for entry in entries]
     results = tuple(name.removesuffix(RESULTS_MARKER) for name in names if name.endswith(f"/{RESULTS_MARKER}"))
     own = {path.name for path in campaign_files}
+    top = repository / git(repository, "rev-parse", "--show-cdup").strip()
+    exports = {name for name in names if name.endswith((".csv", ".json", ".txt")) and kinds.is_of_benchyard(top / name)}
     kept = [
         entry
         for entry, name in zip(entries, names, strict=True)
-        if not (kinds.is_notes(name) or name.startswith(results) or os.path.basename(name) in own)
+        if not (kinds.is_notes(name) or name.startswith(results) or name in exports or os.path.basename(name) in own)
     ]
     return digest(os.fsencode("\0".join(kept)))

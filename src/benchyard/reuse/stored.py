@@ -74,6 +74,9 @@ class Past:
                 ends[snapshot] = max(ends[snapshot], past.last.ended)
         return [(opened.time, end) for opened, end in zip(history.snapshots, ends, strict=True)]
 
+    def began(self, snapshot: int) -> float:
+        return self._history.snapshots[snapshot].time
+
     def was_busy(self, moment: float) -> bool:
         """Whether runs may have been under way then."""
         return any(start <= moment <= end for start, end in self._busy_times)

@@ -1,6 +1,6 @@
 """A survey: the state, when a `run` began, of all that its commands use. Each is a file in the results folder."""
 
-import os
+import functools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,8 +8,9 @@ import msgspec
 
 from benchyard.campaign.files import file_digest
 from benchyard.plan import digest
-from benchyard.reuse import revisions, variables
-from benchyard.reuse.usage import Link, Surroundings, Thing
+from benchyard.reuse import packages, revisions, variables
+from benchyard.reuse.surroundings import Surroundings
+from benchyard.reuse.usage import Link, Thing
 from benchyard.store.folder import Folder
 
 # A file whose content is not read is known by its size and times.
@@ -44,6 +45,10 @@ class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
         return self.content != other.content
 
 
+ABSENT = State("")
+"""Of a file that is not there, or a variable that is not set."""
+
+
 class Survey(msgspec.Struct, omit_defaults=True):
     base: str = ""
     """The campaign's folder."""
@@ -51,15 +56,16 @@ class Survey(msgspec.Struct, omit_defaults=True):
     states: dict[str, State] = {}
     inputs: dict[str, str] = {}
     """A stamp for each of the declared inputs."""
+    built: set[str] = set()
+    """The programs that were not there until runs had made them."""
     accepted: set[tuple[str, str, str]] = set()
     """The changes that `--reuse` has let pass: what changed, from which version, to which."""
 
     def state(self, thing: Thing) -> State | None:
-        return self.states.get(key(thing))
+        return self.states.get(thing.key)
 
-
-def key(thing: Thing) -> str:
-    return f"{thing.kind} {thing.name}"
+    def names(self, kind: str) -> list[str]:
+        return [key.partition(" ")[2] for key in self.states if key.startswith(f"{kind} ")]
 
 
 def load(folder: Folder, name: str | None) -> Survey | None:
@@ -85,20 +91,23 @@ class Observer:
     def __init__(self, surroundings: Surroundings, earlier: Survey) -> None:
         self._around, self._earlier = surroundings, earlier
         self._bytes_left = dict(_MOST_BYTES_IN_ALL)
+        self._relinked = functools.cache(self._when_linked)
 
     def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, State]:
-        found = {key(thing): self.state(thing, link) for thing, link in sorted(links)}
+        found = {thing.key: self.state(thing, link) for thing, link in sorted(links)}
         return {name: state for name, state in found.items() if state}
 
     def state(self, thing: Thing, link: Link) -> State | None:
         around, earlier = self._around, self._earlier.state(thing)
         match thing.kind:
+            case "file" if thing.name in around.removed:
+                return ABSENT
             case "file":
                 return self._of_file(around.base / thing.name, link, earlier)
             case "program" if path := around.which(thing.name):
                 return self._of_file(Path(path), link, earlier)
             case "package":
-                return _of_package(Path(around.packages[thing.name]))
+                return State(packages.version(Path(around.packages[thing.name])))
             case "variable":
                 return State(variables.fingerprint(thing.name))
             case "revision":
@@ -109,10 +118,14 @@ class Observer:
                 return State(revisions.content(repository, resolved, around.campaign_files), resolved)
         return None
 
+    def _when_linked(self, path: Path) -> float:
+        """A symbolic link on the way to a file may lead elsewhere than it did."""
+        return path.lstat().st_ctime if path.is_symlink() else 0.0
+
     def _of_file(self, path: Path, link: Link, earlier: State | None) -> State | None:
         try:
             status = path.stat()
-            changed = max(status.st_ctime, path.lstat().st_ctime)  # a link may lead elsewhere now
+            changed = max(status.st_ctime, *map(self._relinked, [path, *path.parents]))
             stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
             if earlier and earlier.stamp == stamp:
                 return earlier
@@ -122,14 +135,3 @@ class Observer:
             return State(file_digest(path), stamp, changed)
         except OSError:
             return None
-
-
-def _of_package(first_file: Path) -> State | None:
-    """An installer leaves a folder whose name has the version. A package's first file may be alike in all."""
-    name = first_file.parent.name if first_file.stem == "__init__" else first_file.name.partition(".")[0]
-    installed = first_file.parent.parent if first_file.stem == "__init__" else first_file.parent
-    try:
-        versions = sorted(entry for entry in os.listdir(installed) if entry.lower().startswith(f"{name.lower()}-"))
-        return State(" ".join([file_digest(first_file), *versions]))
-    except OSError:
-        return None

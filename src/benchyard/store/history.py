@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from benchyard.plan import Plan, Point
 from benchyard.store.records import (
@@ -18,6 +18,7 @@ from benchyard.store.records import (
     Record,
     Released,
     Reset,
+    Resurveyed,
     Status,
     Submitted,
     Ticket,
@@ -140,6 +141,8 @@ class History:
                 self.snapshots.append(record)
                 self.opened_at.append(self.position)
                 self.busy_until.append(record.time)
+            case Resurveyed() if self.snapshots:
+                self.snapshots[-1] = structs.replace(self.snapshots[-1], survey=record.survey)
             case Named():
                 self.tags[record.tag] = self.position
             case Unnamed():

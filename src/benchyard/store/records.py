@@ -41,6 +41,12 @@ class Opened(Tagged, frozen=True):
     survey: str | None = None
 
 
+class Resurveyed(Tagged, frozen=True):
+    """The last snapshot's survey is replaced by one that also has the programs which its runs have built."""
+
+    survey: str
+
+
 class Named(Tagged, frozen=True):
     """The results as they stand here bear a tag."""
 
@@ -203,6 +209,7 @@ class Reset(Tagged, frozen=True):
 
 Record = (
     Opened
+    | Resurveyed
     | Named
     | Unnamed
     | Leased

@@ -1,0 +1,343 @@
+"""Finds what commands use, by reading them and the scripts that they lead to.
+
+Nothing watches a run, so this costs a timed command nothing.
+"""
+
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Collection
+
+from benchyard.campaign.words import ASSIGNED, COMMAND, WRITTEN, marked, script_words
+from benchyard.reuse import kinds, packages, variables
+from benchyard.reuse.kinds import Kind
+from benchyard.reuse.surroundings import FileIndex, Surroundings
+from benchyard.reuse.usage import Link, Thing, Usage
+
+_MOST_FOLDERS = 20
+_MOST_SCRIPTS = 2000
+_MOST_PATH_CHARACTERS = 1000
+_OPTION_OR_NUMBER = re.compile(r"--?[\w-]+(=[^$]*)?|[\d.e+-]+(?<=\d)")
+_BEFORE_A_PATH = re.compile(r"^(@|-[IL]|file://|\$\{?PWD\}?/)")
+_PATH = re.compile(r"[\w./~+-]+")
+_IDENTIFIER = re.compile(r"\w+")
+_QUOTED_FOLDER = re.compile(r"""["'](?:[\w.]+/)*([\w-]+)(?:/\*[^"']*|/)?["']""")
+# The end of a file's name whose start is computed, as in f"data{n}.csv", name + ".csv" and *.csv.
+_COMPUTED_NAME = re.compile(r"""(?:(?:[}*?]|%\w|\$\w+|["'][_-])[\w-]*|["'])(\.[A-Za-z]\w*)(?=["'\s;)]|$)""")
+# Code that reads a file, with the file's name.
+_READING = re.compile(
+    r"""(?:open|exists|isfile|load\w*|read\w*)\(\s*["']([^"'\n]+)["']\s*(?:\)|,\s*(?:["']r[bt]?["']|encoding|newline))"""
+    r"""|["']([^"'\n]+)["']\)\.(?:read_\w+|exists)\("""
+)
+
+
+def find_usage(surroundings: Surroundings, words: Collection[str]) -> Usage:
+    return _Search(surroundings, words).run()
+
+
+class _Search:
+    """Follows names from some commands to all that they lead to."""
+
+    def __init__(self, surroundings: Surroundings, words: Collection[str]) -> None:
+        self._around, self._base = surroundings, surroundings.base
+        self._words = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
+        self._usage = Usage()
+        self._folders = ["."]
+        self._index = FileIndex()
+        self._has_listed_nearby = False
+        self._queued: set[str] = set()
+        self._unread: deque[str] = deque()
+        self._scripts_read = 0
+        self._imports: set[str] = set()
+        self._reads_anything = False
+        self._writes_anything = False
+        self._read_by_code: set[str] = set()
+        self._otherwise_in_code: set[str] = set()
+
+    def run(self) -> Usage:
+        self._follow_commands()
+        self._read_scripts()
+        self._follow_imports()
+        self._read_scripts()
+        self._follow_revisions()
+        for name in marked(self._words, ASSIGNED):
+            self._usage.links.pop(Thing("variable", name), None)
+        if self._reads_anything:
+            self._list_nearby()
+            for name in self._index.names - self._around.removed:
+                if not self._around.is_for_people(name):
+                    self._usage.add(Thing("file", name), Link.NEARBY)
+        else:
+            self._find_files_only_read()
+        return self._usage
+
+    def _find_files_only_read(self) -> None:
+        files = {thing.name for thing in self._usage.links if thing.kind == "file"}
+        if self._writes_anything:
+            read = self._read_by_code - self._otherwise_in_code
+            files = {name for name in files if os.path.basename(name) in read}
+        self._usage.only_read = files - self._usage.written
+
+    def _follow_commands(self) -> None:
+        usage = self._usage
+        plain = sorted(word for word in self._words if not word.startswith((COMMAND, WRITTEN, ASSIGNED)))
+        usage.words = self._words.difference(plain)
+        for word in plain:
+            path = _path(word.removesuffix("/bin/activate"))
+            if path and os.path.isdir(os.path.join(self._base, path)) and self._add_folder(path):
+                usage.words.add(word)
+        for word in plain:
+            if self._follow_word(word, Link.NAMED):
+                usage.words.add(word)
+        self._follow_shell(self._words, Link.NAMED)
+        usage.names.update(plain)
+        # Code may stand in the command itself, as after `python3 -c`, and `python3 -m` names a module.
+        interpreters = [word for word in plain if kinds.INTERPRETER.fullmatch(os.path.basename(word))]
+        if any(not word.endswith("sh") for word in interpreters):
+            usage.words.update(word for word in plain if not word[0].isdigit())
+            self._writes_anything = True
+            self._follow_code("\n".join(plain), ".")
+            if "-m" in self._words:
+                self._imports.update(word.partition(".")[0] for word in plain if word[0].isalpha())
+        if "git" in self._words:
+            usage.words.update(plain)
+
+    def _add_folder(self, folder: str) -> bool:
+        """Commands may work in a folder that they name, find programs there, or read all of it."""
+        if folder in self._folders or len(self._folders) >= _MOST_FOLDERS:
+            return False
+        self._folders.append(folder)
+        if self._around.is_own_folder(folder):
+            members = self._around.files_under(folder)
+            self._index.add(members)
+            if not self._base.resolve().is_relative_to((self._base / folder).resolve()):
+                for name in self._around.content(members):
+                    self._usage.add(Thing("file", name), Link.INDIRECT)
+        return True
+
+    def _follow_word(self, word: str, link: Link) -> bool:
+        """Returns whether it names anything."""
+        found = False
+        if "$" in word:
+            for name in variables.read_by(word):
+                self._usage.add(Thing("variable", name), Link.INDIRECT)
+                found = True
+        if word in self._around.programs and self._around.which(word):
+            self._usage.add(Thing("program", word), Link.INDIRECT)
+            found = True
+        for name in self._files_named(word):
+            self._add_file(name, link)
+            if glob.has_magic(word):
+                self._usage.matched.add(name)
+            found = True
+        return found
+
+    def _files_named(self, word: str) -> list[str]:
+        path = _path(word)
+        if not path:
+            return []
+        names = [os.path.normpath(os.path.join(folder, path)) for folder in self._folders]
+        if "/" not in path:  # a program of a virtualenv, or of another such prefix
+            names += [os.path.join(folder, "bin", path) for folder in self._folders[1:]]
+        if glob.has_magic(path):
+            names = [name for pattern in names for name in self._around.glob(pattern)]
+        return [name for name in names if self._around.is_file(name)]
+
+    def _add_file(self, name: str, link: Link) -> None:
+        if link < Link.NAMED and (self._base / name).resolve() in self._around.campaign_files:
+            return
+        self._usage.add(Thing("file", name), link)
+        if name not in self._queued:
+            self._queued.add(name)
+            self._unread.append(name)
+
+    def _follow_shell(self, words: Collection[str], link: Link) -> None:
+        """Note what these commands start and write."""
+        for word in marked(words, WRITTEN):
+            if path := _path(word):
+                self._usage.written.update(os.path.normpath(os.path.join(each, path)) for each in self._folders)
+        for word in marked(words, COMMAND):
+            if word in kinds.WRITING_TOOLS:
+                self._writes_anything = True
+            if word not in kinds.PLAIN_TOOLS:
+                self._follow_command(word, link)
+
+    def _follow_command(self, word: str, link: Link) -> None:
+        is_on_path = Thing("program", word) in self._usage.links
+        if is_on_path:
+            self._usage.add(Thing("program", word), link)
+        if kinds.INTERPRETER.fullmatch(os.path.basename(word)):
+            return
+        if "/" in word and self._files_named(word):
+            return  # it is read in its turn
+        self._reads_anything = True
+        if is_on_path:
+            self._add_libraries(str(self._around.which(word)))
+        elif "/" in word and (path := _path(word)):
+            self._usage.missing.update(os.path.normpath(os.path.join(folder, path)) for folder in self._folders)
+        if word == "make":
+            self._follow_word("[Mm]akefile", Link.INDIRECT)
+
+    def _add_libraries(self, program: str) -> None:
+        if self._around.kind(program) is Kind.PROGRAM:
+            for library in self._around.libraries(program):
+                self._usage.add(Thing("file", library), Link.INDIRECT)
+
+    def _read_scripts(self) -> None:
+        while self._unread:
+            name = self._unread.popleft()
+            kind, program = self._around.kind(name), os.path.basename(name)
+            if kind is Kind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
+                continue
+            self._scripts_read += 1
+            if self._scripts_read > _MOST_SCRIPTS:
+                self._reads_anything = True
+            elif kind is Kind.PROGRAM:
+                self._read_program(name)
+            else:
+                self._read_script(name, kind)
+
+    def _read_program(self, name: str) -> None:
+        """A compiled program may read anything. Of the files that look like notes, it reads those that it names."""
+        self._reads_anything = True
+        if self._usage.links[Thing("file", name)] is not Link.NAMED:
+            return
+        self._add_libraries(name)
+        self._list_nearby()
+        for path in set(_PATH.findall(self._around.text(name))):
+            for named in self._index.by_name.get(os.path.basename(path), ()):
+                if "." in path and self._around.kind(named) is Kind.DATA:
+                    self._usage.add(Thing("file", named), Link.NEARBY)
+
+    def _read_script(self, name: str, kind: Kind) -> None:
+        text, folder = self._around.text(name), os.path.dirname(name)
+        if folder.startswith(("/", "..")):
+            self._list(folder)
+        if name.endswith((".sh", ".bash")) or kinds.SHELL.match(text):
+            words = script_words(text)
+            for word in words:
+                self._follow_word(word, Link.INDIRECT)
+            self._follow_shell(words, Link.INDIRECT)
+            self._usage.names.update(words)
+        elif kind is Kind.SCRIPT:
+            self._writes_anything = True
+            self._follow_programs(text)
+        self._follow_code(text, folder)
+
+    def _follow_programs(self, text: str) -> None:
+        """A script's interpreter, and what it may start."""
+        paths = set(_PATH.findall(text))
+        if kinds.PROCESS_STARTERS.isdisjoint(_IDENTIFIER.findall(text)):
+            paths = set(_PATH.findall(text.partition("\n")[0])) if text.startswith("#!") else set()
+        else:
+            self._reads_anything = True
+        for word in paths:
+            self._follow_word(word, Link.INDIRECT)
+        self._usage.names.update(paths)
+
+    def _follow_code(self, text: str, folder: str) -> None:
+        """Add what some code in that folder names."""
+        self._list_nearby()
+        paths, identifiers = set(_PATH.findall(text)), set(_IDENTIFIER.findall(text))
+        parts = identifiers.union(*(path.split("/") for path in paths))
+        self._imports |= packages.imported(text)
+        self._read_by_code.update(os.path.basename("".join(groups)) for groups in _READING.findall(text))
+        self._otherwise_in_code.update(map(os.path.basename, _PATH.findall(_READING.sub("", text))))
+        for name in variables.read_by(text):
+            self._usage.add(Thing("variable", name), Link.INDIRECT)
+        if not parts.isdisjoint(["..", "parent", "parents", "dirname"]):
+            self._list_beside(folder, parts)
+        if not kinds.FILE_FINDERS.isdisjoint(identifiers):
+            self._reads_anything = True
+            for listed in _QUOTED_FOLDER.findall(text):
+                for name in self._around.content(self._index.by_folder.get(listed, [])):
+                    self._add_file(name, Link.INDIRECT)
+                    self._usage.matched.add(name)
+        self._follow_paths(paths)
+        self._follow_parts_of_names(parts, _COMPUTED_NAME.findall(text))
+
+    def _follow_paths(self, paths: Collection[str]) -> None:
+        for path in paths:
+            whole = _path(path) if "/" in path else None
+            if whole and self._around.is_file(whole) and not kinds.is_notes(whole):
+                self._add_file(whole, Link.INDIRECT)
+            elif whole and whole.startswith(("/", "..")):
+                self._list(whole)
+        for path in paths:
+            for name in self._index.by_name.get(os.path.basename(path), ()):
+                if not name.lower().endswith(".md"):  # code points its readers to those
+                    self._add_file(name, Link.INDIRECT)
+
+    def _follow_parts_of_names(self, parts: Collection[str], suffixes: Collection[str]) -> None:
+        """Files that are named by their folder, by the end of their name, or as a module."""
+        index, around = self._index, self._around
+        partly = [name for part in parts for name in index.by_folder.get(part, ())]
+        partly += [name for suffix in suffixes for name in index.by_suffix.get(suffix, ())]
+        for name in partly:
+            if not around.is_for_people(name):
+                self._add_file(name, Link.INDIRECT)
+        for module in parts:
+            is_wanted = module in self._imports or module in self._words
+            for name in index.by_stem.get(module, ()):
+                if around.kind(name).is_code and (is_wanted or not around.is_for_people(name)):
+                    self._add_file(name, Link.INDIRECT)
+
+    def _list(self, folder: str) -> None:
+        if self._around.is_own_folder(folder):
+            self._index.add(self._around.files_under(folder))
+
+    def _list_beside(self, folder: str, names: Collection[str]) -> None:
+        """Code that goes up from its own folder may go down into one that it names."""
+        for name in names:
+            if name.strip("."):
+                self._list(os.path.relpath(self._base / folder / ".." / name, self._base))
+
+    def _list_nearby(self) -> None:
+        if not self._has_listed_nearby:
+            self._has_listed_nearby = True
+            self._index.add(self._around.nearby)
+
+    def _follow_imports(self) -> None:
+        """Installed packages count as wholes. One that is used from its source folder counts file by file."""
+        names = frozenset(name for name in self._imports if name.isidentifier() and name not in self._index.by_stem)
+        if not names:
+            return
+        for python in self._pythons():
+            for name, path in self._around.locate(python, names).items():
+                if packages.is_installed_copy(path):
+                    self._around.packages[name] = path
+                    self._usage.add(Thing("package", name), Link.INDIRECT)
+                    continue
+                files = [path]
+                if os.path.basename(path) == "__init__.py":
+                    files = self._around.files_under(os.path.dirname(path))
+                for file in (os.path.relpath(file, self._base) for file in files):
+                    if file.endswith(".py") or not self._around.is_for_people(file):
+                        self._usage.add(Thing("file", file), Link.INDIRECT)
+
+    def _pythons(self) -> list[str]:
+        """Those that are named by a path or are in a virtualenv; or else those on PATH."""
+        found = sorted(thing for thing in self._usage.links if packages.PYTHON.fullmatch(os.path.basename(thing.name)))
+        by_path = [str(self._base / thing.name) for thing in found if thing.kind == "file"]
+        return by_path or [thing.name for thing in found if thing.kind == "program"]
+
+    def _follow_revisions(self) -> None:
+        if "git" not in self._usage.names:
+            return
+        for folder in self._folders:
+            found = self._around.resolve(self._base / folder, frozenset(["HEAD", *self._usage.names]))
+            if found.keys() - {"HEAD"} and "HEAD" not in self._usage.names:
+                found = {word: found[word] for word in found if word != "HEAD"}
+            for word, resolved in found.items():
+                thing = Thing("revision", f"{folder}\n{word}")
+                self._around.revisions[thing.name] = resolved
+                self._usage.add(thing, Link.NAMED if word in self._words else Link.INDIRECT)
+
+
+def _path(word: str) -> str | None:
+    """The path that a word spells, if it can be known here."""
+    path = os.path.expanduser(os.path.expandvars(_BEFORE_A_PATH.sub("", word)))
+    if not path or "$" in path or not path.isprintable() or len(path) > _MOST_PATH_CHARACTERS:
+        return None
+    return os.path.normpath(path)
