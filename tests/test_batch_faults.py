@@ -337,7 +337,7 @@ def test_a_secret_is_masked_when_only_one_of_a_run_s_hosts_is_lost(farm, bench, 
 
 
 @pytest.mark.parametrize("watched", [True, False], ids=["with a controller", "with none"])
-def test_an_input_that_changes_while_its_job_waits_stops_the_campaign_or_is_named(farm, bench, watched):
+def test_an_input_that_changes_while_its_job_waits_spoils_that_run(farm, bench, watched):
     farm.lsf.configure(paused=True)
     bench.write("old", "data")
     farm.write("{inputs: [data], run: cat data}")
@@ -351,9 +351,8 @@ def test_an_input_that_changes_while_its_job_waits_stops_the_campaign_or_is_name
     wait_for(lambda: not farm.queue())
     bench.write("old", "data")
     (row,), said = farm.run()
-    assert (bench.output(row), "the input data was written while" in said) == (
-        ("old", False) if watched else ("new", True)
-    )
+    assert bench.output(row) == "old"
+    assert ("The input data was written while no controller" in said) != watched
 
 
 def test_a_disk_that_was_full_with_no_controller_does_not_stop_the_next(farm, bench):

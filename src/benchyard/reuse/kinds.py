@@ -19,7 +19,7 @@ PLAIN_TOOLS = _names(
     "sha1sum sha256sum sha512sum shuf sleep sort stat sync tail tar tee touch tr uname uniq unzip wc xz yes zip zstd"
 )
 # Those of them that write a file which is named like any other argument.
-WRITING_TOOLS = _names("awk cp dd git gunzip ln mv rm sed tar unzip zip")
+WRITING_TOOLS = _names("awk cp dd git gunzip ln mv sed tar unzip zip")
 # They run the script that their arguments name, which can be read in turn.
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|lua|node|julia|Rscript|tclsh|bash|dash|zsh|ksh|sh)[\d.]*")
 SHELL = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
