@@ -292,7 +292,7 @@ def test_a_run_does_not_count_if_its_input_was_written_while_no_controller_ran(b
 
 
 FILES = {
-    "bench.py": "import pkg.core, os\n# see unused.py\nopen(f'size{n}.csv'); open('settings.json'); os.environ['N']",
+    "bench.py": "import pkg.core, os\nunused = 1  # see unused.py\nopen(f'size{n}.csv'); open('settings.json'); os.environ['N']",
     "pkg/__init__.py": "",
     "pkg/core.py": "from . import deep",
     "pkg/deep.py": "",
@@ -300,6 +300,7 @@ FILES = {
     "weights.bin": "",
     "size1.csv": "",
     "unused.py": "",
+    "pkg/unused.py": "",
     "start.sh": "source ./env.sh\ncd sub && ./tool --in=table.dat",
     "env.sh": "",
     "sub/tool": "#!/bin/sh",
@@ -321,7 +322,7 @@ FILES = {
         ("cat *.csv '$PWD'/env.sh", "size1.csv env.sh", ""),
         ("sh -c 'cat app.h'", "app.h", ""),
         ("python3 bench.py", "bench.py", "pkg/__init__.py pkg/core.py pkg/deep.py settings.json weights.bin size1.csv"),
-        ("python3 -c 'import unused'", "", "unused.py"),
+        ("python3 -c 'import unused'", "", "unused.py pkg/unused.py"),
         ("bash start.sh", "start.sh", "env.sh sub/tool sub/table.dat"),
         ("cd sub; ./tool", "sub/tool", "sub/table.dat"),
         ("cc app.c -o app", "app.c", "app.h"),

@@ -25,6 +25,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _PIECE = re.compile(r"""[^\s'"`;&|<>()=,]+""")
+_FILE_NAME = re.compile(r"[\w./~+-]{2,}")
 _QUOTES = re.compile(r"""['"]|\\\n""")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _BEFORE_A_COMMAND = frozenset(["if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec"])
@@ -43,7 +44,7 @@ def words_of(order: Mapping[str, Any]) -> set[str]:
         found.add(ASSIGNED + name)
         found.update(_PIECE.findall(value), value.split(":"))
     for text in order.get("templates", {}).values():
-        found.update(_PIECE.findall(text[:_MOST_TEMPLATE_CHARACTERS]))
+        found.update(_FILE_NAME.findall(text[:_MOST_TEMPLATE_CHARACTERS]))
     found.update(order.get(key, "") for key in ("venv", "workdir"))
     found.add(order.get("container", {}).get("image", ""))
     return found - {""}

@@ -22,16 +22,8 @@ PLAIN_TOOLS = _names(
 WRITING_TOOLS = _names("awk cp dd git gunzip ln mv sed tar unzip zip")
 # They run the script that their arguments name, which can be read in turn.
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|lua|node|julia|Rscript|tclsh|bash|dash|zsh|ksh|sh)[\d.]*")
-SHELL = re.compile(r"#!.*\b(ba|da|z|k)?sh\b")
 # With one of these among its words, a campaign may well write code and programs into its own folder.
 CODE_WRITERS = _names("make cmake ninja meson cargo bazel mvn gradle checkout switch patch")
-
-# With one of these among its words, a script can read files that it does not name.
-FILE_FINDERS = _names(
-    "glob iglob rglob listdir scandir iterdir walk readdir readdirSync opendir list.files "
-    "importlib import_module __import__ runpy hydra pytest unittest"
-)
-PROCESS_STARTERS = _names("subprocess system popen Popen spawn execv execvp execlp child_process")
 
 _SCRIPTS = _names(".sh .bash .zsh .py .pl .pm .rb .r .jl .js .mjs .ts .tcl .lua .awk .mk .cmake .m")
 _SOURCES = _names(".c .cc .cpp .cxx .cu .h .hh .hpp .cuh .f .f90 .rs .go .java .v .sv .svh .vhd .pyx")

@@ -13,7 +13,11 @@ _GIT_TIMEOUT_S = 20
 _CACHES = frozenset(["__pycache__", "node_modules"])
 _NOT_ENTERED_IF_IT_HOLDS = frozenset([RESULTS_MARKER, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
 _KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
-SYSTEM_FOLDERS = (*_KERNEL_FILES, "/usr/", "/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/")
+SYSTEM_FOLDERS = (
+    *_KERNEL_FILES,
+    *("/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/"),
+    *(f"/usr/{name}/" for name in ("bin", "sbin", "lib", "lib64", "share", "include", "local/bin", "local/lib")),
+)
 
 
 def is_file(path: str) -> bool:
@@ -24,9 +28,13 @@ def is_file(path: str) -> bool:
 def is_shared_folder(path: Path) -> bool:
     """Whether a folder holds much that is no one campaign's, as `/tmp`, `/usr/bin` and a home folder do."""
     real = Path(os.path.realpath(path))
-    if len(real.parts) <= 2 or real in (Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp")):
-        return True
-    return f"{real}/".startswith(SYSTEM_FOLDERS)
+    is_common = real in (Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp"))
+    return is_common or len(real.parts) <= 2 or is_system_folder(real)
+
+
+def is_system_folder(path: Path) -> bool:
+    real = os.path.realpath(path)
+    return real == "/" or f"{real}/".startswith(SYSTEM_FOLDERS)
 
 
 def files_under(base: Path, folder: str) -> list[str]:

@@ -12,7 +12,7 @@ from benchyard.plan import digest
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _TIMEOUT_S = 20
-_IMPORT = re.compile(r"(?:^|;)\s*(?:from\s+(\w+)[\w.]*\s+import\b|import\s+([\w., ]+))", re.MULTILINE)
+_IMPORT = re.compile(r"(?:^|;)[ \t]*(?:from\s+(\w+)[\w.]*\s+import\b|import\s+([\w., ]+))", re.MULTILINE)
 # Finding a top-level package imports none of it. The current folder is left out, as it is listed anyway.
 _QUERY = """
 import sys

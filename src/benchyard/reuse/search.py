@@ -10,26 +10,18 @@ from collections import deque
 from collections.abc import Collection
 
 from benchyard.campaign.words import ASSIGNED, COMMAND, WRITTEN, marked, script_words
-from benchyard.reuse import kinds, packages, variables
+from benchyard.reuse import kinds, listing, packages, variables
+from benchyard.reuse.code import Names, language_of, names_in, paths_in
 from benchyard.reuse.kinds import Kind
 from benchyard.reuse.surroundings import FileIndex, Surroundings
 from benchyard.reuse.usage import Link, Thing, Usage
 
 _MOST_FOLDERS = 20
-_MOST_SCRIPTS = 2000
+_MOST_SCRIPTS = 500  # beyond these, the commands are taken to read anything
+_MOST_SCRIPT_CHARACTERS = 4 << 20
 _MOST_PATH_CHARACTERS = 1000
 _OPTION_OR_NUMBER = re.compile(r"--?[\w-]+(=[^$]*)?|[\d.e+-]+(?<=\d)")
 _BEFORE_A_PATH = re.compile(r"^(@|-[IL]|file://|\$\{?PWD\}?/)")
-_PATH = re.compile(r"[\w./~+-]+")
-_IDENTIFIER = re.compile(r"\w+")
-_QUOTED_FOLDER = re.compile(r"""["'](?:[\w.]+/)*([\w-]+)(?:/\*[^"']*|/)?["']""")
-# The end of a file's name whose start is computed, as in f"data{n}.csv", name + ".csv" and *.csv.
-_COMPUTED_NAME = re.compile(r"""(?:(?:[}*?]|%\w|\$\w+|["'][_-])[\w-]*|["'])(\.[A-Za-z]\w*)(?=["'\s;)]|$)""")
-# Code that reads a file, with the file's name.
-_READING = re.compile(
-    r"""(?:open|exists|isfile|load\w*|read\w*)\(\s*["']([^"'\n]+)["']\s*(?:\)|,\s*(?:["']r[bt]?["']|encoding|newline))"""
-    r"""|["']([^"'\n]+)["']\)\.(?:read_\w+|exists)\("""
-)
 
 
 def find_usage(surroundings: Surroundings, words: Collection[str]) -> Usage:
@@ -49,6 +41,8 @@ class _Search:
         self._queued: set[str] = set()
         self._unread: deque[str] = deque()
         self._scripts_read = 0
+        self._characters_read = 0
+        self._listed_folders: set[str] = set()
         self._imports: set[str] = set()
         self._reads_anything = False
         self._writes_anything = False
@@ -65,7 +59,10 @@ class _Search:
             self._usage.links.pop(Thing("variable", name), None)
         if self._reads_anything:
             self._list_nearby()
-            for name in self._index.names - self._around.removed:
+            names = self._index.names - self._around.removed
+            if not self._around.is_own_folder("."):  # the other folders in a home folder are other projects
+                names = {name for name in names if os.path.normpath(os.path.dirname(name)) in self._folders}
+            for name in names:
                 if not self._around.is_for_people(name):
                     self._usage.add(Thing("file", name), Link.NEARBY)
         else:
@@ -97,7 +94,7 @@ class _Search:
         if any(not word.endswith("sh") for word in interpreters):
             usage.words.update(word for word in plain if not word[0].isdigit())
             self._writes_anything = True
-            self._follow_code("\n".join(plain), ".")
+            self._follow_code(names_in("\n".join(plain), "command"), ".")
             if "-m" in self._words:
                 self._imports.update(word.partition(".")[0] for word in plain if word[0].isalpha())
         if "git" in self._words:
@@ -105,7 +102,7 @@ class _Search:
 
     def _add_folder(self, folder: str) -> bool:
         """Commands may work in a folder that they name, find programs there, or read all of it."""
-        if folder in self._folders or len(self._folders) >= _MOST_FOLDERS:
+        if folder == "/" or folder in self._folders or len(self._folders) >= _MOST_FOLDERS:
             return False
         self._folders.append(folder)
         if self._around.is_own_folder(folder):
@@ -145,6 +142,8 @@ class _Search:
         return [name for name in names if self._around.is_file(name)]
 
     def _add_file(self, name: str, link: Link) -> None:
+        if name in self._queued and link < Link.NAMED:
+            return
         if link < Link.NAMED and (self._base / name).resolve() in self._around.campaign_files:
             return
         self._usage.add(Thing("file", name), link)
@@ -190,10 +189,12 @@ class _Search:
             kind, program = self._around.kind(name), os.path.basename(name)
             if kind is Kind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
                 continue
-            self._scripts_read += 1
-            if self._scripts_read > _MOST_SCRIPTS:
+            is_spent = self._scripts_read >= _MOST_SCRIPTS or self._characters_read >= _MOST_SCRIPT_CHARACTERS
+            if is_spent or (kind is Kind.SCRIPT and name.startswith(listing.SYSTEM_FOLDERS)):
                 self._reads_anything = True
-            elif kind is Kind.PROGRAM:
+                continue
+            self._scripts_read += 1
+            if kind is Kind.PROGRAM:
                 self._read_program(name)
             else:
                 self._read_script(name, kind)
@@ -205,16 +206,19 @@ class _Search:
             return
         self._add_libraries(name)
         self._list_nearby()
-        for path in set(_PATH.findall(self._around.text(name))):
+        for path in paths_in(self._around.text(name)):
             for named in self._index.by_name.get(os.path.basename(path), ()):
                 if "." in path and self._around.kind(named) is Kind.DATA:
                     self._usage.add(Thing("file", named), Link.NEARBY)
 
     def _read_script(self, name: str, kind: Kind) -> None:
         text, folder = self._around.text(name), os.path.dirname(name)
+        self._characters_read += len(text)
         if folder.startswith(("/", "..")):
             self._list(folder)
-        if name.endswith((".sh", ".bash")) or kinds.SHELL.match(text):
+        language = language_of(name, kind, text)
+        names = self._around.names(name, language)
+        if language == "shell":
             words = script_words(text)
             for word in words:
                 self._follow_word(word, Link.INDIRECT)
@@ -222,40 +226,30 @@ class _Search:
             self._usage.names.update(words)
         elif kind is Kind.SCRIPT:
             self._writes_anything = True
-            self._follow_programs(text)
-        self._follow_code(text, folder)
+            self._reads_anything |= names.starts_programs
+            for word in names.programs - self._usage.names:
+                self._follow_word(word, Link.INDIRECT)
+            self._usage.names.update(names.programs)
+        self._follow_code(names, folder)
 
-    def _follow_programs(self, text: str) -> None:
-        """A script's interpreter, and what it may start."""
-        paths = set(_PATH.findall(text))
-        if kinds.PROCESS_STARTERS.isdisjoint(_IDENTIFIER.findall(text)):
-            paths = set(_PATH.findall(text.partition("\n")[0])) if text.startswith("#!") else set()
-        else:
-            self._reads_anything = True
-        for word in paths:
-            self._follow_word(word, Link.INDIRECT)
-        self._usage.names.update(paths)
-
-    def _follow_code(self, text: str, folder: str) -> None:
+    def _follow_code(self, names: Names, folder: str) -> None:
         """Add what some code in that folder names."""
         self._list_nearby()
-        paths, identifiers = set(_PATH.findall(text)), set(_IDENTIFIER.findall(text))
-        parts = identifiers.union(*(path.split("/") for path in paths))
-        self._imports |= packages.imported(text)
-        self._read_by_code.update(os.path.basename("".join(groups)) for groups in _READING.findall(text))
-        self._otherwise_in_code.update(map(os.path.basename, _PATH.findall(_READING.sub("", text))))
-        for name in variables.read_by(text):
+        self._imports |= names.imports
+        self._read_by_code |= names.read
+        self._otherwise_in_code |= names.not_read
+        for name in names.variables:
             self._usage.add(Thing("variable", name), Link.INDIRECT)
-        if not parts.isdisjoint(["..", "parent", "parents", "dirname"]):
-            self._list_beside(folder, parts)
-        if not kinds.FILE_FINDERS.isdisjoint(identifiers):
+        if names.goes_up:
+            self._list_beside(folder, names.parts)
+        if names.finds_files:
             self._reads_anything = True
-            for listed in _QUOTED_FOLDER.findall(text):
+            for listed in names.quoted_folders:
                 for name in self._around.content(self._index.by_folder.get(listed, [])):
-                    self._add_file(name, Link.INDIRECT)
+                    self._usage.add(Thing("file", name), Link.INDIRECT)
                     self._usage.matched.add(name)
-        self._follow_paths(paths)
-        self._follow_parts_of_names(parts, _COMPUTED_NAME.findall(text))
+        self._follow_paths(names.paths)
+        self._follow_parts_of_names(names)
 
     def _follow_paths(self, paths: Collection[str]) -> None:
         for path in paths:
@@ -265,33 +259,41 @@ class _Search:
             elif whole and whole.startswith(("/", "..")):
                 self._list(whole)
         for path in paths:
-            for name in self._index.by_name.get(os.path.basename(path), ()):
+            namesakes = self._index.by_name.get(os.path.basename(path), [])
+            alike = [name for name in namesakes if f"/{name}".endswith("/" + path.lstrip("./"))]
+            for name in alike or namesakes:
                 if not name.lower().endswith(".md"):  # code points its readers to those
                     self._add_file(name, Link.INDIRECT)
 
-    def _follow_parts_of_names(self, parts: Collection[str], suffixes: Collection[str]) -> None:
+    def _follow_parts_of_names(self, names: Names) -> None:
         """Files that are named by their folder, by the end of their name, or as a module."""
         index, around = self._index, self._around
-        partly = [name for part in parts for name in index.by_folder.get(part, ())]
-        partly += [name for suffix in suffixes for name in index.by_suffix.get(suffix, ())]
+        in_folders = [name for folder in names.folders for name in index.by_folder.get(folder, ())]
+        partly = [name for name in in_folders if not around.kind(name).is_code]
+        partly += [name for suffix in names.suffixes for name in index.by_suffix.get(suffix, ())]
         for name in partly:
             if not around.is_for_people(name):
-                self._add_file(name, Link.INDIRECT)
-        for module in parts:
-            is_wanted = module in self._imports or module in self._words
+                self._usage.add(Thing("file", name), Link.INDIRECT)
+        for module in names.modules:
             for name in index.by_stem.get(module, ()):
-                if around.kind(name).is_code and (is_wanted or not around.is_for_people(name)):
+                is_wanted = names.are_modules_sure or module in self._words or not around.is_for_people(name)
+                if is_wanted and around.kind(name) is Kind.SCRIPT:
+                    self._add_file(name, Link.INDIRECT)
+            for name in index.by_folder.get(module, ()):
+                if os.path.basename(name) in ("__init__.py", "__main__.py"):
                     self._add_file(name, Link.INDIRECT)
 
     def _list(self, folder: str) -> None:
-        if self._around.is_own_folder(folder):
-            self._index.add(self._around.files_under(folder))
+        if folder not in self._listed_folders and not self._index.is_full:
+            self._listed_folders.add(folder)
+            if self._around.is_own_folder(folder):
+                self._index.add(self._around.files_under(folder))
 
     def _list_beside(self, folder: str, names: Collection[str]) -> None:
         """Code that goes up from its own folder may go down into one that it names."""
-        for name in names:
-            if name.strip("."):
-                self._list(os.path.relpath(self._base / folder / ".." / name, self._base))
+        above = os.path.relpath(self._base / folder / "..", self._base)
+        for name in self._around.entries(above).intersection(names):
+            self._list(os.path.relpath(self._base / above / name, self._base))
 
     def _list_nearby(self) -> None:
         if not self._has_listed_nearby:

@@ -12,12 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchyard.reuse import kinds, listing, packages, revisions
+from benchyard.reuse import code, kinds, listing, packages, revisions
 from benchyard.reuse.kinds import Kind
 
 _MOST_SCRIPT_BYTES = 1 << 20
+_MOST_WILDCARDS = 4
 _LDD_TIMEOUT_S = 20
-_COMMENT = re.compile(r"(?:^|\s)(?:#(?!!|\s*include)|//\s).*")
+_COMMENT = re.compile(r"(?:^|(?<=\s))(?:#(?!!|[ \t]*include)|//\s).*")
 
 
 class Surroundings:
@@ -33,6 +34,8 @@ class Surroundings:
         self.which = functools.cache(shutil.which)
         self.kind = functools.cache(self._kind)
         self.text = functools.cache(self._text)
+        self.names = functools.cache(self._names)
+        self.entries = functools.cache(self._entries)
         self.libraries = functools.cache(self._libraries)
         self.is_for_people = functools.cache(self._is_for_people)
         self.locate = functools.cache(functools.partial(packages.locate, folder=base))
@@ -45,11 +48,7 @@ class Surroundings:
     @functools.cached_property
     def programs(self) -> set[str]:
         """The names of all that is on PATH."""
-        names: set[str] = set()
-        for folder in filter(os.path.isdir, os.get_exec_path()):
-            if os.access(folder, os.R_OK):
-                names.update(os.listdir(folder))
-        return names
+        return set().union(*map(self.entries, os.get_exec_path()))
 
     def is_file(self, name: str) -> bool:
         return name in self.removed or listing.is_file(os.path.join(self.base, name))
@@ -58,6 +57,9 @@ class Surroundings:
         return os.path.isdir(self.base / name) and not listing.is_shared_folder(self.base / name)
 
     def glob(self, pattern: str) -> list[str]:
+        fixed = os.path.dirname(re.split(r"[*?[]", pattern)[0])
+        if pattern.count("*") > _MOST_WILDCARDS or (fixed and listing.is_system_folder(self.base / fixed)):
+            return []
         found = itertools.islice(glob.iglob(pattern, root_dir=self.base), listing.MOST_FILES)
         return [*found, *fnmatch.filter(self.removed, pattern)]
 
@@ -75,6 +77,15 @@ class Surroundings:
 
     def _text(self, name: str) -> str:
         return _COMMENT.sub("", kinds.head(self.base / name, _MOST_SCRIPT_BYTES).decode(errors="replace"))
+
+    def _names(self, name: str, language: code.Language) -> code.Names:
+        return code.names_in(self.text(name), language)
+
+    def _entries(self, folder: str) -> set[str]:
+        try:
+            return set(os.listdir(self.base / folder))
+        except OSError:
+            return set()
 
     def _libraries(self, program: str) -> list[str]:
         """The shared libraries that a compiled program loads when it starts."""
@@ -104,9 +115,13 @@ class FileIndex:
         self.by_suffix: defaultdict[str, list[str]] = defaultdict(list)
         self.by_folder: defaultdict[str, list[str]] = defaultdict(list)
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.names) >= listing.MOST_FILES
+
     def add(self, names: Iterable[str]) -> None:
         for name in names:
-            if name in self.names or len(self.names) >= listing.MOST_FILES:
+            if name in self.names or self.is_full:
                 continue
             self.names.add(name)
             folder, file = os.path.split(name)
