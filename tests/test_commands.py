@@ -52,7 +52,7 @@ def test_plan_shows_what_would_run_and_writes_nothing(bench, quick, monkeypatch)
 def test_run_prints_its_table_on_stdout_and_plain_messages_on_stderr_in_any_locale(bench):
     bench.write(SWEEP.replace("1, 2", "1, é"))
     done = bench.cli("run", env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
-    assert re.match(r"n +passed +wall_s\n[- ]+\n1 +2 of 2 +[\d.,]+ \+/- [\d.,]+ [mu]?s\n", done.stdout)
+    assert re.match(r"n +passed +wall_s\n[- ]+\n1 +2 of 2 +[\d.,]+ [mu]?s \(range [\d.,]+ to [\d.,]+\)\n", done.stdout)
     assert done.stderr.startswith("c: 4 runs to make.\npassed: n=") and "\x1b" not in done.stderr
     assert done.stderr.endswith("4 passed. Results are in results/c\n")
     assert bench.output(bench.rows()[-1]) == "outé\n"

@@ -112,3 +112,4 @@ def test_a_disk_that_is_full_for_a_moment_gives_the_right_value_or_none(bench, p
     if short := rows.pop("short", None):
         assert bench.output(short).endswith("100000\n")
     assert all("n" not in row["metrics"] and "may have been cut" in row["message"] for row in rows.values())
+    assert {row["attempts"] for row in rows.values()} == {3}

@@ -140,6 +140,12 @@ class Evidence:
         return patches
 
 
+def met_full_disk(results: Path, attempt: Ended) -> bool:
+    """Whether the disk was full at some time during an attempt."""
+    folder = access.attempt_folder(results, attempt.dir)
+    return bool(folder and _why_incomplete(folder))
+
+
 def _why_incomplete(folder: Path) -> str | None:
     try:
         names = [name for name in os.listdir(folder) if name.startswith(folders.INCOMPLETE)]

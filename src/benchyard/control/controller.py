@@ -42,6 +42,8 @@ from benchyard.store.records import STATUSES, Began, Ended, Losses, Ordered, Rec
 
 # Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.
 MAX_LOSSES = 5
+# An attempt that failed on a disk which was full for a moment counts as this many, since the run may have filled it.
+_FULL_DISK_LOSSES = 2
 
 
 class Controller:
@@ -441,7 +443,7 @@ class Controller:
                 self._settle(run, "cancelled")
             return
         if outcome.status != "passed":
-            outcome = self._weigh(outcome, run, event.progressed)
+            outcome = self._weigh(event, run)
         self._write(outcome)
         if run := self._runs.get(outcome.id):
             self._show(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
@@ -465,19 +467,23 @@ class Controller:
             blamed.machine if blamed and not (blamed.queue or blamed.made_for) else None, run, final=not outcome.again
         )
 
-    def _weigh(self, outcome: Ended, run: Run | None, progressed: bool) -> Ended:
+    def _weigh(self, event: Finished, run: Run | None) -> Ended:
         """Decide whether an attempt that did not pass is the run's last."""
+        outcome = event.outcome
         void = outcome.n < self.history.of(outcome.id).first
         if outcome.status == "cancelled" and not (self.stopping or void or not run):
             outcome = msgspec.structs.replace(outcome, status="failed", cause="lost", message="the agent was stopped")
         if outcome.status == "cancelled" or not run or void:
             again = True
         elif outcome.cause == "lost":
-            if not (progressed and self._policy(run).checkpoint):
+            if not (event.progressed and self._policy(run).checkpoint):
                 self._count_losses(run, 1)
             again = self.history.of(run.id).losses <= MAX_LOSSES
         elif self._policy(run).checkpoint and matched_fail_pattern(outcome):
             again = False  # the line would fail every later attempt too
+        elif event.met_full_disk and self.history.of(run.id).losses + _FULL_DISK_LOSSES <= MAX_LOSSES:
+            self._count_losses(run, _FULL_DISK_LOSSES)
+            again = True
         else:
             again = outcome.cause != "metric" and self.history.of(run.id).failures < self._policy(run).retries
         return msgspec.structs.replace(outcome, again=again)

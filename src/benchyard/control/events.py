@@ -105,6 +105,7 @@ class Finished(Struct, frozen=True, gc=False):
     progressed: bool = False
     culprit: int | None = None
     dropped: bool = False
+    met_full_disk: bool = False
 
 
 class Left(Struct, frozen=True, gc=False):

@@ -17,6 +17,7 @@ from typing import Any
 
 from benchyard import providers
 from benchyard.agent.wire import Message
+from benchyard.analysis import evidence
 from benchyard.analysis.units import roughly
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
@@ -234,7 +235,8 @@ class Session:
         names = report.hosts if keeper and keeper.is_front else tuple(hosts.values())
         outcome = await self._outcomes.conclude(report, ticket, run, names)
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
-        self.tell(Finished(outcome, elapsed_s, report.progressed, report.node, report.dropped))
+        was_full = outcome.status == "failed" and evidence.met_full_disk(self.folder.path, outcome)
+        self.tell(Finished(outcome, elapsed_s, report.progressed, report.node, report.dropped, was_full))
         self._gangs.pop((ticket.id, ticket.n), None)
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
         uncollected = self.checkpoints(ticket) and (report.cause == "lost" or (len(hosts) > 1 and not report.started))
