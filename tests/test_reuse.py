@@ -292,7 +292,7 @@ def test_a_run_does_not_count_if_its_input_was_written_while_no_controller_ran(b
 
 
 FILES = {
-    "bench.py": "import pkg.core, os\nunused = 1  # see unused.py\nopen(f'size{n}.csv'); open('settings.json'); os.environ['N']",
+    "bench.py": "import pkg.core\nunused = 1  # see unused.py\nopen(f'size{n}.csv'); open('settings.json')",
     "pkg/__init__.py": "",
     "pkg/core.py": "from . import deep",
     "pkg/deep.py": "",
