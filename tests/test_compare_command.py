@@ -46,6 +46,15 @@ def test_a_nightly_gate_fails_on_a_regression_or_a_lost_result_and_says_why(benc
     assert "no result: 0 of 4 runs gave one" in compare(*gate, status=1).stderr
 
 
+def test_a_gate_passes_on_the_night_that_sets_its_baseline_but_not_on_results_that_were_reused_since(bench):
+    gate = ("c.yaml@good", "c.yaml", "--fail-if-worse", "5%")
+    bench.run(CAMPAIGN, fresh=True, tag="today")
+    bench.run(tag="good")
+    assert "just been tagged as the baseline" in compare(*gate).stderr
+    bench.run()
+    assert "cannot tell" in compare(*gate, status=1).stderr
+
+
 def test_formats_hold_the_same_figures_and_a_widened_sweep_is_not_paired(bench):
     bench.run(CAMPAIGN)
     (row,) = json.loads(compare("--baseline", 'v == "a"', "--format", "json").stdout)

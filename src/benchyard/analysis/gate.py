@@ -7,6 +7,7 @@ from typing import Literal
 
 from benchyard.analysis import matching
 from benchyard.analysis.contrast import Comparison
+from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
 from benchyard.analysis.units import counted
 from benchyard.errors import InputError, Place
@@ -39,6 +40,7 @@ class Gate:
 
     rulings: Sequence[Ruling]
     limit: float
+    sets_baseline: bool = False
 
     def having(self, state: State) -> list[Ruling]:
         return [each for each in self.rulings if each.state == state]
@@ -51,6 +53,8 @@ class Gate:
         """The outcome, and then the comparisons that caused it."""
         percent = f"{self.limit * 100:g}%"
         failed, unsure = self.having("failed"), self.having("unsure")
+        if self.passes and self.sets_baseline:
+            return ["The gate passes: these results have just been tagged as the baseline, so nothing can be worse."]
         if self.passes:
             ruled_out = f"a loss of {(self.limit + TOLERANCE) * 100:g}% is ruled out"
             text = f"The gate passes: nothing measured worse by more than {percent}, and {ruled_out}."
@@ -83,12 +87,23 @@ class Gate:
         return lines
 
 
-def judge(comparisons: Sequence[Comparison], limit: float) -> Gate:
+def judge(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False) -> Gate:
     for each in comparisons:
         if each.group.of and not each.group.kind.better:
             advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
             raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
-    return Gate([_rule(each, limit) for each in comparisons], limit)
+    rulings = [
+        Ruling(each, "passed") if sets_baseline and each.gap == "reused" else _rule(each, limit) for each in comparisons
+    ]
+    return Gate(rulings, limit, sets_baseline)
+
+
+def is_new_baseline(old: View, new: View) -> bool:
+    """Whether the last `run` measured nothing, and only gave the old side its tag, as on a gate's first night."""
+    history = new.history
+    if history.snapshots[-1] != old.history.snapshots[-1]:
+        return False
+    return all(run.ordered_at < history.opened_at[-1] for run in history.runs.values())
 
 
 def _rule(each: Comparison, limit: float) -> Ruling:

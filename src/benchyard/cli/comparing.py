@@ -74,7 +74,8 @@ def compare(
     found = comparison.compare(view, metrics, baseline, old=old, where=where)
     if not found:
         raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
-    ruled = None if limit is None else gate.judge(found, limit)
+    sets_baseline = old is not None and gate.is_new_baseline(old, view)
+    ruled = None if limit is None else gate.judge(found, limit, sets_baseline)
     gate_lines = ruled.lines() if ruled else []
     notes = remarks.notes(found, view, old)
 
