@@ -44,7 +44,9 @@ def charged(
         return []
     by_node = _dies_shared_out(_matched(cards, listed, topology), topology, fault)
     nodes = []
-    for name in given if given is not None else map(str, range(len(topology.nodes))):
+    if given is None:
+        given = [str(number) for number in range(len(topology.nodes))]
+    for name in given:
         node = topology.find(name)
         if node is None:
             raise AttributionError(f"the run has the AMD device {name}, which the kernel's KFD does not list")

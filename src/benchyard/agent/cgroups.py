@@ -34,7 +34,9 @@ class Groups:
 
     def __init__(self, pids: Sequence[int]) -> None:
         self._folders: list[str] = []
-        for parent in _groups_of(pids[0]) if pids else []:
+        if not pids:
+            return
+        for parent in _groups_of(pids[0]):
             # Runtimes such as Java's size themselves by the limits of their own group, and would miss a parent's.
             if not _is_limited(parent):
                 self._make(parent, pids)

@@ -422,7 +422,10 @@ class Session:
         if len(sizes) < len(keepers) and self._needs_more_than(len(sizes), site):
             outlook = "Runs that need it are not made until it is back, or is taken out of the site's hosts."
         for checkup in (keeper.checkup for keeper in keepers):
-            for warning in [f"{checkup.problem} {outlook}"] if checkup.problem else checkup.warnings():
+            if checkup.problem:
+                log.warning(f"{checkup.problem} {outlook}")
+                continue
+            for warning in checkup.warnings():
                 log.warning(warning)
         # A host that is down now is taken to be like the others, so that no run is skipped for a passing fault.
         self.tell(Surveyed(site.name, tuple(keeper.size or sizes[0] for keeper in keepers), site.member))
