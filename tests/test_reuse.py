@@ -259,6 +259,16 @@ def test_a_failure_is_tried_again_once_what_it_may_use_is_mended(bench):
     assert numbers(bench) == [1]
 
 
+def test_a_checkpoint_is_not_dropped_for_a_doubt(bench):
+    bench.write(". ./lib.sh", "a.sh")
+    bench.write("echo >> $BENCHYARD_RUN_DIR/steps; exit 1", "lib.sh")
+    bench.run(NUMBER + "run: sh a.sh\ncheckpoint: true")
+    bench.write("wc -l < $BENCHYARD_RUN_DIR/steps", "lib.sh")
+    with pytest.raises(benchyard.InputError, match=r"lib\.sh"):
+        bench.run(retry_failed=True)
+    assert numbers(bench, retry_failed=True, reuse=True) == [1]
+
+
 def test_a_rebuilt_program_redoes_what_needs_it_without_a_question(bench):
     program(bench, "app.sh", "echo 1")
     text = """

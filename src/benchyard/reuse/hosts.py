@@ -86,7 +86,7 @@ class SiteChanges:
         # A job that still waits under a site's old terms is replaced anyway.
         if run.last and (change := self._changed.get((run.snapshot, site))):
             yield change
-        if run.last and not run.last.again and site in self._listed:  # a checkpoint may move to another host
+        if run.last and not run.is_checkpoint and site in self._listed:  # a checkpoint may move to another host
             listed = self._listed[site]
             for host in sorted(set(run.last.hosts) - listed):
                 text = f'the hosts of the site "{site}" ({host} is no longer one)'

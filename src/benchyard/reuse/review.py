@@ -77,7 +77,7 @@ class Review:
         for change in changes:
             if change.identity not in self.survey.accepted:
                 self._stale[run.id].append(change)
-                if run.last and run.last.status == "failed":
+                if run.last and run.last.status == "failed" and not run.is_checkpoint:
                     self._failed.add(run.id)
 
     def _is_certain(self, run_id: str) -> bool:

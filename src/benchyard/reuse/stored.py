@@ -20,6 +20,8 @@ class Stored(NamedTuple):
     """The `run` that ordered it."""
     last: Ended | None
     """None while it is under way."""
+    is_checkpoint: bool
+    """Whether it has not passed yet, and a further attempt would go on from its folder."""
 
     def started_before(self, moment: float) -> bool:
         return self.last is None or self.last.started is None or self.last.started <= moment
@@ -57,9 +59,11 @@ class Past:
             for run_id in history.run_ids(plan, point):
                 past = history.of(run_id)
                 if run_id in history.open and past.n >= past.first:
-                    yield Stored(run_id, index, snapshot_of(history, run_id), None)
+                    yield Stored(run_id, index, snapshot_of(history, run_id), None, has_checkpoints)
                 elif past.result or (has_checkpoints and past.last and past.last.n):
-                    yield Stored(run_id, index, snapshot_of(history, run_id), past.last)
+                    has_passed = bool(past.last and past.last.status == "passed")
+                    is_checkpoint = has_checkpoints and not has_passed
+                    yield Stored(run_id, index, snapshot_of(history, run_id), past.last, is_checkpoint)
 
     @cached_property
     def _busy_times(self) -> list[tuple[float, float]]:
