@@ -82,6 +82,14 @@ def test_a_gate_that_compared_nothing_fails():
     assert not gate.judge(found[1:], 0.05).passes
 
 
+def test_a_benchmark_that_runs_once_is_not_taken_for_a_build():
+    old = measured({"task=long": [1000], "task=quick": around(1)}, "gflops", better="higher")
+    new = measured({"task=long": [500], "task=quick": around(1, start=1)}, "gflops", better="higher")
+    ruled = gate.judge(compare(new, "gflops", old=old), 0.05)
+    assert not ruled.passes
+    assert [each.comparison.group.task for each in ruled.having("unsure")] == ["long"]
+
+
 def test_a_task_that_runs_once_is_left_out_unless_it_is_asked_for():
     old = measured({"task=build": [9], "task=bench": around(1)})
     new = measured({"task=build": [1], "task=bench": around(1, start=1)})

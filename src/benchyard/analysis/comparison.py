@@ -102,16 +102,24 @@ def _quoted(*expressions: str | None) -> set[str]:
 
 
 def chores(view: View, old: View | None = None) -> set[str]:
-    """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict."""
+    """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict.
+
+    One that stands alone and has a metric with a direction is a benchmark, so a gate must not pass without it.
+    """
+    benchmarks: set[str] = set()
     tasks: set[str] = set()
     repeated: set[str] = set()
     for side in filter(None, (view, old)):
         plan = side.plan
         tasks.update(task.name for task in plan.tasks)
+        needed = {need.task for need in plan.needs}
+        directed = [any(metric.better for metric in policy.rules.metrics) for policy in plan.policies]
         for point in side.points:
             if plan.policies[point.policy].most_runs > 1:
                 repeated.add(plan.tasks[point.task].name)
-    return tasks - repeated if repeated else set()
+            elif directed[point.policy] and not point.needs and point.task not in needed:
+                benchmarks.add(plan.tasks[point.task].name)
+    return tasks - repeated - benchmarks if repeated else set()
 
 
 def worth_comparing(groups: Sequence[Group], asked: Collection[str], unasked_tasks: Collection[str]) -> list[Group]:

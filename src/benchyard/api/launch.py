@@ -120,7 +120,7 @@ class Launch:
             review = self._review(folder, history, records, ask_hosts=True)
             kept = resume.reusable(plan, history, runs)
             if review:
-                review.stop_if_in_doubt([*kept, *(run for run in runs if history.of(run.id).is_unfinished)])
+                review.stop_if_in_doubt([*kept, *(run for run in runs if run.redo or history.of(run.id).is_unfinished)])
             added, most = self._foreseen(history, runs, kept)
             if has_secrets:
                 to_make = list({*runs, *added} - {*kept})

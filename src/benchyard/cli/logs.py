@@ -60,13 +60,18 @@ class _Printer:
         self._offsets: dict[tuple[Path, int], int] = {}
         self._last: Path | None = None
         self._mid_line = False
+        self._links: set[Path] = set()
 
     @property
     def printed(self) -> bool:
-        return self._last is not None
+        return self._last is not None or bool(self._links)
 
     def show(self, name: str, attempt: int, folder: Path) -> None:
-        for path in output.all_logs(folder):
+        readable = output.all_logs(folder)
+        for link in {path for path in folder.glob("std*") if path.is_symlink()} - {*readable} - self._links:
+            self._links.add(link)
+            say(f"{link} is a link that leads out of the run's folder, and is not followed.")
+        for path in readable:
             try:
                 file = path.open("rb")
             except OSError:

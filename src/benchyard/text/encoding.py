@@ -8,6 +8,8 @@ _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]
 
 def read_text(data: bytes, name: str) -> str:
     """Text from UTF-8, UTF-16 with its byte order mark, or Windows-1252. Every line end becomes a line feed."""
+    if not data:
+        return ""
     # Libraries that guess by statistics misread a short file with one accented letter. This one goes by the list.
     from bs4 import UnicodeDammit
 
