@@ -182,7 +182,7 @@ def test_extreme_values_make_a_valid_chart(values):
 
 def test_a_point_with_no_result_is_not_drawn_as_zero():
     rows = Drawn(results(grid(tool=["a", "b"]), lambda tool: 1 if tool == "a" else None)).rows
-    assert (rows[1]["value"], rows[1]["text"]) == (None, "no result")
+    assert (rows[1]["value"], rows[1]["text"]) == (None, "no result, 0 of 3 passed")
 
 
 @pytest.mark.parametrize(

@@ -63,9 +63,14 @@ def _short(name: str) -> str:
     return shorten(name.removeprefix("command="), 80) or "the default"
 
 
-def _claim(group: Group) -> str:
+def _claim(comparisons: Sequence[Comparison]) -> str:
+    """What is said of the best point of these comparisons."""
+    group = comparisons[0].group
     end = "highest" if group.kind.better == "higher" else "lowest"
-    return "is fastest" if group.metric == "wall_s" else f"has the {end} {group.metric}"
+    claim = "is fastest" if group.metric == "wall_s" else f"has the {end} {group.metric}"
+    if any(each.winner_failed_more for each in comparisons):
+        return f"{claim} only if failed runs are left out"
+    return claim
 
 
 def _sentence(contests: Sequence[Sequence[Comparison]]) -> str:
@@ -102,8 +107,11 @@ def _of_one(others: Sequence[Comparison]) -> tuple[str, Sequence[Comparison]]:
     near = others[0]
     best = _short(near.match.base_name)
     second = _short(near.match.name)
-    claim = _claim(near.group)
+    claim = _claim(others)
     metric = near.group.metric
+    if any(each.verdict_of_passed_runs == "better" for each in others):
+        # A point wins round by round, and was not made the best because more of its runs failed.
+        return f"No point is clearly best in {metric}", []
     level = [each for each in others if not each.is_behind]
     if not level:
         return f"{best} {claim}: {_lead(near, ', the next best' if len(others) > 1 else '')}", []
@@ -144,20 +152,24 @@ def _hint(level: Sequence[Comparison]) -> str:
     return ""
 
 
+def _has_a_clear_best(others: Sequence[Comparison]) -> bool:
+    return all(each.verdict == "worse" for each in others)
+
+
 def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence[Comparison]]:
     """What the contests at several settings show, and the comparisons that they leave open."""
     first = contests[0][0]
     names = [name for name in matching.varying([some[0].group for some in contests]) if name not in first.match.axes]
     settings = f"{len(contests):,} settings of {', '.join(names)}"
-    clear = [some[0] for some in contests if all(each.is_behind for each in some)]
+    clear = [some[0] for some in contests if _has_a_clear_best(some)]
     if not clear:
         text = f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {settings}"
-        behind = Counter(each.match.name for some in contests for each in some if each.is_behind)
+        behind = Counter(each.match.name for some in contests for each in some if each.verdict == "worse")
         for name, count in behind.most_common(1):
             text += f", but {_short(name)} is clearly behind at {count:,} of them"
         if all(each.gap == "few" for some in contests for each in some):
             return f"{text}: the runs are too few, so raise `repeat`", []
-        return text, [some[0] for some in contests]
+        return text, [some[0] for some in contests if not some[0].winner_failed_more]
     wins = Counter(each.match.base_name for each in clear).most_common()
     won = [each for each in clear if each.match.base_name == wins[0][0]]
 
@@ -168,7 +180,7 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence
             return f"at {len(some):,} of the {settings}"
         return "at " + " and ".join(_short(matching.named(each.group, names)) for each in some)
 
-    text = f"{_short(wins[0][0])} {_claim(first.group)} {at(won)}"
+    text = f"{_short(wins[0][0])} {_claim(won)} {at(won)}"
     if all(each.ratio for each in won):
         ends = (pick(won, key=lambda each: each.worse_by).ratio or 1 for pick in (min, max))
         factors = " to ".join(dict.fromkeys(map(factor, ends)))
@@ -180,6 +192,6 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence
         text += f"; {_short(name)} {at([each for each in clear if each.match.base_name == name])}"
     if len(wins) > 3:
         text += f"; others at {sum(count for _, count in wins[3:]):,} more"
-    if unclear := [some[0] for some in contests if not all(each.is_behind for each in some)]:
+    if unclear := [some[0] for some in contests if not _has_a_clear_best(some)]:
         text += f"; none is clearly best {at(unclear)}"
     return text, []

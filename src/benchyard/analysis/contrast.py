@@ -54,6 +54,19 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
+        return "inconclusive" if self.winner_failed_more else self.verdict_of_passed_runs
+
+    @property
+    def winner_failed_more(self) -> bool:
+        """Whether the side that is ahead has the larger share of failed runs. Those may have been its worst."""
+        if not self.base:
+            return False
+        if self.verdict_of_passed_runs == "better":
+            return failed_more(self.group, self.base)
+        return self.is_behind and failed_more(self.base, self.group)
+
+    @property
+    def verdict_of_passed_runs(self) -> Verdict:
         better = self.group.kind.better
         if not self.sign or not better:
             return "inconclusive"
@@ -68,6 +81,8 @@ class Comparison:
             return "with too few runs to tell"
         if not self.sign:
             return "the same in every run" if self.gap == "steady" else "not told apart"
+        if self.winner_failed_more:
+            return "inconclusive because of failed runs"
         judged: str = self.verdict
         if not self.group.kind.better:
             judged = "higher" if self.sign > 0 else "lower"
@@ -75,7 +90,8 @@ class Comparison:
 
     @property
     def is_behind(self) -> bool:
-        return self.verdict == "worse"
+        """Whether it is surely worse in the runs that passed."""
+        return self.verdict_of_passed_runs == "worse"
 
     @property
     def worse_by(self) -> float:
@@ -142,7 +158,10 @@ class Comparison:
         """Such as `1.31 times faster`. When `turned`, it is said of the baseline."""
         if not self.difference and self.ratio in (1, None):
             return "the same"
-        if not self.ratio or self.margin is not None:  # a size is of the same kind as its interval
+        rounds_to_one = self.ratio and factor(self.ratio, self._digits()) == factor(1, self._digits())
+        if rounds_to_one and not self.sign:
+            return "about the same"
+        if not self.ratio or rounds_to_one or self.margin is not None:  # a size is of the same kind as its interval
             change = self.difference or 0.0
             return f"{readable(abs(change), self.group.kind.unit)} {self._word((change > 0) != turned, False)}"
         return f"{factor(self.ratio, self._digits())} times {self._word((self.ratio > 1) != turned)}"
@@ -188,6 +207,15 @@ class Comparison:
             return "not comparable: the values are too large"
         empty, whose = (base, "the baseline has ") if group.samples else (group, "")
         return f"{whose}no result: 0 of {counted(empty.of, 'run')} gave one" if empty.of else self.match.why
+
+
+def failed_more(group: Group, other: Group) -> bool:
+    """Whether `group` has the larger share of failed runs."""
+    return _failure_rate(group) > _failure_rate(other)
+
+
+def _failure_rate(group: Group) -> float:
+    return len(group.failed) / max(1, len(group.failed) + len(group.passed))
 
 
 def failures(group: Group, whose: str = "the", of: str = "") -> str:

@@ -17,6 +17,7 @@ _ADVICE = {
     "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
 }
+PEAK_MEMORY_NOTE = "max_rss_bytes is the largest process's peak. The monitor `process` gives that of the whole run."
 _SOURCES = {
     "rapl": "RAPL, which covers the CPU packages only",
     "ipmi": "IPMI, which covers the whole host",
@@ -51,12 +52,12 @@ def notes(view: View, metrics: Collection[str]) -> list[str]:
             examples = _kinds(run) | examples
         if power and "power_w_mean" in run.metrics:
             sources[power_source(run)] = None
-    lines = [
-        f"{counted(count, 'run')} marked {kind}: {'in one, ' * (count > 1)}{examples[kind]}. {_ADVICE.get(kind, '')}"
-        for kind, count in counts.items()
-    ]
+    lines = []
+    for kind, count in counts.items():
+        lead = ", each with a warning such as" if count > 1 else ""
+        lines.append(f"{counted(count, 'run')} marked {kind}{lead}: {examples[kind]}. {_ADVICE.get(kind, '')}")
     if "max_rss_bytes" in metrics:
-        lines.append("max_rss_bytes is the largest process's peak. The monitor `process` gives that of the whole run.")
+        lines.append(PEAK_MEMORY_NOTE)
     if len(sources) > 1 or None in sources:
         lines.append("power_w and energy_j mix sources, so do not compare them. Give the monitor a `source`.")
     elif sources:

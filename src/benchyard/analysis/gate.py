@@ -1,12 +1,13 @@
 """The gate of `compare --fail-if-worse`. It passes only what the runs show to be sound."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from benchyard.analysis import matching
-from benchyard.analysis.contrast import Comparison
+from benchyard.analysis.contrast import Comparison, failed_more
 from benchyard.analysis.rows import View
 from benchyard.analysis.samples import Group
 from benchyard.analysis.units import counted
@@ -32,6 +33,17 @@ class Ruling:
     comparison: Comparison
     state: State
     advice: str = ""
+    because_of_failed_runs: bool = False
+
+    def reason(self, percent: str) -> str:
+        """Why it does not pass, for the gate's first line."""
+        if self.state == "failed" and self.because_of_failed_runs:
+            return "a larger share of runs failed than in the baseline"
+        if self.state == "failed":
+            return f"a result is lost or worse by more than {percent}"
+        if self.because_of_failed_runs:
+            return f"the baseline's failed runs leave open whether {percent} is lost"
+        return f"it cannot tell whether {percent} is lost"
 
 
 @dataclass(frozen=True)
@@ -63,11 +75,8 @@ class Gate:
             return [text]
         if not failed and not unsure:
             return ["The gate fails: no point has a result on both sides, so nothing was compared."]
-        reasons = []
-        if failed:
-            reasons.append(f"in {counted(len(failed), 'comparison')}, a result is lost or worse by more than {percent}")
-        if unsure:
-            reasons.append(f"in {counted(len(unsure), 'comparison')}, it cannot tell whether {percent} is lost")
+        counts = Counter(each.reason(percent) for each in (*failed, *unsure))
+        reasons = [f"in {counted(count, 'comparison')}, {reason}" for reason, count in counts.items()]
         lines = [f"The gate fails: {'; '.join(reasons)}.", *self._details([*failed, *unsure])]
         troubled = {each.comparison.group.metric for each in (*failed, *unsure)}
         others = {each.comparison.group.metric for each in self.having("passed")} - troubled
@@ -111,12 +120,15 @@ def _rule(each: Comparison, limit: float) -> Ruling:
         return _rule_without_figures(each)
     if each.verdict == "worse" and each.worse_by > limit + _ROUNDING:
         return Ruling(each, "failed")
-    if _failure_rate(each.group) > _failure_rate(each.base):
-        return Ruling(each, "failed", "The runs that failed may be the worst ones.")
+    if failed_more(each.group, each.base):
+        return Ruling(each, "failed", "The runs that failed may be the worst ones.", because_of_failed_runs=True)
     if each.bound not in (None, "lower" if each.group.kind.better == "higher" else "upper"):
         return Ruling(each, "unsure", "A bound may hide a loss: measure it again, or leave it out with --metric.")
     if each.gap != "few" and _rules_out_a_loss(each, limit):
         return Ruling(each, "passed")
+    if each.winner_failed_more:
+        advice = "Those may be its worst ones: measure a baseline whose runs pass."
+        return Ruling(each, "unsure", advice, because_of_failed_runs=True)
     return Ruling(each, "unsure", _repeats_needed(each, limit))
 
 
@@ -139,10 +151,6 @@ def _was_not_to_be_measured(group: Group) -> bool:
     return not group.samples and len(group.passed) + infeasible == group.of
 
 
-def _failure_rate(group: Group) -> float:
-    return len(group.failed) / (len(group.failed) + len(group.passed))
-
-
 def _rules_out_a_loss(each: Comparison, limit: float, growth: float = 1) -> bool:
     """`growth` asks what the answer would be with so many times the runs."""
     margin = each.shift.margin_at(_RISK, growth) if each.shift else 0.0
@@ -156,6 +164,14 @@ def _would_tell(each: Comparison, limit: float, growth: float) -> bool:
     return _rules_out_a_loss(each, limit, growth)
 
 
+def _rounded_up(count: int) -> int:
+    """To 1, 2, ... 10, 15, 20, 30, ... 100, 150, 200 and so on. The noise of a few runs is known no better."""
+    step: int = 10 ** (len(str(count)) - 1)
+    if 10 <= count < 2 * step:
+        step //= 2
+    return math.ceil(count / step) * step
+
+
 def _repeats_needed(each: Comparison, limit: float) -> str:
     """How many more repeats would settle it, if the figures stay as they are."""
     assert each.base
@@ -166,7 +182,8 @@ def _repeats_needed(each: Comparison, limit: float) -> str:
     wanted = has + 1
     while wanted <= _MOST_REPEATS:
         if _would_tell(each, limit, wanted / has):
-            return f"It needs about {counted(wanted - has, 'more repeat')}: measure both sides with --repeat {wanted}."
+            more = _rounded_up(wanted - has)
+            return f"It needs about {counted(more, 'more repeat')}: measure both sides with --repeat {has + more}."
         wanted = math.ceil(wanted * 1.1)
     if each.shift.movement:
         return "More repeats cannot tell that from the machine's own movement: measure both sides in one call of `run`."

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import re
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -20,6 +21,8 @@ Match: TypeAlias = "regex.Match[str]"
 LIMIT_S = 5.0  # of CPU time, for each megabyte of text and at the least
 _MEGABYTE = 1 << 20
 _BATCH = 1000
+# A pattern that begins with ^ or a word, after any flags and opening brackets.
+_ANCHORED = re.compile(r"(\(\?[a-zA-Z]+\)|\(\?:|\(\?P<\w+>|\()*(\^|\\A|\w\w)")
 _SEARCHED_TOGETHER = 4096
 _MATCH_S = 50e-6  # what a search or a match may cost without counting, as a megabyte can hold half a million
 
@@ -131,7 +134,9 @@ class Matcher:
             budget.left_s -= spent_s
 
     def _too_slow(self, problem: str) -> TooSlowError:
-        advice = r"Begin it with ^ or a word, and do not repeat a repetition, as (\w+\s?)+ does"
+        advice = r"Do not repeat a repetition, as (\w+\s?)+ and .*.* do"
+        if not _ANCHORED.match(self.pattern):
+            advice += ", and begin the pattern with ^ or a word"
         return TooSlowError(f"the pattern '{shorten(self.pattern)}' {problem}. {advice}")
 
 

@@ -41,10 +41,9 @@ def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
     measures = [each for each in measures if any(each.middles)]
     scaled = next((each for each in measures if scaling.is_speed(each)), None)
     for each in sorted(measures, key=lambda each: len(each.estimates) == 1):
-        if each is scaled:
-            yield from _with_scaling(view, each)
-        else:
-            yield from _of_metric(each)
+        found = _with_scaling(view, each) if each is scaled else _of_metric(each)
+        for figure in found:
+            yield dataclasses.replace(figure, chart=drawing.captioned(figure.chart, failures=each.failures))
 
 
 def _with_scaling(view: View, quantity: Quantity) -> Iterator[Figure]:
@@ -164,19 +163,23 @@ class _Request:
             quantity = self._quantity(color)
             if not (grid := layouts.heat(quantity, x, self._y, facet)):
                 raise InputError("a heat map needs a second parameter. Name one with --x.", Place("--y"))
-            return drawing.draw(quantity, _legible(grid))
+            return drawing.captioned(drawing.draw(quantity, _legible(grid)), failures=quantity.failures)
         metric, _, suffix = (self._y or "").partition(":")
         quantity = self._quantity(metric)
         if suffix in scaling.KINDS:
-            return self._scaling(quantity, suffix)
+            return drawing.captioned(self._scaling(quantity, suffix), failures=quantity.failures)
         if x in self._metrics:
             return self._against(self._quantity(x), quantity)
         if not (x or color or facet) and (found := list(_of_metric(quantity))):
             if len(quantity.estimates) == 1:
                 return _captioned(found[0].chart, quantity)
-            if suited := layouts.suited(quantity):
-                return found[0].chart if suited[0].form == "heat" else _captioned(found[0].chart, quantity)
-            return drawing.several([each.chart.properties(title=each.heading) for each in found])
+            suited = layouts.suited(quantity)
+            if not suited:
+                charts = [each.chart.properties(title=each.heading) for each in found]
+                return drawing.captioned(drawing.several(charts), failures=quantity.failures)
+            if suited[0].form == "heat":
+                return drawing.captioned(found[0].chart, failures=quantity.failures)
+            return _captioned(found[0].chart, quantity)
         return _captioned(drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet))), quantity)
 
     def _scaling(self, quantity: Quantity, kind: scaling.Kind) -> Chart:
@@ -215,9 +218,8 @@ class _Request:
 
 def _captioned(chart: Chart, *shown: Quantity) -> Chart:
     """A range looks just like an interval, so a chart that has either says which."""
-    if any(each.low != each.high or each.bound for quantity in shown for each in quantity.estimates):
-        return drawing.captioned(chart, note_on(shown))
-    return chart
+    needs_note = any(each.low != each.high or each.bound for quantity in shown for each in quantity.estimates)
+    return drawing.captioned(chart, note_on(shown) if needs_note else "", shown[-1].failures)
 
 
 def _legible(layout: Layout) -> Layout:

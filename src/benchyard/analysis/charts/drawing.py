@@ -10,7 +10,7 @@ import altair as alt
 from benchyard.analysis import bounds, pictures
 from benchyard.analysis.charts import scales
 from benchyard.analysis.charts.layouts import Layout
-from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, axis, varying
+from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, axis, passed_runs, varying
 from benchyard.analysis.charts.scales import Measure
 from benchyard.analysis.output import printable
 from benchyard.analysis.units import counted, readable
@@ -21,6 +21,7 @@ _WIDTH, _HEIGHT, _PANEL_WIDTH = 440, 260, 300
 _GOOD, _BAD, _NEUTRAL = pictures.COLOURS[0], pictures.COLOURS[5], "#9aa3af"
 _LETTER_WIDTH, _LINE_HEIGHT = 5.5, 11
 _CAPTION_LETTERS = 95
+_BOLD_CAPTION_LETTERS = 75
 _MOST_DOTS = 30
 _MOST_WRITTEN = 150
 _TIP = alt.Tooltip("tip:N")
@@ -124,6 +125,8 @@ def _bars(quantity: Quantity, layout: Layout) -> Chart:
     for row, each in zip(rows, quantity.estimates, strict=True):
         start = measure.floor / measure.divisor if measure.log else 0
         row |= {"text": printable(quantity.text(each)), "end": max(row["high"] or start, row["value"] or start, start)}
+        if each.group and each.group.failed:
+            row["text"] += f", {passed_runs(each.group)}"
     title = layout.x.title if len(layout.x.names) == 1 and layout.x.names != ("task",) else None
     base = alt.Chart().encode(y=alt.Y("level", title=title, **_categories(layout.x, domain=False)), tooltip=_TIP)
     abreast = colours and len({(row["level"], row["color"]) for row in rows}) > len(layout.x.levels)
@@ -331,12 +334,20 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
     return _assembled(layers, rows, None, 24 * len(rows))
 
 
-def captioned(chart: Chart, note: str) -> Chart:
-    """With a line of small print below it, for a chart that stands outside a report."""
+def captioned(chart: Chart, note: str = "", failures: str = "") -> Chart:
+    """With text below it: `failures` in bold, and then `note` in small print."""
+    if not note and not failures:
+        return chart
     lines = textwrap.wrap(note, _CAPTION_LETTERS)
     style: dict[str, Any] = {"fontSize": 10, "fontWeight": "normal", "color": pictures.FAINT}
+    if failures:
+        style = {"fontSize": 11, "fontWeight": "bold", "color": _BAD}
+        if note:
+            style |= {"subtitle": lines, "subtitleFontSize": 10, "subtitleColor": pictures.FAINT}
+        lines = textwrap.wrap(failures, _BOLD_CAPTION_LETTERS)
     return chart.properties(title=alt.Title(lines, orient="bottom", anchor="start", offset=8, **style))
 
 
 def several(charts: Sequence[Chart]) -> Chart:
-    return charts[0] if len(charts) == 1 else Several(concat=charts, columns=2)
+    """Each keeps its own title, so the whole can be given a caption."""
+    return Several(concat=charts, columns=2)

@@ -8,12 +8,13 @@ import statistics
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from benchyard.analysis import bounds
+from benchyard.analysis import bounds, matching
 from benchyard.analysis.bounds import Bound
 from benchyard.analysis.output import printable
 from benchyard.analysis.samples import Group, site_is_told
 from benchyard.analysis.summary import Median, legend, median
-from benchyard.analysis.units import readable, with_interval
+from benchyard.analysis.units import counted, readable, with_interval
+from benchyard.errors import shorten
 from benchyard.language.values import Spelled, from_json, label, read, spell
 
 Labels = dict[str, str]
@@ -22,6 +23,7 @@ _WORKERS = re.compile(
     r"(?i)(\w+_)?(np|n?(node|rank|thread|proc|processe|cpu|core|gpu|worker|host|job|task)s)(_per_\w+)?"
 )
 _MOST_BINS = 40
+_MOST_FAILING_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,13 +46,14 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Quantity:
-    """`key` is what tells the rows of a table apart."""
+    """`key` is what tells the rows of a table apart. `failures` says which points had failed runs."""
 
     name: str
     estimates: Sequence[Estimate]
     unit: str | None = None
     better: str | None = None
     key: str | None = None
+    failures: str = ""
 
     @property
     def middles(self) -> list[float]:
@@ -96,7 +99,26 @@ def measured(groups: Sequence[Group]) -> Quantity:
             estimates.append(Estimate(labels_of(group), middle.value, low, high, group, group.bound, middle))
         elif not group.kind.by:
             estimates.append(Estimate(labels_of(group), None, group=group))
-    return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by)
+    return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by, failures_note(groups))
+
+
+def passed_runs(group: Group) -> str:
+    return f"{len(group.passed):,} of {group.of:,} passed"
+
+
+def failures_note(groups: Sequence[Group]) -> str:
+    """Such as `Failed runs are left out. v=b: 3 of 8 passed.` It is empty if none failed."""
+    failing = list({id(group.point): group for group in groups if group.failed}.values())
+    if not failing:
+        return ""
+    names = [name for name in matching.varying(groups) if name != groups[0].kind.by]
+    parts = []
+    for group in failing[:_MOST_FAILING_NAMED]:
+        name = shorten(matching.named(group, names), 80)
+        parts.append(f"{name}: {passed_runs(group)}" if name else passed_runs(group))
+    if others := failing[_MOST_FAILING_NAMED:]:
+        parts.append(f"runs also failed at {counted(len(others), 'other point')}")
+    return printable(f"Failed runs are left out. {'; '.join(parts)}.")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import comparison, failures, pictures, remarks, samples
+from benchyard.analysis import comparison, doubts, failures, pictures, remarks, samples
 from benchyard.analysis.charts import choice, drawing, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import Estimate, Quantity
@@ -77,7 +77,7 @@ def report(
         "baseline": baseline,
         "made": origins.moment(time.time()),
         "points": len(view.points),
-        "legend": quantities.note_on(each for some in measures.values() for each in some),
+        "legend": _legend([each for some in measures.values() for each in some]),
         **run_counts(view, live),
         "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
         or (findings.against(against, baseline or "the best") if asked else []),
@@ -108,6 +108,14 @@ def _measures(view: View, names: Sequence[str], where: samples.Where | None) -> 
     return {view.plan.tasks[at].name: list(map(quantities.measured, found[at].values())) for at in sorted(found)}
 
 
+def _legend(measures: Sequence[Quantity]) -> str:
+    """What the figures in the tables of results are."""
+    text = quantities.note_on(measures)
+    if any(each.name == "max_rss_bytes" and each.middles for each in measures):
+        return f"{text} {doubts.PEAK_MEMORY_NOTE}"
+    return text
+
+
 def _task(
     view: View, name: str, measures: list[Quantity], featured: list[Quantity], tasks: int, parts: _Parts
 ) -> dict[str, Any]:
@@ -135,6 +143,8 @@ def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
             note += f" These are the {len(drawn)} largest changes of {len(known):,}." * (len(drawn) < len(known))
             note += " A dot alone has no interval." * any(each.ratio_low is None for each in drawn)
             chart = drawing.ratios(Quantity(metric, points), [each.verdict for each in drawn])
+            sides = [side for each in drawn for side in (each.group, each.base) if side]
+            chart = drawing.captioned(chart, failures=quantities.failures_note(sides))
             yield Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
 
 
