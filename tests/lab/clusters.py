@@ -59,6 +59,9 @@ class Cluster(Place):
         self.lab.do("exec", "mkdir", INSTALLED)
         for name in (
             "benchyard",
+            "bs4",
+            "soupsieve",
+            "typing_extensions",
             "click",
             "ClusterShell",
             "jmespath",

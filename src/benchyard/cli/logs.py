@@ -67,11 +67,10 @@ class _Printer:
         return self._last is not None or bool(self._links)
 
     def show(self, name: str, attempt: int, folder: Path) -> None:
-        readable = output.all_logs(folder)
-        for link in {path for path in folder.glob("std*") if path.is_symlink()} - {*readable} - self._links:
+        for link in {folder / name for name in output.logs_that_lead_out(folder)} - self._links:
             self._links.add(link)
             say(f"{link} is a link that leads out of the run's folder, and is not followed.")
-        for path in readable:
+        for path in output.all_logs(folder):
             try:
                 file = path.open("rb")
             except OSError:
