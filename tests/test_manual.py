@@ -23,6 +23,7 @@ def has_examples(page):
     return any(is_run(*block) or block[1].endswith(".yaml") for block in BLOCK.findall(page.read_text()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_work_in_order(bench, monkeypatch, page):
     """A block with a title is saved under that name. Campaigns, Python and the lines after `$ ` are run."""
