@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -77,6 +78,23 @@ def test_a_changed_module_stops_the_run_until_the_user_chooses_and_the_choice_is
     with pytest.raises(benchyard.InputError, match=r"lib\.py"):
         bench.run()
     assert numbers(bench, fresh=True) == numbers(bench) == [3] and attempts(bench) == 2
+
+
+def test_new_points_are_not_added_beside_doubtful_ones_without_a_choice(bench):
+    bench.write(". ./lib.sh", "a.sh")
+    bench.write("echo 1", "lib.sh")
+    bench.run(NUMBER + "params: {p: [1, 2]}\nrun: sh a.sh", where="p == 1")
+    bench.write("echo 2", "lib.sh")
+    with pytest.raises(benchyard.InputError, match=r"lib\.sh"):
+        bench.run(where="p == 2")
+    assert numbers(bench, where="p == 2", fresh=True) == [None, 2]
+
+
+def test_outputs_are_still_outputs_in_a_copy_of_the_campaigns_folder(bench, monkeypatch):
+    bench.write("old", "out")
+    bench.run("run: cp /proc/uptime out")
+    monkeypatch.chdir(shutil.copytree(bench.folder, bench.folder.parent / "copy"))
+    assert bench.run() == bench.rows(bench.results)
 
 
 def test_a_commit_redoes_the_revision_that_it_moves_unless_it_holds_only_notes(bench):

@@ -79,7 +79,7 @@ class Launch:
         runs, _ = resume.choose(self.plan, history, self._request, self.path)
         review = self._review(folder, history, [], ask_hosts=False) if folder else None
         kept = resume.reusable(self.plan, history, runs)
-        if review and (doubtful := review.in_doubt(kept)):
+        if review and (doubtful := review.in_doubt(runs, kept)):
             log.warning(f"`run` will stop and ask for --fresh or --reuse. {review.describe(doubtful)}")
         added, most = self._foreseen(history, runs, kept)
         _tell_of_repeats(most)
@@ -120,7 +120,7 @@ class Launch:
             review = self._review(folder, history, records, ask_hosts=True)
             kept = resume.reusable(plan, history, runs)
             if review:
-                review.stop_if_in_doubt([*kept, *(run for run in runs if run.redo or history.of(run.id).is_unfinished)])
+                review.stop_if_in_doubt(runs, kept)
             added, most = self._foreseen(history, runs, kept)
             if has_secrets:
                 to_make = list({*runs, *added} - {*kept})

@@ -60,8 +60,11 @@ class LocalChanges:
             return is_missed and (is_source or not self._was_output(thing))
         if then == ABSENT:
             return thing.name in usage.matched and not self._past.was_busy(now.changed)
-        # A file that was moved into place with its folder keeps its old times.
-        moment = now.changed if now.changed >= self._past.began(run.snapshot) else math.inf
+        moment = now.changed
+        if not self._uses.around.kind(thing.name).is_code and self._past.was_surely_busy(now.modified):
+            moment = now.modified  # an output may have been copied since, with the campaign's folder
+        if moment < self._past.began(run.snapshot):
+            moment = math.inf  # a file that was moved into place with its folder keeps its old times
         if not run.started_before(moment):
             return False
         if thing.name in usage.only_read and not self._uses.is_written(thing):

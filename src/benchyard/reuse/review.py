@@ -102,15 +102,23 @@ class Review:
         """The runs to measure again without asking. A failure is no loss, so a doubt is enough for it."""
         return [run_id for run_id in self._stale if even_in_doubt or run_id in self._failed or self._is_certain(run_id)]
 
-    def in_doubt(self, wanted: Iterable[Run]) -> list[str]:
-        """Those of these runs that may be out of date, and that nothing has reset."""
+    def in_doubt(self, runs: Collection[Run], kept: Iterable[Run]) -> list[str]:
+        """The stored runs that may be out of date and would stand, in the tasks of the wanted `runs`.
+
+        Those outside a selection count, since a summary would show them beside the new ones.
+        """
         if not self._stale:
             return []
-        return [run.id for run in wanted if run.id in self._stale and self._history.of(run.id).is_touched]
+        history, points = self._history, self._plan.points
+        tasks = {points[run.point].task for run in runs}
+        with_result = {run.id for run in runs if history.of(run.id).result and not run.redo}
+        redone_for_needs = with_result - {run.id for run in kept}
+        stale = [run for run in self._past.runs if run.id in self._stale and points[run.point].task in tasks]
+        return [run.id for run in stale if history.of(run.id).is_touched and run.id not in redone_for_needs]
 
-    def stop_if_in_doubt(self, wanted: Iterable[Run]) -> None:
+    def stop_if_in_doubt(self, runs: Collection[Run], kept: Iterable[Run]) -> None:
         """Raise InputError if the user must choose. Otherwise say what is redone."""
-        if doubtful := self.in_doubt(wanted):
+        if doubtful := self.in_doubt(runs, kept):
             advice = "Nothing was run. Add --fresh to measure again, or --reuse to keep the results."
             raise InputError(f"{self.describe(doubtful)}\n{advice}")
         if redone := [run_id for run_id in self._stale if not self._history.of(run_id).is_touched]:

@@ -34,6 +34,11 @@ class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     def _size_and_date(self) -> str:
         return self.stamp.rpartition(":")[0]
 
+    @property
+    def modified(self) -> float:
+        """A file's date, which a copy may keep."""
+        return int(self.stamp.split(":")[1]) / 1e9
+
     def is_same(self, other: "State") -> bool:
         if self.content is None or other.content is None:
             return self._size_and_date == other._size_and_date

@@ -44,11 +44,6 @@ class RunHistory(Struct, gc=False):
         return self.n >= self.first or self.last is not None
 
     @property
-    def is_unfinished(self) -> bool:
-        """Whether it has an attempt that counts, but no result."""
-        return self.n >= self.first and self.result is None
-
-    @property
     def result(self) -> Ended | None:
         """The accepted result, if the run has one."""
         last = self.last
