@@ -18,10 +18,9 @@ from pathlib import Path
 
 from timing import BENCHYARD, verdict
 
-LAB = Path(__file__).resolve().parent.parent / "tests/lab"
-sys.path.append(str(LAB))
-import known_load  # noqa: E402
-from labs import SCRIPTS, Hosts, script  # noqa: E402
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support.lab import known_load
+from support.lab.labs import SCRIPTS, Hosts, script
 
 SECONDS, TOLERANCE, PORT = 6, 0.05, 5001
 TRUTH = {
@@ -67,7 +66,7 @@ def by_sar(kind: str, place: Place, record: str, start: float, end: float) -> fl
 
 def measure(name: str, place: Place, top: Path) -> bool:
     folder, record = Path(tempfile.mkdtemp(dir=top)), f"/tmp/sar-{os.urandom(4).hex()}"
-    shutil.copy(LAB / "known_load.py", folder)
+    shutil.copy(known_load.__file__, folder)
     campaign = {
         "params": {"kind": list(TRUTH)},
         "inputs": ["known_load.py"],

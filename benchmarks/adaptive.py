@@ -13,9 +13,9 @@ from itertools import count as counting
 
 from timing import count, verdict
 
-from benchyard.analysis.precision import batch, lacking, reached
-from benchyard.analysis.summary import median
-from benchyard.plan import Adaptive
+from benchyard.analysis.stats.precision import batch, lacking, reached
+from benchyard.analysis.stats.summary import median
+from benchyard.model.plan import Adaptive
 
 GOAL = Adaptive(max=100, precision=0.02)
 SPREADS = (0.002, 0.005, 0.01, 0.02, 0.05, 0.08)

@@ -15,15 +15,15 @@ import msgspec
 from adaptive import worst_coverage
 from timing import count, verdict
 
-from benchyard.analysis.comparison import Comparison, compare
-from benchyard.analysis.diagnosis import diagnose
-from benchyard.analysis.gate import judge
-from benchyard.analysis.rows import View
-from benchyard.analysis.summary import describe
-from benchyard.plan import Plan, Point, Policy, Task
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.stats.comparison import Comparison, compare
+from benchyard.analysis.stats.diagnosis import diagnose
+from benchyard.analysis.stats.gate import judge
+from benchyard.analysis.stats.summary import describe
+from benchyard.model.plan import Plan, Point, RunSettings, Task
+from benchyard.model.records import Ended, Opened, Reset
 from benchyard.store.folder import Folder
-from benchyard.store.history import History
-from benchyard.store.records import Ended, Opened, Reset
+from benchyard.store.state import JournalState
 
 # The factor by which a run is disturbed, given how far through the campaign it is.
 Noise = Callable[[random.Random, float], float]
@@ -71,11 +71,11 @@ def campaign(
     """
     counts = [repeats] * len(truths) if isinstance(repeats, int) else repeats
     points = [Point(0, "local", (v,), str(v), v) for v in range(len(truths))]
-    plan = Plan("c", tasks=[Task("c", ("v",))], policies=[Policy(repeat=n) for n in counts], points=points)
+    plan = Plan("c", tasks=[Task("c", ("v",))], policies=[RunSettings(repeat=n) for n in counts], points=points)
     order = [(v, r) for r in range(max(counts)) for v in dice.sample(range(len(truths)), len(truths)) if r < counts[v]]
     if apart:
         order.sort()
-    history, began = History(), dice.random()
+    history, began = JournalState(), dice.random()
     history.apply(Opened(0, "", "", ""))
     for at, (v, r) in enumerate(order):
         if apart and v and not r:
@@ -202,7 +202,7 @@ def remembered(trials: int) -> dict[tuple[float, int], list[float]]:
     """For each movement and number of earlier calls, how often no, a 3% and a 20% slowdown are told apart."""
     print(f"\nTold apart with earlier calls to go by, with 10 repeats and 2% noise, in % of {trials:,} campaigns")
     print(f"{'movement':<10}{'calls':>6}{'equals':>10}{'3% slower':>12}{'20% slower':>12}")
-    plan = Plan("c", tasks=[Task("c")], policies=[Policy(repeat=10)], points=[Point(0, "local", (), "p", 0)])
+    plan = Plan("c", tasks=[Task("c")], policies=[RunSettings(repeat=10)], points=[Point(0, "local", (), "p", 0)])
     rates = {}
     with tempfile.TemporaryDirectory() as scratch:
         folder = Folder.create(Path(scratch))

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from timing import alternate, campaign, count, verdict
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "lab"))
-from kube import Kube
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support.lab.kube import Kube
 
 TARGET = 10
 

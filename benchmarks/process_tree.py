@@ -16,7 +16,7 @@ from pathlib import Path
 from timing import BENCHYARD, count, verdict
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
-import known_tree
+from support import known_tree
 
 SECONDS = 4
 TOLERANCE = 0.05

@@ -15,9 +15,8 @@ from pathlib import Path
 
 from timing import BENCHYARD, count
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path += [str(TESTS), str(TESTS / "lab")]
-from labs import Hosts, script  # noqa: E402
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support.lab.labs import Hosts, script
 
 CORES, LOAD, SPEEDUP = 16, 0.8, 60
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from timing import BENCHYARD, count, timed, verdict
 
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
-import browser
+from support import browser
 
 # One run in a hundred fails. Every run is a point of its own, which makes the largest tables.
 CAMPAIGN = """

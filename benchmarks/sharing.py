@@ -10,10 +10,10 @@ from pathlib import Path
 
 from timing import alternate, campaign, count, verdict
 
-from benchyard.agent.capacity import Capacity
-from benchyard.agent.registry import FOLDER_VARIABLE
-from benchyard.agent.sharing import Sharing
-from benchyard.control.waiting import identity
+from benchyard.agent.rules.capacity import Capacity
+from benchyard.agent.service.registry import FOLDER_VARIABLE
+from benchyard.agent.service.sharing import Sharing
+from benchyard.runtime.executors.waiting import identity
 
 TURNS = 20_000
 

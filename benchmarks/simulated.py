@@ -11,19 +11,19 @@ import time
 from timing import count
 
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, Joined, Send, Size, Started, Surveyed
+from benchyard.control.events import Finished, HostSize, Joined, Send, Started, Surveyed
 from benchyard.control.runs import Run
-from benchyard.plan import Plan, Point, Policy, Task
-from benchyard.store.history import History
-from benchyard.store.records import Ended, Leased, Target
+from benchyard.model.plan import Plan, Point, RunSettings, Task
+from benchyard.model.records import Ended, Leased, Target
+from benchyard.store.state import JournalState
 
-SIZE = Size(slots=2, cpus=2)
+SIZE = HostSize(slots=2, cpus=2)
 
 
 def simulate(hosts: int, runs: int, length_s: float) -> float:
     """Each run takes once to twice `length_s`, after those that its slot has already."""
     points = [Point(0, "s", (n,), f"{n:016x}", 0) for n in range(runs)]
-    plan, history = Plan("p", 0, [Task("t", ("n",))], [Policy()], [], points), History()
+    plan, history = Plan("p", 0, [Task("t", ("n",))], [RunSettings()], [], points), JournalState()
     controller = Controller(plan, history, [Run(point.run_id(1), at, 1) for at, point in enumerate(points)])
     controller.handle(Surveyed("s", (SIZE,) * hosts))
     for number in range(hosts):

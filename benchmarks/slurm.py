@@ -14,10 +14,9 @@ from pathlib import Path
 
 from timing import alternate, count, verdict
 
-TESTS = Path(__file__).resolve().parent.parent / "tests"
-sys.path += [str(TESTS), str(TESTS / "lab")]
-from clusters import Cluster  # noqa: E402
-from labs import Hosts, script  # noqa: E402
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support.lab.clusters import Cluster
+from support.lab.labs import Hosts, script
 
 RATE_TARGET = 10
 QUERIES = ("squeue", "sacct", "scontrol", "sinfo")

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from timing import alternate, campaign, count, timed, verdict
 
-sys.path.append(str(Path(__file__).resolve().parent.parent / "tests" / "lab"))
-from labs import Hosts
+sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
+from support.lab.labs import Hosts
 
 RATE_TARGET = 10
 MEMORY_TARGET_MB = 200

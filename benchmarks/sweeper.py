@@ -4,7 +4,7 @@ import sys
 import tempfile
 import time
 
-from benchyard.api.sweeper import Sweeper
+from benchyard.sweeper.sweeper import Sweeper
 
 MOST_GROWTH = 2.0
 

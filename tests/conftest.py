@@ -2,10 +2,10 @@ import os
 import signal
 
 import pytest
-from bench import SHARED, Bench
-from fake_lsf import FakeLsf
+from support.bench import SHARED, Bench
+from support.fake_lsf import FakeLsf
 
-pytest.register_assert_rewrite("conformance")
+pytest.register_assert_rewrite("support.conformance")
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -45,7 +45,7 @@ def bench(tmp_path, monkeypatch):
 
 @pytest.fixture
 def farm(bench, tmp_path, monkeypatch):
-    from farms import Farm
+    from support.farms import Farm
 
     with FakeLsf(tmp_path / "lsf") as fake:
         yield Farm(bench, fake.install(monkeypatch))

@@ -1,7 +1,7 @@
 """The Python API, commands, keys and output fields stay as stored/interface.txt has them."""
 
-import interface
 import pytest
+from support import interface
 
 
 def test_the_public_interface_only_grows_and_its_record_is_complete(bench):
@@ -9,7 +9,7 @@ def test_the_public_interface_only_grows_and_its_record_is_complete(bench):
     faults = interface.broken(old, new)
     assert not faults, "\n".join(["Users rely on these, so keep them working beside anything new:", *faults])
     added = [title for title in new if new[title] != old.get(title)]
-    advice = "If these are meant to stay for good, record them with `python tests/interface.py`:"
+    advice = "If these are meant to stay for good, record them with `python tests/support/interface.py`:"
     assert not added, "\n".join([advice, *added])
 
 

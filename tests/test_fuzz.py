@@ -14,23 +14,24 @@ import test_import_paasage
 import test_kubernetes as kube
 import test_lsf
 import test_traces
-from bench import CHECKOUT
-from fuzzing import Fuzzer, mutated, save
+from support.bench import CHECKOUT
+from support.fuzzing import Fuzzer, mutated, save
 from test_quoting import AWKWARD, CASES, SHELLS
 
 import benchyard
 from benchyard import InputError, ResultsError, SiteError
-from benchyard.agent.quoting import fill, quote
+from benchyard.agent.rules.quoting import fill, quote
 from benchyard.campaign.sites import Site, Sites
 from benchyard.errors import Place
 from benchyard.importers import aistore, flagperf, paasage
 from benchyard.importers.draft import Draft
-from benchyard.language.placeholders import Template, late
-from benchyard.language.values import Lookup, read, spell
-from benchyard.plan import Demand
-from benchyard.providers import batch, jobscripts, schedulers
-from benchyard.providers.schedulers.base import Job, Request, Submission
-from benchyard.providers.shell import Done
+from benchyard.model.plan import Resources
+from benchyard.providers import batch, registry
+from benchyard.providers.base import Job, JobRequest, Submission
+from benchyard.providers.front_end import CommandResult
+from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.text.placeholders import Template, late
+from benchyard.text.values import Lookup, read, spell
 from benchyard.traces import formats
 from benchyard.traces.cluster import read_nodes
 
@@ -137,7 +138,7 @@ def test_site_files(fuzz):
         for site in Sites().choose(save(text, "s.yaml")):
             if site.provider in ("slurm", "lsf", "oar", "kubernetes"):
                 batch.targets(site)
-                kind, scheduler = jobscripts.kind_of(site, Demand()), schedulers.of(site)
+                kind, scheduler = jobscripts.kind_of(site, Resources()), registry.of(site)
                 job = jobscripts.Scripts(site, "c", "/r", "id").submission("benchyard-id-1", kind, 1, 0)
                 assert all(isinstance(word, str) for word in scheduler.command(job))
                 scheduler.document(job)
@@ -300,7 +301,7 @@ class Front:
         self.replies, self.environment = replies, {}
 
     async def run(self, argv, **_):
-        return Done(0, next(text for words, text in self.replies.items() if words in " ".join(argv)), "")
+        return CommandResult(0, next(text for words, text in self.replies.items() if words in " ".join(argv)), "")
 
     async def read(self, paths, most_bytes):
         return dict.fromkeys(paths, self.replies["report"])
@@ -308,10 +309,10 @@ class Front:
 
 @pytest.mark.parametrize("provider", REPLIES)
 def test_scheduler_replies(fuzz, provider):
-    job = kube.submission() if provider == "kubernetes" else Submission("by-1", Request(most_nodes=2), "/job", "/r")
+    job = kube.submission() if provider == "kubernetes" else Submission("by-1", JobRequest(most_nodes=2), "/job", "/r")
 
     async def ask(changed):
-        scheduler, shell = schedulers.of(Site("lab", provider)), Front(REPLIES[provider] | changed)
+        scheduler, shell = registry.of(Site("lab", provider)), Front(REPLIES[provider] | changed)
         jobs = await scheduler.poll(shell, "") + await scheduler.look_up(shell, ["4_2", "6", "7"])
         jobs += await scheduler.peek(shell, "/r", [Job("5", "by-1", "running")])
         assert jobs or changed

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from bench import CHECKOUT
+from support.bench import CHECKOUT
 
 import benchyard
 

@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from benchyard.api.group import Reply
     from benchyard.api.hosts import Hosts, reserve
     from benchyard.api.results import Results, open_results
-    from benchyard.api.sweeper import Sweeper
     from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
+    from benchyard.sweeper.sweeper import Sweeper
 
 __all__ = [
     "BenchyardError",
@@ -33,7 +33,7 @@ _HOMES = {
     **dict.fromkeys(("Hosts", "reserve"), "api.hosts"),
     "Reply": "api.group",
     **dict.fromkeys(("Results", "open_results"), "api.results"),
-    "Sweeper": "api.sweeper",
+    "Sweeper": "sweeper.sweeper",
 }
 
 

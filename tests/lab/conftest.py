@@ -5,10 +5,10 @@ import os
 from pathlib import Path
 
 import pytest
-from bench import wait_for
-from clusters import Cluster
-from kube import Kube
-from labs import Hosts, script
+from support.bench import wait_for
+from support.lab.clusters import Cluster
+from support.lab.kube import Kube
+from support.lab.labs import Hosts, script
 
 # Each of pytest's workers has a lab of its own.
 os.environ["LAB_DIR"] = os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab").removesuffix("/")

@@ -1,8 +1,8 @@
 """The providers that need the lab, through the same promises as the others."""
 
 import pytest
-from clusters import Cluster
-from conformance import ALL, Promises, share_out
+from support.conformance import ALL, Promises, share_out
+from support.lab.clusters import Cluster
 
 SITES = {
     "slurm": ("slurm", ""),

@@ -12,10 +12,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from bench import kill, wait_for
-from labs import SCRIPTS, exported, script
+from support.bench import kill, wait_for
+from support.lab.labs import SCRIPTS, exported, script
 
-from benchyard.agent.wire import CARD
+from benchyard.agent.protocol.wire import CARD
 
 BUSYBOX, BASE = "localhost/benchyard-lab/busybox:1", "localhost/benchyard-lab/base:1"
 LAB_DIR = Path(os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab")).resolve()

@@ -9,7 +9,7 @@ from endurance import invariants
 from endurance.dials import build_shim
 from endurance.sites import Site, Way
 from endurance.trial import BrokenError, Trial
-from labs import endure
+from support.lab.labs import endure
 
 
 def test_the_invariants_hold_on_the_local_site():

@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from bench import CHECKOUT
-from fake_host import CPU, FakeHost
-from labs import SCRIPTS, exported, install, script
+from support.bench import CHECKOUT
+from support.fake_host import CPU, FakeHost
+from support.lab.labs import SCRIPTS, exported, install, script
 
 import benchyard
 

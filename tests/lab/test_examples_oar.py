@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from bench import finish, wait_for
-from labs import install
+from support.bench import finish, wait_for
+from support.lab.labs import install
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -5,8 +5,8 @@ import os
 import signal
 
 import pytest
-from bench import wait_for
-from labs import endure
+from support.bench import wait_for
+from support.lab.labs import endure
 
 import benchyard
 

@@ -11,15 +11,21 @@ from unittest import mock
 
 import pytest
 import yaml
-from bench import wait_for
+from support.bench import wait_for
 
 from benchyard.campaign.sites import Site
-from benchyard.plan import Container
+from benchyard.model.plan import Container
+from benchyard.model.records import Target
 from benchyard.providers import local
-from benchyard.providers.schedulers.base import FullError, RejectedError, Request, SilentError, Submission
-from benchyard.providers.schedulers.kubernetes import Kubernetes
-from benchyard.providers.shell import Shell
-from benchyard.store.records import Target
+from benchyard.providers.base import (
+    JobRequest,
+    QueueFullError,
+    SchedulerUnreachableError,
+    Submission,
+    SubmitRejectedError,
+)
+from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.kubernetes.scheduler import Kubernetes
 
 pytestmark = pytest.mark.timeout(400)
 MANUAL = Path(__file__).parents[2] / "docs" / "kubernetes.md"
@@ -34,14 +40,14 @@ class User:
     def __init__(self, kube, wait, **settings):
         self.kube, self.wait, self.namespace = kube, wait, kube.namespace()
         with mock.patch.dict(os.environ, self.namespace.environment):
-            self.shell = wait(Shell.open(wait(local.connect(Target("local", "x"))), "x"))
+            self.shell = wait(FrontEnd.open(wait(local.connect(Target("local", "x"))), "x"))
         self.scheduler, self.ids, self.jobs = scheduler(**settings), {}, {}
 
     def __call__(self, method, *arguments, by=None):
         return self.wait(getattr(by or self.scheduler, method)(self.shell, *arguments))
 
     def submission(self, count=1, image=None, mounts=(), shm_bytes=0, **request):
-        request = Request(**request, container=Container(image or self.kube.minimal_image, mounts, shm_bytes))
+        request = JobRequest(**request, container=Container(image or self.kube.minimal_image, mounts, shm_bytes))
         return Submission(f"benchyard-lease-{next(NUMBERS):06x}", request, "", "", count, campaign="été 2027/" * 9)
 
     def submit(self, case, site=(), **request):
@@ -265,7 +271,7 @@ def test_quotas_refuse_pods_and_jobs_in_their_own_words(limited):
     (limited.ids["over"],) = limited("submit", limited.submission(count=3, memory_bytes=64 << 20), {})
     job = limited.until("over", lambda job: job.reason)
     assert (job.state, job.hopeless) == ("waiting", None) and "exceeded quota: small" in job.reason
-    with pytest.raises(FullError, match=r"exceeded quota: small, requested: count/jobs\.batch=1"):
+    with pytest.raises(QueueFullError, match=r"exceeded quota: small, requested: count/jobs\.batch=1"):
         limited("submit", limited.submission(count=2), {})
 
 
@@ -296,7 +302,7 @@ def test_examining_finds_a_restricted_namespace_and_the_manual_s_patch_suits_it(
     user.kube.kubectl("label", "namespace", user.namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     (warning,) = wait_for(lambda: user("examine"))
     assert "would violate PodSecurity" in warning and "`patch`" in warning
-    with pytest.raises(RejectedError, match=r"refuses every pod.*runAsNonRoot"):
+    with pytest.raises(SubmitRejectedError, match=r"refuses every pod.*runAsNonRoot"):
         user("examine", by=scheduler(**administrator))
     patch = yaml.safe_load(re.search(r"title=restricted.yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])["patch"]
     assert user("examine", by=scheduler(patch=patch)) == []
@@ -318,13 +324,13 @@ def test_what_is_printed_is_accepted_by_the_cluster(limited):
 @pytest.mark.parametrize(
     ("settings", "error", "words"),
     [
-        ({"namespace": "default"}, RejectedError, "cannot create resource"),
-        ({"context": "absent"}, RejectedError, "absent"),
-        ({"options": ["--token=expired"]}, RejectedError, "logged in|credentials"),
-        ({"options": ["--absent"]}, RejectedError, "unknown flag"),
-        ({"patch": {"spec": {"hostNetwrok": True}}}, RejectedError, "hostNetwrok"),
-        ({"patch": {"spec": {"dnsPolicy": "Odd"}}}, RejectedError, "dnsPolicy"),
-        ({"options": ["--request-timeout=1ms"]}, SilentError, "(?i)timeout|deadline"),
+        ({"namespace": "default"}, SubmitRejectedError, "cannot create resource"),
+        ({"context": "absent"}, SubmitRejectedError, "absent"),
+        ({"options": ["--token=expired"]}, SubmitRejectedError, "logged in|credentials"),
+        ({"options": ["--absent"]}, SubmitRejectedError, "unknown flag"),
+        ({"patch": {"spec": {"hostNetwrok": True}}}, SubmitRejectedError, "hostNetwrok"),
+        ({"patch": {"spec": {"dnsPolicy": "Odd"}}}, SubmitRejectedError, "dnsPolicy"),
+        ({"options": ["--request-timeout=1ms"]}, SchedulerUnreachableError, "(?i)timeout|deadline"),
     ],
 )
 def test_a_submission_that_fails_says_whether_to_try_again(limited, settings, error, words):
@@ -335,11 +341,13 @@ def test_a_submission_that_fails_says_whether_to_try_again(limited, settings, er
 def test_examining_names_what_is_missing(limited):
     limited("examine")
     assert limited("poll", "benchyard-check") == []
-    with pytest.raises(RejectedError, match="hostNetwrok"):
+    with pytest.raises(SubmitRejectedError, match="hostNetwrok"):
         limited("examine", by=scheduler(patch={"spec": {"hostNetwrok": True}}))
     administrator = [f"--kubeconfig={limited.kube.environment['KUBECONFIG']}"]
-    with pytest.raises(RejectedError, match='namespaces "absent" not found'):
+    with pytest.raises(SubmitRejectedError, match='namespaces "absent" not found'):
         limited("examine", by=scheduler(namespace="absent", options=administrator))
     limited.namespace.kubectl("patch", "role", "benchyard", "--type=json", '-p=[{"op": "remove", "path": "/rules/2"}]')
-    with pytest.raises(RejectedError, match=rf'"{limited.namespace.name}", you may not create pods/exec\. .*role.yaml'):
+    with pytest.raises(
+        SubmitRejectedError, match=rf'"{limited.namespace.name}", you may not create pods/exec\. .*role.yaml'
+    ):
         limited("examine")

@@ -4,8 +4,8 @@ import os
 import signal
 
 import pytest
-from bench import finish, kill, most_at_once, wait_for
-from labs import install, script
+from support.bench import finish, kill, most_at_once, wait_for
+from support.lab.labs import install, script
 
 import benchyard
 

@@ -6,13 +6,13 @@ import json
 import time
 
 import pytest
-from bench import wait_for
+from support.bench import wait_for
 
 from benchyard.campaign.sites import Deploy, Site
 from benchyard.providers import batch
-from benchyard.providers.schedulers.base import FullError, RejectedError, Request, Submission, TooBigError
-from benchyard.providers.schedulers.oar import Oar
-from benchyard.providers.shell import Shell
+from benchyard.providers.base import JobRequest, QueueFullError, Submission, SubmitRejectedError, TooBigError
+from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.oar.scheduler import Oar
 
 FOLDER = "/srv/shared/bob/a b%jobid%;é"
 NUMBERS = itertools.count()
@@ -22,7 +22,7 @@ class Cluster:
     def __init__(self, lab, wait):
         self.login, self.wait = {"login": "bob@front", "ssh_options": ["-F", lab.ssh_config]}, wait
         self.relay = wait(batch.connect(batch.targets(self.oar().site)[0]))
-        self.shell = wait(Shell.open(self.relay, "front"))
+        self.shell = wait(FrontEnd.open(self.relay, "front"))
 
     def oar(self, **settings):
         return Oar(Site("lab", "oar", **self.login, **settings))
@@ -36,7 +36,7 @@ class Cluster:
         name = f"by-{next(NUMBERS)}"
         path = f"{FOLDER}/{name}'s.sh"
         self.run("sh", "-c", 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"', path, stdin=f"#!/bin/sh\n{body}\n")
-        submission = Submission(name, Request(**request), path, FOLDER, count)
+        submission = Submission(name, JobRequest(**request), path, FOLDER, count)
         return self.wait(self.oar(**site or {}).submit(self.shell, submission, {}))
 
     def until(self, state, ids):
@@ -86,9 +86,9 @@ def test_jobs_know_themselves_and_end_with_a_verdict(cluster):
 @pytest.mark.parametrize(
     ("request_", "kind", "words"),
     [
-        ({"queue": "nope"}, RejectedError, "queue '?nope'? does not exist"),
-        ({"nodes": 2, "site": {"cluster": "z"}}, RejectedError, "No host that you may use has cluster='z'"),
-        ({"site": {"properties": "nope=1"}}, RejectedError, '"nope" does not exist'),
+        ({"queue": "nope"}, SubmitRejectedError, "queue '?nope'? does not exist"),
+        ({"nodes": 2, "site": {"cluster": "z"}}, SubmitRejectedError, "No host that you may use has cluster='z'"),
+        ({"site": {"properties": "nope=1"}}, SubmitRejectedError, '"nope" does not exist'),
         ({"nodes": 3, "count": 2, "site": {"cluster": "a"}}, TooBigError, "not enough resources"),
         ({"gpus": 1}, TooBigError, '"gpu" does not exist'),
     ],
@@ -101,7 +101,7 @@ def test_a_refusal_says_whose_fault_it_is(cluster, request_, kind, words):
 def test_free_nodes_are_taken_from_best_effort_jobs_and_can_be_entered(cluster):
     yielding = cluster.submit(site={"besteffort": True, "properties": "host='node3'"})
     cluster.until("running", yielding + cluster.submit(site={"properties": "host='node1'"}))
-    with pytest.raises(FullError, match="2 of 4 nodes are free"):
+    with pytest.raises(QueueFullError, match="2 of 4 nodes are free"):
         cluster.submit(nodes=3, most_nodes=4, site={"besteffort": True})
     (job,) = cluster.until("running", cluster.submit(nodes=2, most_nodes=9, walltime_s=300))
     assert sorted(job.hosts) == ["node2", "node3", "node4"]
@@ -123,7 +123,7 @@ def test_reservations_go_around_each_other(cluster):
 
     now = int(time.time())
     (fixed,) = cluster.submit(nodes=3, walltime_s=600, site={"start": date(600)})
-    with pytest.raises(RejectedError, match="could run at"):
+    with pytest.raises(SubmitRejectedError, match="could run at"):
         cluster.submit(nodes=2, walltime_s=600, site={"start": date(700)})
     (first,) = cluster.submit(nodes=2, most_nodes=4, walltime_s=900, site={"start": "first"})
     assert {job.id: job.reason for job in cluster.poll()} == {

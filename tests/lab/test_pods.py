@@ -9,8 +9,8 @@ from collections import Counter
 
 import pytest
 import yaml
-from bench import finish, kill, wait_for
-from conformance import Place, Promises, share_out
+from support.bench import finish, kill, wait_for
+from support.conformance import Place, Promises, share_out
 
 
 class Cloud(Place):

@@ -6,8 +6,8 @@ import re
 import signal
 
 import pytest
-from bench import wait_for
-from clusters import CANCEL
+from support.bench import wait_for
+from support.lab.clusters import CANCEL
 
 import benchyard
 

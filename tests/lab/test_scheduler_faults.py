@@ -3,8 +3,8 @@
 from collections import Counter
 
 import pytest
-from bench import finish, wait_for
-from labs import endure
+from support.bench import finish, wait_for
+from support.lab.labs import endure
 
 PREEMPTIBLE = {"slurm": "queue: preempt", "oar": "besteffort: true"}
 URGENT = {

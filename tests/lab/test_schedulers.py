@@ -5,7 +5,7 @@ import re
 import signal
 
 import pytest
-from bench import finish, kill, wait_for
+from support.bench import finish, kill, wait_for
 
 ACCOUNTING = False
 EXAMPLES = {"compress": ("--repeat 1 --set level=1", 3), "hpcc": ("--repeat 1 --set size=200", 1)}

@@ -8,23 +8,23 @@ import shlex
 import subprocess
 
 import pytest
-from bench import wait_for
+from support.bench import wait_for
 
 from benchyard.campaign.sites import Site
 from benchyard.providers import batch
-from benchyard.providers.schedulers.base import (
+from benchyard.providers.base import (
     ArrayLimitError,
-    FullError,
-    RejectedError,
-    Request,
+    JobRequest,
+    QueueFullError,
     Submission,
+    SubmitRejectedError,
     TooBigError,
 )
-from benchyard.providers.schedulers.slurm import Slurm
-from benchyard.providers.shell import Shell
+from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.slurm.scheduler import Slurm
 
 NAMES = (f"commands-{number}-x" for number in itertools.count())
-WIDE = Request(nodes=2, ranks=2, cpus=4, gpus=2, memory_bytes=500 << 20, walltime_s=601)
+WIDE = JobRequest(nodes=2, ranks=2, cpus=4, gpus=2, memory_bytes=500 << 20, walltime_s=601)
 # As if from inside another job, for a user with tastes.
 MEDDLING = dict(
     word.split("=")
@@ -43,7 +43,7 @@ class Front:
         site = Site("lab", "slurm", login="bob@front", ssh_options=["-F", lab.ssh_config])
         target, self.slurm, self.wait = batch.targets(site)[0], Slurm(site), wait
         self.ssh = ["ssh", *site.ssh_options, site.login]
-        self.shell = wait(Shell.open(wait(batch.connect(target)), target.host))
+        self.shell = wait(FrontEnd.open(wait(batch.connect(target)), target.host))
         self.shell.environment |= MEDDLING
         run = self.shell.run
         self.shell.run = lambda argv, env=(), **more: run(argv, env={**MEDDLING, **dict(env)}, **more)
@@ -56,7 +56,7 @@ class Front:
         self.folder = f"/srv/shared/bob/{self.name} 5% %j 'a' \"b\" $c"
         write = ["sh", "-c", 'mkdir "$0" && cat >"$0/job" && chmod +x "$0/job"', self.folder]
         assert self.wait(self.shell.run(write, stdin=f"#!/bin/sh\n{body}\n")).code == 0
-        submission = Submission(self.name, request or Request(), f"{self.folder}/job", self.folder, **more)
+        submission = Submission(self.name, request or JobRequest(), f"{self.folder}/job", self.folder, **more)
         return self("submit", submission, {"TOKEN": "s3, cret"})
 
     def until(self, *states):
@@ -108,7 +108,7 @@ def test_an_array_runs_in_an_awkward_folder_with_our_environment_and_not_an_oute
 
 
 def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
-    ids = front.submit("sleep 60", Request(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
+    ids = front.submit("sleep 60", JobRequest(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
     running, waiting, _ = front.until("running", "waiting", "waiting")
     assert 61 < running.left_s <= 120 and len(running.hosts) == 1
     assert (waiting.reason, waiting.hopeless) == ("JobArrayTaskLimit", None)
@@ -121,13 +121,13 @@ def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
 @pytest.mark.parametrize(
     ("asked", "count", "error", "words"),
     [
-        (Request(queue="nope"), 1, RejectedError, "Invalid partition name"),
-        (Request(account="nope"), 1, RejectedError, "Invalid account"),
-        (Request(options=("--nope",)), 1, RejectedError, "unrecognized option"),
-        (Request(account="capped"), 4, FullError, "AssocMaxSubmitJobLimit"),
-        (Request(gpus=3), 1, TooBigError, "node configuration is not available"),
-        (Request(memory_bytes=1 << 40), 1, TooBigError, "Memory specification"),
-        (Request(), 1001, ArrayLimitError, "Invalid job array"),
+        (JobRequest(queue="nope"), 1, SubmitRejectedError, "Invalid partition name"),
+        (JobRequest(account="nope"), 1, SubmitRejectedError, "Invalid account"),
+        (JobRequest(options=("--nope",)), 1, SubmitRejectedError, "unrecognized option"),
+        (JobRequest(account="capped"), 4, QueueFullError, "AssocMaxSubmitJobLimit"),
+        (JobRequest(gpus=3), 1, TooBigError, "node configuration is not available"),
+        (JobRequest(memory_bytes=1 << 40), 1, TooBigError, "Memory specification"),
+        (JobRequest(), 1001, ArrayLimitError, "Invalid job array"),
     ],
 )
 def test_a_refusal_is_told_apart_and_submits_nothing(front, asked, count, error, words):
@@ -137,18 +137,18 @@ def test_a_refusal_is_told_apart_and_submits_nothing(front, asked, count, error,
 
 
 def test_an_array_may_be_as_long_as_the_limit(front):
-    ids = front.submit("true", Request(options=("--hold",)), count=front("array_limit"))
+    ids = front.submit("true", JobRequest(options=("--hold",)), count=front("array_limit"))
     assert len(ids) == 1000
     assert {job.id for job in front("poll", front.name)} == {job.id for job in front("look_up", ids)} == set(ids)
 
 
 def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
     cases = [
-        (Request(nodes=5), "size"),
-        (Request(nodes=3, account="capped"), "size"),
-        (Request(walltime_s=3601), "request"),
-        (Request(walltime_s=601, account="capped"), "request"),
-        (Request(nodes=4), None),
+        (JobRequest(nodes=5), "size"),
+        (JobRequest(nodes=3, account="capped"), "size"),
+        (JobRequest(walltime_s=3601), "request"),
+        (JobRequest(walltime_s=601, account="capped"), "request"),
+        (JobRequest(nodes=4), None),
     ]
     slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=drain", "reason=test")
     try:
@@ -157,7 +157,7 @@ def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
         assert [job.hopeless for job in front("look_up", ids)] == [hopeless for _, hopeless in cases]
         front("cancel", ids)
         wait_for(lambda: not slurm_lab.do("exec", "squeue", "-h"))
-        front.submit("sleep 60", Request(nodes=2, most_nodes=4, exclusive=True))
+        front.submit("sleep 60", JobRequest(nodes=2, most_nodes=4, exclusive=True))
         assert front.until("running")[0].hosts == ("node1", "node2", "node3")
     finally:
         slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=resume")

@@ -10,12 +10,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from bench import kill, wait_for
-from fake_host import CPU, FakeHost
-from labs import SCRIPTS, install
+from support.bench import kill, wait_for
+from support.fake_host import CPU, FakeHost
+from support.lab import known_load
+from support.lab.labs import SCRIPTS, install
 
 import benchyard
-from benchyard.providers.relay import shipped
+from benchyard.transport.relay import shipped
 
 WAIT = "touch /tmp/waiting-$TOKEN; until [ -e /srv/shared/go-$TOKEN ]; do sleep 0.05; done"
 
@@ -489,7 +490,7 @@ def test_every_host_of_a_run_is_tuned_and_sampled_and_its_energy_added(lab, benc
     for node in nodes:
         unpack = f"mkdir /tmp/{token}; tar -C /tmp/{token} -x; chown -R alice /tmp/{token}"
         subprocess.run(["bash", SCRIPTS / "hosts.sh", "on", node, "sh", "-c", unpack], input=tree, check=True)
-    shutil.copy(SCRIPTS.parent / "known_load.py", bench.folder)
+    shutil.copy(known_load.__file__, bench.folder)
     governor = f"/tmp/{token}/{CPU}/cpufreq/policy0/scaling_governor"
     (row,) = bench.run(f"""
         sites:

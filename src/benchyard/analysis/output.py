@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 from benchyard.store.access import leads_out
 
 if TYPE_CHECKING:
-    from benchyard.agent.masking import Patches
-    from benchyard.plan import Policy
+    from benchyard.agent.files.masking import Patches
+    from benchyard.model.plan import RunSettings
 
 _BLOCK = 1 << 20
 _OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
@@ -61,7 +61,7 @@ class _Patched(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        from benchyard.agent.masking import patched
+        from benchyard.agent.files.masking import patched
 
         position = self._file.tell()
         wanted = len(buffer) if self._source.size is None else min(len(buffer), self._source.size - position)
@@ -107,9 +107,9 @@ def earlier_attempts(folder: Path) -> list[Path]:
     return [folder / name for _, name in numbered if not (folder / name).is_symlink()]
 
 
-def logs_by_host(folder: Path, hosts: int, policy: "Policy") -> list[list[Path]]:
+def logs_by_host(folder: Path, hosts: int, policy: "RunSettings") -> list[list[Path]]:
     """The `logs` that each host wrote, in rank order."""
-    from benchyard.agent import ranks
+    from benchyard.agent.exec import ranks
 
     total = policy.demand.ranks if policy.per_rank else None
     ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": range(hosts)}, "ranks": total})))

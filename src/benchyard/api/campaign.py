@@ -8,11 +8,11 @@ from typing import Any
 
 from benchyard.api.results import Results
 from benchyard.campaign import definition, document, keys
-from benchyard.campaign.document import Items, Node, Table
+from benchyard.campaign.document import ListNode, MapNode, Node
+from benchyard.campaign.field_types import checked
 from benchyard.campaign.planner import Choices, Planner
-from benchyard.campaign.shapes import checked
 from benchyard.errors import InputError, Place
-from benchyard.language import quantities, values
+from benchyard.text import quantities, values
 
 log = logging.getLogger("benchyard")
 Names = str | Sequence[str] | None
@@ -32,7 +32,7 @@ class Campaign:
 
     def __init__(self, **settings: Any) -> None:
         table = document.from_python(settings, "Campaign")
-        assert isinstance(table, Table)
+        assert isinstance(table, MapNode)
         self._definition = definition.from_table(table, Path.cwd())
         self._arguments: list[str] = []
 
@@ -155,4 +155,8 @@ def _tag(tag: str | None) -> str | None:
 
 
 def _node(name: str, value: Any) -> Node:
-    return value if isinstance(value, document.Scalar | Items | Table) else document.from_python(value, f"set.{name}")
+    return (
+        value
+        if isinstance(value, document.ScalarNode | ListNode | MapNode)
+        else document.from_python(value, f"set.{name}")
+    )

@@ -14,19 +14,21 @@ from benchyard.api import sites
 from benchyard.api.campaign import load
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import SiteError
-from benchyard.plan import Plan, Policy
-from benchyard.providers import batch, health, reservation, schedulers
-from benchyard.providers.health import Checkup
-from benchyard.providers.relay import BARE, RefusedError, Relay
-from benchyard.providers.schedulers.base import RejectedError, Request, Scheduler, SilentError, Submission
-from benchyard.providers.shell import Shell
-from benchyard.store.records import Target
+from benchyard.model.plan import Plan, RunSettings
+from benchyard.model.records import Target
+from benchyard.providers import batch, registry
+from benchyard.providers.base import JobRequest, Scheduler, SchedulerUnreachableError, Submission, SubmitRejectedError
+from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.jobs import reservation
+from benchyard.transport import health
+from benchyard.transport.health import HostCheck
+from benchyard.transport.relay import BARE, Relay, RemoteError
 
 # No run takes place on a front end.
 _OF_NO_ACCOUNT = ("gpus", "gpu_models", "load", "busy_users")
 
 
-def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Checkup]]]:
+def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[HostCheck]]]:
     """The chosen sites, or else those that the campaign uses, or else this machine. A pool gives its sites."""
     campaign = None if file is None else load(file)
     planner = campaign._planner(choices, None, None) if campaign else None
@@ -40,7 +42,7 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Che
 
     members: dict[str, Site] = {}
     needed: dict[str, list[tuple[str, ...]]] = {}
-    policies: dict[str, list[Policy]] = {}
+    policies: dict[str, list[RunSettings]] = {}
     for site in chosen.values():
         for member in site.members or [site]:
             members.setdefault(member.name, member)
@@ -48,26 +50,26 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Che
             used = {point.policy for point in plan.points if point.site in (site.name, member.name)}
             policies.setdefault(member.name, []).extend(plan.policies[index] for index in sorted(used))
 
-    async def examine_site(site: Site) -> tuple[Site, list[Checkup]]:
+    async def examine_site(site: Site) -> tuple[Site, list[HostCheck]]:
         if site.provider in SCHEDULERS:
             return site, [await _examine_front(site)]
         targets = providers.of(site).targets(site)
         conditions = _conditions(policies[site.name], site.sudo)
         return site, await asyncio.gather(*(_examine(each, needed[site.name], conditions, results) for each in targets))
 
-    async def examine_all() -> list[tuple[Site, list[Checkup]]]:
+    async def examine_all() -> list[tuple[Site, list[HostCheck]]]:
         return await asyncio.gather(*map(examine_site, members.values()))
 
     return asyncio.run(examine_all())
 
 
-def _conditions(policies: Sequence[Policy], sudo: bool) -> dict[str, Any]:
+def _conditions(policies: Sequence[RunSettings], sudo: bool) -> dict[str, Any]:
     tunes = {repr(policy.tune): policy.tune for policy in policies if policy.tune}
     monitors = dict.fromkeys(monitor for policy in policies for monitor in policy.monitors if not monitor.run)
     return {"tunes": list(tunes.values()), "monitors": msgspec.to_builtins(list(monitors)), "sudo": sudo}
 
 
-async def _examine_conditions(relay: Relay, target: Target, checkup: Checkup, conditions: dict[str, Any]) -> None:
+async def _examine_conditions(relay: Relay, target: Target, checkup: HostCheck, conditions: dict[str, Any]) -> None:
     if not conditions["tunes"] and not conditions["monitors"]:
         return
     if target.python == BARE:
@@ -83,9 +85,9 @@ async def _examine_conditions(relay: Relay, target: Target, checkup: Checkup, co
 
 async def _examine(
     target: Target, engines: Sequence[tuple[str, ...]], conditions: dict[str, Any], results: Path
-) -> Checkup:
+) -> HostCheck:
     """The host's default container engine is always tried, but only `engines` must work."""
-    checkup = Checkup(target.host)
+    checkup = HostCheck(target.host)
     try:
         relay = await health.connect(target)
         try:
@@ -96,27 +98,27 @@ async def _examine(
         if "area" not in checkup.facts:
             _examine_results(checkup, results)
         health.check_engines(checkup, engines)
-    except RefusedError as error:
+    except RemoteError as error:
         checkup.problem = str(health.unusable(target, error))
     except SiteError as error:
         checkup.problem = str(error)
     return checkup
 
 
-async def _examine_front(site: Site) -> Checkup:
+async def _examine_front(site: Site) -> HostCheck:
     (target,) = batch.targets(site)
-    checkup = Checkup(target.host)
+    checkup = HostCheck(target.host)
     try:
         relay = await health.connect(target)
         try:
             await health.examine(relay, target, checkup, [], {})
-            await _examine_scheduler(schedulers.of(site), await Shell.open(relay, target.host), checkup)
+            await _examine_scheduler(registry.of(site), await FrontEnd.open(relay, target.host), checkup)
         finally:
             await relay.close()
-    except SilentError as error:
+    except SchedulerUnreachableError as error:
         advice = "Try again later, or ask the cluster's administrators."
         checkup.problem = f"{target.host}: the scheduler does not answer: {str(error).rstrip('.')}. {advice}"
-    except RejectedError as error:
+    except SubmitRejectedError as error:
         checkup.problem = f"{site.label}: {error}"
     except SiteError as error:
         checkup.problem = str(error)
@@ -124,22 +126,22 @@ async def _examine_front(site: Site) -> Checkup:
     return checkup
 
 
-async def _examine_scheduler(scheduler: Scheduler, shell: Shell, checkup: Checkup) -> None:
+async def _examine_scheduler(scheduler: Scheduler, shell: FrontEnd, checkup: HostCheck) -> None:
     name = "benchyard-check"
     if warnings := await scheduler.examine(shell):
         checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *warnings]
     await scheduler.poll(shell, name)
     if not scheduler.site.job:
-        submitter = scheduler.command(Submission(name, Request(), "/job.sh", "/"))[0]
+        submitter = scheduler.command(Submission(name, JobRequest(), "/job.sh", "/"))[0]
         try:
             await shell.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
-        except RefusedError as error:
+        except RemoteError as error:
             raise SiteError(f"{shell.host}: {error}. Name a machine that can submit jobs as `login`.") from None
     elif (job := await reservation.named_job(scheduler, shell)).state != "running":
         raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 
-def _examine_results(checkup: Checkup, results: Path) -> None:
+def _examine_results(checkup: HostCheck, results: Path) -> None:
     """With no `root`, this machine works in the results folder, which may not exist yet."""
     folder = next(path for path in (results, *results.parents) if os.path.isdir(path))
     if not os.access(folder, os.W_OK):

@@ -8,14 +8,14 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
-from benchyard.agent import commands
-from benchyard.agent.manifests import Entry
+from benchyard.agent.files.file_copy import Entry
+from benchyard.agent.relay import commands
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers import health, transfer
-from benchyard.providers.relay import DroppedError, RefusedError, Relay
-from benchyard.providers.reservation import Reservation
-from benchyard.store.records import Target
+from benchyard.model.records import Target
+from benchyard.providers.jobs.reservation import Reservation
+from benchyard.transport import health, transfer
+from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 TIMED_OUT = 124  # as timeout(1) has it
 _SIGNALLED = (137, 143)
@@ -38,7 +38,7 @@ class Connection:
         try:
             self._relay = await self._connect()
             await self._ask("enter", root=self.target.root)
-        except RefusedError as error:
+        except RemoteError as error:
             self.problem = str(health.unusable(self.target, error))
         except SiteError as error:
             self.problem = str(error)
@@ -48,7 +48,7 @@ class Connection:
             return await health.connect(self.target)
         try:
             return await self._reservation.connect(self.target.host)
-        except DroppedError as error:
+        except ConnectionLostError as error:
             ended = await self._reservation.explain_loss()
             advice = f"It cannot be entered, though job {self._reservation.job} holds it."
             raise SiteError(f"{self.name}: {ended}" if ended else f"{str(error).rstrip('.')}. {advice}") from None
@@ -86,7 +86,7 @@ class Connection:
     async def _noting_loss(self) -> AsyncIterator[None]:
         try:
             yield
-        except DroppedError as error:
+        except ConnectionLostError as error:
             self.problem = f"{str(error).rstrip('.')}. The connection is lost: see `benchyard check`."
             if self._reservation and (ended := await self._reservation.explain_loss()):
                 self.problem = f"{self.name}: {ended}"
@@ -98,7 +98,7 @@ class Connection:
         try:
             try:
                 await self._ask("start", number=number, command=command, timeout_s=timeout_s)
-            except RefusedError as error:
+            except RemoteError as error:
                 await take(b"", f"benchyard: {error}\n".encode(errors="replace"))
                 return 127 if error.kind == FileNotFoundError.__name__ else 126
             reply: dict[str, Any] = {}
@@ -142,7 +142,7 @@ class Connection:
         except OSError as error:
             where = f"{error.filename2 or error.filename or 'a file'} on this machine"
             raise SiteError(f"{self.name}: cannot copy {source}: {where}: {error.strerror}.") from None
-        except (RefusedError, ValueError) as error:
+        except (RemoteError, ValueError) as error:
             raise SiteError(f"{self.name}: cannot copy {source}: {error}.") from None
 
 

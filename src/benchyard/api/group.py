@@ -15,19 +15,19 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from benchyard import providers
-from benchyard.agent import manifests
-from benchyard.agent.manifests import Entry
+from benchyard.agent.files import file_copy
+from benchyard.agent.files.file_copy import Entry
 from benchyard.api.connection import Connection, name_of
 from benchyard.api.streams import Kept, Lines
 from benchyard.campaign import document, keys
-from benchyard.campaign.document import Table
+from benchyard.campaign.document import MapNode
+from benchyard.campaign.field_types import FieldType, Text, expand, holes
 from benchyard.campaign.settings import Settings
-from benchyard.campaign.shapes import Shape, Text, expand, holes
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
-from benchyard.providers.portal import Portal
-from benchyard.providers.reservation import Reservation
-from benchyard.store.records import Target
+from benchyard.model.records import Target
+from benchyard.providers.jobs.reservation import Reservation
+from benchyard.transport.loop_thread import LoopThread
 
 log = logging.getLogger("benchyard")
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Reply:
         return self.exit_code == 0
 
 
-class Group:
+class HostGroup:
     """A connection to each host, made on first use. A host that cannot be used keeps its rank, and gives an error.
 
     A scheduler's hosts are known only from first use on. For the last three arguments, see `Reservation`.
@@ -66,13 +66,13 @@ class Group:
         members = _members(site)
         self.hosts = [] if self.reservation else _connections(members)
         self._settings = {
-            each.name: Settings(Table(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
+            each.name: Settings(MapNode(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
         }
         self._names = {each.name: {*_NAMES, *each.vars} for each in members}
         self._opened: list[Connection] = []
         self._deadline: float | None = None
         self._watch: concurrent.futures.Future[None] | None = None
-        self._portal = Portal()
+        self._portal = LoopThread()
 
     def take_usable(self, count: int | None) -> None:
         """Keep only the first `count` hosts that can be used, or all that can. No other host is contacted."""
@@ -236,7 +236,7 @@ class Group:
             raise InputError("the path is empty. Write . for the folder itself.", Place(name))
         return paths
 
-    def _expanded(self, shape: Shape, given: str | Sequence[str], name: str) -> list[Any]:
+    def _expanded(self, shape: FieldType, given: str | Sequence[str], name: str) -> list[Any]:
         """A command or a path, for each host."""
         tree = shape.read(document.from_python(given, name), name)
         for hole, (site, known) in itertools.product(holes(tree), self._names.items()):
@@ -307,7 +307,7 @@ def _refuse_twins(paths: list[str], name: str, advice: str) -> None:
 
 def _listing(path: str) -> list[Entry]:
     try:
-        if entries := manifests.listing(path):
+        if entries := file_copy.listing(path):
             return entries
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Check the name, which is for this machine.") from None

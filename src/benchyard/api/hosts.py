@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from benchyard.api import sites
-from benchyard.api.group import MOST_NAMED, Group, OnLine, Reply
-from benchyard.campaign.shapes import checked
+from benchyard.api.group import MOST_NAMED, HostGroup, OnLine, Reply
+from benchyard.campaign.field_types import checked
 from benchyard.errors import InputError, Place, SiteError
-from benchyard.language import quantities
+from benchyard.text import quantities
 
 PathLike = str | os.PathLike[str]
 
@@ -24,7 +24,7 @@ def reserve(site: PathLike = "local", *, nodes: int | None = None, walltime: str
     chosen = sites.only(sites.choose(os.fspath(site)), os.fspath(site), f"{os.fspath(site)}:")
     count = None if nodes is None else checked(quantities.count(1), nodes, Place("nodes"))
     walltime_s = _seconds(walltime, "walltime")
-    with contextlib.closing(Group(chosen, os.fspath(site), count, walltime_s)) as group:
+    with contextlib.closing(HostGroup(chosen, os.fspath(site), count, walltime_s)) as group:
         group.take_usable(count)
         if walltime_s:
             group.limit(walltime_s)
@@ -34,7 +34,7 @@ def reserve(site: PathLike = "local", *, nodes: int | None = None, walltime: str
 class Hosts:
     """The hosts that `reserve` gives. Commands and paths may hold placeholders, which are filled in per host."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: HostGroup) -> None:
         self._group = group
 
     @property

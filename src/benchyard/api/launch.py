@@ -7,25 +7,26 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from benchyard.analysis.rows import View
-from benchyard.analysis.units import counted
+from benchyard.analysis.data.rows import View
 from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
 from benchyard.api.results import Results
-from benchyard.control import resume, secrets
+from benchyard.control import resume
 from benchyard.control.controller import Controller
-from benchyard.control.orders import Orders
-from benchyard.control.rehearsal import Rehearsal, RehearsalOrders
 from benchyard.control.runs import Run
-from benchyard.control.session import Session, Watcher, Work
 from benchyard.errors import InputError, ResultsError
-from benchyard.plan import RESULTS_MARKER, Plan
+from benchyard.model.plan import RESULTS_MARKER, Plan
+from benchyard.model.records import Named, Opened, Record, Reset, Resurveyed
 from benchyard.reuse import survey, unattended
 from benchyard.reuse.review import Review
+from benchyard.runtime import secrets
+from benchyard.runtime.orders import Orders
+from benchyard.runtime.rehearsal import Rehearsal, RehearsalOrders
+from benchyard.runtime.session import Session, Watcher, Work
 from benchyard.store import access
 from benchyard.store.folder import Folder, explained
-from benchyard.store.history import History
 from benchyard.store.provenance import git_state
-from benchyard.store.records import Named, Opened, Record, Reset, Resurveyed
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted
 from benchyard.version import VERSION
 
 log = logging.getLogger("benchyard")
@@ -64,18 +65,18 @@ class Launch:
         self.planner = campaign._planner(site, set, repeat)
         selected = self.planner.select(_names(task), where)
         self.plan = self.planner.build()
-        self._request = resume.Request(selected, fresh, retry_failed, _names(rerun))
+        self._request = resume.Selection(selected, fresh, retry_failed, _names(rerun))
         self.selection: View | None = None
         self._rehearsal = None
         if rehearse:
             self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
             self.plan, self.path = self._rehearsal.plan, self._home / "rehearsal"
-            self._request = resume.Request(range(len(self.plan.points)), fresh=True)
+            self._request = resume.Selection(range(len(self.plan.points)), fresh=True)
 
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
         folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
-        history = folder.history()[0] if folder else History()
+        history = folder.history()[0] if folder else JournalState()
         runs, _ = resume.choose(self.plan, history, self._request, self.path)
         review = self._review(folder, history, [], ask_hosts=False) if folder else None
         kept = resume.reusable(self.plan, history, runs)
@@ -85,7 +86,7 @@ class Launch:
         _tell_of_repeats(most)
         return runs + added, kept
 
-    def _review(self, folder: Folder, history: History, records: list[Record], ask_hosts: bool) -> Review | None:
+    def _review(self, folder: Folder, history: JournalState, records: list[Record], ask_hosts: bool) -> Review | None:
         """Reset the results that no longer hold, in `history` and by adding to `records`."""
         if self._rehearsal or self.command[:1] == ["-c"]:
             return None  # these are measured afresh each time
@@ -97,7 +98,7 @@ class Launch:
         _reset(review.to_redo(even_in_doubt=self._request.fresh), history, records)
         return review
 
-    def _foreseen(self, history: History, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
+    def _foreseen(self, history: JournalState, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
         """--rerun makes only the runs that it names."""
         return ([], 0) if self._request.rerun else resume.foreseen(View(self.path, self.plan, history, ()), runs, kept)
 
@@ -107,7 +108,7 @@ class Launch:
         has_secrets = bool(secrets.names(plan))
         if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
             # Bad input should leave no folder behind.
-            secrets.check(plan, resume.choose(plan, History(), self._request, self.path)[0])
+            secrets.check(plan, resume.choose(plan, JournalState(), self._request, self.path)[0])
         Folder.create(self._home)
         folder = Folder.create(self.path)
         if has_secrets:
@@ -158,12 +159,12 @@ class Launch:
         self.selection = View(self.path, plan, history, points)
         return Results(folder, View(self.path, plan, history, plan.points)), session.interrupted
 
-    def _earlier(self, folder: Folder, history: History) -> Plan | None:
+    def _earlier(self, folder: Folder, history: JournalState) -> Plan | None:
         with contextlib.suppress(ResultsError):
             return folder.plan(history)
         return None
 
-    def _work(self, history: History) -> Work:
+    def _work(self, history: JournalState) -> Work:
         planner, rehearsal = self.planner, self._rehearsal
         orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
         return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
@@ -183,7 +184,7 @@ class Launch:
         )
 
 
-def _reset(ids: list[str], history: History, records: list[Record]) -> None:
+def _reset(ids: list[str], history: JournalState, records: list[Record]) -> None:
     if ids:
         records.append(Reset(ids))
         history.apply(records[-1])

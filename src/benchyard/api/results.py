@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchyard.analysis.rows import View, timestamp
+from benchyard.analysis.data.rows import View, timestamp
 from benchyard.api.table import Table
 from benchyard.errors import InputError, Place, ResultsError, shorten, unknown
-from benchyard.plan import RESULTS_MARKER
+from benchyard.model.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder, explained
 from benchyard.store.lock import BusyError
 
@@ -79,7 +79,7 @@ class Results:
         self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
     ) -> Table:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
-        from benchyard.analysis.summary import summarise
+        from benchyard.analysis.stats.summary import summarise
 
         return Table(summarise(self._view, _listed(metric), where, _listed(by)))
 
@@ -92,11 +92,12 @@ class Results:
         where: str | None = None,
     ) -> Table:
         """One dict per comparison, as `benchyard compare --format json` prints them. Ratios are of these over `old`."""
-        from benchyard.analysis import comparison, remarks
+        from benchyard.analysis.stats import comparison
+        from benchyard.analysis.wording import notes
 
         earlier = None if old is None else (old if isinstance(old, Results) else open_results(old))._view
         found = comparison.compare(self._view, metric, baseline, old=earlier, where=where)
-        return Table((each.row() for each in found), remarks.notes(found, self._view, earlier), _COMPARED)
+        return Table((each.row() for each in found), notes.notes(found, self._view, earlier), _COMPARED)
 
     def plot(
         self,
@@ -130,11 +131,11 @@ class Results:
 
     def export(self, format: str = "json", *, rows: str = "runs", where: str | None = None) -> bytes:
         """The runs, or monitors' samples or series, as `benchyard export` writes them."""
-        from benchyard.analysis import readings
-        from benchyard.analysis.export import FORMATS
+        from benchyard.analysis.export import sample_export
+        from benchyard.analysis.export.formats import FORMATS
         from benchyard.traces import campaigns
 
-        whole = {"flagperf": readings.flagperf, "trace": campaigns.to_trace}
+        whole = {"flagperf": sample_export.flagperf, "trace": campaigns.to_trace}
         if format not in (known := [*FORMATS, *whole]):
             raise InputError(unknown("format", format, known))
         if format in ("junit", *whole) and rows != "runs":
@@ -143,7 +144,7 @@ class Results:
         return whole[format](view) if format in whole else FORMATS[format](_rows(view, rows))
 
     def _narrowed(self, where: str | None) -> View:
-        from benchyard.analysis.samples import Where, narrowed
+        from benchyard.analysis.data.samples import Where, narrowed
 
         return narrowed(self._view, None if where is None else Where(self._view.plan, where))
 
@@ -198,9 +199,9 @@ def _listed(names: str | Sequence[str]) -> Sequence[str]:
 
 
 def _rows(view: View, kind: str, also: Sequence[str] = ()) -> list[dict[str, Any]]:
-    from benchyard.analysis import readings
+    from benchyard.analysis.export import sample_export
 
-    kinds = {"runs": View.rows, "samples": readings.sample_rows, "series": readings.figure_rows}
+    kinds = {"runs": View.rows, "samples": sample_export.sample_rows, "series": sample_export.figure_rows}
     if kind not in kinds:
         raise InputError(unknown("kind of row", kind, [*kinds, *also]))
     return list(kinds[kind](view))
@@ -209,10 +210,10 @@ def _rows(view: View, kind: str, also: Sequence[str] = ()) -> list[dict[str, Any
 def cancel(folder: Folder) -> bool:
     """Returns whether anything was running."""
     from benchyard.control.controller import Controller
-    from benchyard.control.session import Session, Watcher
+    from benchyard.model.records import Reset
     from benchyard.reuse import unattended
+    from benchyard.runtime.session import Session, Watcher
     from benchyard.store import unmasked
-    from benchyard.store.records import Reset
 
     running = False
     while True:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from benchyard.campaign import definition, document, nearby
-from benchyard.campaign.document import Table
+from benchyard.campaign.document import MapNode
 from benchyard.campaign.planner import Choices, Planner
 from benchyard.campaign.sites import FILE_CHOICE, HOSTS_PREFIX, Site, Sites
 from benchyard.errors import InputError
@@ -41,7 +41,7 @@ def only(sites: list[Site], holder: str, how: str) -> Site:
     return sites[0]
 
 
-def _with_sites(name: str) -> dict[str, Table]:
+def _with_sites(name: str) -> dict[str, MapNode]:
     """A faulty campaign is passed over, unless it may be the one that defines the site."""
     found = {}
     for file, text in nearby.campaigns().items():
@@ -52,6 +52,6 @@ def _with_sites(name: str) -> dict[str, Table]:
             if re.search(rb"\b%s\s*:" % re.escape(os.fsencode(name)), text):
                 raise
         else:
-            if isinstance(source.sites, Table):
+            if isinstance(source.sites, MapNode):
                 found[file] = source.sites
     return found

@@ -4,14 +4,15 @@ import collections
 from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING
 
-from benchyard.agent import lanes
+from benchyard.agent.protocol import order_queue
 from benchyard.campaign.sites import SCHEDULERS, Site
-from benchyard.control.jobs import Jobs
 from benchyard.control.runs import Run
 from benchyard.errors import SiteError
-from benchyard.providers import batch, jobscripts, schedulers
-from benchyard.providers.schedulers.base import DEFAULT_ARRAY_LIMIT, RejectedError
-from benchyard.store.records import Submitted
+from benchyard.model.records import Submitted
+from benchyard.providers import batch, registry
+from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, SubmitRejectedError
+from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.providers.jobs.tracker import JobTracker
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
@@ -36,7 +37,7 @@ def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, lis
             if site.provider in SCHEDULERS and not site.job:
                 try:
                     yield from _of_site(launch, site, policies, shown)
-                except RejectedError as error:
+                except SubmitRejectedError as error:
                     raise SiteError(f"{site.label}: {error}") from None
 
 
@@ -44,12 +45,12 @@ def _of_site(
     launch: "Launch", site: Site, policies: collections.Counter[int], shown: set[tuple[str, str]]
 ) -> Iterator[tuple[str, list[str], str]]:
     """`policies` counts the runs by their policy's position in the plan."""
-    kinds = jobscripts.Kinds(site, launch.plan)
+    kinds = jobscripts.JobShapes(site, launch.plan)
     site = kinds.site
-    scheduler = schedulers.of(site)
+    scheduler = registry.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
     scripts = jobscripts.Scripts(site, launch.plan.name, root, "LEASE")
-    jobs = Jobs(site)
+    jobs = JobTracker(site)
     for number, count in policies.items():
         kind = kinds.of(launch.plan.policies[number])
         lane = jobs.lane(kind.lane)
@@ -65,6 +66,6 @@ def _of_site(
             seen = (site.label, lane.name) in shown
             shown.add((site.label, lane.name))
             submission = scripts.submission(name, lane.kind, count, throttle)
-            script = scheduler.document(submission) or scripts.to_submit(lane.kind)[lanes.SCRIPT] * (not seen)
+            script = scheduler.document(submission) or scripts.to_submit(lane.kind)[order_queue.SCRIPT] * (not seen)
             if not (seen and site.reserves):
                 yield site.label, scheduler.command(submission), script

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchyard.analysis.rows import Row
+from benchyard.analysis.data.rows import Row
 
 
 class Table(list[Row]):
@@ -15,7 +15,7 @@ class Table(list[Row]):
 
     def to_pandas(self) -> Any:
         """A DataFrame, in which each parameter is a column."""
-        from benchyard.analysis.export import columns, needs_extra
+        from benchyard.analysis.export.formats import columns, needs_extra
 
         return needs_extra("pandas", "to_pandas").DataFrame(columns(self))
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benchyard.campaign import hostlist
-from benchyard.campaign.document import Items, Node, Scalar, Table
-from benchyard.campaign.shapes import (
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import (
     Arguments,
     Either,
     Fixed,
@@ -21,10 +21,10 @@ from benchyard.campaign.shapes import (
     one_of,
 )
 from benchyard.errors import InputError, shorten, unknown
-from benchyard.language import quantities
-from benchyard.language.values import Value, spell
-from benchyard.monitors import BUILT_IN, POWER_SOURCES, units
-from benchyard.plan import Monitor
+from benchyard.model.monitors import BUILT_IN, POWER_SOURCES, units
+from benchyard.model.plan import Monitor
+from benchyard.text import quantities
+from benchyard.text.values import Value, spell
 
 _SHORTEST_INTERVAL_S = 0.01
 _KILOHERTZ = {"khz": 1, "mhz": 1e3, "ghz": 1e6}
@@ -76,19 +76,19 @@ class Monitors:
 
     def read(self, node: Node, key: str) -> Any:
         found: dict[str, Any] = {}
-        for item in node.items if isinstance(node, Items) else [node]:
-            if isinstance(item, Items):
+        for item in node.items if isinstance(node, ListNode) else [node]:
+            if isinstance(item, ListNode):
                 raise InputError("write `monitors` like [cpu, memory, {gpu: {every: 200ms}}].", item.place)
-            entries = item.entries if isinstance(item, Table) else {Fixed().read(item, key): None}
+            entries = item.entries if isinstance(item, MapNode) else {Fixed().read(item, key): None}
             for written, settings in entries.items():
-                place = item.keys[written] if isinstance(item, Table) else item.place
+                place = item.keys[written] if isinstance(item, MapNode) else item.place
                 name = written.lower() if written.lower() in BUILT_IN else written
-                bare = settings is None or (isinstance(settings, Scalar) and settings.is_null)
+                bare = settings is None or (isinstance(settings, ScalarNode) and settings.is_null)
                 if name in found:
                     raise InputError(f'the monitor "{name}" is listed twice. Keep one.', place)
                 if name in BUILT_IN:
                     found[name] = {} if settings is None or bare else _SETTINGS[name].read(settings, name)
-                elif isinstance(settings, Table) and "run" in settings.entries:
+                elif isinstance(settings, MapNode) and "run" in settings.entries:
                     checked(_own_name, name, place)
                     found[name] = _OWN.read(settings, name)
                 elif name in _OWN.fields:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.campaign import document, keys
-from benchyard.campaign.document import Node, Scalar, Table
-from benchyard.campaign.shapes import check_keys, checked, expect
+from benchyard.campaign.document import MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import check_keys, checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 MAX_FILES = 100
@@ -26,7 +26,7 @@ class Definition:
     name: str
     seed: int
     base: Path
-    tasks: dict[str, Table]
+    tasks: dict[str, MapNode]
     pinned: frozenset[str]
     sites: Node | None
     sources: dict[Path, bytes]
@@ -38,7 +38,7 @@ def from_file(path: Path) -> Definition:
     return _define(_load(path, sources, (), None), name, path.absolute().parent, sources)
 
 
-def from_table(table: Table, base: Path) -> Definition:
+def from_table(table: MapNode, base: Path) -> Definition:
     """A campaign with no file of its own: the results folder gets one that is made from the table."""
     path = base / "campaign.yaml"
     while os.path.lexists(path):  # the table may include that file, or have it as an input
@@ -47,20 +47,20 @@ def from_table(table: Table, base: Path) -> Definition:
     return _define(_with_includes(table, base, sources, ()), "campaign", base, sources)
 
 
-def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place: Place | None) -> Table:
+def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place: Place | None) -> MapNode:
     if os.path.realpath(path) in above:
         raise InputError(f"{path} includes itself. Remove one of the includes.", place)
     data = sources[path.absolute()] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
     node = document.parse(data, str(path))
-    if not isinstance(node, Table):
+    if not isinstance(node, MapNode):
         advice = "A campaign is a mapping with at least `run: COMMAND`; `benchyard init` writes an example."
         raise InputError(f"this is not a campaign. {advice}", node.place if node else Place(str(path)))
     return _with_includes(node, path.parent, sources, (*above, os.path.realpath(path)))
 
 
-def _with_includes(table: Table, folder: Path, sources: dict[Path, bytes], above: tuple[str, ...]) -> Table:
+def _with_includes(table: MapNode, folder: Path, sources: dict[Path, bytes], above: tuple[str, ...]) -> MapNode:
     check_keys(table, keys.CAMPAIGN.fields)
-    merged = Table(table.place, {}, {})
+    merged = MapNode(table.place, {}, {})
     if node := table.entries.get("include"):
         for name in keys.CAMPAIGN_FIELDS["include"][0].read(node, "include"):
             path = folder / os.path.expanduser(name)
@@ -71,25 +71,25 @@ def _with_includes(table: Table, folder: Path, sources: dict[Path, bytes], above
     return _overlay(merged, table.without("include"))
 
 
-def _overlay(base: Table, top: Table) -> Table:
+def _overlay(base: MapNode, top: MapNode) -> MapNode:
     """Like a merge, but a task or site that both have is merged too."""
     merged = document.merge(base, top)
     for key in ("tasks", "sites"):
         lower, upper, result = base.entries.get(key), top.entries.get(key), merged.entries.get(key)
-        if isinstance(lower, Table) and isinstance(upper, Table) and isinstance(result, Table):
+        if isinstance(lower, MapNode) and isinstance(upper, MapNode) and isinstance(result, MapNode):
             for name, node in upper.entries.items():
-                if isinstance(node, Table) and isinstance(below := lower.entries.get(name), Table):
+                if isinstance(node, MapNode) and isinstance(below := lower.entries.get(name), MapNode):
                     result.entries[name] = document.merge(below, node)
     return merged
 
 
-def _define(table: Table, name: str, base: Path, sources: dict[Path, bytes]) -> Definition:
+def _define(table: MapNode, name: str, base: Path, sources: dict[Path, bytes]) -> Definition:
     top = keys.CAMPAIGN.read(table, "campaign")
     name = top.get("name", name)
     defaults = table.without(*keys.CAMPAIGN_FIELDS)
     tasks, pinned = {name: defaults}, set()
     if "tasks" in top:
-        listed: Table = expect(top["tasks"], Table, "tasks")
+        listed: MapNode = expect(top["tasks"], MapNode, "tasks")
         if not listed.entries:
             raise InputError("`tasks` is empty. Add a task, or remove the key.", listed.place)
         if len(listed.entries) > MAX_TASKS:
@@ -97,14 +97,16 @@ def _define(table: Table, name: str, base: Path, sources: dict[Path, bytes]) -> 
         tasks = {}
         for task, node in listed.entries.items():
             place = listed.keys[task]
-            own = Table(place, {}, {}) if isinstance(node, Scalar) and node.is_null else expect(node, Table, task)
-            tasks[checked(keys.title, task, place)] = document.merge(defaults, Table(place, own.entries, own.keys))
+            own = (
+                MapNode(place, {}, {}) if isinstance(node, ScalarNode) and node.is_null else expect(node, MapNode, task)
+            )
+            tasks[checked(keys.title, task, place)] = document.merge(defaults, MapNode(place, own.entries, own.keys))
             if "site" in own.entries:
                 pinned.add(task)
     return Definition(name, top.get("seed", 0), base, _in_order(tasks), frozenset(pinned), top.get("sites"), sources)
 
 
-def _in_order(tasks: dict[str, Table]) -> dict[str, Table]:
+def _in_order(tasks: dict[str, MapNode]) -> dict[str, MapNode]:
     graph: dict[str, list[str]] = {}
     for name, table in tasks.items():
         settings = keys.TASK.read(table, name)
@@ -123,7 +125,7 @@ def _in_order(tasks: dict[str, Table]) -> dict[str, Table]:
         circle = error.args[1][::-1]
         raise InputError(f"tasks wait for each other: {' needs '.join(circle)}.", tasks[circle[0]].place) from None
     position = {name: index for index, name in enumerate(tasks)}
-    ordered: dict[str, Table] = {}
+    ordered: dict[str, MapNode] = {}
     ready: list[tuple[int, str]] = []
     while sorter.is_active():
         for name in sorter.get_ready():

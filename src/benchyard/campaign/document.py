@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import yaml
 
 from benchyard.errors import InputError, Place, shorten
-from benchyard.language import values
+from benchyard.text import values
 from benchyard.text.encoding import read_text
 
 MAX_FILE_BYTES = 4 << 20
@@ -20,7 +20,7 @@ MAX_NODES = 200_000
 
 
 @dataclass(frozen=True, slots=True)
-class Scalar:
+class ScalarNode:
     place: Place
     text: str
     plain: bool = True
@@ -35,35 +35,35 @@ class Scalar:
 
 
 @dataclass(frozen=True, slots=True)
-class Items:
+class ListNode:
     place: Place
     items: list["Node"]
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class MapNode:
     """`keys` gives the place of each key."""
 
     place: Place
     entries: dict[str, "Node"]
     keys: dict[str, Place]
 
-    def without(self, *names: str) -> "Table":
-        return Table(self.place, {name: node for name, node in self.entries.items() if name not in names}, self.keys)
+    def without(self, *names: str) -> "MapNode":
+        return MapNode(self.place, {name: node for name, node in self.entries.items() if name not in names}, self.keys)
 
 
-Node: TypeAlias = Scalar | Items | Table
+Node: TypeAlias = ScalarNode | ListNode | MapNode
 
 
-def merge(base: Table, top: Table) -> Table:
+def merge(base: MapNode, top: MapNode) -> MapNode:
     """Mappings merge key by key, one level down; all else is replaced."""
     entries = dict(base.entries)
     for name, node in top.entries.items():
         below = entries.get(name)
-        if isinstance(below, Table) and isinstance(node, Table):
-            node = Table(node.place, below.entries | node.entries, below.keys | node.keys)
+        if isinstance(below, MapNode) and isinstance(node, MapNode):
+            node = MapNode(node.place, below.entries | node.entries, below.keys | node.keys)
         entries[name] = node
-    return Table(top.place, entries, base.keys | top.keys)
+    return MapNode(top.place, entries, base.keys | top.keys)
 
 
 def read_bytes(path: Path, limit: int, place: Place | None = None) -> bytes:
@@ -138,7 +138,7 @@ class _Builder:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 node = self._node(event, 0)
-                if isinstance(node, Scalar) and node.is_null:
+                if isinstance(node, ScalarNode) and node.is_null:
                     continue
                 if document is not None:
                     raise InputError("a second YAML document starts here. Remove the `---` above it.", node.place)
@@ -160,12 +160,12 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(place, event.value, not event.style and not event.tag)
             if event.style in ("|", ">"):
-                node = Scalar(Place(self._name, place.line + 1), event.value, plain=False)
+                node = ScalarNode(Place(self._name, place.line + 1), event.value, plain=False)
         else:
             children = []
             while not isinstance(inner := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(inner, depth + 1))
-            node = Items(place, children) if isinstance(event, yaml.SequenceStartEvent) else _table(place, children)
+            node = ListNode(place, children) if isinstance(event, yaml.SequenceStartEvent) else _table(place, children)
         if event.anchor:
             self._anchors[event.anchor] = (node, self._count - before, self._deepest - depth)
         self._deepest = max(self._deepest, outer_deepest)
@@ -181,10 +181,10 @@ class _Builder:
             raise InputError(f"the file has more than {MAX_NODES:,} values, counting aliases. {advice}", place)
 
 
-def _scalar(place: Place, text: str, plain: bool) -> Scalar:
+def _scalar(place: Place, text: str, plain: bool) -> ScalarNode:
     if "\0" in text or not is_unicode(text):
         raise InputError("a value must be UTF-8 text with no NUL character.", place)
-    return Scalar(place, text, plain)
+    return ScalarNode(place, text, plain)
 
 
 def is_unicode(text: str) -> bool:
@@ -192,10 +192,10 @@ def is_unicode(text: str) -> bool:
     return text.isascii() or text.encode(errors="replace").decode() == text
 
 
-def _table(place: Place, children: list[Node]) -> Table:
-    table, inherited = Table(place, {}, {}), Table(place, {}, {})
+def _table(place: Place, children: list[Node]) -> MapNode:
+    table, inherited = MapNode(place, {}, {}), MapNode(place, {}, {})
     for name, node in zip(children[::2], children[1::2], strict=True):
-        if not isinstance(name, Scalar):
+        if not isinstance(name, ScalarNode):
             raise InputError("a key must be a word. A placeholder is written ${{ name }}.", name.place)
         if name.text in table.keys:
             first = table.keys[name.text].line
@@ -204,13 +204,13 @@ def _table(place: Place, children: list[Node]) -> Table:
         if name.text != "<<" or not name.plain:
             table.entries[name.text] = node
             continue
-        for source in node.items if isinstance(node, Items) else [node]:
-            if not isinstance(source, Table):
+        for source in node.items if isinstance(node, ListNode) else [node]:
+            if not isinstance(source, MapNode):
                 raise InputError("`<<` takes a mapping, or a list of mappings.", name.place)
             for key, value in source.entries.items():
                 inherited.entries.setdefault(key, value)
                 inherited.keys.setdefault(key, source.keys[key])
-    return Table(place, inherited.entries | table.entries, inherited.keys | table.keys)
+    return MapNode(place, inherited.entries | table.entries, inherited.keys | table.keys)
 
 
 def from_python(data: object, path: str, depth: int = 0) -> Node:
@@ -228,15 +228,15 @@ def from_python(data: object, path: str, depth: int = 0) -> Node:
             _scalar(place, key, plain=True).text: from_python(item, f"{path}.{key}", depth + 1)
             for key, item in named.items()
         }
-        return Table(place, entries, {key: node.place for key, node in entries.items()})
+        return MapNode(place, entries, {key: node.place for key, node in entries.items()})
     if isinstance(data, list | tuple | range):
         if len(data[: MAX_NODES + 1]) > MAX_NODES:
             raise InputError(f"a list is limited to {MAX_NODES:,} values. Use {{from: ..., to: ...}}.", place)
-        return Items(place, [from_python(item, path, depth + 1) for item in data])
+        return ListNode(place, [from_python(item, path, depth + 1) for item in data])
     if isinstance(data, str | os.PathLike):
         return _scalar(place, os.fspath(data), plain=False)
     if data is None or isinstance(data, int | float):
-        return Scalar(place, values.spell(data))
+        return ScalarNode(place, values.spell(data))
     raise InputError(f"a {type(data).__name__} cannot be a setting. Use text, numbers, lists and dicts.", place)
 
 
@@ -250,11 +250,12 @@ def dump(node: Node) -> str:
 
 
 def _to_yaml(node: Node) -> yaml.Node:
-    if isinstance(node, Items):
+    if isinstance(node, ListNode):
         return yaml.SequenceNode("tag:yaml.org,2002:seq", [_to_yaml(item) for item in node.items])
-    if isinstance(node, Table):
+    if isinstance(node, MapNode):
         pairs = [
-            (_to_yaml(Scalar(node.place, key, plain=key != "<<")), _to_yaml(item)) for key, item in node.entries.items()
+            (_to_yaml(ScalarNode(node.place, key, plain=key != "<<")), _to_yaml(item))
+            for key, item in node.entries.items()
         ]
         return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
     style = None if node.plain else "|" if "\n" in node.text else "'"

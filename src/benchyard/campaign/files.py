@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchyard.campaign.document import is_unicode
 from benchyard.errors import InputError, Place, unknown
-from benchyard.plan import RESULTS_MARKER, digest
+from benchyard.model.plan import RESULTS_MARKER, digest
 
 _NOT_CONTENT = frozenset([".git", "__pycache__"])
 

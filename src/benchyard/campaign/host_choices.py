@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from benchyard.campaign.sites import BATCH_SCHEDULERS, Site
 from benchyard.errors import InputError, Place, shorten
-from benchyard.plan import Demand
+from benchyard.model.plan import Resources
 
 _ANY = r".*"
 _NOT_A_NUMBER = r"(?![0-9]+$).+"  # to LSF, -C, -F and -p with a number are limits
@@ -44,7 +44,7 @@ _ABBREVIATED_FROM = len("--part")
 _LSF_SIZES = {"mem", "maxmem", "swp", "maxswp", "tmp", "maxtmp", "ncpus", "ngpus"}
 
 
-def check(site: Site, demand: Demand, params: Collection[object], place: Place) -> None:
+def check(site: Site, demand: Resources, params: Collection[object], place: Place) -> None:
     """`params` are the values by which the point's rows are labelled."""
     for part in site.parts():
         if part.provider in BATCH_SCHEDULERS and not part.reserves:

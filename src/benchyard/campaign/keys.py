@@ -7,13 +7,14 @@ import shlex
 import unicodedata
 from typing import Any
 
-from benchyard.agent.folders import is_log
+from benchyard.agent.protocol.folders import is_log
 from benchyard.campaign import conditions, hostlist
-from benchyard.campaign.shapes import (
+from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
     Data,
     Either,
+    FieldType,
     Fixed,
     Formula,
     ListOf,
@@ -22,7 +23,6 @@ from benchyard.campaign.shapes import (
     Record,
     Schema,
     Script,
-    Shape,
     Text,
     Unread,
     Var,
@@ -30,14 +30,14 @@ from benchyard.campaign.shapes import (
     one_of,
 )
 from benchyard.errors import shorten, unknown
-from benchyard.language import quantities
-from benchyard.language.expressions import ROOTS
-from benchyard.language.placeholders import late
-from benchyard.language.values import Value, spell
-from benchyard.plan import MEASURED, ROW_FIELDS
+from benchyard.model.plan import MEASURED, ROW_FIELDS
+from benchyard.text import quantities
+from benchyard.text.expressions import ROOTS
+from benchyard.text.placeholders import late
+from benchyard.text.values import Value, spell
 
 RESERVED = frozenset([*ROW_FIELDS, *MEASURED, *ROOTS, "true", "false", "True", "False", "None", "not"])
-Fields = dict[str, tuple[Shape, str]]
+Fields = dict[str, tuple[FieldType, str]]
 
 
 def value_name(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchyard.campaign import parsers
 from benchyard.errors import InputError, Place, unknown
-from benchyard.plan import Metric
+from benchyard.model.plan import Metric
 
 
 def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], place: Place) -> None:

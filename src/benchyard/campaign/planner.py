@@ -11,21 +11,21 @@ from typing import Any
 
 import msgspec
 
-from benchyard import plan
-from benchyard.campaign import document, host_choices, limits, stencils
+from benchyard.campaign import document, host_choices, limits, point_templates
 from benchyard.campaign.definition import Definition
-from benchyard.campaign.document import Node, Scalar, Table
+from benchyard.campaign.document import MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import Formula, holes
 from benchyard.campaign.files import Files
+from benchyard.campaign.point_templates import PointTemplate
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, Settings
-from benchyard.campaign.shapes import Formula, holes
 from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site, Sites
-from benchyard.campaign.stencils import Stencil
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place, unknown
-from benchyard.language import values
-from benchyard.language.values import Value
+from benchyard.model import plan
+from benchyard.text import values
+from benchyard.text.values import Value
 
 MAX_RUNS = 10_000_000
 _UNPLANNED = plan.Point(0, "", (), "", 0)
@@ -81,7 +81,7 @@ class Planner:
             return [index for index, point in enumerate(self.points) if point[0] in wanted]
         if not isinstance(where, str):
             raise InputError('expected an expression as text, as in where="n > 1".', Place("where"))
-        test = Formula().read(Scalar(Place("--where"), where), "--where")
+        test = Formula().read(ScalarNode(Place("--where"), where), "--where")
         known = {number: {*self._names(self.tasks[number]), "site.name", "site", "task"} for number in wanted}
         test.check_names(set().union(*known.values()))
         wanted = {number for number in wanted if test.names <= known[number]}
@@ -170,15 +170,15 @@ def _params_key(task: Task, row: Row) -> list[tuple[str, Any]]:
     return sorted((name, values.key(value)) for name, value in zip(task.names, row, strict=True) if value is not None)
 
 
-def _with_repeat(tables: dict[str, Table], repeat: int) -> dict[str, Table]:
+def _with_repeat(tables: dict[str, MapNode], repeat: int) -> dict[str, MapNode]:
     """--repeat is for the measured tasks. A build that others need, or a merge of repeated runs, keeps its one run."""
     needs = {name: _needed(table) for name, table in tables.items()}
     needed = {other for others in needs.values() for other in others}
     repeated = {name for name, table in tables.items() if _is_repeated(table.entries.get("repeat"))}
     place = Place("--repeat")
-    change = Table(place, {"repeat": Scalar(place, str(repeat))}, {"repeat": place})
+    change = MapNode(place, {"repeat": ScalarNode(place, str(repeat))}, {"repeat": place})
     return {
-        name: Table(table.place, table.entries | change.entries, table.keys | change.keys)
+        name: MapNode(table.place, table.entries | change.entries, table.keys | change.keys)
         if name in repeated or (name not in needed and repeated.isdisjoint(needs[name]))
         else table
         for name, table in tables.items()
@@ -186,13 +186,13 @@ def _with_repeat(tables: dict[str, Table], repeat: int) -> dict[str, Table]:
 
 
 def _is_repeated(repeat: Node | None) -> bool:
-    return repeat.text != "1" if isinstance(repeat, Scalar) else repeat is not None
+    return repeat.text != "1" if isinstance(repeat, ScalarNode) else repeat is not None
 
 
-def _needed(table: Table) -> list[str]:
+def _needed(table: MapNode) -> list[str]:
     nodes = [table.entries[key] for key in ("needs", "needs_any") if key in table.entries]
-    items = [item for node in nodes for item in (node.items if isinstance(node, document.Items) else [node])]
-    return [item.text for item in items if isinstance(item, Scalar)]
+    items = [item for node in nodes for item in (node.items if isinstance(node, document.ListNode) else [node])]
+    return [item.text for item in items if isinstance(item, ScalarNode)]
 
 
 class _Builder:
@@ -252,15 +252,15 @@ class _Builder:
         self._expanded_text += len(rows) * largest
         return points
 
-    def _stencils(self, number: int, rows: list[Row], sites: list[Site]) -> Iterator[tuple[list[int], Stencil]]:
+    def _stencils(self, number: int, rows: list[Row], sites: list[Site]) -> Iterator[tuple[list[int], PointTemplate]]:
         task = self._planner.tasks[number]
         inserted = task.only_inserted()
-        plain = {at for at, name in enumerate(task.names) if name in inserted and stencils.is_plain(rows, at)}
-        for positions in stencils.alike(rows, [site.name for site in sites], plain):
+        plain = {at for at, name in enumerate(task.names) if name in inserted and point_templates.is_plain(rows, at)}
+        for positions in point_templates.alike(rows, [site.name for site in sites], plain):
             # A mark may not do, as in shell arithmetic. And a mistake must be told with a point's own values.
             with contextlib.suppress(InputError):
                 if len(positions) > 1:
-                    row = stencils.marked(rows[positions[0]], plain)
+                    row = point_templates.marked(rows[positions[0]], plain)
                     yield positions, self._stencil(number, row, sites[positions[0]], marked=True)
                     continue
             for at in positions:
@@ -269,7 +269,7 @@ class _Builder:
                 except InputError as error:
                     raise task.blame(error, rows[at]) from None
 
-    def _stencil(self, number: int, row: Row, site: Site, marked: bool) -> Stencil:
+    def _stencil(self, number: int, row: Row, site: Site, marked: bool) -> PointTemplate:
         task = self._planner.tasks[number]
         settings, known, scope = task.resolve(row, site)
         order = settings.order(scope)
@@ -298,15 +298,15 @@ class _Builder:
                 raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
             head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
         identity = (msgspec.json.encode(head) + inputs + settings.identity(known, scope)).decode()
-        mentions = [stencils.form(word, marked) for word in words_of(order)]
-        text = stencils.form(identity, marked)
+        mentions = [point_templates.form(word, marked) for word in words_of(order)]
+        text = point_templates.form(identity, marked)
         size = len(text)
         if not marked:
             # Unlike a stencil, such a point works out its own vars, and perhaps its own metrics and patterns.
             size += sum(len(values.spell(scope[name])) for name in settings.vars.keys() & scope.keys())
             if policies and policy == policies:
                 size += len(msgspec.json.encode(self._plan.policies[policy].rules))
-        return Stencil(text, mentions, policy, needs, size)
+        return PointTemplate(text, mentions, policy, needs, size)
 
     def _policy(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
         """The policy's position, and the content of its inputs."""

@@ -9,16 +9,16 @@ from typing import Any
 
 import msgspec
 
-from benchyard import monitors
 from benchyard.campaign import conditions, document, keys, parsers
-from benchyard.campaign.document import Scalar, Table
+from benchyard.campaign.document import MapNode, ScalarNode
+from benchyard.campaign.field_types import Leaf, Text, expand, holes
 from benchyard.campaign.metrics import check_groups, check_rule
-from benchyard.campaign.shapes import Leaf, Text, expand, holes
 from benchyard.errors import InputError, Place, unknown
-from benchyard.language.expressions import Expression
-from benchyard.language.placeholders import Symbol, Template, late
-from benchyard.language.values import Value, to_json
-from benchyard.plan import MEASURED, Adaptive, Container, Demand, Metric, Monitor, Policy, Rules
+from benchyard.model import monitors
+from benchyard.model.plan import MEASURED, Adaptive, Container, Metric, Monitor, Resources, Rules, RunSettings
+from benchyard.text.expressions import Expression
+from benchyard.text.placeholders import Symbol, Template, late
+from benchyard.text.values import Value, to_json
 
 RUN_NAMES = ("run.id", "run.repeat", "run.attempt", "run.seed")
 HOST_NAMES = ("run.dir", "run.hosts", "run.master", "run.port", "host.name", "host.rank")
@@ -58,7 +58,7 @@ class PointScope(dict[str, Value]):
 
 
 class Settings:
-    def __init__(self, table: Table, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:
+    def __init__(self, table: MapNode, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:
         self.table = table = parsers.applied(table, base, sources)
         self.tree: dict[str, Any] = keys.TASK.read(table, "task")
         self.vars: dict[str, Any] = {**self.tree.get("vars", {}), **site_vars}
@@ -129,7 +129,7 @@ class Settings:
             msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
         )
 
-    def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> Policy:
+    def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> RunSettings:
         resources = dict(self.get("resources", scope, {}))
         resources["memory_bytes"] = resources.pop("memory", 0)
         resources["walltime_s"] = resources.pop("walltime", None)
@@ -164,13 +164,13 @@ class Settings:
         if isinstance(counts.get("repeat"), dict):
             known = [*MEASURED, *metrics, *monitors.units(watched)]
             counts["repeat"], counts["adaptive"] = self._adaptive(counts["repeat"], known)
-        return Policy(
+        return RunSettings(
             **counts,
             monitors=watched,
             tune=tune,
             per_rank=launch == "per-rank",
             longest_s=self._longest_s(scope),
-            demand=Demand(**resources),
+            demand=Resources(**resources),
             rules=rules,
             inputs=inputs,
             secrets=tuple(self.get("secrets", scope, ())),
@@ -235,8 +235,8 @@ class Settings:
                 self.check_expression(hole, key, allowed, per_run)
         for key, taken, kind in (("vars", params, "parameter"), ("metrics", point, "parameter or var")):
             node = self.table.entries.get(key)
-            for name in node.entries if isinstance(node, Table) else ():
-                if name in taken and isinstance(node, Table):
+            for name in node.entries if isinstance(node, MapNode) else ():
+                if name in taken and isinstance(node, MapNode):
                     raise InputError(f'"{name}" is the name of a {kind} already. Rename one.', node.keys[name])
         self._check_metrics(point)
 
@@ -253,7 +253,7 @@ class Settings:
     @cached_property
     def _metric_places(self) -> dict[str, Place]:
         node = self.table.entries.get("metrics")
-        return node.keys if isinstance(node, Table) else {}
+        return node.keys if isinstance(node, MapNode) else {}
 
     def _check_metrics(self, point: set[str]) -> None:
         rules, watched = self.tree.get("metrics", {}), monitors.units(self._monitor_names())
@@ -320,4 +320,4 @@ def _template(path: Path, place: Place, sources: dict[Path, bytes]) -> Leaf:
         raise InputError(problem, place) from None
     if "\0" in text:
         raise InputError(problem, place)
-    return Leaf(Text(), Scalar(Place(name, 1), text, plain=False), Template(text, Place(name, 1)), "templates")
+    return Leaf(Text(), ScalarNode(Place(name, 1), text, plain=False), Template(text, Place(name, 1)), "templates")

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchyard.campaign import document, hostfile, hostlist, keys
-from benchyard.campaign.document import Node, Table
-from benchyard.campaign.shapes import checked, expect
+from benchyard.campaign.document import MapNode, Node
+from benchyard.campaign.field_types import checked, expect
 from benchyard.errors import InputError, Place, unknown
 
 HOSTS_PREFIX = "ssh:"
@@ -166,7 +166,7 @@ class Sites:
         pools = {name: node for name, node in listed.items() if _is_pool(node)}
         self._known |= {name: _read(name, node, folder) for name, node in listed.items()}
         for name, node in pools.items():
-            assert isinstance(node, Table)
+            assert isinstance(node, MapNode)
             place, names = node.keys.get("sites", node.place), keys.SITE.read(node, name).get("sites", [])
             if not names or len(set(names)) < len(names):
                 raise InputError("a pool needs `sites`, each named once, as in [rack, cluster].", place)
@@ -187,7 +187,7 @@ class Sites:
             return [checked(self.__getitem__, choice, Place("--site"))]
         path, wanted = Path(parts[1]), parts[2]
         node = _parse(path)
-        if isinstance(node, Table) and _is_one_site(node):
+        if isinstance(node, MapNode) and _is_one_site(node):
             listed: dict[str, Node] = {checked(keys.title, path.stem, node.place): node}
         elif not (listed := _listed(node)):
             raise InputError("there is no site here. Begin with `provider:`.", Place(parts[1]))
@@ -204,32 +204,32 @@ def _in_job(site: Site, job: str) -> Site:
 
 
 def _is_pool(node: Node) -> bool:
-    provider = node.entries.get("provider") if isinstance(node, Table) else None
-    return isinstance(provider, document.Scalar) and provider.text.lower() == "pool"
+    provider = node.entries.get("provider") if isinstance(node, MapNode) else None
+    return isinstance(provider, document.ScalarNode) and provider.text.lower() == "pool"
 
 
-def _is_one_site(table: Table) -> bool:
-    return not all(isinstance(node, Table) for node in table.entries.values())
+def _is_one_site(table: MapNode) -> bool:
+    return not all(isinstance(node, MapNode) for node in table.entries.values())
 
 
 def _parse(path: Path) -> Node | None:
     node = document.parse(document.read_bytes(path, document.MAX_FILE_BYTES), str(path))
-    return node.entries["sites"] if isinstance(node, Table) and list(node.entries) == ["sites"] else node
+    return node.entries["sites"] if isinstance(node, MapNode) and list(node.entries) == ["sites"] else node
 
 
 def _listed(node: Node | None) -> dict[str, Node]:
     if node is None:
         return {}
-    table: Table = expect(node, Table, "sites")
+    table: MapNode = expect(node, MapNode, "sites")
     return {checked(keys.title, name, table.keys[name]): site for name, site in table.entries.items()}
 
 
 def _read(name: str, node: Node, folder: Path | None) -> Site:
-    table: Table = expect(node, Table, name)
+    table: MapNode = expect(node, MapNode, name)
     provider = "local"
     if "provider" in table.entries:
         place = table.entries["provider"].place
-        provider = expect(table.entries["provider"], document.Scalar, "provider").text.lower()
+        provider = expect(table.entries["provider"], document.ScalarNode, "provider").text.lower()
         if provider not in _PROVIDERS:
             raise InputError(unknown("provider", provider, _PROVIDERS), place)
     settings = keys.SITE.read(table, name)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from benchyard.campaign import limits
-from benchyard.campaign.document import Items, Node, Scalar, Table
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import Fixed, check_keys, checked, expect, one_of
 from benchyard.campaign.keys import value_name
-from benchyard.campaign.shapes import Fixed, check_keys, checked, expect, one_of
 from benchyard.errors import InputError, Place, shorten
-from benchyard.language import quantities, values
-from benchyard.language.values import Value
+from benchyard.text import quantities, values
+from benchyard.text.values import Value
 
 MAX_POINTS = 2_000_000
 MAX_PARAMETERS = 1000
@@ -85,11 +85,11 @@ class SweepReader:
         self.used: set[str] = set()
 
     def read(self, node: Node) -> Sweep:
-        if isinstance(node, Items):
+        if isinstance(node, ListNode):
             if not node.items:
                 raise InputError("`params` is an empty list. Give it entries, or remove it.", node.place)
-            return self._union([self.read(expect(item, Table, "params")) for item in node.items], node.place)
-        table = expect(node, Table, "params")
+            return self._union([self.read(expect(item, MapNode, "params")) for item in node.items], node.place)
+        table = expect(node, MapNode, "params")
         check_width(len(table.entries), node.place)
         return product([self._entry(key, table.keys[key], item) for key, item in table.entries.items()], node.place)
 
@@ -136,10 +136,10 @@ class SweepReader:
             self.used.add(joined)
             node = self._chosen[joined]
         elif cases is not None:
-            node = Items(node.place, [Scalar(place, level) for level in cases])
+            node = ListNode(node.place, [ScalarNode(place, level) for level in cases])
         if len(names) > 1:
             return self.listed(names, _tied_rows(names, node), place)
-        if not isinstance(node, Table):
+        if not isinstance(node, MapNode):
             sweep = self.listed(names, [(value,) for value in _list(key, node)], place)
         elif "glob" in node.entries:
             sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
@@ -151,19 +151,19 @@ class SweepReader:
         branches = []
         for row in sweep.rows():
             below = cases.get(values.spell(row[0]))
-            empty = below is None or (isinstance(below, Scalar) and below.is_null)
+            empty = below is None or (isinstance(below, ScalarNode) and below.is_null)
             level = self.listed(names, [row], place)
             branches.append(level if below is None or empty else product([level, self.read(below)], place))
         return self._union(branches, place, disjoint=True)
 
     def _cases(self, node: Node) -> dict[str, Node] | None:
-        if not isinstance(node, Table) or "cases" not in node.entries:
+        if not isinstance(node, MapNode) or "cases" not in node.entries:
             return None
         check_keys(node, {"cases": None})
-        levels: Table = expect(node.entries["cases"], Table, "cases")
+        levels: MapNode = expect(node.entries["cases"], MapNode, "cases")
         return levels.entries
 
-    def _paths(self, node: Table) -> list[str]:
+    def _paths(self, node: MapNode) -> list[str]:
         check_keys(node, {"glob": None})
         pattern = Fixed().read(node.entries["glob"], "glob")
         if not (paths := self._glob(pattern)):
@@ -172,33 +172,33 @@ class SweepReader:
 
 
 def _value(node: Node, name: str) -> Value:
-    if isinstance(node, Table):
+    if isinstance(node, MapNode):
         advice = "Quote text that looks like a mapping; for a sub-sweep per value, use `cases`."
         raise InputError(f'a value of "{name}" is a mapping. {advice}', node.place)
-    if isinstance(node, Items):
-        return tuple(_value(expect(item, Scalar, name), name) for item in node.items)
+    if isinstance(node, ListNode):
+        return tuple(_value(expect(item, ScalarNode, name), name) for item in node.items)
     if node.plain and not node.text:
         raise InputError(f'a value of "{name}" is missing. For empty text, write "".', node.place)
     return node.value
 
 
-def _list(name: str, node: Scalar | Items) -> list[Value]:
-    if node.is_null if isinstance(node, Scalar) else not node.items:
+def _list(name: str, node: ScalarNode | ListNode) -> list[Value]:
+    if node.is_null if isinstance(node, ScalarNode) else not node.items:
         raise InputError(f'the parameter "{name}" has no value. Give it one, or remove it.', node.place)
-    return [_value(item, name) for item in (node.items if isinstance(node, Items) else [node])]
+    return [_value(item, name) for item in (node.items if isinstance(node, ListNode) else [node])]
 
 
 def _tied_rows(names: tuple[str, ...], node: Node) -> list[Row]:
     rows = []
-    for item in node.items if isinstance(node, Items) and node.items else [None]:
-        if not isinstance(item, Items) or len(item.items) != len(names):
+    for item in node.items if isinstance(node, ListNode) and node.items else [None]:
+        if not isinstance(item, ListNode) or len(item.items) != len(names):
             wanted = f"a list of rows with {len(names)} values each, as in [[{', '.join(names)}], ...]"
             raise InputError(f"`{', '.join(names)}` takes {wanted}.", (item or node).place)
         rows.append(tuple(map(_value, item.items, names)))
     return rows
 
 
-def _range(node: Table) -> tuple[int, Callable[[], Iterable[Value]]]:
+def _range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
     """How many values a range has, and the values."""
     given = node.entries
     check_keys(node, dict.fromkeys(("from", "to", "step", "times", "count", "scale", "integer", "cases", "glob")))
@@ -214,7 +214,7 @@ def _range(node: Table) -> tuple[int, Callable[[], Iterable[Value]]]:
         if "count" in given:
             size = Fixed(quantities.count(1)).read(given["count"], "count")
             scale = Fixed(one_of("linear", "log").convert).read(
-                given.get("scale", Scalar(node.place, "linear")), "scale"
+                given.get("scale", ScalarNode(node.place, "linear")), "scale"
             )
             term = checked(lambda scale: _spaced(first, last, size, scale), scale, node.place)
         elif "times" in given:

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection
 
 from benchyard.campaign import limits, table_cells, table_rows
+from benchyard.campaign.field_types import checked
 from benchyard.campaign.keys import value_name
-from benchyard.campaign.shapes import checked
 from benchyard.campaign.sweep import MAX_POINTS, Row, check_width
 from benchyard.campaign.table_rows import Line
 from benchyard.errors import InputError, Place, shorten

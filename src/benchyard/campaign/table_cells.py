@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from benchyard.errors import InputError, Place, shorten
-from benchyard.language import values
-from benchyard.language.values import Value
+from benchyard.text import values
+from benchyard.text.values import Value
 
 AS_TEXT = "put an apostrophe before it."
 TOTAL = re.compile(

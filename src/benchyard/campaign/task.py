@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from benchyard.campaign import document, keys, limits
-from benchyard.campaign.document import Items, Node, Scalar, Table
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import checked, expect, expressions, holes
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, Settings
-from benchyard.campaign.shapes import checked, expect, expressions, holes
 from benchyard.campaign.sites import Site, Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
-from benchyard.language.expressions import Expression, UnknownNameError
-from benchyard.language.placeholders import late
-from benchyard.language.values import Value
-from benchyard.plan import MEASURED
+from benchyard.model.plan import MEASURED
+from benchyard.text.expressions import Expression, UnknownNameError
+from benchyard.text.placeholders import late
+from benchyard.text.values import Value
 
 _TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
 
@@ -44,7 +44,7 @@ class Context:
 class Task:
     """`sites` are those of --site. When there are none, the task's own `site` key decides."""
 
-    def __init__(self, name: str, table: Table, context: Context, sites: Sequence[Site]) -> None:
+    def __init__(self, name: str, table: MapNode, context: Context, sites: Sequence[Site]) -> None:
         self.name = name
         self.place = table.place
         self.sites = sites
@@ -161,9 +161,9 @@ class Task:
                 table = document.merge(table, self._overrides[index][1])
             given = {**(site.vars if site else {})}
             own = table.entries.get("vars")
-            for name in context.chosen.keys() & {*given, *(own.entries if isinstance(own, Table) else ())}:
+            for name in context.chosen.keys() & {*given, *(own.entries if isinstance(own, MapNode) else ())}:
                 context.used.add(name)
-                listed = isinstance(own, Table) and isinstance(own.entries.get(name), Items)
+                listed = isinstance(own, MapNode) and isinstance(own.entries.get(name), ListNode)
                 given |= keys.VARS.read(_one_var(name, context.chosen[name], listed), "vars")
             self._settings[key] = Settings(table, given, context.files.base, context.sources)
         return self._settings[key]
@@ -276,10 +276,10 @@ class Task:
         return {name for expression in found for name in expression.names}
 
 
-def _read_overrides(node: Node | None) -> list[tuple[Expression, Table]]:
+def _read_overrides(node: Node | None) -> list[tuple[Expression, MapNode]]:
     overrides = []
-    for item in [] if node is None else node.items if isinstance(node, Items) else [node]:
-        table: Table = expect(item, Table, "overrides")
+    for item in [] if node is None else node.items if isinstance(node, ListNode) else [node]:
+        table: MapNode = expect(item, MapNode, "overrides")
         for key in sorted(table.entries.keys() & keys.TASK.fields.keys() - keys.OVERRIDE.fields.keys()):
             raise InputError(f"`{key}` belongs to the whole task, so an override cannot change it.", table.keys[key])
         settings = keys.OVERRIDE.read(table, "overrides")
@@ -289,9 +289,9 @@ def _read_overrides(node: Node | None) -> list[tuple[Expression, Table]]:
     return overrides
 
 
-def _one_var(name: str, node: Node, listed: bool) -> Table:
+def _one_var(name: str, node: Node, listed: bool) -> MapNode:
     """A var has one value, so several become a list value. One that the file has `listed` stays a list."""
-    single = node.items[0] if isinstance(node, Items) and len(node.items) == 1 else node
-    if listed and isinstance(single, Scalar):
-        single = Items(node.place, [single])
-    return Table(node.place, {name: single}, {name: node.place})
+    single = node.items[0] if isinstance(node, ListNode) and len(node.items) == 1 else node
+    if listed and isinstance(single, ScalarNode):
+        single = ListNode(node.place, [single])
+    return MapNode(node.place, {name: single}, {name: node.place})

@@ -30,7 +30,7 @@ class Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         self._least, self._seconds = least, seconds
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        from benchyard.language.quantities import duration
+        from benchyard.text.quantities import duration
 
         try:
             number = duration(value) if self._seconds and re.search("[smhd:]", str(value)) else float(value)
@@ -80,7 +80,7 @@ def or_only_campaign(given: str | None) -> str:
 
 def or_only_results(given: str | None) -> str:
     """With no argument or only `@TAG`: this results folder, those of the one campaign here, or those of `run -c`."""
-    from benchyard.plan import RESULTS_MARKER
+    from benchyard.model.plan import RESULTS_MARKER
 
     tag = given or ""
     if given is not None and (not given.startswith("@") or os.path.exists(given)):
@@ -95,7 +95,7 @@ def or_only_results(given: str | None) -> str:
 
 
 def deliver(data: bytes, output: str | None) -> None:
-    from benchyard.plan import RESULTS_MARKER
+    from benchyard.model.plan import RESULTS_MARKER
 
     if output is None or output == "-":
         emit(data)

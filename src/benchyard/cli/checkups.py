@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchyard.analysis.output import printable
-from benchyard.analysis.units import counted, readable
 from benchyard.campaign.sites import Site
 from benchyard.cli import terminal
 from benchyard.errors import SiteError, shorten
-from benchyard.providers.health import Checkup, check_engines
+from benchyard.text.units import counted, readable
+from benchyard.transport.health import HostCheck, check_engines
 
 _HEADER = ("host", "state", "python", "root", "free", "clock", "engine", "gpus", "load", "others")
 _MOST_ROWS = 16
@@ -31,7 +31,7 @@ def where(site: str, hosts: Sequence[str]) -> str:
     return f" ({folded(hosts)})" if hosts and site != "local" else ""
 
 
-def remarks(checkups: Sequence[Checkup]) -> str:
+def remarks(checkups: Sequence[HostCheck]) -> str:
     """Errors, then warnings. What holds for several hosts is said once."""
     found = [("Error", each.host, each.problem) for each in checkups if each.problem]
     found += [("Warning", each.host, text) for each in checkups for text in warnings(each)]
@@ -41,7 +41,7 @@ def remarks(checkups: Sequence[Checkup]) -> str:
     return "".join(f"{kind}: {f'{folded(names)}: '.join(pieces)}\n" for (kind, *pieces), names in hosts.items())
 
 
-def warnings(checkup: Checkup) -> list[str]:
+def warnings(checkup: HostCheck) -> list[str]:
     """Among them, a failing container engine that nothing needs yet."""
     found = checkup.warnings()
     if checkup.facts.get("engine") and not checkup.problem:
@@ -52,7 +52,7 @@ def warnings(checkup: Checkup) -> list[str]:
     return found
 
 
-def record(site: Site, checkup: Checkup) -> dict[str, Any]:
+def record(site: Site, checkup: HostCheck) -> dict[str, Any]:
     """What was not learnt is None."""
     facts = checkup.facts
     engines = facts.get("engines")
@@ -76,11 +76,11 @@ def record(site: Site, checkup: Checkup) -> dict[str, Any]:
     }
 
 
-def table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str:
+def table(site: Site, checkups: Sequence[HostCheck], fit: int | None) -> str:
     return _table(site, checkups, [_row(record(site, checkup)) for checkup in checkups], fit)
 
 
-def brief_table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str:
+def brief_table(site: Site, checkups: Sequence[HostCheck], fit: int | None) -> str:
     """Many hosts share a row per state, with the worst of their figures."""
     if len(checkups) <= _MOST_ROWS:
         return table(site, checkups, fit)
@@ -91,7 +91,7 @@ def brief_table(site: Site, checkups: Sequence[Checkup], fit: int | None) -> str
     return _table(site, checkups, list(map(_shared_row, groups.values())), fit)
 
 
-def _table(site: Site, checkups: Sequence[Checkup], rows: list[list[str]], fit: int | None) -> str:
+def _table(site: Site, checkups: Sequence[HostCheck], rows: list[list[str]], fit: int | None) -> str:
     """The widest columns are mostly alike for all hosts, and then stand once, above the table."""
     usable = sum(not checkup.problem for checkup in checkups)
     heading = f"Site {site.label}: {usable:,} of {counted(len(checkups), 'host')} usable\n"

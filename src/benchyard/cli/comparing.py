@@ -10,7 +10,7 @@ from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, shorten
 
 if TYPE_CHECKING:
-    from benchyard.analysis.rows import View
+    from benchyard.analysis.data.rows import View
 
 _FORMATS = ("table", "json", "jsonl", "csv", "markdown")
 
@@ -61,8 +61,9 @@ def compare(
       benchyard compare RESULTS --baseline 'n == 1'    each point against its baseline
       benchyard compare OLD NEW --fail-if-worse 5%     point by point, as a gate
     """
-    from benchyard.analysis import comparison, gate, remarks
-    from benchyard.analysis.export import FORMATS
+    from benchyard.analysis.export.formats import FORMATS
+    from benchyard.analysis.stats import comparison, gate
+    from benchyard.analysis.wording import notes as remarks
     from benchyard.cli import comparisons as layout
 
     limit = None if fail_if_worse is None else _share(fail_if_worse)

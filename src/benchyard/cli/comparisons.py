@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 
-from benchyard.analysis import bounds, matching, remarks
-from benchyard.analysis.contrast import Comparison
-from benchyard.analysis.markup import markdown, markdown_text
+from benchyard.analysis.data import bounds
+from benchyard.analysis.data.samples import Group
+from benchyard.analysis.export.markup import markdown, markdown_text
 from benchyard.analysis.output import printable
-from benchyard.analysis.samples import Group
-from benchyard.analysis.summary import median
-from benchyard.analysis.units import counted, readable
+from benchyard.analysis.stats import matching
+from benchyard.analysis.stats.ratio import Comparison
+from benchyard.analysis.stats.summary import median
+from benchyard.analysis.wording import notes as remarks
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
+from benchyard.text.units import counted, readable
 
 _MOST_NAMED = 4
 

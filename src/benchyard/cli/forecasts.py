@@ -3,14 +3,14 @@
 import re
 from collections.abc import Sequence
 
-from benchyard.analysis.export import to_json
-from benchyard.analysis.units import counted, rounded
+from benchyard.analysis.export.formats import to_json
 from benchyard.api.launch import Launch
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.errors import InputError, Place, shorten
-from benchyard.plan import RESULTS_MARKER
+from benchyard.model.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder
-from benchyard.store.history import History
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted, rounded
 from benchyard.traces.forecast import MAX_HOSTS, Estimate, Forecast
 
 _MOST_COUNTS = 20
@@ -25,7 +25,7 @@ def host_counts(text: str) -> list[int]:
 
 
 def show(counts: Sequence[int], launch: Launch, form: str) -> None:
-    history, earlier = History(), None
+    history, earlier = JournalState(), None
     if (launch.path / RESULTS_MARKER).exists():
         folder = Folder(launch.path)
         history = folder.history()[0]  # as it stands: --fresh discards results, but they still say how long runs take

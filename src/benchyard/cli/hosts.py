@@ -12,7 +12,7 @@ from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, SiteError
 
 if TYPE_CHECKING:
-    from benchyard.api.group import Group, Reply
+    from benchyard.api.group import HostGroup, Reply
 
 _FAILED, _UNUSABLE = 1, SiteError.exit_status
 _hosts_option = click.option("--hosts", metavar="HOSTS", help="These ssh hosts, such as 'alice@node[1-4]', or @FILE.")
@@ -39,7 +39,7 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     With no --site or --hosts, the sites are those of the campaign FILE, or of the one campaign in this folder, or
     else this machine.
     """
-    from benchyard.analysis.export import to_json
+    from benchyard.analysis.export.formats import to_json
     from benchyard.analysis.output import printable
     from benchyard.api import checks
     from benchyard.campaign import nearby
@@ -74,8 +74,8 @@ def execute(
       benchyard exec --hosts 'node[1-4]' uname -r
       benchyard exec --site rack 'echo ${{ host.rank }} > rank'
     """
-    from benchyard.campaign.shapes import checked
-    from benchyard.language import quantities
+    from benchyard.campaign.field_types import checked
+    from benchyard.text import quantities
 
     timeout_s = None if timeout is None else checked(quantities.duration, timeout, Place("--timeout"))
     with _group(site, hosts, campaign) as group:
@@ -149,8 +149,8 @@ def get(site: tuple[str, ...], hosts: str | None, campaign: str | None, source: 
         return _report(group, group.get(source, dest), "received")
 
 
-def _report(group: "Group", outcomes: Sequence[int | SiteError], verb: str) -> int:
-    from benchyard.analysis.units import readable
+def _report(group: "HostGroup", outcomes: Sequence[int | SiteError], verb: str) -> int:
+    from benchyard.text.units import readable
 
     copied = [(host.name, size) for host, size in zip(group.hosts, outcomes, strict=True) if isinstance(size, int)]
     for names, text in _alike((name, readable(size, "B")) for name, size in copied):
@@ -161,9 +161,9 @@ def _report(group: "Group", outcomes: Sequence[int | SiteError], verb: str) -> i
     return _UNUSABLE if any(host.problem for host in group.hosts) else _FAILED * (len(copied) < len(outcomes))
 
 
-def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "contextlib.closing[Group]":
+def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "contextlib.closing[HostGroup]":
     from benchyard.api import sites
-    from benchyard.api.group import Group
+    from benchyard.api.group import HostGroup
     from benchyard.campaign.sites import BATCH_SCHEDULERS
 
     choices = _choices(site, hosts)
@@ -178,4 +178,4 @@ def _group(site: Sequence[str], hosts: str | None, campaign: str | None) -> "con
     if chosen.provider in BATCH_SCHEDULERS and not chosen.reserves:
         advice = f"Write --site {choice}@JOB for a job that you hold, or give the site `nodes` to reserve some."
         raise InputError(f'the site "{chosen.name}" has hosts only within a job. {advice}')
-    return contextlib.closing(Group(chosen, choice))
+    return contextlib.closing(HostGroup(chosen, choice))

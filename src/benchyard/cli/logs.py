@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchyard.analysis import output
-from benchyard.analysis.rows import Row, View, title
+from benchyard.analysis.data.rows import Row, View, title
 from benchyard.api.results import Results
 from benchyard.cli.terminal import emit, say
 from benchyard.errors import InputError, Place, unknown
-from benchyard.language.expressions import Expression
-from benchyard.language.values import from_json
+from benchyard.model.records import Ended, Ordered, Record
 from benchyard.store import journal, unmasked
 from benchyard.store.access import attempt_folder
-from benchyard.store.history import History
-from benchyard.store.records import Ended, Ordered, Record
+from benchyard.store.state import JournalState
+from benchyard.text.expressions import Expression
+from benchyard.text.values import from_json
 
 _FIELDS = ("id", "task", "site", "repeat", "status", "cause", "exit_code", "attempts")
 
@@ -90,7 +90,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     """When following, the logs as they stand come first, and then those of every attempt as it runs."""
     path, plan = results._view.path, results._view.plan
     chooser, printer = _Chooser(results._view, choice), _Printer()
-    reader, history = journal.Reader(results._folder.journal), History()
+    reader, history = journal.Reader(results._folder.journal), JournalState()
     view = View(path, plan, history, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
     has_secrets = any(policy.secrets for policy in plan.policies)

@@ -8,17 +8,17 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from benchyard.analysis.failures import masked
+from benchyard.analysis.data.failures import masked
+from benchyard.analysis.data.rows import title
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import title
-from benchyard.analysis.units import readable, roughly
 from benchyard.campaign.sites import Site
 from benchyard.cli.checkups import brief_table, where
 from benchyard.cli.terminal import say, width
 from benchyard.control.controller import Controller
-from benchyard.control.session import Watcher
-from benchyard.providers.health import Checkup
-from benchyard.store.records import STATUSES, Ended
+from benchyard.model.records import STATUSES, Ended
+from benchyard.runtime.session import Watcher
+from benchyard.text.units import readable, roughly
+from benchyard.transport.health import HostCheck
 
 _EVERY_RUN_UP_TO = 200
 _LINE_EVERY_S = 5.0
@@ -64,7 +64,7 @@ class Lines(Watcher):
             status = "lost" if again and record.cause == "lost" else record.status
             self._tell(": ".join(filter(None, [status + again, name, took, message])))
 
-    def checked(self, site: Site, checkups: list[Checkup]) -> None:
+    def checked(self, site: Site, checkups: list[HostCheck]) -> None:
         if site.label != "local" and not self._quiet:
             self._show(brief_table(site, checkups, width()).rstrip())
 

@@ -53,11 +53,11 @@ def summary(
     opened = open_results(or_only_results(results))
     form = _format(form, output, _SUMMARY_FORMATS)
     if form in _DATA:
-        from benchyard.analysis.export import FORMATS
+        from benchyard.analysis.export.formats import FORMATS
 
         deliver(FORMATS[form](opened.summary(metrics, where=where, by=by)), output)
         return
-    from benchyard.analysis.samples import chosen
+    from benchyard.analysis.data.samples import chosen
     from benchyard.cli import summaries
 
     view, groups = chosen(opened._view, metrics or summaries.shown(opened._view), where, by)

@@ -26,7 +26,7 @@ def report(
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state. It may still be running.
     """
-    from benchyard.analysis import pictures
+    from benchyard.analysis.charts import pictures
     from benchyard.api.results import open_results
 
     if output and output.lower().endswith(tuple(f".{form}" for form in pictures.FORMATS)):
@@ -65,7 +65,7 @@ def plot(
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state. What the options leave open is
     chosen from the shape of the sweep.
     """
-    from benchyard.analysis import pictures
+    from benchyard.analysis.charts import pictures
     from benchyard.api.results import open_results
 
     if output is not None:

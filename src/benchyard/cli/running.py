@@ -74,7 +74,7 @@ def plan(count: bool, scripts: bool, forecast: str | None, form: str, **options:
     elif count and not arguments["task"] and arguments["where"] is None:
         deliver(b"%d\n" % len(campaign._planner(arguments["site"], arguments["set"], None).points), None)
     elif count or form == "json":
-        from benchyard.analysis.export import to_json
+        from benchyard.analysis.export.formats import to_json
 
         points = campaign.plan(**{key: arguments[key] for key in ("site", "task", "where", "set")})
         deliver(b"%d\n" % len(points) if count else to_json(points), None)
@@ -168,7 +168,7 @@ def _assignments(option: str, texts: tuple[str, ...]) -> dict[str, "Node"]:
             raise InputError(f"write it as {option} NAME=VALUE, with commas between several values.", place)
         if name in nodes:
             raise InputError(f'"{name}" is given twice. List its values once, with commas between them.', place)
-        listed = document.Items(place, [document.Scalar(place, item.strip()) for item in value.split(",")])
+        listed = document.ListNode(place, [document.ScalarNode(place, item.strip()) for item in value.split(",")])
         nodes[name] = (value.startswith(("[", "{")) and document.parse(value, place.source)) or listed
     return nodes
 
@@ -179,17 +179,21 @@ def _from_commands(commands: tuple[str, ...], params: dict[str, "Node"], warmup:
 
     from benchyard.api.campaign import Campaign
     from benchyard.campaign import definition
-    from benchyard.campaign.document import Items, Scalar, Table
+    from benchyard.campaign.document import ListNode, MapNode, ScalarNode
 
     place = Place("-c")
 
-    def table(**entries: "Node") -> Table:
-        return Table(place, entries, dict.fromkeys(entries, place))
+    def table(**entries: "Node") -> MapNode:
+        return MapNode(place, entries, dict.fromkeys(entries, place))
 
-    texts = [Scalar(place, command, plain=False) for command in commands]
-    settings: dict[str, Node] = {"name": Scalar(place, "commands"), "repeat": Scalar(place, "10"), "run": texts[0]}
+    texts = [ScalarNode(place, command, plain=False) for command in commands]
+    settings: dict[str, Node] = {
+        "name": ScalarNode(place, "commands"),
+        "repeat": ScalarNode(place, "10"),
+        "run": texts[0],
+    }
     if warmup is not None:
-        settings["warmup"] = Scalar(Place("--warmup"), str(warmup))
+        settings["warmup"] = ScalarNode(Place("--warmup"), str(warmup))
     if len(commands) > 1:
         if "command" in params:
             raise InputError('with several -c, the name "command" is taken. Choose another.', Place("-p"))
@@ -197,11 +201,11 @@ def _from_commands(commands: tuple[str, ...], params: dict[str, "Node"], warmup:
         names = [
             text + f" #{commands[:at].count(text) + 1}" * (text in commands[:at]) for at, text in enumerate(commands)
         ]
-        params = {"command": Items(place, [Scalar(place, name, plain=False) for name in names]), **params}
+        params = {"command": ListNode(place, [ScalarNode(place, name, plain=False) for name in names]), **params}
         tests = [f"command == {name!r}".replace("${{", "\\x24{{") for name in names]  # no placeholder in a `when`
         choices = [
-            table(when=Scalar(place, test, plain=False), run=text) for test, text in zip(tests, texts, strict=True)
+            table(when=ScalarNode(place, test, plain=False), run=text) for test, text in zip(tests, texts, strict=True)
         ]
-        settings["overrides"] = Items(place, [*choices])
-    settings["params"] = Table(Place("-p"), params, {name: node.place for name, node in params.items()})
+        settings["overrides"] = ListNode(place, [*choices])
+    settings["params"] = MapNode(Place("-p"), params, {name: node.place for name, node in params.items()})
     return Campaign._of(definition.from_table(table(**settings), Path.cwd()), [])

@@ -103,7 +103,7 @@ def simulate(
                  gittins, time-slice, dlas, dlas-gpu, dlas-gpu-gittins, multi-dlas-gpu, FILE.py:CLASS
     Placements:  count (default), yarn, random, crandom, greedy, balance, pack
     """
-    from benchyard.analysis.export import FORMATS
+    from benchyard.analysis.export.formats import FORMATS
     from benchyard.traces.simulator import Settings, Simulation
     from benchyard.traces.simulator.history import read_history
 
@@ -193,7 +193,7 @@ def _advise(
 
 
 def _table(rows: Sequence[dict[str, Any]], trace: "Trace", cluster: "Cluster") -> str:
-    from benchyard.analysis.units import counted
+    from benchyard.text.units import counted
     from benchyard.traces.model import NOUNS
 
     places = 2 if max(row["mean_jct_s"] or 0 for row in rows) < 10_000 else 0
@@ -213,7 +213,7 @@ def _table(rows: Sequence[dict[str, Any]], trace: "Trace", cluster: "Cluster") -
 
 
 def _draw(outcomes: dict[str, "Outcome"], folder: Path, form: str) -> None:
-    from benchyard.analysis.pictures import render
+    from benchyard.analysis.charts.pictures import render
     from benchyard.traces.charts import draw
 
     for name, chart in draw(outcomes).items():

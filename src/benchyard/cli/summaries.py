@@ -5,16 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchyard import monitors
-from benchyard.analysis import bounds, doubts, markup, precision, samples
+from benchyard.analysis.data import bounds, samples
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.samples import Group
+from benchyard.analysis.export import markup
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View
-from benchyard.analysis.samples import Group
-from benchyard.analysis.summary import legend, median
-from benchyard.analysis.units import counted, readable, typical, with_interval
+from benchyard.analysis.stats import precision
+from benchyard.analysis.stats.summary import legend, median
+from benchyard.analysis.wording import warnings
 from benchyard.cli.terminal import table
-from benchyard.language.values import label, spell
-from benchyard.plan import MEASURED
+from benchyard.model import monitors
+from benchyard.model.plan import MEASURED
+from benchyard.text.units import counted, readable, typical, with_interval
+from benchyard.text.values import label, spell
 
 _CLOSING_ROWS = 100
 _FEWER_VALUES = "(n=...) counts the passed runs that gave a finite value, where not all did."
@@ -88,7 +91,7 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
         first = next(iter(line.values()))
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
         cells = [_cell(line.get(name), likes[name]) for name in units]
-        rows.append([samples.passes(view, first), *cells, doubts.in_brief(first.passed)])
+        rows.append([samples.passes(view, first), *cells, warnings.in_brief(first.passed)])
     header = ["passed", *units]
     if any(row[-1] for row in rows):
         header.append("warnings")
@@ -118,7 +121,7 @@ def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
     if any(len(group.samples) < len(group.passed) for group in groups):
         found.append(_FEWER_VALUES)
     columns = {name for sheet in sheets for name in sheet.header}
-    return found + precision.notes(view) + doubts.notes(view, columns)
+    return found + precision.notes(view) + warnings.notes(view, columns)
 
 
 def summary_text(view: View, *, fit: int | None = None, brief: bool = False) -> str:

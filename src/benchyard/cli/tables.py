@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from benchyard.analysis import diagnosis, failures
-from benchyard.analysis.answer import answer
+from benchyard.analysis.data import failures
+from benchyard.analysis.data.rows import View, title
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View, title
-from benchyard.analysis.units import counted, roughly
+from benchyard.analysis.stats import diagnosis
+from benchyard.analysis.wording.answer import answer
 from benchyard.cli.checkups import folded, where
 from benchyard.cli.summaries import point_table, summary_text
 from benchyard.cli.terminal import emit, say, table, width
-from benchyard.language.values import label
-from benchyard.store.records import STATUSES, Status
+from benchyard.model.records import STATUSES, Status
+from benchyard.text.units import counted, roughly
+from benchyard.text.values import label
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
@@ -94,7 +95,7 @@ def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) 
         write(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
 
 
-def _show_tail(view: View, group: failures.Group, write: Callable[[str], None]) -> None:
+def _show_tail(view: View, group: failures.FailureGroup, write: Callable[[str], None]) -> None:
     if matched := failures.matched_line(view.path, group.rows[0]):
         write(f"  At {matched[0]}:{matched[1]}:")
         for line in matched[2]:
@@ -105,7 +106,7 @@ def _show_tail(view: View, group: failures.Group, write: Callable[[str], None]) 
             write(f"    | {line}")
 
 
-def _show_rerun(view: View, group: failures.Group, others: int, write: Callable[[str], None]) -> None:
+def _show_rerun(view: View, group: failures.FailureGroup, others: int, write: Callable[[str], None]) -> None:
     command = view.history.snapshots[-1].command
     how = shlex.join(["benchyard", "run", *command, "--rerun", group.id])
     which = f"these and {others:,} more like them" if others else "just these"

@@ -89,8 +89,8 @@ def clean(
     Each `run` that changes something makes a snapshot. Current and tagged results keep their output, and no
     measurement is ever removed.
     """
-    from benchyard.analysis.units import counted, readable
     from benchyard.api.results import open_results
+    from benchyard.text.units import counted, readable
 
     opened = open_results(or_only_results(results))
     freed = opened.clean(keep_attempts=keep_attempts, keep_snapshots=keep_snapshots, untag=untag, dry_run=dry_run)

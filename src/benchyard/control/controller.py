@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from benchyard.analysis.verdict import matched_fail_pattern
-from benchyard.control.adaptive import Repeats
+from benchyard.analysis.judge.verdict import matched_fail_pattern
 from benchyard.control.events import (
     Action,
     Cancel,
@@ -30,15 +29,16 @@ from benchyard.control.events import (
     Surveyed,
     Write,
 )
-from benchyard.control.hosts import Host, Hosts
 from benchyard.control.needs import Needs
+from benchyard.control.placement.host_health import HostHealth
+from benchyard.control.placement.hosts import Host, Hosts
+from benchyard.control.placement.warmups import Spot, Warmup, Warmups
 from benchyard.control.runs import Queue, Run
-from benchyard.control.suspects import Suspects
-from benchyard.control.warmups import Spot, Warmup, Warmups
-from benchyard.plan import Demand, Plan, Policy
+from benchyard.control.sources.adaptive import Repeats
+from benchyard.model.plan import Plan, Resources, RunSettings
+from benchyard.model.records import STATUSES, Attempt, Began, Ended, Losses, Ordered, Record, Reset, Status, Withdrawn
 from benchyard.store.folder import attempt_dir
-from benchyard.store.history import History
-from benchyard.store.records import STATUSES, Began, Ended, Losses, Ordered, Record, Reset, Status, Ticket, Withdrawn
+from benchyard.store.state import JournalState
 
 # Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.
 MAX_LOSSES = 5
@@ -53,7 +53,7 @@ class Controller:
     """
 
     def __init__(
-        self, plan: Plan, history: History, runs: Iterable[Run], jobs: int | None = None, adapt: bool = True
+        self, plan: Plan, history: JournalState, runs: Iterable[Run], jobs: int | None = None, adapt: bool = True
     ) -> None:
         self.plan, self.history = plan, history
         self.stopping = False
@@ -62,16 +62,16 @@ class Controller:
         self.unsettled = 0
         self._actions: list[Action] = []
         self._queue = Queue(plan)
-        self._aside: dict[tuple[str, Demand], list[Run]] = {}
-        self._lines: dict[str, dict[Demand, deque[Run]]] = {}
-        self._unbuildable: set[tuple[str, Demand]] = set()
+        self._aside: dict[tuple[str, Resources], list[Run]] = {}
+        self._lines: dict[str, dict[Resources, deque[Run]]] = {}
+        self._unbuildable: set[tuple[str, Resources]] = set()
         self._hosts = Hosts(jobs)
         self._obtained: set[str] = set()
         self._pace_s: dict[int, float] = {}
         self._warmups = Warmups(history.position)
         self._warmed: list[tuple[Warmup, Ended]] = []
         self._needs = Needs(plan)
-        self._suspects = Suspects()
+        self._suspects = HostHealth()
         self._write_off_orphans()
         self._hosts.used.update(lease for ticket in history.open.values() for lease in ticket.leases)
         self._strangers = self._locate({run_id for run_id in history.open if run_id not in self._runs})
@@ -97,7 +97,7 @@ class Controller:
     def under_way(self) -> int:
         return len(self.history.open) + len(self._warmups.under_way)
 
-    def ticket(self, run_id: str, n: int) -> Ticket | None:
+    def ticket(self, run_id: str, n: int) -> Attempt | None:
         """The attempt, if we are waiting for it."""
         warmup = self._warmups.under_way.get(run_id)
         ticket = warmup.ticket if warmup else self.history.open.get(run_id)
@@ -108,15 +108,15 @@ class Controller:
         warmup = self._warmups.under_way.get(run_id)
         return warmup.run if warmup else self._runs.get(run_id) or self._strangers.get(run_id)
 
-    def tickets(self, lease: str) -> list[Ticket]:
+    def tickets(self, lease: str) -> list[Attempt]:
         held = [*self.history.open.values(), *(warmup.ticket for warmup in self._warmups.under_way.values())]
         return [ticket for ticket in held if lease in ticket.leases]
 
-    def wanting(self, site: str) -> dict[Demand, int]:
+    def wanting(self, site: str) -> dict[Resources, int]:
         """How many runs of each kind wait for a site whose hosts are made on demand."""
         return {demand: len(line) for demand, line in self._lines.get(site, {}).items() if line}
 
-    def pace_s(self, site: str, demand: Demand) -> float:
+    def pace_s(self, site: str, demand: Resources) -> float:
         """How long the next of those should take."""
         line = self._lines.get(site, {}).get(demand)
         return self._pace_s.get(self.plan.points[line[0].point].task, 0.0) if line else 0.0
@@ -167,7 +167,7 @@ class Controller:
         self.history.apply(record)
         self._actions.append(Write(record))
 
-    def _policy(self, run: Run) -> Policy:
+    def _policy(self, run: Run) -> RunSettings:
         return self.plan.policies[self.plan.points[run.point].policy]
 
     def _write_off_orphans(self) -> None:
@@ -360,14 +360,14 @@ class Controller:
         point, policy, past = self.plan.points[run.point], self._policy(run), self.history.of(run.id)
         n, repeat = past.n + 1, max(run.repeat, 0)
         folder = attempt_dir(self.plan, point, repeat, run.id, past.first if policy.checkpoint else n)
-        ticket = Ticket(run.id, n, folder, tuple([host.lease for host in hosts]))
+        ticket = Attempt(run.id, n, folder, tuple([host.lease for host in hosts]))
         if not repeat:
             self._warmups.under_way[run.id] = Warmup(run, ticket, _spot(run, hosts), then)
         self._occupy(ticket, policy.demand, point.task)
         self._hosts.used.update(ticket.leases if repeat else ())
         return Send(ticket, run.point, repeat, n - past.first + 1, policy.warmup if hosts[0].queue else 0)
 
-    def _occupy(self, ticket: Ticket, demand: Demand, task: int | None) -> None:
+    def _occupy(self, ticket: Attempt, demand: Resources, task: int | None) -> None:
         for lease in ticket.leases:
             if (host := self._hosts.by_lease.get(lease)) and ticket.id not in host.load:
                 self._hosts.take(host, ticket.id, demand, None if task is None else self._pace_s.get(task))
@@ -375,7 +375,7 @@ class Controller:
             self._counted.add(ticket.id)
             self._queue.under_way[task] += 1
 
-    def _vacate(self, ticket: Ticket) -> Run | None:
+    def _vacate(self, ticket: Attempt) -> Run | None:
         for lease in ticket.leases:
             self._hosts.give_back(lease, ticket.id)
         run = self.run(ticket.id)
@@ -392,7 +392,7 @@ class Controller:
         for ticket in self.tickets(event.lease):
             run = self.run(ticket.id)
             task = self.plan.points[run.point].task if run else None
-            self._occupy(ticket, self._policy(run).demand if run else Demand(exclusive=True), task)
+            self._occupy(ticket, self._policy(run).demand if run else Resources(exclusive=True), task)
             if not run or ticket.n < self.history.of(ticket.id).first:
                 self._actions.append(Cancel(ticket))
 
@@ -409,7 +409,7 @@ class Controller:
                 self._hosts.refuse(host.site, host.member, self._policy(run).demand, event.reason)
         self._withdraw(tickets)
 
-    def _withdraw(self, tickets: list[Ticket]) -> None:
+    def _withdraw(self, tickets: list[Attempt]) -> None:
         """An attempt on several hosts is never withdrawn, as it may have begun on the others: it ends as lost."""
         recorded = []
         for ticket in (ticket for ticket in tickets if len(ticket.leases) == 1):
@@ -450,7 +450,7 @@ class Controller:
             if not self._is_held_back(run, ticket, outcome, event.culprit):
                 self._due.append(run)
 
-    def _is_held_back(self, run: Run, ticket: Ticket, outcome: Ended, culprit: int | None) -> bool:
+    def _is_held_back(self, run: Run, ticket: Attempt, outcome: Ended, culprit: int | None) -> bool:
         hosts = [self._hosts.by_lease.get(lease) for lease in ticket.leases]
         site = self.plan.points[run.point].site
         count = self._hosts.count(site)

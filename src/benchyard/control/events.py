@@ -5,12 +5,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from benchyard.agent.capacity import Capacity
-from benchyard.plan import Demand
-from benchyard.store.records import Ended, Record, Ticket
+from benchyard.agent.rules.capacity import Capacity
+from benchyard.model.plan import Resources
+from benchyard.model.records import Attempt, Ended, Record
 
 
-class Size(Struct, frozen=True, gc=False):
+class HostSize(Struct, frozen=True, gc=False):
     """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need.
 
     A pod takes only the runs that it was `made_for`, and with `once` only one.
@@ -21,7 +21,7 @@ class Size(Struct, frozen=True, gc=False):
     gpus: int = 0
     memory_bytes: int = 0
     queue: Literal["packed", "unpacked"] | None = None
-    made_for: Demand | None = None
+    made_for: Resources | None = None
     once: bool = False
     gpu_fault: str | None = None  # why the host may have more GPUs than were found
 
@@ -36,7 +36,7 @@ class Surveyed(Struct, frozen=True, gc=False):
     """
 
     site: str
-    sizes: tuple[Size, ...] | None
+    sizes: tuple[HostSize, ...] | None
     member: str = ""
     on_demand: bool = False
 
@@ -46,7 +46,7 @@ class Impossible(Struct, frozen=True, gc=False):
 
     site: str
     member: str
-    demand: Demand
+    demand: Resources
     reason: str
     setup: bool
 
@@ -74,7 +74,7 @@ class Joined(Struct, frozen=True, gc=False):
     lease: str
     site: str | None
     machine: str
-    size: Size
+    size: HostSize
     held: Collection[tuple[str, int]] = ()
     place: int = 0
     member: str = ""
@@ -137,7 +137,7 @@ class Send(Struct, frozen=True, gc=False):
     `warmups` are for a batch job to make first, unless it has already for this point.
     """
 
-    ticket: Ticket
+    ticket: Attempt
     point: int
     repeat: int
     attempt: int
@@ -145,7 +145,7 @@ class Send(Struct, frozen=True, gc=False):
 
 
 class Cancel(Struct, frozen=True, gc=False):
-    ticket: Ticket
+    ticket: Attempt
 
 
 class SetAside(Struct, frozen=True, gc=False):

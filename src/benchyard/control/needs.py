@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from benchyard.control.runs import Run
-from benchyard.language.values import label
-from benchyard.plan import Plan
+from benchyard.model.plan import Plan
+from benchyard.text.values import label
 
 
 @dataclass(slots=True)

@@ -9,23 +9,24 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.analysis import failures, verdict
-from benchyard.analysis.evidence import LinkError, SecretError
-from benchyard.analysis.rows import View
-from benchyard.analysis.units import counted, roughly
-from benchyard.control import secrets
-from benchyard.control.adaptive import next_runs
+from benchyard.analysis.data import failures
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.judge import verdict
+from benchyard.analysis.judge.evidence import LinkError, SecretError
 from benchyard.control.runs import Run
+from benchyard.control.sources.adaptive import next_runs
 from benchyard.errors import InputError, Place
-from benchyard.plan import Plan, Point
-from benchyard.store.history import History
-from benchyard.store.records import Ended, Record, Reset
+from benchyard.model.plan import Plan, Point
+from benchyard.model.records import Ended, Record, Reset
+from benchyard.runtime import secrets
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted, roughly
 
 log = logging.getLogger("benchyard")
 
 
 @dataclass(frozen=True)
-class Request:
+class Selection:
     """`points` are those asked for by name. `rerun` holds ids of runs or failure groups."""
 
     points: Sequence[int]
@@ -51,7 +52,7 @@ def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
 
 
 def choose(
-    plan: Plan, history: History, request: Request, results: Path, cancel_request: Path | None = None
+    plan: Plan, history: JournalState, request: Selection, results: Path, cancel_request: Path | None = None
 ) -> tuple[list[Run], list[Record]]:
     """The runs to bring to an end, and the records to write first. Those are applied to `history` already.
 
@@ -98,7 +99,7 @@ def choose(
     return runs, records
 
 
-def _added_ids(plan: Plan, history: History, point: Point) -> list[str]:
+def _added_ids(plan: Plan, history: JournalState, point: Point) -> list[str]:
     """The runs that adaptive repeats have added to a point, also under a larger `max`."""
     policy = plan.policies[point.policy]
     beyond = itertools.takewhile(history.runs.__contains__, map(point.run_id, itertools.count(policy.most_runs + 1)))
@@ -120,7 +121,7 @@ def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list
     return added, most
 
 
-def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
+def reusable(plan: Plan, history: JournalState, runs: Sequence[Run]) -> list[Run]:
     """The runs whose stored results will stand, as far as is known before anything runs."""
     if not plan.needs:
         pasts = history.runs
@@ -141,7 +142,7 @@ def reusable(plan: Plan, history: History, runs: Sequence[Run]) -> list[Run]:
     return kept
 
 
-def outdated(plan: Plan, history: History) -> list[str]:
+def outdated(plan: Plan, history: JournalState) -> list[str]:
     """Runs, such as those outside a selection, whose outcomes rest on needed runs that have since been redone."""
     found: dict[str, None] = {}
     newest: dict[int, float] = {}
@@ -160,7 +161,7 @@ def outdated(plan: Plan, history: History) -> list[str]:
 
 
 def _rejudge(
-    plan: Plan, history: History, results: Path, anew: Collection[int], cancel_request: Path | None
+    plan: Plan, history: JournalState, results: Path, anew: Collection[int], cancel_request: Path | None
 ) -> list[Record]:
     """Apply changed rules to stored output, the points `anew` apart. Where it is gone, the run is made again."""
     records: list[Record] = []
@@ -205,7 +206,7 @@ def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results
         ) from None
 
 
-def _named(plan: Plan, history: History, request: Request, results: Path) -> tuple[set[str], set[int]]:
+def _named(plan: Plan, history: JournalState, request: Selection, results: Path) -> tuple[set[str], set[int]]:
     view = View(results, plan, history, [plan.points[index] for index in request.points])
     groups = {group.id: [row["id"] for row in group.rows] for group in failures.groups(view)}
     point_of = {run_id: index for index in request.points for run_id in history.run_ids(plan, plan.points[index])}
@@ -233,7 +234,7 @@ def _dependents(plan: Plan, points: set[int]) -> set[int]:
     return found
 
 
-def report(plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Run], kept: Sequence[Run]) -> None:
+def report(plan: Plan, earlier: Plan | None, history: JournalState, runs: Sequence[Run], kept: Sequence[Run]) -> None:
     """Say what is reused, and what no longer applies."""
     if earlier and _drops_results(plan, earlier, history):
         _report_changes(plan, earlier)
@@ -252,7 +253,7 @@ def report(plan: Plan, earlier: Plan | None, history: History, runs: Sequence[Ru
         log.info(f"Of those, {failed:,} failed; --retry-failed tries them again.")
 
 
-def _drops_results(plan: Plan, earlier: Plan, history: History) -> bool:
+def _drops_results(plan: Plan, earlier: Plan, history: JournalState) -> bool:
     """Whether results that could have been reused no longer apply. Those of `run -c` never could."""
     if history.snapshots[-1].command[:1] == ["-c"]:
         return False

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from msgspec import Struct
 
-from benchyard.plan import Plan
-from benchyard.store.records import Status
+from benchyard.model.plan import Plan
+from benchyard.model.records import Status
 
 
 class Run(Struct, eq=False, gc=False):

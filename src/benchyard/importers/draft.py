@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchyard.campaign import document
 from benchyard.errors import InputError, Place
-from benchyard.language import values
+from benchyard.text import values
 from benchyard.text.encoding import read_text
 
 MAX_SOURCE_BYTES = 1 << 20

@@ -6,7 +6,7 @@ from pathlib import Path
 from benchyard.campaign import keys
 from benchyard.importers.draft import Draft, comment, entry, inert, listing, quoted, setting, union, word
 from benchyard.importers.flagperf_files import Case, Config, read_host, read_sizes
-from benchyard.language import values
+from benchyard.text import values
 
 _TOGETHER = (("op",), ("dtype", "spectflops"), ("oplib",), ("chip", "image"))
 _Block = tuple[tuple[tuple[str, ...], ...], ...]  # for each of _TOGETHER, its rows

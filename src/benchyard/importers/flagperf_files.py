@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchyard.campaign import document, hostlist
-from benchyard.campaign.document import Items, Node, Scalar, Table
-from benchyard.campaign.shapes import checked, expect
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.field_types import checked, expect
 from benchyard.errors import InputError, Place, nearest, shorten
 from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, quoted
-from benchyard.language import quantities, values
+from benchyard.text import quantities, values
 
 _FORM = "op:dtype:spectflops:oplib:chip"
 _USED = ("FLAGPERF_PATH", "VENDOR", "HOSTS", "SSH_PORT", "SHM_SIZE", "ACCE_CONTAINER_OPT", "CLEAR_CACHES", "CASES")
@@ -56,7 +56,7 @@ def read_host(draft: Draft) -> Config:
         if key.upper() in given:
             raise InputError(f"{key.upper()} is given twice. Keep one.", top.keys[key])
         given[key.upper()] = node
-    given = {key: node for key, node in given.items() if not (isinstance(node, Scalar) and node.is_null)}
+    given = {key: node for key, node in given.items() if not (isinstance(node, ScalarNode) and node.is_null)}
     for key in ("FLAGPERF_PATH", "VENDOR", "HOSTS", "CASES"):
         if key not in given:
             slip = nearest(key, [other for other in top.entries if other.upper() not in (*_USED, *_UNUSED)], 0.75)
@@ -66,7 +66,7 @@ def read_host(draft: Draft) -> Config:
     def get(key: str, convert: Any, default: Any = None) -> Any:
         if key not in given:
             return default
-        return checked(convert, expect(given[key], Scalar, key).text.strip(), given[key].place)
+        return checked(convert, expect(given[key], ScalarNode, key).text.strip(), given[key].place)
 
     vendor = get("VENDOR", _name).lower()
     config = Config(
@@ -78,7 +78,7 @@ def read_host(draft: Draft) -> Config:
         options=get("ACCE_CONTAINER_OPT", _words, []),
         clear_caches=get("CLEAR_CACHES", quantities.boolean, False),
         device=get("DEVICE", str) if vendor == "iluvatar" else None,
-        cases=_cases(draft, expect(given["CASES"], Table, "CASES")),
+        cases=_cases(draft, expect(given["CASES"], MapNode, "CASES")),
     )
     reasons: dict[str, list[str]] = {}
     for key in top.entries:
@@ -95,10 +95,10 @@ def read_host(draft: Draft) -> Config:
     return config
 
 
-def _table(path: Path) -> Table:
+def _table(path: Path) -> MapNode:
     data = document.read_bytes(path, MAX_SOURCE_BYTES)
-    node = document.parse(data, str(path)) or Table(Place(str(path)), {}, {})
-    if not isinstance(node, Table):
+    node = document.parse(data, str(path)) or MapNode(Place(str(path)), {}, {})
+    if not isinstance(node, MapNode):
         raise InputError("this is not a FlagPerf configuration, which has lines like KEY: VALUE.", node.place)
     return node
 
@@ -123,8 +123,8 @@ def _words(text: str) -> list[str]:
 
 
 def _hosts(node: Node) -> list[str]:
-    items: list[Scalar] = [
-        expect(item, Scalar, "HOSTS") for item in (node.items if isinstance(node, Items) else [node])
+    items: list[ScalarNode] = [
+        expect(item, ScalarNode, "HOSTS") for item in (node.items if isinstance(node, ListNode) else [node])
     ]
     for item in items:
         if "[" not in item.text:  # ranges are expanded once, under one limit
@@ -133,7 +133,7 @@ def _hosts(node: Node) -> list[str]:
     return hosts
 
 
-def _cases(draft: Draft, table: Table) -> list[Case]:
+def _cases(draft: Draft, table: MapNode) -> list[Case]:
     cases: dict[Case, Place] = {}
     for key, node in table.entries.items():
         place, fields = table.keys[key], [field.strip() for field in key.split(":")]
@@ -145,9 +145,9 @@ def _cases(draft: Draft, table: Table) -> list[Case]:
             raise InputError(f'"{peak}" is not the chip\'s rated TFLOPS. A case is written {_FORM}.', place)
         if oplib.lower() not in ("nativetorch", "flaggems"):
             draft.note(f'FlagPerf\'s benchmarks take "{oplib}" for nativetorch, as they do all but flaggems.', place)
-        if isinstance(node, Scalar) and node.is_null:
+        if isinstance(node, ScalarNode) and node.is_null:
             raise InputError("this case names no image. Add that of a folder in vendors/, such as ngctorch2403.", place)
-        image: Scalar = expect(node, Scalar, key)
+        image: ScalarNode = expect(node, ScalarNode, key)
         case = Case(op, dtype.upper(), peak, oplib.lower(), chip, checked(_name, image.text.strip(), image.place))
         if cases.setdefault(case, place) != place:
             draft.note(f"this case is on line {cases[case].line} too, and counts once.", place)
@@ -166,9 +166,9 @@ def read_sizes(path: Path) -> dict[str, str]:
 
 
 def _flow(node: Node) -> str:
-    if isinstance(node, Items):
+    if isinstance(node, ListNode):
         return f"[{', '.join(map(_flow, node.items))}]"
-    if isinstance(node, Table):
+    if isinstance(node, MapNode):
         return f"{{{', '.join(f'{quoted(key)}: {_flow(item)}' for key, item in node.entries.items())}}}"
     if node.is_null:
         return "null"

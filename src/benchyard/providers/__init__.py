@@ -3,9 +3,9 @@
 from typing import Protocol
 
 from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.model.records import Target
 from benchyard.providers import batch, local, ssh
-from benchyard.providers.relay import Relay
-from benchyard.store.records import Target
+from benchyard.transport.relay import Relay
 
 
 class Provider(Protocol):

@@ -6,10 +6,10 @@ from pathlib import Path
 import msgspec
 
 from benchyard.campaign.sites import Deploy, Site
-from benchyard.plan import digest
+from benchyard.model.plan import digest
+from benchyard.model.records import Target
 from benchyard.providers import local, ssh
-from benchyard.providers.relay import Relay
-from benchyard.store.records import Target
+from benchyard.transport.relay import Relay
 
 # Jobs that were submitted under other values of these are not given more work.
 _TERMS = (

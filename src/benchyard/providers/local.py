@@ -6,8 +6,8 @@ import sys
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers.relay import BARE, Relay, python_arguments
-from benchyard.store.records import Target
+from benchyard.model.records import Target
+from benchyard.transport.relay import BARE, Relay, python_arguments
 
 
 def targets(site: Site) -> list[Target]:

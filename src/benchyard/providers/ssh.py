@@ -8,8 +8,8 @@ import weakref
 
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers.relay import BARE, DroppedError, LoginError, Relay, python_arguments
-from benchyard.store.records import Target
+from benchyard.model.records import Target
+from benchyard.transport.relay import BARE, ConnectionLostError, LoginError, Relay, python_arguments
 
 # sshd starts to drop connections at ten that have not yet logged in, and a jump host counts all of ours.
 _HANDSHAKES = 8
@@ -41,11 +41,15 @@ _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
         "or log in once with ControlMaster and ControlPersist set.",
     ),
     (_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
-    (r"Could not resolve hostname", DroppedError, "Check the name, and your ssh configuration."),
+    (r"Could not resolve hostname", ConnectionLostError, "Check the name, and your ssh configuration."),
     (NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
     (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
-    (_SLOW_HANDSHAKE, DroppedError, "Check that `{ssh}` works. If it is slow, give ssh a longer ConnectTimeout."),
-    (r"timed out|refused|No route|unreachable|did not answer", DroppedError, "Check that `{ssh}` works."),
+    (
+        _SLOW_HANDSHAKE,
+        ConnectionLostError,
+        "Check that `{ssh}` works. If it is slow, give ssh a longer ConnectTimeout.",
+    ),
+    (r"timed out|refused|No route|unreachable|did not answer", ConnectionLostError, "Check that `{ssh}` works."),
 )
 _own_timeouts_s: dict[Target, int] = {}  # the user's own ConnectTimeout, where ours has been too short
 _gates: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
@@ -97,7 +101,7 @@ async def connect(target: Target) -> Relay:
     """
     try:
         return await _connect(target, _own_timeouts_s.get(target, _CONNECT_TIMEOUT_S))
-    except DroppedError as error:
+    except ConnectionLostError as error:
         if not re.search("timed out|did not answer", str(error)) or target in _own_timeouts_s:
             raise
         own_s = await _configured_timeout_s(target)
@@ -135,7 +139,7 @@ async def _connect(target: Target, timeout_s: int) -> Relay:
         raise _explained(target, f"it did not answer within {limit_s} seconds") from None
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start ssh: {error.strerror}. Install OpenSSH's client.") from None
-    except DroppedError as error:
+    except ConnectionLostError as error:
         raise _explained(target, error.said) from None
 
 
@@ -146,7 +150,7 @@ def _explained(target: Target, said: str) -> SiteError:
         for line in filter(re.compile(pattern).search, lines):
             return kind(f"{target.host}: {line.removeprefix('ssh: ')}. {remedy.format(ssh=ssh)}")
     last = lines[-1] if lines else "the connection ended"
-    return DroppedError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", said)
+    return ConnectionLostError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", said)
 
 
 def has_answered(problem: str) -> bool:

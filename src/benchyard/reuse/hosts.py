@@ -15,15 +15,15 @@ from benchyard import providers
 from benchyard.campaign.planner import Planner
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError, shorten
-from benchyard.plan import Plan, digest
-from benchyard.providers import health
-from benchyard.providers.portal import Portal
-from benchyard.providers.relay import BARE
+from benchyard.model.plan import Plan, digest
+from benchyard.model.records import Target
 from benchyard.reuse.stored import Change, Past, Stored
 from benchyard.reuse.survey import State, Survey
 from benchyard.reuse.usage import Thing
 from benchyard.reuse.uses import Uses
-from benchyard.store.records import Target
+from benchyard.transport import health
+from benchyard.transport.loop_thread import LoopThread
+from benchyard.transport.relay import BARE
 
 log = logging.getLogger("benchyard")
 
@@ -202,7 +202,7 @@ def _in_own_loop(questions: Mapping[Target, _Question]) -> list[dict[str, Any] |
     async def ask_all() -> list[dict[str, Any] | None]:
         return await asyncio.gather(*(_ask(target, question) for target, question in questions.items()))
 
-    portal = Portal()
+    portal = LoopThread()
     try:
         return portal.call(ask_all())
     finally:

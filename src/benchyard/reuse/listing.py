@@ -6,7 +6,7 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-from benchyard.plan import RESULTS_MARKER
+from benchyard.model.plan import RESULTS_MARKER
 
 MOST_FILES = 20_000
 _GIT_TIMEOUT_S = 20

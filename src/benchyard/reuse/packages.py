@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from benchyard.campaign.files import file_digest
-from benchyard.plan import digest
+from benchyard.model.plan import digest
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
 _TIMEOUT_S = 20

@@ -4,11 +4,10 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from benchyard.analysis.units import counted
 from benchyard.campaign.planner import Planner
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, shorten
-from benchyard.plan import Plan
+from benchyard.model.plan import Plan
 from benchyard.reuse import survey
 from benchyard.reuse.here import LocalChanges
 from benchyard.reuse.hosts import InstalledChanges, SiteChanges, works_here
@@ -19,7 +18,8 @@ from benchyard.reuse.survey import Observer, State, Survey
 from benchyard.reuse.usage import Link, Thing
 from benchyard.reuse.uses import Uses
 from benchyard.store.folder import Folder
-from benchyard.store.history import History
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted
 
 log = logging.getLogger("benchyard")
 
@@ -32,7 +32,7 @@ class Review:
     With `ask_hosts` it connects to the other hosts that stored results were made on.
     """
 
-    def __init__(self, planner: Planner, plan: Plan, history: History, folder: Folder, ask_hosts: bool) -> None:
+    def __init__(self, planner: Planner, plan: Plan, history: JournalState, folder: Folder, ask_hosts: bool) -> None:
         self._planner, self._plan, self._history = planner, plan, history
         self._past = Past(plan, history)
         self._surveys = _surveys(folder, history, self._past) if history.snapshots else {}
@@ -183,7 +183,7 @@ def _texts(stale: Mapping[str, list[Change]], run_ids: Iterable[str]) -> list[st
     return sorted({change.text for run_id in run_ids for change in stale[run_id]})
 
 
-def _surveys(folder: Folder, history: History, past: Past) -> dict[int, Survey]:
+def _surveys(folder: Folder, history: JournalState, past: Past) -> dict[int, Survey]:
     """The survey of the first and the last snapshot, and of each that results come from.
 
     A snapshot that has none goes by the next one's, and by the digests in its own record.

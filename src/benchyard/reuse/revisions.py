@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchyard.plan import RESULTS_MARKER, digest
+from benchyard.model.plan import RESULTS_MARKER, digest
 from benchyard.reuse import kinds
 from benchyard.reuse.listing import git
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from benchyard.analysis.rows import snapshot_of
-from benchyard.plan import Plan
-from benchyard.store.history import History
-from benchyard.store.records import Ended
+from benchyard.analysis.data.rows import snapshot_of
+from benchyard.model.plan import Plan
+from benchyard.model.records import Ended
+from benchyard.store.state import JournalState
 
 
 class Stored(NamedTuple):
@@ -38,7 +38,7 @@ class Change(NamedTuple):
 
 
 class Past:
-    def __init__(self, plan: Plan, history: History) -> None:
+    def __init__(self, plan: Plan, history: JournalState) -> None:
         self._plan, self._history = plan, history
 
     @cached_property

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from benchyard.campaign.files import file_digest
-from benchyard.plan import digest
+from benchyard.model.plan import digest
 from benchyard.reuse import packages, revisions, variables
 from benchyard.reuse.surroundings import Surroundings
 from benchyard.reuse.usage import Link, Thing

@@ -4,18 +4,18 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from benchyard.analysis.units import counted
 from benchyard.campaign.files import Files
 from benchyard.errors import shorten
-from benchyard.plan import Plan
+from benchyard.model.plan import Plan
 from benchyard.reuse import survey
 from benchyard.store.folder import Folder
-from benchyard.store.history import History
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted
 
 log = logging.getLogger("benchyard")
 
 
-def spoiled(folder: Folder, plan: Plan, history: History, base: Path | None = None) -> list[str]:
+def spoiled(folder: Folder, plan: Plan, history: JournalState, base: Path | None = None) -> list[str]:
     """The open attempts that may have read other content than their ids say. `plan` is the one last run.
 
     An input that was changed and then put back counts, as there is no telling when it held what.
@@ -39,14 +39,14 @@ def spoiled(folder: Folder, plan: Plan, history: History, base: Path | None = No
     return ids
 
 
-def _reads_in_place(history: History, run_id: str) -> bool:
+def _reads_in_place(history: JournalState, run_id: str) -> bool:
     """Whether an attempt reads the campaign's own folder, and no copy of it."""
     leases: Collection[str] = history.open[run_id].leases
     targets = [history.leases[lease].target for lease in leases if lease in history.leases]
     return any(target.in_place and target.provider != "pod" for target in targets)
 
 
-def _written_inputs(folder: Folder, plan: Plan, history: History, base: Path | None) -> set[str]:
+def _written_inputs(folder: Folder, plan: Plan, history: JournalState, base: Path | None) -> set[str]:
     opened = history.snapshots[-1]
     if then := survey.load(folder, opened.survey):
         files = Files(Path(then.base), map(Path, then.campaign_files))

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from benchyard.campaign.planner import Planner
 from benchyard.campaign.words import words_of
-from benchyard.plan import Plan
+from benchyard.model.plan import Plan
 from benchyard.reuse import listing, variables
 from benchyard.reuse.search import find_usage
 from benchyard.reuse.surroundings import Surroundings

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from benchyard.plan import digest
+from benchyard.model.plan import digest
 
 # Programs read these by themselves.
 _TUNING = re.compile(

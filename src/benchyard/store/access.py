@@ -5,7 +5,7 @@ import stat
 from pathlib import Path
 
 from benchyard.errors import ResultsError
-from benchyard.plan import RESULTS_MARKER
+from benchyard.model.plan import RESULTS_MARKER
 
 _OWN_FOLDERS = ("definitions", "surveys", "runs", "work")
 _OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehearsal", "lock", "cancel", "controller.log"}

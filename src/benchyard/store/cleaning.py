@@ -5,12 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.agent.folders import remove
+from benchyard.agent.protocol.folders import remove
 from benchyard.errors import InputError, Place, unknown
+from benchyard.model.records import Ended, Opened, Unnamed
 from benchyard.store import journal
 from benchyard.store.folder import Folder, explained
-from benchyard.store.history import History
-from benchyard.store.records import Ended, Opened, Unnamed
+from benchyard.store.state import JournalState
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
     return dirs, [*ends, end] if end else ends
 
 
-def _current_ids(folder: Folder, history: History) -> set[str]:
+def _current_ids(folder: Folder, history: JournalState) -> set[str]:
     plan = folder.plan(history)
     return {run_id for point in plan.points for run_id in history.run_ids(plan, point)}
 

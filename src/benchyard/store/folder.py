@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from benchyard.agent import folders
+from benchyard.agent.protocol import folders
 from benchyard.errors import InputError, ResultsError, unknown
-from benchyard.language.values import spell
-from benchyard.plan import RESULTS_MARKER, Plan, Point, digest
+from benchyard.model.plan import RESULTS_MARKER, Plan, Point, digest
+from benchyard.model.records import Ended
 from benchyard.store import access, journal, lock
-from benchyard.store.history import History
-from benchyard.store.records import Ended
+from benchyard.store.state import JournalState
+from benchyard.text.values import spell
 
 FORMAT = 1
 _OURS = ("journal.jsonl", "definitions", "surveys", "runs", "failed", "work")
@@ -93,9 +93,9 @@ class Folder:
     def controller(self) -> lock.Holder | None:
         return lock.holder(self.lock_file)
 
-    def history(self, until: int | None = None) -> tuple[History, int]:
+    def history(self, until: int | None = None) -> tuple[JournalState, int]:
         """The journal's first `until` records, or all; and how many lines are damaged."""
-        history, reader = History(), journal.Reader(self.journal)
+        history, reader = JournalState(), journal.Reader(self.journal)
         with explained(self.path):
             for record in reader:
                 history.apply(record)
@@ -107,7 +107,7 @@ class Folder:
             log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
         return history, len(reader.damaged)
 
-    def tagged(self, tag: str) -> History:
+    def tagged(self, tag: str) -> JournalState:
         tags = self.history()[0].tags
         if tag not in tags:
             raise InputError(f"{self.path}: {unknown('tag', tag, tags)}")
@@ -131,7 +131,7 @@ class Folder:
             if not path.exists() or path.read_bytes() != content:
                 _write(path, content)
 
-    def plan(self, history: History) -> Plan:
+    def plan(self, history: JournalState) -> Plan:
         if not history.snapshots:
             raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
         name = f"definitions/{history.snapshots[-1].definition}/plan.json"
@@ -169,7 +169,7 @@ class Folder:
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(f"../{result.dir}")
 
-    def relink_failures(self, plan: Plan, history: History) -> None:
+    def relink_failures(self, plan: Plan, history: JournalState) -> None:
         with contextlib.suppress(OSError):
             for link in (self.path / "failed").iterdir():
                 link.unlink()

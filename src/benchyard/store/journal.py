@@ -8,8 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from benchyard.agent.wire import write_all
-from benchyard.store.records import Record
+from benchyard.agent.protocol.wire import write_all
+from benchyard.model.records import Record
 
 _SYNC_EVERY_S = 1.0
 _BLOCK_BYTES = 1 << 18

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchyard.agent import processes
+from benchyard.agent.system import processes
 from benchyard.errors import ResultsError
 
 STALE_AFTER_S = 60.0

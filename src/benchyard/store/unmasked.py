@@ -11,9 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from benchyard.agent import folders, masking
-from benchyard.agent.secrets import Secrets
-from benchyard.plan import digest
+from benchyard.agent.files import masking
+from benchyard.agent.files.secrets import Secrets
+from benchyard.agent.protocol import folders
+from benchyard.model.plan import digest
 from benchyard.store import access
 
 

@@ -1,1 +1,1 @@
-"""Reading the text files that people save and type: encodings, tables and dates."""
+"""Text that people write and read: values, expressions, placeholders, quantities, units, tables and dates."""

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchyard.analysis import series
-from benchyard.analysis.rows import View, snapshot_of
-from benchyard.analysis.units import counted
+from benchyard.analysis.data.rows import View, snapshot_of
+from benchyard.analysis.judge import series
 from benchyard.campaign.hostlist import natural
 from benchyard.errors import InputError, Place
-from benchyard.language.values import label
-from benchyard.plan import Point
-from benchyard.store.records import Ended
+from benchyard.model.plan import Point
+from benchyard.model.records import Ended
+from benchyard.text.units import counted
+from benchyard.text.values import label
 from benchyard.traces import observed
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.formats import to_csv
-from benchyard.traces.model import Job, Unit, gather
+from benchyard.traces.model import TraceJob, Unit, gather
 from benchyard.traces.observed import Observed, Stretch
 from benchyard.traces.usage import Reading
 
@@ -152,7 +152,7 @@ def _unit(runs: Sequence[_Run]) -> Unit:
     return "gpu" if any(run.gpus for run in runs) else "cpu"
 
 
-def _job(view: View, run: _Run, unit: Unit) -> Job:
+def _job(view: View, run: _Run, unit: Unit) -> TraceJob:
     demand, outcome, hosts = view.plan.policies[run.point.policy].demand, run.outcome, len(run.outcome.hosts)
 
     def measured(name: str, divisor: float) -> float | None:
@@ -160,7 +160,7 @@ def _job(view: View, run: _Run, unit: Unit) -> Job:
         return value / divisor if isinstance(value, int | float) and name not in outcome.bounds else None
 
     busy = measured("gpu_percent_mean", 1) if run.gpus else None
-    return Job(
+    return TraceJob(
         outcome.id,
         run.ready_s,
         run.end_s - run.start_s,

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchyard.analysis.charts.drawing import inline
+from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.scales import log_ticks
-from benchyard.analysis.pictures import COLOURS
 from benchyard.traces.model import NOUNS
 from benchyard.traces.simulator.outcome import MOST_STRETCHES_KEPT, Outcome
 from benchyard.traces.simulator.placements import bits

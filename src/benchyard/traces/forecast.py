@@ -11,15 +11,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchyard.agent.capacity import Capacity
-from benchyard.analysis.units import counted
+from benchyard.agent.rules.capacity import Capacity
 from benchyard.campaign.sites import Site
 from benchyard.control.needs import Needs
 from benchyard.control.runs import Queue, Run
-from benchyard.language.values import from_json, label
-from benchyard.plan import Demand, Plan, Point
-from benchyard.store.history import History
-from benchyard.store.records import Ended
+from benchyard.model.plan import Plan, Point, Resources
+from benchyard.model.records import Ended
+from benchyard.store.state import JournalState
+from benchyard.text.units import counted
+from benchyard.text.values import from_json, label
 
 MAX_HOSTS = 100_000
 _PLENTY = 1 << 60
@@ -42,7 +42,7 @@ def _length_s(outcome: Ended) -> float | None:
     return max(wall_s, held_s) if isinstance(wall_s, int | float) else None
 
 
-def _mean_s(plan: Plan, history: History, point: Point) -> float | None:
+def _mean_s(plan: Plan, history: JournalState, point: Point) -> float | None:
     """Of the point's passed runs, or else of its failed ones."""
     results = [result for run_id in history.run_ids(plan, point) if (result := history.of(run_id).result)]
     for status in ("passed", "failed"):
@@ -110,7 +110,7 @@ class Forecast:
     def __init__(
         self,
         plan: Plan,
-        history: History,
+        history: JournalState,
         earlier: Plan | None,
         sites: Mapping[str, Site],
         runs: Sequence[Run],
@@ -241,7 +241,7 @@ class Forecast:
             run.state = "passed"
             ready += needs.settle(run, 0)
 
-    def _demand(self, run: Run) -> Demand:
+    def _demand(self, run: Run) -> Resources:
         return self._plan.policies[self._plan.points[run.point].policy].demand
 
     def _with_room(
@@ -266,9 +266,9 @@ class Forecast:
                 roomy[host] = None
 
 
-def _share(host: _Host, demand: Demand) -> tuple[int, int, int, int]:
+def _share(host: _Host, demand: Resources) -> tuple[int, int, int, int]:
     return host.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
 
 
-def _can_fit(demand: Demand, hosts: int, size: tuple[int, int, int, int]) -> bool:
+def _can_fit(demand: Resources, hosts: int, size: tuple[int, int, int, int]) -> bool:
     return demand.nodes <= hosts and not Capacity(*size).shortage(demand.cpus, demand.gpus, demand.memory_bytes)

@@ -11,7 +11,7 @@ from typing import Self, TextIO
 
 from benchyard.errors import InputError, Place
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.model import SECOND, Job, micros
+from benchyard.traces.model import SECOND, TraceJob, micros
 from benchyard.traces.tables import decimal, text_cell
 from benchyard.traces.usage import Reading, Usage, Where
 
@@ -33,7 +33,7 @@ class _Stay:
 
     __slots__ = ("arrived", "first_start", "held", "job", "preemptions", "running", "since", "where")
 
-    def __init__(self, job: Job, now: int) -> None:
+    def __init__(self, job: TraceJob, now: int) -> None:
         self.job, self.arrived, self.since = job, now, now
         self.first_start: int | None = None
         self.where: Where = {}
@@ -63,7 +63,7 @@ class ClusterLog:
         placed: bool = True,
         tick_s: float | None = None,
         extra: Sequence[str] = (),
-        cores_of: Callable[[Job], int | None] = lambda job: job.cpus,
+        cores_of: Callable[[TraceJob], int | None] = lambda job: job.cpus,
     ) -> None:
         self._folder, self._cluster, self._extra = Path(folder), cluster, extra
         self._usage = Usage(cluster, cores_of) if placed else None
@@ -108,7 +108,7 @@ class ClusterLog:
         finally:
             self._discard()
 
-    def arrive(self, time_s: float, job: Job) -> None:
+    def arrive(self, time_s: float, job: TraceJob) -> None:
         """The job joins the queue. This time, and not the trace's, is its `submit_time`."""
         self._advance(time_s)
         self._stays[job.id] = _Stay(job, self._now)
@@ -183,7 +183,7 @@ class ClusterLog:
         if self._usage:
             self._usage.release(stay.job, stay.where)
 
-    def _count(self, job: Job, devices: int) -> None:
+    def _count(self, job: TraceJob, devices: int) -> None:
         self._busy += devices
         self._loads.add(job.gpu_utilization, devices)
         self._memories.add(job.gpu_memory_gb, devices)

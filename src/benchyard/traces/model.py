@@ -16,7 +16,7 @@ def micros(seconds: float) -> int:
     return round(seconds * SECOND)
 
 
-class Job(NamedTuple):
+class TraceJob(NamedTuple):
     """None stands for what the trace does not say."""
 
     id: str
@@ -36,7 +36,7 @@ class Job(NamedTuple):
 class Trace:
     """Jobs have distinct ids and are in order of arrival: `gather` sees to both."""
 
-    jobs: tuple[Job, ...]
+    jobs: tuple[TraceJob, ...]
     unit: Unit
     source: str = "trace"
     capacity: int | None = None  # the size of the cluster that it was taken on, if it says
@@ -54,7 +54,7 @@ class Trace:
 
 
 def gather(
-    jobs: Iterable[Job],
+    jobs: Iterable[TraceJob],
     unit: Unit,
     source: str,
     *,
@@ -64,7 +64,7 @@ def gather(
     warnings: Iterable[str] = (),
 ) -> Trace:
     """A trace from jobs in any order. `left_out` has the lines of other records, by the reason why they cannot run."""
-    seen: dict[str, Job] = {}
+    seen: dict[str, TraceJob] = {}
     for job in jobs:
         if (first := seen.setdefault(job.id, job)) is not job:
             problem = f'the id "{shorten(job.id)}" is a duplicate of that on line {first.line}.'

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from benchyard.traces.cluster import Cluster
 from benchyard.traces.logs import ClusterLog
-from benchyard.traces.model import Job
+from benchyard.traces.model import TraceJob
 from benchyard.traces.usage import Reading
 
 
@@ -24,7 +24,7 @@ class Stretch(NamedTuple):
 class Observed(NamedTuple):
     """Its times never go back: the stretches are in order, and lie between its arrival and its end."""
 
-    job: Job
+    job: TraceJob
     arrived_s: float
     stretches: Sequence[Stretch]
     end_s: float

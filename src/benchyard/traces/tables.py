@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.analysis.markup import FORMULA
+from benchyard.analysis.export.markup import FORMULA
 from benchyard.campaign.document import read_bytes
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text.encoding import read_text
@@ -135,7 +135,7 @@ def plain_text(cell: str) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class TraceTable:
     """A file's text, and the header that was found in it."""
 
     text: str
@@ -193,15 +193,15 @@ def _figures(cells: dict[str, str]) -> Iterator[tuple[str, str]]:
     return ((name, cell) for name, cell in cells.items() if not name.lower().startswith("job"))
 
 
-def find_table(text: str, source: str, columns: Columns) -> Table | None:
+def find_table(text: str, source: str, columns: Columns) -> TraceTable | None:
     """The table whose header names most `columns`, or None if no line names any. A title may end in `(s)`."""
     titles = {}
     for name, others in columns.items():
         titles[name] = [*others, *(f"{title} ({unit})" for title in (name, *others) for unit in _IN_SECONDS)]
     header = find_header(lines_of(text), source, titles, COMMENT)
-    return Table(text, header) if header and header.found else None
+    return TraceTable(text, header) if header and header.found else None
 
 
-def need(table: Table, names: Sequence[str], advice: str) -> None:
+def need(table: TraceTable, names: Sequence[str], advice: str) -> None:
     if missing := [name for name in names if name not in table.found]:
         raise InputError(f"the header lacks {' and '.join(missing)}. {advice}", table.place)

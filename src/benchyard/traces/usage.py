@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.model import Job
+from benchyard.traces.model import TraceJob
 from benchyard.traces.tables import decimal
 
 # The devices that a job holds on each of its nodes, numbered from 0 on each: {0: [0, 1, 2, 3], 1: [2]}.
@@ -58,10 +58,10 @@ def _rounded(value: float | None) -> str:
 class Usage:
     """Only nodes that have changed are worked out again, so a row costs little more than its length."""
 
-    def __init__(self, cluster: Cluster, cores_of: Callable[[Job], int | None]) -> None:
+    def __init__(self, cluster: Cluster, cores_of: Callable[[TraceJob], int | None]) -> None:
         self._cluster, self._cores_of = cluster, cores_of
         nodes = range(len(cluster.nodes))
-        self._tenants: list[dict[str, tuple[Job, Sequence[int]]]] = [{} for _ in nodes]
+        self._tenants: list[dict[str, tuple[TraceJob, Sequence[int]]]] = [{} for _ in nodes]
         self._readings: dict[int, Reading] = {}
         self._stale = set(nodes)
         self._cpu, self._gpu, self._network = ([""] * len(nodes) for _ in range(3))
@@ -84,13 +84,13 @@ class Usage:
         }
         return {name: ",".join(itertools.chain(["time"], columns)) for name, columns in titles.items()}
 
-    def take(self, job: Job, where: Where) -> None:
+    def take(self, job: TraceJob, where: Where) -> None:
         for node, devices in where.items():
             self.busy_nodes += not self._tenants[node]
             self._tenants[node][job.id] = job, devices
         self._stale.update(where)
 
-    def release(self, job: Job, where: Where) -> None:
+    def release(self, job: TraceJob, where: Where) -> None:
         for node in where:
             del self._tenants[node][job.id]
             self.busy_nodes -= not self._tenants[node]
@@ -138,7 +138,7 @@ class Usage:
         traffic = _total(_share(job.traffic_mb_s, job.size * part * (1 - part)) for job, part in parts if part < 1)
         self._network[at] = f",{_rounded(_either(seen.in_mb_s, traffic))},{_rounded(_either(seen.out_mb_s, traffic))}"
 
-        jobs_on: list[list[Job]] = [[] for _ in range(node.gpus)]
+        jobs_on: list[list[TraceJob]] = [[] for _ in range(node.gpus)]
         for job, devices in tenants if by_gpus else ():
             for device in devices:
                 jobs_on[device].append(job)

@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench import Bench
+from support.bench import Bench
 
 from endurance import invariants
 from endurance.dials import build_shim

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from pathlib import Path
 
-from bench import wait_for
+from support.bench import wait_for
 
 from endurance.trial import BrokenError
 

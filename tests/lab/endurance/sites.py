@@ -7,9 +7,9 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clusters import QUEUES, Cluster
-from kube import Kube
-from labs import SCRIPTS, Hosts, script
+from support.lab.clusters import QUEUES, Cluster
+from support.lab.kube import Kube
+from support.lab.labs import SCRIPTS, Hosts, script
 
 from endurance import processes
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bench import BENCHYARD
+from support.bench import BENCHYARD
 
 from endurance import processes
 from endurance.dials import make_dials

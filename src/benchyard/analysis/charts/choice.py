@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from benchyard.analysis import pictures, samples
-from benchyard.analysis.charts import drawing, layouts, quantities, scaling
+from benchyard.analysis.charts import drawing, layouts, pictures, quantities, scaling
 from benchyard.analysis.charts.drawing import Chart
 from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Quantity, note_on, with_bounds_note
-from benchyard.analysis.rows import View
+from benchyard.analysis.data import samples
+from benchyard.analysis.data.rows import View
 from benchyard.errors import InputError, Place, unknown
 
 _MOST_EFFECTS = 6

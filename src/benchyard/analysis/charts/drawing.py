@@ -7,15 +7,15 @@ from typing import Any
 
 import altair as alt
 
-from benchyard.analysis import bounds, pictures
-from benchyard.analysis.charts import scales
+from benchyard.analysis.charts import pictures, scales
 from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, axis, passed_runs, varying
 from benchyard.analysis.charts.scales import Measure
+from benchyard.analysis.data import bounds
 from benchyard.analysis.output import printable
-from benchyard.analysis.units import counted, readable
 from benchyard.errors import shorten
-from benchyard.language.values import label
+from benchyard.text.units import counted, readable
+from benchyard.text.values import label
 
 _WIDTH, _HEIGHT, _PANEL_WIDTH = 440, 260, 300
 _GOOD, _BAD, _NEUTRAL = pictures.COLOURS[0], pictures.COLOURS[5], "#9aa3af"

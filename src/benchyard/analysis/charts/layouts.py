@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import Axis, Quantity, axis, varying
-from benchyard.analysis.pictures import COLOURS
 
 MOST_MARKS = 2500
 _MOST_PANELS = 12

@@ -8,14 +8,15 @@ import statistics
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from benchyard.analysis import bounds, matching
-from benchyard.analysis.bounds import Bound
+from benchyard.analysis.data import bounds
+from benchyard.analysis.data.bounds import Bound
+from benchyard.analysis.data.samples import Group, site_is_told
 from benchyard.analysis.output import printable
-from benchyard.analysis.samples import Group, site_is_told
-from benchyard.analysis.summary import Median, legend, median
-from benchyard.analysis.units import counted, readable, with_interval
+from benchyard.analysis.stats import matching
+from benchyard.analysis.stats.summary import Median, legend, median
 from benchyard.errors import shorten
-from benchyard.language.values import Spelled, from_json, label, read, spell
+from benchyard.text.units import counted, readable, with_interval
+from benchyard.text.values import Spelled, from_json, label, read, spell
 
 Labels = dict[str, str]
 

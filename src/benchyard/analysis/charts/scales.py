@@ -8,10 +8,10 @@ from typing import Any
 
 import altair as alt
 
+from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity
 from benchyard.analysis.output import printable
-from benchyard.analysis.pictures import COLOURS
-from benchyard.analysis.units import scaled
+from benchyard.text.units import scaled
 
 _MOST_TICKS = 10
 _WIDE = 30

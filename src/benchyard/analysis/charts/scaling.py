@@ -4,12 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
-from benchyard.analysis import comparison
 from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, counts_workers, varying
-from benchyard.analysis.estimates import RISK
-from benchyard.analysis.matching import Match
-from benchyard.analysis.movement import Movements
-from benchyard.analysis.rows import View
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.stats import comparison
+from benchyard.analysis.stats.estimates import RISK
+from benchyard.analysis.stats.matching import Match
+from benchyard.analysis.stats.movement import Movements
 
 Kind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

@@ -7,7 +7,7 @@ are none.
 import importlib
 from collections.abc import Sequence
 
-from benchyard.analysis.numerals import UnreadableError
+from benchyard.analysis.judge.numerals import UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers.rows import Values
 

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from benchyard.analysis import json_documents, output
-from benchyard.analysis.numerals import MissingError, Notation, UnreadableError
+from benchyard.analysis import output
+from benchyard.analysis.judge import json_documents
+from benchyard.analysis.judge.numerals import MissingError, Notation, UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers import rows
 from benchyard.analysis.parsers.rows import Row, Values

@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from benchyard.analysis.numerals import MissingError, Notation, UnreadableError
+from benchyard.analysis.judge.numerals import MissingError, Notation, UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers import rows
 from benchyard.analysis.parsers.rows import Row, Values

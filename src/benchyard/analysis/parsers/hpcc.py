@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from benchyard.analysis.numerals import UnreadableError
+from benchyard.analysis.judge.numerals import UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers import hpl, rows
 from benchyard.analysis.parsers.rows import Row, Values

@@ -9,7 +9,7 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from benchyard.analysis.numerals import UnreadableError
+from benchyard.analysis.judge.numerals import UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.analysis.parsers import rows
 from benchyard.analysis.parsers.rows import Row, Values

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from benchyard.analysis import numerals, output
-from benchyard.analysis.numerals import MissingError, UnreadableError
+from benchyard.analysis import output
+from benchyard.analysis.judge import numerals
+from benchyard.analysis.judge.numerals import MissingError, UnreadableError
 from benchyard.analysis.output import Readable
 from benchyard.errors import shorten
 

@@ -6,14 +6,15 @@ from typing import Any
 
 import altair as alt
 
-from benchyard import monitors
-from benchyard.analysis import pictures, series
+from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.drawing import Layers
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.judge import series
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View
-from benchyard.analysis.units import scaled
-from benchyard.plan import Point
+from benchyard.model import monitors
+from benchyard.model.plan import Point
 from benchyard.store.access import attempt_folder
+from benchyard.text.units import scaled
 
 MOST_SAMPLES = 400_000
 _FINEST, _COARSEST = 240, 16

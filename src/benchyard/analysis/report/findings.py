@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 
-from benchyard.analysis import comparison, diagnosis, doubts, precision, remarks
-from benchyard.analysis.answer import answer as short_answer
 from benchyard.analysis.charts.quantities import Quantity, varying
-from benchyard.analysis.contrast import Comparison, failures
-from benchyard.analysis.rows import View
-from benchyard.analysis.units import counted
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.stats import comparison, diagnosis, precision
+from benchyard.analysis.stats.ratio import Comparison, failures
+from benchyard.analysis.wording import notes
+from benchyard.analysis.wording import warnings as doubts
+from benchyard.analysis.wording.answer import answer as short_answer
 from benchyard.errors import shorten
-from benchyard.language.values import label
+from benchyard.text.units import counted
+from benchyard.text.values import label
 
 _MOST_TILES = 4
 _MOST_SPELLED_OUT = 3
@@ -30,8 +32,8 @@ def against(found: Sequence[Comparison], baseline: str) -> list[str]:
         some = [each for each in found if each.group.metric == metric]
         bases = {each.match.base_name for each in some} - {""}
         base = shorten(bases.pop()) if len(bases) == 1 else baseline
-        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {remarks.tally(some)}.")
-        sentences += remarks.overall(some)[:_MOST_SPELLED_OUT]
+        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {notes.tally(some)}.")
+        sentences += notes.overall(some)[:_MOST_SPELLED_OUT]
     return sentences
 
 

@@ -4,14 +4,15 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from benchyard.analysis import export, samples
 from benchyard.analysis.charts import quantities
+from benchyard.analysis.data import samples
+from benchyard.analysis.data.rows import Row, View
+from benchyard.analysis.export import formats
 from benchyard.analysis.report import findings
 from benchyard.analysis.report.templates import fill, run_counts
-from benchyard.analysis.rows import Row, View
-from benchyard.analysis.units import counted, readable
 from benchyard.errors import shorten
-from benchyard.language.values import spell
+from benchyard.text.units import counted, readable
+from benchyard.text.values import spell
 
 _MOST_POINTS = 20
 _MOST_METRICS = 6
@@ -54,7 +55,7 @@ def listing(rows: Sequence[Row], fields: Sequence[str], notes: Sequence[str]) ->
     first = [
         {name: row[name] if name == "params" else _figure(row[name]) for name in wanted} for row in rows[:_MOST_ROWS]
     ]
-    columns = {name: [shorten(spell(v), 200) for v in values] for name, values in export.columns(first).items()}
+    columns = {name: [shorten(spell(v), 200) for v in values] for name, values in formats.columns(first).items()}
     cells = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     more = [f"These are the first {_MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > _MOST_ROWS)
     return fill("notebook.html", header=list(columns), rows=cells, notes=[*notes, *more] if rows else ["No rows."])

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from benchyard.analysis.data.rows import View, timestamp
 from benchyard.analysis.output import plain
-from benchyard.analysis.rows import View, timestamp
-from benchyard.analysis.units import counted, rounded
 from benchyard.campaign.hostlist import natural
 from benchyard.errors import shorten
 from benchyard.store.access import leads_out
+from benchyard.text.units import counted, rounded
 
 _LONGEST_FILE = 30_000
 _MOST_FILES = 10

@@ -12,16 +12,18 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import comparison, doubts, failures, pictures, remarks, samples
-from benchyard.analysis.charts import choice, drawing, quantities
+from benchyard.analysis.charts import choice, drawing, pictures, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import Estimate, Quantity
-from benchyard.analysis.contrast import Comparison
+from benchyard.analysis.data import failures, samples
+from benchyard.analysis.data.rows import View
 from benchyard.analysis.report import curves, findings, origins, tables, timeline
 from benchyard.analysis.report.templates import fill, run_counts
-from benchyard.analysis.rows import View
+from benchyard.analysis.stats import comparison
+from benchyard.analysis.stats.ratio import Comparison
+from benchyard.analysis.wording import notes, warnings
 from benchyard.errors import shorten
-from benchyard.plan import MEASURED
+from benchyard.model.plan import MEASURED
 
 _MOST_CHARTS = 36
 _MOST_RATIOS = 40
@@ -83,7 +85,7 @@ def report(
         or (findings.against(against, baseline or "the best") if asked else []),
         "tiles": findings.tiles(view, featured),
         "findings": findings.warnings(view, names),
-        "method": [*remarks.overall(against), *remarks.method(against), *remarks.caveats(against, everything)],
+        "method": [*notes.overall(against), *notes.method(against), *notes.caveats(against, everything)],
         "ratios": [parts.chart(figure) for figure in _ratios(against)],
         "comparisons": parts.table(tables.comparisons(against, baseline is not None)) if against else None,
         "tasks": [_task(view, name, measures[name], featured[name], len(measures), parts) for name in measures],
@@ -112,7 +114,7 @@ def _legend(measures: Sequence[Quantity]) -> str:
     """What the figures in the tables of results are."""
     text = quantities.note_on(measures)
     if any(each.name == "max_rss_bytes" and each.middles for each in measures):
-        return f"{text} {doubts.PEAK_MEMORY_NOTE}"
+        return f"{text} {warnings.PEAK_MEMORY_NOTE}"
     return text
 
 
@@ -148,7 +150,7 @@ def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
             yield Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
 
 
-def _failure(view: View, group: failures.Group) -> dict[str, Any]:
+def _failure(view: View, group: failures.FailureGroup) -> dict[str, Any]:
     path, lines = failures.log_tail(view.path, group.rows[0], _LOG_LINES) or (None, [])
     hosts = Counter(host for row in group.rows for host in row["hosts"])
     return {

@@ -5,16 +5,17 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from benchyard.analysis import bounds, doubts
 from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of
-from benchyard.analysis.contrast import Comparison
+from benchyard.analysis.data import bounds
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.samples import kinds, passes, single, site_is_told
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View
-from benchyard.analysis.samples import kinds, passes, single, site_is_told
-from benchyard.analysis.units import scaled
+from benchyard.analysis.stats.ratio import Comparison
+from benchyard.analysis.wording import warnings as doubts
 from benchyard.errors import shorten
-from benchyard.language.values import from_json, spell
-from benchyard.plan import Point
+from benchyard.model.plan import Point
+from benchyard.text.units import scaled
+from benchyard.text.values import from_json, spell
 
 Column = dict[str, Any]
 _LONGEST = 300

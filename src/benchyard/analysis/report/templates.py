@@ -7,10 +7,10 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from benchyard.analysis.data.rows import View
 from benchyard.analysis.output import printable
-from benchyard.analysis.rows import View
-from benchyard.analysis.units import counted
-from benchyard.store.records import Status
+from benchyard.model.records import Status
+from benchyard.text.units import counted
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
 _OPTION = re.compile(

@@ -10,14 +10,14 @@ import altair as alt
 
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.drawing import Layers, inline
+from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import level_of
+from benchyard.analysis.data.rows import View, title
 from benchyard.analysis.output import printable
-from benchyard.analysis.pictures import COLOURS
-from benchyard.analysis.rows import View, title
-from benchyard.analysis.units import counted, readable, roughly, scaled
 from benchyard.campaign.hostlist import natural
 from benchyard.errors import shorten
-from benchyard.plan import Point
+from benchyard.model.plan import Point
+from benchyard.text.units import counted, readable, roughly, scaled
 
 _MOST_BLOCKS = 2000
 _MOST_LANES = 400

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchyard.campaign import document, keys
-from benchyard.campaign.document import Items, Node, Table
-from benchyard.campaign.shapes import check_keys
+from benchyard.campaign.document import ListNode, MapNode, Node
+from benchyard.campaign.field_types import check_keys
 from benchyard.errors import InputError, Place, unknown
 
 _HERE = Path(__file__).parent
@@ -15,11 +15,11 @@ _PATTERNS = ("pass_patterns", "fail_patterns")
 _KEYS = {key: keys.POINT_FIELDS[key] for key in ("metrics", *_PATTERNS)}
 
 
-def applied(task: Table, base: Path, sources: dict[Path, bytes]) -> Table:
+def applied(task: MapNode, base: Path, sources: dict[Path, bytes]) -> MapNode:
     """The task with its parsers' rules before its own. Of metrics with one name the last wins; patterns add up."""
     if "parsers" not in task.entries:
         return task
-    place, merged = task.entries["parsers"].place, Table(task.place, {}, {})
+    place, merged = task.entries["parsers"].place, MapNode(task.place, {}, {})
     for name in dict.fromkeys(keys.POINT_FIELDS["parsers"][0].read(task.entries["parsers"], "parsers")):
         if name.lower().endswith((".yaml", ".yml")):
             path = base / os.path.expanduser(name)
@@ -31,16 +31,16 @@ def applied(task: Table, base: Path, sources: dict[Path, bytes]) -> Table:
     return _added(merged, task)
 
 
-def _added(base: Table, top: Table) -> Table:
+def _added(base: MapNode, top: MapNode) -> MapNode:
     merged = document.merge(base, top)
     for key in _PATTERNS:
         if key in base.entries and key in top.entries:
-            merged.entries[key] = Items(top.entries[key].place, _items(base.entries[key]) + _items(top.entries[key]))
+            merged.entries[key] = ListNode(top.entries[key].place, _items(base.entries[key]) + _items(top.entries[key]))
     return merged
 
 
 def _items(node: Node) -> list[Node]:
-    return node.items if isinstance(node, Items) else [node]
+    return node.items if isinstance(node, ListNode) else [node]
 
 
 @functools.cache
@@ -57,25 +57,25 @@ def known() -> Mapping[str, Path]:
     return {path.stem: path for path in _HERE.glob("*.yaml")}
 
 
-def _built_in(name: str, place: Place) -> Table:
+def _built_in(name: str, place: Place) -> MapNode:
     paths = known()
     if name not in paths:
         raise InputError(f"{unknown('parser', name, paths)} For one of your own, name its .yaml file.", place)
     return _read(paths[name].read_bytes(), str(paths[name]))
 
 
-def _blamed_on(place: Place, parser: Table) -> Table:
+def _blamed_on(place: Place, parser: MapNode) -> MapNode:
     """A clash of names is to be mended in the campaign, so errors point there."""
     metrics = parser.entries["metrics"]
-    assert isinstance(metrics, Table)
-    moved = Table(place, metrics.entries, dict.fromkeys(metrics.keys, place))
-    return Table(place, {**parser.entries, "metrics": moved}, parser.keys)
+    assert isinstance(metrics, MapNode)
+    moved = MapNode(place, metrics.entries, dict.fromkeys(metrics.keys, place))
+    return MapNode(place, {**parser.entries, "metrics": moved}, parser.keys)
 
 
 @functools.lru_cache(maxsize=64)
-def _read(data: bytes, name: str) -> Table:
+def _read(data: bytes, name: str) -> MapNode:
     node = document.parse(data, name)
-    if not isinstance(node, Table):
+    if not isinstance(node, MapNode):
         advice = "Write a mapping with `metrics`, `pass_patterns` or `fail_patterns`."
         raise InputError(f"this is not a parser. {advice}", node.place if node else Place(name))
     check_keys(node, _KEYS)

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
-from benchyard.traces.model import Job, Trace, gather
+from benchyard.traces.model import Trace, TraceJob, gather
 
 _DEEPEST_PROFILE = 50
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
@@ -41,7 +41,7 @@ def parse(text: str, source: str) -> Trace:
             continue
         if walltime and duration > walltime:
             cut.append(place)
-        jobs.append(Job(str(item["id"]), submit, min(duration, walltime or duration), size, walltime, line=line))
+        jobs.append(TraceJob(str(item["id"]), submit, min(duration, walltime or duration), size, walltime, line=line))
     others = f" So do {len(cut) - 1:,} more." * (len(cut) > 1)
     warnings = [f"{place}: this job ends early, at its walltime, as it would in Batsim.{others}" for place in cut[:1]]
     stated = tables.number(str(top.get("nb_res")), "nb_res", Place(source))

@@ -9,7 +9,7 @@ from benchyard.errors import InputError, Place, shorten
 from benchyard.text.dates import DateColumn
 from benchyard.traces import tables
 from benchyard.traces.formats import sacct_rows
-from benchyard.traces.model import Job, Trace, Unit, gather
+from benchyard.traces.model import Trace, TraceJob, Unit, gather
 
 COLUMNS = {
     "JobIDRaw": (),
@@ -36,12 +36,12 @@ _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*[^=,\d][^=,]*?)?[=:](\d{1,9})(?
 _GB = {"k": 2**-20, "m": 2**-10, "": 2**-10, "g": 1, "t": 2**10, "p": 2**20}
 
 
-def is_header(table: tables.Table) -> bool:
+def is_header(table: tables.TraceTable) -> bool:
     return len(table.found) > 1 and bool({"JobID", "JobIDRaw"} & table.found.keys())
 
 
-def parse(table: tables.Table, unit: Unit | None) -> Trace:
-    jobs: list[tuple[Job, int]] = []
+def parse(table: tables.TraceTable, unit: Unit | None) -> Trace:
+    jobs: list[tuple[TraceJob, int]] = []
     left_out: dict[str, list[int]] = defaultdict(list)
     reruns: dict[str, int] = {}
     dates = {key: DateColumn(key, lambda: _times(table), _TIME_ADVICE) for key in _TIMES}
@@ -74,12 +74,12 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     return gather(shifted, unit, table.place.source, left_out=left_out, warnings=_doubts(table) if jobs else ())
 
 
-def _times(table: tables.Table) -> Iterator[str]:
+def _times(table: tables.TraceTable) -> Iterator[str]:
     for _, cells in sacct_rows.rows(table):
         yield from (cells[key] for key in _TIMES if key in cells)
 
 
-def _check_columns(table: tables.Table) -> None:
+def _check_columns(table: tables.TraceTable) -> None:
     has = table.found.keys()
     for missing, enough in (
         ("Submit", has & {"Submit", "Start"}),
@@ -90,7 +90,7 @@ def _check_columns(table: tables.Table) -> None:
             tables.need(table, [missing], _ADVICE)
 
 
-def _doubts(table: tables.Table) -> list[str]:
+def _doubts(table: tables.TraceTable) -> list[str]:
     doubts = []
     if "Submit" not in table.found:
         doubts.append("there is no column Submit, so each job arrives when it started.")
@@ -100,8 +100,8 @@ def _doubts(table: tables.Table) -> list[str]:
 
 
 def _job(
-    name: str, cells: dict[str, str], table: tables.Table, dates: dict[str, DateColumn], place: Place
-) -> tuple[Job, int] | None:
+    name: str, cells: dict[str, str], table: tables.TraceTable, dates: dict[str, DateColumn], place: Place
+) -> tuple[TraceJob, int] | None:
     """The job, with processors as its size, and its GPUs. None if it never ran."""
     submit, start, end = (_moment(cells.get(key), key, dates[key], place) for key in _TIMES)
     duration = _span(cells.get("ElapsedRaw"), "Elapsed", place)
@@ -122,7 +122,7 @@ def _job(
     # GPUs are listed in all, and again by type.
     gpus = [(kind, int(count)) for kind, count in _GPUS.findall(resources)]
     total = sum(count for kind, count in gpus if not kind) or sum(count for _, count in gpus)
-    return Job(name, submit, duration, size, walltime or None, memory_gb=memory_gb, line=place.line), total
+    return TraceJob(name, submit, duration, size, walltime or None, memory_gb=memory_gb, line=place.line), total
 
 
 def _processors(resources: str, cells: dict[str, str], place: Place) -> int:

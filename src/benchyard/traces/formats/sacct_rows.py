@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from benchyard.errors import InputError, Place
 from benchyard.text.tables import Header, fold, lines_of
-from benchyard.traces.tables import COMMENT, Table
+from benchyard.traces.tables import COMMENT, TraceTable
 
 _DASHES = re.compile(r" *-{2,}(?: +-{2,})+\s*")
 # The columns whose text users or administrators choose, so that it may hold a bar or a line break.
@@ -37,7 +37,7 @@ _SHAPES = {
 }
 
 
-def rows(table: Table) -> Iterator[tuple[Place, dict[str, str]]]:
+def rows(table: TraceTable) -> Iterator[tuple[Place, dict[str, str]]]:
     """The known cells of each row."""
     header = table.header
     first, second, *_ = (*itertools.islice(lines_of(table.text), header.place.line - 1, header.place.line + 1), "")
@@ -48,7 +48,7 @@ def rows(table: Table) -> Iterator[tuple[Place, dict[str, str]]]:
     return table.rows()  # it has been through a spreadsheet
 
 
-def _lines_under(table: Table) -> Iterator[tuple[Place, str]]:
+def _lines_under(table: TraceTable) -> Iterator[tuple[Place, str]]:
     place = table.header.place
     begins_with_free_text = fold(table.header.titles[0]) in _FREE_TEXT
     for number, line in enumerate(lines_of(table.text), 1):
@@ -60,14 +60,14 @@ def _lines_under(table: Table) -> Iterator[tuple[Place, str]]:
             yield Place(place.source, number), line
 
 
-def _in_columns(table: Table, dashes: str) -> Iterator[tuple[Place, list[str]]]:
+def _in_columns(table: TraceTable, dashes: str) -> Iterator[tuple[Place, list[str]]]:
     spans = [run.span() for run in re.finditer("-+", dashes)]
     for place, line in _lines_under(table):
         if line.strip() and line.split() != table.header.titles and not _DASHES.fullmatch(line):
             yield place, [line[start:end].strip() for start, end in spans]
 
 
-def _between_bars(table: Table) -> Iterator[tuple[Place, list[str]]]:
+def _between_bars(table: TraceTable) -> Iterator[tuple[Place, list[str]]]:
     header = table.header
     width = len(header.titles)
     free = [position for position, title in enumerate(header.titles) if fold(title) in _FREE_TEXT]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchyard.errors import InputError, Place
 from benchyard.text.tables import lines_of
 from benchyard.traces import tables
-from benchyard.traces.model import Job, Trace, gather
+from benchyard.traces.model import Trace, TraceJob, gather
 
 _SWF_FIELDS = 18
 _OAR_FIELDS = 16
@@ -95,7 +95,7 @@ def parse(text: str, source: str) -> Trace:
     return gather(jobs, "cpu", source, capacity=capacity, nodes=_stated(text, "MaxNodes"), left_out=left_out)
 
 
-def _swf_job(fields: list[str], place: Place) -> Job | str:
+def _swf_job(fields: list[str], place: Place) -> TraceJob | str:
     """A job, or why there is none."""
     submit = tables.number(fields[1], "the submit time", place)
     duration = tables.number(fields[3], "the duration", place)
@@ -106,7 +106,7 @@ def _swf_job(fields: list[str], place: Place) -> Job | str:
     if submit is None or not size:
         return "has no submit time" if submit is None else "has no number of processors"
     each_kb = tables.number(fields[6], "the memory used", place)
-    return Job(
+    return TraceJob(
         fields[0],
         submit,
         duration,
@@ -117,7 +117,7 @@ def _swf_job(fields: list[str], place: Place) -> Job | str:
     )
 
 
-def _joined(stretches: list[_Stretch]) -> Job | str:
+def _joined(stretches: list[_Stretch]) -> TraceJob | str:
     """One job from its stretches. Only the first needs to have a submit time and a size."""
     job = _swf_job(*stretches[0])
     if isinstance(job, str):
@@ -131,7 +131,7 @@ def _joined(stretches: list[_Stretch]) -> Job | str:
     return job._replace(duration_s=total_s)
 
 
-def _oar_job(fields: list[str], place: Place) -> Job | str:
+def _oar_job(fields: list[str], place: Place) -> TraceJob | str:
     submit = tables.required(fields[1], "submission_time", place)
     # Times count from the first submission, so OAR's 0 for "never" comes out negative.
     start = None if fields[2].startswith("-") else tables.number(fields[2], "start_time", place)
@@ -143,4 +143,4 @@ def _oar_job(fields: list[str], place: Place) -> Job | str:
         raise InputError("the job stops before it starts, so its duration is negative. Correct it.", place)
     walltime = tables.number(fields[4], "walltime", place) or None
     count = tables.whole(size, "nb_default_ressources", place)
-    return Job(fields[0], submit, stop - start, count, walltime, line=place.line)
+    return TraceJob(fields[0], submit, stop - start, count, walltime, line=place.line)

@@ -7,7 +7,7 @@ from benchyard.errors import InputError, Place
 from benchyard.text.dates import DateColumn, looks_like_date
 from benchyard.text.tables import fold
 from benchyard.traces import tables
-from benchyard.traces.model import Job, Trace, Unit, gather
+from benchyard.traces.model import Trace, TraceJob, Unit, gather
 
 COLUMNS = {
     "job_id": ("id", "job"),
@@ -43,11 +43,11 @@ _MODEL_MB = {
 }
 
 
-def is_header(table: tables.Table) -> bool:
+def is_header(table: tables.TraceTable) -> bool:
     return {"submit_time", "duration"} <= table.found.keys() and bool({"num_gpu", "num_cpu"} & table.found.keys())
 
 
-def parse(table: tables.Table, unit: Unit | None) -> Trace:
+def parse(table: tables.TraceTable, unit: Unit | None) -> Trace:
     by_cpus = "num_cpu" in table.found and (unit == "cpu" or "num_gpu" not in table.found)
     size = "num_cpu" if by_cpus else "num_gpu"
     advice = "A trace needs job_id, num_gpu or num_cpu, submit_time and duration."
@@ -69,11 +69,11 @@ def parse(table: tables.Table, unit: Unit | None) -> Trace:
     return gather(jobs, "cpu" if by_cpus else "gpu", table.place.source, left_out=left_out, warnings=doubts)
 
 
-def _submit_times(table: tables.Table) -> Iterator[str]:
+def _submit_times(table: tables.TraceTable) -> Iterator[str]:
     return (cells["submit_time"] for _, cells in table.rows())
 
 
-def _dates_as_numbers(jobs: Sequence[Job]) -> str | None:
+def _dates_as_numbers(jobs: Sequence[TraceJob]) -> str | None:
     """What the submit times may be in place of seconds, if all of them look so."""
     if all(_DAYS[0] < job.submit_s < _DAYS[1] for job in jobs):
         return "a spreadsheet's day numbers"
@@ -82,7 +82,7 @@ def _dates_as_numbers(jobs: Sequence[Job]) -> str | None:
     return None
 
 
-def _check_are_seconds(jobs: Sequence[Job], table: tables.Table) -> None:
+def _check_are_seconds(jobs: Sequence[TraceJob], table: tables.TraceTable) -> None:
     title = fold(table.header.titles[table.found["submit_time"]])
     says_seconds = title.endswith(("s", "sec"))
     if not says_seconds and (other := _dates_as_numbers(jobs)):
@@ -91,7 +91,7 @@ def _check_are_seconds(jobs: Sequence[Job], table: tables.Table) -> None:
         raise InputError(f"{problem} {advice}", Place(table.place.source, jobs[0].line))
 
 
-def _jobs(table: tables.Table, size: str, dates: DateColumn | None, idle: list[int]) -> Iterator[Job]:
+def _jobs(table: tables.TraceTable, size: str, dates: DateColumn | None, idle: list[int]) -> Iterator[TraceJob]:
     optional = [name for name in _OPTIONAL if name in table.found and name != size]
     for place, cells in table.rows():
         if not cells["job_id"]:
@@ -111,7 +111,7 @@ def _jobs(table: tables.Table, size: str, dates: DateColumn | None, idle: list[i
             continue
         if busy and busy > 100:
             raise InputError(f"gpu_utilization is {busy:g}. Give a percentage of each GPU, from 0 to 100.", place)
-        yield Job(
+        yield TraceJob(
             tables.plain_text(cells["job_id"]),
             submit,
             duration,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from benchyard.errors import InputError, Place, shorten
 from benchyard.traces import tables
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.model import Job, Trace
+from benchyard.traces.model import Trace, TraceJob
 from benchyard.traces.replay.journal import DONE, REFUSED
 from benchyard.traces.replay.outcome import Outcome
 from benchyard.traces.simulator import Settings, Simulation
@@ -23,7 +23,7 @@ _PLACE = Place("--compare")
 
 
 class Pair(NamedTuple):
-    job: Job
+    job: TraceJob
     start_s: float
     end_s: float
     simulated_start_s: float
@@ -44,7 +44,7 @@ def names(given: Iterable[str]) -> list[str]:
 class Prediction:
     """The logs of a simulation, or a policy to simulate. It is checked when made, as a replay may take days."""
 
-    def __init__(self, name: str, jobs: Sequence[Job]) -> None:
+    def __init__(self, name: str, jobs: Sequence[TraceJob]) -> None:
         self.name, path = name, Path(name)
         self._times: dict[str, tuple[float, float]] | None = None
         if (name and path.is_dir()) or path.suffix.lower() == ".csv":
@@ -75,7 +75,7 @@ class Prediction:
         return {job.id: (start, end) for job, start, end in zip(jobs, ran.start_s, ran.end_s, strict=True)}
 
 
-def _read(file: Path, jobs: Sequence[Job]) -> dict[str, tuple[float, float]]:
+def _read(file: Path, jobs: Sequence[TraceJob]) -> dict[str, tuple[float, float]]:
     advice = "Name the folder that `benchyard simulate -o` wrote."
     if not file.exists():
         raise InputError(f"there is no {file}. {advice}", _PLACE)

@@ -8,8 +8,8 @@ from pathlib import Path
 import msgspec
 
 from benchyard.errors import ResultsError
-from benchyard.store.records import Tagged, Target
-from benchyard.traces.model import Job, Unit
+from benchyard.model.records import Tagged, Target
+from benchyard.traces.model import TraceJob, Unit
 
 NAME = "replay.jsonl"
 _FORMAT = 1
@@ -23,7 +23,7 @@ class Begun(Tagged, frozen=True):
     format: int
     id: str
     source: str
-    jobs: tuple[Job, ...]
+    jobs: tuple[TraceJob, ...]
     speedup: float
     site: str
     target: Target
@@ -79,7 +79,7 @@ _decode = msgspec.json.Decoder(Entry).decode
 
 
 @dataclass
-class Course:
+class ReplayedJob:
     """One job's. It has a turn for each time that it has left the queue."""
 
     arrived_s: float | None = None
@@ -102,7 +102,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / NAME
         self.begun: Begun | None = None
-        self.courses: list[Course] = []
+        self.courses: list[ReplayedJob] = []
         self.out: set[int] = set()
         self.clock: Started | None = None
         self.halting: Halting | None = None
@@ -147,7 +147,7 @@ class Journal:
     def _apply(self, entry: Entry) -> None:
         match entry:
             case Begun():
-                self.begun, self.courses = entry, [Course() for _ in entry.jobs]
+                self.begun, self.courses = entry, [ReplayedJob() for _ in entry.jobs]
                 self.latest_s = entry.jobs[0].submit_s if entry.jobs else 0.0
             case Started():
                 self.clock = entry

@@ -13,20 +13,22 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.analysis.units import counted, roughly
 from benchyard.campaign.hostlist import natural
 from benchyard.campaign.sites import Site
 from benchyard.errors import InputError, Place, ResultsError, SiteError
-from benchyard.providers import batch, health, schedulers
-from benchyard.providers.relay import DroppedError, RefusedError
-from benchyard.providers.shell import Shell
+from benchyard.model.records import Target
+from benchyard.providers import batch, registry
+from benchyard.providers.base import NodeSize
+from benchyard.providers.front_end import FrontEnd
 from benchyard.store import lock
-from benchyard.store.records import Target
+from benchyard.text.units import counted, roughly
 from benchyard.traces.cluster import check_size
 from benchyard.traces.model import NOUNS, Trace, Unit
-from benchyard.traces.replay import standin
+from benchyard.traces.replay import sleep_job
 from benchyard.traces.replay.journal import NAME, Begun, Journal
-from benchyard.traces.replay.player import Player, UnfitError
+from benchyard.traces.replay.replayer import Replayer, UnfitError
+from benchyard.transport import health
+from benchyard.transport.relay import ConnectionLostError, RemoteError
 
 log = logging.getLogger("benchyard")
 
@@ -114,7 +116,7 @@ class _Session:
 
     def __init__(self, journal: Journal, site: Site, target: Target, settings: Settings | None) -> None:
         self._journal, self._site, self._target, self._settings = journal, site, target, settings
-        self._scheduler = schedulers.of(site)
+        self._scheduler = registry.of(site)
         self._stop = asyncio.Event()
         self._unfit: UnfitError | None = None
         self._connected_at: float | None = None
@@ -150,17 +152,17 @@ class _Session:
             try:
                 async with self._connection() as (shell, ahead_s):
                     return await self._serve(shell, ahead_s)
-            except DroppedError as error:
+            except ConnectionLostError as error:
                 if self._connected_at is None or time.monotonic() - self._connected_at > self._site.lost_after:
                     raise
                 log.info(f"{str(error).rstrip('.')}. Connecting again.")
                 await asyncio.sleep(min(self._site.poll, 5))
 
     @contextlib.asynccontextmanager
-    async def _connection(self) -> AsyncIterator[tuple[Shell, float]]:
+    async def _connection(self) -> AsyncIterator[tuple[FrontEnd, float]]:
         relay = await health.connect(self._target)
         try:
-            shell, trips = await Shell.open(relay, self._target.host), []
+            shell, trips = await FrontEnd.open(relay, self._target.host), []
             for _ in range(5):
                 asked = time.time()
                 there = await relay.ask("time")
@@ -170,18 +172,18 @@ class _Session:
             self._connected_at = time.monotonic() if self._journal.clock else None
             await relay.close()
 
-    async def _serve(self, shell: Shell, ahead_s: float) -> None:
+    async def _serve(self, shell: FrontEnd, ahead_s: float) -> None:
         journal = self._journal
         if self._settings and not journal.begun:
             await self._begin(shell, self._settings)
         assert journal.begun
-        folder, player = journal.begun.folder, Player(journal, self._scheduler, shell, ahead_s)
+        folder, player = journal.begun.folder, Replayer(journal, self._scheduler, shell, ahead_s)
         try:
             if journal.halting:
                 await player.halt()
             if self._settings and not self._stop.is_set():
-                script = standin.script(folder, self._scheduler.inside)
-                laid = await shell.run(["sh", "-c", _LAY, "sh", folder, standin.SCRIPT], stdin=script)
+                script = sleep_job.script(folder, self._scheduler.inside)
+                laid = await shell.run(["sh", "-c", _LAY, "sh", folder, sleep_job.SCRIPT], stdin=script)
                 if laid.code != 0:
                     raise SiteError(f"{shell.host}: {laid.words}. Fix that, or give the site another `root`.")
                 await self._until_stopped(player)
@@ -190,7 +192,7 @@ class _Session:
             player.leave()
         await shell.relay.ask("remove", paths=[folder])
 
-    async def _until_stopped(self, player: Player) -> None:
+    async def _until_stopped(self, player: Replayer) -> None:
         playing, stopped = asyncio.create_task(player.play()), asyncio.create_task(self._stop.wait())
         try:
             await asyncio.wait([playing, stopped], return_when=asyncio.FIRST_COMPLETED)
@@ -203,15 +205,15 @@ class _Session:
             playing.cancel()
             stopped.cancel()
 
-    async def _begin(self, shell: Shell, settings: Settings) -> None:
+    async def _begin(self, shell: FrontEnd, settings: Settings) -> None:
         trace, site, id = settings.trace, settings.site, os.urandom(5).hex()
-        unit, hosts = _shape(settings, await self._scheduler.sizes(shell, standin.request(site)))
+        unit, hosts = _shape(settings, await self._scheduler.sizes(shell, sleep_job.request(site)))
         if self._target.in_place:
             folder = f"{self._journal.path.parent.resolve()}/.jobs-{id}"
         else:
             try:
                 area = await shell.relay.ask("area", root=self._target.root, need_room=True)
-            except RefusedError as error:
+            except RemoteError as error:
                 raise health.unusable(self._target, error) from None
             folder = f"{area['area']}/replays/{id}"
         where = {"site": site.name, "target": self._target, "folder": folder, "unit": unit, "hosts": hosts}
@@ -224,7 +226,7 @@ class _Session:
             log.info(f"Replaying {counted(len(trace.jobs), 'job')} on {site.name}, for {roughly(least_s)} at least.")
 
 
-def _shape(settings: Settings, sizes: dict[str, schedulers.base.Size]) -> tuple[Unit, Hosts]:
+def _shape(settings: Settings, sizes: dict[str, NodeSize]) -> tuple[Unit, Hosts]:
     """What jobs are to ask for, and the nodes. As in a simulation, GPUs and processors can stand for each other."""
     trace, cpus, gpus = settings.trace, settings.cpus_per_node, settings.gpus_per_node
     hosts: Hosts = tuple((name, *sizes[name]) for name in sorted(sizes, key=natural))

@@ -8,7 +8,7 @@ import re
 from benchyard.errors import InputError, Place, unknown
 from benchyard.traces.cluster import Cluster
 from benchyard.traces.logs import ClusterLog
-from benchyard.traces.model import Job, Trace
+from benchyard.traces.model import Trace, TraceJob
 from benchyard.traces.simulator import dlas, policies
 from benchyard.traces.simulator.custom import Custom
 from benchyard.traces.simulator.engine import Engine
@@ -62,7 +62,7 @@ def _policy_class(settings: Settings) -> tuple[type[Policy], Settings]:
     return POLICIES[name], settings
 
 
-def _cores(job: Job) -> int:
+def _cores(job: TraceJob) -> int:
     """Where the trace is silent, Tiresias's rule: 2 for each worker, and 4 for the parameter server beside each."""
     return job.cpus if job.cpus is not None else 2 if job.size == 1 else 6 * job.size
 

@@ -6,7 +6,7 @@ import random
 from collections.abc import Hashable, Iterable, Iterator
 
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.model import Job
+from benchyard.traces.model import TraceJob
 from benchyard.traces.simulator.state import Active, Spot
 
 _ANYWHERE: Spot = {}
@@ -29,7 +29,7 @@ class Pool:
     def __init__(self, cluster: Cluster, seed: int) -> None:
         self.free = self.largest = cluster.capacity
 
-    def shape(self, job: Job) -> Hashable:
+    def shape(self, job: TraceJob) -> Hashable:
         """Jobs of one shape fit in the same places."""
         return job.size
 
@@ -176,17 +176,17 @@ class Pack(Pool):
         # `free` stays at the capacity: all that it can be here is a bound.
         super().__init__(cluster, seed)
         self._memory = [node.gpu_memory_gb or 0 for node in cluster.nodes]
-        self._tenants: list[list[list[Job]]] = [[[] for _ in range(size)] for size in cluster.devices]
+        self._tenants: list[list[list[TraceJob]]] = [[[] for _ in range(size)] for size in cluster.devices]
 
-    def shape(self, job: Job) -> Hashable:
+    def shape(self, job: TraceJob) -> Hashable:
         return job.size, self._need(job)
 
     @staticmethod
-    def _need(job: Job) -> float:
+    def _need(job: TraceJob) -> float:
         """A job of which too little is known has its GPUs to itself."""
         return float("inf") if job.gpu_memory_gb is None or job.gpu_utilization is None else job.gpu_memory_gb
 
-    def _admits(self, job: Job, node: int, gpu: int) -> bool:
+    def _admits(self, job: TraceJob, node: int, gpu: int) -> bool:
         tenants = self._tenants[node][gpu]
         if not tenants:
             return True

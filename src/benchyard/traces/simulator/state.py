@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from benchyard.traces.model import Job, micros
+from benchyard.traces.model import TraceJob, micros
 
 # For each of a job's nodes, a bit for each device that it holds there.
 Spot = Mapping[int, int]
@@ -32,7 +32,7 @@ class Active:
         *("preemptions", "ran", "shape", "since", "size", "slowdown", "spot", "waited", "working_from"),
     )
 
-    def __init__(self, job: Job, index: int, now: int, shape: Hashable) -> None:
+    def __init__(self, job: TraceJob, index: int, now: int, shape: Hashable) -> None:
         self.job, self.index, self.size, self.shape = job, index, job.size, shape
         self.duration = micros(job.duration_s)
         self.since = now  # when it last arrived, started or stopped

@@ -1,0 +1,1 @@
+"""Carrying out one attempt on one host, and measuring its command."""

@@ -1,0 +1,1 @@
+"""Handling a run's files: copying, unpacking, permissions, and masking secrets."""

@@ -1,0 +1,339 @@
+"""Overwriting secrets in an attempt's folder with `*`, and putting them back for those who have the values.
+
+Each pass over a folder leaves a note there, which says which piece of which secret stood where. A note knows a file by
+its name and its masked content, so it still applies when the file has moved within the folder, and not when the file
+has been rewritten. It holds no value, only a short check by which a changed value is told from the one that was masked.
+"""
+
+from __future__ import annotations
+
+import bisect
+import codecs
+import contextlib
+import functools
+import json
+import os
+import re
+import shutil
+import stat
+from typing import Any, BinaryIO, Iterator, List, Mapping, Tuple
+
+from ..protocol import folders
+from .secrets import Piece, Secrets
+
+_BLOCK_BYTES = 1 << 20
+_CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_CHECK_ROUNDS = 10_000
+_CHECK_BYTES = 3  # enough to tell two values apart, and too few to single out a value of any length
+_START_NOTE = f"{folders.MASK_NOTE}start-"
+_SALT = os.urandom(8).hex()
+
+# Bytes, each with the ascending offsets in a file at which they go.
+Patches = List[Tuple[bytes, List[int]]]
+
+
+class UnmaskingError(ValueError):
+    """What was masked cannot be put back. The text completes the sentence "The file holds ..."."""
+
+
+def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[str]:
+    """Mask the logs and text files in a folder. Returns the files that could not be masked.
+
+    Raises OSError if the note cannot be written, but masks the files all the same.
+    """
+    paths = list(_files(folder))
+    if logs_only:
+        paths = [path for path in paths if _is_log(folder, path)]
+    found: dict[str, dict[Piece, list[int]]] = {}
+    entries = []
+    failed = []
+    for path in paths:
+        try:
+            places = _places(path, secrets, skip_binary=not _is_log(folder, path))
+            if places:
+                found[path] = places
+                entries.append(_entry(folder, path, places))
+        except FileNotFoundError:
+            continue
+        except OSError:
+            failed.append(path)
+    try:
+        # An empty note says that any `*` in the output is the command's own.
+        if entries or (paths and not _note_paths(folder)):
+            _write_note(folder, entries, secrets)
+    finally:
+        for path, places in found.items():
+            try:
+                overwrite(path, _stars(places))
+            except OSError:
+                failed.append(path)
+    return failed
+
+
+def mask_abandoned(folder: str, secrets: Secrets, logs_only: bool = False) -> None:
+    """Mask the folder of an attempt whose worker is gone. There is nobody to tell of an error."""
+    if secrets.values:
+        with contextlib.suppress(OSError):
+            mask_folder(folder, secrets, logs_only)
+
+
+def mask_log(path: str, secrets: Secrets) -> None:
+    """Mask a log that is never judged, and leave no note."""
+    with contextlib.suppress(OSError):
+        places = _places(path, secrets, skip_binary=False) if secrets.values else {}
+        if places:
+            overwrite(path, _stars(places))
+
+
+def note_start(folder: str, rank: int, values: Mapping[str, str]) -> str:
+    """Leave checks of the values that an attempt gets, for whoever masks it if it is killed. Returns the file."""
+    path = os.path.join(folder, f"{_START_NOTE}{rank}")
+    checks = {name: _check(value, _SALT) for name, value in values.items()}
+    folders.write(path, json.dumps({"salt": _SALT, "checks": checks}).encode())
+    return path
+
+
+def had_other_values(folder: str, values: Mapping[str, str]) -> bool:
+    """Whether a killed attempt had another value for one of these secrets, so that masking would miss it."""
+    for name in os.listdir(folder):
+        if name.startswith(_START_NOTE):
+            with contextlib.suppress(OSError, ValueError, LookupError), _open(os.path.join(folder, name)) as file:
+                note = json.load(file)
+                checks = note["checks"]
+                if any(_check(values[secret], note["salt"]) != checks[secret] for secret in checks if secret in values):
+                    return True
+    return False
+
+
+def remove_unmasked(folder: str, logs_only: bool) -> None:
+    """Remove the logs and text files of an attempt whose secrets are not known."""
+    for path in list(_files(folder)):
+        with contextlib.suppress(OSError):
+            if _is_log(folder, path) or not (logs_only or _is_binary(path)):
+                os.unlink(path)
+
+
+def unmask_checkpoint(folder: str, secrets: Secrets) -> None:
+    """Give the files of a checkpoint their content back. Logs stay masked. Raises UnmaskingError."""
+    notes = Notes(folder)
+    patches = {}
+    for path in notes.candidates():
+        if not folders.is_log(os.path.basename(path)):
+            try:
+                patches[path] = notes.patches(path, secrets)
+            except UnmaskingError as error:
+                name = os.path.relpath(path, folder)
+                advice = "Export the earlier value and use --retry-failed, or begin anew with --fresh"
+                raise UnmaskingError(f"the checkpoint's file {name} holds {error}. {advice}") from None
+    for path, own in patches.items():
+        overwrite(path, own)
+
+
+class Notes:
+    """What the notes in an attempt's folder say."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._entries: dict[str, list[dict[str, Any]]] = {}
+        self._damaged = False
+        paths = _note_paths(folder)
+        self.exist = bool(paths)
+        for path in paths:
+            try:
+                with _open(path) as file:
+                    note = json.load(file)
+                for entry in note["files"]:
+                    entry.update(salt=note["salt"], checks=note["checks"])
+                    self._entries.setdefault(os.path.basename(entry["path"]), []).append(entry)
+            except (OSError, ValueError, LookupError, TypeError, AttributeError):
+                self._damaged = True
+
+    def candidates(self) -> list[str]:
+        """The files in the folder that may have been masked."""
+        if not self._entries:
+            return []
+        return [path for path in _files(self._folder) if os.path.basename(path) in self._entries]
+
+    def patches(self, path: str, secrets: Secrets) -> Patches:
+        """What gives a file its original content. Raises UnmaskingError."""
+        try:
+            if not self._damaged:
+                return [patch for entry in self._entries_for(path) for patch in _patches(entry, secrets)]
+        except (LookupError, TypeError):
+            pass
+        raise UnmaskingError("masked text, and the note of where the secrets stood is damaged")
+
+    def _entries_for(self, path: str) -> list[dict[str, Any]]:
+        named = self._entries.get(os.path.basename(path), [])
+        matching = [entry for entry in named if _digest(path, entry["size"], []) == entry["sha256"]]
+        in_place = [entry for entry in matching if entry["path"] == os.path.relpath(path, self._folder)]
+        return in_place or matching
+
+
+def patched(data: bytes, position: int, patches: Patches) -> bytes:
+    """A block that begins at this position in its file, with the patches applied."""
+    result = bytearray(data)
+    end = position + len(data)
+    for content, offsets in patches:
+        first = bisect.bisect_right(offsets, position - len(content))
+        for offset in offsets[first : bisect.bisect_left(offsets, end)]:
+            start = max(offset, position)
+            stop = min(offset + len(content), end)
+            result[start - position : stop - position] = content[start - offset : stop - offset]
+    return bytes(result)
+
+
+def overwrite(path: str, patches: Patches) -> None:
+    """Apply patches to a file. It keeps its mode and its date, by which `make` and checkpoints go."""
+    if not patches:
+        return
+    status = os.lstat(path)
+    if status.st_nlink > 1 or status.st_uid != os.getuid():
+        # Its other names may lie outside the folder, and another user's file may be ours to replace but not to write.
+        copy = f"{path}.{os.urandom(4).hex()}"
+        try:
+            with _open(path) as source, open(copy, "xb") as target:
+                shutil.copyfileobj(source, target)
+            _write_patches(copy, patches, status)
+            if os.getuid() == 0:
+                os.chown(copy, status.st_uid, status.st_gid)
+            os.rename(copy, path)
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(copy)
+    elif stat.S_ISREG(status.st_mode):
+        _write_patches(path, patches, status)
+
+
+def _write_patches(path: str, patches: Patches, status: os.stat_result) -> None:
+    mode = stat.S_IMODE(status.st_mode)
+    os.chmod(path, mode | stat.S_IWUSR)
+    with open(os.open(path, os.O_WRONLY | os.O_NOFOLLOW), "wb", buffering=0) as file:
+        for content, offsets in patches:
+            for offset in offsets:
+                os.pwrite(file.fileno(), content, offset)
+    os.chmod(path, mode)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _open(path: str) -> BinaryIO:
+    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+
+
+def _blocks(path: str) -> Iterator[bytes]:
+    with _open(path) as file:
+        yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+
+
+def _files(folder: str) -> Iterator[str]:
+    """The regular files with content that are the run's. No link is followed."""
+    if os.path.islink(folder):
+        return
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            path = os.path.join(parent, name)
+            if name.startswith((folders.MASK_NOTE, folders.SAMPLES, folders.INCOMPLETE)):
+                continue
+            try:
+                status = os.lstat(path)
+            except OSError:
+                continue
+            if stat.S_ISREG(status.st_mode) and status.st_size:
+                yield path
+
+
+def _is_log(folder: str, path: str) -> bool:
+    """Whether it is a log of the latest attempt. Those of a checkpoint's earlier attempts lie further down."""
+    return folders.is_log(os.path.relpath(path, folder))
+
+
+def _is_binary(path: str) -> bool:
+    """Whether it has a NUL, or has control bytes and is not UTF-8."""
+    decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+    for block in _blocks(path):
+        if b"\0" in block or ("\ufffd" in decoder.decode(block) and _CONTROL_BYTE.search(block)):
+            return True
+    return False
+
+
+def _places(path: str, secrets: Secrets, skip_binary: bool) -> dict[Piece, list[int]]:
+    """The offsets at which each piece of a secret stands in a file."""
+    if not secrets.reach or (skip_binary and _is_binary(path)):
+        return {}
+    found: dict[Piece, set[int]] = {}
+    window = b""
+    end = 0
+    for block in _blocks(path):
+        window = window[-secrets.reach :] + block
+        end += len(block)
+        for offset, piece in secrets.find(window):
+            found.setdefault(piece, set()).add(end - len(window) + offset)
+    return {piece: sorted(offsets) for piece, offsets in found.items()}
+
+
+def _stars(places: dict[Piece, list[int]]) -> Patches:
+    return [(b"*" * piece.length, offsets) for piece, offsets in places.items()]
+
+
+def _digest(path: str, size: int, patches: Patches) -> str:
+    """Of a file's first bytes, as they would be with the patches."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    position = 0
+    for block in _blocks(path):
+        digest.update(patched(block[: size - position], position, patches))
+        position += len(block)
+        if position >= size:
+            break
+    return digest.hexdigest()
+
+
+@functools.lru_cache(maxsize=256)
+def _check(value: str, salt: str) -> str:
+    import hashlib
+
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), os.fsencode(salt), _CHECK_ROUNDS, _CHECK_BYTES).hex()
+
+
+def _entry(folder: str, path: str, places: dict[Piece, list[int]]) -> dict[str, Any]:
+    size = os.lstat(path).st_size
+    return {
+        "path": os.path.relpath(path, folder),
+        "size": size,
+        "sha256": _digest(path, size, _stars(places)),
+        "places": [{"piece": piece._asdict(), "offsets": offsets} for piece, offsets in places.items()],
+    }
+
+
+def _patches(entry: dict[str, Any], secrets: Secrets) -> Patches:
+    patches = []
+    for place in entry["places"]:
+        piece = Piece(**place["piece"])
+        value = secrets.values.get(piece.name)
+        if value is None:
+            raise UnmaskingError(f"the secret {piece.name}, which is not set")
+        if _check(value, entry["salt"]) != entry["checks"][piece.name]:
+            raise UnmaskingError(f"the secret {piece.name}, which has another value now")
+        patches.append((piece.of(value), [int(offset) for offset in place["offsets"]]))
+    return patches
+
+
+def _write_note(folder: str, entries: list[dict[str, Any]], secrets: Secrets) -> None:
+    names = {place["piece"]["name"] for entry in entries for place in entry["places"]}
+    checks = {name: _check(secrets.values[name], _SALT) for name in sorted(names)}
+    note = json.dumps({"salt": _SALT, "checks": checks, "files": entries})
+    # Each pass has a name of its own, since the hosts of one attempt may share the folder.
+    folders.write(os.path.join(folder, f"{folders.MASK_NOTE}{os.urandom(4).hex()}.json"), note.encode())
+
+
+def _note_paths(folder: str) -> list[str]:
+    """A later host's note may have been put under `host-RANK/`, with its files."""
+    paths = []
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(folders.MASK_NOTE) and entry.name.endswith(".json"):
+                paths.append(entry.path)
+            elif entry.name.startswith("host-") and entry.is_dir(follow_symlinks=False):
+                paths += _note_paths(entry.path)
+    return paths

@@ -1,0 +1,1 @@
+"""Sampling a host while a run is under way."""

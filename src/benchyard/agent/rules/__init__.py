@@ -1,0 +1,1 @@
+"""Pure rules that the controller and the agent both follow."""

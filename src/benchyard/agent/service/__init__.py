@@ -1,0 +1,1 @@
+"""The agent process, which gives each order a slot and a worker."""

@@ -1,0 +1,1 @@
+"""Reading the host: its processes, kernel files, CPUs, accelerators and container engines."""

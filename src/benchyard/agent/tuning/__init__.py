@@ -1,0 +1,1 @@
+"""Changing a host's settings for a run, and putting them back."""

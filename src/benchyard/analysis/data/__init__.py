@@ -1,0 +1,1 @@
+"""Stored results as rows, and as samples for each point."""

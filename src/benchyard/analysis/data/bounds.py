@@ -1,0 +1,148 @@
+"""Which of a run's metrics are only bounds, and on which side of them the true value lies."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from benchyard.errors import InputError
+from benchyard.model import monitors
+from benchyard.model.plan import TIMES, Metric, Plan, Point, RunSettings
+from benchyard.model.records import Ended
+from benchyard.text.values import from_json
+
+# The true value is at least a `lower` bound and at most an `upper` one. With `unknown` it may lie on either side.
+Bound = Literal["lower", "upper", "unknown"]
+SIGNS: dict[Bound | None, str] = {"lower": "≥", "upper": "≤", "unknown": "≈", None: ""}
+NOTE = "≥ and ≤ mark values that are only bounds, and ≈ those that may be off either way."
+
+_OPPOSITE: dict[Bound | None, Bound | None] = {"lower": "upper", "upper": "lower", "unknown": "unknown", None: None}
+# An expression is tried with each input that is a bound moved by these factors, to see which way its result goes.
+_FACTORS = (1.001, 1.1, 2, 10, 1000)
+
+
+def opposite(bound: Bound | None) -> Bound | None:
+    """The bound of a value that falls when this one rises."""
+    return _OPPOSITE[bound]
+
+
+def combined(bounds: Iterable[Bound | None]) -> Bound | None:
+    """The bound of a figure that rises with each of its parts, as a median or a mean does."""
+    found = {bound for bound in bounds if bound}
+    if len(found) > 1:
+        return "unknown"
+    return found.pop() if found else None
+
+
+def marked(text: str, bound: Bound | None) -> str:
+    """Such as `≥ 1.2 s`."""
+    return f"{SIGNS[bound]} {text}" if bound else text
+
+
+def of_run(plan: Plan, point: Point, run: Ended) -> dict[str, Bound]:
+    """The journal names the measured values that are bounds. What follows from those is worked out here."""
+    if not run.bounds:
+        return {}
+    policy = plan.policies[point.policy]
+    found = _measured(policy, run)
+    if any(metric.expr is not None for metric in policy.rules.metrics):
+        found = _Derivation(policy, plan.params(point), run, found).all_bounds()
+    return {name: bound for name, bound in found.items() if name in run.metrics}
+
+
+def _measured(policy: RunSettings, run: Ended) -> dict[str, Bound]:
+    found: dict[str, Bound] = {name: "lower" if name in TIMES else "upper" for name in run.bounds}
+    if "user_s" in run.bounds:
+        # Some processes were not accounted for, and the largest may be among them.
+        found["max_rss_bytes"] = "unknown" if "max_rss_bytes" in run.bounds else "lower"
+    if "wall_s" in run.bounds:
+        # An attempt was lost, and so were its samples.
+        for monitor in policy.monitors:
+            for series, unit in monitors.yield_of(monitor).series.items():
+                found[f"{series}_max"] = "lower"
+                if total := monitors.total_of(series, unit):
+                    found[total[0]] = "lower"
+    return found
+
+
+class _Derivation:
+    """Follows bounds through the metrics that have an `expr`."""
+
+    def __init__(
+        self, policy: RunSettings, params: Mapping[str, Any], run: Ended, measured: Mapping[str, Bound]
+    ) -> None:
+        self._metrics = {metric.name: metric for metric in policy.rules.metrics}
+        self._given = {**params, **policy.rules.values}
+        self._run = run
+        self._bounds: dict[str, Bound | None] = dict(measured)
+
+    def all_bounds(self) -> dict[str, Bound]:
+        for name in self._metrics:
+            self._bound(name)
+        return {name: bound for name, bound in self._bounds.items() if bound}
+
+    def _bound(self, name: str) -> Bound | None:
+        from benchyard.analysis.judge.verdict import names_read
+
+        metric = self._metrics.get(name)
+        if name not in self._bounds and metric and metric.expr is not None:
+            self._bounds[name] = None  # in case the expression reads its own name
+            inputs = names_read(metric)
+            inexact = [each for each in inputs if self._bound(each)]
+            self._bounds[name] = combined(self._through(metric, inputs, each) for each in inexact)
+        return self._bounds.get(name)
+
+    def _through(self, metric: Metric, inputs: Iterable[str], moved: str) -> Bound:
+        """The bound that one of its inputs gives the metric."""
+        from benchyard.analysis.judge.metrics import MissingError
+        from benchyard.analysis.judge.verdict import computed
+
+        bound = self._bounds[moved]
+        values = self._run.metrics
+        if bound == "unknown" or moved not in values:
+            return "unknown"
+        results = []
+        try:
+            for factor in (1, *_FACTORS):
+                scope = self._scope(inputs, values | {moved: _moved(values[moved], factor, bound == "lower")})
+                results.append(_numbers(computed(metric, scope)))
+        except (MissingError, InputError, TypeError):
+            return "unknown"
+        sides: set[Bound] = set()
+        for before, after in itertools.pairwise(results):
+            for old, new in zip(before, after, strict=False):
+                if new != old:
+                    sides.add("lower" if new > old else "upper")
+        return combined(sides) or "unknown"
+
+    def _scope(self, names: Iterable[str], values: Mapping[str, Any]) -> dict[str, Any]:
+        from benchyard.analysis.judge.verdict import Table
+
+        scope: dict[str, Any] = {}
+        for name in names:
+            metric = self._metrics.get(name)
+            if name not in values:
+                scope[name] = from_json(self._given.get(name))
+            elif metric and metric.by:
+                scope[name] = Table(metric.by, values[name])
+            else:
+                scope[name] = values[name]
+        return scope
+
+
+def _moved(value: Any, factor: float, upwards: bool) -> Any:
+    """A number, a list or a table, moved by a factor. No number changes its sign, but zero may rise."""
+    if isinstance(value, dict):
+        return {key: _moved(item, factor, upwards) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_moved(item, factor, upwards) for item in value]
+    if value == 0 and upwards:
+        return factor - 1
+    return value * factor if (value > 0) == upwards else value / factor
+
+
+def _numbers(value: Any) -> list[float]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        return [number for item in value for number in _numbers(item)]
+    return [value]

@@ -1,0 +1,130 @@
+"""The current runs of a results folder, as the rows that users get."""
+
+import bisect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from benchyard.analysis.data import bounds
+from benchyard.model.plan import Plan, Point
+from benchyard.model.records import STATUSES, Ended, Status
+from benchyard.store.state import JournalState
+from benchyard.text.values import label
+
+Row = dict[str, Any]
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def title(plan: Plan, point: Point, repeat: int | None = None, params: Mapping[str, Any] | None = None) -> str:
+    """A run in a few words, such as `build opt=O2 #1`; or, with no `repeat`, a point. `params` replace its own."""
+    values = label(plan.params(point) if params is None else params)
+    task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not values else ""
+    number = "" if repeat is None else f"#{repeat}" if repeat > 0 else "warm-up"
+    return " ".join(
+        filter(None, [task, values, number, f"on {point.site}" * (point.site not in ("local", *point.values))])
+    )
+
+
+def snapshot_of(history: JournalState, run_id: str) -> int:
+    """Which call of `run` made this run, as a position in `history.snapshots`."""
+    return max(0, bisect.bisect(history.opened_at, history.of(run_id).ordered_at) - 1)
+
+
+@dataclass(frozen=True)
+class View:
+    """Some of a plan's points, with what the journal says of them."""
+
+    path: Path
+    plan: Plan
+    history: JournalState
+    points: Sequence[Point]
+    _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def runs(self) -> Iterator[tuple[Point, int, str]]:
+        for point in self.points:
+            for repeat, run_id in enumerate(self.run_ids(point), 1):
+                yield point, repeat, run_id
+
+    def run_ids(self, point: Point) -> list[str]:
+        """With adaptive repeats, the batch that is due next counts too, as pending."""
+        if not self.plan.policies[point.policy].adaptive:
+            return self.plan.run_ids(point)
+        key = point.digest, self.history.position
+        if key not in self._adaptive_ids:
+            from benchyard.analysis.stats.precision import wanted  # it reads views itself
+
+            self._adaptive_ids[key] = [point.run_id(repeat + 1) for repeat in range(wanted(self, point))]
+        return self._adaptive_ids[key]
+
+    def outcomes(self, point: Point) -> list[Ended | None]:
+        return list(map(self.history.outcome, self.run_ids(point)))
+
+    def counts(self) -> dict[str, dict[Status, int]]:
+        if self.history.position not in self._counts:
+            counts, status = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks], self.history.status
+            for point in self.points:
+                for run_id in self.run_ids(point):
+                    counts[point.task][status(run_id)] += 1
+            self._counts[self.history.position] = counts
+        pairs = zip(self.plan.tasks, self._counts[self.history.position], strict=True)
+        return {task.name: dict(states) for task, states in pairs if any(states.values())}
+
+    def has(self, *statuses: Status) -> bool:
+        return any(states[status] for states in self.counts().values() for status in statuses)
+
+    @property
+    def measured_nothing(self) -> bool:
+        """Whether runs were skipped, and none passed but those that only prepare for others, as a build does."""
+        if not self.has("skipped"):
+            return False
+        needed = {need.task for need in self.plan.needs}
+        for point in self.points:
+            prepares = point.task in needed and self.plan.policies[point.policy].most_runs == 1
+            if not prepares and any(run and run.status == "passed" for run in self.outcomes(point)):
+                return False
+        return True
+
+    @property
+    def has_failed(self) -> bool:
+        """What makes `run` exit with 1."""
+        return self.has("failed", "cancelled") or self.measured_nothing
+
+    def rows(self) -> Iterator[Row]:
+        return (self.row(*run) for run in self.runs())
+
+    def row(self, point: Point, repeat: int, run_id: str) -> Row:
+        history = self.history
+        outcome = history.outcome(run_id) or _NOTHING
+        hosts, folder, started = list(outcome.hosts), outcome.dir, outcome.started
+        if run_id in history.began:
+            ticket = history.open[run_id]
+            hosts = [history.leases[lease].target.host for lease in ticket.leases if lease in history.leases]
+            hosts = list(history.placed[run_id].hosts) if run_id in history.placed else hosts
+            folder, started = ticket.dir, history.began[run_id]
+        return {
+            "id": run_id,
+            "task": self.plan.tasks[point.task].name,
+            "site": point.site,
+            "params": self.plan.params(point),
+            "repeat": repeat,
+            "status": history.status(run_id),
+            "cause": outcome.cause,
+            "message": outcome.message,
+            "exit_code": outcome.exit_code,
+            "attempts": history.attempts(run_id),
+            "hosts": hosts,
+            "dir": folder,
+            "started": None if started is None else timestamp(started),
+            "metrics": dict(outcome.metrics),
+            "warnings": list(outcome.warnings),
+            "bounds": bounds.of_run(self.plan, point, outcome),
+        }
+
+
+_NOTHING = Ended("", 0, "pending")

@@ -1,0 +1,1 @@
+"""From an attempt's output to its status and metrics."""

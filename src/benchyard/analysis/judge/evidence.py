@@ -1,0 +1,169 @@
+"""What an attempt is judged on: its logs and files, as the command wrote them."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from benchyard.agent.files import links, masking
+from benchyard.agent.files.secrets import SHORTEST, Secrets
+from benchyard.agent.protocol import folders
+from benchyard.analysis import output
+from benchyard.analysis.output import Source
+from benchyard.errors import shorten
+from benchyard.model.plan import RunSettings
+from benchyard.model.records import Ended
+from benchyard.store import access
+
+_BLOCK_BYTES = 1 << 20
+
+
+class LinkError(Exception):
+    """Something that the rules read is a link out of the results. The text says what."""
+
+
+class SecretError(Exception):
+    """Something that the rules read has a masked secret that cannot be put back. The text says what."""
+
+
+class IncompleteError(Exception):
+    """Part of the output may be missing. The text says why."""
+
+
+class Evidence:
+    """Gives the rules an attempt's output. Secrets are put back as it is read, in memory only.
+
+    A checkpointed run's output is that of all its attempts, the oldest first.
+    """
+
+    def __init__(self, results: Path, attempt: Ended, policy: RunSettings, secrets: Mapping[str, str]) -> None:
+        self._policy = policy
+        self._hosts = attempt.hosts
+        self._values = secrets
+        self._name = attempt.dir
+        self.folder = access.attempt_folder(results, attempt.dir)
+        self._earlier = output.earlier_attempts(self.folder) if self.folder and policy.checkpoint else []
+        self._notes: masking.Notes | None = None
+        self._sources: dict[Path, Source] = {}
+        # The secrets that were put back. Nothing that is stored may quote them.
+        self.secrets = Secrets({})
+
+    def logs(self) -> list[Source]:
+        """What patterns are matched against."""
+        return [self._source(log) for folder in self._attempts() for log in self._logs_in(folder)]
+
+    def check_whole(self) -> None:
+        """Raises IncompleteError if the last attempt's output may have been cut."""
+        if self.folder and (reason := _why_incomplete(self.folder)):
+            raise IncompleteError(f"the output may have been cut, as {reason}. Make room, then use --retry-failed")
+
+    def metric_logs(self, take: str) -> list[Source]:
+        return [self._metric_source(log) for folder in self._whole_attempts(take) for log in self._logs_in(folder)]
+
+    def metric_logs_by_host(self, take: str) -> dict[str, list[Source]]:
+        found: dict[str, list[Source]] = {}
+        if not self._hosts:
+            return found
+        for folder in self._whole_attempts(take):
+            self._logs_in(folder)
+            by_rank = output.logs_by_host(folder, len(self._hosts), self._policy)
+            for host, logs in zip(self._hosts, by_rank, strict=True):
+                found.setdefault(host, []).extend(map(self._metric_source, logs))  # several pods may be on one node
+        return found
+
+    def files(self, name: str) -> list[Source]:
+        """The files that the attempt's hosts left under one name, in rank order."""
+        if not self._attempts() or not self.folder:
+            return []
+        self.check_whole()
+        chosen: list[str] = []
+        for part in ("", *(f"host-{rank}/" for rank in range(1, len(self._hosts)))):
+            relative = part + name
+            if links.is_linked(str(self.folder), relative):
+                # A later host's copy lies at the top, unless an earlier host has one too.
+                copies = [part + links.copy_name(name), links.copy_name(name)]
+                copies = [copy for copy in copies if copy not in chosen and (self.folder / copy).exists()]
+                relative = copies[0] if copies else relative
+            if not (self.folder / relative).is_file():
+                continue
+            if access.leads_out(self.folder, relative):
+                raise LinkError(f"{shorten(name)} is a link that leads out of the run's folder")
+            chosen.append(relative)
+        return [self._source(self.folder / relative) for relative in chosen]
+
+    def _attempts(self) -> list[Path]:
+        if self.folder:
+            return [*self._earlier, self.folder]
+        if self._name:
+            raise LinkError(f"{self._name} leads out of the results folder, through a link")
+        return []
+
+    def _whole_attempts(self, take: str) -> list[Path]:
+        """The folders whose logs give a metric. The last value does not depend on what came before a gap."""
+        self.check_whole()
+        attempts = self._attempts()
+        for position in reversed(range(len(self._earlier))):
+            if reason := _why_incomplete(attempts[position]):
+                if take != "last":
+                    raise IncompleteError(f"an earlier attempt's output is not whole, as {reason}. Use --fresh")
+                return attempts[position + 1 :]
+        return attempts
+
+    def _logs_in(self, folder: Path) -> Sequence[Path]:
+        if linked := output.logs_that_lead_out(folder):
+            raise LinkError(f"{linked[0]} is a link that leads out of the run's folder")
+        return output.logs(folder)
+
+    def _metric_source(self, log: Path) -> Source:
+        """An earlier attempt may have been stopped in the middle of a number, so its unfinished line is left out."""
+        source = self._source(log)
+        if log.parent == self.folder:
+            return source
+        return Source(log, source.patches, size=_end_of_last_line(log))
+
+    def _source(self, path: Path) -> Source:
+        if path not in self._sources:
+            self._sources[path] = Source(path, self._patches(path))
+        return self._sources[path]
+
+    def _patches(self, path: Path) -> masking.Patches:
+        self._notes = self._notes or masking.Notes(os.path.realpath(self.folder or ""))
+        if not self._notes.exist:
+            if self._policy.secrets and _has_stars(path):
+                raise SecretError(f"{path.name} may hold a masked secret, and there is no note of where it stood")
+            return []
+        secrets = Secrets(self._values)
+        try:
+            patches = self._notes.patches(os.path.realpath(path), secrets)
+        except masking.UnmaskingError as error:
+            raise SecretError(f"{path.name} holds {error}") from None
+        if patches:
+            self.secrets = secrets
+        return patches
+
+
+def met_full_disk(results: Path, attempt: Ended) -> bool:
+    """Whether the disk was full at some time during an attempt."""
+    folder = access.attempt_folder(results, attempt.dir)
+    return bool(folder and _why_incomplete(folder))
+
+
+def _why_incomplete(folder: Path) -> str | None:
+    try:
+        names = [name for name in os.listdir(folder) if name.startswith(folders.INCOMPLETE)]
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    if not names:
+        return None
+    # On a disk that is still full, the file may have stayed empty.
+    return output.printable(folders.last_line(str(folder / min(names)))) or "the disk was full"
+
+
+def _end_of_last_line(path: Path) -> int:
+    with path.open("rb") as file:
+        start = file.seek(max(0, os.fstat(file.fileno()).st_size - _BLOCK_BYTES))
+        data = file.read(_BLOCK_BYTES)
+    return start + max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+
+
+def _has_stars(path: Path) -> bool:
+    return any("*" * SHORTEST in block for block in output.blocks(path))

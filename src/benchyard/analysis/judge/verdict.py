@@ -1,0 +1,282 @@
+"""Applying a task's rules to an attempt's output."""
+
+import functools
+import math
+import re
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchyard.analysis import output
+from benchyard.analysis.judge import metrics, series
+from benchyard.analysis.judge.evidence import Evidence, IncompleteError, LinkError, SecretError
+from benchyard.analysis.judge.patterns import Matcher, TooSlowError
+from benchyard.analysis.output import Source
+from benchyard.errors import InputError, Place, shorten
+from benchyard.model import monitors
+from benchyard.model.plan import MEASURED, Metric, Rules, RunSettings
+from benchyard.model.records import Ended
+from benchyard.store.access import attempt_folder
+from benchyard.text.values import from_json, read, spell
+
+# After any other fault the command did not come to its own end, so its output proves nothing.
+_JUDGED_FAULTS = (None, "exit", "signal", "teardown")
+_UNMATCHED = "no line of output matches"
+_WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
+
+
+class _GapError(Exception):
+    """An expression reads what a monitor failed to give. That is never the run's fault."""
+
+
+class Table:
+    """A table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
+
+    def __init__(self, by: str, rows: dict[str, Any]) -> None:
+        self.by, self.rows = by, rows
+
+    def __getitem__(self, key: Any) -> Any:
+        if spell(key) not in self.rows:
+            raise ValueError(f"the table has no row with {self.by}={spell(key)}")
+        return self.rows[spell(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.rows.values())
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+def reads_output(rules: Rules) -> bool:
+    return bool(rules.pass_patterns or rules.fail_patterns or any(metric.expr is None for metric in rules.metrics))
+
+
+def matched_fail_pattern(attempt: Ended) -> bool:
+    return attempt.cause == "pattern" and not (attempt.message or "").startswith(_UNMATCHED)
+
+
+def judge(
+    attempt: Ended,
+    policy: RunSettings,
+    version: str,
+    params: Mapping[str, Any],
+    results: Path,
+    secrets: Mapping[str, str] | None = None,
+) -> Ended:
+    """The attempt with its verdict. One whose output cannot be read as it was written fails."""
+    try:
+        return judge_readable(attempt, policy, version, params, results, secrets or {})
+    except LinkError as error:
+        message = f"the output is not read: {error}"
+        rules = version
+    except SecretError as error:
+        message = f"not judged yet: {error}. Run again with the value that it had, or with another to redo the run"
+        rules = None  # so that the next `run` applies them
+    measured = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    return msgspec.structs.replace(
+        attempt, status="failed", cause="metric", message=message, metrics=measured, rules=rules
+    )
+
+
+def judge_readable(
+    attempt: Ended,
+    policy: RunSettings,
+    version: str,
+    params: Mapping[str, Any],
+    results: Path,
+    secrets: Mapping[str, str],
+) -> Ended:
+    """The attempt with its verdict. A fail pattern comes first, then the exit code, pass patterns and metrics.
+
+    Raises LinkError or SecretError if the verdict depends on output that cannot be read as it was written.
+    """
+    cause, message, rules = attempt.fault, attempt.detail, policy.rules
+    found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    has_series = policy.monitors or len(found) < len(attempt.metrics)
+    if has_series and (folder := attempt_folder(results, attempt.dir)):
+        found |= series.metrics(series.read(folder), len(attempt.hosts))
+    if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
+        evidence = Evidence(results, attempt, policy, secrets)
+        if failure := _apply_patterns(rules, evidence, has_failed=cause is not None):
+            cause, message = failure
+        if cause is None:
+            missing, odd = _measure(policy, params, evidence, found)
+            if missing:
+                cause, message = "metric", missing[0]
+            elif odd:
+                message = f"not a finite number, and left out of statistics: {', '.join(odd)}"
+    return msgspec.structs.replace(
+        attempt,
+        status="passed" if cause is None else "cancelled" if cause == "cancelled" else "failed",
+        cause=None if cause == "cancelled" else cause,
+        message=message,
+        metrics=found,
+        rules=version,
+    )
+
+
+def _apply_patterns(rules: Rules, evidence: Evidence, has_failed: bool) -> tuple[str, str] | None:
+    """The cause and message, if the patterns fail the attempt. If it `has_failed`, only a fail pattern counts."""
+    if not rules.pass_patterns and not rules.fail_patterns:
+        return None
+    try:
+        bad_line, unmatched = _scan(rules, evidence.logs(), evidence)
+        if bad_line is not None:
+            return "pattern", bad_line
+        if has_failed:
+            return None
+        if unmatched or rules.fail_patterns:
+            evidence.check_whole()
+    except OSError as error:
+        return "pattern", f"the output cannot be read: {error.strerror}"
+    except TooSlowError as error:
+        return "pattern", str(error)
+    except IncompleteError as error:
+        return "metric", str(error)
+    except (LinkError, SecretError):
+        if has_failed:
+            return None
+        raise
+    if unmatched:
+        return "pattern", f"{_UNMATCHED} '{shorten(unmatched[0])}'"
+    return None
+
+
+def _scan(rules: Rules, paths: Sequence[Source], evidence: Evidence) -> tuple[str | None, list[str]]:
+    """The first line that matches a fail pattern, and the pass patterns that match no line."""
+    failing = [Matcher(pattern) for pattern in rules.fail_patterns]
+    unmatched = [Matcher(pattern) for pattern in rules.pass_patterns]
+    for path in paths:
+        if not failing and not unmatched:
+            break
+        for window in output.windows(path):
+            if bad := [found for matcher in failing if (found := matcher.first_line(*window))]:
+                return _masked_excerpt(window[0], *min(bad), evidence), []
+            unmatched = [matcher for matcher in unmatched if not matcher.first_line(*window)]
+    return None, [matcher.pattern for matcher in unmatched]
+
+
+def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: Evidence) -> str:
+    """The whole line is masked, since the excerpt may hold half a secret."""
+    line = text[line_start:].partition("\n")[0]
+    start = line.find(excerpt)
+    return evidence.secrets.masked_text(line)[start : start + len(excerpt)]
+
+
+def _measure(
+    policy: RunSettings, params: Mapping[str, Any], evidence: Evidence, found: dict[str, Any]
+) -> tuple[list[str], list[str]]:
+    """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
+    rules = policy.rules
+    by_name = {metric.name: metric for metric in rules.metrics}
+    given = {**params, **rules.values}
+    parsed: metrics.Parsed = {}
+
+    class Scope(dict[str, Any]):
+        def __missing__(self, name: str) -> Any:
+            if name not in by_name and name in monitors.units(policy.monitors):
+                raise _GapError
+            if name not in by_name:
+                return from_json(given.get(name))
+            self[name] = value = _value(by_name[name], self, evidence, parsed)
+            return value
+
+    scope, missing, odd = Scope(found), [], []
+    for metric in rules.metrics:
+        try:
+            value = scope[metric.name]
+        except _GapError:
+            continue
+        except (TooSlowError, metrics.UnreadableError, IncompleteError) as error:
+            # Even an optional metric: its value is not absent, but unknown.
+            source = f"from the parser {metric.parser}" if metric.parser else f"for the metric {metric.name}"
+            missing.append(f"no value {source}: {evidence.secrets.masked_fragments(str(error))}")
+            if metric.parser or isinstance(error, TooSlowError):
+                break  # the others could take as long again
+            continue
+        except (metrics.MissingError, InputError, OSError) as error:
+            if not metric.optional:
+                why = evidence.secrets.masked_fragments(str(error))
+                missing.append(f"no value for the metric {metric.name}: {why}")
+            continue
+        if isinstance(value, Table):
+            rows = {evidence.secrets.masked_text(key): item for key, item in value.rows.items()}
+            if len(rows) < len(value.rows):
+                missing.append(f"no value for the metric {metric.name}: its rows differ only in their secrets")
+                continue
+            value = rows
+        found[metric.name] = _finite(value)
+        if found[metric.name] != value:
+            odd.append(metric.name)
+    return missing, odd
+
+
+def _finite(value: Any) -> Any:
+    """With None for NaN and infinity, which JSON cannot hold."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
+
+
+def _value(metric: Metric, scope: dict[str, Any], evidence: Evidence, parsed: metrics.Parsed) -> Any:
+    if metric.expr is None and metric.by == "host":
+        value = metrics.extract_by_host(metric, evidence)
+    elif metric.expr is None:
+        value = metrics.extract(metric, evidence, parsed)
+    else:
+        value = computed(metric, scope)
+    return Table(metric.by, value) if metric.by else value
+
+
+def computed(metric: Metric, scope: dict[str, Any]) -> Any:
+    """The value of a metric that has an `expr`; of a table, its rows."""
+    assert metric.expr is not None
+    return _row_by_row(metric.expr, metric.by, scope) if metric.by else _evaluated(metric.expr, scope)
+
+
+def names_read(metric: Metric) -> frozenset[str]:
+    """The names in a metric's `expr`."""
+    assert metric.expr is not None
+    return frozenset(_expression(metric.expr).names)
+
+
+def _row_by_row(source: str, by: str, scope: dict[str, Any]) -> dict[str, Any]:
+    """For each key that all its tables have."""
+    read_values = {name: scope[name] for name in sorted(_expression(source).names - {by})}
+    tables = {name: each.rows for name, each in read_values.items() if isinstance(each, Table) and each.by == by}
+    first, *others = tables.values()
+    if not (keys := [key for key in first if all(key in rows for rows in others)]):
+        raise metrics.MissingError(f"its tables have no value of {by} in common")
+    return {
+        key: _evaluated(source, read_values | {by: read(key)} | {name: rows[key] for name, rows in tables.items()})
+        for key in keys
+    }
+
+
+def _evaluated(source: str, scope: Mapping[str, Any]) -> Any:
+    try:
+        result = _expression(source).evaluate(scope)
+    except InputError as error:
+        if re.search(r"'Table'|a Table\b", str(error)):
+            raise metrics.MissingError(_WHOLE_TABLE) from None
+        raise
+    if isinstance(result, Table):
+        raise metrics.MissingError(_WHOLE_TABLE)
+    if isinstance(result, list | tuple):
+        return [metrics.number(item) for item in result]
+    return metrics.number(float(result) if isinstance(result, float) else result)
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(source: str, thread: int) -> Any:
+    from benchyard.text.expressions import Expression
+
+    return Expression(source, Place("expr"))
+
+
+def _expression(source: str) -> Any:
+    """An evaluator holds the names that it is working on, so each thread has its own."""
+    return _parsed(source, threading.get_ident())

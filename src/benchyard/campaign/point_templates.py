@@ -1,0 +1,58 @@
+"""One expansion for all the points that differ only in plain words which are inserted into text.
+
+Such points have the same settings but for those words. So one of them is expanded with marks in their place, and the
+others fill the marks in, which is several times quicker.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from benchyard.agent.rules.quoting import is_harmless
+from benchyard.campaign.sweep import Row
+from benchyard.text.values import key
+
+# No word is longer than its mark, so a text that is within our limits with marks is so with words.
+_STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 4
+_MARK = re.compile(f"{_STEM}([0-9]{{4}})")
+
+
+class PointTemplate(NamedTuple):
+    """`identity` and the `mentions` are for `str.format`, with a point's row."""
+
+    identity: str
+    mentions: list[str]
+    policy: int
+    needs: tuple[int, ...]
+    size: int  # about how many characters are worked out for each point
+
+
+def is_plain(rows: Sequence[Row], column: int) -> bool:
+    """Whether each value is exactly one word, and needs no quoting."""
+    kinds = set(map(type, map(itemgetter(column), rows)))
+    if kinds <= {int, float}:
+        return True
+    words = set(map(str, map(itemgetter(column), rows)))
+    short = max(map(len, words)) <= len(_STEM)
+    return kinds.isdisjoint((bool, tuple, type(None))) and short and all(map(is_harmless, words))
+
+
+def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> Iterable[list[int]]:
+    """The positions of the points, in groups that agree on the site and on all but the plain columns."""
+    others = [map(key, map(itemgetter(column), rows)) for column in range(len(rows[0])) if column not in plain]
+    groups: dict[Any, list[int]] = defaultdict(list)
+    for position, agreed in enumerate(zip(sites, *others, strict=True) if others else sites):
+        groups[agreed].append(position)
+    return groups.values()
+
+
+def marked(row: Row, columns: Collection[int]) -> Row:
+    return tuple(f"{_STEM}{column:04}" if column in columns else value for column, value in enumerate(row))
+
+
+def form(text: str, has_marks: bool) -> str:
+    """The text as `str.format` takes it."""
+    text = text.replace("{", "{{").replace("}", "}}")
+    return _MARK.sub(lambda mark: f"{{{int(mark[1])}!s}}", text) if has_marks else text

@@ -1,0 +1,1 @@
+"""Which hosts a run goes to."""

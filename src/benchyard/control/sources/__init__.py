@@ -1,0 +1,1 @@
+"""What adds runs to a campaign while it is under way."""

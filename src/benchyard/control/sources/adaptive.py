@@ -1,0 +1,56 @@
+"""Adaptive repeats: more runs for a point whose runs have all settled, while it is noisy. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from benchyard.analysis.data.rows import View
+from benchyard.analysis.stats import precision
+from benchyard.control.placement.hosts import Hosts
+from benchyard.control.runs import Run
+from benchyard.model.plan import Plan
+from benchyard.store.state import JournalState
+
+
+def next_runs(view: View, index: int, made: int, slots: int = 0) -> list[Run]:
+    point = view.plan.points[index]
+    repeats = range(made + 1, precision.wanted(view, point, slots) + 1)
+    return [Run(point.run_id(repeat), index, repeat) for repeat in repeats]
+
+
+class Repeats:
+    """True while any point may yet get more runs. What it decides follows from the history, so it keeps no record."""
+
+    def __init__(self, plan: Plan, history: JournalState, runs: Iterable[Run], hosts: Hosts, jobs: int | None) -> None:
+        self._view, self._hosts, self._jobs = View(Path(), plan, history, ()), hosts, jobs
+        adaptive = {index for index, policy in enumerate(plan.policies) if policy.adaptive}
+        self._made = Counter(
+            run.point for run in (runs if adaptive else ()) if plan.points[run.point].policy in adaptive
+        )
+        self._unsettled = dict(self._made)
+        self._points_on = Counter(plan.points[index].site for index in self._made)
+
+    def __bool__(self) -> bool:
+        return bool(self._unsettled)
+
+    def settle(self, run: Run) -> list[Run]:
+        """The run has its last word. Returns the runs that its point gets now."""
+        index = run.point
+        if index not in self._unsettled:
+            return []
+        self._unsettled[index] -= 1
+        if self._unsettled[index]:
+            return []
+        site = self._view.plan.points[index].site
+        runs = next_runs(self._view, index, self._made[index], self._slots(site) // self._points_on[site])
+        self._made[index] += len(runs)
+        self._unsettled[index] = len(runs)
+        if not runs:
+            del self._unsettled[index]
+            self._points_on[site] -= 1
+        return runs
+
+    def _slots(self, site: str) -> int:
+        """Slots on the site. A scheduler counts as its limit on queued orders."""
+        slots = sum(host.capacity.slots for host in self._hosts.by_lease.values() if host.site == site)
+        return min(slots, self._jobs or slots)

@@ -1,1 +1,0 @@
-"""Values, expressions and placeholders: the small language inside campaign files. Pure."""

@@ -1,0 +1,1 @@
+"""The plan and the records of the journal, as plain data."""

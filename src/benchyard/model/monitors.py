@@ -1,0 +1,90 @@
+"""What each monitor yields: its series, and the metrics that a run gets from them."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from benchyard.model.plan import Monitor
+
+STATISTICS = ("mean", "max", "stdev", "busy_mean", "busy_stdev")
+POWER_SOURCES = ("rapl", "ipmi", "kwollect")
+# Series with one device for each CPU. They are exported, but yield no metrics.
+PER_CORE = ("core_percent", "core_mhz")
+
+
+class Yield(NamedTuple):
+    """Series with their units, and the metrics that tables show unasked."""
+
+    series: Mapping[str, str | None]
+    headline: tuple[str, ...]
+
+
+BUILT_IN = {
+    "cpu": Yield(
+        {**{f"cpu_{part}percent": "%" for part in ("", "user_", "system_", "iowait_", "steal_")}, "cpu_mhz": "MHz"},
+        ("cpu_percent_mean",),
+    ),
+    "memory": Yield(
+        {"memory_used_bytes": "B", "memory_added_bytes": "B", "memory_percent": "%"}, ("memory_used_bytes_max",)
+    ),
+    "swap": Yield(
+        {"swap_used_bytes": "B", "swap_in_bytes_per_s": "B/s", "swap_out_bytes_per_s": "B/s"}, ("swap_used_bytes_max",)
+    ),
+    "disk": Yield(
+        {"disk_read_bytes_per_s": "B/s", "disk_write_bytes_per_s": "B/s", "disk_busy_percent": "%"},
+        ("disk_read_bytes", "disk_write_bytes"),
+    ),
+    "network": Yield(
+        {"network_received_bytes_per_s": "B/s", "network_sent_bytes_per_s": "B/s"},
+        ("network_received_bytes", "network_sent_bytes"),
+    ),
+    "process": Yield(
+        {
+            "process_memory_bytes": "B",
+            "process_cpu_percent": "%",
+            "process_read_bytes_per_s": "B/s",
+            "process_write_bytes_per_s": "B/s",
+        },
+        ("process_memory_bytes_max", "process_cpu_percent_mean"),
+    ),
+    "gpu": Yield(
+        {
+            "gpu_percent": "%",
+            "gpu_memory_bytes": "B",
+            "gpu_memory_percent": "%",
+            "gpu_power_w": "W",
+            "gpu_temperature_c": "°C",
+        },
+        ("gpu_percent_mean", "gpu_power_w_mean", "gpu_energy_j"),
+    ),
+    "power": Yield(
+        {f"{source}power_w": "W" for source in ("", "rapl_", "rapl_dram_", "rapl_psys_", "ipmi_", "kwollect_")},
+        ("power_w_mean", "energy_j"),
+    ),
+}
+
+
+def yield_of(monitor: Monitor) -> Yield:
+    if monitor.run:
+        return Yield({monitor.name: monitor.unit}, (f"{monitor.name}_mean",))
+    return BUILT_IN[monitor.name]
+
+
+def total_of(series: str, unit: str | None) -> tuple[str, str] | None:
+    """The name and the unit of a series' integral over time, if that means anything."""
+    if unit == "W":
+        return f"{series.removesuffix('power_w').removesuffix('_w').rstrip('_')}_energy_j".lstrip("_"), "J"
+    return (series.removesuffix("_per_s"), "B") if unit == "B/s" and series.endswith("_per_s") else None
+
+
+def units(monitors: Iterable[Monitor]) -> dict[str, str | None]:
+    """Every metric that these monitors may give."""
+    found: dict[str, str | None] = {}
+    for monitor in monitors:
+        for series, unit in yield_of(monitor).series.items():
+            found |= {f"{series}_{statistic}": unit for statistic in STATISTICS}
+            found |= [total] if (total := total_of(series, unit)) else []
+    return found
+
+
+def headline(monitors: Iterable[Monitor]) -> list[str]:
+    return [name for monitor in monitors for name in yield_of(monitor).headline]

@@ -1,0 +1,1 @@
+"""What Grid'5000 adds to OAR."""

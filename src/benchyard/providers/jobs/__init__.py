@@ -1,0 +1,1 @@
+"""Submitting, tracking and cancelling jobs, on any scheduler."""

@@ -1,0 +1,48 @@
+"""Decides when to stop waiting for room in a queue that refuses even a single job."""
+
+import time
+
+from benchyard.providers.base import JobRequest, Scheduler, SubmitRejectedError, not_started
+from benchyard.providers.front_end import FrontEnd
+
+
+class Refusals:
+    """The refusals in a row, since a job was last accepted. `advice` is a sentence for the user, or empty."""
+
+    def __init__(self, scheduler: Scheduler, shell: FrontEnd) -> None:
+        self._scheduler = scheduler
+        self._shell = shell
+        self.count = 0
+        self.advice = ""
+        self._last = ""
+        self._since = 0.0
+        self._allowed_no_job = False
+
+    def clear(self) -> None:
+        self.count = 0
+        self._allowed_no_job = False
+
+    def restart_clock(self) -> None:
+        self._since = time.monotonic()
+
+    async def add(self, refusal: str, request: JobRequest) -> None:
+        """Raises SubmitRejectedError if waiting cannot help."""
+        allows_no_job = await self._scheduler.allows_no_job(self._shell, refusal)
+        self._last = refusal.rstrip(".")
+        self.advice = "" if request.account else "If jobs here must name a project, set the site's `account`."
+        # Once is not enough: the user's last job may have ended between the refusal and the look at the queue.
+        if allows_no_job and self._allowed_no_job:
+            advice = self.advice or f'Check that the `account` "{request.account}" may submit to this `queue`.'
+            raise SubmitRejectedError(f"a job is refused although you have no other ({self._last}). {advice}")
+        self._allowed_no_job = allows_no_job
+        if not self.count:
+            self.restart_clock()
+        self.count += 1
+
+    def check_deadline(self) -> None:
+        """Raises SubmitRejectedError once jobs have been refused for the site's `start_within`."""
+        limit_s = self._scheduler.site.start_within
+        if self.count and time.monotonic() - self._since > limit_s:
+            raise SubmitRejectedError(
+                f"{not_started(f'none is accepted ({self._last})', limit_s)} {self.advice}".strip()
+            )

@@ -1,0 +1,157 @@
+"""How an LSF job ended, from the report in its output file or from `bhist -l`."""
+
+import re
+from dataclasses import dataclass
+
+from benchyard.providers.base import Job, Verdict
+
+_CAUSES: dict[Verdict, str] = {
+    "timeout": "RUNLIMIT CPULIMIT DEADLINE",
+    "oom": "MEMLIMIT SWAP",
+    "failed": "PROCESSLIMIT THREADLIMIT",
+    "cancelled": "OWNER FORCE_OWNER ADMIN FORCE_ADMIN BUCKET_KILL",
+    "preempted": "PREEMPT WINDOW LOAD CHKPNT REQUEUE_OWNER REQUEUE_ADMIN",
+    "node": "ZOMBIE REMOVE_HUNG_JOB CWD_NOTEXIST",
+}
+_VERDICTS = {f"TERM_{cause}": verdict for verdict, causes in _CAUSES.items() for cause in causes.split()}
+# LSF announces the wall time with SIGUSR2, and does not always name the cause afterwards.
+_USR2 = ("12", "USR2", "SIGUSR2", "User defined signal 2")
+_USR2_EXIT_CODE = 140
+
+_HEAD = re.compile(r"Sender: .*\n+Subject: Job (?P<job>\d+(?:\[\d+\])?): .*?(?P<done> Done)?$", re.MULTILINE)
+_FOOT = re.compile(
+    r"^-{20,}\n+(?:(?P<cause>TERM_.*)\n+)?(?P<exit>Successfully completed\.|Exited\b.*)\n+"
+    r"(?:Resource usage summary:\n(?P<usage>(?:[ \t].*\n|\n)*))?"
+    r"The output \(if any\) (?:follows:|(?P<last>is above this job summary\.))",
+    re.MULTILINE,
+)
+_POSTSCRIPT = re.compile(r"\s*(PS:\s*Read file <.*> for stderr output of this job\.\s*)?")
+# bhist indents the rest of a long line past the date, which has a year at some sites.
+_WRAP = re.compile(r"\r?\n {21}(?: {5})?")
+_EVENT = re.compile(r"^\w{3} +\w{3} +\d+ [\d:]+(?: \d{4})?: +(.*)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Ending:
+    """`cause` is as in "TERM_OWNER: job killed by owner". It decides, since a killed job may exit with any code."""
+
+    exit_code: int | None = None
+    signal: str = ""
+    cause: str = ""
+
+    @property
+    def term(self) -> str:
+        found = re.search(r"TERM_\w+", self.cause)
+        return found[0] if found else ""
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.term in _VERDICTS:
+            return _VERDICTS[self.term]
+        if self.exit_code == 0:
+            return "done"
+        if self.term:
+            return "unknown"
+        if self.exit_code == _USR2_EXIT_CODE or self.signal in _USR2:
+            return "timeout"
+        return "failed" if self.exit_code else "unknown"
+
+    @property
+    def reason(self) -> str:
+        if self.cause:
+            return self.cause.rstrip(".; ")
+        if self.signal:
+            return f"Exited by signal {self.signal}"
+        return f"Exited with exit code {self.exit_code}" if self.exit_code else ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """`final` is False where the job is known to have been queued again."""
+
+    job: str
+    ending: Ending
+    hosts: tuple[str, ...]
+    wall_s: float | None
+    max_rss_bytes: float | None
+    final: bool
+
+
+def reports(text: str, job: str) -> list[Report]:
+    """The job's whole reports, one for each time that it ran. Those of other jobs are only something it printed."""
+    text = "\n".join(line.rstrip() for line in text.splitlines()) + "\n"
+    heads = [head for head in _HEAD.finditer(text) if head["job"] == job]
+    found = []
+    for head, following in zip(heads, [*heads[1:], None], strict=False):
+        body = text[head.end() : following.start() if following else None]
+        feet = list(_FOOT.finditer(body))
+        if not feet:
+            continue
+        # The job's script comes before the true foot and its output may come after, and either can look like one.
+        foot = next((foot for foot in feet if foot["exit"].startswith("Succ") == bool(head["done"])), feet[0])
+        ending = _ending(foot["exit"], foot["cause"] or "")
+        goes_on = following or (foot["last"] and not _POSTSCRIPT.fullmatch(body, foot.end()))
+        usage = dict(re.findall(r"^\s*(\w[\w ]*?) *:[ \t]*(.*)", foot["usage"] or "", re.MULTILINE))
+        where = re.search(r"executed on host\(s\) (.*?), in queue", body[: foot.start()], re.DOTALL)
+        found.append(
+            Report(
+                job,
+                ending,
+                hosts=hosts(where[1]) if where else (),
+                wall_s=seconds(usage.get("Run time", "")),
+                max_rss_bytes=size_bytes(usage.get("Max Memory", "")),
+                final=not goes_on and "REQUEUE" not in ending.term,
+            )
+        )
+    return found
+
+
+def history(text: str) -> list[Job]:
+    """The jobs that `bhist -l` shows to have ended."""
+    jobs = []
+    for block in re.split(r"^(?=Job <\d)", _WRAP.sub("", text), flags=re.MULTILINE):
+        if not (head := re.match(r"Job <(\d+(?:\[\d+\])?)>(?:, Job Name <([^>\[]*))?", block)):
+            continue
+        how, cause = "", ""
+        where: tuple[str, ...] = ()
+        for event in _EVENT.findall(block):
+            if re.match(r"(\[\d+\] )?(Dispatched|Pending)", event, re.IGNORECASE):
+                how, cause = "", ""
+                where = hosts(" ".join(re.findall(r"<[^>]*>", event.partition(",")[0])))
+            elif event.startswith(("Done successfully", "Exited")):
+                how = event
+            elif event.startswith("Completed <exit>"):
+                how, cause = how or event, event.partition(";")[2].strip()
+        if how:
+            ending = _ending(how, cause)
+            jobs.append(Job(head[1], head[2] or "", "ended", ending.reason, ending.verdict, hosts=where))
+    return jobs
+
+
+def _ending(words: str, cause: str) -> Ending:
+    if words.startswith(("Successfully", "Done")):
+        return Ending(0, cause=cause)
+    if named := re.search(r"TERM_\w+", words):
+        return Ending(cause=cause or named[0])
+    code = re.search(r"exit code (\d+)", words)
+    signal = re.search(r"signal(?: termination:)? ([^.]+)", words)
+    return Ending(int(code[1]) if code else None, signal[1] if signal else "", cause)
+
+
+def hosts(text: str) -> tuple[str, ...]:
+    """From `2*a:2*b`, `a:a:b:b` or `<2*a> <2*b>`."""
+    return tuple(dict.fromkeys(word.rpartition("*")[2] for word in re.findall(r"[^\s:<>]+", text)))
+
+
+def seconds(text: str) -> float | None:
+    """From `12 second(s)`, `12.00 sec.` or `00:00:12`, as the site likes."""
+    if clock := re.match(r"(\d+):(\d\d):(\d\d)", text):
+        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    plain = re.match(r"(\d+(?:\.\d+)?) *sec", text)
+    return float(plain[1]) if plain else None
+
+
+def size_bytes(text: str) -> float | None:
+    """From `1184 MB` or `5.2 Gbytes`."""
+    found = re.match(r"(\d+(?:\.\d+)?) *([KMGTPE])", text.upper())
+    return float(found[1]) * (1 << 10 * ("KMGTPE".index(found[2]) + 1)) if found else None

@@ -1,0 +1,1 @@
+"""Allocators get hosts, and give them back."""

@@ -1,0 +1,1 @@
+"""Executors run attempts on the hosts of a lease."""

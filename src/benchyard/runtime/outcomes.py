@@ -1,0 +1,141 @@
+"""From what an agent reports to the record of an attempt."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from benchyard.analysis.data.failures import masked
+from benchyard.analysis.judge import verdict
+from benchyard.control.runs import Run
+from benchyard.model.plan import TIMES, Plan
+from benchyard.model.records import Attempt, Ended
+from benchyard.runtime import secrets
+from benchyard.runtime.judging import Judging
+from benchyard.store.state import JournalState
+
+log = logging.getLogger("benchyard")
+
+_MOST_FAULTS = 20
+
+
+class AgentEvent(msgspec.Struct, gc=False):
+    """One event of an agent's log."""
+
+    kind: str = msgspec.field(name="is")
+    id: str = ""
+    n: int = 0
+    time: float = 0.0
+    token: str = ""
+    held: list[tuple[str, int]] = []
+    cause: str | None = None
+    detail: str | None = None
+    exit_code: int | None = None
+    started: float | None = None
+    ended: float | None = None
+    metrics: dict[str, Any] = {}
+    bounds: tuple[str, ...] = ()
+    command: str | list[str] | None = None
+    env: dict[str, str] = {}
+    kept: bool = False
+    large: bool = False
+    failed: bool = False
+    stopped: float | None = None
+    rank: int | None = None
+    node: int | None = None  # the place, among the attempt's hosts, of the one that failed it
+    logs: list[str] | None = None
+    image: str | None = None
+    progressed: bool = False
+    warnings: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()  # of monitors, or in putting settings back
+    what: str = ""  # that the host's next run waits for
+    who: tuple[str, ...] = ()  # the other campaigns that have it
+    # From a batch job's log. `parts` are the reports of an attempt's hosts; `dropped`: someone cancelled its job.
+    job: str | None = None
+    hosts: tuple[str, ...] = ()
+    parts: list["AgentEvent"] = []
+    sizes: dict[str, int] = {}
+    facts: dict[str, Any] = {}
+    fresh: bool = False
+    interrupted: bool = False
+    dropped: bool = False
+
+
+_decode = msgspec.json.Decoder(AgentEvent).decode
+
+
+def reports(data: bytes) -> list[AgentEvent]:
+    """A damaged line is passed over; its attempt then counts as lost."""
+    found = []
+    for line in data.splitlines():
+        try:
+            found.append(_decode(line))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            continue
+    return found
+
+
+class Outcomes:
+    def __init__(self, plan: Plan, history: JournalState, results: Path, is_stopping: Callable[[], bool]) -> None:
+        self._plan, self._history, self._results = plan, history, results
+        self._versions = [policy.rules.version() for policy in plan.policies]
+        self._judging = Judging(is_stopping)
+        self._secrets = secrets.values(plan)
+        self._said: set[str] = set()
+
+    def _warn_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
+        for fault in faults:
+            if (kind := masked(fault)) not in self._said and len(self._said) < _MOST_FAULTS:
+                self._said.add(kind)
+                log.warning(f"{hosts[0]}: {fault}" if len(hosts) == 1 else fault)
+
+    async def conclude(self, report: AgentEvent, ticket: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
+        """A run of another definition gets no rules applied now, but when that definition is next run."""
+        attempt = Ended(
+            ticket.id,
+            ticket.n,
+            "passed" if report.cause is None else "cancelled" if report.cause == "cancelled" else "failed",
+            None if report.cause == "cancelled" else report.cause,
+            report.detail,
+            report.exit_code,
+            hosts=hosts,
+            dir=ticket.dir if report.kept else None,
+            started=report.started,
+            ended=report.ended,
+            metrics=report.metrics,
+            bounds=report.bounds,
+            command=report.command,
+            env=report.env,
+            fault=report.cause,
+            detail=report.detail,
+            image=report.image,
+            job=report.job,
+            warnings=report.warnings,
+        )
+        self._warn_once(report.faults, hosts)
+        if not run or run.repeat < 1:
+            return attempt
+        point = self._plan.points[run.point]
+        policy = self._plan.policies[point.policy]
+        if policy.checkpoint and (earlier := self._history.of(run.id).last):
+            attempt = _added_up(earlier, attempt)
+        version = self._versions[point.policy]
+        params = self._plan.params(point)
+        judge = functools.partial(verdict.judge, attempt, policy, version, params, self._results, self._secrets)
+        if not policy.monitors and not verdict.reads_output(policy.rules):
+            return judge()
+        return await self._judging.verdict(judge, attempt, version, report.large)
+
+
+def _added_up(earlier: Ended, attempt: Ended) -> Ended:
+    metrics = dict(attempt.metrics)
+    for name in (*TIMES, "max_rss_bytes"):
+        if name in earlier.metrics:
+            both = earlier.metrics[name], metrics.get(name, 0)
+            metrics[name] = sum(both) if name in TIMES else max(both)
+    bounds = tuple(sorted({*earlier.bounds, *attempt.bounds}))
+    warnings = tuple(dict.fromkeys(earlier.warnings + attempt.warnings))[-20:]
+    return msgspec.structs.replace(attempt, metrics=metrics, bounds=bounds, warnings=warnings)

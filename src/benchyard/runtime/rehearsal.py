@@ -1,0 +1,56 @@
+"""--rehearse: a small plan that goes through everything but the measured commands."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from benchyard.campaign.planner import Planner
+from benchyard.control.events import Send
+from benchyard.model.plan import Plan, Point, Resources, RunSettings, digest
+from benchyard.runtime.orders import Orders
+from benchyard.store.state import JournalState
+
+_SHARED = ("container", "host_setup", "activate", "venv", "tune")
+
+
+class Rehearsal:
+    """One point stands for all that are prepared alike. On a site of several hosts, a second prepares every host."""
+
+    def __init__(self, planner: Planner, plan: Plan, points: Iterable[int]) -> None:
+        self.plan = Plan(plan.name, plan.seed, plan.tasks, inputs=plan.inputs)
+        self.planner = planner
+        self.origins: list[tuple[int, bool]] = []
+        seen = set()
+        for index in points:
+            point = plan.points[index]
+            policy, order = plan.policies[point.policy], planner.order(index, point.run_id(1), 1, 1)
+            likeness = repr([point.task, point.site, policy.inputs, policy.demand, *map(order.get, _SHARED)])
+            if likeness in seen:
+                continue
+            seen.add(likeness)
+            kept = {name: getattr(policy, name) for name in ("demand", "inputs", "secrets", "engine", "tune")}
+            bare = RunSettings(**kept)
+            self._add(index, point, bare, whole=not point.needs)
+            if policy.demand.nodes and len(planner.sites[point.site].hosts) > policy.demand.nodes:
+                self._add(index, point, msgspec.structs.replace(bare, demand=Resources(nodes=0)), whole=False)
+
+    def _add(self, index: int, point: Point, policy: RunSettings, whole: bool) -> None:
+        name = digest(f"rehearsal {len(self.origins)} of {point.digest}".encode())
+        self.plan.points.append(Point(point.task, point.site, point.values, name, len(self.plan.policies)))
+        self.plan.policies.append(policy)
+        self.origins.append((index, whole))
+
+
+class RehearsalOrders(Orders):
+    def __init__(self, rehearsal: Rehearsal, history: JournalState) -> None:
+        super().__init__(rehearsal.planner, rehearsal.plan, history)
+        self._origins = rehearsal.origins
+
+    def _settings(self, send: Send) -> dict[str, Any]:
+        """Nothing was built, so whatever may rest on a needed folder is left out."""
+        index, whole = self._origins[send.point]
+        order = self._planner.order(index, send.ticket.id, send.repeat, send.attempt)
+        left_out = ("checkpoint",) if whole else ("checkpoint", "setup", "teardown", "launch")
+        kept = {key: value for key, value in order.items() if key not in left_out and "\\x00needs." not in repr(value)}
+        return {"run": ["true"], **kept, "rehearse": True}

@@ -1,0 +1,98 @@
+"""A campaign's secrets on the controller's side: their values, and what must hold before anything runs."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchyard.agent.files.masking import UnmaskingError
+from benchyard.agent.files.secrets import SHORTEST, can_be_masked
+from benchyard.agent.protocol.wire import Message
+from benchyard.control.runs import Run
+from benchyard.errors import InputError
+from benchyard.model.plan import Plan
+from benchyard.store import unmasked
+from benchyard.store.folder import explained
+from benchyard.store.state import JournalState
+
+log = logging.getLogger("benchyard")
+
+
+def names(plan: Plan) -> set[str]:
+    return {name for policy in plan.policies for name in policy.secrets}
+
+
+def values(plan: Plan) -> dict[str, str]:
+    """Those of the campaign's secrets that are set."""
+    return {name: os.environ[name] for name in sorted(names(plan)) if name in os.environ}
+
+
+def check(plan: Plan, runs: Sequence[Run]) -> None:
+    """The secrets of the runs to be made must be set. Any run may print any secret, so all must be long enough."""
+    for policy in sorted({plan.points[run.point].policy for run in runs}):
+        for name in plan.policies[policy].secrets:
+            if name not in os.environ:
+                raise InputError(f"the secret {name} is not set. Export it, then run again.")
+    for name, value in values(plan).items():
+        if runs and value.strip() and not can_be_masked(value):
+            raise InputError(
+                f"the secret {name} is shorter than {SHORTEST} characters, so it cannot be masked in output. "
+                "Give it a longer value or, if it need not be hidden, set it under `env`."
+            )
+
+
+def check_needed(plan: Plan, history: JournalState, runs: Sequence[Run], results: Path) -> None:
+    """The files of stored runs that these runs need must be able to have their secrets back."""
+    to_make = {run.id for run in runs}
+    needs = {need for run in runs for need in plan.points[run.point].needs}
+    needed = {run_id for need in needs for run_id in plan.needed_ids(plan.needs[need])}
+    for run_id in sorted(needed - to_make):
+        result = history.of(run_id).result
+        if result and result.status == "passed" and result.dir:
+            try:
+                with explained(results):
+                    unmasked.patches_for(results, result.dir, values(plan))
+            except UnmaskingError as error:
+                raise _unusable(error, run_id) from None
+
+
+def _unusable(error: UnmaskingError, run_id: str = "ID") -> InputError:
+    advice = f"Export the value that it had, or make that run again with --rerun {run_id}."
+    return InputError(f"other runs need a file that was masked: {error}. {advice}")
+
+
+class NeededFolders:
+    """Gives needed runs' folders their secrets back when they are first needed, and masks them again at the end."""
+
+    def __init__(self, plan: Plan, results: Path) -> None:
+        self._has_secrets = bool(names(plan))
+        self._values = values(plan)
+        self._results = results
+        self._seen: set[str] = set()
+        self._has_warned = False
+
+    def unmask_for(self, order: Message) -> Message:
+        """Returns the order."""
+        if self._has_secrets:
+            for folders in order.get("needs", {}).values():
+                self._unmask(folder for folder in folders if folder not in self._seen)
+        return order
+
+    def _unmask(self, folders: Iterable[str]) -> None:
+        for folder in folders:
+            try:
+                with explained(self._results):
+                    problems = unmasked.unmask(self._results, folder, self._values)
+            except UnmaskingError as error:
+                raise _unusable(error) from None
+            self._seen.add(folder)
+            if problems and not self._has_warned:
+                self._has_warned = True
+                log.warning(f"{problems[0]}. Runs that read that log will find `*` in its place.")
+
+    def mask_again(self, history: JournalState) -> None:
+        """Not while runs are left that may read them, as in a queue. A later controller does it then."""
+        if history.open:
+            return
+        with explained(self._results):
+            unmasked.mask_again(self._results, self._values)

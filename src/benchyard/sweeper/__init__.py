@@ -1,0 +1,1 @@
+"""`Sweeper`: a sweep for the user's own loops, with a store of its own."""

@@ -1,0 +1,279 @@
+"""A sweep for loops of your own: which points are left, kept on disk and shared by any number of workers."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from benchyard.campaign import document
+from benchyard.campaign.field_types import checked
+from benchyard.campaign.files import Files
+from benchyard.campaign.sweep import MAX_POINTS, SweepReader
+from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.sweeper.log import Mark, State, SweepLog
+from benchyard.sweeper.state import STATES, Key, SweepState
+from benchyard.text import quantities, values
+from benchyard.text.expressions import Expression
+from benchyard.text.values import Value
+
+log = logging.getLogger("benchyard")
+Point = dict[str, Any]
+MAX_LOSSES = 5
+
+
+class Sweeper:
+    """Hands out each point of a sweep to one worker at a time, and remembers in the folder `path` how it ended.
+
+    Give `params`, as in a campaign, or `points`, a dict for each. A point that fails is tried `retries` more times.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        params: Mapping[Any, Any] | list[Any] | None = None,
+        *,
+        points: Iterable[Mapping[str, Any]] | None = None,
+        retries: int = 2,
+    ) -> None:
+        if (params is None) == (points is None):
+            raise InputError('give either `params` or `points`, as in Sweeper("sweep", {"n": [1, 2]}).')
+        if not isinstance(points, Iterable | None):
+            raise InputError('expected a list of dicts, as in points=[{"n": 1}, {"n": 2}].', Place("points"))
+        self._retries: int = checked(quantities.count(0), retries, Place("retries"))
+        self._points = _by_key(_expand(params) if points is None else map(_point, points))
+        self._names = dict.fromkeys(name for point in self._points.values() for name in point)
+        self._parse = functools.lru_cache(256)(functools.partial(Expression, place=Place("where")))
+        self._board = board = SweepState(self._points)
+        self._ledger = SweepLog(Path(path).absolute(), board.restart, board.take)
+        with self._ledger.locked():
+            self._ledger.tidy()
+            self._reclaim()
+
+    def __repr__(self) -> str:
+        return f"<benchyard.Sweeper of {len(self._points):,} points in {self._ledger.folder}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process is another worker."""
+        again = functools.partial(Sweeper, points=list(self._points.values()), retries=self._retries)
+        return again, (self._ledger.folder,)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            self._ledger.close()  # as after a crash, so that a point which always raises runs out of chances
+        else:
+            self.close()
+
+    def __iter__(self) -> Iterator[Point]:
+        return iter(self.next, None)
+
+    def next(self, where: str | Callable[[Point], object] | None = None) -> Point | None:
+        """Claim the first pending point that satisfies `where`, an expression or a function. None if there is none."""
+        with self._ledger.locked():
+            key = self._find(where)
+            if key is None and self._reclaim():
+                key = self._find(where)
+            if key is None:
+                return None
+            self._ledger.write([replace(self._board.mark(key), state="running", worker=self._ledger.worker)])
+            return dict(self._points[key])
+
+    def done(self, *points: Mapping[str, Any]) -> None:
+        """The points are finished, and are not handed out again."""
+        self._move(points, ("pending", "running", "skipped", "failed"), "done")
+
+    def skip(self, *points: Mapping[str, Any]) -> None:
+        """Set the points aside, for every worker, until `reset`."""
+        self._move(points, ("pending", "running"), "skipped")
+
+    def release(self, *points: Mapping[str, Any]) -> None:
+        """Give claimed points back, at no cost to their retries."""
+        self._move(points, ("running",), "pending")
+
+    def retry(self, point: Mapping[str, Any]) -> bool:
+        """This attempt at a claimed point has failed. Returns whether the point will be handed out again."""
+        key = self._key(point)
+        with self._ledger.locked():
+            if (mark := self._board.mark(key)).state == "running":
+                state: State = "pending" if mark.failures < self._retries else "failed"
+                self._ledger.write([replace(mark, state=state, worker="", failures=mark.failures + 1)])
+            return self._board.state(key) == "pending"
+
+    @contextlib.contextmanager
+    def attempt(self, point: Mapping[str, Any]) -> Iterator[None]:
+        """Unless the block has settled the point: `done` at its end, `retry` on an exception, `release` on Ctrl-C."""
+        key = self._key(point)
+        with self._ledger.locked():
+            claim = self._board.mark(key)
+        if claim.state != "running":
+            raise InputError(f"the point {_label(point)} is {claim.state}. Claim it with `next` first.")
+        settle: Callable[[Mapping[str, Any]], object] = self.release
+        try:
+            yield
+            settle = self.done
+        except Exception:
+            settle = self.retry
+            raise
+        finally:
+            with self._ledger.locked():
+                if self._board.mark(key) is claim:
+                    settle(point)
+
+    def reset(self, *states: str) -> int:
+        """Make the points in these states pending, with all their retries. Default: the skipped and the failed."""
+        chosen = [_state(state) for state in states or ("skipped", "failed")]
+        with self._ledger.locked():
+            self._reclaim()
+            keys = [key for key in self._points if self._board.state(key) in chosen]
+            self._ledger.write([Mark(dict(key), "pending") for key in keys])
+        return len(keys)
+
+    def points(self, state: str | None = None) -> list[Point]:
+        """The points in one state, or all of them, in the sweep's order."""
+        wanted = STATES if state is None else [_state(state)]
+        with self._ledger.locked():
+            self._reclaim()
+            return [dict(point) for key, point in self._points.items() if self._board.state(key) in wanted]
+
+    def progress(self, by: str | None = None) -> dict[Any, Any]:
+        """How many points are in each state; with `by`, that for each value of the parameter, as it is spelt."""
+        if by is not None and by not in self._names:
+            raise InputError(unknown("parameter", str(by), self._names), Place("by"))
+        with self._ledger.locked():
+            self._reclaim()
+            if by is None:
+                return dict(self._board.counts)
+            levels: dict[str, dict[State, int]] = {}
+            for key, point in self._points.items():
+                if by in point:
+                    if (level := values.spell(point[by])) not in levels:
+                        levels[level] = dict.fromkeys(STATES, 0)
+                    levels[level][self._board.state(key)] += 1
+            return levels
+
+    def close(self) -> None:
+        """Release the points that this sweeper holds, and close its files until it is used again."""
+        try:
+            with self._ledger.locked():
+                held = [mark for mark in self._board.running.values() if mark.worker == self._ledger.worker]
+                self._ledger.write([replace(mark, state="pending", worker="") for mark in held])
+        finally:
+            self._ledger.close()
+
+    def _find(self, where: str | Callable[[Point], object] | None) -> Key | None:
+        if where is None:
+            return self._board.first()
+        if callable(where):
+            return self._board.first(lambda key: where(dict(self._points[key])))
+        if not isinstance(where, str):
+            raise InputError('expected an expression, as in "n > 1", or a function of a point.', Place("where"))
+        test = self._parse(where)
+        test.check_names(self._names)
+        return self._board.first(lambda key: test.evaluate(self._names | self._points[key]), remember_as=where)
+
+    def _reclaim(self) -> bool:
+        """Take back the points of workers that have died. Returns whether there were any."""
+        running = self._board.running.values()
+        dead = {worker for worker in {mark.worker for mark in running} if not self._ledger.is_alive(worker)}
+        lost = [replace(mark, worker="", losses=mark.losses + 1) for mark in running if mark.worker in dead]
+        self._ledger.write([replace(m, state="pending" if m.losses <= MAX_LOSSES else "failed") for m in lost])
+        for mark in lost:
+            if mark.losses > MAX_LOSSES:
+                log.warning(f"{mark.losses} workers died holding {_label(mark.point)}, so it has failed. See `reset`.")
+        return bool(lost)
+
+    def _move(self, points: Iterable[Mapping[str, Any]], sources: tuple[State, ...], state: State) -> None:
+        keys = dict.fromkeys(map(self._key, points))
+        with self._ledger.locked():
+            marks = [mark for mark in map(self._board.mark, keys) if mark.state in sources]
+            self._ledger.write([replace(mark, state=state, worker="") for mark in marks])
+
+    def _key(self, point: Mapping[str, Any]) -> Key:
+        if (key := _key(_point(point))) not in self._points:
+            raise InputError(f"{_label(point)} is not a point of this sweep. Pass the dict as `next` gave it.")
+        return key
+
+
+def _state(state: str) -> State:
+    if state not in STATES:
+        raise InputError(unknown("state", str(state), STATES))
+    return state
+
+
+def _is_flat(entry: object) -> bool:
+    return isinstance(entry, dict) and all(
+        isinstance(name, str) and name.isidentifier() and isinstance(value, str | int | float)
+        for name, value in entry.items()
+    )
+
+
+def _expand(params: object) -> Iterator[Point]:
+    if isinstance(params, list) and params and all(map(_is_flat, params)):
+        yield from map(_point, params)  # the same union, 20 times as quick, and of any length
+        return
+    warnings: list[str] = []
+    sweep = SweepReader(Files(Path.cwd()).glob, {}, warnings).read(document.from_python(params, "params"))
+    rows = sweep.rows()
+    for warning in dict.fromkeys(warnings):
+        log.warning(warning.removesuffix(" See `repeat`."))
+    for row in rows:
+        yield {name: _plain(value) for name, value in zip(sweep.names, row, strict=True) if value is not None}
+
+
+def _plain(value: Value) -> Value:
+    """As Python's own types, unless that would change the spelling."""
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, values.SpelledFloat) and repr(float(value)) == value.text:
+        return float(value)
+    return str(value) if isinstance(value, values.Flag) else value
+
+
+def _point(given: object) -> Point:
+    if not isinstance(given, Mapping) or not all(map(_is_text, given)):
+        raise InputError(f"a point is a dict of names and values, not {shorten(repr(given))}.")
+    return {name: _value(value, name) for name, value in given.items() if value is not None}
+
+
+def _value(value: Any, name: str, nested: bool = False) -> Value:
+    if hasattr(value, "tolist"):
+        value = value.tolist()  # NumPy's arrays and scalars
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, int | float) or _is_text(value):
+        return value  # type: ignore[no-any-return]
+    if isinstance(value, list | tuple) and not nested:
+        return tuple(_value(item, name, nested=True) for item in value)
+    raise InputError(f'"{shorten(name)}" cannot be {shorten(ascii(value))}. Use text, a number, or a list of those.')
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and document.is_unicode(value)
+
+
+def _key(point: Point) -> Key:
+    return tuple([(name, values.key(point[name])) for name in sorted(point)])
+
+
+def _by_key(points: Iterable[Point]) -> dict[Key, Point]:
+    found: dict[Key, Point] = {}
+    repeated = None
+    for count, point in enumerate(points):
+        if count == MAX_POINTS:
+            raise InputError(f"a sweep is limited to {MAX_POINTS:,} points.", Place("points"))
+        if found.setdefault(_key(point), point) is not point:
+            repeated = point
+    if repeated is not None:
+        log.warning(f"points: {_label(repeated)} is given more than once, and counts once.")
+    return found
+
+
+def _label(point: Mapping[str, Any]) -> str:
+    return shorten(values.label(point), 200) or "{}"

@@ -1,0 +1,1 @@
+"""Connections to relays, and copying files over them."""

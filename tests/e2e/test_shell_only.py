@@ -1,0 +1,215 @@
+"""Hosts with no Python: only `sh` and its utilities."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+
+import pytest
+from support.bench import most_at_once, wait_for
+from support.conformance import Place, Promises
+
+from benchyard.model.records import Target
+from benchyard.providers import local
+from benchyard.transport import transfer, tunnel
+from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
+
+SITE = "sites: {here: {provider: local, python: none, root: area, slots: 2}}\n"
+POSIX = (
+    "cat chmod cksum cp date dd df env grep head id ln ls mkdir mkfifo mv readlink rm rmdir sleep tail touch uname wc"
+)
+
+
+@pytest.fixture(params=["busybox", "dash"])
+def tools(request, tmp_path, monkeypatch):
+    """PATH has only busybox's applets, or only dash and a few of coreutils, with neither sha256sum nor setsid."""
+    program, folder = shutil.which(request.param), tmp_path / "tools"
+    if not program:
+        pytest.skip(f"{request.param} is not installed")
+    folder.mkdir()
+    if request.param == "busybox":
+        links = dict.fromkeys(subprocess.check_output([program, "--list"], text=True).split(), program)
+    else:
+        links = {"sh": program, **{name: shutil.which(name) for name in POSIX.split()}}
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    monkeypatch.setenv("PATH", str(folder))
+    return folder
+
+
+class Here(Place):
+    several_hosts = False
+
+    def sh(self, command):
+        return subprocess.check_output(["sh", "-c", command], text=True)
+
+    def running(self):
+        return list(self.bench.processes().values())
+
+    def write(self, text):
+        super().write(text)
+        self.bench.write(SITE + (self.bench.folder / "c.yaml").read_text())
+
+
+@pytest.fixture
+def place(bench, tools):
+    return Here(bench, bench.folder)
+
+
+@pytest.mark.slow
+class TestPromises(Promises):
+    pass
+
+
+def copy(*ways, words=("sh",)):
+    """Each way is a folder, and whether it goes to the host or comes from there, and the place for it."""
+
+    async def go():
+        relay = await Relay.bare(await Relay.spawn(words, "host"), "host")
+        try:
+            for top, direction, place in ways:
+                source, target = (transfer.here, transfer.there(relay))[:: 1 if direction == "to" else -1]
+                await transfer.copy(source, top, await transfer.listing(source, top), target, place, None)
+        finally:
+            await relay.close()
+
+    asyncio.run(go())
+
+
+def contents(top):
+    return {
+        path.relative_to(top): os.readlink(path)
+        if path.is_symlink()
+        else path.is_dir() or (path.read_bytes(), path.stat().st_mode, int(path.stat().st_mtime))
+        for path in top.rglob("*")
+    }
+
+
+def test_any_bytes_under_any_name_travel_both_ways(bench, tools):
+    top, there, back = (bench.folder / name for name in ("top", "th ere", "back"))
+    (top / "-a/..empty").mkdir(parents=True)
+    (top / "large").write_bytes(os.urandom(2_500_001))
+    (top / "large").chmod(0o755)
+    for size, name in enumerate(["-a/-n", "new\nline\n", "'\"$(x) *\\", os.fsdecode(b".\xff\x81\x01")]):
+        (top / name).write_bytes(b"\0" * size)
+    (top / "link").symlink_to("-no where")
+    copy((str(top), "to", str(there)), (str(there), "from", str(back)))
+    assert contents(top) == contents(there) == contents(back)
+
+
+@pytest.mark.parametrize("direction", ["to", "from"])
+def test_a_cut_stream_is_an_error_and_leaves_no_file(bench, direction):
+    (bench.folder / "top").mkdir()
+    (bench.folder / "top/file").write_bytes(b"echo run >ran\n" * 20_000)
+    cut = "dd bs=1 count=20000 2>/dev/null"
+    # The outer shell must let go of the pipes, or their ends would not be noticed.
+    words = ["sh", "-c", f"exec 9<&0; {f'{cut} <&9 | sh' if direction == 'to' else f'sh <&9 | {cut}'} &"]
+    with pytest.raises((ConnectionLostError, RemoteError)):
+        copy((str(bench.folder / "top"), direction, str(bench.folder / "copy")), words=words)
+    assert not os.listdir("copy") and not os.path.exists("ran")
+
+
+def test_ranks_on_one_host_have_their_own_variables_and_logs(place, bench):
+    place.write(
+        """
+        params: {bad: [9, 1]}
+        resources: {ranks: 2}
+        launch: per-rank
+        run: echo $RANK/$WORLD_SIZE; [ ${{ bad }} = 9 ] || { [ $RANK = 0 ] || exit 5; sleep 304; }
+        """
+    )
+    good, bad = bench.run(site="here")
+    assert [bench.output(good, name) for name in ("stdout", "stdout.1")] == ["0/2\n", "1/2\n"]
+    assert set(good["metrics"]) == {"wall_s", "user_s", "sys_s"}
+    assert bad["message"] == f"rank 1 on {bad['hosts'][0]}: exit code 5: 1/2" and place.is_clear()
+
+
+def test_a_tunnel_falls_back_to_the_shell(bench):
+    async def python():
+        front = await local.connect(Target("local", "front"))
+        relay = await tunnel.connect(front, ["env"], "pod", str(bench.folder / "no-python"), or_bare=True)
+        try:
+            return (await relay.ask("facts", secrets={}, engines=[]))["python"]
+        finally:
+            await relay.close()
+            await front.close()
+
+    assert asyncio.run(python()) == "none"
+
+
+def test_this_machine_needs_a_root(bench):
+    bench.write("sites: {here: {provider: local, python: none}}\nrun: 'true'")
+    assert "Give it a `root`" in bench.cli("run", "c.yaml", "--site", "here", status=3).stderr
+
+
+@pytest.mark.slow
+def test_a_host_is_prepared_once_and_its_slots_are_kept(place, bench):
+    place.write(
+        r"""
+        params: {n: [1, 2, 3, 4]}
+        host_setup: echo once >>SHARED/setups; mkdir -p v/bin sub; sleep 305 &
+        activate: export ACTIVE="$FIXED
+          'b"
+        venv: v
+        workdir: sub
+        env: {FIXED: $a, OWN: "${{ n }}`"}
+        setup: sleep 306 & echo $! >"$BENCHYARD_RUN_DIR/pid"
+        run: |
+          echo + >>SHARED/log; until [ $(grep -c + SHARED/log) -ge 2 ]; do sleep 0.05; done
+          sleep 0.2; kill -0 $(cat ${{ run.dir }}/pid); echo - >>SHARED/log
+          echo "$ACTIVE $OWN ${PWD##*/} ${VIRTUAL_ENV##*/}"
+        """
+    )
+    rows, _ = place.run()
+    assert [bench.output(row) for row in rows] == [f"$a 'b {n}` sub v\n" for n in range(1, 5)]
+    assert place.lines("setups") == ["once"] and most_at_once(place.lines()) == 2 and place.is_clear()
+
+
+@pytest.mark.slow
+def test_what_goes_wrong_around_a_run_is_named(place, bench):
+    place.write(
+        """
+        run: 'true'
+        tasks:
+          host: {host_setup: echo no disk; exit 2, repeat: 2}
+          activate: {activate: exit 0}
+          venv: {venv: /no/venv}
+          workdir: {workdir: /no/folder}
+          setup: {setup: exit 3, teardown: echo torn >>SHARED/log}
+          teardown: {teardown: exit 4}
+          mpi: {launch: mpi}
+          container: {container: {image: some}}
+          argv: {run: [no-such-program]}
+          deaf: {run: "trap '' TERM; env -i $(command -v sleep) 307", timeout: 0.2s}
+        """
+    )
+    rows, _ = place.run(status=1)
+    expected = {
+        "host": "setup host_setup: exit code 2: no disk",
+        "activate": "setup activate left the shell early",
+        "venv": "setup the venv /no/venv has no bin folder",
+        "workdir": "setup the workdir /no/folder does not exist",
+        "setup": "setup setup: exit code 3",
+        "teardown": "teardown teardown: exit code 4",
+        "mpi": "setup `launch: mpi` needs Python",
+        "container": "setup `container` needs Python",
+        "argv": "exit exit code 127",
+        "deaf": "timeout timed out after 0.2 s",
+    }
+    assert {row["task"]: f"{row['cause']} {row['message']}"[: len(expected[row["task"]])] for row in rows} == expected
+    assert place.lines() == ["torn"] and place.is_clear()
+
+
+@pytest.mark.slow
+def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(place, bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hush-hush")
+    place.write("secrets: [TOKEN]\nrun: echo $TOKEN; echo began >SHARED/log; sleep 308")
+    controller = place.start()
+    wait_for(place.lines)
+    controller.kill()
+    controller.communicate()
+    holders = [path.name for path in bench.folder.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+    assert holders == ["stdout"]
+    monkeypatch.delenv("TOKEN")
+    bench.cli("cancel", "results/c")
+    assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]

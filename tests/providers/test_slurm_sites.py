@@ -1,0 +1,86 @@
+"""Slurm as some sites set it up: with no accounting, with a database out of reach, or in a federation."""
+
+import asyncio
+import math
+
+import pytest
+from test_slurm import FORGOTTEN, POLICY, Replies, ask
+
+from benchyard.campaign.sites import Site
+from benchyard.model.records import Submitted
+from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
+from benchyard.providers.front_end import CommandResult
+from benchyard.providers.jobs.refusals import Refusals
+from benchyard.providers.jobs.tracker import JobTracker
+from benchyard.providers.slurm import scheduler as slurm
+from benchyard.runtime.outcomes import AgentEvent
+
+REVOKED = "7|7|REVOKED||0:01|59:00|main|None|by-1\n"
+
+
+@pytest.mark.parametrize("reason", ["InvalidAccount", "InvalidQOS"])
+@pytest.mark.parametrize(("enforced", "hopeless"), [("none", None), ("associations,limits", "request")])
+def test_an_invalid_account_is_final_only_where_accounts_are_enforced(reason, enforced, hopeless):
+    line = f"1|1|PENDING||0:00|1:00:00|main|{reason}|by-1\n"
+    (job,) = ask("poll", "by-", squeue=line, scontrol=f"AccountingStorageEnforce = {enforced}\n")
+    assert (job.reason, job.hopeless) == (reason, hopeless)
+
+
+def refuse(limit, queues, start_within=math.inf):
+    """A job is refused once for each of these answers of squeue."""
+    shell = Replies()
+    refusals = Refusals(slurm.Slurm(Site("lab", "slurm", start_within=start_within)), shell)
+    for shell.replies["squeue"] in queues:
+        asyncio.run(refusals.add(f"{limit}; {POLICY.strip()}", JobRequest()))
+    return refusals
+
+
+def test_a_submit_limit_that_allows_no_job_at_all_names_the_account():
+    with pytest.raises(SubmitRejectedError, match=r"you have no other.*set the site's `account`"):
+        refuse("AssocMaxSubmitJobLimit", ["", "3|3|COMPLETED|n1|0:01|1:00|main|None|old\n"])
+
+
+def test_a_submit_limit_that_may_pass_is_waited_for_until_start_within():
+    busy = "3|3|RUNNING|n1|0:01|1:00|main|None|mine\n"
+    refuse("AssocMaxSubmitJobLimit", [busy, "", busy, ""]).check_deadline()
+    refuse("AssocGrpSubmitJobsLimit", ["", "", ""]).check_deadline()
+    with pytest.raises(SubmitRejectedError, match=r"none is accepted \(AssocGrpSubmitJobsLimit.*`start_within`"):
+        refuse("AssocGrpSubmitJobsLimit", [""], start_within=-1).check_deadline()
+
+
+def test_accounting_that_goes_on_failing_is_done_without(monkeypatch, caplog):
+    scheduler = slurm.Slurm(Site("lab", "slurm"))
+    shell = Replies(squeue=FORGOTTEN, sacct=CommandResult(1, "", "sacct: error: Problem talking to the database\n"))
+    with pytest.raises(SchedulerUnreachableError):
+        asyncio.run(scheduler.look_up(shell, ["1"]))
+    monkeypatch.setattr(slurm, "_ACCOUNTING_PATIENCE_S", 0)
+    assert asyncio.run(scheduler.look_up(shell, ["1"])) == []
+    assert "judged by their own logs" in caplog.text
+
+
+def test_a_job_that_a_sibling_has_started_is_looked_for_there():
+    class Federation(Replies):
+        async def run(self, argv, env):
+            there = "7|7|RUNNING|far1|0:01|59:00|main|None|by-1\n" if "--federation" in argv else ""
+            return CommandResult(0, REVOKED + there, "")
+
+    (job,) = asyncio.run(slurm.Slurm(Site("lab", "slurm")).poll(Federation(), "by-"))
+    assert (job.state, job.hosts) == ("running", ("far1",))
+
+
+def test_a_job_whose_sibling_says_nothing_runs_until_its_own_log_ends():
+    found = ask("poll", "by-", squeue=REVOKED)
+    jobs = JobTracker(Site("lab", "slurm"))
+    jobs.submitted(Submitted("lease", "by-1", "lane", 1, 0, [], 0), ["7"])
+    shift = jobs.shift("lane.a")
+    jobs.hear(shift, AgentEvent("hello", job="7"))
+    shift.open["run", 1] = True
+    jobs.now += 30
+    jobs.polled(found)
+    assert not list(jobs.due())
+
+    jobs.hear(shift, AgentEvent("left", cause="done"))
+    jobs.polled(found)
+    assert [(ending.job.state, ending.job.verdict) for ending in jobs.due()] == [("ended", "unknown")] * 2
+    jobs.polled(found)
+    assert not jobs.tracked

@@ -1,0 +1,1 @@
+"""What the tests share: fixtures' classes, fakes and made-up results."""

@@ -1,0 +1,1 @@
+"""Handles on the lab's hosts and schedulers."""

@@ -1,0 +1,84 @@
+"""The lab's hosts as a place to run campaigns: over ssh, or through its Slurm or OAR, as bob."""
+
+import importlib.util
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+from support.conformance import Place
+from support.lab.labs import SCRIPTS
+
+QUEUES = {"ssh": "true", "slurm": "squeue -h -o %i", "oar": "oarstat | awk '/^[0-9]/ {print $1}'"}
+CANCEL = {"slurm": "scancel", "oar": "oardel"}
+INSTALLED = "/srv/shared/packages"
+
+
+class Cluster(Place):
+    def __init__(self, lab, bench, provider, name="here"):
+        super().__init__(bench, f"/srv/shared/test-{os.urandom(4).hex()}")
+        self.lab, self.provider, self.name = lab, provider, name
+        self.front(f"mkdir -m {777 if provider == 'ssh' else 755} {self.shared}")  # over ssh, it is alice who works
+
+    def site(self, more="", login=True):
+        poll = "" if "poll:" in more else "poll: 1s, "
+        way = f"login: bob@front, ssh_options: [-F, {self.lab.ssh_config}], " * login
+        return self.lab.site() if self.provider == "ssh" else f"{{provider: {self.provider}, {way}{poll}{more}}}"
+
+    def describe(self, more=""):
+        self.bench.write(f"{self.name}: {self.site(more)}", "../config/benchyard/sites.yaml")
+
+    def front(self, command):
+        return self.lab.do("exec", "-u", "bob", "sh", "-c", command)
+
+    sh = front
+
+    def queue(self):
+        return self.front(QUEUES[self.provider]).split()
+
+    def clear(self):
+        if left := self.queue():
+            self.front(f"{CANCEL[self.provider]} {shlex.join(left)}")
+        return left
+
+    def running(self):
+        return [line for node in self.lab.nodes for line in self.lab.on(node, "ps -eo args=").splitlines()]
+
+    def logins(self):
+        return len(self.front("ss -Htn state established 'sport = :22'").splitlines())
+
+    def on_front(self, command):
+        """Run a shell command in `shared` on the front end as bob, who has `benchyard` there."""
+        if not self.front(f"ls -d {INSTALLED} 2>/dev/null || true"):
+            self._install()
+        start = f'benchyard() {{ PYTHONPATH={INSTALLED} python3 -m benchyard "$@"; }}; cd {self.shared}; '
+        return self.front(start + command)
+
+    def _install(self):
+        """bob may be unable to read the checkout and its virtualenv, and the nodes cannot."""
+        self.lab.do("exec", "mkdir", INSTALLED)
+        for name in (
+            "benchyard",
+            "bs4",
+            "soupsieve",
+            "typing_extensions",
+            "click",
+            "ClusterShell",
+            "jmespath",
+            "msgspec",
+            "regex",
+            "yaml",
+            "simpleeval",
+            "scipy",
+            "numpy",
+        ):
+            path = Path(importlib.util.find_spec(name).origin)
+            path = path.parent if path.name == "__init__.py" else path
+            names = [each.name for each in path.parent.glob(f"{path.name}*") if "-" not in each.name]
+            packed = subprocess.Popen(
+                ["tar", "-C", path.parent, "--exclude=tests", "-c", *names], stdout=subprocess.PIPE
+            )
+            with packed:
+                unpack = ["bash", SCRIPTS / "hosts.sh", "exec", "tar", "-C", INSTALLED, "-x"]
+                subprocess.run(unpack, stdin=packed.stdout, check=True, cwd="/")
+        self.lab.do("exec", "chmod", "-R", "a+rX", INSTALLED)
