@@ -66,7 +66,8 @@ def nearest(word: str, known: Iterable[str], likeness: float = _LIKENESS) -> str
     """The word of `known` that `word` may be a slip for."""
     import difflib
 
-    word, choices = word.lower()[:100], {choice.lower(): choice for choice in sorted(known)}
+    word = word.lower()[:100]
+    choices = {choice.lower(): choice for choice in sorted(known)}
     # Swapped letters cost a short word most of its likeness.
     shuffled = [choice for choice in choices if len(choice) == len(word) and sorted(choice) == sorted(word)]
     found = difflib.get_close_matches(word, shuffled or choices, n=1, cutoff=0 if shuffled else likeness)

@@ -141,7 +141,9 @@ def blocks(path: Path | Source) -> Iterator[str]:
 
 def windows(path: Path | Source) -> Iterator[tuple[str, int, int]]:
     """Overlapping pieces of text, each with the range in which its own matches begin. The ranges cover all once."""
-    pieces, window, start = blocks(path), "", 0
+    pieces = blocks(path)
+    window = ""
+    start = 0
     block = next(pieces, None)
     while block is not None:
         window += block

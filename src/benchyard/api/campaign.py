@@ -40,7 +40,8 @@ class Campaign:
     def _of(cls, source: definition.Definition, arguments: list[str]) -> "Campaign":
         """`arguments` name the campaign on a command line."""
         campaign = cls.__new__(cls)
-        campaign._definition, campaign._arguments = source, arguments
+        campaign._definition = source
+        campaign._arguments = arguments
         return campaign
 
     @property

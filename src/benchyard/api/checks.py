@@ -73,7 +73,8 @@ async def _examine_conditions(relay: Relay, target: Target, checkup: HostCheck, 
     if not conditions["tunes"] and not conditions["monitors"]:
         return
     if target.python == BARE:
-        obstacles, faults = ["it needs Python"] * len(conditions["tunes"]), ["monitors need Python."]
+        obstacles = ["it needs Python"] * len(conditions["tunes"])
+        faults = ["monitors need Python."]
     else:
         obstacles, faults = await relay.ask("conditions", **conditions)
     checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *(faults if conditions["monitors"] else ())]

@@ -29,7 +29,10 @@ class Connection:
     """`problem` says why the host cannot be used, and begins with its name. From then on, requests raise it."""
 
     def __init__(self, site: Site, target: Target, name: str, reservation: Reservation | None = None) -> None:
-        self.site, self.target, self.name, self._reservation = site, target, name, reservation
+        self.site = site
+        self.target = target
+        self.name = name
+        self._reservation = reservation
         self.problem: str | None = None
         self._relay: Relay | None = None
         self._numbers = itertools.count()

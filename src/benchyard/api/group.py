@@ -79,7 +79,8 @@ class HostGroup:
         self._obtain()
         if count and self.site.deploy and not self.site.job:
             count = min(count, len(self.hosts))
-        name, wanted = self.site.name, count or len(self.hosts)
+        name = self.site.name
+        wanted = count or len(self.hosts)
         if wanted > len(self.hosts) and self.reservation:
             problem = f"{wanted} hosts are asked for, but job {self.reservation.job} has {len(self.hosts)}."
             raise InputError(f"{problem} Ask for fewer, or name another job.", Place("nodes"))
@@ -161,10 +162,13 @@ class HostGroup:
         self._begin()
         note = f"timed out after {timeout_s or 0:g} s"
         if self._deadline and (left_s := self._deadline - time.monotonic()) < (timeout_s or float("inf")):
-            timeout_s, note = max(0, left_s), "the walltime is over"
+            timeout_s = max(0, left_s)
+            note = "the walltime is over"
 
         async def run_on(host: Connection, command: str | list[str]) -> Reply:
-            stdout, stderr, lines = Kept(room), Kept(room), (Lines(), Lines())
+            stdout = Kept(room)
+            stderr = Kept(room)
+            lines = (Lines(), Lines())
 
             async def tell(found: list[str]) -> None:
                 if on_line and found:
@@ -180,9 +184,11 @@ class HostGroup:
                     await tell(lines[0].add(out) + lines[1].add(err))
 
             try:
-                code, loss = await host.run(command, timeout_s, note, keep), ""
+                code = await host.run(command, timeout_s, note, keep)
+                loss = ""
             except SiteError as error:
-                code, loss = None, f"{error}\n"
+                code = None
+                loss = f"{error}\n"
             await tell(lines[0].rest() + lines[1].rest())
             return Reply(host.name, code, stdout.text(), stderr.text() + loss)
 
@@ -214,7 +220,8 @@ class HostGroup:
         return self._copy(put_on)
 
     def get(self, source: str, dest: str) -> list[int | SiteError]:
-        sources, dests = self._paths(source, "source"), list(map(os.path.expanduser, self._paths(dest, "dest")))
+        sources = self._paths(source, "source")
+        dests = list(map(os.path.expanduser, self._paths(dest, "dest")))
         if "${{" not in dest:
             dests = [os.path.join(path, host.name, "") for path, host in zip(dests, self.hosts, strict=True)]
         _refuse_twins(list(map(os.path.normpath, dests)), "dest", "Put ${{ host.name }} in the path.")

@@ -61,7 +61,8 @@ class Launch:
         self._reuse = reuse
         self.path = self._home = campaign._output(output)
         self.command = [] if site or set or repeat or output else campaign._arguments
-        self._jobs, self._tag = _count("-j", jobs), _tag(tag)
+        self._jobs = _count("-j", jobs)
+        self._tag = _tag(tag)
         self.planner = campaign._planner(site, set, repeat)
         selected = self.planner.select(_names(task), where)
         self.plan = self.planner.build()
@@ -70,7 +71,8 @@ class Launch:
         self._rehearsal = None
         if rehearse:
             self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
-            self.plan, self.path = self._rehearsal.plan, self._home / "rehearsal"
+            self.plan = self._rehearsal.plan
+            self.path = self._home / "rehearsal"
             self._request = resume.Selection(range(len(self.plan.points)), fresh=True)
 
     def preview(self) -> tuple[list[Run], list[Run]]:
@@ -165,7 +167,8 @@ class Launch:
         return None
 
     def _work(self, history: JournalState) -> Work:
-        planner, rehearsal = self.planner, self._rehearsal
+        planner = self.planner
+        rehearsal = self._rehearsal
         orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
         return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
 

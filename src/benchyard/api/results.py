@@ -150,7 +150,8 @@ class Results:
 
     def status(self) -> dict[str, Any]:
         """Counts per task and state, the live controller if any, and what was run where."""
-        history, controller = self._view.history, self._folder.controller()
+        history = self._view.history
+        controller = self._folder.controller()
         last = history.snapshots[-1]
         return {
             "name": self._view.plan.name,

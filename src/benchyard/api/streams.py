@@ -8,7 +8,8 @@ class Kept:
 
     def __init__(self, room: int) -> None:
         self._data = bytearray()
-        self._room, self._left_out = room, 0
+        self._room = room
+        self._left_out = 0
 
     def add(self, data: bytes) -> None:
         self._data += data
@@ -33,5 +34,6 @@ class Lines:
         return lines + self.rest() if len(self._begun) > _LONGEST_LINE else lines
 
     def rest(self) -> list[str]:
-        begun, self._begun = self._begun, b""
+        begun = self._begun
+        self._begun = b""
         return [begun.decode(errors="replace")] if begun else []

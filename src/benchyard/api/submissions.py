@@ -56,7 +56,8 @@ def _of_site(
         lane = jobs.lane(kind.lane)
         lane.kind = kind
         lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})
-    limit, made = site.array_limit or DEFAULT_ARRAY_LIMIT, 0
+    limit = site.array_limit or DEFAULT_ARRAY_LIMIT
+    made = 0
     while wanted := jobs.wanted(limit, scheduler.throttles, 0):
         for lane, count, throttle in wanted:
             assert lane.kind

@@ -11,7 +11,8 @@ class Table(list[Row]):
 
     def __init__(self, rows: Iterable[Row] = (), notes: Iterable[str] = (), fields: Sequence[str] = ()) -> None:
         super().__init__(rows)
-        self.notes, self._fields = list(notes), fields
+        self.notes = list(notes)
+        self._fields = fields
 
     def to_pandas(self) -> Any:
         """A DataFrame, in which each parameter is a column."""

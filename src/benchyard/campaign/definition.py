@@ -75,7 +75,9 @@ def _overlay(base: MapNode, top: MapNode) -> MapNode:
     """Like a merge, but a task or site that both have is merged too."""
     merged = document.merge(base, top)
     for key in ("tasks", "sites"):
-        lower, upper, result = base.entries.get(key), top.entries.get(key), merged.entries.get(key)
+        lower = base.entries.get(key)
+        upper = top.entries.get(key)
+        result = merged.entries.get(key)
         if isinstance(lower, MapNode) and isinstance(upper, MapNode) and isinstance(result, MapNode):
             for name, node in upper.entries.items():
                 if isinstance(node, MapNode) and isinstance(below := lower.entries.get(name), MapNode):
@@ -87,7 +89,8 @@ def _define(table: MapNode, name: str, base: Path, sources: dict[Path, bytes]) -
     top = keys.CAMPAIGN.read(table, "campaign")
     name = top.get("name", name)
     defaults = table.without(*keys.CAMPAIGN_FIELDS)
-    tasks, pinned = {name: defaults}, set()
+    tasks = {name: defaults}
+    pinned = set()
     if "tasks" in top:
         listed: MapNode = expect(top["tasks"], MapNode, "tasks")
         if not listed.entries:

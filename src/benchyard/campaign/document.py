@@ -100,9 +100,11 @@ def _has_control_character(text: str) -> bool:
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
-    mark, lines = error.problem_mark or error.context_mark, text.split("\n")
+    mark = error.problem_mark or error.context_mark
+    lines = text.split("\n")
     row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
-    line, context = lines[row], error.context or ""
+    line = lines[row]
+    context = error.context or ""
     if "nesting" in (error.problem or ""):
         advice = f"The limit is {MAX_DEPTH} levels."
     elif ("alias" in context or "anchor" in context) and re.search(r"[-:,\[] *[*&]$", line[:column]):
@@ -118,7 +120,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     elif "escape" in (error.problem or ""):
         advice = "Put text with backslashes in single quotes."
     elif error.context_mark and "quoted" in context:
-        row, column, advice = error.context_mark.line, error.context_mark.column, "Close the quote that opens here."
+        row = error.context_mark.line
+        column = error.context_mark.column
+        advice = "Close the quote that opens here."
     else:
         advice = 'Check the indentation. Text that holds ": " or begins with a quote or bracket goes under "key: |".'
     return InputError(f"this is not valid YAML: {error.problem}. {advice}", Place(name, row + 1, column + 1))
@@ -130,7 +134,8 @@ class _Builder:
     def __init__(self, name: str) -> None:
         self._name = name
         self._anchors: dict[str, tuple[Node, int, int]] = {}
-        self._count = self._deepest = 0
+        self._count = 0
+        self._deepest = 0
 
     def build(self, events: Iterable[yaml.Event]) -> Node | None:
         self._events = iter(events)
@@ -155,7 +160,9 @@ class _Builder:
             return node
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             raise InputError(f"YAML tags such as {event.tag} are not used. Quote text that begins with !.", place)
-        before, outer_deepest, self._deepest = self._count, self._deepest, depth
+        before = self._count
+        outer_deepest = self._deepest
+        self._deepest = depth
         self._grow(1, depth, place)
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(place, event.value, not event.style and not event.tag)
@@ -193,7 +200,8 @@ def is_unicode(text: str) -> bool:
 
 
 def _table(place: Place, children: list[Node]) -> MapNode:
-    table, inherited = MapNode(place, {}, {}), MapNode(place, {}, {})
+    table = MapNode(place, {}, {})
+    inherited = MapNode(place, {}, {})
     for name, node in zip(children[::2], children[1::2], strict=True):
         if not isinstance(name, ScalarNode):
             raise InputError("a key must be a word. A placeholder is written ${{ name }}.", name.place)

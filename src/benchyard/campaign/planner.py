@@ -151,7 +151,8 @@ def _check_runs(total: int, place: Place) -> None:
 
 
 def _check_for_pods(site: Site, order: Mapping[str, Any], task: Place, places: Mapping[str, Place]) -> None:
-    container, on = order.get("container", {}), f'on the site "{site.label}"'
+    container = order.get("container", {})
+    on = f'on the site "{site.label}"'
     if "build" in container:
         advice = "Push the image to a registry, and name it as `image`."
         raise InputError(f"an image cannot be built {on}. {advice}", places["container"])
@@ -212,10 +213,13 @@ class _Builder:
         self._indexes: dict[Any, dict[Any, dict[Any, list[int]]]] = {}
 
     def build(self) -> plan.Plan:
-        planner, result = self._planner, self._plan
+        planner = self._planner
+        result = self._plan
         for number, group in itertools.groupby(planner.points, operator.itemgetter(0)):
-            first, points = len(result.points), list(group)
-            rows, sites = [point[1] for point in points], [point[2] for point in points]
+            first = len(result.points)
+            points = list(group)
+            rows = [point[1] for point in points]
+            sites = [point[2] for point in points]
             result.points.extend(self._points(number, rows, sites, planner.words[number]))
             self._points_of[number] = range(first, len(result.points))
         for task in planner.tasks:
@@ -231,7 +235,8 @@ class _Builder:
         return result
 
     def _points(self, number: int, rows: list[Row], sites: list[Site], mentions: set[str]) -> list[plan.Point]:
-        task, points = self._planner.tasks[number], [_UNPLANNED] * len(rows)
+        task = self._planner.tasks[number]
+        points = [_UNPLANNED] * len(rows)
         as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
         limits.check_expressions(len(rows), task.expression_length(), task.place)
         largest = 0
@@ -242,7 +247,8 @@ class _Builder:
             limits.check_words(len(rows), len(varying), task.place)
             self._runs += len(positions) * self._plan.policies[policy].most_runs
             _check_runs(self._runs, task.place)
-            some, site = [rows[at] for at in positions], sites[positions[0]].name
+            some = [rows[at] for at in positions]
+            site = sites[positions[0]].name
             for word in words:
                 mentions.update(itertools.starmap(word.format, some if "{" in word else some[:1]))
             digests = map(plan.digest, map(str.encode, itertools.starmap(identity.format, some)))
@@ -312,7 +318,8 @@ class _Builder:
         """The policy's position, and the content of its inputs."""
         key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
         if key not in self._policies:
-            files, places = self._planner.files, settings.table.entries
+            files = self._planner.files
+            places = settings.table.entries
             names = {
                 name
                 for path in settings.get("inputs", scope, ())

@@ -142,7 +142,8 @@ class Settings:
         if container is not None:
             mounts = tuple(map(tuple, container.get("mounts", ())))
             resources["container"] = Container(container.get("image"), mounts, container.get("shm", 0))
-        launch, nodes = self.get("launch", scope), resources.get("nodes", 1)
+        launch = self.get("launch", scope)
+        nodes = resources.get("nodes", 1)
         self._check_launch(resources.get("ranks"), nodes, launch, container)
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
@@ -193,7 +194,8 @@ class Settings:
         return float(attempts * timeout_s + untimed_s)
 
     def _adaptive(self, given: Mapping[str, Any], metrics: Collection[str]) -> tuple[int, Adaptive]:
-        place, metric = self.table.keys["repeat"], given.get("metric", "wall_s")
+        place = self.table.keys["repeat"]
+        metric = given.get("metric", "wall_s")
         least = given.get("min", min(5, given.get("max", 5)))
         most = given.get("max", max(100, least))
         if most < least:
@@ -256,7 +258,8 @@ class Settings:
         return node.keys if isinstance(node, MapNode) else {}
 
     def _check_metrics(self, point: set[str]) -> None:
-        rules, watched = self.tree.get("metrics", {}), monitors.units(self._monitor_names())
+        rules = self.tree.get("metrics", {})
+        watched = monitors.units(self._monitor_names())
         allowed = {*point, *rules, *MEASURED, *watched}
         for name in rules:
             check_rule(name, rules, allowed, self._metric_places[name])

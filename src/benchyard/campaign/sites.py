@@ -167,7 +167,8 @@ class Sites:
         self._known |= {name: _read(name, node, folder) for name, node in listed.items()}
         for name, node in pools.items():
             assert isinstance(node, MapNode)
-            place, names = node.keys.get("sites", node.place), keys.SITE.read(node, name).get("sites", [])
+            place = node.keys.get("sites", node.place)
+            names = keys.SITE.read(node, name).get("sites", [])
             if not names or len(set(names)) < len(names):
                 raise InputError("a pool needs `sites`, each named once, as in [rack, cluster].", place)
             members = tuple(checked(lambda each: self._find(each, pooled=True), each, place) for each in names)
@@ -185,7 +186,8 @@ class Sites:
             return [_in_job(site, checked(keys.job_id, job, Place("--site"))) for site in self.choose(choice)]
         if not (parts := FILE_CHOICE.fullmatch(choice)):
             return [checked(self.__getitem__, choice, Place("--site"))]
-        path, wanted = Path(parts[1]), parts[2]
+        path = Path(parts[1])
+        wanted = parts[2]
         node = _parse(path)
         if isinstance(node, MapNode) and _is_one_site(node):
             listed: dict[str, Node] = {checked(keys.title, path.stem, node.place): node}

@@ -209,7 +209,8 @@ def _range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
     if "scale" in given and "count" not in given:
         raise InputError("`scale` goes with `count`.", node.keys["scale"])
     numbers = {key: Fixed(_decimal).read(given[key], key) for key in ("from", "to", "step", "times") if key in given}
-    first, last = numbers["from"], numbers["to"]
+    first = numbers["from"]
+    last = numbers["to"]
     with decimal.localcontext(prec=80):
         if "count" in given:
             size = Fixed(quantities.count(1)).read(given["count"], "count")

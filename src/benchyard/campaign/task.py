@@ -156,7 +156,8 @@ class Task:
     def _variant(self, site: Site | None, applied: tuple[int, ...]) -> Settings:
         key = (site and site.name, applied)
         if key not in self._settings:
-            table, context = self._table, self._context
+            table = self._table
+            context = self._context
             for index in applied:
                 table = document.merge(table, self._overrides[index][1])
             given = {**(site.vars if site else {})}
@@ -233,7 +234,8 @@ class Task:
             raise InputError(f"{error}\n{self._header}: no column has that name either.") from None
 
     def _read_sweep(self) -> None:
-        context, tree = self._context, self.plain.tree
+        context = self._context
+        tree = self.plain.tree
         reader = SweepReader(context.files.glob, context.chosen, context.warnings)
         factors = [reader.read(tree["params"])] if "params" in tree else []
         if "params_file" in tree:
@@ -248,8 +250,10 @@ class Task:
                 context.warnings.append(f'{self.sweep.place}: nothing reads the parameter "{name}". {advice}')
 
     def _read_params_file(self, reader: SweepReader, given: Sequence[str]) -> Sweep:
-        context, name = self._context, self.plain.tree["params_file"]
-        path, place = context.files.base / os.path.expanduser(name), self._table.entries["params_file"].place
+        context = self._context
+        name = self.plain.tree["params_file"]
+        path = context.files.base / os.path.expanduser(name)
+        place = self._table.entries["params_file"].place
         if path not in context.sources:
             context.sources[path] = document.read_bytes(path, MAX_TABLE_BYTES, place)
         shared = {parameter for task in self.needs for parameter in context.parameters[task]}

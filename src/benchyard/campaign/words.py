@@ -68,7 +68,8 @@ def script_words(script: str) -> set[str]:
 
 def _command_words(command: Iterable[str]) -> set[str]:
     found: set[str] = set()
-    program, previous = "", ""
+    program = ""
+    previous = ""
     for word in command:
         option, equals, value = word.partition("=")
         if not program and _ASSIGNMENT.match(word):

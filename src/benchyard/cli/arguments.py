@@ -27,7 +27,8 @@ class Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "number"
 
     def __init__(self, least: float, *, seconds: bool = False) -> None:
-        self._least, self._seconds = least, seconds
+        self._least = least
+        self._seconds = seconds
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         from benchyard.text.quantities import duration

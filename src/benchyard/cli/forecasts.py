@@ -25,7 +25,8 @@ def host_counts(text: str) -> list[int]:
 
 
 def show(counts: Sequence[int], launch: Launch, form: str) -> None:
-    history, earlier = JournalState(), None
+    history = JournalState()
+    earlier = None
     if (launch.path / RESULTS_MARKER).exists():
         folder = Folder(launch.path)
         history = folder.history()[0]  # as it stands: --fresh discards results, but they still say how long runs take

@@ -14,7 +14,8 @@ from benchyard.errors import InputError, Place, SiteError
 if TYPE_CHECKING:
     from benchyard.api.group import HostGroup, Reply
 
-_FAILED, _UNUSABLE = 1, SiteError.exit_status
+_FAILED = 1
+_UNUSABLE = SiteError.exit_status
 _hosts_option = click.option("--hosts", metavar="HOSTS", help="These ssh hosts, such as 'alice@node[1-4]', or @FILE.")
 
 

@@ -45,7 +45,8 @@ class _Chooser:
             self._test.check_names([*(name for own in self._names.values() for name in own), *_FIELDS])
 
     def wants(self, row: Row) -> bool:
-        choice, test = self._choice, self._test
+        choice = self._choice
+        test = self._test
         if (choice.tasks and row["task"] not in choice.tasks) or (choice.failed and row["status"] != "failed"):
             return False
         scope = {name: from_json(row["params"].get(name)) for name in self._names[row["task"]]}
@@ -81,16 +82,20 @@ class _Printer:
                 while data := file.read(1 << 20):
                     if self._last != path:
                         say("\n" * self._mid_line + f"==> {name}: {path} <==")
-                    self._last, self._mid_line = path, not data.endswith(b"\n")
+                    self._last = path
+                    self._mid_line = not data.endswith(b"\n")
                     emit(data)
                 self._offsets[key] = file.tell()
 
 
 def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     """When following, the logs as they stand come first, and then those of every attempt as it runs."""
-    path, plan = results._view.path, results._view.plan
-    chooser, printer = _Chooser(results._view, choice), _Printer()
-    reader, history = journal.Reader(results._folder.journal), JournalState()
+    path = results._view.path
+    plan = results._view.plan
+    chooser = _Chooser(results._view, choice)
+    printer = _Printer()
+    reader = journal.Reader(results._folder.journal)
+    history = JournalState()
     view = View(path, plan, history, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
     has_secrets = any(policy.secrets for policy in plan.policies)

@@ -32,7 +32,8 @@ class Lines(Watcher):
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
         self._began = self._said_at = time.monotonic()
-        self._total = self._ended = 0
+        self._total = 0
+        self._ended = 0
         self._kinds: set[str] = set()
 
     def __enter__(self) -> Self:

@@ -152,7 +152,8 @@ def _read(
         file = or_only_campaign(file)
         if os.path.isdir(file):
             raise InputError(f"{file} is a folder. Name the campaign file; -o names the results folder.")
-        campaign, words = load(file), [file, *words]
+        campaign = load(file)
+        words = [file, *words]
     return campaign, {**arguments, "set": _assignments("--set", chosen)}, words
 
 

@@ -86,7 +86,8 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
     medians = {name: [median(g.values).value for g in groups if g.metric == name and g.samples] for name in units}
     likes = {name: typical(medians[name], unit) for name, unit in units.items()}
     used = {name for group in groups for name in group.params}
-    labels, rows = [], []
+    labels = []
+    rows = []
     for line in lines.values():
         first = next(iter(line.values()))
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
@@ -132,7 +133,8 @@ def text(
     view: View, groups: Sequence[Group], *, fit: int | None = None, asked: Collection[str] = (), brief: bool = False
 ) -> str:
     """A table per sheet. A `brief` one sums up a large sweep."""
-    parts, sheets = [], []
+    parts = []
+    sheets = []
     for block in _blocks(view, groups, asked):
         if brief and len(block) > _CLOSING_ROWS * len({group.metric for group in block}):
             parts.append(_overview(view, block, fit))
@@ -144,7 +146,8 @@ def text(
 
 def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[str]) -> str:
     """In LaTeX, headings and notes are comments, since a paper has its own captions."""
-    parts, sheets = [], [_sheet(view, block) for block in _blocks(view, groups, asked)]
+    parts = []
+    sheets = [_sheet(view, block) for block in _blocks(view, groups, asked)]
     write = markup.latex if form == "latex" else markup.markdown
 
     def aside(line: str) -> str:

@@ -117,7 +117,8 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     def write(text: str) -> None:
         emit(printable(text) + "\n")
 
-    counts, controller = status["tasks"], status["controller"]
+    counts = status["tasks"]
+    controller = status["controller"]
     if controller:
         state = f"running as process {controller['pid']} on {controller['host']}"
     elif view.history.open:
@@ -140,7 +141,8 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     running = [run for run in view.runs() if run[2] in view.history.began] if view.history.began else []
     is_watched = controller and not any(group["state"] == "held up" for group in status["jobs"])
     for number, (point, repeat, run_id) in enumerate(running[:_MOST_RUNNING]):
-        age, hosts = roughly(time.time() - view.history.began[run_id]), view.row(point, repeat, run_id)["hosts"]
+        age = roughly(time.time() - view.history.began[run_id])
+        hosts = view.row(point, repeat, run_id)["hosts"]
         job = f" in job {placed.job}" if (placed := view.history.placed.get(run_id)) else ""
         place = f"on {folded(hosts)}{job}"
         news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"

@@ -94,7 +94,8 @@ def clean(
 
     opened = open_results(or_only_results(results))
     freed = opened.clean(keep_attempts=keep_attempts, keep_snapshots=keep_snapshots, untag=untag, dry_run=dry_run)
-    size, folders = readable(freed.bytes, "B"), counted(freed.folders, "folder")
+    size = readable(freed.bytes, "B")
+    folders = counted(freed.folders, "folder")
     if not freed.folders:
         emit("Nothing to free.\n")
     else:

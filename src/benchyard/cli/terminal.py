@@ -57,7 +57,8 @@ class _Handler(logging.Handler):
 
 def show_log() -> None:
     log = logging.getLogger("benchyard")
-    log.handlers, log.propagate = [_Handler()], False
+    log.handlers = [_Handler()]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
 

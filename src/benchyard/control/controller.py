@@ -55,7 +55,8 @@ class Controller:
     def __init__(
         self, plan: Plan, history: JournalState, runs: Iterable[Run], jobs: int | None = None, adapt: bool = True
     ) -> None:
-        self.plan, self.history = plan, history
+        self.plan = plan
+        self.history = history
         self.stopping = False
         self.counts = [dict.fromkeys(STATUSES, 0) for _ in plan.tasks]
         self._runs = {run.id: run for run in runs}
@@ -160,7 +161,8 @@ class Controller:
         sends = [] if self.stopping else self._dispatch()
         if tickets := [send.ticket for send in sends if send.repeat]:
             self._write(Ordered(tickets))
-        actions, self._actions = [*self._actions, *sends], []
+        actions = [*self._actions, *sends]
+        self._actions = []
         return actions
 
     def _write(self, record: Record) -> None:
@@ -207,7 +209,8 @@ class Controller:
     def _consider(self, run: Run) -> None:
         """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
         past = self.history.runs.get(run.id)
-        result, blocker = past.result if past else None, None
+        result = past.result if past else None
+        blocker = None
         if self.plan.points[run.point].needs:
             blocker = self._needs.blocker(run)
             if past and past.last and past.last.n and (blocker or self._needs.changed_since(run, past.ordered_at)):
@@ -263,9 +266,12 @@ class Controller:
 
         A run that needs a host which is away stands aside until that is back.
         """
-        hosts, reserved, heads = self._hosts, self._suspects.barred, self._queue.heads()
+        hosts = self._hosts
+        reserved = self._suspects.barred
+        heads = self._queue.heads()
         for run in heads:
-            point, demand = self.plan.points[run.point], self._policy(run).demand
+            point = self.plan.points[run.point]
+            demand = self._policy(run).demand
             shortage = hosts.shortage(point.site, demand)
             # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
             if point.site in self._lines and run.repeat > 0:
@@ -292,7 +298,8 @@ class Controller:
 
     def _place_from_lines(self, sends: list[Send]) -> bool:
         """Where hosts are made for the runs, each kind has a line of its own, and none waits for another."""
-        hosts, suspects = self._hosts, self._suspects
+        hosts = self._hosts
+        suspects = self._suspects
         for site, demand, line in ((site, *pair) for site, lines in self._lines.items() for pair in lines.items()):
             if not line:
                 continue
@@ -315,7 +322,8 @@ class Controller:
             self._skip(run, "infeasible", reason)
 
     def _fail(self, run: Run, cause: str, reason: str) -> None:
-        n, rules = self.history.of(run.id).n + 1, self._policy(run).rules.version()
+        n = self.history.of(run.id).n + 1
+        rules = self._policy(run).rules.version()
         self._write(Ended(run.id, n, "failed", cause, reason, fault=cause, detail=reason, rules=rules))
         self._settle(run, "failed")
 
@@ -350,15 +358,19 @@ class Controller:
             if host.machine in suspects.convicted:
                 self._actions.append(SetAside(host.lease))
         self._due += suspects.released
-        suspects.released, suspects.convicted = [], []
+        suspects.released = []
+        suspects.convicted = []
         return bool(self._due)
 
     def _order(self, run: Run, hosts: list[Host]) -> Send:
         """Order the run, or first a warm-up in its place."""
         then = run if run.repeat > 0 and self._is_cold(run, hosts) else None
         run = self._warmups.new(run.point) if then else run
-        point, policy, past = self.plan.points[run.point], self._policy(run), self.history.of(run.id)
-        n, repeat = past.n + 1, max(run.repeat, 0)
+        point = self.plan.points[run.point]
+        policy = self._policy(run)
+        past = self.history.of(run.id)
+        n = past.n + 1
+        repeat = max(run.repeat, 0)
         folder = attempt_dir(self.plan, point, repeat, run.id, past.first if policy.checkpoint else n)
         ticket = Attempt(run.id, n, folder, tuple([host.lease for host in hosts]))
         if not repeat:

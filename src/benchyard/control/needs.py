@@ -25,7 +25,8 @@ class Needs:
         self._feeds: dict[int, list[_Gate]] = {}
 
     def enrol(self, run: Run) -> None:
-        plan, needs = self._plan, self._plan.points[run.point].needs
+        plan = self._plan
+        needs = self._plan.points[run.point].needs
         for need in needs:
             if need not in self._gates:
                 gate = self._gates[need] = _Gate()
@@ -58,7 +59,8 @@ class Needs:
         """Why a run whose needs have all settled cannot be made."""
         plan = self._plan
         for need in plan.points[run.point].needs:
-            gate, wanted = self._gates[need], plan.needs[need]
+            gate = self._gates[need]
+            wanted = plan.needs[need]
             name = plan.tasks[wanted.task].name
             if wanted.any and not gate.passed:
                 return f"needs a run of {name}, and none passed"

@@ -39,7 +39,9 @@ def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
     """The points and all that they need, in order; and those of them that are needed."""
     if not plan.needs:
         return sorted(points), set()
-    pending, seen, needed = list(points), set[int](), set[int]()
+    pending = list(points)
+    seen = set[int]()
+    needed = set[int]()
     chosen = set(pending)
     while pending:
         for need in plan.points[pending.pop()].needs:
@@ -62,11 +64,14 @@ def choose(
     records = _rejudge(plan, history, results, anew, cancel_request)
     for record in records:
         history.apply(record)
-    asked, named, partly = set(request.points), set[str](), set[int]()
+    asked = set(request.points)
+    named = set[str]()
+    partly = set[int]()
     if request.rerun:
         named, partly = _named(plan, history, request, results)
         dependents = _dependents(plan, partly)
-        asked, partly = partly | dependents, partly - dependents
+        asked = partly | dependents
+        partly = partly - dependents
     points, needed = with_needs(plan, asked)
     runs: list[Run] = []
     reset = []
@@ -112,7 +117,9 @@ def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list
     plan = view.plan
     if not any(policy.adaptive for policy in plan.policies):
         return [], 0
-    added, most, reused = list[Run](), 0, Counter(run.point for run in kept)
+    added = list[Run]()
+    most = 0
+    reused = Counter(run.point for run in kept)
     for index, made in Counter(run.point for run in runs).items():
         if goal := plan.policies[plan.points[index].policy].adaptive:
             batch = next_runs(view, index, made) if reused[index] == made else None
@@ -130,7 +137,8 @@ def reusable(plan: Plan, history: JournalState, runs: Sequence[Run]) -> list[Run
     newest: dict[int, float] = {}
     newest_of_need: dict[int, float] = {}
     for run in runs:
-        past, needs = history.of(run.id), plan.points[run.point].needs
+        past = history.of(run.id)
+        needs = plan.points[run.point].needs
         for need in needs:
             if need not in newest_of_need:
                 newest_of_need[need] = max(newest[index] for index in plan.needs[need].points)
@@ -169,7 +177,8 @@ def _rejudge(
     versions = [policy.rules.version() for policy in plan.policies]
     in_use = {run.last.rules for run in history.runs.values() if run.last and run.last.n}
     for index, point in enumerate(plan.points if in_use and len({*in_use, *versions}) > 1 else ()):
-        rules, version = plan.policies[point.policy].rules, versions[point.policy]
+        rules = plan.policies[point.policy].rules
+        version = versions[point.policy]
         for run_id in () if index in anew else plan.possible_ids(point):
             result = history.of(run_id).result
             if not result or result.rules == version:
@@ -222,7 +231,8 @@ def _named(plan: Plan, history: JournalState, request: Selection, results: Path)
 
 def _dependents(plan: Plan, points: set[int]) -> set[int]:
     """The points that need any of these, however indirectly."""
-    found, reached = set[int](), set(points)
+    found = set[int]()
+    reached = set(points)
     touched: dict[int, bool] = {}
     for index, point in enumerate(plan.points):
         for need in point.needs:

@@ -82,7 +82,9 @@ class Queue:
 
     def _entries(self, runs: list[Run]) -> list[_Entry]:
         """A run's place in its round is a hash, so that it is the same whichever other runs are left to do."""
-        points, depths, seed = self._plan.points, self._depths, self._plan.seed
+        points = self._plan.points
+        depths = self._depths
+        seed = self._plan.seed
         return [
             (run.repeat, depths[points[run.point].task], hash((run.point, run.repeat, seed, 0)), run) for run in runs
         ]

@@ -51,7 +51,8 @@ def convert(draft: Draft) -> None:
     if sum(len(each.worlds) * len(test.modes) for each in sets for test in each.tests) > MAX_POINTS:
         advice = "Enable fewer sets."
         raise InputError(f"this gives more than the limit of {MAX_POINTS:,} points. {advice}", Place(str(draft.source)))
-    loaders, extras = any(each.testloaders for each in sets), any(test.extra is not None for test in tests)
+    loaders = any(each.testloaders for each in sets)
+    extras = any(test.extra is not None for test in tests)
     placements = list(dict.fromkeys(each.placement for each in sets))
     draft.add(f"# Data loaders for ResNet-50 on Kubernetes, from {comment(draft.source.name)}.")
     _add_params(draft, sets, loaders)

@@ -136,7 +136,8 @@ def _hosts(node: Node) -> list[str]:
 def _cases(draft: Draft, table: MapNode) -> list[Case]:
     cases: dict[Case, Place] = {}
     for key, node in table.entries.items():
-        place, fields = table.keys[key], [field.strip() for field in key.split(":")]
+        place = table.keys[key]
+        fields = [field.strip() for field in key.split(":")]
         if len(fields) != 5:
             advice = 'as in "mm:FP16:312:nativetorch:A100_40_SXM". Only the operator benchmarks can be imported.'
             raise InputError(f'the case "{shorten(key)}" is not {_FORM}, {advice}', place)

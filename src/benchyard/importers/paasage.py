@@ -73,7 +73,8 @@ def _read(draft: Draft) -> list[Instance]:
     def refuse_entity(*declaration: object) -> None:
         raise InputError("entities are not expanded. Write their text where they are used.", place())
 
-    parser.StartElementHandler, parser.EntityDeclHandler = start, refuse_entity
+    parser.StartElementHandler = start
+    parser.EntityDeclHandler = refuse_entity
     parser.EndElementHandler = lambda tag: services.pop()
     try:
         parser.Parse(text.lstrip(), True)
@@ -89,12 +90,14 @@ def _instance(given: dict[str, str], service: str, place: Place) -> Instance:
     for attribute in ("type", "quantity"):
         if attribute not in given:
             raise InputError(f'this instance has no {attribute}. Write it like type="m1.small" quantity="1-3".', place)
-    kind, match = given["type"].strip(), _QUANTITY.fullmatch(given["quantity"])
+    kind = given["type"].strip()
+    match = _QUANTITY.fullmatch(given["quantity"])
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.+-]{0,79}", kind):
         raise InputError(f'"{shorten(kind)}" cannot be a type. It names files: use letters, digits, dots and -.', place)
     if not match:
         raise InputError(f'"{shorten(given["quantity"])}" is not a quantity. Write it like "2" or "1-3".', place)
-    least, most = int(match[1]), int(match[2] or match[1])
+    least = int(match[1])
+    most = int(match[2] or match[1])
     if least > most:
         raise InputError(f'the quantity {least}-{most} runs backwards. Write it as "{most}-{least}".', place)
     return Instance(kind, least, most, service, place)

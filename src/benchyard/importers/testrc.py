@@ -93,7 +93,8 @@ class _File:
         if not text.startswith("("):
             return [(start, name) for words in self._words(start, text) for name in words.split()]
         names: list[Line] = []
-        place, text = start, text[1:]
+        place = start
+        text = text[1:]
         while "=" not in (text := re.sub(r"(^|\s)#.*", "", text)):
             inside, closed, after = text.partition(")")
             names += [(place, name) for name in self._words(place, inside.replace(",", " ").rstrip("\\"))]
@@ -208,7 +209,9 @@ def _test(place: Place, words: list[str], config: dict[str, Line]) -> Test:
             raise InputError(f'{field} must be a whole number, {least} or more, not "{shorten(given[field])}".', place)
         return int(given[field])
 
-    backend, datapath, context = given["backend"].lower(), given["datapath"], named("context")
+    backend = given["backend"].lower()
+    datapath = given["datapath"]
+    context = named("context")
     if "webdataset" in backend:
         if context is None:
             raise InputError(f"{backend} needs a context: the name of a setting with the gateway's address.", place)

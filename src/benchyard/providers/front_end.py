@@ -27,7 +27,10 @@ class FrontEnd:
     """Any call raises ConnectionLostError once the connection has ended. `environment` is what commands start from."""
 
     def __init__(self, relay: Relay, host: str, user: str, environment: dict[str, str]) -> None:
-        self.relay, self.host, self.user, self.environment = relay, host, user, environment
+        self.relay = relay
+        self.host = host
+        self.user = user
+        self.environment = environment
 
     @classmethod
     async def open(cls, relay: Relay, host: str) -> "FrontEnd":

@@ -20,7 +20,8 @@ _CONNECT_TIMEOUT_S = 10
 _TOO_OLD = 38  # the exit code of our test of a Python
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
 _LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
-_KEY_CHANGED, _KEY_UNKNOWN = "IDENTIFICATION HAS CHANGED", "Host key verification failed"
+_KEY_CHANGED = "IDENTIFICATION HAS CHANGED"
+_KEY_UNKNOWN = "Host key verification failed"
 _NO_ALGORITHM = "Unable to negotiate"
 NO_PYTHON = "no Python 3.8 or later"
 BROKEN_PYTHON = "Python does not start"
@@ -113,7 +114,8 @@ async def connect(target: Target) -> Relay:
 
 async def _configured_timeout_s(target: Target) -> int:
     """0 if the user has set none. `ssh -G` prints the configuration, and does not connect."""
-    pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    pipe = asyncio.subprocess.PIPE
+    nothing = asyncio.subprocess.DEVNULL
     query = await asyncio.create_subprocess_exec(
         *_command(target, "-G"), stdin=nothing, stdout=pipe, stderr=nothing, cwd=_folder(target)
     )
@@ -162,7 +164,8 @@ def has_answered(problem: str) -> bool:
 async def wait_for_login(target: Target) -> bool:
     """A shared connection can be watched for without knocking at the host, which might lock the account."""
     while True:
-        pipe, nothing = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+        pipe = asyncio.subprocess.PIPE
+        nothing = asyncio.subprocess.DEVNULL
         check = await asyncio.create_subprocess_exec(
             *_command(target, "-O", "check"), stdin=nothing, stdout=nothing, stderr=pipe, cwd=_folder(target)
         )

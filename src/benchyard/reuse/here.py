@@ -20,7 +20,11 @@ class LocalChanges:
     def __init__(
         self, uses: Uses, past: Past, things: list[Thing], surveys: Mapping[int, Survey], today: Survey
     ) -> None:
-        self._uses, self._past, self._things, self._surveys, self._today = uses, past, things, surveys, today
+        self._uses = uses
+        self._past = past
+        self._things = things
+        self._surveys = surveys
+        self._today = today
         self._differing = {snapshot: list(self._differences(survey)) for snapshot, survey in surveys.items()}
         self._is_output = cache(self._is_written_by_runs)
 
@@ -30,7 +34,8 @@ class LocalChanges:
     def _differences(self, survey: Survey) -> Iterator[tuple[Thing, State, State]]:
         """A file that has been added is no difference, unless a wildcard takes it in."""
         for thing in self._things:
-            then, now = survey.state(thing), self._today.state(thing)
+            then = survey.state(thing)
+            now = self._today.state(thing)
             if not then and survey.base and (thing.kind == "variable" or self._uses.is_matched(thing)):
                 then = ABSENT
             if then and now and not then.is_same(now):
@@ -83,7 +88,8 @@ class LocalChanges:
 
     def _is_written_by_runs(self, thing: Thing, link: Link, snapshot: int, moment: float) -> bool:
         """Whether a file that changed at that moment is the campaign's own output, as far as the times show."""
-        past, kind = self._past, self._uses.around.kind(thing.name)
+        past = self._past
+        kind = self._uses.around.kind(thing.name)
         was_output = self._was_output(thing)
         if moment == math.inf or not past.was_busy(moment):
             return was_output and not kind.is_code and link is not Link.NAMED

@@ -73,7 +73,8 @@ class SiteChanges:
         for snapshot, survey in surveys.items():
             for name, site in sites.items():
                 thing = Thing("site", name)
-                then, now = survey.state(thing), self.today[thing.key]
+                then = survey.state(thing)
+                now = self.today[thing.key]
                 if then and not then.is_same(now):
                     what = "the machine" if site.provider == "local" else f'where the site "{name}" runs'
                     self._changed[snapshot, name] = Change(what, False, (thing.key, then.version, now.version))
@@ -110,7 +111,10 @@ class InstalledChanges:
     """
 
     def __init__(self, planner: Planner, plan: Plan, uses: Uses, past: Past) -> None:
-        self._planner, self._plan, self._uses, self._past = planner, plan, uses, past
+        self._planner = planner
+        self._plan = plan
+        self._uses = uses
+        self._past = past
         self._orders: dict[int, dict[str, Any]] = {}
         self._targets = {
             name: [target for part in site.parts() if _can_be_asked(part) for target in _targets(part)]
@@ -143,7 +147,8 @@ class InstalledChanges:
         return [target for target in targets if target.provider != "ssh" or target.host in run.last.hosts]
 
     def _add(self, run: Stored, target: Target, questions: defaultdict[Target, _Question]) -> None:
-        image, search_path = self._image(run), _search_path(run)
+        image = self._image(run)
+        search_path = _search_path(run)
         is_surveyed = target.in_place and not search_path
         if is_surveyed and not image:
             return

@@ -33,7 +33,9 @@ class Review:
     """
 
     def __init__(self, planner: Planner, plan: Plan, history: JournalState, folder: Folder, ask_hosts: bool) -> None:
-        self._planner, self._plan, self._history = planner, plan, history
+        self._planner = planner
+        self._plan = plan
+        self._history = history
         self._past = Past(plan, history)
         self._surveys = _surveys(folder, history, self._past) if history.snapshots else {}
         latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
@@ -109,7 +111,8 @@ class Review:
         """
         if not self._stale:
             return []
-        history, points = self._history, self._plan.points
+        history = self._history
+        points = self._plan.points
         tasks = {points[run.point].task for run in runs}
         with_result = {run.id for run in runs if history.of(run.id).result and not run.redo}
         redone_for_needs = with_result - {run.id for run in kept}

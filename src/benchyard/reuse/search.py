@@ -32,7 +32,8 @@ class _Search:
     """Follows names from some commands to all that they lead to."""
 
     def __init__(self, surroundings: Surroundings, words: Collection[str]) -> None:
-        self._around, self._base = surroundings, surroundings.base
+        self._around = surroundings
+        self._base = surroundings.base
         self._words = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
         self._usage = Usage()
         self._folders = ["."]
@@ -186,7 +187,8 @@ class _Search:
     def _read_scripts(self) -> None:
         while self._unread:
             name = self._unread.popleft()
-            kind, program = self._around.kind(name), os.path.basename(name)
+            kind = self._around.kind(name)
+            program = os.path.basename(name)
             if kind is Kind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
                 continue
             is_spent = self._scripts_read >= _MOST_SCRIPTS or self._characters_read >= _MOST_SCRIPT_CHARACTERS
@@ -212,7 +214,8 @@ class _Search:
                     self._usage.add(Thing("file", named), Link.NEARBY)
 
     def _read_script(self, name: str, kind: Kind) -> None:
-        text, folder = self._around.text(name), os.path.dirname(name)
+        text = self._around.text(name)
+        folder = os.path.dirname(name)
         self._characters_read += len(text)
         if folder.startswith(("/", "..")):
             self._list(folder)
@@ -267,7 +270,8 @@ class _Search:
 
     def _follow_parts_of_names(self, names: Names) -> None:
         """Files that are named by their folder, by the end of their name, or as a module."""
-        index, around = self._index, self._around
+        index = self._index
+        around = self._around
         in_folders = [name for folder in names.folders for name in index.by_folder.get(folder, ())]
         partly = [name for name in in_folders if not around.kind(name).is_code]
         partly += [name for suffix in names.suffixes for name in index.by_suffix.get(suffix, ())]

@@ -39,7 +39,8 @@ class Change(NamedTuple):
 
 class Past:
     def __init__(self, plan: Plan, history: JournalState) -> None:
-        self._plan, self._history = plan, history
+        self._plan = plan
+        self._history = history
 
     @cached_property
     def snapshots_in_use(self) -> set[int]:
@@ -53,7 +54,8 @@ class Past:
         return list(self._runs())
 
     def _runs(self) -> Iterator[Stored]:
-        plan, history = self._plan, self._history
+        plan = self._plan
+        history = self._history
         for index, point in enumerate(plan.points):
             has_checkpoints = plan.policies[point.policy].checkpoint
             for run_id in history.run_ids(plan, point):

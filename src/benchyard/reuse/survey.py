@@ -94,7 +94,8 @@ class Observer:
     """Finds the state of things. Where a stamp is as in the `earlier` survey, the content is not read again."""
 
     def __init__(self, surroundings: Surroundings, earlier: Survey) -> None:
-        self._around, self._earlier = surroundings, earlier
+        self._around = surroundings
+        self._earlier = earlier
         self._bytes_left = dict(_MOST_BYTES_IN_ALL)
         self._relinked = functools.cache(self._when_linked)
 
@@ -103,7 +104,8 @@ class Observer:
         return {name: state for name, state in found.items() if state}
 
     def state(self, thing: Thing, link: Link) -> State | None:
-        around, earlier = self._around, self._earlier.state(thing)
+        around = self._around
+        earlier = self._earlier.state(thing)
         match thing.kind:
             case "file" if thing.name in around.removed:
                 return ABSENT

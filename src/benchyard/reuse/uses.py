@@ -18,7 +18,8 @@ class Uses:
     """A task's usage is that of all its points together. A point's own is found only when something has changed."""
 
     def __init__(self, planner: Planner, plan: Plan, earlier: Collection[Survey]) -> None:
-        self._planner, self._plan = planner, plan
+        self._planner = planner
+        self._plan = plan
         files = {name for survey in earlier for name in survey.names("file")}
         self.around = Surroundings(planner.definition.base, planner.sources, files)
         self.of_task = [find_usage(self.around, words) for words in planner.words]

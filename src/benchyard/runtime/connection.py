@@ -59,17 +59,24 @@ class HostConnection:
         self, session: "Session", target: Target, site: Site | None, lease: str | None, place: int = 0
     ) -> None:
         self.session = session
-        self.target, self.site, self.lease, self.place = target, site, lease, place
+        self.target = target
+        self.site = site
+        self.lease = lease
+        self.place = place
         self.via: Callable[[], Awaitable[Relay]] | None = None
         self.berth: PodInfo | None = None
-        self.offset = self.false_starts = 0
+        self.offset = 0
+        self.false_starts = 0
         self.checkup = health.HostCheck(target.host)
         self.size: HostSize | None = None
         self.tenancy: Tenancy | None = None
         self.known = asyncio.Event()
         self.away_since: float | None = None
         self._warned_for: float | None = None
-        self.retired = self.serving = self._given_up = self._forsaken = False
+        self.retired = False
+        self.serving = False
+        self._given_up = False
+        self._forsaken = False
         self.detached = False  # whether its work has been left to go on without this controller
         self._closing = asyncio.Event()
         self._connecting: asyncio.Task[None] | None = None
@@ -147,7 +154,9 @@ class HostConnection:
         """The host is no longer ours, so there is nothing to stop or to collect there."""
         if self._forsaken:
             return
-        self.retired = self._given_up = self._forsaken = True
+        self.retired = True
+        self._given_up = True
+        self._forsaken = True
         self._closing.set()
         self.known.set()
         # Seen through even if the front end's connection drops meanwhile, and takes our caller with it.
@@ -269,7 +278,8 @@ class HostConnection:
         )
 
     def _measure(self) -> None:
-        facts, site = self.checkup.facts, self.site
+        facts = self.checkup.facts
+        site = self.site
         if self.is_front:
             self.size = HostSize(_MOST_QUEUED, queue="packed" if site and site.packed else "unpacked")
             return
@@ -281,7 +291,8 @@ class HostConnection:
         if site and site.gpus is not None:
             facts["gpus"] = site.gpus
         jobs = self.session.jobs if self.target.provider == "local" else None
-        slots, most = (jobs or site.slots or facts["cpus"]) if site else 1, facts["most_slots"]
+        slots = (jobs or site.slots or facts["cpus"]) if site else 1
+        most = facts["most_slots"]
         if slots > most and not self.size:
             log.warning(f"{self.target.host} gets {most} slots, not {slots}. For more, raise `ulimit -n`.")
         self.size = HostSize(
@@ -303,7 +314,8 @@ class HostConnection:
 
     async def write_off(self, reason: str | None = None, cause: str = "lost") -> None:
         """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
-        lease, session = self.lease, self.session
+        lease = self.lease
+        session = self.session
         tickets = session.controller.tickets(lease) if lease else []
         if lease and tickets:
             if self._warned_for != self.away_since and not reason:

@@ -40,8 +40,12 @@ class FileSync:
         self, relay: Relay, host: str, root: str, results: Path, files: Files | None, secrets: Secrets | None = None
     ) -> None:
         self._secrets = secrets
-        self._relay, self._there = relay, transfer.there(relay)
-        self._host, self._root, self._results, self._files = host, root, results, files
+        self._relay = relay
+        self._there = transfer.there(relay)
+        self._host = host
+        self._root = root
+        self._results = results
+        self._files = files
         self._index = os.path.join(os.path.dirname(root), "known")
         self._inputs: set[str] = set()
         self._folders: set[str] = set()
@@ -137,7 +141,8 @@ class FileSync:
             await self._restore(ticket, rank, earlier_logs)
 
     async def _restore(self, ticket: Attempt, rank: int, earlier_logs: str) -> None:
-        path, whole = f"{self._root}/{ticket.dir}", self._results / ticket.dir
+        path = f"{self._root}/{ticket.dir}"
+        whole = self._results / ticket.dir
         top = whole / _own(rank) if rank else whole
         others = () if rank else {_own(other) for other in range(1, len(ticket.leases))}
         entries = await transfer.listing(here, str(top)) if top.is_dir() and not top.is_symlink() else []
@@ -176,7 +181,8 @@ class FileSync:
 
     async def collect(self, folder: str, place: str, logs: list[str] | None = None) -> bool:
         """Bring an attempt's folder to `place` in the results, with only these `logs`. False if there is none."""
-        top, target = f"{self._root}/{folder}", str(self._results / place)
+        top = f"{self._root}/{folder}"
+        target = str(self._results / place)
         async with _fetching.setdefault(target, asyncio.Lock()), self._turns:
             for tries_left in (2, 1, 0):
                 try:

@@ -9,7 +9,8 @@ from benchyard.runtime.outcomes import AgentEvent
 
 def in_words(ending: JobEnd) -> str:
     """The foreman's own reason for leaving says more than that its script has failed."""
-    job, left = ending.job, ending.shift and ending.shift.left
+    job = ending.job
+    left = ending.shift and ending.shift.left
     if job.verdict in ("done", "failed", "unknown") and left and left.detail:
         return f"job {job.id} has ended: {left.detail}"
     return str(replace(job, state="ended"))
@@ -32,19 +33,26 @@ def blame(verdict: Verdict, *, alone: bool, had_its_time: bool, checkpoint: bool
 def judge(ending: JobEnd, key: Key, *, packed: bool, checkpoint: bool) -> AgentEvent:
     """A report that is whole stands, unless the scheduler knows that the run's own job ran out of memory."""
     assert ending.shift
-    shift, verdict = ending.shift, ending.job.verdict
+    shift = ending.shift
+    verdict = ending.job.verdict
     report = shift.held.get(key)
     if report and not report.interrupted and (packed or verdict != "oom"):
         return report
     report = report or AgentEvent("ended", *key, kept=True, hosts=shift.hosts, job=shift.job)
-    report.cause, report.detail, report.exit_code, report.rank = "lost", in_words(ending), None, None
+    report.cause = "lost"
+    report.detail = in_words(ending)
+    report.exit_code = None
+    report.rank = None
     if ending.dismissed:
         report.cause = "cancelled" if verdict == "cancelled" else "lost"
     elif verdict == "cancelled":
-        report.cause, report.dropped = "cancelled", True
+        report.cause = "cancelled"
+        report.dropped = True
     else:
         cause, advice = blame(verdict, alone=len(shift.open) == 1, had_its_time=shift.open[key], checkpoint=checkpoint)
-        report.cause, report.detail = cause, report.detail + advice
+        report.cause = cause
+        report.detail = report.detail + advice
     if not packed and not report.metrics and not checkpoint:
-        report.metrics, report.bounds = dict(ending.job.usage), tuple(ending.job.usage)
+        report.metrics = dict(ending.job.usage)
+        report.bounds = tuple(ending.job.usage)
     return report

@@ -42,7 +42,9 @@ def merge(parts: Sequence[AgentEvent], hosts: Sequence[str]) -> AgentEvent:
         for name in dict.fromkeys(name for found in measured for name in found)
     }
     merged = AgentEvent("ended", first.id, first.n, metrics=metrics, kept=any(part.kept for part in parts), large=True)
-    merged.command, merged.env, merged.image = first.command, first.env, first.image
+    merged.command = first.command
+    merged.env = first.env
+    merged.image = first.image
     merged.bounds = tuple(sorted({name for part in parts for name in part.bounds}))
     said = list(zip(parts, hosts, strict=True))
     merged.warnings = tuple(f"{text} (on {host})" for part, host in said for text in part.warnings)
@@ -56,7 +58,9 @@ def merge(parts: Sequence[AgentEvent], hosts: Sequence[str]) -> AgentEvent:
     if failures:
         rank = min(failures)[1]
         culprit = parts[rank]
-        merged.cause, merged.exit_code, merged.detail = culprit.cause, culprit.exit_code, culprit.detail
+        merged.cause = culprit.cause
+        merged.exit_code = culprit.exit_code
+        merged.detail = culprit.detail
         if culprit.cause not in ("cancelled", "lost", "timeout"):
             merged.node = rank if culprit.node is None else culprit.node
             who = "" if culprit.rank is None else f"rank {culprit.rank} "

@@ -17,12 +17,15 @@ _PREPARATION = ("host_setup", "activate", "venv")
 
 class Orders:
     def __init__(self, planner: Planner, plan: Plan, history: JournalState) -> None:
-        self._planner, self._plan, self._history = planner, plan, history
+        self._planner = planner
+        self._plan = plan
+        self._history = history
         self._base = str(planner.definition.base)
         self.needed = {need.task for need in plan.needs}
 
     def make(self, send: Send) -> dict[str, Any]:
-        plan, ticket = self._plan, send.ticket
+        plan = self._plan
+        ticket = send.ticket
         point = plan.points[send.point]
         policy = plan.policies[point.policy]
         order = self._settings(send)

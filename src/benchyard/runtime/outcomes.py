@@ -80,7 +80,9 @@ def reports(data: bytes) -> list[AgentEvent]:
 
 class Outcomes:
     def __init__(self, plan: Plan, history: JournalState, results: Path, is_stopping: Callable[[], bool]) -> None:
-        self._plan, self._history, self._results = plan, history, results
+        self._plan = plan
+        self._history = history
+        self._results = results
         self._versions = [policy.rules.version() for policy in plan.policies]
         self._judging = Judging(is_stopping)
         self._secrets = secrets.values(plan)

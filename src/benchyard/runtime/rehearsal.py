@@ -24,7 +24,8 @@ class Rehearsal:
         seen = set()
         for index in points:
             point = plan.points[index]
-            policy, order = plan.policies[point.policy], planner.order(index, point.run_id(1), 1, 1)
+            policy = plan.policies[point.policy]
+            order = planner.order(index, point.run_id(1), 1, 1)
             likeness = repr([point.task, point.site, policy.inputs, policy.demand, *map(order.get, _SHARED)])
             if likeness in seen:
                 continue

@@ -74,7 +74,9 @@ class Session:
     """`closing` is set once no more orders will go out, and `forced` once nothing is given time to end."""
 
     def __init__(self, folder: Folder, journal: Writer, controller: Controller, work: Work | None, watcher: Watcher):
-        self.folder, self.controller, self.history = folder, controller, controller.history
+        self.folder = folder
+        self.controller = controller
+        self.history = controller.history
         self.files = work.files if work else None
         self.home = work.home if work else folder.path
         self.engines = controller.plan.engines()
@@ -82,9 +84,12 @@ class Session:
         self.jobs = work.jobs if work else None
         self.secrets = secrets.values(controller.plan)
         self._needed = secrets.NeededFolders(controller.plan, folder.path)
-        self.closing = self.forced = self.interrupted = False
+        self.closing = False
+        self.forced = False
+        self.interrupted = False
         self._journal: Writer | None = journal
-        self._work, self._watcher = work, watcher
+        self._work = work
+        self._watcher = watcher
         self._error: BaseException | None = None
         self._keepers: list[HostConnection] = []
         self._by_lease: dict[str | None, HostConnection] = {}
@@ -167,12 +172,14 @@ class Session:
         return ResultsError(f"the disk that holds {self.folder.path} is full. {MAKE_ROOM}")
 
     def checkpoints(self, ticket: Attempt) -> bool:
-        run, plan = self.controller.run(ticket.id), self.controller.plan
+        run = self.controller.run(ticket.id)
+        plan = self.controller.plan
         return bool(run and run.repeat > 0 and plan.policies[plan.points[run.point].policy].checkpoint)
 
     def can_mask(self, ticket: Attempt) -> bool:
         """Whether we know every secret that an attempt may have printed. `cancel` may be run without them."""
-        run, plan = self.controller.run(ticket.id), self.controller.plan
+        run = self.controller.run(ticket.id)
+        plan = self.controller.plan
         return not run or self.secrets.keys() >= {*plan.policies[plan.points[run.point].policy].secrets}
 
     def _peers(self, keeper: HostConnection) -> Iterator[Tenancy]:
@@ -218,7 +225,8 @@ class Session:
             report = self._gangs[ticket.id, ticket.n].outcome(hosts)
         elif report.rank is not None:
             report.detail = f"rank {report.rank} on {(*report.hosts, hosts[lease])[0]}: {report.detail}"
-        keeper, run = self._keeper_of(lease), self.controller.run(ticket.id)
+        keeper = self._keeper_of(lease)
+        run = self.controller.run(ticket.id)
         if not (keeper and keeper.in_place):
             with explained(self.folder.path):
                 assemble(self.folder.path, ticket.dir, len(hosts), self.checkpoints(ticket))
@@ -229,7 +237,8 @@ class Session:
             and (keeper.target.provider == "local" or keeper.in_place)
             and (changed := self._changed_input(run))
         ):
-            report.cause, report.detail = "cancelled", f"the input {changed} changed meanwhile"
+            report.cause = "cancelled"
+            report.detail = f"the input {changed} changed meanwhile"
         if run and run.repeat < 1 and report.cause not in (None, "cancelled", "lost"):
             self.warn_of_warmup(ticket, report.detail)
         names = report.hosts if keeper and keeper.is_front else tuple(hosts.values())

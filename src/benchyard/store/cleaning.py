@@ -67,11 +67,13 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
     """
     dirs: dict[str, dict[int, str]] = {}
     ends: list[int] = []
-    definition, end = None, None
+    definition = None
+    end = None
     for position, record in enumerate(journal.Reader(folder.journal), 1):
         if isinstance(record, Opened):
             ends += [end] if end else []
-            end, definition = position if record.definition != definition else None, record.definition
+            end = position if record.definition != definition else None
+            definition = record.definition
         elif isinstance(record, Ended) and record.n not in dirs.setdefault(record.id, {}):
             # New verdicts and resets come just before the `opened` record, and belong to the snapshot that it begins.
             end = position if definition else None

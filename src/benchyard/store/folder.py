@@ -95,7 +95,8 @@ class Folder:
 
     def history(self, until: int | None = None) -> tuple[JournalState, int]:
         """The journal's first `until` records, or all; and how many lines are damaged."""
-        history, reader = JournalState(), journal.Reader(self.journal)
+        history = JournalState()
+        reader = journal.Reader(self.journal)
         with explained(self.path):
             for record in reader:
                 history.apply(record)

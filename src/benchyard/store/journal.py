@@ -23,7 +23,8 @@ class Reader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.damaged: list[int] = []
-        self._offset = self._lines = 0
+        self._offset = 0
+        self._lines = 0
 
     def __iter__(self) -> Iterator[Record]:
         if not self.path.exists():
@@ -67,7 +68,8 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
-        self._synced_at, self._dirty = time.monotonic(), False
+        self._synced_at = time.monotonic()
+        self._dirty = False
         size = os.fstat(self._descriptor).st_size
         if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
             write_all(self._descriptor, b"\n")
@@ -89,7 +91,8 @@ class Writer:
     def sync(self) -> None:
         if self._dirty:
             os.fsync(self._descriptor)
-        self._synced_at, self._dirty = time.monotonic(), False
+        self._synced_at = time.monotonic()
+        self._dirty = False
 
     def close(self) -> None:
         os.close(self._descriptor)

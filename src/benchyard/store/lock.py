@@ -83,7 +83,8 @@ class Lock:
                 raise self._busy()
 
     def _busy(self) -> BusyError:
-        folder, other = shlex.quote(str(self._path.parent)), holder(self._path)
+        folder = shlex.quote(str(self._path.parent))
+        other = holder(self._path)
         advice = f"Watch it with `benchyard status {folder}`, or stop it with `benchyard cancel {folder}`."
         if other and other.host != socket.gethostname():
             advice += f" If it has died, its lock lapses within {STALE_AFTER_S:.0f} seconds."

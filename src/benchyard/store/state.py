@@ -75,7 +75,8 @@ class JournalState:
 
     def run_ids(self, plan: Plan, point: Point) -> list[str]:
         """The point's runs so far: those that it always has, and up to the last that adaptive repeats have added."""
-        ids, policy = plan.run_ids(point), plan.policies[point.policy]
+        ids = plan.run_ids(point)
+        policy = plan.policies[point.policy]
         if not policy.adaptive:
             return ids
         while len(ids) < policy.most_runs and (run_id := point.run_id(len(ids) + 1)) in self.runs:
@@ -111,7 +112,8 @@ class JournalState:
                 for run_id in record.ids:
                     if closed := self._close(run_id):
                         run = self.runs[run_id]
-                        run.n, run.first = closed.n - 1, min(run.first, closed.n)
+                        run.n = closed.n - 1
+                        run.first = min(run.first, closed.n)
             case Reset():
                 for run_id in record.ids:
                     n = self.of(run_id).n
@@ -146,7 +148,8 @@ class JournalState:
     def _order(self, tickets: list[Attempt]) -> None:
         for ticket in tickets:
             if run := self.runs.get(ticket.id):
-                run.n, run.ordered_at = ticket.n, self.position
+                run.n = ticket.n
+                run.ordered_at = self.position
                 self._close(ticket.id)
             else:
                 self.runs[ticket.id] = RunState(ticket.n, ordered_at=self.position)

@@ -68,7 +68,9 @@ class SweepLog:
     """Within `locked`, every mark has been passed to `take`. `restart` is called before they are read from the top."""
 
     def __init__(self, folder: Path, restart: Callable[[], None], take: Callable[[Mark], None]) -> None:
-        self.folder, self._restart, self._take = folder, restart, take
+        self.folder = folder
+        self._restart = restart
+        self._take = take
         self._log: io.FileIO | None = None
         self._life: io.FileIO | None = None
         self._begin()
@@ -78,9 +80,12 @@ class SweepLog:
         for file in (self._log, self._life):
             if file:
                 file.close()
-        self._log = self._life = None
-        self._guard, self._inside = threading.RLock(), False
-        self._offset, self._synced_at = 0, time.monotonic()
+        self._log = None
+        self._life = None
+        self._guard = threading.RLock()
+        self._inside = False
+        self._offset = 0
+        self._synced_at = time.monotonic()
         self.worker = secrets.token_hex(8)
 
     @contextlib.contextmanager
@@ -178,15 +183,18 @@ class SweepLog:
     def close(self) -> None:
         """The next `locked` opens the folder again."""
         with self._guard, self._errors():
-            life, file = self._life, self._log
-            self._life = self._log = None
+            life = self._life
+            file = self._log
+            self._life = None
+            self._log = None
             if life:
                 life.close()
                 Path(str(life.name)).unlink(missing_ok=True)
             if file:
                 with file:
                     os.fsync(file.fileno())
-            self._offset, self.worker = 0, secrets.token_hex(8)
+            self._offset = 0
+            self.worker = secrets.token_hex(8)
 
 
 _ledgers: "weakref.WeakSet[SweepLog]" = weakref.WeakSet()

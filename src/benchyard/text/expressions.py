@@ -314,7 +314,8 @@ class Expression:
                 tree = ast.parse(f"({_escape_keywords(self.source)})", mode="eval").body
             match tree:
                 case ast.Call(func=ast.Name(id="raw"), args=[inner], keywords=[]) if may_be_raw:
-                    self.raw, tree = True, inner
+                    self.raw = True
+                    tree = inner
                 case _:
                     self.raw = False
             self._tree = simplifier.visit(tree)

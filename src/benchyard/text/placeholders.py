@@ -34,9 +34,12 @@ class Template:
         self.place = place
         self.holes: list[Expression] = []
         literals = []
-        position = counted = lines = 0
+        position = 0
+        counted = 0
+        lines = 0
         while (start := text.find("${{", position)) >= 0:
-            lines, counted = lines + text.count("\n", counted, start), start
+            lines = lines + text.count("\n", counted, start)
+            counted = start
             here = Place(place.source, place.line + lines) if lines and place.line else place
             end = _closing(text, start + 3)
             if end < 0:
@@ -79,7 +82,8 @@ class Template:
         return self.escaped(scope, _delimit)
 
     def _values(self, scope: Scope) -> list[Value]:
-        values, size = [], 0
+        values = []
+        size = 0
         for hole in self.holes:
             values.append(value := _evaluate(hole, scope))
             if isinstance(value, str | tuple) and (size := size + len(spell(value))) > MAX_TEXT:
@@ -87,7 +91,8 @@ class Template:
         return values
 
     def _merge_raw(self, values: list[Value]) -> tuple[tuple[str, ...], list[Value]]:
-        literals, kept = [self._literals[0]], []
+        literals = [self._literals[0]]
+        kept = []
         for hole, value, following in zip(self.holes, values, self._literals[1:], strict=True):
             if hole.raw:
                 literals[-1] += spell(value) + following

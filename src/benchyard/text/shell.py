@@ -42,9 +42,11 @@ class _Hole:
 
     def render(self, value: str | tuple[str, ...]) -> tuple[str, bool]:
         """The quoted value, and whether it relies on expansions, which a quoted here-document lacks."""
-        texts, expands = [], False
+        texts = []
+        expands = False
         for word in split_for(value, self.context) or [""] * self.holds_word:
-            context, late = self.context, "\0" in word
+            context = self.context
+            late = "\0" in word
             fenced = any(late or risk(word) for risk in self.risks)
             if self.documents:
                 before, after = self.line
@@ -53,7 +55,8 @@ class _Hole:
                 nested = context[0] != "h" or len(self.documents) > 1
                 fenced = fenced or misread[0]
                 if late or any(misread) or (nested and "\\" in word) or ("t" in context and "{" in word):
-                    context, expands = context[0] + "g" + context[1:], True
+                    context = context[0] + "g" + context[1:]
+                    expands = True
                 elif self.documents[-1].unquoting is not None:
                     return quote(word, "x" + context[1:]), False
             texts.append(_quote_around_markers(word, context, fenced))
@@ -124,7 +127,8 @@ class ShellScript:
 
     def _edited(self, edits: _Edits) -> list[str]:
         """The literals, after edits. Of two that overlap, the wider was made deeper in backticks and covers both."""
-        literals, done = [""], 0
+        literals = [""]
+        done = 0
         holes = {(position, position + 1): "\0" for position in self._holes}
         for (start, end), text in sorted((edits | holes).items(), key=lambda e: (e[0][0], e[0][0] < e[0][1], -e[0][1])):
             if start >= done:
@@ -151,7 +155,8 @@ def _in_tilde(before: str) -> bool:
 
 
 def _line_around(text: str, position: int, documents: Sequence[_Document]) -> tuple[str, str]:
-    before, after = text[:position], text[position + 1 :]
+    before = text[:position]
+    after = text[position + 1 :]
     if documents[-1].unquoting is None:
         before, after = (re.sub(r"(\\\\)|\\\n", r"\1", side) for side in (before, after))
     before = before.rpartition("\n")[2]
@@ -196,9 +201,11 @@ class _Scanner:
         pending: list[_Document] = []
         opened: list[str] = []  # "(", "array", "[[", or how far a case has come: "case", "in", "pattern", "branch"
         first = maybe_first = True  # a word after a hole is first only if that hole's list is empty
-        previous, previous_holes = "", list[_Hole]()
+        previous = ""
+        previous_holes = list[_Hole]()
         while self.take(r"(?:[ \t]|\\\n)+") or self.at < len(self.text):
-            start, inside = self.at, opened[-1] if opened else ""
+            start = self.at
+            inside = opened[-1] if opened else ""
             if self.take(r"#[^\n]*"):
                 self.holes_since(start, "c")
             elif self.take(r"\(\("):
@@ -210,7 +217,8 @@ class _Scanner:
                 else:
                     self.word(False)
             elif operator := self.take(r";;&?|;&|[\n;&|()]"):
-                first = maybe_first = True
+                first = True
+                maybe_first = True
                 if operator == "\n":
                     while pending:
                         self.document(pending.pop(0))
@@ -244,16 +252,20 @@ class _Scanner:
                     if re.match(r"\w*\0[\w\0]*\+?=", word):
                         raise ValueError("a placeholder cannot name a variable. Put `export` or `env` before it.")
                 if inside == "in" or previous == "function":
-                    first = maybe_first = True
+                    first = True
+                    maybe_first = True
                 elif word not in _BEFORE_COMMAND and not re.match(r"\w+(\[.*\])?\+?=|\d+[<>]", self.text[start:]):
-                    first, maybe_first = False, maybe_first and not word.strip("\0")
-                previous, previous_holes = word, holes
+                    first = False
+                    maybe_first = maybe_first and not word.strip("\0")
+                previous = word
+                previous_holes = holes
         if nested:
             raise ValueError("a `$(` is never closed. Add the `)`.")
 
     def word(self, first: bool, assigns: bool = False) -> tuple[str, list[_Hole]]:
         """Read a word. Return its text and its own holes, which are not those of the commands inside it."""
-        start, known = self.at, len(self.holes)
+        start = self.at
+        known = len(self.holes)
         if assigns and self.take(r"\w*\[(?=[^\s\]]*\0[^\s\]]*\]\+?=)"):
             self.arithmetic("[", "]", 1)
         while self.at < len(self.text):
@@ -274,7 +286,8 @@ class _Scanner:
             if hole.context[0] != "b":
                 continue
             index = self.origins.index(position) - start
-            before, after = word[:index], word[index + 1 :]
+            before = word[:index]
+            after = word[index + 1 :]
             if keywords:
                 hole.risks.append(KEYWORDS.__contains__ if word == "\0" else keywords.__contains__)
             if re.fullmatch(r"[\d\0]+", word) and self.text.startswith(("<", ">"), self.at):
@@ -291,7 +304,8 @@ class _Scanner:
 
     def step(self, place: str) -> None:
         """Read one character, or one whole quotation or expansion, in a place where expansions happen."""
-        start, unquoted = self.at, place in "bw"
+        start = self.at
+        unquoted = place in "bw"
         if self.take("\0"):
             self.hole(start, place)
         elif self.take(r"\\(?=\0)|\$(?=(?:\\\n)*\0)"):
@@ -361,7 +375,8 @@ class _Scanner:
                 hole.risks.append(re.compile("[/%]").search)
 
     def backticked(self, double_quoted: bool) -> None:
-        text, origins = "", []
+        text = ""
+        origins = []
         while not self.closes("`"):
             start = self.at
             if self.take(r"\\\n"):
@@ -387,12 +402,14 @@ class _Scanner:
 
     def document(self, document: _Document) -> None:
         start = end = self.at
-        quoted, tabs = document.unquoting is not None, "\t" * document.strips_tabs
+        quoted = document.unquoting is not None
+        tabs = "\t" * document.strips_tabs
         while line := self.take(r"[^\n]*\n?" if quoted else r"(?s)(?:\\.?|[^\\\n])*\n?"):
             if line.lstrip(tabs).replace("\\\n", "\\" * quoted).removesuffix("\n") == document.delimiter:
                 break
             end = self.at
-        text, origins = self.text[start:end], self.origins[start : end + 1]
+        text = self.text[start:end]
+        origins = self.origins[start : end + 1]
         body = replace(self, text=text, origins=origins, documents=(*self.documents, document), at=0)
         # Inside $(...), bash would stop at a line that starts with the delimiter if a value brought a parenthesis.
         for match in re.finditer(rf"(?m)^{tabs and tabs + '*'}(?={re.escape(document.delimiter)}.*\0)", text):

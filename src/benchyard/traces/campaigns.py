@@ -27,7 +27,8 @@ from benchyard.traces.usage import Reading
 log = logging.getLogger("benchyard")
 
 _EXTRA = ("task", "site", "params", "repeat", "status", "hosts")
-_GB, _MB = 2**30, 1e6
+_GB = 2**30
+_MB = 1e6
 # A smaller difference between two clocks is no more than the error in measuring it.
 _LEAST_OFFSET_S = 0.5
 _OF_HOSTS = {
@@ -78,7 +79,8 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
     unit = _unit(runs)
     changes: dict[str, list[_Change]] = defaultdict(list)
     cores: dict[str, int] = {}
-    jobs, watched_gpus = [], []
+    jobs = []
+    watched_gpus = []
     for number, run in enumerate(runs):
         found = _series(view.path, run.outcome)
         watched_gpus.append(defaultdict[str, list[str]](list))
@@ -94,15 +96,18 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
     facts = {host: view.history.hosts.get(host, {}) for host in hosts}
     gpus = {host: _gpu_ids(facts[host], changes[host]) for host in hosts}
     for run, watched in zip(runs, watched_gpus, strict=True):
-        outcome, point = run.outcome, run.point
+        outcome = run.outcome
+        point = run.point
         held = dict.fromkeys(outcome.hosts, run.gpus if unit == "gpu" else run.cpus)
         # A run's monitor watches just the GPUs that it was given.
         named = {host: list(map(gpus[host].index, ids)) for host, ids in watched.items() if len(ids) == run.gpus}
-        params, task = label(view.plan.params(point)), view.plan.tasks[point.task].name
+        params = label(view.plan.params(point))
+        task = view.plan.tasks[point.task].name
         cells = (task, point.site, params, run.repeat, outcome.status, " ".join(outcome.hosts))
         stretch = Stretch(run.start_s, run.end_s, held, named)
         jobs.append(Observed(_job(view, run, unit), run.ready_s, [stretch], run.end_s, cells))
-    most, nodes = observed.most_held(jobs), []
+    most = observed.most_held(jobs)
+    nodes = []
     for host in hosts:
         cpus = cores.get(host) or facts[host].get("cpus", 0)
         count = len(gpus[host]) or most[host] * (unit == "gpu")
@@ -118,7 +123,10 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
 
 def _runs(view: View) -> list[_Run]:
     """In the order of their starts. A run is ready once `run` has been called and what it needs has ended."""
-    plan, history, runs, others = view.plan, view.history, [], 0
+    plan = view.plan
+    history = view.history
+    runs = []
+    others = 0
     needs_end: dict[int, float] = {}
 
     def ours(outcome: Ended, time: float) -> float:
@@ -153,7 +161,9 @@ def _unit(runs: Sequence[_Run]) -> Unit:
 
 
 def _job(view: View, run: _Run, unit: Unit) -> TraceJob:
-    demand, outcome, hosts = view.plan.policies[run.point.policy].demand, run.outcome, len(run.outcome.hosts)
+    demand = view.plan.policies[run.point.policy].demand
+    outcome = run.outcome
+    hosts = len(run.outcome.hosts)
 
     def measured(name: str, divisor: float) -> float | None:
         value = outcome.metrics.get(name)
@@ -201,7 +211,8 @@ def _gpu_ids(facts: dict[str, Any], changes: Sequence[_Change]) -> list[str]:
 def _gpu_memory_gb(runs: Sequence[_Run], host: str) -> float | None:
     """A card's size follows from what is in use and the share that this is."""
     for metrics in (run.outcome.metrics for run in runs if host in run.outcome.hosts):
-        used, percent = metrics.get("gpu_memory_bytes_max"), metrics.get("gpu_memory_percent_max")
+        used = metrics.get("gpu_memory_bytes_max")
+        percent = metrics.get("gpu_memory_percent_max")
         if isinstance(used, int | float) and isinstance(percent, int | float) and percent:
             return used * 100 / percent / _GB
     return None

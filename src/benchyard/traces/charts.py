@@ -84,19 +84,24 @@ def _completion(outcomes: Outcomes) -> Any:
 
 def _in_use(starts: Floats, ends: Floats, sizes: Floats, edges: Floats) -> list[float]:
     """The mean number of devices between each edge and the next, and the last once more to close the line."""
-    times, changes = np.concatenate([starts, ends, edges[-1:]]), np.concatenate([sizes, -sizes, [0]])
+    times = np.concatenate([starts, ends, edges[-1:]])
+    changes = np.concatenate([sizes, -sizes, [0]])
     order = np.argsort(times, kind="stable")
-    times, levels = times[order], np.cumsum(changes[order])
+    times = times[order]
+    levels = np.cumsum(changes[order])
     area = np.concatenate([[0], np.cumsum(levels[:-1] * np.diff(times))])
     means = (np.diff(np.interp(edges, times, area)) / np.diff(edges)).round(4).tolist()
     return [*means, means[-1]]
 
 
 def _utilization(outcomes: Outcomes) -> Any:
-    trace, cluster = _first(outcomes).trace, _first(outcomes).cluster
-    origin, sizes = trace.jobs[0].submit_s, np.array([job.size for job in trace.jobs], float)
+    trace = _first(outcomes).trace
+    cluster = _first(outcomes).cluster
+    origin = trace.jobs[0].submit_s
+    sizes = np.array([job.size for job in trace.jobs], float)
     length = max(max(outcome.end_s) for outcome in outcomes.values()) - origin or 1
-    edges, rows = np.linspace(0, length, _STEPS + 1), []
+    edges = np.linspace(0, length, _STEPS + 1)
+    rows = []
     for name, outcome in outcomes.items():
         starts, ends, jobs = np.array(outcome.stretches).reshape(-1, 3).T
         used = _in_use(starts - origin, ends - origin, sizes[jobs.astype(int)], edges)
@@ -119,15 +124,18 @@ def _utilization(outcomes: Outcomes) -> Any:
 
 
 def _demand(outcome: Outcome) -> Any:
-    jobs, noun = outcome.trace.jobs, NOUNS[outcome.trace.unit]
+    jobs = outcome.trace.jobs
+    noun = NOUNS[outcome.trace.unit]
     starts, durations, sizes = np.array([(job.submit_s, job.duration_s, job.size) for job in jobs], float).T
     starts -= starts[0]
     length = float((starts + durations).max()) or 1
-    edges, tops = np.linspace(0, length, _STEPS + 1), np.unique(sizes)
+    edges = np.linspace(0, length, _STEPS + 1)
+    tops = np.unique(sizes)
     exact = len(tops) <= _MOST_SIZES
     if not exact:
         tops = np.unique(np.geomspace(tops[0], tops[-1], _MOST_SIZES).round())
-    rows, names = [], []
+    rows = []
+    names = []
     for rank, (below, top) in enumerate(itertools.pairwise([tops[0] - 1, *tops])):
         names.append(f"{top:,.0f}" if exact or top == below + 1 else f"{below + 1:,.0f} to {top:,.0f}")
         some = (sizes > below) & (sizes <= top)
@@ -178,12 +186,15 @@ def _boxes(outcome: Outcome) -> tuple[list[tuple[float, float, int, int, int]], 
 
 
 def _gantt(outcomes: Outcomes) -> Any:
-    trace, cluster = _first(outcomes).trace, _first(outcomes).cluster
+    trace = _first(outcomes).trace
+    cluster = _first(outcomes).cluster
     drawn = {name: _boxes(outcome) for name, outcome in outcomes.items()}
-    origin, last = trace.jobs[0].submit_s, max(max(outcome.end_s) for outcome in outcomes.values())
+    origin = trace.jobs[0].submit_s
+    last = max(max(outcome.end_s) for outcome in outcomes.values())
     cut = min(last, *(until for _, until in drawn.values()))
     length = cut - origin or last - origin or 1
-    size, height = _unit(length)[0], min(260, max(70, 16 * cluster.capacity))
+    size = _unit(length)[0]
+    height = min(260, max(70, 16 * cluster.capacity))
     rows = []
     for name, (boxes, _) in drawn.items():
         for start, end, low, high, job in boxes:

@@ -64,7 +64,8 @@ def read_nodes(path: Path) -> tuple[Node, ...]:
         raise InputError(f"there is no header. {advice}", Place(str(path)))
     tables.need(table, ["num_node_p_switch"], advice)
     nodes: list[Node] = []
-    switch = devices = 0
+    switch = 0
+    devices = 0
     for place, cells in table.rows():
         given = {name: tables.number(cell, name, place) for name, cell in cells.items()}
         switches = tables.whole(tables.required(cells.get("num_switch", "1"), "num_switch", place), "num_switch", place)
@@ -84,7 +85,8 @@ def read_nodes(path: Path) -> tuple[Node, ...]:
 
 def fit(trace: Trace, nodes: tuple[Node, ...]) -> Cluster:
     """Where nodes have only GPUs, those stand for the processors of a trace that counts processors."""
-    has_gpus, has_cpus = any(node.gpus for node in nodes), any(node.cpus for node in nodes)
+    has_gpus = any(node.gpus for node in nodes)
+    has_cpus = any(node.cpus for node in nodes)
     if trace.unit == "gpu" and trace.jobs and not has_gpus:
         raise InputError("these jobs need GPUs, but the cluster has none. Give --gpus-per-node.", Place(trace.source))
     return Cluster(nodes, "gpu" if has_gpus and (trace.unit == "gpu" or not has_cpus or not trace.jobs) else "cpu")

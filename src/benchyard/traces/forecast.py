@@ -90,7 +90,8 @@ class _Model:
         if (name, value) in self._effects or not known or not isinstance(value, int | float):
             return self._effects.get((name, value), 0.0)
         at = bisect.bisect(known, value)
-        low, high = known[max(0, at - 1)], known[min(at, len(known) - 1)]
+        low = known[max(0, at - 1)]
+        high = known[min(at, len(known) - 1)]
         part = (value - low) / (high - low) if high > low else 0
         return math.log((1 - part) * math.exp(self._effects[name, low]) + part * math.exp(self._effects[name, high]))
 
@@ -116,14 +117,18 @@ class Forecast:
         runs: Sequence[Run],
         kept: Sequence[Run],
     ) -> None:
-        self._plan, self._history, self._sites, self._runs = plan, history, sites, runs
+        self._plan = plan
+        self._history = history
+        self._sites = sites
+        self._runs = runs
         self._kept = {run.id for run in kept}
         self._left = Counter(run.point for run in runs if run.id not in self._kept)
         self._lengths: dict[int, float] = {}
         self._bases = Counter[str]()
         self._unknown = Counter[str]()
         self._estimate_lengths(earlier)
-        self.left, self.is_possible = self._left.total(), bool(self._lengths)
+        self.left = self._left.total()
+        self.is_possible = bool(self._lengths)
 
     def _estimate_lengths(self, earlier: Plan | None) -> None:
         own = {
@@ -137,7 +142,8 @@ class Forecast:
         models: dict[str, _Model] = {}
         for index, count in self._left.items():
             point = self._plan.points[index]
-            task, levels = self._plan.tasks[point.task].name, _levels(self._plan, point)
+            task = self._plan.tasks[point.task].name
+            levels = _levels(self._plan, point)
             if point.digest in own:
                 self._lengths[index], basis = own[point.digest], "own"
             elif same := measured[task].get(self._key(self._plan, point)):
@@ -200,7 +206,9 @@ class Forecast:
 
     def on(self, hosts: int) -> Estimate:
         """Runs are taken in the controller's own order, and the next waits until it has room."""
-        plan, queue, needs = self._plan, Queue(self._plan), Needs(self._plan)
+        plan = self._plan
+        queue = Queue(self._plan)
+        needs = Needs(self._plan)
         sizes = {name: self._size(self._sites[name]) for name in {plan.points[index].site for index in self._left}}
         roomy = {name: {_Host(Capacity(*size)): None for _ in range(hosts)} for name, size in sizes.items()}
         runs = [copy.copy(run) for run in self._runs]
@@ -209,22 +217,27 @@ class Forecast:
         ready = [run for run in runs if not run.waits]
         under_way: list[tuple[float, str, Run, list[_Host]]] = []
         warm: set[tuple[int, frozenset[_Host]]] = set()
-        now_s, filled_s, left_out = 0.0, 0.0, 0
+        now_s = 0.0
+        filled_s = 0.0
+        left_out = 0
         while True:
             while ready:
                 run = ready.pop()
-                point, result = plan.points[run.point], self._history.of(run.id).result
+                point = plan.points[run.point]
+                result = self._history.of(run.id).result
                 if run.id in self._kept and result:
                     run.state = result.status
                 elif needs.blocker(run) or not _can_fit(self._demand(run), hosts, sizes[point.site]):
-                    run.state, left_out = "skipped", left_out + 1
+                    run.state = "skipped"
+                    left_out = left_out + 1
                 else:
                     queue.push(run)
                     continue
                 ready += needs.settle(run, 0)
             while started := next(self._with_room(queue, roomy, hosts), None):
                 run, taken = started
-                point, spot = plan.points[run.point], (run.point, frozenset(taken))
+                point = plan.points[run.point]
+                spot = (run.point, frozenset(taken))
                 length_s = self._lengths.get(run.point, 0) * (
                     1 + plan.policies[point.policy].warmup * (spot not in warm)
                 )
@@ -248,7 +261,8 @@ class Forecast:
         self, queue: Queue, roomy: Mapping[str, dict[_Host, None]], hosts: int
     ) -> Iterator[tuple[Run, list[_Host]]]:
         for run in queue.heads():
-            demand, free = self._demand(run), roomy[self._plan.points[run.point].site]
+            demand = self._demand(run)
+            free = roomy[self._plan.points[run.point].site]
             fitting = (host for host in free if host.capacity.fits(_share(host, demand)))
             wanted = demand.nodes or hosts
             if len(free) >= wanted and len(taken := list(itertools.islice(fitting, wanted))) == wanted:

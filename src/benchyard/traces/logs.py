@@ -34,10 +34,13 @@ class _Stay:
     __slots__ = ("arrived", "first_start", "held", "job", "preemptions", "running", "since", "where")
 
     def __init__(self, job: TraceJob, now: int) -> None:
-        self.job, self.arrived, self.since = job, now, now
+        self.job = job
+        self.arrived = now
+        self.since = now
         self.first_start: int | None = None
         self.where: Where = {}
-        self.held = self.preemptions = 0
+        self.held = 0
+        self.preemptions = 0
         self.running = False
 
 
@@ -65,7 +68,9 @@ class ClusterLog:
         extra: Sequence[str] = (),
         cores_of: Callable[[TraceJob], int | None] = lambda job: job.cpus,
     ) -> None:
-        self._folder, self._cluster, self._extra = Path(folder), cluster, extra
+        self._folder = Path(folder)
+        self._cluster = cluster
+        self._extra = extra
         self._usage = Usage(cluster, cores_of) if placed else None
         self._tick = max(1, micros(tick_s)) if tick_s else 0
         self._ticks_left = MAX_TICKS
@@ -74,12 +79,15 @@ class ClusterLog:
         self._now = 0
         self._stays: dict[str, _Stay] = {}
         self._queued: list[int] = []  # since when each waiting job has waited, in order
-        self._queued_sum = self._busy = self._ended = 0
+        self._queued_sum = 0
+        self._busy = 0
+        self._ended = 0
         self._filled = [0, *itertools.accumulate(cluster.devices)]
         self._gpus = sum(node.gpus for node in cluster.nodes)
         sized = all(node.gpu_memory_gb for node in cluster.nodes if node.gpus)
         self._gpu_memory_gb = sum(node.gpus * (node.gpu_memory_gb or 0) for node in cluster.nodes) if sized else 0
-        self._loads, self._memories = _Sum(), _Sum()
+        self._loads = _Sum()
+        self._memories = _Sum()
 
     def __enter__(self) -> Self:
         headers = {"cluster": CLUSTER_HEADER, "job": ",".join([JOB_HEADER, *self._extra])}
@@ -120,7 +128,9 @@ class ClusterLog:
         self._advance(time_s)
         stay = self._stays[job_id]
         self._leave_queue(stay)
-        stay.since, stay.where, stay.running = self._now, where or {}, True
+        stay.since = self._now
+        stay.where = where or {}
+        stay.running = True
         if stay.first_start is None:
             stay.first_start = self._now
         self._count(stay.job, stay.job.size)
@@ -139,13 +149,15 @@ class ClusterLog:
     def end(self, time_s: float, job_id: str, extra: Sequence[float | str | None] = ()) -> None:
         """The job is over, with a value for each extra column. It may have been cancelled before it ever started."""
         self._advance(time_s)
-        stay, now = self._stays.pop(job_id), self._now
+        stay = self._stays.pop(job_id)
+        now = self._now
         if stay.running:
             self._stop(stay)
         else:
             self._leave_queue(stay)
         self._ended += 1
-        job, start = stay.job, "" if stay.first_start is None else _seconds(stay.first_start)
+        job = stay.job
+        start = "" if stay.first_start is None else _seconds(stay.first_start)
         more = ""
         for _, value in itertools.zip_longest(self._extra, extra) if self._extra else ():
             more += "," + (
@@ -178,7 +190,8 @@ class ClusterLog:
 
     def _stop(self, stay: _Stay) -> None:
         stay.held += self._now - stay.since
-        stay.since, stay.running = self._now, False
+        stay.since = self._now
+        stay.running = False
         self._count(stay.job, -stay.job.size)
         if self._usage:
             self._usage.release(stay.job, stay.where)
@@ -196,7 +209,8 @@ class ClusterLog:
             if now < self._now:
                 raise ValueError(f"an event at {time_s} comes after one at {self._time_s}")
             self._write_until(now)
-        self._time_s, self._now = time_s, now
+        self._time_s = time_s
+        self._now = now
 
     def _write_until(self, end: int) -> None:
         """The rows from now to just before `end`, while nothing changes."""
@@ -208,7 +222,9 @@ class ClusterLog:
             self._ticks_left -= len(times)
             if self._ticks_left < 0:
                 raise InputError(f"the logs would have over {MAX_TICKS:,} rows. Give a longer tick.", Place("--tick"))
-        usage, queued, cluster = self._usage, self._queued, self._cluster
+        usage = self._usage
+        queued = self._queued
+        cluster = self._cluster
         rows = usage.rows() if usage else {}
         busy = usage.busy_devices if usage else self._busy
         nodes = usage.busy_nodes if usage else min(bisect.bisect_left(self._filled, busy), len(cluster.nodes))
@@ -216,9 +232,11 @@ class ClusterLog:
         state = f"{len(cluster.nodes) - nodes},{nodes},{busy},{max(0, cluster.capacity - busy)},{self._gpu_cells()}"
         jobs = f"{len(self._stays) - count},{count},{self._ended}"
         for time in times:
-            waits, clock = "0,0,0", _seconds(time)
+            waits = "0,0,0"
+            clock = _seconds(time)
             if count:
-                mean, median = self._queued_sum // count, (queued[(count - 1) // 2] + queued[count // 2]) // 2
+                mean = self._queued_sum // count
+                median = (queued[(count - 1) // 2] + queued[count // 2]) // 2
                 waits = f"{_seconds(time - mean)},{_seconds(time - median)},{_seconds(time - queued[0])}"
             self._files["cluster"].write(f"{clock},{state},{waits},{jobs}\n")
             for name, row in rows.items():
@@ -227,7 +245,8 @@ class ClusterLog:
 
     def _gpu_cells(self) -> str:
         """Empty until some job or monitor has given a figure, and while any running job lacks one."""
-        usage, measured = self._usage, bool(self._usage and self._usage.measured)
+        usage = self._usage
+        measured = bool(self._usage and self._usage.measured)
         if not self._gpus or not (measured or self._loads.seen or self._memories.seen):
             return ","
         load, memory = usage.gpu_totals() if usage else (self._loads.total(), self._memories.total())
@@ -241,7 +260,8 @@ class _Sum:
 
     def __init__(self) -> None:
         self.seen = False
-        self._millionths = self._lacking = 0
+        self._millionths = 0
+        self._lacking = 0
 
     def add(self, each: float | None, devices: int) -> None:
         if each is None:

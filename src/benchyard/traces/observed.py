@@ -40,7 +40,8 @@ def most_held(jobs: Iterable[Observed]) -> Counter[str]:
         for host, count in stretch.held.items()
         for time_s, sign in ((stretch.start_s, 1), (max(stretch.end_s, stretch.start_s + 1e-6), -1))
     )
-    held, most = Counter[str](), Counter[str]()
+    held = Counter[str]()
+    most = Counter[str]()
     for _, change, host in changes:
         held[host] += change
         most[host] = max(most[host], held[host])
@@ -77,7 +78,8 @@ def write(
             elif step > 2 * len(stretches):
                 log.end(time_s, job.id, cells)
             elif step % 2:
-                stretch, where = stretches[step // 2], places.setdefault(number, {})
+                stretch = stretches[step // 2]
+                where = places.setdefault(number, {})
                 for host, count in stretch.held.items():
                     node = node_of[host]
                     least_used = sorted(range(cluster.devices[node]), key=users[node].__getitem__)

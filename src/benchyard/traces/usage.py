@@ -59,7 +59,8 @@ class Usage:
     """Only nodes that have changed are worked out again, so a row costs little more than its length."""
 
     def __init__(self, cluster: Cluster, cores_of: Callable[[TraceJob], int | None]) -> None:
-        self._cluster, self._cores_of = cluster, cores_of
+        self._cluster = cluster
+        self._cores_of = cores_of
         nodes = range(len(cluster.nodes))
         self._tenants: list[dict[str, tuple[TraceJob, Sequence[int]]]] = [{} for _ in nodes]
         self._readings: dict[int, Reading] = {}
@@ -70,7 +71,8 @@ class Usage:
         self._utilization: list[float | None] = [0.0] * len(nodes)
         self._gpu_memory: list[float | None] = [0.0] * len(nodes)
         self._busy = [0] * len(nodes)
-        self.busy_nodes = self.busy_devices = 0
+        self.busy_nodes = 0
+        self.busy_devices = 0
         self.measured = False
 
     def headers(self) -> dict[str, str]:
@@ -116,7 +118,8 @@ class Usage:
         return _total(self._utilization), _total(self._gpu_memory)
 
     def _refresh(self, at: int) -> None:
-        node, seen = self._cluster.nodes[at], self._readings.get(at) or Reading()
+        node = self._cluster.nodes[at]
+        seen = self._readings.get(at) or Reading()
         tenants = self._tenants[at].values()
         parts = [(job, len(devices) / job.size) for job, devices in tenants]
         by_gpus = self._cluster.unit == "gpu"
@@ -142,7 +145,8 @@ class Usage:
         for job, devices in tenants if by_gpus else ():
             for device in devices:
                 jobs_on[device].append(job)
-        loads, memories = [], []
+        loads = []
+        memories = []
         for gpu, jobs in enumerate(jobs_on):
             load = _either(_nth(seen.gpu_utilization, gpu), _total(job.gpu_utilization for job in jobs) if jobs else 0)
             loads.append(load and min(load, 100))

@@ -32,7 +32,8 @@ class HostCheck:
         return bool(self.facts) or ssh.has_answered(self.problem or "")
 
     def warnings(self) -> list[str]:
-        facts, found = self.facts, []
+        facts = self.facts
+        found = []
         if facts.get("free_bytes", _LOW_DISK_BYTES) < _LOW_DISK_BYTES:
             found.append(f"only {facts['free_bytes'] / 1e6:.0f} MB are free in {facts['area']}. Set another `root`.")
         if abs(facts.get("clock_offset_s", 0)) > _MOST_OFFSET_S:

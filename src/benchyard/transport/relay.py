@@ -102,7 +102,8 @@ class Relay(abc.ABC):
     masks_output = True  # whether the host masks secrets itself
 
     def __init__(self, stdin: Input, stdout: asyncio.StreamReader, stderr: asyncio.StreamReader, host: str) -> None:
-        self._input, self._output = stdin, stdout
+        self._input = stdin
+        self._output = stdout
         self.tunnels: dict[int, Callable[[str, bytes], None]] = {}
         self._host = host
         self._numbers = itertools.count()
@@ -248,7 +249,8 @@ class _Spawned(Relay):
     def __init__(self, process: asyncio.subprocess.Process, host: str, spare_group: bool) -> None:
         assert process.stdin and process.stdout and process.stderr
         super().__init__(process.stdin, process.stdout, process.stderr, host)
-        self._process, self._spare_group = process, spare_group
+        self._process = process
+        self._spare_group = spare_group
 
     async def close(self) -> None:
         """Waits for the process alone: a shared connection that a jump host's ssh started may keep our pipes open."""

@@ -68,7 +68,8 @@ def _batches(entries: Sequence[Entry]) -> Iterator[list[Piece]]:
             length = min(_PIECE_BYTES, entry.size - offset)
             if batch and (length > room or len(batch) == _MOST_PIECES):
                 yield batch
-                batch, room = [], _PIECE_BYTES
+                batch = []
+                room = _PIECE_BYTES
             batch.append([entry, offset, length])
             room -= length
     if batch:

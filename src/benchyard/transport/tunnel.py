@@ -47,7 +47,9 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
 
 class _Input:
     def __init__(self, front: Relay, number: int) -> None:
-        self._front, self._arguments, self._closed = front, {"number": number}, False
+        self._front = front
+        self._arguments = {"number": number}
+        self._closed = False
         front.tell("tunnel", method="open", arguments=self._arguments)
 
     def write(self, data: bytes) -> None:

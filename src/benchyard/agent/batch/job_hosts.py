@@ -22,7 +22,9 @@ class JobHost:
     """One host's agent. It has a `capacity` once it has settled in."""
 
     def __init__(self, name: str, pid: int, channel: Channel) -> None:
-        self.name, self.pid, self.channel = name, pid, channel
+        self.name = name
+        self.pid = pid
+        self.channel = channel
         self.capacity: Capacity | None = None
         self.facts: Message = {}
         self.ports: list[int] = []
@@ -98,7 +100,9 @@ class Work:
     """An attempt on its hosts, after any warm-ups. `result` is its `ended` event, once every host has ended."""
 
     def __init__(self, order: Message, members: list[JobHost], warmups: list[Message], root: str) -> None:
-        self.order, self.members, self._root = order, members, root
+        self.order = order
+        self.members = members
+        self._root = root
         self.began_at = time.monotonic()
         self.result: Message | None = None
         self.cold: str | None = None
@@ -145,7 +149,8 @@ class Work:
             self._end_step([self._parts[each] for each in self.members])
 
     def _end_step(self, parts: list[Message]) -> None:
-        folder, causes = os.path.join(self._root, self._step["dir"]), {part.get("cause") for part in parts}
+        folder = os.path.join(self._root, self._step["dir"])
+        causes = {part.get("cause") for part in parts}
         if self._steps:
             folders.remove(folder)
             self.cold = self.cold or next((part["detail"] for part in parts if "cause" in part), None)

@@ -40,7 +40,8 @@ class JobRunner:
 
     def __init__(self, terms_file: str, job: str) -> None:
         lane = os.path.dirname(terms_file)
-        self._lease, self._job = os.path.dirname(os.path.dirname(lane)), job
+        self._lease = os.path.dirname(os.path.dirname(lane))
+        self._job = job
         self._terms = terms = json.loads(pathlib.Path(terms_file).read_bytes())
         self._name = f"{os.path.basename(lane)}.{os.urandom(6).hex()}"
         self._log = os.path.join(self._lease, order_queue.LOGS, self._name)
@@ -56,9 +57,16 @@ class JobRunner:
         self._secrets = {name: os.environ[name] for name in terms["secrets"] if name in os.environ}
         self._why: str | None = None
         self._detail: str | None = None
-        self._signal = self._taken = self._finished = 0
-        self._cut_off = self._stopped = self._continued = False
-        self._wrote_at = self._heeded_at = self._marked_at = self._settled_at = 0.0
+        self._signal = 0
+        self._taken = 0
+        self._finished = 0
+        self._cut_off = False
+        self._stopped = False
+        self._continued = False
+        self._wrote_at = 0.0
+        self._heeded_at = 0.0
+        self._marked_at = 0.0
+        self._settled_at = 0.0
         self._busy_at = self._born_at = self._turned_at = time.monotonic()
 
     def serve(self, hosts: list[str], cpus: int | None) -> int:
@@ -83,7 +91,8 @@ class JobRunner:
 
     def _hire(self, hosts: list[str]) -> None:
         """A job that was submitted runs us on one of its hosts. One that was entered has `launchers` for each."""
-        terms, here = self._terms, socket.gethostname().partition(".")[0]
+        terms = self._terms
+        here = socket.gethostname().partition(".")[0]
         self._local = next((host for host in hosts if host.partition(".")[0] == here), hosts[0])
         launchers = terms.get("launchers") or {
             host: [] if host == self._local else [word.replace("{host}", host) for word in terms["launcher"]]
@@ -96,7 +105,8 @@ class JobRunner:
         self._members = [members[host] for host in hosts]
 
     def _on_signal(self, number: int, *_: object) -> None:
-        self._signal, self._cut_off = number, True
+        self._signal = number
+        self._cut_off = True
 
     def _await_secrets(self) -> None:
         """Where a scheduler passes no environment on, the controller brings them to a pipe on this host."""
@@ -144,7 +154,8 @@ class JobRunner:
 
     def _mind_the_gap(self) -> None:
         """While we were suspended, or waited for the file server, we could not have heard the hosts."""
-        gap_s, self._turned_at = time.monotonic() - self._turned_at, time.monotonic()
+        gap_s = time.monotonic() - self._turned_at
+        self._turned_at = time.monotonic()
         for each in self._members if gap_s > 2 * _LONGEST_PAUSE_S or self._continued else ():
             each.heard_at = self._turned_at
         for run_id, n in self._works if self._continued and gap_s > 2 * _LONGEST_PAUSE_S else ():
@@ -171,7 +182,8 @@ class JobRunner:
     def _settle(self, member: JobHost, event: Message) -> None:
         slots, cpus, gpus, memory_bytes = event["size"]
         member.capacity = Capacity(slots, cpus, max(gpus, self._terms["gpu_count"]), memory_bytes)
-        member.facts, member.ports = event["facts"], event["ports"]
+        member.facts = event["facts"]
+        member.ports = event["ports"]
         member.job_gpus = event.get("job_gpus", 0)
         self._emit({"is": "host", "hosts": [member.name], "facts": member.facts})
         self._busy_at = self._settled_at = time.monotonic()
@@ -201,7 +213,8 @@ class JobRunner:
         if not work.result:
             return
         del self._works[key]
-        parts, now = work.result.get("parts", [work.result]), time.monotonic()
+        parts = work.result.get("parts", [work.result])
+        now = time.monotonic()
         causes = {part["cause"] for part in parts if "cause" in part}
         if work.cold:
             self._emit({"is": "cold", "id": key[0], "n": key[1], "detail": work.cold})
@@ -211,10 +224,12 @@ class JobRunner:
         if "full" in causes:
             self._quit("fault", "the disk is full")
         self._doubtful.append((now + _DOUBT_S[not causes], work.result))
-        self._finished, self._busy_at = self._finished + 1, now
+        self._finished = self._finished + 1
+        self._busy_at = now
 
     def _take_orders(self) -> None:
-        reader, terms = self._reader, self._terms
+        reader = self._reader
+        terms = self._terms
         while not self._why and (order := reader.peek()):
             order["nodes"] = order["nodes"] or len(self._hosts)
             if reason := job_hosts.lack(self._members, order):
@@ -260,7 +275,8 @@ class JobRunner:
         self._works[order["id"], order["n"]] = Work(order, members, warmups, self._terms["root"])
         began = {"is": "began", "id": order["id"], "n": order["n"], "time": time.time(), "fresh": fresh}
         self._emit({**began, "hosts": [each.name for each in members]})
-        self._taken, self._busy_at = self._taken + 1, time.monotonic()
+        self._taken = self._taken + 1
+        self._busy_at = time.monotonic()
         if not self._terms["packed"]:
             self._quit("done")
 
@@ -283,7 +299,8 @@ class JobRunner:
 
     def _quit(self, why: str, detail: str | None = None) -> None:
         if self._why in (None, "done"):
-            self._why, self._detail = why, detail
+            self._why = why
+            self._detail = detail
 
     def _stop(self, why: str, detail: str | None = None) -> None:
         self._quit(why, detail)

@@ -25,14 +25,17 @@ class Engine:
     """An engine's command, run so that it can be cancelled and what it says goes to `log`."""
 
     def __init__(self, words: list[str], steps: Steps, log: str) -> None:
-        self.words, self.kind = words, engines.kind_of(words)
-        self.steps, self.log = steps, log
+        self.words = words
+        self.kind = engines.kind_of(words)
+        self.steps = steps
+        self.log = log
 
     def do(self, name: str, *arguments: str) -> None:
         self.steps.untimed(name, [*self.words, *arguments], self.log)
 
     def ask(self, *arguments: str) -> str:
-        answer, errors = self.log + ".answer", self.log + ".errors"
+        answer = self.log + ".answer"
+        errors = self.log + ".errors"
         with open(answer, "wb"), open(errors, "wb"):
             try:
                 self.steps.untimed(self.kind, [*self.words, *arguments], errors, stdout=answer)
@@ -85,7 +88,8 @@ def _for_apptainer(engine: Engine, wanted: Message, base: str) -> Image:
     if not os.path.exists(path):
         if not _TRANSPORT.match(name) and (name.startswith(("/", ".", "~")) or name.endswith(".sif")):
             raise Failure("setup", f"the image {path} is not on this host. List it under `inputs` to have it copied")
-        path, source = engine.log + ".sif", name if _TRANSPORT.match(name) else f"docker://{name}"
+        path = engine.log + ".sif"
+        source = name if _TRANSPORT.match(name) else f"docker://{name}"
         engine.do(f"pulling {source}", "build", path, source)
     return Image(path, _digest(path) if os.path.isfile(path) else path)
 

@@ -76,7 +76,8 @@ def _our_python() -> tuple[list[str], list[str]]:
 
     maps = os.fsdecode(processes.read("/proc/self/maps"))
     libraries = sorted(set(re.findall(r" (/.*\.so[.0-9]*)(?: \(deleted\))?$", maps, re.MULTILINE)))
-    python, standard = os.path.realpath(sys.executable), os.path.dirname(os.path.realpath(os.__file__))
+    python = os.path.realpath(sys.executable)
+    standard = os.path.dirname(os.path.realpath(os.__file__))
     folders = sorted({os.path.dirname(path) for path in libraries if not path.startswith(standard + "/")})
     loaders = [path for path in libraries if os.path.basename(path).startswith(("ld-", "ld64."))]
     words = [_HOST + loaders[0], "--library-path", ":".join(_HOST + folder for folder in folders)] if loaders else []
@@ -90,7 +91,8 @@ def _our_python() -> tuple[list[str], list[str]]:
 
 def _mounts(order: Message) -> list[str]:
     """One for each target, since an engine refuses two: the user's wins over ours."""
-    base, root = order["base"], order["root"]
+    base = order["base"]
+    root = order["root"]
     beside = (os.path.normpath(os.path.join(base, name)) for name in order["container"].get("beside", ()))
     chosen = {path: (path, True) for path in beside if not path.startswith(root + "/")}
     chosen[base] = base, False
@@ -151,7 +153,9 @@ class Containers:
     """Lives in the host's preparing worker. Each container stays until the lease ends, or it loses a worker."""
 
     def __init__(self, supervisor: Supervisor, lease: str) -> None:
-        self._supervisor, self._lease, self._lease_name = supervisor, lease, os.path.basename(lease)
+        self._supervisor = supervisor
+        self._lease = lease
+        self._lease_name = os.path.basename(lease)
         self._holders: dict[str, tuple[list[str], subprocess.Popen[bytes]]] = {}
 
     def start(self, order: Message, base: Mapping[str, str]) -> Message:
@@ -230,7 +234,9 @@ class Containers:
 
     def _hold(self, engine: Engine, name: str, argv: list[str]) -> None:
         with open(engine.log, "ab") as log:
-            earlier, pipe, steps = log.tell(), subprocess.PIPE, engine.steps
+            earlier = log.tell()
+            pipe = subprocess.PIPE
+            steps = engine.steps
             holder = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=log, cwd=steps.workdir, env=steps.base)
         self._holders[name] = engine.words, holder
         assert holder.stdout

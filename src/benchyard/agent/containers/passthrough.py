@@ -34,7 +34,9 @@ def in_job(environment: Mapping[str, str]) -> bool:
 
 def gpus(order: Message, kind: str, given: Sequence[str], environment: Mapping[str, str]) -> Passthrough:
     """The container is shared by the host's runs, so it gets all the `gpus` that they may be given."""
-    vendor, ids, wanted = order["gpu_vendor"], order["gpus"], order["wants_gpus"]
+    vendor = order["gpu_vendor"]
+    ids = order["gpus"]
+    wanted = order["wants_gpus"]
     theirs = list(given)
     if kind == "apptainer":
         option = {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor, [])
@@ -46,7 +48,8 @@ def gpus(order: Message, kind: str, given: Sequence[str], environment: Mapping[s
             if not vendor or not 0 < count <= len(ids):
                 advice = "Ask for them with `resources: {gpus: N}`"
                 raise Failure("setup", f"the container's `options` ask for GPUs that its job does not have. {advice}")
-            ids, wanted = ids[:count], True
+            ids = ids[:count]
+            wanted = True
     if not vendor or not wanted:
         return Passthrough([], theirs, {})
     if vendor == "NVIDIA":
@@ -144,9 +147,11 @@ def _memory_limit_bytes() -> int | None:
     for line in kernel.read("/proc/self/cgroup").decode(errors="replace").splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
-            top, file = "/sys/fs/cgroup", "memory.max"
+            top = "/sys/fs/cgroup"
+            file = "memory.max"
         elif "memory" in controllers.split(","):
-            top, file = "/sys/fs/cgroup/memory", "memory.limit_in_bytes"
+            top = "/sys/fs/cgroup/memory"
+            file = "memory.limit_in_bytes"
         else:
             continue
         parts = group.rstrip("/").split("/")

@@ -42,7 +42,8 @@ class Activations:
             if "activate" in order:
                 environment, limits = self._activate(steps, os.path.join(folder, "environment"))
             else:
-                environment, limits = {**base, **order["env"]}, []
+                environment = {**base, **order["env"]}
+                limits = []
             if "venv" in order:
                 _enter_venv(environment, order)
         except (Failure, OSError, ValueError) as error:
@@ -81,7 +82,8 @@ class Activations:
         """The environment and the changed limits. They come back through a pipe, since there may be secrets."""
         os.mkfifo(fifo, 0o600)
         reader = os.open(fifo, os.O_RDWR | os.O_NONBLOCK)
-        supervisor, data = self._supervisor, b""
+        supervisor = self._supervisor
+        data = b""
         try:
             report = "command -p env -0; command -p cat /proc/self/limits 2>/dev/null || :"
             script = f"{steps.order['activate']}\n{{ {report}; }} >{quote(fifo)}"

@@ -38,14 +38,16 @@ class OomWatch:
     """The kernel does not say which process it killed for memory, only how many it has."""
 
     def __init__(self) -> None:
-        self._count, self._read_at = b"", -1e9
+        self._count = b""
+        self._read_at = -1e9
 
     def mark(self) -> None:
         if time.monotonic() - self._read_at > 1:
             self.fired()
 
     def fired(self) -> bool:
-        before, self._read_at = self._count, time.monotonic()
+        before = self._count
+        self._read_at = time.monotonic()
         self._count = processes.read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
         return self._count != before
 
@@ -68,7 +70,9 @@ class Attempts:
 
 class _Attempt:
     def __init__(self, worker: Attempts, order: Message) -> None:
-        self._worker, self._supervisor, self._order = worker, worker.supervisor, order
+        self._worker = worker
+        self._supervisor = worker.supervisor
+        self._order = order
         self._names = order["names"]
         self._folder: str = self._names["run.dir"]
         self._together = len(self._names["run.hosts"]) > 1
@@ -81,7 +85,9 @@ class _Attempt:
         self._event: Message = {"is": "ended", "id": order["id"], "n": order["n"], "started": time.time()}
 
     def carry_out(self, base: Mapping[str, str]) -> Message:
-        order, event, steps = self._order, self._event, None
+        order = self._order
+        event = self._event
+        steps = None
         try:
             self._worker.folders.make(self._folder, self._logs, order.get("earlier_logs"), self._together)
             self._mark()
@@ -132,7 +138,9 @@ class _Attempt:
             supervisor.pause(None)
 
     def _prepare(self, base: Mapping[str, str]) -> Steps:
-        order, names, event = self._order, self._names, self._event
+        order = self._order
+        names = self._names
+        event = self._event
         event["command"] = filled(order["run"], names)
         if "image" in order:
             event["image"] = order["image"]
@@ -167,7 +175,9 @@ class _Attempt:
         return Steps(self._supervisor, order, workdir, base, extra)
 
     def _measure(self, steps: Steps) -> None:
-        supervisor, order, event = self._supervisor, self._order, self._event
+        supervisor = self._supervisor
+        order = self._order
+        event = self._event
         argv = steps.argv(event["command"])
         if "wrap" in order:
             event["command"] = argv = [*filled(order["wrap"], self._names), *argv]
@@ -245,7 +255,10 @@ class _Attempt:
             self._event.setdefault("warnings", []).extend(found)
 
     def _failure(self, code: int, number: int) -> Failure:
-        order, event, who, words = self._order, self._event, "", ""
+        order = self._order
+        event = self._event
+        who = ""
+        words = ""
         logs = [self._log("stderr", number), self._log("stdout", number)]
         if order.get("launch") in ("per-node", "per-rank"):
             event["rank"] = number
@@ -279,7 +292,9 @@ class _Attempt:
 
     def _seal_output(self) -> None:
         """Keep linked metric files, mask secrets, and note whether the output may have been cut."""
-        order, event, folder = self._order, self._event, self._folder
+        order = self._order
+        event = self._event
+        folder = self._folder
         is_full = False
         try:
             try:
@@ -307,7 +322,9 @@ class _Attempt:
                 os.unlink(self._start_note)
 
     def _close_folder(self) -> None:
-        order, event, folder = self._order, self._event, self._folder
+        order = self._order
+        event = self._event
+        folder = self._folder
         self._seal_output()
         if "owner" in order:
             folders.hand_back(folder, *order["owner"])

@@ -20,12 +20,17 @@ _KILLED = "the agent's process for monitors and tuning was killed"
 
 class MonitorClient:
     def __init__(self, supervisor: Supervisor, order: Message) -> None:
-        self._supervisor, self._order = supervisor, order
-        self._prepared = self._sampling = self._stalled = self._undone = False
+        self._supervisor = supervisor
+        self._order = order
+        self._prepared = False
+        self._sampling = False
+        self._stalled = False
+        self._undone = False
 
     def _ask(self, what: str, **details: object) -> Message:
         """Tuning and putting back may take long, so they are given up only once the attempt is cancelled."""
-        supervisor, deadline = self._supervisor, None
+        supervisor = self._supervisor
+        deadline = None
         if not self._stalled:
             supervisor.channel.send({"is": "ask", "what": what, **details})
         while not (supervisor.orphaned or self._stalled):

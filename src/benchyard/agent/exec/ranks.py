@@ -67,13 +67,15 @@ def rendezvous(order: Message) -> dict[str, str]:
 
 
 def here(order: Message) -> list[Rank]:
-    host, launch = order.get("rank", 0), order.get("launch")
+    host = order.get("rank", 0)
+    launch = order.get("launch")
     if launch == "per-node":
         return [Rank(host, {})]
     if launch != "per-rank":
         return [] if host else [Rank(0, {})]
     per_host = counts(order)
-    first, sizes = sum(per_host[:host]), {"WORLD_SIZE": str(sum(per_host)), "LOCAL_WORLD_SIZE": str(per_host[host])}
+    first = sum(per_host[:host])
+    sizes = {"WORLD_SIZE": str(sum(per_host)), "LOCAL_WORLD_SIZE": str(per_host[host])}
     return [
         Rank(first + local, {"RANK": str(first + local), "LOCAL_RANK": str(local), **sizes})
         for local in range(per_host[host])
@@ -88,7 +90,8 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
         raise ValueError("there is no mpirun or mpiexec on PATH. Load MPI in `activate`")
     # Open MPI takes the folder above its own for its prefix, and refuses / when /bin is a link to /usr/bin.
     launcher = os.path.join(os.path.realpath(os.path.dirname(launcher)), os.path.basename(launcher))
-    open_mpi, per_host = _is_open_mpi(launcher, environment), counts(order)
+    open_mpi = _is_open_mpi(launcher, environment)
+    per_host = counts(order)
     hostfile = os.path.join(order["names"]["run.dir"], "hostfile")
     with open(hostfile, "w", encoding="utf-8") as file:
         for host, count in zip(order["names"]["run.hosts"], per_host):
@@ -109,7 +112,9 @@ def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[st
 
 def wrapper(order: Message, environment: Mapping[str, str]) -> list[str]:
     """The words between mpirun's and the program: they give each rank its variables, and have it own up to failure."""
-    names, per_host, by_name = order.get("hostnames", []), counts(order), ""
+    names = order.get("hostnames", [])
+    per_host = counts(order)
+    by_name = ""
     if len(set(names)) == len(names) > 1:
         cases = " ".join(f"{quote(name)}) NODE_RANK={rank};;" for rank, name in enumerate(names))
         by_name = f"case $(uname -n) in {cases} esac"

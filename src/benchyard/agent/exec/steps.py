@@ -53,7 +53,10 @@ class Steps:
     ) -> None:
         self.supervisor = supervisor
         extra = {**extra, **job_variables.variables(order, {**base, **extra})}
-        self.order, self.workdir, self.base, self.extra = order, workdir, base, extra
+        self.order = order
+        self.workdir = workdir
+        self.base = base
+        self.extra = extra
         self.environment = {**base, **extra}
 
     def argv(self, command: str | list[str]) -> list[str]:
@@ -69,7 +72,8 @@ class Steps:
 
     def untimed(self, name: str, command: str | list[str], log: str, stdout: str | None = None) -> None:
         """Run a step around the measured command, and raise Failure unless it succeeds."""
-        supervisor, timeout_s = self.supervisor, self.order.get("timeout")
+        supervisor = self.supervisor
+        timeout_s = self.order.get("timeout")
         limit_s = timeout_s and max(timeout_s, _LEAST_STEP_LIMIT_S)
         pid = self.start(self.argv(command), stdout or log, log)
         stopped = supervisor.wait([pid], limit_s)

@@ -53,7 +53,8 @@ class Supervisor:
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
         self.inbox: list[Message] = []
-        self.cancelled = self.orphaned = False
+        self.cancelled = False
+        self.orphaned = False
         self.exits: dict[int, Exit] = {}
         self.orphans = Orphans()
         self._launcher = Launcher()
@@ -90,7 +91,8 @@ class Supervisor:
         if self.channel.reader in readable:
             messages = self.channel.receive()
             if messages is None:
-                self.cancelled = self.orphaned = True
+                self.cancelled = True
+                self.orphaned = True
             for message in messages or ():
                 if message["do"] == "cancel":
                     self.cancelled = True
@@ -151,7 +153,8 @@ class Supervisor:
 
     def _strays(self, keep: set[int]) -> set[int]:
         self._reap()
-        table, me = processes.table(), os.getpid()
+        table = processes.table()
+        me = os.getpid()
         # Where orphans do not come to us, the group is all that ties them to their run.
         by_group = () if processes.HAS_PROC else self._groups
         tops = [pid for pid, process in table.items() if process.parent == me or process.group in by_group]

@@ -105,7 +105,8 @@ def lacking(top: str, entries: Iterable[Sequence[Any]], index: str | None) -> li
 
     `index` is a folder of links, named by checksum, to files received before. They are copied rather than sent.
     """
-    wanted, swept = [], set()
+    wanted = []
+    swept = set()
     for position, fields in enumerate(entries):
         entry = Entry(*fields)
         path = inside(top, entry.path)

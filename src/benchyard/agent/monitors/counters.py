@@ -47,7 +47,8 @@ class Cpu(_FromProc):
         self._clocked_s = -_FREQUENCY_EVERY_S
 
     def rates(self, span_s: float) -> dict[Column, float | None]:
-        before, self._before = self._before, system.cpu_ticks()
+        before = self._before
+        self._before = system.cpu_ticks()
         found: dict[Column, float | None] = {}
         for name in (name for name in self._before if name in before):
             ticks = [max(0, new - old) for new, old in zip(self._before[name], before[name])]  # iowait can go down
@@ -78,7 +79,8 @@ class Cpu(_FromProc):
 def _in_use(total: bytes, free: bytes) -> tuple[int, int] | None:
     """Bytes in use, and in all."""
     text = system.reread("/proc/meminfo")
-    all_kib, free_kib = system.field(text, total), system.field(text, free)
+    all_kib = system.field(text, total)
+    free_kib = system.field(text, free)
     return None if all_kib is None or free_kib is None else (1024 * (all_kib - free_kib), 1024 * all_kib)
 
 
@@ -123,7 +125,8 @@ class _Traffic(_FromProc):
         raise NotImplementedError
 
     def grown(self) -> list[list[int]]:
-        before, self._before = self._before, self.count()
+        before = self._before
+        self._before = self.count()
         return [
             [max(0, new - old) for new, old in zip(counts, before[name])]
             for name, counts in self._before.items()

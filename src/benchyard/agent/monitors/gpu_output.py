@@ -51,7 +51,8 @@ def _found(pattern: str, text: str) -> float | None:
 
 def _boxes(text: str) -> list[Card]:
     """Two rows for each card. Their layouts vary by version, so values are known by their units."""
-    cards, paired = [], set()
+    cards = []
+    paired = set()
     for index, upper, lower in re.findall(r"(?m)^\|\s*(\d+)\s(.*)\n\|(.*/.*MiB.*)", text):
         cards.append(
             Card(
@@ -75,7 +76,8 @@ def _boards_shared_out(cards: list[Card], paired: Collection[str]) -> list[Card]
 
 
 def _columns(text: str) -> list[Card]:
-    cards, paired = [], set()
+    cards = []
+    paired = set()
     for row in (row for row in map(str.split, text.splitlines()) if len(row) > 20 and row[2].isdigit()):
         power = number(row[8])
         if "K200" in row[21:]:

@@ -43,7 +43,8 @@ def _as_readings(cards: Iterable[Card]) -> Readings:
     for card in cards:
         if card.sliced:
             raise AttributionError(_MIG)
-        used, total = card.used_mib, card.total_mib
+        used = card.used_mib
+        total = card.total_mib
         found["gpu_percent", card.id, "%"] = card.percent
         found["gpu_memory_bytes", card.id, "B"] = None if used is None else round(used * MIB)
         found["gpu_memory_percent", card.id, "%"] = 100 * used / total if total and used is not None else None

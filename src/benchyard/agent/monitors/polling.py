@@ -61,12 +61,15 @@ class _Calling(Monitor):
         super().__init__(settings, recording)
         self._process: subprocess.Popen[bytes] | None = None
         self._output = b""
-        self._called_s = self._heard_s = self._longest_s = 0.0
+        self._called_s = 0.0
+        self._heard_s = 0.0
+        self._longest_s = 0.0
         self._secrets = secrets.Secrets({})
         self._columns: tuple[Column, ...] = ()
 
     def _call(self, argv: Sequence[str], environment: Mapping[str, str], folder: str | None, now_s: float) -> None:
-        self._output, self._called_s = b"", now_s
+        self._output = b""
+        self._called_s = now_s
         try:
             self._process = subprocess.Popen(
                 argv,
@@ -81,7 +84,8 @@ class _Calling(Monitor):
             self._gap(now_s, f"cannot start {argv[0]}: {error.strerror}")
         else:
             assert self._process.stdout
-            self.descriptor, self.pid = self._process.stdout.fileno(), self._process.pid
+            self.descriptor = self._process.stdout.fileno()
+            self.pid = self._process.pid
 
     def _take(self) -> bool:
         """Returns whether more may come."""
@@ -92,7 +96,10 @@ class _Calling(Monitor):
 
     def _hang_up(self, patience_s: float = 0) -> int | None:
         """The exit code, if it ended by itself. One that is stuck in a driver is not waited for."""
-        process, self._process, self.descriptor, self.pid = self._process, None, None, None
+        process = self._process
+        self._process = None
+        self.descriptor = None
+        self.pid = None
         if not process or not process.stdout:
             return None
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -107,7 +114,8 @@ class _Calling(Monitor):
         self.recording.samples(self, self._columns, now_s, 0, [readings.get(column) for column in self._columns])
 
     def _heard_at(self, now_s: float) -> None:
-        self._longest_s, self._heard_s = max(self._longest_s, now_s - self._heard_s), now_s
+        self._longest_s = max(self._longest_s, now_s - self._heard_s)
+        self._heard_s = now_s
 
     def _text(self, output: bytes) -> str:
         return self._secrets.masked(output).decode(errors="replace")
@@ -229,16 +237,21 @@ class Own(_Calling):
         super().__init__(settings, recording)
         run = settings["run"]
         self._argv = ["/bin/sh", "-c", run] if isinstance(run, str) else run
-        self._environment, self._folder, self._unit = environment, order["base"], settings.get("unit")
+        self._environment = environment
+        self._folder = order["base"]
+        self._unit = settings.get("unit")
         self._secrets = secrets.of_order(order)
         self._lines = 0.0
         self._pattern = re.compile(settings.get("regex") or rf"(?<![\w.]){_NUMBER.pattern}")
-        self._line, self._heard = b"", False
-        self.source, self.due_s = "its command", 0.0
+        self._line = b""
+        self._heard = False
+        self.source = "its command"
+        self.due_s = 0.0
 
     def tick(self, now_s: float) -> None:
         if not self._process:
-            self._line, self._heard = b"", False
+            self._line = b""
+            self._heard = False
             self._call(self._argv, self._environment, self._folder, now_s)
 
     def hear(self, now_s: float) -> None:
@@ -279,7 +292,8 @@ class Own(_Calling):
         device = match["device"] if "device" in named else None
         column = self.name, device and self._secrets.masked_text(device), self._unit
         if column in self._columns or len(self._columns) < 1000:
-            self._columns, self._heard = tuple(dict.fromkeys((*self._columns, column))), True
+            self._columns = tuple(dict.fromkeys((*self._columns, column)))
+            self._heard = True
             self._heard_at(now_s)
             self.recording.samples(self, (column,), now_s, 0, [value])
         if value is None and longer:

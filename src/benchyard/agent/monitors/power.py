@@ -113,7 +113,9 @@ class Rapl(Counting):
     def _find_own_counters(self, counts: list[int | None]) -> None:
         """A die has its own counter if its count is not between the two counts of the first die."""
         for die, first_die in list(self._repeats.items()):
-            earlier, own, later = counts[first_die], counts[die], counts[len(self._zones) + first_die]
+            earlier = counts[first_die]
+            own = counts[die]
+            later = counts[len(self._zones) + first_die]
             if earlier is None or own is None or later is None or later < earlier:
                 continue
             margin_uj = _SAME_COUNT_UJ + self._used_uj[first_die] / 10
@@ -121,7 +123,8 @@ class Rapl(Counting):
                 del self._repeats[die]
 
     def rates(self, span_s: float) -> dict[Column, float | None]:
-        before, self._before = self._before, self._counts()
+        before = self._before
+        self._before = self._counts()
         grown_uj = [_growth_uj(*each) for each in zip(self._zones, before, self._before)]
         for at, growth_uj in enumerate(grown_uj):
             self._used_uj[at] += growth_uj or 0
@@ -180,15 +183,19 @@ class Kwollect(Monitor):
 
     def __init__(self, settings: Message, recording: Recording, leads: bool, api: str) -> None:
         super().__init__(settings, recording)
-        self._api, self._metric = api, settings.get("metric") or _WATTMETER
+        self._api = api
+        self._metric = settings.get("metric") or _WATTMETER
         self._columns = tuple(_named("kwollect", leads))
-        self.every_s, self.due_s = 5.0 if self._metric.startswith("bmc") else 1.0, math.inf
+        self.every_s = 5.0 if self._metric.startswith("bmc") else 1.0
+        self.due_s = math.inf
 
     def fetch(self, start: float, window_s: float, pause: Callable[[float], bool]) -> None:
         """The last samples appear late. `pause` returns false when we should wait no longer."""
         outlets: dict[float, dict[str, float | None]] = {}
         # From a little earlier, or a short run could not tell a node with no meter from one that is yet to report.
-        asked, end, deadline = start - self.every_s, start + window_s, time.monotonic() + _KWOLLECT_WAIT_S
+        asked = start - self.every_s
+        end = start + window_s
+        deadline = time.monotonic() + _KWOLLECT_WAIT_S
         try:
             while True:
                 for row in self._ask(asked, min(asked + _KWOLLECT_WINDOW_S, end + 2 * self.every_s)):
@@ -245,12 +252,14 @@ def _seconds(text: str) -> float:
 
 def monitors(settings: Message, recording: Recording, may_sudo: bool, base: Mapping[str, str]) -> list[Monitor]:
     """Those of the sources that were asked for; or else of the first that the host has."""
-    sudo, asked = ["sudo", "-n"] * may_sudo, settings.get("sources")
+    sudo = ["sudo", "-n"] * may_sudo
+    asked = settings.get("sources")
     api = settings.get("api") or _grid5000_api()
     found: list[Monitor] = []
     problems = []
     for source in asked or (["kwollect"] if settings.keys() & {"api", "metric"} else ["rapl", "ipmi", "kwollect"]):
-        leads, problem = not asked or source == asked[0], None
+        leads = not asked or source == asked[0]
+        problem = None
         if source == "rapl" and not (problem := (rapl := Rapl(settings, recording, leads, sudo)).problem()):
             found.append(rapl)
         elif source == "ipmi" and not (problem := _ipmi_problem(sudo, base)):

@@ -93,7 +93,8 @@ class Memory(Monitor):
 
         The kernel's peak includes the page cache. That can have grown by no more than was read and written meanwhile.
         """
-        before, io_before = self._before, self._io_bytes
+        before = self._before
+        io_before = self._io_bytes
         now = self._tree.groups.memory()
         self._io_bytes = self._tree.io_bytes()
         if not now or not before:

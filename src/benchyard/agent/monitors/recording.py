@@ -109,6 +109,7 @@ class Counting(Monitor):
             self.recording.samples(self, tuple(found), now_s, 0, list(found.values()))
 
     def end(self, now_s: float) -> None:
-        span_s, self._counted_s = max(now_s - self._counted_s, 1e-6), now_s
+        span_s = max(now_s - self._counted_s, 1e-6)
+        self._counted_s = now_s
         if found := self.rates(span_s):
             self.recording.samples(self, tuple(found), now_s, span_s, list(found.values()))

@@ -33,16 +33,22 @@ def foreseen(monitors: list[Message], sudo: bool, base: Mapping[str, str]) -> li
 
 class Sampling:
     def __init__(self, order: Message, base: Mapping[str, str], path: str) -> None:
-        self._order, self._recording = order, Recording(path)
+        self._order = order
+        self._recording = Recording(path)
         self._process: Message | None = None  # the settings of that monitor, which is made only as the run begins
         self._tree: process_tree.Tree | None = None
         self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
-        self._start = self._began = self._window_s = self._reaped_s = 0.0
+        self._start = 0.0
+        self._began = 0.0
+        self._window_s = 0.0
+        self._reaped_s = 0.0
         self._job_names_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in base)
         self.shared = False
 
     def _make(self, settings: Message, base: Mapping[str, str]) -> list[Monitor]:
-        order, name, recording = self._order, settings["name"], self._recording
+        order = self._order
+        name = settings["name"]
+        recording = self._recording
         if name in _FROM_PROC:
             return [_FROM_PROC[name](settings, recording)]
         if name == "process":
@@ -85,7 +91,8 @@ class Sampling:
             self._watch_processes(self._process, worker, follows)
         for monitor in list(self._monitors):
             self._safely(monitor, monitor.begin)
-        self._start, self._began = time.time(), time.monotonic()
+        self._start = time.time()
+        self._began = time.monotonic()
         self._recording.note({"host": self._order["names"]["host.name"], "start": self._start, "follows": follows})
 
     def until_readable(self, descriptor: int) -> None:

@@ -15,8 +15,13 @@ from ..system.processes import read
 from . import folders, wire
 from .wire import Message
 
-LANES, LOGS, OUTPUT, WORDS = "lanes", "logs", "output", "words.jsonl"
-CLAIMS, SCRIPT, TERMS = "claims", "job.sh", "terms.json"
+LANES = "lanes"
+LOGS = "logs"
+OUTPUT = "output"
+WORDS = "words.jsonl"
+CLAIMS = "claims"
+SCRIPT = "job.sh"
+TERMS = "terms.json"
 REVOKED = "revoked"
 _BOOKMARK = "bookmark"
 
@@ -45,7 +50,8 @@ class Reader:
     """One job's way through a lane. `passed_over` is set once it has left an order to others."""
 
     def __init__(self, lane: str, owner: str) -> None:
-        self._lane, self._owner = lane, owner
+        self._lane = lane
+        self._owner = owner
         # All orders before the bookmark are claimed. Any job may move it, and an older one is merely slower.
         start = read(os.path.join(lane, _BOOKMARK))
         self._done = self._marked = int(start) if start.isdigit() else 0
@@ -85,7 +91,8 @@ class Reader:
             self._advance()
 
     def _advance(self) -> None:
-        length, self._next = len(self._lines.popleft()), None
+        length = len(self._lines.popleft())
+        self._next = None
         self._done += 0 if self.passed_over else length
 
     def move_bookmark(self) -> None:

@@ -10,7 +10,10 @@ from typing import Any, Dict
 
 Message = Dict[str, Any]
 
-ORDERS, EVENTS, CARD, PROGRAM = "orders.jsonl", "events.jsonl", "agent.json", "benchyard-agent.py"
+ORDERS = "orders.jsonl"
+EVENTS = "events.jsonl"
+CARD = "agent.json"
+PROGRAM = "benchyard-agent.py"
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -27,7 +30,8 @@ class Tail:
     """Reads the whole lines that a log has gained. In a `shared` one, NFS may show zeros for what is on its way."""
 
     def __init__(self, path: str, offset: int = 0, shared: bool = False) -> None:
-        self._path, self._shared = path, shared
+        self._path = path
+        self._shared = shared
         self.offset = offset
 
     def read(self) -> bytes:
@@ -60,7 +64,8 @@ class Channel:
     """Messages over a socket's descriptor, or over two pipes."""
 
     def __init__(self, reader: int, writer: int | None = None) -> None:
-        self.reader, self._writer = reader, reader if writer is None else writer
+        self.reader = reader
+        self._writer = reader if writer is None else writer
         self._partial = b""
 
     def send(self, message: Message) -> None:

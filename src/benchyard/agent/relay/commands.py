@@ -19,7 +19,8 @@ _GRACE_S = 3.0
 _LAST_GRACE_S = 0.5  # a relay that outstays its connection by a second is killed
 _LINGER_S = 0.2  # for the last words of a filter, as in `make > >(tee log)`
 _MOST_CHUNKS = 16
-_ALL, _ONE = "BENCHYARD_RESERVATION", "BENCHYARD_COMMAND"
+_ALL = "BENCHYARD_RESERVATION"
+_ONE = "BENCHYARD_COMMAND"
 # Only the thread that began to end a family still knows all of it, so the relay must not leave before that is done.
 _ending = threading.Lock()
 
@@ -60,7 +61,8 @@ class _Command:
             streams = {stdout.fileno(): "stdout", stderr.fileno(): "stderr"}
             while exited not in (ready := select.select([*streams, exited], [], [])[0]):
                 self._take(streams, ready, keep=True)
-            deadline, left_s = time.monotonic() + _LINGER_S, _LINGER_S
+            deadline = time.monotonic() + _LINGER_S
+            left_s = _LINGER_S
             while streams and left_s:
                 left_s = max(0.0, deadline - time.monotonic())
                 self._take(streams, select.select(list(streams), [], [], left_s)[0], keep=True)
@@ -117,7 +119,8 @@ class Commands:
         self._lock = threading.Lock()
         self._running: dict[int, _Command] = {}
         self._ended: set[int] = set()
-        self._used = self._closed = False
+        self._used = False
+        self._closed = False
         self._folder = "."
 
     def enter(self, root: str | None) -> None:
@@ -176,7 +179,8 @@ def place(dest: str, name: str, may_rename: bool) -> str:
     """Where a copy of `name` goes: into `dest`, or with `may_rename` at `dest` itself unless that is a folder."""
     if may_rename and not dest.endswith("/") and not os.path.isdir(dest):
         return dest
-    path, top = os.path.join(dest, name), os.path.realpath(dest)
+    path = os.path.join(dest, name)
+    top = os.path.realpath(dest)
     if os.path.commonpath([top, os.path.realpath(path)]) != top:
         raise ValueError(
             f"{path} is a link that leads outside {dest}. Remove it, or name its folder as the destination"

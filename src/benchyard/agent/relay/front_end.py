@@ -64,7 +64,9 @@ def execute(
         code: int | None = process.returncode
     except subprocess.TimeoutExpired as late:
         _kill(process.pid)
-        code, stdout, stderr = None, late.stdout or b"", late.stderr or b""
+        code = None
+        stdout = late.stdout or b""
+        stderr = late.stderr or b""
         with contextlib.suppress(subprocess.TimeoutExpired):  # OAR's commands become another user's, beyond our reach
             process.communicate(timeout=1)
     finally:

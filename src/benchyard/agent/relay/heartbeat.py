@@ -13,7 +13,8 @@ from typing import Mapping, Sequence
 from ..protocol import folders
 from . import front_end
 
-SCRIPT, ALIVE = "hold.sh", "alive"
+SCRIPT = "hold.sh"
+ALIVE = "alive"
 _FORGOTTEN_S = 30 * 86400
 
 _files: list[str] = []

@@ -22,7 +22,8 @@ _TEARDOWN_S = 60.0
 
 class Lease:
     def __init__(self, root: str, name: str) -> None:
-        self.root, self.name = root, name
+        self.root = root
+        self.name = name
         self.folder = folders.of_lease(root, name)
         self.link: Channel | None = None
         self.fault: Message = {}
@@ -52,7 +53,8 @@ class Lease:
         os.mkdir(self.folder, 0o700)
         if folders.is_full(self.folder, suspect=True):
             raise OSError(folders.FULL[0], os.strerror(folders.FULL[0]), self.root)
-        program, log = os.path.join(self.folder, wire.PROGRAM), os.path.join(self.folder, "agent.log")
+        program = os.path.join(self.folder, wire.PROGRAM)
+        log = os.path.join(self.folder, "agent.log")
         with open(program, "wb") as file:
             file.write(shipped)
         reader, writer = os.pipe()

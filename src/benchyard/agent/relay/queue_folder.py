@@ -15,7 +15,8 @@ from ..protocol.wire import Message
 from ..system.processes import read
 from . import front_end
 
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+_SHORTEST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 2.0
 _LAST_EVENT = b'{"is":"left"'
 
 
@@ -23,7 +24,9 @@ class QueueFolder:
     """`send` gets what the jobs' logs gain, and a mark after each look at all of them."""
 
     def __init__(self, root: str, name: str, send: Callable[[Message, bytes], None]) -> None:
-        self._root, self._name, self._send = root, name, send
+        self._root = root
+        self._name = name
+        self._send = send
         self._folder = folders.of_lease(root, name)
         self._tails: dict[str, wire.Tail | None] = {}
         self._stirred_at = time.monotonic()
@@ -97,7 +100,8 @@ class QueueFolder:
     def start(self, script: str, output: str, secrets: Mapping[str, str]) -> None:
         """A foreman on the front end, for a job that runs already. It outlives the relay."""
         with open(output, "wb") as file:
-            environment, nothing = front_end.environment_for("sh", secrets), subprocess.DEVNULL
+            environment = front_end.environment_for("sh", secrets)
+            nothing = subprocess.DEVNULL
             process = subprocess.Popen(
                 ["sh", script], stdin=nothing, stdout=file, stderr=file, env=environment, start_new_session=True
             )

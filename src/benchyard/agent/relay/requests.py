@@ -103,7 +103,8 @@ class Relay:
         from ..monitors import sampling
         from ..tuning import host_tuning
 
-        base, sudo = facts.login_environment(), request["sudo"]
+        base = facts.login_environment()
+        sudo = request["sudo"]
         obstacles = [host_tuning.obstacle(wanted, sudo, base) for wanted in request["tunes"]]
         return list(filter(None, obstacles)), sampling.foreseen(request["monitors"], sudo, base)
 
@@ -256,7 +257,9 @@ class Relay:
 
     def _follow(self, lease: Lease, offset: int, secrets: dict[str, str] | None) -> None:
         events = wire.Tail(os.path.join(lease.folder, wire.EVENTS), offset)
-        sent_at, alive, pause = 0.0, True, 0.002
+        sent_at = 0.0
+        alive = True
+        pause = 0.002
         while alive:
             alive = bool(lease.link or lease.pid())
             for data in iter(events.read, b""):

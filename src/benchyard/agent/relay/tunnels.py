@@ -68,7 +68,8 @@ class Tunnels:
 
     def carry(self, number: int, argv: Sequence[str]) -> int:
         """Run the program, send what it prints, and return its exit code."""
-        tunnel, pipe = self._open[number], subprocess.PIPE
+        tunnel = self._open[number]
+        pipe = subprocess.PIPE
         try:
             process = tunnel.process = subprocess.Popen(
                 argv, stdin=pipe, stdout=pipe, stderr=pipe, env=_environment(argv), start_new_session=True
@@ -99,7 +100,8 @@ class Tunnels:
 
     def farewell(self) -> None:
         """The relays beyond the tunnels have farewells of their own to say."""
-        tunnels, deadline = list(self._open.values()), time.monotonic() + _LAST_GRACE_S
+        tunnels = list(self._open.values())
+        deadline = time.monotonic() + _LAST_GRACE_S
         for tunnel in tunnels:
             tunnel.hang_up()
         for tunnel in tunnels:

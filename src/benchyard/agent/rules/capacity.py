@@ -9,7 +9,10 @@ class Capacity:
     """A run that names no CPUs counts for one, or for its slot's share when slots outnumber CPUs."""
 
     def __init__(self, slots: int, cpus: int, gpus: int, memory_bytes: int) -> None:
-        self.slots, self.cpus, self.gpus, self.memory_bytes = slots, cpus, gpus, memory_bytes
+        self.slots = slots
+        self.cpus = cpus
+        self.gpus = gpus
+        self.memory_bytes = memory_bytes
         self._used = [0, 0, 0, 0]
 
     def shortage(self, cpus: int, gpus: int, memory_bytes: int) -> str | None:

@@ -7,7 +7,8 @@ import time
 from ..protocol.wire import Message
 
 SAFETY = 1.5
-_WIND_UP_S, _WIND_UP_SHARE = 30.0, 0.05
+_WIND_UP_S = 30.0
+_WIND_UP_SHARE = 0.05
 _WORTH_A_START = 0.1  # of the wall time, for a run that can carry on from its checkpoint
 
 

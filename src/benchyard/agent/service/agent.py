@@ -37,7 +37,10 @@ class HeldAttempt:
         self.gpus: list[str] = claim["gpus"]
         self.worker: Worker | None = None
         self.steward: Worker | None = None
-        self.meeting = self.asking = self.crowded = self.cancelled = False
+        self.meeting = False
+        self.asking = False
+        self.crowded = False
+        self.cancelled = False
 
 
 class Agent(abc.ABC):
@@ -206,7 +209,8 @@ class Agent(abc.ABC):
         return job
 
     def _begin(self, job: HeldAttempt) -> None:
-        order, settings = job.order, self._settings
+        order = job.order
+        settings = self._settings
         order["names"] = late_names(order, settings["root"], settings["host"])
         order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
         if settings["secrets"]:
@@ -247,7 +251,9 @@ class Agent(abc.ABC):
             self._leaving = True
 
     def _part(self, job: HeldAttempt, how: signal.Signals) -> None:
-        steward, job.steward, job.asking = job.steward, None, False
+        steward = job.steward
+        job.steward = None
+        job.asking = False
         if steward:
             steward.job = None
             os.kill(steward.pid, how)
@@ -272,10 +278,13 @@ class Agent(abc.ABC):
             self._emit(event)
 
     def _ask(self, job: HeldAttempt, question: Message) -> None:
-        order, settings, what = job.order, self._settings, question["what"]
+        order = job.order
+        settings = self._settings
+        what = question["what"]
         if what == "prepare":
             job.steward = self._crew.steward()
-            job.steward.job, job.asking = job, True
+            job.steward.job = job
+            job.asking = True
             given = {settings["gpu_variable"]: ",".join(settings["gpus"])} if settings["gpus"] else {}
             host = {"gpu_vendor": settings["gpu_vendor"], "site_devices": given, "base_environment": self._crew.base}
             if job.worker and job.worker.home:  # the run's environment is the container's
@@ -317,9 +326,11 @@ class Agent(abc.ABC):
         jobs = [dead.job] if dead.job else []
         if dead.home or self._crew.is_preparer(dead):
             jobs += self._preparations.forget(dead)
-        cause, detail = "lost", "the container was stopped" if dead.home else "the agent's worker was killed"
+        cause = "lost"
+        detail = "the container was stopped" if dead.home else "the agent's worker was killed"
         if not dead.settled:
-            cause, detail = "setup", f"cannot work inside the container: {last_words(dead)}"
+            cause = "setup"
+            detail = f"cannot work inside the container: {last_words(dead)}"
         for job in jobs:
             self._end(job, _cut_short(job.order, cause, detail))
 

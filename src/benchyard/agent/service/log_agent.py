@@ -15,7 +15,8 @@ from .agent import Agent
 _MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
 _MEETING_IN_THE_WAY_S = 60  # the same, while another campaign waits for the host
 # With this many orders in hand for each slot, the controller is woken less often, which leaves the CPUs to the runs.
-_WELL_STOCKED, _GATHER_S = 16, 0.08
+_WELL_STOCKED = 16
+_GATHER_S = 0.08
 
 
 class LogAgent(Agent):
@@ -26,7 +27,8 @@ class LogAgent(Agent):
         self._orders = wire.Tail(os.path.join(lease, wire.ORDERS))
         self._events = os.open(os.path.join(lease, wire.EVENTS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._link: Channel | None = None
-        self._rung = self._unheard = False
+        self._rung = False
+        self._unheard = False
         self._busy_at = self._linked_at = self._heard_at = time.monotonic()
         self._watch(listener, lambda: self._accept(listener))
 
@@ -69,7 +71,8 @@ class LogAgent(Agent):
     def _ring(self) -> None:
         if self._link and self._unheard:
             self._link.ring()
-            self._unheard, self._heard_at = False, time.monotonic()
+            self._unheard = False
+            self._heard_at = time.monotonic()
 
     def _accept(self, listener: socket.socket) -> None:
         connection = listener.accept()[0]

@@ -20,9 +20,12 @@ from ..system import processes
 
 class _MonitorProcess:
     def __init__(self, channel: Channel, lease: str) -> None:
-        self._channel, self._lease = channel, lease
+        self._channel = channel
+        self._lease = lease
         self._inbox: list[Message] = []
-        self._orphaned = self._cancelled = self._sampling_now = False
+        self._orphaned = False
+        self._cancelled = False
+        self._sampling_now = False
         self._environments: dict[int, dict[str, str]] = {}
         self._sampling: Sampling | None = None
         self._undo = contextlib.ExitStack()
@@ -57,7 +60,8 @@ class _MonitorProcess:
         return False
 
     def _obey(self, message: Message) -> None:
-        what, answer = message["do"], {}
+        what = message["do"]
+        answer = {}
         if what == "environment":
             self._environments[message["number"]] = message["variables"]
         elif what == "prepare":
@@ -74,7 +78,8 @@ class _MonitorProcess:
             self._channel.send({"is": "answer", **answer})
 
     def _prepare(self, order: Message) -> Message:
-        self._faults, self._sampling = [], None
+        self._faults = []
+        self._sampling = None
         base, activated = (self._environments[order[name]] for name in ("base_environment", "environment"))
         if "tune" in order:
             from ..tuning import host_tuning
@@ -93,7 +98,9 @@ class _MonitorProcess:
 
     def _finish(self, crowded: bool, has_part: bool) -> Message:
         self._undo.close()
-        sampling, self._sampling, self._sampling_now = self._sampling, None, False
+        sampling = self._sampling
+        self._sampling = None
+        self._sampling_now = False
         self._faults += sampling.finish(self._pause, crowded, has_part) if sampling else []
         _end_descendants()
         kept = {"samples": os.path.basename(self._path), "shared": sampling.shared} if sampling else {}

@@ -17,7 +17,8 @@ class Preparations:
     """`proceed` is called for each waiting job when what it waited for is done."""
 
     def __init__(self, crew: WorkerPool, proceed: Callable[[Any], None]) -> None:
-        self._crew, self._proceed = crew, proceed
+        self._crew = crew
+        self._proceed = proceed
         self._done: dict[str, tuple[Home, Message]] = {}
         self._waiting: dict[str, tuple[Home, list[Any]]] = {}
 

@@ -22,7 +22,10 @@ class Worker:
     """`job` is whatever the agent has given it to do. One in a container is `settled` once it has spoken."""
 
     def __init__(self, pid: int, channel: Channel, home: Home, log: str) -> None:
-        self.pid, self.channel, self.home, self.log = pid, channel, home, log
+        self.pid = pid
+        self.channel = channel
+        self.home = home
+        self.log = log
         self.environments: set[int | None] = {None}
         self.job: Any = None
         self.settled = not home
@@ -35,7 +38,9 @@ class WorkerPool:
     def __init__(
         self, lease: str, selector: selectors.BaseSelector, hear: Callable[[Worker, Message | None], None]
     ) -> None:
-        self._lease, self._selector, self._hear = lease, selector, hear
+        self._lease = lease
+        self._selector = selector
+        self._hear = hear
         self._workers: list[Worker] = []
         self._idle: dict[Home, list[Worker]] = {}
         self._stewards: list[Worker] = []
@@ -140,7 +145,8 @@ class WorkerPool:
 
     def _end_orphans(self) -> None:
         """What a killed worker had started is now ours, and is ended before its slot is used again."""
-        me, keep = os.getpid(), {each.pid for each in self._workers}
+        me = os.getpid()
+        keep = {each.pid for each in self._workers}
         if processes.children(me) == keep:
             return
 

@@ -73,9 +73,12 @@ class Groups:
 def memory_of(folder: str) -> Memory | None:
     """None if the group does not count memory."""
     if os.path.exists(f"{folder}/memory.current"):
-        total_file, peak_file, parts = "memory.current", "memory.peak", (b"anon", b"shmem")
+        total_file = "memory.current"
+        peak_file = "memory.peak"
+        parts = (b"anon", b"shmem")
     else:
-        total_file, peak_file = "memory.usage_in_bytes", "memory.max_usage_in_bytes"
+        total_file = "memory.usage_in_bytes"
+        peak_file = "memory.max_usage_in_bytes"
         parts = (b"total_rss", b"total_shmem")
     # The peak comes first, so that whatever cache is in it is also in the figures that follow.
     peak = _number(f"{folder}/{peak_file}")

@@ -70,13 +70,15 @@ class Disturbances:
         if time.monotonic() - before.at < _SHORTEST_S:
             return []
         now = self._before = _State(*self._files)
-        span_s, found = now.at - before.at, []
+        span_s = now.at - before.at
+        found = []
         if (swapped := now.swapped_bytes() - before.swapped_bytes()) >= _LEAST_SWAPPED_BYTES:
             found.append(f"swapping: {swapped / 1e6:,.0f} MB went to or from swap")
         ours = [b"cpu%d" % number for number in os.sched_getaffinity(0)] if hasattr(os, "sched_getaffinity") else []
         ours = [name for name in ours if name in now.ticks and name in before.ticks]
         spent_s = [_TICK_S * sum(now.ticks[name][at] - before.ticks[name][at] for name in ours) for at in range(8)]
-        worked_s, stolen_s = sum(spent_s[:3]), spent_s[7]
+        worked_s = sum(spent_s[:3])
+        stolen_s = spent_s[7]
         if stolen_s > _MOST_STOLEN * max(worked_s + stolen_s, span_s):
             found.append(f"steal: the hypervisor took {stolen_s / (worked_s + stolen_s):.0%} of the CPU time")
         if now.heat > before.heat:

@@ -41,7 +41,9 @@ def kind_of(engine: Sequence[str]) -> str:
 
 def take_option(words: Sequence[str], *names: str) -> tuple[str | None, list[str]]:
     """The last value that `words` give an option, and the other words."""
-    value, others, rest = None, [], iter(words)
+    value = None
+    others = []
+    rest = iter(words)
     for word in rest:
         name, equals, attached = word.partition("=")
         if name in names:

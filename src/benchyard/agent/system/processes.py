@@ -23,7 +23,8 @@ class Process(NamedTuple):
 def _read(path: str) -> bytes | None:
     """With bare system calls, since this happens after every run."""
     try:
-        descriptor, data = os.open(path, os.O_RDONLY), b""
+        descriptor = os.open(path, os.O_RDONLY)
+        data = b""
         try:
             while block := os.read(descriptor, 1 << 14):
                 data += block
@@ -109,7 +110,8 @@ def family(processes: dict[int, Process], roots: Collection[int]) -> set[int]:
     below: dict[int, list[int]] = {}
     for pid, process in processes.items():
         below.setdefault(process.parent, []).append(pid)
-    found, pending = set(), list(roots)
+    found = set()
+    pending = list(roots)
     while pending:
         pid = pending.pop()
         if pid not in found:
@@ -131,10 +133,12 @@ def ancestors() -> set[int]:
 
 def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
     """TERM what `find` returns, KILL it after `grace_s`, and return once it finds nothing."""
-    deadline, pause = time.monotonic() + grace_s, 0.001
+    deadline = time.monotonic() + grace_s
+    pause = 0.001
     asked: set[int] = set()
     while True:
-        pids, late = find(), time.monotonic() >= deadline
+        pids = find()
+        late = time.monotonic() >= deadline
         # Not for ever: a process stuck in the kernel, or another user's through sudo, may be beyond us.
         if not pids or time.monotonic() > deadline + 30:
             return
@@ -160,7 +164,8 @@ def marked(variable: str) -> set[int]:
 
 def of_lease(lease: str, session: int, root: str) -> set[int]:
     """What a dead agent left: processes with its mark, or in its session and writing under `root`."""
-    processes, found = table(), marked(f"{LEASE_VARIABLE}={lease}")
+    processes = table()
+    found = marked(f"{LEASE_VARIABLE}={lease}")
     for pid, process in processes.items():
         with contextlib.suppress(OSError):
             if process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/"):

@@ -104,7 +104,9 @@ def _turbo_obstacle(policy: str, wanted: Message) -> str | None:
 
 def obstacle(wanted: Message) -> str | None:
     """Why the host cannot be set so, whoever asks."""
-    policies, governor, khz = _policies(), wanted.get("governor"), wanted.get("frequency")
+    policies = _policies()
+    governor = wanted.get("governor")
+    khz = wanted.get("frequency")
     if "turbo" in wanted and not _turbo_file():
         return "the host has no switch for turbo. Remove `turbo`, or set it in the firmware"
     if (governor or khz) and not policies:

@@ -29,7 +29,8 @@ class _Hands:
     """Writes the kernel's files, through sudo where it must and may."""
 
     def __init__(self, sudo: bool, environment: Mapping[str, str]) -> None:
-        self._sudo, self._environment = sudo, environment
+        self._sudo = sudo
+        self._environment = environment
 
     def _call(self, argv: Sequence[str], text: str, limit_s: float) -> str | None:
         """What went wrong, if anything."""
@@ -138,7 +139,8 @@ def applied(
     order: Message, environment: Mapping[str, str], pause: Pause, fault: Callable[[str], None]
 ) -> Iterator[None]:
     """Raises Failure unless all is as the order wants it. `pause` returns false once the attempt is cancelled."""
-    wanted, hands = order["tune"], _Hands(order["sudo"], environment)
+    wanted = order["tune"]
+    hands = _Hands(order["sudo"], environment)
     with contextlib.closing(tuning_lock.HostLock()) as lock, contextlib.ExitStack() as undo:
         if wanted.keys() - {"settle"}:
             _wait_for(lock, pause)
@@ -185,7 +187,8 @@ def _drop_elsewhere(order: Message, environment: Mapping[str, str], pause: Pause
     write = f'[ -w "$f" ] || s="{" ".join(_SUDO)}"; ' * order["sudo"] + f'{text} | $s tee "$f" >/dev/null'
     command = f"sh -c 's=; f=${kernel.ROOT_VARIABLE}{_CACHES}; {write}'"
     ssh = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--"]
-    quiet, deadline = subprocess.DEVNULL, time.monotonic() + _DROP_S
+    quiet = subprocess.DEVNULL
+    deadline = time.monotonic() + _DROP_S
     try:
         calls = {
             host: subprocess.Popen(

@@ -86,7 +86,8 @@ def _of_metric(quantity: Quantity) -> Iterator[Figure]:
 
 
 def _of_many(quantity: Quantity, direction: str) -> Iterator[Figure]:
-    axes, total = quantities.varying(quantity), len(quantity.middles)
+    axes = quantities.varying(quantity)
+    total = len(quantity.middles)
     for along in axes[:_MOST_EFFECTS]:
         effect = quantities.spread(quantity, along)
         layout = layouts.series(effect, None if len(along.levels) < 4 else along.names[0])
@@ -121,8 +122,13 @@ class _Request:
         self, view: View, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None
     ) -> None:
         self._where = None if where is None else samples.Where(view.plan, where)
-        self._view, self._x, self._y, self._color, self._facet = samples.narrowed(view, self._where), x, y, color, facet
-        self._metrics, dimensions = samples.kinds(view.plan), samples.dimensions(view.plan)
+        self._view = samples.narrowed(view, self._where)
+        self._x = x
+        self._y = y
+        self._color = color
+        self._facet = facet
+        self._metrics = samples.kinds(view.plan)
+        dimensions = samples.dimensions(view.plan)
         anything = [*dimensions, *self._metrics]
         scalings = [f"{name}:{kind}" for name in self._metrics for kind in scaling.KINDS] if ":" in str(y) else []
         given = {"--x": (x, anything), "--y": (y, anything + scalings), "--color": (color, anything)}
@@ -158,7 +164,9 @@ class _Request:
         raise InputError(f"no passed run has a value of {metric or 'any metric'}{over}. See `benchyard status`.")
 
     def chart(self) -> Chart:
-        x, color, facet = self._x, self._color, self._facet
+        x = self._x
+        color = self._color
+        facet = self._facet
         if self._is_heat:
             quantity = self._quantity(color)
             if not (grid := layouts.heat(quantity, x, self._y, facet)):

@@ -17,9 +17,12 @@ from benchyard.errors import shorten
 from benchyard.text.units import counted, readable
 from benchyard.text.values import label
 
-_WIDTH, _HEIGHT, _PANEL_WIDTH = 440, 260, 300
+_WIDTH = 440
+_HEIGHT = 260
+_PANEL_WIDTH = 300
 _GOOD, _BAD, _NEUTRAL = pictures.COLOURS[0], pictures.COLOURS[5], "#9aa3af"
-_LETTER_WIDTH, _LINE_HEIGHT = 5.5, 11
+_LETTER_WIDTH = 5.5
+_LINE_HEIGHT = 11
 _CAPTION_LETTERS = 95
 _BOLD_CAPTION_LETTERS = 75
 _MOST_DOTS = 30
@@ -120,7 +123,8 @@ def _categories(along: Axis, **options: Any) -> dict[str, Any]:
 
 def _bars(quantity: Quantity, layout: Layout) -> Chart:
     """A bar has no length on a logarithmic axis, so there it is a dot."""
-    measure, colours = Measure.of(quantity, wide=200), layout.color
+    measure = Measure.of(quantity, wide=200)
+    colours = layout.color
     rows = _rows(quantity, measure, layout.x, colours, layout.facet)
     for row, each in zip(rows, quantity.estimates, strict=True):
         start = measure.floor / measure.divisor if measure.log else 0
@@ -157,8 +161,10 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
     for row in rows:
         row["x"], line = numbers[row.pop("level")], (row.get("color"), row.get("panel"))
         fewest[line] = min(row["x"], fewest.get(line, math.inf))
-    channel, dense = measure.channel(zero=ideal or None), len(numbers) > _MOST_DOTS
-    base, layers = alt.Chart().encode(x=alt.X("x", **scales.numeric(layout.x))), []
+    channel = measure.channel(zero=ideal or None)
+    dense = len(numbers) > _MOST_DOTS
+    base = alt.Chart().encode(x=alt.X("x", **scales.numeric(layout.x)))
+    layers = []
     if ideal:
         for row in rows:
             row["start"] = fewest[row.get("color"), row.get("panel")]
@@ -174,7 +180,8 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
         layers.append(dashed.encode(y=alt.Y("ideal", **channel), detail="start:N"))
     if layout.color:
         base = base.encode(color=scales.colours(layout.color))
-    y, low = alt.Y("value", **channel), alt.Y("low", **channel)
+    y = alt.Y("value", **channel)
+    low = alt.Y("low", **channel)
     dots = base.mark_point(filled=True, size=12 if dense else 45, opacity=1).encode(y=y, tooltip=_TIP)
     if layout.color and not dense and len(layout.color.levels) <= 6:
         shapes = alt.Scale(domain=layout.color.levels)  # for print in grey
@@ -189,9 +196,12 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
 def _heat(quantity: Quantity, layout: Layout) -> Chart:
     """The better end is the brighter one."""
     assert layout.color
-    measure, across, down = Measure.of(quantity), layout.x, layout.color
+    measure = Measure.of(quantity)
+    across = layout.x
+    down = layout.color
     rows = _rows(quantity, measure, across, down, layout.facet)
-    reverse, halfway = quantity.better == "lower", (measure.least + measure.most) / 2
+    reverse = quantity.better == "lower"
+    halfway = (measure.least + measure.most) / 2
     halfway = math.sqrt(measure.least) * math.sqrt(measure.most) if measure.log else halfway
     for row, each in zip(rows, quantity.estimates, strict=True):
         bright = each.middle is None or (each.middle > halfway) != reverse
@@ -211,7 +221,8 @@ def _heat(quantity: Quantity, layout: Layout) -> Chart:
         orient="top", titleLimit=300, gradientThickness=10, tickCount=4, labelExpr=scales.NUMBER, offset=10
     )
     if measure.log:
-        least, most = measure.least / measure.divisor, measure.most / measure.divisor
+        least = measure.least / measure.divisor
+        most = measure.most / measure.divisor
         ticks = [tick for tick in scales.log_ticks(least, most) if least <= tick <= most]
         legend.values = ticks[:: math.ceil(len(ticks) / 5) or 1]
     layers = [
@@ -245,7 +256,8 @@ def runs(quantity: Quantity) -> Chart:
         if sample.bound:
             rows[-1]["sign"] = bounds.SIGNS[sample.bound]
     rows[0] |= measure.figures(point, "median_")
-    channel, ticks = measure.channel(), alt.Axis(tickMinStep=1, format=",d", grid=False, tickCount=min(len(rows), 8))
+    channel = measure.channel()
+    ticks = alt.Axis(tickMinStep=1, format=",d", grid=False, tickCount=min(len(rows), 8))
     title = "repeat" if every == 1 else f"repeat (one in {every} is drawn)"
     x = alt.X("x:Q", title=title, scale=alt.Scale(zero=False, nice=False, padding=12), axis=ticks)
     dots = alt.Chart().mark_circle(size=45 if len(rows) < 200 else 10, opacity=1)
@@ -260,7 +272,8 @@ def runs(quantity: Quantity) -> Chart:
 
 def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Axis | None) -> Chart:
     """Two metrics of the same points, in the same order."""
-    across, up = Measure.of(x), Measure.of(y)
+    across = Measure.of(x)
+    up = Measure.of(y)
     rows = _rows(y, up, names, color, facet)
     for row, each in zip(rows, x.estimates, strict=True):
         row |= across.figures(each, "x_") | {"tip": f"{row['tip']}\n{x.name}: {printable(x.text(each))}"}
@@ -268,7 +281,8 @@ def against(x: Quantity, y: Quantity, names: Axis, color: Axis | None, facet: Ax
             row["sign"] = bounds.SIGNS["unknown"] if "sign" in row else f"x {bounds.SIGNS[each.bound]}"
         named = len(names.names) > 1 or not names.numbers
         row["level"] = shorten(row["level"] if named else f"{names.title}={row['level']}", 30)
-    right, top = across.channel(), up.channel()
+    right = across.channel()
+    top = up.channel()
     if up.least >= up.most / 2:
         top["scale"].padding = 18  # for the labels
     base = alt.Chart().encode(x=alt.X("x_value", **right), y=alt.Y("value", **top), tooltip=_TIP)
@@ -297,7 +311,8 @@ def _place_labels(rows: Sequence[dict[str, Any]], dots: Sequence[tuple[float, fl
     """Each label goes above or below its dot, wherever it covers no other label; or else it is left out."""
     taken: dict[object, list[tuple[float, float, float]]] = {}
     for row, (left, high) in zip(rows, dots, strict=True):
-        right, others = left + _LETTER_WIDTH * (len(row["level"]) + 1), taken.setdefault(row.get("panel"), [])
+        right = left + _LETTER_WIDTH * (len(row["level"]) + 1)
+        others = taken.setdefault(row.get("panel"), [])
         row |= {"text": "", "lift": 0}
         for lift in (8, -9):
             if not any(a < right and left < b and abs(high + lift - at) < _LINE_HEIGHT for a, b, at in others):

@@ -56,7 +56,8 @@ def series(quantity: Quantity, x: str | None = None, color: str | None = None, f
     """Bars or lines."""
     (along, colours, panels), free = _given(quantity, x, color, facet)
     if not along and not color and any("task" in each.names for each in free) and _is_ragged(quantity):
-        along, free = _merged(quantity, free), []
+        along = _merged(quantity, free)
+        free = []
     if not along and free:
         continuous = [each for each in free if _is_continuous(quantity, each)]
         along = max(
@@ -67,7 +68,8 @@ def series(quantity: Quantity, x: str | None = None, color: str | None = None, f
     along = along or colours or panels or axis(quantity, ["task"])
     if not colours and free:
         if panels:
-            colours, free = _merged(quantity, free), []
+            colours = _merged(quantity, free)
+            free = []
         else:
             colours = min(free, key=lambda each: (len(each.levels) > len(COLOURS), -len(each.levels)))
             free.remove(colours)
@@ -92,7 +94,8 @@ def suited(quantity: Quantity) -> list[Layout]:
     """The best first; none if there are too many points to show each."""
     if len(quantity.estimates) > MOST_MARKS:
         return []
-    plain, grid = series(quantity), heat(quantity)
+    plain = series(quantity)
+    grid = heat(quantity)
     found = [plain] if plain.is_legible else []
     if grid and grid.color and grid.is_legible and not found:
         return [grid]

@@ -56,7 +56,8 @@ def render(chart: "altair.TopLevelMixin", file: PurePath | str) -> bytes:
     """What a file of this name should hold. The file is not written."""
     import vl_convert
 
-    form, spec = format_of(file), json.dumps(specification(chart))
+    form = format_of(file)
+    spec = json.dumps(specification(chart))
     if form == "png":
         return vl_convert.vegalite_to_png(spec, scale=_PIXELS_PER_POINT, allowed_base_urls=[])
     if form == "pdf":

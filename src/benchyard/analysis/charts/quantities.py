@@ -217,7 +217,9 @@ def spread(quantity: Quantity, along: Axis) -> Quantity:
     by_level: dict[str, list[Estimate]] = {level: [] for level in along.levels}
     for each in quantity.estimates:
         by_level[along.level(each.labels)].append(each)
-    size, members, estimates = math.ceil(len(by_level) / _MOST_BINS) if along.numbers else 1, [*by_level.values()], []
+    size = math.ceil(len(by_level) / _MOST_BINS) if along.numbers else 1
+    members = [*by_level.values()]
+    estimates = []
     for start in range(0, len(members), size):
         points = list(itertools.chain(*members[start : start + size]))
         labels = {name: text for name, text in points[len(points) // 2].labels.items() if name in along.names}

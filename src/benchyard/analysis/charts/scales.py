@@ -35,7 +35,8 @@ class Measure:
 
     @classmethod
     def of(cls, quantity: Quantity, wide: float = _WIDE) -> "Measure":
-        least, most = min(quantity.middles), max(quantity.middles)
+        least = min(quantity.middles)
+        most = max(quantity.middles)
         log = least > 1e-100 and wide * least <= most < 1e100
         divisor, unit = scaled(quantity.unit, math.sqrt(least) * math.sqrt(most) if log else max(most, -least))
         notes = ", ".join(filter(None, [printable(unit), "log scale" * log]))

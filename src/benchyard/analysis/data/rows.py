@@ -67,7 +67,8 @@ class View:
 
     def counts(self) -> dict[str, dict[Status, int]]:
         if self.history.position not in self._counts:
-            counts, status = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks], self.history.status
+            counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
+            status = self.history.status
             for point in self.points:
                 for run_id in self.run_ids(point):
                     counts[point.task][status(run_id)] += 1
@@ -101,12 +102,15 @@ class View:
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
         history = self.history
         outcome = history.outcome(run_id) or _NOTHING
-        hosts, folder, started = list(outcome.hosts), outcome.dir, outcome.started
+        hosts = list(outcome.hosts)
+        folder = outcome.dir
+        started = outcome.started
         if run_id in history.began:
             ticket = history.open[run_id]
             hosts = [history.leases[lease].target.host for lease in ticket.leases if lease in history.leases]
             hosts = list(history.placed[run_id].hosts) if run_id in history.placed else hosts
-            folder, started = ticket.dir, history.began[run_id]
+            folder = ticket.dir
+            started = history.began[run_id]
         return {
             "id": run_id,
             "task": self.plan.tasks[point.task].name,

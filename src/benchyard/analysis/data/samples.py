@@ -114,7 +114,8 @@ class Where:
 
         if not isinstance(source, str):
             raise InputError('expected an expression as text, as in "n > 1".', Place(option))
-        self._plan, self._expression = plan, Expression(source, Place(option))
+        self._plan = plan
+        self._expression = Expression(source, Place(option))
         self.names = frozenset("site" if name == "site.name" else name for name in self._expression.names)
         self._expression.check_names({*dimensions(plan), "site.name"})
         self._names_of = {task.name: task.names for task in plan.tasks}
@@ -126,7 +127,8 @@ class Where:
 
     def unmet(self) -> InputError:
         """For when no point satisfies it. It lists the values that its names do have."""
-        plan, found = self._plan, {name: dict[str, None]() for name in sorted(self.names)}
+        plan = self._plan
+        found = {name: dict[str, None]() for name in sorted(self.names)}
         for point in plan.points:
             values = {"task": plan.tasks[point.task].name, "site": point.site, **plan.params(point)}
             for name in found.keys() & values.keys():
@@ -172,7 +174,8 @@ def narrowed(view: View, where: Where | None) -> View:
 
 def groups(view: View, metrics: Collection[str] = (), where: Where | None = None) -> Iterator[Group]:
     """Of these metrics; or of all, but for optional and monitors' metrics that no run of the point has."""
-    plan, wanted = view.plan, dict[int, list[tuple[str, Kind, bool]]]()
+    plan = view.plan
+    wanted = dict[int, list[tuple[str, Kind, bool]]]()
     check_metrics(plan, metrics)
     for point in view.points:
         if point.policy not in wanted:
@@ -181,7 +184,9 @@ def groups(view: View, metrics: Collection[str] = (), where: Where | None = None
             spare = {*monitors.units(policy.monitors), *(each.name for each in policy.rules.metrics if each.optional)}
             names = [name for name in metrics or known if name in known]
             wanted[point.policy] = [(name, known[name], not metrics and name in spare) for name in names]
-        task, params, outcomes = plan.tasks[point.task].name, plan.params(point), view.outcomes(point)
+        task = plan.tasks[point.task].name
+        params = plan.params(point)
+        outcomes = view.outcomes(point)
         passed = [(repeat, run) for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"]
         runs = [run for _, run in passed]
         unpassed = [run for run in outcomes if run and run.status != "passed"]

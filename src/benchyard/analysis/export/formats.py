@@ -93,7 +93,8 @@ def to_jsonl(rows: Sequence[Row]) -> bytes:
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
-    table, text = columns(rows), io.StringIO()
+    table = columns(rows)
+    text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(table)
     for cells in zip(*table.values(), strict=True):

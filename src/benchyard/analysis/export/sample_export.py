@@ -74,7 +74,8 @@ def _of_host(recorded: list[Series]) -> dict[str, Any]:
             found.setdefault(each.device, []).extend(value / per for _, _, value in each.samples())
         return found
 
-    memory, percent = values("gpu_memory_bytes", 1 << 20), values("gpu_memory_percent")
+    memory = values("gpu_memory_bytes", 1 << 20)
+    percent = values("gpu_memory_percent")
     pairs = (pair for device in memory for pair in zip(memory[device], percent.get(device, ()), strict=False))
     most = next((float(round(100 * used / share)) for used, share in pairs if share), None)
     return {

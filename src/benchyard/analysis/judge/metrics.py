@@ -175,7 +175,8 @@ def _combine(take: str, first: float, rest: Iterator[float]) -> Any:
         if len(values) > MAX_VALUES:
             raise MissingError(f"there are more than {MAX_VALUES:,} values. Take their mean, sum, min or max")
         return values
-    result, count = first, 1
+    result = first
+    count = 1
     for value in rest:
         count += 1
         if take in ("sum", "mean"):

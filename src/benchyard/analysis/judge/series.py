@@ -54,7 +54,8 @@ class Series:
             return {}
         whole = [each for each in samples if each[0] >= _SCRAP * self.every_s] if any(self.spans) else samples
         whole = whole or samples
-        low, high = min(value for _, value in whole), max(value for _, value in whole)
+        low = min(value for _, value in whole)
+        high = max(value for _, value in whole)
         mean = _moments(samples)[0]
         busy_mean, busy_stdev = _moments([each for each in whole if high - each[1] <= each[1] - low])
         spread = {"stdev": _moments(whole)[1], "busy_stdev": busy_stdev} if whole[1:] else {}
@@ -79,7 +80,8 @@ class Series:
 
 
 def _moments(samples: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    weight, first = math.fsum(weight for weight, _ in samples), samples[0][1]
+    weight = math.fsum(weight for weight, _ in samples)
+    first = samples[0][1]
     mean = first + math.fsum(span * (value - first) for span, value in samples) / weight
     return mean, math.sqrt(math.fsum(span * (value - mean) * (value - mean) for span, value in samples) / weight)
 
@@ -132,7 +134,9 @@ def _clip(series: Series, window_s: float) -> None:
 
 
 def _of_host(path: Path, rank: int, left_out: Collection[str]) -> tuple[bool, list[Series]]:
-    head, found, groups = _Note(), dict[Any, Series](), dict[int, list[tuple[int, Series]]]()
+    head = _Note()
+    found = dict[Any, Series]()
+    groups = dict[int, list[tuple[int, Series]]]()
     for line in _lines(path):
         if isinstance(line, tuple):
             number, time, span, values = line

@@ -36,7 +36,8 @@ class Table:
     """A table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
 
     def __init__(self, by: str, rows: dict[str, Any]) -> None:
-        self.by, self.rows = by, rows
+        self.by = by
+        self.rows = rows
 
     def __getitem__(self, key: Any) -> Any:
         if spell(key) not in self.rows:
@@ -93,7 +94,9 @@ def judge_readable(
 
     Raises LinkError or SecretError if the verdict depends on output that cannot be read as it was written.
     """
-    cause, message, rules = attempt.fault, attempt.detail, policy.rules
+    cause = attempt.fault
+    message = attempt.detail
+    rules = policy.rules
     found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
     has_series = policy.monitors or len(found) < len(attempt.metrics)
     if has_series and (folder := attempt_folder(results, attempt.dir)):
@@ -105,7 +108,8 @@ def judge_readable(
         if cause is None:
             missing, odd = _measure(policy, params, evidence, found)
             if missing:
-                cause, message = "metric", missing[0]
+                cause = "metric"
+                message = missing[0]
             elif odd:
                 message = f"not a finite number, and left out of statistics: {', '.join(odd)}"
     return msgspec.structs.replace(
@@ -184,7 +188,9 @@ def _measure(
             self[name] = value = _value(by_name[name], self, evidence, parsed)
             return value
 
-    scope, missing, odd = Scope(found), [], []
+    scope = Scope(found)
+    missing = []
+    odd = []
     for metric in rules.metrics:
         try:
             value = scope[metric.name]

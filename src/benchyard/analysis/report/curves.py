@@ -17,7 +17,8 @@ from benchyard.store.access import attempt_folder
 from benchyard.text.units import scaled
 
 MOST_SAMPLES = 400_000
-_FINEST, _COARSEST = 240, 16
+_FINEST = 240
+_COARSEST = 16
 _CURVE_COST = 4
 
 
@@ -28,8 +29,11 @@ def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, An
         for at, (point, repeat, run_id) in enumerate(listed)
         if view.plan.policies[point.policy].monitors and (run := view.history.outcome(run_id)) and run.dir
     ]
-    runs, left, read = dict[int, list[dict[str, Any]]](), MOST_SAMPLES, 0
-    units, peaks = dict[str, str | None](), dict[str, float]()
+    runs = dict[int, list[dict[str, Any]]]()
+    left = MOST_SAMPLES
+    read = 0
+    units = dict[str, str | None]()
+    peaks = dict[str, float]()
     for _, _, at, name in sorted(watched):
         if left <= 0:
             break

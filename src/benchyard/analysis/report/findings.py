@@ -43,7 +43,8 @@ def _subject(each: Comparison) -> str:
 
 def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     """The figures of a lone point, or each metric's best median."""
-    found, chores = [], comparison.chores(view)
+    found = []
+    chores = comparison.chores(view)
     for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
         some = [each for each in some if not (task in chores and each.name == "wall_s")]
         for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
@@ -60,7 +61,9 @@ def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[s
                 place += f", but {failures(best.group, 'its')}"
             figure, bracket, interval = quantity.text(best).rpartition(" (")
             if best.low == best.high:
-                figure, bracket, interval = quantity.text(best), "", ""
+                figure = quantity.text(best)
+                bracket = ""
+                interval = ""
             found.append({"title": title, "figure": figure, "interval": bracket + interval, "place": place})
     return found[:_MOST_TILES]
 

@@ -23,7 +23,8 @@ def moment(seconds: float) -> str:
 
 
 def _period(start: float, end: float) -> str:
-    first, last = moment(start), moment(end)
+    first = moment(start)
+    last = moment(end)
     return last if first == last else f"{first.removesuffix(' UTC')} to {last.removeprefix(first[:11])}"
 
 

@@ -62,8 +62,11 @@ def report(
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     samples.check_metrics(view.plan, metrics)
     chosen = None if where is None else samples.Where(view.plan, where)
-    everything, view, parts = view, samples.narrowed(view, chosen), _Parts()
-    names, listed = metrics or choice.charted(view), list(view.runs())
+    everything = view
+    view = samples.narrowed(view, chosen)
+    parts = _Parts()
+    names = metrics or choice.charted(view)
+    listed = list(view.runs())
     measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
     featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
     kinds = samples.kinds(view.plan)
@@ -71,7 +74,8 @@ def report(
     asked = baseline is not None or metrics or of_rows
     against = comparison.compare(everything, metrics, baseline, where=where) if asked else []
     columns = list(dict.fromkeys([*names, *MEASURED]))[: max(2, _MOST_RUN_FIGURES // max(1, len(listed)))]
-    monitored, lanes = curves.gather(view, listed), timeline.figure(view, listed, live)
+    monitored = curves.gather(view, listed)
+    lanes = timeline.figure(view, listed, live)
     failed = failures.groups(view)
     page = {
         "name": view.plan.name,

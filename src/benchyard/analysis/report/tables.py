@@ -82,7 +82,8 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
 
 def comparisons(found: Sequence[Comparison], named: bool) -> list[Column]:
     """The baseline has a column unless it is the same throughout, and `named` in the heading."""
-    metrics, bases = [each.group.metric for each in found], [each.match.base_name for each in found]
+    metrics = [each.group.metric for each in found]
+    bases = [each.match.base_name for each in found]
     return [
         *_labels([labels_of(each.group) for each in found]),
         *[_texts("metric", metrics)] * (len(set(metrics)) > 1),
@@ -99,7 +100,8 @@ def runs(
     view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]
 ) -> list[Column]:
     """A row for each run. A column that is `aside` is shown only when a run is opened."""
-    rows, labels = [view.row(*run) for run in listed], dict[int, Labels]()
+    rows = [view.row(*run) for run in listed]
+    labels = dict[int, Labels]()
     for (point, _, _), row in zip(listed, rows, strict=True):
         if id(point) not in labels:
             params = {name: spell(from_json(value)) for name, value in row["params"].items()}

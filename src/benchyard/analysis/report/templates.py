@@ -46,7 +46,8 @@ def run_counts(view: View, live: bool) -> dict[str, Any]:
     """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
     by_task = view.counts()
     totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}
-    total, open_runs = sum(totals.values()), sum(totals[status] for status in ("cancelled", "running", "pending"))
+    total = sum(totals.values())
+    open_runs = sum(totals[status] for status in ("cancelled", "running", "pending"))
     state = "Still running" if live else "Not finished"
     progress = f"{state}: {total - open_runs:,} of {counted(total, 'run')} have ended, so the figures may change."
     return {

@@ -44,9 +44,11 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     tasks = list(dict.fromkeys(view.plan.tasks[point.task].name for point in view.points))
     kinds = dict(zip(tasks, _TASKS, strict=False)) if 1 < len(tasks) <= len(_TASKS) else {"passed": COLOURS[0]}
     kinds = {"passed": COLOURS[0]} if kinds.keys() & _STATES else kinds
-    blocks, now = [], time.time()
+    blocks = []
+    now = time.time()
     for at, (point, repeat, run_id) in enumerate(listed):
-        run, task = view.history.outcome(run_id), view.plan.tasks[point.task].name
+        run = view.history.outcome(run_id)
+        task = view.plan.tasks[point.task].name
         if run and run.started and run.ended:
             kind = task if run.status == "passed" and task in kinds else run.status
             blocks += [_Block(run.started, max(run.started, run.ended), host, kind, at) for host in run.hosts]
@@ -57,10 +59,12 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
         return None
     blocks.sort(key=lambda block: block.start)
     paused_s = _close_pauses(blocks)
-    span_s, lanes = max(block.end for block in blocks) or 1, _lanes(blocks)
+    span_s = max(block.end for block in blocks) or 1
+    lanes = _lanes(blocks)
     hosts = sorted(lanes, key=natural)[:_MOST_LANES]
     depth = max(1, min(max(lanes.values()), _MOST_LANES // len(hosts), 32))
-    total, drawn = len(blocks), set(hosts)
+    total = len(blocks)
+    drawn = set(hosts)
     blocks = [block for block in blocks if block.host in drawn]
     if total > _MOST_BLOCKS:
         blocks = _joined(blocks, depth, span_s * len(hosts) * depth / _MOST_BLOCKS)
@@ -87,14 +91,18 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
 
 def _close_pauses(blocks: Sequence[_Block]) -> float:
     """Counts time from the first start. A campaign resumed a week later would otherwise be two thin lines."""
-    gaps, reach = [], blocks[0].start
+    gaps = []
+    reach = blocks[0].start
     for block in blocks:
         gaps.append(max(0.0, block.start - reach))
         reach = max(reach, block.end)
-    origin, paused_s, busy_s = blocks[0].start, 0.0, reach - blocks[0].start - sum(gaps)
+    origin = blocks[0].start
+    paused_s = 0.0
+    busy_s = reach - blocks[0].start - sum(gaps)
     for block, gap in zip(blocks, gaps, strict=True):
         paused_s += gap if gap > max(_PAUSE_S, busy_s / 2) else 0
-        block.start, block.end = block.start - origin - paused_s, block.end - origin - paused_s
+        block.start = block.start - origin - paused_s
+        block.end = block.end - origin - paused_s
     return paused_s
 
 
@@ -115,7 +123,8 @@ def _joined(blocks: Sequence[_Block], depth: int, grain_s: float) -> list[_Block
             (block.host, block.lane % depth, block.kind, math.floor(block.start / grain_s)), block
         )
         if first is not block:
-            first.end, first.count = max(first.end, block.end), first.count + 1
+            first.end = max(first.end, block.end)
+            first.count = first.count + 1
     return list(joined.values())
 
 

@@ -55,10 +55,12 @@ class _Series:
 def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
     repeated = [policy.repeat > 1 or policy.adaptive for policy in view.plan.policies]
-    series, points = [], [point for point in view.points if repeated[point.policy]]
+    series = []
+    points = [point for point in view.points if repeated[point.policy]]
     for group in samples.groups(dataclasses.replace(view, points=points), [metric]):
         if len(group.samples) > 1 and min(group.values) > 0:
-            by_snapshot, turn = defaultdict(list), -1 if group.kind.better == "higher" else 1
+            by_snapshot = defaultdict(list)
+            turn = -1 if group.kind.better == "higher" else 1
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
                 if not sample.bound:
                     run = _Run(turn * math.log(sample.value), sample)
@@ -74,7 +76,8 @@ def _ids(runs: Sequence[_Run]) -> tuple[str, ...]:
 
 def _stands_out(cost: float, others: Sequence[float], risk: float) -> bool:
     """Whether it lies outside the interval that the others predict for one more value."""
-    middle, count = fmean(others), len(others)
+    middle = fmean(others)
+    count = len(others)
     spread = math.hypot(*(other - middle for other in others)) * math.sqrt((1 + 1 / count) / (count - 1))
     return abs(cost - middle) > spread * estimates.t_quantile(count - 1, risk)
 
@@ -86,7 +89,9 @@ def _change(costs: Sequence[float]) -> float:
 
 class _Doctor:
     def __init__(self, view: View, metric: str, series: list[_Series]) -> None:
-        self._view, self._metric, self._series = view, metric, series
+        self._view = view
+        self._metric = metric
+        self._series = series
 
     def _size(self, cost: float) -> str:
         higher = (cost > 0) != (self._series[0].group.kind.better == "higher")
@@ -105,13 +110,15 @@ class _Doctor:
 
     def hosts(self) -> Iterator[Finding]:
         """Ranks within each point, summed by host: van Elteren's test."""
-        sums, variances = defaultdict[str, float](float), defaultdict[str, float](float)
+        sums = defaultdict[str, float](float)
+        variances = defaultdict[str, float](float)
         shared = defaultdict[str, list[list[_Run]]](list)
         for each in self._series:
             runs = [run for run in each.runs if len(run.sample.run.hosts) == 1]
             if len({run.sample.run.hosts for run in runs}) < 2:
                 continue
-            ranks, by_host = estimates.ranks([run.cost for run in runs]), defaultdict(list)
+            ranks = estimates.ranks([run.cost for run in runs])
+            by_host = defaultdict(list)
             spread = sum(rank * rank for rank in ranks) / (len(runs) * (len(runs) - 1))
             for run, rank in zip(runs, ranks, strict=True):
                 by_host[run.sample.run.hosts[0]].append(rank)
@@ -119,9 +126,11 @@ class _Doctor:
                 sums[host] += sum(own)
                 variances[host] += spread * len(own) * (len(runs) - len(own))
                 shared[host].append(runs)
-        limit, slow = NormalDist().inv_cdf(1 - 2 * _RISK / max(1, len(sums))), []
+        limit = NormalDist().inv_cdf(1 - 2 * _RISK / max(1, len(sums)))
+        slow = []
         for host in (host for host in sums if sums[host] > limit * math.sqrt(variances[host])):
-            lags, own_runs = [], []
+            lags = []
+            own_runs = []
             for runs in shared[host]:
                 peers = median(run.cost for run in runs if run.sample.run.hosts[0] != host)
                 own_runs += (mine := [run for run in runs if run.sample.run.hosts[0] == host])
@@ -134,7 +143,8 @@ class _Doctor:
         self._remove([run for _, _, runs in slow for run in runs])
 
     def first_runs(self) -> Iterator[Finding]:
-        long, found = [each for each in self._series if len(each.runs) > 3], []
+        long = [each for each in self._series if len(each.runs) > 3]
+        found = []
         for each in long:
             first, *later = (run.cost for run in each.runs)
             if first - median(later) > _FAR and first > max(later) and _stands_out(first, later, _RISK / len(long)):
@@ -156,7 +166,8 @@ class _Doctor:
 
     def outliers(self) -> Iterator[Finding]:
         long = [each for each in self._series if len(each.runs) > 4]
-        total, found = sum(len(each.runs) for each in long), []
+        total = sum(len(each.runs) for each in long)
+        found = []
         for each in long:
             middle = median(run.cost for run in each.runs)
             reach = max(_FAR, 10 * median(abs(run.cost - middle) for run in each.runs))
@@ -179,7 +190,8 @@ class _Doctor:
         for each in (each for each in self._series if len(each.runs) > 2):
             sites[each.group.site].append(each)
         for site, some in sites.items():
-            costs, risk = [[run.cost for run in each.runs] for each in some], _RISK / len(sites)
+            costs = [[run.cost for run in each.runs] for each in some]
+            risk = _RISK / len(sites)
             changes = [_change(each) for each in costs]
             if abs(change := median(changes)) > _NOTABLE and estimates.trend(costs, risk) * change > 0:
                 at = f" on {site}" * (len(sites) > 1)

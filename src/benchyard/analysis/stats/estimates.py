@@ -9,7 +9,8 @@ from typing import NamedTuple
 RISK = 0.05
 # Up to three intervals are made and the narrowest is taken. Their shares of the risk add up to one, so that choosing
 # by the data cannot make a miss more likely than the risk.
-_PLAIN, _OTHER = 0.8, 0.1
+_PLAIN = 0.8
+_OTHER = 0.1
 _TRIMMED_PART = 5
 
 
@@ -85,7 +86,8 @@ def _welch(new: _Mean, old: _Mean) -> _Mean:
 def _between(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bool) -> _Mean:
     if paired:
         return _mean([ours - theirs for ours, theirs in zip(new, old, strict=True)], trimmed)
-    ours, theirs = _mean(new, trimmed), _mean(old, trimmed)
+    ours = _mean(new, trimmed)
+    theirs = _mean(old, trimmed)
     if len(new) != len(old) and not is_quieter(*sorted((new, old), key=len)):
         # A few runs often miss the outliers that many show, and adaptive repeats stop where that has happened.
         if len(new) < len(old):
@@ -107,7 +109,8 @@ def unbalanced(new: Sequence[float], old: Sequence[float], starts: Sequence[tupl
     times = [(ours + theirs) / 2 - starts[0][0] for ours, theirs in starts]
     if min(times) == max(times):
         return 0
-    middle, lag = statistics.fmean(times), statistics.fmean(ours - theirs for ours, theirs in starts)
+    middle = statistics.fmean(times)
+    lag = statistics.fmean(ours - theirs for ours, theirs in starts)
     squares = sum((time - middle) ** 2 for time in times)
     levels = (ours / 2 + theirs / 2 - new[0] / 2 - old[0] / 2 for ours, theirs in zip(new, old, strict=True))
     return abs(sum((time - middle) * lag / squares * level for time, level in zip(times, levels, strict=True)))
@@ -145,13 +148,17 @@ def ranks(values: Sequence[float]) -> list[float]:
 
 def trend(series: Sequence[Sequence[float]], risk: float) -> int:
     """1 if the series rise together, -1 if they fall, else 0: Spearman's test, pooled. It needs no common level."""
-    both = times = levels = 0.0
+    both = 0.0
+    times = 0.0
+    levels = 0.0
     degrees = -1
     for values in series:
         degrees += len(values) - 1
         for place, rank in enumerate(ranks(values), 1):
             time = place / (len(values) + 1) - 0.5
-            both, times, levels = both + time * rank, times + time * time, levels + rank * rank
+            both = both + time * rank
+            times = times + time * time
+            levels = levels + rank * rank
     if degrees < 5 or not levels:
         return 0
     squared = both * both / (times * levels)

@@ -64,7 +64,8 @@ class Gate:
     def lines(self) -> list[str]:
         """The outcome, and then the comparisons that caused it."""
         percent = f"{self.limit * 100:g}%"
-        failed, unsure = self.having("failed"), self.having("unsure")
+        failed = self.having("failed")
+        unsure = self.having("unsure")
         if self.passes and self.sets_baseline:
             return ["The gate passes: these results have just been tagged as the baseline, so nothing can be worse."]
         if self.passes:

@@ -122,13 +122,15 @@ def _listed(groups: Sequence[Group]) -> str:
 
 def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -> list[Match]:
     """`where` chooses the points to compare. It need not cover their baselines."""
-    option, axes = Place("--baseline"), tuple(sorted(baseline.names))
+    option = Place("--baseline")
+    axes = tuple(sorted(baseline.names))
     chosen = [_holds(baseline, group) for group in groups]
     bases = [group for group, is_base in zip(groups, chosen, strict=True) if is_base]
     if not bases:
         raise baseline.unmet()
     free = _bound_to(axes, groups)
-    index, tasks = _Index((key_of(base, free), base) for base in bases), {base.task for base in bases}
+    index = _Index((key_of(base, free), base) for base in bases)
+    tasks = {base.task for base in bases}
     matches = []
     for group, is_base in zip(groups, chosen, strict=True):
         if is_base or not _holds(where, group) or not (group.task in tasks or "task" in axes):
@@ -159,7 +161,8 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
 
 def _renamed(new: Iterable[str], old: Iterable[str]) -> dict[str, str]:
     """Where just one name has gone and just one has come, they are the same thing."""
-    come, gone = {*new} - (before := {*old}), before - {*new}
+    come = {*new} - (before := {*old})
+    gone = before - {*new}
     return {come.pop(): gone.pop()} if len(come) == len(gone) == 1 else {}
 
 
@@ -170,7 +173,8 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
     index = _Index((key_of(group), group) for group in old)
     keys = [key_of(g, site=sites.get(g.site, g.site), task=tasks.get(g.task, g.task)) for g in new]
     taken = {id(base) for key in keys for base in index.exact(key)}
-    matches, used = [], set[int]()
+    matches = []
+    used = set[int]()
     for group, key in zip(new, keys, strict=True):
         found = index.exact(key) or [base for base in index.near(key) if id(base) not in taken]
         used.update(map(id, found) if len(found) == 1 or _rowless(group) else ())

@@ -54,7 +54,8 @@ def _stopped_by_its_mean(view: View, run_id: str, group: samples.Group, goal: Ad
     if not snapshots or snapshots[snapshot_of(view.history, run_id)].precision_of != "mean":
         return False
     figures = describe(group.values)
-    mean, high = figures["mean"], figures["ci_high"]
+    mean = figures["mean"]
+    high = figures["ci_high"]
     if not mean or high is None:
         return False
     return _is_precise((high - mean) / abs(mean), len(group.samples), goal)
@@ -71,7 +72,8 @@ def batch(made: int, lack: int, goal: Adaptive, slots: int = 0) -> int:
 
 def wanted(view: View, point: Point, slots: int = 0) -> int:
     """The number of runs that the point has; or, once those are over and not enough, with its next batch."""
-    goal, ids = view.plan.policies[point.policy].adaptive, view.history.run_ids(view.plan, point)
+    goal = view.plan.policies[point.policy].adaptive
+    ids = view.history.run_ids(view.plan, point)
     if not goal or len(ids) >= goal.max or not _are_over(view, ids):
         return len(ids)
     groups = filter(_yields_values, _groups(view, point, ids, goal))
@@ -97,7 +99,8 @@ def _yields_values(group: samples.Group) -> bool:
 
 def notes(view: View) -> list[str]:
     """Lines that name the points which get no more runs, though they lack their precision. The worst come first."""
-    plan, short = view.plan, list[tuple[float, str]]()
+    plan = view.plan
+    short = list[tuple[float, str]]()
     for point in view.points if any(policy.adaptive for policy in plan.policies) else ():
         goal = plan.policies[point.policy].adaptive
         if not goal or not _are_over(view, ids := view.run_ids(point)) or view.history.status(ids[0]) == "skipped":

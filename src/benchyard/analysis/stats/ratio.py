@@ -111,7 +111,8 @@ class Comparison:
         return loss / level if level else math.copysign(math.inf, loss)
 
     def row(self) -> Row:
-        group, base = self.group, self.base
+        group = self.group
+        base = self.base
         return {
             "task": group.task,
             "site": group.site,
@@ -172,7 +173,8 @@ class Comparison:
         if self.ratio_low and self.ratio_high:
             ends = sorted((self.ratio_low, self.ratio_high), key=lambda end: abs(math.log(end)))
             return " to ".join(factor(end, self._digits()) for end in ends)
-        size, margin = abs(self.difference or 0), self.margin or 0
+        size = abs(self.difference or 0)
+        margin = self.margin or 0
         return " to ".join(readable(end, self.group.kind.unit) for end in (size - margin, size + margin))
 
     def reach(self, brief: bool = False) -> str:
@@ -183,8 +185,11 @@ class Comparison:
                 f"{factor(end, self._digits())}{' times' * (not brief)} {self._word(bool(up))}" for up, end in ends
             )
         else:
-            change, margin, unit = self.difference or 0, self.margin or 0, self.group.kind.unit
-            low, high = f"{readable(margin - change, unit)} lower", f"{readable(margin + change, unit)} higher"
+            change = self.difference or 0
+            margin = self.margin or 0
+            unit = self.group.kind.unit
+            low = f"{readable(margin - change, unit)} lower"
+            high = f"{readable(margin + change, unit)} higher"
         return f"{low} to {high}" if brief else f"between {low} and {high}"
 
     def _word(self, higher: bool, ratio: bool = True) -> str:
@@ -197,7 +202,8 @@ class Comparison:
         return max(2, min(6, math.ceil(-math.log10(gap))))
 
     def _absence(self) -> str:
-        group, base = self.group, self.base
+        group = self.group
+        base = self.base
         if self.gap == "reused":
             return "the very same runs, reused"
         if not base:
@@ -244,7 +250,8 @@ def testable(match: Match) -> bool:
 
 def contrast(match: Match, history: JournalState | None, risk: float, movement: Movement | None = None) -> Comparison:
     """`history` is that of both points, if they are of one campaign. `movement` counts unless runs are paired."""
-    group, base = match.group, match.base
+    group = match.group
+    base = match.base
     if not base:
         return Comparison(match, gap="unmatched")
     if not group.samples or not base.samples:
@@ -254,7 +261,8 @@ def contrast(match: Match, history: JournalState | None, risk: float, movement: 
     if not history and _origins(group) == _origins(base):
         return Comparison(match, gap="reused")
     pairs = _pairs(group, base, history) if history else []
-    new, old = group.values, base.values
+    new = group.values
+    old = base.values
     if pairs:
         new = [ours.value for ours, _ in pairs]
         old = [theirs.value for _, theirs in pairs]

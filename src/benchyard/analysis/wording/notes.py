@@ -134,7 +134,8 @@ def _findings(comparisons: Sequence[Comparison], view: View, old: View | None) -
 def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Iterator[str]:
     """Such as `kernel 6.1 -> 6.8`, between the runs that were compared."""
     both = [(each.group, each.base) for each in comparisons if each.base and each.group.samples and each.base.samples]
-    now, before = _conditions(view, (pair[0] for pair in both)), _conditions(old, (pair[1] for pair in both))
+    now = _conditions(view, (pair[0] for pair in both))
+    before = _conditions(old, (pair[1] for pair in both))
     for name in (name for name in {**before, **now} if before[name] != now[name]):
         yield f"{name} {_some(before[name]) or 'none'} -> {_some(now[name]) or 'none'}"
     tasks = {(group.point.task, base.point.task) for group, base in both}
@@ -155,7 +156,9 @@ def _some(values: Iterable[Any]) -> str:
 
 
 def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any]]:
-    found, history, snapshots = defaultdict[str, set[Any]](set), view.history, set()
+    found = defaultdict[str, set[Any]](set)
+    history = view.history
+    snapshots = set()
     for group in groups:
         found["site"].add(group.site)
         for sample in group.samples:

@@ -44,7 +44,9 @@ def power_source(run: Ended) -> str | None:
 def notes(view: View, metrics: Collection[str]) -> list[str]:
     """A line for each kind of warning among the passed runs; and for those `metrics` that need a word."""
     power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
-    counts, examples, sources = Counter[str](), dict[str, str](), dict[str | None, None]()
+    counts = Counter[str]()
+    examples = dict[str, str]()
+    sources = dict[str | None, None]()
     points = view.points if power or any(run.last and run.last.warnings for run in view.history.runs.values()) else ()
     for run in (run for point in points for run in view.outcomes(point) if run and run.status == "passed"):
         if run.warnings:

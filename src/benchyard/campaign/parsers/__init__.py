@@ -19,7 +19,8 @@ def applied(task: MapNode, base: Path, sources: dict[Path, bytes]) -> MapNode:
     """The task with its parsers' rules before its own. Of metrics with one name the last wins; patterns add up."""
     if "parsers" not in task.entries:
         return task
-    place, merged = task.entries["parsers"].place, MapNode(task.place, {}, {})
+    place = task.entries["parsers"].place
+    merged = MapNode(task.place, {}, {})
     for name in dict.fromkeys(keys.POINT_FIELDS["parsers"][0].read(task.entries["parsers"], "parsers")):
         if name.lower().endswith((".yaml", ".yml")):
             path = base / os.path.expanduser(name)

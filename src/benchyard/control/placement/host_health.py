@@ -70,7 +70,8 @@ class HostHealth:
     def _judge(self, run: Run, guilty: bool) -> None:
         for machine, case in list(self._cases.items()):
             if case.probe is run and guilty:
-                case.guilty, case.probe = True, None
+                case.guilty = True
+                case.probe = None
                 for held in case.held:
                     held.redo = True
                 self.released += case.held

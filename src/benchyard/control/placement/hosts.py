@@ -15,7 +15,8 @@ _LEAST_COST_S = 0.001
 # Of many hosts with room, a run gets the best of this many. They take turns, so that the cost does not grow with them.
 _CHOICES = 16
 # In a pool, a scheduler gets this many orders that have not begun, or as many as have, or this much work for its jobs.
-_POOL_WAITING, _POOL_AHEAD_S = 4, 2.0
+_POOL_WAITING = 4
+_POOL_AHEAD_S = 2.0
 
 
 @dataclass(slots=True, eq=False)
@@ -117,13 +118,15 @@ class Hosts:
         return self._shortages.get((site, demand))
 
     def _shortage(self, site: str, member: str, demand: Resources) -> str | None:
-        name, sizes = member or site, self._sizes[site][member]
+        name = member or site
+        sizes = self._sizes[site][member]
         if sizes is None:
             reason = self._refusals.get((site, member, demand))
             return reason and f'{reason} (site "{name}")'
         largest_first = sorted(sizes, key=lambda size: (size.slots, size.cpus, size.gpus, size.memory_bytes))[::-1]
         reasons = [size.capacity().shortage(demand.cpus, demand.gpus, demand.memory_bytes) for size in largest_first]
-        wanted, fitting = demand.nodes or len(sizes), reasons.count(None)
+        wanted = demand.nodes or len(sizes)
+        fitting = reasons.count(None)
         if fitting >= wanted:
             return None
         if fitting and wanted > 1:
@@ -171,7 +174,11 @@ class Hosts:
             return None
         wanted = demand.nodes or self.count(site)
         capped = self._jobs is not None and len(self._placed) - self._behind >= self._jobs
-        roomy, queues, ahead, filled, seen = self._roomy[site], [], None, [], 0
+        roomy = self._roomy[site]
+        queues = []
+        ahead = None
+        filled = []
+        seen = 0
         free: list[Host] = []
         for seen, host in enumerate(roomy):
             if seen >= _CHOICES and wanted == 1 and (free or ahead):
@@ -225,7 +232,8 @@ class Hosts:
         return None
 
     def take(self, host: Host, run_id: str, demand: Resources, cost_s: float | None) -> None:
-        share, cost_s = host.share(demand), AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
+        share = host.share(demand)
+        cost_s = AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
         host.load[run_id] = share, cost_s
         host.capacity.take(share)
         host.backlog_s += cost_s

@@ -22,7 +22,9 @@ class Repeats:
     """True while any point may yet get more runs. What it decides follows from the history, so it keeps no record."""
 
     def __init__(self, plan: Plan, history: JournalState, runs: Iterable[Run], hosts: Hosts, jobs: int | None) -> None:
-        self._view, self._hosts, self._jobs = View(Path(), plan, history, ()), hosts, jobs
+        self._view = View(Path(), plan, history, ())
+        self._hosts = hosts
+        self._jobs = jobs
         adaptive = {index for index, policy in enumerate(plan.policies) if policy.adaptive}
         self._made = Counter(
             run.point for run in (runs if adaptive else ()) if plan.points[run.point].policy in adaptive

@@ -133,7 +133,8 @@ async def _kadeploy(shell: FrontEnd, options: Sequence[str], hosts: Sequence[str
     if made.code != 0:
         raise SchedulerUnreachableError(f"mktemp: {made.words}")
     folder = made.stdout.strip()
-    good, bad = os.path.join(folder, "ok"), os.path.join(folder, "ko")
+    good = os.path.join(folder, "ok")
+    bad = os.path.join(folder, "ko")
     try:
         argv = ["kadeploy3", "-f", "-", "-k", "-o", good, "-n", bad, *options]
         done = await shell.run(argv, stdin=_lines(hosts), timeout_s=_LIMIT_S)

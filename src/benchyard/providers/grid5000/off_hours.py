@@ -12,7 +12,8 @@ _DAYS_AFTER_EASTER = (1, 39, 50)
 
 def easter(year: int) -> date:
     """The Sunday after the Paschal full moon, which is found from the year's place in the moon's cycle of 19."""
-    cycle, century = year % 19, year // 100
+    cycle = year % 19
+    century = year // 100
     days = (19 * cycle + 15 + century - century // 4 - (8 * century + 13) // 25) % 30
     days -= days == 29 or (days == 28 and cycle > 10)
     moon = date(year, 3, 21) + timedelta(days)

@@ -64,8 +64,13 @@ class JobClient:
     def __init__(
         self, employer: Employer, jobs: JobTracker, shell: FrontEnd, scripts: Scripts, secrets: dict[str, str]
     ) -> None:
-        self.scripts, site = scripts, scripts.site
-        self._employer, self._site, self._jobs, self._shell, self._secrets = employer, site, jobs, shell, secrets
+        self.scripts = scripts
+        site = scripts.site
+        self._employer = employer
+        self._site = site
+        self._jobs = jobs
+        self._shell = shell
+        self._secrets = secrets
         self.scheduler = registry.of(site)
         self.attached = self.scheduler.current(shell.environment) if site.job == "current" else site.job
         self.trouble: str | None = None
@@ -94,13 +99,15 @@ class JobClient:
 
     def _pause_s(self) -> float:
         """Each pause is as long as all before it, up to the site's `poll`."""
-        longest_s, patience = self._site.poll, self.scheduler.patience
+        longest_s = self._site.poll
+        patience = self.scheduler.patience
         if self._silences:
             return min(_SHORTEST_PAUSE_S * 2.0 ** min(self._silences, 20), _LONGEST_SILENT_PAUSE * longest_s)
         return min(max(_SHORTEST_PAUSE_S, self._polled_at - self._stirred_at), longest_s) * patience
 
     async def turn(self, hiring: bool) -> None:
-        jobs, now = self._jobs, time.monotonic()
+        jobs = self._jobs
+        now = time.monotonic()
         with contextlib.suppress(SchedulerUnreachableError):
             if (jobs.tracked or jobs.in_doubt or self._silences) and now - self._polled_at >= self._pause_s():
                 await self.poll()
@@ -120,7 +127,8 @@ class JobClient:
         try:
             return await question()
         except SchedulerUnreachableError as error:
-            self._silences, self._polled_at = self._silences + 1, time.monotonic()
+            self._silences = self._silences + 1
+            self._polled_at = time.monotonic()
             self._complain(f"the scheduler does not answer ({error}). Jobs go on meanwhile, and it is asked again.")
             raise
 
@@ -130,15 +138,19 @@ class JobClient:
         self.trouble = trouble
 
     async def poll(self) -> None:
-        jobs, scheduler, shell = self._jobs, self.scheduler, self._shell
+        jobs = self._jobs
+        scheduler = self.scheduler
+        shell = self._shell
         jobs.begin_poll()
-        asked_at, prefix = time.time(), jobscripts.prefix(self.scripts.lease)
+        asked_at = time.time()
+        prefix = jobscripts.prefix(self.scripts.lease)
         found = [] if self.attached else await self._asking(lambda: scheduler.poll(shell, prefix))
         if missing := [self.attached] if self.attached else jobs.missing(found):
             found += await self._asking(lambda: scheduler.look_up(shell, missing))
         if self._silences:
             log.info(f"{self._site.label}: the scheduler answers again.")
-            self._silences, self.trouble = 0, None
+            self._silences = 0
+            self.trouble = None
         self._polled_at = time.monotonic()
         await self._employer.caught_up()
         jobs.polled(found)
@@ -216,7 +228,8 @@ class JobClient:
             return
         if not self._limit and not self._site.packed:
             self._limit = await self._asking(lambda: self.scheduler.array_limit(self._shell))
-        limit, pause_s = min(self._limit or DEFAULT_ARRAY_LIMIT, self._fits), min(self._pause_s(), self._site.poll)
+        limit = min(self._limit or DEFAULT_ARRAY_LIMIT, self._fits)
+        pause_s = min(self._pause_s(), self._site.poll)
         if jobs.wanted(limit, self.scheduler.throttles, pause_s):
             await self._employer.caught_up()  # the end of a job may be half dealt with
         for lane, count, throttle in [] if self.over else jobs.wanted(limit, self.scheduler.throttles, pause_s):
@@ -246,7 +259,8 @@ class JobClient:
 
     async def _submit(self, lane: OrderQueue, count: int, throttle: int) -> bool:
         assert lane.kind
-        scripts, label = self.scripts, self._site.label
+        scripts = self.scripts
+        label = self._site.label
         name = jobscripts.prefix(scripts.lease) + os.urandom(3).hex()
         kind = lane.kind
         request = await self._asking(lambda: self._walltimes.request(kind))
@@ -303,7 +317,9 @@ class JobClient:
         if not vacant or not (vacant.spoke or self.attached):
             self._entered_at = None
             return
-        scripts, job, environment = self.scripts, vacant.job, self._shell.environment
+        scripts = self.scripts
+        job = vacant.job
+        environment = self._shell.environment
         output = f"{scripts.output}/{jobscripts.ENTERED}"
         if self._entered_at is not None:
             if self._jobs.now - self._entered_at > min(self._site.lost_after, 30):
@@ -327,9 +343,11 @@ class JobClient:
     async def _unlock(self) -> None:
         """Bring the secrets to jobs that did not inherit them. They go through pipes alone."""
         for shift in [shift for shift in self._jobs.shifts.values() if shift.locked and self._secrets]:
-            locked, shift.locked = shift.locked, None
+            locked = shift.locked
+            shift.locked = None
             if locked and (each := self._jobs.tracked.get(shift.job)):
-                pipe, text = shlex.quote(locked.detail or ""), shlex.quote(json.dumps(self._secrets))
+                pipe = shlex.quote(locked.detail or "")
+                text = shlex.quote(json.dumps(self._secrets))
                 words = self.scheduler.enter(each.job, locked.hosts[0], self._shell.environment)
                 await self._shell.run([*words, "sh"], stdin=f"[ -p {pipe} ] && printf '%s\\n' {text} >{pipe}\n")
 

@@ -78,7 +78,8 @@ class Reservation:
     def __init__(self, site: Site, choice: str, nodes: int | None, walltime_s: float | None) -> None:
         if site.makes_pods:
             raise InputError(f'the site "{site.name}" makes pods only for the runs of a campaign. Use `kubectl run`.')
-        self.site, self.front = site, batch.targets(site)[0]
+        self.site = site
+        self.front = batch.targets(site)[0]
         self._choice = choice
         self.job: str | None = None
         self.ended: str | None = None
@@ -93,7 +94,8 @@ class Reservation:
         self._in_doubt = False  # whether a job may bear our name that we know nothing of
         self._inquiry: asyncio.Task[None] | None = None
         self._entries = asyncio.Semaphore(_ENTRIES)
-        self._began, self._said = time.monotonic(), (0, "")
+        self._began = time.monotonic()
+        self._said = (0, "")
         self._shell: FrontEnd
         self._running: Job
 
@@ -129,7 +131,8 @@ class Reservation:
                 self._in_doubt = True
                 raise
 
-        pauses, heard = self._pauses(), time.monotonic()
+        pauses = self._pauses()
+        heard = time.monotonic()
         refusals = Refusals(self._scheduler, self._shell)
         while not self.job:
             try:
@@ -165,7 +168,8 @@ class Reservation:
                 await self._lifeline("bequeath", commands=notary.commands)
 
     async def _started(self) -> Job:
-        misses, pauses = 0, self._pauses()
+        misses = 0
+        pauses = self._pauses()
         while True:
             job = await self._answered(self._look if self.site.job else self._look_by_name)
             misses = 0 if job else misses + 1
@@ -209,7 +213,8 @@ class Reservation:
         return {job.id: job for job in await self._scheduler.poll(self._shell, self._name) if job.state != "ended"}
 
     async def _answered(self, query: Callable[[], Awaitable[T]]) -> T:
-        pauses, heard = self._pauses(), time.monotonic()
+        pauses = self._pauses()
+        heard = time.monotonic()
         while True:
             try:
                 return await query()

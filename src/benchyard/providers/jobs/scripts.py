@@ -16,14 +16,16 @@ from benchyard.model.plan import Container, Plan, Resources, RunSettings, digest
 from benchyard.providers import registry, ssh
 from benchyard.providers.base import Job, JobEnvironment, JobRequest, Submission
 
-_PACKED_JOBS, _POD_JOBS = 4, 16
+_PACKED_JOBS = 4
+_POD_JOBS = 16
 _POD_WALLTIME_S = 86400.0
 _PACKED_WALLTIME_S = 3600.0
 _START_AND_END_S = 240.0  # of a job, besides its run
 _DEPLOY_S = 1800.0
 _WALLTIME_STEP_S = 300.0
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
-_IDLE_S, _RESERVED_IDLE_S = 5, 600
+_IDLE_S = 5
+_RESERVED_IDLE_S = 600
 _PYTHON = "-I -S -X utf8"
 ENTERED = "entered"
 
@@ -66,7 +68,8 @@ def kind_of(site: Site, demand: Resources) -> JobShape:
             site.slots,
         )
     slots = site.slots if site.pack and not demand.exclusive else 1
-    ranks, times = math.ceil(demand.ranks / demand.nodes) or 1, slots or 1
+    ranks = math.ceil(demand.ranks / demand.nodes) or 1
+    times = slots or 1
     request = JobRequest(
         nodes=demand.nodes,
         ranks=ranks * times,
@@ -207,7 +210,8 @@ class Scripts:
         )
 
     def _terms(self, kind: JobShape, **own: Any) -> str:
-        site, request = self.site, kind.request
+        site = self.site
+        request = kind.request
         terms = {
             "root": self.root,
             "packed": site.packed,

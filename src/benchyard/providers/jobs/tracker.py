@@ -36,7 +36,8 @@ class OrderQueue:
 
     def want(self, kind: JobShape, count: int) -> None:
         """Have jobs made for this many runs whose orders do not go through the lane."""
-        self.kind, self.waiting = kind, dict.fromkeys((("", n) for n in range(count)), ("", -math.inf))
+        self.kind = kind
+        self.waiting = dict.fromkeys((("", n) for n in range(count)), ("", -math.inf))
 
 
 @dataclass(eq=False)
@@ -101,13 +102,17 @@ class JobTracker:
     """A `lasting` job outlives a foreman that had no more to do, and an `attached` one any. Each is entered again."""
 
     def __init__(self, site: Site) -> None:
-        self._packed, self._most, self._lost_after_s = site.packed, most_jobs(site), site.lost_after
-        self._attached, self._lasting = bool(site.job), bool(site.job or site.keep or site.deploy or site.makes_pods)
+        self._packed = site.packed
+        self._most = most_jobs(site)
+        self._lost_after_s = site.lost_after
+        self._attached = bool(site.job)
+        self._lasting = bool(site.job or site.keep or site.deploy or site.makes_pods)
         self._remains = site.makes_pods  # Kubernetes keeps a job that has ended until it is deleted
         self.lanes: dict[str, OrderQueue] = {}
         self.tracked: dict[str, TrackedJob] = {}
         self.shifts: dict[str, RunnerLog] = {}
-        self.now = self._moved_at = 0.0
+        self.now = 0.0
+        self._moved_at = 0.0
         self._doubt_s = min(_DOUBT_S, site.lost_after)
         self._submissions: dict[str, Submitted] = {}
         self._doubtful: dict[str, tuple[float, int]] = {}
@@ -145,10 +150,14 @@ class JobTracker:
     def hear(self, shift: RunnerLog, event: AgentEvent) -> None:
         self._moved_at = self.now
         if event.kind == "hello" and event.job:
-            shift.job, shift.hosts = event.job, event.hosts
+            shift.job = event.job
+            shift.hosts = event.hosts
             tracked = self._track(event.job, shift.lane)
             tracked.logs.append(shift.log)
-            tracked.spoke, tracked.spent, tracked.left, tracked.gone = True, False, False, False
+            tracked.spoke = True
+            tracked.spent = False
+            tracked.left = False
+            tracked.gone = False
             if tracked.job.state == "waiting":
                 tracked.job = replace(tracked.job, state="running", reason="", hopeless=None, hosts=event.hosts)
         shift.locked = event if event.kind == "locked" else None
@@ -159,10 +168,13 @@ class JobTracker:
         if known and event.kind == "began":
             known.spent |= not self._packed
         if event.kind == "left":
-            shift.left, shift.polls = event, -1
+            shift.left = event
+            shift.polls = -1
             if known and not self._attached and not (self._lasting and event.cause in ("idle", "stop")):
                 # After a signal its place is not filled until the verdict is in, as it may have been cancelled.
-                known.spent, known.left, known.gone = True, True, event.cause != "signal"
+                known.spent = True
+                known.left = True
+                known.gone = event.cause != "signal"
 
     def begin_poll(self) -> None:
         for shift in self.shifts.values():
@@ -181,7 +193,8 @@ class JobTracker:
     def polled(self, found: Sequence[Job]) -> None:
         """Everything that the scheduler knows of our jobs."""
         self.learn(found)
-        names, ids = {job.name for job in found}, {job.id for job in found}
+        names = {job.name for job in found}
+        ids = {job.id for job in found}
         for name, (since, polls) in list(self._doubtful.items()):
             self._doubtful[name] = since, polls + 1
             if name in names or (polls and self.now - since > self._doubt_s):
@@ -213,7 +226,9 @@ class JobTracker:
                     job = replace(job, verdict="cancelled", reason="")
                 if each.job.state != job.state:
                     each.news_at = self._moved_at = self.now
-                each.job, each.misses, each.listed = replace(job, name=job.name or each.job.name), 0, True
+                each.job = replace(job, name=job.name or each.job.name)
+                each.misses = 0
+                each.listed = True
                 each.hopeless_polls = each.hopeless_polls + 1 if job.hopeless else 0
 
     def due(self) -> Iterator[JobEnd]:
@@ -237,7 +252,10 @@ class JobTracker:
         if job.state == "ended":
             return job if shift.left or self._has_waited(each) else None
         if job.state == "waiting" and shift.polls > 0:
-            each.spent = each.left = each.gone = each.spoke = False
+            each.spent = False
+            each.left = False
+            each.gone = False
+            each.spoke = False
             return replace(job, verdict="preempted", reason="it was put back in the queue")
         if shift.left and shift.polls > 1 and self._lasting:
             return job
@@ -279,7 +297,8 @@ class JobTracker:
             for lane, need in sorted(needs.items(), key=lambda pair: pair[1])
             if need > 0 and (not coming[lane.name] or need >= limit or self.now - lane.submitted_at >= pause_s)
         }
-        found, total = [], sum(needs.values())
+        found = []
+        total = sum(needs.values())
         for position, (lane, need) in enumerate(needs.items()):
             count = share = min(
                 need, limit, math.ceil(min(room, total) / (len(needs) - position) if self._most else need)
@@ -362,7 +381,8 @@ class JobTracker:
         self.now += self._lost_after_s + _LONG_LAG_S
         for each in self.tracked.values():
             if each.job.state != "ended":
-                each.job, each.dismissed = replace(each.job, state="ended", reason=""), True
+                each.job = replace(each.job, state="ended", reason="")
+                each.dismissed = True
 
     @property
     def in_doubt(self) -> bool:

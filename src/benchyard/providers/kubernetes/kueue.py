@@ -11,7 +11,8 @@ from benchyard.providers.kubernetes.manifests import Object
 from benchyard.providers.kubernetes.objects import Seen, condition
 
 _WORKLOADS = "workloads.kueue.x-k8s.io"
-_QUEUE, _JOB_UID = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/job-uid"
+_QUEUE = "kueue.x-k8s.io/queue-name"
+_JOB_UID = "kueue.x-k8s.io/job-uid"
 _NO_QUEUE = r"(Local|Cluster)Queue \S+ doesn't exist"
 # Kueue suspends every new Job, and admits it within this time if there is room.
 _ADMITTING_S = 3.0

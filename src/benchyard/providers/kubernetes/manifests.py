@@ -17,12 +17,14 @@ Object = dict[str, Any]
 
 CONTAINER = "main"
 ROOT = "/benchyard"
-MANAGED_BY, MANAGER = "app.kubernetes.io/managed-by", "benchyard"
+MANAGED_BY = "app.kubernetes.io/managed-by"
+MANAGER = "benchyard"
 LEASE, SUBMISSION, JOB, KIND, CAMPAIGN, ATTEMPT = (
     f"benchyard/{name}" for name in ("lease", "submission", "job", "kind", "campaign", "attempt")
 )
 # Annotations of a Job: the nodes that it keeps off, and its wall time in seconds.
-AVOIDED, WALLTIME = "benchyard/avoided-nodes", "benchyard/walltime"
+AVOIDED = "benchyard/avoided-nodes"
+WALLTIME = "benchyard/walltime"
 NO_SLEEP = 127
 # Added to a pod's deadline, for its image to be pulled. `kube_walltime` takes back what was not needed.
 _START_ALLOWANCE_S = 3600
@@ -183,9 +185,13 @@ def _storage(container: Container) -> tuple[list[Object], list[Object]]:
     names: dict[str, str] = {}
     for source, target, read_only in container.mounts:
         if claim := re.fullmatch(r"pvc/([^/]+)/*(.*)", source):
-            key, within, volume = claim[1], claim[2], {"persistentVolumeClaim": {"claimName": claim[1]}}
+            key = claim[1]
+            within = claim[2]
+            volume = {"persistentVolumeClaim": {"claimName": claim[1]}}
         elif source.startswith("/"):
-            key, within, volume = source, "", {"hostPath": {"path": source}}
+            key = source
+            within = ""
+            volume = {"hostPath": {"path": source}}
         else:
             raise SubmitRejectedError(
                 f'a pod cannot mount "{source}". Give pvc/NAME, or an absolute path on the nodes.'

@@ -60,7 +60,8 @@ def start_failures(seen: Seen) -> list[Obstacle]:
 
 
 def _start_failure(pod: Object) -> Obstacle | None:
-    node, reason = pod["spec"].get("nodeName"), pod["status"].get("reason")
+    node = pod["spec"].get("nodeName")
+    reason = pod["status"].get("reason")
     for status in statuses(pod):
         over = status.get("state", {}).get("terminated", {})
         if over.get("reason") in ("StartError", "ContainerCannotRun"):
@@ -116,8 +117,11 @@ def fate(seen: Seen) -> tuple[Verdict, str] | None:
 
 
 def _fate(pod: Object) -> tuple[Verdict, str] | None:
-    status, subject, node = pod["status"], f"pod {name(pod)}", pod["spec"].get("nodeName")
-    reason, message = status.get("reason"), status.get("message", "")
+    status = pod["status"]
+    subject = f"pod {name(pod)}"
+    node = pod["spec"].get("nodeName")
+    reason = status.get("reason")
+    message = status.get("message", "")
     if reason == "DeadlineExceeded":
         return "timeout", words(status)
     if reason == "Evicted" and re.search(_OVER_STORAGE_LIMIT, message):
@@ -181,7 +185,8 @@ def _unplaced(pod: Object, unplaced: Object, events: list[Object], now: float) -
 
 
 def _delay(waiting: Object, events: list[Object], node: str | None) -> Obstacle:
-    reason, said = waiting.get("reason", ""), words(waiting)
+    reason = waiting.get("reason", "")
+    said = words(waiting)
     if reason in _CREATING:
         if not events or events[-1].get("type") != "Warning":
             return Obstacle("none", events[-1].get("message", said) if events else said, node)

@@ -82,7 +82,8 @@ class Kubernetes(base.Scheduler):
         return created
 
     async def poll(self, shell: FrontEnd, prefix: str) -> list[Job]:
-        changes, lease = self._changes, manifests.lease_of(prefix)
+        changes = self._changes
+        lease = manifests.lease_of(prefix)
         jobs = [job for job in await self._survey(shell, {lease} - {""}) if job.name.startswith(prefix)]
         self._polled = (time.monotonic(), prefix, jobs) if changes == self._changes else None
         return jobs
@@ -226,7 +227,8 @@ class Kubernetes(base.Scheduler):
             # kubectl makes a request for each Job, one after the other.
             return await shell.run(argv, stdin=stdin, timeout_s=60 + count)
         finally:
-            self._polled, self._changes = None, self._changes + 1
+            self._polled = None
+            self._changes = self._changes + 1
 
     def _argv(self, *words: str) -> list[str]:
         """With no --request-timeout: inside a pod, that makes kubectl ignore the pod's service account."""

@@ -126,7 +126,8 @@ class Watch:
 
     def _settled(self, seen: Seen, events: list[Object], now: float) -> Job | None:
         """None for a Job that has yet to start, or has just failed to."""
-        job, memory = Job(seen.id, seen.labels[SUBMISSION], "running"), self._memories[seen.id]
+        job = Job(seen.id, seen.labels[SUBMISSION], "running")
+        memory = self._memories[seen.id]
         if seen.leaving:
             return replace(job, reason="it is being deleted")
         if memory.final:
@@ -178,7 +179,8 @@ class Watch:
 
     def _note_conditions(self, seen: Seen, obstacles: list[Obstacle], now: float) -> dict[str, float]:
         """Returns since when each has held."""
-        memory, cramps = self._memories[seen.id], _of_kind(obstacles, "room")
+        memory = self._memories[seen.id]
+        cramps = _of_kind(obstacles, "room")
         scaling = bool(_of_kind(obstacles, "scaling"))
         placed = [pod for pod in seen.pods if "nodeName" in pod["spec"]]
         holds = {
@@ -214,7 +216,8 @@ class Watch:
 
     def _after_faults(self, seen: Seen, job: Job, faults: list[Obstacle], now: float) -> Job | None:
         """Blames the request or the node. None while the faults still have time to heal where they are."""
-        memory, failures = self._memories[seen.id], self._failures[seen.kind]
+        memory = self._memories[seen.id]
+        failures = self._failures[seen.kind]
         if failures.is_overdue(now):
             memory.final = replace(job, reason=faults[0].reason, hopeless="setup")
             return memory.final

@@ -17,7 +17,8 @@ def left_s(seen: Seen, now: float) -> float | None:
     """Of a Job that runs."""
     lefts = []
     for pod in seen.pods:
-        limit_s, start = pod["spec"].get("activeDeadlineSeconds"), pod["status"].get("startTime")
+        limit_s = pod["spec"].get("activeDeadlineSeconds")
+        start = pod["status"].get("startTime")
         if limit_s and start:
             lefts.append(min(limit_s, seconds(start) + limit_s - now))
     if walltime_s := _walltime_s(seen):

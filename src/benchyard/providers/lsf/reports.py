@@ -112,16 +112,19 @@ def history(text: str) -> list[Job]:
     for block in re.split(r"^(?=Job <\d)", _WRAP.sub("", text), flags=re.MULTILINE):
         if not (head := re.match(r"Job <(\d+(?:\[\d+\])?)>(?:, Job Name <([^>\[]*))?", block)):
             continue
-        how, cause = "", ""
+        how = ""
+        cause = ""
         where: tuple[str, ...] = ()
         for event in _EVENT.findall(block):
             if re.match(r"(\[\d+\] )?(Dispatched|Pending)", event, re.IGNORECASE):
-                how, cause = "", ""
+                how = ""
+                cause = ""
                 where = hosts(" ".join(re.findall(r"<[^>]*>", event.partition(",")[0])))
             elif event.startswith(("Done successfully", "Exited")):
                 how = event
             elif event.startswith("Completed <exit>"):
-                how, cause = how or event, event.partition(";")[2].strip()
+                how = how or event
+                cause = event.partition(";")[2].strip()
         if how:
             ending = _ending(how, cause)
             jobs.append(Job(head[1], head[2] or "", "ended", ending.reason, ending.verdict, hosts=where))

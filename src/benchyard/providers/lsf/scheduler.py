@@ -93,7 +93,9 @@ class Lsf(Scheduler):
 
     def command(self, submission: Submission) -> list[str]:
         self._refuse(submission.request, r"-J|-K|-I[a-zA-Z]*")
-        name, folder, request = submission.name, submission.folder, submission.request
+        name = submission.name
+        folder = submission.folder
+        request = submission.request
         if submission.count > 1:
             name += f"[1-{submission.count}]" + f"%{submission.throttle}" * (0 < submission.throttle < submission.count)
         # LSF has no escape for %, and hands the path to sites' shell scripts. A bare name is in bsub's own folder.
@@ -174,16 +176,19 @@ class Lsf(Scheduler):
         paths = {self.output(folder, job.id): job for job in jobs}
         ended = []
         for path, text in (await shell.read(paths, _REPORT_BYTES)).items():
-            job, reports = paths[path], lsf_reports.reports(text, paths[path].id)
+            job = paths[path]
+            reports = lsf_reports.reports(text, paths[path].id)
             if reports and (last := reports[-1]).final:
-                usage, ending = _usage(last.wall_s, last.max_rss_bytes), last.ending
+                usage = _usage(last.wall_s, last.max_rss_bytes)
+                ending = last.ending
                 hosts = last.hosts or job.hosts
                 ended.append(Job(job.id, job.name, "ended", ending.reason, ending.verdict, hosts=hosts, usage=usage))
         return ended
 
 
 def _options(request: JobRequest) -> list[str]:
-    each, most = max(request.cpus, request.ranks, 1), max(request.nodes, request.most_nodes)
+    each = max(request.cpus, request.ranks, 1)
+    most = max(request.nodes, request.most_nodes)
     words = ["-n", f"{(request.nodes or 1) * each}" + f",{most * each}" * (most > request.nodes)]
     sections = []
     # LSF refuses a second span.

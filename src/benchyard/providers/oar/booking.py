@@ -39,7 +39,8 @@ def date(site: Site, clock: Clock, now: int) -> int | None:
 
 def choose(site: Site, request: JobRequest, planning: Planning, clock: Clock, now: int, earliest: int) -> Booking:
     """`clock` only spells dates."""
-    least, length = request.nodes, length_s(request)
+    least = request.nodes
+    length = length_s(request)
     if not planning:
         raise SubmitRejectedError(oarsub.no_host(site, request))
     if len(planning) < least:

@@ -49,7 +49,8 @@ class Clock:
         found = re.search(r"^(\d+) ([+-]\d{4})$(?:\n.*zoneinfo/(.+))?", done.stdout, re.M)
         if not found:
             raise SchedulerUnreachableError(f"{shell.host}: cannot read the time: {done.words}")
-        now, zone = int(found[1]), datetime.datetime.strptime(found[2], "%z").tzinfo or datetime.UTC
+        now = int(found[1])
+        zone = datetime.datetime.strptime(found[2], "%z").tzinfo or datetime.UTC
         try:
             # Only a named zone knows the offset of a date beyond the next change to or from summer time.
             named = zoneinfo.ZoneInfo(found[3] or "UTC")
@@ -135,7 +136,9 @@ def hosts(record: Record) -> tuple[str, ...]:
 
 
 def job(id: str, record: Record, clock: Clock) -> Job:
-    name, state, start = _name(record), _STATES.get(record["state"], "waiting"), started(record)
+    name = _name(record)
+    state = _STATES.get(record["state"], "waiting")
+    start = started(record)
     if state == "waiting":
         when = f", scheduled to start at {clock.spell(scheduled(record))}" if scheduled(record) else ""
         words = record["state"] + when * (record["state"] == "Waiting")
@@ -159,7 +162,8 @@ def _remark(record: Record) -> str:
 def _ending(record: Record) -> tuple[Verdict, str]:
     status = record.get("exit_code")
     if record["state"] == "Terminated" and status is not None:
-        signal, code = int(status) & 127, int(status) >> 8
+        signal = int(status) & 127
+        code = int(status) >> 8
         return "failed" if signal or code else "done", f"signal {signal}" if signal else f"exit code {code}"
     # A change of the wall time is an event of the same type as reaching it.
     events: list[Mapping[str, str]] = [

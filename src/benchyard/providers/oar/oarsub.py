@@ -48,7 +48,9 @@ class TakenError(SubmitRejectedError):
 
 def split(options: Sequence[str], short: str, long: str) -> tuple[list[str], list[str]]:
     """The values of one option, and all other words."""
-    values, others, words = [], [], iter(options)
+    values = []
+    others = []
+    words = iter(options)
     for word in words:
         if word in (short, long):
             values.append(next(words, ""))
@@ -116,10 +118,12 @@ def command(site: Site, submission: Submission, date: str | None, lacking: Colle
     request = submission.request
     check(submission)
     sizes = [f"{name}>={least}" for name, least in wishes(site, request).items() if name not in lacking]
-    wanted, where = resources(site, request), all_of(selection(site, request) + sizes)
+    wanted = resources(site, request)
+    where = all_of(selection(site, request) + sizes)
     if where and request.licences:
         # -p would apply to the licences too.
-        wanted, where = f"{{{where}}}/{wanted}", ""
+        wanted = f"{{{where}}}/{wanted}"
+        where = ""
     if request.walltime_s:
         minutes, seconds = divmod(math.ceil(request.walltime_s), 60)
         wanted += f",walltime={minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -36,7 +36,8 @@ async def read(shell: FrontEnd, site: Site, request: JobRequest, clock: Clock, u
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise SchedulerUnreachableError(f"{site.api or 'OAR'} gave a planning that cannot be read: {error!r}") from None
     planning: dict[str, list[Period]] = {host: [] if up else [_FOR_EVER] for host, up in hosts.items()}
-    now, yielding = clock.now(), oarsub.is_besteffort(site, request)
+    now = clock.now()
+    yielding = oarsub.is_besteffort(site, request)
     for host, start, end, queue in uses:
         if host in planning and (yielding or queue != "besteffort"):
             # A job that is past its time holds its hosts until OAR has ended it.

@@ -74,7 +74,8 @@ class Oar(Scheduler):
         return _asking(submission, walltime_s=booking.length_s(request)) if self.site.off_hours else submission
 
     async def submit(self, shell: FrontEnd, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
-        site, request = self.site, submission.request
+        site = self.site
+        request = submission.request
         oarsub.check(submission)
         if not (site.start or site.off_hours or request.most_nodes > request.nodes):
             return await self._oarsub(shell, submission, None)
@@ -91,7 +92,8 @@ class Oar(Scheduler):
 
     async def _book(self, shell: FrontEnd, submission: Submission, clock: Clock, date: int | None) -> list[str]:
         """The planning is only a guess: OAR has rules that it does not show, and others may be quicker."""
-        site, request = self.site, submission.request
+        site = self.site
+        request = submission.request
         until = (date or clock.now()) + booking.HORIZON_S + booking.length_s(request)
         planning = await occupancy.read(shell, site, request, clock, until)
         now = clock.now()
@@ -102,7 +104,8 @@ class Oar(Scheduler):
             try:
                 ids = await self._oarsub(shell, _asking(submission, nodes=chosen.nodes), when)
             except (oarsub.TakenError, TooBigError) as error:
-                refusal, instead = error, error.instead if isinstance(error, oarsub.TakenError) else None
+                refusal = error
+                instead = error.instead if isinstance(error, oarsub.TakenError) else None
                 if chosen.nodes > request.nodes:
                     # The last tries are kept for the fewest nodes.
                     fewer = (chosen.nodes + request.nodes) // 2 if tries_left > _MOST_TRIES // 2 else request.nodes
@@ -119,7 +122,8 @@ class Oar(Scheduler):
     async def _oarsub(self, shell: FrontEnd, submission: Submission, date: str | None) -> list[str]:
         argv = oarsub.command(self.site, submission, date, self._lacking)
         done = await shell.run(argv, env=oarstat.SYSTEM_TIME, folder=submission.folder, timeout_s=180)
-        ids, error = oarsub.ids(done), oarsub.refusal(done, submission.count)
+        ids = oarsub.ids(done)
+        error = oarsub.refusal(done, submission.count)
         if error is None:
             return ids
         if isinstance(error, SchedulerUnreachableError):
@@ -144,7 +148,8 @@ class Oar(Scheduler):
         self, shell: FrontEnd, request: JobRequest, error: TooBigError
     ) -> TooBigError | SubmitRejectedError:
         """OAR has the same words for a job that is too big and for a choice of hosts that leaves none."""
-        where, wanted = oarsub.all_of(oarsub.selection(self.site, request)), oarsub.resources(self.site, request)
+        where = oarsub.all_of(oarsub.selection(self.site, request))
+        wanted = oarsub.resources(self.site, request)
         sized = oarsub.wishes(self.site, request).keys() - self._lacking
         none = wanted in ("host=1", "host=1/core=1") and not sized
         if where and not none:

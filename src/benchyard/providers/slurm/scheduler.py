@@ -95,7 +95,8 @@ class Slurm(base.Scheduler):
 
     def command(self, submission: Submission) -> list[str]:
         self._refuse(submission.request, r"-[JaMW].*|--(job-name|array|clusters?|wrap|wait|test-only)(=.*)?")
-        request, is_array = submission.request, submission.count > 1
+        request = submission.request
+        is_array = submission.count > 1
         is_range = request.most_nodes > request.nodes
         if "\\" in submission.folder:
             raise base.SubmitRejectedError(
@@ -187,7 +188,8 @@ class Slurm(base.Scheduler):
         return ["env", *unset, *steps.from_outside(job.id, job.hosts, host, self.site.cluster)]
 
     def current(self, environment: Mapping[str, str]) -> str | None:
-        array, index = environment.get("SLURM_ARRAY_JOB_ID"), environment.get("SLURM_ARRAY_TASK_ID")
+        array = environment.get("SLURM_ARRAY_JOB_ID")
+        index = environment.get("SLURM_ARRAY_TASK_ID")
         return f"{array}_{index}" if array and index else environment.get("SLURM_JOB_ID") or None
 
     async def array_limit(self, shell: FrontEnd) -> int:
@@ -256,7 +258,8 @@ class Slurm(base.Scheduler):
             if reason == "PartitionConfig" and (_seconds(left) or 0) > (longest.get(queues) or math.inf):
                 reason = "PartitionTimeLimit"
             if state == "COMPLETING":
-                state, left = _COMPLETING.get(reason, state), "0:00"
+                state = _COMPLETING.get(reason, state)
+                left = "0:00"
             job = _job(listed, name, state, hosts, used, "" if reason == "None" else reason)
             job = dataclasses.replace(job, left_s=_seconds(left)) if job.state == "running" else job
             # The reason may be about only one of several partitions.
@@ -374,7 +377,8 @@ def _job(listed: str, name: str, state: str, nodes: str, used: str, reason: str)
 
 
 def _history(text: str) -> Iterator[tuple[str, Job]]:
-    rows, peaks = _rows(text, 7), dict[str, float]()
+    rows = _rows(text, 7)
+    peaks = dict[str, float]()
     for listed, *_, rss, _ in rows:
         if size := re.fullmatch(r"([0-9.]+)([KMGT]?)", rss):
             owner = listed.partition(".")[0]

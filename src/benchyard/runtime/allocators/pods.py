@@ -43,7 +43,8 @@ class PodTenancy(HostedTenancy):
         self._refused: set[str] = set()
         # The jobs that we saw waiting. One that ran already may have used up its wall time with no controller.
         self._awaited: set[str] = set()
-        self._reachable_since, self._others_busy_at = time.monotonic(), -math.inf
+        self._reachable_since = time.monotonic()
+        self._others_busy_at = -math.inf
         plan = self._session.controller.plan
         self._kinds = {policy.demand: scripts.kind_of(self._site, policy.demand) for policy in plan.policies}
         self._demands = {kind.lane: demand for demand, kind in self._kinds.items()} if keeper.site else {}
@@ -56,7 +57,9 @@ class PodTenancy(HostedTenancy):
 
     def _want(self) -> None:
         """Of the Jobs with several pods, one at a time looks for nodes, so that ours do not block each other."""
-        jobs, controller, site = self._jobs, self._session.controller, self._site
+        jobs = self._jobs
+        controller = self._session.controller
+        site = self._site
         for each in jobs.tracked.values():
             each.spent |= self._is_spent(each.job.id)
         wanting = controller.wanting(site.name)
@@ -123,7 +126,8 @@ class PodTenancy(HostedTenancy):
         await self._clerk.dismiss(done)
 
     async def _open(self, each: TrackedJob) -> None:
-        job, now = each.job, time.monotonic()
+        job = each.job
+        now = time.monotonic()
         try:
             hosts = await self._clerk.scheduler.deploy(self._shell, job)
         except QueueFullError as error:  # no room for its Service
@@ -137,7 +141,8 @@ class PodTenancy(HostedTenancy):
         await self._serve(job, hosts if adopted or (self._hiring and each.lane in self._demands) else [])
 
     def _new_keeper(self, job: Job, host: str, place: int, lease: str | None) -> HostConnection:
-        site, pod = self._site, job.pods[place]
+        site = self._site
+        pod = job.pods[place]
         target = Target("pod", pod.node, site.python, site.root or ROOT, host, job=job.id, within=self._lease)
         demand = self._demands.get(self._jobs.tracked[job.id].lane)
         keeper = HostConnection(self._session, target, self._keeper.site if demand else None, lease, place)
@@ -151,7 +156,8 @@ class PodTenancy(HostedTenancy):
         relay = await tunnel.connect(
             self.relay, words, job.pods[job.hosts.index(host)].node, self._site.python, or_bare=True
         )
-        names, deadline = [pod.address for pod in job.pods if job.pods[1:]], time.monotonic() + _NAMES_S
+        names = [pod.address for pod in job.pods if job.pods[1:]]
+        deadline = time.monotonic() + _NAMES_S
         try:
             while names and time.monotonic() < deadline and not await relay.ask("resolves", names=names):
                 await asyncio.sleep(0.25)
@@ -161,7 +167,9 @@ class PodTenancy(HostedTenancy):
         return relay
 
     async def _is_done(self, each: TrackedJob) -> bool:
-        job, stay, keepers = each.job, self._stays.get(each.job.id), self._keepers(each.job.id)
+        job = each.job
+        stay = self._stays.get(each.job.id)
+        keepers = self._keepers(each.job.id)
         if job.state != "running" or not stay:
             return job.state == "ended" or bool(stay)
         now = time.monotonic()
@@ -194,7 +202,8 @@ class PodTenancy(HostedTenancy):
 
     async def _mind(self, each: TrackedJob, stay: _Stay) -> None:
         """Label a Job with its attempt, or give a packed one no more once a run would outlast it."""
-        session, controller = self._session, self._session.controller
+        session = self._session
+        controller = self._session.controller
         leases = self._leases(each.job.id)
         demand = self._demands.get(each.lane)
         if self._packed and demand:
@@ -208,7 +217,8 @@ class PodTenancy(HostedTenancy):
                 await self._clerk.scheduler.label(self._shell, each.job, f"{ticket.id}.{ticket.n}")
 
     def _blame(self, job: Job) -> tuple[str, str]:
-        session, each = self._session, self._jobs.tracked.get(job.id)
+        session = self._session
+        each = self._jobs.tracked.get(job.id)
         tickets = {ticket for lease in self._leases(job.id) for ticket in session.controller.tickets(lease)}
         had_s = time.time() - max((session.history.began.get(one.id, time.time()) for one in tickets), default=0)
         walltime_s = scripts.pod_walltime_s(self._site, self._demands.get(each.lane) if each else None)

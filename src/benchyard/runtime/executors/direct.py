@@ -41,7 +41,8 @@ class DirectExecutor(Tenancy):
     @property
     def address(self) -> str:
         """What the other hosts should call this one. The name that we were given may be an alias of our own."""
-        given, facts = self._host, self._facts
+        given = self._host
+        facts = self._facts
         if self._keeper.berth:
             return self._keeper.berth.address
         with contextlib.suppress(ValueError):
@@ -78,7 +79,9 @@ class DirectExecutor(Tenancy):
 
     async def serve(self) -> str:
         """Returns once the agent is gone and the lease released, with the agent's last words."""
-        keeper, session, facts = self._keeper, self._session, self._facts
+        keeper = self._keeper
+        session = self._session
+        facts = self._facts
         assert keeper.size
         settings = {name: facts[name] for name in facts if name.startswith(("cpus", "gpu", "memory_bytes"))}
         settings.update(slots=keeper.size.slots, host=self._host, secrets=session.secrets)
@@ -87,7 +90,8 @@ class DirectExecutor(Tenancy):
             settings["campaign"] = identity(
                 session.controller.plan.name, session.home, keeper.target.provider == "local"
             )
-        lease, root = self._lease, self._root
+        lease = self._lease
+        root = self._root
         await self.relay.ask("attach", lease=lease, root=root, new=self._new, offset=keeper.offset, settings=settings)
         self._attached = True
         chores = [asyncio.create_task(chore) for chore in (self._send_orders(), self._look_in())]
@@ -219,7 +223,8 @@ class DirectExecutor(Tenancy):
         self._join(held)
 
     async def _end(self, gone: Message) -> None:
-        session, lease = self._session, self._lease
+        session = self._session
+        lease = self._lease
         self._attached = False
         if gone["full"]:
             self._disk_is_full()
@@ -232,7 +237,8 @@ class DirectExecutor(Tenancy):
             left = await self._inspect(ticket) is not None and not session.checkpoints(ticket)
             if ticket.id in session.history.began or ticket.leases[1:] or left:
                 report = self._loss(ticket, "was lost")
-                report.started, report.kept = session.history.began.get(ticket.id), left or session.checkpoints(ticket)
+                report.started = session.history.began.get(ticket.id)
+                report.kept = left or session.checkpoints(ticket)
                 await self._collect(report)
                 await self._on_ended(ticket, report)
         await self._release(lambda: self.relay.ask("release", lease=lease))

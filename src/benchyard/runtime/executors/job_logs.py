@@ -50,14 +50,18 @@ class Lookout(Tenancy):
         self._packed = site.packed
         self._jobs = JobTracker(site)
         self._hiring = bool(keeper.site)
-        self._stopping, self._first_look = asyncio.Event(), asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._first_look = asyncio.Event()
         self._arrived: list[tuple[AgentEvent, float]] = []
         self._heard: set[RunnerLog] = set()
         self._litter: tuple[list[str], list[str]] = [], []
         self._longest_s: dict[str, float] = {}
         self._looked_at = time.monotonic()
         self._duds = 0
-        self._opened = self._concluding = self._worked = self._warned_of_sharing = False
+        self._opened = False
+        self._concluding = False
+        self._worked = False
+        self._warned_of_sharing = False
         self._last_wait_s: float | None = None
 
     async def yard(self, method: str, *arguments: Any, data: bytes = b"") -> Any:
@@ -99,7 +103,8 @@ class Lookout(Tenancy):
         self.stop()
 
     def _demand(self, run_id: str) -> Resources | None:
-        run, plan = self._session.controller.run(run_id), self._session.controller.plan
+        run = self._session.controller.run(run_id)
+        plan = self._session.controller.plan
         return plan.policies[plan.points[run.point].policy].demand if run else None
 
     async def _revoke(self, lane: OrderQueue, keys: Iterable[Key]) -> list[Key]:
@@ -134,19 +139,24 @@ class Lookout(Tenancy):
         raise self.relay.dropped()
 
     def _keep_time(self) -> None:
-        before, self._looked_at = self._looked_at, time.monotonic()
+        before = self._looked_at
+        self._looked_at = time.monotonic()
         self._jobs.now += min(self._looked_at - before, _MOST_STEP_S)
         while self._heard:
             self._heard.pop().heard_at = self._jobs.now
 
     def _hear(self, shift: RunnerLog, events: list[AgentEvent]) -> None:
-        jobs, session = self._jobs, self._session
+        jobs = self._jobs
+        session = self._session
         self._heard.add(shift)
         over = {event.id for event in events if event.kind == "ended" and self._packed}
         for event in events:
-            key, ticket = (event.id, event.n), self._ticket(event)
+            key = (event.id, event.n)
+            ticket = self._ticket(event)
             if event.kind == "began" and (waiting := jobs.lane(shift.lane).waiting.get(key)):
-                self._last_wait_s, self._duds, self._worked = jobs.now - waiting[1], 0, True
+                self._last_wait_s = jobs.now - waiting[1]
+                self._duds = 0
+                self._worked = True
             jobs.hear(shift, event)
             if event.kind == "hello":
                 self._clerk.entered()
@@ -183,13 +193,12 @@ class Lookout(Tenancy):
                 log.warning(f"{self._site.label}: the scheduler has put several runs on {began.hosts[0]}. {advice}")
 
     def _hear_of_end(self, shift: RunnerLog, event: AgentEvent) -> None:
-        report, key = multi_node.merge(event.parts, event.hosts) if event.parts else event, (event.id, event.n)
-        report.hosts, report.sizes, report.interrupted, report.job = (
-            event.hosts,
-            event.sizes,
-            event.interrupted,
-            shift.job,
-        )
+        report = multi_node.merge(event.parts, event.hosts) if event.parts else event
+        key = (event.id, event.n)
+        report.hosts = event.hosts
+        report.sizes = event.sizes
+        report.interrupted = event.interrupted
+        report.job = shift.job
         if report.cause == "full" and not self._first_look.is_set():
             report.cause = "cancelled"  # that was before our time, and room may have been made since
         if report.interrupted or not self._packed:
@@ -197,7 +206,8 @@ class Lookout(Tenancy):
             return
         shift.open.pop(key, None)
         self._arrived.append((report, self._jobs.now))
-        run, plan = self._session.controller.run(report.id), self._session.controller.plan
+        run = self._session.controller.run(report.id)
+        plan = self._session.controller.plan
         took_s = (report.ended or 0) - (report.started or 0)
         task = plan.tasks[plan.points[run.point].task].name if run else ""
         # Later jobs should know this too, but not hear of every run.
@@ -222,7 +232,8 @@ class Lookout(Tenancy):
         return not self._arrived and not self._concluding
 
     async def _end_shift(self, ending: JobEnd, shift: RunnerLog) -> None:
-        lane, left = self._jobs.lane(shift.lane), shift.left
+        lane = self._jobs.lane(shift.lane)
+        left = shift.left
         if not left and lane.waiting:
             # It may have claimed orders in its last moment.
             claims = {claim: key for key, (claim, _) in lane.waiting.items()}
@@ -233,7 +244,8 @@ class Lookout(Tenancy):
             if ticket := self._ticket(AgentEvent("", *key)):
                 report = job_ends.judge(ending, key, packed=self._packed, checkpoint=self._session.checkpoints(ticket))
                 if report.cause == "lost" and self._stopping.is_set() and ending.job.verdict == "unknown":
-                    report.cause = report.detail = "cancelled"
+                    report.cause = "cancelled"
+                    report.detail = "cancelled"
                 self._arrived.append((report, self._jobs.now))
         if left and left.cause == "time" and self._site.job and self._hiring:
             raise SubmitRejectedError(f"job {shift.job} has too little time left for the remaining runs")
@@ -297,7 +309,8 @@ class Lookout(Tenancy):
                 if self._jobs.now - since < min(_FILE_LAG_S, self._site.lost_after) and not self._session.forced:
                     self._arrived.append((report, since))
                     continue
-                report.cause, report.detail = "lost", f"its files did not show whole on {self._host}"
+                report.cause = "lost"
+                report.detail = f"its files did not show whole on {self._host}"
             if not report.ended:  # no agent has closed its folder, or masked its logs
                 report.kept = await self._inspect(ticket) is not None
                 report.started = self._session.history.began.get(ticket.id)

@@ -31,12 +31,16 @@ log = logging.getLogger("benchyard")
 
 class Tenancy(abc.ABC):
     def __init__(self, keeper: "HostConnection", relay: Relay) -> None:
-        self._keeper, self._session, self.relay = keeper, keeper.session, relay
-        self._host, self._facts = keeper.target.host, keeper.checkup.facts
+        self._keeper = keeper
+        self._session = keeper.session
+        self.relay = relay
+        self._host = keeper.target.host
+        self._facts = keeper.checkup.facts
         self._new = keeper.lease is None
         if keeper.lease is None:
             root = self._new_root()
-            keeper.lease, keeper.offset = os.urandom(6).hex(), 0
+            keeper.lease = os.urandom(6).hex()
+            keeper.offset = 0
             site = keeper.site.name if keeper.site else ""
             self._session.record(Leased(keeper.lease, site, keeper.target, self._facts, time.time(), root))
         self._lease = keeper.lease
@@ -92,7 +96,8 @@ class Tenancy(abc.ABC):
         self._session.tell(Paused(self._lease))
 
     def _join(self, held: list[tuple[str, int]]) -> None:
-        keeper, session = self._keeper, self._session
+        keeper = self._keeper
+        session = self._session
         assert keeper.size
         if not session.closing and not keeper.retired:
             self.joined = True
@@ -161,7 +166,8 @@ class Tenancy(abc.ABC):
                 raise error
 
     async def _collect(self, report: AgentEvent) -> None:
-        session, ticket = self._session, self._ticket(report)
+        session = self._session
+        ticket = self._ticket(report)
         late = session.history.abandoned.get(self._lease, {}).get((report.id, report.n))
         with explained(session.folder.path):
             if self.courier and ticket and report.kept and ticket.id in session.history.open:
@@ -169,11 +175,9 @@ class Tenancy(abc.ABC):
                 report.kept = await self.courier.collect_part(ticket, rank, report.logs, session.checkpoints(ticket))
                 if not report.kept and report.cause not in ("cancelled", "full", "lost"):
                     # As when we had collected it, and a power cut took the record. Without output it cannot be judged.
-                    report.cause, report.detail, report.exit_code = (
-                        "lost",
-                        f"its folder is gone from {self._host}",
-                        None,
-                    )
+                    report.cause = "lost"
+                    report.detail = f"its folder is gone from {self._host}"
+                    report.exit_code = None
             elif self.courier and late and not session.checkpoints(late):
                 place = f"{late.dir}.late-{late.leases.index(self._lease)}"
                 kept = report.kept and await self.courier.collect(late.dir, incoming(place, 0), report.logs)
@@ -199,7 +203,8 @@ class Tenancy(abc.ABC):
             written = await self._inspect(ticket, is_masked=bool(report.ended))
             report.progressed = bool(written and written > began)
             if written and report.progressed and not report.metrics:
-                report.metrics, report.bounds = {"wall_s": written - began}, TIMES
+                report.metrics = {"wall_s": written - began}
+                report.bounds = TIMES
         if report.stopped:
             report.stopped -= self._facts["clock_offset_s"]
         await session.part_ended(self._lease, ticket, report)
@@ -220,7 +225,8 @@ class Tenancy(abc.ABC):
         session = self._session
         session.tell(Left(self._lease))
         # The lease's logs are the only other copy of its results, so they go only once those are safely ours.
-        released, self._keeper.lease = session.record(Released(self._lease)), None
+        released = session.record(Released(self._lease))
+        self._keeper.lease = None
         if released:
             with contextlib.suppress(BenchyardError):
                 await clear()

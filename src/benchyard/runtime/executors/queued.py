@@ -26,12 +26,15 @@ from benchyard.transport.relay import ConnectionLostError, shipped
 
 log = logging.getLogger("benchyard")
 
-_TURN_S, _TURN_PER_JOB_S = 0.1, 1e-4
+_TURN_S = 0.1
+_TURN_PER_JOB_S = 1e-4
 _CHORES_EVERY_S = 1.0
 _MOST_MIRRORED = 20
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
 _RECALL_AFTER_S = 5.0
-_TEARDOWN_S, _LEAVING_S, _FORCED_S = 20.0, 15.0, 3.0
+_TEARDOWN_S = 20.0
+_LEAVING_S = 15.0
+_FORCED_S = 3.0
 
 
 class QueueExecutor(Lookout):
@@ -43,19 +46,23 @@ class QueueExecutor(Lookout):
         return self._session.record(record)
 
     def has_room(self, waited_s: float) -> bool:
-        lanes, last_s = self._jobs.lanes.values(), self._last_wait_s
+        lanes = self._jobs.lanes.values()
+        last_s = self._last_wait_s
         return self.joined and not any(lane.waiting for lane in lanes) and (last_s is None or last_s < waited_s / 2)
 
     async def serve(self) -> str:
-        session, site = self._session, self._site
+        session = self._session
+        site = self._site
         shell = await FrontEnd.open(self.relay, self._host)
         scripts = jobscripts.Scripts(
             site, session.controller.plan.name, self._root, self._lease, session.secrets.keys()
         )
         self._clerk = JobClient(self, self._jobs, shell, scripts, session.secrets)
-        self._shell, self._clerk.clock_offset_s = shell, self._facts["clock_offset_s"]
+        self._shell = shell
+        self._clerk.clock_offset_s = self._facts["clock_offset_s"]
         found = await self.yard("open", data=shipped(compiled=None))
-        held, self._opened = self._adopt(found["orders"]), True
+        held = self._adopt(found["orders"])
+        self._opened = True
         if self._stopping.is_set():
             self.say({"do": "stop"})
         tasks = [asyncio.create_task(self._follow()), asyncio.create_task(self._manage(held, found["stopped"]))]
@@ -80,7 +87,8 @@ class QueueExecutor(Lookout):
         raise SiteError(f"{self._site.label}: its jobs have been told to stop, but were not seen to go.")
 
     def _adopt(self, orders: list[tuple[str, str, str | None]]) -> list[Key]:
-        jobs, held = self._jobs, []
+        jobs = self._jobs
+        held = []
         for record in self._session.history.submissions.get(self._lease, ()):
             jobs.adopt(record, in_flight=time.time() - record.time < _IN_FLIGHT_S)
         for lane, claim, owner in orders:
@@ -119,7 +127,8 @@ class QueueExecutor(Lookout):
         await self._wind_up()
 
     async def _work(self, held: list[Key]) -> None:
-        clerk, chores_at = self._clerk, 0.0
+        clerk = self._clerk
+        chores_at = 0.0
         if self._stopping.is_set():
             return
         if self._site.job == "current" and not clerk.attached:
@@ -157,11 +166,13 @@ class QueueExecutor(Lookout):
         return self._job_kinds.of(plan.policies[plan.points[run.point].policy]) if run else None
 
     async def _dispatch(self, orders: list[Message]) -> None:
-        jobs, plan = self._jobs, self._session.controller.plan
+        jobs = self._jobs
+        plan = self._session.controller.plan
         batches: dict[OrderQueue, list[Message]] = collections.defaultdict(list)
         lanes: dict[int, OrderQueue] = {}
         for order in orders:
-            key, run = (order["id"], order["n"]), self._session.controller.run(order["id"])
+            key = (order["id"], order["n"])
+            run = self._session.controller.run(order["id"])
             if order["do"] == "cancel" or not run:
                 continue
             point = plan.points[run.point]
@@ -201,9 +212,11 @@ class QueueExecutor(Lookout):
         self._session.tell(Refused(self._lease, await self._revoke(lane, list(lane.waiting)), reason))
 
     async def _do_chores(self) -> None:
-        session, jobs = self._session, self._jobs
+        session = self._session
+        jobs = self._jobs
         if any(self._litter) and self._all_concluded and session.sync():
-            litter, self._litter = self._litter, ([], [])
+            litter = self._litter
+            self._litter = ([], [])
             await self.yard("forget", *litter)
         running = [session.history.open.get(run_id) for shift in jobs.shifts.values() for run_id, _ in shift.open]
         # By turns, since each look is a request to the file server.
@@ -232,13 +245,16 @@ class QueueExecutor(Lookout):
 
     async def _wind_up(self) -> None:
         """Jobs are first told to stop, so that `teardown` runs. Then the scheduler removes whatever is left."""
-        jobs, clerk, session = self._jobs, self._clerk, self._session
+        jobs = self._jobs
+        clerk = self._clerk
+        session = self._session
         with contextlib.suppress(SchedulerUnreachableError):
             await clerk.dismiss([each for each in self._ours() if each.job.state == "waiting"])
         deadline = time.monotonic() + _TEARDOWN_S
         while jobs.anyone_works() and not session.forced and time.monotonic() < deadline:
             await asyncio.sleep(_TURN_S / 2)
-        began, pause_s = time.monotonic(), 0.25
+        began = time.monotonic()
+        pause_s = 0.25
         while session.history.submissions.get(self._lease) or jobs.shifts:
             late = session.forced or time.monotonic() - began > _LEAVING_S
             try:

@@ -13,7 +13,8 @@ class Channel:
     """`carrier` is a connection to `sh` that has not been booted."""
 
     def __init__(self, carrier: Relay, host: str) -> None:
-        self._carrier, self._host = carrier, host
+        self._carrier = carrier
+        self._host = host
         self._input, self._output = carrier.pipes()
         self._mark = os.urandom(12).hex()
         self._unread = bytearray()
@@ -51,7 +52,8 @@ class Channel:
 
     async def _part(self, patience_s: float) -> bytes:
         """What comes before the next mark. A stream that ends sooner gives nothing."""
-        mark, searched = self._mark.encode(), 0
+        mark = self._mark.encode()
+        searched = 0
         while (end := self._unread.find(mark, searched)) < 0:
             searched = max(0, len(self._unread) - len(mark))
             try:

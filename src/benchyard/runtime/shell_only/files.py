@@ -40,10 +40,12 @@ class Cksum:
     """POSIX's CRC is zlib's with the bits in the other order, over the bytes and then their number."""
 
     def __init__(self) -> None:
-        self._crc, self._size = 0xFFFFFFFF, 0
+        self._crc = 0xFFFFFFFF
+        self._size = 0
 
     def update(self, data: bytes) -> None:
-        self._crc, self._size = zlib.crc32(data.translate(_REVERSED), self._crc), self._size + len(data)
+        self._crc = zlib.crc32(data.translate(_REVERSED), self._crc)
+        self._size = self._size + len(data)
 
     def hexdigest(self) -> str:
         """In decimal all the same, as `cksum` prints it."""
@@ -73,13 +75,15 @@ class Files:
     """The `withheld` folders may hold secrets that we do not know and so cannot mask. They are not given out."""
 
     def __init__(self, channel: Channel, has_sha256: bool) -> None:
-        self._channel, self._has_sha256 = channel, has_sha256
+        self._channel = channel
+        self._has_sha256 = has_sha256
         self._arriving: dict[str, tuple[Any, Cksum]] = {}
         self.withheld: set[str] = set()
 
     async def _entries(self, script: str) -> list[Entry]:
         """With whole paths, and the host's own kind of checksum."""
-        fields, entries = os.fsdecode(await self._channel.run(script)).split("\0"), []
+        fields = os.fsdecode(await self._channel.run(script)).split("\0")
+        entries = []
         for kind, path, text in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
             if kind != "file":
                 entries.append(Entry(path, kind, content=text.removesuffix("\n")))
@@ -176,9 +180,11 @@ class Files:
 
     async def write(self, top: str, pieces: Sequence[Piece], data: bytes, token: str, index: str | None) -> None:
         """A file takes its name only once the host has found its checksum right."""
-        position, lines = 0, []
+        position = 0
+        lines = []
         for fields, offset, length in pieces:
-            entry, path = Entry(*fields), _inside(top, fields[0])
+            entry = Entry(*fields)
+            path = _inside(top, fields[0])
             if not offset:
                 self._arriving[token] = hashlib.sha256(), Cksum()
             ours, crc = self._arriving[token]

@@ -32,7 +32,9 @@ from benchyard.runtime.shell_only.machine import Clock
 from benchyard.transport.relay import RemoteError
 
 # The log is looked at soon after anything has happened, and ever more rarely while nothing does.
-_LEAST_PAUSE_S, _MOST_PAUSE_S, _IDLE_PAUSE_S = 0.005, 0.5, 3.0
+_LEAST_PAUSE_S = 0.005
+_MOST_PAUSE_S = 0.5
+_IDLE_PAUSE_S = 3.0
 _PATIENCE_S = 20.0
 _DETAILS = {
     "workdir": "the workdir {} does not exist. List it under `inputs`, or make it in `host_setup`",
@@ -66,8 +68,12 @@ class ShellAttempt:
 
 class Lease:
     def __init__(self, channel: Channel, files: Files, clock: Clock, root: str, name: str, settings: Message) -> None:
-        self._channel, self._files, self._clock = channel, files, clock
-        self._root, self._name, self._settings = root, name, settings
+        self._channel = channel
+        self._files = files
+        self._clock = clock
+        self._root = root
+        self._name = name
+        self._settings = settings
         self.folder = folders.of_lease(root, name)
         self._owner = os.urandom(6).hex()
         self._queue: collections.deque[Message] = collections.deque()
@@ -76,7 +82,9 @@ class Lease:
         self._prepared: set[str | None] = {None}
         self._unsent: list[str] = []
         self._stirred = asyncio.Event()
-        self._leaving = self._forced = self._detached = False
+        self._leaving = False
+        self._forced = False
+        self._detached = False
         self._offset = 0
         self._hidden = Secrets(settings["secrets"])
 
@@ -103,7 +111,8 @@ class Lease:
                     self._unsent.append(f"say withdrawn {quote(order['id'])} {order['n']}")
 
     def stop(self, force: bool) -> None:
-        self._leaving, self._forced = True, self._forced or force
+        self._leaving = True
+        self._forced = self._forced or force
         self._unsent += [_word(job, "cancel") for job in self._jobs.values()]
         self._stirred.set()
 
@@ -129,7 +138,8 @@ class Lease:
                 if self._detached and not self._unsent:
                     return
                 self._stirred.clear()
-                lines, self._unsent = [*self._unsent, *map(_pulse, self._jobs.values()), *self._fill_slots()], []
+                lines = [*self._unsent, *map(_pulse, self._jobs.values()), *self._fill_slots()]
+                self._unsent = []
                 owned = f'read -r owner <"$lease/owner" && [ $owner = {self._owner} ] || exit'
                 if data := await self._look("\n".join([owned, *lines])):
                     send(*await self._frame(data, 0))
@@ -155,9 +165,11 @@ class Lease:
         return data[: data.rfind(b"\n") + 1]
 
     def _fill_slots(self) -> list[str]:
-        settings, launches = self._settings, []
+        settings = self._settings
+        launches = []
         while self._queue and not self._leaving:
-            order, jobs = self._queue[0], self._jobs.values()
+            order = self._queue[0]
+            jobs = self._jobs.values()
             if any((job.id, job.n) == (order["id"], order["n"]) for job in jobs):
                 self._queue.popleft()
                 continue
@@ -173,7 +185,8 @@ class Lease:
             script = scripts.Script(order, self.folder)
             if script.host_setup not in self._prepared and any(job.host_setup not in self._prepared for job in jobs):
                 break  # one `host_setup` at a time, so that the host needs no lock
-            names, ranked = list(order.get("secrets", ())), order.get("launch") in ("per-node", "per-rank")
+            names = list(order.get("secrets", ()))
+            ranked = order.get("launch") in ("per-node", "per-rank")
             job = ShellAttempt(
                 *(os.urandom(6).hex(), order["id"], order["n"], order["names"]["run.dir"], takes, gpus),
                 *(names, self._seal(names), order.get("timeout"), ranked),

@@ -43,7 +43,8 @@ class _Bare(Relay):
         silence = asyncio.StreamReader()
         silence.feed_eof()
         super().__init__(*carrier.pipes(), silence, host)
-        self._carrier, self._channel = carrier, Channel(carrier, host)
+        self._carrier = carrier
+        self._channel = Channel(carrier, host)
         self._leases: dict[str, Lease] = {}
         self._errands: set[asyncio.Task[Any]] = set()
         self._ports = itertools.islice(itertools.cycle(_PORTS), random.randrange(len(_PORTS)), None)
@@ -133,7 +134,8 @@ class _Bare(Relay):
         return {"area": path, **({"free_bytes": 1024 * int(sizes[1])} if sizes else {})}
 
     async def _exposure(self, top: str, user: int) -> str | None:
-        paths, way = permissions.way_to(top), []
+        paths = permissions.way_to(top)
+        way = []
         asked = " ".join(f"{quote(path)} {quote(path + '/.')}" for path in paths)
         lines = (await self._text(f'for path in {asked}; do ls -dn "$path" | head -n 1; done')).split("\n")
         for path, own, letters in zip(paths, lines[:-1:2], lines[1::2], strict=True):

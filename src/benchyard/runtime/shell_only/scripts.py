@@ -179,8 +179,11 @@ class Script:
     """`order` has its `names` and `devices`. `known` is what its last event says that needs no word from the host."""
 
     def __init__(self, order: Message, lease: str) -> None:
-        self._order, self._lease, self._names = order, lease, order["names"]
-        self._dir, self._host = self._names["run.dir"], order.get("rank", 0)
+        self._order = order
+        self._lease = lease
+        self._names = order["names"]
+        self._dir = self._names["run.dir"]
+        self._host = order.get("rank", 0)
         self._together = len(self._names["run.hosts"]) > 1
         self._ranks = ranks.here(order)
         self._logs = folders.logs_of(self._host, tuple(rank.number for rank in self._ranks))
@@ -192,10 +195,13 @@ class Script:
         try:
             self._steps = self._attempt()
         except ValueError as error:
-            self.refusal, self.host_setup, self._steps = str(error), None, "begin refused; blame"
+            self.refusal = str(error)
+            self.host_setup = None
+            self._steps = "begin refused; blame"
 
     def text(self, key: str) -> str:
-        order, folder = self._order, quote(self._dir)
+        order = self._order
+        folder = quote(self._dir)
         lines = [f"lease={quote(self._lease)} key={key} dir={folder} setup_log={self._log('setup.log', self._host)}"]
         lines += [TOOLS, _RUNNER, f"attempt() {{\n{self._steps}\n}}", "begin folder"]
         lines += [f'if ( {self._folder()} ) 2>"$job/said"; then attempt; else blame "$job/said"; fi']
@@ -254,11 +260,13 @@ class Script:
         return f"{words} -c {quote(command)} benchyard"
 
     def _untimed(self, name: str) -> str:
-        log, argv = self._log(f"{name}.log", self._host), self._argv(filled(self._order[name], self._names))
+        log = self._log(f"{name}.log", self._host)
+        argv = self._argv(filled(self._order[name], self._names))
         return f"begin {name}; start 0 {log} {log} enter {argv}; await {self._limit} || blame {log} || return"
 
     def _attempt(self) -> str:
-        order, names = self._order, self._names
+        order = self._order
+        names = self._names
         command = self.known["command"] = filled(order["run"], names)
         if "container" in order or isinstance(order.get("launch"), dict):
             raise ValueError(_REFUSALS["container" if "container" in order else "mpi"])
@@ -296,7 +304,8 @@ class Script:
 
     def _preparation(self, prepare: Message, env: Mapping[str, str]) -> list[str]:
         """Leaves in `activated` the shell code that gives each later command its environment."""
-        base, lines = self._order["base"], [f"activated={quote(exports(env))}"]
+        base = self._order["base"]
+        lines = [f"activated={quote(exports(env))}"]
         entry = quote(f"cd {quote(base)} && export BENCHYARD_RUN_DIR=") + '\\"\\$place\\"'
         if "host_setup" in prepare:
             command = filled(prepare["host_setup"], self._names)

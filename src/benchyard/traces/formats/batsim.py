@@ -22,10 +22,12 @@ def parse(text: str, source: str) -> Trace:
         raise InputError(f"this is not valid JSON: {error.msg.lower()}. Correct it.", place) from None
     except (RecursionError, ValueError):
         raise InputError("this JSON is nested too deeply, or has too long a number.", Place(source)) from None
-    items, profiles = top.get("jobs"), top.get("profiles", {})
+    items = top.get("jobs")
+    profiles = top.get("profiles", {})
     if not isinstance(items, list) or not isinstance(profiles, dict):
         raise InputError('a Batsim workload needs a list "jobs" and an object "profiles".', Place(source))
-    jobs, cut = [], []
+    jobs = []
+    cut = []
     left_out = defaultdict(list)
     known: dict[str, float | None] = {}
     for item, line in zip(items, _lines(text, len(items)), strict=True):
@@ -51,16 +53,20 @@ def parse(text: str, source: str) -> Trace:
 
 def _lines(text: str, count: int) -> Iterator[int]:
     """The line on which each job begins, which the JSON parser does not keep."""
-    decoder, at, start = json.JSONDecoder(), text.index("{") + 1, 0
+    decoder = json.JSONDecoder()
+    at = text.index("{") + 1
+    start = 0
     while text[at := _skip(text, at)] != "}":
         key, at = decoder.raw_decode(text, at)
         at = _skip(text, text.index(":", at) + 1)
         start = at + 1 if key == "jobs" else start
         at = decoder.raw_decode(text, at)[1]
-    line, counted = 1, 0
+    line = 1
+    counted = 0
     for _ in range(count):
         start = _skip(text, start)
-        line, counted = line + text.count("\n", counted, start), start
+        line = line + text.count("\n", counted, start)
+        counted = start
         yield line
         start = decoder.raw_decode(text, start)[1]
 

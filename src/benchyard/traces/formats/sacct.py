@@ -47,7 +47,8 @@ def parse(table: tables.TraceTable, unit: Unit | None) -> Trace:
     dates = {key: DateColumn(key, lambda: _times(table), _TIME_ADVICE) for key in _TIMES}
     for place, cells in sacct_rows.rows(table):
         cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NO_VALUE}
-        name, state = cells.get("JobID") or cells.get("JobIDRaw", ""), cells.get("State", "").upper()
+        name = cells.get("JobID") or cells.get("JobIDRaw", "")
+        state = cells.get("State", "").upper()
         if "." in name:
             if name.partition(".")[0] not in reruns:
                 left_out["is a step of a job that is not listed"].append(place.line)

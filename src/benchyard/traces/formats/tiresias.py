@@ -105,7 +105,9 @@ def _jobs(table: tables.TraceTable, size: str, dates: DateColumn | None, idle: l
             cells["walltime"] = tables.in_seconds(cells["walltime"])
         count = tables.required(cells[size], size, place)
         more = {name: tables.number(cells[name].removesuffix("%"), name, place) for name in optional}
-        cpus, busy, traffic = more.get("num_cpu"), more.get("gpu_utilization"), more.get("traffic_mb_s")
+        cpus = more.get("num_cpu")
+        busy = more.get("gpu_utilization")
+        traffic = more.get("traffic_mb_s")
         if not count:
             idle.append(place.line)
             continue

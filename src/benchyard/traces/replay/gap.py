@@ -45,7 +45,8 @@ class Prediction:
     """The logs of a simulation, or a policy to simulate. It is checked when made, as a replay may take days."""
 
     def __init__(self, name: str, jobs: Sequence[TraceJob]) -> None:
-        self.name, path = name, Path(name)
+        self.name = name
+        path = Path(name)
         self._times: dict[str, tuple[float, float]] | None = None
         if (name and path.is_dir()) or path.suffix.lower() == ".csv":
             self._times = _read(path / "job.csv" if path.is_dir() else path, jobs)
@@ -83,7 +84,8 @@ def _read(file: Path, jobs: Sequence[TraceJob]) -> dict[str, tuple[float, float]
     if not table:
         raise InputError(f"there is no header. {advice}", Place(str(file)))
     tables.need(table, list(_COLUMNS), advice)
-    durations, times = {job.id: job.duration_s for job in jobs}, {}
+    durations = {job.id: job.duration_s for job in jobs}
+    times = {}
     for place, cells in table.rows():
         id = tables.plain_text(cells["job_id"])
         start, end, duration = (tables.number(cells[name], name, place) for name in list(_COLUMNS)[1:])

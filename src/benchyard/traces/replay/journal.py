@@ -14,7 +14,10 @@ from benchyard.traces.model import TraceJob, Unit
 NAME = "replay.jsonl"
 _FORMAT = 1
 # The statuses that are ours. Any other is the scheduler's verdict.
-DONE, REFUSED, STOPPED, LOST = "done", "refused", "stopped", "lost"
+DONE = "done"
+REFUSED = "refused"
+STOPPED = "stopped"
+LOST = "lost"
 
 
 class Begun(Tagged, frozen=True):
@@ -147,7 +150,8 @@ class Journal:
     def _apply(self, entry: Entry) -> None:
         match entry:
             case Begun():
-                self.begun, self.courses = entry, [ReplayedJob() for _ in entry.jobs]
+                self.begun = entry
+                self.courses = [ReplayedJob() for _ in entry.jobs]
                 self.latest_s = entry.jobs[0].submit_s if entry.jobs else 0.0
             case Started():
                 self.clock = entry
@@ -155,7 +159,8 @@ class Journal:
                 self.out.add(entry.job)
                 self.courses[entry.job].submitting_s = entry.time_s
             case Submitted():
-                course, self.any_submitted = self.courses[entry.job], True
+                course = self.courses[entry.job]
+                self.any_submitted = True
                 course.id = entry.id
                 course.arrived_s = entry.time_s if course.arrived_s is None else course.arrived_s
             case Over():
@@ -164,6 +169,8 @@ class Journal:
                 self.courses[entry.job].turns.append(entry)
                 self.latest_s = max(self.latest_s, entry.end_s)
             case Halting():
-                self.halting, self.latest_s = entry, max(self.latest_s, entry.time_s)
+                self.halting = entry
+                self.latest_s = max(self.latest_s, entry.time_s)
             case Halted():
-                self.clock = self.halting = None
+                self.clock = None
+                self.halting = None

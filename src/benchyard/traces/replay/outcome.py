@@ -20,14 +20,16 @@ class Outcome:
 
     def __init__(self, journal: Journal) -> None:
         assert journal.begun
-        self.begun, self._folder = journal.begun, journal.path.parent
+        self.begun = journal.begun
+        self._folder = journal.path.parent
         self.jobs: list[Observed] = []
         self.statuses: dict[str, str] = {}
         self._early_s = 0.0
         for job, course in zip(self.begun.jobs, journal.courses, strict=True):
             if not course.turns or (course.arrived_s is None and not course.is_over):
                 continue
-            last, ran = course.turns[-1], [turn for turn in course.turns if turn.start_s is not None]
+            last = course.turns[-1]
+            ran = [turn for turn in course.turns if turn.start_s is not None]
             # A job may start before the command that submitted it has returned.
             known = [course.arrived_s, last.end_s, *(turn.start_s for turn in ran)]
             first_s = min(time_s for time_s in known if time_s is not None)
@@ -52,7 +54,8 @@ class Outcome:
 
     def _cluster(self) -> tuple[list[str | None], Cluster]:
         """Hosts that were not foreseen take the places of unnamed nodes, or are added."""
-        most, unit = observed.most_held(self.jobs), self.begun.unit
+        most = observed.most_held(self.jobs)
+        unit = self.begun.unit
         names = [name for name, *_ in self.begun.hosts]
         nodes = [Node(gpus, cpus) for _, cpus, gpus in self.begun.hosts]
         for host in sorted(most.keys() - set(names), key=natural):
@@ -68,7 +71,9 @@ class Outcome:
 
 def _spread(size: int, shares: Mapping[str, int]) -> dict[str, int]:
     """A job's devices by host, in proportion to its processors: a scheduler may give several with each GPU."""
-    total, before, held = sum(shares.values()), 0, {}
+    total = sum(shares.values())
+    before = 0
+    held = {}
     for host, share in shares.items():
         held[host] = round(size * (before + share) / total) - round(size * before / total)
         before += share

@@ -55,18 +55,25 @@ class Replayer:
 
     def __init__(self, journal: Journal, scheduler: base.Scheduler, shell: FrontEnd, ahead_s: float) -> None:
         assert journal.begun
-        self._journal, self._begun, self._site = journal, journal.begun, scheduler.site
-        self._scheduler, self._shell, self._ahead_s = scheduler, shell, ahead_s
+        self._journal = journal
+        self._begun = journal.begun
+        self._site = scheduler.site
+        self._scheduler = scheduler
+        self._shell = shell
+        self._ahead_s = ahead_s
         self._prefix = f"benchyard-replay-{journal.begun.id}-"
         self._submitting: dict[int, asyncio.Task[None]] = {}
-        self._slots, self._line = asyncio.Semaphore(_MOST_SUBMITTING), asyncio.Lock()
+        self._slots = asyncio.Semaphore(_MOST_SUBMITTING)
+        self._line = asyncio.Lock()
         self._due = 0
         self._wake = asyncio.Event()
         self._fault: BaseException | None = None
         self._missed_at: dict[int, float] = {}
-        self._rejections = self._warnings = 0
+        self._rejections = 0
+        self._warnings = 0
         self._any_started = any(turn.start_s is not None for course in journal.courses for turn in course.turns)
-        self._false_starts, self._enough = 0, min(_MOST_FALSE_STARTS, len(journal.courses) or 1)
+        self._false_starts = 0
+        self._enough = min(_MOST_FALSE_STARTS, len(journal.courses) or 1)
         self._heard = self._told = time.monotonic()
         self._said = ""
 
@@ -76,7 +83,8 @@ class Replayer:
         if not journal.clock:
             journal.write(Started(time.time() + self._ahead_s, journal.latest_s))
         due = [at for at, course in enumerate(journal.courses) if not course.is_over and at not in journal.out]
-        self._due, began = len(due), time.monotonic()
+        self._due = len(due)
+        began = time.monotonic()
         if journal.out:
             with contextlib.suppress(SchedulerUnreachableError):
                 await self._survey()
@@ -112,7 +120,8 @@ class Replayer:
         if self._submitting:
             await asyncio.wait(self._submitting.values(), timeout=_SUBMISSIONS_END_WITHIN_S)
         self.leave()
-        pause_s, began = 0.2, time.monotonic()
+        pause_s = 0.2
+        began = time.monotonic()
         while True:
             try:
                 if not (live := await self._survey()) and not journal.out:
@@ -175,10 +184,13 @@ class Replayer:
 
     async def _offer(self, at: int) -> bool:
         """False if the queue is full. A submission in doubt is left to the next survey."""
-        begun, key = self._begun, self._key(at)
-        job, left_s = begun.jobs[at], max(0.0, begun.jobs[at].duration_s - self._journal.courses[at].ran_s)
+        begun = self._begun
+        key = self._key(at)
+        job = begun.jobs[at]
+        left_s = max(0.0, begun.jobs[at].duration_s - self._journal.courses[at].ran_s)
         request = sleep_job.request(self._site, job, begun.unit, begun.speedup)
-        script, arguments = f"{begun.folder}/{sleep_job.SCRIPT}", (key, f"{left_s / begun.speedup:.4f}")
+        script = f"{begun.folder}/{sleep_job.SCRIPT}"
+        arguments = (key, f"{left_s / begun.speedup:.4f}")
         self._journal.write(Submitting(at, self._now_s()))
         try:
             submission = Submission(self._prefix + key, request, script, begun.folder, arguments=arguments)
@@ -200,17 +212,22 @@ class Replayer:
 
     async def _survey(self) -> list[base.Job]:
         """Bring the journal up to date, and return our jobs that are still in the queue."""
-        journal, shell = self._journal, self._shell
+        journal = self._journal
+        shell = self._shell
         watched = {at: self._prefix + self._key(at) for at in sorted(journal.out - self._submitting.keys())}
         listed = await self._scheduler.poll(shell, self._prefix)
         self._heard = time.monotonic()
         live = [job for job in listed if job.state != "ended"]
-        named, copies = {job.name: job for job in (*listed, *live)}, Counter(job.name for job in live)
+        named = {job.name: job for job in (*listed, *live)}
+        copies = Counter(job.name for job in live)
         # After the queue, so that a job that ends in between is seen in one or the other.
         notes = await self._notes([at for at, name in watched.items() if copies[name] != 1])
-        unwanted, gone = [], []
+        unwanted = []
+        gone = []
         for at, name in watched.items():
-            course, found, noted = journal.courses[at], named.get(name), notes.get(at)
+            course = journal.courses[at]
+            found = named.get(name)
+            noted = notes.get(at)
             if not course.id and (known := noted or found):
                 journal.write(Submitted(at, course.submitting_s, known.id))
             elif found and copies[name] == 1 and found.id != course.id:
@@ -245,7 +262,8 @@ class Replayer:
         known = known | {job.id: job for job in await self._scheduler.look_up(self._shell, unclear)}
         self._any_started |= bool(notes)
         for at in gone:
-            noted, job = notes.get(at), known.get(ids[at])
+            noted = notes.get(at)
+            job = known.get(ids[at])
             if (noted and noted.done) or not self._may_yet_tell(at, job, bool(noted)):
                 self._end(self._outcome(at, ids[at], noted, job))
                 self._false_starts += bool(job and job.verdict in ("done", "failed"))
@@ -265,8 +283,10 @@ class Replayer:
         return ended_well and waited_s < min(_NOTES_SHOW_WITHIN_S, self._site.lost_after)
 
     def _outcome(self, at: int, id: str, noted: sleep_job.Notes | None, job: base.Job | None) -> Over:
-        halting, shares = self._journal.halting, noted.shares if noted else {}
-        start_s, end_s = self._time_s(noted.start) if noted else None, self._now_s()
+        halting = self._journal.halting
+        shares = noted.shares if noted else {}
+        start_s = self._time_s(noted.start) if noted else None
+        end_s = self._now_s()
         if noted and noted.end:
             end_s = self._time_s(noted.end)
         elif start_s is not None:  # killed outright: only the scheduler knows when, and only to the second
@@ -286,7 +306,8 @@ class Replayer:
         self._missed_at.pop(over.job, None)
         if over.status not in (DONE, STOPPED):
             self._warnings += 1
-            job, fate = self._begun.jobs[over.job], "is refused" if over.status == REFUSED else "did not finish"
+            job = self._begun.jobs[over.job]
+            fate = "is refused" if over.status == REFUSED else "did not finish"
             if self._warnings <= _MOST_WARNINGS:
                 more = " job.csv will list any more such jobs." * (self._warnings == _MOST_WARNINGS)
                 log.warning(
@@ -305,6 +326,7 @@ class Replayer:
 
     def _tell_progress(self, live: Collection[base.Job]) -> None:
         if time.monotonic() - self._told > _PROGRESS_EVERY_S:
-            self._told, waiting = time.monotonic(), sum(job.state == "waiting" for job in live)
+            self._told = time.monotonic()
+            waiting = sum(job.state == "waiting" for job in live)
             over = sum(course.is_over for course in self._journal.courses)
             self._say(f"{self._due:,} to come, {waiting:,} waiting, {len(live) - waiting:,} running, {over:,} over.")

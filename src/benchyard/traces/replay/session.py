@@ -115,7 +115,10 @@ class _Session:
     """With no settings, it only cancels."""
 
     def __init__(self, journal: Journal, site: Site, target: Target, settings: Settings | None) -> None:
-        self._journal, self._site, self._target, self._settings = journal, site, target, settings
+        self._journal = journal
+        self._site = site
+        self._target = target
+        self._settings = settings
         self._scheduler = registry.of(site)
         self._stop = asyncio.Event()
         self._unfit: UnfitError | None = None
@@ -162,7 +165,8 @@ class _Session:
     async def _connection(self) -> AsyncIterator[tuple[FrontEnd, float]]:
         relay = await health.connect(self._target)
         try:
-            shell, trips = await FrontEnd.open(relay, self._target.host), []
+            shell = await FrontEnd.open(relay, self._target.host)
+            trips = []
             for _ in range(5):
                 asked = time.time()
                 there = await relay.ask("time")
@@ -177,7 +181,8 @@ class _Session:
         if self._settings and not journal.begun:
             await self._begin(shell, self._settings)
         assert journal.begun
-        folder, player = journal.begun.folder, Replayer(journal, self._scheduler, shell, ahead_s)
+        folder = journal.begun.folder
+        player = Replayer(journal, self._scheduler, shell, ahead_s)
         try:
             if journal.halting:
                 await player.halt()
@@ -193,7 +198,8 @@ class _Session:
         await shell.relay.ask("remove", paths=[folder])
 
     async def _until_stopped(self, player: Replayer) -> None:
-        playing, stopped = asyncio.create_task(player.play()), asyncio.create_task(self._stop.wait())
+        playing = asyncio.create_task(player.play())
+        stopped = asyncio.create_task(self._stop.wait())
         try:
             await asyncio.wait([playing, stopped], return_when=asyncio.FIRST_COMPLETED)
             if playing.done():
@@ -206,7 +212,9 @@ class _Session:
             stopped.cancel()
 
     async def _begin(self, shell: FrontEnd, settings: Settings) -> None:
-        trace, site, id = settings.trace, settings.site, os.urandom(5).hex()
+        trace = settings.trace
+        site = settings.site
+        id = os.urandom(5).hex()
         unit, hosts = _shape(settings, await self._scheduler.sizes(shell, sleep_job.request(site)))
         if self._target.in_place:
             folder = f"{self._journal.path.parent.resolve()}/.jobs-{id}"
@@ -228,7 +236,9 @@ class _Session:
 
 def _shape(settings: Settings, sizes: dict[str, NodeSize]) -> tuple[Unit, Hosts]:
     """What jobs are to ask for, and the nodes. As in a simulation, GPUs and processors can stand for each other."""
-    trace, cpus, gpus = settings.trace, settings.cpus_per_node, settings.gpus_per_node
+    trace = settings.trace
+    cpus = settings.cpus_per_node
+    gpus = settings.gpus_per_node
     hosts: Hosts = tuple((name, *sizes[name]) for name in sorted(sizes, key=natural))
     if settings.nodes and settings.nodes != len(hosts):
         check_size(settings.nodes, settings.nodes * max(cpus or 0, gpus or 0), Place("--nodes"))

@@ -71,7 +71,9 @@ class Simulation:
     """Whatever would keep a job from ever ending is refused here, before anything is written."""
 
     def __init__(self, trace: Trace, cluster: Cluster, settings: Settings) -> None:
-        self._trace, self._cluster, self._settings = trace, cluster, settings
+        self._trace = trace
+        self._cluster = cluster
+        self._settings = settings
         if settings.placement not in PLACEMENTS:
             raise InputError(unknown("placement", settings.placement, PLACEMENTS), Place("--placement"))
         kind, settings = _policy_class(settings)

@@ -112,7 +112,9 @@ class Custom(Policy):
         return super().hand_out()
 
     def _priority(self, active: Active) -> tuple[Any, ...]:
-        job, now, running = active.job, self.now, active.held is not None
+        job = active.job
+        now = self.now
+        running = active.held is not None
         waited = (active.since if running else now) - micros(job.submit_s) - active.ran
         times = job.submit_s, job.duration_s, job.walltime_s, active.progress(now) / SECOND, waited / SECOND
         given = self._theirs.priority(Job(job.id, job.size, *times, running))

@@ -11,7 +11,8 @@ from benchyard.traces.simulator.policies import Preemptive
 from benchyard.traces.simulator.ranking import Key, by_key
 from benchyard.traces.simulator.state import Active, Settings
 
-_FRONT, _BACK = 0, 1
+_FRONT = 0
+_BACK = 1
 
 
 class Dlas(Preemptive):
@@ -50,7 +51,9 @@ class Dlas(Preemptive):
 
     def ring(self, job: Active) -> None:
         if job.held is None:
-            job.level, job.base, job.waited = 0, job.done, 0
+            job.level = 0
+            job.base = job.done
+            job.waited = 0
         else:
             # Rounding up to a whole second can carry a wide job past several limits.
             service = (job.progress(self.now) - job.base) * self.weight(job.size)
@@ -61,7 +64,8 @@ class Dlas(Preemptive):
 
     def settle(self, moved: list[Active]) -> None:
         if self._requeued:
-            moved, self._requeued = moved + self._requeued, []
+            moved = moved + self._requeued
+            self._requeued = []
         changed = sorted(set(moved), key=by_key) if len(moved) > 1 else moved
         for job in changed:
             if job.held is not None and job.key[-2] == _BACK:
@@ -109,10 +113,12 @@ class MultiDlas(DlasGpu):
             jobs = sorted(self.everyone(), key=lambda job: job.key[1:])
             counts = Counter(job.size for job in jobs)
             demand = sum(size * count for size, count in counts.items())
-            shares, room = {}, self.pool.largest
+            shares = {}
+            room = self.pool.largest
             for size, count in sorted(counts.items(), reverse=True):
                 shares[size] = max(int(size <= room), count * room // demand)
-                room, demand = room - shares[size] * size, demand - count * size
+                room = room - shares[size] * size
+                demand = demand - count * size
             for job in jobs:
                 shares[job.size] -= 1
                 job.key = shares[job.size] < 0, *job.key[1:]

@@ -17,17 +17,25 @@ _MOST_FRUITLESS_PREEMPTIONS = 20_000
 
 class Engine:
     def __init__(self, trace: Trace, policy: Policy, outcome: Outcome, log: ClusterLog | None) -> None:
-        self._trace, self._policy, self._outcome, self._log = trace, policy, outcome, log
+        self._trace = trace
+        self._policy = policy
+        self._outcome = outcome
+        self._log = log
         self._restore = micros(policy.settings.preemption_cost_s)
         self._ends: list[tuple[int, int, int, Active]] = []
         self._stamps = itertools.count()
         self._fruitless = 0
 
     def run(self) -> None:
-        policy, pool, log, jobs = self._policy, self._policy.pool, self._log, self._trace.jobs
-        ends, alarms = self._ends, policy.alarms
+        policy = self._policy
+        pool = self._policy.pool
+        log = self._log
+        jobs = self._trace.jobs
+        ends = self._ends
+        alarms = policy.alarms
         arrivals = [*(micros(job.submit_s) for job in jobs), _NEVER]
-        arrived, now = 0, -1
+        arrived = 0
+        now = -1
         while True:
             while ends and ends[0][0] != ends[0][3].end:
                 heappop(ends)
@@ -47,7 +55,8 @@ class Engine:
                 policy.arrive(Active(jobs[arrived], arrived, now, pool.shape(jobs[arrived])))
                 if log:
                     log.arrive(now / SECOND, jobs[arrived])
-                arrived, self._fruitless = arrived + 1, 0
+                arrived = arrived + 1
+                self._fruitless = 0
             while alarms and alarms[0][0] == now:
                 late.append(heappop(alarms))
             for time, _, _, job in sorted(late, key=lambda alarm: alarm[1:3]) if len(late) > 1 else late:
@@ -70,7 +79,8 @@ class Engine:
 
     def _start(self, job: Active, now: int) -> None:
         spot = job.held = job.spot
-        waited, job.since = now - job.since, now
+        waited = now - job.since
+        job.since = now
         job.working_from = now + self._restore if job.preemptions else now
         if job.first_start < 0:
             job.first_start = now
@@ -85,7 +95,8 @@ class Engine:
             self._log.start(now / SECOND, job.job.id, where)
 
     def _slowdown(self, job: Active) -> float:
-        spot, policy = job.held or {}, self._policy
+        spot = job.held or {}
+        policy = self._policy
         return (policy.settings.span_slowdown if len(spot) > 1 else 1) * policy.pool.crowding(spot)
 
     def _pace(self, job: Active) -> None:
@@ -96,13 +107,17 @@ class Engine:
     def _repace(self, now: int) -> None:
         for job in self._policy.running:
             if (slowdown := self._slowdown(job)) != job.slowdown:
-                job.done, job.working_from, job.slowdown = job.progress(now), max(now, job.working_from), slowdown
+                job.done = job.progress(now)
+                job.working_from = max(now, job.working_from)
+                job.slowdown = slowdown
                 self._pace(job)
 
     def _stop(self, job: Active, now: int) -> None:
         self._outcome.stopped(job, now)
-        job.done, job.ran = job.progress(now), job.ran + now - job.since
-        job.since, job.held = now, None
+        job.done = job.progress(now)
+        job.ran = job.ran + now - job.since
+        job.since = now
+        job.held = None
         job.end = job.alarm = -1
 
     def _preempt(self, job: Active, now: int) -> None:

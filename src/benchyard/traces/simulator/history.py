@@ -32,7 +32,9 @@ class PastJobs:
 
     def gittins_index(self, service: int) -> float:
         """The chance of ending within the next quantum, over the service that trying is expected to cost."""
-        first, last = bisect_right(self._sample, service), bisect_right(self._sample, service + self.quantum)
-        ending, going_on = last - first, len(self._sample) - last
+        first = bisect_right(self._sample, service)
+        last = bisect_right(self._sample, service + self.quantum)
+        ending = last - first
+        going_on = len(self._sample) - last
         cost = self._sums[last] - self._sums[first] - ending * service + going_on * self.quantum
         return ending / cost if ending else 0

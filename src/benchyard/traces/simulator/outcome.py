@@ -15,7 +15,10 @@ class Outcome:
     """`start_s`, `end_s`, `waited_s` and `preemptions` have an item for each job, in the trace's order."""
 
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, placement: str) -> None:
-        self.trace, self.cluster, self.policy, self.placement = trace, cluster, policy, placement
+        self.trace = trace
+        self.cluster = cluster
+        self.policy = policy
+        self.placement = placement
         self.start_s, self.end_s, self.waited_s = ([0.0] * len(trace.jobs) for _ in range(3))
         self.preemptions = [0] * len(trace.jobs)
         # Each stretch for which a job ran, as start, end and the job's position. Places are kept for the earliest.

@@ -156,7 +156,8 @@ class Balance(_Nodes):
     """Each device in turn from the node that has the largest share free."""
 
     def _choose(self, size: int) -> dict[int, int]:
-        left, sizes = self._left, self._sizes
+        left = self._left
+        sizes = self._sizes
         emptiest = [(-left[node] / sizes[node], node) for node in self._open()]
         heapq.heapify(emptiest)
         counts: dict[int, int] = {}
@@ -170,7 +171,8 @@ class Balance(_Nodes):
 class Pack(Pool):
     """Several jobs on a GPU while their memory fits: the least used GPUs, on one node where that costs nothing."""
 
-    loose, shares = False, True
+    loose = False
+    shares = True
 
     def __init__(self, cluster: Cluster, seed: int) -> None:
         # `free` stays at the capacity: all that it can be here is a bound.

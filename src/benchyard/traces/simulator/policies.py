@@ -16,7 +16,8 @@ class FitFirst(Policy):
 
 
 class Preemptive(Policy):
-    preempts = overtakes = True
+    preempts = True
+    overtakes = True
 
 
 class Smallest(Preemptive):
@@ -27,7 +28,8 @@ class Smallest(Preemptive):
 class Shortest(Preemptive):
     """Jobs that tie keep their order. So one that waits comes first, as the other has only just caught up with it."""
 
-    _WAITING, _ARRIVING = 0, float("inf")
+    _WAITING = 0
+    _ARRIVING = float("inf")
 
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
         super().__init__(pool, trace, settings)
@@ -42,7 +44,8 @@ class Shortest(Preemptive):
         return job.duration * self.weight(job), self._ARRIVING, next(self._stamps)
 
     def rerank(self) -> None:
-        now, weigh = self.now, self.weight
+        now = self.now
+        weigh = self.weight
         for job in self.running:
             if job.held is not None:
                 weight = weigh(job)
@@ -123,13 +126,15 @@ class Easy(Policy):
         self._estimates = [micros(job.walltime_s or job.duration_s) for job in trace.jobs]
 
     def hand_out(self) -> list[Active]:
-        moved, pool = super().hand_out(), self.pool
+        moved = super().hand_out()
+        pool = self.pool
         lines = [line for line in self.waiting.values() if line[0].size <= pool.free]
         if not lines:
             return moved
         head = min((line[0] for line in self.waiting.values()), key=by_key)
         reserved, ending, spare = self._reserve(head)
-        horizon, estimates = reserved - self.now, self._estimates
+        horizon = reserved - self.now
+        estimates = self._estimates
         full: set[Hashable] = {head.shape}
         too_long: set[Hashable] = set()
         # Jobs that are bound to delay the first are left out at once: in a long queue they are nearly all.
@@ -161,13 +166,16 @@ class Easy(Policy):
 
     def _reserve(self, head: Active) -> tuple[int, list[Active], int]:
         """When the job is sure to fit, the jobs that will have ended by then, and how many devices will be spare."""
-        pool, now, estimates = self.pool, self.now, self._estimates
+        pool = self.pool
+        now = self.now
+        estimates = self._estimates
         # A job that has outrun its walltime may end at any moment.
         ends = sorted(
             (max(now, (now if job.held is None else job.since) + estimates[job.index]), job.size, job.index, job)
             for job in self.running
         )
-        reserved, ending = now, []
+        reserved = now
+        ending = []
         for end, _, _, job in ends:
             pool.release(job, job.spot or {})
             reserved = end

@@ -26,7 +26,8 @@ class Policy:
     ages = False  # `first_key` changes as a job runs
 
     def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
-        self.pool, self.settings = pool, settings
+        self.pool = pool
+        self.settings = settings
         self.now = 0
         self.waiting: dict[Hashable, list[Active]] = {}
         self.running: list[Active] = []
@@ -105,7 +106,8 @@ class Policy:
     def hand_out(self) -> list[Active]:
         """Change jobs' `spot`, and return those jobs. Some may be there twice, or be back where they were."""
         moved: list[Active] = []
-        waiting, pool = self.waiting, self.pool
+        waiting = self.waiting
+        pool = self.pool
         if not waiting or not (pool.free or self.preempts):
             return moved
         self._reranked = False
@@ -139,12 +141,14 @@ class Policy:
 
     def _push_in(self, job: Active) -> list[Active]:
         """Start the job in the place of running jobs that are behind it, and return them. With none, it waits."""
-        pool, running = self.pool, self.running
+        pool = self.pool
+        running = self.running
         if not self._reranked:
             self._reranked = True
             self.rerank()
         behind = bisect_left(running, job.key, key=by_key)
-        cut, lacking = len(running), job.size - pool.free
+        cut = len(running)
+        lacking = job.size - pool.free
         while lacking > 0 and cut > behind:
             cut -= 1
             lacking -= running[cut].size

@@ -33,20 +33,27 @@ class Active:
     )
 
     def __init__(self, job: TraceJob, index: int, now: int, shape: Hashable) -> None:
-        self.job, self.index, self.size, self.shape = job, index, job.size, shape
+        self.job = job
+        self.index = index
+        self.size = job.size
+        self.shape = shape
         self.duration = micros(job.duration_s)
         self.since = now  # when it last arrived, started or stopped
         self.first_start = self.end = self.alarm = -1
-        self.preemptions = self.ran = 0
+        self.preemptions = 0
+        self.ran = 0
         # `held` is where it runs. `spot` differs from that only while a policy is making up its mind.
         self.held: Spot | None = None
         self.spot: Spot | None = None
         # It had `done` this much of its duration at `working_from`, which is later than `since` while it is restored.
-        self.done = self.working_from = 0
+        self.done = 0
+        self.working_from = 0
         self.slowdown = 1.0
         # These are the policy's.
         self.key: tuple[Any, ...] = ()
-        self.level = self.base = self.waited = 0
+        self.level = 0
+        self.base = 0
+        self.waited = 0
 
     def progress(self, now: int) -> int:
         if self.held is None or now <= self.working_from:
