@@ -193,7 +193,7 @@ def nightly(folder: Folder, definition: str, plan: Plan, calls: Sequence[Sequenc
         records += [Opened(number, definition, "", ""), Reset(ids)]
         records += [Ended(run, number, "passed", metrics={"wall_s": x}) for run, x in zip(ids, values, strict=True)]
     folder.journal.write_bytes(msgspec.json.Encoder().encode_lines(records))
-    old, new = (folder.history(until)[0] for until in (len(records) - len(ids) - 2, None))
+    old, new = (folder.journal_state(until)[0] for until in (len(records) - len(ids) - 2, None))
     (found,) = compare(View(folder.path, plan, new, plan.points), old=View(folder.path, plan, old, plan.points))
     return found
 

@@ -23,19 +23,19 @@ SIZE = HostSize(slots=2, cpus=2)
 def simulate(hosts: int, runs: int, length_s: float) -> float:
     """Each run takes once to twice `length_s`, after those that its slot has already."""
     points = [Point(0, "s", (n,), f"{n:016x}", 0) for n in range(runs)]
-    plan, history = Plan("p", 0, [Task("t", ("n",))], [RunSettings()], [], points), JournalState()
-    controller = Controller(plan, history, [Run(point.run_id(1), at, 1) for at, point in enumerate(points)])
+    plan, journal_state = Plan("p", 0, [Task("t", ("n",))], [RunSettings()], [], points), JournalState()
+    controller = Controller(plan, journal_state, [Run(point.run_id(1), at, 1) for at, point in enumerate(points)])
     controller.handle(Surveyed("s", (SIZE,) * hosts))
     for number in range(hosts):
-        history.apply(Leased(name := f"host{number}", "s", Target("ssh", name), {}))
+        journal_state.apply(Leased(name := f"host{number}", "s", Target("ssh", name), {}))
         controller.handle(Joined(name, "s", name, SIZE, place=number))
     free_at = {f"host{number}": [0.0] * SIZE.slots for number in range(hosts)}
     dice, now, due, began = random.Random(0), 0.0, [], time.process_time()
     while not controller.done:
-        for ticket in [action.ticket for action in controller.actions() if isinstance(action, Send)]:
-            started = max(now, (slots := free_at[ticket.leases[0]])[0])
+        for attempt in [action.attempt for action in controller.actions() if isinstance(action, Send)]:
+            started = max(now, (slots := free_at[attempt.leases[0]])[0])
             heapq.heapreplace(slots, ended := started + length_s * dice.uniform(1, 2))
-            heapq.heappush(due, (ended, started, ticket.id, ticket.leases))
+            heapq.heappush(due, (ended, started, attempt.id, attempt.leases))
         now, started, run_id, leases = heapq.heappop(due)
         controller.handle(Started(run_id, started))
         controller.handle(Finished(Ended(run_id, 1, "passed", hosts=leases), now - started))

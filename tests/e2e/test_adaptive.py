@@ -154,8 +154,10 @@ def test_what_cannot_be_repeated_so_is_refused(bench, text, message):
 
 def waves(size, metrics, metric="wall_s", points=1):
     """The orders that are under way together on one host. `metrics` gives a value for each."""
-    policy = RunSettings(5, rules=Rules(metrics=(Metric("table", by="size"),)), adaptive=Adaptive(100, 0.02, metric))
-    plan = Plan("p", 0, [Task("t")], [policy], points=[Point(0, "s", (), str(n), 0) for n in range(points)])
+    run_settings = RunSettings(
+        5, rules=Rules(metrics=(Metric("table", by="size"),)), adaptive=Adaptive(100, 0.02, metric)
+    )
+    plan = Plan("p", 0, [Task("t")], [run_settings], points=[Point(0, "s", (), str(n), 0) for n in range(points)])
     runs = [Run(point.run_id(n), index, n) for index, point in enumerate(plan.points) for n in range(1, 6)]
     controller = Controller(plan, JournalState(), runs)
     controller.handle(Surveyed("s", None if size.queue else (size,)))
@@ -164,7 +166,7 @@ def waves(size, metrics, metric="wall_s", points=1):
     while sends := [action for action in controller.actions() if isinstance(action, Send)]:
         found.append(sends)
         for send in sends:
-            controller.handle(Finished(Ended(send.ticket.id, 1, "passed", metrics={metric: metrics(send)})))
+            controller.handle(Finished(Ended(send.attempt.id, 1, "passed", metrics={metric: metrics(send)})))
     assert controller.done and controller.counts[0]["passed"] == sum(map(len, found)) and not controller.repeats
     return found
 
@@ -205,11 +207,11 @@ def test_a_median_of_any_size_or_sign_ends_at_max(value):
 def test_a_stored_point_that_was_precise_by_its_mean_stays_finished(figure, runs):
     point = Point(0, "s", (), "p", 0)
     plan = Plan("p", 0, [Task("t")], [RunSettings(5, adaptive=Adaptive(100, 0.02))], points=[point])
-    history = JournalState()
-    history.apply(Opened(0, "", "", "", precision_of=figure))
+    journal_state = JournalState()
+    journal_state.apply(Opened(0, "", "", "", precision_of=figure))
     for repeat in range(1, 6):
-        history.apply(Ended(point.run_id(repeat), 1, "passed", metrics={"wall_s": 1000 + repeat}))
-    assert len(View(None, plan, history, [point]).run_ids(point)) == runs
+        journal_state.apply(Ended(point.run_id(repeat), 1, "passed", metrics={"wall_s": 1000 + repeat}))
+    assert len(View(None, plan, journal_state, [point]).run_ids(point)) == runs
 
 
 def test_stopping_early_keeps_intervals_honest():

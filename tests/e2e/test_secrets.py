@@ -50,9 +50,9 @@ def judge(tmp_path):
         folder.mkdir()
         (folder / "stdout").write_text(text)
         masking.mask_folder(str(folder), Secrets(values))
-        policy = RunSettings(rules=Rules(metrics=metrics, **patterns), secrets=tuple(values))
+        run_settings = RunSettings(rules=Rules(metrics=metrics, **patterns), secrets=tuple(values))
         known = values if later is None else later
-        return verdict.judge(Ended("id", 1, "passed", dir="run"), policy, "v", {}, tmp_path, known)
+        return verdict.judge(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, tmp_path, known)
 
     return judge
 
@@ -139,9 +139,9 @@ def test_masked_output_with_no_usable_note_gives_no_number(tmp_path, note):
     (tmp_path / "stdout").write_text("n=91******\n")
     if note:
         (tmp_path / ".benchyard-masks-0.json").write_text(note)
-    policy = RunSettings(rules=Rules(metrics=(Metric("n", r"n=(\d+)"),)), secrets=("S",))
+    run_settings = RunSettings(rules=Rules(metrics=(Metric("n", r"n=(\d+)"),)), secrets=("S",))
     result = verdict.judge(
-        Ended("id", 1, "passed", dir=tmp_path.name), policy, "v", {}, tmp_path.parent, {"S": "234567"}
+        Ended("id", 1, "passed", dir=tmp_path.name), run_settings, "v", {}, tmp_path.parent, {"S": "234567"}
     )
     assert (result.status, result.metrics) == ("failed", {})
 

@@ -22,9 +22,9 @@ def judge(tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
-        policy = RunSettings(checkpoint=checkpoint, rules=Rules(metrics=metrics, **patterns))
+        run_settings = RunSettings(checkpoint=checkpoint, rules=Rules(metrics=metrics, **patterns))
         attempt = Ended("id", 1, "passed", dir=tmp_path.name, hosts=("a",))
-        return verdict.judge(attempt, policy, "v", {}, tmp_path.parent)
+        return verdict.judge(attempt, run_settings, "v", {}, tmp_path.parent)
 
     return judge
 

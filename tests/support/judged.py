@@ -19,8 +19,8 @@ def judged(files, *metrics, **patterns):
         folder.mkdir()
         for name, text in (files if isinstance(files, dict) else {"stdout": files}).items():
             (folder / name).write_text(text)
-        policy = RunSettings(rules=Rules(metrics=metrics, **patterns))
-        return verdict.judge(Ended("id", 1, "passed", dir="run"), policy, "v", {}, Path(results))
+        run_settings = RunSettings(rules=Rules(metrics=metrics, **patterns))
+        return verdict.judge(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, Path(results))
 
 
 def parsed(parser, files):

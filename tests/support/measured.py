@@ -28,16 +28,16 @@ def measured(points, metric="wall_s", later=(), each=lambda label, repeat: {}, *
     for number, (label, own) in enumerate(labels.items()):
         values = tuple(int(own[name]) if own.get(name, "").isdigit() else own.get(name) for name in names)
         made[label] = Point(tasks.index(own.get("task", "c")), own.get("site", "local"), values, label, number)
-    policies = [RunSettings(repeat=len(values), rules=rules) for values in points.values()]
-    plan = Plan("c", tasks=[Task(task, names) for task in tasks], policies=policies, points=list(made.values()))
-    history, clock = JournalState(), itertools.count(1)
+    run_settings = [RunSettings(repeat=len(values), rules=rules) for values in points.values()]
+    plan = Plan("c", tasks=[Task(task, names) for task in tasks], run_settings=run_settings, points=list(made.values()))
+    journal_state, clock = JournalState(), itertools.count(1)
     for sitting in filter(None, ([label for label in points if label not in later], list(later))):
-        history.apply(Opened(0, "", "1", "here"))
+        journal_state.apply(Opened(0, "", "1", "here"))
         for repeat in range(1, max(map(len, points.values())) + 1):
             for label in (label for label in sitting[:: 1 if repeat % 2 else -1] if repeat <= len(points[label])):
                 value, fields = points[label][repeat - 1], {"hosts": ("box",), **each(label, repeat)}
                 status, metrics = ("failed", {metric: 0}) if value is None else ("passed", {metric: value})
-                history.apply(
+                journal_state.apply(
                     Ended(made[label].run_id(repeat), 1, status, started=next(clock), metrics=metrics, **fields)
                 )
-    return View(Path("results"), plan, history, plan.points)
+    return View(Path("results"), plan, journal_state, plan.points)

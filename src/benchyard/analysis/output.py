@@ -107,11 +107,11 @@ def earlier_attempts(folder: Path) -> list[Path]:
     return [folder / name for _, name in numbered if not (folder / name).is_symlink()]
 
 
-def logs_by_host(folder: Path, hosts: int, policy: "RunSettings") -> list[list[Path]]:
+def logs_by_host(folder: Path, hosts: int, run_settings: "RunSettings") -> list[list[Path]]:
     """The `logs` that each host wrote, in rank order."""
     from benchyard.agent.exec import ranks
 
-    total = policy.demand.ranks if policy.per_rank else None
+    total = run_settings.resources.ranks if run_settings.per_rank else None
     ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": range(hosts)}, "ranks": total})))
     found: list[list[Path]] = [[] for _ in range(hosts)]
     for log in logs(folder):

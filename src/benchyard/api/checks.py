@@ -42,19 +42,19 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Hos
 
     members: dict[str, Site] = {}
     needed: dict[str, list[tuple[str, ...]]] = {}
-    policies: dict[str, list[RunSettings]] = {}
+    run_settings: dict[str, list[RunSettings]] = {}
     for site in chosen.values():
         for member in site.members or [site]:
             members.setdefault(member.name, member)
             needed.setdefault(member.name, []).extend([*engines.get(site.name, []), *engines.get(member.name, [])])
-            used = {point.policy for point in plan.points if point.site in (site.name, member.name)}
-            policies.setdefault(member.name, []).extend(plan.policies[index] for index in sorted(used))
+            used = {point.run_settings for point in plan.points if point.site in (site.name, member.name)}
+            run_settings.setdefault(member.name, []).extend(plan.run_settings[index] for index in sorted(used))
 
     async def examine_site(site: Site) -> tuple[Site, list[HostCheck]]:
         if site.provider in SCHEDULERS:
             return site, [await _examine_front(site)]
         targets = providers.of(site).targets(site)
-        conditions = _conditions(policies[site.name], site.sudo)
+        conditions = _conditions(run_settings[site.name], site.sudo)
         return site, await asyncio.gather(*(_examine(each, needed[site.name], conditions, results) for each in targets))
 
     async def examine_all() -> list[tuple[Site, list[HostCheck]]]:
@@ -63,9 +63,11 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Hos
     return asyncio.run(examine_all())
 
 
-def _conditions(policies: Sequence[RunSettings], sudo: bool) -> dict[str, Any]:
-    tunes = {repr(policy.tune): policy.tune for policy in policies if policy.tune}
-    monitors = dict.fromkeys(monitor for policy in policies for monitor in policy.monitors if not monitor.run)
+def _conditions(run_settings: Sequence[RunSettings], sudo: bool) -> dict[str, Any]:
+    tunes = {repr(run_settings.tune): run_settings.tune for run_settings in run_settings if run_settings.tune}
+    monitors = dict.fromkeys(
+        monitor for run_settings in run_settings for monitor in run_settings.monitors if not monitor.run
+    )
     return {"tunes": list(tunes.values()), "monitors": msgspec.to_builtins(list(monitors)), "sudo": sudo}
 
 

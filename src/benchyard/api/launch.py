@@ -78,31 +78,37 @@ class Launch:
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
         folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
-        history = folder.history()[0] if folder else JournalState()
-        runs, _ = resume.choose(self.plan, history, self._request, self.path)
-        review = self._review(folder, history, [], ask_hosts=False) if folder else None
-        kept = resume.reusable(self.plan, history, runs)
+        journal_state = folder.journal_state()[0] if folder else JournalState()
+        runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
+        review = self._review(folder, journal_state, [], ask_hosts=False) if folder else None
+        kept = resume.reusable(self.plan, journal_state, runs)
         if review and (doubtful := review.in_doubt(runs, kept)):
             log.warning(f"`run` will stop and ask for --fresh or --reuse. {review.describe(doubtful)}")
-        added, most = self._foreseen(history, runs, kept)
+        added, most = self._foreseen(journal_state, runs, kept)
         _tell_of_repeats(most)
         return runs + added, kept
 
-    def _review(self, folder: Folder, history: JournalState, records: list[Record], ask_hosts: bool) -> Review | None:
-        """Reset the results that no longer hold, in `history` and by adding to `records`."""
+    def _review(
+        self, folder: Folder, journal_state: JournalState, records: list[Record], ask_hosts: bool
+    ) -> Review | None:
+        """Reset the results that no longer hold, in `journal_state` and by adding to `records`."""
         if self._rehearsal or self.command[:1] == ["-c"]:
             return None  # these are measured afresh each time
-        if history.open and (earlier := self._earlier(folder, history)):
-            _reset(unattended.spoiled(folder, earlier, history, self.planner.files.base), history, records)
-        review = Review(self.planner, self.plan, history, folder, ask_hosts)
+        if journal_state.open and (earlier := self._earlier(folder, journal_state)):
+            _reset(unattended.spoiled(folder, earlier, journal_state, self.planner.files.base), journal_state, records)
+        review = Review(self.planner, self.plan, journal_state, folder, ask_hosts)
         if self._reuse:
             review.accept()
-        _reset(review.to_redo(even_in_doubt=self._request.fresh), history, records)
+        _reset(review.to_redo(even_in_doubt=self._request.fresh), journal_state, records)
         return review
 
-    def _foreseen(self, history: JournalState, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
+    def _foreseen(self, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
         """--rerun makes only the runs that it names."""
-        return ([], 0) if self._request.rerun else resume.foreseen(View(self.path, self.plan, history, ()), runs, kept)
+        return (
+            ([], 0)
+            if self._request.rerun
+            else resume.foreseen(View(self.path, self.plan, journal_state, ()), runs, kept)
+        )
 
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
         """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
@@ -118,58 +124,58 @@ class Launch:
                 folder.journal.touch()
                 access.close_to_others(self._home)
         with folder.locked() as journal:
-            history, damaged = folder.history()
-            runs, records = resume.choose(plan, history, self._request, self.path, folder.cancel_request)
-            review = self._review(folder, history, records, ask_hosts=True)
-            kept = resume.reusable(plan, history, runs)
+            journal_state, damaged = folder.journal_state()
+            runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
+            review = self._review(folder, journal_state, records, ask_hosts=True)
+            kept = resume.reusable(plan, journal_state, runs)
             if review:
                 review.stop_if_in_doubt(runs, kept)
-            added, most = self._foreseen(history, runs, kept)
+            added, most = self._foreseen(journal_state, runs, kept)
             if has_secrets:
                 to_make = list({*runs, *added} - {*kept})
                 secrets.check(plan, to_make)
-                secrets.check_needed(plan, history, to_make, self.path)
-            work = self._work(history)
+                secrets.check_needed(plan, journal_state, to_make, self.path)
+            work = self._work(journal_state)
             if not self._rehearsal:
-                earlier = self._earlier(folder, history) if len(kept) < len(runs) + len(added) else None
-                resume.report(plan, earlier, history, runs + added, kept)
+                earlier = self._earlier(folder, journal_state) if len(kept) < len(runs) + len(added) else None
+                resume.report(plan, earlier, journal_state, runs + added, kept)
                 _tell_of_repeats(most)
             opened = self._opened(folder, damaged, review)
-            history.apply(opened)
+            journal_state.apply(opened)
             with explained(self.path):
                 journal.append([*records, opened])
-            folder.relink_failures(plan, history)
-            controller = Controller(plan, history, runs, self._jobs, adapt=not self._request.rerun)
+            folder.relink_failures(plan, journal_state)
+            controller = Controller(plan, journal_state, runs, self._jobs, adapt=not self._request.rerun)
             session = Session(folder, journal, controller, work, watcher or Watcher())
             try:
                 session.run()
             finally:
                 # The session's own way of writing, which does nothing once a write has failed.
-                if stale := resume.outdated(plan, history):
+                if stale := resume.outdated(plan, journal_state):
                     session.record(Reset(stale))
-                folder.relink_failures(plan, history)
+                folder.relink_failures(plan, journal_state)
             if review and review.add_built_programs():
                 session.record(Resurveyed(survey.save(folder, review.survey)))
             if review and not session.interrupted and len(kept) < len(runs) + len(added):
                 review.check_unchanged()
             if self._tag and not session.interrupted:
                 with explained(self.path):
-                    history.apply(Named(self._tag))
+                    journal_state.apply(Named(self._tag))
                     journal.append([Named(self._tag)])
                     journal.sync()
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
-        self.selection = View(self.path, plan, history, points)
-        return Results(folder, View(self.path, plan, history, plan.points)), session.interrupted
+        self.selection = View(self.path, plan, journal_state, points)
+        return Results(folder, View(self.path, plan, journal_state, plan.points)), session.interrupted
 
-    def _earlier(self, folder: Folder, history: JournalState) -> Plan | None:
+    def _earlier(self, folder: Folder, journal_state: JournalState) -> Plan | None:
         with contextlib.suppress(ResultsError):
-            return folder.plan(history)
+            return folder.plan(journal_state)
         return None
 
-    def _work(self, history: JournalState) -> Work:
+    def _work(self, journal_state: JournalState) -> Work:
         planner = self.planner
         rehearsal = self._rehearsal
-        orders = RehearsalOrders(rehearsal, history) if rehearsal else Orders(planner, self.plan, history)
+        orders = RehearsalOrders(rehearsal, journal_state) if rehearsal else Orders(planner, self.plan, journal_state)
         return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
 
     def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
@@ -187,10 +193,10 @@ class Launch:
         )
 
 
-def _reset(ids: list[str], history: JournalState, records: list[Record]) -> None:
+def _reset(ids: list[str], journal_state: JournalState, records: list[Record]) -> None:
     if ids:
         records.append(Reset(ids))
-        history.apply(records[-1])
+        journal_state.apply(records[-1])
 
 
 def _tell_of_repeats(most: int) -> None:

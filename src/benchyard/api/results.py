@@ -24,12 +24,12 @@ _COMPARED = ("task", "site", "params", "metric", "baseline", "ratio", "verdict",
 def open_results(path: str | os.PathLike[str]) -> "Results":
     """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state."""
     folder, tag = locate(os.fspath(path))
-    history = folder.history()[0] if tag is None else folder.tagged(tag)
-    plan = folder.plan(history)
-    kept = folder.path / "definitions" / history.snapshots[-1].definition
+    journal_state = folder.journal_state()[0] if tag is None else folder.tagged(tag)
+    plan = folder.plan(journal_state)
+    kept = folder.path / "definitions" / journal_state.snapshots[-1].definition
     if os.fspath(path).endswith((".yaml", ".yml")) and os.path.isfile(path) and not (kept / Path(path).name).exists():
         log.warning(f"{folder.path} was last run from another file than {os.fspath(path)}. Do two share a `name`?")
-    return Results(folder, View(folder.path, plan, history, plan.points))
+    return Results(folder, View(folder.path, plan, journal_state, plan.points))
 
 
 def locate(text: str) -> tuple[Folder, str | None]:
@@ -150,20 +150,20 @@ class Results:
 
     def status(self) -> dict[str, Any]:
         """Counts per task and state, the live controller if any, and what was run where."""
-        history = self._view.history
+        journal_state = self._view.journal_state
         controller = self._folder.controller()
-        last = history.snapshots[-1]
+        last = journal_state.snapshots[-1]
         return {
             "name": self._view.plan.name,
             "controller": controller and {"host": controller.host, "pid": controller.pid},
             "tasks": self._view.counts(),
-            "tags": list(history.tags),
+            "tags": list(journal_state.tags),
             "started": timestamp(last.time),
             "version": last.version,
             "git_commit": last.git_commit,
             "git_dirty": last.git_dirty,
-            "hosts": dict(history.hosts),
-            "jobs": self._folder.jobs(history.leases),
+            "hosts": dict(journal_state.hosts),
+            "jobs": self._folder.jobs(journal_state.leases),
         }
 
     def cancel(self) -> None:
@@ -184,7 +184,7 @@ class Results:
         for option, number in (("--keep-attempts", keep_attempts), ("--keep-snapshots", keep_snapshots)):
             if number is not None and number < 1:
                 raise InputError("at least 1 must be kept. To drop everything, remove the folder.", Place(option))
-        leases = self._view.history.leases.values()
+        leases = self._view.journal_state.leases.values()
         if (
             any(lease.target.provider == "kubernetes" for lease in leases)
             and not dry_run
@@ -225,19 +225,19 @@ def cancel(folder: Folder) -> bool:
             time.sleep(0.05)
         try:
             with folder.locked() as journal:
-                history, _ = folder.history()
-                if not history.leases:
+                journal_state, _ = folder.journal_state()
+                if not journal_state.leases:
                     with explained(folder.path):
                         unmasked.mask_again(folder.path, {})
                     return running
-                plan = folder.plan(history)
-                if spoiled := unattended.spoiled(folder, plan, history):
-                    history.apply(Reset(spoiled))
+                plan = folder.plan(journal_state)
+                if spoiled := unattended.spoiled(folder, plan, journal_state):
+                    journal_state.apply(Reset(spoiled))
                     with explained(folder.path):
                         journal.append([Reset(spoiled)])
-                Session(folder, journal, Controller(plan, history, []), None, Watcher()).run()
-                folder.relink_failures(plan, history)
-                if history.leases:
+                Session(folder, journal, Controller(plan, journal_state, []), None, Watcher()).run()
+                folder.relink_failures(plan, journal_state)
+                if journal_state.leases:
                     raise ResultsError(f"some of the work in {folder.path} could not be reached. Cancel again later.")
                 return True
         except BusyError:

@@ -30,29 +30,29 @@ def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, lis
     waves: dict[tuple[int, str], collections.Counter[int]] = collections.defaultdict(collections.Counter)
     for run in sorted(runs, key=lambda run: run.point):
         point = plan.points[run.point]
-        waves[depths[run.point], point.site][point.policy] += 1
+        waves[depths[run.point], point.site][point.run_settings] += 1
     shown: set[tuple[str, str]] = set()
-    for (_, name), policies in sorted(waves.items(), key=lambda wave: wave[0]):
+    for (_, name), run_settings in sorted(waves.items(), key=lambda wave: wave[0]):
         for site in launch.planner.sites[name].parts():
             if site.provider in SCHEDULERS and not site.job:
                 try:
-                    yield from _of_site(launch, site, policies, shown)
+                    yield from _of_site(launch, site, run_settings, shown)
                 except SubmitRejectedError as error:
                     raise SiteError(f"{site.label}: {error}") from None
 
 
 def _of_site(
-    launch: "Launch", site: Site, policies: collections.Counter[int], shown: set[tuple[str, str]]
+    launch: "Launch", site: Site, run_settings: collections.Counter[int], shown: set[tuple[str, str]]
 ) -> Iterator[tuple[str, list[str], str]]:
-    """`policies` counts the runs by their policy's position in the plan."""
+    """`run_settings` counts the runs by their policy's position in the plan."""
     kinds = jobscripts.JobShapes(site, launch.plan)
     site = kinds.site
     scheduler = registry.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
     scripts = jobscripts.Scripts(site, launch.plan.name, root, "LEASE")
     jobs = JobTracker(site)
-    for number, count in policies.items():
-        kind = kinds.of(launch.plan.policies[number])
+    for number, count in run_settings.items():
+        kind = kinds.of(launch.plan.run_settings[number])
         lane = jobs.lane(kind.lane)
         lane.kind = kind
         lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})

@@ -44,15 +44,15 @@ _ABBREVIATED_FROM = len("--part")
 _LSF_SIZES = {"mem", "maxmem", "swp", "maxswp", "tmp", "maxtmp", "ncpus", "ngpus"}
 
 
-def check(site: Site, demand: Resources, params: Collection[object], place: Place) -> None:
+def check(site: Site, resources: Resources, params: Collection[object], place: Place) -> None:
     """`params` are the values by which the point's rows are labelled."""
     for part in site.parts():
         if part.provider in BATCH_SCHEDULERS and not part.reserves:
             continue
         honoured = set(choosing(part.options)) if part.nodes else set()
-        ignored = [f"the option {shorten(choice)}" for choice in choosing(demand.options) if choice not in honoured]
-        if demand.queue and demand.queue in params and demand.queue != part.queue:
-            ignored.append(f'the queue "{shorten(demand.queue)}"')
+        ignored = [f"the option {shorten(choice)}" for choice in choosing(resources.options) if choice not in honoured]
+        if resources.queue and resources.queue in params and resources.queue != part.queue:
+            ignored.append(f'the queue "{shorten(resources.queue)}"')
         if ignored:
             why = "makes all runs in one reservation" if part.reserves else "has no batch scheduler"
             raise InputError(

@@ -133,10 +133,10 @@ def _object_name(value: Value) -> str:
 
 
 def _pull_policy(value: Value) -> str:
-    policies = {policy.lower(): policy for policy in ("Always", "IfNotPresent", "Never")}
-    if spell(value).lower() not in policies:
-        raise ValueError(unknown("policy", spell(value), policies.values()))
-    return policies[spell(value).lower()]
+    run_settings = {run_settings.lower(): run_settings for run_settings in ("Always", "IfNotPresent", "Never")}
+    if spell(value).lower() not in run_settings:
+        raise ValueError(unknown("policy", spell(value), run_settings.values()))
+    return run_settings[spell(value).lower()]
 
 
 def job_id(value: Value) -> str:

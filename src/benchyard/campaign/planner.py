@@ -206,7 +206,7 @@ class _Builder:
         self._points_of = [range(0)] * len(planner.tasks)
         self._runs = 0
         self._expanded_text = 0
-        self._policies: dict[Any, tuple[int, bytes]] = {}
+        self._known_run_settings: dict[Any, tuple[int, bytes]] = {}
         self._fit_for_site: set[tuple[Settings, int]] = set()
         self._needs: dict[Any, int] = {}
         self._need_digests: list[str] = []
@@ -240,12 +240,12 @@ class _Builder:
         as_json = {int, float, str, bool, type(None)}.issuperset(map(type, itertools.chain.from_iterable(rows)))
         limits.check_expressions(len(rows), task.expression_length(), task.place)
         largest = 0
-        for positions, (identity, words, policy, needs, size) in self._stencils(number, rows, sites):
+        for positions, (identity, words, run_settings, needs, size) in self._stencils(number, rows, sites):
             largest = max(largest, size)
             limits.check_expanded(len(rows), largest, self._expanded_text, task.place)
             varying = words if len(positions) == 1 else [word for word in words if "{" in word]
             limits.check_words(len(rows), len(varying), task.place)
-            self._runs += len(positions) * self._plan.policies[policy].most_runs
+            self._runs += len(positions) * self._plan.run_settings[run_settings].most_runs
             _check_runs(self._runs, task.place)
             some = [rows[at] for at in positions]
             site = sites[positions[0]].name
@@ -254,7 +254,7 @@ class _Builder:
             digests = map(plan.digest, map(str.encode, itertools.starmap(identity.format, some)))
             stored = some if as_json else (tuple(map(values.to_json, row)) for row in some)
             for at, row, digest in zip(positions, stored, digests, strict=True):
-                points[at] = plan.Point(number, site, row, digest, policy, needs)
+                points[at] = plan.Point(number, site, row, digest, run_settings, needs)
         self._expanded_text += len(rows) * largest
         return points
 
@@ -281,8 +281,8 @@ class _Builder:
         order = settings.order(scope)
         if not order.get("run"):
             raise InputError("there is no command for this point. Give it a `run`.", task.place)
-        policies = len(self._plan.policies)
-        policy, inputs = self._policy(settings, scope)
+        run_settings = len(self._plan.run_settings)
+        run_settings, inputs = self._run_settings(settings, scope)
         needs = tuple([self._need(task, needed, row, site, settings) for needed in task.needs])
         head = [
             task.name,
@@ -291,13 +291,15 @@ class _Builder:
             sorted([self._need_digests[need] for need in needs]),
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
-        if (settings, policy) not in self._fit_for_site:
+        if (settings, run_settings) not in self._fit_for_site:
             for part in (part for part in site.parts() if part.makes_pods):
                 _check_for_pods(part, order, task.place, settings.table.keys)
             if "resources" in order:
-                host_choices.check(site, self._plan.policies[policy].demand, row, settings.table.keys["resources"])
-            self._fit_for_site.add((settings, policy))
-        if not self._plan.policies[policy].demand.nodes:
+                host_choices.check(
+                    site, self._plan.run_settings[run_settings].resources, row, settings.table.keys["resources"]
+                )
+            self._fit_for_site.add((settings, run_settings))
+        if not self._plan.run_settings[run_settings].resources.nodes:
             if site.members or (site.provider in SCHEDULERS and not site.reserves):
                 advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in BATCH_SCHEDULERS)
                 place = settings.table.keys["resources"]
@@ -310,14 +312,14 @@ class _Builder:
         if not marked:
             # Unlike a stencil, such a point works out its own vars, and perhaps its own metrics and patterns.
             size += sum(len(values.spell(scope[name])) for name in settings.vars.keys() & scope.keys())
-            if policies and policy == policies:
-                size += len(msgspec.json.encode(self._plan.policies[policy].rules))
-        return PointTemplate(text, mentions, policy, needs, size)
+            if run_settings and run_settings == run_settings:
+                size += len(msgspec.json.encode(self._plan.run_settings[run_settings].rules))
+        return PointTemplate(text, mentions, run_settings, needs, size)
 
-    def _policy(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
+    def _run_settings(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
         """The policy's position, and the content of its inputs."""
         key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
-        if key not in self._policies:
+        if key not in self._known_run_settings:
             files = self._planner.files
             places = settings.table.entries
             names = {
@@ -337,9 +339,9 @@ class _Builder:
                     raise InputError(f"there is no Dockerfile in {container['build']}.", places["container"].place)
             inputs = tuple(sorted(names))
             content = plan.digest(msgspec.json.encode([(name, files.digests[name]) for name in inputs]))
-            self._plan.policies.append(settings.policy(scope, inputs))
-            self._policies[key] = len(self._plan.policies) - 1, content.encode()
-        return self._policies[key]
+            self._plan.run_settings.append(settings.run_settings(scope, inputs))
+            self._known_run_settings[key] = len(self._plan.run_settings) - 1, content.encode()
+        return self._known_run_settings[key]
 
     def _need(self, task: Task, name: str, row: Row, site: Site, settings: Settings) -> int:
         number = self._numbers[name]
@@ -358,7 +360,7 @@ class _Builder:
                 raise InputError(
                     f'the needed task "{name}" has no point with {values.label(shared)}. {advice}', task.place
                 )
-            if any(self._plan.policies[self._plan.points[index].policy].adaptive for index in points):
+            if any(self._plan.run_settings[self._plan.points[index].run_settings].adaptive for index in points):
                 advice = f'Give "{name}" a count as `repeat`: the ids of needed runs must be known beforehand.'
                 raise InputError(f'the needed task "{name}" has adaptive repeats. {advice}', task.place)
             need = plan.Need(number, points, task.needs[name])
@@ -366,7 +368,7 @@ class _Builder:
             self._plan.needs.append(need)
             self._need_digests.append(plan.digest(" ".join(sorted(self._plan.needed_ids(need))).encode()))
         first, *rest = self._plan.needs[self._needs[key]].points[:2]
-        several = rest or self._plan.policies[self._plan.points[first].policy].repeat > 1
+        several = rest or self._plan.run_settings[self._plan.points[first].run_settings].repeat > 1
         if several and f"needs.{name}.dir" in settings.order_reads:
             advice = f"Use needs.{name}.dirs for them all, or give that task `repeat: 1` and only shared parameters."
             raise InputError(f'several runs of "{name}" match, so needs.{name}.dir is ambiguous. {advice}', task.place)

@@ -24,7 +24,7 @@ class PointTemplate(NamedTuple):
 
     identity: str
     mentions: list[str]
-    policy: int
+    run_settings: int
     needs: tuple[int, ...]
     size: int  # about how many characters are worked out for each point
 

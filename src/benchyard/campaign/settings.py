@@ -96,7 +96,7 @@ class Settings:
 
     @cached_property
     def policy_reads(self) -> list[str]:
-        """The names on which `policy` depends."""
+        """The names on which `run_settings` depends."""
         formulas = {name for each in self._formulas.values() for var in each.names for name in self._reads.get(var, ())}
         return sorted(({"site.name"} | self.reads_of(*_POLICY_KEYS) | formulas) - self.vars.keys())
 
@@ -129,7 +129,7 @@ class Settings:
             msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
         )
 
-    def policy(self, scope: PointScope, inputs: tuple[str, ...]) -> RunSettings:
+    def run_settings(self, scope: PointScope, inputs: tuple[str, ...]) -> RunSettings:
         resources = dict(self.get("resources", scope, {}))
         resources["memory_bytes"] = resources.pop("memory", 0)
         resources["walltime_s"] = resources.pop("walltime", None)
@@ -171,7 +171,7 @@ class Settings:
             tune=tune,
             per_rank=launch == "per-rank",
             longest_s=self._longest_s(scope),
-            demand=Resources(**resources),
+            resources=Resources(**resources),
             rules=rules,
             inputs=inputs,
             secrets=tuple(self.get("secrets", scope, ())),

@@ -25,13 +25,15 @@ def host_counts(text: str) -> list[int]:
 
 
 def show(counts: Sequence[int], launch: Launch, form: str) -> None:
-    history = JournalState()
+    journal_state = JournalState()
     earlier = None
     if (launch.path / RESULTS_MARKER).exists():
         folder = Folder(launch.path)
-        history = folder.history()[0]  # as it stands: --fresh discards results, but they still say how long runs take
-        earlier = launch._earlier(folder, history)
-    forecast = Forecast(launch.plan, history, earlier, launch.planner.sites, *launch.preview())
+        journal_state = folder.journal_state()[
+            0
+        ]  # as it stands: --fresh discards results, but they still say how long runs take
+        earlier = launch._earlier(folder, journal_state)
+    forecast = Forecast(launch.plan, journal_state, earlier, launch.planner.sites, *launch.preview())
     known = forecast.is_possible or not forecast.left
     estimates = [forecast.on(count) for count in counts] if known else []
     if form == "json":

@@ -95,27 +95,27 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     chooser = _Chooser(results._view, choice)
     printer = _Printer()
     reader = journal.Reader(results._folder.journal)
-    history = JournalState()
-    view = View(path, plan, history, plan.points)
+    journal_state = JournalState()
+    view = View(path, plan, journal_state, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
-    has_secrets = any(policy.secrets for policy in plan.policies)
+    has_secrets = any(run_settings.secrets for run_settings in plan.run_settings)
 
     def note(record: Record) -> None:
-        history.apply(record)
+        journal_state.apply(record)
         if isinstance(record, Ordered):
-            folders.update(((ticket.id, ticket.n), ticket.dir) for ticket in record.attempts)
+            folders.update(((attempt.id, attempt.n), attempt.dir) for attempt in record.attempts)
         elif isinstance(record, Ended):
             folders[record.id, record.n] = record.dir
 
     def show(run_id: str) -> None:
         if run_id not in chooser.runs or not chooser.wants(view.row(*chooser.runs[run_id])):
             return
-        made, (point, repeat, _) = history.attempts(run_id), chooser.runs[run_id]
+        made, (point, repeat, _) = journal_state.attempts(run_id), chooser.runs[run_id]
         attempt = choice.attempt or made
-        folder = folders.get((run_id, history.of(run_id).first + attempt - 1))
-        if has_secrets and attempt == made and run_id in history.open:
+        folder = folders.get((run_id, journal_state.of(run_id).first + attempt - 1))
+        if has_secrets and attempt == made and run_id in journal_state.open:
             return  # its logs are masked only when it ends
-        if not folder or not 1 <= attempt <= made or history.status(run_id) == "skipped":
+        if not folder or not 1 <= attempt <= made or journal_state.status(run_id) == "skipped":
             return
         if has_secrets and unmasked.is_listed(path, folder):
             return  # runs that need it are reading it
@@ -125,7 +125,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         if source:
             printer.show(title(plan, point, repeat), attempt, source)
 
-    for record in itertools.islice(reader, results._view.history.position):
+    for record in itertools.islice(reader, results._view.journal_state.position):
         note(record)
     for run_id in chooser.runs:
         show(run_id)
@@ -136,7 +136,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
             note(record)
             if isinstance(record, Ended):
                 show(record.id)
-        for run_id in history.began:
+        for run_id in journal_state.began:
             show(run_id)
         time.sleep(0.1 * follow)
     if has_secrets and was_following:

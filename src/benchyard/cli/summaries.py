@@ -58,15 +58,17 @@ def _headed(heading: str, text: str) -> str:
 
 def shown(view: View, brief: bool = False) -> list[str]:
     """The metrics to show unasked. A `brief` table has only `wall_s` of what is always measured."""
-    policies = (view.plan.policies[index] for index in dict.fromkeys(point.policy for point in view.points))
-    names = [name for policy in policies for name in samples.headline(policy)]
+    in_use = (view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points))
+    names = [name for run_settings in in_use for name in samples.headline(run_settings)]
     return list(dict.fromkeys([*names, *(() if brief else MEASURED)]))
 
 
 def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list[list[Group]]:
     """The groups of each sheet. A monitor or an optional metric that gave nothing in a task gets no column there."""
-    silent = {name for policy in view.plan.policies for name in monitors.headline(policy.monitors)}
-    silent |= {each.name for policy in view.plan.policies for each in policy.rules.metrics if each.optional}
+    silent = {name for run_settings in view.plan.run_settings for name in monitors.headline(run_settings.monitors)}
+    silent |= {
+        each.name for run_settings in view.plan.run_settings for each in run_settings.rules.metrics if each.optional
+    }
     silent -= {*asked}
     heard = {(group.task, group.metric) for group in groups if group.samples}
     blocks: dict[tuple[int, str], list[Group]] = {}

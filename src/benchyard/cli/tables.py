@@ -107,7 +107,7 @@ def _show_tail(view: View, group: failures.FailureGroup, write: Callable[[str], 
 
 
 def _show_rerun(view: View, group: failures.FailureGroup, others: int, write: Callable[[str], None]) -> None:
-    command = view.history.snapshots[-1].command
+    command = view.journal_state.snapshots[-1].command
     how = shlex.join(["benchyard", "run", *command, "--rerun", group.id])
     which = f"these and {others:,} more like them" if others else "just these"
     write(f"  Rerun {which}: " + (how if command else f'add rerun="{group.id}" to the call of Campaign.run'))
@@ -121,29 +121,29 @@ def show_status(view: View, status: dict[str, Any]) -> None:
     controller = status["controller"]
     if controller:
         state = f"running as process {controller['pid']} on {controller['host']}"
-    elif view.history.open:
+    elif view.journal_state.open:
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
     else:
         unfinished = any(task["pending"] or task["cancelled"] for task in counts.values())
         state = "not running; `run` does the rest" if unfinished else "finished"
-        if hosts := sorted({lease.target.host for lease in view.history.leases.values()}):
+        if hosts := sorted({lease.target.host for lease in view.journal_state.leases.values()}):
             state += f"; `cancel` clears what is left on {', '.join(hosts)}"
     totals = _totals(counts.values())
-    if view.history.open and not controller:
+    if view.journal_state.open and not controller:
         totals = f"When it went: {totals}"
     write(f"{status['name']}: {state}. {totals}.")
     commit = status["git_commit"] and f" at commit {status['git_commit'][:12]}{', with changes' * status['git_dirty']}"
-    write(f"Last started {roughly(time.time() - view.history.snapshots[-1].time)} ago{commit or ''}.\n")
+    write(f"Last started {roughly(time.time() - view.journal_state.snapshots[-1].time)} ago{commit or ''}.\n")
     rows = [[name, *(f"{number:,}" for number in states.values())] for name, states in counts.items()]
     emit(table(["task", *STATUSES], rows, 1, width()))
     for number, group in enumerate(status["jobs"]):
         write("\n" * (not number) + _jobs_line(group) + " (when the controller went)" * (not controller))
-    running = [run for run in view.runs() if run[2] in view.history.began] if view.history.began else []
+    running = [run for run in view.runs() if run[2] in view.journal_state.began] if view.journal_state.began else []
     is_watched = controller and not any(group["state"] == "held up" for group in status["jobs"])
     for number, (point, repeat, run_id) in enumerate(running[:_MOST_RUNNING]):
-        age = roughly(time.time() - view.history.began[run_id])
+        age = roughly(time.time() - view.journal_state.began[run_id])
         hosts = view.row(point, repeat, run_id)["hosts"]
-        job = f" in job {placed.job}" if (placed := view.history.placed.get(run_id)) else ""
+        job = f" in job {placed.job}" if (placed := view.journal_state.placed.get(run_id)) else ""
         place = f"on {folded(hosts)}{job}"
         news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"
         if number == 0:

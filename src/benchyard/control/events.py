@@ -46,7 +46,7 @@ class Impossible(Struct, frozen=True, gc=False):
 
     site: str
     member: str
-    demand: Resources
+    resources: Resources
     reason: str
     setup: bool
 
@@ -132,20 +132,20 @@ class Obtain(Struct, frozen=True, gc=False):
 
 
 class Send(Struct, frozen=True, gc=False):
-    """Order an attempt of a point. `attempt` counts from 1, and `repeat` is 0 for a warm-up.
+    """Order an attempt of a point. `attempt_number` counts from 1, and `repeat` is 0 for a warm-up.
 
     `warmups` are for a batch job to make first, unless it has already for this point.
     """
 
-    ticket: Attempt
+    attempt: Attempt
     point: int
     repeat: int
-    attempt: int
+    attempt_number: int
     warmups: int = 0
 
 
 class Cancel(Struct, frozen=True, gc=False):
-    ticket: Attempt
+    attempt: Attempt
 
 
 class SetAside(Struct, frozen=True, gc=False):

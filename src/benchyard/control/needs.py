@@ -31,7 +31,7 @@ class Needs:
             if need not in self._gates:
                 gate = self._gates[need] = _Gate()
                 for index in plan.needs[need].points:
-                    gate.unsettled += plan.policies[plan.points[index].policy].repeat
+                    gate.unsettled += plan.run_settings[plan.points[index].run_settings].repeat
                     self._feeds.setdefault(index, []).append(gate)
             self._gates[need].waiting.append(run)
         run.waits = len(needs)

@@ -54,21 +54,21 @@ def with_needs(plan: Plan, points: Iterable[int]) -> tuple[list[int], set[int]]:
 
 
 def choose(
-    plan: Plan, history: JournalState, request: Selection, results: Path, cancel_request: Path | None = None
+    plan: Plan, journal_state: JournalState, request: Selection, results: Path, cancel_request: Path | None = None
 ) -> tuple[list[Run], list[Record]]:
-    """The runs to bring to an end, and the records to write first. Those are applied to `history` already.
+    """The runs to bring to an end, and the records to write first. Those are applied to `journal_state` already.
 
     Reading stored output again can take long. It raises KeyboardInterrupt once the file `cancel_request` exists.
     """
     anew = set(request.points) if request.fresh and not request.rerun else set()
-    records = _rejudge(plan, history, results, anew, cancel_request)
+    records = _rejudge(plan, journal_state, results, anew, cancel_request)
     for record in records:
-        history.apply(record)
+        journal_state.apply(record)
     asked = set(request.points)
     named = set[str]()
     partly = set[int]()
     if request.rerun:
-        named, partly = _named(plan, history, request, results)
+        named, partly = _named(plan, journal_state, request, results)
         dependents = _dependents(plan, partly)
         asked = partly | dependents
         partly = partly - dependents
@@ -77,22 +77,22 @@ def choose(
     reset = []
     for index in points:
         point = plan.points[index]
-        ids = history.run_ids(plan, point)
-        if index in anew and plan.policies[point.policy].adaptive:
+        ids = journal_state.run_ids(plan, point)
+        if index in anew and plan.settings_of(point).adaptive:
             ids = plan.run_ids(point)
-            reset += _added_ids(plan, history, point)
+            reset += _added_ids(plan, journal_state, point)
         for repeat, run_id in enumerate(ids, 1):
             if index in partly and index not in needed and run_id not in named:
                 continue
             runs.append(run := Run(run_id, index, repeat))
-            if not (past := history.runs.get(run_id)):
+            if not (past := journal_state.runs.get(run_id)):
                 continue
             result = past.result
             failed = result is not None and result.status == "failed"
             run.redo = failed and (request.retry_failed or run_id in named)
             gone = index in needed and result and not failed and not (result.dir and (results / result.dir).is_dir())
             # A checkpoint is judged on all its attempts, so after a fail pattern only a new start can pass.
-            is_checkpoint = plan.policies[point.policy].checkpoint
+            is_checkpoint = plan.settings_of(point).checkpoint
             spoilt = run.redo and is_checkpoint and result and verdict.matched_fail_pattern(result)
             if past.n >= past.first and (
                 gone or spoilt or (request.fresh and index in asked) or (run_id in named and not failed)
@@ -100,44 +100,46 @@ def choose(
                 reset.append(run_id)
     if reset:
         records.append(Reset(reset))
-        history.apply(records[-1])
+        journal_state.apply(records[-1])
     return runs, records
 
 
-def _added_ids(plan: Plan, history: JournalState, point: Point) -> list[str]:
+def _added_ids(plan: Plan, journal_state: JournalState, point: Point) -> list[str]:
     """The runs that adaptive repeats have added to a point, also under a larger `max`."""
-    policy = plan.policies[point.policy]
-    beyond = itertools.takewhile(history.runs.__contains__, map(point.run_id, itertools.count(policy.most_runs + 1)))
-    ids = [*plan.possible_ids(point)[policy.repeat :], *beyond]
-    return [run_id for run_id in ids if history.of(run_id).is_touched]
+    run_settings = plan.settings_of(point)
+    beyond = itertools.takewhile(
+        journal_state.runs.__contains__, map(point.run_id, itertools.count(run_settings.most_runs + 1))
+    )
+    ids = [*plan.possible_ids(point)[run_settings.repeat :], *beyond]
+    return [run_id for run_id in ids if journal_state.of(run_id).is_touched]
 
 
 def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list[Run], int]:
     """The runs that adaptive repeats will add at once, and the most that they can add after those."""
     plan = view.plan
-    if not any(policy.adaptive for policy in plan.policies):
+    if not any(run_settings.adaptive for run_settings in plan.run_settings):
         return [], 0
     added = list[Run]()
     most = 0
     reused = Counter(run.point for run in kept)
     for index, made in Counter(run.point for run in runs).items():
-        if goal := plan.policies[plan.points[index].policy].adaptive:
+        if goal := plan.run_settings[plan.points[index].run_settings].adaptive:
             batch = next_runs(view, index, made) if reused[index] == made else None
             added += batch or ()
             most += 0 if batch == [] else goal.max - made - len(batch or ())
     return added, most
 
 
-def reusable(plan: Plan, history: JournalState, runs: Sequence[Run]) -> list[Run]:
+def reusable(plan: Plan, journal_state: JournalState, runs: Sequence[Run]) -> list[Run]:
     """The runs whose stored results will stand, as far as is known before anything runs."""
     if not plan.needs:
-        pasts = history.runs
+        pasts = journal_state.runs
         return [run for run in runs if (past := pasts.get(run.id)) and past.result and not run.redo]
     kept: list[Run] = []
     newest: dict[int, float] = {}
     newest_of_need: dict[int, float] = {}
     for run in runs:
-        past = history.of(run.id)
+        past = journal_state.of(run.id)
         needs = plan.points[run.point].needs
         for need in needs:
             if need not in newest_of_need:
@@ -150,17 +152,17 @@ def reusable(plan: Plan, history: JournalState, runs: Sequence[Run]) -> list[Run
     return kept
 
 
-def outdated(plan: Plan, history: JournalState) -> list[str]:
+def outdated(plan: Plan, journal_state: JournalState) -> list[str]:
     """Runs, such as those outside a selection, whose outcomes rest on needed runs that have since been redone."""
     found: dict[str, None] = {}
     newest: dict[int, float] = {}
     for point in plan.points if plan.needs else ():
         for need in point.needs:
             if need not in newest:
-                pasts = ((run_id, history.of(run_id)) for run_id in plan.needed_ids(plan.needs[need]))
+                pasts = ((run_id, journal_state.of(run_id)) for run_id in plan.needed_ids(plan.needs[need]))
                 newest[need] = max(past.ended_at if past.last and key not in found else math.inf for key, past in pasts)
-        for run_id in history.run_ids(plan, point) if point.needs else ():
-            past = history.of(run_id)
+        for run_id in journal_state.run_ids(plan, point) if point.needs else ():
+            past = journal_state.of(run_id)
             if past.last and max(map(newest.__getitem__, point.needs)) > (
                 past.ordered_at if past.last.n else past.ended_at
             ):
@@ -169,18 +171,18 @@ def outdated(plan: Plan, history: JournalState) -> list[str]:
 
 
 def _rejudge(
-    plan: Plan, history: JournalState, results: Path, anew: Collection[int], cancel_request: Path | None
+    plan: Plan, journal_state: JournalState, results: Path, anew: Collection[int], cancel_request: Path | None
 ) -> list[Record]:
     """Apply changed rules to stored output, the points `anew` apart. Where it is gone, the run is made again."""
     records: list[Record] = []
     lost = []
-    versions = [policy.rules.version() for policy in plan.policies]
-    in_use = {run.last.rules for run in history.runs.values() if run.last and run.last.n}
+    versions = [run_settings.rules.version() for run_settings in plan.run_settings]
+    in_use = {run.last.rules for run in journal_state.runs.values() if run.last and run.last.n}
     for index, point in enumerate(plan.points if in_use and len({*in_use, *versions}) > 1 else ()):
-        rules = plan.policies[point.policy].rules
-        version = versions[point.policy]
+        rules = plan.settings_of(point).rules
+        version = versions[point.run_settings]
         for run_id in () if index in anew else plan.possible_ids(point):
-            result = history.of(run_id).result
+            result = journal_state.of(run_id).result
             if not result or result.rules == version:
                 continue
             if cancel_request and cancel_request.exists():
@@ -201,9 +203,9 @@ def _rejudge(
 
 def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results: Path) -> Ended | None:
     """None if the run must be made again. A result that has a verdict is not given up for want of a secret."""
-    policy = plan.policies[point.policy]
+    run_settings = plan.settings_of(point)
     try:
-        return verdict.judge_readable(result, policy, version, plan.params(point), results, secrets.values(plan))
+        return verdict.judge_readable(result, run_settings, version, plan.params(point), results, secrets.values(plan))
     except LinkError:
         return None
     except SecretError as error:
@@ -215,10 +217,10 @@ def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results
         ) from None
 
 
-def _named(plan: Plan, history: JournalState, request: Selection, results: Path) -> tuple[set[str], set[int]]:
-    view = View(results, plan, history, [plan.points[index] for index in request.points])
+def _named(plan: Plan, journal_state: JournalState, request: Selection, results: Path) -> tuple[set[str], set[int]]:
+    view = View(results, plan, journal_state, [plan.points[index] for index in request.points])
     groups = {group.id: [row["id"] for row in group.rows] for group in failures.groups(view)}
-    point_of = {run_id: index for index in request.points for run_id in history.run_ids(plan, plan.points[index])}
+    point_of = {run_id: index for index in request.points for run_id in journal_state.run_ids(plan, plan.points[index])}
     named: set[str] = set()
     for word in request.rerun:
         found = groups.get(word) or [run_id for run_id in point_of if word and run_id.startswith(word)]
@@ -244,15 +246,17 @@ def _dependents(plan: Plan, points: set[int]) -> set[int]:
     return found
 
 
-def report(plan: Plan, earlier: Plan | None, history: JournalState, runs: Sequence[Run], kept: Sequence[Run]) -> None:
+def report(
+    plan: Plan, earlier: Plan | None, journal_state: JournalState, runs: Sequence[Run], kept: Sequence[Run]
+) -> None:
     """Say what is reused, and what no longer applies."""
-    if earlier and _drops_results(plan, earlier, history):
+    if earlier and _drops_results(plan, earlier, journal_state):
         _report_changes(plan, earlier)
     text = f"{plan.name}: {counted(len(runs), 'run')}"
     if not kept:
         log.info(f"{text} to make.")
         return
-    results = [result for run in kept if (result := history.runs[run.id].last)]
+    results = [result for run in kept if (result := journal_state.runs[run.id].last)]
     now = time.time()
     ends = [result.ended or now for result in results]
     ages = [roughly(now - max(ends)), roughly(now - min(ends))]
@@ -263,13 +267,13 @@ def report(plan: Plan, earlier: Plan | None, history: JournalState, runs: Sequen
         log.info(f"Of those, {failed:,} failed; --retry-failed tries them again.")
 
 
-def _drops_results(plan: Plan, earlier: Plan, history: JournalState) -> bool:
+def _drops_results(plan: Plan, earlier: Plan, journal_state: JournalState) -> bool:
     """Whether results that could have been reused no longer apply. Those of `run -c` never could."""
-    if history.snapshots[-1].command[:1] == ["-c"]:
+    if journal_state.snapshots[-1].command[:1] == ["-c"]:
         return False
     current = {point.digest for point in plan.points}
     dropped = (point for point in earlier.points if point.digest not in current)
-    return any(history.of(run_id).result for point in dropped for run_id in earlier.run_ids(point))
+    return any(journal_state.of(run_id).result for point in dropped for run_id in earlier.run_ids(point))
 
 
 def _report_changes(plan: Plan, earlier: Plan) -> None:

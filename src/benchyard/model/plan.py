@@ -109,7 +109,7 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     warmup: int = 0
     retries: int = 0
     checkpoint: bool = False
-    demand: Resources = Resources()
+    resources: Resources = msgspec.field(default=Resources(), name="demand")
     rules: Rules = msgspec.field(default_factory=Rules)
     inputs: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
@@ -151,7 +151,7 @@ class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
     site: str
     values: tuple[Any, ...]
     digest: str
-    policy: int
+    run_settings: int
     needs: tuple[int, ...] = ()
 
     def run_id(self, repeat: int) -> str:
@@ -164,10 +164,13 @@ class Plan(msgspec.Struct, frozen=True):
     name: str
     seed: int = 0
     tasks: list[Task] = []
-    policies: list[RunSettings] = []
+    run_settings: list[RunSettings] = msgspec.field(default_factory=list, name="policies")
     needs: list[Need] = []
     points: list[Point] = []
     inputs: dict[str, str] = {}
+
+    def settings_of(self, point: Point) -> RunSettings:
+        return self.run_settings[point.run_settings]
 
     def params(self, point: Point) -> dict[str, Any]:
         names = self.tasks[point.task].names
@@ -175,18 +178,18 @@ class Plan(msgspec.Struct, frozen=True):
 
     def run_ids(self, point: Point) -> list[str]:
         """The runs that a point always has. With adaptive repeats, only the journal tells how many follow."""
-        repeat = self.policies[point.policy].repeat
+        repeat = self.run_settings[point.run_settings].repeat
         return [point.run_id(1)] if repeat == 1 else list(map(point.run_id, range(1, repeat + 1)))
 
     def possible_ids(self, point: Point) -> list[str]:
-        return [point.run_id(repeat + 1) for repeat in range(self.policies[point.policy].most_runs)]
+        return [point.run_id(repeat + 1) for repeat in range(self.run_settings[point.run_settings].most_runs)]
 
     def engines(self) -> dict[str, list[tuple[str, ...]]]:
         """The container engines that each site needs."""
         found: dict[str, list[tuple[str, ...]]] = {}
-        points = self.points if any(policy.engine is not None for policy in self.policies) else ()
-        for site, policy in dict.fromkeys((point.site, point.policy) for point in points):
-            engine = self.policies[policy].engine
+        points = self.points if any(run_settings.engine is not None for run_settings in self.run_settings) else ()
+        for site, run_settings in dict.fromkeys((point.site, point.run_settings) for point in points):
+            engine = self.run_settings[run_settings].engine
             if engine is not None and engine not in found.setdefault(site, []):
                 found[site].append(engine)
         return found

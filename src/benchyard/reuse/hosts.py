@@ -163,7 +163,7 @@ class InstalledChanges:
             question.names |= self._uses.of_task[self._plan.points[run.point].task].names
 
     def _image(self, run: Stored) -> tuple[tuple[str, ...], str] | None:
-        engine = self._plan.policies[self._plan.points[run.point].policy].engine
+        engine = self._plan.settings_of(self._plan.points[run.point]).engine
         if engine is None:
             return None
         if run.point not in self._orders:

@@ -32,12 +32,14 @@ class Review:
     With `ask_hosts` it connects to the other hosts that stored results were made on.
     """
 
-    def __init__(self, planner: Planner, plan: Plan, history: JournalState, folder: Folder, ask_hosts: bool) -> None:
+    def __init__(
+        self, planner: Planner, plan: Plan, journal_state: JournalState, folder: Folder, ask_hosts: bool
+    ) -> None:
         self._planner = planner
         self._plan = plan
-        self._history = history
-        self._past = Past(plan, history)
-        self._surveys = _surveys(folder, history, self._past) if history.snapshots else {}
+        self._journal_state = journal_state
+        self._past = Past(plan, journal_state)
+        self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}
         latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
         self._uses = Uses(planner, plan, list(self._surveys.values()))
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
@@ -63,7 +65,7 @@ class Review:
                 if plan.points[run.point].site in self._sites_here:
                     self._note(run, local.of(run))
         if ask_hosts and self._has_unsurveyed_programs():
-            surveyed = [run for run in self._past.runs if history.snapshots[run.snapshot].survey]
+            surveyed = [run for run in self._past.runs if journal_state.snapshots[run.snapshot].survey]
             unsettled = [run for run in surveyed if not self._is_certain(run.id)]
             installed = InstalledChanges(planner, plan, self._uses, self._past).find(unsettled)
             for run in unsettled:
@@ -111,20 +113,20 @@ class Review:
         """
         if not self._stale:
             return []
-        history = self._history
+        journal_state = self._journal_state
         points = self._plan.points
         tasks = {points[run.point].task for run in runs}
-        with_result = {run.id for run in runs if history.of(run.id).result and not run.redo}
+        with_result = {run.id for run in runs if journal_state.of(run.id).result and not run.redo}
         redone_for_needs = with_result - {run.id for run in kept}
         stale = [run for run in self._past.runs if run.id in self._stale and points[run.point].task in tasks]
-        return [run.id for run in stale if history.of(run.id).is_touched and run.id not in redone_for_needs]
+        return [run.id for run in stale if journal_state.of(run.id).is_touched and run.id not in redone_for_needs]
 
     def stop_if_in_doubt(self, runs: Collection[Run], kept: Iterable[Run]) -> None:
         """Raise InputError if the user must choose. Otherwise say what is redone."""
         if doubtful := self.in_doubt(runs, kept):
             advice = "Nothing was run. Add --fresh to measure again, or --reuse to keep the results."
             raise InputError(f"{self.describe(doubtful)}\n{advice}")
-        if redone := [run_id for run_id in self._stale if not self._history.of(run_id).is_touched]:
+        if redone := [run_id for run_id in self._stale if not self._journal_state.of(run_id).is_touched]:
             names = self._names(redone)
             log.info(f"Changed since they were measured: {names}. {counted(len(redone), 'result')} will be redone.")
 
@@ -164,8 +166,8 @@ class Review:
             if thing.name in only_read or (link is Link.NAMED and around.kind(thing.name).is_code)
         }
         today = Survey(states=Observer(around, self.survey).states(watched.items()), built=self.survey.built)
-        surveys = self._surveys | {len(self._history.snapshots) - 1: self.survey}
-        past = Past(self._plan, self._history)
+        surveys = self._surveys | {len(self._journal_state.snapshots) - 1: self.survey}
+        past = Past(self._plan, self._journal_state)
         local = LocalChanges(self._uses, past, list(watched), surveys, today)
         if not local:
             return
@@ -173,7 +175,7 @@ class Review:
             run.id: [change for change in local.of(run) if change.identity not in self.survey.accepted]
             for run in past.runs
             if self._plan.points[run.point].site in self._sites_here
-            and run.snapshot == len(self._history.snapshots) - 1
+            and run.snapshot == len(self._journal_state.snapshots) - 1
         }
         if texts := _texts(changes, changes):
             raise InputError(
@@ -186,16 +188,16 @@ def _texts(stale: Mapping[str, list[Change]], run_ids: Iterable[str]) -> list[st
     return sorted({change.text for run_id in run_ids for change in stale[run_id]})
 
 
-def _surveys(folder: Folder, history: JournalState, past: Past) -> dict[int, Survey]:
+def _surveys(folder: Folder, journal_state: JournalState, past: Past) -> dict[int, Survey]:
     """The survey of the first and the last snapshot, and of each that results come from.
 
     A snapshot that has none goes by the next one's, and by the digests in its own record.
     """
     loaded: dict[str | None, Survey | None] = {}
     found: dict[int, Survey] = {}
-    for number in {0, len(history.snapshots) - 1, *past.snapshots_in_use}:
-        opened = history.snapshots[number]
-        name = next((later.survey for later in history.snapshots[number:] if later.survey), None)
+    for number in {0, len(journal_state.snapshots) - 1, *past.snapshots_in_use}:
+        opened = journal_state.snapshots[number]
+        name = next((later.survey for later in journal_state.snapshots[number:] if later.survey), None)
         if name not in loaded:
             loaded[name] = survey.load(folder, name)
         stand_in = loaded[name] or Survey()

@@ -38,16 +38,18 @@ class Change(NamedTuple):
 
 
 class Past:
-    def __init__(self, plan: Plan, history: JournalState) -> None:
+    def __init__(self, plan: Plan, journal_state: JournalState) -> None:
         self._plan = plan
-        self._history = history
+        self._journal_state = journal_state
 
     @cached_property
     def snapshots_in_use(self) -> set[int]:
         """Those that ordered a run which still counts."""
-        history = self._history
-        one_for_each_order = {run.ordered_at: run_id for run_id, run in history.runs.items() if run.n >= run.first}
-        return {snapshot_of(history, run_id) for run_id in one_for_each_order.values()}
+        journal_state = self._journal_state
+        one_for_each_order = {
+            run.ordered_at: run_id for run_id, run in journal_state.runs.items() if run.n >= run.first
+        }
+        return {snapshot_of(journal_state, run_id) for run_id in one_for_each_order.values()}
 
     @cached_property
     def runs(self) -> list[Stored]:
@@ -55,33 +57,33 @@ class Past:
 
     def _runs(self) -> Iterator[Stored]:
         plan = self._plan
-        history = self._history
+        journal_state = self._journal_state
         for index, point in enumerate(plan.points):
-            has_checkpoints = plan.policies[point.policy].checkpoint
-            for run_id in history.run_ids(plan, point):
-                past = history.of(run_id)
-                if run_id in history.open and past.n >= past.first:
-                    yield Stored(run_id, index, snapshot_of(history, run_id), None, has_checkpoints)
+            has_checkpoints = plan.settings_of(point).checkpoint
+            for run_id in journal_state.run_ids(plan, point):
+                past = journal_state.of(run_id)
+                if run_id in journal_state.open and past.n >= past.first:
+                    yield Stored(run_id, index, snapshot_of(journal_state, run_id), None, has_checkpoints)
                 elif past.result or (has_checkpoints and past.last and past.last.n):
                     has_passed = bool(past.last and past.last.status == "passed")
                     is_checkpoint = has_checkpoints and not has_passed
-                    yield Stored(run_id, index, snapshot_of(history, run_id), past.last, is_checkpoint)
+                    yield Stored(run_id, index, snapshot_of(journal_state, run_id), past.last, is_checkpoint)
 
     @cached_property
     def _busy_times(self) -> list[tuple[float, float]]:
         """From the start of each `run` to the end of the last attempt that it ordered."""
-        history = self._history
-        ends = list(history.busy_until)
-        for run_id, past in history.runs.items():
-            if run_id in history.open:
-                ends[snapshot_of(history, run_id)] = math.inf
+        journal_state = self._journal_state
+        ends = list(journal_state.busy_until)
+        for run_id, past in journal_state.runs.items():
+            if run_id in journal_state.open:
+                ends[snapshot_of(journal_state, run_id)] = math.inf
             elif past.last and past.last.ended:
-                snapshot = snapshot_of(history, run_id)
+                snapshot = snapshot_of(journal_state, run_id)
                 ends[snapshot] = max(ends[snapshot], past.last.ended)
-        return [(opened.time, end) for opened, end in zip(history.snapshots, ends, strict=True)]
+        return [(opened.time, end) for opened, end in zip(journal_state.snapshots, ends, strict=True)]
 
     def began(self, snapshot: int) -> float:
-        return self._history.snapshots[snapshot].time
+        return self._journal_state.snapshots[snapshot].time
 
     def was_busy(self, moment: float) -> bool:
         """Whether runs may have been under way then."""

@@ -15,19 +15,19 @@ from benchyard.text.units import counted
 log = logging.getLogger("benchyard")
 
 
-def spoiled(folder: Folder, plan: Plan, history: JournalState, base: Path | None = None) -> list[str]:
+def spoiled(folder: Folder, plan: Plan, journal_state: JournalState, base: Path | None = None) -> list[str]:
     """The open attempts that may have read other content than their ids say. `plan` is the one last run.
 
     An input that was changed and then put back counts, as there is no telling when it held what.
     """
-    exposed = {run_id for run_id in history.open if _reads_in_place(history, run_id)}
+    exposed = {run_id for run_id in journal_state.open if _reads_in_place(journal_state, run_id)}
     if not exposed or not plan.inputs:
         return []
-    written = _written_inputs(folder, plan, history, base)
+    written = _written_inputs(folder, plan, journal_state, base)
     ids = [
         run_id
         for point in plan.points
-        if not written.isdisjoint(plan.policies[point.policy].inputs)
+        if not written.isdisjoint(plan.settings_of(point).inputs)
         for run_id in plan.possible_ids(point)
         if run_id in exposed
     ]
@@ -39,15 +39,15 @@ def spoiled(folder: Folder, plan: Plan, history: JournalState, base: Path | None
     return ids
 
 
-def _reads_in_place(history: JournalState, run_id: str) -> bool:
+def _reads_in_place(journal_state: JournalState, run_id: str) -> bool:
     """Whether an attempt reads the campaign's own folder, and no copy of it."""
-    leases: Collection[str] = history.open[run_id].leases
-    targets = [history.leases[lease].target for lease in leases if lease in history.leases]
+    leases: Collection[str] = journal_state.open[run_id].leases
+    targets = [journal_state.leases[lease].target for lease in leases if lease in journal_state.leases]
     return any(target.in_place and target.provider != "pod" for target in targets)
 
 
-def _written_inputs(folder: Folder, plan: Plan, history: JournalState, base: Path | None) -> set[str]:
-    opened = history.snapshots[-1]
+def _written_inputs(folder: Folder, plan: Plan, journal_state: JournalState, base: Path | None) -> set[str]:
+    opened = journal_state.snapshots[-1]
     if then := survey.load(folder, opened.survey):
         files = Files(Path(then.base), map(Path, then.campaign_files))
         return {name for name in plan.inputs if files.stamp(name) != then.inputs.get(name)}

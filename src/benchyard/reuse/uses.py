@@ -28,7 +28,7 @@ class Uses:
         self._members = cache(self._members_of)
         earlier_variables = [name for survey in earlier for name in survey.names("variable")]
         self._tuning = [Thing("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
-        self._secrets = {Thing("variable", name) for policy in plan.policies for name in policy.secrets}
+        self._secrets = {Thing("variable", name) for run_settings in plan.run_settings for name in run_settings.secrets}
 
     def links(self, tasks: set[int]) -> dict[Thing, Link]:
         """All that any point of these tasks uses."""
@@ -55,18 +55,18 @@ class Uses:
     def link(self, index: int, usage: Usage, thing: Thing) -> Link | None:
         """How a point uses a thing, unless its id covers that already."""
         point = self._plan.points[index]
-        policy = self._plan.policies[point.policy]
+        run_settings = self._plan.settings_of(point)
         is_of_the_system = thing.kind in ("program", "package", "variable") or thing.name.startswith(
             listing.SYSTEM_FOLDERS
         )
-        if policy.engine is not None and is_of_the_system:
+        if run_settings.engine is not None and is_of_the_system:
             return None  # a container has its own
         if thing in self._tuning:
             return Link.INDIRECT
         link = usage.links.get(thing)
         if thing.kind != "file" or link is None:
             return link
-        if thing.name in self._members(policy.inputs):
+        if thing.name in self._members(run_settings.inputs):
             return None
         if link is Link.NEARBY and self._belongs_to_others(thing, point.task):
             return None

@@ -100,7 +100,7 @@ class HostConnection:
 
     @property
     def site_name(self) -> str:
-        return self.site.label if self.site else self.session.history.leases[str(self.lease)].site
+        return self.site.label if self.site else self.session.journal_state.leases[str(self.lease)].site
 
     def patience_s(self) -> float:
         """How long to wait for the host once nothing else can be done.
@@ -114,7 +114,7 @@ class HostConnection:
         """Whether Slurm, LSF or OAR may have jobs of this lease that are still wanted."""
         if not self.lease or self.retired or self.target.provider not in BATCH_SCHEDULERS:
             return False
-        return bool(self.target.job or self.session.history.submissions.get(self.lease))
+        return bool(self.target.job or self.session.journal_state.submissions.get(self.lease))
 
     def detach(self) -> None:
         """End the connection, and stop nothing. The lease stays in the journal for the next controller."""
@@ -139,7 +139,7 @@ class HostConnection:
             self._connecting.cancel()
 
     def _not_worth_waiting_for(self, lease: str) -> bool:
-        written_off = self.checkup.problem and not self.session.controller.tickets(lease)
+        written_off = self.checkup.problem and not self.session.controller.attempts(lease)
         return bool(self.away_since and (self.session.forced or written_off))
 
     def retire(self, problem: str) -> None:
@@ -316,35 +316,35 @@ class HostConnection:
         """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
         lease = self.lease
         session = self.session
-        tickets = session.controller.tickets(lease) if lease else []
-        if lease and tickets:
+        attempts = session.controller.attempts(lease) if lease else []
+        if lease and attempts:
             if self._warned_for != self.away_since and not reason:
                 self._warned_for = self.away_since
                 log.warning(f"{self.target.host} stays away, so its runs move to other hosts.")
-            for ticket in tickets:
+            for attempt in attempts:
                 detail = reason or f"{self.target.host} was lost"
-                report = AgentEvent("ended", ticket.id, ticket.n, cause=cause, detail=detail, kept=cause != "lost")
-                if session.checkpoints(ticket) and ticket.id in session.history.began:
+                report = AgentEvent("ended", attempt.id, attempt.n, cause=cause, detail=detail, kept=cause != "lost")
+                if session.checkpoints(attempt) and attempt.id in session.journal_state.began:
                     report.bounds = TIMES  # its work may count, and its time is unknown
-                await session.part_ended(lease, ticket, report)
+                await session.part_ended(lease, attempt, report)
             session.tell(Left(lease))
 
     async def _abandon(self) -> None:
         """The lease stays in the journal, so that a later command can collect and clear what is on the host."""
         session = self.session
-        if not self.lease or self.lease not in session.history.leases:
+        if not self.lease or self.lease not in session.journal_state.leases:
             return
         if not self.site and not session.closing:
             await self.write_off()
         for keeper in [] if session.closing else session.within(self.lease):
             await keeper.forsake(f"{self.target.host} was lost")
-        old = time.time() - session.history.leases[self.lease].time > _FORGET_AFTER_S
-        if old and not session.controller.tickets(self.lease):
+        old = time.time() - session.journal_state.leases[self.lease].time > _FORGET_AFTER_S
+        if old and not session.controller.attempts(self.lease):
             session.record(Released(self.lease))
         elif session.closing:
             host = self.target.host
             if self.is_front:
-                site = session.history.leases[self.lease].site
+                site = session.journal_state.leases[self.lease].site
                 log.warning(f'the site "{site}" may still have jobs. `run` collects them, and `cancel` removes them.')
             else:
                 log.warning(

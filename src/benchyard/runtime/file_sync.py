@@ -135,22 +135,22 @@ class FileSync:
         n, ranks = await self._relay.ask("markers", path=f"{self._root}/{folder}")
         return n, ranks
 
-    async def restore(self, ticket: Attempt, rank: int, earlier_logs: str) -> None:
+    async def restore(self, attempt: Attempt, rank: int, earlier_logs: str) -> None:
         """Give a host its own part of a multi-node checkpoint. Hosts take turns in rank order, before any starts."""
-        with self._unmasked_checkpoint(self._results / ticket.dir):
-            await self._restore(ticket, rank, earlier_logs)
+        with self._unmasked_checkpoint(self._results / attempt.dir):
+            await self._restore(attempt, rank, earlier_logs)
 
-    async def _restore(self, ticket: Attempt, rank: int, earlier_logs: str) -> None:
-        path = f"{self._root}/{ticket.dir}"
-        whole = self._results / ticket.dir
+    async def _restore(self, attempt: Attempt, rank: int, earlier_logs: str) -> None:
+        path = f"{self._root}/{attempt.dir}"
+        whole = self._results / attempt.dir
         top = whole / _own(rank) if rank else whole
-        others = () if rank else {_own(other) for other in range(1, len(ticket.leases))}
+        others = () if rank else {_own(other) for other in range(1, len(attempt.leases))}
         entries = await transfer.listing(here, str(top)) if top.is_dir() and not top.is_symlink() else []
         entries = [entry for entry in entries if entry.path.partition("/")[0] not in others]
         logs = [] if rank else [entry for entry in entries if folders.is_log(entry.path)]
         files = [entry for entry in entries if entry not in logs]
-        n, ranks = await self.markers(ticket.dir)
-        if n == ticket.n and ranks[0] < rank:
+        n, ranks = await self.markers(attempt.dir)
+        if n == attempt.n and ranks[0] < rank:
             # The folder is a lower rank's too, and is in place but for what that rank took to be ours.
             own = f"{path}/{_own(rank)}"
             if files and await self._relay.ask("inspect", path=own, secrets={}) is None:
@@ -159,24 +159,24 @@ class FileSync:
             await self._relay.ask("remove", paths=[path])
             await transfer.copy(here, str(top), files, self._there, path, self._index)
             await transfer.copy(here, str(top), logs, self._there, f"{path}/{earlier_logs}", self._index)
-        await self._relay.ask("mark", path=path, rank=rank, n=ticket.n)
+        await self._relay.ask("mark", path=path, rank=rank, n=attempt.n)
 
     async def _is_older(self, path: str, ours: list[Entry]) -> bool:
         """What a host kept while it was away is newer than our copy, unless the run went on elsewhere meanwhile."""
         written = await self._relay.ask("inspect", path=path, secrets={}) or 0.0
         return any(e.mtime > written + 1e-3 and not folders.is_log(os.path.basename(e.path)) for e in ours)
 
-    async def collect_part(self, ticket: Attempt, rank: int, logs: list[str] | None, checkpoint: bool) -> bool:
+    async def collect_part(self, attempt: Attempt, rank: int, logs: list[str] | None, checkpoint: bool) -> bool:
         """Bring what one host has of an attempt to where `assemble` looks for it. False if it has nothing."""
-        if len(ticket.leases) > 1:
-            n, ranks = await self.markers(ticket.dir)
-            if n == ticket.n and rank in ranks:
+        if len(attempt.leases) > 1:
+            n, ranks = await self.markers(attempt.dir)
+            if n == attempt.n and rank in ranks:
                 rank = ranks[0]
             elif checkpoint:
                 return False  # another rank's from an earlier attempt, or half delivered
-        collected = await self.collect(ticket.dir, incoming(ticket.dir, rank), logs)
+        collected = await self.collect(attempt.dir, incoming(attempt.dir, rank), logs)
         if not collected and not checkpoint and not self._relay.masks_output:
-            self.discard(ticket.dir, needed=False)  # it may be there, but with secrets that we do not know
+            self.discard(attempt.dir, needed=False)  # it may be there, but with secrets that we do not know
         return collected
 
     async def collect(self, folder: str, place: str, logs: list[str] | None = None) -> bool:

@@ -11,14 +11,14 @@ from benchyard.runtime.outcomes import AgentEvent
 class MultiNodeAttempt:
     """Hearing an event twice changes nothing, so a new controller rebuilds this from the agents' logs."""
 
-    def __init__(self, ticket: Attempt) -> None:
-        self.ticket = ticket
+    def __init__(self, attempt: Attempt) -> None:
+        self.attempt = attempt
         self.ended: dict[str, AgentEvent] = {}
-        self._meeting = Barrier(ticket.leases)
+        self._meeting = Barrier(attempt.leases)
 
     @property
     def over(self) -> bool:
-        return len(self.ended) == len(self.ticket.leases)
+        return len(self.ended) == len(self.attempt.leases)
 
     def word(self) -> str | None:
         return self._meeting.word()
@@ -29,7 +29,7 @@ class MultiNodeAttempt:
         self._meeting.hear(lease, report.kind, report.failed, report.cause)
 
     def outcome(self, hosts: Mapping[str, str]) -> AgentEvent:
-        leases = self.ticket.leases
+        leases = self.attempt.leases
         return merge([self.ended[lease] for lease in leases], [hosts[lease] for lease in leases])
 
 

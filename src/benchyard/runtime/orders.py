@@ -16,62 +16,68 @@ _PREPARATION = ("host_setup", "activate", "venv")
 
 
 class Orders:
-    def __init__(self, planner: Planner, plan: Plan, history: JournalState) -> None:
+    def __init__(self, planner: Planner, plan: Plan, journal_state: JournalState) -> None:
         self._planner = planner
         self._plan = plan
-        self._history = history
+        self._journal_state = journal_state
         self._base = str(planner.definition.base)
         self.needed = {need.task for need in plan.needs}
 
     def make(self, send: Send) -> dict[str, Any]:
         plan = self._plan
-        ticket = send.ticket
+        attempt = send.attempt
         point = plan.points[send.point]
-        policy = plan.policies[point.policy]
+        run_settings = plan.settings_of(point)
         order = self._settings(send)
-        order.update(do="run", id=ticket.id, n=ticket.n, dir=ticket.dir, base=self._base)
-        order["inputs"] = policy.inputs
+        order.update(do="run", id=attempt.id, n=attempt.n, dir=attempt.dir, base=self._base)
+        order["inputs"] = run_settings.inputs
         if order.get("launch") == "once":
             del order["launch"]
         elif order.get("launch") == "mpi":
             order["launch"] = {"mpi": []}
-        if "launch" in order or len(ticket.leases) > 1 or "reads_port" in order:
+        if "launch" in order or len(attempt.leases) > 1 or "reads_port" in order:
             order["port"] = 0  # the master's relay finds a free one
         if build := order.get("container", {}).get("build"):
             order["container"] = {**order["container"], "content": plan.inputs[os.path.normpath(build)]}
-        if "container" in order and (beside := _beside(policy.inputs)):
+        if "container" in order and (beside := _beside(run_settings.inputs)):
             order["container"] = {**order["container"], "beside": beside}
-        if resources := order.pop("resources", None):
-            demand, order["ranks"] = policy.demand, resources.get("ranks")
-            order["takes"] = [demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive]
-        if order.pop("tune", None) and policy.tune:
-            order["tune"] = policy.tune
-            order.setdefault("takes", [0, 0, 0, policy.demand.exclusive])
-        if policy.monitors and send.repeat and not order.get("rehearse"):
-            order["monitors"] = msgspec.to_builtins(policy.monitors)
+        if asked := order.pop("resources", None):
+            order["ranks"] = asked.get("ranks")
+            resources = run_settings.resources
+            order["takes"] = [resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive]
+        if order.pop("tune", None) and run_settings.tune:
+            order["tune"] = run_settings.tune
+            order.setdefault("takes", [0, 0, 0, run_settings.resources.exclusive])
+        if run_settings.monitors and send.repeat and not order.get("rehearse"):
+            order["monitors"] = msgspec.to_builtins(run_settings.monitors)
         if "tune" in order or "monitors" in order:
             order["sudo"] = self._planner.sites[point.site].allows_sudo
         if order.pop("checkpoint", None):
-            order["earlier_logs"] = f"attempt-{send.attempt - 1}"
+            order["earlier_logs"] = f"attempt-{send.attempt_number - 1}"
         if not send.repeat:
             order["discard"] = True
-        elif point.task in self.needed or policy.checkpoint or policy.monitors or reads_output(policy.rules):
+        elif (
+            point.task in self.needed
+            or run_settings.checkpoint
+            or run_settings.monitors
+            or reads_output(run_settings.rules)
+        ):
             order.update(keep=True, needed=point.task in self.needed)
-        if send.repeat and (metric_files := {metric.file for metric in policy.rules.metrics if metric.file}):
+        if send.repeat and (metric_files := {metric.file for metric in run_settings.rules.metrics if metric.file}):
             order["metric_files"] = sorted(metric_files)
         if point.needs:
             order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
         _split_preparation(order)
         if send.warmups:
-            aside = msgspec.structs.replace(ticket, dir=f"{ticket.dir}.warm-up-{ticket.n}")
+            aside = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
             order.update(warmup=self.make(Send(aside, send.point, 0, 1)), warmups=send.warmups)
         return order
 
     def _settings(self, send: Send) -> dict[str, Any]:
-        return self._planner.order(send.point, send.ticket.id, send.repeat, send.attempt)
+        return self._planner.order(send.point, send.attempt.id, send.repeat, send.attempt_number)
 
     def _dirs(self, need: int) -> list[str]:
-        results = (self._history.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))
+        results = (self._journal_state.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))
         return [result.dir for result in results if result and result.status == "passed" and result.dir]
 
 

@@ -79,11 +79,11 @@ def reports(data: bytes) -> list[AgentEvent]:
 
 
 class Outcomes:
-    def __init__(self, plan: Plan, history: JournalState, results: Path, is_stopping: Callable[[], bool]) -> None:
+    def __init__(self, plan: Plan, journal_state: JournalState, results: Path, is_stopping: Callable[[], bool]) -> None:
         self._plan = plan
-        self._history = history
+        self._journal_state = journal_state
         self._results = results
-        self._versions = [policy.rules.version() for policy in plan.policies]
+        self._versions = [run_settings.rules.version() for run_settings in plan.run_settings]
         self._judging = Judging(is_stopping)
         self._secrets = secrets.values(plan)
         self._said: set[str] = set()
@@ -94,17 +94,17 @@ class Outcomes:
                 self._said.add(kind)
                 log.warning(f"{hosts[0]}: {fault}" if len(hosts) == 1 else fault)
 
-    async def conclude(self, report: AgentEvent, ticket: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
+    async def conclude(self, report: AgentEvent, attempt: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
         """A run of another definition gets no rules applied now, but when that definition is next run."""
-        attempt = Ended(
-            ticket.id,
-            ticket.n,
+        outcome = Ended(
+            attempt.id,
+            attempt.n,
             "passed" if report.cause is None else "cancelled" if report.cause == "cancelled" else "failed",
             None if report.cause == "cancelled" else report.cause,
             report.detail,
             report.exit_code,
             hosts=hosts,
-            dir=ticket.dir if report.kept else None,
+            dir=attempt.dir if report.kept else None,
             started=report.started,
             ended=report.ended,
             metrics=report.metrics,
@@ -119,17 +119,17 @@ class Outcomes:
         )
         self._warn_once(report.faults, hosts)
         if not run or run.repeat < 1:
-            return attempt
+            return outcome
         point = self._plan.points[run.point]
-        policy = self._plan.policies[point.policy]
-        if policy.checkpoint and (earlier := self._history.of(run.id).last):
-            attempt = _added_up(earlier, attempt)
-        version = self._versions[point.policy]
+        run_settings = self._plan.settings_of(point)
+        if run_settings.checkpoint and (earlier := self._journal_state.of(run.id).last):
+            outcome = _added_up(earlier, outcome)
+        version = self._versions[point.run_settings]
         params = self._plan.params(point)
-        judge = functools.partial(verdict.judge, attempt, policy, version, params, self._results, self._secrets)
-        if not policy.monitors and not verdict.reads_output(policy.rules):
+        judge = functools.partial(verdict.judge, outcome, run_settings, version, params, self._results, self._secrets)
+        if not run_settings.monitors and not verdict.reads_output(run_settings.rules):
             return judge()
-        return await self._judging.verdict(judge, attempt, version, report.large)
+        return await self._judging.verdict(judge, outcome, version, report.large)
 
 
 def _added_up(earlier: Ended, attempt: Ended) -> Ended:

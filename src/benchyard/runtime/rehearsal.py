@@ -24,34 +24,36 @@ class Rehearsal:
         seen = set()
         for index in points:
             point = plan.points[index]
-            policy = plan.policies[point.policy]
+            run_settings = plan.settings_of(point)
             order = planner.order(index, point.run_id(1), 1, 1)
-            likeness = repr([point.task, point.site, policy.inputs, policy.demand, *map(order.get, _SHARED)])
+            likeness = repr(
+                [point.task, point.site, run_settings.inputs, run_settings.resources, *map(order.get, _SHARED)]
+            )
             if likeness in seen:
                 continue
             seen.add(likeness)
-            kept = {name: getattr(policy, name) for name in ("demand", "inputs", "secrets", "engine", "tune")}
+            kept = {name: getattr(run_settings, name) for name in ("demand", "inputs", "secrets", "engine", "tune")}
             bare = RunSettings(**kept)
             self._add(index, point, bare, whole=not point.needs)
-            if policy.demand.nodes and len(planner.sites[point.site].hosts) > policy.demand.nodes:
-                self._add(index, point, msgspec.structs.replace(bare, demand=Resources(nodes=0)), whole=False)
+            if run_settings.resources.nodes and len(planner.sites[point.site].hosts) > run_settings.resources.nodes:
+                self._add(index, point, msgspec.structs.replace(bare, resources=Resources(nodes=0)), whole=False)
 
-    def _add(self, index: int, point: Point, policy: RunSettings, whole: bool) -> None:
+    def _add(self, index: int, point: Point, run_settings: RunSettings, whole: bool) -> None:
         name = digest(f"rehearsal {len(self.origins)} of {point.digest}".encode())
-        self.plan.points.append(Point(point.task, point.site, point.values, name, len(self.plan.policies)))
-        self.plan.policies.append(policy)
+        self.plan.points.append(Point(point.task, point.site, point.values, name, len(self.plan.run_settings)))
+        self.plan.run_settings.append(run_settings)
         self.origins.append((index, whole))
 
 
 class RehearsalOrders(Orders):
-    def __init__(self, rehearsal: Rehearsal, history: JournalState) -> None:
-        super().__init__(rehearsal.planner, rehearsal.plan, history)
+    def __init__(self, rehearsal: Rehearsal, journal_state: JournalState) -> None:
+        super().__init__(rehearsal.planner, rehearsal.plan, journal_state)
         self._origins = rehearsal.origins
 
     def _settings(self, send: Send) -> dict[str, Any]:
         """Nothing was built, so whatever may rest on a needed folder is left out."""
         index, whole = self._origins[send.point]
-        order = self._planner.order(index, send.ticket.id, send.repeat, send.attempt)
+        order = self._planner.order(index, send.attempt.id, send.repeat, send.attempt_number)
         left_out = ("checkpoint",) if whole else ("checkpoint", "setup", "teardown", "launch")
         kept = {key: value for key, value in order.items() if key not in left_out and "\\x00needs." not in repr(value)}
         return {"run": ["true"], **kept, "rehearse": True}

@@ -19,7 +19,7 @@ log = logging.getLogger("benchyard")
 
 
 def names(plan: Plan) -> set[str]:
-    return {name for policy in plan.policies for name in policy.secrets}
+    return {name for run_settings in plan.run_settings for name in run_settings.secrets}
 
 
 def values(plan: Plan) -> dict[str, str]:
@@ -29,8 +29,8 @@ def values(plan: Plan) -> dict[str, str]:
 
 def check(plan: Plan, runs: Sequence[Run]) -> None:
     """The secrets of the runs to be made must be set. Any run may print any secret, so all must be long enough."""
-    for policy in sorted({plan.points[run.point].policy for run in runs}):
-        for name in plan.policies[policy].secrets:
+    for run_settings in sorted({plan.points[run.point].run_settings for run in runs}):
+        for name in plan.run_settings[run_settings].secrets:
             if name not in os.environ:
                 raise InputError(f"the secret {name} is not set. Export it, then run again.")
     for name, value in values(plan).items():
@@ -41,13 +41,13 @@ def check(plan: Plan, runs: Sequence[Run]) -> None:
             )
 
 
-def check_needed(plan: Plan, history: JournalState, runs: Sequence[Run], results: Path) -> None:
+def check_needed(plan: Plan, journal_state: JournalState, runs: Sequence[Run], results: Path) -> None:
     """The files of stored runs that these runs need must be able to have their secrets back."""
     to_make = {run.id for run in runs}
     needs = {need for run in runs for need in plan.points[run.point].needs}
     needed = {run_id for need in needs for run_id in plan.needed_ids(plan.needs[need])}
     for run_id in sorted(needed - to_make):
-        result = history.of(run_id).result
+        result = journal_state.of(run_id).result
         if result and result.status == "passed" and result.dir:
             try:
                 with explained(results):
@@ -90,9 +90,9 @@ class NeededFolders:
                 self._has_warned = True
                 log.warning(f"{problems[0]}. Runs that read that log will find `*` in its place.")
 
-    def mask_again(self, history: JournalState) -> None:
+    def mask_again(self, journal_state: JournalState) -> None:
         """Not while runs are left that may read them, as in a queue. A later controller does it then."""
-        if history.open:
+        if journal_state.open:
             return
         with explained(self._results):
             unmasked.mask_again(self._results, self._values)

@@ -76,11 +76,11 @@ class Session:
     def __init__(self, folder: Folder, journal: Writer, controller: Controller, work: Work | None, watcher: Watcher):
         self.folder = folder
         self.controller = controller
-        self.history = controller.history
+        self.journal_state = controller.journal_state
         self.files = work.files if work else None
         self.home = work.home if work else folder.path
         self.engines = controller.plan.engines()
-        self._outcomes = Outcomes(controller.plan, controller.history, folder.path, lambda: self.interrupted)
+        self._outcomes = Outcomes(controller.plan, controller.journal_state, folder.path, lambda: self.interrupted)
         self.jobs = work.jobs if work else None
         self.secrets = secrets.values(controller.plan)
         self._needed = secrets.NeededFolders(controller.plan, folder.path)
@@ -127,7 +127,7 @@ class Session:
     def record(self, record: Record) -> bool:
         """Write a record, and all before it, to the disk itself. Returns whether that worked."""
         self._perform()
-        self.history.apply(record)
+        self.journal_state.apply(record)
         return self._write([record], sync=True)
 
     def sync(self) -> bool:
@@ -138,7 +138,7 @@ class Session:
     def meet(self, host: str, facts: dict[str, Any]) -> None:
         if host not in self._met:
             self._met.add(host)
-            self.history.apply(record := Met(host, facts))
+            self.journal_state.apply(record := Met(host, facts))
             self._write([record])
 
     def interrupt(self) -> None:
@@ -171,16 +171,16 @@ class Session:
     def disk_full(self) -> ResultsError:
         return ResultsError(f"the disk that holds {self.folder.path} is full. {MAKE_ROOM}")
 
-    def checkpoints(self, ticket: Attempt) -> bool:
-        run = self.controller.run(ticket.id)
+    def checkpoints(self, attempt: Attempt) -> bool:
+        run = self.controller.run(attempt.id)
         plan = self.controller.plan
-        return bool(run and run.repeat > 0 and plan.policies[plan.points[run.point].policy].checkpoint)
+        return bool(run and run.repeat > 0 and plan.settings_of(plan.points[run.point]).checkpoint)
 
-    def can_mask(self, ticket: Attempt) -> bool:
+    def can_mask(self, attempt: Attempt) -> bool:
         """Whether we know every secret that an attempt may have printed. `cancel` may be run without them."""
-        run = self.controller.run(ticket.id)
+        run = self.controller.run(attempt.id)
         plan = self.controller.plan
-        return not run or self.secrets.keys() >= {*plan.policies[plan.points[run.point].policy].secrets}
+        return not run or self.secrets.keys() >= {*plan.settings_of(plan.points[run.point]).secrets}
 
     def _peers(self, keeper: HostConnection) -> Iterator[Tenancy]:
         """The site's other leases that take orders."""
@@ -195,42 +195,42 @@ class Session:
     def has_room(self, keeper: HostConnection, waited_s: float) -> bool:
         return any(peer.has_room(waited_s) for peer in self._peers(keeper))
 
-    def part_reached(self, lease: str, ticket: Attempt, report: AgentEvent) -> MultiNodeAttempt:
+    def part_reached(self, lease: str, attempt: Attempt, report: AgentEvent) -> MultiNodeAttempt:
         """One of an attempt's several hosts has come to a meeting point, or to its end."""
-        gang = self._gangs.setdefault((ticket.id, ticket.n), MultiNodeAttempt(ticket))
+        gang = self._gangs.setdefault((attempt.id, attempt.n), MultiNodeAttempt(attempt))
         before = gang.word()
         gang.hear(lease, report)
-        for each in ticket.leases if gang.word() != before else ():
-            self.remind(each, ticket)
+        for each in attempt.leases if gang.word() != before else ():
+            self.remind(each, attempt)
         return gang
 
-    def part_began(self, lease: str, ticket: Attempt) -> None:
+    def part_began(self, lease: str, attempt: Attempt) -> None:
         """One of an attempt's several hosts has made room for it, so the next one may."""
-        leases = admission_order(ticket, self.history)
+        leases = admission_order(attempt, self.journal_state)
         if lease != leases[-1]:
-            self._send(leases[leases.index(lease) + 1], {"do": "admit", "id": ticket.id, "n": ticket.n})
+            self._send(leases[leases.index(lease) + 1], {"do": "admit", "id": attempt.id, "n": attempt.n})
 
-    def remind(self, lease: str, ticket: Attempt) -> None:
-        gang = self._gangs.get((ticket.id, ticket.n))
+    def remind(self, lease: str, attempt: Attempt) -> None:
+        gang = self._gangs.get((attempt.id, attempt.n))
         if gang and (word := gang.word()):
-            self._send(lease, {"do": word, "id": ticket.id, "n": ticket.n})
+            self._send(lease, {"do": word, "id": attempt.id, "n": attempt.n})
 
-    async def part_ended(self, lease: str, ticket: Attempt, report: AgentEvent) -> None:
+    async def part_ended(self, lease: str, attempt: Attempt, report: AgentEvent) -> None:
         """An attempt has ended on one host, and its files have been collected."""
-        hosts = {each: self.history.host_of.get(each, "") for each in ticket.leases}
+        hosts = {each: self.journal_state.host_of.get(each, "") for each in attempt.leases}
         if len(hosts) > 1:
-            known = self._gangs.get((ticket.id, ticket.n))
-            if (known and lease in known.ended) or not self.part_reached(lease, ticket, report).over:
+            known = self._gangs.get((attempt.id, attempt.n))
+            if (known and lease in known.ended) or not self.part_reached(lease, attempt, report).over:
                 return
-            report = self._gangs[ticket.id, ticket.n].outcome(hosts)
+            report = self._gangs[attempt.id, attempt.n].outcome(hosts)
         elif report.rank is not None:
             report.detail = f"rank {report.rank} on {(*report.hosts, hosts[lease])[0]}: {report.detail}"
         keeper = self._keeper_of(lease)
-        run = self.controller.run(ticket.id)
+        run = self.controller.run(attempt.id)
         if not (keeper and keeper.in_place):
             with explained(self.folder.path):
-                assemble(self.folder.path, ticket.dir, len(hosts), self.checkpoints(ticket))
-            report.kept = (report.kept or report.cause == "lost") and (self.folder.path / ticket.dir).is_dir()
+                assemble(self.folder.path, attempt.dir, len(hosts), self.checkpoints(attempt))
+            report.kept = (report.kept or report.cause == "lost") and (self.folder.path / attempt.dir).is_dir()
         if (
             run
             and keeper
@@ -240,22 +240,22 @@ class Session:
             report.cause = "cancelled"
             report.detail = f"the input {changed} changed meanwhile"
         if run and run.repeat < 1 and report.cause not in (None, "cancelled", "lost"):
-            self.warn_of_warmup(ticket, report.detail)
+            self.warn_of_warmup(attempt, report.detail)
         names = report.hosts if keeper and keeper.is_front else tuple(hosts.values())
-        outcome = await self._outcomes.conclude(report, ticket, run, names)
+        outcome = await self._outcomes.conclude(report, attempt, run, names)
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
         was_full = outcome.status == "failed" and evidence.met_full_disk(self.folder.path, outcome)
         self.tell(Finished(outcome, elapsed_s, report.progressed, report.node, report.dropped, was_full))
-        self._gangs.pop((ticket.id, ticket.n), None)
+        self._gangs.pop((attempt.id, attempt.n), None)
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
-        uncollected = self.checkpoints(ticket) and (report.cause == "lost" or (len(hosts) > 1 and not report.started))
+        uncollected = self.checkpoints(attempt) and (report.cause == "lost" or (len(hosts) > 1 and not report.started))
         if (report.kept or len(hosts) > 1) and not uncollected:
             task = self.controller.plan.points[run.point].task if run and run.repeat > 0 else None
             needed = bool(self._work and task in self._work.orders.needed and outcome.status == "passed")
-            self._discards.append((ticket, needed and len(hosts) == 1))
+            self._discards.append((attempt, needed and len(hosts) == 1))
 
-    def warn_of_warmup(self, ticket: Attempt, detail: str | None) -> None:
-        run = self.controller.run(ticket.id)
+    def warn_of_warmup(self, attempt: Attempt, detail: str | None) -> None:
+        run = self.controller.run(attempt.id)
         if run and (task := self.controller.plan.points[run.point].task) not in self._cold_tasks:
             self._cold_tasks.add(task)
             name = self.controller.plan.tasks[task].name
@@ -264,7 +264,7 @@ class Session:
     def _changed_input(self, run: Run) -> str | None:
         """Stop if an input is no longer what the run's id says. Checking takes a twentieth of the time at most."""
         plan = self.controller.plan
-        for name in plan.policies[plan.points[run.point].policy].inputs if self._work else ():
+        for name in plan.settings_of(plan.points[run.point]).inputs if self._work else ():
             start = time.monotonic()
             if self._work and start >= self._inputs_trusted_until.get(name, 0):
                 if path := self._work.files.changed(name):
@@ -304,7 +304,7 @@ class Session:
                     async with asyncio.timeout(_TICK_S):
                         await self._wake.wait()
             self._write([], sync=True)
-            self._needed.mask_again(self.history)
+            self._needed.mask_again(self.journal_state)
         except Exception as error:
             self.fail(error)
 
@@ -319,7 +319,7 @@ class Session:
             self.fail(ResultsError(f"{self.folder.path} was moved or removed during the campaign. {advice}"))
         # When every host is away it is more likely that we are, and there would be nowhere to move their runs.
         for keeper in self._keepers:
-            if keeper.lease and keeper.overdue() and self.has_choice(keeper) and self.controller.tickets(keeper.lease):
+            if keeper.lease and keeper.overdue() and self.has_choice(keeper) and self.controller.attempts(keeper.lease):
                 self._spawn(keeper.write_off())
         self._mind_the_stall()
 
@@ -376,7 +376,7 @@ class Session:
     def _adopt(self) -> None:
         """Take up the leases of earlier controllers. One that no longer matches its site only finishes its work."""
         sites = self._work.sites if self._work else {}
-        for lease in list(self.history.leases.values()):
+        for lease in list(self.journal_state.leases.values()):
             if lease.target.within:
                 self._keepers.append(
                     HostConnection(self, lease.target, None, lease.lease)
@@ -445,7 +445,7 @@ class Session:
     def _needs_more_than(self, hosts: int, site: Site) -> bool:
         """Whether any of the site's runs asks for more than this many hosts, or for all."""
         plan = self.controller.plan
-        counts = {plan.policies[point.policy].demand.nodes for point in plan.points if point.site == site.name}
+        counts = {plan.settings_of(point).resources.nodes for point in plan.points if point.site == site.name}
         return any(count == 0 or count > hosts for count in counts)
 
     def _perform(self) -> None:
@@ -453,23 +453,23 @@ class Session:
         if not self._write([action.record for action in actions if isinstance(action, Write)]):
             return
         while self._discards:
-            ticket, needed = self._discards.pop()
-            for keeper in map(self._keeper_of, ticket.leases):
+            attempt, needed = self._discards.pop()
+            for keeper in map(self._keeper_of, attempt.leases):
                 if keeper and keeper.tenancy and keeper.tenancy.courier:
-                    keeper.tenancy.courier.discard(ticket.dir, needed)
+                    keeper.tenancy.courier.discard(attempt.dir, needed)
         for action in actions:
             match action:
-                case Send(ticket) if self._work and len(ticket.leases) == 1:
-                    self._send(ticket.leases[0], self._needed.unmask_for(self._work.orders.make(action)))
-                case Send(ticket) if self._work:
-                    self._spawn(self._send_to_all(ticket, self._needed.unmask_for(self._work.orders.make(action))))
+                case Send(attempt) if self._work and len(attempt.leases) == 1:
+                    self._send(attempt.leases[0], self._needed.unmask_for(self._work.orders.make(action)))
+                case Send(attempt) if self._work:
+                    self._spawn(self._send_to_all(attempt, self._needed.unmask_for(self._work.orders.make(action))))
                 case Write(Ended() as record):
                     if record.status == "failed" and not record.again:
                         self.folder.link_failure(record)
                     self._watcher.ended(self.controller, record)
-                case Cancel(ticket):
-                    for lease in ticket.leases:
-                        self._send(lease, {"do": "cancel", "id": ticket.id, "n": ticket.n})
+                case Cancel(attempt):
+                    for lease in attempt.leases:
+                        self._send(lease, {"do": "cancel", "id": attempt.id, "n": attempt.n})
                 case Obtain(site) if self._work:
                     self._obtaining += 1
                     self._spawn(self._obtain(self._work.sites[site]))
@@ -482,34 +482,34 @@ class Session:
         if keeper and keeper.tenancy:
             keeper.tenancy.send(order)
 
-    async def _send_to_all(self, ticket: Attempt, order: Message) -> None:
+    async def _send_to_all(self, attempt: Attempt, order: Message) -> None:
         tenancies = [
-            k.tenancy for k in map(self._keeper_of, ticket.leases) if k and isinstance(k.tenancy, DirectExecutor)
+            k.tenancy for k in map(self._keeper_of, attempt.leases) if k and isinstance(k.tenancy, DirectExecutor)
         ]
         order["port"] = random.randrange(20000, 30000)
         with contextlib.suppress(SiteError, IndexError):  # the master has just gone, so the attempt is lost anyway
             order["port"] = await tenancies[0].relay.ask("port")
         order["hosts"] = [tenancy.address for tenancy in tenancies]
         order["hostnames"] = [tenancy.hostname for tenancy in tenancies]
-        ready = len(tenancies) == len(ticket.leases)
-        if ready and self.checkpoints(ticket):
-            ready = await self._restore(ticket, tenancies, order["earlier_logs"])
-        gang = self._gangs.get((ticket.id, ticket.n))
-        first = admission_order(ticket, self.history)[0]
-        for rank, lease in enumerate(ticket.leases):
-            if not self.controller.ticket(ticket.id, ticket.n):
+        ready = len(tenancies) == len(attempt.leases)
+        if ready and self.checkpoints(attempt):
+            ready = await self._restore(attempt, tenancies, order["earlier_logs"])
+        gang = self._gangs.get((attempt.id, attempt.n))
+        first = admission_order(attempt, self.journal_state)[0]
+        for rank, lease in enumerate(attempt.leases):
+            if not self.controller.attempt(attempt.id, attempt.n):
                 return
             if ready and not (gang and gang.ended):
                 self._send(lease, {**order, "rank": rank, "await_admission": lease != first})
             else:
-                await self.part_ended(lease, ticket, AgentEvent("ended", ticket.id, ticket.n, cause="cancelled"))
+                await self.part_ended(lease, attempt, AgentEvent("ended", attempt.id, attempt.n, cause="cancelled"))
 
-    async def _restore(self, ticket: Attempt, tenancies: list[DirectExecutor], earlier_logs: str) -> bool:
+    async def _restore(self, attempt: Attempt, tenancies: list[DirectExecutor], earlier_logs: str) -> bool:
         """Put a checkpoint in place on all its hosts, of which any may share a disk. Returns whether that worked."""
         # No host may still be removing the last attempt's folder while another fills it.
-        await asyncio.gather(*(each.carry(partial(FileSync.markers, folder=ticket.dir)) for each in tenancies))
+        await asyncio.gather(*(each.carry(partial(FileSync.markers, folder=attempt.dir)) for each in tenancies))
         for rank, tenancy in enumerate(tenancies):
-            errand = partial(FileSync.restore, ticket=ticket, rank=rank, earlier_logs=earlier_logs)
+            errand = partial(FileSync.restore, attempt=attempt, rank=rank, earlier_logs=earlier_logs)
             if self.closing or not await tenancy.carry(errand):
                 return False
         return True

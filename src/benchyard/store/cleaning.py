@@ -27,17 +27,17 @@ def clean(folder: Folder, attempts: int, snapshots: int | None, untag: Collectio
     The results of those snapshots, of the latest and of tagged ones always keep their folders.
     """
     with folder.locked() as writer, explained(folder.path):
-        history, _ = folder.history()
+        journal_state, _ = folder.journal_state()
         for tag in untag:
-            if tag not in history.tags:
-                raise InputError(unknown("tag", tag, history.tags), Place("--untag"))
+            if tag not in journal_state.tags:
+                raise InputError(unknown("tag", tag, journal_state.tags), Place("--untag"))
         dirs, ends = _attempts_and_snapshots(folder)
-        tagged = [position for tag, position in history.tags.items() if tag not in untag]
-        positions = {*ends[-(snapshots or 1) :], *tagged, history.position}
-        keep = {ticket.dir for ticket in history.open.values()}
+        tagged = [position for tag, position in journal_state.tags.items() if tag not in untag]
+        positions = {*ends[-(snapshots or 1) :], *tagged, journal_state.position}
+        keep = {attempt.dir for attempt in journal_state.open.values()}
         live: set[str] = set()
         for position in positions:
-            then = history if position == history.position else folder.history(until=position)[0]
+            then = journal_state if position == journal_state.position else folder.journal_state(until=position)[0]
             ids = _current_ids(folder, then)
             live |= ids
             keep |= {last.dir for run_id in ids if (last := then.of(run_id).last) and last.dir}
@@ -46,7 +46,7 @@ def clean(folder: Folder, attempts: int, snapshots: int | None, untag: Collectio
             if snapshots is None or run_id in live:
                 keep.update(list(paths.values())[-attempts:])
         candidates = [*folder.path.glob("runs/*/*"), *(folder.path.glob("definitions/*") if snapshots else ())]
-        if not history.leases:
+        if not journal_state.leases:
             candidates += folder.path.glob("work/*/*")
         # A folder that a link leads to is not ours to remove.
         inside = [path for path in candidates if path.parent.resolve().is_relative_to(folder.path.resolve())]
@@ -81,9 +81,9 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
     return dirs, [*ends, end] if end else ends
 
 
-def _current_ids(folder: Folder, history: JournalState) -> set[str]:
-    plan = folder.plan(history)
-    return {run_id for point in plan.points for run_id in history.run_ids(plan, point)}
+def _current_ids(folder: Folder, journal_state: JournalState) -> set[str]:
+    plan = folder.plan(journal_state)
+    return {run_id for point in plan.points for run_id in journal_state.run_ids(plan, point)}
 
 
 def _size(top: Path) -> int:

@@ -93,26 +93,26 @@ class Folder:
     def controller(self) -> lock.Holder | None:
         return lock.holder(self.lock_file)
 
-    def history(self, until: int | None = None) -> tuple[JournalState, int]:
+    def journal_state(self, until: int | None = None) -> tuple[JournalState, int]:
         """The journal's first `until` records, or all; and how many lines are damaged."""
-        history = JournalState()
+        journal_state = JournalState()
         reader = journal.Reader(self.journal)
         with explained(self.path):
             for record in reader:
-                history.apply(record)
-                if history.position == until:
+                journal_state.apply(record)
+                if journal_state.position == until:
                     break
-        reported = history.snapshots[-1].damaged if history.snapshots else 0
+        reported = journal_state.snapshots[-1].damaged if journal_state.snapshots else 0
         if until is None and (new := reader.damaged[reported:]):
             lines = ", ".join(map(str, new[:5])) + (", ..." if len(new) > 5 else "")
             log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
-        return history, len(reader.damaged)
+        return journal_state, len(reader.damaged)
 
     def tagged(self, tag: str) -> JournalState:
-        tags = self.history()[0].tags
+        tags = self.journal_state()[0].tags
         if tag not in tags:
             raise InputError(f"{self.path}: {unknown('tag', tag, tags)}")
-        return self.history(until=tags[tag])[0]
+        return self.journal_state(until=tags[tag])[0]
 
     def save_definition(self, plan: Plan, sources: Mapping[Path, bytes]) -> str:
         """Keep a plan and the files that it was made from, under a name for their content."""
@@ -132,10 +132,10 @@ class Folder:
             if not path.exists() or path.read_bytes() != content:
                 _write(path, content)
 
-    def plan(self, history: JournalState) -> Plan:
-        if not history.snapshots:
+    def plan(self, journal_state: JournalState) -> Plan:
+        if not journal_state.snapshots:
             raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
-        name = f"definitions/{history.snapshots[-1].definition}/plan.json"
+        name = f"definitions/{journal_state.snapshots[-1].definition}/plan.json"
         access.refuse_link_out(self.path, name)
         path = self.path / name
         try:
@@ -170,14 +170,16 @@ class Folder:
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(f"../{result.dir}")
 
-    def relink_failures(self, plan: Plan, history: JournalState) -> None:
+    def relink_failures(self, plan: Plan, journal_state: JournalState) -> None:
         with contextlib.suppress(OSError):
             for link in (self.path / "failed").iterdir():
                 link.unlink()
             (self.path / "failed").rmdir()
-        failed = {key: run.result for key, run in history.runs.items() if run.last and run.last.status == "failed"}
+        failed = {
+            key: run.result for key, run in journal_state.runs.items() if run.last and run.last.status == "failed"
+        }
         for point in plan.points if failed else ():
-            for run_id in history.run_ids(plan, point):
+            for run_id in journal_state.run_ids(plan, point):
                 if result := failed.get(run_id):
                     self.link_failure(result)
 

@@ -76,12 +76,12 @@ class JournalState:
     def run_ids(self, plan: Plan, point: Point) -> list[str]:
         """The point's runs so far: those that it always has, and up to the last that adaptive repeats have added."""
         ids = plan.run_ids(point)
-        policy = plan.policies[point.policy]
-        if not policy.adaptive:
+        run_settings = plan.settings_of(point)
+        if not run_settings.adaptive:
             return ids
-        while len(ids) < policy.most_runs and (run_id := point.run_id(len(ids) + 1)) in self.runs:
+        while len(ids) < run_settings.most_runs and (run_id := point.run_id(len(ids) + 1)) in self.runs:
             ids.append(run_id)
-        while len(ids) > policy.repeat and not self.runs[ids[-1]].is_touched:
+        while len(ids) > run_settings.repeat and not self.runs[ids[-1]].is_touched:
             ids.pop()
         return ids
 
@@ -145,15 +145,15 @@ class JournalState:
             case Unnamed():
                 self.tags.pop(record.tag, None)
 
-    def _order(self, tickets: list[Attempt]) -> None:
-        for ticket in tickets:
-            if run := self.runs.get(ticket.id):
-                run.n = ticket.n
+    def _order(self, attempts: list[Attempt]) -> None:
+        for attempt in attempts:
+            if run := self.runs.get(attempt.id):
+                run.n = attempt.n
                 run.ordered_at = self.position
-                self._close(ticket.id)
+                self._close(attempt.id)
             else:
-                self.runs[ticket.id] = RunState(ticket.n, ordered_at=self.position)
-            self.open[ticket.id] = ticket
+                self.runs[attempt.id] = RunState(attempt.n, ordered_at=self.position)
+            self.open[attempt.id] = attempt
 
     def _close(self, run_id: str) -> Attempt | None:
         if run_id in self.began:
@@ -163,11 +163,11 @@ class JournalState:
 
     def _end(self, record: Ended) -> None:
         run = self.runs.get(record.id) or self.runs.setdefault(record.id, RunState())
-        ticket = self.open.get(record.id)
-        if ticket and ticket.n <= record.n:
+        attempt = self.open.get(record.id)
+        if attempt and attempt.n <= record.n:
             self._close(record.id)
-            for lease in self.leases.keys() & ticket.leases if record.cause == "lost" else ():
-                self.abandoned.setdefault(lease, {})[ticket.id, ticket.n] = ticket
+            for lease in self.leases.keys() & attempt.leases if record.cause == "lost" else ():
+                self.abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt
         elif record.n > run.n:
             run.ordered_at = self.position  # the record of its order was damaged
         if record.n and (record.n < run.first or (run.last and record.n < run.last.n)):

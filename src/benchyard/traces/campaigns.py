@@ -93,7 +93,7 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
                 changes[host] += _changes(each, number, run)
         cores |= {host: count for host, count in counts.items() if count}
     hosts = sorted({host for run in runs for host in run.outcome.hosts}, key=natural)
-    facts = {host: view.history.hosts.get(host, {}) for host in hosts}
+    facts = {host: view.journal_state.hosts.get(host, {}) for host in hosts}
     gpus = {host: _gpu_ids(facts[host], changes[host]) for host in hosts}
     for run, watched in zip(runs, watched_gpus, strict=True):
         outcome = run.outcome
@@ -124,30 +124,30 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
 def _runs(view: View) -> list[_Run]:
     """In the order of their starts. A run is ready once `run` has been called and what it needs has ended."""
     plan = view.plan
-    history = view.history
+    journal_state = view.journal_state
     runs = []
     others = 0
     needs_end: dict[int, float] = {}
 
     def ours(outcome: Ended, time: float) -> float:
-        offset_s: float = history.hosts.get(outcome.hosts[0], {}).get("clock_offset_s", 0) if outcome.hosts else 0
+        offset_s: float = journal_state.hosts.get(outcome.hosts[0], {}).get("clock_offset_s", 0) if outcome.hosts else 0
         return time - offset_s * (abs(offset_s) > _LEAST_OFFSET_S)
 
     for point, repeat, run_id in view.runs():
-        outcome = view.history.outcome(run_id)
+        outcome = view.journal_state.outcome(run_id)
         if not (outcome and outcome.hosts and outcome.started and outcome.ended):
             others += 1
             continue
         for need in (need for need in point.needs if need not in needs_end):
-            lasts = (history.of(each).last for each in plan.needed_ids(plan.needs[need]))
+            lasts = (journal_state.of(each).last for each in plan.needed_ids(plan.needs[need]))
             needs_end[need] = max((ours(last, last.ended) for last in lasts if last and last.ended), default=0)
-        called = history.snapshots[snapshot_of(history, run_id)]
+        called = journal_state.snapshots[snapshot_of(journal_state, run_id)]
         start = ours(outcome, outcome.started)
         ready = min(start, max([called.time, *(needs_end[need] for need in point.needs)]))
-        demand = plan.policies[point.policy].demand
-        cpus = demand.cpus or math.ceil(demand.ranks / len(outcome.hosts)) or 1
+        resources = plan.settings_of(point).resources
+        cpus = resources.cpus or math.ceil(resources.ranks / len(outcome.hosts)) or 1
         end = max(start, ours(outcome, outcome.ended))
-        runs.append(_Run(point, repeat, outcome, ready, start, end, cpus, demand.gpus))
+        runs.append(_Run(point, repeat, outcome, ready, start, end, cpus, resources.gpus))
     if others:
         log.info(f"Left out, as not made or not over: {counted(others, 'run')}.")
     zero = min((run.ready_s for run in runs), default=0)
@@ -161,7 +161,7 @@ def _unit(runs: Sequence[_Run]) -> Unit:
 
 
 def _job(view: View, run: _Run, unit: Unit) -> TraceJob:
-    demand = view.plan.policies[run.point.policy].demand
+    resources = view.plan.settings_of(run.point).resources
     outcome = run.outcome
     hosts = len(run.outcome.hosts)
 
@@ -175,9 +175,9 @@ def _job(view: View, run: _Run, unit: Unit) -> TraceJob:
         run.ready_s,
         run.end_s - run.start_s,
         hosts * (run.gpus if unit == "gpu" else run.cpus),
-        demand.walltime_s,
+        resources.walltime_s,
         hosts * run.cpus,
-        hosts * demand.memory_bytes / _GB or measured("max_rss_bytes", _GB / hosts),
+        hosts * resources.memory_bytes / _GB or measured("max_rss_bytes", _GB / hosts),
         busy and min(max(busy, 0), 100),
         measured("gpu_memory_bytes_max", _GB) if run.gpus else None,
     )

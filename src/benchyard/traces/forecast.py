@@ -42,9 +42,9 @@ def _length_s(outcome: Ended) -> float | None:
     return max(wall_s, held_s) if isinstance(wall_s, int | float) else None
 
 
-def _mean_s(plan: Plan, history: JournalState, point: Point) -> float | None:
+def _mean_s(plan: Plan, journal_state: JournalState, point: Point) -> float | None:
     """Of the point's passed runs, or else of its failed ones."""
-    results = [result for run_id in history.run_ids(plan, point) if (result := history.of(run_id).result)]
+    results = [result for run_id in journal_state.run_ids(plan, point) if (result := journal_state.of(run_id).result)]
     for status in ("passed", "failed"):
         if lengths := [length for each in results if each.status == status and (length := _length_s(each))]:
             return statistics.fmean(lengths)
@@ -111,14 +111,14 @@ class Forecast:
     def __init__(
         self,
         plan: Plan,
-        history: JournalState,
+        journal_state: JournalState,
         earlier: Plan | None,
         sites: Mapping[str, Site],
         runs: Sequence[Run],
         kept: Sequence[Run],
     ) -> None:
         self._plan = plan
-        self._history = history
+        self._journal_state = journal_state
         self._sites = sites
         self._runs = runs
         self._kept = {run.id for run in kept}
@@ -132,12 +132,14 @@ class Forecast:
 
     def _estimate_lengths(self, earlier: Plan | None) -> None:
         own = {
-            point.digest: mean_s for point in self._plan.points if (mean_s := _mean_s(self._plan, self._history, point))
+            point.digest: mean_s
+            for point in self._plan.points
+            if (mean_s := _mean_s(self._plan, self._journal_state, point))
         }
         measured: dict[str, dict[str, tuple[Mapping[str, Any], float]]] = defaultdict(dict)
         for plan in filter(None, (earlier, self._plan)):
             for point in plan.points:
-                if mean_s := own.get(point.digest) or _mean_s(plan, self._history, point):
+                if mean_s := own.get(point.digest) or _mean_s(plan, self._journal_state, point):
                     measured[plan.tasks[point.task].name][self._key(plan, point)] = _levels(plan, point), mean_s
         models: dict[str, _Model] = {}
         for index, count in self._left.items():
@@ -194,10 +196,12 @@ class Forecast:
             for point in self._plan.points
             if point.site == site.name and site.slots != 1
             for run_id in self._plan.run_ids(point)
-            if (last := self._history.of(run_id).last)
+            if (last := self._journal_state.of(run_id).last)
             for host in last.hosts
         }
-        facts = [found for host, found in self._history.hosts.items() if site.slots != 1 and (host in used or not used)]
+        facts = [
+            found for host, found in self._journal_state.hosts.items() if site.slots != 1 and (host in used or not used)
+        ]
         if not (sizes := [(each["cpus"], each) for each in facts if each.get("cpus")]):
             return site.slots or 1, _PLENTY, _PLENTY, _PLENTY
         cpus, largest = max(sizes, key=lambda size: size[0])
@@ -224,10 +228,10 @@ class Forecast:
             while ready:
                 run = ready.pop()
                 point = plan.points[run.point]
-                result = self._history.of(run.id).result
+                result = self._journal_state.of(run.id).result
                 if run.id in self._kept and result:
                     run.state = result.status
-                elif needs.blocker(run) or not _can_fit(self._demand(run), hosts, sizes[point.site]):
+                elif needs.blocker(run) or not _can_fit(self._resources(run), hosts, sizes[point.site]):
                     run.state = "skipped"
                     left_out = left_out + 1
                 else:
@@ -238,13 +242,11 @@ class Forecast:
                 run, taken = started
                 point = plan.points[run.point]
                 spot = (run.point, frozenset(taken))
-                length_s = self._lengths.get(run.point, 0) * (
-                    1 + plan.policies[point.policy].warmup * (spot not in warm)
-                )
+                length_s = self._lengths.get(run.point, 0) * (1 + plan.settings_of(point).warmup * (spot not in warm))
                 warm.add(spot)
                 queue.pop(run)
                 self._move(run, taken, queue, roomy[point.site], 1)
-                filled_s += length_s * sum(_share(host, self._demand(run))[0] for host in taken)
+                filled_s += length_s * sum(_share(host, self._resources(run))[0] for host in taken)
                 heapq.heappush(under_way, (now_s + length_s, run.id, run, taken))
             if not under_way:
                 all_s = now_s * hosts * sum(size[0] for size in sizes.values())
@@ -254,17 +256,17 @@ class Forecast:
             run.state = "passed"
             ready += needs.settle(run, 0)
 
-    def _demand(self, run: Run) -> Resources:
-        return self._plan.policies[self._plan.points[run.point].policy].demand
+    def _resources(self, run: Run) -> Resources:
+        return self._plan.settings_of(self._plan.points[run.point]).resources
 
     def _with_room(
         self, queue: Queue, roomy: Mapping[str, dict[_Host, None]], hosts: int
     ) -> Iterator[tuple[Run, list[_Host]]]:
         for run in queue.heads():
-            demand = self._demand(run)
+            resources = self._resources(run)
             free = roomy[self._plan.points[run.point].site]
-            fitting = (host for host in free if host.capacity.fits(_share(host, demand)))
-            wanted = demand.nodes or hosts
+            fitting = (host for host in free if host.capacity.fits(_share(host, resources)))
+            wanted = resources.nodes or hosts
             if len(free) >= wanted and len(taken := list(itertools.islice(fitting, wanted))) == wanted:
                 yield run, taken
 
@@ -272,7 +274,7 @@ class Forecast:
         """A run comes to these hosts, or leaves them. They go to the back, which spreads runs over all hosts."""
         queue.under_way[self._plan.points[run.point].task] += sign
         for host in hosts:
-            share = _share(host, self._demand(run))
+            share = _share(host, self._resources(run))
             host.capacity.take(share, sign)
             host.slots_taken += sign * share[0]
             roomy.pop(host, None)
@@ -280,9 +282,11 @@ class Forecast:
                 roomy[host] = None
 
 
-def _share(host: _Host, demand: Resources) -> tuple[int, int, int, int]:
-    return host.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
+def _share(host: _Host, resources: Resources) -> tuple[int, int, int, int]:
+    return host.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
 
-def _can_fit(demand: Resources, hosts: int, size: tuple[int, int, int, int]) -> bool:
-    return demand.nodes <= hosts and not Capacity(*size).shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+def _can_fit(resources: Resources, hosts: int, size: tuple[int, int, int, int]) -> bool:
+    return resources.nodes <= hosts and not Capacity(*size).shortage(
+        resources.cpus, resources.gpus, resources.memory_bytes
+    )

@@ -32,14 +32,14 @@ MEASURED = {"wall_s": 4.0, "user_s": 3.0, "sys_s": 0.0, "max_rss_bytes": 9000}
 def one_run(bounds=TIMES, **expressions):
     """A run whose metrics are computed as the product computes them. After a lost attempt, its times are bounds."""
     metrics = tuple(Metric(name, expr=source) for name, source in expressions.items())
-    policy = RunSettings(rules=Rules(metrics=metrics, values={"work": 8}))
+    run_settings = RunSettings(rules=Rules(metrics=metrics, values={"work": 8}))
     point = Point(0, "local", (-2,), "p", 0)
-    plan = Plan("c", tasks=[Task("c", ("n",))], policies=[policy], points=[point])
+    plan = Plan("c", tasks=[Task("c", ("n",))], run_settings=[run_settings], points=[point])
     attempt = Ended(point.run_id(1), 1, "passed", metrics=MEASURED, bounds=bounds)
-    history = JournalState()
-    history.apply(Opened(0, "", "", ""))
-    history.apply(verdict.judge(attempt, policy, "", plan.params(point), Path()))
-    return View(Path(), plan, history, [point])
+    journal_state = JournalState()
+    journal_state.apply(Opened(0, "", "", ""))
+    journal_state.apply(verdict.judge(attempt, run_settings, "", plan.params(point), Path()))
+    return View(Path(), plan, journal_state, [point])
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_peak_that_is_an_upper_bound_leaves_the_times_exact():
 
 def test_what_a_monitor_missed_of_a_lost_attempt_makes_its_totals_bounds():
     view = results([{}], lambda: 1, 1, monitors=(Monitor("power"),), bounds=lambda _: TIMES)
-    (run,) = view.history.runs.values()
+    (run,) = view.journal_state.runs.values()
     run.last.metrics.update(energy_j=5, power_w_max=2, power_w_mean=1)
     assert next(view.rows())["bounds"] == dict.fromkeys(("wall_s", "energy_j", "power_w_max"), "lower")
 

@@ -55,7 +55,7 @@ def test_a_machine_that_heats_up_does_not_make_the_later_of_two_equals_slower():
     view = measured({"v=a": [1.0, 1.21, 1.464], "v=b": [1.1, 1.33, 1.612]})
     for number, point in enumerate(view.points):  # b came second in every round, as happens one time in eight
         for repeat, run_id in enumerate(view.run_ids(point)):
-            run = view.history.of(run_id)
+            run = view.journal_state.of(run_id)
             run.last = type(run.last)(run_id, 1, "passed", started=2 * repeat + number, metrics=run.last.metrics)
     assert compare(view)[0].verdict == "inconclusive"
 
@@ -223,7 +223,7 @@ def test_the_answer_leaves_out_a_task_that_runs_once_beside_repeated_ones():
 
 def test_the_answer_tells_of_energy_where_power_is_monitored():
     view = measured({"v=a": around(2), "v=b": around(1)}, "energy_j")
-    view.plan.policies[:] = [RunSettings(10, monitors=(Monitor("power"),))] * 2
+    view.plan.run_settings[:] = [RunSettings(10, monitors=(Monitor("power"),))] * 2
     assert answer(view)[0].startswith("v=b has the lowest energy_j")
 
 

@@ -139,7 +139,7 @@ def nights(path, levels, commits=None):
     """The last of these calls of `run --fresh` against the one before it. Each measures one point ten times."""
     folder, dice = Folder.create(path), random.Random(1)
     point = Point(0, "local", (), "p", 0)
-    plan = Plan("c", tasks=[Task("c")], policies=[RunSettings(10)], points=[point])
+    plan = Plan("c", tasks=[Task("c")], run_settings=[RunSettings(10)], points=[point])
     definition, ids, records = folder.save_definition(plan, {}), plan.run_ids(point), []
     for night, level in enumerate(levels):
         records += [Opened(night, definition, "1", "box", git_commit=commits and commits[night]), Reset(ids)]

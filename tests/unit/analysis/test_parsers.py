@@ -20,10 +20,12 @@ def read(bench):
     """The verdict of a campaign's rules on an output."""
 
     def apply(rules, text, file="stdout"):
-        policy = benchyard.load(bench.write(f"run: x\n{rules}"))._planner(None, None, None).build().policies[0]
+        run_settings = (
+            benchyard.load(bench.write(f"run: x\n{rules}"))._planner(None, None, None).build().run_settings[0]
+        )
         folder = Path(tempfile.mkdtemp(dir=bench.folder))
         (folder / file).write_text(text)
-        return verdict.judge(Ended("id", 1, "passed", dir=folder.name), policy, "v", {}, bench.folder)
+        return verdict.judge(Ended("id", 1, "passed", dir=folder.name), run_settings, "v", {}, bench.folder)
 
     return apply
 
@@ -59,7 +61,7 @@ def test_every_expected_value_is_read_with_its_unit(read, sample):
         if row["metric"] != "verification":
             value = result.metrics[path[0]]
             assert (value[path[1]] if path[1:] else value) == float(row["value"]), row
-            rules = benchyard.load("c.yaml")._planner(None, None, None).build().policies[0].rules
+            rules = benchyard.load("c.yaml")._planner(None, None, None).build().run_settings[0].rules
             unit = next(metric.unit or "" for metric in rules.metrics if metric.name == path[0])
             assert unit.lower() == row["unit"].lower().replace("flop/s", "flops")
 
@@ -186,11 +188,11 @@ def test_expressions_work_row_by_row_or_on_a_whole_table(read):
 def test_a_table_by_host_has_what_each_host_s_own_processes_printed(bench, launch, rows):
     rules = "{t: {regex: '\\d', by: host, take: sum}, j: {json: v, by: host, take: sum}, k: {expr: t + j, by: host}}"
     path = bench.write(f"run: x\nresources: {{nodes: 3, ranks: 5}}\nlaunch: {launch}\nmetrics: {rules}")
-    policy = benchyard.load(path)._planner(None, None, None).build().policies[0]
+    run_settings = benchyard.load(path)._planner(None, None, None).build().run_settings[0]
     for log, value in {"stdout": 1, "stderr.1": 2, "stdout.2": 4}.items():
         bench.write(f'{{"v": {value}}}', f"out/{log}")
     ended = Ended("id", 1, "passed", dir="out", hosts=("a", "b", "c"))
-    found = verdict.judge(ended, policy, "v", {}, bench.folder).metrics
+    found = verdict.judge(ended, run_settings, "v", {}, bench.folder).metrics
     assert found == {"t": rows, "j": rows, "k": {host: 2 * value for host, value in rows.items()}}
 
 

@@ -18,15 +18,18 @@ from benchyard.store.state import JournalState
 
 def make_plan(chance):
     """Builds, the runs that need them, and a merge."""
-    policies = [
+    run_settings = [
         RunSettings(retries=chance.randrange(2)),
         RunSettings(
-            chance.randint(1, 4), chance.randrange(2), chance.randrange(3), demand=Resources(gpus=chance.randrange(3))
+            chance.randint(1, 4),
+            chance.randrange(2),
+            chance.randrange(3),
+            resources=Resources(gpus=chance.randrange(3)),
         ),
-        RunSettings(demand=Resources(exclusive=True)),
+        RunSettings(resources=Resources(exclusive=True)),
     ]
     weight = chance.choice([None, 3])
-    plan = Plan("p", chance.randrange(9), [Task("build"), Task("measure", weight=weight), Task("merge")], policies)
+    plan = Plan("p", chance.randrange(9), [Task("build"), Task("measure", weight=weight), Task("merge")], run_settings)
     builds = chance.randint(1, 3)
     plan.points.extend(Point(0, "s", (), f"build{n}", 0) for n in range(builds))
     plan.needs.extend(Need(0, (n,)) for n in range(builds))
@@ -41,7 +44,7 @@ def make_adaptive_plan(chance):
     plan = make_plan(chance)
     plan.points.pop()
     plan.needs.pop()
-    plan.policies[1] = msgspec.structs.replace(plan.policies[1], repeat=3, adaptive=Adaptive(12, 0.05))
+    plan.run_settings[1] = msgspec.structs.replace(plan.run_settings[1], repeat=3, adaptive=Adaptive(12, 0.05))
     return plan
 
 
@@ -57,7 +60,7 @@ class World:
         self.chance = chance = random.Random(seed)
         self.plan = make(chance)
         # Three failures in a row would have one tried again elsewhere, which `check_order` does not allow for.
-        self.pass_rate = 0.95 if self.plan.policies[1].adaptive else 0.8
+        self.pass_rate = 0.95 if self.plan.run_settings[1].adaptive else 0.8
         self.size = HostSize(chance.randint(1, 3), 4, 2, 1)
         self.machines = [f"m{n}" for n in range(chance.randint(1, 3))]
         self.journal, self.agents = [], {}
@@ -66,18 +69,18 @@ class World:
 
     @property
     def runs(self):
-        history = self.replay()
+        journal_state = self.replay()
         return {
             run_id: (index, repeat)
             for index, point in enumerate(self.plan.points)
-            for repeat, run_id in enumerate(history.run_ids(self.plan, point), 1)
+            for repeat, run_id in enumerate(journal_state.run_ids(self.plan, point), 1)
         }
 
     def replay(self):
-        history = JournalState()
+        journal_state = JournalState()
         for line in self.journal:
-            history.apply(msgspec.json.decode(line, type=Record))
-        return history
+            journal_state.apply(msgspec.json.decode(line, type=Record))
+        return journal_state
 
     def restart(self):
         runs = [Run(run_id, *place) for run_id, place in self.runs.items()]
@@ -95,20 +98,20 @@ class World:
                 self.journal.append(msgspec.json.encode(action.record))
             elif isinstance(action, Send):
                 self.check_order(action)
-                self.agents[action.ticket.leases[0]].queue.append(action)
+                self.agents[action.attempt.leases[0]].queue.append(action)
         if dies:
             self.restart()
 
     def record(self, record):
         self.perform()
-        self.controller.history.apply(record)
+        self.controller.journal_state.apply(record)
         self.journal.append(msgspec.json.encode(record))
 
     def check_order(self, send):
-        history = self.controller.history
-        assert not history.of(send.ticket.id).result, "a finished run was ordered again"
+        journal_state = self.controller.journal_state
+        assert not journal_state.of(send.attempt.id).result, "a finished run was ordered again"
         for need in (self.plan.needs[index] for index in self.plan.points[send.point].needs):
-            states = [history.status(run_id) for run_id in self.plan.needed_ids(need)]
+            states = [journal_state.status(run_id) for run_id in self.plan.needed_ids(need)]
             assert set(states) <= ({"passed", "failed", "skipped"} if need.any else {"passed"})
             assert "passed" in states
 
@@ -120,40 +123,42 @@ class World:
     def work(self, agent):
         if agent.queue and len(agent.running) < self.size.slots and self.chance.random() < 0.7:
             send = agent.queue.pop(0)
-            attempt = send.ticket.id, send.ticket.n
+            attempt = send.attempt.id, send.attempt.n
             if send.repeat:
                 assert attempt not in self.begun, "an attempt's number was used twice"
-                assert not any(other.ticket.id == attempt[0] for a in self.agents.values() for other in a.running)
+                assert not any(other.attempt.id == attempt[0] for a in self.agents.values() for other in a.running)
             self.begun.add(attempt)
             agent.running.append(send)
-            agent.log.append((send.ticket, None))
+            agent.log.append((send.attempt, None))
         elif agent.running:
             send = agent.running.pop(self.chance.randrange(len(agent.running)))
             status = "passed" if self.chance.random() < self.pass_rate else "failed"
-            self.completed[send.ticket.id] += status == "passed"
-            agent.log.append((send.ticket, status))
+            self.completed[send.attempt.id] += status == "passed"
+            agent.log.append((send.attempt, status))
 
     def hear(self, agent):
         controller = self.controller
-        for ticket, status in agent.log[agent.read :]:
-            known = controller.ticket(ticket.id, ticket.n)
+        for attempt, status in agent.log[agent.read :]:
+            known = controller.attempt(attempt.id, attempt.n)
             if known and agent.lease in known.leases:
-                outcome = status and Ended(ticket.id, ticket.n, status, "exit" if status == "failed" else None)
+                outcome = status and Ended(attempt.id, attempt.n, status, "exit" if status == "failed" else None)
                 if status == "passed":
-                    outcome = msgspec.structs.replace(outcome, metrics={"wall_s": 1 + int(ticket.id, 16) % 8 / 100})
-                controller.handle(Finished(outcome, self.chance.choice([0.01, 5])) if status else Started(ticket.id, 1))
+                    outcome = msgspec.structs.replace(outcome, metrics={"wall_s": 1 + int(attempt.id, 16) % 8 / 100})
+                controller.handle(
+                    Finished(outcome, self.chance.choice([0.01, 5])) if status else Started(attempt.id, 1)
+                )
         agent.read = len(agent.log)
         if not agent.alive:
             controller.handle(Paused(agent.lease))
-            for ticket in controller.tickets(agent.lease):
-                if ticket.id in controller.history.began:
-                    controller.handle(Finished(Ended(ticket.id, ticket.n, "failed", "lost")))
+            for attempt in controller.attempts(agent.lease):
+                if attempt.id in controller.journal_state.began:
+                    controller.handle(Finished(Ended(attempt.id, attempt.n, "failed", "lost")))
             controller.handle(Left(agent.lease))
             self.record(Released(agent.lease))
             del self.agents[agent.lease]
         elif not agent.attached:
             agent.queue, agent.attached = [], True
-            held = [(send.ticket.id, send.ticket.n) for send in agent.running]
+            held = [(send.attempt.id, send.attempt.n) for send in agent.running]
             controller.handle(Joined(agent.lease, "s", agent.machine, self.size, held))
 
     def step(self):
@@ -177,7 +182,7 @@ class World:
 
 
 def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
-    plan = Plan("p", 0, [Task("t")], [RunSettings(2, demand=Resources(nodes=2)), RunSettings(2)])
+    plan = Plan("p", 0, [Task("t")], [RunSettings(2, resources=Resources(nodes=2)), RunSettings(2)])
     plan.points.extend([Point(0, "s", (), "large", 0), Point(0, "s", (), "small", 1)])
     runs = [Run(point.run_id(repeat), at, repeat) for at, point in enumerate(plan.points) for repeat in (1, 2)]
     controller, size = Controller(plan, JournalState(), runs), HostSize(1, 1, 0, 1)
@@ -189,7 +194,7 @@ def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
         while sends := [action for action in controller.actions() if isinstance(action, Send)]:
             for send in sends:
                 points.append(send.point)
-                controller.handle(Finished(Ended(send.ticket.id, send.ticket.n, "passed")))
+                controller.handle(Finished(Ended(send.attempt.id, send.attempt.n, "passed")))
         return points
 
     assert points_run_after_joining("a") == [1, 1]
@@ -202,22 +207,22 @@ def test_a_run_that_always_loses_its_host_fails_however_often_the_controller_res
     plan = Plan("p", 0, [Task("t")], [RunSettings(warmup=warmup)], points=[Point(0, "s", (), "point", 0)])
     run_id, size, journal, losses = plan.points[0].run_id(1), HostSize(1, 1, 0, 1), [], 0
     while losses < 20:
-        history = JournalState()
+        journal_state = JournalState()
         for record in journal:
-            history.apply(record)
-        if history.of(run_id).result:
+            journal_state.apply(record)
+        if journal_state.of(run_id).result:
             break
-        controller = Controller(plan, history, [Run(run_id, 0, 1)])
+        controller = Controller(plan, journal_state, [Run(run_id, 0, 1)])
         controller.handle(Surveyed("s", (size, size)))
         controller.handle(Joined("a", "s", "a", size))
         actions = controller.actions()
-        (ticket,) = [action.ticket for action in actions if isinstance(action, Send)]
-        controller.handle(Finished(Ended(ticket.id, ticket.n, "failed", "lost")))
+        (attempt,) = [action.attempt for action in actions if isinstance(action, Send)]
+        controller.handle(Finished(Ended(attempt.id, attempt.n, "failed", "lost")))
         controller.handle(Left("a"))
         journal += [action.record for action in actions + controller.actions() if isinstance(action, Write)]
         losses += 1
     assert losses == 6
-    assert history.of(run_id).result.cause == "lost"
+    assert journal_state.of(run_id).result.cause == "lost"
 
 
 @pytest.mark.parametrize(
@@ -232,17 +237,17 @@ def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed,
                 break
         assert world.controller.done, f"seed {seed} never ends"
         world.perform()
-        history, runs = world.replay(), world.runs
-        assert [run_id for *_, run_id in View(Path(), world.plan, history, world.plan.points).runs()] == list(runs), (
-            seed
-        )
-        assert history.runs == world.controller.history.runs, seed
+        journal_state, runs = world.replay(), world.runs
+        assert [run_id for *_, run_id in View(Path(), world.plan, journal_state, world.plan.points).runs()] == list(
+            runs
+        ), seed
+        assert journal_state.runs == world.controller.journal_state.runs, seed
         records = [msgspec.json.decode(line, type=Record) for line in world.journal]
         finals = Counter(record.id for record in records if isinstance(record, Ended) and not record.again)
         assert finals == dict.fromkeys(runs, 1), seed
         for run_id, (index, _) in runs.items():
-            assert world.completed[run_id] == (history.status(run_id) == "passed"), seed
+            assert world.completed[run_id] == (journal_state.status(run_id) == "passed"), seed
             failures = sum(isinstance(r, Ended) and r.id == run_id and r.cause == "exit" for r in records)
-            assert failures <= 1 + world.plan.policies[world.plan.points[index].policy].retries, seed
+            assert failures <= 1 + world.plan.run_settings[world.plan.points[index].run_settings].retries, seed
         shown = sum(map(Counter, world.controller.counts), Counter())
-        assert shown == Counter(map(history.status, runs)), seed
+        assert shown == Counter(map(journal_state.status, runs)), seed

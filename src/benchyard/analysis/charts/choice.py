@@ -31,9 +31,11 @@ class Figure:
 
 def charted(view: View) -> list[str]:
     """The campaign's own metrics say most, so those with a direction come first."""
-    policies = [view.plan.policies[at] for at in sorted({point.policy for point in view.points})]
-    own = (metric.name for policy in policies for metric in policy.rules.metrics if metric.better)
-    return list(dict.fromkeys([*own, *(name for policy in policies for name in samples.headline(policy))]))
+    run_settings = [view.plan.run_settings[at] for at in sorted({point.run_settings for point in view.points})]
+    own = (metric.name for run_settings in run_settings for metric in run_settings.rules.metrics if metric.better)
+    return list(
+        dict.fromkeys([*own, *(name for run_settings in run_settings for name in samples.headline(run_settings))])
+    )
 
 
 def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:

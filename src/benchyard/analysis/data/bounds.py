@@ -42,21 +42,21 @@ def of_run(plan: Plan, point: Point, run: Ended) -> dict[str, Bound]:
     """The journal names the measured values that are bounds. What follows from those is worked out here."""
     if not run.bounds:
         return {}
-    policy = plan.policies[point.policy]
-    found = _measured(policy, run)
-    if any(metric.expr is not None for metric in policy.rules.metrics):
-        found = _Derivation(policy, plan.params(point), run, found).all_bounds()
+    run_settings = plan.settings_of(point)
+    found = _measured(run_settings, run)
+    if any(metric.expr is not None for metric in run_settings.rules.metrics):
+        found = _Derivation(run_settings, plan.params(point), run, found).all_bounds()
     return {name: bound for name, bound in found.items() if name in run.metrics}
 
 
-def _measured(policy: RunSettings, run: Ended) -> dict[str, Bound]:
+def _measured(run_settings: RunSettings, run: Ended) -> dict[str, Bound]:
     found: dict[str, Bound] = {name: "lower" if name in TIMES else "upper" for name in run.bounds}
     if "user_s" in run.bounds:
         # Some processes were not accounted for, and the largest may be among them.
         found["max_rss_bytes"] = "unknown" if "max_rss_bytes" in run.bounds else "lower"
     if "wall_s" in run.bounds:
         # An attempt was lost, and so were its samples.
-        for monitor in policy.monitors:
+        for monitor in run_settings.monitors:
             for series, unit in monitors.yield_of(monitor).series.items():
                 found[f"{series}_max"] = "lower"
                 if total := monitors.total_of(series, unit):
@@ -68,10 +68,10 @@ class _Derivation:
     """Follows bounds through the metrics that have an `expr`."""
 
     def __init__(
-        self, policy: RunSettings, params: Mapping[str, Any], run: Ended, measured: Mapping[str, Bound]
+        self, run_settings: RunSettings, params: Mapping[str, Any], run: Ended, measured: Mapping[str, Bound]
     ) -> None:
-        self._metrics = {metric.name: metric for metric in policy.rules.metrics}
-        self._given = {**params, **policy.rules.values}
+        self._metrics = {metric.name: metric for metric in run_settings.rules.metrics}
+        self._given = {**params, **run_settings.rules.values}
         self._run = run
         self._bounds: dict[str, Bound | None] = dict(measured)
 

@@ -55,7 +55,7 @@ def groups(view: View, status: Status = "failed") -> list[FailureGroup]:
     """The largest first."""
     found: dict[str, FailureGroup] = {}
     for point, repeat, run_id in view.runs() if view.has(status) else ():
-        if view.history.status(run_id) == status:
+        if view.journal_state.status(run_id) == status:
             row = view.row(point, repeat, run_id)
             message = masked(row["message"] or "")
             key = "g" + digest(f"{row['cause']}:{message}".encode())[:6]

@@ -30,9 +30,9 @@ def title(plan: Plan, point: Point, repeat: int | None = None, params: Mapping[s
     )
 
 
-def snapshot_of(history: JournalState, run_id: str) -> int:
+def snapshot_of(journal_state: JournalState, run_id: str) -> int:
     """Which call of `run` made this run, as a position in `history.snapshots`."""
-    return max(0, bisect.bisect(history.opened_at, history.of(run_id).ordered_at) - 1)
+    return max(0, bisect.bisect(journal_state.opened_at, journal_state.of(run_id).ordered_at) - 1)
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class View:
 
     path: Path
     plan: Plan
-    history: JournalState
+    journal_state: JournalState
     points: Sequence[Point]
     _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
@@ -53,9 +53,9 @@ class View:
 
     def run_ids(self, point: Point) -> list[str]:
         """With adaptive repeats, the batch that is due next counts too, as pending."""
-        if not self.plan.policies[point.policy].adaptive:
+        if not self.plan.settings_of(point).adaptive:
             return self.plan.run_ids(point)
-        key = point.digest, self.history.position
+        key = point.digest, self.journal_state.position
         if key not in self._adaptive_ids:
             from benchyard.analysis.stats.precision import wanted  # it reads views itself
 
@@ -63,17 +63,17 @@ class View:
         return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:
-        return list(map(self.history.outcome, self.run_ids(point)))
+        return list(map(self.journal_state.outcome, self.run_ids(point)))
 
     def counts(self) -> dict[str, dict[Status, int]]:
-        if self.history.position not in self._counts:
+        if self.journal_state.position not in self._counts:
             counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
-            status = self.history.status
+            status = self.journal_state.status
             for point in self.points:
                 for run_id in self.run_ids(point):
                     counts[point.task][status(run_id)] += 1
-            self._counts[self.history.position] = counts
-        pairs = zip(self.plan.tasks, self._counts[self.history.position], strict=True)
+            self._counts[self.journal_state.position] = counts
+        pairs = zip(self.plan.tasks, self._counts[self.journal_state.position], strict=True)
         return {task.name: dict(states) for task, states in pairs if any(states.values())}
 
     def has(self, *statuses: Status) -> bool:
@@ -86,7 +86,7 @@ class View:
             return False
         needed = {need.task for need in self.plan.needs}
         for point in self.points:
-            prepares = point.task in needed and self.plan.policies[point.policy].most_runs == 1
+            prepares = point.task in needed and self.plan.settings_of(point).most_runs == 1
             if not prepares and any(run and run.status == "passed" for run in self.outcomes(point)):
                 return False
         return True
@@ -100,28 +100,30 @@ class View:
         return (self.row(*run) for run in self.runs())
 
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
-        history = self.history
-        outcome = history.outcome(run_id) or _NOTHING
+        journal_state = self.journal_state
+        outcome = journal_state.outcome(run_id) or _NOTHING
         hosts = list(outcome.hosts)
         folder = outcome.dir
         started = outcome.started
-        if run_id in history.began:
-            ticket = history.open[run_id]
-            hosts = [history.leases[lease].target.host for lease in ticket.leases if lease in history.leases]
-            hosts = list(history.placed[run_id].hosts) if run_id in history.placed else hosts
-            folder = ticket.dir
-            started = history.began[run_id]
+        if run_id in journal_state.began:
+            attempt = journal_state.open[run_id]
+            hosts = [
+                journal_state.leases[lease].target.host for lease in attempt.leases if lease in journal_state.leases
+            ]
+            hosts = list(journal_state.placed[run_id].hosts) if run_id in journal_state.placed else hosts
+            folder = attempt.dir
+            started = journal_state.began[run_id]
         return {
             "id": run_id,
             "task": self.plan.tasks[point.task].name,
             "site": point.site,
             "params": self.plan.params(point),
             "repeat": repeat,
-            "status": history.status(run_id),
+            "status": journal_state.status(run_id),
             "cause": outcome.cause,
             "message": outcome.message,
             "exit_code": outcome.exit_code,
-            "attempts": history.attempts(run_id),
+            "attempts": journal_state.attempts(run_id),
             "hosts": hosts,
             "dir": folder,
             "started": None if started is None else timestamp(started),

@@ -70,30 +70,36 @@ class Group(msgspec.Struct, frozen=True, gc=False):
         return [run for run in self.unpassed if run.status == "failed"]
 
 
-def kinds_of(policy: RunSettings) -> dict[str, Kind]:
+def kinds_of(run_settings: RunSettings) -> dict[str, Kind]:
     """The metrics that the runs of one policy may have: what is always measured, their own, and their monitors'."""
     return {
         **{name: Kind(unit, "lower") for name, unit in MEASURED.items()},
-        **{metric.name: Kind(metric.unit, metric.better, metric.by) for metric in policy.rules.metrics},
+        **{metric.name: Kind(metric.unit, metric.better, metric.by) for metric in run_settings.rules.metrics},
         **{
             name: Kind(unit, "lower" if unit in _LOWER_IS_BETTER else None)
-            for name, unit in monitors.units(policy.monitors).items()
+            for name, unit in monitors.units(run_settings.monitors).items()
         },
     }
 
 
 def kinds(plan: Plan) -> dict[str, Kind]:
-    return {name: kind for policy in plan.policies for name, kind in kinds_of(policy).items()}
+    return {name: kind for run_settings in plan.run_settings for name, kind in kinds_of(run_settings).items()}
 
 
-def headline(policy: RunSettings) -> list[str]:
+def headline(run_settings: RunSettings) -> list[str]:
     """The metrics worth showing unasked."""
-    return ["wall_s", *(metric.name for metric in policy.rules.metrics), *monitors.headline(policy.monitors)]
+    return [
+        "wall_s",
+        *(metric.name for metric in run_settings.rules.metrics),
+        *monitors.headline(run_settings.monitors),
+    ]
 
 
 def directed(plan: Plan) -> list[str]:
     """The metrics to compare unasked: the campaign's own that have a direction, its energy, and `wall_s`."""
-    names = [metric.name for policy in plan.policies for metric in policy.rules.metrics if metric.better]
+    names = [
+        metric.name for run_settings in plan.run_settings for metric in run_settings.rules.metrics if metric.better
+    ]
     if "energy_j" in kinds(plan):
         names.append("energy_j")
     return list(dict.fromkeys([*names, "wall_s"]))
@@ -140,7 +146,7 @@ class Where:
 
 def dimensions(plan: Plan) -> list[str]:
     """The names by which groups can differ."""
-    keys = [metric.by for policy in plan.policies for metric in policy.rules.metrics if metric.by]
+    keys = [metric.by for run_settings in plan.run_settings for metric in run_settings.rules.metrics if metric.by]
     return list(dict.fromkeys(["task", "site", *(name for task in plan.tasks for name in task.names), *keys]))
 
 
@@ -178,12 +184,15 @@ def groups(view: View, metrics: Collection[str] = (), where: Where | None = None
     wanted = dict[int, list[tuple[str, Kind, bool]]]()
     check_metrics(plan, metrics)
     for point in view.points:
-        if point.policy not in wanted:
-            policy = plan.policies[point.policy]
-            known = kinds_of(policy)
-            spare = {*monitors.units(policy.monitors), *(each.name for each in policy.rules.metrics if each.optional)}
+        if point.run_settings not in wanted:
+            run_settings = plan.settings_of(point)
+            known = kinds_of(run_settings)
+            spare = {
+                *monitors.units(run_settings.monitors),
+                *(each.name for each in run_settings.rules.metrics if each.optional),
+            }
             names = [name for name in metrics or known if name in known]
-            wanted[point.policy] = [(name, known[name], not metrics and name in spare) for name in names]
+            wanted[point.run_settings] = [(name, known[name], not metrics and name in spare) for name in names]
         task = plan.tasks[point.task].name
         params = plan.params(point)
         outcomes = view.outcomes(point)
@@ -191,7 +200,7 @@ def groups(view: View, metrics: Collection[str] = (), where: Where | None = None
         runs = [run for _, run in passed]
         unpassed = [run for run in outcomes if run and run.status != "passed"]
         inexact = {run.id: bounds.of_run(plan, point, run) for run in runs if run.bounds}
-        for name, kind, optional in wanted[point.policy]:
+        for name, kind, optional in wanted[point.run_settings]:
             for row, samples in _rows(name, kind, passed, inexact):
                 if (samples or not optional) and (not where or where(task, point.site, params | row)):
                     yield Group(point, task, params | row, name, kind, samples, len(outcomes), runs, unpassed)

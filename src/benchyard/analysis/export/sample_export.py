@@ -49,7 +49,9 @@ def figure_rows(view: View) -> Iterator[Row]:
 def flagperf(view: View) -> bytes:
     """`detail_result.json`, which holds one run: the last that passed."""
     passed = [
-        (run, found) for run in view.runs() if (found := view.history.outcome(run[2])) and found.status == "passed"
+        (run, found)
+        for run in view.runs()
+        if (found := view.journal_state.outcome(run[2])) and found.status == "passed"
     ]
     if not passed:
         raise InputError("no run has passed, so there is nothing to write.")
@@ -60,7 +62,7 @@ def flagperf(view: View) -> bytes:
     folder = attempt_folder(view.path, run.dir)
     recorded = series.read(folder) if folder else []
     hosts = [_of_host([each for each in recorded if each.rank == rank]) for rank in range(len(run.hosts))]
-    written = output.logs_by_host(folder, len(hosts), view.plan.policies[point.policy]) if folder else []
+    written = output.logs_by_host(folder, len(hosts), view.plan.settings_of(point)) if folder else []
     for host, logs in zip(hosts, written, strict=False):
         blocks = (block for log in logs for block in output.blocks(log))
         host["flagperf"] += (line for block in blocks for line in block.split("\n") if _FLAGPERF_LINE in line)

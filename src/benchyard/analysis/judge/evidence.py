@@ -35,13 +35,13 @@ class Evidence:
     A checkpointed run's output is that of all its attempts, the oldest first.
     """
 
-    def __init__(self, results: Path, attempt: Ended, policy: RunSettings, secrets: Mapping[str, str]) -> None:
-        self._policy = policy
+    def __init__(self, results: Path, attempt: Ended, run_settings: RunSettings, secrets: Mapping[str, str]) -> None:
+        self._run_settings = run_settings
         self._hosts = attempt.hosts
         self._values = secrets
         self._name = attempt.dir
         self.folder = access.attempt_folder(results, attempt.dir)
-        self._earlier = output.earlier_attempts(self.folder) if self.folder and policy.checkpoint else []
+        self._earlier = output.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
         self._notes: masking.Notes | None = None
         self._sources: dict[Path, Source] = {}
         # The secrets that were put back. Nothing that is stored may quote them.
@@ -65,7 +65,7 @@ class Evidence:
             return found
         for folder in self._whole_attempts(take):
             self._logs_in(folder)
-            by_rank = output.logs_by_host(folder, len(self._hosts), self._policy)
+            by_rank = output.logs_by_host(folder, len(self._hosts), self._run_settings)
             for host, logs in zip(self._hosts, by_rank, strict=True):
                 found.setdefault(host, []).extend(map(self._metric_source, logs))  # several pods may be on one node
         return found
@@ -128,7 +128,7 @@ class Evidence:
     def _patches(self, path: Path) -> masking.Patches:
         self._notes = self._notes or masking.Notes(os.path.realpath(self.folder or ""))
         if not self._notes.exist:
-            if self._policy.secrets and _has_stars(path):
+            if self._run_settings.secrets and _has_stars(path):
                 raise SecretError(f"{path.name} may hold a masked secret, and there is no note of where it stood")
             return []
         secrets = Secrets(self._values)

@@ -61,7 +61,7 @@ def matched_fail_pattern(attempt: Ended) -> bool:
 
 def judge(
     attempt: Ended,
-    policy: RunSettings,
+    run_settings: RunSettings,
     version: str,
     params: Mapping[str, Any],
     results: Path,
@@ -69,7 +69,7 @@ def judge(
 ) -> Ended:
     """The attempt with its verdict. One whose output cannot be read as it was written fails."""
     try:
-        return judge_readable(attempt, policy, version, params, results, secrets or {})
+        return judge_readable(attempt, run_settings, version, params, results, secrets or {})
     except LinkError as error:
         message = f"the output is not read: {error}"
         rules = version
@@ -84,7 +84,7 @@ def judge(
 
 def judge_readable(
     attempt: Ended,
-    policy: RunSettings,
+    run_settings: RunSettings,
     version: str,
     params: Mapping[str, Any],
     results: Path,
@@ -96,17 +96,17 @@ def judge_readable(
     """
     cause = attempt.fault
     message = attempt.detail
-    rules = policy.rules
+    rules = run_settings.rules
     found = {name: value for name, value in attempt.metrics.items() if name in MEASURED}
-    has_series = policy.monitors or len(found) < len(attempt.metrics)
+    has_series = run_settings.monitors or len(found) < len(attempt.metrics)
     if has_series and (folder := attempt_folder(results, attempt.dir)):
         found |= series.metrics(series.read(folder), len(attempt.hosts))
     if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
-        evidence = Evidence(results, attempt, policy, secrets)
+        evidence = Evidence(results, attempt, run_settings, secrets)
         if failure := _apply_patterns(rules, evidence, has_failed=cause is not None):
             cause, message = failure
         if cause is None:
-            missing, odd = _measure(policy, params, evidence, found)
+            missing, odd = _measure(run_settings, params, evidence, found)
             if missing:
                 cause = "metric"
                 message = missing[0]
@@ -171,17 +171,17 @@ def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: Evidence
 
 
 def _measure(
-    policy: RunSettings, params: Mapping[str, Any], evidence: Evidence, found: dict[str, Any]
+    run_settings: RunSettings, params: Mapping[str, Any], evidence: Evidence, found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
-    rules = policy.rules
+    rules = run_settings.rules
     by_name = {metric.name: metric for metric in rules.metrics}
     given = {**params, **rules.values}
     parsed: metrics.Parsed = {}
 
     class Scope(dict[str, Any]):
         def __missing__(self, name: str) -> Any:
-            if name not in by_name and name in monitors.units(policy.monitors):
+            if name not in by_name and name in monitors.units(run_settings.monitors):
                 raise _GapError
             if name not in by_name:
                 return from_json(given.get(name))

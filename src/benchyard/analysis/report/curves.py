@@ -27,7 +27,7 @@ def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, An
     watched = [
         (run.status != "failed", repeat, at, run.dir)
         for at, (point, repeat, run_id) in enumerate(listed)
-        if view.plan.policies[point.policy].monitors and (run := view.history.outcome(run_id)) and run.dir
+        if view.plan.settings_of(point).monitors and (run := view.journal_state.outcome(run_id)) and run.dir
     ]
     runs = dict[int, list[dict[str, Any]]]()
     left = MOST_SAMPLES
@@ -54,7 +54,7 @@ def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, An
             peaks[each.name] = max(peaks.get(each.name, 0), *(abs(value or 0) for value in values))
     if not runs:
         return None
-    headline = [name for policy in view.plan.policies for name in monitors.headline(policy.monitors)]
+    headline = [name for run_settings in view.plan.run_settings for name in monitors.headline(run_settings.monitors)]
     kinds = {}
     for name, unit in units.items():
         divisor, shown = scaled(unit, peaks[name])

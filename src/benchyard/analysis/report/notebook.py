@@ -67,5 +67,5 @@ def _figure(value: Any) -> Any:
 
 def _metrics(view: View) -> list[str]:
     kinds = samples.kinds(view.plan)
-    names = dict.fromkeys(name for point in view.points for name in samples.headline(view.plan.policies[point.policy]))
+    names = dict.fromkeys(name for point in view.points for name in samples.headline(view.plan.settings_of(point)))
     return [name for name in names if not kinds[name].by][:_MOST_METRICS]

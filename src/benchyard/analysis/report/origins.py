@@ -29,7 +29,7 @@ def _period(start: float, end: float) -> str:
 
 
 def facts(view: View) -> dict[str, str]:
-    last = view.history.snapshots[-1]
+    last = view.journal_state.snapshots[-1]
     ended = [run for point in view.points for run in view.outcomes(point) if run]
     times = [time for run in ended for time in (run.started, run.ended) if time]
     found = {
@@ -39,7 +39,7 @@ def facts(view: View) -> dict[str, str]:
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),
         "Images": ", ".join(dict.fromkeys(run.image for run in ended if run.image)),
         "Inputs": ", ".join(view.plan.inputs),
-        "Tags": ", ".join(view.history.tags),
+        "Tags": ", ".join(view.journal_state.tags),
         "Version": f"benchyard {last.version}",
     }
     return {name: shorten(text, 2000) for name, text in found.items() if text}
@@ -48,7 +48,7 @@ def facts(view: View) -> dict[str, str]:
 def hosts(view: View) -> list[dict[str, str]]:
     """Hosts that are alike share a row."""
     counts = Counter(host for point in view.points for run in view.outcomes(point) if run for host in run.hosts)
-    known = {each.get("hostname"): each for each in view.history.hosts.values()} | view.history.hosts
+    known = {each.get("hostname"): each for each in view.journal_state.hosts.values()} | view.journal_state.hosts
     alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
     for host in sorted(counts, key=natural):
         alike.setdefault(tuple(_described(known.get(host, {})).items()), []).append(host)
@@ -81,7 +81,7 @@ def files(view: View) -> dict[str, str]:
     """The campaign file as it was run, and what it includes."""
     found = {}
     with contextlib.suppress(OSError):
-        name = f"definitions/{view.history.snapshots[-1].definition}"
+        name = f"definitions/{view.journal_state.snapshots[-1].definition}"
         paths = sorted(path for path in (view.path / name).iterdir() if path.suffix in (".yaml", ".yml"))
         for path in paths[:_MOST_FILES]:
             if not leads_out(view.path, f"{name}/{path.name}"):

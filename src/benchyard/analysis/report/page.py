@@ -162,7 +162,7 @@ def _failure(view: View, group: failures.FailureGroup) -> dict[str, Any]:
         "heading": shorten(group.heading, 400),
         "count": len(group.rows),
         "names": [shorten(name, 200) for name in group.names[:6]],
-        "host": next(iter(hosts)) if len(hosts) == 1 and len(view.history.hosts) > 1 else None,
+        "host": next(iter(hosts)) if len(hosts) == 1 and len(view.journal_state.hosts) > 1 else None,
         "log": path and path.name,
         "lines": lines,
     }

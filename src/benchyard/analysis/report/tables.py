@@ -106,7 +106,7 @@ def runs(
         if id(point) not in labels:
             params = {name: spell(from_json(value)) for name, value in row["params"].items()}
             labels[id(point)] = {"task": row["task"], **params, "site": row["site"]}
-    outcomes = [view.history.outcome(run_id) for _, _, run_id in listed]
+    outcomes = [view.journal_state.outcome(run_id) for _, _, run_id in listed]
     columns = [
         *_labels([labels[id(point)] for point, _, _ in listed]),
         _figures("repeat", None, [row["repeat"] for row in rows]),

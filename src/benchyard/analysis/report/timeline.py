@@ -47,12 +47,12 @@ def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> 
     blocks = []
     now = time.time()
     for at, (point, repeat, run_id) in enumerate(listed):
-        run = view.history.outcome(run_id)
+        run = view.journal_state.outcome(run_id)
         task = view.plan.tasks[point.task].name
         if run and run.started and run.ended:
             kind = task if run.status == "passed" and task in kinds else run.status
             blocks += [_Block(run.started, max(run.started, run.ended), host, kind, at) for host in run.hosts]
-        elif live and (began := view.history.began.get(run_id)):
+        elif live and (began := view.journal_state.began.get(run_id)):
             hosts = view.row(point, repeat, run_id)["hosts"]
             blocks += [_Block(began, max(began, now), host, "running", at) for host in hosts]
     if len(blocks) < 2:

@@ -71,7 +71,7 @@ def contrasts(
     found = []
     for match in matches:
         movement = movements.between(match.group, match.base) if match.base and testable(match) else None
-        found.append(contrast(match, None if old else view.history, risk, movement))
+        found.append(contrast(match, None if old else view.journal_state, risk, movement))
     return found
 
 
@@ -114,11 +114,11 @@ def chores(view: View, old: View | None = None) -> set[str]:
         plan = side.plan
         tasks.update(task.name for task in plan.tasks)
         needed = {need.task for need in plan.needs}
-        directed = [any(metric.better for metric in policy.rules.metrics) for policy in plan.policies]
+        directed = [any(metric.better for metric in run_settings.rules.metrics) for run_settings in plan.run_settings]
         for point in side.points:
-            if plan.policies[point.policy].most_runs > 1:
+            if plan.settings_of(point).most_runs > 1:
                 repeated.add(plan.tasks[point.task].name)
-            elif directed[point.policy] and not point.needs and point.task not in needed:
+            elif directed[point.run_settings] and not point.needs and point.task not in needed:
                 benchmarks.add(plan.tasks[point.task].name)
     return tasks - repeated - benchmarks if repeated else set()
 

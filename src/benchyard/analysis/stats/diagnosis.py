@@ -54,9 +54,9 @@ class _Series:
 
 def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
-    repeated = [policy.repeat > 1 or policy.adaptive for policy in view.plan.policies]
+    repeated = [run_settings.repeat > 1 or run_settings.adaptive for run_settings in view.plan.run_settings]
     series = []
-    points = [point for point in view.points if repeated[point.policy]]
+    points = [point for point in view.points if repeated[point.run_settings]]
     for group in samples.groups(dataclasses.replace(view, points=points), [metric]):
         if len(group.samples) > 1 and min(group.values) > 0:
             by_snapshot = defaultdict(list)
@@ -64,7 +64,7 @@ def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
                 if not sample.bound:
                     run = _Run(turn * math.log(sample.value), sample)
-                    by_snapshot[snapshot_of(view.history, sample.run.id)].append(run)
+                    by_snapshot[snapshot_of(view.journal_state, sample.run.id)].append(run)
             series += [_Series(group, runs) for runs in by_snapshot.values()]
     doctor = _Doctor(view, metric, series)
     return [*doctor.hosts(), *doctor.first_runs(), *doctor.outliers(), *doctor.drift()]
@@ -155,14 +155,14 @@ class _Doctor:
             points = len({id(each.group.point) for _, each in found})
             seen = f"The first run{self._at(worst.group)} was {self._size(lag)} than the rest"
             seen += f", and it stood out at {counted(points - 1, 'more point')}" * (points > 1)
-            warmup = self._view.plan.policies[worst.group.point.policy].warmup + 1
+            warmup = self._view.plan.run_settings[worst.group.point.run_settings].warmup + 1
             option = f"--warmup {warmup}" if self._has_no_file() else f"`warmup: {warmup}`"
             advice = f"If caches should be warm, try {option}; if cold, `tune: {{drop_caches: true}}`."
             yield Finding("first", f"{seen}.", advice, _ids(runs))
             self._remove(runs)
 
     def _has_no_file(self) -> bool:
-        return any(snapshot.command[:1] == ["-c"] for snapshot in self._view.history.snapshots[-1:])
+        return any(snapshot.command[:1] == ["-c"] for snapshot in self._view.journal_state.snapshots[-1:])
 
     def outliers(self) -> Iterator[Finding]:
         long = [each for each in self._series if len(each.runs) > 4]

@@ -110,10 +110,10 @@ def judge(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool =
 
 def is_new_baseline(old: View, new: View) -> bool:
     """Whether the last `run` measured nothing, and only gave the old side its tag, as on a gate's first night."""
-    history = new.history
-    if history.snapshots[-1] != old.history.snapshots[-1]:
+    journal_state = new.journal_state
+    if journal_state.snapshots[-1] != old.journal_state.snapshots[-1]:
         return False
-    return all(run.ordered_at < history.opened_at[-1] for run in history.runs.values())
+    return all(run.ordered_at < journal_state.opened_at[-1] for run in journal_state.runs.values())
 
 
 def _rule(each: Comparison, limit: float) -> Ruling:

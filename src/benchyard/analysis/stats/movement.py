@@ -51,7 +51,7 @@ class Movements:
         """None where both have the same share of their runs from each call, so that the movement cancels."""
         weight = 2.0
         if not self._old:
-            ours, theirs = (_shares(side, self._view.history) for side in (group, base))
+            ours, theirs = (_shares(side, self._view.journal_state) for side in (group, base))
             weight = sum((ours.get(call, 0) - theirs.get(call, 0)) ** 2 for call in {*ours, *theirs})
         if not weight:
             return None
@@ -67,7 +67,7 @@ class Movements:
         last: dict[Path, tuple[int, View]] = {}
         for match in self._matches:
             for side, view in ((match.group, self._view), (match.base, self._old or self._view)):
-                call = max(_shares(side, view.history), default=0) if side else 0
+                call = max(_shares(side, view.journal_state), default=0) if side else 0
                 folder = view.path.absolute()
                 if folder not in last or call > last[folder][0]:
                     last[folder] = call, view
@@ -75,15 +75,15 @@ class Movements:
         levels: _Levels = defaultdict(lambda: defaultdict(list))
         for folder, (call, view) in last.items():
             for number, earlier in _repeated_calls(view, call):
-                program = folder, _program(view.history.snapshots[number])
+                program = folder, _program(view.journal_state.snapshots[number])
                 for group, level in _levels_in(earlier, number, metrics):
                     levels[key_of(group)][program].append(level)
         return levels
 
 
-def _shares(group: Group, history: JournalState) -> dict[int, float]:
+def _shares(group: Group, journal_state: JournalState) -> dict[int, float]:
     """The share of the group's values that each call gave."""
-    calls = Counter(snapshot_of(history, sample.run.id) for sample in group.samples)
+    calls = Counter(snapshot_of(journal_state, sample.run.id) for sample in group.samples)
     return {call: count / len(group.samples) for call, count in calls.items()}
 
 
@@ -94,23 +94,23 @@ def _program(opened: Opened) -> Hashable:
 
 def _repeated_calls(view: View, before: int) -> Iterator[tuple[int, View]]:
     """The results as they stood after each earlier call whose program another call ran too."""
-    programs = [_program(opened) for opened in view.history.snapshots[:before]]
+    programs = [_program(opened) for opened in view.journal_state.snapshots[:before]]
     counts = Counter(programs)
     if len(programs) - len(counts) < FEWEST_CALLS - 1:
         return
     wanted = [number for number, program in enumerate(programs) if counts[program] > 1][-_MOST_CALLS:]
     folder = Folder(view.path)
-    history = JournalState()
+    journal_state = JournalState()
     with explained(folder.path):
         for record in journal.Reader(folder.journal):
-            number = len(history.snapshots) - 1
+            number = len(journal_state.snapshots) - 1
             if isinstance(record, Opened) and number in wanted:
                 with contextlib.suppress(BenchyardError):  # a call whose plan is missing tells nothing
-                    plan = folder.plan(history)
-                    yield number, View(view.path, plan, history, plan.points)
+                    plan = folder.plan(journal_state)
+                    yield number, View(view.path, plan, journal_state, plan.points)
                 if number == wanted[-1]:
                     return
-            history.apply(record)
+            journal_state.apply(record)
 
 
 def _levels_in(view: View, call: int, metrics: set[str]) -> Iterator[tuple[Group, _Level]]:
@@ -118,7 +118,7 @@ def _levels_in(view: View, call: int, metrics: set[str]) -> Iterator[tuple[Group
     if not names:
         return
     for group in samples.groups(view, names):
-        values = [each.value for each in group.samples if snapshot_of(view.history, each.run.id) == call]
+        values = [each.value for each in group.samples if snapshot_of(view.journal_state, each.run.id) == call]
         if len(values) > 1 and min(values) > 0 and not group.bound:
             logs = [math.log(value) for value in values]
             yield group, _Level(statistics.fmean(logs), _squares(logs) / (len(logs) - 1) / len(logs))

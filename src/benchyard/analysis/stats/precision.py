@@ -50,8 +50,8 @@ def _is_precise(share: float, count: int, goal: Adaptive) -> bool:
 
 def _stopped_by_its_mean(view: View, run_id: str, group: samples.Group, goal: Adaptive) -> bool:
     """Whether the point's last run was made by a call whose goal was for the mean, and reached that goal."""
-    snapshots = view.history.snapshots
-    if not snapshots or snapshots[snapshot_of(view.history, run_id)].precision_of != "mean":
+    snapshots = view.journal_state.snapshots
+    if not snapshots or snapshots[snapshot_of(view.journal_state, run_id)].precision_of != "mean":
         return False
     figures = describe(group.values)
     mean = figures["mean"]
@@ -72,8 +72,8 @@ def batch(made: int, lack: int, goal: Adaptive, slots: int = 0) -> int:
 
 def wanted(view: View, point: Point, slots: int = 0) -> int:
     """The number of runs that the point has; or, once those are over and not enough, with its next batch."""
-    goal = view.plan.policies[point.policy].adaptive
-    ids = view.history.run_ids(view.plan, point)
+    goal = view.plan.settings_of(point).adaptive
+    ids = view.journal_state.run_ids(view.plan, point)
     if not goal or len(ids) >= goal.max or not _are_over(view, ids):
         return len(ids)
     groups = filter(_yields_values, _groups(view, point, ids, goal))
@@ -81,14 +81,14 @@ def wanted(view: View, point: Point, slots: int = 0) -> int:
 
 
 def _are_over(view: View, ids: Sequence[str]) -> bool:
-    return all(view.history.status(run_id) in ("passed", "failed", "skipped") for run_id in ids)
+    return all(view.journal_state.status(run_id) in ("passed", "failed", "skipped") for run_id in ids)
 
 
 def _groups(view: View, point: Point, ids: Sequence[str], goal: Adaptive) -> list[samples.Group]:
     """The values to judge. They are read through a plan with a fixed count, as a view of the real one would ask us."""
-    policy = replace(view.plan.policies[point.policy], repeat=len(ids), adaptive=None)
-    plan = replace(view.plan, policies=[policy], points=[replace(point, policy=0)])
-    groups = samples.groups(View(view.path, plan, view.history, plan.points), [goal.metric])
+    run_settings = replace(view.plan.settings_of(point), repeat=len(ids), adaptive=None)
+    plan = replace(view.plan, run_settings=[run_settings], points=[replace(point, run_settings=0)])
+    groups = samples.groups(View(view.path, plan, view.journal_state, plan.points), [goal.metric])
     return [group for group in groups if not _stopped_by_its_mean(view, ids[-1], group, goal)]
 
 
@@ -101,9 +101,13 @@ def notes(view: View) -> list[str]:
     """Lines that name the points which get no more runs, though they lack their precision. The worst come first."""
     plan = view.plan
     short = list[tuple[float, str]]()
-    for point in view.points if any(policy.adaptive for policy in plan.policies) else ():
-        goal = plan.policies[point.policy].adaptive
-        if not goal or not _are_over(view, ids := view.run_ids(point)) or view.history.status(ids[0]) == "skipped":
+    for point in view.points if any(run_settings.adaptive for run_settings in plan.run_settings) else ():
+        goal = plan.settings_of(point).adaptive
+        if (
+            not goal
+            or not _are_over(view, ids := view.run_ids(point))
+            or view.journal_state.status(ids[0]) == "skipped"
+        ):
             continue
         if not (groups := _groups(view, point, ids, goal)):
             continue

@@ -248,8 +248,10 @@ def testable(match: Match) -> bool:
     return len(sides) == 2 and min(map(len, sides)) > 1 and any(min(side) < max(side) for side in sides)
 
 
-def contrast(match: Match, history: JournalState | None, risk: float, movement: Movement | None = None) -> Comparison:
-    """`history` is that of both points, if they are of one campaign. `movement` counts unless runs are paired."""
+def contrast(
+    match: Match, journal_state: JournalState | None, risk: float, movement: Movement | None = None
+) -> Comparison:
+    """`journal_state` is that of both points, if they are of one campaign. `movement` counts unless runs are paired."""
     group = match.group
     base = match.base
     if not base:
@@ -258,9 +260,9 @@ def contrast(match: Match, history: JournalState | None, risk: float, movement: 
         return Comparison(match, gap="lost" if base.samples else "empty")
     if group.kind.unit and base.kind.unit and group.kind.unit != base.kind.unit:
         return Comparison(match, gap="units")
-    if not history and _origins(group) == _origins(base):
+    if not journal_state and _origins(group) == _origins(base):
         return Comparison(match, gap="reused")
-    pairs = _pairs(group, base, history) if history else []
+    pairs = _pairs(group, base, journal_state) if journal_state else []
     new = group.values
     old = base.values
     if pairs:
@@ -340,12 +342,14 @@ def _origins(group: Group) -> list[tuple[str, int, float | None, float]]:
     return [(sample.run.id, sample.run.n, sample.run.started, sample.value) for sample in group.samples]
 
 
-def _pairs(group: Group, base: Group, history: JournalState) -> list[tuple[Sample, Sample]]:
+def _pairs(group: Group, base: Group, journal_state: JournalState) -> list[tuple[Sample, Sample]]:
     """The runs of the rounds that both were in; none where all runs taken apart say more. Sites share no rounds."""
     short, long = sorted((group.values, base.values), key=len)
     if group.site != base.site or len(short) < 2:
         return []
-    ours, theirs = ({(snapshot_of(history, s.run.id), s.repeat): s for s in side.samples} for side in (group, base))
+    ours, theirs = (
+        {(snapshot_of(journal_state, s.run.id), s.repeat): s for s in side.samples} for side in (group, base)
+    )
     pairs = [(sample, theirs[key]) for key, sample in ours.items() if key in theirs]
     if len(pairs) < max(2, len(short) / 2):
         return []

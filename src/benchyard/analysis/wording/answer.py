@@ -24,7 +24,7 @@ def answer(view: View, metrics: Sequence[str] = (), *, every_metric: bool = Fals
     """
     if len(view.points) < 2:
         return []
-    repeats = any(policy.most_runs > 1 for policy in view.plan.policies)
+    repeats = any(run_settings.most_runs > 1 for run_settings in view.plan.run_settings)
     if len(view.points) > _MANY_POINTS and not repeats:
         return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
     names = list(metrics) or samples.directed(view.plan)

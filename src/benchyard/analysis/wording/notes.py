@@ -157,18 +157,18 @@ def _some(values: Iterable[Any]) -> str:
 
 def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any]]:
     found = defaultdict[str, set[Any]](set)
-    history = view.history
+    journal_state = view.journal_state
     snapshots = set()
     for group in groups:
         found["site"].add(group.site)
         for sample in group.samples:
             found["hosts"].update(sample.run.hosts)
             found["image"].update([shorten(sample.run.image, 40)] if sample.run.image else ())
-            snapshots.add(snapshot_of(history, sample.run.id))
-    for facts in (history.hosts.get(host, {}) for host in found["hosts"]):
+            snapshots.add(snapshot_of(journal_state, sample.run.id))
+    for facts in (journal_state.hosts.get(host, {}) for host in found["hosts"]):
         for name in (name for name in _HOST_FACTS if facts.get(name)):
             found[name].update(facts[name] if isinstance(facts[name], list) else [facts[name]])
-    for opened in (history.snapshots[at] for at in snapshots):
+    for opened in (journal_state.snapshots[at] for at in snapshots):
         found["benchyard"].add(opened.version)
         if opened.git_commit:
             found["commit"].add(opened.git_commit[:12] + " with changes" * bool(opened.git_dirty))

@@ -47,7 +47,9 @@ def notes(view: View, metrics: Collection[str]) -> list[str]:
     counts = Counter[str]()
     examples = dict[str, str]()
     sources = dict[str | None, None]()
-    points = view.points if power or any(run.last and run.last.warnings for run in view.history.runs.values()) else ()
+    points = (
+        view.points if power or any(run.last and run.last.warnings for run in view.journal_state.runs.values()) else ()
+    )
     for run in (run for point in points for run in view.outcomes(point) if run and run.status == "passed"):
         if run.warnings:
             counts.update(_kinds(run).keys())

@@ -40,10 +40,10 @@ class Host:
     backlog_s: float = 0.0
     paused: bool = False
 
-    def share(self, demand: Resources) -> tuple[int, int, int, int]:
+    def share(self, resources: Resources) -> tuple[int, int, int, int]:
         if self.queue or self.made_for:
             return 1, 0, 0, 0
-        return self.capacity.share(demand.cpus, demand.gpus, demand.memory_bytes, demand.exclusive)
+        return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
 
 class Hosts:
@@ -72,8 +72,8 @@ class Hosts:
         self._shortages.clear()
         self._too_few.clear()
 
-    def refuse(self, site: str | None, member: str, demand: Resources, reason: str) -> None:
-        self._refusals[site, member, demand] = reason
+    def refuse(self, site: str | None, member: str, resources: Resources, reason: str) -> None:
+        self._refusals[site, member, resources] = reason
         self._shortages.clear()
         self._too_few.clear()
 
@@ -93,9 +93,9 @@ class Hosts:
             self._machines.setdefault(event.site, set()).add(event.machine)
         return host
 
-    def began(self, ticket: Attempt) -> None:
-        if (host := self.by_lease.get(ticket.leases[0])) and host.queue:
-            host.begun.add(ticket.id)
+    def began(self, attempt: Attempt) -> None:
+        if (host := self.by_lease.get(attempt.leases[0])) and host.queue:
+            host.begun.add(attempt.id)
 
     def pause(self, lease: str) -> None:
         if host := self.by_lease.get(lease):
@@ -110,45 +110,47 @@ class Hosts:
             del self.by_lease[lease]
             self._roomy[host.site].pop(host, None)
 
-    def shortage(self, site: str, demand: Resources) -> str | None:
+    def shortage(self, site: str, resources: Resources) -> str | None:
         """Why the site can never hold such a run."""
-        if site in self._sizes and (site, demand) not in self._shortages:
-            reasons = [self._shortage(site, member, demand) for member in self._sizes[site]]
-            self._shortages[site, demand] = None if None in reasons else "; ".join(filter(None, reasons))
-        return self._shortages.get((site, demand))
+        if site in self._sizes and (site, resources) not in self._shortages:
+            reasons = [self._shortage(site, member, resources) for member in self._sizes[site]]
+            self._shortages[site, resources] = None if None in reasons else "; ".join(filter(None, reasons))
+        return self._shortages.get((site, resources))
 
-    def _shortage(self, site: str, member: str, demand: Resources) -> str | None:
+    def _shortage(self, site: str, member: str, resources: Resources) -> str | None:
         name = member or site
         sizes = self._sizes[site][member]
         if sizes is None:
-            reason = self._refusals.get((site, member, demand))
+            reason = self._refusals.get((site, member, resources))
             return reason and f'{reason} (site "{name}")'
         largest_first = sorted(sizes, key=lambda size: (size.slots, size.cpus, size.gpus, size.memory_bytes))[::-1]
-        reasons = [size.capacity().shortage(demand.cpus, demand.gpus, demand.memory_bytes) for size in largest_first]
-        wanted = demand.nodes or len(sizes)
+        reasons = [
+            size.capacity().shortage(resources.cpus, resources.gpus, resources.memory_bytes) for size in largest_first
+        ]
+        wanted = resources.nodes or len(sizes)
         fitting = reasons.count(None)
         if fitting >= wanted:
             return None
         if fitting and wanted > 1:
             return f'needs {wanted} hosts, but site "{name}" has {fitting}' + " that fit" * (fitting < len(sizes))
         largest = largest_first[0]
-        if largest.gpu_fault and demand.gpus > largest.gpus:
+        if largest.gpu_fault and resources.gpus > largest.gpus:
             return f'{reasons[0]} (site "{name}"): {largest.gpu_fault}'
         return f'{reasons[0]} (site "{name}")'
 
-    def too_few(self, site: str, demand: Resources) -> bool:
+    def too_few(self, site: str, resources: Resources) -> bool:
         """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
-        if (site, demand) not in self._too_few:
+        if (site, resources) not in self._too_few:
             joined = [host for host in self.by_lease.values() if host.site == site and not host.paused]
-            fitting = [host for host in joined if self._suits(host, demand)]
-            enough = any(host.queue for host in fitting) or self._gang(fitting, demand.nodes or self.count(site))
-            self._too_few[site, demand] = site in self._sizes and bool(joined) and not enough
-        return self._too_few[site, demand]
+            fitting = [host for host in joined if self._suits(host, resources)]
+            enough = any(host.queue for host in fitting) or self._gang(fitting, resources.nodes or self.count(site))
+            self._too_few[site, resources] = site in self._sizes and bool(joined) and not enough
+        return self._too_few[site, resources]
 
-    def _suits(self, host: Host, demand: Resources) -> bool:
+    def _suits(self, host: Host, resources: Resources) -> bool:
         if host.queue:
-            return (host.site, host.member, demand) not in self._refusals
-        return bool(host.made_for) or not host.capacity.shortage(demand.cpus, demand.gpus, demand.memory_bytes)
+            return (host.site, host.member, resources) not in self._refusals
+        return bool(host.made_for) or not host.capacity.shortage(resources.cpus, resources.gpus, resources.memory_bytes)
 
     def count(self, site: str) -> int:
         """Of the hosts that are known beforehand."""
@@ -164,7 +166,7 @@ class Hosts:
         return self._machines.get(site, set())
 
     def find(
-        self, site: str, demand: Resources, cost_s: float | None, reserved: set[str], proven: set[str]
+        self, site: str, resources: Resources, cost_s: float | None, reserved: set[str], proven: set[str]
     ) -> list[Host] | None:
         """Hosts for a run that should take `cost_s`, if known. `reserved` machines are kept for more urgent runs.
 
@@ -172,7 +174,7 @@ class Hosts:
         """
         if site not in self._sizes:
             return None
-        wanted = demand.nodes or self.count(site)
+        wanted = resources.nodes or self.count(site)
         capped = self._jobs is not None and len(self._placed) - self._behind >= self._jobs
         roomy = self._roomy[site]
         queues = []
@@ -183,7 +185,7 @@ class Hosts:
         for seen, host in enumerate(roomy):
             if seen >= _CHOICES and wanted == 1 and (free or ahead):
                 break
-            if host.made_for not in (None, demand):
+            if host.made_for not in (None, resources):
                 continue
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
@@ -197,8 +199,8 @@ class Hosts:
             elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
                 continue
             elif host.queue:
-                queues += [host] * (not full and self._suits(host, demand) and _wants_more(host, cost_s))
-            elif capacity.fits(host.share(demand)):
+                queues += [host] * (not full and self._suits(host, resources) and _wants_more(host, cost_s))
+            elif capacity.fits(host.share(resources)):
                 free.append(host)
                 if wanted == 1 and not host.load:
                     break
@@ -208,7 +210,7 @@ class Hosts:
                 and (host.machine in proven or not self.is_several(site))
                 and host.backlog_s + cost_s <= AHEAD_S * capacity.slots
                 and (ahead is None or host.backlog_s < ahead.backlog_s)
-                and self._suits(host, demand)
+                and self._suits(host, resources)
             ):
                 ahead = host
         for _ in range(seen if seen >= _CHOICES and wanted == 1 else 0):
@@ -231,8 +233,8 @@ class Hosts:
                 return sorted(members[host.member], key=lambda host: host.place)
         return None
 
-    def take(self, host: Host, run_id: str, demand: Resources, cost_s: float | None) -> None:
-        share = host.share(demand)
+    def take(self, host: Host, run_id: str, resources: Resources, cost_s: float | None) -> None:
+        share = host.share(resources)
         cost_s = AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
         host.load[run_id] = share, cost_s
         host.capacity.take(share)

@@ -16,7 +16,7 @@ class Warmup:
     """`then` is a run that takes over the same hosts afterwards."""
 
     run: Run
-    ticket: Attempt
+    attempt: Attempt
     spot: Spot
     then: Run | None
 

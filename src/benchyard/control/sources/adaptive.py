@@ -21,13 +21,15 @@ def next_runs(view: View, index: int, made: int, slots: int = 0) -> list[Run]:
 class Repeats:
     """True while any point may yet get more runs. What it decides follows from the history, so it keeps no record."""
 
-    def __init__(self, plan: Plan, history: JournalState, runs: Iterable[Run], hosts: Hosts, jobs: int | None) -> None:
-        self._view = View(Path(), plan, history, ())
+    def __init__(
+        self, plan: Plan, journal_state: JournalState, runs: Iterable[Run], hosts: Hosts, jobs: int | None
+    ) -> None:
+        self._view = View(Path(), plan, journal_state, ())
         self._hosts = hosts
         self._jobs = jobs
-        adaptive = {index for index, policy in enumerate(plan.policies) if policy.adaptive}
+        adaptive = {index for index, run_settings in enumerate(plan.run_settings) if run_settings.adaptive}
         self._made = Counter(
-            run.point for run in (runs if adaptive else ()) if plan.points[run.point].policy in adaptive
+            run.point for run in (runs if adaptive else ()) if plan.points[run.point].run_settings in adaptive
         )
         self._unsettled = dict(self._made)
         self._points_on = Counter(plan.points[index].site for index in self._made)

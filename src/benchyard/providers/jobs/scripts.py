@@ -34,12 +34,12 @@ ENTERED = "entered"
 class JobShape:
     """The jobs of one lane. `slots` is how many runs each takes at a time, and 0 for one per core.
 
-    Pods are made for just one `demand`. A `derived_walltime` comes from `timeout`, and may be shortened to fit a queue.
+    Pods are made for just one `resources`. A `derived_walltime` comes from `timeout`, and may be cut to fit a queue.
     """
 
     request: JobRequest
     slots: int
-    demand: Resources | None = None
+    resources: Resources | None = None
     derived_walltime: bool = dataclasses.field(default=False, repr=False)
 
     @property
@@ -55,10 +55,10 @@ def most_jobs(site: Site) -> int | None:
     return site.max_jobs or (_POD_JOBS if site.makes_pods else None)
 
 
-def kind_of(site: Site, demand: Resources) -> JobShape:
+def kind_of(site: Site, resources: Resources) -> JobShape:
     """A reservation serves every demand. Otherwise a job is as large as the runs that it takes at a time."""
     if site.makes_pods:
-        return _kind_of_pod(site, demand)
+        return _kind_of_pod(site, resources)
     limit_s = site.walltime or (_PACKED_WALLTIME_S if site.packed else None)
     common = JobRequest(queue=site.queue, account=site.account, walltime_s=limit_s, options=tuple(site.options))
     if site.reserves:
@@ -67,24 +67,24 @@ def kind_of(site: Site, demand: Resources) -> JobShape:
             dataclasses.replace(common, nodes=least, most_nodes=most * (most > least), ranks=0, exclusive=True),
             site.slots,
         )
-    slots = site.slots if site.pack and not demand.exclusive else 1
-    ranks = math.ceil(demand.ranks / demand.nodes) or 1
+    slots = site.slots if site.pack and not resources.exclusive else 1
+    ranks = math.ceil(resources.ranks / resources.nodes) or 1
     times = slots or 1
     request = JobRequest(
-        nodes=demand.nodes,
+        nodes=resources.nodes,
         ranks=ranks * times,
-        cpus=(demand.cpus or ranks * (slots > 1)) * times,
-        gpus=demand.gpus * times,
-        memory_bytes=demand.memory_bytes * slots,
-        exclusive=demand.exclusive or not slots,
-        licences=tuple((name, count * times) for name, count in demand.licences),
-        queue=demand.queue or common.queue,
-        account=demand.account or common.account,
-        walltime_s=demand.walltime_s or limit_s,
-        options=common.options + demand.options,
+        cpus=(resources.cpus or ranks * (slots > 1)) * times,
+        gpus=resources.gpus * times,
+        memory_bytes=resources.memory_bytes * slots,
+        exclusive=resources.exclusive or not slots,
+        licences=tuple((name, count * times) for name, count in resources.licences),
+        queue=resources.queue or common.queue,
+        account=resources.account or common.account,
+        walltime_s=resources.walltime_s or limit_s,
+        options=common.options + resources.options,
     )
     # A licence is held for one run, and nobody can say beforehand how many cores a node will have.
-    return JobShape(request, slots or int(bool(demand.licences)))
+    return JobShape(request, slots or int(bool(resources.licences)))
 
 
 class JobShapes:
@@ -93,19 +93,19 @@ class JobShapes:
     def __init__(self, site: Site, plan: Plan) -> None:
         self._longest_s = 0.0
         if site.reserves or site.makes_pods:
-            used = {point.policy for point in plan.points if point.site == site.name}
-            self._longest_s = max((plan.policies[policy].longest_s for policy in used), default=0.0)
+            used = {point.run_settings for point in plan.points if point.site == site.name}
+            self._longest_s = max((plan.run_settings[run_settings].longest_s for run_settings in used), default=0.0)
         if site.makes_pods and not site.walltime and self._longest_s > _POD_WALLTIME_S:
             site = dataclasses.replace(site, walltime=_walltime_s(self._longest_s))
         self.site = site
 
-    def of(self, policy: RunSettings) -> JobShape:
+    def of(self, run_settings: RunSettings) -> JobShape:
         site = self.site
-        kind = kind_of(site, policy.demand)
-        longest_s = self._longest_s if site.reserves else policy.longest_s
+        kind = kind_of(site, run_settings.resources)
+        longest_s = self._longest_s if site.reserves else run_settings.longest_s
         if not longest_s or site.makes_pods or site.job:
             return kind
-        if site.walltime or (policy.demand.walltime_s and not site.reserves):
+        if site.walltime or (run_settings.resources.walltime_s and not site.reserves):
             return kind
         if registry.of(site).is_given_walltime(kind.request.options, {}):
             return kind
@@ -121,26 +121,26 @@ def _walltime_s(run_s: float) -> float:
     return math.ceil((run_s + _START_AND_END_S) / _WALLTIME_STEP_S) * _WALLTIME_STEP_S
 
 
-def _kind_of_pod(site: Site, demand: Resources) -> JobShape:
+def _kind_of_pod(site: Site, resources: Resources) -> JobShape:
     """As on any host, a node carries one run at a time unless the site has `slots`."""
-    slots = site.slots if site.pack and not demand.exclusive else 1
-    if not slots and (demand.cpus or demand.gpus or demand.memory_bytes):
+    slots = site.slots if site.pack and not resources.exclusive else 1
+    if not slots and (resources.cpus or resources.gpus or resources.memory_bytes):
         slots = 1  # a pod is sized before its node's cores are known
-    container = demand.container or Container()
+    container = resources.container or Container()
     request = JobRequest(
-        nodes=demand.nodes,
-        cpus=demand.cpus * slots,
-        gpus=demand.gpus * slots,
-        memory_bytes=demand.memory_bytes * slots,
-        exclusive=demand.exclusive or site.slots == 1 or not slots,
-        walltime_s=pod_walltime_s(site, demand),
+        nodes=resources.nodes,
+        cpus=resources.cpus * slots,
+        gpus=resources.gpus * slots,
+        memory_bytes=resources.memory_bytes * slots,
+        exclusive=resources.exclusive or site.slots == 1 or not slots,
+        walltime_s=pod_walltime_s(site, resources),
         container=msgspec.structs.replace(container, image=container.image or site.image),
     )
-    return JobShape(request, slots, demand)
+    return JobShape(request, slots, resources)
 
 
-def pod_walltime_s(site: Site, demand: Resources | None) -> float:
-    return (demand.walltime_s if demand else None) or site.walltime or _POD_WALLTIME_S
+def pod_walltime_s(site: Site, resources: Resources | None) -> float:
+    return (resources.walltime_s if resources else None) or site.walltime or _POD_WALLTIME_S
 
 
 def prefix(lease: str) -> str:
@@ -178,7 +178,7 @@ class Scripts:
 
     def to_submit(self, kind: JobShape, request: JobRequest | None = None) -> dict[str, str]:
         """`request` is what will be asked for, if that is not the kind's own."""
-        if kind.demand:
+        if kind.resources:
             return {}
         if self.site.deploy:
             # It runs on the front end, and only holds the nodes. They are entered one by one.

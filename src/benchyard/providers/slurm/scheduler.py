@@ -154,7 +154,7 @@ class Slurm(base.Scheduler):
                 self._accounting_failed_at = None
             elif not jobs.keys() >= set(ids):
                 self._bear_with_accounting(done)
-            for each, past in _asked(rest, list(_history(done.stdout))).items():
+            for each, past in _asked(rest, list(_journal_state(done.stdout))).items():
                 known = jobs.get(each)
                 if known and known.state == "ended":
                     jobs[each] = dataclasses.replace(known, usage={**past.usage, **known.usage})
@@ -376,7 +376,7 @@ def _job(listed: str, name: str, state: str, nodes: str, used: str, reason: str)
     return Job(listed, name, "waiting", reason or ("" if word == "PENDING" else state), hopeless=hopeless)
 
 
-def _history(text: str) -> Iterator[tuple[str, Job]]:
+def _journal_state(text: str) -> Iterator[tuple[str, Job]]:
     rows = _rows(text, 7)
     peaks = dict[str, float]()
     for listed, *_, rss, _ in rows:

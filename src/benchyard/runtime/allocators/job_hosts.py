@@ -49,7 +49,7 @@ class HostedTenancy(QueueExecutor):
         return [keeper.lease for keeper in self._keepers(job) if keeper.lease]
 
     def _has_work(self, job: str | None = None) -> bool:
-        return any(map(self._session.controller.tickets, self._leases(job)))
+        return any(map(self._session.controller.attempts, self._leases(job)))
 
     async def _turn(self) -> bool:
         if self._hiring:

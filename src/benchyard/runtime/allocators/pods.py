@@ -46,8 +46,11 @@ class PodTenancy(HostedTenancy):
         self._reachable_since = time.monotonic()
         self._others_busy_at = -math.inf
         plan = self._session.controller.plan
-        self._kinds = {policy.demand: scripts.kind_of(self._site, policy.demand) for policy in plan.policies}
-        self._demands = {kind.lane: demand for demand, kind in self._kinds.items()} if keeper.site else {}
+        self._kinds = {
+            run_settings.resources: scripts.kind_of(self._site, run_settings.resources)
+            for run_settings in plan.run_settings
+        }
+        self._demands = {kind.lane: resources for resources, kind in self._kinds.items()} if keeper.site else {}
 
     def is_busy(self) -> bool:
         return bool(self._jobs.tracked or self._session.controller.wanting(self._site.name))
@@ -65,19 +68,19 @@ class PodTenancy(HostedTenancy):
         wanting = controller.wanting(site.name)
         alive = [each for each in jobs.tracked.values() if not each.dismissed and not each.spent]
         new = [each for each in alive if each.job.state == "waiting" and jobs.now - each.news_at < site.gather_within]
-        gathering = any((demand := self._demands.get(each.lane)) and demand.nodes > 1 for each in new)
+        gathering = any((resources := self._demands.get(each.lane)) and resources.nodes > 1 for each in new)
         room = (self._session.jobs or math.inf) - controller.under_way
         begun = {each.lane for each in alive if not each.spoke}
-        for demand, kind in sorted(
+        for resources, kind in sorted(
             self._kinds.items(), key=lambda pair: (pair[1].lane not in begun, jobs.lane(pair[1].lane).submitted_at)
         ):
             lane = jobs.lane(kind.lane)
-            count = 0 if lane.name in self._refused else int(max(0, min(wanting.get(demand, 0), room)))
+            count = 0 if lane.name in self._refused else int(max(0, min(wanting.get(resources, 0), room)))
             room -= count
             ours = [each for each in alive if each.lane == lane.name]
             if not self._packed:
                 count += sum(self._has_work(each.job.id) for each in ours)  # their runs wait behind warm-ups
-            if demand.nodes > 1 and count:
+            if resources.nodes > 1 and count:
                 coming = sum(not (self._packed and each.spoke) for each in ours)
                 allowed = (coming + (not gathering)) * (kind.slots or 1)
                 gathering |= count > coming
@@ -89,8 +92,8 @@ class PodTenancy(HostedTenancy):
             self._clerk.stir()
 
     async def too_big(self, lane: OrderQueue, reason: str, setup: bool = False) -> None:
-        if demand := self._demands.get(lane.name):
-            self._session.tell(Impossible(self._site.name, self._site.member, demand, reason, setup))
+        if resources := self._demands.get(lane.name):
+            self._session.tell(Impossible(self._site.name, self._site.member, resources, reason, setup))
         lane.waiting = {}
         self._refused.add(lane.name)
 
@@ -100,10 +103,13 @@ class PodTenancy(HostedTenancy):
 
     async def _tend(self) -> None:
         await self._forsake_the_lost()
-        history = self._session.history
+        journal_state = self._session.journal_state
         if self._clerk.silent:
             self._reachable_since = time.monotonic()
-        if any(each.target.provider == "pod" and each.target.within != self._lease for each in history.leases.values()):
+        if any(
+            each.target.provider == "pod" and each.target.within != self._lease
+            for each in journal_state.leases.values()
+        ):
             self._others_busy_at = time.monotonic()
         done = []
         for each in list(self._jobs.tracked.values()):
@@ -144,9 +150,9 @@ class PodTenancy(HostedTenancy):
         site = self._site
         pod = job.pods[place]
         target = Target("pod", pod.node, site.python, site.root or ROOT, host, job=job.id, within=self._lease)
-        demand = self._demands.get(self._jobs.tracked[job.id].lane)
-        keeper = HostConnection(self._session, target, self._keeper.site if demand else None, lease, place)
-        size = HostSize(self._kinds[demand].slots if demand else 1, made_for=demand, once=not self._packed)
+        resources = self._demands.get(self._jobs.tracked[job.id].lane)
+        keeper = HostConnection(self._session, target, self._keeper.site if resources else None, lease, place)
+        size = HostSize(self._kinds[resources].slots if resources else 1, made_for=resources, once=not self._packed)
         keeper.berth = PodInfo(size, pod.address, pod.image, spent=bool(lease) and not self._packed)
         return keeper
 
@@ -205,29 +211,31 @@ class PodTenancy(HostedTenancy):
         session = self._session
         controller = self._session.controller
         leases = self._leases(each.job.id)
-        demand = self._demands.get(each.lane)
-        if self._packed and demand:
-            needed_s = pacing.SAFETY * controller.pace_s(self._site.name, demand)
-            needed_s += pacing.wind_up_s(scripts.pod_walltime_s(self._site, demand))
+        resources = self._demands.get(each.lane)
+        if self._packed and resources:
+            needed_s = pacing.SAFETY * controller.pace_s(self._site.name, resources)
+            needed_s += pacing.wind_up_s(scripts.pod_walltime_s(self._site, resources))
             for lease in leases if time.monotonic() + needed_s > stay.ends_at else ():
                 session.tell(Spent(lease))
         elif not stay.labelled and leases:
-            for ticket in (ticket for ticket in controller.tickets(leases[0]) if ticket.id in session.history.open):
+            for attempt in (
+                attempt for attempt in controller.attempts(leases[0]) if attempt.id in session.journal_state.open
+            ):
                 stay.labelled = True
-                await self._clerk.scheduler.label(self._shell, each.job, f"{ticket.id}.{ticket.n}")
+                await self._clerk.scheduler.label(self._shell, each.job, f"{attempt.id}.{attempt.n}")
 
     def _blame(self, job: Job) -> tuple[str, str]:
         session = self._session
         each = self._jobs.tracked.get(job.id)
-        tickets = {ticket for lease in self._leases(job.id) for ticket in session.controller.tickets(lease)}
-        had_s = time.time() - max((session.history.began.get(one.id, time.time()) for one in tickets), default=0)
+        attempts = {attempt for lease in self._leases(job.id) for attempt in session.controller.attempts(lease)}
+        had_s = time.time() - max((session.journal_state.began.get(one.id, time.time()) for one in attempts), default=0)
         walltime_s = scripts.pod_walltime_s(self._site, self._demands.get(each.lane) if each else None)
         had_job_from_start = not self._packed and job.id in self._awaited
         return job_ends.blame(
             job.verdict,
-            alone=len(tickets) == 1,
+            alone=len(attempts) == 1,
             had_its_time=job.id in self._stays and (had_job_from_start or had_s > _ALL_OF_IT * walltime_s),
-            checkpoint=any(map(session.checkpoints, tickets)),
+            checkpoint=any(map(session.checkpoints, attempts)),
         )
 
     async def _forsake(self, job: Job) -> None:

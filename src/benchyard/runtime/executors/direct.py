@@ -120,7 +120,7 @@ class DirectExecutor(Tenancy):
         size = self._keeper.size
         if self._waiting.is_recent:
             return False
-        return bool(self.joined and size and len(self._session.controller.tickets(self._lease)) < size.slots)
+        return bool(self.joined and size and len(self._session.controller.attempts(self._lease)) < size.slots)
 
     async def _dispatch(self, orders: list[Message]) -> None:
         for order in orders:
@@ -142,9 +142,11 @@ class DirectExecutor(Tenancy):
         with self._trouble():
             while True:
                 await asyncio.sleep(_LOOK_EVERY_S)
-                tickets = session.controller.tickets(self._lease) if self.joined else []
-                running = [ticket for ticket in tickets if ticket.id in session.history.began]
-                waiting = [t for t in tickets if t.id in session.history.open and t not in running and not t.leases[1:]]
+                attempts = session.controller.attempts(self._lease) if self.joined else []
+                running = [attempt for attempt in attempts if attempt.id in session.journal_state.began]
+                waiting = [
+                    t for t in attempts if t.id in session.journal_state.open and t not in running and not t.leases[1:]
+                ]
                 quiet = time.monotonic() - self._heard_at > _LOOK_EVERY_S
                 behind_own_run = running and quiet and session.has_choice(self._keeper)
                 behind_others = self._waiting.reason and session.has_room(self._keeper, _LOOK_EVERY_S)
@@ -181,23 +183,23 @@ class DirectExecutor(Tenancy):
         await self._collect_all(ended)
         ids = {report.id for report in ended}
         for report in batch:
-            ticket = self._ticket(report)
+            attempt = self._attempt(report)
             if report.kind == "recalled" and report.token == self._token:
                 await self._on_recalled(report.held)
             elif report.kind == "waiting":
                 self._waiting.hear(report)
             elif report.kind == "unshared":
                 log.warning(f"{self._host}: {report.detail}")
-            elif ticket and report.kind == "ended":
-                await self._on_ended(ticket, report)
-            elif ticket and report.kind == "began":
+            elif attempt and report.kind == "ended":
+                await self._on_ended(attempt, report)
+            elif attempt and report.kind == "began":
                 self._keeper.false_starts = 0
-                if len(ticket.leases) > 1 and not self._keeper.berth:
-                    session.part_began(self._lease, ticket)
+                if len(attempt.leases) > 1 and not self._keeper.berth:
+                    session.part_began(self._lease, attempt)
                 if report.id not in ids:
                     session.tell(Started(report.id, report.time))
-            elif ticket:
-                session.part_reached(self._lease, ticket, report)
+            elif attempt:
+                session.part_reached(self._lease, attempt, report)
             elif self._is_forgotten(report):
                 session.sync()  # which may order the run on another host
                 if self._is_forgotten(report):
@@ -206,19 +208,19 @@ class DirectExecutor(Tenancy):
 
     def _is_forgotten(self, report: AgentEvent) -> bool:
         """Whether a power cut took the record of its order. Its number must not go to another attempt."""
-        history = self._session.history
-        unknown = report.n > history.of(report.id).n and report.id not in history.open
-        return unknown and not history.of(report.id).result and bool(self._session.controller.run(report.id))
+        journal_state = self._session.journal_state
+        unknown = report.n > journal_state.of(report.id).n and report.id not in journal_state.open
+        return unknown and not journal_state.of(report.id).result and bool(self._session.controller.run(report.id))
 
     async def _on_recalled(self, held: list[tuple[str, int]]) -> None:
         session = self._session
-        for ticket in session.controller.tickets(self._lease):
-            if ticket.leases[1:] and (ticket.id, ticket.n) not in held:
-                await session.part_ended(self._lease, ticket, self._loss(ticket, "never got its order"))
-            elif ticket.leases[1:]:
-                session.remind(self._lease, ticket)
+        for attempt in session.controller.attempts(self._lease):
+            if attempt.leases[1:] and (attempt.id, attempt.n) not in held:
+                await session.part_ended(self._lease, attempt, self._loss(attempt, "never got its order"))
+            elif attempt.leases[1:]:
+                session.remind(self._lease, attempt)
         for run_id, n in held:
-            if not self._ticket(AgentEvent("", run_id, n)):
+            if not self._attempt(AgentEvent("", run_id, n)):
                 self.send({"do": "cancel", "id": run_id, "n": n})  # it has moved elsewhere, or was a warm-up
         self._join(held)
 
@@ -229,16 +231,16 @@ class DirectExecutor(Tenancy):
         if gone["full"]:
             self._disk_is_full()
         # Attempts that moved while the host was away, and never ended here, have left logs that nobody has masked.
-        for ticket in list(session.history.abandoned.get(lease, {}).values()) if self.courier else ():
-            if await self._inspect(ticket) is not None:
-                await self._collect(AgentEvent("ended", ticket.id, ticket.n, cause="lost", kept=True))
-        for ticket in session.controller.tickets(lease):
+        for attempt in list(session.journal_state.abandoned.get(lease, {}).values()) if self.courier else ():
+            if await self._inspect(attempt) is not None:
+                await self._collect(AgentEvent("ended", attempt.id, attempt.n, cause="lost", kept=True))
+        for attempt in session.controller.attempts(lease):
             # Of a host that crashed, the log may lack its last lines, but the folder shows that the attempt began.
-            left = await self._inspect(ticket) is not None and not session.checkpoints(ticket)
-            if ticket.id in session.history.began or ticket.leases[1:] or left:
-                report = self._loss(ticket, "was lost")
-                report.started = session.history.began.get(ticket.id)
-                report.kept = left or session.checkpoints(ticket)
+            left = await self._inspect(attempt) is not None and not session.checkpoints(attempt)
+            if attempt.id in session.journal_state.began or attempt.leases[1:] or left:
+                report = self._loss(attempt, "was lost")
+                report.started = session.journal_state.began.get(attempt.id)
+                report.kept = left or session.checkpoints(attempt)
                 await self._collect(report)
-                await self._on_ended(ticket, report)
+                await self._on_ended(attempt, report)
         await self._release(lambda: self.relay.ask("release", lease=lease))

@@ -44,7 +44,7 @@ class Lookout(Tenancy):
 
     def __init__(self, keeper: "HostConnection", relay: Relay) -> None:
         super().__init__(keeper, relay)
-        site = keeper.site or batch.site_of(self._session.history.leases[self._lease].site, keeper.target)
+        site = keeper.site or batch.site_of(self._session.journal_state.leases[self._lease].site, keeper.target)
         self._job_kinds = scripts.JobShapes(site, self._session.controller.plan)
         self._site = self._job_kinds.site
         self._packed = site.packed
@@ -102,10 +102,10 @@ class Lookout(Tenancy):
             self._session.fail(error)
         self.stop()
 
-    def _demand(self, run_id: str) -> Resources | None:
+    def _resources(self, run_id: str) -> Resources | None:
         run = self._session.controller.run(run_id)
         plan = self._session.controller.plan
-        return plan.policies[plan.points[run.point].policy].demand if run else None
+        return plan.settings_of(plan.points[run.point]).resources if run else None
 
     async def _revoke(self, lane: OrderQueue, keys: Iterable[Key]) -> list[Key]:
         claims = {lane.waiting[key][0]: key for key in keys}
@@ -152,7 +152,7 @@ class Lookout(Tenancy):
         over = {event.id for event in events if event.kind == "ended" and self._packed}
         for event in events:
             key = (event.id, event.n)
-            ticket = self._ticket(event)
+            attempt = self._attempt(event)
             if event.kind == "began" and (waiting := jobs.lane(shift.lane).waiting.get(key)):
                 self._last_wait_s = jobs.now - waiting[1]
                 self._duds = 0
@@ -166,26 +166,26 @@ class Lookout(Tenancy):
                 log.warning(f"{self._site.label}: in job {shift.job}, {event.detail}.")
             elif event.kind == "left" and (event.cause not in ("done", *_GOOD_REASONS) or jobs.only_verdicts_remain()):
                 self._clerk.stir()
-            elif ticket and event.kind == "began":
+            elif attempt and event.kind == "began":
                 shift.open[key] = event.fresh
                 self._mind_the_sharing(shift, event)
                 if event.id not in over:
                     session.tell(Started(event.id, event.time, event.hosts, shift.job))
-            elif ticket and event.kind == "unfit":
+            elif attempt and event.kind == "unfit":
                 shift.open.pop(key, None)
                 session.tell(Refused(self._lease, [key], event.detail or ""))
-            elif ticket and event.kind == "paused":
-                advice = f"which its times include. `run --rerun {ticket.id}` measures it again"
+            elif attempt and event.kind == "paused":
+                advice = f"which its times include. `run --rerun {attempt.id}` measures it again"
                 log.warning(f"{self._site.label}: a run was suspended for about {roughly(event.time)}, {advice}.")
-            elif ticket and event.kind == "cold":
-                session.warn_of_warmup(ticket, event.detail)
-            elif ticket and event.kind == "ended":
+            elif attempt and event.kind == "cold":
+                session.warn_of_warmup(attempt, event.detail)
+            elif attempt and event.kind == "ended":
                 self._hear_of_end(shift, event)
 
     def _mind_the_sharing(self, shift: RunnerLog, began: AgentEvent) -> None:
         """Said once, and only to a user who has not spoken of CPUs or slots."""
-        demand = None if self._warned_of_sharing or self._site.slots != 1 else self._demand(began.id)
-        if demand and not demand.cpus and not demand.exclusive:
+        resources = None if self._warned_of_sharing or self._site.slots != 1 else self._resources(began.id)
+        if resources and not resources.cpus and not resources.exclusive:
             others = (other for other in self._jobs.shifts.values() if other is not shift and not other.left)
             if any(began.hosts[0] in other.hosts and other.open for other in others):
                 self._warned_of_sharing = True
@@ -241,8 +241,8 @@ class Lookout(Tenancy):
                 if owner == shift.log and lane.waiting.pop(claims[claim], None):
                     shift.open[claims[claim]] = False
         for key in shift.open:
-            if ticket := self._ticket(AgentEvent("", *key)):
-                report = job_ends.judge(ending, key, packed=self._packed, checkpoint=self._session.checkpoints(ticket))
+            if attempt := self._attempt(AgentEvent("", *key)):
+                report = job_ends.judge(ending, key, packed=self._packed, checkpoint=self._session.checkpoints(attempt))
                 if report.cause == "lost" and self._stopping.is_set() and ending.job.verdict == "unknown":
                     report.cause = "cancelled"
                     report.detail = "cancelled"
@@ -299,27 +299,27 @@ class Lookout(Tenancy):
 
     async def _conclude(self) -> None:
         """Results count once their files can be seen whole from the front end."""
-        arrived = [(report, ticket, at) for report, at in self._arrived if (ticket := self._ticket(report))]
+        arrived = [(report, attempt, at) for report, at in self._arrived if (attempt := self._attempt(report))]
         arrived, self._arrived = arrived[:_AT_A_TIME], [(report, at) for report, _, at in arrived[_AT_A_TIME:]]
-        expected = {ticket.dir: report.sizes for report, ticket, _ in arrived if report.sizes}
+        expected = {attempt.dir: report.sizes for report, attempt, _ in arrived if report.sizes}
         lagging = set(await self.yard("lagging", expected)) if expected else ()
         ready: list[tuple[AgentEvent, Attempt]] = []
-        for report, ticket, since in arrived:
-            if ticket.dir in lagging:
+        for report, attempt, since in arrived:
+            if attempt.dir in lagging:
                 if self._jobs.now - since < min(_FILE_LAG_S, self._site.lost_after) and not self._session.forced:
                     self._arrived.append((report, since))
                     continue
                 report.cause = "lost"
                 report.detail = f"its files did not show whole on {self._host}"
             if not report.ended:  # no agent has closed its folder, or masked its logs
-                report.kept = await self._inspect(ticket) is not None
-                report.started = self._session.history.began.get(ticket.id)
-            ready.append((report, ticket))
+                report.kept = await self._inspect(attempt) is not None
+                report.started = self._session.journal_state.began.get(attempt.id)
+            ready.append((report, attempt))
         await self._collect_all([report for report, _ in ready])
-        for report, ticket in ready:
+        for report, attempt in ready:
             if report.cause == "full":
                 report.cause = "cancelled"
                 self._fault(RemoteError({"fault": f"the disk of {self._root} is full", "kind": "full"}))
-            await self._on_ended(ticket, report)
+            await self._on_ended(attempt, report)
         if ready and self._arrived:
             self.relay.inbox.put_nowait(({"lease": self._lease, "settle": True}, b""))

@@ -45,7 +45,7 @@ class Tenancy(abc.ABC):
             self._session.record(Leased(keeper.lease, site, keeper.target, self._facts, time.time(), root))
         self._lease = keeper.lease
         results = self._session.folder.path
-        self._root = self._session.history.leases[self._lease].root or str(results.absolute())
+        self._root = self._session.journal_state.leases[self._lease].root or str(results.absolute())
         files = self._session.files if keeper.target.provider != "local" else None
         self._has_secrets = bool(secrets.names(self._session.controller.plan))
         masked_here = Secrets(self._session.secrets) if self._session.secrets and not relay.masks_output else None
@@ -85,7 +85,7 @@ class Tenancy(abc.ABC):
     async def _dispatch(self, orders: list[Message]) -> None: ...
 
     def is_busy(self) -> bool:
-        return not self.joined or bool(self._session.controller.tickets(self._lease))
+        return not self.joined or bool(self._session.controller.attempts(self._lease))
 
     def send(self, order: Message) -> None:
         """An order that a dropped connection swallows is found out, and made again, when we reconnect."""
@@ -127,11 +127,11 @@ class Tenancy(abc.ABC):
         session = self._session
         if not self.courier or self._has_secrets:
             return
-        for ticket in running:
+        for attempt in running:
             async with self._mirroring:
-                if self.courier and ticket.leases[0] == self._lease and ticket.id in session.history.began:
+                if self.courier and attempt.leases[0] == self._lease and attempt.id in session.journal_state.began:
                     with contextlib.suppress(OSError):
-                        await self.courier.mirror(ticket.dir)
+                        await self.courier.mirror(attempt.dir)
 
     @contextlib.contextmanager
     def _trouble(self) -> Iterator[None]:
@@ -153,9 +153,9 @@ class Tenancy(abc.ABC):
             self._keeper.refusal(RemoteError({"fault": f"the disk of {self._root} is full", "kind": "full"}))
         )
 
-    def _ticket(self, report: AgentEvent) -> Attempt | None:
-        ticket = self._session.controller.ticket(report.id, report.n)
-        return ticket if ticket and self._lease in ticket.leases else None
+    def _attempt(self, report: AgentEvent) -> Attempt | None:
+        attempt = self._session.controller.attempt(report.id, report.n)
+        return attempt if attempt and self._lease in attempt.leases else None
 
     async def _collect_all(self, ended: list[AgentEvent]) -> None:
         """All at once, so that short runs do not each wait for a round trip."""
@@ -167,12 +167,12 @@ class Tenancy(abc.ABC):
 
     async def _collect(self, report: AgentEvent) -> None:
         session = self._session
-        ticket = self._ticket(report)
-        late = session.history.abandoned.get(self._lease, {}).get((report.id, report.n))
+        attempt = self._attempt(report)
+        late = session.journal_state.abandoned.get(self._lease, {}).get((report.id, report.n))
         with explained(session.folder.path):
-            if self.courier and ticket and report.kept and ticket.id in session.history.open:
-                rank = ticket.leases.index(self._lease)
-                report.kept = await self.courier.collect_part(ticket, rank, report.logs, session.checkpoints(ticket))
+            if self.courier and attempt and report.kept and attempt.id in session.journal_state.open:
+                rank = attempt.leases.index(self._lease)
+                report.kept = await self.courier.collect_part(attempt, rank, report.logs, session.checkpoints(attempt))
                 if not report.kept and report.cause not in ("cancelled", "full", "lost"):
                     # As when we had collected it, and a power cut took the record. Without output it cannot be judged.
                     report.cause = "lost"
@@ -187,37 +187,37 @@ class Tenancy(abc.ABC):
                 )
                 self.courier.discard(late.dir, needed=False)
 
-    def _loss(self, ticket: Attempt, what: str) -> AgentEvent:
+    def _loss(self, attempt: Attempt, what: str) -> AgentEvent:
         stopped = self._session.closing
         cause, detail = ("cancelled", "cancelled") if stopped else ("lost", f"the agent on {self._host} {what}")
-        return AgentEvent("ended", ticket.id, ticket.n, cause=cause, detail=detail)
+        return AgentEvent("ended", attempt.id, attempt.n, cause=cause, detail=detail)
 
-    async def _on_ended(self, ticket: Attempt, report: AgentEvent) -> None:
+    async def _on_ended(self, attempt: Attempt, report: AgentEvent) -> None:
         session = self._session
         if report.cause == "full":
             report.cause = "cancelled"
             if self.joined:  # otherwise it was an earlier controller's trouble
                 self._disk_is_full()
-        began = session.history.began.get(ticket.id)
-        if report.cause in ("lost", "cancelled") and began and session.checkpoints(ticket):
-            written = await self._inspect(ticket, is_masked=bool(report.ended))
+        began = session.journal_state.began.get(attempt.id)
+        if report.cause in ("lost", "cancelled") and began and session.checkpoints(attempt):
+            written = await self._inspect(attempt, is_masked=bool(report.ended))
             report.progressed = bool(written and written > began)
             if written and report.progressed and not report.metrics:
                 report.metrics = {"wall_s": written - began}
                 report.bounds = TIMES
         if report.stopped:
             report.stopped -= self._facts["clock_offset_s"]
-        await session.part_ended(self._lease, ticket, report)
+        await session.part_ended(self._lease, attempt, report)
 
-    async def _inspect(self, ticket: Attempt, is_masked: bool = False) -> float | None:
+    async def _inspect(self, attempt: Attempt, is_masked: bool = False) -> float | None:
         """Have an attempt's folder masked, and learn when it last wrote a file. None if it has no folder."""
         session = self._session
-        values = {} if is_masked else session.secrets if session.can_mask(ticket) else None
-        checkpoint = session.checkpoints(ticket)
-        current = session.history.open.get(ticket.id)
-        in_use = checkpoint and current is not None and current.n != ticket.n
+        values = {} if is_masked else session.secrets if session.can_mask(attempt) else None
+        checkpoint = session.checkpoints(attempt)
+        current = session.journal_state.open.get(attempt.id)
+        in_use = checkpoint and current is not None and current.n != attempt.n
         written: float | None = await self.relay.ask(
-            "inspect", path=f"{self._root}/{ticket.dir}", secrets=values, checkpoint=checkpoint, in_use=in_use
+            "inspect", path=f"{self._root}/{attempt.dir}", secrets=values, checkpoint=checkpoint, in_use=in_use
         )
         return written
 

@@ -89,11 +89,11 @@ class QueueExecutor(Lookout):
     def _adopt(self, orders: list[tuple[str, str, str | None]]) -> list[Key]:
         jobs = self._jobs
         held = []
-        for record in self._session.history.submissions.get(self._lease, ()):
+        for record in self._session.journal_state.submissions.get(self._lease, ()):
             jobs.adopt(record, in_flight=time.time() - record.time < _IN_FLIGHT_S)
         for lane, claim, owner in orders:
             run_id, n, _ = claim.split(".")
-            if self._ticket(AgentEvent("", run_id, int(n))):
+            if self._attempt(AgentEvent("", run_id, int(n))):
                 held.append(key := (run_id, int(n)))
                 if owner:
                     jobs.shift(owner).open[key] = False
@@ -148,7 +148,7 @@ class QueueExecutor(Lookout):
     async def _turn(self) -> bool:
         """Returns whether there is anything left to stay for."""
         await self._clerk.turn(self._hiring)
-        return bool(self._hiring or self._session.controller.tickets(self._lease))
+        return bool(self._hiring or self._session.controller.attempts(self._lease))
 
     async def _still_good(self, held: list[Key]) -> list[Key]:
         """Orders that wait for a kind of job that their runs no longer ask for are taken back."""
@@ -163,7 +163,7 @@ class QueueExecutor(Lookout):
     def _kind(self, run_id: str) -> jobscripts.JobShape | None:
         run = self._session.controller.run(run_id)
         plan = self._session.controller.plan
-        return self._job_kinds.of(plan.policies[plan.points[run.point].policy]) if run else None
+        return self._job_kinds.of(plan.settings_of(plan.points[run.point])) if run else None
 
     async def _dispatch(self, orders: list[Message]) -> None:
         jobs = self._jobs
@@ -176,18 +176,18 @@ class QueueExecutor(Lookout):
             if order["do"] == "cancel" or not run:
                 continue
             point = plan.points[run.point]
-            demand = plan.policies[point.policy].demand
-            if point.policy not in lanes:
-                kind = self._job_kinds.of(plan.policies[point.policy])
-                lanes[point.policy] = jobs.lane(kind.lane)
-                if not lanes[point.policy].kind:
+            resources = plan.settings_of(point).resources
+            if point.run_settings not in lanes:
+                kind = self._job_kinds.of(plan.settings_of(point))
+                lanes[point.run_settings] = jobs.lane(kind.lane)
+                if not lanes[point.run_settings].kind:
                     await self.yard("write", kind.lane, {})
-                lanes[point.policy].kind = kind
-            order.update(claim=f"{key[0]}.{key[1]}.{os.urandom(3).hex()}", nodes=demand.nodes)
+                lanes[point.run_settings].kind = kind
+            order.update(claim=f"{key[0]}.{key[1]}.{os.urandom(3).hex()}", nodes=resources.nodes)
             order["kinds"] = [point.digest, plan.tasks[point.task].name]
             if "warmup" in order:
                 order["warmup"].update({name: order[name] for name in ("base", "staged") if name in order})
-            batches[lanes[point.policy]].append(order)
+            batches[lanes[point.run_settings]].append(order)
         # Jobs cannot be asked what they hold, so no power cut may take the record of an order that they have.
         for lane, batch in batches.items() if batches and self._session.sync() else ():
             self._append(lane.name, batch)
@@ -218,7 +218,7 @@ class QueueExecutor(Lookout):
             litter = self._litter
             self._litter = ([], [])
             await self.yard("forget", *litter)
-        running = [session.history.open.get(run_id) for shift in jobs.shifts.values() for run_id, _ in shift.open]
+        running = [session.journal_state.open.get(run_id) for shift in jobs.shifts.values() for run_id, _ in shift.open]
         # By turns, since each look is a request to the file server.
         start = int(jobs.now) * _MOST_MIRRORED % (len(running) or 1)
         await self._mirror(filter(None, (running[start:] + running[:start])[:_MOST_MIRRORED]))
@@ -234,7 +234,7 @@ class QueueExecutor(Lookout):
         if not self.joined or waited_s < self._recall_after_s or not self._session.has_room(self._keeper, waited_s):
             return
         revoked = {key for lane in lanes for key in await self._revoke(lane, list(lane.waiting))}
-        held = [key for ticket in self._session.controller.tickets(self._lease) if (key := (ticket.id, ticket.n))]
+        held = [key for attempt in self._session.controller.attempts(self._lease) if (key := (attempt.id, attempt.n))]
         held = [key for key in held if key not in revoked]
         assert self._keeper.size
         self._session.tell(Joined(self._lease, None, self._keeper.machine, self._keeper.size, held))
@@ -255,7 +255,7 @@ class QueueExecutor(Lookout):
             await asyncio.sleep(_TURN_S / 2)
         began = time.monotonic()
         pause_s = 0.25
-        while session.history.submissions.get(self._lease) or jobs.shifts:
+        while session.journal_state.submissions.get(self._lease) or jobs.shifts:
             late = session.forced or time.monotonic() - began > _LEAVING_S
             try:
                 await clerk.dismiss([each for each in self._ours() if session.forced and not each.dismissed])

@@ -31,15 +31,17 @@ def identity(name: str, results: Path, local: bool) -> Message:
     }
 
 
-def admission_order(ticket: Attempt, history: JournalState) -> list[str]:
+def admission_order(attempt: Attempt, journal_state: JournalState) -> list[str]:
     """The order in which an attempt takes its hosts.
 
     It is the same for every campaign, so two of them can never each hold a host that the other waits for.
     """
     machines = {
-        lease: history.leases[lease].facts.get("machine", "") for lease in ticket.leases if lease in history.leases
+        lease: journal_state.leases[lease].facts.get("machine", "")
+        for lease in attempt.leases
+        if lease in journal_state.leases
     }
-    return sorted(ticket.leases, key=lambda lease: machines.get(lease, ""))
+    return sorted(attempt.leases, key=lambda lease: machines.get(lease, ""))
 
 
 class Waiting:
