@@ -32,7 +32,7 @@ class Rehearsal:
             if likeness in seen:
                 continue
             seen.add(likeness)
-            kept = {name: getattr(run_settings, name) for name in ("demand", "inputs", "secrets", "engine", "tune")}
+            kept = {name: getattr(run_settings, name) for name in ("resources", "inputs", "secrets", "engine", "tune")}
             bare = RunSettings(**kept)
             self._add(index, point, bare, whole=not point.needs)
             if run_settings.resources.nodes and len(planner.sites[point.site].hosts) > run_settings.resources.nodes:
