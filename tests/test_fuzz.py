@@ -13,7 +13,7 @@ import test_import_flagperf
 import test_import_paasage
 import test_kubernetes as kube
 import test_lsf
-import test_traces
+from support import sample_traces
 from support.bench import CHECKOUT
 from support.fuzzing import Fuzzer, mutated, save
 from test_quoting import AWKWARD, CASES, SHELLS
@@ -32,8 +32,8 @@ from benchyard.providers.front_end import CommandResult
 from benchyard.providers.jobs import scripts as jobscripts
 from benchyard.text.placeholders import Template, late
 from benchyard.text.values import Lookup, read, spell
-from benchyard.traces import formats
-from benchyard.traces.cluster import read_nodes
+from benchyard.traces.formats import detection, tiresias
+from benchyard.traces.formats.cluster_file import read_nodes
 
 pytestmark = pytest.mark.timeout(0)  # each case has a limit of its own
 
@@ -332,15 +332,15 @@ def test_scheduler_replies(fuzz, provider):
 
 def test_trace_files(fuzz):
     samples = [
-        test_traces.PLAIN,
+        sample_traces.PLAIN,
         "job_id;num_gpu;submit_time;duration;walltime;gpu_utilization\na;1;2027-01-05T10:00:00+01:00;0-00:00:04;9;50\n",
-        test_traces.SACCT,
+        sample_traces.SACCT,
         "; MaxNodes: 2\n; MaxProcs: 16\n"
-        + test_traces.swf(1, 9.5, 7, -1, 4)
-        + test_traces.swf(4, 3, 2, 1, status=2) * 2,
-        test_traces.batsim({"id": 1, "walltime": 3}, {"id": 2, "profile": "q"}, q={"seq": ["p", "p"], "repeat": 3}),
+        + sample_traces.swf(1, 9.5, 7, -1, 4)
+        + sample_traces.swf(4, 3, 2, 1, status=2) * 2,
+        sample_traces.batsim({"id": 1, "walltime": 3}, {"id": 2, "profile": "q"}, q={"seq": ["p", "p"], "repeat": 3}),
     ]
-    fuzz.mutate(lambda text: formats.to_csv(formats.read(save(text, "t"))), samples, 300, InputError)
+    fuzz.mutate(lambda text: tiresias.to_csv(detection.read(save(text, "t"))), samples, 300, InputError)
 
 
 def test_cluster_files(fuzz):

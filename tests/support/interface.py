@@ -26,7 +26,8 @@ from benchyard.model import monitors, records
 from benchyard.model.plan import Monitor
 from benchyard.store.cleaning import Freed
 from benchyard.text import expressions
-from benchyard.traces.simulator import PLACEMENTS, POLICIES
+from benchyard.traces.simulator.placements import PLACEMENTS
+from benchyard.traces.simulator.simulation import POLICIES
 
 STORED = Path(__file__).resolve().parents[1] / "stored"
 RECORD = STORED / "interface.txt"

@@ -11,7 +11,7 @@ from benchyard.model.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder
 from benchyard.store.state import JournalState
 from benchyard.text.units import counted, rounded
-from benchyard.traces.forecast import MAX_HOSTS, Estimate, Forecast
+from benchyard.traces.forecast.schedule import MAX_HOSTS, Forecast, TimeEstimate
 
 _MOST_COUNTS = 20
 
@@ -53,7 +53,7 @@ def show(counts: Sequence[int], launch: Launch, form: str) -> None:
             say("Runs that are left out need more than those hosts have, or need a run that cannot pass.")
 
 
-def _table(estimates: Sequence[Estimate], forecast: Forecast) -> str:
+def _table(estimates: Sequence[TimeEstimate], forecast: Forecast) -> str:
     skips = any(estimate.left_out for estimate in estimates)
     rows = [
         [

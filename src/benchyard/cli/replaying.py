@@ -14,8 +14,8 @@ from benchyard.errors import InputError, Place
 
 if TYPE_CHECKING:
     from benchyard.traces.replay.gap import Prediction
-    from benchyard.traces.replay.outcome import Outcome
-    from benchyard.traces.replay.session import Settings
+    from benchyard.traces.replay.result import ReplayResult
+    from benchyard.traces.replay.session import ReplaySettings
 
 
 @click.command()
@@ -38,7 +38,7 @@ def replay(
     again to resume. --cancel and --compare also work with only -o.
     """
     from benchyard.traces.replay import gap, session
-    from benchyard.traces.replay.outcome import Outcome
+    from benchyard.traces.replay.result import ReplayResult
 
     names = gap.names(compare)
     if any(Path(name).resolve() in (output.resolve(), output.resolve() / "job.csv") for name in names):
@@ -53,7 +53,7 @@ def replay(
             session.cancel(journal)
         if not journal.begun or journal.clock:
             raise InputError(f"the replay in {output} is unfinished. Resume it with its TRACE and --site, or --cancel.")
-        outcome = Outcome(journal)
+        outcome = ReplayResult(journal)
         outcome.write(tick)
         if not was_finished:
             (output / gap.NAME).unlink(missing_ok=True)
@@ -67,7 +67,7 @@ def replay(
     )
 
 
-def _settings(file: Path, output: Path, site: str | None, **options: Any) -> "Settings":
+def _settings(file: Path, output: Path, site: str | None, **options: Any) -> "ReplaySettings":
     from benchyard.api import sites
     from benchyard.traces.replay import gap, journal, session
 
@@ -77,10 +77,10 @@ def _settings(file: Path, output: Path, site: str | None, **options: Any) -> "Se
     chosen = sites.only(sites.choose(site), site, f"--site {site}:")
     session.check_site(chosen)
     trace = read_trace(file, only_cpus=options["cpus_per_node"] and not options["gpus_per_node"])
-    return session.Settings(trace, chosen, **options)
+    return session.ReplaySettings(trace, chosen, **options)
 
 
-def _compare(outcome: "Outcome", predictions: Sequence["Prediction"], output: Path) -> None:
+def _compare(outcome: "ReplayResult", predictions: Sequence["Prediction"], output: Path) -> None:
     from benchyard.traces.replay import gap
 
     compared = [(prediction.name, prediction.pairs(outcome)) for prediction in predictions]
@@ -106,7 +106,7 @@ def _beside(real: float, simulated: float) -> str:
     return f"{real:,.1f} against {simulated:,.1f}" + (f" ({real / simulated - 1:+.1%})" if simulated else "")
 
 
-def _close(outcome: "Outcome", output: Path, finished: bool) -> None:
+def _close(outcome: "ReplayResult", output: Path, finished: bool) -> None:
     import statistics
 
     counts = Counter(outcome.statuses.values())

@@ -16,7 +16,7 @@ from benchyard.errors import InputError, Place
 if TYPE_CHECKING:
     from benchyard.traces.cluster import Cluster
     from benchyard.traces.model import Trace
-    from benchyard.traces.simulator import Outcome
+    from benchyard.traces.simulator.result import SimulationResult
 
 _SUMMARY = "summary.csv"
 _LARGE_LOGS_CELLS = 100_000_000
@@ -104,8 +104,9 @@ def simulate(
     Placements:  count (default), yarn, random, crandom, greedy, balance, pack
     """
     from benchyard.analysis.export.formats import FORMATS
-    from benchyard.traces.simulator import Settings, Simulation
     from benchyard.traces.simulator.history import read_history
+    from benchyard.traces.simulator.simulation import Simulation
+    from benchyard.traces.simulator.state import SimulationSettings
 
     if output is None and (tick or charts not in (None, "none")):
         raise InputError("name a folder for the logs and charts with -o.", Place("--tick" if tick else "--charts"))
@@ -115,7 +116,7 @@ def simulate(
     simulations: dict[str, Simulation] = {}
     for policy, placement in itertools.product(policies, placements):
         label = _label(policy, policies) + f"_{placement}" * (len(placements) > 1)
-        simulations[label] = Simulation(trace, cluster, Settings(policy, placement, **options))
+        simulations[label] = Simulation(trace, cluster, SimulationSettings(policy, placement, **options))
     folders = {label: output and (output / label if len(simulations) > 1 else output) for label in simulations}
     protect([trace_file, shape["spec"], history], [output, *folders.values()], _SUMMARY)
     _advise(trace, cluster, policies, placements, options, logs_events=bool(output and not tick))
@@ -142,7 +143,8 @@ def _load(
     gpu_memory: float | None,
     spec: Path | None,
 ) -> tuple["Trace", "Cluster"]:
-    from benchyard.traces.cluster import Node, fit, like_nodes, read_nodes
+    from benchyard.traces.cluster import Node, fit, like_nodes
+    from benchyard.traces.formats.cluster_file import read_nodes
 
     if spec and (nodes or gpus_per_node or cpus_per_node):
         raise InputError("the file gives the nodes. Leave out --nodes and what each has.", Place("--cluster"))
@@ -212,9 +214,9 @@ def _table(rows: Sequence[dict[str, Any]], trace: "Trace", cluster: "Cluster") -
     return heading + table(["policy", "placement", *_TIMES.values(), "utilisation", "preemptions"], cells, 2, width())
 
 
-def _draw(outcomes: dict[str, "Outcome"], folder: Path, form: str) -> None:
+def _draw(outcomes: dict[str, "SimulationResult"], folder: Path, form: str) -> None:
     from benchyard.analysis.charts.pictures import render
-    from benchyard.traces.charts import draw
+    from benchyard.traces.simulator.charts import draw
 
     for name, chart in draw(outcomes).items():
         deliver(render(chart, file := folder / f"{name}.{form}"), str(file))

@@ -19,7 +19,7 @@ gpus_option = click.option("--gpus-per-node", type=click.IntRange(min=0), metava
 
 def read_trace(file: Path, only_cpus: bool) -> "Trace":
     """For a cluster with `only_cpus`, jobs are sized by their processors where the trace gives both."""
-    from benchyard.traces.formats import read
+    from benchyard.traces.formats.detection import read
 
     trace = read(file, "cpu" if only_cpus else None)
     for warning in trace.warnings:
@@ -29,7 +29,7 @@ def read_trace(file: Path, only_cpus: bool) -> "Trace":
 
 def protect(inputs: Iterable[Path | None], folders: Iterable[Path | None], *others: str) -> None:
     """Refuse folders in which the logs, or files with these other names, would replace an input."""
-    from benchyard.traces.logs import FILES
+    from benchyard.traces.logs.writer import FILES
 
     written = {(folder / name).resolve() for folder in folders if folder for name in (*FILES, *others)}
     for file in inputs:

@@ -17,12 +17,12 @@ from benchyard.model.plan import Point
 from benchyard.model.records import Ended
 from benchyard.text.units import counted
 from benchyard.text.values import label
-from benchyard.traces import observed
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.formats import to_csv
+from benchyard.traces.formats.tiresias import to_csv
+from benchyard.traces.logs import observed
+from benchyard.traces.logs.observed import Observed, Stretch
+from benchyard.traces.logs.usage import Reading
 from benchyard.traces.model import TraceJob, Unit, gather
-from benchyard.traces.observed import Observed, Stretch
-from benchyard.traces.usage import Reading
 
 log = logging.getLogger("benchyard")
 

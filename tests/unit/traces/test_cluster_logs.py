@@ -12,9 +12,12 @@ import benchyard
 from benchyard.analysis.judge import series
 from benchyard.cli.reading import export
 from benchyard.errors import InputError
-from benchyard.traces import campaigns, formats, logs
+from benchyard.traces import campaigns
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.simulator import Settings, Simulation
+from benchyard.traces.formats.detection import read as read_trace
+from benchyard.traces.logs.writer import FILES
+from benchyard.traces.simulator.simulation import Simulation
+from benchyard.traces.simulator.state import SimulationSettings
 
 
 def view():
@@ -46,7 +49,7 @@ def test_each_run_is_a_job_and_the_trace_simulates_to_the_same_order(bench):
           merge: {run: "true", needs: test}
         """)
     campaigns.write_logs(view(), "logs")
-    assert sorted(path.name for path in Path("logs").iterdir()) == sorted(logs.FILES)
+    assert sorted(path.name for path in Path("logs").iterdir()) == sorted(FILES)
     made, jobs = {row["id"]: row for row in rows if row["status"] != "skipped"}, read("job")
     assert {job["job_id"]: job["status"] for job in jobs} == {id: row["status"] for id, row in made.items()}
     assert len(jobs) == 3 and "code=1 word==a,b" in [job["params"] for job in jobs]
@@ -57,8 +60,8 @@ def test_each_run_is_a_job_and_the_trace_simulates_to_the_same_order(bench):
     assert read("cluster")[-1]["num_finish_jobs"] == "3"
 
     Path("trace.csv").write_bytes(campaigns.to_trace(view()))
-    trace = formats.read("trace.csv")
-    ran = Simulation(trace, Cluster((Node(cpus=1),), "cpu"), Settings("fifo")).run()
+    trace = read_trace("trace.csv")
+    ran = Simulation(trace, Cluster((Node(cpus=1),), "cpu"), SimulationSettings("fifo")).run()
     assert [job.id for job in trace.jobs] == [job["job_id"] for job in jobs] and ran.start_s == sorted(ran.start_s)
     assert [job.duration_s for job in trace.jobs] == pytest.approx([float(job["actual_duration"]) for job in jobs])
 
@@ -122,7 +125,7 @@ def test_results_with_no_finished_run_give_empty_logs_and_an_empty_trace(bench):
     bench.run("run: 'true'\nresources: {cpus: 100000}")
     campaigns.write_logs(view(), "logs")
     Path("trace.csv").write_bytes(campaigns.to_trace(view()))
-    assert read("job") == read("cluster") == [] and not formats.read("trace.csv").jobs
+    assert read("job") == read("cluster") == [] and not read_trace("trace.csv").jobs
     with pytest.raises(InputError, match="Name a folder"):
         campaigns.write_logs(view(), None)
 

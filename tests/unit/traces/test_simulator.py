@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 import pytest
 
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.formats import read
+from benchyard.traces.formats.detection import read
 from benchyard.traces.model import TraceJob, gather
-from benchyard.traces.simulator import PLACEMENTS, POLICIES, Settings, Simulation
-from benchyard.traces.simulator.placements import bits
+from benchyard.traces.simulator.placements import PLACEMENTS, bits
+from benchyard.traces.simulator.simulation import POLICIES, Simulation
+from benchyard.traces.simulator.state import SimulationSettings
 
 TWO_NODES = (Node(4, gpu_memory_gb=16),) * 2
 
@@ -18,7 +19,7 @@ TWO_NODES = (Node(4, gpu_memory_gb=16),) * 2
 def simulate(jobs, policy="fifo", placement="count", nodes=TWO_NODES, **settings):
     """Jobs are (submit, duration, size, ...)."""
     trace = gather([TraceJob(str(at), *job) for at, job in enumerate(jobs)], "gpu", "t")
-    return Simulation(trace, Cluster(nodes, "gpu"), Settings(policy, placement, **settings)).run()
+    return Simulation(trace, Cluster(nodes, "gpu"), SimulationSettings(policy, placement, **settings)).run()
 
 
 def random_jobs(seed, count, fractions=False):
@@ -59,9 +60,9 @@ def test_every_exact_run_of_tiresias_is_reproduced(shared_data, tmp_path):
     runs = [run for run in table(folder / "oracle/summary.csv") if run["use"] == "exact"]
     assert len(runs) == 12
     for run in runs:
-        limits = tuple(map(int, run["queue_limits"].split())) or Settings.queue_limits
+        limits = tuple(map(int, run["queue_limits"].split())) or SimulationSettings.queue_limits
         cluster = Cluster((Node(4),) * int(run["nodes"]), "gpu")
-        settings = Settings(run["schedule"], run["scheme"], queue_limits=limits)
+        settings = SimulationSettings(run["schedule"], run["scheme"], queue_limits=limits)
         Simulation(read(folder / "60_job.csv"), cluster, settings).run(tmp_path)
         ours, theirs = (
             {row["job_id"]: (row["start_time"], row["end_time"], row["preempt"]) for row in table(logs / "job.csv")}
@@ -72,7 +73,7 @@ def test_every_exact_run_of_tiresias_is_reproduced(shared_data, tmp_path):
 
 def test_easy_is_as_close_to_batsim_as_the_textbook_algorithm(shared_data):
     trace = read(shared_data / "traces/batsim/medium_late.json")
-    outcome = Simulation(trace, Cluster((Node(cpus=1),) * 32, "cpu"), Settings("easy")).run()
+    outcome = Simulation(trace, Cluster((Node(cpus=1),) * 32, "cpu"), SimulationSettings("easy")).run()
     rows = table(shared_data / "traces/batsim/medium_late_easy_out_jobs.csv")
     theirs = {row["job_id"]: float(row["starting_time"]) for row in rows}
     assert (

@@ -11,8 +11,9 @@ from benchyard.traces import tables
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.model import Trace, TraceJob
 from benchyard.traces.replay.journal import DONE, REFUSED
-from benchyard.traces.replay.outcome import Outcome
-from benchyard.traces.simulator import Settings, Simulation
+from benchyard.traces.replay.result import ReplayResult
+from benchyard.traces.simulator.simulation import Simulation
+from benchyard.traces.simulator.state import SimulationSettings
 
 NAME = "gap.csv"
 _HEADER = (
@@ -52,12 +53,12 @@ class Prediction:
             self._times = _read(path / "job.csv" if path.is_dir() else path, jobs)
             return
         try:
-            Simulation(Trace((), "gpu"), Cluster((Node(1),), "gpu"), Settings(name))
+            Simulation(Trace((), "gpu"), Cluster((Node(1),), "gpu"), SimulationSettings(name))
         except InputError as error:
             why = str(error).removeprefix("--policy: ")
             raise InputError(f"{shorten(name)} is no folder of logs, and no policy to use: {why}", _PLACE) from None
 
-    def pairs(self, outcome: Outcome) -> list[Pair]:
+    def pairs(self, outcome: ReplayResult) -> list[Pair]:
         """The jobs that finished in both."""
         done = [each for each in outcome.jobs if outcome.statuses[each.job.id] == DONE]
         times = self._simulated(outcome) if self._times is None and done else self._times or {}
@@ -67,12 +68,12 @@ class Prediction:
             if each.job.id in times
         ]
 
-    def _simulated(self, outcome: Outcome) -> dict[str, tuple[float, float]]:
+    def _simulated(self, outcome: ReplayResult) -> dict[str, tuple[float, float]]:
         """A job that the scheduler refused took no room, so it takes none here."""
         cluster = outcome.cluster
         taken = (each.job for each in outcome.jobs if outcome.statuses[each.job.id] != REFUSED)
         jobs = tuple(job for job in taken if job.size <= cluster.capacity)
-        ran = Simulation(Trace(jobs, cluster.unit, outcome.begun.source), cluster, Settings(self.name)).run()
+        ran = Simulation(Trace(jobs, cluster.unit, outcome.begun.source), cluster, SimulationSettings(self.name)).run()
         return {job.id: (start, end) for job, start, end in zip(jobs, ran.start_s, ran.end_s, strict=True)}
 
 

@@ -38,7 +38,7 @@ _LAY = 'mkdir -p "$1" && cd "$1" && cat >"$2.new" && chmod u+x "$2.new" && mv "$
 
 
 @dataclass(frozen=True)
-class Settings:
+class ReplaySettings:
     """What is given of the cluster's shape replaces what the scheduler says."""
 
     trace: Trace
@@ -85,7 +85,7 @@ def check_site(site: Site) -> None:
         raise InputError(f'"{site.name}" is one job, and a replay submits many. {advice}', Place("--site"))
 
 
-def play(journal: Journal, settings: Settings) -> None:
+def play(journal: Journal, settings: ReplaySettings) -> None:
     """Begin or resume. If the user interrupts it, the journal is unfinished, and nothing is left in the queue."""
     target = batch.targets(settings.site)[0]
     if journal.begun:
@@ -99,7 +99,7 @@ def cancel(journal: Journal) -> None:
         asyncio.run(_Session(journal, batch.site_of(begun.site, begun.target), begun.target, None).run())
 
 
-def _check_same(begun: Begun, settings: Settings, target: Target, folder: Path) -> None:
+def _check_same(begun: Begun, settings: ReplaySettings, target: Target, folder: Path) -> None:
     was = begun.target
     differences = {
         "of another trace": [job[:-1] for job in begun.jobs] != [job[:-1] for job in settings.trace.jobs],
@@ -114,7 +114,7 @@ def _check_same(begun: Begun, settings: Settings, target: Target, folder: Path) 
 class _Session:
     """With no settings, it only cancels."""
 
-    def __init__(self, journal: Journal, site: Site, target: Target, settings: Settings | None) -> None:
+    def __init__(self, journal: Journal, site: Site, target: Target, settings: ReplaySettings | None) -> None:
         self._journal = journal
         self._site = site
         self._target = target
@@ -211,7 +211,7 @@ class _Session:
             playing.cancel()
             stopped.cancel()
 
-    async def _begin(self, shell: FrontEnd, settings: Settings) -> None:
+    async def _begin(self, shell: FrontEnd, settings: ReplaySettings) -> None:
         trace = settings.trace
         site = settings.site
         id = os.urandom(5).hex()
@@ -234,7 +234,7 @@ class _Session:
             log.info(f"Replaying {counted(len(trace.jobs), 'job')} on {site.name}, for {roughly(least_s)} at least.")
 
 
-def _shape(settings: Settings, sizes: dict[str, NodeSize]) -> tuple[Unit, Hosts]:
+def _shape(settings: ReplaySettings, sizes: dict[str, NodeSize]) -> tuple[Unit, Hosts]:
     """What jobs are to ask for, and the nodes. As in a simulation, GPUs and processors can stand for each other."""
     trace = settings.trace
     cpus = settings.cpus_per_node

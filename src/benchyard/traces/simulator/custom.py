@@ -15,7 +15,7 @@ from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.traces.model import SECOND, Trace, micros
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.ranking import Policy
-from benchyard.traces.simulator.state import Active, Settings
+from benchyard.traces.simulator.state import Active, SimulationSettings
 
 _LEAST_PERIOD_S = 0.001
 _MISTAKEN = {
@@ -83,7 +83,7 @@ def load(name: str) -> tuple[str, Any]:
 
 
 class Custom(Policy):
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._path, self._theirs = load(settings.policy)
         for wrong, right in _MISTAKEN.items():

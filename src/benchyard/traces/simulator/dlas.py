@@ -9,7 +9,7 @@ from benchyard.traces.simulator.history import PastJobs
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.policies import Preemptive
 from benchyard.traces.simulator.ranking import Key, by_key
-from benchyard.traces.simulator.state import Active, Settings
+from benchyard.traces.simulator.state import Active, SimulationSettings
 
 _FRONT = 0
 _BACK = 1
@@ -18,7 +18,7 @@ _BACK = 1
 class Dlas(Preemptive):
     """A key ends with the queue, the part of it and the place there. Between events the front part is what runs."""
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._limits = [micros(limit) for limit in settings.queue_limits]
         self._stamps = itertools.count(1)
@@ -91,7 +91,7 @@ class DlasGittins(DlasGpu):
 
     ages = True
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._past = PastJobs(trace, settings)
 

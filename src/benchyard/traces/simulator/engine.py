@@ -4,11 +4,11 @@ import itertools
 from heapq import heappop, heappush
 
 from benchyard.errors import InputError, Place
-from benchyard.traces.logs import ClusterLog
+from benchyard.traces.logs.writer import ClusterLog
 from benchyard.traces.model import SECOND, Trace, micros
-from benchyard.traces.simulator.outcome import Outcome
 from benchyard.traces.simulator.placements import bits
 from benchyard.traces.simulator.ranking import Policy
+from benchyard.traces.simulator.result import SimulationResult
 from benchyard.traces.simulator.state import Active
 
 _NEVER = 1 << 200
@@ -16,7 +16,7 @@ _MOST_FRUITLESS_PREEMPTIONS = 20_000
 
 
 class Engine:
-    def __init__(self, trace: Trace, policy: Policy, outcome: Outcome, log: ClusterLog | None) -> None:
+    def __init__(self, trace: Trace, policy: Policy, outcome: SimulationResult, log: ClusterLog | None) -> None:
         self._trace = trace
         self._policy = policy
         self._outcome = outcome

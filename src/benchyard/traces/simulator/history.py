@@ -7,7 +7,7 @@ from pathlib import Path
 from benchyard.errors import InputError, Place
 from benchyard.traces import tables
 from benchyard.traces.model import Trace, micros
-from benchyard.traces.simulator.state import Settings
+from benchyard.traces.simulator.state import SimulationSettings
 
 
 def read_history(path: Path) -> tuple[float, ...]:
@@ -19,7 +19,7 @@ def read_history(path: Path) -> tuple[float, ...]:
 
 
 class PastJobs:
-    def __init__(self, trace: Trace, settings: Settings) -> None:
+    def __init__(self, trace: Trace, settings: SimulationSettings) -> None:
         self._sample = sorted(map(micros, settings.history or (job.duration_s * job.size for job in trace.jobs)))
         self._sums = [0, *itertools.accumulate(self._sample)]
         self.quantum = micros(settings.queue_limits[0])

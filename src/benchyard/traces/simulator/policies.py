@@ -8,7 +8,7 @@ from benchyard.traces.model import Trace, micros
 from benchyard.traces.simulator.history import PastJobs
 from benchyard.traces.simulator.placements import Pool
 from benchyard.traces.simulator.ranking import Key, Policy, by_key
-from benchyard.traces.simulator.state import Active, Settings, Spot
+from benchyard.traces.simulator.state import Active, SimulationSettings, Spot
 
 
 class FitFirst(Policy):
@@ -31,7 +31,7 @@ class Shortest(Preemptive):
     _WAITING = 0
     _ARRIVING = float("inf")
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._stamps = itertools.count()
         self._arrived: list[Active] = []
@@ -69,7 +69,7 @@ class Guessing(Preemptive):
 
     ages = True
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self.past = PastJobs(trace, settings)
 
@@ -97,7 +97,7 @@ class Gittins(Guessing):
 class TimeSlices(Preemptive):
     """Round robin: a job that has had its slice goes to the back."""
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._stamps = itertools.count()
         self._slice = micros(settings.slice_s)
@@ -121,7 +121,7 @@ class TimeSlices(Preemptive):
 class Easy(Policy):
     """`fifo`, but later jobs may start if, going by walltimes, that does not delay the first in the queue."""
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         super().__init__(pool, trace, settings)
         self._estimates = [micros(job.walltime_s or job.duration_s) for job in trace.jobs]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from benchyard.traces.model import Trace
 from benchyard.traces.simulator.placements import Pool
-from benchyard.traces.simulator.state import Active, Settings, Spot
+from benchyard.traces.simulator.state import Active, SimulationSettings, Spot
 
 Key = tuple[Any, ...]
 by_key = attrgetter("key")
@@ -25,7 +25,7 @@ class Policy:
     overtakes = False  # a job that does not fit is stepped over
     ages = False  # `first_key` changes as a job runs
 
-    def __init__(self, pool: Pool, trace: Trace, settings: Settings) -> None:
+    def __init__(self, pool: Pool, trace: Trace, settings: SimulationSettings) -> None:
         self.pool = pool
         self.settings = settings
         self.now = 0

@@ -12,7 +12,7 @@ Spot = Mapping[int, int]
 
 
 @dataclass(frozen=True)
-class Settings:
+class SimulationSettings:
     policy: str = "fifo"
     placement: str = "count"
     seed: int = 0

@@ -11,9 +11,9 @@ from typing import Self, TextIO
 
 from benchyard.errors import InputError, Place
 from benchyard.traces.cluster import Cluster
+from benchyard.traces.logs.usage import Reading, Usage, Where
 from benchyard.traces.model import SECOND, TraceJob, micros
 from benchyard.traces.tables import decimal, text_cell
-from benchyard.traces.usage import Reading, Usage, Where
 
 FILES = ("cluster.csv", "job.csv", "cpu.csv", "gpu.csv", "memory.csv", "network.csv")
 CLUSTER_HEADER = (

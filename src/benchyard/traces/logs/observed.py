@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from benchyard.traces.cluster import Cluster
-from benchyard.traces.logs import ClusterLog
+from benchyard.traces.logs.usage import Reading
+from benchyard.traces.logs.writer import ClusterLog
 from benchyard.traces.model import TraceJob
-from benchyard.traces.usage import Reading
 
 
 class Stretch(NamedTuple):

@@ -26,7 +26,7 @@ _PLENTY = 1 << 60
 _FITTING_PASSES = 10
 
 
-class Estimate(NamedTuple):
+class TimeEstimate(NamedTuple):
     """`busy` is the share of all slots' time that runs fill. `left_out` runs do not fit, or need one that does not."""
 
     hosts: int
@@ -208,7 +208,7 @@ class Forecast:
         gpus = len(largest.get("gpus", ()) if site.gpus is None else site.gpus)
         return site.slots or cpus, cpus, gpus, largest.get("memory_bytes") or _PLENTY
 
-    def on(self, hosts: int) -> Estimate:
+    def on(self, hosts: int) -> TimeEstimate:
         """Runs are taken in the controller's own order, and the next waits until it has room."""
         plan = self._plan
         queue = Queue(self._plan)
@@ -250,7 +250,7 @@ class Forecast:
                 heapq.heappush(under_way, (now_s + length_s, run.id, run, taken))
             if not under_way:
                 all_s = now_s * hosts * sum(size[0] for size in sizes.values())
-                return Estimate(hosts, now_s, filled_s / all_s if all_s else 0.0, left_out)
+                return TimeEstimate(hosts, now_s, filled_s / all_s if all_s else 0.0, left_out)
             now_s, _, run, taken = heapq.heappop(under_way)
             self._move(run, taken, queue, roomy[plan.points[run.point].site], -1)
             run.state = "passed"

@@ -4,14 +4,14 @@ from array import array
 from typing import Any
 
 from benchyard.traces.cluster import Cluster
+from benchyard.traces.logs.usage import percentile
 from benchyard.traces.model import SECOND, Trace, micros
 from benchyard.traces.simulator.state import Active, Spot
-from benchyard.traces.usage import percentile
 
 MOST_STRETCHES_KEPT = 1500
 
 
-class Outcome:
+class SimulationResult:
     """`start_s`, `end_s`, `waited_s` and `preemptions` have an item for each job, in the trace's order."""
 
     def __init__(self, trace: Trace, cluster: Cluster, policy: str, placement: str) -> None:

@@ -12,11 +12,11 @@ from benchyard.analysis.charts.drawing import inline
 from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.scales import log_ticks
 from benchyard.traces.model import NOUNS
-from benchyard.traces.simulator.outcome import MOST_STRETCHES_KEPT, Outcome
 from benchyard.traces.simulator.placements import bits
+from benchyard.traces.simulator.result import MOST_STRETCHES_KEPT, SimulationResult
 
 Floats = NDArray[np.float64]
-Outcomes = Mapping[str, Outcome]
+Outcomes = Mapping[str, SimulationResult]
 _WIDTH = 720
 _STEPS = 360
 _MOST_BOXES = 4000
@@ -33,7 +33,7 @@ def draw(outcomes: Outcomes) -> dict[str, Any]:
     }
 
 
-def _first(outcomes: Outcomes) -> Outcome:
+def _first(outcomes: Outcomes) -> SimulationResult:
     return next(iter(outcomes.values()))
 
 
@@ -123,7 +123,7 @@ def _utilization(outcomes: Outcomes) -> Any:
     )
 
 
-def _demand(outcome: Outcome) -> Any:
+def _demand(outcome: SimulationResult) -> Any:
     jobs = outcome.trace.jobs
     noun = NOUNS[outcome.trace.unit]
     starts, durations, sizes = np.array([(job.submit_s, job.duration_s, job.size) for job in jobs], float).T
@@ -163,7 +163,7 @@ def _ranges(devices: Sequence[int]) -> Iterator[tuple[int, int]]:
         yield run[0][1], run[-1][1] + 1
 
 
-def _boxes(outcome: Outcome) -> tuple[list[tuple[float, float, int, int, int]], float]:
+def _boxes(outcome: SimulationResult) -> tuple[list[tuple[float, float, int, int, int]], float]:
     """Start, end, range of devices and job for the earliest stretches, and the time up to which that is all."""
     stretches = np.array(outcome.stretches).reshape(-1, 3)
     early = stretches[stretches[:, 0] <= outcome.places[-1][0]].tolist()

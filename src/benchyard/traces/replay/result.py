@@ -4,9 +4,9 @@ import logging
 from collections.abc import Mapping
 
 from benchyard.campaign.hostlist import natural
-from benchyard.traces import observed
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.observed import Observed, Stretch
+from benchyard.traces.logs import observed
+from benchyard.traces.logs.observed import Observed, Stretch
 from benchyard.traces.replay.journal import Journal
 
 log = logging.getLogger("benchyard")
@@ -15,7 +15,7 @@ _EXTRA = ("submit_lag", "status", "scheduler_id", "hosts", "trace_line", "reason
 _MOST_SKEW_S = 0.1
 
 
-class Outcome:
+class ReplayResult:
     """`jobs` are those that were offered to the scheduler, with their `statuses` by id. No job is in the queue."""
 
     def __init__(self, journal: Journal) -> None:

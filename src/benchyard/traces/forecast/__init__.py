@@ -1,0 +1,1 @@
+"""`plan --forecast`: how long the runs that are left would take on some number of hosts."""

@@ -1,0 +1,1 @@
+"""The cluster logs, which simulations, replays and campaigns all write from the same events."""
