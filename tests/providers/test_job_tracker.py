@@ -9,8 +9,8 @@ from benchyard.campaign.sites import Site
 from benchyard.model.plan import Resources
 from benchyard.model.records import Submitted
 from benchyard.providers.base import Job
+from benchyard.providers.jobs.old_tracker import JobTracker
 from benchyard.providers.jobs.scripts import kind_of
-from benchyard.providers.jobs.tracker import JobTracker
 from benchyard.runtime.outcomes import AgentEvent
 
 

@@ -10,8 +10,8 @@ from benchyard.campaign.sites import Site
 from benchyard.model.records import Submitted
 from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import CommandResult
+from benchyard.providers.jobs.old_tracker import JobTracker
 from benchyard.providers.jobs.refusals import Refusals
-from benchyard.providers.jobs.tracker import JobTracker
 from benchyard.providers.slurm import scheduler as slurm
 from benchyard.runtime.outcomes import AgentEvent
 

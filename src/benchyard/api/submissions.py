@@ -12,7 +12,7 @@ from benchyard.model.records import Submitted
 from benchyard.providers import batch, registry
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, SubmitRejectedError
 from benchyard.providers.jobs import scripts as jobscripts
-from benchyard.providers.jobs.tracker import JobTracker
+from benchyard.providers.jobs.old_tracker import JobTracker
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch

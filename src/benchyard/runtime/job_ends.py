@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from benchyard.providers.base import Verdict
-from benchyard.providers.jobs.tracker import JobEnd, Key
+from benchyard.providers.jobs.old_tracker import JobEnd, Key
 from benchyard.runtime.outcomes import AgentEvent
 
 

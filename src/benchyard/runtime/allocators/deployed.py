@@ -7,7 +7,7 @@ from benchyard.errors import SiteError
 from benchyard.model.plan import RunSettings
 from benchyard.model.records import Target
 from benchyard.providers.base import Job
-from benchyard.providers.jobs.tracker import JobEnd
+from benchyard.providers.jobs.old_tracker import JobEnd
 from benchyard.runtime.allocators.job_hosts import HostedTenancy
 from benchyard.runtime.connection import HostConnection
 

@@ -8,7 +8,7 @@ import functools
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.providers.base import Job, SchedulerUnreachableError
-from benchyard.providers.jobs.tracker import Key
+from benchyard.providers.jobs.old_tracker import Key
 from benchyard.runtime.connection import HostConnection
 from benchyard.runtime.executors.queued import QueueExecutor
 from benchyard.transport import tunnel

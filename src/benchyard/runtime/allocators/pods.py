@@ -11,7 +11,7 @@ from benchyard.control.events import HostSize, Impossible, Spent
 from benchyard.model.records import Target
 from benchyard.providers.base import Job, QueueFullError
 from benchyard.providers.jobs import scripts
-from benchyard.providers.jobs.tracker import JobEnd, OrderQueue, TrackedJob
+from benchyard.providers.jobs.old_tracker import JobEnd, OrderQueue, TrackedJob
 from benchyard.providers.kubernetes.manifests import ROOT
 from benchyard.runtime import job_ends
 from benchyard.runtime.allocators.job_hosts import HostedTenancy

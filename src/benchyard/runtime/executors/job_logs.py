@@ -16,8 +16,8 @@ from benchyard.providers import batch
 from benchyard.providers.base import SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import scripts
-from benchyard.providers.jobs.client import JobClient
-from benchyard.providers.jobs.tracker import JobEnd, JobTracker, Key, OrderQueue, RunnerLog
+from benchyard.providers.jobs.old_client import JobClient
+from benchyard.providers.jobs.old_tracker import JobEnd, JobTracker, Key, OrderQueue, RunnerLog
 from benchyard.runtime import job_ends, multi_node
 from benchyard.runtime.executors.lease import Tenancy
 from benchyard.runtime.outcomes import AgentEvent, reports

@@ -18,8 +18,8 @@ from benchyard.model.records import Submitted
 from benchyard.providers.base import Job, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import scripts as jobscripts
-from benchyard.providers.jobs.client import JobClient
-from benchyard.providers.jobs.tracker import Key, OrderQueue, TrackedJob
+from benchyard.providers.jobs.old_client import JobClient
+from benchyard.providers.jobs.old_tracker import Key, OrderQueue, TrackedJob
 from benchyard.runtime.executors.job_logs import Lookout
 from benchyard.runtime.outcomes import AgentEvent
 from benchyard.transport.relay import ConnectionLostError, shipped

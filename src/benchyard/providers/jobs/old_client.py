@@ -26,9 +26,9 @@ from benchyard.providers.base import (
 )
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.providers.jobs.old_tracker import JobTracker, OrderQueue, TrackedJob
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.scripts import JobShape, Scripts
-from benchyard.providers.jobs.tracker import JobTracker, OrderQueue, TrackedJob
 from benchyard.providers.jobs.walltimes import Walltimes, is_about_walltime
 from benchyard.text.units import counted, roughly
 
