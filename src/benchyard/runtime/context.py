@@ -1,0 +1,90 @@
+"""What every part of one session shares: a read-only view of the campaign, the request to stop, and the settings."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchyard.campaign.files import Files
+from benchyard.control.controller import Controller
+from benchyard.control.runs import Run
+from benchyard.model.plan import Resources, RunSettings
+from benchyard.model.records import Attempt
+from benchyard.runtime.timeouts import Clock, Timeouts
+from benchyard.store.folder import Folder
+
+
+class CampaignView:
+    """The questions that the runtime asks of the controller. Changes go through an `EventSink`."""
+
+    def __init__(self, controller: Controller) -> None:
+        self._controller = controller
+        self.plan = controller.plan
+        self.journal_state = controller.journal_state
+
+    def attempt(self, run_id: str, n: int) -> Attempt | None:
+        """The attempt, if the controller is waiting for it."""
+        return self._controller.attempt(run_id, n)
+
+    def attempts(self, lease: str) -> list[Attempt]:
+        return self._controller.attempts(lease)
+
+    def run(self, run_id: str) -> Run | None:
+        """None for a run of another definition."""
+        return self._controller.run(run_id)
+
+    def settings_of(self, run_id: str) -> RunSettings | None:
+        run = self._controller.run(run_id)
+        return self.plan.settings_of(self.plan.points[run.point]) if run else None
+
+    def has_checkpoint(self, attempt: Attempt) -> bool:
+        run = self._controller.run(attempt.id)
+        if not run or run.repeat < 1:
+            return False
+        return bool(self.plan.settings_of(self.plan.points[run.point]).checkpoint)
+
+    @property
+    def under_way(self) -> int:
+        """How many attempts have been ordered, and have not ended."""
+        return self._controller.under_way
+
+    @property
+    def unsettled(self) -> int:
+        """How many runs have no final result yet."""
+        return self._controller.unsettled
+
+    def demand(self, site: str) -> dict[Resources, int]:
+        """How many runs wait for a site whose hosts are made on demand, by what they ask for."""
+        return self._controller.wanting(site)
+
+    def expected_duration_s(self, site: str, resources: Resources) -> float:
+        """How long the next of those runs should take."""
+        return self._controller.pace_s(site, resources)
+
+    def is_spent(self, lease: str) -> bool:
+        return self._controller.is_spent(lease)
+
+
+class Shutdown:
+    """How far the session has come in stopping."""
+
+    def __init__(self) -> None:
+        self.closing = False  # no more orders will go out
+        self.interrupted = False  # the user has asked for the stop
+        self.forced = asyncio.Event()  # the user has asked twice, so nothing is given time to end
+
+
+@dataclass(frozen=True)
+class Context:
+    """The surroundings of a session, which are the same for all its hosts."""
+
+    campaign: CampaignView
+    folder: Folder
+    home: Path  # hosts name their folders after it. A rehearsal's `folder` lies inside it
+    files: Files | None = None  # the inputs. `cancel` has none
+    secrets: Mapping[str, str] = field(default_factory=dict)  # the values of those that are set
+    most_runs: int | None = None  # at a time, as -j gives it
+    shutdown: Shutdown = field(default_factory=Shutdown)
+    clock: Clock = time
+    timeouts: Timeouts = field(default_factory=Timeouts)

@@ -1,0 +1,42 @@
+"""Orders on their way to a lease."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from benchyard.agent.protocol.wire import Message
+from benchyard.runtime.context import Context
+from benchyard.runtime.lease import Lease
+from benchyard.store.folder import explained
+
+
+class Outbox:
+    """Sends orders in the order in which they came, each after the files that it needs."""
+
+    def __init__(self, lease: Lease, context: Context) -> None:
+        self._lease = lease
+        self._results = context.folder.path
+        self._orders: asyncio.Queue[Message] = asyncio.Queue()
+
+    def __len__(self) -> int:
+        return self._orders.qsize()
+
+    def put(self, order: Message) -> None:
+        self._orders.put_nowait(order)
+
+    async def run(self, dispatch: Callable[[list[Message]], Awaitable[None]]) -> None:
+        """Hand batches of orders to `dispatch` until cancelled. On an error, reports it to the lease and returns."""
+        with self._lease.reporting_errors():
+            while True:
+                batch = [await self._orders.get()]
+                while not self._orders.empty():
+                    batch.append(self._orders.get_nowait())
+                for order in batch:
+                    await self._deliver_files(order)
+                await dispatch(batch)
+
+    async def _deliver_files(self, order: Message) -> None:
+        inputs = order.pop("inputs", ())
+        file_sync = self._lease.file_sync
+        if file_sync and order["do"] == "run":
+            with explained(self._results):
+                await file_sync.deliver(order, inputs)
