@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import benchyard
-from benchyard.agent.files import archives, file_copy
+from benchyard.agent.files import archives, checksums
 from benchyard.agent.files.file_copy import Entry
 from benchyard.agent.relay.lease import Lease
 from benchyard.agent.relay.queue_folder import QueueFolder
@@ -78,7 +78,7 @@ FORGED = {
 
 
 def fetch(rows, outside):
-    digest = file_copy.checksum(str(outside / "stdout"))
+    digest = checksums.checksum(str(outside / "stdout"))
     entries = [
         Entry(
             name.replace("OUT", str(outside)), kind, 4, 0o4777, 1.0, (*target, digest)[0].replace("OUT", str(outside))

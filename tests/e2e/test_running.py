@@ -15,7 +15,7 @@ import pytest
 from support.bench import most_at_once
 
 import benchyard
-from benchyard.agent.system import facts
+from benchyard.agent.system import ports
 
 SPAN = 'echo "+ $$" >> log; sleep 0.15; echo "- $$" >> log'
 
@@ -395,8 +395,10 @@ def test_a_run_can_ask_for_a_free_port(bench):
 def test_a_port_that_is_taken_is_passed_over(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as server:
         taken = server.getsockname()[1]
-        monkeypatch.setattr(facts, "_ports", itertools.chain([taken], facts._ports))
-        assert taken not in (ports := facts.free_ports(2)) and len(set(ports)) == 2
+        monkeypatch.setattr(ports, "_candidates", itertools.chain([taken], ports._candidates))
+        found = ports.free_ports(2)
+    assert taken not in found
+    assert len(set(found)) == 2
 
 
 def test_runs_that_share_a_host_get_different_ports(bench):

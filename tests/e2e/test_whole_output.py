@@ -7,8 +7,8 @@ import sys
 import pytest
 from support.bench import BENCHYARD
 
+from benchyard.agent.files import full_disk
 from benchyard.agent.protocol import folders
-from benchyard.agent.system import full_disk
 from benchyard.analysis.judge import verdict
 from benchyard.model.plan import Metric, Rules, RunSettings
 from benchyard.model.records import Ended

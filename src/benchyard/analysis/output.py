@@ -109,10 +109,10 @@ def earlier_attempts(folder: Path) -> list[Path]:
 
 def logs_by_host(folder: Path, hosts: int, run_settings: "RunSettings") -> list[list[Path]]:
     """The `logs` that each host wrote, in rank order."""
-    from benchyard.agent.exec import ranks
+    from benchyard.agent.rules import ranks
 
     total = run_settings.resources.ranks if run_settings.per_rank else None
-    ends = list(itertools.accumulate(ranks.counts({"names": {"run.hosts": range(hosts)}, "ranks": total})))
+    ends = list(itertools.accumulate(ranks.spread(total, hosts)))
     found: list[list[Path]] = [[] for _ in range(hosts)]
     for log in logs(folder):
         found[min(bisect.bisect(ends, int(log.suffix[1:] or 0)), hosts - 1)].append(log)

@@ -1,23 +1,18 @@
 """The user's files: globs, and the content of inputs."""
 
 import glob
-import hashlib
 import itertools
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from benchyard.agent.files.checksums import checksum
 from benchyard.campaign.document import is_unicode
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.plan import RESULTS_MARKER, digest
 
 _NOT_CONTENT = frozenset([".git", "__pycache__"])
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def _stamp(path: Path) -> tuple[int, ...]:
@@ -85,7 +80,7 @@ class Files:
         for path, (stamp, content) in members.items():
             try:
                 if (now := _stamp(path)) != stamp:
-                    if file_digest(path) != content:
+                    if checksum(path) != content:
                         return path
                     members[path] = (now, content)
             except OSError:
@@ -111,7 +106,7 @@ class Files:
     def _content(self, name: str, place: Place) -> str:
         top = self.base / name
         try:
-            members = {path: (_stamp(path), file_digest(path)) for path in self._walk(top, frozenset())}
+            members = {path: (_stamp(path), checksum(path)) for path in self._walk(top, frozenset())}
         except OSError as error:
             raise InputError(f"cannot read the input {error.filename}: {error.strerror}.", place) from None
         self._members[name] = members

@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from benchyard.agent.files.archives import TARBALL_ENDINGS
 from benchyard.campaign import document, host_choices, limits, point_templates
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import MapNode, Node, ScalarNode
@@ -29,7 +30,6 @@ from benchyard.text.values import Value
 
 MAX_RUNS = 10_000_000
 _UNPLANNED = plan.Point(0, "", (), "", 0)
-TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 @dataclass(frozen=True)
@@ -328,7 +328,11 @@ class _Builder:
                 for name in files.add_input(path, places["inputs"].place)
             }
             venv = settings.get("venv", scope, "")
-            if venv.endswith(TARBALLS) and "\0" not in venv and (not os.path.isabs(venv) or os.path.exists(venv)):
+            if (
+                venv.endswith(TARBALL_ENDINGS)
+                and "\0" not in venv
+                and (not os.path.isabs(venv) or os.path.exists(venv))
+            ):
                 names.update(files.add_input(venv, places["venv"].place))
             container = settings.get("container", scope, {})
             if "build" in container:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection
 from pathlib import Path
 
-from benchyard.campaign.files import file_digest
+from benchyard.agent.files.checksums import checksum
 from benchyard.model.plan import digest
 
 PYTHON = re.compile(r"(python|pypy)[\d.]*")
@@ -68,7 +68,7 @@ def version(first_file: Path) -> str:
             required = [text for text in metadata.Distribution.at(folder).requires or () if "extra ==" not in text]
             pending += [_normal(re.split(r"[^\w.-]", text)[0]) for text in required]
     with contextlib.suppress(OSError):
-        found.add(file_digest(first_file))
+        found.add(checksum(first_file))
     return digest(" ".join(sorted(found)).encode())
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from benchyard.campaign.files import file_digest
+from benchyard.agent.files.checksums import checksum
 from benchyard.model.plan import digest
 from benchyard.reuse import packages, revisions, variables
 from benchyard.reuse.surroundings import Surroundings
@@ -139,6 +139,6 @@ class Observer:
             if status.st_size > min(_MOST_BYTES[link], self._bytes_left[link]):
                 return State(None, stamp, changed)
             self._bytes_left[link] -= status.st_size
-            return State(file_digest(path), stamp, changed)
+            return State(checksum(path), stamp, changed)
         except OSError:
             return None

@@ -9,7 +9,7 @@ from test_attribution import amd_nodes, nvidia_smi
 from test_container_options import calls  # noqa: F401
 
 from benchyard.agent.containers import lifecycle, passthrough
-from benchyard.agent.exec.steps import Failure
+from benchyard.agent.rules.failures import Failure
 from benchyard.agent.system import kernel
 
 JOB = {"SLURM_JOB_ID": "7"}

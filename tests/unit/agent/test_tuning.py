@@ -10,7 +10,7 @@ from support.bench import finish, kill, wait_for
 from support.fake_host import CPU, FakeHost
 
 from benchyard import cli
-from benchyard.agent.exec.steps import Failure
+from benchyard.agent.rules.failures import Failure
 from benchyard.agent.system import kernel as system
 from benchyard.agent.tuning import cpufreq, host_tuning, tuning_lock
 

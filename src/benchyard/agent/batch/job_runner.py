@@ -17,11 +17,12 @@ import sys
 import tempfile
 import time
 
-from ..exec.supervisor import wake_on_signals
 from ..protocol import folders, order_queue, wire
 from ..protocol.wire import Message
 from ..rules.capacity import Capacity
+from ..rules.failures import TEARDOWN_LIMIT_S
 from ..rules.pacing import Pacing
+from ..system.processes import wake_on_signals
 from . import job_hosts
 from .job_hosts import JobHost, Work
 
@@ -32,7 +33,6 @@ _WRITE_EVERY_S = 0.1
 _LONGEST_PAUSE_S = 1.0
 _HEED_EVERY_S = 5.0  # at most, so that a thousand long jobs do not weigh on the file server
 _FRESH_S = 5.0
-_TEARDOWN_S = 60.0
 
 
 class JobRunner:
@@ -337,7 +337,7 @@ class JobRunner:
                 time.sleep(0.02)
             self._write()
         for each in self._members:
-            each.dismiss(_TEARDOWN_S)
+            each.dismiss(TEARDOWN_LIMIT_S)
         with contextlib.suppress(OSError):
             self._emit({"is": "left", "cause": self._why, "detail": self._detail})
             self._write()

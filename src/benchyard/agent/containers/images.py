@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from typing import NamedTuple
 
-from ..exec.steps import Failure, Steps
+from ..exec.steps import Steps
+from ..files import checksums
 from ..protocol.wire import Message
-from ..system import engines, processes
+from ..rules.failures import Failure
+from ..system import engines, small_files
 
 _TRANSPORT = re.compile(r"[a-z-]+://|(docker|oci)-(archive|daemon):|oci:")
 
@@ -40,9 +41,9 @@ class Engine:
             try:
                 self.steps.untimed(self.kind, [*self.words, *arguments], errors, stdout=answer)
             except Failure as error:
-                said = engines.complaint(processes.read(errors).decode(errors="replace"))
+                said = engines.complaint(small_files.read(errors).decode(errors="replace"))
                 raise Failure(error.cause, f"{self.kind}: {said}" if said else str(error)) from None
-        return processes.read(answer).decode(errors="replace").strip()
+        return small_files.read(answer).decode(errors="replace").strip()
 
 
 def obtain(engine: Engine, wanted: Message, base: str) -> Image:
@@ -91,12 +92,4 @@ def _for_apptainer(engine: Engine, wanted: Message, base: str) -> Image:
         path = engine.log + ".sif"
         source = name if _TRANSPORT.match(name) else f"docker://{name}"
         engine.do(f"pulling {source}", "build", path, source)
-    return Image(path, _digest(path) if os.path.isfile(path) else path)
-
-
-def _digest(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return f"sha256:{digest.hexdigest()}"
+    return Image(path, f"sha256:{checksums.sha256(path)}" if os.path.isfile(path) else path)

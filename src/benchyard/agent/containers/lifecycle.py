@@ -17,11 +17,12 @@ import sys
 import time
 from typing import Mapping, Sequence
 
-from ..exec.steps import Failure, Steps, unprepared
+from ..exec.steps import Steps, unprepared
 from ..exec.supervisor import Supervisor
 from ..protocol import wire
 from ..protocol.wire import PROGRAM, Message
-from ..system import engines, processes
+from ..rules.failures import TEARDOWN_LIMIT_S, Failure
+from ..system import engines, processes, small_files
 from ..system.engines import mount, option
 from ..system.vendors import VENDORS
 from . import images, passthrough
@@ -30,7 +31,6 @@ from .images import Engine
 _HOST = "/.benchyard"
 _LABEL = "benchyard.lease"
 _USED = "engines.jsonl"
-_TEARDOWN_S = 60.0
 _REMOVAL_S = 30.0
 # The container's first process. It reaps orphans, and ends with its input, so the container cannot outlive the agent.
 _HOLD = 'test -w "$1" || { echo shut out; exit; }; exec 3<&0; read line <&3 & echo held; wait $!'
@@ -40,7 +40,7 @@ _OURS_TO_SET = re.compile(r"-i?[dt][dit]*$|--(detach|tty|name|restart)(=|$)")
 def remove_all(lease: str) -> None:
     """Remove this lease's containers, and no others. Then give the user what their root has left."""
     used = os.path.join(lease, _USED)
-    records = wire.decode(processes.read(used))
+    records = wire.decode(small_files.read(used))
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         for engine in {tuple(record["engine"]) for record in records}:
             _remove(engine, f"label={_LABEL}={os.path.basename(lease)}")
@@ -74,7 +74,7 @@ def _our_python() -> tuple[list[str], list[str]]:
     from ..exec import activation  # noqa: F401
     from ..service import worker  # noqa: F401  (so that every library which a worker needs is mapped)
 
-    maps = os.fsdecode(processes.read("/proc/self/maps"))
+    maps = os.fsdecode(small_files.read("/proc/self/maps"))
     libraries = sorted(set(re.findall(r" (/.*\.so[.0-9]*)(?: \(deleted\))?$", maps, re.MULTILINE)))
     python = os.path.realpath(sys.executable)
     standard = os.path.dirname(os.path.realpath(os.__file__))
@@ -183,7 +183,7 @@ class Containers:
 
     def close(self) -> None:
         """When the agent has died, the workers inside are still busy with `teardown`."""
-        deadline = time.monotonic() + _TEARDOWN_S
+        deadline = time.monotonic() + TEARDOWN_LIMIT_S
         while time.monotonic() < deadline and processes.mentioning(f" {self._lease} inside", processes.table()):
             time.sleep(0.05)
         _let_go([holder for _, holder in self._holders.values()])
@@ -250,7 +250,7 @@ class Containers:
         if answer == b"shut out\n":
             advice = "Only you or root can be its --user, and SELinux needs --security-opt=label=disable"
             raise Failure("setup", f"the container may not write to benchyard's folder. {advice}")
-        said = engines.complaint(processes.read(engine.log)[earlier:].decode(errors="replace"))
+        said = engines.complaint(small_files.read(engine.log)[earlier:].decode(errors="replace"))
         raise Failure("setup", f"the container did not start: {said or 'the engine gave no reason'}")
 
 

@@ -10,8 +10,8 @@ import os
 import re
 from typing import Mapping, NamedTuple, Sequence
 
-from ..exec.steps import Failure
 from ..protocol.wire import Message
+from ..rules.failures import Failure
 from ..system import engines, kernel, kfd, nvidia
 from ..system.vendors import VENDORS
 

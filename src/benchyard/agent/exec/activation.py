@@ -9,15 +9,15 @@ import re
 import resource
 from typing import Mapping
 
-from ..files import archives, file_copy, masking, secrets
+from ..files import archives, checksums, masking, secrets
 from ..protocol import folders
 from ..protocol.wire import Message
+from ..rules.failures import Failure
 from ..rules.quoting import quote
 from ..system import facts
-from .steps import Failure, Steps, unprepared
+from .steps import Steps, unprepared
 from .supervisor import Supervisor
 
-_TARBALLS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 _OF_THE_SHELL = ("_", "PWD", "OLDPWD", "SHLVL", "BENCHYARD_RUN_DIR")
 
 
@@ -117,7 +117,7 @@ def _changed_limits(table: bytes) -> list[list[int]]:
 def _enter_venv(environment: dict[str, str], order: Message) -> None:
     """Does what bin/activate does. That script itself holds the path where the virtualenv was made."""
     path = os.path.normpath(os.path.join(order["base"], os.path.expanduser(order["venv"])))
-    if path.endswith(_TARBALLS):
+    if path.endswith(archives.TARBALL_ENDINGS):
         path = _unpacked(path, os.path.join(order["root"], "work", "venvs"))
     if not os.path.isdir(os.path.join(path, "bin")):
         raise Failure("setup", f"the venv {path} has no bin folder. Make it first, perhaps in host_setup")
@@ -128,7 +128,7 @@ def _enter_venv(environment: dict[str, str], order: Message) -> None:
 
 def _unpacked(tarball: str, cache: str) -> str:
     """Unpacked beside its place and renamed into it, so that a half-unpacked one is never used."""
-    target = os.path.join(cache, file_copy.checksum(tarball)[:16])
+    target = os.path.join(cache, checksums.checksum(tarball)[:16])
     if not os.path.isdir(target):
         partial = f"{target}.partial-{os.urandom(4).hex()}"
         try:

@@ -6,32 +6,24 @@ import contextlib
 import os
 import signal
 import time
-from typing import Any, Mapping
+from typing import Mapping
 
-from ..files import links, masking, secrets
+from ..files import full_disk, links, masking, secrets
 from ..protocol import folders
 from ..protocol.folders import Folders, log_name
 from ..protocol.wire import Message
+from ..rules import ranks
+from ..rules.failures import Failure, describe_exit
+from ..rules.placeholders import fill_command
 from ..rules.quoting import fill
-from ..system import cores, full_disk, leftovers, processes
+from ..system import cores, leftovers, processes, small_files
 from ..system.disturbances import Disturbances, cpu_s
-from . import ranks
+from . import mpi
 from .monitor_client import MonitorClient
-from .steps import Failure, Steps, filled, with_last_words
-from .supervisor import Exit, Supervisor, describe
+from .steps import Steps, with_last_words
+from .supervisor import Exit, Supervisor
 
 _LARGE_BYTES = 1 << 20  # the controller reads more than this in the background
-
-
-def late_names(order: Message, root: str, host: str) -> dict[str, Any]:
-    """The values of the placeholders that only the host knows."""
-    hosts = order.get("hosts", [host])
-    names: dict[str, Any] = {"run.dir": f"{root}/{order['dir']}", "run.hosts": hosts, "run.master": hosts[0]}
-    names.update({"host.name": host, "host.rank": str(order.get("rank", 0)), "run.port": str(order.get("port"))})
-    for task, needed in order.get("needs", {}).items():
-        names[f"needs.{task}.dirs"] = paths = [f"{root}/{path}" for path in needed]
-        names[f"needs.{task}.dir"] = paths[0]
-    return names
 
 
 class OomWatch:
@@ -48,7 +40,7 @@ class OomWatch:
     def fired(self) -> bool:
         before = self._count
         self._read_at = time.monotonic()
-        self._count = processes.read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
+        self._count = small_files.read("/proc/vmstat").partition(b"\noom_kill ")[2].partition(b"\n")[0]
         return self._count != before
 
 
@@ -103,7 +95,7 @@ class _Attempt:
             self._meet("ran", "finish", failed="cause" in event)
             mark = f"BENCHYARD_RUN_DIR={self._folder}"
             if "launch" in order and "mpi" in order["launch"]:
-                processes.end(lambda: processes.marked(mark) - self._supervisor.descendants(), 1.0)
+                processes.ProcessTree(mark=mark, spare=[os.getpid()]).end(1.0)
         if self._attendance:
             self._attendance.finish(event, self._worker.lease, self._log(folders.SAMPLES, order.get("rank", 0)))
         try:
@@ -128,7 +120,7 @@ class _Attempt:
     def _step(self, steps: Steps, name: str) -> None:
         if name in self._order:
             log = self._log(f"{name}.log", self._order.get("rank", 0))
-            steps.untimed(name, filled(self._order[name], self._names), log)
+            steps.untimed(name, fill_command(self._order[name], self._names), log)
 
     def _meet(self, said: str, awaited: str, failed: bool = False) -> None:
         """Tell the controller how far we are, and wait until it says that the other hosts are as far."""
@@ -141,7 +133,7 @@ class _Attempt:
         order = self._order
         names = self._names
         event = self._event
-        event["command"] = filled(order["run"], names)
+        event["command"] = fill_command(order["run"], names)
         if "image" in order:
             event["image"] = order["image"]
         if "unprepared" in order:
@@ -170,7 +162,7 @@ class _Attempt:
         if "cores" in order and not cores.allowed().issuperset(order["cores"]):
             del order["cores"]  # a container that was given CPUs of its own keeps them
         if "cores" in order:
-            extra.update({name: "none" for name in ranks.BINDING_VARIABLES if name not in base and name not in extra})
+            extra.update({name: "none" for name in mpi.BINDING_VARIABLES if name not in base and name not in extra})
         extra.update(order["secrets"], BENCHYARD_RUN_DIR=self._folder)
         return Steps(self._supervisor, order, workdir, base, extra)
 
@@ -180,11 +172,11 @@ class _Attempt:
         event = self._event
         argv = steps.argv(event["command"])
         if "wrap" in order:
-            event["command"] = argv = [*filled(order["wrap"], self._names), *argv]
+            event["command"] = argv = [*fill_command(order["wrap"], self._names), *argv]
         if self._ranks and isinstance(order.get("launch"), dict):
             exported = [*steps.extra, *order.get("exported", ())]
-            launcher = ranks.mpirun(order, steps.environment, exported)
-            event["command"], argv = [*launcher, *argv], [*launcher, *ranks.wrapper(order, steps.base), *argv]
+            launcher = mpi.mpirun(order, steps.environment, exported)
+            event["command"], argv = [*launcher, *argv], [*launcher, *mpi.wrapper(order, steps.base), *argv]
             event["bounds"] = ["user_s", "sys_s"] if self._together else []  # other hosts' ranks are not our children
         background = supervisor.alive() if "setup" in order else ()
         shells = supervisor.get_ready(steps.base, len(self._ranks))
@@ -264,7 +256,7 @@ class _Attempt:
             event["rank"] = number
         elif isinstance(order.get("launch"), dict):
             texts = [self._secrets.tail(log, 1 << 20) for log in logs]
-            failed = ranks.first_failed(texts, len(self._names["run.hosts"]))
+            failed = mpi.first_failed(texts, len(self._names["run.hosts"]))
             if failed:
                 event["rank"], event["node"], code, words = failed
             else:
@@ -274,11 +266,11 @@ class _Attempt:
         if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and self._worker.oom.fired():
             return Failure("oom", "killed by the kernel for lack of memory")
         if code == 128 + signal.SIGPIPE:
-            return Failure("exit", f"{describe(code)}: a pipe closed early, as `head` does. Add `set +o pipefail`")
+            return Failure("exit", f"{describe_exit(code)}: a pipe closed early, as `head` does. Add `set +o pipefail`")
         if "node" in event:  # what follows the rank's own words is mpirun's
-            return Failure("exit", describe(code) + (f": {words}" if words else ""))
+            return Failure("exit", describe_exit(code) + (f": {words}" if words else ""))
         return Failure(
-            "exit" if code > 0 else "signal", with_last_words(who + describe(code), logs, self._secrets.values)
+            "exit" if code > 0 else "signal", with_last_words(who + describe_exit(code), logs, self._secrets.values)
         )
 
     def _blame(self, error: Exception) -> None:

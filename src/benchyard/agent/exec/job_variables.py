@@ -16,8 +16,8 @@ import shutil
 from typing import Mapping
 
 from ..protocol.wire import Message
+from ..rules import ranks
 from ..rules.quoting import quote
-from . import ranks
 
 _OAR_NODE_FILES = ("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES", "OAR_RESOURCE_FILE")
 _OPEN_MPI_SRUN_OPTIONS = ("OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args")

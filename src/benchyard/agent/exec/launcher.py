@@ -10,10 +10,8 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import resource
 import select
-import shutil
 import signal
 import time
 from typing import Mapping, NamedTuple, Sequence
@@ -21,6 +19,7 @@ from typing import Mapping, NamedTuple, Sequence
 from ..protocol.wire import write_all
 from ..rules.quoting import quote
 from ..system import processes
+from ..system.shells import smallest_shell
 
 _MOST_PARKED = 32
 _PID_LIMIT = 1 << 22
@@ -73,7 +72,7 @@ class Launcher:
         self.exact = pid is not None
         if pid is None:
             reader, writer = os.pipe()
-            pid = _spawn([shell_for(command.base), "-s"], command.base, reader, 0)
+            pid = _spawn([smallest_shell(command.base), "-s"], command.base, reader, 0)
             os.close(reader)
         else:
             # The shell opens the pipe through our descriptor, so that stays open until the process has ended.
@@ -117,7 +116,7 @@ class Launcher:
         # The last member speaks once all the others exist, and only if they can reach our descriptors.
         script = "".join(f". {path} | " for path in paths) + f"{{ test -r {paths[0]} && echo >&2 || echo no >&2; }}"
         reader, writer = os.pipe()
-        parent = _spawn([shell_for(base), "-c", script, "benchyard"], base, writer, 2)
+        parent = _spawn([smallest_shell(base), "-c", script, "benchyard"], base, writer, 2)
         os.close(writer)
         ready = bool(select.select([reader], [], [], 30)[0]) and os.read(reader, 4096) == b"\n"
         os.close(reader)
@@ -149,12 +148,6 @@ def _remove(pid: int) -> None:
 
 def _descriptors_to_spare() -> int:
     return max(0, min(1024, os.sysconf("SC_OPEN_MAX")) - 64) // 16
-
-
-def shell_for(base: Mapping[str, str]) -> str:
-    # dash drops variables with odd names, and that is how bash exports functions such as `module`.
-    odd = not re.fullmatch(r"(?:[A-Za-z_]\w*\0)*", "".join([name + "\0" for name in base]), re.ASCII)
-    return (odd and shutil.which("bash")) or "/bin/sh"
 
 
 def _spawn(argv: list[str], environment: Mapping[str, str], descriptor: int, target: int) -> int:

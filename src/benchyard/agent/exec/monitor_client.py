@@ -8,7 +8,7 @@ import shutil
 import time
 
 from ..protocol.wire import Message
-from .steps import Failure
+from ..rules.failures import Failure
 from .supervisor import Supervisor
 
 _SHARED = "shared: other work could use the host, and the host-wide monitors include it"

@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, Sequence
+from typing import Mapping, Sequence
 
 from ..files import masking, secrets
 from ..protocol import folders
 from ..protocol.wire import Message
-from ..rules.quoting import fill
+from ..rules.failures import TEARDOWN_LIMIT_S, Failure, describe_exit
 from . import job_variables
 from .launcher import Command
-from .supervisor import Supervisor, describe
+from .supervisor import Supervisor
 
 # Setup and teardown are not timed, but under a timeout they must not hang for ever either.
 _LEAST_STEP_LIMIT_S = 600.0
-_TEARDOWN_AFTER_CANCEL_S = 60.0
-
-
-class Failure(Exception):
-    def __init__(self, cause: str, detail: str) -> None:
-        super().__init__(detail)
-        self.cause = cause
-
-
-def filled(command: str | list[str], names: Mapping[str, Any]) -> str | list[str]:
-    if isinstance(command, str):
-        return fill(command, names)
-    words: list[str] = []
-    for word in command:
-        value = names.get(word[1:-1]) if word.startswith("\0") and word.endswith("\0") else None
-        words += value if isinstance(value, list) else [fill(word, names)]
-    return words
 
 
 def with_last_words(detail: str, logs: Sequence[str], hidden: Mapping[str, str]) -> str:
@@ -78,7 +61,7 @@ class Steps:
         pid = self.start(self.argv(command), stdout or log, log)
         stopped = supervisor.wait([pid], limit_s)
         if stopped == "cancelled" and name == "teardown":
-            stopped = supervisor.wait([pid], _TEARDOWN_AFTER_CANCEL_S, heed_cancel=False)
+            stopped = supervisor.wait([pid], TEARDOWN_LIMIT_S, heed_cancel=False)
         self.check(name, pid, stopped, log)
 
     def check(self, name: str, pid: int, stopped: str | None, log: str) -> None:
@@ -90,4 +73,4 @@ class Steps:
         code = self.supervisor.exits.pop(pid).code
         if code:
             hidden = secrets.of_order(self.order).values
-            raise Failure(cause, with_last_words(f"{name}: {describe(code)}", [log], hidden))
+            raise Failure(cause, with_last_words(f"{name}: {describe_exit(code)}", [log], hidden))

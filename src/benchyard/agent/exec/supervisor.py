@@ -13,7 +13,7 @@ from typing import Callable, Collection, Mapping, NamedTuple, Sequence
 
 from ..protocol.wire import Channel, Message
 from ..rules.quoting import plain_words
-from ..system import leftovers, processes
+from ..system import leftovers, processes, shells
 from .launcher import Command, Launcher
 
 GRACE_S = 3.0
@@ -62,7 +62,7 @@ class Supervisor:
         self._groups: set[int] = set()
         self._programs: set[tuple[str, ...]] = set()
         self._bash: dict[str, list[str]] = {}
-        self._wakeup = wake_on_signals()
+        self._wakeup = processes.wake_on_signals()
         signal.signal(signal.SIGTERM, self._on_term)
 
     def _on_term(self, *_: object) -> None:
@@ -117,11 +117,11 @@ class Supervisor:
             self.pause(left if left is None else min(left, 3600))
 
     def descendants(self) -> set[int]:
-        return processes.family(processes.table(), [os.getpid()])
+        return processes.with_descendants(processes.table(), [os.getpid()])
 
     def alive(self) -> set[int]:
         """The children and the groups that exist now, to be spared later."""
-        return self._strays(self._launcher.parked) | self._groups
+        return self._strays(self._launcher.parked).members() | self._groups
 
     def count_orphans(self, spare: Collection[int]) -> None:
         """Start `orphans` again from zero. What is under `spare` will not count."""
@@ -141,24 +141,26 @@ class Supervisor:
         if suspect:
             if notice:
                 notice(self._outlasting(keep))
-            processes.end(lambda: self._strays(keep), 0.2 if self.orphaned else GRACE_S)
+            self._strays(keep).end(0.2 if self.orphaned else GRACE_S)
             self._reap()
         self._groups.intersection_update(spare)
 
     def _outlasting(self, keep: set[int]) -> set[int]:
         deadline = time.monotonic() + leftovers.LINGER_S
-        while (found := self._strays(keep)) and time.monotonic() < deadline:
+        while (found := self._strays(keep).members()) and time.monotonic() < deadline:
             self.pause(max(0, deadline - time.monotonic()))
         return found
 
-    def _strays(self, keep: set[int]) -> set[int]:
-        self._reap()
-        table = processes.table()
-        me = os.getpid()
-        # Where orphans do not come to us, the group is all that ties them to their run.
-        by_group = () if processes.HAS_PROC else self._groups
-        tops = [pid for pid, process in table.items() if process.parent == me or process.group in by_group]
-        return processes.family(table, [pid for pid in tops if pid not in keep and table[pid].group not in keep])
+    def _strays(self, keep: set[int]) -> processes.ProcessTree:
+        def roots(table: processes.ProcessTable) -> list[int]:
+            self._reap()
+            me = os.getpid()
+            # Where orphans do not come to us, the group is all that ties them to their run.
+            by_group = () if processes.HAS_PROC else self._groups
+            tops = [pid for pid, process in table.items() if process.parent == me or process.group in by_group]
+            return [pid for pid in tops if pid not in keep and table[pid].group not in keep]
+
+        return processes.ProcessTree(roots)
 
     def _reap(self) -> None:
         while True:
@@ -190,10 +192,9 @@ class Supervisor:
             if words and plain and self._is_program(words[0], workdir, path):
                 return words
             if path not in self._bash:
-                bash = shutil.which("bash", path=path) or shutil.which("bash")
-                self._bash[path] = [bash, "-eo", "pipefail"] if bash else ["/bin/sh", "-e"]
+                self._bash[path] = shells.default_shell(path)
             shell = self._bash[path]
-        return [*shell, *["-c"] * (shell[-1] != "-c"), script, "benchyard"]
+        return shells.script_argv(shell, script)
 
     def _is_program(self, word: str, workdir: str, path: str) -> bool:
         """False for a script with no #! line too, which is for bash to read."""
@@ -227,21 +228,3 @@ def _has_members(group: int) -> bool:
     except OSError as error:
         return not isinstance(error, ProcessLookupError)
     return True
-
-
-def wake_on_signals() -> int:
-    """A descriptor that becomes readable when a child ends or a handled signal arrives."""
-    reader, writer = os.pipe()
-    os.set_blocking(writer, False)
-    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-    signal.signal(signal.SIGCHLD, lambda *_: None)
-    return reader
-
-
-def describe(code: int) -> str:
-    """An exit code in words."""
-    number = -code if code < 0 else code - 128
-    name = next((known.name for known in signal.Signals if known == number), None)
-    if code < 0:
-        return f"killed by {name or f'signal {number}'}"
-    return f"exit code {code}" + (f" ({name})" if name else "")

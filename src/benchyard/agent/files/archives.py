@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 import shutil
-import tarfile
-import zlib
 from typing import IO
+
+TARBALL_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 
 def unpack(source: IO[bytes], target: str, name: str) -> None:
     """Unpack into a new folder. Nothing is written outside it, through a link or otherwise: that raises ValueError."""
+    import tarfile  # late, since the planner imports this module only for its constant
+    import zlib
+
     os.makedirs(target)
     top = os.path.realpath(target)
 

@@ -14,6 +14,8 @@ import shutil
 import stat
 from typing import Any, Iterable, List, NamedTuple, Sequence
 
+from .checksums import checksum
+
 # An entry, an offset into its file, and a length.
 Piece = List[Any]
 
@@ -36,14 +38,6 @@ class Entry(NamedTuple):
 
 class ChangedError(ValueError):
     """A file is not what its entry says."""
-
-
-def checksum(path: str) -> str:
-    digest = hashlib.sha256()
-    with open(path, "rb") as file:
-        for block in iter(lambda: file.read(1 << 20), b""):
-            digest.update(block)
-    return digest.hexdigest()[:32]
 
 
 def file_entry(path: str, name: str, content: str | None = None) -> Entry:

@@ -8,7 +8,7 @@ import time
 from typing import Sequence
 
 from ..protocol.wire import Message
-from ..system import kernel, processes
+from ..system import kernel, processes, small_files
 from ..system.cgroups import Groups
 from .recording import TOO_SHORT, Column, Counting, Monitor, Recording
 
@@ -50,7 +50,7 @@ class Tree:
 
     def io_bytes(self) -> list[float] | None:
         """What has been read from storage and written to it so far; None if this user may not know."""
-        counts = [processes.read(f"/proc/{pid}/io") for pid in (self.worker, *self.members())]
+        counts = [small_files.read(f"/proc/{pid}/io") for pid in (self.worker, *self.members())]
         if not counts[0]:
             return None
         return [sum(kernel.field(text, name) or 0 for text in counts) for name in (b"read_bytes:", b"write_bytes:")]
@@ -164,7 +164,7 @@ class Io(_Totals):
 
 def _memory_kib(pid: int, may_share: bool) -> int:
     """A page that several processes map is divided among them, which is slow to find out."""
-    if may_share and (rollup := processes.read(f"/proc/{pid}/smaps_rollup")):
+    if may_share and (rollup := small_files.read(f"/proc/{pid}/smaps_rollup")):
         names = (b"Pss_Anon:", b"Pss_Shmem:") if b"Pss_Anon:" in rollup else (b"Pss:",)  # before Linux 5.3
         return sum(kernel.field(rollup, name) or 0 for name in names)
     status = _status(pid)
@@ -172,12 +172,12 @@ def _memory_kib(pid: int, may_share: bool) -> int:
 
 
 def _status(pid: int) -> bytes:
-    return processes.read(f"/proc/{pid}/status").replace(b"\t", b" ")
+    return small_files.read(f"/proc/{pid}/status").replace(b"\t", b" ")
 
 
 def _stat(pid: int) -> list[bytes]:
     """The fields after the program's name; none for a process that is gone."""
-    return processes.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return small_files.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _group(pid: int) -> bytes:
@@ -192,7 +192,9 @@ def _children(pid: int) -> list[int]:
         return []
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):  # a kernel may be built without these lists
         return [child for child, process in processes.table().items() if process.parent == pid]
-    return [int(child) for thread in threads for child in processes.read(f"/proc/{pid}/task/{thread}/children").split()]
+    return [
+        int(child) for thread in threads for child in small_files.read(f"/proc/{pid}/task/{thread}/children").split()
+    ]
 
 
 def _own_pid(pid: int) -> int:

@@ -11,7 +11,7 @@ import collections
 import contextlib
 import os
 
-from ..system.processes import read
+from ..system.small_files import read
 from . import folders, wire
 from .wire import Message
 

@@ -7,13 +7,12 @@ import contextlib
 import os
 import queue
 import select
-import shutil
 import subprocess
 import threading
 import time
 from typing import Any, Sequence
 
-from ..system import facts, processes
+from ..system import facts, processes, shells
 
 _GRACE_S = 3.0
 _LAST_GRACE_S = 0.5  # a relay that outstays its connection by a second is killed
@@ -96,19 +95,12 @@ def _end(mark: str, commands: Sequence[_Command], grace_s: float) -> None:
     """End what bears the mark or belongs to a command that still runs, with all descendants."""
     # The id of a command that has exited may be a stranger's by now.
     leaders = {command.process.pid for command in commands if command.process.returncode is None}
-    seen: set[tuple[int, str]] = set()  # a child stays ours when its parent dies first
 
-    def find() -> set[int]:
-        table = processes.table()
-        roots = {
-            pid for pid, each in table.items() if {each.group, each.session} & leaders or (pid, each.birth) in seen
-        }
-        found = processes.family(table, roots | processes.marked(mark))
-        seen.update((pid, table[pid].birth) for pid in found if pid in table)
-        return found
+    def in_their_sessions(table: processes.ProcessTable) -> list[int]:
+        return [pid for pid, process in table.items() if process.group in leaders or process.session in leaders]
 
     with _ending:
-        processes.end(find, grace_s)
+        processes.ProcessTree(in_their_sessions, mark).end(grace_s)
 
 
 class Commands:
@@ -136,8 +128,7 @@ class Commands:
 
     def start(self, number: int, command: str | list[str], timeout_s: float | None) -> None:
         if isinstance(command, str):
-            bash = shutil.which("bash")
-            command = [*([bash, "-eo", "pipefail"] if bash else ["/bin/sh", "-e"]), "-c", command, "benchyard"]
+            command = shells.script_argv(shells.default_shell(), command)
         with self._lock:
             if self._closed or number in self._ended:
                 raise ValueError("the command was cancelled")

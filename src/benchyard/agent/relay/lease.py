@@ -15,9 +15,8 @@ from ..files import masking, permissions
 from ..files.secrets import Secrets
 from ..protocol import folders, wire
 from ..protocol.wire import Channel, Message
-from ..system import facts, processes
-
-_TEARDOWN_S = 60.0
+from ..rules.failures import TEARDOWN_LIMIT_S
+from ..system import facts, processes, small_files
 
 
 class Lease:
@@ -31,7 +30,7 @@ class Lease:
 
     def card(self) -> Message | None:
         """None unless the agent ran since this host's last boot, and for this folder rather than its original."""
-        cards = [] if self._card else wire.decode(processes.read(os.path.join(self.folder, wire.CARD)))
+        cards = [] if self._card else wire.decode(small_files.read(os.path.join(self.folder, wire.CARD)))
         if cards and cards[0]["machine"] == facts.machine():
             original = cards[0]["lease"]
             if not os.path.exists(original) or os.path.samefile(original, self.folder):
@@ -128,11 +127,10 @@ class Lease:
             yield from wire.decode(data)
 
     def _end_processes(self, card: Message, patient: bool) -> None:
-        def left() -> set[int]:
-            return processes.of_lease(self.name, card["pid"], os.path.realpath(self.root))
-
-        deadline = time.monotonic() + _TEARDOWN_S
-        while patient and time.monotonic() < deadline and processes.mentioning(f"{self.name}/{wire.PROGRAM}", left()):
+        left = processes.of_lease(self.name, card["pid"], os.path.realpath(self.root))
+        worker = f"{self.name}/{wire.PROGRAM}"
+        deadline = time.monotonic() + TEARDOWN_LIMIT_S
+        while patient and time.monotonic() < deadline and processes.mentioning(worker, left.members()):
             time.sleep(0.02)
-        processes.end(left, 1.0 if patient else 0.0)
+        left.end(1.0 if patient else 0.0)
         folders.remove(card["bell"])

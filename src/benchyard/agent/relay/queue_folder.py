@@ -12,7 +12,7 @@ from typing import Any, Callable, Mapping, Sequence
 from ..files import permissions
 from ..protocol import folders, order_queue, wire
 from ..protocol.wire import Message
-from ..system.processes import read
+from ..system.small_files import read
 from . import front_end
 
 _SHORTEST_PAUSE_S = 0.05

@@ -22,6 +22,7 @@ from ..files.secrets import Secrets
 from ..protocol import folders, wire
 from ..protocol.wire import Message
 from ..system import facts
+from ..system.ports import free_ports
 from ..tuning import tuning_lock
 from .lease import Lease
 
@@ -177,7 +178,7 @@ class Relay:
         folders.mark(request["path"], request["rank"], request["n"])
 
     def do_port(self, request: Message, data: bytes) -> Any:
-        return facts.free_ports(1)[0]
+        return free_ports(1)[0]
 
     def do_resolves(self, request: Message, data: bytes) -> Any:
         """Whether all these `names` have an address yet."""

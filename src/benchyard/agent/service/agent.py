@@ -10,13 +10,13 @@ import signal
 import time
 from typing import Any, Callable, MutableSequence
 
-from ..exec.attempt import late_names
-from ..exec.supervisor import wake_on_signals
 from ..files import masking, secrets
 from ..protocol.wire import Message
 from ..rules.capacity import Capacity
+from ..rules.placeholders import late_names
 from ..system import processes
 from ..system.cores import Cores
+from ..system.processes import wake_on_signals
 from ..tuning import tuning_lock
 from .preparations import Preparations
 from .registry import WAKE_SIGNAL

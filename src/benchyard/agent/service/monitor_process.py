@@ -12,9 +12,9 @@ import signal
 import sys
 import time
 
-from ..exec.steps import Failure
 from ..monitors.sampling import Sampling
 from ..protocol.wire import Channel, Message
+from ..rules.failures import Failure
 from ..system import processes
 
 
@@ -110,14 +110,7 @@ class _MonitorProcess:
 def _end_descendants() -> None:
     """Without waiting, since a tool may be stuck in its driver."""
     if processes.children(os.getpid()) != set():
-        killed = {os.getpid()}
-        for _ in range(20):  # some may fork while we look
-            if not (found := processes.family(processes.table(), [os.getpid()]) - killed):
-                break
-            killed |= found
-            for pid in found:
-                with contextlib.suppress(OSError):
-                    os.kill(pid, signal.SIGKILL)
+        processes.own_descendants().kill()
         with contextlib.suppress(ChildProcessError):
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass

@@ -10,6 +10,7 @@ from ..exec import job_variables
 from ..protocol import folders, wire
 from ..protocol.wire import Channel, Message
 from ..system import cores, facts, processes
+from ..system.ports import free_ports
 from .agent import Agent
 
 _BEAT_S = 1.0
@@ -49,7 +50,7 @@ class PipeAgent(Agent):
         settings["pins"] = len(cores.allowed()) == settings["cpus"]
         self._configure({**settings, "environment": {**terms["variables"], **facts.login_environment()}})
         size = [settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"]]
-        ports = facts.free_ports(_PORTS)
+        ports = free_ports(_PORTS)
         self._emit(
             {"is": "settled", "facts": found, "size": size, "ports": ports, "job_gpus": job_variables.gpus_here()}
         )

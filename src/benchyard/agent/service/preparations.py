@@ -7,8 +7,8 @@ import json
 import os
 from typing import Any, Callable
 
-from ..exec.steps import filled
 from ..protocol.wire import Message
+from ..rules.placeholders import fill_command
 from ..rules.quoting import fill
 from .worker_pool import Home, Worker, WorkerPool
 
@@ -109,4 +109,4 @@ def _rename_gpus(order: Message, variable: str) -> None:
 
 def _filled(steps: Message, names: Message) -> Message:
     env = {name: fill(value, names) for name, value in steps["env"].items()}
-    return {name: env if name == "env" else filled(step, names) for name, step in steps.items()}
+    return {name: env if name == "env" else fill_command(step, names) for name, step in steps.items()}

@@ -149,12 +149,7 @@ class WorkerPool:
         keep = {each.pid for each in self._workers}
         if processes.children(me) == keep:
             return
-
-        def orphans() -> set[int]:
-            table = processes.table()
-            return processes.family(table, {pid for pid, process in table.items() if process.parent == me} - keep)
-
-        processes.end(orphans, 0.2)
+        processes.own_descendants(spare=keep).end(0.2)
         for pid in (processes.children(me) or keep) - keep:
             os.waitpid(pid, os.WNOHANG)
 

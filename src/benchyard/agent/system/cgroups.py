@@ -11,7 +11,7 @@ import os
 import re
 from typing import NamedTuple, Sequence
 
-from . import kernel, processes
+from . import kernel, processes, small_files
 
 _TOP = "/sys/fs/cgroup"
 # Where each hierarchy may be mounted, by its name in /proc/PID/cgroup. Version 2 has no name. `cpuacct` is left alone
@@ -56,7 +56,7 @@ class Groups:
 
     def cpu_s(self) -> float | None:
         for folder in self._folders:
-            if (microseconds := kernel.field(processes.read(f"{folder}/cpu.stat"), b"usage_usec")) is not None:
+            if (microseconds := kernel.field(small_files.read(f"{folder}/cpu.stat"), b"usage_usec")) is not None:
                 return microseconds / 1e6
             if (nanoseconds := _number(f"{folder}/cpuacct.usage")) is not None:
                 return nanoseconds / 1e9
@@ -82,7 +82,7 @@ def memory_of(folder: str) -> Memory | None:
         parts = (b"total_rss", b"total_shmem")
     # The peak comes first, so that whatever cache is in it is also in the figures that follow.
     peak = _number(f"{folder}/{peak_file}")
-    statistics = processes.read(f"{folder}/memory.stat")
+    statistics = small_files.read(f"{folder}/memory.stat")
     total = _number(f"{folder}/{total_file}")
     if total is None or not statistics:
         return None
@@ -91,24 +91,24 @@ def memory_of(folder: str) -> Memory | None:
 
 
 def _number(path: str) -> int | None:
-    text = processes.read(path).strip()
+    text = small_files.read(path).strip()
     return int(text) if text.isdigit() else None
 
 
 def _groups_of(pid: int) -> list[str]:
     """In a container, our own group may be mounted as the top one."""
     found = []
-    for line in os.fsdecode(processes.read(f"/proc/{pid}/cgroup")).splitlines():
+    for line in os.fsdecode(small_files.read(f"/proc/{pid}/cgroup")).splitlines():
         _, hierarchy, group = line.split(":", 2)
         for folder in [kernel.path(top + below) for top in _MOUNTS.get(hierarchy, ()) for below in (group, "")]:
-            if b"%d" % pid in processes.read(f"{folder}/cgroup.procs").split():
+            if b"%d" % pid in small_files.read(f"{folder}/cgroup.procs").split():
                 found.append(folder)
                 break
     return found
 
 
 def _is_limited(folder: str) -> bool:
-    limits = [word for name in _LIMITS for word in processes.read(f"{folder}/{name}").split()[:1]]
+    limits = [word for name in _LIMITS for word in small_files.read(f"{folder}/{name}").split()[:1]]
     return any(limit.isdigit() and int(limit) < _NO_LIMIT for limit in limits)
 
 

@@ -7,7 +7,7 @@ import os
 import time
 from typing import Collection, Mapping, NamedTuple
 
-from . import kernel, processes
+from . import kernel, small_files
 
 _SAMPLE_S = 0.05
 _FRESH_S = 1.0
@@ -94,7 +94,7 @@ def _place(cpu: int) -> Place:
 def _idle_and_total_ticks() -> dict[int, tuple[int, int]]:
     """Not through `system.cpu_ticks`, which keeps a descriptor that the agent's forks would close."""
     found = {}
-    for line in processes.read("/proc/stat").splitlines():
+    for line in small_files.read("/proc/stat").splitlines():
         name, *words = line.split()
         if name.startswith(b"cpu") and name[3:].isdigit():
             ticks = [int(word) for word in words[:8]]

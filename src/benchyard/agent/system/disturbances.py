@@ -7,7 +7,7 @@ import resource
 import time
 from typing import Collection
 
-from . import kernel, processes
+from . import kernel, small_files
 
 _SHORTEST_S = 0.5  # the kernel counts in hundredths of a second, so of a shorter run it says little
 _STALE_S = 0.1
@@ -49,7 +49,7 @@ def _quota_file() -> str:
 
 def cpu_s(pids: Collection[int]) -> float:
     """What these processes, and the children that they have waited for, have used so far."""
-    rows = (processes.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
+    rows = (small_files.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
     return _TICK_S * sum(int(ticks) for row in rows for ticks in row)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import pwd
 import re
@@ -12,7 +11,7 @@ import sys
 from typing import Any, Mapping
 
 from . import nvidia, vendors
-from .processes import read
+from .small_files import read
 
 # The only variables that are recorded, apart from those that a campaign sets itself.
 _RECORDED = re.compile(
@@ -20,8 +19,6 @@ _RECORDED = re.compile(
     r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|LANG|LC_ALL|TZ"
     r"|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
 )
-_PORTS = range(20000, 30000)  # below the range from which the kernel numbers outgoing connections
-_ports = itertools.islice(itertools.cycle(_PORTS), int.from_bytes(os.urandom(2), "big") % len(_PORTS), None)
 _SYSTEM_USERS = range(1, 1000)  # daemons' accounts; root may well be a person
 
 
@@ -48,18 +45,6 @@ def login_environment() -> dict[str, str]:
 def machine() -> str:
     """Tells this boot of this host from all others."""
     return f"{socket.gethostname()}/{read('/proc/sys/kernel/random/boot_id').decode().strip()}"
-
-
-def free_ports(count: int) -> list[int]:
-    """Each call goes on where the last one stopped."""
-    found = []
-    for port in itertools.islice(_ports, len(_PORTS)):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("", port))
-            found.append(port)
-        if len(found) == count:
-            return found
-    raise ValueError("there is no free port")
 
 
 def _field(path: str, pattern: str) -> str | None:

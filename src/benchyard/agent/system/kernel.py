@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 
-from . import processes
+from . import small_files
 
 # A folder that stands in for the root, as where a pod has its node's mounted. What can be tuned is always taken from
 # there, so that a wrong folder never has us change the host itself; the rest of `proc` only if the folder has it.
@@ -22,7 +22,7 @@ def path(name: str) -> str:
 
 def read(name: str) -> bytes:
     """Nothing, if it cannot be read."""
-    return processes.read(path(name))
+    return small_files.read(path(name))
 
 
 def reread(name: str) -> bytes:

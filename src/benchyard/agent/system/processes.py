@@ -1,4 +1,4 @@
-"""Finding and ending processes. Linux has /proc; elsewhere `ps` stands in."""
+"""Finding and ending processes. Linux has /proc; other systems are asked through `ps`."""
 
 from __future__ import annotations
 
@@ -6,70 +6,88 @@ import contextlib
 import os
 import signal
 import time
-from typing import Callable, Collection, NamedTuple
+from typing import Callable, Collection, Dict, Iterable, NamedTuple
+
+from .small_files import read, read_or_none
 
 HAS_PROC = os.path.exists("/proc/self/stat")
 LEASE_VARIABLE = "BENCHYARD_LEASE"
 _PR_SET_CHILD_SUBREAPER = 36
 
+# A process that is stuck in the kernel, or is another user's through sudo, may never end.
+_GIVE_UP_AFTER_KILL_S = 30.0
+_FIRST_POLL_S = 0.001
+_LONGEST_POLL_S = 0.05
+_MOST_KILL_ROUNDS = 20  # each round finds what was forked during the last
+
+# Positions in the result of `stat_fields`.
+_STATE = 0
+_PARENT = 1
+_GROUP = 2
+_SESSION = 3
+_THREADS = 17
+_START_TIME = 19
+
 
 class Process(NamedTuple):
+    """A live process's relations to others."""
+
     parent: int
     group: int
-    session: int
-    birth: str
+    session: int  # 0 where there is no /proc
+    birth: str  # when it started, which tells it from a later process with the same id
 
 
-def _read(path: str) -> bytes | None:
-    """With bare system calls, since this happens after every run."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        data = b""
-        try:
-            while block := os.read(descriptor, 1 << 14):
-                data += block
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    return data
+ProcessTable = Dict[int, Process]
 
 
-def read(path: str) -> bytes:
-    """A small file's content, or nothing."""
-    return _read(path) or b""
+def stat_fields(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the third on, or none. The second is the name, which may hold anything."""
+    return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _from_proc(pid: int) -> Process | None:
-    fields = read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
-    # A process whose first thread has ended shows as a zombie while its other threads run on.
-    if not fields or (fields[0] in b"ZX" and int(fields[17]) <= 1):
+    fields = stat_fields(pid)
+    if not fields:
         return None
-    return Process(int(fields[1]), int(fields[2]), int(fields[3]), fields[19].decode())
-
-
-def table() -> dict[int, Process]:
-    """Every live process."""
-    if HAS_PROC:
-        found = ((int(name), _from_proc(int(name))) for name in os.listdir("/proc") if name.isdigit())
-        return {pid: process for pid, process in found if process}
-    rows = ((pid, line.decode().split(None, 3)) for pid, line in _ps("ax", "ppid", "pgid", "state", "lstart").items())
-    return {pid: Process(int(row[0]), int(row[1]), 0, row[3].strip()) for pid, row in rows if row[2][0] != "Z"}
+    # A process whose first thread has ended shows as a zombie while its other threads run on.
+    if fields[_STATE] in b"ZX" and int(fields[_THREADS]) <= 1:
+        return None
+    return Process(int(fields[_PARENT]), int(fields[_GROUP]), int(fields[_SESSION]), fields[_START_TIME].decode())
 
 
 def _ps(options: str, *columns: str) -> dict[int, bytes]:
-    """In no locale or zone of the user's, since a time of birth is compared with what another terminal saw."""
+    """The text of these columns for each process."""
     import subprocess
 
-    argv = ["ps", options, *(word for name in ("pid", *columns) for word in ("-o", f"{name}="))]
+    argv = ["ps", options]
+    for name in ("pid", *columns):
+        argv += ["-o", f"{name}="]
+    # Not the user's locale or time zone, since a start time is compared with what another terminal saw.
     environment = {"PATH": os.pathsep.join([os.defpath, *os.get_exec_path()]), "LC_ALL": "C", "TZ": "UTC0"}
     with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=environment) as ps:
         rows = [line.strip().partition(b" ") for line in ps.communicate()[0].split(b"\n")]
     return {int(pid): rest for pid, _, rest in rows if pid.isdigit() and int(pid) != ps.pid}
 
 
+def table() -> ProcessTable:
+    """Every live process, by its id."""
+    found = {}
+    if HAS_PROC:
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            process = _from_proc(pid)
+            if process:
+                found[pid] = process
+    else:
+        for pid, line in _ps("ax", "ppid", "pgid", "state", "lstart").items():
+            parent, group, state, started = line.decode().split(None, 3)
+            if not state.startswith("Z"):
+                found[pid] = Process(int(parent), int(group), 0, started.strip())
+    return found
+
+
 def mentioning(words: str, pids: Collection[int]) -> set[int]:
-    """Those whose command line holds these words."""
+    """Those of `pids` whose command line holds these words."""
     lines = {pid: read(f"/proc/{pid}/cmdline") for pid in pids} if HAS_PROC else _ps("axww", "command")
     return {pid for pid in pids if os.fsencode(words) in lines.get(pid, b"").replace(b"\0", b" ")}
 
@@ -83,40 +101,38 @@ def arguments(pids: Collection[int]) -> dict[int, list[str]]:
     return {pid: [word.decode(errors="replace") for word in words if word] for pid, words in lines.items()}
 
 
+def marked(variable: str) -> set[int]:
+    """The processes that started with `variable`, given as NAME=VALUE, in their environment."""
+    if not HAS_PROC:
+        return {pid for pid, line in _ps("axeww", "command").items() if os.fsencode(f" {variable} ") in line + b" "}
+    mark = b"\0%s\0" % os.fsencode(variable)
+    return {pid for pid in table() if mark in b"\0" + read(f"/proc/{pid}/environ")}
+
+
 def birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same id."""
     process = _from_proc(pid) if HAS_PROC else table().get(pid)
     return process.birth if process else None
 
 
-def adopt_orphans() -> bool:
-    """Become the parent of every descendant whose own parent ends, so that none escapes."""
-    try:
-        import ctypes
-
-        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
-    except (ImportError, OSError, AttributeError):
-        return False
-
-
 def children(pid: int) -> set[int] | None:
-    """The children of a process with one thread, where the kernel lists them."""
-    listed = _read(f"/proc/{pid}/task/{pid}/children")
+    """The children of a process with one thread. None where the kernel does not list them."""
+    listed = read_or_none(f"/proc/{pid}/task/{pid}/children")
     return None if listed is None else set(map(int, listed.split()))
 
 
-def family(processes: dict[int, Process], roots: Collection[int]) -> set[int]:
+def with_descendants(processes: ProcessTable, roots: Iterable[int]) -> set[int]:
     """`roots` and all their descendants."""
-    below: dict[int, list[int]] = {}
+    children_of: dict[int, list[int]] = {}
     for pid, process in processes.items():
-        below.setdefault(process.parent, []).append(pid)
+        children_of.setdefault(process.parent, []).append(pid)
     found = set()
     pending = list(roots)
     while pending:
         pid = pending.pop()
         if pid not in found:
             found.add(pid)
-            pending += below.get(pid, ())
+            pending += children_of.get(pid, ())
     return found
 
 
@@ -131,43 +147,107 @@ def ancestors() -> set[int]:
     return found
 
 
-def end(find: Callable[[], Collection[int]], grace_s: float) -> None:
-    """TERM what `find` returns, KILL it after `grace_s`, and return once it finds nothing."""
-    deadline = time.monotonic() + grace_s
-    pause = 0.001
-    asked: set[int] = set()
-    while True:
-        pids = find()
-        late = time.monotonic() >= deadline
-        # Not for ever: a process stuck in the kernel, or another user's through sudo, may be beyond us.
-        if not pids or time.monotonic() > deadline + 30:
-            return
-        for pid in pids:
-            with contextlib.suppress(OSError):
-                if late:
-                    os.kill(pid, signal.SIGKILL)
-                elif pid not in asked:
-                    os.kill(pid, signal.SIGTERM)
-                    os.kill(pid, signal.SIGCONT)
-        asked.update(pids)
-        time.sleep(pause)
-        pause = min(pause * 2, 0.05)
+def adopt_orphans() -> bool:
+    """Become the parent of every descendant whose own parent ends, so that none escapes. False where we cannot."""
+    try:
+        import ctypes
+
+        return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+    except (ImportError, OSError, AttributeError):
+        return False
 
 
-def marked(variable: str) -> set[int]:
-    """The processes that started with `variable`, given as NAME=VALUE, in their environment."""
-    if not HAS_PROC:
-        return {pid for pid, line in _ps("axeww", "command").items() if os.fsencode(f" {variable} ") in line + b" "}
-    mark = b"\0%s\0" % os.fsencode(variable)
-    return {pid for pid in table() if mark in b"\0" + read(f"/proc/{pid}/environ")}
+def wake_on_signals() -> int:
+    """A descriptor that becomes readable when a child ends or a handled signal arrives."""
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    return reader
 
 
-def of_lease(lease: str, session: int, root: str) -> set[int]:
-    """What a dead agent left: processes with its mark, or in its session and writing under `root`."""
-    processes = table()
-    found = marked(f"{LEASE_VARIABLE}={lease}")
-    for pid, process in processes.items():
+class ProcessTree:
+    """Some processes with all their descendants, and the one way to end them.
+
+    The roots are those that `roots` picks from a table, and those with `mark` (NAME=VALUE) in their environment.
+    Never in the tree are this process, and those in `spare` with their descendants.
+    """
+
+    def __init__(
+        self,
+        roots: Callable[[ProcessTable], Iterable[int]] | None = None,
+        mark: str | None = None,
+        spare: Collection[int] = (),
+    ) -> None:
+        self._roots = roots
+        self._mark = mark
+        self._spare = spare
+        # The birth of each member so far, so that a child stays in the tree when its parent dies first.
+        self._births: dict[int, str] = {}
+
+    def members(self) -> set[int]:
+        """Look at the host's processes afresh."""
+        processes = table()
+        roots = {pid for pid, process in processes.items() if self._births.get(pid) == process.birth}
+        if self._roots:
+            roots.update(self._roots(processes))
+        if self._mark:
+            roots.update(marked(self._mark))
+        found = with_descendants(processes, roots) - {os.getpid()}
+        if self._spare:
+            found -= with_descendants(processes, self._spare)
+        self._births = {pid: processes[pid].birth for pid in found if pid in processes}
+        return found
+
+    def end(self, grace_s: float) -> None:
+        """Send TERM, send KILL after `grace_s`, and return once no member is left."""
+        kill_at = time.monotonic() + grace_s
+        poll_s = _FIRST_POLL_S
+        terminated: set[int] = set()
+        while pids := self.members():
+            now = time.monotonic()
+            if now > kill_at + _GIVE_UP_AFTER_KILL_S:
+                return
+            if now >= kill_at:
+                _send(pids, signal.SIGKILL)
+            else:
+                _send(pids - terminated, signal.SIGTERM, signal.SIGCONT)  # a stopped process cannot act on TERM
+                terminated |= pids
+            time.sleep(poll_s)
+            poll_s = min(poll_s * 2, _LONGEST_POLL_S)
+
+    def kill(self) -> None:
+        """Send KILL and do not wait, for processes that may be stuck in a driver."""
+        killed: set[int] = set()
+        for _ in range(_MOST_KILL_ROUNDS):
+            pids = self.members() - killed
+            if not pids:
+                return
+            _send(pids, signal.SIGKILL)
+            killed |= pids
+
+
+def _send(pids: Iterable[int], *signals: int) -> None:
+    for pid in pids:
         with contextlib.suppress(OSError):
-            if process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/"):
-                found.add(pid)
-    return family(processes, found) - {os.getpid()}
+            for number in signals:
+                os.kill(pid, number)
+
+
+def own_descendants(spare: Collection[int] = ()) -> ProcessTree:
+    """All that is below this process, but for `spare` and what is below those."""
+    return ProcessTree(lambda _: [os.getpid()], spare=spare)
+
+
+def of_lease(lease: str, session: int, root: str) -> ProcessTree:
+    """What a dead agent left: processes with its mark, and those in its session whose stderr is under `root`."""
+
+    def writing_under_root(processes: ProcessTable) -> list[int]:
+        found = []
+        for pid, process in processes.items():
+            with contextlib.suppress(OSError):
+                if process.session == session and os.readlink(f"/proc/{pid}/fd/2").startswith(root + "/"):
+                    found.append(pid)
+        return found
+
+    return ProcessTree(writing_under_root, mark=f"{LEASE_VARIABLE}={lease}")

@@ -9,9 +9,9 @@ import subprocess
 import time
 from typing import Callable, Iterator, Mapping, Sequence
 
-from ..exec.steps import Failure
 from ..protocol import folders
 from ..protocol.wire import Message
+from ..rules.failures import Failure
 from ..system import facts, kernel
 from . import cpufreq, tuning_lock
 from .cpufreq import Step

@@ -15,12 +15,12 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 
-from benchyard.agent.exec.attempt import late_names
-from benchyard.agent.exec.supervisor import describe
 from benchyard.agent.files.secrets import Secrets
 from benchyard.agent.protocol import folders, wire
 from benchyard.agent.protocol.wire import Message
 from benchyard.agent.rules.capacity import Capacity
+from benchyard.agent.rules.failures import describe_exit
+from benchyard.agent.rules.placeholders import late_names
 from benchyard.agent.rules.quoting import quote
 from benchyard.agent.system import leftovers
 from benchyard.agent.system.processes import LEASE_VARIABLE
@@ -289,7 +289,7 @@ class Lease:
         elif step in ("folder", "templates"):
             detail = words
         else:
-            detail = f"{step}: " * (step != "run") + describe(int(code)) + f": {words}" * bool(words)
+            detail = f"{step}: " * (step != "run") + describe_exit(int(code)) + f": {words}" * bool(words)
         if cause == "exit":
             event.update(exit_code=int(code), rank=int(rank) if job.ranked else None)
         return {**event, "cause": "teardown" if step == "teardown" else cause, "detail": detail}

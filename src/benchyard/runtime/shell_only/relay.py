@@ -13,6 +13,7 @@ from benchyard.agent.files import permissions
 from benchyard.agent.protocol import folders, wire
 from benchyard.agent.protocol.wire import Message
 from benchyard.agent.rules.quoting import quote
+from benchyard.agent.system.ports import PORT_RANGE
 from benchyard.errors import SiteError
 from benchyard.runtime.shell_only import files, machine, scripts
 from benchyard.runtime.shell_only.channel import Channel
@@ -20,7 +21,6 @@ from benchyard.runtime.shell_only.lease import Lease
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 _UTILITIES = "cat chmod date dd df env grep head id ln ls mkdir mkfifo mv readlink rm rmdir sleep tail touch uname wc"
-_PORTS = range(20000, 30000)
 _CLOSE_LIMIT_S = 3
 
 
@@ -47,7 +47,7 @@ class _Bare(Relay):
         self._channel = Channel(carrier, host)
         self._leases: dict[str, Lease] = {}
         self._errands: set[asyncio.Task[Any]] = set()
-        self._ports = itertools.islice(itertools.cycle(_PORTS), random.randrange(len(_PORTS)), None)
+        self._ports = itertools.islice(itertools.cycle(PORT_RANGE), random.randrange(len(PORT_RANGE)), None)
 
     async def greet(self) -> None:
         await self._channel.open(scripts.TOOLS + files.FUNCTIONS)
@@ -179,7 +179,7 @@ class _Bare(Relay):
     async def _do_port(self) -> int:
         table = await self._text("cat /proc/net/tcp /proc/net/tcp6 2>/dev/null || :")
         taken = {int(port, 16) for port in re.findall(r"^ *\d+: \w+:(\w+)", table, re.MULTILINE)}
-        for port in itertools.islice(self._ports, len(_PORTS)):
+        for port in itertools.islice(self._ports, len(PORT_RANGE)):
             if port not in taken:
                 return port
         raise ValueError("there is no free port")

@@ -3,14 +3,14 @@
 import os
 from collections.abc import Mapping
 
-from benchyard.agent.exec import ranks
-from benchyard.agent.exec.steps import filled
-from benchyard.agent.files import links
+from benchyard.agent.files import full_disk, links
+from benchyard.agent.files.archives import TARBALL_ENDINGS
 from benchyard.agent.protocol import folders
 from benchyard.agent.protocol.folders import log_name
 from benchyard.agent.protocol.wire import Message
+from benchyard.agent.rules import ranks
+from benchyard.agent.rules.placeholders import fill_command
 from benchyard.agent.rules.quoting import fill, quote
-from benchyard.agent.system import full_disk
 from benchyard.model.plan import digest
 
 _LEAST_STEP_LIMIT_S = 600.0
@@ -261,13 +261,13 @@ class Script:
 
     def _untimed(self, name: str) -> str:
         log = self._log(f"{name}.log", self._host)
-        argv = self._argv(filled(self._order[name], self._names))
+        argv = self._argv(fill_command(self._order[name], self._names))
         return f"begin {name}; start 0 {log} {log} enter {argv}; await {self._limit} || blame {log} || return"
 
     def _attempt(self) -> str:
         order = self._order
         names = self._names
-        command = self.known["command"] = filled(order["run"], names)
+        command = self.known["command"] = fill_command(order["run"], names)
         if "container" in order or isinstance(order.get("launch"), dict):
             raise ValueError(_REFUSALS["container" if "container" in order else "mpi"])
         for key in sorted(order.keys() & {"tune", "wrap"}):
@@ -308,7 +308,7 @@ class Script:
         lines = [f"activated={quote(exports(env))}"]
         entry = quote(f"cd {quote(base)} && export BENCHYARD_RUN_DIR=") + '\\"\\$place\\"'
         if "host_setup" in prepare:
-            command = filled(prepare["host_setup"], self._names)
+            command = fill_command(prepare["host_setup"], self._names)
             named = {name: value for name, value in env.items() if name in str(command)}
             self.host_setup = f"setup-{digest(repr((command, named)).encode())[:16]}"
             # Its mark is not the attempt's, so what it starts in the background stays for the lease.
@@ -321,9 +321,8 @@ class Script:
                 'fi; [ -z "$halt" ] || unprepared "$log" || return; find_shell',
             ]
         if "activate" in prepare:
-            script = (
-                f'{filled(prepare["activate"], self._names)}\n"$BENCHYARD_SH" -c {quote(_REPORT)} "$BENCHYARD_PIPE"'
-            )
+            activate = fill_command(prepare["activate"], self._names)
+            script = f'{activate}\n"$BENCHYARD_SH" -c {quote(_REPORT)} "$BENCHYARD_PIPE"'
             entry += quote(' "BENCHYARD_SH=$sh" "BENCHYARD_PIPE=$job/pipe"')
             lines += [
                 f'begin activate; place=$job log=$job/setup.log; start 0 "$log" "$log" {entry} {self._argv(script)}',
@@ -332,7 +331,7 @@ class Script:
             ]
         if "venv" in prepare:
             venv = fill(prepare["venv"], self._names)
-            if venv.endswith((".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")):
+            if venv.endswith(TARBALL_ENDINGS):
                 raise ValueError(_REFUSALS["venv"])
             path = _path(base, venv)
             enter = f'\nunset PYTHONHOME; VIRTUAL_ENV={path}; export VIRTUAL_ENV PATH="$VIRTUAL_ENV/bin:$PATH"'

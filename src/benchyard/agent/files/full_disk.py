@@ -18,7 +18,7 @@ import threading
 from typing import Any, Sequence
 
 from ..protocol import folders
-from . import processes
+from ..system import small_files
 
 SMALL_BYTES = 1 << 30  # a disk with less free space may fill up and be cleared between two looks
 BLOCK_BYTES = 4096
@@ -128,14 +128,14 @@ def _size(path: str) -> int:
 
 def _written_bytes() -> int:
     """By this process and all that it has waited for, to anywhere. 0 where the kernel does not count them."""
-    return int(processes.read("/proc/self/io").partition(b"wchar: ")[2].partition(b"\n")[0] or 0)
+    return int(small_files.read("/proc/self/io").partition(b"wchar: ")[2].partition(b"\n")[0] or 0)
 
 
 @functools.lru_cache(maxsize=8)
 def _kind_of_disk(device: int) -> tuple[bool, bool]:
     """Whether it is known to be local, and whether it may have a quota, which the free space does not show."""
     number = b"%d:%d" % (os.major(device), os.minor(device))
-    for line in processes.read("/proc/self/mountinfo").splitlines():
+    for line in small_files.read("/proc/self/mountinfo").splitlines():
         if line.split()[2] == number:
             kind, *_, options = line.partition(b" - ")[2].split()
             is_local = kind in _LOCAL_KINDS

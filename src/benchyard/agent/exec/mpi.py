@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from typing import Iterable, Mapping, NamedTuple
+from typing import Iterable, Mapping
 
 from ..protocol import folders
 from ..protocol.wire import Message
 from ..rules.quoting import quote
-from .launcher import shell_for
+from ..rules.ranks import counts
+from ..system.shells import smallest_shell
 
 _styles: dict[str, bool] = {}
 # Ranks are taken to lie in blocks, unless the host's name or the launcher says otherwise, as after `--map-by node`.
@@ -38,48 +39,6 @@ exit $1
 BINDING_VARIABLES = ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy")
 _YIELD = "mpi_yield_when_idle"
 _FAILED = re.compile(r"benchyard: rank ([0-9]+) on host ([0-9]+) ended with ([0-9]+)")
-
-
-class Rank(NamedTuple):
-    """`number` is the process's place among those of all hosts."""
-
-    number: int
-    variables: dict[str, str]
-
-
-def counts(order: Message) -> list[int]:
-    """Ranks per host: in blocks, with the first hosts taking any remainder."""
-    hosts = len(order["names"]["run.hosts"])
-    each, extra = divmod(order.get("ranks") or hosts, hosts)
-    return [each + (rank < extra) for rank in range(hosts)]
-
-
-def rendezvous(order: Message) -> dict[str, str]:
-    names = order["names"]
-    if "launch" not in order and len(names["run.hosts"]) == 1:
-        return {}
-    return {
-        "MASTER_ADDR": names["run.master"],
-        "MASTER_PORT": names["run.port"],
-        "NNODES": str(len(names["run.hosts"])),
-        "NODE_RANK": names["host.rank"],
-    }
-
-
-def here(order: Message) -> list[Rank]:
-    host = order.get("rank", 0)
-    launch = order.get("launch")
-    if launch == "per-node":
-        return [Rank(host, {})]
-    if launch != "per-rank":
-        return [] if host else [Rank(0, {})]
-    per_host = counts(order)
-    first = sum(per_host[:host])
-    sizes = {"WORLD_SIZE": str(sum(per_host)), "LOCAL_WORLD_SIZE": str(per_host[host])}
-    return [
-        Rank(first + local, {"RANK": str(first + local), "LOCAL_RANK": str(local), **sizes})
-        for local in range(per_host[host])
-    ]
 
 
 def mpirun(order: Message, environment: Mapping[str, str], exported: Iterable[str]) -> list[str]:
@@ -119,7 +78,7 @@ def wrapper(order: Message, environment: Mapping[str, str]) -> list[str]:
         cases = " ".join(f"{quote(name)}) NODE_RANK={rank};;" for rank, name in enumerate(names))
         by_name = f"case $(uname -n) in {cases} esac"
     script = _WRAPPER % {"counts": " ".join(map(str, per_host)), "total": sum(per_host), "by_name": by_name}
-    return [shell_for(environment), "-c", script, "benchyard"]
+    return [smallest_shell(environment), "-c", script, "benchyard"]
 
 
 def first_failed(texts: Iterable[str], hosts: int) -> tuple[int, int, int, str] | None:
