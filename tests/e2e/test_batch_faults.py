@@ -392,7 +392,7 @@ def test_an_order_is_on_our_disk_before_any_job_can_see_it(farm, bench, monkeypa
             seen.append((len(bench.journal("ordered")), len(farm.lines()), len(bench.journal("submitted"))))
 
     monkeypatch.setattr(os, "fsync", fsync)
-    monkeypatch.setattr("benchyard.store.journal._SYNC_EVERY_S", 600)
+    monkeypatch.setattr("benchyard.store.log.SYNC_EVERY_S", 600)
     farm.describe("pack: true, max_jobs: 1")
     farm.write("{retries: 1, run: 'echo >>SHARED/log; [ ${{ run.attempt }} = 2 ]'}")
     bench.run(site="here")

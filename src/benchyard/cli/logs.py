@@ -11,8 +11,9 @@ from benchyard.api.results import Results
 from benchyard.cli.terminal import emit, say
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.records import Ended, Ordered, Record
-from benchyard.store import journal, unmasked
+from benchyard.store import unmasked
 from benchyard.store.access import attempt_folder
+from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 from benchyard.text.expressions import Expression
 from benchyard.text.values import from_json
@@ -94,7 +95,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     plan = results._view.plan
     chooser = _Chooser(results._view, choice)
     printer = _Printer()
-    reader = journal.Reader(results._folder.journal)
+    journal = Journal(results._folder.journal)
     journal_state = JournalState()
     view = View(path, plan, journal_state, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
@@ -125,14 +126,15 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
         if source:
             printer.show(title(plan, point, repeat), attempt, source)
 
-    for record in itertools.islice(reader, results._view.journal_state.position):
+    first_reading = journal.read()
+    for record in itertools.islice(first_reading, results._view.journal_state.position):
         note(record)
     for run_id in chooser.runs:
         show(run_id)
     was_following = follow
     while follow:
         follow = bool(results._folder.controller())
-        for record in reader:
+        for record in itertools.chain(first_reading, journal.read()):
             note(record)
             if isinstance(record, Ended):
                 show(record.id)

@@ -12,18 +12,18 @@ import msgspec
 from benchyard.analysis.judge.verdict import matched_fail_pattern
 from benchyard.control.events import (
     Action,
+    AllocationFailed,
     Cancel,
+    Draining,
     Event,
     Finished,
-    Impossible,
     Joined,
     Left,
-    Obtain,
+    ObtainHosts,
+    OrdersRefused,
     Paused,
-    Refused,
+    Quarantine,
     Send,
-    SetAside,
-    Spent,
     Started,
     Stop,
     Surveyed,
@@ -113,17 +113,17 @@ class Controller:
         held = [*self.journal_state.open.values(), *(warmup.attempt for warmup in self._warmups.under_way.values())]
         return [attempt for attempt in held if lease in attempt.leases]
 
-    def wanting(self, site: str) -> dict[Resources, int]:
+    def waiting_runs(self, site: str) -> dict[Resources, int]:
         """How many runs of each kind wait for a site whose hosts are made on demand."""
         return {resources: len(line) for resources, line in self._lines.get(site, {}).items() if line}
 
-    def pace_s(self, site: str, resources: Resources) -> float:
+    def expected_run_s(self, site: str, resources: Resources) -> float:
         """How long the next of those should take."""
         line = self._lines.get(site, {}).get(resources)
         return self._pace_s.get(self.plan.points[line[0].point].task, 0.0) if line else 0.0
 
-    def is_spent(self, lease: str) -> bool:
-        return self._hosts.is_spent(lease)
+    def is_draining(self, lease: str) -> bool:
+        return self._hosts.is_draining(lease)
 
     def handle(self, event: Event) -> None:
         match event:
@@ -138,12 +138,12 @@ class Controller:
                 if event.on_demand:
                     self._lines.setdefault(event.site, {})
                 self._recall_aside()
-            case Impossible():
+            case AllocationFailed():
                 self._hosts.refuse(event.site, event.member, event.resources, event.reason)
-                self._unbuildable.update([(event.site, event.resources)] * event.setup)
-            case Spent():
+                self._unbuildable.update([(event.site, event.resources)] * event.is_setup_fault)
+            case Draining():
                 self._hosts.spent.add(event.lease)
-            case Refused():
+            case OrdersRefused():
                 self._refuse(event)
             case Joined():
                 self._join(event)
@@ -246,7 +246,7 @@ class Controller:
         point = self.plan.points[run.point]
         if point.site not in self._obtained and not self.stopping:
             self._obtained.add(point.site)
-            self._actions.append(Obtain(point.site))
+            self._actions.append(ObtainHosts(point.site))
         if count := self.plan.settings_of(point).warmup:
             for warmup in self._warmups.rounds(run.point, count):
                 self._queue.push(warmup)
@@ -356,7 +356,7 @@ class Controller:
             suspects.review(self._hosts.available(), idle)
         for host in self._hosts.by_lease.values() if suspects.convicted else ():
             if host.machine in suspects.convicted:
-                self._actions.append(SetAside(host.lease))
+                self._actions.append(Quarantine(host.lease))
         self._due += suspects.released
         suspects.released = []
         suspects.convicted = []
@@ -414,7 +414,7 @@ class Controller:
                 for waiting in self._aside.pop(key):
                     self._queue.push(waiting)
 
-    def _refuse(self, event: Refused) -> None:
+    def _refuse(self, event: OrdersRefused) -> None:
         attempts = [attempt for key in event.attempts if (attempt := self.attempt(*key))]
         for run in filter(None, (self.run(attempt.id) for attempt in attempts)):
             if host := self._hosts.by_lease.get(event.lease):
@@ -449,7 +449,7 @@ class Controller:
             self._warmups.done[warmup.spot] += 1
             self._warmed.append((warmup, outcome))
             return
-        if event.dropped:
+        if event.cancelled_externally:
             self._write(msgspec.structs.replace(outcome, again=True))
             if run := self._runs.get(outcome.id):
                 self._settle(run, "cancelled")
@@ -459,7 +459,7 @@ class Controller:
         self._write(outcome)
         if run := self._runs.get(outcome.id):
             self._show(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
-            if not self._is_held_back(run, attempt, outcome, event.culprit):
+            if not self._is_held_back(run, attempt, outcome, event.failed_host_index):
                 self._due.append(run)
 
     def _is_held_back(self, run: Run, attempt: Attempt, outcome: Ended, culprit: int | None) -> bool:
@@ -476,7 +476,9 @@ class Controller:
         culprit = 0 if len(hosts) == 1 else culprit if count > len(hosts) else None
         blamed = None if culprit is None else hosts[culprit]
         return self._suspects.failed(
-            blamed.machine if blamed and not (blamed.queue or blamed.made_for) else None, run, final=not outcome.again
+            blamed.machine if blamed and not (blamed.queue or blamed.dedicated_to) else None,
+            run,
+            final=not outcome.again,
         )
 
     def _weigh(self, event: Finished, run: Run | None) -> Ended:

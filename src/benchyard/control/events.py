@@ -1,4 +1,4 @@
-"""What the controller is told, and what it asks for."""
+"""The controller's interface: the events that it is told, and the actions that it asks for."""
 
 from collections.abc import Collection
 from typing import Literal
@@ -11,71 +11,68 @@ from benchyard.model.records import Attempt, Ended, Record
 
 
 class HostSize(Struct, frozen=True, gc=False):
-    """What a host has to give. Or, with a `queue`, how many orders a scheduler may hold, whatever they need.
-
-    A pod takes only the runs that it was `made_for`, and with `once` only one.
-    """
+    """What a lease has to give to runs."""
 
     slots: int
     cpus: int = 0
     gpus: int = 0
     memory_bytes: int = 0
+    # Set for a scheduler, which finds the hosts itself. `slots` is then how many orders it may hold, of any size.
     queue: Literal["packed", "unpacked"] | None = None
-    made_for: Resources | None = None
-    once: bool = False
-    gpu_fault: str | None = None  # why the host may have more GPUs than were found
+    # Set for a host that was made on demand. It takes only the runs that ask for exactly these resources.
+    dedicated_to: Resources | None = None
+    # Whether such a host takes one run in all its life.
+    single_use: bool = False
+    # Why the host may have more GPUs than were found.
+    gpu_fault: str | None = None
 
     def capacity(self) -> Capacity:
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
 
 
 class Surveyed(Struct, frozen=True, gc=False):
-    """These are all the hosts that a site, or a `member` of a pool, has. A run that no member can hold is skipped.
-
-    With no `sizes`, they cannot be known beforehand. With `on_demand`, they are made for the runs that wait.
-    """
+    """Says which hosts a site has. A run that they can never hold is skipped."""
 
     site: str
+    # None where the hosts cannot be known beforehand, as on a scheduler.
     sizes: tuple[HostSize, ...] | None
+    # In a pool, the member that was surveyed. A run is skipped only if no member can hold it.
     member: str = ""
+    # Whether hosts are made for the runs that wait. `Controller.waiting_runs` says which are wanted.
     on_demand: bool = False
 
 
-class Impossible(Struct, frozen=True, gc=False):
-    """No host can be made for such runs. They are too big, or with `setup`, their container is at fault."""
+class AllocationFailed(Struct, frozen=True, gc=False):
+    """A site that makes hosts on demand can never make one with these resources."""
 
     site: str
     member: str
     resources: Resources
     reason: str
-    setup: bool
+    # Whether the runs' container is at fault, which fails them. Otherwise they are too big, and are skipped.
+    is_setup_fault: bool
 
 
-class Spent(Struct, frozen=True, gc=False):
-    """A lease finishes what it has, and never takes more."""
-
-    lease: str
-
-
-class Refused(Struct, frozen=True, gc=False):
-    """These attempts never began, and their lease's scheduler will never run any that ask for the same."""
+class OrdersRefused(Struct, frozen=True, gc=False):
+    """These attempts never began, and their lease's scheduler will never run any that ask for the same resources."""
 
     lease: str
+    # Each is a run's id and the number of its attempt.
     attempts: Collection[tuple[str, int]]
     reason: str
 
 
 class Joined(Struct, frozen=True, gc=False):
-    """A lease takes orders; with no `site`, it only finishes what it has. Of its attempts it holds just `held`.
-
-    `place` is the host's position in its site's list.
-    """
+    """A lease is connected, for the first time or again, and takes orders."""
 
     lease: str
+    # None for a lease that only finishes what it has.
     site: str | None
     machine: str
     size: HostSize
+    # The attempts that the lease holds, by run id and number. Any other that was ordered there never began.
     held: Collection[tuple[str, int]] = ()
+    # The host's position in its site's list.
     place: int = 0
     member: str = ""
 
@@ -86,26 +83,10 @@ class Paused(Struct, frozen=True, gc=False):
     lease: str
 
 
-class Started(Struct, frozen=True, gc=False):
-    id: str
-    time: float
-    hosts: tuple[str, ...] = ()
-    job: str | None = None
+class Draining(Struct, frozen=True, gc=False):
+    """A host that was made on demand finishes what it has, and never takes more."""
 
-
-class Finished(Struct, frozen=True, gc=False):
-    """An attempt's outcome, not yet weighed against any budget. `progressed`: it wrote to its checkpoint.
-
-    `culprit` is the place among its hosts of the one on which it failed first, if that is known. One that was
-    `dropped` was cancelled from outside, and is left to the next controller.
-    """
-
-    outcome: Ended
-    elapsed_s: float = 0.0
-    progressed: bool = False
-    culprit: int | None = None
-    dropped: bool = False
-    met_full_disk: bool = False
+    lease: str
 
 
 class Left(Struct, frozen=True, gc=False):
@@ -114,11 +95,35 @@ class Left(Struct, frozen=True, gc=False):
     lease: str
 
 
+class Started(Struct, frozen=True, gc=False):
+    """A run's open attempt has begun."""
+
+    id: str
+    time: float
+    # On a scheduler, the hosts and the job that took it.
+    hosts: tuple[str, ...] = ()
+    job: str | None = None
+
+
+class Finished(Struct, frozen=True, gc=False):
+    """An attempt has ended. The controller decides whether its run is tried again."""
+
+    outcome: Ended
+    elapsed_s: float = 0.0
+    # Whether it wrote to its checkpoint.
+    progressed: bool = False
+    # The position, among the attempt's hosts, of the one on which it failed first, if that is known.
+    failed_host_index: int | None = None
+    # Whether someone else cancelled it. The run is then left to the next controller.
+    cancelled_externally: bool = False
+    met_full_disk: bool = False
+
+
 class Stop(Struct, frozen=True, gc=False):
-    """Order nothing more."""
+    """The controller is to order nothing more."""
 
 
-Event = Surveyed | Impossible | Spent | Refused | Joined | Paused | Started | Finished | Left | Stop
+Event = Surveyed | AllocationFailed | OrdersRefused | Joined | Paused | Draining | Left | Started | Finished | Stop
 
 
 class Write(Struct, frozen=True, gc=False):
@@ -127,31 +132,36 @@ class Write(Struct, frozen=True, gc=False):
     record: Record
 
 
-class Obtain(Struct, frozen=True, gc=False):
+class ObtainHosts(Struct, frozen=True, gc=False):
+    """Get a site's hosts, and answer with `Surveyed` and `Joined`. It is asked once, when a run first needs them."""
+
     site: str
 
 
 class Send(Struct, frozen=True, gc=False):
-    """Order an attempt of a point. `attempt_number` counts from 1, and `repeat` is 0 for a warm-up.
-
-    `warmups` are for a batch job to make first, unless it has already for this point.
-    """
+    """Order an attempt."""
 
     attempt: Attempt
+    # A position in the plan's points.
     point: int
+    # 0 for a warm-up.
     repeat: int
+    # Counts from 1, since the run was last reset.
     attempt_number: int
+    # How many warm-ups a batch job makes first, unless it has already for this point.
     warmups: int = 0
 
 
 class Cancel(Struct, frozen=True, gc=False):
+    """End an attempt whose result would no longer count."""
+
     attempt: Attempt
 
 
-class SetAside(Struct, frozen=True, gc=False):
-    """A host fails runs that pass on others, so it gets no more."""
+class Quarantine(Struct, frozen=True, gc=False):
+    """Give up a host, because it fails runs that pass on others."""
 
     lease: str
 
 
-Action = Write | Obtain | Send | Cancel | SetAside
+Action = Write | ObtainHosts | Send | Cancel | Quarantine

@@ -285,7 +285,7 @@ class HostConnection:
             return
         if berth := self.berth:
             self.size = replace(berth.size, slots=min(berth.size.slots or facts["cpus"], facts["most_slots"]))
-            wanted = berth.size.made_for.gpus * self.size.slots if berth.size.made_for else 0
+            wanted = berth.size.dedicated_to.gpus * self.size.slots if berth.size.dedicated_to else 0
             facts["gpus"] = facts["gpus"] or [str(number) for number in range(wanted)]
             return
         if site and site.gpus is not None:

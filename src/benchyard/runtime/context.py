@@ -56,14 +56,14 @@ class CampaignView:
 
     def demand(self, site: str) -> dict[Resources, int]:
         """How many runs wait for a site whose hosts are made on demand, by what they ask for."""
-        return self._controller.wanting(site)
+        return self._controller.waiting_runs(site)
 
     def expected_duration_s(self, site: str, resources: Resources) -> float:
         """How long the next of those runs should take."""
-        return self._controller.pace_s(site, resources)
+        return self._controller.expected_run_s(site, resources)
 
     def is_spent(self, lease: str) -> bool:
-        return self._controller.is_spent(lease)
+        return self._controller.is_draining(lease)
 
 
 class Shutdown:

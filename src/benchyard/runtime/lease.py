@@ -10,7 +10,7 @@ from typing import Any
 
 from benchyard.agent.files import permissions
 from benchyard.agent.files.secrets import Secrets
-from benchyard.control.events import HostSize, Joined, Left, Paused, Spent
+from benchyard.control.events import Draining, HostSize, Joined, Left, Paused
 from benchyard.errors import BenchyardError, ResultsError, SiteError
 from benchyard.model.plan import digest
 from benchyard.model.records import Attempt, Leased, Released
@@ -139,7 +139,7 @@ class Lease:
         if spec.on_demand:
             member = str(spec.target.job)  # so that a run's hosts are all of one job
             if spec.on_demand.spent:
-                self._events.tell(Spent(self.id))
+                self._events.tell(Draining(self.id))
         self._events.tell(Joined(self.id, site_name, self.machine, self.size, held, spec.place, member))
         self._sink.joined()
 

@@ -21,7 +21,7 @@ from benchyard.analysis.judge import evidence
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
-from benchyard.control.events import Cancel, Event, Finished, Obtain, Send, SetAside, Stop, Surveyed, Write
+from benchyard.control.events import Cancel, Event, Finished, ObtainHosts, Quarantine, Send, Stop, Surveyed, Write
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, ResultsError, SiteError
 from benchyard.model.records import Attempt, Ended, Met, Record
@@ -35,7 +35,7 @@ from benchyard.runtime.multi_node import MultiNodeAttempt
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.outcomes import AgentEvent, Outcomes
 from benchyard.store.folder import MAKE_ROOM, Folder, explained, unusable
-from benchyard.store.journal import Writer
+from benchyard.store.journal import Journal
 from benchyard.text.units import roughly
 from benchyard.transport.health import HostCheck
 
@@ -73,7 +73,7 @@ class Work:
 class Session:
     """`closing` is set once no more orders will go out, and `forced` once nothing is given time to end."""
 
-    def __init__(self, folder: Folder, journal: Writer, controller: Controller, work: Work | None, watcher: Watcher):
+    def __init__(self, folder: Folder, journal: Journal, controller: Controller, work: Work | None, watcher: Watcher):
         self.folder = folder
         self.controller = controller
         self.journal_state = controller.journal_state
@@ -87,7 +87,7 @@ class Session:
         self.closing = False
         self.forced = False
         self.interrupted = False
-        self._journal: Writer | None = journal
+        self._journal: Journal | None = journal
         self._work = work
         self._watcher = watcher
         self._error: BaseException | None = None
@@ -470,10 +470,10 @@ class Session:
                 case Cancel(attempt):
                     for lease in attempt.leases:
                         self._send(lease, {"do": "cancel", "id": attempt.id, "n": attempt.n})
-                case Obtain(site) if self._work:
+                case ObtainHosts(site) if self._work:
                     self._obtaining += 1
                     self._spawn(self._obtain(self._work.sites[site]))
-                case SetAside(lease) if keeper := self._keeper_of(lease):
+                case Quarantine(lease) if keeper := self._keeper_of(lease):
                     reason = "it fails every run, and they pass on other hosts. Its failed runs are made again there."
                     keeper.retire(f"{keeper.target.host} is set aside: {reason}")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from benchyard.agent.protocol.folders import remove
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.records import Ended, Opened, Unnamed
-from benchyard.store import journal
 from benchyard.store.folder import Folder, explained
+from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 
 
@@ -69,7 +69,7 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
     ends: list[int] = []
     definition = None
     end = None
-    for position, record in enumerate(journal.Reader(folder.journal), 1):
+    for position, record in enumerate(Journal(folder.journal).read(), 1):
         if isinstance(record, Opened):
             ends += [end] if end else []
             end = position if record.definition != definition else None

@@ -15,7 +15,8 @@ from benchyard.agent.protocol import folders
 from benchyard.errors import InputError, ResultsError, unknown
 from benchyard.model.plan import RESULTS_MARKER, Plan, Point, digest
 from benchyard.model.records import Ended
-from benchyard.store import access, journal, lock
+from benchyard.store import access, lock
+from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 from benchyard.text.values import spell
 
@@ -82,13 +83,14 @@ class Folder:
         return cls(path)
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[journal.Writer]:
+    def locked(self) -> Iterator[Journal]:
         with contextlib.ExitStack() as stack:
             with explained(self.path):
                 stack.callback(lock.Lock(self.lock_file).release)
                 self.cancel_request.unlink(missing_ok=True)
-                writer = stack.enter_context(contextlib.closing(journal.Writer(self.journal)))
-            yield writer
+                journal = stack.enter_context(contextlib.closing(Journal(self.journal)))
+                journal.end_torn_line()
+            yield journal
 
     def controller(self) -> lock.Holder | None:
         return lock.holder(self.lock_file)
@@ -96,15 +98,15 @@ class Folder:
     def journal_state(self, until: int | None = None) -> tuple[JournalState, int]:
         """The journal's first `until` records, or all; and how many lines are damaged."""
         journal_state = JournalState()
-        reader = journal.Reader(self.journal)
+        reader = Journal(self.journal)
         with explained(self.path):
-            for record in reader:
+            for record in reader.read():
                 journal_state.apply(record)
                 if journal_state.position == until:
                     break
         reported = journal_state.snapshots[-1].damaged if journal_state.snapshots else 0
         if until is None and (new := reader.damaged[reported:]):
-            lines = ", ".join(map(str, new[:5])) + (", ..." if len(new) > 5 else "")
+            lines = ", ".join(str(line.number) for line in new[:5]) + (", ..." if len(new) > 5 else "")
             log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
         return journal_state, len(reader.damaged)
 

@@ -5,205 +5,176 @@ that has gone, so a claim is alive exactly as long as its worker's file is locke
 """
 
 import contextlib
-import errno
-import fcntl
 import io
 import logging
 import os
 import secrets
-import struct
 import threading
-import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
 
 import msgspec
 
-from benchyard.agent.protocol.wire import write_all
 from benchyard.errors import ResultsError
+from benchyard.store.log import Log
+from benchyard.sweeper.locks import set_lock
+from benchyard.sweeper.state import Mark, SweepState
 
-log = logging.getLogger("benchyard")
-State = Literal["pending", "running", "done", "skipped", "failed"]
-Spelling = str | tuple[str, ...]
+logger = logging.getLogger("benchyard")
 _HEADER = b'{"benchyard_sweep":1}\n'
-_SYNC_EVERY_S = 1.0
-
-
-class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    """All that is known of a point, so that only its last mark counts, and reading one twice does no harm."""
-
-    point: dict[str, Spelling]
-    state: State
-    worker: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]*$")] = ""
-    failures: int = 0
-    losses: int = 0
-
-
-_decode = msgspec.json.Decoder(Mark).decode
-_encode_lines = msgspec.json.Encoder().encode_lines
-
-
-def _lock(file: io.FileIO, how: Literal["wait", "try", "unlock"]) -> bool:
-    """These locks belong to an open file, not to a process, so two sweepers in one process exclude each other."""
-    try:
-        if hasattr(fcntl, "F_OFD_SETLK"):
-            # Some cluster file systems share record locks between hosts, but keep flock to each.
-            request = struct.pack("hhqqi4x", fcntl.F_UNLCK if how == "unlock" else fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-            fcntl.fcntl(file, fcntl.F_OFD_SETLKW if how == "wait" else fcntl.F_OFD_SETLK, request)
-        else:
-            modes = {"wait": fcntl.LOCK_EX, "try": fcntl.LOCK_EX | fcntl.LOCK_NB, "unlock": fcntl.LOCK_UN}
-            fcntl.flock(file, modes[how])
-    except OSError as error:
-        if how == "try" and error.errno in (errno.EAGAIN, errno.EACCES):
-            return False
-        if error.errno in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-            raise ResultsError(f"{file.name} is on a file system without locks. Keep the sweep on another.") from None
-        raise
-    return True
+_decoder = msgspec.json.Decoder(Mark)
 
 
 class SweepLog:
-    """Within `locked`, every mark has been passed to `take`. `restart` is called before they are read from the top."""
+    """Shares a sweep's marks between processes. Within `locked`, the state that it was given is up to date."""
 
-    def __init__(self, folder: Path, restart: Callable[[], None], take: Callable[[Mark], None]) -> None:
+    _is_locked: bool
+    # Locked from this worker's first claim on, to show that it is alive.
+    _worker_file: io.FileIO | None
+
+    def __init__(self, folder: Path, state: SweepState) -> None:
         self.folder = folder
-        self._restart = restart
-        self._take = take
-        self._log: io.FileIO | None = None
-        self._life: io.FileIO | None = None
-        self._begin()
-        _ledgers.add(self)
-
-    def _begin(self) -> None:
-        for file in (self._log, self._life):
-            if file:
-                file.close()
-        self._log = None
-        self._life = None
-        self._guard = threading.RLock()
-        self._inside = False
-        self._offset = 0
-        self._synced_at = time.monotonic()
-        self.worker = secrets.token_hex(8)
+        self._state = state
+        self._start_as_new_worker()
+        self._reset_thread_lock()
+        _open_logs.add(self)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        with self._guard:
-            if self._inside:  # a filter that asks the sweeper something
+        with self._thread_lock:
+            if self._is_locked:  # a filter is asking the sweeper something
                 yield
                 return
-            with self._errors():
-                file = self._log = self._log or self._open()
+            with self._explain_errors():
+                if not self._is_open:
+                    self._open()
             try:
-                self._inside = True
-                with self._errors():
-                    _lock(file, "wait")
-                    self._read(file)
+                self._is_locked = True
+                with self._explain_errors():
+                    set_lock(self._log.fileno(), self._log.path, "wait")
+                    self._catch_up()
                 yield
             finally:
-                self._inside = False
-                with self._errors():
-                    _lock(file, "unlock")
-
-    @contextlib.contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise ResultsError(f"cannot use the sweep in {self.folder}: {error.strerror}.") from None
-
-    def _open(self) -> io.FileIO:
-        (self.folder / "workers").mkdir(parents=True, exist_ok=True)
-        return io.FileIO(self.folder / "sweep.jsonl", "a+")
-
-    def _read(self, file: io.FileIO) -> None:
-        """An NFS client drops its cache of a file as it takes a lock on it, and writes it back as it lets go."""
-        status = os.fstat(file.fileno())
-        if not status.st_nlink or status.st_size < self._offset:
-            raise ResultsError(f"{file.name} was removed or cut while in use. Make a new Sweeper to start again.")
-        if not self._offset:
-            start = os.pread(file.fileno(), len(_HEADER), 0)
-            if not _HEADER.startswith(start):
-                advice = "Use another folder, or the version of benchyard that wrote it."
-                raise ResultsError(f"{file.name} is not a sweep that this benchyard can read. {advice}")
-            write_all(file.fileno(), _HEADER[len(start) :])
-            self._restart()
-            self._offset = len(_HEADER)
-        if status.st_size <= self._offset:
-            return
-        file.seek(self._offset)
-        *lines, torn = file.readall().split(b"\n")
-        for line in lines:
-            try:
-                self._take(_decode(line))
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                if line.strip():
-                    log.warning(f"{file.name}: the line at byte {self._offset} is damaged. Its point may come again.")
-            self._offset += len(line) + 1
-        if torn:
-            file.truncate(self._offset)
+                self._is_locked = False
+                with self._explain_errors():
+                    set_lock(self._log.fileno(), self._log.path, "unlock")
 
     def write(self, marks: Sequence[Mark]) -> None:
         """Marks take effect by being read back, so a write that is cut short cannot leave us out of step."""
-        assert self._log and self._inside
+        assert self._is_locked
         if not marks:
             return
-        with self._errors():
-            if not self._life and any(mark.worker == self.worker for mark in marks):
-                life = io.FileIO(self.folder / "workers" / self.worker, "a+")
-                _lock(life, "wait")
-                self._life = life
-            write_all(self._log.fileno(), _encode_lines(marks))
-            if time.monotonic() - self._synced_at > _SYNC_EVERY_S:
-                os.fsync(self._log.fileno())
-                self._synced_at = time.monotonic()
-            self._read(self._log)
+        with self._explain_errors():
+            if not self._worker_file and any(mark.worker == self.worker for mark in marks):
+                path = self._worker_path(self.worker)
+                file = io.FileIO(path, "a+")
+                set_lock(file.fileno(), path, "wait")
+                self._worker_file = file
+            self._log.append(marks)
+            self._catch_up()
 
     def is_alive(self, worker: str) -> bool:
-        """The file of a worker that is not is removed."""
+        """Whether a worker still holds its lock. The file of a dead one is removed."""
         if worker == self.worker:
             return True
-        path = self.folder / "workers" / worker
-        with self._errors(), contextlib.suppress(FileNotFoundError):
+        path = self._worker_path(worker)
+        with self._explain_errors(), contextlib.suppress(FileNotFoundError):
             with io.FileIO(path, "r+") as file:
-                if not _lock(file, "try"):
+                if not set_lock(file.fileno(), path, "try"):
                     return True
             path.unlink()
         return False
 
-    def tidy(self) -> None:
+    def remove_dead_workers(self) -> None:
         """Remove the files of workers that died while they held no point."""
-        with self._errors():
+        with self._explain_errors():
             for name in os.listdir(self.folder / "workers"):
                 if not name.startswith("."):
                     self.is_alive(name)
 
     def close(self) -> None:
         """The next `locked` opens the folder again."""
-        with self._guard, self._errors():
-            life = self._life
-            file = self._log
-            self._life = None
-            self._log = None
-            if life:
-                life.close()
-                Path(str(life.name)).unlink(missing_ok=True)
-            if file:
-                with file:
-                    os.fsync(file.fileno())
-            self._offset = 0
-            self.worker = secrets.token_hex(8)
+        with self._thread_lock, self._explain_errors():
+            log = self._log
+            worker_file = self._worker_file
+            worker_path = self._worker_path(self.worker)
+            self._start_as_new_worker()
+            with contextlib.closing(log):
+                if worker_file:
+                    worker_file.close()
+                    worker_path.unlink(missing_ok=True)
+                log.sync()
+
+    def after_fork(self) -> None:
+        """A child that kept its parent's open files would share its locks, and keep its claims alive."""
+        self._log.close()
+        if self._worker_file:
+            self._worker_file.close()
+        self._start_as_new_worker()
+        self._reset_thread_lock()
+
+    def _start_as_new_worker(self) -> None:
+        self.worker = secrets.token_hex(8)
+        self._log = Log(self.folder / "sweep.jsonl", _decoder)
+        self._is_open = False
+        self._worker_file = None
+
+    def _reset_thread_lock(self) -> None:
+        self._thread_lock = threading.RLock()
+        self._is_locked = False
+
+    def _worker_path(self, worker: str) -> Path:
+        return self.folder / "workers" / worker
+
+    @contextlib.contextmanager
+    def _explain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ResultsError(f"cannot use the sweep in {self.folder}: {error.strerror}.") from None
+
+    def _open(self) -> None:
+        (self.folder / "workers").mkdir(parents=True, exist_ok=True)
+        self._log.fileno()
+        self._is_open = True
+
+    def _catch_up(self) -> None:
+        """An NFS client drops its cache of a file as it takes a lock on it, and writes it back as it lets go."""
+        log = self._log
+        status = os.fstat(log.fileno())
+        if not status.st_nlink or status.st_size < log.offset:
+            raise ResultsError(f"{log.path} was removed or cut while in use. Make a new Sweeper to start again.")
+        if not log.offset:
+            self._read_header()
+        if status.st_size <= log.offset:
+            return
+        for mark in log.read():
+            self._state.apply(mark)
+        for line in log.damaged:
+            logger.warning(f"{log.path}: the line at byte {line.offset} is damaged. Its point may come again.")
+        log.damaged.clear()
+        if log.offset < status.st_size:
+            log.cut_torn_line()
+
+    def _read_header(self) -> None:
+        """Check the header, and write whatever part of it is missing."""
+        log = self._log
+        found = os.pread(log.fileno(), len(_HEADER), 0)
+        if not _HEADER.startswith(found):
+            advice = "Use another folder, or the version of benchyard that wrote it."
+            raise ResultsError(f"{log.path} is not a sweep that this benchyard can read. {advice}")
+        log.write_bytes(_HEADER[len(found) :])
+        self._state.restart()
+        log.offset = len(_HEADER)
 
 
-_ledgers: "weakref.WeakSet[SweepLog]" = weakref.WeakSet()
+_open_logs: "weakref.WeakSet[SweepLog]" = weakref.WeakSet()
 
 
-def _part_from_parent() -> None:
-    """A child that kept its parent's open files would share its locks, and keep its claims alive."""
-    for ledger in list(_ledgers):
-        ledger._begin()
+def _after_fork() -> None:
+    for log in list(_open_logs):
+        log.after_fork()
 
 
-os.register_at_fork(after_in_child=_part_from_parent)
+os.register_at_fork(after_in_child=_after_fork)

@@ -15,8 +15,8 @@ from benchyard.campaign.field_types import checked
 from benchyard.campaign.files import Files
 from benchyard.campaign.sweep import MAX_POINTS, SweepReader
 from benchyard.errors import InputError, Place, shorten, unknown
-from benchyard.sweeper.log import Mark, State, SweepLog
-from benchyard.sweeper.state import STATES, Key, SweepState
+from benchyard.sweeper.log import SweepLog
+from benchyard.sweeper.state import STATES, Key, Mark, State, SweepState
 from benchyard.text import quantities, values
 from benchyard.text.expressions import Expression
 from benchyard.text.values import Value
@@ -48,26 +48,26 @@ class Sweeper:
         self._points = _by_key(_expand(params) if points is None else map(_point, points))
         self._names = dict.fromkeys(name for point in self._points.values() for name in point)
         self._parse = functools.lru_cache(256)(functools.partial(Expression, place=Place("where")))
-        self._board = board = SweepState(self._points)
-        self._ledger = SweepLog(Path(path).absolute(), board.restart, board.take)
-        with self._ledger.locked():
-            self._ledger.tidy()
+        self._state = SweepState(self._points)
+        self._log = SweepLog(Path(path).absolute(), self._state)
+        with self._log.locked():
+            self._log.remove_dead_workers()
             self._reclaim()
 
     def __repr__(self) -> str:
-        return f"<benchyard.Sweeper of {len(self._points):,} points in {self._ledger.folder}>"
+        return f"<benchyard.Sweeper of {len(self._points):,} points in {self._log.folder}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process is another worker."""
         again = functools.partial(Sweeper, points=list(self._points.values()), retries=self._retries)
-        return again, (self._ledger.folder,)
+        return again, (self._log.folder,)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, Exception):
-            self._ledger.close()  # as after a crash, so that a point which always raises runs out of chances
+            self._log.close()  # as after a crash, so that a point which always raises runs out of chances
         else:
             self.close()
 
@@ -76,13 +76,13 @@ class Sweeper:
 
     def next(self, where: str | Callable[[Point], object] | None = None) -> Point | None:
         """Claim the first pending point that satisfies `where`, an expression or a function. None if there is none."""
-        with self._ledger.locked():
+        with self._log.locked():
             key = self._find(where)
             if key is None and self._reclaim():
                 key = self._find(where)
             if key is None:
                 return None
-            self._ledger.write([replace(self._board.mark(key), state="running", worker=self._ledger.worker)])
+            self._log.write([replace(self._state.mark(key), state="running", worker=self._log.worker)])
             return dict(self._points[key])
 
     def done(self, *points: Mapping[str, Any]) -> None:
@@ -100,18 +100,18 @@ class Sweeper:
     def retry(self, point: Mapping[str, Any]) -> bool:
         """This attempt at a claimed point has failed. Returns whether the point will be handed out again."""
         key = self._key(point)
-        with self._ledger.locked():
-            if (mark := self._board.mark(key)).state == "running":
+        with self._log.locked():
+            if (mark := self._state.mark(key)).state == "running":
                 state: State = "pending" if mark.failures < self._retries else "failed"
-                self._ledger.write([replace(mark, state=state, worker="", failures=mark.failures + 1)])
-            return self._board.state(key) == "pending"
+                self._log.write([replace(mark, state=state, worker="", failures=mark.failures + 1)])
+            return self._state.state(key) == "pending"
 
     @contextlib.contextmanager
     def attempt(self, point: Mapping[str, Any]) -> Iterator[None]:
         """Unless the block has settled the point: `done` at its end, `retry` on an exception, `release` on Ctrl-C."""
         key = self._key(point)
-        with self._ledger.locked():
-            claim = self._board.mark(key)
+        with self._log.locked():
+            claim = self._state.mark(key)
         if claim.state != "running":
             raise InputError(f"the point {_label(point)} is {claim.state}. Claim it with `next` first.")
         settle: Callable[[Mapping[str, Any]], object] = self.release
@@ -122,68 +122,68 @@ class Sweeper:
             settle = self.retry
             raise
         finally:
-            with self._ledger.locked():
-                if self._board.mark(key) is claim:
+            with self._log.locked():
+                if self._state.mark(key) is claim:
                     settle(point)
 
     def reset(self, *states: str) -> int:
         """Make the points in these states pending, with all their retries. Default: the skipped and the failed."""
-        chosen = [_state(state) for state in states or ("skipped", "failed")]
-        with self._ledger.locked():
+        chosen = [_checked_state(state) for state in states or ("skipped", "failed")]
+        with self._log.locked():
             self._reclaim()
-            keys = [key for key in self._points if self._board.state(key) in chosen]
-            self._ledger.write([Mark(dict(key), "pending") for key in keys])
+            keys = [key for key in self._points if self._state.state(key) in chosen]
+            self._log.write([Mark(dict(key), "pending") for key in keys])
         return len(keys)
 
     def points(self, state: str | None = None) -> list[Point]:
         """The points in one state, or all of them, in the sweep's order."""
-        wanted = STATES if state is None else [_state(state)]
-        with self._ledger.locked():
+        wanted = STATES if state is None else [_checked_state(state)]
+        with self._log.locked():
             self._reclaim()
-            return [dict(point) for key, point in self._points.items() if self._board.state(key) in wanted]
+            return [dict(point) for key, point in self._points.items() if self._state.state(key) in wanted]
 
     def progress(self, by: str | None = None) -> dict[Any, Any]:
         """How many points are in each state; with `by`, that for each value of the parameter, as it is spelt."""
         if by is not None and by not in self._names:
             raise InputError(unknown("parameter", str(by), self._names), Place("by"))
-        with self._ledger.locked():
+        with self._log.locked():
             self._reclaim()
             if by is None:
-                return dict(self._board.counts)
+                return dict(self._state.counts)
             levels: dict[str, dict[State, int]] = {}
             for key, point in self._points.items():
                 if by in point:
                     if (level := values.spell(point[by])) not in levels:
                         levels[level] = dict.fromkeys(STATES, 0)
-                    levels[level][self._board.state(key)] += 1
+                    levels[level][self._state.state(key)] += 1
             return levels
 
     def close(self) -> None:
         """Release the points that this sweeper holds, and close its files until it is used again."""
         try:
-            with self._ledger.locked():
-                held = [mark for mark in self._board.running.values() if mark.worker == self._ledger.worker]
-                self._ledger.write([replace(mark, state="pending", worker="") for mark in held])
+            with self._log.locked():
+                held = [mark for mark in self._state.running.values() if mark.worker == self._log.worker]
+                self._log.write([replace(mark, state="pending", worker="") for mark in held])
         finally:
-            self._ledger.close()
+            self._log.close()
 
     def _find(self, where: str | Callable[[Point], object] | None) -> Key | None:
         if where is None:
-            return self._board.first()
+            return self._state.first_pending()
         if callable(where):
-            return self._board.first(lambda key: where(dict(self._points[key])))
+            return self._state.first_passing(lambda key: where(dict(self._points[key])))
         if not isinstance(where, str):
             raise InputError('expected an expression, as in "n > 1", or a function of a point.', Place("where"))
         test = self._parse(where)
         test.check_names(self._names)
-        return self._board.first(lambda key: test.evaluate(self._names | self._points[key]), remember_as=where)
+        return self._state.first_passing(lambda key: test.evaluate(self._names | self._points[key]), cache_key=where)
 
     def _reclaim(self) -> bool:
         """Take back the points of workers that have died. Returns whether there were any."""
-        running = self._board.running.values()
-        dead = {worker for worker in {mark.worker for mark in running} if not self._ledger.is_alive(worker)}
+        running = self._state.running.values()
+        dead = {worker for worker in {mark.worker for mark in running} if not self._log.is_alive(worker)}
         lost = [replace(mark, worker="", losses=mark.losses + 1) for mark in running if mark.worker in dead]
-        self._ledger.write([replace(m, state="pending" if m.losses <= MAX_LOSSES else "failed") for m in lost])
+        self._log.write([replace(m, state="pending" if m.losses <= MAX_LOSSES else "failed") for m in lost])
         for mark in lost:
             if mark.losses > MAX_LOSSES:
                 log.warning(f"{mark.losses} workers died holding {_label(mark.point)}, so it has failed. See `reset`.")
@@ -191,9 +191,9 @@ class Sweeper:
 
     def _move(self, points: Iterable[Mapping[str, Any]], sources: tuple[State, ...], state: State) -> None:
         keys = dict.fromkeys(map(self._key, points))
-        with self._ledger.locked():
-            marks = [mark for mark in map(self._board.mark, keys) if mark.state in sources]
-            self._ledger.write([replace(mark, state=state, worker="") for mark in marks])
+        with self._log.locked():
+            marks = [mark for mark in map(self._state.mark, keys) if mark.state in sources]
+            self._log.write([replace(mark, state=state, worker="") for mark in marks])
 
     def _key(self, point: Mapping[str, Any]) -> Key:
         if (key := _key(_point(point))) not in self._points:
@@ -201,7 +201,7 @@ class Sweeper:
         return key
 
 
-def _state(state: str) -> State:
+def _checked_state(state: str) -> State:
     if state not in STATES:
         raise InputError(unknown("state", str(state), STATES))
     return state

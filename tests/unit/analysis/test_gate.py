@@ -16,7 +16,7 @@ from benchyard.cli import comparing
 from benchyard.model.plan import Plan, Point, RunSettings, Task
 from benchyard.model.records import Ended, Named, Opened, Reset
 from benchyard.store.folder import Folder
-from benchyard.store.journal import Writer
+from benchyard.store.journal import Journal
 
 
 def ruling(base, other, better="lower", limit=0.05, **options):
@@ -145,7 +145,7 @@ def nights(path, levels, commits=None):
         records += [Opened(night, definition, "1", "box", git_commit=commits and commits[night]), Reset(ids)]
         records += [Ended(id, night + 1, "passed", metrics={"wall_s": level * dice.gauss(1, 0.002)}) for id in ids]
         records.append(Named(f"n{night}"))
-    writer = Writer(folder.journal)
+    writer = Journal(folder.journal)
     writer.append(records)
     writer.close()
     found = open_results(path).compare(f"{path}@n{len(levels) - 2}")

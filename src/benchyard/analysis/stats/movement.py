@@ -15,8 +15,8 @@ from benchyard.analysis.stats.estimates import Movement
 from benchyard.analysis.stats.matching import Key, Match, key_of
 from benchyard.errors import BenchyardError
 from benchyard.model.records import Opened
-from benchyard.store import journal
 from benchyard.store.folder import Folder, explained
+from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 
 # The standard deviation of a call's level, as a share, where earlier calls do not tell it.
@@ -102,7 +102,7 @@ def _repeated_calls(view: View, before: int) -> Iterator[tuple[int, View]]:
     folder = Folder(view.path)
     journal_state = JournalState()
     with explained(folder.path):
-        for record in journal.Reader(folder.journal):
+        for record in Journal(folder.journal).read():
             number = len(journal_state.snapshots) - 1
             if isinstance(record, Opened) and number in wanted:
                 with contextlib.suppress(BenchyardError):  # a call whose plan is missing tells nothing

@@ -33,15 +33,15 @@ class Host:
     place: int
     member: str
     queue: str | None
-    made_for: Resources | None
-    once: bool
+    dedicated_to: Resources | None
+    single_use: bool
     load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
     begun: set[str] = field(default_factory=set)
     backlog_s: float = 0.0
     paused: bool = False
 
     def share(self, resources: Resources) -> tuple[int, int, int, int]:
-        if self.queue or self.made_for:
+        if self.queue or self.dedicated_to:
             return 1, 0, 0, 0
         return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
@@ -77,19 +77,19 @@ class Hosts:
         self._shortages.clear()
         self._too_few.clear()
 
-    def is_spent(self, lease: str) -> bool:
+    def is_draining(self, lease: str) -> bool:
         host = self.by_lease.get(lease)
-        return lease in self.spent or bool(host and host.once and lease in self.used)
+        return lease in self.spent or bool(host and host.single_use and lease in self.used)
 
     def join(self, event: Joined) -> Host:
         begun = self.by_lease[event.lease].begun.copy() if event.lease in self.by_lease else set()
         self.leave(event.lease)
         size = event.size
         where = event.lease, event.site, event.machine
-        host = Host(*where, size.capacity(), event.place, event.member, size.queue, size.made_for, size.once)
+        host = Host(*where, size.capacity(), event.place, event.member, size.queue, size.dedicated_to, size.single_use)
         self.by_lease[event.lease], host.begun = host, begun
         self._roomy[event.site][host] = None
-        if not size.made_for:
+        if not size.dedicated_to:
             self._machines.setdefault(event.site, set()).add(event.machine)
         return host
 
@@ -150,7 +150,9 @@ class Hosts:
     def _suits(self, host: Host, resources: Resources) -> bool:
         if host.queue:
             return (host.site, host.member, resources) not in self._refusals
-        return bool(host.made_for) or not host.capacity.shortage(resources.cpus, resources.gpus, resources.memory_bytes)
+        return bool(host.dedicated_to) or not host.capacity.shortage(
+            resources.cpus, resources.gpus, resources.memory_bytes
+        )
 
     def count(self, site: str) -> int:
         """Of the hosts that are known beforehand."""
@@ -185,13 +187,13 @@ class Hosts:
         for seen, host in enumerate(roomy):
             if seen >= _CHOICES and wanted == 1 and (free or ahead):
                 break
-            if host.made_for not in (None, resources):
+            if host.dedicated_to not in (None, resources):
                 continue
             capacity = host.capacity
             full = len(host.load) >= capacity.slots
             if (
                 host.paused
-                or (host.made_for and self.is_spent(host.lease))
+                or (host.dedicated_to and self.is_draining(host.lease))
                 or (full and host.backlog_s + (cost_s or _LEAST_COST_S) > AHEAD_S * capacity.slots)
             ):
                 filled.append(host)

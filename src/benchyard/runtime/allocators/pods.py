@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from benchyard.agent.rules import pacing
-from benchyard.control.events import HostSize, Impossible, Spent
+from benchyard.control.events import AllocationFailed, Draining, HostSize
 from benchyard.model.records import Target
 from benchyard.providers.base import Job, QueueFullError
 from benchyard.providers.jobs import scripts
@@ -53,10 +53,10 @@ class PodTenancy(HostedTenancy):
         self._demands = {kind.lane: resources for resources, kind in self._kinds.items()} if keeper.site else {}
 
     def is_busy(self) -> bool:
-        return bool(self._jobs.tracked or self._session.controller.wanting(self._site.name))
+        return bool(self._jobs.tracked or self._session.controller.waiting_runs(self._site.name))
 
-    def _is_spent(self, job: str) -> bool:
-        return any(map(self._session.controller.is_spent, self._leases(job)))
+    def _is_draining(self, job: str) -> bool:
+        return any(map(self._session.controller.is_draining, self._leases(job)))
 
     def _want(self) -> None:
         """Of the Jobs with several pods, one at a time looks for nodes, so that ours do not block each other."""
@@ -64,8 +64,8 @@ class PodTenancy(HostedTenancy):
         controller = self._session.controller
         site = self._site
         for each in jobs.tracked.values():
-            each.spent |= self._is_spent(each.job.id)
-        wanting = controller.wanting(site.name)
+            each.spent |= self._is_draining(each.job.id)
+        wanting = controller.waiting_runs(site.name)
         alive = [each for each in jobs.tracked.values() if not each.dismissed and not each.spent]
         new = [each for each in alive if each.job.state == "waiting" and jobs.now - each.news_at < site.gather_within]
         gathering = any((resources := self._demands.get(each.lane)) and resources.nodes > 1 for each in new)
@@ -93,7 +93,7 @@ class PodTenancy(HostedTenancy):
 
     async def too_big(self, lane: OrderQueue, reason: str, setup: bool = False) -> None:
         if resources := self._demands.get(lane.name):
-            self._session.tell(Impossible(self._site.name, self._site.member, resources, reason, setup))
+            self._session.tell(AllocationFailed(self._site.name, self._site.member, resources, reason, setup))
         lane.waiting = {}
         self._refused.add(lane.name)
 
@@ -152,7 +152,9 @@ class PodTenancy(HostedTenancy):
         target = Target("pod", pod.node, site.python, site.root or ROOT, host, job=job.id, within=self._lease)
         resources = self._demands.get(self._jobs.tracked[job.id].lane)
         keeper = HostConnection(self._session, target, self._keeper.site if resources else None, lease, place)
-        size = HostSize(self._kinds[resources].slots if resources else 1, made_for=resources, once=not self._packed)
+        size = HostSize(
+            self._kinds[resources].slots if resources else 1, dedicated_to=resources, single_use=not self._packed
+        )
         keeper.berth = PodInfo(size, pod.address, pod.image, spent=bool(lease) and not self._packed)
         return keeper
 
@@ -191,7 +193,7 @@ class PodTenancy(HostedTenancy):
             self._failures[each.lane] = 0
             await self._mind(each, stay)
             return False
-        return self._is_spent(job.id) or not keepers or now - stay.busy_at > _IDLE_S
+        return self._is_draining(job.id) or not keepers or now - stay.busy_at > _IDLE_S
 
     async def _give_up(self, each: TrackedJob, culprit: HostConnection) -> bool:
         """Pods that we cannot work in. While the cluster does not answer, that may be our own link's fault."""
@@ -213,10 +215,10 @@ class PodTenancy(HostedTenancy):
         leases = self._leases(each.job.id)
         resources = self._demands.get(each.lane)
         if self._packed and resources:
-            needed_s = pacing.SAFETY * controller.pace_s(self._site.name, resources)
+            needed_s = pacing.SAFETY * controller.expected_run_s(self._site.name, resources)
             needed_s += pacing.wind_up_s(scripts.pod_walltime_s(self._site, resources))
             for lease in leases if time.monotonic() + needed_s > stay.ends_at else ():
-                session.tell(Spent(lease))
+                session.tell(Draining(lease))
         elif not stay.labelled and leases:
             for attempt in (
                 attempt for attempt in controller.attempts(leases[0]) if attempt.id in session.journal_state.open

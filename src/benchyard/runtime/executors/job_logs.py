@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchyard.agent.protocol import folders
 from benchyard.agent.protocol.wire import Message, encode
-from benchyard.control.events import Refused, Started
+from benchyard.control.events import OrdersRefused, Started
 from benchyard.errors import SiteError
 from benchyard.model.plan import Resources
 from benchyard.model.records import Attempt
@@ -173,7 +173,7 @@ class Lookout(Tenancy):
                     session.tell(Started(event.id, event.time, event.hosts, shift.job))
             elif attempt and event.kind == "unfit":
                 shift.open.pop(key, None)
-                session.tell(Refused(self._lease, [key], event.detail or ""))
+                session.tell(OrdersRefused(self._lease, [key], event.detail or ""))
             elif attempt and event.kind == "paused":
                 advice = f"which its times include. `run --rerun {attempt.id}` measures it again"
                 log.warning(f"{self._site.label}: a run was suspended for about {roughly(event.time)}, {advice}.")

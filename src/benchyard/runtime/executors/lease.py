@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from benchyard.agent.files import permissions
 from benchyard.agent.files.secrets import Secrets
 from benchyard.agent.protocol.wire import Message
-from benchyard.control.events import Joined, Left, Paused, Spent
+from benchyard.control.events import Draining, Joined, Left, Paused
 from benchyard.errors import BenchyardError, SiteError
 from benchyard.model.plan import TIMES, digest
 from benchyard.model.records import Attempt, Late, Leased, Released
@@ -104,7 +104,7 @@ class Tenancy(abc.ABC):
             site, member = (keeper.site.name, keeper.site.member) if keeper.site else (None, "")
             member = str(keeper.target.job) if keeper.berth else member  # a run's pods are all of one Job
             if keeper.berth and keeper.berth.spent:
-                session.tell(Spent(self._lease))
+                session.tell(Draining(self._lease))
             session.tell(Joined(self._lease, site, keeper.machine, keeper.size, held, keeper.place, member))
             keeper.joined()
 

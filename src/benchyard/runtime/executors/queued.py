@@ -11,7 +11,7 @@ from typing import Any
 
 from benchyard.agent.protocol.wire import Message
 from benchyard.campaign.sites import Site
-from benchyard.control.events import Joined, Refused
+from benchyard.control.events import Joined, OrdersRefused
 from benchyard.errors import SiteError
 from benchyard.model.plan import Resources
 from benchyard.model.records import Submitted
@@ -209,7 +209,7 @@ class QueueExecutor(Lookout):
         asked = lane.kind and dataclasses.replace(lane.kind.request, walltime_s=own.walltime_s)
         if self._site.reserves or asked == own:
             raise SubmitRejectedError(reason)
-        self._session.tell(Refused(self._lease, await self._revoke(lane, list(lane.waiting)), reason))
+        self._session.tell(OrdersRefused(self._lease, await self._revoke(lane, list(lane.waiting)), reason))
 
     async def _do_chores(self) -> None:
         session = self._session
