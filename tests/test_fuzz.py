@@ -149,8 +149,8 @@ def test_site_files(fuzz):
 def test_expressions(fuzz):
     def expand(text):
         template = Template(text.replace("\0", "").replace("\udcff", ""), Place("c"))  # no file gives these two
-        for hole in template.holes:
-            hole.check_names(SCOPE)
+        for placeholder in template.placeholders:
+            placeholder.check_names(SCOPE)
         spell(template.value(SCOPE)).encode()
 
     fuzz.mutate(expand, EXPRESSIONS, 300, InputError)
@@ -161,8 +161,8 @@ def test_placeholders_in_damaged_scripts(fuzz):
 
     def expand(text):
         template = Template(text.replace("\0", "").replace("\udcff", "").replace("§", "${{ n }}"), Place("c"))
-        for hole in template.holes:
-            hole.check_names(["n"])
+        for placeholder in template.placeholders:
+            placeholder.check_names(["n"])
         for value in ("7", "a'\"\\\nEOF\n", (), late("n")):
             template.script({"n": value})
 
@@ -170,7 +170,7 @@ def test_placeholders_in_damaged_scripts(fuzz):
 
 
 def script(rng, depth):
-    """Shell code whose output holds each hole's value whole. It only prints."""
+    """Shell code whose output holds each placeholder's value whole. It only prints."""
 
     def some(*choices):
         parts = (rng.choice(choices) for _ in range(rng.randint(1, 3)))

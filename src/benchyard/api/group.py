@@ -21,7 +21,7 @@ from benchyard.api.connection import Connection, name_of
 from benchyard.api.streams import Kept, Lines
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import MapNode
-from benchyard.campaign.field_types import FieldType, Text, expand, holes
+from benchyard.campaign.field_types import FieldType, Text, expand, placeholders
 from benchyard.campaign.settings import Settings
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
@@ -243,13 +243,15 @@ class HostGroup:
             raise InputError("the path is empty. Write . for the folder itself.", Place(name))
         return paths
 
-    def _expanded(self, shape: FieldType, given: str | Sequence[str], name: str) -> list[Any]:
+    def _expanded(self, field_type: FieldType, given: str | Sequence[str], name: str) -> list[Any]:
         """A command or a path, for each host."""
-        tree = shape.read(document.from_python(given, name), name)
-        for hole, (site, known) in itertools.product(holes(tree), self._names.items()):
-            hole.check_names(known)
-            if missing := sorted(self._settings[site].reads(hole) - known):
-                raise InputError(f"`{hole.source}` needs {missing[0]}, which only a run of a campaign has.", hole.place)
+        tree = field_type.read(document.from_python(given, name), name)
+        for placeholder, (site, known) in itertools.product(placeholders(tree), self._names.items()):
+            placeholder.check_names(known)
+            if missing := sorted(self._settings[site].reads(placeholder) - known):
+                raise InputError(
+                    f"`{placeholder.source}` needs {missing[0]}, which only a run of a campaign has.", placeholder.place
+                )
         self._obtain()
         values = ((host.target.host, rank, host.site.name) for rank, host in enumerate(self.hosts))
         return [expand(tree, self._settings[each[2]].scope(dict(zip(_NAMES, each, strict=True)))) for each in values]

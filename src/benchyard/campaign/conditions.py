@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benchyard.campaign import hostlist
-from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
 from benchyard.campaign.field_types import (
     Arguments,
     Either,
@@ -76,7 +76,7 @@ class Monitors:
 
     def read(self, node: Node, key: str) -> Any:
         found: dict[str, Any] = {}
-        for item in node.items if isinstance(node, ListNode) else [node]:
+        for item in items_of(node):
             if isinstance(item, ListNode):
                 raise InputError("write `monitors` like [cpu, memory, {gpu: {every: 200ms}}].", item.place)
             entries = item.entries if isinstance(item, MapNode) else {Fixed().read(item, key): None}
@@ -100,7 +100,7 @@ class Monitors:
         return found
 
     def schema(self) -> Schema:
-        settings = {name: {"anyOf": [shape.schema(), {"type": "null"}]} for name, shape in _SETTINGS.items()}
+        settings = {name: {"anyOf": [field_type.schema(), {"type": "null"}]} for name, field_type in _SETTINGS.items()}
         named = {"type": "object", "properties": settings, "additionalProperties": _OWN.schema()}
         item = {"anyOf": [{"enum": list(BUILT_IN)}, named]}
         return {"anyOf": [{"type": "array", "items": item}, item]}
@@ -122,7 +122,7 @@ def monitors(expanded: Mapping[str, Mapping[str, Any]]) -> tuple[Monitor, ...]:
     )
 
 
-def _or_as_it_is(convert: Any) -> Text:
+def _or_unchanged(convert: Any) -> Text:
     """So that a sweep can have points that leave a setting alone."""
     return Text(lambda value: None if spell(value).lower() in ("", "unchanged") else convert(value))
 
@@ -160,14 +160,14 @@ def _hosts(names: Sequence[Value]) -> list[str]:
 
 TUNE = Record(
     {
-        "governor": (_or_as_it_is(_governor), "The cpufreq governor, such as performance."),
-        "frequency": (_or_as_it_is(_frequency), "A fixed frequency for every CPU, such as 2.4GHz; or min, or max."),
-        "turbo": (_or_as_it_is(quantities.boolean), "Whether CPUs may boost."),
+        "governor": (_or_unchanged(_governor), "The cpufreq governor, such as performance."),
+        "frequency": (_or_unchanged(_frequency), "A fixed frequency for every CPU, such as 2.4GHz; or min, or max."),
+        "turbo": (_or_unchanged(quantities.boolean), "Whether CPUs may boost."),
         "drop_caches": (
-            Either(_or_as_it_is(_where_to_drop), ListOf(Word(lambda value: _hosts([value])))),
+            Either(_or_unchanged(_where_to_drop), ListOf(Word(lambda value: _hosts([value])))),
             "Drop the page cache on the run's hosts; with a list, on those hosts too.",
         ),
-        "settle": (_or_as_it_is(_pause), "How long to wait between tuning and the run."),
+        "settle": (_or_unchanged(_pause), "How long to wait between tuning and the run."),
     }
 )
 
@@ -176,6 +176,8 @@ def tune(expanded: Mapping[str, Any]) -> dict[str, Any]:
     """Only what is to be done. `also_drop_on` has the other hosts whose caches are dropped."""
     wanted = {name: value for name, value in expanded.items() if value or (name == "turbo" and value is not None)}
     if isinstance(listed := wanted.get("drop_caches"), list):
-        hosts = [host for item in listed for host in (item if isinstance(item, list) else [item])]
+        hosts = []
+        for item in listed:
+            hosts += item if isinstance(item, list) else [item]
         wanted.update(drop_caches=True, also_drop_on=list(dict.fromkeys(hosts)))
     return wanted

@@ -18,18 +18,15 @@ MAX_TASKS = 10_000
 
 @dataclass(frozen=True)
 class Definition:
-    """`tasks` come after the tasks that they need. `pinned` names those with a `site` of their own.
-
-    `sources` has the content of each file that was read, the campaign file first.
-    """
+    """A campaign as it was written, before any point is expanded."""
 
     name: str
     seed: int
-    base: Path
-    tasks: dict[str, MapNode]
-    pinned: frozenset[str]
+    base: Path  # the folder to which its paths are relative
+    tasks: dict[str, MapNode]  # each after the tasks that it needs
+    pinned: frozenset[str]  # the tasks with a `site` of their own
     sites: Node | None
-    sources: dict[Path, bytes]
+    sources: dict[Path, bytes]  # the content of each file that was read, the campaign file first
 
 
 def from_file(path: Path) -> Definition:
@@ -47,18 +44,19 @@ def from_table(table: MapNode, base: Path) -> Definition:
     return _define(_with_includes(table, base, sources, ()), "campaign", base, sources)
 
 
-def _load(path: Path, sources: dict[Path, bytes], above: tuple[str, ...], place: Place | None) -> MapNode:
-    if os.path.realpath(path) in above:
+def _load(path: Path, sources: dict[Path, bytes], including: tuple[str, ...], place: Place | None) -> MapNode:
+    if os.path.realpath(path) in including:
         raise InputError(f"{path} includes itself. Remove one of the includes.", place)
-    data = sources[path.absolute()] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
+    data = document.read_bytes(path, document.MAX_FILE_BYTES, place)
+    sources[path.absolute()] = data
     node = document.parse(data, str(path))
     if not isinstance(node, MapNode):
         advice = "A campaign is a mapping with at least `run: COMMAND`; `benchyard init` writes an example."
         raise InputError(f"this is not a campaign. {advice}", node.place if node else Place(str(path)))
-    return _with_includes(node, path.parent, sources, (*above, os.path.realpath(path)))
+    return _with_includes(node, path.parent, sources, (*including, os.path.realpath(path)))
 
 
-def _with_includes(table: MapNode, folder: Path, sources: dict[Path, bytes], above: tuple[str, ...]) -> MapNode:
+def _with_includes(table: MapNode, folder: Path, sources: dict[Path, bytes], including: tuple[str, ...]) -> MapNode:
     check_keys(table, keys.CAMPAIGN.fields)
     merged = MapNode(table.place, {}, {})
     if node := table.entries.get("include"):
@@ -66,8 +64,8 @@ def _with_includes(table: MapNode, folder: Path, sources: dict[Path, bytes], abo
             path = folder / os.path.expanduser(name)
             if len(sources) >= MAX_FILES:
                 raise InputError(f"a campaign may include {MAX_FILES} files at most.", node.place)
-            if path.absolute() not in sources or os.path.realpath(path) in above:
-                merged = _overlay(merged, _load(path, sources, above, node.place))
+            if path.absolute() not in sources or os.path.realpath(path) in including:
+                merged = _overlay(merged, _load(path, sources, including, node.place))
     return _overlay(merged, table.without("include"))
 
 

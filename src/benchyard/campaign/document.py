@@ -21,9 +21,11 @@ MAX_NODES = 200_000
 
 @dataclass(frozen=True, slots=True)
 class ScalarNode:
+    """A single value, as it was written."""
+
     place: Place
     text: str
-    plain: bool = True
+    plain: bool = True  # written without quotes, so it may be a number or a boolean
 
     @property
     def value(self) -> values.Value:
@@ -36,23 +38,30 @@ class ScalarNode:
 
 @dataclass(frozen=True, slots=True)
 class ListNode:
+    """A list."""
+
     place: Place
     items: list["Node"]
 
 
 @dataclass(frozen=True, slots=True)
 class MapNode:
-    """`keys` gives the place of each key."""
+    """A mapping."""
 
     place: Place
     entries: dict[str, "Node"]
-    keys: dict[str, Place]
+    keys: dict[str, Place]  # where each key stands
 
     def without(self, *names: str) -> "MapNode":
         return MapNode(self.place, {name: node for name, node in self.entries.items() if name not in names}, self.keys)
 
 
 Node: TypeAlias = ScalarNode | ListNode | MapNode
+
+
+def items_of(node: Node) -> list[Node]:
+    """The items of a list, which may be written without brackets if it has only one."""
+    return node.items if isinstance(node, ListNode) else [node]
 
 
 def merge(base: MapNode, top: MapNode) -> MapNode:
@@ -81,7 +90,7 @@ def parse(source: bytes | str, name: str) -> Node | None:
     """The one document in `source`. YAML itself says how bytes are read: as UTF-8, or as UTF-16 with its mark."""
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     try:
-        return _Builder(name).build(yaml.parse(source, loader))
+        return _NodeBuilder(name).build(yaml.parse(source, loader))
     except (yaml.MarkedYAMLError, yaml.reader.ReaderError) as error:
         text = source if isinstance(source, str) else read_text(source, name)
         if isinstance(error, yaml.MarkedYAMLError):
@@ -102,7 +111,8 @@ def _has_control_character(text: str) -> bool:
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputError:
     mark = error.problem_mark or error.context_mark
     lines = text.split("\n")
-    row, column = (min(mark.line, len(lines) - 1), mark.column) if mark else (0, 0)
+    row = min(mark.line, len(lines) - 1) if mark else 0
+    column = mark.column if mark else 0
     line = lines[row]
     context = error.context or ""
     if "nesting" in (error.problem or ""):
@@ -128,12 +138,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str) -> InputErr
     return InputError(f"this is not valid YAML: {error.problem}. {advice}", Place(name, row + 1, column + 1))
 
 
-class _Builder:
+class _NodeBuilder:
     """Builds nodes from the parser's events, so that the limits hold before anything is expanded."""
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # each with its number of values, and its depth
         self._count = 0
         self._deepest = 0
 
@@ -212,7 +222,7 @@ def _table(place: Place, children: list[Node]) -> MapNode:
         if name.text != "<<" or not name.plain:
             table.entries[name.text] = node
             continue
-        for source in node.items if isinstance(node, ListNode) else [node]:
+        for source in items_of(node):
             if not isinstance(source, MapNode):
                 raise InputError("`<<` takes a mapping, or a list of mappings.", name.place)
             for key, value in source.entries.items():
@@ -266,7 +276,11 @@ def _to_yaml(node: Node) -> yaml.Node:
             for key, item in node.entries.items()
         ]
         return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
-    style = None if node.plain else "|" if "\n" in node.text else "'"
+    style: str | None
     if re.search("[\x85\u2028\u2029]", node.text):
         style = '"'  # anywhere else, YAML takes these for line ends
+    elif node.plain:
+        style = None
+    else:
+        style = "|" if "\n" in node.text else "'"
     return yaml.ScalarNode("tag:yaml.org,2002:str", node.text, style=style)

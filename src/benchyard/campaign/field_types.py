@@ -1,15 +1,15 @@
-"""The shapes that settings take. One description checks a file and gives its JSON Schema.
+"""The types of the values that keys take. One description checks a file and gives its JSON Schema.
 
 Reading a node gives a tree of dicts, lists and leaves; `expand` turns that into plain data for one point.
 """
 
 import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.text import regexes
 from benchyard.text.expressions import Expression
@@ -24,6 +24,8 @@ MAX_WORDS = 100_000
 
 
 class FieldType(Protocol):
+    """Checks the value of a key, and describes it for editors."""
+
     def read(self, node: Node, key: str) -> Any: ...
 
     def schema(self) -> Schema: ...
@@ -54,19 +56,19 @@ def check_keys(table: MapNode, known: Mapping[str, object]) -> None:
 class Leaf:
     """One value of a setting, which may hold placeholders."""
 
-    shape: "Text"
+    field_type: "Text"
     node: ScalarNode
     template: Template
     key: str
 
     def expand(self, scope: Scope) -> Any:
         try:
-            return self.shape.render(self, scope)
+            return self.field_type.render(self, scope)
         except ValueError as error:
             raise InputError(f"`{self.key}`: {error}", self.node.place) from None
 
     def value(self, scope: Scope) -> Value:
-        return self.template.value(scope) if self.template.holes else self.node.value
+        return self.template.value(scope) if self.template.placeholders else self.node.value
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Text:
     def read(self, node: Node, key: str) -> Any:
         scalar = expect(node, ScalarNode, key)
         leaf = Leaf(self, scalar, Template(scalar.text, scalar.place), key)
-        if not leaf.template.holes:
+        if not leaf.template.placeholders:
             leaf.expand({})
         return leaf
 
@@ -95,14 +97,16 @@ class Fixed(Text):
 
     def read(self, node: Node, key: str) -> Any:
         leaf = super().read(node, key)
-        if leaf.template.holes:
+        if leaf.template.placeholders:
             raise InputError(f"`{key}` cannot hold a placeholder.", node.place)
         return leaf.expand({})
 
 
 class Script(Text):
+    """Shell code, in which values are quoted."""
+
     def render(self, leaf: Leaf, scope: Scope) -> Any:
-        script = leaf.template.script(scope) if leaf.template.holes else leaf.node.text
+        script = leaf.template.script(scope) if leaf.template.placeholders else leaf.node.text
         if len(script) * 4 > MAX_SCRIPT_BYTES and len(script.encode()) > MAX_SCRIPT_BYTES:
             raise ValueError(f"a command is limited to {MAX_SCRIPT_BYTES:,} bytes. Move it to a file.")
         if not script.strip():
@@ -115,7 +119,11 @@ class Word(Text):
 
     def render(self, leaf: Leaf, scope: Scope) -> Any:
         value = leaf.value(scope)
-        return tuple(map(self.convert, () if value is None else value if isinstance(value, tuple) else [value]))
+        if value is None:
+            return ()
+        if isinstance(value, tuple):
+            return tuple(map(self.convert, value))
+        return (self.convert(value),)
 
 
 class Pattern(Text):
@@ -161,7 +169,7 @@ class ListOf:
     item: FieldType
 
     def read(self, node: Node, key: str) -> Any:
-        return [self.item.read(item, key) for item in (node.items if isinstance(node, ListNode) else [node])]
+        return [self.item.read(item, key) for item in items_of(node)]
 
     def schema(self) -> Schema:
         return {"anyOf": [{"type": "array", "items": self.item.schema()}, self.item.schema()]}
@@ -199,7 +207,7 @@ class MapOf:
 
 @dataclass(frozen=True)
 class Record:
-    """A mapping with known keys, each with its shape and its description."""
+    """A mapping with known keys, each with its type and its description."""
 
     fields: Mapping[str, tuple[FieldType, str]]
 
@@ -209,19 +217,23 @@ class Record:
         return {name: self.fields[name][0].read(item, name) for name, item in table.entries.items()}
 
     def schema(self) -> Schema:
-        properties = {name: {**shape.schema(), "description": text} for name, (shape, text) in self.fields.items()}
+        properties = {
+            name: {**field_type.schema(), "description": text} for name, (field_type, text) in self.fields.items()
+        }
         return {"type": "object", "properties": properties, "additionalProperties": False}
 
 
 @dataclass(frozen=True)
 class Either:
-    """One shape for a single value, another for a list or a mapping."""
+    """One type for a single value, another for a list or a mapping."""
 
     single: FieldType
     several: FieldType
 
     def read(self, node: Node, key: str) -> Any:
-        return (self.single if isinstance(node, ScalarNode) else self.several).read(node, key)
+        if isinstance(node, ScalarNode):
+            return self.single.read(node, key)
+        return self.several.read(node, key)
 
     def schema(self) -> Schema:
         return {"anyOf": [self.single.schema(), self.several.schema()]}
@@ -237,8 +249,10 @@ class Var:
         if not isinstance(node, MapNode):
             return self.plain.read(node, key)
         trees = {name: self.plain.read(item, name) for name, item in node.entries.items()}
-        for hole in holes(trees):
-            raise InputError(f"`{key}` is a mapping, which cannot hold a placeholder. Use `overrides`.", hole.place)
+        if placeholder := next(placeholders(trees), None):
+            raise InputError(
+                f"`{key}` is a mapping, which cannot hold a placeholder. Use `overrides`.", placeholder.place
+            )
         entries = expand(trees, {}).items()
         return Lookup({name: tuple(value) if isinstance(value, list) else value for name, value in entries})
 
@@ -287,6 +301,7 @@ def one_of(*words: str) -> Text:
 
 
 def checked(function: Callable[[Any], Any], argument: Any, place: Place) -> Any:
+    """Call a function that raises ValueError for a wrong argument, and give that error its place."""
     try:
         return function(argument)
     except ValueError as error:
@@ -296,7 +311,7 @@ def checked(function: Callable[[Any], Any], argument: Any, place: Place) -> Any:
 def expand(tree: Any, scope: Scope, *, identity: bool = False) -> Any:
     """A setting's value for one point; or, with `identity`, the form of it that goes into run ids."""
     if isinstance(tree, Leaf):
-        if identity and isinstance(tree.shape, Script):
+        if identity and isinstance(tree.field_type, Script):
             return tree.template.script_identity(scope).strip()
         return tree.expand(scope)
     if isinstance(tree, dict) and not isinstance(tree, Lookup):
@@ -318,19 +333,25 @@ def expand(tree: Any, scope: Scope, *, identity: bool = False) -> Any:
     return tree.source if isinstance(tree, Expression) else tree
 
 
-def holes(tree: Any) -> Iterator[Expression]:
+def placeholders(tree: Any) -> Iterator[Expression]:
     """Every placeholder in a setting."""
     if isinstance(tree, Leaf):
-        yield from tree.template.holes
-    elif isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from holes(item)
+        yield from tree.template.placeholders
+    for branch in _branches(tree):
+        yield from placeholders(branch)
 
 
 def expressions(tree: Any) -> Iterator[Expression]:
     """Every expression in a setting, whether in a placeholder or not."""
-    if isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from expressions(item)
-    else:
-        yield from [tree] if isinstance(tree, Expression) else holes(tree)
+    if isinstance(tree, Expression):
+        yield tree
+    elif isinstance(tree, Leaf):
+        yield from tree.template.placeholders
+    for branch in _branches(tree):
+        yield from expressions(branch)
+
+
+def _branches(tree: Any) -> Iterable[Any]:
+    if isinstance(tree, dict):
+        return tree.values()
+    return tree if isinstance(tree, list) else ()

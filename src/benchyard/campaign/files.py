@@ -41,7 +41,7 @@ class Files:
         self._real_base = base.resolve()
         self.digests: dict[str, str] = {}
         self._sources = {path.resolve() for path in sources}
-        self._members: dict[str, dict[Path, tuple[tuple[int, ...], str]]] = {}
+        self._members: dict[str, dict[Path, tuple[tuple[int, ...], str]]] = {}  # each file's stamp and digest
         self._matches: dict[str, list[str]] = {}
 
     def glob(self, pattern: str) -> list[str]:
@@ -114,6 +114,7 @@ class Files:
         return digest(b"\0".join(path + b"\0" + content.encode() for path, content in listing))
 
     def _walk(self, path: Path, above: frozenset[int]) -> Iterator[Path]:
+        """The files under a path. `above` has the inodes of the folders on the way, since links may form a loop."""
         if above and not os.path.exists(path):
             return  # a dangling link has no content
         status = path.stat()

@@ -1,4 +1,4 @@
-"""Checks on the rules of metrics, beyond their shape."""
+"""Checks on the rules of metrics, beyond their types."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -31,17 +31,19 @@ def check_rule(name: str, rules: Mapping[str, Any], taken: Collection[str], plac
     if by in taken or by == "value":
         kind = "its rows' numbers" if by == "value" else "a parameter, var or metric"
         raise InputError(f'the metric "{name}" is a table by "{by}", which is the name of {kind}. Rename one.', place)
-    if "expr" in rule and not any(
-        isinstance(other := rules.get(used), dict) and other.get("by") == by for used in rule["expr"].names
-    ):
+    if "expr" in rule and not any(_is_table_by(rules.get(used), by) for used in rule["expr"].names):
         raise InputError(f'the metric "{name}" reads no table by "{by}", so it has no rows. Remove `by`.', place)
-    if (
-        "json" in rule
-        and by != "host"
-        and not all(re.search(rf"\b{word}\b", rule["json"].node.text) for word in (by, "value"))
-    ):
+    if "json" in rule and by != "host" and not _mentions(rule["json"].node.text, by, "value"):
         advice = f"Make it give an object for each, as in 'rows[].{{{by}: name, value: speed}}'."
         raise InputError(f'the JSON path of the metric "{name}" gives no rows by "{by}". {advice}', place)
+
+
+def _is_table_by(rule: Any, key: str) -> bool:
+    return isinstance(rule, dict) and rule.get("by") == key
+
+
+def _mentions(path: str, *words: str) -> bool:
+    return all(re.search(rf"\b{word}\b", path) for word in words)
 
 
 def _check_parser_metric(name: str, rule: Mapping[str, Any], place: Place) -> None:

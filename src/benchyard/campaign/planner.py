@@ -15,7 +15,7 @@ from benchyard.agent.files.archives import TARBALL_ENDINGS
 from benchyard.campaign import document, host_choices, limits, point_templates
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import MapNode, Node, ScalarNode
-from benchyard.campaign.field_types import Formula, holes
+from benchyard.campaign.field_types import Formula, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.point_templates import PointTemplate
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, Settings
@@ -113,7 +113,7 @@ class Planner:
         if "run.port" in settings.order_reads:
             order["reads_port"] = True
         if "env" in order:
-            order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(holes(leaf))]
+            order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(placeholders(leaf))]
         return order
 
     def _names(self, task: Task) -> set[str]:

@@ -20,10 +20,10 @@ _MARK = re.compile(f"{_STEM}([0-9]{{4}})")
 
 
 class PointTemplate(NamedTuple):
-    """`identity` and the `mentions` are for `str.format`, with a point's row."""
+    """What a group of points has in common. Its texts are filled in by `str.format`, with a point's row."""
 
-    identity: str
-    mentions: list[str]
+    identity: str  # what the point's digest is made from
+    mentions: list[str]  # the words of its commands
     run_settings: int
     needs: tuple[int, ...]
     size: int  # about how many characters are worked out for each point
@@ -43,7 +43,8 @@ def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> 
     """The positions of the points, in groups that agree on the site and on all but the plain columns."""
     others = [map(key, map(itemgetter(column), rows)) for column in range(len(rows[0])) if column not in plain]
     groups: dict[Any, list[int]] = defaultdict(list)
-    for position, agreed in enumerate(zip(sites, *others, strict=True) if others else sites):
+    group_keys = zip(sites, *others, strict=True) if others else sites
+    for position, agreed in enumerate(group_keys):
         groups[agreed].append(position)
     return groups.values()
 

@@ -11,7 +11,7 @@ import msgspec
 
 from benchyard.campaign import conditions, document, keys, parsers
 from benchyard.campaign.document import MapNode, ScalarNode
-from benchyard.campaign.field_types import Leaf, Text, expand, holes
+from benchyard.campaign.field_types import Leaf, Text, expand, placeholders
 from benchyard.campaign.metrics import check_groups, check_rule
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
@@ -31,7 +31,7 @@ IDENTITY_KEYS = (
     *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap"),
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
-_POLICY_KEYS = (
+_RUN_SETTINGS_KEYS = (
     *("repeat", "warmup", "retries", "checkpoint", "resources", "timeout"),
     *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch", "monitors", "tune"),
 )
@@ -40,6 +40,7 @@ _PER_HOST_KEYS = ("host_setup", "activate", "venv")
 # What a job's wall time allows for an untimed step, and for pulling or building an image.
 _STEP_S = 600
 _CONTAINER_S = 1800
+_MOST_VAR_DEPTH = 30  # each level takes several of Python's stack frames
 _SYMBOLS = {name: Symbol(late(name)) for name in RUN_NAMES}
 
 
@@ -53,13 +54,17 @@ class PointScope(dict[str, Value]):
         if name not in self.vars:
             return None  # only an override that does not apply here defines it
         value = expand(self.vars[name], self)
-        self[name] = result = tuple(value) if isinstance(value, list) else value
+        result: Value = tuple(value) if isinstance(value, list) else value
+        self[name] = result
         return result
 
 
 class Settings:
+    """A task's keys with the vars of one site and some overrides applied. Many points share one."""
+
     def __init__(self, table: MapNode, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:
-        self.table = table = parsers.applied(table, base, sources)
+        table = parsers.applied(table, base, sources)
+        self.table = table
         self.tree: dict[str, Any] = keys.TASK.read(table, "task")
         self.vars: dict[str, Any] = {**self.tree.get("vars", {}), **site_vars}
         if "templates" in self.tree:
@@ -69,7 +74,7 @@ class Settings:
                 for name, source in self.tree["templates"].items()
             }
         self._reads = self._resolve_vars()
-        self._fixed = {key: expand(tree, {}) for key, tree in self.tree.items() if not any(holes(tree))}
+        self._fixed = {key: expand(tree, {}) for key, tree in self.tree.items() if not any(placeholders(tree))}
         self._identity_keys = [key for key in IDENTITY_KEYS if key in self.tree]
         self._fixed_identity = {key: self._identity(key, {}) for key in self._identity_keys if key in self._fixed}
 
@@ -88,7 +93,12 @@ class Settings:
         return {found for name in expression.names for found in (name, *self._reads.get(name, ()))}
 
     def reads_of(self, *settings: str) -> set[str]:
-        return {name for key in settings for hole in holes(self.tree.get(key)) for name in self.reads(hole)}
+        return {
+            name
+            for key in settings
+            for placeholder in placeholders(self.tree.get(key))
+            for name in self.reads(placeholder)
+        }
 
     @cached_property
     def order_reads(self) -> set[str]:
@@ -97,8 +107,11 @@ class Settings:
     @cached_property
     def policy_reads(self) -> list[str]:
         """The names on which `run_settings` depends."""
-        formulas = {name for each in self._formulas.values() for var in each.names for name in self._reads.get(var, ())}
-        return sorted(({"site.name"} | self.reads_of(*_POLICY_KEYS) | formulas) - self.vars.keys())
+        formulas: set[str] = set()
+        for formula in self._formulas.values():
+            for var in formula.names:
+                formulas.update(self._reads.get(var, ()))
+        return sorted(({"site.name"} | self.reads_of(*_RUN_SETTINGS_KEYS) | formulas) - self.vars.keys())
 
     @cached_property
     def _reads_run(self) -> bool:
@@ -125,9 +138,9 @@ class Settings:
             value = {name: value[name] for name in value if name not in ("walltime", "account")}
         if key == "tune":
             value = conditions.tune(value)
-        return (
-            msgspec.json.encode([key, sorted(value) if key == "secrets" else value], order="sorted") if value else b""
-        )
+        if key == "secrets":
+            value = sorted(value)
+        return msgspec.json.encode([key, value], order="sorted") if value else b""
 
     def run_settings(self, scope: PointScope, inputs: tuple[str, ...]) -> RunSettings:
         resources = dict(self.get("resources", scope, {}))
@@ -161,13 +174,13 @@ class Settings:
         counts: dict[str, Any] = {
             key: self.get(key, scope) for key in ("repeat", "warmup", "retries", "checkpoint") if key in self.tree
         }
-        watched = conditions.monitors(self.get("monitors", scope, {}))
+        monitored = conditions.monitors(self.get("monitors", scope, {}))
         if isinstance(counts.get("repeat"), dict):
-            known = [*MEASURED, *metrics, *monitors.units(watched)]
+            known = [*MEASURED, *metrics, *monitors.units(monitored)]
             counts["repeat"], counts["adaptive"] = self._adaptive(counts["repeat"], known)
         return RunSettings(
             **counts,
-            monitors=watched,
+            monitors=monitored,
             tune=tune,
             per_rank=launch == "per-rank",
             longest_s=self._longest_s(scope),
@@ -218,7 +231,8 @@ class Settings:
             advice = "Use `launch: per-rank` or `per-node`, which give each process its rank and the master's address."
             raise InputError(f"mpirun cannot reach into containers on other hosts. {advice}", places["launch"])
         for key in ("run", "env", "workdir"):
-            for name in sorted(self.reads_of(key) & {"host.name", "host.rank"}):
+            if per_host := self.reads_of(key) & {"host.name", "host.rank"}:
+                name = min(per_host)
                 advice = f"Use {'$NODE_RANK' if name == 'host.rank' else '$(hostname)'} in the command."
                 raise InputError(
                     f"mpirun gives every rank the first host's `{key}`, so {name} would be wrong. {advice}", places[key]
@@ -230,17 +244,28 @@ class Settings:
         per_host = {*point, "host.name", *(f"needs.{task}.{form}" for task in needs for form in ("dir", "dirs"))}
         per_run = {*per_host, *RUN_NAMES, *HOST_NAMES}
         for key, tree in {**self.tree, "vars": self.vars}.items():
-            allowed = per_run if key in _PER_RUN_KEYS else per_host if key in _PER_HOST_KEYS else point
-            if key == "metrics":
+            if key in _PER_RUN_KEYS:
+                allowed = per_run
+            elif key in _PER_HOST_KEYS:
+                allowed = per_host
+            elif key == "metrics":
                 allowed = {*point, "run.dir"}
-            for hole in [tree] if isinstance(tree, Expression) else holes(tree):
-                self.check_expression(hole, key, allowed, per_run)
-        for key, taken, kind in (("vars", params, "parameter"), ("metrics", point, "parameter or var")):
-            node = self.table.entries.get(key)
-            for name in node.entries if isinstance(node, MapNode) else ():
-                if name in taken and isinstance(node, MapNode):
-                    raise InputError(f'"{name}" is the name of a {kind} already. Rename one.', node.keys[name])
+            else:
+                allowed = point
+            used = [tree] if isinstance(tree, Expression) else placeholders(tree)
+            for expression in used:
+                self.check_expression(expression, key, allowed, per_run)
+        self._check_names_are_free("vars", params, "parameter")
+        self._check_names_are_free("metrics", point, "parameter or var")
         self._check_metrics(point)
+
+    def _check_names_are_free(self, key: str, taken: Collection[str], kind: str) -> None:
+        node = self.table.entries.get(key)
+        if not isinstance(node, MapNode):
+            return
+        for name in node.entries:
+            if name in taken:
+                raise InputError(f'"{name}" is the name of a {kind} already. Rename one.', node.keys[name])
 
     def check_expression(self, expression: Expression, key: str, allowed: set[str], known: set[str]) -> None:
         expression.check_names(known)
@@ -259,20 +284,22 @@ class Settings:
 
     def _check_metrics(self, point: set[str]) -> None:
         rules = self.tree.get("metrics", {})
-        watched = monitors.units(self._monitor_names())
-        allowed = {*point, *rules, *MEASURED, *watched}
+        monitored = monitors.units(self._monitor_names())
+        allowed = {*point, *rules, *MEASURED, *monitored}
         for name in rules:
             check_rule(name, rules, allowed, self._metric_places[name])
-        for name in sorted(watched.keys() & {*rules, *point}):
+        if clashing := monitored.keys() & {*rules, *point}:
+            name = min(clashing)
             raise InputError(f'a monitor gives the metric "{name}". Rename your own.', self.table.keys["monitors"])
         for formula in self._formulas.values():
             for monitor in map(Monitor, monitors.BUILT_IN):
-                for name in sorted(formula.names & monitors.units([monitor]).keys() - allowed):
+                if missing := (formula.names & monitors.units([monitor]).keys()) - allowed:
+                    name = min(missing)
                     raise InputError(f"{name} comes from a monitor. Add `monitors: [{monitor.name}]`.", formula.place)
         for name, formula in self._formulas.items():
             known = allowed | {rules[name]["by"]} if "by" in rules[name] else allowed
             self.check_expression(formula, "expr", known, {*known, *RUN_NAMES, *HOST_NAMES})
-        _sorted({name: [formula] for name, formula in self._formulas.items()}, "metrics")
+        _in_order_of_use({name: [formula] for name, formula in self._formulas.items()}, "metrics")
 
     def _monitor_names(self) -> list[Monitor]:
         """Enough of each monitor to tell its metrics."""
@@ -284,15 +311,16 @@ class Settings:
         ]
 
     def _resolve_vars(self) -> dict[str, set[str]]:
-        uses = {name: list(holes(tree)) for name, tree in self.vars.items()}
+        """The names that each var reads, directly or through other vars."""
+        uses = {name: list(placeholders(tree)) for name, tree in self.vars.items()}
         reads: dict[str, set[str]] = {}
         depth: dict[str, int] = {}
-        for name in _sorted(uses, "vars"):
-            direct = {used for hole in uses[name] for used in hole.names}
+        for name in _in_order_of_use(uses, "vars"):
+            direct = {used for placeholder in uses[name] for used in placeholder.names}
             reads[name] = direct.union(*(reads.get(used, ()) for used in direct))
             depth[name] = 1 + max((depth.get(used, 0) for used in direct), default=0)
-            if depth[name] > 30:
-                raise InputError("vars may build on each other 30 deep at most.", uses[name][0].place)
+            if depth[name] > _MOST_VAR_DEPTH:
+                raise InputError(f"vars may build on each other {_MOST_VAR_DEPTH} deep at most.", uses[name][0].place)
         return reads
 
 
@@ -300,8 +328,11 @@ def _is_mpi(launch: Any) -> bool:
     return launch == "mpi" or isinstance(launch, dict)
 
 
-def _sorted(uses: Mapping[str, list[Expression]], kind: str) -> list[str]:
-    graph = {name: {used for hole in found for used in hole.names if used in uses} for name, found in uses.items()}
+def _in_order_of_use(uses: Mapping[str, list[Expression]], kind: str) -> list[str]:
+    graph = {
+        name: {used for placeholder in found for used in placeholder.names if used in uses}
+        for name, found in uses.items()
+    }
     try:
         return list(graphlib.TopologicalSorter(graph).static_order())
     except graphlib.CycleError as error:

@@ -1,18 +1,17 @@
 """`params`: from entries to points. The size is known, and checked, before any point is made."""
 
-import decimal
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 from benchyard.campaign import limits
-from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
-from benchyard.campaign.field_types import Fixed, check_keys, checked, expect, one_of
+from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
+from benchyard.campaign.field_types import Fixed, check_keys, checked, expect
 from benchyard.campaign.keys import value_name
+from benchyard.campaign.ranges import read_range
 from benchyard.errors import InputError, Place, shorten
-from benchyard.text import quantities, values
+from benchyard.text import values
 from benchyard.text.values import Value
 
 MAX_POINTS = 2_000_000
@@ -76,7 +75,7 @@ def _crossed(factors: Sequence[Sequence[Row]]) -> list[Row]:
 
 
 class SweepReader:
-    """`chosen` replaces entries, as --set does; the names that it was used for are added to `used`."""
+    """Reads `params`. `chosen` replaces entries, as --set does; the names that it was used for are added to `used`."""
 
     def __init__(self, glob: Callable[[str], list[str]], chosen: Mapping[str, Node], warnings: list[str]) -> None:
         self._glob = glob
@@ -144,16 +143,18 @@ class SweepReader:
         elif "glob" in node.entries:
             sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
         else:
-            size, numbers = _range(node)
+            size, numbers = read_range(node)
             sweep = Sweep(names, size, lambda: list(zip(numbers())), place)
         if cases is None:
             return sweep
         branches = []
         for row in sweep.rows():
             below = cases.get(values.spell(row[0]))
-            empty = below is None or (isinstance(below, ScalarNode) and below.is_null)
             level = self.listed(names, [row], place)
-            branches.append(level if below is None or empty else product([level, self.read(below)], place))
+            if below is None or (isinstance(below, ScalarNode) and below.is_null):
+                branches.append(level)
+            else:
+                branches.append(product([level, self.read(below)], place))
         return self._union(branches, place, disjoint=True)
 
     def _cases(self, node: Node) -> dict[str, Node] | None:
@@ -183,99 +184,21 @@ def _value(node: Node, name: str) -> Value:
 
 
 def _list(name: str, node: ScalarNode | ListNode) -> list[Value]:
-    if node.is_null if isinstance(node, ScalarNode) else not node.items:
+    is_empty = node.is_null if isinstance(node, ScalarNode) else not node.items
+    if is_empty:
         raise InputError(f'the parameter "{name}" has no value. Give it one, or remove it.', node.place)
-    return [_value(item, name) for item in (node.items if isinstance(node, ListNode) else [node])]
+    return [_value(item, name) for item in items_of(node)]
 
 
 def _tied_rows(names: tuple[str, ...], node: Node) -> list[Row]:
+    """The values of parameters that vary together, as in `"a, b": [[1, 2], [3, 4]]`."""
+    joined = ", ".join(names)
+    problem = f"`{joined}` takes a list of rows with {len(names)} values each, as in [[{joined}], ...]."
+    if not isinstance(node, ListNode) or not node.items:
+        raise InputError(problem, node.place)
     rows = []
-    for item in node.items if isinstance(node, ListNode) and node.items else [None]:
+    for item in node.items:
         if not isinstance(item, ListNode) or len(item.items) != len(names):
-            wanted = f"a list of rows with {len(names)} values each, as in [[{', '.join(names)}], ...]"
-            raise InputError(f"`{', '.join(names)}` takes {wanted}.", (item or node).place)
+            raise InputError(problem, item.place)
         rows.append(tuple(map(_value, item.items, names)))
     return rows
-
-
-def _range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
-    """How many values a range has, and the values."""
-    given = node.entries
-    check_keys(node, dict.fromkeys(("from", "to", "step", "times", "count", "scale", "integer", "cases", "glob")))
-    if not ("from" in given and "to" in given):
-        raise InputError("a range needs both `from` and `to`.", node.place)
-    if sum(key in given for key in ("step", "times", "count")) > 1:
-        raise InputError("a range takes only one of `step`, `times` and `count`.", node.place)
-    if "scale" in given and "count" not in given:
-        raise InputError("`scale` goes with `count`.", node.keys["scale"])
-    numbers = {key: Fixed(_decimal).read(given[key], key) for key in ("from", "to", "step", "times") if key in given}
-    first = numbers["from"]
-    last = numbers["to"]
-    with decimal.localcontext(prec=80):
-        if "count" in given:
-            size = Fixed(quantities.count(1)).read(given["count"], "count")
-            scale = Fixed(one_of("linear", "log").convert).read(
-                given.get("scale", ScalarNode(node.place, "linear")), "scale"
-            )
-            term = checked(lambda scale: _spaced(first, last, size, scale), scale, node.place)
-        elif "times" in given:
-            size, term = checked(lambda times: _geometric(first, last, times), numbers["times"], node.place)
-        else:
-            size, term = checked(lambda step: _stepped(first, last, step), numbers.get("step", Decimal(1)), node.place)
-    whole = "integer" in given and Fixed(quantities.boolean).read(given["integer"], "integer")
-    start = Fixed().read(given["from"], "from")
-    width = len(start) if start.isdigit() and start.startswith("0") else 0
-
-    def listed() -> Iterable[Value]:
-        if not whole and "count" not in given and "times" not in given and first % 1 == numbers.get("step", 1) % 1 == 0:
-            integers = itertools.islice(itertools.count(int(first), int(numbers.get("step", 1))), size)
-            return (values.read(str(number).zfill(width)) for number in integers) if width > 1 else integers
-        with decimal.localcontext(prec=80):
-            terms = (term(index).to_integral_value() if whole else term(index) for index in range(size))
-            return map(values.read, dict.fromkeys(f"{(number + 0).normalize():f}" for number in terms))
-
-    return size, listed
-
-
-def _decimal(value: Value) -> Decimal:
-    number = values.read(values.spell(value))
-    if isinstance(number, bool) or not isinstance(number, int | float):
-        raise ValueError(f'expected a number, not "{shorten(values.spell(value))}".')
-    exact = Decimal(values.spell(number) if isinstance(number, float) and number else int(number))
-    if exact and not -25 <= exact.adjusted() <= 25:
-        raise ValueError("a range's numbers must lie between 1e-25 and 1e25 in size. List such values instead.")
-    return exact
-
-
-Term = Callable[[int], Decimal]
-
-
-def _stepped(first: Decimal, last: Decimal, step: Decimal) -> tuple[int, Term]:
-    if not step or (last - first) / step < 0:
-        raise ValueError(f"steps of {step} never lead from {first} to {last}. Check the sign of `step`.")
-    return int((last - first) / step) + 1, lambda index: first + index * step
-
-
-def _geometric(first: Decimal, last: Decimal, times: Decimal) -> tuple[int, Term]:
-    if times <= 0 or times == 1 or first * last <= 0 or (steps := (last / first).ln() / times.ln()) < 0:
-        raise ValueError(f"multiplying by {times} never leads from {first} to {last}.")
-    return int(steps + Decimal("1e-60")) + 1, lambda index: _rounded(first * times**index)
-
-
-def _spaced(first: Decimal, last: Decimal, size: int, scale: str) -> Term:
-    if scale == "log" and first * last <= 0:
-        raise ValueError("a log scale cannot reach or cross zero.")
-    ratio = (last / first).ln() if scale == "log" else None
-
-    def term(index: int) -> Decimal:
-        if index in (0, size - 1):
-            return last if index else first
-        part = Decimal(index) / (size - 1)
-        return _rounded(first + (last - first) * part if ratio is None else first * (ratio * part).exp())
-
-    return term
-
-
-def _rounded(exact: Decimal) -> Decimal:
-    """To 15 significant digits, but never coarser than a whole number."""
-    return decimal.Context(prec=max(15, exact.adjusted() + 1)).plus(exact)

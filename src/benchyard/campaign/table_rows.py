@@ -17,6 +17,8 @@ _OPERATIONS = ("sum", "average", "avg", "mean")
 
 
 class Line(NamedTuple):
+    """A row of the file."""
+
     place: Place
     cells: list[str]
 

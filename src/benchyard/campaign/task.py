@@ -10,7 +10,7 @@ from typing import Any
 
 from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
-from benchyard.campaign.field_types import checked, expect, expressions, holes
+from benchyard.campaign.field_types import checked, expect, expressions, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, Settings
 from benchyard.campaign.sites import Site, Sites
@@ -27,22 +27,20 @@ _TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
 
 @dataclass
 class Context:
-    """What the tasks of one planning share. `chosen` is --set, and `used` the names of it that found a home.
-
-    `parameters` has the names of each task that has been read, which includes all that the next one needs.
-    """
+    """What the tasks of one planning share."""
 
     files: Files
     sites: Sites
     sources: dict[Path, bytes]
-    chosen: Mapping[str, Node]
-    used: set[str] = field(default_factory=set)
+    chosen: Mapping[str, Node]  # by --set
+    used: set[str] = field(default_factory=set)  # the names of --set that some task has
     warnings: list[str] = field(default_factory=list)
+    # The names of each task that has been read. That includes all the tasks that the next one needs.
     parameters: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Task:
-    """`sites` are those of --site. When there are none, the task's own `site` key decides."""
+    """A task while it is planned. `sites` are those of --site; with none, the task's own `site` key decides."""
 
     def __init__(self, name: str, table: MapNode, context: Context, sites: Sequence[Site]) -> None:
         self.name = name
@@ -86,9 +84,11 @@ class Task:
             characters = sum(len(condition.source) for condition in conditions)
             limits.check_expressions(self.sweep.size * max(1, len(sites)), characters, self.place)
         rows = self.sweep.rows()
-        return itertools.product(rows, sites) if sites and where is None else self._sifted(rows, sites, where)
+        if sites and where is None:
+            return itertools.product(rows, sites)
+        return self._filtered(rows, sites, where)
 
-    def _sifted(
+    def _filtered(
         self, rows: Sequence[Row], sites: Sequence[Site], where: Expression | None
     ) -> Iterator[tuple[Row, Site]]:
         for row in rows:
@@ -118,26 +118,31 @@ class Task:
         """The parameters on which nothing depends but the texts into which they are put as they are."""
         deciding = {name for task in self.needs for name in self._context.parameters[task]}
         deciding.update(name for when, _ in self._overrides for name in when.names)
-        for settings in (each for site in self._checked.values() for each in self._samples(site)):
+        for settings in self._samples_of_all_sites():
             for key, tree in {**settings.tree, "vars": settings.vars}.items():
-                for hole in holes(tree):
-                    deciding.update(() if key in _TEXT_KEYS and hole.bare and not hole.raw else hole.names)
+                for placeholder in placeholders(tree):
+                    is_inserted = key in _TEXT_KEYS and placeholder.bare and not placeholder.raw
+                    if not is_inserted:
+                        deciding.update(placeholder.names)
         return set(self.names) - deciding
 
     def expression_length(self) -> int:
         """The characters of the expressions that a point may need worked out. A name alone costs next to nothing."""
-        found = [hole for hole in holes(self.plain.tree) if not hole.bare]
-        return sum(len(each.source) for each in (*found, *(when for when, _ in self._overrides)))
+        found = [placeholder for placeholder in placeholders(self.plain.tree) if not placeholder.bare]
+        found += [when for when, _ in self._overrides]
+        return sum(len(expression.source) for expression in found)
 
     def computes_from(self) -> tuple[str, ...]:
         """The parameters that a var, a needed task, an override or a computed part of a command depends on."""
         found = {name for task in self.needs for name in self._context.parameters[task]}
         found.update(name for when, _ in self._overrides for name in when.names)
-        for site in self._checked.values():
-            for settings in self._samples(site):
-                found.update(name for hole in holes(settings.vars) for name in hole.names)
-                for key in _TEXT_KEYS:
-                    found.update(name for hole in holes(settings.tree.get(key)) if not hole.bare for name in hole.names)
+        for settings in self._samples_of_all_sites():
+            for placeholder in placeholders(settings.vars):
+                found.update(placeholder.names)
+            for key in _TEXT_KEYS:
+                for placeholder in placeholders(settings.tree.get(key)):
+                    if not placeholder.bare:
+                        found.update(placeholder.names)
         return tuple(name for name in self.names if name in found)
 
     def describe(self, row: Row) -> str:
@@ -153,6 +158,10 @@ class Task:
         """Settings that between them hold everything written in the task."""
         return [self._variant(site, ()), *(self._variant(site, (index,)) for index in range(len(self._overrides)))]
 
+    def _samples_of_all_sites(self) -> Iterator[Settings]:
+        for site in self._checked.values():
+            yield from self._samples(site)
+
     def _variant(self, site: Site | None, applied: tuple[int, ...]) -> Settings:
         key = (site and site.name, applied)
         if key not in self._settings:
@@ -160,11 +169,12 @@ class Task:
             context = self._context
             for index in applied:
                 table = document.merge(table, self._overrides[index][1])
-            given = {**(site.vars if site else {})}
-            own = table.entries.get("vars")
-            for name in context.chosen.keys() & {*given, *(own.entries if isinstance(own, MapNode) else ())}:
+            given = dict(site.vars) if site else {}
+            node = table.entries.get("vars")
+            own = node.entries if isinstance(node, MapNode) else {}
+            for name in context.chosen.keys() & {*given, *own}:
                 context.used.add(name)
-                listed = isinstance(own, MapNode) and isinstance(own.entries.get(name), ListNode)
+                listed = isinstance(own.get(name), ListNode)
                 given |= keys.VARS.read(_one_var(name, context.chosen[name], listed), "vars")
             self._settings[key] = Settings(table, given, context.files.base, context.sources)
         return self._settings[key]
@@ -175,9 +185,9 @@ class Task:
 
     def _check_site_key(self) -> None:
         names = {*self.names, *self.plain.vars}
-        with self._blaming_columns():
-            for hole in holes(self.plain.tree["site"]):
-                self.plain.check_expression(hole, "site", names, names)
+        with self._suggesting_columns():
+            for placeholder in placeholders(self.plain.tree["site"]):
+                self.plain.check_expression(placeholder, "site", names, names)
 
     def _placed(self, row: Row, where: Expression | None) -> list[Site]:
         """The site that the point names. A point that `where` drops need not name a usable one."""
@@ -213,7 +223,7 @@ class Task:
         samples = self._samples(site)
         if not any("run" in settings.tree for settings in samples):
             raise InputError(f'the task "{self.name}" has no `run`. Add the command to measure.', self.place)
-        with self._blaming_columns():
+        with self._suggesting_columns():
             for settings in samples:
                 settings.check(self.names, all_vars, self.needs)
             for when, _ in self._overrides:
@@ -221,7 +231,7 @@ class Task:
         self._checked[site.name] = site
 
     @contextlib.contextmanager
-    def _blaming_columns(self) -> Iterator[None]:
+    def _suggesting_columns(self) -> Iterator[None]:
         """An unknown name may be right, and the header of `params_file` wrong."""
         try:
             yield
@@ -242,7 +252,8 @@ class Task:
             given = factors[0].names if factors else ()
             factors.insert(0, self._read_params_file(reader, given))
         self.sweep = product(factors, factors[-1].place if factors else self.place)
-        self.names = context.parameters[self.name] = self.sweep.names
+        self.names = self.sweep.names
+        context.parameters[self.name] = self.names
         context.used |= reader.used
         for name in sorted(keys.POINT_FIELDS.keys() & self.names):
             if name not in self._names_read():
@@ -281,10 +292,13 @@ class Task:
 
 
 def _read_overrides(node: Node | None) -> list[tuple[Expression, MapNode]]:
+    if node is None:
+        return []
     overrides = []
-    for item in [] if node is None else node.items if isinstance(node, ListNode) else [node]:
+    for item in document.items_of(node):
         table: MapNode = expect(item, MapNode, "overrides")
-        for key in sorted(table.entries.keys() & keys.TASK.fields.keys() - keys.OVERRIDE.fields.keys()):
+        if misplaced := (table.entries.keys() & keys.TASK.fields.keys()) - keys.OVERRIDE.fields.keys():
+            key = min(misplaced)
             raise InputError(f"`{key}` belongs to the whole task, so an override cannot change it.", table.keys[key])
         settings = keys.OVERRIDE.read(table, "overrides")
         if "when" not in settings:

@@ -36,6 +36,8 @@ _built = ContextVar("built", default=0)  # the weight of all the texts and lists
 
 
 class UnknownNameError(InputError):
+    """An expression reads a name that nothing defines."""
+
     def __init__(self, name: str, message: str, place: Place) -> None:
         super().__init__(message, place)
         self.name = name
@@ -57,8 +59,10 @@ def _weight(value: Any) -> int:
         return value.bit_length() // 32 * 10 + 1
     total = 1
     if isinstance(value, list | tuple | dict):
-        for item in value.items() if isinstance(value, dict) else value:
-            if (total := total + _weight(item)) > MAX_RESULT:
+        items = value.items() if isinstance(value, dict) else value
+        for item in items:
+            total += _weight(item)
+            if total > MAX_RESULT:
                 break
     return total
 
@@ -117,7 +121,8 @@ def _contains(item: Any, items: Any) -> bool:
 
 def _range(*bounds: int) -> list[int]:
     numbers = range(*bounds)
-    if numbers[MAX_RESULT // _weight(max(map(abs, bounds))) :]:
+    most_numbers = MAX_RESULT // _weight(max(map(abs, bounds)))
+    if numbers[most_numbers:]:  # len() overflows on a huge range
         raise _too_big()
     return list(numbers)
 
@@ -174,12 +179,16 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "replace": _replace,
     "join": _join,
 }
-# Methods become functions of the value's spelling, so that no attribute of any object is ever read.
+
+
+def _on_spelling(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method as a function of the value's spelling, so that no attribute of any object is ever read."""
+    return lambda value, *arguments: method(spell(value), *arguments)
+
+
 _CALLABLES = {
     **{name: _bounded(function) for name, function in _FUNCTIONS.items()},
-    **{
-        f".{name}": _bounded(lambda value, *rest, m=method: m(spell(value), *rest)) for name, method in _METHODS.items()
-    },
+    **{f".{name}": _bounded(_on_spelling(method)) for name, method in _METHODS.items()},
 }
 
 
@@ -299,7 +308,12 @@ def _plain(result: Any) -> Value:
 
 
 class Expression:
-    """A parsed expression. `source` is it on one line; `names` are those that it reads, with dots as in `run.seed`."""
+    """A parsed expression."""
+
+    source: str  # on one line
+    names: frozenset[str]  # those that it reads, with dots as in `run.seed`
+    bare: str | None  # the name, if the expression is nothing else
+    raw: bool  # it is wrapped in raw(...), so its value is inserted as code
 
     def __init__(self, source: str, place: Place, *, may_be_raw: bool = False) -> None:
         if len(source) > MAX_LENGTH:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from benchyard.errors import InputError, Place
 from benchyard.text.expressions import MAX_LENGTH, Expression
-from benchyard.text.shell import ShellScript
+from benchyard.text.shell.script import ShellScript
 from benchyard.text.values import Value, spell
 
 Scope = Mapping[str, Value]
@@ -32,14 +32,14 @@ class Template:
 
     def __init__(self, text: str, place: Place) -> None:
         self.place = place
-        self.holes: list[Expression] = []
+        self.placeholders: list[Expression] = []
         literals = []
         position = 0
-        counted = 0
+        counted_up_to = 0
         lines = 0
         while (start := text.find("${{", position)) >= 0:
-            lines = lines + text.count("\n", counted, start)
-            counted = start
+            lines += text.count("\n", counted_up_to, start)
+            counted_up_to = start
             here = Place(place.source, place.line + lines) if lines and place.line else place
             end = _closing(text, start + 3)
             if end < 0:
@@ -47,24 +47,24 @@ class Template:
                 advice = "Check its quotes and braces. For the text itself, write ${{ '${{' }}."
                 raise InputError(f"{problem} {advice}", here)
             literals.append(text[position:start])
-            self.holes.append(Expression(text[start + 3 : end], here, may_be_raw=True))
+            self.placeholders.append(Expression(text[start + 3 : end], here, may_be_raw=True))
             position = end + 2
         self._literals = (*literals, text[position:])
-        self._has_raw = any(hole.raw for hole in self.holes)
-        self.is_one_hole = self._literals == ("", "")
+        self._has_raw = any(placeholder.raw for placeholder in self.placeholders)
+        self.is_one_placeholder = self._literals == ("", "")
 
     def value(self, scope: Scope) -> Value:
         """The placeholder's own value when it stands alone, and otherwise text."""
-        if self.is_one_hole:
-            return _evaluate(self.holes[0], scope)
+        if self.is_one_placeholder:
+            return _evaluate(self.placeholders[0], scope)
         values = self._values(scope)
         text = self._join(list(map(spell, values)))
         return Symbol(text) if _symbolic(values) else text
 
     def escaped(self, scope: Scope, escape: Callable[[Value], str]) -> str:
         """Text in which every value, raw ones apart, has passed through `escape`."""
-        pairs = zip(self.holes, self._values(scope), strict=True)
-        return self._join([(spell if hole.raw else escape)(value) for hole, value in pairs])
+        pairs = zip(self.placeholders, self._values(scope), strict=True)
+        return self._join([spell(value) if placeholder.raw else escape(value) for placeholder, value in pairs])
 
     def script(self, scope: Scope) -> str:
         """Shell code in which every value arrives as its exact text."""
@@ -84,17 +84,20 @@ class Template:
     def _values(self, scope: Scope) -> list[Value]:
         values = []
         size = 0
-        for hole in self.holes:
-            values.append(value := _evaluate(hole, scope))
-            if isinstance(value, str | tuple) and (size := size + len(spell(value))) > MAX_TEXT:
-                raise InputError(f"this text grows past the limit of {MAX_TEXT >> 20} MiB.", self.place)
+        for placeholder in self.placeholders:
+            value = _evaluate(placeholder, scope)
+            values.append(value)
+            if isinstance(value, str | tuple):
+                size += len(spell(value))
+                if size > MAX_TEXT:
+                    raise InputError(f"this text grows past the limit of {MAX_TEXT >> 20} MiB.", self.place)
         return values
 
     def _merge_raw(self, values: list[Value]) -> tuple[tuple[str, ...], list[Value]]:
         literals = [self._literals[0]]
         kept = []
-        for hole, value, following in zip(self.holes, values, self._literals[1:], strict=True):
-            if hole.raw:
+        for placeholder, value, following in zip(self.placeholders, values, self._literals[1:], strict=True):
+            if placeholder.raw:
                 literals[-1] += spell(value) + following
             else:
                 kept.append(value)
@@ -103,16 +106,21 @@ class Template:
 
     def _join(self, texts: list[str]) -> str:
         pieces = [""] * (2 * len(texts) + 1)
-        pieces[::2], pieces[1::2] = self._literals, texts
+        pieces[::2] = self._literals
+        pieces[1::2] = texts
         return "".join(pieces)
 
 
 def _closing(text: str, start: int) -> int:
+    """Where the }} that closes a placeholder stands, or -1."""
     depth = 0
     for piece in _PIECE.finditer(text, start, start + MAX_LENGTH + 2):
         if piece[0] == "}" and depth == 0 and text.startswith("}}", piece.start()):
             return piece.start()
-        depth += {"{": 1, "}": -1}.get(piece[0], 0)
+        if piece[0] == "{":
+            depth += 1
+        elif piece[0] == "}":
+            depth -= 1
     return -1
 
 
@@ -120,12 +128,12 @@ def _symbolic(values: Iterable[Value]) -> bool:
     return any(_symbolic(value) if isinstance(value, tuple) else type(value) is Symbol for value in values)
 
 
-def _evaluate(hole: Expression, scope: Scope) -> Value:
-    if not hole.bare and type(scope.get("run.id")) is Symbol:
-        arguments = [_if_any(scope, name) for name in sorted(hole.names)]
+def _evaluate(placeholder: Expression, scope: Scope) -> Value:
+    if not placeholder.bare and type(scope.get("run.id")) is Symbol:
+        arguments = [_if_any(scope, name) for name in sorted(placeholder.names)]
         if _symbolic(arguments):
-            return Symbol("\3".join([hole.source, *map(spell, arguments)]))
-    return hole.evaluate(scope)
+            return Symbol("\3".join([placeholder.source, *map(spell, arguments)]))
+    return placeholder.evaluate(scope)
 
 
 def _if_any(scope: Scope, name: str) -> Value:
@@ -142,6 +150,7 @@ def _words(value: Value) -> str | tuple[str, ...]:
 
 
 def _delimit(value: Value) -> str:
+    """A value for a run's id, between two control characters if it would need quoting."""
     if isinstance(value, tuple):
         return " ".join(map(_delimit, value))
     text = spell(value)

@@ -23,11 +23,11 @@ class Spelled:
 
 
 class SpelledInt(Spelled, int):
-    pass
+    """A whole number with its own spelling."""
 
 
 class SpelledFloat(Spelled, float):
-    pass
+    """A decimal number with its own spelling."""
 
 
 class Flag(str):
@@ -87,7 +87,7 @@ def key(value: Value) -> Any:
 def equal(left: Any, right: Any) -> bool:
     """Equality in expressions, where a value also equals its own spelling."""
     if isinstance(left, str) and isinstance(right, int | float):
-        left, right = right, left
+        return equal(right, left)
     if isinstance(left, int | float) and isinstance(right, str):
         return bool(right) == left if isinstance(right, Flag) else spell(left) == right
     if isinstance(left, list | tuple) and isinstance(right, list | tuple):

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from benchyard.agent.rules.quoting import fill, plain_words, quote
-from benchyard.text.shell import ShellScript
+from benchyard.text.shell.script import ShellScript
 
 SHELLS = {"bash": ["bash"], "dash": ["dash"], "busybox": ["busybox", "sh"]}
 AWKWARD = [
@@ -16,7 +16,7 @@ AWKWARD = [
     *["'", '"', "\\", "\\\\", "a\\\nb", "\\\"\\'", "$HOME", "$(echo no)", "`echo no`", "'; echo no; '", "\\$v"],
     *["EOF", "OF", "EOF)", "a\nEOF\necho no", "\ta\n\tb", "\n", "a\n", "Eé", "日本\r", "\x01", "\"{',}"],
 ]
-# In a script § is a hole; in its output § is the value. `p` prints each of its arguments in angle brackets.
+# In a script § is a placeholder; in its output § is the value. `p` prints each of its arguments in angle brackets.
 PORTABLE = [
     ("p § a§b §§", "<§><a§b><§§>"),
     ("p '§' \"§\" 'a\"§' \"a'§\"", "<§><§><a\"§><a'§>"),
@@ -75,9 +75,12 @@ def outputs(shell, scripts):
 def check(shell, cases, values):
     scripts, expected = [], []
     for template, output in cases:
-        script, holes = ShellScript(template.split("§")), template.count("§")
+        script, placeholders = ShellScript(template.split("§")), template.count("§")
         for value in values:
-            scripts += [script.render([value] * holes), fill(script.render(["\0x\0"] * holes), {"x": value})]
+            scripts += [
+                script.render([value] * placeholders),
+                fill(script.render(["\0x\0"] * placeholders), {"x": value}),
+            ]
             expected += [output.replace("§", value)] * 2
     for script, got, wanted in zip(scripts, outputs(shell, scripts), expected, strict=True):
         assert got == wanted, script

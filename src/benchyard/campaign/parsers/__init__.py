@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchyard.campaign import document, keys
-from benchyard.campaign.document import ListNode, MapNode, Node
+from benchyard.campaign.document import ListNode, MapNode, items_of
 from benchyard.campaign.field_types import check_keys
 from benchyard.errors import InputError, Place, unknown
 
@@ -28,7 +28,7 @@ def applied(task: MapNode, base: Path, sources: dict[Path, bytes]) -> MapNode:
                 sources[path] = document.read_bytes(path, document.MAX_FILE_BYTES, place)
             merged = _added(merged, _read(sources[path], name))
         else:
-            merged = _added(merged, _blamed_on(place, _built_in(name.lower(), place)))
+            merged = _added(merged, _placed_at(place, _built_in(name.lower(), place)))
     return _added(merged, task)
 
 
@@ -36,12 +36,9 @@ def _added(base: MapNode, top: MapNode) -> MapNode:
     merged = document.merge(base, top)
     for key in _PATTERNS:
         if key in base.entries and key in top.entries:
-            merged.entries[key] = ListNode(top.entries[key].place, _items(base.entries[key]) + _items(top.entries[key]))
+            patterns = items_of(base.entries[key]) + items_of(top.entries[key])
+            merged.entries[key] = ListNode(top.entries[key].place, patterns)
     return merged
-
-
-def _items(node: Node) -> list[Node]:
-    return node.items if isinstance(node, ListNode) else [node]
 
 
 @functools.cache
@@ -65,7 +62,7 @@ def _built_in(name: str, place: Place) -> MapNode:
     return _read(paths[name].read_bytes(), str(paths[name]))
 
 
-def _blamed_on(place: Place, parser: MapNode) -> MapNode:
+def _placed_at(place: Place, parser: MapNode) -> MapNode:
     """A clash of names is to be mended in the campaign, so errors point there."""
     metrics = parser.entries["metrics"]
     assert isinstance(metrics, MapNode)

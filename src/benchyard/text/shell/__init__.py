@@ -1,0 +1,1 @@
+"""Puts values into a shell script, each quoted for the place where its placeholder stands."""
