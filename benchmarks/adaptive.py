@@ -13,7 +13,7 @@ from itertools import count as counting
 
 from timing import count, verdict
 
-from benchyard.analysis.stats.precision import batch, lacking, reached
+from benchyard.analysis.stats.precision import batch_size, relative_margin, values_lacking
 from benchyard.analysis.stats.summary import median
 from benchyard.model.plan import Adaptive
 
@@ -64,7 +64,7 @@ def adaptive(runs: Runs, least: int, slots: int = 0) -> list[tuple[float, float]
     made, more = [], least
     while more:
         made += [next(runs) for _ in range(more)]
-        more = batch(len(made), lacking([value for value, _ in made], GOAL), GOAL, slots)
+        more = batch_size(len(made), values_lacking([value for value, _ in made], GOAL), GOAL, slots)
     return made
 
 
@@ -88,10 +88,12 @@ def economy(trials: int, slots: int) -> tuple[float, float, int]:
     """
     chance, spreads = random.Random(0), [0.01] * 17 + [0.06] * 3
     sweeps = [[adaptive(normal(chance, spread), 5, slots) for spread in spreads] for _ in range(trials)]
-    precise = statistics.fmean(all(reached([v for v, _ in runs]) <= GOAL.precision for runs in s) for s in sweeps)
+    precise = statistics.fmean(
+        all(relative_margin([v for v, _ in runs]) <= GOAL.precision for runs in s) for s in sweeps
+    )
     long = [[[chance.gauss(1, spread) for _ in range(GOAL.max)] for spread in spreads[::-1]] for _ in range(trials)]
     for fixed in range(5, GOAL.max + 1):
-        share = statistics.fmean(all(reached(values[:fixed]) <= GOAL.precision for values in s) for s in long)
+        share = statistics.fmean(all(relative_margin(values[:fixed]) <= GOAL.precision for values in s) for s in long)
         if share >= min(precise, 0.95):
             break
     return statistics.fmean(len(runs) for sweep in sweeps for runs in sweep), precise, fixed

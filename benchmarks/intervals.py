@@ -15,10 +15,10 @@ import msgspec
 from adaptive import worst_coverage
 from timing import count, verdict
 
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.stats.comparison import Comparison, compare
-from benchyard.analysis.stats.diagnosis import diagnose
-from benchyard.analysis.stats.gate import judge
+from benchyard.analysis.comparisons.compare_results import Comparison, compare
+from benchyard.analysis.comparisons.gate import check
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.diagnosis import diagnose
 from benchyard.analysis.stats.summary import describe
 from benchyard.model.plan import Plan, Point, RunSettings, Task
 from benchyard.model.records import Ended, Opened, Reset
@@ -64,7 +64,7 @@ def campaign(
     repeats: int | Sequence[int],
     hosts: Sequence[float] = (1,),
     apart: bool = False,
-) -> View:
+) -> ResultsView:
     """Variants v=0, v=1... run in rounds, each in a random order, on hosts with these slownesses.
 
     With `apart`, each variant is measured by a call of its own.
@@ -85,7 +85,7 @@ def campaign(
         history.apply(
             Ended(points[v].run_id(r + 1), 1, "passed", hosts=(f"h{host}",), started=began + at, metrics=metrics)
         )
-    return View(Path(), plan, history, points)
+    return ResultsView(Path(), plan, history, points)
 
 
 Trial = Callable[[random.Random, Noise, int], dict[str, bool]]
@@ -145,7 +145,7 @@ def unequal(dice: random.Random, noise: Noise, repeats: int) -> dict[str, bool]:
 
 
 def passes(comparisons: Sequence[Comparison]) -> bool:
-    return judge(comparisons, LIMIT).passes
+    return check(comparisons, LIMIT).passes
 
 
 def doubled(dice: random.Random, noise: Noise, repeats: int) -> dict[str, bool]:
@@ -194,7 +194,9 @@ def nightly(folder: Folder, definition: str, plan: Plan, calls: Sequence[Sequenc
         records += [Ended(run, number, "passed", metrics={"wall_s": x}) for run, x in zip(ids, values, strict=True)]
     folder.journal.write_bytes(msgspec.json.Encoder().encode_lines(records))
     old, new = (folder.journal_state(until)[0] for until in (len(records) - len(ids) - 2, None))
-    (found,) = compare(View(folder.path, plan, new, plan.points), old=View(folder.path, plan, old, plan.points))
+    (found,) = compare(
+        ResultsView(folder.path, plan, new, plan.points), old=ResultsView(folder.path, plan, old, plan.points)
+    )
     return found
 
 

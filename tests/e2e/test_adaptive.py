@@ -10,9 +10,10 @@ from click.testing import CliRunner
 from support.bench import wait_for
 
 import benchyard
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats import precision
 from benchyard.analysis.stats.summary import describe
+from benchyard.analysis.wording import precision_notes
 from benchyard.cli.running import plan as plan_command
 from benchyard.control.controller import Controller
 from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed
@@ -35,7 +36,7 @@ def counts(rows):
 
 
 def notes(results="results/c"):
-    return precision.notes(benchyard.open_results(results)._view)
+    return precision_notes.notes(benchyard.open_results(results)._view)
 
 
 def test_runs_go_to_noisy_points_and_those_that_stay_noisy_are_named(bench):
@@ -211,7 +212,7 @@ def test_a_stored_point_that_was_precise_by_its_mean_stays_finished(figure, runs
     journal_state.apply(Opened(0, "", "", "", precision_of=figure))
     for repeat in range(1, 6):
         journal_state.apply(Ended(point.run_id(repeat), 1, "passed", metrics={"wall_s": 1000 + repeat}))
-    assert len(View(None, plan, journal_state, [point]).run_ids(point)) == runs
+    assert len(ResultsView(None, plan, journal_state, [point]).run_ids(point)) == runs
 
 
 def test_stopping_early_keeps_intervals_honest():
@@ -220,7 +221,7 @@ def test_stopping_early_keeps_intervals_honest():
         values, more = [], 5
         while more:
             values += [chance.gauss(1, 0.025) for _ in range(more)]
-            more = precision.batch(len(values), precision.lacking(values, goal), goal)
+            more = precision.batch_size(len(values), precision.values_lacking(values, goal), goal)
         figures = describe(values)
         hits += figures["median_low"] <= 1 <= figures["median_high"]
     assert hits >= 0.93 * 2000

@@ -22,7 +22,7 @@ from benchyard import cli
 from benchyard.agent.monitors import sampling
 from benchyard.agent.system import kernel
 from benchyard.agent.system.disturbances import Disturbances
-from benchyard.analysis.judge import series
+from benchyard.analysis.metrics import series
 
 NVIDIA = """
     case $1 in

@@ -14,8 +14,8 @@ from support.bench import kill, wait_for
 from benchyard.agent.files import masking
 from benchyard.agent.files.secrets import Secrets
 from benchyard.agent.relay.requests import Relay
-from benchyard.analysis.judge import verdict
-from benchyard.analysis.output import Source
+from benchyard.analysis.judge import judge_attempt
+from benchyard.analysis.reading.text_blocks import OutputFile
 from benchyard.errors import InputError
 from benchyard.model.plan import Metric, Rules, RunSettings
 from benchyard.model.records import Ended
@@ -38,7 +38,7 @@ def holders(folder, text):
 
 
 def restored(path, secrets):
-    return Source(path, masking.Notes(str(path.parent)).patches(str(path), secrets)).read_bytes()
+    return OutputFile(path, masking.Notes(str(path.parent)).patches(str(path), secrets)).read_bytes()
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def judge(tmp_path):
         masking.mask_folder(str(folder), Secrets(values))
         run_settings = RunSettings(rules=Rules(metrics=metrics, **patterns), secrets=tuple(values))
         known = values if later is None else later
-        return verdict.judge(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, tmp_path, known)
+        return judge_attempt(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, tmp_path, known)
 
     return judge
 
@@ -140,7 +140,7 @@ def test_masked_output_with_no_usable_note_gives_no_number(tmp_path, note):
     if note:
         (tmp_path / ".benchyard-masks-0.json").write_text(note)
     run_settings = RunSettings(rules=Rules(metrics=(Metric("n", r"n=(\d+)"),)), secrets=("S",))
-    result = verdict.judge(
+    result = judge_attempt(
         Ended("id", 1, "passed", dir=tmp_path.name), run_settings, "v", {}, tmp_path.parent, {"S": "234567"}
     )
     assert (result.status, result.metrics) == ("failed", {})

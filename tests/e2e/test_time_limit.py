@@ -12,7 +12,9 @@ from support.bench import finish, wait_for
 from support.judged import judged
 
 import benchyard
-from benchyard.analysis.judge import json_documents, metrics, patterns, verdict
+from benchyard.analysis.judge import judge_readable
+from benchyard.analysis.metrics import extraction
+from benchyard.analysis.reading import json_documents, patterns
 from benchyard.model.plan import Metric
 from benchyard.model.records import Ended
 from benchyard.runtime import judging
@@ -88,7 +90,7 @@ def test_a_piece_for_within_is_whole_wherever_blocks_end(within):
 
 
 def test_a_piece_or_a_document_past_its_limit_fails_the_run(monkeypatch):
-    monkeypatch.setattr(metrics, "MAX_PIECE_LENGTH", 1 << 20)
+    monkeypatch.setattr(extraction, "MAX_PIECE_LENGTH", 1 << 20)
     monkeypatch.setattr(json_documents, "MAX_DOCUMENT_LENGTH", 1 << 20)
     text = json.dumps({"x": 1, "pad": ["." * 1000] * 4000}, indent=0)
     assert "more than 1 MiB" in judged(text, Metric("m", r"\d", within="(?s).*", optional=True)).message
@@ -149,14 +151,14 @@ def test_slow_judging_leaves_the_loop_free_and_is_given_up_once_the_campaign_sto
 
 def test_cancel_stops_the_reading_of_stored_output(bench, monkeypatch):
     bench.run("repeat: 3\nrun: echo 7\nmetrics: {m: '\\d'}")
-    judge, calls = verdict.judge_readable, []
+    judge, calls = judge_readable, []
 
     def judge_and_cancel(*arguments):
         calls.append(1)
         (bench.results / "cancel").touch()
         return judge(*arguments)
 
-    monkeypatch.setattr(verdict, "judge_readable", judge_and_cancel)
+    monkeypatch.setattr("benchyard.analysis.judge.judge_readable", judge_and_cancel)
     with pytest.raises(KeyboardInterrupt):
         bench.run("repeat: 3\nrun: echo 7\nmetrics: {other: '\\d'}")
     assert len(calls) == 1 and [row["metrics"]["m"] for row in bench.rows()] == [7, 7, 7]

@@ -9,7 +9,7 @@ from support.bench import BENCHYARD
 
 from benchyard.agent.files import full_disk
 from benchyard.agent.protocol import folders
-from benchyard.analysis.judge import verdict
+from benchyard.analysis.judge import judge_attempt
 from benchyard.model.plan import Metric, Rules, RunSettings
 from benchyard.model.records import Ended
 
@@ -24,7 +24,7 @@ def judge(tmp_path):
             (tmp_path / name).write_text(text)
         run_settings = RunSettings(checkpoint=checkpoint, rules=Rules(metrics=metrics, **patterns))
         attempt = Ended("id", 1, "passed", dir=tmp_path.name, hosts=("a",))
-        return verdict.judge(attempt, run_settings, "v", {}, tmp_path.parent)
+        return judge_attempt(attempt, run_settings, "v", {}, tmp_path.parent)
 
     return judge
 

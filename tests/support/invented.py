@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.model.plan import Metric, Plan, Point, Rules, RunSettings, Task, digest
 from benchyard.model.records import Ended, Opened
 from benchyard.store.state import JournalState
@@ -38,4 +38,4 @@ def results(points, value, repeat=3, metric=None, path=Path("nowhere"), monitors
             journal_state.apply(
                 Ended(point.run_id(turn), 1, "passed", metrics={metric.name: found, "wall_s": 0.9}, **own)
             )
-    return View(path, plan, journal_state, planned)
+    return ResultsView(path, plan, journal_state, planned)

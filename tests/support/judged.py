@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from benchyard.analysis.judge import verdict
+from benchyard.analysis import judge
 from benchyard.campaign import parsers
 from benchyard.model.plan import Metric, Rules, RunSettings
 from benchyard.model.records import Ended
@@ -20,7 +20,7 @@ def judged(files, *metrics, **patterns):
         for name, text in (files if isinstance(files, dict) else {"stdout": files}).items():
             (folder / name).write_text(text)
         run_settings = RunSettings(rules=Rules(metrics=metrics, **patterns))
-        return verdict.judge(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, Path(results))
+        return judge.judge_attempt(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, Path(results))
 
 
 def parsed(parser, files):

@@ -3,7 +3,7 @@
 import itertools
 from pathlib import Path
 
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.model.plan import Metric, Plan, Point, Rules, RunSettings, Task
 from benchyard.model.records import Ended, Opened
 from benchyard.store.state import JournalState
@@ -40,4 +40,4 @@ def measured(points, metric="wall_s", later=(), each=lambda label, repeat: {}, *
                 journal_state.apply(
                     Ended(made[label].run_id(repeat), 1, status, started=next(clock), metrics=metrics, **fields)
                 )
-    return View(Path("results"), plan, journal_state, plan.points)
+    return ResultsView(Path("results"), plan, journal_state, plan.points)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
 from benchyard.api.results import Results
 from benchyard.control import resume
@@ -67,7 +67,7 @@ class Launch:
         selected = self.planner.select(_names(task), where)
         self.plan = self.planner.build()
         self._request = resume.Selection(selected, fresh, retry_failed, _names(rerun))
-        self.selection: View | None = None
+        self.selection: ResultsView | None = None
         self._rehearsal = None
         if rehearse:
             self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
@@ -107,7 +107,7 @@ class Launch:
         return (
             ([], 0)
             if self._request.rerun
-            else resume.foreseen(View(self.path, self.plan, journal_state, ()), runs, kept)
+            else resume.foreseen(ResultsView(self.path, self.plan, journal_state, ()), runs, kept)
         )
 
     def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
@@ -164,8 +164,8 @@ class Launch:
                     journal.append([Named(self._tag)])
                     journal.sync()
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
-        self.selection = View(self.path, plan, journal_state, points)
-        return Results(folder, View(self.path, plan, journal_state, plan.points)), session.interrupted
+        self.selection = ResultsView(self.path, plan, journal_state, points)
+        return Results(folder, ResultsView(self.path, plan, journal_state, plan.points)), session.interrupted
 
     def _earlier(self, folder: Folder, journal_state: JournalState) -> Plan | None:
         with contextlib.suppress(ResultsError):

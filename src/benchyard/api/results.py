@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from benchyard.analysis.data.rows import View, timestamp
+from benchyard.analysis.data.labels import timestamp
+from benchyard.analysis.data.view import ResultsView
 from benchyard.api.table import Table
 from benchyard.errors import InputError, Place, ResultsError, shorten, unknown
 from benchyard.model.plan import RESULTS_MARKER
@@ -29,7 +30,7 @@ def open_results(path: str | os.PathLike[str]) -> "Results":
     kept = folder.path / "definitions" / journal_state.snapshots[-1].definition
     if os.fspath(path).endswith((".yaml", ".yml")) and os.path.isfile(path) and not (kept / Path(path).name).exists():
         log.warning(f"{folder.path} was last run from another file than {os.fspath(path)}. Do two share a `name`?")
-    return Results(folder, View(folder.path, plan, journal_state, plan.points))
+    return Results(folder, ResultsView(folder.path, plan, journal_state, plan.points))
 
 
 def locate(text: str) -> tuple[Folder, str | None]:
@@ -55,7 +56,7 @@ def locate(text: str) -> tuple[Folder, str | None]:
 class Results:
     """The current runs of a results folder when it was opened. Get one from `open_results` or `Campaign.run`."""
 
-    def __init__(self, folder: Folder, view: View) -> None:
+    def __init__(self, folder: Folder, view: ResultsView) -> None:
         self._folder, self._view = Folder(folder.path.absolute()), view  # the caller may change folders
 
     def __repr__(self) -> str:
@@ -79,7 +80,7 @@ class Results:
         self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
     ) -> Table:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
-        from benchyard.analysis.stats.summary import summarise
+        from benchyard.analysis.data.grouping import summarise
 
         return Table(summarise(self._view, _listed(metric), where, _listed(by)))
 
@@ -92,12 +93,12 @@ class Results:
         where: str | None = None,
     ) -> Table:
         """One dict per comparison, as `benchyard compare --format json` prints them. Ratios are of these over `old`."""
-        from benchyard.analysis.stats import comparison
-        from benchyard.analysis.wording import notes
+        from benchyard.analysis.comparisons import compare_results
+        from benchyard.analysis.wording import comparison_notes
 
         earlier = None if old is None else (old if isinstance(old, Results) else open_results(old))._view
-        found = comparison.compare(self._view, metric, baseline, old=earlier, where=where)
-        return Table((each.row() for each in found), notes.notes(found, self._view, earlier), _COMPARED)
+        found = compare_results.compare(self._view, metric, baseline, old=earlier, where=where)
+        return Table((each.row() for each in found), comparison_notes.notes(found, self._view, earlier), _COMPARED)
 
     def plot(
         self,
@@ -143,8 +144,9 @@ class Results:
         view = self._narrowed(where)
         return whole[format](view) if format in whole else FORMATS[format](_rows(view, rows))
 
-    def _narrowed(self, where: str | None) -> View:
-        from benchyard.analysis.data.samples import Where, narrowed
+    def _narrowed(self, where: str | None) -> ResultsView:
+        from benchyard.analysis.data.grouping import narrowed
+        from benchyard.analysis.data.where import Where
 
         return narrowed(self._view, None if where is None else Where(self._view.plan, where))
 
@@ -199,10 +201,10 @@ def _listed(names: str | Sequence[str]) -> Sequence[str]:
     return [names] if isinstance(names, str) else names
 
 
-def _rows(view: View, kind: str, also: Sequence[str] = ()) -> list[dict[str, Any]]:
+def _rows(view: ResultsView, kind: str, also: Sequence[str] = ()) -> list[dict[str, Any]]:
     from benchyard.analysis.export import sample_export
 
-    kinds = {"runs": View.rows, "samples": sample_export.sample_rows, "series": sample_export.figure_rows}
+    kinds = {"runs": ResultsView.rows, "samples": sample_export.sample_rows, "series": sample_export.figure_rows}
     if kind not in kinds:
         raise InputError(unknown("kind of row", kind, [*kinds, *also]))
     return list(kinds[kind](view))

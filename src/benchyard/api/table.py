@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchyard.analysis.data.rows import Row
+from benchyard.analysis.data.view import Row
 
 
 class Table(list[Row]):

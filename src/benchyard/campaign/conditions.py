@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchyard.campaign import hostlist
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
 from benchyard.campaign.field_types import (
     Arguments,
@@ -23,7 +22,7 @@ from benchyard.campaign.field_types import (
 from benchyard.errors import InputError, shorten, unknown
 from benchyard.model.monitors import BUILT_IN, POWER_SOURCES, units
 from benchyard.model.plan import Monitor
-from benchyard.text import quantities
+from benchyard.text import hostlist, quantities
 from benchyard.text.values import Value, spell
 
 _SHORTEST_INTERVAL_S = 0.01

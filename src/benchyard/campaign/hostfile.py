@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from benchyard.campaign import hostlist
 from benchyard.campaign.document import MAX_FILE_BYTES, read_bytes
 from benchyard.errors import InputError, Place, shorten
+from benchyard.text import hostlist
 from benchyard.text.encoding import read_text
 
 # Open MPI's words for how many ranks a host takes. A task's `resources` decide that here.

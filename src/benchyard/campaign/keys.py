@@ -8,7 +8,7 @@ import unicodedata
 from typing import Any
 
 from benchyard.agent.protocol.folders import is_log
-from benchyard.campaign import conditions, hostlist
+from benchyard.campaign import conditions
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
@@ -31,7 +31,7 @@ from benchyard.campaign.field_types import (
 )
 from benchyard.errors import shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
-from benchyard.text import quantities
+from benchyard.text import hostlist, quantities
 from benchyard.text.expressions import ROOTS
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value, spell

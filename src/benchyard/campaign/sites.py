@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from benchyard.campaign import document, hostfile, hostlist, keys
+from benchyard.campaign import document, hostfile, keys
 from benchyard.campaign.document import MapNode, Node
 from benchyard.campaign.field_types import checked, expect
 from benchyard.errors import InputError, Place, unknown
+from benchyard.text import hostlist
 
 HOSTS_PREFIX = "ssh:"
 HOST_FILE_PREFIX = "ssh:@"

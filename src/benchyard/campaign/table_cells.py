@@ -12,12 +12,6 @@ TOTAL = re.compile(
     r"(?:(?:grand |sub[- ]?)?totals?|total g[ée]n[ée]ral|gesamt(?:ergebnis)?|summe|somme|sum|average|avg|mean):?",
     re.IGNORECASE,
 )
-_UNIT_WORD = (
-    r"[kKMGTP]?i?[Bb](?:ps)?|[nu\u00b5\u03bcm]?s|[kMG]?Hz|[mk]?[WJV]|[cmk]m|h|%|#|\u00b0C"
-    r"|(?i:(?:[kmgt]i?)?(?:bytes?|bits?|flops?)|secs?|(?:milli|micro|nano)?seconds?|minutes?|hours?|days?|count|units?"
-    r"|number|percent|cores|threads|nodes|ranks|gpus|cpus|items|elements|ops|iterations|samples|int|integer|float)"
-)
-UNIT = re.compile(rf"\[[^\[\]]{{0,20}}\]|\(\D{{0,20}}\)|(?:in )?(?:{_UNIT_WORD})(?:/(?:{_UNIT_WORD}|min))?")
 _PLAIN = re.compile(r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(?P<mark>[,'\u2019 \xa0\u202f])[0-9]{3}(?:(?P=mark)[0-9]{3})*(?:\.[0-9]+)?")
 _GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+")

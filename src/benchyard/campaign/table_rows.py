@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from benchyard.campaign.table_cells import AS_TEXT, TOTAL, UNIT, is_number, magnitude
+from benchyard.campaign.table_cells import AS_TEXT, TOTAL, is_number, magnitude
 from benchyard.errors import InputError, Place, shorten
+from benchyard.text.tables import UNIT
 
 # What a spreadsheet's user writes in the row of units, above a column that has none.
 _NO_UNIT = re.compile(r"|-+|[\u2013\u2014]|n/?a|none|units?:?|name|text|string|str", re.IGNORECASE)

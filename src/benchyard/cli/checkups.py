@@ -4,10 +4,10 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchyard.analysis.output import printable
 from benchyard.campaign.sites import Site
 from benchyard.cli import terminal
 from benchyard.errors import SiteError, shorten
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable
 from benchyard.transport.health import HostCheck, check_engines
 

@@ -10,7 +10,7 @@ from benchyard.cli.terminal import emit, say, width
 from benchyard.errors import InputError, Place, shorten
 
 if TYPE_CHECKING:
-    from benchyard.analysis.data.rows import View
+    from benchyard.analysis.data.view import ResultsView
 
 _FORMATS = ("table", "json", "jsonl", "csv", "markdown")
 
@@ -21,7 +21,7 @@ def _share(text: str) -> float:
     return float(found[1] or 0) / 100
 
 
-def _view(given: str | None) -> "View":
+def _view(given: str | None) -> "ResultsView":
     from benchyard.api.results import open_results
 
     return open_results(or_only_results(given))._view
@@ -61,9 +61,9 @@ def compare(
       benchyard compare RESULTS --baseline 'n == 1'    each point against its baseline
       benchyard compare OLD NEW --fail-if-worse 5%     point by point, as a gate
     """
+    from benchyard.analysis.comparisons import compare_results, gate
     from benchyard.analysis.export.formats import FORMATS
-    from benchyard.analysis.stats import comparison, gate
-    from benchyard.analysis.wording import notes as remarks
+    from benchyard.analysis.wording import comparison_notes
     from benchyard.cli import comparisons as layout
 
     limit = None if fail_if_worse is None else _share(fail_if_worse)
@@ -72,24 +72,24 @@ def compare(
     if limit is not None and against_best:
         raise InputError("worse than what? Give OLD and NEW, or a --baseline.", Place("--fail-if-worse"))
     old, view = (None, _view(first)) if second is None else (_view(first), _view(second))
-    found = comparison.compare(view, metrics, baseline, old=old, where=where)
+    found = compare_results.compare(view, metrics, baseline, old=old, where=where)
     if not found:
         raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
     sets_baseline = old is not None and gate.is_new_baseline(old, view)
-    ruled = None if limit is None else gate.judge(found, limit, sets_baseline)
+    ruled = None if limit is None else gate.check(found, limit, sets_baseline)
     gate_lines = ruled.lines() if ruled else []
-    notes = remarks.notes(found, view, old)
+    lines = comparison_notes.notes(found, view, old)
 
     if form in FORMATS:
         deliver(FORMATS[form]([each.row() for each in found]), output)
-        for line in notes:
+        for line in lines:
             say(line)
     elif form == "markdown":
-        deliver(layout.as_markdown(found, gate_lines, notes).encode(), output)
+        deliver(layout.as_markdown(found, gate_lines, lines).encode(), output)
     elif output in (None, "-"):
-        emit(layout.as_text(found, notes, width()))
+        emit(layout.as_text(found, lines, width()))
     else:
-        deliver(layout.as_text(found, notes, None).encode(), output)
+        deliver(layout.as_text(found, lines, None).encode(), output)
     for line in gate_lines:
         say(line)
     return 1 if ruled and not ruled.passes else 0

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
+from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import bounds
-from benchyard.analysis.data.samples import Group
+from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.export.markup import markdown, markdown_text
-from benchyard.analysis.output import printable
-from benchyard.analysis.stats import matching
-from benchyard.analysis.stats.ratio import Comparison
 from benchyard.analysis.stats.summary import median
-from benchyard.analysis.wording import notes as remarks
+from benchyard.analysis.wording import comparison_notes
 from benchyard.cli.summaries import label_columns
 from benchyard.cli.terminal import table
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable
 
 _MOST_NAMED = 4
@@ -19,7 +19,7 @@ _MOST_NAMED = 4
 
 def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]], int]:
     """A heading, the header, the rows, and how many columns are labels."""
-    columns = label_columns([{**matching.place(each.group), "metric": each.group.metric} for each in found])
+    columns = label_columns([{**coordinates(each.group), "metric": each.group.metric} for each in found])
     if len(set(columns["task"])) == 1:
         del columns["task"]
     metrics = dict.fromkeys(each.group.metric for each in found)
@@ -37,17 +37,17 @@ def _grid(found: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]],
     return heading, header, rows, len(columns)
 
 
-def _level(group: Group | None) -> str:
-    if not group or not group.of:
+def _level(group: SampleGroup | None) -> str:
+    if not group or not group.run_count:
         return "-"
     text = "-"
     if group.samples:
-        text = bounds.marked(readable(median(group.values).value, group.kind.unit), group.bound)
-    return f"{text} ({len(group.samples)} of {group.of})" if len(group.samples) < group.of else text
+        text = bounds.marked(readable(median(group.values).value, group.info.unit), group.bound)
+    return f"{text} ({len(group.samples)} of {group.run_count})" if len(group.samples) < group.run_count else text
 
 
 def _cells(each: Comparison) -> list[str]:
-    verdict = "-" if each.gap and not each.sign else each.verdict
+    verdict = "-" if each.no_interval and not each.sign else each.verdict
     if each.difference is None:
         return [_level(each.base), _level(each.group), each.sentence, "-", verdict]
     change = each.size()
@@ -55,10 +55,10 @@ def _cells(each: Comparison) -> list[str]:
         change = f"at least {change}" if each.sign else bounds.marked(change, "unknown")
     if failed := sum(len(side.failed) for side in (each.group, each.base) if side):
         change += f", but {counted(failed, 'run')} failed"
-    if each.gap:
-        interval = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}[each.gap]
+    if each.no_interval:
+        interval = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}[each.no_interval]
     else:
-        interval = each.interval() if each.sign else each.reach(brief=True)
+        interval = each.interval() if each.sign else each.allowed_range(brief=True)
     return [_level(each.base), _level(each.group), change, interval, verdict]
 
 
@@ -73,8 +73,10 @@ def as_text(found: Sequence[Comparison], notes: Sequence[str], fit: int | None) 
 
 def as_markdown(found: Sequence[Comparison], gate: Sequence[str], notes: Sequence[str]) -> str:
     """What is worse comes first, since a reviewer may read no further."""
-    heading, header, rows, labels = _grid(sorted(found, key=lambda each: not (each.is_behind or each.gap == "lost")))
-    lead = " ".join([f"**{markdown_text(heading)}**: {remarks.tally(found)}.", *map(markdown_text, gate[:1])])
+    heading, header, rows, labels = _grid(
+        sorted(found, key=lambda each: not (each.is_surely_worse or each.no_interval == "lost"))
+    )
+    lead = " ".join([f"**{markdown_text(heading)}**: {comparison_notes.tally(found)}.", *map(markdown_text, gate[:1])])
     items = "".join(f"- {markdown_text(note)}\n" for note in (*gate[1:], *notes))
     text = f"{lead}\n\n{markdown(header, rows, labels)}"
     return f"{text}\n{items}" if items else text

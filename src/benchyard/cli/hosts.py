@@ -41,10 +41,10 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     else this machine.
     """
     from benchyard.analysis.export.formats import to_json
-    from benchyard.analysis.output import printable
     from benchyard.api import checks
     from benchyard.campaign import nearby
     from benchyard.cli import checkups
+    from benchyard.text.printable import printable
 
     choices = _choices(site, hosts)
     if file is None and not choices:
@@ -98,7 +98,7 @@ def _pass_on(stdout: bytes, stderr: bytes) -> None:
 
 def _show(replies: Sequence["Reply"]) -> None:
     """Each stream is folded by itself, and so are the exit codes."""
-    from benchyard.analysis.output import plain, printable
+    from benchyard.text.printable import plain, printable
 
     for names, text in _alike((reply.host, reply.stdout) for reply in replies):
         emit(_block(names, printable(plain(text.encode()))) + "\n")

@@ -5,8 +5,9 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.analysis import output
-from benchyard.analysis.data.rows import Row, View, title
+from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.view import ResultsView, Row
+from benchyard.analysis.reading import log_files
 from benchyard.api.results import Results
 from benchyard.cli.terminal import emit, say
 from benchyard.errors import InputError, Place, unknown
@@ -31,7 +32,7 @@ class Choice:
 
 
 class _Chooser:
-    def __init__(self, view: View, choice: Choice) -> None:
+    def __init__(self, view: ResultsView, choice: Choice) -> None:
         self._choice = choice
         names = [task.name for task in view.plan.tasks]
         for name in set(choice.tasks) - set(names):
@@ -69,10 +70,10 @@ class _Printer:
         return self._last is not None or bool(self._links)
 
     def show(self, name: str, attempt: int, folder: Path) -> None:
-        for link in {folder / name for name in output.logs_that_lead_out(folder)} - self._links:
+        for link in {folder / name for name in log_files.logs_that_lead_out(folder)} - self._links:
             self._links.add(link)
             say(f"{link} is a link that leads out of the run's folder, and is not followed.")
-        for path in output.all_logs(folder):
+        for path in log_files.all_logs(folder):
             try:
                 file = path.open("rb")
             except OSError:
@@ -97,7 +98,7 @@ def print_logs(results: Results, choice: Choice, follow: bool) -> None:
     printer = _Printer()
     journal = Journal(results._folder.journal)
     journal_state = JournalState()
-    view = View(path, plan, journal_state, plan.points)
+    view = ResultsView(path, plan, journal_state, plan.points)
     folders: dict[tuple[str, int], str | None] = {}
     has_secrets = any(run_settings.secrets for run_settings in plan.run_settings)
 

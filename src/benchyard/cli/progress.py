@@ -8,15 +8,15 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from benchyard.analysis.data.failures import masked
-from benchyard.analysis.data.rows import title
-from benchyard.analysis.output import printable
+from benchyard.analysis.data.failures import masked_message
+from benchyard.analysis.data.labels import title
 from benchyard.campaign.sites import Site
 from benchyard.cli.checkups import brief_table, where
 from benchyard.cli.terminal import say, width
 from benchyard.control.controller import Controller
 from benchyard.model.records import STATUSES, Ended
 from benchyard.runtime.session import Watcher
+from benchyard.text.printable import printable
 from benchyard.text.units import readable, roughly
 from benchyard.transport.health import HostCheck
 
@@ -75,7 +75,7 @@ class Lines(Watcher):
     def _is_new_failure(self, record: Ended) -> bool:
         known = len(self._kinds)
         if record.status == "failed" and known < _MOST_FAILURES_SHOWN:
-            self._kinds.add(masked(record.message or ""))
+            self._kinds.add(masked_message(record.message or ""))
         return len(self._kinds) > known
 
     def _tell(self, line: str) -> None:

@@ -57,10 +57,10 @@ def summary(
 
         deliver(FORMATS[form](opened.summary(metrics, where=where, by=by)), output)
         return
-    from benchyard.analysis.data.samples import chosen
+    from benchyard.analysis.data.grouping import select
     from benchyard.cli import summaries
 
-    view, groups = chosen(opened._view, metrics or summaries.shown(opened._view), where, by)
+    view, groups = select(opened._view, metrics or summaries.shown(opened._view), where, by)
     if form != "table":
         deliver(summaries.marked_up(view, groups, form, asked=metrics).encode(), output)
     elif output in (None, "-"):

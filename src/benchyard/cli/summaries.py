@@ -5,17 +5,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchyard.analysis.data import bounds, samples
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import Group
+from benchyard.analysis.data import bounds, grouping, metric_info
+from benchyard.analysis.data.labels import site_is_redundant
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import markup
-from benchyard.analysis.output import printable
-from benchyard.analysis.stats import precision
 from benchyard.analysis.stats.summary import legend, median
-from benchyard.analysis.wording import warnings
+from benchyard.analysis.wording import precision_notes, run_warnings
 from benchyard.cli.terminal import table
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable, typical, with_interval
 from benchyard.text.values import label, spell
 
@@ -31,14 +31,14 @@ class Sheet:
     labels: list[dict[str, Any]]
     header: list[str]
     rows: list[list[str]]
-    groups: Sequence[Group]
+    groups: Sequence[SampleGroup]
 
 
 def label_columns(labels: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
     """The text of each parameter in each row. The site is among them only where it says something."""
     names = dict.fromkeys(name for row in labels for name in row)
     columns = {name: [spell(row.get(name)) for row in labels] for name in names}
-    return {name: texts for name, texts in columns.items() if name != "site" or not samples.site_is_told(columns)}
+    return {name: texts for name, texts in columns.items() if name != "site" or not site_is_redundant(columns)}
 
 
 def point_table(
@@ -56,14 +56,14 @@ def _headed(heading: str, text: str) -> str:
     return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
 
 
-def shown(view: View, brief: bool = False) -> list[str]:
+def shown(view: ResultsView, brief: bool = False) -> list[str]:
     """The metrics to show unasked. A `brief` table has only `wall_s` of what is always measured."""
     in_use = (view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points))
-    names = [name for run_settings in in_use for name in samples.headline(run_settings)]
+    names = [name for run_settings in in_use for name in metric_info.headline(run_settings)]
     return list(dict.fromkeys([*names, *(() if brief else MEASURED)]))
 
 
-def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list[list[Group]]:
+def _blocks(view: ResultsView, groups: Sequence[SampleGroup], asked: Collection[str]) -> list[list[SampleGroup]]:
     """The groups of each sheet. A monitor or an optional metric that gave nothing in a task gets no column there."""
     silent = {name for run_settings in view.plan.run_settings for name in monitors.headline(run_settings.monitors)}
     silent |= {
@@ -71,20 +71,20 @@ def _blocks(view: View, groups: Sequence[Group], asked: Collection[str]) -> list
     }
     silent -= {*asked}
     heard = {(group.task, group.metric) for group in groups if group.samples}
-    blocks: dict[tuple[int, str], list[Group]] = {}
+    blocks: dict[tuple[int, str], list[SampleGroup]] = {}
     for group in (group for group in groups if group.metric not in silent or (group.task, group.metric) in heard):
-        blocks.setdefault((group.point.task, group.kind.by or ""), []).append(group)
+        blocks.setdefault((group.point.task, group.info.by or ""), []).append(group)
     return [blocks[key] for key in sorted(blocks)]
 
 
-def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
+def _sheet(view: ResultsView, groups: Sequence[SampleGroup]) -> Sheet:
     task = view.plan.tasks[groups[0].point.task]
-    lines: dict[str, dict[str, Group]] = {}
-    with_rows = {id(group.point) for group in groups if group.samples and group.kind.by}
+    lines: dict[str, dict[str, SampleGroup]] = {}
+    with_rows = {id(group.point) for group in groups if group.samples and group.info.by}
     for group in groups:
         if group.samples or id(group.point) not in with_rows:  # a table that is absent adds no row beside others
             lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
-    units = {group.metric: group.kind.unit for group in groups}
+    units = {group.metric: group.info.unit for group in groups}
     medians = {name: [median(g.values).value for g in groups if g.metric == name and g.samples] for name in units}
     likes = {name: typical(medians[name], unit) for name, unit in units.items()}
     used = {name for group in groups for name in group.params}
@@ -94,7 +94,7 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
         first = next(iter(line.values()))
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
         cells = [_cell(line.get(name), likes[name]) for name in units]
-        rows.append([samples.passes(view, first), *cells, warnings.in_brief(first.passed)])
+        rows.append([grouping.passed_text(view, first), *cells, run_warnings.in_brief(first.passed)])
     header = ["passed", *units]
     if any(row[-1] for row in rows):
         header.append("warnings")
@@ -103,18 +103,18 @@ def _sheet(view: View, groups: Sequence[Group]) -> Sheet:
     return Sheet(heading, labels, header, [row[: len(header)] for row in rows], shown_groups)
 
 
-def _cell(group: Group | None, like: float | None) -> str:
+def _cell(group: SampleGroup | None, like: float | None) -> str:
     if not group:
         return "-"
     text = "-"
     if group.samples:
         middle = median(group.values)
-        text = with_interval(middle.value, middle.low, middle.high, group.kind.unit, like, is_range=middle.is_range)
+        text = with_interval(middle.value, middle.low, middle.high, group.info.unit, like, is_range=middle.is_range)
     text = bounds.marked(text, group.bound)
     return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
 
-def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
+def notes(view: ResultsView, sheets: Sequence[Sheet]) -> list[str]:
     groups = [group for sheet in sheets for group in sheet.groups]
     found = []
     if words := legend(median(group.values) for group in groups if len(set(group.values)) > 1):
@@ -124,15 +124,20 @@ def notes(view: View, sheets: Sequence[Sheet]) -> list[str]:
     if any(len(group.samples) < len(group.passed) for group in groups):
         found.append(_FEWER_VALUES)
     columns = {name for sheet in sheets for name in sheet.header}
-    return found + precision.notes(view) + warnings.notes(view, columns)
+    return found + precision_notes.notes(view) + run_warnings.notes(view, columns)
 
 
-def summary_text(view: View, *, fit: int | None = None, brief: bool = False) -> str:
-    return text(view, list(samples.groups(view, shown(view, brief))), fit=fit, brief=brief)
+def summary_text(view: ResultsView, *, fit: int | None = None, brief: bool = False) -> str:
+    return text(view, list(grouping.groups(view, shown(view, brief))), fit=fit, brief=brief)
 
 
 def text(
-    view: View, groups: Sequence[Group], *, fit: int | None = None, asked: Collection[str] = (), brief: bool = False
+    view: ResultsView,
+    groups: Sequence[SampleGroup],
+    *,
+    fit: int | None = None,
+    asked: Collection[str] = (),
+    brief: bool = False,
 ) -> str:
     """A table per sheet. A `brief` one sums up a large sweep."""
     parts = []
@@ -146,7 +151,7 @@ def text(
     return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, sheets))
 
 
-def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[str]) -> str:
+def marked_up(view: ResultsView, groups: Sequence[SampleGroup], form: str, asked: Collection[str]) -> str:
     """In LaTeX, headings and notes are comments, since a paper has its own captions."""
     parts = []
     sheets = [_sheet(view, block) for block in _blocks(view, groups, asked)]
@@ -163,10 +168,10 @@ def marked_up(view: View, groups: Sequence[Group], form: str, asked: Collection[
     return "\n".join([*parts, *map(aside, notes(view, sheets))])
 
 
-def _overview(view: View, groups: Sequence[Group], fit: int | None) -> str:
+def _overview(view: ResultsView, groups: Sequence[SampleGroup], fit: int | None) -> str:
     """Where each metric lies over all of a task's points, and which points are the extremes."""
     rows = []
-    for name, unit in {group.metric: group.kind.unit for group in groups}.items():
+    for name, unit in {group.metric: group.info.unit for group in groups}.items():
         points = [(median(group.values).value, group) for group in groups if group.metric == name and group.samples]
         if not points:
             continue

@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from benchyard.analysis import diagnosis
 from benchyard.analysis.data import failures
-from benchyard.analysis.data.rows import View, title
-from benchyard.analysis.output import printable
-from benchyard.analysis.stats import diagnosis
+from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording.answer import answer
 from benchyard.cli.checkups import folded, where
 from benchyard.cli.summaries import point_table, summary_text
 from benchyard.cli.terminal import emit, say, table, width
 from benchyard.model.records import STATUSES, Status
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, roughly
 from benchyard.text.values import label
 
@@ -32,7 +33,7 @@ _MOST_RUNNING = 20
 _MOST_FINDINGS = 4
 
 
-def _quoted(view: View) -> str:
+def _quoted(view: ResultsView) -> str:
     return shlex.quote(str(view.path))
 
 
@@ -41,7 +42,7 @@ def _totals(counts: Collection[dict[Any, int]]) -> str:
     return ", ".join(f"{number:,} {state}" for state, number in totals.items() if number) or "no runs"
 
 
-def show_closing(view: View, interrupted: bool, quiet: bool) -> None:
+def show_closing(view: ResultsView, interrupted: bool, quiet: bool) -> None:
     if not quiet:
         say("")
     with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
@@ -58,7 +59,7 @@ def show_closing(view: View, interrupted: bool, quiet: bool) -> None:
         say("Nothing was measured, so this counts as a failure. Use a larger site, or ask for fewer `resources`.")
 
 
-def show_rehearsal(view: View, interrupted: bool, quiet: bool) -> None:
+def show_rehearsal(view: ResultsView, interrupted: bool, quiet: bool) -> None:
     _show_trouble(view, say, rerun=False)
     hosts = {host for row in view.rows() if row["status"] == "passed" for host in row["hosts"]}
     failed, skipped = (sum(states[state] for states in view.counts().values()) for state in ("failed", "skipped"))
@@ -72,7 +73,7 @@ def show_rehearsal(view: View, interrupted: bool, quiet: bool) -> None:
     say(f"\nThe rehearsal {verdict}. Nothing was measured, and no result has changed.")
 
 
-def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) -> None:
+def _show_trouble(view: ResultsView, write: Callable[[str], None], rerun: bool = True) -> None:
     # A group's id stands for all its runs, also those that --task or --where left out of this view.
     whole = view if len(view.points) == len(view.plan.points) else dataclasses.replace(view, points=view.plan.points)
     troubles: tuple[Status, ...] = ("skipped", "failed")
@@ -95,7 +96,7 @@ def _show_trouble(view: View, write: Callable[[str], None], rerun: bool = True) 
         write(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
 
 
-def _show_tail(view: View, group: failures.FailureGroup, write: Callable[[str], None]) -> None:
+def _show_tail(view: ResultsView, group: failures.FailureGroup, write: Callable[[str], None]) -> None:
     if matched := failures.matched_line(view.path, group.rows[0]):
         write(f"  At {matched[0]}:{matched[1]}:")
         for line in matched[2]:
@@ -106,14 +107,14 @@ def _show_tail(view: View, group: failures.FailureGroup, write: Callable[[str], 
             write(f"    | {line}")
 
 
-def _show_rerun(view: View, group: failures.FailureGroup, others: int, write: Callable[[str], None]) -> None:
+def _show_rerun(view: ResultsView, group: failures.FailureGroup, others: int, write: Callable[[str], None]) -> None:
     command = view.journal_state.snapshots[-1].command
     how = shlex.join(["benchyard", "run", *command, "--rerun", group.id])
     which = f"these and {others:,} more like them" if others else "just these"
     write(f"  Rerun {which}: " + (how if command else f'add rerun="{group.id}" to the call of Campaign.run'))
 
 
-def show_status(view: View, status: dict[str, Any]) -> None:
+def show_status(view: ResultsView, status: dict[str, Any]) -> None:
     def write(text: str) -> None:
         emit(printable(text) + "\n")
 

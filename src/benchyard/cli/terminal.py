@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import click
 
-from benchyard.analysis.output import printable
 from benchyard.errors import abridge
+from benchyard.text.printable import printable
 
 CLOSED_PIPE = 141
 _GAP = 2

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from benchyard.analysis.judge.verdict import matched_fail_pattern
+from benchyard.analysis.judge import matched_fail_pattern
 from benchyard.control.events import (
     Action,
     AllocationFailed,

@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchyard.analysis import judge
 from benchyard.analysis.data import failures
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.judge import verdict
-from benchyard.analysis.judge.evidence import LinkError, SecretError
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.reading.attempt_output import LinkError, SecretError
 from benchyard.control.runs import Run
 from benchyard.control.sources.adaptive import next_runs
 from benchyard.errors import InputError, Place
@@ -93,7 +93,7 @@ def choose(
             gone = index in needed and result and not failed and not (result.dir and (results / result.dir).is_dir())
             # A checkpoint is judged on all its attempts, so after a fail pattern only a new start can pass.
             is_checkpoint = plan.settings_of(point).checkpoint
-            spoilt = run.redo and is_checkpoint and result and verdict.matched_fail_pattern(result)
+            spoilt = run.redo and is_checkpoint and result and judge.matched_fail_pattern(result)
             if past.n >= past.first and (
                 gone or spoilt or (request.fresh and index in asked) or (run_id in named and not failed)
             ):
@@ -114,7 +114,7 @@ def _added_ids(plan: Plan, journal_state: JournalState, point: Point) -> list[st
     return [run_id for run_id in ids if journal_state.of(run_id).is_touched]
 
 
-def foreseen(view: View, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list[Run], int]:
+def foreseen(view: ResultsView, runs: Sequence[Run], kept: Sequence[Run]) -> tuple[list[Run], int]:
     """The runs that adaptive repeats will add at once, and the most that they can add after those."""
     plan = view.plan
     if not any(run_settings.adaptive for run_settings in plan.run_settings):
@@ -187,7 +187,7 @@ def _rejudge(
                 continue
             if cancel_request and cancel_request.exists():
                 raise KeyboardInterrupt
-            if result.dir and verdict.reads_output(rules) and not (results / result.dir).is_dir():
+            if result.dir and judge.reads_output(rules) and not (results / result.dir).is_dir():
                 lost.append(run_id)
             elif judged := _judged_again(plan, point, result, version, results):
                 records.append(judged)
@@ -205,7 +205,7 @@ def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results
     """None if the run must be made again. A result that has a verdict is not given up for want of a secret."""
     run_settings = plan.settings_of(point)
     try:
-        return verdict.judge_readable(result, run_settings, version, plan.params(point), results, secrets.values(plan))
+        return judge.judge_readable(result, run_settings, version, plan.params(point), results, secrets.values(plan))
     except LinkError:
         return None
     except SecretError as error:
@@ -218,7 +218,7 @@ def _judged_again(plan: Plan, point: Point, result: Ended, version: str, results
 
 
 def _named(plan: Plan, journal_state: JournalState, request: Selection, results: Path) -> tuple[set[str], set[int]]:
-    view = View(results, plan, journal_state, [plan.points[index] for index in request.points])
+    view = ResultsView(results, plan, journal_state, [plan.points[index] for index in request.points])
     groups = {group.id: [row["id"] for row in group.rows] for group in failures.groups(view)}
     point_of = {run_id: index for index in request.points for run_id in journal_state.run_ids(plan, plan.points[index])}
     named: set[str] = set()

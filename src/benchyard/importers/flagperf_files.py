@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchyard.campaign import document, hostlist
+from benchyard.campaign import document
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect
 from benchyard.errors import InputError, Place, nearest, shorten
 from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, quoted
-from benchyard.text import quantities, values
+from benchyard.text import hostlist, quantities, values
 
 _FORM = "op:dtype:spectflops:oplib:chip"
 _USED = ("FLAGPERF_PATH", "VENDOR", "HOSTS", "SSH_PORT", "SHM_SIZE", "ACCE_CONTAINER_OPT", "CLEAR_CACHES", "CASES")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from benchyard.analysis.data.rows import snapshot_of
+from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.model.plan import Plan
 from benchyard.model.records import Ended
 from benchyard.store.state import JournalState

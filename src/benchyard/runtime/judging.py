@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from benchyard.analysis.judge import patterns
+from benchyard.analysis.reading import patterns
 from benchyard.model.records import Ended
 
 _QUICK_S = 0.01  # the CPU time that one attempt may take on the event loop

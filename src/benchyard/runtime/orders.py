@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis.judge.verdict import reads_output
+from benchyard.analysis.judge import reads_output
 from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
 from benchyard.model.plan import Plan

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis.data.failures import masked
-from benchyard.analysis.judge import verdict
+from benchyard.analysis.data.failures import masked_message
+from benchyard.analysis.judge import judge_attempt, reads_output
 from benchyard.control.runs import Run
 from benchyard.model.plan import TIMES, Plan
 from benchyard.model.records import Attempt, Ended
@@ -90,7 +90,7 @@ class Outcomes:
 
     def _warn_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
         for fault in faults:
-            if (kind := masked(fault)) not in self._said and len(self._said) < _MOST_FAULTS:
+            if (kind := masked_message(fault)) not in self._said and len(self._said) < _MOST_FAULTS:
                 self._said.add(kind)
                 log.warning(f"{hosts[0]}: {fault}" if len(hosts) == 1 else fault)
 
@@ -126,8 +126,8 @@ class Outcomes:
             outcome = _added_up(earlier, outcome)
         version = self._versions[point.run_settings]
         params = self._plan.params(point)
-        judge = functools.partial(verdict.judge, outcome, run_settings, version, params, self._results, self._secrets)
-        if not run_settings.monitors and not verdict.reads_output(run_settings.rules):
+        judge = functools.partial(judge_attempt, outcome, run_settings, version, params, self._results, self._secrets)
+        if not run_settings.monitors and not reads_output(run_settings.rules):
             return judge()
         return await self._judging.verdict(judge, outcome, version, report.large)
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from benchyard import providers
 from benchyard.agent.protocol.wire import Message
-from benchyard.analysis.judge import evidence
+from benchyard.analysis.reading import attempt_output
 from benchyard.campaign.files import Files
 from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
@@ -244,7 +244,7 @@ class Session:
         names = report.hosts if keeper and keeper.is_front else tuple(hosts.values())
         outcome = await self._outcomes.conclude(report, attempt, run, names)
         elapsed_s = report.ended - report.started if report.ended and report.started else 0.0
-        was_full = outcome.status == "failed" and evidence.met_full_disk(self.folder.path, outcome)
+        was_full = outcome.status == "failed" and attempt_output.met_full_disk(self.folder.path, outcome)
         self.tell(Finished(outcome, elapsed_s, report.progressed, report.node, report.dropped, was_full))
         self._gangs.pop((attempt.id, attempt.n), None)
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.

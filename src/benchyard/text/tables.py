@@ -18,6 +18,13 @@ SEPARATORS = ",;\t| "
 HEADER_WITHIN_LINES = 200
 # A # alone may begin a value, such as a colour. A spreadsheet puts quotes around a comment that holds its separator.
 COMMENT = re.compile(r'\s*"?#(?:[ \t"]|[,;|]*$)')
+_UNIT_WORD = (
+    r"[kKMGTP]?i?[Bb](?:ps)?|[nu\u00b5\u03bcm]?s|[kMG]?Hz|[mk]?[WJV]|[cmk]m|h|%|#|\u00b0C"
+    r"|(?i:(?:[kmgt]i?)?(?:bytes?|bits?|flops?)|secs?|(?:milli|micro|nano)?seconds?|minutes?|hours?|days?|count|units?"
+    r"|number|percent|cores|threads|nodes|ranks|gpus|cpus|items|elements|ops|iterations|samples|int|integer|float)"
+)
+# A cell that names a unit, as in a second row of a header.
+UNIT = re.compile(rf"\[[^\[\]]{{0,20}}\]|\(\D{{0,20}}\)|(?:in )?(?:{_UNIT_WORD})(?:/(?:{_UNIT_WORD}|min))?")
 _HEADER_WITHIN_CHARACTERS = 1 << 20
 _LONGEST_QUOTED_ROW = 1 << 20
 # Excel's hint, a line of dashes or equals signs, and a Markdown fence.

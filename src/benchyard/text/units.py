@@ -104,3 +104,9 @@ def roughly(seconds: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def factor(ratio: float, digits: int = 2) -> str:
+    """The ratio or its inverse, whichever is above one."""
+    size = max(ratio, 1 / ratio)
+    return f"{size:.{digits}f}" if size < 10 else f"{size:.1f}" if size < 100 else readable(float(f"{size:.3g}"))

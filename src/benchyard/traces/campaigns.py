@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchyard.analysis.data.rows import View, snapshot_of
-from benchyard.analysis.judge import series
-from benchyard.campaign.hostlist import natural
+from benchyard.analysis.data.snapshots import snapshot_of
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.metrics import series
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Point
 from benchyard.model.records import Ended
+from benchyard.text.hostlist import natural
 from benchyard.text.units import counted
 from benchyard.text.values import label
 from benchyard.traces.cluster import Cluster, Node
@@ -64,14 +65,14 @@ class _Change(NamedTuple):
     value: float
 
 
-def to_trace(view: View) -> bytes:
+def to_trace(view: ResultsView) -> bytes:
     """The runs that were made, as a CSV file that `simulate` and `replay` read."""
     runs = _runs(view)
     unit = _unit(runs)
     return to_csv(gather((_job(view, run, unit) for run in runs), unit, str(view.path)))
 
 
-def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float | None = None) -> None:
+def write_logs(view: ResultsView, folder: str | os.PathLike[str] | None, tick_s: float | None = None) -> None:
     """The cluster logs of the runs that were made. The nodes are their hosts, in the order of their names."""
     if folder is None or folder == "-":
         raise InputError("the cluster logs are several files. Name a folder for them.", Place("-o"))
@@ -121,7 +122,7 @@ def write_logs(view: View, folder: str | os.PathLike[str] | None, tick_s: float 
     observed.write(folder, Cluster(tuple(nodes), unit), hosts, jobs, _EXTRA, readings, tick_s)
 
 
-def _runs(view: View) -> list[_Run]:
+def _runs(view: ResultsView) -> list[_Run]:
     """In the order of their starts. A run is ready once `run` has been called and what it needs has ended."""
     plan = view.plan
     journal_state = view.journal_state
@@ -160,7 +161,7 @@ def _unit(runs: Sequence[_Run]) -> Unit:
     return "gpu" if any(run.gpus for run in runs) else "cpu"
 
 
-def _job(view: View, run: _Run, unit: Unit) -> TraceJob:
+def _job(view: ResultsView, run: _Run, unit: Unit) -> TraceJob:
     resources = view.plan.settings_of(run.point).resources
     outcome = run.outcome
     hosts = len(run.outcome.hosts)

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from benchyard.agent.monitors import gpus
-from benchyard.analysis.judge import series
-from benchyard.analysis.judge.series import Series
+from benchyard.analysis.metrics import series
+from benchyard.analysis.metrics.series import Series
 
 AMD_ENTRY = {
     "gpu": 0,

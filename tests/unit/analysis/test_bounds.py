@@ -9,17 +9,16 @@ import pytest
 from support.invented import grid, results
 from support.measured import around, measured
 
+from benchyard.analysis import judge
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.choice import plot
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import groups
+from benchyard.analysis.comparisons import gate
+from benchyard.analysis.comparisons.compare_results import compare
+from benchyard.analysis.data.grouping import groups, summarise
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import formats
-from benchyard.analysis.judge import verdict
 from benchyard.analysis.report import tables
 from benchyard.analysis.report.notebook import overview
-from benchyard.analysis.stats import gate
-from benchyard.analysis.stats.comparison import compare
-from benchyard.analysis.stats.summary import summarise
 from benchyard.analysis.wording.answer import answer
 from benchyard.cli import comparisons, summaries
 from benchyard.model.plan import TIMES, Metric, Monitor, Plan, Point, Rules, RunSettings, Task
@@ -38,8 +37,8 @@ def one_run(bounds=TIMES, **expressions):
     attempt = Ended(point.run_id(1), 1, "passed", metrics=MEASURED, bounds=bounds)
     journal_state = JournalState()
     journal_state.apply(Opened(0, "", "", ""))
-    journal_state.apply(verdict.judge(attempt, run_settings, "", plan.params(point), Path()))
-    return View(Path(), plan, journal_state, [point])
+    journal_state.apply(judge.judge_attempt(attempt, run_settings, "", plan.params(point), Path()))
+    return ResultsView(Path(), plan, journal_state, [point])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +123,7 @@ def test_a_comparison_marks_it():
     ("level", "bounded", "state"), [(2, "v=b", "failed"), (1, "v=b", "unsure"), (1, "v=a", "passed")]
 )
 def test_a_bound_that_may_hide_a_loss_does_not_pass_the_gate(level, bounded, state):
-    assert gate.judge(compared(level, bounded)[1], 0.05).rulings[0].state == state
+    assert gate.check(compared(level, bounded)[1], 0.05).rulings[0].state == state
 
 
 @pytest.mark.slow

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from support.measured import around, measured
 
 from benchyard import InputError
-from benchyard.analysis.stats import gate
-from benchyard.analysis.stats.comparison import compare, geometric_mean
-from benchyard.analysis.wording import notes
+from benchyard.analysis.comparisons import gate
+from benchyard.analysis.comparisons.compare_results import compare, geometric_mean
+from benchyard.analysis.wording import comparison_notes
 from benchyard.analysis.wording.answer import answer
 from benchyard.model.plan import Monitor, RunSettings
 
@@ -46,7 +46,7 @@ def test_pairing_finds_what_drift_would_hide_but_only_within_one_run_and_site():
     view = measured({"v=a": base, "v=b": other}, later=["v=b"])
     (late,) = compare(view, baseline='v == "a"')
     assert (late.verdict, late.paired) == ("inconclusive", False)
-    assert "for drift to cancel. Run with --fresh" in notes.caveats([late], view)[1]
+    assert "for drift to cancel. Run with --fresh" in comparison_notes.caveats([late], view)[1]
     (far,) = compare(measured({"site=a": base, "site=b": other}), baseline='site == "a"')
     assert (far.group.site, far.paired) == ("b", False)
 
@@ -65,7 +65,7 @@ def test_an_outlier_hides_no_difference_and_is_not_dropped_silently():
     other[7] = 9
     found = one(around(1, 20), other)
     assert found.verdict == "worse" and found.ratio == pytest.approx(1.1, abs=0.01)
-    assert "the highest and lowest fifth were trimmed" in notes.method([found])[-1]
+    assert "the highest and lowest fifth were trimmed" in comparison_notes.method([found])[-1]
 
 
 def test_a_tail_that_is_surely_there_is_not_trimmed():
@@ -191,7 +191,7 @@ def test_a_table_is_compared_row_by_row_and_a_failed_one_loses_every_row():
 
     view = measured({"v=a": table(1, 10), "v=b": table(2, 5), "v=c": [None]}, "lat", by="size", better="lower")
     found = named(compare(view, "lat", 'v == "a"'))
-    assert [found["b 1"].verdict, found["b 8"].verdict, found["c 1"].gap, found["c 8"].gap] == [
+    assert [found["b 1"].verdict, found["b 8"].verdict, found["c 1"].no_interval, found["c 8"].no_interval] == [
         "worse",
         "better",
         "lost",
@@ -233,9 +233,9 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
     new = measured(points, each=lambda *_: {"hosts": ("other",), "image": "sha256:12"})
     found = compare(new, old=old)
     assert [each.sentence[:17] for each in found] == ["2.00 times slower", "only in the new r", "only in the old r"]
-    assert [each.state for each in gate.judge(found, 0.5).rulings] == ["failed", "new", "failed"]
-    assert [each.state for each in gate.judge(found, 1.5).rulings] == ["passed", "new", "failed"]
-    assert notes.caveats(found, new, old) == [
+    assert [each.state for each in gate.check(found, 0.5).rulings] == ["failed", "new", "failed"]
+    assert [each.state for each in gate.check(found, 1.5).rulings] == ["passed", "new", "failed"]
+    assert comparison_notes.caveats(found, new, old) == [
         "Between calls of `run`, the intervals include the machine's own movement: an allowance of 2% a call, "
         "until 6 calls have measured one program.",
         "What else differed: site a -> b; hosts box -> other; image none -> sha256:12.",
@@ -245,14 +245,14 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
 def test_a_tally_puts_the_bad_news_first_and_counts_what_never_varies():
     sides = [(around(1), around(1, start=1)), (around(2), around(1, start=1)), ([4] * 2, [8] * 2), ([1], [None])]
     found = [one(base, other, "m", better="lower") for base, other in sides]
-    assert notes.tally(found) == "1 lost, 1 worse in every run, 1 better, 1 not told apart"
-    assert notes.tally([one(around(1), around(2, start=1), "m")]) == "1 higher"
+    assert comparison_notes.tally(found) == "1 lost, 1 worse in every run, 1 better, 1 not told apart"
+    assert comparison_notes.tally([one(around(1), around(2, start=1), "m")]) == "1 higher"
 
 
 @pytest.mark.parametrize(("noise", "ending"), [([2, 2.02, 1.98], "than v=a."), ([1, 16, 0.5], "may be chance.")])
 def test_a_geometric_mean_of_nothing_but_noise_says_so(noise, ending):
     view = measured({f"v={v} n={n}": [1, 1.01, 0.99] if v == "a" else noise for v in "ab" for n in (1, 2)})
-    (line,) = notes.overall(compare(view, baseline="v == 'a'"))
+    (line,) = comparison_notes.geometric_means(compare(view, baseline="v == 'a'"))
     assert "2.00 times slower" in line and line.endswith(ending)
 
 
@@ -317,7 +317,7 @@ def test_a_geometric_mean_never_takes_in_another_task():
         points = {f"task=build n={n}": around(build) for n in (1, 2)}
         return measured(points | {f"task=bench n={n}": around(bench) for n in (1, 2)})
 
-    assert notes.overall(compare(results(1, 1.47), old=results(9, 1))) == [
+    assert comparison_notes.geometric_means(compare(results(1, 1.47), old=results(9, 1))) == [
         "Geometric mean of wall_s over 2 points of build: 9.00 times faster.",
         "Geometric mean of wall_s over 2 points of bench: 1.47 times slower.",
     ]

@@ -5,7 +5,7 @@ import random
 import pytest
 from support.measured import around, measured
 
-from benchyard.analysis.stats.diagnosis import diagnose
+from benchyard.analysis.diagnosis import diagnose
 
 
 def only(view, metric="wall_s"):

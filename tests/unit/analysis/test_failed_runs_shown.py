@@ -4,11 +4,11 @@ import pytest
 from support.measured import around, measured
 
 from benchyard.analysis.charts import choice, quantities
-from benchyard.analysis.data import samples
+from benchyard.analysis.comparisons import gate
+from benchyard.analysis.comparisons.compare_results import compare
+from benchyard.analysis.data import grouping
 from benchyard.analysis.report import page
-from benchyard.analysis.stats import gate
-from benchyard.analysis.stats.comparison import compare
-from benchyard.analysis.wording import notes
+from benchyard.analysis.wording import comparison_notes
 from benchyard.analysis.wording.answer import answer
 
 FAST_BUT_FAILING = [None] * 5 + around(1, 3)
@@ -24,8 +24,8 @@ def test_a_lead_with_more_failed_runs_is_inconclusive_and_fails_the_gate(baselin
     row = found.row()
     assert row["verdict"] == "inconclusive" and row["ratio"] == pytest.approx(ratio, rel=0.05)
     assert "8 runs failed" in row["message"]
-    assert notes.tally([found]) == "1 inconclusive because of failed runs"
-    judged = gate.judge([found], 0.05)
+    assert comparison_notes.tally([found]) == "1 inconclusive because of failed runs"
+    judged = gate.check([found], 0.05)
     assert not judged.passes and judged.lines()[0].startswith(f"The gate fails: in 1 comparison, {reason}")
 
 
@@ -57,7 +57,7 @@ def test_every_kind_of_plot_names_the_points_with_failed_runs(options):
 
 def test_the_charts_of_a_report_name_them_too():
     view = measured(POINTS)
-    (bars,) = choice.figures(view, [quantities.measured(list(samples.groups(view, ["wall_s"])))])
+    (bars,) = choice.figures(view, [quantities.measured(list(grouping.groups(view, ["wall_s"])))])
     (ratios,) = page._ratios(compare(view, baseline="v == 'b'"))
     assert caption(bars.chart) == caption(ratios.chart) == "Failed runs are left out. v=b: 3 of 8 passed."
     assert [row["text"].endswith(", 3 of 8 passed") for row in bars.chart.data.values] == [False, True]

@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 import benchyard
-from benchyard.analysis.data.failures import groups, log_tail, masked, matched_line
+from benchyard.analysis.data.failures import groups, log_tail, masked_message, matched_line
 
 CAMPAIGN = """
     params: {n: [1, 2, 3, 4]}
@@ -28,7 +28,7 @@ def rerun_commands(text):
 
 def test_messages_are_masked_as_dvsim_masks_them(shared_data):
     cases = json.loads((shared_data / "dvsim" / "failure_buckets.json").read_text())
-    assert [masked(case["message"]) for case in cases] == [case["bucket"] for case in cases]
+    assert [masked_message(case["message"]) for case in cases] == [case["bucket"] for case in cases]
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_messages_are_masked_as_dvsim_masks_them(shared_data):
     ],
 )
 def test_messages_are_alike_when_only_numbers_hosts_or_folders_differ(one, other, alike):
-    assert (masked(one) == masked(other)) == alike
+    assert (masked_message(one) == masked_message(other)) == alike
 
 
 @pytest.mark.parametrize(

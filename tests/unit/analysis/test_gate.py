@@ -9,9 +9,9 @@ from click.testing import CliRunner
 from support.measured import around, measured
 
 from benchyard import InputError, open_results
-from benchyard.analysis.stats import gate
-from benchyard.analysis.stats.comparison import compare
-from benchyard.analysis.wording import notes as remarks
+from benchyard.analysis.comparisons import gate
+from benchyard.analysis.comparisons.compare_results import compare
+from benchyard.analysis.wording import comparison_notes
 from benchyard.cli import comparing
 from benchyard.model.plan import Plan, Point, RunSettings, Task
 from benchyard.model.records import Ended, Named, Opened, Reset
@@ -21,7 +21,7 @@ from benchyard.store.journal import Journal
 
 def ruling(base, other, better="lower", limit=0.05, **options):
     view = measured({"v=a": base, "v=b": other}, "m", better=better, **options)
-    (found,) = gate.judge(compare(view, "m", 'v == "a"'), limit).rulings
+    (found,) = gate.check(compare(view, "m", 'v == "a"'), limit).rulings
     return found
 
 
@@ -76,17 +76,17 @@ def test_a_gate_does_not_guess_a_direction():
 
 def test_a_gate_that_compared_nothing_fails():
     found = compare(measured({"n=1": around(1), "n=2": around(1)}), old=measured({"n=1": around(1, start=1)}))
-    assert gate.judge(found, 0.05).lines() == [
+    assert gate.check(found, 0.05).lines() == [
         "The gate passes: nothing measured worse by more than 5%, and a loss of 10% is ruled out. "
         "Left out: 1 new result with nothing to compare."
     ]
-    assert not gate.judge(found[1:], 0.05).passes
+    assert not gate.check(found[1:], 0.05).passes
 
 
 def test_a_benchmark_that_runs_once_is_not_taken_for_a_build():
     old = measured({"task=long": [1000], "task=quick": around(1)}, "gflops", better="higher")
     new = measured({"task=long": [500], "task=quick": around(1, start=1)}, "gflops", better="higher")
-    ruled = gate.judge(compare(new, "gflops", old=old), 0.05)
+    ruled = gate.check(compare(new, "gflops", old=old), 0.05)
     assert not ruled.passes
     assert [each.comparison.group.task for each in ruled.having("unsure")] == ["long"]
 
@@ -102,7 +102,9 @@ def test_a_task_that_runs_once_is_left_out_unless_it_is_asked_for():
     ):
         assert [each.group.task for each in compare(new, old=old, **options)] == tasks
     found = compare(new, old=old)
-    assert gate.judge(found, 0.05).passes and "running only once: build." in remarks.caveats(found, new, old)[0]
+    assert (
+        gate.check(found, 0.05).passes and "running only once: build." in comparison_notes.caveats(found, new, old)[0]
+    )
 
 
 def test_every_metric_with_a_direction_is_gated_unasked(bench):
@@ -132,7 +134,7 @@ def test_a_baseline_that_was_reused_gets_the_allowance_and_one_of_the_same_call_
     assert compare(measured(sides), baseline="v == 'a'")[0].verdict == "worse"
     (apart,) = compare(measured(sides, later=["v=b"]), baseline="v == 'a'")
     assert apart.verdict == "inconclusive" and apart.ratio_high / apart.ratio == pytest.approx(1.06, abs=0.005)
-    assert "in one call of `run`" in gate.judge([apart], 0.01).rulings[0].advice
+    assert "in one call of `run`" in gate.check([apart], 0.01).rulings[0].advice
 
 
 def nights(path, levels, commits=None):

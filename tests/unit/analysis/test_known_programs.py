@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from support.judged import parsed
 
-from benchyard.analysis import output
 from benchyard.analysis import parsers as readers
+from benchyard.analysis.reading import text_blocks
 from benchyard.campaign import parsers
 
 OUTPUTS = Path(__file__).parents[2] / "outputs"
@@ -53,7 +53,7 @@ def test_each_sample_gives_its_value_and_only_metrics_that_are_declared(file, na
     parser = file.split("-")[0]
     found = metrics(parser, sample(file))
     assert found[name] == value
-    assert found == readers.read(parser, [output.Source(OUTPUTS / file)], file)
+    assert found == readers.read(parser, [text_blocks.OutputFile(OUTPUTS / file)], file)
     assert metrics(parser, f"starting\n{sample(file)}done\n".replace("\n", "\r\n")) == found
 
 

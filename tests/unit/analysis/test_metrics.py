@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from benchyard.analysis import output
-from benchyard.analysis.judge import verdict
+from benchyard.analysis.judge import judge_attempt
+from benchyard.analysis.reading import text_blocks
 from benchyard.model.plan import Metric, Rules, RunSettings
 from benchyard.model.records import Ended
 
@@ -22,7 +22,7 @@ def judge(tmp_path):
         for name, content in (files if isinstance(files, dict) else {"stdout": files}).items():
             (tmp_path / "run" / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         attempt = Ended("id", 1, "passed", dir="run", metrics={"wall_s": 2.0}, fault=fault, detail=fault)
-        return verdict.judge(
+        return judge_attempt(
             attempt, RunSettings(rules=Rules(metrics=metrics, **patterns)), "v", params or {}, tmp_path
         )
 
@@ -207,7 +207,7 @@ def test_huge_output_is_read_in_bounded_memory(judge, tmp_path, piece):
     tracemalloc.start()
     try:
         result = judge({}, Metric("m", r'"x": (\d)'), Metric("j", json="x"), fail_patterns=("ERROR",))
-        tail = output.tail(tmp_path / "run" / "stdout", 2)
+        tail = text_blocks.tail(tmp_path / "run" / "stdout", 2)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

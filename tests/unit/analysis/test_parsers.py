@@ -11,7 +11,7 @@ import pytest
 from support.bench import CHECKOUT
 
 import benchyard
-from benchyard.analysis.judge import verdict
+from benchyard.analysis import judge
 from benchyard.model.records import Ended
 
 
@@ -25,7 +25,7 @@ def read(bench):
         )
         folder = Path(tempfile.mkdtemp(dir=bench.folder))
         (folder / file).write_text(text)
-        return verdict.judge(Ended("id", 1, "passed", dir=folder.name), run_settings, "v", {}, bench.folder)
+        return judge.judge_attempt(Ended("id", 1, "passed", dir=folder.name), run_settings, "v", {}, bench.folder)
 
     return apply
 
@@ -192,7 +192,7 @@ def test_a_table_by_host_has_what_each_host_s_own_processes_printed(bench, launc
     for log, value in {"stdout": 1, "stderr.1": 2, "stdout.2": 4}.items():
         bench.write(f'{{"v": {value}}}', f"out/{log}")
     ended = Ended("id", 1, "passed", dir="out", hosts=("a", "b", "c"))
-    found = verdict.judge(ended, run_settings, "v", {}, bench.folder).metrics
+    found = judge.judge_attempt(ended, run_settings, "v", {}, bench.folder).metrics
     assert found == {"t": rows, "j": rows, "k": {host: 2 * value for host, value in rows.items()}}
 
 

@@ -12,8 +12,7 @@ from support.measured import measured as invented_runs
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.choice import figures, plot
 from benchyard.analysis.charts.quantities import measured
-from benchyard.analysis.data.samples import groups
-from benchyard.analysis.stats.summary import summarise
+from benchyard.analysis.data.grouping import groups, summarise
 from benchyard.cli.reporting import plot as command
 from benchyard.errors import InputError
 from benchyard.model.plan import Metric

@@ -4,12 +4,12 @@ import pytest
 from support.measured import around, measured
 
 from benchyard.analysis.charts import quantities
-from benchyard.analysis.data import samples
-from benchyard.analysis.judge import patterns
+from benchyard.analysis.comparisons import gate
+from benchyard.analysis.comparisons.compare_results import compare
+from benchyard.analysis.data import grouping
+from benchyard.analysis.reading import patterns
 from benchyard.analysis.report import page
-from benchyard.analysis.stats import gate
-from benchyard.analysis.stats.comparison import compare
-from benchyard.analysis.wording import warnings
+from benchyard.analysis.wording import run_warnings
 
 
 def compared(base, other):
@@ -24,14 +24,14 @@ def test_a_ratio_that_rounds_to_one_has_no_direction():
 
 def test_the_gate_asks_for_a_round_number_of_repeats():
     assert [gate._rounded_up(count) for count in (1, 9, 10, 11, 16, 92, 130)] == [1, 9, 10, 15, 20, 100, 150]
-    (ruling,) = gate.judge([compared([1, 1.2], [1.2, 1])], 0.05).rulings
+    (ruling,) = gate.check([compared([1, 1.2], [1.2, 1])], 0.05).rulings
     more = int(ruling.advice.split()[3].replace(",", ""))
     assert more > 20 and more % 10 == 0
 
 
 def test_a_warning_of_several_runs_is_given_as_an_example():
     view = measured({"v=a": [1, 2]}, each=lambda *_: {"warnings": ("background: stopped sleep",)})
-    (note,) = warnings.notes(view, [])
+    (note,) = run_warnings.notes(view, [])
     assert note.startswith("2 runs marked background, each with a warning such as: stopped sleep.")
 
 
@@ -45,5 +45,5 @@ def test_a_slow_pattern_is_not_advised_to_begin_as_it_does(pattern, advised):
 
 @pytest.mark.parametrize("metric", ["max_rss_bytes", "wall_s"])
 def test_a_report_says_whose_peak_memory_its_table_shows(metric):
-    groups = list(samples.groups(measured({"v=a": [1, 2]}, metric), [metric]))
+    groups = list(grouping.groups(measured({"v=a": [1, 2]}, metric), [metric]))
     assert ("largest process's peak" in page._legend([quantities.measured(groups)])) == (metric == "max_rss_bytes")

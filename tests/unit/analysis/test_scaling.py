@@ -7,7 +7,7 @@ import benchyard
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.choice import figures, plot
 from benchyard.analysis.charts.quantities import measured
-from benchyard.analysis.data.samples import groups
+from benchyard.analysis.data.grouping import groups
 from benchyard.model.plan import Metric
 
 NODES = grid(nodes=[1, 2, 4])

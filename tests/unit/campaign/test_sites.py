@@ -5,8 +5,8 @@ import re
 import pytest
 
 import benchyard
-from benchyard.campaign.hostlist import expand
 from benchyard.cli.checkups import remarks
+from benchyard.text.hostlist import expand
 from benchyard.transport.health import HostCheck
 
 

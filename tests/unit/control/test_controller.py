@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.control.controller import Controller
 from benchyard.control.events import Finished, HostSize, Joined, Left, Paused, Send, Started, Surveyed, Write
 from benchyard.control.runs import Run
@@ -238,9 +238,9 @@ def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed,
         assert world.controller.done, f"seed {seed} never ends"
         world.perform()
         journal_state, runs = world.replay(), world.runs
-        assert [run_id for *_, run_id in View(Path(), world.plan, journal_state, world.plan.points).runs()] == list(
-            runs
-        ), seed
+        assert [
+            run_id for *_, run_id in ResultsView(Path(), world.plan, journal_state, world.plan.points).runs()
+        ] == list(runs), seed
         assert journal_state.runs == world.controller.journal_state.runs, seed
         records = [msgspec.json.decode(line, type=Record) for line in world.journal]
         finals = Counter(record.id for record in records if isinstance(record, Ended) and not record.again)

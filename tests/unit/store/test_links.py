@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 import benchyard
+from benchyard.analysis import judge
 from benchyard.analysis.data import failures
-from benchyard.analysis.judge import series, verdict
+from benchyard.analysis.metrics import series
 from benchyard.cli.logs import Choice, print_logs
 from benchyard.errors import ResultsError
 from benchyard.model.plan import Rules, RunSettings
@@ -100,5 +101,5 @@ def test_a_run_whose_log_is_a_link_out_does_not_pass_its_fail_patterns(tmp_path)
     (tmp_path / "private").write_text("NaN and private words")
     (tmp_path / "results" / "run" / "stdout").symlink_to(tmp_path / "private")
     run_settings = RunSettings(rules=Rules(fail_patterns=("NaN",)))
-    result = verdict.judge(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, tmp_path / "results")
+    result = judge.judge_attempt(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, tmp_path / "results")
     assert result.status == "failed" and result.message.endswith("stdout is a link that leads out of the run's folder")

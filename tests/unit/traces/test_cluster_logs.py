@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import benchyard
-from benchyard.analysis.judge import series
+from benchyard.analysis.metrics import series
 from benchyard.cli.reading import export
 from benchyard.errors import InputError
 from benchyard.traces import campaigns

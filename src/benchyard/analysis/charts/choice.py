@@ -8,8 +8,9 @@ from benchyard.analysis.charts import drawing, layouts, pictures, quantities, sc
 from benchyard.analysis.charts.drawing import Chart
 from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Quantity, note_on, with_bounds_note
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data import grouping, metric_info
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.where import Where, dimension_names
 from benchyard.errors import InputError, Place, unknown
 
 _MOST_EFFECTS = 6
@@ -29,16 +30,16 @@ class Figure:
         return {"text": self.title, "subtitle": self.note}
 
 
-def charted(view: View) -> list[str]:
+def charted(view: ResultsView) -> list[str]:
     """The campaign's own metrics say most, so those with a direction come first."""
     run_settings = [view.plan.run_settings[at] for at in sorted({point.run_settings for point in view.points})]
     own = (metric.name for run_settings in run_settings for metric in run_settings.rules.metrics if metric.better)
     return list(
-        dict.fromkeys([*own, *(name for run_settings in run_settings for name in samples.headline(run_settings))])
+        dict.fromkeys([*own, *(name for run_settings in run_settings for name in metric_info.headline(run_settings))])
     )
 
 
-def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
+def figures(view: ResultsView, measures: Sequence[Quantity]) -> Iterator[Figure]:
     """Of some metrics of one task. Speed-up is drawn for the first that is a time or a rate, and nothing for zeros."""
     measures = [each for each in measures if any(each.middles)]
     scaled = next((each for each in measures if scaling.is_speed(each)), None)
@@ -48,7 +49,7 @@ def figures(view: View, measures: Sequence[Quantity]) -> Iterator[Figure]:
             yield dataclasses.replace(figure, chart=drawing.captioned(figure.chart, failures=each.failures))
 
 
-def _with_scaling(view: View, quantity: Quantity) -> Iterator[Figure]:
+def _with_scaling(view: ResultsView, quantity: Quantity) -> Iterator[Figure]:
     """The metric's own charts, and those of its scaling where it is drawn over a count of workers."""
     layout = next(iter(layouts.suited(quantity)), None)
     if not layout or layout.form != "lines" or not layout.x.counts_workers or min(quantity.middles) <= 0:
@@ -108,7 +109,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def plot(
-    view: View,
+    view: ResultsView,
     x: str | None = None,
     y: str | None = None,
     color: str | None = None,
@@ -121,16 +122,16 @@ def plot(
 
 class _Request:
     def __init__(
-        self, view: View, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None
+        self, view: ResultsView, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None
     ) -> None:
-        self._where = None if where is None else samples.Where(view.plan, where)
-        self._view = samples.narrowed(view, self._where)
+        self._where = None if where is None else Where(view.plan, where)
+        self._view = grouping.narrowed(view, self._where)
         self._x = x
         self._y = y
         self._color = color
         self._facet = facet
-        self._metrics = samples.kinds(view.plan)
-        dimensions = samples.dimensions(view.plan)
+        self._metrics = metric_info.metric_infos(view.plan)
+        dimensions = dimension_names(view.plan)
         anything = [*dimensions, *self._metrics]
         scalings = [f"{name}:{kind}" for name in self._metrics for kind in scaling.KINDS] if ":" in str(y) else []
         given = {"--x": (x, anything), "--y": (y, anything + scalings), "--color": (color, anything)}
@@ -154,10 +155,10 @@ class _Request:
         view = self._view
         names = [metric] if metric else charted(view)
         for name in (name for name in names if metric or name != self._x):
-            groups = list(samples.groups(view, [name], self._where))
+            groups = list(grouping.groups(view, [name], self._where))
             groups = [group for group in groups if self._dimensions <= {"task", "site", *group.params}]
             if any(group.samples for group in groups):
-                if len({group.kind.unit for group in groups}) > 1:
+                if len({group.info.unit for group in groups}) > 1:
                     raise InputError(f"the tasks give {name} different units. Choose one task.", Place("--where"))
                 if len(groups) > _MOST_ASKED_MARKS:
                     raise InputError(f"{len(groups):,} points are too many for one chart. Choose some with --where.")
@@ -192,7 +193,7 @@ class _Request:
             return _captioned(found[0].chart, quantity)
         return _captioned(drawing.draw(quantity, _legible(layouts.series(quantity, x, color, facet))), quantity)
 
-    def _scaling(self, quantity: Quantity, kind: scaling.Kind) -> Chart:
+    def _scaling(self, quantity: Quantity, kind: scaling.ScalingKind) -> Chart:
         if not quantity.better or min(quantity.middles) <= 0:
             raise InputError(f"{quantity.name} needs `better`, and values above zero, for a speed-up.", Place("--y"))
         x = self._x or next((each.names[0] for each in quantities.varying(quantity) if each.counts_workers), None)

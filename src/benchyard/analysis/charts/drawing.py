@@ -9,11 +9,11 @@ import altair as alt
 
 from benchyard.analysis.charts import pictures, scales
 from benchyard.analysis.charts.layouts import Layout
-from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, axis, passed_runs, varying
+from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, axis, passed_runs, varying
 from benchyard.analysis.charts.scales import Measure
 from benchyard.analysis.data import bounds
-from benchyard.analysis.output import printable
 from benchyard.errors import shorten
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable
 from benchyard.text.values import label
 
@@ -248,7 +248,7 @@ def runs(quantity: Quantity) -> Chart:
     assert point.group
     every = math.ceil(len(point.group.samples) / 2000)
     drawn = point.group.samples[::every]
-    measure = Measure.of(Quantity(quantity.name, [Estimate({}, sample.value) for sample in drawn], quantity.unit))
+    measure = Measure.of(Quantity(quantity.name, [ChartPoint({}, sample.value) for sample in drawn], quantity.unit))
     rows: list[dict[str, Any]] = []
     for sample in drawn:
         tip = f"#{sample.repeat}: {bounds.marked(readable(sample.value, quantity.unit), sample.bound)}"

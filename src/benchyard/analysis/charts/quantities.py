@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.bounds import Bound
-from benchyard.analysis.data.samples import Group, site_is_told
-from benchyard.analysis.output import printable
-from benchyard.analysis.stats import matching
+from benchyard.analysis.data.labels import group_name, site_is_redundant, varying_names
+from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.stats.summary import Median, legend, median
 from benchyard.errors import shorten
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable, with_interval
 from benchyard.text.values import Spelled, from_json, label, read, spell
 
@@ -28,14 +28,14 @@ _MOST_FAILING_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class ChartPoint:
     """A point with no result has no `middle`, and one with a single value has no interval."""
 
     labels: Labels
     middle: float | None
     low: float | None = None
     high: float | None = None
-    group: Group | None = None
+    group: SampleGroup | None = None
     bound: Bound | None = None
     # Set where the figures are a point's own, and not derived from those of several.
     median: Median | None = None
@@ -50,7 +50,7 @@ class Quantity:
     """`key` is what tells the rows of a table apart. `failures` says which points had failed runs."""
 
     name: str
-    estimates: Sequence[Estimate]
+    estimates: Sequence[ChartPoint]
     unit: str | None = None
     better: str | None = None
     key: str | None = None
@@ -60,7 +60,7 @@ class Quantity:
     def middles(self) -> list[float]:
         return [each.middle for each in self.estimates if each.middle is not None]
 
-    def text(self, each: Estimate) -> str:
+    def text(self, each: ChartPoint) -> str:
         if each.middle is None:
             return "no result"
         if each.low is None or each.high is None:
@@ -76,7 +76,7 @@ def note_on(quantities: Iterable[Quantity]) -> str:
     return with_bounds_note(text, estimates)
 
 
-def with_bounds_note(text: str, estimates: Iterable[Estimate]) -> str:
+def with_bounds_note(text: str, estimates: Iterable[ChartPoint]) -> str:
     return f"{text} {bounds.NOTE}" if any(each.bound for each in estimates) else text
 
 
@@ -84,38 +84,38 @@ def counts_workers(name: str) -> bool:
     return bool(_WORKERS.fullmatch(name))
 
 
-def labels_of(group: Group) -> Labels:
+def labels_of(group: SampleGroup) -> Labels:
     params = {name: spell(from_json(value)) for name, value in group.params.items()}
     return {"task": group.task, **params, "site": group.site}
 
 
-def measured(groups: Sequence[Group]) -> Quantity:
+def measured(groups: Sequence[SampleGroup]) -> Quantity:
     """The medians of one metric, each with its interval, or the range of too few runs."""
-    kind = groups[0].kind
+    kind = groups[0].info
     estimates = []
     for group in groups:
         if group.samples:
             middle = median(group.values)
             low, high = (middle.low, middle.high) if middle.runs > 1 else (None, None)
-            estimates.append(Estimate(labels_of(group), middle.value, low, high, group, group.bound, middle))
-        elif not group.kind.by:
-            estimates.append(Estimate(labels_of(group), None, group=group))
+            estimates.append(ChartPoint(labels_of(group), middle.value, low, high, group, group.bound, middle))
+        elif not group.info.by:
+            estimates.append(ChartPoint(labels_of(group), None, group=group))
     return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by, failures_note(groups))
 
 
-def passed_runs(group: Group) -> str:
-    return f"{len(group.passed):,} of {group.of:,} passed"
+def passed_runs(group: SampleGroup) -> str:
+    return f"{len(group.passed):,} of {group.run_count:,} passed"
 
 
-def failures_note(groups: Sequence[Group]) -> str:
+def failures_note(groups: Sequence[SampleGroup]) -> str:
     """Such as `Failed runs are left out. v=b: 3 of 8 passed.` It is empty if none failed."""
     failing = list({id(group.point): group for group in groups if group.failed}.values())
     if not failing:
         return ""
-    names = [name for name in matching.varying(groups) if name != groups[0].kind.by]
+    names = [name for name in varying_names(groups) if name != groups[0].info.by]
     parts = []
     for group in failing[:_MOST_FAILING_NAMED]:
-        name = shorten(matching.named(group, names), 80)
+        name = shorten(group_name(group, names), 80)
         parts.append(f"{name}: {passed_runs(group)}" if name else passed_runs(group))
     if others := failing[_MOST_FAILING_NAMED:]:
         parts.append(f"runs also failed at {counted(len(others), 'other point')}")
@@ -207,14 +207,14 @@ def varying(quantity: Quantity, placed: Collection[str | None] = ()) -> list[Axi
         found[counts[0]] += found.pop(counts[1])
     free = [names for names in found.values() if not any(name in placed for name in names)]
     for names in (names for names in free if "site" in names):
-        if site_is_told({name: [each.labels.get(name) for each in quantity.estimates] for name in names}):
+        if site_is_redundant({name: [each.labels.get(name) for each in quantity.estimates] for name in names}):
             names.remove("site")
     return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in free]
 
 
 def spread(quantity: Quantity, along: Axis) -> Quantity:
     """For each value of one parameter, the median and the middle 80% of its points. Many numbers are put in bins."""
-    by_level: dict[str, list[Estimate]] = {level: [] for level in along.levels}
+    by_level: dict[str, list[ChartPoint]] = {level: [] for level in along.levels}
     for each in quantity.estimates:
         by_level[along.level(each.labels)].append(each)
     size = math.ceil(len(by_level) / _MOST_BINS) if along.numbers else 1
@@ -226,7 +226,7 @@ def spread(quantity: Quantity, along: Axis) -> Quantity:
         if middles := [each.middle for each in points if each.middle is not None]:
             tenths = statistics.quantiles(middles, n=10, method="inclusive") if middles[1:] else middles
             bound = bounds.combined(each.bound for each in points)
-            estimates.append(Estimate(labels, statistics.median(middles), tenths[0], tenths[-1], bound=bound))
+            estimates.append(ChartPoint(labels, statistics.median(middles), tenths[0], tenths[-1], bound=bound))
     return dataclasses.replace(quantity, estimates=estimates)
 
 

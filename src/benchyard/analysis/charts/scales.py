@@ -9,8 +9,8 @@ from typing import Any
 import altair as alt
 
 from benchyard.analysis.charts.pictures import COLOURS
-from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity
-from benchyard.analysis.output import printable
+from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity
+from benchyard.text.printable import printable
 from benchyard.text.units import scaled
 
 _MOST_TICKS = 10
@@ -43,7 +43,7 @@ class Measure:
         floor = least / 2 if log else 0 if least >= 0 else -math.inf
         return cls(quantity.name + f" ({notes})" * bool(notes), divisor, log, floor, least, most)
 
-    def figures(self, each: Estimate, prefix: str = "") -> dict[str, float | None]:
+    def figures(self, each: ChartPoint, prefix: str = "") -> dict[str, float | None]:
         figures = {"value": each.middle, "low": each.low and max(each.low, self.floor), "high": each.high}
         if self.log and each.low == 0:
             figures["low"] = self.floor

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, get_args
 
-from benchyard.analysis.charts.quantities import Axis, Estimate, Quantity, counts_workers, varying
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.stats import comparison
+from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, counts_workers, varying
+from benchyard.analysis.comparisons import compare_results
+from benchyard.analysis.comparisons.matching import Match
+from benchyard.analysis.comparisons.movement import Movements
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.estimates import RISK
-from benchyard.analysis.stats.matching import Match
-from benchyard.analysis.stats.movement import Movements
 
-Kind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
+ScalingKind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
+KINDS: tuple[ScalingKind, ...] = get_args(ScalingKind)
 
 _NAMES = {"speedup": "speed-up", "weak-efficiency": "weak-scaling efficiency"}
 _TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
@@ -28,7 +28,7 @@ def is_speed(quantity: Quantity) -> bool:
     return unit in _TIMES if quantity.better == "lower" else "/s" in unit or unit.endswith("ps")
 
 
-def work_may_grow(view: View, quantity: Quantity, workers: Axis) -> bool:
+def work_may_grow(view: ResultsView, quantity: Quantity, workers: Axis) -> bool:
     """Whether the campaign changes anything else with the workers: another parameter, or a value computed from them."""
     growing = _growing(quantity, workers)
     if any(name != workers.names[0] and not counts_workers(name) for name in growing):
@@ -37,7 +37,7 @@ def work_may_grow(view: View, quantity: Quantity, workers: Axis) -> bool:
     return any(growing.intersection(view.plan.tasks[task].computes_from) for task in tasks)
 
 
-def known_kinds(view: View, quantity: Quantity, workers: Axis) -> list[Kind]:
+def known_kinds(view: ResultsView, quantity: Quantity, workers: Axis) -> list[ScalingKind]:
     """What may be drawn unasked.
 
     A program can also size its work by itself. A line that gains nothing from more workers may then be perfect weak
@@ -57,23 +57,23 @@ def known_kinds(view: View, quantity: Quantity, workers: Axis) -> list[Kind]:
     return ["speedup", "efficiency"] if all(gains) else ["speedup"]
 
 
-def derived(view: View, quantity: Quantity, workers: Axis, kind: Kind) -> Quantity:
+def derived(view: ResultsView, quantity: Quantity, workers: Axis, kind: ScalingKind) -> Quantity:
     """Each point against the one with the fewest workers that agrees with it on everything else."""
     lines = list(_lines(quantity, workers))
     matches = [_match(quantity, line[0][1], each) for line in lines for _, each in line[1:]]
-    ratios = iter(comparison.contrasts(matches, view, None, RISK, Movements(matches, view)))
+    ratios = iter(compare_results.contrasts(matches, view, None, RISK, Movements(matches, view)))
     estimates = []
     for line in lines:
-        estimates.append(Estimate(line[0][1].labels, _scale(quantity, kind, 1)))
+        estimates.append(ChartPoint(line[0][1].labels, _scale(quantity, kind, 1)))
         for growth, each in line[1:]:
             found = next(ratios)
             scale = _scale(quantity, kind, growth)
             middle, low, high = (end and end * scale for end in (found.ratio, found.ratio_low, found.ratio_high))
-            estimates.append(Estimate(each.labels, middle, low, high, bound=found.bound))
+            estimates.append(ChartPoint(each.labels, middle, low, high, bound=found.bound))
     return Quantity(_NAMES.get(kind, "efficiency"), estimates, None if kind == "speedup" else "%", "higher")
 
 
-def _scale(quantity: Quantity, kind: Kind, growth: float) -> float:
+def _scale(quantity: Quantity, kind: ScalingKind, growth: float) -> float:
     """What turns a speed-up into this kind of figure. In perfect weak scaling a time stays, and a rate grows."""
     if kind == "speedup":
         return 1.0
@@ -87,11 +87,11 @@ def _growing(quantity: Quantity, workers: Axis) -> set[str]:
     return together | {*workers.names}
 
 
-def _lines(quantity: Quantity, workers: Axis) -> Iterator[Sequence[tuple[float, Estimate]]]:
+def _lines(quantity: Quantity, workers: Axis) -> Iterator[Sequence[tuple[float, ChartPoint]]]:
     """The points that differ only in the workers, the fewest first, each with its workers over the fewest."""
     counts = dict(zip(workers.levels, workers.numbers or (), strict=True))
     growing = _growing(quantity, workers)
-    lines: dict[object, list[tuple[float, Estimate]]] = {}
+    lines: dict[object, list[tuple[float, ChartPoint]]] = {}
     for each in quantity.estimates:
         if each.middle:
             others = tuple(item for item in each.labels.items() if item[0] not in growing)
@@ -101,12 +101,12 @@ def _lines(quantity: Quantity, workers: Axis) -> Iterator[Sequence[tuple[float, 
         yield [(count / line[0][0], each) for count, each in line]
 
 
-def _speedup(quantity: Quantity, base: Estimate, each: Estimate) -> float:
+def _speedup(quantity: Quantity, base: ChartPoint, each: ChartPoint) -> float:
     assert base.middle and each.middle
     return each.middle / base.middle if quantity.better == "higher" else base.middle / each.middle
 
 
-def _match(quantity: Quantity, base: Estimate, each: Estimate) -> Match:
+def _match(quantity: Quantity, base: ChartPoint, each: ChartPoint) -> Match:
     """The two points in the order whose ratio is the speed-up."""
     assert base.group and each.group
     return Match(each.group, base.group) if quantity.better == "higher" else Match(base.group, each.group)

@@ -81,7 +81,7 @@ class _Derivation:
         return {name: bound for name, bound in self._bounds.items() if bound}
 
     def _bound(self, name: str) -> Bound | None:
-        from benchyard.analysis.judge.verdict import names_read
+        from benchyard.analysis.metrics.expressions import names_read
 
         metric = self._metrics.get(name)
         if name not in self._bounds and metric and metric.expr is not None:
@@ -93,8 +93,8 @@ class _Derivation:
 
     def _through(self, metric: Metric, inputs: Iterable[str], moved: str) -> Bound:
         """The bound that one of its inputs gives the metric."""
-        from benchyard.analysis.judge.metrics import MissingError
-        from benchyard.analysis.judge.verdict import computed
+        from benchyard.analysis.metrics.expressions import computed
+        from benchyard.analysis.metrics.extraction import MissingError
 
         bound = self._bounds[moved]
         values = self._run.metrics
@@ -115,7 +115,7 @@ class _Derivation:
         return combined(sides) or "unknown"
 
     def _scope(self, names: Iterable[str], values: Mapping[str, Any]) -> dict[str, Any]:
-        from benchyard.analysis.judge.verdict import Table
+        from benchyard.analysis.metrics.expressions import MetricTable
 
         scope: dict[str, Any] = {}
         for name in names:
@@ -123,7 +123,7 @@ class _Derivation:
             if name not in values:
                 scope[name] = from_json(self._given.get(name))
             elif metric and metric.by:
-                scope[name] = Table(metric.by, values[name])
+                scope[name] = MetricTable(metric.by, values[name])
             else:
                 scope[name] = values[name]
         return scope

@@ -5,8 +5,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.analysis import output
-from benchyard.analysis.data.rows import Row, View, title
+from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.view import ResultsView, Row
+from benchyard.analysis.reading import log_files, text_blocks
 from benchyard.model.plan import digest
 from benchyard.model.records import Status
 from benchyard.store.access import attempt_folder
@@ -25,7 +26,7 @@ _MASKS = [
 _NUMBER = re.compile(r"(\w\.[A-Za-z]\w*[:(][0-9]+)|(?<![A-Za-z0-9])[0-9]+(?:\.[0-9]+)*(?:[eE][-+]?[0-9]+)?")
 
 
-def masked(message: str) -> str:
+def masked_message(message: str) -> str:
     for pattern, replacement in _MASKS:
         message = re.sub(pattern, replacement, message)
     return _NUMBER.sub(lambda match: match[1] or "*", message)
@@ -51,13 +52,13 @@ class FailureGroup:
         return self.message
 
 
-def groups(view: View, status: Status = "failed") -> list[FailureGroup]:
+def groups(view: ResultsView, status: Status = "failed") -> list[FailureGroup]:
     """The largest first."""
     found: dict[str, FailureGroup] = {}
     for point, repeat, run_id in view.runs() if view.has(status) else ():
         if view.journal_state.status(run_id) == status:
             row = view.row(point, repeat, run_id)
-            message = masked(row["message"] or "")
+            message = masked_message(row["message"] or "")
             key = "g" + digest(f"{row['cause']}:{message}".encode())[:6]
             group = found.setdefault(key, FailureGroup(key, message, [], []))
             group.rows.append(row)
@@ -72,7 +73,7 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
         return None
     with contextlib.suppress(OSError):
         for path in _likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):
-            if any(lines := output.tail(path, count)):
+            if any(lines := text_blocks.tail(path, count)):
                 return path, lines
     return None
 
@@ -83,8 +84,10 @@ def matched_line(results: Path, row: Row, count: int = 5) -> tuple[Path, int, li
     if row["cause"] != "pattern" or not folder or not row["message"]:
         return None
     with contextlib.suppress(OSError):
-        for path in [log for attempt in (*output.earlier_attempts(folder), folder) for log in output.logs(attempt)]:
-            if found := output.find(path, row["message"], count):
+        for path in [
+            log for attempt in (*log_files.earlier_attempts(folder), folder) for log in log_files.logs(attempt)
+        ]:
+            if found := text_blocks.find(path, row["message"], count):
                 return path, *found
     return None
 
@@ -99,11 +102,11 @@ def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> li
     paths = []
     for streams in steps:
         named = [stream + rank for stream in streams]
-        paths += sorted(output.logs(folder, streams), key=lambda path: path.name not in named)
+        paths += sorted(log_files.logs(folder, streams), key=lambda path: path.name not in named)
     if cause == "pattern":
         paths.sort(key=lambda path: not _ends_with(path, message))
     return paths
 
 
 def _ends_with(path: Path, line: str) -> bool:
-    return any(line[:200] in candidate for candidate in output.tail(path, 1000))
+    return any(line[:200] in candidate for candidate in text_blocks.tail(path, 1000))

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from benchyard.analysis.data.rows import Row
+from benchyard.analysis.data.view import Row
 from benchyard.analysis.export.markup import FORMULA
-from benchyard.analysis.judge.metrics import MAX_ROWS
-from benchyard.analysis.output import printable
+from benchyard.analysis.metrics.extraction import MAX_ROWS
 from benchyard.errors import InputError
+from benchyard.text.printable import printable
 from benchyard.text.values import label, spell
 
 # Fields that may be null in every row. Files can only be joined if these have a type even then.

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from benchyard.analysis.output import printable
+from benchyard.text.printable import printable
 
 # What a spreadsheet would run as a formula. Flags such as -O2 and negative numbers are left as they are.
 FORMULA = re.compile(r"[\t\r]|\s*(?:[=@]|[-+].*[(|!])", re.DOTALL)

@@ -5,10 +5,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from benchyard.analysis import output
-from benchyard.analysis.data.rows import Row, View, timestamp, title
-from benchyard.analysis.judge import series
-from benchyard.analysis.judge.series import Series
+from benchyard.analysis.data.labels import timestamp, title
+from benchyard.analysis.data.view import ResultsView, Row
+from benchyard.analysis.metrics import series
+from benchyard.analysis.metrics.series import Series
+from benchyard.analysis.reading import log_files, text_blocks
 from benchyard.errors import InputError
 from benchyard.model.monitors import STATISTICS, total_of
 from benchyard.store.access import attempt_folder
@@ -16,7 +17,7 @@ from benchyard.store.access import attempt_folder
 _FLAGPERF_LINE = "[FlagPerf Result]"
 
 
-def _all(view: View) -> Iterator[tuple[Row, Series]]:
+def _all(view: ResultsView) -> Iterator[tuple[Row, Series]]:
     found = False
     for row in view.rows():
         folder = attempt_folder(view.path, row["dir"])
@@ -31,14 +32,14 @@ def _all(view: View) -> Iterator[tuple[Row, Series]]:
         raise InputError("no run has samples. Add `monitors: [cpu, memory]` to the campaign, and run it with --fresh.")
 
 
-def sample_rows(view: View) -> Iterator[Row]:
+def sample_rows(view: ResultsView) -> Iterator[Row]:
     for head, each in _all(view):
         for time_s, span_s, value in zip(each.times, each.spans, each.values, strict=True):
             when = {"time": timestamp(each.start + time_s), "time_s": time_s, "span_s": span_s}
             yield head | when | {"value": None if math.isnan(value) else value}
 
 
-def figure_rows(view: View) -> Iterator[Row]:
+def figure_rows(view: ResultsView) -> Iterator[Row]:
     for head, each in _all(view):
         count = sum(1 for _ in each.samples())
         total = each.total() if total_of(each.name, each.unit) else None
@@ -46,7 +47,7 @@ def figure_rows(view: View) -> Iterator[Row]:
         yield head | counts | dict.fromkeys(STATISTICS) | each.figures() | {"total": total}
 
 
-def flagperf(view: View) -> bytes:
+def flagperf(view: ResultsView) -> bytes:
     """`detail_result.json`, which holds one run: the last that passed."""
     passed = [
         (run, found)
@@ -62,9 +63,9 @@ def flagperf(view: View) -> bytes:
     folder = attempt_folder(view.path, run.dir)
     recorded = series.read(folder) if folder else []
     hosts = [_of_host([each for each in recorded if each.rank == rank]) for rank in range(len(run.hosts))]
-    written = output.logs_by_host(folder, len(hosts), view.plan.settings_of(point)) if folder else []
+    written = log_files.logs_by_host(folder, len(hosts), view.plan.settings_of(point)) if folder else []
     for host, logs in zip(hosts, written, strict=False):
-        blocks = (block for log in logs for block in output.blocks(log))
+        blocks = (block for log in logs for block in text_blocks.blocks(log))
         host["flagperf"] += (line for block in blocks for line in block.split("\n") if _FLAGPERF_LINE in line)
     return json.dumps(dict(zip(run.hosts, hosts, strict=True))).encode()
 

@@ -7,9 +7,9 @@ are none.
 import importlib
 from collections.abc import Sequence
 
-from benchyard.analysis.judge.numerals import UnreadableError
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers.rows import Values
+from benchyard.analysis.parsers.measurements import Values
+from benchyard.analysis.reading.numerals import UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 
 
 def read(parser: str, paths: Sequence[Readable], source: str) -> Values:

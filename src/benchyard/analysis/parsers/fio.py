@@ -5,12 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from benchyard.analysis import output
-from benchyard.analysis.judge import json_documents
-from benchyard.analysis.judge.numerals import MissingError, Notation, UnreadableError
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading import json_documents, text_blocks
+from benchyard.analysis.reading.numerals import MissingError, Notation, UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "Run fio with --output-format=json and without --output, on a job that reads, writes or trims"
 
@@ -31,11 +30,11 @@ def read(paths: Sequence[Readable]) -> Values:
         groups = _concurrent_jobs(paths)
         values: Values = {}
         for direction in (*_DIRECTIONS, "sync"):
-            found: list[Row] = []
+            found: list[Measurement] = []
             for jobs in groups:
                 if figures := _figures(direction, [job[direction] for job in jobs if direction in job]):
-                    rows.add(found, Row(str(jobs[0]["jobname"]), (), figures))
-            values |= rows.tables(found)
+                    measurements.add(found, Measurement(str(jobs[0]["jobname"]), (), figures))
+            values |= measurements.tables(found)
     except UnreadableError:
         raise
     except (MissingError, AttributeError, LookupError, TypeError, ArithmeticError, ValueError, RecursionError):
@@ -69,7 +68,7 @@ def _final_reports(path: Readable) -> Iterator[Object]:
 
     def blocks() -> Iterator[str]:
         nonlocal begun
-        for block in output.blocks(path):
+        for block in text_blocks.blocks(path):
             begun += len(_VERSION.findall(block))
             yield block
 
@@ -156,7 +155,7 @@ def _figures(direction: str, jobs: list[Object]) -> dict[str, float]:
     percentiles = [_p99(job, "clat_ns") or _p99(job, "lat_ns") for job in jobs]
     if all(percentiles):
         figures["p99_ns"] = max(percentiles)
-    return {f"fio_{direction}_{name}": Notation().read(value) for name, value in rows.measured(figures).items()}
+    return {f"fio_{direction}_{name}": Notation().read(value) for name, value in measurements.measured(figures).items()}
 
 
 def _p99(job: Object, latency: str) -> float:

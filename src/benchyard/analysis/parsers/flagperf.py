@@ -5,10 +5,10 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from benchyard.analysis.judge.numerals import MissingError, Notation, UnreadableError
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.numerals import MissingError, Notation, UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should have a line such as [FlagPerf Result]computation-FP16=100TFLOPS"
 
@@ -42,7 +42,7 @@ def read(paths: Sequence[Readable]) -> Values:
     # By metric, then by what was measured, then by the factor from its unit: the value of each rank.
     found: dict[str, dict[str, dict[float, list[float]]]] = {}
     operation = ""
-    for line in rows.lines(paths):
+    for line in measurements.lines(paths):
         # Ranks print at the same time, so one line may hold several results.
         for result in map(str.strip, line.split(_MARK)[1:]):
             if title := _OPERATION.match(result):
@@ -55,29 +55,29 @@ def read(paths: Sequence[Readable]) -> Values:
                 found.setdefault(metric, {}).setdefault(name, {}).setdefault(factor, []).append(value)
     means: Values = {}
     for metric, by_name in found.items():
-        tests: list[Row] = []
+        tests: list[Measurement] = []
         for name, by_factor in by_name.items():
             # A figure is often printed twice, as in GB/s and in GiB/s.
             factor = 1 if 1 in by_factor else next(iter(by_factor))
-            rows.add(tests, Row(name, (), {metric: factor * statistics.mean(by_factor[factor])}))
-        means |= tests[0].values if len(tests) == 1 else rows.each_test(tests)
+            measurements.add(tests, Measurement(name, (), {metric: factor * statistics.mean(by_factor[factor])}))
+        means |= tests[0].values if len(tests) == 1 else measurements.each_test(tests)
     return means
 
 
 def _of_operator(result: str) -> dict[str, float]:
     values: dict[str, float | None] = {}
-    if (timing := _TIMING.match(result)) and rows.rate(timing[2]):
+    if (timing := _TIMING.match(result)) and measurements.rate(timing[2]):
         prefix = f"flagperf_{timing[1]}"
-        values[f"{prefix}_time_us"] = rows.rate(timing[2])
-        values[f"{prefix}_ops"] = rows.rate(timing[3] or "")
-        values[f"{prefix}_tflops"] = rows.rate(timing[4] or "")
+        values[f"{prefix}_time_us"] = measurements.rate(timing[2])
+        values[f"{prefix}_ops"] = measurements.rate(timing[3] or "")
+        values[f"{prefix}_tflops"] = measurements.rate(timing[4] or "")
     elif utilization := _UTILIZATION.match(result):
-        values["flagperf_cpu_percent"] = rows.rate(utilization[1])
-        values["flagperf_kernel_percent"] = rows.rate(utilization[2])
+        values["flagperf_cpu_percent"] = measurements.rate(utilization[1])
+        values["flagperf_kernel_percent"] = measurements.rate(utilization[2])
     elif first_time := _FIRST_TIME.match(result):
-        values["flagperf_cold_us"] = rows.rate(first_time[1])
-        values["flagperf_warm_us"] = rows.rate(first_time[2])
-    return rows.measured(values)
+        values["flagperf_cold_us"] = measurements.rate(first_time[1])
+        values["flagperf_warm_us"] = measurements.rate(first_time[2])
+    return measurements.measured(values)
 
 
 def _of_base_benchmark(result: str) -> tuple[str, str, float, float] | None:
@@ -93,7 +93,7 @@ def _of_base_benchmark(result: str) -> tuple[str, str, float, float] | None:
         value = Notation().read(line[2])
     except UnreadableError:
         # A vendor's script passes on whatever its tool printed.
-        raise UnreadableError(f"the number in {rows.shown(result)} can be read in two ways") from None
+        raise UnreadableError(f"the number in {measurements.shown(result)} can be read in two ways") from None
     except MissingError:
         return None
     # Those scripts print 0 when their tool gave nothing.

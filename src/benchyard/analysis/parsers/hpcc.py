@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from benchyard.analysis.judge.numerals import UnreadableError
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import hpl, rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import hpl, measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.numerals import UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should end with a summary"
 
@@ -23,25 +23,27 @@ _METRICS = {
 
 
 def read(paths: Sequence[Readable]) -> Values:
-    summaries: list[Row] = []
+    summaries: list[Measurement] = []
     reports = 0
-    for line in rows.lines(paths):
+    for line in measurements.lines(paths):
         name, _, text = line.strip().partition("=")
         if line.startswith("This is the DARPA/DOE HPC Challenge"):
             reports += 1
         elif name == "Success" and text != "1":
-            raise UnreadableError(f"{rows.shown(line)}: a test failed its check")
+            raise UnreadableError(f"{measurements.shown(line)}: a test failed its check")
         elif name == "Success":
-            rows.add(summaries, Row())
+            measurements.add(summaries, Measurement())
         elif name in _METRICS and summaries:
-            summaries[-1].values |= rows.measured({_METRICS[name]: rows.rate(text)})
+            summaries[-1].values |= measurements.measured({_METRICS[name]: measurements.rate(text)})
     if len(summaries) < reports:
         raise UnreadableError("a report ends before its summary")
-    values = rows.last_and_each(summaries)
+    values = measurements.last_and_each(summaries)
     if not values:
         return {}
     values["hpcc_success"] = 1
-    if linpack := [Row("", test.labels, {"hpl_gflops": test.values["hpl_gflops"]}) for test in hpl.tests(paths)]:
-        values |= rows.last_and_each(linpack)
+    if linpack := [
+        Measurement("", test.labels, {"hpl_gflops": test.values["hpl_gflops"]}) for test in hpl.tests(paths)
+    ]:
+        values |= measurements.last_and_each(linpack)
         values["hpl_gflops"] = max(test.values["hpl_gflops"] for test in linpack)
     return values

@@ -9,10 +9,10 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from benchyard.analysis.judge.numerals import UnreadableError
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.numerals import UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should have a row for each message size"
 
@@ -80,11 +80,11 @@ class _Table:
             if title == "root":
                 root = "" if cell == "-1" else f"root {cell}"
             elif title in metrics:
-                values[metrics[title]] = rows.number(cell)
-        if len(self.repeats) > rows.MAX_ROWS:
-            raise UnreadableError(f"a table is limited to {rows.MAX_ROWS:,} rows")
+                values[metrics[title]] = measurements.number(cell)
+        if len(self.repeats) > measurements.MAX_ROWS:
+            raise UnreadableError(f"a table is limited to {measurements.MAX_ROWS:,} rows")
         key = line.size, line.datatype, line.operation, root
-        self.repeats.setdefault(key, []).append(rows.measured(values))
+        self.repeats.setdefault(key, []).append(measurements.measured(values))
 
 
 def _titles_for(count: int) -> list[str]:
@@ -97,7 +97,7 @@ def _titles_for(count: int) -> list[str]:
 class _Reader:
     def __init__(self) -> None:
         self.tables = [_Table()]
-        self.averages: list[Row] = []
+        self.averages: list[Measurement] = []
         self._test = ""
         self._in_place_only = False
         self._line: _Line | None = None
@@ -131,8 +131,8 @@ class _Reader:
             self.end_row()
             table = self.tables[-1]
             if table.repeats:
-                values = rows.measured({"nccl_avg_busbw_gb_s": rows.number(average[1])})
-                rows.add(self.averages, Row("", (table.test,), values))
+                values = measurements.measured({"nccl_avg_busbw_gb_s": measurements.number(average[1])})
+                measurements.add(self.averages, Measurement("", (table.test,), values))
             self.tables.append(_Table())
 
     def _without_log(self, text: str) -> str:
@@ -176,13 +176,13 @@ def _leading_cells(text: str) -> list[str]:
 
 def read(paths: Sequence[Readable]) -> Values:
     reader = _Reader()
-    for line in rows.lines(paths):
+    for line in measurements.lines(paths):
         reader.read(line)
     reader.end_row()
-    found: list[Row] = []
+    found: list[Measurement] = []
     for table in reader.tables:
         for (size, *labels), repeats in table.repeats.items():
             names = {name: None for repeat in repeats for name in repeat}
             means = {name: statistics.mean(each[name] for each in repeats if name in each) for name in names}
-            rows.add(found, Row(size, (table.test, *labels), means))
-    return rows.last_and_each(reader.averages) | rows.tables(found)
+            measurements.add(found, Measurement(size, (table.test, *labels), means))
+    return measurements.last_and_each(reader.averages) | measurements.tables(found)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should end with `Time in seconds` and `Mop/s total`"
 
@@ -14,10 +14,10 @@ _FIELD = re.compile(r" *(class|time in seconds|mop/s total) *= *(\S+)", re.IGNOR
 
 
 def read(paths: Sequence[Readable]) -> Values:
-    tests: list[Row] = []
+    tests: list[Measurement] = []
     benchmark = ""
     size = ""
-    for line in rows.lines(paths):
+    for line in measurements.lines(paths):
         if title := _TITLE.match(line):
             benchmark = title[1]
         field = _FIELD.match(line)
@@ -27,7 +27,12 @@ def read(paths: Sequence[Readable]) -> Values:
         if name == "class":
             size = f"class {field[2]}"
         elif name == "time in seconds":
-            rows.add(tests, Row("", (benchmark, size), rows.measured({"npb_time_s": rows.number(field[2])})))
+            measurements.add(
+                tests,
+                Measurement(
+                    "", (benchmark, size), measurements.measured({"npb_time_s": measurements.number(field[2])})
+                ),
+            )
         elif tests:
-            tests[-1].values |= rows.measured({"npb_mops": rows.rate(field[2])})
-    return rows.last_and_each(tests)
+            tests[-1].values |= measurements.measured({"npb_mops": measurements.rate(field[2])})
+    return measurements.last_and_each(tests)

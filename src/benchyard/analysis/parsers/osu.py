@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should have a table of latency, bandwidth or message rate, under its header"
 
@@ -42,8 +42,8 @@ class _Reader:
         self._metric_by_window = ""
         self._windows: list[str] = []
         # Rows are told apart from those that give the same first metric.
-        self.by_size: dict[str, list[Row]] = {}
-        self.barriers: dict[str, list[Row]] = {}
+        self.by_size: dict[str, list[Measurement]] = {}
+        self.barriers: dict[str, list[Measurement]] = {}
 
     def comment(self, line: str) -> None:
         titles = line[1:].replace(" ", "").replace("\t", "")
@@ -83,9 +83,11 @@ class _Reader:
             self._add(size, "", dict(zip(self._metrics, cells, strict=False)))
 
     def _add(self, size: str, window: str, cells: dict[str, str]) -> None:
-        values = rows.measured({metric: rows.number(cell) for metric, cell in cells.items()})
+        values = measurements.measured({metric: measurements.number(cell) for metric, cell in cells.items()})
         families = self.by_size if self._has_sizes else self.barriers
-        rows.add(families.setdefault(next(iter(cells)), []), Row(size, (self._test, self._datatype, window), values))
+        measurements.add(
+            families.setdefault(next(iter(cells)), []), Measurement(size, (self._test, self._datatype, window), values)
+        )
         self._has_rows = True
 
 
@@ -103,14 +105,14 @@ def _metrics_of(titles: str, has_sizes: bool) -> list[str]:
 
 def read(paths: Sequence[Readable]) -> Values:
     reader = _Reader()
-    for line in map(str.strip, rows.lines(paths)):
+    for line in map(str.strip, measurements.lines(paths)):
         if line.startswith("#"):
             reader.comment(line)
         elif line:
             reader.row(line.split())
     values: Values = {}
     for family in reader.by_size.values():
-        values |= rows.tables(family)
+        values |= measurements.tables(family)
     for family in reader.barriers.values():
-        values |= rows.last_and_each(family)
+        values |= measurements.last_and_each(family)
     return values

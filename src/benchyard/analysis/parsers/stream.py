@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers import rows
-from benchyard.analysis.parsers.rows import Row, Values
+from benchyard.analysis.parsers import measurements
+from benchyard.analysis.parsers.measurements import Measurement, Values
+from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "It should have lines for Copy, Scale, Add and Triad"
 
@@ -14,19 +14,19 @@ _KERNEL = re.compile(r" *(Copy|Scale|Add|Triad): *(\S+)")
 
 
 def read(paths: Sequence[Readable]) -> Values:
-    tests: list[Row] = []
+    tests: list[Measurement] = []
     kernels_seen: set[str] = set()
     scale = 1
-    for line in rows.lines(paths):
+    for line in measurements.lines(paths):
         if header := _HEADER.match(line):
             scale = 1000 if header[1] == "G" else 1  # the copy in HPC Challenge prints GB/s
         kernel = _KERNEL.match(line)
         if not kernel:
             continue
         if not tests or kernel[1] in kernels_seen:
-            rows.add(tests, Row())
+            measurements.add(tests, Measurement())
             kernels_seen.clear()
         kernels_seen.add(kernel[1])
-        if rate := rows.rate(kernel[2]):
+        if rate := measurements.rate(kernel[2]):
             tests[-1].values[f"stream_{kernel[1].lower()}_mb_s"] = rate * scale
-    return rows.last_and_each(tests)
+    return measurements.last_and_each(tests)

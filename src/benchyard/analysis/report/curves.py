@@ -8,12 +8,12 @@ import altair as alt
 
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.drawing import Layers
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.judge import series
-from benchyard.analysis.output import printable
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.metrics import series
 from benchyard.model import monitors
 from benchyard.model.plan import Point
 from benchyard.store.access import attempt_folder
+from benchyard.text.printable import printable
 from benchyard.text.units import scaled
 
 MOST_SAMPLES = 400_000
@@ -22,7 +22,7 @@ _COARSEST = 16
 _CURVE_COST = 4
 
 
-def gather(view: View, listed: Sequence[tuple[Point, int, str]]) -> dict[str, Any] | None:
+def gather(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> dict[str, Any] | None:
     """Curves get coarser as runs get many. Then runs are left out: failed ones last, and later repeats first."""
     watched = [
         (run.status != "failed", repeat, at, run.dir)

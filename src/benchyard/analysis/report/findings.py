@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from benchyard.analysis import diagnosis
 from benchyard.analysis.charts.quantities import Quantity, varying
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.stats import comparison, diagnosis, precision
-from benchyard.analysis.stats.ratio import Comparison, failures
-from benchyard.analysis.wording import notes
-from benchyard.analysis.wording import warnings as doubts
-from benchyard.analysis.wording.answer import answer as short_answer
+from benchyard.analysis.comparisons import compare_results
+from benchyard.analysis.comparisons.comparison import Comparison, failures
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.wording import comparison_notes, precision_notes, run_warnings
+from benchyard.analysis.wording.answer import answer
 from benchyard.errors import shorten
 from benchyard.text.units import counted
 from benchyard.text.values import label
@@ -17,10 +17,10 @@ _MOST_TILES = 4
 _MOST_SPELLED_OUT = 3
 
 
-def answer(view: View, metrics: Sequence[str] = ()) -> list[str]:
+def lead_sentences(view: ResultsView, metrics: Sequence[str] = ()) -> list[str]:
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
-    return short_answer(view, metrics, every_metric=True)
+    return answer(view, metrics, every_metric=True)
 
 
 def against(found: Sequence[Comparison], baseline: str) -> list[str]:
@@ -32,8 +32,8 @@ def against(found: Sequence[Comparison], baseline: str) -> list[str]:
         some = [each for each in found if each.group.metric == metric]
         bases = {each.match.base_name for each in some} - {""}
         base = shorten(bases.pop()) if len(bases) == 1 else baseline
-        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {notes.tally(some)}.")
-        sentences += notes.overall(some)[:_MOST_SPELLED_OUT]
+        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {comparison_notes.tally(some)}.")
+        sentences += comparison_notes.geometric_means(some)[:_MOST_SPELLED_OUT]
     return sentences
 
 
@@ -41,10 +41,10 @@ def _subject(each: Comparison) -> str:
     return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
 
 
-def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
+def tiles(view: ResultsView, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     """The figures of a lone point, or each metric's best median."""
     found = []
-    chores = comparison.chores(view)
+    chores = compare_results.chores(view)
     for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
         some = [each for each in some if not (task in chores and each.name == "wall_s")]
         for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
@@ -68,12 +68,12 @@ def tiles(view: View, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[s
     return found[:_MOST_TILES]
 
 
-def warnings(view: View, shown: Sequence[str]) -> list[str]:
+def warnings(view: ResultsView, shown: Sequence[str]) -> list[str]:
     """What disturbs one metric tends to disturb the next, so each kind of finding is told of one only."""
     found: list[diagnosis.Finding] = []
     for metric in dict.fromkeys([*shown[:1], *["wall_s"] * ("wall_s" in shown)]):
         told = {each.kind for each in found}
         found += [each for each in diagnosis.diagnose(view, metric) if each.kind not in told]
-    heading, *short = precision.notes(view) or [""]
+    heading, *short = precision_notes.notes(view) or [""]
     imprecise = [f"{heading} {'; '.join(map(str.strip, short))}."] if short else []
-    return [*map(str, found), *imprecise, *doubts.notes(view, shown)]
+    return [*map(str, found), *imprecise, *run_warnings.notes(view, shown)]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchyard.analysis.charts import quantities
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import Row, View
+from benchyard.analysis.data import grouping, metric_info, samples
+from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.analysis.export import formats
 from benchyard.analysis.report import findings
 from benchyard.analysis.report.templates import fill, run_counts
@@ -19,12 +19,12 @@ _MOST_METRICS = 6
 _MOST_ROWS = 40
 
 
-def overview(view: View, live: bool = False) -> str:
+def overview(view: ResultsView, live: bool = False) -> str:
     """The counts, the answer, and the first points' medians."""
     first = dataclasses.replace(view, points=view.points[:_MOST_POINTS])
     names = _metrics(first)
-    by_metric: dict[str, list[samples.Group]] = {}
-    for group in samples.groups(first, names) if names else ():
+    by_metric: dict[str, list[samples.SampleGroup]] = {}
+    for group in grouping.groups(first, names) if names else ():
         by_metric.setdefault(group.metric, []).append(group)
     labels: dict[int, dict[str, str]] = {}
     cells: dict[int, dict[str, str]] = {}
@@ -45,7 +45,9 @@ def overview(view: View, live: bool = False) -> str:
     notes = [quantities.note_on(measures), *findings.warnings(view, names)]
     notes += [f"For the other {counted(more, 'point')}, call `summary()`."] * bool(more)
     table = {"header": [*columns, *by_metric], "rows": rows, "notes": notes}
-    return fill("notebook.html", name=view.plan.name, answer=findings.answer(view), **run_counts(view, live), **table)
+    return fill(
+        "notebook.html", name=view.plan.name, answer=findings.lead_sentences(view), **run_counts(view, live), **table
+    )
 
 
 def listing(rows: Sequence[Row], fields: Sequence[str], notes: Sequence[str]) -> str:
@@ -65,7 +67,7 @@ def _figure(value: Any) -> Any:
     return readable(value) if isinstance(value, float) else value
 
 
-def _metrics(view: View) -> list[str]:
-    kinds = samples.kinds(view.plan)
-    names = dict.fromkeys(name for point in view.points for name in samples.headline(view.plan.settings_of(point)))
+def _metrics(view: ResultsView) -> list[str]:
+    kinds = metric_info.metric_infos(view.plan)
+    names = dict.fromkeys(name for point in view.points for name in metric_info.headline(view.plan.settings_of(point)))
     return [name for name in names if not kinds[name].by][:_MOST_METRICS]

@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from benchyard.analysis.data.rows import View, timestamp
-from benchyard.analysis.output import plain
-from benchyard.campaign.hostlist import natural
+from benchyard.analysis.data.labels import timestamp
+from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
 from benchyard.store.access import leads_out
+from benchyard.text.hostlist import natural
+from benchyard.text.printable import plain
 from benchyard.text.units import counted, rounded
 
 _LONGEST_FILE = 30_000
@@ -28,7 +29,7 @@ def _period(start: float, end: float) -> str:
     return last if first == last else f"{first.removesuffix(' UTC')} to {last.removeprefix(first[:11])}"
 
 
-def facts(view: View) -> dict[str, str]:
+def facts(view: ResultsView) -> dict[str, str]:
     last = view.journal_state.snapshots[-1]
     ended = [run for point in view.points for run in view.outcomes(point) if run]
     times = [time for run in ended for time in (run.started, run.ended) if time]
@@ -45,7 +46,7 @@ def facts(view: View) -> dict[str, str]:
     return {name: shorten(text, 2000) for name, text in found.items() if text}
 
 
-def hosts(view: View) -> list[dict[str, str]]:
+def hosts(view: ResultsView) -> list[dict[str, str]]:
     """Hosts that are alike share a row."""
     counts = Counter(host for point in view.points for run in view.outcomes(point) if run for host in run.hosts)
     known = {each.get("hostname"): each for each in view.journal_state.hosts.values()} | view.journal_state.hosts
@@ -77,7 +78,7 @@ def _described(host: Mapping[str, Any]) -> dict[str, str]:
     return {name: ", ".join(filter(None, texts)) for name, texts in parts.items()}
 
 
-def files(view: View) -> dict[str, str]:
+def files(view: ResultsView) -> dict[str, str]:
     """The campaign file as it was run, and what it includes."""
     found = {}
     with contextlib.suppress(OSError):

@@ -14,14 +14,15 @@ import msgspec
 
 from benchyard.analysis.charts import choice, drawing, pictures, quantities
 from benchyard.analysis.charts.choice import Figure
-from benchyard.analysis.charts.quantities import Estimate, Quantity
-from benchyard.analysis.data import failures, samples
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.charts.quantities import ChartPoint, Quantity
+from benchyard.analysis.comparisons import compare_results
+from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.data import failures, grouping, metric_info, samples
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.where import Where
 from benchyard.analysis.report import curves, findings, origins, tables, timeline
 from benchyard.analysis.report.templates import fill, run_counts
-from benchyard.analysis.stats import comparison
-from benchyard.analysis.stats.ratio import Comparison
-from benchyard.analysis.wording import notes, warnings
+from benchyard.analysis.wording import comparison_notes, run_warnings
 from benchyard.errors import shorten
 from benchyard.model.plan import MEASURED
 
@@ -51,7 +52,7 @@ class _Parts:
 
 
 def report(
-    view: View,
+    view: ResultsView,
     *,
     baseline: str | None = None,
     metric: str | Sequence[str] = (),
@@ -60,19 +61,19 @@ def report(
 ) -> str:
     """The whole page. `live` says whether a controller is at work on these results."""
     metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
-    samples.check_metrics(view.plan, metrics)
-    chosen = None if where is None else samples.Where(view.plan, where)
+    metric_info.check_metrics(view.plan, metrics)
+    chosen = None if where is None else Where(view.plan, where)
     everything = view
-    view = samples.narrowed(view, chosen)
+    view = grouping.narrowed(view, chosen)
     parts = _Parts()
     names = metrics or choice.charted(view)
     listed = list(view.runs())
     measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
     featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
-    kinds = samples.kinds(view.plan)
+    kinds = metric_info.metric_infos(view.plan)
     of_rows = chosen and any(kind.by in chosen.names for kind in kinds.values())
     asked = baseline is not None or metrics or of_rows
-    against = comparison.compare(everything, metrics, baseline, where=where) if asked else []
+    against = compare_results.compare(everything, metrics, baseline, where=where) if asked else []
     columns = list(dict.fromkeys([*names, *MEASURED]))[: max(2, _MOST_RUN_FIGURES // max(1, len(listed)))]
     monitored = curves.gather(view, listed)
     lanes = timeline.figure(view, listed, live)
@@ -85,11 +86,15 @@ def report(
         "points": len(view.points),
         "legend": _legend([each for some in measures.values() for each in some]),
         **run_counts(view, live),
-        "answer": (baseline is None and not of_rows and findings.answer(view, metrics))
+        "answer": (baseline is None and not of_rows and findings.lead_sentences(view, metrics))
         or (findings.against(against, baseline or "the best") if asked else []),
         "tiles": findings.tiles(view, featured),
         "findings": findings.warnings(view, names),
-        "method": [*notes.overall(against), *notes.method(against), *notes.caveats(against, everything)],
+        "method": [
+            *comparison_notes.geometric_means(against),
+            *comparison_notes.method(against),
+            *comparison_notes.caveats(against, everything),
+        ],
         "ratios": [parts.chart(figure) for figure in _ratios(against)],
         "comparisons": parts.table(tables.comparisons(against, baseline is not None)) if against else None,
         "tasks": [_task(view, name, measures[name], featured[name], len(measures), parts) for name in measures],
@@ -106,10 +111,10 @@ def report(
     return fill("page.html", **page, **_assets(data))
 
 
-def _measures(view: View, names: Sequence[str], where: samples.Where | None) -> dict[str, list[Quantity]]:
+def _measures(view: ResultsView, names: Sequence[str], where: Where | None) -> dict[str, list[Quantity]]:
     """Task by task."""
-    found: dict[int, dict[str, list[samples.Group]]] = {}
-    for group in samples.groups(view, names, where):
+    found: dict[int, dict[str, list[samples.SampleGroup]]] = {}
+    for group in grouping.groups(view, names, where):
         found.setdefault(group.point.task, {}).setdefault(group.metric, []).append(group)
     return {view.plan.tasks[at].name: list(map(quantities.measured, found[at].values())) for at in sorted(found)}
 
@@ -118,12 +123,12 @@ def _legend(measures: Sequence[Quantity]) -> str:
     """What the figures in the tables of results are."""
     text = quantities.note_on(measures)
     if any(each.name == "max_rss_bytes" and each.middles for each in measures):
-        return f"{text} {warnings.PEAK_MEMORY_NOTE}"
+        return f"{text} {run_warnings.PEAK_MEMORY_NOTE}"
     return text
 
 
 def _task(
-    view: View, name: str, measures: list[Quantity], featured: list[Quantity], tasks: int, parts: _Parts
+    view: ResultsView, name: str, measures: list[Quantity], featured: list[Quantity], tasks: int, parts: _Parts
 ) -> dict[str, Any]:
     most = min(max(1, _MOST_CHARTS // tasks), 12, _MOST_CHARTS - len(parts.charts))
     figures = list(itertools.islice(choice.figures(view, featured), max(0, most) + 1))
@@ -142,7 +147,7 @@ def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
         largest = {id(each) for each in sorted(known, key=lambda each: -abs(each.worse_by))[:_MOST_RATIOS]}
         if drawn := [each for each in known if id(each) in largest]:
             points = [
-                Estimate(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high, bound=c.bound)
+                ChartPoint(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high, bound=c.bound)
                 for c in drawn
             ]
             note = "The intervals all hold together, 95 times in 100."
@@ -154,7 +159,7 @@ def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
             yield Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
 
 
-def _failure(view: View, group: failures.FailureGroup) -> dict[str, Any]:
+def _failure(view: ResultsView, group: failures.FailureGroup) -> dict[str, Any]:
     path, lines = failures.log_tail(view.path, group.rows[0], _LOG_LINES) or (None, [])
     hosts = Counter(host for row in group.rows for host in row["hosts"])
     return {

@@ -5,15 +5,18 @@ import statistics
 from collections.abc import Sequence
 from typing import Any
 
-from benchyard.analysis.charts.quantities import Estimate, Labels, Quantity, labels_of
+from benchyard.analysis.charts.quantities import ChartPoint, Labels, Quantity, labels_of
+from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import bounds
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import kinds, passes, single, site_is_told
-from benchyard.analysis.output import printable
-from benchyard.analysis.stats.ratio import Comparison
-from benchyard.analysis.wording import warnings as doubts
+from benchyard.analysis.data.grouping import passed_text
+from benchyard.analysis.data.labels import site_is_redundant
+from benchyard.analysis.data.metric_info import metric_infos
+from benchyard.analysis.data.samples import single
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.wording import run_warnings
 from benchyard.errors import shorten
 from benchyard.model.plan import Point
+from benchyard.text.printable import printable
 from benchyard.text.units import scaled
 from benchyard.text.values import from_json, spell
 
@@ -51,22 +54,22 @@ def _labels(rows: Sequence[Labels]) -> list[Column]:
     return [
         _texts(name, texts, label=True)
         for name, texts in columns.items()
-        if not (name == "task" and len(set(texts)) < 2) and not (name == "site" and site_is_told(columns))
+        if not (name == "task" and len(set(texts)) < 2) and not (name == "site" and site_is_redundant(columns))
     ]
 
 
-def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
+def points(view: ResultsView, measures: Sequence[Quantity]) -> list[Column]:
     """A row for each point of one task, or for each row of the points' tables."""
-    lines: dict[tuple[tuple[str, str], ...], dict[str, Estimate]] = {}
+    lines: dict[tuple[tuple[str, str], ...], dict[str, ChartPoint]] = {}
     for quantity in measures:
         for each in quantity.estimates:
             lines.setdefault(tuple(each.labels.items()), {})[quantity.name] = each
     groups = [group for line in lines.values() if (group := next(iter(line.values())).group)]
     passed = [[run for run in view.outcomes(group.point) if run and run.status == "passed"] for group in groups]
     columns = _labels([dict(key) for key in lines])
-    columns.append(_texts("passed", [passes(view, group) for group in groups]))
+    columns.append(_texts("passed", [passed_text(view, group) for group in groups]))
     for quantity in (each for each in measures if each.middles):
-        cells = [line.get(quantity.name) or Estimate({}, None) for line in lines.values()]
+        cells = [line.get(quantity.name) or ChartPoint({}, None) for line in lines.values()]
         found = [cell.group.samples if cell.group else [] for cell in cells]
         marks = {
             "lows": [None if cell.low == cell.high else cell.low for cell in cells],
@@ -76,7 +79,7 @@ def points(view: View, measures: Sequence[Quantity]) -> list[Column]:
             "after": [f" (n={len(s)})" * (0 < len(s) < len(runs)) for s, runs in zip(found, passed, strict=True)],
         }
         columns.append(_figures(quantity.name, quantity.unit, [cell.middle for cell in cells], 7, **marks))
-    warnings = list(map(doubts.in_brief, passed))
+    warnings = list(map(run_warnings.in_brief, passed))
     return columns + [_texts("warnings", warnings)] * any(warnings)
 
 
@@ -97,7 +100,7 @@ def comparisons(found: Sequence[Comparison], named: bool) -> list[Column]:
 
 
 def runs(
-    view: View, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]
+    view: ResultsView, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]
 ) -> list[Column]:
     """A row for each run. A column that is `aside` is shown only when a run is opened."""
     rows = [view.row(*run) for run in listed]
@@ -112,7 +115,7 @@ def runs(
         _figures("repeat", None, [row["repeat"] for row in rows]),
         _texts("status", [row["status"] for row in rows], badge=True),
     ]
-    known = kinds(view.plan)
+    known = metric_infos(view.plan)
     for name in metrics:
         values = [single(row["metrics"].get(name)) for row in rows]
         if any(value is not None for value in values):

@@ -7,9 +7,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.output import printable
+from benchyard.analysis.data.view import ResultsView
 from benchyard.model.records import Status
+from benchyard.text.printable import printable
 from benchyard.text.units import counted
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
@@ -42,7 +42,7 @@ def fill(template: str, /, **values: Any) -> str:
     return _environment().get_template(template).render(values)
 
 
-def run_counts(view: View, live: bool) -> dict[str, Any]:
+def run_counts(view: ResultsView, live: bool) -> dict[str, Any]:
     """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
     by_task = view.counts()
     totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}

@@ -12,11 +12,12 @@ from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.drawing import Layers, inline
 from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import level_of
-from benchyard.analysis.data.rows import View, title
-from benchyard.analysis.output import printable
-from benchyard.campaign.hostlist import natural
+from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
 from benchyard.model.plan import Point
+from benchyard.text.hostlist import natural
+from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable, roughly, scaled
 
 _MOST_BLOCKS = 2000
@@ -39,7 +40,7 @@ class _Block:
     lane: int = 0
 
 
-def figure(view: View, listed: Sequence[tuple[Point, int, str]], live: bool) -> Figure | None:
+def figure(view: ResultsView, listed: Sequence[tuple[Point, int, str]], live: bool) -> Figure | None:
     """Of each run's last attempt. Without a `live` controller, nothing says until when a run went on."""
     tasks = list(dict.fromkeys(view.plan.tasks[point.task].name for point in view.points))
     kinds = dict(zip(tasks, _TASKS, strict=False)) if 1 < len(tasks) <= len(_TASKS) else {"passed": COLOURS[0]}

@@ -22,7 +22,7 @@ class Movement(NamedTuple):
     degrees: float = math.inf
 
 
-class Shift(NamedTuple):
+class DifferenceEstimate(NamedTuple):
     """How far one series lies above another, with all that its interval is made of."""
 
     centre: float
@@ -120,15 +120,15 @@ def centre(new: Sequence[float], old: Sequence[float], paired: bool, trimmed: bo
     return _between(new, old, paired, trimmed).value
 
 
-def shift(new: Sequence[float], old: Sequence[float], paired: bool, risk: float = RISK) -> Shift:
+def shift(new: Sequence[float], old: Sequence[float], paired: bool, risk: float = RISK) -> DifferenceEstimate:
     """How far `new` lies above `old`. Each needs two values or more; if `paired`, they are in the same order."""
     plain = _between(new, old, paired, False)
-    narrowest = Shift(*plain, risk, _PLAIN)
+    narrowest = DifferenceEstimate(*plain, risk, _PLAIN)
     if paired:  # with few rounds, pairing costs more in degrees of freedom than it removes in drift
-        unpaired = Shift(*_between(new, old, False, False), risk, _OTHER)._replace(centre=plain.value)
+        unpaired = DifferenceEstimate(*_between(new, old, False, False), risk, _OTHER)._replace(centre=plain.value)
         narrowest = min(narrowest, unpaired, key=lambda each: each.margin)
     if min(len(new), len(old)) >= _TRIMMED_PART:
-        robust = Shift(*_between(new, old, paired, True), risk, _OTHER, trimmed=True)
+        robust = DifferenceEstimate(*_between(new, old, paired, True), risk, _OTHER, trimmed=True)
         # Where the tails move the mean by more than chance would, they are part of the answer.
         agrees = abs(robust.centre - plain.value) <= narrowest.margin
         if agrees and robust.error > plain.error * 1e-9 and robust.margin < narrowest.margin:

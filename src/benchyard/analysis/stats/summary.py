@@ -2,11 +2,10 @@
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import statistics
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import Row, View
 from benchyard.analysis.stats.estimates import RISK, t_quantile
 
 # The range of five values holds the true median 93.75% of the time. That of four would do so only 87.5% of the time.
@@ -38,7 +37,7 @@ class Median(NamedTuple):
 def median(values: Sequence[float]) -> Median:
     """Of one value or more. The interval's ends are two of the values, so it assumes no shape of the noise."""
     ordered = sorted(values)
-    middle = samples.mean([ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]])
+    middle = mean([ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]])
     outside = _values_outside(len(ordered))
     return Median(middle, ordered[outside], ordered[-1 - outside], len(ordered))
 
@@ -76,26 +75,27 @@ def legend(medians: Iterable[Median]) -> str:
     return f"{text}."
 
 
-def summarise(
-    view: View, metrics: Collection[str] = (), where: str | None = None, by: Sequence[str] = ()
-) -> Iterator[Row]:
-    for group in samples.chosen(view, metrics, where, by)[1]:
-        head = {"task": group.task, "site": group.site, "params": group.params, "metric": group.metric}
-        yield {**head, "n": len(group.samples), "of": group.of, **describe(group.values), "bound": group.bound}
-
-
 def describe(values: Sequence[float]) -> dict[str, float | None]:
     """`ci_low` and `ci_high` are Student's 95% interval of the mean. A figure that takes more values is None."""
     figures: dict[str, float | None] = dict.fromkeys(_FIELDS)
     if not values:
         return figures
-    mean = samples.mean(values)
+    average = mean(values)
     middle = median(values)
-    figures.update(mean=mean, median=middle.value, min=min(values), max=max(values))
+    figures.update(mean=average, median=middle.value, min=min(values), max=max(values))
     if not middle.is_range:
         figures.update(median_low=middle.low, median_high=middle.high)
     if len(values) > 1:
-        stdev = math.hypot(*(value - mean for value in values)) / math.sqrt(len(values) - 1)
+        stdev = math.hypot(*(value - average for value in values)) / math.sqrt(len(values) - 1)
         margin = stdev and t_quantile(len(values) - 1, RISK) * stdev / math.sqrt(len(values))
-        figures.update(stdev=stdev, ci_low=mean - margin, ci_high=mean + margin)
+        figures.update(stdev=stdev, ci_low=average - margin, ci_high=average + margin)
     return {name: value if value is None or math.isfinite(value) else None for name, value in figures.items()}
+
+
+def mean(values: Sequence[float]) -> float:
+    if len(values) == 1 or min(values) == max(values):
+        return values[0]
+    try:
+        return statistics.fmean(values)
+    except OverflowError:
+        return statistics.mean(values)

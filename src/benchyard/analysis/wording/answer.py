@@ -3,21 +3,22 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import Group
-from benchyard.analysis.stats import comparison, matching
-from benchyard.analysis.stats.matching import Contest
-from benchyard.analysis.stats.ratio import Comparison, factor, failures
+from benchyard.analysis.comparisons import compare_results, rankings
+from benchyard.analysis.comparisons.comparison import Comparison, failures
+from benchyard.analysis.comparisons.rankings import Ranking
+from benchyard.analysis.data import metric_info
+from benchyard.analysis.data.labels import group_name, varying_names
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
-from benchyard.text.units import counted
+from benchyard.text.units import counted, factor
 
 _MOST_SENTENCES = 3
 _MOST_NAMED = 2
 _MANY_POINTS = 100
 
 
-def answer(view: View, metrics: Sequence[str] = (), *, every_metric: bool = False) -> list[str]:
+def answer(view: ResultsView, metrics: Sequence[str] = (), *, every_metric: bool = False) -> list[str]:
     """What is best: by `metrics`, or by those with a direction. It is empty where there is nothing to compare.
 
     There are up to three sentences; with `every_metric`, as many more as it takes to give each metric one.
@@ -27,18 +28,18 @@ def answer(view: View, metrics: Sequence[str] = (), *, every_metric: bool = Fals
     repeats = any(run_settings.most_runs > 1 for run_settings in view.plan.run_settings)
     if len(view.points) > _MANY_POINTS and not repeats:
         return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
-    names = list(metrics) or samples.directed(view.plan)
+    names = list(metrics) or metric_info.directed(view.plan)
     if not metrics and not every_metric:
         names = list(dict.fromkeys([*names[: _MOST_SENTENCES - 1], "wall_s"]))
-    groups = [group for group in comparison.groups_of(view, names) if group.kind.better]
-    groups = comparison.worth_comparing(groups, metrics, comparison.chores(view))
+    groups = [group for group in compare_results.groups_of(view, names) if group.info.better]
+    groups = compare_results.worth_comparing(groups, metrics, compare_results.chores(view))
     # Where all of a variant has failed, the points that are left may still differ in other ways.
     subjects = _subjects(view, groups, names) or _subjects(view, [group for group in groups if group.samples], names)
     chosen: list[tuple[bool, int, str]] = []
     for key in sorted(subjects, key=lambda key: key[:2]):
         if len(chosen) < _MOST_SENTENCES or (every_metric and all(key[1] != other[1] for other in chosen)):
             chosen.append(key)
-    settled = iter(comparison.settled([contest for key in chosen for contest in subjects[key]], view))
+    settled = iter(compare_results.settled([contest for key in chosen for contest in subjects[key]], view))
     sentences = []
     for key in chosen:
         text = _sentence([next(settled) for _ in subjects[key]])
@@ -47,12 +48,12 @@ def answer(view: View, metrics: Sequence[str] = (), *, every_metric: bool = Fals
 
 
 def _subjects(
-    view: View, groups: Sequence[Group], metrics: Sequence[str]
-) -> dict[tuple[bool, int, str], list[Contest]]:
+    view: ResultsView, groups: Sequence[SampleGroup], metrics: Sequence[str]
+) -> dict[tuple[bool, int, str], list[Ranking]]:
     """The contests of each sentence, by whether their task is needed, their metric's position, and their task."""
     needed = {need.task for need in view.plan.needs}
-    subjects: dict[tuple[bool, int, str], list[Contest]] = {}
-    for contest in matching.contests(groups, view.plan):
+    subjects: dict[tuple[bool, int, str], list[Ranking]] = {}
+    for contest in rankings.rankings(groups, view.plan):
         best, second = contest.groups[:2]
         if second.samples:
             task = "" if "task" in contest.axes else best.task
@@ -67,7 +68,7 @@ def _short(name: str) -> str:
 def _claim(comparisons: Sequence[Comparison]) -> str:
     """What is said of the best point of these comparisons."""
     group = comparisons[0].group
-    end = "highest" if group.kind.better == "higher" else "lowest"
+    end = "highest" if group.info.better == "higher" else "lowest"
     claim = "is fastest" if group.metric == "wall_s" else f"has the {end} {group.metric}"
     if any(each.winner_failed_more for each in comparisons):
         return f"{claim} only if failed runs are left out"
@@ -95,8 +96,8 @@ def _failures(comparisons: Sequence[Comparison]) -> str:
     failing = [group for group in groups if group.failed]
     if not failing:
         return ""
-    names = matching.varying(groups)
-    parts = [failures(group, of=_short(matching.named(group, names))) for group in failing[:_MOST_NAMED]]
+    names = varying_names(groups)
+    parts = [failures(group, of=_short(group_name(group, names))) for group in failing[:_MOST_NAMED]]
     if others := failing[_MOST_NAMED:]:
         count = sum(len(group.failed) for group in others)
         parts.append(f"{counted(count, 'run')} failed at {counted(len(others), 'other point')}")
@@ -113,18 +114,18 @@ def _of_one(others: Sequence[Comparison]) -> tuple[str, Sequence[Comparison]]:
     if any(each.verdict_of_passed_runs == "better" for each in others):
         # A point wins round by round, and was not made the best because more of its runs failed.
         return f"No point is clearly best in {metric}", []
-    level = [each for each in others if not each.is_behind]
+    level = [each for each in others if not each.is_surely_worse]
     if not level:
         return f"{best} {claim}: {_lead(near, ', the next best' if len(others) > 1 else '')}", []
-    if all(each.gap == "few" for each in others):
+    if all(each.no_interval == "few" for each in others):
         if not near.difference and not near.bound:
             return f"{best} and {second} have the same {metric} as measured", []
         return f"{best} {claim} as measured, but the runs are too few to tell that from chance: raise `repeat`", []
     if len(level) < len(others):
-        behind = next(each for each in others if each.is_behind)
+        behind = next(each for each in others if each.is_surely_worse)
         equals = _short(level[0].match.name) if len(level) == 1 else f"{len(level):,} others"
         return f"{best} {claim}, though it cannot be told apart from {equals}; it is {_lead(behind)}", level
-    if all(each.gap == "steady" for each in others):
+    if all(each.no_interval == "steady" for each in others):
         return f"{metric} is the same at all {len(others) + 1:,} points, in every run", []
     if len(others) > 1:
         text = f"None of the {len(others) + 1:,} points can be told apart from the best, {best}, in {metric}"
@@ -132,8 +133,8 @@ def _of_one(others: Sequence[Comparison]) -> tuple[str, Sequence[Comparison]]:
         text = f"{second} and {best} cannot be told apart in {metric}"
     if any(each.bound for each in others):
         return f"{text}: some values are only bounds", []
-    if len(others) == 1 and not near.gap:
-        text += f": the first is {near.reach()} (95% interval)"
+    if len(others) == 1 and not near.no_interval:
+        text += f": the first is {near.allowed_range()} (95% interval)"
     return text, level
 
 
@@ -142,7 +143,7 @@ def _lead(behind: Comparison, aside: str = "") -> str:
     text = f"{behind.size(True)} than {_short(behind.match.name)}{aside}"
     if behind.bound:
         return f"at least {text}"
-    return f"{text}, in every run" if behind.gap else f"{text} (95% interval {behind.interval()})"
+    return f"{text}, in every run" if behind.no_interval else f"{text} (95% interval {behind.interval()})"
 
 
 def _hint(level: Sequence[Comparison]) -> str:
@@ -160,7 +161,7 @@ def _has_a_clear_best(others: Sequence[Comparison]) -> bool:
 def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence[Comparison]]:
     """What the contests at several settings show, and the comparisons that they leave open."""
     first = contests[0][0]
-    names = [name for name in matching.varying([some[0].group for some in contests]) if name not in first.match.axes]
+    names = [name for name in varying_names([some[0].group for some in contests]) if name not in first.match.axes]
     settings = f"{len(contests):,} settings of {', '.join(names)}"
     clear = [some[0] for some in contests if _has_a_clear_best(some)]
     if not clear:
@@ -168,7 +169,7 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence
         behind = Counter(each.match.name for some in contests for each in some if each.verdict == "worse")
         for name, count in behind.most_common(1):
             text += f", but {_short(name)} is clearly behind at {count:,} of them"
-        if all(each.gap == "few" for some in contests for each in some):
+        if all(each.no_interval == "few" for some in contests for each in some):
             return f"{text}: the runs are too few, so raise `repeat`", []
         return text, [some[0] for some in contests if not some[0].winner_failed_more]
     wins = Counter(each.match.base_name for each in clear).most_common()
@@ -179,7 +180,7 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence
             return f"at all {settings}".replace("all 2 ", "both ")
         if len(some) > _MOST_NAMED:
             return f"at {len(some):,} of the {settings}"
-        return "at " + " and ".join(_short(matching.named(each.group, names)) for each in some)
+        return "at " + " and ".join(_short(group_name(each.group, names)) for each in some)
 
     text = f"{_short(wins[0][0])} {_claim(won)} {at(won)}"
     if all(each.ratio for each in won):
@@ -187,7 +188,7 @@ def _of_several(contests: Sequence[Sequence[Comparison]]) -> tuple[str, Sequence
         factors = " to ".join(dict.fromkeys(map(factor, ends)))
         if any(each.bound for each in won):
             factors = f"at least {factors}"
-        sure = "in every run" if all(each.gap == "steady" for each in won) else "with 95% confidence"
+        sure = "in every run" if all(each.no_interval == "steady" for each in won) else "with 95% confidence"
         text += f" ({sure}), by a factor of {factors} over the next best"
     for name, _ in wins[1:3]:
         text += f"; {_short(name)} {at([each for each in clear if each.match.base_name == name])}"

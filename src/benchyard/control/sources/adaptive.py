@@ -4,17 +4,17 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.stats import precision
+from benchyard.analysis.data.adaptive import wanted_runs
+from benchyard.analysis.data.view import ResultsView
 from benchyard.control.placement.hosts import Hosts
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan
 from benchyard.store.state import JournalState
 
 
-def next_runs(view: View, index: int, made: int, slots: int = 0) -> list[Run]:
+def next_runs(view: ResultsView, index: int, made: int, slots: int = 0) -> list[Run]:
     point = view.plan.points[index]
-    repeats = range(made + 1, precision.wanted(view, point, slots) + 1)
+    repeats = range(made + 1, wanted_runs(view, point, slots) + 1)
     return [Run(point.run_id(repeat), index, repeat) for repeat in repeats]
 
 
@@ -24,7 +24,7 @@ class Repeats:
     def __init__(
         self, plan: Plan, journal_state: JournalState, runs: Iterable[Run], hosts: Hosts, jobs: int | None
     ) -> None:
-        self._view = View(Path(), plan, journal_state, ())
+        self._view = ResultsView(Path(), plan, journal_state, ())
         self._hosts = hosts
         self._jobs = jobs
         adaptive = {index for index, run_settings in enumerate(plan.run_settings) if run_settings.adaptive}

@@ -11,13 +11,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
 from benchyard.agent.relay.front_end import SLURM_SETTINGS
-from benchyard.campaign import hostlist
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import base
 from benchyard.providers.base import Job, JobRequest, Submission
 from benchyard.providers.front_end import CommandResult, FrontEnd
 from benchyard.providers.slurm import steps
+from benchyard.text import hostlist
 
 log = logging.getLogger("benchyard")
 

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from benchyard.campaign.hostlist import expand
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text.dates import DateColumn
+from benchyard.text.hostlist import expand
 from benchyard.traces import tables
 from benchyard.traces.formats import sacct_rows
 from benchyard.traces.model import Trace, TraceJob, Unit, gather

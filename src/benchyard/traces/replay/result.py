@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 
-from benchyard.campaign.hostlist import natural
+from benchyard.text.hostlist import natural
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.logs import observed
 from benchyard.traces.logs.observed import Observed, Stretch

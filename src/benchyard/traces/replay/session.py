@@ -13,7 +13,6 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.campaign.hostlist import natural
 from benchyard.campaign.sites import Site
 from benchyard.errors import InputError, Place, ResultsError, SiteError
 from benchyard.model.records import Target
@@ -21,6 +20,7 @@ from benchyard.providers import batch, registry
 from benchyard.providers.base import NodeSize
 from benchyard.providers.front_end import FrontEnd
 from benchyard.store import lock
+from benchyard.text.hostlist import natural
 from benchyard.text.units import counted, roughly
 from benchyard.traces.cluster import check_size
 from benchyard.traces.model import NOUNS, Trace, Unit

@@ -7,12 +7,13 @@ from pathlib import Path
 from benchyard.agent.files import links, masking
 from benchyard.agent.files.secrets import SHORTEST, Secrets
 from benchyard.agent.protocol import folders
-from benchyard.analysis import output
-from benchyard.analysis.output import Source
+from benchyard.analysis.reading import log_files, text_blocks
+from benchyard.analysis.reading.text_blocks import OutputFile
 from benchyard.errors import shorten
 from benchyard.model.plan import RunSettings
 from benchyard.model.records import Ended
 from benchyard.store import access
+from benchyard.text.printable import printable
 
 _BLOCK_BYTES = 1 << 20
 
@@ -29,7 +30,7 @@ class IncompleteError(Exception):
     """Part of the output may be missing. The text says why."""
 
 
-class Evidence:
+class AttemptOutput:
     """Gives the rules an attempt's output. Secrets are put back as it is read, in memory only.
 
     A checkpointed run's output is that of all its attempts, the oldest first.
@@ -41,13 +42,13 @@ class Evidence:
         self._values = secrets
         self._name = attempt.dir
         self.folder = access.attempt_folder(results, attempt.dir)
-        self._earlier = output.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
+        self._earlier = log_files.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
         self._notes: masking.Notes | None = None
-        self._sources: dict[Path, Source] = {}
+        self._sources: dict[Path, OutputFile] = {}
         # The secrets that were put back. Nothing that is stored may quote them.
         self.secrets = Secrets({})
 
-    def logs(self) -> list[Source]:
+    def logs(self) -> list[OutputFile]:
         """What patterns are matched against."""
         return [self._source(log) for folder in self._attempts() for log in self._logs_in(folder)]
 
@@ -56,21 +57,21 @@ class Evidence:
         if self.folder and (reason := _why_incomplete(self.folder)):
             raise IncompleteError(f"the output may have been cut, as {reason}. Make room, then use --retry-failed")
 
-    def metric_logs(self, take: str) -> list[Source]:
+    def metric_logs(self, take: str) -> list[OutputFile]:
         return [self._metric_source(log) for folder in self._whole_attempts(take) for log in self._logs_in(folder)]
 
-    def metric_logs_by_host(self, take: str) -> dict[str, list[Source]]:
-        found: dict[str, list[Source]] = {}
+    def metric_logs_by_host(self, take: str) -> dict[str, list[OutputFile]]:
+        found: dict[str, list[OutputFile]] = {}
         if not self._hosts:
             return found
         for folder in self._whole_attempts(take):
             self._logs_in(folder)
-            by_rank = output.logs_by_host(folder, len(self._hosts), self._run_settings)
+            by_rank = log_files.logs_by_host(folder, len(self._hosts), self._run_settings)
             for host, logs in zip(self._hosts, by_rank, strict=True):
                 found.setdefault(host, []).extend(map(self._metric_source, logs))  # several pods may be on one node
         return found
 
-    def files(self, name: str) -> list[Source]:
+    def files(self, name: str) -> list[OutputFile]:
         """The files that the attempt's hosts left under one name, in rank order."""
         if not self._attempts() or not self.folder:
             return []
@@ -109,20 +110,20 @@ class Evidence:
         return attempts
 
     def _logs_in(self, folder: Path) -> Sequence[Path]:
-        if linked := output.logs_that_lead_out(folder):
+        if linked := log_files.logs_that_lead_out(folder):
             raise LinkError(f"{linked[0]} is a link that leads out of the run's folder")
-        return output.logs(folder)
+        return log_files.logs(folder)
 
-    def _metric_source(self, log: Path) -> Source:
+    def _metric_source(self, log: Path) -> OutputFile:
         """An earlier attempt may have been stopped in the middle of a number, so its unfinished line is left out."""
         source = self._source(log)
         if log.parent == self.folder:
             return source
-        return Source(log, source.patches, size=_end_of_last_line(log))
+        return OutputFile(log, source.patches, size=_end_of_last_line(log))
 
-    def _source(self, path: Path) -> Source:
+    def _source(self, path: Path) -> OutputFile:
         if path not in self._sources:
-            self._sources[path] = Source(path, self._patches(path))
+            self._sources[path] = OutputFile(path, self._patches(path))
         return self._sources[path]
 
     def _patches(self, path: Path) -> masking.Patches:
@@ -155,7 +156,7 @@ def _why_incomplete(folder: Path) -> str | None:
     if not names:
         return None
     # On a disk that is still full, the file may have stayed empty.
-    return output.printable(folders.last_line(str(folder / min(names)))) or "the disk was full"
+    return printable(folders.last_line(str(folder / min(names)))) or "the disk was full"
 
 
 def _end_of_last_line(path: Path) -> int:
@@ -166,4 +167,4 @@ def _end_of_last_line(path: Path) -> int:
 
 
 def _has_stars(path: Path) -> bool:
-    return any("*" * SHORTEST in block for block in output.blocks(path))
+    return any("*" * SHORTEST in block for block in text_blocks.blocks(path))

@@ -1,31 +1,26 @@
 """Reading what runs printed: any bytes, of any size, in bounded memory."""
 
-import bisect
 import io
 import itertools
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal
 
-from benchyard.store.access import leads_out
+from benchyard.text.printable import plain, printable
 
 if TYPE_CHECKING:
     from benchyard.agent.files.masking import Patches
-    from benchyard.model.plan import RunSettings
 
 _BLOCK = 1 << 20
-_OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
-_LOG = re.compile(r"(stdout|stderr|setup\.log|teardown\.log)(?:\.([1-9][0-9]*))?")
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
-_EARLIER = re.compile(r"attempt-([0-9]{1,9})")
+
+_OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
 
 
 @dataclass(frozen=True)
-class Source:
+class OutputFile:
     """A stored file as rules read it. It can stand in for a `Path` that is only read."""
 
     path: Path
@@ -49,11 +44,11 @@ class Source:
             return file.read()
 
 
-Readable = Path | Source
+Readable = Path | OutputFile
 
 
 class _Patched(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: OutputFile) -> None:
         self._source = source
         self._file = source.path.open("rb", buffering=0)
 
@@ -74,56 +69,7 @@ class _Patched(io.RawIOBase):
         super().close()
 
 
-def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Path]:
-    """An attempt's output as rules read it: process by process, and within each in the order of `streams`.
-
-    The first process writes `stdout`, and the others `stdout.1`, `stdout.2` and so on. A link that leads out of the
-    folder is no log.
-    """
-    names = _log_names(folder, streams)
-    return [folder / name for name in names if not leads_out(folder, name) and (folder / name).is_file()]
-
-
-def logs_that_lead_out(folder: Path) -> list[str]:
-    return [name for name in _log_names(folder, ("stdout", "stderr")) if leads_out(folder, name)]
-
-
-def _log_names(folder: Path, streams: Sequence[str]) -> list[str]:
-    matches = [match for name in _names(folder) if (match := _LOG.fullmatch(name)) and match[1] in streams]
-    matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
-    return [match[0] for match in matches]
-
-
-def _names(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def earlier_attempts(folder: Path) -> list[Path]:
-    """The folders that hold the logs of a checkpoint's earlier attempts, the oldest first. A link is none."""
-    numbered = sorted((int(match[1]), match[0]) for name in _names(folder) if (match := _EARLIER.fullmatch(name)))
-    return [folder / name for _, name in numbered if not (folder / name).is_symlink()]
-
-
-def logs_by_host(folder: Path, hosts: int, run_settings: "RunSettings") -> list[list[Path]]:
-    """The `logs` that each host wrote, in rank order."""
-    from benchyard.agent.rules import ranks
-
-    total = run_settings.resources.ranks if run_settings.per_rank else None
-    ends = list(itertools.accumulate(ranks.spread(total, hosts)))
-    found: list[list[Path]] = [[] for _ in range(hosts)]
-    for log in logs(folder):
-        found[min(bisect.bisect(ends, int(log.suffix[1:] or 0)), hosts - 1)].append(log)
-    return found
-
-
-def all_logs(folder: Path) -> list[Path]:
-    return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
-
-
-def blocks(path: Path | Source) -> Iterator[str]:
+def blocks(path: Path | OutputFile) -> Iterator[str]:
     """Text in pieces that end with a line; a line of over a megabyte is cut at a space, where it has one."""
     with path.open("rb") as file:
         rest = b""
@@ -139,7 +85,7 @@ def blocks(path: Path | Source) -> Iterator[str]:
             yield plain(rest)
 
 
-def windows(path: Path | Source) -> Iterator[tuple[str, int, int]]:
+def windows(path: Path | OutputFile) -> Iterator[tuple[str, int, int]]:
     """Overlapping pieces of text, each with the range in which its own matches begin. The ranges cover all once."""
     pieces = blocks(path)
     window = ""
@@ -153,14 +99,6 @@ def windows(path: Path | Source) -> Iterator[tuple[str, int, int]]:
         # Some text before the range stays, so that `^` and `\b` keep their meaning.
         start = min(stop, _OVERLAP)
         window = window[stop - start :]
-
-
-def plain(data: bytes) -> str:
-    """Text with no colour codes, and with every kind of line end made a newline."""
-    text = data.decode(errors="replace").removeprefix("\ufeff")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
 def tail(path: Path, count: int) -> list[str]:
@@ -185,7 +123,3 @@ def find(path: Path, line: str, count: int) -> tuple[int, list[str]] | None:
                     return before + at + 1, [printable(each[:300]) for each in itertools.islice(shown, count)]
             before += data.count(b"\n")
     return None
-
-
-def printable(text: str) -> str:
-    return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", "\ufffd", text)

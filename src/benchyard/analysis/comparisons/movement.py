@@ -8,11 +8,12 @@ from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import View, snapshot_of
-from benchyard.analysis.data.samples import Group
+from benchyard.analysis.comparisons.matching import Key, Match, key_of
+from benchyard.analysis.data import grouping, metric_info
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.snapshots import snapshot_of
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.estimates import Movement
-from benchyard.analysis.stats.matching import Key, Match, key_of
 from benchyard.errors import BenchyardError
 from benchyard.model.records import Opened
 from benchyard.store.folder import Folder, explained
@@ -41,13 +42,13 @@ _Levels = dict[Key, dict[Hashable, list[_Level]]]
 class Movements:
     """The movement between the two sides of each of some matches. `old` holds the baselines, if `view` does not."""
 
-    def __init__(self, matches: Sequence[Match], view: View, old: View | None = None) -> None:
+    def __init__(self, matches: Sequence[Match], view: ResultsView, old: ResultsView | None = None) -> None:
         self._matches = matches
         self._view = view
         self._old = old
         self._levels: _Levels | None = None
 
-    def between(self, group: Group, base: Group) -> Movement | None:
+    def between(self, group: SampleGroup, base: SampleGroup) -> Movement | None:
         """None where both have the same share of their runs from each call, so that the movement cancels."""
         weight = 2.0
         if not self._old:
@@ -64,7 +65,7 @@ class Movements:
 
     def _earlier_levels(self) -> _Levels:
         """The last call that is compared is left out, as it may hold the very change that is looked for."""
-        last: dict[Path, tuple[int, View]] = {}
+        last: dict[Path, tuple[int, ResultsView]] = {}
         for match in self._matches:
             for side, view in ((match.group, self._view), (match.base, self._old or self._view)):
                 call = max(_shares(side, view.journal_state), default=0) if side else 0
@@ -81,7 +82,7 @@ class Movements:
         return levels
 
 
-def _shares(group: Group, journal_state: JournalState) -> dict[int, float]:
+def _shares(group: SampleGroup, journal_state: JournalState) -> dict[int, float]:
     """The share of the group's values that each call gave."""
     calls = Counter(snapshot_of(journal_state, sample.run.id) for sample in group.samples)
     return {call: count / len(group.samples) for call, count in calls.items()}
@@ -92,7 +93,7 @@ def _program(opened: Opened) -> Hashable:
     return opened.definition, opened.git_commit, opened.git_dirty, frozenset(opened.mentioned.items())
 
 
-def _repeated_calls(view: View, before: int) -> Iterator[tuple[int, View]]:
+def _repeated_calls(view: ResultsView, before: int) -> Iterator[tuple[int, ResultsView]]:
     """The results as they stood after each earlier call whose program another call ran too."""
     programs = [_program(opened) for opened in view.journal_state.snapshots[:before]]
     counts = Counter(programs)
@@ -107,17 +108,17 @@ def _repeated_calls(view: View, before: int) -> Iterator[tuple[int, View]]:
             if isinstance(record, Opened) and number in wanted:
                 with contextlib.suppress(BenchyardError):  # a call whose plan is missing tells nothing
                     plan = folder.plan(journal_state)
-                    yield number, View(view.path, plan, journal_state, plan.points)
+                    yield number, ResultsView(view.path, plan, journal_state, plan.points)
                 if number == wanted[-1]:
                     return
             journal_state.apply(record)
 
 
-def _levels_in(view: View, call: int, metrics: set[str]) -> Iterator[tuple[Group, _Level]]:
-    names = [name for name in samples.kinds(view.plan) if name in metrics]
+def _levels_in(view: ResultsView, call: int, metrics: set[str]) -> Iterator[tuple[SampleGroup, _Level]]:
+    names = [name for name in metric_info.metric_infos(view.plan) if name in metrics]
     if not names:
         return
-    for group in samples.groups(view, names):
+    for group in grouping.groups(view, names):
         values = [each.value for each in group.samples if snapshot_of(view.journal_state, each.run.id) == call]
         if len(values) > 1 and min(values) > 0 and not group.bound:
             logs = [math.log(value) for value in values]

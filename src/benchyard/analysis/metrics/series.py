@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import output
+from benchyard.analysis.reading import log_files
 from benchyard.model.monitors import BUILT_IN, PER_CORE, STATISTICS, total_of
 
 _FILE = re.compile(r"monitors\.jsonl(?:\.([1-9][0-9]*))?")
@@ -106,7 +106,7 @@ _decode = msgspec.json.Decoder(_Note | tuple[int, float, float, list[float | Non
 
 def read(folder: Path, *, per_core: bool = False) -> list[Series]:
     """The series of a run's folder, host by host. Those of a checkpoint's earlier attempts come first."""
-    earlier = output.earlier_attempts(folder)
+    earlier = log_files.earlier_attempts(folder)
     return [each for attempt in (*earlier, folder) for each in _of_attempt(attempt, () if per_core else PER_CORE)]
 
 

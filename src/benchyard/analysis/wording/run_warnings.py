@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from benchyard.analysis.data.rows import View
+from benchyard.analysis.data.view import ResultsView
 from benchyard.model.monitors import POWER_SOURCES
 from benchyard.model.records import Ended
 from benchyard.text.units import counted
@@ -41,7 +41,7 @@ def power_source(run: Ended) -> str | None:
     return next((s for s in POWER_SOURCES if mean is not None and run.metrics.get(f"{s}_power_w_mean") == mean), None)
 
 
-def notes(view: View, metrics: Collection[str]) -> list[str]:
+def notes(view: ResultsView, metrics: Collection[str]) -> list[str]:
     """A line for each kind of warning among the passed runs; and for those `metrics` that need a word."""
     power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
     counts = Counter[str]()

@@ -2,8 +2,8 @@
 
 import re
 
-from benchyard.analysis.judge.numerals import DURATION, EXPONENT, GROUP_MARKS, MINUS_SIGNS, UnreadableError, readings
-from benchyard.analysis.judge.patterns import Match
+from benchyard.analysis.reading.numerals import DURATION, EXPONENT, GROUP_MARKS, MINUS_SIGNS, UnreadableError, readings
+from benchyard.analysis.reading.patterns import RegexMatch
 from benchyard.text import regexes
 
 _REACH = 40  # how far a number is looked for on each side of a group
@@ -38,7 +38,7 @@ _COMPOUND = re.compile(
 class Capture:
     """The number of a match. It is looked at only when asked for, since of many matches often only the last counts."""
 
-    def __init__(self, match: Match, pattern: str, key: str | None) -> None:
+    def __init__(self, match: RegexMatch, pattern: str, key: str | None) -> None:
         self._match = match
         self._pattern = pattern
         self._key = key  # the name of the group that is a table's key
@@ -63,7 +63,7 @@ class _Span:
     A side of the group is open if the pattern does not say what is there: it ends, or goes on with a wildcard.
     """
 
-    def __init__(self, match: Match, pattern: str, key: str | None) -> None:
+    def __init__(self, match: RegexMatch, pattern: str, key: str | None) -> None:
         group = _number_group(match, key)
         self._output = match.string
         self._start, self.end = match.span(group)
@@ -130,7 +130,7 @@ class _Span:
         return any(whole.span(3) == (self._start, self.end) for whole in self._near(_DURATION))
 
 
-def _number_group(match: Match, key: str | None) -> int:
+def _number_group(match: RegexMatch, key: str | None) -> int:
     """The group named `value`, or else the first that matched and is not a table's key, or else the whole match."""
     names = match.re.groupindex
     if "value" in names:

@@ -10,19 +10,21 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis import output, parsers
-from benchyard.analysis.judge import columns, json_documents
-from benchyard.analysis.judge.captures import Capture
-from benchyard.analysis.judge.evidence import Evidence
-from benchyard.analysis.judge.numerals import MissingError as MissingError
-from benchyard.analysis.judge.numerals import Notation
-from benchyard.analysis.judge.numerals import UnreadableError as UnreadableError
-from benchyard.analysis.judge.patterns import Matcher
-from benchyard.analysis.output import Readable
-from benchyard.analysis.parsers.rows import MAX_KEY_LENGTH, Values
-from benchyard.analysis.parsers.rows import MAX_ROWS as MAX_ROWS
+from benchyard.analysis import parsers
+from benchyard.analysis.metrics import csv_columns
+from benchyard.analysis.metrics.captures import Capture
+from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, Values
+from benchyard.analysis.parsers.measurements import MAX_ROWS as MAX_ROWS
+from benchyard.analysis.reading import json_documents, text_blocks
+from benchyard.analysis.reading.attempt_output import AttemptOutput
+from benchyard.analysis.reading.numerals import MissingError as MissingError
+from benchyard.analysis.reading.numerals import Notation
+from benchyard.analysis.reading.numerals import UnreadableError as UnreadableError
+from benchyard.analysis.reading.patterns import Matcher
+from benchyard.analysis.reading.text_blocks import Readable
 from benchyard.errors import shorten
 from benchyard.model.plan import Metric
+from benchyard.text.printable import printable
 from benchyard.text.values import spell
 
 MAX_VALUES = 100_000
@@ -36,7 +38,7 @@ _DIGITS_AND_COMMAS = re.compile(r"\[(?:(?:\\d|0-9),|,(?:\\d|0-9))\]\+\)")
 Parsed = dict[tuple[str, str | None], Values]
 
 
-def extract(metric: Metric, evidence: Evidence, parsed: Parsed) -> Any:
+def extract(metric: Metric, evidence: AttemptOutput, parsed: Parsed) -> Any:
     """A number, or a list of them for `take: all`; for a table, one of those by each key. It may be infinite or NaN."""
     paths = evidence.files(metric.file) if metric.file else evidence.metric_logs(metric.take)
     if metric.parser:
@@ -49,7 +51,7 @@ def extract(metric: Metric, evidence: Evidence, parsed: Parsed) -> Any:
     return value
 
 
-def extract_by_host(metric: Metric, evidence: Evidence) -> dict[str, Any]:
+def extract_by_host(metric: Metric, evidence: AttemptOutput) -> dict[str, Any]:
     """A row for each host in whose own output the metric is found."""
     written = evidence.metric_logs_by_host(metric.take)
     single = msgspec.structs.replace(metric, by=None)
@@ -97,7 +99,7 @@ def _taken(metric: Metric, paths: Sequence[Readable]) -> Any:
     def read(value: Any) -> float:
         if isinstance(value, Capture):
             return notation.read(value.checked(metric.decimal))
-        if not isinstance(value, columns.Cell):
+        if not isinstance(value, csv_columns.Cell):
             return notation.read(value)
         try:
             return notation.read(value.text)
@@ -117,13 +119,13 @@ def _taken(metric: Metric, paths: Sequence[Readable]) -> Any:
 def _texts(metric: Metric, paths: Sequence[Readable]) -> Iterator[str]:
     for path in paths:
         if metric.column is None:
-            yield from output.blocks(path)
+            yield from text_blocks.blocks(path)
         else:
-            yield columns.as_prose(path, [metric.column])
+            yield csv_columns.as_prose(path, [metric.column])
 
 
 def _written(value: Any) -> Any:
-    return value.text if isinstance(value, Capture | columns.Cell) else value
+    return value.text if isinstance(value, Capture | csv_columns.Cell) else value
 
 
 def _found(metric: Metric, paths: Sequence[Readable]) -> Iterator[tuple[Any, Any]]:
@@ -163,7 +165,7 @@ def _key(written: Any) -> str:
     except RecursionError:
         raise MissingError("a key is nested too deeply") from None
     # JSON can spell half a surrogate pair, which no file of ours could hold.
-    key = output.printable(text[: MAX_KEY_LENGTH + 1].encode(errors="replace").decode())
+    key = printable(text[: MAX_KEY_LENGTH + 1].encode(errors="replace").decode())
     if len(key) > MAX_KEY_LENGTH:
         raise MissingError(f'the key "{shorten(key)}" is longer than {MAX_KEY_LENGTH} characters')
     return key
@@ -190,11 +192,11 @@ def _captures(metric: Metric, pattern: str, paths: Sequence[Readable]) -> Iterat
     matcher = Matcher(pattern)
     if metric.within is None:
         for path in paths:
-            yield from _in_windows(matcher, metric.by, output.windows(path))
+            yield from _in_windows(matcher, metric.by, text_blocks.windows(path))
         return
     within = Matcher(metric.within)
     for path in paths:
-        for piece in _pieces(within, output.blocks(path)):
+        for piece in _pieces(within, text_blocks.blocks(path)):
             yield from _in_windows(matcher, metric.by, _windows_of(piece))
 
 
@@ -265,7 +267,7 @@ def _json_path(source: str) -> Any:
 def _json_values(source: str, paths: Sequence[Readable]) -> Iterator[Any]:
     expression = _json_path(source)
     for path in paths:
-        for document in json_documents.documents(output.blocks(path)):
+        for document in json_documents.documents(text_blocks.blocks(path)):
             try:
                 found = expression.search(document)
             except (ValueError, TypeError, ArithmeticError, RecursionError):
@@ -273,10 +275,10 @@ def _json_values(source: str, paths: Sequence[Readable]) -> Iterator[Any]:
             yield from (item for item in (found if isinstance(found, list) else [found]) if item is not None)
 
 
-def _cells(metric: Metric, column: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, columns.Cell]]:
+def _cells(metric: Metric, column: str, paths: Sequence[Readable]) -> Iterator[tuple[str | None, csv_columns.Cell]]:
     names = [column, metric.by] if metric.by else [column]
     # A total is a row of a table, and it may be the last value that is asked for. It is no part of a sum or a mean.
     with_totals = bool(metric.by) or metric.take == "last"
     for path in paths:
-        for value, *key in columns.cells(path, names, with_totals):
+        for value, *key in csv_columns.cells(path, names, with_totals):
             yield (key[0].text if key else None), value

@@ -1,54 +1,32 @@
 """Applying a task's rules to an attempt's output."""
 
-import functools
 import math
-import re
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from benchyard.analysis import output
-from benchyard.analysis.judge import metrics, series
-from benchyard.analysis.judge.evidence import Evidence, IncompleteError, LinkError, SecretError
-from benchyard.analysis.judge.patterns import Matcher, TooSlowError
-from benchyard.analysis.output import Source
-from benchyard.errors import InputError, Place, shorten
+from benchyard.analysis.metrics import extraction, series
+from benchyard.analysis.metrics.expressions import MetricTable, computed
+from benchyard.analysis.reading import text_blocks
+from benchyard.analysis.reading.attempt_output import AttemptOutput, IncompleteError, LinkError, SecretError
+from benchyard.analysis.reading.patterns import Matcher, TooSlowError
+from benchyard.analysis.reading.text_blocks import OutputFile
+from benchyard.errors import InputError, shorten
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED, Metric, Rules, RunSettings
 from benchyard.model.records import Ended
 from benchyard.store.access import attempt_folder
-from benchyard.text.values import from_json, read, spell
+from benchyard.text.values import from_json
 
 # After any other fault the command did not come to its own end, so its output proves nothing.
 _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
 _UNMATCHED = "no line of output matches"
-_WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
 
 
 class _GapError(Exception):
     """An expression reads what a monitor failed to give. That is never the run's fault."""
-
-
-class Table:
-    """A table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
-
-    def __init__(self, by: str, rows: dict[str, Any]) -> None:
-        self.by = by
-        self.rows = rows
-
-    def __getitem__(self, key: Any) -> Any:
-        if spell(key) not in self.rows:
-            raise ValueError(f"the table has no row with {self.by}={spell(key)}")
-        return self.rows[spell(key)]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.rows.values())
-
-    def __len__(self) -> int:
-        return len(self.rows)
 
 
 def reads_output(rules: Rules) -> bool:
@@ -59,7 +37,7 @@ def matched_fail_pattern(attempt: Ended) -> bool:
     return attempt.cause == "pattern" and not (attempt.message or "").startswith(_UNMATCHED)
 
 
-def judge(
+def judge_attempt(
     attempt: Ended,
     run_settings: RunSettings,
     version: str,
@@ -102,7 +80,7 @@ def judge_readable(
     if has_series and (folder := attempt_folder(results, attempt.dir)):
         found |= series.metrics(series.read(folder), len(attempt.hosts))
     if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
-        evidence = Evidence(results, attempt, run_settings, secrets)
+        evidence = AttemptOutput(results, attempt, run_settings, secrets)
         if failure := _apply_patterns(rules, evidence, has_failed=cause is not None):
             cause, message = failure
         if cause is None:
@@ -122,7 +100,7 @@ def judge_readable(
     )
 
 
-def _apply_patterns(rules: Rules, evidence: Evidence, has_failed: bool) -> tuple[str, str] | None:
+def _apply_patterns(rules: Rules, evidence: AttemptOutput, has_failed: bool) -> tuple[str, str] | None:
     """The cause and message, if the patterns fail the attempt. If it `has_failed`, only a fail pattern counts."""
     if not rules.pass_patterns and not rules.fail_patterns:
         return None
@@ -149,21 +127,21 @@ def _apply_patterns(rules: Rules, evidence: Evidence, has_failed: bool) -> tuple
     return None
 
 
-def _scan(rules: Rules, paths: Sequence[Source], evidence: Evidence) -> tuple[str | None, list[str]]:
+def _scan(rules: Rules, paths: Sequence[OutputFile], evidence: AttemptOutput) -> tuple[str | None, list[str]]:
     """The first line that matches a fail pattern, and the pass patterns that match no line."""
     failing = [Matcher(pattern) for pattern in rules.fail_patterns]
     unmatched = [Matcher(pattern) for pattern in rules.pass_patterns]
     for path in paths:
         if not failing and not unmatched:
             break
-        for window in output.windows(path):
+        for window in text_blocks.windows(path):
             if bad := [found for matcher in failing if (found := matcher.first_line(*window))]:
                 return _masked_excerpt(window[0], *min(bad), evidence), []
             unmatched = [matcher for matcher in unmatched if not matcher.first_line(*window)]
     return None, [matcher.pattern for matcher in unmatched]
 
 
-def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: Evidence) -> str:
+def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: AttemptOutput) -> str:
     """The whole line is masked, since the excerpt may hold half a secret."""
     line = text[line_start:].partition("\n")[0]
     start = line.find(excerpt)
@@ -171,13 +149,13 @@ def _masked_excerpt(text: str, line_start: int, excerpt: str, evidence: Evidence
 
 
 def _measure(
-    run_settings: RunSettings, params: Mapping[str, Any], evidence: Evidence, found: dict[str, Any]
+    run_settings: RunSettings, params: Mapping[str, Any], evidence: AttemptOutput, found: dict[str, Any]
 ) -> tuple[list[str], list[str]]:
     """Add the metrics to `found`. Returns why required ones are missing, and the names of those not finite."""
     rules = run_settings.rules
     by_name = {metric.name: metric for metric in rules.metrics}
     given = {**params, **rules.values}
-    parsed: metrics.Parsed = {}
+    parsed: extraction.Parsed = {}
 
     class Scope(dict[str, Any]):
         def __missing__(self, name: str) -> Any:
@@ -196,19 +174,19 @@ def _measure(
             value = scope[metric.name]
         except _GapError:
             continue
-        except (TooSlowError, metrics.UnreadableError, IncompleteError) as error:
+        except (TooSlowError, extraction.UnreadableError, IncompleteError) as error:
             # Even an optional metric: its value is not absent, but unknown.
             source = f"from the parser {metric.parser}" if metric.parser else f"for the metric {metric.name}"
             missing.append(f"no value {source}: {evidence.secrets.masked_fragments(str(error))}")
             if metric.parser or isinstance(error, TooSlowError):
                 break  # the others could take as long again
             continue
-        except (metrics.MissingError, InputError, OSError) as error:
+        except (extraction.MissingError, InputError, OSError) as error:
             if not metric.optional:
                 why = evidence.secrets.masked_fragments(str(error))
                 missing.append(f"no value for the metric {metric.name}: {why}")
             continue
-        if isinstance(value, Table):
+        if isinstance(value, MetricTable):
             rows = {evidence.secrets.masked_text(key): item for key, item in value.rows.items()}
             if len(rows) < len(value.rows):
                 missing.append(f"no value for the metric {metric.name}: its rows differ only in their secrets")
@@ -227,62 +205,11 @@ def _finite(value: Any) -> Any:
     return list(map(_finite, value)) if isinstance(value, list) else value if math.isfinite(value) else None
 
 
-def _value(metric: Metric, scope: dict[str, Any], evidence: Evidence, parsed: metrics.Parsed) -> Any:
+def _value(metric: Metric, scope: dict[str, Any], evidence: AttemptOutput, parsed: extraction.Parsed) -> Any:
     if metric.expr is None and metric.by == "host":
-        value = metrics.extract_by_host(metric, evidence)
+        value = extraction.extract_by_host(metric, evidence)
     elif metric.expr is None:
-        value = metrics.extract(metric, evidence, parsed)
+        value = extraction.extract(metric, evidence, parsed)
     else:
         value = computed(metric, scope)
-    return Table(metric.by, value) if metric.by else value
-
-
-def computed(metric: Metric, scope: dict[str, Any]) -> Any:
-    """The value of a metric that has an `expr`; of a table, its rows."""
-    assert metric.expr is not None
-    return _row_by_row(metric.expr, metric.by, scope) if metric.by else _evaluated(metric.expr, scope)
-
-
-def names_read(metric: Metric) -> frozenset[str]:
-    """The names in a metric's `expr`."""
-    assert metric.expr is not None
-    return frozenset(_expression(metric.expr).names)
-
-
-def _row_by_row(source: str, by: str, scope: dict[str, Any]) -> dict[str, Any]:
-    """For each key that all its tables have."""
-    read_values = {name: scope[name] for name in sorted(_expression(source).names - {by})}
-    tables = {name: each.rows for name, each in read_values.items() if isinstance(each, Table) and each.by == by}
-    first, *others = tables.values()
-    if not (keys := [key for key in first if all(key in rows for rows in others)]):
-        raise metrics.MissingError(f"its tables have no value of {by} in common")
-    return {
-        key: _evaluated(source, read_values | {by: read(key)} | {name: rows[key] for name, rows in tables.items()})
-        for key in keys
-    }
-
-
-def _evaluated(source: str, scope: Mapping[str, Any]) -> Any:
-    try:
-        result = _expression(source).evaluate(scope)
-    except InputError as error:
-        if re.search(r"'Table'|a Table\b", str(error)):
-            raise metrics.MissingError(_WHOLE_TABLE) from None
-        raise
-    if isinstance(result, Table):
-        raise metrics.MissingError(_WHOLE_TABLE)
-    if isinstance(result, list | tuple):
-        return [metrics.number(item) for item in result]
-    return metrics.number(float(result) if isinstance(result, float) else result)
-
-
-@functools.lru_cache(maxsize=256)
-def _parsed(source: str, thread: int) -> Any:
-    from benchyard.text.expressions import Expression
-
-    return Expression(source, Place("expr"))
-
-
-def _expression(source: str) -> Any:
-    """An evaluator holds the names that it is working on, so each thread has its own."""
-    return _parsed(source, threading.get_ident())
+    return MetricTable(metric.by, value) if metric.by else value

@@ -7,11 +7,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from benchyard.analysis import output
-from benchyard.analysis.judge.numerals import MissingError, UnreadableError
-from benchyard.campaign.table_cells import UNIT
+from benchyard.analysis.reading import text_blocks
+from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text import tables
+from benchyard.text.printable import printable
+from benchyard.text.tables import UNIT
 
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?:?", re.IGNORECASE)
 _ROWS_SAMPLED = 1000
@@ -22,7 +23,7 @@ class Cell(NamedTuple):
     place: Place
 
 
-def cells(path: output.Readable, names: Sequence[str], with_totals: bool) -> Iterator[list[Cell]]:
+def cells(path: text_blocks.Readable, names: Sequence[str], with_totals: bool) -> Iterator[list[Cell]]:
     """For each row that fills all these columns, their cells. A row of totals may be left out, if others precede it."""
     with _as_unreadable():
         header = _header(path, names)
@@ -44,7 +45,7 @@ def cells(path: output.Readable, names: Sequence[str], with_totals: bool) -> Ite
                 yield wanted
 
 
-def as_prose(path: output.Readable, names: Sequence[str]) -> str:
+def as_prose(path: text_blocks.Readable, names: Sequence[str]) -> str:
     """The cells of the first rows, as a text in which to look for numbers that show the decimal mark.
 
     In such a text, `3,4` counts only with a unit. Each cell is given one, unless commas also separate the cells.
@@ -58,11 +59,11 @@ def as_prose(path: output.Readable, names: Sequence[str]) -> str:
     return "\n".join(cell if header.separator == "," and "," in cell else f"{cell} %" for cell in found)
 
 
-def _header(path: output.Readable, names: Sequence[str]) -> tables.Header | None:
+def _header(path: text_blocks.Readable, names: Sequence[str]) -> tables.Header | None:
     header = tables.find_header(_lines(path), path.name, dict.fromkeys(names, ()))
     for name in names:
         if header and name not in header.found:
-            titles = shorten(output.printable(", ".join(header.titles)), 200)
+            titles = shorten(printable(", ".join(header.titles)), 200)
             raise MissingError(f'{header.place}: the header has no column "{name}": {titles}')
     return header
 
@@ -72,8 +73,8 @@ def _is_units(row: list[str], cell: str) -> bool:
     return not has_digit and (cell == "-" or bool(UNIT.fullmatch(cell)))
 
 
-def _lines(path: output.Readable) -> Iterator[str]:
-    for block in output.blocks(path):
+def _lines(path: text_blocks.Readable) -> Iterator[str]:
+    for block in text_blocks.blocks(path):
         yield from io.StringIO(block)
 
 

@@ -1,42 +1,21 @@
 """The current runs of a results folder, as the rows that users get."""
 
-import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from benchyard.analysis.data import bounds
+from benchyard.analysis.data.labels import timestamp
 from benchyard.model.plan import Plan, Point
 from benchyard.model.records import STATUSES, Ended, Status
 from benchyard.store.state import JournalState
-from benchyard.text.values import label
 
 Row = dict[str, Any]
 
 
-def timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def title(plan: Plan, point: Point, repeat: int | None = None, params: Mapping[str, Any] | None = None) -> str:
-    """A run in a few words, such as `build opt=O2 #1`; or, with no `repeat`, a point. `params` replace its own."""
-    values = label(plan.params(point) if params is None else params)
-    task = plan.tasks[point.task].name if len(plan.tasks) > 1 or not values else ""
-    number = "" if repeat is None else f"#{repeat}" if repeat > 0 else "warm-up"
-    return " ".join(
-        filter(None, [task, values, number, f"on {point.site}" * (point.site not in ("local", *point.values))])
-    )
-
-
-def snapshot_of(journal_state: JournalState, run_id: str) -> int:
-    """Which call of `run` made this run, as a position in `history.snapshots`."""
-    return max(0, bisect.bisect(journal_state.opened_at, journal_state.of(run_id).ordered_at) - 1)
-
-
 @dataclass(frozen=True)
-class View:
+class ResultsView:
     """Some of a plan's points, with what the journal says of them."""
 
     path: Path
@@ -57,9 +36,9 @@ class View:
             return self.plan.run_ids(point)
         key = point.digest, self.journal_state.position
         if key not in self._adaptive_ids:
-            from benchyard.analysis.stats.precision import wanted  # it reads views itself
+            from benchyard.analysis.data.adaptive import wanted_runs  # it reads views itself
 
-            self._adaptive_ids[key] = [point.run_id(repeat + 1) for repeat in range(wanted(self, point))]
+            self._adaptive_ids[key] = [point.run_id(repeat + 1) for repeat in range(wanted_runs(self, point))]
         return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:

@@ -16,7 +16,7 @@ from benchyard.text import regexes
 if TYPE_CHECKING:
     import regex
 
-Match: TypeAlias = "regex.Match[str]"
+RegexMatch: TypeAlias = "regex.Match[str]"
 
 LIMIT_S = 5.0  # of CPU time, for each megabyte of text and at the least
 _MEGABYTE = 1 << 20
@@ -71,7 +71,7 @@ class Matcher:
         self.pattern = pattern
         self._left_s = LIMIT_S
 
-    def matches(self, text: str, position: int = 0, partial: bool = False) -> Iterator[Match]:
+    def matches(self, text: str, position: int = 0, partial: bool = False) -> Iterator[RegexMatch]:
         """With `partial`, the last match may be only a beginning that the end of the text cut short."""
         self._allow(len(text) - position)
         while True:
@@ -108,12 +108,12 @@ class Matcher:
         earned_s = LIMIT_S * characters / _MEGABYTE
         self._left_s = max(earned_s, min(LIMIT_S, self._left_s + earned_s))
 
-    def _find(self, text: str, position: int, end: int, most: int, partial: bool = False) -> list[Match]:
+    def _find(self, text: str, position: int, end: int, most: int, partial: bool = False) -> list[RegexMatch]:
         expression = _compiled(self.pattern)
         budget = _budget.get() or Budget(float("inf"))
         timeout_s = min(self._left_s, budget.left_s)
         is_own_limit = timeout_s == self._left_s
-        found: list[Match] = []
+        found: list[RegexMatch] = []
         began_s = time.thread_time()
         try:
             if timeout_s <= 0:

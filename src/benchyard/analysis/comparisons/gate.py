@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import Group
-from benchyard.analysis.stats import matching
-from benchyard.analysis.stats.ratio import Comparison, failed_more
+from benchyard.analysis.comparisons import matching
+from benchyard.analysis.comparisons.comparison import Comparison, failed_more
+from benchyard.analysis.data.labels import group_name, varying_names
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import InputError, Place
 from benchyard.text.units import counted
 
@@ -23,15 +24,15 @@ _MOST_REPEATS = 10_000
 _MOST_NAMED = 10
 
 # `new` is a point that has nothing to be worse than, and `absent` one that neither side was meant to measure.
-State = Literal["passed", "failed", "unsure", "new", "absent"]
+GateState = Literal["passed", "failed", "unsure", "new", "absent"]
 
 
 @dataclass(frozen=True)
-class Ruling:
+class GateCheck:
     """What the gate makes of one comparison."""
 
     comparison: Comparison
-    state: State
+    state: GateState
     advice: str = ""
     because_of_failed_runs: bool = False
 
@@ -47,14 +48,14 @@ class Ruling:
 
 
 @dataclass(frozen=True)
-class Gate:
+class RegressionGate:
     """The rulings on all comparisons, for a loss of at most the share `limit`."""
 
-    rulings: Sequence[Ruling]
+    rulings: Sequence[GateCheck]
     limit: float
     sets_baseline: bool = False
 
-    def having(self, state: State) -> list[Ruling]:
+    def having(self, state: GateState) -> list[GateCheck]:
         return [each for each in self.rulings if each.state == state]
 
     @property
@@ -85,30 +86,31 @@ class Gate:
             lines.append("Only wall_s is in doubt. If it does not matter here, name the metrics that do with --metric.")
         return lines
 
-    def _details(self, rulings: Sequence[Ruling]) -> list[str]:
-        names = matching.varying([each.comparison.group for each in self.rulings])
+    def _details(self, rulings: Sequence[GateCheck]) -> list[str]:
+        names = varying_names([each.comparison.group for each in self.rulings])
         lines = []
         for ruling in rulings[:_MOST_NAMED]:
             each = ruling.comparison
-            subject = f"{matching.named(each.group, {*names, *each.match.axes})} {each.group.metric}".lstrip()
+            subject = f"{group_name(each.group, {*names, *each.match.axes})} {each.group.metric}".lstrip()
             lines.append(f"  {subject}: {each.sentence}. {ruling.advice}".rstrip())
         if len(rulings) > _MOST_NAMED:
             lines.append(f"  ... and {len(rulings) - _MOST_NAMED:,} more")
         return lines
 
 
-def judge(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False) -> Gate:
+def check(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False) -> RegressionGate:
     for each in comparisons:
-        if each.group.of and not each.group.kind.better:
+        if each.group.run_count and not each.group.info.better:
             advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
             raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
     rulings = [
-        Ruling(each, "passed") if sets_baseline and each.gap == "reused" else _rule(each, limit) for each in comparisons
+        GateCheck(each, "passed") if sets_baseline and each.no_interval == "reused" else _rule(each, limit)
+        for each in comparisons
     ]
-    return Gate(rulings, limit, sets_baseline)
+    return RegressionGate(rulings, limit, sets_baseline)
 
 
-def is_new_baseline(old: View, new: View) -> bool:
+def is_new_baseline(old: ResultsView, new: ResultsView) -> bool:
     """Whether the last `run` measured nothing, and only gave the old side its tag, as on a gate's first night."""
     journal_state = new.journal_state
     if journal_state.snapshots[-1] != old.journal_state.snapshots[-1]:
@@ -116,52 +118,52 @@ def is_new_baseline(old: View, new: View) -> bool:
     return all(run.ordered_at < journal_state.opened_at[-1] for run in journal_state.runs.values())
 
 
-def _rule(each: Comparison, limit: float) -> Ruling:
+def _rule(each: Comparison, limit: float) -> GateCheck:
     if each.difference is None or not each.base:
         return _rule_without_figures(each)
     if each.verdict == "worse" and each.worse_by > limit + _ROUNDING:
-        return Ruling(each, "failed")
+        return GateCheck(each, "failed")
     if failed_more(each.group, each.base):
-        return Ruling(each, "failed", "The runs that failed may be the worst ones.", because_of_failed_runs=True)
-    if each.bound not in (None, "lower" if each.group.kind.better == "higher" else "upper"):
-        return Ruling(each, "unsure", "A bound may hide a loss: measure it again, or leave it out with --metric.")
-    if each.gap != "few" and _rules_out_a_loss(each, limit):
-        return Ruling(each, "passed")
+        return GateCheck(each, "failed", "The runs that failed may be the worst ones.", because_of_failed_runs=True)
+    if each.bound not in (None, "lower" if each.group.info.better == "higher" else "upper"):
+        return GateCheck(each, "unsure", "A bound may hide a loss: measure it again, or leave it out with --metric.")
+    if each.no_interval != "few" and _rules_out_a_loss(each, limit):
+        return GateCheck(each, "passed")
     if each.winner_failed_more:
         advice = "Those may be its worst ones: measure a baseline whose runs pass."
-        return Ruling(each, "unsure", advice, because_of_failed_runs=True)
-    return Ruling(each, "unsure", _repeats_needed(each, limit))
+        return GateCheck(each, "unsure", advice, because_of_failed_runs=True)
+    return GateCheck(each, "unsure", _repeats_needed(each, limit))
 
 
-def _rule_without_figures(each: Comparison) -> Ruling:
-    if each.gap in ("lost", "units"):
-        return Ruling(each, "failed")
-    if each.gap == "reused":
-        return Ruling(each, "unsure", "Measure it again with --fresh.")
+def _rule_without_figures(each: Comparison) -> GateCheck:
+    if each.no_interval in ("lost", "units"):
+        return GateCheck(each, "failed")
+    if each.no_interval == "reused":
+        return GateCheck(each, "unsure", "Measure it again with --fresh.")
     has_no_base = each.match.why == matching.ONLY_NEW or (each.base and _was_not_to_be_measured(each.base))
     if has_no_base and each.group.samples:
-        return Ruling(each, "new")
+        return GateCheck(each, "new")
     if has_no_base and _was_not_to_be_measured(each.group):
-        return Ruling(each, "absent")
-    return Ruling(each, "unsure", "Give both sides a result, or leave it out with --where.")
+        return GateCheck(each, "absent")
+    return GateCheck(each, "unsure", "Give both sides a result, or leave it out with --where.")
 
 
-def _was_not_to_be_measured(group: Group) -> bool:
+def _was_not_to_be_measured(group: SampleGroup) -> bool:
     """Whether it has no value though nothing went wrong: the metric is optional, or the site is too small."""
     infeasible = sum(run.cause == "infeasible" for run in group.unpassed)
-    return not group.samples and len(group.passed) + infeasible == group.of
+    return not group.samples and len(group.passed) + infeasible == group.run_count
 
 
 def _rules_out_a_loss(each: Comparison, limit: float, growth: float = 1) -> bool:
     """`growth` asks what the answer would be with so many times the runs."""
-    margin = each.shift.margin_at(_RISK, growth) if each.shift else 0.0
+    margin = each.estimate.margin_at(_RISK, growth) if each.estimate else 0.0
     return each.worse_by <= limit + _ROUNDING and each.worse_by_at_most(margin) <= limit + TOLERANCE
 
 
 def _would_tell(each: Comparison, limit: float, growth: float) -> bool:
-    assert each.shift
+    assert each.estimate
     if each.worse_by > limit:
-        return each.shift.margin_at(each.shift.risk, growth) < abs(each.shift.centre)
+        return each.estimate.margin_at(each.estimate.risk, growth) < abs(each.estimate.centre)
     return _rules_out_a_loss(each, limit, growth)
 
 
@@ -177,7 +179,7 @@ def _repeats_needed(each: Comparison, limit: float) -> str:
     """How many more repeats would settle it, if the figures stay as they are."""
     assert each.base
     has = min(len(each.group.samples), len(each.base.samples))
-    if not each.shift:
+    if not each.estimate:
         wanted = max(_REPEATS_TO_BEGIN_WITH, has + 1)
         return f"It needs at least {counted(wanted - has, 'more repeat')}: measure both sides with --repeat {wanted}."
     wanted = has + 1
@@ -186,6 +188,6 @@ def _repeats_needed(each: Comparison, limit: float) -> str:
             more = _rounded_up(wanted - has)
             return f"It needs about {counted(more, 'more repeat')}: measure both sides with --repeat {has + more}."
         wanted = math.ceil(wanted * 1.1)
-    if each.shift.movement:
+    if each.estimate.movement:
         return "More repeats cannot tell that from the machine's own movement: measure both sides in one call of `run`."
     return f"It needs over {_MOST_REPEATS:,} repeats: reduce the noise, or leave it out with --metric or --where."

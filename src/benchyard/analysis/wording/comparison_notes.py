@@ -6,33 +6,35 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from benchyard.analysis.comparisons.compare_results import chores, geometric_mean
+from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.comparisons.movement import ALLOWANCE, FEWEST_CALLS
 from benchyard.analysis.data import bounds
-from benchyard.analysis.data.rows import View, snapshot_of
-from benchyard.analysis.data.samples import Group, kinds
-from benchyard.analysis.stats.comparison import chores, geometric_mean
-from benchyard.analysis.stats.diagnosis import diagnose
-from benchyard.analysis.stats.matching import place
-from benchyard.analysis.stats.movement import ALLOWANCE, FEWEST_CALLS
-from benchyard.analysis.stats.ratio import Comparison, factor, word
+from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.metric_info import direction_word, metric_infos
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.snapshots import snapshot_of
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.diagnosis import diagnose
 from benchyard.errors import shorten
-from benchyard.text.units import counted
+from benchyard.text.units import counted, factor
 
 _HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
 _MOST_MEANS = 10
 
 
-def notes(comparisons: Sequence[Comparison], view: View, old: View | None = None) -> list[str]:
-    lines = [*overall(comparisons), *method(comparisons), *caveats(comparisons, view, old)]
+def notes(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView | None = None) -> list[str]:
+    lines = [*geometric_means(comparisons), *method(comparisons), *caveats(comparisons, view, old)]
     return [*lines, *_findings(comparisons, view, old)]
 
 
 def tally(comparisons: Sequence[Comparison]) -> str:
     """Such as `1 worse, 3 not told apart`, with the bad news first."""
-    ranked = sorted(comparisons, key=lambda each: (each.gap != "lost", not each.is_behind, not each.sign))
+    ranked = sorted(comparisons, key=lambda each: (each.no_interval != "lost", not each.is_surely_worse, not each.sign))
     return ", ".join(f"{count:,} {outcome}" for outcome, count in Counter(each.outcome for each in ranked).items())
 
 
-def overall(comparisons: Sequence[Comparison]) -> list[str]:
+def geometric_means(comparisons: Sequence[Comparison]) -> list[str]:
     """The geometric mean of the ratios, for each variant that met the same baseline at several points of one task."""
     variants = defaultdict(list)
     for each in comparisons:
@@ -54,11 +56,11 @@ def _mean_claim(some: Sequence[Comparison], name: str, base: str) -> str:
     if factor(ratio) == "1.00":
         claim = f"{name} is the same as {base}" if name else "the same"
     else:
-        size = f"{factor(ratio)} times {word(some[0].group.metric, ratio > 1)}"
+        size = f"{factor(ratio)} times {direction_word(some[0].group.metric, ratio > 1)}"
         claim = f"{name} is {size} than {base}" if name else size
     if any(each.bound for each in some):
         claim += ", from values that are only bounds"
-    if not any(each.sign or each.gap == "steady" for each in some):
+    if not any(each.sign or each.no_interval == "steady" for each in some):
         claim += ", which may be chance"
     sides = {id(side): side for each in some for side in (each.group, each.base) if side}
     if failed := sum(len(side.failed) for side in sides.values()):
@@ -66,10 +68,10 @@ def _mean_claim(some: Sequence[Comparison], name: str, base: str) -> str:
     return claim
 
 
-def caveats(comparisons: Sequence[Comparison], view: View, old: View | None = None) -> list[str]:
+def caveats(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView | None = None) -> list[str]:
     """What a reader must know to trust the verdicts."""
-    gaps = Counter(each.gap for each in comparisons)
-    apart = [each for each in comparisons if each.gap is None and not each.paired]
+    gaps = Counter(each.no_interval for each in comparisons)
+    apart = [each for each in comparisons if each.no_interval is None and not each.paired]
     lines = []
     if gaps["reused"]:
         which = counted(gaps["reused"], "comparison")
@@ -81,7 +83,7 @@ def caveats(comparisons: Sequence[Comparison], view: View, old: View | None = No
     if left_out := sorted(chores(view, old) - {each.group.task for each in comparisons}):
         option = f"""--where 'task == "{left_out[0]}"'"""
         lines.append(f"Left out, for running only once: {_some(left_out)}. To see such a task, add {option}.")
-    for metric in dict.fromkeys(each.group.metric for each in comparisons if not each.group.kind.better):
+    for metric in dict.fromkeys(each.group.metric for each in comparisons if not each.group.info.better):
         lines.append(f"{metric} has no direction, so no verdicts. Give it `better: lower` or `better: higher`.")
     lines += _movement(comparisons)
     if old and (apart or gaps["steady"]):
@@ -96,7 +98,7 @@ def caveats(comparisons: Sequence[Comparison], view: View, old: View | None = No
 
 
 def _movement(comparisons: Sequence[Comparison]) -> list[str]:
-    degrees = [each.shift.movement.degrees for each in comparisons if each.shift and each.shift.movement]
+    degrees = [each.estimate.movement.degrees for each in comparisons if each.estimate and each.estimate.movement]
     if not degrees:
         return []
     sources = []
@@ -108,30 +110,30 @@ def _movement(comparisons: Sequence[Comparison]) -> list[str]:
 
 
 def method(comparisons: Sequence[Comparison]) -> list[str]:
-    tested = [each for each in comparisons if each.gap is None]
+    tested = [each for each in comparisons if each.no_interval is None]
     sentences = []
     if len(tested) > 1:
         sentences.append("The intervals hold all together with 95% confidence.")
     if any(each.paired for each in tested):
         sentences.append("Runs of the same round are paired.")
     lines = [" ".join(sentences)] if sentences else []
-    if trimmed := sum(each.shift.trimmed for each in tested if each.shift):
+    if trimmed := sum(each.estimate.trimmed for each in tested if each.estimate):
         lines.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
     return lines
 
 
-def _findings(comparisons: Sequence[Comparison], view: View, old: View | None) -> Iterator[str]:
+def _findings(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView | None) -> Iterator[str]:
     """The diagnosis of the points that were compared."""
     shown = {id(side.point) for each in comparisons for side in (each.group, each.base) if side}
     for lead, side in (("Old: ", old), ("New: " * bool(old), view)):
         if side:
             side = dataclasses.replace(side, points=[point for point in side.points if id(point) in shown])
             for metric in dict.fromkeys(each.group.metric for each in comparisons):
-                if metric in kinds(side.plan):
+                if metric in metric_infos(side.plan):
                     yield from (f"{lead}{finding}" for finding in diagnose(side, metric))
 
 
-def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Iterator[str]:
+def differences(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView) -> Iterator[str]:
     """Such as `kernel 6.1 -> 6.8`, between the runs that were compared."""
     both = [(each.group, each.base) for each in comparisons if each.base and each.group.samples and each.base.samples]
     now = _conditions(view, (pair[0] for pair in both))
@@ -146,7 +148,7 @@ def differences(comparisons: Sequence[Comparison], view: View, old: View) -> Ite
         if keys:
             explained = True
             yield f"{what} ({_some(keys)})"
-    alike = [(ours, theirs) for ours, theirs in both if place(ours) == place(theirs)]
+    alike = [(ours, theirs) for ours, theirs in both if coordinates(ours) == coordinates(theirs)]
     if not explained and any(ours.point.digest != theirs.point.digest for ours, theirs in alike):
         yield "a var, or a task that is needed"
 
@@ -155,7 +157,7 @@ def _some(values: Iterable[Any]) -> str:
     return shorten(", ".join(sorted(map(str, values))), 120)
 
 
-def _conditions(view: View, groups: Iterable[Group]) -> defaultdict[str, set[Any]]:
+def _conditions(view: ResultsView, groups: Iterable[SampleGroup]) -> defaultdict[str, set[Any]]:
     found = defaultdict[str, set[Any]](set)
     journal_state = view.journal_state
     snapshots = set()

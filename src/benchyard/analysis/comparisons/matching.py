@@ -1,17 +1,16 @@
 """Which point is compared with which."""
 
-import functools
-import math
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import msgspec
 
-from benchyard.analysis.data.samples import Group, Where, mean, site_is_told
+from benchyard.analysis.data.labels import coordinates, group_name, varying_names
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.where import Where
 from benchyard.errors import InputError, Place, shorten
 from benchyard.model.plan import Plan, Point
-from benchyard.text.values import from_json, label, spell
+from benchyard.text.values import spell
 
 Key = frozenset[tuple[str, str]]
 ONLY_NEW = "only in the new results"
@@ -25,52 +24,44 @@ class Match:
     A point that only the old results have stands as a `group` with no runs.
     """
 
-    group: Group
-    base: Group | None
+    group: SampleGroup
+    base: SampleGroup | None
     axes: tuple[str, ...] = ()
     why: str = ""
 
     @property
     def name(self) -> str:
         """What sets the point apart from its baseline, such as `tool=xz`."""
-        return named(self.group, self.axes)
+        return group_name(self.group, self.axes)
 
     @property
     def base_name(self) -> str:
-        return named(self.base, self.axes) if self.base else ""
+        return group_name(self.base, self.axes) if self.base else ""
 
 
-def place(group: Group) -> dict[str, Any]:
-    return {"task": group.task, "site": group.site, **group.params}
-
-
-def named(group: Group, names: Collection[str]) -> str:
-    return label({name: value for name, value in place(group).items() if name in names})
-
-
-def key_of(group: Group, without: Collection[str] = (), **others: str) -> Key:
-    values = place(group) | others | {_METRIC: group.metric}
+def key_of(group: SampleGroup, without: Collection[str] = (), **others: str) -> Key:
+    values = coordinates(group) | others | {_METRIC: group.metric}
     return frozenset((name, spell(value)) for name, value in values.items() if name not in without)
 
 
 class _Index:
     """Finds the groups with the same values; or else those that agree on the names that both have."""
 
-    def __init__(self, entries: Iterable[tuple[Key, Group]]) -> None:
-        self._shapes: dict[frozenset[str], list[tuple[Key, Group]]] = {}
-        self._tables: dict[tuple[frozenset[str], frozenset[str]], dict[Key, list[Group]]] = {}
+    def __init__(self, entries: Iterable[tuple[Key, SampleGroup]]) -> None:
+        self._shapes: dict[frozenset[str], list[tuple[Key, SampleGroup]]] = {}
+        self._tables: dict[tuple[frozenset[str], frozenset[str]], dict[Key, list[SampleGroup]]] = {}
         for key, group in entries:
             self._shapes.setdefault(frozenset(dict(key)), []).append((key, group))
 
-    def exact(self, key: Key) -> list[Group]:
+    def exact(self, key: Key) -> list[SampleGroup]:
         shape = frozenset(dict(key))
         return self._table(shape, shape).get(key, [])
 
-    def near(self, key: Key) -> list[Group]:
+    def near(self, key: Key) -> list[SampleGroup]:
         names = frozenset(dict(key))
         return [g for shape in self._shapes for g in self._table(shape, shape & names).get(_only(key, shape), [])]
 
-    def _table(self, shape: frozenset[str], names: frozenset[str]) -> dict[Key, list[Group]]:
+    def _table(self, shape: frozenset[str], names: frozenset[str]) -> dict[Key, list[SampleGroup]]:
         if (shape, names) not in self._tables:
             table = self._tables[shape, names] = {}
             for key, group in self._shapes.get(shape, ()):
@@ -82,28 +73,21 @@ def _only(key: Key, names: Collection[str]) -> Key:
     return frozenset(item for item in key if item[0] in names)
 
 
-def _rowless(group: Group) -> bool:
+def _rowless(group: SampleGroup) -> bool:
     """A table with no result has no rows either, so it misses every row of the other side."""
-    return bool(group.kind.by and group.kind.by not in group.params and not group.samples)
+    return bool(group.info.by and group.info.by not in group.params and not group.samples)
 
 
-def _as_row(group: Group, base: Group) -> Group:
-    by = group.kind.by or ""
+def _as_row(group: SampleGroup, base: SampleGroup) -> SampleGroup:
+    by = group.info.by or ""
     return msgspec.structs.replace(group, params=group.params | ({by: base.params[by]} if by in base.params else {}))
 
 
-def _holds(test: Where | None, group: Group) -> bool:
+def _holds(test: Where | None, group: SampleGroup) -> bool:
     return not test or test(group.task, group.site, group.params)
 
 
-def varying(groups: Sequence[Group]) -> list[str]:
-    places = [place(group) for group in groups]
-    names = dict.fromkeys(name for values in places for name in values)
-    columns = {name: [spell(values.get(name)) for values in places] for name in names}
-    return [name for name in names if (not site_is_told(columns) if name == "site" else len(set(columns[name])) > 1)]
-
-
-def _bound_to(axes: Collection[str], groups: Sequence[Group]) -> set[str]:
+def _bound_to(axes: Collection[str], groups: Sequence[SampleGroup]) -> set[str]:
     """The axes, and what must change with them: a site that one chooses, or the parameter that names it."""
     bound = set(axes)
     for name in {name for group in groups for name in group.params}:
@@ -115,12 +99,12 @@ def _bound_to(axes: Collection[str], groups: Sequence[Group]) -> set[str]:
     return bound
 
 
-def _listed(groups: Sequence[Group]) -> str:
-    names = varying(groups)
-    return shorten("; ".join(named(group, names) for group in groups[:6]), 200) + "; ..." * (len(groups) > 6)
+def _listed(groups: Sequence[SampleGroup]) -> str:
+    names = varying_names(groups)
+    return shorten("; ".join(group_name(group, names) for group in groups[:6]), 200) + "; ..." * (len(groups) > 6)
 
 
-def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -> list[Match]:
+def to_baseline(groups: Sequence[SampleGroup], baseline: Where, where: Where | None) -> list[Match]:
     """`where` chooses the points to compare. It need not cover their baselines."""
     option = Place("--baseline")
     axes = tuple(sorted(baseline.names))
@@ -151,7 +135,7 @@ def to_baseline(groups: Sequence[Group], baseline: Where, where: Where | None) -
             "only baselines are left, so there is nothing to compare. Narrow it, or widen --where.", option
         )
     if not any(match.base for match in matches):
-        others = [name for name in varying([*bases, *(match.group for match in matches)]) if name not in axes]
+        others = [name for name in varying_names([*bases, *(match.group for match in matches)]) if name not in axes]
         advice = f"Mention those that must differ too, from: {', '.join(others) or 'none'}."
         raise InputError(
             f"no point has just one baseline that agrees with it on the other parameters. {advice}", option
@@ -166,7 +150,9 @@ def _renamed(new: Iterable[str], old: Iterable[str]) -> dict[str, str]:
     return {come.pop(): gone.pop()} if len(come) == len(gone) == 1 else {}
 
 
-def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan], where: Where | None) -> list[Match]:
+def to_old(
+    new: Sequence[SampleGroup], old: Sequence[SampleGroup], plans: tuple[Plan, Plan], where: Where | None
+) -> list[Match]:
     """`plans` are the new and the old one. A point that is compared with nothing new is listed too."""
     sites = _renamed(*({point.site for point in plan.points} for plan in plans))
     tasks = _renamed(*([task.name for task in plan.tasks] for plan in plans))
@@ -186,61 +172,6 @@ def to_old(new: Sequence[Group], old: Sequence[Group], plans: tuple[Plan, Plan],
     new_sites, new_tasks = ({before: now for now, before in names.items()} for names in (sites, tasks))
     for base in (base for base in old if id(base) not in used):
         point = Point(0, new_sites.get(base.site, base.site), (), "", 0)
-        absent = Group(point, new_tasks.get(base.task, base.task), base.params, base.metric, base.kind, [], 0)
+        absent = SampleGroup(point, new_tasks.get(base.task, base.task), base.params, base.metric, base.info, [], 0)
         matches.append(Match(absent, base, why="only in the old results"))
     return [match for match in matches if _holds(where, match.group)]
-
-
-@dataclass(frozen=True)
-class Contest:
-    """Points that differ only in `axes`, the best first."""
-
-    axes: tuple[str, ...]
-    groups: list[Group]
-
-    def matches(self) -> Iterator[Match]:
-        return (Match(group, self.groups[0], self.axes) for group in self.groups[1:])
-
-
-def contests(groups: Sequence[Group], plan: Plan) -> list[Contest]:
-    """With no baseline given: variants meet at each setting of the other parameters. Failing those, tasks meet."""
-    found = [contest for block in _split(groups, lambda g: (g.task, g.metric)) for contest in _contests(block)]
-    if not found:
-        needed = {need.task for need in plan.needs}
-        final = [group for group in groups if group.point.task not in needed]
-        found = [_ranked(("task",), some) for some in _split(final, lambda g: key_of(g, ["task"])) if len(some) > 1]
-    return found
-
-
-def _split(groups: Iterable[Group], key: Callable[[Group], Hashable]) -> list[list[Group]]:
-    parts: dict[Any, list[Group]] = {}
-    for group in groups:
-        parts.setdefault(key(group), []).append(group)
-    return list(parts.values())
-
-
-def _is_variant(values: Iterable[Mapping[str, Any]], name: str) -> bool:
-    """Numbers are mostly sizes, which one does not choose between."""
-    return any(type(value := from_json(each.get(name))) is bool or isinstance(value, str | tuple) for each in values)
-
-
-def _contests(groups: Sequence[Group]) -> list[Contest]:
-    names = [name for name in varying(groups) if name != groups[0].kind.by]
-    variants = [name for name in names if _is_variant((group.params for group in groups), name)]
-    for axes in (*((name,) for name in (*variants, *["site"] * ("site" in names))), tuple(names)):
-        parts = _split(groups, functools.partial(key_of, without=_bound_to(axes, groups)))
-        if axes and (len(axes) == len(names) or all(len(part) > 1 for part in parts)):
-            return [_ranked(axes, part) for part in parts if len(part) > 1]
-    return []
-
-
-def _level(group: Group) -> float:
-    """A group's place in a ranking, the best lowest. It is a geometric mean where it can be, as ratios are."""
-    if not (values := group.values):
-        return math.inf
-    centre = math.exp(mean([math.log(value) for value in values])) if min(values) > 0 else mean(values)
-    return -centre if group.kind.better == "higher" else centre
-
-
-def _ranked(axes: tuple[str, ...], groups: Sequence[Group]) -> Contest:
-    return Contest(axes, sorted(groups, key=_level))

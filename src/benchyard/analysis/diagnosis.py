@@ -8,14 +8,15 @@ from dataclasses import dataclass
 from statistics import NormalDist, fmean, median
 from typing import Literal, NamedTuple
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import View, snapshot_of
-from benchyard.analysis.data.samples import Group, Sample
+from benchyard.analysis.data import grouping
+from benchyard.analysis.data.labels import group_name, varying_names
+from benchyard.analysis.data.metric_info import direction_word
+from benchyard.analysis.data.samples import Sample, SampleGroup
+from benchyard.analysis.data.snapshots import snapshot_of
+from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats import estimates
-from benchyard.analysis.stats.matching import named, varying
-from benchyard.analysis.stats.ratio import factor, word
 from benchyard.errors import shorten
-from benchyard.text.units import counted
+from benchyard.text.units import counted, factor
 
 # The chance that a test cries wolf in a whole campaign, before its finding must also be large.
 _RISK = 0.005
@@ -48,19 +49,19 @@ class _Run(NamedTuple):
 class _Series:
     """A point's runs from one call of `run`, in the order in which they began."""
 
-    group: Group
+    group: SampleGroup
     runs: list[_Run]
 
 
-def diagnose(view: View, metric: str = "wall_s") -> list[Finding]:
+def diagnose(view: ResultsView, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
     repeated = [run_settings.repeat > 1 or run_settings.adaptive for run_settings in view.plan.run_settings]
     series = []
     points = [point for point in view.points if repeated[point.run_settings]]
-    for group in samples.groups(dataclasses.replace(view, points=points), [metric]):
+    for group in grouping.groups(dataclasses.replace(view, points=points), [metric]):
         if len(group.samples) > 1 and min(group.values) > 0:
             by_snapshot = defaultdict(list)
-            turn = -1 if group.kind.better == "higher" else 1
+            turn = -1 if group.info.better == "higher" else 1
             for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
                 if not sample.bound:
                     run = _Run(turn * math.log(sample.value), sample)
@@ -88,19 +89,19 @@ def _change(costs: Sequence[float]) -> float:
 
 
 class _Doctor:
-    def __init__(self, view: View, metric: str, series: list[_Series]) -> None:
+    def __init__(self, view: ResultsView, metric: str, series: list[_Series]) -> None:
         self._view = view
         self._metric = metric
         self._series = series
 
     def _size(self, cost: float) -> str:
-        higher = (cost > 0) != (self._series[0].group.kind.better == "higher")
-        return f"{factor(math.exp(min(700, abs(cost))))} times {word(self._metric, higher)}" + (
+        higher = (cost > 0) != (self._series[0].group.info.better == "higher")
+        return f"{factor(math.exp(min(700, abs(cost))))} times {direction_word(self._metric, higher)}" + (
             f" in {self._metric}" * (self._metric != "wall_s")
         )
 
-    def _at(self, group: Group) -> str:
-        name = named(group, varying([each.group for each in self._series]))
+    def _at(self, group: SampleGroup) -> str:
+        name = group_name(group, varying_names([each.group for each in self._series]))
         return f" of {shorten(name.removeprefix('command='), 80)}" * bool(name)
 
     def _remove(self, runs: Sequence[_Run]) -> None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from benchyard.analysis.judge.numerals import UnreadableError
+from benchyard.analysis.reading.numerals import UnreadableError
 
 MAX_DOCUMENT_LENGTH = 32 << 20
 

@@ -4,23 +4,27 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.rows import View
-from benchyard.analysis.data.samples import Group, Where
-from benchyard.analysis.stats import matching
+from benchyard.analysis.comparisons import matching, rankings
+from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.comparisons.matching import Match
+from benchyard.analysis.comparisons.movement import Movements
+from benchyard.analysis.comparisons.pair import compare_pair, is_testable
+from benchyard.analysis.comparisons.rankings import Ranking
+from benchyard.analysis.data import grouping, metric_info
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.where import Where
 from benchyard.analysis.stats.estimates import RISK
-from benchyard.analysis.stats.matching import Contest, Match
-from benchyard.analysis.stats.movement import Movements
-from benchyard.analysis.stats.ratio import Comparison, contrast, testable
+from benchyard.analysis.stats.summary import mean
 from benchyard.errors import InputError, Place, unknown
 
 
 def compare(
-    view: View,
+    view: ResultsView,
     metric: str | Sequence[str] = (),
     baseline: str | None = None,
     *,
-    old: View | None = None,
+    old: ResultsView | None = None,
     where: str | None = None,
 ) -> list[Comparison]:
     """Each point against the one that the expression `baseline` picks, or against the same point of `old`.
@@ -31,7 +35,7 @@ def compare(
     asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     if old and baseline is not None:
         raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
-    known = samples.kinds(view.plan) | (samples.kinds(old.plan) if old else {})
+    known = metric_info.metric_infos(view.plan) | (metric_info.metric_infos(old.plan) if old else {})
     for name in asked:
         if name not in known:
             raise InputError(unknown("metric", name, known), Place("--metric"))
@@ -44,7 +48,7 @@ def compare(
 
     if baseline is None and not old:
         groups = [group for group in groups if not chosen or chosen(group.task, group.site, group.params)]
-        contests = matching.contests(worth_comparing(groups, asked, unasked_tasks), view.plan)
+        contests = rankings.rankings(worth_comparing(groups, asked, unasked_tasks), view.plan)
         if not asked:
             contests = [each for each in contests if not all(map(_lacks_an_optional_metric, each.matches()))]
         contests.sort(key=lambda contest: metrics.index(contest.groups[0].metric))
@@ -61,39 +65,39 @@ def compare(
     if not asked:
         matches = [match for match in matches if not _lacks_an_optional_metric(match)]
     matches.sort(key=lambda match: metrics.index(match.group.metric))
-    risk = RISK / max(1, sum(map(testable, matches)))
+    risk = RISK / max(1, sum(map(is_testable, matches)))
     return contrasts(matches, view, old, risk, Movements(matches, view, old))
 
 
 def contrasts(
-    matches: Iterable[Match], view: View, old: View | None, risk: float, movements: Movements
+    matches: Iterable[Match], view: ResultsView, old: ResultsView | None, risk: float, movements: Movements
 ) -> list[Comparison]:
     found = []
     for match in matches:
-        movement = movements.between(match.group, match.base) if match.base and testable(match) else None
-        found.append(contrast(match, None if old else view.journal_state, risk, movement))
+        movement = movements.between(match.group, match.base) if match.base and is_testable(match) else None
+        found.append(compare_pair(match, None if old else view.journal_state, risk, movement))
     return found
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
     """Of the ratios that are above zero."""
     logs = [math.log(each.ratio) for each in comparisons if each.ratio]
-    return math.exp(samples.mean(logs)) if logs else None
+    return math.exp(mean(logs)) if logs else None
 
 
-def groups_of(view: View, metrics: Sequence[str]) -> list[Group]:
+def groups_of(view: ResultsView, metrics: Sequence[str]) -> list[SampleGroup]:
     """Of those of the metrics that the campaign has."""
-    known = samples.kinds(view.plan)
+    known = metric_info.metric_infos(view.plan)
     names = [name for name in metrics if name in known]
-    return list(samples.groups(view, names)) if names else []
+    return list(grouping.groups(view, names)) if names else []
 
 
-def _directed(view: View, old: View | None) -> list[str]:
+def _directed(view: ResultsView, old: ResultsView | None) -> list[str]:
     """A metric that only the old results have is among them, so that its loss is seen."""
-    names = samples.directed(view.plan)
+    names = metric_info.directed(view.plan)
     if old:
-        known = samples.kinds(view.plan)
-        names += [name for name in samples.directed(old.plan) if name not in known]
+        known = metric_info.metric_infos(view.plan)
+        names += [name for name in metric_info.directed(old.plan) if name not in known]
     return names
 
 
@@ -102,7 +106,7 @@ def _quoted(*expressions: str | None) -> set[str]:
     return {text for source in expressions for _, text in re.findall(r"""(["'])(.*?)\1""", source or "")}
 
 
-def chores(view: View, old: View | None = None) -> set[str]:
+def chores(view: ResultsView, old: ResultsView | None = None) -> set[str]:
     """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict.
 
     One that stands alone and has a metric with a direction is a benchmark, so a gate must not pass without it.
@@ -123,10 +127,12 @@ def chores(view: View, old: View | None = None) -> set[str]:
     return tasks - repeated - benchmarks if repeated else set()
 
 
-def worth_comparing(groups: Sequence[Group], asked: Collection[str], unasked_tasks: Collection[str]) -> list[Group]:
+def worth_comparing(
+    groups: Sequence[SampleGroup], asked: Collection[str], unasked_tasks: Collection[str]
+) -> list[SampleGroup]:
     """Without what has no direction, and without `unasked_tasks`, unless only they have a metric that was asked for."""
     if not asked:
-        groups = [group for group in groups if group.kind.better]
+        groups = [group for group in groups if group.info.better]
     elsewhere = {group.metric for group in groups if group.task not in unasked_tasks}
     if not elsewhere:
         return list(groups)
@@ -137,15 +143,15 @@ def worth_comparing(groups: Sequence[Group], asked: Collection[str], unasked_tas
 def _lacks_an_optional_metric(match: Match) -> bool:
     """Whether runs passed, and none on either side gave a value."""
     sides = [side for side in (match.group, match.base) if side]
-    return not any(side.samples for side in sides) and all(side.passed or not side.of for side in sides)
+    return not any(side.samples for side in sides) and all(side.passed or not side.run_count for side in sides)
 
 
-def settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
+def settled(contests: Sequence[Ranking], view: ResultsView) -> list[list[Comparison]]:
     """For each contest, its points against the best one.
 
     The best was picked by the data, so any pair could have been shown, and each takes a share of the risk.
     """
-    sizes = (sum(len(g.samples) > 1 for g in each.groups) for each in contests if any(map(testable, each.matches())))
+    sizes = (sum(len(g.samples) > 1 for g in each.groups) for each in contests if any(map(is_testable, each.matches())))
     risk = RISK / max(1, sum(math.comb(size, 2) for size in sizes))
     movements = Movements([match for contest in contests for match in contest.matches()], view)
     found = []
@@ -154,7 +160,7 @@ def settled(contests: Sequence[Contest], view: View) -> list[list[Comparison]]:
         # Outliers, or rounds that only one was in, can put a point first that loses round by round.
         if winners := [each for each in results if each.verdict == "better"]:
             best = min(winners, key=lambda each: each.worse_by).group
-            again = Contest(contest.axes, [best, *(group for group in contest.groups if group is not best)])
+            again = Ranking(contest.axes, [best, *(group for group in contest.groups if group is not best)])
             results = contrasts(again.matches(), view, None, risk, movements)
         found.append(results)
     return found

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from benchyard.analysis import output
-from benchyard.analysis.judge import numerals
-from benchyard.analysis.judge.numerals import MissingError, UnreadableError
-from benchyard.analysis.output import Readable
+from benchyard.analysis.reading import numerals, text_blocks
+from benchyard.analysis.reading.numerals import MissingError, UnreadableError
+from benchyard.analysis.reading.text_blocks import Readable
 from benchyard.errors import shorten
+from benchyard.text.printable import printable
 
 MAX_ROWS = 10_000
 _LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
@@ -20,7 +20,7 @@ Values = dict[str, float | dict[str, float]]
 
 
 @dataclass
-class Row:
+class Measurement:
     """One measurement, with a value for each of several metrics."""
 
     key: str = ""
@@ -30,12 +30,12 @@ class Row:
 
 def lines(paths: Sequence[Readable]) -> Iterator[str]:
     for path in paths:
-        for block in output.blocks(path):
+        for block in text_blocks.blocks(path):
             for line in block.removesuffix("\n").split("\n"):
                 yield line[:_LONGEST_LINE]
 
 
-def add(rows: list[Row], row: Row) -> None:
+def add(rows: list[Measurement], row: Measurement) -> None:
     if len(rows) >= MAX_ROWS:
         raise UnreadableError(f"a table is limited to {MAX_ROWS:,} rows")
     rows.append(row)
@@ -63,14 +63,14 @@ def measured(values: dict[str, float | None]) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def keys(rows: Sequence[Row]) -> list[str]:
+def keys(rows: Sequence[Measurement]) -> list[str]:
     """A different key for each row: its own, then the labels that tell rows apart, then a number if need be."""
     differing = [at for at, labels in enumerate(zip(*(row.labels for row in rows), strict=True)) if len({*labels}) > 1]
     names = []
     for row in rows:
         words = [row.key, *(row.labels[at] for at in differing)]
         name = " ".join(word for word in words if word)[:MAX_KEY_LENGTH]
-        names.append(output.printable(name.encode(errors="replace").decode()))
+        names.append(printable(name.encode(errors="replace").decode()))
     totals = Counter(names)
     seen: Counter[str] = Counter()
     numbered = []
@@ -80,7 +80,7 @@ def keys(rows: Sequence[Row]) -> list[str]:
     return numbered
 
 
-def tables(rows: Sequence[Row]) -> Values:
+def tables(rows: Sequence[Measurement]) -> Values:
     found: dict[str, dict[str, float]] = {}
     for key, row in zip(keys(rows), rows, strict=True):
         for name, value in row.values.items():
@@ -88,12 +88,12 @@ def tables(rows: Sequence[Row]) -> Values:
     return dict(found)
 
 
-def each_test(rows: Sequence[Row]) -> Values:
+def each_test(rows: Sequence[Measurement]) -> Values:
     """For metrics that are single numbers, tables of all the tests: `npb_mops` gives `npb_each_mops`."""
     return {name.replace("_", "_each_", 1): table for name, table in tables(rows).items()}
 
 
-def last_and_each(rows: Sequence[Row]) -> Values:
+def last_and_each(rows: Sequence[Measurement]) -> Values:
     """The values of the last test and, where the output has several, the tables of them all."""
     if len(rows) > 1:
         return {**rows[-1].values, **each_test(rows)}
@@ -102,4 +102,4 @@ def last_and_each(rows: Sequence[Row]) -> Values:
 
 def shown(line: str) -> str:
     """A line of output, for a message."""
-    return f'"{shorten(output.printable(" ".join(line.split())), 100)}"'
+    return f'"{shorten(printable(" ".join(line.split())), 100)}"'

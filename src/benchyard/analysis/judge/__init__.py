@@ -1,1 +1,0 @@
-"""From an attempt's output to its status and metrics."""

@@ -1,0 +1,1 @@
+"""Where a metric is read. Start at `read.py`."""

@@ -1,0 +1,1 @@
+"""Reading what an attempt printed: its files, and the patterns, numbers and JSON in them."""
