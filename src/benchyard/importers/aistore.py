@@ -47,13 +47,13 @@ metrics:
 
 def convert(draft: Draft) -> None:
     sets = testrc.read(draft)
-    tests = [test for each in sets for test in each.tests]
-    if sum(len(each.worlds) * len(test.modes) for each in sets for test in each.tests) > MAX_POINTS:
+    tests = [test for test_set in sets for test in test_set.tests]
+    if sum(len(test_set.worlds) * len(test.modes) for test_set in sets for test in test_set.tests) > MAX_POINTS:
         advice = "Enable fewer sets."
         raise InputError(f"this gives more than the limit of {MAX_POINTS:,} points. {advice}", Place(str(draft.source)))
-    loaders = any(each.testloaders for each in sets)
+    loaders = any(test_set.testloaders for test_set in sets)
     extras = any(test.extra is not None for test in tests)
-    placements = list(dict.fromkeys(each.placement for each in sets))
+    placements = list(dict.fromkeys(test_set.placement for test_set in sets))
     draft.add(f"# Data loaders for ResNet-50 on Kubernetes, from {comment(draft.source.name)}.")
     _add_params(draft, sets, loaders)
     draft.add(
@@ -70,12 +70,12 @@ def convert(draft: Draft) -> None:
         draft.add('env: {shards: "${{ extra }}", val: "${{ extra }}", openbufsize: 32768, tarbufsize: 524288}')
     draft.add("", "container:", "  image: example/resnet50:1  # the option -i")
     _add_mounts(draft, tests)
-    option = " ${{ ['--test-loaders'] if testloaders else [] }}" * loaders
+    option = " ${{ ['--test-loaders'] if testloaders else [] }}" if loaders else ""
     draft.add(*_WORK.replace("LOADERS", option).splitlines(), "")
     if len(placements) == 1:
         draft.add(f"site: {placements[0]}")
     else:
-        packed = [each.name for each in sets if each.placement == "pack"]
+        packed = [test_set.name for test_set in sets if test_set.placement == "pack"]
         draft.add(f"site: ${{{{ 'pack' if set in {packed} else 'spread' }}}}")
         draft.note("each fill order is a site. Run with -j 1, or their runs will overlap and share the storage.")
     draft.add("sites:  # in kubectl's current context and namespace")
@@ -87,20 +87,21 @@ def convert(draft: Draft) -> None:
     )
 
 
-def _add_params(draft: Draft, sets: list[testrc.Set], loaders: bool) -> None:
+def _add_params(draft: Draft, sets: list[testrc.LoaderTestSet], loaders: bool) -> None:
     """Points keep the script's order: set, line, world, mode."""
     products: dict[str, list[list[str]]] = {}
-    for each in sets:
-        for (modes, has_extra), group in itertools.groupby(each.tests, lambda t: (t.modes, t.extra is not None)):
-            names = ["backend", "datapath", *["extra"] * has_extra, "batchsize", "cast", "epochs", "iterations"]
-            products.setdefault(each.name, []).append(
-                [
-                    *entry(names, [[word(getattr(test, name)) for name in names] for test in group]),
-                    *[f"testloaders: {word(each.testloaders)}"] * loaders,
-                    *entry(["nodes", "gpus_per_node"], [list(map(word, world)) for world in each.worlds]),
-                    *entry(["mode"], [[mode] for mode in modes]),
-                ]
-            )
+    for test_set in sets:
+        for (modes, has_extra), group in itertools.groupby(test_set.tests, lambda t: (t.modes, t.extra is not None)):
+            names = ["backend", "datapath"]
+            if has_extra:
+                names.append("extra")
+            names += ["batchsize", "cast", "epochs", "iterations"]
+            product = entry(names, [[word(getattr(test, name)) for name in names] for test in group])
+            if loaders:
+                product.append(f"testloaders: {word(test_set.testloaders)}")
+            product += entry(["nodes", "gpus_per_node"], [list(map(word, world)) for world in test_set.worlds])
+            product += entry(["mode"], [[mode] for mode in modes])
+            products.setdefault(test_set.name, []).append(product)
     first, *others = (lines for listed in products.values() for lines in listed)
     movable = ("batchsize", "cast", "epochs", "iterations", "testloaders")
     common = [
@@ -111,11 +112,13 @@ def _add_params(draft: Draft, sets: list[testrc.Set], loaders: bool) -> None:
     ]
     draft.add("params:", "  set:", "    cases:")
     for name, listed in products.items():
-        draft.add(f"      {word(name)}:", *union([[line for line in each if line not in common] for each in listed], 8))
+        draft.add(
+            f"      {word(name)}:", *union([[line for line in lines if line not in common] for lines in listed], 8)
+        )
     draft.add(*union([common], 2))
 
 
-def _add_mounts(draft: Draft, tests: list[testrc.Test]) -> None:
+def _add_mounts(draft: Draft, tests: list[testrc.LoaderTest]) -> None:
     paths = {test.datapath.rstrip("/"): test.place for test in reversed(tests) if "webdataset" not in test.backend}
     if known := [path for path in _MOUNTS if path in paths]:
         draft.add("  mounts:", *(f"    - {mount}:ro" for path in known for mount in _MOUNTS[path]))

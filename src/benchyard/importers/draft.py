@@ -19,12 +19,12 @@ _PLAIN = re.compile(r"(?:[A-Za-z0-9_/]|\.+/|--?[A-Za-z])(?:[A-Za-z0-9_./+=@-]|:(
 
 @dataclass
 class Draft:
-    """`folder` is where the campaign will be kept. `notes` tell what was not carried over, or has to be checked."""
+    """The campaign file that an importer writes, line by line."""
 
-    source: Path
-    folder: Path
+    source: Path  # the other tool's file
+    folder: Path  # where the campaign will be kept
     lines: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what was not carried over, or has to be checked
 
     def add(self, *lines: str) -> None:
         self.lines += lines
@@ -63,7 +63,7 @@ def word(value: str | int) -> str:
 
 
 def inert(text: str) -> str:
-    """For a setting that expands placeholders."""
+    """Text that stays as it is in a setting that expands placeholders."""
     return text.replace("${{", "${{ '${{' }}")
 
 
@@ -82,11 +82,11 @@ def row(words: Iterable[str]) -> str:
 def listing(key: str, words: Sequence[str], indent: int = 0, brackets: str = "[]") -> list[str]:
     """`key: [words]`, folded between words."""
     lines = [f"{' ' * indent}{key}: {brackets[0]}"]
-    for number, each in enumerate(words):
-        if number and len(lines[-1]) + len(each) > _WIDTH:
+    for number, item in enumerate(words):
+        if number and len(lines[-1]) + len(item) > _WIDTH:
             lines[-1] = lines[-1].rstrip()
             lines.append(" " * (indent + 4))
-        lines[-1] += each + ", "
+        lines[-1] += item + ", "
     lines[-1] = lines[-1].removesuffix(", ") + brackets[1]
     return lines
 
@@ -102,7 +102,8 @@ def entry(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
         elif len(varying) == 1:
             lines += listing(name, column)
         elif name == varying[0]:
-            lines += listing(", ".join(varying), list(map(row, zip(*map(columns.__getitem__, varying), strict=True))))
+            together = zip(*(columns[other] for other in varying), strict=True)
+            lines += listing(", ".join(varying), [row(words) for words in together])
     return lines
 
 
@@ -110,4 +111,9 @@ def union(products: Sequence[Sequence[str]], indent: int) -> list[str]:
     """The body of `params` or of a case: one product, or a list of them."""
     if len(products) == 1:
         return [" " * indent + line for line in products[0]]
-    return [" " * indent + ("  " if at else "- ") + line for lines in products for at, line in enumerate(lines)]
+    body = []
+    for lines in products:
+        for position, line in enumerate(lines):
+            marker = "- " if position == 0 else "  "
+            body.append(" " * indent + marker + line)
+    return body

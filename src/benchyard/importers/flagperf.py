@@ -51,16 +51,25 @@ def convert(draft: Draft) -> None:
     if overrides:
         # The benchmarks look for their drivers in "..", and env.sh may have set a path of its own.
         run = run.replace("run: >\n", "run: >\n  PYTHONPATH=${PYTHONPATH:+$PYTHONPATH:}${{ root }}/benchmarks\n")
-    draft.add(*run.splitlines(), *["tune: {drop_caches: true}"] * config.clear_caches)
+    draft.add(*run.splitlines())
+    if config.clear_caches:
+        draft.add("tune: {drop_caches: true}")
     if len(config.hosts) > 1:
         draft.add("resources: {nodes: all}  # every host runs every case, at the same time", "launch: per-node")
-    draft.add(
-        *["", *_OWN_SIZES.splitlines(), *overrides] if overrides else ["workdir: ${{ root }}/benchmarks/${{ op }}"]
-    )
+    if overrides:
+        draft.add("", *_OWN_SIZES.splitlines(), *overrides)
+    else:
+        draft.add("workdir: ${{ root }}/benchmarks/${{ op }}")
+    _add_site(draft, config)
+
+
+def _add_site(draft: Draft, config: Config) -> None:
     draft.add("", "site: hosts", "sites:", "  hosts:", "    provider: ssh")
     draft.add(*listing("hosts", list(map(word, config.hosts)), 4))
-    draft.add(*[f"    ssh_options: [-p, {config.port}]"] * (config.port != 22))
-    draft.add(f"    sudo: true  # to read IPMI{', and to drop caches' * config.clear_caches}")
+    if config.port != 22:
+        draft.add(f"    ssh_options: [-p, {config.port}]")
+    reason = "to read IPMI, and to drop caches" if config.clear_caches else "to read IPMI"
+    draft.add(f"    sudo: true  # {reason}")
 
 
 def _products(cases: list[Case]) -> list[list[str]]:
@@ -83,7 +92,11 @@ def _level(case: Case, name: str) -> str:
 def _beside(draft: Draft, *tails: str) -> Path | None:
     """host.yaml lies in the tree's configs/, or has been copied to its top."""
     folder = draft.source.parent.resolve()
-    return next((path for tail in tails for top in (folder.parent, folder) if (path := top / tail).is_file()), None)
+    for tail in tails:
+        for top in (folder.parent, folder):
+            if (top / tail).is_file():
+                return top / tail
+    return None
 
 
 def _add_container(draft: Draft, config: Config) -> None:
@@ -91,8 +104,9 @@ def _add_container(draft: Draft, config: Config) -> None:
     files = [_beside(draft, f"vendors/{config.vendor}/{image}/Dockerfile") for image in images]
     mounts = ['"${{ root }}:${{ root }}"']
     draft.add("container:", "  engine: docker")
-    if builds := files[0] if all(files) else None:
-        folder = inert(draft.path(builds.parents[2]))
+    dockerfile = files[0] if all(files) else None
+    if dockerfile:
+        folder = inert(draft.path(dockerfile.parents[2]))
         draft.add(f"  build: {quoted(folder + '/${{ vendor }}/${{ image }}')}")
         mounts.append('"${{ root }}/vendors/${{ vendor }}/${{ image }}:/workspace/docker_image"')
     else:
@@ -106,7 +120,7 @@ def _add_container(draft: Draft, config: Config) -> None:
     if config.shm and not re.search(r"--ipc[= ]host", " ".join(config.options)):
         draft.add(f"  shm: {word(config.shm)}")
     draft.add(*listing("options", [*_OPTIONS, *map(setting, config.options)], 2))
-    if builds:
+    if dockerfile:
         draft.add("host_setup: |", "  script=/workspace/docker_image/${{ image }}_install.sh")
         draft.add('  if [ -f "$script" ]; then cd /tmp; bash "$script"; fi')
 

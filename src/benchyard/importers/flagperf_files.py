@@ -28,6 +28,8 @@ _UNUSED = {
 
 
 class Case(NamedTuple):
+    """One entry of CASES."""
+
     op: str
     dtype: str
     spectflops: str
@@ -38,6 +40,8 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True)
 class Config:
+    """What a host.yaml says."""
+
     root: str
     vendor: str
     hosts: list[str]
@@ -74,7 +78,7 @@ def read_host(draft: Draft) -> Config:
         vendor=vendor,
         hosts=_hosts(given["HOSTS"]),
         port=get("SSH_PORT", quantities.count(1, 65535), 22),
-        shm=get("SHM_SIZE", lambda text: quantities.size(text) and text.replace(" ", "")) or None,
+        shm=get("SHM_SIZE", _shm),
         options=get("ACCE_CONTAINER_OPT", _words, []),
         clear_caches=get("CLEAR_CACHES", quantities.boolean, False),
         device=get("DEVICE", str) if vendor == "iluvatar" else None,
@@ -85,11 +89,10 @@ def read_host(draft: Draft) -> Config:
         if key.upper() in _UNUSED and not (key.upper() == "DEVICE" and config.device):
             reasons.setdefault(_UNUSED[key.upper()], []).append(key.upper())
         elif key.upper() not in (*_USED, *_UNUSED):
-            meant = nearest(key, _USED, 0.75)
-            draft.note(
-                f"{shorten(key)} is not known, and is left out." + f" Did you mean {meant}?" * bool(meant),
-                top.keys[key],
-            )
+            note = f"{shorten(key)} is not known, and is left out."
+            if meant := nearest(key, _USED, 0.75):
+                note += f" Did you mean {meant}?"
+            draft.note(note, top.keys[key])
     for reason, names in reasons.items():
         draft.note(f"left out {', '.join(names)}: {reason}.")
     return config
@@ -115,6 +118,10 @@ def _root(text: str) -> str:
     return text.rstrip("/")
 
 
+def _shm(text: str) -> str | None:
+    return text.replace(" ", "") if quantities.size(text) else None
+
+
 def _words(text: str) -> list[str]:
     try:
         return shlex.split(text)
@@ -123,9 +130,7 @@ def _words(text: str) -> list[str]:
 
 
 def _hosts(node: Node) -> list[str]:
-    items: list[ScalarNode] = [
-        expect(item, ScalarNode, "HOSTS") for item in (node.items if isinstance(node, ListNode) else [node])
-    ]
+    items: list[ScalarNode] = [expect(item, ScalarNode, "HOSTS") for item in document.items_of(node)]
     for item in items:
         if "[" not in item.text:  # ranges are expanded once, under one limit
             checked(hostlist.expand, [item.text], item.place)

@@ -18,6 +18,8 @@ _QUANTITY = re.compile(r"\s*([0-9]{1,9})\s*(?:[-\u2013]\s*([0-9]{1,9})\s*)?")
 
 @dataclass(frozen=True)
 class Instance:
+    """An <instance>: how many machines of one type a service may have."""
+
     type: str
     least: int
     most: int
@@ -106,12 +108,14 @@ def _instance(given: dict[str, str], service: str, place: Place) -> Instance:
 def _names(factors: dict[str, Instance]) -> dict[str, str]:
     names: dict[str, str] = {}
     for kind in factors:
-        name = stem = re.sub(r"\W", "_", kind)
-        if name[0].isdigit() or name in keys.RESERVED or name in ("demo", "mix", "conf", "uploads"):
-            name = stem = f"vm_{name}"
+        stem = re.sub(r"\W", "_", kind)
+        if stem[0].isdigit() or stem in keys.RESERVED or stem in ("demo", "mix", "conf", "uploads"):
+            stem = f"vm_{stem}"
+        name = stem
         count = 1
         while name in names.values():
-            name = f"{stem}_{(count := count + 1)}"
+            count += 1
+            name = f"{stem}_{count}"
         names[kind] = name
     return names
 
@@ -139,14 +143,17 @@ def _add_work(draft: Draft, mix: str) -> None:
         f"  mix: {quoted(mix)}",
     )
     if uploads:
+        conf, *others = uploads
+        if others:
+            draft.add(*listing("  uploads", [setting(path) for path in others]))
         draft.add(
-            *listing("  uploads", [setting(path) for path in uploads[1:]]) * bool(uploads[1:]),
-            f"  conf: {setting(uploads[0])}",
+            f"  conf: {setting(conf)}",
             *listing("inputs", [setting(glob.escape(path)) for path in uploads]),
             "host_setup: |",
             "  cp -- ${{ conf }} ${{ demo }}/conf.xml",
-            *["  cp -- ${{ uploads }} ${{ demo }}"] * bool(uploads[1:]),
         )
+        if others:
+            draft.add("  cp -- ${{ uploads }} ${{ demo }}")
     draft.add(
         "workdir: ${{ demo }}",
         "setup: python xml_gen_execo.py --cb ${{ mix }}",

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from benchyard.errors import InputError, Place, nearest, shorten, unknown
@@ -23,7 +23,9 @@ _NO_CODE = "The file is not run, so write the value itself."
 
 
 @dataclass(frozen=True)
-class Test:
+class LoaderTest:
+    """One line of a set."""
+
     place: Place
     modes: tuple[str, ...]
     backend: str
@@ -36,21 +38,23 @@ class Test:
 
 
 @dataclass(frozen=True)
-class Set:
+class LoaderTestSet:
+    """A named set of tests, with the settings that they share."""
+
     name: str
-    worlds: list[tuple[int, int]]
+    worlds: list[tuple[int, int]]  # nodes, and GPUs on each
     placement: str
     testloaders: bool
-    tests: list[Test]
+    tests: list[LoaderTest]
 
 
-def read(draft: Draft) -> list[Set]:
+def read(draft: Draft) -> list[LoaderTestSet]:
     """The enabled sets that have tests. As for the script, a mistake inside another set does not matter."""
-    file = _File(draft)
+    file = _Testrc(draft)
     if not file.enabled:
         advice = 'Name some, as in enabled_sets=("rn50_red").'
         raise InputError(f"no set is enabled. {advice}", Place(str(draft.source)))
-    sets: dict[str, Set] = {}
+    sets: dict[str, LoaderTestSet] = {}
     for place, name in file.enabled:
         if name.lower() not in file.bodies:
             raise InputError(unknown("set", name, file.bodies), place)
@@ -60,12 +64,12 @@ def read(draft: Draft) -> list[Set]:
             sets[name.lower()] = file.read_set(name.lower())
     if idle := [name for name in file.bodies if name not in sets or not sets[name].tests]:
         draft.note(f"left out, since they are not enabled or have no test: {shorten(', '.join(idle), 300)}.")
-    if not any(each.tests for each in sets.values()):
+    if not any(test_set.tests for test_set in sets.values()):
         raise InputError("the enabled sets have no test. Give a line a mode other than -.", file.enabled[0][0])
-    return [each for each in sets.values() if each.tests]
+    return [test_set for test_set in sets.values() if test_set.tests]
 
 
-class _File:
+class _Testrc:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self.enabled: list[Line] = []
@@ -79,7 +83,9 @@ class _File:
                 raise InputError(f"`{shorten(text)}` is not an assignment. {advice}", place)
             name, appends, value = match.groups()
             if name.lower() == "enabled_sets":
-                self.enabled = self.enabled * bool(appends) + self._array(place, value, lines)
+                if not appends:
+                    self.enabled = []
+                self.enabled += self._array(place, value, lines)
             elif appends:
                 raise InputError(f"only enabled_sets can be added to. Give {name} its whole value at once.", place)
             elif here := _HERE.fullmatch(value):
@@ -128,7 +134,7 @@ class _File:
     def _value(self, place: Place, text: str) -> str:
         return " ".join(self._words(place, text.removesuffix(";")))
 
-    def read_set(self, key: str) -> Set:
+    def read_set(self, key: str) -> LoaderTestSet:
         name, start, body = self.bodies[key]
         # The script resets these two before each set, and lets a set see any other variable of the file.
         config = {
@@ -136,7 +142,7 @@ class _File:
             for variable, value in self._variables.items()
             if variable.startswith("config_") and variable not in ("config_worlds", "config_fillorder")
         }
-        tests: dict[tuple[object, ...], Test] = {}
+        tests: dict[LoaderTest, LoaderTest] = {}
         for place, text in body:
             if match := _ASSIGNMENT.fullmatch(text):
                 if tests:
@@ -146,14 +152,16 @@ class _File:
                 config[match[1].lower().removeprefix("config_")] = (place, self._value(place, match[3]))
             elif text.split()[0] != "-":
                 test = _test(place, self._words(place, text), config)
-                if (earlier := tests.setdefault(tuple(vars(test).values())[1:], test)) is not test:
+                settings = replace(test, place=start)  # all but its line
+                earlier = tests.setdefault(settings, test)
+                if earlier is not test:
                     self._draft.note(f"this test is on line {earlier.place.line} too, and counts once.", place)
         if tests and "worlds" not in config:
             raise InputError(f"the set {name} has no worlds. Begin it with a line like config_worlds=1x1,2x8.", start)
         for setting, (place, _) in config.items():
             if setting not in _SETTINGS and (meant := nearest(setting, _SETTINGS, 0.8)):
                 self._draft.note(f"config_{setting} has no effect. Did you mean config_{meant}?", place)
-        return Set(
+        return LoaderTestSet(
             name,
             _worlds(*config["worlds"]) if tests else [],
             _choose("fill order", *config.get("fillorder", (start, "widthfirst")), _PLACEMENTS),
@@ -194,7 +202,7 @@ def _worlds(place: Place, text: str) -> list[tuple[int, int]]:
     return worlds
 
 
-def _test(place: Place, words: list[str], config: dict[str, Line]) -> Test:
+def _test(place: Place, words: list[str], config: dict[str, Line]) -> LoaderTest:
     if len(words) != len(FIELDS):
         raise InputError(f"this test has {len(words)} fields, not {len(FIELDS)}: {' '.join(FIELDS)}.", place)
     given = dict(zip(FIELDS, words, strict=True))
@@ -218,5 +226,7 @@ def _test(place: Place, words: list[str], config: dict[str, Line]) -> Test:
         datapath = f"{context}/v1/objects/{datapath}"
     cast = _choose("cast", place, given["cast"], {cast: cast for cast in ("fp16", "amp", "fp32", "none")})
     modes = _choose("mode", place, given["mode"], _MODES)
-    sizes = number("batchsize", 1), cast, number("epochs", 1), number("iterations", 0)
-    return Test(place, modes, backend, datapath, named("extra"), *sizes)
+    batchsize = number("batchsize", 1)
+    epochs = number("epochs", 1)
+    iterations = number("iterations", 0)
+    return LoaderTest(place, modes, backend, datapath, named("extra"), batchsize, cast, epochs, iterations)
