@@ -8,15 +8,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import test_import_aistore
-import test_import_flagperf
-import test_import_paasage
 import test_kubernetes as kube
 import test_lsf
-from support import sample_traces
+from support import import_samples, sample_traces
 from support.bench import CHECKOUT
 from support.fuzzing import Fuzzer, mutated, save
-from test_quoting import AWKWARD, CASES, SHELLS
+from support.shell_cases import AWKWARD, CASES, SHELLS
 
 import benchyard
 from benchyard import InputError, ResultsError, SiteError
@@ -350,7 +347,7 @@ def test_cluster_files(fuzz):
 
 @pytest.mark.parametrize(
     ("importer", "sample"),
-    [(aistore, test_import_aistore.TESTRC), (flagperf, test_import_flagperf.HOST), (paasage, test_import_paasage.CONF)],
+    [(aistore, import_samples.TESTRC), (flagperf, import_samples.HOST), (paasage, import_samples.CONF)],
     ids=["aistore", "flagperf", "paasage"],
 )
 def test_importers_write_a_campaign_that_loads(fuzz, importer, sample):

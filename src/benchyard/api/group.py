@@ -22,7 +22,7 @@ from benchyard.api.streams import Kept, Lines
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import MapNode
 from benchyard.campaign.field_types import FieldType, Text, expand, placeholders
-from benchyard.campaign.settings import Settings
+from benchyard.campaign.settings import TaskSettings
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
 from benchyard.model.records import Target
@@ -66,7 +66,7 @@ class HostGroup:
         members = _members(site)
         self.hosts = [] if self.reservation else _connections(members)
         self._settings = {
-            each.name: Settings(MapNode(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
+            each.name: TaskSettings(MapNode(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
         }
         self._names = {each.name: {*_NAMES, *each.vars} for each in members}
         self._opened: list[Connection] = []

@@ -18,7 +18,7 @@ from benchyard.campaign.document import MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import Formula, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.point_templates import PointTemplate
-from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, Settings
+from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
 from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site, Sites
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
@@ -207,7 +207,7 @@ class _Builder:
         self._runs = 0
         self._expanded_text = 0
         self._known_run_settings: dict[Any, tuple[int, bytes]] = {}
-        self._fit_for_site: set[tuple[Settings, int]] = set()
+        self._fit_for_site: set[tuple[TaskSettings, int]] = set()
         self._needs: dict[Any, int] = {}
         self._need_digests: list[str] = []
         self._indexes: dict[Any, dict[Any, dict[Any, list[int]]]] = {}
@@ -316,7 +316,7 @@ class _Builder:
                 size += len(msgspec.json.encode(self._plan.run_settings[run_settings].rules))
         return PointTemplate(text, mentions, run_settings, needs, size)
 
-    def _run_settings(self, settings: Settings, scope: PointScope) -> tuple[int, bytes]:
+    def _run_settings(self, settings: TaskSettings, scope: PointScope) -> tuple[int, bytes]:
         """The policy's position, and the content of its inputs."""
         key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
         if key not in self._known_run_settings:
@@ -347,7 +347,7 @@ class _Builder:
             self._known_run_settings[key] = len(self._plan.run_settings) - 1, content.encode()
         return self._known_run_settings[key]
 
-    def _need(self, task: Task, name: str, row: Row, site: Site, settings: Settings) -> int:
+    def _need(self, task: Task, name: str, row: Row, site: Site, settings: TaskSettings) -> int:
         number = self._numbers[name]
         other = self._planner.tasks[number]
         shared: dict[str, Value] = {

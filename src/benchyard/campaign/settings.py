@@ -59,7 +59,7 @@ class PointScope(dict[str, Value]):
         return result
 
 
-class Settings:
+class TaskSettings:
     """A task's keys with the vars of one site and some overrides applied. Many points share one."""
 
     def __init__(self, table: MapNode, site_vars: Mapping[str, Any], base: Path, sources: dict[Path, bytes]) -> None:

@@ -8,7 +8,7 @@ from benchyard.campaign import limits, table_cells, table_rows
 from benchyard.campaign.field_types import checked
 from benchyard.campaign.keys import value_name
 from benchyard.campaign.sweep import MAX_POINTS, Row, check_width
-from benchyard.campaign.table_rows import Line
+from benchyard.campaign.table_rows import TableRow
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text.encoding import read_text
 from benchyard.text.tables import HEADER_WITHIN_LINES, Header, check_row, find_header, fold, lines_of, read_rows
@@ -51,7 +51,7 @@ def _names(header: Header) -> tuple[str, ...]:
     return names
 
 
-def _lines(text: str, header: Header) -> list[Line]:
+def _lines(text: str, header: Header) -> list[TableRow]:
     """The rows, with only the cells that stand under a title."""
     is_titled = [bool(title) for title in header.titles]
     untitled = [position for position, title in enumerate(header.titles) if not title]
@@ -72,5 +72,5 @@ def _lines(text: str, header: Header) -> list[Line]:
                 continue
             if sorted(folded) == sorted(titles):
                 raise InputError("this is a second header, in another order. Make the two tables one.", place)
-        lines.append(Line(place, cells))
+        lines.append(TableRow(place, cells))
     return lines

@@ -17,14 +17,14 @@ _SETTING = re.compile(r"auto|default|all|any|max|min|none|off|on|inf|unlimited|n
 _OPERATIONS = ("sum", "average", "avg", "mean")
 
 
-class Line(NamedTuple):
+class TableRow(NamedTuple):
     """A row of the file."""
 
     place: Place
     cells: list[str]
 
 
-def only_points(lines: list[Line], warnings: list[str]) -> list[Line]:
+def only_points(lines: list[TableRow], warnings: list[str]) -> list[TableRow]:
     """Leave out the rows that are plainly not points, with a warning each, and refuse those that may not be."""
     if len(lines) > 1 and _is_units(lines[0], lines[1:]):
         warnings.append(f"{lines[0].place}: this row of units is left out. Commands get the numbers without them.")
@@ -50,12 +50,12 @@ def only_points(lines: list[Line], warnings: list[str]) -> list[Line]:
     return points
 
 
-def _label(line: Line) -> str:
+def _label(line: TableRow) -> str:
     """The first cell that is not empty."""
     return next(filter(None, line.cells))
 
 
-def _holds_numbers(lines: Sequence[Line], column: int) -> bool:
+def _holds_numbers(lines: Sequence[TableRow], column: int) -> bool:
     """Whether a column has numbers, and nothing else but empty cells and the labels of totals."""
     found = False
     for line in lines:
@@ -67,7 +67,7 @@ def _holds_numbers(lines: Sequence[Line], column: int) -> bool:
     return found
 
 
-def _is_units(first: Line, rest: Sequence[Line]) -> bool:
+def _is_units(first: TableRow, rest: Sequence[TableRow]) -> bool:
     if any(is_number(cell) or cell.startswith("'") for cell in first.cells):
         return False
     words = [cell for column, cell in enumerate(first.cells) if cell and _holds_numbers(rest, column)]
@@ -87,7 +87,7 @@ def _is_units(first: Line, rest: Sequence[Line]) -> bool:
 class _Figures:
     """The numbers in each column of some rows, worked out when they are first needed."""
 
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, lines: Sequence[TableRow]) -> None:
         self.lines = lines
         self._summaries: dict[int, tuple[float, float | None]] = {}
         self._numeric: dict[int, bool] = {}
@@ -97,7 +97,7 @@ class _Figures:
             self._numeric[column] = _holds_numbers(self.lines, column)
         return self._numeric[column]
 
-    def are_summed_up_by(self, line: Line, *, mean: bool = False) -> bool:
+    def are_summed_up_by(self, line: TableRow, *, mean: bool = False) -> bool:
         """Whether the row has numbers, and each is the sum of its column, or with `mean` the mean."""
         figures = {column: cell for column, cell in enumerate(line.cells) if is_number(cell)}
         for column, cell in figures.items():
@@ -117,7 +117,7 @@ class _Figures:
         return self._summaries[column]
 
 
-def _is_total(line: Line, group: _Figures, whole: _Figures, is_last: bool) -> bool:
+def _is_total(line: TableRow, group: _Figures, whole: _Figures, is_last: bool) -> bool:
     """For a row that begins like a total. `group` has the rows since the last such, and `whole` all other rows."""
     label = _label(line)
     word = label.lower().rstrip(":")
@@ -143,7 +143,7 @@ def _is_total(line: Line, group: _Figures, whole: _Figures, is_last: bool) -> bo
     return False
 
 
-def _check_unlabelled_total(lines: Sequence[Line]) -> None:
+def _check_unlabelled_total(lines: Sequence[TableRow]) -> None:
     *above, last = lines
     if len(above) < 2 or last.cells[0] or not all(line.cells[0] for line in above):
         return
@@ -152,7 +152,7 @@ def _check_unlabelled_total(lines: Sequence[Line]) -> None:
         raise InputError(f"{problem} If so, remove it. If it is a point, move it up.", last.place)
 
 
-def _check_notes(lines: Sequence[Line]) -> None:
+def _check_notes(lines: Sequence[TableRow]) -> None:
     """A spreadsheet pads a footnote or a section's title with empty cells, which makes it look like a row."""
     sentences = [line for line in lines if " " in line.cells[0] and not is_number(line.cells[0])]
     if not sentences or any(any(line.cells[1:]) for line in sentences):

@@ -12,7 +12,7 @@ from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect, expressions, placeholders
 from benchyard.campaign.files import Files
-from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, Settings
+from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, TaskSettings
 from benchyard.campaign.sites import Site, Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
@@ -49,7 +49,7 @@ class Task:
         self._context = context
         self._table = table
         self._overrides = _read_overrides(table.entries.get("overrides"))
-        self._settings: dict[tuple[Any, ...], Settings] = {}
+        self._settings: dict[tuple[Any, ...], TaskSettings] = {}
         self.plain = self._variant(None, ())
         tree = self.plain.tree
         self.needs: dict[str, bool] = {
@@ -99,7 +99,7 @@ class Task:
             except InputError as error:
                 raise self.blame(error, row) from None
 
-    def resolve(self, row: Row, site: Site) -> tuple[Settings, dict[str, Value], PointScope]:
+    def resolve(self, row: Row, site: Site) -> tuple[TaskSettings, dict[str, Value], PointScope]:
         """A point's settings, the names given to it, and its scope. Names of a run have sample values."""
         known = self._constants.copy()
         known.update(zip(self.names, row, strict=True))
@@ -154,15 +154,15 @@ class Task:
     def var_names(self, site: Site | None = None) -> set[str]:
         return {name for settings in self._samples(site) for name in settings.vars}
 
-    def _samples(self, site: Site | None) -> list[Settings]:
+    def _samples(self, site: Site | None) -> list[TaskSettings]:
         """Settings that between them hold everything written in the task."""
         return [self._variant(site, ()), *(self._variant(site, (index,)) for index in range(len(self._overrides)))]
 
-    def _samples_of_all_sites(self) -> Iterator[Settings]:
+    def _samples_of_all_sites(self) -> Iterator[TaskSettings]:
         for site in self._checked.values():
             yield from self._samples(site)
 
-    def _variant(self, site: Site | None, applied: tuple[int, ...]) -> Settings:
+    def _variant(self, site: Site | None, applied: tuple[int, ...]) -> TaskSettings:
         key = (site and site.name, applied)
         if key not in self._settings:
             table = self._table
@@ -176,7 +176,7 @@ class Task:
                 context.used.add(name)
                 listed = isinstance(own.get(name), ListNode)
                 given |= keys.VARS.read(_one_var(name, context.chosen[name], listed), "vars")
-            self._settings[key] = Settings(table, given, context.files.base, context.sources)
+            self._settings[key] = TaskSettings(table, given, context.files.base, context.sources)
         return self._settings[key]
 
     def _site(self, name: str) -> Site:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from benchyard.reuse import packages, variables
-from benchyard.reuse.kinds import Kind
+from benchyard.reuse.kinds import FileKind
 
 # `command` is code that stands in the campaign file, and `text` is source code or settings.
 Language = Literal["command", "shell", "python", "other script", "text"]
@@ -41,6 +41,8 @@ _READING = re.compile(
 
 @dataclass(frozen=True)
 class Names:
+    """What a piece of code may be naming."""
+
     paths: set[str]
     parts: set[str]
     """All that stands between the slashes of those paths."""
@@ -65,12 +67,12 @@ class Names:
     """Whether it looks above its own folder."""
 
 
-def language_of(name: str, kind: Kind, text: str) -> Language:
+def language_of(name: str, kind: FileKind, text: str) -> Language:
     if name.endswith((".sh", ".bash")) or _SHELL.match(text):
         return "shell"
     if name.endswith(".py") or _PYTHON.match(text):
         return "python"
-    return "other script" if kind is Kind.SCRIPT else "text"
+    return "other script" if kind is FileKind.SCRIPT else "text"
 
 
 def paths_in(text: str) -> set[str]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 
 from benchyard.reuse import kinds
-from benchyard.reuse.kinds import Kind
-from benchyard.reuse.stored import Change, Past, Stored
-from benchyard.reuse.survey import ABSENT, State, Survey
+from benchyard.reuse.kinds import FileKind
+from benchyard.reuse.stored import Change, StoredRun, StoredRuns
+from benchyard.reuse.survey import ABSENT, Survey, ThingState
 from benchyard.reuse.usage import Link, Thing, Usage
 from benchyard.reuse.uses import Uses
 
@@ -18,7 +18,7 @@ class LocalChanges:
     """Compares the surveys that results were measured under, by snapshot, with today's."""
 
     def __init__(
-        self, uses: Uses, past: Past, things: list[Thing], surveys: Mapping[int, Survey], today: Survey
+        self, uses: Uses, past: StoredRuns, things: list[Thing], surveys: Mapping[int, Survey], today: Survey
     ) -> None:
         self._uses = uses
         self._past = past
@@ -31,7 +31,7 @@ class LocalChanges:
     def __bool__(self) -> bool:
         return any(self._differing.values())
 
-    def _differences(self, survey: Survey) -> Iterator[tuple[Thing, State, State]]:
+    def _differences(self, survey: Survey) -> Iterator[tuple[Thing, ThingState, ThingState]]:
         """A file that has been added is no difference, unless a wildcard takes it in."""
         for thing in self._things:
             then = survey.state(thing)
@@ -41,7 +41,7 @@ class LocalChanges:
             if then and now and not then.is_same(now):
                 yield thing, then, now
 
-    def of(self, run: Stored) -> Iterator[Change]:
+    def of(self, run: StoredRun) -> Iterator[Change]:
         for thing, then, now in self._differing.get(run.snapshot, ()):
             usage = self._uses.of_point(run.point)
             link = self._uses.link(run.point, usage, thing)
@@ -55,11 +55,13 @@ class LocalChanges:
                 is_certain = is_certain and ABSENT not in (then, now) and not self._may_be_output(usage, thing, now)
             yield Change(_label(thing, now), is_certain, (thing.key, then.version, now.version))
 
-    def _matters(self, run: Stored, usage: Usage, thing: Thing, link: Link, then: State, now: State) -> bool:
+    def _matters(
+        self, run: StoredRun, usage: Usage, thing: Thing, link: Link, then: ThingState, now: ThingState
+    ) -> bool:
         """Whether a file's change can have made this run's result out of date."""
         if thing.name in usage.written:
             return False
-        is_source = self._uses.around.kind(thing.name) in (Kind.SCRIPT, Kind.SOURCE)
+        is_source = self._uses.around.kind(thing.name) in (FileKind.SCRIPT, FileKind.SOURCE)
         if now == ABSENT:
             is_missed = is_source or thing.name in usage.only_read | usage.matched
             return is_missed and (is_source or not self._was_output(thing))
@@ -76,7 +78,7 @@ class LocalChanges:
             return True
         return not self._is_output(thing, link, run.snapshot, moment)
 
-    def _may_be_output(self, usage: Usage, thing: Thing, now: State) -> bool:
+    def _may_be_output(self, usage: Usage, thing: Thing, now: ThingState) -> bool:
         if self._uses.around.kind(thing.name).is_code:
             return self._past.was_surely_busy(now.changed)
         return self._past.was_busy(now.changed) or (thing.name not in usage.only_read and self._was_output(thing))
@@ -102,7 +104,7 @@ class LocalChanges:
         if was_output:
             return True
         if not past.was_surely_busy(moment):
-            return link is Link.NEARBY and kind is Kind.DATA
+            return link is Link.NEARBY and kind is FileKind.DATA
         return link is Link.NEARBY or not self._is_used_later(thing, snapshot, moment)
 
     def _is_used_later(self, thing: Thing, snapshot: int, moment: float) -> bool:
@@ -112,7 +114,7 @@ class LocalChanges:
         return len(users) > 1 or any(not self._uses.has_setup(run.point) for run in users)
 
 
-def _label(thing: Thing, now: State) -> str:
+def _label(thing: Thing, now: ThingState) -> str:
     if thing.kind == "revision":
         repository, _, revision = thing.name.partition("\n")
         return f"the git revision {revision}" if repository == "." else f"the git revision {revision} of {repository}"

@@ -17,8 +17,8 @@ from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError, shorten
 from benchyard.model.plan import Plan, digest
 from benchyard.model.records import Target
-from benchyard.reuse.stored import Change, Past, Stored
-from benchyard.reuse.survey import State, Survey
+from benchyard.reuse.stored import Change, StoredRun, StoredRuns
+from benchyard.reuse.survey import Survey, ThingState
 from benchyard.reuse.usage import Thing
 from benchyard.reuse.uses import Uses
 from benchyard.transport import health
@@ -46,7 +46,7 @@ def _targets(site: Site) -> list[Target]:
     return providers.of(site).targets(site)
 
 
-def site_state(site: Site) -> State:
+def site_state(site: Site) -> ThingState:
     parts = []
     for part in site.parts():
         placement = {name: getattr(part, name) for name in _PLACEMENT if getattr(part, name)}
@@ -55,7 +55,7 @@ def site_state(site: Site) -> State:
         if part.provider == "local":
             placement["machine"] = [socket.gethostname().partition(".")[0], os.uname().machine, os.cpu_count()]
         parts.append(placement)
-    return State(digest(msgspec.json.encode(parts, order="sorted")))
+    return ThingState(digest(msgspec.json.encode(parts, order="sorted")))
 
 
 class SiteChanges:
@@ -82,7 +82,7 @@ class SiteChanges:
     def __bool__(self) -> bool:
         return bool(self._listed or self._changed)
 
-    def of(self, run: Stored) -> Iterator[Change]:
+    def of(self, run: StoredRun) -> Iterator[Change]:
         site = self._plan.points[run.point].site
         # A job that still waits under a site's old terms is replaced anyway.
         if run.last and (change := self._changed.get((run.snapshot, site))):
@@ -98,7 +98,7 @@ class SiteChanges:
 class _Question:
     """What to ask one host, and the runs that the answer is about."""
 
-    runs: list[Stored] = field(default_factory=list)
+    runs: list[StoredRun] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     search_paths: set[str] = field(default_factory=set)
     images: set[tuple[tuple[str, ...], str]] = field(default_factory=set)
@@ -110,7 +110,7 @@ class InstalledChanges:
     Nothing was recorded of those programs, so they are judged by the time at which they last changed.
     """
 
-    def __init__(self, planner: Planner, plan: Plan, uses: Uses, past: Past) -> None:
+    def __init__(self, planner: Planner, plan: Plan, uses: Uses, past: StoredRuns) -> None:
         self._planner = planner
         self._plan = plan
         self._uses = uses
@@ -121,7 +121,7 @@ class InstalledChanges:
             for name, site in planner.sites.items()
         }
 
-    def find(self, runs: Sequence[Stored]) -> dict[str, list[Change]]:
+    def find(self, runs: Sequence[StoredRun]) -> dict[str, list[Change]]:
         """Connects to the hosts that these runs were made on, or to their scheduler's front end."""
         questions: defaultdict[Target, _Question] = defaultdict(_Question)
         for run in runs:
@@ -140,13 +140,13 @@ class InstalledChanges:
                 found[run.id] += self._changed_image(run, target, images)
         return found
 
-    def _targets_of(self, run: Stored) -> list[Target]:
+    def _targets_of(self, run: StoredRun) -> list[Target]:
         targets = self._targets[self._plan.points[run.point].site]
         if not run.last or not run.last.started:
             return []
         return [target for target in targets if target.provider != "ssh" or target.host in run.last.hosts]
 
-    def _add(self, run: Stored, target: Target, questions: defaultdict[Target, _Question]) -> None:
+    def _add(self, run: StoredRun, target: Target, questions: defaultdict[Target, _Question]) -> None:
         image = self._image(run)
         search_path = _search_path(run)
         is_surveyed = target.in_place and not search_path
@@ -162,7 +162,7 @@ class InstalledChanges:
             question.search_paths.add(search_path)
             question.names |= self._uses.of_task[self._plan.points[run.point].task].names
 
-    def _image(self, run: Stored) -> tuple[tuple[str, ...], str] | None:
+    def _image(self, run: StoredRun) -> tuple[tuple[str, ...], str] | None:
         engine = self._plan.settings_of(self._plan.points[run.point]).engine
         if engine is None:
             return None
@@ -170,7 +170,7 @@ class InstalledChanges:
             self._orders[run.point] = self._planner.order(run.point, "", 1, 1)
         return engine, self._orders[run.point]["container"].get("image", "")
 
-    def _changed_files(self, run: Stored, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
+    def _changed_files(self, run: StoredRun, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
         if self._image(run):
             return
         for name, (path, changed) in answer.get(_search_path(run), {}).items():
@@ -182,7 +182,7 @@ class InstalledChanges:
             if not is_only_others and name not in usage.written:
                 yield Change(f"{path} on {target.host}", False, (f"file {target.host}:{path}", "", str(changed)))
 
-    def _changed_image(self, run: Stored, target: Target, images: Mapping[Any, list[str]]) -> Iterator[Change]:
+    def _changed_image(self, run: StoredRun, target: Target, images: Mapping[Any, list[str]]) -> Iterator[Change]:
         image = self._image(run)
         if not image or not run.last or not run.last.image or target.provider not in ("local", "ssh"):
             return
@@ -196,7 +196,7 @@ def _can_be_asked(site: Site) -> bool:
     return not site.makes_pods and not site.deploy and site.python != BARE
 
 
-def _search_path(run: Stored) -> str:
+def _search_path(run: StoredRun) -> str:
     """The PATH that a run had, or nothing if that was its host's own."""
     return run.last.env.get("PATH", "") if run.last else ""
 

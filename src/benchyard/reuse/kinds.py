@@ -53,7 +53,9 @@ _OF_BENCHYARD = {
 }
 
 
-class Kind(Enum):
+class FileKind(Enum):
+    """What a file holds."""
+
     SCRIPT = "script"
     SOURCE = "source code that is compiled"
     SETTINGS = "a settings file, which may name other files"
@@ -62,7 +64,7 @@ class Kind(Enum):
 
     @property
     def is_code(self) -> bool:
-        return self in (Kind.SCRIPT, Kind.SOURCE, Kind.PROGRAM)
+        return self in (FileKind.SCRIPT, FileKind.SOURCE, FileKind.PROGRAM)
 
 
 def head(path: Path, size: int = _HEAD_BYTES) -> bytes:
@@ -74,22 +76,22 @@ def head(path: Path, size: int = _HEAD_BYTES) -> bytes:
         return b""
 
 
-def kind_of(path: Path) -> Kind:
+def kind_of(path: Path) -> FileKind:
     suffix = path.suffix.lower()
     if suffix in _SCRIPTS or path.name.lower() == "makefile":
-        return Kind.SCRIPT
+        return FileKind.SCRIPT
     if suffix in _SOURCES:
-        return Kind.SOURCE
+        return FileKind.SOURCE
     if suffix in _SETTINGS:
-        return Kind.SETTINGS
+        return FileKind.SETTINGS
     start = head(path)
     if start.startswith(b"#!"):
-        return Kind.SCRIPT
+        return FileKind.SCRIPT
     if start.startswith(b"\x7fELF") or suffix in (".jar", ".so", ".dylib"):
-        return Kind.PROGRAM
+        return FileKind.PROGRAM
     if os.access(path, os.X_OK) and not suffix:
-        return Kind.PROGRAM if b"\0" in start else Kind.SCRIPT
-    return Kind.DATA
+        return FileKind.PROGRAM if b"\0" in start else FileKind.SCRIPT
+    return FileKind.DATA
 
 
 def is_notes(name: str) -> bool:

@@ -6,13 +6,14 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
+from benchyard.agent.system import kernel
 from benchyard.model.plan import RESULTS_MARKER
 
 MOST_FILES = 20_000
 _GIT_TIMEOUT_S = 20
 _CACHES = frozenset(["__pycache__", "node_modules"])
 _NOT_ENTERED_IF_IT_HOLDS = frozenset([RESULTS_MARKER, "pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"])
-_KERNEL_FILES = ("/proc/", "/sys/", "/dev/")
+_KERNEL_FILES = ("/proc/", "/sys/", "/dev/", kernel.path("/sys/"))
 SYSTEM_FOLDERS = (
     *_KERNEL_FILES,
     *("/bin/", "/sbin/", "/lib/", "/lib64/", "/etc/", "/run/"),

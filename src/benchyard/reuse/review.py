@@ -12,9 +12,9 @@ from benchyard.reuse import survey
 from benchyard.reuse.here import LocalChanges
 from benchyard.reuse.hosts import InstalledChanges, SiteChanges, works_here
 from benchyard.reuse.kinds import kind_of
-from benchyard.reuse.stored import Change, Past, Stored
+from benchyard.reuse.stored import Change, StoredRun, StoredRuns
 from benchyard.reuse.surroundings import Surroundings
-from benchyard.reuse.survey import Observer, State, Survey
+from benchyard.reuse.survey import Observer, Survey, ThingState
 from benchyard.reuse.usage import Link, Thing
 from benchyard.reuse.uses import Uses
 from benchyard.store.folder import Folder
@@ -38,7 +38,7 @@ class Review:
         self._planner = planner
         self._plan = plan
         self._journal_state = journal_state
-        self._past = Past(plan, journal_state)
+        self._past = StoredRuns(plan, journal_state)
         self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}
         latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
         self._uses = Uses(planner, plan, list(self._surveys.values()))
@@ -77,7 +77,7 @@ class Review:
             return True
         return any(task.settings.keys() & {"activate", "container", "overrides"} for task in self._plan.tasks)
 
-    def _note(self, run: Stored, changes: Iterable[Change]) -> None:
+    def _note(self, run: StoredRun, changes: Iterable[Change]) -> None:
         for change in changes:
             if change.identity not in self.survey.accepted:
                 self._stale[run.id].append(change)
@@ -167,7 +167,7 @@ class Review:
         }
         today = Survey(states=Observer(around, self.survey).states(watched.items()), built=self.survey.built)
         surveys = self._surveys | {len(self._journal_state.snapshots) - 1: self.survey}
-        past = Past(self._plan, self._journal_state)
+        past = StoredRuns(self._plan, self._journal_state)
         local = LocalChanges(self._uses, past, list(watched), surveys, today)
         if not local:
             return
@@ -188,7 +188,7 @@ def _texts(stale: Mapping[str, list[Change]], run_ids: Iterable[str]) -> list[st
     return sorted({change.text for run_id in run_ids for change in stale[run_id]})
 
 
-def _surveys(folder: Folder, journal_state: JournalState, past: Past) -> dict[int, Survey]:
+def _surveys(folder: Folder, journal_state: JournalState, past: StoredRuns) -> dict[int, Survey]:
     """The survey of the first and the last snapshot, and of each that results come from.
 
     A snapshot that has none goes by the next one's, and by the digests in its own record.
@@ -209,6 +209,6 @@ def _surveys(folder: Folder, journal_state: JournalState, past: Past) -> dict[in
     return found
 
 
-def _recorded(version: str) -> State:
+def _recorded(version: str) -> ThingState:
     """A digest, or the size and date of a large file."""
-    return State(None, f"{version}:") if ":" in version else State(version)
+    return ThingState(None, f"{version}:") if ":" in version else ThingState(version)

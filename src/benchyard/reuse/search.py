@@ -12,7 +12,7 @@ from collections.abc import Collection
 from benchyard.campaign.words import ASSIGNED, COMMAND, WRITTEN, marked, script_words
 from benchyard.reuse import kinds, listing, packages, variables
 from benchyard.reuse.code import Names, language_of, names_in, paths_in
-from benchyard.reuse.kinds import Kind
+from benchyard.reuse.kinds import FileKind
 from benchyard.reuse.surroundings import FileIndex, Surroundings
 from benchyard.reuse.usage import Link, Thing, Usage
 
@@ -180,7 +180,7 @@ class _Search:
             self._follow_word("[Mm]akefile", Link.INDIRECT)
 
     def _add_libraries(self, program: str) -> None:
-        if self._around.kind(program) is Kind.PROGRAM:
+        if self._around.kind(program) is FileKind.PROGRAM:
             for library in self._around.libraries(program):
                 self._usage.add(Thing("file", library), Link.INDIRECT)
 
@@ -189,14 +189,14 @@ class _Search:
             name = self._unread.popleft()
             kind = self._around.kind(name)
             program = os.path.basename(name)
-            if kind is Kind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
+            if kind is FileKind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
                 continue
             is_spent = self._scripts_read >= _MOST_SCRIPTS or self._characters_read >= _MOST_SCRIPT_CHARACTERS
-            if is_spent or (kind is Kind.SCRIPT and name.startswith(listing.SYSTEM_FOLDERS)):
+            if is_spent or (kind is FileKind.SCRIPT and name.startswith(listing.SYSTEM_FOLDERS)):
                 self._reads_anything = True
                 continue
             self._scripts_read += 1
-            if kind is Kind.PROGRAM:
+            if kind is FileKind.PROGRAM:
                 self._read_program(name)
             else:
                 self._read_script(name, kind)
@@ -210,10 +210,10 @@ class _Search:
         self._list_nearby()
         for path in paths_in(self._around.text(name)):
             for named in self._index.by_name.get(os.path.basename(path), ()):
-                if "." in path and self._around.kind(named) is Kind.DATA:
+                if "." in path and self._around.kind(named) is FileKind.DATA:
                     self._usage.add(Thing("file", named), Link.NEARBY)
 
-    def _read_script(self, name: str, kind: Kind) -> None:
+    def _read_script(self, name: str, kind: FileKind) -> None:
         text = self._around.text(name)
         folder = os.path.dirname(name)
         self._characters_read += len(text)
@@ -227,7 +227,7 @@ class _Search:
                 self._follow_word(word, Link.INDIRECT)
             self._follow_shell(words, Link.INDIRECT)
             self._usage.names.update(words)
-        elif kind is Kind.SCRIPT:
+        elif kind is FileKind.SCRIPT:
             self._writes_anything = True
             self._reads_anything |= names.starts_programs
             for word in names.programs - self._usage.names:
@@ -281,7 +281,7 @@ class _Search:
         for module in names.modules:
             for name in index.by_stem.get(module, ()):
                 is_wanted = names.are_modules_sure or module in self._words or not around.is_for_people(name)
-                if is_wanted and around.kind(name) is Kind.SCRIPT:
+                if is_wanted and around.kind(name) is FileKind.SCRIPT:
                     self._add_file(name, Link.INDIRECT)
             for name in index.by_folder.get(module, ()):
                 if os.path.basename(name) in ("__init__.py", "__main__.py"):

@@ -11,7 +11,7 @@ from benchyard.model.records import Ended
 from benchyard.store.state import JournalState
 
 
-class Stored(NamedTuple):
+class StoredRun(NamedTuple):
     """A run with a result, an attempt under way, or a checkpoint."""
 
     id: str
@@ -37,7 +37,9 @@ class Change(NamedTuple):
     """What changed, from which version, to which."""
 
 
-class Past:
+class StoredRuns:
+    """What the journal says of a plan's stored runs, and of when runs were under way."""
+
     def __init__(self, plan: Plan, journal_state: JournalState) -> None:
         self._plan = plan
         self._journal_state = journal_state
@@ -52,10 +54,10 @@ class Past:
         return {snapshot_of(journal_state, run_id) for run_id in one_for_each_order.values()}
 
     @cached_property
-    def runs(self) -> list[Stored]:
+    def runs(self) -> list[StoredRun]:
         return list(self._runs())
 
-    def _runs(self) -> Iterator[Stored]:
+    def _runs(self) -> Iterator[StoredRun]:
         plan = self._plan
         journal_state = self._journal_state
         for index, point in enumerate(plan.points):
@@ -63,11 +65,11 @@ class Past:
             for run_id in journal_state.run_ids(plan, point):
                 past = journal_state.of(run_id)
                 if run_id in journal_state.open and past.n >= past.first:
-                    yield Stored(run_id, index, snapshot_of(journal_state, run_id), None, has_checkpoints)
+                    yield StoredRun(run_id, index, snapshot_of(journal_state, run_id), None, has_checkpoints)
                 elif past.result or (has_checkpoints and past.last and past.last.n):
                     has_passed = bool(past.last and past.last.status == "passed")
                     is_checkpoint = has_checkpoints and not has_passed
-                    yield Stored(run_id, index, snapshot_of(journal_state, run_id), past.last, is_checkpoint)
+                    yield StoredRun(run_id, index, snapshot_of(journal_state, run_id), past.last, is_checkpoint)
 
     @cached_property
     def _busy_times(self) -> list[tuple[float, float]]:

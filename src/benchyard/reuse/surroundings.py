@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from benchyard.reuse import code, kinds, listing, packages, revisions
-from benchyard.reuse.kinds import Kind
+from benchyard.reuse.kinds import FileKind
 
 _MOST_SCRIPT_BYTES = 1 << 20
 _MOST_WILDCARDS = 4
@@ -72,7 +72,7 @@ class Surroundings:
         gone = [name for name in self.removed if not os.path.relpath(name, folder).startswith("..")]
         return listing.files_under(self.base, folder) + sorted(gone)
 
-    def _kind(self, name: str) -> Kind:
+    def _kind(self, name: str) -> FileKind:
         return kinds.kind_of(self.base / name)
 
     def _text(self, name: str) -> str:

@@ -18,7 +18,9 @@ _MOST_BYTES = {Link.NAMED: 256 << 20, Link.INDIRECT: 32 << 20, Link.NEARBY: 1 <<
 _MOST_BYTES_IN_ALL = {Link.NAMED: 1 << 30, Link.INDIRECT: 128 << 20, Link.NEARBY: 32 << 20}
 
 
-class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class ThingState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What one file, program, package, revision or variable was like."""
+
     content: str | None
     """A digest. None for a file that was too large to read."""
     stamp: str = ""
@@ -39,26 +41,28 @@ class State(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
         """A file's date, which a copy may keep."""
         return int(self.stamp.split(":")[1]) / 1e9
 
-    def is_same(self, other: "State") -> bool:
+    def is_same(self, other: "ThingState") -> bool:
         if self.content is None or other.content is None:
             return self._size_and_date == other._size_and_date
         return self.content == other.content
 
-    def surely_differs(self, other: "State") -> bool:
+    def surely_differs(self, other: "ThingState") -> bool:
         if self.content is None or other.content is None:
             return self.stamp.partition(":")[0] != other.stamp.partition(":")[0]
         return self.content != other.content
 
 
-ABSENT = State("")
+ABSENT = ThingState("")
 """Of a file that is not there, or a variable that is not set."""
 
 
 class Survey(msgspec.Struct, omit_defaults=True):
+    """The state of all that a campaign's commands used, when a `run` began."""
+
     base: str = ""
     """The campaign's folder."""
     campaign_files: list[str] = []
-    states: dict[str, State] = {}
+    states: dict[str, ThingState] = {}
     inputs: dict[str, str] = {}
     """A stamp for each of the declared inputs."""
     built: set[str] = set()
@@ -66,7 +70,7 @@ class Survey(msgspec.Struct, omit_defaults=True):
     accepted: set[tuple[str, str, str]] = set()
     """The changes that `--reuse` has let pass: what changed, from which version, to which."""
 
-    def state(self, thing: Thing) -> State | None:
+    def state(self, thing: Thing) -> ThingState | None:
         return self.states.get(thing.key)
 
     def names(self, kind: str) -> list[str]:
@@ -99,11 +103,11 @@ class Observer:
         self._bytes_left = dict(_MOST_BYTES_IN_ALL)
         self._relinked = functools.cache(self._when_linked)
 
-    def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, State]:
+    def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, ThingState]:
         found = {thing.key: self.state(thing, link) for thing, link in sorted(links)}
         return {name: state for name, state in found.items() if state}
 
-    def state(self, thing: Thing, link: Link) -> State | None:
+    def state(self, thing: Thing, link: Link) -> ThingState | None:
         around = self._around
         earlier = self._earlier.state(thing)
         match thing.kind:
@@ -114,22 +118,22 @@ class Observer:
             case "program" if path := around.which(thing.name):
                 return self._of_file(Path(path), link, earlier)
             case "package":
-                return State(packages.version(Path(around.packages[thing.name])))
+                return ThingState(packages.version(Path(around.packages[thing.name])))
             case "variable":
-                return State(variables.fingerprint(thing.name))
+                return ThingState(variables.fingerprint(thing.name))
             case "revision":
                 resolved = around.revisions[thing.name]
                 if earlier and earlier.stamp == resolved:
                     return earlier
                 repository = around.base / thing.name.partition("\n")[0]
-                return State(revisions.content(repository, resolved, around.campaign_files), resolved)
+                return ThingState(revisions.content(repository, resolved, around.campaign_files), resolved)
         return None
 
     def _when_linked(self, path: Path) -> float:
         """A symbolic link on the way to a file may lead elsewhere than it did."""
         return path.lstat().st_ctime if path.is_symlink() else 0.0
 
-    def _of_file(self, path: Path, link: Link, earlier: State | None) -> State | None:
+    def _of_file(self, path: Path, link: Link, earlier: ThingState | None) -> ThingState | None:
         try:
             status = path.stat()
             changed = max(status.st_ctime, *map(self._relinked, [path, *path.parents]))
@@ -137,8 +141,8 @@ class Observer:
             if earlier and earlier.stamp == stamp:
                 return earlier
             if status.st_size > min(_MOST_BYTES[link], self._bytes_left[link]):
-                return State(None, stamp, changed)
+                return ThingState(None, stamp, changed)
             self._bytes_left[link] -= status.st_size
-            return State(checksum(path), stamp, changed)
+            return ThingState(checksum(path), stamp, changed)
         except OSError:
             return None

@@ -26,6 +26,8 @@ class Thing(NamedTuple):
 
 @dataclass
 class Usage:
+    """The files, programs and variables that some commands use."""
+
     links: dict[Thing, Link] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     """The files that the commands or their scripts are seen to write."""

@@ -7,31 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.import_samples import TESTRC
 from support.importing import SAVED_AS, imported, planned, refused, run_here
 
 import benchyard
 
-TESTRC = r"""# Two sets
-declare -a enabled_sets=(
-    "disk"  # first
-    "store"
-)
-disk="$(cat <<-EOM
-    config_worlds=1x1,1x2
-    training pytorch - /data/imagenet 64 fp16 2 0 -
-    -        dali-cpu - /data/imagenet 64 fp16 2 0 -
-EOM
-)"
-store="$(cat <<-EOM
-    config_worlds=1x2
-    config_fillorder=depthfirst
-    config_testloaders=true
-    config_gate=http://gate.invalid:80
-    config_shards=\"a-{00..09}.tar\"
-    inference webdataset gate bucket 32 none 1 10 shards
-EOM
-)"
-"""
 MAIN = """
 import json, os, sys
 print(json.dumps([sys.argv[1:], os.environ["shards"], os.environ.get("LAUNCHER", "")]))

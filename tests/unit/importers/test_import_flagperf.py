@@ -9,22 +9,11 @@ from pathlib import Path
 
 import pytest
 import yaml
+from support.import_samples import HOST
 from support.importing import SAVED_AS, imported, planned, refused, run_here
 
 import benchyard
 
-HOST = """FLAGPERF_PATH: "/srv/operation"
-VENDOR: "iluvatar"
-HOSTS: ["one.invalid", "two.invalid"]
-SSH_PORT: "2222"
-SHM_SIZE: "32G"
-DEVICE: 1
-ACCE_CONTAINER_OPT: " --device=/dev/a -e 'A=b c'"
-CLEAR_CACHES: True
-CASES:
-    "mm:FP16:312:nativetorch:X1": "torch1"
-    "mm:FP32:19.5:flaggems:X2": "torch1"
-"""
 # Starts as FlagPerf's benchmarks do: the same options, imports and files.
 MAIN = """
 import argparse, json, os, sys, yaml

@@ -6,22 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.import_samples import CONF
 from support.importing import SAVED_AS, imported, planned, refused, run_here
 
 import benchyard
 
-CONF = """<?xml version='1.0'?>
-<!DOCTYPE nTierApplication>
-<services>
-  <webService><region name="north">
-    <instance type="a1.small" quantity="0-1"/>
-  </region></webService>
-  <dbService><region name="south">
-    <instance type="b2.large" quantity="9-11"/>
-    <instance type="2xl" quantity="12"/>
-  </region></dbService>
-</services>
-"""
 SIMULATOR = """
 import os, sys
 mix = sys.argv[2]
