@@ -97,6 +97,7 @@ class Leased(Tagged, frozen=True):
     facts: dict[str, Any]
     time: Moment = 0.0
     root: str | None = None
+    protocol: int = 0  # the version that its agents speak. See `agent.protocol.version`
 
 
 class Submitted(Tagged, frozen=True):

@@ -1,73 +1,132 @@
 """An attempt on several hosts: they start together, end together, and give one outcome. Pure."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
+from benchyard.agent.protocol.orders import BarrierOrder, CancelOrder
 from benchyard.agent.rules.barrier import Barrier
-from benchyard.model.plan import TIMES
 from benchyard.model.records import Attempt
-from benchyard.runtime.outcomes import AgentEvent
+from benchyard.transport.events import AttemptEnded, HostRan, HostReady
+
+_SUMMED_METRICS = ("user_s", "sys_s")  # of any other, the largest counts
+_CAUSES_OF_NO_ONE_HOST = ("cancelled", "lost", "timeout")
 
 
 class MultiNodeAttempt:
-    """Hearing an event twice changes nothing, so a new controller rebuilds this from the agents' logs."""
+    """Follows the hosts of one attempt.
+
+    Noting an event twice changes nothing, so a new controller rebuilds this from the agents' logs.
+    """
 
     def __init__(self, attempt: Attempt) -> None:
         self.attempt = attempt
-        self.ended: dict[str, AgentEvent] = {}
-        self._meeting = Barrier(attempt.leases)
+        self.ended: dict[str, AttemptEnded] = {}  # by lease
+        self._barrier = Barrier(attempt.id, attempt.n, attempt.leases)
 
     @property
     def over(self) -> bool:
         return len(self.ended) == len(self.attempt.leases)
 
-    def word(self) -> str | None:
-        return self._meeting.word()
+    def order(self) -> BarrierOrder | CancelOrder | None:
+        """What every host should have been told by now."""
+        return self._barrier.order
 
-    def hear(self, lease: str, report: AgentEvent) -> None:
+    def note(self, lease: str, event: HostReady | HostRan | AttemptEnded) -> BarrierOrder | CancelOrder | None:
+        """Returns the order for every host, if this event has changed it."""
+        if isinstance(event, HostReady):
+            return self._barrier.note_ready(lease, event.failed)
+        if isinstance(event, HostRan):
+            return self._barrier.note_ran(lease, event.failed)
+        self.ended.setdefault(lease, event)
+        return self._barrier.note_ended(lease, event.cause)
+
+    def word(self) -> str | None:  # TEMPORARY
+        return self._barrier.order["do"] if self._barrier.order else None
+
+    def hear(self, lease: str, report: Any) -> None:  # TEMPORARY
         if report.kind == "ended":
-            self.ended.setdefault(lease, report)
-        self._meeting.hear(lease, report.kind, report.failed, report.cause)
+            self.note(lease, report)
+        else:
+            self.note(lease, (HostReady if report.kind == "ready" else HostRan)(report.id, report.n, report.failed))
 
-    def outcome(self, hosts: Mapping[str, str]) -> AgentEvent:
+    def outcome(self, hosts: Mapping[str, str]) -> Any:
+        """Once it is `over`. `hosts` has the host of each lease."""
         leases = self.attempt.leases
         return merge([self.ended[lease] for lease in leases], [hosts[lease] for lease in leases])
 
 
-def merge(parts: Sequence[AgentEvent], hosts: Sequence[str]) -> AgentEvent:
-    """The first failure is the cause, since the others may only follow from it. Times must be on one clock."""
+def merge(parts: Sequence[Any], hosts: Sequence[str]) -> Any:  # TEMPORARY
+    from msgspec.structs import asdict
+
+    from benchyard.runtime.outcomes import AgentEvent
+
+    merged = _merge(parts, hosts)
+    return merged if isinstance(parts[0], AttemptEnded) else AgentEvent("ended", **asdict(merged))
+
+
+def _merge(parts: Sequence[AttemptEnded], hosts: Sequence[str]) -> AttemptEnded:
+    """One end from those of an attempt's hosts, in rank order. Their `stopped` times must be on one clock."""
     first = parts[0]
-    measured = [part.metrics for part in parts if part.metrics]
-    metrics = {
-        name: (sum if name in TIMES[1:] else max)(found[name] for found in measured if name in found)
-        for name in dict.fromkeys(name for found in measured for name in found)
-    }
-    merged = AgentEvent("ended", first.id, first.n, metrics=metrics, kept=any(part.kept for part in parts), large=True)
-    merged.command = first.command
-    merged.env = first.env
-    merged.image = first.image
-    merged.bounds = tuple(sorted({name for part in parts for name in part.bounds}))
-    said = list(zip(parts, hosts, strict=True))
-    merged.warnings = tuple(f"{text} (on {host})" for part, host in said for text in part.warnings)
-    merged.faults = tuple(dict.fromkeys(text for part in parts for text in part.faults))
-    merged.started = min(filter(None, (part.started for part in parts)), default=None)
-    if not any(part.cause == "lost" and not part.ended for part in parts):  # else some logs are yet to be masked
-        merged.ended = max(filter(None, (part.ended for part in parts)), default=None)
-    merged.exit_code = first.exit_code
-    merged.progressed = any(part.progressed for part in parts)
-    failures = [(_precedence(part), rank) for rank, part in enumerate(parts) if part.cause]
-    if failures:
-        rank = min(failures)[1]
-        culprit = parts[rank]
-        merged.cause = culprit.cause
-        merged.exit_code = culprit.exit_code
-        merged.detail = culprit.detail
-        if culprit.cause not in ("cancelled", "lost", "timeout"):
-            merged.node = rank if culprit.node is None else culprit.node
-            who = "" if culprit.rank is None else f"rank {culprit.rank} "
-            merged.detail = f"{who}on {hosts[merged.node]}: {culprit.detail}"
-    return merged
+    warnings = []
+    for part, host in zip(parts, hosts, strict=True):
+        warnings += [f"{warning} (on {host})" for warning in part.warnings]
+    merged = AttemptEnded(
+        first.id,
+        first.n,
+        exit_code=first.exit_code,
+        started=min((part.started for part in parts if part.started), default=None),
+        ended=_closed_at(parts),
+        metrics=_combined_metrics(parts),
+        bounds=tuple(sorted({name for part in parts for name in part.bounds})),
+        command=first.command,
+        env=first.env,
+        image=first.image,
+        warnings=tuple(warnings),
+        faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
+        kept=any(part.kept for part in parts),
+        large=True,
+        progressed=any(part.progressed for part in parts),
+    )
+    failed_places = [place for place, part in enumerate(parts) if part.cause]
+    if not failed_places:
+        return merged
+    # The first failure is the cause, since the others may only follow from it.
+    place = min(failed_places, key=lambda place: _precedence(parts[place]))
+    failed = parts[place]
+    if failed.cause in _CAUSES_OF_NO_ONE_HOST:
+        return replace(merged, cause=failed.cause, exit_code=failed.exit_code, detail=failed.detail)
+    node = place if failed.node is None else failed.node
+    where = f"on {hosts[node]}" if failed.rank is None else f"rank {failed.rank} on {hosts[node]}"
+    return replace(
+        merged, cause=failed.cause, exit_code=failed.exit_code, detail=f"{where}: {failed.detail}", node=node
+    )
 
 
-def _precedence(part: AgentEvent) -> tuple[bool, bool, bool, float]:
-    """A host that was lost explains any failure of the others, however much later we noticed it."""
-    return part.cause == "cancelled", part.cause != "lost", part.cause == "teardown", part.stopped or 0.0
+def _combined_metrics(parts: Iterable[AttemptEnded]) -> dict[str, Any]:
+    values: dict[str, list[Any]] = {}
+    for part in parts:
+        for name, value in part.metrics.items():
+            values.setdefault(name, []).append(value)
+    return {name: sum(found) if name in _SUMMED_METRICS else max(found) for name, found in values.items()}
+
+
+def _closed_at(parts: Sequence[AttemptEnded]) -> float | None:
+    """None if a host was lost before it had closed its folder, since its logs are then yet to be masked."""
+    if any(part.cause == "lost" and not part.ended for part in parts):
+        return None
+    return max((part.ended for part in parts if part.ended), default=None)
+
+
+class _Precedence(NamedTuple):
+    """Sorts failures so that the one which explains the others comes first."""
+
+    is_cancelled: bool
+    is_not_lost: bool  # a lost host explains any failure of the others, however much later we noticed it
+    is_in_teardown: bool
+    stopped_at: float
+
+
+def _precedence(part: AttemptEnded) -> _Precedence:
+    return _Precedence(part.cause == "cancelled", part.cause != "lost", part.cause == "teardown", part.stopped or 0.0)

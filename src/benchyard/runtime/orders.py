@@ -2,98 +2,145 @@
 
 import os
 import re
-from typing import Any
+from collections.abc import Collection
+from typing import Any, cast
 
 import msgspec
 
+from benchyard.agent.protocol.orders import ContainerSettings, Preparation, RunOrder, TuneSettings
+from benchyard.agent.rules.capacity import Takes
 from benchyard.analysis.judge import reads_output
 from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
-from benchyard.model.plan import Plan
+from benchyard.model.plan import Plan, Point, RunSettings
 from benchyard.store.state import JournalState
 
-_PREPARATION = ("host_setup", "activate", "venv")
+# A task's keys, with their values for one attempt. Only those that the campaign file gives are there.
+TaskSettings = dict[str, Any]
+
+# The keys that mean the same in a task and in an order.
+_COPIED_KEYS = frozenset(("setup", "teardown", "wrap", "shell", "workdir", "timeout", "env", "templates", "rehearse"))
+_PREPARATION_KEYS = ("host_setup", "activate", "venv")
 
 
 class Orders:
+    """Makes the `run` orders of one plan."""
+
     def __init__(self, planner: Planner, plan: Plan, journal_state: JournalState) -> None:
         self._planner = planner
         self._plan = plan
         self._journal_state = journal_state
         self._base = str(planner.definition.base)
-        self.needed = {need.task for need in plan.needs}
+        self.needed = {need.task for need in plan.needs}  # the tasks whose folders other runs read
 
-    def make(self, send: Send) -> dict[str, Any]:
-        plan = self._plan
+    def make(self, send: Send) -> RunOrder:
         attempt = send.attempt
-        point = plan.points[send.point]
-        run_settings = plan.settings_of(point)
-        order = self._settings(send)
-        order.update(do="run", id=attempt.id, n=attempt.n, dir=attempt.dir, base=self._base)
-        order["inputs"] = run_settings.inputs
-        if order.get("launch") == "once":
-            del order["launch"]
-        elif order.get("launch") == "mpi":
-            order["launch"] = {"mpi": []}
-        if "launch" in order or len(attempt.leases) > 1 or "reads_port" in order:
-            order["port"] = 0  # the master's relay finds a free one
-        if build := order.get("container", {}).get("build"):
-            order["container"] = {**order["container"], "content": plan.inputs[os.path.normpath(build)]}
-        if "container" in order and (beside := _beside(run_settings.inputs)):
-            order["container"] = {**order["container"], "beside": beside}
-        if asked := order.pop("resources", None):
-            order["ranks"] = asked.get("ranks")
-            resources = run_settings.resources
-            order["takes"] = [resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive]
-        if order.pop("tune", None) and run_settings.tune:
-            order["tune"] = run_settings.tune
-            order.setdefault("takes", [0, 0, 0, run_settings.resources.exclusive])
-        if run_settings.monitors and send.repeat and not order.get("rehearse"):
-            order["monitors"] = msgspec.to_builtins(run_settings.monitors)
+        point = self._plan.points[send.point]
+        run_settings = self._plan.settings_of(point)
+        settings = self._task_settings(send)
+        order: RunOrder = {
+            "do": "run",
+            "id": attempt.id,
+            "n": attempt.n,
+            "dir": attempt.dir,
+            "base": self._base,
+            "run": settings["run"],
+            "inputs": run_settings.inputs,
+        }
+        if len(attempt.leases) > 1:
+            order["needs_port"] = True
+        if len(settings) > 1:  # else it has only `run`, as the shortest runs do
+            self._add_task_settings(order, settings, run_settings)
+        if settings.get("checkpoint"):
+            order["checkpoint"] = True
+            order["earlier_logs"] = f"attempt-{send.attempt_number - 1}"
+        is_warmup = not send.repeat
+        if is_warmup:
+            order["discard"] = True
+        else:
+            self._add_measurement(order, point, run_settings)
         if "tune" in order or "monitors" in order:
             order["sudo"] = self._planner.sites[point.site].allows_sudo
-        if order.pop("checkpoint", None):
-            order["earlier_logs"] = f"attempt-{send.attempt_number - 1}"
-        if not send.repeat:
-            order["discard"] = True
-        elif (
-            point.task in self.needed
-            or run_settings.checkpoint
-            or run_settings.monitors
-            or reads_output(run_settings.rules)
-        ):
-            order.update(keep=True, needed=point.task in self.needed)
-        if send.repeat and (metric_files := {metric.file for metric in run_settings.rules.metrics if metric.file}):
-            order["metric_files"] = sorted(metric_files)
         if point.needs:
-            order["needs"] = {plan.tasks[plan.needs[need].task].name: self._dirs(need) for need in point.needs}
-        _split_preparation(order)
+            order["needs"] = self._needed_folders(point)
         if send.warmups:
-            aside = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
-            order.update(warmup=self.make(Send(aside, send.point, 0, 1)), warmups=send.warmups)
+            warmup_attempt = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
+            order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1))
+            order["warmups"] = send.warmups
+        if order.get("needs_port"):  # TEMPORARY
+            order["port"] = 0
+        if "secret_names" in order:  # TEMPORARY
+            cast(Any, order)["secrets"] = order["secret_names"]
         return order
 
-    def _settings(self, send: Send) -> dict[str, Any]:
+    def _task_settings(self, send: Send) -> TaskSettings:
         return self._planner.order(send.point, send.attempt.id, send.repeat, send.attempt_number)
 
-    def _dirs(self, need: int) -> list[str]:
-        results = (self._journal_state.of(run_id).result for run_id in self._plan.needed_ids(self._plan.needs[need]))
-        return [result.dir for result in results if result and result.status == "passed" and result.dir]
+    def _add_task_settings(self, order: RunOrder, settings: TaskSettings, run_settings: RunSettings) -> None:
+        order.update(cast(RunOrder, {key: value for key, value in settings.items() if key in _COPIED_KEYS}))
+        if "secrets" in settings:
+            order["secret_names"] = settings["secrets"]
+        launch = settings.get("launch", "once")
+        if launch != "once":
+            order["launch"] = {"mpi": []} if launch == "mpi" else launch
+        if "launch" in order or settings.get("reads_port"):
+            order["needs_port"] = True
+        if "container" in settings:
+            order["container"] = self._container(settings["container"], run_settings.inputs)
+        resources = run_settings.resources
+        if settings.get("resources"):
+            order["ranks"] = settings["resources"].get("ranks")
+            order["takes"] = Takes(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
+        if settings.get("tune") and run_settings.tune:
+            order["tune"] = cast(TuneSettings, run_settings.tune)
+            order.setdefault("takes", Takes(exclusive=resources.exclusive))
+        _add_preparation(order, settings)
+
+    def _container(self, given: ContainerSettings, inputs: Collection[str]) -> ContainerSettings:
+        container = given.copy()
+        if container.get("build"):
+            container["content"] = self._plan.inputs[os.path.normpath(container["build"])]
+        if beside := _outside_the_campaign(inputs):
+            container["beside"] = beside
+        return container
+
+    def _add_measurement(self, order: RunOrder, point: Point, run_settings: RunSettings) -> None:
+        """What a warm-up does without: monitors, and a folder that is kept to be read."""
+        if run_settings.monitors and not order.get("rehearse"):
+            order["monitors"] = msgspec.to_builtins(run_settings.monitors)
+        is_needed = point.task in self.needed
+        if is_needed or run_settings.checkpoint or run_settings.monitors or reads_output(run_settings.rules):
+            order["keep"] = True
+            order["needed"] = is_needed
+        if metric_files := {metric.file for metric in run_settings.rules.metrics if metric.file}:
+            order["metric_files"] = sorted(metric_files)
+
+    def _needed_folders(self, point: Point) -> dict[str, list[str]]:
+        """The folders of the passed runs that a point needs, by task."""
+        folders = {}
+        for index in point.needs:
+            need = self._plan.needs[index]
+            results = [self._journal_state.of(run_id).result for run_id in self._plan.needed_ids(need)]
+            passed = [result for result in results if result and result.status == "passed"]
+            folders[self._plan.tasks[need.task].name] = [result.dir for result in passed if result.dir]
+        return folders
 
 
-def _beside(inputs: tuple[str, ...]) -> list[str]:
-    """The files and folders next to the campaign's folder, or above it, that hold inputs. A container mounts them."""
-    return sorted({found[0] for name in inputs if (found := re.match(r"(\.\./)+[^/]+", name))})
+def _outside_the_campaign(inputs: Collection[str]) -> list[str]:
+    """The files and folders next to the campaign's folder, or above it, that hold inputs."""
+    matches = [re.match(r"(\.\./)+[^/]+", name) for name in inputs]
+    return sorted({match[0] for match in matches if match})
 
 
-def _split_preparation(order: dict[str, Any]) -> None:
+def _add_preparation(order: RunOrder, settings: TaskSettings) -> None:
     """Preparation is shared between runs, so of `env` it gets only what is fixed, and what it names."""
-    fixed = order.pop("env_fixed", ())
-    steps = {key: order.pop(key) for key in _PREPARATION if key in order}
-    steps = {key: step for key, step in steps.items() if step}
-    if steps:
-        words = set(re.findall(r"\w+", repr(steps).replace("\\n", " "))) if "env" in order else ()
-        env = order.get("env", {})
-        shared = {name: value for name, value in env.items() if name in fixed or name in words}
-        order["prepare"] = {**steps, "env": shared}
-        order["env"] = {name: value for name, value in env.items() if name not in shared}
+    steps = {key: settings[key] for key in _PREPARATION_KEYS if settings.get(key)}
+    if not steps:
+        return
+    env = order.get("env", {})
+    shared_names = set(settings.get("env_fixed", ()))
+    if env:
+        shared_names.update(re.findall(r"\w+", repr(steps).replace("\\n", " ")))
+    shared_env = {name: value for name, value in env.items() if name in shared_names}
+    order["prepare"] = cast(Preparation, {**steps, "env": shared_env})
+    order["env"] = {name: value for name, value in env.items() if name not in shared_names}

@@ -16,6 +16,7 @@ from benchyard.model.records import Attempt, Ended
 from benchyard.runtime import secrets
 from benchyard.runtime.judging import Judging
 from benchyard.store.state import JournalState
+from benchyard.transport.events import AttemptEnded
 
 log = logging.getLogger("benchyard")
 
@@ -94,7 +95,9 @@ class Outcomes:
                 self._said.add(kind)
                 log.warning(f"{hosts[0]}: {fault}" if len(hosts) == 1 else fault)
 
-    async def conclude(self, report: AgentEvent, attempt: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
+    async def conclude(
+        self, report: AgentEvent | AttemptEnded, attempt: Attempt, run: Run | None, hosts: tuple[str, ...]
+    ) -> Ended:
         """A run of another definition gets no rules applied now, but when that definition is next run."""
         outcome = Ended(
             attempt.id,

@@ -50,7 +50,7 @@ class RehearsalOrders(Orders):
         super().__init__(rehearsal.planner, rehearsal.plan, journal_state)
         self._origins = rehearsal.origins
 
-    def _settings(self, send: Send) -> dict[str, Any]:
+    def _task_settings(self, send: Send) -> dict[str, Any]:
         """Nothing was built, so whatever may rest on a needed folder is left out."""
         index, whole = self._origins[send.point]
         order = self._planner.order(index, send.attempt.id, send.repeat, send.attempt_number)

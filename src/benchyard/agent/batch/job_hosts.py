@@ -14,7 +14,7 @@ from typing import Sequence
 from ..protocol import folders, wire
 from ..protocol.wire import Channel, Message
 from ..rules.barrier import Barrier
-from ..rules.capacity import Capacity
+from ..rules.capacity import Capacity, Share
 from ..service import pipe_agent
 
 
@@ -32,7 +32,7 @@ class JobHost:
         self.load = 0
         self.heard_at = time.monotonic()
 
-    def share(self, order: Message) -> tuple[int, int, int, int]:
+    def share(self, order: Message) -> Share:
         assert self.capacity
         return self.capacity.share(*order.get("takes", (0, 0, 0, False)))
 
@@ -117,7 +117,7 @@ class Work:
     def _start_step(self) -> None:
         # A warm-up goes under the attempt's name, so that a cancellation finds it.
         self._step = step = {**self._steps.pop(0), "id": self.order["id"], "n": self.order["n"], "shared": True}
-        self._meeting = Barrier(self.members)
+        self._meeting = Barrier(self.order["id"], self.order["n"], self.members)
         self._parts: dict[JobHost, Message] = {}
         if "port" in step or self.members[1:]:
             ports = self.members[0].ports
@@ -141,10 +141,13 @@ class Work:
     def hear(self, source: JobHost, event: Message) -> None:
         if event["is"] == "ended":
             self._parts.setdefault(source, event)
-        before = self._meeting.word()
-        self._meeting.hear(source, event["is"], event.get("failed", False), event.get("cause"))
-        if self._meeting.word() != before:
-            self._tell(self._meeting.word())
+            word = self._meeting.note_ended(source, event.get("cause"))
+        elif event["is"] == "ran":
+            word = self._meeting.note_ran(source, event["failed"])
+        else:
+            word = self._meeting.note_ready(source, event["failed"])
+        if word:
+            self._tell(word["do"])
         if len(self._parts) == len(self.members):
             self._end_step([self._parts[each] for each in self.members])
 

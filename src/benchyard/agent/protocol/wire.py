@@ -1,4 +1,4 @@
-"""The two logs of a lease, and the messages between our processes. Both are JSON, an object a line."""
+"""How messages travel: as JSON, an object a line, in logs and over channels between our processes."""
 
 from __future__ import annotations
 
@@ -6,24 +6,61 @@ import contextlib
 import json
 import os
 import select
-from typing import Any, Dict
+from typing import TYPE_CHECKING, Any, Generic, Iterator, Mapping, TypeVar
 
-Message = Dict[str, Any]
+from .layout import PROGRAM as PROGRAM  # TEMPORARY
 
-ORDERS = "orders.jsonl"
-EVENTS = "events.jsonl"
-CARD = "agent.json"
-PROGRAM = "benchyard-agent.py"
+Message = Any  # TEMPORARY
+ORDERS = "orders.jsonl"  # TEMPORARY
+EVENTS = "events.jsonl"  # TEMPORARY
+CARD = "agent.json"  # TEMPORARY
+
+if TYPE_CHECKING:  # TEMPORARY
+    import typing_extensions
+
+    Sent = typing_extensions.TypeVar("Sent", bound=Mapping[str, object], default=Any)
+    Received = typing_extensions.TypeVar("Received", bound=Mapping[str, object], default=Any)
+else:
+    Sent = TypeVar("Sent", bound=Mapping[str, object])
+    Received = TypeVar("Received", bound=Mapping[str, object])
+
+_LOG_READ_BYTES = 1 << 20
+_CHANNEL_READ_BYTES = 1 << 16
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def encode(message: Message) -> bytes:
+def encode(message: Mapping[str, object]) -> bytes:
     return _encode(message).encode() + b"\n"
+
+
+def decode(data: bytes) -> list[Any]:
+    """The messages in some lines. They are not checked: the caller knows from their source which type they have.
+
+    A line that was torn by a kill is skipped. Its sender never learnt that it was sent.
+    """
+    messages = []
+    for line in data.decode(errors="replace").split("\n"):
+        if line.startswith("{"):
+            try:
+                messages.append(json.loads(line))
+            except ValueError:
+                continue
+    return messages
 
 
 def write_all(descriptor: int, data: bytes) -> None:
     while data:
-        data = data[os.write(descriptor, data) :]
+        written = os.write(descriptor, data)
+        data = data[written:]
+
+
+def append(path: str, data: bytes) -> None:
+    """Add to a log. It is closed each time, since NFS shows other hosts a write only then."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+    try:
+        write_all(descriptor, data)
+    finally:
+        os.close(descriptor)
 
 
 class Tail:
@@ -35,62 +72,61 @@ class Tail:
         self.offset = offset
 
     def read(self) -> bytes:
+        """The next lines, up to about a megabyte."""
         # Opened each time, since NFS shows another host's writes only after an open.
         try:
             with open(self._path, "rb") as file:
                 file.seek(self.offset)
-                data = file.read(1 << 20) + file.readline()
+                data = file.read(_LOG_READ_BYTES) + file.readline()
         except FileNotFoundError:
             return b""
-        data = data.partition(b"\0")[0] if self._shared else data
+        if self._shared:
+            data = data.partition(b"\0")[0]
         data = data[: data.rfind(b"\n") + 1]
         self.offset += len(data)
         return data
 
+    def chunks(self) -> Iterator[bytes]:
+        """All the new lines, in pieces."""
+        return iter(self.read, b"")
 
-def decode(data: bytes) -> list[Message]:
-    """A line that was torn by a kill is passed over: its sender never learnt that it was sent."""
-    messages = []
-    for line in data.decode(errors="replace").split("\n"):
-        if line.startswith("{"):
-            try:
-                messages.append(json.loads(line))
-            except ValueError:
-                continue
-    return messages
+    def messages(self) -> Iterator[Any]:
+        """All the new messages."""
+        for data in self.chunks():
+            yield from decode(data)
 
 
-class Channel:
+class Channel(Generic[Sent, Received]):
     """Messages over a socket's descriptor, or over two pipes."""
 
     def __init__(self, reader: int, writer: int | None = None) -> None:
         self.reader = reader
         self._writer = reader if writer is None else writer
-        self._partial = b""
+        self._partial_line = b""
 
-    def send(self, message: Message) -> None:
+    def send(self, message: Sent) -> None:
         """A peer that has gone is noticed by `receive`."""
         with contextlib.suppress(OSError):
             write_all(self._writer, encode(message))
 
-    def ring(self) -> None:
-        """Say that a log has grown. A peer that is not reading has been rung already."""
+    def wake(self) -> None:
+        """Say that a log has grown. If the channel is full, the peer has been told so already."""
         with contextlib.suppress(OSError):
             poller = select.poll()
             poller.register(self._writer, select.POLLOUT)
             if poller.poll(0):
                 os.write(self._writer, b"\n")
 
-    def receive(self) -> list[Message] | None:
+    def receive(self) -> list[Received] | None:
         """Wait for some bytes, and return the messages that they complete; or None at the end."""
         try:
-            data = os.read(self.reader, 1 << 16)
+            data = os.read(self.reader, _CHANNEL_READ_BYTES)
         except OSError:
             return None
         if not data:
             return None
-        whole, _, self._partial = (self._partial + data).rpartition(b"\n")
-        return decode(whole)
+        whole_lines, _, self._partial_line = (self._partial_line + data).rpartition(b"\n")
+        return decode(whole_lines)
 
     def close(self) -> None:
         os.close(self.reader)

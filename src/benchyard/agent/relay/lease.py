@@ -101,7 +101,7 @@ class Lease:
         finally:
             os.close(descriptor)
         if self.link:
-            self.link.ring()
+            self.link.wake()
 
     def sweep(self, patient: bool) -> None:
         """End what a dead agent left. Its workers do that themselves if they live, and then run `teardown`."""

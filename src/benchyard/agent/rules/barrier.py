@@ -1,27 +1,51 @@
-"""How the hosts of one attempt keep in step: they start together, and tear down together."""
+"""How the hosts of one attempt keep in step: they start together, and tear down together.
+
+The controller follows this rule for hosts that it holds one by one, and a job runner for the hosts of its job.
+"""
 
 from __future__ import annotations
 
-from typing import Hashable, Iterable
+from typing import TYPE_CHECKING, Hashable, Iterable
+
+if TYPE_CHECKING:
+    from ..protocol.orders import BarrierOrder, CancelOrder
 
 
 class Barrier:
-    """Hearing an event twice changes nothing."""
+    """Learns how far each host of an attempt has come, and says what all of them must be told.
 
-    def __init__(self, members: Iterable[Hashable]) -> None:
-        self._everyone = set(members)
-        self._heard: dict[str, set[Hashable]] = {"ready": set(), "ran": set(), "ended": set()}
-        self._broken = False
+    Each of the `note_` methods returns that order if it has just changed. Noting the same twice changes nothing.
+    """
 
-    def hear(self, member: Hashable, kind: str, failed: bool, cause: str | None) -> None:
-        self._heard[kind].add(member)
-        self._broken |= failed or cause not in (None, "teardown")
+    def __init__(self, run_id: str, n: int, hosts: Iterable[Hashable]) -> None:
+        self._run_id = run_id
+        self._n = n
+        self._not_ready = set(hosts)
+        self._not_done = set(self._not_ready)  # those that have yet to run the command
+        self._has_failed = False
+        self.order: BarrierOrder | CancelOrder | None = None  # what every host should have been told by now
 
-    def word(self) -> str | None:
-        """What every host should have been told by now."""
-        if self._broken:
-            return "cancel"
-        ended = self._heard["ended"]
-        if self._everyone <= self._heard["ran"] | ended:
-            return "finish"
-        return "go" if self._everyone <= self._heard["ready"] | ended else None
+    def note_ready(self, host: Hashable, failed: bool) -> BarrierOrder | CancelOrder | None:
+        self._not_ready.discard(host)
+        return self._update(failed)
+
+    def note_ran(self, host: Hashable, failed: bool) -> BarrierOrder | CancelOrder | None:
+        self._not_done.discard(host)
+        return self._update(failed)
+
+    def note_ended(self, host: Hashable, cause: str | None) -> BarrierOrder | CancelOrder | None:
+        """A `teardown` that fails comes after the command, and is no reason to cut the other hosts' short."""
+        self._not_ready.discard(host)
+        self._not_done.discard(host)
+        return self._update(failed=cause not in (None, "teardown"))
+
+    def _update(self, failed: bool) -> BarrierOrder | CancelOrder | None:
+        before = self.order
+        self._has_failed = self._has_failed or failed
+        if self._has_failed:
+            self.order = {"do": "cancel", "id": self._run_id, "n": self._n}
+        elif not self._not_done:
+            self.order = {"do": "finish", "id": self._run_id, "n": self._n}
+        elif not self._not_ready:
+            self.order = {"do": "go", "id": self._run_id, "n": self._n}
+        return self.order if self.order != before else None

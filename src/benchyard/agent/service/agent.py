@@ -12,7 +12,7 @@ from typing import Any, Callable, MutableSequence
 
 from ..files import masking, secrets
 from ..protocol.wire import Message
-from ..rules.capacity import Capacity
+from ..rules.capacity import Capacity, Share
 from ..rules.placeholders import late_names
 from ..system import processes
 from ..system.cores import Cores
@@ -30,7 +30,7 @@ _PUTTING_BACK_S = 30.0
 class HeldAttempt:
     """An order that holds a slot. It is `meeting` or `asking` while it waits for other hosts or its steward."""
 
-    def __init__(self, order: Message, share: tuple[int, int, int, int], claim: Message) -> None:
+    def __init__(self, order: Message, share: Share, claim: Message) -> None:
         self.order = order
         self.share = share
         self.claim = claim  # what it holds, as other campaigns see it
@@ -155,7 +155,7 @@ class Agent(abc.ABC):
             for order in [*_take_out(self._queue, word), *_take_out(self._unadmitted, word)]:
                 self._emit(_cut_short(order, "cancelled", "cancelled"))
 
-    def _share(self, order: Message) -> tuple[int, int, int, int]:
+    def _share(self, order: Message) -> Share:
         return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
 
     def _fill_slots(self) -> list[HeldAttempt]:

@@ -70,7 +70,7 @@ class LogAgent(Agent):
 
     def _ring(self) -> None:
         if self._link and self._unheard:
-            self._link.ring()
+            self._link.wake()
             self._unheard = False
             self._heard_at = time.monotonic()
 

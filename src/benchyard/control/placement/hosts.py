@@ -4,7 +4,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from benchyard.agent.rules.capacity import Capacity
+from benchyard.agent.rules.capacity import Capacity, Share
 from benchyard.control.events import HostSize, Joined
 from benchyard.model.plan import Resources
 from benchyard.model.records import Attempt
@@ -35,14 +35,14 @@ class Host:
     queue: str | None
     dedicated_to: Resources | None
     single_use: bool
-    load: dict[str, tuple[tuple[int, int, int, int], float]] = field(default_factory=dict)
+    load: dict[str, tuple[Share, float]] = field(default_factory=dict)
     begun: set[str] = field(default_factory=set)
     backlog_s: float = 0.0
     paused: bool = False
 
-    def share(self, resources: Resources) -> tuple[int, int, int, int]:
+    def share(self, resources: Resources) -> Share:
         if self.queue or self.dedicated_to:
-            return 1, 0, 0, 0
+            return Share(1, 0, 0, 0)
         return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
 

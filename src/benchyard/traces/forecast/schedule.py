@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from benchyard.agent.rules.capacity import Capacity
+from benchyard.agent.rules.capacity import Capacity, Share
 from benchyard.campaign.sites import Site
 from benchyard.control.needs import Needs
 from benchyard.control.runs import Queue, Run
@@ -275,14 +275,17 @@ class Forecast:
         queue.under_way[self._plan.points[run.point].task] += sign
         for host in hosts:
             share = _share(host, self._resources(run))
-            host.capacity.take(share, sign)
+            if sign > 0:
+                host.capacity.take(share)
+            else:
+                host.capacity.give_back(share)
             host.slots_taken += sign * share[0]
             roomy.pop(host, None)
             if host.slots_taken < host.capacity.slots:
                 roomy[host] = None
 
 
-def _share(host: _Host, resources: Resources) -> tuple[int, int, int, int]:
+def _share(host: _Host, resources: Resources) -> Share:
     return host.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
 

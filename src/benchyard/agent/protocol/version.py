@@ -1,0 +1,17 @@
+"""The version of the protocol, and what holds across versions.
+
+An agent on disk is never replaced, and jobs may wait for days, so a controller can meet a lease of another release.
+A lease's version is in its `leased` record and in its folder. A lease of another version is only collected: its
+running attempts finish, its waiting orders are taken back, and it gets no `run` order. New work goes to a new lease.
+
+So `RunOrder`, `JobConfig` and the messages among an agent's own processes may change if VERSION is raised.
+These may only gain optional keys:
+
+- the events, and the entries of the registry in which a host's agents list what they hold;
+- the other orders, the control log, and `AgentSettings`;
+- `do`, `id`, `n`, `dir` and `claim` in a `run` order;
+- the names in `layout`, and the content of the pid file.
+"""
+
+VERSION = 1
+UNVERSIONED = 0  # of leases that were made before there was a version
