@@ -27,6 +27,7 @@ from benchyard.providers import batch, registry
 from benchyard.providers.base import Job, JobRequest, Submission
 from benchyard.providers.front_end import CommandResult
 from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.providers.jobs import shapes
 from benchyard.text.placeholders import Template, late
 from benchyard.text.values import Lookup, read, spell
 from benchyard.traces.formats import detection, tiresias
@@ -135,8 +136,8 @@ def test_site_files(fuzz):
         for site in Sites().choose(save(text, "s.yaml")):
             if site.provider in ("slurm", "lsf", "oar", "kubernetes"):
                 batch.targets(site)
-                kind, scheduler = jobscripts.kind_of(site, Resources()), registry.of(site)
-                job = jobscripts.Scripts(site, "c", "/r", "id").submission("benchyard-id-1", kind, 1, 0)
+                kind, scheduler = shapes.shape_of(site, Resources()), registry.of(site)
+                job = jobscripts.JobScripts(site, "c", "/r", "id").submission("benchyard-id-1", kind, 1, 0)
                 assert all(isinstance(word, str) for word in scheduler.command(job))
                 scheduler.document(job)
 

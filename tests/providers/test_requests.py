@@ -16,7 +16,7 @@ from benchyard.campaign.sites import Site
 from benchyard.errors import InputError
 from benchyard.providers import registry
 from benchyard.providers.base import JobRequest
-from benchyard.providers.jobs.scripts import JobShape
+from benchyard.providers.jobs.shapes import JobShape
 from benchyard.providers.jobs.walltimes import Walltimes
 
 

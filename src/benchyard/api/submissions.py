@@ -12,6 +12,7 @@ from benchyard.model.records import Submitted
 from benchyard.providers import batch, registry
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, SubmitRejectedError
 from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.old_tracker import JobTracker
 
 if TYPE_CHECKING:
@@ -45,15 +46,15 @@ def _of_site(
     launch: "Launch", site: Site, run_settings: collections.Counter[int], shown: set[tuple[str, str]]
 ) -> Iterator[tuple[str, list[str], str]]:
     """`run_settings` counts the runs by their policy's position in the plan."""
-    kinds = jobscripts.JobShapes(site, launch.plan)
+    kinds = shapes.JobShapes(site, launch.plan)
     site = kinds.site
     scheduler = registry.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
-    scripts = jobscripts.Scripts(site, launch.plan.name, root, "LEASE")
+    scripts = jobscripts.JobScripts(site, launch.plan.name, root, "LEASE")
     jobs = JobTracker(site)
     for number, count in run_settings.items():
         kind = kinds.of(launch.plan.run_settings[number])
-        lane = jobs.lane(kind.lane)
+        lane = jobs.lane(kind.name)
         lane.kind = kind
         lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})
     limit = site.array_limit or DEFAULT_ARRAY_LIMIT

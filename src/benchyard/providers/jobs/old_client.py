@@ -28,7 +28,8 @@ from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import scripts as jobscripts
 from benchyard.providers.jobs.old_tracker import JobTracker, OrderQueue, TrackedJob
 from benchyard.providers.jobs.refusals import Refusals
-from benchyard.providers.jobs.scripts import JobShape, Scripts
+from benchyard.providers.jobs.scripts import JobScripts
+from benchyard.providers.jobs.shapes import JobShape
 from benchyard.providers.jobs.walltimes import Walltimes, is_about_walltime
 from benchyard.text.units import counted, roughly
 
@@ -62,7 +63,7 @@ class JobClient:
     """`trouble` says why nothing can be submitted or learnt for now, and `over` why nothing ever will be."""
 
     def __init__(
-        self, employer: Employer, jobs: JobTracker, shell: FrontEnd, scripts: Scripts, secrets: dict[str, str]
+        self, employer: Employer, jobs: JobTracker, shell: FrontEnd, scripts: JobScripts, secrets: dict[str, str]
     ) -> None:
         self.scripts = scripts
         site = scripts.site
@@ -320,7 +321,7 @@ class JobClient:
         scripts = self.scripts
         job = vacant.job
         environment = self._shell.environment
-        output = f"{scripts.output}/{jobscripts.ENTERED}"
+        output = scripts.entered_output
         if self._entered_at is not None:
             if self._jobs.now - self._entered_at > min(self._site.lost_after, 30):
                 said = (await self._shell.read([output], 500)).get(output, "").strip()
@@ -332,8 +333,8 @@ class JobClient:
             host: [] if host.partition(".")[0] == ours else list(self.scheduler.enter(job, host, environment))
             for host in job.hosts
         }
-        await self._employer.yard("write", kind.lane, scripts.to_enter(kind, job, launchers))
-        await self._employer.yard("start", scripts.path(kind, f"{jobscripts.ENTERED}.sh"), output, self._secrets)
+        await self._employer.yard("write", kind.name, scripts.to_enter(kind, job, launchers))
+        await self._employer.yard("start", scripts.path(kind, jobscripts.ENTERED_SCRIPT), output, self._secrets)
         left = f", with {roughly(job.left_s)} left" if job.left_s else ""
         log.info(f"{self._site.label}: working in job {job.id} on {counted(len(job.hosts), 'host')}{left}.")
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from benchyard.campaign.sites import Site
 from benchyard.model.records import Submitted
 from benchyard.providers.base import Job
-from benchyard.providers.jobs.scripts import JobShape, most_jobs
+from benchyard.providers.jobs.shapes import JobShape, most_jobs
 from benchyard.runtime.outcomes import AgentEvent
 
 Key = tuple[str, int]

@@ -4,18 +4,20 @@ import time
 
 from benchyard.providers.base import JobRequest, Scheduler, SubmitRejectedError, not_started
 from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.jobs.tracker import Clock
 
 
 class Refusals:
-    """The refusals in a row, since a job was last accepted. `advice` is a sentence for the user, or empty."""
+    """Counts the refusals in a row, since a job was last accepted."""
 
-    def __init__(self, scheduler: Scheduler, shell: FrontEnd) -> None:
-        self._scheduler = scheduler
-        self._shell = shell
+    def __init__(self, scheduler: Scheduler, front: FrontEnd, clock: Clock = time.monotonic) -> None:
         self.count = 0
-        self.advice = ""
-        self._last = ""
-        self._since = 0.0
+        self.advice = ""  # a sentence for the user, if there is any
+        self._scheduler = scheduler
+        self._front = front
+        self._clock = clock
+        self._last_refusal = ""
+        self._first_refused_at = 0.0
         self._allowed_no_job = False
 
     def clear(self) -> None:
@@ -23,17 +25,17 @@ class Refusals:
         self._allowed_no_job = False
 
     def restart_clock(self) -> None:
-        self._since = time.monotonic()
+        self._first_refused_at = self._clock()
 
     async def add(self, refusal: str, request: JobRequest) -> None:
         """Raises SubmitRejectedError if waiting cannot help."""
-        allows_no_job = await self._scheduler.allows_no_job(self._shell, refusal)
-        self._last = refusal.rstrip(".")
+        allows_no_job = await self._scheduler.allows_no_job(self._front, refusal)
+        self._last_refusal = refusal.rstrip(".")
         self.advice = "" if request.account else "If jobs here must name a project, set the site's `account`."
         # Once is not enough: the user's last job may have ended between the refusal and the look at the queue.
         if allows_no_job and self._allowed_no_job:
             advice = self.advice or f'Check that the `account` "{request.account}" may submit to this `queue`.'
-            raise SubmitRejectedError(f"a job is refused although you have no other ({self._last}). {advice}")
+            raise SubmitRejectedError(f"a job is refused although you have no other ({self._last_refusal}). {advice}")
         self._allowed_no_job = allows_no_job
         if not self.count:
             self.restart_clock()
@@ -42,7 +44,6 @@ class Refusals:
     def check_deadline(self) -> None:
         """Raises SubmitRejectedError once jobs have been refused for the site's `start_within`."""
         limit_s = self._scheduler.site.start_within
-        if self.count and time.monotonic() - self._since > limit_s:
-            raise SubmitRejectedError(
-                f"{not_started(f'none is accepted ({self._last})', limit_s)} {self.advice}".strip()
-            )
+        if self.count and self._clock() - self._first_refused_at > limit_s:
+            problem = not_started(f"none is accepted ({self._last_refusal})", limit_s)
+            raise SubmitRejectedError(f"{problem} {self.advice}".strip())

@@ -26,7 +26,7 @@ from benchyard.providers.base import (
     not_started,
 )
 from benchyard.providers.front_end import CommandResult, FrontEnd
-from benchyard.providers.jobs import scripts
+from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.transport import health, tunnel
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
@@ -85,7 +85,7 @@ class Reservation:
         self.ended: str | None = None
         least, most = (nodes, nodes) if nodes else site.nodes or (1, 1)
         asked = dataclasses.replace(site, nodes=(least, most), walltime=walltime_s or site.walltime)
-        self._request = scripts.kind_of(asked, Resources()).request
+        self._request = shapes.shape_of(asked, Resources()).request
         self._scheduler = registry.of(site)
         self._name = f"benchyard-hold-{os.urandom(5).hex()}"
         self._relay: Relay | None = None

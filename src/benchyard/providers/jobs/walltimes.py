@@ -7,7 +7,7 @@ import re
 
 from benchyard.providers.base import JobRequest, Scheduler
 from benchyard.providers.front_end import FrontEnd
-from benchyard.providers.jobs.scripts import JobShape
+from benchyard.providers.jobs.shapes import JobShape
 from benchyard.text.units import roughly
 
 log = logging.getLogger("benchyard")
@@ -17,52 +17,61 @@ _COMMON_LIMITS_S = (
     *(hours * 3600 for hours in (336, 168, 120, 96, 72, 48, 36, 24, 12, 8, 6, 4, 3, 2, 1)),
     *(minutes * 60 for minutes in (30, 20, 15, 10, 5)),
 )
+_SHORTEST_LIMIT_S = 60  # a smaller number in a refusal is not a wall time
 
 
 def is_about_walltime(refusal: str) -> bool:
     return bool(re.search(r"(?i)time.?limit|wall|runlimit|MinutesPerJob", refusal))
 
 
+def with_walltime_hint(refusal: str, shape: JobShape) -> str:
+    """The wall time that was refused may be our own default, which the user has never seen."""
+    walltime_s = shape.request.walltime_s
+    if walltime_s and not shape.derived_walltime and is_about_walltime(refusal):
+        return f"{refusal.rstrip('.')}. It asks for {roughly(walltime_s)}: set a shorter `walltime`"
+    return refusal
+
+
 class Walltimes:
-    """Remembers the wall time that each kind of job asks for. One that the user has given is never changed."""
+    """Remembers the wall time that each shape of job asks for. One that the user has given is never changed."""
 
-    def __init__(self, scheduler: Scheduler, shell: FrontEnd) -> None:
+    def __init__(self, scheduler: Scheduler, front: FrontEnd) -> None:
         self._scheduler = scheduler
-        self._shell = shell
+        self._front = front
         self._fitted: dict[str, JobRequest] = {}
-        self._said: set[float | None] = set()
+        self._reported_s: set[float] = set()
 
-    async def request(self, kind: JobShape) -> JobRequest:
-        """What to submit for this kind."""
-        wanted = kind.request
-        if not kind.derived_walltime or not wanted.walltime_s:
+    async def request(self, shape: JobShape) -> JobRequest:
+        """What to submit for this shape."""
+        wanted = shape.request
+        if not shape.derived_walltime or not wanted.walltime_s:
             return wanted
-        if kind.lane not in self._fitted:
+        if shape.name not in self._fitted:
             walltime_s = None
-            if not self._scheduler.is_given_walltime(wanted.options, self._shell.environment):
-                longest_s = await self._scheduler.longest_walltime_s(self._shell, wanted)
+            if not self._scheduler.is_given_walltime(wanted.options, self._front.environment):
+                longest_s = await self._scheduler.longest_walltime_s(self._front, wanted)
                 walltime_s = min(wanted.walltime_s, longest_s or math.inf)
-            self._fitted[kind.lane] = dataclasses.replace(wanted, walltime_s=walltime_s)
-        return self._fitted[kind.lane]
+            self._fitted[shape.name] = dataclasses.replace(wanted, walltime_s=walltime_s)
+        return self._fitted[shape.name]
 
-    async def shorten(self, kind: JobShape, refusal: str) -> bool:
+    async def shorten(self, shape: JobShape, refusal: str) -> bool:
         """After a refusal, go down to the next limit, and in the end to the queue's default. False if none helps."""
-        refused = await self.request(kind)
-        if not kind.derived_walltime or not refused.walltime_s or not is_about_walltime(refusal):
+        refused = await self.request(shape)
+        if not shape.derived_walltime or not refused.walltime_s or not is_about_walltime(refusal):
             return False
-        known = await self._scheduler.walltime_limits_s(self._shell, refusal)
-        shorter = [limit for limit in known if 60 <= limit < refused.walltime_s]
+        known = await self._scheduler.walltime_limits_s(self._front, refusal)
+        shorter = [limit for limit in known if _SHORTEST_LIMIT_S <= limit < refused.walltime_s]
         if not shorter:
             shorter = [limit for limit in _COMMON_LIMITS_S if limit < refused.walltime_s]
-        self._fitted[kind.lane] = dataclasses.replace(refused, walltime_s=max(shorter, default=None))
+        self._fitted[shape.name] = dataclasses.replace(refused, walltime_s=max(shorter, default=None))
         return True
 
-    def report(self, kind: JobShape) -> None:
+    def report(self, shape: JobShape) -> None:
         """Once a job has been accepted, say if it has less time than its runs may take."""
-        fitted_s = self._fitted[kind.lane].walltime_s if kind.lane in self._fitted else None
-        wanted_s = kind.request.walltime_s
-        if fitted_s and wanted_s and fitted_s < wanted_s and fitted_s not in self._said:
-            self._said.add(fitted_s)
+        fitted_s = self._fitted.get(shape.name, shape.request).walltime_s
+        wanted_s = shape.request.walltime_s
+        if fitted_s and wanted_s and fitted_s < wanted_s and fitted_s not in self._reported_s:
+            self._reported_s.add(fitted_s)
             log.warning(
                 f"{self._scheduler.site.label}: with its `timeout`, a run may need a job of {roughly(wanted_s)}. "
                 f"The queue allows less, so jobs ask for {roughly(fitted_s)}. For longer runs, choose another `queue`."

@@ -18,7 +18,7 @@ class DeployTenancy(HostedTenancy):
 
     def _want(self) -> None:
         kind = self._job_kinds.of(RunSettings())
-        self._jobs.lane(kind.lane).want(kind, 1)
+        self._jobs.lane(kind.name).want(kind, 1)
 
     async def _tend(self) -> None:
         await self._forsake_the_lost()

@@ -10,7 +10,7 @@ from benchyard.agent.rules import pacing
 from benchyard.control.events import AllocationFailed, Draining, HostSize
 from benchyard.model.records import Target
 from benchyard.providers.base import Job, QueueFullError
-from benchyard.providers.jobs import scripts
+from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.old_tracker import JobEnd, OrderQueue, TrackedJob
 from benchyard.providers.kubernetes.manifests import ROOT
 from benchyard.runtime import job_ends
@@ -47,10 +47,10 @@ class PodTenancy(HostedTenancy):
         self._others_busy_at = -math.inf
         plan = self._session.controller.plan
         self._kinds = {
-            run_settings.resources: scripts.kind_of(self._site, run_settings.resources)
+            run_settings.resources: shapes.shape_of(self._site, run_settings.resources)
             for run_settings in plan.run_settings
         }
-        self._demands = {kind.lane: resources for resources, kind in self._kinds.items()} if keeper.site else {}
+        self._demands = {kind.name: resources for resources, kind in self._kinds.items()} if keeper.site else {}
 
     def is_busy(self) -> bool:
         return bool(self._jobs.tracked or self._session.controller.waiting_runs(self._site.name))
@@ -72,9 +72,9 @@ class PodTenancy(HostedTenancy):
         room = (self._session.jobs or math.inf) - controller.under_way
         begun = {each.lane for each in alive if not each.spoke}
         for resources, kind in sorted(
-            self._kinds.items(), key=lambda pair: (pair[1].lane not in begun, jobs.lane(pair[1].lane).submitted_at)
+            self._kinds.items(), key=lambda pair: (pair[1].name not in begun, jobs.lane(pair[1].name).submitted_at)
         ):
-            lane = jobs.lane(kind.lane)
+            lane = jobs.lane(kind.name)
             count = 0 if lane.name in self._refused else int(max(0, min(wanting.get(resources, 0), room)))
             room -= count
             ours = [each for each in alive if each.lane == lane.name]
@@ -85,7 +85,7 @@ class PodTenancy(HostedTenancy):
                 allowed = (coming + (not gathering)) * (kind.slots or 1)
                 gathering |= count > coming
                 count = min(count, allowed)
-            count = min(count, (scripts.most_jobs(site) or 1) * (kind.slots or 64) + len(ours))
+            count = min(count, (shapes.most_jobs(site) or 1) * (kind.slots or 64) + len(ours))
             lane.want(kind, count)
         young = any(each.job.state == "waiting" and jobs.now - each.news_at < _EAGER_S for each in alive)
         if young or any(keeper.away_since for keeper in self._keepers()):
@@ -216,7 +216,7 @@ class PodTenancy(HostedTenancy):
         resources = self._demands.get(each.lane)
         if self._packed and resources:
             needed_s = pacing.SAFETY * controller.expected_run_s(self._site.name, resources)
-            needed_s += pacing.wind_up_s(scripts.pod_walltime_s(self._site, resources))
+            needed_s += pacing.wind_up_s(shapes.on_demand_walltime_s(self._site, resources))
             for lease in leases if time.monotonic() + needed_s > stay.ends_at else ():
                 session.tell(Draining(lease))
         elif not stay.labelled and leases:
@@ -231,7 +231,7 @@ class PodTenancy(HostedTenancy):
         each = self._jobs.tracked.get(job.id)
         attempts = {attempt for lease in self._leases(job.id) for attempt in session.controller.attempts(lease)}
         had_s = time.time() - max((session.journal_state.began.get(one.id, time.time()) for one in attempts), default=0)
-        walltime_s = scripts.pod_walltime_s(self._site, self._demands.get(each.lane) if each else None)
+        walltime_s = shapes.on_demand_walltime_s(self._site, self._demands.get(each.lane) if each else None)
         had_job_from_start = not self._packed and job.id in self._awaited
         return job_ends.blame(
             job.verdict,

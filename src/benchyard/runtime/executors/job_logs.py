@@ -15,7 +15,7 @@ from benchyard.model.records import Attempt
 from benchyard.providers import batch
 from benchyard.providers.base import SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
-from benchyard.providers.jobs import scripts
+from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.old_client import JobClient
 from benchyard.providers.jobs.old_tracker import JobEnd, JobTracker, Key, OrderQueue, RunnerLog
 from benchyard.runtime import job_ends, multi_node
@@ -45,7 +45,7 @@ class Lookout(Tenancy):
     def __init__(self, keeper: "HostConnection", relay: Relay) -> None:
         super().__init__(keeper, relay)
         site = keeper.site or batch.site_of(self._session.journal_state.leases[self._lease].site, keeper.target)
-        self._job_kinds = scripts.JobShapes(site, self._session.controller.plan)
+        self._job_kinds = shapes.JobShapes(site, self._session.controller.plan)
         self._site = self._job_kinds.site
         self._packed = site.packed
         self._jobs = JobTracker(site)
@@ -284,7 +284,11 @@ class Lookout(Tenancy):
         if self._duds < _MOST_DUDS[self._worked] or not self._hiring:
             return
         output = self._clerk.scripts.output
-        path = f"{output}/{scripts.ENTERED}" if self._site.job else self._clerk.scheduler.output(output, ending.job.id)
+        path = (
+            self._clerk.scripts.entered_output
+            if self._site.job
+            else self._clerk.scheduler.output(output, ending.job.id)
+        )
         printed = (await self._shell.read([path], 1 << 14)).get(path)
         where = f", on {ending.job.hosts[0]}" if ending.job.hosts else ""
         problem = f"jobs end without doing any work. The last{where}: {job_ends.in_words(ending)}"

@@ -18,6 +18,7 @@ from benchyard.model.records import Submitted
 from benchyard.providers.base import Job, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import scripts as jobscripts
+from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.old_client import JobClient
 from benchyard.providers.jobs.old_tracker import Key, OrderQueue, TrackedJob
 from benchyard.runtime.executors.job_logs import Lookout
@@ -54,7 +55,7 @@ class QueueExecutor(Lookout):
         session = self._session
         site = self._site
         shell = await FrontEnd.open(self.relay, self._host)
-        scripts = jobscripts.Scripts(
+        scripts = jobscripts.JobScripts(
             site, session.controller.plan.name, self._root, self._lease, session.secrets.keys()
         )
         self._clerk = JobClient(self, self._jobs, shell, scripts, session.secrets)
@@ -155,12 +156,12 @@ class QueueExecutor(Lookout):
         stale: set[Key] = set()
         for lane in list(self._jobs.lanes.values()):
             kinds = {key: self._kind(key[0]) for key in lane.waiting}
-            good = {key: kind for key, kind in kinds.items() if self._hiring and kind and kind.lane == lane.name}
+            good = {key: kind for key, kind in kinds.items() if self._hiring and kind and kind.name == lane.name}
             lane.kind = next(iter(good.values()), None)
             stale.update(await self._revoke(lane, kinds.keys() - good.keys()))
         return [key for key in held if key not in stale]
 
-    def _kind(self, run_id: str) -> jobscripts.JobShape | None:
+    def _kind(self, run_id: str) -> shapes.JobShape | None:
         run = self._session.controller.run(run_id)
         plan = self._session.controller.plan
         return self._job_kinds.of(plan.settings_of(plan.points[run.point])) if run else None
@@ -179,9 +180,9 @@ class QueueExecutor(Lookout):
             resources = plan.settings_of(point).resources
             if point.run_settings not in lanes:
                 kind = self._job_kinds.of(plan.settings_of(point))
-                lanes[point.run_settings] = jobs.lane(kind.lane)
+                lanes[point.run_settings] = jobs.lane(kind.name)
                 if not lanes[point.run_settings].kind:
-                    await self.yard("write", kind.lane, {})
+                    await self.yard("write", kind.name, {})
                 lanes[point.run_settings].kind = kind
             order.update(claim=f"{key[0]}.{key[1]}.{os.urandom(3).hex()}", nodes=resources.nodes)
             order["kinds"] = [point.digest, plan.tasks[point.task].name]
@@ -205,7 +206,7 @@ class QueueExecutor(Lookout):
 
     async def too_big(self, lane: OrderQueue, reason: str, setup: bool = False) -> None:
         """Runs that ask for too much are skipped. If it is the site's own request, no run could do better."""
-        own = jobscripts.kind_of(self._site, Resources()).request
+        own = shapes.shape_of(self._site, Resources()).request
         asked = lane.kind and dataclasses.replace(lane.kind.request, walltime_s=own.walltime_s)
         if self._site.reserves or asked == own:
             raise SubmitRejectedError(reason)

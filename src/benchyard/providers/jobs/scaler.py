@@ -1,0 +1,341 @@
+"""Keeps as many of a lease's jobs in a scheduler's queue as its waiting runs need."""
+
+import collections
+import contextlib
+import dataclasses
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from benchyard.agent.rules.backoff import Backoff
+from benchyard.errors import SiteError
+from benchyard.model.records import Submitted
+from benchyard.providers.base import (
+    ArrayLimitError,
+    Job,
+    JobRequest,
+    QueueFullError,
+    Scheduler,
+    SchedulerUnreachableError,
+    SubmitRejectedError,
+    TooBigError,
+    not_started,
+)
+from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.jobs.client import LONGEST_BACKOFF_POLLS, JobClient, JobListener
+from benchyard.providers.jobs.scaling import Demand, JobArray, Scaling
+from benchyard.providers.jobs.scripts import JobScripts, prefix
+from benchyard.providers.jobs.shapes import JobShape, jobs_last
+from benchyard.providers.jobs.tracker import Clock, JobTracker, TrackedJob
+from benchyard.providers.jobs.walltimes import Walltimes, with_walltime_hint
+from benchyard.text.units import counted
+
+log = logging.getLogger("benchyard")
+
+_STEP_S = 0.1
+_STEP_PER_JOB_S = 1e-4  # a step looks at every job, and should not take much of the time
+_PEEK_EVERY_S = 1.0
+_IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
+_WAIT_WORTH_SAYING_S = 5.0
+_MOST_NOTICES = 20
+_LEAVE_WITHIN_S = 15.0
+
+
+class JobOwner(Protocol):
+    """Whoever wants the jobs: the queue executor, or an allocator."""
+
+    def demands(self) -> Sequence[Demand]:
+        """The runs that wait for jobs now."""
+
+    async def prepare(self, shape: JobShape, request: JobRequest) -> None:
+        """Write what a job of this shape runs. `request` is what will be asked for."""
+
+    def record(self, record: Submitted) -> bool:
+        """Journal a submission before it is made. False if that failed."""
+
+    def excuses(self, job: Job) -> bool:
+        """Whether a job that seems hopeless should be waited for after all."""
+
+    async def impossible(self, group: str, reason: str, setup: bool) -> None:
+        """No job of this group can start: for its size, or with `setup` for its container."""
+
+    async def catch_up(self) -> None:
+        """Take in all news of the jobs that does not come from the scheduler."""
+
+    def polled(self, jobs: Sequence[Job], took_s: float) -> None:
+        """A poll that was made `took_s` ago has found these jobs."""
+
+    def cancelled(self, jobs: Sequence[TrackedJob]) -> None: ...
+
+
+class JobScaler(JobListener):
+    """Submits jobs for its owner's demands, cancels those that are not needed, and tells the user why jobs wait.
+
+    It raises SubmitRejectedError when no job will ever start.
+    """
+
+    def __init__(
+        self,
+        owner: JobOwner,
+        scheduler: Scheduler,
+        front: FrontEnd,
+        scripts: JobScripts,
+        secrets: Mapping[str, str],
+        tracker: JobTracker,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        site = scripts.site
+        self.tracker = tracker
+        self.scaling = Scaling(site, tracker)
+        self.client = JobClient(
+            scheduler,
+            front,
+            site,
+            prefix(scripts.lease),
+            tracker=tracker,
+            listener=self,
+            attached=scheduler.current(front.environment) if site.job == "current" else site.job,
+            secrets=secrets,
+            clock=clock,
+        )
+        self.trouble: str | None = None  # why nothing can be submitted or learnt for now
+        self._owner = owner
+        self._site = site
+        self._scripts = scripts
+        self._clock = clock
+        self._walltimes = Walltimes(scheduler, front)
+        self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.poll)
+        self._next_submit_at = clock()
+        self._peeked_at = clock()
+        self._no_more_jobs: str | None = None  # why there never will be any
+        self._shapes: dict[str, JobShape] = {}
+        self._notices: set[str] = set()
+
+    def adopt(self, records: Iterable[Submitted]) -> None:
+        """Take over the submissions of earlier connections, from the journal."""
+        for record in records:
+            in_doubt = time.time() - record.time < _IN_FLIGHT_S
+            self.tracker.adopt(record.name, record.count, record.throttle, record.lane, in_doubt)
+
+    @property
+    def step_s(self) -> float:
+        """How long to pause between steps."""
+        return max(_STEP_S, len(self.tracker.jobs) * _STEP_PER_JOB_S)
+
+    @property
+    def may_submit(self) -> bool:
+        return not self.client.is_silent and self._clock() >= self._next_submit_at
+
+    def hold_back(self, failures: int) -> None:
+        """Submit nothing for a while, which grows with the failures in a row."""
+        self._next_submit_at = self._clock() + self._backoff.pause_s(failures)
+
+    def stop_submitting(self, reason: str) -> None:
+        """There will be no more jobs. That is an error only once a run waits for one."""
+        self._no_more_jobs = reason
+
+    async def step(self, submitting: bool) -> None:
+        """Do whatever is due. While the scheduler is silent, that is only to poll it."""
+        client = self.client
+        with contextlib.suppress(SchedulerUnreachableError):
+            await client.poll_if_due()
+            if self._clock() - self._peeked_at >= _PEEK_EVERY_S:
+                self._peeked_at = self._clock()
+                await client.peek(self._scripts.output)
+            if not client.is_silent and not client.attached:
+                await client.cancel(self.scaling.surplus(self._owner.demands()))
+            if submitting and self.may_submit:
+                await self._give_up_hopeless_jobs()
+                self._check_start_within()
+                await self._submit_needed()
+
+    async def cancel_all(self, spare: Callable[[TrackedJob], bool], hurry: Callable[[], bool]) -> None:
+        """Cancel all jobs but those to `spare`, and see them go unless in a hurry. Raises SiteError on silence."""
+
+        def ends_by_itself(tracked: TrackedJob) -> bool:
+            return tracked.script_has_ended and not jobs_last(self._site)
+
+        try:
+            await self.client.cancel_all(_LEAVE_WITHIN_S, spare=spare, ends_by_itself=ends_by_itself, hurry=hurry)
+        except SchedulerUnreachableError as error:
+            problem = f"its jobs have been told to stop, but could not be cancelled ({error})"
+            raise SiteError(f"{self._site.label}: {problem}.") from None
+
+    def summary(self) -> list[dict[str, Any]]:
+        """The live jobs by state and reason, for `status`."""
+        groups: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+        for tracked in self.tracker.live():
+            job = tracked.job
+            reason = "" if job.state == "running" else job.reason
+            groups[job.state, reason].append(job.id)
+        if self.trouble:
+            groups["held up", self.trouble] = []
+        return [
+            {"site": self._site.label, "state": state, "count": len(ids), "ids": ids[:3], "reason": reason or None}
+            for (state, reason), ids in groups.items()
+        ]
+
+    # What the client meets
+
+    def silent(self, error: SchedulerUnreachableError) -> None:
+        trouble = f"the scheduler does not answer ({error}). Jobs go on meanwhile, and it is asked again."
+        self._report_trouble(trouble, logging.WARNING)
+
+    def answers_again(self) -> None:
+        log.info(f"{self._site.label}: the scheduler answers again.")
+        self.trouble = None
+
+    async def catch_up(self) -> None:
+        await self._owner.catch_up()
+
+    def polled(self, jobs: Sequence[Job], took_s: float) -> None:
+        self._owner.polled(jobs, took_s)
+        attached = self.client.attached
+        if attached and all(job.state == "ended" for job in jobs):
+            problem = str(jobs[0]) if jobs else f"the scheduler knows no job {attached}"
+            self.stop_submitting(f"{problem}. Name a job that you hold, or ask for `nodes` instead")
+        self._explain_waits()
+
+    def cancelled(self, jobs: Sequence[TrackedJob]) -> None:
+        self._owner.cancelled(jobs)
+
+    # Telling the user
+
+    def _report_trouble(self, trouble: str, level: int) -> None:
+        if not self.trouble:
+            log.log(level, f"{self._site.label}: {trouble}")
+        self.trouble = trouble
+
+    def _notify_once(self, subject: str, notice: str) -> None:
+        if subject not in self._notices and len(self._notices) < _MOST_NOTICES:
+            self._notices.add(subject)
+            log.info(f"{self._site.label}: {notice}")
+
+    def _explain_waits(self) -> None:
+        """Give the scheduler's reason, when nothing runs and a job has waited for some time."""
+        if any(tracked.job.state == "running" for tracked in self.tracker.jobs.values()):
+            return
+        waiting = self.tracker.live()
+        since = self.tracker.now - _WAIT_WORTH_SAYING_S
+        first = next((tracked.job for tracked in waiting if tracked.changed_at < since and tracked.job.reason), None)
+        if first:
+            count = sum(tracked.job.reason == first.reason for tracked in waiting)
+            which = f"job {first.id} waits" if count == 1 else f"{counted(count, 'job')} wait"
+            self._notify_once(first.reason, f"{which}: {first.reason}")
+
+    # Jobs that will never start
+
+    def _shape_of(self, group: str) -> JobShape | None:
+        self._shapes.update((demand.group, demand.shape) for demand in self._owner.demands() if demand.shape)
+        return self._shapes.get(group)
+
+    async def _give_up_hopeless_jobs(self) -> None:
+        for tracked in list(self.tracker.jobs.values()):
+            if not tracked.is_hopeless or tracked.cancelled or self._owner.excuses(tracked.job):
+                continue
+            reason = f"its job can never start: {tracked.job.reason}"
+            if self.client.attached:
+                raise SubmitRejectedError(reason)
+            group = tracked.group
+            alike = [other for other in self.tracker.jobs.values() if other.group == group and not other.has_started]
+            if tracked.job.hopeless == "request":
+                await self.client.cancel(alike)
+                await self._shorten_or_give_up(self._shape_of(group), reason)
+            else:
+                await self._report_impossible(group, reason, setup=tracked.job.hopeless == "setup")
+                await self.client.cancel(alike)
+
+    def _check_start_within(self) -> None:
+        if self._site.makes_pods:
+            return  # there the limit is for each shape of job, and makes its jobs hopeless
+        if stuck := self.tracker.stuck_for(self._site.start_within):
+            raise SubmitRejectedError(not_started(stuck, self._site.start_within))
+        refusals = self.client.refusals
+        if refusals.count and (self.tracker.live() or not any(demand.runs for demand in self._owner.demands())):
+            refusals.restart_clock()
+        refusals.check_deadline()
+
+    async def _shorten_or_give_up(self, shape: JobShape | None, reason: str) -> None:
+        """For a job that was refused, or can never start. A wall time that we chose ourselves may be the cause."""
+        if not shape:
+            raise SubmitRejectedError(reason) from None
+        if not await self._walltimes.shorten(shape, reason):
+            raise SubmitRejectedError(with_walltime_hint(reason, shape)) from None
+
+    async def _report_impossible(self, group: str, reason: str, setup: bool) -> None:
+        """Runs that might each fit are not skipped for the size of a job that holds several."""
+        shape = self._shape_of(group)
+        if shape and shape.slots > 1 and not setup and not self._site.reserves:
+            advice = f"A packed job asks for as much as {shape.slots} runs do: lower the site's `slots`"
+            raise SubmitRejectedError(f"{reason.rstrip('.')}. {advice}")
+        await self._owner.impossible(group, reason, setup)
+
+    # Submitting
+
+    async def _submit_needed(self) -> None:
+        if not any(demand.runs and demand.shape for demand in self._owner.demands()):
+            return
+        if self._no_more_jobs:
+            raise SubmitRejectedError(self._no_more_jobs)
+        if self.client.attached:
+            return
+        array_size = await self.client.array_size()
+        if not self._needed(array_size):
+            return
+        await self._owner.catch_up()  # the end of a job may be half dealt with
+        if self._no_more_jobs:
+            return
+        for array in self._needed(array_size):
+            if not self.may_submit or not await self._submit(array):
+                break
+
+    def _needed(self, array_size: int) -> list[JobArray]:
+        pause_s = min(self.client.pause_s(), self._site.poll)
+        return self.scaling.needed(self._owner.demands(), array_size, self.client.scheduler.throttles, pause_s)
+
+    async def _submit(self, array: JobArray) -> bool:
+        """Returns whether the jobs were accepted."""
+        client = self.client
+        shape = array.shape
+        group = shape.name
+        lease = self._scripts.lease
+        self._shapes[group] = shape
+        name = prefix(lease) + os.urandom(3).hex()
+        request = await client.ask(self._walltimes.request(shape))
+        submission = self._scripts.submission(name, shape, array.size, array.throttle)
+        submission = dataclasses.replace(submission, request=request)
+        command = client.scheduler.command(submission)
+        await self._owner.prepare(shape, request)
+        if not self._owner.record(Submitted(lease, name, group, array.size, array.throttle, command, time.time())):
+            return False
+        if not any(tracked.group == group for tracked in self.tracker.jobs.values()):
+            client.poll_soon()
+        try:
+            ids = await client.submit(submission, group)
+        except ArrayLimitError:
+            pass  # the next array is shorter
+        except QueueFullError as error:
+            await self._on_full_queue(str(error), array.size, request)
+        except TooBigError as error:
+            await self._report_impossible(group, str(error), setup=False)
+        except SubmitRejectedError as error:
+            await self._shorten_or_give_up(shape, str(error))
+        else:
+            self.trouble = None
+            self._walltimes.report(shape)
+            which = f"job {ids[0]}" if len(ids) == 1 else f"{len(ids):,} jobs, from {ids[0]} on"
+            self._notify_once(group, f"submitted {which}.")
+            return True
+        return False
+
+    async def _on_full_queue(self, refusal: str, count: int, request: JobRequest) -> None:
+        if count > 1:
+            self._notify_once("full", f"not all jobs fit in the queue ({refusal}). They go out as there is room.")
+            return
+        refusals = self.client.refusals
+        await self.client.ask(refusals.add(refusal, request))
+        self.hold_back(refusals.count)
+        advice = "" if self.tracker.live() else refusals.advice
+        self._report_trouble(f"no job can be submitted for now ({refusal}). Waiting. {advice}".strip(), logging.INFO)
