@@ -37,7 +37,7 @@ from benchyard.control.runs import Queue, Run
 from benchyard.control.sources.adaptive import Repeats
 from benchyard.model.plan import Plan, Resources, RunSettings
 from benchyard.model.records import STATUSES, Attempt, Began, Ended, Losses, Ordered, Record, Reset, Status, Withdrawn
-from benchyard.store.folder import attempt_dir
+from benchyard.store.layout import attempt_dir
 from benchyard.store.state import JournalState
 
 # Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.

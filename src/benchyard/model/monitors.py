@@ -11,33 +11,42 @@ POWER_SOURCES = ("rapl", "ipmi", "kwollect")
 PER_CORE = ("core_percent", "core_mhz")
 
 
-class Yield(NamedTuple):
-    """Series with their units, and the metrics that tables show unasked."""
+class MonitorOutput(NamedTuple):
+    """What one monitor yields."""
 
+    # The unit of each series.
     series: Mapping[str, str | None]
+    # The metrics that tables show by default.
     headline: tuple[str, ...]
 
 
 BUILT_IN = {
-    "cpu": Yield(
-        {**{f"cpu_{part}percent": "%" for part in ("", "user_", "system_", "iowait_", "steal_")}, "cpu_mhz": "MHz"},
+    "cpu": MonitorOutput(
+        {
+            "cpu_percent": "%",
+            "cpu_user_percent": "%",
+            "cpu_system_percent": "%",
+            "cpu_iowait_percent": "%",
+            "cpu_steal_percent": "%",
+            "cpu_mhz": "MHz",
+        },
         ("cpu_percent_mean",),
     ),
-    "memory": Yield(
+    "memory": MonitorOutput(
         {"memory_used_bytes": "B", "memory_added_bytes": "B", "memory_percent": "%"}, ("memory_used_bytes_max",)
     ),
-    "swap": Yield(
+    "swap": MonitorOutput(
         {"swap_used_bytes": "B", "swap_in_bytes_per_s": "B/s", "swap_out_bytes_per_s": "B/s"}, ("swap_used_bytes_max",)
     ),
-    "disk": Yield(
+    "disk": MonitorOutput(
         {"disk_read_bytes_per_s": "B/s", "disk_write_bytes_per_s": "B/s", "disk_busy_percent": "%"},
         ("disk_read_bytes", "disk_write_bytes"),
     ),
-    "network": Yield(
+    "network": MonitorOutput(
         {"network_received_bytes_per_s": "B/s", "network_sent_bytes_per_s": "B/s"},
         ("network_received_bytes", "network_sent_bytes"),
     ),
-    "process": Yield(
+    "process": MonitorOutput(
         {
             "process_memory_bytes": "B",
             "process_cpu_percent": "%",
@@ -46,7 +55,7 @@ BUILT_IN = {
         },
         ("process_memory_bytes_max", "process_cpu_percent_mean"),
     ),
-    "gpu": Yield(
+    "gpu": MonitorOutput(
         {
             "gpu_percent": "%",
             "gpu_memory_bytes": "B",
@@ -56,24 +65,34 @@ BUILT_IN = {
         },
         ("gpu_percent_mean", "gpu_power_w_mean", "gpu_energy_j"),
     ),
-    "power": Yield(
-        {f"{source}power_w": "W" for source in ("", "rapl_", "rapl_dram_", "rapl_psys_", "ipmi_", "kwollect_")},
+    "power": MonitorOutput(
+        {
+            "power_w": "W",
+            "rapl_power_w": "W",
+            "rapl_dram_power_w": "W",
+            "rapl_psys_power_w": "W",
+            "ipmi_power_w": "W",
+            "kwollect_power_w": "W",
+        },
         ("power_w_mean", "energy_j"),
     ),
 }
 
 
-def yield_of(monitor: Monitor) -> Yield:
+def yield_of(monitor: Monitor) -> MonitorOutput:
     if monitor.run:
-        return Yield({monitor.name: monitor.unit}, (f"{monitor.name}_mean",))
+        return MonitorOutput({monitor.name: monitor.unit}, (f"{monitor.name}_mean",))
     return BUILT_IN[monitor.name]
 
 
 def total_of(series: str, unit: str | None) -> tuple[str, str] | None:
     """The name and the unit of a series' integral over time, if that means anything."""
     if unit == "W":
-        return f"{series.removesuffix('power_w').removesuffix('_w').rstrip('_')}_energy_j".lstrip("_"), "J"
-    return (series.removesuffix("_per_s"), "B") if unit == "B/s" and series.endswith("_per_s") else None
+        source = series.removesuffix("power_w").removesuffix("_w").rstrip("_")
+        return f"{source}_energy_j".lstrip("_"), "J"
+    if unit == "B/s" and series.endswith("_per_s"):
+        return series.removesuffix("_per_s"), "B"
+    return None
 
 
 def units(monitors: Iterable[Monitor]) -> dict[str, str | None]:
@@ -82,7 +101,10 @@ def units(monitors: Iterable[Monitor]) -> dict[str, str | None]:
     for monitor in monitors:
         for series, unit in yield_of(monitor).series.items():
             found |= {f"{series}_{statistic}": unit for statistic in STATISTICS}
-            found |= [total] if (total := total_of(series, unit)) else []
+            total = total_of(series, unit)
+            if total:
+                total_name, total_unit = total
+                found[total_name] = total_unit
     return found
 
 

@@ -1,8 +1,8 @@
-"""The plan: what the planner hands to the controller, and what a results folder keeps of a definition."""
+"""The plan: what the planner gives to the controller, and what a results folder keeps of a definition."""
 
 from collections.abc import Iterator
 from hashlib import blake2b
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -13,6 +13,7 @@ ROW_FIELDS = (
 )
 TIMES = ("wall_s", "user_s", "sys_s")
 MEASURED = {"wall_s": "s", "user_s": "s", "sys_s": "s", "max_rss_bytes": "B"}
+_Item = TypeVar("_Item")
 
 
 def digest(data: bytes) -> str:
@@ -20,7 +21,7 @@ def digest(data: bytes) -> str:
 
 
 class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
-    """With `by` it is a table: a run's value maps the text of each row's key to a number."""
+    """How one figure is read from a run's output. The fields are the keys of `metrics` in a campaign file."""
 
     name: str
     regex: str | None = None
@@ -31,6 +32,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     unit: str | None = None
     better: Literal["lower", "higher"] | None = None
     optional: bool = False
+    # Makes it a table: a run's value then maps the text of each row's key to a number.
     by: str | None = None
     within: str | None = None
     column: str | None = None
@@ -39,11 +41,12 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How output becomes a verdict and metrics. `values` holds the vars that metric expressions read."""
+    """How output becomes a verdict and metrics."""
 
     pass_patterns: tuple[str, ...] = ()
     fail_patterns: tuple[str, ...] = ()
     metrics: tuple[Metric, ...] = ()
+    # The vars that metrics' expressions read.
     values: dict[str, Any] = {}
 
     def version(self) -> str:
@@ -51,24 +54,24 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Container(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a pod needs to know of a task's `container`. Each mount is a source, a target, and whether read-only."""
+    """What a site that makes hosts on demand needs to know of a task's `container`."""
 
     image: str | None = None
+    # Each is a source, a target, and whether it is read-only.
     mounts: tuple[tuple[str, str, bool], ...] = ()
     shm_bytes: int = 0
 
 
 class Resources(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a run takes of each of its hosts. Zero is "not asked for", and for `nodes` it is "all".
+    """What a run takes of each of its hosts. Zero is "not asked for"."""
 
-    `ranks` is the total. It and what follows it matter only to a scheduler.
-    """
-
+    # Zero is "all of the site's hosts".
     nodes: int = 1
     cpus: int = 0
     gpus: int = 0
     memory_bytes: int = 0
     exclusive: bool = False
+    # The fields from here on matter only to a scheduler. `ranks` is the total over all hosts.
     ranks: int = 0
     licences: tuple[tuple[str, int], ...] = ()
     queue: str | None = None
@@ -79,13 +82,15 @@ class Resources(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Monitor(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One with `run` is the user's own. `sources`, `api` and `metric` are for power."""
+    """Something that is sampled while a run is under way."""
 
     name: str
     every_s: float | None = None
+    # The command of a monitor that is the user's own.
     run: str | tuple[str, ...] | None = None
     regex: str | None = None
     unit: str | None = None
+    # The last three are for `power`.
     sources: tuple[str, ...] = ()
     api: str | None = None
     metric: str | None = None
@@ -100,11 +105,9 @@ class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What many points have in common. `engine` is None with no container, and empty for the host's default.
+    """How a point's runs are made and judged. Many points share one."""
 
-    With `adaptive`, `repeat` is the fewest runs. With `per_rank` each rank has logs of its own, else each host.
-    """
-
+    # With `adaptive`, the fewest runs.
     repeat: int = 1
     warmup: int = 0
     retries: int = 0
@@ -113,12 +116,15 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     rules: Rules = msgspec.field(default_factory=Rules)
     inputs: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    # The container engine's command: None with no container, and empty for the host's default.
     engine: tuple[str, ...] | None = None
     monitors: tuple[Monitor, ...] = ()
     tune: dict[str, Any] = {}
     adaptive: Adaptive | None = None
+    # Whether each rank has logs of its own. Otherwise each host has.
     per_rank: bool = False
-    longest_s: float = 0.0  # how long a run may hold its hosts, with all its steps; 0 where it has no `timeout`
+    # How long a run may hold its hosts, with all its steps; 0 where it has no `timeout`.
+    longest_s: float = 0.0
 
     @property
     def most_runs(self) -> int:
@@ -126,30 +132,35 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`settings` has a digest per key, to tell the user what changed."""
+    """What the plan keeps of a task."""
 
     name: str
+    # Of its parameters.
     names: tuple[str, ...] = ()
     weight: int | None = None
+    # A digest of each key as it was written, to tell the user what changed.
     settings: dict[str, str] = {}
     # The parameters from which a var, a command or an override computes something, such as the size of the work.
     computes_from: tuple[str, ...] = ()
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The points of one task that a point waits for. With `any`, one passed run is enough."""
+    """The points of one task that a point waits for."""
 
     task: int
     points: tuple[int, ...]
+    # Whether one passed run is enough.
     any: bool = False
 
 
 class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """The integers are positions in the plan's lists. `values` follows the task's `names`."""
+    """One set of a task's parameter values, on one site. The integers are positions in the plan's lists."""
 
     task: int
     site: str
+    # In the order of the task's `names`.
     values: tuple[Any, ...]
+    # Of all that affects its runs' results.
     digest: str
     run_settings: int
     needs: tuple[int, ...] = ()
@@ -158,15 +169,35 @@ class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
         return digest(f"{self.digest}:{repeat}".encode())
 
 
+class NewPoint(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A point that is added to a plan while it runs. It carries all that the plan may lack, such as its settings."""
+
+    # A position in the plan's tasks.
+    task: int
+    site: str
+    values: tuple[Any, ...]
+    digest: str
+    settings: RunSettings
+    needs: tuple[Need, ...] = ()
+    # The digest of each of its inputs.
+    inputs: dict[str, str] = {}
+
+    def key(self) -> str:
+        """Equal for points of one task and site with the same values, whatever their digests."""
+        return msgspec.json.encode([self.task, self.site, self.values]).decode()
+
+
 class Plan(msgspec.Struct, frozen=True):
-    """A point comes after every point that it needs. `inputs` maps paths to digests of their content."""
+    """All that a campaign is to run. It may grow by `add_point`, but what has a position in it keeps that position."""
 
     name: str
     seed: int = 0
     tasks: list[Task] = []
     run_settings: list[RunSettings] = msgspec.field(default_factory=list, name="policies")
     needs: list[Need] = []
+    # A point comes after every point that it needs.
     points: list[Point] = []
+    # The digest of each input's content, by its path.
     inputs: dict[str, str] = {}
 
     def settings_of(self, point: Point) -> RunSettings:
@@ -179,17 +210,22 @@ class Plan(msgspec.Struct, frozen=True):
     def run_ids(self, point: Point) -> list[str]:
         """The runs that a point always has. With adaptive repeats, only the journal tells how many follow."""
         repeat = self.run_settings[point.run_settings].repeat
-        return [point.run_id(1)] if repeat == 1 else list(map(point.run_id, range(1, repeat + 1)))
+        if repeat == 1:
+            return [point.run_id(1)]  # the same, but quicker for a million points
+        return list(map(point.run_id, range(1, repeat + 1)))
 
     def possible_ids(self, point: Point) -> list[str]:
-        return [point.run_id(repeat + 1) for repeat in range(self.run_settings[point.run_settings].most_runs)]
+        """All the runs that a point can have, with those that adaptive repeats may add."""
+        most_runs = self.run_settings[point.run_settings].most_runs
+        return [point.run_id(repeat) for repeat in range(1, most_runs + 1)]
 
     def engines(self) -> dict[str, list[tuple[str, ...]]]:
         """The container engines that each site needs."""
         found: dict[str, list[tuple[str, ...]]] = {}
-        points = self.points if any(run_settings.engine is not None for run_settings in self.run_settings) else ()
-        for site, run_settings in dict.fromkeys((point.site, point.run_settings) for point in points):
-            engine = self.run_settings[run_settings].engine
+        if all(settings.engine is None for settings in self.run_settings):
+            return found
+        for site, position in dict.fromkeys((point.site, point.run_settings) for point in self.points):
+            engine = self.run_settings[position].engine
             if engine is not None and engine not in found.setdefault(site, []):
                 found[site].append(engine)
         return found
@@ -197,3 +233,39 @@ class Plan(msgspec.Struct, frozen=True):
     def needed_ids(self, need: Need) -> Iterator[str]:
         for index in need.points:
             yield from self.run_ids(self.points[index])
+
+    def can_add(self, new: NewPoint) -> bool:
+        """Whether the point fits this plan. One from a damaged record may not."""
+        tasks = range(len(self.tasks))
+        if new.task not in tasks or len(new.values) != len(self.tasks[new.task].names):
+            return False
+        points = range(len(self.points))
+        for need in new.needs:
+            if need.task not in tasks or not need.points or any(index not in points for index in need.points):
+                return False
+        return True
+
+    def add_point(self, new: NewPoint) -> int:
+        """Returns the point's position."""
+        settings = _position_of(new.settings, self.run_settings)
+        needs = tuple(_position_of(need, self.needs) for need in new.needs)
+        self.inputs.update(new.inputs)
+        self.points.append(Point(new.task, new.site, new.values, new.digest, settings, needs))
+        return len(self.points) - 1
+
+    def copy(self) -> "Plan":
+        """A plan that does not grow with this one."""
+        return msgspec.structs.replace(
+            self,
+            run_settings=list(self.run_settings),
+            needs=list(self.needs),
+            points=list(self.points),
+            inputs=dict(self.inputs),
+        )
+
+
+def _position_of(item: _Item, items: list[_Item]) -> int:
+    """The item is appended if it is new."""
+    if item not in items:
+        items.append(item)
+    return items.index(item)

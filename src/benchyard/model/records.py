@@ -4,41 +4,49 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
+from benchyard.model.plan import NewPoint
+
 Status = Literal["pending", "running", "passed", "failed", "skipped", "cancelled"]
 STATUSES: tuple[Status, ...] = ("pending", "running", "passed", "failed", "skipped", "cancelled")
 
 # A line whose values no reader could use counts as damaged, like one that is not JSON.
 Moment = Annotated[float, msgspec.Meta(ge=-(2**35), le=2**35)]
 if TYPE_CHECKING:
-    Metric = Any  # a reader knows the shape from the metric's name
+    MetricValue = Any  # a reader knows the shape from the metric's name
 else:
     _Number = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
-    Metric = _Number | list[_Number] | dict[str, _Number | list[_Number]]
+    MetricValue = _Number | list[_Number] | dict[str, _Number | list[_Number]]
 
 
 class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, frozen=True, gc=False):
-    pass
+    """A record whose kind is stored in `is`. That is its class's name, so a renamed one needs an explicit `tag=`."""
 
 
 class Opened(Tagged, frozen=True):
-    """A `run` began. From here on the current runs are those of `definition`, and this is a new snapshot.
-
-    `command` would run the same definition again. `mentioned` has digests of the files that commands name, and
-    `survey` names the file that has the state of all that they use.
-    """
+    """A `run` began. From here on the current runs are those of `definition`, and this is a new snapshot."""
 
     time: Moment
     definition: str
     version: str
     host: str
+    # The arguments that would run the same definition again.
     command: list[str] = []
     git_commit: str | None = None
     git_dirty: bool | None = None
+    # The digests of the files that commands name.
     mentioned: dict[str, str] = {}
+    # How many lines of the journal are known to be damaged, and need not be reported again.
     damaged: int = 0
     # The figure whose interval adaptive repeats narrowed. Points that stopped by the mean get no more runs for it.
     precision_of: str = "mean"
+    # The name of the file that has the state of all that the commands use.
     survey: str | None = None
+
+
+class Proposed(Tagged, frozen=True):
+    """A point was added to the current definition's plan. Written before any of its runs is ordered."""
+
+    point: NewPoint
 
 
 class Resurveyed(Tagged, frozen=True):
@@ -48,23 +56,22 @@ class Resurveyed(Tagged, frozen=True):
 
 
 class Named(Tagged, frozen=True):
-    """The results as they stand here bear a tag."""
+    """A tag was set on the results as they stand here."""
 
     tag: str
 
 
 class Unnamed(Tagged, frozen=True):
+    """A tag was forgotten."""
+
     tag: str
 
 
 class Target(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How to reach a host: all that is needed to adopt or cancel its work without the campaign file.
-
-    For a scheduler, the host is its front end, and `terms` is a digest of what the site's jobs ask for. A host
-    on which an `image` was deployed, or a pod, is reached through the lease that it is `within`.
-    """
+    """How to reach a host: all that is needed to adopt or cancel its work without the campaign file."""
 
     provider: str
+    # For a scheduler, its front end.
     host: str
     python: str | None = None
     root: str | None = None
@@ -79,7 +86,9 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     packed: bool = False
     keep: bool = False
     lost_after_s: float = 0.0
+    # For a scheduler, a digest of what the site's jobs ask for.
     terms: str | None = None
+    # The lease through which a host inside a job is reached: one that was deployed, or made on demand.
     within: str | None = None
 
     @property
@@ -89,13 +98,14 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Leased(Tagged, frozen=True):
-    """Written before the agent is started. `root` is its folder on the host, unless it works in this one."""
+    """A host or a scheduler's front end was obtained. Written before the agent is started."""
 
     lease: str
     site: str
     target: Target
     facts: dict[str, Any]
     time: Moment = 0.0
+    # The agent's folder on the host. None if it works in the results folder itself.
     root: str | None = None
     protocol: int = 0  # the version that its agents speak. See `agent.protocol.version`
 
@@ -120,15 +130,19 @@ class Met(Tagged, frozen=True):
 
 
 class Released(Tagged, frozen=True):
+    """A lease was given back."""
+
     lease: str
 
 
 class Attempt(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """One attempt. `n` counts a run's attempts over the folder's whole life; `leases` are in rank order."""
+    """One try at a run."""
 
     id: str
+    # Counts the run's attempts over the folder's whole life.
     n: int
     dir: str
+    # In rank order.
     leases: tuple[str, ...]
 
 
@@ -139,10 +153,11 @@ class Ordered(Tagged, frozen=True):
 
 
 class Began(Tagged, frozen=True):
-    """Left out for an attempt whose end is heard of at the same time. `hosts` and `job` are a scheduler's."""
+    """An attempt started. Left out if its end is reported at the same time."""
 
     id: str
     time: Moment
+    # On a scheduler, the hosts and the job that took it.
     hosts: tuple[str, ...] = ()
     job: str | None = None
 
@@ -154,33 +169,33 @@ class Withdrawn(Tagged, frozen=True):
 
 
 class Ended(Tagged, frozen=True):
-    """An attempt's outcome. With `again`, the run is not over. A skipped run has `n` 0.
-
-    `fault` and `detail` are what the agent saw, before `rules` were applied to the output. A second record for the
-    same attempt is a new verdict on it. `bounds` names the metrics that are only bounds. Each of `warnings` is a
-    reason to doubt the figures, and begins with its kind and a colon.
-    """
+    """An attempt's outcome. A second record for the same attempt is a new verdict on it."""
 
     id: str
+    # 0 for a skipped run.
     n: int
     status: Status
     cause: str | None = None
     message: str | None = None
     exit_code: int | None = None
+    # Whether another attempt is due.
     again: bool = False
     hosts: tuple[str, ...] = ()
     dir: str | None = None
     started: Moment | None = None
     ended: Moment | None = None
-    metrics: dict[str, Metric] = {}
+    metrics: dict[str, MetricValue] = {}
+    # The metrics that are only bounds.
     bounds: tuple[str, ...] = ()
     command: str | list[str] | None = None
     env: dict[str, str] = {}
+    # What the agent saw, before `rules` were applied to the output.
     fault: str | None = None
     detail: str | None = None
     rules: str | None = None
     image: str | None = None
     job: str | None = None
+    # Reasons to doubt the figures. Each begins with its kind and a colon.
     warnings: tuple[str, ...] = ()
 
 
@@ -191,7 +206,7 @@ class Late(Tagged, frozen=True):
     n: int
     lease: str
     fault: str | None
-    metrics: dict[str, Metric]
+    metrics: dict[str, MetricValue]
     dir: str | None
 
 
@@ -210,6 +225,7 @@ class Reset(Tagged, frozen=True):
 
 Record = (
     Opened
+    | Proposed
     | Resurveyed
     | Named
     | Unnamed

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchyard.errors import ResultsError
 from benchyard.model.plan import RESULTS_MARKER
 
+_GROUP_AND_OTHERS = 0o077
 _OWN_FOLDERS = ("definitions", "surveys", "runs", "work")
 _OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehearsal", "lock", "cancel", "controller.log"}
 
@@ -14,10 +15,20 @@ _OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehears
 def leads_out(top: Path, name: str) -> bool:
     """Whether a path, relative to a folder, leaves that folder: by a symbolic link, or by how it is spelt."""
     parts = name.split("/")
-    way = ["/".join([str(top), *parts[: count + 1]]) for count in range(len(parts))]
-    if parts[0] and ".." not in parts and not any(map(os.path.islink, way)):
+    # Resolving is slow, and an ordinary path with no link on it needs none.
+    is_ordinary = not name.startswith("/") and name != "" and ".." not in parts
+    if is_ordinary and not _passes_a_link(top, parts):
         return False
     return not Path(os.path.realpath(top / name)).is_relative_to(os.path.realpath(top))
+
+
+def _passes_a_link(top: Path, parts: list[str]) -> bool:
+    path = str(top)
+    for part in parts:
+        path += f"/{part}"
+        if os.path.islink(path):
+            return True
+    return False
 
 
 def attempt_folder(results: Path, name: str | None) -> Path | None:
@@ -43,8 +54,8 @@ def close_to_others(results: Path) -> None:
         paths.append(results)
     for path in paths:
         mode = stat.S_IMODE(path.stat().st_mode)
-        if mode & 0o077:
-            path.chmod(mode & ~0o077)
-        if path.stat().st_mode & 0o077:
+        if mode & _GROUP_AND_OTHERS:
+            path.chmod(mode & ~_GROUP_AND_OTHERS)
+        if path.stat().st_mode & _GROUP_AND_OTHERS:
             problem = "the campaign has `secrets`, but its file system cannot keep others from reading"
             raise ResultsError(f"{problem} {results}. Choose another folder with -o.")

@@ -1,10 +1,9 @@
-"""The layout of a results folder, and its format version."""
+"""A results folder on disk: its format version, its lock, and the files beside the journal."""
 
 import contextlib
 import errno
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,24 +12,18 @@ import msgspec
 
 from benchyard.agent.protocol import folders
 from benchyard.errors import InputError, ResultsError, unknown
-from benchyard.model.plan import RESULTS_MARKER, Plan, Point, digest
+from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.model.records import Ended
-from benchyard.store import access, lock
+from benchyard.store import access, layout, lock
 from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
-from benchyard.text.values import spell
 
 FORMAT = 1
-_OURS = ("journal.jsonl", "definitions", "surveys", "runs", "failed", "work")
-_UNSAFE = re.compile(r"[^A-Za-z0-9.+-]+")
+# A folder that has one of these, but no marker, is someone else's, and must not be written to.
+_RESERVED_NAMES = ("journal.jsonl", "definitions", "surveys", "runs", "failed", "work")
+MAKE_ROOM = "Make room (`benchyard clean` may help), then run the same command again: finished runs are kept."
+_MOST_LINES_NAMED = 5
 log = logging.getLogger("benchyard")
-
-
-def attempt_dir(plan: Plan, point: Point, repeat: int, run_id: str, n: int) -> str:
-    """Readable at a glance, but only the id and the number make it unique."""
-    words = [f"{name}-{_UNSAFE.sub('-', spell(value))[:30]}" for name, value in plan.params(point).items()]
-    label = "_".join([*words, ""])[:100]
-    return f"runs/{plan.tasks[point.task].name.replace(' ', '_')}/{label}r{repeat}_{run_id}.{n}"
 
 
 @contextlib.contextmanager
@@ -48,17 +41,15 @@ def unusable(folder: Path, error: OSError) -> ResultsError:
     return ResultsError(f"cannot use {error.filename or folder}: {error.strerror}. Fix that, or choose another folder.")
 
 
-MAKE_ROOM = "Make room (`benchyard clean` may help), then run the same command again: finished runs are kept."
-
-
 class Folder:
+    """A results folder that exists. Anyone may read it; writing to its journal takes `locked`."""
+
     def __init__(self, path: Path) -> None:
-        """Open a results folder that exists."""
         self.path = path
         self.journal = path / "journal.jsonl"
         self.lock_file = path / "lock"
         self.cancel_request = path / "cancel"
-        self._noted: dict[str, bytes] = {}
+        self._jobs_written: dict[str, bytes] = {}
         marker = path / RESULTS_MARKER
         if not os.path.lexists(marker):
             raise InputError(f"{path} holds no results. Run the campaign first, or name its results folder.")
@@ -77,9 +68,10 @@ class Folder:
         with explained(path):
             path.mkdir(parents=True, exist_ok=True)
             if not (path / RESULTS_MARKER).exists():
-                if taken := [name for name in _OURS if os.path.lexists(path / name)]:
+                taken = [name for name in _RESERVED_NAMES if os.path.lexists(path / name)]
+                if taken:
                     raise ResultsError(f"{path} is no results folder, yet holds `{taken[0]}`. Choose another with -o.")
-                _write(path / RESULTS_MARKER, msgspec.json.encode(_Marker(FORMAT)) + b"\n")
+                _write_atomically(path / RESULTS_MARKER, msgspec.json.encode(_Marker(FORMAT)) + b"\n")
         return cls(path)
 
     @contextlib.contextmanager
@@ -93,22 +85,30 @@ class Folder:
             yield journal
 
     def controller(self) -> lock.Holder | None:
+        """The live process that holds the folder, if there is one."""
         return lock.holder(self.lock_file)
 
     def journal_state(self, until: int | None = None) -> tuple[JournalState, int]:
         """The journal's first `until` records, or all; and how many lines are damaged."""
         journal_state = JournalState()
-        reader = Journal(self.journal)
+        journal = Journal(self.journal)
         with explained(self.path):
-            for record in reader.read():
+            for record in journal.read():
                 journal_state.apply(record)
                 if journal_state.position == until:
                     break
-        reported = journal_state.snapshots[-1].damaged if journal_state.snapshots else 0
-        if until is None and (new := reader.damaged[reported:]):
-            lines = ", ".join(str(line.number) for line in new[:5]) + (", ..." if len(new) > 5 else "")
-            log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
-        return journal_state, len(reader.damaged)
+        if until is None:
+            already_reported = journal_state.snapshots[-1].damaged if journal_state.snapshots else 0
+            self._warn_of_damage([line.number for line in journal.damaged[already_reported:]])
+        return journal_state, len(journal.damaged)
+
+    def _warn_of_damage(self, line_numbers: list[int]) -> None:
+        if not line_numbers:
+            return
+        lines = ", ".join(map(str, line_numbers[:_MOST_LINES_NAMED]))
+        if len(line_numbers) > _MOST_LINES_NAMED:
+            lines += ", ..."
+        log.warning(f"{self.journal} is damaged at line {lines}. Any run recorded there counts as not yet made.")
 
     def tagged(self, tag: str) -> JournalState:
         tags = self.journal_state()[0].tags
@@ -118,10 +118,8 @@ class Folder:
 
     def save_definition(self, plan: Plan, sources: Mapping[Path, bytes]) -> str:
         """Keep a plan and the files that it was made from, under a name for their content."""
-        files = {"plan.json": msgspec.json.encode(plan)}
-        for path, content in sources.items():
-            files[path.name if path.name not in files else f"{len(files)}-{path.name}"] = content
-        name = digest(b"\0".join(files.values()))
+        files = layout.definition_files(plan, sources)
+        name = layout.definition_name(files)
         for file, content in files.items():
             self.save(f"definitions/{name}/{file}", content)
         return name
@@ -132,18 +130,24 @@ class Folder:
         with explained(self.path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if not path.exists() or path.read_bytes() != content:
-                _write(path, content)
+                _write_atomically(path, content)
 
     def plan(self, journal_state: JournalState) -> Plan:
+        """The plan of the definition that was last run, with the points that were added to it since."""
         if not journal_state.snapshots:
             raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
-        name = f"definitions/{journal_state.snapshots[-1].definition}/plan.json"
+        definition = journal_state.snapshots[-1].definition
+        name = f"definitions/{definition}/plan.json"
         access.refuse_link_out(self.path, name)
         path = self.path / name
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Plan)
+            plan = msgspec.json.decode(path.read_bytes(), type=Plan)
         except (OSError, msgspec.DecodeError):
             raise ResultsError(f"{path} is missing or damaged. Running the campaign again restores it.") from None
+        for point in journal_state.proposed_points(definition):
+            if plan.can_add(point):
+                plan.add_point(point)
+        return plan
 
     def note_jobs(self, lease: str, jobs: list[dict[str, Any]] | None) -> None:
         """What a scheduler last said of a lease's jobs, for `status`. It is only a convenience, so errors pass."""
@@ -151,11 +155,14 @@ class Folder:
         with contextlib.suppress(OSError):
             if jobs is None:
                 path.unlink()
-            elif (content := msgspec.json.encode(jobs)) != self._noted.get(lease):
-                self._noted[lease] = content
+                return
+            content = msgspec.json.encode(jobs)
+            if content != self._jobs_written.get(lease):
+                self._jobs_written[lease] = content
                 folders.write(str(path), content)
 
     def jobs(self, leases: Iterable[str]) -> list[dict[str, Any]]:
+        """What `note_jobs` last wrote for these leases."""
         found: list[dict[str, Any]] = []
         for lease in leases:
             name = f"work/jobs-{lease}.json"
@@ -177,20 +184,23 @@ class Folder:
             for link in (self.path / "failed").iterdir():
                 link.unlink()
             (self.path / "failed").rmdir()
-        failed = {
-            key: run.result for key, run in journal_state.runs.items() if run.last and run.last.status == "failed"
-        }
-        for point in plan.points if failed else ():
+        failures = {}
+        for run_id, run in journal_state.known_runs():
+            if run.last and run.last.status == "failed" and not run.last.again:
+                failures[run_id] = run.last
+        if not failures:
+            return
+        for point in plan.points:
             for run_id in journal_state.run_ids(plan, point):
-                if result := failed.get(run_id):
-                    self.link_failure(result)
+                if run_id in failures:
+                    self.link_failure(failures[run_id])
 
 
 class _Marker(msgspec.Struct):
     format: int
 
 
-def _write(path: Path, content: bytes) -> None:
+def _write_atomically(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:

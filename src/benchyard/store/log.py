@@ -21,6 +21,8 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class DamagedLine(NamedTuple):
+    """Where a line that could not be read stands: its number, from 1, and the offset of its first byte."""
+
     number: int
     offset: int
 

@@ -12,5 +12,11 @@ def git_state(folder: Path) -> tuple[str | None, bool | None]:
     except (OSError, subprocess.SubprocessError):
         return None, None
     lines = reply.stdout.decode(errors="replace").splitlines()
-    commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), "(initial)")
-    return None if commit == "(initial)" else commit, any(not line.startswith("#") for line in lines)
+    commit = None
+    is_dirty = False
+    for line in lines:
+        if line.startswith("# branch.oid ") and line.split()[2] != "(initial)":
+            commit = line.split()[2]
+        elif not line.startswith("#"):
+            is_dirty = True
+    return commit, is_dirty

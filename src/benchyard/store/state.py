@@ -1,10 +1,11 @@
 """What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
 
+from collections.abc import Collection
 from typing import Any
 
 from msgspec import Struct, structs
 
-from benchyard.model.plan import Plan, Point
+from benchyard.model.plan import NewPoint, Plan, Point
 from benchyard.model.records import (
     Attempt,
     Began,
@@ -16,6 +17,7 @@ from benchyard.model.records import (
     Named,
     Opened,
     Ordered,
+    Proposed,
     Record,
     Released,
     Reset,
@@ -28,15 +30,25 @@ from benchyard.model.records import (
 
 
 class RunState(Struct, gc=False):
-    """`n` is the newest attempt, and those from `first` on count. The `_at` fields are positions in the journal."""
+    """What the journal says of one run."""
 
+    # The number of its newest attempt.
     n: int = 0
+    # The number of the first attempt that counts. Those before it were reset.
     first: int = 1
+    # Failed attempts that have used up one of its `retries`.
     failures: int = 0
+    # Attempts and warm-ups that were lost with their hosts.
     losses: int = 0
     last: Ended | None = None
+    # The positions in the journal at which it was last ordered, and last ended.
     ordered_at: int = 0
     ended_at: int = 0
+
+    @property
+    def was_ordered(self) -> bool:
+        """Whether it has an attempt that counts."""
+        return self.n >= self.first
 
     @property
     def is_touched(self) -> bool:
@@ -47,55 +59,155 @@ class RunState(Struct, gc=False):
     def result(self) -> Ended | None:
         """The accepted result, if the run has one."""
         last = self.last
-        return last if last and not last.again and last.status != "skipped" else None
+        if last is None or last.again or last.status == "skipped":
+            return None
+        return last
 
 
 _UNTRIED = RunState()
 
 
 class JournalState:
+    """The state of a results folder. It changes only by `apply`, and is read through its queries.
+
+    An attempt is *open* from the record of its order to that of its end. A run has at most one open attempt.
+    """
+
     def __init__(self) -> None:
-        self.runs: dict[str, RunState] = {}
-        self.open: dict[str, Attempt] = {}
-        self.began: dict[str, float] = {}
+        # How many records have been applied.
+        self.position = 0
+        # The leases that have not been released.
         self.leases: dict[str, Leased] = {}
-        self.abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
-        self.host_of: dict[str, str] = {}
+        # The facts of each host, by name.
         self.hosts: dict[str, dict[str, Any]] = {}
-        self.submissions: dict[str, list[Submitted]] = {}
-        self.placed: dict[str, Began] = {}
+        # Three lists with an entry for each `run` that began: its record, that record's position, and the latest
+        # time at which an attempt ended before the next `run`.
         self.snapshots: list[Opened] = []
         self.opened_at: list[int] = []
         self.busy_until: list[float] = []
+        # The position at which each tag was set.
         self.tags: dict[str, int] = {}
-        self.position = 0
+        self.runs: dict[str, RunState] = {}
+        self.open: dict[str, Attempt] = {}
+        self.began: dict[str, float] = {}
+        self.placed: dict[str, Began] = {}
+        self.abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
+        self.host_of: dict[str, str] = {}
+        self.submissions: dict[str, list[Submitted]] = {}
+        # By definition, then by what tells points apart.
+        self._proposed: dict[str, dict[str, NewPoint]] = {}
+
+    # Runs
 
     def of(self, run_id: str) -> RunState:
         return self.runs.get(run_id, _UNTRIED)
 
+    def known_runs(self) -> Collection[tuple[str, RunState]]:
+        """Every run that the journal mentions, of any definition, with its id."""
+        return self.runs.items()
+
     def run_ids(self, plan: Plan, point: Point) -> list[str]:
         """The point's runs so far: those that it always has, and up to the last that adaptive repeats have added."""
         ids = plan.run_ids(point)
-        run_settings = plan.settings_of(point)
-        if not run_settings.adaptive:
+        settings = plan.settings_of(point)
+        if not settings.adaptive:
             return ids
-        while len(ids) < run_settings.most_runs and (run_id := point.run_id(len(ids) + 1)) in self.runs:
+        for repeat in range(len(ids) + 1, settings.most_runs + 1):
+            run_id = point.run_id(repeat)
+            if run_id not in self.runs:
+                break
             ids.append(run_id)
-        while len(ids) > run_settings.repeat and not self.runs[ids[-1]].is_touched:
+        while len(ids) > settings.repeat and not self.runs[ids[-1]].is_touched:
             ids.pop()
         return ids
+
+    def result(self, run_id: str) -> Ended | None:
+        """The run's accepted result: a pass, or a failure that is not to be tried again."""
+        return self.runs.get(run_id, _UNTRIED).result
 
     def outcome(self, run_id: str) -> Ended | None:
         """The record that a run's status rests on; none while it waits or runs."""
         last = self.runs.get(run_id, _UNTRIED).last
-        return None if not last or run_id in self.open or (last.again and last.status != "cancelled") else last
+        if last is None or run_id in self.open:
+            return None
+        if last.again and last.status != "cancelled":
+            return None
+        return last
 
     def status(self, run_id: str) -> Status:
-        return last.status if (last := self.outcome(run_id)) else "running" if run_id in self.began else "pending"
+        outcome = self.outcome(run_id)
+        if outcome:
+            return outcome.status
+        return "running" if run_id in self.began else "pending"
 
     def attempts(self, run_id: str) -> int:
+        """How many attempts have begun since the run was last reset."""
         run = self.of(run_id)
-        return max(0, run.n - run.first + 1 - (run_id in self.open and run_id not in self.began))
+        count = run.n - run.first + 1
+        if run_id in self.open and run_id not in self.began:
+            count -= 1
+        return max(0, count)
+
+    # Attempts
+
+    @property
+    def open_count(self) -> int:
+        return len(self.open)
+
+    def is_open(self, run_id: str) -> bool:
+        return run_id in self.open
+
+    def open_attempt(self, run_id: str) -> Attempt | None:
+        return self.open.get(run_id)
+
+    def open_attempts(self, lease: str | None = None) -> list[Attempt]:
+        """Those of one lease, or all."""
+        if lease is None:
+            return list(self.open.values())
+        return [attempt for attempt in self.open.values() if lease in attempt.leases]
+
+    def has_begun(self, run_id: str) -> bool:
+        """Whether the run has an open attempt that is known to have begun."""
+        return run_id in self.began
+
+    def began_at(self, run_id: str) -> float | None:
+        return self.began.get(run_id)
+
+    def running(self) -> Collection[str]:
+        """The ids of the runs whose open attempts have begun."""
+        return self.began.keys()
+
+    def placement(self, run_id: str) -> Began | None:
+        """The job and the hosts of an attempt that is running on a scheduler."""
+        return self.placed.get(run_id)
+
+    # Leases
+
+    def lease_host(self, lease: str) -> str:
+        """The name of a lease's host, also after its release. Empty for an unknown lease."""
+        return self.host_of.get(lease, "")
+
+    def abandoned_on(self, lease: str) -> list[Attempt]:
+        """The attempts that were given up for lost, and that the lease may still report."""
+        return list(self.abandoned.get(lease, {}).values())
+
+    def abandoned_attempt(self, lease: str, run_id: str, n: int) -> Attempt | None:
+        return self.abandoned.get(lease, {}).get((run_id, n))
+
+    def submissions_of(self, lease: str) -> list[Submitted]:
+        return self.submissions.get(lease, [])
+
+    # Points that were added to a plan while it ran
+
+    @property
+    def has_proposed_points(self) -> bool:
+        return bool(self._proposed)
+
+    def proposed_points(self, definition: str) -> list[NewPoint]:
+        """Those of one definition, in the order in which they were first proposed."""
+        return list(self._proposed.get(definition, {}).values())
+
+    # The fold
 
     def apply(self, record: Record) -> None:
         self.position += 1
@@ -109,11 +221,7 @@ class JournalState:
                 if record.job:
                     self.placed[record.id] = record
             case Withdrawn():
-                for run_id in record.ids:
-                    if closed := self._close(run_id):
-                        run = self.runs[run_id]
-                        run.n = closed.n - 1
-                        run.first = min(run.first, closed.n)
+                self._withdraw(record.ids)
             case Reset():
                 for run_id in record.ids:
                     n = self.of(run_id).n
@@ -121,9 +229,7 @@ class JournalState:
             case Losses():
                 self.runs.setdefault(record.id, RunState()).losses = record.count
             case Leased():
-                self.leases[record.lease], self.host_of[record.lease] = record, record.target.host
-                if not record.target.terms:
-                    self.hosts[record.target.host] = record.facts
+                self._lease(record)
             case Met():
                 self.hosts[record.host] = record.facts
             case Submitted():
@@ -134,6 +240,8 @@ class JournalState:
                 self.submissions.pop(record.lease, None)
             case Late():
                 self.abandoned.get(record.lease, {}).pop((record.id, record.n), None)
+            case Proposed() if self.snapshots:
+                self._propose(record.point)
             case Opened():
                 self.snapshots.append(record)
                 self.opened_at.append(self.position)
@@ -145,15 +253,37 @@ class JournalState:
             case Unnamed():
                 self.tags.pop(record.tag, None)
 
+    def _lease(self, record: Leased) -> None:
+        self.leases[record.lease] = record
+        self.host_of[record.lease] = record.target.host
+        is_front_end = bool(record.target.terms)
+        if not is_front_end:
+            self.hosts[record.target.host] = record.facts
+
+    def _propose(self, point: NewPoint) -> None:
+        """A second record for the same values replaces the first: the point's inputs have changed."""
+        points = self._proposed.setdefault(self.snapshots[-1].definition, {})
+        points[point.key()] = point
+
     def _order(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
-            if run := self.runs.get(attempt.id):
+            run = self.runs.get(attempt.id)
+            if run:
                 run.n = attempt.n
                 run.ordered_at = self.position
                 self._close(attempt.id)
             else:
                 self.runs[attempt.id] = RunState(attempt.n, ordered_at=self.position)
             self.open[attempt.id] = attempt
+
+    def _withdraw(self, run_ids: list[str]) -> None:
+        """The attempts never began, so their numbers are free again."""
+        for run_id in run_ids:
+            attempt = self._close(run_id)
+            if attempt:
+                run = self.runs[run_id]
+                run.n = attempt.n - 1
+                run.first = min(run.first, attempt.n)
 
     def _close(self, run_id: str) -> Attempt | None:
         if run_id in self.began:
@@ -162,23 +292,37 @@ class JournalState:
         return self.open.pop(run_id, None)
 
     def _end(self, record: Ended) -> None:
-        run = self.runs.get(record.id) or self.runs.setdefault(record.id, RunState())
+        run = self.runs.get(record.id)
+        if run is None:
+            run = RunState()
+            self.runs[record.id] = run
         attempt = self.open.get(record.id)
         if attempt and attempt.n <= record.n:
             self._close(record.id)
-            for lease in self.leases.keys() & attempt.leases if record.cause == "lost" else ():
-                self.abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt
+            if record.cause == "lost":
+                self._abandon(attempt)
         elif record.n > run.n:
             run.ordered_at = self.position  # the record of its order was damaged
-        if record.n and (record.n < run.first or (run.last and record.n < run.last.n)):
-            return
-        if not (record.n and run.last and run.last.n == record.n):
-            run.ended_at = self.position
-            run.failures = run.failures + (record.status == "failed" and record.cause != "lost") if record.again else 0
-            if not record.again:
-                run.losses = 0
-            if self.busy_until and record.ended and record.ended > self.busy_until[-1]:
-                self.busy_until[-1] = record.ended
+        if record.n:  # it is an attempt's, and not a skipped run's
+            last_n = run.last.n if run.last else 0
+            if record.n < run.first or record.n < last_n:
+                return  # the attempt was reset, or a later one has ended
+            if record.n == last_n:
+                run.last = record  # a new verdict on the same attempt
+                return
+        if not record.again:
+            run.failures = 0
+            run.losses = 0
+        elif record.status == "failed" and record.cause != "lost":
+            run.failures += 1
+        if self.busy_until and record.ended and record.ended > self.busy_until[-1]:
+            self.busy_until[-1] = record.ended
         if record.n > run.n:
             run.n = record.n
+        run.ended_at = self.position
         run.last = record
+
+    def _abandon(self, attempt: Attempt) -> None:
+        for lease in attempt.leases:
+            if lease in self.leases:
+                self.abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt

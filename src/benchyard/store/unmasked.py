@@ -18,16 +18,18 @@ from benchyard.model.plan import digest
 from benchyard.store import access
 
 
-class _File(msgspec.Struct):
-    path: str  # relative to the results
+class _UnmaskedFile(msgspec.Struct):
+    # Relative to the results, and in hexadecimal, since a file's name need not be text.
+    path: str
     size: int
     mtime_ns: int
-    places: list[tuple[int, list[int]]]  # lengths, each with its offsets
+    # The length of each secret, with the offsets at which it stands.
+    places: list[tuple[int, list[int]]]
 
 
-class _Listing(msgspec.Struct):
+class _UnmaskedFolder(msgspec.Struct):
     folder: str
-    files: list[_File]
+    files: list[_UnmaskedFile]
 
 
 def _listing_path(results: Path, folder: str) -> Path:
@@ -41,7 +43,7 @@ def is_listed(results: Path, folder: str) -> bool:
 def patches_for(results: Path, folder: str, values: Mapping[str, str]) -> tuple[dict[str, masking.Patches], list[str]]:
     """What gives each file its content back, and why that cannot be done for some logs.
 
-    Raises UnmaskingError for any other file. Logs are let off, since few runs read those of the runs that they need.
+    Raises UnmaskingError for any other file. Logs are exempt, since few runs read those of the runs that they need.
     """
     patches: dict[str, masking.Patches] = {}
     problems: list[str] = []
@@ -51,8 +53,9 @@ def patches_for(results: Path, folder: str, values: Mapping[str, str]) -> tuple[
     secrets = Secrets(values)
     for path in notes.candidates():
         try:
-            if own := notes.patches(path, secrets):
-                patches[path] = own
+            file_patches = notes.patches(path, secrets)
+            if file_patches:
+                patches[path] = file_patches
         except masking.UnmaskingError as error:
             problem = f"{path} holds {error}"
             if not folders.is_log(os.path.basename(path)):
@@ -69,13 +72,14 @@ def unmask(results: Path, folder: str, values: Mapping[str, str]) -> list[str]:
     patches, problems = patches_for(results, folder, values)
     if patches:
         files = []
-        for path, own in patches.items():
+        for path, file_patches in patches.items():
             status = os.lstat(path)
-            places = [(len(content), offsets) for content, offsets in own]
-            files.append(_File(_spelt(os.path.relpath(path, results)), status.st_size, status.st_mtime_ns, places))
-        folders.write(str(listing), msgspec.json.encode(_Listing(folder, files)))
-        for path, own in patches.items():
-            masking.overwrite(path, own)
+            places = [(len(content), offsets) for content, offsets in file_patches]
+            name = os.fsencode(os.path.relpath(path, results)).hex()
+            files.append(_UnmaskedFile(name, status.st_size, status.st_mtime_ns, places))
+        folders.write(str(listing), msgspec.json.encode(_UnmaskedFolder(folder, files)))
+        for path, file_patches in patches.items():
+            masking.overwrite(path, file_patches)
     return problems
 
 
@@ -83,7 +87,7 @@ def mask_again(results: Path, values: Mapping[str, str]) -> None:
     """Mask every listed folder."""
     for listing_path in (results / "work" / "unmasked").glob("*.json"):
         with contextlib.suppress(msgspec.DecodeError):
-            listing = msgspec.json.decode(listing_path.read_bytes(), type=_Listing)
+            listing = msgspec.json.decode(listing_path.read_bytes(), type=_UnmaskedFolder)
             for file in listing.files:
                 _mask_if_unchanged(results, file)
             if values and not access.leads_out(results, listing.folder):
@@ -91,7 +95,7 @@ def mask_again(results: Path, values: Mapping[str, str]) -> None:
         listing_path.unlink()
 
 
-def _mask_if_unchanged(results: Path, file: _File) -> None:
+def _mask_if_unchanged(results: Path, file: _UnmaskedFile) -> None:
     name = os.fsdecode(bytes.fromhex(file.path))
     if access.leads_out(results, name):
         return
@@ -99,8 +103,3 @@ def _mask_if_unchanged(results: Path, file: _File) -> None:
         status = os.lstat(results / name)
         if (status.st_size, status.st_mtime_ns) == (file.size, file.mtime_ns):
             masking.overwrite(str(results / name), [(b"*" * length, offsets) for length, offsets in file.places])
-
-
-def _spelt(name: str) -> str:
-    """In hexadecimal, since a file's name need not be text."""
-    return os.fsencode(name).hex()

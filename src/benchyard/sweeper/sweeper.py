@@ -10,19 +10,16 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from benchyard.campaign import document
 from benchyard.campaign.field_types import checked
-from benchyard.campaign.files import Files
-from benchyard.campaign.sweep import MAX_POINTS, SweepReader
-from benchyard.errors import InputError, Place, shorten, unknown
+from benchyard.errors import InputError, Place, unknown
 from benchyard.sweeper.log import SweepLog
+from benchyard.sweeper.points import Point, by_key, checked_point, expand, key_of, label
 from benchyard.sweeper.state import STATES, Key, Mark, State, SweepState
 from benchyard.text import quantities, values
 from benchyard.text.expressions import Expression
-from benchyard.text.values import Value
 
 log = logging.getLogger("benchyard")
-Point = dict[str, Any]
+# A point fails once more workers than this have died while they held it.
 MAX_LOSSES = 5
 
 
@@ -45,7 +42,7 @@ class Sweeper:
         if not isinstance(points, Iterable | None):
             raise InputError('expected a list of dicts, as in points=[{"n": 1}, {"n": 2}].', Place("points"))
         self._retries: int = checked(quantities.count(0), retries, Place("retries"))
-        self._points = _by_key(_expand(params) if points is None else map(_point, points))
+        self._points = by_key(expand(params) if points is None else map(checked_point, points))
         self._names = dict.fromkeys(name for point in self._points.values() for name in point)
         self._parse = functools.lru_cache(256)(functools.partial(Expression, place=Place("where")))
         self._state = SweepState(self._points)
@@ -59,8 +56,8 @@ class Sweeper:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy in another process is another worker."""
-        again = functools.partial(Sweeper, points=list(self._points.values()), retries=self._retries)
-        return again, (self._log.folder,)
+        make_copy = functools.partial(Sweeper, points=list(self._points.values()), retries=self._retries)
+        return make_copy, (self._log.folder,)
 
     def __enter__(self) -> Self:
         return self
@@ -87,21 +84,22 @@ class Sweeper:
 
     def done(self, *points: Mapping[str, Any]) -> None:
         """The points are finished, and are not handed out again."""
-        self._move(points, ("pending", "running", "skipped", "failed"), "done")
+        self._change_state(points, ("pending", "running", "skipped", "failed"), "done")
 
     def skip(self, *points: Mapping[str, Any]) -> None:
         """Set the points aside, for every worker, until `reset`."""
-        self._move(points, ("pending", "running"), "skipped")
+        self._change_state(points, ("pending", "running"), "skipped")
 
     def release(self, *points: Mapping[str, Any]) -> None:
         """Give claimed points back, at no cost to their retries."""
-        self._move(points, ("running",), "pending")
+        self._change_state(points, ("running",), "pending")
 
     def retry(self, point: Mapping[str, Any]) -> bool:
         """This attempt at a claimed point has failed. Returns whether the point will be handed out again."""
         key = self._key(point)
         with self._log.locked():
-            if (mark := self._state.mark(key)).state == "running":
+            mark = self._state.mark(key)
+            if mark.state == "running":
                 state: State = "pending" if mark.failures < self._retries else "failed"
                 self._log.write([replace(mark, state=state, worker="", failures=mark.failures + 1)])
             return self._state.state(key) == "pending"
@@ -113,7 +111,7 @@ class Sweeper:
         with self._log.locked():
             claim = self._state.mark(key)
         if claim.state != "running":
-            raise InputError(f"the point {_label(point)} is {claim.state}. Claim it with `next` first.")
+            raise InputError(f"the point {label(point)} is {claim.state}. Claim it with `next` first.")
         settle: Callable[[Mapping[str, Any]], object] = self.release
         try:
             yield
@@ -153,7 +151,8 @@ class Sweeper:
             levels: dict[str, dict[State, int]] = {}
             for key, point in self._points.items():
                 if by in point:
-                    if (level := values.spell(point[by])) not in levels:
+                    level = values.spell(point[by])
+                    if level not in levels:
                         levels[level] = dict.fromkeys(STATES, 0)
                     levels[level][self._state.state(key)] += 1
             return levels
@@ -181,23 +180,30 @@ class Sweeper:
     def _reclaim(self) -> bool:
         """Take back the points of workers that have died. Returns whether there were any."""
         running = self._state.running.values()
-        dead = {worker for worker in {mark.worker for mark in running} if not self._log.is_alive(worker)}
-        lost = [replace(mark, worker="", losses=mark.losses + 1) for mark in running if mark.worker in dead]
-        self._log.write([replace(m, state="pending" if m.losses <= MAX_LOSSES else "failed") for m in lost])
+        workers = {mark.worker for mark in running}
+        dead = {worker for worker in workers if not self._log.is_alive(worker)}
+        lost = []
+        for mark in running:
+            if mark.worker in dead:
+                losses = mark.losses + 1
+                state: State = "pending" if losses <= MAX_LOSSES else "failed"
+                lost.append(replace(mark, state=state, worker="", losses=losses))
+        self._log.write(lost)
         for mark in lost:
             if mark.losses > MAX_LOSSES:
-                log.warning(f"{mark.losses} workers died holding {_label(mark.point)}, so it has failed. See `reset`.")
+                log.warning(f"{mark.losses} workers died holding {label(mark.point)}, so it has failed. See `reset`.")
         return bool(lost)
 
-    def _move(self, points: Iterable[Mapping[str, Any]], sources: tuple[State, ...], state: State) -> None:
+    def _change_state(self, points: Iterable[Mapping[str, Any]], sources: tuple[State, ...], state: State) -> None:
         keys = dict.fromkeys(map(self._key, points))
         with self._log.locked():
             marks = [mark for mark in map(self._state.mark, keys) if mark.state in sources]
             self._log.write([replace(mark, state=state, worker="") for mark in marks])
 
     def _key(self, point: Mapping[str, Any]) -> Key:
-        if (key := _key(_point(point))) not in self._points:
-            raise InputError(f"{_label(point)} is not a point of this sweep. Pass the dict as `next` gave it.")
+        key = key_of(checked_point(point))
+        if key not in self._points:
+            raise InputError(f"{label(point)} is not a point of this sweep. Pass the dict as `next` gave it.")
         return key
 
 
@@ -205,75 +211,3 @@ def _checked_state(state: str) -> State:
     if state not in STATES:
         raise InputError(unknown("state", str(state), STATES))
     return state
-
-
-def _is_flat(entry: object) -> bool:
-    return isinstance(entry, dict) and all(
-        isinstance(name, str) and name.isidentifier() and isinstance(value, str | int | float)
-        for name, value in entry.items()
-    )
-
-
-def _expand(params: object) -> Iterator[Point]:
-    if isinstance(params, list) and params and all(map(_is_flat, params)):
-        yield from map(_point, params)  # the same union, 20 times as quick, and of any length
-        return
-    warnings: list[str] = []
-    sweep = SweepReader(Files(Path.cwd()).glob, {}, warnings).read(document.from_python(params, "params"))
-    rows = sweep.rows()
-    for warning in dict.fromkeys(warnings):
-        log.warning(warning.removesuffix(" See `repeat`."))
-    for row in rows:
-        yield {name: _plain(value) for name, value in zip(sweep.names, row, strict=True) if value is not None}
-
-
-def _plain(value: Value) -> Value:
-    """As Python's own types, unless that would change the spelling."""
-    if isinstance(value, tuple):
-        return tuple(map(_plain, value))
-    if isinstance(value, values.SpelledFloat) and repr(float(value)) == value.text:
-        return float(value)
-    return str(value) if isinstance(value, values.Flag) else value
-
-
-def _point(given: object) -> Point:
-    if not isinstance(given, Mapping) or not all(map(_is_text, given)):
-        raise InputError(f"a point is a dict of names and values, not {shorten(repr(given))}.")
-    return {name: _value(value, name) for name, value in given.items() if value is not None}
-
-
-def _value(value: Any, name: str, nested: bool = False) -> Value:
-    if hasattr(value, "tolist"):
-        value = value.tolist()  # NumPy's arrays and scalars
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    if isinstance(value, int | float) or _is_text(value):
-        return value  # type: ignore[no-any-return]
-    if isinstance(value, list | tuple) and not nested:
-        return tuple(_value(item, name, nested=True) for item in value)
-    raise InputError(f'"{shorten(name)}" cannot be {shorten(ascii(value))}. Use text, a number, or a list of those.')
-
-
-def _is_text(value: object) -> bool:
-    return isinstance(value, str) and document.is_unicode(value)
-
-
-def _key(point: Point) -> Key:
-    return tuple([(name, values.key(point[name])) for name in sorted(point)])
-
-
-def _by_key(points: Iterable[Point]) -> dict[Key, Point]:
-    found: dict[Key, Point] = {}
-    repeated = None
-    for count, point in enumerate(points):
-        if count == MAX_POINTS:
-            raise InputError(f"a sweep is limited to {MAX_POINTS:,} points.", Place("points"))
-        if found.setdefault(_key(point), point) is not point:
-            repeated = point
-    if repeated is not None:
-        log.warning(f"points: {_label(repeated)} is given more than once, and counts once.")
-    return found
-
-
-def _label(point: Mapping[str, Any]) -> str:
-    return shorten(values.label(point), 200) or "{}"
