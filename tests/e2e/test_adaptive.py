@@ -14,7 +14,7 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats import precision
 from benchyard.analysis.stats.summary import describe
 from benchyard.analysis.wording import precision_notes
-from benchyard.cli.running import plan as plan_command
+from benchyard.cli.commands.plan import plan as plan_command
 from benchyard.control.controller import Controller
 from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed
 from benchyard.control.runs import Run

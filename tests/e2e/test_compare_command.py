@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchyard import InputError, open_results
-from benchyard.cli import comparing, tables
+from benchyard.cli.commands.compare import compare as compare_command
 
 CAMPAIGN = """
     params: {v: [a, '<b>|*x*']}
@@ -23,7 +23,7 @@ CAMPAIGN = """
 
 def compare(*arguments, status=0):
     done = CliRunner().invoke(
-        comparing.compare, [*arguments, "--metric", "cost"], standalone_mode=False, catch_exceptions=False
+        compare_command, [*arguments, "--metric", "cost"], standalone_mode=False, catch_exceptions=False
     )
     assert done.return_value == status, done.output
     return done
@@ -91,10 +91,9 @@ def test_values_that_are_not_finite_never_reach_a_ratio(bench):
     assert "(3 of 4)" in compare().stdout
 
 
-def test_run_ends_with_the_answer(bench, capsys):
-    bench.run(CAMPAIGN)
-    tables.show_closing(open_results("c.yaml")._view, interrupted=False, quiet=False)
-    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in capsys.readouterr().err
+def test_run_ends_with_the_answer(bench):
+    bench.write(CAMPAIGN)
+    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in bench.cli("run").stderr
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_bad_arguments_are_explained(bench, arguments, words):
     if "c.yaml" in arguments:
         bench.run("run: 'true'")
     with pytest.raises(InputError, match=words):
-        CliRunner().invoke(comparing.compare, arguments, standalone_mode=False, catch_exceptions=False)
+        CliRunner().invoke(compare_command, arguments, standalone_mode=False, catch_exceptions=False)
 
 
 def test_equal_values_have_no_winner(bench):

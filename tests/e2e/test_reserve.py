@@ -13,7 +13,7 @@ from support.bench import kill, wait_for
 
 import benchyard
 from benchyard.campaign.sites import Site
-from benchyard.cli.checkups import brief_table
+from benchyard.display.host_checks import brief_table
 from benchyard.transport.health import HostCheck
 
 HOST = socket.gethostname()

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 from test_slurm import Replies
 
-import benchyard
 from benchyard.agent.exec import job_variables
 from benchyard.api import submissions
 from benchyard.api.launch import Launch
+from benchyard.api.run_options import RunOptions
+from benchyard.api.source import CampaignSource
 from benchyard.campaign import host_choices
 from benchyard.campaign.sites import Site
 from benchyard.errors import InputError
@@ -22,7 +23,7 @@ from benchyard.providers.jobs.walltimes import Walltimes
 
 def submitted(bench, campaign, site):
     bench.write(f"{{run: 'true', site: s, sites: {{s: {{{site}}}}}, {campaign}}}")
-    launch = Launch(benchyard.load("c.yaml"))
+    launch = Launch(CampaignSource.from_file("c.yaml"), RunOptions())
     return [(" ".join(command), script) for _, command, script in submissions.foreseen(launch, launch.preview()[0])]
 
 
@@ -133,10 +134,10 @@ def test_a_choice_of_hosts_is_refused_where_it_would_be_ignored(bench, site, res
           any: {{provider: pool, sites: [cluster, rack]}}
         """)
     if site == "cluster":
-        assert len(Launch(benchyard.load("c.yaml"), site=site).plan.points) == 2
+        assert len(Launch(CampaignSource.from_file("c.yaml"), RunOptions(site=site)).plan.points) == 2
     else:
         with pytest.raises(InputError, match=r"c\.yaml:2:.*node3.? chooses hosts, but the site"):
-            Launch(benchyard.load("c.yaml"), site=site)
+            Launch(CampaignSource.from_file("c.yaml"), RunOptions(site=site))
 
 
 def test_a_reservation_may_make_the_task_s_choice_itself(bench):

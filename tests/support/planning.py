@@ -3,6 +3,7 @@
 import pytest
 
 import benchyard
+from benchyard.api.source import CampaignSource
 
 
 def points(bench, text, **options):
@@ -26,7 +27,9 @@ def outputs(bench, text, **options):
 
 def run_ids(bench, text, name="c.yaml", **options):
     """Task and parameters to run ids."""
-    plan = benchyard.load(bench.write(text, name))._planner(options.get("site"), options.get("set"), None).build()
+    plan = (
+        CampaignSource.from_file(bench.write(text, name)).planner(options.get("site"), options.get("set"), None).build()
+    )
     return {
         (plan.tasks[point.task].name, *sorted(plan.params(point).items())): plan.run_ids(point) for point in plan.points
     }

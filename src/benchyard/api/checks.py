@@ -10,9 +10,12 @@ from typing import Any
 import msgspec
 
 from benchyard import providers
+from benchyard.analysis.export.formats import to_json
 from benchyard.api import sites
-from benchyard.api.campaign import load
+from benchyard.api.printout import Printout
+from benchyard.api.source import CampaignSource
 from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.display import host_checks
 from benchyard.errors import SiteError
 from benchyard.model.plan import Plan, RunSettings
 from benchyard.model.records import Target
@@ -20,6 +23,7 @@ from benchyard.providers import batch, registry
 from benchyard.providers.base import JobRequest, Scheduler, SchedulerUnreachableError, Submission, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import reservation
+from benchyard.text.printable import printable
 from benchyard.transport import health
 from benchyard.transport.health import HostCheck
 from benchyard.transport.relay import BARE, Relay, RemoteError
@@ -28,17 +32,31 @@ from benchyard.transport.relay import BARE, Relay, RemoteError
 _OF_NO_ACCOUNT = ("gpus", "gpu_models", "load", "busy_users")
 
 
+def check_printout(choices: Sequence[str], file: str | None, form: str, fit: int | None) -> Printout:
+    """What `benchyard check` shows. It has failed if any host cannot be used."""
+    examined = check(choices, file)
+    has_failed = any(host.problem for _, hosts in examined for host in hosts)
+    if form == "json":
+        records = [host_checks.record(site, host) for site, hosts in examined for host in hosts]
+        return Printout(to_json(records), has_failed=has_failed)
+    parts = [
+        host_checks.table(site, hosts, fit) + printable(host_checks.errors_and_warnings(hosts))
+        for site, hosts in examined
+    ]
+    return Printout("\n".join(parts), has_failed=has_failed)
+
+
 def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[HostCheck]]]:
     """The chosen sites, or else those that the campaign uses, or else this machine. A pool gives its sites."""
-    campaign = None if file is None else load(file)
-    planner = campaign._planner(choices, None, None) if campaign else None
+    campaign = None if file is None else CampaignSource.from_file(file)
+    planner = campaign.planner(choices) if campaign else None
     if planner and not choices:
         chosen = planner.sites
     else:
         chosen = {site.name: site for choice in choices or ["local"] for site in sites.choose(choice, file)}
     plan = planner.build() if planner else Plan("")
     engines = plan.engines()
-    results = campaign._output(None).absolute() if campaign else Path.cwd()
+    results = campaign.results_folder().absolute() if campaign else Path.cwd()
 
     members: dict[str, Site] = {}
     needed: dict[str, list[tuple[str, ...]]] = {}

@@ -4,16 +4,18 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 from benchyard.analysis.data.view import ResultsView
-from benchyard.api.campaign import Campaign, Names, PathLike, _count, _names, _tag
 from benchyard.api.results import Results
+from benchyard.api.run_options import RunOptions
+from benchyard.api.source import CampaignSource, as_list, checked_count
+from benchyard.campaign import keys
+from benchyard.campaign.field_types import checked
 from benchyard.control import resume
 from benchyard.control.controller import Controller
 from benchyard.control.runs import Run
-from benchyard.errors import InputError, ResultsError
+from benchyard.errors import InputError, Place, ResultsError
 from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.model.records import Named, Opened, Record, Reset, Resurveyed
 from benchyard.reuse import survey, unattended
@@ -27,49 +29,59 @@ from benchyard.store.folder import Folder, explained
 from benchyard.store.provenance import git_state
 from benchyard.store.state import JournalState
 from benchyard.text.units import counted
+from benchyard.text.values import spell
 from benchyard.version import VERSION
 
 log = logging.getLogger("benchyard")
 
 
+@dataclass(frozen=True)
+class RunOutcome:
+    """How a `run` ended."""
+
+    results: Results
+    selection: ResultsView  # only the runs that were asked for
+    was_interrupted: bool
+    is_rehearsal: bool
+
+    @property
+    def has_failed(self) -> bool:
+        return self.selection.has_failed
+
+    def table(self, fit: int | None) -> str:
+        from benchyard.display.summaries import summary_text
+
+        return summary_text(self.selection, fit=fit, brief=True)
+
+    def messages(self, quiet: bool) -> list[str]:
+        from benchyard.display import closing
+
+        if self.is_rehearsal:
+            return closing.rehearsal_lines(self.selection, self.was_interrupted, quiet)
+        return closing.closing_lines(self.selection, self.was_interrupted, quiet)
+
+
 class Launch:
-    """`command` holds the arguments of `benchyard run` that give this same definition and folder.
+    """Plans one `run` when it is made, and carries it out under the results folder's lock.
 
     A rehearsal is a campaign of its own, in a folder inside the results folder, so it never touches a result.
     """
 
-    def __init__(
-        self,
-        campaign: Campaign,
-        *,
-        output: PathLike | None = None,
-        site: Names = None,
-        jobs: int | None = None,
-        task: Names = None,
-        where: str | None = None,
-        set: Mapping[str, Any] | None = None,
-        repeat: int | None = None,
-        retry_failed: bool = False,
-        rerun: Names = None,
-        fresh: bool = False,
-        reuse: bool = False,
-        tag: str | None = None,
-        rehearse: bool = False,
-    ) -> None:
-        if fresh and reuse:
+    def __init__(self, source: CampaignSource, options: RunOptions) -> None:
+        if options.fresh and options.reuse:
             raise InputError("--fresh measures again, and --reuse keeps the results. Give one of them.")
-        self._reuse = reuse
-        self.path = self._home = campaign._output(output)
-        self.command = [] if site or set or repeat or output else campaign._arguments
-        self._jobs = _count("-j", jobs)
-        self._tag = _tag(tag)
-        self.planner = campaign._planner(site, set, repeat)
-        selected = self.planner.select(_names(task), where)
+        self._reuse = options.reuse
+        self._home = source.results_folder(options.output)
+        self.path = self._home
+        self._command = _command(source, options)
+        self._jobs = checked_count("-j", options.jobs)
+        self._tag = None if options.tag is None else checked(keys.title, spell(options.tag), Place("--tag"))
+        self.planner = source.planner(options.site, options.set, options.repeat)
+        selected = self.planner.select(as_list(options.task), options.where)
         self.plan = self.planner.build()
-        self._request = resume.Selection(selected, fresh, retry_failed, _names(rerun))
-        self.selection: ResultsView | None = None
+        self._request = resume.Selection(selected, options.fresh, options.retry_failed, as_list(options.rerun))
         self._rehearsal = None
-        if rehearse:
+        if options.rehearse:
             self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
             self.plan = self._rehearsal.plan
             self.path = self._home / "rehearsal"
@@ -92,9 +104,9 @@ class Launch:
         self, folder: Folder, journal_state: JournalState, records: list[Record], ask_hosts: bool
     ) -> Review | None:
         """Reset the results that no longer hold, in `journal_state` and by adding to `records`."""
-        if self._rehearsal or self.command[:1] == ["-c"]:
+        if self._rehearsal or self._command[:1] == ["-c"]:
             return None  # these are measured afresh each time
-        if journal_state.open and (earlier := self._earlier(folder, journal_state)):
+        if journal_state.open and (earlier := earlier_plan(folder, journal_state)):
             _reset(unattended.spoiled(folder, earlier, journal_state, self.planner.files.base), journal_state, records)
         review = Review(self.planner, self.plan, journal_state, folder, ask_hosts)
         if self._reuse:
@@ -110,8 +122,7 @@ class Launch:
             else resume.foreseen(ResultsView(self.path, self.plan, journal_state, ()), runs, kept)
         )
 
-    def run(self, watcher: Watcher | None = None) -> tuple[Results, bool]:
-        """The results, and whether the user interrupted. Afterwards `selection` views the runs that were asked for."""
+    def run(self, watcher: Watcher | None = None) -> RunOutcome:
         plan = self.plan
         has_secrets = bool(secrets.names(plan))
         if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
@@ -137,7 +148,7 @@ class Launch:
                 secrets.check_needed(plan, journal_state, to_make, self.path)
             work = self._work(journal_state)
             if not self._rehearsal:
-                earlier = self._earlier(folder, journal_state) if len(kept) < len(runs) + len(added) else None
+                earlier = earlier_plan(folder, journal_state) if len(kept) < len(runs) + len(added) else None
                 resume.report(plan, earlier, journal_state, runs + added, kept)
                 _tell_of_repeats(most)
             opened = self._opened(folder, damaged, review)
@@ -164,13 +175,9 @@ class Launch:
                     journal.append([Named(self._tag)])
                     journal.sync()
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
-        self.selection = ResultsView(self.path, plan, journal_state, points)
-        return Results(folder, ResultsView(self.path, plan, journal_state, plan.points)), session.interrupted
-
-    def _earlier(self, folder: Folder, journal_state: JournalState) -> Plan | None:
-        with contextlib.suppress(ResultsError):
-            return folder.plan(journal_state)
-        return None
+        results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
+        selection = ResultsView(self.path, plan, journal_state, points)
+        return RunOutcome(results, selection, session.interrupted, bool(self._rehearsal))
 
     def _work(self, journal_state: JournalState) -> Work:
         planner = self.planner
@@ -184,13 +191,29 @@ class Launch:
             folder.save_definition(self.plan, self.planner.sources),
             VERSION,
             socket.gethostname(),
-            self.command,
+            self._command,
             *git_state(self.planner.files.base),
             review.mentioned() if review else {},
             damaged,
             precision_of="median",
             survey=survey.save(folder, review.survey) if review else None,
         )
+
+
+def earlier_plan(folder: Folder, journal_state: JournalState) -> Plan | None:
+    """That of the last `run`, if there was one."""
+    with contextlib.suppress(ResultsError):
+        return folder.plan(journal_state)
+    return None
+
+
+def _command(source: CampaignSource, options: RunOptions) -> list[str]:
+    """The arguments of `benchyard run` that give this same definition and folder. Empty if they are not known."""
+    if options.command is not None:
+        return list(options.command)
+    if options.site or options.set or options.repeat or options.output:
+        return []
+    return list(source.arguments)
 
 
 def _reset(ids: list[str], journal_state: JournalState, records: list[Record]) -> None:

@@ -1,4 +1,4 @@
-"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+"""The command line: it reads arguments, calls `benchyard.api`, and prints."""
 
 import gc
 import io
@@ -7,22 +7,29 @@ import sys
 
 import click
 
-from benchyard.cli import (
-    comparing,
-    hosts,
-    importing,
-    reading,
-    replaying,
-    reporting,
-    running,
-    simulating,
-    starting,
-    tending,
-)
+from benchyard.cli import exit_status
+from benchyard.cli.commands.cancel import cancel
+from benchyard.cli.commands.check import check
+from benchyard.cli.commands.clean import clean
+from benchyard.cli.commands.compare import compare
+from benchyard.cli.commands.exec_ import exec_
+from benchyard.cli.commands.export import export
+from benchyard.cli.commands.get import get
+from benchyard.cli.commands.import_ import import_
+from benchyard.cli.commands.init import init
+from benchyard.cli.commands.logs import logs
+from benchyard.cli.commands.plan import plan
+from benchyard.cli.commands.plot import plot
+from benchyard.cli.commands.put import put
+from benchyard.cli.commands.replay import replay
+from benchyard.cli.commands.report import report
+from benchyard.cli.commands.run import run
+from benchyard.cli.commands.schema import schema
+from benchyard.cli.commands.simulate import simulate
+from benchyard.cli.commands.status import status
+from benchyard.cli.commands.summary import summary
 from benchyard.errors import BenchyardError, InputError, abridge
 from benchyard.version import VERSION
-
-INTERRUPTED = 130
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -39,10 +46,10 @@ def benchyard() -> None:
 
 
 for _command in (
-    *(starting.init, starting.schema, running.plan, running.run),
-    *(tending.status, tending.logs, tending.cancel, tending.clean, reading.summary, reading.export),
-    *(comparing.compare, reporting.report, reporting.plot, simulating.simulate, replaying.replay, importing.import_),
-    *(hosts.check, hosts.execute, hosts.put, hosts.get),
+    *(init, schema, plan, run, status, logs, cancel, clean),
+    *(summary, export, compare, report, plot),
+    *(simulate, replay, import_),
+    *(check, exec_, put, get),
 ):
     benchyard.add_command(_command)
 
@@ -54,27 +61,29 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     try:
-        status = benchyard.main(prog_name="benchyard", standalone_mode=False)
+        code = benchyard.main(prog_name="benchyard", standalone_mode=False)
         sys.stdout.flush()
     except BenchyardError as error:
         click.echo(f"Error: {error}", err=True)
-        status = error.exit_status
+        code = error.exit_status
     except click.ClickException as error:
         shown = io.StringIO()
         error.show(shown)
         click.echo(abridge(shown.getvalue()), err=True, nl=False)
-        status = error.exit_code
+        code = error.exit_code
     except (KeyboardInterrupt, click.Abort):
-        status = INTERRUPTED
+        code = exit_status.INTERRUPTED
     except UnicodeEncodeError as error:
         if sys.getfilesystemencoding() == "utf-8":
             raise
         problem = f"{error.object!a} cannot be a file's name or an argument in this locale, which is {error.encoding}."
         click.echo(abridge(f"Error: {problem} Set PYTHONUTF8=1."), err=True)
-        status = InputError.exit_status
+        code = InputError.exit_status
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try to flush it again, and complain
-        if not isinstance(error, BrokenPipeError):
+        if isinstance(error, BrokenPipeError):
+            code = exit_status.CLOSED_PIPE
+        else:
             click.echo(abridge(f"Error: {error.filename or 'cannot write the output'}: {error.strerror}."), err=True)
-        status = 141 if isinstance(error, BrokenPipeError) else 3
-    sys.exit(status)
+            code = BenchyardError.exit_status
+    sys.exit(code)

@@ -2,16 +2,15 @@
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
 
-from benchyard.cli.terminal import emit
 from benchyard.errors import InputError, Place
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-_COMMANDS_RESULTS = "results/commands"
 _BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".tex": "latex"} | {
     f".{name}": name for name in ("json", "jsonl", "csv", "parquet", "tsv", "xlsx", "ods", "html", "pdf", "png", "svg")
 }
@@ -36,17 +35,22 @@ class Number(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         try:
             number = duration(value) if self._seconds and re.search("[smhd:]", str(value)) else float(value)
         except ValueError:
-            self.fail(f'"{value}" is not a number{" of seconds, or a time like 1h30m" * self._seconds}.', param, ctx)
+            expected = "a number of seconds, or a time like 1h30m" if self._seconds else "a number"
+            self.fail(f'"{value}" is not {expected}.', param, ctx)
         if not self._least <= number <= 1e12:
             self.fail(f"{value} is not between {self._least:g} and 1e12.", param, ctx)
         return number
 
 
+DATA_FORMATS = ("json", "jsonl", "csv", "parquet")
 SECONDS = Number(0.001, seconds=True)
 COUNT = click.IntRange(min=1)
 tick_option = click.option(
     "--tick", type=SECONDS, metavar="SECONDS", help="In cluster logs, a row this often, and not at each event."
 )
+
+cpus_option = click.option("--cpus-per-node", type=COUNT, metavar="N", help="The processors of each node.")
+gpus_option = click.option("--gpus-per-node", type=click.IntRange(min=0), metavar="N", help="The GPUs of each node.")
 
 
 def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:
@@ -57,57 +61,15 @@ def format_option(*formats: str, default: str | None, shown: str | None = None) 
 def format_by_name(output: str | None, formats: Sequence[str]) -> str:
     """The one that the file's name asks for, or else the first. A name that promises another format is refused."""
     suffix = os.path.splitext(output or "")[1].lower()
-    if (form := _BY_SUFFIX.get(suffix, formats[0])) not in formats:
-        endings = ", ".join(ending for ending, each in _BY_SUFFIX.items() if each in formats)
+    form = _BY_SUFFIX.get(suffix, formats[0])
+    if form not in formats:
+        endings = ", ".join(ending for ending, name in _BY_SUFFIX.items() if name in formats)
         raise InputError(f"this command writes no {suffix} file. End the name in one of: {endings}.", Place("-o"))
     return form
 
 
-def or_only_campaign(given: str | None) -> str:
-    """With no argument, a command means the one campaign file in the current folder."""
-    from benchyard.campaign import nearby
-
-    if given is not None:
-        return given
-    found = nearby.yaml_files()
-    if len(found) > 1:
-        found = list(nearby.campaigns()) or found
-    if len(found) == 1:
-        return found[0]
-    if found:
-        raise InputError(f"there are several campaign files here. Name one of them: {', '.join(found)}.")
-    raise InputError("there is no campaign file here. Name one, or write an example with `benchyard init`.")
-
-
-def or_only_results(given: str | None) -> str:
-    """With no argument or only `@TAG`: this results folder, those of the one campaign here, or those of `run -c`."""
-    from benchyard.model.plan import RESULTS_MARKER
-
-    tag = given or ""
-    if given is not None and (not given.startswith("@") or os.path.exists(given)):
-        return given
-    if os.path.exists(RESULTS_MARKER):
-        return "." + tag
-    from benchyard.campaign import nearby
-
-    if not nearby.yaml_files() and os.path.isdir(_COMMANDS_RESULTS):
-        return _COMMANDS_RESULTS + tag
-    return or_only_campaign(None) + tag
-
-
-def deliver(data: bytes, output: str | None) -> None:
-    from benchyard.model.plan import RESULTS_MARKER
-
-    if output is None or output == "-":
-        emit(data)
-        return
-    beside_results = os.path.exists(os.path.join(os.path.dirname(output), RESULTS_MARKER))
-    ours = beside_results and os.path.basename(output) in (RESULTS_MARKER, "journal.jsonl", "lock")
-    if os.path.exists(output) and (ours or output.lower().endswith((".yaml", ".yml"))):
-        what = "part of the results" if ours else "a campaign file"
-        raise InputError(f"-o names the file to write, and {output} is {what}. Choose another.")
-    try:
-        with open(output, "wb") as file:
-            file.write(data)
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}. Choose another file with -o.") from None
+def chosen_format(form: str | None, output: str | None, formats: Sequence[str]) -> str:
+    """That of --format, or else the one that the file's name asks for."""
+    if form == "parquet" and output in (None, "-") and sys.stdout.isatty():
+        raise InputError("Parquet is not text. Name a file for it with -o.")
+    return form or format_by_name(output, formats)

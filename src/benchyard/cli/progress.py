@@ -8,17 +8,10 @@ import time
 from pathlib import Path
 from typing import Any, Self
 
-from benchyard.analysis.data.failures import masked_message
-from benchyard.analysis.data.labels import title
-from benchyard.campaign.sites import Site
-from benchyard.cli.checkups import brief_table, where
-from benchyard.cli.terminal import say, width
-from benchyard.control.controller import Controller
-from benchyard.model.records import STATUSES, Ended
-from benchyard.runtime.session import Watcher
+from benchyard.api.progress import STATUSES, EndedAttempt, Progress
+from benchyard.cli.terminal import say
 from benchyard.text.printable import printable
-from benchyard.text.units import readable, roughly
-from benchyard.transport.health import HostCheck
+from benchyard.text.units import roughly
 
 _EVERY_RUN_UP_TO = 200
 _LINE_EVERY_S = 5.0
@@ -26,15 +19,16 @@ _MOST_FAILURES_SHOWN = 20
 _COLOURS = {"running": "cyan", "passed": "green", "failed": "red", "skipped": "yellow", "cancelled": "yellow"}
 
 
-class Lines(Watcher):
+class PlainProgress:
     """A line per run for a small campaign; for a large one, a line now and then, and a failure of each kind."""
 
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet
-        self._began = self._said_at = time.monotonic()
+        self._began = time.monotonic()
+        self._last_line_at = self._began
         self._total = 0
-        self._ended = 0
-        self._kinds: set[str] = set()
+        self._results = 0
+        self._failure_kinds: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -42,44 +36,22 @@ class Lines(Watcher):
     def __exit__(self, *_: object) -> None:
         pass
 
-    def tick(self, controller: Controller) -> None:
-        self._count(controller)
-        if not self._quiet and self._total > _EVERY_RUN_UP_TO and time.monotonic() - self._said_at > _LINE_EVERY_S:
-            self._said_at = time.monotonic()
-            say(self._progress(controller))
+    def tick(self, progress: Progress) -> None:
+        self._total = progress.total
+        is_due = time.monotonic() - self._last_line_at > _LINE_EVERY_S
+        if is_due and not self._quiet and self._total > _EVERY_RUN_UP_TO:
+            self._last_line_at = time.monotonic()
+            say(self._progress_line(progress))
 
-    def _count(self, controller: Controller) -> None:
-        self._total = sum(sum(counts.values()) for counts in controller.counts)
+    def ended(self, attempt: EndedAttempt) -> None:
+        if attempt.is_result:
+            self._results += 1
+        if (self._shows_every_run() or self._is_new_failure(attempt)) and (line := attempt.line()):
+            self._show_attempt(line)
 
-    def ended(self, controller: Controller, record: Ended) -> None:
-        self._ended += bool(record.n) and not record.again
-        run = controller.run(record.id)
-        if run and (self._shows_every_run() or self._is_new_failure(record)):
-            point = controller.plan.points[run.point]
-            name = title(controller.plan, point, run.repeat)
-            name += where(point.site, record.hosts) if record.status == "failed" else ""
-            wall_s = record.metrics.get("wall_s") if record.status == "passed" else None
-            took = readable(wall_s, "s") if wall_s else None
-            message = record.message if record.message != record.status else None
-            again = ", to be tried again" if record.again and record.status == "failed" else ""
-            status = "lost" if again and record.cause == "lost" else record.status
-            self._tell(": ".join(filter(None, [status + again, name, took, message])))
-
-    def checked(self, site: Site, checkups: list[HostCheck]) -> None:
-        if site.label != "local" and not self._quiet:
-            self._show(brief_table(site, checkups, width()).rstrip())
-
-    def _show(self, text: str) -> None:
-        say(text)
-
-    def _is_new_failure(self, record: Ended) -> bool:
-        known = len(self._kinds)
-        if record.status == "failed" and known < _MOST_FAILURES_SHOWN:
-            self._kinds.add(masked_message(record.message or ""))
-        return len(self._kinds) > known
-
-    def _tell(self, line: str) -> None:
-        say(line)
+    def hosts_checked(self, table: str) -> None:
+        if not self._quiet:
+            say(table)
 
     def stopping(self) -> None:
         say("Stopping the runs under way. Press Ctrl-C again to kill them at once.")
@@ -87,15 +59,30 @@ class Lines(Watcher):
     def _shows_every_run(self) -> bool:
         return self._total <= _EVERY_RUN_UP_TO and not self._quiet
 
-    def _progress(self, controller: Controller) -> str:
-        text = f"{self._total - controller.unsettled:,} of {self._total:,}{' or more' * bool(controller.repeats)} done"
-        if self._ended and controller.unsettled:
-            left_s = (time.monotonic() - self._began) / self._ended * controller.unsettled
-            text += f", {'at least' if controller.repeats else 'about'} {roughly(max(1, left_s))} left"
+    def _is_new_failure(self, attempt: EndedAttempt) -> bool:
+        if len(self._failure_kinds) >= _MOST_FAILURES_SHOWN:
+            return False
+        kind = attempt.failure_kind
+        if kind is None or kind in self._failure_kinds:
+            return False
+        self._failure_kinds.add(kind)
+        return True
+
+    def _show_attempt(self, line: str) -> None:
+        say(line)
+
+    def _progress_line(self, progress: Progress) -> str:
+        total = f"{progress.total:,} or more" if progress.may_grow else f"{progress.total:,}"
+        text = f"{progress.total - progress.left:,} of {total} done"
+        if self._results and progress.left:
+            left_s = (time.monotonic() - self._began) / self._results * progress.left
+            text += f", {'at least' if progress.may_grow else 'about'} {roughly(max(1, left_s))} left"
         return text
 
 
-class Live(Lines):
+class LiveProgress(PlainProgress):
+    """Counts and a bar that are redrawn in place, under a line for each kind of failure."""
+
     def __init__(self) -> None:
         import rich.console
         import rich.live
@@ -112,11 +99,11 @@ class Live(Lines):
     def _shows_every_run(self) -> bool:
         return False
 
-    def _show(self, text: str) -> None:
+    def hosts_checked(self, table: str) -> None:
         with contextlib.suppress(OSError):
-            self._live.console.out(text, highlight=False)
+            self._live.console.out(table, highlight=False)
 
-    def _tell(self, line: str) -> None:
+    def _show_attempt(self, line: str) -> None:
         """One line each, since the whole message follows at the end."""
         from rich.text import Text
 
@@ -125,16 +112,15 @@ class Live(Lines):
         with contextlib.suppress(OSError):
             self._live.console.print(text, no_wrap=True, overflow="ellipsis")
 
-    def tick(self, controller: Controller) -> None:
-        self._count(controller)
-        state = repr(controller.counts), int(time.monotonic() - self._began)
+    def tick(self, progress: Progress) -> None:
+        state = repr(progress.counts), int(time.monotonic() - self._began)
         if state != self._drawn:
             self._drawn = state
             with contextlib.suppress(OSError):
                 self._live.start()
-                self._live.update(self._picture(controller), refresh=True)
+                self._live.update(self._picture(progress), refresh=True)
 
-    def _picture(self, controller: Controller) -> Any:
+    def _picture(self, progress: Progress) -> Any:
         from rich.console import Group
         from rich.progress_bar import ProgressBar
         from rich.table import Column, Table
@@ -143,26 +129,28 @@ class Live(Lines):
         console = self._live.console
         name = Column("task", no_wrap=True, max_width=max(8, console.width - 56))
         counts = Table(name, *(Column(state, justify="right") for state in STATUSES), box=None, pad_edge=False)
-        tasks = [pair for pair in zip(controller.plan.tasks, controller.counts, strict=True) if any(pair[1].values())]
+        tasks = [(task, states) for task, states in progress.counts.items() if any(states.values())]
         room = max(1, console.height - 4)
         if len(tasks) > room:
             tasks.sort(key=lambda pair: (not pair[1]["running"], not pair[1]["failed"], not pair[1]["pending"]))
         for task, states in tasks[:room]:
             cells = (Text(f"{n:,}", _COLOURS.get(state, "") if n else "dim") for state, n in states.items())
-            counts.add_row(Text(task.name), *cells)
+            counts.add_row(Text(task), *cells)
         if len(tasks) > room:
             counts.add_row(Text(f"{len(tasks) - room:,} more", "dim"))
         bar = Table.grid(padding=(0, 2))
-        done = ProgressBar(self._total, self._total - controller.unsettled, width=30)
-        bar.add_row(done, Text(self._progress(controller)))
+        done = ProgressBar(progress.total, progress.total - progress.left, width=30)
+        bar.add_row(done, Text(self._progress_line(progress)))
         return Group(counts, bar)
 
 
-def for_terminal(quiet: bool) -> Lines:
-    return Live() if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else Lines(quiet)
+def for_terminal(quiet: bool) -> PlainProgress:
+    if not quiet and sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
+        return LiveProgress()
+    return PlainProgress(quiet)
 
 
-class _Detached(Lines):
+class _Detached(PlainProgress):
     """Keeps the terminal until the campaign has begun, so that the user still sees any early error."""
 
     def __init__(self, log: Path, parent: int, quiet: bool) -> None:
@@ -170,7 +158,7 @@ class _Detached(Lines):
         self._log = log
         self._parent: int | None = parent
 
-    def tick(self, controller: Controller) -> None:
+    def tick(self, progress: Progress) -> None:
         if self._parent is not None:
             with open(os.devnull) as nothing, self._log.open("a") as log:
                 say(f"Running in the background as process {os.getpid()}, with its messages in {self._log}.")
@@ -181,10 +169,10 @@ class _Detached(Lines):
             os.write(self._parent, b"!")
             os.close(self._parent)
             self._parent = None
-        super().tick(controller)
+        super().tick(progress)
 
 
-def detached(results: Path, quiet: bool) -> Lines:
+def detached(results: Path, quiet: bool) -> PlainProgress:
     """Returns in a new background process. This one exits once that has begun, or with its status if it fails."""
     reader, writer = os.pipe()
     sys.stderr.flush()
@@ -194,4 +182,7 @@ def detached(results: Path, quiet: bool) -> Lines:
         os.setsid()
         return _Detached(results / "controller.log", writer, quiet)
     os.close(writer)
-    os._exit(0 if os.read(reader, 1) else os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    if os.read(reader, 1):
+        os._exit(0)
+    _, status = os.waitpid(child, 0)
+    os._exit(os.waitstatus_to_exitcode(status))

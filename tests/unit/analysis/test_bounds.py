@@ -20,7 +20,7 @@ from benchyard.analysis.export import formats
 from benchyard.analysis.report import tables
 from benchyard.analysis.report.notebook import overview
 from benchyard.analysis.wording.answer import answer
-from benchyard.cli import comparisons, summaries
+from benchyard.display import comparisons, summaries
 from benchyard.model.plan import TIMES, Metric, Monitor, Plan, Point, Rules, RunSettings, Task
 from benchyard.model.records import Ended, Opened
 from benchyard.store.state import JournalState

@@ -12,7 +12,7 @@ from benchyard import InputError, open_results
 from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.wording import comparison_notes
-from benchyard.cli import comparing
+from benchyard.cli.commands.compare import compare as compare_command
 from benchyard.model.plan import Plan, Point, RunSettings, Task
 from benchyard.model.records import Ended, Named, Opened, Reset
 from benchyard.store.folder import Folder
@@ -125,7 +125,7 @@ def test_every_metric_with_a_direction_is_gated_unasked(bench):
     found = open_results("c.yaml").compare("c.yaml@good")
     assert [row["metric"] for row in found] == ["a", "b", "c", "gflops", "wall_s"]
     arguments = ["c.yaml@good", "c.yaml", "--fail-if-worse", "5%"]
-    done = CliRunner().invoke(comparing.compare, arguments, standalone_mode=False, catch_exceptions=False)
+    done = CliRunner().invoke(compare_command, arguments, standalone_mode=False, catch_exceptions=False)
     assert done.return_value == 1 and "gflops: 2.00 times lower in every run" in done.stderr
 
 

@@ -12,6 +12,7 @@ from support.bench import CHECKOUT
 
 import benchyard
 from benchyard.analysis import judge
+from benchyard.api.source import CampaignSource
 from benchyard.model.records import Ended
 
 
@@ -20,9 +21,7 @@ def read(bench):
     """The verdict of a campaign's rules on an output."""
 
     def apply(rules, text, file="stdout"):
-        run_settings = (
-            benchyard.load(bench.write(f"run: x\n{rules}"))._planner(None, None, None).build().run_settings[0]
-        )
+        run_settings = CampaignSource.from_file(bench.write(f"run: x\n{rules}")).planner().build().run_settings[0]
         folder = Path(tempfile.mkdtemp(dir=bench.folder))
         (folder / file).write_text(text)
         return judge.judge_attempt(Ended("id", 1, "passed", dir=folder.name), run_settings, "v", {}, bench.folder)
@@ -61,7 +60,7 @@ def test_every_expected_value_is_read_with_its_unit(read, sample):
         if row["metric"] != "verification":
             value = result.metrics[path[0]]
             assert (value[path[1]] if path[1:] else value) == float(row["value"]), row
-            rules = benchyard.load("c.yaml")._planner(None, None, None).build().run_settings[0].rules
+            rules = CampaignSource.from_file("c.yaml").planner().build().run_settings[0].rules
             unit = next(metric.unit or "" for metric in rules.metrics if metric.name == path[0])
             assert unit.lower() == row["unit"].lower().replace("flop/s", "flops")
 
@@ -188,7 +187,7 @@ def test_expressions_work_row_by_row_or_on_a_whole_table(read):
 def test_a_table_by_host_has_what_each_host_s_own_processes_printed(bench, launch, rows):
     rules = "{t: {regex: '\\d', by: host, take: sum}, j: {json: v, by: host, take: sum}, k: {expr: t + j, by: host}}"
     path = bench.write(f"run: x\nresources: {{nodes: 3, ranks: 5}}\nlaunch: {launch}\nmetrics: {rules}")
-    run_settings = benchyard.load(path)._planner(None, None, None).build().run_settings[0]
+    run_settings = CampaignSource.from_file(path).planner().build().run_settings[0]
     for log, value in {"stdout": 1, "stderr.1": 2, "stdout.2": 4}.items():
         bench.write(f'{{"v": {value}}}', f"out/{log}")
     ended = Ended("id", 1, "passed", dir="out", hosts=("a", "b", "c"))

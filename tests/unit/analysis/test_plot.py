@@ -13,7 +13,7 @@ from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.choice import figures, plot
 from benchyard.analysis.charts.quantities import measured
 from benchyard.analysis.data.grouping import groups, summarise
-from benchyard.cli.reporting import plot as command
+from benchyard.cli.commands.plot import plot as command
 from benchyard.errors import InputError
 from benchyard.model.plan import Metric
 

@@ -16,7 +16,7 @@ from benchyard.analysis.report import curves, timeline
 from benchyard.analysis.report.notebook import overview
 from benchyard.analysis.report.page import report
 from benchyard.api.results import open_results
-from benchyard.cli.reporting import report as command
+from benchyard.cli.commands.report import report as command
 from benchyard.errors import InputError
 from benchyard.model.plan import Monitor
 

@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis.stats.summary import describe, legend, median
-from benchyard.cli import reading
-from benchyard.cli.summaries import summary_text
-from benchyard.cli.terminal import table
+from benchyard.cli.commands.summary import summary as summary_command
+from benchyard.display.summaries import summary_text
+from benchyard.text.terminal_tables import table
 from benchyard.text.units import readable, roughly, rounded, typical, with_interval
 
 
@@ -131,7 +131,7 @@ def test_ages_are_rough():
 
 
 def printed(*arguments):
-    done = CliRunner().invoke(reading.summary, arguments, catch_exceptions=False)
+    done = CliRunner().invoke(summary_command, arguments, catch_exceptions=False)
     return done.stdout
 
 

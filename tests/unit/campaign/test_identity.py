@@ -6,6 +6,7 @@ import pytest
 from support.planning import outputs, run_ids
 
 import benchyard
+from benchyard.api.source import CampaignSource
 
 BASE = """\
 sites: {other: {provider: local}}
@@ -155,7 +156,7 @@ def test_points_that_share_an_expansion_get_the_plan_that_their_own_would_give(b
 
     def plan():
         try:
-            return benchyard.load("c.yaml")._planner(None, None, None).build()
+            return CampaignSource.from_file("c.yaml").planner().build()
         except benchyard.InputError as error:
             assert "''" in values
             return str(error)

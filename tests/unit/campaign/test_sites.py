@@ -5,7 +5,7 @@ import re
 import pytest
 
 import benchyard
-from benchyard.cli.checkups import remarks
+from benchyard.display.host_checks import errors_and_warnings
 from benchyard.text.hostlist import expand
 from benchyard.transport.health import HostCheck
 
@@ -82,7 +82,7 @@ def test_a_site_comes_from_the_users_list_or_from_a_file(bench, file, text, choi
 def test_check_says_once_what_is_wrong_with_several_hosts():
     troubles = {"n1": "no room", "n2": "no room", "n3": "no Python"}
     found = [HostCheck(host, problem=f"{host}: {text}.") for host, text in troubles.items()]
-    assert remarks(found) == "Error: n[1-2]: no room.\nError: n3: no Python.\n"
+    assert errors_and_warnings(found) == "Error: n[1-2]: no room.\nError: n3: no Python.\n"
 
 
 def test_the_site_can_be_swept(bench):

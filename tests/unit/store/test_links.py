@@ -8,13 +8,11 @@ import benchyard
 from benchyard.analysis import judge
 from benchyard.analysis.data import failures
 from benchyard.analysis.metrics import series
-from benchyard.cli.logs import Choice, print_logs
+from benchyard.cli.commands.logs import logs
 from benchyard.errors import ResultsError
 from benchyard.model.plan import Rules, RunSettings
 from benchyard.model.records import Ended
 from benchyard.store.access import leads_out
-
-EVERYTHING = Choice((), (), None, False, None)
 
 
 def replace_by_link(path, target):
@@ -46,7 +44,7 @@ def test_no_reader_shows_what_a_link_leads_to(bench, capfd):
     results = benchyard.open_results("results/c")
 
     def shown():
-        print_logs(results, EVERYTHING, follow=False)
+        logs.main(["results/c"], standalone_mode=False)
         return f"{capfd.readouterr()} {failures.log_tail(bench.results, row)} {origins.files(results._view)}"
 
     assert "own" in shown() and series.read(folder)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 import benchyard
 from benchyard.analysis.metrics import series
-from benchyard.cli.reading import export
+from benchyard.cli.commands.export import export
 from benchyard.errors import InputError
 from benchyard.traces import campaigns
 from benchyard.traces.cluster import Cluster, Node

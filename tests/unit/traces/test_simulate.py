@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from benchyard import InputError
-from benchyard.cli.simulating import simulate
+from benchyard.cli.commands.simulate import simulate
 
 TRACE = "job_id,num_gpu,submit_time,duration\na,8,0,100\nb,2,10,20\nc,4,15,40\n"
 CLUSTER = "--nodes 2 --gpus-per-node 4"

@@ -12,10 +12,10 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import markup
 from benchyard.analysis.stats.summary import legend, median
 from benchyard.analysis.wording import precision_notes, run_warnings
-from benchyard.cli.terminal import table
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED
 from benchyard.text.printable import printable
+from benchyard.text.terminal_tables import table
 from benchyard.text.units import counted, readable, typical, with_interval
 from benchyard.text.values import label, spell
 
@@ -56,7 +56,7 @@ def _headed(heading: str, text: str) -> str:
     return f"{printable(heading.strip())}\n{text}" if heading.strip() else text
 
 
-def shown(view: ResultsView, brief: bool = False) -> list[str]:
+def default_metrics(view: ResultsView, brief: bool = False) -> list[str]:
     """The metrics to show unasked. A `brief` table has only `wall_s` of what is always measured."""
     in_use = (view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points))
     names = [name for run_settings in in_use for name in metric_info.headline(run_settings)]
@@ -65,15 +65,16 @@ def shown(view: ResultsView, brief: bool = False) -> list[str]:
 
 def _blocks(view: ResultsView, groups: Sequence[SampleGroup], asked: Collection[str]) -> list[list[SampleGroup]]:
     """The groups of each sheet. A monitor or an optional metric that gave nothing in a task gets no column there."""
-    silent = {name for run_settings in view.plan.run_settings for name in monitors.headline(run_settings.monitors)}
-    silent |= {
-        each.name for run_settings in view.plan.run_settings for each in run_settings.rules.metrics if each.optional
-    }
-    silent -= {*asked}
-    heard = {(group.task, group.metric) for group in groups if group.samples}
+    may_be_absent: set[str] = set()
+    for run_settings in view.plan.run_settings:
+        may_be_absent.update(monitors.headline(run_settings.monitors))
+        may_be_absent.update(metric.name for metric in run_settings.rules.metrics if metric.optional)
+    may_be_absent -= set(asked)
+    measured = {(group.task, group.metric) for group in groups if group.samples}
     blocks: dict[tuple[int, str], list[SampleGroup]] = {}
-    for group in (group for group in groups if group.metric not in silent or (group.task, group.metric) in heard):
-        blocks.setdefault((group.point.task, group.info.by or ""), []).append(group)
+    for group in groups:
+        if group.metric not in may_be_absent or (group.task, group.metric) in measured:
+            blocks.setdefault((group.point.task, group.info.by or ""), []).append(group)
     return [blocks[key] for key in sorted(blocks)]
 
 
@@ -86,14 +87,14 @@ def _sheet(view: ResultsView, groups: Sequence[SampleGroup]) -> Sheet:
             lines.setdefault(repr([group.site, group.params]), {})[group.metric] = group
     units = {group.metric: group.info.unit for group in groups}
     medians = {name: [median(g.values).value for g in groups if g.metric == name and g.samples] for name in units}
-    likes = {name: typical(medians[name], unit) for name, unit in units.items()}
+    typical_values = {name: typical(medians[name], unit) for name, unit in units.items()}
     used = {name for group in groups for name in group.params}
     labels = []
     rows = []
     for line in lines.values():
         first = next(iter(line.values()))
         labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
-        cells = [_cell(line.get(name), likes[name]) for name in units]
+        cells = [_cell(line.get(name), typical_values[name]) for name in units]
         rows.append([grouping.passed_text(view, first), *cells, run_warnings.in_brief(first.passed)])
     header = ["passed", *units]
     if any(row[-1] for row in rows):
@@ -103,13 +104,15 @@ def _sheet(view: ResultsView, groups: Sequence[SampleGroup]) -> Sheet:
     return Sheet(heading, labels, header, [row[: len(header)] for row in rows], shown_groups)
 
 
-def _cell(group: SampleGroup | None, like: float | None) -> str:
+def _cell(group: SampleGroup | None, typical_value: float | None) -> str:
     if not group:
         return "-"
     text = "-"
     if group.samples:
         middle = median(group.values)
-        text = with_interval(middle.value, middle.low, middle.high, group.info.unit, like, is_range=middle.is_range)
+        text = with_interval(
+            middle.value, middle.low, middle.high, group.info.unit, typical_value, is_range=middle.is_range
+        )
     text = bounds.marked(text, group.bound)
     return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
@@ -128,7 +131,7 @@ def notes(view: ResultsView, sheets: Sequence[Sheet]) -> list[str]:
 
 
 def summary_text(view: ResultsView, *, fit: int | None = None, brief: bool = False) -> str:
-    return text(view, list(grouping.groups(view, shown(view, brief))), fit=fit, brief=brief)
+    return text(view, list(grouping.groups(view, default_metrics(view, brief))), fit=fit, brief=brief)
 
 
 def text(
@@ -146,7 +149,8 @@ def text(
         if brief and len(block) > _CLOSING_ROWS * len({group.metric for group in block}):
             parts.append(_overview(view, block, fit))
         else:
-            sheets.append(sheet := _sheet(view, block))
+            sheet = _sheet(view, block)
+            sheets.append(sheet)
             parts.append(point_table(sheet.heading, sheet.labels, sheet.header, sheet.rows, fit))
     return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, sheets))
 
@@ -163,8 +167,9 @@ def marked_up(view: ResultsView, groups: Sequence[SampleGroup], form: str, asked
     for sheet in sheets:
         columns = label_columns(sheet.labels)
         cells = [[*own, *row] for *own, row in zip(*columns.values(), sheet.rows, strict=True)]
-        parts += [aside(sheet.heading)] * bool(sheet.heading)
-        parts += [write([*columns, *sheet.header], cells, len(columns))]
+        if sheet.heading:
+            parts.append(aside(sheet.heading))
+        parts.append(write([*columns, *sheet.header], cells, len(columns)))
     return "\n".join([*parts, *map(aside, notes(view, sheets))])
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchyard.campaign.sites import Site
-from benchyard.cli import terminal
 from benchyard.errors import SiteError, shorten
+from benchyard.text import terminal_tables
 from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable
 from benchyard.transport.health import HostCheck, check_engines
@@ -26,41 +26,46 @@ def folded(names: Iterable[str]) -> str:
         return ",".join(names)
 
 
-def where(site: str, hosts: Sequence[str]) -> str:
+def hosts_in_brackets(site: str, hosts: Sequence[str]) -> str:
     """Such as ` (node[1-2])`, to follow a run's name. Nothing for this machine."""
     return f" ({folded(hosts)})" if hosts and site != "local" else ""
 
 
-def remarks(checkups: Sequence[HostCheck]) -> str:
+def errors_and_warnings(checks: Sequence[HostCheck]) -> str:
     """Errors, then warnings. What holds for several hosts is said once."""
-    found = [("Error", each.host, each.problem) for each in checkups if each.problem]
-    found += [("Warning", each.host, text) for each in checkups for text in warnings(each)]
+    found = [("Error", check.host, check.problem) for check in checks if check.problem]
+    found += [("Warning", check.host, text) for check in checks for text in warnings(check)]
+    # Messages are alike if they differ only in the host's name.
     hosts: dict[tuple[str, ...], list[str]] = {}
     for kind, host, text in found:
         hosts.setdefault((kind, *text.split(f"{host}: ")), []).append(host)
-    return "".join(f"{kind}: {f'{folded(names)}: '.join(pieces)}\n" for (kind, *pieces), names in hosts.items())
+    lines = []
+    for (kind, *pieces), names in hosts.items():
+        text = f"{folded(names)}: ".join(pieces)
+        lines.append(f"{kind}: {text}\n")
+    return "".join(lines)
 
 
-def warnings(checkup: HostCheck) -> list[str]:
+def warnings(check: HostCheck) -> list[str]:
     """Among them, a failing container engine that nothing needs yet."""
-    found = checkup.warnings()
-    if checkup.facts.get("engine") and not checkup.problem:
+    found = check.warnings()
+    if check.facts.get("engine") and not check.problem:
         try:
-            check_engines(checkup, [name.split() for name in checkup.facts["engines"]])
+            check_engines(check, [name.split() for name in check.facts["engines"]])
         except SiteError as error:
             found.append(f"{error} Only containers need it.")
     return found
 
 
-def record(site: Site, checkup: HostCheck) -> dict[str, Any]:
+def record(site: Site, check: HostCheck) -> dict[str, Any]:
     """What was not learnt is None."""
-    facts = checkup.facts
+    facts = check.facts
     engines = facts.get("engines")
     return {
         "site": site.name,
-        "host": checkup.host,
-        "ok": not checkup.problem,
-        "reachable": checkup.reachable,
+        "host": check.host,
+        "ok": not check.problem,
+        "reachable": check.reachable,
         "python": facts.get("python"),
         "root": facts.get("area"),
         "free_bytes": facts.get("free_bytes"),
@@ -71,36 +76,36 @@ def record(site: Site, checkup: HostCheck) -> dict[str, Any]:
         "cpus": facts.get("cpus"),
         "load": facts.get("load"),
         "busy_users": facts.get("busy_users"),
-        "problem": checkup.problem,
-        "warnings": warnings(checkup),
+        "problem": check.problem,
+        "warnings": warnings(check),
     }
 
 
-def table(site: Site, checkups: Sequence[HostCheck], fit: int | None) -> str:
-    return _table(site, checkups, [_row(record(site, checkup)) for checkup in checkups], fit)
+def table(site: Site, checks: Sequence[HostCheck], fit: int | None) -> str:
+    return _table(site, checks, [_row(record(site, check)) for check in checks], fit)
 
 
-def brief_table(site: Site, checkups: Sequence[HostCheck], fit: int | None) -> str:
+def brief_table(site: Site, checks: Sequence[HostCheck], fit: int | None) -> str:
     """Many hosts share a row per state, with the worst of their figures."""
-    if len(checkups) <= _MOST_ROWS:
-        return table(site, checkups, fit)
+    if len(checks) <= _MOST_ROWS:
+        return table(site, checks, fit)
     groups = collections.defaultdict(list)
-    for checkup in checkups:
-        found = record(site, checkup)
+    for check in checks:
+        found = record(site, check)
         groups[_state(found)].append(found)
-    return _table(site, checkups, list(map(_shared_row, groups.values())), fit)
+    return _table(site, checks, list(map(_shared_row, groups.values())), fit)
 
 
-def _table(site: Site, checkups: Sequence[HostCheck], rows: list[list[str]], fit: int | None) -> str:
+def _table(site: Site, checks: Sequence[HostCheck], rows: list[list[str]], fit: int | None) -> str:
     """The widest columns are mostly alike for all hosts, and then stand once, above the table."""
-    usable = sum(not checkup.problem for checkup in checkups)
-    heading = f"Site {site.label}: {usable:,} of {counted(len(checkups), 'host')} usable\n"
+    usable = sum(not check.problem for check in checks)
+    heading = f"Site {site.label}: {usable:,} of {counted(len(checks), 'host')} usable\n"
     columns = dict(zip(_HEADER, zip(*rows, strict=True), strict=True))
     known = {name: set(columns[name]) - {"-"} for name in ("python", "root")}
     if alike := [f"{name} {min(cells)}" for name, cells in known.items() if len(cells) == 1]:
         heading += printable(", ".join(alike)) + "\n"
     shown = {name: cells for name, cells in columns.items() if name not in known or len(known[name]) > 1}
-    return heading + terminal.table(list(shown), list(zip(*shown.values(), strict=True)), 2, fit, styled=False)
+    return heading + terminal_tables.table(list(shown), list(zip(*shown.values(), strict=True)), 2, fit, styled=False)
 
 
 def _state(found: dict[str, Any]) -> str:

@@ -1,0 +1,100 @@
+"""A campaign's progress as plain data, for whatever shows it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from benchyard.analysis.data.failures import masked_message
+from benchyard.analysis.data.labels import title
+from benchyard.campaign.sites import Site
+from benchyard.control.controller import Controller
+from benchyard.display.host_checks import brief_table, hosts_in_brackets
+from benchyard.model.records import STATUSES as STATUSES
+from benchyard.model.records import Ended, Status
+from benchyard.runtime.session import Watcher
+from benchyard.text.units import readable
+from benchyard.transport.health import HostCheck
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a campaign is."""
+
+    counts: dict[str, dict[Status, int]]  # for each task
+    total: int
+    left: int
+    may_grow: bool  # more runs may be added, as by adaptive repeats
+
+
+class EndedAttempt:
+    """An attempt that has just ended. Its texts are made only on request, since most are never shown."""
+
+    def __init__(self, controller: Controller, record: Ended) -> None:
+        self._controller = controller
+        self._record = record
+
+    @property
+    def is_result(self) -> bool:
+        """Whether its run was made, and will not be tried again."""
+        return bool(self._record.n) and not self._record.again
+
+    @property
+    def failure_kind(self) -> str | None:
+        """For a failure, its message without the numbers."""
+        return masked_message(self._record.message or "") if self._record.status == "failed" else None
+
+    def line(self) -> str | None:
+        """Such as `passed: level=6 #1: 19 ms`. None for a run of an earlier definition."""
+        record = self._record
+        plan = self._controller.plan
+        run = self._controller.run(record.id)
+        if not run:
+            return None
+        point = plan.points[run.point]
+        name = title(plan, point, run.repeat)
+        status: str = record.status
+        if record.status == "failed":
+            name += hosts_in_brackets(point.site, record.hosts)
+            if record.again:
+                status = "lost, to be tried again" if record.cause == "lost" else "failed, to be tried again"
+        parts = [status, name]
+        if record.status == "passed" and (wall_s := record.metrics.get("wall_s")):
+            parts.append(readable(wall_s, "s"))
+        if record.message != record.status:
+            parts.append(record.message or "")
+        return ": ".join(filter(None, parts))
+
+
+class ProgressListener(Protocol):
+    """Shows a campaign's progress."""
+
+    def tick(self, progress: Progress) -> None:
+        """Called a few times a second, first when the campaign has safely begun."""
+
+    def ended(self, attempt: EndedAttempt) -> None: ...
+
+    def hosts_checked(self, table: str) -> None: ...
+
+    def stopping(self) -> None: ...
+
+
+class ProgressWatcher(Watcher):
+    """Tells a listener what a session sees. Tables are made to `fit` a width."""
+
+    def __init__(self, listener: ProgressListener, fit: int | None) -> None:
+        self._listener = listener
+        self._fit = fit
+
+    def tick(self, controller: Controller) -> None:
+        counts = {task.name: dict(own) for task, own in zip(controller.plan.tasks, controller.counts, strict=True)}
+        total = sum(sum(own.values()) for own in counts.values())
+        self._listener.tick(Progress(counts, total, controller.unsettled, bool(controller.repeats)))
+
+    def ended(self, controller: Controller, record: Ended) -> None:
+        self._listener.ended(EndedAttempt(controller, record))
+
+    def checked(self, site: Site, checks: list[HostCheck]) -> None:
+        if site.label != "local":
+            self._listener.hosts_checked(brief_table(site, checks, self._fit).rstrip())
+
+    def stopping(self) -> None:
+        self._listener.stopping()

@@ -1,0 +1,86 @@
+"""Stored results in the forms that only the command line has. `Results` has the others.
+
+Each function imports what it needs, as charts and statistics take long to load.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from benchyard.analysis.data.view import ResultsView
+from benchyard.api.opening import narrowed_view, open_folder
+from benchyard.api.results import Results
+from benchyard.errors import InputError, Place
+
+
+class NamedFile(NamedTuple):
+    """What a command has made, and where it is to go."""
+
+    content: bytes
+    path: str
+
+
+def status_text(path: str, fit: int | None) -> str:
+    from benchyard.display import status
+
+    folder, view = open_folder(path)
+    return status.status_text(view, Results(folder, view).status(), fit)
+
+
+def summary_data(path: str, metrics: Sequence[str], where: str | None, by: Sequence[str], form: str) -> bytes:
+    from benchyard.analysis.export.formats import FORMATS
+
+    return FORMATS[form](Results(*open_folder(path)).summary(metrics, where=where, by=by))
+
+
+def summary_text(
+    path: str, metrics: Sequence[str], where: str | None, by: Sequence[str], form: str, fit: int | None
+) -> str:
+    """As a table, or in Markdown or LaTeX."""
+    from benchyard.analysis.data.grouping import select
+    from benchyard.display import summaries
+
+    _, whole = open_folder(path)
+    view, groups = select(whole, metrics or summaries.default_metrics(whole), where, by)
+    if form == "table":
+        return summaries.text(view, groups, fit=fit, asked=metrics)
+    return summaries.marked_up(view, groups, form, asked=metrics)
+
+
+def write_cluster_logs(path: str, where: str | None, output: str | None, tick_s: float | None) -> None:
+    from benchyard.traces.campaigns import write_logs
+
+    _, view = open_folder(path)
+    write_logs(narrowed_view(view, where), output, tick_s)
+
+
+def refuse_picture_as_report(output: str | None) -> None:
+    from benchyard.analysis.charts import pictures
+
+    if output and output.lower().endswith(tuple(f".{form}" for form in pictures.FORMATS)):
+        raise InputError("a report is HTML. Print it from a browser, or draw a chart with `plot`.", Place("-o"))
+
+
+def report_file(
+    path: str, baseline: str | None, metrics: Sequence[str], where: str | None, output: str | None
+) -> NamedFile:
+    folder, view = open_folder(path)
+    page = Results(folder, view).report(baseline=baseline, metric=metrics, where=where)
+    return NamedFile(page.encode(errors="replace"), output or _named_after_campaign(view, ".html"))
+
+
+def picture_file(
+    path: str, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None, output: str | None
+) -> NamedFile:
+    from benchyard.analysis.charts import pictures
+
+    if output is not None:
+        pictures.format_of(output)  # a wrong name is refused before the work
+    folder, view = open_folder(path)
+    output = output or _named_after_campaign(view, ".png")
+    chart = Results(folder, view).plot(x, y, color=color, facet=facet, where=where)
+    return NamedFile(pictures.render(chart, output), output)
+
+
+def _named_after_campaign(view: ResultsView, suffix: str) -> str:
+    return view.plan.name.replace(os.sep, "-") + suffix

@@ -1,0 +1,31 @@
+"""`benchyard status`."""
+
+import json
+
+import click
+
+from benchyard.cli.arguments import (
+    format_option,
+    results_argument,
+)
+from benchyard.cli.terminal import emit, width
+
+
+@click.command()
+@results_argument
+@format_option("table", "json", default="table")
+def status(results: str | None, form: str) -> None:
+    """Show how far a campaign is, what is running, and what has failed.
+
+    RESULTS is a campaign file or a results folder.
+    """
+
+    from benchyard.api.defaults import or_only_results
+    from benchyard.api.reading import status_text
+    from benchyard.api.results import open_results
+
+    path = or_only_results(results)
+    if form == "json":
+        emit(json.dumps(open_results(path).status(), indent=2) + "\n")
+    else:
+        emit(status_text(path, width()))

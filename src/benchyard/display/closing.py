@@ -1,0 +1,46 @@
+"""The messages with which a `run` ends."""
+
+from benchyard.analysis import diagnosis
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.wording.answer import answer
+from benchyard.display.failures import failure_lines
+from benchyard.display.status import totals
+from benchyard.text.units import counted
+
+_MOST_FINDINGS = 4
+
+
+def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
+    """What follows the table: the answer, the failures, and the totals."""
+    lines = []
+    if not quiet and (findings := [*answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
+        lines += ["", *findings]
+    lines += failure_lines(view)
+    counts = view.counts().values()
+    all_passed = all(sum(task.values()) == task["passed"] for task in counts)
+    numbers = f"{totals(counts)}. Results are in {view.path}"
+    if was_interrupted:
+        return [*lines, f"\nInterrupted: {numbers}", "Run the same command again to resume."]
+    if not quiet or not all_passed:
+        lines.append(f"\n{numbers}")
+    if view.measured_nothing and not view.has("failed", "cancelled"):
+        advice = "Use a larger site, or ask for fewer `resources`."
+        lines.append(f"Nothing was measured, so this counts as a failure. {advice}")
+    return lines
+
+
+def rehearsal_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
+    lines = failure_lines(view, with_rerun=False)
+    skipped = sum(task["skipped"] for task in view.counts().values())
+    if was_interrupted:
+        outcome = "was interrupted"
+    elif view.has("failed"):
+        outcome = "failed"
+    elif skipped:
+        outcome = f"is incomplete: it skipped {counted(skipped, 'run')}, as `run` would"
+    elif quiet:
+        return lines
+    else:
+        hosts = {host for row in view.rows() if row["status"] == "passed" for host in row["hosts"]}
+        outcome = f"passed on {counted(len(hosts), 'host')}"
+    return [*lines, f"\nThe rehearsal {outcome}. Nothing was measured, and no result has changed."]

@@ -1,0 +1,99 @@
+"""How far a campaign is."""
+
+import time
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.view import ResultsView
+from benchyard.display.failures import failure_lines
+from benchyard.display.host_checks import folded
+from benchyard.model.records import STATUSES, Status
+from benchyard.text.printable import printable
+from benchyard.text.terminal_tables import table
+from benchyard.text.units import counted, roughly
+
+_MOST_RUNNING = 20
+_ORDER_OF_TOTALS: tuple[Status, ...] = ("passed", "failed", "skipped", "cancelled", "running", "pending")
+
+
+def totals(counts: Collection[Mapping[Status, int]]) -> str:
+    """Such as `3 passed, 1 failed`, from each task's counts."""
+    numbers = {status: sum(task[status] for task in counts) for status in _ORDER_OF_TOTALS}
+    return ", ".join(f"{number:,} {status}" for status, number in numbers.items() if number) or "no runs"
+
+
+def status_text(view: ResultsView, status: dict[str, Any], fit: int | None) -> str:
+    """`status` is what `Results.status` returns."""
+    rows = [[name, *(f"{number:,}" for number in counts.values())] for name, counts in status["tasks"].items()]
+    above = [_headline(view, status), _last_start(view, status), ""]
+    below = [*_job_lines(status), *_running_lines(view, status), *failure_lines(view)]
+    if status["tags"]:
+        below.append(f"\nTags: {', '.join(status['tags'])}")
+    return _joined(above) + table(["task", *STATUSES], rows, 1, fit) + _joined(below)
+
+
+def _joined(lines: list[str]) -> str:
+    return "".join(f"{printable(line)}\n" for line in lines)
+
+
+def _headline(view: ResultsView, status: dict[str, Any]) -> str:
+    counts = status["tasks"].values()
+    numbers = totals(counts)
+    if controller := status["controller"]:
+        state = f"running as process {controller['pid']} on {controller['host']}"
+    elif view.journal_state.open:
+        state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
+        numbers = f"When it went: {numbers}"
+    else:
+        is_unfinished = any(task["pending"] or task["cancelled"] for task in counts)
+        state = "not running; `run` does the rest" if is_unfinished else "finished"
+        if hosts := sorted({lease.target.host for lease in view.journal_state.leases.values()}):
+            state += f"; `cancel` clears what is left on {', '.join(hosts)}"
+    return f"{status['name']}: {state}. {numbers}."
+
+
+def _last_start(view: ResultsView, status: dict[str, Any]) -> str:
+    text = f"Last started {roughly(time.time() - view.journal_state.snapshots[-1].time)} ago"
+    if status["git_commit"]:
+        text += f" at commit {status['git_commit'][:12]}"
+        if status["git_dirty"]:
+            text += ", with changes"
+    return text + "."
+
+
+def _job_lines(status: dict[str, Any]) -> Iterator[str]:
+    if status["jobs"]:
+        yield ""
+    for group in status["jobs"]:
+        line = _jobs_line(group)
+        yield line if status["controller"] else f"{line} (when the controller went)"
+
+
+def _jobs_line(group: dict[str, Any]) -> str:
+    if not group["count"]:
+        return f"{group['site']}: {group['reason']}"
+    ids = ", ".join(group["ids"])
+    if group["count"] > len(group["ids"]):
+        ids += ", ..."
+    reason = f": {group['reason']}" if group["reason"] else ""
+    return f"{group['site']}: {counted(group['count'], 'job')} {group['state']} ({ids}){reason}"
+
+
+def _running_lines(view: ResultsView, status: dict[str, Any]) -> Iterator[str]:
+    began = view.journal_state.began
+    if not began:
+        return
+    running = [(point, repeat, run_id) for point, repeat, run_id in view.runs() if run_id in began]
+    is_watched = status["controller"] and not any(group["state"] == "held up" for group in status["jobs"])
+    if running:
+        yield ""
+    for point, repeat, run_id in running[:_MOST_RUNNING]:
+        age = roughly(time.time() - began[run_id])
+        place = f"on {folded(view.row(point, repeat, run_id)['hosts'])}"
+        if placed := view.journal_state.placed.get(run_id):
+            place += f" in job {placed.job}"
+        news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"
+        yield f"{run_id}  {title(view.plan, point, repeat)}: {news}"
+    if len(running) > _MOST_RUNNING:
+        yield f"... and {len(running) - _MOST_RUNNING:,} more"
