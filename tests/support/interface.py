@@ -27,7 +27,7 @@ from benchyard.model.plan import Monitor
 from benchyard.store.cleaning import Freed
 from benchyard.text import expressions
 from benchyard.traces.simulator.placements import PLACEMENTS
-from benchyard.traces.simulator.simulation import POLICIES
+from benchyard.traces.simulator.policies.names import POLICIES
 
 STORED = Path(__file__).resolve().parents[1] / "stored"
 RECORD = STORED / "interface.txt"

@@ -9,16 +9,25 @@ from benchyard.text.values import Flag, Value, read, spell
 _NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _TERM = re.compile(rf"({_NUMBER}) ?(ms|min|s|m|h|d) ?")
-_CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,6}):([0-5][0-9]):([0-5][0-9])")
+_CLOCK = re.compile(r"(?:([0-9]{1,6})-)?([0-9]{1,6}):([0-5]?[0-9]):([0-5][0-9](?:\.[0-9]+)?)")
 _SIZE = re.compile(rf"({_NUMBER}) ?(?:([KMGT])I?B?|B)")
+
+
+def clock_s(text: str) -> float | None:
+    """The seconds in H:MM:SS or D-H:MM:SS, or None for any other text. The seconds may have a fraction."""
+    clock = _CLOCK.fullmatch(text)
+    if not clock:
+        return None
+    days, hours, minutes = (int(part or 0) for part in clock.groups()[:3])
+    seconds = float(clock[4]) if "." in clock[4] else int(clock[4])
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
 def duration(value: Value) -> float:
     """Seconds."""
     text = spell(value).strip().lower()
-    if clock := _CLOCK.fullmatch(text):
-        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
-        total: float = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+    if (on_clock_s := clock_s(text)) is not None:
+        total = on_clock_s
     elif text and not _TERM.sub("", text):
         total = sum(float(number) * _SECONDS[unit] for number, unit in _TERM.findall(text))
     else:

@@ -1,238 +1,225 @@
 """A campaign's results as a workload: a trace, or the cluster logs with what the monitors saw."""
 
+import itertools
 import logging
 import math
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.metrics import series
 from benchyard.errors import InputError, Place
-from benchyard.model.plan import Point
+from benchyard.model.plan import Need, Point
 from benchyard.model.records import Ended
+from benchyard.store.state import JournalState
 from benchyard.text.hostlist import natural
 from benchyard.text.units import counted
 from benchyard.text.values import label
 from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.formats.tiresias import to_csv
-from benchyard.traces.logs import observed
-from benchyard.traces.logs.observed import Observed, Stretch
-from benchyard.traces.logs.usage import Reading
+from benchyard.traces.logs.monitor_readings import GB, HostSamples
+from benchyard.traces.logs.observed import ObservedJob, RunPeriod, most_held, write_observed
 from benchyard.traces.model import TraceJob, Unit, gather
 
 log = logging.getLogger("benchyard")
 
-_EXTRA = ("task", "site", "params", "repeat", "status", "hosts")
-_GB = 2**30
-_MB = 1e6
+_EXTRA_COLUMNS = ("task", "site", "params", "repeat", "status", "hosts")
 # A smaller difference between two clocks is no more than the error in measuring it.
 _LEAST_OFFSET_S = 0.5
-_OF_HOSTS = {
-    "cpu_percent": 100,
-    "memory_used_bytes": _GB,
-    "network_received_bytes_per_s": _MB,
-    "network_sent_bytes_per_s": _MB,
-}
-_OF_GPUS = {"gpu_percent": 1, "gpu_memory_bytes": _GB}
 
 
 @dataclass
-class _Run:
-    """A run's last attempt. `cpus` and `gpus` are on each host."""
+class _EndedRun:
+    """A run's last attempt, as a job of the workload."""
 
     point: Point
     repeat: int
     outcome: Ended
-    ready_s: float
+    ready_s: float  # once `run` had been called, and what it needs had ended
     start_s: float
     end_s: float
-    cpus: int
-    gpus: int
+    cpus_per_host: int
+    gpus_per_host: int
+    # By host, the GPUs that its monitor watched, which are just those that it was given.
+    watched_gpus: dict[str, list[str]] = field(default_factory=dict)
 
-
-class _Change(NamedTuple):
-    """From `time_s`, what one run's monitor says of a quantity. NaN takes its word back."""
-
-    time_s: float
-    run: int
-    name: str
-    device: str | None
-    value: float
+    def devices_per_host(self, unit: Unit) -> int:
+        return self.gpus_per_host if unit == "gpu" else self.cpus_per_host
 
 
 def to_trace(view: ResultsView) -> bytes:
     """The runs that were made, as a CSV file that `simulate` and `replay` read."""
-    runs = _runs(view)
+    runs = _ended_runs(view)
     unit = _unit(runs)
-    return to_csv(gather((_job(view, run, unit) for run in runs), unit, str(view.path)))
+    return to_csv(gather((_trace_job(view, run, unit) for run in runs), unit, str(view.path)))
 
 
 def write_logs(view: ResultsView, folder: str | os.PathLike[str] | None, tick_s: float | None = None) -> None:
     """The cluster logs of the runs that were made. The nodes are their hosts, in the order of their names."""
     if folder is None or folder == "-":
         raise InputError("the cluster logs are several files. Name a folder for them.", Place("-o"))
-    runs = _runs(view)
+    runs = _ended_runs(view)
     unit = _unit(runs)
-    changes: dict[str, list[_Change]] = defaultdict(list)
-    cores: dict[str, int] = {}
-    jobs = []
-    watched_gpus = []
-    for number, run in enumerate(runs):
-        found = _series(view.path, run.outcome)
-        watched_gpus.append(defaultdict[str, list[str]](list))
-        counts = defaultdict[str, int](int)
-        for each in found:
-            host = run.outcome.hosts[each.rank]
-            counts[host] += each.name == "core_percent"
-            watched_gpus[-1][host] += [each.device] if each.name == "gpu_percent" and each.device else []
-            if each.name in _OF_HOSTS or each.name in _OF_GPUS:
-                changes[host] += _changes(each, number, run)
-        cores |= {host: count for host, count in counts.items() if count}
     hosts = sorted({host for run in runs for host in run.outcome.hosts}, key=natural)
+    samples = {host: HostSamples(host) for host in hosts}
+    for run in runs:
+        _read_monitors(view, run, samples)
     facts = {host: view.journal_state.hosts.get(host, {}) for host in hosts}
-    gpus = {host: _gpu_ids(facts[host], changes[host]) for host in hosts}
-    for run, watched in zip(runs, watched_gpus, strict=True):
-        outcome = run.outcome
-        point = run.point
-        held = dict.fromkeys(outcome.hosts, run.gpus if unit == "gpu" else run.cpus)
-        # A run's monitor watches just the GPUs that it was given.
-        named = {host: list(map(gpus[host].index, ids)) for host, ids in watched.items() if len(ids) == run.gpus}
-        params = label(view.plan.params(point))
-        task = view.plan.tasks[point.task].name
-        cells = (task, point.site, params, run.repeat, outcome.status, " ".join(outcome.hosts))
-        stretch = Stretch(run.start_s, run.end_s, held, named)
-        jobs.append(Observed(_job(view, run, unit), run.ready_s, [stretch], run.end_s, cells))
-    most = observed.most_held(jobs)
+    gpu_ids = {host: _gpu_ids(facts[host], samples[host].gpu_ids()) for host in hosts}
+    jobs = [_observed_job(view, run, unit, gpu_ids) for run in runs]
+
+    most_in_use = most_held(jobs)
     nodes = []
+    readings = []
     for host in hosts:
-        cpus = cores.get(host) or facts[host].get("cpus", 0)
-        count = len(gpus[host]) or most[host] * (unit == "gpu")
-        cpus = cpus or most[host] * (unit == "cpu")
-        nodes.append(Node(count, cpus, gpu_memory_gb=_gpu_memory_gb(runs, host)))
-    readings = (
-        (time_s, host, reading)
-        for host, node in zip(hosts, nodes, strict=True)
-        for time_s, reading in _readings(changes.pop(host), node.cpus, gpus[host])
-    )
-    observed.write(folder, Cluster(tuple(nodes), unit), hosts, jobs, _EXTRA, readings, tick_s)
+        cpus = samples[host].cores or facts[host].get("cpus", 0)
+        gpus = len(gpu_ids[host])
+        # A host that did not tell its size is taken to have what its runs held.
+        if unit == "gpu":
+            gpus = gpus or most_in_use[host]
+        else:
+            cpus = cpus or most_in_use[host]
+        nodes.append(Node(gpus, cpus, gpu_memory_gb=_gpu_memory_gb(runs, host)))
+        readings.append(samples.pop(host).readings(cpus, gpu_ids[host]))
+    cluster = Cluster(tuple(nodes), unit)
+    write_observed(folder, cluster, hosts, jobs, _EXTRA_COLUMNS, itertools.chain(*readings), tick_s)
 
 
-def _runs(view: ResultsView) -> list[_Run]:
-    """In the order of their starts. A run is ready once `run` has been called and what it needs has ended."""
+def _ended_runs(view: ResultsView) -> list[_EndedRun]:
+    """In the order of their starts. Times count from when the first was ready."""
     plan = view.plan
-    journal_state = view.journal_state
+    state = view.journal_state
     runs = []
-    others = 0
-    needs_end: dict[int, float] = {}
-
-    def ours(outcome: Ended, time: float) -> float:
-        offset_s: float = journal_state.hosts.get(outcome.hosts[0], {}).get("clock_offset_s", 0) if outcome.hosts else 0
-        return time - offset_s * (abs(offset_s) > _LEAST_OFFSET_S)
-
+    left_out = 0
+    need_ends: dict[int, float] = {}
     for point, repeat, run_id in view.runs():
-        outcome = view.journal_state.outcome(run_id)
+        outcome = state.outcome(run_id)
         if not (outcome and outcome.hosts and outcome.started and outcome.ended):
-            others += 1
+            left_out += 1
             continue
-        for need in (need for need in point.needs if need not in needs_end):
-            lasts = (journal_state.of(each).last for each in plan.needed_ids(plan.needs[need]))
-            needs_end[need] = max((ours(last, last.ended) for last in lasts if last and last.ended), default=0)
-        called = journal_state.snapshots[snapshot_of(journal_state, run_id)]
-        start = ours(outcome, outcome.started)
-        ready = min(start, max([called.time, *(needs_end[need] for need in point.needs)]))
+        for need in point.needs:
+            if need not in need_ends:
+                need_ends[need] = _last_end(view, plan.needs[need])
+        called = state.snapshots[snapshot_of(state, run_id)].time
+        start = _on_our_clock(state, outcome, outcome.started)
+        end = max(start, _on_our_clock(state, outcome, outcome.ended))
+        ready = max([called, *(need_ends[need] for need in point.needs)])
         resources = plan.settings_of(point).resources
         cpus = resources.cpus or math.ceil(resources.ranks / len(outcome.hosts)) or 1
-        end = max(start, ours(outcome, outcome.ended))
-        runs.append(_Run(point, repeat, outcome, ready, start, end, cpus, resources.gpus))
-    if others:
-        log.info(f"Left out, as not made or not over: {counted(others, 'run')}.")
-    zero = min((run.ready_s for run in runs), default=0)
+        runs.append(_EndedRun(point, repeat, outcome, min(ready, start), start, end, cpus, resources.gpus))
+    if left_out:
+        log.info(f"Left out, as not made or not over: {counted(left_out, 'run')}.")
+    origin = min((run.ready_s for run in runs), default=0)
     for run in runs:
-        run.ready_s, run.start_s, run.end_s = (round(time - zero, 6) for time in (run.ready_s, run.start_s, run.end_s))
+        run.ready_s = round(run.ready_s - origin, 6)
+        run.start_s = round(run.start_s - origin, 6)
+        run.end_s = round(run.end_s - origin, 6)
     return sorted(runs, key=lambda run: run.start_s)
 
 
-def _unit(runs: Sequence[_Run]) -> Unit:
-    return "gpu" if any(run.gpus for run in runs) else "cpu"
+def _last_end(view: ResultsView, need: Need) -> float:
+    """When the last of the needed runs ended, or 0."""
+    state = view.journal_state
+    outcomes = (state.of(run_id).last for run_id in view.plan.needed_ids(need))
+    return max((_on_our_clock(state, last, last.ended) for last in outcomes if last and last.ended), default=0)
 
 
-def _job(view: ResultsView, run: _Run, unit: Unit) -> TraceJob:
-    resources = view.plan.settings_of(run.point).resources
-    outcome = run.outcome
-    hosts = len(run.outcome.hosts)
-
-    def measured(name: str, divisor: float) -> float | None:
-        value = outcome.metrics.get(name)
-        return value / divisor if isinstance(value, int | float) and name not in outcome.bounds else None
-
-    busy = measured("gpu_percent_mean", 1) if run.gpus else None
-    return TraceJob(
-        outcome.id,
-        run.ready_s,
-        run.end_s - run.start_s,
-        hosts * (run.gpus if unit == "gpu" else run.cpus),
-        resources.walltime_s,
-        hosts * run.cpus,
-        hosts * resources.memory_bytes / _GB or measured("max_rss_bytes", _GB / hosts),
-        busy and min(max(busy, 0), 100),
-        measured("gpu_memory_bytes_max", _GB) if run.gpus else None,
-    )
+def _on_our_clock(state: JournalState, outcome: Ended, time: float) -> float:
+    """A time of an attempt, which is by the clock of its first host."""
+    if not outcome.hosts:
+        return time
+    offset_s: float = state.hosts.get(outcome.hosts[0], {}).get("clock_offset_s", 0)
+    return time - offset_s if abs(offset_s) > _LEAST_OFFSET_S else time
 
 
-def _series(results: Path, outcome: Ended) -> list[series.Series]:
-    """Those of the last attempt, which come last."""
-    found = series.read(results / outcome.dir, per_core=True) if outcome.dir else []
-    last = {(each.rank, each.name, each.device): each for each in found if each.rank < len(outcome.hosts)}
-    return list(last.values())
+def _unit(runs: Sequence[_EndedRun]) -> Unit:
+    return "gpu" if any(run.gpus_per_host for run in runs) else "cpu"
 
 
-def _changes(watched: series.Series, number: int, run: _Run) -> Iterator[_Change]:
-    """A mean holds over its span, and a level until the next. They count from the run's start, whatever the clocks."""
-    divisor = {**_OF_HOSTS, **_OF_GPUS}[watched.name]
-    end_s = min(run.end_s, run.start_s + (watched.window_s or math.inf))
-    for at, (time_s, span_s, value) in enumerate(zip(watched.times, watched.spans, watched.values, strict=True)):
-        # To the millisecond, so that the monitors of one moment share a row.
-        since_s = run.start_s + round(max(0, time_s - span_s), 3) * bool(at)
-        if since_s < end_s:
-            yield _Change(since_s, number, watched.name, watched.device, value / divisor)
-    yield _Change(run.end_s, number, watched.name, watched.device, math.nan)
-
-
-def _gpu_ids(facts: dict[str, Any], changes: Sequence[_Change]) -> list[str]:
-    seen = {change.device for change in changes if change.device and change.name in _OF_GPUS}
-    listed = list(map(str, facts.get("gpus", ())))
-    return listed if seen <= set(listed) else sorted(seen | set(filter(str.isdigit, listed)), key=natural)
-
-
-def _gpu_memory_gb(runs: Sequence[_Run], host: str) -> float | None:
-    """A card's size follows from what is in use and the share that this is."""
-    for metrics in (run.outcome.metrics for run in runs if host in run.outcome.hosts):
-        used = metrics.get("gpu_memory_bytes_max")
-        percent = metrics.get("gpu_memory_percent_max")
-        if isinstance(used, int | float) and isinstance(percent, int | float) and percent:
-            return used * 100 / percent / _GB
+def _exact_metric(outcome: Ended, name: str, divisor: float = 1) -> float | None:
+    value = outcome.metrics.get(name)
+    if isinstance(value, int | float) and name not in outcome.bounds:
+        return value / divisor
     return None
 
 
-def _readings(changes: list[_Change], cpus: int, gpus: Sequence[str]) -> Iterator[tuple[float, Reading]]:
-    """Runs that share a host all measure the whole of it, so the latest word counts."""
-    words: dict[tuple[str, str | None], dict[int, float]] = defaultdict(dict)
+def _trace_job(view: ResultsView, run: _EndedRun, unit: Unit) -> TraceJob:
+    resources = view.plan.settings_of(run.point).resources
+    hosts = len(run.outcome.hosts)
+    memory_gb: float | None = hosts * resources.memory_bytes / GB
+    if not memory_gb:
+        memory_gb = _exact_metric(run.outcome, "max_rss_bytes", GB / hosts)
+    gpu_percent = None
+    gpu_memory_gb = None
+    if run.gpus_per_host:
+        gpu_percent = _exact_metric(run.outcome, "gpu_percent_mean")
+        gpu_memory_gb = _exact_metric(run.outcome, "gpu_memory_bytes_max", GB)
+    if gpu_percent:
+        gpu_percent = min(max(gpu_percent, 0), 100)
+    return TraceJob(
+        run.outcome.id,
+        submit_s=run.ready_s,
+        duration_s=run.end_s - run.start_s,
+        size=hosts * run.devices_per_host(unit),
+        walltime_s=resources.walltime_s,
+        cpus=hosts * run.cpus_per_host,
+        memory_gb=memory_gb,
+        gpu_utilization=gpu_percent,
+        gpu_memory_gb=gpu_memory_gb,
+    )
 
-    def latest(name: str, device: str | None = None) -> float | None:
-        return next(reversed(words[name, device].values()), None)
 
-    changes.sort(key=lambda change: change.time_s)
-    for at, (time_s, run, name, device, value) in enumerate(changes, 1):
-        words[name, device].pop(run, None)
-        if not math.isnan(value):
-            words[name, device][run] = value
-        if at == len(changes) or changes[at].time_s != time_s:
-            share, memory, received, sent = map(latest, _OF_HOSTS)
-            loads, memories = ([latest(each, gpu) for gpu in gpus] for each in _OF_GPUS)
-            of_gpus = (loads, memories) if any(each is not None for each in loads + memories) else ((), ())
-            yield time_s, Reading(share and share * cpus, memory, received, sent, *of_gpus)
+def _observed_job(view: ResultsView, run: _EndedRun, unit: Unit, gpu_ids: Mapping[str, list[str]]) -> ObservedJob:
+    outcome = run.outcome
+    known_devices = {}
+    for host, watched in run.watched_gpus.items():
+        if len(watched) == run.gpus_per_host:
+            known_devices[host] = [gpu_ids[host].index(gpu) for gpu in watched]
+    period = RunPeriod(run.start_s, run.end_s, dict.fromkeys(outcome.hosts, run.devices_per_host(unit)), known_devices)
+    task = view.plan.tasks[run.point.task].name
+    params = label(view.plan.params(run.point))
+    extra_cells = (task, run.point.site, params, run.repeat, outcome.status, " ".join(outcome.hosts))
+    return ObservedJob(_trace_job(view, run, unit), run.ready_s, [period], run.end_s, extra_cells)
+
+
+def _read_monitors(view: ResultsView, run: _EndedRun, samples: Mapping[str, HostSamples]) -> None:
+    """Add what a run's monitors recorded to its hosts' `samples`, and note which GPUs they watched."""
+    outcome = run.outcome
+    if not outcome.dir:
+        return
+    # Those of the last attempt come last, and so replace the others.
+    latest = {}
+    for recorded in series.read(view.path / outcome.dir, per_core=True):
+        if recorded.rank < len(outcome.hosts):
+            latest[recorded.rank, recorded.name, recorded.device] = recorded
+    by_host: dict[str, list[series.Series]] = {}
+    for recorded in latest.values():
+        host = outcome.hosts[recorded.rank]
+        by_host.setdefault(host, []).append(recorded)
+        if recorded.name == "gpu_percent" and recorded.device:
+            run.watched_gpus.setdefault(host, []).append(recorded.device)
+    for host, host_series in by_host.items():
+        samples[host].add_run(outcome.id, run.start_s, run.end_s, host_series)
+
+
+def _gpu_ids(facts: dict[str, Any], watched: set[str]) -> list[str]:
+    """A host's GPUs, in the order of their columns. Monitors may know them by other names than the host lists."""
+    listed = [str(gpu) for gpu in facts.get("gpus", ())]
+    if watched <= set(listed):
+        return listed
+    return sorted(watched | {gpu for gpu in listed if gpu.isdigit()}, key=natural)
+
+
+def _gpu_memory_gb(runs: Sequence[_EndedRun], host: str) -> float | None:
+    """A card's size follows from what is in use and the share that this is."""
+    for run in runs:
+        if host not in run.outcome.hosts:
+            continue
+        used_bytes = run.outcome.metrics.get("gpu_memory_bytes_max")
+        percent = run.outcome.metrics.get("gpu_memory_percent_max")
+        if isinstance(used_bytes, int | float) and isinstance(percent, int | float) and percent:
+            return used_bytes * 100 / percent / GB
+    return None

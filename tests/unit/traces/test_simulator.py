@@ -10,7 +10,8 @@ from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.formats.detection import read
 from benchyard.traces.model import TraceJob, gather
 from benchyard.traces.simulator.placements import PLACEMENTS, bits
-from benchyard.traces.simulator.simulation import POLICIES, Simulation
+from benchyard.traces.simulator.policies.names import POLICIES
+from benchyard.traces.simulator.simulation import Simulation
 from benchyard.traces.simulator.state import SimulationSettings
 
 TWO_NODES = (Node(4, gpu_memory_gb=16),) * 2
@@ -39,15 +40,15 @@ def random_jobs(seed, count, fractions=False):
     )
 
 
-def stretches(outcome):
+def periods(outcome):
     """Start, end, job and devices."""
     ends = defaultdict(list)
-    for at in range(0, len(outcome.stretches), 3):
-        ends[int(outcome.stretches[at + 2])].append(outcome.stretches[at + 1])
-    assert len(outcome.places) == sum(map(len, ends.values()))
+    for at in range(0, len(outcome.periods), 3):
+        ends[int(outcome.periods[at + 2])].append(outcome.periods[at + 1])
+    assert len(outcome.earliest_starts) == sum(map(len, ends.values()))
     return [
         (start, ends[job].pop(0), job, [(node, bit) for node, mask in spot.items() for bit in bits(mask)])
-        for start, job, spot in outcome.places
+        for start, job, spot in outcome.earliest_starts
     ]
 
 
@@ -92,7 +93,7 @@ def test_capacity_holds_and_each_job_gets_its_duration_after_it_arrives(policy, 
             jobs = [(*job, None, None, 50, 7) for job in jobs]
         options = {"queue_limits": (40, 100), "slice_s": 15, "preemption_cost_s": cost}
         outcome = simulate(jobs, policy, placement, nodes, **options)
-        spans, got, sharing = stretches(outcome), Counter(), 2 if placement == "pack" else 1
+        spans, got, sharing = periods(outcome), Counter(), 2 if placement == "pack" else 1
         for start, end, job, devices in spans:
             assert jobs[job][0] <= start <= end
             assert placement == "count" or len(devices) == jobs[job][2]
@@ -181,12 +182,14 @@ def test_easy_under_yarn_keeps_a_whole_node_free_for_the_first_in_the_queue():
 )
 def test_placements_choose_their_nodes(placement, expected):
     outcome = simulate([(0, 9, 1), (0, 9, 2), (0, 9, 5)], "fifo", placement, (Node(4),) * 3)
-    assert [Counter(node for node, _ in span[3]) for span in stretches(outcome)] == expected
+    assert [Counter(node for node, _ in span[3]) for span in periods(outcome)] == expected
 
 
 @pytest.mark.parametrize("placement", ["random", "crandom"])
 def test_the_seed_decides_random_placements(placement):
-    first, again, other = (simulate(random_jobs(0, 20), "fjf", placement, seed=seed).places for seed in (1, 1, 2))
+    first, again, other = (
+        simulate(random_jobs(0, 20), "fjf", placement, seed=seed).earliest_starts for seed in (1, 1, 2)
+    )
     assert first == again != other
 
 
@@ -197,7 +200,7 @@ def test_only_the_job_in_the_way_is_preempted():
 
 def test_time_slices_take_turns_and_each_restart_costs():
     jobs = [(0, 25, 8), (1, 15, 8)]
-    turns = [span[:3] for span in stretches(simulate(jobs, "time-slice", slice_s=10))]
+    turns = [span[:3] for span in periods(simulate(jobs, "time-slice", slice_s=10))]
     assert turns == [(0, 10, 0), (10, 20, 1), (20, 30, 0), (30, 35, 1), (35, 40, 0)]
     assert simulate(jobs, "time-slice", slice_s=10, preemption_cost_s=20).end_s == [100, 75]
 

@@ -15,7 +15,7 @@ from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.formats.cluster_file import read_nodes
 from benchyard.traces.formats.detection import read
 from benchyard.traces.formats.tiresias import to_csv
-from benchyard.traces.logs.usage import Reading
+from benchyard.traces.logs.usage import NodeReading
 from benchyard.traces.logs.writer import ClusterLog
 from benchyard.traces.model import TraceJob, gather
 
@@ -278,8 +278,8 @@ def test_logs_follow_events_and_leave_the_unknown_empty():
         log.arrive(1.5, TraceJob("c", 1, 2, 1))
         log.preempt(2, "a")
         log.start(2, "b", {0: [0], 1: [0]})
-        log.reading(3, 0, Reading(1.5, 7, 8, 9, [80, 0], [5, 0]))
-        log.reading(3, 1, Reading(gpu_utilization=[20, 0], gpu_memory_gb=[1, 0], memory_gb=3))
+        log.reading(3, 0, NodeReading(1.5, 7, 8, 9, [80, 0], [5, 0]))
+        log.reading(3, 1, NodeReading(gpu_utilization=[20, 0], gpu_memory_gb=[1, 0], memory_gb=3))
         log.end(4, "b", [0.25])
         log.end(4, "c")
         log.start(4, "a", {0: [0, 1], 1: [1]})

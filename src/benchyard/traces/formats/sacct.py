@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text.dates import DateColumn
 from benchyard.text.hostlist import expand
-from benchyard.traces import tables
 from benchyard.traces.formats import sacct_rows
 from benchyard.traces.model import Trace, TraceJob, Unit, gather
+from benchyard.traces.tables.numbers import in_seconds, read_number
+from benchyard.traces.tables.reading import TraceTable
 
 COLUMNS = {
     "JobIDRaw": (),
@@ -33,97 +35,138 @@ _NO_VALUE = ("", "-1", "unknown", "none", "none assigned", "unlimited", "partiti
 _UNFINISHED = ("PENDING", "RUNNING", "SUSPENDED")
 _RUNS_AGAIN = ("PREEMPTED", "REQUEUED", "NODE_FAIL", "RESIZING")
 _GPUS = re.compile(r"(?:^|,)(?:gres/)?gpu(:[^=,]*[^=,\d][^=,]*?)?[=:](\d{1,9})(?=,|$)")
-_GB = {"k": 2**-20, "m": 2**-10, "": 2**-10, "g": 1, "t": 2**10, "p": 2**20}
+# Slurm's units of memory. A bare number is megabytes.
+_GB_PER_UNIT = {"k": 2**-20, "m": 2**-10, "": 2**-10, "g": 1, "t": 2**10, "p": 2**20}
 
 
-def is_header(table: tables.TraceTable) -> bool:
-    return len(table.found) > 1 and bool({"JobID", "JobIDRaw"} & table.found.keys())
+class _AccountedJob(NamedTuple):
+    job: TraceJob  # with its processors as its size
+    gpus: int
 
 
-def parse(table: tables.TraceTable, unit: Unit | None) -> Trace:
-    jobs: list[tuple[TraceJob, int]] = []
+def recognises(table: TraceTable) -> bool:
+    return len(table.found) > 1 and ("JobID" in table.found or "JobIDRaw" in table.found)
+
+
+def parse(table: TraceTable, wanted_unit: Unit | None) -> Trace:
     left_out: dict[str, list[int]] = defaultdict(list)
-    reruns: dict[str, int] = {}
-    dates = {key: DateColumn(key, lambda: _times(table), _TIME_ADVICE) for key in _TIMES}
-    for place, cells in sacct_rows.rows(table):
-        cells = {name: cell for name, cell in cells.items() if cell.lower() not in _NO_VALUE}
-        name = cells.get("JobID") or cells.get("JobIDRaw", "")
+    accounted = _read_jobs(table, left_out)
+    unit: Unit
+    if wanted_unit != "cpu" and any(gpus for _, gpus in accounted):
+        unit = "gpu"
+        left_out["uses no GPU"] = [job.line for job, gpus in accounted if not gpus]
+        jobs = [job._replace(size=gpus, cpus=job.size) for job, gpus in accounted if gpus]
+    else:
+        unit = "cpu"
+        jobs = [job for job, _ in accounted]
+    origin_s = min((job.submit_s for job in jobs), default=0)
+    from_origin = (job._replace(submit_s=job.submit_s - origin_s) for job in jobs)
+    warnings = _warnings(table) if jobs else []
+    return gather(from_origin, unit, table.place.source, left_out=left_out, warnings=warnings)
+
+
+def _read_jobs(table: TraceTable, left_out: dict[str, list[int]]) -> list[_AccountedJob]:
+    """The jobs that ran. The lines of the others are added to `left_out`."""
+    jobs = []
+    reruns: dict[str, int] = {}  # how often each job so far was put back in the queue
+    dates = {key: DateColumn(key, lambda: _time_cells(table), _TIME_ADVICE) for key in _TIMES}
+    for place, all_cells in sacct_rows.rows(table):
+        cells = {name: cell for name, cell in all_cells.items() if cell.lower() not in _NO_VALUE}
+        job_id = cells.get("JobID") or cells.get("JobIDRaw", "")
         state = cells.get("State", "").upper()
-        if "." in name:
-            if name.partition(".")[0] not in reruns:
+        if "." in job_id:
+            parent_id = job_id.partition(".")[0]
+            if parent_id not in reruns:
                 left_out["is a step of a job that is not listed"].append(place.line)
             continue
         _check_columns(table)
-        if not name:
-            raise InputError("JobID is not given. Fill it in, or remove the line.", place)
-        if cut := next((key for key in ("JobID", "AllocTRES") if cells.get(key, "").endswith("+")), None):
-            raise InputError(f"sacct has cut {cut} short, to fit its column. {_ADVICE}", place)
-        reruns.setdefault(name, 0)
-        found = None if state.startswith(_UNFINISHED) else _job(name, cells, table, dates, place)
+        _check_cells(job_id, cells, place)
+        earlier_runs = reruns.setdefault(job_id, 0)
+        unique_id = f"{job_id}#{earlier_runs + 1}" if earlier_runs else job_id
+        found = None if state.startswith(_UNFINISHED) else _job(unique_id, cells, table, dates, place)
         if not found:
             left_out["never ran, or has not ended"].append(place.line)
             continue
-        job, gpus = found
-        jobs.append((job._replace(id=f"{name}#{reruns[name] + 1}") if reruns[name] else job, gpus))
-        reruns[name] += state.startswith(_RUNS_AGAIN)
-    unit = "gpu" if unit != "cpu" and any(gpus for _, gpus in jobs) else "cpu"
-    if unit == "gpu":
-        left_out["uses no GPU"] = [job.line for job, gpus in jobs if not gpus]
-        jobs = [(job._replace(size=gpus, cpus=job.size), gpus) for job, gpus in jobs if gpus]
-    origin = min((job.submit_s for job, _ in jobs), default=0)
-    shifted = (job._replace(submit_s=job.submit_s - origin) for job, _ in jobs)
-    return gather(shifted, unit, table.place.source, left_out=left_out, warnings=_doubts(table) if jobs else ())
+        jobs.append(found)
+        if state.startswith(_RUNS_AGAIN):
+            reruns[job_id] += 1
+    return jobs
 
 
-def _times(table: tables.TraceTable) -> Iterator[str]:
+def _time_cells(table: TraceTable) -> Iterator[str]:
     for _, cells in sacct_rows.rows(table):
         yield from (cells[key] for key in _TIMES if key in cells)
 
 
-def _check_columns(table: tables.TraceTable) -> None:
-    has = table.found.keys()
-    for missing, enough in (
-        ("Submit", has & {"Submit", "Start"}),
-        ("Elapsed", "ElapsedRaw" in has or has >= {"Start", "End"}),
-        ("AllocTRES", has & {"AllocTRES", "AllocCPUS", "NNodes", "NodeList"}),
-    ):
-        if not enough:
-            tables.need(table, [missing], _ADVICE)
+def _check_columns(table: TraceTable) -> None:
+    """Other columns can stand in for each that is needed."""
+    found = table.found.keys()
+    if found.isdisjoint({"Submit", "Start"}):
+        table.require(["Submit"], _ADVICE)
+    if "ElapsedRaw" not in found and not found >= {"Start", "End"}:
+        table.require(["Elapsed"], _ADVICE)
+    if found.isdisjoint({"AllocTRES", "AllocCPUS", "NNodes", "NodeList"}):
+        table.require(["AllocTRES"], _ADVICE)
 
 
-def _doubts(table: tables.TraceTable) -> list[str]:
-    doubts = []
+def _check_cells(job_id: str, cells: dict[str, str], place: Place) -> None:
+    if not job_id:
+        raise InputError("JobID is not given. Fill it in, or remove the line.", place)
+    for key in ("JobID", "AllocTRES"):
+        if cells.get(key, "").endswith("+"):
+            raise InputError(f"sacct has cut {key} short, to fit its column. {_ADVICE}", place)
+
+
+def _warnings(table: TraceTable) -> list[str]:
+    warnings = []
     if "Submit" not in table.found:
-        doubts.append("there is no column Submit, so each job arrives when it started.")
-    if not table.found.keys() & {"AllocTRES", "AllocCPUS"}:
-        doubts.append("there is no column AllocTRES or AllocCPUS, so each of a job's nodes counts as one processor.")
-    return [f"{table.place}: {doubt}" for doubt in doubts]
+        warnings.append("there is no column Submit, so each job arrives when it started.")
+    if "AllocTRES" not in table.found and "AllocCPUS" not in table.found:
+        warnings.append("there is no column AllocTRES or AllocCPUS, so each of a job's nodes counts as one processor.")
+    return [f"{table.place}: {warning}" for warning in warnings]
 
 
 def _job(
-    name: str, cells: dict[str, str], table: tables.TraceTable, dates: dict[str, DateColumn], place: Place
-) -> tuple[TraceJob, int] | None:
-    """The job, with processors as its size, and its GPUs. None if it never ran."""
-    submit, start, end = (_moment(cells.get(key), key, dates[key], place) for key in _TIMES)
-    duration = _span(cells.get("ElapsedRaw"), "Elapsed", place)
-    if duration is None and start is not None and end is not None:
-        duration = end - start
-        if duration < 0:
+    job_id: str, cells: dict[str, str], table: TraceTable, dates: dict[str, DateColumn], place: Place
+) -> _AccountedJob | None:
+    """None if it never ran."""
+    submit_s = _moment_s(cells, "Submit", dates, place)
+    start_s = _moment_s(cells, "Start", dates, place)
+    end_s = _moment_s(cells, "End", dates, place)
+    if submit_s is None:
+        submit_s = start_s
+    duration_s = _length_s(cells.get("ElapsedRaw", ""), "Elapsed", place)
+    if duration_s is None and start_s is not None and end_s is not None:
+        duration_s = end_s - start_s
+        if duration_s < 0:
             raise InputError("the job ends before it starts, so its duration is negative. Correct it.", place)
     resources = cells.get("AllocTRES", "").lower()
     size = _processors(resources, cells, place)
-    submit = start if submit is None else submit
-    unplaced = any(key in table.found and key not in cells for key in ("Start", "NodeList"))
-    if unplaced or not size or submit is None or duration is None:
+    never_started = any(key in table.found and key not in cells for key in ("Start", "NodeList"))
+    if never_started or not size or submit_s is None or duration_s is None:
         return None
-    minutes = tables.number(cells.get("TimelimitRaw", ""), "TimelimitRaw", place)
-    walltime = minutes * 60 if minutes else _span(cells.get("Timelimit"), "Timelimit", place)
+    walltime_s = _walltime_s(cells, place)
+    job = TraceJob(job_id, submit_s, duration_s, size, walltime_s, memory_gb=_memory_gb(resources), line=place.line)
+    return _AccountedJob(job, _gpus(resources))
+
+
+def _walltime_s(cells: dict[str, str], place: Place) -> float | None:
+    minutes = read_number(cells.get("TimelimitRaw", ""), "TimelimitRaw", place)
+    if minutes:
+        return minutes * 60
+    return _length_s(cells.get("Timelimit", ""), "Timelimit", place) or None
+
+
+def _memory_gb(resources: str) -> float | None:
     memory = re.search(r"(?:^|,)mem=(\d{1,15}(?:\.\d+)?)([kmgtp]?)", resources)
-    memory_gb = float(memory[1]) * _GB[memory[2]] if memory else None
-    # GPUs are listed in all, and again by type.
-    gpus = [(kind, int(count)) for kind, count in _GPUS.findall(resources)]
-    total = sum(count for kind, count in gpus if not kind) or sum(count for _, count in gpus)
-    return TraceJob(name, submit, duration, size, walltime or None, memory_gb=memory_gb, line=place.line), total
+    return float(memory[1]) * _GB_PER_UNIT[memory[2]] if memory else None
+
+
+def _gpus(resources: str) -> int:
+    """GPUs are listed in all, and again by type."""
+    listed = _GPUS.findall(resources)
+    in_all = sum(int(count) for gpu_type, count in listed if not gpu_type)
+    return in_all or sum(int(count) for _, count in listed)
 
 
 def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
@@ -131,9 +174,9 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
         return int(found[1])
     for key in ("AllocCPUS", "NNodes"):
         if key in cells:
-            digits = cells[key].upper().removesuffix("K")
-            scale = 1024 if len(digits) < len(cells[key]) else 1
-            return round((tables.number(digits, key, place) or 0) * scale)
+            count = cells[key].upper()
+            scale = 1024 if count.endswith("K") else 1
+            return round((read_number(count.removesuffix("K"), key, place) or 0) * scale)
     if "NodeList" not in cells:
         return 0
     try:
@@ -142,13 +185,17 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
         raise InputError(f'NodeList is "{shorten(cells["NodeList"])}", not a list of nodes. {_ADVICE}', place) from None
 
 
-def _moment(cell: str | None, what: str, dates: DateColumn, place: Place) -> float | None:
-    if cell is None or re.fullmatch(r"\d{9,11}(?:\.\d+)?", cell):
-        return tables.number(cell or "", what, place)
-    return dates.seconds(cell, place)
+def _moment_s(cells: dict[str, str], key: str, dates: dict[str, DateColumn], place: Place) -> float | None:
+    """Seconds since 1970, which the cell gives as such or as a date."""
+    cell = cells.get(key)
+    if cell is None:
+        return None
+    if re.fullmatch(r"\d{9,11}(?:\.\d+)?", cell):
+        return read_number(cell, key, place)
+    return dates[key].seconds(cell, place)
 
 
-def _span(cell: str | None, what: str, place: Place) -> float | None:
-    """sacct leaves out the hours of a short time."""
-    text = f"0:{cell}" if re.fullmatch(r"[0-5]?\d:[0-5]\d[\d.]*", cell or "") else cell or ""
-    return tables.number(tables.in_seconds(text), what, place)
+def _length_s(cell: str, what: str, place: Place) -> float | None:
+    if re.fullmatch(r"[0-5]?\d:[0-5]\d[\d.]*", cell):
+        cell = f"0:{cell}"  # sacct leaves out the hours of a short time
+    return read_number(in_seconds(cell), what, place)

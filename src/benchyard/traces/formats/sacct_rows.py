@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from benchyard.errors import InputError, Place
 from benchyard.text.tables import Header, fold, lines_of
-from benchyard.traces.tables import COMMENT, TraceTable
+from benchyard.traces.tables.reading import COMMENT, NamedRow, TraceTable
 
 _DASHES = re.compile(r" *-{2,}(?: +-{2,})+\s*")
 # The columns whose text users or administrators choose, so that it may hold a bar or a line break.
@@ -17,18 +17,18 @@ _FREE_TEXT = frozenset(
     )
 )
 _MOMENT = r"(?i)\d{4}-\d\d-\d\dT[\d:]+|\d{9,11}|unknown|none|"
-_SPAN = r"(?i)[\d:.-]*|unlimited|partition_limit|invalid"
+_LENGTH = r"(?i)[\d:.-]*|unlimited|partition_limit|invalid"
 _COUNT = r"[\d.]*[KM]?"
 # What sacct prints in the columns that are read.
-_SHAPES = {
+_PATTERNS = {
     "JobIDRaw": r"\d\S*",
     "JobID": r"\d\S*",
     "Submit": _MOMENT,
     "Start": _MOMENT,
     "End": _MOMENT,
-    "ElapsedRaw": _SPAN,
-    "Timelimit": _SPAN,
-    "TimelimitRaw": _SPAN,
+    "ElapsedRaw": _LENGTH,
+    "Timelimit": _LENGTH,
+    "TimelimitRaw": _LENGTH,
     "State": r"[A-Z_]+(?: by \d+)?",
     "AllocTRES": r"\S+[=:]\S+|",
     "AllocCPUS": _COUNT,
@@ -37,18 +37,21 @@ _SHAPES = {
 }
 
 
-def rows(table: TraceTable) -> Iterator[tuple[Place, dict[str, str]]]:
+def rows(table: TraceTable) -> Iterator[NamedRow]:
     """The known cells of each row."""
     header = table.header
-    first, second, *_ = (*itertools.islice(lines_of(table.text), header.place.line - 1, header.place.line + 1), "")
-    if _DASHES.fullmatch(second):
-        return table.named(_in_columns(table, second))
-    if header.separator == "|" and '"' not in first and not first.startswith("|"):
-        return table.named(_between_bars(table))
+    from_header = itertools.islice(lines_of(table.text), header.place.line - 1, None)
+    header_line = next(from_header)
+    next_line = next(from_header, "")
+    if _DASHES.fullmatch(next_line):
+        return table.name_cells(_in_columns(table, next_line))
+    if header.separator == "|" and '"' not in header_line and not header_line.startswith("|"):
+        return table.name_cells(_between_bars(table))
     return table.rows()  # it has been through a spreadsheet
 
 
 def _lines_under(table: TraceTable) -> Iterator[tuple[Place, str]]:
+    """The lines under the header, but for comments."""
     place = table.header.place
     begins_with_free_text = fold(table.header.titles[0]) in _FREE_TEXT
     for number, line in enumerate(lines_of(table.text), 1):
@@ -61,6 +64,7 @@ def _lines_under(table: TraceTable) -> Iterator[tuple[Place, str]]:
 
 
 def _in_columns(table: TraceTable, dashes: str) -> Iterator[tuple[Place, list[str]]]:
+    """Rows in columns of fixed width, which the line of dashes under the header shows."""
     spans = [run.span() for run in re.finditer("-+", dashes)]
     for place, line in _lines_under(table):
         if line.strip() and line.split() != table.header.titles and not _DASHES.fullmatch(line):
@@ -70,19 +74,21 @@ def _in_columns(table: TraceTable, dashes: str) -> Iterator[tuple[Place, list[st
 def _between_bars(table: TraceTable) -> Iterator[tuple[Place, list[str]]]:
     header = table.header
     width = len(header.titles)
-    free = [position for position, title in enumerate(header.titles) if fold(title) in _FREE_TEXT]
+    free_columns = [position for position, title in enumerate(header.titles) if fold(title) in _FREE_TEXT]
+    ends_with_free_text = width - 1 in free_columns
     lines = _lines_under(table)
     for place, line in lines:
         cells = [cell.strip() for cell in line.split("|")]
         if not any(cells) or cells == header.titles:
             continue
-        if not free or len(cells) == width:
+        if not free_columns or len(cells) == width:
             yield place, cells
         elif len(cells) > width:
             yield place, _one_per_column(cells, header, place)
-        elif free[-1] == width - 1 and not cells[0][:1].isdigit():
+        elif ends_with_free_text and not cells[0][:1].isdigit():
             continue  # a further line of the text that ends the row above
-        elif len(cells) > free[0] and len(cells) <= free[-1] + 1 < width:
+        elif not ends_with_free_text and free_columns[0] <= len(cells) - 1 <= free_columns[-1]:
+            # The line ends within free text, so the row goes on below.
             yield place, _one_per_column(_completed(cells, lines, width), header, place)
         else:
             yield place, cells
@@ -104,14 +110,17 @@ def _completed(cells: list[str], following: Iterator[tuple[Place, str]], width: 
 def _one_per_column(cells: list[str], header: Header, place: Place) -> list[str]:
     """One cell per column, from a row in which free text holds bars. Only the columns that are read are filled in.
 
-    Each column lies some cells to the right of its title, and that shift grows only at a column of free text. The
-    smallest and the largest shifts that give every cell its proper shape must agree.
+    Each column lies some cells to the right of its title, and that offset grows only at a column of free text. The
+    smallest and the largest offsets under which every cell matches its pattern must agree.
     """
-    shapes = {position: _SHAPES[name] for name, position in header.found.items()}
-    columns = [None if fold(title) in _FREE_TEXT else shapes.get(at, ".*") for at, title in enumerate(header.titles)]
+    read_columns = {position: _PATTERNS[name] for name, position in header.found.items()}
+    columns: list[str | None] = []
+    for position, title in enumerate(header.titles):
+        columns.append(None if fold(title) in _FREE_TEXT else read_columns.get(position, ".*"))
     from_left = _align(cells, columns)
     from_right = _align(cells[::-1], columns[::-1])[::-1]
-    if not from_left or not from_right or any(from_left[position] != from_right[position] for position in shapes):
+    fits = bool(from_left and from_right)
+    if not fits or any(from_left[position] != from_right[position] for position in read_columns):
         problem = f"this row has {len(cells)} cells, but the header names {len(header.titles)}"
         advice = "Leave JobName and other free text out of sacct's -o, or take the bars and line breaks out of it."
         raise InputError(f"{problem}, and it is not clear which cells belong together. {advice}", place)
@@ -127,20 +136,28 @@ def _align(cells: Sequence[str], columns: Sequence[str | None]) -> list[str]:
     if surplus < 0:
         return []
     aligned: list[str] = []
-    shift = 0
+    least_offset = 0
     for is_free, group in itertools.groupby(columns, lambda pattern: pattern is None):
         patterns = [pattern or "" for pattern in group]
         start = len(aligned)
         if is_free:
-            aligned += patterns
+            aligned += patterns  # as empty cells
             continue
-        least = surplus if start + len(patterns) == len(columns) else shift
-        most = surplus if start else 0
-        for shift in range(least, most + 1):
-            block = cells[start + shift : start + shift + len(patterns)]
-            if all(map(re.fullmatch, patterns, block)):
-                aligned += block
-                break
-        else:
+        # The first columns are at the row's beginning, and the last at its end.
+        most_offset = surplus if start else 0
+        if start + len(patterns) == len(columns):
+            least_offset = surplus
+        position = _first_match(cells, patterns, start + least_offset, start + most_offset)
+        if position is None:
             return []
+        aligned += cells[position : position + len(patterns)]
+        least_offset = position - start
     return aligned
+
+
+def _first_match(cells: Sequence[str], patterns: Sequence[str], earliest: int, latest: int) -> int | None:
+    """The first position from which consecutive cells match the patterns."""
+    for position in range(earliest, latest + 1):
+        if all(map(re.fullmatch, patterns, cells[position : position + len(patterns)])):
+            return position
+    return None

@@ -3,144 +3,217 @@
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from benchyard.errors import InputError, Place
 from benchyard.text.tables import lines_of
-from benchyard.traces import tables
 from benchyard.traces.model import Trace, TraceJob, gather
+from benchyard.traces.tables.numbers import read_number, required_number, whole_number
 
 _SWF_FIELDS = 18
 _OAR_FIELDS = 16
-_KB_IN_GB = 1 << 20
-# The statuses of the stretches of a job that was swapped out. The whole job may have a line as well.
+# The positions of the fields that are read. Both formats begin with the job's id and its submit time.
+_ID = 0
+_SUBMIT = 1
+_SWF_DURATION = 3
+_SWF_PROCESSORS = 4
+_SWF_KB_PER_PROCESSOR = 6
+_SWF_PROCESSORS_ASKED = 7
+_SWF_TIME_ASKED = 8
+_SWF_STATUS = 10
+_OAR_START = 2
+_OAR_STOP = 3
+_OAR_WALLTIME = 4
+_OAR_RESOURCES = 5
+
+# The statuses of the partial runs of a job that was swapped out. The whole job may have a line as well.
 _SWAPPED = ("2", "3", "4")
 _NEVER_RAN = "never ran, or its run time is unknown"
+_KB_IN_GB = 1 << 20
+_HEADER_WITHIN_CHARACTERS = 100_000
+# The format is told from this many of the first records.
+_SAMPLE_RECORDS = 5
+_NUMBER = re.compile(r"-?[\d.,]+(?:[eE][-+]?\d+)?")
+
+# A line's number, and its fields.
+_Record = tuple[int, list[str]]
 
 
-class _Stretch(NamedTuple):
+class _PartialRun(NamedTuple):
     """The line for one partial execution of a job that was swapped out."""
 
     fields: list[str]
     place: Place
 
 
-def _records(text: str) -> Iterator[tuple[int, list[str]]]:
-    for at, line in enumerate(lines_of(text), 1):
-        line = line.strip()
-        if line and not line.startswith((";", "#", '";', "```")):
-            fields = line.split()
-            if len(fields) < _OAR_FIELDS or fields[0][-1] in ",;|":
-                separator = next((mark for mark in ";|," if line.count(mark) > 8), None)
-                fields = [field.strip(' "') for field in line.rstrip(separator).split(separator)]
-            if fields and any(fields):
-                yield at, fields
-
-
-def _is_job(fields: list[str]) -> bool:
-    return len(fields) >= _OAR_FIELDS and all(re.fullmatch(r"-?[\d.,]+(?:[eE][-+]?\d+)?", cell) for cell in fields[1:3])
-
-
-def is_one(text: str) -> bool:
-    """Any wide table of numbers could be read as one, so it must be as wide as one, or be spaced like one."""
-    for at, fields in itertools.islice(_records(text), 5):
+def recognises(text: str) -> bool:
+    """Any wide table of numbers could be read as a log, so it must be as wide as one, or be spaced like one."""
+    for line_number, fields in itertools.islice(_records(text), _SAMPLE_RECORDS):
         if _is_job(fields):
-            spaced = not re.search("[,;|]", next(itertools.islice(lines_of(text), at - 1, None)))
-            return spaced or len(fields) in (_SWF_FIELDS, _OAR_FIELDS)
+            line = next(itertools.islice(lines_of(text), line_number - 1, None))
+            is_spaced = not re.search("[,;|]", line)
+            return is_spaced or len(fields) in (_SWF_FIELDS, _OAR_FIELDS)
     return False
 
 
 def has_header(text: str) -> bool:
     """Whether there are comments such as `; Version: 2.2`, with which a log begins."""
-    return bool(re.search(r"(?m)^; *\w[\w ]*:", text[:100_000]))
-
-
-def _stated(text: str, *names: str) -> int | None:
-    found = (re.search(rf'(?im)^[;," \t\xa0]*{name}:[ \t\xa0]*(\d{{1,9}})\b', text[:100_000]) for name in names)
-    return next((int(match[1]) for match in found if match and int(match[1])), None)
+    return bool(re.search(r"(?m)^; *\w[\w ]*:", text[:_HEADER_WITHIN_CHARACTERS]))
 
 
 def parse(text: str, source: str) -> Trace:
-    # What stands above the first job is a title or the columns' names.
-    records = itertools.dropwhile(lambda record: not (record[1][0].isdigit() or _is_job(record[1])), _records(text))
-    first = list(itertools.islice(records, 5))
-    widths = {len(fields) for _, fields in first}
-    oar = widths == {_OAR_FIELDS} or re.search(r"(?im)^;\s*(OWF Format|OAR trace)", text[:100_000])
-    width, name, make = (_OAR_FIELDS, "an OAR trace", _oar_job) if oar else (_SWF_FIELDS, "SWF", _swf_job)
-    jobs = []
-    swapped: dict[str, list[_Stretch]] = defaultdict(list)
-    left_out = defaultdict(list)
-    for line, fields in itertools.chain(first, records):
-        place = Place(source, line)
-        if len(fields) < width:
-            problem = f"this line has {len(fields)} fields, but a job in {name} has {width}."
-            raise InputError(f"{problem} Complete it, or begin it with a semicolon.", place)
-        if not oar and fields[10] in _SWAPPED:
-            swapped[fields[0]].append(_Stretch(fields, place))
-        elif isinstance(job := make(fields, place), str):
-            left_out[job].append(line)
+    header = text[:_HEADER_WITHIN_CHARACTERS]
+    rest = itertools.dropwhile(_is_title, _records(text))
+    sample = list(itertools.islice(rest, _SAMPLE_RECORDS))
+    records = itertools.chain(sample, rest)
+    widths = {len(fields) for _, fields in sample}
+    found = _FoundJobs()
+    if widths == {_OAR_FIELDS} or re.search(r"(?im)^;\s*(OWF Format|OAR trace)", header):
+        _read_oar(records, source, found)
+    else:
+        _read_swf(records, source, found)
+    capacity = _stated(header, "MaxProcs", "Nb Defaults Resource", "Nb Resources", "MaxNodes")
+    nodes = _stated(header, "MaxNodes")
+    return gather(found.jobs, "cpu", source, capacity=capacity, nodes=nodes, left_out=found.left_out)
+
+
+class _FoundJobs:
+    """Collects the jobs of a log, and the lines that give none."""
+
+    def __init__(self) -> None:
+        self.jobs: list[TraceJob] = []
+        self.left_out: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, job_or_reason: TraceJob | str, line: int) -> None:
+        if isinstance(job_or_reason, str):
+            self.left_out[job_or_reason].append(line)
         else:
-            jobs.append(job)
-    if swapped:
-        summed_up = {job.id for job in jobs}
-        for job_id, stretches in swapped.items():
-            if job_id in summed_up:
-                continue
-            if isinstance(job := _joined(stretches), str):
-                left_out[job].append(stretches[0].place.line)
-            else:
-                jobs.append(job)
-    capacity = _stated(text, "MaxProcs", "Nb Defaults Resource", "Nb Resources", "MaxNodes")
-    return gather(jobs, "cpu", source, capacity=capacity, nodes=_stated(text, "MaxNodes"), left_out=left_out)
+            self.jobs.append(job_or_reason)
+
+
+def _records(text: str) -> Iterator[_Record]:
+    for line_number, line in enumerate(lines_of(text), 1):
+        line = line.strip()
+        if not line or line.startswith((";", "#", '";', "```")):
+            continue
+        fields = line.split()
+        if len(fields) < _OAR_FIELDS or fields[0][-1] in ",;|":
+            fields = _spreadsheet_fields(line)
+        if any(fields):
+            yield line_number, fields
+
+
+def _spreadsheet_fields(line: str) -> list[str]:
+    """A log that has been through a spreadsheet has a mark between its fields. Few marks may be decimal commas."""
+    separator = next((mark for mark in ";|," if line.count(mark) > _OAR_FIELDS // 2), None)
+    return [field.strip(' "') for field in line.rstrip(separator).split(separator)]
+
+
+def _is_job(fields: list[str]) -> bool:
+    return len(fields) >= _OAR_FIELDS and all(_NUMBER.fullmatch(field) for field in fields[1:3])
+
+
+def _is_title(record: _Record) -> bool:
+    """What stands above the first job is a title or the columns' names."""
+    _, fields = record
+    return not fields[_ID].isdigit() and not _is_job(fields)
+
+
+def _stated(header: str, *names: str) -> int | None:
+    """The number in the first of these header comments that is there and is not 0."""
+    for name in names:
+        match = re.search(rf'(?im)^[;," \t\xa0]*{name}:[ \t\xa0]*(\d{{1,9}})\b', header)
+        if match and int(match[1]):
+            return int(match[1])
+    return None
+
+
+def _too_few_fields(fields: list[str], width: int, format_name: str, place: Place) -> InputError:
+    problem = f"this line has {len(fields)} fields, but a job in {format_name} has {width}."
+    return InputError(f"{problem} Complete it, or begin it with a semicolon.", place)
+
+
+def _read_swf(records: Iterable[_Record], source: str, found: _FoundJobs) -> None:
+    swapped: dict[str, list[_PartialRun]] = defaultdict(list)
+    for line, fields in records:
+        place = Place(source, line)
+        if len(fields) < _SWF_FIELDS:
+            raise _too_few_fields(fields, _SWF_FIELDS, "SWF", place)
+        if fields[_SWF_STATUS] in _SWAPPED:
+            swapped[fields[_ID]].append(_PartialRun(fields, place))
+        else:
+            found.add(_swf_job(fields, place), line)
+    if not swapped:
+        return
+    have_own_line = {job.id for job in found.jobs}
+    for job_id, parts in swapped.items():
+        if job_id not in have_own_line:
+            found.add(_joined(parts), parts[0].place.line)
 
 
 def _swf_job(fields: list[str], place: Place) -> TraceJob | str:
     """A job, or why there is none."""
-    submit = tables.number(fields[1], "the submit time", place)
-    duration = tables.number(fields[3], "the duration", place)
-    size = tables.number(fields[4], "the number of processors", place)
-    size = size or tables.number(fields[7], "the number of processors asked for", place)
-    if duration is None:
+    submit_s = read_number(fields[_SUBMIT], "the submit time", place)
+    duration_s = read_number(fields[_SWF_DURATION], "the duration", place)
+    size = read_number(fields[_SWF_PROCESSORS], "the number of processors", place)
+    if not size:
+        size = read_number(fields[_SWF_PROCESSORS_ASKED], "the number of processors asked for", place)
+    if duration_s is None:
         return _NEVER_RAN
-    if submit is None or not size:
-        return "has no submit time" if submit is None else "has no number of processors"
-    each_kb = tables.number(fields[6], "the memory used", place)
+    if submit_s is None:
+        return "has no submit time"
+    if not size:
+        return "has no number of processors"
+    kb_per_processor = read_number(fields[_SWF_KB_PER_PROCESSOR], "the memory used", place)
     return TraceJob(
-        fields[0],
-        submit,
-        duration,
-        tables.whole(size, "the number of processors", place),
-        tables.number(fields[8], "the time asked for", place) or None,
-        memory_gb=each_kb * size / _KB_IN_GB if each_kb else None,
+        fields[_ID],
+        submit_s,
+        duration_s,
+        whole_number(size, "the number of processors", place),
+        walltime_s=read_number(fields[_SWF_TIME_ASKED], "the time asked for", place) or None,
+        memory_gb=kb_per_processor * size / _KB_IN_GB if kb_per_processor else None,
         line=place.line,
     )
 
 
-def _joined(stretches: list[_Stretch]) -> TraceJob | str:
-    """One job from its stretches. Only the first needs to have a submit time and a size."""
-    job = _swf_job(*stretches[0])
+def _joined(parts: list[_PartialRun]) -> TraceJob | str:
+    """One job from its partial runs, or why there is none. Only the first needs to have a submit time and a size."""
+    job = _swf_job(parts[0].fields, parts[0].place)
     if isinstance(job, str):
         return job
     total_s = 0.0
-    for fields, place in stretches:
-        duration = tables.number(fields[3], "the duration", place)
-        if duration is None:
+    for part in parts:
+        duration_s = read_number(part.fields[_SWF_DURATION], "the duration", part.place)
+        if duration_s is None:
             return _NEVER_RAN
-        total_s += duration
+        total_s += duration_s
     return job._replace(duration_s=total_s)
 
 
+def _read_oar(records: Iterable[_Record], source: str, found: _FoundJobs) -> None:
+    for line, fields in records:
+        place = Place(source, line)
+        if len(fields) < _OAR_FIELDS:
+            raise _too_few_fields(fields, _OAR_FIELDS, "an OAR trace", place)
+        found.add(_oar_job(fields, place), line)
+
+
 def _oar_job(fields: list[str], place: Place) -> TraceJob | str:
-    submit = tables.required(fields[1], "submission_time", place)
-    # Times count from the first submission, so OAR's 0 for "never" comes out negative.
-    start = None if fields[2].startswith("-") else tables.number(fields[2], "start_time", place)
-    stop = None if fields[3].startswith("-") else tables.number(fields[3], "stop_time", place)
-    size = tables.number(fields[5], "nb_default_ressources", place)
-    if start is None or not stop or not size or (start == 0 and submit > 0):
+    """A job, or why there is none."""
+    submit_s = required_number(fields[_SUBMIT], "submission_time", place)
+    start_s = _oar_time_s(fields[_OAR_START], "start_time", place)
+    stop_s = _oar_time_s(fields[_OAR_STOP], "stop_time", place)
+    resources = read_number(fields[_OAR_RESOURCES], "nb_default_ressources", place)
+    if start_s is None or not stop_s or not resources or (start_s == 0 and submit_s > 0):
         return _NEVER_RAN
-    if stop < start:
+    if stop_s < start_s:
         raise InputError("the job stops before it starts, so its duration is negative. Correct it.", place)
-    walltime = tables.number(fields[4], "walltime", place) or None
-    count = tables.whole(size, "nb_default_ressources", place)
-    return TraceJob(fields[0], submit, stop - start, count, walltime, line=place.line)
+    walltime_s = read_number(fields[_OAR_WALLTIME], "walltime", place) or None
+    size = whole_number(resources, "nb_default_ressources", place)
+    return TraceJob(fields[_ID], submit_s, stop_s - start_s, size, walltime_s, line=place.line)
+
+
+def _oar_time_s(field: str, what: str, place: Place) -> float | None:
+    """Times count from the first submission, so OAR's 0 for "never" comes out negative."""
+    return None if field.startswith("-") else read_number(field, what, place)

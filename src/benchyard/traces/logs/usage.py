@@ -1,18 +1,19 @@
 """What each node and GPU is doing: the rows of cpu.csv, gpu.csv, memory.csv and network.csv."""
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from benchyard.traces.cluster import Cluster
+from benchyard.traces.cluster import Cluster, Node
 from benchyard.traces.model import TraceJob
-from benchyard.traces.tables import decimal
+from benchyard.traces.tables.writing import number_cell
 
 # The devices that a job holds on each of its nodes, numbered from 0 on each: {0: [0, 1, 2, 3], 1: [2]}.
-Where = Mapping[int, Sequence[int]]
+DevicesByNode = Mapping[int, Sequence[int]]
+# The columns of memory.csv, and their percentiles over the busy nodes.
+_MEMORY_COLUMNS = {"max": 1, "99th": 0.99, "95th": 0.95, "med": 0.5}
 
 
-class Reading(NamedTuple):
+class NodeReading(NamedTuple):
     """What monitors saw on one node. It takes the place of what the jobs there declare, where it is not None."""
 
     cores: float | None = None  # busy
@@ -23,136 +24,198 @@ class Reading(NamedTuple):
     gpu_memory_gb: Sequence[float | None] = ()
 
 
+_NO_READING = NodeReading()
+
+
+class _JobPart(NamedTuple):
+    """What a job has on one node."""
+
+    job: TraceJob
+    devices: Sequence[int]
+    share: float  # of all its devices
+
+
 def percentile(ordered: Sequence[float], share: float) -> float:
     """Interpolated between neighbours, as NumPy does."""
-    below, part = divmod((len(ordered) - 1) * share, 1)
+    below, fraction = divmod((len(ordered) - 1) * share, 1)
     low = ordered[int(below)]
-    return low + (ordered[int(below) + 1] - low) * part if part else low
+    if not fraction:
+        return low
+    return low + (ordered[int(below) + 1] - low) * fraction
 
 
-def _total(parts: Iterable[float | None]) -> float | None:
-    total = 0.0
-    for part in parts:
-        if part is None:
-            return None
-        total += part
-    return total
+class ClusterUsage:
+    """Follows what jobs and monitors say of each node, and gives the rows of the four files on nodes' usage.
 
-
-def _either(seen: float | None, declared: float | None) -> float | None:
-    return declared if seen is None else seen
-
-
-def _nth(values: Sequence[float | None], at: int) -> float | None:
-    return values[at] if at < len(values) else None
-
-
-def _share(amount: float | None, part: float) -> float | None:
-    return None if amount is None else amount * part
-
-
-def _rounded(value: float | None) -> str:
-    return decimal(value and round(value, 3))
-
-
-class Usage:
-    """Only nodes that have changed are worked out again, so a row costs little more than its length."""
+    A row may have a million cells, of which few change at an event. So each node's cells are kept as text, each after
+    its comma, and only the nodes that have changed are worked out again. They are numbers, which need no quoting.
+    """
 
     def __init__(self, cluster: Cluster, cores_of: Callable[[TraceJob], int | None]) -> None:
         self._cluster = cluster
         self._cores_of = cores_of
-        nodes = range(len(cluster.nodes))
-        self._tenants: list[dict[str, tuple[TraceJob, Sequence[int]]]] = [{} for _ in nodes]
-        self._readings: dict[int, Reading] = {}
-        self._stale = set(nodes)
-        self._cpu, self._gpu, self._network = ([""] * len(nodes) for _ in range(3))
-        self._memory: dict[int, float] = {}
-        self._memory_unknown: set[int] = set()
-        self._utilization: list[float | None] = [0.0] * len(nodes)
-        self._gpu_memory: list[float | None] = [0.0] * len(nodes)
-        self._busy = [0] * len(nodes)
-        self.busy_nodes = 0
-        self.busy_devices = 0
-        self.measured = False
+        count = len(cluster.nodes)
+        self._readings: dict[int, NodeReading] = {}
+        self._changed_nodes = set(range(count))
+        self._memory_gb: dict[int, float] = {}  # of the nodes that have a job
+        self._nodes_with_unknown_memory: set[int] = set()
+        # These lists have an item for each node.
+        self._parts: list[dict[str, _JobPart]] = [{} for _ in range(count)]  # by the job's id
+        self._cpu_text = [""] * count
+        self._gpu_text = [""] * count
+        self._network_text = [""] * count
+        self._gpu_utilization: list[float | None] = [0.0] * count
+        self._gpu_memory_gb: list[float | None] = [0.0] * count
+        self._busy_counts = [0] * count
 
-    def headers(self) -> dict[str, str]:
+        self.busy_nodes = 0
+        self.busy_devices = 0  # as of the last `rows`
+        self.gpus_are_measured = False
+
+    def headers(self) -> dict[str, list[str]]:
+        """By the name of each file."""
         nodes = range(len(self._cluster.nodes))
         gpus = range(sum(node.gpus for node in self._cluster.nodes))
-        titles = {
-            "cpu": (f"cpu{node}" for node in nodes),
-            "gpu": (f"gpu{gpu}" for gpu in gpus),
-            "memory": ("max", "99th", "95th", "med"),
-            "network": (f"in{node},out{node}" for node in nodes),
+        return {
+            "cpu.csv": ["time", *(f"cpu{node}" for node in nodes)],
+            "gpu.csv": ["time", *(f"gpu{gpu}" for gpu in gpus)],
+            "memory.csv": ["time", *_MEMORY_COLUMNS],
+            "network.csv": ["time", *(f"{way}{node}" for node in nodes for way in ("in", "out"))],
         }
-        return {name: ",".join(itertools.chain(["time"], columns)) for name, columns in titles.items()}
 
-    def take(self, job: TraceJob, where: Where) -> None:
-        for node, devices in where.items():
-            self.busy_nodes += not self._tenants[node]
-            self._tenants[node][job.id] = job, devices
-        self._stale.update(where)
+    def take(self, job: TraceJob, devices_by_node: DevicesByNode) -> None:
+        for node, devices in devices_by_node.items():
+            if not self._parts[node]:
+                self.busy_nodes += 1
+            self._parts[node][job.id] = _JobPart(job, devices, len(devices) / job.size)
+        self._changed_nodes.update(devices_by_node)
 
-    def release(self, job: TraceJob, where: Where) -> None:
-        for node in where:
-            del self._tenants[node][job.id]
-            self.busy_nodes -= not self._tenants[node]
-        self._stale.update(where)
+    def release(self, job: TraceJob, devices_by_node: DevicesByNode) -> None:
+        for node in devices_by_node:
+            del self._parts[node][job.id]
+            if not self._parts[node]:
+                self.busy_nodes -= 1
+        self._changed_nodes.update(devices_by_node)
 
-    def read(self, node: int, reading: Reading | None) -> None:
-        self._readings[node] = reading or Reading()
-        self._stale.add(node)
-        self.measured |= bool(reading and (reading.gpu_utilization or reading.gpu_memory_gb))
+    def set_reading(self, node: int, reading: NodeReading | None) -> None:
+        self._readings[node] = reading or _NO_READING
+        self._changed_nodes.add(node)
+        if reading and (reading.gpu_utilization or reading.gpu_memory_gb):
+            self.gpus_are_measured = True
 
     def rows(self) -> dict[str, str]:
-        """What follows the time in each file, from its first comma on."""
-        for node in self._stale:
-            self._refresh(node)
-        self._stale.clear()
-        used = [] if self._memory_unknown else sorted(self._memory.values()) or [0]
-        memory = "".join("," + (_rounded(percentile(used, at)) if used else "") for at in (1, 0.99, 0.95, 0.5))
-        cpu, gpu, network = map("".join, (self._cpu, self._gpu, self._network))
-        return {"cpu": cpu, "gpu": gpu, "memory": memory, "network": network}
+        """By the name of each file, what follows the time in its next row, from the first comma on."""
+        for node in self._changed_nodes:
+            self._update_node(node)
+        self._changed_nodes.clear()
+        return {
+            "cpu.csv": "".join(self._cpu_text),
+            "gpu.csv": "".join(self._gpu_text),
+            "memory.csv": self._memory_text(),
+            "network.csv": "".join(self._network_text),
+        }
 
     def gpu_totals(self) -> tuple[float | None, float | None]:
         """Utilisation and memory, added up over all GPUs, as of the last `rows`."""
-        return _total(self._utilization), _total(self._gpu_memory)
+        return _total(self._gpu_utilization), _total(self._gpu_memory_gb)
 
-    def _refresh(self, at: int) -> None:
-        node = self._cluster.nodes[at]
-        seen = self._readings.get(at) or Reading()
-        tenants = self._tenants[at].values()
-        parts = [(job, len(devices) / job.size) for job, devices in tenants]
-        by_gpus = self._cluster.unit == "gpu"
-        busy = len(set().union(*(devices for _, devices in tenants)))
-        self.busy_devices += busy - self._busy[at]
-        self._busy[at] = busy
+    def _memory_text(self) -> str:
+        if self._nodes_with_unknown_memory:
+            return "," * len(_MEMORY_COLUMNS)
+        used_gb = sorted(self._memory_gb.values()) or [0]
+        return "".join(_cell(percentile(used_gb, share)) for share in _MEMORY_COLUMNS.values())
 
-        cores = _total(_share(self._cores_of(job), part) for job, part in parts) if by_gpus else busy
-        self._cpu[at] = "," + _rounded(_either(seen.cores, cores and min(cores, node.cpus or cores)))
+    def _update_node(self, position: int) -> None:
+        node = self._cluster.nodes[position]
+        reading = self._readings.get(position, _NO_READING)
+        parts = list(self._parts[position].values())
+        busy_count = len(set().union(*(part.devices for part in parts)))
+        self.busy_devices += busy_count - self._busy_counts[position]
+        self._busy_counts[position] = busy_count
 
-        memory = _either(seen.memory_gb, _total(_share(job.memory_gb, part) for job, part in parts))
-        self._memory.pop(at, None)
-        self._memory_unknown.discard(at)
-        if memory is None:
-            self._memory_unknown.add(at)
-        elif tenants:
-            self._memory[at] = memory
+        self._cpu_text[position] = _cell(_measured_or(reading.cores, self._declared_cores(node, parts, busy_count)))
+        traffic_mb_s = _declared_traffic_mb_s(parts)
+        incoming = _cell(_measured_or(reading.in_mb_s, traffic_mb_s))
+        outgoing = _cell(_measured_or(reading.out_mb_s, traffic_mb_s))
+        self._network_text[position] = incoming + outgoing
+        self._update_memory(position, parts, reading)
+        self._update_gpus(position, parts, reading)
 
-        traffic = _total(_share(job.traffic_mb_s, job.size * part * (1 - part)) for job, part in parts if part < 1)
-        self._network[at] = f",{_rounded(_either(seen.in_mb_s, traffic))},{_rounded(_either(seen.out_mb_s, traffic))}"
+    def _declared_cores(self, node: Node, parts: list[_JobPart], busy_count: int) -> float | None:
+        cores: float | None = busy_count
+        if self._cluster.unit == "gpu":
+            cores = _total(_scaled(self._cores_of(part.job), part.share) for part in parts)
+        if cores and node.cpus:
+            return min(cores, node.cpus)
+        return cores
 
-        jobs_on: list[list[TraceJob]] = [[] for _ in range(node.gpus)]
-        for job, devices in tenants if by_gpus else ():
-            for device in devices:
-                jobs_on[device].append(job)
-        loads = []
-        memories = []
-        for gpu, jobs in enumerate(jobs_on):
-            load = _either(_nth(seen.gpu_utilization, gpu), _total(job.gpu_utilization for job in jobs) if jobs else 0)
-            loads.append(load and min(load, 100))
-            declared = _total(job.gpu_memory_gb for job in jobs) if jobs else 0
-            memories.append(_either(_nth(seen.gpu_memory_gb, gpu), declared))
-        self._gpu[at] = "".join(
-            ",1" if load is None else f",{_rounded(load / 100)}" if load else ",0" for load in loads
-        )
-        self._utilization[at], self._gpu_memory[at] = _total(loads), _total(memories)
+    def _update_memory(self, position: int, parts: list[_JobPart], reading: NodeReading) -> None:
+        declared_gb = _total(_scaled(part.job.memory_gb, part.share) for part in parts)
+        memory_gb = _measured_or(reading.memory_gb, declared_gb)
+        self._memory_gb.pop(position, None)
+        self._nodes_with_unknown_memory.discard(position)
+        if memory_gb is None:
+            self._nodes_with_unknown_memory.add(position)
+        elif parts:
+            self._memory_gb[position] = memory_gb
+
+    def _update_gpus(self, position: int, parts: list[_JobPart], reading: NodeReading) -> None:
+        jobs_by_gpu: list[list[TraceJob]] = [[] for _ in range(self._cluster.nodes[position].gpus)]
+        if self._cluster.unit == "gpu":
+            for part in parts:
+                for gpu in part.devices:
+                    jobs_by_gpu[gpu].append(part.job)
+        percents = []
+        memories_gb = []
+        for gpu, jobs in enumerate(jobs_by_gpu):
+            declared_percent = _total(job.gpu_utilization for job in jobs) if jobs else 0
+            percent = _measured_or(_item(reading.gpu_utilization, gpu), declared_percent)
+            percents.append(min(percent, 100) if percent else percent)
+            declared_gb = _total(job.gpu_memory_gb for job in jobs) if jobs else 0
+            memories_gb.append(_measured_or(_item(reading.gpu_memory_gb, gpu), declared_gb))
+        self._gpu_text[position] = "".join(map(_gpu_cell, percents))
+        self._gpu_utilization[position] = _total(percents)
+        self._gpu_memory_gb[position] = _total(memories_gb)
+
+
+def _declared_traffic_mb_s(parts: list[_JobPart]) -> float | None:
+    """Each of a job's GPUs here sends to all of them in equal parts, and only what goes to other nodes counts."""
+    spanning = [part for part in parts if part.share < 1]
+    return _total(_scaled(job.traffic_mb_s, job.size * share * (1 - share)) for job, _, share in spanning)
+
+
+def _total(amounts: Iterable[float | None]) -> float | None:
+    """Unknown if any amount is."""
+    total = 0.0
+    for amount in amounts:
+        if amount is None:
+            return None
+        total += amount
+    return total
+
+
+def _measured_or(measured: float | None, declared: float | None) -> float | None:
+    return declared if measured is None else measured
+
+
+def _item(values: Sequence[float | None], position: int) -> float | None:
+    return values[position] if position < len(values) else None
+
+
+def _scaled(amount: float | None, factor: float) -> float | None:
+    return None if amount is None else amount * factor
+
+
+def _cell(value: float | None) -> str:
+    """A comma, and the value to three decimals."""
+    if value is None:
+        return ","
+    return "," + number_cell(round(value, 3))
+
+
+def _gpu_cell(percent: float | None) -> str:
+    if percent is None:
+        return ",1"  # it is held, and how busy is not known
+    if not percent:
+        return ",0"
+    return _cell(percent / 100)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 from benchyard.text.hostlist import natural
 from benchyard.traces.cluster import Cluster, Node
-from benchyard.traces.logs import observed
-from benchyard.traces.logs.observed import Observed, Stretch
+from benchyard.traces.logs.observed import ObservedJob, RunPeriod, most_held, write_observed
 from benchyard.traces.replay.journal import Journal
 
 log = logging.getLogger("benchyard")
@@ -22,7 +21,7 @@ class ReplayResult:
         assert journal.begun
         self.begun = journal.begun
         self._folder = journal.path.parent
-        self.jobs: list[Observed] = []
+        self.jobs: list[ObservedJob] = []
         self.statuses: dict[str, str] = {}
         self._early_s = 0.0
         for job, course in zip(self.begun.jobs, journal.courses, strict=True):
@@ -39,22 +38,22 @@ class ReplayResult:
             for turn in ran:
                 start_s = max(now_s, turn.start_s or 0)
                 now_s = start_s + max(0, turn.end_s - (turn.start_s or 0))
-                stretches.append(Stretch(start_s, now_s, _spread(job.size, turn.shares)))
+                stretches.append(RunPeriod(start_s, now_s, _spread(job.size, turn.shares)))
             self.statuses[job.id] = last.status
             hosts = " ".join(sorted(ran[-1].shares, key=natural)) if ran else ""
             cells = (arrived_s - job.submit_s, last.status, last.id, hosts, job.line, last.reason)
             end_s = now_s if last.start_s is not None else max(now_s, last.end_s)
-            self.jobs.append(Observed(job, arrived_s, stretches, end_s, cells))
+            self.jobs.append(ObservedJob(job, arrived_s, stretches, end_s, cells))
         self.hosts, self.cluster = self._cluster()
 
     def write(self, tick_s: float | None = None) -> None:
         if (skew_s := self._early_s / self.begun.speedup) > _MOST_SKEW_S:
             log.warning(f"a node's clock is at least {skew_s:.1f} s behind the front end's, so times are off. Use NTP.")
-        observed.write(self._folder, self.cluster, self.hosts, self.jobs, _EXTRA, tick_s=tick_s)
+        write_observed(self._folder, self.cluster, self.hosts, self.jobs, _EXTRA, tick_s=tick_s)
 
     def _cluster(self) -> tuple[list[str | None], Cluster]:
         """Hosts that were not foreseen take the places of unnamed nodes, or are added."""
-        most = observed.most_held(self.jobs)
+        most = most_held(self.jobs)
         unit = self.begun.unit
         names = [name for name, *_ in self.begun.hosts]
         nodes = [Node(gpus, cpus) for _, cpus, gpus in self.begun.hosts]

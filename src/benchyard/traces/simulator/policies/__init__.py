@@ -1,0 +1,1 @@
+"""The scheduling policies: which job runs next. `names` maps the names of `--policy` to them."""
