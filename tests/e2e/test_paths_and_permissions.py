@@ -17,8 +17,10 @@ import pytest
 import benchyard
 from benchyard.agent.files import archives, checksums
 from benchyard.agent.files.file_copy import Entry
-from benchyard.agent.relay.lease import Lease
-from benchyard.agent.relay.queue_folder import QueueFolder
+from benchyard.agent.protocol import requests
+from benchyard.agent.relay.connection import Connection
+from benchyard.agent.relay.host_lease import HostLease
+from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
 from benchyard.model.records import Attempt, Target
 from benchyard.providers import local
@@ -86,10 +88,11 @@ def fetch(rows, outside):
         for name, kind, *target in rows
     ]
 
-    async def host(function, top, pieces):
-        return b"kept" * len(pieces)
+    class Host:
+        async def ask(self, request, top, pieces):
+            return b"kept" * len(pieces)
 
-    asyncio.run(transfer.copy(host, "top", entries, transfer.here, "place", None))
+    asyncio.run(transfer.copy(Host(), "top", entries, transfer.HERE, "place", None))
 
 
 @pytest.mark.parametrize("kind", FORGED)
@@ -237,7 +240,7 @@ def test_results_that_anyone_can_change_get_a_warning_here_and_no_batch_job(benc
 def test_a_batch_lease_takes_over_no_folder_that_was_made_for_it(bench, mode, owner):
     folder = made(bench.folder / "work/leases/id", mode, owner)
     with pytest.raises(ValueError, match="only you can write to"):
-        QueueFolder(str(bench.folder), "id", print).open(b"code")
+        QueueFolders(Connection()).open("id", str(bench.folder), b"code")
     assert os.listdir(folder) == []
 
 
@@ -245,7 +248,7 @@ def test_a_lease_is_not_resumed_from_a_strangers_folder(bench):
     async def main():
         relay = await local.connect(Target("local", "here"))
         try:
-            await relay.ask("attach", lease="id", root=str(bench.folder), new=False, offset=0, settings={})
+            await relay.ask(requests.attach, lease="id", root=str(bench.folder), new=False, offset=0, settings={})
         finally:
             await relay.close()
 
@@ -256,7 +259,7 @@ def test_a_lease_is_not_resumed_from_a_strangers_folder(bench):
 
 @pytest.mark.timeout(30)
 def test_secrets_are_not_told_to_a_socket_that_was_put_in_the_place_of_the_agents(bench, public, monkeypatch):
-    lease, signals = Lease(str(bench.folder), "id"), []
+    lease, signals = HostLease(str(bench.folder), "id"), []
     monkeypatch.setattr(lease, "signal", signals.append)
     card = {"pid": os.getpid(), "birth": processes.birth(os.getpid()), "machine": facts.machine()}
     bench.write(json.dumps(card | {"lease": lease.folder, "bell": str(public)}), "work/leases/id/agent.json")

@@ -13,7 +13,7 @@ from support.bench import kill, wait_for
 
 from benchyard.agent.files import masking
 from benchyard.agent.files.secrets import Secrets
-from benchyard.agent.relay.requests import Relay
+from benchyard.agent.relay import attempt_folders
 from benchyard.analysis.judge import judge_attempt
 from benchyard.analysis.reading.text_blocks import OutputFile
 from benchyard.errors import InputError
@@ -159,7 +159,7 @@ def test_a_killed_attempt_is_masked_or_else_its_text_is_removed(tmp_path, values
     masking.note_start(str(tmp_path), 0, {"S": "hunter2"})
     for name, text in {"stdout": "hunter2", "text": "hunter2", "binary": "\0"}.items():
         (tmp_path / name).write_text(text)
-    Relay(b"").do_inspect({"path": str(tmp_path), "secrets": values, "checkpoint": checkpoint}, b"")
+    attempt_folders.inspect(str(tmp_path), values, checkpoint)
     assert {path.name: path.read_text() for path in tmp_path.glob("[!.]*")} == left
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from support.fake_grid5000 import Api
 
-from benchyard.agent.relay import front_end
+from benchyard.agent.relay.host import fetch, read_tails
 from benchyard.campaign.sites import Deploy, Site
 from benchyard.providers.base import (
     ArrayLimitError,
@@ -57,10 +57,10 @@ class Front:
         return answer if isinstance(answer, CommandResult) else CommandResult(0, json.dumps(answer), "")
 
     async def read(self, paths):
-        return front_end.read(paths, 1 << 20)
+        return read_tails(paths, 1 << 20)
 
     async def fetch(self, url, timeout_s):
-        return front_end.fetch(url, timeout_s)
+        return fetch(url, timeout_s)
 
     def submitted(self, option):
         return [value(argv, option) for argv in self.calls if argv[0] == "oarsub"]

@@ -12,7 +12,7 @@ from types import ModuleType
 PACKAGE = "benchyard_agent"
 # The module whose `main` plays each role.
 _ROLES = {
-    "relay": "relay.requests",
+    "relay": "relay.server",
     "log-agent": "service.log_agent",
     "pipe-agent": "service.pipe_agent",
     "job-runner": "batch.job_runner",

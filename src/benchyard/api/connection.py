@@ -8,8 +8,8 @@ import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
+from benchyard.agent.files import destination
 from benchyard.agent.files.file_copy import Entry
-from benchyard.agent.relay import commands
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
@@ -121,7 +121,7 @@ class Connection:
         return TIMED_OUT if reply["timed_out"] else int(reply["exit_code"])
 
     async def put(self, source: str, entries: Sequence[Entry], dest: str, may_rename: bool) -> int:
-        """Returns the bytes sent. For `may_rename`, see `commands.place`."""
+        """Returns the bytes sent. For `may_rename`, see `destination.place`."""
         async with self._copying(source):
             place = await self._ask("place", dest=dest, name=name_of(source), may_rename=may_rename)
             assert self._relay
@@ -134,7 +134,7 @@ class Connection:
             there = transfer.there(self._relay)
             if not (entries := await transfer.listing(there, top)):
                 raise ValueError("it is neither a file nor a folder")
-            place = commands.place(dest, name_of(source), entries[0].kind == "file")
+            place = destination.place(dest, name_of(source), entries[0].kind == "file")
             return await transfer.copy(there, top, entries, transfer.here, place, None)
 
     @contextlib.asynccontextmanager

@@ -4,10 +4,13 @@ import asyncio
 import itertools
 from collections.abc import Sequence
 
+from benchyard.agent.protocol import requests
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import ssh
-from benchyard.transport.relay import BARE, MOST_LINE_BYTES, ConnectionLostError, Relay, RemoteError
+from benchyard.transport import boot
+from benchyard.transport.carrier import Carrier
+from benchyard.transport.relay import BARE, ConnectionLostError, Relay, RemoteError
 
 _START_LIMIT_S = 120
 _CLOSE_LIMIT_S = 3
@@ -27,15 +30,17 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
     With `or_bare`, a host that has no Python is served through that shell alone.
     Raises ConnectionLostError where trying again may help, or else SiteError.
     """
-    relay = _Tunnelled(front, [*words, "sh"], host)
+    tunnel = _Tunnel(front, [*words, "sh"], host)
     try:
         async with asyncio.timeout(_START_LIMIT_S):
-            return await (Relay.bare(relay, host) if python == BARE else relay.booted(ssh.first_line(python)))
+            if python == BARE:
+                return await boot.without_python(tunnel)
+            return await boot.start_relay(tunnel, ssh.first_line(python))
     except TimeoutError:
         raise ConnectionLostError(f"{host}: it did not answer within {_START_LIMIT_S} seconds") from None
     except ConnectionLostError as error:
-        if relay.refusal:
-            raise SiteError(f"{host}: the front end cannot start the way there: {relay.refusal}.") from None
+        if tunnel.start_error:
+            raise SiteError(f"{host}: the front end cannot start the way there: {tunnel.start_error}.") from None
         for line in error.said.splitlines():
             for problem, remedy in ssh.PYTHON_REMEDIES.items():
                 if problem in line and or_bare:
@@ -45,51 +50,39 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
         raise
 
 
-class _Input:
-    def __init__(self, front: Relay, number: int) -> None:
+class _Tunnel(Carrier):
+    """A program on the front end, whose streams travel inside the connection to the relay there."""
+
+    def __init__(self, front: Relay, argv: Sequence[str], host: str) -> None:
+        super().__init__(host)
+        self.start_error: RemoteError | None = None  # why the front end could not start the program
         self._front = front
-        self._arguments = {"number": number}
-        self._closed = False
-        front.tell("tunnel", method="open", arguments=self._arguments)
+        self._number = next(_numbers)
+        self._is_closed = False
+        front.tell(requests.open_tunnel, number=self._number)
+        self._running = asyncio.create_task(self._run(argv))
+
+    async def _run(self, argv: Sequence[str]) -> None:
+        self._front.tunnel_readers[self._number] = self.receive
+        try:
+            await self._front.ask(requests.run_tunnel, number=self._number, argv=argv)
+        except RemoteError as error:
+            self.start_error = error
+        except ConnectionLostError as error:
+            self.add_error(f"the front end is lost ({error})")
+        finally:
+            del self._front.tunnel_readers[self._number]
+            self.end_stream("stderr")
+            self.end_stream("stdout")
 
     def write(self, data: bytes) -> None:
-        if data:
-            self._front.tell("tunnel", data, method="write", arguments=self._arguments)
-
-    def is_closing(self) -> bool:
-        return self._closed
-
-    def close(self) -> None:
-        self._closed = True
-        self._front.tell("tunnel", method="close", arguments=self._arguments)
-
-
-class _Tunnelled(Relay):
-    def __init__(self, front: Relay, argv: Sequence[str], host: str) -> None:
-        number = next(_numbers)
-        self._streams = {"stderr": asyncio.StreamReader(), "stdout": asyncio.StreamReader(MOST_LINE_BYTES)}
-        super().__init__(_Input(front, number), self._streams["stdout"], self._streams["stderr"], host)
-        self.refusal: RemoteError | None = None
-        self._carrier = asyncio.create_task(self._carry(front, number, argv))
-
-    async def _carry(self, front: Relay, number: int, argv: Sequence[str]) -> None:
-        front.tunnels[number] = lambda stream, data: self._streams[stream].feed_data(data)
-        try:
-            await front.ask("tunnel", method="carry", arguments={"number": number, "argv": argv})
-        except RemoteError as error:
-            self.refusal = error
-        except ConnectionLostError as error:
-            self._streams["stderr"].feed_data(f"\nthe front end is lost ({error})".encode())
-        finally:
-            del front.tunnels[number]
-            for stream in self._streams.values():  # stderr first, as it has the reason for the other's end
-                stream.feed_eof()
+        if data and not self._is_closed:  # no data would end the program's input
+            self._front.tell(requests.write_tunnel, number=self._number, data=data)
 
     async def close(self) -> None:
-        self._end()
-        self._input.close()
+        self._is_closed = True
+        self._front.tell(requests.close_tunnel, number=self._number)
         try:
-            await asyncio.wait([self._carrier], timeout=_CLOSE_LIMIT_S)
+            await asyncio.wait([self._running], timeout=_CLOSE_LIMIT_S)
         finally:
-            for task in (self._carrier, *self._tasks):
-                task.cancel()
+            self._running.cancel()

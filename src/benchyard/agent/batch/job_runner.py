@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 
-from ..protocol import folders, order_queue, wire
+from ..protocol import folders, layout, order_queue, wire
 from ..protocol.wire import Message
 from ..rules.capacity import Capacity
 from ..rules.failures import TEARDOWN_LIMIT_S
@@ -44,9 +44,9 @@ class JobRunner:
         self._job = job
         self._terms = terms = json.loads(pathlib.Path(terms_file).read_bytes())
         self._name = f"{os.path.basename(lane)}.{os.urandom(6).hex()}"
-        self._log = os.path.join(self._lease, order_queue.LOGS, self._name)
-        self._reader = order_queue.Reader(lane, self._name)
-        self._words = wire.Tail(os.path.join(self._lease, order_queue.WORDS), shared=True)
+        self._log = os.path.join(self._lease, layout.LOGS, self._name)
+        self._reader = order_queue.QueueReader(lane, self._name)
+        self._words = wire.Tail(os.path.join(self._lease, layout.CONTROL_LOG), shared=True)
         self._pacing = Pacing(terms["walltime_s"])
         self._hosts: list[str] = []
         self._members: list[JobHost] = []
@@ -244,19 +244,19 @@ class JobRunner:
             fresh = not self._finished and "launchers" not in terms and time.monotonic() - self._settled_at < _FRESH_S
             fresh |= not terms["packed"]
             if not fresh and not self._pacing.allows(order, len(warmups)):
-                reader.pass_over()
+                reader.skip()
             elif reader.take():
                 self._begin(order, members, warmups, fresh)
                 self._warm.update([spot] * bool(warmups))
         if not self._works and not self._why:
-            if reader.passed_over:
+            if reader.has_skipped:
                 self._quit("time")
             elif time.monotonic() - self._busy_at > terms["idle_s"]:
                 self._quit("idle")
 
     def _refuse(self, order: Message, reason: str) -> None:
         if len(self._members) < len(self._hosts) and "launchers" not in self._terms:
-            if self._reader.is_free():
+            if self._reader.is_unclaimed():
                 self._quit("fault", "it has lost hosts that the next run needs")
         elif self._reader.take():
             self._emit({"is": "unfit", "id": order["id"], "n": order["n"], "detail": reason})
@@ -324,7 +324,7 @@ class JobRunner:
 
     def _write(self) -> None:
         """With nothing to say, an empty line shows that we live."""
-        order_queue.append(self._log, b"".join(map(wire.encode, self._unwritten)) or b"\n")
+        wire.append(self._log, b"".join(map(wire.encode, self._unwritten)) or b"\n")
         self._unwritten.clear()
         self._wrote_at = time.monotonic()
 

@@ -4,8 +4,10 @@
     events            from them
     job_config        how a batch job is set up, and its control log
     worker_messages   between an agent and its own processes
-    requests          to a relay
+    requests          to a relay, and its `replies`
     notices           what a relay sends unasked
+    agent_link        between a relay and an agent
+    layout            the files of a lease
     version           which of these stay the same from one release to the next
 
 Making a module of TypedDicts takes milliseconds, so the agent imports those only under TYPE_CHECKING.

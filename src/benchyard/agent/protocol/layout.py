@@ -12,6 +12,7 @@ ORDERS = "orders.jsonl"  # in a batch lease, each order queue has one
 EVENTS = "events.jsonl"
 PID_FILE = "agent.json"
 AGENT_LOG = "agent.log"
+ENGINES_USED = "engines.jsonl"  # the container engines that may have something to remove
 WAKE_SOCKET = "bell"  # in the private folder that the pid file names
 
 # A batch lease.

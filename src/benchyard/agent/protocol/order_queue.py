@@ -1,8 +1,8 @@
-"""A batch lease's folder, on the disk that the front end shares with the nodes.
+"""An order queue: the log of those orders of a batch lease that need the same shape of job.
 
-A lane is the log of orders that need the same kind of job. Any job of the lane may take any order, by making a link
-named for its `claim`: that is atomic on NFS too, so an order is carried out at most once, however often a job is
-submitted or restarted. Each job writes a log of its own, and all read the controller's log of words.
+It is on the disk that the front end shares with the nodes. Any of its jobs may take any order, by making a link named
+for the order's `claim`. That is atomic on NFS too, so an order is carried out at most once, however often a job is
+submitted or restarted. Each job writes a log of its own, and all read the lease's control log.
 """
 
 from __future__ import annotations
@@ -10,33 +10,25 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
+from typing import TYPE_CHECKING, Iterable
 
-from ..system.small_files import read
-from . import folders, wire
-from .wire import Message
+from ..system import small_files
+from . import folders, layout, wire
 
-LANES = "lanes"
-LOGS = "logs"
-OUTPUT = "output"
-WORDS = "words.jsonl"
-CLAIMS = "claims"
-SCRIPT = "job.sh"
-TERMS = "terms.json"
-REVOKED = "revoked"
-_BOOKMARK = "bookmark"
+TERMS = layout.JOB_CONFIG  # TEMPORARY
+SCRIPT = layout.JOB_SCRIPT  # TEMPORARY
+OUTPUT = layout.OUTPUT  # TEMPORARY
+LANES = layout.QUEUES  # TEMPORARY
 
+if TYPE_CHECKING:
+    from .orders import QueuedOrder
 
-def append(path: str, data: bytes) -> None:
-    """Closed each time, since NFS shows other hosts a write only then."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-    try:
-        wire.write_all(descriptor, data)
-    finally:
-        os.close(descriptor)
+REVOKED = "revoked"  # the owner of an order that the controller has taken back
 
 
-def claim(lane: str, name: str, owner: str) -> bool:
-    path = os.path.join(lane, CLAIMS, name)
+def claim(queue_folder: str, name: str, owner: str) -> bool:
+    """Returns whether the order is now this owner's."""
+    path = os.path.join(queue_folder, layout.CLAIMS, name)
     try:
         os.symlink(owner, path)
     except FileExistsError:
@@ -46,57 +38,71 @@ def claim(lane: str, name: str, owner: str) -> bool:
     return True
 
 
-class Reader:
-    """One job's way through a lane. `passed_over` is set once it has left an order to others."""
+def owners(queue_folder: str, claims: Iterable[str]) -> dict[str, str]:
+    """The owner of each of these claims that has been made."""
+    folder = os.path.join(queue_folder, layout.CLAIMS)
+    if not os.path.isdir(folder):
+        return {}
+    made = set(os.listdir(folder)).intersection(claims)
+    return {name: os.readlink(os.path.join(folder, name)) for name in made}
 
-    def __init__(self, lane: str, owner: str) -> None:
-        self._lane = lane
+
+class QueueReader:
+    """One job's way through an order queue. `peek` shows the next order, and the other methods act on that one."""
+
+    def __init__(self, queue_folder: str, owner: str) -> None:
+        self._folder = queue_folder
         self._owner = owner
         # All orders before the bookmark are claimed. Any job may move it, and an older one is merely slower.
-        start = read(os.path.join(lane, _BOOKMARK))
-        self._done = self._marked = int(start) if start.isdigit() else 0
-        self._tail = wire.Tail(os.path.join(lane, wire.ORDERS), self._done, shared=True)
+        bookmark = small_files.read(os.path.join(queue_folder, layout.BOOKMARK))
+        self._bookmark = int(bookmark) if bookmark.isdigit() else 0
+        self._claimed_up_to = self._bookmark
+        self._tail = wire.Tail(os.path.join(queue_folder, layout.ORDERS), self._bookmark, shared=True)
         self._lines: collections.deque[bytes] = collections.deque()
-        self._next: Message | None = None
-        self.passed_over = False
+        self._next: QueuedOrder | None = None
+        self.has_skipped = False  # whether it has left an order to other jobs
 
-    def peek(self) -> Message | None:
+    def peek(self) -> QueuedOrder | None:
         while not self._next:
             if not self._lines:
                 self._lines.extend(self._tail.read().splitlines(keepends=True))
             if not self._lines:
                 return None
-            self._next = next(iter(wire.decode(self._lines[0])), None)
-            if not self._next:
+            decoded = wire.decode(self._lines[0])
+            if decoded and decoded[0]:
+                self._next = decoded[0]
+            else:
                 self._advance()
         return self._next
 
-    def is_free(self) -> bool:
-        """Whether nobody has claimed the next order. If someone has, it is left behind."""
+    def is_unclaimed(self) -> bool:
+        """Whether nobody has claimed the order. If someone has, the reader moves on."""
         assert self._next
-        if not os.path.lexists(os.path.join(self._lane, CLAIMS, self._next["claim"])):
+        if not os.path.lexists(os.path.join(self._folder, layout.CLAIMS, self._next["claim"])):
             return True
         self._advance()
         return False
 
     def take(self) -> bool:
+        """Try to claim the order, and move on."""
         assert self._next
-        ours = claim(self._lane, self._next["claim"], self._owner)
+        is_ours = claim(self._folder, self._next["claim"], self._owner)
         self._advance()
-        return ours
+        return is_ours
 
-    def pass_over(self) -> None:
-        if self.is_free():
-            self.passed_over = True
+    def skip(self) -> None:
+        if self.is_unclaimed():
+            self.has_skipped = True
             self._advance()
 
     def _advance(self) -> None:
-        length = len(self._lines.popleft())
+        line = self._lines.popleft()
         self._next = None
-        self._done += 0 if self.passed_over else length
+        if not self.has_skipped:
+            self._claimed_up_to += len(line)
 
     def move_bookmark(self) -> None:
-        if self._done > self._marked:
-            self._marked = self._done
+        if self._claimed_up_to > self._bookmark:
+            self._bookmark = self._claimed_up_to
             with contextlib.suppress(OSError):
-                folders.write(os.path.join(self._lane, _BOOKMARK), b"%d" % self._done)
+                folders.write(os.path.join(self._folder, layout.BOOKMARK), b"%d" % self._bookmark)

@@ -121,13 +121,11 @@ def lacking_files(*, top: str, entries: Sequence[Sequence[Any]], index: str | No
     """Make the folders and links, and return the positions of the files that must be sent."""
 
 
-def read_pieces(*, top: str, pieces: Sequence[Sequence[Any]]) -> bytes:
+def read_pieces(*, top: str, pieces: Sequence[Any]) -> bytes:
     """The content of these pieces of files, joined."""
 
 
-def write_pieces(
-    *, top: str, pieces: Sequence[Sequence[Any]], token: str, index: str | None, data: bytes = b""
-) -> None:
+def write_pieces(*, top: str, pieces: Sequence[Any], token: str, index: str | None, data: bytes) -> None:
     """Write these pieces of files. A file appears once it is whole."""
 
 
@@ -241,7 +239,7 @@ def locate(*, path: str) -> str:
 
 
 def place_copy(*, dest: str, name: str, may_rename: bool) -> str:
-    """Where a copy of `name` goes. See `files.file_copy.place`."""
+    """Where a copy of `name` goes. See `files.destination`."""
 
 
 def start_command(*, number: int, command: str | list[str], timeout_s: float | None) -> None:

@@ -13,5 +13,25 @@ These may only gain optional keys:
 - the names in `layout`, and the content of the pid file.
 """
 
+import os
+
+from ..system import small_files
+from . import layout
+
 VERSION = 1
 UNVERSIONED = 0  # of leases that were made before there was a version
+
+
+def write(lease_folder: str) -> None:
+    with open(os.path.join(lease_folder, layout.VERSION_FILE), "wb") as file:
+        file.write(b"%d\n" % VERSION)
+
+
+def read(lease_folder: str) -> int:
+    text = small_files.read(os.path.join(lease_folder, layout.VERSION_FILE)).strip()
+    return int(text) if text.isdigit() else UNVERSIONED
+
+
+def mismatch(lease_folder: str) -> ValueError:
+    """The error with which a relay refuses new work for a lease of another version."""
+    return ValueError(f"{lease_folder} was made by another version of benchyard, and takes no new runs")

@@ -1,1 +1,1 @@
-"""The relay, which answers the controller's requests on a host for as long as the connection lasts."""
+"""The relay: it answers the controller's requests on a host, for as long as the connection lasts."""

@@ -1,4 +1,4 @@
-"""Programs on a front end, such as `srun`, whose three streams the relay carries in frames."""
+"""Programs on a front end, such as `srun`, whose three streams the relay carries."""
 
 from __future__ import annotations
 
@@ -6,113 +6,104 @@ import contextlib
 import os
 import queue
 import re
-import select
 import signal
 import subprocess
 import threading
 import time
-from typing import Callable, Sequence
+from typing import Sequence
 
 from ..protocol import wire
-from . import front_end
+from ..rules.slurm_variables import describes_a_job
+from .connection import Connection, in_background
+from .front_end import FrontEndCommands
+from .streaming import StreamingProcess
 
 _GRACE_S = 2.0
-_LAST_GRACE_S = 0.7  # a relay that outstays its connection by a second is killed
-_LINGER_S = 0.5
+_GRACE_ON_EXIT_S = 0.7  # a relay that outstays its connection by a second is killed
+# After stdout has ended, stderr may still bring the reason. But a shared ssh connection may keep it open for ever.
+_STDERR_LINGER_S = 0.5
 # What must be on PATH, however deep in `env` and `sh -c` it is.
 _LAUNCHER = re.compile(r"(?<!\S)(srun|blaunch|lsrun|oarsh)(?!\S)")
 
 
 class _Tunnel:
-    """`waiting` needs no limit: the other end sends the next piece of a copy only when the last has been answered."""
+    """One program, and the input that waits for it."""
 
     def __init__(self) -> None:
-        self.waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        # It needs no limit: the other end sends the next piece of a copy only when the last has been answered.
+        self.input: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.process: subprocess.Popen[bytes] | None = None
-        self.over = threading.Event()
+        self.has_ended = threading.Event()
 
-    def feed(self) -> None:
+    def write_input(self) -> None:
         """In a thread of its own, so that a program that does not read holds up no other."""
         assert self.process and self.process.stdin
         with contextlib.suppress(OSError), self.process.stdin as stdin:
-            for data in iter(self.waiting.get, b""):
+            for data in iter(self.input.get, b""):
                 wire.write_all(stdin.fileno(), data)
 
-    def hang_up(self) -> None:
-        self.waiting.put(b"")
+    def close_input(self) -> None:
+        self.input.put(b"")
 
     def kill_after(self, grace_s: float) -> None:
-        if not self.over.wait(grace_s) and self.process:
-            with contextlib.suppress(OSError):  # oarsh becomes another user's, and ends only by the hang-up
+        if not self.has_ended.wait(grace_s) and self.process:
+            with contextlib.suppress(OSError):  # oarsh becomes another user's, and ends only with its input
                 os.killpg(self.process.pid, signal.SIGKILL)
 
 
 class Tunnels:
-    """The other end numbers them. All requests but `carry` come in order, and must not block."""
+    """Handlers for the requests about tunnels. All but `run` come in order, and must not block."""
 
-    def __init__(self, send: Callable[[wire.Message, bytes], None]) -> None:
-        self._send = send
-        self._open: dict[int, _Tunnel] = {}
+    def __init__(self, connection: Connection, front_end: FrontEndCommands) -> None:
+        self._connection = connection
+        self._front_end = front_end
+        self._tunnels: dict[int, _Tunnel] = {}
 
     def open(self, number: int) -> None:
-        self._open[number] = _Tunnel()
+        self._tunnels[number] = _Tunnel()
 
     def write(self, number: int, data: bytes) -> None:
-        if tunnel := self._open.get(number):
-            tunnel.waiting.put(data)
+        if tunnel := self._tunnels.get(number):
+            tunnel.input.put(data)
 
     def close(self, number: int) -> None:
-        if tunnel := self._open.get(number):
-            tunnel.hang_up()
-            threading.Thread(target=tunnel.kill_after, args=(_GRACE_S,), daemon=True).start()
+        if tunnel := self._tunnels.get(number):
+            tunnel.close_input()
+            in_background(tunnel.kill_after, _GRACE_S)
 
-    def carry(self, number: int, argv: Sequence[str]) -> int:
-        """Run the program, send what it prints, and return its exit code."""
-        tunnel = self._open[number]
-        pipe = subprocess.PIPE
+    def run(self, number: int, argv: Sequence[str]) -> int:
+        tunnel = self._tunnels[number]
         try:
-            process = tunnel.process = subprocess.Popen(
-                argv, stdin=pipe, stdout=pipe, stderr=pipe, env=_environment(argv), start_new_session=True
-            )
-            threading.Thread(target=tunnel.feed, daemon=True).start()
-            self._pump(number, process)
+            program = StreamingProcess(argv, self._environment(argv), has_input=True)
+            tunnel.process = program.process
+            in_background(tunnel.write_input)
+            self._send_output(number, program)
             self.close(number)
-            return process.wait()
+            return program.process.wait()
         finally:
-            tunnel.over.set()
-            del self._open[number]
+            tunnel.has_ended.set()
+            del self._tunnels[number]
 
-    def _pump(self, number: int, process: subprocess.Popen[bytes]) -> None:
-        """Until stdout ends, and a moment longer for the reason: a shared ssh connection may keep stderr for ever."""
-        assert process.stdout and process.stderr
-        with process.stdout as stdout, process.stderr as stderr:
-            streams = {stdout.fileno(): "stdout", stderr.fileno(): "stderr"}
-            poller = select.poll()  # select cannot watch the descriptors of some hundreds of hosts
-            for pipe in streams:
-                poller.register(pipe, select.POLLIN)
-            while streams and (ready := poller.poll(None if stdout.fileno() in streams else _LINGER_S * 1000)):
-                for pipe, _ in ready:
-                    if data := os.read(pipe, 1 << 16):
-                        self._send({"tunnel": number, "stream": streams[pipe]}, data)
-                    else:
-                        poller.unregister(pipe)
-                        del streams[pipe]
+    def _send_output(self, number: int, program: StreamingProcess) -> None:
+        while program.has_open_streams:
+            chunks = program.read(None if program.is_open("stdout") else _STDERR_LINGER_S)
+            if not chunks:
+                break
+            for stream, data in chunks:
+                if data:
+                    self._connection.notify({"notice": "tunnel", "tunnel": number, "stream": stream}, data)
+        program.close_streams()
 
-    def farewell(self) -> None:
-        """The relays beyond the tunnels have farewells of their own to say."""
-        tunnels = list(self._open.values())
-        deadline = time.monotonic() + _LAST_GRACE_S
+    def _environment(self, argv: Sequence[str]) -> dict[str, str]:
+        launcher = _LAUNCHER.search(" ".join(argv))
+        environment = self._front_end.environment_for(launcher[0] if launcher else argv[0], {})
+        return {name: value for name, value in environment.items() if not describes_a_job(name)}
+
+    def on_exit(self) -> None:
+        """The relays beyond the tunnels get a moment for their own cleaning up."""
+        tunnels = list(self._tunnels.values())
+        deadline = time.monotonic() + _GRACE_ON_EXIT_S
         for tunnel in tunnels:
-            tunnel.hang_up()
+            tunnel.close_input()
         for tunnel in tunnels:
             tunnel.kill_after(max(0.0, deadline - time.monotonic()))
-
-
-def _environment(argv: Sequence[str]) -> dict[str, str]:
-    launcher = _LAUNCHER.search(" ".join(argv))
-    found = front_end.environment_for(launcher[0] if launcher else argv[0], {})
-    return {
-        name: value
-        for name, value in found.items()
-        if not name.startswith("SLURM_") or name.startswith(front_end.SLURM_SETTINGS)
-    }

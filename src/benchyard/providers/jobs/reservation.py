@@ -10,7 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from benchyard.agent.relay.heartbeat import ALIVE, SCRIPT
+from benchyard.agent.protocol.layout import HEARTBEAT, HOLD_SCRIPT
 from benchyard.campaign.sites import Site
 from benchyard.errors import InputError, SiteError
 from benchyard.model.plan import Resources
@@ -116,12 +116,14 @@ class Reservation:
         try:
             area = await self._shell.relay.ask("area", root=self.front.root, need_room=True)
             folder = self._folder = f"{area['area']}/reservations/{self._name}"
-            held = _HELD.format(alive=shlex.quote(f"{folder}/{ALIVE}"), patience_s=max(2, int(self.site.lost_after)))
+            held = _HELD.format(
+                alive=shlex.quote(f"{folder}/{HEARTBEAT}"), patience_s=max(2, int(self.site.lost_after))
+            )
             script, every_s = (_KEPT, None) if self.site.keep else (held, min(10, self.site.lost_after / 5))
             await self._lifeline("lay", folder=folder, script=script, every_s=every_s)
         except RemoteError as error:
             raise health.unusable(self.front, error) from None
-        return Submission(self._name, self._request, f"{folder}/{SCRIPT}", folder)
+        return Submission(self._name, self._request, f"{folder}/{HOLD_SCRIPT}", folder)
 
     async def _submit(self, submission: Submission) -> None:
         async def submit() -> None:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Literal
 
-from benchyard.agent.relay.front_end import SLURM_SETTINGS
+from benchyard.agent.rules.slurm_variables import SLURM_SETTINGS
 from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.providers import base

@@ -3,7 +3,8 @@
 import asyncio
 import os
 
-from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
+from benchyard.transport.carrier import Carrier
+from benchyard.transport.relay import ConnectionLostError, RemoteError
 
 _PATIENCE_S = 3600.0  # a checksum of a large file is silent for long
 _KINDS = {"No space left": "full", "quota exceeded": "full", "No such file": FileNotFoundError.__name__}
@@ -12,10 +13,9 @@ _KINDS = {"No space left": "full", "quota exceeded": "full", "No such file": Fil
 class Channel:
     """`carrier` is a connection to `sh` that has not been booted."""
 
-    def __init__(self, carrier: Relay, host: str) -> None:
+    def __init__(self, carrier: Carrier, host: str) -> None:
         self._carrier = carrier
         self._host = host
-        self._input, self._output = carrier.pipes()
         self._mark = os.urandom(12).hex()
         self._unread = bytearray()
         self._turn = asyncio.Lock()
@@ -23,7 +23,7 @@ class Channel:
 
     async def open(self, functions: str) -> None:
         """Whatever a banner or a start-up file prints comes before the mark, and is passed over."""
-        self._input.write(f"exec 3<&0 4>&1\n{functions}\nprintf %s {self._mark}\n".encode())
+        self._carrier.write(f"exec 3<&0 4>&1\n{functions}\nprintf %s {self._mark}\n".encode())
         await self._part(_PATIENCE_S)
 
     def receive(self, size: int) -> str:
@@ -39,10 +39,10 @@ class Channel:
         async with self._turn:
             if self.broken:
                 raise self.broken
-            self._input.write(os.fsencode(f"{{ {request}}}\n"))
+            self._carrier.write(os.fsencode(f"{{ {request}}}\n"))
             if data is not None:
                 await self._part(patience_s)
-                self._input.write(data)
+                self._carrier.write(data)
             printed = await self._part(patience_s)
             status, _, said = (await self._part(patience_s)).decode(errors="replace").partition(" ")
         if status != "0":
@@ -58,12 +58,12 @@ class Channel:
             searched = max(0, len(self._unread) - len(mark))
             try:
                 async with asyncio.timeout(patience_s):
-                    data = await self._output.read(1 << 20)
+                    data = await self._carrier.output.read(1 << 20)
             except (TimeoutError, OSError):
                 self.broken = ConnectionLostError(f"{self._host}: it has stopped answering")
                 raise self.broken from None
             if not data:
-                self.broken = await self._carrier.last_words()
+                self.broken = await self._carrier.explain_end()
                 raise self.broken
             self._unread += data
         part = bytes(self._unread[:end])

@@ -131,7 +131,7 @@ class Lease:
 
     async def follow(self, send: Callable[[Message, bytes], None]) -> None:
         """Until the lease is stopped, or cannot go on."""
-        gone: Message = {"lease": self._name, "gone": "", "full": False}
+        gone: Message = {"notice": "gone", "lease": self._name, "gone": "", "full": False}
         stirred_at = time.monotonic()
         try:
             while not self._forced and (self._jobs or self._unsent or not self._leaving):
@@ -228,7 +228,7 @@ class Lease:
             with contextlib.suppress(ValueError, TypeError, ArithmeticError, IndexError):
                 event = await self._event(self._offset > offset, *line.decode().split())
                 events += [event] if event and self._offset > offset else []
-        return {"lease": self._name, "offset": self._offset}, b"".join(map(wire.encode, events))
+        return {"notice": "events", "lease": self._name, "offset": self._offset}, b"".join(map(wire.encode, events))
 
     async def _event(self, wanted: bool, kind: str, key: str, *words: str) -> Message | None:
         if kind == "recalled":

@@ -18,13 +18,14 @@ from benchyard.errors import SiteError
 from benchyard.runtime.shell_only import files, machine, scripts
 from benchyard.runtime.shell_only.channel import Channel
 from benchyard.runtime.shell_only.lease import Lease
+from benchyard.transport.carrier import Carrier
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 _UTILITIES = "cat chmod date dd df env grep head id ln ls mkdir mkfifo mv readlink rm rmdir sleep tail touch uname wc"
 _CLOSE_LIMIT_S = 3
 
 
-async def over(carrier: Relay, host: str) -> Relay:
+async def over(carrier: Carrier, host: str) -> Relay:
     """`carrier` is a connection to the host's `sh` that has not been booted. It is closed with the result."""
     relay = _Bare(carrier, host)
     try:
@@ -39,10 +40,9 @@ async def over(carrier: Relay, host: str) -> Relay:
 class _Bare(Relay):
     masks_output = False
 
-    def __init__(self, carrier: Relay, host: str) -> None:
-        silence = asyncio.StreamReader()
-        silence.feed_eof()
-        super().__init__(*carrier.pipes(), silence, host)
+    def __init__(self, carrier: Carrier, host: str) -> None:
+        super().__init__()
+        self._host = host
         self._carrier = carrier
         self._channel = Channel(carrier, host)
         self._leases: dict[str, Lease] = {}
@@ -64,10 +64,14 @@ class _Bare(Relay):
     def dropped(self) -> ConnectionLostError:
         return self._channel.broken or self._carrier.dropped()
 
-    def tell(self, op: str, data: bytes = b"", **fields: Any) -> None:
+    def _send(self, op: str, arguments: dict[str, Any]) -> None:
         """The channel serves requests in the order in which they came."""
-        if not self._ended:
-            self._start(self._answer(op, data, fields))
+        self._start(self._answer(op, arguments, None))
+
+    async def _call(self, op: str, arguments: dict[str, Any]) -> Any:
+        reply = asyncio.get_running_loop().create_future()
+        self._start(self._answer(op, arguments, reply))
+        return await self._unless_ended(reply)
 
     def _start(self, errand: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(errand)
@@ -75,26 +79,27 @@ class _Bare(Relay):
         task.add_done_callback(self._errands.discard)
         return task
 
-    async def _answer(self, op: str, data: bytes, fields: Message) -> None:
+    async def _answer(self, op: str, arguments: dict[str, Any], reply: asyncio.Future[Any] | None) -> None:
         """In a task of its own, so that a caller who gives up leaves no request half made."""
-        call = fields.pop("call", None)
-        reply: Message = {"lease": fields["lease"]} if "lease" in fields else {}
         try:
             if not hasattr(self, f"_do_{op}"):
                 raise ValueError("that needs Python on the host")
-            reply["result"] = await getattr(self, f"_do_{op}")(**fields, **({"data": data} if data else {}))
+            result = await getattr(self, f"_do_{op}")(**arguments)
         except ConnectionLostError:
-            self._end()
+            self.end()
         except Exception as error:  # the controller must hear of it, or it would wait for ever
-            reply.update(fault=str(error), kind=error.kind if isinstance(error, RemoteError) else type(error).__name__)
-        if (waiting := self._calls.get(call)) and not waiting.done():
-            waiting.set_result((reply, b""))
-        elif call is None and "fault" in reply:
-            self.inbox.put_nowait((reply, b""))
+            kind = error.kind if isinstance(error, RemoteError) else type(error).__name__
+            if reply is None:
+                self.post({"notice": "fault", "lease": arguments.get("lease"), "fault": str(error), "kind": kind or ""})
+            elif not reply.done():
+                reply.set_exception(RemoteError(str(error), kind))
+        else:
+            if reply and not reply.done():
+                reply.set_result(result)
 
     async def close(self) -> None:
         """What has been told, such as to stop, gets a moment to arrive."""
-        self._end()
+        self.end()
         try:
             for lease in self._leases.values():
                 lease.detach()
@@ -147,11 +152,11 @@ class _Bare(Relay):
         served = self._leases[lease] = Lease(self._channel, self._files, self._clock, root, lease, settings)
         await served.attach(new)
         for frame in await served.catch_up(offset):
-            self.inbox.put_nowait(frame)
-        self._start(self._answer("follow", b"", {"lease": lease}))
+            self.post(*frame)
+        self._send("follow", {"lease": lease})
 
     async def _do_follow(self, lease: str) -> None:
-        await self._leases[lease].follow(lambda *frame: self.inbox.put_nowait(frame))
+        await self._leases[lease].follow(self.post)
 
     async def _do_append(self, lease: str, data: bytes) -> None:
         for order in wire.decode(data) if lease in self._leases else ():
@@ -192,8 +197,20 @@ class _Bare(Relay):
         script += "".join(f"known {quote(name)} || echo no\n" for name in names)
         return not await self._text(script)
 
-    async def _do_files(self, function: str, arguments: Message, data: bytes = b"") -> Any:
-        return await getattr(self._files, function)(**arguments, **({"data": data} if function == "write" else {}))
+    async def _do_list_files(self, **arguments: Any) -> Any:
+        return await self._files.listing(**arguments)
+
+    async def _do_differing_files(self, **arguments: Any) -> Any:
+        return await self._files.differing(**arguments)
+
+    async def _do_lacking_files(self, **arguments: Any) -> Any:
+        return await self._files.lacking(**arguments)
+
+    async def _do_read_pieces(self, **arguments: Any) -> Any:
+        return await self._files.read(**arguments)
+
+    async def _do_write_pieces(self, **arguments: Any) -> Any:
+        return await self._files.write(**arguments)
 
     async def _do_peek(self, path: str, offset: int) -> bytes:
         return await self._files.peek(path, offset)
