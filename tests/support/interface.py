@@ -20,10 +20,11 @@ from click.testing import CliRunner
 
 import benchyard
 from benchyard.api.table import Table
-from benchyard.campaign import keys, parsers, settings, sites
+from benchyard.campaign import keys, parsers, settings, site_keys
 from benchyard.cli import benchyard as main
 from benchyard.model import monitors, records
 from benchyard.model.plan import Monitor
+from benchyard.providers import registry
 from benchyard.store.cleaning import Freed
 from benchyard.text import expressions
 from benchyard.traces.simulator.placements import PLACEMENTS
@@ -104,7 +105,7 @@ def command():
 
 def campaign():
     """A key at the top says where else it may stand, with the same forms."""
-    schema = keys.schema()
+    schema = keys.schema({})
     found = merged(_forms("", {"properties": {**schema["properties"], "sites": {"type": "object"}}}, schema["$defs"]))
     for path, forms in found.items():
         in_task = path.removeprefix("tasks.*.")
@@ -116,9 +117,10 @@ def campaign():
 
 
 def site():
-    for path, forms in _forms("", keys.SITE.schema(), {}):
+    for path, forms in _forms("", site_keys.site_schema(registry), {}):
         yield from [(path, forms)] * bool(path)
-    for provider, own in sites._PROVIDERS.items():
+    own_keys = {name: registry.site_keys(name) for name in registry.names()} | {"pool": site_keys.POOL_KEYS}
+    for provider, own in own_keys.items():
         yield "provider", [provider]
         yield from ((key, [f"for={provider}"]) for key in own)
 

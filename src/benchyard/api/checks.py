@@ -9,23 +9,22 @@ from typing import Any
 
 import msgspec
 
-from benchyard import providers
 from benchyard.analysis.export.formats import to_json
 from benchyard.api import sites
 from benchyard.api.printout import Printout
 from benchyard.api.source import CampaignSource
-from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.display import host_checks
 from benchyard.errors import SiteError
 from benchyard.model.plan import Plan, RunSettings
 from benchyard.model.records import Target
-from benchyard.providers import batch, registry
+from benchyard.model.site import Site
+from benchyard.providers import health, recording, registry
+from benchyard.providers.abilities import SelfCheck
 from benchyard.providers.base import JobRequest, Scheduler, SchedulerUnreachableError, Submission, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.health import HostCheck
 from benchyard.providers.jobs import reservation
 from benchyard.text.printable import printable
-from benchyard.transport import health
-from benchyard.transport.health import HostCheck
 from benchyard.transport.relay import BARE, Relay, RemoteError
 
 # No run takes place on a front end.
@@ -69,9 +68,9 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Hos
             run_settings.setdefault(member.name, []).extend(plan.run_settings[index] for index in sorted(used))
 
     async def examine_site(site: Site) -> tuple[Site, list[HostCheck]]:
-        if site.provider in SCHEDULERS:
+        if site.has_scheduler:
             return site, [await _examine_front(site)]
-        targets = providers.of(site).targets(site)
+        targets = registry.targets(site)
         conditions = _conditions(run_settings[site.name], site.sudo)
         return site, await asyncio.gather(*(_examine(each, needed[site.name], conditions, results) for each in targets))
 
@@ -127,13 +126,13 @@ async def _examine(
 
 
 async def _examine_front(site: Site) -> HostCheck:
-    (target,) = batch.targets(site)
+    (target,) = registry.targets(site)
     checkup = HostCheck(target.host)
     try:
         relay = await health.connect(target)
         try:
             await health.examine(relay, target, checkup, [], {})
-            await _examine_scheduler(registry.of(site), await FrontEnd.open(relay, target.host), checkup)
+            await _examine_scheduler(registry.scheduler(site), await FrontEnd.open(relay, target.host), checkup)
         finally:
             await relay.close()
     except SchedulerUnreachableError as error:
@@ -149,16 +148,16 @@ async def _examine_front(site: Site) -> HostCheck:
 
 async def _examine_scheduler(scheduler: Scheduler, shell: FrontEnd, checkup: HostCheck) -> None:
     name = "benchyard-check"
-    if warnings := await scheduler.examine(shell):
+    if isinstance(scheduler, SelfCheck) and (warnings := await scheduler.examine(shell)):
         checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *warnings]
     await scheduler.poll(shell, name)
-    if not scheduler.site.job:
-        submitter = scheduler.command(Submission(name, JobRequest(), "/job.sh", "/"))[0]
+    if not scheduler.settings.job:
+        submitter = (await recording.submit_command(scheduler, Submission(name, JobRequest(), "/job.sh", "/"))).argv[0]
         try:
             await shell.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
         except RemoteError as error:
             raise SiteError(f"{shell.host}: {error}. Name a machine that can submit jobs as `login`.") from None
-    elif (job := await reservation.named_job(scheduler, shell)).state != "running":
+    elif (job := await reservation.named_job(registry.of(scheduler.site), shell)).state != "running":
         raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 

@@ -10,11 +10,12 @@ from typing import Any
 
 from benchyard.agent.files import destination
 from benchyard.agent.files.file_copy import Entry
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
+from benchyard.model.site import Site
+from benchyard.providers import health
 from benchyard.providers.jobs.reservation import Reservation
-from benchyard.transport import health, transfer
+from benchyard.transport import transfer
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 TIMED_OUT = 124  # as timeout(1) has it

@@ -43,9 +43,10 @@ def write_example(name: str, folder: Path) -> WrittenExample:
 
 
 def schema() -> dict[str, Any]:
-    from benchyard.campaign import keys
+    from benchyard.campaign import keys, site_keys
+    from benchyard.providers import registry
 
-    return keys.schema()
+    return keys.schema(site_keys.site_schema(registry))
 
 
 def _campaign_files() -> dict[str, Path]:

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchyard import providers
 from benchyard.agent.files import file_copy
 from benchyard.agent.files.file_copy import Entry
 from benchyard.api.connection import Connection, name_of
@@ -23,10 +22,12 @@ from benchyard.campaign import document, keys
 from benchyard.campaign.document import MapNode
 from benchyard.campaign.field_types import FieldType, Text, expand, placeholders
 from benchyard.campaign.settings import TaskSettings
-from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.errors import InputError, Place, SiteError
 from benchyard.model.records import Target
+from benchyard.model.site import Site
+from benchyard.providers import registry
 from benchyard.providers.jobs.reservation import Reservation
+from benchyard.providers.settings import scheduler_site
 from benchyard.transport.loop_thread import LoopThread
 
 log = logging.getLogger("benchyard")
@@ -62,7 +63,7 @@ class HostGroup:
 
     def __init__(self, site: Site, choice: str, nodes: int | None = None, walltime_s: float | None = None) -> None:
         self.site = site
-        self.reservation = Reservation(site, choice, nodes, walltime_s) if site.provider in SCHEDULERS else None
+        self.reservation = Reservation(site, choice, nodes, walltime_s) if site.has_scheduler else None
         members = _members(site)
         self.hosts = [] if self.reservation else _connections(members)
         self._settings = {
@@ -77,7 +78,7 @@ class HostGroup:
     def take_usable(self, count: int | None) -> None:
         """Keep only the first `count` hosts that can be used, or all that can. No other host is contacted."""
         self._obtain()
-        if count and self.site.deploy and not self.site.job:
+        if count and self.site.deploys and not scheduler_site(self.site).settings.job:
             count = min(count, len(self.hosts))
         name = self.site.name
         wanted = count or len(self.hosts)
@@ -274,7 +275,7 @@ class HostGroup:
 def _members(site: Site) -> list[Site]:
     """The site itself, or those of a pool, which also see the pool's `vars`."""
     for member in site.members:
-        if member.provider in SCHEDULERS:
+        if member.has_scheduler:
             problem = f'the pool "{site.name}" has the site "{member.name}", whose hosts come only with a job.'
             raise InputError(f"{problem} Name its sites one at a time, and write {member.name}@JOB or give it `nodes`.")
     return [dataclasses.replace(member, vars=site.vars | member.vars) for member in site.members] or [site]
@@ -282,7 +283,7 @@ def _members(site: Site) -> list[Site]:
 
 def _connections(members: Sequence[Site]) -> list[Connection]:
     """A host goes by the shortest name that tells it from the others."""
-    found = [(site, target) for site in members for target in providers.of(site).targets(site)]
+    found = [(site, target) for site in members for target in registry.targets(site)]
     names = [(each.host, each.login or each.host, f"{each.login or each.host}.{site.name}") for site, each in found]
     uses = [collections.Counter(column) for column in zip(*names, strict=True)]
     return [

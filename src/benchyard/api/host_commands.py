@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from benchyard.api import sites
 from benchyard.api.group import HostGroup, Reply
 from benchyard.campaign.field_types import checked
-from benchyard.campaign.sites import BATCH_SCHEDULERS
 from benchyard.display.host_checks import folded
 from benchyard.errors import InputError, Place, SiteError
+from benchyard.model.site import DEFAULT_SITE, SiteKind
 from benchyard.text import quantities
 from benchyard.text.printable import plain, printable
 from benchyard.text.units import readable
@@ -22,9 +22,9 @@ def open_group(choices: Sequence[str], campaign: str | None) -> contextlib.closi
         chosen = sites.only(sites.used_by(campaign), campaign, f"--campaign {campaign} --site ")
         choice = chosen.name
     else:
-        choice = choices[0] if choices else "local"
+        choice = choices[0] if choices else DEFAULT_SITE
         chosen = sites.only(sites.choose(choice, campaign), choice, f"--site {choice}:")
-    if chosen.provider in BATCH_SCHEDULERS and not chosen.reserves:
+    if chosen.kind is SiteKind.BATCH and not chosen.reserves:
         advice = f"Write --site {choice}@JOB for a job that you hold, or give the site `nodes` to reserve some."
         raise InputError(f'the site "{chosen.name}" has hosts only within a job. {advice}')
     return contextlib.closing(HostGroup(chosen, choice))

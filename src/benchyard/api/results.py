@@ -11,6 +11,7 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.api.opening import narrowed_view, open_folder
 from benchyard.api.table import Table
 from benchyard.errors import InputError, Place, unknown
+from benchyard.model.site import SiteKind
 from benchyard.store.folder import Folder
 
 if TYPE_CHECKING:
@@ -155,6 +156,7 @@ class Results:
         dry_run: bool = False,
     ) -> "Freed":
         """Remove the folders of older attempts and snapshots. The answer has their number and size."""
+        from benchyard.providers import registry
         from benchyard.store.cleaning import clean
 
         for option, number in (("--keep-attempts", keep_attempts), ("--keep-snapshots", keep_snapshots)):
@@ -162,7 +164,7 @@ class Results:
                 raise InputError("at least 1 must be kept. To drop everything, remove the folder.", Place(option))
         leases = self._view.journal_state.leases.values()
         if (
-            any(lease.target.provider == "kubernetes" for lease in leases)
+            any(registry.kind_of(lease.target) is SiteKind.ON_DEMAND for lease in leases)
             and not dry_run
             and not self._folder.controller()
         ):

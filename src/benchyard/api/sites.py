@@ -7,17 +7,19 @@ from pathlib import Path
 from benchyard.campaign import definition, document, nearby
 from benchyard.campaign.document import MapNode
 from benchyard.campaign.planner import Choices, Planner
-from benchyard.campaign.sites import FILE_CHOICE, HOSTS_PREFIX, Site, Sites
+from benchyard.campaign.sites import FILE_CHOICE, HOSTS_PREFIX, Sites
 from benchyard.errors import InputError
+from benchyard.model.site import Site
+from benchyard.providers import registry
 
 
 def choose(choice: str, campaign: str | None = None) -> list[Site]:
     """The sites of one --site: a name, `ssh:HOSTS`, or a file."""
     if campaign is not None:
         source = definition.from_file(Path(campaign))
-        return Sites(source.sites, source.base).choose(choice)
+        return Sites(registry, source.sites, source.base).choose(choice)
     if choice.startswith(HOSTS_PREFIX) or FILE_CHOICE.fullmatch(choice):
-        return Sites().choose(choice)
+        return Sites(registry).choose(choice)
     site = choice.partition("@")[0]
     with_sites = _with_sites(site)
     owners = [name for name, sites in with_sites.items() if site in sites.entries]
@@ -26,11 +28,11 @@ def choose(choice: str, campaign: str | None = None) -> list[Site]:
         raise InputError(f'{" and ".join(owners)} differ on what the site "{site}" is. {advice}')
     # With no owner, a campaign's sites still serve to correct a slip in the name.
     asked = owners or list(with_sites)
-    return Sites(with_sites[asked[0]] if asked else None, Path.cwd()).choose(choice)
+    return Sites(registry, with_sites[asked[0]] if asked else None, Path.cwd()).choose(choice)
 
 
 def used_by(campaign: str) -> list[Site]:
-    return list(Planner(definition.from_file(Path(campaign)), Choices()).sites.values())
+    return list(Planner(definition.from_file(Path(campaign)), Choices(), registry).sites.values())
 
 
 def only(sites: list[Site], holder: str, how: str) -> Site:
@@ -47,7 +49,7 @@ def _with_sites(name: str) -> dict[str, MapNode]:
     for file, text in nearby.campaigns().items():
         try:
             source = definition.from_file(Path(file))
-            Sites(source.sites, source.base)
+            Sites(registry, source.sites, source.base)
         except InputError:
             if re.search(rb"\b%s\s*:" % re.escape(os.fsencode(name)), text):
                 raise

@@ -1,6 +1,5 @@
 """Every key of a campaign file, with its shape and meaning."""
 
-import datetime
 import posixpath
 import re
 import shlex
@@ -12,7 +11,6 @@ from benchyard.campaign import conditions
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
-    Data,
     Either,
     FieldType,
     Fixed,
@@ -29,9 +27,9 @@ from benchyard.campaign.field_types import (
     Word,
     one_of,
 )
-from benchyard.errors import shorten, unknown
+from benchyard.errors import shorten
 from benchyard.model.plan import MEASURED, ROW_FIELDS
-from benchyard.text import hostlist, quantities
+from benchyard.text import quantities
 from benchyard.text.expressions import ROOTS
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value, spell
@@ -81,13 +79,14 @@ def _template_name(name: str) -> None:
         raise ValueError(f'"{name}" is the name of a log in run.dir. Choose another.')
 
 
-def _words(value: Value) -> list[str]:
-    if not (words := list(map(spell, value)) if isinstance(value, tuple) else shlex.split(spell(value))):
+def split_words(value: Value) -> list[str]:
+    words = list(map(spell, value)) if isinstance(value, tuple) else shlex.split(spell(value))
+    if not words:
         raise ValueError("it is empty. Give it a word, or remove it.")
     return words
 
 
-def _image(value: Value) -> str:
+def image_name(value: Value) -> str:
     if not re.fullmatch(r"[^\s-].*", spell(value)):
         raise ValueError(f'"{shorten(spell(value))}" is not the name of an image.')
     return spell(value)
@@ -113,56 +112,16 @@ def _json_path(value: Value) -> str:
     return spell(value)
 
 
-def _scheduler_name(value: Value) -> str:
+def scheduler_name(value: Value) -> str:
     if not re.fullmatch(r"\w[\w.,@+-]*", spell(value), re.ASCII):
         raise ValueError(f'"{shorten(spell(value))}" is not a name for a scheduler. Use letters, digits and ._-@+.')
     return spell(value)
 
 
-def _account(value: Value) -> str:
+def account_name(value: Value) -> str:
     if not re.fullmatch(r"[^\s-].*", spell(value)):
         raise ValueError(f'"{shorten(spell(value))}" is not the name of an account.')
     return spell(value)
-
-
-def _object_name(value: Value) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?", spell(value)):
-        advice = "Use lower-case letters, digits, - and dots."
-        raise ValueError(f'"{shorten(spell(value))}" is not a name in Kubernetes. {advice}')
-    return spell(value)
-
-
-def _pull_policy(value: Value) -> str:
-    run_settings = {run_settings.lower(): run_settings for run_settings in ("Always", "IfNotPresent", "Never")}
-    if spell(value).lower() not in run_settings:
-        raise ValueError(unknown("policy", spell(value), run_settings.values()))
-    return run_settings[spell(value).lower()]
-
-
-def job_id(value: Value) -> str:
-    if not re.fullmatch(r"current|[1-9][0-9]{0,18}(_[0-9]{1,9}|\[[0-9]{1,9}\])?", spell(value)):
-        raise ValueError(f'"{shorten(spell(value))}" is not a job. Give its number, or `current` from inside it.')
-    return spell(value)
-
-
-def _login(value: Value) -> str:
-    first, *others = hostlist.expand([spell(value)])
-    if others:
-        raise ValueError("name one host, such as bob@front.")
-    return first
-
-
-def _start(value: Value) -> str:
-    text = spell(value).replace("T", " ")
-    if text != "first":
-        try:
-            if not re.fullmatch(r"[0-9-]{10} [0-9:]{5}(:[0-9]{2})?", text):
-                raise ValueError
-            text = str(datetime.datetime.fromisoformat(text))
-        except ValueError:
-            advice = "Write it like 2027-01-05 19:00, in the cluster's time, or `first`."
-            raise ValueError(f'"{shorten(spell(value))}" is not a date and time. {advice}') from None
-    return text
 
 
 def _nodes(value: Value) -> int:
@@ -181,7 +140,7 @@ def _precision(value: Value) -> float:
 
 
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
-WORDS = Either(Text(_words), ListOf(Word()))
+WORDS = Either(Text(split_words), ListOf(Word()))
 COMMAND = Either(Script(), Arguments(Word()))
 VARS = MapOf(Var(Either(Text(lambda value: value), ListOf(Word(lambda value: value)))), value_name)
 
@@ -218,9 +177,9 @@ RESOURCES = Record(
         "gpus": (_count(0), "GPUs on each host."),
         "memory": (Text(quantities.size), "Memory on each host, such as 4G."),
         "exclusive": (BOOLEAN, "No other run shares its hosts."),
-        "licences": (MapOf(_count(0), _scheduler_name), "For a scheduler: licences to hold, as name: count."),
-        "queue": (Text(_scheduler_name), "For a scheduler: the queue or partition, in place of the site's."),
-        "account": (Text(_account), "For a scheduler: the account or project, in place of the site's."),
+        "licences": (MapOf(_count(0), scheduler_name), "For a scheduler: licences to hold, as name: count."),
+        "queue": (Text(scheduler_name), "For a scheduler: the queue or partition, in place of the site's."),
+        "account": (Text(account_name), "For a scheduler: the account or project, in place of the site's."),
         "walltime": (Text(quantities.duration), "For a scheduler: a job's time limit, in place of the site's."),
         "options": (WORDS, "For a scheduler: more options for its submit command, after the site's."),
     }
@@ -228,7 +187,7 @@ RESOURCES = Record(
 LAUNCH = Either(one_of("once", "per-node", "per-rank", "mpi"), Record({"mpi": (ListOf(Word()), "Options for mpirun.")}))
 CONTAINER = Record(
     {
-        "image": (Text(_image), "The image to run in."),
+        "image": (Text(image_name), "The image to run in."),
         "build": (Text(), "A folder with a Dockerfile, built on each host when its content is new."),
         "engine": (WORDS, "docker, podman or apptainer, or a command for one. Default: the first that the host has."),
         "mounts": (ListOf(Text(_mount)), "Folders of the host, as SOURCE:TARGET[:ro]."),
@@ -301,86 +260,12 @@ TASK = Record(
 )
 
 
-def _slots(value: Value) -> int:
-    return 0 if value == "cores" else quantities.count(1, 100_000)(value)
-
-
-_FIXED_WORDS = Either(Fixed(_words), ListOf(Fixed()))
-_FLAG = Fixed(quantities.boolean, BOOLEAN.json)
-_NUMBER = Fixed(quantities.count(1, 1_000_000), _count(1).json)
-NODE_RANGE = Record({"min": (_NUMBER, "The fewest nodes. Default: 1."), "max": (_NUMBER, "The most nodes.")})
-DEPLOY = Record(
-    {
-        "image": (Fixed(_image), "The name of a Kadeploy environment, or the path of its description there."),
-        "tries": (_NUMBER, "How often a node is tried. Default: 3."),
-        "min_nodes": (_NUMBER, "The fewest nodes to go on with. Default: 1."),
-        "options": (_FIXED_WORDS, "More options for kadeploy3."),
-    }
-)
-SITE = Record(
-    {
-        "provider": (Fixed(), "What obtains the hosts: local, ssh, slurm, lsf, oar, kubernetes or pool."),
-        "vars": (VARS, "Values for placeholders, which replace a task's vars of the same name."),
-        "slots": (Fixed(_slots), "Runs at a time on each host: a number, or cores. Default: 1."),
-        "gpus": (ListOf(Fixed()), "The ids of the GPUs that runs may be given. Default: all that are found."),
-        "sudo": (_FLAG, "Whether `tune` and `power` may use sudo -n; on Kubernetes, privileged pods."),
-        "python": (Fixed(), "The Python, 3.8 or later, that runs the agent; or none, to do with sh alone."),
-        "root": (Fixed(), "Where to work on the hosts. Default: ~/.cache, or on this machine the results folder."),
-        "hosts": (ListOf(Fixed()), "For ssh: the hosts, such as alice@node[1-4]."),
-        "ssh_options": (_FIXED_WORDS, "More options for ssh, such as [-F, ssh_config]."),
-        "lost_after": (Fixed(quantities.duration), "How long a host or a job may be silent before its runs move."),
-        "login": (Fixed(_login), "The front end to reach by ssh, such as bob@front. Default: this machine."),
-        "queue": (Fixed(_scheduler_name), "The queue or partition."),
-        "account": (Fixed(_account), "The account or project to charge."),
-        "walltime": (Fixed(quantities.duration), "The time limit of each job."),
-        "options": (_FIXED_WORDS, "More options for the scheduler's submit command, passed as they are."),
-        "pack": (_FLAG, "A few jobs work through many runs. Otherwise each attempt is a job."),
-        "max_jobs": (_NUMBER, "The most jobs that run at once. Default: 4 with pack, or else no limit."),
-        "array_limit": (_NUMBER, "The most elements in a job array. Default: what the scheduler says."),
-        "poll": (Fixed(quantities.duration), "The longest pause between queries to the scheduler. Default: 30s."),
-        "nodes": (
-            Either(_NUMBER, NODE_RANGE),
-            "Reserve this many whole nodes for all runs, or {min, max} as are free.",
-        ),
-        "job": (Fixed(job_id), "A job that you hold already: its number, or current."),
-        "keep": (_FLAG, "Leave the reservation running afterwards."),
-        "cluster": (Fixed(_scheduler_name), "For Slurm and OAR: the cluster to use."),
-        "besteffort": (_FLAG, "For OAR: use idle nodes, and give way to other jobs."),
-        "properties": (Fixed(), "For OAR: an SQL condition on the hosts."),
-        "start": (Fixed(_start), "For OAR: reserve in advance, for a date and time, or the first slot that fits."),
-        "off_hours": (_FLAG, "For OAR: reserve only nights, weekends and French public holidays."),
-        "api": (Fixed(conditions.url), "For OAR: the site's address in the Grid'5000 API, to read the planning from."),
-        "deploy": (Either(Fixed(_image), DEPLOY), "For OAR: an operating system to install with Kadeploy."),
-        "namespace": (Fixed(_object_name), "For Kubernetes: the namespace. Default: that of kubectl's context."),
-        "context": (Fixed(_account), "For Kubernetes: kubectl's context. Default: the current one."),
-        "image": (Fixed(_image), "For Kubernetes: the image for tasks that have no `container`."),
-        "image_pull_policy": (Fixed(_pull_policy), "For Kubernetes: Always, IfNotPresent or Never."),
-        "pull_secrets": (ListOf(Fixed(_object_name)), "For Kubernetes: Secrets with which to pull images."),
-        "secrets_from": (ListOf(Fixed(_object_name)), "For Kubernetes: Secrets whose keys become variables."),
-        "service_account": (Fixed(_object_name), "For Kubernetes: the pods' service account."),
-        "node_selector": (MapOf(Fixed(), str), "For Kubernetes: labels that the nodes must have."),
-        "tolerations": (ListOf(Data()), "For Kubernetes: the pods' tolerations."),
-        "node": (ListOf(Fixed(_object_name)), "For Kubernetes: use only this node, or these."),
-        "placement": (
-            Fixed(one_of("separate", "spread", "pack").convert, {"enum": ["separate", "spread", "pack"]}),
-            "For Kubernetes: a run's pods must be on separate nodes (default), should be, or should be on one.",
-        ),
-        "gpu_resource": (Fixed(), "For Kubernetes: the resource that `gpus` asks for. Default: nvidia.com/gpu."),
-        "patch": (Data(), "For Kubernetes: `metadata` and `spec` to merge into each pod."),
-        "start_within": (
-            Fixed(quantities.duration),
-            "How long jobs may wait while none runs. Default: no limit, or on Kubernetes 10m.",
-        ),
-        "gather_within": (Fixed(quantities.duration), "For Kubernetes: how long a run may hold part of its nodes."),
-        "sites": (ListOf(Fixed(title)), "For a pool: the sites in it."),
-    }
-)
 _TASK_OR_DEFAULTS = Either(Unread({"type": "null"}), TASK)
 CAMPAIGN_FIELDS: Fields = {
     "name": (Fixed(title), "The campaign's name. Default: the file's stem."),
     "seed": (Fixed(quantities.count(0, 2**63 - 1)), "Decides the order of runs, and run.seed. Default: 0."),
     "include": (ListOf(Fixed()), "Files whose settings this one builds on."),
-    "sites": (Unread(MapOf(SITE, title).schema()), "Places to run, by name."),
+    "sites": (Unread({"type": "object"}), "Places to run, by name."),
     "tasks": (
         Unread(MapOf(_TASK_OR_DEFAULTS, title).schema()),
         "The tasks, by name. Without it, the file is one task.",
@@ -389,10 +274,17 @@ CAMPAIGN_FIELDS: Fields = {
 CAMPAIGN = Record({**CAMPAIGN_FIELDS, **TASK.fields})
 
 
-def schema() -> Schema:
+def schema(site: Schema) -> Schema:
+    """The JSON Schema of a campaign file. `site` is that of one site, which depends on the installed providers."""
+    campaign = CAMPAIGN.schema()
+    campaign["properties"]["sites"] = {
+        "type": "object",
+        "additionalProperties": site,
+        "description": CAMPAIGN_FIELDS["sites"][1],
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "benchyard campaign",
-        **CAMPAIGN.schema(),
+        **campaign,
         "$defs": {"sweep": {"anyOf": [_PRODUCT, {"type": "array", "items": _PRODUCT}]}},
     }

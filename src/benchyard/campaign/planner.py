@@ -12,19 +12,21 @@ from typing import Any
 import msgspec
 
 from benchyard.agent.files.archives import TARBALL_ENDINGS
-from benchyard.campaign import document, host_choices, limits, point_templates
+from benchyard.campaign import document, limits, point_templates
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import Formula, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.point_templates import PointTemplate
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
-from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site, Sites
+from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
+from benchyard.campaign.sites import Sites
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import Context, Task
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import plan
+from benchyard.model.site import Site, SiteKind
 from benchyard.text import values
 from benchyard.text.values import Value
 
@@ -44,11 +46,16 @@ class Choices:
 class Planner:
     """Making one checks all that does not depend on a point. `build` checks the rest."""
 
-    def __init__(self, definition: Definition, choices: Choices) -> None:
+    def __init__(self, definition: Definition, choices: Choices, providers: ProviderRegistry | None = None) -> None:
+        if providers is None:  # TEMPORARY, until api/source.py passes it
+            from benchyard.providers import registry
+
+            providers = registry
+        self.providers = providers
         self.definition = definition
         self.files = Files(definition.base, definition.sources)
         self.sources = dict(definition.sources)
-        known = Sites(definition.sites, definition.base)
+        known = Sites(providers, definition.sites, definition.base)
         sites = list({site.name: site for choice in choices.sites for site in known.choose(choice)}.values())
         self._context = Context(self.files, known, self.sources, choices.chosen)
         self.warnings = self._context.warnings
@@ -150,21 +157,14 @@ def _check_runs(total: int, place: Place) -> None:
         raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
 
 
-def _check_for_pods(site: Site, order: Mapping[str, Any], task: Place, places: Mapping[str, Place]) -> None:
-    container = order.get("container", {})
-    on = f'on the site "{site.label}"'
-    if "build" in container:
-        advice = "Push the image to a registry, and name it as `image`."
-        raise InputError(f"an image cannot be built {on}. {advice}", places["container"])
-    if not container and not site.image:
-        raise InputError(f"a run {on} needs an image. Add `container: {{image: NAME}}`, or give the site one.", task)
-    for source, *_ in container.get("mounts", ()):
-        if not source.startswith(("/", "pvc/")):
-            advice = "Write pvc/NAME for a claim, or an absolute path of the nodes; files from here are `inputs`."
-            raise InputError(f"{source} cannot be mounted {on}. {advice}", places["container"])
-    launch = order.get("launch")
-    if order.get("resources", {}).get("nodes", 1) != 1 and (launch == "mpi" or isinstance(launch, dict)):
-        raise InputError(f"mpirun cannot reach other pods {on}. Use `launch: per-rank`.", places["launch"])
+def _all_hosts(site: Site, key_places: Mapping[str, Place]) -> int:
+    """What `nodes: all` stands for."""
+    if site.members or (site.has_scheduler and not site.reserves):
+        advice = "Give a number"
+        if site.kind is SiteKind.BATCH:
+            advice += ", or give the site `nodes` to reserve"
+        raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', key_places["resources"])
+    return site.host_count
 
 
 def _params_key(task: Task, row: Row) -> list[tuple[str, Any]]:
@@ -291,20 +291,13 @@ class _Builder:
             sorted([self._need_digests[need] for need in needs]),
             self._plan.seed if "run.seed" in settings.order_reads else None,
         ]
+        resources = self._plan.run_settings[run_settings].resources
         if (settings, run_settings) not in self._fit_for_site:
-            for part in (part for part in site.parts() if part.makes_pods):
-                _check_for_pods(part, order, task.place, settings.table.keys)
-            if "resources" in order:
-                host_choices.check(
-                    site, self._plan.run_settings[run_settings].resources, row, settings.table.keys["resources"]
-                )
+            task_on_site = TaskOnSite(order, resources, row, task.place, settings.table.keys)
+            self._planner.providers.check_task(site, task_on_site)
             self._fit_for_site.add((settings, run_settings))
-        if not self._plan.run_settings[run_settings].resources.nodes:
-            if site.members or (site.provider in SCHEDULERS and not site.reserves):
-                advice = "Give a number" + ", or give the site `nodes` to reserve" * (site.provider in BATCH_SCHEDULERS)
-                place = settings.table.keys["resources"]
-                raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', place)
-            head.append(site.nodes[1] if site.nodes else len(site.hosts) or 1)  # what `nodes: all` stands for
+        if not resources.nodes:
+            head.append(_all_hosts(site, settings.table.keys))
         identity = (msgspec.json.encode(head) + inputs + settings.identity(known, scope)).decode()
         mentions = [point_templates.form(word, marked) for word in words_of(order)]
         text = point_templates.form(identity, marked)

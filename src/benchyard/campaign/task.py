@@ -13,11 +13,12 @@ from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect, expressions, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, TaskSettings
-from benchyard.campaign.sites import Site, Sites
+from benchyard.campaign.sites import Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
 from benchyard.model.plan import MEASURED
+from benchyard.model.site import DEFAULT_SITE, Site
 from benchyard.text.expressions import Expression, UnknownNameError
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value
@@ -74,7 +75,7 @@ class Task:
         where: Expression | None = self.plain.tree.get("where")
         sites = self.sites
         if not sites and not self.plain.reads_of("site"):
-            sites = [self._site(self.plain.get("site", {}, "local"))]
+            sites = [self._site(self.plain.get("site", {}, DEFAULT_SITE))]
         for site in sites:
             self._check(site)
         if not sites:

@@ -4,12 +4,12 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError, shorten
+from benchyard.model.site import Site
+from benchyard.providers.health import HostCheck, check_engines
 from benchyard.text import terminal_tables
 from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable
-from benchyard.transport.health import HostCheck, check_engines
 
 _HEADER = ("host", "state", "python", "root", "free", "clock", "engine", "gpus", "load", "others")
 _MOST_ROWS = 16

@@ -90,6 +90,8 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
     terms: str | None = None
     # The lease through which a host inside a job is reached: one that was deployed, or made on demand.
     within: str | None = None
+    # Those of the provider's stored keys that have no field here, as JSON. It is text, so that a target has a hash.
+    settings: str | None = None
 
     @property
     def in_place(self) -> bool:

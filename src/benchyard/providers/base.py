@@ -1,26 +1,26 @@
-"""What we ask of a batch scheduler, and what its failures mean."""
+"""What we ask of a scheduler, and what its failures mean. What only some schedulers can do is in `abilities`."""
 
 import abc
-import functools
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
-import msgspec
-
-from benchyard.campaign.sites import Site
-from benchyard.errors import SiteError, shorten
+from benchyard.errors import SiteError
 from benchyard.model.plan import Container
+from benchyard.model.site import Site
 from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.settings import SchedulerSettings
 
+# The longest array, where the scheduler does not say. It is the default of Slurm and of LSF.
 DEFAULT_ARRAY_LIMIT = 1000
 
 State = Literal["waiting", "running", "suspended", "ended"]
 # `done` and `failed`: the job's script ended by itself. `unknown`: the scheduler does not say, or has forgotten.
 Verdict = Literal["done", "failed", "timeout", "oom", "disk", "preempted", "node", "cancelled", "unknown"]
-_MISREAD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
-_FATES = {
+# Why a job can never start: for its size, because its container cannot be set up, or for anything else.
+Hopeless = Literal["size", "setup", "request"]
+_VERDICT_WORDS = {
     "timeout": "has reached its wall time",
     "oom": "ran out of memory",
     "disk": "used more storage than its limit",
@@ -53,44 +53,40 @@ class SubmitRejectedError(SiteError):
 
 @dataclass(frozen=True)
 class JobRequest:
-    """What one job asks for. Zero and None leave it to the site. `ranks`, `cpus`, `gpus` and memory are per node.
+    """What one job asks for. Zero and None leave it to the site."""
 
-    With `most_nodes`, it takes as many nodes as are free, from `nodes` up to that. `options` go last, as they are.
-    With 0 `nodes`, it takes `cpus` processors, or as many GPUs as processors, in all and wherever they are free.
-    Only a scheduler that starts containers itself gets a `container`.
-    """
-
+    # With 0, it takes `cpus` processors, or as many GPUs as processors, in all and wherever they are free.
     nodes: int = 1
+    # If set, it takes as many nodes as are free, from `nodes` up to this.
     most_nodes: int = 0
+    # These four are per node.
     ranks: int = 1
     cpus: int = 0
     gpus: int = 0
     memory_bytes: int = 0
     exclusive: bool = False
-    licences: tuple[tuple[str, int], ...] = ()
+    licences: tuple[tuple[str, int], ...] = ()  # each a name and a count
     queue: str | None = None
     account: str | None = None
     walltime_s: float | None = None
-    options: tuple[str, ...] = ()
-    container: Container | None = None
+    options: tuple[str, ...] = ()  # the user's own, which go last and as they are
+    container: Container | None = None  # only for a scheduler that makes hosts
 
 
 @dataclass(frozen=True)
 class Submission:
-    """`count` jobs, numbered from 1, that all run `script`; at most `throttle` at once, where that is not 0.
+    """Jobs that are alike, and are submitted together."""
 
-    `name` is unique, and has only letters, digits and -. The script exists, is executable, and stays until the jobs
-    are over. They start in `folder`, which exists, and is where the scheduler puts what they print.
-    """
-
-    name: str
+    name: str  # unique, and of letters, digits and - alone
     request: JobRequest
-    script: str
-    folder: str
-    count: int = 1
-    throttle: int = 0
+    script: str  # the path of what each job runs; it exists, is executable, and stays until the jobs are over
+    folder: str  # where the jobs start, and where the scheduler puts what they print; it exists
+    count: int = 1  # they are numbered from 1; it is more than 1 only with the ability `Arrays`
+    throttle: int = 0  # the most that may run at once, or 0 for no limit
     campaign: str = ""
-    arguments: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # for the script
+    # To add to the environment that the scheduler passes on, if it passes any. Never for a command line or a file.
+    secrets: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
 class NodeSize(NamedTuple):
@@ -100,182 +96,120 @@ class NodeSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Pod:
-    """The node that it is on, the name by which the job's other pods reach it, and its image's digest."""
+    """A host that was made on demand."""
 
-    node: str
-    address: str
-    image: str | None = None
+    node: str  # the machine that it is on
+    address: str  # by which the job's other pods reach it
+    image: str | None = None  # its image's digest
 
 
 @dataclass(frozen=True)
 class Job:
-    """One job, or one element of an array. `name` is its submission's.
-
-    `reason` is in the scheduler's own words: why it waits, or why it ended. A job that waits and never can start is
-    `hopeless`: for its size, because its container cannot be set up, or for anything else. `left_s` is what remains
-    of a running job's wall time. `usage` has those of `wall_s` and `max_rss_bytes` that the scheduler measured. Where
-    `hosts` are pods, `pods` says more of each. A job that is `elsewhere` was started by another cluster of a
-    federation, and the scheduler will not say when it ends.
-    """
+    """One job, or one element of an array, as the scheduler sees it."""
 
     id: str
-    name: str
+    name: str  # its submission's
     state: State
-    reason: str = ""
+    reason: str = ""  # in the scheduler's own words: why it waits, or why it ended
     verdict: Verdict = "unknown"
-    hopeless: Literal["size", "setup", "request"] | None = None
+    hopeless: Hopeless | None = None  # for a job that waits, and never can start
     hosts: tuple[str, ...] = ()
-    left_s: float | None = None
+    left_s: float | None = None  # what remains of a running job's wall time
+    # Those of `wall_s` and `max_rss_bytes` that the scheduler measured.
     usage: Mapping[str, float] = field(default_factory=dict)
-    pods: tuple[Pod, ...] = ()
+    pods: tuple[Pod, ...] = ()  # more about each of `hosts`, where they were made on demand
+    # Whether another cluster of a federation has started it. The scheduler will then not say when it ends.
     elsewhere: bool = False
 
     def __str__(self) -> str:
-        said = _FATES.get(self.verdict) or ("has ended" if self.state == "ended" else f"is {self.state}")
-        return f"job {self.id} {said}" + (f" ({self.reason.rstrip('.')})" if self.reason else "")
+        if self.verdict in _VERDICT_WORDS:
+            text = f"job {self.id} {_VERDICT_WORDS[self.verdict]}"
+        elif self.state == "ended":
+            text = f"job {self.id} has ended"
+        else:
+            text = f"job {self.id} is {self.state}"
+        if self.reason:
+            text += f" ({self.reason.rstrip('.')})"
+        return text
 
 
 @dataclass(frozen=True)
 class JobEnvironment:
-    """How a job learns about itself. The first three are `sh` words, for use between double quotes.
+    """How a job's script learns about its job. Each text is a word of `sh`, for use between double quotes."""
 
-    `id` gives the same as `Job.id`, for an array's element or a plain job. `hosts` gives the hosts' names, the first
-    first, with white space between; repeats are dropped. `cpus` gives the job's CPUs on the first host, or nothing.
-    `launcher` starts one program on another host of the job, with stdin and stdout passed through and all of the job's
-    resources there; "{host}" stands for the host. It is given only the word `sh`.
-    `variables` are set for every run, where the user has not set them.
-    `shares` is a word too. It gives each host's name and then how many of the job's processors are there.
-    """
-
+    # Gives the same as `Job.id`, for an array's element or a plain job.
     id: str
+    # Gives the hosts' names, the script's own first, with white space between. Repeats are dropped.
     hosts: str
+    # Gives the job's CPUs on the first host, or nothing.
     cpus: str
+    # Starts one program on another host of the job, with stdin and stdout passed through and all of the job's
+    # resources there. "{host}" stands for the host. It is given only the word `sh`.
     launcher: tuple[str, ...]
+    # Set for every run, where the user has not set them.
     variables: Mapping[str, str] = field(default_factory=dict)
+    # Gives each host's name and then how many of the job's processors are there.
     shares: str = ""
 
 
-def _doubting(question: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-    """A reply that cannot be read, or that gives values of the wrong type, is no answer."""
+if TYPE_CHECKING:
+    import typing_extensions
 
-    @functools.wraps(question)
-    async def ask(self: "Scheduler", *arguments: Any, **options: Any) -> Any:
-        try:
-            answer = await question(self, *arguments, **options)
-            msgspec.json.decode(msgspec.json.encode(answer), type=question.__annotations__["return"])
-        except _MISREAD as error:
-            raise SchedulerUnreachableError(f"its reply cannot be read: {shorten(repr(error), 200)}") from error
-        return answer
-
-    return ask
+    # With the default, which Python itself has only from 3.13, a bare `Scheduler` is any scheduler.
+    S_co = typing_extensions.TypeVar("S_co", bound=SchedulerSettings, covariant=True, default=SchedulerSettings)
+else:
+    S_co = TypeVar("S_co")
 
 
-class Scheduler(abc.ABC):
-    """No method retries or waits: the caller does. Each makes a number of queries that does not grow with the jobs.
+class Scheduler(abc.ABC, Generic[S_co]):
+    """Submits, polls and cancels the jobs of one site. `front` runs commands where the scheduler's own are.
 
+    No method retries or waits: the caller does. Each makes a number of queries that does not grow with the jobs.
     Errors quote the scheduler's own words. Any method may raise SchedulerUnreachableError, and none guesses instead.
     """
 
-    inside: ClassVar[JobEnvironment]
-    # Whether an array can be told how many of its elements may run at once.
-    throttles: ClassVar[bool] = True
-    # How many times longer the pauses between polls may be, because `peek` sees jobs end.
-    patience: ClassVar[int] = 1
+    # The keys of its sites.
+    settings_type: ClassVar[type[SchedulerSettings]] = SchedulerSettings
 
-    def __init_subclass__(cls) -> None:
-        for name in vars(cls).keys() & {"submit", "poll", "look_up", "peek", "sizes", "array_limit"}:
-            setattr(cls, name, _doubting(vars(cls)[name]))
-
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site[S_co]) -> None:
         self.site = site
+        self.settings = site.settings
 
     @abc.abstractmethod
-    def command(self, submission: Submission) -> list[str]:
-        """What `submit` runs."""
+    async def submit(self, front: FrontEnd, submission: Submission) -> list[str]:
+        """Queue the jobs, and return their ids. After SchedulerUnreachableError they may still have gone through."""
 
     @abc.abstractmethod
-    async def submit(self, shell: FrontEnd, submission: Submission, secrets: Mapping[str, str]) -> list[str]:
-        """The jobs' ids. `secrets` are added to the environment that the scheduler passes on, if it passes any."""
+    async def poll(self, front: FrontEnd, prefix: str | None, known: Collection[str] = ()) -> list[Job]:
+        """The user's jobs whose names begin with `prefix`: all that are not over, and ended ones that come for free.
 
-    @abc.abstractmethod
-    async def poll(self, shell: FrontEnd, prefix: str) -> list[Job]:
-        """The user's jobs whose names begin so: all that are not over, and those ended ones that come for free."""
-
-    @abc.abstractmethod
-    async def look_up(self, shell: FrontEnd, ids: Collection[str]) -> list[Job]:
-        """These jobs, whatever their names and however long ago they ended. Unknown ones are left out."""
-
-    @abc.abstractmethod
-    async def cancel(self, shell: FrontEnd, ids: Collection[str]) -> None:
-        """Safe to repeat, and for jobs that are over."""
-
-    @abc.abstractmethod
-    def output(self, folder: str, job: str) -> str:
-        """The file with what a job printed."""
-
-    @abc.abstractmethod
-    def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
-        """The words before `sh` that start it inside a running job, with stdin and stdout passed through.
-
-        They are run where the scheduler's commands are, which has this `environment`.
+        Those of the `known` ids that are not among them are added, whatever their names and however long ago they
+        ended. Ids that the scheduler does not know are left out. With a `prefix` of None, only `known` are asked for.
         """
 
     @abc.abstractmethod
-    def current(self, environment: Mapping[str, str]) -> str | None:
-        """The id of the job that has this environment."""
+    async def cancel(self, front: FrontEnd, ids: Collection[str]) -> None:
+        """Safe to repeat, and for jobs that are over."""
 
-    def _refuse(self, request: JobRequest, pattern: str) -> None:
-        for word in (word for word in request.options if re.fullmatch(pattern, word, re.DOTALL)):
-            raise SubmitRejectedError(
-                f"benchyard names, numbers and watches its jobs itself. Remove {word} from `options`"
-            )
 
-    def document(self, submission: Submission) -> str | None:
-        """What the scheduler is given in place of a script."""
-        return None
+class BatchScheduler(Scheduler[S_co]):
+    """A scheduler whose jobs run a script, from a folder that they share with the front end."""
 
-    async def label(self, shell: FrontEnd, job: Job, attempt: str) -> None:  # noqa: B027
-        """Show users which attempt a job has been given, where the scheduler has a place for that."""
+    job_environment: ClassVar[JobEnvironment]
 
-    def avoid(self, job: Job, node: str, reason: str) -> None:  # noqa: B027
-        """Keep new jobs like this one off a node for a while, where we can choose that."""
+    def output_file(self, folder: str, job_id: str) -> str:
+        """The file with what a job printed. `folder` is that of its submission."""
+        return f"{folder}/{job_id}.out"
 
-    async def examine(self, shell: FrontEnd) -> list[str]:
-        """Raise SubmitRejectedError if our jobs would be refused, as for a missing permission. Returns warnings."""
-        return []
 
-    async def array_limit(self, shell: FrontEnd) -> int:
-        """The most elements that an array may have."""
-        return DEFAULT_ARRAY_LIMIT
-
-    def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
-        """Whether the user sets the wall time in the scheduler's own way."""
-        return False
-
-    async def longest_walltime_s(self, shell: FrontEnd, request: JobRequest) -> float | None:
-        """The limit of the request's queue, where the scheduler says so. Other limits may be lower."""
-        return None
-
-    async def walltime_limits_s(self, shell: FrontEnd, refusal: str) -> list[float]:
-        """The limits that may be why a wall time was refused in these words."""
-        return []
-
-    async def allows_no_job(self, shell: FrontEnd, refusal: str) -> bool:
-        """Whether the words of a QueueFullError are about the user's own jobs, although the user has none."""
-        return False
-
-    async def sizes(self, shell: FrontEnd, request: JobRequest) -> dict[str, NodeSize]:
-        """The working hosts that such a job may get. Empty where the scheduler does not say."""
-        return {}
-
-    async def peek(self, shell: FrontEnd, folder: str, jobs: Collection[Job]) -> list[Job]:
-        """Those of these jobs that files alone show to have ended. It asks the scheduler nothing."""
-        return []
-
-    async def deploy(self, shell: FrontEnd, job: Job) -> list[str]:
-        """Make a running job's hosts fit to be entered, as by `Site.deploy`, and return those that are."""
-        raise SubmitRejectedError(f"{self.site.provider} cannot deploy an image.")
+def refuse_options(request: JobRequest, pattern: str) -> None:
+    """Raise SubmitRejectedError for an option of the user's that matches, since it would hide the jobs from us."""
+    for word in request.options:
+        if re.fullmatch(pattern, word, re.DOTALL):
+            problem = "benchyard names, numbers and watches its jobs itself"
+            raise SubmitRejectedError(f"{problem}. Remove {word} from `options`")
 
 
 def not_started(why: Job | str, limit_s: float) -> str:
+    """The message for a site whose `start_within` has passed."""
     return f"no job has started within {limit_s:g} s: {why}. Try again later, or raise the site's `start_within`."

@@ -1,73 +1,120 @@
-"""A cluster with a scheduler. Its one target is the front end: this machine, or the site's `login`."""
+"""Serves a site that has a scheduler. Its one target is the front end: this machine, or the site's `login`."""
 
 import dataclasses
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from benchyard.campaign.sites import Deploy, Site
+from benchyard.campaign.site_keys import Key, TaskOnSite, keys_of
 from benchyard.model.plan import digest
 from benchyard.model.records import Target
-from benchyard.providers import local, ssh
+from benchyard.model.site import Site
+from benchyard.providers import abilities, local, ssh
+from benchyard.providers.base import Scheduler
+from benchyard.providers.provider import Provider
+from benchyard.providers.settings import SchedulerSettings, SchedulerSite, scheduler_site
 from benchyard.transport.relay import Relay
 
-# Jobs that were submitted under other values of these are not given more work.
-_TERMS = (
-    *("queue", "account", "walltime", "options", "pack", "slots", "gpus", "nodes", "job", "keep"),
-    *("besteffort", "properties", "start", "off_hours", "deploy"),
-    *("image", "image_pull_policy", "pull_secrets", "secrets_from", "service_account", "node_selector", "tolerations"),
-    *("node", "placement", "gpu_resource", "patch", "root"),
-)
+# A key that is stored under one of these names has a field of its own in a Target. Others go into `Target.settings`.
+_TARGET_FIELDS = ("cluster", "namespace", "flags", "image")
 
 
-def targets(site: Site) -> list[Target]:
-    # The `root` and `python` of a Kubernetes site are those in its pods.
-    own = dataclasses.replace(site, root=None, python=None) if site.makes_pods else site
-    front = ssh.targets(dataclasses.replace(own, hosts=[site.login])) if site.login else local.targets(own)
-    terms = digest(msgspec.json.encode([getattr(site, key) for key in _TERMS]))
-    return [
-        msgspec.structs.replace(
-            front[0],
+class SchedulerProvider(Provider):
+    """The provider for one class of scheduler."""
+
+    settings_type: type[SchedulerSettings]
+
+    def __init__(self, scheduler_type: type[Scheduler]) -> None:
+        self.scheduler_type = scheduler_type
+        self.settings_type = scheduler_type.settings_type
+
+    def site_keys(self) -> Mapping[str, Key]:
+        site_keys = dict(super().site_keys())
+        for name, ability in abilities.NEEDED_FOR_KEY.items():
+            if not issubclass(self.scheduler_type, ability):
+                site_keys.pop(name, None)
+        return site_keys
+
+    def check_task(self, site: Site, task: TaskOnSite) -> None:
+        scheduler_site(site).settings.check_task(site, task)
+
+    def targets(self, site: Site) -> list[Target]:
+        site = scheduler_site(site)
+        settings = site.settings
+        stored = {name: value for name, value in settings.stored_values().items() if value not in (None, ())}
+        in_own_fields = {name: stored.pop(name) for name in _TARGET_FIELDS if name in stored}
+        target = msgspec.structs.replace(
+            _front_end(site),
             provider=site.provider,
-            cluster=site.cluster or site.context,
-            namespace=site.namespace,
-            flags=tuple(site.options) * site.makes_pods,
-            job=site.job,
-            image=site.deploy.image if site.deploy else None,
-            packed=site.packed,
-            keep=site.keep,
-            lost_after_s=site.lost_after,
-            terms=terms,
+            job=settings.job,
+            packed=settings.packed,
+            keep=settings.keep,
+            lost_after_s=settings.lost_after,
+            terms=_terms(site),
+            settings=msgspec.json.encode(stored).decode() if stored else None,
+            **in_own_fields,
         )
-    ]
+        return [target]
+
+    def site_of(self, name: str, target: Target) -> SchedulerSite:
+        """As much of a site as it takes to watch and cancel its jobs, when the campaign file is gone or has changed."""
+        stored: dict[str, Any] = msgspec.json.decode(target.settings or "{}")
+        stored |= {field: getattr(target, field) for field in _TARGET_FIELDS if getattr(target, field)}
+        values = {
+            "login": target.login,
+            "ssh_options": target.options,
+            "lost_after": target.lost_after_s,
+            "pack": target.packed,
+            "keep": target.keep,
+            "job": target.job,
+            **self.settings_type.restored_values(stored),
+        }
+        settings = msgspec.convert(values, self.settings_type)
+        folder = Path(target.folder) if target.folder else None
+        return Site(name, target.provider, settings, python=target.python, folder=folder)
+
+    async def connect(self, target: Target) -> Relay:
+        if target.login:
+            return await ssh.connect(target)
+        # The site's `python` is for the jobs' hosts. Here, we have our own.
+        return await local.connect(msgspec.structs.replace(target, python=None))
+
+    async def wait_for_login(self, target: Target) -> bool:
+        return await ssh.wait_for_login(target)
 
 
-def site_of(name: str, target: Target) -> Site:
-    """As much of a site as it takes to watch and cancel its jobs, when the campaign file is gone or has changed."""
-    return Site(
-        name,
-        target.provider,
-        python=target.python,
-        login=target.login,
-        ssh_options=list(target.options),
-        folder=Path(target.folder) if target.folder else None,
-        lost_after=target.lost_after_s,
-        pack=target.packed,
-        keep=target.keep,
-        cluster=target.cluster,
-        context=target.cluster,
-        namespace=target.namespace,
-        options=list(target.flags),
-        job=target.job,
-        deploy=Deploy(target.image) if target.image else None,
-    )
+def _front_end(site: SchedulerSite) -> Target:
+    if site.makes_hosts:
+        # Its `root` and `python` are those in the hosts that it makes.
+        site = dataclasses.replace(site, root=None, python=None)
+    if site.settings.login:
+        return ssh.target(site, site.settings.login, site.settings.ssh_options)
+    return local.target(site)
 
 
-async def connect(target: Target) -> Relay:
-    if target.login:
-        return await ssh.connect(target)
-    return await local.connect(msgspec.structs.replace(target, python=None))
+def _terms(site: SchedulerSite) -> str:
+    """A digest of what the site's jobs ask for. Jobs that were submitted under other terms are given no more work.
+
+    It has keys by name, and none that is at its default, so that a new key leaves the digests of live leases alone.
+    """
+    defaults = type(site.settings)()
+    terms: dict[str, object] = {"slots": site.slots, "gpus": site.gpus, "root": site.root}
+    for name, key in keys_of(type(site.settings)).items():
+        value = getattr(site.settings, name)
+        if key.affects_jobs and value != getattr(defaults, name):
+            terms[name] = value
+    return digest(msgspec.json.encode(terms, order="sorted"))
 
 
-async def wait_for_login(target: Target) -> bool:
-    return await ssh.wait_for_login(target)
+def targets(site: Site) -> list[Target]:  # TEMPORARY
+    from benchyard.providers import registry
+
+    return registry.targets(site)
+
+
+def site_of(name: str, target: Target) -> Site:  # TEMPORARY
+    from benchyard.providers import registry
+
+    return registry.site_of(name, target)

@@ -1,74 +1,118 @@
 """The machine where a scheduler's commands run: this one, or a login node."""
 
+import dataclasses
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
 from benchyard.errors import SiteError
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
+# Changes to an environment. None removes a variable.
+EnvChanges = Mapping[str, str | None]
+
+_TIMEOUT_S = 60
+# Of a command's output in a message. The end is kept, since it has the conclusion.
+_MOST_QUOTED_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class Command:
+    """A command to run on the front end."""
+
+    argv: Sequence[str]
+    stdin: str = ""
+    env: EnvChanges = field(default_factory=dict, repr=False)  # it may hold secrets
+    folder: str | None = None  # where it starts, which is also given as $PWD
+    timeout_s: float = _TIMEOUT_S
+
+    def with_env(self, changes: EnvChanges) -> "Command":
+        return dataclasses.replace(self, env={**self.env, **changes})
+
 
 @dataclass(frozen=True)
 class CommandResult:
-    """`code` is None for a command that was ended at its time limit."""
+    """How a command ended, and what it printed."""
 
-    code: int | None
+    code: int | None  # None if it was ended at its timeout, and negative if by a signal
     stdout: str
     stderr: str
 
     @property
+    def has_failed(self) -> bool:
+        """Whether the command itself reported a failure. One that was killed may have done its work."""
+        return self.code is not None and self.code > 0
+
+    @property
     def words(self) -> str:
-        """What it said, on one line."""
-        lines = dict.fromkeys(filter(None, map(str.strip, (self.stderr.strip() or self.stdout).splitlines())))
-        return "; ".join(lines)[-600:] or ("it did not answer" if self.code is None else f"exit code {self.code}")
+        """Its complaint, or else its output, on one line and with no line twice."""
+        lines = [line.strip() for line in (self.stderr.strip() or self.stdout).splitlines()]
+        text = "; ".join(dict.fromkeys(line for line in lines if line))
+        if text:
+            return text[-_MOST_QUOTED_CHARACTERS:]
+        return "it did not answer" if self.code is None else f"exit code {self.code}"
 
 
 class FrontEnd:
-    """Any call raises ConnectionLostError once the connection has ended. `environment` is what commands start from."""
+    """Runs commands and reads files on the front end. Any call raises ConnectionLostError once the link has ended."""
+
+    # Whether commands are only recorded. A `submit` that queries first can then go straight to its submit command.
+    is_recording: ClassVar[bool] = False
 
     def __init__(self, relay: Relay, host: str, user: str, environment: dict[str, str]) -> None:
         self.relay = relay
         self.host = host
         self.user = user
-        self.environment = environment
+        self.environment = environment  # what commands start from
 
     @classmethod
     async def open(cls, relay: Relay, host: str) -> "FrontEnd":
         return cls(relay, host, **await relay.ask("front", function="login", arguments={}))
+
+    async def execute(self, command: Command) -> CommandResult:
+        """Raises SiteError if there is no such program."""
+        try:
+            reply = await self._call(
+                "execute",
+                argv=command.argv,
+                stdin=command.stdin,
+                env=command.env,
+                folder=command.folder,
+                limit_s=command.timeout_s,
+            )
+        except RemoteError as error:
+            advice = "If the scheduler's commands are on another machine, name it as the site's `login`."
+            raise SiteError(f"{self.host}: {error}. {advice}") from None
+        return CommandResult(*reply)
 
     async def run(
         self,
         argv: Sequence[str],
         *,
         stdin: str = "",
-        env: Mapping[str, str | None] | None = None,
+        env: EnvChanges | None = None,
         folder: str | None = None,
-        timeout_s: float = 60,
+        timeout_s: float = _TIMEOUT_S,
     ) -> CommandResult:
-        """`env` changes the environment, where None removes a variable. `folder` is also given as $PWD."""
-        try:
-            reply = await self._call("execute", argv=argv, stdin=stdin, env=env or {}, folder=folder, limit_s=timeout_s)
-        except RemoteError as error:
-            advice = "If the scheduler's commands are on another machine, name it as the site's `login`."
-            raise SiteError(f"{self.host}: {error}. {advice}") from None
-        return CommandResult(*reply)
+        """Short for `execute` of such a Command."""
+        return await self.execute(Command(argv, stdin, env or {}, folder, timeout_s))
 
-    async def output(self, argv: Sequence[str], *, env: Mapping[str, str | None] | None = None) -> str:
+    async def output(self, argv: Sequence[str], *, env: EnvChanges | None = None) -> str:
         """What an optional command prints. Nothing if it fails, or is not installed."""
         try:
-            done = await self.run(argv, env=env)
+            result = await self.run(argv, env=env)
         except ConnectionLostError:
             raise
         except SiteError:
             return ""
-        return done.stdout if done.code == 0 else ""
+        return result.stdout if result.code == 0 else ""
 
     async def read(self, paths: Collection[str], most_bytes: int = 1 << 20) -> dict[str, str]:
         """The ends of those of these files that exist."""
         found: dict[str, str] = await self._call("read", paths=list(paths), most_bytes=most_bytes)
         return found
 
-    async def fetch(self, url: str, timeout_s: float = 60) -> tuple[int, str]:
+    async def fetch(self, url: str, timeout_s: float = _TIMEOUT_S) -> tuple[int, str]:
         """A GET from there: the status and the body, or 0 and the reason why there was no answer."""
         status, body = await self._call("fetch", url=url, limit_s=timeout_s)
         return status, body

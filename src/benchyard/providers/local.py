@@ -4,17 +4,28 @@ import os
 import socket
 import sys
 
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
+from benchyard.model.site import Site
+from benchyard.providers.provider import Provider
 from benchyard.transport.relay import BARE, Relay, python_arguments
 
 
-def targets(site: Site) -> list[Target]:
+class Local(Provider):
+    def targets(self, site: Site) -> list[Target]:
+        return [target(site)]
+
+    async def connect(self, target: Target) -> Relay:
+        return await connect(target)
+
+
+def target(site: Site) -> Target:
     if site.python == BARE and not site.root:
         raise SiteError(f"the site {site.name} has `python: none`, so it cannot work in place. Give it a `root`.")
-    root = site.root and os.path.join(site.folder or "", os.path.expanduser(os.path.expandvars(site.root)))
-    return [Target("local", socket.gethostname(), site.python, root)]
+    root = site.root
+    if root:
+        root = os.path.join(site.folder or "", os.path.expanduser(os.path.expandvars(root)))
+    return Target(site.provider, socket.gethostname(), site.python, root)
 
 
 async def connect(target: Target) -> Relay:
@@ -25,7 +36,3 @@ async def connect(target: Target) -> Relay:
         return await Relay.start([python, *python_arguments()], target.host)
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start {python}: {error.strerror}. Check the site's `python`.") from None
-
-
-async def wait_for_login(target: Target) -> bool:
-    return False

@@ -5,11 +5,19 @@ import os
 import re
 import shlex
 import weakref
+from collections.abc import Sequence
+from typing import Annotated
 
-from benchyard.campaign.sites import Site
+from benchyard.campaign.field_types import ListOf
+from benchyard.campaign.site_keys import TEXT, Key
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
-from benchyard.transport.relay import BARE, ConnectionLostError, LoginError, Relay, python_arguments
+from benchyard.model.site import SettingError, Site, SiteKind, SiteSettings
+from benchyard.providers.provider import Provider
+from benchyard.providers.settings import LOST_AFTER, SSH_OPTIONS
+from benchyard.text import hostlist
+from benchyard.transport.python_start import BROKEN_PYTHON, NO_PYTHON, PYTHON_REMEDIES, first_line
+from benchyard.transport.relay import BARE, ConnectionLostError, LoginError, Relay
 
 # sshd starts to drop connections at ten that have not yet logged in, and a jump host counts all of ours.
 _HANDSHAKES = 8
@@ -17,18 +25,10 @@ _START_LIMIT_S = 60
 # These follow the site's options, and for ssh the first value of an option wins.
 _OPTIONS = ("BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none")
 _CONNECT_TIMEOUT_S = 10
-_TOO_OLD = 38  # the exit code of our test of a Python
-_PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")
 _LOGIN_REFUSED = r"Permission denied \(|Too many authentication failures"
 _KEY_CHANGED = "IDENTIFICATION HAS CHANGED"
 _KEY_UNKNOWN = "Host key verification failed"
 _NO_ALGORITHM = "Unable to negotiate"
-NO_PYTHON = "no Python 3.8 or later"
-BROKEN_PYTHON = "Python does not start"
-PYTHON_REMEDIES = {
-    NO_PYTHON: "Install one there, or give its path as the site's `python`.",
-    BROKEN_PYTHON: "Give as the site's `python` one that needs no module loaded, or a script that loads it first.",
-}
 _SLOW_HANDSHAKE = "timed out during banner exchange"
 # What ssh prints, the error that it is, and what to do.
 _FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
@@ -56,39 +56,49 @@ _own_timeouts_s: dict[Target, int] = {}  # the user's own ConnectTimeout, where 
 _gates: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
 
 
-def targets(site: Site) -> list[Target]:
-    folder = str(site.folder) if site.folder and site.ssh_options else None
-    return [
-        Target("ssh", login.rpartition("@")[2], site.python, site.root, login, tuple(site.ssh_options), folder)
-        for login in site.hosts
-    ]
+_HOSTS = Key(ListOf(TEXT), "For ssh: the hosts, such as alice@node[1-4].", convert=hostlist.expand)
+
+
+class SshSettings(SiteSettings, frozen=True):
+    site_kind = SiteKind.HOSTS
+
+    hosts: Annotated[tuple[str, ...], _HOSTS] = ()
+    ssh_options: Annotated[tuple[str, ...], SSH_OPTIONS] = ()
+    lost_after: Annotated[float, LOST_AFTER] = 60.0
+
+    @property
+    def host_count(self) -> int:
+        return len(self.hosts)
+
+    def check(self, site: Site) -> None:
+        if not self.hosts:
+            raise SettingError("hosts", "name at least one host.")
+
+
+class Ssh(Provider):
+    settings_type = SshSettings
+
+    def targets(self, site: Site) -> list[Target]:
+        assert isinstance(site.settings, SshSettings)
+        return [target(site, login, site.settings.ssh_options) for login in site.settings.hosts]
+
+    async def connect(self, target: Target) -> Relay:
+        return await connect(target)
+
+    async def wait_for_login(self, target: Target) -> bool:
+        return await wait_for_login(target)
+
+
+def target(site: Site, login: str, options: Sequence[str]) -> Target:
+    # The options may name files, so ssh starts in the folder of the site's description.
+    folder = str(site.folder) if site.folder and options else None
+    return Target(site.provider, login.rpartition("@")[2], site.python, site.root, login, tuple(options), folder)
 
 
 def _command(target: Target, *options: str) -> list[str]:
     login, colon, port = (target.login or target.host).rpartition(":")
     where = ["-p", port, login] if colon and ":" not in login else [login + colon + port]
     return ["ssh", *target.options, *options, *where]
-
-
-def first_line(python: str | None) -> bytes:
-    """For `sh` to read. The login shell sees only that one word, so it may as well be csh or fish."""
-    return start_python(python, shlex.join(python_arguments())).encode()
-
-
-def start_python(python: str | None, arguments: str) -> str:
-    """A line of `sh` that becomes the site's Python, or else the first that will do. `arguments` are shell code."""
-    names = " ".join(map(shlex.quote, [python] if python else _PYTHONS))
-    test = shlex.quote(f"import sys; sys.exit({_TOO_OLD} if sys.version_info < (3, 8) else 0)")
-    missing = shlex.quote(NO_PYTHON + (f" at {python}" if python else " on PATH"))
-    # If none will do, the first that exists is tried again, for its own words.
-    return (
-        f'first=; for p in {names}; do case $p in "~/"*) p=$HOME/${{p#??}};; esac; '
-        f'"$p" -S -c {test} </dev/null >/dev/null 2>&1 && exec "$p" {arguments}; '
-        'if [ -z "$first" ] && command -v "$p" >/dev/null; then first=$p; fi; done; '
-        f'code={_TOO_OLD}; if [ -n "$first" ]; then said=$("$first" -S -c {test} </dev/null 2>&1); code=$?; fi; '
-        f"if [ $code = {_TOO_OLD} ]; then echo {missing}; "
-        f'else set -f; echo "{BROKEN_PYTHON} at $first:" ${{said:-exit code $code}}; fi >&2; exit 127\n'
-    )
 
 
 def _folder(target: Target) -> str | None:

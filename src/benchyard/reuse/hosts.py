@@ -11,17 +11,16 @@ from typing import Any
 
 import msgspec
 
-from benchyard import providers
 from benchyard.campaign.planner import Planner
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError, shorten
 from benchyard.model.plan import Plan, digest
 from benchyard.model.records import Target
+from benchyard.model.site import Site, SiteKind
+from benchyard.providers import health, registry
 from benchyard.reuse.stored import Change, StoredRun, StoredRuns
 from benchyard.reuse.survey import Survey, ThingState
 from benchyard.reuse.usage import Thing
 from benchyard.reuse.uses import Uses
-from benchyard.transport import health
 from benchyard.transport.loop_thread import LoopThread
 from benchyard.transport.relay import BARE
 
@@ -30,29 +29,20 @@ log = logging.getLogger("benchyard")
 _MOST_NAMES = 2000
 _MOST_SEARCH_PATHS = 20
 _ANSWER_WITHIN_S = 60
-# The keys of a site that choose what kind of machine a run gets.
-_PLACEMENT = (
-    *("provider", "login", "cluster", "queue", "options", "properties"),
-    *("context", "image", "node", "node_selector"),
-)
 
 
 def works_here(site: Site) -> bool:
     """Whether its runs, or some of them, work in the campaign's own folder."""
-    return any(not part.makes_pods and not part.deploy and _targets(part)[0].in_place for part in site.parts())
-
-
-def _targets(site: Site) -> list[Target]:
-    return providers.of(site).targets(site)
+    return any(
+        not part.makes_hosts and not part.deploys and registry.targets(part)[0].in_place for part in site.parts()
+    )
 
 
 def site_state(site: Site) -> ThingState:
     parts = []
     for part in site.parts():
-        placement = {name: getattr(part, name) for name in _PLACEMENT if getattr(part, name)}
-        if part.deploy:
-            placement["deploy"] = part.deploy.image
-        if part.provider == "local":
+        placement = registry.host_choice(part)
+        if part.kind is SiteKind.THIS_MACHINE:
             placement["machine"] = [socket.gethostname().partition(".")[0], os.uname().machine, os.cpu_count()]
         parts.append(placement)
     return ThingState(digest(msgspec.json.encode(parts, order="sorted")))
@@ -65,9 +55,9 @@ class SiteChanges:
         self._plan = plan
         self.today = {Thing("site", name).key: site_state(site) for name, site in sites.items()}
         self._listed = {
-            name: {target.host for part in site.parts() for target in _targets(part)}
+            name: {target.host for part in site.parts() for target in registry.targets(part)}
             for name, site in sites.items()
-            if all(part.hosts for part in site.parts())
+            if all(part.kind is SiteKind.HOSTS for part in site.parts())
         }
         self._changed: dict[tuple[int, str], Change] = {}
         for snapshot, survey in surveys.items():
@@ -76,7 +66,7 @@ class SiteChanges:
                 then = survey.state(thing)
                 now = self.today[thing.key]
                 if then and not then.is_same(now):
-                    what = "the machine" if site.provider == "local" else f'where the site "{name}" runs'
+                    what = "the machine" if site.kind is SiteKind.THIS_MACHINE else f'where the site "{name}" runs'
                     self._changed[snapshot, name] = Change(what, False, (thing.key, then.version, now.version))
 
     def __bool__(self) -> bool:
@@ -117,7 +107,7 @@ class InstalledChanges:
         self._past = past
         self._orders: dict[int, dict[str, Any]] = {}
         self._targets = {
-            name: [target for part in site.parts() if _can_be_asked(part) for target in _targets(part)]
+            name: [target for part in site.parts() if _can_be_asked(part) for target in registry.targets(part)]
             for name, site in planner.sites.items()
         }
 
@@ -144,7 +134,11 @@ class InstalledChanges:
         targets = self._targets[self._plan.points[run.point].site]
         if not run.last or not run.last.started:
             return []
-        return [target for target in targets if target.provider != "ssh" or target.host in run.last.hosts]
+        return [
+            target
+            for target in targets
+            if registry.kind_of(target) is not SiteKind.HOSTS or target.host in run.last.hosts
+        ]
 
     def _add(self, run: StoredRun, target: Target, questions: defaultdict[Target, _Question]) -> None:
         image = self._image(run)
@@ -184,7 +178,7 @@ class InstalledChanges:
 
     def _changed_image(self, run: StoredRun, target: Target, images: Mapping[Any, list[str]]) -> Iterator[Change]:
         image = self._image(run)
-        if not image or not run.last or not run.last.image or target.provider not in ("local", "ssh"):
+        if not image or not run.last or not run.last.image or registry.kind_of(target) is SiteKind.BATCH:
             return
         digests = images[image]
         if digests and run.last.image.rpartition(":")[2] not in digests:
@@ -193,7 +187,7 @@ class InstalledChanges:
 
 def _can_be_asked(site: Site) -> bool:
     """Pods and deployed nodes are gone, and a host with no Python cannot answer."""
-    return not site.makes_pods and not site.deploy and site.python != BARE
+    return not site.makes_hosts and not site.deploys and site.python != BARE
 
 
 def _search_path(run: StoredRun) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from benchyard.campaign.files import Files
 from benchyard.errors import shorten
 from benchyard.model.plan import Plan
+from benchyard.model.site import ON_DEMAND_HOST
 from benchyard.reuse import survey
 from benchyard.store.folder import Folder
 from benchyard.store.state import JournalState
@@ -43,7 +44,7 @@ def _reads_in_place(journal_state: JournalState, run_id: str) -> bool:
     """Whether an attempt reads the campaign's own folder, and no copy of it."""
     leases: Collection[str] = journal_state.open[run_id].leases
     targets = [journal_state.leases[lease].target for lease in leases if lease in journal_state.leases]
-    return any(target.in_place and target.provider != "pod" for target in targets)
+    return any(target.in_place and target.provider != ON_DEMAND_HOST for target in targets)
 
 
 def _written_inputs(folder: Folder, plan: Plan, journal_state: JournalState, base: Path | None) -> set[str]:

@@ -5,10 +5,9 @@ import itertools
 from collections.abc import Sequence
 
 from benchyard.agent.protocol import requests
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError
-from benchyard.providers import ssh
-from benchyard.transport import boot
+from benchyard.model.site import Site
+from benchyard.transport import boot, python_start
 from benchyard.transport.carrier import Carrier
 from benchyard.transport.relay import BARE, ConnectionLostError, Relay, RemoteError
 
@@ -18,9 +17,7 @@ _numbers = itertools.count()
 
 
 def in_folder(site: Site, words: Sequence[str]) -> Sequence[str]:
-    """With no `login`, a site's `ssh_options` are for its deployed hosts, and may name files."""
-    if site.ssh_options and site.folder and not site.login:
-        return ["sh", "-c", 'cd "$0" && exec "$@"', str(site.folder), *words]
+    """TEMPORARY: `enter` does this now."""
     return words
 
 
@@ -35,14 +32,14 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
         async with asyncio.timeout(_START_LIMIT_S):
             if python == BARE:
                 return await boot.without_python(tunnel)
-            return await boot.start_relay(tunnel, ssh.first_line(python))
+            return await boot.start_relay(tunnel, python_start.first_line(python))
     except TimeoutError:
         raise ConnectionLostError(f"{host}: it did not answer within {_START_LIMIT_S} seconds") from None
     except ConnectionLostError as error:
         if tunnel.start_error:
             raise SiteError(f"{host}: the front end cannot start the way there: {tunnel.start_error}.") from None
         for line in error.said.splitlines():
-            for problem, remedy in ssh.PYTHON_REMEDIES.items():
+            for problem, remedy in python_start.PYTHON_REMEDIES.items():
                 if problem in line and or_bare:
                     return await connect(front, words, host, BARE)
                 if problem in line:

@@ -6,11 +6,12 @@ from click.testing import CliRunner
 from benchyard import InputError
 from benchyard.campaign.sites import Sites
 from benchyard.cli import benchyard as command
+from benchyard.providers import registry
 
 
 def site_of(bench, content):
     (bench.folder / "h.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    [site] = Sites().choose("ssh:@h.yaml")
+    [site] = Sites(registry).choose("ssh:@h.yaml")
     return site
 
 
@@ -25,11 +26,11 @@ def site_of(bench, content):
 )
 def test_each_host_counts_once_and_takes_one_run_at_a_time(bench, content):
     site = site_of(bench, content)
-    assert (site.name, site.hosts, site.slots) == ("hosts", ["node2", "node1", "al@node3"], 1)
+    assert (site.name, site.settings.hosts, site.slots) == ("hosts", ("node2", "node1", "al@node3"), 1)
 
 
 def test_a_host_may_have_a_port(bench):
-    assert site_of(bench, "a:2222\nb port=222\n::1\n").hosts == ["a:2222", "b:222", "::1"]
+    assert site_of(bench, "a:2222\nb port=222\n::1\n").settings.hosts == ("a:2222", "b:222", "::1")
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ import random
 from collections import Counter
 
 import pytest
+from support.sites import site_of
 
-from benchyard.campaign.sites import Site
 from benchyard.model.plan import Resources
 from benchyard.providers.base import Job
 from benchyard.providers.jobs.phases import Progress
@@ -20,7 +20,7 @@ class Queue:
 
     def __init__(self, **keys):
         self.now = 0.0
-        self.site = Site("s", "slurm", **keys)
+        self.site = site_of("slurm", **{"lost_after": 60, **keys})
         self.shape = shape_of(self.site, Resources())
         self.tracker = JobTracker(60, lambda: self.now)
         self.scaling = Scaling(self.site, self.tracker)
@@ -131,7 +131,7 @@ def test_foreseen_arrays_cover_all_runs():
 
 def test_the_name_of_a_shape_stays_from_version_to_version():
     """Waiting jobs would lose their places in the queue if it changed."""
-    shape = shape_of(Site("s", "slurm", queue="long"), Resources(cpus=2))
+    shape = shape_of(site_of("slurm", queue="long"), Resources(cpus=2))
     assert shape.name == "a2817b87"
     assert dataclasses.replace(shape, derived_walltime=True).name == shape.name
     assert dataclasses.replace(shape, slots=2).name != shape.name

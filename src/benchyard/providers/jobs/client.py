@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -9,8 +10,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from benchyard.agent.rules.backoff import Backoff
-from benchyard.campaign.sites import Site
 from benchyard.errors import SiteError, shorten
+from benchyard.providers.abilities import Arrays, EndReports
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
@@ -25,6 +26,7 @@ from benchyard.providers.base import (
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.tracker import Clock, JobTracker, SubmissionState, TrackedJob
+from benchyard.providers.settings import SchedulerSite
 
 T = TypeVar("T")
 
@@ -80,7 +82,7 @@ class JobClient:
         self,
         scheduler: Scheduler,
         front: FrontEnd,
-        site: Site,
+        site: SchedulerSite,
         prefix: str,
         *,
         tracker: JobTracker | None = None,
@@ -103,7 +105,7 @@ class JobClient:
         self._change_expected_at = clock()
         self._silences = 0  # questions in a row that got no answer
         self._silent_since = 0.0
-        self._array_limit = site.array_limit
+        self._array_limit = site.settings.array_limit
         self._array_room: int | None = None  # how many jobs are likely to fit, once the queue has been full
 
     # Silence
@@ -154,6 +156,8 @@ class JobClient:
 
     async def array_size(self) -> int:
         """The most jobs to ask for at once. It shrinks when the scheduler refuses an array, or its queue is full."""
+        if not isinstance(self.scheduler, Arrays):
+            return 1
         if not self._array_limit and not self._site.packed:
             self._array_limit = await self.ask(checked(self.scheduler.array_limit(self.front), int))
         limit = self._array_limit or DEFAULT_ARRAY_LIMIT
@@ -163,8 +167,9 @@ class JobClient:
         """Try once, and return the jobs' ids. Without an answer, or if this is cancelled, the name is in doubt."""
         name = submission.name
         self.tracker.sending(name, submission.count, submission.throttle, group)
+        submission = dataclasses.replace(submission, secrets=self._secrets)
         try:
-            ids = await self.ask(checked(self.scheduler.submit(self.front, submission, self._secrets), list[str]))
+            ids = await self.ask(checked(self.scheduler.submit(self.front, submission), list[str]))
         except _NOTHING_SUBMITTED as error:
             self.tracker.refused(name)
             self._shrink_arrays(error, submission.count)
@@ -192,7 +197,7 @@ class JobClient:
         A full queue is waited for until the site's `start_within`, and silence until its `lost_after`. A submission
         that got no answer is looked for before it is made again.
         """
-        pauses = Backoff(_SHORTEST_PAUSE_S, self._site.poll).pauses()
+        pauses = Backoff(_SHORTEST_PAUSE_S, self._site.settings.poll).pauses()
         answered_at = self._clock()
         while True:
             try:
@@ -227,10 +232,13 @@ class JobClient:
     def pause_s(self) -> float:
         """From the last poll to the next. Each pause is as long as all before it, up to the site's `poll`."""
         if self._silences:
-            backoff = Backoff(2 * _SHORTEST_PAUSE_S, LONGEST_BACKOFF_POLLS * self._site.poll)
+            backoff = Backoff(2 * _SHORTEST_PAUSE_S, LONGEST_BACKOFF_POLLS * self._site.settings.poll)
             return backoff.pause_s(self._silences)
         quiet_s = self._polled_at - self._change_expected_at
-        return min(max(_SHORTEST_PAUSE_S, quiet_s), self._site.poll) * self.scheduler.patience
+        pause_s = min(max(_SHORTEST_PAUSE_S, quiet_s), self._site.settings.poll)
+        if isinstance(self.scheduler, EndReports):
+            return pause_s * self.scheduler.poll_pause_factor()
+        return pause_s
 
     async def poll(self) -> list[Job]:
         """Bring the tracker up to date. Returns what the scheduler said."""
@@ -248,12 +256,8 @@ class JobClient:
 
     async def _query(self) -> list[Job]:
         if self.attached:
-            return await self.scheduler.look_up(self.front, [self.attached])
-        found = await self.scheduler.poll(self.front, self._prefix)
-        listed = {job.id for job in found}
-        if missing := [job_id for job_id in self.tracker.worth_looking_up() if job_id not in listed]:
-            found += await self.scheduler.look_up(self.front, missing)
-        return found
+            return await self.scheduler.poll(self.front, None, [self.attached])
+        return await self.scheduler.poll(self.front, self._prefix, self.tracker.worth_looking_up())
 
     async def poll_if_due(self) -> None:
         has_questions = self.tracker.jobs or self.tracker.in_doubt or self._silences
@@ -263,9 +267,9 @@ class JobClient:
     async def peek(self, folder: str) -> None:
         """Learn of jobs that the files in their `folder` show to have ended. The scheduler is asked nothing."""
         begun = [tracked.job for tracked in self.tracker.jobs.values() if tracked.job.state in ("running", "suspended")]
-        if not begun or self.attached:
+        if not begun or self.attached or not isinstance(self.scheduler, EndReports):
             return
-        if found := await checked(self.scheduler.peek(self.front, folder, begun), list[Job]):
+        if found := await checked(self.scheduler.read_ends(self.front, folder, begun), list[Job]):
             await self._listener.catch_up()
             self.tracker.learn(found)
 

@@ -2,6 +2,7 @@
 
 import time
 
+from benchyard.providers.abilities import SubmitLimits
 from benchyard.providers.base import JobRequest, Scheduler, SubmitRejectedError, not_started
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.tracker import Clock
@@ -13,7 +14,7 @@ class Refusals:
     def __init__(self, scheduler: Scheduler, front: FrontEnd, clock: Clock = time.monotonic) -> None:
         self.count = 0
         self.advice = ""  # a sentence for the user, if there is any
-        self._scheduler = scheduler
+        self._scheduler: Scheduler = getattr(scheduler, "new", scheduler)  # TEMPORARY
         self._front = front
         self._clock = clock
         self._last_refusal = ""
@@ -29,7 +30,8 @@ class Refusals:
 
     async def add(self, refusal: str, request: JobRequest) -> None:
         """Raises SubmitRejectedError if waiting cannot help."""
-        allows_no_job = await self._scheduler.allows_no_job(self._front, refusal)
+        scheduler = self._scheduler
+        allows_no_job = isinstance(scheduler, SubmitLimits) and await scheduler.allows_no_job(self._front, refusal)
         self._last_refusal = refusal.rstrip(".")
         self.advice = "" if request.account else "If jobs here must name a project, set the site's `account`."
         # Once is not enough: the user's last job may have ended between the refusal and the look at the queue.
@@ -43,7 +45,7 @@ class Refusals:
 
     def check_deadline(self) -> None:
         """Raises SubmitRejectedError once jobs have been refused for the site's `start_within`."""
-        limit_s = self._scheduler.site.start_within
+        limit_s = self._scheduler.settings.start_within
         if self.count and self._clock() - self._first_refused_at > limit_s:
             problem = not_started(f"none is accepted ({self._last_refusal})", limit_s)
             raise SubmitRejectedError(f"{problem} {self.advice}".strip())

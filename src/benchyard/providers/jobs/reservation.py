@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import os
 import shlex
@@ -18,7 +17,6 @@ from benchyard.providers import batch, registry
 from benchyard.providers.base import (
     Job,
     QueueFullError,
-    Scheduler,
     SchedulerUnreachableError,
     Submission,
     SubmitRejectedError,
@@ -28,6 +26,7 @@ from benchyard.providers.base import (
 from benchyard.providers.front_end import CommandResult, FrontEnd
 from benchyard.providers.jobs import shapes
 from benchyard.providers.jobs.refusals import Refusals
+from benchyard.providers.settings import NodeRange, scheduler_site
 from benchyard.transport import health, tunnel
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
@@ -53,14 +52,14 @@ done
 """
 
 
-async def named_job(scheduler: Scheduler, shell: FrontEnd) -> Job:
+async def named_job(scheduler: Any, shell: FrontEnd) -> Job:
     """The site's own `job`. Raises SiteError if it is unknown or over."""
     site = scheduler.site
     wanted = scheduler.current(shell.environment) if site.job == "current" else site.job
     if not wanted:
         advice = f"Start it inside one, or write {site.name}@JOB with a job's number."
         raise SiteError(f"{site.name}: there is no current job, as benchyard is not running in one. {advice}")
-    found = await scheduler.look_up(shell, [wanted])
+    found: list[Job] = await scheduler.look_up(shell, [wanted])
     advice = "Name a job that you hold, or ask for `nodes` instead."
     if not found:
         raise SiteError(f"{site.name}: the scheduler knows no job {wanted}. {advice}")
@@ -84,7 +83,7 @@ class Reservation:
         self.job: str | None = None
         self.ended: str | None = None
         least, most = (nodes, nodes) if nodes else site.nodes or (1, 1)
-        asked = dataclasses.replace(site, nodes=(least, most), walltime=walltime_s or site.walltime)
+        asked = scheduler_site(site).with_settings(nodes=NodeRange(least, most), walltime=walltime_s or site.walltime)
         self._request = shapes.shape_of(asked, Resources()).request
         self._scheduler = registry.of(site)
         self._name = f"benchyard-hold-{os.urandom(5).hex()}"
@@ -110,7 +109,7 @@ class Reservation:
         self._running = await self._started()
         if not self.site.deploy:
             return list(self._running.hosts)
-        return await self._scheduler.deploy(self._shell, self._running)
+        return list(await self._scheduler.deploy(self._shell, self._running))
 
     async def _submission(self) -> Submission:
         try:
@@ -135,7 +134,7 @@ class Reservation:
 
         pauses = self._pauses()
         heard = time.monotonic()
-        refusals = Refusals(self._scheduler, self._shell)
+        refusals = Refusals(self._scheduler.new, self._shell)
         while not self.job:
             try:
                 # Shielded, so that after Ctrl-C we still learn which job to cancel.

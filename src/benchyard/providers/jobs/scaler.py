@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from benchyard.agent.rules.backoff import Backoff
 from benchyard.errors import SiteError
 from benchyard.model.records import Submitted
+from benchyard.providers import abilities, recording
 from benchyard.providers.base import (
     ArrayLimitError,
     Job,
@@ -96,7 +97,7 @@ class JobScaler(JobListener):
             prefix(scripts.lease),
             tracker=tracker,
             listener=self,
-            attached=scheduler.current(front.environment) if site.job == "current" else site.job,
+            attached=abilities.named_job_id(scheduler, front),
             secrets=secrets,
             clock=clock,
         )
@@ -106,7 +107,7 @@ class JobScaler(JobListener):
         self._scripts = scripts
         self._clock = clock
         self._walltimes = Walltimes(scheduler, front)
-        self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.poll)
+        self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.settings.poll)
         self._next_submit_at = clock()
         self._peeked_at = clock()
         self._no_more_jobs: str | None = None  # why there never will be any
@@ -248,10 +249,10 @@ class JobScaler(JobListener):
                 await self.client.cancel(alike)
 
     def _check_start_within(self) -> None:
-        if self._site.makes_pods:
+        if self._site.makes_hosts:
             return  # there the limit is for each shape of job, and makes its jobs hopeless
-        if stuck := self.tracker.stuck_for(self._site.start_within):
-            raise SubmitRejectedError(not_started(stuck, self._site.start_within))
+        if stuck := self.tracker.stuck_for(self._site.settings.start_within):
+            raise SubmitRejectedError(not_started(stuck, self._site.settings.start_within))
         refusals = self.client.refusals
         if refusals.count and (self.tracker.live() or not any(demand.runs for demand in self._owner.demands())):
             refusals.restart_clock()
@@ -292,8 +293,10 @@ class JobScaler(JobListener):
                 break
 
     def _needed(self, array_size: int) -> list[JobArray]:
-        pause_s = min(self.client.pause_s(), self._site.poll)
-        return self.scaling.needed(self._owner.demands(), array_size, self.client.scheduler.throttles, pause_s)
+        pause_s = min(self.client.pause_s(), self._site.settings.poll)
+        return self.scaling.needed(
+            self._owner.demands(), array_size, abilities.can_throttle(self.client.scheduler), pause_s
+        )
 
     async def _submit(self, array: JobArray) -> bool:
         """Returns whether the jobs were accepted."""
@@ -306,7 +309,7 @@ class JobScaler(JobListener):
         request = await client.ask(self._walltimes.request(shape))
         submission = self._scripts.submission(name, shape, array.size, array.throttle)
         submission = dataclasses.replace(submission, request=request)
-        command = client.scheduler.command(submission)
+        command = list((await recording.submit_command(client.scheduler, submission)).argv)
         await self._owner.prepare(shape, request)
         if not self._owner.record(Submitted(lease, name, group, array.size, array.throttle, command, time.time())):
             return False

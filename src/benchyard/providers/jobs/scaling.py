@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.jobs.shapes import JobShape, jobs_last, most_jobs
 from benchyard.providers.jobs.tracker import JobTracker, TrackedJob
+from benchyard.providers.settings import SchedulerSite
 
 _CORES_GUESS = 8  # of a node that we have not seen yet
 _TAKE_UP_S = 0.5  # for a job that runs already to find new work
@@ -46,7 +46,7 @@ class _Supply:
 class Scaling:
     """Compares the runs that wait with the jobs that a tracker has, within the site's `max_jobs`."""
 
-    def __init__(self, site: Site, tracker: JobTracker) -> None:
+    def __init__(self, site: SchedulerSite, tracker: JobTracker) -> None:
         self._site = site
         self._tracker = tracker
         self._most_jobs = most_jobs(site)
@@ -160,7 +160,7 @@ class Scaling:
         self._most_jobs = max(1, (self._most_jobs or 1) - 1)
 
 
-def foresee(site: Site, demands: Sequence[Demand], array_size: int, throttles: bool) -> Iterator[JobArray]:
+def foresee(site: SchedulerSite, demands: Sequence[Demand], array_size: int, throttles: bool) -> Iterator[JobArray]:
     """The submissions that these demands would lead to, before any of their jobs ends."""
     tracker = JobTracker(site.lost_after, clock=lambda: 0.0)
     scaling = Scaling(site, tracker)

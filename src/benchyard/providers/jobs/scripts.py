@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchyard.agent.protocol import folders, order_queue, wire
-from benchyard.campaign.sites import Site
-from benchyard.providers import registry, ssh
+from benchyard.providers import registry
 from benchyard.providers.base import Job, JobEnvironment, JobRequest, Submission
 from benchyard.providers.jobs.shapes import JobShape
+from benchyard.providers.settings import SchedulerSite
+from benchyard.transport.python_start import start_python
 
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
 _IDLE_S = 5
@@ -31,7 +32,7 @@ def prefix(lease: str) -> str:
 class JobScripts:
     """The paths and the texts of the files that a lease's jobs start from."""
 
-    site: Site
+    site: SchedulerSite
     campaign: str
     root: str
     lease: str
@@ -39,7 +40,7 @@ class JobScripts:
 
     @property
     def _environment(self) -> JobEnvironment:
-        return registry.of(self.site).inside
+        return registry.batch_scheduler(self.site).job_environment
 
     @property
     def folder(self) -> str:
@@ -63,11 +64,11 @@ class JobScripts:
 
     def to_submit(self, shape: JobShape, request: JobRequest | None = None) -> dict[str, str]:
         """The files of a new job, by name. `request` is what will be asked for, if that is not the shape's own."""
-        if self.site.makes_pods:
+        if self.site.makes_hosts:
             return {}
-        if self.site.deploy:
+        if self.site.deploys:
             # It runs on the front end, and only holds the nodes. They are entered one by one.
-            until = "true" if self.site.keep else f"[ -d {shlex.quote(self.folder)} ]"
+            until = "true" if self.site.settings.keep else f"[ -d {shlex.quote(self.folder)} ]"
             return {order_queue.SCRIPT: f"#!/bin/sh\nwhile {until}; do sleep 5; done\n"}
         environment = self._environment
         arguments = " ".join(f'"{word}"' for word in (environment.id, environment.hosts, environment.cpus))
@@ -75,7 +76,7 @@ class JobScripts:
         return {
             order_queue.SCRIPT: self._script(self.path(shape, order_queue.TERMS), arguments),
             order_queue.TERMS: self._config(
-                shape, launcher=environment.launcher, keep=self.site.keep, walltime_s=walltime_s
+                shape, launcher=environment.launcher, keep=self.site.settings.keep, walltime_s=walltime_s
             ),
         }
 
@@ -90,7 +91,7 @@ class JobScripts:
 
     def _start_agent(self, path: str, role: str) -> str:
         program = shlex.join([f"{self.folder}/{wire.PROGRAM}", path, role])
-        return ssh.start_python(self.site.python, f'{_PYTHON_OPTIONS} {program} "$@"')
+        return start_python(self.site.python, f'{_PYTHON_OPTIONS} {program} "$@"')
 
     def _script(self, config_path: str, arguments: str) -> str:
         return (

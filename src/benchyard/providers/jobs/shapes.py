@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from benchyard.campaign.sites import Site
 from benchyard.model.plan import Container, Plan, Resources, RunSettings, digest
+from benchyard.model.site import Site
 from benchyard.providers import registry
+from benchyard.providers.abilities import WalltimeLimits
 from benchyard.providers.base import JobRequest
+from benchyard.providers.settings import SchedulerSite, on_demand_site, scheduler_site
 
 # What a site gets unless it sets `max_jobs` or `walltime`.
 _PACKED_JOBS = 4
@@ -46,61 +48,62 @@ class JobShape:
 
 def most_jobs(site: Site) -> int | None:
     """How many of a lease's jobs may run at once, if there is a limit."""
+    site = scheduler_site(site)
     if site.reserves:
         return 1
-    if site.max_jobs:
-        return site.max_jobs
-    if site.pack:
+    if site.settings.max_jobs:
+        return site.settings.max_jobs
+    if site.settings.pack:
         return _PACKED_JOBS
-    return _ON_DEMAND_JOBS if site.makes_pods else None
+    return _ON_DEMAND_JOBS if site.makes_hosts else None
 
 
-def jobs_last(site: Site) -> bool:
+def jobs_last(site: SchedulerSite) -> bool:
     """Whether a site's jobs stay when they have nothing to do, and are entered for their work."""
-    return bool(site.job or site.keep or site.deploy or site.makes_pods)
+    return bool(site.settings.job or site.settings.keep or site.deploys or site.makes_hosts)
 
 
-def on_demand_walltime_s(site: Site, resources: Resources | None) -> float:
+def on_demand_walltime_s(site: SchedulerSite, resources: Resources | None) -> float:
     if resources and resources.walltime_s:
         return resources.walltime_s
-    return site.walltime or _ON_DEMAND_WALLTIME_S
+    return site.settings.walltime or _ON_DEMAND_WALLTIME_S
 
 
-def shape_of(site: Site, resources: Resources) -> JobShape:
+def shape_of(site: SchedulerSite, resources: Resources) -> JobShape:
     """A reservation serves all runs. Otherwise a job is as large as the runs that it takes at a time."""
-    if site.makes_pods:
+    if site.makes_hosts:
         return _on_demand_shape(site, resources)
     if site.reserves:
         return _reservation_shape(site)
     return _batch_shape(site, resources)
 
 
-def _site_walltime_s(site: Site) -> float | None:
-    if site.walltime:
-        return site.walltime
+def _site_walltime_s(site: SchedulerSite) -> float | None:
+    if site.settings.walltime:
+        return site.settings.walltime
     return _PACKED_WALLTIME_S if site.packed else None
 
 
-def _slots(site: Site, resources: Resources) -> int:
-    return site.slots if site.pack and not resources.exclusive else 1
+def _slots(site: SchedulerSite, resources: Resources) -> int:
+    return site.slots if site.settings.pack and not resources.exclusive else 1
 
 
-def _reservation_shape(site: Site) -> JobShape:
-    least, most = site.nodes or (1, 1)
+def _reservation_shape(site: SchedulerSite) -> JobShape:
+    least, most = site.settings.nodes or (1, 1)
     request = JobRequest(
         nodes=least,
         most_nodes=most if most > least else 0,
         ranks=0,
         exclusive=True,
-        queue=site.queue,
-        account=site.account,
+        queue=site.settings.queue,
+        account=site.settings.account,
         walltime_s=_site_walltime_s(site),
-        options=tuple(site.options),
+        options=site.settings.options,
     )
     return JobShape(request, site.slots)
 
 
-def _batch_shape(site: Site, resources: Resources) -> JobShape:
+def _batch_shape(site: SchedulerSite, resources: Resources) -> JobShape:
     slots = _slots(site, resources)
     runs_at_once = slots or 1  # with a slot for each core, it asks for one run's share of a whole node
     ranks = math.ceil(resources.ranks / resources.nodes) or 1
@@ -115,17 +118,17 @@ def _batch_shape(site: Site, resources: Resources) -> JobShape:
         memory_bytes=resources.memory_bytes * slots,
         exclusive=resources.exclusive or not slots,
         licences=tuple((name, count * runs_at_once) for name, count in resources.licences),
-        queue=resources.queue or site.queue,
-        account=resources.account or site.account,
+        queue=resources.queue or site.settings.queue,
+        account=resources.account or site.settings.account,
         walltime_s=resources.walltime_s or _site_walltime_s(site),
-        options=(*site.options, *resources.options),
+        options=(*site.settings.options, *resources.options),
     )
     if not slots and resources.licences:
         slots = 1  # a licence is held for one run, and nobody can say beforehand how many cores a node will have
     return JobShape(request, slots)
 
 
-def _on_demand_shape(site: Site, resources: Resources) -> JobShape:
+def _on_demand_shape(site: SchedulerSite, resources: Resources) -> JobShape:
     """As on any host, a node carries one run at a time unless the site has `slots`."""
     slots = _slots(site, resources)
     if not slots and (resources.cpus or resources.gpus or resources.memory_bytes):
@@ -138,7 +141,7 @@ def _on_demand_shape(site: Site, resources: Resources) -> JobShape:
         memory_bytes=resources.memory_bytes * slots,
         exclusive=resources.exclusive or site.slots == 1 or not slots,
         walltime_s=on_demand_walltime_s(site, resources),
-        container=msgspec.structs.replace(container, image=container.image or site.image),
+        container=msgspec.structs.replace(container, image=container.image or on_demand_site(site).settings.image),
     )
     return JobShape(request, slots, resources)
 
@@ -147,21 +150,27 @@ class JobShapes:
     """The shape of job for each run of a plan on one site. Where no `walltime` is given, it follows from `timeout`."""
 
     def __init__(self, site: Site, plan: Plan) -> None:
+        site = scheduler_site(site)
         self._longest_run_s = 0.0
-        if site.reserves or site.makes_pods:
+        if site.reserves or site.makes_hosts:
             used = {point.run_settings for point in plan.points if point.site == site.name}
             self._longest_run_s = max((plan.run_settings[position].longest_s for position in used), default=0.0)
-        if site.makes_pods and not site.walltime and self._longest_run_s > _ON_DEMAND_WALLTIME_S:
-            site = dataclasses.replace(site, walltime=_walltime_for_s(self._longest_run_s))
+        if site.makes_hosts and not site.settings.walltime and self._longest_run_s > _ON_DEMAND_WALLTIME_S:
+            site = site.with_settings(walltime=_walltime_for_s(self._longest_run_s))
         self.site = site  # with any wall time that its runs need
 
     def of(self, run_settings: RunSettings) -> JobShape:
         site = self.site
         shape = shape_of(site, run_settings.resources)
         longest_s = self._longest_run_s if site.reserves else run_settings.longest_s
-        if not longest_s or site.makes_pods or site.job or self._is_given_walltime(shape, run_settings.resources):
+        if (
+            not longest_s
+            or site.makes_hosts
+            or site.settings.job
+            or self._is_given_walltime(shape, run_settings.resources)
+        ):
             return shape
-        if site.deploy:
+        if site.deploys:
             longest_s += _DEPLOY_S
         walltime_s = _walltime_for_s(longest_s)
         if walltime_s <= (shape.request.walltime_s or 0):
@@ -171,9 +180,10 @@ class JobShapes:
 
     def _is_given_walltime(self, shape: JobShape, resources: Resources) -> bool:
         site = self.site
-        if site.walltime or (resources.walltime_s and not site.reserves):
+        if site.settings.walltime or (resources.walltime_s and not site.reserves):
             return True
-        return registry.of(site).is_given_walltime(shape.request.options, {})
+        scheduler = registry.scheduler(site)
+        return isinstance(scheduler, WalltimeLimits) and scheduler.is_given_walltime(shape.request.options, {})
 
 
 def _walltime_for_s(run_s: float) -> float:

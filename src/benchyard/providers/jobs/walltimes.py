@@ -5,6 +5,7 @@ import logging
 import math
 import re
 
+from benchyard.providers.abilities import WalltimeLimits
 from benchyard.providers.base import JobRequest, Scheduler
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.shapes import JobShape
@@ -36,7 +37,7 @@ class Walltimes:
     """Remembers the wall time that each shape of job asks for. One that the user has given is never changed."""
 
     def __init__(self, scheduler: Scheduler, front: FrontEnd) -> None:
-        self._scheduler = scheduler
+        self._scheduler: Scheduler = getattr(scheduler, "new", scheduler)  # TEMPORARY
         self._front = front
         self._fitted: dict[str, JobRequest] = {}
         self._reported_s: set[float] = set()
@@ -47,19 +48,27 @@ class Walltimes:
         if not shape.derived_walltime or not wanted.walltime_s:
             return wanted
         if shape.name not in self._fitted:
-            walltime_s = None
-            if not self._scheduler.is_given_walltime(wanted.options, self._front.environment):
-                longest_s = await self._scheduler.longest_walltime_s(self._front, wanted)
-                walltime_s = min(wanted.walltime_s, longest_s or math.inf)
+            walltime_s = await self._first_try_s(wanted, wanted.walltime_s)
             self._fitted[shape.name] = dataclasses.replace(wanted, walltime_s=walltime_s)
         return self._fitted[shape.name]
+
+    async def _first_try_s(self, wanted: JobRequest, wanted_s: float) -> float | None:
+        """None where the user's own option or variable is to decide."""
+        scheduler = self._scheduler
+        if not isinstance(scheduler, WalltimeLimits):
+            return wanted_s
+        if scheduler.is_given_walltime(wanted.options, self._front.environment):
+            return None
+        return min(wanted_s, await scheduler.longest_walltime_s(self._front, wanted) or math.inf)
 
     async def shorten(self, shape: JobShape, refusal: str) -> bool:
         """After a refusal, go down to the next limit, and in the end to the queue's default. False if none helps."""
         refused = await self.request(shape)
         if not shape.derived_walltime or not refused.walltime_s or not is_about_walltime(refusal):
             return False
-        known = await self._scheduler.walltime_limits_s(self._front, refusal)
+        known = []
+        if isinstance(self._scheduler, WalltimeLimits):
+            known = await self._scheduler.walltime_limits_s(self._front, refusal)
         shorter = [limit for limit in known if _SHORTEST_LIMIT_S <= limit < refused.walltime_s]
         if not shorter:
             shorter = [limit for limit in _COMMON_LIMITS_S if limit < refused.walltime_s]

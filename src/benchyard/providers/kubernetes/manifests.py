@@ -1,22 +1,21 @@
 """The objects that we create in Kubernetes: Jobs whose pods only hold still, and Services that give them names."""
 
-import dataclasses
 import json
 import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import msgspec
 import yaml
 
-from benchyard.campaign.sites import Site
 from benchyard.model.plan import Container, digest
 from benchyard.providers.base import JobRequest, Submission, SubmitRejectedError
+from benchyard.providers.kubernetes.settings import KubernetesSettings, KubernetesSite
 
 Object = dict[str, Any]
 
 CONTAINER = "main"
-ROOT = "/benchyard"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGER = "benchyard"
 LEASE, SUBMISSION, JOB, KIND, CAMPAIGN, ATTEMPT = (
@@ -54,10 +53,17 @@ def lease_of(name: str) -> str:
 
 
 def kind_of(request: JobRequest) -> str:
-    return digest(repr(dataclasses.replace(request, walltime_s=None)).encode())
+    """The same for requests that differ only in their wall time.
+
+    It has fields by name, and none that is at its default, so that a new field leaves the labels of live Jobs alone.
+    """
+    default = JobRequest()
+    asked = {name: value for name, value in vars(request).items() if value != getattr(default, name)}
+    asked.pop("walltime_s", None)
+    return digest(msgspec.json.encode(asked, order="sorted"))
 
 
-def jobs(site: Site, submission: Submission, avoided: Collection[str] = ()) -> list[Object]:
+def jobs(site: KubernetesSite, submission: Submission, avoided: Collection[str] = ()) -> list[Object]:
     """Their pods keep off the `avoided` nodes."""
     return [_job(site, submission, f"{submission.name}-{n}", sorted(avoided)) for n in range(1, submission.count + 1)]
 
@@ -97,7 +103,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def _job(site: Site, submission: Submission, name: str, avoided: list[str]) -> Object:
+def _job(site: KubernetesSite, submission: Submission, name: str, avoided: list[str]) -> Object:
     request = submission.request
     ours = {
         MANAGED_BY: MANAGER,
@@ -108,10 +114,10 @@ def _job(site: Site, submission: Submission, name: str, avoided: list[str]) -> O
     }
     annotations = {CAMPAIGN: submission.campaign, **_NO_EVICTION}
     metadata = {"labels": {CAMPAIGN: label(submission.campaign)}, "annotations": annotations}
-    template = _merged({"metadata": metadata, "spec": _pod(site, request, name)}, site.patch)
+    template = _merged({"metadata": metadata, "spec": _pod(site, request, name)}, site.settings.patch)
     metadata = _mapping(template, "metadata")
     annotations = _texts(metadata, "annotations")
-    if request.walltime_s and "activeDeadlineSeconds" not in _mapping(site.patch, "spec"):
+    if request.walltime_s and "activeDeadlineSeconds" not in _mapping(site.settings.patch, "spec"):
         annotations[WALLTIME] = str(math.ceil(request.walltime_s))
     if avoided:
         annotations[AVOIDED] = " ".join(avoided)
@@ -131,22 +137,22 @@ def _job(site: Site, submission: Submission, name: str, avoided: list[str]) -> O
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, **shared}, "spec": spec}
 
 
-def _pod(site: Site, request: JobRequest, job: str) -> Object:
+def _pod(site: KubernetesSite, request: JobRequest, job: str) -> Object:
     container = request.container or Container()
     volumes, mounts = _storage(container)
     amounts = _given(
         {
             "cpu": request.cpus and str(request.cpus),
             "memory": request.memory_bytes and _quantity(request.memory_bytes),
-            site.gpu_resource: request.gpus and str(request.gpus),
+            site.settings.gpu_resource: request.gpus and str(request.gpus),
         }
     )
     ours = {
         "name": CONTAINER,
-        "image": container.image or site.image,
-        "imagePullPolicy": site.image_pull_policy,
+        "image": container.image or site.settings.image,
+        "imagePullPolicy": site.settings.image_pull_policy,
         "command": ["sh", "-c", _HOLD],
-        "envFrom": [{"secretRef": {"name": name}} for name in site.secrets_from],
+        "envFrom": [{"secretRef": {"name": name}} for name in site.settings.secrets_from],
         "resources": amounts and {"requests": amounts, "limits": amounts},
         "volumeMounts": mounts,
         "securityContext": site.sudo and {"privileged": True},
@@ -155,17 +161,17 @@ def _pod(site: Site, request: JobRequest, job: str) -> Object:
         # The Job's own deadline would count the wait for a node, and delete the pods that say what happened.
         "activeDeadlineSeconds": request.walltime_s and math.ceil(request.walltime_s) + _START_ALLOWANCE_S,
         "subdomain": request.nodes > 1 and job,
-        "serviceAccountName": site.service_account,
-        "imagePullSecrets": [{"name": name} for name in site.pull_secrets],
-        "nodeSelector": site.node_selector,
-        "tolerations": site.tolerations,
+        "serviceAccountName": site.settings.service_account,
+        "imagePullSecrets": [{"name": name} for name in site.settings.pull_secrets],
+        "nodeSelector": site.settings.node_selector,
+        "tolerations": site.settings.tolerations,
         "affinity": _affinity(site, request, job),
     }
     return {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": _GRACE_S,
         "enableServiceLinks": False,
-        **({} if site.service_account else {"automountServiceAccountToken": False}),
+        **({} if site.settings.service_account else {"automountServiceAccountToken": False}),
         **_given(optional),
         "containers": [_given(ours)],
         "volumes": volumes,
@@ -177,7 +183,7 @@ def _storage(container: Container) -> tuple[list[Object], list[Object]]:
     taken = {target.rstrip("/") for _, target, _ in container.mounts}
     volumes: list[Object] = []
     mounts: list[Object] = []
-    for name, target, settings in (("benchyard", ROOT, {}), ("shm", "/dev/shm", shm)):
+    for name, target, settings in (("benchyard", KubernetesSettings.default_root, {}), ("shm", "/dev/shm", shm)):
         if target not in taken:
             volumes.append({"name": name, "emptyDir": settings})
             mounts.append({"name": name, "mountPath": target})
@@ -203,14 +209,14 @@ def _storage(container: Container) -> tuple[list[Object], list[Object]]:
     return volumes, mounts
 
 
-def _affinity(site: Site, request: JobRequest, job: str) -> Object:
+def _affinity(site: KubernetesSite, request: JobRequest, job: str) -> Object:
     own = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB: job}}}
     not_own = [{"key": JOB, "operator": "NotIn", "values": [job]}]
     others = {**own, "labelSelector": {"matchLabels": {MANAGED_BY: MANAGER}, "matchExpressions": not_own}}
     wish = [{"weight": 100, "podAffinityTerm": own}]
-    placement = site.placement if request.nodes > 1 else None
+    placement = site.settings.placement if request.nodes > 1 else None
     # Any one of the terms will do.
-    nodes = [{"matchFields": [_node_name("In", node)]} for node in site.node]
+    nodes = [{"matchFields": [_node_name("In", node)]} for node in site.settings.node]
     kept_apart = []
     if placement == "separate":
         kept_apart.append(own)
@@ -277,3 +283,6 @@ def _given(values: Mapping[str, Any]) -> Object:
 def _quantity(size_bytes: int) -> str:
     units = ((f"{size_bytes >> n}{unit}", size_bytes % (1 << n)) for n, unit in ((30, "Gi"), (20, "Mi")))
     return next((text for text, rest in units if not rest), str(size_bytes))
+
+
+ROOT = "/benchyard"  # TEMPORARY

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import Job, Pod
 from benchyard.providers.kubernetes import objects as kube_objects
 from benchyard.providers.kubernetes import reasons, walltime
@@ -16,6 +15,7 @@ from benchyard.providers.kubernetes.manifests import JOB, SUBMISSION, Object
 from benchyard.providers.kubernetes.nodes import StartFailures
 from benchyard.providers.kubernetes.objects import Seen
 from benchyard.providers.kubernetes.reasons import Obstacle
+from benchyard.providers.kubernetes.settings import KubernetesSite
 
 log = logging.getLogger("benchyard")
 
@@ -60,7 +60,7 @@ class _Memory:
 class Watch:
     """Follows the Jobs of one lease, and must be shown all of them each time."""
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: KubernetesSite) -> None:
         self._site = site
         self._memories: dict[str, _Memory] = defaultdict(_Memory)
         # Since when each kind has lacked room. It is by kind, as a Job that holds only some of its nodes is replaced
@@ -70,7 +70,7 @@ class Watch:
         self._partial: set[str] = set()
         # The Jobs that held nodes at the last poll.
         self._holders: set[str] = set()
-        self._failures: dict[str, StartFailures] = defaultdict(lambda: StartFailures(site.start_within))
+        self._failures: dict[str, StartFailures] = defaultdict(lambda: StartFailures(site.settings.start_within))
         self._warned_of: set[str] = set()
         self._judged_at: float | None = None
 
@@ -223,7 +223,7 @@ class Watch:
             return memory.final
         lasting = _of_kind(faults, "image", "failed")
         # Half of the time is left for a try on another node.
-        if not lasting and now - memory.since["failing"] < self._site.start_within / 2:
+        if not lasting and now - memory.since["failing"] < self._site.settings.start_within / 2:
             return None
         blamed = {fault.node: fault.reason for fault in lasting or faults if fault.node}
         if not blamed:
@@ -243,14 +243,14 @@ class Watch:
         if seen.avoided:
             nodes = ", ".join(sorted(seen.avoided))
             job = replace(job, reason=f"{job.reason.rstrip('.')}. It avoids {nodes}, where pods have failed")
-        too_long = seen.kind in self._cramped and now - self._cramped[seen.kind] >= site.start_within
+        too_long = seen.kind in self._cramped and now - self._cramped[seen.kind] >= site.settings.start_within
         # One that can never have all its nodes is always behind the Job that it replaces.
         if "forgotten" in since and not (too_long and seen.placed):
             to_replace = now - since["forgotten"] >= _FORGOTTEN_S
         elif too_long:
             return replace(job, hopeless="size")
         else:
-            to_replace = "partial" in since and now - since["partial"] >= site.gather_within
+            to_replace = "partial" in since and now - since["partial"] >= site.settings.gather_within
         # A manifest cannot be changed, so it takes a new Job to try a node again.
         if to_replace or seen.avoided - self.avoided(seen.kind, now):
             job = replace(job, state="ended", verdict="preempted")

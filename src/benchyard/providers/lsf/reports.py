@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from benchyard.providers.base import Job, Verdict
+from benchyard.text import quantities
 
 _CAUSES: dict[Verdict, str] = {
     "timeout": "RUNLIMIT CPULIMIT DEADLINE",
@@ -76,6 +77,13 @@ class Report:
     max_rss_bytes: float | None
     final: bool
 
+    def ended(self, job: Job) -> Job:
+        """The job as this report leaves it."""
+        ending = self.ending
+        measured = usage(self.wall_s, self.max_rss_bytes)
+        hosts = self.hosts or job.hosts
+        return Job(job.id, job.name, "ended", ending.reason, ending.verdict, hosts=hosts, usage=measured)
+
 
 def reports(text: str, job: str) -> list[Report]:
     """The job's whole reports, one for each time that it ran. Those of other jobs are only something it printed."""
@@ -91,15 +99,15 @@ def reports(text: str, job: str) -> list[Report]:
         foot = next((foot for foot in feet if foot["exit"].startswith("Succ") == bool(head["done"])), feet[0])
         ending = _ending(foot["exit"], foot["cause"] or "")
         goes_on = following or (foot["last"] and not _POSTSCRIPT.fullmatch(body, foot.end()))
-        usage = dict(re.findall(r"^\s*(\w[\w ]*?) *:[ \t]*(.*)", foot["usage"] or "", re.MULTILINE))
+        summary = dict(re.findall(r"^\s*(\w[\w ]*?) *:[ \t]*(.*)", foot["usage"] or "", re.MULTILINE))
         where = re.search(r"executed on host\(s\) (.*?), in queue", body[: foot.start()], re.DOTALL)
         found.append(
             Report(
                 job,
                 ending,
                 hosts=hosts(where[1]) if where else (),
-                wall_s=seconds(usage.get("Run time", "")),
-                max_rss_bytes=size_bytes(usage.get("Max Memory", "")),
+                wall_s=seconds(summary.get("Run time", "")),
+                max_rss_bytes=size_bytes(summary.get("Max Memory", "")),
                 final=not goes_on and "REQUEUE" not in ending.term,
             )
         )
@@ -141,6 +149,12 @@ def _ending(words: str, cause: str) -> Ending:
     return Ending(int(code[1]) if code else None, signal[1] if signal else "", cause)
 
 
+def usage(wall_s: float | None, max_rss_bytes: float | None) -> dict[str, float]:
+    """For `Job.usage`."""
+    measured = {"wall_s": wall_s, "max_rss_bytes": max_rss_bytes}
+    return {name: value for name, value in measured.items() if value is not None}
+
+
 def hosts(text: str) -> tuple[str, ...]:
     """From `2*a:2*b`, `a:a:b:b` or `<2*a> <2*b>`."""
     return tuple(dict.fromkeys(word.rpartition("*")[2] for word in re.findall(r"[^\s:<>]+", text)))
@@ -148,8 +162,8 @@ def hosts(text: str) -> tuple[str, ...]:
 
 def seconds(text: str) -> float | None:
     """From `12 second(s)`, `12.00 sec.` or `00:00:12`, as the site likes."""
-    if clock := re.match(r"(\d+):(\d\d):(\d\d)", text):
-        return int(clock[1]) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    if clock := re.match(r"\d+:\d\d:\d\d", text):
+        return float(quantities.clock_s(clock[0]) or 0)
     plain = re.match(r"(\d+(?:\.\d+)?) *sec", text)
     return float(plain[1]) if plain else None
 

@@ -1,68 +1,74 @@
-"""When a reservation starts and how many hosts it takes, given a site's settings and its planning."""
+"""When a reservation starts and how many hosts it takes, given a site's settings and its planning. Times are Unix's."""
 
 import math
 from dataclasses import dataclass
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import JobRequest, QueueFullError, SubmitRejectedError, TooBigError
 from benchyard.providers.grid5000 import off_hours
 from benchyard.providers.oar import oarsub
-from benchyard.providers.oar.oarstat import Clock
+from benchyard.providers.oar.oarstat import ClusterClock
 from benchyard.providers.oar.planning import Planning, first_slot
+from benchyard.providers.oar.settings import FIRST_SLOT, OarSettings
 
+# How far ahead a slot is looked for. Messages call it six weeks.
 HORIZON_S = 6 * 7 * 86400
 # Grid'5000's default.
-ASSUMED_WALLTIME_S = 3600
+_ASSUMED_WALLTIME_S = 3600
 
 
 @dataclass(frozen=True)
 class Booking:
-    """With no `start`, it is an ordinary submission."""
+    """What to ask `oarsub` for."""
 
     nodes: int
-    start: int | None
+    start: int | None  # None for an ordinary submission
 
 
 def length_s(request: JobRequest) -> int:
-    return math.ceil(request.walltime_s or ASSUMED_WALLTIME_S)
+    return math.ceil(request.walltime_s or _ASSUMED_WALLTIME_S)
 
 
-def searches(site: Site) -> bool:
-    return site.start == "first" or site.off_hours
+def future_start(settings: OarSettings, clock: ClusterClock, now: int) -> int | None:
+    """The date that the site has as its `start`, unless that has passed."""
+    if not settings.start or settings.start == FIRST_SLOT:
+        return None
+    start = clock.parse(settings.start)
+    return start if start > now else None
 
 
-def date(site: Site, clock: Clock, now: int) -> int | None:
-    """The site's `start`, unless it has passed."""
-    moment = clock.parse(site.start) if site.start and site.start != "first" else now
-    return moment if moment > now else None
-
-
-def choose(site: Site, request: JobRequest, planning: Planning, clock: Clock, now: int, earliest: int) -> Booking:
-    """`clock` only spells dates."""
+def choose(
+    settings: OarSettings, request: JobRequest, planning: Planning, clock: ClusterClock, now: int, earliest: int
+) -> Booking:
+    """Raises QueueFullError where waiting may help. `clock` only spells dates."""
     least = request.nodes
-    length = length_s(request)
+    walltime_s = length_s(request)
     if not planning:
-        raise SubmitRejectedError(oarsub.no_host(site, request))
+        raise SubmitRejectedError(oarsub.no_host(settings, request))
     if len(planning) < least:
         raise TooBigError(f"{least} nodes are asked for, and the site has {len(planning)} that you may use.")
     latest = earliest + HORIZON_S
-    closed = off_hours.daytimes(earliest, latest + length) if site.off_hours else []
-    if not first_slot({"any": []}, 1, length, earliest, latest, closed):
+    closed = off_hours.daytimes(earliest, latest + walltime_s) if settings.off_hours else []
+    if not first_slot({"an idle host": []}, 1, walltime_s, earliest, latest, closed):
         raise SubmitRejectedError(
-            f"{length / 3600:g} hours fit in no night, weekend or holiday of the next six weeks. A night has 14 hours, "
-            "and a weekend 62. Shorten the `walltime`, or remove `off_hours`."
+            f"{walltime_s / 3600:g} hours fit in no night, weekend or holiday of the next six weeks. "
+            "A night has 14 hours, and a weekend 62. Shorten the `walltime`, or remove `off_hours`."
         )
-    slot = first_slot(planning, least, length, earliest, latest, closed)
+    slot = first_slot(planning, least, walltime_s, earliest, latest, closed)
     # OAR takes no advance reservation for a best-effort job.
-    reserves = (searches(site) or earliest > now) and not oarsub.is_besteffort(site, request)
-    if slot and (slot.start == earliest or (reserves and searches(site))):
-        return Booking(min(slot.free, max(least, request.most_nodes)), slot.start if reserves else None)
-    hope = f"from {clock.spell(slot.start)}" if slot else "at no time in the next six weeks"
-    hope = f"{least} {'is' if least == 1 else 'are'} free {hope}"
-    if searches(site):
-        raise QueueFullError(f"waiting for nodes{' in off hours' * site.off_hours}: {hope}")
-    at_once = first_slot(planning, 1, length, earliest, earliest)
+    in_advance = (settings.searches_for_start or earliest > now) and not oarsub.is_besteffort(settings, request)
+    may_start_later = in_advance and settings.searches_for_start
+    if slot and (slot.start == earliest or may_start_later):
+        return Booking(min(slot.free, max(least, request.most_nodes)), slot.start if in_advance else None)
+
+    when = f"from {clock.spell(slot.start)}" if slot else "at no time in the next six weeks"
+    prospect = f"{least} {'is' if least == 1 else 'are'} free {when}"
+    if settings.off_hours:
+        raise QueueFullError(f"waiting for nodes in off hours: {prospect}")
+    if settings.searches_for_start:
+        raise QueueFullError(f"waiting for nodes: {prospect}")
+    at_once = first_slot(planning, 1, walltime_s, earliest, earliest)
     free = f"{at_once.free if at_once else 0} of {len(planning)} nodes are free for the whole wall time"
-    if reserves:
-        raise SubmitRejectedError(f"at {clock.spell(earliest)}, {free}; {hope}. Choose another `start`, or `first`.")
-    raise QueueFullError(f"{free}; {hope}")
+    if in_advance:
+        advice = "Choose another `start`, or `first`."
+        raise SubmitRejectedError(f"at {clock.spell(earliest)}, {free}; {prospect}. {advice}")
+    raise QueueFullError(f"{free}; {prospect}")

@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchyard.providers.base import Job, SchedulerUnreachableError, State, Verdict
+from benchyard.providers.commands import state_of
 from benchyard.providers.front_end import FrontEnd
+from benchyard.text import quantities
 
 Record = dict[str, Any]
 
@@ -37,18 +39,18 @@ _EVENTS: tuple[tuple[str, Verdict], ...] = (
 
 
 @dataclass(frozen=True)
-class Clock:
-    """The front end's time. `ahead_s` is how far it is ahead of this machine's."""
+class ClusterClock:
+    """The front end's time, in which OAR reads and writes dates."""
 
     zone: datetime.tzinfo
-    ahead_s: float = 0.0
+    ahead_s: float = 0.0  # of this machine's clock
 
     @classmethod
-    async def read(cls, shell: FrontEnd) -> "Clock":
-        done = await shell.run(["sh", "-c", "date '+%s %z'; readlink /etc/localtime"], env=SYSTEM_TIME)
-        found = re.search(r"^(\d+) ([+-]\d{4})$(?:\n.*zoneinfo/(.+))?", done.stdout, re.M)
+    async def read(cls, front: FrontEnd) -> "ClusterClock":
+        result = await front.run(["sh", "-c", "date '+%s %z'; readlink /etc/localtime"], env=SYSTEM_TIME)
+        found = re.search(r"^(\d+) ([+-]\d{4})$(?:\n.*zoneinfo/(.+))?", result.stdout, re.M)
         if not found:
-            raise SchedulerUnreachableError(f"{shell.host}: cannot read the time: {done.words}")
+            raise SchedulerUnreachableError(f"{front.host}: cannot read the time: {result.words}")
         now = int(found[1])
         zone = datetime.datetime.strptime(found[2], "%z").tzinfo or datetime.UTC
         try:
@@ -58,6 +60,7 @@ class Clock:
                 zone = named
         except (KeyError, ValueError, OSError):
             pass
+        # `date` rounds down to the second.
         return cls(zone, now + 0.5 - time.time())
 
     def now(self) -> int:
@@ -70,64 +73,94 @@ class Clock:
         return int(datetime.datetime.fromisoformat(date).replace(tzinfo=self.zone).timestamp())
 
 
-async def query(shell: FrontEnd, argv: Sequence[str]) -> Any:
+async def query(front: FrontEnd, argv: Sequence[str]) -> Any:
     """What a command prints as JSON. With nothing to list, OAR 2 prints nothing."""
     # While its database is down, OAR waits for it rather than fail.
-    done = await shell.run(argv, env=SYSTEM_TIME, timeout_s=120)
-    if done.code == 0 and not UNREACHABLE.search(done.stderr):
-        if not done.stdout.strip():
+    result = await front.run(argv, env=SYSTEM_TIME, timeout_s=120)
+    if result.code == 0 and not UNREACHABLE.search(result.stderr):
+        if not result.stdout.strip():
             return {}
-        if start := re.search(r"^(\{|\[\s*[]{])", done.stdout, re.M):
+        if start := re.search(r"^(\{|\[\s*[]{])", result.stdout, re.M):
             try:
-                return json.JSONDecoder().raw_decode(done.stdout, start.start())[0]
+                return json.JSONDecoder().raw_decode(result.stdout, start.start())[0]
             except ValueError:
                 pass
-    raise SchedulerUnreachableError(f"{argv[0]}: {done.words}")
+    raise SchedulerUnreachableError(f"{argv[0]}: {result.words}")
 
 
-async def records(shell: FrontEnd, *selection: str, prefix: str = "") -> dict[str, Record]:
+async def resources(front: FrontEnd, where: str) -> list[Record]:
+    """Those that meet an SQL condition. A resource is mostly one core."""
+    listed = await query(front, ["oarnodes", "-J", "--sql", where])
+    return list(listed.values() if isinstance(listed, dict) else listed)
+
+
+async def records(front: FrontEnd, *selection: str, prefix: str = "") -> dict[str, Record]:
     """By id, with the hosts of running jobs and the events of ended ones, for which OAR 3 must be asked apart."""
-    listed = await query(shell, ["oarstat", "-f", "-J", *selection])
-    if not isinstance(listed, dict) or not all(isinstance(each, dict) and "state" in each for each in listed.values()):
+    listed = await query(front, ["oarstat", "-f", "-J", *selection])
+    if not isinstance(listed, dict) or not all(isinstance(job, dict) and "state" in job for job in listed.values()):
         raise SchedulerUnreachableError(f"oarstat: this is not a list of jobs: {json.dumps(listed)[:200]}")
-    found = {id: record for id, record in listed.items() if _name(record).startswith(prefix)}
-
-    async def ask(option: str, state: State, key: str) -> dict[str, list[Record]]:
-        ids = [id for id, record in found.items() if _STATES.get(record["state"]) == state and key not in record]
-        return dict(await query(shell, ["oarstat", "-J", option, *by_id(ids)])) if ids else {}
-
-    for id, resources in (await ask("-p", "running", "assigned_network_address")).items():
-        found[id]["assigned_network_address"] = [resource.get("network_address") for resource in resources]
-    for id, events in (await ask("-e", "ended", "events")).items():
-        found[id]["events"] = events
+    found = {job_id: record for job_id, record in listed.items() if _name(record).startswith(prefix)}
+    without_hosts = _lacking(found, "running", "assigned_network_address")
+    for job_id, assigned in (await _details(front, "-p", without_hosts)).items():
+        found[job_id]["assigned_network_address"] = [resource.get("network_address") for resource in assigned]
+    without_events = _lacking(found, "ended", "events")
+    for job_id, events in (await _details(front, "-e", without_events)).items():
+        found[job_id]["events"] = events
     return found
 
 
+def _lacking(found: Mapping[str, Record], state: State, key: str) -> list[str]:
+    """The jobs in this state whose records do not have this key."""
+    return [job_id for job_id, record in found.items() if _state(record) == state and key not in record]
+
+
+async def _details(front: FrontEnd, option: str, ids: Sequence[str]) -> dict[str, list[Record]]:
+    if not ids:
+        return {}
+    return dict(await query(front, ["oarstat", "-J", option, *by_id(ids)]))
+
+
 def by_id(ids: Sequence[str]) -> list[str]:
-    return [word for id in ids for word in ("-j", id)]
+    """The options that select these jobs."""
+    options = []
+    for job_id in ids:
+        options += ["-j", job_id]
+    return options
+
+
+def _state(record: Record) -> State:
+    return state_of(_STATES, record["state"])
 
 
 def _name(record: Record) -> str:
     return str(record.get("name") or record.get("job_name") or "")
 
 
-def _moment(record: Record, *keys: str) -> int:
-    return next((int(record[key]) for key in keys if int(record.get(key) or 0)), 0)
+def _number(record: Record, *keys: str) -> int:
+    """The first of these that is set, or 0. OAR 2 and OAR 3 name their fields differently."""
+    for key in keys:
+        if number := int(record.get(key) or 0):
+            return number
+    return 0
 
 
 def started(record: Record) -> int:
-    return _moment(record, "startTime", "start_time")
+    return _number(record, "startTime", "start_time")
 
 
 def scheduled(record: Record) -> int:
     """When a job that waits is to start, or 0. An advance reservation has that as its start time."""
-    return _moment(record, "scheduledStart", "scheduled_start") or started(record)
+    return _number(record, "scheduledStart", "scheduled_start") or started(record)
 
 
 def walltime_s(record: Record) -> int:
     """0 if unknown. The message does not follow `oarwalltime`, but OAR 3 may give nothing else."""
+    if given_s := _number(record, "walltime"):
+        return given_s
     found = re.search(r"\bW=(\d+):(\d+):(\d+)", record.get("message") or "")
-    return _moment(record, "walltime") or (int(found[1]) * 3600 + int(found[2]) * 60 + int(found[3]) if found else 0)
+    if not found:
+        return 0
+    return int(quantities.clock_s("{}:{:0>2}:{:0>2}".format(*found.groups())) or 0)
 
 
 def hosts(record: Record) -> tuple[str, ...]:
@@ -135,36 +168,45 @@ def hosts(record: Record) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, record.get("assigned_network_address") or ())))
 
 
-def job(id: str, record: Record, clock: Clock) -> Job:
+def job(job_id: str, record: Record, clock: ClusterClock) -> Job:
     name = _name(record)
-    state = _STATES.get(record["state"], "waiting")
+    state = _state(record)
     start = started(record)
     if state == "waiting":
-        when = f", scheduled to start at {clock.spell(scheduled(record))}" if scheduled(record) else ""
-        words = record["state"] + when * (record["state"] == "Waiting")
-        return Job(id, name, state, ": ".join(filter(None, [words, _remark(record)])))
+        reason = record["state"]
+        if reason == "Waiting" and scheduled(record):
+            reason += f", scheduled to start at {clock.spell(scheduled(record))}"
+        return Job(job_id, name, state, _with_message(reason, record))
     if state == "ended":
         verdict, reason = _ending(record)
-        stop = _moment(record, "stopTime", "stop_time")
+        stop = _number(record, "stopTime", "stop_time")
         usage = {"wall_s": float(stop - start)} if hosts(record) and 0 < start <= stop else {}
-        return Job(id, name, state, reason, verdict, hosts=hosts(record), usage=usage)
-    left_s = max(0.0, start + walltime_s(record) - clock.now()) if start and walltime_s(record) else None
-    reason = record["state"] * (record["state"] != "Running")
-    return Job(id, name, state, reason, hosts=hosts(record), left_s=0.0 if reason == "Finishing" else left_s)
+        return Job(job_id, name, state, reason, verdict, hosts=hosts(record), usage=usage)
+    left_s = None
+    if record["state"] == "Finishing":
+        left_s = 0.0
+    elif start and walltime_s(record):
+        left_s = max(0.0, start + walltime_s(record) - clock.now())
+    reason = "" if record["state"] == "Running" else record["state"]
+    return Job(job_id, name, state, reason, hosts=hosts(record), left_s=left_s)
 
 
-def _remark(record: Record) -> str:
-    """The job's message, unless that only sums up its request."""
+def _with_message(reason: str, record: Record) -> str:
+    """Adds the job's message, unless that only sums up its request."""
     message = record.get("message") or ""
-    return "" if message.startswith("R=") else message.strip()
+    if message.startswith("R="):
+        return reason
+    return ": ".join(filter(None, [reason, message.strip()]))
 
 
 def _ending(record: Record) -> tuple[Verdict, str]:
-    status = record.get("exit_code")
-    if record["state"] == "Terminated" and status is not None:
-        signal = int(status) & 127
-        code = int(status) >> 8
-        return "failed" if signal or code else "done", f"signal {signal}" if signal else f"exit code {code}"
+    """The verdict, and the reason."""
+    wait_status = record.get("exit_code")
+    if record["state"] == "Terminated" and wait_status is not None:
+        if signal := int(wait_status) & 127:
+            return "failed", f"signal {signal}"
+        code = int(wait_status) >> 8
+        return ("failed" if code else "done"), f"exit code {code}"
     # A change of the wall time is an event of the same type as reaching it.
     events: list[Mapping[str, str]] = [
         event for event in record.get("events") or () if "walltime change" not in event["description"].lower()
@@ -173,4 +215,4 @@ def _ending(record: Record) -> tuple[Verdict, str]:
         for event in events:
             if re.fullmatch(pattern, event["type"]):
                 return verdict, event["type"] + ": " + re.sub(r"^\[.*?\] ", "", event["description"])
-    return "unknown", ": ".join(filter(None, [record["state"], _remark(record)]))
+    return "unknown", _with_message(record["state"], record)

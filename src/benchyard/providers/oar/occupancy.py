@@ -1,170 +1,131 @@
 """Which of an OAR site's hosts a job may use, and when they are busy: from OAR, or from Grid'5000's API."""
 
-import json
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
-from benchyard.campaign.sites import Site
-from benchyard.errors import shorten
-from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
+from benchyard.providers.base import JobRequest, SchedulerUnreachableError
 from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.grid5000 import api
 from benchyard.providers.oar import oarstat, oarsub
-from benchyard.providers.oar.oarstat import Clock, Record
+from benchyard.providers.oar.oarstat import ClusterClock, Record
 from benchyard.providers.oar.planning import Period, Planning
+from benchyard.providers.oar.settings import OarSettings
 
 # OAR keeps a pause between two jobs on a host, of a minute by default.
 _GAP_S = 120
 _FOR_EVER = (0, 2**62)
-_PAGE = 500
-# Grid'5000's names for the queue of its production nodes.
-_PRODUCTION_QUEUES = ("production", "abaca", "p1", "p2", "p3", "p4")
-
-# A host, and the start, the end and the queue of a job on it.
-Use = tuple[str, int, int, str]
 
 
-async def read(shell: FrontEnd, site: Site, request: JobRequest, clock: Clock, until: int) -> Planning:
+class _HostUse(NamedTuple):
+    """The time for which one job has one host."""
+
+    host: str
+    start: int
+    length_s: int
+    queue: str
+
+
+async def read(
+    front: FrontEnd, settings: OarSettings, request: JobRequest, clock: ClusterClock, until: int
+) -> Planning:
     """A host that is down is busy for ever."""
     try:
-        if site.api:
-            hosts, uses = await _from_api(shell, site, request)
-            if _depends_on_properties(site, request):
-                hosts = {host: hosts[host] for host in await _hosts(shell, site, request, clock) if host in hosts}
+        if settings.api:
+            is_up, uses = await _from_api(front, settings.api, settings, request)
+            if _depends_on_properties(settings, request):
+                allowed = await _hosts_up(front, settings, request, clock)
+                is_up = {host: is_up[host] for host in allowed if host in is_up}
         else:
-            hosts = await _hosts(shell, site, request, clock)
-            uses = await _uses(shell, clock, until)
+            is_up = await _hosts_up(front, settings, request, clock)
+            uses = await _uses(front, clock, until)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise SchedulerUnreachableError(f"{site.api or 'OAR'} gave a planning that cannot be read: {error!r}") from None
-    planning: dict[str, list[Period]] = {host: [] if up else [_FOR_EVER] for host, up in hosts.items()}
+        source = settings.api or "OAR"
+        raise SchedulerUnreachableError(f"{source} gave a planning that cannot be read: {error!r}") from None
+    planning: dict[str, list[Period]] = {host: [] if up else [_FOR_EVER] for host, up in is_up.items()}
     now = clock.now()
-    yielding = oarsub.is_besteffort(site, request)
-    for host, start, end, queue in uses:
-        if host in planning and (yielding or queue != "besteffort"):
+    # Best-effort jobs give way, except to each other.
+    is_besteffort = oarsub.is_besteffort(settings, request)
+    for use in uses:
+        if use.host in planning and (is_besteffort or use.queue != "besteffort"):
             # A job that is past its time holds its hosts until OAR has ended it.
-            planning[host].append((start - _GAP_S, max(end, now) + _GAP_S))
+            end = max(use.start + use.length_s, now)
+            planning[use.host].append((use.start - _GAP_S, end + _GAP_S))
     return planning
 
 
-def _depends_on_properties(site: Site, request: JobRequest) -> bool:
-    """Whether the choice of hosts needs properties that OAR has, and the API's status does not."""
-    conditions = oarsub.selection(site, request)
-    if site.cluster:
-        conditions = conditions[1:]
-    limits_walltime = request.walltime_s and oarsub.queue(site, request) in _PRODUCTION_QUEUES
-    return bool(conditions or oarsub.wishes(site, request) or limits_walltime)
-
-
-async def _hosts(shell: FrontEnd, site: Site, request: JobRequest, clock: Clock) -> dict[str, bool]:
-    """Whether each is up."""
-    where = oarsub.all_of(["type='default'", *oarsub.selection(site, request)])
-    listed = await oarstat.query(shell, ["oarnodes", "-J", "--sql", where])
-    testing = oarsub.queue(site, request) == "testing"
-    hosts: dict[str, bool] = {}
-    for each in listed.values() if isinstance(listed, dict) else listed:
-        if is_allowed(each, site, request):
-            # A host that is switched off to save power is woken for a job.
-            standby = each["state"] == "Absent" and int(each.get("available_upto") or 0) > clock.now()
-            # Grid'5000 marks the nodes of its testing queue as in maintenance.
-            withdrawn = each.get("drain") == "YES" or (each.get("maintenance") == "YES" and not testing)
-            up = (each["state"] == "Alive" or standby) and not withdrawn
-            hosts[each["network_address"]] = up and hosts.get(each["network_address"], True)
-    return hosts
-
-
-def is_allowed(resource: Record, site: Site, request: JobRequest) -> bool:
+def is_allowed(resource: Record, settings: OarSettings, request: JobRequest) -> bool:
     """The conditions that admission rules and we ourselves add, as far as the site has their properties."""
-    types = oarsub.types(site, request)
-    return not (
-        any(resource.get(kind) == "NO" for kind in ("deploy", "besteffort") if kind in types)
-        or (resource.get("exotic") == "YES" and "exotic" not in types)
-        or not _queue_has_host(oarsub.queue(site, request), resource, request.walltime_s or 0)
-        or any(int(resource.get(name, least) or 0) < least for name, least in oarsub.wishes(site, request).items())
-    )
+    types = oarsub.types(settings, request)
+    for job_type in ("deploy", "besteffort"):
+        if job_type in types and resource.get(job_type) == "NO":
+            return False
+    if resource.get("exotic") == "YES" and "exotic" not in types:
+        return False
+    if not api.queue_has_host(oarsub.queue(settings, request), resource, request.walltime_s or 0):
+        return False
+    least_properties = oarsub.least_properties(settings, request)
+    return all(int(resource.get(name, least) or 0) >= least for name, least in least_properties.items())
 
 
-def _queue_has_host(queue: str, resource: Record, walltime_s: float) -> bool:
-    """Grid'5000 divides its nodes among three queues. Elsewhere, and in any other queue, every host counts."""
-    production = resource.get("production")
-    if production is None:
-        return True
-    if queue == "testing":
-        return resource.get("maintenance") != "NO"
-    if queue in _PRODUCTION_QUEUES:
-        longest_s = int(resource.get("max_walltime") or 0)
-        return production == "YES" and (longest_s <= 0 or walltime_s <= longest_s)
-    return queue != "default" or production != "YES"
+def _depends_on_properties(settings: OarSettings, request: JobRequest) -> bool:
+    """Whether the choice of hosts needs properties that OAR has, and the API's status does not."""
+    conditions = oarsub.selection(settings, request)
+    if settings.cluster:
+        conditions = conditions[1:]
+    limits_walltime = request.walltime_s and oarsub.queue(settings, request) in api.PRODUCTION_QUEUES
+    return bool(conditions or oarsub.least_properties(settings, request) or limits_walltime)
 
 
-def _queue_has_cluster(queue: str, cluster: Record) -> bool:
-    """The same division, from a cluster's description in the API."""
-    queues = cluster.get("queues", ["default"])
-    if queue in _PRODUCTION_QUEUES:
-        return any(each in _PRODUCTION_QUEUES for each in queues)
-    if queue in ("default", "testing"):
-        return queue in queues
-    return "testing" not in queues
+async def _hosts_up(
+    front: FrontEnd, settings: OarSettings, request: JobRequest, clock: ClusterClock
+) -> dict[str, bool]:
+    """The hosts that the job may use, and whether each is up with all its cores."""
+    where = oarsub.all_of(["type='default'", *oarsub.selection(settings, request)])
+    is_testing = oarsub.queue(settings, request) == "testing"
+    is_up: dict[str, bool] = {}
+    for resource in await oarstat.resources(front, where):
+        if not is_allowed(resource, settings, request):
+            continue
+        # A host that is switched off to save power is woken for a job.
+        standby = resource["state"] == "Absent" and int(resource.get("available_upto") or 0) > clock.now()
+        # Grid'5000 marks the nodes of its testing queue as in maintenance.
+        withdrawn = resource.get("drain") == "YES" or (resource.get("maintenance") == "YES" and not is_testing)
+        usable = (resource["state"] == "Alive" or standby) and not withdrawn
+        host = resource["network_address"]
+        is_up[host] = usable and is_up.get(host, True)
+    return is_up
 
 
-async def _uses(shell: FrontEnd, clock: Clock, until: int) -> list[Use]:
+async def _uses(front: FrontEnd, clock: ClusterClock, until: int) -> list[_HostUse]:
     # Only the chart tells where jobs that wait are going to run.
-    now = clock.now()
-    chart = await oarstat.query(shell, ["oarstat", "-J", "--gantt", f"{clock.spell(now)},{clock.spell(until)}"])
-    if "resources" in chart:
-        return [
-            (host, int(job["start_time"]), int(job["start_time"]) + int(job["walltime"]), job["queue_name"])
-            for job in (chart.get("jobs") or {}).values()
-            if job["state"] not in ("Terminated", "Error")
-            for host in set(job["network_address"])
-        ]
-    # OAR 3 has no chart.
-    return [
-        (host, oarstat.started(job), oarstat.started(job) + oarstat.walltime_s(job), job.get("queue_name", ""))
-        for job in (await oarstat.records(shell)).values()
-        for host in oarstat.hosts(job)
-    ]
+    span = f"{clock.spell(clock.now())},{clock.spell(until)}"
+    chart = await oarstat.query(front, ["oarstat", "-J", "--gantt", span])
+    uses = []
+    if "resources" not in chart:  # OAR 3 has no chart
+        for job in (await oarstat.records(front)).values():
+            for host in oarstat.hosts(job):
+                uses.append(_HostUse(host, oarstat.started(job), oarstat.walltime_s(job), job.get("queue_name", "")))
+        return uses
+    for job in (chart.get("jobs") or {}).values():
+        if job["state"] not in ("Terminated", "Error"):
+            for host in set(job["network_address"]):
+                uses.append(_HostUse(host, int(job["start_time"]), int(job["walltime"]), job["queue_name"]))
+    return uses
 
 
-async def _from_api(shell: FrontEnd, site: Site, request: JobRequest) -> tuple[dict[str, bool], list[Use]]:
-    if site.cluster:
-        nodes = (await _get(shell, f"{site.api}/clusters/{site.cluster}/status"))["nodes"]
+async def _from_api(
+    front: FrontEnd, url: str, settings: OarSettings, request: JobRequest
+) -> tuple[dict[str, bool], list[_HostUse]]:
+    """Whether each host is up, and their uses."""
+    if settings.cluster:
+        nodes = await api.cluster_status(front, url, settings.cluster)
     else:
-        exotic = "exotic" in oarsub.types(site, request)
-        queue = oarsub.queue(site, request)
-        barred = {
-            cluster["uid"]
-            for cluster in await _items(shell, f"{site.api}/clusters")
-            if (cluster.get("exotic") and not exotic) or not _queue_has_cluster(queue, cluster)
-        }
-        nodes = (await _get(shell, f"{site.api}/status"))["nodes"]
-        nodes = {name: node for name, node in nodes.items() if name.split(".")[0].rpartition("-")[0] not in barred}
-    hosts = {name: node["hard"] in ("alive", "standby") for name, node in nodes.items()}
-    return hosts, [use for name, node in nodes.items() for use in _reservations(name, node)]
-
-
-def _reservations(host: str, node: Record) -> Iterator[Use]:
-    for job in node.get("reservations", ()):
-        if start := int(job.get("started_at") or job.get("scheduled_at") or 0):
-            yield host, start, start + int(job["walltime"]), job.get("queue", "")
-
-
-async def _items(shell: FrontEnd, url: str) -> list[Record]:
-    items: list[Record] = []
-    while True:
-        page = await _get(shell, f"{url}?limit={_PAGE}&offset={len(items)}")
-        items += page["items"]
-        if not page["items"] or len(items) >= page["total"]:
-            return items
-
-
-async def _get(shell: FrontEnd, url: str) -> Any:
-    status, body = await shell.fetch(url, timeout_s=120)
-    if status == 200:
-        return json.loads(body)
-    message = f"{url}: {f'HTTP {status}: ' if status else ''}{shorten(' '.join(body.split()), 300)}"
-    if status == 401:
-        raise SubmitRejectedError(
-            f"{message}. The API needs no password from a front end: name one as the site's `login`."
-        )
-    if 400 <= status < 500 and status not in (408, 429):
-        raise SubmitRejectedError(f"{message}. Check the site's `api` and `cluster`.")
-    raise SchedulerUnreachableError(message)
+        with_exotic = "exotic" in oarsub.types(settings, request)
+        nodes = await api.site_status(front, url, oarsub.queue(settings, request), with_exotic)
+    is_up = {}
+    uses = []
+    for host, status in nodes.items():
+        is_up[host] = status["hard"] in ("alive", "standby")
+        for job in status.get("reservations", ()):
+            if start := int(job.get("started_at") or job.get("scheduled_at") or 0):
+                uses.append(_HostUse(host, start, int(job["walltime"]), job.get("queue", "")))
+    return is_up, uses

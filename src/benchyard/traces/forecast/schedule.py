@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
 from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan
 from benchyard.model.records import Ended
+from benchyard.model.site import Site
 from benchyard.store.state import JournalState
 from benchyard.text.units import counted
 from benchyard.traces.forecast.durations import DurationBasis, RunDurations
@@ -97,7 +97,7 @@ class Forecast:
         if len(self._sites) > 1:
             yield f"Each of the {len(self._sites)} sites is taken to have that many hosts."
         not_counted = "copying, setup, retries and benchyard's own work"
-        if any(site.provider not in ("local", "ssh") for site in self._sites):
+        if any(site.has_scheduler or site.members for site in self._sites):
             not_counted = f"waiting in the queue, {not_counted}"
         yield f"Not counted: {not_counted}."
 

@@ -6,6 +6,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Collection, Sequence
+from typing import Any
 
 from benchyard.errors import SiteError, shorten
 from benchyard.providers import base
@@ -53,7 +54,7 @@ class UnfitError(SiteError):
 class Replayer:
     """It starts from the journal alone, so to reconnect is to resume. `ahead_s` is the front end's lead in time."""
 
-    def __init__(self, journal: Journal, scheduler: base.Scheduler, shell: FrontEnd, ahead_s: float) -> None:
+    def __init__(self, journal: Journal, scheduler: Any, shell: FrontEnd, ahead_s: float) -> None:
         assert journal.begun
         self._journal = journal
         self._begun = journal.begun

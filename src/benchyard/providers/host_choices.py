@@ -2,11 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from benchyard.campaign.sites import BATCH_SCHEDULERS, Site
-from benchyard.errors import InputError, Place, shorten
-from benchyard.model.plan import Resources
+from benchyard.campaign.site_keys import TaskOnSite
+from benchyard.errors import InputError, shorten
+from benchyard.model.site import Site
 
 _ANY = r".*"
 _NOT_A_NUMBER = r"(?![0-9]+$).+"  # to LSF, -C, -F and -p with a number are limits
@@ -44,23 +44,22 @@ _ABBREVIATED_FROM = len("--part")
 _LSF_SIZES = {"mem", "maxmem", "swp", "maxswp", "tmp", "maxtmp", "ncpus", "ngpus"}
 
 
-def check(site: Site, resources: Resources, params: Collection[object], place: Place) -> None:
-    """`params` are the values by which the point's rows are labelled."""
-    for part in site.parts():
-        if part.provider in BATCH_SCHEDULERS and not part.reserves:
-            continue
-        honoured = set(choosing(part.options)) if part.nodes else set()
-        ignored = [f"the option {shorten(choice)}" for choice in choosing(resources.options) if choice not in honoured]
-        if resources.queue and resources.queue in params and resources.queue != part.queue:
-            ignored.append(f'the queue "{shorten(resources.queue)}"')
-        if ignored:
-            why = "makes all runs in one reservation" if part.reserves else "has no batch scheduler"
-            raise InputError(
-                f'{ignored[0]} chooses hosts, but the site "{part.label}" {why}, so the run could land on any of its '
-                "hosts. Describe a site for each choice and give --site for each, or set it under `overrides`, "
-                "with a `when` on site.name.",
-                place,
-            )
+def refuse_ignored(site: Site, task: TaskOnSite, queue: str | None = None, options: Sequence[str] = ()) -> None:
+    """For a site that submits no job for each run. `queue` and `options` are those of its reservation, if any."""
+    resources = task.resources
+    honoured = set(choosing(options))
+    ignored = [f"the option {shorten(choice)}" for choice in choosing(resources.options) if choice not in honoured]
+    if resources.queue and resources.queue in task.params and resources.queue != queue:
+        ignored.append(f'the queue "{shorten(resources.queue)}"')
+    if not ignored:
+        return
+    why = "makes all runs in one reservation" if site.reserves else "has no batch scheduler"
+    raise InputError(
+        f'{ignored[0]} chooses hosts, but the site "{site.label}" {why}, so the run could land on any of its '
+        "hosts. Describe a site for each choice and give --site for each, or set it under `overrides`, "
+        "with a `when` on site.name.",
+        task.key_places["resources"],
+    )
 
 
 def choosing(options: Sequence[str]) -> Iterator[str]:
@@ -82,7 +81,9 @@ def _name_and_value(word: str, following: str) -> tuple[str, str]:
         name, *attached = re.split("[= ]", word, maxsplit=1)
         if name not in _CHOOSING and len(name) >= _ABBREVIATED_FROM and name != "--nodes":
             name = next((full for full in _CHOOSING if full.startswith(name)), name)
-        return name, attached[0] if attached else value
+        if attached:
+            return name, attached[0]
+        return name, value
     if word in _CHOOSING or len(word) <= 2:
         return word, value
     if word in ("-mig", "-wa", "-wt", "-pack"):  # LSF's, and no short option with a value
