@@ -168,7 +168,7 @@ def waves(size, metrics, metric="wall_s", points=1):
         found.append(sends)
         for send in sends:
             controller.handle(Finished(Ended(send.attempt.id, 1, "passed", metrics={metric: metrics(send)})))
-    assert controller.done and controller.counts[0]["passed"] == sum(map(len, found)) and not controller.repeats
+    assert controller.done and controller.counts[0]["passed"] == sum(map(len, found)) and not controller.may_add_runs
     return found
 
 

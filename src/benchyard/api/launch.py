@@ -12,13 +12,16 @@ from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource, as_list, checked_count
 from benchyard.campaign import keys
 from benchyard.campaign.field_types import checked
-from benchyard.control import resume
 from benchyard.control.controller import Controller
+from benchyard.control.needs.graph import NeedsGraph
+from benchyard.control.resume.report import describe_changes, describe_reuse
+from benchyard.control.resume.selection import Selection
 from benchyard.control.runs import Run
+from benchyard.control.sources.adaptive import ForeseenRepeats, foresee_repeats
 from benchyard.errors import InputError, Place, ResultsError
 from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.model.records import Named, Opened, Record, Reset, Resurveyed
-from benchyard.reuse import survey, unattended
+from benchyard.reuse import resume, survey, unattended
 from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
 from benchyard.runtime.orders import Orders
@@ -79,13 +82,13 @@ class Launch:
         self.planner = source.planner(options.site, options.set, options.repeat)
         selected = self.planner.select(as_list(options.task), options.where)
         self.plan = self.planner.build()
-        self._request = resume.Selection(selected, options.fresh, options.retry_failed, as_list(options.rerun))
+        self._request = Selection(selected, options.fresh, options.retry_failed, as_list(options.rerun))
         self._rehearsal = None
         if options.rehearse:
-            self._rehearsal = Rehearsal(self.planner, self.plan, resume.with_needs(self.plan, selected)[0])
+            self._rehearsal = Rehearsal(self.planner, self.plan, NeedsGraph(self.plan).closure(selected))
             self.plan = self._rehearsal.plan
             self.path = self._home / "rehearsal"
-            self._request = resume.Selection(range(len(self.plan.points)), fresh=True)
+            self._request = Selection(range(len(self.plan.points)), fresh=True)
 
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
@@ -93,7 +96,7 @@ class Launch:
         journal_state = folder.journal_state()[0] if folder else JournalState()
         runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
         review = self._review(folder, journal_state, [], ask_hosts=False) if folder else None
-        kept = resume.reusable(self.plan, journal_state, runs)
+        kept = NeedsGraph(self.plan).reusable(journal_state, runs)
         if review and (doubtful := review.in_doubt(runs, kept)):
             log.warning(f"`run` will stop and ask for --fresh or --reuse. {review.describe(doubtful)}")
         added, most = self._foreseen(journal_state, runs, kept)
@@ -114,13 +117,11 @@ class Launch:
         _reset(review.to_redo(even_in_doubt=self._request.fresh), journal_state, records)
         return review
 
-    def _foreseen(self, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> tuple[list[Run], int]:
+    def _foreseen(self, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> ForeseenRepeats:
         """--rerun makes only the runs that it names."""
-        return (
-            ([], 0)
-            if self._request.rerun
-            else resume.foreseen(ResultsView(self.path, self.plan, journal_state, ()), runs, kept)
-        )
+        if self._request.rerun:
+            return ForeseenRepeats([], 0)
+        return foresee_repeats(self.plan, journal_state, runs, kept)
 
     def run(self, watcher: Watcher | None = None) -> RunOutcome:
         plan = self.plan
@@ -138,7 +139,7 @@ class Launch:
             journal_state, damaged = folder.journal_state()
             runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
             review = self._review(folder, journal_state, records, ask_hosts=True)
-            kept = resume.reusable(plan, journal_state, runs)
+            kept = NeedsGraph(plan).reusable(journal_state, runs)
             if review:
                 review.stop_if_in_doubt(runs, kept)
             added, most = self._foreseen(journal_state, runs, kept)
@@ -149,7 +150,7 @@ class Launch:
             work = self._work(journal_state)
             if not self._rehearsal:
                 earlier = earlier_plan(folder, journal_state) if len(kept) < len(runs) + len(added) else None
-                resume.report(plan, earlier, journal_state, runs + added, kept)
+                _report(plan, earlier, journal_state, runs + added, kept)
                 _tell_of_repeats(most)
             opened = self._opened(folder, damaged, review)
             journal_state.apply(opened)
@@ -162,7 +163,7 @@ class Launch:
                 session.run()
             finally:
                 # The session's own way of writing, which does nothing once a write has failed.
-                if stale := resume.outdated(plan, journal_state):
+                if stale := NeedsGraph(plan).outdated(journal_state):
                     session.record(Reset(stale))
                 folder.relink_failures(plan, journal_state)
             if review and review.add_built_programs():
@@ -220,6 +221,14 @@ def _reset(ids: list[str], journal_state: JournalState, records: list[Record]) -
     if ids:
         records.append(Reset(ids))
         journal_state.apply(records[-1])
+
+
+def _report(plan: Plan, earlier: Plan | None, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> None:
+    changes = describe_changes(plan, earlier, journal_state) if earlier else None
+    if changes:
+        log.info(changes)
+    for line in describe_reuse(plan, journal_state, runs, kept, time.time()):
+        log.info(line)
 
 
 def _tell_of_repeats(most: int) -> None:

@@ -57,12 +57,12 @@ class CampaignSource:
         self, site: Names, task: Names, where: str | None, chosen: Mapping[str, Any] | None
     ) -> list[dict[str, Any]]:
         """The selected points and those that they need, as `Campaign.plan` returns them."""
-        from benchyard.control.resume import with_needs
+        from benchyard.control.needs.graph import NeedsGraph
 
         planner = self.planner(site, chosen)
         plan = planner.build()
         points = []
-        for index in with_needs(plan, planner.select(as_list(task), where))[0]:
+        for index in NeedsGraph(plan).closure(planner.select(as_list(task), where)):
             point = plan.points[index]
             entry: dict[str, Any] = {"task": plan.tasks[point.task].name}
             if len(planner.sites) > 1:

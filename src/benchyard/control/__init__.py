@@ -1,1 +1,11 @@
-"""What to do next (`controller`: events in, actions out, no I/O), and the loop that does it (`session`)."""
+"""Decides what to do next, and does no I/O. `runtime` performs the decisions.
+
+controller   events in, actions out; whether a run is reused, skipped or made
+events       those events and actions
+retries      whether a run is tried again
+runs         a run, and the table of a controller's runs
+needs/       which runs wait for which, and which results are stale
+placement/   which run is next, and on which hosts
+sources/     what adds runs and points
+resume/      which runs a new controller is given
+"""

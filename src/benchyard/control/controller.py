@@ -2,14 +2,17 @@
 
 All that must survive is in `journal_state`, which changes only by the records that also go to the journal. So a
 controller that starts from a journal is in the same position as the one that wrote it.
+
+A run comes from a source, waits for its needs, and is then *due*. `_consider` reuses it, skips it or queues it.
+`_dispatch` orders queued runs on the hosts that the placer finds. `_finish` records the end of an attempt, with what
+`retries.decide_retry` says of it, and the run is due again. `_consider` then settles it, or queues its next attempt.
 """
 
-from collections import Counter, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
-from benchyard.analysis.judge import matched_fail_pattern
 from benchyard.control.events import (
     Action,
     AllocationFailed,
@@ -29,129 +32,150 @@ from benchyard.control.events import (
     Surveyed,
     Write,
 )
-from benchyard.control.needs import Needs
-from benchyard.control.placement.host_health import HostHealth
-from benchyard.control.placement.hosts import Host, Hosts
-from benchyard.control.placement.warmups import Spot, Warmup, Warmups
-from benchyard.control.runs import Queue, Run
-from benchyard.control.sources.adaptive import Repeats
-from benchyard.model.plan import Plan, Resources, RunSettings
-from benchyard.model.records import STATUSES, Attempt, Began, Ended, Losses, Ordered, Record, Reset, Status, Withdrawn
+from benchyard.control.needs.graph import NeedsGraph, is_stale
+from benchyard.control.needs.tracker import NeedsTracker
+from benchyard.control.placement.hosts import Host
+from benchyard.control.placement.placer import Placed, Placer, Unplaceable
+from benchyard.control.placement.warmups import Warmup, Warmups
+from benchyard.control.retries import MAX_LOSSES, decide_retry, warmup_losses
+from benchyard.control.runs import Run, RunTable
+from benchyard.control.sources.adaptive import AdaptiveRepeats
+from benchyard.control.sources.base import Additions, RunSource
+from benchyard.control.sources.fixed import FixedRepeats
+from benchyard.model.plan import NewPoint, Plan, Resources, RunSettings
+from benchyard.model.records import Attempt, Began, Ended, Losses, Ordered, Proposed, Record, Reset, Status, Withdrawn
 from benchyard.store.layout import attempt_dir
 from benchyard.store.state import JournalState
 
-# Attempts that a run may lose with its host before it fails. They are not the run's fault, so they are no `retries`.
-MAX_LOSSES = 5
-# An attempt that failed on a disk which was full for a moment counts as this many, since the run may have filled it.
-_FULL_DISK_LOSSES = 2
+
+class _EndedWarmup(NamedTuple):
+    """A warm-up whose hosts are kept for the run that waits for it, until the next dispatch."""
+
+    warmup: Warmup
+    outcome: Ended
 
 
 class Controller:
-    """Brings `runs` to an end. They must include every run that any of them needs.
-
-    With `adapt`, they include all of a point's runs so far, and adaptive repeats add more.
-    """
+    """Brings runs to an end. Tell it events with `handle`, then perform what `actions` returns."""
 
     def __init__(
-        self, plan: Plan, journal_state: JournalState, runs: Iterable[Run], jobs: int | None = None, adapt: bool = True
+        self,
+        plan: Plan,
+        journal_state: JournalState,
+        runs: Sequence[Run],
+        jobs: int | None = None,
+        adapt: bool = True,
+        sources: Sequence[RunSource] = (),
     ) -> None:
+        """`runs` must include every run that any of them needs. `jobs` caps the runs under way.
+
+        With `adapt`, `runs` has all of a point's runs so far, and adaptive repeats add more. `sources` add others.
+        """
         self.plan = plan
         self.journal_state = journal_state
         self.stopping = False
-        self.counts = [dict.fromkeys(STATUSES, 0) for _ in plan.tasks]
-        self._runs = {run.id: run for run in runs}
-        self.unsettled = 0
+        self._runs = RunTable(plan)
+        self._needs = NeedsTracker(plan, journal_state, self._runs)
+        self._warmups = Warmups(plan, salt=journal_state.position)
+        self._placer = Placer(plan, self._warmups, jobs)
+        self._sources: list[RunSource] = [FixedRepeats(plan, journal_state, self._runs, runs)]
+        if adapt:
+            self._sources.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
+        self._sources += sources
         self._actions: list[Action] = []
-        self._queue = Queue(plan)
-        self._aside: dict[tuple[str, Resources], list[Run]] = {}
-        self._lines: dict[str, dict[Resources, deque[Run]]] = {}
-        self._unbuildable: set[tuple[str, Resources]] = set()
-        self._hosts = Hosts(jobs)
-        self._obtained: set[str] = set()
-        self._pace_s: dict[int, float] = {}
-        self._warmups = Warmups(journal_state.position)
-        self._warmed: list[tuple[Warmup, Ended]] = []
-        self._needs = Needs(plan)
-        self._suspects = HostHealth()
-        self._write_off_orphans()
-        self._hosts.used.update(lease for attempt in journal_state.open.values() for lease in attempt.leases)
-        self._strangers = self._locate({run_id for run_id in journal_state.open if run_id not in self._runs})
-        self._counted: set[str] = set()
-        self.repeats = Repeats(plan, journal_state, self._runs.values() if adapt else (), self._hosts, jobs)
-        self._count_in(self._runs.values())
-        for run_id in journal_state.began:
-            self._show(self._runs.get(run_id), "running")
-        for run in self._runs.values() if plan.needs else ():
-            self._needs.enrol(run)
-        self._due = [run for run in reversed(self._runs.values()) if not run.waits]
+        # A stack of the runs to consider.
+        self._due: list[Run] = []
+        self._ended_warmups: list[_EndedWarmup] = []
+        self._sites_asked_for: set[str] = set()
+        # The position of each point by its digest. It is made when a source first adds a point.
+        self._point_positions: dict[str, int] = {}
+
+        self._end_orphans()
+        for attempt in journal_state.open_attempts():
+            self._placer.hosts.mark_used(attempt)
+        for source in self._sources:
+            self._add(source.start())
+        self._unselected = self._find_unselected()
         self._consider_due()
 
-    @property
-    def idle(self) -> bool:
-        return not self.journal_state.open and not self._warmups.under_way
+    # Questions
 
     @property
-    def done(self) -> bool:
-        return self.idle and (self.stopping or not self.unsettled)
+    def counts(self) -> list[dict[Status, int]]:
+        """For each task, how many runs have each status."""
+        return self._runs.counts
+
+    @property
+    def unsettled(self) -> int:
+        return self._runs.unsettled
+
+    @property
+    def may_add_runs(self) -> bool:
+        return any(source.may_add for source in self._sources)
 
     @property
     def under_way(self) -> int:
-        return len(self.journal_state.open) + len(self._warmups.under_way)
+        """How many attempts and warm-ups have been ordered, and have not ended."""
+        return self.journal_state.open_count + len(self._warmups.under_way)
+
+    @property
+    def done(self) -> bool:
+        return (self.stopping or not self._runs.unsettled) and not self.under_way
 
     def attempt(self, run_id: str, n: int) -> Attempt | None:
         """The attempt, if we are waiting for it."""
         warmup = self._warmups.under_way.get(run_id)
-        attempt = warmup.attempt if warmup else self.journal_state.open.get(run_id)
+        attempt = warmup.attempt if warmup else self.journal_state.open_attempt(run_id)
         return attempt if attempt and attempt.n == n else None
+
+    def attempts(self, lease: str) -> list[Attempt]:
+        """Those that we are waiting for on a lease, with its warm-ups."""
+        warmups = [warmup.attempt for warmup in self._warmups.under_way.values() if lease in warmup.attempt.leases]
+        return self.journal_state.open_attempts(lease) + warmups
 
     def run(self, run_id: str) -> Run | None:
         """None for a run of another definition."""
         warmup = self._warmups.under_way.get(run_id)
-        return warmup.run if warmup else self._runs.get(run_id) or self._strangers.get(run_id)
-
-    def attempts(self, lease: str) -> list[Attempt]:
-        held = [*self.journal_state.open.values(), *(warmup.attempt for warmup in self._warmups.under_way.values())]
-        return [attempt for attempt in held if lease in attempt.leases]
+        if warmup:
+            return warmup.run
+        return self._runs.by_id.get(run_id) or self._unselected.get(run_id)
 
     def waiting_runs(self, site: str) -> dict[Resources, int]:
         """How many runs of each kind wait for a site whose hosts are made on demand."""
-        return {resources: len(line) for resources, line in self._lines.get(site, {}).items() if line}
+        queues = self._placer.queue.on_demand_queues(site)
+        return {resources: len(queue) for resources, queue in queues.items() if queue}
 
     def expected_run_s(self, site: str, resources: Resources) -> float:
         """How long the next of those should take."""
-        line = self._lines.get(site, {}).get(resources)
-        return self._pace_s.get(self.plan.points[line[0].point].task, 0.0) if line else 0.0
+        queue = self._placer.queue.on_demand_queues(site).get(resources)
+        return self._placer.expected_s(queue[0]) if queue else 0.0
 
     def is_draining(self, lease: str) -> bool:
-        return self._hosts.is_draining(lease)
+        return self._placer.hosts.is_draining(lease)
+
+    # Events in, actions out
 
     def handle(self, event: Event) -> None:
         match event:
             case Finished():
                 self._finish(event)
-            case Started() if event.id in self.journal_state.open and event.id not in self.journal_state.began:
-                self._write(Began(event.id, event.time, event.hosts, event.job))
-                self._hosts.began(self.journal_state.open[event.id])
-                self._show(self._runs.get(event.id), "running")
+            case Started():
+                self._start(event)
             case Surveyed():
-                self._hosts.survey(event.site, event.sizes, event.member)
-                if event.on_demand:
-                    self._lines.setdefault(event.site, {})
-                self._recall_aside()
+                self._placer.survey(event)
             case AllocationFailed():
-                self._hosts.refuse(event.site, event.member, event.resources, event.reason)
-                self._unbuildable.update([(event.site, event.resources)] * event.is_setup_fault)
-            case Draining():
-                self._hosts.spent.add(event.lease)
+                self._placer.allocation_failed(event)
             case OrdersRefused():
                 self._refuse(event)
             case Joined():
                 self._join(event)
             case Paused():
-                self._hosts.pause(event.lease)
+                self._placer.pause(event.lease)
+            case Draining():
+                self._placer.hosts.drain(event.lease)
             case Left():
                 self._withdraw(self.attempts(event.lease))
-                self._hosts.leave(event.lease)
+                self._placer.leave(event.lease)
             case Stop():
                 self.stopping = True
         self._consider_due()
@@ -159,7 +183,8 @@ class Controller:
     def actions(self) -> list[Action]:
         """What to do about the events so far."""
         sends = [] if self.stopping else self._dispatch()
-        if attempts := [send.attempt for send in sends if send.repeat]:
+        attempts = [send.attempt for send in sends if send.repeat]  # warm-ups are not recorded
+        if attempts:
             self._write(Ordered(attempts))
         actions = [*self._actions, *sends]
         self._actions = []
@@ -169,51 +194,87 @@ class Controller:
         self.journal_state.apply(record)
         self._actions.append(Write(record))
 
-    def _run_settings(self, run: Run) -> RunSettings:
+    def _settings_of(self, run: Run) -> RunSettings:
         return self.plan.run_settings[self.plan.points[run.point].run_settings]
 
-    def _write_off_orphans(self) -> None:
-        """Attempts on leases that are over: the records of their ends were damaged."""
-        for attempt in list(self.journal_state.open.values()):
+    # What an earlier controller has left
+
+    def _end_orphans(self) -> None:
+        """Open attempts on leases that are over: the records of their ends were damaged."""
+        for attempt in self.journal_state.open_attempts():
             if not any(lease in self.journal_state.leases for lease in attempt.leases):
                 self._write(Ended(attempt.id, attempt.n, "failed", "lost", "its record was damaged", again=True))
 
-    def _locate(self, ids: set[str]) -> dict[str, Run]:
-        """Attempts that an earlier controller ordered for runs outside this selection."""
-        return {
-            run_id: Run(run_id, index, repeat)
-            for index, point in enumerate(self.plan.points if ids else ())
-            for repeat, run_id in enumerate(self.plan.possible_ids(point), 1)
-            if run_id in ids
-        }
+    def _find_unselected(self) -> dict[str, Run]:
+        """The plan's runs that have open attempts, but are outside this selection. Their results are still recorded."""
+        ids = {attempt.id for attempt in self.journal_state.open_attempts() if attempt.id not in self._runs.by_id}
+        found: dict[str, Run] = {}
+        if not ids:
+            return found
+        for index, point in enumerate(self.plan.points):
+            for repeat, run_id in enumerate(self.plan.possible_ids(point), 1):
+                if run_id in ids:
+                    found[run_id] = Run(run_id, index, repeat)
+        return found
 
-    def _count_in(self, runs: Collection[Run]) -> None:
-        self.unsettled += len(runs)
-        points = self.plan.points
-        for task, count in Counter([points[run.point].task for run in runs]).items():
-            self.counts[task]["pending"] += count
+    # New runs and points
 
-    def _show(self, run: Run | None, state: Status) -> None:
-        if run:
-            counts = self.counts[self.plan.points[run.point].task]
-            counts[run.state] -= 1
-            counts[state] += 1
-            run.state = state
+    def _add(self, additions: Additions | None) -> None:
+        if additions is None:
+            return
+        self._add_runs(additions.runs)
+        for point in additions.points:
+            self._add_point(point)
+
+    def _add_runs(self, runs: Sequence[Run]) -> None:
+        self._runs.add(runs)
+        running = self.journal_state.running()
+        if running:
+            for run in runs:
+                if run.id in running:
+                    self._runs.set_status(run, "running")
+        if self.plan.needs:
+            for run in runs:
+                self._needs.add(run)
+        self._due += [run for run in reversed(runs) if not run.unmet_needs]
+
+    def _add_point(self, new: NewPoint) -> None:
+        if not self._point_positions:
+            self._point_positions = {point.digest: index for index, point in enumerate(self.plan.points)}
+        if new.digest not in self._point_positions:
+            self._point_positions[new.digest] = self._journal_point(new)
+        # What it needs may be outside the selection.
+        for index in NeedsGraph(self.plan).closure([self._point_positions[new.digest]]):
+            for source in self._sources:
+                self._add(source.point_added(index))
+
+    def _journal_point(self, new: NewPoint) -> int:
+        index = self.plan.add_point(new)
+        # Results that another definition has left were not checked when this one began, so they cannot be reused.
+        ids = self.plan.possible_ids(self.plan.points[index])
+        unchecked = [run_id for run_id in ids if self.journal_state.of(run_id).is_touched]
+        if unchecked:
+            self._write(Reset(unchecked))
+        self._write(Proposed(new))
+        return index
+
+    # Reusing, skipping or queueing a run
 
     def _consider_due(self) -> None:
         while self._due:
             run = self._due.pop()
-            if not run.waits and run.id not in self.journal_state.open:
+            if not run.unmet_needs and not self.journal_state.is_open(run.id):
                 self._consider(run)
 
     def _consider(self, run: Run) -> None:
         """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
-        past = self.journal_state.runs.get(run.id)
-        result = past.result if past else None
+        result = self.journal_state.result(run.id)
         blocker = None
         if self.plan.points[run.point].needs:
             blocker = self._needs.blocker(run)
-            if past and past.last and past.last.n and (blocker or self._needs.changed_since(run, past.ordered_at)):
+            past = self.journal_state.of(run.id)
+            was_attempted = past.last and past.last.n
+            if was_attempted and (blocker or is_stale(past, self._needs.ended_at(run))):
                 self._write(Reset([run.id]))
                 result = None
         if result and not run.redo:
@@ -224,286 +285,212 @@ class Controller:
             run.redo = False
             self._enqueue(run)
 
+    def _enqueue(self, run: Run) -> None:
+        point = self.plan.points[run.point]
+        if point.site not in self._sites_asked_for and not self.stopping:
+            self._sites_asked_for.add(point.site)
+            self._actions.append(ObtainHosts(point.site))
+        warmup_count = self.plan.run_settings[point.run_settings].warmup
+        if warmup_count:
+            for warmup in self._warmups.rounds(run.point, warmup_count):
+                self._placer.queue.push(warmup)
+        self._placer.queue.push(run)
+
     def _skip(self, run: Run, cause: str, message: str) -> None:
         record = Ended(run.id, 0, "skipped", cause, message)
         if self.journal_state.of(run.id).last != record:
             self._write(record)
         self._settle(run, "skipped")
 
-    def _settle(self, run: Run, status: Status) -> None:
-        self._show(run, status)
-        self.unsettled -= 1
-        if self.plan.needs:
-            self._due += self._needs.settle(run, self.journal_state.of(run.id).ended_at)
-        if added := self.repeats.settle(run):
-            self._runs.update((each.id, each) for each in added)
-            self._count_in(added)
-            for each in (each for each in added if each.id in self.journal_state.began):
-                self._show(each, "running")
-            self._due += added
-
-    def _enqueue(self, run: Run) -> None:
-        point = self.plan.points[run.point]
-        if point.site not in self._obtained and not self.stopping:
-            self._obtained.add(point.site)
-            self._actions.append(ObtainHosts(point.site))
-        if count := self.plan.settings_of(point).warmup:
-            for warmup in self._warmups.rounds(run.point, count):
-                self._queue.push(warmup)
-        self._queue.push(run)
-
-    def _dispatch(self) -> list[Send]:
-        sends: list[Send] = []
-        while self._warmed:
-            self._follow_up(*self._warmed.pop(0), sends)
-        self._consider_due()
-        while self._place_next(sends) or self._place_from_lines(sends) or self._review(idle=not sends and self.idle):
-            self._consider_due()
-        return sends
-
-    def _place_next(self, sends: list[Send]) -> bool:
-        """Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones.
-
-        A run that needs a host which is away stands aside until that is back.
-        """
-        hosts = self._hosts
-        reserved = self._suspects.barred
-        heads = self._queue.heads()
-        for run in heads:
-            point = self.plan.points[run.point]
-            resources = self._run_settings(run).resources
-            shortage = hosts.shortage(point.site, resources)
-            # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
-            if point.site in self._lines and run.repeat > 0:
-                self._queue.pop(run)
-                self._lines[point.site].setdefault(resources, deque()).append(run)
-                return True
-            if shortage or (run.repeat < 1 and hosts.is_several(point.site)):
-                self._queue.pop(run)
-                if shortage and run.repeat > 0:
-                    self._skip(run, "infeasible", shortage)
-                return True
-            found = hosts.find(point.site, resources, self._pace_s.get(point.task), reserved, self._suspects.trusted)
-            if found and not (run.repeat > 0 and self._is_cold(run, found) and self._warmups.busy(_spot(run, found))):
-                self._queue.pop(run)
-                sends.append(self._order(run, found))
-                return True
-            if not found and hosts.too_few(point.site, resources):
-                self._queue.pop(run)
-                self._aside.setdefault((point.site, resources), []).append(run)
-                return True
-            if run is not heads[-1]:
-                reserved = reserved | hosts.machines(point.site)
-        return False
-
-    def _place_from_lines(self, sends: list[Send]) -> bool:
-        """Where hosts are made for the runs, each kind has a line of its own, and none waits for another."""
-        hosts = self._hosts
-        suspects = self._suspects
-        for site, resources, line in ((site, *pair) for site, lines in self._lines.items() for pair in lines.items()):
-            if not line:
-                continue
-            run = line[0]
-            if shortage := hosts.shortage(site, resources):
-                self._turn_down(line.popleft(), shortage, (site, resources) in self._unbuildable)
-                return True
-            cost_s = self._pace_s.get(self.plan.points[run.point].task)
-            found = hosts.find(site, resources, cost_s, suspects.barred, suspects.trusted)
-            if found and not (self._is_cold(run, found) and self._warmups.busy(_spot(run, found))):
-                sends.append(self._order(line.popleft(), found))
-                return True
-        return False
-
-    def _turn_down(self, run: Run, reason: str, failed: bool) -> None:
-        """A container that cannot start fails its runs, as on any other site."""
-        if failed:
-            self._fail(run, "setup", reason)
-        else:
-            self._skip(run, "infeasible", reason)
-
-    def _fail(self, run: Run, cause: str, reason: str) -> None:
+    def _fail_without_attempt(self, run: Run, cause: str, reason: str) -> None:
         n = self.journal_state.of(run.id).n + 1
-        rules = self._run_settings(run).rules.version()
+        rules = self._settings_of(run).rules.version()
         self._write(Ended(run.id, n, "failed", cause, reason, fault=cause, detail=reason, rules=rules))
         self._settle(run, "failed")
 
-    def _is_cold(self, run: Run, hosts: list[Host]) -> bool:
-        count = self._run_settings(run).warmup
-        return bool(count) and not hosts[0].queue and self._warmups.done[_spot(run, hosts)] < count
+    def _settle(self, run: Run, status: Status) -> None:
+        self._runs.settle(run, status)
+        if self.plan.needs:
+            self._due += self._needs.settle(run)
+        for source in self._sources:
+            additions = source.settled(run)
+            if additions is not None:
+                self._add(additions)
 
-    def _follow_up(self, warmup: Warmup, outcome: Ended, sends: list[Send]) -> None:
-        hosts = [
-            host for lease in warmup.attempt.leases if (host := self._hosts.by_lease.get(lease)) and not host.paused
-        ]
-        if warmup.then and len(hosts) == len(warmup.attempt.leases):
-            sends.append(self._order(warmup.then, hosts))
-        elif warmup.then:
-            # A warm-up that takes its host down with it would do so again on each new one.
-            if outcome.cause:
-                self._count_losses(warmup.then, 1 if outcome.cause == "lost" else MAX_LOSSES // 2)
-            if outcome.cause and self.journal_state.of(warmup.then.id).losses > MAX_LOSSES:
-                self._fail(warmup.then, outcome.cause, f"in its warm-up, {outcome.message}")
-            else:
-                self._queue.push(warmup.then)
+    # Ordering queued runs
 
-    def _count_losses(self, run: Run, more: int) -> None:
-        self._write(Losses(run.id, self.journal_state.of(run.id).losses + more))
+    def _dispatch(self) -> list[Send]:
+        """The placement loop: order all that can be ordered now."""
+        sends = self._follow_warmups() if self._ended_warmups else []
+        while True:
+            if self._due:
+                self._consider_due()
+            decision = self._placer.take_next()
+            if isinstance(decision, Placed):
+                sends.append(self._order(decision.run, decision.hosts))
+            elif isinstance(decision, Unplaceable):
+                self._reject(decision)
+            elif decision is None:
+                self._review_host_health(has_sent=bool(sends))
+                if not self._due:
+                    return sends
 
-    def _review(self, idle: bool) -> bool:
-        """Returns whether any failure that was held back has been decided."""
-        suspects = self._suspects
-        if suspects:
-            suspects.review(self._hosts.available(), idle)
-        for host in self._hosts.by_lease.values() if suspects.convicted else ():
-            if host.machine in suspects.convicted:
-                self._actions.append(Quarantine(host.lease))
-        self._due += suspects.released
-        suspects.released = []
-        suspects.convicted = []
-        return bool(self._due)
+    def _reject(self, decision: Unplaceable) -> None:
+        """A container that cannot start fails its runs, as on any other site."""
+        if decision.is_setup_fault:
+            self._fail_without_attempt(decision.run, "setup", decision.reason)
+        else:
+            self._skip(decision.run, "infeasible", decision.reason)
 
     def _order(self, run: Run, hosts: list[Host]) -> Send:
         """Order the run, or first a warm-up in its place."""
-        then = run if run.repeat > 0 and self._is_cold(run, hosts) else None
-        run = self._warmups.new(run.point) if then else run
         point = self.plan.points[run.point]
-        run_settings = self._run_settings(run)
+        settings = self.plan.run_settings[point.run_settings]
+        next_run = None
+        if settings.warmup and self._warmups.is_cold(run, hosts):
+            next_run = run
+            run = self._warmups.new(run.point)
         past = self.journal_state.of(run.id)
         n = past.n + 1
         repeat = max(run.repeat, 0)
-        folder = attempt_dir(self.plan, point, repeat, run.id, past.first if run_settings.checkpoint else n)
+        # A checkpoint's attempts all use the folder of the first.
+        folder = attempt_dir(self.plan, point, repeat, run.id, past.first if settings.checkpoint else n)
         attempt = Attempt(run.id, n, folder, tuple([host.lease for host in hosts]))
-        if not repeat:
-            self._warmups.under_way[run.id] = Warmup(run, attempt, _spot(run, hosts), then)
-        self._occupy(attempt, run_settings.resources, point.task)
-        self._hosts.used.update(attempt.leases if repeat else ())
-        return Send(attempt, run.point, repeat, n - past.first + 1, run_settings.warmup if hosts[0].queue else 0)
+        if run.is_warmup:
+            self._warmups.start(run, attempt, hosts, next_run)
+        else:
+            self._placer.hosts.mark_used(attempt)
+        self._placer.occupy(attempt, run)
+        warmups_in_job = settings.warmup if hosts[0].queue else 0
+        return Send(attempt, run.point, repeat, n - past.first + 1, warmups_in_job)
 
-    def _occupy(self, attempt: Attempt, resources: Resources, task: int | None) -> None:
-        for lease in attempt.leases:
-            if (host := self._hosts.by_lease.get(lease)) and attempt.id not in host.load:
-                self._hosts.take(host, attempt.id, resources, None if task is None else self._pace_s.get(task))
-        if task is not None and attempt.id not in self._counted:
-            self._counted.add(attempt.id)
-            self._queue.under_way[task] += 1
-
-    def _vacate(self, attempt: Attempt) -> Run | None:
-        for lease in attempt.leases:
-            self._hosts.give_back(lease, attempt.id)
-        run = self.run(attempt.id)
-        if run and attempt.id in self._counted:
-            self._counted.remove(attempt.id)
-            self._queue.under_way[self.plan.points[run.point].task] -= 1
-        return run
-
-    def _join(self, event: Joined) -> None:
-        held = set(event.held)
-        self._withdraw([attempt for attempt in self.attempts(event.lease) if (attempt.id, attempt.n) not in held])
-        self._hosts.join(event)
-        self._recall_aside()
-        for attempt in self.attempts(event.lease):
-            run = self.run(attempt.id)
-            task = self.plan.points[run.point].task if run else None
-            self._occupy(attempt, self._run_settings(run).resources if run else Resources(exclusive=True), task)
-            if not run or attempt.n < self.journal_state.of(attempt.id).first:
-                self._actions.append(Cancel(attempt))
-
-    def _recall_aside(self) -> None:
-        for key in list(self._aside):
-            if key[0] in self._lines or self._hosts.shortage(*key) or not self._hosts.too_few(*key):
-                for waiting in self._aside.pop(key):
-                    self._queue.push(waiting)
-
-    def _refuse(self, event: OrdersRefused) -> None:
-        attempts = [attempt for key in event.attempts if (attempt := self.attempt(*key))]
-        for run in filter(None, (self.run(attempt.id) for attempt in attempts)):
-            if host := self._hosts.by_lease.get(event.lease):
-                self._hosts.refuse(host.site, host.member, self._run_settings(run).resources, event.reason)
-        self._withdraw(attempts)
-
-    def _withdraw(self, attempts: list[Attempt]) -> None:
-        """An attempt on several hosts is never withdrawn, as it may have begun on the others: it ends as lost."""
-        recorded = []
-        for attempt in (attempt for attempt in attempts if len(attempt.leases) == 1):
-            self._vacate(attempt)
-            if warmup := self._warmups.under_way.pop(attempt.id, None):
-                self._queue.push(warmup.then or warmup.run)
+    def _follow_warmups(self) -> list[Send]:
+        """Order each run that has waited for a warm-up, on the same hosts."""
+        sends = []
+        for warmup, outcome in self._ended_warmups:
+            if not warmup.next_run:
                 continue
-            recorded.append(attempt.id)
-            if run := self._runs.get(attempt.id):
-                self._show(run, "pending")
-                self._due.append(run)
-        if recorded:
-            self._write(Withdrawn(recorded))
+            hosts = self._placer.hosts.taking_orders(warmup.attempt.leases)
+            if len(hosts) == len(warmup.attempt.leases):
+                sends.append(self._order(warmup.next_run, hosts))
+            else:
+                self._requeue_after_warmup(warmup.next_run, outcome)
+        self._ended_warmups = []
+        return sends
+
+    def _requeue_after_warmup(self, run: Run, warmup_outcome: Ended) -> None:
+        """A host of the run's warm-up has gone."""
+        self._add_losses(run.id, warmup_losses(warmup_outcome))
+        if warmup_outcome.cause and self.journal_state.of(run.id).losses > MAX_LOSSES:
+            self._fail_without_attempt(run, warmup_outcome.cause, f"in its warm-up, {warmup_outcome.message}")
+        else:
+            self._placer.queue.push(run)
+
+    def _review_host_health(self, has_sent: bool) -> None:
+        """Quarantine the hosts that have proved broken, and make due the runs whose failures are held no longer."""
+        health = self._placer.health
+        hosts = self._placer.hosts
+        if health.has_suspects:
+            health.review(hosts.available_machines(), is_idle=not has_sent and not self.under_way)
+        if health.newly_quarantined:
+            for host in hosts.by_lease.values():
+                if host.machine in health.newly_quarantined:
+                    self._actions.append(Quarantine(host.lease))
+            health.newly_quarantined.clear()
+        if health.released:
+            self._due += health.released
+            health.released.clear()
+
+    # What happens to ordered attempts
+
+    def _start(self, event: Started) -> None:
+        attempt = self.journal_state.open_attempt(event.id)
+        if not attempt or self.journal_state.has_begun(event.id):
+            return
+        self._write(Began(event.id, event.time, event.hosts, event.job))
+        self._placer.hosts.mark_begun(attempt)
+        run = self._runs.by_id.get(event.id)
+        if run:
+            self._runs.set_status(run, "running")
 
     def _finish(self, event: Finished) -> None:
         outcome = event.outcome
         attempt = self.attempt(outcome.id, outcome.n)
         if not attempt:
             return
-        run = self._vacate(attempt)
+        run = self.run(outcome.id)
+        self._placer.vacate(attempt)
         if run and event.elapsed_s:
-            task = self.plan.points[run.point].task
-            self._pace_s[task] = max(event.elapsed_s, 0.8 * self._pace_s.get(task, 0) + 0.2 * event.elapsed_s)
-        if warmup := self._warmups.under_way.pop(outcome.id, None):
-            self._warmups.done[warmup.spot] += 1
-            self._warmed.append((warmup, outcome))
+            self._placer.note_duration(run, event.elapsed_s)
+        if outcome.id in self._warmups.under_way:
+            self._ended_warmups.append(_EndedWarmup(self._warmups.finish(outcome.id), outcome))
             return
         if event.cancelled_externally:
-            self._write(msgspec.structs.replace(outcome, again=True))
-            if run := self._runs.get(outcome.id):
-                self._settle(run, "cancelled")
-            return
-        if outcome.status != "passed":
-            outcome = self._weigh(event, run)
+            outcome = replace(outcome, again=True)
+        elif outcome.status != "passed":
+            settings = self._settings_of(run) if run else None
+            outcome, losses = decide_retry(event, settings, self.journal_state.of(outcome.id), self.stopping)
+            self._add_losses(outcome.id, losses)
         self._write(outcome)
-        if run := self._runs.get(outcome.id):
-            self._show(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
-            if not self._is_held_back(run, attempt, outcome, event.failed_host_index):
+        if run and run.id in self._runs.by_id:
+            self._after_attempt(run, attempt, outcome, event)
+
+    def _after_attempt(self, run: Run, attempt: Attempt, outcome: Ended, event: Finished) -> None:
+        """Make a selected run due again, unless it is left to the next controller or its failure is held."""
+        if event.cancelled_externally:
+            self._settle(run, "cancelled")
+            return
+        self._runs.set_status(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
+        is_held = False
+        if outcome.status == "passed":
+            self._placer.note_pass(run, attempt)
+        elif outcome.status == "failed" and outcome.cause != "lost" and not self.stopping:
+            is_held = self._placer.holds_failure(run, attempt, outcome, event.failed_host_index)
+        if not is_held:
+            self._due.append(run)
+
+    def _add_losses(self, run_id: str, count: int) -> None:
+        if count:
+            self._write(Losses(run_id, self.journal_state.of(run_id).losses + count))
+
+    def _join(self, event: Joined) -> None:
+        held = set(event.held)
+        self._withdraw([attempt for attempt in self.attempts(event.lease) if (attempt.id, attempt.n) not in held])
+        self._placer.join(event)
+        for attempt in self.attempts(event.lease):
+            run = self.run(attempt.id)
+            self._placer.occupy(attempt, run)
+            was_reset = attempt.n < self.journal_state.of(attempt.id).first
+            if not run or was_reset:
+                self._actions.append(Cancel(attempt))
+
+    def _refuse(self, event: OrdersRefused) -> None:
+        attempts = []
+        for run_id, n in event.attempts:
+            attempt = self.attempt(run_id, n)
+            if not attempt:
+                continue
+            attempts.append(attempt)
+            run = self.run(run_id)
+            if run:
+                self._placer.refuse(event.lease, self._settings_of(run).resources, event.reason)
+        self._withdraw(attempts)
+
+    def _withdraw(self, attempts: list[Attempt]) -> None:
+        """These attempts never began, so their runs are due again at no cost."""
+        withdrawn = []
+        for attempt in attempts:
+            if len(attempt.leases) > 1:
+                continue  # it may have begun on its other hosts, so it ends as lost
+            self._placer.vacate(attempt)
+            warmup = self._warmups.under_way.pop(attempt.id, None)
+            if warmup:
+                self._placer.queue.push(warmup.next_run or warmup.run)
+                continue
+            withdrawn.append(attempt.id)
+            run = self._runs.by_id.get(attempt.id)
+            if run:
+                self._runs.set_status(run, "pending")
                 self._due.append(run)
-
-    def _is_held_back(self, run: Run, attempt: Attempt, outcome: Ended, culprit: int | None) -> bool:
-        hosts = [self._hosts.by_lease.get(lease) for lease in attempt.leases]
-        site = self.plan.points[run.point].site
-        count = self._hosts.count(site)
-        if not self._hosts.is_several(site):
-            return False
-        for host in filter(None, hosts) if outcome.status == "passed" else ():
-            self._suspects.passed(host.machine, run)
-        if outcome.status != "failed" or outcome.cause == "lost" or self.stopping:
-            return False
-        # Only a run that could do without the host can show that the host is at fault.
-        culprit = 0 if len(hosts) == 1 else culprit if count > len(hosts) else None
-        blamed = None if culprit is None else hosts[culprit]
-        return self._suspects.failed(
-            blamed.machine if blamed and not (blamed.queue or blamed.dedicated_to) else None,
-            run,
-            final=not outcome.again,
-        )
-
-    def _weigh(self, event: Finished, run: Run | None) -> Ended:
-        """Decide whether an attempt that did not pass is the run's last."""
-        outcome = event.outcome
-        void = outcome.n < self.journal_state.of(outcome.id).first
-        if outcome.status == "cancelled" and not (self.stopping or void or not run):
-            outcome = msgspec.structs.replace(outcome, status="failed", cause="lost", message="the agent was stopped")
-        if outcome.status == "cancelled" or not run or void:
-            again = True
-        elif outcome.cause == "lost":
-            if not (event.progressed and self._run_settings(run).checkpoint):
-                self._count_losses(run, 1)
-            again = self.journal_state.of(run.id).losses <= MAX_LOSSES
-        elif self._run_settings(run).checkpoint and matched_fail_pattern(outcome):
-            again = False  # the line would fail every later attempt too
-        elif event.met_full_disk and self.journal_state.of(run.id).losses + _FULL_DISK_LOSSES <= MAX_LOSSES:
-            self._count_losses(run, _FULL_DISK_LOSSES)
-            again = True
-        else:
-            again = (
-                outcome.cause != "metric" and self.journal_state.of(run.id).failures < self._run_settings(run).retries
-            )
-        return msgspec.structs.replace(outcome, again=again)
-
-
-def _spot(run: Run, hosts: list[Host]) -> Spot:
-    return run.point, tuple([host.machine for host in hosts])
+        if withdrawn:
+            self._write(Withdrawn(withdrawn))

@@ -46,11 +46,6 @@ class RunState(Struct, gc=False):
     ended_at: int = 0
 
     @property
-    def was_ordered(self) -> bool:
-        """Whether it has an attempt that counts."""
-        return self.n >= self.first
-
-    @property
     def is_touched(self) -> bool:
         """Whether it was ordered or skipped since it was last reset."""
         return self.n >= self.first or self.last is not None
@@ -101,6 +96,10 @@ class JournalState:
 
     def of(self, run_id: str) -> RunState:
         return self.runs.get(run_id, _UNTRIED)
+
+    def knows(self, run_id: str) -> bool:
+        """Whether any record mentions the run, also one that no longer counts."""
+        return run_id in self.runs
 
     def known_runs(self) -> Collection[tuple[str, RunState]]:
         """Every run that the journal mentions, of any definition, with its id."""

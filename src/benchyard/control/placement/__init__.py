@@ -1,1 +1,1 @@
-"""Which hosts a run goes to."""
+"""Which run is next, and which hosts it goes to. `placer` is the way in."""

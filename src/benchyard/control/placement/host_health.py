@@ -1,8 +1,8 @@
-"""Telling a broken host from broken runs. Pure.
+"""Tells a broken host from broken runs.
 
-A host on which everything fails at once would swallow the whole queue. So after a few failures and no pass it gets
+A host on which everything fails at once would use up the whole queue. So after a few failures and no pass it gets
 no more work, and one of its failed runs is tried on a host that is known to work. If it passes there, the host is
-set aside and all its failures are made again elsewhere. If not, the runs were at fault, and their failures stand.
+quarantined and all its failures are made again elsewhere. If not, the runs were at fault, and their failures stand.
 """
 
 from collections.abc import Collection
@@ -10,76 +10,96 @@ from dataclasses import dataclass, field
 
 from benchyard.control.runs import Run
 
-STRIKES = 3
+# Fewer failures in a row are too likely to be the runs' own, and more would waste work.
+FAILURES_BEFORE_PROBE = 3
 
 
 @dataclass(slots=True)
-class _Case:
-    strikes: int = 0
+class _Suspect:
+    """A machine on which runs have failed, and none has passed."""
+
+    failures: int = 0
+    # The runs whose failures do not stand until the machine is cleared.
     held: list[Run] = field(default_factory=list)
+    # The one of them that is being tried on another host.
     probe: Run | None = None
-    guilty: bool = False
+    is_quarantined: bool = False
 
 
 class HostHealth:
-    """`released` collects the runs whose failures were held back, for the controller to consider."""
+    """Follows the passes and failures on each machine. The controller empties `released` and `newly_quarantined`."""
 
     def __init__(self) -> None:
+        # Machines on which a run has passed, or whose failures were the runs' fault.
         self.trusted: set[str] = set()
-        self.barred: set[str] = set()
+        # Machines that get no runs.
+        self.excluded: set[str] = set()
+        # Runs whose failures are held no longer. Those that are to be made again have `redo`.
         self.released: list[Run] = []
-        self.convicted: list[str] = []
-        self._cases: dict[str, _Case] = {}
+        self.newly_quarantined: list[str] = []
+        self._suspects: dict[str, _Suspect] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._cases)
+    @property
+    def has_suspects(self) -> bool:
+        return bool(self._suspects)
 
-    def passed(self, machine: str, run: Run) -> None:
-        self._judge(run, guilty=True)
-        if not (machine in self._cases and self._cases[machine].guilty):
-            self._acquit(machine)
+    def record_pass(self, machine: str, run: Run) -> None:
+        if not self._suspects:
+            self.trusted.add(machine)
+            return
+        for probed in self._probed_by(run):
+            self._quarantine(probed)
+        suspect = self._suspects.get(machine)
+        if not (suspect and suspect.is_quarantined):
+            self._clear(machine)
 
-    def failed(self, machine: str | None, run: Run, final: bool) -> bool:
-        """Returns whether the failure is held back. With no `machine`, none can be blamed."""
-        if final:
-            self._judge(run, guilty=False)
+    def record_failure(self, machine: str | None, run: Run, is_final: bool) -> bool:
+        """Returns whether the failure is held. With no `machine`, none can be blamed."""
+        if is_final:
+            for probed in self._probed_by(run):
+                self._clear(probed)
         if machine is None or machine in self.trusted:
             return False
-        case = self._cases.setdefault(machine, _Case())
-        case.strikes += 1
-        if case.guilty:
-            run.redo = final
+        suspect = self._suspects.setdefault(machine, _Suspect())
+        suspect.failures += 1
+        if suspect.is_quarantined:
+            run.redo = is_final
             return False
-        case.held += [run] * final
-        if case.strikes >= STRIKES and case.held:
-            self.barred.add(machine)
-        return final
+        if is_final:
+            suspect.held.append(run)
+        if suspect.failures >= FAILURES_BEFORE_PROBE and suspect.held:
+            self.excluded.add(machine)
+        return is_final
 
-    def review(self, available: Collection[str], idle: bool) -> None:
-        """`available` are the machines that take orders. With `idle`, nothing is under way to bring more evidence."""
-        for machine, case in list(self._cases.items()):
-            if case.guilty:
+    def review(self, available: Collection[str], is_idle: bool) -> None:
+        """Start the probes that can be made on the `available` machines.
+
+        With `is_idle`, nothing is under way that could bring more evidence, so the other suspects are cleared.
+        """
+        for machine, suspect in list(self._suspects.items()):
+            if suspect.is_quarantined:
                 continue
-            if machine in self.barred and not case.probe and not self.trusted.isdisjoint(available):
-                case.probe = case.held.pop()
-                case.probe.redo = True
-                self.released.append(case.probe)
-            elif idle and not self.released:
-                self._acquit(machine)
+            if machine in self.excluded and not suspect.probe and not self.trusted.isdisjoint(available):
+                suspect.probe = suspect.held.pop()
+                suspect.probe.redo = True
+                self.released.append(suspect.probe)
+            elif is_idle and not self.released:
+                self._clear(machine)
 
-    def _judge(self, run: Run, guilty: bool) -> None:
-        for machine, case in list(self._cases.items()):
-            if case.probe is run and guilty:
-                case.guilty = True
-                case.probe = None
-                for held in case.held:
-                    held.redo = True
-                self.released += case.held
-                self.convicted.append(machine)
-            elif case.probe is run:
-                self._acquit(machine)
+    def _probed_by(self, run: Run) -> list[str]:
+        return [machine for machine, suspect in self._suspects.items() if suspect.probe is run]
 
-    def _acquit(self, machine: str) -> None:
+    def _quarantine(self, machine: str) -> None:
+        suspect = self._suspects[machine]
+        suspect.is_quarantined = True
+        suspect.probe = None
+        for run in suspect.held:
+            run.redo = True
+        self.released += suspect.held
+        self.newly_quarantined.append(machine)
+
+    def _clear(self, machine: str) -> None:
         self.trusted.add(machine)
-        self.barred.discard(machine)
-        self.released += self._cases.pop(machine, _Case()).held
+        self.excluded.discard(machine)
+        if machine in self._suspects:
+            self.released += self._suspects.pop(machine).held

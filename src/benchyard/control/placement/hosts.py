@@ -1,30 +1,39 @@
-"""Which hosts have room for a run."""
+"""The leases that have joined, what has been ordered on each, and which of them have room for a run."""
 
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from benchyard.agent.rules.capacity import Capacity, Share
-from benchyard.control.events import HostSize, Joined
+from benchyard.control.events import Joined
+from benchyard.control.placement.site_limits import SiteLimits
 from benchyard.model.plan import Resources
 from benchyard.model.records import Attempt
 
 # Short runs are ordered this far ahead, so that a slot never waits for us. Long ones wait here for the first free host.
 AHEAD_S = 0.25
-_LEAST_COST_S = 0.001
+# A run is taken to last at least this long, which limits how many are ordered ahead.
+_SHORTEST_RUN_S = 0.001
 # Of many hosts with room, a run gets the best of this many. They take turns, so that the cost does not grow with them.
 _CHOICES = 16
 # In a pool, a scheduler gets this many orders that have not begun, or as many as have, or this much work for its jobs.
 _POOL_WAITING = 4
 _POOL_AHEAD_S = 2.0
+_ONE_SLOT = Share(1, 0, 0, 0)
+
+
+class _Load(Struct, gc=False):
+    """What one ordered run takes of a host, and for how long."""
+
+    share: Share
+    expected_s: float
 
 
 @dataclass(slots=True, eq=False)
 class Host:
-    """`load` has, for each run ordered here, its share of the host and the seconds that it should take.
-
-    With a `queue` it is a scheduler, which finds the hosts itself. `begun` are then the runs that a job has taken.
-    """
+    """A lease that has joined: a host, or a scheduler that finds hosts itself. See `Joined` and `HostSize`."""
 
     lease: str
     site: str | None
@@ -35,232 +44,266 @@ class Host:
     queue: str | None
     dedicated_to: Resources | None
     single_use: bool
-    load: dict[str, tuple[Share, float]] = field(default_factory=dict)
-    begun: set[str] = field(default_factory=set)
+    # By the id of each run that is ordered here.
+    load: dict[str, _Load] = field(default_factory=dict)
+    # How long all those runs should take, one after the other.
     backlog_s: float = 0.0
+    # On a scheduler, the runs that a job has taken.
+    begun: set[str] = field(default_factory=set)
     paused: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is one lasting machine: neither a scheduler, nor made on demand."""
+        return not self.queue and not self.dedicated_to
 
     def share(self, resources: Resources) -> Share:
         if self.queue or self.dedicated_to:
-            return Share(1, 0, 0, 0)
+            return _ONE_SLOT
         return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
 
 
-class Hosts:
-    """`jobs` caps the runs under way on all of them together. A run's hosts are all of one member of a pool."""
+class JoinedHosts:
+    """Finds room for runs, and keeps count of what they take. `most_runs` caps those under way on all hosts."""
 
-    def __init__(self, jobs: int | None) -> None:
-        self._jobs = jobs
+    def __init__(self, limits: SiteLimits, most_runs: int | None) -> None:
+        self._limits = limits
+        self._most_runs = most_runs
         self.by_lease: dict[str, Host] = {}
-        self.used: set[str] = set()
-        self.spent: set[str] = set()
-        self._sizes: dict[str, dict[str, tuple[HostSize, ...] | None]] = {}
-        self._refusals: dict[tuple[str | None, str, Resources], str] = {}
-        self._shortages: dict[tuple[str, Resources], str | None] = {}
-        self._too_few: dict[tuple[str, Resources], bool] = {}
-        self._counts: dict[str, int] = {}
-        self._roomy: defaultdict[str | None, OrderedDict[Host, None]] = defaultdict(OrderedDict)
-        self._on_machine: Counter[str] = Counter()
-        self._placed: dict[str, int] = {}
-        self._behind = 0  # orders that wait behind full slots
+        # Leases on which a run, other than a warm-up, has been ordered.
+        self._used: set[str] = set()
+        self._draining: set[str] = set()
+        # For each site, the hosts that may take an order. One that cannot is left out until a run ends on it.
+        self._candidates: defaultdict[str | None, OrderedDict[Host, None]] = defaultdict(OrderedDict)
         self._machines: dict[str | None, set[str]] = {}
+        self._orders_on_machine: Counter[str] = Counter()
+        # For each ordered run, on how many hosts.
+        self._host_counts: dict[str, int] = {}
+        # How many orders wait behind full slots.
+        self._ordered_ahead = 0
 
-    def survey(self, site: str, sizes: tuple[HostSize, ...] | None, member: str) -> None:
-        members = self._sizes.setdefault(site, {})
-        members[member] = sizes or members.get(member)
-        self._counts[site] = sum(len(each or ()) for each in self._sizes[site].values())
-        self._shortages.clear()
-        self._too_few.clear()
-
-    def refuse(self, site: str | None, member: str, resources: Resources, reason: str) -> None:
-        self._refusals[site, member, resources] = reason
-        self._shortages.clear()
-        self._too_few.clear()
-
-    def is_draining(self, lease: str) -> bool:
-        host = self.by_lease.get(lease)
-        return lease in self.spent or bool(host and host.single_use and lease in self.used)
-
-    def join(self, event: Joined) -> Host:
-        begun = self.by_lease[event.lease].begun.copy() if event.lease in self.by_lease else set()
-        self.leave(event.lease)
+    def join(self, event: Joined) -> None:
+        """The host begins with no load, also if it had joined before."""
+        earlier = self.by_lease.get(event.lease)
         size = event.size
-        where = event.lease, event.site, event.machine
-        host = Host(*where, size.capacity(), event.place, event.member, size.queue, size.dedicated_to, size.single_use)
-        self.by_lease[event.lease], host.begun = host, begun
-        self._roomy[event.site][host] = None
+        host = Host(
+            event.lease,
+            event.site,
+            event.machine,
+            size.capacity(),
+            event.place,
+            event.member,
+            size.queue,
+            size.dedicated_to,
+            size.single_use,
+            begun=set(earlier.begun) if earlier else set(),
+        )
+        self.leave(event.lease)
+        self.by_lease[event.lease] = host
+        self._candidates[event.site][host] = None
         if not size.dedicated_to:
             self._machines.setdefault(event.site, set()).add(event.machine)
-        return host
-
-    def began(self, attempt: Attempt) -> None:
-        if (host := self.by_lease.get(attempt.leases[0])) and host.queue:
-            host.begun.add(attempt.id)
 
     def pause(self, lease: str) -> None:
-        if host := self.by_lease.get(lease):
-            host.paused = True
-            self._too_few.clear()
+        if lease in self.by_lease:
+            self.by_lease[lease].paused = True
+
+    def drain(self, lease: str) -> None:
+        self._draining.add(lease)
 
     def leave(self, lease: str) -> None:
-        self._too_few.clear()
-        if host := self.by_lease.get(lease):
+        host = self.by_lease.get(lease)
+        if host:
             for run_id in list(host.load):
                 self.give_back(lease, run_id)
             del self.by_lease[lease]
-            self._roomy[host.site].pop(host, None)
+            self._candidates[host.site].pop(host, None)
 
-    def shortage(self, site: str, resources: Resources) -> str | None:
-        """Why the site can never hold such a run."""
-        if site in self._sizes and (site, resources) not in self._shortages:
-            reasons = [self._shortage(site, member, resources) for member in self._sizes[site]]
-            self._shortages[site, resources] = None if None in reasons else "; ".join(filter(None, reasons))
-        return self._shortages.get((site, resources))
+    def mark_used(self, attempt: Attempt) -> None:
+        self._used.update(attempt.leases)
 
-    def _shortage(self, site: str, member: str, resources: Resources) -> str | None:
-        name = member or site
-        sizes = self._sizes[site][member]
-        if sizes is None:
-            reason = self._refusals.get((site, member, resources))
-            return reason and f'{reason} (site "{name}")'
-        largest_first = sorted(sizes, key=lambda size: (size.slots, size.cpus, size.gpus, size.memory_bytes))[::-1]
-        reasons = [
-            size.capacity().shortage(resources.cpus, resources.gpus, resources.memory_bytes) for size in largest_first
-        ]
-        wanted = resources.nodes or len(sizes)
-        fitting = reasons.count(None)
-        if fitting >= wanted:
-            return None
-        if fitting and wanted > 1:
-            return f'needs {wanted} hosts, but site "{name}" has {fitting}' + " that fit" * (fitting < len(sizes))
-        largest = largest_first[0]
-        if largest.gpu_fault and resources.gpus > largest.gpus:
-            return f'{reasons[0]} (site "{name}"): {largest.gpu_fault}'
-        return f'{reasons[0]} (site "{name}")'
+    def mark_begun(self, attempt: Attempt) -> None:
+        host = self.by_lease.get(attempt.leases[0])
+        if host and host.queue:
+            host.begun.add(attempt.id)
 
-    def too_few(self, site: str, resources: Resources) -> bool:
-        """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
-        if (site, resources) not in self._too_few:
-            joined = [host for host in self.by_lease.values() if host.site == site and not host.paused]
-            fitting = [host for host in joined if self._suits(host, resources)]
-            enough = any(host.queue for host in fitting) or self._gang(fitting, resources.nodes or self.count(site))
-            self._too_few[site, resources] = site in self._sizes and bool(joined) and not enough
-        return self._too_few[site, resources]
-
-    def _suits(self, host: Host, resources: Resources) -> bool:
-        if host.queue:
-            return (host.site, host.member, resources) not in self._refusals
-        return bool(host.dedicated_to) or not host.capacity.shortage(
-            resources.cpus, resources.gpus, resources.memory_bytes
-        )
-
-    def count(self, site: str) -> int:
-        """Of the hosts that are known beforehand."""
-        return self._counts.get(site, 0)
-
-    def is_several(self, site: str) -> bool:
-        return self.count(site) > 1 or None in self._sizes.get(site, {}).values()
-
-    def available(self) -> set[str]:
-        return {host.machine for host in self.by_lease.values() if host.site and not host.paused}
-
-    def machines(self, site: str) -> set[str]:
-        return self._machines.get(site, set())
-
-    def find(
-        self, site: str, resources: Resources, cost_s: float | None, reserved: set[str], proven: set[str]
-    ) -> list[Host] | None:
-        """Hosts for a run that should take `cost_s`, if known. `reserved` machines are kept for more urgent runs.
-
-        Where there is a choice, only `proven` machines get orders ahead: a broken one would fail them all in a moment.
-        """
-        if site not in self._sizes:
-            return None
-        wanted = resources.nodes or self.count(site)
-        capped = self._jobs is not None and len(self._placed) - self._behind >= self._jobs
-        roomy = self._roomy[site]
-        queues = []
-        ahead = None
-        filled = []
-        seen = 0
-        free: list[Host] = []
-        for seen, host in enumerate(roomy):
-            if seen >= _CHOICES and wanted == 1 and (free or ahead):
-                break
-            if host.dedicated_to not in (None, resources):
-                continue
-            capacity = host.capacity
-            full = len(host.load) >= capacity.slots
-            if (
-                host.paused
-                or (host.dedicated_to and self.is_draining(host.lease))
-                or (full and host.backlog_s + (cost_s or _LEAST_COST_S) > AHEAD_S * capacity.slots)
-            ):
-                filled.append(host)
-            # Two leases on one machine take turns, since neither agent knows of the other's runs.
-            elif host.machine in reserved or self._on_machine[host.machine] > len(host.load) or (capped and not full):
-                continue
-            elif host.queue:
-                queues += [host] * (not full and self._suits(host, resources) and _wants_more(host, cost_s))
-            elif capacity.fits(host.share(resources)):
-                free.append(host)
-                if wanted == 1 and not host.load:
-                    break
-            elif (
-                wanted == 1
-                and cost_s is not None
-                and (host.machine in proven or not self.is_several(site))
-                and host.backlog_s + cost_s <= AHEAD_S * capacity.slots
-                and (ahead is None or host.backlog_s < ahead.backlog_s)
-                and self._suits(host, resources)
-            ):
-                ahead = host
-        for _ in range(seen if seen >= _CHOICES and wanted == 1 else 0):
-            roomy.move_to_end(next(iter(roomy)))
-        for host in filled:
-            del roomy[host]
-        if len(free) >= wanted and (chosen := self._gang(free, wanted)):
-            return chosen
-        if ahead:
-            return [ahead]
-        return [min(queues, key=lambda host: len(host.load) - 2 * len(host.begun))] if queues else None
-
-    @staticmethod
-    def _gang(hosts: Iterable[Host], wanted: int) -> list[Host] | None:
-        """The least loaded, and then in the site's order, which makes its first host the master."""
-        members: dict[str, list[Host]] = {}
-        for host in sorted(hosts, key=lambda host: (len(host.load), host.place)):
-            members.setdefault(host.member, []).append(host)
-            if len(members[host.member]) == wanted:
-                return sorted(members[host.member], key=lambda host: host.place)
-        return None
-
-    def take(self, host: Host, run_id: str, resources: Resources, cost_s: float | None) -> None:
+    def take(self, host: Host, run_id: str, resources: Resources, expected_s: float | None) -> None:
+        """A run of unknown length counts as long, so that nothing is ordered behind it."""
         share = host.share(resources)
-        cost_s = AHEAD_S if cost_s is None else max(cost_s, _LEAST_COST_S)
-        host.load[run_id] = share, cost_s
+        expected_s = AHEAD_S if expected_s is None else max(expected_s, _SHORTEST_RUN_S)
+        host.load[run_id] = _Load(share, expected_s)
         host.capacity.take(share)
-        host.backlog_s += cost_s
-        self._on_machine[host.machine] += 1
-        self._placed[run_id] = self._placed.get(run_id, 0) + 1
-        self._behind += len(host.load) > host.capacity.slots
+        host.backlog_s += expected_s
+        self._orders_on_machine[host.machine] += 1
+        self._host_counts[run_id] = self._host_counts.get(run_id, 0) + 1
+        if len(host.load) > host.capacity.slots:
+            self._ordered_ahead += 1
 
     def give_back(self, lease: str, run_id: str) -> None:
         host = self.by_lease.get(lease)
-        if host and run_id in host.load:
-            self._behind -= len(host.load) > host.capacity.slots
-            share, cost_s = host.load.pop(run_id)
-            host.begun.discard(run_id)
-            self._placed[run_id] -= 1
-            if not self._placed[run_id]:
-                del self._placed[run_id]
-            host.capacity.give_back(share)
-            host.backlog_s = host.backlog_s - cost_s if host.load else 0.0
-            self._on_machine[host.machine] -= 1
-            self._roomy[host.site][host] = None
+        if not host or run_id not in host.load:
+            return
+        if len(host.load) > host.capacity.slots:
+            self._ordered_ahead -= 1
+        load = host.load.pop(run_id)
+        host.begun.discard(run_id)
+        host.capacity.give_back(load.share)
+        # An idle host starts from zero, so that rounding errors do not add up.
+        host.backlog_s = host.backlog_s - load.expected_s if host.load else 0.0
+        self._orders_on_machine[host.machine] -= 1
+        self._host_counts[run_id] -= 1
+        if not self._host_counts[run_id]:
+            del self._host_counts[run_id]
+        self._candidates[host.site][host] = None
+
+    def is_draining(self, lease: str) -> bool:
+        host = self.by_lease.get(lease)
+        if host and host.single_use and lease in self._used:
+            return True
+        return lease in self._draining
+
+    def taking_orders(self, leases: Iterable[str]) -> list[Host]:
+        """The hosts of those leases that have joined, and are not paused."""
+        hosts = [self.by_lease[lease] for lease in leases if lease in self.by_lease]
+        return [host for host in hosts if not host.paused]
+
+    def available_machines(self) -> set[str]:
+        """Those that take orders, on any site."""
+        return {host.machine for host in self.by_lease.values() if host.site and not host.paused}
+
+    def machines(self, site: str) -> set[str]:
+        """All that have ever joined for a site, but those that were made on demand."""
+        return self._machines.get(site, set())
+
+    def slots(self, site: str) -> int:
+        """How many runs the site can have under way. A scheduler counts as its limit on queued orders."""
+        slots = sum(host.capacity.slots for host in self.by_lease.values() if host.site == site)
+        return min(slots, self._most_runs or slots)
+
+    def are_too_few(self, site: str, resources: Resources) -> bool:
+        """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
+        joined = [host for host in self.by_lease.values() if host.site == site and not host.paused]
+        if not joined or site not in self._limits.host_counts:
+            return False
+        fitting = [host for host in joined if self._can_ever_hold(host, resources)]
+        if any(host.queue for host in fitting):
+            return False
+        return _least_loaded(fitting, resources.nodes or self._limits.host_counts[site]) is None
+
+    def find(
+        self, site: str, resources: Resources, expected_s: float | None, reserved: set[str], trusted: set[str]
+    ) -> list[Host] | None:
+        """Hosts for a run that should take `expected_s`, if that is known. It gets none of the `reserved` machines.
+
+        The first choice is hosts with room now. The second, for a short run, is a busy host that will soon have room.
+        The last is a scheduler.
+        """
+        candidates = self._candidates[site]
+        if not candidates or site not in self._limits.host_counts:
+            return None
+        wanted = resources.nodes or self._limits.host_counts[site]
+        is_at_cap = self._most_runs is not None and len(self._host_counts) - self._ordered_ahead >= self._most_runs
+        free: list[Host] = []
+        soonest_free: Host | None = None
+        schedulers: list[Host] = []
+        exhausted: list[Host] = []
+        passed_over = 0
+        for passed_over, host in enumerate(candidates):
+            if wanted == 1 and passed_over >= _CHOICES and (free or soonest_free):
+                break
+            if host.dedicated_to is not None and host.dedicated_to != resources:
+                continue
+            is_full = len(host.load) >= host.capacity.slots
+            if self._is_exhausted(host, is_full, expected_s):
+                exhausted.append(host)
+                continue
+            # Two leases on one machine take turns, since neither agent knows of the other's runs.
+            other_lease_is_busy = self._orders_on_machine[host.machine] > len(host.load)
+            # An order that waits behind full slots adds nothing to the runs under way.
+            would_pass_cap = is_at_cap and not is_full
+            if host.machine in reserved or other_lease_is_busy or would_pass_cap:
+                continue
+            if host.queue:
+                if not is_full and self._can_ever_hold(host, resources) and _scheduler_wants_more(host, expected_s):
+                    schedulers.append(host)
+            elif not is_full and host.capacity.fits(host.share(resources)):
+                free.append(host)
+                if wanted == 1 and not host.load:
+                    break  # none is better than an idle host
+            elif wanted == 1:
+                is_sooner = soonest_free is None or host.backlog_s < soonest_free.backlog_s
+                if is_sooner and self._may_order_ahead(host, resources, expected_s, trusted):
+                    soonest_free = host
+        if wanted == 1 and passed_over >= _CHOICES:
+            _rotate(candidates, passed_over)
+        for host in exhausted:
+            del candidates[host]
+        return _choose(free, soonest_free, schedulers, wanted)
+
+    def _is_exhausted(self, host: Host, is_full: bool, expected_s: float | None) -> bool:
+        """Whether the host takes no order until a run ends on it, or it joins again."""
+        if host.paused or (host.dedicated_to and self.is_draining(host.lease)):
+            return True
+        return is_full and host.backlog_s + (expected_s or _SHORTEST_RUN_S) > AHEAD_S * host.capacity.slots
+
+    def _may_order_ahead(self, host: Host, resources: Resources, expected_s: float | None, trusted: set[str]) -> bool:
+        """Where there is a choice, only trusted machines get such orders: a broken one would fail them all at once."""
+        if expected_s is None or host.backlog_s + expected_s > AHEAD_S * host.capacity.slots:
+            return False
+        if host.site in self._limits.with_several_hosts and host.machine not in trusted:
+            return False
+        return self._can_ever_hold(host, resources)
+
+    def _can_ever_hold(self, host: Host, resources: Resources) -> bool:
+        if host.queue:
+            return not self._limits.is_refused(host.site, host.member, resources)
+        if host.dedicated_to:
+            return True
+        return not host.capacity.shortage(resources.cpus, resources.gpus, resources.memory_bytes)
 
 
-def _wants_more(host: Host, cost_s: float | None) -> bool:
-    """Alone, a scheduler gets every order, so that its jobs can do without us."""
-    ahead = _POOL_AHEAD_S / max(cost_s, _LEAST_COST_S) if cost_s and host.queue == "packed" else 0
-    return not host.member or len(host.load) - len(host.begun) < max(_POOL_WAITING, len(host.begun), ahead)
+def _choose(free: list[Host], soonest_free: Host | None, schedulers: list[Host], wanted: int) -> list[Host] | None:
+    if len(free) >= wanted:
+        chosen = _least_loaded(free, wanted)
+        if chosen:
+            return chosen
+    if soonest_free:
+        return [soonest_free]
+    if schedulers:
+        return [min(schedulers, key=_waiting_beyond_begun)]
+    return None
+
+
+def _least_loaded(hosts: list[Host], wanted: int) -> list[Host] | None:
+    """That many hosts of one member. They come in the site's order, which makes its first host the master."""
+    if len(hosts) == 1 and wanted == 1:
+        return hosts
+    by_member: dict[str, list[Host]] = {}
+    for host in sorted(hosts, key=lambda host: (len(host.load), host.place)):
+        chosen = by_member.setdefault(host.member, [])
+        chosen.append(host)
+        if len(chosen) == wanted:
+            return sorted(chosen, key=lambda host: host.place)
+    return None
+
+
+def _rotate(hosts: OrderedDict[Host, None], count: int) -> None:
+    """Move the first hosts to the back, so that the next search begins with others."""
+    for _ in range(count):
+        hosts.move_to_end(next(iter(hosts)))
+
+
+def _waiting_beyond_begun(scheduler: Host) -> int:
+    """This is least for the scheduler that starts its jobs most readily."""
+    waiting = len(scheduler.load) - len(scheduler.begun)
+    return waiting - len(scheduler.begun)
+
+
+def _scheduler_wants_more(scheduler: Host, expected_s: float | None) -> bool:
+    """Outside a pool a scheduler gets every order, so that its jobs can do without us."""
+    if not scheduler.member:
+        return True
+    most_waiting: float = max(_POOL_WAITING, len(scheduler.begun))
+    if expected_s and scheduler.queue == "packed":
+        most_waiting = max(most_waiting, _POOL_AHEAD_S / max(expected_s, _SHORTEST_RUN_S))
+    return len(scheduler.load) - len(scheduler.begun) < most_waiting

@@ -1,46 +1,78 @@
-"""Warm-ups: unrecorded runs that come before a point's others on each host that measures it. Pure."""
+"""Warm-ups: unrecorded runs that come before a point's others on each host that measures it."""
 
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from benchyard.control.placement.hosts import Host
 from benchyard.control.runs import Run
-from benchyard.model.plan import digest
+from benchyard.model.plan import Plan, digest
 from benchyard.model.records import Attempt
 
-# A point, and the machines that it runs on.
-Spot = tuple[int, tuple[str, ...]]
+
+class _PointOnMachines(NamedTuple):
+    """What a warm-up warms."""
+
+    point: int
+    machines: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Warmup:
-    """`then` is a run that takes over the same hosts afterwards."""
+    """A warm-up that has been ordered."""
 
     run: Run
     attempt: Attempt
-    spot: Spot
-    then: Run | None
+    warms: _PointOnMachines
+    # The run that takes over the same hosts afterwards. None for a warm-up that had a round of its own.
+    next_run: Run | None
 
 
 class Warmups:
-    """`salt` keeps their ids apart from those of an earlier controller, whose warm-ups may still be running."""
+    """Makes warm-ups, and counts those that each point has had on each set of machines."""
 
-    def __init__(self, salt: int) -> None:
+    def __init__(self, plan: Plan, salt: int) -> None:
+        """`salt` keeps their ids apart from those of an earlier controller, whose warm-ups may still be running."""
+        self._plan = plan
         self._salt = salt
+        # By run id.
         self.under_way: dict[str, Warmup] = {}
-        self.done: Counter[Spot] = Counter()
-        self._queued: set[int] = set()
+        self._done: Counter[_PointOnMachines] = Counter()
+        self._points_with_rounds: set[int] = set()
         self._made = 0
 
     def rounds(self, point: int, count: int) -> list[Run]:
         """The warm-ups for the rounds before the first, unless they have been asked for already."""
-        if point in self._queued:
+        if point in self._points_with_rounds:
             return []
-        self._queued.add(point)
+        self._points_with_rounds.add(point)
         return [self.new(point, repeat) for repeat in range(1 - count, 1)]
 
     def new(self, point: int, repeat: int = 0) -> Run:
         self._made += 1
         return Run(digest(f"{self._salt}:{self._made}".encode()), point, repeat)
 
-    def busy(self, spot: Spot) -> bool:
-        return any(warmup.spot == spot for warmup in self.under_way.values())
+    def is_cold(self, run: Run, hosts: list[Host]) -> bool:
+        """Whether a warm-up must come before this run on these hosts. On a scheduler, the job sees to that."""
+        count = self._plan.settings_of(self._plan.points[run.point]).warmup
+        if not count or run.is_warmup or hosts[0].queue:
+            return False
+        return self._done[_point_on(run, hosts)] < count
+
+    def is_warming(self, run: Run, hosts: list[Host]) -> bool:
+        """Whether the run's point has a warm-up under way on these hosts."""
+        warms = _point_on(run, hosts)
+        return any(warmup.warms == warms for warmup in self.under_way.values())
+
+    def start(self, run: Run, attempt: Attempt, hosts: list[Host], next_run: Run | None) -> None:
+        self.under_way[run.id] = Warmup(run, attempt, _point_on(run, hosts), next_run)
+
+    def finish(self, run_id: str) -> Warmup:
+        """A warm-up counts as made whether or not it passed."""
+        warmup = self.under_way.pop(run_id)
+        self._done[warmup.warms] += 1
+        return warmup
+
+
+def _point_on(run: Run, hosts: list[Host]) -> _PointOnMachines:
+    return _PointOnMachines(run.point, tuple([host.machine for host in hosts]))

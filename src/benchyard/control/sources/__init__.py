@@ -1,1 +1,1 @@
-"""What adds runs to a campaign while it is under way."""
+"""What gives a controller its runs, at the start and while it is under way. `base` has the interface."""
