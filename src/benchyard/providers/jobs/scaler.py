@@ -9,12 +9,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
+from benchyard.agent.protocol.folders import last_words
 from benchyard.agent.rules.backoff import Backoff
 from benchyard.errors import SiteError
 from benchyard.model.records import Submitted
 from benchyard.providers import abilities, recording
 from benchyard.providers.base import (
     ArrayLimitError,
+    BatchScheduler,
     Job,
     JobRequest,
     QueueFullError,
@@ -26,11 +28,13 @@ from benchyard.providers.base import (
 )
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.client import LONGEST_BACKOFF_POLLS, JobClient, JobListener
+from benchyard.providers.jobs.phases import Phase
 from benchyard.providers.jobs.scaling import Demand, JobArray, Scaling
 from benchyard.providers.jobs.scripts import JobScripts, prefix
 from benchyard.providers.jobs.shapes import JobShape, jobs_last
 from benchyard.providers.jobs.tracker import Clock, JobTracker, TrackedJob
 from benchyard.providers.jobs.walltimes import Walltimes, with_walltime_hint
+from benchyard.providers.settings import CURRENT_JOB
 from benchyard.text.units import counted
 
 log = logging.getLogger("benchyard")
@@ -41,7 +45,15 @@ _PEEK_EVERY_S = 1.0
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
 _WAIT_WORTH_SAYING_S = 5.0
 _MOST_NOTICES = 20
-_LEAVE_WITHIN_S = 15.0
+_LEAVE_WITHIN_S = 15.0  # for cancelled jobs to leave the queue
+_OUTPUT_BYTES = 1 << 14  # of what an empty job printed, in which to look for the cause
+
+
+def describe_end(job: Job, own_reason: str | None = None) -> str:
+    """How a job ended, in words. The reason that it gave itself says more than that its script has failed."""
+    if own_reason and job.verdict in ("done", "failed", "unknown"):
+        return f"job {job.id} has ended: {own_reason}"
+    return str(dataclasses.replace(job, state="ended"))
 
 
 class JobOwner(Protocol):
@@ -120,6 +132,16 @@ class JobScaler(JobListener):
             in_doubt = time.time() - record.time < _IN_FLIGHT_S
             self.tracker.adopt(record.name, record.count, record.throttle, record.lane, in_doubt)
 
+    async def first_poll(self, is_new_lease: bool) -> None:
+        """Learn of the jobs that there are already."""
+        settings = self._site.settings
+        if settings.job == CURRENT_JOB and not self.client.attached:
+            raise SubmitRejectedError("benchyard is not running in a job. Run inside one, or name a job by its number")
+        # A wrong cluster should show before anything is submitted, as nothing could be taken back from it.
+        if not is_new_lease or self.client.attached or settings.names_a_cluster:
+            with contextlib.suppress(SchedulerUnreachableError):
+                await self.client.poll()
+
     @property
     def step_s(self) -> float:
         """How long to pause between steps."""
@@ -152,17 +174,55 @@ class JobScaler(JobListener):
                 self._check_start_within()
                 await self._submit_needed()
 
-    async def cancel_all(self, spare: Callable[[TrackedJob], bool], hurry: Callable[[], bool]) -> None:
-        """Cancel all jobs but those to `spare`, and see them go unless in a hurry. Raises SiteError on silence."""
+    def accept_cancellation(self, job: Job) -> None:
+        """Someone else has cancelled a packed job of ours. To submit another would be to fight them."""
+        self.scaling.allow_one_job_fewer()
+        if not any(tracked.takes_work and not tracked.has_ended for tracked in self.tracker.jobs.values()):
+            self.stop_submitting(f"{job}, and no other is left. Run again to resume")
+
+    def output_file(self, job_id: str) -> str:
+        """The file with what a batch job printed."""
+        scheduler = self.client.scheduler
+        assert isinstance(scheduler, BatchScheduler)
+        return scheduler.output_file(self._scripts.output, job_id)
+
+    async def explain_empty_job(self, job: Job, own_reason: str | None = None) -> str:
+        """The message for batch jobs that end without doing any work. `own_reason` is what this one gave for ending."""
+        where = f", on {job.hosts[0]}" if job.hosts else ""
+        problem = f"jobs end without doing any work. The last{where}: {describe_end(job, own_reason)}"
+        path = self._scripts.entered_output if self._site.settings.job else self.output_file(job.id)
+        printed = (await self.client.front.read([path], _OUTPUT_BYTES)).get(path, "")
+        if printed.strip():
+            problem += f". It printed: {last_words(printed).rstrip('.')}"
+        if not own_reason:
+            root = self._scripts.root
+            problem += f". Check that the nodes have Python and can write to {root}, or set the site's `root`"
+        return problem
+
+    def stays(self, tracked: TrackedJob) -> bool:
+        """Whether a job outlives the lease: the user's own, or a reservation that is to be kept."""
+        settings = self._site.settings
+        return bool(settings.job) or (settings.keep and tracked.phase is Phase.WORKING)
+
+    async def cancel_all(self, hurry: Callable[[], bool]) -> None:
+        """Cancel all jobs but those that stay, and see them go unless in a hurry. Raises SiteError on silence."""
+        site = self._site
+        needs_poll = any(tracked.unsettled or not self.stays(tracked) for tracked in self.tracker.jobs.values())
+        if not needs_poll and not self.tracker.submissions:
+            return
 
         def ends_by_itself(tracked: TrackedJob) -> bool:
-            return tracked.script_has_ended and not jobs_last(self._site)
+            return tracked.script_has_ended and not jobs_last(site)
 
         try:
-            await self.client.cancel_all(_LEAVE_WITHIN_S, spare=spare, ends_by_itself=ends_by_itself, hurry=hurry)
+            await self.client.cancel_all(_LEAVE_WITHIN_S, spare=self.stays, ends_by_itself=ends_by_itself, hurry=hurry)
         except SchedulerUnreachableError as error:
             problem = f"its jobs have been told to stop, but could not be cancelled ({error})"
-            raise SiteError(f"{self._site.label}: {problem}.") from None
+            raise SiteError(f"{site.label}: {problem}.") from None
+        for tracked in self.tracker.live():
+            job = tracked.job
+            if site.settings.keep and job.state == "running":
+                log.info(f"Job {job.id} is kept. To use it again: --site {site.label}@{job.id}")
 
     def summary(self) -> list[dict[str, Any]]:
         """The live jobs by state and reason, for `status`."""
@@ -294,9 +354,8 @@ class JobScaler(JobListener):
 
     def _needed(self, array_size: int) -> list[JobArray]:
         pause_s = min(self.client.pause_s(), self._site.settings.poll)
-        return self.scaling.needed(
-            self._owner.demands(), array_size, abilities.can_throttle(self.client.scheduler), pause_s
-        )
+        throttles = abilities.can_throttle(self.client.scheduler)
+        return self.scaling.needed(self._owner.demands(), array_size, throttles, pause_s)
 
     async def _submit(self, array: JobArray) -> bool:
         """Returns whether the jobs were accepted."""

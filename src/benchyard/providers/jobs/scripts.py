@@ -2,11 +2,11 @@
 
 import json
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
-from benchyard.agent.protocol import folders, order_queue, wire
+from benchyard.agent.protocol import layout
+from benchyard.agent.protocol.job_config import JobConfig
 from benchyard.providers import registry
 from benchyard.providers.base import Job, JobEnvironment, JobRequest, Submission
 from benchyard.providers.jobs.shapes import JobShape
@@ -44,20 +44,20 @@ class JobScripts:
 
     @property
     def folder(self) -> str:
-        return folders.of_lease(self.root, self.lease)
+        return layout.lease_folder(self.root, self.lease)
 
     @property
     def output(self) -> str:
         """The folder for what jobs print."""
-        return f"{self.folder}/{order_queue.OUTPUT}"
+        return f"{self.folder}/{layout.OUTPUT}"
 
     @property
     def entered_output(self) -> str:
         """The file for what a job runner on the front end prints."""
         return f"{self.output}/{_ENTERED_OUTPUT}"
 
-    def path(self, shape: JobShape, name: str = order_queue.SCRIPT) -> str:
-        return f"{self.folder}/{order_queue.LANES}/{shape.name}/{name}"
+    def path(self, shape: JobShape, name: str = layout.JOB_SCRIPT) -> str:
+        return f"{layout.queue_folder(self.folder, shape.name)}/{name}"
 
     def submission(self, name: str, shape: JobShape, count: int, throttle: int) -> Submission:
         return Submission(name, shape.request, self.path(shape), self.output, count, throttle, self.campaign)
@@ -69,28 +69,27 @@ class JobScripts:
         if self.site.deploys:
             # It runs on the front end, and only holds the nodes. They are entered one by one.
             until = "true" if self.site.settings.keep else f"[ -d {shlex.quote(self.folder)} ]"
-            return {order_queue.SCRIPT: f"#!/bin/sh\nwhile {until}; do sleep 5; done\n"}
+            return {layout.JOB_SCRIPT: f"#!/bin/sh\nwhile {until}; do sleep 5; done\n"}
         environment = self._environment
         arguments = " ".join(f'"{word}"' for word in (environment.id, environment.hosts, environment.cpus))
-        walltime_s = (request or shape.request).walltime_s
-        return {
-            order_queue.SCRIPT: self._script(self.path(shape, order_queue.TERMS), arguments),
-            order_queue.TERMS: self._config(
-                shape, launcher=environment.launcher, keep=self.site.settings.keep, walltime_s=walltime_s
-            ),
-        }
+        config = self._config(shape, (request or shape.request).walltime_s)
+        config["launcher"] = list(environment.launcher)
+        config["keep"] = self.site.settings.keep
+        script = self._script(self.path(shape, layout.JOB_CONFIG), arguments)
+        return {layout.JOB_SCRIPT: script, layout.JOB_CONFIG: _as_json(config)}
 
-    def to_enter(self, shape: JobShape, job: Job, launchers: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    def to_enter(self, shape: JobShape, job: Job, launchers: dict[str, list[str]]) -> dict[str, str]:
         """The files for a job that runs already. A host with no launcher is the one that we are on."""
+        config = self._config(shape, job.left_s)
+        config["launchers"] = launchers
         # What plain ssh starts is outside the job, so MPI cannot use the scheduler's launcher from there.
-        is_outside = any(launcher and launcher[0] == "ssh" for launcher in launchers.values())
-        variables = {} if is_outside else dict(self._environment.variables)
-        config = self._config(shape, launchers=launchers, variables=variables, keep=False, walltime_s=job.left_s)
+        if any(launcher[:1] == ["ssh"] for launcher in launchers.values()):
+            config["variables"] = {}
         script = self._script(self.path(shape, _ENTERED_CONFIG), shlex.join([job.id, " ".join(job.hosts), ""]))
-        return {ENTERED_SCRIPT: script, _ENTERED_CONFIG: config}
+        return {ENTERED_SCRIPT: script, _ENTERED_CONFIG: _as_json(config)}
 
     def _start_agent(self, path: str, role: str) -> str:
-        program = shlex.join([f"{self.folder}/{wire.PROGRAM}", path, role])
+        program = shlex.join([f"{self.folder}/{layout.PROGRAM}", path, role])
         return start_python(self.site.python, f'{_PYTHON_OPTIONS} {program} "$@"')
 
     def _script(self, config_path: str, arguments: str) -> str:
@@ -100,10 +99,10 @@ class JobScripts:
             f"set -- {arguments}\n{self._start_agent(config_path, 'job-runner')}"
         )
 
-    def _config(self, shape: JobShape, **own: Any) -> str:
+    def _config(self, shape: JobShape, walltime_s: float | None) -> JobConfig:
         site = self.site
         request = shape.request
-        config = {
+        return {
             "root": self.root,
             "packed": site.packed,
             "reserved": site.reserves,
@@ -118,5 +117,10 @@ class JobScripts:
             "secrets": sorted(self.secrets),
             "variables": dict(self._environment.variables),
             "first_line": self._start_agent(self.folder, "pipe-agent"),
+            "keep": False,
+            "walltime_s": walltime_s,
         }
-        return json.dumps(config | own, indent=1) + "\n"
+
+
+def _as_json(config: JobConfig) -> str:
+    return json.dumps(config, indent=1) + "\n"

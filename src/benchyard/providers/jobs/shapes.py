@@ -163,12 +163,7 @@ class JobShapes:
         site = self.site
         shape = shape_of(site, run_settings.resources)
         longest_s = self._longest_run_s if site.reserves else run_settings.longest_s
-        if (
-            not longest_s
-            or site.makes_hosts
-            or site.settings.job
-            or self._is_given_walltime(shape, run_settings.resources)
-        ):
+        if not longest_s or site.makes_hosts or self._is_given_walltime(shape, run_settings.resources):
             return shape
         if site.deploys:
             longest_s += _DEPLOY_S
@@ -180,7 +175,7 @@ class JobShapes:
 
     def _is_given_walltime(self, shape: JobShape, resources: Resources) -> bool:
         site = self.site
-        if site.settings.walltime or (resources.walltime_s and not site.reserves):
+        if site.settings.job or site.settings.walltime or (resources.walltime_s and not site.reserves):
             return True
         scheduler = registry.scheduler(site)
         return isinstance(scheduler, WalltimeLimits) and scheduler.is_given_walltime(shape.request.options, {})
