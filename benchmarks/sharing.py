@@ -13,7 +13,7 @@ from timing import alternate, campaign, count, verdict
 from benchyard.agent.rules.capacity import Capacity
 from benchyard.agent.service.registry import FOLDER_VARIABLE
 from benchyard.agent.service.sharing import Sharing
-from benchyard.runtime.executors.waiting import identity
+from benchyard.runtime.executors.host_sharing import identity
 
 TURNS = 20_000
 

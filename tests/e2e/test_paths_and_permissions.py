@@ -24,7 +24,8 @@ from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
 from benchyard.model.records import Attempt, Target
 from benchyard.providers import local
-from benchyard.runtime.file_sync import FileSync, assemble
+from benchyard.runtime.file_assembly import assemble
+from benchyard.runtime.file_sync import FileSync
 from benchyard.transport import health, transfer
 
 STRANGER = 54321

@@ -7,7 +7,8 @@ from benchyard.control.controller import Controller
 from benchyard.errors import ResultsError
 from benchyard.model.records import Reset
 from benchyard.reuse import unattended
-from benchyard.runtime.session import Session, Watcher
+from benchyard.runtime.session import Session
+from benchyard.runtime.watcher import Watcher
 from benchyard.store import unmasked
 from benchyard.store.folder import Folder, explained
 from benchyard.store.lock import BusyError

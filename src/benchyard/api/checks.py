@@ -24,6 +24,7 @@ from benchyard.providers.base import JobRequest, Scheduler, SchedulerUnreachable
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.health import HostCheck
 from benchyard.providers.jobs import reservation
+from benchyard.runtime.connect import connect
 from benchyard.text.printable import printable
 from benchyard.transport.relay import BARE, Relay, RemoteError
 
@@ -109,7 +110,7 @@ async def _examine(
     """The host's default container engine is always tried, but only `engines` must work."""
     checkup = HostCheck(target.host)
     try:
-        relay = await health.connect(target)
+        relay = await connect(target)
         try:
             await health.examine(relay, target, checkup, list(dict.fromkeys([(), *engines])), {})
             await _examine_conditions(relay, target, checkup, conditions)
@@ -129,7 +130,7 @@ async def _examine_front(site: Site) -> HostCheck:
     (target,) = registry.targets(site)
     checkup = HostCheck(target.host)
     try:
-        relay = await health.connect(target)
+        relay = await connect(target)
         try:
             await health.examine(relay, target, checkup, [], {})
             await _examine_scheduler(registry.scheduler(site), await FrontEnd.open(relay, target.host), checkup)

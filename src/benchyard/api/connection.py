@@ -15,6 +15,7 @@ from benchyard.model.records import Target
 from benchyard.model.site import Site
 from benchyard.providers import health
 from benchyard.providers.jobs.reservation import Reservation
+from benchyard.runtime.connect import connect, ready_for_requests
 from benchyard.transport import transfer
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
@@ -49,9 +50,9 @@ class Connection:
 
     async def _connect(self) -> Relay:
         if not self._reservation:
-            return await health.connect(self.target)
+            return await connect(self.target)
         try:
-            return await self._reservation.connect(self.target.host)
+            return await ready_for_requests(await self._reservation.connect(self.target.host))
         except ConnectionLostError as error:
             ended = await self._reservation.explain_loss()
             advice = f"It cannot be entered, though job {self._reservation.job} holds it."

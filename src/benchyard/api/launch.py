@@ -26,7 +26,8 @@ from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.rehearsal import Rehearsal, RehearsalOrders
-from benchyard.runtime.session import Session, Watcher, Work
+from benchyard.runtime.session import Session, Work
+from benchyard.runtime.watcher import Watcher
 from benchyard.store import access
 from benchyard.store.folder import Folder, explained
 from benchyard.store.provenance import git_state

@@ -10,7 +10,7 @@ from benchyard.control.controller import Controller
 from benchyard.display.host_checks import brief_table, hosts_in_brackets
 from benchyard.model.records import STATUSES as STATUSES
 from benchyard.model.records import Ended, Status
-from benchyard.runtime.session import Watcher
+from benchyard.runtime.watcher import Watcher
 from benchyard.text.units import readable
 from benchyard.transport.health import HostCheck
 

@@ -1,352 +1,417 @@
 """Keeps one host in service through dropped links and lost agents: connects, waits, and connects again."""
 
 import asyncio
-import contextlib
+import enum
 import logging
 import random
-import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from typing import Protocol
 
-from msgspec.structs import replace
-
-from benchyard import providers
-from benchyard.campaign.sites import BATCH_SCHEDULERS, SCHEDULERS, Site
+from benchyard.agent.rules.backoff import Backoff, jittered
 from benchyard.control.events import HostSize, Left
 from benchyard.errors import SiteError
 from benchyard.model.plan import TIMES
-from benchyard.model.records import Released, Target
-from benchyard.runtime.executors.direct import DirectExecutor
-from benchyard.runtime.executors.lease import Tenancy
-from benchyard.runtime.outcomes import AgentEvent
-from benchyard.transport import health
+from benchyard.model.records import Released
+from benchyard.model.site import SiteKind
+from benchyard.providers import health, registry
+from benchyard.providers.jobs.empty_starts import EmptyStarts
+from benchyard.runtime import host_size
+from benchyard.runtime.connect import connect
+from benchyard.runtime.context import Context
+from benchyard.runtime.interfaces import AttemptSink, EventSink, Executor, HostSink, HostSpec, LeaseHolder
+from benchyard.runtime.lease import (
+    ConnectedHost,
+    Lease,
+    LeaseState,
+    explain_remote_error,
+    note_held_up,
+    record_new_lease,
+)
+from benchyard.transport.events import AttemptEnded
 from benchyard.transport.relay import ConnectionLostError, LoginError, Relay, RemoteError
-
-if TYPE_CHECKING:
-    from benchyard.runtime.session import Session
+from benchyard.transport.stopping import run_unless_stopped, sleep_unless_stopped
 
 log = logging.getLogger("benchyard")
 
-_MOST_FALSE_STARTS = 5
-_LONGEST_PAUSE_S = 5.0
-_FORGET_AFTER_S = 86400
-_MOST_QUEUED = 10_000
-_GIVE_UP_AFTER = 10  # times a site's `lost_after`, with nothing that can be done meanwhile
+_MOST_EMPTY_LEASES = 6  # in a row that end before any run has begun
+_PATIENCE = 10  # times a site's `lost_after`, for a host without which nothing can be done
+_RECONNECT_FACTOR = 3.0
 
 
-@dataclass(frozen=True)
-class PodInfo:
-    """What makes a host a pod: its size, with 0 slots for one per core, the name that others call it, and its image.
+class ConnectionState(enum.Enum):
+    """A connection only ever moves down this list."""
 
-    One that is `spent` has had its run under an earlier controller.
-    """
+    IN_USE = enum.auto()
+    RETIRED = enum.auto()  # it gets no more work, but its lease is still to be stopped and collected
+    GIVEN_UP = enum.auto()  # it is not tried again, and its lease stays in the journal
+    DETACHED = enum.auto()  # likewise, but on purpose: its work goes on without this controller
+    LOST = enum.auto()  # the host is no longer ours, so there is nothing to stop or to collect there
 
-    size: HostSize
-    address: str
-    image: str | None
-    spent: bool
+
+class Neighbours(Protocol):
+    """What a connection needs to know of the session's other connections."""
+
+    def peers(self, connection: "HostConnection") -> Iterator[Executor]: ...
+
+    def within(self, lease_id: str) -> list["HostConnection"]: ...
+
+    def remove(self, connection: "HostConnection") -> None: ...
 
 
 class HostConnection:
-    """With a `lease`, it adopts that one first. With no `site`, it obtains no other and takes no new work.
+    """Connects to one host or front end for as long as it is wanted, and runs a lease's holder over each connection.
 
-    `known` is set once the host has joined or failed to. `offset` is how far the lease's events are dealt with.
-    `via` makes the connection to a host that only a front end can reach.
+    Given a `lease_id`, it takes that lease up first. It is the `HostSink` of its holders.
     """
 
     def __init__(
-        self, session: "Session", target: Target, site: Site | None, lease: str | None, place: int = 0
+        self,
+        spec: HostSpec,
+        lease_id: str | None,
+        context: Context,
+        events: EventSink,
+        attempts: AttemptSink,
+        neighbours: Neighbours,
+        make_holder: Callable[[Lease, HostSink], LeaseHolder],
     ) -> None:
-        self.session = session
-        self.target = target
-        self.site = site
-        self.lease = lease
-        self.place = place
-        self.via: Callable[[], Awaitable[Relay]] | None = None
-        self.berth: PodInfo | None = None
-        self.offset = 0
-        self.false_starts = 0
-        self.checkup = health.HostCheck(target.host)
-        self.size: HostSize | None = None
-        self.tenancy: Tenancy | None = None
-        self.known = asyncio.Event()
+        self.spec = spec
+        kind = registry.kind_of(spec.target)
+        self.is_front_end = kind in (SiteKind.BATCH, SiteKind.ON_DEMAND)
+        self.reads_inputs_in_place = kind is SiteKind.THIS_MACHINE or spec.target.in_place
+        self.check = health.HostCheck(spec.target.host)
+        self.size: HostSize | None = None  # None until the host has first answered
+        self.known = asyncio.Event()  # set once the host has joined, or failed to
+        self.finished = asyncio.Event()  # set once `run` will connect no more
         self.away_since: float | None = None
-        self._warned_for: float | None = None
-        self.retired = False
-        self.serving = False
-        self._given_up = False
-        self._forsaken = False
-        self.detached = False  # whether its work has been left to go on without this controller
-        self._closing = asyncio.Event()
-        self._connecting: asyncio.Task[None] | None = None
+        self.lease: Lease | None = None  # only while it is connected
+        self.executor: Executor | None = None  # likewise, and only if the lease takes orders
+        self._holder: LeaseHolder | None = None
+        self._lease_state = LeaseState(lease_id) if lease_id else None
+        self._context = context
+        self._events = events
+        self._attempts = attempts
+        self._neighbours = neighbours
+        self._make_holder = make_holder
+        self._state = ConnectionState.IN_USE
+        self._stopping = asyncio.Event()
+        self._connected: asyncio.Task[None] | None = None
+        self._empty_leases = EmptyStarts(_MOST_EMPTY_LEASES)
+        self._release_reason = ""
+        self._warned_of_absence_since: float | None = None
 
     @property
-    def in_place(self) -> bool:
-        return self.target.in_place
+    def host(self) -> str:
+        return self.spec.target.host
 
     @property
-    def is_front(self) -> bool:
-        """Whether it is a scheduler's front end. Its jobs go on without it, so they are never written off."""
-        return self.target.provider in SCHEDULERS
+    def lease_id(self) -> str | None:
+        return self._lease_state.id if self._lease_state else None
 
     @property
-    def machine(self) -> str:
-        return f"queue/{self.lease}" if self.is_front else str(self.checkup.facts["machine"])
+    def site_label(self) -> str:
+        if self.spec.site:
+            return self.spec.site.label
+        return self._context.campaign.journal_state.leases[str(self.lease_id)].site
 
-    @property
-    def lost_after_s(self) -> float:
-        return (self.site or Site("")).lost_after
+    # What the session and the allocators ask.
 
-    @property
-    def site_name(self) -> str:
-        return self.site.label if self.site else self.session.journal_state.leases[str(self.lease)].site
+    def is_busy(self) -> bool:
+        """Whether the host has work, or is about to say that it can take some."""
+        if self._holder and self._lease_state:
+            return self._holder.is_busy()
+        return not self.check.problem and self._is_wanted()
 
     def patience_s(self) -> float:
         """How long to wait for the host once nothing else can be done.
 
         One that has not answered since `run` began, and has no work of ours, is not waited for.
         """
-        never_reached = self.size is None and not self.lease and not self.via
-        return 0 if self.retired or never_reached else _GIVE_UP_AFTER * self.lost_after_s
+        never_reached = self.size is None and not self._lease_state and not self.spec.via
+        if self.retired or never_reached or not self.spec.site:
+            return 0
+        return _PATIENCE * self.spec.site.lost_after
+
+    def is_overdue(self) -> bool:
+        """Whether the host has been away for so long that its runs should move.
+
+        A front end never is, as its jobs go on without it. Of a host made on demand, the allocator decides.
+        """
+        if self.away_since is None or self._holder or not self._lease_state:
+            return False
+        if self.is_front_end or self.spec.on_demand:
+            return False
+        if self.retired or not self.spec.site:
+            return self.retired
+        return self._context.clock.monotonic() - self.away_since > self.spec.site.lost_after
 
     def has_batch_jobs(self) -> bool:
-        """Whether Slurm, LSF or OAR may have jobs of this lease that are still wanted."""
-        if not self.lease or self.retired or self.target.provider not in BATCH_SCHEDULERS:
+        """Whether a batch scheduler may have jobs of this lease that are still wanted."""
+        target = self.spec.target
+        if not self.lease_id or self.retired or registry.kind_of(target) is not SiteKind.BATCH:
             return False
-        return bool(self.target.job or self.session.journal_state.submissions.get(self.lease))
+        return bool(target.job or self._context.campaign.journal_state.submissions_of(self.lease_id))
 
-    def detach(self) -> None:
-        """End the connection, and stop nothing. The lease stays in the journal for the next controller."""
-        self.detached = True
-        self._given_up = True
-        self._closing.set()
-        if self._connecting:
-            self._connecting.cancel()
-
-    def _wanted(self) -> bool:
-        return bool(self.lease or (self.site and not self.retired and not self.session.closing))
+    # What they order.
 
     def stop(self) -> None:
         """A host that is away gets one more try, unless there is no time for it or nothing to stop there."""
         if self.detached:
             return
-        self._closing.set()
-        if self.tenancy:
-            self.tenancy.stop()
-        elif self._connecting and (not self.lease or self._not_worth_waiting_for(self.lease)):
-            self._given_up = True
-            self._connecting.cancel()
+        self._stopping.set()
+        if self._holder:
+            self._holder.stop()
+        elif self._connected and not self._is_worth_another_try():
+            self._advance(ConnectionState.GIVEN_UP)
+            self._connected.cancel()
 
-    def _not_worth_waiting_for(self, lease: str) -> bool:
-        written_off = self.checkup.problem and not self.session.controller.attempts(lease)
-        return bool(self.away_since and (self.session.forced or written_off))
+    def _is_worth_another_try(self) -> bool:
+        if not self.lease_id:
+            return False
+        if self.away_since is None:
+            return True
+        is_written_off = self.check.problem and not self._context.campaign.attempts(self.lease_id)
+        return not is_written_off and not self._context.shutdown.forced.is_set()
 
-    def retire(self, problem: str) -> None:
-        """Use the host no more. Its agent is stopped, and its runs move to the others."""
-        if not self.retired:
-            self.retired = True
-            self._report(problem)
-            if self.tenancy:
-                self.tenancy.stop()
+    def give_back(self) -> None:
+        """Stop, and take no new lease. Unlike `retire`, it is no fault of the host."""
+        self._advance(ConnectionState.RETIRED)
+        self.stop()
 
-    async def forsake(self, reason: str, cause: str = "lost") -> None:
-        """The host is no longer ours, so there is nothing to stop or to collect there."""
-        if self._forsaken:
+    def detach(self) -> None:
+        """End the connection, and stop nothing. The lease stays in the journal for the next controller."""
+        self._advance(ConnectionState.DETACHED)
+        self._stopping.set()
+        if self._connected:
+            self._connected.cancel()
+
+    async def release_lost(self, reason: str, cause: str = "lost") -> None:
+        """The host is no longer ours. Its attempts end with this `cause`, and its lease is released."""
+        if self._state is ConnectionState.LOST:
             return
-        self.retired = True
-        self._given_up = True
-        self._forsaken = True
-        self._closing.set()
+        self._advance(ConnectionState.LOST)
+        self._stopping.set()
         self.known.set()
         # Seen through even if the front end's connection drops meanwhile, and takes our caller with it.
-        await asyncio.shield(self._leave(reason, cause))
+        await asyncio.shield(self._release_lost(reason, cause))
 
-    async def _leave(self, reason: str, cause: str) -> None:
-        if self._connecting:
-            self._connecting.cancel()
-            await asyncio.wait([self._connecting])
-        if lease := self.lease:
-            await self.write_off(reason, cause)
-            self.session.tell(Left(lease))
-            self.session.record(Released(lease))
-        self.lease = None
-        self.session.forget(self)
+    async def _release_lost(self, reason: str, cause: str) -> None:
+        if self._connected:
+            self._connected.cancel()
+            await asyncio.wait([self._connected])
+        lease_id = self.lease_id
+        if lease_id:
+            await self._end_attempts(lease_id, reason, cause)
+            self._events.tell(Left(lease_id))
+            self._events.record(Released(lease_id))
+        self._lease_state = None
+        self._neighbours.remove(self)
 
-    def _report(self, problem: str) -> None:
-        """Until the site has been surveyed, that is the place to say it. Of a pod, the cluster has the last word."""
-        if self.checkup.problem is None and not self.berth and (self.known.is_set() or not self.site):
-            log.warning(problem)
-        self.checkup.problem = problem
-        self.known.set()
+    async def mark_attempts_lost(self) -> None:
+        """For a host that stays away. Should its attempts report after all, that is kept but not counted."""
+        lease_id = self.lease_id
+        if not lease_id or not self._context.campaign.attempts(lease_id):
+            return
+        if self._warned_of_absence_since != self.away_since:
+            self._warned_of_absence_since = self.away_since
+            log.warning(f"{self.host} stays away, so its runs move to other hosts.")
+        await self._end_attempts(lease_id, f"{self.host} was lost", "lost")
+        self._events.tell(Left(lease_id))
+
+    async def _end_attempts(self, lease_id: str, reason: str, cause: str) -> None:
+        campaign = self._context.campaign
+        for attempt in campaign.attempts(lease_id):
+            # The work of an attempt with a checkpoint may count, and its time is unknown.
+            has_worked = campaign.has_checkpoint(attempt) and campaign.journal_state.has_begun(attempt.id)
+            bounds = TIMES if has_worked else ()
+            ended = AttemptEnded(attempt.id, attempt.n, cause, reason, kept=cause != "lost", bounds=bounds)
+            await self._attempts.part_ended(lease_id, attempt, ended)
+
+    def _advance(self, state: ConnectionState) -> None:
+        if state.value > self._state.value:
+            self._state = state
+
+    # What a lease's holder tells and asks: see HostSink.
+
+    @property
+    def retired(self) -> bool:
+        return self._state is not ConnectionState.IN_USE
+
+    @property
+    def detached(self) -> bool:
+        return self._state is ConnectionState.DETACHED
+
+    def retire(self, problem: str) -> None:
+        if self.retired:
+            return
+        self._advance(ConnectionState.RETIRED)
+        self._note_problem(problem)
+        if self._holder:
+            self._holder.stop()
 
     def joined(self) -> None:
-        if self.checkup.problem and not self.retired:
-            log.log(logging.DEBUG if self.berth else logging.INFO, f"{self.target.host} is back.")
-            self.checkup.problem = None
+        if self.check.problem and not self.retired:
+            log.log(logging.DEBUG if self.spec.on_demand else logging.INFO, f"{self.host} is back.")
+            self.check.problem = None
         self.away_since = None
         self.known.set()
 
-    async def serve(self) -> None:
-        pause_s = 0.1
+    def run_began(self) -> None:
+        self._empty_leases.worked()
+
+    def released(self, reason: str) -> None:
+        self._lease_state = None
+        self._release_reason = reason
+
+    def has_peers(self) -> bool:
+        return next(self._neighbours.peers(self), None) is not None
+
+    def peer_has_room(self, waited_s: float) -> bool:
+        return any(peer.has_room(waited_s) for peer in self._neighbours.peers(self))
+
+    def _note_problem(self, problem: str) -> None:
+        """The first problem is logged, unless the site's survey is yet to list it, or an allocator will explain it."""
+        is_surveyed = self.known.is_set() or not self.spec.site
+        if self.check.problem is None and is_surveyed and not self.spec.on_demand:
+            log.warning(problem)
+        self.check.problem = problem
+        self.known.set()
+
+    # Connecting.
+
+    async def run(self) -> None:
+        """Returns once the host is no longer wanted, or has been given up."""
         try:
-            while self._wanted() and not self._given_up:
-                try:
-                    self._connecting = asyncio.create_task(self._serve_connection())
-                    await self._connecting
-                except asyncio.CancelledError:
-                    break
-                except SiteError as error:
-                    pause_s = 0.1 if self.away_since is None else min(2 * pause_s + 0.3, _LONGEST_PAUSE_S)
-                    if not await self._wait_after(error, pause_s):
-                        break
+            await self._reconnect_while_wanted()
         finally:
-            self.serving = False
+            self.finished.set()
             self.known.set()
-        if not self.via and not self.detached:
-            await self._abandon()
+        if not self.spec.via and not self.detached:
+            await self._leave_lease_behind()
 
-    async def _wait_after(self, error: SiteError, pause_s: float) -> bool:
-        """Returns whether to connect again."""
-        last_try = self.session.closing or not self.site
-        was_up = self.size is not None
-        # One bad connection to a host that has an earlier controller's work must not stop the campaign, and that work.
-        just_dropped = self.away_since is None and (was_up or bool(self.lease and not last_try))
-        self.away_since = self.away_since or time.monotonic()
-        if isinstance(error, ConnectionLostError) and just_dropped and not self.retired:
-            return True  # not worth a word, unless the next try fails too
-        if isinstance(error, LoginError) and was_up and not last_try:
-            log.warning(f"{error} Its runs go on meanwhile.")
-            self.checkup.problem = str(error)
-            waiting = asyncio.create_task(providers.of(self.target).wait_for_login(self.target))
-            closing = asyncio.create_task(self._closing.wait())
-            done, pending = await asyncio.wait([waiting, closing], return_when=asyncio.FIRST_COMPLETED)
-            for task in pending:
-                task.cancel()
-            if waiting in done and waiting.result():
-                await asyncio.sleep(pause_s)
-                return True
-        elif isinstance(error, ConnectionLostError) and not last_try and not self.retired:
-            self._report(str(error) + " Its jobs go on meanwhile." * bool(self.is_front and self.lease))
-            if self.is_front and self.lease and self.site:
-                note = {"site": self.site.label, "state": "held up", "count": 0, "ids": []}
-                self.session.folder.note_jobs(self.lease, [{**note, "reason": f"there is no contact: {error}"}])
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._closing.wait(), pause_s * random.uniform(0.5, 1.5))
+    def _is_wanted(self) -> bool:
+        if self._lease_state:
             return True
-        self.retire(str(error))
-        return False
+        return bool(self.spec.site) and not self.retired and not self._context.shutdown.closing
 
-    async def _serve_connection(self) -> None:
-        session = self.session
-        relay = await (self.via() if self.via else health.connect(self.target))
-        try:
-            engines = session.engines.get(self.site.name, []) if self.site and not (self.is_front or self.berth) else []
-            await health.examine(relay, self.target, self.checkup, engines, session.secrets, need_room=not self.lease)
-            self._measure()
+    async def _reconnect_while_wanted(self) -> None:
+        timeouts = self._context.timeouts
+        backoff = Backoff(timeouts.first_reconnect_s, timeouts.longest_reconnect_s, _RECONNECT_FACTOR)
+        failures = 0
+        while self._is_wanted() and self._state in (ConnectionState.IN_USE, ConnectionState.RETIRED):
+            # In a task of its own, which is cancelled to drop the connection.
+            self._connected = asyncio.create_task(self._connect_and_serve())
             try:
-                health.check_engines(self.checkup, engines)
+                await self._connected
+            except asyncio.CancelledError:
+                return
             except SiteError as error:
-                self.retire(str(error))
-            while self._wanted():
-                self.tenancy = self._tenancy_class()(self, relay)
-                reason = await self.tenancy.serve()
-                self.tenancy = None
-                self.false_starts += not session.closing
-                if self.false_starts > _MOST_FALSE_STARTS:
-                    self.retire(f"{self.target.host}: the agent keeps ending before it starts a run: {reason}")
+                failures = 1 if self.away_since is None else failures + 1
+                if not await self._wait_to_reconnect(error, backoff.pause_s(failures)):
+                    self.retire(str(error))
+                    return
+
+    async def _wait_to_reconnect(self, error: SiteError, pause_s: float) -> bool:
+        """Returns whether to connect again."""
+        is_last_try = self._context.shutdown.closing or not self.spec.site
+        was_up = self.size is not None
+        is_first_failure = self.away_since is None
+        if is_first_failure:
+            self.away_since = self._context.clock.monotonic()
+
+        if isinstance(error, LoginError) and was_up and not is_last_try:
+            return await self._wait_for_login(error, pause_s)
+        if not isinstance(error, ConnectionLostError) or self.retired:
+            return False
+        # One bad connection to a host that has an earlier controller's work must not stop the campaign, and that work.
+        has_earlier_work = self._lease_state is not None and not is_last_try
+        if is_first_failure and (was_up or has_earlier_work):
+            return True  # not worth a message, unless the next try fails too
+        if is_last_try:
+            return False
+        self._note_lost_contact(error)
+        await sleep_unless_stopped(self._stopping, jittered(pause_s, random.random()))
+        return True
+
+    async def _wait_for_login(self, error: LoginError, pause_s: float) -> bool:
+        log.warning(f"{error} Its runs go on meanwhile.")
+        self.check.problem = str(error)
+        if not await run_unless_stopped(self._stopping, registry.wait_for_login(self.spec.target)):
+            return False
+        await asyncio.sleep(pause_s)
+        return True
+
+    def _note_lost_contact(self, error: ConnectionLostError) -> None:
+        if self.is_front_end and self.lease_id:
+            self._note_problem(f"{error} Its jobs go on meanwhile.")
+            note_held_up(self._context.folder, self.lease_id, self.site_label, f"there is no contact: {error}")
+        else:
+            self._note_problem(str(error))
+
+    async def _connect_and_serve(self) -> None:
+        relay = await (self.spec.via() if self.spec.via else connect(self.spec.target))
+        try:
+            host = await self._examine(relay)
+            while self._is_wanted():
+                await self._serve_lease(host)
         except RemoteError as error:
-            raise self.refusal(error) from None
+            raise explain_remote_error(self.spec, self._context, error) from None
         finally:
-            self.tenancy = None
             await relay.close()
 
-    def _tenancy_class(self) -> Callable[["HostConnection", Relay], Tenancy]:
-        if not self.is_front:
-            return DirectExecutor
-        from benchyard.runtime.allocators.deployed import DeployTenancy
-        from benchyard.runtime.allocators.pods import PodTenancy
-        from benchyard.runtime.executors.queued import QueueExecutor
+    async def _examine(self, relay: Relay) -> ConnectedHost:
+        spec = self.spec
+        context = self._context
+        engines = []
+        if spec.site and not self.is_front_end and not spec.on_demand:
+            engines = context.engines.get(spec.site.name, [])
+        await health.examine(relay, spec.target, self.check, engines, context.secrets, need_room=not self._lease_state)
+        facts = self.check.facts
+        if self.is_front_end:
+            self.size = host_size.of_queue(spec.site)
+        elif spec.on_demand:
+            self.size = host_size.of_on_demand_host(spec.on_demand, facts)
+        else:
+            self.size = host_size.of_host(spec, facts, context.most_runs, warn=self.size is None)
+        try:
+            health.check_engines(self.check, engines)
+        except SiteError as error:
+            self.retire(str(error))  # an earlier lease there is still to be collected
+        return ConnectedHost(spec, relay, facts, self.size)
 
-        if self.target.provider == "kubernetes":
-            return PodTenancy
-        return DeployTenancy if self.target.image else QueueExecutor
+    async def _serve_lease(self, host: ConnectedHost) -> None:
+        is_new = self._lease_state is None
+        if self._lease_state is None:
+            self._lease_state = record_new_lease(host, self._context, self._events)
+        try:
+            self.lease = Lease(self._lease_state, host, self._context, self._events, self, is_new)
+            self._holder = self._make_holder(self.lease, self)
+            self.executor = self._holder if isinstance(self._holder, Executor) else None
+            await self._holder.run()
+        finally:
+            self.lease = None
+            self.executor = None
+            self._holder = None
+        if not self._context.shutdown.closing and self._empty_leases.add():
+            self.retire(f"{self.host}: the agent keeps ending before it starts a run: {self._release_reason}")
 
-    def refusal(self, error: RemoteError) -> Exception:
-        return (
-            self.session.disk_full() if self.in_place and error.kind == "full" else health.unusable(self.target, error)
-        )
-
-    def _measure(self) -> None:
-        facts = self.checkup.facts
-        site = self.site
-        if self.is_front:
-            self.size = HostSize(_MOST_QUEUED, queue="packed" if site and site.packed else "unpacked")
-            return
-        if berth := self.berth:
-            self.size = replace(berth.size, slots=min(berth.size.slots or facts["cpus"], facts["most_slots"]))
-            wanted = berth.size.dedicated_to.gpus * self.size.slots if berth.size.dedicated_to else 0
-            facts["gpus"] = facts["gpus"] or [str(number) for number in range(wanted)]
-            return
-        if site and site.gpus is not None:
-            facts["gpus"] = site.gpus
-        jobs = self.session.jobs if self.target.provider == "local" else None
-        slots = (jobs or site.slots or facts["cpus"]) if site else 1
-        most = facts["most_slots"]
-        if slots > most and not self.size:
-            log.warning(f"{self.target.host} gets {most} slots, not {slots}. For more, raise `ulimit -n`.")
-        self.size = HostSize(
-            min(slots, most), facts["cpus"], len(facts["gpus"]), facts["memory_bytes"], gpu_fault=facts.get("gpu_fault")
-        )
-
-    def is_busy(self) -> bool:
-        """Whether the host has work, or is about to say that it can take some."""
-        if not self.tenancy or not self.lease:
-            return not self.checkup.problem and self._wanted()
-        return self.tenancy.is_busy()
-
-    def overdue(self) -> bool:
-        """Whether the host has been away for so long that its runs should move."""
-        away_s = 0.0 if self.away_since is None or self.tenancy else time.monotonic() - self.away_since
-        return bool(
-            self.lease and away_s and not (self.is_front or self.berth) and (away_s > self.lost_after_s or self.retired)
-        )
-
-    async def write_off(self, reason: str | None = None, cause: str = "lost") -> None:
-        """Count the host's attempts as lost. Should they report after all, that is kept but not counted."""
-        lease = self.lease
-        session = self.session
-        attempts = session.controller.attempts(lease) if lease else []
-        if lease and attempts:
-            if self._warned_for != self.away_since and not reason:
-                self._warned_for = self.away_since
-                log.warning(f"{self.target.host} stays away, so its runs move to other hosts.")
-            for attempt in attempts:
-                detail = reason or f"{self.target.host} was lost"
-                report = AgentEvent("ended", attempt.id, attempt.n, cause=cause, detail=detail, kept=cause != "lost")
-                if session.checkpoints(attempt) and attempt.id in session.journal_state.began:
-                    report.bounds = TIMES  # its work may count, and its time is unknown
-                await session.part_ended(lease, attempt, report)
-            session.tell(Left(lease))
-
-    async def _abandon(self) -> None:
+    async def _leave_lease_behind(self) -> None:
         """The lease stays in the journal, so that a later command can collect and clear what is on the host."""
-        session = self.session
-        if not self.lease or self.lease not in session.journal_state.leases:
+        context = self._context
+        lease_id = self.lease_id
+        if not lease_id or lease_id not in context.campaign.journal_state.leases:
             return
-        if not self.site and not session.closing:
-            await self.write_off()
-        for keeper in [] if session.closing else session.within(self.lease):
-            await keeper.forsake(f"{self.target.host} was lost")
-        old = time.time() - session.journal_state.leases[self.lease].time > _FORGET_AFTER_S
-        if old and not session.controller.attempts(self.lease):
-            session.record(Released(self.lease))
-        elif session.closing:
-            host = self.target.host
-            if self.is_front:
-                site = session.journal_state.leases[self.lease].site
-                log.warning(f'the site "{site}" may still have jobs. `run` collects them, and `cancel` removes them.')
-            else:
-                log.warning(
-                    f"{host} cannot be reached. Any work there ends by itself; `run` or `cancel` clears it later."
-                )
+        record = context.campaign.journal_state.leases[lease_id]
+        if not context.shutdown.closing:
+            if not self.spec.site:
+                await self.mark_attempts_lost()
+            for inner in self._neighbours.within(lease_id):
+                await inner.release_lost(f"{self.host} was lost")
+        is_old = context.clock.time() - record.time > context.timeouts.forget_lease_s
+        if is_old and not context.campaign.attempts(lease_id):
+            self._events.record(Released(lease_id))
+        elif context.shutdown.closing and self.is_front_end:
+            advice = "`run` collects them, and `cancel` removes them."
+            log.warning(f'the site "{record.site}" may still have jobs. {advice}')
+        elif context.shutdown.closing:
+            advice = "Any work there ends by itself; `run` or `cancel` clears it later."
+            log.warning(f"{self.host} cannot be reached. {advice}")

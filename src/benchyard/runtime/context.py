@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,6 +21,8 @@ class CampaignView:
         self._controller = controller
         self.plan = controller.plan
         self.journal_state = controller.journal_state
+        self._needed_tasks: set[int] = set()
+        self._needs_seen = 0
 
     def attempt(self, run_id: str, n: int) -> Attempt | None:
         """The attempt, if the controller is waiting for it."""
@@ -44,6 +45,14 @@ class CampaignView:
             return False
         return bool(self.plan.settings_of(self.plan.points[run.point]).checkpoint)
 
+    def is_needed(self, run: Run) -> bool:
+        """Whether other runs need those of this run's task."""
+        needs = self.plan.needs
+        if self._needs_seen < len(needs):  # the plan may grow
+            self._needed_tasks.update(need.task for need in needs[self._needs_seen :])
+            self._needs_seen = len(needs)
+        return self.plan.points[run.point].task in self._needed_tasks
+
     @property
     def under_way(self) -> int:
         """How many attempts have been ordered, and have not ended."""
@@ -62,7 +71,7 @@ class CampaignView:
         """How long the next of those runs should take."""
         return self._controller.expected_run_s(site, resources)
 
-    def is_spent(self, lease: str) -> bool:
+    def is_draining(self, lease: str) -> bool:
         return self._controller.is_draining(lease)
 
 
@@ -83,7 +92,8 @@ class Context:
     folder: Folder
     home: Path  # hosts name their folders after it. A rehearsal's `folder` lies inside it
     files: Files | None = None  # the inputs. `cancel` has none
-    secrets: Mapping[str, str] = field(default_factory=dict)  # the values of those that are set
+    secrets: dict[str, str] = field(default_factory=dict)  # the values of those that are set
+    engines: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the container engines of each site
     most_runs: int | None = None  # at a time, as -j gives it
     shutdown: Shutdown = field(default_factory=Shutdown)
     clock: Clock = time

@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from benchyard.agent.protocol.wire import Message
-from benchyard.campaign.sites import Site
+from benchyard.agent.protocol.orders import Order
 from benchyard.control.events import Event, HostSize
 from benchyard.model.records import Attempt, Record, Target
-from benchyard.runtime.outcomes import AgentEvent
+from benchyard.model.site import Site
+from benchyard.transport.events import AttemptEnded, HostRan, HostReady
 from benchyard.transport.relay import Relay
 
 
@@ -35,6 +35,7 @@ class HostSpec:
     place: int = 0  # its position among the site's hosts
     via: Callable[[], Awaitable[Relay]] | None = None  # connects, where only a front end can reach it
     on_demand: OnDemandHost | None = None
+    outdated: bool = False  # it has no `site` only because its agents speak another version of the protocol
 
 
 class Allocator(Protocol):
@@ -61,7 +62,7 @@ class LeaseHolder(Protocol):
 class Executor(LeaseHolder, Protocol):
     """Runs attempts: directly on one host, or through a scheduler's queue."""
 
-    def send(self, order: Message) -> None:
+    def send(self, order: Order) -> None:
         """An order that a dropped connection swallows is found out, and made again, on the next connection."""
 
     def has_room(self, waited_s: float) -> bool:
@@ -93,12 +94,12 @@ class AttemptSink(Protocol):
     def part_began(self, lease: str, attempt: Attempt) -> None:
         """The host has made room for it, so the next of its hosts may."""
 
-    def part_reached_barrier(self, lease: str, attempt: Attempt, event: AgentEvent) -> None: ...
+    def part_reached_barrier(self, lease: str, attempt: Attempt, event: HostReady | HostRan) -> None: ...
 
     def resend_barrier(self, lease: str, attempt: Attempt) -> None:
         """After a reconnect: send the host again whatever the barrier has let it do."""
 
-    async def part_ended(self, lease: str, attempt: Attempt, event: AgentEvent) -> None:
+    async def part_ended(self, lease: str, attempt: Attempt, ended: AttemptEnded) -> None:
         """It has ended there, and its files have been collected."""
 
     def warmup_failed(self, attempt: Attempt, detail: str | None) -> None: ...

@@ -10,16 +10,18 @@ from typing import Any
 
 from benchyard.agent.files import permissions
 from benchyard.agent.files.secrets import Secrets
+from benchyard.agent.protocol.version import VERSION
 from benchyard.control.events import Draining, HostSize, Joined, Left, Paused
 from benchyard.errors import BenchyardError, ResultsError, SiteError
 from benchyard.model.plan import digest
 from benchyard.model.records import Attempt, Leased, Released
-from benchyard.runtime import host_kinds
+from benchyard.model.site import Site, SiteKind
+from benchyard.providers import health, registry
+from benchyard.providers.base import SubmitRejectedError
 from benchyard.runtime.context import Context
 from benchyard.runtime.file_sync import FileSync
 from benchyard.runtime.interfaces import EventSink, HostSink, HostSpec
-from benchyard.store.folder import MAKE_ROOM
-from benchyard.transport import health
+from benchyard.store.folder import MAKE_ROOM, Folder
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 log = logging.getLogger("benchyard")
@@ -55,7 +57,7 @@ def record_new_lease(host: ConnectedHost, context: Context, events: EventSink) -
         root = f"{host.facts['area']}/{name}-{digest(os.fsencode(results))[:8]}"
     lease_id = os.urandom(6).hex()
     site_name = spec.site.name if spec.site else ""
-    events.record(Leased(lease_id, site_name, spec.target, host.facts, context.clock.time(), root))
+    events.record(Leased(lease_id, site_name, spec.target, host.facts, context.clock.time(), root, protocol=VERSION))
     return LeaseState(lease_id)
 
 
@@ -65,7 +67,7 @@ def _check_folder_is_private(spec: HostSpec, context: Context) -> None:
     if not exposure:
         return
     problem = f"others could plant commands in the results folder: {exposure}. Fix that, or choose another."
-    if host_kinds.has_batch_jobs(spec.target):
+    if registry.kind_of(spec.target) is SiteKind.BATCH:
         raise SiteError(f"{spec.target.host}: {problem}")
     log.warning(problem)
 
@@ -75,6 +77,11 @@ def explain_remote_error(spec: HostSpec, context: Context, error: RemoteError) -
     if spec.target.in_place and error.kind == "full":
         return ResultsError(f"the disk that holds {context.folder.path} is full. {MAKE_ROOM}")
     return health.unusable(spec.target, error)
+
+
+def note_held_up(folder: Folder, lease_id: str, site_label: str, reason: str) -> None:
+    """Have `status` show why nothing happens on a lease."""
+    folder.note_jobs(lease_id, [{"site": site_label, "state": "held up", "count": 0, "ids": [], "reason": reason}])
 
 
 class Lease:
@@ -94,6 +101,7 @@ class Lease:
         self.joined = False  # whether the controller may give it orders
         self.record = context.campaign.journal_state.leases[self.id]
         self.root = self.record.root or str(context.folder.path.absolute())
+        self.is_on_this_machine = registry.kind_of(host.spec.target) is SiteKind.THIS_MACHINE
         self._context = context
         self._events = events
         self._sink = sink
@@ -101,10 +109,10 @@ class Lease:
 
     def _make_file_sync(self) -> FileSync:
         context = self._context
-        inputs = None if host_kinds.is_this_machine(self.spec.target) else context.files
+        inputs = None if self.is_on_this_machine else context.files
         masked_here = None
         if context.secrets and not self.relay.masks_output:
-            masked_here = Secrets(dict(context.secrets))
+            masked_here = Secrets(context.secrets)
         return FileSync(self.relay, self.host, self.root, context.folder.path, inputs, masked_here)
 
     @property
@@ -163,13 +171,26 @@ class Lease:
         return explain_remote_error(self.spec, self._context, error)
 
     def disk_full_error(self) -> RemoteError:
-        return RemoteError({"fault": f"the disk of {self.root} is full", "kind": "full"})
+        return RemoteError(f"the disk of {self.root} is full", "full")
 
     def report(self, error: Exception) -> None:
         """A fault of the host retires it. Any other stops the campaign."""
         if isinstance(error, RemoteError):
             error = self.explain(error)
         if isinstance(error, SiteError):
+            self._sink.retire(str(error))
+        else:
+            self._events.fail(error)
+
+    def report_on_scheduler(self, error: Exception, site: Site) -> None:
+        """A fault of a scheduler stops the campaign, unless its site is one of a pool or gets no new work."""
+        if isinstance(error, RemoteError):
+            error = self.explain(error)
+        elif isinstance(error, SubmitRejectedError):
+            error = SiteError(f"{site.label}: {str(error).rstrip('.')}.")
+        if isinstance(error, SiteError) and site.member:
+            self._sink.retire(f"{error} The pool goes on without it.")
+        elif isinstance(error, SiteError) and not self.spec.site:
             self._sink.retire(str(error))
         else:
             self._events.fail(error)

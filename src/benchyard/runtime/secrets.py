@@ -2,12 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchyard.agent.files.masking import UnmaskingError
 from benchyard.agent.files.secrets import SHORTEST, can_be_masked
-from benchyard.agent.protocol.wire import Message
+from benchyard.agent.protocol.orders import RunOrder
 from benchyard.control.runs import Run
 from benchyard.errors import InputError
 from benchyard.model.plan import Plan
@@ -29,8 +29,8 @@ def values(plan: Plan) -> dict[str, str]:
 
 def check(plan: Plan, runs: Sequence[Run]) -> None:
     """The secrets of the runs to be made must be set. Any run may print any secret, so all must be long enough."""
-    for run_settings in sorted({plan.points[run.point].run_settings for run in runs}):
-        for name in plan.run_settings[run_settings].secrets:
+    for position in sorted({plan.points[run.point].run_settings for run in runs}):
+        for name in plan.run_settings[position].secrets:
             if name not in os.environ:
                 raise InputError(f"the secret {name} is not set. Export it, then run again.")
     for name, value in values(plan).items():
@@ -47,7 +47,7 @@ def check_needed(plan: Plan, journal_state: JournalState, runs: Sequence[Run], r
     needs = {need for run in runs for need in plan.points[run.point].needs}
     needed = {run_id for need in needs for run_id in plan.needed_ids(plan.needs[need])}
     for run_id in sorted(needed - to_make):
-        result = journal_state.of(run_id).result
+        result = journal_state.result(run_id)
         if result and result.status == "passed" and result.dir:
             try:
                 with explained(results):
@@ -68,31 +68,31 @@ class NeededFolders:
         self._has_secrets = bool(names(plan))
         self._values = values(plan)
         self._results = results
-        self._seen: set[str] = set()
+        self._unmasked: set[str] = set()
         self._has_warned = False
 
-    def unmask_for(self, order: Message) -> Message:
-        """Returns the order."""
-        if self._has_secrets:
-            for folders in order.get("needs", {}).values():
-                self._unmask(folder for folder in folders if folder not in self._seen)
-        return order
+    def unmask_for(self, order: RunOrder) -> None:
+        if not self._has_secrets:
+            return
+        for folders in order.get("needs", {}).values():
+            for folder in folders:
+                if folder not in self._unmasked:
+                    self._unmask(folder)
 
-    def _unmask(self, folders: Iterable[str]) -> None:
-        for folder in folders:
-            try:
-                with explained(self._results):
-                    problems = unmasked.unmask(self._results, folder, self._values)
-            except UnmaskingError as error:
-                raise _unusable(error) from None
-            self._seen.add(folder)
-            if problems and not self._has_warned:
-                self._has_warned = True
-                log.warning(f"{problems[0]}. Runs that read that log will find `*` in its place.")
+    def _unmask(self, folder: str) -> None:
+        try:
+            with explained(self._results):
+                problems = unmasked.unmask(self._results, folder, self._values)
+        except UnmaskingError as error:
+            raise _unusable(error) from None
+        self._unmasked.add(folder)
+        if problems and not self._has_warned:
+            self._has_warned = True
+            log.warning(f"{problems[0]}. Runs that read that log will find `*` in its place.")
 
     def mask_again(self, journal_state: JournalState) -> None:
         """Not while runs are left that may read them, as in a queue. A later controller does it then."""
-        if journal_state.open:
+        if journal_state.open_count:
             return
         with explained(self._results):
             unmasked.mask_again(self._results, self._values)

@@ -31,6 +31,9 @@ class Timeouts:
     remote_agent_idle_s: int = 600
 
     # Jobs.
+    file_lag_s: float = 120.0  # for a run's files to show whole on the front end's side of a shared disk
+    job_teardown_s: float = 20.0  # for jobs that were told to stop to run `teardown`, before they are cancelled
+    recall_queued_s: float = 5.0  # an order that has waited this long in a queue may move to another site of a pool
     forced_stop_s: float = 3.0  # after a second Ctrl-C, for the scheduler to take our cancellations
 
     # Hosts made on demand.

@@ -36,9 +36,7 @@ async def without_python(carrier: Carrier) -> Relay:
     async with _closed_on_failure(carrier):
         carrier.write(b"printf '\\n%%s%%s\\n' %s %s\n" % (agent_program.READY_MARK[:4], agent_program.READY_MARK[4:]))
         await _read_up_to_mark(carrier)
-    from benchyard.runtime.shell_only.relay import over  # TEMPORARY: return PlainShell(carrier)
-
-    return await over(carrier, carrier.host)
+    return PlainShell(carrier)
 
 
 @contextlib.asynccontextmanager

@@ -1,7 +1,8 @@
 """Waits that end early when an event is set, as on Ctrl-C."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -31,11 +32,18 @@ async def first_to_finish(*works: Coroutine[Any, Any, T]) -> T:
 
     Unlike a TaskGroup, it raises the error itself and not a group, so callers can catch it in the usual way.
     """
+    async with in_background(*works) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    return next(task for task in tasks if task in done).result()
+
+
+@contextlib.asynccontextmanager
+async def in_background(*works: Coroutine[Any, Any, T]) -> AsyncIterator[list[asyncio.Task[T]]]:
+    """Run these while the block runs, then cancel and await them. Their errors stay in their tasks."""
     tasks = [asyncio.create_task(work) for work in works]
     try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        yield tasks
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()

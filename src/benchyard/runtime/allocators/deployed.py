@@ -1,61 +1,115 @@
-"""A reservation whose nodes get a fresh operating system."""
+"""Hosts from a reservation whose nodes get a fresh operating system."""
 
 import asyncio
+from collections.abc import Sequence
 
 from benchyard.control.events import Surveyed
 from benchyard.errors import SiteError
 from benchyard.model.plan import RunSettings
 from benchyard.model.records import Target
-from benchyard.providers.base import Job
-from benchyard.providers.jobs.old_tracker import JobEnd
-from benchyard.runtime.allocators.job_hosts import HostedTenancy
-from benchyard.runtime.connection import HostConnection
+from benchyard.model.site import DEPLOYED_HOST
+from benchyard.providers import abilities
+from benchyard.providers.base import Job, SubmitRejectedError
+from benchyard.providers.jobs.empty_starts import EmptyStarts
+from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.scaler import JobScaler
+from benchyard.providers.jobs.scaling import Demand
+from benchyard.providers.jobs.shapes import JobShapes
+from benchyard.providers.jobs.tracker import JobTracker, TrackedJob
+from benchyard.runtime.allocators.job_hosts import HostInJob, JobHosts
+from benchyard.runtime.context import Context
+from benchyard.runtime.interfaces import EventSink
+from benchyard.runtime.lease import Lease
+from benchyard.transport.stopping import run_unless_stopped
+
+_MOST_EMPTY_JOBS = 3  # in a row that end before they are seen to run
 
 
-class DeployTenancy(HostedTenancy):
+class DeployedHosts:
+    """The `HostPolicy` of a site that deploys. It keeps one job, and installs the system on its nodes."""
+
+    def __init__(
+        self, lease: Lease, shapes: JobShapes, tracker: JobTracker, hosts: JobHosts, context: Context, events: EventSink
+    ) -> None:
+        self._lease = lease
+        self._shapes = shapes
+        self._site = shapes.site
+        self._tracker = tracker
+        self._hosts = hosts
+        self._events = events
+        self._empty_jobs = EmptyStarts(_MOST_EMPTY_JOBS)
+
+    def demands(self) -> Sequence[Demand]:
+        shape = self._shapes.of(RunSettings())
+        return [Demand(shape.name, shape, runs=1)]
+
     def is_busy(self) -> bool:
-        return not self._serving or not all(keeper.known.is_set() for keeper in self._keepers())
+        return not self._hosts.opened_jobs or not all(host.known.is_set() for host in self._hosts.all())
 
-    def _want(self) -> None:
-        kind = self._job_kinds.of(RunSettings())
-        self._jobs.lane(kind.name).want(kind, 1)
+    def excuses(self, job: Job) -> bool:
+        return False
 
-    async def _tend(self) -> None:
-        await self._forsake_the_lost()
-        for each in list(self._jobs.tracked.values()):
-            job = each.job
-            if job.state == "running" and job.hosts and job.id not in self._serving and not each.dismissed:
-                each.spoke = True
-                deployed = await self._deploy(job) if self._hiring else None
-                await self._serve(job, deployed or [keeper.target.host for keeper in self._keepers(job.id)])
-                await self._survey()
+    def impossible(self, group: str, reason: str, setup: bool) -> None:
+        """It is the site's own request, so no run could do better."""
+        raise SubmitRejectedError(reason)
 
-    def _new_keeper(self, job: Job, host: str, place: int, lease: str | None) -> HostConnection:
+    async def update(self, scaler: JobScaler, stopping: asyncio.Event) -> None:
+        if not scaler.client.is_silent:
+            for job in self._hosts.stopped_jobs(self._tracker):
+                await self._hosts.release(job.id, str(job))
+        for tracked in self._tracker.ended():
+            self._tracker.remove(tracked.job.id)
+            await self._hosts.release(tracked.job.id, str(tracked.job))
+            if self._wants_hosts(stopping):
+                await self._weigh_end(tracked, scaler)
+        for tracked in self._tracker.live():
+            job = tracked.job
+            if job.state == "running" and job.hosts and job.id not in self._hosts.opened_jobs:
+                self._tracker.advance(tracked, Progress.STARTED)
+                await self._open(job, scaler, stopping)
+                await self._survey(stopping)
+
+    def _wants_hosts(self, stopping: asyncio.Event) -> bool:
+        return bool(self._lease.spec.site) and not stopping.is_set()
+
+    async def _weigh_end(self, tracked: TrackedJob, scaler: JobScaler) -> None:
+        """Another job takes the place of one that has ended, unless that would be in vain."""
+        job = tracked.job
+        if tracked.cancelled or self._site.settings.job:
+            return
+        if job.verdict == "cancelled":
+            scaler.accept_cancellation(job)
+        elif not tracked.has_started and job.verdict != "preempted":
+            self._empty_jobs.add()
+            scaler.hold_back(self._empty_jobs.count)
+            if self._empty_jobs.too_many:
+                raise SubmitRejectedError(await scaler.explain_empty_job(job))
+
+    async def _open(self, job: Job, scaler: JobScaler, stopping: asyncio.Event) -> None:
+        scheduler = scaler.client.scheduler
+        front = scaler.client.front
+        names = None
+        if self._wants_hosts(stopping):
+            # That takes minutes, which Ctrl-C must not wait for.
+            deploying = abilities.require(scheduler, abilities.PreparesHosts).prepare(front, job)
+            names = await run_unless_stopped(stopping, deploying)
+        if not names:
+            names = [connection.host for connection in self._hosts.of(job.id)]
         root = self._site.root or "~/.cache"
-        target = Target("deployed", host, self._site.python, root, job=job.id, within=self._lease)
-        return HostConnection(self._session, target, self._keeper.site, lease, place)
+        hosts = []
+        for name in names:
+            target = Target(DEPLOYED_HOST, name, self._site.python, root, job=job.id, within=self._lease.id)
+            enter = abilities.require(scheduler, abilities.Enterable).enter(job, name, front.environment)
+            hosts.append(HostInJob(target, self._lease.spec.site, enter))
+        await self._hosts.open(job.id, hosts)
 
-    async def _deploy(self, job: Job) -> list[str] | None:
-        """That takes minutes, which Ctrl-C must not wait for."""
-        work = asyncio.create_task(self._clerk.scheduler.deploy(self._shell, job))
-        stopping = asyncio.create_task(self._stopping.wait())
-        try:
-            await asyncio.wait([work, stopping], return_when=asyncio.FIRST_COMPLETED)
-            return work.result() if work.done() else None
-        finally:
-            work.cancel()
-            stopping.cancel()
-
-    async def _survey(self) -> None:
-        keepers = self._keepers()
-        for keeper in keepers:
-            await keeper.known.wait()
-        sizes = [keeper.size for keeper in keepers if keeper.size]
-        if self._hiring and not self._stopping.is_set():
-            if not sizes:
-                raise SiteError("\n".join(keeper.checkup.problem or "" for keeper in keepers))
-            self._session.tell(Surveyed(self._site.name, tuple(k.size or sizes[0] for k in keepers), self._site.member))
-
-    async def _end_job(self, ending: JobEnd) -> None:
-        await self._forsake(ending.job)
-        await super()._end_job(ending)
+    async def _survey(self, stopping: asyncio.Event) -> None:
+        hosts = self._hosts.all()
+        for host in hosts:
+            await host.known.wait()
+        if not self._wants_hosts(stopping):
+            return
+        sizes = [host.size for host in hosts if host.size]
+        if not sizes:
+            raise SiteError("\n".join(host.check.problem or "" for host in hosts))
+        self._events.tell(Surveyed(self._site.name, tuple(host.size or sizes[0] for host in hosts), self._site.member))

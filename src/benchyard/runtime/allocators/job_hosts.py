@@ -1,119 +1,118 @@
-"""Jobs whose hosts share no disk with the front end. Each host is entered through it, and served like an SSH host."""
+"""The connections to the hosts in a lease's jobs. Each host is entered through the front end."""
 
-import abc
 import asyncio
-import contextlib
 import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from benchyard.errors import SiteError
-from benchyard.model.records import Target
-from benchyard.providers.base import Job, SchedulerUnreachableError
-from benchyard.providers.jobs.old_tracker import Key
+from benchyard.agent.protocol import requests
+from benchyard.model.records import Attempt, Target
+from benchyard.model.site import Site
+from benchyard.providers.base import Job
+from benchyard.providers.jobs.tracker import JobTracker
+from benchyard.runtime.connect import connect_through
 from benchyard.runtime.connection import HostConnection
-from benchyard.runtime.executors.queued import QueueExecutor
-from benchyard.transport import tunnel
+from benchyard.runtime.connections import Connections
+from benchyard.runtime.context import Context
+from benchyard.runtime.interfaces import HostSpec, OnDemandHost
 from benchyard.transport.relay import ConnectionLostError, Relay
 
+_RESOLVE_EVERY_S = 0.25
 
-class HostedTenancy(QueueExecutor):
-    """It takes no orders itself. `_serving` has the jobs whose hosts have keepers."""
 
-    def __init__(self, keeper: HostConnection, relay: Relay) -> None:
-        super().__init__(keeper, relay)
-        self._serving: set[str] = set()
+@dataclass(frozen=True)
+class HostInJob:
+    """One host of a running job, and the way into it."""
 
-    @abc.abstractmethod
-    def _want(self) -> None:
-        """Tell each lane how many runs it should have jobs for."""
+    target: Target
+    site: Site | None  # None if it only finishes earlier work
+    enter: Sequence[str]  # the words before `sh` that start it there, when run on the front end
+    on_demand: OnDemandHost | None = None
+    awaited_names: Sequence[str] = ()  # names that it must be able to resolve before it is used
 
-    @abc.abstractmethod
-    async def _tend(self) -> None:
-        """Serve the hosts of jobs that run, and give up those of the others."""
 
-    @abc.abstractmethod
-    def _new_keeper(self, job: Job, host: str, place: int, lease: str | None) -> HostConnection: ...
+class JobHosts:
+    """Opens and releases the connections of one lease's jobs. Those outlive a connection to the front end."""
 
-    def _join(self, held: list[Key]) -> None:
-        self._keeper.joined()
+    def __init__(self, lease_id: str, connections: Connections, context: Context) -> None:
+        self.lease_id = lease_id
+        self.opened_jobs: set[str] = set()  # those whose hosts have been given connections
+        self._connections = connections
+        self._context = context
 
-    def has_room(self, waited_s: float) -> bool:
-        return False
+    def all(self) -> list[HostConnection]:
+        return self._connections.within(self.lease_id)
 
-    async def _give_way(self) -> None:
-        pass
+    def of(self, job_id: str) -> list[HostConnection]:
+        return [connection for connection in self.all() if connection.spec.target.job == job_id]
 
-    def _keepers(self, job: str | None = None) -> list[HostConnection]:
-        return [keeper for keeper in self._session.within(self._lease) if job in (None, keeper.target.job)]
+    def leases_of(self, job_id: str) -> list[str]:
+        return [connection.lease_id for connection in self.of(job_id) if connection.lease_id]
 
-    def _leases(self, job: str | None = None) -> list[str]:
-        return [keeper.lease for keeper in self._keepers(job) if keeper.lease]
+    def attempts_in(self, job_id: str) -> set[Attempt]:
+        campaign = self._context.campaign
+        return {attempt for lease_id in self.leases_of(job_id) for attempt in campaign.attempts(lease_id)}
 
-    def _has_work(self, job: str | None = None) -> bool:
-        return any(map(self._session.controller.attempts, self._leases(job)))
+    def any_has_work(self) -> bool:
+        campaign = self._context.campaign
+        return any(connection.lease_id and campaign.attempts(connection.lease_id) for connection in self.all())
 
-    async def _turn(self) -> bool:
-        if self._hiring:
-            self._want()
-        await super()._turn()
-        with contextlib.suppress(SchedulerUnreachableError):
-            await self._tend()
-        return self._hiring or self._has_work()
-
-    async def _serve(self, job: Job, hosts: list[str]) -> None:
-        """Give each host a keeper, which takes up any lease that an earlier controller had there."""
-        session = self._session
-        known = {_entry(keeper.target): keeper for keeper in self._keepers(job.id)}
-        self._serving.add(job.id)
+    async def open(self, job_id: str, hosts: Sequence[HostInJob]) -> None:
+        """Connect to each host, taking up any lease that an earlier controller had there. Its others are lost."""
+        earlier = {_name_in_job(connection.spec.target): connection for connection in self.of(job_id)}
+        self.opened_jobs.add(job_id)
         for place, host in enumerate(hosts):
-            old = known.pop(host, None)
-            if not (old and old.via):
-                if old:
-                    session.forget(old)
-                keeper = self._new_keeper(job, host, place, old.lease if old else None)
-                keeper.via = functools.partial(_connect, self._keeper, job, host)
-                session.keep(keeper)
-        for keeper in known.values():
-            await keeper.forsake(f"{keeper.target.host} did not come up again")
+            existing = earlier.pop(_name_in_job(host.target), None)
+            if existing and existing.spec.via:
+                continue  # it has outlived the last connection to the front end
+            if existing:
+                self._connections.remove(existing)
+            spec = HostSpec(host.target, host.site, place, functools.partial(self._enter, host), host.on_demand)
+            self._connections.open(spec, existing.lease_id if existing else None)
+        for connection in earlier.values():
+            await connection.release_lost(f"{connection.host} did not come up again")
 
-    async def _forsake(self, job: Job) -> None:
-        self._serving.discard(job.id)
-        for keeper in self._keepers(job.id):
-            await keeper.forsake(str(job))
+    async def release(self, job_id: str, reason: str, cause: str = "lost") -> None:
+        """Give up a job's hosts. The attempts there end with this `cause`."""
+        self.opened_jobs.discard(job_id)
+        for connection in self.of(job_id):
+            await connection.release_lost(reason, cause)
 
-    async def _forsake_the_lost(self) -> None:
-        for job in [] if self._clerk.silent else {keeper.target.job or "" for keeper in self._keepers()}:
-            each = self._jobs.tracked.get(job)
-            if not each or each.job.state in ("ended", "waiting"):
-                await self._forsake(each.job if each else Job(job, "", "ended"))
+    def stopped_jobs(self, tracker: JobTracker) -> list[Job]:
+        """The jobs that have hosts here, but have ended, are unknown, or were put back in the queue."""
+        stopped = []
+        for job_id in {connection.spec.target.job or "" for connection in self.all()}:
+            tracked = tracker.jobs.get(job_id)
+            if not tracked:
+                stopped.append(Job(job_id, "", "ended"))
+            elif tracked.job.state in ("ended", "waiting"):
+                stopped.append(tracked.job)
+        return stopped
 
-    async def _enter(self, job: Job, host: str) -> Relay:
-        words = tunnel.in_folder(self._site, self._clerk.scheduler.enter(job, host, self._shell.environment))
-        return await tunnel.connect(self.relay, words, host, self._site.python)
+    async def _enter(self, host: HostInJob) -> Relay:
+        """Through whichever connection the front end has now."""
+        target = host.target
+        front_end = self._connections.relay_of(self.lease_id)
+        if not front_end:
+            raise ConnectionLostError(f"{_name_in_job(target)}: the front end is out of reach")
+        relay = await connect_through(front_end, host.enter, target, may_lack_python=bool(host.on_demand))
+        try:
+            await self._wait_for_names(relay, host.awaited_names)
+        except BaseException:
+            await relay.close()
+            raise
+        return relay
 
-    async def _wind_up(self) -> None:
-        """The hosts are cleared first, while we can still enter them."""
-        if any(not keeper.via for keeper in self._keepers()):
-            try:
-                await self._clerk.poll()
-                await self._tend()
-            except SchedulerUnreachableError as error:  # the leases must stay, as their hosts may hold results
-                raise SiteError(f"{self._site.label}: its jobs cannot be reached ({error}).") from None
-        for keeper in self._keepers():
-            keeper.retired = True
-            keeper.stop()
-        while not self._session.forced and any(each.serving for each in self._keepers()):
-            await asyncio.sleep(0.02)
-        for keeper in self._keepers():
-            await keeper.forsake("its job was given back", "cancelled" if self._session.closing else "lost")
-        await super()._wind_up()
+    async def _wait_for_names(self, relay: Relay, names: Sequence[str]) -> None:
+        """A new host's name comes into the cluster's DNS a moment after it has started."""
+        clock = self._context.clock
+        deadline = clock.monotonic() + self._context.timeouts.names_resolve_s
+        while names and clock.monotonic() < deadline:
+            if await relay.ask(requests.resolves, names=names):
+                return
+            await asyncio.sleep(_RESOLVE_EVERY_S)
 
 
-def _entry(target: Target) -> str:
+def _name_in_job(target: Target) -> str:
+    """The scheduler's name for a host. Of one made on demand, `host` is the node that carries it."""
     return target.login or target.host
-
-
-async def _connect(front: HostConnection, job: Job, host: str) -> Relay:
-    """Through whichever connection the front end has now."""
-    if not isinstance(front.tenancy, HostedTenancy) or not front.tenancy._opened:
-        raise ConnectionLostError(f"{host}: the front end is out of reach")
-    return await front.tenancy._enter(job, host)

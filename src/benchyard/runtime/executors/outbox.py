@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from benchyard.agent.protocol.wire import Message
+from benchyard.agent.protocol.orders import Order
 from benchyard.runtime.context import Context
 from benchyard.runtime.lease import Lease
 from benchyard.store.folder import explained
@@ -15,15 +15,15 @@ class Outbox:
     def __init__(self, lease: Lease, context: Context) -> None:
         self._lease = lease
         self._results = context.folder.path
-        self._orders: asyncio.Queue[Message] = asyncio.Queue()
+        self._orders: asyncio.Queue[Order] = asyncio.Queue()
 
     def __len__(self) -> int:
         return self._orders.qsize()
 
-    def put(self, order: Message) -> None:
+    def put(self, order: Order) -> None:
         self._orders.put_nowait(order)
 
-    async def run(self, dispatch: Callable[[list[Message]], Awaitable[None]]) -> None:
+    async def run(self, dispatch: Callable[[list[Order]], Awaitable[None]]) -> None:
         """Hand batches of orders to `dispatch` until cancelled. On an error, reports it to the lease and returns."""
         with self._lease.reporting_errors():
             while True:
@@ -34,9 +34,10 @@ class Outbox:
                     await self._deliver_files(order)
                 await dispatch(batch)
 
-    async def _deliver_files(self, order: Message) -> None:
+    async def _deliver_files(self, order: Order) -> None:
+        if order["do"] != "run":
+            return
         inputs = order.pop("inputs", ())
-        file_sync = self._lease.file_sync
-        if file_sync and order["do"] == "run":
+        if file_sync := self._lease.file_sync:
             with explained(self._results):
                 await file_sync.deliver(order, inputs)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
 
+from benchyard.agent.protocol.orders import Facts
 from benchyard.agent.system import facts, nvidia, vendors
-from benchyard.runtime.shell_only.channel import Channel
+from benchyard.runtime.shell_only.channel import ShellChannel
 
-_CARDS = "nvidia-smi --query-gpu=index,name --format=csv,noheader"
+_LIST_CARDS = "nvidia-smi --query-gpu=index,name --format=csv,noheader"
 _QUESTIONS = {
     "hostname": "uname -n",
     "system": "uname -s",
@@ -22,59 +22,87 @@ _QUESTIONS = {
     "governor": "cat /sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
     "memory": "grep ^MemTotal: /proc/meminfo",
     "load": "cat /proc/loadavg",
-    "gpus": f"command -v nvidia-smi >/dev/null && {{ {_CARDS} 2>&1; echo $?; }}",
+    "gpus": f"command -v nvidia-smi >/dev/null && {{ {_LIST_CARDS} 2>&1; echo $?; }}",
     "gpu_uuids": "nvidia-smi --query-gpu=index,uuid --format=csv,noheader",
     "environment": "env",
 }
-_MOST_SLOTS = 1000
+_MOST_SLOTS = 1000  # no process here holds a descriptor for each slot, so `ulimit -n` sets no limit
 
 
 @dataclass(frozen=True)
-class Clock:
-    booted: float
+class HostClock:
+    """Reads what the scripts' `clock` gave: seconds, or nanoseconds and "n", or uptime and "u"."""
+
+    booted: float  # in seconds since 1970
 
     @staticmethod
-    def read(text: str) -> Decimal:
-        """What the scripts' `clock` gave, in seconds."""
-        return Decimal(text.rstrip("nu").replace(",", ".")).scaleb(-9 * text.endswith("n"))
+    def read(reading: str) -> Decimal:
+        """In seconds, from whatever start the clock has."""
+        number = Decimal(reading.rstrip("nu").replace(",", "."))
+        return number.scaleb(-9) if reading.endswith("n") else number
 
-    def seconds(self, text: str) -> float:
-        """Since the epoch."""
-        return float(self.read(text)) + self.booted * text.endswith("u")
+    def seconds(self, reading: str) -> float:
+        """Since 1970."""
+        seconds = float(self.read(reading))
+        return seconds + self.booted if reading.endswith("u") else seconds
 
 
-async def gather(channel: Channel, secrets: Mapping[str, str]) -> dict[str, Any]:
-    """As `facts.gather` has them."""
+async def gather(channel: ShellChannel, secrets: Mapping[str, str]) -> Facts:
+    """The host's facts, as `facts.gather` has them."""
     script = "\n".join(f"{{ {question}; }} 2>/dev/null; printf '\\0'" for question in _QUESTIONS.values())
-    answers = (await channel.run(script)).decode(errors="replace").split("\0")
-    said = dict(zip(_QUESTIONS, map(str.strip, answers), strict=False))
-    environment = dict(re.findall(r"^(\w+)=(.*)", said["environment"], re.MULTILINE))
-    spans = re.findall(r"(\d+)(?:-(\d+))?", said["cpus"])
-    listed, _, code = said["gpus"].rpartition("\n")
-    cards, fault = nvidia.parse(listed, int(code) if code.isdigit() else 0)
-    chosen = environment.get("CUDA_VISIBLE_DEVICES")
-    gpus = list(cards) if chosen is None else vendors.named(chosen)
-    if fault and chosen is None:
-        uuids = dict(re.findall(r"^(\d+), (GPU-\S+)$", said["gpu_uuids"], re.MULTILINE))
-        gpus = [uuids.get(index, index) for index in gpus]
+    printed = (await channel.run(script)).decode(errors="replace").split("\0")
+    answers = dict(zip(_QUESTIONS, map(str.strip, printed), strict=False))
+    environment = dict(re.findall(r"^(\w+)=(.*)", answers["environment"], re.MULTILINE))
     return {
-        **{name: said[name] for name in ("hostname", "kernel", "architecture")},
-        "machine": f"{said['hostname']}/{said['boot']}",
-        "os": said["os"].partition("=")[2].strip('"') or said["system"],
-        "cpu": said["cpu"].partition(":")[2].strip() or None,
-        "cpus": sum(int(last or first) - int(first) + 1 for first, last in spans) or 1,
-        "governor": said["governor"] or None,
-        "memory_bytes": 1024 * int(re.sub(r"\D", "", said["memory"]) or 0),
+        "hostname": answers["hostname"],
+        "kernel": answers["kernel"],
+        "architecture": answers["architecture"],
+        "machine": f"{answers['hostname']}/{answers['boot']}",
+        "os": answers["os"].partition("=")[2].strip('"') or answers["system"],
+        "cpu": answers["cpu"].partition(":")[2].strip() or None,
+        "cpus": _cpu_count(answers["cpus"]),
+        "governor": answers["governor"] or None,
+        "memory_bytes": 1024 * int(re.sub(r"\D", "", answers["memory"]) or 0),
         "most_slots": _MOST_SLOTS,
-        "load": float(said["load"].partition(" ")[0] or 0),
+        "load": float(answers["load"].partition(" ")[0] or 0),
         "busy_users": [],
-        "address": [*environment.get("SSH_CONNECTION", "").split(), "", "", ""][2],
+        "address": _own_address(environment),
         "python": "none",
         "environment": facts.recorded(environment, secrets),
+        **_gpu_facts(answers, environment),
+    }
+
+
+def _cpu_count(cpu_list: str) -> int:
+    """Of a list such as 0-3,8."""
+    spans = re.findall(r"(\d+)(?:-(\d+))?", cpu_list)
+    return sum(int(last or first) - int(first) + 1 for first, last in spans) or 1
+
+
+def _own_address(environment: Mapping[str, str]) -> str:
+    """SSH_CONNECTION has the client's address and port, and then the server's."""
+    words = environment.get("SSH_CONNECTION", "").split()
+    return words[2] if len(words) > 2 else ""
+
+
+def _gpu_facts(answers: Mapping[str, str], environment: dict[str, str]) -> Facts:
+    listed, _, exit_code = answers["gpus"].rpartition("\n")
+    cards, fault = nvidia.parse(listed, int(exit_code) if exit_code.isdigit() else 0)
+    if "CUDA_VISIBLE_DEVICES" in environment:
+        gpus = vendors.named(environment["CUDA_VISIBLE_DEVICES"])
+    elif fault:
+        # With a card missing, CUDA's numbers may not be those of nvidia-smi.
+        uuids = dict(re.findall(r"^(\d+), (GPU-\S+)$", answers["gpu_uuids"], re.MULTILINE))
+        gpus = [uuids.get(index, index) for index in cards]
+    else:
+        gpus = list(cards)
+    found: Facts = {
         "gpus": gpus,
         "gpu_vendor": "NVIDIA" if cards else None,
         "gpu_models": sorted(set(cards.values())),
         "gpu_variable": "CUDA_VISIBLE_DEVICES",
         "gpu_settings": nvidia.order_setting(environment) if cards else {},
-        **({"gpu_fault": fault} if fault else {}),
     }
+    if fault:
+        found["gpu_fault"] = fault
+    return found

@@ -1,0 +1,37 @@
+"""Takes up the leases that earlier controllers have left in the journal."""
+
+from collections.abc import Iterable, Mapping
+
+from benchyard.agent.protocol.version import VERSION
+from benchyard.model.records import Leased
+from benchyard.model.site import Site
+from benchyard.providers import registry
+from benchyard.runtime.connections import Connections
+from benchyard.runtime.interfaces import HostSpec
+
+
+def adopt_leases(leases: Iterable[Leased], sites: Mapping[str, Site], connections: Connections) -> None:
+    """A lease that no longer matches its site, or whose agent has another protocol version, only finishes its work."""
+    for lease in leases:
+        if lease.target.within:
+            connections.add_unconnected(HostSpec(lease.target, None), lease.lease)
+        else:
+            connections.open(_spec_of(lease, sites, connections), lease.lease)
+
+
+def _spec_of(lease: Leased, sites: Mapping[str, Site], connections: Connections) -> HostSpec:
+    site = _matching_site(lease, sites)
+    if not site:
+        return HostSpec(lease.target, None)
+    if lease.protocol != VERSION:
+        return HostSpec(lease.target, None, outdated=True)
+    if any(other.spec.target == lease.target for other in connections.of_site(site)):
+        return HostSpec(lease.target, None)  # the host has an older lease, which gets the new work
+    return HostSpec(lease.target, site, registry.targets(site).index(lease.target))
+
+
+def _matching_site(lease: Leased, sites: Mapping[str, Site]) -> Site | None:
+    """The site, or the member of a pool, that would still reach the lease's host in the same way."""
+    if lease.site not in sites:
+        return None
+    return next((part for part in sites[lease.site].parts() if lease.target in registry.targets(part)), None)
