@@ -7,13 +7,12 @@ import pytest
 from test_slurm import FORGOTTEN, POLICY, Replies, ask
 
 from benchyard.campaign.sites import Site
-from benchyard.model.records import Submitted
 from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import CommandResult
-from benchyard.providers.jobs.old_tracker import JobTracker
+from benchyard.providers.jobs.phases import Progress
 from benchyard.providers.jobs.refusals import Refusals
+from benchyard.providers.jobs.tracker import JobTracker
 from benchyard.providers.slurm import scheduler as slurm
-from benchyard.runtime.outcomes import AgentEvent
 
 REVOKED = "7|7|REVOKED||0:01|59:00|main|None|by-1\n"
 
@@ -70,17 +69,14 @@ def test_a_job_that_a_sibling_has_started_is_looked_for_there():
 
 def test_a_job_whose_sibling_says_nothing_runs_until_its_own_log_ends():
     found = ask("poll", "by-", squeue=REVOKED)
-    jobs = JobTracker(Site("lab", "slurm"))
-    jobs.submitted(Submitted("lease", "by-1", "lane", 1, 0, [], 0), ["7"])
-    shift = jobs.shift("lane.a")
-    jobs.hear(shift, AgentEvent("hello", job="7"))
-    shift.open["run", 1] = True
-    jobs.now += 30
-    jobs.polled(found)
-    assert not list(jobs.due())
+    tracker = JobTracker(lost_after_s=60)
+    tracked = tracker.track("7")
+    tracker.polled(tracker.begin_poll(), found)
+    assert tracked.is_live
 
-    jobs.hear(shift, AgentEvent("left", cause="done"))
-    jobs.polled(found)
-    assert [(ending.job.state, ending.job.verdict) for ending in jobs.due()] == [("ended", "unknown")] * 2
-    jobs.polled(found)
-    assert not jobs.tracked
+    tracker.advance(tracked, Progress.FINISHED)
+    tracker.polled(tracker.begin_poll(), found)
+    assert (tracked.job.state, tracked.job.verdict) == ("ended", "unknown")
+    tracker.remove("7")
+    tracker.polled(tracker.begin_poll(), found)
+    assert not tracker.jobs

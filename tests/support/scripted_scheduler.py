@@ -42,6 +42,9 @@ class ScriptedScheduler(BatchScheduler, Arrays, Attachable):
             raise SchedulerUnreachableError("it is down")
 
     async def submit(self, front, submission):
+        if front and front.is_recording:  # for the journal
+            await front.run(["submit", submission.name])
+            return []
         self._answer()
         self.submissions.append(submission)
         if self.refusals:

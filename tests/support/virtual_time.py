@@ -4,15 +4,18 @@ import asyncio
 import functools
 import selectors
 
-_MOST_S = 7 * 86400
+_MOST_TIMERS = 100_000  # a test that has waited for more would never end
 
 
 class _JumpingSelector(selectors.SelectSelector):
     now = 0.0
+    timers = 0
 
     def select(self, timeout=None):
         assert timeout is not None, "every task waits for another"
-        assert self.now < _MOST_S, "the test does not end"
+        if timeout:
+            self.timers += 1
+            assert self.timers != _MOST_TIMERS, "the test does not end"
         self.now += timeout
         return super().select(0)
 

@@ -8,12 +8,11 @@ from benchyard.agent.protocol import order_queue
 from benchyard.campaign.sites import SCHEDULERS, Site
 from benchyard.control.runs import Run
 from benchyard.errors import SiteError
-from benchyard.model.records import Submitted
 from benchyard.providers import batch, registry
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, SubmitRejectedError
 from benchyard.providers.jobs import scripts as jobscripts
 from benchyard.providers.jobs import shapes
-from benchyard.providers.jobs.old_tracker import JobTracker
+from benchyard.providers.jobs.scaling import Demand, foresee
 
 if TYPE_CHECKING:
     from benchyard.api.launch import Launch
@@ -51,23 +50,15 @@ def _of_site(
     scheduler = registry.of(site)
     root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
     scripts = jobscripts.JobScripts(site, launch.plan.name, root, "LEASE")
-    jobs = JobTracker(site)
+    counts: collections.Counter[shapes.JobShape] = collections.Counter()
     for number, count in run_settings.items():
-        kind = kinds.of(launch.plan.run_settings[number])
-        lane = jobs.lane(kind.name)
-        lane.kind = kind
-        lane.waiting.update({(str(number), n): ("", 0.0) for n in range(count)})
-    limit = site.array_limit or DEFAULT_ARRAY_LIMIT
-    made = 0
-    while wanted := jobs.wanted(limit, scheduler.throttles, 0):
-        for lane, count, throttle in wanted:
-            assert lane.kind
-            made += 1
-            name = f"{jobscripts.prefix(scripts.lease)}{made:06}"
-            jobs.submitted(Submitted("", name, lane.name, count, throttle, [], 0), None)
-            seen = (site.label, lane.name) in shown
-            shown.add((site.label, lane.name))
-            submission = scripts.submission(name, lane.kind, count, throttle)
-            script = scheduler.document(submission) or scripts.to_submit(lane.kind)[order_queue.SCRIPT] * (not seen)
-            if not (seen and site.reserves):
-                yield site.label, scheduler.command(submission), script
+        counts[kinds.of(launch.plan.run_settings[number])] += count
+    demands = [Demand(shape.name, shape, count) for shape, count in counts.items()]
+    limit = site.settings.array_limit or DEFAULT_ARRAY_LIMIT
+    for made, (shape, count, throttle) in enumerate(foresee(site, demands, limit, scheduler.throttles), 1):
+        seen = (site.label, shape.name) in shown
+        shown.add((site.label, shape.name))
+        submission = scripts.submission(f"{jobscripts.prefix(scripts.lease)}{made:06}", shape, count, throttle)
+        script = scheduler.document(submission) or ("" if seen else scripts.to_submit(shape)[order_queue.SCRIPT])
+        if not (seen and site.reserves):
+            yield site.label, scheduler.command(submission), script

@@ -1,0 +1,162 @@
+"""What follows from the end of a job runner or of a job: for its attempts, for its queue, and for the site."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from benchyard.agent.protocol import requests
+from benchyard.providers.base import Job, SubmitRejectedError
+from benchyard.providers.jobs.scaler import JobScaler, describe_end
+from benchyard.providers.jobs.tracker import TrackedJob
+from benchyard.runtime import job_ends
+from benchyard.runtime.context import Context
+from benchyard.runtime.executors.queue.order_queues import AttemptKey
+from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.runner_logs import JobEnd, RunnerEnd
+from benchyard.runtime.executors.queue.state import MOST_EMPTY_JOBS_AFTER_WORK, BatchState
+from benchyard.transport.events import AttemptEnded
+
+log = logging.getLogger("benchyard")
+
+_GOOD_REASONS_TO_DO_NOTHING = ("idle", "stop", "time")
+
+
+def end_of_attempt(end: RunnerEnd, key: AttemptKey, *, packed: bool, checkpoint: bool) -> AttemptEnded:
+    """How an attempt ended that was open when its runner did.
+
+    An end that the runner saw through stands, unless the scheduler knows that the run's own job ran out of memory.
+    """
+    runner = end.log
+    verdict = end.job.verdict
+    ended = runner.held.get(key)
+    if ended and not ended.interrupted and (packed or verdict != "oom"):
+        return ended
+    if not ended:
+        ended = AttemptEnded(*key, kept=True, hosts=runner.hosts, job=runner.job_id)
+    ended = replace(ended, exit_code=None, rank=None)
+    if not packed and not ended.metrics and not checkpoint:
+        ended = replace(ended, metrics=dict(end.job.usage), bounds=tuple(end.job.usage))
+    detail = describe_end(end.job, runner.reason_to_leave)
+    if verdict == "cancelled":
+        return replace(ended.as_cancelled(detail), dropped=not end.cancelled)
+    if end.cancelled:
+        return ended.as_lost(detail)
+    alone = len(runner.open) == 1
+    cause, advice = job_ends.blame(verdict, alone=alone, had_its_time=runner.open[key], checkpoint=checkpoint)
+    return replace(ended, cause=cause, detail=detail + advice)
+
+
+class Endings:
+    """Deals with the runners and jobs that are over."""
+
+    def __init__(
+        self,
+        state: BatchState,
+        context: Context,
+        scaler: JobScaler,
+        results: Results,
+        on_fault: Callable[[Exception], None],
+    ) -> None:
+        self._state = state
+        self._site = state.site
+        self._campaign = context.campaign
+        self._scaler = scaler
+        self._results = results
+        self._on_fault = on_fault
+        # Of jobs that are over. They may go once their results are safely in the journal.
+        self._logs_to_remove: list[str] = []
+        self._outputs_to_remove: list[str] = []
+
+    async def settle(self) -> None:
+        runners = self._state.runners
+        ends: list[RunnerEnd | JobEnd] = [*runners.take_ended_runners(), *runners.take_ended_jobs()]
+        for end in ends:
+            try:
+                if isinstance(end, RunnerEnd):
+                    await self._on_runner_end(end)
+                else:
+                    await self._on_job_end(end)
+            except SubmitRejectedError as error:  # the other jobs' results must still be taken in
+                self._on_fault(error)
+
+    @property
+    def has_files_to_remove(self) -> bool:
+        return bool(self._outputs_to_remove)
+
+    async def remove_files(self) -> None:
+        logs = self._logs_to_remove
+        outputs = self._outputs_to_remove
+        self._logs_to_remove = []
+        self._outputs_to_remove = []
+        lease = self._state.lease
+        await lease.relay.ask(requests.remove_job_files, lease=lease.id, logs=logs, files=outputs)
+
+    async def _on_runner_end(self, end: RunnerEnd) -> None:
+        state = self._state
+        runner = end.log
+        queue = state.queues.named(runner.queue)
+        if not runner.left:  # it may have claimed orders in its last moment
+            for key in await state.queues.take_claimed(queue, runner.name):
+                runner.open[key] = False
+        for key in runner.open:
+            self._end_attempt(end, key)
+        cause = runner.left.cause if runner.left else None
+        if cause == "time" and self._site.settings.job and state.takes_orders:
+            raise SubmitRejectedError(f"job {runner.job_id} has too little time left for the remaining runs")
+        was_taken_away = end.cancelled or end.job.verdict in ("preempted", "cancelled")
+        is_excused = was_taken_away or cause in _GOOD_REASONS_TO_DO_NOTHING
+        if queue.waiting and not (runner.has_worked or runner.open or is_excused):
+            await self._on_empty_job(end.job, runner.reason_to_leave)
+
+    def _end_attempt(self, end: RunnerEnd, key: AttemptKey) -> None:
+        attempt = self._state.lease.attempt(*key)
+        if not attempt:
+            return
+        ended = end_of_attempt(end, key, packed=self._site.packed, checkpoint=self._campaign.has_checkpoint(attempt))
+        if ended.cause == "lost" and self._state.stopping.is_set() and end.job.verdict == "unknown":
+            ended = ended.as_cancelled("cancelled")
+        self._results.add(ended)
+
+    async def _on_job_end(self, end: JobEnd) -> None:
+        tracked = end.tracked
+        is_explained = (tracked.cancelled and tracked.has_started) or self._site.settings.job
+        if not is_explained:
+            await self._act_on_verdict(tracked)
+        self._logs_to_remove += end.log_names
+        self._outputs_to_remove.append(self._scaler.output_file(tracked.job.id))
+
+    async def _act_on_verdict(self, tracked: TrackedJob) -> None:
+        job = tracked.job
+        had_a_chance = job.hosts or job.elsewhere or not tracked.cancelled
+        if job.verdict == "cancelled" and not tracked.cancelled and self._state.takes_orders:
+            await self._accept_cancellation(tracked)
+        elif job.verdict == "oom" and self._site.packed:
+            log.warning(f"{self._site.label}: {describe_end(job)}. A run that passed may have lost a process.")
+        elif not tracked.has_started and had_a_chance and job.verdict != "preempted":
+            await self._on_empty_job(job, None)
+
+    async def _accept_cancellation(self, tracked: TrackedJob) -> None:
+        """Someone else has cancelled a job of ours. To submit another would be to fight them."""
+        state = self._state
+        detail = describe_end(tracked.job)
+        queue = state.queues.named(tracked.group)
+        if self._site.packed:
+            self._scaler.accept_cancellation(tracked.job)
+        elif tracked.takes_work and queue.waiting:
+            newest = next(reversed(queue.waiting))
+            for key in await state.queues.revoke(queue, [newest]):
+                self._results.add(AttemptEnded(*key, cause="cancelled", detail=detail, dropped=True))
+
+    async def _on_empty_job(self, job: Job, own_reason: str | None) -> None:
+        """A job did nothing. Nodes that cannot work here would otherwise be sent jobs without end."""
+        state = self._state
+        too_many = state.empty_jobs.add()
+        self._scaler.hold_back(state.empty_jobs.count)
+        if not too_many or not state.takes_orders:
+            return
+        problem = await self._scaler.explain_empty_job(job, own_reason)
+        if not state.runners.any_attempt_open():
+            raise SubmitRejectedError(problem)
+        if state.empty_jobs.count == MOST_EMPTY_JOBS_AFTER_WORK:
+            log.warning(f"{self._site.label}: {problem}.")
