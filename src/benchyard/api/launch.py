@@ -4,7 +4,7 @@ import contextlib
 import logging
 import socket
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.results import Results
@@ -81,8 +81,12 @@ class Launch:
         self._jobs = checked_count("-j", options.jobs)
         self._tag = None if options.tag is None else checked(keys.title, spell(options.tag), Place("--tag"))
         self.planner = source.planner(options.site, options.set, options.repeat)
-        selected = self.planner.select(as_list(options.task), options.where)
+        self._tasks = as_list(options.task)
+        self._where = options.where
+        selected = self.planner.select(self._tasks, self._where)
         self.plan = self.planner.build()
+        # A copy of the plan as its definition gives it, once `plan` has points that were proposed since.
+        self._defined_plan: Plan | None = None
         self._request = Selection(selected, options.fresh, options.retry_failed, as_list(options.rerun))
         self._rehearsal = None
         if options.rehearse:
@@ -95,6 +99,7 @@ class Launch:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
         folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
         journal_state = folder.journal_state()[0] if folder else JournalState()
+        self._restore_proposed_points(journal_state)
         runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
         review = self._review(folder, journal_state, [], ask_hosts=False) if folder else None
         kept = NeedsGraph(self.plan).reusable(journal_state, runs)
@@ -103,6 +108,15 @@ class Launch:
         added, most = self._foreseen(journal_state, runs, kept)
         _tell_of_repeats(most)
         return runs + added, kept
+
+    def _restore_proposed_points(self, journal_state: JournalState) -> list[Record]:
+        """Returns the records to write after `opened`."""
+        if not journal_state.has_proposed_points:
+            return []
+        self._defined_plan = self._defined_plan or self.plan.copy()
+        records = resume.restore_proposed_points(self.planner, self._defined_plan, self.plan, journal_state)
+        self._request = replace(self._request, points=self.planner.select(self._tasks, self._where))
+        return records
 
     def _review(
         self, folder: Folder, journal_state: JournalState, records: list[Record], ask_hosts: bool
@@ -138,6 +152,7 @@ class Launch:
                 access.close_to_others(self._home)
         with folder.locked() as journal:
             journal_state, damaged = folder.journal_state()
+            replanned = self._restore_proposed_points(journal_state)
             runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
             review = self._review(folder, journal_state, records, ask_hosts=True)
             kept = NeedsGraph(plan).reusable(journal_state, runs)
@@ -154,10 +169,12 @@ class Launch:
                 _report(plan, earlier, journal_state, runs + added, kept)
                 _tell_of_repeats(most)
             opened = self._opened(folder, damaged, review)
-            journal_state.apply(opened)
+            for record in (opened, *replanned):
+                journal_state.apply(record)
             with explained(self.path):
-                journal.append([*records, opened])
+                journal.append([*records, opened, *replanned])
             folder.relink_failures(plan, journal_state)
+            points_at_start = len(plan.points)
             controller = Controller(plan, journal_state, runs, self._jobs, adapt=not self._request.rerun)
             session = Session(folder, journal, controller, work, watcher or Watcher())
             try:
@@ -177,6 +194,7 @@ class Launch:
                     journal.append([Named(self._tag)])
                     journal.sync()
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
+        points += plan.points[points_at_start:]
         results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
         selection = ResultsView(self.path, plan, journal_state, points)
         return RunOutcome(results, selection, session.interrupted, bool(self._rehearsal))
@@ -190,7 +208,7 @@ class Launch:
     def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
         return Opened(
             time.time(),
-            folder.save_definition(self.plan, self.planner.sources),
+            folder.save_definition(self._defined_plan or self.plan, self.planner.sources),
             VERSION,
             socket.gethostname(),
             self._command,

@@ -16,7 +16,7 @@ _MOST_HOST_COUNTS = 20
 
 def count_points(source: CampaignSource, options: RunOptions) -> int:
     if not options.task and options.where is None:
-        return len(source.planner(options.site, options.set).points)  # without expanding any
+        return source.planner(options.site, options.set).point_count  # without expanding any
     return len(source.points(options.site, options.task, options.where, options.set))
 
 

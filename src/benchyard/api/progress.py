@@ -5,14 +5,14 @@ from typing import Protocol
 
 from benchyard.analysis.data.failures import masked_message
 from benchyard.analysis.data.labels import title
-from benchyard.campaign.sites import Site
 from benchyard.control.controller import Controller
 from benchyard.display.host_checks import brief_table, hosts_in_brackets
 from benchyard.model.records import STATUSES as STATUSES
 from benchyard.model.records import Ended, Status
+from benchyard.model.site import Site
+from benchyard.providers.health import HostCheck
 from benchyard.runtime.watcher import Watcher
 from benchyard.text.units import readable
-from benchyard.transport.health import HostCheck
 
 
 @dataclass(frozen=True)

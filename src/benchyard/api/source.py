@@ -13,6 +13,7 @@ from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked
 from benchyard.campaign.planner import Choices, Planner
 from benchyard.errors import InputError, Place
+from benchyard.providers import registry
 from benchyard.text import quantities
 
 log = logging.getLogger("benchyard")
@@ -48,7 +49,8 @@ class CampaignSource:
         if not isinstance(chosen, Mapping | None):
             raise InputError('expected a dict, as in set={"n": [1, 2]}.', Place("set"))
         nodes = {name.replace(" ", ""): _node(name, value) for name, value in (chosen or {}).items()}
-        planner = Planner(self.definition, Choices(as_list(site), nodes, checked_count("--repeat", repeat)))
+        choices = Choices(as_list(site), nodes, checked_count("--repeat", repeat))
+        planner = Planner(self.definition, choices, registry)
         for warning in dict.fromkeys(planner.warnings):
             log.warning(warning)
         return planner

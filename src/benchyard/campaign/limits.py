@@ -2,6 +2,7 @@
 
 from benchyard.errors import InputError, Place
 
+MAX_RUNS = 10_000_000
 # These two count over all points of all tasks, before `where`.
 MAX_VALUES = 30_000_000
 MAX_VALUE_TEXT = 512 << 20
@@ -12,6 +13,11 @@ MAX_EXPANDED_TEXT = 2 << 30
 # The words of commands are searched for files. A task's points times its words are limited, beyond a few a point.
 FREE_WORDS = 200
 MAX_WORDS = 5_000_000
+
+
+def check_runs(count: int, place: Place) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"the campaign has more than {MAX_RUNS:,} runs, the limit. Split it.", place)
 
 
 def check_values(count: int, characters: int, place: Place) -> None:

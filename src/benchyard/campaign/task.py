@@ -40,7 +40,7 @@ class Context:
     parameters: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-class Task:
+class TaskDefinition:
     """A task while it is planned. `sites` are those of --site; with none, the task's own `site` key decides."""
 
     def __init__(self, name: str, table: MapNode, context: Context, sites: Sequence[Site]) -> None:

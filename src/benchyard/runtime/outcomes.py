@@ -84,7 +84,8 @@ class Outcomes:
         self._plan = plan
         self._journal_state = journal_state
         self._results = results
-        self._versions = [run_settings.rules.version() for run_settings in plan.run_settings]
+        # Of the rules, by position in the plan's run settings. It is filled as needed, since the plan may grow.
+        self._versions: dict[int, str] = {}
         self._judging = Judging(is_stopping)
         self._secrets = secrets.values(plan)
         self._said: set[str] = set()
@@ -127,6 +128,8 @@ class Outcomes:
         run_settings = self._plan.settings_of(point)
         if run_settings.checkpoint and (earlier := self._journal_state.of(run.id).last):
             outcome = _added_up(earlier, outcome)
+        if point.run_settings not in self._versions:
+            self._versions[point.run_settings] = run_settings.rules.version()
         version = self._versions[point.run_settings]
         params = self._plan.params(point)
         judge = functools.partial(judge_attempt, outcome, run_settings, version, params, self._results, self._secrets)

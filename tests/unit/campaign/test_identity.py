@@ -162,5 +162,5 @@ def test_points_that_share_an_expansion_get_the_plan_that_their_own_would_give(b
             return str(error)
 
     shared = plan()
-    monkeypatch.setattr("benchyard.campaign.task.Task.only_inserted", lambda task: set())
+    monkeypatch.setattr("benchyard.campaign.task.TaskDefinition.only_inserted", lambda task: set())
     assert shared == plan()

@@ -1,0 +1,239 @@
+"""Expands points into the plan: the settings, needs and digest of each."""
+
+import contextlib
+import itertools
+import operator
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from benchyard.agent.files.archives import TARBALL_ENDINGS
+from benchyard.campaign import document, limits, point_templates
+from benchyard.campaign.definition import Definition
+from benchyard.campaign.files import Files
+from benchyard.campaign.need_matching import NeedMatcher
+from benchyard.campaign.point_templates import PointTemplate
+from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
+from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
+from benchyard.campaign.sweep import Row
+from benchyard.campaign.task import TaskDefinition
+from benchyard.campaign.words import words_of
+from benchyard.errors import InputError, Place
+from benchyard.model.plan import NewPoint, Plan, Point, Task, digest
+from benchyard.model.site import Site, SiteKind
+from benchyard.text import values
+
+_UNPLANNED = Point(0, "", (), "", 0)
+# Values of these types are stored as they are.
+_JSON_TYPES = {int, float, str, bool, type(None)}
+
+
+class _KnownSettings(NamedTuple):
+    """Run settings that have been made."""
+
+    # In the plan's run settings.
+    position: int
+    # Of the names and the content of their inputs.
+    inputs_digest: bytes
+
+
+def params_key(task: TaskDefinition, row: Row) -> list[tuple[str, Any]]:
+    """What tells a task's points apart, whatever the order of its parameters."""
+    return sorted((name, values.key(value)) for name, value in zip(task.names, row, strict=True) if value is not None)
+
+
+class PlanBuilder:
+    """Expands every point, so that a mistake in any of them is found before the first run."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        tasks: Sequence[TaskDefinition],
+        files: Files,
+        providers: ProviderRegistry,
+        words: Sequence[set[str]],
+    ) -> None:
+        """The words of each task's commands are added to its set in `words`."""
+        self._tasks = tasks
+        self._files = files
+        self._providers = providers
+        self._words = words
+        self._plan = Plan(definition.name, definition.seed)
+        self._needs = NeedMatcher(self._plan, tasks)
+        self._run_count = 0
+        self._expanded_characters = 0
+        self._known_settings: dict[tuple[Any, ...], _KnownSettings] = {}
+        # A task's settings are those for one site, so the pair says that the site has accepted them.
+        self._checked_on_site: set[tuple[TaskSettings, int]] = set()
+
+    def build(self, points: Iterable[tuple[int, Row, Site]]) -> Plan:
+        """Each of `points` is a task's position, a row and a site. They are in the order of the tasks."""
+        plan = self._plan
+        for number, group in itertools.groupby(points, operator.itemgetter(0)):
+            of_task = list(group)
+            rows = [row for _, row, _ in of_task]
+            sites = [site for _, _, site in of_task]
+            self._needs.task_planned(number, len(plan.points), rows)
+            plan.points.extend(self._expand(number, rows, sites))
+        plan.tasks.extend(map(_planned_task, self._tasks))
+        plan.inputs.update(self._files.digests)
+        # `new_point` goes on adding to our own settings and needs, which must not change the caller's plan.
+        return msgspec.structs.replace(plan, run_settings=list(plan.run_settings), needs=list(plan.needs))
+
+    def new_point(self, number: int, row: Row, site: Site) -> NewPoint:
+        (point,) = self._expand(number, [row], [site])
+        settings = self._plan.settings_of(point)
+        needs = tuple(self._plan.needs[position] for position in point.needs)
+        inputs = {name: self._files.digests[name] for name in settings.inputs}
+        return NewPoint(number, point.site, point.values, point.digest, settings, needs, inputs)
+
+    def _expand(self, number: int, rows: list[Row], sites: list[Site]) -> list[Point]:
+        """The work for each point is left to `map`, which is what makes a million of them quick."""
+        task = self._tasks[number]
+        limits.check_expressions(len(rows), task.expression_length(), task.place)
+        points = [_UNPLANNED] * len(rows)
+        are_all_json = _JSON_TYPES.issuperset(map(type, itertools.chain.from_iterable(rows)))
+        largest = 0
+        for positions, template in self._templates(task, rows, sites):
+            largest = max(largest, template.size)
+            limits.check_expanded(len(rows), largest, self._expanded_characters, task.place)
+            self._check_counts(task, template, len(positions), len(rows))
+            group = [rows[position] for position in positions]
+            for word in template.mentions:
+                varies = "{" in word
+                self._words[number].update(itertools.starmap(word.format, group if varies else group[:1]))
+            identities = itertools.starmap(template.identity.format, group)
+            digests = map(digest, map(str.encode, identities))
+            stored_rows = group if are_all_json else [tuple(map(values.to_json, row)) for row in group]
+            site = sites[positions[0]].name
+            run_settings = template.run_settings
+            needs = template.needs
+            for position, row, point_digest in zip(positions, stored_rows, digests, strict=True):
+                points[position] = Point(number, site, row, point_digest, run_settings, needs)
+        self._expanded_characters += len(rows) * largest
+        return points
+
+    def _check_counts(self, task: TaskDefinition, template: PointTemplate, group_size: int, task_size: int) -> None:
+        """Check the limits on words and runs. In a group, only the words that vary cost anything for each point."""
+        words = template.mentions
+        if group_size > 1:
+            words = [word for word in words if "{" in word]
+        limits.check_words(task_size, len(words), task.place)
+        self._run_count += group_size * self._plan.run_settings[template.run_settings].most_runs
+        limits.check_runs(self._run_count, task.place)
+
+    def _templates(
+        self, task: TaskDefinition, rows: list[Row], sites: list[Site]
+    ) -> Iterator[tuple[list[int], PointTemplate]]:
+        """Groups of points, as their positions in `rows`, each with what they have in common."""
+        inserted = task.only_inserted()
+        plain_columns = set()
+        for column, name in enumerate(task.names):
+            if name in inserted and point_templates.is_plain(rows, column):
+                plain_columns.add(column)
+        for positions in point_templates.alike(rows, [site.name for site in sites], plain_columns):
+            shared = None
+            if len(positions) > 1:
+                # A mark may not do, as in shell arithmetic. And a mistake must be told with a point's own values.
+                with contextlib.suppress(InputError):
+                    row = point_templates.marked(rows[positions[0]], plain_columns)
+                    shared = self._template(task, row, sites[positions[0]], has_marks=True)
+            if shared:
+                yield positions, shared
+                continue
+            for position in positions:
+                try:
+                    template = self._template(task, rows[position], sites[position], has_marks=False)
+                except InputError as error:
+                    raise task.blame(error, rows[position]) from None
+                yield [position], template
+
+    def _template(self, task: TaskDefinition, row: Row, site: Site, has_marks: bool) -> PointTemplate:
+        settings, given, scope = task.resolve(row, site)
+        order = settings.order(scope)
+        if not order.get("run"):
+            raise InputError("there is no command for this point. Give it a `run`.", task.place)
+        settings_before = len(self._plan.run_settings)
+        position, inputs_digest = self._run_settings(settings, scope)
+        run_settings = self._plan.run_settings[position]
+        needs = tuple([self._needs.need(task, name, row, site, settings) for name in task.needs])
+        if (settings, position) not in self._checked_on_site:
+            on_site = TaskOnSite(order, run_settings.resources, row, task.place, settings.table.keys)
+            self._providers.check_task(site, on_site)
+            self._checked_on_site.add((settings, position))
+        # Stored results are found by the digest of this text, so its form must never change.
+        head = [
+            task.name,
+            site.name,
+            params_key(task, row),
+            sorted([self._needs.digests[need] for need in needs]),
+            self._plan.seed if "run.seed" in settings.order_reads else None,
+        ]
+        if not run_settings.resources.nodes:
+            head.append(_all_hosts(site, settings.table.keys))
+        identity_text = (msgspec.json.encode(head) + inputs_digest + settings.identity(given, scope)).decode()
+        identity = point_templates.form(identity_text, has_marks)
+        mentions = [point_templates.form(word, has_marks) for word in words_of(order)]
+        size = len(identity)
+        if not has_marks:
+            # Such a point works out its own vars, and perhaps its own metrics and patterns.
+            size += sum(len(values.spell(scope[name])) for name in settings.vars.keys() & scope.keys())
+            has_own_settings = position > 0 and position == settings_before
+            if has_own_settings:
+                size += len(msgspec.json.encode(run_settings.rules))
+        return PointTemplate(identity, mentions, position, needs, size)
+
+    def _run_settings(self, settings: TaskSettings, scope: PointScope) -> _KnownSettings:
+        key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
+        if key not in self._known_settings:
+            inputs = tuple(sorted(self._add_inputs(settings, scope)))
+            inputs_digest = digest(msgspec.json.encode([(name, self._files.digests[name]) for name in inputs]))
+            self._plan.run_settings.append(settings.run_settings(scope, inputs))
+            self._known_settings[key] = _KnownSettings(len(self._plan.run_settings) - 1, inputs_digest.encode())
+        return self._known_settings[key]
+
+    def _add_inputs(self, settings: TaskSettings, scope: PointScope) -> set[str]:
+        """The names of a point's inputs: those that it lists, a packed `venv`, and the folder of an image to build."""
+        files = self._files
+        entries = settings.table.entries
+        names: set[str] = set()
+        for path in settings.get("inputs", scope, ()):
+            names.update(files.add_input(path, entries["inputs"].place))
+        venv = settings.get("venv", scope, "")
+        if _is_local_tarball(venv):
+            names.update(files.add_input(venv, entries["venv"].place))
+        container = settings.get("container", scope, {})
+        if "build" in container:
+            folder = container["build"]
+            names.update(files.add_input(folder, entries["container"].place))
+            if not any((files.base / folder / name).is_file() for name in ("Dockerfile", "Containerfile")):
+                raise InputError(f"there is no Dockerfile in {folder}.", entries["container"].place)
+        return names
+
+
+def _is_local_tarball(path: str) -> bool:
+    """A path that only a host can fill in, or an absolute one that is not here, names a file on the hosts."""
+    if not path.endswith(TARBALL_ENDINGS) or "\0" in path:
+        return False
+    return not os.path.isabs(path) or os.path.exists(path)
+
+
+def _all_hosts(site: Site, key_places: Mapping[str, Place]) -> int:
+    """What `nodes: all` stands for."""
+    if site.members or (site.has_scheduler and not site.reserves):
+        advice = "Give a number"
+        if site.kind is SiteKind.BATCH:
+            advice += ", or give the site `nodes` to reserve"
+        raise InputError(f'`nodes: all` means nothing on the site "{site.name}". {advice}.', key_places["resources"])
+    return site.host_count
+
+
+def _planned_task(task: TaskDefinition) -> Task:
+    entries = task.plain.table.entries
+    key_digests = {}
+    for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any"):
+        if key in entries:
+            key_digests[key] = digest(document.dump(entries[key]).encode())
+    return Task(task.name, task.names, task.plain.tree.get("weight"), key_digests, task.computes_from())
