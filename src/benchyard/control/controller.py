@@ -390,7 +390,7 @@ class Controller:
         """Quarantine the hosts that have proved broken, and make due the runs whose failures are held no longer."""
         health = self._placer.health
         hosts = self._placer.hosts
-        if health.has_suspects:
+        if health.has_failing_hosts:
             health.review(hosts.available_machines(), is_idle=not has_sent and not self.under_way)
         if health.newly_quarantined:
             for host in hosts.by_lease.values():

@@ -49,22 +49,35 @@ def make_adaptive_plan(chance):
 
 
 class Agent:
+    """The model of one lease: its orders, and the log of their starts and ends."""
+
     def __init__(self, lease, machine):
-        self.lease, self.machine = lease, machine
-        self.queue, self.running, self.log = [], [], []
-        self.read, self.alive, self.attached = 0, True, False
+        self.lease = lease
+        self.machine = machine
+        self.queue = []
+        self.running = []
+        self.log = []
+        self.read = 0  # how many entries of the log the controller has been told
+        self.alive = True
+        self.attached = False
 
 
 class World:
+    """A controller, its journal and its agents, of which any may die. Each `step` is one random event."""
+
     def __init__(self, seed, make=make_plan):
-        self.chance = chance = random.Random(seed)
+        chance = random.Random(seed)
+        self.chance = chance
         self.plan = make(chance)
         # Three failures in a row would have one tried again elsewhere, which `check_order` does not allow for.
         self.pass_rate = 0.95 if self.plan.run_settings[1].adaptive else 0.8
         self.size = HostSize(chance.randint(1, 3), 4, 2, 1)
         self.machines = [f"m{n}" for n in range(chance.randint(1, 3))]
-        self.journal, self.agents = [], {}
-        self.completed, self.begun, self.faults = Counter(), set(), 12
+        self.journal = []
+        self.agents = {}
+        self.completed = Counter()
+        self.begun = set()
+        self.faults = 12
         self.restart()
 
     @property
@@ -87,13 +100,16 @@ class World:
         self.controller = Controller(self.plan, self.replay(), runs)
         self.controller.handle(Surveyed("s", (self.size,) * len(self.machines)))
         for agent in self.agents.values():
-            agent.read, agent.attached = 0, False
+            agent.read = 0
+            agent.attached = False
 
     def perform(self, may_die=False):
         actions = self.controller.actions()
         # A death can come between any two records, and before or among the orders.
         dies = may_die and self.fault(0.03)
-        for action in actions[: self.chance.randint(0, len(actions))] if dies else actions:
+        if dies:
+            actions = actions[: self.chance.randint(0, len(actions))]
+        for action in actions:
             if isinstance(action, Write):
                 self.journal.append(msgspec.json.encode(action.record))
             elif isinstance(action, Send):
@@ -117,7 +133,8 @@ class World:
 
     def fault(self, probability):
         struck = self.faults > 0 and self.chance.random() < probability
-        self.faults -= struck
+        if struck:
+            self.faults -= 1
         return struck
 
     def work(self, agent):
@@ -133,10 +150,11 @@ class World:
         elif agent.running:
             send = agent.running.pop(self.chance.randrange(len(agent.running)))
             status = "passed" if self.chance.random() < self.pass_rate else "failed"
-            self.completed[send.attempt.id] += status == "passed"
+            if status == "passed":
+                self.completed[send.attempt.id] += 1
             agent.log.append((send.attempt, status))
 
-    def hear(self, agent):
+    def report(self, agent):
         controller = self.controller
         for attempt, status in agent.log[agent.read :]:
             known = controller.attempt(attempt.id, attempt.n)
@@ -151,13 +169,14 @@ class World:
         if not agent.alive:
             controller.handle(Paused(agent.lease))
             for attempt in controller.attempts(agent.lease):
-                if attempt.id in controller.journal_state.began:
+                if controller.journal_state.has_begun(attempt.id):
                     controller.handle(Finished(Ended(attempt.id, attempt.n, "failed", "lost")))
             controller.handle(Left(agent.lease))
             self.record(Released(agent.lease))
             del self.agents[agent.lease]
         elif not agent.attached:
-            agent.queue, agent.attached = [], True
+            agent.queue = []
+            agent.attached = True
             held = [(send.attempt.id, send.attempt.n) for send in agent.running]
             controller.handle(Joined(agent.lease, "s", agent.machine, self.size, held))
 
@@ -169,7 +188,8 @@ class World:
             self.record(Leased(lease, "s", Target("model", machine), {}))
             self.agents[lease] = Agent(lease, machine)
         elif self.fault(0.02):
-            agent.alive, agent.running = False, []
+            agent.alive = False
+            agent.running = []
         elif self.fault(0.02):
             self.perform()
             agent.attached = False
@@ -177,15 +197,16 @@ class World:
         elif agent.alive and self.chance.random() < 0.6:
             self.work(agent)
         else:
-            self.hear(agent)
+            self.report(agent)
         self.perform(may_die=True)
 
 
-def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
+def test_a_run_that_needs_an_absent_host_is_deferred_until_that_joins():
     plan = Plan("p", 0, [Task("t")], [RunSettings(2, resources=Resources(nodes=2)), RunSettings(2)])
     plan.points.extend([Point(0, "s", (), "large", 0), Point(0, "s", (), "small", 1)])
     runs = [Run(point.run_id(repeat), at, repeat) for at, point in enumerate(plan.points) for repeat in (1, 2)]
-    controller, size = Controller(plan, JournalState(), runs), HostSize(1, 1, 0, 1)
+    controller = Controller(plan, JournalState(), runs)
+    size = HostSize(1, 1, 0, 1)
     controller.handle(Surveyed("s", (size, size)))
 
     def points_run_after_joining(lease):
@@ -205,7 +226,10 @@ def test_a_run_that_needs_an_absent_host_stands_aside_until_that_joins():
 @pytest.mark.parametrize("warmup", [0, 1])
 def test_a_run_that_always_loses_its_host_fails_however_often_the_controller_restarts(warmup):
     plan = Plan("p", 0, [Task("t")], [RunSettings(warmup=warmup)], points=[Point(0, "s", (), "point", 0)])
-    run_id, size, journal, losses = plan.points[0].run_id(1), HostSize(1, 1, 0, 1), [], 0
+    run_id = plan.points[0].run_id(1)
+    size = HostSize(1, 1, 0, 1)
+    journal = []
+    losses = 0
     while losses < 20:
         journal_state = JournalState()
         for record in journal:
@@ -237,11 +261,12 @@ def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed,
                 break
         assert world.controller.done, f"seed {seed} never ends"
         world.perform()
-        journal_state, runs = world.replay(), world.runs
+        journal_state = world.replay()
+        runs = world.runs
         assert [
             run_id for *_, run_id in ResultsView(Path(), world.plan, journal_state, world.plan.points).runs()
         ] == list(runs), seed
-        assert journal_state.runs == world.controller.journal_state.runs, seed
+        assert dict(journal_state.known_runs()) == dict(world.controller.journal_state.known_runs()), seed
         records = [msgspec.json.decode(line, type=Record) for line in world.journal]
         finals = Counter(record.id for record in records if isinstance(record, Ended) and not record.again)
         assert finals == dict.fromkeys(runs, 1), seed

@@ -9,6 +9,8 @@ from benchyard.store.log import DamagedLine, Log
 
 
 class Note(msgspec.Struct):
+    """A record."""
+
     text: str
 
 

@@ -48,7 +48,8 @@ def test_a_stored_folder_resumes_without_a_run(bench):
 
 @pytest.mark.slow
 def test_changed_rules_read_a_stored_folder_s_output_and_samples_as_before(bench):
-    ordered, text = bench.journal("ordered"), Path("stored.yaml").read_text()
+    ordered = bench.journal("ordered")
+    text = Path("stored.yaml").read_text()
     changed = text.replace("fail_patterns: ^ERROR", "fail_patterns: [^ERROR, ^Never]")
     bench.write(f"{changed}fail_patterns: ^Never\n", "stored.yaml")
     verdicts = len(bench.journal("ended"))

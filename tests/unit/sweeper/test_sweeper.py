@@ -70,7 +70,8 @@ def test_the_states_are_execos_but_skips_last_and_claims_are_never_stranded(benc
         for name, state in {"todo": "pending", "inprogress": "running", "done": "done", "skipped": "skipped"}.items():
             assert numbers(sweeper, state) == theirs[name], theirs["step"]
 
-    sweeper = first = Sweeper("s", FIVE)
+    first = Sweeper("s", FIVE)
+    sweeper = first
     agree()
     for settle in (sweeper.done, sweeper.skip, sweeper.release, lambda point: None):
         settle(sweeper.next())
@@ -272,7 +273,9 @@ def test_leaving_by_ctrl_c_costs_a_point_nothing_but_raising_does(bench, error, 
 
 @pytest.mark.slow
 def test_workers_killed_at_any_moment_lose_and_repeat_no_finished_point(bench, start):
-    params, kills, dice = {"n": {"from": 1, "to": 1500}}, 12, random.Random(1)
+    params = {"n": {"from": 1, "to": 1500}}
+    kills = 12
+    dice = random.Random(1)
 
     def work(limit=None):
         sweeper = Sweeper("s", params)
@@ -289,10 +292,14 @@ def test_workers_killed_at_any_moment_lose_and_repeat_no_finished_point(bench, s
             process.join()
             assert process.exitcode == -signal.SIGALRM
     work()
-    begun, ended = Counter(), set()
+    begun = Counter()
+    ended = set()
     for what, n in map(str.split, bench.lines()):
         assert n not in ended
-        ended.add(n) if what == "end" else begun.update([n])
+        if what == "end":
+            ended.add(n)
+        else:
+            begun[n] += 1
     assert len(begun) == 1500 and begun.total() <= 1500 + kills
     assert counts(Sweeper("s", params)) == {"done": 1500}
 
@@ -304,7 +311,8 @@ def test_a_log_cut_at_any_byte_keeps_its_whole_lines(bench):
     for size in range(len(whole)):
         Path("s/sweep.jsonl").write_bytes(whole[:size])
         Sweeper("s", FIVE).done({"n": 5})
-        assert numbers(Sweeper("s", FIVE), "done") == [1] * (whole[:size].count(b"\n") == 2) + [5]
+        first_mark_is_whole = whole[:size].count(b"\n") == 2
+        assert numbers(Sweeper("s", FIVE), "done") == ([1, 5] if first_mark_is_whole else [5])
 
 
 def test_a_damaged_line_is_named_and_the_rest_count(bench, caplog):

@@ -15,7 +15,7 @@ FAILURES_BEFORE_PROBE = 3
 
 
 @dataclass(slots=True)
-class _Suspect:
+class _FailingHost:
     """A machine on which runs have failed, and none has passed."""
 
     failures: int = 0
@@ -37,20 +37,20 @@ class HostHealth:
         # Runs whose failures are held no longer. Those that are to be made again have `redo`.
         self.released: list[Run] = []
         self.newly_quarantined: list[str] = []
-        self._suspects: dict[str, _Suspect] = {}
+        self._failing: dict[str, _FailingHost] = {}
 
     @property
-    def has_suspects(self) -> bool:
-        return bool(self._suspects)
+    def has_failing_hosts(self) -> bool:
+        return bool(self._failing)
 
     def record_pass(self, machine: str, run: Run) -> None:
-        if not self._suspects:
+        if not self._failing:
             self.trusted.add(machine)
             return
         for probed in self._probed_by(run):
             self._quarantine(probed)
-        suspect = self._suspects.get(machine)
-        if not (suspect and suspect.is_quarantined):
+        failing = self._failing.get(machine)
+        if not (failing and failing.is_quarantined):
             self._clear(machine)
 
     def record_failure(self, machine: str | None, run: Run, is_final: bool) -> bool:
@@ -60,46 +60,46 @@ class HostHealth:
                 self._clear(probed)
         if machine is None or machine in self.trusted:
             return False
-        suspect = self._suspects.setdefault(machine, _Suspect())
-        suspect.failures += 1
-        if suspect.is_quarantined:
+        failing = self._failing.setdefault(machine, _FailingHost())
+        failing.failures += 1
+        if failing.is_quarantined:
             run.redo = is_final
             return False
         if is_final:
-            suspect.held.append(run)
-        if suspect.failures >= FAILURES_BEFORE_PROBE and suspect.held:
+            failing.held.append(run)
+        if failing.failures >= FAILURES_BEFORE_PROBE and failing.held:
             self.excluded.add(machine)
         return is_final
 
     def review(self, available: Collection[str], is_idle: bool) -> None:
         """Start the probes that can be made on the `available` machines.
 
-        With `is_idle`, nothing is under way that could bring more evidence, so the other suspects are cleared.
+        With `is_idle`, nothing is under way that could bring more evidence, so the other failing machines are cleared.
         """
-        for machine, suspect in list(self._suspects.items()):
-            if suspect.is_quarantined:
+        for machine, failing in list(self._failing.items()):
+            if failing.is_quarantined:
                 continue
-            if machine in self.excluded and not suspect.probe and not self.trusted.isdisjoint(available):
-                suspect.probe = suspect.held.pop()
-                suspect.probe.redo = True
-                self.released.append(suspect.probe)
+            if machine in self.excluded and not failing.probe and not self.trusted.isdisjoint(available):
+                failing.probe = failing.held.pop()
+                failing.probe.redo = True
+                self.released.append(failing.probe)
             elif is_idle and not self.released:
                 self._clear(machine)
 
     def _probed_by(self, run: Run) -> list[str]:
-        return [machine for machine, suspect in self._suspects.items() if suspect.probe is run]
+        return [machine for machine, failing in self._failing.items() if failing.probe is run]
 
     def _quarantine(self, machine: str) -> None:
-        suspect = self._suspects[machine]
-        suspect.is_quarantined = True
-        suspect.probe = None
-        for run in suspect.held:
+        failing = self._failing[machine]
+        failing.is_quarantined = True
+        failing.probe = None
+        for run in failing.held:
             run.redo = True
-        self.released += suspect.held
+        self.released += failing.held
         self.newly_quarantined.append(machine)
 
     def _clear(self, machine: str) -> None:
         self.trusted.add(machine)
         self.excluded.discard(machine)
-        if machine in self._suspects:
-            self.released += self._suspects.pop(machine).held
+        if machine in self._failing:
+            self.released += self._failing.pop(machine).held

@@ -72,7 +72,7 @@ def select_runs(
 
     runs = []
     to_reset = []
-    for index in sorted(asked | needed if needed else asked):
+    for index in sorted(asked | needed):
         point = plan.points[index]
         if index in restarted and plan.settings_of(point).adaptive:
             ids = plan.run_ids(point)
