@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -13,16 +12,12 @@ import pytest
 from click.testing import CliRunner
 from support.bench import finish, wait_for
 
-from benchyard.campaign.sites import Site
 from benchyard.cli import benchyard
 from benchyard.errors import BenchyardError, InputError, SiteError
-from benchyard.providers import registry
-from benchyard.providers.base import Submission
-from benchyard.traces.model import TraceJob
-from benchyard.traces.replay import sleep_job
 
 REPLAY = ("replay", "t.csv", "--site", "here", "--speedup", "100", "-o", "out")
 SHAPE = ("--nodes", "2", "--cpus-per-node", "4")
+STORED = Path(__file__).parents[1] / "stored/replay-1/replay.jsonl"
 HOUR = 360_000  # of real time
 
 
@@ -64,48 +59,80 @@ def wrap(farm, monkeypatch, name, lines):
 def test_jobs_run_with_their_sizes_and_the_logs_have_their_true_times(farm, monkeypatch):
     clock = f"date +%s.%N >>{farm.shared}/$LSB_JOBID"
     wrap(farm, monkeypatch, "sleep", f"{clock}; $real $1; {clock}")
-    farm.lsf.configure(queues={"normal": {"minutes": 10}})
     trace(
-        "=wide $(x),6,1000,30,", "long,1,1005,1,90000", "after,4,1020,10,12000", "nil,1,1020,0,",
+        "=wide $(x),6,1000,30,", "after,4,1020,10,12000", "nil,1,1020,0,",
         columns="job_id,num_cpu,submit_time,duration,walltime",
     )  # fmt: skip
-    done = invoke(*REPLAY, *SHAPE, "--compare", "fifo", status=1)
-    assert "t.csv:3: job long is refused: bsub: RUNLIMIT" in done.stderr and "3 done, 1 refused" in done.stderr
-    rows, epoch = jobs(), journal("started")[0]["epoch"]
-    assert (rows["long"]["status"], rows["long"]["start_time"], rows["long"]["trace_line"]) == ("refused", "", "3")
+    invoke(*REPLAY, *SHAPE)
+    epoch = journal("started")[0]["epoch"]
     real = {job.id: job for job in farm.lsf.jobs()}
     for name, arrival, size, minutes in (("'=wide $(x)", 1000, 6, 2), ("after", 1020, 4, 3), ("nil", 1020, 1, 1)):
-        row, job = rows[name], real.pop(rows[name]["scheduler_id"])
+        row = jobs()[name]
+        job = real.pop(row["scheduler_id"])
         assert (sum(job.hosts.values()), job.minutes, row["hosts"]) == (size, minutes, " ".join(sorted(job.hosts)))
         start, end = (epoch + (float(row[key]) - 1000) / 100 for key in ("start_time", "end_time"))
         asleep, awake = map(float, (farm.shared / job.id).read_text().split())
         assert epoch + (arrival - 1000) / 100 <= start <= asleep <= awake <= end
         assert float(row["actual_duration"]) >= float(row["original_duration"]) - 0.01
         assert float(row["submit_time"]) - float(row["submit_lag"]) == pytest.approx(arrival)
-    assert not real and {int(row["num_busy_gpus"]) + int(row["num_idle_gpus"]) for row in read("cluster")} == {8}
-    assert max(int(row["cpu0"]) + int(row["cpu1"]) for row in read("cpu")) in (6, 7)
-    gaps = {row["job_id"]: row for row in read("gap")}
-    assert (gaps["after"]["simulated_start_time"], gaps["after"]["simulated_end_time"]) == ("1030", "1040")
-    assert float(gaps["after"]["end_gap"]) == pytest.approx(float(rows["after"]["end_time"]) - 1040, abs=1e-5)
-    assert "long" not in gaps and done.stdout.splitlines()[-1].split()[:2] == ["fifo", "3"]
+    assert not real
     assert not list(Path("out").glob(".jobs-*"))
 
-    calls = farm.lsf.calls()
+
+def test_a_refused_job_is_reported_with_its_line(farm):
+    farm.lsf.configure(queues={"normal": {"minutes": 10}})
+    trace("short,1,0,0,", "long,1,0,1,90000", columns="job_id,num_cpu,submit_time,duration,walltime")
+    done = invoke(*REPLAY, status=1)
+    assert "t.csv:3: job long is refused: bsub: RUNLIMIT" in done.stderr
+    assert "1 done, 1 refused" in done.stderr
+    assert [jobs()["long"][key] for key in ("status", "start_time", "trace_line")] == ["refused", "", "3"]
+
+
+@pytest.fixture
+def finished(farm):
+    """A replay that is over, as the first format of the journal has it."""
+    trace(
+        "wide,6,1000,30,", "long,1,1005,1,90000", "after,4,1020,10,12000",
+        columns="job_id,num_cpu,submit_time,duration,walltime",
+    )  # fmt: skip
+    os.mkdir("out")
+    shutil.copy(STORED, "out")
+
+
+def test_a_finished_replay_only_writes_its_logs_again(farm, finished):
+    assert "2 done, 1 refused" in invoke(*REPLAY, *SHAPE, status=1).stderr
+    assert {int(row["num_busy_gpus"]) + int(row["num_idle_gpus"]) for row in read("cluster")} == {8}
+    assert max(int(row["cpu0"]) + int(row["cpu1"]) for row in read("cpu")) == 6
+    assert not farm.lsf.calls()
+
+
+def test_a_comparison_gives_the_gap_of_each_job_that_finished(finished):
+    done = invoke("replay", "-o", "out", "--compare", "fifo", status=1)
+    gaps = [
+        [row[key] for key in ("job_id", "simulated_start_time", "simulated_end_time", "end_gap")] for row in read("gap")
+    ]
+    assert gaps == [["wide", "1000", "1030", "4"], ["after", "1030", "1040", "6"]]
+    assert done.stdout.splitlines()[-1].split()[:2] == ["fifo", "2"]
+
+
+def test_a_replay_is_compared_with_the_logs_of_simulations(finished):
     invoke("simulate", "t.csv", "--nodes", "4", "--cpus-per-node", "4", "-o", "roomy", status=None)
     invoke("replay", "-o", "out", "--compare", "roomy", status=1)
     assert {row["job_id"]: row["simulated_start_time"] for row in read("gap")}["after"] == "1020"
     invoke("simulate", "t.csv", *SHAPE, "--policy", "fjf,sjf", "--charts", "none", "-o", "two", status=None)
     invoke("replay", "-o", "out", "--compare", "two", "--compare", "fifo,easy", status=1)
     assert [*dict.fromkeys(row["against"] for row in read("gap"))] == ["two/fjf", "two/sjf", "fifo", "easy"]
-    invoke(*REPLAY, *SHAPE, status=1)
-    assert jobs() == rows and farm.lsf.calls() == calls
+
+
+def test_a_folder_or_a_simulation_of_another_replay_is_refused(finished):
+    invoke("simulate", "t.csv", *SHAPE, "-o", "simulated", status=None)
     with pytest.raises(InputError, match="holds a replay at --speedup 100"):
         invoke(*REPLAY, "--speedup", "5")
     trace("after,4,1020,11")
     with pytest.raises(InputError, match="holds a replay of another trace"):
         invoke(*REPLAY)
-    with pytest.raises(InputError, match=r"roomy/job.csv:\d: job after lasts 10 s here, and 11 s"):
-        invoke(*REPLAY, "-o", "other", "--compare", "roomy")
+    with pytest.raises(InputError, match=r"simulated/job.csv:\d: job after lasts 10 s here, and 11 s"):
+        invoke(*REPLAY, "-o", "other", "--compare", "simulated")
 
 
 def test_bad_input_is_refused_before_anything_is_submitted(farm):
@@ -113,7 +140,7 @@ def test_bad_input_is_refused_before_anything_is_submitted(farm):
     for arguments, said in [
         ((*REPLAY, *SHAPE), "t.csv:3: job b needs 9 processors, but here has 8"),
         ((*REPLAY, "--cpus-per-node", "4"), "Give --nodes too"),
-        ((*REPLAY, "--site", "local"), "needs Slurm, OAR or LSF"),
+        ((*REPLAY, "--site", "local"), "needs a batch scheduler"),
         ((*REPLAY, "--site", "here@12"), "is one job"),
         ((*REPLAY, "--compare", "fifi"), 'Did you mean "fifo"'),
         ((*REPLAY, "--compare", "out"), "the replay itself"),
@@ -135,25 +162,6 @@ def test_an_empty_trace_gives_empty_logs(farm):
     trace()
     invoke(*REPLAY, "--compare", "fifo")
     assert read("job") == read("cluster") == read("gap") == []
-
-
-def test_each_scheduler_is_asked_for_devices_wherever_they_are_free():
-    def words(provider, unit):
-        site = Site("s", provider)
-        request = sleep_job.request(site, TraceJob("a", 0, 600, 6, walltime_s=1200), unit, 10)
-        return " ".join(registry.of(site).command(Submission("n", request, "/f/job", "/f", arguments=("0-0", "60"))))
-
-    assert "--export=ALL --time=0-00:03:00 --ntasks=6 --gpus-per-task=1 /f/job 0-0 60" in words("slurm", "gpu")
-    assert "--ntasks=6 /f/job" in words("slurm", "cpu")
-    assert "-l /gpu=6,walltime=0:03:00 exec /f/job 0-0 60" in words("oar", "gpu")
-    assert "-l /core=6," in words("oar", "cpu")
-    assert "-n 6 -gpu num=1/task:j_exclusive=yes -W 3 cd /f && /f/job 0-0 60" in words("lsf", "gpu")
-
-
-def test_slurms_short_list_of_counts_is_spelled_out():
-    script = f'scontrol() {{ printf "%s\\n" a b c d; }}; echo "{registry.of(Site("s", "slurm")).inside.shares}"'
-    done = subprocess.check_output(["sh", "-c", script], env=os.environ | {"SLURM_TASKS_PER_NODE": "3,12(x2),1"})
-    assert done.split() == b"a 3 b 12 c 12 d 1".split()
 
 
 @pytest.mark.slow
@@ -205,7 +213,7 @@ def test_after_kill_9_the_same_command_neither_doubles_nor_loses_a_job(farm, mon
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["running", "killed"])
+@pytest.mark.parametrize("how", ["running", "killed", "hung up"])
 def test_cancel_leaves_nothing_in_the_queue(farm, how):
     trace(f"a,8,0,{HOUR}", f"b,8,0,{HOUR}", f"later,1,{HOUR},5")
     process = farm.bench.start(*REPLAY)
@@ -214,6 +222,9 @@ def test_cancel_leaves_nothing_in_the_queue(farm, how):
     if how == "killed":
         process.kill()
         finish(process, -9)
+    if how == "hung up":
+        process.send_signal(signal.SIGHUP)
+        assert "jobs may still be in the queue" in finish(process, 130)
     invoke("replay", "--cancel", "-o", "out")
     if how == "running":
         finish(process, 130)

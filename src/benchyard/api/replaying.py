@@ -11,9 +11,10 @@ from benchyard.api.workloads import Notify, protect_inputs, read_trace
 from benchyard.display import replays
 from benchyard.errors import InputError, Place
 from benchyard.traces.replay import gap, session
+from benchyard.traces.replay.folder import open_replay
 from benchyard.traces.replay.journal import NAME as JOURNAL_NAME
 from benchyard.traces.replay.result import ReplayResult
-from benchyard.traces.replay.session import ReplaySettings
+from benchyard.traces.replay.settings import ReplaySettings, check_site
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ def replay(options: ReplayOptions, fit: int | None, notify: Notify) -> tuple[Pri
         predictions = [gap.Prediction(name, settings.trace.jobs) for name in names]  # checked before anything runs
     table = ""
     messages = []
-    with session.opened(output, create=bool(settings), take_over=options.cancel) as journal:
+    with open_replay(output, create=bool(settings), take_over=options.cancel) as journal:
         was_finished = journal.is_finished
         if settings:
             session.play(journal, settings)
@@ -69,10 +70,10 @@ def replay(options: ReplayOptions, fit: int | None, notify: Notify) -> tuple[Pri
 
 def _settings(file: Path, options: ReplayOptions, notify: Notify) -> ReplaySettings:
     if options.site is None:
-        raise InputError("name the Slurm, OAR or LSF site to play the trace on.", Place("--site"))
+        raise InputError("name the site, with a batch scheduler, to play the trace on.", Place("--site"))
     protect_inputs([file], [options.output], JOURNAL_NAME, gap.NAME)
     site = sites.only(sites.choose(options.site), options.site, f"--site {options.site}:")
-    session.check_site(site)
+    check_site(site)
     only_cpus = bool(options.cpus_per_node) and not options.gpus_per_node
     return ReplaySettings(
         read_trace(file, only_cpus, notify),

@@ -1,64 +1,94 @@
-"""The submissions that a `run` would make, worked out without a word to any scheduler."""
+"""The submissions that a `run` would make, for `plan --scripts`. No scheduler is asked anything."""
 
-import collections
+import asyncio
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from benchyard.agent.protocol import order_queue
-from benchyard.campaign.sites import SCHEDULERS, Site
+from benchyard.agent.protocol import layout
+from benchyard.api.launch import Launch
+from benchyard.control.needs.graph import NeedsGraph
 from benchyard.control.runs import Run
 from benchyard.errors import SiteError
-from benchyard.providers import batch, registry
-from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, SubmitRejectedError
-from benchyard.providers.jobs import scripts as jobscripts
-from benchyard.providers.jobs import shapes
+from benchyard.model.plan import Plan
+from benchyard.providers import abilities, recording, registry
+from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, Scheduler, SubmitRejectedError
 from benchyard.providers.jobs.scaling import Demand, foresee
+from benchyard.providers.jobs.scripts import JobScripts, prefix
+from benchyard.providers.jobs.shapes import JobShape, JobShapes
+from benchyard.providers.settings import SchedulerSite, scheduler_site
 
-if TYPE_CHECKING:
-    from benchyard.api.launch import Launch
+
+class ForeseenSubmission(NamedTuple):
+    """A command that would be run on a site's front end."""
+
+    site: str
+    command: list[str]
+    script: str  # what the scheduler would be given, or empty if that has been shown already
 
 
-def foreseen(launch: "Launch", runs: Collection[Run]) -> Iterator[tuple[str, list[str], str]]:
-    """The site, the command, and any script not shown before: for the first runs, then for those that need them."""
-    plan = launch.plan
-    depths: list[int] = []
-    need_depths: dict[int, int] = {}
-    for point in plan.points:
-        for need in set(point.needs) - need_depths.keys():
-            need_depths[need] = 1 + max(depths[index] for index in plan.needs[need].points)
-        depths.append(max(map(need_depths.__getitem__, point.needs), default=0))
-    waves: dict[tuple[int, str], collections.Counter[int]] = collections.defaultdict(collections.Counter)
+class _Stage(NamedTuple):
+    """The runs of a site that become ready together."""
+
+    depth: int  # in the graph of needs
+    site: str
+
+
+def foreseen(launch: Launch, runs: Collection[Run]) -> Iterator[ForeseenSubmission]:
+    """The submissions for the first runs, and then for those that need them."""
+    shown: dict[str, set[str]] = defaultdict(set)  # by site, the shapes of job that have been submitted
+    for stage, runs_by_settings in sorted(_stages(launch.plan, runs).items()):
+        for part in launch.planner.sites[stage.site].parts():
+            if not part.has_scheduler:
+                continue
+            site = scheduler_site(part)
+            if site.settings.job:
+                continue
+            try:
+                yield from _of_stage(launch, site, runs_by_settings, shown[site.label])
+            except SubmitRejectedError as error:
+                raise SiteError(f"{site.label}: {error}") from None
+
+
+def _stages(plan: Plan, runs: Collection[Run]) -> dict[_Stage, Counter[int]]:
+    """For each stage, how many of its runs have each position in the plan's run settings."""
+    depths = NeedsGraph(plan).depths()
+    stages: dict[_Stage, Counter[int]] = defaultdict(Counter)
     for run in sorted(runs, key=lambda run: run.point):
         point = plan.points[run.point]
-        waves[depths[run.point], point.site][point.run_settings] += 1
-    shown: set[tuple[str, str]] = set()
-    for (_, name), run_settings in sorted(waves.items(), key=lambda wave: wave[0]):
-        for site in launch.planner.sites[name].parts():
-            if site.provider in SCHEDULERS and not site.job:
-                try:
-                    yield from _of_site(launch, site, run_settings, shown)
-                except SubmitRejectedError as error:
-                    raise SiteError(f"{site.label}: {error}") from None
+        stages[_Stage(depths[run.point], point.site)][point.run_settings] += 1
+    return stages
 
 
-def _of_site(
-    launch: "Launch", site: Site, run_settings: collections.Counter[int], shown: set[tuple[str, str]]
-) -> Iterator[tuple[str, list[str], str]]:
-    """`run_settings` counts the runs by their policy's position in the plan."""
-    kinds = shapes.JobShapes(site, launch.plan)
-    site = kinds.site
-    scheduler = registry.of(site)
-    root = str(launch.path.absolute()) if batch.targets(site)[0].in_place else "ROOT"
-    scripts = jobscripts.JobScripts(site, launch.plan.name, root, "LEASE")
-    counts: collections.Counter[shapes.JobShape] = collections.Counter()
-    for number, count in run_settings.items():
-        counts[kinds.of(launch.plan.run_settings[number])] += count
-    demands = [Demand(shape.name, shape, count) for shape, count in counts.items()]
-    limit = site.settings.array_limit or DEFAULT_ARRAY_LIMIT
-    for made, (shape, count, throttle) in enumerate(foresee(site, demands, limit, scheduler.throttles), 1):
-        seen = (site.label, shape.name) in shown
-        shown.add((site.label, shape.name))
-        submission = scripts.submission(f"{jobscripts.prefix(scripts.lease)}{made:06}", shape, count, throttle)
-        script = scheduler.document(submission) or ("" if seen else scripts.to_submit(shape)[order_queue.SCRIPT])
-        if not (seen and site.reserves):
-            yield site.label, scheduler.command(submission), script
+def _of_stage(
+    launch: Launch, site: SchedulerSite, runs_by_settings: Counter[int], shown: set[str]
+) -> Iterator[ForeseenSubmission]:
+    """The names of the shapes that it submits are added to `shown`."""
+    shapes = JobShapes(site, launch.plan)
+    site = shapes.site
+    runs_by_shape = Counter[JobShape]()
+    for position, count in runs_by_settings.items():
+        runs_by_shape[shapes.of(launch.plan.run_settings[position])] += count
+    demands = [Demand(shape.name, shape, count) for shape, count in runs_by_shape.items()]
+
+    scheduler = registry.scheduler(site)
+    root = str(launch.path.absolute()) if registry.targets(site)[0].in_place else "ROOT"
+    scripts = JobScripts(site, launch.plan.name, root, "LEASE")
+    arrays = foresee(site, demands, _array_size(scheduler), abilities.can_throttle(scheduler))
+    for number, (shape, size, throttle) in enumerate(arrays, 1):
+        is_first = shape.name not in shown
+        shown.add(shape.name)
+        if site.reserves and not is_first:
+            continue  # the reservation of an earlier stage serves this one too
+        submission = scripts.submission(f"{prefix(scripts.lease)}{number:06}", shape, size, throttle)
+        command = asyncio.run(recording.submit_command(scheduler, submission))
+        script = command.stdin
+        if not script and is_first:
+            script = scripts.to_submit(shape)[layout.JOB_SCRIPT]
+        yield ForeseenSubmission(site.label, list(command.argv), script)
+
+
+def _array_size(scheduler: Scheduler) -> int:
+    if not isinstance(scheduler, abilities.Arrays):
+        return 1
+    return scheduler.settings.array_limit or DEFAULT_ARRAY_LIMIT

@@ -12,7 +12,7 @@ from benchyard.cli.terminal import emit, say, say_all, width
 
 @click.command()
 @click.argument("trace_file", metavar="[TRACE]", required=False, type=click.Path(path_type=Path))
-@click.option("--site", metavar="SITE", help="A Slurm, OAR or LSF site, by its name or file.")
+@click.option("--site", metavar="SITE", help="A site with a batch scheduler, by its name or file.")
 @click.option("--speedup", type=Number(0.001), default=1, metavar="N", help="Divide all times by this. Default: 1.")
 @click.option("-o", "--output", required=True, type=click.Path(path_type=Path), metavar="DIR", help="For the logs.")
 @click.option("--nodes", type=COUNT, metavar="N", help="The cluster's size. Default: what the scheduler says.")

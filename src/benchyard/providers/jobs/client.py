@@ -27,12 +27,14 @@ from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.tracker import Clock, JobTracker, SubmissionState, TrackedJob
 from benchyard.providers.settings import SchedulerSite
+from benchyard.transport.stopping import sleep_unless_stopped
 
 T = TypeVar("T")
 
 _SHORTEST_PAUSE_S = 1.0
 LONGEST_BACKOFF_POLLS = 4  # the longest pause after failures, as a multiple of the site's `poll`
 _WHILE_JOBS_GO = Backoff(0.25, 2.0)
+_WHILE_QUEUE_DRAINS = Backoff(0.25, 5.0, factor=1.5)
 _MISREAD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
 _NOTHING_SUBMITTED = (ArrayLimitError, QueueFullError, SubmitRejectedError, TooBigError)
 
@@ -56,7 +58,7 @@ class JobListener:
     def answers_again(self) -> None: ...
 
     def queue_is_full(self, refusal: str) -> None:
-        """`submit_when_room` is about to wait."""
+        """A submission was refused for now, and will be made again after a pause."""
 
     async def catch_up(self) -> None:
         """Take in all news from other sources, since the scheduler's is about to be."""
@@ -103,6 +105,7 @@ class JobClient:
         self._clock = clock
         self._polled_at = clock()
         self._change_expected_at = clock()
+        self._pause_shortened = asyncio.Event()
         self._silences = 0  # questions in a row that got no answer
         self._silent_since = 0.0
         self._array_limit = site.settings.array_limit
@@ -211,6 +214,16 @@ class JobClient:
                 if ids := await self._look_for(submission.name):
                     return ids
 
+    async def retry_while_full(self, submit: Callable[[], Awaitable[T]]) -> T:
+        """Call `submit` until it raises no QueueFullError. There is no deadline: this is for a queue that we fill."""
+        pauses = _WHILE_QUEUE_DRAINS.pauses()
+        while True:
+            try:
+                return await submit()
+            except QueueFullError as error:
+                self._listener.queue_is_full(str(error))
+            await asyncio.sleep(min(next(pauses), self._site.settings.poll))
+
     async def _count_refusal(self, refusal: str, submission: Submission) -> None:
         await self.retry(lambda: self.refusals.add(refusal, submission.request), give_up=True)
         self.refusals.check_deadline()
@@ -228,6 +241,7 @@ class JobClient:
     def poll_soon(self) -> None:
         """Something is about to change, so the pauses between polls start short again."""
         self._change_expected_at = max(self._polled_at, self._clock() - _SHORTEST_PAUSE_S)
+        self._pause_shortened.set()
 
     def pause_s(self) -> float:
         """From the last poll to the next. Each pause is as long as all before it, up to the site's `poll`."""
@@ -235,10 +249,7 @@ class JobClient:
             backoff = Backoff(2 * _SHORTEST_PAUSE_S, LONGEST_BACKOFF_POLLS * self._site.settings.poll)
             return backoff.pause_s(self._silences)
         quiet_s = self._polled_at - self._change_expected_at
-        pause_s = min(max(_SHORTEST_PAUSE_S, quiet_s), self._site.settings.poll)
-        if isinstance(self.scheduler, EndReports):
-            return pause_s * self.scheduler.poll_pause_factor()
-        return pause_s
+        return min(max(_SHORTEST_PAUSE_S, quiet_s), self._site.settings.poll)
 
     async def poll(self) -> list[Job]:
         """Bring the tracker up to date. Returns what the scheduler said."""
@@ -260,8 +271,12 @@ class JobClient:
         return await self.scheduler.poll(self.front, self._prefix, self.tracker.worth_looking_up())
 
     async def poll_if_due(self) -> None:
+        """For a caller that also calls `peek`, and so needs fewer polls where that sees jobs end."""
+        pause_s = self.pause_s()
+        if isinstance(self.scheduler, EndReports) and not self._silences:
+            pause_s *= self.scheduler.poll_pause_factor()
         has_questions = self.tracker.jobs or self.tracker.in_doubt or self._silences
-        if has_questions and self._clock() - self._polled_at >= self.pause_s():
+        if has_questions and self._clock() - self._polled_at >= pause_s:
             await self.poll()
 
     async def peek(self, folder: str) -> None:
@@ -273,19 +288,37 @@ class JobClient:
             await self._listener.catch_up()
             self.tracker.learn(found)
 
-    async def wait(self, until: Callable[[], object], give_up: bool = False) -> None:
-        """Poll, now and then after growing pauses, until `until()` is true. `give_up` is as for `retry`."""
+    async def wait(
+        self,
+        until: Callable[[], object],
+        give_up: bool = False,
+        after_poll: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """Poll, now and then after growing pauses, until `until()` is true. `give_up` is as for `retry`.
+
+        `after_poll` acts on each poll's news first. It may ask the scheduler more, and silence is waited out there too.
+        """
         if self._silences:
-            await asyncio.sleep(self.pause_s())
+            await self._sleep_until_next_poll()
         while True:
             try:
                 await self.poll()
+                if after_poll:
+                    await after_poll()
                 if until():
                     return
             except SchedulerUnreachableError as error:
                 if give_up:
                     self.give_up_if_lost(error)
-            await asyncio.sleep(self.pause_s())
+            await self._sleep_until_next_poll()
+
+    async def _sleep_until_next_poll(self) -> None:
+        """`poll_soon` can bring the end of this pause forward."""
+        due_at = self._clock() + self.pause_s()
+        self._pause_shortened.clear()
+        while await sleep_unless_stopped(self._pause_shortened, due_at - self._clock()):
+            self._pause_shortened.clear()
+            due_at = min(due_at, self._polled_at + self.pause_s())
 
     # Cancelling
 

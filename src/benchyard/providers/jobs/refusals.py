@@ -8,6 +8,10 @@ from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.tracker import Clock
 
 
+class NoRoomError(SubmitRejectedError):
+    """The queue has been full for too long, or will never have room for a job of this user."""
+
+
 class Refusals:
     """Counts the refusals in a row, since a job was last accepted."""
 
@@ -29,7 +33,7 @@ class Refusals:
         self._first_refused_at = self._clock()
 
     async def add(self, refusal: str, request: JobRequest) -> None:
-        """Raises SubmitRejectedError if waiting cannot help."""
+        """Raises NoRoomError if waiting cannot help."""
         scheduler = self._scheduler
         allows_no_job = isinstance(scheduler, SubmitLimits) and await scheduler.allows_no_job(self._front, refusal)
         self._last_refusal = refusal.rstrip(".")
@@ -37,15 +41,15 @@ class Refusals:
         # Once is not enough: the user's last job may have ended between the refusal and the look at the queue.
         if allows_no_job and self._allowed_no_job:
             advice = self.advice or f'Check that the `account` "{request.account}" may submit to this `queue`.'
-            raise SubmitRejectedError(f"a job is refused although you have no other ({self._last_refusal}). {advice}")
+            raise NoRoomError(f"a job is refused although you have no other ({self._last_refusal}). {advice}")
         self._allowed_no_job = allows_no_job
         if not self.count:
             self.restart_clock()
         self.count += 1
 
     def check_deadline(self) -> None:
-        """Raises SubmitRejectedError once jobs have been refused for the site's `start_within`."""
+        """Raises NoRoomError once jobs have been refused for the site's `start_within`."""
         limit_s = self._scheduler.settings.start_within
         if self.count and self._clock() - self._first_refused_at > limit_s:
             problem = not_started(f"none is accepted ({self._last_refusal})", limit_s)
-            raise SubmitRejectedError(f"{problem} {self.advice}".strip())
+            raise NoRoomError(f"{problem} {self.advice}".strip())

@@ -1,18 +1,18 @@
-"""What a replay has done so far, as JSON Lines that are only appended to. Times are the trace's."""
+"""What a replay has done so far: its records, and the state that they add up to. Times are the trace's."""
 
-import contextlib
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
 from benchyard.errors import ResultsError
 from benchyard.model.records import Tagged, Target
+from benchyard.store.log import Log
 from benchyard.traces.model import TraceJob, Unit
 
 NAME = "replay.jsonl"
-_FORMAT = 1
+FORMAT = 1
 # The statuses that are ours. Any other is the scheduler's verdict.
 DONE = "done"
 REFUSED = "refused"
@@ -20,42 +20,55 @@ STOPPED = "stopped"
 LOST = "lost"
 
 
-class Begun(Tagged, frozen=True):
-    """`unit` is what jobs ask for. `hosts` has each node's name, where known, with its processors and GPUs."""
+class ReplayHost(NamedTuple):
+    """A node of the cluster. 0 stands for unknown, or for none."""
+
+    name: str | None
+    cpus: int
+    gpus: int
+
+    def devices(self, unit: Unit) -> int:
+        return self.gpus if unit == "gpu" else self.cpus
+
+
+class ReplayBegun(Tagged, frozen=True, tag="begun"):
+    """The first record: what is replayed, and where."""
 
     format: int
-    id: str
-    source: str
-    jobs: tuple[TraceJob, ...]
+    id: str  # is in the name of each of its jobs
+    source: str  # the trace's file
+    jobs: tuple[TraceJob, ...]  # the other records know a job by its position here
     speedup: float
     site: str
     target: Target
-    folder: str
-    unit: Unit
-    hosts: tuple[tuple[str | None, int, int], ...]
+    folder: str  # on the cluster, for the jobs' script and notes
+    unit: Unit  # what jobs ask for
+    hosts: tuple[ReplayHost, ...]
 
 
-class Started(Tagged, frozen=True):
+class ClockStarted(Tagged, frozen=True, tag="started"):
     """The clock runs: at `epoch` on the front end, the trace was at `time_s`."""
 
     epoch: float
     time_s: float
 
 
-class Submitting(Tagged, frozen=True):
-    """Written before a job is submitted, whether or not that then goes through. `job` is a position in the trace."""
+class JobSubmitting(Tagged, frozen=True, tag="submitting"):
+    """Written before a job is submitted, whether or not that then goes through."""
 
     job: int
     time_s: float
 
 
-class Submitted(Tagged, frozen=True):
+class JobSubmitted(Tagged, frozen=True, tag="submitted"):
+    """The scheduler has the job, under this id. A later record may give it another."""
+
     job: int
     time_s: float
     id: str
 
 
-class Over(Tagged, frozen=True):
+class JobOver(Tagged, frozen=True, tag="over"):
     """A job has left the queue. One that we have stopped is due again, for the rest of its duration."""
 
     job: int
@@ -63,114 +76,127 @@ class Over(Tagged, frozen=True):
     end_s: float
     start_s: float | None = None
     id: str = ""
-    shares: dict[str, int] = msgspec.field(default_factory=dict)
+    shares: dict[str, int] = msgspec.field(default_factory=dict)  # its processors, by host
     reason: str = ""
 
 
-class Halting(Tagged, frozen=True):
+class ReplayHalting(Tagged, frozen=True, tag="halting"):
     """Written before the jobs are cancelled. The clock stands still from here."""
 
     time_s: float
 
 
-class Halted(Tagged, frozen=True):
+class ReplayHalted(Tagged, frozen=True, tag="halted"):
     """Nothing of ours is in the queue."""
 
 
-Entry = Begun | Started | Submitting | Submitted | Over | Halting | Halted
-_decode = msgspec.json.Decoder(Entry).decode
+ReplayRecord = ReplayBegun | ClockStarted | JobSubmitting | JobSubmitted | JobOver | ReplayHalting | ReplayHalted
+_DECODER: "msgspec.json.Decoder[ReplayRecord]" = msgspec.json.Decoder(ReplayRecord)
 
 
 @dataclass
 class ReplayedJob:
-    """One job's. It has a turn for each time that it has left the queue."""
+    """What has become of one job of the trace."""
 
-    arrived_s: float | None = None
-    submitting_s: float = 0.0
-    id: str | None = None
-    turns: list[Over] = field(default_factory=list)
+    arrived_s: float | None = None  # when the scheduler first had it
+    submitting_s: float = 0.0  # when its latest submission began
+    id: str | None = None  # the scheduler's, while it is known to be in the queue
+    ends: list[JobOver] = field(default_factory=list)  # one for each time that it has left the queue
 
     @property
     def is_over(self) -> bool:
-        return bool(self.turns) and self.turns[-1].status != STOPPED
+        return bool(self.ends) and self.ends[-1].status != STOPPED
 
     @property
     def ran_s(self) -> float:
-        return sum(turn.end_s - turn.start_s for turn in self.turns if turn.start_s is not None)
+        return sum(end.end_s - end.start_s for end in self.ends if end.start_s is not None)
 
 
-class Journal:
-    """`out` are the jobs that are in the queue, or may be. `clock` is None while it stands still."""
+class ReplayJournal:
+    """The journal of the replay in a folder. Its attributes change only by `write`. Always call `close`."""
 
     def __init__(self, folder: Path) -> None:
         self.path = folder / NAME
-        self.begun: Begun | None = None
-        self.courses: list[ReplayedJob] = []
-        self.out: set[int] = set()
-        self.clock: Started | None = None
-        self.halting: Halting | None = None
-        self.latest_s = 0.0
+        self.begun: ReplayBegun | None = None
+        self.jobs: list[ReplayedJob] = []  # in the trace's order
+        self.in_queue: set[int] = set()  # the positions of the jobs that are in the queue, or may be
+        self.clock: ClockStarted | None = None  # None while it stands still
+        self.halting: ReplayHalting | None = None
+        self.latest_s = 0.0  # where the clock goes on from
         self.any_submitted = False
-        text = self.path.read_bytes() if self.path.exists() else b""
-        self._is_torn = text[-1:] not in b"\n"
-        for line in text.splitlines():
-            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                entry = _decode(line)
-                if self.begun or (isinstance(entry, Begun) and entry.format == _FORMAT):
-                    self._apply(entry)
-        if not self.begun and text.count(b"\n") > 1:
-            raise ResultsError(f"{self.path} is damaged, or of a later benchyard. Choose another folder with -o.")
+        self._log = Log(self.path, _DECODER)
+        if self.path.exists():
+            self._load()
 
     @property
     def is_finished(self) -> bool:
-        return bool(self.begun) and not self.clock and all(course.is_over for course in self.courses)
+        return self.begun is not None and not self.clock and all(job.is_over for job in self.jobs)
 
-    def begin(self, **settings: object) -> None:
-        self.forget()
-        self.write(Begun(_FORMAT, **settings))  # type: ignore[arg-type]
+    def key(self, position: int) -> str:
+        """Names a job's present stay in the queue. It ends the job's name, and is the name of its notes."""
+        return f"{position}-{len(self.jobs[position].ends)}"
 
-    def write(self, entry: Entry) -> None:
-        """Only what names the replay must outlast a power cut: without the rest, a job would be sent again, in vain."""
+    def begin(self, record: ReplayBegun) -> None:
+        self.delete()
+        self.write(record)
+
+    def write(self, record: ReplayRecord) -> None:
         try:
-            with self.path.open("ab") as file:
-                file.write(b"\n" * self._is_torn + msgspec.json.encode(entry) + b"\n")
-                if isinstance(entry, Begun | Started):
-                    file.flush()
-                    os.fsync(file.fileno())
+            self._log.append([record])
+            # Only these must outlast a power cut: without the others, a job would be sent again, and leave at once.
+            if isinstance(record, ReplayBegun | ClockStarted):
+                self._log.sync()
         except OSError as error:
-            self._is_torn = True
             raise ResultsError(f"cannot write {self.path}: {error.strerror}. Fix that, and run this again.") from None
-        self._is_torn = False
-        self._apply(entry)
+        self._apply(record)
 
-    def forget(self) -> None:
+    def delete(self) -> None:
+        self.close()
         self.path.unlink(missing_ok=True)
-        self._is_torn = False
 
-    def _apply(self, entry: Entry) -> None:
-        match entry:
-            case Begun():
-                self.begun = entry
-                self.courses = [ReplayedJob() for _ in entry.jobs]
-                self.latest_s = entry.jobs[0].submit_s if entry.jobs else 0.0
-            case Started():
-                self.clock = entry
-            case Submitting():
-                self.out.add(entry.job)
-                self.courses[entry.job].submitting_s = entry.time_s
-            case Submitted():
-                course = self.courses[entry.job]
+    def close(self) -> None:
+        self._log.close()
+
+    def _load(self) -> None:
+        try:
+            self._log.end_torn_line()
+            records = list(self._log.read())
+        except OSError as error:
+            self.close()
+            raise ResultsError(f"cannot open {self.path}: {error.strerror}. Fix that, and run this again.") from None
+        for record in records:
+            if self.begun or (isinstance(record, ReplayBegun) and record.format == FORMAT):
+                self._apply(record)
+        # A single line that cannot be read is a first record that was cut short, and so nothing had been submitted.
+        if not self.begun and len(records) + len(self._log.damaged) > 1:
+            self.close()
+            raise ResultsError(f"{self.path} is damaged, or of a later benchyard. Choose another folder with -o.")
+
+    def _apply(self, record: ReplayRecord) -> None:
+        match record:
+            case ReplayBegun():
+                self.begun = record
+                self.jobs = [ReplayedJob() for _ in record.jobs]
+                self.latest_s = record.jobs[0].submit_s if record.jobs else 0.0
+            case ClockStarted():
+                self.clock = record
+            case JobSubmitting():
+                self.in_queue.add(record.job)
+                self.jobs[record.job].submitting_s = record.time_s
+            case JobSubmitted():
                 self.any_submitted = True
-                course.id = entry.id
-                course.arrived_s = entry.time_s if course.arrived_s is None else course.arrived_s
-            case Over():
-                self.out.discard(entry.job)
-                self.courses[entry.job].id = None
-                self.courses[entry.job].turns.append(entry)
-                self.latest_s = max(self.latest_s, entry.end_s)
-            case Halting():
-                self.halting = entry
-                self.latest_s = max(self.latest_s, entry.time_s)
-            case Halted():
+                job = self.jobs[record.job]
+                job.id = record.id
+                if job.arrived_s is None:
+                    job.arrived_s = record.time_s
+            case JobOver():
+                self.in_queue.discard(record.job)
+                self.jobs[record.job].id = None
+                self.jobs[record.job].ends.append(record)
+                self.latest_s = max(self.latest_s, record.end_s)
+            case ReplayHalting():
+                self.halting = record
+                self.latest_s = max(self.latest_s, record.time_s)
+            case ReplayHalted():
                 self.clock = None
                 self.halting = None

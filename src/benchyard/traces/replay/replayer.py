@@ -1,115 +1,67 @@
-"""Submits a trace's jobs on time and hears how they end, over one connection to the front end."""
+"""Plays a replay over one connection to the front end, and keeps its journal up to date with the job tracker."""
 
-import asyncio
-import contextlib
-import logging
 import time
-from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any
 
-from benchyard.errors import SiteError, shorten
-from benchyard.providers import base
-from benchyard.providers.base import (
-    QueueFullError,
-    SchedulerUnreachableError,
-    Submission,
-    SubmitRejectedError,
-    TooBigError,
-)
+from benchyard.errors import SiteError
+from benchyard.providers.base import Scheduler
 from benchyard.providers.front_end import FrontEnd
-from benchyard.traces.replay import sleep_job
+from benchyard.providers.jobs.client import JobClient
+from benchyard.providers.jobs.tracker import Clock, SubmissionState, TrackedJob
+from benchyard.traces.replay import endings, sleep_job
+from benchyard.traces.replay.clock import TraceClock
 from benchyard.traces.replay.journal import (
-    DONE,
-    LOST,
     REFUSED,
     STOPPED,
-    Halted,
-    Halting,
-    Journal,
-    Over,
-    Started,
-    Submitted,
-    Submitting,
+    JobOver,
+    JobSubmitted,
+    ReplayHalted,
+    ReplayHalting,
+    ReplayJournal,
 )
-
-log = logging.getLogger("benchyard")
-
-_MOST_SUBMITTING = 16
-# Jobs that arrive together should reach the queue in order, so a submission gets this long before the next begins.
-_HEAD_START_S = 0.05
-_SUBMISSIONS_END_WITHIN_S = 10
-_NOTES_SHOW_WITHIN_S = 120
-# OAR submits a job anew, under the same name, if it could not launch it on its nodes.
-_RESUBMITTED_WITHIN_S = 10
-_MOST_FALSE_STARTS = 3
-_MOST_WARNINGS = 20
-_PROGRESS_EVERY_S = 10
-
-
-class UnfitError(SiteError):
-    """No job gets through, so the fault is the site's and not theirs."""
+from benchyard.traces.replay.messages import ReplayMessages
+from benchyard.traces.replay.sleep_job import JobNotes
+from benchyard.traces.replay.submitter import Submitter, UnusableSiteError, failure_counter, name_prefix
+from benchyard.transport.stopping import first_to_finish
 
 
 class Replayer:
-    """It starts from the journal alone, so to reconnect is to resume. `ahead_s` is the front end's lead in time."""
+    """Has a trace's jobs submitted, and records how they end. Always call `close`.
 
-    def __init__(self, journal: Journal, scheduler: Any, shell: FrontEnd, ahead_s: float) -> None:
+    It starts from the journal alone, so to reconnect is to resume.
+    A submission that was in doubt may lead to several *copies* of a job, which have the same name. Only one can run.
+    """
+
+    def __init__(
+        self,
+        journal: ReplayJournal,
+        scheduler: Scheduler,
+        front: FrontEnd,
+        front_end_time: Clock,
+        clock: Clock = time.monotonic,
+    ) -> None:
         assert journal.begun
         self._journal = journal
         self._begun = journal.begun
         self._site = scheduler.site
-        self._scheduler = scheduler
-        self._shell = shell
-        self._ahead_s = ahead_s
-        self._prefix = f"benchyard-replay-{journal.begun.id}-"
-        self._submitting: dict[int, asyncio.Task[None]] = {}
-        self._slots = asyncio.Semaphore(_MOST_SUBMITTING)
-        self._line = asyncio.Lock()
-        self._due = 0
-        self._wake = asyncio.Event()
-        self._fault: BaseException | None = None
-        self._missed_at: dict[int, float] = {}
-        self._rejections = 0
-        self._warnings = 0
-        self._any_started = any(turn.start_s is not None for course in journal.courses for turn in course.turns)
-        self._false_starts = 0
-        self._enough = min(_MOST_FALSE_STARTS, len(journal.courses) or 1)
-        self._heard = self._told = time.monotonic()
-        self._said = ""
+        self._clock = TraceClock(journal, front_end_time)
+        self._messages = ReplayMessages(journal.begun)
+        self._client = JobClient(
+            scheduler, front, scheduler.site, name_prefix(journal.begun), listener=self._messages, clock=clock
+        )
+        self._tracker = self._client.tracker
+        self._submitter = Submitter(journal, self._client, self._clock, self._messages)
+        self._any_started = any(end.start_s is not None for job in journal.jobs for end in job.ends)
+        self._empty_starts = failure_counter(journal.begun)
+        for position in journal.in_queue:
+            self._track_as_in_journal(position)
 
     async def play(self) -> None:
-        """Until every job is over. If this is cancelled, submissions go on until `halt` or `leave`."""
-        journal = self._journal
-        if not journal.clock:
-            journal.write(Started(time.time() + self._ahead_s, journal.latest_s))
-        due = [at for at, course in enumerate(journal.courses) if not course.is_over and at not in journal.out]
-        self._due = len(due)
-        began = time.monotonic()
-        if journal.out:
-            with contextlib.suppress(SchedulerUnreachableError):
-                await self._survey()
-        arrivals = asyncio.create_task(self._arrivals(due))
-        try:
-            while True:
-                # Jobs time themselves, so all that a long pause delays is our own end.
-                with contextlib.suppress(TimeoutError):
-                    pause_s = min(self._site.poll, max(1, (time.monotonic() - began) / 20))
-                    await asyncio.wait_for(self._wake.wait(), pause_s)
-                self._wake.clear()
-                if self._fault:
-                    raise self._fault
-                try:
-                    live = await self._survey()
-                except SchedulerUnreachableError as error:
-                    self._bear(error)
-                    continue
-                if not (self._due or journal.out or live):
-                    journal.write(Halted())
-                    return
-                self._tell_progress(live)
-        finally:
-            arrivals.cancel()
+        """Until every job is over. If this is cancelled, the submissions under way go on until `halt` or `close`."""
+        self._clock.start()
+        following = self._client.wait(until=self._is_finished, after_poll=self._review, give_up=True)
+        await first_to_finish(self._submitter.run(), following)
+        self._journal.write(ReplayHalted())
 
     async def halt(self) -> None:
         """Take every job out of the queue, and stop the clock."""
@@ -117,217 +69,150 @@ class Replayer:
         if not journal.clock:
             return
         if not journal.halting:
-            journal.write(Halting(self._now_s()))
-        if self._submitting:
-            await asyncio.wait(self._submitting.values(), timeout=_SUBMISSIONS_END_WITHIN_S)
-        self.leave()
-        pause_s = 0.2
-        began = time.monotonic()
-        while True:
-            try:
-                if not (live := await self._survey()) and not journal.out:
-                    journal.write(Halted())
-                    return
-                await self._scheduler.cancel(self._shell, [job.id for job in live])
-                if time.monotonic() - began > self._site.lost_after and live:
-                    raise SiteError(f"{self._site.name}: job {live[0].id} is cancelled, but is still in the queue.")
-            except SchedulerUnreachableError as error:
-                self._bear(error)
-            await asyncio.sleep(min(pause_s, self._site.poll))
-            pause_s = min(pause_s * 1.5, 5)
+            journal.write(ReplayHalting(self._clock.now_s()))
+        await self._submitter.finish()
+        still_there = await self._client.retry(lambda: self._client.cancel_all(self._site.lost_after), give_up=True)
+        if still_there:
+            raise SiteError(f"{self._site.name}: job {still_there[0].job.id} is cancelled, but is still in the queue.")
+        self._client.poll_soon()
+        await self._client.wait(until=self._is_queue_empty, after_poll=self._review, give_up=True)
+        journal.write(ReplayHalted())
 
-    def leave(self) -> None:
-        for task in self._submitting.values():
-            task.cancel()
-        self._submitting.clear()
+    async def close(self) -> None:
+        await self._submitter.abandon()
 
-    def _time_s(self, epoch: float) -> float:
-        clock = self._journal.clock
-        assert clock
-        return clock.time_s + (epoch - clock.epoch) * self._begun.speedup
+    def _is_finished(self) -> bool:
+        return not self._submitter.jobs_to_come and self._is_queue_empty()
 
-    def _now_s(self) -> float:
-        return self._time_s(time.time() + self._ahead_s)
+    def _is_queue_empty(self) -> bool:
+        return not self._journal.in_queue and not self._tracker.in_queue()
 
-    def _key(self, at: int) -> str:
-        return f"{at}-{len(self._journal.courses[at].turns)}"
+    def _name(self, position: int) -> str:
+        return name_prefix(self._begun) + self._journal.key(position)
 
-    async def _arrivals(self, due: Sequence[int]) -> None:
-        for at in due:
-            while (early_s := (self._begun.jobs[at].submit_s - self._now_s()) / self._begun.speedup) > 0:
-                await asyncio.sleep(min(early_s, 5))
-            await asyncio.wait([self._start(at)], timeout=_HEAD_START_S)
-
-    def _start(self, at: int, again: bool = False) -> asyncio.Task[None]:
-        async def submit() -> None:
-            try:
-                async with self._slots:
-                    if not self._journal.halting:
-                        await self._submit(at)
-            except Exception as error:
-                self._fault = error
-                self._wake.set()
-            finally:
-                self._due -= not again
-                self._submitting.pop(at, None)
-
-        self._submitting[at] = asyncio.create_task(submit())
-        return self._submitting[at]
-
-    async def _submit(self, at: int) -> None:
-        if not self._line.locked() and await self._offer(at):
-            return
-        async with self._line:  # keeps their order while the queue is full
-            pause_s = 0.25
-            while not self._journal.halting and not await self._offer(at):
-                await asyncio.sleep(min(pause_s, self._site.poll))
-                pause_s = min(pause_s * 1.5, 5)
-
-    async def _offer(self, at: int) -> bool:
-        """False if the queue is full. A submission in doubt is left to the next survey."""
-        begun = self._begun
-        key = self._key(at)
-        job = begun.jobs[at]
-        left_s = max(0.0, begun.jobs[at].duration_s - self._journal.courses[at].ran_s)
-        request = sleep_job.request(self._site, job, begun.unit, begun.speedup)
-        script = f"{begun.folder}/{sleep_job.SCRIPT}"
-        arguments = (key, f"{left_s / begun.speedup:.4f}")
-        self._journal.write(Submitting(at, self._now_s()))
-        try:
-            submission = Submission(self._prefix + key, request, script, begun.folder, arguments=arguments)
-            ids = await self._scheduler.submit(self._shell, submission, {})
-        except QueueFullError as error:
-            self._say(f"waiting to submit: {error}")
-            return False
-        except SchedulerUnreachableError as error:
-            self._say(f"a submission is in doubt, and will be looked for: {error}")
-        except (SubmitRejectedError, TooBigError) as error:
-            self._end(Over(at, REFUSED, self._now_s(), reason=str(error)))
-            self._rejections += isinstance(error, SubmitRejectedError)
-            if not self._journal.any_submitted and self._rejections >= self._enough:
-                advice = "Check the site's `queue`, `account` and `options`, or raise --speedup for shorter jobs."
-                raise UnfitError(f"{self._site.name} has taken no job: {str(error).rstrip('.')}. {advice}") from None
+    def _track_as_in_journal(self, position: int) -> None:
+        name = self._name(position)
+        job_id = self._journal.jobs[position].id
+        self._tracker.sending(name)
+        if job_id:
+            self._tracker.accepted(name, [job_id])
         else:
-            self._journal.write(Submitted(at, self._now_s(), ids[0]))
-        return True
+            self._tracker.unanswered(name)
 
-    async def _survey(self) -> list[base.Job]:
-        """Bring the journal up to date, and return our jobs that are still in the queue."""
-        journal = self._journal
-        shell = self._shell
-        watched = {at: self._prefix + self._key(at) for at in sorted(journal.out - self._submitting.keys())}
-        listed = await self._scheduler.poll(shell, self._prefix)
-        self._heard = time.monotonic()
-        live = [job for job in listed if job.state != "ended"]
-        named = {job.name: job for job in (*listed, *live)}
-        copies = Counter(job.name for job in live)
-        # After the queue, so that a job that ends in between is seen in one or the other.
-        notes = await self._notes([at for at, name in watched.items() if copies[name] != 1])
-        unwanted = []
-        gone = []
-        for at, name in watched.items():
-            course = journal.courses[at]
-            found = named.get(name)
-            noted = notes.get(at)
-            if not course.id and (known := noted or found):
-                journal.write(Submitted(at, course.submitting_s, known.id))
-            elif found and copies[name] == 1 and found.id != course.id:
-                journal.write(Submitted(at, course.submitting_s, found.id))
-            if copies[name]:
-                self._missed_at.pop(at, None)
-            if not course.id and journal.halting:
-                journal.write(Over(at, STOPPED, journal.halting.time_s))
-            elif not course.id:
-                self._start(at, again=True)
-            elif found and found.hopeless:
-                self._end(Over(at, REFUSED, self._now_s(), id=found.id, reason=f"it can never start: {found.reason}"))
-            elif not copies[name]:
-                gone.append(at)
-            elif noted:
-                unwanted += [job.id for job in live if job.name == name and job.id != noted.id]
-        await self._conclude(gone, notes, {job.id: job for job in listed})
-        wanted = {self._prefix + self._key(at) for at in journal.out}
-        await self._scheduler.cancel(shell, unwanted + [job.id for job in live if job.name not in wanted])
-        return live
+    async def _review(self) -> None:
+        """After a poll: journal what it showed, and cancel the jobs that are not wanted."""
+        by_name = self._tracker.by_name()
+        positions = sorted(self._journal.in_queue.difference(self._submitter.under_way))
+        copies = {position: by_name.get(self._name(position), []) for position in positions}
+        # Notes are read after the queue, so that a job that ends in between is seen in one or the other.
+        notes = await self._read_notes([position for position in positions if len(_listed(copies[position])) != 1])
+        if notes:
+            self._any_started = True
+        twins = []
+        for position in positions:
+            twins += self._review_job(position, copies[position], notes.get(position))
+        self._check_that_jobs_run()
+        await self._client.cancel(twins)
+        await self._clear_away_jobs_that_are_over()
+        self._show_progress()
 
-    async def _notes(self, jobs: Collection[int]) -> dict[int, sleep_job.Notes]:
-        paths = {f"{self._begun.folder}/{self._key(at)}.notes": at for at in jobs}
-        texts = await self._shell.read(paths) if paths else {}
-        return {paths[path]: noted for path, text in texts.items() if (noted := sleep_job.notes(text))}
+    async def _read_notes(self, positions: Collection[int]) -> dict[int, JobNotes]:
+        """Those that are there."""
+        if not positions:
+            return {}
+        folder = self._begun.folder
+        position_of = {sleep_job.notes_path(folder, self._journal.key(position)): position for position in positions}
+        found = {}
+        for path, text in (await self._client.front.read(position_of)).items():
+            if notes := sleep_job.parse_notes(text):
+                found[position_of[path]] = notes
+        return found
 
-    async def _conclude(
-        self, gone: Sequence[int], notes: dict[int, sleep_job.Notes], known: dict[str, base.Job]
-    ) -> None:
-        ids = {at: notes[at].id if at in notes else str(self._journal.courses[at].id) for at in gone}
-        unclear = [ids[at] for at in gone if not (at in notes and notes[at].done) and ids[at] not in known]
-        known = known | {job.id: job for job in await self._scheduler.look_up(self._shell, unclear)}
-        self._any_started |= bool(notes)
-        for at in gone:
-            noted = notes.get(at)
-            job = known.get(ids[at])
-            if (noted and noted.done) or not self._may_yet_tell(at, job, bool(noted)):
-                self._end(self._outcome(at, ids[at], noted, job))
-                self._false_starts += bool(job and job.verdict in ("done", "failed"))
-        if not (self._any_started or self._journal.halting) and self._false_starts >= self._enough:
+    def _review_job(self, position: int, copies: Sequence[TrackedJob], notes: JobNotes | None) -> list[TrackedJob]:
+        """Returns the copies of the job to cancel."""
+        self._update_id(position, copies, notes)
+        job_id = self._journal.jobs[position].id
+        if not job_id:
+            self._submit_again_if_lost(position)
+            return []
+        listed = _listed(copies)
+        if not listed:
+            self._conclude(position, job_id, notes)
+        elif listed[-1].is_hopeless:
+            job = listed[-1].job
+            reason = f"it can never start: {job.reason}"
+            self._record_end(JobOver(position, REFUSED, self._clock.now_s(), id=job.id, reason=reason))
+        elif notes:
+            return [tracked for tracked in listed if tracked.job.id != notes.id and not tracked.cancelled]
+        return []
+
+    def _update_id(self, position: int, copies: Sequence[TrackedJob], notes: JobNotes | None) -> None:
+        """Journal which copy is the job: the one that wrote its notes, or else the only one in the queue."""
+        replayed = self._journal.jobs[position]
+        listed = _listed(copies)
+        if notes:
+            job_id = notes.id
+        elif len(listed) == 1:
+            job_id = listed[0].job.id
+        elif copies and not replayed.id:
+            job_id = (listed or copies)[-1].job.id
+        else:
+            return
+        if job_id != replayed.id:
+            self._journal.write(JobSubmitted(position, replayed.submitting_s, job_id))
+            self._track_as_in_journal(position)
+
+    def _submit_again_if_lost(self, position: int) -> None:
+        """For a job of which neither the scheduler nor any notes tell."""
+        submission = self._tracker.submissions.get(self._name(position))
+        if submission and submission.state is SubmissionState.IN_DOUBT:
+            return
+        if self._journal.halting:
+            self._record_end(JobOver(position, STOPPED, self._journal.halting.time_s))
+        else:
+            self._submitter.start(position)
+
+    def _conclude(self, position: int, job_id: str, notes: JobNotes | None) -> None:
+        """Record the end of a job that is not in the queue, unless more may still be learnt of it."""
+        tracked = self._tracker.track(job_id, name=self._name(position))
+        job = None if tracked.vanished else tracked.job
+        if not (notes and notes.done):
+            wait_s = endings.wait_for_more_s(job, notes, bool(self._journal.halting), self._site.lost_after)
+            if not tracked.has_ended or self._tracker.now - tracked.changed_at < wait_s:
+                return
+        self._record_end(endings.ending_of(position, job_id, job, notes, self._journal, self._clock))
+        if not notes and job and job.verdict in ("done", "failed"):
+            self._empty_starts.add()
+
+    def _record_end(self, record: JobOver) -> None:
+        self._journal.write(record)
+        self._messages.job_over(record)
+
+    def _check_that_jobs_run(self) -> None:
+        if self._empty_starts.too_many and not self._any_started and not self._journal.halting:
             advice = f"The nodes must see {self._begun.folder}: if they do not, set a shared `root`."
-            raise UnfitError(f"{self._site.name}: jobs end without a sign of having run. {advice}")
+            raise UnusableSiteError(f"{self._site.name}: jobs end without a sign of having run. {advice}")
 
-    def _may_yet_tell(self, at: int, job: base.Job | None, started: bool) -> bool:
-        """On a network file system, the notes of a job that ended well may show late."""
-        waited_s = time.monotonic() - self._missed_at.setdefault(at, time.monotonic())
-        if job and job.state != "ended":
-            del self._missed_at[at]
-            return True
-        if job and job.verdict == "node" and not started:
-            return waited_s < _RESUBMITTED_WITHIN_S
-        ended_well = job.verdict == "done" if job else not self._journal.halting
-        return ended_well and waited_s < min(_NOTES_SHOW_WITHIN_S, self._site.lost_after)
+    async def _clear_away_jobs_that_are_over(self) -> None:
+        """Cancel those that the scheduler still has, such as a late copy, and stop tracking the others."""
+        wanted = {self._name(position) for position in self._journal.in_queue}
+        to_cancel = []
+        for name, copies in self._tracker.by_name().items():
+            if name in wanted:
+                continue
+            if listed := _listed(copies):
+                to_cancel += [tracked for tracked in listed if not tracked.cancelled]
+            else:
+                self._tracker.forget(name)
+        await self._client.cancel(to_cancel)
 
-    def _outcome(self, at: int, id: str, noted: sleep_job.Notes | None, job: base.Job | None) -> Over:
-        halting = self._journal.halting
-        shares = noted.shares if noted else {}
-        start_s = self._time_s(noted.start) if noted else None
-        end_s = self._now_s()
-        if noted and noted.end:
-            end_s = self._time_s(noted.end)
-        elif start_s is not None:  # killed outright: only the scheduler knows when, and only to the second
-            lasted_s = job.usage["wall_s"] * self._begun.speedup if job and "wall_s" in job.usage else end_s - start_s
-            end_s = min(end_s, start_s + min(lasted_s, self._begun.jobs[at].duration_s))
-        if noted and noted.done:
-            return Over(at, DONE, end_s, start_s, id, shares)
-        if halting and (not job or job.verdict in ("cancelled", "unknown") or end_s >= halting.time_s):
-            began = start_s is not None and start_s < halting.time_s
-            return Over(at, STOPPED, min(end_s, halting.time_s), start_s if began else None, id, shares)
-        status = job.verdict if job and job.verdict not in ("done", "unknown") else LOST
-        reason = str(job) + ", but left no times" * (status == LOST) if job else f"job {id} has vanished"
-        return Over(at, status, end_s, start_s, id, shares, reason)
+    def _show_progress(self) -> None:
+        if self._messages.is_progress_due and not self._journal.halting and not self._is_finished():
+            in_queue = [tracked.job for tracked in self._tracker.in_queue()]
+            over = len([job for job in self._journal.jobs if job.is_over])
+            self._messages.progress(self._submitter.jobs_to_come, in_queue, over)
 
-    def _end(self, over: Over) -> None:
-        self._journal.write(over)
-        self._missed_at.pop(over.job, None)
-        if over.status not in (DONE, STOPPED):
-            self._warnings += 1
-            job = self._begun.jobs[over.job]
-            fate = "is refused" if over.status == REFUSED else "did not finish"
-            if self._warnings <= _MOST_WARNINGS:
-                more = " job.csv will list any more such jobs." * (self._warnings == _MOST_WARNINGS)
-                log.warning(
-                    f"{self._begun.source}:{job.line}: job {shorten(job.id)} {fate}: {over.reason.rstrip('.')}.{more}"
-                )
 
-    def _bear(self, error: SchedulerUnreachableError) -> None:
-        if time.monotonic() - self._heard > self._site.lost_after:
-            raise SiteError(f"{self._site.name}: giving up on the scheduler: {error}") from None
-        self._say(f"waiting for the scheduler to answer: {error}")
-
-    def _say(self, text: str) -> None:
-        if text != self._said:
-            self._said = text
-            log.info(f"{self._site.name}: {text}")
-
-    def _tell_progress(self, live: Collection[base.Job]) -> None:
-        if time.monotonic() - self._told > _PROGRESS_EVERY_S:
-            self._told = time.monotonic()
-            waiting = sum(job.state == "waiting" for job in live)
-            over = sum(course.is_over for course in self._journal.courses)
-            self._say(f"{self._due:,} to come, {waiting:,} waiting, {len(live) - waiting:,} running, {over:,} over.")
+def _listed(copies: Sequence[TrackedJob]) -> list[TrackedJob]:
+    """Those that the last poll showed to be in the queue."""
+    return [tracked for tracked in copies if tracked.was_listed and not tracked.misses and not tracked.has_ended]

@@ -1,261 +1,189 @@
-"""One call of `replay`: the folder's lock, the way to the front end, and Ctrl-C."""
+"""One call of `replay`: connects to the front end, again if need be, and stops in order on Ctrl-C."""
 
 import asyncio
-import contextlib
-import fcntl
 import logging
 import os
 import signal
-import socket
-import threading
 import time
-from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass
-from pathlib import Path
 
-from benchyard.campaign.sites import Site
-from benchyard.errors import InputError, Place, ResultsError, SiteError
+from benchyard.agent.protocol import requests
+from benchyard.errors import SiteError
 from benchyard.model.records import Target
-from benchyard.providers import batch, registry
+from benchyard.model.site import Site
+from benchyard.providers import health, registry
+from benchyard.providers.abilities import Inventory
 from benchyard.providers.base import NodeSize
 from benchyard.providers.front_end import FrontEnd
-from benchyard.store import lock
-from benchyard.text.hostlist import natural
+from benchyard.providers.jobs.client import checked
+from benchyard.runtime.signals import run_with_signals
 from benchyard.text.units import counted, roughly
-from benchyard.traces.cluster import check_size
-from benchyard.traces.model import NOUNS, Trace, Unit
 from benchyard.traces.replay import sleep_job
-from benchyard.traces.replay.journal import NAME, Begun, Journal
-from benchyard.traces.replay.replayer import Replayer, UnfitError
-from benchyard.transport import health
-from benchyard.transport.relay import ConnectionLostError, RemoteError
+from benchyard.traces.replay.journal import FORMAT, ReplayBegun, ReplayJournal
+from benchyard.traces.replay.replayer import Replayer
+from benchyard.traces.replay.settings import ReplaySettings, check_same_replay, cluster_shape
+from benchyard.traces.replay.submitter import UnusableSiteError
+from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
+from benchyard.transport.stopping import run_unless_stopped
 
 log = logging.getLogger("benchyard")
 
-Hosts = tuple[tuple[str | None, int, int], ...]
-_LOCK = ".replay.lock"
-_LAY = 'mkdir -p "$1" && cd "$1" && cat >"$2.new" && chmod u+x "$2.new" && mv "$2.new" "$2"'
+# Writes stdin to the file $2 in the folder $1. It is replaced whole, since jobs may be running it.
+_WRITE_SCRIPT = 'mkdir -p "$1" && cd "$1" && cat >"$2.new" && chmod u+x "$2.new" && mv "$2.new" "$2"'
+_CLOCK_SAMPLES = 5
+_LONGEST_RECONNECT_PAUSE_S = 5
 
 
-@dataclass(frozen=True)
-class ReplaySettings:
-    """What is given of the cluster's shape replaces what the scheduler says."""
-
-    trace: Trace
-    site: Site
-    speedup: float = 1.0
-    nodes: int | None = None
-    cpus_per_node: int | None = None
-    gpus_per_node: int | None = None
-
-
-@contextlib.contextmanager
-def opened(folder: Path, *, create: bool, take_over: bool = False) -> Iterator[Journal]:
-    """With `take_over`, a replay that is running there is asked to stop first."""
-    if not create and not (folder / NAME).exists():
-        raise InputError(f"there is no replay in {folder}. To begin one, give a TRACE and --site.", Place("-o"))
-    other = lock.holder(folder / _LOCK)
-    if take_over and other and other.host == socket.gethostname():
-        with contextlib.suppress(OSError):
-            os.kill(other.pid, signal.SIGTERM)
-            while lock.holder(folder / _LOCK) == other:
-                time.sleep(0.05)
-            with open(folder / _LOCK, "r+b") as file:  # it gives up its name a moment before the kernel's lock
-                fcntl.flock(file, fcntl.LOCK_EX)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        held = lock.Lock(folder / _LOCK)
-    except lock.BusyError:
-        who = lock.holder(folder / _LOCK) or "another benchyard"
-        raise ResultsError(f"{folder} is being replayed by {who}. Stop it there with Ctrl-C or --cancel.") from None
-    except OSError as error:
-        raise InputError(f"cannot write in {folder}: {error.strerror}. Choose another folder.", Place("-o")) from None
-    try:
-        yield Journal(folder)
-    finally:
-        held.release()
-
-
-def check_site(site: Site) -> None:
-    if site.provider not in ("slurm", "oar", "lsf"):
-        problem = f'a replay needs Slurm, OAR or LSF, and the provider of "{site.name}" is {site.provider}.'
-        raise InputError(f"{problem} Name another site, or use `benchyard simulate`.", Place("--site"))
-    if site.reserves:
-        advice = "Give a site without `nodes` or `job`."
-        raise InputError(f'"{site.name}" is one job, and a replay submits many. {advice}', Place("--site"))
-
-
-def play(journal: Journal, settings: ReplaySettings) -> None:
+def play(journal: ReplayJournal, settings: ReplaySettings) -> None:
     """Begin or resume. If the user interrupts it, the journal is unfinished, and nothing is left in the queue."""
-    target = batch.targets(settings.site)[0]
+    target = registry.targets(settings.site)[0]
     if journal.begun:
-        _check_same(journal.begun, settings, target, journal.path.parent)
+        check_same_replay(journal.begun, settings, target, journal.path.parent)
     if not journal.is_finished:
-        asyncio.run(_Session(journal, settings.site, target, settings).run())
+        _ReplaySession(journal, settings.site, target, settings).run()
 
 
-def cancel(journal: Journal) -> None:
-    if (begun := journal.begun) and journal.clock:
-        asyncio.run(_Session(journal, batch.site_of(begun.site, begun.target), begun.target, None).run())
+def cancel(journal: ReplayJournal) -> None:
+    """Take a replay's jobs out of the queue. This needs neither its trace nor its site's file."""
+    begun = journal.begun
+    if begun and journal.clock:
+        _ReplaySession(journal, registry.site_of(begun.site, begun.target), begun.target, settings=None).run()
 
 
-def _check_same(begun: Begun, settings: ReplaySettings, target: Target, folder: Path) -> None:
-    was = begun.target
-    differences = {
-        "of another trace": [job[:-1] for job in begun.jobs] != [job[:-1] for job in settings.trace.jobs],
-        f"at --speedup {begun.speedup:g}": begun.speedup != settings.speedup,
-        f'on the site "{begun.site}" as it was then': (begun.site, was.provider, was.login, was.cluster)
-        != (settings.site.name, target.provider, target.login, target.cluster),
-    }
-    for difference in filter(differences.get, differences):
-        raise InputError(f"{folder} holds a replay {difference}. Choose another folder.", Place("-o"))
+class _ReplaySession:
+    """Gives a replay a `Replayer` on each connection, until it is over or halted. With no settings, it only halts."""
 
-
-class _Session:
-    """With no settings, it only cancels."""
-
-    def __init__(self, journal: Journal, site: Site, target: Target, settings: ReplaySettings | None) -> None:
+    def __init__(self, journal: ReplayJournal, site: Site, target: Target, settings: ReplaySettings | None) -> None:
         self._journal = journal
         self._site = site
         self._target = target
         self._settings = settings
-        self._scheduler = registry.of(site)
+        self._scheduler = registry.batch_scheduler(site)
+        self._task: asyncio.Task[None] | None = None
         self._stop = asyncio.Event()
-        self._unfit: UnfitError | None = None
-        self._connected_at: float | None = None
+        self._site_fault: UnusableSiteError | None = None  # raised once the queue has been emptied
+        self._disconnected_at: float | None = None  # when a connection last ended while the clock ran
 
-    async def run(self) -> None:
-        self._task = asyncio.current_task()
-        for number in (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ():
-            asyncio.get_running_loop().add_signal_handler(number, self._interrupt, number)
+    def run(self) -> None:
         try:
-            await self._persist()
+            run_with_signals(self._stay_connected(), self._on_signal)
         except asyncio.CancelledError:
-            if self._journal.out:
+            if self._journal.in_queue:
                 log.warning("jobs may still be in the queue. Add --cancel to remove them.")
             raise KeyboardInterrupt from None
         except SiteError as error:
-            if not self._journal.out:
+            if not self._journal.in_queue:
                 raise
             advice = "Jobs may still be in the queue: run the same command to resume, or add --cancel."
             raise SiteError(f"{str(error).rstrip('.')}. {advice}") from None
-        if self._unfit:
-            self._journal.forget()  # nothing has run, so the folder is free for another try
-            raise self._unfit
+        if self._site_fault:
+            self._journal.delete()  # nothing has run, so the folder is free for another try
+            raise self._site_fault
 
-    def _interrupt(self, number: int) -> None:
-        if self._task and (not self._journal.clock or (self._stop.is_set() and number == signal.SIGINT)):
-            self._task.cancel()
+    def _on_signal(self, number: int) -> None:
+        is_second_ctrl_c = self._stop.is_set() and number == signal.SIGINT
+        # After a closed terminal, as after a closed laptop, the jobs stay for the replay to resume.
+        if number == signal.SIGHUP or is_second_ctrl_c or not self._journal.clock:
+            if self._task:
+                self._task.cancel()
         elif not self._stop.is_set():
             log.info("Taking the jobs out of the queue. Press Ctrl-C again to leave them there.")
         self._stop.set()
 
-    async def _persist(self) -> None:
+    async def _stay_connected(self) -> None:
+        self._task = asyncio.current_task()
         while True:
             try:
-                async with self._connection() as (shell, ahead_s):
-                    return await self._serve(shell, ahead_s)
+                return await self._connect_and_serve()
             except ConnectionLostError as error:
-                if self._connected_at is None or time.monotonic() - self._connected_at > self._site.lost_after:
+                if self._disconnected_at is None or time.monotonic() - self._disconnected_at > self._site.lost_after:
                     raise
                 log.info(f"{str(error).rstrip('.')}. Connecting again.")
-                await asyncio.sleep(min(self._site.poll, 5))
+                await asyncio.sleep(min(self._scheduler.settings.poll, _LONGEST_RECONNECT_PAUSE_S))
 
-    @contextlib.asynccontextmanager
-    async def _connection(self) -> AsyncIterator[tuple[FrontEnd, float]]:
+    async def _connect_and_serve(self) -> None:
         relay = await health.connect(self._target)
         try:
-            shell = await FrontEnd.open(relay, self._target.host)
-            trips = []
-            for _ in range(5):
-                asked = time.time()
-                there = await relay.ask("time")
-                trips.append((time.time() - asked, there - (asked + time.time()) / 2))
-            yield shell, min(trips)[1] if self._target.login else 0.0
+            front = await FrontEnd.open(relay, self._target.host)
+            ahead_s = await _clock_lead_s(relay) if self._target.login else 0.0
+            if self._settings and not self._journal.begun:
+                await self._begin(front, self._settings)
+            assert self._journal.begun
+            await self._serve(front, self._journal.begun.folder, ahead_s)
         finally:
-            self._connected_at = time.monotonic() if self._journal.clock else None
+            self._disconnected_at = time.monotonic() if self._journal.clock else None
             await relay.close()
 
-    async def _serve(self, shell: FrontEnd, ahead_s: float) -> None:
-        journal = self._journal
-        if self._settings and not journal.begun:
-            await self._begin(shell, self._settings)
-        assert journal.begun
-        folder = journal.begun.folder
-        player = Replayer(journal, self._scheduler, shell, ahead_s)
+    async def _serve(self, front: FrontEnd, folder: str, ahead_s: float) -> None:
+        replayer = Replayer(self._journal, self._scheduler, front, lambda: time.time() + ahead_s)
         try:
-            if journal.halting:
-                await player.halt()
+            if self._journal.halting:
+                await replayer.halt()  # an earlier halt was cut short
             if self._settings and not self._stop.is_set():
-                script = sleep_job.script(folder, self._scheduler.inside)
-                laid = await shell.run(["sh", "-c", _LAY, "sh", folder, sleep_job.SCRIPT], stdin=script)
-                if laid.code != 0:
-                    raise SiteError(f"{shell.host}: {laid.words}. Fix that, or give the site another `root`.")
-                await self._until_stopped(player)
-            await player.halt()
+                await self._write_script(front, folder)
+                await self._play_until_stopped(replayer)
+            await replayer.halt()
         finally:
-            player.leave()
-        await shell.relay.ask("remove", paths=[folder])
+            await replayer.close()
+        await front.relay.ask(requests.remove, paths=[folder])
 
-    async def _until_stopped(self, player: Replayer) -> None:
-        playing = asyncio.create_task(player.play())
-        stopped = asyncio.create_task(self._stop.wait())
+    async def _write_script(self, front: FrontEnd, folder: str) -> None:
+        script = sleep_job.script(folder, self._scheduler.job_environment)
+        written = await front.run(["sh", "-c", _WRITE_SCRIPT, "sh", folder, sleep_job.SCRIPT], stdin=script)
+        if written.code != 0:
+            raise SiteError(f"{front.host}: {written.words}. Fix that, or give the site another `root`.")
+
+    async def _play_until_stopped(self, replayer: Replayer) -> None:
         try:
-            await asyncio.wait([playing, stopped], return_when=asyncio.FIRST_COMPLETED)
-            if playing.done():
-                playing.result()
-        except UnfitError as error:
-            self._unfit = error
+            await run_unless_stopped(self._stop, replayer.play())
+        except UnusableSiteError as error:
+            self._site_fault = error
             self._stop.set()
-        finally:
-            playing.cancel()
-            stopped.cancel()
 
-    async def _begin(self, shell: FrontEnd, settings: ReplaySettings) -> None:
+    async def _begin(self, front: FrontEnd, settings: ReplaySettings) -> None:
         trace = settings.trace
-        site = settings.site
-        id = os.urandom(5).hex()
-        unit, hosts = _shape(settings, await self._scheduler.sizes(shell, sleep_job.request(site)))
-        if self._target.in_place:
-            folder = f"{self._journal.path.parent.resolve()}/.jobs-{id}"
-        else:
-            try:
-                area = await shell.relay.ask("area", root=self._target.root, need_room=True)
-            except RemoteError as error:
-                raise health.unusable(self._target, error) from None
-            folder = f"{area['area']}/replays/{id}"
-        where = {"site": site.name, "target": self._target, "folder": folder, "unit": unit, "hosts": hosts}
-        source = trace.source.encode(errors="replace").decode()
-        self._journal.begin(id=id, source=source, jobs=trace.jobs, speedup=settings.speedup, **where)
+        replay_id = os.urandom(5).hex()
+        unit, hosts = cluster_shape(settings, await self._node_sizes(front))
+        begun = ReplayBegun(
+            format=FORMAT,
+            id=replay_id,
+            source=trace.source.encode(errors="replace").decode(),  # a file's name may not be valid UTF-8
+            jobs=trace.jobs,
+            speedup=settings.speedup,
+            site=self._site.name,
+            target=self._target,
+            folder=await self._jobs_folder(front, replay_id),
+            unit=unit,
+            hosts=hosts,
+        )
+        self._journal.begin(begun)
         if trace.jobs:
-            least_s = (
-                max(job.submit_s + job.duration_s for job in trace.jobs) - trace.jobs[0].submit_s
-            ) / settings.speedup
-            log.info(f"Replaying {counted(len(trace.jobs), 'job')} on {site.name}, for {roughly(least_s)} at least.")
+            last_end_s = max(job.submit_s + job.duration_s for job in trace.jobs)
+            least = roughly((last_end_s - trace.jobs[0].submit_s) / settings.speedup)
+            log.info(f"Replaying {counted(len(trace.jobs), 'job')} on {self._site.name}, for {least} at least.")
+
+    async def _node_sizes(self, front: FrontEnd) -> dict[str, NodeSize]:
+        if not isinstance(self._scheduler, Inventory):
+            return {}
+        request = sleep_job.site_request(self._scheduler.site)
+        return await checked(self._scheduler.sizes(front, request), dict[str, NodeSize])
+
+    async def _jobs_folder(self, front: FrontEnd, replay_id: str) -> str:
+        """A folder that the nodes share with the front end."""
+        if self._target.in_place:
+            return f"{self._journal.path.parent.resolve()}/.jobs-{replay_id}"
+        try:
+            area = await front.relay.ask(requests.area, root=self._target.root, need_room=True)
+        except RemoteError as error:
+            raise health.unusable(self._target, error) from None
+        return f"{area['area']}/replays/{replay_id}"
 
 
-def _shape(settings: ReplaySettings, sizes: dict[str, NodeSize]) -> tuple[Unit, Hosts]:
-    """What jobs are to ask for, and the nodes. As in a simulation, GPUs and processors can stand for each other."""
-    trace = settings.trace
-    cpus = settings.cpus_per_node
-    gpus = settings.gpus_per_node
-    hosts: Hosts = tuple((name, *sizes[name]) for name in sorted(sizes, key=natural))
-    if settings.nodes and settings.nodes != len(hosts):
-        check_size(settings.nodes, settings.nodes * max(cpus or 0, gpus or 0), Place("--nodes"))
-        hosts = ((None, *max(sizes.values(), default=(0, 0))),) * settings.nodes
-    if cpus or gpus:
-        if not hosts:
-            raise InputError(f"{settings.site.name} does not say how many nodes it has. Give --nodes too.")
-        hosts = tuple((name, cpus or 0, gpus or 0) for name, *_ in hosts)
-        check_size(len(hosts), len(hosts) * max(cpus or 0, gpus or 0), Place("--nodes"))
-    has = {"cpu": sum(host[1] for host in hosts), "gpu": sum(host[2] for host in hosts)}
-    other: Unit = "cpu" if trace.unit == "gpu" else "gpu"
-    unit = other if has[other] and not has[trace.unit] else trace.unit
-    if unit != trace.unit and trace.jobs:
-        log.warning(f"the nodes have no {NOUNS[trace.unit]}s, so a job asks for a {NOUNS[unit]} in place of each.")
-    if not has[unit]:
-        advice = f"The logs show what its jobs were seen to use, unless you give --nodes and --{unit}s-per-node."
-        log.info(f"{settings.site.name} does not say how large it is. {advice}")
-    else:
-        trace.check_sizes(has[unit], unit, f"{settings.site.name} has", "Remove such jobs. Nothing was submitted.")
-    return unit, tuple(host for host in hosts if host[1 if unit == "cpu" else 2] or not has[unit])
+async def _clock_lead_s(relay: Relay) -> float:
+    """How far the front end's clock is ahead of ours, by the quickest of some round trips."""
+    lead_by_round_trip_s = {}
+    for _ in range(_CLOCK_SAMPLES):
+        asked = time.time()
+        there = await relay.ask(requests.time)
+        answered = time.time()
+        lead_by_round_trip_s[answered - asked] = there - (asked + answered) / 2
+    return lead_by_round_trip_s[min(lead_by_round_trip_s)]

@@ -1,11 +1,12 @@
-"""The job that stands in for one of a trace: it holds its resources, and notes when and where."""
+"""The real job that plays one of a trace: it holds its resources while it sleeps, and notes when and where."""
 
+import dataclasses
 import re
 import shlex
 from typing import NamedTuple
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import JobEnvironment, JobRequest
+from benchyard.providers.settings import SchedulerSite
 from benchyard.traces.model import TraceJob, Unit
 
 SCRIPT = "job.sh"
@@ -22,45 +23,58 @@ trap 'echo "killed $(date +%s.%N)" >>"$notes"; kill $sleeper; exit 143' HUP INT 
 set -C
 echo "start $start {id}" >"$notes" || {{ kill $sleeper; exit 1; }}
 echo "hosts {shares}" >>"$notes"
-wait $sleeper && word=done || word=killed
-echo "$word $(date +%s.%N)" >>"$notes"
-[ $word = done ]
+wait $sleeper && ending=done || ending=killed
+echo "$ending $(date +%s.%N)" >>"$notes"
+[ $ending = done ]
 """
+# A `date` that knows no %N leaves whole seconds, and letters after the point.
+_START = re.compile(r"^start (?P<epoch>\d+\.\d*)\S* (?P<id>\S+)\n", re.MULTILINE)
+_HOSTS = re.compile(r"^hosts (.*)\n", re.MULTILINE)
+_END = re.compile(r"^(?P<ending>done|killed) (?P<epoch>\d+\.\d*)\S*\n", re.MULTILINE)
 
 
-class Notes(NamedTuple):
-    """Times are since 1970, by the clock of the job's first host."""
+class JobNotes(NamedTuple):
+    """What a job has written about itself. Times are seconds since 1970, by the clock of its first host."""
 
     id: str
     start: float
-    shares: dict[str, int]
+    shares: dict[str, int]  # its processors, by host
     end: float | None
-    done: bool
+    done: bool  # it slept for its whole duration
 
 
-def script(folder: str, inside: JobEnvironment) -> str:
-    return _TEXT.format(folder=shlex.quote(folder), id=inside.id, shares=inside.shares)
+def script(folder: str, environment: JobEnvironment) -> str:
+    return _TEXT.format(folder=shlex.quote(folder), id=environment.id, shares=environment.shares)
 
 
-def notes(text: str) -> Notes | None:
-    # A `date` that knows no %N leaves whole seconds.
-    start = re.search(r"^start (\d+\.\d*)\S* (\S+)\n", text, re.M)
+def notes_path(folder: str, key: str) -> str:
+    return f"{folder}/{key}.notes"
+
+
+def parse_notes(text: str) -> JobNotes | None:
+    """None until the first line is whole."""
+    start = _START.search(text)
     if not start:
         return None
-    hosts = re.search(r"^hosts (.*)\n", text, re.M)
-    shares = {host: int(count) for host, count in re.findall(r"(\S+) ([1-9]\d*)", hosts[1] if hosts else "")}
-    end = re.search(r"^(done|killed) (\d+\.\d*)\S*\n", text, re.M)
-    return Notes(start[2], float(start[1]), shares, float(end[2]) if end else None, bool(end and end[1] == "done"))
+    shares = {}
+    if hosts := _HOSTS.search(text):
+        shares = {host: int(count) for host, count in re.findall(r"(\S+) ([1-9]\d*)", hosts[1])}
+    end = _END.search(text)
+    if not end:
+        return JobNotes(start["id"], float(start["epoch"]), shares, end=None, done=False)
+    return JobNotes(start["id"], float(start["epoch"]), shares, float(end["epoch"]), end["ending"] == "done")
 
 
-def request(site: Site, job: TraceJob | None = None, unit: Unit = "cpu", speedup: float = 1) -> JobRequest:
-    """With no job, only the site's part."""
-    return JobRequest(
-        nodes=0,
-        cpus=job.size if job else 1,
-        gpus=job.size if job and unit == "gpu" else 0,
-        queue=site.queue,
-        account=site.account,
-        walltime_s=max(job.walltime_s or 0, job.duration_s) / speedup + _MARGIN_S if job else None,
-        options=tuple(site.options),
+def site_request(site: SchedulerSite) -> JobRequest:
+    """What every job asks for: processors wherever they are free, in the site's queue."""
+    settings = site.settings
+    return JobRequest(nodes=0, cpus=1, queue=settings.queue, account=settings.account, options=settings.options)
+
+
+def request(site: SchedulerSite, job: TraceJob, unit: Unit, speedup: float) -> JobRequest:
+    return dataclasses.replace(
+        site_request(site),
+        cpus=job.size,
+        gpus=job.size if unit == "gpu" else 0,
+        walltime_s=max(job.walltime_s or 0, job.duration_s) / speedup + _MARGIN_S,
     )
