@@ -88,7 +88,7 @@ def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_
     controller.communicate()
     farm.lsf.configure(paused=False, reports="late")
     wait_for(lambda: not farm.queue())
-    farm.lsf.forget(journal_state=True)
+    farm.lsf.forget(history=True)
     jobs = len(farm.lsf.jobs())
     assert [bench.output(row, "stdout.1") for row in farm.run()[0]] == ["1\n", "2\n", "3\n"]
     assert len(farm.lines()) == 6 and len(farm.lsf.jobs()) == jobs
@@ -212,7 +212,7 @@ def test_the_scheduler_s_verdict_stands_above_an_exit_code_of_0(farm, bench):
     farm.lsf.write_reports()
     (report,) = bench.results.glob(f"work/leases/*/output/{job}.*")
     report.write_text(report.read_text().replace("Successfully completed.", verdict).replace(" Done\n", " Exited\n"))
-    farm.lsf.forget(journal_state=True)
+    farm.lsf.forget(history=True)
     controller.send_signal(signal.SIGCONT)
     wait_for(lambda: bench.journal("ended"))
     farm.lsf.configure(down=False)

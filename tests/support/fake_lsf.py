@@ -91,8 +91,8 @@ class FakeLsf:
     def revive(self, host):
         self._control("revive", host)
 
-    def forget(self, journal_state=False):
-        self._control("forget", journal_state)
+    def forget(self, history=False):
+        self._control("forget", history)
 
     def write_reports(self):
         self._control("write_reports")
