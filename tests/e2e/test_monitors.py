@@ -88,7 +88,8 @@ def test_samples_cover_just_the_run_and_are_exported_tidily(bench):
           - swap
           - network
     """)
-    metrics, samples = row["metrics"], exported("samples")
+    metrics = row["metrics"]
+    samples = exported("samples")
     assert 0 <= metrics["cpu_percent_mean"] <= metrics["cpu_percent_busy_mean"] <= metrics["cpu_percent_max"] <= 100
     assert metrics["memory_used_bytes_max"] > 0 and metrics["network_sent_bytes"] >= 0
     (cpu,) = [each for each in exported("series") if each["series"] == "cpu_percent"]
@@ -249,7 +250,8 @@ class Kwollect(Api):
 
     def answer(self, address):
         self.requests.append(address)
-        zone, now = datetime.timezone(datetime.timedelta(hours=2)), int(time.time() * 10)
+        zone = datetime.timezone(datetime.timedelta(hours=2))
+        now = int(time.time() * 10)
         head = {"device_id": socket.gethostname(), "metric_id": "wattmetre_power_watt"}
         return 200, [
             head
@@ -280,7 +282,8 @@ def test_kwollect_is_asked_for_the_window_afterwards_and_again_if_it_lags(bench,
     ],
 )
 def test_what_kwollect_lacks_is_said(host, request, status, offsets_s, said):
-    api, now = Api(), datetime.datetime.now(datetime.UTC)
+    api = Api()
+    now = datetime.datetime.now(datetime.UTC)
     request.addfinalizer(api.close)
     times = [(now + datetime.timedelta(seconds=offset)).isoformat() for offset in offsets_s]
     api.failures = [(status, [{"timestamp": at, "metric_id": "wattmetre_power_watt", "value": 9} for at in times])]
@@ -365,11 +368,11 @@ def test_the_work_of_children_that_nobody_waited_for_is_not_others_load(host, mo
         spend(0)
         monkeypatch.setattr(resource, "getrusage", lambda _: (0, 0))
         watch = Disturbances()
-        watch._before.at -= 100
+        watch._before = watch._before._replace(at=watch._before.at - 100)
         spend(100 * os.sysconf("SC_CLK_TCK"))
         monkeypatch.setattr(resource, "getrusage", lambda _, used=(reaped_s, 0): used)
         found.append([text for text in watch.since_mark(0.0) if text.startswith("load")])
-    assert [len(each) for each in found] == [0, 1]
+    assert [len(loads) for loads in found] == [0, 1]
 
 
 def test_a_profiler_wraps_the_command_and_leaves_its_file(bench):
@@ -413,7 +416,8 @@ def test_traffic_is_counted_once_however_devices_are_stacked(bench, host):
     for name in ("block/sda", "block/dm-0", "block/nvme0n1", "class/net/eth0/device", "class/net/ib0/device"):
         host.put(f"sys/{name}")
     host.put("sys/class/net/ib0", type=32)
-    proc, later = host.put("proc", stat="", diskstats=files(0)["diskstats"]), host.put("later", **files(1000))
+    proc = host.put("proc", stat="", diskstats=files(0)["diskstats"])
+    later = host.put("later", **files(1000))
     host.put("proc/net", dev=files(0)["dev"])
     (row,) = bench.run(f"""
         run: cp {later}/diskstats {proc}; cp {later}/dev {proc}/net; echo 25 >{port}/counters/port_xmit_data

@@ -13,7 +13,7 @@ from benchyard.agent.rules.capacity import Capacity
 from benchyard.agent.service import registry
 from benchyard.agent.service.sharing import lacking
 from benchyard.agent.system import cores
-from benchyard.agent.system.cores import Place
+from benchyard.agent.system.cores import Core
 
 HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
 CPUS = sorted(os.sched_getaffinity(0))
@@ -57,7 +57,7 @@ def test_hosts_and_jobs_that_share_a_folder_have_files_of_their_own(monkeypatch)
 
 
 def test_cores_are_whole_idle_and_in_one_package_where_that_can_be():
-    places = {cpu: Place(cpu % 8 // 4, cpu % 8) for cpu in range(16)}  # CPU n+8 is the second thread of CPU n
+    places = {cpu: Core(cpu % 8 // 4, cpu % 8) for cpu in range(16)}  # CPU n+8 is the second thread of CPU n
     assert cores.choose(4, places, taken=[]) == [0, 1, 8, 9]
     assert cores.choose(1, places, taken=[0]) == [1]
     assert cores.choose(6, places, taken=[0, 1, 8, 9]) == [4, 5, 6, 12, 13, 14]

@@ -61,7 +61,7 @@ def test_output_that_may_have_been_cut_gives_no_metric_and_clears_no_fail_patter
     ("quota", "content", "cut"),
     [(True, b"x" * 8192, True), (True, b"x" * 8191, False), (True, b"\n" * 8192, False), (False, b"x" * 8192, False)],
 )
-def test_under_a_quota_a_file_that_stops_in_a_line_at_a_block_s_end_is_suspect(
+def test_under_a_quota_a_file_that_stops_in_a_line_at_a_block_s_end_may_be_cut(
     tmp_path, monkeypatch, quota, content, cut
 ):
     monkeypatch.setattr(full_disk, "_kind_of_disk", lambda device: (True, quota))

@@ -17,7 +17,8 @@ from support.lab.labs import SCRIPTS, exported, script
 
 from benchyard.agent.protocol.wire import CARD
 
-BUSYBOX, BASE = "localhost/benchyard-lab/busybox:1", "localhost/benchyard-lab/base:1"
+BUSYBOX = "localhost/benchyard-lab/busybox:1"
+BASE = "localhost/benchyard-lab/base:1"
 LAB_DIR = Path(os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab")).resolve()
 PYTHON_38 = next(iter([*Path.home().glob(".pyenv/versions/3.8.*/bin/python"), shutil.which("python3.8")]))
 ALICE = 42001
@@ -233,7 +234,8 @@ def test_every_step_of_a_task_runs_inside(bench, engine):
             resources: {ranks: 2}
             run: echo $RANK/$WORLD_SIZE $(cat /marker ${{ needs.first.dir }}/product)
         """
-    first, ranks = rows = run(bench, text)
+    rows = run(bench, text)
+    first, ranks = rows
     assert said(bench, rows) == ["set up, from the venv, size=42", "0/2 set up set up, from the venv, size=42"]
     assert bench.output(ranks, "stdout.1").startswith("1/2 set up")
     assert bench.output(first, "settings") == "size=42"

@@ -10,6 +10,8 @@ RANGE_UJ = 262143328850
 
 
 class FakeHost:
+    """A folder that the agent takes for the root of /sys, with a `bin` for fake tools."""
+
     def __init__(self, root):
         self.root = root
         (root / CPU).mkdir(parents=True)
@@ -47,12 +49,13 @@ class FakeHost:
 
     def cpufreq(self, intel=False):
         """Two policies, under intel_pstate or else acpi-cpufreq; and caches to drop."""
+        governors = "performance powersave" if intel else "performance powersave userspace schedutil"
         for number in (0, 1):
             own = {} if intel else {"scaling_available_frequencies": "3000000 2000000 800000 "}
             self.put(
                 f"{CPU}/cpufreq/policy{number}",
                 scaling_driver="intel_pstate" if intel else "acpi-cpufreq",
-                scaling_available_governors="performance powersave" + " userspace schedutil" * (not intel),
+                scaling_available_governors=governors,
                 scaling_governor="powersave" if intel else "schedutil",
                 cpuinfo_min_freq=800000,
                 cpuinfo_max_freq=3000000,
@@ -61,7 +64,10 @@ class FakeHost:
                 scaling_setspeed="<unsupported>",
                 **own,
             )
-        self.put(f"{CPU}/intel_pstate", no_turbo=0) if intel else self.put(f"{CPU}/cpufreq", boost=1)
+        if intel:
+            self.put(f"{CPU}/intel_pstate", no_turbo=0)
+        else:
+            self.put(f"{CPU}/cpufreq", boost=1)
         self.put("proc/sys/vm", drop_caches="")
         return self
 

@@ -1,14 +1,13 @@
 """A container reaches only the GPUs, CPUs and memory of its job. The tools and the sysfs tree are fakes."""
 
 import os
-from types import SimpleNamespace
 
 import pytest
+from support import fake_engines
+from support.fake_gpus import amd_nodes, nvidia_smi
 from support.fake_host import FakeHost
-from test_attribution import amd_nodes, nvidia_smi
-from test_container_options import calls  # noqa: F401
 
-from benchyard.agent.containers import lifecycle, passthrough
+from benchyard.agent.containers import options, passthrough
 from benchyard.agent.rules.failures import Failure
 from benchyard.agent.system import kernel
 
@@ -20,13 +19,14 @@ def host(tmp_path, monkeypatch):
     return FakeHost(tmp_path / "host").install(monkeypatch).enter(monkeypatch)
 
 
-def given(vendor, ids, kind="docker", options="", wants_gpus=True, job=JOB):
+def given(vendor, ids, kind="docker", own="", wants_gpus=True, job=JOB):
     order = {"gpu_vendor": vendor, "gpus": ids, "wants_gpus": wants_gpus}
-    found = passthrough.gpus(order, kind, options.split(), {"PATH": os.environ["PATH"]} | job)
-    return " ".join(found.ours + found.theirs), found.names
+    found = passthrough.gpus(order, kind, own.split(), {"PATH": os.environ["PATH"]} | job)
+    return " ".join(found.added + found.kept), found.names
 
 
-def test_a_run_in_a_confined_job_gets_the_job_s_card_and_is_charged_for_it(bench, calls, monkeypatch):  # noqa: F811
+def test_a_run_in_a_confined_job_gets_the_job_s_card_and_is_charged_for_it(bench, monkeypatch):
+    calls = fake_engines.install(bench, monkeypatch)
     script = f"""#!/bin/sh
     case $1 in
     *name) echo 0, A100 ;;
@@ -48,7 +48,7 @@ def test_a_run_in_a_confined_job_gets_the_job_s_card_and_is_charged_for_it(bench
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "job", "words"),
+    ("kind", "own", "job", "words"),
     [
         ("docker", "", {}, '--gpus "device=GPU-2a,GPU-3a"'),
         ("docker", "--gpus device=2,3", {}, "--gpus device=2,3"),
@@ -57,9 +57,9 @@ def test_a_run_in_a_confined_job_gets_the_job_s_card_and_is_charged_for_it(bench
         ("podman", "--device nvidia.com/gpu=all", JOB, "--device nvidia.com/gpu=GPU-2a --device nvidia.com/gpu=GPU-3a"),
     ],
 )
-def test_nvidia_cards_are_named_by_uuid(host, kind, options, job, words):
+def test_nvidia_cards_are_named_by_uuid(host, kind, own, job, words):
     nvidia_smi(host, ["A100"] * 4)
-    assert given("NVIDIA", ["2", "3"], kind, options, job=job) == (words, {"2": "GPU-2a", "3": "GPU-3a"})
+    assert given("NVIDIA", ["2", "3"], kind, own, job=job) == (words, {"2": "GPU-2a", "3": "GPU-3a"})
 
 
 def test_a_mig_slice_is_passed_as_it_is_named(host):
@@ -69,11 +69,11 @@ def test_a_mig_slice_is_passed_as_it_is_named(host):
 
 def test_options_that_ask_for_any_gpus_get_only_the_job_s(host):
     nvidia_smi(host, ["A100"] * 2)
-    assert given("NVIDIA", ["0", "1"], options="--gpus 1", wants_gpus=False)[0] == '--gpus "device=GPU-0a"'
+    assert given("NVIDIA", ["0", "1"], own="--gpus 1", wants_gpus=False)[0] == '--gpus "device=GPU-0a"'
     assert given("NVIDIA", ["0", "1"], wants_gpus=False)[0] == ""
-    for vendor, ids, options in ((None, [], "--gpus all"), ("NVIDIA", ["0"], "--gpus count=2")):
+    for vendor, ids, own in ((None, [], "--gpus all"), ("NVIDIA", ["0"], "--gpus count=2")):
         with pytest.raises(Failure, match="GPUs that its job does not have"):
-            given(vendor, ids, options=options, wants_gpus=False)
+            given(vendor, ids, own=own, wants_gpus=False)
 
 
 def test_a_job_s_card_that_cannot_be_named_is_refused(host, monkeypatch):
@@ -86,17 +86,17 @@ def test_a_job_s_card_that_cannot_be_named_is_refused(host, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("properties", "options", "name"),
+    ("properties", "own", "name"),
     [({}, "", "GPU-000000000000ab04"), ({"unique_id": 0}, "", "0"), ({"unique_id": 0}, "--privileged", "3")],
 )
-def test_only_the_job_s_amd_card_is_passed(host, properties, options, name):
+def test_only_the_job_s_amd_card_is_passed(host, properties, own, name):
     amd_nodes(host, [1, 2, 3, 4], hidden=[0, 1], **properties)
-    words = f"--device=/dev/kfd --device=/dev/dri/renderD131 {options}".strip()
-    assert given("AMD", ["1"], options=options) == (words, {"1": name})
+    words = f"--device=/dev/kfd --device=/dev/dri/renderD131 {own}".strip()
+    assert given("AMD", ["1"], own=own) == (words, {"1": name})
 
 
 @pytest.mark.parametrize(
-    ("kind", "rootless", "options", "groups"),
+    ("kind", "rootless", "own", "groups"),
     [
         ("docker", False, "", "--group-add video --group-add=44"),
         ("podman", False, "--user root", "--group-add video"),
@@ -105,9 +105,9 @@ def test_only_the_job_s_amd_card_is_passed(host, properties, options, name):
         ("podman", False, "--group-add=keep-groups", ""),
     ],
 )
-def test_podman_without_root_keeps_the_user_s_groups_and_adds_no_other(monkeypatch, kind, rootless, options, groups):
+def test_podman_without_root_keeps_the_user_s_groups_and_adds_no_other(monkeypatch, kind, rootless, own, groups):
     monkeypatch.setattr(os, "getgroups", lambda: [44])
-    assert lifecycle._groups(SimpleNamespace(kind=kind), rootless, options.split(), "video") == groups.split()
+    assert options.groups(kind, rootless, own.split(), "video") == groups.split()
 
 
 @pytest.mark.parametrize(

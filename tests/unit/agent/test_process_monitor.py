@@ -9,7 +9,7 @@ import pytest
 from support import known_tree
 from support.fake_host import FakeHost
 
-from benchyard.agent.monitors import process_tree
+from benchyard.agent.monitors import process_usage
 from benchyard.agent.monitors.recording import Recording
 from benchyard.agent.system import cgroups
 
@@ -51,19 +51,20 @@ def test_a_group_s_memory_is_told_from_its_cache(tmp_path, files):
 
 @pytest.mark.parametrize(("written", "expected"), [(0, 499), (495, 5)], ids=["memory", "a scratch file"])
 def test_a_peak_between_samples_counts_unless_it_may_have_been_cache(tmp_path, written, expected):
-    readings = iter([cgroups.Memory(1 * MB, 1 * MB, 2 * MB), cgroups.Memory(5 * MB, 1 * MB, 500 * MB)])
+    readings = iter([cgroups.GroupMemory(1 * MB, 1 * MB, 2 * MB), cgroups.GroupMemory(5 * MB, 1 * MB, 500 * MB)])
     io_bytes = iter([[0, 0], [0, written * MB]])
-    tree = SimpleNamespace(groups=SimpleNamespace(memory=lambda: next(readings)), io_bytes=lambda: next(io_bytes))
+    run = SimpleNamespace(groups=SimpleNamespace(memory=lambda: next(readings)), io_bytes=lambda: next(io_bytes))
     recording = Recording(str(tmp_path / "samples"))
-    process_tree.Memory({"name": "process"}, recording, tree).end(0.01)
+    process_usage.ProcessMemorySampler({"name": "process"}, recording, run).end(0.01)
     recording.close()
     assert json.loads((tmp_path / "samples").read_text().splitlines()[-1])[-1] == [expected * MB]
 
 
-@pytest.mark.parametrize(("limit", "made"), [("max 100000", 1), ("200000 100000", 0)])
+@pytest.mark.parametrize(("limit", "made"), [("max 100000", True), ("200000 100000", False)])
 def test_no_group_is_made_that_would_hide_a_limit(tmp_path, monkeypatch, limit, made):
     host = FakeHost(tmp_path).enter(monkeypatch)
     top = host.put("sys/fs/cgroup", **{"cgroup.procs": os.getpid(), "cpu.max": limit})
     monkeypatch.setattr(cgroups, "_groups_of", lambda pid: [str(top)])
-    cgroups.Groups([os.getpid()])
-    assert [path.read_text() for path in top.glob("benchyard-*/cgroup.procs")] == [str(os.getpid())] * made
+    cgroups.RunGroups([os.getpid()])
+    expected = [str(os.getpid())] if made else []
+    assert [path.read_text() for path in top.glob("benchyard-*/cgroup.procs")] == expected

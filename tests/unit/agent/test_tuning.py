@@ -11,13 +11,14 @@ from support.fake_host import CPU, FakeHost
 
 from benchyard import cli
 from benchyard.agent.rules.failures import Failure
-from benchyard.agent.system import kernel as system
+from benchyard.agent.system import kernel
 from benchyard.agent.tuning import cpufreq, host_tuning, tuning_lock
+from benchyard.agent.tuning.kernel_writer import KernelWriter
 
 POLICY = f"$BENCHYARD_SYSTEM_ROOT/{CPU}/cpufreq/policy1"
 SHOW = f"cd {POLICY}; echo $(cat scaling_governor scaling_min_freq scaling_max_freq)"
 # Root may write any file, so it gives that right up.
-UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] * (os.geteuid() == 0)
+UNPRIVILEGED = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-all"] if os.geteuid() == 0 else []
 
 
 @pytest.fixture
@@ -27,7 +28,7 @@ def host(bench, tmp_path, monkeypatch):
 
 def tuned(faults=None, rehearse=False, **wanted):
     """Here, with no agent. The host must have been entered."""
-    assert system.path("/sys/") != "/sys/"
+    assert kernel.path("/sys/") != "/sys/"
     order = {"tune": wanted, "sudo": False, "rehearse": rehearse}
     return host_tuning.applied(order, os.environ, lambda _: True, pytest.fail if faults is None else faults.append)
 
@@ -36,21 +37,22 @@ class Pstate:
     """intel_pstate before Linux 6.10: a limit reads as what was asked for, but no higher than turbo allows."""
 
     def __init__(self, host, monkeypatch, no_turbo, held_by_firmware=False):
-        self.folder, self.asked = host.cpufreq(intel=True).enter(monkeypatch).root / CPU, {}
+        self.folder = host.cpufreq(intel=True).enter(monkeypatch).root / CPU
+        self.asked = {}
         host.put(f"{CPU}/intel_pstate", no_turbo=no_turbo)
         for policy in self.folder.glob("cpufreq/policy*"):
             self.asked |= {policy / "scaling_min_freq": 800000, policy / "scaling_max_freq": 3000000}
         self._apply()
-        write = host_tuning._Hands.write
+        write = KernelWriter.write
 
-        def through_the_kernel(hands, step):
+        def through_the_kernel(writer, step):
             if held_by_firmware and f"/{CPU}/intel_pstate/no_turbo" in step:
                 raise Failure("setup", "Operation not permitted")
-            write(hands, step)
+            write(writer, step)
             self.asked |= {host.root / name[1:]: int(value) for name, value in step.items() if name.endswith("_freq")}
             self._apply()
 
-        monkeypatch.setattr(host_tuning._Hands, "write", through_the_kernel)
+        monkeypatch.setattr(KernelWriter, "write", through_the_kernel)
 
     def _apply(self):
         top = 2400000 if int((self.folder / "intel_pstate/no_turbo").read_text()) else 3000000
@@ -62,19 +64,19 @@ class Pstate:
 
 
 def test_max_is_the_highest_frequency_that_turbo_leaves(host, monkeypatch):
-    kernel = Pstate(host, monkeypatch, no_turbo=0)
+    driver = Pstate(host, monkeypatch, no_turbo=0)
     with tuned(frequency="max", turbo=False):
-        assert kernel.limits() == [2400000, 2400000]
-    assert kernel.limits() == [800000, 3000000]
+        assert driver.limits() == [2400000, 2400000]
+    assert driver.limits() == [800000, 3000000]
 
 
 def test_turbo_works_in_every_run_on_a_host_that_has_it_off(host, monkeypatch):
-    kernel = Pstate(host, monkeypatch, no_turbo=1)
+    driver = Pstate(host, monkeypatch, no_turbo=1)
     for wanted, top in [({"turbo": True}, 3000000), ({"frequency": 1000000}, 1000000), ({"turbo": True}, 3000000)]:
         with tuned(**wanted):
-            assert kernel.limits()[1] == top
-        assert kernel.limits() == [800000, 2400000]
-    assert set(kernel.asked.values()) == {800000, 3000000}
+            assert driver.limits()[1] == top
+        assert driver.limits() == [800000, 2400000]
+    assert set(driver.asked.values()) == {800000, 3000000}
 
 
 def test_turbo_that_the_firmware_has_turned_off_is_left_alone(host, monkeypatch):
@@ -86,17 +88,19 @@ def test_turbo_that_the_firmware_has_turned_off_is_left_alone(host, monkeypatch)
 
 
 def test_one_cpu_that_refuses_does_not_keep_the_others_tuned(host, monkeypatch):
-    before, faults = host.cpufreq().enter(monkeypatch).settings(), []
+    before = host.cpufreq().enter(monkeypatch).settings()
+    faults = []
     with tuned(faults, governor="performance", frequency=800000):
-        (refusing := host.root / CPU / "cpufreq/policy0/scaling_governor").unlink()
+        refusing = host.root / CPU / "cpufreq/policy0/scaling_governor"
+        refusing.unlink()
         refusing.mkdir()
     del before["cpufreq/policy0/scaling_governor"]
-    assert (
-        host.settings() == before and "could not be put back" in faults[0] and os.path.exists(tuning_lock.saved_path())
-    )
+    assert host.settings() == before
+    assert "could not be put back" in faults[0]
+    assert os.path.exists(tuning_lock.saved_path())
 
 
-def test_a_stand_in_s_old_values_are_not_those_of_the_host(host, monkeypatch):
+def test_another_root_s_old_values_are_not_those_of_the_host(host, monkeypatch):
     own = tuning_lock.saved_path()
     host.enter(monkeypatch)
     assert tuning_lock.saved_path() != own
@@ -145,10 +149,10 @@ def test_caches_are_dropped_after_setup_and_on_the_named_hosts(bench, host, monk
             tuned(rehearse=rehearse, drop_caches=True, also_drop_on=["store1"]).__enter__()
 
 
-def test_a_stand_in_that_lacks_a_setting_never_leaves_it_to_the_host_itself(bench, host):
+def test_another_root_that_lacks_a_setting_never_leaves_it_to_the_host_itself(bench, host):
     bench.write("tune: {drop_caches: true}\nrun: echo")
-    said = bench.cli("check", "c.yaml", status=3)
-    assert f"the host has no {host.root}/proc/sys/vm/drop_caches" in said.stdout + said.stderr
+    message = bench.cli("check", "c.yaml", status=3)
+    assert f"the host has no {host.root}/proc/sys/vm/drop_caches" in message.stdout + message.stderr
 
 
 def test_what_the_host_cannot_do_is_caught_by_check_and_fails_the_run(bench, host):
@@ -161,8 +165,8 @@ def test_what_the_host_cannot_do_is_caught_by_check_and_fails_the_run(bench, hos
     checked = CliRunner().invoke(cli.benchyard, ["check", "c.yaml"], standalone_mode=False)
     assert (bench.lines(), host.settings(), checked.return_value) == ([], before, 3)
     remedies = "2.5GHz is not available. Choose from 800MHz, 2GHz, 3GHz", "has no governor ondemand. Choose from perf"
-    for row, said in zip(rows, remedies, strict=True):
-        assert row["cause"] == "setup" and said in row["message"] and said in checked.stdout
+    for row, message in zip(rows, remedies, strict=True):
+        assert row["cause"] == "setup" and message in row["message"] and message in checked.stdout
 
 
 @pytest.mark.slow
@@ -216,8 +220,8 @@ def test_sudo_is_used_only_where_the_site_allows_it_and_a_setting_is_read_back(b
     assert bench.output(bench.rows()[0]) == "schedutil 3000000 3000000\n"
     assert set(bench.lines()) == {":-n"} and host.settings() == before
     (host.root / "bin/sudo.deaf").touch()
-    said = bench.cli("run", "--site", "trusted", "--fresh", prefix=UNPRIVILEGED, status=1).stderr
-    assert "reads 800000 after it was set to 3000000" in said
+    message = bench.cli("run", "--site", "trusted", "--fresh", prefix=UNPRIVILEGED, status=1).stderr
+    assert "reads 800000 after it was set to 3000000" in message
 
 
 @pytest.mark.slow

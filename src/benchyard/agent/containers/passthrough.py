@@ -8,23 +8,26 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Mapping, NamedTuple, Sequence
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 
-from ..protocol.wire import Message
 from ..rules.failures import Failure
-from ..system import engines, kernel, kfd, nvidia
+from ..system import cgroups, engines, kernel, kfd, nvidia
 from ..system.vendors import VENDORS
+
+if TYPE_CHECKING:
+    from ..protocol.worker_messages import ContainOrder
 
 _JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "LSB_JOBID", "OAR_JOB_ID", "PBS_JOBID")
 _ALL_BY_CDI = "nvidia.com/gpu=all"
+_APPTAINER_OPTIONS = {"NVIDIA": "--nv", "AMD": "--rocm"}
 _ALTERNATIVE = "Use `engine: apptainer`, which stays inside the job"
 
 
 class Passthrough(NamedTuple):
     """How one container gets its GPUs."""
 
-    ours: list[str]  # options for the engine
-    theirs: list[str]  # the user's options, without those that ours replace
+    added: list[str]  # options for the engine
+    kept: list[str]  # the user's options, without those that `added` replaces
     names: dict[str, str]  # for each of the host's GPU ids that means another card inside, the name to use there
 
 
@@ -32,35 +35,38 @@ def in_job(environment: Mapping[str, str]) -> bool:
     return any(name in environment for name in _JOB_VARIABLES)
 
 
-def gpus(order: Message, kind: str, given: Sequence[str], environment: Mapping[str, str]) -> Passthrough:
+def gpus(order: ContainOrder, kind: str, given: Sequence[str], environment: Mapping[str, str]) -> Passthrough:
     """The container is shared by the host's runs, so it gets all the `gpus` that they may be given."""
     vendor = order["gpu_vendor"]
     ids = order["gpus"]
-    wanted = order["wants_gpus"]
-    theirs = list(given)
+    wants_gpus = order["wants_gpus"]
+    kept = list(given)
     if kind == "apptainer":
-        option = {"NVIDIA": ["--nv"], "AMD": ["--rocm"]}.get(vendor, [])
-        return Passthrough(option if wanted else [], theirs, {})
+        if wants_gpus and vendor in _APPTAINER_OPTIONS:
+            return Passthrough([_APPTAINER_OPTIONS[vendor]], kept, {})
+        return Passthrough([], kept, {})
     if in_job(environment):
         # The engine would choose among all of the host's cards.
-        count, theirs = _take_any_gpus(theirs, len(ids))
-        if count is not None and not wanted:
+        count, kept = _take_any_gpus(kept, len(ids))
+        if count is not None and not wants_gpus:
             if not vendor or not 0 < count <= len(ids):
                 advice = "Ask for them with `resources: {gpus: N}`"
                 raise Failure("setup", f"the container's `options` ask for GPUs that its job does not have. {advice}")
             ids = ids[:count]
-            wanted = True
-    if not vendor or not wanted:
-        return Passthrough([], theirs, {})
+            wants_gpus = True
+    if not vendor or not wants_gpus:
+        return Passthrough([], kept, {})
     if vendor == "NVIDIA":
-        return _nvidia(ids, kind, theirs, environment)
-    if engines.option(theirs, "--gpus") is not None:
-        return Passthrough([], theirs, {})
-    if vendor == "AMD" and (found := _amd(ids, theirs)):
-        return found
+        return _nvidia(ids, kind, kept, environment)
+    if engines.option(kept, "--gpus") is not None:
+        return Passthrough([], kept, {})
+    if vendor == "AMD":
+        by_device = _amd(ids, kept)
+        if by_device:
+            return by_device
     if _is_confined(vendor):
         raise Failure("setup", f"{kind} cannot be kept to the {vendor} cards that this job has. {_ALTERNATIVE}")
-    return Passthrough(engines.device_options(vendor, os.listdir("/dev")), theirs, {})
+    return Passthrough(engines.device_options(vendor, os.listdir("/dev")), kept, {})
 
 
 def _take_any_gpus(options: list[str], available: int) -> tuple[int | None, list[str]]:
@@ -68,39 +74,50 @@ def _take_any_gpus(options: list[str], available: int) -> tuple[int | None, list
     value, others = engines.take_option(options, "--gpus")
     if value is not None and "device=" not in value:
         number = re.search(r"(?:^|,|count=)([0-9]+)", value)
-        return (int(number[1]) if number else available), others
+        count = int(number[1]) if number else available
+        return count, others
     others = engines.without_option(options, "--device", _ALL_BY_CDI)
-    return (available if others != options else None), others
+    if others != options:
+        return available, others
+    return None, options
 
 
-def _nvidia(ids: Sequence[str], kind: str, theirs: list[str], environment: Mapping[str, str]) -> Passthrough:
+def _nvidia(ids: Sequence[str], kind: str, kept: list[str], environment: Mapping[str, str]) -> Passthrough:
     """By UUID, which means the same card everywhere."""
-    if not nvidia.are_known(ids, nvidia.order_setting(environment), environment):
+    if not nvidia.numbers_agree(ids, nvidia.order_setting(environment), environment):
         raise Failure("setup", nvidia.UNKNOWN_ORDER)
-    uuids = nvidia.uuids(environment)
-    names = {}
-    for name in ids:
-        matching = [uuid for index, uuid in uuids.items() if name == index or uuid.startswith(name)]
-        if len(matching) == 1:
-            names[name] = matching[0]
-        elif not name.isdigit():
-            names[name] = name  # a MIG slice
+    names = _nvidia_uuids(ids, environment)
     unknown = [name for name in ids if name not in names]
     if unknown and in_job(environment):
         raise Failure("setup", f"nvidia-smi gives no UUID for GPU {unknown[0]}, which {kind} needs. {_ALTERNATIVE}")
-    if engines.option(theirs, "--gpus") is not None or any("nvidia.com/gpu=" in word for word in theirs):
-        ours = []
+    if engines.option(kept, "--gpus") is not None or any("nvidia.com/gpu=" in word for word in kept):
+        added = []
     elif kind == "docker":
         # Docker reads the value as CSV, so the quotes are part of it.
-        ours = ["--gpus", "all" if unknown else f'"device={",".join(names.values())}"']
+        added = ["--gpus", "all" if unknown else f'"device={",".join(names.values())}"']
     elif in_job(environment):
-        ours = [word for uuid in names.values() for word in ("--device", f"nvidia.com/gpu={uuid}")]
+        added = []
+        for uuid in names.values():
+            added += ["--device", f"nvidia.com/gpu={uuid}"]
     else:
-        ours = ["--device", _ALL_BY_CDI]  # before version 1.15, NVIDIA's toolkit gives Podman no UUIDs
-    return Passthrough(ours, theirs, {} if unknown else names)
+        added = ["--device", _ALL_BY_CDI]  # before version 1.15, NVIDIA's toolkit gives Podman no UUIDs
+    return Passthrough(added, kept, {} if unknown else names)
 
 
-def _amd(ids: Sequence[str], theirs: list[str]) -> Passthrough | None:
+def _nvidia_uuids(ids: Sequence[str], environment: Mapping[str, str]) -> dict[str, str]:
+    """The UUID of each of `ids` for which there is one."""
+    uuids = nvidia.uuids(environment)
+    found = {}
+    for name in ids:
+        matching = [uuid for index, uuid in uuids.items() if name == index or uuid.startswith(name)]
+        if len(matching) == 1:
+            found[name] = matching[0]
+        elif not name.isdigit():
+            found[name] = name  # a MIG slice
+    return found
+
+
+def _amd(ids: Sequence[str], kept: list[str]) -> Passthrough | None:
     """The runtime counts only the cards whose render device it can open. None if the kernel does not name those."""
     topology = kfd.topology()
     nodes = {}
@@ -110,7 +127,7 @@ def _amd(ids: Sequence[str], theirs: list[str]) -> Passthrough | None:
             return None
         nodes[name] = node
     passed = sorted(set(nodes.values()))
-    sees_all = "--privileged" in theirs or any("/dev/dri" in word for word in theirs)
+    sees_all = "--privileged" in kept or any("/dev/dri" in word for word in kept)
     uuids = [node.uuid for node in topology.nodes]
     names = {}
     for name, node in nodes.items():
@@ -118,15 +135,16 @@ def _amd(ids: Sequence[str], theirs: list[str]) -> Passthrough | None:
             names[name] = node.uuid
         else:
             names[name] = str(node.position if sees_all else passed.index(node))
-    ours = ["--device=/dev/kfd", *(f"--device=/dev/dri/renderD{node.render_minor}" for node in passed)]
-    return Passthrough(ours, theirs, names)
+    added = ["--device=/dev/kfd", *(f"--device=/dev/dri/renderD{node.render_minor}" for node in passed)]
+    return Passthrough(added, kept, names)
 
 
 def _is_confined(vendor: str) -> bool:
     """Whether we may open only some of the vendor's cards."""
     if vendor == "AMD":
         return kfd.topology().has_hidden
-    return len({os.access(card, os.R_OK) for card in kernel.matching(VENDORS[vendor].cards)}) > 1
+    may_open = [os.access(card, os.R_OK) for card in kernel.matching(VENDORS[vendor].cards)]
+    return any(may_open) and not all(may_open)
 
 
 def job_limits(given: Sequence[str]) -> list[str]:
@@ -135,27 +153,7 @@ def job_limits(given: Sequence[str]) -> list[str]:
     cpus = sorted(os.sched_getaffinity(0))
     if len(cpus) < (os.cpu_count() or 0) and engines.option(given, "--cpuset-cpus") is None:
         options += ["--cpuset-cpus", ",".join(map(str, cpus))]
-    limit_bytes = _memory_limit_bytes()
+    limit_bytes = cgroups.own_memory_limit_bytes()
     if limit_bytes and engines.option(given, "--memory", "-m") is None:
         options += ["--memory", str(limit_bytes)]
     return options
-
-
-def _memory_limit_bytes() -> int | None:
-    """The lowest limit of our control group and those above it, if that is less than the host has."""
-    limits = []
-    for line in kernel.read("/proc/self/cgroup").decode(errors="replace").splitlines():
-        _, controllers, group = line.split(":", 2)
-        if not controllers:
-            top = "/sys/fs/cgroup"
-            file = "memory.max"
-        elif "memory" in controllers.split(","):
-            top = "/sys/fs/cgroup/memory"
-            file = "memory.limit_in_bytes"
-        else:
-            continue
-        parts = group.rstrip("/").split("/")
-        for depth in range(1, len(parts) + 1):
-            limits.append(kernel.number(f"{top}{'/'.join(parts[:depth])}/{file}"))
-    host_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min((limit for limit in limits if limit and limit < host_bytes), default=None)

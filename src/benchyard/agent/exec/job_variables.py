@@ -1,11 +1,6 @@
-"""Makes a scheduler's variables describe one run's part of a job, for `srun`, `mpirun` and the user's own scripts.
+"""Making a scheduler's variables describe one run's part of a job, for `srun`, `mpirun` and the user's own scripts.
 
-The foreman puts that part in the order, as `share`:
-
-- `job_hosts`: all the job's hosts
-- `hosts` and `gpus`: the run's hosts, and how many GPUs Slurm has given the job on each
-- `alone`: whether no other run can be on those hosts at the same time
-- `folder`: where host lists and scripts may be written
+The job runner puts that part in the order, as `share`.
 """
 
 from __future__ import annotations
@@ -13,22 +8,26 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from typing import Mapping
+from typing import TYPE_CHECKING, Mapping
 
-from ..protocol.wire import Message
 from ..rules import ranks
 from ..rules.quoting import quote
+
+if TYPE_CHECKING:
+    from ..protocol.orders import JobPart
+    from ..protocol.worker_messages import WorkerOrder
 
 _OAR_NODE_FILES = ("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES", "OAR_RESOURCE_FILE")
 _OPEN_MPI_SRUN_OPTIONS = ("OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args")
 
 
 def gpus_here() -> int:
+    """How many GPUs Slurm has given the job on this host."""
     count = os.environ.get("SLURM_GPUS_ON_NODE", "")
     return int(count) if count.isdigit() else 0
 
 
-def variables(order: Message, environment: Mapping[str, str]) -> dict[str, str]:
+def variables(order: WorkerOrder, environment: Mapping[str, str]) -> dict[str, str]:
     """The variables to change. There are none outside a job, and in a container."""
     share = order.get("share")
     if not share:
@@ -47,7 +46,7 @@ def variables(order: Message, environment: Mapping[str, str]) -> dict[str, str]:
     return changes
 
 
-def _slurm_gpus(share: Message, environment: Mapping[str, str]) -> dict[str, str]:
+def _slurm_gpus(share: JobPart, environment: Mapping[str, str]) -> dict[str, str]:
     """After `sbatch --gpus=N`, every step asks for N GPUs, which only the whole job has."""
     if "SLURM_GPUS" not in environment:
         return {}
@@ -58,10 +57,11 @@ def _slurm_gpus(share: Message, environment: Mapping[str, str]) -> dict[str, str
     return changes
 
 
-def _slurm_shape(order: Message, environment: Mapping[str, str]) -> dict[str, str]:
+def _slurm_shape(order: WorkerOrder, environment: Mapping[str, str]) -> dict[str, str]:
     """A plain `srun` starts as many tasks as it would in a job of the run's own."""
     share = order["share"]
-    if share["alone"] and len(share["hosts"]) == len(share["job_hosts"]) and not order.get("ranks"):
+    has_whole_job = share["alone"] and len(share["hosts"]) == len(share["job_hosts"])
+    if has_whole_job and not order.get("ranks"):
         return {}
     per_host = ranks.counts(order)
     changes = {"SLURM_NTASKS": str(sum(per_host)), "SLURM_NPROCS": str(sum(per_host))}
@@ -72,7 +72,7 @@ def _slurm_shape(order: Message, environment: Mapping[str, str]) -> dict[str, st
     return changes
 
 
-def _slurm_hosts(share: Message, environment: Mapping[str, str]) -> dict[str, str]:
+def _slurm_hosts(share: JobPart, environment: Mapping[str, str]) -> dict[str, str]:
     hosts = share["hosts"]
     changes = {
         "SLURM_JOB_NODELIST": ",".join(hosts),
@@ -102,18 +102,18 @@ def _expand_counts(text: str) -> list[str]:
     return counts
 
 
-def _lsf_hosts(share: Message, environment: Mapping[str, str]) -> dict[str, str]:
-    words = environment["LSB_MCPU_HOSTS"].split()
-    slots = [(host, count) for host, count in zip(words[::2], words[1::2]) if host in share["hosts"]]
+def _lsf_hosts(share: JobPart, environment: Mapping[str, str]) -> dict[str, str]:
+    words = environment["LSB_MCPU_HOSTS"].split()  # each host, and then its number of slots
+    slots = [(host, int(count)) for host, count in zip(words[::2], words[1::2]) if host in share["hosts"]]
     return {
         "LSB_MCPU_HOSTS": " ".join(f"{host} {count}" for host, count in slots),
-        "LSB_HOSTS": " ".join(host for host, count in slots for _ in range(int(count))),
-        "LSB_DJOB_NUMPROC": str(sum(int(count) for _, count in slots)),
+        "LSB_HOSTS": " ".join(host for host, count in slots for _ in range(count)),
+        "LSB_DJOB_NUMPROC": str(sum(count for _, count in slots)),
         **_files_of_hosts(share, environment, ("LSB_DJOB_HOSTFILE", "LSB_DJOB_RANKFILE")),
     }
 
 
-def _files_of_hosts(share: Message, environment: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+def _files_of_hosts(share: JobPart, environment: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
     """These variables name files with a host on each line. They are pointed at copies with only the run's."""
     changes = {}
     for name in names:
@@ -124,7 +124,7 @@ def _files_of_hosts(share: Message, environment: Mapping[str, str], names: tuple
     return changes
 
 
-def _save(share: Message, name: str, text: str) -> str:
+def _save(share: JobPart, name: str, text: str) -> str:
     """Write an executable file once for each content, and return its path. Several workers may do so at once."""
     import hashlib  # it takes time and memory, and most runs do without it
 
@@ -132,9 +132,9 @@ def _save(share: Message, name: str, text: str) -> str:
     path = os.path.join(folder, name)
     if not os.path.exists(path):
         os.makedirs(folder, exist_ok=True)
-        draft = f"{path}.{os.getpid()}"
-        with open(draft, "wb") as file:
+        partial = f"{path}.{os.getpid()}"
+        with open(partial, "wb") as file:
             file.write(os.fsencode(text))
-        os.chmod(draft, 0o700)
-        os.replace(draft, path)
+        os.chmod(partial, 0o700)
+        os.replace(partial, path)
     return path

@@ -1,4 +1,4 @@
-"""Starts commands so that the kernel's figure for their peak memory is their own.
+"""Starting commands so that the kernel's figure for their peak memory is their own.
 
 A process's `ru_maxrss` starts at the size of the process that it was forked from, so all that Python starts looks
 as large as Python. Instead we keep a few forks of a small `sh` parked, each reading a pipe of ours. They are made
@@ -21,25 +21,43 @@ from ..rules.quoting import quote
 from ..system import processes
 from ..system.shells import smallest_shell
 
-_MOST_PARKED = 32
-_PID_LIMIT = 1 << 22
+_MOST_PARKED_AT_ONCE = 32
+_MOST_POOLS = 4
+_PARKING_TIMEOUT_S = 30
+_PID_LIMIT = 1 << 22  # Linux's highest
+# Python or a login may have had these ignored, and a command would inherit that.
 _DEFAULT_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP)
 
 
-class Command(NamedTuple):
-    """`base` is the whole environment, which many commands share; `extra` is added to it."""
+class Invocation(NamedTuple):
+    """All that is needed to start one process."""
 
     argv: Sequence[str]
     workdir: str
-    base: Mapping[str, str]
-    extra: Mapping[str, str]
+    base: Mapping[str, str]  # a whole environment, which many commands share as one object
+    extra: Mapping[str, str]  # is added to it
     stdout: str
     stderr: str
-    limits: Sequence[Sequence[int]] = ()
+    limits: Sequence[Sequence[int]] = ()  # each a resource's number, its soft limit and its hard limit
     cores: Sequence[int] = ()  # the CPUs to pin it to
 
 
-def exec_line(command: Command) -> str:
+class Launched(NamedTuple):
+    """A process that has been started. It leads a group of its own."""
+
+    pid: int
+    began: float  # by the monotonic clock
+    was_parked: bool  # or else it was started from this large process
+
+
+class _Pool(NamedTuple):
+    """The shells that are parked with one environment."""
+
+    environment: Mapping[str, str]  # kept alive, so that no other object gets its `id`
+    pids: list[int]  # the last is used first
+
+
+def exec_line(command: Invocation) -> str:
     """Shell code that turns the shell which reads it into the command."""
     exports = " ".join([f"{name}={quote(value)}" for name, value in command.extra.items()])
     return (
@@ -49,36 +67,35 @@ def exec_line(command: Command) -> str:
 
 
 class Launcher:
-    """`exact` says whether the last command started from a parked shell, or else from this large process."""
+    """Starts commands from parked shells. Where parking does not work, it starts a shell for each."""
 
     def __init__(self) -> None:
         self._can_park = processes.HAS_PROC and processes.adopt_orphans()
-        self._pools: dict[int, tuple[Mapping[str, str], list[int]]] = {}
-        self._pipes: dict[int, tuple[int, int]] = {}
-        self._reading: dict[int, int] = {}
-        self._started = 0
-        self.exact = False
+        self._pools: dict[int, _Pool] = {}  # by the `id` of the environment, oldest first
+        self._pipes: dict[int, tuple[int, int]] = {}  # the reading and the writing end, for each parked shell
+        # The reading end, for each shell that has become a command. It opens the pipe through our descriptor, so that
+        # stays open until the process has ended.
+        self._readers: dict[int, int] = {}
+        self._started_count = 0
 
     @property
     def parked(self) -> set[int]:
         return set(self._pipes)
 
-    def start(self, command: Command) -> tuple[int, float]:
-        """The command's process, which leads a group of its own, and the monotonic time of its start."""
+    def start(self, command: Invocation) -> Launched:
         line = os.fsencode(exec_line(command))
-        pool = self.stock(command.base, 1)
-        pid = pool.pop() if pool else None
-        self._started += 1
-        self.exact = pid is not None
-        if pid is None:
-            reader, writer = os.pipe()
-            pid = _spawn([smallest_shell(command.base), "-s"], command.base, reader, 0)
-            os.close(reader)
-        else:
-            # The shell opens the pipe through our descriptor, so that stays open until the process has ended.
-            self._reading[pid], writer = self._pipes.pop(pid)
+        shells = self._fill_pool(command.base, 1)
+        was_parked = bool(shells)
+        self._started_count += 1
+        if was_parked:
+            pid = shells.pop()
+            self._readers[pid], writer = self._pipes.pop(pid)
             with contextlib.suppress(OSError):
                 os.setpgid(pid, pid)
+        else:
+            reader, writer = os.pipe()
+            pid = _spawn_shell(["-s"], command.base, descriptor=reader, as_descriptor=0)
+            os.close(reader)
         for number, soft, hard in command.limits:
             resource.prlimit(pid, number, (soft, hard))
         if command.cores:
@@ -87,58 +104,80 @@ class Launcher:
         with contextlib.suppress(BrokenPipeError):
             write_all(writer, line)
         os.close(writer)
-        return pid, began
+        return Launched(pid, began, was_parked)
 
-    def reaped(self, pid: int) -> None:
-        if pid in self._reading:
-            os.close(self._reading.pop(pid))
+    def park_for(self, base: Mapping[str, str], count: int) -> list[int]:
+        """Park the shells for the next `count` commands with this environment, and return them in order of use."""
+        return self._fill_pool(base, count)[::-1][:count]
+
+    def forget(self, pid: int) -> None:
+        """Close what we hold for a process that has ended."""
+        if pid in self._readers:
+            os.close(self._readers.pop(pid))
         for descriptor in self._pipes.pop(pid, ()):
             os.close(descriptor)
 
-    def stock(self, base: Mapping[str, str], count: int) -> list[int]:
-        """The shells parked with this environment: at least `count`, where parking works."""
-        if id(base) not in self._pools and len(self._pools) >= 4:
-            for pid in self._pools.pop(next(iter(self._pools)))[1]:
-                if pid in self._pipes:
-                    self.reaped(pid)
-                    _remove(pid)
-        pool = self._pools.setdefault(id(base), (base, []))[1]
-        while pool and pool[-1] not in self._pipes:
-            pool.pop()
-        while self._can_park and len(pool) < count and len(pool) <= 4 * _descriptors_to_spare():
+    def _fill_pool(self, base: Mapping[str, str], count: int) -> list[int]:
+        """The shells parked with this environment: at least `count`, where parking works and descriptors suffice."""
+        if id(base) not in self._pools:
+            if len(self._pools) >= _MOST_POOLS:
+                self._drop_oldest_pool()
+            self._pools[id(base)] = _Pool(base, [])
+        shells = self._pools[id(base)].pids
+        while shells and shells[-1] not in self._pipes:  # it has been killed
+            shells.pop()
+        while self._can_park and len(shells) < count and len(shells) <= 4 * _batch_allowance():
             # Few at first, as a slot with long runs would only keep the rest waiting.
-            pool += self._park(base, min(_MOST_PARKED, 1 + count + self._started // 2, 2 + _descriptors_to_spare()))
-        return pool
+            wanted = 1 + count + self._started_count // 2
+            shells += self._park(base, min(wanted, _MOST_PARKED_AT_ONCE, 2 + _batch_allowance()))
+        return shells
+
+    def _drop_oldest_pool(self) -> None:
+        oldest = self._pools.pop(next(iter(self._pools)))
+        for pid in oldest.pids:
+            if pid in self._pipes:
+                self.forget(pid)
+                _kill_and_reap(pid)
 
     def _park(self, base: Mapping[str, str], count: int) -> list[int]:
+        """Make this many parked shells. If that fails, it makes none, and parking is given up."""
         pipes = [os.pipe() for _ in range(count)]
-        paths = [f"/proc/{os.getpid()}/fd/{pipe[0]}" for pipe in pipes]
-        # The last member speaks once all the others exist, and only if they can reach our descriptors.
-        script = "".join(f". {path} | " for path in paths) + f"{{ test -r {paths[0]} && echo >&2 || echo no >&2; }}"
+        paths = [f"/proc/{os.getpid()}/fd/{reader}" for reader, _ in pipes]
+        # The last member prints an empty line once all the others exist, and only if they can reach our descriptors.
+        members = [f". {path}" for path in paths]
+        members.append(f"{{ test -r {paths[0]} && echo >&2 || echo no >&2; }}")
         reader, writer = os.pipe()
-        parent = _spawn([smallest_shell(base), "-c", script, "benchyard"], base, writer, 2)
+        parent = _spawn_shell(["-c", " | ".join(members), "benchyard"], base, descriptor=writer, as_descriptor=2)
         os.close(writer)
-        ready = bool(select.select([reader], [], [], 30)[0]) and os.read(reader, 4096) == b"\n"
+        has_answered = bool(select.select([reader], [], [], _PARKING_TIMEOUT_S)[0])
+        is_ready = has_answered and os.read(reader, 4096) == b"\n"
         os.close(reader)
-        forks = processes.children(parent)
-        if forks is None:
-            forks = {pid for pid, process in processes.table().items() if process.parent == parent}
-        os.kill(parent, signal.SIGKILL)
-        os.waitpid(parent, 0)
-        # In the order of their birth, also where process ids have wrapped around.
-        pids = sorted(forks, key=lambda pid: (pid - parent) % _PID_LIMIT)[:count]
-        for pid in forks.difference(pids):
-            _remove(pid)
-        self._can_park = ready and len(pids) == count
-        if not self._can_park:
-            for descriptor in (end for pipe in pipes for end in pipe):
-                os.close(descriptor)
+        pids = _adopt_forks(parent, count)
+        if not is_ready or len(pids) < count:
+            self._can_park = False
+            for reader, writer in pipes:
+                os.close(reader)
+                os.close(writer)
             return []
         self._pipes.update(zip(pids, pipes))
         return pids
 
 
-def _remove(pid: int) -> None:
+def _adopt_forks(parent: int, count: int) -> list[int]:
+    """Kill a pipeline's shell, which makes its members our children. Returns the first `count`, and ends the rest."""
+    forks = processes.children(parent)
+    if forks is None:
+        forks = {pid for pid, process in processes.table().items() if process.parent == parent}
+    os.kill(parent, signal.SIGKILL)
+    os.waitpid(parent, 0)
+    # In the order of their birth, also where process ids have wrapped around.
+    pids = sorted(forks, key=lambda pid: (pid - parent) % _PID_LIMIT)
+    for pid in pids[count:]:
+        _kill_and_reap(pid)
+    return pids[:count]
+
+
+def _kill_and_reap(pid: int) -> None:
     """End a shell of ours now, so that it is not taken for a process of the next run."""
     with contextlib.suppress(ChildProcessError):
         if not os.waitpid(pid, os.WNOHANG)[0]:
@@ -146,13 +185,19 @@ def _remove(pid: int) -> None:
             os.waitpid(pid, 0)
 
 
-def _descriptors_to_spare() -> int:
-    return max(0, min(1024, os.sysconf("SC_OPEN_MAX")) - 64) // 16
+def _batch_allowance() -> int:
+    """About how many shells to park at once, so that all pools' pipes stay below the descriptors `select` can watch."""
+    spare_descriptors = min(1024, os.sysconf("SC_OPEN_MAX")) - 64
+    return max(0, spare_descriptors) // 16
 
 
-def _spawn(argv: list[str], environment: Mapping[str, str], descriptor: int, target: int) -> int:
+def _spawn_shell(arguments: list[str], environment: Mapping[str, str], descriptor: int, as_descriptor: int) -> int:
     """The shell is named sh, so that even bash reads no start-up file."""
-    actions = [(os.POSIX_SPAWN_DUP2, descriptor, target)]
     return os.posix_spawn(
-        argv[0], ["sh", *argv[1:]], environment, file_actions=actions, setpgroup=0, setsigdef=_DEFAULT_SIGNALS
+        smallest_shell(environment),
+        ["sh", *arguments],
+        environment,
+        file_actions=[(os.POSIX_SPAWN_DUP2, descriptor, as_descriptor)],
+        setpgroup=0,
+        setsigdef=_DEFAULT_SIGNALS,
     )

@@ -1,76 +1,92 @@
-"""Commands that share a shell, a working folder and an environment."""
+"""Running commands that share a shell, a working folder and an environment, and saying why one failed."""
 
 from __future__ import annotations
 
-from typing import Mapping, Sequence
+from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 
-from ..files import masking, secrets
+from ..files import masking
+from ..files.secrets import Secrets
 from ..protocol import folders
-from ..protocol.wire import Message
-from ..rules.failures import TEARDOWN_LIMIT_S, Failure, describe_exit
-from . import job_variables
-from .launcher import Command
-from .supervisor import Supervisor
+from ..rules.failures import TEARDOWN_LIMIT_S, Failure, cancellation, describe_exit
+from .launcher import Invocation
+from .supervisor import Interruption, Supervisor
+
+if TYPE_CHECKING:
+    from ..protocol.orders import ScriptOrArgv
+    from ..protocol.worker_messages import Unprepared
 
 # Setup and teardown are not timed, but under a timeout they must not hang for ever either.
 _LEAST_STEP_LIMIT_S = 600.0
+PREPARATION_LOG_BYTES = 64 << 10  # how much of a preparation's output its runs get
 
 
-def with_last_words(detail: str, logs: Sequence[str], hidden: Mapping[str, str]) -> str:
-    for log in logs:
-        if words := folders.last_words(secrets.Secrets(hidden).tail(log, 4096)):
-            return f"{detail}: {words}"
-    return detail
+class StepSettings(NamedTuple):
+    """What the steps of one attempt, or of one preparation, have in common."""
 
-
-def unprepared(error: Exception, log: str, hidden: Mapping[str, str]) -> Message:
-    """The reply of a preparation that failed. Each run that needed it shows the log as its own."""
-    masking.mask_log(log, secrets.Secrets(hidden))
-    cause = error.cause if isinstance(error, Failure) else "setup"
-    return {"unprepared": {"cause": cause, "detail": str(error), "log": folders.tail(log, 64 << 10)}}
+    workdir: str
+    base: Mapping[str, str]  # a whole environment. See `Invocation`
+    extra: Mapping[str, str]  # is added to it
+    secrets: Secrets  # are masked where a log is quoted
+    shell: Sequence[str] | None = None
+    timeout_s: float | None = None  # of the measured command
+    limits: Sequence[Sequence[int]] = ()
+    cores: Sequence[int] = ()
 
 
 class Steps:
-    def __init__(
-        self, supervisor: Supervisor, order: Message, workdir: str, base: Mapping[str, str], extra: dict[str, str]
-    ) -> None:
-        self.supervisor = supervisor
-        extra = {**extra, **job_variables.variables(order, {**base, **extra})}
-        self.order = order
-        self.workdir = workdir
-        self.base = base
-        self.extra = extra
-        self.environment = {**base, **extra}
+    """Starts commands with the same settings."""
 
-    def argv(self, command: str | list[str]) -> list[str]:
+    def __init__(self, supervisor: Supervisor, settings: StepSettings) -> None:
+        self._supervisor = supervisor
+        self.settings = settings
+        self.environment = {**settings.base, **settings.extra}
+
+    def argv(self, command: ScriptOrArgv) -> list[str]:
         if isinstance(command, list):
             return command
-        return self.supervisor.argv(command, self.order.get("shell"), self.workdir, self.environment)
+        return self._supervisor.script_argv.of(command, self.settings.shell, self.settings.workdir, self.environment)
 
     def start(self, argv: list[str], stdout: str, stderr: str, variables: Mapping[str, str] | None = None) -> int:
-        extra = {**self.extra, **variables} if variables else self.extra
-        limits = self.order.get("limits", ())
-        cores = self.order.get("cores", ())
-        return self.supervisor.start(Command(argv, self.workdir, self.base, extra, stdout, stderr, limits, cores))
+        """Start a process, which has `variables` in addition, and return its id."""
+        settings = self.settings
+        extra = {**settings.extra, **variables} if variables else settings.extra
+        return self._supervisor.start(
+            Invocation(argv, settings.workdir, settings.base, extra, stdout, stderr, settings.limits, settings.cores)
+        )
 
-    def untimed(self, name: str, command: str | list[str], log: str, stdout: str | None = None) -> None:
+    def run_untimed(self, name: str, command: ScriptOrArgv, log: str, stdout: str | None = None) -> None:
         """Run a step around the measured command, and raise Failure unless it succeeds."""
-        supervisor = self.supervisor
-        timeout_s = self.order.get("timeout")
-        limit_s = timeout_s and max(timeout_s, _LEAST_STEP_LIMIT_S)
+        timeout_s = self.settings.timeout_s
+        limit_s = max(timeout_s, _LEAST_STEP_LIMIT_S) if timeout_s else None
         pid = self.start(self.argv(command), stdout or log, log)
-        stopped = supervisor.wait([pid], limit_s)
-        if stopped == "cancelled" and name == "teardown":
-            stopped = supervisor.wait([pid], TEARDOWN_LIMIT_S, heed_cancel=False)
-        self.check(name, pid, stopped, log)
+        interruption = self._supervisor.wait([pid], limit_s)
+        if interruption == "cancelled" and name == "teardown":
+            interruption = self._supervisor.wait([pid], TEARDOWN_LIMIT_S, cancellable=False)
+        self.check(name, pid, interruption, log)
 
-    def check(self, name: str, pid: int, stopped: str | None, log: str) -> None:
+    def check(self, name: str, pid: int, interruption: Interruption | None, log: str) -> None:
+        """Raise Failure unless the step, for which the caller has waited, succeeded."""
         cause = "teardown" if name == "teardown" else "setup"
-        if stopped == "cancelled":
-            raise Failure("cancelled", "cancelled")
-        if stopped:
+        if interruption == "cancelled":
+            raise cancellation()
+        if interruption == "timeout":
             raise Failure(cause, f"{name} did not end in time")
-        code = self.supervisor.exits.pop(pid).code
+        code = self._supervisor.exits.pop(pid).code
         if code:
-            hidden = secrets.of_order(self.order).values
-            raise Failure(cause, with_last_words(f"{name}: {describe_exit(code)}", [log], hidden))
+            raise Failure(cause, with_last_line(f"{name}: {describe_exit(code)}", [log], self.settings.secrets))
+
+
+def with_last_line(detail: str, logs: Sequence[str], secrets: Secrets) -> str:
+    """Add the last line of the first of these logs that has any."""
+    for log in logs:
+        line = folders.last_words(secrets.tail(log, 4096))
+        if line:
+            return f"{detail}: {line}"
+    return detail
+
+
+def unprepared(error: Exception, log: str, secrets: Secrets) -> Unprepared:
+    """The reply of a preparation that failed. Each run that needed it shows the log as its own."""
+    masking.mask_log(log, secrets)
+    cause = error.cause if isinstance(error, Failure) else "setup"
+    return {"unprepared": {"cause": cause, "detail": str(error), "log": folders.tail(log, PREPARATION_LOG_BYTES)}}

@@ -1,4 +1,4 @@
-"""Unpacking tar archives that we cannot trust."""
+"""Unpacking tar archives that we cannot trust. Early releases of Python 3.8 lack `tarfile`'s own filters."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def unpack(source: IO[bytes], target: str, name: str) -> None:
                 elif entry.isfile():
                     with open(path, "wb") as file:
                         shutil.copyfileobj(archive.extractfile(entry), file, 1 << 20)  # type: ignore[arg-type]
-                    os.chmod(path, entry.mode & 0o755 | 0o400)
+                    os.chmod(path, (entry.mode & 0o755) | 0o400)  # readable, and with no setuid
                     os.utime(path, (entry.mtime, entry.mtime))
     except (tarfile.TarError, EOFError, zlib.error) as error:
         raise ValueError(f"{name} is not a whole tar archive: {error}") from None

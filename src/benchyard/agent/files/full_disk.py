@@ -1,6 +1,6 @@
 """Noticing that a disk or a quota was full for a moment, which may have cut a command's output.
 
-A command writes its logs itself, and most ignore a failed write, so nothing reports the cut. Four things stand in:
+A command writes its logs itself, and most ignore a failed write, so nothing reports the cut. We do four things:
 
 - where room may run out, some is reserved for the logs beforehand, so that writes to them succeed;
 - a thread looks at the free space while the command runs, the more often the less there is;
@@ -24,12 +24,12 @@ SMALL_BYTES = 1 << 30  # a disk with less free space may fill up and be cleared 
 BLOCK_BYTES = 4096
 REASON = "the disk or a quota was full for a moment"
 
-_FASTEST_BYTES_PER_S = 4 << 30
+_FASTEST_BYTES_PER_S = 4 << 30  # we look again before the disk could have filled at this rate
 _LEAST_PAUSE_S = 0.002
 _LEAST_NETWORK_PAUSE_S = 0.1  # each look is a request to a server
 _MOST_PAUSE_S = 1.0
 _MOST_RESERVED_BYTES = 4 << 20
-_RESERVED_SHARE = 16  # the logs of a command get this part of the free space at most
+_RESERVED_DIVISOR = 16  # the logs of a command get a sixteenth of the free space at most
 _KEEP_SIZE = 1  # FALLOC_FL_KEEP_SIZE
 # Their quotas show in their mount options. Those of any other file system cannot be seen from here.
 _LOCAL_KINDS = (b"ext2", b"ext3", b"ext4", b"xfs", b"tmpfs", b"overlay")
@@ -41,13 +41,13 @@ class DiskWatch:
     def __init__(self) -> None:
         self._folder: str | None = None  # set while a command runs
         self._pause_s = _MOST_PAUSE_S
-        self._least_free = 0
+        self._least_free_bytes = 0  # in bytes, since the command began
         self._is_local = True
         self._has_quota = False
         self._uses_reserve = False  # the disk is full for all but root, who may use the blocks kept from others
-        self._reserved: dict[str, int] = {}
+        self._reserved: dict[str, int] = {}  # the bytes set aside for each log
         self._full_at: int | None = None  # the count of written bytes at which a small disk could be full
-        self._hurry = threading.Event()
+        self._look_now = threading.Event()
         self._thread: threading.Thread | None = None
 
     def begin(self, folder: str, logs: Sequence[str]) -> None:
@@ -58,10 +58,10 @@ class DiskWatch:
         if free < folders.MIN_FREE_BYTES:
             self._uses_reserve = True
             free = self._free_bytes(folder)
-        self._least_free = free
+        self._least_free_bytes = free
         self._reserved = {}
         if logs and (self._has_quota or free < SMALL_BYTES):
-            size = min(_MOST_RESERVED_BYTES, free // _RESERVED_SHARE) // len(logs)
+            size = min(_MOST_RESERVED_BYTES, free // _RESERVED_DIVISOR) // len(logs)
             self._reserved = {log: size for log in logs if _reserve(log, size)}
         self._full_at = None
         if self._reserved and free < SMALL_BYTES:
@@ -72,28 +72,33 @@ class DiskWatch:
             self._thread = threading.Thread(target=self._watch, daemon=True)
             self._thread.start()
         elif self._pause_s < _MOST_PAUSE_S:
-            self._hurry.set()
+            self._look_now.set()
 
     def end(self, files: Sequence[str]) -> bool:
         """Whether these files, which the command wrote, may have been cut."""
         self._folder = None
         self._pause_s = _MOST_PAUSE_S
-        was_full = self._least_free < folders.MIN_FREE_BYTES
-        is_small = self._least_free < SMALL_BYTES
-        if is_small or self._has_quota:
-            # Whole lines end with a block now and then by chance, so with room to spare only half a line counts.
-            was_full = was_full or any(self._ends_with_block(path, only_in_line=not is_small) for path in files)
-        if self._full_at is not None and _written_bytes() >= self._full_at:
-            was_full = was_full or any(_size(log) >= size for log, size in self._reserved.items())
+        may_be_cut = self._may_be_cut(files)
         for log in self._reserved:
             _release(log)
-        return was_full
+        return may_be_cut
 
-    def _ends_with_block(self, path: str, only_in_line: bool) -> bool:
+    def _may_be_cut(self, files: Sequence[str]) -> bool:
+        if self._least_free_bytes < folders.MIN_FREE_BYTES:
+            return True
+        is_small = self._least_free_bytes < SMALL_BYTES
+        if is_small or self._has_quota:
+            for path in files:
+                # Whole lines end with a block now and then by chance, so with room to spare only half a line counts.
+                if self._ends_with_block(path) and (is_small or _ends_inside_line(path)):
+                    return True
+        if self._full_at is not None and _written_bytes() >= self._full_at:
+            return any(_size(log) >= reserved for log, reserved in self._reserved.items())
+        return False
+
+    def _ends_with_block(self, path: str) -> bool:
         size = _size(path)
-        if not size or size % BLOCK_BYTES or size < self._reserved.get(path, 0):
-            return False
-        return not only_in_line or folders.last_bytes(os.path.realpath(path), 1) != b"\n"
+        return size > 0 and size % BLOCK_BYTES == 0 and size >= self._reserved.get(path, 0)
 
     def _pause_for(self, free: int) -> float:
         least_s = _LEAST_PAUSE_S if self._is_local else _LEAST_NETWORK_PAUSE_S
@@ -101,15 +106,15 @@ class DiskWatch:
 
     def _watch(self) -> None:
         while True:
-            if self._hurry.wait(self._pause_s):
-                self._hurry.clear()
+            if self._look_now.wait(self._pause_s):
+                self._look_now.clear()
             folder = self._folder
             if folder is None:
                 continue
             with contextlib.suppress(OSError):
                 free = self._free_bytes(folder)
-                if self._folder is folder:
-                    self._least_free = min(self._least_free, free)
+                if self._folder is folder:  # or the command has ended meanwhile
+                    self._least_free_bytes = min(self._least_free_bytes, free)
                     self._pause_s = self._pause_for(free)
 
     def _free_bytes(self, folder: str) -> int:
@@ -117,6 +122,10 @@ class DiskWatch:
         if not status.f_blocks:  # a file system that does not tell
             return sys.maxsize
         return (status.f_bfree if self._uses_reserve else status.f_bavail) * status.f_frsize
+
+
+def _ends_inside_line(path: str) -> bool:
+    return folders.last_bytes(os.path.realpath(path), 1) != b"\n"
 
 
 def _size(path: str) -> int:
@@ -139,7 +148,8 @@ def _kind_of_disk(device: int) -> tuple[bool, bool]:
         if line.split()[2] == number:
             kind, *_, options = line.partition(b" - ")[2].split()
             is_local = kind in _LOCAL_KINDS
-            return is_local, not is_local or b"quota" in options.replace(b"noquota", b"")
+            has_quota_option = b"quota" in options.replace(b"noquota", b"")
+            return is_local, has_quota_option or not is_local
     return False, True
 
 

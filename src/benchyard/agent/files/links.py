@@ -12,7 +12,7 @@ from typing import Iterable
 
 from ..protocol import folders
 
-COPIES = ".benchyard-linked"
+COPIES = ".benchyard-linked"  # begins the name of each copy
 
 
 def way_to(name: str) -> list[str]:
@@ -31,20 +31,26 @@ def copy_name(name: str) -> str:
 
 
 def keep_copies(folder: str, names: Iterable[str]) -> None:
+    """Copy each of these files that is reached through a link. Raises OSError only if the disk is full."""
     for name in names:
         source = os.path.join(folder, name)
         copy = os.path.join(folder, copy_name(name))
-        if is_linked(folder, name) and os.path.isfile(source):
-            partial = f"{copy}.{os.urandom(4).hex()}"  # another host may write the same copy
-            try:
-                shutil.copyfile(source, partial)
-                os.rename(partial, copy)
-                continue
-            except OSError as error:
-                _remove(partial)
-                if error.errno in folders.FULL:
-                    raise
-        _remove(copy)  # an earlier attempt's
+        needs_copy = is_linked(folder, name) and os.path.isfile(source)
+        if not needs_copy or not _try_to_copy(source, copy):
+            _remove(copy)  # an earlier attempt's
+
+
+def _try_to_copy(source: str, copy: str) -> bool:
+    partial = f"{copy}.{os.urandom(4).hex()}"  # another host may write the same copy
+    try:
+        shutil.copyfile(source, partial)
+        os.rename(partial, copy)
+    except OSError as error:
+        _remove(partial)
+        if error.errno in folders.FULL:
+            raise
+        return False
+    return True
 
 
 def _remove(path: str) -> None:

@@ -16,20 +16,45 @@ import os
 import re
 import shutil
 import stat
-from typing import Any, BinaryIO, Iterator, List, Mapping, Tuple
+from typing import TYPE_CHECKING, Any, BinaryIO, Dict, Iterator, List, Mapping, Tuple, TypedDict
 
 from ..protocol import folders
-from .secrets import Piece, Secrets
+from .secrets import SecretPiece, Secrets
 
 _BLOCK_BYTES = 1 << 20
 _CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
-_CHECK_ROUNDS = 10_000
+_CHECK_ROUNDS = 10_000  # makes it slow to try values against a check
 _CHECK_BYTES = 3  # enough to tell two values apart, and too few to single out a value of any length
 _START_NOTE = f"{folders.MASK_NOTE}start-"
 _SALT = os.urandom(8).hex()
 
 # Bytes, each with the ascending offsets in a file at which they go.
 Patches = List[Tuple[bytes, List[int]]]
+# The ascending offsets at which each piece of a secret stands in a file.
+_Places = Dict[SecretPiece, List[int]]
+
+if TYPE_CHECKING:
+
+    class _NotedPiece(TypedDict):
+        """Where one piece of a secret stood."""
+
+        piece: dict[str, Any]  # the fields of a SecretPiece
+        offsets: list[int]
+
+    class _NotedFile(TypedDict):
+        """What a note says of one file."""
+
+        path: str  # relative to the attempt's folder
+        size: int
+        sha256: str  # of its first `size` bytes, masked
+        places: list[_NotedPiece]
+
+    class _Note(TypedDict):
+        """The note of one pass."""
+
+        salt: str
+        checks: dict[str, str]  # for each secret that was found
+        files: list[_NotedFile]
 
 
 class UnmaskingError(ValueError):
@@ -44,23 +69,23 @@ def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[
     paths = list(_files(folder))
     if logs_only:
         paths = [path for path in paths if _is_log(folder, path)]
-    found: dict[str, dict[Piece, list[int]]] = {}
-    entries = []
+    found: dict[str, _Places] = {}
+    noted_files = []
     failed = []
     for path in paths:
         try:
             places = _places(path, secrets, skip_binary=not _is_log(folder, path))
             if places:
                 found[path] = places
-                entries.append(_entry(folder, path, places))
+                noted_files.append(_describe_file(folder, path, places))
         except FileNotFoundError:
             continue
         except OSError:
             failed.append(path)
     try:
         # An empty note says that any `*` in the output is the command's own.
-        if entries or (paths and not _note_paths(folder)):
-            _write_note(folder, entries, secrets)
+        if noted_files or (paths and not _note_paths(folder)):
+            _write_note(folder, noted_files, secrets)
     finally:
         for path, places in found.items():
             try:
@@ -71,7 +96,7 @@ def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[
 
 
 def mask_abandoned(folder: str, secrets: Secrets, logs_only: bool = False) -> None:
-    """Mask the folder of an attempt whose worker is gone. There is nobody to tell of an error."""
+    """Mask the folder of an attempt whose worker is gone. Errors are ignored, as no event can report them."""
     if secrets.values:
         with contextlib.suppress(OSError):
             mask_folder(folder, secrets, logs_only)
@@ -80,9 +105,7 @@ def mask_abandoned(folder: str, secrets: Secrets, logs_only: bool = False) -> No
 def mask_log(path: str, secrets: Secrets) -> None:
     """Mask a log that is never judged, and leave no note."""
     with contextlib.suppress(OSError):
-        places = _places(path, secrets, skip_binary=False) if secrets.values else {}
-        if places:
-            overwrite(path, _stars(places))
+        overwrite(path, _stars(_places(path, secrets, skip_binary=False)))
 
 
 def note_start(folder: str, rank: int, values: Mapping[str, str]) -> str:
@@ -99,9 +122,9 @@ def had_other_values(folder: str, values: Mapping[str, str]) -> bool:
         if name.startswith(_START_NOTE):
             with contextlib.suppress(OSError, ValueError, LookupError), _open(os.path.join(folder, name)) as file:
                 note = json.load(file)
-                checks = note["checks"]
-                if any(_check(values[secret], note["salt"]) != checks[secret] for secret in checks if secret in values):
-                    return True
+                for secret in values:
+                    if secret in note["checks"] and _check(values[secret], note["salt"]) != note["checks"][secret]:
+                        return True
     return False
 
 
@@ -109,14 +132,14 @@ def remove_unmasked(folder: str, logs_only: bool) -> None:
     """Remove the logs and text files of an attempt whose secrets are not known."""
     for path in list(_files(folder)):
         with contextlib.suppress(OSError):
-            if _is_log(folder, path) or not (logs_only or _is_binary(path)):
+            if _is_log(folder, path) or (not logs_only and not _is_binary(path)):
                 os.unlink(path)
 
 
 def unmask_checkpoint(folder: str, secrets: Secrets) -> None:
     """Give the files of a checkpoint their content back. Logs stay masked. Raises UnmaskingError."""
     notes = Notes(folder)
-    patches = {}
+    patches: dict[str, Patches] = {}
     for path in notes.candidates():
         if not folders.is_log(os.path.basename(path)):
             try:
@@ -125,48 +148,62 @@ def unmask_checkpoint(folder: str, secrets: Secrets) -> None:
                 name = os.path.relpath(path, folder)
                 advice = "Export the earlier value and use --retry-failed, or begin anew with --fresh"
                 raise UnmaskingError(f"the checkpoint's file {name} holds {error}. {advice}") from None
-    for path, own in patches.items():
-        overwrite(path, own)
+    # Only now, so that nothing is unmasked unless all can be.
+    for path, file_patches in patches.items():
+        overwrite(path, file_patches)
 
 
 class Notes:
-    """What the notes in an attempt's folder say."""
+    """The notes in an attempt's folder, from which its files can be unmasked."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
-        self._entries: dict[str, list[dict[str, Any]]] = {}
+        # By a file's name without its folder: what each note says of a file of that name.
+        self._by_name: dict[str, list[tuple[_NotedFile, _Note]]] = {}
         self._damaged = False
         paths = _note_paths(folder)
         self.exist = bool(paths)
         for path in paths:
             try:
-                with _open(path) as file:
-                    note = json.load(file)
-                for entry in note["files"]:
-                    entry.update(salt=note["salt"], checks=note["checks"])
-                    self._entries.setdefault(os.path.basename(entry["path"]), []).append(entry)
+                self._read(path)
             except (OSError, ValueError, LookupError, TypeError, AttributeError):
                 self._damaged = True
 
+    def _read(self, path: str) -> None:
+        with _open(path) as file:
+            stored = json.load(file)
+        note: _Note = {"salt": stored["salt"], "checks": stored["checks"], "files": stored["files"]}
+        for noted in note["files"]:
+            self._by_name.setdefault(os.path.basename(noted["path"]), []).append((noted, note))
+
     def candidates(self) -> list[str]:
         """The files in the folder that may have been masked."""
-        if not self._entries:
+        if not self._by_name:
             return []
-        return [path for path in _files(self._folder) if os.path.basename(path) in self._entries]
+        return [path for path in _files(self._folder) if os.path.basename(path) in self._by_name]
 
     def patches(self, path: str, secrets: Secrets) -> Patches:
         """What gives a file its original content. Raises UnmaskingError."""
+        damaged = UnmaskingError("masked text, and the note of where the secrets stood is damaged")
+        if self._damaged:
+            raise damaged
+        found: Patches = []
         try:
-            if not self._damaged:
-                return [patch for entry in self._entries_for(path) for patch in _patches(entry, secrets)]
+            for noted, note in self._applying_to(path):
+                found += _original_patches(noted, note, secrets)
         except (LookupError, TypeError):
-            pass
-        raise UnmaskingError("masked text, and the note of where the secrets stood is damaged")
+            raise damaged from None
+        return found
 
-    def _entries_for(self, path: str) -> list[dict[str, Any]]:
-        named = self._entries.get(os.path.basename(path), [])
-        matching = [entry for entry in named if _digest(path, entry["size"], []) == entry["sha256"]]
-        in_place = [entry for entry in matching if entry["path"] == os.path.relpath(path, self._folder)]
+    def _applying_to(self, path: str) -> list[tuple[_NotedFile, _Note]]:
+        """Those with the file's name and content. If some also have its path, the others are of another file."""
+        matching = []
+        in_place = []
+        for noted, note in self._by_name.get(os.path.basename(path), []):
+            if _digest(path, noted["size"], []) == noted["sha256"]:
+                matching.append((noted, note))
+                if noted["path"] == os.path.relpath(path, self._folder):
+                    in_place.append((noted, note))
         return in_place or matching
 
 
@@ -176,7 +213,8 @@ def patched(data: bytes, position: int, patches: Patches) -> bytes:
     end = position + len(data)
     for content, offsets in patches:
         first = bisect.bisect_right(offsets, position - len(content))
-        for offset in offsets[first : bisect.bisect_left(offsets, end)]:
+        after_last = bisect.bisect_left(offsets, end)
+        for offset in offsets[first:after_last]:
             start = max(offset, position)
             stop = min(offset + len(content), end)
             result[start - position : stop - position] = content[start - offset : stop - offset]
@@ -217,12 +255,14 @@ def _write_patches(path: str, patches: Patches, status: os.stat_result) -> None:
 
 
 def _open(path: str) -> BinaryIO:
+    """The run may have put a link or a named pipe in a file's place."""
     return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def _blocks(path: str) -> Iterator[bytes]:
     with _open(path) as file:
-        yield from iter(lambda: file.read(_BLOCK_BYTES), b"")
+        while block := file.read(_BLOCK_BYTES):
+            yield block
 
 
 def _files(folder: str) -> Iterator[str]:
@@ -251,17 +291,19 @@ def _is_binary(path: str) -> bool:
     """Whether it has a NUL, or has control bytes and is not UTF-8."""
     decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
     for block in _blocks(path):
-        if b"\0" in block or ("\ufffd" in decoder.decode(block) and _CONTROL_BYTE.search(block)):
+        if b"\0" in block:
+            return True
+        is_utf8 = "\ufffd" not in decoder.decode(block)
+        if not is_utf8 and _CONTROL_BYTE.search(block):
             return True
     return False
 
 
-def _places(path: str, secrets: Secrets, skip_binary: bool) -> dict[Piece, list[int]]:
-    """The offsets at which each piece of a secret stands in a file."""
+def _places(path: str, secrets: Secrets, skip_binary: bool) -> _Places:
     if not secrets.reach or (skip_binary and _is_binary(path)):
         return {}
-    found: dict[Piece, set[int]] = {}
-    window = b""
+    found: dict[SecretPiece, set[int]] = {}
+    window = b""  # a block, after as much of the last as a secret could cover
     end = 0
     for block in _blocks(path):
         window = window[-secrets.reach :] + block
@@ -271,13 +313,13 @@ def _places(path: str, secrets: Secrets, skip_binary: bool) -> dict[Piece, list[
     return {piece: sorted(offsets) for piece, offsets in found.items()}
 
 
-def _stars(places: dict[Piece, list[int]]) -> Patches:
+def _stars(places: _Places) -> Patches:
     return [(b"*" * piece.length, offsets) for piece, offsets in places.items()]
 
 
 def _digest(path: str, size: int, patches: Patches) -> str:
-    """Of a file's first bytes, as they would be with the patches."""
-    import hashlib
+    """The SHA-256 of a file's first bytes, as they would be with the patches."""
+    import hashlib  # late, since it takes time and memory, and most campaigns have no secret
 
     digest = hashlib.sha256()
     position = 0
@@ -291,12 +333,13 @@ def _digest(path: str, size: int, patches: Patches) -> str:
 
 @functools.lru_cache(maxsize=256)
 def _check(value: str, salt: str) -> str:
+    """A few bytes by which a value is told from another."""
     import hashlib
 
     return hashlib.pbkdf2_hmac("sha256", os.fsencode(value), os.fsencode(salt), _CHECK_ROUNDS, _CHECK_BYTES).hex()
 
 
-def _entry(folder: str, path: str, places: dict[Piece, list[int]]) -> dict[str, Any]:
+def _describe_file(folder: str, path: str, places: _Places) -> _NotedFile:
     size = os.lstat(path).st_size
     return {
         "path": os.path.relpath(path, folder),
@@ -306,25 +349,25 @@ def _entry(folder: str, path: str, places: dict[Piece, list[int]]) -> dict[str, 
     }
 
 
-def _patches(entry: dict[str, Any], secrets: Secrets) -> Patches:
+def _original_patches(noted: _NotedFile, note: _Note, secrets: Secrets) -> Patches:
     patches = []
-    for place in entry["places"]:
-        piece = Piece(**place["piece"])
+    for place in noted["places"]:
+        piece = SecretPiece(**place["piece"])
         value = secrets.values.get(piece.name)
         if value is None:
             raise UnmaskingError(f"the secret {piece.name}, which is not set")
-        if _check(value, entry["salt"]) != entry["checks"][piece.name]:
+        if _check(value, note["salt"]) != note["checks"][piece.name]:
             raise UnmaskingError(f"the secret {piece.name}, which has another value now")
         patches.append((piece.of(value), [int(offset) for offset in place["offsets"]]))
     return patches
 
 
-def _write_note(folder: str, entries: list[dict[str, Any]], secrets: Secrets) -> None:
-    names = {place["piece"]["name"] for entry in entries for place in entry["places"]}
+def _write_note(folder: str, files: list[_NotedFile], secrets: Secrets) -> None:
+    names = {place["piece"]["name"] for noted in files for place in noted["places"]}
     checks = {name: _check(secrets.values[name], _SALT) for name in sorted(names)}
-    note = json.dumps({"salt": _SALT, "checks": checks, "files": entries})
+    note: _Note = {"salt": _SALT, "checks": checks, "files": files}
     # Each pass has a name of its own, since the hosts of one attempt may share the folder.
-    folders.write(os.path.join(folder, f"{folders.MASK_NOTE}{os.urandom(4).hex()}.json"), note.encode())
+    folders.write(os.path.join(folder, f"{folders.MASK_NOTE}{os.urandom(4).hex()}.json"), json.dumps(note).encode())
 
 
 def _note_paths(folder: str) -> list[str]:

@@ -6,14 +6,17 @@ import functools
 import json
 import os
 import re
-from typing import Callable, Iterable, Iterator, Mapping, NamedTuple
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, Mapping, NamedTuple
 
 from ..protocol import folders
-from ..protocol.wire import Message
 
-SHORTEST = 6
+if TYPE_CHECKING:
+    from ..protocol.worker_messages import PrepareOrder, WorkerOrder
+
+SHORTEST = 6  # see `can_be_masked`
 _SHORTEST_WORD = 12  # one word of a secret is looked for by itself from this length on
-_MOST_WORDS = 2000
+_MOST_WORDS = 2000  # for a secret with more, the pattern would be too slow to compile
+_FRAGMENT_LENGTH = 4
 _LONGEST_GAP = 64
 # What may stand between the words of a secret: white space, or its escapes.
 _GAP = rb"(?:\s|\\[nrt]){0,%d}" % _LONGEST_GAP
@@ -41,15 +44,16 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
 }
 
 
-class Piece(NamedTuple):
+class SecretPiece(NamedTuple):
     """Names a part of a secret without giving its value: a range of the bytes of one of its spellings."""
 
-    name: str
-    spelling: str
+    name: str  # of the secret
+    spelling: str  # a key of _SPELLINGS
     start: int
     length: int
 
     def of(self, value: str) -> bytes:
+        """This part of the secret's value."""
         return os.fsencode(_SPELLINGS[self.spelling](value))[self.start : self.start + self.length]
 
 
@@ -63,10 +67,10 @@ class Secrets:
 
     def __init__(self, values: Mapping[str, str]) -> None:
         self.values = dict(values)
-        # The most bytes that one match can cover.
-        self.reach = 0
-        self._literals: dict[bytes, Piece] = {}
-        self._reflowed: list[tuple[re.Pattern[bytes], list[Piece]]] = []
+        self.reach = 0  # the most bytes that one match can cover
+        self._literals: dict[bytes, SecretPiece] = {}
+        # For secrets of several words, which a program may have wrapped anew: a pattern with a group for each word.
+        self._reflowed: list[tuple[re.Pattern[bytes], list[SecretPiece]]] = []
         for name, value in self.values.items():
             if can_be_masked(value):
                 self._add(name, value)
@@ -74,22 +78,22 @@ class Secrets:
     def _add(self, name: str, value: str) -> None:
         for spelling, spell in _SPELLINGS.items():
             spelt = os.fsencode(spell(value))
-            self._literals.setdefault(spelt, Piece(name, spelling, 0, len(spelt)))
+            self._literals.setdefault(spelt, SecretPiece(name, spelling, 0, len(spelt)))
             self.reach = max(self.reach, len(spelt))
         data = os.fsencode(value)
-        lines = _parts(name, rb"\S(?:[^\r\n]*\S)?", data)
-        words = _parts(name, rb"\S+", data)
-        for parts, shortest in ((lines, SHORTEST), (words, _SHORTEST_WORD)):
-            for part in parts:
-                if part.length >= shortest:
-                    self._literals.setdefault(part.of(value), part)
+        lines = _pieces(name, rb"\S(?:[^\r\n]*\S)?", data)
+        words = _pieces(name, rb"\S+", data)
+        long_lines = [line for line in lines if line.length >= SHORTEST]
+        long_words = [word for word in words if word.length >= _SHORTEST_WORD]
+        for piece in long_lines + long_words:
+            self._literals.setdefault(piece.of(value), piece)
         if 1 < len(words) <= _MOST_WORDS:
             pattern = _GAP.join(b"(%s)" % re.escape(word.of(value)) for word in words)
             self._reflowed.append((re.compile(pattern), words))
             self.reach = max(self.reach, len(data) + 2 * _LONGEST_GAP * len(words))
 
-    def find(self, data: bytes) -> Iterator[tuple[int, Piece]]:
-        """Where each piece stands. Pieces may overlap, as when one secret holds another."""
+    def find(self, data: bytes) -> Iterator[tuple[int, SecretPiece]]:
+        """The offset of each piece in the data. Pieces may overlap, as when one secret holds another."""
         for literal, piece in self._literals.items():
             offset = data.find(literal)
             while offset >= 0:
@@ -111,11 +115,11 @@ class Secrets:
 
     def masked_fragments(self, text: str) -> str:
         """For a message that quotes output in part: any four characters in a row of a secret are masked."""
-        length = 4
         result = list(text)
-        for start in range(len(text) - length + 1):
-            if any(text[start : start + length] in value for value in self.values.values()):
-                result[start : start + length] = "*" * length
+        for start in range(len(text) - _FRAGMENT_LENGTH + 1):
+            end = start + _FRAGMENT_LENGTH
+            if any(text[start:end] in value for value in self.values.values()):
+                result[start:end] = "*" * _FRAGMENT_LENGTH
         return self.masked_text("".join(result))
 
     def tail(self, path: str, length: int) -> str:
@@ -124,8 +128,8 @@ class Secrets:
         return self.masked(data)[-length:].decode(errors="replace").replace("\0", "")
 
 
-def _parts(name: str, pattern: bytes, data: bytes) -> list[Piece]:
-    return [Piece(name, "plain", match.start(), len(match[0])) for match in re.finditer(pattern, data)]
+def _pieces(name: str, pattern: bytes, data: bytes) -> list[SecretPiece]:
+    return [SecretPiece(name, "plain", match.start(), len(match[0])) for match in re.finditer(pattern, data)]
 
 
 @functools.lru_cache(maxsize=8)
@@ -133,7 +137,7 @@ def _cached(items: Iterable[tuple[str, str]]) -> Secrets:
     return Secrets(dict(items))
 
 
-def of_order(order: Message) -> Secrets:
+def of_order(order: WorkerOrder | PrepareOrder) -> Secrets:
     """All the campaign's secrets, since a task that names none may still inherit one, or read it from a file."""
-    values: dict[str, str] = order.get("all_secrets") or order["secrets"]
+    values = order.get("all_secrets") or order["secrets"]
     return _cached(tuple(values.items()))

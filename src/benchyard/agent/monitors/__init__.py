@@ -1,1 +1,4 @@
-"""Sampling a host while a run is under way."""
+"""Sampling a host while a run is under way.
+
+`sampling` drives one attempt's monitors. `sampler` has their base classes, and `built_in` lists them by name.
+"""

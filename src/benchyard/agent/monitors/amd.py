@@ -8,10 +8,12 @@ from __future__ import annotations
 import subprocess
 from typing import Callable, Mapping, Sequence
 
-from ..system.kfd import Node, Topology
+from ..system.kfd import KfdNode, Topology
 from .gpu_output import LAYOUTS, Card
-from .polling import CALL_S, AttributionError
+from .sampler import AttributionError
+from .tools import CALL_TIMEOUT_S
 
+_NO_READINGS = Card("")
 _listings: dict[tuple[str, Topology], list[Card]] = {}
 
 
@@ -24,7 +26,7 @@ def listing(program: str, topology: Topology, environment: Mapping[str, str]) ->
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 env=environment,
-                timeout=CALL_S,
+                timeout=CALL_TIMEOUT_S,
             )
             _listings[program, topology] = LAYOUTS["amd"](reply.stdout.decode(errors="replace"))
         except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError, AttributeError):
@@ -32,7 +34,7 @@ def listing(program: str, topology: Topology, environment: Mapping[str, str]) ->
     return _listings[program, topology]
 
 
-def charged(
+def cards_of_run(
     cards: Sequence[Card],
     listed: Sequence[Card],
     topology: Topology,
@@ -42,34 +44,37 @@ def charged(
     """The `given` devices, or all, under the runtime's numbers. `fault` is told why a value is left out."""
     if not cards:
         return []
-    by_node = _dies_shared_out(_matched(cards, listed, topology), topology, fault)
-    nodes = []
-    if given is None:
-        given = [str(number) for number in range(len(topology.nodes))]
-    for name in given:
-        node = topology.find(name)
-        if node is None:
-            raise AttributionError(f"the run has the AMD device {name}, which the kernel's KFD does not list")
-        nodes.append(node)
+    by_node = _with_power_per_die(_by_node(cards, listed, topology), topology, fault)
+    nodes = list(topology.nodes) if given is None else [_named_node(name, topology) for name in given]
     found = []
     for node in nodes:
-        card = by_node.get(node, Card(""))
-        if partitions := topology.partitions(node):
+        card = by_node.get(node, _NO_READINGS)
+        partitions = topology.partitions(node)
+        if partitions:
             if topology.has_hidden or not set(partitions) <= set(nodes):
                 raise AttributionError(
                     "the run has only some partitions of an AMD card, and the readings are those of the whole card"
                 )
-            card = card._replace(power_w=_share([by_node.get(each, Card("")) for each in partitions]))
+            partition_cards = [by_node.get(partition, _NO_READINGS) for partition in partitions]
+            card = card._replace(power_w=_power_per_partition(partition_cards))
         found.append(card._replace(id=str(topology.nodes.index(node))))
     return found
 
 
-def _matched(cards: Sequence[Card], listed: Sequence[Card], topology: Topology) -> dict[Node, Card]:
-    """In the tool's order. A card that we may not use is dropped."""
+def _named_node(name: str, topology: Topology) -> KfdNode:
+    node = topology.find(name)
+    if node is None:
+        raise AttributionError(f"the run has the AMD device {name}, which the kernel's KFD does not list")
+    return node
+
+
+def _by_node(cards: Sequence[Card], listed: Sequence[Card], topology: Topology) -> dict[KfdNode, Card]:
+    """Each card under its node, in the tool's order. A card that we may not use is dropped."""
     identities = {card.id: card for card in listed}
     found = {}
     for card in cards:
-        if node := _node_of(identities.get(card.id, card), topology.nodes):
+        node = _node_of(identities.get(card.id, card), topology.nodes)
+        if node:
             found[node] = card
     if found:
         return found
@@ -82,7 +87,7 @@ def _matched(cards: Sequence[Card], listed: Sequence[Card], topology: Topology) 
     )
 
 
-def _node_of(card: Card, nodes: Sequence[Node]) -> Node | None:
+def _node_of(card: Card, nodes: Sequence[KfdNode]) -> KfdNode | None:
     """Partitions may share an address, so the kernel's own ids come first."""
     for matches in (
         [node for node in nodes if node.gpu_id == card.gpu_id],
@@ -94,17 +99,19 @@ def _node_of(card: Card, nodes: Sequence[Node]) -> Node | None:
     return None
 
 
-def _dies_shared_out(cards: dict[Node, Card], topology: Topology, fault: Callable[[str], None]) -> dict[Node, Card]:
+def _with_power_per_die(
+    cards: dict[KfdNode, Card], topology: Topology, fault: Callable[[str], None]
+) -> dict[KfdNode, Card]:
     """On an MI250, one die shows the whole board's power, and the other none or 0. Each is charged half."""
-    marked = any(card.second_die for card in cards.values())
     dies = [node for node in cards if node.two_dies]
-    if marked and not dies:
+    if not dies and any(card.second_die for card in cards.values()):
         dies = list(cards)
-    complete = not topology.has_hidden and len(cards) == len(topology.nodes)
+    sees_all = not topology.has_hidden and len(cards) == len(topology.nodes)
     # A board's dies are neighbours in both orders, but only the kernel's has a place for the dies that we cannot see.
-    boards: dict[int, list[Node]] = {}
-    for place, node in enumerate(dies):
-        boards.setdefault((place if complete else node.position) // 2, []).append(node)
+    boards: dict[int, list[KfdNode]] = {}
+    for place_in_tool, node in enumerate(dies):
+        place = place_in_tool if sees_all else node.position
+        boards.setdefault(place // 2, []).append(node)
     found = dict(cards)
     for board in boards.values():
         shown = {cards[node].power_w for node in board} - {None, 0}
@@ -116,7 +123,7 @@ def _dies_shared_out(cards: dict[Node, Card], topology: Topology, fault: Callabl
     return found
 
 
-def _share(partitions: Sequence[Card]) -> float | None:
+def _power_per_partition(partitions: Sequence[Card]) -> float | None:
     """The first partition shows the whole card's power. The others repeat it, or show none."""
     card_w = next((card.power_w for card in partitions if card.power_w), None)
     return card_w / len(partitions) if card_w else None

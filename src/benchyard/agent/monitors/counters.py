@@ -1,246 +1,305 @@
-"""The monitors that read /proc: cpu, memory, swap, disk and network."""
+"""The monitors of the whole host that read /proc: cpu, memory, swap, disk and network."""
 
 from __future__ import annotations
 
 import os
 import re
+from typing import TYPE_CHECKING, Dict, NamedTuple, Tuple
 
-from ..protocol.wire import Message
-from ..system import kernel as system
-from .recording import TOO_SHORT, Column, Counting, Recording
+from ..system import kernel
+from .recording import Readings, Recording, SeriesKey
+from .sampler import TOO_SHORT, FileSampler
 
-_SECTOR_BYTES = 512
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+if TYPE_CHECKING:
+    from ..protocol.orders import MonitorSettings
+
 _FREQUENCY_EVERY_S = 0.99  # reading it may wake every CPU
+_SECTOR_BYTES = 512  # in /proc/diskstats, whatever the disk's own
+_STACKED_DISKS = (b"loop", b"ram", b"zram", b"dm-", b"md")
 _NET = "/sys/class/net"
-_INFINIBAND = 32  # as an interface's type
-# How drivers count a port's RDMA traffic: the files for what was received, those for what was sent, and their unit.
-_RDMA_COUNTERS = (
-    (["counters/port_rcv_data"], ["counters/port_xmit_data"], 4),
-    (["hw_counters/rx_bytes"], ["hw_counters/tx_bytes"], 1),  # Amazon's EFA, Broadcom
-    (  # Intel
-        ["hw_counters/ip4InOctets", "hw_counters/ip6InOctets"],
-        ["hw_counters/ip4OutOctets", "hw_counters/ip6OutOctets"],
-        1,
-    ),
-)
-_STACKED = (b"loop", b"ram", b"zram", b"dm-", b"md")
-_CPU_COLUMNS: list[Column] = [
-    (f"cpu_{part}percent", None, "%") for part in ("", "user_", "system_", "iowait_", "steal_")
-]
+_INFINIBAND_TYPE = 32
+
+# Some counters that only grow, for each device.
+_Counts = Dict[bytes, Tuple[int, ...]]
 
 
-class _FromProc(Counting):
-    def __init__(self, settings: Message, recording: Recording) -> None:
+class _ProcSampler(FileSampler):
+    """Its `source` is a file in /proc."""
+
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
         super().__init__(settings, recording)
-        if not system.reread(self.source):
+        if not kernel.reread(self.source):
             self.fault(f"this host has no {self.source}")
 
 
-class Cpu(_FromProc):
+class CpuSampler(_ProcSampler):
+    """The use and the frequency of all CPUs together, and of each."""
+
     source = "/proc/stat"
 
-    def __init__(self, settings: Message, recording: Recording) -> None:
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
         super().__init__(settings, recording)
-        self._before: dict[bytes, list[int]] = {}
-        self._clocks = system.matching("/sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq")
-        self._clocked_s = -_FREQUENCY_EVERY_S
+        self._counters: dict[bytes, list[int]] = {}
+        self._frequency_files = kernel.matching("/sys/devices/system/cpu/cpu[0-9]*/cpufreq/scaling_cur_freq")
+        self._frequency_read_s = -_FREQUENCY_EVERY_S
 
-    def rates(self, span_s: float) -> dict[Column, float | None]:
-        before = self._before
-        self._before = system.cpu_ticks()
-        found: dict[Column, float | None] = {}
-        for name in (name for name in self._before if name in before):
-            ticks = [max(0, new - old) for new, old in zip(self._before[name], before[name])]  # iowait can go down
-            user, nice, kernel, idle, iowait, irq, softirq, steal = ticks
+    def rates(self, span_s: float) -> Readings:
+        before = self._counters
+        self._counters = kernel.cpu_counters()
+        readings: Readings = {}
+        for name, counters in self._counters.items():
+            if name not in before:
+                continue
+            ticks = kernel.ticks_between(before[name], counters)
             total = sum(ticks)
-            if total and name == b"cpu":
-                parts = total - idle - iowait, user + nice, kernel + irq + softirq, iowait, steal
-                found.update(zip(_CPU_COLUMNS, [round(100 * part / total, 3) for part in parts]))
-            elif name != b"cpu":
-                busy = round(100 * (total - idle - iowait) / total, 1) if total else None
-                found["core_percent", name.decode(), "%"] = busy
+            busy = total - ticks.idle - ticks.iowait
+            if name != b"cpu":
+                readings[SeriesKey("core_percent", name.decode(), "%")] = (
+                    round(100 * busy / total, 1) if total else None
+                )
+            elif total:
+                parts = {
+                    "cpu_percent": busy,
+                    "cpu_user_percent": ticks.user,
+                    "cpu_system_percent": ticks.system + ticks.interrupts,
+                    "cpu_iowait_percent": ticks.iowait,
+                    "cpu_steal_percent": ticks.steal,
+                }
+                for series, part in parts.items():
+                    readings[SeriesKey(series, None, "%")] = round(100 * part / total, 3)
+        return readings
+
+    def levels(self, now_s: float) -> Readings:
+        if now_s - self._frequency_read_s < _FREQUENCY_EVERY_S:
+            return {}
+        self._frequency_read_s = now_s
+        mhz_by_cpu = self._frequencies_mhz()
+        if not mhz_by_cpu:
+            return {}
+        readings: Readings = {SeriesKey("cpu_mhz", None, "MHz"): round(sum(mhz_by_cpu.values()) / len(mhz_by_cpu), 3)}
+        for cpu, mhz in mhz_by_cpu.items():
+            readings[SeriesKey("core_mhz", cpu, "MHz")] = mhz
+        return readings
+
+    def _frequencies_mhz(self) -> dict[str, float]:
+        if not self._frequency_files:
+            listed = re.findall(rb"(?ms)^processor\s*: (\d+)$.*?^cpu MHz\s*: ([\d.]+)", kernel.read("/proc/cpuinfo"))
+            return {f"cpu{int(number)}": float(mhz) for number, mhz in listed}
+        found = {}
+        for name in self._frequency_files:
+            cpu = name.split("/")[-3]
+            khz = kernel.number(name)
+            if khz:
+                found[cpu] = khz / 1000
         return found
 
-    def levels(self, now_s: float) -> dict[Column, float | None]:
-        if now_s - self._clocked_s < _FREQUENCY_EVERY_S:
-            return {}
-        self._clocked_s = now_s
-        if self._clocks:
-            read = {name.split("/")[5]: system.number(name) for name in self._clocks}
-            cores = {name: khz / 1000 for name, khz in read.items() if khz}
-        else:
-            listed = re.findall(rb"(?ms)^processor\s*: (\d+)$.*?^cpu MHz\s*: ([\d.]+)", system.read("/proc/cpuinfo"))
-            cores = {f"cpu{int(number)}": float(mhz) for number, mhz in listed}
-        found: dict[Column, float | None] = {("core_mhz", name, "MHz"): mhz for name, mhz in cores.items()}
-        return {("cpu_mhz", None, "MHz"): round(sum(cores.values()) / len(cores), 3), **found} if cores else {}
+
+class _Space(NamedTuple):
+    used_bytes: int
+    total_bytes: int
 
 
-def _in_use(total: bytes, free: bytes) -> tuple[int, int] | None:
-    """Bytes in use, and in all."""
-    text = system.reread("/proc/meminfo")
-    all_kib = system.field(text, total)
-    free_kib = system.field(text, free)
-    return None if all_kib is None or free_kib is None else (1024 * (all_kib - free_kib), 1024 * all_kib)
+def _space(total_field: bytes, free_field: bytes) -> _Space | None:
+    text = kernel.reread("/proc/meminfo")
+    total_kib = kernel.field(text, total_field)
+    free_kib = kernel.field(text, free_field)
+    if total_kib is None or free_kib is None:
+        return None
+    return _Space(1024 * (total_kib - free_kib), 1024 * total_kib)
 
 
-class Memory(_FromProc):
+class MemorySampler(_ProcSampler):
+    """The host's memory in use, and how much that has grown since the run began."""
+
     source = "/proc/meminfo"
-    _at_first: tuple[int, int] | None = None
-    _sampled = False
+
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._at_first: _Space | None = None
+        self._has_sampled = False
 
     def begin(self) -> None:
-        self._at_first = _in_use(b"MemTotal:", b"MemAvailable:")
+        self._at_first = _space(b"MemTotal:", b"MemAvailable:")
 
-    def tick(self, now_s: float) -> None:
-        self._sampled = True
-        super().tick(now_s)
-
-    def end(self, now_s: float) -> None:
-        if not self._sampled:
-            self.fault(TOO_SHORT)
-
-    def levels(self, now_s: float) -> dict[Column, float | None]:
-        now = _in_use(b"MemTotal:", b"MemAvailable:")
+    def levels(self, now_s: float) -> Readings:
+        self._has_sampled = True
+        now = _space(b"MemTotal:", b"MemAvailable:")
         if not now or not self._at_first:
             self.fault(f"{self.source} has no MemAvailable")
             return {}
         return {
-            ("memory_used_bytes", None, "B"): now[0],
-            ("memory_added_bytes", None, "B"): now[0] - self._at_first[0],
-            ("memory_percent", None, "%"): round(100 * now[0] / now[1], 5),
+            SeriesKey("memory_used_bytes", None, "B"): now.used_bytes,
+            SeriesKey("memory_added_bytes", None, "B"): now.used_bytes - self._at_first.used_bytes,
+            SeriesKey("memory_percent", None, "%"): round(100 * now.used_bytes / now.total_bytes, 5),
         }
 
+    def end(self, now_s: float) -> None:
+        if not self._has_sampled:
+            self.fault(TOO_SHORT)
 
-class _Traffic(_FromProc):
-    """Sums over devices. One that has just come, or whose counters have started again, adds nothing."""
 
-    columns: tuple[Column, ...] = ()
+class _TrafficSampler(_ProcSampler):
+    """Rates that are sums over devices. One that has just come, or whose counters have started again, adds nothing."""
 
-    def __init__(self, settings: Message, recording: Recording) -> None:
+    columns: tuple[SeriesKey, ...] = ()  # one for each of a device's counters
+
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
         super().__init__(settings, recording)
-        self._before: dict[bytes, tuple[int, ...]] = {}
+        self._counts: _Counts = {}
 
-    def count(self) -> dict[bytes, tuple[int, ...]]:
+    def count(self) -> _Counts:
         raise NotImplementedError
 
-    def grown(self) -> list[list[int]]:
-        before = self._before
-        self._before = self.count()
-        return [
-            [max(0, new - old) for new, old in zip(counts, before[name])]
-            for name, counts in self._before.items()
-            if name in before
-        ]
+    def _growth(self) -> list[tuple[int, ...]]:
+        """For each counter, how much it has grown on each device since the last call."""
+        before = self._counts
+        self._counts = self.count()
+        by_device = []
+        for device, counts in self._counts.items():
+            if device in before:
+                by_device.append([max(0, new - old) for old, new in zip(before[device], counts)])
+        return list(zip(*by_device))
 
-    def rates(self, span_s: float) -> dict[Column, float | None]:
-        return {column: round(sum(parts) / span_s, 1) for column, parts in zip(self.columns, zip(*self.grown()))}
+    def rates(self, span_s: float) -> Readings:
+        return {column: round(sum(growth) / span_s, 1) for column, growth in zip(self.columns, self._growth())}
 
 
-class Swap(_Traffic):
+class SwapSampler(_TrafficSampler):
+    """The swap space in use, and the traffic to and from it."""
+
     source = "/proc/vmstat"
-    columns = (("swap_in_bytes_per_s", None, "B/s"), ("swap_out_bytes_per_s", None, "B/s"))
-    _has_swap = True
+    columns = (SeriesKey("swap_in_bytes_per_s", None, "B/s"), SeriesKey("swap_out_bytes_per_s", None, "B/s"))
 
-    def count(self) -> dict[bytes, tuple[int, ...]]:
-        if self._before and not self._has_swap:
-            return self._before
-        text = system.reread(self.source)
-        pages = [found for found in (system.field(text, name) for name in (b"pswpin", b"pswpout")) if found is not None]
-        return {b"": tuple(count * _PAGE_BYTES for count in pages)}
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
+        super().__init__(settings, recording)
+        self._has_swap = True
 
-    def levels(self, now_s: float) -> dict[Column, float | None]:
-        now = _in_use(b"SwapTotal:", b"SwapFree:")
-        self._has_swap = bool(now and now[1])
-        return {("swap_used_bytes", None, "B"): now[0]} if now else {}
+    def count(self) -> _Counts:
+        if self._counts and not self._has_swap:
+            return self._counts  # they cannot have changed, and the file is long
+        text = kernel.reread(self.source)
+        pages = [kernel.field(text, b"pswpin"), kernel.field(text, b"pswpout")]
+        return {b"": tuple(count * kernel.PAGE_BYTES for count in pages if count is not None)}
+
+    def levels(self, now_s: float) -> Readings:
+        now = _space(b"SwapTotal:", b"SwapFree:")
+        self._has_swap = bool(now and now.total_bytes)
+        return {SeriesKey("swap_used_bytes", None, "B"): now.used_bytes} if now else {}
 
 
-class Disk(_Traffic):
-    """Whole disks only, since partitions and stacked devices repeat their traffic."""
+class DiskSampler(_TrafficSampler):
+    """The traffic of whole disks. Partitions and stacked devices would repeat it."""
 
     source = "/proc/diskstats"
-    columns = (("disk_read_bytes_per_s", None, "B/s"), ("disk_write_bytes_per_s", None, "B/s"))
 
-    def __init__(self, settings: Message, recording: Recording) -> None:
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
         super().__init__(settings, recording)
-        names = (os.fsencode(os.path.basename(name)).replace(b"!", b"/") for name in system.matching("/sys/block/*"))
-        self._disks = {name for name in names if not name.startswith(_STACKED)}
+        # /sys has ! for a slash in a name, as in cciss!c0d0.
+        names = [os.fsencode(os.path.basename(path)).replace(b"!", b"/") for path in kernel.matching("/sys/block/*")]
+        self._disks = [name for name in names if not name.startswith(_STACKED_DISKS)]
         if not self._disks:
             self.fault("this host has no disk of its own")
 
-    def count(self) -> dict[bytes, tuple[int, ...]]:
-        text = system.reread(self.source)
-        rows = {name: text.partition(b" %s " % name)[2].split(None, 10) for name in self._disks}
-        return {
-            name: (int(row[2]) * _SECTOR_BYTES, int(row[6]) * _SECTOR_BYTES, int(row[9]))
-            for name, row in rows.items()
-            if row
-        }
+    def count(self) -> _Counts:
+        text = kernel.reread(self.source)
+        counts: _Counts = {}
+        for name in self._disks:
+            fields = text.partition(b" %s " % name)[2].split(None, 10)
+            if fields:
+                read_bytes = int(fields[2]) * _SECTOR_BYTES
+                written_bytes = int(fields[6]) * _SECTOR_BYTES
+                busy_ms = int(fields[9])
+                counts[name] = (read_bytes, written_bytes, busy_ms)
+        return counts
 
-    def rates(self, span_s: float) -> dict[Column, float | None]:
-        if not (grown := self.grown()):
+    def rates(self, span_s: float) -> Readings:
+        growth = self._growth()
+        if not growth:
             return {}
-        read, written, busy_ms = zip(*grown)
+        read_bytes, written_bytes, busy_ms = growth
         return {
-            self.columns[0]: round(sum(read) / span_s, 1),
-            self.columns[1]: round(sum(written) / span_s, 1),
-            ("disk_busy_percent", None, "%"): round(min(100, max(busy_ms) / span_s / 10), 2),
+            SeriesKey("disk_read_bytes_per_s", None, "B/s"): round(sum(read_bytes) / span_s, 1),
+            SeriesKey("disk_write_bytes_per_s", None, "B/s"): round(sum(written_bytes) / span_s, 1),
+            SeriesKey("disk_busy_percent", None, "%"): round(min(100, max(busy_ms) / span_s / 10), 2),
         }
 
 
-class Network(_Traffic):
-    """Virtual interfaces repeat a card's traffic, so they count only where there is no card, as in a pod."""
+class NetworkSampler(_TrafficSampler):
+    """The traffic of network cards. Virtual interfaces repeat it, so they count only where there is no card."""
 
     source = "/proc/net/dev"
-    columns = (("network_received_bytes_per_s", None, "B/s"), ("network_sent_bytes_per_s", None, "B/s"))
+    columns = (
+        SeriesKey("network_received_bytes_per_s", None, "B/s"),
+        SeriesKey("network_sent_bytes_per_s", None, "B/s"),
+    )
 
-    def __init__(self, settings: Message, recording: Recording) -> None:
+    def __init__(self, settings: MonitorSettings, recording: Recording) -> None:
         super().__init__(settings, recording)
         # RDMA bypasses the kernel, so /proc/net/dev lacks it, over Ethernet as over InfiniBand.
-        self._ports = []
-        for port in system.matching("/sys/class/infiniband/*/ports/*"):
+        self._rdma_ports = []
+        for port in kernel.matching("/sys/class/infiniband/*/ports/*"):
             if _rdma_bytes(port):
-                self._ports.append(port)
+                self._rdma_ports.append(port)
             elif _is_active_hardware(port):
                 self.fault(f"{port} has no byte counters, so its RDMA traffic is left out")
-        self._cards = _interfaces("device")
-        self._repeating = {b"lo", *_interfaces("bridge"), *_interfaces("bonding")}
+        self._cards = _interfaces_with("device")  # a pod has none
+        self._ignored = {b"lo", *_interfaces_with("bridge"), *_interfaces_with("bonding")}
         # An InfiniBand port counts the IP traffic over it too. An Ethernet port does not.
-        if any(system.read(f"{port}/link_layer").strip() == b"InfiniBand" for port in self._ports):
+        if any(kernel.read(f"{port}/link_layer").strip() == b"InfiniBand" for port in self._rdma_ports):
             for name in self._cards:
-                if system.number(f"{_NET}/{os.fsdecode(name)}/type") == _INFINIBAND:
-                    self._repeating.add(name)
+                if kernel.number(f"{_NET}/{os.fsdecode(name)}/type") == _INFINIBAND_TYPE:
+                    self._ignored.add(name)
 
-    def count(self) -> dict[bytes, tuple[int, ...]]:
-        found: dict[bytes, tuple[int, ...]] = {}
-        for line in system.reread(self.source).splitlines()[2:]:
+    def count(self) -> _Counts:
+        counts: _Counts = {}
+        for line in kernel.reread(self.source).splitlines()[2:]:  # after the two lines of titles
             name, _, numbers = line.strip().rpartition(b":")
-            if name not in self._repeating and (name in self._cards or not self._cards):
-                words = numbers.split()
-                found[name] = int(words[0]), int(words[8])
-        for port in self._ports:
-            if counts := _rdma_bytes(port):
-                found[os.fsencode(port)] = counts
+            if name not in self._ignored and (name in self._cards or not self._cards):
+                fields = numbers.split()
+                received_bytes = int(fields[0])
+                sent_bytes = int(fields[8])
+                counts[name] = (received_bytes, sent_bytes)
+        for port in self._rdma_ports:
+            port_counts = _rdma_bytes(port)
+            if port_counts:
+                counts[os.fsencode(port)] = port_counts
             else:
                 self.fault(f"the counters of {port} could not be read")
-        return found or {b"lo": (0, 0)}
+        return counts or {b"lo": (0, 0)}  # a host with no network has no traffic, which is a reading
+
+
+class _RdmaCounters(NamedTuple):
+    """The files in which one kind of driver counts a port's traffic."""
+
+    received: list[str]
+    sent: list[str]
+    unit_bytes: int = 1
+
+
+_RDMA_COUNTERS = (
+    _RdmaCounters(["counters/port_rcv_data"], ["counters/port_xmit_data"], unit_bytes=4),
+    _RdmaCounters(["hw_counters/rx_bytes"], ["hw_counters/tx_bytes"]),  # Amazon's EFA, Broadcom
+    _RdmaCounters(  # Intel
+        ["hw_counters/ip4InOctets", "hw_counters/ip6InOctets"], ["hw_counters/ip4OutOctets", "hw_counters/ip6OutOctets"]
+    ),
+)
 
 
 def _rdma_bytes(port: str) -> tuple[int, int] | None:
-    """Received and sent."""
-    for received_files, sent_files, unit_bytes in _RDMA_COUNTERS:
-        received = [system.number(f"{port}/{name}") for name in received_files]
-        sent = [system.number(f"{port}/{name}") for name in sent_files]
+    """What a port has received and sent. None if it has no counters that we know."""
+    for files in _RDMA_COUNTERS:
+        received = [kernel.number(f"{port}/{name}") for name in files.received]
+        sent = [kernel.number(f"{port}/{name}") for name in files.sent]
         if None not in received + sent:
-            return unit_bytes * sum(filter(None, received)), unit_bytes * sum(filter(None, sent))
+            return files.unit_bytes * sum(filter(None, received)), files.unit_bytes * sum(filter(None, sent))
     return None
 
 
 def _is_active_hardware(port: str) -> bool:
     """RDMA in software has a `parent` interface, which counts its traffic."""
     device = port.partition("/ports/")[0]
-    return b"ACTIVE" in system.read(f"{port}/state") and not system.read(f"{device}/parent")
+    return b"ACTIVE" in kernel.read(f"{port}/state") and not kernel.read(f"{device}/parent")
 
 
-def _interfaces(having: str) -> set[bytes]:
-    return {os.fsencode(path.split("/")[-2]) for path in system.matching(f"{_NET}/*/{having}")}
+def _interfaces_with(entry: str) -> set[bytes]:
+    return {os.fsencode(path.split("/")[-2]) for path in kernel.matching(f"{_NET}/*/{entry}")}

@@ -1,155 +1,174 @@
-"""The monitors of one attempt on one host, from the run's start to its end."""
+"""Driving the monitors of one attempt on one host, from the run's start to its end."""
 
 from __future__ import annotations
 
 import contextlib
 import math
 import os
-import re
 import select
 import time
-from typing import Any, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
-from ..protocol.wire import Message
 from ..rules.quoting import fill
 from ..system import processes
-from . import counters, process_tree
-from .recording import Monitor, Recording
+from . import process_usage
+from .built_in import FACTORIES
+from .recording import Recording
+from .run_processes import RunProcesses
+from .sampler import MonitorContext, Pause, Sampler
 
-_FROM_PROC = {
-    "cpu": counters.Cpu,
-    "memory": counters.Memory,
-    "swap": counters.Swap,
-    "disk": counters.Disk,
-    "network": counters.Network,
-}
+if TYPE_CHECKING:
+    from ..protocol.orders import MonitorSettings
+    from ..protocol.worker_messages import MonitoredOrder, WorkerIdentity
+
+_LONGEST_WAIT_S = 3600  # `select` takes no infinity
+_REAP_EVERY_S = 0.25
+# These measure what is the run's own. All other monitors include whatever else is on the host.
+_NOT_HOST_WIDE = {"gpu", "process"}
 
 
-def foreseen(monitors: list[Message], sudo: bool, base: Mapping[str, str]) -> list[str]:
-    """What can be told to be wrong with these monitors before any run."""
-    order = {"monitors": monitors, "sudo": sudo, "gpu_vendor": None, "devices": {}, "site_devices": {}}
-    return Sampling({**order, "prepared_env": {}}, base, os.devnull).finish(lambda _: False)
+def foreseen(monitors: list[MonitorSettings], sudo: bool, environment: Mapping[str, str]) -> list[str]:
+    """What can be told to be wrong with these built-in monitors before any run."""
+    with contextlib.closing(Recording(os.devnull)) as recording:
+        context = MonitorContext(recording, environment, sudo, run_environment=environment)
+        for settings in monitors:
+            FACTORIES[settings["name"]](settings, context)
+    return recording.fault_messages()
 
 
 class Sampling:
-    def __init__(self, order: Message, base: Mapping[str, str], path: str) -> None:
+    """One attempt's samplers. Call `begin`, `until_readable` while the command runs, `end` and `finish`."""
+
+    def __init__(self, order: MonitoredOrder, environment: Mapping[str, str], path: str) -> None:
         self._order = order
         self._recording = Recording(path)
-        self._process: Message | None = None  # the settings of that monitor, which is made only as the run begins
-        self._tree: process_tree.Tree | None = None
-        self._monitors = [each for settings in order["monitors"] for each in self._make(settings, base)]
-        self._start = 0.0
-        self._began = 0.0
+        self._context = MonitorContext(
+            recording=self._recording,
+            environment=environment,
+            sudo=order.get("sudo", False),
+            gpu_vendor=order["gpu_vendor"],
+            site_devices=order["site_devices"],
+            run_environment=_run_environment(order, environment),
+        )
+        self._samplers: list[Sampler] = []
+        for settings in order["monitors"]:
+            self._samplers += self._make_samplers(settings)
+        self._run_processes: RunProcesses | None = None
+        self._start: float | None = None  # in seconds since 1970
+        self._began = 0.0  # the same moment, by the monotonic clock
         self._window_s = 0.0
         self._reaped_s = 0.0
-        self._job_names_gpus = any(name.endswith("_VISIBLE_DEVICES") for name in base)
-        self.shared = False
+        self.shared = False  # whether the samples may include other work. It is set by `finish`
 
-    def _make(self, settings: Message, base: Mapping[str, str]) -> list[Monitor]:
-        order = self._order
-        name = settings["name"]
-        recording = self._recording
-        if name in _FROM_PROC:
-            return [_FROM_PROC[name](settings, recording)]
-        if name == "process":
-            if processes.HAS_PROC:
-                self._process = settings
-            else:
-                recording.fault(name, "this host has no /proc")
-            return []
-        from . import gpus, polling, power
+    def _make_samplers(self, settings: MonitorSettings) -> list[Sampler]:
+        if not settings.get("run"):
+            return FACTORIES[settings["name"]](settings, self._context)
+        from . import user_command  # late, since it loads `subprocess`
 
-        own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
-        devices = order.get("host_devices") or order["devices"]
-        variables = {**base, **order["prepared_env"], **own, **devices}
-        if settings.get("run"):
-            variables["BENCHYARD_RUN_DIR"] = order["names"]["run.dir"]
-            try:
-                return [polling.Own(settings, recording, {**variables, **order["secrets"]}, order)]
-            except re.error as error:
-                recording.fault(name, f"the host's Python is too old for its regex: {error}")
-                return []
-        if name == "power":
-            return power.monitors(settings, recording, order["sudo"], base)
-        return gpus.monitors(settings, recording, order, base, variables)
+        return user_command.samplers(settings, self._context, self._order)
 
-    def _watch_processes(self, settings: Message, worker: Message, follows: bool) -> None:
-        if follows:
-            self._recording.fault(
-                "process", "it covers only the first host, as benchyard starts no process on the others"
-            )
-            return
-        try:
-            self._tree = process_tree.Tree(worker)
-        except ValueError as error:
-            self._recording.fault("process", str(error))
-        else:
-            self._monitors += process_tree.monitors(settings, self._recording, self._tree)
-
-    def begin(self, follows: bool, worker: Message | None = None) -> None:
-        if self._process and worker:
-            self._watch_processes(self._process, worker, follows)
-        for monitor in list(self._monitors):
-            self._safely(monitor, monitor.begin)
+    def begin(self, follows: bool, worker: WorkerIdentity | None = None) -> None:
+        """A host that `follows` runs none of the command, and samples until it is told that the run is over."""
+        for settings in self._order["monitors"]:
+            if settings["name"] == "process" and worker and processes.HAS_PROC:
+                self._add_process_samplers(settings, worker, follows)
+        for sampler in self._samplers:
+            self._safely(sampler, sampler.begin)
         self._start = time.time()
         self._began = time.monotonic()
         self._recording.note({"host": self._order["names"]["host.name"], "start": self._start, "follows": follows})
 
+    def _add_process_samplers(self, settings: MonitorSettings, worker: WorkerIdentity, follows: bool) -> None:
+        if follows:
+            reason = "it covers only the first host, as benchyard starts no process on the others"
+            self._recording.fault("process", reason)
+            return
+        try:
+            self._run_processes = RunProcesses(worker)
+        except ValueError as error:
+            self._recording.fault("process", str(error))
+        else:
+            self._samplers += process_usage.samplers(settings, self._recording, self._run_processes)
+
     def until_readable(self, descriptor: int) -> None:
+        """Take samples until this descriptor can be read."""
         while True:
-            heard = {each.descriptor: each for each in self._monitors if each.descriptor is not None}
-            due_s = min([each.due_s for each in self._monitors], default=math.inf)
-            wait_s = min(max(0, self._began + due_s - time.monotonic()), 3600)
-            readable = select.select([descriptor, *heard], [], [], wait_s)[0]
+            readers = {sampler.descriptor: sampler for sampler in self._samplers if sampler.descriptor is not None}
+            due_s = min([sampler.due_s for sampler in self._samplers], default=math.inf)
+            wait_s = min(max(0, self._began + due_s - time.monotonic()), _LONGEST_WAIT_S)
+            readable = select.select([descriptor, *readers], [], [], wait_s)[0]
             if descriptor in readable:
                 return
             now_s = time.monotonic() - self._began
             for source in readable:
-                self._safely(heard[source], heard[source].hear, now_s)
-            for monitor in [each for each in self._monitors if each.due_s <= now_s]:
-                monitor.due_s += monitor.every_s * (1 + (now_s - monitor.due_s) // monitor.every_s)
-                self._safely(monitor, monitor.tick, now_s)
-            if readable and now_s - self._reaped_s > 0.25:
+                self._safely(readers[source], readers[source].on_readable, now_s)
+            self._tick_those_due(now_s)
+            if readable and now_s - self._reaped_s > _REAP_EVERY_S:
                 self._reaped_s = now_s
                 self._reap()
 
+    def _tick_those_due(self, now_s: float) -> None:
+        for sampler in self._samplers:
+            if sampler.due_s <= now_s:
+                missed = (now_s - sampler.due_s) // sampler.every_s
+                sampler.due_s += sampler.every_s * (1 + missed)
+                self._safely(sampler, sampler.tick, now_s)
+
     def _reap(self) -> None:
         """What a command left behind becomes our child, and over a long run would use up the host's process ids."""
-        for pid in (processes.children(os.getpid()) or set()) - {each.pid for each in self._monitors}:
+        children = processes.children(os.getpid()) or set()
+        for pid in children - {sampler.pid for sampler in self._samplers}:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
 
     def end(self) -> None:
+        """The command has ended. Counters are read first, since stopping a tool takes time that they would count."""
         self._window_s = time.monotonic() - self._began
-        for monitor in sorted(self._monitors, key=lambda each: each.descriptor is not None):
+        for sampler in sorted(self._samplers, key=lambda sampler: sampler.descriptor is not None):
             for _ in range(2):  # what it has printed by now, and that there is no more
-                if monitor.descriptor is not None and select.select([monitor.descriptor], [], [], 0)[0]:
-                    self._safely(monitor, monitor.hear, self._window_s)
-            self._safely(monitor, monitor.end, self._window_s)
+                if sampler.descriptor is not None and select.select([sampler.descriptor], [], [], 0)[0]:
+                    self._safely(sampler, sampler.on_readable, self._window_s)
+            self._safely(sampler, sampler.end, self._window_s)
 
-    def finish(self, pause: Callable[[float], bool], crowded: bool = False, has_part: bool = False) -> list[str]:
-        """Returns what went wrong. A host is `crowded` by our other runs; a scheduler may have given us only a part."""
-        order = self._order
-        names = {settings["name"] for settings in order["monitors"]}
-        chose = order["devices"] or any(name.endswith("_VISIBLE_DEVICES") for name in order.get("env", ()))
+    def finish(self, pause: Pause, crowded: bool = False, has_part: bool = False) -> list[str]:
+        """Close the file, and return what went wrong.
+
+        The host is `crowded` if our other runs were on it, and we have a part if a scheduler may have given the rest
+        to others.
+        """
+        names = {settings["name"] for settings in self._order["monitors"]}
         host_shared = crowded or has_part
-        gpus_shared = (crowded or (has_part and not self._job_names_gpus)) and not chose and "gpu" in names
-        self.shared = gpus_shared or (host_shared and bool(names - {"gpu", "process"}))
-        if self._tree:
-            self._tree.groups.remove()
-        for monitor in list(self._monitors) if self._start else ():
-            if fetch := getattr(monitor, "fetch", None):
-                self._safely(monitor, fetch, self._start, self._window_s, pause)
+        gpus_shared = "gpu" in names and self._may_share_gpus(crowded, has_part)
+        self.shared = gpus_shared or (host_shared and bool(names - _NOT_HOST_WIDE))
+        if self._run_processes:
+            self._run_processes.groups.remove()
+        if self._start is not None:
+            for sampler in self._samplers:
+                self._safely(sampler, sampler.finish, self._start, self._window_s, pause)
         self._recording.note({"window_s": round(self._window_s, 6), "shared": host_shared, "shared_gpus": gpus_shared})
         self._recording.close()
-        return [
-            f"the monitor {name} misses readings: {text.rstrip('.')}." for name, text in self._recording.faults.items()
-        ]
+        return self._recording.fault_messages()
 
-    def _safely(self, monitor: Monitor, action: Callable[..., None], *arguments: Any) -> None:
-        """A file of another form than we know ends that monitor, and nothing else."""
+    def _may_share_gpus(self, crowded: bool, has_part: bool) -> bool:
+        if self._order["devices"] or _chooses_gpus(self._order.get("env", {})):
+            return False
+        return crowded or (has_part and not _chooses_gpus(self._context.environment))
+
+    def _safely(self, sampler: Sampler, action: Callable[..., None], *arguments: Any) -> None:
+        """A file of another form than we know ends that sampler, and nothing else."""
         try:
             action(*arguments)
         except (OSError, ValueError, LookupError, ArithmeticError) as error:
-            monitor.fault(f"cannot read {monitor.source}: {error}")
-            self._monitors = [each for each in self._monitors if each is not monitor]
+            sampler.fault(f"cannot read {sampler.source}: {error}")
+            # A new list, since the caller may be going through the old one.
+            self._samplers = [other for other in self._samplers if other is not sampler]
+
+
+def _chooses_gpus(variables: Mapping[str, str]) -> bool:
+    return any(name.endswith("_VISIBLE_DEVICES") for name in variables)
+
+
+def _run_environment(order: MonitoredOrder, environment: Mapping[str, str]) -> dict[str, str]:
+    own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
+    devices = order.get("host_devices") or order["devices"]
+    return {**environment, **order["prepared_env"], **own, **devices}

@@ -217,7 +217,7 @@ class HostLease:
             self._end_processes(pid_file["pid"], allow_teardown)
             folders.remove(pid_file["bell"])
         if os.path.exists(os.path.join(self.folder, layout.ENGINES_USED)):
-            from ..containers.lifecycle import remove_all
+            from ..containers.removal import remove_all
 
             remove_all(self.folder)
 

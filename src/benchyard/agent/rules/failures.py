@@ -16,6 +16,10 @@ class Failure(Exception):
         self.cause = cause
 
 
+def cancellation() -> Failure:
+    return Failure("cancelled", "cancelled")
+
+
 def describe_exit(code: int) -> str:
     """An exit code in words. It is negative for a signal, and a shell reports a signal as 128 plus its number."""
     if code < 0:

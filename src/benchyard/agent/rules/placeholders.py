@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import TYPE_CHECKING
 
-from ..protocol.wire import Message
 from .quoting import fill
 
+if TYPE_CHECKING:
+    from ..protocol.orders import RunOrder, ScriptOrArgv
+    from ..protocol.worker_messages import HostNames, WorkerOrder
 
-def late_names(order: Message, root: str, host: str) -> dict[str, Any]:
+RUN_DIR_VARIABLE = "BENCHYARD_RUN_DIR"  # has `run.dir` in every step, and so marks the attempt's processes
+
+
+def late_names(order: RunOrder, root: str, host: str) -> HostNames:
     """The values of those placeholders for one order."""
     hosts = order.get("hosts", [host])
-    names: dict[str, Any] = {
+    names: HostNames = {
         "run.dir": f"{root}/{order['dir']}",
         "run.hosts": hosts,
         "run.master": hosts[0],
@@ -26,12 +31,27 @@ def late_names(order: Message, root: str, host: str) -> dict[str, Any]:
     return names
 
 
-def fill_command(command: str | list[str], names: Mapping[str, Any]) -> str | list[str]:
-    """Fill in a script, or an argv. A word that is only the placeholder of a list becomes a word for each item."""
+def run_dir(order: WorkerOrder) -> str:
+    """The attempt's folder."""
+    return str(order["names"]["run.dir"])
+
+
+def run_hosts(order: WorkerOrder) -> list[str]:
+    """The addresses of the attempt's hosts, in rank order."""
+    return list(order["names"]["run.hosts"])
+
+
+def fill_command(command: ScriptOrArgv, names: HostNames) -> ScriptOrArgv:
+    """Fill in a script, or an argv."""
     if isinstance(command, str):
         return fill(command, names)
+    return fill_argv(command, names)
+
+
+def fill_argv(argv: list[str], names: HostNames) -> list[str]:
+    """A word that is only the placeholder of a list becomes a word for each item."""
     words: list[str] = []
-    for word in command:
+    for word in argv:
         is_placeholder = word.startswith("\0") and word.endswith("\0")
         if is_placeholder and isinstance(names.get(word[1:-1]), list):
             words += names[word[1:-1]]

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ..protocol.wire import Message
+from .placeholders import run_hosts
+
+if TYPE_CHECKING:
+    from ..protocol.worker_messages import WorkerOrder
 
 
 class Rank(NamedTuple):
@@ -20,25 +23,25 @@ def spread(total: int | None, host_count: int) -> list[int]:
     return [per_host + 1 if host < remainder else per_host for host in range(host_count)]
 
 
-def counts(order: Message) -> list[int]:
+def counts(order: WorkerOrder) -> list[int]:
     """How many ranks each of the order's hosts has."""
-    return spread(order.get("ranks"), len(order["names"]["run.hosts"]))
+    return spread(order.get("ranks"), len(run_hosts(order)))
 
 
-def rendezvous(order: Message) -> dict[str, str]:
+def rendezvous(order: WorkerOrder) -> dict[str, str]:
     """The variables that tell an attempt's processes where to connect, under the names that PyTorch reads."""
-    names = order["names"]
-    if "launch" not in order and len(names["run.hosts"]) == 1:
+    hosts = run_hosts(order)
+    if "launch" not in order and len(hosts) == 1:
         return {}
     return {
-        "MASTER_ADDR": names["run.master"],
-        "MASTER_PORT": names["run.port"],
-        "NNODES": str(len(names["run.hosts"])),
-        "NODE_RANK": names["host.rank"],
+        "MASTER_ADDR": hosts[0],
+        "MASTER_PORT": str(order["names"]["run.port"]),
+        "NNODES": str(len(hosts)),
+        "NODE_RANK": str(order["names"]["host.rank"]),
     }
 
 
-def here(order: Message) -> list[Rank]:
+def here(order: WorkerOrder) -> list[Rank]:
     """The processes to start on this host. Under MPI, or with no `launch`, only the first host starts one."""
     host = order.get("rank", 0)
     launch = order.get("launch")

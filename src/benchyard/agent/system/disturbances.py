@@ -1,91 +1,102 @@
-"""What else happened on the host during a run, and makes its figures doubtful."""
+"""Noticing what else happened on the host during a run, and makes its figures doubtful."""
 
 from __future__ import annotations
 
-import os
 import resource
 import time
-from typing import Collection
+from typing import NamedTuple
 
-from . import kernel, small_files
+from . import cgroups, cores, kernel
+from .processes import TICK_S
 
-_SHORTEST_S = 0.5  # the kernel counts in hundredths of a second, so of a shorter run it says little
-_STALE_S = 0.1
-_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
+_SHORTEST_RUN_S = 0.5  # the kernel counts in hundredths of a second, so of a shorter run it says little
+_STALE_S = 0.1  # a reading this recent serves for the next run too
+# Below these, nothing is said:
 _LEAST_SWAPPED_BYTES = 1 << 20
-_MOST_STOLEN = 0.05
-_MOST_HELD_BACK = 0.02
+_LEAST_STOLEN_SHARE = 0.05
+_LEAST_THROTTLED_SHARE = 0.02
+_LEAST_BUSY_CPUS = 0.5
+_LEAST_BUSY_SHARE = 0.1
 
 
-class _State:
-    def __init__(self, heat_files: Collection[str], quota_file: str) -> None:
-        self.at = time.monotonic()
-        self.children_s = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        self.ticks = kernel.cpu_ticks()
-        self.vmstat = kernel.read("/proc/vmstat")
-        self.heat = sum([kernel.number(name) or 0 for name in heat_files])
-        self.quota = kernel.read(quota_file)
+class _HostCounters(NamedTuple):
+    """One reading of the host's counters. Files are parsed only when a run was long enough to need it."""
+
+    at: float
+    reaped_cpu_s: float  # used by the children that this process has waited for
+    cpus: dict[bytes, list[int]]
+    vmstat: bytes
+    overheatings: int
+    cpu_stat: bytes  # of our control group
 
     def swapped_bytes(self) -> int:
-        return os.sysconf("SC_PAGE_SIZE") * sum(
-            kernel.field(self.vmstat, name) or 0 for name in (b"pswpin", b"pswpout")
-        )
+        pages = sum(kernel.field(self.vmstat, name) or 0 for name in (b"pswpin", b"pswpout"))
+        return pages * kernel.PAGE_BYTES
 
-    def held_back_s(self) -> float:
-        v2, v1 = (kernel.field(self.quota, name) or 0 for name in (b"throttled_usec", b"throttled_time"))
-        return v2 / 1e6 + v1 / 1e9
-
-
-def _quota_file() -> str:
-    """The statistics of our own control group, which in a container may be mounted as the top one."""
-    for line in kernel.read("/proc/self/cgroup").decode(errors="replace").splitlines():
-        _, controllers, group = line.split(":", 2)
-        top = "/sys/fs/cgroup" + f"/{controllers}" * bool(controllers)
-        for name in (f"{top}{group}/cpu.stat", f"{top}/cpu.stat") if "cpu" in (controllers or "cpu").split(",") else ():
-            if b"throttled" in kernel.read(name):
-                return name
-    return "/sys/fs/cgroup/cpu.stat"
-
-
-def cpu_s(pids: Collection[int]) -> float:
-    """What these processes, and the children that they have waited for, have used so far."""
-    rows = (small_files.read(f"/proc/{pid}/stat").rpartition(b")")[2].split()[11:15] for pid in pids)
-    return _TICK_S * sum(int(ticks) for row in rows for ticks in row)
+    def throttled_s(self) -> float:
+        microseconds = kernel.field(self.cpu_stat, b"throttled_usec") or 0  # version 2
+        nanoseconds = kernel.field(self.cpu_stat, b"throttled_time") or 0  # version 1
+        return microseconds / 1e6 + nanoseconds / 1e9
 
 
 class Disturbances:
-    """Quick runs share a mark, so that they pay next to nothing."""
+    """Compares the host's counters before and after a run. Quick runs share a reading, and pay next to nothing."""
 
     def __init__(self) -> None:
-        self._files = kernel.matching("/sys/devices/system/cpu/cpu*/thermal_throttle/*_throttle_count"), _quota_file()
-        self._before = _State(*self._files)
+        self._heat_files = kernel.matching("/sys/devices/system/cpu/cpu*/thermal_throttle/*_throttle_count")
+        self._throttling_file = cgroups.own_throttling_file()
+        self._before = self._read()
+
+    def _read(self) -> _HostCounters:
+        return _HostCounters(
+            at=time.monotonic(),
+            reaped_cpu_s=sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]),
+            cpus=kernel.cpu_counters(),
+            vmstat=kernel.read("/proc/vmstat"),
+            overheatings=sum([kernel.number(name) or 0 for name in self._heat_files]),
+            cpu_stat=kernel.read(self._throttling_file),
+        )
 
     def mark(self) -> None:
+        """Call it just before a run."""
         if time.monotonic() - self._before.at > _STALE_S:
-            self._before = _State(*self._files)
+            self._before = self._read()
 
-    def since_mark(self, helped_s: float | None) -> list[str]:
-        """The run's work is `helped_s` and that of all we have reaped. With None, it cannot be told from others'."""
+    def since_mark(self, background_cpu_s: float | None) -> list[str]:
+        """The warnings for the run that has just ended.
+
+        The run's own work is that of the children which we have reaped, and `background_cpu_s` of processes that still
+        run. With None, its work cannot be told from others', and nothing is said of load.
+        """
         before = self._before
-        if time.monotonic() - before.at < _SHORTEST_S:
+        if time.monotonic() - before.at < _SHORTEST_RUN_S:
             return []
-        now = self._before = _State(*self._files)
+        now = self._read()
+        self._before = now
         span_s = now.at - before.at
-        found = []
-        if (swapped := now.swapped_bytes() - before.swapped_bytes()) >= _LEAST_SWAPPED_BYTES:
-            found.append(f"swapping: {swapped / 1e6:,.0f} MB went to or from swap")
-        ours = [b"cpu%d" % number for number in os.sched_getaffinity(0)] if hasattr(os, "sched_getaffinity") else []
-        ours = [name for name in ours if name in now.ticks and name in before.ticks]
-        spent_s = [_TICK_S * sum(now.ticks[name][at] - before.ticks[name][at] for name in ours) for at in range(8)]
-        worked_s = sum(spent_s[:3])
-        stolen_s = spent_s[7]
-        if stolen_s > _MOST_STOLEN * max(worked_s + stolen_s, span_s):
-            found.append(f"steal: the hypervisor took {stolen_s / (worked_s + stolen_s):.0%} of the CPU time")
-        if now.heat > before.heat:
-            found.append("throttling: the CPU was slowed for its heat")
-        elif (held_s := now.held_back_s() - before.held_back_s()) > _MOST_HELD_BACK * span_s:
-            found.append(f"throttling: a CPU limit held processes back for {held_s:.2f} s")
-        others = 0 if helped_s is None else (worked_s - helped_s - (now.children_s - before.children_s)) / span_s
-        if ours and others >= max(0.5, 0.1 * len(ours)):
-            found.append(f"load: other processes kept {min(others, len(ours)):.1f} of {len(ours)} CPUs busy")
-        return found
+        our_cpus = _ticks_of_our_cpus(before, now)
+        worked_s = TICK_S * sum(ticks.user + ticks.system for ticks in our_cpus)
+        stolen_s = TICK_S * sum(ticks.steal for ticks in our_cpus)
+        swapped_bytes = now.swapped_bytes() - before.swapped_bytes()
+        throttled_s = now.throttled_s() - before.throttled_s()
+
+        warnings = []
+        if swapped_bytes >= _LEAST_SWAPPED_BYTES:
+            warnings.append(f"swapping: {swapped_bytes / 1e6:,.0f} MB went to or from swap")
+        if stolen_s > _LEAST_STOLEN_SHARE * max(worked_s + stolen_s, span_s):
+            warnings.append(f"steal: the hypervisor took {stolen_s / (worked_s + stolen_s):.0%} of the CPU time")
+        if now.overheatings > before.overheatings:
+            warnings.append("throttling: the CPU was slowed for its heat")
+        elif throttled_s > _LEAST_THROTTLED_SHARE * span_s:
+            warnings.append(f"throttling: a CPU limit held processes back for {throttled_s:.2f} s")
+        if our_cpus and background_cpu_s is not None:
+            own_s = background_cpu_s + now.reaped_cpu_s - before.reaped_cpu_s
+            busy_cpus = min((worked_s - own_s) / span_s, len(our_cpus))
+            if busy_cpus >= max(_LEAST_BUSY_CPUS, _LEAST_BUSY_SHARE * len(our_cpus)):
+                warnings.append(f"load: other processes kept {busy_cpus:.1f} of {len(our_cpus)} CPUs busy")
+        return warnings
+
+
+def _ticks_of_our_cpus(before: _HostCounters, now: _HostCounters) -> list[kernel.CpuTicks]:
+    names = {b"cpu%d" % number for number in cores.allowed()} & before.cpus.keys() & now.cpus.keys()
+    return [kernel.ticks_between(before.cpus[name], now.cpus[name]) for name in names]

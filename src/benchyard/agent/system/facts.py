@@ -1,4 +1,4 @@
-"""What a host is, as far as that bears on its results."""
+"""Describing a host, as far as that bears on its results: hardware, system, load and environment."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import socket
 import sys
 from typing import Any, Mapping
 
-from . import nvidia, vendors
+from . import kernel, nvidia, processes, vendors
 from .small_files import read
 
 # The only variables that are recorded, apart from those that a campaign sets itself.
@@ -19,10 +19,14 @@ _RECORDED = re.compile(
     r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|LANG|LC_ALL|TZ"
     r"|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
 )
+# If we were started from a Makefile, these would have every `make` in a run join that one's job server.
+_MAKE_VARIABLES = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")
 _SYSTEM_USERS = range(1, 1000)  # daemons' accounts; root may well be a person
+_AGENT_DESCRIPTORS = 24  # beside these, the agent has a socket to each slot's worker
 
 
 def recorded(environment: Mapping[str, str], secrets: Mapping[str, str]) -> dict[str, str]:
+    """The variables that are stored with results. One that holds a secret never is."""
     return {
         name: printable(value)
         for name, value in environment.items()
@@ -31,109 +35,126 @@ def recorded(environment: Mapping[str, str], secrets: Mapping[str, str]) -> dict
 
 
 def printable(text: str) -> str:
+    """With a replacement character for each byte that is not UTF-8."""
     return os.fsencode(text).decode(errors="replace")
 
 
 def login_environment() -> dict[str, str]:
     """The environment that we were started with, before Python adjusted its locale."""
-    entries = [os.fsdecode(entry).partition("=") for entry in read("/proc/self/environ").split(b"\0")]
-    environment = {name: value for name, equals, value in entries if name and equals} or dict(os.environ)
-    # Started from a Makefile, every `make` in a run would join that one's job server.
-    return {name: value for name, value in environment.items() if name not in ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")}
+    environment = {}
+    for entry in read("/proc/self/environ").split(b"\0"):
+        name, equals, value = os.fsdecode(entry).partition("=")
+        if name and equals:
+            environment[name] = value
+    if not environment:
+        environment = dict(os.environ)
+    for name in _MAKE_VARIABLES:
+        environment.pop(name, None)
+    return environment
 
 
 def machine() -> str:
-    """Tells this boot of this host from all others."""
+    """A name that tells this boot of this host from all others."""
     return f"{socket.gethostname()}/{read('/proc/sys/kernel/random/boot_id').decode().strip()}"
 
 
-def _field(path: str, pattern: str) -> str | None:
-    match = re.search(pattern, read(path).decode(errors="replace"), re.MULTILINE)
-    return match[1].strip() if match else None
-
-
 def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
+    """The facts that are stored with each lease."""
     system = os.uname()
     return {
         "hostname": socket.gethostname(),
         "machine": machine(),
-        "os": _field("/etc/os-release", r'^PRETTY_NAME="?([^"\n]*)') or system.sysname,
+        "os": _search("/etc/os-release", r'^PRETTY_NAME="?([^"\n]*)') or system.sysname,
         "kernel": system.release,
         "architecture": system.machine,
-        "cpu": _field("/proc/cpuinfo", r"^model name\s*:(.*)"),
-        "cpus": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        "governor": _field("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", r"(.+)"),
-        "memory_bytes": os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"),
-        "most_slots": max(1, os.sysconf("SC_OPEN_MAX") - 24),  # the agent has a socket to each slot's worker
+        "cpu": _search("/proc/cpuinfo", r"^model name\s*:(.*)"),
+        "cpus": _cpu_count(),
+        "governor": _search("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", r"(.+)"),
+        "memory_bytes": kernel.memory_bytes(),
+        "most_slots": max(1, os.sysconf("SC_OPEN_MAX") - _AGENT_DESCRIPTORS),
         "load": os.getloadavg()[0],
         "busy_users": _busy_users(),
-        "address": [*os.environ.get("SSH_CONNECTION", "").split(), "", "", ""][2],
+        "address": _ssh_address(),
         "python": sys.version.split()[0],
         "environment": recorded(login_environment(), secrets),
         **_accelerators(),
     }
 
 
+def engines(commands: list[list[str]]) -> dict[str, Any]:
+    """The default container engine, and what is wrong with each of `commands`. An empty one stands for the default."""
+    from .engines import default_engine, problem  # late, since most campaigns have no container
+
+    default = default_engine(os.environ.get("PATH"))
+    problems = {}
+    for command in commands:
+        engine = command or default
+        if engine:
+            problems[" ".join(engine)] = problem(engine)
+    return {"engine": " ".join(default), "engines": problems}
+
+
+def _search(path: str, pattern: str) -> str | None:
+    """The pattern's group at its first match in a file."""
+    match = re.search(pattern, read(path).decode(errors="replace"), re.MULTILINE)
+    return match[1].strip() if match else None
+
+
+def _cpu_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _ssh_address() -> str:
+    """Our end of the SSH connection, if we came by one."""
+    words = os.environ.get("SSH_CONNECTION", "").split()  # the client's address and port, and then the server's
+    return words[2] if len(words) > 2 else ""
+
+
 def _accelerators() -> dict[str, Any]:
     """The ids that runs may be given. A list in the environment, as a scheduler leaves it, comes first."""
-    listing = nvidia.query("name", os.environ)
-    if listing.values:
-        vendor: str | None = "NVIDIA"
-        ids = list(listing.values)
-        if listing.fault:
-            # CUDA's numbers may close the gap that a failed card leaves in nvidia-smi's.
-            uuids = nvidia.uuids(os.environ)
-            ids = [uuids.get(index, index) for index in ids]
-    elif listing.fault and nvidia.has_card():
-        vendor, ids = "NVIDIA", []  # not another vendor's, which would be the graphics in the CPU
-    else:
-        vendor, count = vendors.by_cards()
-        ids = [str(index) for index in range(count)]
+    models = nvidia.query("name", os.environ)
+    vendor, ids = _vendor_and_ids(models)
     variable = vendors.VENDORS[vendor or "NVIDIA"].variable
     if variable in os.environ:
         ids = vendors.named(os.environ[variable])
     found = {
         "gpus": ids,
         "gpu_vendor": vendor,
-        "gpu_models": sorted(set(listing.values.values())),
+        "gpu_models": sorted(set(models.values.values())),
         "gpu_variable": variable,
         "gpu_settings": nvidia.order_setting(os.environ) if vendor == "NVIDIA" else {},
     }
-    if listing.fault and vendor in ("NVIDIA", None):
-        found["gpu_fault"] = listing.fault
+    if models.fault and vendor in ("NVIDIA", None):
+        found["gpu_fault"] = models.fault
     return found
 
 
-def _matching(folder: str, pattern: str) -> list[str]:
-    return [name for name in (os.listdir(folder) if os.path.isdir(folder) else ()) if re.fullmatch(pattern, name)]
+def _vendor_and_ids(nvidia_models: nvidia.QueryReply) -> tuple[str | None, list[str]]:
+    indices = list(nvidia_models.values)
+    if indices and nvidia_models.fault:
+        # CUDA's numbers may close the gap that a failed card leaves in nvidia-smi's.
+        uuids = nvidia.uuids(os.environ)
+        return "NVIDIA", [uuids.get(index, index) for index in indices]
+    if indices:
+        return "NVIDIA", indices
+    if nvidia_models.fault and nvidia.has_card():
+        return "NVIDIA", []  # not another vendor's, which would be the graphics in the CPU
+    vendor, count = vendors.by_cards()
+    return vendor, [str(index) for index in range(count)]
 
 
 def _busy_users() -> list[str]:
     """The other people who have a process on a CPU, or waiting for one."""
+    if not os.path.isdir("/proc"):
+        return []
     users = set()
-    for name in _matching("/proc", r"\d+"):
-        if read(f"/proc/{name}/stat").rpartition(b") ")[2].startswith(b"R") and read(f"/proc/{name}/cmdline"):
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        # The kernel's own threads have no command line.
+        if processes.is_runnable(pid) and read(f"/proc/{pid}/cmdline"):
             with contextlib.suppress(OSError, KeyError):
-                user = os.stat(f"/proc/{name}").st_uid
+                user = os.stat(f"/proc/{pid}").st_uid
                 if user != os.getuid() and user not in _SYSTEM_USERS:
                     users.add(pwd.getpwuid(user).pw_name)
     return sorted(users)
-
-
-def engines(commands: list[list[str]]) -> dict[str, Any]:
-    """The default container engine, and what is wrong with each of `commands`. An empty one stands for the default."""
-    import subprocess
-
-    from .engines import default_engine, kind_of
-
-    default = default_engine(os.environ.get("PATH"))
-    faults: dict[str, str | None] = {}
-    for engine in filter(None, (command or default for command in commands)):
-        query = [*engine, "--version" if kind_of(engine) == "apptainer" else "ps"]
-        try:
-            reply = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=30)
-            said = reply.stderr.decode(errors="replace").strip().partition("\n")[0] or "it failed"
-            faults[" ".join(engine)] = said if reply.returncode else None
-        except (OSError, subprocess.TimeoutExpired) as error:
-            faults[" ".join(engine)] = "it is not installed" if isinstance(error, FileNotFoundError) else str(error)
-    return {"engine": " ".join(default), "engines": faults}

@@ -1,38 +1,56 @@
-"""The kernel's files about the whole host."""
+"""Reading the kernel's files about the whole host, in /proc and /sys."""
 
 from __future__ import annotations
 
 import glob
 import os
+from typing import NamedTuple, Sequence
 
 from . import small_files
 
-# A folder that stands in for the root, as where a pod has its node's mounted. What can be tuned is always taken from
-# there, so that a wrong folder never has us change the host itself; the rest of `proc` only if the folder has it.
+# Names a folder that replaces the root, as where a pod has its node's root mounted.
 ROOT_VARIABLE = "BENCHYARD_SYSTEM_ROOT"
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_FULL_BLOCK_BYTES = 2048  # the kernel gives a long file in blocks of nearly a page
+
+
+def _replaced_prefixes(root: str) -> tuple[str, ...]:
+    """The paths that are taken from under `root`.
+
+    What can be tuned always is, so that a wrong folder never makes us change the host itself. The rest of /proc is
+    replaced only if the folder has it.
+    """
+    if not root:
+        return ()
+    if os.path.exists(f"{root}/proc/stat"):
+        return "/sys/", "/proc/"
+    return "/sys/", "/proc/sys/"
+
+
 _ROOT = os.environ.get(ROOT_VARIABLE, "").rstrip("/")
-_REPLACED = ("/sys/", "/proc/" if os.path.exists(f"{_ROOT}/proc/stat") else "/proc/sys/") if _ROOT else ()
-_FULL_BLOCK = 2048  # the kernel gives a long file in blocks of nearly a page
-_open: dict[str, int] = {}
+_REPLACED = _replaced_prefixes(_ROOT)
+_descriptors: dict[str, int] = {}
 
 
 def path(name: str) -> str:
+    """Where the file of this name really is. The other functions here take names."""
     return _ROOT + name if name.startswith(_REPLACED) else name
 
 
 def read(name: str) -> bytes:
-    """Nothing, if it cannot be read."""
+    """A file's content, which is empty if it cannot be read."""
     return small_files.read(path(name))
 
 
 def reread(name: str) -> bytes:
-    """For the few files that are read over and over: opening one costs more than reading it."""
+    """Like `read`, for the few files that are read over and over. They stay open, as opening costs the most."""
+    data = b""
     try:
-        descriptor = _open[name] = _open.get(name) or os.open(path(name), os.O_RDONLY)
-        data = b""
-        while block := os.pread(descriptor, 1 << 16, len(data)):
+        if name not in _descriptors:
+            _descriptors[name] = os.open(path(name), os.O_RDONLY)
+        while block := os.pread(_descriptors[name], 1 << 16, len(data)):
             data += block
-            if len(block) < _FULL_BLOCK:
+            if len(block) < _FULL_BLOCK_BYTES:
                 break
     except OSError:
         return b""
@@ -40,12 +58,12 @@ def reread(name: str) -> bytes:
 
 
 def number(name: str) -> int | None:
-    text = read(name).strip()
-    return int(text) if text.isdigit() else None
+    """The whole number that a file holds, or None."""
+    return small_files.read_number(path(name))
 
 
 def matching(pattern: str) -> list[str]:
-    """The names, to be given to the functions here, that match a glob."""
+    """The names that match a glob, sorted."""
     root = _ROOT if pattern.startswith(_REPLACED) else ""
     return sorted(found[len(root) :] for found in glob.glob(glob.escape(root) + pattern))
 
@@ -56,7 +74,37 @@ def field(text: bytes, name: bytes) -> int | None:
     return int(words[0]) if words and words[0].isdigit() else None
 
 
-def cpu_ticks() -> dict[bytes, list[int]]:
-    """For `cpu` and each `cpuN`: user, nice, system, idle, iowait, irq, softirq and steal."""
-    lines = reread("/proc/stat").partition(b"\nintr")[0].split(b"\n")
-    return {words[0]: list(map(int, words[1:9])) for words in map(bytes.split, lines) if words and b"cpu" in words[0]}
+def memory_bytes() -> int:
+    return PAGE_BYTES * os.sysconf("SC_PHYS_PAGES")
+
+
+class CpuTicks(NamedTuple):
+    """How a CPU spent some time, in ticks."""
+
+    user: int  # includes processes with a raised `nice`
+    system: int
+    interrupts: int
+    idle: int
+    iowait: int
+    steal: int  # taken by the hypervisor
+
+
+def cpu_counters() -> dict[bytes, list[int]]:
+    """The counters of `cpu`, which is all CPUs together, and of each `cpuN`. See `ticks_between`."""
+    return parse_cpu_counters(reread("/proc/stat"))
+
+
+def parse_cpu_counters(proc_stat: bytes) -> dict[bytes, list[int]]:
+    found = {}
+    for line in proc_stat.partition(b"\nintr")[0].split(b"\n"):
+        if line.startswith(b"cpu"):
+            words = line.split()
+            found[words[0]] = list(map(int, words[1:9]))
+    return found
+
+
+def ticks_between(before: Sequence[int], after: Sequence[int]) -> CpuTicks:
+    """From two readings of one CPU's counters."""
+    growth = [max(0, new - old) for old, new in zip(before, after)]  # iowait can go down
+    user, nice, system, idle, iowait, irq, softirq, steal = growth
+    return CpuTicks(user + nice, system, irq + softirq, idle, iowait, steal)

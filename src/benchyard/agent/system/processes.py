@@ -11,6 +11,7 @@ from typing import Callable, Collection, Dict, Iterable, NamedTuple
 from .small_files import read, read_or_none
 
 HAS_PROC = os.path.exists("/proc/self/stat")
+TICK_S = 1 / os.sysconf("SC_CLK_TCK")  # the unit of the kernel's CPU times
 LEASE_VARIABLE = "BENCHYARD_LEASE"
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -20,11 +21,13 @@ _FIRST_POLL_S = 0.001
 _LONGEST_POLL_S = 0.05
 _MOST_KILL_ROUNDS = 20  # each round finds what was forked during the last
 
-# Positions in the result of `stat_fields`.
+# Positions in the result of `_stat_fields`.
 _STATE = 0
 _PARENT = 1
 _GROUP = 2
 _SESSION = 3
+_OWN_TICKS = slice(11, 13)  # in user mode, and in the kernel
+_REAPED_TICKS = slice(13, 15)  # the same, of the children that it has waited for
 _THREADS = 17
 _START_TIME = 19
 
@@ -41,13 +44,13 @@ class Process(NamedTuple):
 ProcessTable = Dict[int, Process]
 
 
-def stat_fields(pid: int) -> list[bytes]:
+def _stat_fields(pid: int) -> list[bytes]:
     """The fields of /proc/PID/stat from the third on, or none. The second is the name, which may hold anything."""
     return read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def _from_proc(pid: int) -> Process | None:
-    fields = stat_fields(pid)
+    fields = _stat_fields(pid)
     if not fields:
         return None
     # A process whose first thread has ended shows as a zombie while its other threads run on.
@@ -113,6 +116,32 @@ def birth(pid: int) -> str | None:
     """When a live process started, which tells it from a later one with the same id."""
     process = _from_proc(pid) if HAS_PROC else table().get(pid)
     return process.birth if process else None
+
+
+def group_of(pid: int) -> int | None:
+    """The process group, also of a process that has ended and is not yet reaped. It needs /proc."""
+    fields = _stat_fields(pid)
+    return int(fields[_GROUP]) if fields else None
+
+
+def is_runnable(pid: int) -> bool:
+    """Whether it is on a CPU, or waiting for one. It needs /proc."""
+    fields = _stat_fields(pid)
+    return bool(fields) and fields[_STATE] == b"R"
+
+
+def cpu_s(pids: Iterable[int]) -> float:
+    """What these processes, and the children that they have waited for, have used so far. It needs /proc."""
+    ticks = 0
+    for pid in pids:
+        fields = _stat_fields(pid)
+        ticks += sum(map(int, fields[_OWN_TICKS] + fields[_REAPED_TICKS]))
+    return TICK_S * ticks
+
+
+def reaped_cpu_s(pid: int) -> float:
+    """What the children that a process has waited for have used. It needs /proc."""
+    return TICK_S * sum(map(int, _stat_fields(pid)[_REAPED_TICKS]))
 
 
 def children(pid: int) -> set[int] | None:

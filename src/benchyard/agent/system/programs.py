@@ -9,12 +9,13 @@ from typing import Any
 
 from . import engines, facts
 
-_ENGINE_TIMEOUT_S = 30
+_KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")  # their files are always new
 
 
 def look_up(names: list[str], search_paths: list[str], images: list[list[Any]]) -> dict[str, Any]:
-    """Each of `search_paths` is a value of PATH, and an empty one stands for a login's.
+    """The `files` that `names` mean on each search path, and the digests of `images`.
 
+    Each of `search_paths` is a value of PATH, and an empty one stands for a login's.
     Each of `images` is an engine's command, empty for the default, and an image's name.
     """
     login_path = facts.login_environment().get("PATH", os.defpath)
@@ -25,31 +26,40 @@ def look_up(names: list[str], search_paths: list[str], images: list[list[Any]]) 
 
 
 def _files(names: list[str], search_path: str) -> dict[str, tuple[str, float]]:
-    """The file that each name stands for, and when it changed. A package manager sets the other times at will."""
+    """The file that each name stands for, and when it changed."""
     paths = {name: os.path.expanduser(name.replace("$HOME/", "~/")) for name in names}
-    folders = [path for path in paths.values() if os.path.isabs(path) and os.path.isdir(path)]
+    named_folders = [path for path in paths.values() if os.path.isabs(path) and os.path.isdir(path)]
     found = {}
     for name, path in paths.items():
-        candidates = [os.path.join(folder, path) for folder in folders]
-        if os.path.isabs(path):
-            candidates = [path]
-        elif "/" not in path:
-            candidates.insert(0, shutil.which(path, path=search_path) or "")
-        for candidate in filter(os.path.isfile, candidates):
-            real = os.path.realpath(candidate)
-            if not real.startswith(("/proc/", "/sys/", "/dev/")):
-                found[name] = real, max(os.stat(real).st_ctime, os.lstat(candidate).st_ctime)
-            break
+        file = _find(path, search_path, named_folders)
+        if file is None:
+            continue
+        real = os.path.realpath(file)
+        if not real.startswith(_KERNEL_FOLDERS):
+            # By ctime, since a package manager sets the other times at will. A link may have been pointed elsewhere.
+            found[name] = real, max(os.stat(real).st_ctime, os.lstat(file).st_ctime)
     return found
 
 
+def _find(path: str, search_path: str, folders: list[str]) -> str | None:
+    """A relative path may be a program on the search path, or lie in a folder that the command names."""
+    candidates = []
+    if os.path.isabs(path):
+        candidates.append(path)
+    else:
+        if "/" not in path:
+            candidates.append(shutil.which(path, path=search_path) or "")
+        candidates += [os.path.join(folder, path) for folder in folders]
+    return next(filter(os.path.isfile, candidates), None)
+
+
 def _digests(engine: list[str], name: str) -> list[str]:
-    """All that an image is known by. None if the host lacks it, or its engine keeps no images by name."""
+    """All that an image is known by. Nothing if the host lacks it, or its engine keeps no images by name."""
     if not engine or engines.kind_of(engine) == "apptainer":
         return []
-    query = [*engine, "image", "inspect", "--format", "{{.Id}} {{range .RepoDigests}}{{.}} {{end}}", name]
+    query = [*engine, "image", "inspect", "--format", engines.IMAGE_NAMES_FORMAT, name]
     try:
-        reply = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ENGINE_TIMEOUT_S)
+        reply = subprocess.run(query, stdin=subprocess.DEVNULL, capture_output=True, timeout=engines.QUERY_TIMEOUT_S)
     except (OSError, subprocess.SubprocessError):
         return []
     return [word.rpartition(":")[2] for word in reply.stdout.decode(errors="replace").split()]

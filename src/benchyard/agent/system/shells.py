@@ -6,6 +6,8 @@ import re
 import shutil
 from typing import Mapping, Sequence
 
+SUDO = ("sudo", "-n")  # fails rather than ask for a password
+
 
 def default_shell(search_path: str | None = None) -> list[str]:
     """The shell for a script that names none. It stops at the first command that fails."""

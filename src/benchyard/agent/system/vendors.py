@@ -8,28 +8,44 @@ from typing import NamedTuple, Sequence
 from . import kernel, kfd
 
 
+class VendorTool(NamedTuple):
+    """A command that prints the state of a vendor's cards."""
+
+    command: str
+    layout: str  # a key of `monitors.gpu_output.LAYOUTS`
+
+    @property
+    def program(self) -> str:
+        return self.command.split()[0]
+
+
 class Vendor(NamedTuple):
     """What is particular to one maker's cards."""
 
     variable: str  # picks devices for a run
-    tools: Sequence[tuple[str, str]]  # each a command, and the name of its layout in `gpus`
-    cards: str = ""  # a glob with a match for each card, wherever `sign` exists
-    sign: str = "/"
-    devices: str = ""  # matches the names in /dev that a container needs, besides `mounts`, `options` and `group`
+    tools: Sequence[VendorTool]  # in the order in which they are tried
+    narrowers: Sequence[str] = ()  # the first of these variables that is set picks among the devices of `variable`
+    home: str = ""  # has the tools' `bin` and `lib`, if PATH may not
+    # To find the cards:
+    cards: str = ""  # a glob with a match for each card
+    required_path: str = "/"  # without it, what `cards` matches is another vendor's
+    # For a container:
+    devices: str = ""  # a regex for the names in /dev that it needs
     mounts: Sequence[str] = ()
     options: Sequence[str] = ()
-    group: str = ""
-    home: str = ""  # has the tools' `bin` and `lib`, if PATH may not
-    narrowers: Sequence[str] = ()  # the first of these variables that is set picks among the devices of `variable`
+    group: str = ""  # may be needed to open the devices
 
 
 _NO_DEVICE = ("", "-1", "NoDevFiles")  # what a variable holds for a job with no GPU
-_QUERY = "--query-gpu=index,uuid,temperature.gpu,power.draw,memory.used,memory.total,utilization.gpu"
+_ROCM_OPTIONS = "--showuse --showpower --showtemp --showmeminfo vram --showbus --showid --json"
+_NVIDIA_QUERY = "--query-gpu=index,uuid,temperature.gpu,power.draw,memory.used,memory.total,utilization.gpu"
 VENDORS = {
-    "NVIDIA": Vendor("CUDA_VISIBLE_DEVICES", [(f"nvidia-smi {_QUERY} --format=csv,noheader,nounits", "csv")]),
+    "NVIDIA": Vendor(
+        "CUDA_VISIBLE_DEVICES", [VendorTool(f"nvidia-smi {_NVIDIA_QUERY} --format=csv,noheader,nounits", "csv")]
+    ),
     "Iluvatar": Vendor(
         "CUDA_VISIBLE_DEVICES",
-        [("ixsmi", "boxes")],
+        [VendorTool("ixsmi", "boxes")],
         cards="/dev/iluvatar[0-9]*",
         devices=r"iluvatar\d+",
         mounts=["/lib/modules"],
@@ -38,30 +54,30 @@ VENDORS = {
     ),
     "Cambricon": Vendor(
         "MLU_VISIBLE_DEVICES",
-        [("cnmon", "boxes")],
+        [VendorTool("cnmon", "boxes")],
         cards="/dev/cambricon_dev[0-9]*",
         devices=r"cambricon_(dev\d+|ctl)",
         mounts=["/usr/bin/cnmon"],
     ),
     "Kunlunxin": Vendor(
         "XPU_VISIBLE_DEVICES",
-        [("xpu-smi -m", "columns"), ("xpu_smi -m", "columns")],
+        [VendorTool("xpu-smi -m", "columns"), VendorTool("xpu_smi -m", "columns")],
         cards="/dev/xpu[0-9]*",
         devices=r"xpu(\d+|ctrl)",
     ),
     "MetaX": Vendor(
         "MACA_VISIBLE_DEVICES",
-        [("mx-smi", "boxes")],
+        [VendorTool("mx-smi", "boxes")],
         cards="/dev/dri/renderD[0-9]*",
-        sign="/dev/mxcd",
+        required_path="/dev/mxcd",
         devices=r"mxcd|dri",
         group="video",
     ),
     "AMD": Vendor(
         "ROCR_VISIBLE_DEVICES",
         [
-            ("amd-smi metric --json", "amd"),
-            ("rocm-smi --showuse --showpower --showtemp --showmeminfo vram --showbus --showid --json", "rocm"),
+            VendorTool("amd-smi metric --json", "amd"),
+            VendorTool(f"rocm-smi {_ROCM_OPTIONS}", "rocm"),
         ],
         devices=r"kfd|dri",
         group="video",
@@ -79,7 +95,11 @@ def named(value: str) -> list[str]:
 def by_cards() -> tuple[str | None, int]:
     """The vendor whose cards the host has, and their number. NVIDIA's are found by asking its tool instead."""
     for name, vendor in VENDORS.items():
-        if vendor.cards and os.path.exists(vendor.sign) and (cards := kernel.matching(vendor.cards)):
-            return name, len(cards)
+        if vendor.cards and os.path.exists(vendor.required_path):
+            count = len(kernel.matching(vendor.cards))
+            if count:
+                return name, count
     count = len(kfd.topology().nodes)
-    return ("AMD" if count else None), count
+    if count:
+        return "AMD", count
+    return None, 0

@@ -3,209 +3,132 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import subprocess
 import time
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Callable, Iterator, Mapping
 
 from ..protocol import folders
-from ..protocol.wire import Message
-from ..rules.failures import Failure
-from ..system import facts, kernel
-from . import cpufreq, tuning_lock
-from .cpufreq import Step
+from ..rules.failures import Failure, cancellation
+from ..system import kernel
+from ..system.shells import SUDO
+from . import cpufreq, saved_settings, tuning_lock
+from .kernel_writer import WRITE_TIMEOUT_S, KernelWriter
 
-_CACHES = "/proc/sys/vm/drop_caches"
-_OTHERS_S = 60.0
-_READ_BACK_S = 2.0
-_APPLIED_S = 0.25
-_DROP_S = 600.0
-_SUDO = ("sudo", "-n")
-Pause = Callable[[float], bool]
+if TYPE_CHECKING:
+    from ..protocol.orders import RunOrder, TuneSettings
 
+_DROP_CACHES_FILE = "/proc/sys/vm/drop_caches"
+_LOCK_TIMEOUT_S = 60.0  # another campaign's runs may go on for days, so we wait only for short ones
 
-class _Hands:
-    """Writes the kernel's files, through sudo where it must and may."""
-
-    def __init__(self, sudo: bool, environment: Mapping[str, str]) -> None:
-        self._sudo = sudo
-        self._environment = environment
-
-    def _call(self, argv: Sequence[str], text: str, limit_s: float) -> str | None:
-        """What went wrong, if anything."""
-        try:
-            done = subprocess.run(
-                argv, input=text.encode(), capture_output=True, env=self._environment, timeout=limit_s
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return "there is no sudo" if isinstance(error, FileNotFoundError) else str(error)
-        said = folders.last_words(done.stderr.decode(errors="replace"))
-        return said or "sudo does not allow it" if done.returncode else None
-
-    def obstacle(self, names: Sequence[str]) -> str | None:
-        for path in [path for path in map(kernel.path, names) if not os.access(path, os.W_OK)][:1]:
-            if not os.path.exists(path):
-                return f"the host has no {path}. Remove that setting"
-            if os.statvfs(path).f_flag & os.ST_RDONLY:
-                return f"{path} is read-only, as in a container. On Kubernetes, give the site `sudo: true`"
-            if not self._sudo:
-                return f"only root may write {path}. Give the site `sudo: true`, or work as root"
-            if said := self._call([*_SUDO, "-l", "tee", path], "", 30):
-                return f"cannot write {path}: {said}. Have sudo allow you `tee` with no password"
-        return None
-
-    def write(self, step: Step) -> None:
-        """One file that refuses does not keep the others from being written."""
-        barred: dict[str, list[str]] = {}
-        refusals = []
-        for path, value in ((kernel.path(name), value) for name, value in step.items()):
-            if self._sudo and not os.access(path, os.W_OK):
-                barred.setdefault(value, []).append(path)
-                continue
-            try:
-                with open(path, "w") as file:
-                    file.write(value + "\n")
-            except OSError as error:
-                refusals.append(f"{value} to {path}: {error.strerror}")
-        for value, paths in barred.items():
-            if said := self._call([*_SUDO, "tee", *paths], value + "\n", _DROP_S):
-                refusals.append(f"{value} to {paths[0]}: {said}")
-        if refusals:
-            raise Failure("setup", f"tune: cannot write {refusals[0]}")
-
-    def set(self, values: Step, will_do: Callable[[], bool] = lambda: False) -> None:
-        """A kernel may accept any number, and apply what it can a moment later, which perhaps `will_do`.
-
-        What is right already is not written: a switch that the firmware holds refuses even its own value, and a limit
-        that only follows turbo would stop following it.
-        """
-        failures = []
-        modes = {name: value for name, value in values.items() if cpufreq.is_mode(name) and _differing({name: value})}
-        for part in (modes, {name: value for name, value in values.items() if not cpufreq.is_mode(name)}):
-            for step in cpufreq.steps(part) if _differing(part) else ():
-                try:
-                    self.write(step)
-                except Failure as failure:
-                    failures.append(failure)
-        if failures:
-            raise failures[0]
-        written = time.monotonic()
-        while name := _differing(values):
-            if time.monotonic() > written + _APPLIED_S and will_do():
-                return
-            if time.monotonic() > written + _READ_BACK_S:
-                raise Failure("setup", f"tune: {name} reads {cpufreq.text(name)} after it was set to {values[name]}")
-            time.sleep(0.01)
+# Sleeps for some seconds. It returns false, at once, if the attempt is cancelled.
+_Pause = Callable[[float], bool]
 
 
-def _differing(values: Step) -> str | None:
-    return next((name for name, value in values.items() if cpufreq.text(name) != value), None)
-
-
-def obstacle(wanted: Message, sudo: bool, environment: Mapping[str, str]) -> str | None:
+def obstacle(wanted: TuneSettings, sudo: bool, environment: Mapping[str, str]) -> str | None:
     """Why the host cannot be tuned so, and what to do. Changes nothing."""
-    names = [_CACHES] * ("drop_caches" in wanted)
-    return cpufreq.obstacle(wanted) or _Hands(sudo, environment).obstacle(cpufreq.files(wanted) + names)
-
-
-def restore(environment: Mapping[str, str]) -> list[str]:
-    """With the host's lock held. Returns what went wrong, and then keeps the old values for another try."""
-    path = tuning_lock.saved_path()
-    try:
-        with open(path, encoding="utf-8") as file:
-            saved = json.load(file)
-        if saved["machine"] == facts.machine():  # a reboot has put them back already
-            _Hands(saved["sudo"], environment).set(saved["values"])
-        os.unlink(path)
-    except FileNotFoundError:
-        pass
-    except (Failure, OSError, ValueError, LookupError) as error:
-        return [f"the host's settings could not be put back: {error}. The old ones are in {path}; remove it when done."]
-    return []
-
-
-def _save(values: Step, sudo: bool) -> None:
-    try:
-        saved = {"machine": facts.machine(), "sudo": sudo, "values": values}
-        folders.write(tuning_lock.saved_path(), json.dumps(saved).encode())
-    except OSError as error:
-        advice = "Set XDG_STATE_HOME to a folder that you can write to"
-        raise Failure("setup", f"tune: cannot keep the old settings in {error.filename}. {advice}") from None
+    names = cpufreq.files(wanted)
+    if "drop_caches" in wanted:
+        names.append(_DROP_CACHES_FILE)
+    return cpufreq.obstacle(wanted) or KernelWriter(sudo, environment).obstacle(names)
 
 
 @contextlib.contextmanager
 def applied(
-    order: Message, environment: Mapping[str, str], pause: Pause, fault: Callable[[str], None]
+    order: RunOrder, environment: Mapping[str, str], pause: _Pause, fault: Callable[[str], None]
 ) -> Iterator[None]:
-    """Raises Failure unless all is as the order wants it. `pause` returns false once the attempt is cancelled."""
+    """Raises Failure unless all is as the order wants it. `fault` is told if the host cannot be put back."""
     wanted = order["tune"]
-    hands = _Hands(order["sudo"], environment)
+    sudo = order.get("sudo", False)
+    rehearse = order.get("rehearse", False)
+    writer = KernelWriter(sudo, environment)
+    saved_path = tuning_lock.saved_path()
+
+    def restore() -> None:
+        problem = saved_settings.restore(saved_path, environment)
+        if problem:
+            fault(problem)
+
     with contextlib.closing(tuning_lock.HostLock()) as lock, contextlib.ExitStack() as undo:
         if wanted.keys() - {"settle"}:
             _wait_for(lock, pause)
-            if problem := next(iter(restore(environment)), None) or obstacle(wanted, order["sudo"], environment):
+            problem = saved_settings.restore(saved_path, environment) or obstacle(wanted, sudo, environment)
+            if problem:
                 raise Failure("setup", f"tune: {problem.rstrip('.')}")
-        if old := cpufreq.saved(wanted):
+        old_values = cpufreq.current_values(wanted)
+        if old_values:
             # Saved before anything changes: if we are killed, the next start can still put it back.
-            _save(old, order["sudo"])
-            undo.callback(lambda: list(map(fault, restore(environment))))
-            _set_cpus(hands, wanted)
-        if "drop_caches" in wanted and not order.get("rehearse"):
+            saved_settings.save(saved_path, old_values, sudo)
+            undo.callback(restore)
+            _set_cpus(writer, wanted)
+        if "drop_caches" in wanted and not rehearse:
             os.sync()
-            hands.write({_CACHES: "3"})
-        if not order.get("rank"):
-            _drop_elsewhere(order, environment, pause)
-        if not pause(0 if order.get("rehearse") else wanted.get("settle", 0)):
-            raise Failure("cancelled", "cancelled")
+            writer.write({_DROP_CACHES_FILE: "3"})
+        if order.get("rank", 0) == 0:
+            _drop_caches_on(wanted.get("also_drop_on", []), _drop_command(sudo, rehearse), environment, pause)
+        _sleep(0 if rehearse else wanted.get("settle", 0), pause)
         yield
 
 
-def _set_cpus(hands: _Hands, wanted: Message) -> None:
-    was_off = cpufreq.turbo_is_off()
-    hands.set(cpufreq.modes(wanted))
-    if was_off and wanted.get("turbo") and "frequency" not in wanted:
-        hands.write(cpufreq.ceilings())
-    # With turbo off, intel_pstate may still name the turbo frequency as its highest, and stop at the one below.
-    lowered = wanted.get("frequency") == "max" and cpufreq.turbo_is_off()
-    hands.set(cpufreq.speeds(wanted), lambda: lowered and cpufreq.is_fixed())
+def _sleep(seconds: float, pause: _Pause) -> None:
+    if not pause(seconds):
+        raise cancellation()
 
 
-def _wait_for(lock: tuning_lock.HostLock, pause: Pause) -> None:
-    deadline = time.monotonic() + _OTHERS_S
+def _wait_for(lock: tuning_lock.HostLock, pause: _Pause) -> None:
+    deadline = time.monotonic() + _LOCK_TIMEOUT_S
     while not lock.take(alone=True):
         if time.monotonic() > deadline:
             raise Failure("setup", "tune: another campaign has runs on the host. Let it end, then use --retry-failed")
-        if not pause(0.05):
-            raise Failure("cancelled", "cancelled")
+        _sleep(0.05, pause)
 
 
-def _drop_elsewhere(order: Message, environment: Mapping[str, str], pause: Pause) -> None:
-    """All at once. The line is one that any login shell reads alike. A rehearsal opens the file, and writes nothing."""
-    hosts: Sequence[str] = order["tune"].get("also_drop_on", ())
-    text = ":" if order.get("rehearse") else "sync && echo 3"
-    write = f'[ -w "$f" ] || s="{" ".join(_SUDO)}"; ' * order["sudo"] + f'{text} | $s tee "$f" >/dev/null'
-    command = f"sh -c 's=; f=${kernel.ROOT_VARIABLE}{_CACHES}; {write}'"
+def _set_cpus(writer: KernelWriter, wanted: TuneSettings) -> None:
+    turbo_was_off = cpufreq.turbo_is_off()
+    writer.apply(cpufreq.modes(wanted))
+    if turbo_was_off and wanted.get("turbo") and "frequency" not in wanted:
+        writer.write(cpufreq.highest_limits())
+    if wanted.get("frequency") == "max" and cpufreq.turbo_is_off():
+        # intel_pstate may still name the turbo frequency as its highest, and stop at the one below.
+        writer.apply(cpufreq.speeds(wanted), is_good_enough=cpufreq.is_fixed)
+    else:
+        writer.apply(cpufreq.speeds(wanted))
+
+
+def _drop_command(sudo: bool, rehearse: bool) -> str:
+    """A line that any login shell reads alike. A rehearsal opens the file, and writes nothing."""
+    steps = ["s=", f"f=${kernel.ROOT_VARIABLE}{_DROP_CACHES_FILE}"]
+    if sudo:
+        steps.append(f'[ -w "$f" ] || s="{" ".join(SUDO)}"')
+    source = ":" if rehearse else "sync && echo 3"
+    steps.append(f'{source} | $s tee "$f" >/dev/null')
+    return f"sh -c '{'; '.join(steps)}'"
+
+
+def _drop_caches_on(hosts: list[str], command: str, environment: Mapping[str, str], pause: _Pause) -> None:
+    """Run the command on these other hosts, all at once."""
     ssh = ["ssh", "-o", "BatchMode=yes", "-o", "ConnectTimeout=20", "--"]
-    quiet = subprocess.DEVNULL
-    deadline = time.monotonic() + _DROP_S
+    deadline = time.monotonic() + WRITE_TIMEOUT_S
+    calls = {}
     try:
-        calls = {
-            host: subprocess.Popen(
-                [*ssh, host, command], stdin=quiet, stdout=quiet, stderr=subprocess.PIPE, env=environment
+        for host in hosts:
+            calls[host] = subprocess.Popen(
+                [*ssh, host, command],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                env=environment,
             )
-            for host in hosts
-        }
     except OSError as error:
         raise Failure("setup", f"tune: cannot start ssh to drop caches on {hosts[0]}: {error.strerror}") from None
     for host, call in calls.items():
         while call.poll() is None and time.monotonic() < deadline:
-            if not pause(0.02):
-                raise Failure("cancelled", "cancelled")
+            _sleep(0.02, pause)
         assert call.stderr
         with call.stderr:
             os.set_blocking(call.stderr.fileno(), False)
-            said = folders.last_words((call.stderr.read() or b"").decode(errors="replace")) or "it does not answer"
+            errors = (call.stderr.read() or b"").decode(errors="replace")
         if call.returncode != 0:
+            reason = folders.last_words(errors) or "it does not answer"
             advice = "The run's first host must reach it by ssh, as root or with the site's `sudo: true`"
-            raise Failure("setup", f"tune: cannot drop caches on {host}: {said.rstrip('.')}. {advice}")
+            raise Failure("setup", f"tune: cannot drop caches on {host}: {reason.rstrip('.')}. {advice}")

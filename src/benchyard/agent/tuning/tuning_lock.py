@@ -13,7 +13,10 @@ from ..system import kernel
 
 
 class HostLock:
-    """Tuned runs hold it alone, and all others together. It is on a folder that every user of the host can open."""
+    """Keeps a tuned run apart from all others on the host: it holds the lock alone, and other runs share it.
+
+    The lock is on a folder that every user of the host can open. Where there is none, taking it always succeeds.
+    """
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
@@ -21,37 +24,46 @@ class HostLock:
             self._descriptor = os.open(kernel.path("/sys/devices/system/cpu"), os.O_RDONLY)
 
     def take(self, alone: bool) -> bool:
-        return self._lock((fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+        """It does not wait, but returns false if others hold the lock."""
+        return self._flock((fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
 
     def release(self) -> None:
-        self._lock(fcntl.LOCK_UN)
-
-    def _lock(self, how: int) -> bool:
-        try:
-            if self._descriptor is not None:
-                fcntl.flock(self._descriptor, how)
-        except OSError as error:
-            return not isinstance(error, BlockingIOError)
-        return True
+        self._flock(fcntl.LOCK_UN)
 
     def close(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
 
+    def _flock(self, operation: int) -> bool:
+        if self._descriptor is None:
+            return True
+        try:
+            fcntl.flock(self._descriptor, operation)
+        except BlockingIOError:
+            return False
+        except OSError:
+            pass  # a system that cannot lock it
+        return True
+
 
 def saved_path() -> str:
-    """In the user's home, which outlasts a job and which nobody else can write to."""
+    """The file of old settings. It is in the user's home, which outlasts a job and which nobody else can write to."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    top = kernel.path("/sys/")  # the values of a stand-in must never be written to the host's own files
-    whose = socket.gethostname() + f"-{zlib.crc32(os.fsencode(top)):08x}" * (top != "/sys/")
-    return os.path.join(state, "benchyard", f"untuned-{whose}.json")
+    name = socket.gethostname()
+    sys_folder = kernel.path("/sys/")
+    if sys_folder != "/sys/":
+        # The values from under another root must never be written to the host's own files.
+        name += f"-{zlib.crc32(os.fsencode(sys_folder)):08x}"
+    return os.path.join(state, "benchyard", f"untuned-{name}.json")
 
 
 def recover(environment: Mapping[str, str]) -> list[str]:
     """Put back the settings of a run that was killed. Returns what went wrong."""
-    if not os.path.exists(saved_path()):
+    path = saved_path()
+    if not os.path.exists(path):
         return []
-    from . import host_tuning
+    from . import saved_settings  # late, since it loads `subprocess`
 
     with contextlib.closing(HostLock()) as lock:
-        return host_tuning.restore(environment) if lock.take(alone=True) else []
+        problem = saved_settings.restore(path, environment) if lock.take(alone=True) else None
+    return [problem] if problem else []
