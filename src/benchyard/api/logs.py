@@ -131,7 +131,7 @@ class _LogReader:
             yield from self.of_run(run_id)
 
     def of_running(self) -> Iterator[LogPiece | RefusedLink]:
-        for run_id in self._journal_state.began:
+        for run_id in self._journal_state.running():
             yield from self.of_run(run_id)
 
     def of_run(self, run_id: str) -> Iterator[LogPiece | RefusedLink]:
@@ -158,7 +158,7 @@ class _LogReader:
         results = self._view.path
         made = journal_state.attempts(run_id)
         folder = self._folders.get((run_id, journal_state.of(run_id).first + attempt - 1))
-        if self.has_secrets and attempt == made and run_id in journal_state.open:
+        if self.has_secrets and attempt == made and journal_state.is_open(run_id):
             return None  # its logs are masked only when it ends
         if not folder or not 1 <= attempt <= made or journal_state.status(run_id) == "skipped":
             return None

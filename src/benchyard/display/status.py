@@ -42,7 +42,7 @@ def _headline(view: ResultsView, status: dict[str, Any]) -> str:
     numbers = totals(counts)
     if controller := status["controller"]:
         state = f"running as process {controller['pid']} on {controller['host']}"
-    elif view.journal_state.open:
+    elif view.journal_state.open_count:
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
         numbers = f"When it went: {numbers}"
     else:
@@ -81,7 +81,7 @@ def _jobs_line(group: dict[str, Any]) -> str:
 
 
 def _running_lines(view: ResultsView, status: dict[str, Any]) -> Iterator[str]:
-    began = view.journal_state.began
+    began = view.journal_state.running()
     if not began:
         return
     running = [(point, repeat, run_id) for point, repeat, run_id in view.runs() if run_id in began]
@@ -91,7 +91,7 @@ def _running_lines(view: ResultsView, status: dict[str, Any]) -> Iterator[str]:
     for point, repeat, run_id in running[:_MOST_RUNNING]:
         age = roughly(time.time() - began[run_id])
         place = f"on {folded(view.row(point, repeat, run_id)['hosts'])}"
-        if placed := view.journal_state.placed.get(run_id):
+        if placed := view.journal_state.placement(run_id):
             place += f" in job {placed.job}"
         news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"
         yield f"{run_id}  {title(view.plan, point, repeat)}: {news}"

@@ -116,7 +116,7 @@ class Review:
         journal_state = self._journal_state
         points = self._plan.points
         tasks = {points[run.point].task for run in runs}
-        with_result = {run.id for run in runs if journal_state.of(run.id).result and not run.redo}
+        with_result = {run.id for run in runs if journal_state.result(run.id) and not run.redo}
         redone_for_needs = with_result - {run.id for run in kept}
         stale = [run for run in self._past.runs if run.id in self._stale and points[run.point].task in tasks]
         return [run.id for run in stale if journal_state.of(run.id).is_touched and run.id not in redone_for_needs]

@@ -49,7 +49,7 @@ class StoredRuns:
         """Those that ordered a run which still counts."""
         journal_state = self._journal_state
         one_for_each_order = {
-            run.ordered_at: run_id for run_id, run in journal_state.runs.items() if run.n >= run.first
+            run.ordered_at: run_id for run_id, run in journal_state.known_runs() if run.n >= run.first
         }
         return {snapshot_of(journal_state, run_id) for run_id in one_for_each_order.values()}
 
@@ -64,7 +64,7 @@ class StoredRuns:
             has_checkpoints = plan.settings_of(point).checkpoint
             for run_id in journal_state.run_ids(plan, point):
                 past = journal_state.of(run_id)
-                if run_id in journal_state.open and past.n >= past.first:
+                if journal_state.is_open(run_id) and past.n >= past.first:
                     yield StoredRun(run_id, index, snapshot_of(journal_state, run_id), None, has_checkpoints)
                 elif past.result or (has_checkpoints and past.last and past.last.n):
                     has_passed = bool(past.last and past.last.status == "passed")
@@ -76,8 +76,8 @@ class StoredRuns:
         """From the start of each `run` to the end of the last attempt that it ordered."""
         journal_state = self._journal_state
         ends = list(journal_state.busy_until)
-        for run_id, past in journal_state.runs.items():
-            if run_id in journal_state.open:
+        for run_id, past in journal_state.known_runs():
+            if journal_state.is_open(run_id):
                 ends[snapshot_of(journal_state, run_id)] = math.inf
             elif past.last and past.last.ended:
                 snapshot = snapshot_of(journal_state, run_id)

@@ -1,12 +1,12 @@
 """Attempts that went on with no controller, and so with nobody to stop them when an input was written."""
 
 import logging
-from collections.abc import Collection
 from pathlib import Path
 
 from benchyard.campaign.files import Files
 from benchyard.errors import shorten
 from benchyard.model.plan import Plan
+from benchyard.model.records import Attempt
 from benchyard.model.site import ON_DEMAND_HOST
 from benchyard.reuse import survey
 from benchyard.store.folder import Folder
@@ -21,7 +21,7 @@ def spoiled(folder: Folder, plan: Plan, journal_state: JournalState, base: Path 
 
     An input that was changed and then put back counts, as there is no telling when it held what.
     """
-    exposed = {run_id for run_id in journal_state.open if _reads_in_place(journal_state, run_id)}
+    exposed = {attempt.id for attempt in journal_state.open_attempts() if _reads_in_place(journal_state, attempt)}
     if not exposed or not plan.inputs:
         return []
     written = _written_inputs(folder, plan, journal_state, base)
@@ -40,10 +40,9 @@ def spoiled(folder: Folder, plan: Plan, journal_state: JournalState, base: Path 
     return ids
 
 
-def _reads_in_place(journal_state: JournalState, run_id: str) -> bool:
+def _reads_in_place(journal_state: JournalState, attempt: Attempt) -> bool:
     """Whether an attempt reads the campaign's own folder, and no copy of it."""
-    leases: Collection[str] = journal_state.open[run_id].leases
-    targets = [journal_state.leases[lease].target for lease in leases if lease in journal_state.leases]
+    targets = [journal_state.leases[lease].target for lease in attempt.leases if lease in journal_state.leases]
     return any(target.in_place and target.provider != ON_DEMAND_HOST for target in targets)
 
 

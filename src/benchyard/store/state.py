@@ -1,6 +1,6 @@
 """What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from msgspec import Struct, structs
@@ -172,9 +172,9 @@ class JournalState:
     def began_at(self, run_id: str) -> float | None:
         return self.began.get(run_id)
 
-    def running(self) -> Collection[str]:
-        """The ids of the runs whose open attempts have begun."""
-        return self.began.keys()
+    def running(self) -> Mapping[str, float]:
+        """When each open attempt that has begun did so, by its run's id."""
+        return self.began
 
     def placement(self, run_id: str) -> Began | None:
         """The job and the hosts of an attempt that is running on a scheduler."""

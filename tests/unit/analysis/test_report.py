@@ -90,7 +90,7 @@ def test_speed_up_is_left_out_where_the_problem_grows_with_the_ranks():
 
 def test_a_slow_host_is_named():
     view = results(grid(n=[1, 2, 3]), lambda n: 1, repeat=10, hosts=lambda number: ("abc"[number // 3 % 3],))
-    for run in view.journal_state.runs.values():
+    for _, run in view.journal_state.known_runs():
         run.last.metrics["time"] *= 2 if run.last.hosts == ("b",) else 1
     assert re.search(r"Host b is \S+ times higher in time", Page(report(view)).text)
 

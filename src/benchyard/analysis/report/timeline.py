@@ -53,7 +53,7 @@ def figure(view: ResultsView, listed: Sequence[tuple[Point, int, str]], live: bo
         if run and run.started and run.ended:
             kind = task if run.status == "passed" and task in kinds else run.status
             blocks += [_Block(run.started, max(run.started, run.ended), host, kind, at) for host in run.hosts]
-        elif live and (began := view.journal_state.began.get(run_id)):
+        elif live and (began := view.journal_state.began_at(run_id)):
             hosts = view.row(point, repeat, run_id)["hosts"]
             blocks += [_Block(began, max(began, now), host, "running", at) for host in hosts]
     if len(blocks) < 2:
