@@ -13,7 +13,7 @@ from support.judged import judged
 
 import benchyard
 from benchyard.analysis.judge import judge_readable
-from benchyard.analysis.metrics import extraction
+from benchyard.analysis.metrics import regex_matches
 from benchyard.analysis.reading import json_documents, patterns
 from benchyard.model.plan import Metric
 from benchyard.model.records import Ended
@@ -90,7 +90,7 @@ def test_a_piece_for_within_is_whole_wherever_blocks_end(within):
 
 
 def test_a_piece_or_a_document_past_its_limit_fails_the_run(monkeypatch):
-    monkeypatch.setattr(extraction, "MAX_PIECE_LENGTH", 1 << 20)
+    monkeypatch.setattr(regex_matches, "MAX_PIECE_LENGTH", 1 << 20)
     monkeypatch.setattr(json_documents, "MAX_DOCUMENT_LENGTH", 1 << 20)
     text = json.dumps({"x": 1, "pad": ["." * 1000] * 4000}, indent=0)
     assert "more than 1 MiB" in judged(text, Metric("m", r"\d", within="(?s).*", optional=True)).message

@@ -1,1 +1,13 @@
-"""From stored output to verdicts, metrics, statistics and exports. Reads the store only."""
+"""From stored output to statuses, metrics, statistics, charts and exports. It only reads the store.
+
+Each folder imports only those below it:
+
+    report/                     the HTML report, and what a notebook shows
+    charts/, export/            pictures; files for other tools
+    wording/                    results in sentences
+    comparisons/, diagnosis.py  what is better; whether the conditions shaped the figures
+    data/, judge.py             stored results as rows and samples; the status of an attempt
+    metrics/                    where a metric is read
+    parsers/                    the output of known programs
+    reading/, stats/            files, patterns and numerals; statistics of plain numbers
+"""

@@ -1,210 +1,265 @@
-"""Signs that the conditions, and not the program, shaped the figures. Each must be both sure and large to be told."""
+"""Signs that the conditions, and not the program, shaped the figures. Only what is both sure and large is reported."""
 
 import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist, fmean, median
+from statistics import median
 from typing import Literal, NamedTuple
 
 from benchyard.analysis.data import grouping
 from benchyard.analysis.data.labels import group_name, varying_names
 from benchyard.analysis.data.metric_info import direction_word
-from benchyard.analysis.data.samples import Sample, SampleGroup
+from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
-from benchyard.analysis.stats import estimates
+from benchyard.analysis.stats.outliers import FAR, stands_out, usual_range
+from benchyard.analysis.stats.ranks import high_labels, trend
 from benchyard.errors import shorten
+from benchyard.model.records import Ended
 from benchyard.text.units import counted, factor
 
-# The chance that a test cries wolf in a whole campaign, before its finding must also be large.
+# The chance that one test gives a false alarm in a whole campaign, before its finding must also be large.
 _RISK = 0.005
-_FAR = math.log(1.25)
 _NOTABLE = math.log(1.05)
-_MOST_HOSTS = 5
+_LARGEST_COST = 700  # `math.exp` overflows a little above this
+_MOST_HOSTS_NAMED = 5
+# The fewest runs of a point that each test takes.
+_FEWEST_FOR_FIRST_RUN = 4
+_FEWEST_FOR_OUTLIERS = 5
+_FEWEST_FOR_SITE_DRIFT = 3
+_FEWEST_FOR_POINT_DRIFT = 12
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`sentence` says what was seen, and `advice` what to try. `runs` are the ids of the runs concerned."""
+    """One sign that the figures are not to be relied on."""
 
     kind: Literal["host", "first", "outliers", "drift"]
-    sentence: str
-    advice: str
-    runs: tuple[str, ...]
+    sentence: str  # what was seen
+    advice: str  # what to try
+    runs: tuple[str, ...]  # the ids of the runs concerned
 
     def __str__(self) -> str:
         return f"{self.sentence} {self.advice}"
 
 
-class _Run(NamedTuple):
-    """`cost` is the logarithm of the value, turned so that higher is worse."""
+class _RunCost(NamedTuple):
+    """One run's value, in the form that the tests take."""
 
-    cost: float
-    sample: Sample
+    cost: float  # the logarithm of the value, with the sign that makes higher worse
+    ended: Ended
+
+    @property
+    def host(self) -> str:
+        return self.ended.hosts[0]
 
 
 @dataclass
-class _Series:
+class _RunSequence:
     """A point's runs from one call of `run`, in the order in which they began."""
 
     group: SampleGroup
-    runs: list[_Run]
+    runs: list[_RunCost]
+
+    @property
+    def costs(self) -> list[float]:
+        return [run.cost for run in self.runs]
+
+    @property
+    def change(self) -> float:
+        """The median cost of the last third of the runs, less that of the first third."""
+        costs = self.costs
+        third = max(1, len(costs) // 3)
+        return median(costs[-third:]) - median(costs[:third])
+
+
+class _SlowHost(NamedTuple):
+    """A host whose runs cost more than those of the other hosts."""
+
+    host: str
+    excess_cost: float
+    runs: list[_RunCost]
+
+
+class _OddRun(NamedTuple):
+    """A run whose cost is far from that of the others at its point."""
+
+    run: _RunCost
+    excess_cost: float
+    group: SampleGroup
 
 
 def diagnose(view: ResultsView, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
-    repeated = [run_settings.repeat > 1 or run_settings.adaptive for run_settings in view.plan.run_settings]
-    series = []
-    points = [point for point in view.points if repeated[point.run_settings]]
+    tests = _Diagnosis(view, metric, _run_sequences(view, metric))
+    return [*tests.slow_hosts(), *tests.slow_first_runs(), *tests.outliers(), *tests.drift()]
+
+
+def _run_sequences(view: ResultsView, metric: str) -> list[_RunSequence]:
+    """The sequences of the repeated points whose values are all above zero. Values that are bounds are left out."""
+    is_repeated = [settings.repeat > 1 or settings.adaptive for settings in view.plan.run_settings]
+    points = [point for point in view.points if is_repeated[point.run_settings]]
+    sequences = []
     for group in grouping.groups(dataclasses.replace(view, points=points), [metric]):
-        if len(group.samples) > 1 and min(group.values) > 0:
-            by_snapshot = defaultdict(list)
-            turn = -1 if group.info.better == "higher" else 1
-            for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
-                if not sample.bound:
-                    run = _Run(turn * math.log(sample.value), sample)
-                    by_snapshot[snapshot_of(view.journal_state, sample.run.id)].append(run)
-            series += [_Series(group, runs) for runs in by_snapshot.values()]
-    doctor = _Doctor(view, metric, series)
-    return [*doctor.hosts(), *doctor.first_runs(), *doctor.outliers(), *doctor.drift()]
+        if len(group.samples) < 2 or min(group.values) <= 0:
+            continue
+        worse_sign = group.info.worse_sign
+        by_call = defaultdict(list)
+        for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
+            if not sample.bound:
+                call = snapshot_of(view.journal_state, sample.run.id)
+                by_call[call].append(_RunCost(worse_sign * math.log(sample.value), sample.run))
+        sequences += [_RunSequence(group, runs) for runs in by_call.values()]
+    return sequences
 
 
-def _ids(runs: Sequence[_Run]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(run.sample.run.id for run in runs))
+def _ids(runs: Sequence[_RunCost]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(run.ended.id for run in runs))
 
 
-def _stands_out(cost: float, others: Sequence[float], risk: float) -> bool:
-    """Whether it lies outside the interval that the others predict for one more value."""
-    middle = fmean(others)
-    count = len(others)
-    spread = math.hypot(*(other - middle for other in others)) * math.sqrt((1 + 1 / count) / (count - 1))
-    return abs(cost - middle) > spread * estimates.t_quantile(count - 1, risk)
+def _against_its_peers(host: str, strata: Sequence[Sequence[_RunCost]]) -> _SlowHost:
+    """The host's runs, and their median excess over the other hosts' runs at the same points."""
+    own_runs = []
+    excesses = []
+    for runs in strata:
+        own = [run for run in runs if run.host == host]
+        if own:
+            cost_of_peers = median(run.cost for run in runs if run.host != host)
+            excesses += [run.cost - cost_of_peers for run in own]
+            own_runs += own
+    return _SlowHost(host, median(excesses), own_runs)
 
 
-def _change(costs: Sequence[float]) -> float:
-    third = max(1, len(costs) // 3)
-    return median(costs[-third:]) - median(costs[:third])
+def _drifting_sequence(sequences: Sequence[_RunSequence], risk: float) -> _RunSequence | None:
+    """Of the sequences that drift by themselves, the one that changes most."""
+    long = [sequence for sequence in sequences if len(sequence.runs) >= _FEWEST_FOR_POINT_DRIFT]
+    changing = [sequence for sequence in long if abs(sequence.change) > _NOTABLE]
+    for sequence in sorted(changing, key=lambda sequence: -abs(sequence.change)):
+        # This is a second look at the same runs, so it gets only a fifth of the risk.
+        if trend([sequence.costs], risk / len(long) / 5):
+            return sequence
+    return None
 
 
-class _Doctor:
-    def __init__(self, view: ResultsView, metric: str, series: list[_Series]) -> None:
+class _Diagnosis:
+    """Runs the tests on one metric, and words their findings. Each removes the runs that it explains."""
+
+    def __init__(self, view: ResultsView, metric: str, sequences: list[_RunSequence]) -> None:
         self._view = view
         self._metric = metric
-        self._series = series
+        self._sequences = sequences
 
-    def _size(self, cost: float) -> str:
-        higher = (cost > 0) != (self._series[0].group.info.better == "higher")
-        return f"{factor(math.exp(min(700, abs(cost))))} times {direction_word(self._metric, higher)}" + (
-            f" in {self._metric}" * (self._metric != "wall_s")
-        )
+    def slow_hosts(self) -> Iterator[Finding]:
+        """Van Elteren's rank test, over the points that ran on several hosts."""
+        strata = []
+        for sequence in self._sequences:
+            runs = [run for run in sequence.runs if len(run.ended.hosts) == 1]
+            if len({run.host for run in runs}) > 1:
+                strata.append(runs)
+        labelled = ([(run.host, run.cost) for run in runs] for runs in strata)
+        ranking_high = [_against_its_peers(host, strata) for host in high_labels(labelled, 2 * _RISK)]
+        slow_hosts = [slow for slow in ranking_high if slow.excess_cost > _NOTABLE]
+        for slow in sorted(slow_hosts, key=lambda slow: -slow.excess_cost)[:_MOST_HOSTS_NAMED]:
+            ids = _ids(slow.runs)
+            size = self._size(slow.excess_cost)
+            seen = f"Host {slow.host} is {size} than its peers at the same points, over {len(ids):,} runs."
+            yield Finding("host", seen, "Leave it out of the site, then run with --fresh.", ids)
+        self._remove([run for slow in slow_hosts for run in slow.runs])
 
-    def _at(self, group: SampleGroup) -> str:
-        name = group_name(group, varying_names([each.group for each in self._series]))
-        return f" of {shorten(name.removeprefix('command='), 80)}" * bool(name)
-
-    def _remove(self, runs: Sequence[_Run]) -> None:
-        gone = {id(run) for run in runs}
-        for each in self._series:
-            each.runs = [run for run in each.runs if id(run) not in gone]
-
-    def hosts(self) -> Iterator[Finding]:
-        """Ranks within each point, summed by host: van Elteren's test."""
-        sums = defaultdict[str, float](float)
-        variances = defaultdict[str, float](float)
-        shared = defaultdict[str, list[list[_Run]]](list)
-        for each in self._series:
-            runs = [run for run in each.runs if len(run.sample.run.hosts) == 1]
-            if len({run.sample.run.hosts for run in runs}) < 2:
-                continue
-            ranks = estimates.ranks([run.cost for run in runs])
-            by_host = defaultdict(list)
-            spread = sum(rank * rank for rank in ranks) / (len(runs) * (len(runs) - 1))
-            for run, rank in zip(runs, ranks, strict=True):
-                by_host[run.sample.run.hosts[0]].append(rank)
-            for host, own in by_host.items():
-                sums[host] += sum(own)
-                variances[host] += spread * len(own) * (len(runs) - len(own))
-                shared[host].append(runs)
-        limit = NormalDist().inv_cdf(1 - 2 * _RISK / max(1, len(sums)))
+    def slow_first_runs(self) -> Iterator[Finding]:
+        """A first run that is the worst by far, and outside the prediction interval of the later ones."""
+        long = self._with_at_least(_FEWEST_FOR_FIRST_RUN)
         slow = []
-        for host in (host for host in sums if sums[host] > limit * math.sqrt(variances[host])):
-            lags = []
-            own_runs = []
-            for runs in shared[host]:
-                peers = median(run.cost for run in runs if run.sample.run.hosts[0] != host)
-                own_runs += (mine := [run for run in runs if run.sample.run.hosts[0] == host])
-                lags += [run.cost - peers for run in mine]
-            if median(lags) > _NOTABLE:
-                slow.append((median(lags), host, own_runs))
-        for lag, host, runs in sorted(slow, key=lambda each: -each[0])[:_MOST_HOSTS]:
-            seen = f"Host {host} is {self._size(lag)} than its peers at the same points, over {len(_ids(runs)):,} runs."
-            yield Finding("host", seen, "Leave it out of the site, then run with --fresh.", _ids(runs))
-        self._remove([run for _, _, runs in slow for run in runs])
-
-    def first_runs(self) -> Iterator[Finding]:
-        long = [each for each in self._series if len(each.runs) > 3]
-        found = []
-        for each in long:
-            first, *later = (run.cost for run in each.runs)
-            if first - median(later) > _FAR and first > max(later) and _stands_out(first, later, _RISK / len(long)):
-                found.append((first - median(later), each))
-        if found:
-            lag, worst = max(found, key=lambda pair: pair[0])
-            runs = [each.runs[0] for _, each in found]
-            points = len({id(each.group.point) for _, each in found})
-            seen = f"The first run{self._at(worst.group)} was {self._size(lag)} than the rest"
-            seen += f", and it stood out at {counted(points - 1, 'more point')}" * (points > 1)
-            warmup = self._view.plan.run_settings[worst.group.point.run_settings].warmup + 1
-            option = f"--warmup {warmup}" if self._has_no_file() else f"`warmup: {warmup}`"
-            advice = f"If caches should be warm, try {option}; if cold, `tune: {{drop_caches: true}}`."
-            yield Finding("first", f"{seen}.", advice, _ids(runs))
-            self._remove(runs)
-
-    def _has_no_file(self) -> bool:
-        return any(snapshot.command[:1] == ["-c"] for snapshot in self._view.journal_state.snapshots[-1:])
+        for sequence in long:
+            first, *later = sequence.costs
+            excess = first - median(later)
+            if excess > FAR and first > max(later) and stands_out(first, later, _RISK / len(long)):
+                slow.append(_OddRun(sequence.runs[0], excess, sequence.group))
+        if not slow:
+            return
+        worst = max(slow, key=lambda odd: odd.excess_cost)
+        seen = f"The first run{self._of_point(worst.group)} was {self._size(worst.excess_cost)} than the rest"
+        other_points = len({id(odd.group.point) for odd in slow}) - 1
+        if other_points:
+            seen += f", and it stood out at {counted(other_points, 'more point')}"
+        warmup = self._view.plan.settings_of(worst.group.point).warmup + 1
+        option = f"--warmup {warmup}" if self._has_no_campaign_file() else f"`warmup: {warmup}`"
+        advice = f"If caches should be warm, try {option}; if cold, `tune: {{drop_caches: true}}`."
+        runs = [odd.run for odd in slow]
+        yield Finding("first", f"{seen}.", advice, _ids(runs))
+        self._remove(runs)
 
     def outliers(self) -> Iterator[Finding]:
-        long = [each for each in self._series if len(each.runs) > 4]
-        total = sum(len(each.runs) for each in long)
-        found = []
-        for each in long:
-            middle = median(run.cost for run in each.runs)
-            reach = max(_FAR, 10 * median(abs(run.cost - middle) for run in each.runs))
-            usual = [run.cost for run in each.runs if abs(run.cost - middle) <= reach]
-            for run in each.runs if 3 < len(usual) < len(each.runs) else ():
-                if abs(run.cost - middle) > reach and _stands_out(run.cost, usual, _RISK / total):
-                    found.append((run.cost - middle, run, each.group))
-        if found:
-            lag, worst, group = max(found, key=lambda each: abs(each[0]))
-            ids = _ids(runs := [run for _, run, _ in found])
-            seen = f"Run {worst.sample.run.id}{self._at(group)} was {self._size(lag)} than is usual there"
-            seen += f", the furthest of {len(ids):,} outliers." if len(ids) > 1 else "."
-            advice = "Medians hide outliers. To avoid them, try an idle host or `resources: {exclusive: true}`."
-            yield Finding("outliers", seen, advice, ids)
-            self._remove(runs)
+        """Runs that are far from the median, and outside the prediction interval of the usual ones."""
+        long = self._with_at_least(_FEWEST_FOR_OUTLIERS)
+        run_count = sum(len(sequence.runs) for sequence in long)
+        outliers = []
+        for sequence in long:
+            costs = sequence.costs
+            usual = usual_range(costs)
+            usual_costs = list(filter(usual.contains, costs))
+            if not _FEWEST_FOR_OUTLIERS - 1 <= len(usual_costs) < len(costs):
+                continue
+            for run in sequence.runs:
+                if not usual.contains(run.cost) and stands_out(run.cost, usual_costs, _RISK / run_count):
+                    outliers.append(_OddRun(run, run.cost - usual.median, sequence.group))
+        if not outliers:
+            return
+        worst = max(outliers, key=lambda odd: abs(odd.excess_cost))
+        runs = [odd.run for odd in outliers]
+        ids = _ids(runs)
+        size = self._size(worst.excess_cost)
+        seen = f"Run {worst.run.ended.id}{self._of_point(worst.group)} was {size} than is usual there"
+        if len(ids) > 1:
+            seen += f", the furthest of {len(ids):,} outliers"
+        advice = "Medians hide outliers. To avoid them, try an idle host or `resources: {exclusive: true}`."
+        yield Finding("outliers", f"{seen}.", advice, ids)
+        self._remove(runs)
 
     def drift(self) -> Iterator[Finding]:
-        """A whole site's points together; failing that, each by itself."""
-        sites = defaultdict(list)
-        for each in (each for each in self._series if len(each.runs) > 2):
-            sites[each.group.site].append(each)
-        for site, some in sites.items():
-            costs = [[run.cost for run in each.runs] for each in some]
-            risk = _RISK / len(sites)
-            changes = [_change(each) for each in costs]
-            if abs(change := median(changes)) > _NOTABLE and estimates.trend(costs, risk) * change > 0:
-                at = f" on {site}" * (len(sites) > 1)
-                advice = "Pairing by round cancels this in `compare`, but not in medians. "
-            else:
-                long = [at for at, each in enumerate(costs) if len(each) >= 12]
-                large = sorted((at for at in long if abs(changes[at]) > _NOTABLE), key=lambda at: -abs(changes[at]))
-                alone = next((at for at in large if estimates.trend([costs[at]], risk / len(long) / 5)), None)
-                if alone is None:
-                    continue
-                some, change, at = [some[alone]], changes[alone], self._at(some[alone].group)
-                advice = "See whether each run leaves something behind for the next. "
-            advice += "Try `tune: {turbo: false, settle: 5s}`." if change > 0 else "Try more `warmup`."
-            seen = f"The last runs{at} were {self._size(change)} than the first."
-            yield Finding("drift", seen, advice, _ids([run for each in some for run in each.runs]))
+        """Spearman's test for a trend: of a whole site's points together, and failing that, of each by itself."""
+        by_site = defaultdict(list)
+        for sequence in self._with_at_least(_FEWEST_FOR_SITE_DRIFT):
+            by_site[sequence.group.site].append(sequence)
+        for site, sequences in by_site.items():
+            risk = _RISK / len(by_site)
+            change = median(sequence.change for sequence in sequences)
+            if abs(change) > _NOTABLE and trend([sequence.costs for sequence in sequences], risk) * change > 0:
+                place = f" on {site}" if len(by_site) > 1 else ""
+                advice = "Pairing by round cancels this in `compare`, but not in medians."
+                yield self._drift_finding(sequences, change, place, advice)
+            elif drifting := _drifting_sequence(sequences, risk):
+                advice = "See whether each run leaves something behind for the next."
+                yield self._drift_finding([drifting], drifting.change, self._of_point(drifting.group), advice)
+
+    def _drift_finding(self, sequences: Sequence[_RunSequence], change: float, place: str, advice: str) -> Finding:
+        remedy = "Try `tune: {turbo: false, settle: 5s}`." if change > 0 else "Try more `warmup`."
+        seen = f"The last runs{place} were {self._size(change)} than the first."
+        runs = [run for sequence in sequences for run in sequence.runs]
+        return Finding("drift", seen, f"{advice} {remedy}", _ids(runs))
+
+    def _with_at_least(self, run_count: int) -> list[_RunSequence]:
+        return [sequence for sequence in self._sequences if len(sequence.runs) >= run_count]
+
+    def _remove(self, runs: Sequence[_RunCost]) -> None:
+        removed = set(map(id, runs))
+        for sequence in self._sequences:
+            sequence.runs = [run for run in sequence.runs if id(run) not in removed]
+
+    def _size(self, excess_cost: float) -> str:
+        """Such as `1.31 times slower`."""
+        is_higher = excess_cost * self._sequences[0].group.info.worse_sign > 0
+        times = factor(math.exp(min(_LARGEST_COST, abs(excess_cost))))
+        text = f"{times} times {direction_word(self._metric, is_higher)}"
+        return text if self._metric == "wall_s" else f"{text} in {self._metric}"
+
+    def _of_point(self, group: SampleGroup) -> str:
+        """Such as ` of tool=xz`. It is empty if there is only one point."""
+        name = group_name(group, varying_names([sequence.group for sequence in self._sequences]))
+        return f" of {shorten(name.removeprefix('command='), 80)}" if name else ""
+
+    def _has_no_campaign_file(self) -> bool:
+        snapshots = self._view.journal_state.snapshots
+        return bool(snapshots) and snapshots[-1].command[:1] == ["-c"]

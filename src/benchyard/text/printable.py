@@ -14,4 +14,5 @@ def plain(data: bytes) -> str:
 
 
 def printable(text: str) -> str:
+    """Text in which control characters are replaced, but for tabs and newlines."""
     return re.sub("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]", "\ufffd", text)

@@ -2,33 +2,72 @@
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
-_LADDERS = {
-    "s": [(3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
-    "B": [(1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
+
+class _Step(NamedTuple):
+    """One of the units in which a quantity can be shown."""
+
+    size: float  # in the quantity's own unit
+    name: str
+
+
+class _Scale(NamedTuple):
+    """How a number is shown: divided, followed at once by a prefix such as `M`, and then by its unit."""
+
+    divisor: float
+    prefix: str
+    unit: str
+
+
+_SECONDS = [_Step(3600, "h"), _Step(60, "min"), _Step(1, "s"), _Step(1e-3, "ms"), _Step(1e-6, "µs"), _Step(1e-9, "ns")]
+_BYTES = [_Step(1e12, "TB"), _Step(1e9, "GB"), _Step(1e6, "MB"), _Step(1e3, "kB"), _Step(1, "B")]
+_PREFIXES = [_Step(1e12, "T"), _Step(1e9, "G"), _Step(1e6, "M"), _Step(1e3, "k"), _Step(1, "")]
+# Outside this range, a number is written with an exponent.
+_SMALLEST_PLAIN = 1e-4
+_LARGEST_PLAIN = 1e15
+
+
+def _time_steps(unit_s: float) -> list[_Step]:
+    """The steps for times that are counted in a unit of so many seconds."""
+    return [_Step(float(f"{step.size / unit_s:.3g}"), step.name) for step in _SECONDS]
+
+
+# For each unit that has larger and smaller ones, the steps from the largest down.
+_STEPS = {
+    "s": _SECONDS,
+    "ms": _time_steps(1e-3),
+    "us": _time_steps(1e-6),
+    "µs": _time_steps(1e-6),
+    "ns": _time_steps(1e-9),
+    "B": _BYTES,
+    "B/s": [_Step(step.size, f"{step.name}/s") for step in _BYTES],
 }
-_LADDERS["B/s"] = [(factor, f"{name}/s") for factor, name in _LADDERS["B"]]
-for _name, _size in {"ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}.items():
-    _LADDERS[_name] = [(float(f"{factor / _size:.3g}"), name) for factor, name in _LADDERS["s"]]
-_PREFIXES = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k"), (1, "")]
 
 
-def _step(value: float, ladder: list[tuple[float, str]]) -> tuple[float, str]:
+def _fitting_step(value: float, steps: list[_Step]) -> _Step:
     """Minutes and hours begin at two. A value that would be rounded to 1,000 takes the next step."""
-    fitting = (step for step in ladder if abs(value) * 1.0005 >= step[0] * (2 if step[1] in ("h", "min") else 1))
-    return next(fitting, ladder[-1])
+    for step in steps:
+        begins_at = 2 * step.size if step.name in ("h", "min") else step.size
+        if abs(value) * 1.0005 >= begins_at:
+            return step
+    return steps[-1]
 
 
 def scaled(unit: str | None, like: float | None) -> tuple[float, str]:
     """What to divide by for values like this one, and the unit that they then have."""
-    return _step(like, _LADDERS[unit]) if like and unit in _LADDERS else (1.0, unit or "")
+    if like and unit in _STEPS:
+        return _fitting_step(like, _STEPS[unit])
+    return 1.0, unit or ""
 
 
 def typical(values: Iterable[float | None], unit: str | None) -> float | None:
     """The value whose unit suits a whole column: the largest, unless the smallest would be lost in it."""
     sizes = [abs(value) for value in values if value]
-    ladder = _LADDERS.get(unit or "", _PREFIXES)
-    return max(sizes) if sizes and min(sizes) >= _step(max(sizes), ladder)[0] / 20 else None
+    if not sizes:
+        return None
+    step = _fitting_step(max(sizes), _STEPS.get(unit or "", _PREFIXES))
+    return max(sizes) if min(sizes) >= step.size / 20 else None
 
 
 def readable(value: float, unit: str | None = None, like: float | None = None) -> str:
@@ -36,17 +75,17 @@ def readable(value: float, unit: str | None = None, like: float | None = None) -
 
     A whole number with no smaller or larger unit keeps every digit.
     """
-    divisor, prefix, name = _scale(unit, like or value, is_long=abs(value) >= 1e6 and value % 1 != 0)
-    value /= divisor
+    scale = _scale(unit, like or value, wants_prefix=abs(value) >= 1e6 and value % 1 != 0)
+    value /= scale.divisor
     size = abs(value)
-    if size and not 1e-4 <= size < 1e15:
-        return f"{value:.3e} {name}".rstrip()
-    places = _places(size, 4) if size else 0
-    if value % 1 == 0 and divisor == 1:
+    if size and not _SMALLEST_PLAIN <= size < _LARGEST_PLAIN:
+        return f"{value:.3e} {scale.unit}".rstrip()
+    places = _decimal_places(size, 4) if size else 0
+    if value % 1 == 0 and scale.divisor == 1:
         places = 0
-    elif divisor != 1 and size >= 0.01:
+    elif scale.divisor != 1 and size >= 0.01:
         places = min(places, 3)  # lines up with the larger values of its column
-    return f"{value:,.{places}f}{prefix} {name}".rstrip()
+    return f"{value:,.{places}f}{scale.prefix} {scale.unit}".rstrip()
 
 
 def with_interval(
@@ -55,58 +94,66 @@ def with_interval(
     """Such as `12.3 ms (11.9 to 13.1)`, with no more digits than the interval warrants. `like` chooses the unit."""
     if low == high:
         return readable(value, unit, like)
-    is_long = high - low >= 1e3 and abs(value) >= 1e5
-    divisor, prefix, name = _scale(unit, like or value or max(-low, high), is_long)
-    figures = [figure / divisor for figure in (value, low, high)]
+    scale = _scale(unit, like or value or max(-low, high), wants_prefix=high - low >= 1e3 and abs(value) >= 1e5)
+    figures = [figure / scale.divisor for figure in (value, low, high)]
     sizes = [abs(figure) for figure in figures if figure]
-    width = high / divisor - low / divisor
-    if not (sizes and width and 1e-4 <= max(sizes) < 1e15):
-        texts = [f"{figure:.3e}" for figure in figures]
-    else:
-        # The smallest figure keeps two digits, so that a time is not rounded to zero.
-        places = min(max(_places(width, 2), _places(min(sizes), 2)), _places(max(sizes), 6))
-        if divisor == 1 and all(figure % 1 == 0 for figure in figures):
+    width = high / scale.divisor - low / scale.divisor
+    if sizes and width and _SMALLEST_PLAIN <= max(sizes) < _LARGEST_PLAIN:
+        # The width keeps two digits, and so does the smallest figure, so that a time is not rounded to zero.
+        places = max(_decimal_places(width, 2), _decimal_places(min(sizes), 2))
+        places = min(places, _decimal_places(max(sizes), 6))
+        if scale.divisor == 1 and all(figure % 1 == 0 for figure in figures):
             places = 0
-        texts = [f"{figure:,.{places}f}{prefix}" for figure in figures]
-    middle = f"{texts[0]} {name}".rstrip()
-    return f"{middle} ({'range ' if is_range else ''}{texts[1]} to {texts[2]})"
+        texts = [f"{figure:,.{places}f}{scale.prefix}" for figure in figures]
+    else:
+        texts = [f"{figure:.3e}" for figure in figures]
+    value_text, low_text, high_text = texts
+    with_unit = f"{value_text} {scale.unit}".rstrip()
+    lead = "range " if is_range else ""
+    return f"{with_unit} ({lead}{low_text} to {high_text})"
 
 
-def _scale(unit: str | None, like: float, is_long: bool) -> tuple[float, str, str]:
-    """What to divide by, the prefix that then follows the number, and the unit."""
-    if like and unit in _LADDERS:
-        divisor, name = _step(like, _LADDERS[unit])
-        return divisor, "", name
-    if like and abs(like) < 1e15 and is_long:
-        divisor, prefix = _step(like, _PREFIXES)
-        return divisor, prefix, unit or ""
-    return 1.0, "", unit or ""
+def _scale(unit: str | None, like: float, wants_prefix: bool) -> _Scale:
+    if like and unit in _STEPS:
+        step = _fitting_step(like, _STEPS[unit])
+        return _Scale(step.size, "", step.name)
+    if like and abs(like) < _LARGEST_PLAIN and wants_prefix:
+        step = _fitting_step(like, _PREFIXES)
+        return _Scale(step.size, step.name, unit or "")
+    return _Scale(1.0, "", unit or "")
 
 
-def _places(size: float, digits: int) -> int:
+def _decimal_places(size: float, digits: int) -> int:
     """The decimal places at which a number of this size has so many digits."""
     return max(0, digits - 1 - math.floor(math.log10(size)))
 
 
+def factor(ratio: float, places: int = 2) -> str:
+    """The ratio or its inverse, whichever is above one. From ten on, it has three digits."""
+    size = max(ratio, 1 / ratio)
+    if size < 10:
+        return f"{size:.{places}f}"
+    if size < 100:
+        return f"{size:.1f}"
+    return readable(float(f"{size:.3g}"))
+
+
 def rounded(value: float, unit: str) -> str:
-    """To three digits, for what is only known so well."""
+    """The value to three digits, for what is only known so well."""
     divisor, name = scaled(unit, value)
-    return f"{float(f'{value / divisor:.3g}'):,g} {name}"
+    three_digits = float(f"{value / divisor:.3g}")
+    return f"{three_digits:,g} {name}"
 
 
 def roughly(seconds: float) -> str:
-    """A length of time, to one unit."""
-    for length, name in ((86400, "day"), (3600, "hour"), (60, "minute")):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.0f} {name}s"
+    """A length of time in one unit, such as `3 hours`."""
+    for length_s, name in ((86400, "day"), (3600, "hour"), (60, "minute")):
+        if seconds >= 2 * length_s:
+            return f"{seconds / length_s:.0f} {name}s"
     return counted(round(max(0, seconds)), "second")
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def factor(ratio: float, digits: int = 2) -> str:
-    """The ratio or its inverse, whichever is above one."""
-    size = max(ratio, 1 / ratio)
-    return f"{size:.{digits}f}" if size < 10 else f"{size:.1f}" if size < 100 else readable(float(f"{size:.3g}"))
+    """Such as `1 run` or `1,200 runs`."""
+    ending = "" if number == 1 else "s"
+    return f"{number:,} {noun}{ending}"

@@ -123,7 +123,7 @@ def test_a_comparison_marks_it():
     ("level", "bounded", "state"), [(2, "v=b", "failed"), (1, "v=b", "unsure"), (1, "v=a", "passed")]
 )
 def test_a_bound_that_may_hide_a_loss_does_not_pass_the_gate(level, bounded, state):
-    assert gate.check(compared(level, bounded)[1], 0.05).rulings[0].state == state
+    assert gate.check(compared(level, bounded)[1], 0.05).checks[0].state == state
 
 
 @pytest.mark.slow

@@ -233,8 +233,8 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
     new = measured(points, each=lambda *_: {"hosts": ("other",), "image": "sha256:12"})
     found = compare(new, old=old)
     assert [each.sentence[:17] for each in found] == ["2.00 times slower", "only in the new r", "only in the old r"]
-    assert [each.state for each in gate.check(found, 0.5).rulings] == ["failed", "new", "failed"]
-    assert [each.state for each in gate.check(found, 1.5).rulings] == ["passed", "new", "failed"]
+    assert [each.state for each in gate.check(found, 0.5).checks] == ["failed", "new", "failed"]
+    assert [each.state for each in gate.check(found, 1.5).checks] == ["passed", "new", "failed"]
     assert comparison_notes.caveats(found, new, old) == [
         "Between calls of `run`, the intervals include the machine's own movement: an allowance of 2% a call, "
         "until 6 calls have measured one program.",

@@ -19,9 +19,9 @@ from benchyard.store.folder import Folder
 from benchyard.store.journal import Journal
 
 
-def ruling(base, other, better="lower", limit=0.05, **options):
+def checked(base, other, better="lower", limit=0.05, **options):
     view = measured({"v=a": base, "v=b": other}, "m", better=better, **options)
-    (found,) = gate.check(compare(view, "m", 'v == "a"'), limit).rulings
+    (found,) = gate.check(compare(view, "m", 'v == "a"'), limit).checks
     return found
 
 
@@ -49,11 +49,11 @@ def ruling(base, other, better="lower", limit=0.05, **options):
     ],
 )
 def test_only_what_is_shown_to_be_sound_passes(base, other, better, state):
-    assert ruling(base, other, better).state == state
+    assert checked(base, other, better).state == state
 
 
 def test_one_run_a_side_asks_for_more():
-    assert ruling([1], [16]).advice == "It needs at least 4 more repeats: measure both sides with --repeat 5."
+    assert checked([1], [16]).advice == "It needs at least 4 more repeats: measure both sides with --repeat 5."
 
 
 @pytest.mark.parametrize(("level", "state"), [(1, "passed"), (1.1, "failed")])
@@ -62,16 +62,16 @@ def test_the_repeats_that_the_gate_asks_for_settle_it(level, state):
         noise = [math.exp(0.1 * (-1) ** at) for at in range(count)]
         return noise, [level / value for value in noise]
 
-    unsure = ruling(*sides(4))
+    unsure = checked(*sides(4))
     wanted = int(re.search(r"--repeat (\d+)", unsure.advice)[1])
     assert unsure.state == "unsure" and f"about {wanted - 4} more repeats" in unsure.advice
-    assert ruling(*sides(wanted + wanted % 2)).state == state
-    assert ruling(*sides(wanted // 4 * 2)).state == "unsure"
+    assert checked(*sides(wanted + wanted % 2)).state == state
+    assert checked(*sides(wanted // 4 * 2)).state == "unsure"
 
 
 def test_a_gate_does_not_guess_a_direction():
     with pytest.raises(InputError, match="m has no direction"):
-        ruling(around(1), around(2), None)
+        checked(around(1), around(2), None)
 
 
 def test_a_gate_that_compared_nothing_fails():
@@ -134,7 +134,7 @@ def test_a_baseline_that_was_reused_gets_the_allowance_and_one_of_the_same_call_
     assert compare(measured(sides), baseline="v == 'a'")[0].verdict == "worse"
     (apart,) = compare(measured(sides, later=["v=b"]), baseline="v == 'a'")
     assert apart.verdict == "inconclusive" and apart.ratio_high / apart.ratio == pytest.approx(1.06, abs=0.005)
-    assert "in one call of `run`" in gate.check([apart], 0.01).rulings[0].advice
+    assert "in one call of `run`" in gate.check([apart], 0.01).checks[0].advice
 
 
 def nights(path, levels, commits=None):

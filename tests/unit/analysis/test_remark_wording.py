@@ -24,8 +24,8 @@ def test_a_ratio_that_rounds_to_one_has_no_direction():
 
 def test_the_gate_asks_for_a_round_number_of_repeats():
     assert [gate._rounded_up(count) for count in (1, 9, 10, 11, 16, 92, 130)] == [1, 9, 10, 15, 20, 100, 150]
-    (ruling,) = gate.check([compared([1, 1.2], [1.2, 1])], 0.05).rulings
-    more = int(ruling.advice.split()[3].replace(",", ""))
+    (checked,) = gate.check([compared([1, 1.2], [1.2, 1])], 0.05).checks
+    more = int(checked.advice.split()[3].replace(",", ""))
     assert more > 20 and more % 10 == 0
 
 

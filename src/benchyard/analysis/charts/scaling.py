@@ -7,9 +7,8 @@ from typing import Literal, get_args
 from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, counts_workers, varying
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.matching import Match
-from benchyard.analysis.comparisons.movement import Movements
 from benchyard.analysis.data.view import ResultsView
-from benchyard.analysis.stats.estimates import RISK
+from benchyard.analysis.stats.student import RISK
 
 ScalingKind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
 KINDS: tuple[ScalingKind, ...] = get_args(ScalingKind)
@@ -61,7 +60,7 @@ def derived(view: ResultsView, quantity: Quantity, workers: Axis, kind: ScalingK
     """Each point against the one with the fewest workers that agrees with it on everything else."""
     lines = list(_lines(quantity, workers))
     matches = [_match(quantity, line[0][1], each) for line in lines for _, each in line[1:]]
-    ratios = iter(compare_results.contrasts(matches, view, None, RISK, Movements(matches, view)))
+    ratios = iter(compare_results.compare_matches(matches, view, RISK))
     estimates = []
     for line in lines:
         estimates.append(ChartPoint(line[0][1].labels, _scale(quantity, kind, 1)))

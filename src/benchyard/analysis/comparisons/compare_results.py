@@ -1,22 +1,36 @@
-"""What is better, by how much, and how sure that is. The intervals of one call all hold together, 95 times in 100."""
+"""All the comparisons of one command: what is better, by how much, and how sure that is.
+
+The risk is divided among them (Bonferroni's correction), so their intervals all hold together, 95 times in 100.
+"""
 
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
-from benchyard.analysis.comparisons import matching, rankings
+from benchyard.analysis.comparisons import matching
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.comparisons.matching import Match
-from benchyard.analysis.comparisons.movement import Movements
+from benchyard.analysis.comparisons.movement import MovementEstimator
 from benchyard.analysis.comparisons.pair import compare_pair, is_testable
-from benchyard.analysis.comparisons.rankings import Ranking
-from benchyard.analysis.data import grouping, metric_info
+from benchyard.analysis.comparisons.rankings import Ranking, rankings
+from benchyard.analysis.data import grouping
+from benchyard.analysis.data.metric_info import directed, metric_infos
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.data.where import Where
-from benchyard.analysis.stats.estimates import RISK
+from benchyard.analysis.stats.student import RISK
 from benchyard.analysis.stats.summary import mean
 from benchyard.errors import InputError, Place, unknown
+
+
+class _Scope(NamedTuple):
+    """What a command is to compare."""
+
+    asked: list[str]  # the metrics that the user named
+    metrics: list[str]  # those, or else the default ones
+    where: Where | None
+    tasks_left_out: set[str]
 
 
 def compare(
@@ -32,135 +46,171 @@ def compare(
     With neither, variants are compared with the best of them, and the list is empty if there are none. With no
     `metric`, all that have a direction are compared.
     """
-    asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     if old and baseline is not None:
         raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
-    known = metric_info.metric_infos(view.plan) | (metric_info.metric_infos(old.plan) if old else {})
-    for name in asked:
-        if name not in known:
-            raise InputError(unknown("metric", name, known), Place("--metric"))
-    metrics = asked or _directed(view, old)
-    chosen = None if where is None else Where(view.plan, where)
+    asked = _checked_metrics(metric, view, old)
+    metrics = asked or _default_metrics(view, old)
+    condition = None if where is None else Where(view.plan, where)
     groups = groups_of(view, metrics)
-    if chosen and not old and not any(chosen(group.task, group.site, group.params) for group in groups):
-        raise chosen.unmet()
-    unasked_tasks = chores(view, old) - _quoted(where, baseline)
-
-    if baseline is None and not old:
-        groups = [group for group in groups if not chosen or chosen(group.task, group.site, group.params)]
-        contests = rankings.rankings(worth_comparing(groups, asked, unasked_tasks), view.plan)
-        if not asked:
-            contests = [each for each in contests if not all(map(_lacks_an_optional_metric, each.matches()))]
-        contests.sort(key=lambda contest: metrics.index(contest.groups[0].metric))
-        return [each for results in settled(contests, view) for each in results]
+    if condition and not old and not any(map(condition.holds_for, groups)):
+        raise condition.no_match_error()
+    scope = _Scope(asked, metrics, condition, auxiliary_tasks(view, old) - _quoted_texts(where, baseline))
 
     if old:
-        matches = matching.to_old(groups, groups_of(old, metrics), (view.plan, old.plan), chosen)
-        if chosen and not matches:
-            raise chosen.unmet()
+        matches = matching.to_old(groups, groups_of(old, metrics), view.plan, old.plan, condition)
+        if condition and not matches:
+            raise condition.no_match_error()
+    elif baseline is not None:
+        matches = matching.to_baseline(groups, Where(view.plan, baseline or "", "--baseline"), condition)
     else:
-        matches = matching.to_baseline(groups, Where(view.plan, baseline or "", "--baseline"), chosen)
-    kept = {id(group) for group in worth_comparing([match.group for match in matches], asked, unasked_tasks)}
-    matches = [match for match in matches if id(match.group) in kept]
-    if not asked:
-        matches = [match for match in matches if not _lacks_an_optional_metric(match)]
-    matches.sort(key=lambda match: metrics.index(match.group.metric))
+        return _against_the_best(view, groups, scope)
+
+    matches = _matches_in_scope(matches, scope)
     risk = RISK / max(1, sum(map(is_testable, matches)))
-    return contrasts(matches, view, old, risk, Movements(matches, view, old))
+    return compare_matches(matches, view, risk, old)
 
 
-def contrasts(
-    matches: Iterable[Match], view: ResultsView, old: ResultsView | None, risk: float, movements: Movements
+def compare_matches(
+    matches: Sequence[Match], view: ResultsView, risk: float, old: ResultsView | None = None
 ) -> list[Comparison]:
+    """Compares each match at this risk. `old` holds the baselines, if `view` does not."""
+    return _compare_each(matches, view, old, risk, MovementEstimator(matches, view, old))
+
+
+def compare_rankings(ranked: Sequence[Ranking], view: ResultsView) -> list[list[Comparison]]:
+    """For each ranking, its points against the best one.
+
+    The best was picked by the data, so any pair could have been shown, and each takes a share of the risk.
+    """
+    risk = RISK / max(1, sum(map(_testable_pairs, ranked)))
+    movements = MovementEstimator([match for ranking in ranked for match in ranking.matches()], view)
     found = []
-    for match in matches:
-        movement = movements.between(match.group, match.base) if match.base and is_testable(match) else None
-        found.append(compare_pair(match, None if old else view.journal_state, risk, movement))
+    for ranking in ranked:
+        comparisons = _compare_each(ranking.matches(), view, None, risk, movements)
+        # Outliers, or rounds that only one was in, can put a point first that loses round by round.
+        winners = [comparison for comparison in comparisons if comparison.verdict == "better"]
+        if winners:
+            best = min(winners, key=lambda comparison: comparison.worse_by).group
+            comparisons = _compare_each(ranking.led_by(best).matches(), view, None, risk, movements)
+        found.append(comparisons)
     return found
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
-    """Of the ratios that are above zero."""
-    logs = [math.log(each.ratio) for each in comparisons if each.ratio]
+    """The geometric mean of the ratios that are above zero."""
+    logs = [math.log(comparison.ratio) for comparison in comparisons if comparison.ratio]
     return math.exp(mean(logs)) if logs else None
 
 
 def groups_of(view: ResultsView, metrics: Sequence[str]) -> list[SampleGroup]:
-    """Of those of the metrics that the campaign has."""
-    known = metric_info.metric_infos(view.plan)
+    """The groups of these metrics. One that the campaign does not have is passed over."""
+    known = metric_infos(view.plan)
     names = [name for name in metrics if name in known]
     return list(grouping.groups(view, names)) if names else []
 
 
-def _directed(view: ResultsView, old: ResultsView | None) -> list[str]:
-    """A metric that only the old results have is among them, so that its loss is seen."""
-    names = metric_info.directed(view.plan)
-    if old:
-        known = metric_info.metric_infos(view.plan)
-        names += [name for name in metric_info.directed(old.plan) if name not in known]
-    return names
-
-
-def _quoted(*expressions: str | None) -> set[str]:
-    """The texts in these expressions, such as the name in `task == "build"`."""
-    return {text for source in expressions for _, text in re.findall(r"""(["'])(.*?)\1""", source or "")}
-
-
-def chores(view: ResultsView, old: ResultsView | None = None) -> set[str]:
+def auxiliary_tasks(view: ResultsView, old: ResultsView | None = None) -> set[str]:
     """Tasks that run once beside others that are repeated, as builds and merges do. They can give no verdict.
 
     One that stands alone and has a metric with a direction is a benchmark, so a gate must not pass without it.
     """
-    benchmarks: set[str] = set()
     tasks: set[str] = set()
     repeated: set[str] = set()
+    benchmarks: set[str] = set()
     for side in filter(None, (view, old)):
         plan = side.plan
         tasks.update(task.name for task in plan.tasks)
         needed = {need.task for need in plan.needs}
-        directed = [any(metric.better for metric in run_settings.rules.metrics) for run_settings in plan.run_settings]
+        has_direction = [any(metric.better for metric in settings.rules.metrics) for settings in plan.run_settings]
         for point in side.points:
             if plan.settings_of(point).most_runs > 1:
                 repeated.add(plan.tasks[point.task].name)
-            elif directed[point.run_settings] and not point.needs and point.task not in needed:
+            elif has_direction[point.run_settings] and not point.needs and point.task not in needed:
                 benchmarks.add(plan.tasks[point.task].name)
     return tasks - repeated - benchmarks if repeated else set()
 
 
 def worth_comparing(
-    groups: Sequence[SampleGroup], asked: Collection[str], unasked_tasks: Collection[str]
+    groups: Sequence[SampleGroup], asked: Collection[str], tasks_left_out: Collection[str]
 ) -> list[SampleGroup]:
-    """Without what has no direction, and without `unasked_tasks`, unless only they have a metric that was asked for."""
+    """Drops the groups of `tasks_left_out`, and if no metric was asked for, those with no direction.
+
+    Those tasks stay if there are no others, and so does a metric that was asked for and that only they have.
+    """
     if not asked:
         groups = [group for group in groups if group.info.better]
-    elsewhere = {group.metric for group in groups if group.task not in unasked_tasks}
-    if not elsewhere:
+    metrics_of_other_tasks = {group.metric for group in groups if group.task not in tasks_left_out}
+    if not metrics_of_other_tasks:
         return list(groups)
-    only_theirs = {name for name in asked if name not in elsewhere}
-    return [group for group in groups if group.task not in unasked_tasks or group.metric in only_theirs]
+    only_theirs = set(asked) - metrics_of_other_tasks
+    return [group for group in groups if group.task not in tasks_left_out or group.metric in only_theirs]
+
+
+def _checked_metrics(metric: str | Sequence[str], view: ResultsView, old: ResultsView | None) -> list[str]:
+    asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
+    known = metric_infos(view.plan)
+    if old:
+        known |= metric_infos(old.plan)
+    for name in asked:
+        if name not in known:
+            raise InputError(unknown("metric", name, known), Place("--metric"))
+    return asked
+
+
+def _default_metrics(view: ResultsView, old: ResultsView | None) -> list[str]:
+    """Those with a direction. One that only the old results have is among them, so that its loss is seen."""
+    names = directed(view.plan)
+    if old:
+        known = metric_infos(view.plan)
+        names += [name for name in directed(old.plan) if name not in known]
+    return names
+
+
+def _quoted_texts(*expressions: str | None) -> set[str]:
+    """The texts in these expressions, such as the name in `task == "build"`."""
+    return {text for source in expressions for _, text in re.findall(r"""(["'])(.*?)\1""", source or "")}
+
+
+def _against_the_best(view: ResultsView, groups: Sequence[SampleGroup], scope: _Scope) -> list[Comparison]:
+    if scope.where:
+        groups = list(filter(scope.where.holds_for, groups))
+    ranked = rankings(worth_comparing(groups, scope.asked, scope.tasks_left_out), view.plan)
+    if not scope.asked:
+        ranked = [ranking for ranking in ranked if not all(map(_lacks_an_optional_metric, ranking.matches()))]
+    ranked.sort(key=lambda ranking: scope.metrics.index(ranking.groups[0].metric))
+    return [comparison for comparisons in compare_rankings(ranked, view) for comparison in comparisons]
+
+
+def _matches_in_scope(matches: Sequence[Match], scope: _Scope) -> list[Match]:
+    """The matches that are worth comparing, metric by metric."""
+    groups = worth_comparing([match.group for match in matches], scope.asked, scope.tasks_left_out)
+    group_ids = set(map(id, groups))
+    kept = [match for match in matches if id(match.group) in group_ids]
+    if not scope.asked:
+        kept = [match for match in kept if not _lacks_an_optional_metric(match)]
+    return sorted(kept, key=lambda match: scope.metrics.index(match.group.metric))
 
 
 def _lacks_an_optional_metric(match: Match) -> bool:
     """Whether runs passed, and none on either side gave a value."""
-    sides = [side for side in (match.group, match.base) if side]
-    return not any(side.samples for side in sides) and all(side.passed or not side.run_count for side in sides)
+    if any(side.samples for side in match.sides):
+        return False
+    return all(side.passed or not side.run_count for side in match.sides)
 
 
-def settled(contests: Sequence[Ranking], view: ResultsView) -> list[list[Comparison]]:
-    """For each contest, its points against the best one.
+def _testable_pairs(ranking: Ranking) -> int:
+    if not any(map(is_testable, ranking.matches())):
+        return 0
+    repeated = sum(len(group.samples) > 1 for group in ranking.groups)
+    return math.comb(repeated, 2)
 
-    The best was picked by the data, so any pair could have been shown, and each takes a share of the risk.
-    """
-    sizes = (sum(len(g.samples) > 1 for g in each.groups) for each in contests if any(map(is_testable, each.matches())))
-    risk = RISK / max(1, sum(math.comb(size, 2) for size in sizes))
-    movements = Movements([match for contest in contests for match in contest.matches()], view)
-    found = []
-    for contest in contests:
-        results = contrasts(contest.matches(), view, None, risk, movements)
-        # Outliers, or rounds that only one was in, can put a point first that loses round by round.
-        if winners := [each for each in results if each.verdict == "better"]:
-            best = min(winners, key=lambda each: each.worse_by).group
-            again = Ranking(contest.axes, [best, *(group for group in contest.groups if group is not best)])
-            results = contrasts(again.matches(), view, None, risk, movements)
-        found.append(results)
-    return found
+
+def _compare_each(
+    matches: Iterable[Match], view: ResultsView, old: ResultsView | None, risk: float, movements: MovementEstimator
+) -> list[Comparison]:
+    shared_journal = None if old else view.journal_state
+    comparisons = []
+    for match in matches:
+        movement = movements.between(match.group, match.base) if match.base and is_testable(match) else None
+        comparisons.append(compare_pair(match, shared_journal, risk, movement))
+    return comparisons

@@ -1,4 +1,4 @@
-"""The gate of `compare --fail-if-worse`. It passes only what the runs show to be sound."""
+"""The gate of `compare --fail-if-worse`. It passes only where the runs rule out a loss."""
 
 import math
 from collections import Counter
@@ -8,6 +8,7 @@ from typing import Literal
 
 from benchyard.analysis.comparisons import matching
 from benchyard.analysis.comparisons.comparison import Comparison, failed_more
+from benchyard.analysis.comparisons.pair import ROUNDING
 from benchyard.analysis.data.labels import group_name, varying_names
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
@@ -18,13 +19,17 @@ from benchyard.text.units import counted
 # repeats for a point that is just within it.
 TOLERANCE = 0.05
 _RISK = 0.1  # of a two-sided interval, so 5% on the one side that matters
-_ROUNDING = 1e-12
 _REPEATS_TO_BEGIN_WITH = 5
 _MOST_REPEATS = 10_000
 _MOST_NAMED = 10
 
-# `new` is a point that has nothing to be worse than, and `absent` one that neither side was meant to measure.
-GateState = Literal["passed", "failed", "unsure", "new", "absent"]
+GateState = Literal[
+    "passed",
+    "failed",
+    "unsure",  # the runs cannot tell, which also fails the gate
+    "new",  # the point has nothing to be worse than
+    "absent",  # neither side was meant to measure it
+]
 
 
 @dataclass(frozen=True)
@@ -49,14 +54,14 @@ class GateCheck:
 
 @dataclass(frozen=True)
 class RegressionGate:
-    """The rulings on all comparisons, for a loss of at most the share `limit`."""
+    """Says whether some comparisons pass, and why not."""
 
-    rulings: Sequence[GateCheck]
-    limit: float
-    sets_baseline: bool = False
+    checks: Sequence[GateCheck]
+    limit: float  # the largest loss that is allowed, as a share
+    sets_baseline: bool = False  # whether the new results have only just been tagged as the old ones
 
     def having(self, state: GateState) -> list[GateCheck]:
-        return [each for each in self.rulings if each.state == state]
+        return [checked for checked in self.checks if checked.state == state]
 
     @property
     def passes(self) -> bool:
@@ -65,49 +70,55 @@ class RegressionGate:
     def lines(self) -> list[str]:
         """The outcome, and then the comparisons that caused it."""
         percent = f"{self.limit * 100:g}%"
-        failed = self.having("failed")
-        unsure = self.having("unsure")
-        if self.passes and self.sets_baseline:
-            return ["The gate passes: these results have just been tagged as the baseline, so nothing can be worse."]
         if self.passes:
-            ruled_out = f"a loss of {(self.limit + TOLERANCE) * 100:g}% is ruled out"
-            text = f"The gate passes: nothing measured worse by more than {percent}, and {ruled_out}."
-            if new := self.having("new"):
-                text += f" Left out: {counted(len(new), 'new result')} with nothing to compare."
-            return [text]
-        if not failed and not unsure:
+            return [self._passing_line(percent)]
+        blocking = self.having("failed") + self.having("unsure")
+        if not blocking:
             return ["The gate fails: no point has a result on both sides, so nothing was compared."]
-        counts = Counter(each.reason(percent) for each in (*failed, *unsure))
+        counts = Counter(checked.reason(percent) for checked in blocking)
         reasons = [f"in {counted(count, 'comparison')}, {reason}" for reason, count in counts.items()]
-        lines = [f"The gate fails: {'; '.join(reasons)}.", *self._details([*failed, *unsure])]
-        troubled = {each.comparison.group.metric for each in (*failed, *unsure)}
-        others = {each.comparison.group.metric for each in self.having("passed")} - troubled
-        if troubled == {"wall_s"} and others and not failed:
+        lines = [f"The gate fails: {'; '.join(reasons)}.", *self._details(blocking)]
+        blocking_metrics = {checked.comparison.group.metric for checked in blocking}
+        other_metrics = {checked.comparison.group.metric for checked in self.having("passed")} - blocking_metrics
+        if blocking_metrics == {"wall_s"} and other_metrics and not self.having("failed"):
             lines.append("Only wall_s is in doubt. If it does not matter here, name the metrics that do with --metric.")
         return lines
 
-    def _details(self, rulings: Sequence[GateCheck]) -> list[str]:
-        names = varying_names([each.comparison.group for each in self.rulings])
+    def _passing_line(self, percent: str) -> str:
+        if self.sets_baseline:
+            return "The gate passes: these results have just been tagged as the baseline, so nothing can be worse."
+        ruled_out = f"a loss of {(self.limit + TOLERANCE) * 100:g}% is ruled out"
+        text = f"The gate passes: nothing measured worse by more than {percent}, and {ruled_out}."
+        if new := self.having("new"):
+            text += f" Left out: {counted(len(new), 'new result')} with nothing to compare."
+        return text
+
+    def _details(self, blocking: Sequence[GateCheck]) -> list[str]:
+        names = varying_names([checked.comparison.group for checked in self.checks])
         lines = []
-        for ruling in rulings[:_MOST_NAMED]:
-            each = ruling.comparison
-            subject = f"{group_name(each.group, {*names, *each.match.axes})} {each.group.metric}".lstrip()
-            lines.append(f"  {subject}: {each.sentence}. {ruling.advice}".rstrip())
-        if len(rulings) > _MOST_NAMED:
-            lines.append(f"  ... and {len(rulings) - _MOST_NAMED:,} more")
+        for checked in blocking[:_MOST_NAMED]:
+            comparison = checked.comparison
+            point = group_name(comparison.group, {*names, *comparison.match.axes})
+            subject = f"{point} {comparison.group.metric}".lstrip()
+            lines.append(f"  {subject}: {comparison.sentence}. {checked.advice}".rstrip())
+        if len(blocking) > _MOST_NAMED:
+            lines.append(f"  ... and {len(blocking) - _MOST_NAMED:,} more")
         return lines
 
 
 def check(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False) -> RegressionGate:
-    for each in comparisons:
-        if each.group.run_count and not each.group.info.better:
+    """Checks each comparison for a loss of more than the share `limit`."""
+    checks = []
+    for comparison in comparisons:
+        group = comparison.group
+        if group.run_count and not group.info.better:
             advice = "Give it `better: lower` or `better: higher`, and run again: nothing is measured anew."
-            raise InputError(f"the metric {each.group.metric} has no direction. {advice}", Place("--fail-if-worse"))
-    rulings = [
-        GateCheck(each, "passed") if sets_baseline and each.no_interval == "reused" else _rule(each, limit)
-        for each in comparisons
-    ]
-    return RegressionGate(rulings, limit, sets_baseline)
+            raise InputError(f"the metric {group.metric} has no direction. {advice}", Place("--fail-if-worse"))
+        if sets_baseline and comparison.no_interval == "reused":
+            checks.append(GateCheck(comparison, "passed"))
+        else:
+            checks.append(_check_one(comparison, limit))
+    return RegressionGate(checks, limit, sets_baseline)
 
 
 def is_new_baseline(old: ResultsView, new: ResultsView) -> bool:
@@ -115,37 +126,41 @@ def is_new_baseline(old: ResultsView, new: ResultsView) -> bool:
     journal_state = new.journal_state
     if journal_state.snapshots[-1] != old.journal_state.snapshots[-1]:
         return False
-    return all(run.ordered_at < journal_state.opened_at[-1] for run in journal_state.runs.values())
+    return all(run.ordered_at < journal_state.opened_at[-1] for _, run in journal_state.known_runs())
 
 
-def _rule(each: Comparison, limit: float) -> GateCheck:
-    if each.difference is None or not each.base:
-        return _rule_without_figures(each)
-    if each.verdict == "worse" and each.worse_by > limit + _ROUNDING:
-        return GateCheck(each, "failed")
-    if failed_more(each.group, each.base):
-        return GateCheck(each, "failed", "The runs that failed may be the worst ones.", because_of_failed_runs=True)
-    if each.bound not in (None, "lower" if each.group.info.better == "higher" else "upper"):
-        return GateCheck(each, "unsure", "A bound may hide a loss: measure it again, or leave it out with --metric.")
-    if each.no_interval != "few" and _rules_out_a_loss(each, limit):
-        return GateCheck(each, "passed")
-    if each.winner_failed_more:
+def _check_one(comparison: Comparison, limit: float) -> GateCheck:
+    if comparison.difference is None or not comparison.base:
+        return _check_without_figures(comparison)
+    if comparison.verdict == "worse" and comparison.worse_by > limit + ROUNDING:
+        return GateCheck(comparison, "failed")
+    if failed_more(comparison.group, comparison.base):
+        advice = "The runs that failed may be the worst ones."
+        return GateCheck(comparison, "failed", advice, because_of_failed_runs=True)
+    harmless_bound = "lower" if comparison.group.info.better == "higher" else "upper"  # the truth can only be better
+    if comparison.bound not in (None, harmless_bound):
+        advice = "A bound may hide a loss: measure it again, or leave it out with --metric."
+        return GateCheck(comparison, "unsure", advice)
+    if comparison.no_interval != "few" and _rules_out_a_loss(comparison, limit):
+        return GateCheck(comparison, "passed")
+    if comparison.winner_failed_more:
         advice = "Those may be its worst ones: measure a baseline whose runs pass."
-        return GateCheck(each, "unsure", advice, because_of_failed_runs=True)
-    return GateCheck(each, "unsure", _repeats_needed(each, limit))
+        return GateCheck(comparison, "unsure", advice, because_of_failed_runs=True)
+    return GateCheck(comparison, "unsure", _advice_on_repeats(comparison, limit))
 
 
-def _rule_without_figures(each: Comparison) -> GateCheck:
-    if each.no_interval in ("lost", "units"):
-        return GateCheck(each, "failed")
-    if each.no_interval == "reused":
-        return GateCheck(each, "unsure", "Measure it again with --fresh.")
-    has_no_base = each.match.why == matching.ONLY_NEW or (each.base and _was_not_to_be_measured(each.base))
-    if has_no_base and each.group.samples:
-        return GateCheck(each, "new")
-    if has_no_base and _was_not_to_be_measured(each.group):
-        return GateCheck(each, "absent")
-    return GateCheck(each, "unsure", "Give both sides a result, or leave it out with --where.")
+def _check_without_figures(comparison: Comparison) -> GateCheck:
+    if comparison.no_interval in ("lost", "units"):
+        return GateCheck(comparison, "failed")
+    if comparison.no_interval == "reused":
+        return GateCheck(comparison, "unsure", "Measure it again with --fresh.")
+    base = comparison.base
+    has_no_base = comparison.match.why_absent == matching.ONLY_NEW or (base and _was_not_to_be_measured(base))
+    if has_no_base and comparison.group.samples:
+        return GateCheck(comparison, "new")
+    if has_no_base and _was_not_to_be_measured(comparison.group):
+        return GateCheck(comparison, "absent")
+    return GateCheck(comparison, "unsure", "Give both sides a result, or leave it out with --where.")
 
 
 def _was_not_to_be_measured(group: SampleGroup) -> bool:
@@ -154,17 +169,36 @@ def _was_not_to_be_measured(group: SampleGroup) -> bool:
     return not group.samples and len(group.passed) + infeasible == group.run_count
 
 
-def _rules_out_a_loss(each: Comparison, limit: float, growth: float = 1) -> bool:
-    """`growth` asks what the answer would be with so many times the runs."""
-    margin = each.estimate.margin_at(_RISK, growth) if each.estimate else 0.0
-    return each.worse_by <= limit + _ROUNDING and each.worse_by_at_most(margin) <= limit + TOLERANCE
+def _rules_out_a_loss(comparison: Comparison, limit: float, growth: float = 1) -> bool:
+    """A one-sided test of non-inferiority. `growth` asks what its answer would be with so many times the runs."""
+    margin = comparison.estimate.margin_at(_RISK, growth) if comparison.estimate else 0.0
+    return comparison.worse_by <= limit + ROUNDING and comparison.worse_by_at_most(margin) <= limit + TOLERANCE
 
 
-def _would_tell(each: Comparison, limit: float, growth: float) -> bool:
-    assert each.estimate
-    if each.worse_by > limit:
-        return each.estimate.margin_at(each.estimate.risk, growth) < abs(each.estimate.centre)
-    return _rules_out_a_loss(each, limit, growth)
+def _would_be_sure(comparison: Comparison, limit: float, growth: float) -> bool:
+    """Whether `growth` times the runs would either prove the loss or rule it out."""
+    estimate = comparison.estimate
+    assert estimate
+    if comparison.worse_by > limit:
+        return estimate.margin_at(estimate.risk, growth) < abs(estimate.centre)
+    return _rules_out_a_loss(comparison, limit, growth)
+
+
+def _advice_on_repeats(comparison: Comparison, limit: float) -> str:
+    """How many more repeats would settle it, if the figures stay as they are."""
+    made = min(len(side.samples) for side in comparison.match.sides)
+    if not comparison.estimate:
+        wanted = max(_REPEATS_TO_BEGIN_WITH, made + 1)
+        return f"It needs at least {counted(wanted - made, 'more repeat')}: measure both sides with --repeat {wanted}."
+    wanted = made + 1
+    while wanted <= _MOST_REPEATS:
+        if _would_be_sure(comparison, limit, wanted / made):
+            more = _rounded_up(wanted - made)
+            return f"It needs about {counted(more, 'more repeat')}: measure both sides with --repeat {made + more}."
+        wanted = math.ceil(wanted * 1.1)
+    if comparison.estimate.movement:
+        return "More repeats cannot tell that from the machine's own movement: measure both sides in one call of `run`."
+    return f"It needs over {_MOST_REPEATS:,} repeats: reduce the noise, or leave it out with --metric or --where."
 
 
 def _rounded_up(count: int) -> int:
@@ -173,21 +207,3 @@ def _rounded_up(count: int) -> int:
     if 10 <= count < 2 * step:
         step //= 2
     return math.ceil(count / step) * step
-
-
-def _repeats_needed(each: Comparison, limit: float) -> str:
-    """How many more repeats would settle it, if the figures stay as they are."""
-    assert each.base
-    has = min(len(each.group.samples), len(each.base.samples))
-    if not each.estimate:
-        wanted = max(_REPEATS_TO_BEGIN_WITH, has + 1)
-        return f"It needs at least {counted(wanted - has, 'more repeat')}: measure both sides with --repeat {wanted}."
-    wanted = has + 1
-    while wanted <= _MOST_REPEATS:
-        if _would_tell(each, limit, wanted / has):
-            more = _rounded_up(wanted - has)
-            return f"It needs about {counted(more, 'more repeat')}: measure both sides with --repeat {has + more}."
-        wanted = math.ceil(wanted * 1.1)
-    if each.estimate.movement:
-        return "More repeats cannot tell that from the machine's own movement: measure both sides in one call of `run`."
-    return f"It needs over {_MOST_REPEATS:,} repeats: reduce the noise, or leave it out with --metric or --where."

@@ -39,17 +39,17 @@ def marked(text: str, bound: Bound | None) -> str:
 
 
 def of_run(plan: Plan, point: Point, run: Ended) -> dict[str, Bound]:
-    """The journal names the measured values that are bounds. What follows from those is worked out here."""
+    """The run's metrics that are bounds: the measured ones that the journal names, and those that follow from them."""
     if not run.bounds:
         return {}
     run_settings = plan.settings_of(point)
-    found = _measured(run_settings, run)
+    found = _measured_bounds(run_settings, run)
     if any(metric.expr is not None for metric in run_settings.rules.metrics):
-        found = _Derivation(run_settings, plan.params(point), run, found).all_bounds()
+        found = _ExpressionBounds(run_settings, plan.params(point), run, found).all_bounds()
     return {name: bound for name, bound in found.items() if name in run.metrics}
 
 
-def _measured(run_settings: RunSettings, run: Ended) -> dict[str, Bound]:
+def _measured_bounds(run_settings: RunSettings, run: Ended) -> dict[str, Bound]:
     found: dict[str, Bound] = {name: "lower" if name in TIMES else "upper" for name in run.bounds}
     if "user_s" in run.bounds:
         # Some processes were not accounted for, and the largest may be among them.
@@ -64,8 +64,8 @@ def _measured(run_settings: RunSettings, run: Ended) -> dict[str, Bound]:
     return found
 
 
-class _Derivation:
-    """Follows bounds through the metrics that have an `expr`."""
+class _ExpressionBounds:
+    """Finds the bounds of the metrics that have an `expr`, by moving their inputs and watching the result."""
 
     def __init__(
         self, run_settings: RunSettings, params: Mapping[str, Any], run: Ended, measured: Mapping[str, Bound]
@@ -81,20 +81,21 @@ class _Derivation:
         return {name: bound for name, bound in self._bounds.items() if bound}
 
     def _bound(self, name: str) -> Bound | None:
+        # Imported late, here and below: few runs have bounds, and every command imports this module.
         from benchyard.analysis.metrics.expressions import names_read
 
         metric = self._metrics.get(name)
         if name not in self._bounds and metric and metric.expr is not None:
             self._bounds[name] = None  # in case the expression reads its own name
             inputs = names_read(metric)
-            inexact = [each for each in inputs if self._bound(each)]
-            self._bounds[name] = combined(self._through(metric, inputs, each) for each in inexact)
+            inexact = [input_name for input_name in inputs if self._bound(input_name)]
+            self._bounds[name] = combined(self._bound_from_input(metric, inputs, moved) for moved in inexact)
         return self._bounds.get(name)
 
-    def _through(self, metric: Metric, inputs: Iterable[str], moved: str) -> Bound:
+    def _bound_from_input(self, metric: Metric, inputs: Iterable[str], moved: str) -> Bound:
         """The bound that one of its inputs gives the metric."""
         from benchyard.analysis.metrics.expressions import computed
-        from benchyard.analysis.metrics.extraction import MissingError
+        from benchyard.analysis.reading.numerals import MissingError
 
         bound = self._bounds[moved]
         values = self._run.metrics
@@ -103,8 +104,9 @@ class _Derivation:
         results = []
         try:
             for factor in (1, *_FACTORS):
-                scope = self._scope(inputs, values | {moved: _moved(values[moved], factor, bound == "lower")})
-                results.append(_numbers(computed(metric, scope)))
+                trial = _moved(values[moved], factor, upwards=bound == "lower")
+                scope = self._scope(inputs, values | {moved: trial})
+                results.append(_flattened(computed(metric, scope)))
         except (MissingError, InputError, TypeError):
             return "unknown"
         sides: set[Bound] = set()
@@ -137,12 +139,13 @@ def _moved(value: Any, factor: float, upwards: bool) -> Any:
         return [_moved(item, factor, upwards) for item in value]
     if value == 0 and upwards:
         return factor - 1
-    return value * factor if (value > 0) == upwards else value / factor
+    away_from_zero = (value > 0) == upwards
+    return value * factor if away_from_zero else value / factor
 
 
-def _numbers(value: Any) -> list[float]:
+def _flattened(value: Any) -> list[float]:
     if isinstance(value, dict):
         value = list(value.values())
     if isinstance(value, list):
-        return [number for item in value for number in _numbers(item)]
+        return [number for item in value for number in _flattened(item)]
     return [value]

@@ -12,7 +12,9 @@ from benchyard.model.plan import digest
 from benchyard.model.records import Status
 from benchyard.store.access import attempt_folder
 
-_PROCESS = r"^(?:rank ([0-9]+) )?on (\S+): "
+# How a message names the process that failed.
+_PROCESS = r"^(?:rank (?P<rank>[0-9]+) )?on (?P<host>\S+): "
+# What differs between runs that failed in the same way, each with what replaces it.
 _MASKS = [
     (r"^(rank [0-9]+ )?on \S+: ", r"\1on *: "),
     (r"^(needs \S+) .+(, which (?:failed|was skipped))$", r"\1 *\2"),
@@ -27,6 +29,7 @@ _NUMBER = re.compile(r"(\w\.[A-Za-z]\w*[:(][0-9]+)|(?<![A-Za-z0-9])[0-9]+(?:\.[0
 
 
 def masked_message(message: str) -> str:
+    """The message without what differs from run to run, such as numbers, hosts and folders."""
     for pattern, replacement in _MASKS:
         message = re.sub(pattern, replacement, message)
     return _NUMBER.sub(lambda match: match[1] or "*", message)
@@ -34,12 +37,12 @@ def masked_message(message: str) -> str:
 
 @dataclass(frozen=True)
 class FailureGroup:
-    """`id` is what --rerun takes. `names` has each row's run in a few words."""
+    """Runs that failed in the same way."""
 
-    id: str
-    message: str
+    id: str  # what --rerun takes
+    message: str  # masked
     rows: list[Row]
-    names: list[str]
+    names: list[str]  # each row's run in a few words
 
     @property
     def heading(self) -> str:
@@ -53,9 +56,11 @@ class FailureGroup:
 
 
 def groups(view: ResultsView, status: Status = "failed") -> list[FailureGroup]:
-    """The largest first."""
+    """The runs with this status, in groups, the largest first."""
+    if not view.has(status):
+        return []
     found: dict[str, FailureGroup] = {}
-    for point, repeat, run_id in view.runs() if view.has(status) else ():
+    for point, repeat, run_id in view.runs():
         if view.journal_state.status(run_id) == status:
             row = view.row(point, repeat, run_id)
             message = masked_message(row["message"] or "")
@@ -73,7 +78,8 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
         return None
     with contextlib.suppress(OSError):
         for path in _likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):
-            if any(lines := text_blocks.tail(path, count)):
+            lines = text_blocks.tail(path, count)
+            if any(lines):
                 return path, lines
     return None
 
@@ -84,29 +90,37 @@ def matched_line(results: Path, row: Row, count: int = 5) -> tuple[Path, int, li
     if row["cause"] != "pattern" or not folder or not row["message"]:
         return None
     with contextlib.suppress(OSError):
-        for path in [
-            log for attempt in (*log_files.earlier_attempts(folder), folder) for log in log_files.logs(attempt)
-        ]:
-            if found := text_blocks.find(path, row["message"], count):
-                return path, *found
+        for attempt in (*log_files.earlier_attempts(folder), folder):
+            for path in log_files.logs(attempt):
+                if found := text_blocks.find(path, row["message"], count):
+                    return path, *found
     return None
 
 
 def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> list[Path]:
     """Those of the step that failed come first, and among them those of the process or host that the message names."""
-    process = re.match(_PROCESS, message)
-    number = process and int(process[1] or (hosts.index(process[2]) if process[2] in hosts else 0))
-    rank = f".{number}" if number else ""
+    number = _process_number(message, hosts)
+    suffix = f".{number}" if number else ""
     steps = [[f"{cause}.log"]] if cause in ("setup", "teardown") else []
     steps.append(["stdout", "stderr"] if cause in ("pattern", "metric") else ["stderr", "stdout"])
     paths = []
     for streams in steps:
-        named = [stream + rank for stream in streams]
+        named = [stream + suffix for stream in streams]
         paths += sorted(log_files.logs(folder, streams), key=lambda path: path.name not in named)
     if cause == "pattern":
-        paths.sort(key=lambda path: not _ends_with(path, message))
+        paths.sort(key=lambda path: not _has_near_its_end(path, message))
     return paths
 
 
-def _ends_with(path: Path, line: str) -> bool:
+def _process_number(message: str, hosts: list[str]) -> int:
+    """The number of the process that the message names, or else 0."""
+    process = re.match(_PROCESS, message)
+    if not process:
+        return 0
+    if process["rank"]:
+        return int(process["rank"])
+    return hosts.index(process["host"]) if process["host"] in hosts else 0
+
+
+def _has_near_its_end(path: Path, line: str) -> bool:
     return any(line[:200] in candidate for candidate in text_blocks.tail(path, 1000))

@@ -1,4 +1,4 @@
-"""x"""
+"""Which metrics a campaign has, with their units and directions."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,59 +8,69 @@ from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED, Plan, RunSettings
 
-_LOWER_IS_BETTER = ("J", "W")
+_UNITS_WHERE_LOWER_IS_BETTER = ("J", "W")
 
 
 @dataclass(frozen=True)
 class MetricInfo:
-    """What a metric is. One that is a table has a value for each value of `by`, which then acts as a parameter."""
+    """Describes a metric, whether it is always measured, the campaign's own or a monitor's."""
 
     unit: str | None = None
     better: Literal["lower", "higher"] | None = None
-    by: str | None = None
+    by: str | None = None  # for a table, the name of its rows' key, which then acts as a parameter
+
+    @property
+    def worse_sign(self) -> int:
+        """1 if higher values are worse, and -1 if lower ones are. With no direction, higher counts as worse."""
+        return -1 if self.better == "higher" else 1
 
 
 def metric_infos_of(run_settings: RunSettings) -> dict[str, MetricInfo]:
-    """The metrics that the runs of one policy may have: what is always measured, their own, and their monitors'."""
-    return {
-        **{name: MetricInfo(unit, "lower") for name, unit in MEASURED.items()},
-        **{metric.name: MetricInfo(metric.unit, metric.better, metric.by) for metric in run_settings.rules.metrics},
-        **{
-            name: MetricInfo(unit, "lower" if unit in _LOWER_IS_BETTER else None)
-            for name, unit in monitors.units(run_settings.monitors).items()
-        },
-    }
+    """The metrics that runs with these settings may have: what is always measured, their own, and their monitors'."""
+    infos = {name: MetricInfo(unit, "lower") for name, unit in MEASURED.items()}
+    for metric in run_settings.rules.metrics:
+        infos[metric.name] = MetricInfo(metric.unit, metric.better, metric.by)
+    for name, unit in monitors.units(run_settings.monitors).items():
+        infos[name] = MetricInfo(unit, "lower" if unit in _UNITS_WHERE_LOWER_IS_BETTER else None)
+    return infos
 
 
 def metric_infos(plan: Plan) -> dict[str, MetricInfo]:
-    return {name: kind for run_settings in plan.run_settings for name, kind in metric_infos_of(run_settings).items()}
+    """The metrics that any run of the plan may have."""
+    infos: dict[str, MetricInfo] = {}
+    for run_settings in plan.run_settings:
+        infos |= metric_infos_of(run_settings)
+    return infos
 
 
 def headline(run_settings: RunSettings) -> list[str]:
-    """The metrics worth showing unasked."""
-    return [
-        "wall_s",
-        *(metric.name for metric in run_settings.rules.metrics),
-        *monitors.headline(run_settings.monitors),
-    ]
+    """The metrics that are shown by default."""
+    own = [metric.name for metric in run_settings.rules.metrics]
+    return ["wall_s", *own, *monitors.headline(run_settings.monitors)]
 
 
 def directed(plan: Plan) -> list[str]:
-    """The metrics to compare unasked: the campaign's own that have a direction, its energy, and `wall_s`."""
-    names = [
-        metric.name for run_settings in plan.run_settings for metric in run_settings.rules.metrics if metric.better
-    ]
+    """The metrics that are compared by default: the campaign's own that have a direction, its energy, and `wall_s`."""
+    names = []
+    for run_settings in plan.run_settings:
+        names += [metric.name for metric in run_settings.rules.metrics if metric.better]
     if "energy_j" in metric_infos(plan):
         names.append("energy_j")
     return list(dict.fromkeys([*names, "wall_s"]))
 
 
-def check_metrics(plan: Plan, names: Collection[str], option: str = "--metric") -> None:
-    known = metric_infos(plan) if names else {}
+def check_metrics(plan: Plan, names: Collection[str]) -> None:
+    """Raises InputError for a name after --metric that the plan does not have."""
+    if not names:
+        return
+    known = metric_infos(plan)
     for name in names:
         if name not in known:
-            raise InputError(unknown("metric", name, known), Place(option))
+            raise InputError(unknown("metric", name, known), Place("--metric"))
 
 
 def direction_word(metric: str, higher: bool) -> str:
-    return (("faster", "slower") if metric == "wall_s" else ("lower", "higher"))[higher]
+    """The word for a higher or a lower value of this metric."""
+    if metric == "wall_s":
+        return "slower" if higher else "faster"
+    return "higher" if higher else "lower"

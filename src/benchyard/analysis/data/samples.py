@@ -1,6 +1,6 @@
-"""The values that passed runs gave for a metric, point by point. All statistics and charts start here."""
+"""The values that a point's passed runs gave for a metric. All comparisons and charts start from these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,33 +9,32 @@ from benchyard.analysis.data import bounds
 from benchyard.analysis.data.bounds import Bound
 from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.analysis.stats.summary import mean
-from benchyard.model.plan import Point
+from benchyard.model.plan import Plan, Point
 from benchyard.model.records import Ended
 from benchyard.text.values import read, to_json
 
 
 class Sample(msgspec.Struct, frozen=True, gc=False):
-    """`repeat` is also the round in which the run was made."""
+    """The value that one run gave for one metric."""
 
     value: float
-    repeat: int
+    repeat: int  # also the round in which the run was made
     run: Ended
     bound: Bound | None = None
 
 
 class SampleGroup(msgspec.Struct, frozen=True, gc=False):
-    """One metric at one point, or at one row of that point's table. `of` counts the point's runs, passed or not."""
+    """The samples of one metric at one point, or at one row of that point's table."""
 
     point: Point
     task: str
-    params: dict[str, Any]
+    params: dict[str, Any]  # for a row of a table, its key too
     metric: str
     info: MetricInfo
     samples: list[Sample]
-    run_count: int
+    run_count: int  # all the point's runs, passed or not
     passed: Sequence[Ended] = ()
-    # The runs that ended without passing, skipped ones included.
-    unpassed: Sequence[Ended] = ()
+    unpassed: Sequence[Ended] = ()  # the runs that ended without passing, skipped ones included
 
     @property
     def site(self) -> str:
@@ -54,26 +53,43 @@ class SampleGroup(msgspec.Struct, frozen=True, gc=False):
         return [run for run in self.unpassed if run.status == "failed"]
 
 
-def _rows(
-    name: str, kind: MetricInfo, passed: Sequence[tuple[int, Ended]], inexact: Mapping[str, Mapping[str, Bound]]
-) -> list[tuple[dict[str, Any], list[Sample]]]:
-    """`inexact` has the bounds of the runs that have any, by their ids."""
+def groups_of_point(
+    plan: Plan, point: Point, outcomes: Sequence[Ended | None], metrics: Mapping[str, MetricInfo]
+) -> Iterator[SampleGroup]:
+    """A group for each metric, or for each row of one that is a table. `outcomes` has None for a run not yet ended."""
+    task = plan.tasks[point.task].name
+    params = plan.params(point)
+    passed_by_repeat = {repeat: run for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"}
+    passed = list(passed_by_repeat.values())
+    unpassed = [run for run in outcomes if run and run.status != "passed"]
+    bounds_by_run = {run.id: bounds.of_run(plan, point, run) for run in passed if run.bounds}
+    for metric, info in metrics.items():
+        for row_key, samples in _samples_by_row(metric, passed_by_repeat, bounds_by_run).items():
+            row_params = dict(params)
+            if info.by and row_key is not None:
+                row_params[info.by] = to_json(read(row_key))
+            yield SampleGroup(point, task, row_params, metric, info, samples, len(outcomes), passed, unpassed)
+
+
+def _samples_by_row(
+    metric: str, passed_by_repeat: Mapping[int, Ended], bounds_by_run: Mapping[str, Mapping[str, Bound]]
+) -> dict[str | None, list[Sample]]:
+    """A metric that is no table, or that has no value, has one row, with the key None."""
     rows: dict[str | None, list[Sample]] = {}
-    for repeat, run in passed:
-        stored = run.metrics.get(name)
-        bound = inexact[run.id].get(name) if run.bounds else None
-        for key, found in stored.items() if isinstance(stored, dict) else [(None, stored)]:
-            if (value := single(found)) is not None:
-                rows.setdefault(key, []).append(Sample(value, repeat, run, bound))
-    return [
-        ({kind.by: to_json(read(key))} if kind.by and key is not None else {}, samples)
-        for key, samples in (rows or {None: []}).items()
-    ]
+    for repeat, run in passed_by_repeat.items():
+        stored = run.metrics.get(metric)
+        bound = bounds_by_run[run.id].get(metric) if run.bounds else None
+        cells = stored.items() if isinstance(stored, dict) else [(None, stored)]
+        for row_key, cell in cells:
+            value = single_value(cell)
+            if value is not None:
+                rows.setdefault(row_key, []).append(Sample(value, repeat, run, bound))
+    return rows or {None: []}
 
 
-def single(value: Any) -> float | None:
-    """A run that gave a list of values counts once, with their mean. A table has no one value."""
-    if isinstance(value, list):
-        finite = [item for item in value if item is not None]
+def single_value(stored: Any) -> float | None:
+    """A stored metric as one number. A list counts once, with its mean. A table has no one value."""
+    if isinstance(stored, list):
+        finite = [item for item in stored if item is not None]
         return mean(finite) if finite else None
-    return None if isinstance(value, dict) else value
+    return None if isinstance(stored, dict) else stored

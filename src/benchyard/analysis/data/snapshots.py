@@ -1,4 +1,4 @@
-"""x"""
+"""Which call of `run` made a run."""
 
 import bisect
 
@@ -6,5 +6,6 @@ from benchyard.store.state import JournalState
 
 
 def snapshot_of(journal_state: JournalState, run_id: str) -> int:
-    """Which call of `run` made this run, as a position in `history.snapshots`."""
-    return max(0, bisect.bisect(journal_state.opened_at, journal_state.of(run_id).ordered_at) - 1)
+    """The call of `run` that made this run, as a position in `journal_state.snapshots`."""
+    ordered_at = journal_state.of(run_id).ordered_at
+    return max(0, bisect.bisect(journal_state.opened_at, ordered_at) - 1)

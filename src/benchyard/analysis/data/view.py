@@ -8,43 +8,52 @@ from typing import Any
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import timestamp
 from benchyard.model.plan import Plan, Point
-from benchyard.model.records import STATUSES, Ended, Status
+from benchyard.model.records import STATUSES, Attempt, Ended, Status
 from benchyard.store.state import JournalState
 
 Row = dict[str, Any]
 
+# Stands for the outcome of a run that has not ended.
+_NO_OUTCOME = Ended("", 0, "pending")
+
 
 @dataclass(frozen=True)
 class ResultsView:
-    """Some of a plan's points, with what the journal says of them."""
+    """Gives the current runs of some of a plan's points, with what the journal says of them."""
 
-    path: Path
+    path: Path  # the results folder
     plan: Plan
     journal_state: JournalState
     points: Sequence[Point]
+    # Caches. Their keys hold the journal's position, since the journal may grow while the view is in use.
     _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
+        """Each run's point, repeat and id."""
         for point in self.points:
             for repeat, run_id in enumerate(self.run_ids(point), 1):
                 yield point, repeat, run_id
 
     def run_ids(self, point: Point) -> list[str]:
-        """With adaptive repeats, the batch that is due next counts too, as pending."""
+        """The ids of the point's runs. With adaptive repeats, the batch that is due next counts too, as pending."""
         if not self.plan.settings_of(point).adaptive:
             return self.plan.run_ids(point)
         key = point.digest, self.journal_state.position
         if key not in self._adaptive_ids:
-            from benchyard.analysis.data.adaptive import wanted_runs  # it reads views itself
+            # Imported late, so that commands which need no statistics start sooner.
+            from benchyard.analysis.data.adaptive import wanted_runs
 
-            self._adaptive_ids[key] = [point.run_id(repeat + 1) for repeat in range(wanted_runs(self, point))]
+            count = wanted_runs(self.plan, self.journal_state, point)
+            self._adaptive_ids[key] = [point.run_id(repeat) for repeat in range(1, count + 1)]
         return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:
+        """How each of the point's runs ended; None for one that has not."""
         return list(map(self.journal_state.outcome, self.run_ids(point)))
 
     def counts(self) -> dict[str, dict[Status, int]]:
+        """The number of runs with each status, by task."""
         if self.journal_state.position not in self._counts:
             counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
             status = self.journal_state.status
@@ -54,6 +63,9 @@ class ResultsView:
             self._counts[self.journal_state.position] = counts
         pairs = zip(self.plan.tasks, self._counts[self.journal_state.position], strict=True)
         return {task.name: dict(states) for task, states in pairs if any(states.values())}
+
+    def ended_runs(self) -> list[Ended]:
+        return [run for point in self.points for run in self.outcomes(point) if run]
 
     def has(self, *statuses: Status) -> bool:
         return any(states[status] for states in self.counts().values() for status in statuses)
@@ -72,26 +84,24 @@ class ResultsView:
 
     @property
     def has_failed(self) -> bool:
-        """What makes `run` exit with 1."""
+        """Whether these results make `run` exit with 1."""
         return self.has("failed", "cancelled") or self.measured_nothing
 
     def rows(self) -> Iterator[Row]:
         return (self.row(*run) for run in self.runs())
 
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
+        """One run, as `benchyard export` gives it."""
         journal_state = self.journal_state
-        outcome = journal_state.outcome(run_id) or _NOTHING
+        outcome = journal_state.outcome(run_id) or _NO_OUTCOME
         hosts = list(outcome.hosts)
         folder = outcome.dir
         started = outcome.started
-        if run_id in journal_state.began:
-            attempt = journal_state.open[run_id]
-            hosts = [
-                journal_state.leases[lease].target.host for lease in attempt.leases if lease in journal_state.leases
-            ]
-            hosts = list(journal_state.placed[run_id].hosts) if run_id in journal_state.placed else hosts
+        attempt = journal_state.open_attempt(run_id)
+        if attempt and journal_state.has_begun(run_id):
+            hosts = self._hosts_of_running(attempt)
             folder = attempt.dir
-            started = journal_state.began[run_id]
+            started = journal_state.began_at(run_id)
         return {
             "id": run_id,
             "task": self.plan.tasks[point.task].name,
@@ -111,5 +121,8 @@ class ResultsView:
             "bounds": bounds.of_run(self.plan, point, outcome),
         }
 
-
-_NOTHING = Ended("", 0, "pending")
+    def _hosts_of_running(self, attempt: Attempt) -> list[str]:
+        if placement := self.journal_state.placement(attempt.id):
+            return list(placement.hosts)
+        leases = self.journal_state.leases
+        return [leases[lease].target.host for lease in attempt.leases if lease in leases]

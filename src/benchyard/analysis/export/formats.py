@@ -12,7 +12,7 @@ from xml.etree import ElementTree
 
 from benchyard.analysis.data.view import Row
 from benchyard.analysis.export.markup import FORMULA
-from benchyard.analysis.metrics.extraction import MAX_ROWS
+from benchyard.analysis.parsers.measurements import MAX_ROWS
 from benchyard.errors import InputError
 from benchyard.text.printable import printable
 from benchyard.text.values import label, spell

@@ -1,8 +1,15 @@
-"""The number that a match stands for, where its group holds only a part of it."""
+"""The number in a match of a metric's `regex`, also where the pattern's group holds only a part of it."""
 
 import re
 
-from benchyard.analysis.reading.numerals import DURATION, EXPONENT, GROUP_MARKS, MINUS_SIGNS, UnreadableError, readings
+from benchyard.analysis.reading.numerals import (
+    DURATION,
+    EXPONENT,
+    GROUP_MARKS,
+    MINUS_SIGNS,
+    UnreadableError,
+    interpretations,
+)
 from benchyard.analysis.reading.patterns import RegexMatch
 from benchyard.text import regexes
 
@@ -10,16 +17,20 @@ _REACH = 40  # how far a number is looked for on each side of a group
 
 _SIGN = rf"(?:(?<![\w-])[-{MINUS_SIGNS}])?"
 _DIGITS = r"(?:[0-9]+(?:\.[0-9]+|\.(?=[eE][-+]?[0-9]))?|(?<![\w.])\.[0-9]+)"
+# One plain number: decimal or hexadecimal, with its sign and its exponent.
 _TOKEN = re.compile(rf"{_SIGN}(?:(?<!\w)0[xX][0-9a-fA-F]+\b|{_DIGITS}(?:(?:[eED]|d(?=[-+]))[-+\u2212]?[0-9]+)?)")
+# Quick tests of the character beside a match, which spare most matches the searches for a larger number.
 _GOES_ON = re.compile(r"[-+0-9.xXa-fA-F\u2212]")
 _MAY_GO_ON_LEFT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-Fmh^ {GROUP_MARKS}{MINUS_SIGNS}]")
 _MAY_GO_ON_RIGHT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-FmhkKMG^\u00d7{GROUP_MARKS}]| [0-9x\u00d7]")
 
 # Digits with marks between them. After a word or between commas, as in `node1,4` or `a,3,4`, they are cells of a row.
-_MARKED = re.compile(rf"(?<![\w.,])(?<!\w-)[0-9]++(?:[.,{GROUP_MARKS}][0-9]++)++{EXPONENT}(?!,\w)")
+_WITH_MARKS = re.compile(rf"(?<![\w.,])(?<!\w-)[0-9]++(?:[.,{GROUP_MARKS}][0-9]++)++{EXPONENT}(?!,\w)")
 _DURATION = re.compile(rf"(?<![\w.,]){DURATION}")
+_SECONDS_GROUP = 3
 _SPACED = r"[1-9][0-9]{0,2}(?: [0-9]{3})"
 _FRACTION = r"(?:[.,][0-9]+)?"
+# Ways to write one number that we do not read, and of which a part would be a wrong value.
 _COMPOUND = re.compile(
     "|".join(
         [
@@ -36,7 +47,7 @@ _COMPOUND = re.compile(
 
 
 class Capture:
-    """The number of a match. It is looked at only when asked for, since of many matches often only the last counts."""
+    """Gives the number in a match. The work is done only on request, since of many matches often only one counts."""
 
     def __init__(self, match: RegexMatch, pattern: str, key: str | None) -> None:
         self._match = match
@@ -50,15 +61,16 @@ class Capture:
     def text(self) -> str:
         return self._span().text
 
-    def checked(self, decimal: str | None) -> str:
-        return self._span().checked(decimal)
+    def checked_text(self, decimal: str | None) -> str:
+        """The text. Raises UnreadableError if it may be only a part of a number."""
+        return self._span().checked_text(decimal)
 
-    def _span(self) -> "_Span":
-        return _Span(self._match, self._pattern, self._key)
+    def _span(self) -> "_NumberSpan":
+        return _NumberSpan(self._match, self._pattern, self._key)
 
 
-class _Span:
-    """Where a match's number stands. A pattern that stops inside `4.2E8` gets all of it.
+class _NumberSpan:
+    """Finds where a match's number begins and ends. A pattern that stops inside `4.2E8` gets all of it.
 
     A side of the group is open if the pattern does not say what is there: it ends, or goes on with a wildcard.
     """
@@ -78,7 +90,7 @@ class _Span:
     def text(self) -> str:
         return self._output[self._start : self.end]
 
-    def checked(self, decimal: str | None) -> str:
+    def checked_text(self, decimal: str | None) -> str:
         """The text, unless it is part of something that may or may not be one number, such as `3,4`."""
         if self._may_be_part and (whole := self._larger_number(decimal)):
             advice = "Make its group match all of that or, if the part is meant, write the rest into the pattern"
@@ -88,6 +100,7 @@ class _Span:
         return self.text
 
     def _may_go_on(self) -> bool:
+        """Whether a character beside an open side could belong to the number."""
         if self._open_right and _MAY_GO_ON_RIGHT.match(self._output, self.end):
             return True
         if not self._open_left:
@@ -97,13 +110,14 @@ class _Span:
         return bool(_MAY_GO_ON_LEFT.match(self._output, self._start - 1))
 
     def _near(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
-        """Its matches that overlap the text's first or last character."""
+        """The pattern's matches that overlap the span. A span that is far too long for a number has none."""
         if self.end - self._start > 10 * _REACH:
             return []
         found = pattern.finditer(self._output, max(0, self._start - _REACH), self.end + _REACH)
-        return [each for each in found if each.start() < self.end and self._start < each.end()]
+        return [match for match in found if match.start() < self.end and self._start < match.end()]
 
     def _widen(self) -> None:
+        """Extends the open sides to the ends of the plain numbers that the span cuts."""
         for token in self._near(_TOKEN):
             if self._open_left:
                 self._start = min(self._start, token.start())
@@ -111,23 +125,26 @@ class _Span:
                 self.end = max(self.end, token.end())
 
     def _cuts(self, whole: re.Match[str]) -> bool:
+        """Whether something longer goes on past an open side."""
         return (self._open_left and whole.start() < self._start) or (self._open_right and self.end < whole.end())
 
     def _larger_number(self, decimal: str | None) -> str | None:
-        for whole in filter(self._cuts, self._near(_MARKED)):
-            marks = readings(whole[0])
+        """What the span is only a part of: digits with marks, a duration, or another compound number."""
+        for whole in filter(self._cuts, self._near(_WITH_MARKS)):
+            marks = interpretations(whole[0])
             if decimal in marks or (marks and decimal is None):
                 return whole[0]
         for whole in filter(self._cuts, self._near(_DURATION)):
-            is_under_a_minute = not int(whole[1] or 0) and not int(whole[2])
-            if not (is_under_a_minute and whole.span(3) == (self._start, self.end)):
+            hours, minutes, _ = whole.groups("0")
+            is_under_a_minute = not int(hours) and not int(minutes)
+            if not (is_under_a_minute and whole.span(_SECONDS_GROUP) == (self._start, self.end)):
                 return whole[0]
         return next((whole[0] for whole in filter(self._cuts, self._near(_COMPOUND))), None)
 
     def _is_seconds_of_duration(self) -> bool:
         if self._output[self.end : self.end + 1] != "s" or "," not in self.text:
             return False
-        return any(whole.span(3) == (self._start, self.end) for whole in self._near(_DURATION))
+        return any(whole.span(_SECONDS_GROUP) == (self._start, self.end) for whole in self._near(_DURATION))
 
 
 def _number_group(match: RegexMatch, key: str | None) -> int:

@@ -1,21 +1,24 @@
-"""x"""
+"""Computing a metric that has an `expr`, from other metrics and from parameters."""
 
 import functools
 import re
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from benchyard.analysis.metrics import extraction
+from benchyard.analysis.reading.numerals import MissingError, Notation
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Metric
 from benchyard.text.values import read, spell
+
+if TYPE_CHECKING:
+    from benchyard.text.expressions import Expression
 
 _WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
 
 
 class MetricTable:
-    """A table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
+    """Stands for a table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
 
     def __init__(self, by: str, rows: dict[str, Any]) -> None:
         self.by = by
@@ -33,7 +36,11 @@ class MetricTable:
         return len(self.rows)
 
 
-def computed(metric: Metric, scope: dict[str, Any]) -> Any:
+# How the evaluator's errors name that class, as in "unsupported operand type(s) for +: 'MetricTable' and 'int'".
+_NAMES_A_TABLE = re.compile(rf"'{MetricTable.__name__}'|a {MetricTable.__name__}\b")
+
+
+def computed(metric: Metric, scope: Mapping[str, Any]) -> Any:
     """The value of a metric that has an `expr`; of a table, its rows."""
     assert metric.expr is not None
     return _row_by_row(metric.expr, metric.by, scope) if metric.by else _evaluated(metric.expr, scope)
@@ -45,40 +52,44 @@ def names_read(metric: Metric) -> frozenset[str]:
     return frozenset(_expression(metric.expr).names)
 
 
-def _row_by_row(source: str, by: str, scope: dict[str, Any]) -> dict[str, Any]:
-    """For each key that all its tables have."""
-    read_values = {name: scope[name] for name in sorted(_expression(source).names - {by})}
-    tables = {name: each.rows for name, each in read_values.items() if isinstance(each, MetricTable) and each.by == by}
+def _row_by_row(source: str, by: str, scope: Mapping[str, Any]) -> dict[str, Any]:
+    """A row for each key that all the expression's tables have. In that row, a table's name stands for its cell."""
+    inputs = {name: scope[name] for name in sorted(_expression(source).names - {by})}
+    tables = {name: value.rows for name, value in inputs.items() if isinstance(value, MetricTable) and value.by == by}
     first, *others = tables.values()
-    if not (keys := [key for key in first if all(key in rows for rows in others)]):
-        raise extraction.MissingError(f"its tables have no value of {by} in common")
-    return {
-        key: _evaluated(source, read_values | {by: read(key)} | {name: rows[key] for name, rows in tables.items()})
-        for key in keys
-    }
+    keys = [key for key in first if all(key in rows for rows in others)]
+    if not keys:
+        raise MissingError(f"its tables have no value of {by} in common")
+    result = {}
+    for key in keys:
+        cells = {name: rows[key] for name, rows in tables.items()}
+        result[key] = _evaluated(source, {**inputs, by: read(key), **cells})
+    return result
 
 
-def _evaluated(source: str, scope: Mapping[str, Any]) -> Any:
+def _evaluated(source: str, scope: Mapping[str, Any]) -> float | list[float]:
     try:
         result = _expression(source).evaluate(scope)
     except InputError as error:
-        if re.search(r"'MetricTable'|a MetricTable\b", str(error)):
-            raise extraction.MissingError(_WHOLE_TABLE) from None
+        if _NAMES_A_TABLE.search(str(error)):
+            raise MissingError(_WHOLE_TABLE) from None
         raise
     if isinstance(result, MetricTable):
-        raise extraction.MissingError(_WHOLE_TABLE)
+        raise MissingError(_WHOLE_TABLE)
+    notation = Notation()
     if isinstance(result, list | tuple):
-        return [extraction.number(item) for item in result]
-    return extraction.number(float(result) if isinstance(result, float) else result)
+        return [notation.read(item) for item in result]
+    # A parameter's value may be a subclass of float that keeps its spelling.
+    return notation.read(float(result) if isinstance(result, float) else result)
+
+
+def _expression(source: str) -> "Expression":
+    """An evaluator holds the names that it is working on, so each thread has its own."""
+    return _parsed(source, threading.get_ident())
 
 
 @functools.lru_cache(maxsize=256)
-def _parsed(source: str, thread: int) -> Any:
+def _parsed(source: str, thread: int) -> "Expression":
     from benchyard.text.expressions import Expression
 
     return Expression(source, Place("expr"))
-
-
-def _expression(source: str) -> Any:
-    """An evaluator holds the names that it is working on, so each thread has its own."""
-    return _parsed(source, threading.get_ident())

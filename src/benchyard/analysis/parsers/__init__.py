@@ -1,7 +1,10 @@
-"""Reading the output of known programs. `campaign/parsers/` has the names, units and directions of their metrics.
+"""Reading the output of known programs, with one module for each.
 
-Each module has `read(paths)`, which gives the values by the metrics' names, and `NO_VALUE`, the advice for when there
-are none.
+A parser NAME is two files:
+
+- `NAME.py`, here, has `read(paths)`, which gives the values by the metrics' names, and `NO_VALUE`, the advice for when
+  there are none. `measurements.py` has what they share, and `npb.py` is a short example.
+- `campaign/parsers/NAME.yaml` has the names, units and directions of its metrics, and its pass and fail patterns.
 """
 
 import importlib

@@ -13,7 +13,7 @@ from benchyard.analysis.reading.text_blocks import Readable
 
 NO_VALUE = "Run fio with --output-format=json and without --output, on a job that reads, writes or trims"
 
-Object = dict[str, Any]
+_Object = dict[str, Any]
 
 _DIRECTIONS = ("read", "write", "trim", "mixed")
 _TOTAL = "All clients"
@@ -32,7 +32,8 @@ def read(paths: Sequence[Readable]) -> Values:
         for direction in (*_DIRECTIONS, "sync"):
             found: list[Measurement] = []
             for jobs in groups:
-                if figures := _figures(direction, [job[direction] for job in jobs if direction in job]):
+                figures = _figures(direction, [job[direction] for job in jobs if direction in job])
+                if figures:
                     measurements.add(found, Measurement(str(jobs[0]["jobname"]), (), figures))
             values |= measurements.tables(found)
     except UnreadableError:
@@ -42,9 +43,9 @@ def read(paths: Sequence[Readable]) -> Values:
     return values
 
 
-def _concurrent_jobs(paths: Sequence[Readable]) -> list[list[Object]]:
+def _concurrent_jobs(paths: Sequence[Readable]) -> list[list[_Object]]:
     """Jobs in groups that did the same work at the same time: copies by `numjobs`, clients, and a run's processes."""
-    groups: dict[tuple[Any, ...], list[Object]] = {}
+    groups: dict[tuple[Any, ...], list[_Object]] = {}
     # Counted by the file's name, which is one process's in each attempt of a checkpointed run.
     starts: Counter[str] = Counter()
     for path in paths:
@@ -58,13 +59,13 @@ def _concurrent_jobs(paths: Sequence[Readable]) -> list[list[Object]]:
     return list(groups.values())
 
 
-def _options(report: Object, job: Object) -> Object:
+def _options(report: _Object, job: _Object) -> _Object:
     return {**report.get("global options", {}), **job.get("job options", {})}
 
 
-def _final_reports(path: Readable) -> Iterator[Object]:
+def _final_reports(path: Readable) -> Iterator[_Object]:
     """The last report of each start of fio. With --status-interval, each report sums up all the time before it."""
-    begun = 0
+    begun = 0  # the reports that begin in the text, whether or not they can be decoded
 
     def blocks() -> Iterator[str]:
         nonlocal begun
@@ -87,9 +88,9 @@ def _final_reports(path: Readable) -> Iterator[Object]:
         yield previous
 
 
-def _continues(earlier: Object, later: Object) -> bool:
+def _continues(earlier: _Object, later: _Object) -> bool:
     """Whether two reports in a row are from one start of fio."""
-    if "client_stats" in later or _outline(earlier) != _outline(later):
+    if "client_stats" in later or _job_list(earlier) != _job_list(later):
         return False
     between_ms = _time_ms(later) - _time_ms(earlier)
     for before, after in zip(earlier["jobs"], later["jobs"], strict=True):
@@ -106,15 +107,16 @@ def _continues(earlier: Object, later: Object) -> bool:
     return between_ms <= 0
 
 
-def _outline(report: Object) -> list[Any]:
+def _job_list(report: _Object) -> list[Any]:
     return [(job["jobname"], job.get("groupid"), _options(report, job)) for job in report.get("jobs", [])]
 
 
-def _time_ms(report: Object) -> float:
+def _time_ms(report: _Object) -> float:
     return float(report.get("timestamp_ms", 1000 * report.get("timestamp", 0)))
 
 
-def _jobs(report: Object) -> list[Object]:
+def _jobs(report: _Object) -> list[_Object]:
+    """The jobs of a report. A client's report has those of all its servers."""
     if "client_stats" not in report:
         return list(report.get("jobs", []))
     entries = report["client_stats"]
@@ -122,7 +124,7 @@ def _jobs(report: Object) -> list[Object]:
     if not entries or entries[-1]["jobname"] == _TOTAL:
         return jobs
     # A server with --status-interval sends its figures again and again, and the client lists them all.
-    sent: dict[str, list[Object]] = {}
+    sent: dict[str, list[_Object]] = {}
     for job in jobs:
         identity = [job.get(name) for name in ("hostname", "port", "jobname", "groupid", "job options")]
         sent.setdefault(repr(identity), []).append(job)
@@ -130,11 +132,12 @@ def _jobs(report: Object) -> list[Object]:
     for copies in sent.values():
         options = _options(report, copies[0])
         is_one_entry = options.get("group_reporting", "0") != "0"
-        latest += copies[-1:] if is_one_entry else copies[-int(options.get("numjobs", 1)) :]
+        entries_per_round = 1 if is_one_entry else int(options.get("numjobs", 1))
+        latest += copies[-entries_per_round:]
     return latest
 
 
-def _figures(direction: str, jobs: list[Object]) -> dict[str, float]:
+def _figures(direction: str, jobs: list[_Object]) -> dict[str, float]:
     """The metrics of one direction, for jobs that ran side by side."""
     figures: dict[str, float | None] = {}
     if direction == "sync":
@@ -155,8 +158,11 @@ def _figures(direction: str, jobs: list[Object]) -> dict[str, float]:
     percentiles = [_p99(job, "clat_ns") or _p99(job, "lat_ns") for job in jobs]
     if all(percentiles):
         figures["p99_ns"] = max(percentiles)
-    return {f"fio_{direction}_{name}": Notation().read(value) for name, value in measurements.measured(figures).items()}
+    return {
+        f"fio_{direction}_{name}": Notation().read(value)
+        for name, value in measurements.without_missing(figures).items()
+    }
 
 
-def _p99(job: Object, latency: str) -> float:
+def _p99(job: _Object, latency: str) -> float:
     return Notation().read(job.get(latency, {}).get("percentile", {}).get("99.000000", 0))

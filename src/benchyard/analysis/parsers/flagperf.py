@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from benchyard.analysis.parsers import measurements
 from benchyard.analysis.parsers.measurements import Measurement, Values
@@ -17,7 +18,9 @@ _OPERATION = re.compile(r"Operation (\S+) in (\S+) at ([^\s:]+)")
 _TIMING = re.compile(r"(cpu|kernel)time=(\S+) us(?:, throughput=(\S+) op/s)?(?:, equals to (\S+) TFLOPS)?")
 _UTILIZATION = re.compile(r"FLOPS utilization: cputime=([^%\s]+)%, kerneltime=([^%\s]+)%")
 _FIRST_TIME = re.compile(r"First time latency: no warmup=(\S+) us, warmup=(\S+) us")
-_BASE = re.compile(r"(?:Rank \d+(?:'s)? )?([^=\[]+)(?:\[\d+\])? *= *([-+0-9.,eE]+) *([A-Za-z/]+)")
+_BASE = re.compile(
+    r"(?:Rank \d+(?:'s)? )?(?P<name>[^=\[]+)(?:\[\d+\])? *= *(?P<number>[-+0-9.,eE]+) *(?P<unit>[A-Za-z/]+)"
+)
 _WHOLE_CARD = re.compile(r"has \d+ chips and overall")  # repeats a rank's figure, multiplied
 
 # By the unit in lower case: the metric, and what one of that unit is in the metric's.
@@ -38,9 +41,23 @@ _UNITS = {
 }
 
 
+class _BaseResult(NamedTuple):
+    """One result line of a base benchmark."""
+
+    metric: str
+    name: str  # what was measured
+    unit_factor: float  # what one of the line's unit is in the metric's
+    value: float
+
+
 def read(paths: Sequence[Readable]) -> Values:
     # By metric, then by what was measured, then by the factor from its unit: the value of each rank.
     found: dict[str, dict[str, dict[float, list[float]]]] = {}
+
+    def add(metric: str, name: str, unit_factor: float, value: float) -> None:
+        by_name = found.setdefault(metric, {})
+        by_name.setdefault(name, {}).setdefault(unit_factor, []).append(value)
+
     operation = ""
     for line in measurements.lines(paths):
         # Ranks print at the same time, so one line may hold several results.
@@ -49,10 +66,9 @@ def read(paths: Sequence[Readable]) -> Values:
                 operation = " ".join(title.groups())
             elif values := _of_operator(result):
                 for metric, value in values.items():
-                    found.setdefault(metric, {}).setdefault(operation, {}).setdefault(1, []).append(value)
+                    add(metric, operation, 1, value)
             elif base := _of_base_benchmark(result):
-                metric, name, factor, value = base
-                found.setdefault(metric, {}).setdefault(name, {}).setdefault(factor, []).append(value)
+                add(base.metric, base.name, base.unit_factor, base.value)
     means: Values = {}
     for metric, by_name in found.items():
         tests: list[Measurement] = []
@@ -66,35 +82,39 @@ def read(paths: Sequence[Readable]) -> Values:
 
 def _of_operator(result: str) -> dict[str, float]:
     values: dict[str, float | None] = {}
-    if (timing := _TIMING.match(result)) and measurements.rate(timing[2]):
-        prefix = f"flagperf_{timing[1]}"
-        values[f"{prefix}_time_us"] = measurements.rate(timing[2])
-        values[f"{prefix}_ops"] = measurements.rate(timing[3] or "")
-        values[f"{prefix}_tflops"] = measurements.rate(timing[4] or "")
+    timing = _TIMING.match(result)
+    if timing and measurements.rate(timing[2]):
+        clock, time_us, ops, tflops = timing.groups("")
+        prefix = f"flagperf_{clock}"
+        values[f"{prefix}_time_us"] = measurements.rate(time_us)
+        values[f"{prefix}_ops"] = measurements.rate(ops)
+        values[f"{prefix}_tflops"] = measurements.rate(tflops)
     elif utilization := _UTILIZATION.match(result):
         values["flagperf_cpu_percent"] = measurements.rate(utilization[1])
         values["flagperf_kernel_percent"] = measurements.rate(utilization[2])
     elif first_time := _FIRST_TIME.match(result):
         values["flagperf_cold_us"] = measurements.rate(first_time[1])
         values["flagperf_warm_us"] = measurements.rate(first_time[2])
-    return measurements.measured(values)
+    return measurements.without_missing(values)
 
 
-def _of_base_benchmark(result: str) -> tuple[str, str, float, float] | None:
-    """The metric, what was measured, the factor from the line's unit, and the number."""
+def _of_base_benchmark(result: str) -> _BaseResult | None:
     line = _BASE.match(result)
-    if not line or line[3].lower() not in _UNITS or _WHOLE_CARD.search(line[1]) or _TIMING.match(result):
+    if not line or _TIMING.match(result):
         return None
-    name = line[1].strip()
-    metric, factor = _UNITS[line[3].lower()]
+    name = line["name"].strip()
+    unit = line["unit"].lower()
+    if unit not in _UNITS or _WHOLE_CARD.search(name):
+        return None
+    metric, factor = _UNITS[unit]
     if metric == "flagperf_gb_s" and "algbw" in name:
         metric = "flagperf_algbw_gb_s"
     try:
-        value = Notation().read(line[2])
+        value = Notation().read(line["number"])
     except UnreadableError:
         # A vendor's script passes on whatever its tool printed.
-        raise UnreadableError(f"the number in {measurements.shown(result)} can be read in two ways") from None
+        raise UnreadableError(f"the number in {measurements.quoted(result)} can be read in two ways") from None
     except MissingError:
         return None
     # Those scripts print 0 when their tool gave nothing.
-    return (metric, name, factor, value) if 0 < value < math.inf else None
+    return _BaseResult(metric, name, factor, value) if 0 < value < math.inf else None

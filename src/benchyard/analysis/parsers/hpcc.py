@@ -30,20 +30,19 @@ def read(paths: Sequence[Readable]) -> Values:
         if line.startswith("This is the DARPA/DOE HPC Challenge"):
             reports += 1
         elif name == "Success" and text != "1":
-            raise UnreadableError(f"{measurements.shown(line)}: a test failed its check")
+            raise UnreadableError(f"{measurements.quoted(line)}: a test failed its check")
         elif name == "Success":
             measurements.add(summaries, Measurement())
         elif name in _METRICS and summaries:
-            summaries[-1].values |= measurements.measured({_METRICS[name]: measurements.rate(text)})
+            summaries[-1].values |= measurements.without_missing({_METRICS[name]: measurements.rate(text)})
     if len(summaries) < reports:
         raise UnreadableError("a report ends before its summary")
     values = measurements.last_and_each(summaries)
     if not values:
         return {}
     values["hpcc_success"] = 1
-    if linpack := [
-        Measurement("", test.labels, {"hpl_gflops": test.values["hpl_gflops"]}) for test in hpl.tests(paths)
-    ]:
+    linpack = [Measurement("", test.labels, {"hpl_gflops": test.values["hpl_gflops"]}) for test in hpl.tests(paths)]
+    if linpack:
         values |= measurements.last_and_each(linpack)
         values["hpl_gflops"] = max(test.values["hpl_gflops"] for test in linpack)
     return values

@@ -13,12 +13,12 @@ _RESULT = re.compile(r"(W[RC]\w+) +(\d{1,18}) +(\d+) +(\d+) +(\d+) +(\S+) +([^\s
 
 
 def tests(paths: Sequence[Readable]) -> list[Measurement]:
-    """HPL.dat may list several sizes, grids and variants, and each combination is a test."""
+    """The tests that gave a rate: one for each combination of the sizes, grids and variants in HPL.dat."""
     found: list[Measurement] = []
     for result in filter(None, map(_RESULT.match, measurements.lines(paths))):
         variant, n, nb, p, q, time, rate = result.groups()
         if gflops := measurements.rate(rate):
-            values = measurements.measured(
+            values = measurements.without_missing(
                 {"hpl_gflops": gflops, "hpl_time_s": measurements.number(time), "hpl_n": int(n)}
             )
             measurements.add(found, Measurement("", (f"N={n}", f"NB={nb}", f"{p}x{q}", variant), values))

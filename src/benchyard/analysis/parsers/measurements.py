@@ -11,9 +11,10 @@ from benchyard.analysis.reading.text_blocks import Readable
 from benchyard.errors import shorten
 from benchyard.text.printable import printable
 
+# Limits on a table, which is stored in one line of the journal.
 MAX_ROWS = 10_000
-_LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
 MAX_KEY_LENGTH = 200
+_LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
 
 # By each metric's name, a number or a table.
 Values = dict[str, float | dict[str, float]]
@@ -21,14 +22,15 @@ Values = dict[str, float | dict[str, float]]
 
 @dataclass
 class Measurement:
-    """One measurement, with a value for each of several metrics."""
+    """One test, or one row of a program's table, with a value for each of several metrics."""
 
-    key: str = ""
+    key: str = ""  # its row in a table, such as a message size
     labels: tuple[str, ...] = ()  # what was measured; those that differ between rows are added to the key
     values: dict[str, float] = field(default_factory=dict)
 
 
 def lines(paths: Sequence[Readable]) -> Iterator[str]:
+    """The lines of all the files, without colours and line ends."""
     for path in paths:
         for block in text_blocks.blocks(path):
             for line in block.removesuffix("\n").split("\n"):
@@ -36,6 +38,7 @@ def lines(paths: Sequence[Readable]) -> Iterator[str]:
 
 
 def add(rows: list[Measurement], row: Measurement) -> None:
+    """Appends a row, unless there are too many."""
     if len(rows) >= MAX_ROWS:
         raise UnreadableError(f"a table is limited to {MAX_ROWS:,} rows")
     rows.append(row)
@@ -54,21 +57,22 @@ def number(text: str) -> float | None:
 
 
 def rate(text: str) -> float | None:
-    """Programs print 0 or -1 for a rate that they did not measure."""
+    """A number above zero, or None. Programs print 0 or -1 for a rate that they did not measure."""
     value = number(text)
     return None if value is None or value <= 0 else value
 
 
-def measured(values: dict[str, float | None]) -> dict[str, float]:
+def without_missing(values: dict[str, float | None]) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def keys(rows: Sequence[Measurement]) -> list[str]:
+def _distinct_keys(rows: Sequence[Measurement]) -> list[str]:
     """A different key for each row: its own, then the labels that tell rows apart, then a number if need be."""
-    differing = [at for at, labels in enumerate(zip(*(row.labels for row in rows), strict=True)) if len({*labels}) > 1]
+    label_columns = zip(*(row.labels for row in rows), strict=True)
+    differing = [position for position, labels in enumerate(label_columns) if len(set(labels)) > 1]
     names = []
     for row in rows:
-        words = [row.key, *(row.labels[at] for at in differing)]
+        words = [row.key, *(row.labels[position] for position in differing)]
         name = " ".join(word for word in words if word)[:MAX_KEY_LENGTH]
         names.append(printable(name.encode(errors="replace").decode()))
     totals = Counter(names)
@@ -76,13 +80,15 @@ def keys(rows: Sequence[Measurement]) -> list[str]:
     numbered = []
     for name in names:
         seen[name] += 1
-        numbered.append(name if name and totals[name] == 1 else f"{name} #{seen[name]}".lstrip())
+        is_unique = name and totals[name] == 1
+        numbered.append(name if is_unique else f"{name} #{seen[name]}".lstrip())
     return numbered
 
 
 def tables(rows: Sequence[Measurement]) -> Values:
+    """A table for each metric, with a row for each measurement that has it."""
     found: dict[str, dict[str, float]] = {}
-    for key, row in zip(keys(rows), rows, strict=True):
+    for key, row in zip(_distinct_keys(rows), rows, strict=True):
         for name, value in row.values.items():
             found.setdefault(name, {})[key] = value
     return dict(found)
@@ -100,6 +106,6 @@ def last_and_each(rows: Sequence[Measurement]) -> Values:
     return dict(rows[0].values) if rows else {}
 
 
-def shown(line: str) -> str:
+def quoted(line: str) -> str:
     """A line of output, for a message."""
     return f'"{shorten(printable(" ".join(line.split())), 100)}"'

@@ -43,7 +43,7 @@ _MOST_HOSTS = 10_000
 
 
 @dataclass
-class _Line:
+class _PartialRow:
     """A row as far as it has been printed."""
 
     size: str
@@ -53,7 +53,7 @@ class _Line:
 
 
 @dataclass
-class _Table:
+class _NcclTable:
     """The rows of one start of a test."""
 
     test: str = ""
@@ -62,20 +62,20 @@ class _Table:
     # By size, type, operation and root. A row is repeated with -N, and where small sizes are rounded down to 0.
     repeats: dict[tuple[str, str, str, str], list[dict[str, float]]] = field(default_factory=dict)
 
-    def is_whole(self, line: _Line) -> bool:
-        return len(line.cells) >= len(self.titles or _RESULTS * 2)
+    def is_whole(self, row: _PartialRow) -> bool:
+        return len(row.cells) >= len(self.titles or _RESULTS * 2)
 
-    def add(self, line: _Line) -> None:
-        titles = self.titles or _titles_for(len(line.cells))
-        if not self.is_whole(line):
+    def add(self, row: _PartialRow) -> None:
+        titles = self.titles or _titles_for(len(row.cells))
+        if not self.is_whole(row):
             if self.titles:
-                raise UnreadableError(f"the row for {line.size} bytes has fewer values than the header has columns")
+                raise UnreadableError(f"the row for {row.size} bytes has fewer values than the header has columns")
             return
         root = ""
         values: dict[str, float | None] = {}
         metrics: dict[str, str] = {}
-        for title, cell in zip(titles, line.cells, strict=False):
-            if title in _TIMES:
+        for title, cell in zip(titles, row.cells, strict=False):
+            if title in _TIMES:  # the first time begins the results out of place, and the second those in place
                 metrics = _IN_PLACE if metrics or self.in_place_only else _OUT_OF_PLACE
             if title == "root":
                 root = "" if cell == "-1" else f"root {cell}"
@@ -83,40 +83,44 @@ class _Table:
                 values[metrics[title]] = measurements.number(cell)
         if len(self.repeats) > measurements.MAX_ROWS:
             raise UnreadableError(f"a table is limited to {measurements.MAX_ROWS:,} rows")
-        key = line.size, line.datatype, line.operation, root
-        self.repeats.setdefault(key, []).append(measurements.measured(values))
+        key = row.size, row.datatype, row.operation, root
+        self.repeats.setdefault(key, []).append(measurements.without_missing(values))
 
 
 def _titles_for(count: int) -> list[str]:
     """The columns of a row that has no header above it."""
-    results = _RESULTS + _PER_ITERATION if count >= 16 else _RESULTS
+    with_iterations = _RESULTS + _PER_ITERATION
+    results = with_iterations if count >= 2 * len(with_iterations) else _RESULTS
     root = ["root"] if count % 2 else []
     return root + results + results
 
 
-class _Reader:
+class _NcclReader:
+    """Puts tables together from lines of output, leaving out NCCL's own log."""
+
     def __init__(self) -> None:
-        self.tables = [_Table()]
+        self.tables = [_NcclTable()]
         self.averages: list[Measurement] = []
         self._test = ""
         self._in_place_only = False
-        self._line: _Line | None = None
-        self._hosts: set[str] = set()
+        self._row: _PartialRow | None = None
+        self._hosts: set[str] = set()  # those seen at the start of a line of the log
 
     def read(self, text: str) -> None:
         text = self._without_log(text)
         if text.lstrip().startswith("#"):
             self._comment(text.strip())
-        elif row := _ROW.fullmatch(text):
+        elif match := _ROW.fullmatch(text):
             self.end_row()
-            self._line = _Line(row[1], row[2], row[3] or "", _leading_cells(row[4]))
-        elif self._line and text.startswith((" ", "\t")) and not self.tables[-1].is_whole(self._line):
-            self._line.cells += _leading_cells(text)
+            size, datatype, operation, rest = match.groups("")
+            self._row = _PartialRow(size, datatype, operation, _leading_cells(rest))
+        elif self._row and text.startswith((" ", "\t")) and not self.tables[-1].is_whole(self._row):
+            self._row.cells += _leading_cells(text)
 
     def end_row(self) -> None:
-        if self._line:
-            self.tables[-1].add(self._line)
-        self._line = None
+        if self._row:
+            self.tables[-1].add(self._row)
+        self._row = None
 
     def _comment(self, text: str) -> None:
         words = text[1:].split()
@@ -126,14 +130,14 @@ class _Reader:
             self._in_place_only = "out-of-place" not in words
         elif words[:2] == ["size", "count"] and "busbw" in words:
             self.end_row()
-            self.tables.append(_Table(self._test, _result_titles(words), self._in_place_only))
+            self.tables.append(_NcclTable(self._test, _result_titles(words), self._in_place_only))
         elif average := _AVERAGE.match(text):
             self.end_row()
             table = self.tables[-1]
             if table.repeats:
-                values = measurements.measured({"nccl_avg_busbw_gb_s": measurements.number(average[1])})
+                values = measurements.without_missing({"nccl_avg_busbw_gb_s": measurements.number(average[1])})
                 measurements.add(self.averages, Measurement("", (table.test,), values))
-            self.tables.append(_Table())
+            self.tables.append(_NcclTable())
 
     def _without_log(self, text: str) -> str:
         """What stands before a message of NCCL's log. Nothing separates that from the host's name."""
@@ -150,18 +154,22 @@ class _Reader:
             if len(self._hosts) < _MOST_HOSTS:
                 self._hosts.add(word)
             return ""
-        cell = next((word[:at] for at in range(len(word)) if word[at:] in self._hosts), None)
-        if cell is None:
-            guess = _CELL_BEFORE_HOST.match(word)
-            cell = guess[0] if guess else ""
-        return f"{start} {cell}"
+        return f"{start} {self._without_host(word)}"
+
+    def _without_host(self, word: str) -> str:
+        """The cell in a word that ends with a host's name. If no such host has been seen, the cell is guessed."""
+        for length in range(len(word)):
+            if word[length:] in self._hosts:
+                return word[:length]
+        guess = _CELL_BEFORE_HOST.match(word)
+        return guess[0] if guess else ""
 
 
 def _result_titles(header: list[str]) -> list[str]:
     """The titles of the columns that hold numbers. A time stamp, or the names of algorithms, may follow them."""
-    first = next((at for at, title in enumerate(header) if title in ("root", *_TIMES)), 0)
+    first = next((position for position, title in enumerate(header) if title in ("root", *_TIMES)), 0)
     known = ("root", "cputime", "error", *_RESULTS, *_PER_ITERATION)
-    last = max(at for at, title in enumerate(header) if title in known)
+    last = max(position for position, title in enumerate(header) if title in known)
     return header[first : last + 1]
 
 
@@ -175,7 +183,7 @@ def _leading_cells(text: str) -> list[str]:
 
 
 def read(paths: Sequence[Readable]) -> Values:
-    reader = _Reader()
+    reader = _NcclReader()
     for line in measurements.lines(paths):
         reader.read(line)
     reader.end_row()
@@ -183,6 +191,6 @@ def read(paths: Sequence[Readable]) -> Values:
     for table in reader.tables:
         for (size, *labels), repeats in table.repeats.items():
             names = {name: None for repeat in repeats for name in repeat}
-            means = {name: statistics.mean(each[name] for each in repeats if name in each) for name in names}
+            means = {name: statistics.mean(repeat[name] for repeat in repeats if name in repeat) for name in names}
             measurements.add(found, Measurement(size, (table.test, *labels), means))
     return measurements.last_and_each(reader.averages) | measurements.tables(found)

@@ -30,9 +30,9 @@ def read(paths: Sequence[Readable]) -> Values:
             measurements.add(
                 tests,
                 Measurement(
-                    "", (benchmark, size), measurements.measured({"npb_time_s": measurements.number(field[2])})
+                    "", (benchmark, size), measurements.without_missing({"npb_time_s": measurements.number(field[2])})
                 ),
             )
         elif tests:
-            tests[-1].values |= measurements.measured({"npb_mops": measurements.rate(field[2])})
+            tests[-1].values |= measurements.without_missing({"npb_mops": measurements.rate(field[2])})
     return measurements.last_and_each(tests)

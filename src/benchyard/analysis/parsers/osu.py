@@ -30,8 +30,8 @@ _WINDOWS = re.compile(r"#(?: +[0-9]+)+")
 _MEASUREMENT = re.compile(r"[0-9]+[.,][0-9]+|-?nan|inf")
 
 
-class _Reader:
-    """Follows the comment lines, which say what the rows under them are."""
+class _OsuReader:
+    """Collects the rows of the tables. Comment lines say what the rows under them are."""
 
     def __init__(self) -> None:
         self._test = ""
@@ -41,7 +41,7 @@ class _Reader:
         self._has_rows = False
         self._metric_by_window = ""
         self._windows: list[str] = []
-        # Rows are told apart from those that give the same first metric.
+        # By their table's first metric. A row's key must differ only from those of the rows in the same list.
         self.by_size: dict[str, list[Measurement]] = {}
         self.barriers: dict[str, list[Measurement]] = {}
 
@@ -53,20 +53,20 @@ class _Reader:
         elif title := _TITLE.match(line):
             self._test = title[1]
             self._datatype = ""
-            self._begin([], has_sizes=True)
+            self._begin_table([], has_sizes=True)
         elif titles.startswith("Size"):
-            self._begin(_metrics_of(titles.removeprefix("Size"), has_sizes=True), has_sizes=True)
+            self._begin_table(_metrics_of(titles.removeprefix("Size"), has_sizes=True), has_sizes=True)
         elif metrics := _metrics_of(titles, has_sizes=False):
-            self._begin(metrics, has_sizes=False)
+            self._begin_table(metrics, has_sizes=False)
         elif line.startswith(tuple(_BY_WINDOW)):
-            self._begin([], has_sizes=True)
+            self._begin_table([], has_sizes=True)
             self._metric_by_window = next(metric for start, metric in _BY_WINDOW.items() if line.startswith(start))
         elif self._metric_by_window and _WINDOWS.fullmatch(line):
             self._windows = line[1:].split()
         elif self._has_rows:
-            self._begin([], has_sizes=True)
+            self._begin_table([], has_sizes=True)
 
-    def _begin(self, metrics: list[str], has_sizes: bool) -> None:
+    def _begin_table(self, metrics: list[str], has_sizes: bool) -> None:
         self._metrics = metrics
         self._has_sizes = has_sizes
         self._has_rows = False
@@ -83,10 +83,11 @@ class _Reader:
             self._add(size, "", dict(zip(self._metrics, cells, strict=False)))
 
     def _add(self, size: str, window: str, cells: dict[str, str]) -> None:
-        values = measurements.measured({metric: measurements.number(cell) for metric, cell in cells.items()})
-        families = self.by_size if self._has_sizes else self.barriers
+        values = measurements.without_missing({metric: measurements.number(cell) for metric, cell in cells.items()})
+        by_first_metric = self.by_size if self._has_sizes else self.barriers
         measurements.add(
-            families.setdefault(next(iter(cells)), []), Measurement(size, (self._test, self._datatype, window), values)
+            by_first_metric.setdefault(next(iter(cells)), []),
+            Measurement(size, (self._test, self._datatype, window), values),
         )
         self._has_rows = True
 
@@ -95,7 +96,8 @@ def _metrics_of(titles: str, has_sizes: bool) -> list[str]:
     """The metrics of the leading columns, up to the first that has none."""
     metrics = []
     while title := next((title for title in _COLUMNS if titles.startswith(title)), None):
-        metric = _COLUMNS[title][0 if has_sizes else 1]
+        metric_by_size, metric_of_barrier = _COLUMNS[title]
+        metric = metric_by_size if has_sizes else metric_of_barrier
         if metric is None:
             break
         metrics.append(metric)
@@ -104,15 +106,15 @@ def _metrics_of(titles: str, has_sizes: bool) -> list[str]:
 
 
 def read(paths: Sequence[Readable]) -> Values:
-    reader = _Reader()
+    reader = _OsuReader()
     for line in map(str.strip, measurements.lines(paths)):
         if line.startswith("#"):
             reader.comment(line)
         elif line:
             reader.row(line.split())
     values: Values = {}
-    for family in reader.by_size.values():
-        values |= measurements.tables(family)
-    for family in reader.barriers.values():
-        values |= measurements.last_and_each(family)
+    for rows in reader.by_size.values():
+        values |= measurements.tables(rows)
+    for rows in reader.barriers.values():
+        values |= measurements.last_and_each(rows)
     return values

@@ -1,7 +1,7 @@
 """What an attempt is judged on: its logs and files, as the command wrote them."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from benchyard.agent.files import links, masking
@@ -39,18 +39,20 @@ class AttemptOutput:
     def __init__(self, results: Path, attempt: Ended, run_settings: RunSettings, secrets: Mapping[str, str]) -> None:
         self._run_settings = run_settings
         self._hosts = attempt.hosts
-        self._values = secrets
-        self._name = attempt.dir
+        self._secret_values = secrets
+        self._relative_dir = attempt.dir
         self.folder = access.attempt_folder(results, attempt.dir)
-        self._earlier = log_files.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
+        self._earlier_attempts = (
+            log_files.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
+        )
         self._notes: masking.Notes | None = None
-        self._sources: dict[Path, OutputFile] = {}
+        self._files: dict[Path, OutputFile] = {}
         # The secrets that were put back. Nothing that is stored may quote them.
         self.secrets = Secrets({})
 
     def logs(self) -> list[OutputFile]:
-        """What patterns are matched against."""
-        return [self._source(log) for folder in self._attempts() for log in self._logs_in(folder)]
+        """The logs that pass and fail patterns are matched against."""
+        return [self._file(log) for folder in self._attempts() for log in _logs_in(folder)]
 
     def check_whole(self) -> None:
         """Raises IncompleteError if the last attempt's output may have been cut."""
@@ -58,17 +60,19 @@ class AttemptOutput:
             raise IncompleteError(f"the output may have been cut, as {reason}. Make room, then use --retry-failed")
 
     def metric_logs(self, take: str) -> list[OutputFile]:
-        return [self._metric_source(log) for folder in self._whole_attempts(take) for log in self._logs_in(folder)]
+        """What a metric with this `take` is read from. Raises IncompleteError if part of that may be missing."""
+        return [self._file_for_metrics(log) for folder in self._whole_attempts(take) for log in _logs_in(folder)]
 
     def metric_logs_by_host(self, take: str) -> dict[str, list[OutputFile]]:
+        """The `metric_logs` that each host wrote."""
         found: dict[str, list[OutputFile]] = {}
         if not self._hosts:
             return found
         for folder in self._whole_attempts(take):
-            self._logs_in(folder)
+            _check_links(folder)
             by_rank = log_files.logs_by_host(folder, len(self._hosts), self._run_settings)
             for host, logs in zip(self._hosts, by_rank, strict=True):
-                found.setdefault(host, []).extend(map(self._metric_source, logs))  # several pods may be on one node
+                found.setdefault(host, []).extend(map(self._file_for_metrics, logs))  # several pods may be on one node
         return found
 
     def files(self, name: str) -> list[OutputFile]:
@@ -77,62 +81,60 @@ class AttemptOutput:
             return []
         self.check_whole()
         chosen: list[str] = []
-        for part in ("", *(f"host-{rank}/" for rank in range(1, len(self._hosts)))):
-            relative = part + name
+        for host_part in ("", *(f"host-{rank}/" for rank in range(1, len(self._hosts)))):
+            relative = host_part + name
             if links.is_linked(str(self.folder), relative):
                 # A later host's copy lies at the top, unless an earlier host has one too.
-                copies = [part + links.copy_name(name), links.copy_name(name)]
-                copies = [copy for copy in copies if copy not in chosen and (self.folder / copy).exists()]
-                relative = copies[0] if copies else relative
+                copies = [host_part + links.copy_name(name), links.copy_name(name)]
+                unused = [copy for copy in copies if copy not in chosen and (self.folder / copy).exists()]
+                if unused:
+                    relative = unused[0]
             if not (self.folder / relative).is_file():
                 continue
             if access.leads_out(self.folder, relative):
                 raise LinkError(f"{shorten(name)} is a link that leads out of the run's folder")
             chosen.append(relative)
-        return [self._source(self.folder / relative) for relative in chosen]
+        return [self._file(self.folder / relative) for relative in chosen]
 
     def _attempts(self) -> list[Path]:
+        """The folders of all the attempts that count, the oldest first."""
         if self.folder:
-            return [*self._earlier, self.folder]
-        if self._name:
-            raise LinkError(f"{self._name} leads out of the results folder, through a link")
+            return [*self._earlier_attempts, self.folder]
+        if self._relative_dir:
+            raise LinkError(f"{self._relative_dir} leads out of the results folder, through a link")
         return []
 
     def _whole_attempts(self, take: str) -> list[Path]:
         """The folders whose logs give a metric. The last value does not depend on what came before a gap."""
         self.check_whole()
         attempts = self._attempts()
-        for position in reversed(range(len(self._earlier))):
+        for position in reversed(range(len(self._earlier_attempts))):
             if reason := _why_incomplete(attempts[position]):
                 if take != "last":
                     raise IncompleteError(f"an earlier attempt's output is not whole, as {reason}. Use --fresh")
                 return attempts[position + 1 :]
         return attempts
 
-    def _logs_in(self, folder: Path) -> Sequence[Path]:
-        if linked := log_files.logs_that_lead_out(folder):
-            raise LinkError(f"{linked[0]} is a link that leads out of the run's folder")
-        return log_files.logs(folder)
-
-    def _metric_source(self, log: Path) -> OutputFile:
+    def _file_for_metrics(self, log: Path) -> OutputFile:
         """An earlier attempt may have been stopped in the middle of a number, so its unfinished line is left out."""
-        source = self._source(log)
+        file = self._file(log)
         if log.parent == self.folder:
-            return source
-        return OutputFile(log, source.patches, size=_end_of_last_line(log))
+            return file
+        return OutputFile(log, file.patches, size=_end_of_last_line(log))
 
-    def _source(self, path: Path) -> OutputFile:
-        if path not in self._sources:
-            self._sources[path] = OutputFile(path, self._patches(path))
-        return self._sources[path]
+    def _file(self, path: Path) -> OutputFile:
+        if path not in self._files:
+            self._files[path] = OutputFile(path, self._patches(path))
+        return self._files[path]
 
     def _patches(self, path: Path) -> masking.Patches:
+        """What puts the file's masked secrets back."""
         self._notes = self._notes or masking.Notes(os.path.realpath(self.folder or ""))
         if not self._notes.exist:
-            if self._run_settings.secrets and _has_stars(path):
+            if self._run_settings.secrets and _may_hold_a_mask(path):
                 raise SecretError(f"{path.name} may hold a masked secret, and there is no note of where it stood")
             return []
-        secrets = Secrets(self._values)
+        secrets = Secrets(self._secret_values)
         try:
             patches = self._notes.patches(os.path.realpath(path), secrets)
         except masking.UnmaskingError as error:
@@ -148,7 +150,18 @@ def met_full_disk(results: Path, attempt: Ended) -> bool:
     return bool(folder and _why_incomplete(folder))
 
 
+def _logs_in(folder: Path) -> list[Path]:
+    _check_links(folder)
+    return log_files.logs(folder)
+
+
+def _check_links(folder: Path) -> None:
+    if linked := log_files.logs_that_lead_out(folder):
+        raise LinkError(f"{linked[0]} is a link that leads out of the run's folder")
+
+
 def _why_incomplete(folder: Path) -> str | None:
+    """What the agent noted, if it could not store all of the attempt's output."""
     try:
         names = [name for name in os.listdir(folder) if name.startswith(folders.INCOMPLETE)]
     except (FileNotFoundError, NotADirectoryError):
@@ -166,5 +179,5 @@ def _end_of_last_line(path: Path) -> int:
     return start + max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
 
 
-def _has_stars(path: Path) -> bool:
+def _may_hold_a_mask(path: Path) -> bool:
     return any("*" * SHORTEST in block for block in text_blocks.blocks(path))

@@ -9,18 +9,21 @@ from benchyard.analysis.reading.numerals import UnreadableError
 
 MAX_DOCUMENT_LENGTH = 32 << 20
 
+# The start of a line on which an object or an array begins.
 _START = re.compile(r'^[ \t]*+(?=\{\s*+(?:["}]|\Z)|\[\s*+(?:[-0-9"\[{]|\Z))', re.MULTILINE)
 _DECIMAL_COMMA = re.compile(r'"[^"\n]{0,60}" *: *-?[0-9]+,\Z')
 _BRACKET_OR_STRING = re.compile(r'[\[\]{}]|"(?:[^"\\]++|\\.)*+"')
 _MORE_BRACKETS = re.compile(r"[\s\[]*")
-_FIRST_TRY = 256
+_FIRST_TRY = 256  # characters
+# An error so near the end of a piece may only be a token that the end has cut, such as `-Infinity` or an escape.
+_LONGEST_TOKEN = 32
 # Python gives up at a depth of about 1,000 or more, so the text up to this depth has been read by then.
 _DEPTH_READ = 700
-_MOST_DIGITS = 400
+_MOST_DIGITS = 400  # any longer integer is infinite as a float
 
 
 def _integer(digits: str) -> float:
-    """Python refuses to make an integer of thousands of digits."""
+    """A JSON integer of any length. Python refuses to make an `int` of thousands of digits."""
     return int(digits) if len(digits) <= _MOST_DIGITS else float(digits)
 
 
@@ -63,7 +66,7 @@ def documents(blocks: Iterable[str]) -> Iterator[Any]:
 
 
 def _decode(text: str, start: int, is_last: bool) -> tuple[list[Any], int]:
-    """The document at `start`, if it is one, and the position from which to search on."""
+    """A list with the document at `start`, or an empty one; and the position from which to search on."""
     # Tried on growing pieces, since an error costs time in proportion to the text before it.
     size = _FIRST_TRY
     decoder = _DECODER
@@ -74,7 +77,7 @@ def _decode(text: str, start: int, is_last: bool) -> tuple[list[Any], int]:
         except RecursionError:
             return [], _past_deep_nesting(text, start)
         except json.JSONDecodeError as error:
-            may_be_cut = error.pos > len(piece) - 32 or error.msg.startswith("Unterminated string")
+            may_be_cut = error.pos > len(piece) - _LONGEST_TOKEN or error.msg.startswith("Unterminated string")
             if may_be_cut and len(piece) == size:
                 size *= 8
                 continue
@@ -89,7 +92,10 @@ def _decode(text: str, start: int, is_last: bool) -> tuple[list[Any], int]:
 
 
 def _past_deep_nesting(text: str, start: int) -> int:
-    """Each of the next lines may seem to begin a document, and would be read to the same depth again."""
+    """Where to search on after a document that is nested too deeply.
+
+    Each of the next lines may seem to begin a document, and would be read to the same depth again.
+    """
     position = start + 1
     depth = 0
     for token in _BRACKET_OR_STRING.finditer(text, start):
@@ -105,7 +111,10 @@ def _past_deep_nesting(text: str, start: int) -> int:
 
 
 def _refuse_decimal_comma(text: str, error_at: int) -> None:
-    """C's printf writes them in some locales. To skip the document would give an earlier one's value."""
+    """Raises UnreadableError if a decimal comma broke the document, as C's printf writes in some locales.
+
+    To skip the document would give an earlier one's value.
+    """
     if text[error_at - 1] != ",":
         return
     before = _DECIMAL_COMMA.search(text, max(0, error_at - 100), error_at)

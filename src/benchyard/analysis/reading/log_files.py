@@ -1,4 +1,4 @@
-"""Reading what runs printed: any bytes, of any size, in bounded memory."""
+"""Finding the logs in an attempt's folder."""
 
 import bisect
 import itertools
@@ -6,16 +6,13 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from benchyard.agent.rules import ranks
+from benchyard.model.plan import RunSettings
 from benchyard.store.access import leads_out
 
-if TYPE_CHECKING:
-    from benchyard.model.plan import RunSettings
-
-_LOG = re.compile(r"(stdout|stderr|setup\.log|teardown\.log)(?:\.([1-9][0-9]*))?")
-
-_EARLIER = re.compile(r"attempt-([0-9]{1,9})")
+_LOG = re.compile(r"(?P<stream>stdout|stderr|setup\.log|teardown\.log)(?:\.(?P<process>[1-9][0-9]*))?")
+_EARLIER_ATTEMPT = re.compile(r"attempt-([0-9]{1,9})")
 
 
 def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Path]:
@@ -29,39 +26,42 @@ def logs(folder: Path, streams: Sequence[str] = ("stdout", "stderr")) -> list[Pa
 
 
 def logs_that_lead_out(folder: Path) -> list[str]:
+    """The names that `logs` leaves out for being such links."""
     return [name for name in _log_names(folder, ("stdout", "stderr")) if leads_out(folder, name)]
 
 
 def _log_names(folder: Path, streams: Sequence[str]) -> list[str]:
-    matches = [match for name in _names(folder) if (match := _LOG.fullmatch(name)) and match[1] in streams]
-    matches.sort(key=lambda match: (int(match[2] or 0), streams.index(match[1])))
+    matches = [match for match in _matching_names(folder, _LOG) if match["stream"] in streams]
+    matches.sort(key=lambda match: (int(match["process"] or 0), streams.index(match["stream"])))
     return [match[0] for match in matches]
 
 
-def _names(folder: Path) -> list[str]:
+def _matching_names(folder: Path, pattern: re.Pattern[str]) -> list[re.Match[str]]:
     try:
-        return os.listdir(folder)
+        names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return []
+    return list(filter(None, map(pattern.fullmatch, names)))
 
 
 def earlier_attempts(folder: Path) -> list[Path]:
-    """The folders that hold the logs of a checkpoint's earlier attempts, the oldest first. A link is none."""
-    numbered = sorted((int(match[1]), match[0]) for name in _names(folder) if (match := _EARLIER.fullmatch(name)))
+    """The folders that hold the logs of a checkpoint's earlier attempts, the oldest first. Links are left out."""
+    numbered = sorted((int(match[1]), match[0]) for match in _matching_names(folder, _EARLIER_ATTEMPT))
     return [folder / name for _, name in numbered if not (folder / name).is_symlink()]
 
 
-def logs_by_host(folder: Path, hosts: int, run_settings: "RunSettings") -> list[list[Path]]:
+def logs_by_host(folder: Path, hosts: int, run_settings: RunSettings) -> list[list[Path]]:
     """The `logs` that each host wrote, in rank order."""
-    from benchyard.agent.rules import ranks
-
     total = run_settings.resources.ranks if run_settings.per_rank else None
-    ends = list(itertools.accumulate(ranks.spread(total, hosts)))
-    found: list[list[Path]] = [[] for _ in range(hosts)]
+    processes_up_to_host = list(itertools.accumulate(ranks.spread(total, hosts)))
+    by_host: list[list[Path]] = [[] for _ in range(hosts)]
     for log in logs(folder):
-        found[min(bisect.bisect(ends, int(log.suffix[1:] or 0)), hosts - 1)].append(log)
-    return found
+        process = int(log.suffix[1:] or 0)
+        host = min(bisect.bisect(processes_up_to_host, process), hosts - 1)
+        by_host[host].append(log)
+    return by_host
 
 
 def all_logs(folder: Path) -> list[Path]:
+    """The logs of `setup`, of the command and of `teardown`, in that order."""
     return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]

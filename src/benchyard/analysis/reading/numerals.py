@@ -14,9 +14,9 @@ GROUP_MARKS = "'_\u2019\u00a0\u202f\u2009"
 MINUS_SIGNS = "\u2212\u2013"
 EXPONENT = r"(?:[eEdD][-+]?[0-9]+)?"
 DURATION = r"(?:([0-9]+)h ?)?([0-9]+)m ?([0-9]+(?:[.,][0-9]+)?)s"
-UNIT = r" ?(?:%|(?:[mun\u00b5\u03bc]?s|m?secs?|seconds|[kKMGT]i?B|[kMG]Hz|[MGT](?i:flops?)|IOPS|ops?|W|J)\b)"
+_UNIT = r" ?(?:%|(?:[mun\u00b5\u03bc]?s|m?secs?|seconds|[kKMGT]i?B|[kMG]Hz|[MGT](?i:flops?)|IOPS|ops?|W|J)\b)"
 
-_LONGEST = 400
+_LONGEST_NUMBER = 400
 _MOST_VALUES_SEARCHED = 10_000
 _ASCII_MINUS = str.maketrans(dict.fromkeys(MINUS_SIGNS, "-"))
 _WHOLE = re.compile(r"[-+]?(?:[0-9]{1,18}|0[xX][0-9a-fA-F]{1,15})")
@@ -29,7 +29,7 @@ _DECIMAL_MARKS = {"point": ".", "comma": ","}
 
 
 def _spelling(decimal: str, other: str) -> re.Pattern[str]:
-    """Numbers with this decimal mark. Groups have three digits or, as in India, two and then three."""
+    """The pattern of numbers with this decimal mark. Groups have three digits or, as in India, two and then three."""
     grouped = rf"[1-9][0-9]{{0,2}}(?P<mark>[{other} {GROUP_MARKS}])(?:[0-9]{{3}}(?P=mark))*[0-9]{{3}}"
     indian = r"[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}|" if other == "," else ""
     fraction = rf"(?:[{decimal}][0-9]*)?"
@@ -42,11 +42,11 @@ _SPELLINGS = {"point": _spelling(".", ","), "comma": _spelling(",", ".")}
 # Numbers that show which decimal mark an output has. Without its unit, `3,4` may be a list and `3.4` a version.
 _NOT_THREE_DIGITS = r"(?:[0-9]{1,2}|[0-9]{4,})"
 _SHOWS_POINT = re.compile(
-    rf"(?<![\w.,])(?:(?:[0-9]+\.{_NOT_THREE_DIGITS}|0\.[0-9]+){UNIT}"
+    rf"(?<![\w.,])(?:(?:[0-9]+\.{_NOT_THREE_DIGITS}|0\.[0-9]+){_UNIT}"
     r"|[1-9][0-9]{0,2}(?:,[0-9]{3})+(?:,[0-9]{3}|\.[0-9]+)(?![.,]?[0-9]))"
 )
 _SHOWS_COMMA = re.compile(
-    rf"(?<![\w.,])(?:(?:[0-9]+,{_NOT_THREE_DIGITS}|0,[0-9]+){UNIT}"
+    rf"(?<![\w.,])(?:(?:[0-9]+,{_NOT_THREE_DIGITS}|0,[0-9]+){_UNIT}"
     r"|[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+,[0-9]+ ?(?:%|[^\W\d])|(?:\.[0-9]{3}){2}(?![.,]?[0-9])))"
 )
 # The shell's `time` follows the locale where the program may not, so these are no reason to doubt `1.234`.
@@ -64,19 +64,20 @@ class UnreadableError(MissingError):
     """The output cannot be read with certainty. This fails the run even if the metric is optional."""
 
 
-def readings(text: str) -> dict[str, float]:
+def interpretations(text: str) -> dict[str, float]:
     """The value of a text with a decimal `point` and with a decimal `comma`, for those with which it is a number."""
     found: dict[str, float] = {}
     for name, spelling in _SPELLINGS.items():
-        if len(text) <= _LONGEST and spelling.fullmatch(text):
+        if len(text) <= _LONGEST_NUMBER and spelling.fullmatch(text):
             mark = _DECIMAL_MARKS[name]
-            plain = re.sub(rf"[^-+0-9eEdD{mark}]", "", text).replace(mark, ".").lower().replace("d", "e")
+            ungrouped = re.sub(rf"[^-+0-9eEdD{mark}]", "", text)
+            plain = ungrouped.replace(mark, ".").lower().replace("d", "e")  # Fortran writes an exponent with D
             found[name] = int(plain) if _WHOLE.fullmatch(plain) else float(plain)
     return found
 
 
 class Notation:
-    """How the numbers of one output are written, which decides what `1,234` and `1.234` are."""
+    """Reads the numbers of one output. Its other numbers decide what `1,234` and `1.234` are."""
 
     def __init__(
         self,
@@ -99,7 +100,8 @@ class Notation:
         if isinstance(found, float):
             return found
         if isinstance(found, list | dict):
-            raise MissingError(f"{'a list' if isinstance(found, list) else 'an object'} is not a number")
+            container = "a list" if isinstance(found, list) else "an object"
+            raise MissingError(f"{container} is not a number")
         raise MissingError(f'"{shorten(str(found))}" is not a number')
 
     def _read_text(self, written: str) -> float:
@@ -110,10 +112,10 @@ class Notation:
             return float(text)
         if _NOT_FINITE.fullmatch(text):
             return float(text)
-        if len(text) <= _LONGEST and (duration := _DURATION.fullmatch(text)):
+        if len(text) <= _LONGEST_NUMBER and (duration := _DURATION.fullmatch(text)):
             hours, minutes, seconds = (float(part.replace(",", ".")) for part in duration.groups("0"))
             return 3600 * hours + 60 * minutes + seconds
-        values = readings(text)
+        values = interpretations(text)
         if not values and _ONLY_DIGITS_AND_MARKS.fullmatch(text):
             raise UnreadableError(f'"{shorten(written)}" is not a number')
         if not values:
@@ -124,6 +126,7 @@ class Notation:
         return values[mark]
 
     def _mark_of(self, text: str, values: dict[str, float]) -> str:
+        """The decimal mark by which to read a text that has these interpretations."""
         if "point" not in values and self._whole:
             # In another run, the same pattern would take 1,021 for a thousand.
             raise UnreadableError(f'"{shorten(text)}" is not a whole number. Give the metric `decimal: comma`')
@@ -131,7 +134,7 @@ class Notation:
             return next(iter(values))
         mark = self._mark_for_thousands if "," in text else self._mark_for_fractions
         if mark is None:
-            raise _ambiguous(text)
+            raise _ambiguity_error(text)
         return mark
 
     @functools.cached_property
@@ -139,50 +142,51 @@ class Notation:
         """The decimal mark by which to read `1,234`, where the output shows it."""
         if self._marks_of_values:
             return self._marks_of_values[0] if len(self._marks_of_values) == 1 else None
-        if self._shows(_SHOWS_COMMA) or self._shows(_HINTS_AT_COMMA):
+        if self._output_has(_SHOWS_COMMA) or self._output_has(_HINTS_AT_COMMA):
             return None
-        if self._whole and not self._shows(_SECONDS_WITH_COMMA):
+        if self._whole and not self._output_has(_SECONDS_WITH_COMMA):
             return "point"
         return "point" if any(map(_SHOWS_POINT.search, self._texts())) else None
 
     @functools.cached_property
     def _mark_for_fractions(self) -> str | None:
-        """`1.234` has a decimal point, unless the output gives reason to doubt it."""
-        if not self._shows(_MAY_SHOW_COMMA):
+        """The decimal mark by which to read `1.234`: a point, unless the output gives reason to doubt it."""
+        if not self._output_has(_MAY_SHOW_COMMA):
             return "point"
         if self._marks_of_values:
             return self._marks_of_values[0] if len(self._marks_of_values) == 1 else None
-        return None if self._shows(_SHOWS_COMMA) else "point"
+        return None if self._output_has(_SHOWS_COMMA) else "point"
 
     @functools.cached_property
     def _marks_of_values(self) -> list[str]:
         """The decimal marks of those of the metric's values that can be read in only one way."""
         marks: set[str] = set()
         for value in itertools.islice(self._values(), _MOST_VALUES_SEARCHED):
-            found = readings(_trimmed(value)) if isinstance(value, str) else {}
+            found = interpretations(_trimmed(value)) if isinstance(value, str) else {}
             if len(found) == 1:
                 marks.update(found)
         return sorted(marks)
 
-    def _shows(self, pattern: re.Pattern[str]) -> bool:
+    def _output_has(self, pattern: re.Pattern[str]) -> bool:
         return any(_MAY_SHOW_COMMA.search(text) and pattern.search(text) for text in self._texts())
 
 
 def _trimmed(written: str) -> str:
-    """Without the comma or the full stop that follows a number in a sentence."""
+    """The number without the comma or the full stop that follows it in a sentence."""
     text = written.strip().translate(_ASCII_MINUS).rstrip(",")
     if text.endswith(".") and re.search("[.,]", text[:-1]):
         return text[:-1]
     return text
 
 
-def _ambiguous(text: str) -> UnreadableError:
+def _ambiguity_error(text: str) -> UnreadableError:
     advice = "Give the metric `decimal: point` or `decimal: comma`"
     mark = "comma" if "," in text else "point"
     return UnreadableError(f'the {mark} in "{shorten(text)}" may be a decimal mark, or separate thousands. {advice}')
 
 
 def _from_integer(value: int) -> float:
+    """The value as the journal can hold it: an integer of 64 bits, or else a float."""
     if abs(value) < 2**63:
         return int(value)
     if abs(value) < 1e308:

@@ -6,22 +6,30 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, Literal
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, NamedTuple
 
 from benchyard.text.printable import plain, printable
 
 if TYPE_CHECKING:
     from benchyard.agent.files.masking import Patches
 
-_BLOCK = 1 << 20
+OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
+_BLOCK_BYTES = 1 << 20
+_TAIL_BYTES = 16 << 10
+_LONGEST_SHOWN = 300  # characters of a line
 
 
-_OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
+class Window(NamedTuple):
+    """A piece of text to search, which overlaps its neighbours. Only matches that begin in its range are its own."""
+
+    text: str
+    start: int
+    stop: int
 
 
 @dataclass(frozen=True)
 class OutputFile:
-    """A stored file as rules read it. It can stand in for a `Path` that is only read."""
+    """Gives a stored file as the command wrote it. It can stand in for a `Path` that is only read."""
 
     path: Path
     patches: "Patches" = field(default_factory=list, repr=False)  # put masked secrets back
@@ -36,7 +44,7 @@ class OutputFile:
 
     def open(self, mode: Literal["rb"]) -> BinaryIO:
         if self.patches or self.size is not None:
-            return io.BufferedReader(_Patched(self))
+            return io.BufferedReader(_PatchedStream(self))
         return self.path.open(mode)
 
     def read_bytes(self) -> bytes:
@@ -47,7 +55,9 @@ class OutputFile:
 Readable = Path | OutputFile
 
 
-class _Patched(io.RawIOBase):
+class _PatchedStream(io.RawIOBase):
+    """Reads an `OutputFile` up to its size, with its patches applied."""
+
     def __init__(self, source: OutputFile) -> None:
         self._source = source
         self._file = source.path.open("rb", buffering=0)
@@ -69,14 +79,14 @@ class _Patched(io.RawIOBase):
         super().close()
 
 
-def blocks(path: Path | OutputFile) -> Iterator[str]:
+def blocks(path: Readable) -> Iterator[str]:
     """Text in pieces that end with a line; a line of over a megabyte is cut at a space, where it has one."""
     with path.open("rb") as file:
         rest = b""
-        while data := file.read(_BLOCK):
+        while data := file.read(_BLOCK_BYTES):
             data = rest + data
             cut = data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
-            if not cut and len(data) >= _BLOCK:
+            if not cut and len(data) >= _BLOCK_BYTES:
                 cut = data.rfind(b" ") + 1 or len(data)
             rest = data[cut:]
             if cut:
@@ -85,41 +95,63 @@ def blocks(path: Path | OutputFile) -> Iterator[str]:
             yield plain(rest)
 
 
-def windows(path: Path | OutputFile) -> Iterator[tuple[str, int, int]]:
-    """Overlapping pieces of text, each with the range in which its own matches begin. The ranges cover all once."""
+def windows(path: Readable) -> Iterator[Window]:
+    """The file in windows, whose ranges cover all of it once."""
     pieces = blocks(path)
-    window = ""
+    text = ""
     start = 0
     block = next(pieces, None)
     while block is not None:
-        window += block
+        text += block
         block = next(pieces, None)
-        stop = len(window) if block is None else max(start, len(window) - _OVERLAP)
-        yield window, start, stop
+        stop = len(text) if block is None else max(start, len(text) - OVERLAP)
+        yield Window(text, start, stop)
         # Some text before the range stays, so that `^` and `\b` keep their meaning.
-        start = min(stop, _OVERLAP)
-        window = window[stop - start :]
+        start = min(stop, OVERLAP)
+        text = text[stop - start :]
+
+
+def windows_of_text(text: str) -> Iterator[Window]:
+    """A text in windows, as `windows` gives them for a file."""
+    for start in range(0, len(text), _BLOCK_BYTES):
+        before = min(start, OVERLAP)
+        yield Window(text[start - before : start + _BLOCK_BYTES + OVERLAP], before, before + _BLOCK_BYTES)
 
 
 def tail(path: Path, count: int) -> list[str]:
     """The last lines, safe to show on a terminal."""
     with path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - (16 << 10)))
-        lines = plain(file.read(16 << 10)).rstrip().split("\n")
-    return [printable(line[:300]) for line in lines[-count:]]
+        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
+        lines = plain(file.read(_TAIL_BYTES)).rstrip().split("\n")
+    return [printable(line[:_LONGEST_SHOWN]) for line in lines[-count:]]
 
 
-def find(path: Path, line: str, count: int) -> tuple[int, list[str]] | None:
-    """The number, as an editor counts, of the first line that reads so, and `count` lines from it, safe to show."""
-    before = 0
+def find(path: Path, wanted: str, count: int) -> tuple[int, list[str]] | None:
+    """The number, as an editor counts, of the first line with this text, and `count` lines from it, safe to show."""
+    lines_before = 0
     with path.open("rb") as file:
-        while data := file.read(_BLOCK) + file.readline(_BLOCK):
-            for at, raw in enumerate(lines := data.split(b"\n") if line in plain(data) else []):
-                if line in map(str.strip, plain(raw).split("\n")):
-                    rest = plain(
-                        b"\n".join(lines[at : at + count + 1]) + file.read(_OVERLAP) * (at + count >= len(lines))
-                    )
-                    shown = itertools.dropwhile(lambda each: each.strip() != line, rest.rstrip().split("\n"))
-                    return before + at + 1, [printable(each[:300]) for each in itertools.islice(shown, count)]
-            before += data.count(b"\n")
+        while data := file.read(_BLOCK_BYTES) + file.readline(_BLOCK_BYTES):
+            index = _index_of_line(data, wanted)
+            if index is not None:
+                raw_lines = data.split(b"\n")
+                excerpt = b"\n".join(raw_lines[index : index + count + 1])
+                if index + count >= len(raw_lines):
+                    excerpt += file.read(_TAIL_BYTES)
+                return lines_before + index + 1, _lines_from(excerpt, wanted, count)
+            lines_before += data.count(b"\n")
     return None
+
+
+def _index_of_line(data: bytes, wanted: str) -> int | None:
+    """An editor counts only newlines, so one of its lines may hold several of ours, which also end at a return."""
+    if wanted not in plain(data):
+        return None
+    for index, raw_line in enumerate(data.split(b"\n")):
+        if wanted in map(str.strip, plain(raw_line).split("\n")):
+            return index
+    return None
+
+
+def _lines_from(excerpt: bytes, wanted: str, count: int) -> list[str]:
+    lines = itertools.dropwhile(lambda line: line.strip() != wanted, plain(excerpt).rstrip().split("\n"))
+    return [printable(line[:_LONGEST_SHOWN]) for line in itertools.islice(lines, count)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from benchyard.analysis import diagnosis
 from benchyard.analysis.charts.quantities import Quantity, varying
 from benchyard.analysis.comparisons import compare_results
-from benchyard.analysis.comparisons.comparison import Comparison, failures
+from benchyard.analysis.comparisons.comparison import Comparison, failures_text
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording import comparison_notes, precision_notes, run_warnings
 from benchyard.analysis.wording.answer import answer
@@ -44,7 +44,7 @@ def _subject(each: Comparison) -> str:
 def tiles(view: ResultsView, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     """The figures of a lone point, or each metric's best median."""
     found = []
-    chores = compare_results.chores(view)
+    chores = compare_results.auxiliary_tasks(view)
     for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
         some = [each for each in some if not (task in chores and each.name == "wall_s")]
         for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
@@ -58,7 +58,7 @@ def tiles(view: ResultsView, measures: Mapping[str, Sequence[Quantity]]) -> list
                 place = f"median of {best.median.runs:,} runs" if best.median.runs > 1 else "1 run"
             place = shorten(f"{task}: {place}" if len(measures) > 1 else place, 90)
             if best.group.failed:
-                place += f", but {failures(best.group, 'its')}"
+                place += f", but {failures_text(best.group, 'its')}"
             figure, bracket, interval = quantity.text(best).rpartition(" (")
             if best.low == best.high:
                 figure = quantity.text(best)

@@ -11,7 +11,7 @@ from benchyard.analysis.data import bounds
 from benchyard.analysis.data.grouping import passed_text
 from benchyard.analysis.data.labels import site_is_redundant
 from benchyard.analysis.data.metric_info import metric_infos
-from benchyard.analysis.data.samples import single
+from benchyard.analysis.data.samples import single_value
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording import run_warnings
 from benchyard.errors import shorten
@@ -117,7 +117,7 @@ def runs(
     ]
     known = metric_infos(view.plan)
     for name in metrics:
-        values = [single(row["metrics"].get(name)) for row in rows]
+        values = [single_value(row["metrics"].get(name)) for row in rows]
         if any(value is not None for value in values):
             before = [bounds.marked("", row["bounds"].get(name)) for row in rows]
             columns.append(_figures(name, known[name].unit, values, 5, before=before, aside=name not in featured))

@@ -1,1 +1,1 @@
-"""Summaries, comparisons and their intervals."""
+"""Statistics of plain numbers. Nothing here knows of runs or files. docs/comparing.md gives the methods."""

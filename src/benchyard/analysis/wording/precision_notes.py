@@ -1,54 +1,74 @@
-"""x"""
+"""The note on points whose adaptive repeats ended short of their precision."""
 
 import math
+from typing import NamedTuple
 
-from benchyard.analysis.data import samples
-from benchyard.analysis.data.adaptive import _are_over, _groups, _yields_values
+from benchyard.analysis.data import adaptive
 from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.precision import relative_margin
-from benchyard.model.plan import Adaptive
+from benchyard.model.plan import Adaptive, Point
 from benchyard.text.units import counted
 
 _MOST_NAMED = 10
+# A margin of so many times the median shows a median near zero, which no number of runs would help.
+_HOPELESS_MARGIN = 10
+
+
+class _Shortfall(NamedTuple):
+    """One point that lacks its precision."""
+
+    times_too_wide: float
+    line: str
 
 
 def notes(view: ResultsView) -> list[str]:
     """Lines that name the points which get no more runs, though they lack their precision. The worst come first."""
-    plan = view.plan
-    short = list[tuple[float, str]]()
-    for point in view.points if any(run_settings.adaptive for run_settings in plan.run_settings) else ():
-        goal = plan.settings_of(point).adaptive
-        if (
-            not goal
-            or not _are_over(view, ids := view.run_ids(point))
-            or view.journal_state.status(ids[0]) == "skipped"
-        ):
-            continue
-        if not (groups := _groups(view, point, ids, goal)):
-            continue
-        share, worst = max(((relative_margin(group.values), group) for group in groups), key=lambda pair: pair[0])
-        if share > goal.precision:
-            name = title(plan, point, params=worst.params)
-            short.append((share / goal.precision, f"  {name}: {_shortfall(worst, share, goal)}"))
-    if not short:
+    if not any(run_settings.adaptive for run_settings in view.plan.run_settings):
         return []
-    short.sort(key=lambda pair: -pair[0])
-    return [
-        f"{counted(len(short), 'point')} did not reach the `precision` of `repeat`:",
-        *(line for _, line in short[:_MOST_NAMED]),
-        *[f"  ... and {len(short) - _MOST_NAMED:,} more"] * (len(short) > _MOST_NAMED),
-    ]
+    shortfalls = list(filter(None, (_shortfall(view, point) for point in view.points)))
+    if not shortfalls:
+        return []
+    shortfalls.sort(key=lambda shortfall: -shortfall.times_too_wide)
+    lines = [f"{counted(len(shortfalls), 'point')} did not reach the `precision` of `repeat`:"]
+    lines += [shortfall.line for shortfall in shortfalls[:_MOST_NAMED]]
+    if len(shortfalls) > _MOST_NAMED:
+        lines.append(f"  ... and {len(shortfalls) - _MOST_NAMED:,} more")
+    return lines
 
 
-def _shortfall(group: samples.SampleGroup, share: float, goal: Adaptive) -> str:
-    if not _yields_values(group) or len(group.samples) < 2:
-        return (
-            f"given up, as {group.run_count - len(group.samples):,} of {group.run_count:,} runs gave no {goal.metric}."
-        )
-    if share > 10:
+def _shortfall(view: ResultsView, point: Point) -> _Shortfall | None:
+    goal = view.plan.settings_of(point).adaptive
+    if not goal:
+        return None
+    journal_state = view.journal_state
+    run_ids = view.run_ids(point)
+    if not adaptive.have_ended(journal_state, run_ids) or journal_state.status(run_ids[0]) == "skipped":
+        return None
+    groups = adaptive.goal_groups(view.plan, journal_state, point, run_ids, goal)
+    if not groups:
+        return None
+    worst = max(groups, key=lambda group: relative_margin(group.values))
+    margin = relative_margin(worst.values)
+    if margin <= goal.precision:
+        return None
+    name = title(view.plan, point, params=worst.params)
+    return _Shortfall(margin / goal.precision, f"  {name}: {_explanation(worst, margin, goal)}")
+
+
+def _explanation(group: SampleGroup, margin: float, goal: Adaptive) -> str:
+    made = group.run_count
+    if not adaptive.yields_values(group) or len(group.samples) < 2:
+        return f"given up, as {made - len(group.samples):,} of {made:,} runs gave no {goal.metric}."
+    if margin > _HOPELESS_MARGIN:
         return f"the median of {goal.metric} is too near zero for a share of it. Choose another `metric`."
-    enough = math.ceil(group.run_count * (share / goal.precision) ** 2)
-    step = 10 ** max(0, len(str(enough)) - 2)
-    found = f"{goal.metric} is ± {100 * share:,.{2 if share < 0.1 else 0}f}% after {group.run_count:,} runs"
-    return f"{found}. For {100 * goal.precision:g}%, raise `max` to about {math.ceil(enough / step) * step:,}."
+    enough = _rounded_up_to_two_digits(math.ceil(made * (margin / goal.precision) ** 2))
+    places = 2 if margin < 0.1 else 0
+    reached = f"{goal.metric} is ± {100 * margin:,.{places}f}% after {made:,} runs"
+    return f"{reached}. For {100 * goal.precision:g}%, raise `max` to about {enough:,}."
+
+
+def _rounded_up_to_two_digits(count: int) -> int:
+    step: int = 10 ** max(0, len(str(count)) - 2)
+    return math.ceil(count / step) * step

@@ -25,45 +25,65 @@ _SOURCES = {
 }
 
 
-def _kinds(run: Ended) -> dict[str, str]:
-    return {kind: text for kind, _, text in (warning.partition(": ") for warning in run.warnings)}
+def _warnings_by_kind(run: Ended) -> dict[str, str]:
+    """A warning is stored as `kind: text`."""
+    by_kind = {}
+    for warning in run.warnings:
+        kind, _, text = warning.partition(": ")
+        by_kind[kind] = text
+    return by_kind
 
 
 def in_brief(runs: Iterable[Ended]) -> str:
     """Such as `2 swapping, 1 load`."""
-    counts = Counter(kind for run in runs if run.warnings for kind in _kinds(run))
+    counts = Counter(kind for run in runs if run.warnings for kind in _warnings_by_kind(run))
     return ", ".join(f"{count} {kind}" for kind, count in counts.items())
 
 
-def power_source(run: Ended) -> str | None:
-    """The source that `power_w` and `energy_j` repeat."""
-    mean = run.metrics.get("power_w_mean")
-    return next((s for s in POWER_SOURCES if mean is not None and run.metrics.get(f"{s}_power_w_mean") == mean), None)
-
-
 def notes(view: ResultsView, metrics: Collection[str]) -> list[str]:
-    """A line for each kind of warning among the passed runs; and for those `metrics` that need a word."""
-    power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
+    """A line for each kind of warning among the passed runs, and for those `metrics` that need explaining."""
+    shows_power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
+    # Most results have no warnings, and this is quicker to see than to go through the points.
+    has_warnings = any(run.last and run.last.warnings for _, run in view.journal_state.known_runs())
+    passed = []
+    if shows_power or has_warnings:
+        passed = [run for run in view.ended_runs() if run.status == "passed"]
+    lines = _on_warnings(passed)
+    if "max_rss_bytes" in metrics:
+        lines.append(PEAK_MEMORY_NOTE)
+    if shows_power:
+        lines += _on_power_sources(passed)
+    return lines
+
+
+def _on_warnings(runs: Iterable[Ended]) -> list[str]:
     counts = Counter[str]()
     examples = dict[str, str]()
-    sources = dict[str | None, None]()
-    points = (
-        view.points if power or any(run.last and run.last.warnings for run in view.journal_state.runs.values()) else ()
-    )
-    for run in (run for point in points for run in view.outcomes(point) if run and run.status == "passed"):
-        if run.warnings:
-            counts.update(_kinds(run).keys())
-            examples = _kinds(run) | examples
-        if power and "power_w_mean" in run.metrics:
-            sources[power_source(run)] = None
+    for run in runs:
+        for kind, text in _warnings_by_kind(run).items():
+            counts[kind] += 1
+            examples.setdefault(kind, text)
     lines = []
     for kind, count in counts.items():
         lead = ", each with a warning such as" if count > 1 else ""
-        lines.append(f"{counted(count, 'run')} marked {kind}{lead}: {examples[kind]}. {_ADVICE.get(kind, '')}")
-    if "max_rss_bytes" in metrics:
-        lines.append(PEAK_MEMORY_NOTE)
-    if len(sources) > 1 or None in sources:
-        lines.append("power_w and energy_j mix sources, so do not compare them. Give the monitor a `source`.")
-    elif sources:
-        lines.append(f"power_w and energy_j are from {_SOURCES[next(iter(sources)) or '']}.")
-    return [line.rstrip() for line in lines]
+        line = f"{counted(count, 'run')} marked {kind}{lead}: {examples[kind]}. {_ADVICE.get(kind, '')}"
+        lines.append(line.rstrip())
+    return lines
+
+
+def _on_power_sources(runs: Iterable[Ended]) -> list[str]:
+    sources = {_power_source(run) for run in runs if "power_w_mean" in run.metrics}
+    if not sources:
+        return []
+    source = sources.pop()
+    if sources or source is None:
+        return ["power_w and energy_j mix sources, so do not compare them. Give the monitor a `source`."]
+    return [f"power_w and energy_j are from {_SOURCES[source]}."]
+
+
+def _power_source(run: Ended) -> str | None:
+    """The source whose figures `power_w` and `energy_j` repeat."""
+    mean = run.metrics.get("power_w_mean")
+    if mean is None:
+        return None
+    return next((source for source in POWER_SOURCES if run.metrics.get(f"{source}_power_w_mean") == mean), None)

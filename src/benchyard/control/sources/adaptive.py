@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from benchyard.analysis.data.adaptive import wanted_runs
-from benchyard.analysis.data.view import ResultsView
 from benchyard.control.runs import Run
 from benchyard.control.sources.base import Additions, RunSource
 from benchyard.model.plan import Plan
@@ -105,5 +103,5 @@ def _has_adaptive_points(plan: Plan) -> bool:
 
 def _next_batch(plan: Plan, journal_state: JournalState, index: int, made: int, slots: int = 0) -> list[Run]:
     point = plan.points[index]
-    wanted = wanted_runs(ResultsView(Path(), plan, journal_state, ()), point, slots)
+    wanted = wanted_runs(plan, journal_state, point, slots)
     return [Run(point.run_id(repeat), index, repeat) for repeat in range(made + 1, wanted + 1)]
