@@ -56,6 +56,17 @@ def test_proposed_points_are_run_and_every_reader_shows_them(bench, campaign):
     assert len(list((bench.results / "definitions").iterdir())) == 1
 
 
+@pytest.mark.slow
+def test_the_commands_see_proposed_points(bench, campaign):
+    with climbing(3):
+        rows = bench.run()
+    assert "7 passed" in bench.cli("status", "results/c").stdout
+    assert "next=8" in bench.cli("logs", "results/c").stdout
+    assert rows[-1]["params"]["salt"] in bench.cli("summary", "results/c").stdout
+    bench.cli("clean", "results/c", "--keep-snapshots", 1)
+    assert bench.output(rows[-1]) == "built\nnext=8\n"
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_resume_neither_loses_nor_repeats_a_point(bench, campaign, stop):
     hold = bench.write("", "hold-4")

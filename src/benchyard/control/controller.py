@@ -34,7 +34,7 @@ from benchyard.control.events import (
 )
 from benchyard.control.needs.graph import NeedsGraph, is_stale
 from benchyard.control.needs.tracker import NeedsTracker
-from benchyard.control.placement.hosts import Host
+from benchyard.control.placement.hosts import JoinedHost
 from benchyard.control.placement.placer import Placed, Placer, Unplaceable
 from benchyard.control.placement.warmups import Warmup, Warmups
 from benchyard.control.retries import MAX_LOSSES, decide_retry, warmup_losses
@@ -342,7 +342,7 @@ class Controller:
         else:
             self._skip(decision.run, "infeasible", decision.reason)
 
-    def _order(self, run: Run, hosts: list[Host]) -> Send:
+    def _order(self, run: Run, hosts: list[JoinedHost]) -> Send:
         """Order the run, or first a warm-up in its place."""
         point = self.plan.points[run.point]
         settings = self.plan.run_settings[point.run_settings]

@@ -18,11 +18,11 @@ else:
     MetricValue = _Number | list[_Number] | dict[str, _Number | list[_Number]]
 
 
-class Tagged(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, frozen=True, gc=False):
+class TaggedRecord(msgspec.Struct, tag_field="is", tag=str.lower, omit_defaults=True, frozen=True, gc=False):
     """A record whose kind is stored in `is`. That is its class's name, so a renamed one needs an explicit `tag=`."""
 
 
-class Opened(Tagged, frozen=True):
+class Opened(TaggedRecord, frozen=True):
     """A `run` began. From here on the current runs are those of `definition`, and this is a new snapshot."""
 
     time: Moment
@@ -43,25 +43,25 @@ class Opened(Tagged, frozen=True):
     survey: str | None = None
 
 
-class Proposed(Tagged, frozen=True):
+class Proposed(TaggedRecord, frozen=True):
     """A point was added to the current definition's plan. Written before any of its runs is ordered."""
 
     point: NewPoint
 
 
-class Resurveyed(Tagged, frozen=True):
+class Resurveyed(TaggedRecord, frozen=True):
     """The last snapshot's survey is replaced by one that also has the programs which its runs have built."""
 
     survey: str
 
 
-class Named(Tagged, frozen=True):
+class Named(TaggedRecord, frozen=True):
     """A tag was set on the results as they stand here."""
 
     tag: str
 
 
-class Unnamed(Tagged, frozen=True):
+class Unnamed(TaggedRecord, frozen=True):
     """A tag was forgotten."""
 
     tag: str
@@ -99,7 +99,7 @@ class Target(msgspec.Struct, frozen=True, omit_defaults=True):
         return not self.login and not self.root
 
 
-class Leased(Tagged, frozen=True):
+class Leased(TaggedRecord, frozen=True):
     """A host or a scheduler's front end was obtained. Written before the agent is started."""
 
     lease: str
@@ -112,7 +112,7 @@ class Leased(Tagged, frozen=True):
     protocol: int = 0  # the version that its agents speak. See `agent.protocol.version`
 
 
-class Submitted(Tagged, frozen=True):
+class Submitted(TaggedRecord, frozen=True):
     """Written before `count` jobs of this name are asked of a scheduler, whether or not that then goes through."""
 
     lease: str
@@ -124,14 +124,14 @@ class Submitted(Tagged, frozen=True):
     time: Moment
 
 
-class Met(Tagged, frozen=True):
+class Met(TaggedRecord, frozen=True):
     """A host on which a batch job has started."""
 
     host: str
     facts: dict[str, Any]
 
 
-class Released(Tagged, frozen=True):
+class Released(TaggedRecord, frozen=True):
     """A lease was given back."""
 
     lease: str
@@ -148,13 +148,13 @@ class Attempt(msgspec.Struct, frozen=True, array_like=True, gc=False):
     leases: tuple[str, ...]
 
 
-class Ordered(Tagged, frozen=True):
+class Ordered(TaggedRecord, frozen=True):
     """Written before the orders are sent."""
 
     attempts: list[Attempt]
 
 
-class Began(Tagged, frozen=True):
+class Began(TaggedRecord, frozen=True):
     """An attempt started. Left out if its end is reported at the same time."""
 
     id: str
@@ -164,13 +164,13 @@ class Began(Tagged, frozen=True):
     job: str | None = None
 
 
-class Withdrawn(Tagged, frozen=True):
+class Withdrawn(TaggedRecord, frozen=True):
     """These runs' ordered attempts never began."""
 
     ids: list[str]
 
 
-class Ended(Tagged, frozen=True):
+class Ended(TaggedRecord, frozen=True):
     """An attempt's outcome. A second record for the same attempt is a new verdict on it."""
 
     id: str
@@ -201,7 +201,7 @@ class Ended(Tagged, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-class Late(Tagged, frozen=True):
+class Late(TaggedRecord, frozen=True):
     """What a host reported of an attempt that had been given up for lost. It is kept, but counts for nothing."""
 
     id: str
@@ -212,14 +212,14 @@ class Late(Tagged, frozen=True):
     dir: str | None
 
 
-class Losses(Tagged, frozen=True):
+class Losses(TaggedRecord, frozen=True):
     """How many lost attempts and warm-ups count against a run so far."""
 
     id: str
     count: int
 
 
-class Reset(Tagged, frozen=True):
+class Reset(TaggedRecord, frozen=True):
     """These runs' attempts so far no longer count."""
 
     ids: list[str]

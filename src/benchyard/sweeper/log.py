@@ -19,11 +19,11 @@ import msgspec
 from benchyard.errors import ResultsError
 from benchyard.store.log import Log
 from benchyard.sweeper.locks import set_lock
-from benchyard.sweeper.state import Mark, SweepState
+from benchyard.sweeper.state import PointMark, SweepState
 
 logger = logging.getLogger("benchyard")
 _HEADER = b'{"benchyard_sweep":1}\n'
-_decoder = msgspec.json.Decoder(Mark)
+_decoder = msgspec.json.Decoder(PointMark)
 
 
 class SweepLog:
@@ -60,7 +60,7 @@ class SweepLog:
                 with self._explain_errors():
                     set_lock(self._log.fileno(), self._log.path, "unlock")
 
-    def write(self, marks: Sequence[Mark]) -> None:
+    def write(self, marks: Sequence[PointMark]) -> None:
         """Marks take effect by being read back, so a write that is cut short cannot leave us out of step."""
         assert self._is_locked
         if not marks:

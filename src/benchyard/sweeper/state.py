@@ -12,7 +12,7 @@ Spelling = str | tuple[str, ...]
 Key = tuple[tuple[str, Spelling], ...]
 
 
-class Mark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+class PointMark(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A record of the log. It has all that is known of a point, so that reading one twice does no harm."""
 
     point: dict[str, Spelling]
@@ -32,7 +32,7 @@ class SweepState:
 
     def restart(self) -> None:
         """Forget all marks, before the log is read from the top."""
-        self._marks: dict[Key, Mark] = {}
+        self._marks: dict[Key, PointMark] = {}
         # The queue only grows: a point that becomes pending joins its end, and its earlier entries are stepped over.
         self._queue = list(self._keys)
         # The position in the queue of each pending point.
@@ -41,11 +41,11 @@ class SweepState:
         self._head = 0
         # The same for the points that pass a test, by the test's cache key.
         self._heads_by_test: dict[str, int] = {}
-        self.running: dict[Key, Mark] = {}
+        self.running: dict[Key, PointMark] = {}
         self.counts: dict[State, int] = dict.fromkeys(STATES, 0)
         self.counts["pending"] = len(self._queue)
 
-    def apply(self, mark: Mark) -> None:
+    def apply(self, mark: PointMark) -> None:
         key = tuple(mark.point.items())
         if key not in self._keys:
             return  # it belongs to another worker's sweep
@@ -64,8 +64,8 @@ class SweepState:
         mark = self._marks.get(key)
         return mark.state if mark else "pending"
 
-    def mark(self, key: Key) -> Mark:
-        return self._marks.get(key) or Mark(dict(key), "pending")
+    def mark(self, key: Key) -> PointMark:
+        return self._marks.get(key) or PointMark(dict(key), "pending")
 
     def first_pending(self) -> Key | None:
         self._head = self._scan(self._head)

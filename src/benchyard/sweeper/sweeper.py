@@ -14,7 +14,7 @@ from benchyard.campaign.field_types import checked
 from benchyard.errors import InputError, Place, unknown
 from benchyard.sweeper.log import SweepLog
 from benchyard.sweeper.points import Point, by_key, checked_point, expand, key_of, label
-from benchyard.sweeper.state import STATES, Key, Mark, State, SweepState
+from benchyard.sweeper.state import STATES, Key, PointMark, State, SweepState
 from benchyard.text import quantities, values
 from benchyard.text.expressions import Expression
 
@@ -24,7 +24,7 @@ MAX_LOSSES = 5
 
 
 class Sweeper:
-    """Hands out each point of a sweep to one worker at a time, and remembers in the folder `path` how it ended.
+    """Gives each point of a sweep to one worker at a time, and remembers in the folder `path` how it ended.
 
     Give `params`, as in a campaign, or `points`, a dict for each. A point that fails is tried `retries` more times.
     """
@@ -130,7 +130,7 @@ class Sweeper:
         with self._log.locked():
             self._reclaim()
             keys = [key for key in self._points if self._state.state(key) in chosen]
-            self._log.write([Mark(dict(key), "pending") for key in keys])
+            self._log.write([PointMark(dict(key), "pending") for key in keys])
         return len(keys)
 
     def points(self, state: str | None = None) -> list[Point]:

@@ -32,7 +32,7 @@ class _Load(Struct, gc=False):
 
 
 @dataclass(slots=True, eq=False)
-class Host:
+class JoinedHost:
     """A lease that has joined: a host, or a scheduler that finds hosts itself. See `Joined` and `HostSize`."""
 
     lease: str
@@ -69,12 +69,12 @@ class JoinedHosts:
     def __init__(self, limits: SiteLimits, most_runs: int | None) -> None:
         self._limits = limits
         self._most_runs = most_runs
-        self.by_lease: dict[str, Host] = {}
+        self.by_lease: dict[str, JoinedHost] = {}
         # Leases on which a run, other than a warm-up, has been ordered.
         self._used: set[str] = set()
         self._draining: set[str] = set()
         # For each site, the hosts that may take an order. One that cannot is left out until a run ends on it.
-        self._candidates: defaultdict[str | None, OrderedDict[Host, None]] = defaultdict(OrderedDict)
+        self._candidates: defaultdict[str | None, OrderedDict[JoinedHost, None]] = defaultdict(OrderedDict)
         self._machines: dict[str | None, set[str]] = {}
         self._orders_on_machine: Counter[str] = Counter()
         # For each ordered run, on how many hosts.
@@ -86,7 +86,7 @@ class JoinedHosts:
         """The host begins with no load, also if it had joined before."""
         earlier = self.by_lease.get(event.lease)
         size = event.size
-        host = Host(
+        host = JoinedHost(
             event.lease,
             event.site,
             event.machine,
@@ -127,7 +127,7 @@ class JoinedHosts:
         if host and host.queue:
             host.begun.add(attempt.id)
 
-    def take(self, host: Host, run_id: str, resources: Resources, expected_s: float | None) -> None:
+    def take(self, host: JoinedHost, run_id: str, resources: Resources, expected_s: float | None) -> None:
         """A run of unknown length counts as long, so that nothing is ordered behind it."""
         share = host.share(resources)
         expected_s = AHEAD_S if expected_s is None else max(expected_s, _SHORTEST_RUN_S)
@@ -162,7 +162,7 @@ class JoinedHosts:
             return True
         return lease in self._draining
 
-    def taking_orders(self, leases: Iterable[str]) -> list[Host]:
+    def taking_orders(self, leases: Iterable[str]) -> list[JoinedHost]:
         """The hosts of those leases that have joined, and are not paused."""
         hosts = [self.by_lease[lease] for lease in leases if lease in self.by_lease]
         return [host for host in hosts if not host.paused]
@@ -192,7 +192,7 @@ class JoinedHosts:
 
     def find(
         self, site: str, resources: Resources, expected_s: float | None, reserved: set[str], trusted: set[str]
-    ) -> list[Host] | None:
+    ) -> list[JoinedHost] | None:
         """Hosts for a run that should take `expected_s`, if that is known. It gets none of the `reserved` machines.
 
         The first choice is hosts with room now. The second, for a short run, is a busy host that will soon have room.
@@ -203,10 +203,10 @@ class JoinedHosts:
             return None
         wanted = resources.nodes or self._limits.host_counts[site]
         is_at_cap = self._most_runs is not None and len(self._host_counts) - self._ordered_ahead >= self._most_runs
-        free: list[Host] = []
-        soonest_free: Host | None = None
-        schedulers: list[Host] = []
-        exhausted: list[Host] = []
+        free: list[JoinedHost] = []
+        soonest_free: JoinedHost | None = None
+        schedulers: list[JoinedHost] = []
+        exhausted: list[JoinedHost] = []
         passed_over = 0
         for passed_over, host in enumerate(candidates):
             if wanted == 1 and passed_over >= _CHOICES and (free or soonest_free):
@@ -240,13 +240,15 @@ class JoinedHosts:
             del candidates[host]
         return _choose(free, soonest_free, schedulers, wanted)
 
-    def _is_exhausted(self, host: Host, is_full: bool, expected_s: float | None) -> bool:
+    def _is_exhausted(self, host: JoinedHost, is_full: bool, expected_s: float | None) -> bool:
         """Whether the host takes no order until a run ends on it, or it joins again."""
         if host.paused or (host.dedicated_to and self.is_draining(host.lease)):
             return True
         return is_full and host.backlog_s + (expected_s or _SHORTEST_RUN_S) > AHEAD_S * host.capacity.slots
 
-    def _may_order_ahead(self, host: Host, resources: Resources, expected_s: float | None, trusted: set[str]) -> bool:
+    def _may_order_ahead(
+        self, host: JoinedHost, resources: Resources, expected_s: float | None, trusted: set[str]
+    ) -> bool:
         """Where there is a choice, only trusted machines get such orders: a broken one would fail them all at once."""
         if expected_s is None or host.backlog_s + expected_s > AHEAD_S * host.capacity.slots:
             return False
@@ -254,7 +256,7 @@ class JoinedHosts:
             return False
         return self._can_ever_hold(host, resources)
 
-    def _can_ever_hold(self, host: Host, resources: Resources) -> bool:
+    def _can_ever_hold(self, host: JoinedHost, resources: Resources) -> bool:
         if host.queue:
             return not self._limits.is_refused(host.site, host.member, resources)
         if host.dedicated_to:
@@ -262,7 +264,9 @@ class JoinedHosts:
         return not host.capacity.shortage(resources.cpus, resources.gpus, resources.memory_bytes)
 
 
-def _choose(free: list[Host], soonest_free: Host | None, schedulers: list[Host], wanted: int) -> list[Host] | None:
+def _choose(
+    free: list[JoinedHost], soonest_free: JoinedHost | None, schedulers: list[JoinedHost], wanted: int
+) -> list[JoinedHost] | None:
     if len(free) >= wanted:
         chosen = _least_loaded(free, wanted)
         if chosen:
@@ -274,11 +278,11 @@ def _choose(free: list[Host], soonest_free: Host | None, schedulers: list[Host],
     return None
 
 
-def _least_loaded(hosts: list[Host], wanted: int) -> list[Host] | None:
+def _least_loaded(hosts: list[JoinedHost], wanted: int) -> list[JoinedHost] | None:
     """That many hosts of one member. They come in the site's order, which makes its first host the master."""
     if len(hosts) == 1 and wanted == 1:
         return hosts
-    by_member: dict[str, list[Host]] = {}
+    by_member: dict[str, list[JoinedHost]] = {}
     for host in sorted(hosts, key=lambda host: (len(host.load), host.place)):
         chosen = by_member.setdefault(host.member, [])
         chosen.append(host)
@@ -287,19 +291,19 @@ def _least_loaded(hosts: list[Host], wanted: int) -> list[Host] | None:
     return None
 
 
-def _rotate(hosts: OrderedDict[Host, None], count: int) -> None:
+def _rotate(hosts: OrderedDict[JoinedHost, None], count: int) -> None:
     """Move the first hosts to the back, so that the next search begins with others."""
     for _ in range(count):
         hosts.move_to_end(next(iter(hosts)))
 
 
-def _waiting_beyond_begun(scheduler: Host) -> int:
+def _waiting_beyond_begun(scheduler: JoinedHost) -> int:
     """This is least for the scheduler that starts its jobs most readily."""
     waiting = len(scheduler.load) - len(scheduler.begun)
     return waiting - len(scheduler.begun)
 
 
-def _scheduler_wants_more(scheduler: Host, expected_s: float | None) -> bool:
+def _scheduler_wants_more(scheduler: JoinedHost, expected_s: float | None) -> bool:
     """Outside a pool a scheduler gets every order, so that its jobs can do without us."""
     if not scheduler.member:
         return True

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from benchyard.control.events import AllocationFailed, Joined, Surveyed
 from benchyard.control.placement.host_health import HostHealth
-from benchyard.control.placement.hosts import Host, JoinedHosts
+from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
 from benchyard.control.placement.queue import RunQueue
 from benchyard.control.placement.site_limits import SiteLimits
 from benchyard.control.placement.warmups import Warmups
@@ -22,7 +22,7 @@ class Placed(Struct, gc=False):
     """The run is to be ordered on these hosts, which are in rank order."""
 
     run: Run
-    hosts: list[Host]
+    hosts: list[JoinedHost]
 
 
 class Unplaceable(Struct, gc=False):

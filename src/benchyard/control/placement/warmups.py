@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from benchyard.control.placement.hosts import Host
+from benchyard.control.placement.hosts import JoinedHost
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, digest
 from benchyard.model.records import Attempt
@@ -52,19 +52,19 @@ class Warmups:
         self._made += 1
         return Run(digest(f"{self._salt}:{self._made}".encode()), point, repeat)
 
-    def is_cold(self, run: Run, hosts: list[Host]) -> bool:
+    def is_cold(self, run: Run, hosts: list[JoinedHost]) -> bool:
         """Whether a warm-up must come before this run on these hosts. On a scheduler, the job sees to that."""
         count = self._plan.settings_of(self._plan.points[run.point]).warmup
         if not count or run.is_warmup or hosts[0].queue:
             return False
         return self._done[_point_on(run, hosts)] < count
 
-    def is_warming(self, run: Run, hosts: list[Host]) -> bool:
+    def is_warming(self, run: Run, hosts: list[JoinedHost]) -> bool:
         """Whether the run's point has a warm-up under way on these hosts."""
         warms = _point_on(run, hosts)
         return any(warmup.warms == warms for warmup in self.under_way.values())
 
-    def start(self, run: Run, attempt: Attempt, hosts: list[Host], next_run: Run | None) -> None:
+    def start(self, run: Run, attempt: Attempt, hosts: list[JoinedHost], next_run: Run | None) -> None:
         self.under_way[run.id] = Warmup(run, attempt, _point_on(run, hosts), next_run)
 
     def finish(self, run_id: str) -> Warmup:
@@ -74,5 +74,5 @@ class Warmups:
         return warmup
 
 
-def _point_on(run: Run, hosts: list[Host]) -> _PointOnMachines:
+def _point_on(run: Run, hosts: list[JoinedHost]) -> _PointOnMachines:
     return _PointOnMachines(run.point, tuple([host.machine for host in hosts]))

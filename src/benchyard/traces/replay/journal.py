@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from benchyard.errors import ResultsError
-from benchyard.model.records import Tagged, Target
+from benchyard.model.records import TaggedRecord, Target
 from benchyard.store.log import Log
 from benchyard.traces.model import TraceJob, Unit
 
@@ -31,7 +31,7 @@ class ReplayHost(NamedTuple):
         return self.gpus if unit == "gpu" else self.cpus
 
 
-class ReplayBegun(Tagged, frozen=True, tag="begun"):
+class ReplayBegun(TaggedRecord, frozen=True, tag="begun"):
     """The first record: what is replayed, and where."""
 
     format: int
@@ -46,21 +46,21 @@ class ReplayBegun(Tagged, frozen=True, tag="begun"):
     hosts: tuple[ReplayHost, ...]
 
 
-class ClockStarted(Tagged, frozen=True, tag="started"):
+class ClockStarted(TaggedRecord, frozen=True, tag="started"):
     """The clock runs: at `epoch` on the front end, the trace was at `time_s`."""
 
     epoch: float
     time_s: float
 
 
-class JobSubmitting(Tagged, frozen=True, tag="submitting"):
+class JobSubmitting(TaggedRecord, frozen=True, tag="submitting"):
     """Written before a job is submitted, whether or not that then goes through."""
 
     job: int
     time_s: float
 
 
-class JobSubmitted(Tagged, frozen=True, tag="submitted"):
+class JobSubmitted(TaggedRecord, frozen=True, tag="submitted"):
     """The scheduler has the job, under this id. A later record may give it another."""
 
     job: int
@@ -68,7 +68,7 @@ class JobSubmitted(Tagged, frozen=True, tag="submitted"):
     id: str
 
 
-class JobOver(Tagged, frozen=True, tag="over"):
+class JobOver(TaggedRecord, frozen=True, tag="over"):
     """A job has left the queue. One that we have stopped is due again, for the rest of its duration."""
 
     job: int
@@ -80,13 +80,13 @@ class JobOver(Tagged, frozen=True, tag="over"):
     reason: str = ""
 
 
-class ReplayHalting(Tagged, frozen=True, tag="halting"):
+class ReplayHalting(TaggedRecord, frozen=True, tag="halting"):
     """Written before the jobs are cancelled. The clock stands still from here."""
 
     time_s: float
 
 
-class ReplayHalted(Tagged, frozen=True, tag="halted"):
+class ReplayHalted(TaggedRecord, frozen=True, tag="halted"):
     """Nothing of ours is in the queue."""
 
 
