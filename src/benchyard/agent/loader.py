@@ -5,9 +5,8 @@ from __future__ import annotations
 import marshal
 import sys
 from binascii import a2b_base64
-from importlib._bootstrap_external import MAGIC_NUMBER
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 
 PACKAGE = "benchyard_agent"
 # The module whose `main` plays each role.
@@ -21,7 +20,10 @@ _ROLES = {
 
 
 class _Importer:
-    """A module is its text, its bytecode, or both after the mark of the Python that can read the bytecode."""
+    """Imports the package's modules from `sources`, where each is under its path in the package.
+
+    A module is its text; or its bytecode; or the magic number of a Python, the bytecode for that one, and the text.
+    """
 
     def __init__(self, sources: dict[str, str | bytes | tuple[bytes, bytes, str]]) -> None:
         self._sources = sources
@@ -35,28 +37,35 @@ class _Importer:
         is_package = path_in_package.endswith("__init__.py")
         return ModuleSpec(name, self, is_package=is_package)  # type: ignore[arg-type]
 
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        exec(self._code_of(self._path_of(module.__name__)), module.__dict__)
+
     def _path_of(self, name: str) -> str:
         parts = name.split(".")[1:]
         as_package = "/".join([*parts, "__init__.py"])
         return as_package if as_package in self._sources else "/".join(parts) + ".py"
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        name = self._path_of(module.__name__)
-        source = self._sources[name]
+    def _code_of(self, path: str) -> CodeType:
+        source = self._sources[path]
         if isinstance(source, tuple):
-            source = source[1] if source[0] == MAGIC_NUMBER else source[2]
+            from importlib.util import MAGIC_NUMBER
+
+            magic_number, bytecode, text = source
+            source = bytecode if magic_number == MAGIC_NUMBER else text
         if isinstance(source, str):
-            code = compile(source, f"benchyard/agent/{name}", "exec")
-        else:
-            code = marshal.loads(a2b_base64(source))
-        exec(code, module.__dict__)
+            return compile(source, f"benchyard/agent/{path}", "exec")
+        code: CodeType = marshal.loads(a2b_base64(source))
+        return code
 
 
 def boot(sources: dict[str, str | bytes | tuple[bytes, bytes, str]], shipped: bytes | None) -> None:
-    """Be the relay when read from a connection, which gives `shipped`; as a file, what the arguments say."""
+    """Be the relay when read from a connection, which gives `shipped`.
+
+    As a file, the arguments are a path and perhaps a role. The worker has further words of its own in its place.
+    """
     sys.meta_path.insert(0, _Importer(sources))
     if shipped:
         role = "relay"

@@ -1,4 +1,4 @@
-"""The hosts of a batch job as the foreman sees them, and the attempts under way on them."""
+"""The hosts of a batch job, as its job runner sees them: starting an agent on each, and finding room for an order."""
 
 from __future__ import annotations
 
@@ -9,51 +9,109 @@ import socket
 import subprocess
 import time
 import traceback
-from typing import Sequence
+from typing import TYPE_CHECKING, Mapping, Sequence
 
-from ..protocol import folders, wire
-from ..protocol.wire import Channel, Message
-from ..rules.barrier import Barrier
-from ..rules.capacity import Capacity, Share
+from ..protocol import wire
+from ..protocol.wire import Channel
+from ..rules.capacity import Capacity, Takes
 from ..service import pipe_agent
+
+if TYPE_CHECKING:
+    from ..protocol.job_config import ConfiguredEvent, JobConfig, PipeEvent, PipeOrder
 
 
 class JobHost:
-    """One host's agent. It has a `capacity` once it has settled in."""
+    """The agent on one of a job's hosts."""
 
-    def __init__(self, name: str, pid: int, channel: Channel) -> None:
-        self.name = name
-        self.pid = pid
+    def __init__(self, name: str, pid: int, channel: Channel[PipeOrder, PipeEvent]) -> None:
+        self.name = name  # the scheduler's
         self.channel = channel
-        self.capacity: Capacity | None = None
-        self.facts: Message = {}
-        self.ports: list[int] = []
-        self.job_gpus = 0
-        self.load = 0
+        self._pid = pid  # of the agent, or of the launcher that leads to it
         self.heard_at = time.monotonic()
+        self.attempt_count = 0
+        # The rest is known once the agent is configured.
+        self.is_configured = False
+        self.capacity = Capacity(0, 0, 0, 0)
+        self.hostname = ""  # its own
+        self.job_gpus = 0
+        self._ports: list[int] = []
 
-    def share(self, order: Message) -> Share:
-        assert self.capacity
-        return self.capacity.share(*order.get("takes", (0, 0, 0, False)))
+    def on_configured(self, event: ConfiguredEvent, gpus_asked_for: int) -> None:
+        gpus = max(event["gpu_count"], gpus_asked_for)
+        self.is_configured = True
+        self.capacity = Capacity(event["slots"], event["cpus"], gpus, event["memory_bytes"])
+        self.hostname = event["facts"]["hostname"]
+        self.job_gpus = event["job_gpus"]
+        self._ports = event["ports"]
 
-    def dismiss(self, patience_s: float) -> None:
-        """A launcher whose host has died may never notice."""
+    def next_port(self) -> int:
+        """The one that was used longest ago."""
+        port = self._ports.pop(0)
+        self._ports.append(port)
+        return port
+
+    def shortage(self, takes: Takes) -> str | None:
+        """Why a run would not fit even if the host were idle."""
+        return self.capacity.shortage(takes.cpus, takes.gpus, takes.memory_bytes)
+
+    def has_room(self, takes: Takes) -> bool:
+        if self.attempt_count and not self.capacity.fits(self.capacity.share(*takes)):
+            return False
+        return not self.shortage(takes)
+
+    def take(self, takes: Takes) -> None:
+        self.capacity.take(self.capacity.share(*takes))
+        self.attempt_count += 1
+
+    def give_back(self, takes: Takes) -> None:
+        self.capacity.give_back(self.capacity.share(*takes))
+        self.attempt_count -= 1
+
+    def stop(self, limit_s: float) -> None:
+        """Have the agent leave. It is killed after `limit_s`, since a launcher whose host has died may never notice."""
         self.channel.send({"do": "leave"})
-        deadline = time.monotonic() + patience_s
+        deadline = time.monotonic() + limit_s
         with contextlib.suppress(OSError):
-            while not os.waitpid(self.pid, os.WNOHANG)[0]:
+            while not os.waitpid(self._pid, os.WNOHANG)[0]:
                 if time.monotonic() > deadline:
-                    os.kill(self.pid, signal.SIGKILL)
+                    os.kill(self._pid, signal.SIGKILL)
                     return
                 time.sleep(0.005)
 
 
-def start_here(name: str, lease: str) -> JobHost:
-    ours, theirs = (end.detach() for end in socket.socketpair())
+def own_host(names: Sequence[str]) -> str:
+    """Which of a job's hosts we are on. A scheduler starts the script on the first, unless the names say otherwise."""
+    short_name = socket.gethostname().partition(".")[0]
+    for name in names:
+        if name.partition(".")[0] == short_name:
+            return name
+    return names[0]
+
+
+def start_agents(names: Sequence[str], config: JobConfig, lease: str) -> list[JobHost]:
+    launchers = config.get("launchers") or _launchers_within_job(names, config["launcher"])
+    # Ours is forked before there are any pipes for it to inherit.
+    hosts = {name: _fork_agent(name, lease) for name in names if not launchers[name]}
+    for name in names:
+        if launchers[name]:
+            hosts[name] = _launch_agent(name, launchers[name], config["first_line"])
+    return [hosts[name] for name in names]
+
+
+def _launchers_within_job(names: Sequence[str], launcher: Sequence[str]) -> Mapping[str, list[str]]:
+    launchers = {name: [word.replace("{host}", name) for word in launcher] for name in names}
+    launchers[own_host(names)] = []
+    return launchers
+
+
+def _fork_agent(name: str, lease: str) -> JobHost:
+    our_socket, their_socket = socket.socketpair()
+    ours = our_socket.detach()
+    theirs = their_socket.detach()
     pid = os.fork()
     if not pid:
         try:
-            os.setsid()  # a signal to the job's group reaches the foreman alone, who then stops us in order
+            os.setsid()  # a signal to the job's group reaches the job runner alone, which then stops us in order
             os.close(ours)
             pipe_agent.serve(lease, Channel(theirs))
         except BaseException:
@@ -64,112 +122,36 @@ def start_here(name: str, lease: str) -> JobHost:
     return JobHost(name, pid, Channel(ours))
 
 
-def start_there(name: str, launcher: Sequence[str], first_line: str) -> JobHost:
+def _launch_agent(name: str, launcher: Sequence[str], first_line: str) -> JobHost:
     """As over ssh, the launcher starts only `sh`, so it does not matter how it quotes."""
-    (their_input, our_output), (our_input, their_output) = os.pipe(), os.pipe()
+    their_input, our_output = os.pipe()
+    our_input, their_output = os.pipe()
     try:
         process = subprocess.Popen([*launcher, "sh"], stdin=their_input, stdout=their_output, start_new_session=True)
     finally:
         os.close(their_input)
         os.close(their_output)
-    process.returncode = 0  # it is ours to wait for
+    process.returncode = 0  # so that `subprocess` leaves the waiting to us
     with contextlib.suppress(BrokenPipeError):  # the end of its output says as much
         wire.write_all(our_output, os.fsencode(first_line))
     return JobHost(name, process.pid, Channel(our_input, our_output))
 
 
-def place(members: Sequence[JobHost], order: Message) -> list[JobHost] | None:
-    """The least loaded hosts that have room now, in the job's order."""
-    roomy = [each for each in members if each.capacity and (not each.load or each.capacity.fits(each.share(order)))]
-    roomy = [each for each in roomy if not lack([each], {**order, "nodes": 1})]
-    wanted = order["nodes"]
-    chosen = sorted(roomy, key=lambda each: each.load)[:wanted]
-    return [each for each in members if each in chosen] if len(chosen) == wanted else None
-
-
-def lack(members: Sequence[JobHost], order: Message) -> str | None:
-    """Why these hosts could not hold the order even when idle."""
-    reasons = [each.capacity.shortage(*order.get("takes", (0, 0, 0))[:3]) for each in members if each.capacity]
-    wanted = order["nodes"]
-    if reasons.count(None) >= wanted:
+def place(hosts: Sequence[JobHost], takes: Takes, count: int) -> list[JobHost] | None:
+    """The `count` least loaded hosts that have room now, in the job's order."""
+    with_room = [host for host in hosts if host.has_room(takes)]
+    if len(with_room) < count:
         return None
-    return next(filter(None, reasons), f"needs {wanted} hosts, but the job has {len(members)}")
+    chosen = sorted(with_room, key=lambda host: host.attempt_count)[:count]
+    return [host for host in hosts if host in chosen]
 
 
-class Work:
-    """An attempt on its hosts, after any warm-ups. `result` is its `ended` event, once every host has ended."""
-
-    def __init__(self, order: Message, members: list[JobHost], warmups: list[Message], root: str) -> None:
-        self.order = order
-        self.members = members
-        self._root = root
-        self.began_at = time.monotonic()
-        self.result: Message | None = None
-        self.cold: str | None = None
-        self._steps = [*warmups, order]
-        self._cancelled = False
-        for each in members:
-            assert each.capacity
-            each.capacity.take(each.share(order))
-            each.load += 1
-        self._start_step()
-
-    def _start_step(self) -> None:
-        # A warm-up goes under the attempt's name, so that a cancellation finds it.
-        self._step = step = {**self._steps.pop(0), "id": self.order["id"], "n": self.order["n"], "shared": True}
-        self._meeting = Barrier(self.order["id"], self.order["n"], self.members)
-        self._parts: dict[JobHost, Message] = {}
-        if "port" in step or self.members[1:]:
-            ports = self.members[0].ports
-            ports.append(ports.pop(0))
-            step["port"] = ports[-1]
-        if self.members[1:]:
-            step["hosts"] = [each.name for each in self.members]
-            step["hostnames"] = [each.facts["hostname"] for each in self.members]
-        for rank, each in enumerate(self.members):
-            each.channel.send({**step, "rank": rank} if self.members[1:] else step)
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        self._tell("cancel")
-
-    def _tell(self, word: str | None) -> None:
-        for each in self.members:
-            if each not in self._parts:
-                each.channel.send({"do": word, "id": self.order["id"], "n": self.order["n"]})
-
-    def hear(self, source: JobHost, event: Message) -> None:
-        if event["is"] == "ended":
-            self._parts.setdefault(source, event)
-            word = self._meeting.note_ended(source, event.get("cause"))
-        elif event["is"] == "ran":
-            word = self._meeting.note_ran(source, event["failed"])
-        else:
-            word = self._meeting.note_ready(source, event["failed"])
-        if word:
-            self._tell(word["do"])
-        if len(self._parts) == len(self.members):
-            self._end_step([self._parts[each] for each in self.members])
-
-    def _end_step(self, parts: list[Message]) -> None:
-        folder = os.path.join(self._root, self._step["dir"])
-        causes = {part.get("cause") for part in parts}
-        if self._steps:
-            folders.remove(folder)
-            self.cold = self.cold or next((part["detail"] for part in parts if "cause" in part), None)
-            if not self._cancelled and causes.isdisjoint(("lost", "cancelled", "full")):
-                self._start_step()
-                return
-            self.cold = None
-            parts = [{**part, "cause": part.get("cause", "cancelled"), "kept": False} for part in parts]
-            parts = [{name: part[name] for name in part if name not in ("metrics", "sizes")} for part in parts]
-        self.result = parts[0]
-        if parts[1:]:
-            sizes = {name: size for part in parts for name, size in part.pop("sizes", {}).items()}
-            self.result = {"is": "ended", "id": self.order["id"], "n": self.order["n"], "parts": parts}
-            self.result["sizes"] = {**folders.sizes(folder), **sizes}
-        self.result["hosts"] = [each.name for each in self.members]
-        for each in self.members:
-            assert each.capacity
-            each.capacity.give_back(each.share(self.order))
-            each.load -= 1
+def shortage(hosts: Sequence[JobHost], takes: Takes, count: int) -> str | None:
+    """Why `count` of these hosts could not hold a run even when idle."""
+    reasons = [host.shortage(takes) for host in hosts]
+    if reasons.count(None) >= count:
+        return None
+    for reason in reasons:
+        if reason:
+            return reason
+    return f"needs {count} hosts, but the job has {len(hosts)}"

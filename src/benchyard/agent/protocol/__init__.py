@@ -7,6 +7,7 @@
     requests          to a relay, and its `replies`
     notices           what a relay sends unasked
     agent_link        between a relay and an agent
+    registry_entries  among the agents on one host
     layout            the files of a lease
     version           which of these stay the same from one release to the next
 

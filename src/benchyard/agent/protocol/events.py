@@ -142,7 +142,7 @@ class ColdEvent(_IsCold, AboutAttempt):
 class LeftEvent(_IsLeft):
     """A job runner has ended. This is the last line of its log, unless it was killed outright."""
 
-    cause: LeaveReason | None  # why
+    cause: LeaveReason  # why
     detail: str | None  # for a signal or a fault, that in words
 
 

@@ -11,9 +11,6 @@ from typing import TYPE_CHECKING, Any, Generic, Iterator, Mapping, TypeVar
 from .layout import PROGRAM as PROGRAM  # TEMPORARY
 
 Message = Any  # TEMPORARY
-ORDERS = "orders.jsonl"  # TEMPORARY
-EVENTS = "events.jsonl"  # TEMPORARY
-CARD = "agent.json"  # TEMPORARY
 
 if TYPE_CHECKING:  # TEMPORARY
     import typing_extensions
@@ -130,3 +127,11 @@ class Channel(Generic[Sent, Received]):
 
     def close(self) -> None:
         os.close(self.reader)
+
+
+def take_standard_streams() -> Channel[Any, Any]:
+    """Make a channel of standard input and output. From then on, whatever is printed goes to standard error."""
+    channel: Channel[Any, Any] = Channel(os.dup(0), os.dup(1))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return channel

@@ -6,7 +6,7 @@ An environment is sent to each process once, and is then named by its number.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Dict, List, Literal, TypedDict, Union
+from typing import TYPE_CHECKING, Dict, List, Literal, TypedDict, Union, final
 
 from .events import BarrierEvent, EndedEvent
 from .orders import BarrierOrder, ContainerSettings, Preparation, RunOrder
@@ -95,6 +95,7 @@ class InterruptOrder(TypedDict):
     do: Literal["cancel"]
 
 
+@final
 class Prepared(TypedDict):
     """What a preparation gives. See `WorkerOrder` for the keys that go there."""
 
@@ -105,6 +106,7 @@ class Prepared(TypedDict):
     exported: list[str]
 
 
+@final
 class Contained(TypedDict):
     """A container that has started."""
 
@@ -114,6 +116,7 @@ class Contained(TypedDict):
     owner: NotRequired[list[int]]  # see `WorkerOrder`
 
 
+@final
 class Unprepared(TypedDict):
     """What a preparation or a container gives when it fails."""
 
@@ -160,6 +163,7 @@ class MonitorAnswer(TypedDict):
     gone: NotRequired[bool]  # the agent answers, because the process has died
     cause: NotRequired[str]  # to `prepare`, if tuning failed: as in an `ended` event
     detail: NotRequired[str]  # with `cause`
+    finished: NotRequired[bool]  # to `finish`: the process is free for another attempt
     faults: NotRequired[list[str]]  # to `finish`: as in an `ended` event
     samples: NotRequired[str]  # to `finish`: the name of the file of samples, in the lease's folder
     shared: NotRequired[bool]  # with `samples`: whether host-wide monitors may include other work

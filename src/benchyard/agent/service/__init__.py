@@ -1,1 +1,1 @@
-"""The agent process, which gives each order a slot and a worker."""
+"""The agent on one host: it gives orders their slots, and has its own processes carry them out."""

@@ -3,353 +3,220 @@
 from __future__ import annotations
 
 import abc
-import collections
 import os
 import selectors
 import signal
-import time
-from typing import Any, Callable, MutableSequence
+import socket
+from typing import TYPE_CHECKING, Callable
 
 from ..files import masking, secrets
-from ..protocol.wire import Message
-from ..rules.capacity import Capacity, Share
-from ..rules.placeholders import late_names
+from ..protocol.enclosing import CAMPAIGNS_VARIABLE
 from ..system import processes
-from ..system.cores import Cores
-from ..system.processes import wake_on_signals
 from ..tuning import tuning_lock
+from .children import Children
+from .environments import Environments
+from .held_attempt import HeldAttempt
+from .monitor_pool import MonitorPool
 from .preparations import Preparations
 from .registry import WAKE_SIGNAL
-from .sharing import CAMPAIGNS_VARIABLE, Sharing
-from .worker_pool import Worker, WorkerPool, last_words
+from .slots import Slots
+from .worker_pool import Worker, WorkerPool
+
+if TYPE_CHECKING:
+    from ..protocol.events import EndedEvent, HostLogEvent
+    from ..protocol.orders import AboutAttempt, AgentSetup, BarrierOrder, CancelOrder, Order
+    from ..protocol.worker_messages import FromWorker
 
 _POLL_S = 1.0
-_PUTTING_BACK_S = 30.0
-
-
-class HeldAttempt:
-    """An order that holds a slot. It is `meeting` or `asking` while it waits for other hosts or its steward."""
-
-    def __init__(self, order: Message, share: Share, claim: Message) -> None:
-        self.order = order
-        self.share = share
-        self.claim = claim  # what it holds, as other campaigns see it
-        self.gpus: list[str] = claim["gpus"]
-        self.worker: Worker | None = None
-        self.steward: Worker | None = None
-        self.meeting = False
-        self.asking = False
-        self.crowded = False
-        self.cancelled = False
 
 
 class Agent(abc.ABC):
-    """It starts no order before it has been told the `settings`, which hold what must not be in a log."""
+    """Carries out orders on one host. It starts none before it has its settings."""
 
     def __init__(self, lease: str) -> None:
-        self._lease = lease
-        self._unsent: list[Message] = []
-        self._settings: Message = {"idle_s": 30}
-        self._capacity = Capacity(0, 0, 0, 0)
-        self._queue: collections.deque[Message] = collections.deque()
-        self._jobs: dict[tuple[str, int], HeldAttempt] = {}
-        self._unadmitted: list[Message] = []  # orders on several hosts, until the hosts before this one have begun
-        self._sharing = Sharing(lambda text: self._emit({"is": "unshared", "detail": text}))
-        self._obstacle: Message | None = None  # why the next order waits for other campaigns
-        self._cores: Cores | None = None
-        self._leaving = False
-        self._parting: dict[Worker, float] = {}  # stewards that have settings to put back, and how long runs wait
+        self._lease = lease  # its folder
+        self._settings: AgentSetup | None = None
+        self._is_leaving = False
+        self._unsent: list[HostLogEvent] = []
+        self._slots = Slots(self._unsent.append)
+        self._busy_workers: dict[Worker, HeldAttempt] = {}
         self._host_lock = tuning_lock.HostLock()
         self._selector = selectors.DefaultSelector()
-        self._crew = WorkerPool(lease, self._selector, self._hear_worker)
-        self._preparations = Preparations(self._crew, self._hand_over)
-        wakeup = wake_on_signals()
+        self._environments = Environments()
+        self._children = Children(self._selector)
+        self._workers = WorkerPool(
+            lease, self._children, self._environments, self._on_worker_event, self._on_worker_died
+        )
+        self._monitors = MonitorPool(lease, self._children, self._environments)
+        self._preparations = Preparations(self._workers, self._environments, self._give_to_worker)
+        wakeup = processes.wake_on_signals()
         self._watch(wakeup, lambda: os.read(wakeup, 4096))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         signal.signal(signal.SIGTERM, self._on_term)
         signal.signal(WAKE_SIGNAL, lambda *_: None)
 
     @abc.abstractmethod
-    def _turn(self, quiet: bool) -> None:
-        """Called after each wait, which was `quiet` if nothing ended it."""
+    def _after_wait(self, timed_out: bool) -> None:
+        """Called at least once a second, after whatever has arrived is dealt with."""
 
     @abc.abstractmethod
-    def _send(self, events: list[Message]) -> None: ...
+    def _send(self, events: list[HostLogEvent]) -> None:
+        """Report these events."""
 
     def _on_term(self, *_: object) -> None:
-        self._leaving = True
+        self._is_leaving = True
 
-    def _watch(self, source: Any, action: Callable[[], object]) -> None:
-        self._selector.register(source, selectors.EVENT_READ, action)
+    def _watch(self, source: int | socket.socket, on_readable: Callable[[], object]) -> None:
+        self._selector.register(source, selectors.EVENT_READ, on_readable)
 
     def serve(self) -> None:
-        stopped = False
+        """Return once it has been told to leave, and all its attempts have ended."""
+        has_cancelled_all = False
         try:
-            while self._jobs or not stopped:
+            while self._slots.held or not has_cancelled_all:
                 ready = self._selector.select(_POLL_S)
                 for key, _ in ready:
                     key.data()
-                self._turn(quiet=not ready)
-                if self._leaving and not stopped:
-                    stopped = True
-                    for job in list(self._jobs.values()):
-                        self._cancel(job)
-                started = self._fill_slots()
-                # Sent before the work starts, so that no attempt ever runs unrecorded.
-                if self._unsent:
-                    self._send(self._unsent)
-                    self._unsent.clear()
-                for job in started:
-                    self._begin(job)
+                self._after_wait(timed_out=not ready)
+                if self._is_leaving and not has_cancelled_all:
+                    has_cancelled_all = True
+                    for attempt in list(self._slots.held.values()):
+                        self._cancel(attempt)
+                self._start_what_fits()
         finally:
-            self._crew.dismiss()
-            if self._crew.environments:
-                tuning_lock.recover(self._crew.environments[self._crew.base])
-            self._sharing.leave()
+            self._children.end_all()
+            if self._settings:
+                tuning_lock.recover(self._environments.base)
+            self._slots.sharing.leave()
 
-    def _emit(self, event: Message) -> None:
-        self._unsent.append(event)
+    def _start_what_fits(self) -> None:
+        may_start = not self._is_leaving and not self._monitors.is_restoring()
+        started = self._slots.fill(self._settings, may_start) if self._settings else []
+        # Sent before the work starts, so that no attempt ever runs unrecorded.
+        if self._unsent:
+            self._send(self._unsent)
+            self._unsent.clear()
+        for attempt in started:
+            tunes_the_host = attempt.order.get("tune", {}).keys() - {"settle"}
+            if not tunes_the_host and not self._host_lock.take(alone=False):
+                attempt.order["warnings"] = ["tuned: another campaign had changed the host's settings"]
+            self._give_to_worker(attempt)
 
-    def _configure(self, settings: Message) -> None:
-        crew = self._crew
-        if crew.environments and settings.get("collect_only"):
+    def _configure(self, settings: AgentSetup) -> None:
+        if self._settings and settings.get("collect_only"):
             return
         environment = {**settings["environment"], processes.LEASE_VARIABLE: os.path.basename(self._lease)}
         if campaign := settings.get("campaign"):
-            self._sharing.join(campaign)
+            self._slots.sharing.join(campaign)
             environment[CAMPAIGNS_VARIABLE] = " ".join([*campaign["enclosing"], campaign["key"]])
-        if not self._jobs:
+        if not self._slots.held:
             tuning_lock.recover(environment)
-        if not crew.environments or _lasting(environment) != _lasting(crew.environments[crew.base]):
-            crew.environments.append(environment)
-            crew.base = len(crew.environments) - 1
+        self._environments.set_base(environment)
         self._settings = settings
-        self._capacity = Capacity(settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"])
-        for job in self._jobs.values():
-            job.share = self._share(job.order)
-            self._capacity.take(job.share)
+        self._slots.resize(settings)
 
-    def _obey(self, order: Message) -> None:
-        if order["do"] == "run" and order.get("await_admission"):
-            self._unadmitted.append(order)
-        elif order["do"] == "run":
-            self._queue.append(order)
+    # Orders
+
+    def _on_order(self, order: Order) -> None:
+        if order["do"] == "run":
+            self._slots.add(order)
         elif order["do"] == "admit":
-            self._queue.extend(_take_out(self._unadmitted, order))
+            self._slots.admit(order)
         elif order["do"] == "recall":
-            self._queue.clear()
-            self._unadmitted.clear()
-            self._emit({"is": "recalled", "token": order["token"], "held": list(self._jobs)})
+            self._slots.withdraw_all()
+            self._unsent.append({"is": "recalled", "token": order["token"], "held": list(self._slots.held)})
+        elif order["do"] == "cancel":
+            self._on_cancel(order)
         else:
-            self._pass_on(order)
+            self._on_barrier_passed(order)
 
-    def _pass_on(self, word: Message) -> None:
-        """`cancel`, `go` and `finish` are about one attempt."""
-        job = self._jobs.get((word["id"], word["n"]))
-        if job and word["do"] == "cancel":
-            self._cancel(job)
-        elif job and job.worker:
-            job.meeting = False
-            job.worker.channel.send(word)
-        if word["do"] == "cancel":
-            for order in [*_take_out(self._queue, word), *_take_out(self._unadmitted, word)]:
-                self._emit(_cut_short(order, "cancelled", "cancelled"))
+    def _on_cancel(self, order: CancelOrder) -> None:
+        if attempt := self._slots.held.get((order["id"], order["n"])):
+            self._cancel(attempt)
+        for withdrawn in self._slots.withdraw(order):
+            self._unsent.append(_ended_early(withdrawn, "cancelled", "cancelled"))
 
-    def _share(self, order: Message) -> Share:
-        return self._capacity.share(*order.get("takes", (0, 0, 0, False)))
+    def _on_barrier_passed(self, order: BarrierOrder) -> None:
+        attempt = self._slots.held.get((order["id"], order["n"]))
+        if attempt and attempt.worker:
+            attempt.is_at_barrier = False
+            attempt.worker.send(order)
 
-    def _fill_slots(self) -> list[HeldAttempt]:
-        """Start the orders that there is room for, and tell the host's other campaigns what we hold."""
-        started: list[HeldAttempt] = []
-        obstacle = None
-        putting_back = self._parting and time.monotonic() < max(self._parting.values())
-        self._sharing.begin()
-        while self._queue and not self._leaving and not putting_back:
-            order = self._queue[0]
-            if (order["id"], order["n"]) in self._jobs:
-                self._queue.popleft()
-                continue
-            if self._jobs and not self._capacity.fits(self._share(order)):
-                break
-            claim = self._sharing.claim(order, self._capacity.slots)
-            obstacle = self._sharing.obstacle(claim, self._claims, self._capacity, self._settings["gpus"])
-            if obstacle:
-                break
-            started.append(self._admit(self._queue.popleft(), claim))
-        self._sharing.finish(self._claims(), waiting=obstacle is not None)
-        if self._sharing.has_company:
-            for job in self._jobs.values():
-                job.crowded = True
-        if obstacle != self._obstacle:
-            self._obstacle = obstacle
-            self._emit({"is": "waiting", **(obstacle or {})})
-        return started
+    # Attempts
 
-    def _claims(self) -> list[Message]:
-        return [job.claim for job in self._jobs.values()]
+    def _give_to_worker(self, attempt: HeldAttempt) -> None:
+        """Unless the attempt must wait for its container or preparation. This is then called again."""
+        assert self._settings
+        container = self._preparations.complete(attempt, self._settings)
+        if container is not None:
+            attempt.worker = self._workers.take(container)
+            self._busy_workers[attempt.worker] = attempt
+            self._workers.send(attempt.worker, attempt.order)
 
-    def _admit(self, order: Message, claim: Message) -> HeldAttempt:
-        share = self._share(order)
-        cpus, gpus = claim["takes"][:2]
-        foreign = self._sharing.held(claim)
-        if gpus:
-            taken = {gpu for other in (*self._claims(), *foreign) for gpu in other["gpus"]}
-            claim["gpus"] = [gpu for gpu in self._settings["gpus"] if gpu not in taken][:gpus]
-        if cpus and share[0] < self._capacity.slots and self._settings.get("pins", True):
-            self._cores = self._cores or Cores()
-            taken = {cpu for other in (*self._claims(), *foreign) for cpu in other["cores"]}
-            claim["cores"] = self._cores.pick(cpus, taken)
-        self._capacity.take(share)
-        job = HeldAttempt(order, share, claim)
-        self._jobs[order["id"], order["n"]] = job
-        if len(self._jobs) > 1:
-            job.crowded = True
-            next(iter(self._jobs.values())).crowded = True  # any others were marked when they came
-        self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
-        return job
-
-    def _begin(self, job: HeldAttempt) -> None:
-        order = job.order
-        settings = self._settings
-        order["names"] = late_names(order, settings["root"], settings["host"])
-        order["secrets"] = {name: settings["secrets"].get(name, "") for name in order.get("secrets", ())}
-        if settings["secrets"]:
-            order["all_secrets"] = {**order["secrets"], **settings["secrets"]}
-        chosen = {settings["gpu_variable"]: ",".join(job.gpus)}
-        order["devices"] = {**settings["gpu_settings"], **chosen} if job.gpus else {}
-        if job.claim["cores"]:
-            order["cores"] = job.claim["cores"]
-        order["alone"] = job.share[0] >= self._capacity.slots
-        if not order.get("tune", {}).keys() - {"settle"} and not self._host_lock.take(alone=False):
-            order["warnings"] = ["tuned: another campaign had changed the host's settings"]
-        self._hand_over(job)
-
-    def _hand_over(self, job: HeldAttempt) -> None:
-        home = self._preparations.home_for(job, job.order, self._settings)
-        if home is not None:
-            job.worker = self._crew.take(home)
-            job.worker.job = job
-            self._crew.send(job.worker, job.order)
-
-    def _cancel(self, job: HeldAttempt) -> None:
-        job.cancelled = True
-        if job.worker:
-            for each in filter(None, (job.worker, job.steward)):
-                each.channel.send({"do": "cancel"})
+    def _cancel(self, attempt: HeldAttempt) -> None:
+        attempt.is_cancelled = True
+        if attempt.worker:
+            attempt.worker.send({"do": "cancel"})
+            self._monitors.cancel(attempt)
         else:
-            self._preparations.withdraw(job)
-            self._end(job, _cut_short(job.order, "cancelled", "cancelled"))
+            self._preparations.withdraw(attempt)
+            self._end_without_worker(attempt, "cancelled", "cancelled")
 
-    def _end(self, job: HeldAttempt, event: Message) -> None:
-        del self._jobs[job.order["id"], job.order["n"]]
-        if not self._jobs:
+    def _end(self, attempt: HeldAttempt, event: EndedEvent) -> None:
+        self._slots.release(attempt)
+        if not self._slots.held:
             self._host_lock.release()
-        self._part(job, signal.SIGTERM)  # it still has a steward if its worker has died
-        self._capacity.give_back(job.share)
-        self._emit(event)
+        self._monitors.end_process(attempt, signal.SIGTERM)  # it still has one if its worker has died
+        self._unsent.append(event)
         if event.get("cause") == "full":
-            self._leaving = True
+            self._is_leaving = True
 
-    def _part(self, job: HeldAttempt, how: signal.Signals) -> None:
-        steward = job.steward
-        job.steward = None
-        job.asking = False
-        if steward:
-            steward.job = None
-            os.kill(steward.pid, how)
-            if "tune" in job.order:
-                self._parting[steward] = time.monotonic() + _PUTTING_BACK_S
+    def _end_without_worker(self, attempt: HeldAttempt, cause: str, detail: str) -> None:
+        """No worker will report this attempt or mask its folder."""
+        event = _ended_early(attempt.order, cause, detail)
+        folder = str(attempt.order["names"]["run.dir"])
+        if os.path.isdir(folder):
+            masking.mask_abandoned(folder, secrets.of_order(attempt.order))
+            event["kept"] = True
+        self._end(attempt, event)
 
-    def _hear_worker(self, source: Worker, event: Message | None) -> None:
-        job = source.job
-        if source.is_steward:
-            self._answer(source, event)
-        elif event is None:
-            self._mourn(source)
-        elif job and event["is"] == "ask":
-            self._ask(job, event)
-        elif event["is"] == "prepared":
-            self._preparations.finished(event)
-        elif job and event["is"] == "ended":
-            self._crew.rest(source)
-            self._end(job, event)
-        elif job and event["is"] in ("ready", "ran"):
-            job.meeting = True
-            self._emit(event)
+    # Workers
 
-    def _ask(self, job: HeldAttempt, question: Message) -> None:
-        order = job.order
-        settings = self._settings
-        what = question["what"]
-        if what == "prepare":
-            job.steward = self._crew.steward()
-            job.steward.job = job
-            job.asking = True
-            given = {settings["gpu_variable"]: ",".join(settings["gpus"])} if settings["gpus"] else {}
-            host = {"gpu_vendor": settings["gpu_vendor"], "site_devices": given, "base_environment": self._crew.base}
-            if job.worker and job.worker.home:  # the run's environment is the container's
-                host["environment"] = self._crew.base
-            prepared = {**order.get("prepare", {}).get("env", {}), **order.get("activated", {})}
-            chosen = {name: value for name, value in prepared.items() if name.endswith("_VISIBLE_DEVICES")}
-            self._crew.send(job.steward, {**order, **host, "prepared_env": chosen, "do": what})
-            if job.cancelled:
-                job.steward.channel.send({"do": "cancel"})
-        elif what == "abandon":
-            self._part(job, signal.SIGKILL)
-        elif job.steward:
-            job.asking = True
-            company = {"crowded": job.crowded, "has_part": self._has_part(order)}
-            job.steward.channel.send({**question, "do": what, **company})
-        elif job.worker:
-            job.worker.channel.send({"do": "answer", "gone": True})
+    def _on_worker_event(self, worker: Worker, event: FromWorker) -> None:
+        if event["is"] == "prepared":
+            self._preparations.on_prepared(event)
+            return
+        attempt = self._busy_workers.get(worker)
+        if not attempt:
+            return
+        if event["is"] == "ended":
+            del self._busy_workers[worker]
+            self._workers.give_back(worker)
+            self._end(attempt, event)
+        elif event["is"] == "ask":
+            assert self._settings
+            self._monitors.ask(attempt, event, self._settings)
+        elif event["is"] == "ready" or event["is"] == "ran":
+            attempt.is_at_barrier = True
+            self._unsent.append(event)
 
-    def _has_part(self, order: Message) -> bool:
-        """Whether a scheduler may have given the rest of the host to others."""
-        if "KUBERNETES_SERVICE_HOST" in os.environ and "whole" not in self._settings:
-            return not order.get("takes", [False])[-1]
-        return self._settings.get("whole") is False and self._settings["cpus"] < (os.cpu_count() or 0)
-
-    def _answer(self, steward: Worker, answer: Message | None) -> None:
-        job = steward.job
-        if answer is None:
-            self._parting.pop(steward, None)
-            tuning_lock.recover(self._crew.environments[self._crew.base])
-        if job and job.asking:
-            job.asking = False
-            job.worker.channel.send({**(answer or {"gone": True}), "do": "answer"})
-        if job and (answer is None or "faults" in answer):
-            job.steward = None
-            if answer:
-                self._crew.rest(steward)
-
-    def _mourn(self, dead: Worker) -> None:
-        jobs = [dead.job] if dead.job else []
-        if dead.home or self._crew.is_preparer(dead):
-            jobs += self._preparations.forget(dead)
+    def _on_worker_died(self, worker: Worker) -> None:
+        attempts = []
+        if worker in self._busy_workers:
+            attempts.append(self._busy_workers.pop(worker))
+        if worker.container or self._workers.is_preparer(worker):
+            attempts += self._preparations.forget(worker)
         cause = "lost"
-        detail = "the container was stopped" if dead.home else "the agent's worker was killed"
-        if not dead.settled:
+        if not worker.has_started:
             cause = "setup"
-            detail = f"cannot work inside the container: {last_words(dead)}"
-        for job in jobs:
-            self._end(job, _cut_short(job.order, cause, detail))
+            detail = f"cannot work inside the container: {worker.start_error()}"
+        elif worker.container:
+            detail = "the container was stopped"
+        else:
+            detail = "the agent's worker was killed"
+        for attempt in attempts:
+            self._end_without_worker(attempt, cause, detail)
 
 
-def _take_out(orders: MutableSequence[Message], word: Message) -> list[Message]:
-    """Remove the orders of the attempt that `word` is about, and return them."""
-    found = [order for order in orders if (order["id"], order["n"]) == (word["id"], word["n"])]
-    for order in found:
-        orders.remove(order)
-    return found
-
-
-def _lasting(environment: dict[str, str]) -> dict[str, str]:
-    """Without what differs from one login to the next, so that a reconnect does not activate everything again."""
-    return {name: value for name, value in environment.items() if not name.startswith(("SSH_", "XDG_SESSION"))}
-
-
-def _cut_short(order: Message, cause: str, detail: str) -> Message:
-    kept = "names" in order and os.path.isdir(order["names"]["run.dir"])
-    if kept:
-        masking.mask_abandoned(order["names"]["run.dir"], secrets.of_order(order))
-    return {"is": "ended", "id": order["id"], "n": order["n"], "cause": cause, "detail": detail, "kept": kept}
+def _ended_early(attempt: AboutAttempt, cause: str, detail: str) -> EndedEvent:
+    return {"is": "ended", "id": attempt["id"], "n": attempt["n"], "cause": cause, "detail": detail, "kept": False}

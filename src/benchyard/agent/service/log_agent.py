@@ -6,30 +6,40 @@ import os
 import socket
 import sys
 import time
+from typing import TYPE_CHECKING, Iterator
 
-from ..protocol import folders, wire
-from ..protocol.wire import Channel, Message
+from ..protocol import folders, layout, wire
+from ..protocol.wire import Channel
 from ..system import facts, processes
 from .agent import Agent
 
-_MEETING_S = 12 * 3600  # how long hosts wait for each other with no controller to pass the word
-_MEETING_IN_THE_WAY_S = 60  # the same, while another campaign waits for the host
-# With this many orders in hand for each slot, the controller is woken less often, which leaves the CPUs to the runs.
-_WELL_STOCKED = 16
-_GATHER_S = 0.08
+if TYPE_CHECKING:
+    from ..protocol.agent_link import LinkReply, PidFile
+    from ..protocol.events import HostLogEvent
+    from ..protocol.orders import AgentSetup, Order
+
+_UNCONFIGURED_IDLE_S = 30  # how long to wait for the first settings
+_BARRIER_LIMIT_S = 12 * 3600  # how long hosts wait for each other while no controller is there to release them
+_BARRIER_LIMIT_IN_THE_WAY_S = 60  # the same, while another campaign waits for the host
+# With this many orders waiting for each slot, the relay is woken less often, which leaves the CPUs to the runs.
+_PLENTY_OF_ORDERS = 16
+_WAKE_EVERY_S = 0.08
 
 
 class LogAgent(Agent):
-    """A relay may come and go at its socket, the link."""
+    """An agent that outlives its controller. One relay at a time may be linked to its socket."""
 
     def __init__(self, lease: str, listener: socket.socket) -> None:
         super().__init__(lease)
-        self._orders = wire.Tail(os.path.join(lease, wire.ORDERS))
-        self._events = os.open(os.path.join(lease, wire.EVENTS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._link: Channel | None = None
-        self._rung = False
-        self._unheard = False
-        self._busy_at = self._linked_at = self._heard_at = time.monotonic()
+        self._orders = wire.Tail(os.path.join(lease, layout.ORDERS))
+        self._events = os.open(os.path.join(lease, layout.EVENTS), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._link: Channel[LinkReply, AgentSetup] | None = None
+        self._may_have_orders = False  # the relay has woken us since we last read them
+        self._has_new_events = False  # we have written some since we last woke the relay
+        now = time.monotonic()
+        self._busy_at = now
+        self._linked_at = now
+        self._woke_relay_at = now
         self._watch(listener, lambda: self._accept(listener))
 
     def serve(self) -> None:
@@ -40,45 +50,52 @@ class LogAgent(Agent):
                 self._link.send({"fault": error.strerror or str(error), "full": error.errno in folders.FULL})
             raise
 
-    def _turn(self, quiet: bool) -> None:
-        if self._crew.environments and (self._rung or quiet):
-            self._rung = False
-            for data in iter(self._orders.read, b""):
-                for order in wire.decode(data):
-                    self._obey(order)
-        if quiet:
-            self._ring()
-        self._mind_the_time()
+    def _after_wait(self, timed_out: bool) -> None:
+        if self._settings and (self._may_have_orders or timed_out):
+            self._may_have_orders = False
+            orders: Iterator[Order] = self._orders.messages()
+            for order in orders:
+                self._on_order(order)
+        if timed_out:
+            self._wake_relay()
+        self._check_time_limits()
 
-    def _mind_the_time(self) -> None:
+    def _check_time_limits(self) -> None:
         now = time.monotonic()
         if self._link:
             self._linked_at = now
-        if self._link or self._jobs or self._queue:
             self._busy_at = now
-        if now - self._busy_at > self._settings["idle_s"]:
-            self._leaving = True
-        if now - self._linked_at > (_MEETING_IN_THE_WAY_S if self._sharing.others_wait else _MEETING_S):
-            for job in [job for job in self._jobs.values() if job.meeting]:
-                self._cancel(job)
+            return
+        if self._slots.held or self._slots.queue:
+            self._busy_at = now
+        idle_limit_s = self._settings["idle_s"] if self._settings else _UNCONFIGURED_IDLE_S
+        if now - self._busy_at > idle_limit_s:
+            self._is_leaving = True
+        barrier_limit_s = _BARRIER_LIMIT_IN_THE_WAY_S if self._slots.sharing.others_wait else _BARRIER_LIMIT_S
+        if now - self._linked_at > barrier_limit_s:
+            for attempt in list(self._slots.held.values()):
+                if attempt.is_at_barrier:
+                    self._cancel(attempt)
 
-    def _send(self, events: list[Message]) -> None:
+    def _send(self, events: list[HostLogEvent]) -> None:
         wire.write_all(self._events, b"".join(map(wire.encode, events)))
-        self._unheard = True
-        if len(self._queue) < _WELL_STOCKED * self._capacity.slots or time.monotonic() > self._heard_at + _GATHER_S:
-            self._ring()
+        self._has_new_events = True
+        needs_orders = len(self._slots.queue) < _PLENTY_OF_ORDERS * self._slots.capacity.slots
+        if needs_orders or time.monotonic() > self._woke_relay_at + _WAKE_EVERY_S:
+            self._wake_relay()
 
-    def _ring(self) -> None:
-        if self._link and self._unheard:
+    def _wake_relay(self) -> None:
+        if self._link and self._has_new_events:
             self._link.wake()
-            self._unheard = False
-            self._heard_at = time.monotonic()
+            self._has_new_events = False
+            self._woke_relay_at = time.monotonic()
 
     def _accept(self, listener: socket.socket) -> None:
-        connection = listener.accept()[0]
+        connection, _ = listener.accept()
         self._drop_link()
-        link = self._link = Channel(connection.detach())
-        self._watch(link.reader, lambda: self._hear(link))
+        link: Channel[LinkReply, AgentSetup] = Channel(connection.detach())
+        self._link = link
+        self._watch(link.reader, lambda: self._read_link(link))
 
     def _drop_link(self) -> None:
         if self._link:
@@ -86,36 +103,45 @@ class LogAgent(Agent):
             self._link.close()
             self._link = None
 
-    def _hear(self, link: Channel) -> None:
-        if link is not self._link:
+    def _read_link(self, link: Channel[LinkReply, AgentSetup]) -> None:
+        if link is not self._link:  # it was replaced during this same wait
             return
-        messages = link.receive()
-        self._rung = True
-        if messages is None:
+        received = link.receive()
+        self._may_have_orders = True
+        if received is None:
             self._drop_link()
-        for settings in messages or ():
+            return
+        for settings in received:
             self._configure(settings)
             link.send({"configured": True})
 
 
 def main(lease: str) -> None:
-    """Serve a lease. The relay waits for our standard output to close, and then finds the card."""
+    """Serve a lease. The relay waits for our standard output to close, and then reads the pid file."""
     os.setsid()
     processes.adopt_orphans()
     # Not in the lease's folder, whose path may be too long for a socket, or on a file system that has none.
-    private = f"{'/tmp' if os.access('/tmp', os.W_OK) else lease}/benchyard-{os.urandom(6).hex()}"
-    os.mkdir(private, 0o700)
+    parent = "/tmp" if os.access("/tmp", os.W_OK) else lease
+    private_folder = f"{parent}/benchyard-{os.urandom(6).hex()}"
+    os.mkdir(private_folder, 0o700)
     try:
         listener = socket.socket(socket.AF_UNIX)
-        listener.bind(f"{private}/bell")
+        listener.bind(os.path.join(private_folder, layout.WAKE_SOCKET))
         listener.listen(4)
         agent = LogAgent(lease, listener)
-        pid = os.getpid()
-        card = {"pid": pid, "birth": processes.birth(pid), "machine": facts.machine(), "lease": lease, "bell": private}
-        with open(os.path.join(lease, "card.partial"), "wb") as file:
-            file.write(wire.encode(card))
-        os.rename(file.name, os.path.join(lease, wire.CARD))
+        _write_pid_file(lease, private_folder)
         os.dup2(sys.stderr.fileno(), 1)
         agent.serve()
     finally:
-        folders.remove(private)
+        folders.remove(private_folder)
+
+
+def _write_pid_file(lease: str, private_folder: str) -> None:
+    content: PidFile = {
+        "pid": os.getpid(),
+        "birth": processes.birth(os.getpid()),
+        "machine": facts.machine(),
+        "lease": lease,
+        "bell": private_folder,
+    }
+    folders.write(os.path.join(lease, layout.PID_FILE), wire.encode(content))

@@ -14,14 +14,17 @@ import os
 import signal
 import stat
 import zlib
+from typing import TYPE_CHECKING
 
-from ..protocol.wire import Message
 from ..system import facts
+
+if TYPE_CHECKING:
+    from ..protocol.registry_entries import RegistryEntry
 
 FOLDER_VARIABLE = "BENCHYARD_SHARING_DIR"
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so it can harm no other process
 _JOB_VARIABLES = ("SLURM_JOB_ID", "LSB_JOBID", "OAR_JOB_ID", "PBS_JOBID")
-_BLOCK = 1 << 16
+_READ_BYTES = 1 << 16
 
 
 def default_path() -> str:
@@ -43,14 +46,14 @@ class Registry:
         self.path = path
         self._descriptor: int | None = None
         self._line = b""  # what the file held when we last saw it
-        self._entries: dict[str, Message] = {}  # that line, decoded
-        self._others: dict[str, Message] = {}
+        self._entries: dict[str, RegistryEntry] = {}  # that line, decoded
+        self._others: dict[str, RegistryEntry] = {}
 
-    def lock(self) -> dict[str, Message]:
+    def lock(self) -> dict[str, RegistryEntry]:
         """The entries of the other agents that are alive."""
         descriptor = self._open_locked()
         data = b""
-        while block := os.pread(descriptor, _BLOCK, len(data)):
+        while block := os.pread(descriptor, _READ_BYTES, len(data)):
             data += block
             if b"\n" in block:
                 break
@@ -58,11 +61,13 @@ class Registry:
         if line != self._line:
             self._line = line
             self._entries = _decode(line)
-        me = str(os.getpid())
-        self._others = {pid: entry for pid, entry in self._entries.items() if pid != me and _lives(descriptor, pid)}
+        our_pid = str(os.getpid())
+        self._others = {
+            pid: entry for pid, entry in self._entries.items() if pid != our_pid and _is_alive(descriptor, pid)
+        }
         return self._others
 
-    def unlock(self, entry: Message) -> None:
+    def unlock(self, entry: RegistryEntry) -> None:
         """Store our entry. If that changes anything, wake the others."""
         assert self._descriptor is not None
         entries = {**self._others, str(os.getpid()): entry}
@@ -83,9 +88,9 @@ class Registry:
             with contextlib.suppress(OSError):
                 if not self.lock():
                     os.unlink(self.path)
-        self._drop()
+        self._close_file()
 
-    def _drop(self) -> None:
+    def _close_file(self) -> None:
         if self._descriptor is not None:
             os.close(self._descriptor)
             self._descriptor = None
@@ -98,25 +103,22 @@ class Registry:
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX, 1)
             if os.fstat(self._descriptor).st_nlink:
                 return self._descriptor
-            self._drop()  # the last agent to leave, or a cleaner of /tmp, has removed it
+            self._close_file()  # the last agent to leave, or a cleaner of /tmp, has removed it
 
 
 def _open_private(path: str) -> int:
     os.makedirs(os.path.dirname(path), 0o700, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     status = os.fstat(descriptor)
-    if (
-        not stat.S_ISREG(status.st_mode)
-        or status.st_uid != os.getuid()
-        or status.st_mode & 0o077
-        or status.st_nlink > 1
-    ):
+    is_plain_file = stat.S_ISREG(status.st_mode) and status.st_nlink <= 1
+    is_ours_alone = status.st_uid == os.getuid() and not status.st_mode & 0o077
+    if not is_plain_file or not is_ours_alone:
         os.close(descriptor)
         raise PermissionError(0, "it is not a file of yours alone")
     return descriptor
 
 
-def _decode(line: bytes) -> dict[str, Message]:
+def _decode(line: bytes) -> dict[str, RegistryEntry]:
     """A damaged file counts as empty. Each agent writes its entry again within a second."""
     try:
         entries = json.loads(line)
@@ -125,7 +127,7 @@ def _decode(line: bytes) -> dict[str, Message]:
     return entries if isinstance(entries, dict) else {}
 
 
-def _lives(descriptor: int, pid: str) -> bool:
+def _is_alive(descriptor: int, pid: str) -> bool:
     try:
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, int(pid))
     except (BlockingIOError, PermissionError):

@@ -1,51 +1,54 @@
 """How one user's campaigns share a host: by the rules of `capacity`, and first come, first served.
 
-Each agent has an entry in the `registry`:
-
-    campaign    a key for its campaign
-    label       what to call that campaign in a message
-    enclosing   the keys of the campaigns whose runs started it, directly or not
-    claims      what each of its runs holds; see `Sharing.claim`
-    turn        its place in the line of waiting agents, or 0
-    scope       the scope of the run that waits
-
-A campaign that a run has started lives within that run's share, so it must not wait for it. Its claims get that run as
-their scope, and only claims of the same scope count against each other.
+Each agent has an entry in the `registry`, with the claims of its runs. A campaign that a run has started lives within
+that run's share, so it must not wait for it. Its claims get that run as their scope, and only claims of the same scope
+count against each other.
 """
 
 from __future__ import annotations
 
-import os
-from typing import Callable, Sequence
+from typing import TYPE_CHECKING, Callable, Iterable, Iterator, NamedTuple, Sequence
 
-from ..protocol.wire import Message
-from ..rules.capacity import Capacity
+from ..protocol.enclosing import enclosing_campaigns as enclosing_campaigns  # TEMPORARY
+from ..rules.capacity import Capacity, Takes, takes_of
 from ..system import processes
 from .registry import FOLDER_VARIABLE, Registry, default_path
 
-CAMPAIGNS_VARIABLE = "BENCHYARD_CAMPAIGNS"
-_TAKES_NOTHING = (0, 0, 0, False)
+if TYPE_CHECKING:
+    from ..protocol.orders import CampaignIdentity, RunOrder
+    from ..protocol.registry_entries import HostClaim, RegistryEntry
 
 
-def lacking(claim: Message, held: Sequence[Message], host: Capacity, gpus: Sequence[str]) -> str | None:
+class Obstacle(NamedTuple):
+    """Why a run waits for other campaigns. The fields are those of a `waiting` event."""
+
+    what: str
+    who: list[str]
+
+
+def lacking(claim: HostClaim, held: Sequence[HostClaim], host: Capacity, gpus: Sequence[str]) -> str | None:
     """What a run has to wait for, beside the claims that are `held`. Every campaign's number of slots is kept to."""
-    cpus, gpu_count, memory_bytes, exclusive = claim["takes"]
-    if exclusive:
+    wanted = Takes(*claim["takes"])
+    taken = [Takes(*other["takes"]) for other in held]
+    slot_counts = {claim["slots"], *[other["slots"] for other in held]}
+    if wanted.exclusive:
         return "the whole host"
-    if any(other["takes"][3] for other in held):
+    if any(other.exclusive for other in taken):
         return "an exclusive run to end"
-    if len(held) >= min(each["slots"] for each in (claim, *held)):
+    if len(held) >= min(slot_counts):
         return "a slot"
-    if gpu_count > len(set(gpus).difference(*[other["gpus"] for other in held])):
-        return "1 GPU" if gpu_count == 1 else f"{gpu_count} GPUs"
-    if memory_bytes and memory_bytes + sum(other["takes"][2] for other in held) > host.memory_bytes:
-        return f"{memory_bytes / 2**30:.1f} GiB of memory"
-    for slots in {each["slots"] for each in (claim, *held)}:
+    free_gpus = set(gpus).difference(*[other["gpus"] for other in held])
+    if wanted.gpus > len(free_gpus):
+        return "1 GPU" if wanted.gpus == 1 else f"{wanted.gpus} GPUs"
+    free_bytes = host.memory_bytes - sum(other.memory_bytes for other in taken)
+    if wanted.memory_bytes and wanted.memory_bytes > free_bytes:
+        return f"{wanted.memory_bytes / 2**30:.1f} GiB of memory"
+    for slots in slot_counts:
         capacity = Capacity(slots, host.cpus, 0, 0)
-        for other in held:
-            capacity.take(capacity.share(other["takes"][0], 0, 0, False))
-        if not capacity.fits(capacity.share(cpus, 0, 0, False)):
-            return f"{cpus} CPUs" if cpus > 1 else "1 CPU"
+        for other in taken:
+            capacity.take(capacity.share(other.cpus, 0, 0, False))
+        if not capacity.fits(capacity.share(wanted.cpus, 0, 0, False)):
+            return f"{wanted.cpus} CPUs" if wanted.cpus > 1 else "1 CPU"
     return None
 
 
@@ -58,15 +61,14 @@ class Sharing:
     def __init__(self, warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._registry: Registry | None = None
-        self._campaign: Message = {}
+        self._campaign: CampaignIdentity | None = None
         self._enclosing: list[str] = []
-        self._ancestors: set[int] | None = None
-        self._others: list[Message] = []
+        self._ancestors: set[int] | None = None  # of this process, once they are needed
+        self._others: list[RegistryEntry] = []
         self._scope = ""
         self._turn = 0
 
-    def join(self, campaign: Message) -> None:
-        """`campaign` has its `key`, `label` and `enclosing`; the `run` that started it; and whether we are `local`."""
+    def join(self, campaign: CampaignIdentity) -> None:
         if not self._campaign:
             self._registry = Registry(default_path())
         self._campaign = campaign
@@ -85,11 +87,12 @@ class Sharing:
     @property
     def has_company(self) -> bool:
         """Whether another campaign has a run beside ours, and not within one of them."""
-        return any(each["scope"] == self._scope for other in self._others for each in other["claims"])
+        return bool(self._others) and any(claim["scope"] == self._scope for claim in self._other_claims())
 
     def begin(self) -> None:
         """Until `finish`, no other agent starts a run."""
-        if not self._registry:
+        campaign = self._campaign
+        if not self._registry or not campaign:
             return
         try:
             entries = self._registry.lock()
@@ -99,21 +102,21 @@ class Sharing:
         self._others = list(entries.values())
         if entries:
             self._find_enclosing(entries)
-        inside = self._campaign["local"] and self._campaign["run"]
-        if inside or any(other["claims"] and other["campaign"] in self._enclosing for other in self._others):
-            self._scope = self._campaign["run"] or self._campaign["key"]
+        was_started_by_a_run_here = campaign["local"] and campaign["run"]
+        if was_started_by_a_run_here or self._enclosing_campaign_runs_here():
+            self._scope = campaign["run"] or campaign["key"]
         else:
             self._scope = ""
 
-    def finish(self, claims: list[Message], waiting: bool) -> None:
+    def finish(self, claims: list[HostClaim], waiting: bool) -> None:
         """Tell the others what our runs hold, and whether one waits for them."""
-        if not self._registry:
+        if not self._registry or not self._campaign:
             return
         if not waiting:
             self._turn = 0
         elif not self._turn:
             self._turn = 1 + max(other["turn"] for other in self._others)
-        entry = {
+        entry: RegistryEntry = {
             "campaign": self._campaign["key"],
             "label": self._campaign["label"],
             "enclosing": list(self._enclosing),
@@ -126,45 +129,52 @@ class Sharing:
         except OSError as error:
             self._give_up(error)
 
-    def claim(self, order: Message, slots: int) -> Message:
-        """What an order would hold, before its `gpus` and `cores` are chosen.
-
-        An attempt on several hosts is named, because two of its hosts may be one machine.
-        """
-        takes = list(order.get("takes", _TAKES_NOTHING))
-        attempt = f"{self._campaign.get('key')} {order['id']} {order['n']}" if "rank" in order else None
+    def claim(self, order: RunOrder, slots: int) -> HostClaim:
+        """What an order would hold, before its `gpus` and `cores` are chosen."""
+        attempt = None
+        if self._campaign and len(order.get("hosts", ())) > 1:
+            attempt = f"{self._campaign['key']} {order['id']} {order['n']}"
+        takes = list(takes_of(order))
         return {"takes": takes, "slots": slots, "gpus": [], "cores": [], "scope": self._scope, "attempt": attempt}
 
-    def held(self, claim: Message) -> list[Message]:
+    def competitors(self, claim: HostClaim) -> list[HostClaim]:
         """The other agents' claims that count against this one."""
-        return [each for other in self._others for each in other["claims"] if _competes(claim, each)]
+        return [other for other in self._other_claims() if _competes(claim, other)]
 
     def obstacle(
-        self, claim: Message, ours: Callable[[], list[Message]], host: Capacity, gpus: Sequence[str]
-    ) -> Message | None:
-        """None if the run may start. Otherwise, `what` it waits for and the labels of `who` has that."""
+        self, claim: HostClaim, our_claims: Callable[[], list[HostClaim]], host: Capacity, gpus: Sequence[str]
+    ) -> Obstacle | None:
+        """None if the run may start."""
         if not self._others:
             return None
-        holders = [other for other in self._others if any(_competes(claim, each) for each in other["claims"])]
-        if holders and (what := lacking(claim, [*ours(), *self.held(claim)], host, gpus)):
-            return {"what": what, "who": sorted({other["label"] for other in holders})}
-        earlier = [other for other in self._others if self._is_ahead(other)]
-        if earlier and not self._has_begun(claim):
-            return {"what": "its turn", "who": sorted({other["label"] for other in earlier})}
+        holders = [entry for entry in self._others if any(_competes(claim, other) for other in entry["claims"])]
+        if holders:
+            what = lacking(claim, our_claims() + self.competitors(claim), host, gpus)
+            if what:
+                return Obstacle(what, _labels(holders))
+        ahead = [entry for entry in self._others if self._is_ahead(entry)]
+        if ahead and not self._has_begun(claim):
+            return Obstacle("its turn", _labels(ahead))
         self._turn = 0  # our next run goes to the end of the line
         return None
 
-    def _is_ahead(self, other: Message) -> bool:
-        if not other["turn"] or other["scope"] != self._scope:
+    def _other_claims(self) -> Iterator[HostClaim]:
+        for entry in self._others:
+            yield from entry["claims"]
+
+    def _enclosing_campaign_runs_here(self) -> bool:
+        return any(entry["claims"] and entry["campaign"] in self._enclosing for entry in self._others)
+
+    def _is_ahead(self, entry: RegistryEntry) -> bool:
+        if not entry["turn"] or entry["scope"] != self._scope:
             return False
-        return not self._turn or bool(other["turn"] < self._turn)
+        return not self._turn or entry["turn"] < self._turn
 
-    def _has_begun(self, claim: Message) -> bool:
+    def _has_begun(self, claim: HostClaim) -> bool:
         """Whether the attempt holds this machine already, under another name. Those in line then wait for it."""
-        attempts = [each["attempt"] for other in self._others for each in other["claims"]]
-        return bool(claim["attempt"]) and claim["attempt"] in attempts
+        return bool(claim["attempt"]) and any(other["attempt"] == claim["attempt"] for other in self._other_claims())
 
-    def _find_enclosing(self, entries: dict[str, Message]) -> None:
+    def _find_enclosing(self, entries: dict[str, RegistryEntry]) -> None:
         """A run may have cleared the environment that names its campaign, but its agent is still our ancestor."""
         if self._ancestors is None:
             self._ancestors = processes.ancestors()
@@ -181,12 +191,10 @@ class Sharing:
         self.leave()
 
 
-def _competes(claim: Message, other: Message) -> bool:
-    if claim["attempt"] and claim["attempt"] == other["attempt"]:
-        return False
-    return bool(claim["scope"] == other["scope"])
+def _competes(claim: HostClaim, other: HostClaim) -> bool:
+    is_same_attempt = claim["attempt"] and claim["attempt"] == other["attempt"]
+    return not is_same_attempt and claim["scope"] == other["scope"]
 
 
-def enclosing_campaigns() -> list[str]:
-    """For a controller: the keys of the campaigns whose runs started it."""
-    return os.environ.get(CAMPAIGNS_VARIABLE, "").split()
+def _labels(entries: Iterable[RegistryEntry]) -> list[str]:
+    return sorted({entry["label"] for entry in entries})

@@ -5,58 +5,92 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 from ..exec.attempt import Attempts
 from ..exec.supervisor import Supervisor
+from ..protocol import wire
 from ..protocol.wire import Channel
 from ..system import facts
 
+if TYPE_CHECKING:
+    from ..containers.lifecycle import Containers
+    from ..exec.activation import Activations
+    from ..protocol.worker_messages import ContainOrder, FromWorker, PreparedEvent, PrepareOrder, ToWorker
 
-def serve(channel: Channel, lease: str) -> None:
+
+class _WorkerLoop:
+    """Takes a worker's orders. What only a preparer needs is imported late, so that other workers stay small."""
+
+    def __init__(self, channel: Channel[FromWorker, ToWorker], lease: str) -> None:
+        self._channel = channel
+        self._lease = lease
+        self._supervisor = Supervisor(channel)
+        self._attempts = Attempts(self._supervisor, lease)
+        self._activations: Activations | None = None
+        self._containers: Containers | None = None
+        # With no number, an order gets this process's own environment, which in a container is the image's.
+        self._environments: dict[int | None, dict[str, str]] = {None: facts.login_environment()}
+
+    def run(self) -> None:
+        supervisor = self._supervisor
+        try:
+            while not supervisor.orphaned:
+                if supervisor.inbox:
+                    self._on_order(supervisor.inbox.pop(0))
+                else:
+                    supervisor.pause(None)
+        finally:
+            if self._containers:
+                self._containers.close()
+            supervisor.end_all()
+
+    def _on_order(self, order: ToWorker) -> None:
+        """Any other kind was meant for an attempt that has ended."""
+        if order["do"] == "run":
+            self._channel.send(self._attempts.carry_out(order, self._environments[order["environment"]]))
+        elif order["do"] == "environment":
+            self._environments[order["number"]] = order["variables"]
+        elif order["do"] == "prepare":
+            self._channel.send(self._prepare(order))
+        elif order["do"] == "contain":
+            self._channel.send(self._start_container(order))
+        elif order["do"] == "discard" and self._containers:
+            self._containers.discard(order["worker"])
+
+    def _prepare(self, order: PrepareOrder) -> PreparedEvent:
+        if self._activations is None:
+            from ..exec.activation import Activations
+
+            self._activations = Activations(self._supervisor, self._lease)
+        outcome = self._activations.prepare(order, self._environments[order["environment"]])
+        if "unprepared" in outcome:
+            return {"is": "prepared", "key": order["key"], "unprepared": outcome["unprepared"]}
+        return {"is": "prepared", "key": order["key"], "prepared": outcome}
+
+    def _start_container(self, order: ContainOrder) -> PreparedEvent:
+        if self._containers is None:
+            from ..containers.lifecycle import Containers
+
+            self._containers = Containers(self._supervisor, self._lease)
+        outcome = self._containers.start(order, self._environments[order["environment"]])
+        if "unprepared" in outcome:
+            return {"is": "prepared", "key": order["key"], "unprepared": outcome["unprepared"]}
+        return {"is": "prepared", "key": order["key"], "contained": outcome}
+
+
+def serve(channel: Channel[FromWorker, ToWorker], lease: str) -> None:
     """Work until the agent closes the channel or dies, and leave no process behind."""
-    supervisor = Supervisor(channel)
-    attempts = Attempts(supervisor, lease)
-    activations: Any = None
-    containers: Any = None
-    # With no number, an order gets this process's own environment, which in a container is the image's.
-    environments: dict[int | None, dict[str, str]] = {None: facts.login_environment()}
-    try:
-        while not supervisor.orphaned:
-            if not supervisor.inbox:
-                supervisor.pause(None)
-                continue
-            order = supervisor.inbox.pop(0)
-            if order["do"] == "environment":
-                environments[order["number"]] = order["variables"]
-            elif order["do"] == "run":
-                channel.send(attempts.carry_out(order, environments[order["environment"]]))
-            elif order["do"] == "prepare":
-                from ..exec.activation import Activations
-
-                activations = activations or Activations(supervisor, lease)
-                reply = activations.prepare(order, environments[order["environment"]])
-                channel.send({"is": "prepared", "key": order["key"], **reply})
-            elif order["do"] == "contain":
-                from ..containers.lifecycle import Containers
-
-                containers = containers or Containers(supervisor, lease)
-                reply = containers.start(order, environments[order["environment"]])
-                channel.send({"is": "prepared", "key": order["key"], **reply})
-            elif order["do"] == "discard" and containers:
-                containers.discard(order["worker"])
-    finally:
-        if containers:
-            containers.close()
-        supervisor.end_all()
+    _WorkerLoop(channel, lease).run()
 
 
 def _hand_back(root: str, owner: os.stat_result) -> None:
     """As a container's root, give away all that root has made under a campaign's folder."""
-    for folder, inner, names in os.walk(root):
-        for path in (os.path.join(folder, name) for name in inner + names):
+    for folder, subfolders, files in os.walk(root):
+        for name in subfolders + files:
+            path = os.path.join(folder, name)
             with contextlib.suppress(OSError):
-                if not os.lstat(path).st_uid:
+                if os.lstat(path).st_uid == 0:
                     os.lchown(path, owner.st_uid, owner.st_gid)
 
 
@@ -65,8 +99,6 @@ def main(lease: str) -> None:
     if sys.argv[2] == "hand-back":
         _hand_back(sys.argv[3], os.stat(lease))
         return
-    channel = Channel(os.dup(0), os.dup(1))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    channel: Channel[FromWorker, ToWorker] = wire.take_standard_streams()
     channel.send({"is": "inside"})
     serve(channel, lease)

@@ -3,159 +3,122 @@
 from __future__ import annotations
 
 import os
-import selectors
-import signal
-import socket
-import traceback
-from typing import Any, Callable, Tuple
+from typing import TYPE_CHECKING, Callable, Tuple
 
 from ..protocol import folders
-from ..protocol.wire import Channel, Message
+from ..protocol.wire import Channel
 from ..system import processes
-from . import worker
+from . import worker as worker_main
+from .children import CHANNEL_DESCRIPTOR, Child, Children
+from .environments import Environments
 
-# Where a worker lives: the command that starts one in a container, or nothing for the host itself.
-Home = Tuple[str, ...]
+if TYPE_CHECKING:
+    from ..protocol.worker_messages import ContainOrder, FromWorker, PrepareOrder, ToWorker, WorkerOrder
+
+# Says where a worker is: the command that starts one in a container.
+ContainerCommand = Tuple[str, ...]
+ON_THE_HOST: ContainerCommand = ()
 
 
 class Worker:
-    """`job` is whatever the agent has given it to do. One in a container is `settled` once it has spoken."""
+    """The agent's view of one worker."""
 
-    def __init__(self, pid: int, channel: Channel, home: Home, log: str) -> None:
-        self.pid = pid
-        self.channel = channel
-        self.home = home
-        self.log = log
-        self.environments: set[int | None] = {None}
-        self.job: Any = None
-        self.settled = not home
-        self.is_steward = False
+    def __init__(self, process: Child[ToWorker, FromWorker], container: ContainerCommand, log: str) -> None:
+        self.process = process
+        self.send = process.channel.send
+        self.container = container
+        self.has_started = not container  # one in a container has, once it has said anything
+        self._log = log
+
+    def start_error(self) -> str:
+        """Why it could not start in its container."""
+        from ..system.engines import complaint
+
+        printed = folders.tail(self._log, 4096)
+        return folders.last_words(printed) if "Traceback" in printed else complaint(printed)
 
 
 class WorkerPool:
-    """`hear` gets each worker's events, and None when it has died."""
+    """Starts workers, and keeps idle ones for the next order.
+
+    The host and each container also have one preparer, a worker that does the preparations there and keeps what they
+    leave running.
+    """
 
     def __init__(
-        self, lease: str, selector: selectors.BaseSelector, hear: Callable[[Worker, Message | None], None]
+        self,
+        lease: str,
+        children: Children,
+        environments: Environments,
+        on_event: Callable[[Worker, FromWorker], None],
+        on_death: Callable[[Worker], None],
     ) -> None:
         self._lease = lease
-        self._selector = selector
-        self._hear = hear
-        self._workers: list[Worker] = []
-        self._idle: dict[Home, list[Worker]] = {}
-        self._stewards: list[Worker] = []
-        self._preparers: dict[Home, Worker] = {}
-        self.environments: list[dict[str, str]] = []
-        self.base = -1
+        self._children = children
+        self._environments = environments
+        self._on_event = on_event
+        self._on_death = on_death
+        self._idle: dict[ContainerCommand, list[Worker]] = {}
+        self._preparers: dict[ContainerCommand, Worker] = {}
 
-    def steward(self) -> Worker:
-        return self._stewards.pop() if self._stewards else self._start((), steward=True)
+    def take(self, container: ContainerCommand) -> Worker:
+        idle = self._idle.get(container)
+        return idle.pop() if idle else self._start(container)
 
-    def take(self, home: Home) -> Worker:
-        return self._idle[home].pop() if self._idle.get(home) else self._start(home)
+    def give_back(self, worker: Worker) -> None:
+        self._idle.setdefault(worker.container, []).append(worker)
 
-    def rest(self, free: Worker) -> None:
-        free.job = None
-        self._pool(free).append(free)
+    def preparer(self, container: ContainerCommand) -> Worker:
+        if container not in self._preparers:
+            self._preparers[container] = self._start(container)
+        return self._preparers[container]
 
-    def _pool(self, of: Worker) -> list[Worker]:
-        return self._stewards if of.is_steward else self._idle.setdefault(of.home, [])
+    def is_preparer(self, worker: Worker) -> bool:
+        return self._preparers.get(worker.container) is worker
 
-    def preparer(self, home: Home) -> Worker:
-        if home not in self._preparers:
-            self._preparers[home] = self._start(home)
-        return self._preparers[home]
+    def send(self, worker: Worker, order: WorkerOrder | PrepareOrder | ContainOrder) -> None:
+        """Send an order, after the environment that it names."""
+        if environment := worker.process.missing_environment(order["environment"], self._environments):
+            worker.send(environment)
+        worker.send(order)
 
-    def send(self, to: Worker, order: Message) -> None:
-        for number in [order[name] for name in ("environment", "base_environment") if name in order]:
-            if number not in to.environments:
-                to.environments.add(number)
-                to.channel.send({"do": "environment", "number": number, "variables": self.environments[number]})
-        to.channel.send(order)
-
-    def dismiss(self) -> None:
-        """Those in containers first, since the host's preparer takes the containers with it."""
-        for inside in (True, False):
-            some = [each for each in self._workers if bool(each.home) == inside]
-            for each in some:
-                each.channel.close()
-            for each in some:
-                os.waitpid(each.pid, 0)
-        self._workers = []
-        self._end_orphans()
-
-    def _start(self, home: Home, steward: bool = False) -> Worker:
-        ours, theirs = (end.detach() for end in socket.socketpair())
+    def _start(self, container: ContainerCommand) -> Worker:
         log = os.path.join(self._lease, f"worker-{os.urandom(4).hex()}.log")
-        pid = os.fork()
-        if not pid:
-            highest: int = max(ours, theirs, *self._selector.get_map())  # type: ignore[assignment, type-var]
-            self._become_worker(theirs, highest, home, log, steward)
-        os.close(theirs)
-        new = Worker(pid, Channel(ours), home, log)
-        new.is_steward = steward
-        self._workers.append(new)
-        self._selector.register(ours, selectors.EVENT_READ, lambda: self._listen(new))
-        return new
 
-    def _become_worker(self, connection: int, highest: int, home: Home, log: str, steward: bool) -> None:
-        try:
-            signal.set_wakeup_fd(-1)
-            os.dup2(connection, 3, inheritable=False)  # low, since select() cannot watch a high descriptor
-            os.closerange(4, highest + 16)
-            if steward:
-                from .monitor_process import serve
+        def work() -> None:
+            if container:
+                self._enter_container(container, log)
+            else:
+                worker_main.serve(Channel(CHANNEL_DESCRIPTOR), self._lease)
 
-                serve(Channel(3), self._lease)
-                return
-            if not home:
-                worker.serve(Channel(3), self._lease)
-                return
-            for source, target in ((3, 0), (3, 1), (os.open(log, os.O_WRONLY | os.O_CREAT, 0o600), 2)):
-                os.dup2(source, target)
-            processes.adopt_orphans()  # Podman's client leaves a daemon, which we must not take for a stray
-            os.execvpe(home[0], list(home), self.environments[self.base])
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(0)
+        process = self._children.fork(work, lambda: self._read(worker), in_container=bool(container))
+        worker = Worker(process, container, log)
+        return worker
 
-    def _listen(self, source: Worker) -> None:
-        events = source.channel.receive()
-        for event in events or ():
-            source.settled = True
-            self._hear(source, event)
-        if events is not None:
+    def _enter_container(self, container: ContainerCommand, log: str) -> None:
+        """In the child: become the engine's client, with the channel as its standard input and output."""
+        errors = os.open(log, os.O_WRONLY | os.O_CREAT, 0o600)
+        os.dup2(CHANNEL_DESCRIPTOR, 0)
+        os.dup2(CHANNEL_DESCRIPTOR, 1)
+        os.dup2(errors, 2)
+        processes.adopt_orphans()  # Podman's client leaves a daemon, which we must not take for a stray
+        os.execvpe(container[0], list(container), self._environments.base)
+
+    def _read(self, worker: Worker) -> None:
+        events = worker.process.channel.receive()
+        if events is None:
+            self._remove(worker)
             return
-        self._selector.unregister(source.channel.reader)
-        source.channel.close()
-        os.waitpid(source.pid, 0)
-        self._workers.remove(source)
-        if source in self._pool(source):
-            self._pool(source).remove(source)
-        self._end_orphans()
-        if source.home and () in self._preparers:
-            self._preparers[()].channel.send({"do": "discard", "worker": source.home})
-        self._hear(source, None)
-        if self._preparers.get(source.home) is source:
-            del self._preparers[source.home]
+        for event in events:
+            worker.has_started = True
+            self._on_event(worker, event)
 
-    def is_preparer(self, which: Worker) -> bool:
-        return self._preparers.get(which.home) is which
-
-    def _end_orphans(self) -> None:
-        """What a killed worker had started is now ours, and is ended before its slot is used again."""
-        me = os.getpid()
-        keep = {each.pid for each in self._workers}
-        if processes.children(me) == keep:
-            return
-        processes.own_descendants(spare=keep).end(0.2)
-        for pid in (processes.children(me) or keep) - keep:
-            os.waitpid(pid, os.WNOHANG)
-
-
-def last_words(dead: Worker) -> str:
-    from ..system.engines import complaint
-
-    said = folders.tail(dead.log, 4096)
-    return folders.last_line(dead.log) if "Traceback" in said else complaint(said)
+    def _remove(self, dead: Worker) -> None:
+        self._children.reap(dead.process)
+        if dead in self._idle.get(dead.container, ()):
+            self._idle[dead.container].remove(dead)
+        if dead.container and ON_THE_HOST in self._preparers:
+            self._preparers[ON_THE_HOST].send({"do": "discard", "worker": list(dead.container)})
+        self._on_death(dead)
+        if self.is_preparer(dead):
+            del self._preparers[dead.container]

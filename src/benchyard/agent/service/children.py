@@ -1,0 +1,106 @@
+"""The processes that an agent forks, each with a channel to it."""
+
+from __future__ import annotations
+
+import os
+import selectors
+import signal
+import socket
+import traceback
+from typing import TYPE_CHECKING, Any, Callable, Generic
+
+from ..protocol.wire import Channel, Received, Sent
+from ..system import processes
+from .environments import Environments
+
+if TYPE_CHECKING:
+    from ..protocol.worker_messages import EnvironmentOrder
+
+CHANNEL_DESCRIPTOR = 3  # in a child. It is low, since select() cannot watch a high descriptor
+_UNWATCHED_DESCRIPTORS = 16  # more than the agent has open beside those that it watches
+_ORPHANS_GRACE_S = 0.2
+
+
+class Child(Generic[Sent, Received]):
+    """One forked process."""
+
+    def __init__(self, pid: int, channel: Channel[Sent, Received], in_container: bool) -> None:
+        self.pid = pid
+        self.channel = channel
+        self.in_container = in_container
+        self._known_environments: set[int | None] = {None}
+
+    def missing_environment(self, number: int | None, environments: Environments) -> EnvironmentOrder | None:
+        """The order that gives it an environment, unless it has had that one."""
+        if number is None or number in self._known_environments:
+            return None
+        self._known_environments.add(number)
+        return {"do": "environment", "number": number, "variables": environments[number]}
+
+
+class Children:
+    """Forks an agent's children, and cleans up after them."""
+
+    def __init__(self, selector: selectors.BaseSelector) -> None:
+        self._selector = selector
+        self._alive: list[Child[Any, Any]] = []
+
+    def fork(
+        self, work: Callable[[], None], on_readable: Callable[[], None], in_container: bool = False
+    ) -> Child[Any, Any]:
+        """The child calls `work`, and finds its end of the channel at CHANNEL_DESCRIPTOR."""
+        our_socket, their_socket = socket.socketpair()
+        ours = our_socket.detach()
+        theirs = their_socket.detach()
+        pid = os.fork()
+        if not pid:
+            watched = [key.fd for key in self._selector.get_map().values()]
+            _be_child(work, theirs, highest_descriptor=max(ours, theirs, *watched))
+        os.close(theirs)
+        child: Child[Any, Any] = Child(pid, Channel(ours), in_container)
+        self._alive.append(child)
+        self._selector.register(ours, selectors.EVENT_READ, on_readable)
+        return child
+
+    def reap(self, dead: Child[Any, Any]) -> None:
+        """Forget a child whose channel has ended."""
+        self._selector.unregister(dead.channel.reader)
+        dead.channel.close()
+        os.waitpid(dead.pid, 0)
+        self._alive.remove(dead)
+        self._end_orphans()
+
+    def end_all(self) -> None:
+        """Those in containers first, since the worker that started the containers takes them with it."""
+        _close_and_wait([child for child in self._alive if child.in_container])
+        _close_and_wait([child for child in self._alive if not child.in_container])
+        self._alive = []
+        self._end_orphans()
+
+    def _end_orphans(self) -> None:
+        """What a killed worker had started is now ours, and is ended before its slot is used again."""
+        known = {child.pid for child in self._alive}
+        if processes.children(os.getpid()) == known:
+            return
+        processes.own_descendants(spare=known).end(_ORPHANS_GRACE_S)
+        for pid in (processes.children(os.getpid()) or set()) - known:
+            os.waitpid(pid, os.WNOHANG)
+
+
+def _be_child(work: Callable[[], None], channel: int, highest_descriptor: int) -> None:
+    try:
+        signal.set_wakeup_fd(-1)
+        os.dup2(channel, CHANNEL_DESCRIPTOR, inheritable=False)
+        os.closerange(CHANNEL_DESCRIPTOR + 1, highest_descriptor + _UNWATCHED_DESCRIPTORS)
+        work()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
+
+
+def _close_and_wait(children: list[Child[Any, Any]]) -> None:
+    for child in children:
+        child.channel.close()
+    for child in children:
+        os.waitpid(child.pid, 0)
