@@ -38,7 +38,7 @@ def holders(folder, text):
 
 
 def restored(path, secrets):
-    return OutputFile(path, masking.Notes(str(path.parent)).patches(str(path), secrets)).read_bytes()
+    return OutputFile(path, masking.MaskNotes(str(path.parent)).patches(str(path), secrets)).read_bytes()
 
 
 @pytest.fixture

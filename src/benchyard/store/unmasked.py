@@ -49,7 +49,7 @@ def patches_for(results: Path, folder: str, values: Mapping[str, str]) -> tuple[
     problems: list[str] = []
     if access.leads_out(results, folder):
         return patches, problems
-    notes = masking.Notes(str(results / folder))
+    notes = masking.MaskNotes(str(results / folder))
     secrets = Secrets(values)
     for path in notes.candidates():
         try:

@@ -16,7 +16,7 @@ import os
 import re
 import shutil
 import stat
-from typing import TYPE_CHECKING, Any, BinaryIO, Dict, Iterator, List, Mapping, Tuple, TypedDict
+from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Mapping, Tuple, TypedDict
 
 from ..protocol import folders
 from .secrets import SecretPiece, Secrets
@@ -120,7 +120,9 @@ def had_other_values(folder: str, values: Mapping[str, str]) -> bool:
     """Whether a killed attempt had another value for one of these secrets, so that masking would miss it."""
     for name in os.listdir(folder):
         if name.startswith(_START_NOTE):
-            with contextlib.suppress(OSError, ValueError, LookupError), _open(os.path.join(folder, name)) as file:
+            with contextlib.suppress(OSError, ValueError, LookupError), folders.open_without_following(
+                os.path.join(folder, name)
+            ) as file:
                 note = json.load(file)
                 for secret in values:
                     if secret in note["checks"] and _check(values[secret], note["salt"]) != note["checks"][secret]:
@@ -138,7 +140,7 @@ def remove_unmasked(folder: str, logs_only: bool) -> None:
 
 def unmask_checkpoint(folder: str, secrets: Secrets) -> None:
     """Give the files of a checkpoint their content back. Logs stay masked. Raises UnmaskingError."""
-    notes = Notes(folder)
+    notes = MaskNotes(folder)
     patches: dict[str, Patches] = {}
     for path in notes.candidates():
         if not folders.is_log(os.path.basename(path)):
@@ -153,7 +155,7 @@ def unmask_checkpoint(folder: str, secrets: Secrets) -> None:
         overwrite(path, file_patches)
 
 
-class Notes:
+class MaskNotes:
     """The notes in an attempt's folder, from which its files can be unmasked."""
 
     def __init__(self, folder: str) -> None:
@@ -170,7 +172,7 @@ class Notes:
                 self._damaged = True
 
     def _read(self, path: str) -> None:
-        with _open(path) as file:
+        with folders.open_without_following(path) as file:
             stored = json.load(file)
         note: _Note = {"salt": stored["salt"], "checks": stored["checks"], "files": stored["files"]}
         for noted in note["files"]:
@@ -230,7 +232,7 @@ def overwrite(path: str, patches: Patches) -> None:
         # Its other names may lie outside the folder, and another user's file may be ours to replace but not to write.
         copy = f"{path}.{os.urandom(4).hex()}"
         try:
-            with _open(path) as source, open(copy, "xb") as target:
+            with folders.open_without_following(path) as source, open(copy, "xb") as target:
                 shutil.copyfileobj(source, target)
             _write_patches(copy, patches, status)
             if os.getuid() == 0:
@@ -254,13 +256,8 @@ def _write_patches(path: str, patches: Patches, status: os.stat_result) -> None:
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
-def _open(path: str) -> BinaryIO:
-    """The run may have put a link or a named pipe in a file's place."""
-    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
-
-
 def _blocks(path: str) -> Iterator[bytes]:
-    with _open(path) as file:
+    with folders.open_without_following(path) as file:
         while block := file.read(_BLOCK_BYTES):
             yield block
 

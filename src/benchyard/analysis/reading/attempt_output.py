@@ -45,7 +45,7 @@ class AttemptOutput:
         self._earlier_attempts = (
             log_files.earlier_attempts(self.folder) if self.folder and run_settings.checkpoint else []
         )
-        self._notes: masking.Notes | None = None
+        self._notes: masking.MaskNotes | None = None
         self._files: dict[Path, OutputFile] = {}
         # The secrets that were put back. Nothing that is stored may quote them.
         self.secrets = Secrets({})
@@ -129,7 +129,7 @@ class AttemptOutput:
 
     def _patches(self, path: Path) -> masking.Patches:
         """What puts the file's masked secrets back."""
-        self._notes = self._notes or masking.Notes(os.path.realpath(self.folder or ""))
+        self._notes = self._notes or masking.MaskNotes(os.path.realpath(self.folder or ""))
         if not self._notes.exist:
             if self._run_settings.secrets and _may_hold_a_mask(path):
                 raise SecretError(f"{path.name} may hold a masked secret, and there is no note of where it stood")
