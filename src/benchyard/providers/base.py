@@ -90,6 +90,8 @@ class Submission:
 
 
 class NodeSize(NamedTuple):
+    """What one host has."""
+
     cpus: int
     gpus: int
 

@@ -12,6 +12,8 @@ from benchyard.transport.relay import BARE, Relay, python_arguments
 
 
 class Local(Provider):
+    """Serves this machine, through a pipe."""
+
     def targets(self, site: Site) -> list[Target]:
         return [target(site)]
 

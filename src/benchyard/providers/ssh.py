@@ -60,6 +60,8 @@ _HOSTS = Key(ListOf(TEXT), "For ssh: the hosts, such as alice@node[1-4].", conve
 
 
 class SshSettings(SiteSettings, frozen=True):
+    """The keys of a site of SSH hosts."""
+
     site_kind = SiteKind.HOSTS
 
     hosts: Annotated[tuple[str, ...], _HOSTS] = ()
@@ -76,6 +78,8 @@ class SshSettings(SiteSettings, frozen=True):
 
 
 class Ssh(Provider):
+    """Serves a list of hosts, each through an `ssh` of its own."""
+
     settings_type = SshSettings
 
     def targets(self, site: Site) -> list[Target]:

@@ -15,7 +15,9 @@ def easter(year: int) -> date:
     cycle = year % 19
     century = year // 100
     days = (19 * cycle + 15 + century - century // 4 - (8 * century + 13) // 25) % 30
-    days -= days == 29 or (days == 28 and cycle > 10)
+    # The full moon may fall no later than 18 April, nor on one date twice in a cycle.
+    if days == 29 or (days == 28 and cycle > 10):
+        days -= 1
     moon = date(year, 3, 21) + timedelta(days)
     return moon + timedelta(7 - moon.isoweekday() % 7)
 
@@ -35,6 +37,7 @@ def daytimes(start: int, end: int) -> list[tuple[int, int]]:
     def at(day: date, hour: int) -> int:
         return int(datetime.combine(day, time(hour), paris).timestamp())
 
-    first, last = (datetime.fromtimestamp(moment, paris).date() for moment in (start, end))
+    first = datetime.fromtimestamp(start, paris).date()
+    last = datetime.fromtimestamp(end, paris).date()
     days = (first + timedelta(number) for number in range((last - first).days + 1))
     return [(at(day, 9), at(day, 19)) for day in days if is_working_day(day)]

@@ -1,9 +1,9 @@
-"""The objects that we create in Kubernetes: Jobs whose pods only hold still, and Services that give them names."""
+"""The objects that we create in Kubernetes: Jobs whose pods wait to be entered, and Services that give them names."""
 
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ import yaml
 
 from benchyard.model.plan import Container, digest
 from benchyard.providers.base import JobRequest, Submission, SubmitRejectedError
+from benchyard.providers.kubernetes.patch import merged
 from benchyard.providers.kubernetes.settings import KubernetesSettings, KubernetesSite
 
 Object = dict[str, Any]
@@ -18,24 +19,32 @@ Object = dict[str, Any]
 CONTAINER = "main"
 MANAGED_BY = "app.kubernetes.io/managed-by"
 MANAGER = "benchyard"
-LEASE, SUBMISSION, JOB, KIND, CAMPAIGN, ATTEMPT = (
-    f"benchyard/{name}" for name in ("lease", "submission", "job", "kind", "campaign", "attempt")
-)
+# Labels of a Job, its pods and its Service.
+LEASE = "benchyard/lease"
+SUBMISSION = "benchyard/submission"
+JOB = "benchyard/job"
+KIND = "benchyard/kind"
+CAMPAIGN = "benchyard/campaign"
+ATTEMPT = "benchyard/attempt"
 # Annotations of a Job: the nodes that it keeps off, and its wall time in seconds.
 AVOIDED = "benchyard/avoided-nodes"
 WALLTIME = "benchyard/walltime"
+# The exit code of a pod whose image has no `sleep`.
 NO_SLEEP = 127
-# Added to a pod's deadline, for its image to be pulled. `kube_walltime` takes back what was not needed.
+# Added to a pod's deadline, for its image to be pulled. `walltime.py` takes back what was not needed.
 _START_ALLOWANCE_S = 3600
 # Karpenter and the cluster autoscaler evict pods from nodes that look underused, unless they have these.
 _NO_EVICTION = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-_REQUIRED, _PREFERRED = (f"{how}DuringSchedulingIgnoredDuringExecution" for how in ("required", "preferred"))
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 # As process 1, a shell ignores TERM unless it has a trap, and `wait` reaps any orphan. With status 0, a deleted pod
 # would count as a success. A run may kill the `sleep`, but an image without one must not make the loop spin.
-_HOLD = f"trap 'exit 143' TERM; while :; do sleep 3600 & wait $!; case $? in 12[67]) exit {NO_SLEEP}; esac; done"
+_IDLE_SCRIPT = f"trap 'exit 143' TERM; while :; do sleep 3600 & wait $!; case $? in 12[67]) exit {NO_SLEEP}; esac; done"
+# A pod is deleted only once its runs are over, so it needs little time to end.
 _GRACE_S = 5
+# For how long Kubernetes keeps a Job that has ended, so that a controller that is away can still learn why.
 _KEPT_S = 600
-_LONGEST_LABEL = 63
+_LONGEST_LABEL = 63  # Kubernetes's own limit
 
 
 def label(text: str) -> str:
@@ -86,7 +95,11 @@ def service(job: Object) -> Object:
     return {"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}
 
 
-def as_yaml(objects: Iterable[Object]) -> str:
+def document(site: KubernetesSite, submission: Submission) -> str:
+    """All that a submission comes to, as YAML for people to read. Really, a Service is made only once its Job runs."""
+    objects = jobs(site, submission)
+    if submission.request.nodes > 1:
+        objects += [service(job) for job in objects]
     return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
@@ -114,7 +127,7 @@ def _job(site: KubernetesSite, submission: Submission, name: str, avoided: list[
     }
     annotations = {CAMPAIGN: submission.campaign, **_NO_EVICTION}
     metadata = {"labels": {CAMPAIGN: label(submission.campaign)}, "annotations": annotations}
-    template = _merged({"metadata": metadata, "spec": _pod(site, request, name)}, site.settings.patch)
+    template = merged({"metadata": metadata, "spec": _pod_spec(site, request, name)}, site.settings.patch, CONTAINER)
     metadata = _mapping(template, "metadata")
     annotations = _texts(metadata, "annotations")
     if request.walltime_s and "activeDeadlineSeconds" not in _mapping(site.settings.patch, "spec"):
@@ -137,49 +150,54 @@ def _job(site: KubernetesSite, submission: Submission, name: str, avoided: list[
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, **shared}, "spec": spec}
 
 
-def _pod(site: KubernetesSite, request: JobRequest, job: str) -> Object:
-    container = request.container or Container()
-    volumes, mounts = _storage(container)
-    amounts = _given(
-        {
-            "cpu": request.cpus and str(request.cpus),
-            "memory": request.memory_bytes and _quantity(request.memory_bytes),
-            site.settings.gpu_resource: request.gpus and str(request.gpus),
-        }
-    )
-    ours = {
-        "name": CONTAINER,
-        "image": container.image or site.settings.image,
-        "imagePullPolicy": site.settings.image_pull_policy,
-        "command": ["sh", "-c", _HOLD],
-        "envFrom": [{"secretRef": {"name": name}} for name in site.settings.secrets_from],
-        "resources": amounts and {"requests": amounts, "limits": amounts},
-        "volumeMounts": mounts,
-        "securityContext": site.sudo and {"privileged": True},
-    }
-    optional = {
+def _pod_spec(site: KubernetesSite, request: JobRequest, job: str) -> Object:
+    settings = site.settings
+    volumes, mounts = _storage(request.container or Container())
+    spec: Object = {"restartPolicy": "Never", "terminationGracePeriodSeconds": _GRACE_S, "enableServiceLinks": False}
+    if not settings.service_account:
+        spec["automountServiceAccountToken"] = False
+    if request.walltime_s:
         # The Job's own deadline would count the wait for a node, and delete the pods that say what happened.
-        "activeDeadlineSeconds": request.walltime_s and math.ceil(request.walltime_s) + _START_ALLOWANCE_S,
-        "subdomain": request.nodes > 1 and job,
-        "serviceAccountName": site.settings.service_account,
-        "imagePullSecrets": [{"name": name} for name in site.settings.pull_secrets],
-        "nodeSelector": site.settings.node_selector,
-        "tolerations": site.settings.tolerations,
-        "affinity": _affinity(site, request, job),
+        spec["activeDeadlineSeconds"] = math.ceil(request.walltime_s) + _START_ALLOWANCE_S
+    if request.nodes > 1:
+        spec["subdomain"] = job
+    optional = {
+        "serviceAccountName": settings.service_account,
+        "imagePullSecrets": [{"name": name} for name in settings.pull_secrets],
+        "nodeSelector": settings.node_selector,
+        "tolerations": settings.tolerations,
+        "affinity": _affinity(settings, request, job),
     }
-    return {
-        "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": _GRACE_S,
-        "enableServiceLinks": False,
-        **({} if site.settings.service_account else {"automountServiceAccountToken": False}),
-        **_given(optional),
-        "containers": [_given(ours)],
-        "volumes": volumes,
+    return {**spec, **_without_empty(optional), "containers": [_container(site, request, mounts)], "volumes": volumes}
+
+
+def _container(site: KubernetesSite, request: JobRequest, mounts: list[Object]) -> Object:
+    settings = site.settings
+    amounts = {}
+    if request.cpus:
+        amounts["cpu"] = str(request.cpus)
+    if request.memory_bytes:
+        amounts["memory"] = _quantity(request.memory_bytes)
+    if request.gpus:
+        amounts[settings.gpu_resource] = str(request.gpus)
+    container = {
+        "name": CONTAINER,
+        "image": (request.container or Container()).image or settings.image,
+        "imagePullPolicy": settings.image_pull_policy,
+        "command": ["sh", "-c", _IDLE_SCRIPT],
+        "envFrom": [{"secretRef": {"name": name}} for name in settings.secrets_from],
+        "resources": {"requests": amounts, "limits": amounts} if amounts else None,
+        "volumeMounts": mounts,
+        "securityContext": {"privileged": True} if site.sudo else None,
     }
+    return _without_empty(container)
 
 
 def _storage(container: Container) -> tuple[list[Object], list[Object]]:
-    shm = _given({"medium": "Memory", "sizeLimit": container.shm_bytes and _quantity(container.shm_bytes)})
+    """The pod's volumes, and our container's mounts."""
+    shm = {"medium": "Memory"}
+    if container.shm_bytes:
+        shm["sizeLimit"] = _quantity(container.shm_bytes)
     taken = {target.rstrip("/") for _, target, _ in container.mounts}
     volumes: list[Object] = []
     mounts: list[Object] = []
@@ -205,30 +223,33 @@ def _storage(container: Container) -> tuple[list[Object], list[Object]]:
         if key not in names:
             names[key] = f"mount-{len(names) + 1}"
             volumes.append({"name": names[key], **volume})
-        mounts.append(_given({"name": names[key], "mountPath": target, "subPath": within, "readOnly": read_only}))
+        mounts.append(
+            _without_empty({"name": names[key], "mountPath": target, "subPath": within, "readOnly": read_only})
+        )
     return volumes, mounts
 
 
-def _affinity(site: KubernetesSite, request: JobRequest, job: str) -> Object:
-    own = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB: job}}}
-    not_own = [{"key": JOB, "operator": "NotIn", "values": [job]}]
-    others = {**own, "labelSelector": {"matchLabels": {MANAGED_BY: MANAGER}, "matchExpressions": not_own}}
-    wish = [{"weight": 100, "podAffinityTerm": own}]
-    placement = site.settings.placement if request.nodes > 1 else None
-    # Any one of the terms will do.
-    nodes = [{"matchFields": [_node_name("In", node)]} for node in site.settings.node]
+def _affinity(settings: KubernetesSettings, request: JobRequest, job: str) -> Object:
+    own_pods = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB: job}}}
+    prefer_own_pods = [{"weight": 100, "podAffinityTerm": own_pods}]
+    placement = settings.placement if request.nodes > 1 else None
+    affinity: Object = {}
+    if settings.node:
+        # Any one of the terms will do.
+        terms = [{"matchFields": [_node_name("In", node)]} for node in settings.node]
+        affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
+    if placement == "pack":
+        affinity["podAffinity"] = {_PREFERRED: prefer_own_pods}
     kept_apart = []
     if placement == "separate":
-        kept_apart.append(own)
+        kept_apart.append(own_pods)
     if request.exclusive:
-        kept_apart.append(others)
-    return _given(
-        {
-            "nodeAffinity": nodes and {_REQUIRED: {"nodeSelectorTerms": nodes}},
-            "podAffinity": placement == "pack" and {_PREFERRED: wish},
-            "podAntiAffinity": _given({_REQUIRED: kept_apart, _PREFERRED: placement == "spread" and wish}),
-        }
-    )
+        not_own = [{"key": JOB, "operator": "NotIn", "values": [job]}]
+        other_jobs = {"matchLabels": {MANAGED_BY: MANAGER}, "matchExpressions": not_own}
+        kept_apart.append({**own_pods, "labelSelector": other_jobs})
+    better_apart = prefer_own_pods if placement == "spread" else None
+    affinity["podAntiAffinity"] = _without_empty({_REQUIRED: kept_apart, _PREFERRED: better_apart})
+    return _without_empty(affinity)
 
 
 def _keep_off(spec: Object, nodes: list[str]) -> None:
@@ -241,26 +262,6 @@ def _keep_off(spec: Object, nodes: list[str]) -> None:
 def _node_name(operator: str, node: str) -> Object:
     """Such a requirement may name only one node."""
     return {"key": "metadata.name", "operator": operator, "values": [node]}
-
-
-def _merged(base: Any, patch: Any, key: str = "") -> Any:
-    if isinstance(patch, dict):
-        known = base if isinstance(base, dict) else {}
-        changed = {name: _merged(known.get(name), value, name) for name, value in patch.items()}
-        return {name: value for name, value in (known | changed).items() if value is not None}
-    if not isinstance(patch, list):
-        return patch
-    items = list(base) if isinstance(base, list) else []
-    places = {item["name"]: n for n, item in enumerate(items) if isinstance(item, dict) and "name" in item}
-    names = [str(item.get("name") or "") if isinstance(item, dict) else None for item in patch]
-    if key == "containers" and names.count("") == 1:
-        names[names.index("")] = CONTAINER
-    for name, item in zip(names, patch, strict=True):
-        if name in places:
-            items[places[name]] = _merged(items[places[name]], {**item, "name": name})
-        else:
-            items.append(_merged(None, item))
-    return items
 
 
 def _mapping(within: Object, key: str) -> Object:
@@ -276,13 +277,15 @@ def _texts(metadata: Object, key: str) -> dict[str, str]:
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in pairs}
 
 
-def _given(values: Mapping[str, Any]) -> Object:
+def _without_empty(values: Mapping[str, Any]) -> Object:
     return {name: value for name, value in values.items() if value}
 
 
 def _quantity(size_bytes: int) -> str:
-    units = ((f"{size_bytes >> n}{unit}", size_bytes % (1 << n)) for n, unit in ((30, "Gi"), (20, "Mi")))
-    return next((text for text, rest in units if not rest), str(size_bytes))
+    for unit, unit_bytes in (("Gi", 1 << 30), ("Mi", 1 << 20)):
+        if size_bytes % unit_bytes == 0:
+            return f"{size_bytes // unit_bytes}{unit}"
+    return str(size_bytes)
 
 
 ROOT = "/benchyard"  # TEMPORARY

@@ -7,15 +7,18 @@ a back-off, since many such faults pass: a new node's network or GPU driver may 
 from collections.abc import Collection
 from dataclasses import dataclass
 
-_FIRST_BACK_OFF_S = 30.0
-_LONGEST_BACK_OFF_S = 3600.0
+from benchyard.agent.rules.backoff import Backoff
+
+_BACKOFF = Backoff(30.0, 3600.0)
 # With failures on this many nodes, pods of other kinds that do run are no reason to keep trying.
 _MANY_NODES = 3
 
 
 @dataclass(frozen=True)
-class _BackOff:
-    length_s: float
+class _Avoidance:
+    """For how long a node is avoided."""
+
+    failures: int
     until: float
 
 
@@ -24,7 +27,7 @@ class StartFailures:
 
     def __init__(self, limit_s: float) -> None:
         self._limit_s = limit_s
-        self._back_offs: dict[str, _BackOff] = {}
+        self._avoidances: dict[str, _Avoidance] = {}
         self.has_run = False
         # These two are about the failures since a pod of this kind last ran.
         self._since: float | None = None
@@ -34,7 +37,7 @@ class StartFailures:
         """A Job of this kind has begun to run on these nodes."""
         self.has_run = True
         for node in nodes:
-            self._back_offs.pop(node, None)
+            self._avoidances.pop(node, None)
 
     def reset(self) -> None:
         """A Job of this kind runs, or its failure has healed."""
@@ -64,14 +67,14 @@ class StartFailures:
 
     def avoid(self, node: str, now: float) -> None:
         """Jobs that were made before the back-off began may fail there too, and do not lengthen it."""
-        last = self._back_offs.get(node)
+        last = self._avoidances.get(node)
         if last and now < last.until:
             return
-        length_s = min(2 * last.length_s, _LONGEST_BACK_OFF_S) if last else _FIRST_BACK_OFF_S
-        self._back_offs[node] = _BackOff(length_s, now + length_s)
+        failures = last.failures + 1 if last else 1
+        self._avoidances[node] = _Avoidance(failures, now + _BACKOFF.pause_s(failures))
 
     def avoided(self, now: float) -> set[str]:
-        """None once the time is up, so that one last try decides."""
+        """No node once the time is up, so that one last try decides."""
         if self.is_overdue(now):
             return set()
-        return {node for node, back_off in self._back_offs.items() if now < back_off.until}
+        return {node for node, avoidance in self._avoidances.items() if now < avoidance.until}

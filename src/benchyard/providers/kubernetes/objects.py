@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from benchyard.providers.kubernetes.manifests import AVOIDED, CONTAINER, KIND, Object
+from benchyard.providers.kubernetes.manifests import AVOIDED, CONTAINER, JOB, KIND, LEASE, Object
 
 # Most of a namespace's events, and of no use to us.
 ROUTINE_EVENTS = ("Scheduled", "FailedScheduling", "Pulled", "Created", "Started", "Killing", "SuccessfulCreate")
@@ -13,13 +13,17 @@ _INDEX = "batch.kubernetes.io/job-completion-index"
 
 
 @dataclass
-class Seen:
-    """A Job and its pods, in the order of their indices. `job` is None where only pods are left."""
+class ListedJob:
+    """A Job and its pods, as one listing shows them."""
 
     id: str
     labels: dict[str, str]
-    job: Object | None = None
-    pods: list[Object] = field(default_factory=list)
+    job: Object | None = None  # None where only pods are left
+    pods: list[Object] = field(default_factory=list)  # in the order of their indices
+
+    @property
+    def lease(self) -> str:
+        return self.labels[LEASE]
 
     @property
     def kind(self) -> str:
@@ -31,7 +35,7 @@ class Seen:
         return int(self.job["spec"]["completions"]) if self.job else 0
 
     @property
-    def leaving(self) -> bool:
+    def is_deleted(self) -> bool:
         return not self.job or is_deleted(self.job)
 
     @property
@@ -46,6 +50,10 @@ class Seen:
     @property
     def placed(self) -> int:
         return len(self.nodes)
+
+    @property
+    def has_all_nodes(self) -> bool:
+        return self.placed == self.size
 
     @property
     def running_pods(self) -> int:
@@ -64,13 +72,34 @@ class Seen:
         return str(self.job["metadata"].get("annotations", {}).get(key, "")) if self.job else ""
 
 
+def group(listing: Iterable[Object]) -> list[ListedJob]:
+    """Our Jobs, each with its pods."""
+    found: dict[str, ListedJob] = {}
+    for item in listing:
+        labels = item["metadata"].get("labels", {})
+        if JOB not in labels:
+            continue
+        listed = found.setdefault(labels[JOB], ListedJob(labels[JOB], labels))
+        if item["kind"] == "Job":
+            listed.job = item
+        else:
+            listed.pods.append(item)
+    for listed in found.values():
+        listed.pods.sort(key=index)
+    return list(found.values())
+
+
 def events_by_job(events: Iterable[Object]) -> dict[str, list[Object]]:
     """Oldest first. They are matched by name, as the pod may be gone."""
     found = defaultdict(list)
     for event in sorted(events, key=event_time):
-        kind, about = (event["involvedObject"].get(key, "") for key in ("kind", "name"))
-        if kind in ("Job", "Pod") and event.get("reason") not in ROUTINE_EVENTS:
-            found[about if kind == "Job" else about.rsplit("-", 2)[0]].append(event)
+        if event.get("reason") in ROUTINE_EVENTS:
+            continue
+        subject = event["involvedObject"]
+        if subject.get("kind") == "Job":
+            found[subject.get("name", "")].append(event)
+        elif subject.get("kind") == "Pod":  # named JOB-INDEX-SUFFIX
+            found[subject.get("name", "").rsplit("-", 2)[0]].append(event)
     return found
 
 
@@ -85,8 +114,12 @@ def seconds(timestamp: str) -> float:
 
 
 def condition(of: Object, kind: str, status: str = "True") -> Object:
-    conditions = of.get("status", {}).get("conditions") or ()
-    return next((each for each in conditions if (each["type"], each["status"]) == (kind, status)), {})
+    """Empty if the object has no such condition."""
+    conditions: list[Object] = of.get("status", {}).get("conditions") or []
+    for found in conditions:
+        if found["type"] == kind and found["status"] == status:
+            return found
+    return {}
 
 
 def statuses(pod: Object) -> list[Object]:
@@ -98,15 +131,17 @@ def our_container(pod: Object) -> Object:
 
 
 def state(pod: Object) -> Object:
+    """That of our container."""
     return dict(our_container(pod).get("state", {}))
 
 
 def words(about: Object) -> str:
+    """The reason and the message of a status, a condition or an event."""
     return ": ".join(filter(None, (about.get("reason"), about.get("message"))))
 
 
-def name(pod: Object) -> str:
-    return str(pod["metadata"]["name"])
+def name(of: Object) -> str:
+    return str(of["metadata"]["name"])
 
 
 def index(pod: Object) -> int:

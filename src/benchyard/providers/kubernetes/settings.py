@@ -63,6 +63,8 @@ _PATCH = Key(Data(), "For Kubernetes: `metadata` and `spec` to merge into each p
 
 
 class KubernetesSettings(OnDemandSettings, frozen=True):
+    """The keys of a Kubernetes site. Those of every scheduler are repeated where their default differs."""
+
     default_root = "/benchyard"
 
     lost_after: Annotated[float, LOST_AFTER] = 60.0

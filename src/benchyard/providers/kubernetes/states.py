@@ -1,77 +1,89 @@
 """Following Kubernetes Jobs from poll to poll: which wait, run, have ended, or never can start.
 
-Times are seconds since the epoch.
+Times are seconds since the epoch. A Job's kind is the same for all Jobs that ask for the same.
 """
 
+import enum
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from benchyard.providers.base import Job, Pod
-from benchyard.providers.kubernetes import objects as kube_objects
-from benchyard.providers.kubernetes import reasons, walltime
-from benchyard.providers.kubernetes.manifests import JOB, SUBMISSION, Object
+from benchyard.providers.kubernetes import objects, reasons, walltime
+from benchyard.providers.kubernetes.manifests import SUBMISSION, Object
 from benchyard.providers.kubernetes.nodes import StartFailures
-from benchyard.providers.kubernetes.objects import Seen
-from benchyard.providers.kubernetes.reasons import Obstacle
+from benchyard.providers.kubernetes.objects import ListedJob
+from benchyard.providers.kubernetes.reasons import JobEnding, Obstacle, ObstacleKind
 from benchyard.providers.kubernetes.settings import KubernetesSite
 
 log = logging.getLogger("benchyard")
 
 # A healthy pod is usually created by then, so its events are not asked for.
 _CREATING_S = 3.0
-_FORGOTTEN_S = 2.0
-_SHUNNED = "anti-affinity"
-_FAULTS = ("image", "failed", "failing")
-
-# Each Job that has yet to start, and what is in its way.
-_Waits = list[tuple[Seen, list[Obstacle]]]
+# If the scheduler were going to look at a pod again, it would have done so by then.
+_OVERLOOKED_S = 2.0
+_LASTING_FAULTS = (ObstacleKind.IMAGE, ObstacleKind.FAILED)
+_FAULTS = (*_LASTING_FAULTS, ObstacleKind.FAILING)
 
 
-def group(objects: Iterable[Object]) -> list[Seen]:
-    found: dict[str, Seen] = {}
-    for each in objects:
-        labels = each["metadata"].get("labels", {})
-        if JOB in labels:
-            seen = found.setdefault(labels[JOB], Seen(labels[JOB], labels))
-            if each["kind"] == "Job":
-                seen.job = each
-            else:
-                seen.pods.append(each)
-    for seen in found.values():
-        seen.pods.sort(key=kube_objects.index)
-    return list(found.values())
+class _Condition(enum.Enum):
+    """Something about a waiting Job that is timed."""
+
+    # The scheduler does not look at a pod again when one that anti-affinity kept it apart from has gone.
+    OVERLOOKED = enum.auto()
+    CREATING = enum.auto()  # a pod has a node, and its container does not run yet
+    FAILING = enum.auto()  # Kubernetes keeps trying something that fails
+    PARTIAL = enum.auto()  # it holds some of its nodes, and there is no room for the rest
+    SCALING = enum.auto()  # an autoscaler is adding a node for it
 
 
 @dataclass
-class _Memory:
+class _JobHistory:
     """What earlier polls have shown of one Job."""
 
-    # Since when each of the conditions in `Watch._note_conditions` has held.
-    since: dict[str, float] = field(default_factory=dict)
+    # Since when each of its present conditions has held.
+    since: dict[_Condition, float] = field(default_factory=dict)
     # Our Jobs that have held nodes while this one waited.
-    behind: set[str] = field(default_factory=set)
-    ran: bool = False
+    waited_behind: set[str] = field(default_factory=set)
+    has_run: bool = False
     # What is said of it from here on, once it has ended or its start has been given up.
     final: Job | None = None
 
 
-class Watch:
+@dataclass(frozen=True)
+class _WaitingJob:
+    """A Job that has yet to start, and what is in its way."""
+
+    listed: ListedJob
+    obstacles: list[Obstacle]
+
+    def of(self, *kinds: ObstacleKind) -> list[Obstacle]:
+        return [obstacle for obstacle in self.obstacles if obstacle.kind in kinds]
+
+    @property
+    def is_starting(self) -> bool:
+        """Whether it has all its nodes, and no fault so far."""
+        return self.listed.has_all_nodes and not self.of(ObstacleKind.BROKEN, *_FAULTS)
+
+
+class JobWatcher:
     """Follows the Jobs of one lease, and must be shown all of them each time."""
 
     def __init__(self, site: KubernetesSite) -> None:
-        self._site = site
-        self._memories: dict[str, _Memory] = defaultdict(_Memory)
+        self._label = site.label
+        self._start_within_s = site.settings.start_within
+        self._gather_within_s = site.settings.gather_within
+        self._histories: dict[str, _JobHistory] = defaultdict(_JobHistory)
         # Since when each kind has lacked room. It is by kind, as a Job that holds only some of its nodes is replaced
         # long before `start_within`.
-        self._cramped: dict[str, float] = {}
+        self._no_room_since: dict[str, float] = {}
         # Those of these kinds of which a Job has held only some of its nodes.
-        self._partial: set[str] = set()
+        self._partial_kinds: set[str] = set()
         # The Jobs that held nodes at the last poll.
         self._holders: set[str] = set()
-        self._failures: dict[str, StartFailures] = defaultdict(lambda: StartFailures(site.settings.start_within))
-        self._warned_of: set[str] = set()
+        self._failures: dict[str, StartFailures] = defaultdict(lambda: StartFailures(self._start_within_s))
+        self._warned_of_nodes: set[str] = set()
         self._judged_at: float | None = None
 
     def avoided(self, kind: str, now: float) -> set[str]:
@@ -80,198 +92,207 @@ class Watch:
 
     def avoid(self, kind: str, node: str, reason: str, now: float) -> None:
         self._failures[kind].avoid(node, now)
-        if node not in self._warned_of:
-            self._warned_of.add(node)
+        if node not in self._warned_of_nodes:
+            self._warned_of_nodes.add(node)
             problem = f"a pod on {node} cannot be used ({reason.rstrip('.')})"
-            log.warning(f"{self._site.label}: {problem}. Other nodes are tried, and that one again later.")
+            log.warning(f"{self._label}: {problem}. Other nodes are tried, and that one again later.")
 
-    def needs_events(self, found: Iterable[Seen], now: float) -> bool:
-        return any(self._needs_events(seen, now) for seen in found)
+    def needs_events(self, jobs: Iterable[ListedJob], now: float) -> bool:
+        """Listing events is costly, so it is done only when they may explain something."""
+        return any(self._needs_events(listed, now) for listed in jobs)
 
-    def _needs_events(self, seen: Seen, now: float) -> bool:
-        memory = self._memories[seen.id]
-        if seen.leaving or seen.suspended or memory.final or seen.runs:
+    def _needs_events(self, listed: ListedJob, now: float) -> bool:
+        history = self._histories[listed.id]
+        if listed.is_deleted or listed.suspended or history.final or listed.runs:
             return False
-        if len(seen.pods) < seen.size or now - memory.since.get("creating", now) >= _CREATING_S:
+        if len(listed.pods) < listed.size or now - history.since.get(_Condition.CREATING, now) >= _CREATING_S:
             return True
         # Only events tell of an autoscaler. They matter once a lack of room is being timed.
-        timed = seen.kind in self._cramped or "partial" in memory.since or "scaling" in memory.since
-        return timed and seen.placed < seen.size
+        is_timed = listed.kind in self._no_room_since or history.since.keys() & {_Condition.PARTIAL, _Condition.SCALING}
+        return bool(is_timed) and listed.placed < listed.size
 
-    def judge(self, found: Sequence[Seen], events: Iterable[Object], now: float) -> list[Job]:
-        self._memories = defaultdict(_Memory, {seen.id: self._memories[seen.id] for seen in found})
-        about = kube_objects.events_by_job(events)
-        jobs: dict[str, Job] = {}
-        running: list[Seen] = []
-        waits: _Waits = []
-        for seen in found:
-            if job := self._settled(seen, about[seen.id], now):
-                jobs[seen.id] = job
+    def judge(self, jobs: Sequence[ListedJob], events: Iterable[Object], now: float) -> list[Job]:
+        """What to say of each of the lease's Jobs, in the same order."""
+        self._histories = defaultdict(_JobHistory, {listed.id: self._histories[listed.id] for listed in jobs})
+        events_of = objects.events_by_job(events)
+        judged: dict[str, Job] = {}
+        running: list[ListedJob] = []
+        waiting: list[_WaitingJob] = []
+        for listed in jobs:
+            if job := self._judge_started(listed, events_of[listed.id], now):
+                judged[listed.id] = job
                 if job.hosts:
-                    running.append(seen)
+                    running.append(listed)
             else:
-                failures = reasons.start_failures(seen)
-                waits.append((seen, failures or list(reasons.obstacles(seen, about[seen.id], now))))
-        self._time_lack_of_room(running, waits, now)
-        self._time_failures(running, waits, now)
-        holders = {seen.id for seen in found if seen.placed}
-        for seen, _ in waits:  # those of the last time may have been there when it was turned away
-            self._memories[seen.id].behind |= (self._holders | holders) - {seen.id}
-        self._holders = holders
+                obstacles = reasons.start_failures(listed) or list(reasons.obstacles(listed, events_of[listed.id], now))
+                waiting.append(_WaitingJob(listed, obstacles))
+        self._time_lack_of_room(running, waiting, now)
+        self._time_failures(running, waiting, now)
+        self._note_holders(jobs, waiting)
         self._judged_at = now
-        starting = {seen.kind for seen in _starting(waits)}
-        for seen, obstacles in waits:
-            jobs[seen.id] = self._waiting(seen, obstacles, seen.kind in starting, now)
-        return [jobs[seen.id] for seen in found]
+        starting_kinds = {wait.listed.kind for wait in waiting if wait.is_starting}
+        for wait in waiting:
+            self._note_conditions(wait, now)
+            judged[wait.listed.id] = self._judge_waiting(wait, wait.listed.kind in starting_kinds, now)
+        return [judged[listed.id] for listed in jobs]
 
-    def _settled(self, seen: Seen, events: list[Object], now: float) -> Job | None:
+    def _judge_started(self, listed: ListedJob, events: list[Object], now: float) -> Job | None:
         """None for a Job that has yet to start, or has just failed to."""
-        job = Job(seen.id, seen.labels[SUBMISSION], "running")
-        memory = self._memories[seen.id]
-        if seen.leaving:
+        job = Job(listed.id, listed.labels[SUBMISSION], "running")
+        history = self._histories[listed.id]
+        if listed.is_deleted:
             return replace(job, reason="it is being deleted")
-        if memory.final:
-            return memory.final
-        if reasons.start_failures(seen):
+        if history.final:
+            return history.final
+        if reasons.start_failures(listed):
             return None
-        if ending := reasons.ending(seen, events, memory.ran):
-            memory.final = replace(job, state="ended", verdict=ending[0], reason=ending[1])
-            return memory.final
-        if not seen.runs:
+        if ending := reasons.ending(listed, events, history.has_run):
+            history.final = replace(job, state="ended", verdict=ending.verdict, reason=ending.reason)
+            return history.final
+        if not listed.runs:
             return None
-        if not memory.ran:
-            memory.ran = True
-            self._failures[seen.kind].started(seen.nodes)
-        hosts = tuple(map(kube_objects.name, seen.pods))
-        pods = tuple(_described(seen, pod) for pod in seen.pods)
-        return replace(job, hosts=hosts, pods=pods, left_s=walltime.left_s(seen, now))
+        if not history.has_run:
+            history.has_run = True
+            self._failures[listed.kind].started(listed.nodes)
+        hosts = tuple(map(objects.name, listed.pods))
+        pods = tuple(_described(listed, pod) for pod in listed.pods)
+        return replace(job, hosts=hosts, pods=pods, left_s=walltime.left_s(listed, now))
 
-    def _time_lack_of_room(self, running: list[Seen], waits: _Waits, now: float) -> None:
-        cramped = {seen.kind for seen, obstacles in waits if _of_kind(obstacles, "room")}
-        eased = {seen.kind for seen, _ in waits if seen.suspended or seen.placed == seen.size} - cramped
-        # The nodes that a Job avoids might have room for it.
-        eased |= {seen.kind for seen, _ in waits if seen.avoided}
-        timed = dict.fromkeys(cramped, now) | self._cramped
-        self._cramped = {kind: since for kind, since in timed.items() if kind not in eased}
+    def _time_lack_of_room(self, running: list[ListedJob], waiting: list[_WaitingJob], now: float) -> None:
+        without_room = {wait.listed.kind for wait in waiting if wait.of(ObstacleKind.ROOM)}
+        for kind in without_room:
+            self._no_room_since.setdefault(kind, now)
+        partial_kinds = set()
+        for wait in waiting:
+            listed = wait.listed
+            needs_no_room = (listed.suspended or listed.has_all_nodes) and listed.kind not in without_room
+            # The nodes that a Job avoids might have room for it.
+            if needs_no_room or listed.avoided:
+                self._no_room_since.pop(listed.kind, None)
+            if 0 < listed.placed < listed.size:
+                partial_kinds.add(listed.kind)
+        self._partial_kinds = (self._partial_kinds | partial_kinds) & self._no_room_since.keys()
         # A wait for nodes that our own pods hold proves nothing. Only Jobs that hold a part are not excused by such.
-        partial = {seen.kind for seen, _ in waits if 0 < seen.placed < seen.size}
-        self._partial = (self._partial | partial) & self._cramped.keys()
-        if running or any(_of_kind(obstacles, "scaling") for _, obstacles in waits):
-            self._cramped.clear()
-        elif partial or any(seen.placed == seen.size for seen, _ in waits):
-            self._cramped = {kind: since for kind, since in self._cramped.items() if kind in self._partial}
+        if running or any(wait.of(ObstacleKind.SCALING) for wait in waiting):
+            self._no_room_since.clear()
+        elif partial_kinds or any(wait.listed.has_all_nodes for wait in waiting):
+            for kind in self._no_room_since.keys() - self._partial_kinds:
+                del self._no_room_since[kind]
 
-    def _time_failures(self, running: list[Seen], waits: _Waits, now: float) -> None:
-        starting = _starting(waits)
-        healed = [seen for seen in starting if "failing" in self._memories[seen.id].since]
-        for seen in (*running, *healed):
-            self._failures[seen.kind].reset()
-        tried = {seen.kind for seen, obstacles in waits if _of_kind(obstacles, *_FAULTS)}
-        queued = {seen.kind for seen, obstacles in waits if seen.suspended or _of_kind(obstacles, "scaling")}
+    def _time_failures(self, running: list[ListedJob], waiting: list[_WaitingJob], now: float) -> None:
+        starting = [wait.listed for wait in waiting if wait.is_starting]
+        healed = [listed for listed in starting if _Condition.FAILING in self._histories[listed.id].since]
+        for listed in (*running, *healed):
+            self._failures[listed.kind].reset()
+        tried = {wait.listed.kind for wait in waiting if wait.of(*_FAULTS)}
+        queued = {wait.listed.kind for wait in waiting if wait.listed.suspended or wait.of(ObstacleKind.SCALING)}
         for kind in queued - tried:
             self._failures[kind].postpone(now - (self._judged_at or now))
-        for seen, obstacles in waits:
-            for fault in _of_kind(obstacles, *_FAULTS):
-                self._failures[seen.kind].failed(fault.node, now)
-        held = [seen.nodes for seen in (*running, *starting)]
+        for wait in waiting:
+            for fault in wait.of(*_FAULTS):
+                self._failures[wait.listed.kind].failed(fault.node, now)
+        held = [listed.nodes for listed in (*running, *starting)]
         for failures in self._failures.values():
             failures.excuse(held, now)
 
-    def _note_conditions(self, seen: Seen, obstacles: list[Obstacle], now: float) -> dict[str, float]:
-        """Returns since when each has held."""
-        memory = self._memories[seen.id]
-        cramps = _of_kind(obstacles, "room")
-        scaling = bool(_of_kind(obstacles, "scaling"))
-        placed = [pod for pod in seen.pods if "nodeName" in pod["spec"]]
-        holds = {
-            # The scheduler does not look at a pod again when one that anti-affinity kept it apart from has gone.
-            "forgotten": bool(cramps and _SHUNNED in cramps[0].reason and memory.behind - self._holders),
-            "creating": any("running" not in kube_objects.state(pod) for pod in placed),
-            "failing": bool(_of_kind(obstacles, "failing")),
-            "partial": bool(cramps and placed and not scaling),
-            "scaling": scaling,
-        }
-        memory.since = {what: memory.since.get(what, now) for what, so in holds.items() if so}
-        return memory.since
+    def _note_holders(self, jobs: Sequence[ListedJob], waiting: list[_WaitingJob]) -> None:
+        holders = {listed.id for listed in jobs if listed.placed}
+        for wait in waiting:
+            # Those of the last poll may have been there when it was turned away.
+            self._histories[wait.listed.id].waited_behind |= (self._holders | holders) - {wait.listed.id}
+        self._holders = holders
 
-    def _waiting(self, seen: Seen, obstacles: list[Obstacle], like_is_starting: bool, now: float) -> Job:
-        since = self._note_conditions(seen, obstacles, now)
-        job = Job(seen.id, seen.labels[SUBMISSION], "waiting")
-        if broken := _of_kind(obstacles, "broken"):
+    def _note_conditions(self, wait: _WaitingJob, now: float) -> None:
+        history = self._histories[wait.listed.id]
+        no_room = wait.of(ObstacleKind.ROOM)
+        is_scaling = bool(wait.of(ObstacleKind.SCALING))
+        placed_pods = [pod for pod in wait.listed.pods if "nodeName" in pod["spec"]]
+        is_kept_apart = bool(no_room) and "anti-affinity" in no_room[0].reason
+        holds = {
+            _Condition.OVERLOOKED: is_kept_apart and bool(history.waited_behind - self._holders),
+            _Condition.CREATING: any("running" not in objects.state(pod) for pod in placed_pods),
+            _Condition.FAILING: bool(wait.of(ObstacleKind.FAILING)),
+            _Condition.PARTIAL: bool(no_room and placed_pods and not is_scaling),
+            _Condition.SCALING: is_scaling,
+        }
+        history.since = {condition: history.since.get(condition, now) for condition in holds if holds[condition]}
+
+    def _judge_waiting(self, wait: _WaitingJob, its_kind_is_starting: bool, now: float) -> Job:
+        listed = wait.listed
+        job = Job(listed.id, listed.labels[SUBMISSION], "waiting")
+        if broken := wait.of(ObstacleKind.BROKEN):
             return replace(job, reason=broken[0].reason, hopeless="setup")
-        faults = _of_kind(obstacles, *_FAULTS)
-        unusable = _of_kind(obstacles, "image")
-        if unusable and not (self._failures[seen.kind].has_run or seen.running_pods):
+        bad_image = wait.of(ObstacleKind.IMAGE)
+        if bad_image and not (self._failures[listed.kind].has_run or listed.running_pods):
             # A pod that is starting on another node is about to show whether the image is at fault.
-            in_doubt = like_is_starting or any(each.node for each in _of_kind(obstacles, "none"))
-            return replace(job, reason=unusable[0].reason, hopeless=None if in_doubt else "setup")
-        if faults and (judged := self._after_faults(seen, job, faults, now)):
+            in_doubt = its_kind_is_starting or any(obstacle.node for obstacle in wait.of(ObstacleKind.NONE))
+            return replace(job, reason=bad_image[0].reason, hopeless=None if in_doubt else "setup")
+        faults = wait.of(*_FAULTS)
+        if faults and (judged := self._judge_faults(wait, job, now)):
             return judged
-        if scaling := _of_kind(obstacles, "scaling"):
+        if scaling := wait.of(ObstacleKind.SCALING):
             return replace(job, reason=scaling[0].reason)
-        if cramps := _of_kind(obstacles, "room"):
-            return self._lacking_room(seen, replace(job, reason=cramps[0].reason), since, now)
-        others = faults or obstacles
+        if no_room := wait.of(ObstacleKind.ROOM):
+            return self._judge_lack_of_room(listed, replace(job, reason=_room_reason(listed, no_room[0])), now)
+        others = faults or wait.obstacles
         return replace(job, reason=others[0].reason if others else "")
 
-    def _after_faults(self, seen: Seen, job: Job, faults: list[Obstacle], now: float) -> Job | None:
+    def _judge_faults(self, wait: _WaitingJob, job: Job, now: float) -> Job | None:
         """Blames the request or the node. None while the faults still have time to heal where they are."""
-        memory = self._memories[seen.id]
-        failures = self._failures[seen.kind]
-        if failures.is_overdue(now):
-            memory.final = replace(job, reason=faults[0].reason, hopeless="setup")
-            return memory.final
-        lasting = _of_kind(faults, "image", "failed")
+        listed = wait.listed
+        history = self._histories[listed.id]
+        faults = wait.of(*_FAULTS)
+        if self._failures[listed.kind].is_overdue(now):
+            history.final = replace(job, reason=faults[0].reason, hopeless="setup")
+            return history.final
+        lasting = wait.of(*_LASTING_FAULTS)
         # Half of the time is left for a try on another node.
-        if not lasting and now - memory.since["failing"] < self._site.settings.start_within / 2:
+        if not lasting and now - history.since[_Condition.FAILING] < self._start_within_s / 2:
             return None
         blamed = {fault.node: fault.reason for fault in lasting or faults if fault.node}
         if not blamed:
             return None
         for node, reason in blamed.items():
-            self.avoid(seen.kind, node, reason, now)
-        verdict, reason = reasons.fate(seen) or ("node", next(iter(blamed.values())))
-        ended = replace(job, state="ended", verdict=verdict, reason=reason)
+            self.avoid(listed.kind, node, reason, now)
+        ending = reasons.disruption(listed) or JobEnding("node", next(iter(blamed.values())))
+        ended = replace(job, state="ended", verdict=ending.verdict, reason=ending.reason)
         if lasting:
-            memory.final = ended
+            history.final = ended
         return ended
 
-    def _lacking_room(self, seen: Seen, job: Job, since: dict[str, float], now: float) -> Job:
-        site = self._site
-        if seen.placed:
-            job = replace(job, reason=f"only {seen.placed} of its {seen.size} pods found a node: {job.reason}")
-        if seen.avoided:
-            nodes = ", ".join(sorted(seen.avoided))
-            job = replace(job, reason=f"{job.reason.rstrip('.')}. It avoids {nodes}, where pods have failed")
-        too_long = seen.kind in self._cramped and now - self._cramped[seen.kind] >= site.settings.start_within
+    def _judge_lack_of_room(self, listed: ListedJob, job: Job, now: float) -> Job:
+        """A Job that is to be replaced by a new one is said to be preempted."""
+        history = self._histories[listed.id]
+        since = history.since
+        no_room_since = self._no_room_since.get(listed.kind)
+        is_overdue = no_room_since is not None and now - no_room_since >= self._start_within_s
         # One that can never have all its nodes is always behind the Job that it replaces.
-        if "forgotten" in since and not (too_long and seen.placed):
-            to_replace = now - since["forgotten"] >= _FORGOTTEN_S
-        elif too_long:
+        if _Condition.OVERLOOKED in since and not (is_overdue and listed.placed):
+            to_replace = now - since[_Condition.OVERLOOKED] >= _OVERLOOKED_S
+        elif is_overdue:
             return replace(job, hopeless="size")
         else:
-            to_replace = "partial" in since and now - since["partial"] >= site.settings.gather_within
+            to_replace = _Condition.PARTIAL in since and now - since[_Condition.PARTIAL] >= self._gather_within_s
         # A manifest cannot be changed, so it takes a new Job to try a node again.
-        if to_replace or seen.avoided - self.avoided(seen.kind, now):
-            job = replace(job, state="ended", verdict="preempted")
-            self._memories[seen.id].final = job
+        if to_replace or listed.avoided - self.avoided(listed.kind, now):
+            history.final = replace(job, state="ended", verdict="preempted")
+            return history.final
         return job
 
 
-def _of_kind(obstacles: list[Obstacle], *kinds: str) -> list[Obstacle]:
-    return [obstacle for obstacle in obstacles if obstacle.kind in kinds]
+def _room_reason(listed: ListedJob, obstacle: Obstacle) -> str:
+    reason = obstacle.reason
+    if listed.placed:
+        reason = f"only {listed.placed} of its {listed.size} pods found a node: {reason}"
+    if listed.avoided:
+        reason = f"{reason.rstrip('.')}. It avoids {', '.join(sorted(listed.avoided))}, where pods have failed"
+    return reason
 
 
-def _starting(waits: _Waits) -> list[Seen]:
-    """The Jobs that have all their nodes, and no fault so far."""
-    placed = [(seen, obstacles) for seen, obstacles in waits if seen.placed == seen.size]
-    return [seen for seen, obstacles in placed if not _of_kind(obstacles, "broken", *_FAULTS)]
-
-
-def _described(seen: Seen, pod: Object) -> Pod:
+def _described(listed: ListedJob, pod: Object) -> Pod:
     # A lone pod has no Service, but finds its own name in /etc/hosts.
-    address = f"{seen.id}-{kube_objects.index(pod)}"
-    if seen.size > 1:
-        address += f".{seen.id}"
-    image = kube_objects.our_container(pod).get("imageID", "").rpartition("@")[2]
+    address = f"{listed.id}-{objects.index(pod)}"
+    if listed.size > 1:
+        address += f".{listed.id}"
+    image = objects.our_container(pod).get("imageID", "").rpartition("@")[2]
     return Pod(pod["spec"]["nodeName"], address, image or None)

@@ -7,41 +7,41 @@ first. Kubernetes lets it be shortened afterwards, though never lengthened.
 import math
 
 from benchyard.providers.kubernetes.manifests import WALLTIME
-from benchyard.providers.kubernetes.objects import Seen, seconds, state
+from benchyard.providers.kubernetes.objects import ListedJob, seconds, state
 
 # To shorten a deadline takes a call for each Job, which is not worth it for a wall time this long.
 _LONG_WALLTIME_S = 24 * 3600
 
 
-def left_s(seen: Seen, now: float) -> float | None:
+def left_s(listed: ListedJob, now: float) -> float | None:
     """Of a Job that runs."""
     lefts = []
-    for pod in seen.pods:
+    for pod in listed.pods:
         limit_s = pod["spec"].get("activeDeadlineSeconds")
         start = pod["status"].get("startTime")
         if limit_s and start:
             lefts.append(min(limit_s, seconds(start) + limit_s - now))
-    if walltime_s := _walltime_s(seen):
-        lefts.append(min(walltime_s, _running_since(seen) + walltime_s - now))
+    if walltime_s := _walltime_s(listed):
+        lefts.append(min(walltime_s, _running_since(listed) + walltime_s - now))
     return float(max(0, min(lefts))) if lefts else None
 
 
-def shorter_deadline_s(seen: Seen) -> int | None:
+def shorter_deadline_s(listed: ListedJob) -> int | None:
     """The `activeDeadlineSeconds` to give all pods of a Job, or None if theirs is right."""
-    walltime_s = _walltime_s(seen)
-    if not seen.runs or not 0 < walltime_s < _LONG_WALLTIME_S:
+    walltime_s = _walltime_s(listed)
+    if not listed.runs or not 0 < walltime_s < _LONG_WALLTIME_S:
         return None
-    first_placed = min(seconds(pod["status"]["startTime"]) for pod in seen.pods)
+    first_placed = min(seconds(pod["status"]["startTime"]) for pod in listed.pods)
     # Kubernetes rounds its times down to the second.
-    deadline_s = walltime_s + max(0, math.ceil(_running_since(seen) - first_placed)) + 1
-    current_s = max(pod["spec"].get("activeDeadlineSeconds", 0) for pod in seen.pods)
+    deadline_s = walltime_s + max(0, math.ceil(_running_since(listed) - first_placed)) + 1
+    current_s = max(pod["spec"].get("activeDeadlineSeconds", 0) for pod in listed.pods)
     return deadline_s if deadline_s < current_s else None
 
 
-def _walltime_s(seen: Seen) -> int:
+def _walltime_s(listed: ListedJob) -> int:
     """0 where the pods' deadline is not ours to change."""
-    return int(seen.annotation(WALLTIME) or 0)
+    return int(listed.annotation(WALLTIME) or 0)
 
 
-def _running_since(seen: Seen) -> float:
-    return max(seconds(state(pod)["running"]["startedAt"]) for pod in seen.pods)
+def _running_since(listed: ListedJob) -> float:
+    return max(seconds(state(pod)["running"]["startedAt"]) for pod in listed.pods)

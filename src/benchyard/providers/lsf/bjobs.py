@@ -77,8 +77,10 @@ def _job(record: Mapping[str, str]) -> Job:
     if stat == "ZOMBI":
         return dataclasses.replace(job, reason=stat, verdict="node")
     # A job that failed with no exit code, or with 0, was ended in some other way.
-    exit_code = 0 if stat in _SUCCESSES else int(fields["EXIT_CODE"] or 0) or None
-    ending = reports.Ending(exit_code, cause=fields["EXIT_REASON"])
+    exit_code = int(fields["EXIT_CODE"] or 0) or None
+    if stat in _SUCCESSES:
+        exit_code = 0
+    ending = reports.ExitStatus(exit_code, cause=fields["EXIT_REASON"])
     usage = reports.usage(wall_s, reports.size_bytes(fields["MAX_MEM"]))
     return dataclasses.replace(job, reason=ending.reason, verdict=ending.verdict, usage=usage)
 

@@ -24,7 +24,7 @@ def argv(submission: Submission) -> list[str]:
         name += f"[1-{submission.count}]"
         if 0 < submission.throttle < submission.count:
             name += f"%{submission.throttle}"
-    # LSF has no escape for %, and hands the path to sites' shell scripts. A bare name is in bsub's own folder.
+    # LSF has no escape for %, and passes the path to sites' shell scripts. A bare name is in bsub's own folder.
     output = "%J.%I.out"
     if re.fullmatch(r"[\w/.+-]+", submission.folder):
         output = f"{submission.folder}/{output}"
@@ -42,7 +42,8 @@ def _resources(request: JobRequest) -> list[str]:
     slots_per_host = max(request.cpus, request.ranks, 1)
     most_hosts = max(request.nodes, request.most_nodes)
     megabytes = math.ceil(request.memory_bytes / (1 << 20))
-    slots = str((request.nodes or 1) * slots_per_host)
+    least_hosts = request.nodes or 1
+    slots = str(least_hosts * slots_per_host)
     if most_hosts > request.nodes:
         slots += f",{most_hosts * slots_per_host}"
     words = ["-n", slots]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class JobId(NamedTuple):
+    """An id in its two parts."""
+
     number: int
     element: int  # 0 for a job that is no array
 

@@ -1,20 +1,22 @@
 """How an LSF job ended, from the report in its output file or from `bhist -l`."""
 
+import itertools
 import re
 from dataclasses import dataclass
 
 from benchyard.providers.base import Job, Verdict
 from benchyard.text import quantities
 
-_CAUSES: dict[Verdict, str] = {
-    "timeout": "RUNLIMIT CPULIMIT DEADLINE",
-    "oom": "MEMLIMIT SWAP",
-    "failed": "PROCESSLIMIT THREADLIMIT",
-    "cancelled": "OWNER FORCE_OWNER ADMIN FORCE_ADMIN BUCKET_KILL",
-    "preempted": "PREEMPT WINDOW LOAD CHKPNT REQUEUE_OWNER REQUEUE_ADMIN",
-    "node": "ZOMBIE REMOVE_HUNG_JOB CWD_NOTEXIST",
+_VERDICTS: dict[str, Verdict] = {
+    **dict.fromkeys(("TERM_RUNLIMIT", "TERM_CPULIMIT", "TERM_DEADLINE"), "timeout"),
+    **dict.fromkeys(("TERM_MEMLIMIT", "TERM_SWAP"), "oom"),
+    **dict.fromkeys(("TERM_PROCESSLIMIT", "TERM_THREADLIMIT"), "failed"),
+    **dict.fromkeys(("TERM_OWNER", "TERM_FORCE_OWNER", "TERM_BUCKET_KILL"), "cancelled"),
+    **dict.fromkeys(("TERM_ADMIN", "TERM_FORCE_ADMIN"), "cancelled"),
+    **dict.fromkeys(("TERM_PREEMPT", "TERM_WINDOW", "TERM_LOAD", "TERM_CHKPNT"), "preempted"),
+    **dict.fromkeys(("TERM_REQUEUE_OWNER", "TERM_REQUEUE_ADMIN"), "preempted"),
+    **dict.fromkeys(("TERM_ZOMBIE", "TERM_REMOVE_HUNG_JOB", "TERM_CWD_NOTEXIST"), "node"),
 }
-_VERDICTS = {f"TERM_{cause}": verdict for verdict, causes in _CAUSES.items() for cause in causes.split()}
 # LSF announces the wall time with SIGUSR2, and does not always name the cause afterwards.
 _USR2 = ("12", "USR2", "SIGUSR2", "User defined signal 2")
 _USR2_EXIT_CODE = 140
@@ -33,11 +35,12 @@ _EVENT = re.compile(r"^\w{3} +\w{3} +\d+ [\d:]+(?: \d{4})?: +(.*)", re.MULTILINE
 
 
 @dataclass(frozen=True)
-class Ending:
-    """`cause` is as in "TERM_OWNER: job killed by owner". It decides, since a killed job may exit with any code."""
+class ExitStatus:
+    """How a job ended, in LSF's terms."""
 
     exit_code: int | None = None
     signal: str = ""
+    # As in "TERM_OWNER: job killed by owner". It decides, since a killed job may exit with any code.
     cause: str = ""
 
     @property
@@ -67,15 +70,15 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Report:
-    """`final` is False where the job is known to have been queued again."""
+class JobReport:
+    """What LSF writes to a job's output file each time that the job has run."""
 
     job: str
-    ending: Ending
+    ending: ExitStatus
     hosts: tuple[str, ...]
     wall_s: float | None
     max_rss_bytes: float | None
-    final: bool
+    final: bool  # False where the job is known to have been queued again
 
     def ended(self, job: Job) -> Job:
         """The job as this report leaves it."""
@@ -85,68 +88,77 @@ class Report:
         return Job(job.id, job.name, "ended", ending.reason, ending.verdict, hosts=hosts, usage=measured)
 
 
-def reports(text: str, job: str) -> list[Report]:
+def reports(text: str, job: str) -> list[JobReport]:
     """The job's whole reports, one for each time that it ran. Those of other jobs are only something it printed."""
     text = "\n".join(line.rstrip() for line in text.splitlines()) + "\n"
     heads = [head for head in _HEAD.finditer(text) if head["job"] == job]
     found = []
-    for head, following in zip(heads, [*heads[1:], None], strict=False):
+    for head, following in itertools.zip_longest(heads, heads[1:]):
         body = text[head.end() : following.start() if following else None]
-        feet = list(_FOOT.finditer(body))
-        if not feet:
-            continue
-        # The job's script comes before the true foot and its output may come after, and either can look like one.
-        foot = next((foot for foot in feet if foot["exit"].startswith("Succ") == bool(head["done"])), feet[0])
-        ending = _ending(foot["exit"], foot["cause"] or "")
-        goes_on = following or (foot["last"] and not _POSTSCRIPT.fullmatch(body, foot.end()))
-        summary = dict(re.findall(r"^\s*(\w[\w ]*?) *:[ \t]*(.*)", foot["usage"] or "", re.MULTILINE))
-        where = re.search(r"executed on host\(s\) (.*?), in queue", body[: foot.start()], re.DOTALL)
-        found.append(
-            Report(
-                job,
-                ending,
-                hosts=hosts(where[1]) if where else (),
-                wall_s=seconds(summary.get("Run time", "")),
-                max_rss_bytes=size_bytes(summary.get("Max Memory", "")),
-                final=not goes_on and "REQUEUE" not in ending.term,
-            )
-        )
+        if report := _report(job, body, is_done=bool(head["done"]), is_last=following is None):
+            found.append(report)
     return found
+
+
+def _report(job: str, body: str, is_done: bool, is_last: bool) -> JobReport | None:
+    """From what follows a head, up to the next. None if it is cut short."""
+    feet = list(_FOOT.finditer(body))
+    if not feet:
+        return None
+    # The job's script comes before the true foot and its output may come after, and either can look like one.
+    agreeing = [foot for foot in feet if foot["exit"].startswith("Succ") == is_done]
+    foot = (agreeing or feet)[0]
+    ending = _ending(foot["exit"], foot["cause"] or "")
+    has_printed_since = foot["last"] and not _POSTSCRIPT.fullmatch(body, foot.end())
+    summary = dict(re.findall(r"^\s*(\w[\w ]*?) *:[ \t]*(.*)", foot["usage"] or "", re.MULTILINE))
+    where = re.search(r"executed on host\(s\) (.*?), in queue", body[: foot.start()], re.DOTALL)
+    return JobReport(
+        job,
+        ending,
+        hosts=hosts(where[1]) if where else (),
+        wall_s=seconds(summary.get("Run time", "")),
+        max_rss_bytes=size_bytes(summary.get("Max Memory", "")),
+        final=is_last and not has_printed_since and "REQUEUE" not in ending.term,
+    )
 
 
 def history(text: str) -> list[Job]:
     """The jobs that `bhist -l` shows to have ended."""
-    jobs = []
-    for block in re.split(r"^(?=Job <\d)", _WRAP.sub("", text), flags=re.MULTILINE):
-        if not (head := re.match(r"Job <(\d+(?:\[\d+\])?)>(?:, Job Name <([^>\[]*))?", block)):
-            continue
-        how = ""
-        cause = ""
-        where: tuple[str, ...] = ()
-        for event in _EVENT.findall(block):
-            if re.match(r"(\[\d+\] )?(Dispatched|Pending)", event, re.IGNORECASE):
-                how = ""
-                cause = ""
-                where = hosts(" ".join(re.findall(r"<[^>]*>", event.partition(",")[0])))
-            elif event.startswith(("Done successfully", "Exited")):
-                how = event
-            elif event.startswith("Completed <exit>"):
-                how = how or event
-                cause = event.partition(";")[2].strip()
-        if how:
-            ending = _ending(how, cause)
-            jobs.append(Job(head[1], head[2] or "", "ended", ending.reason, ending.verdict, hosts=where))
-    return jobs
+    blocks = re.split(r"^(?=Job <\d)", _WRAP.sub("", text), flags=re.MULTILINE)
+    return [job for job in map(_ended_job, blocks) if job]
 
 
-def _ending(words: str, cause: str) -> Ending:
+def _ended_job(block: str) -> Job | None:
+    head = re.match(r"Job <(\d+(?:\[\d+\])?)>(?:, Job Name <([^>\[]*))?", block)
+    if not head:
+        return None
+    last_exit = ""
+    cause = ""
+    where: tuple[str, ...] = ()
+    for event in _EVENT.findall(block):
+        if re.match(r"(\[\d+\] )?(Dispatched|Pending)", event, re.IGNORECASE):  # it has started, or waits, again
+            last_exit = ""
+            cause = ""
+            where = hosts(" ".join(re.findall(r"<[^>]*>", event.partition(",")[0])))
+        elif event.startswith(("Done successfully", "Exited")):
+            last_exit = event
+        elif event.startswith("Completed <exit>"):
+            last_exit = last_exit or event
+            cause = event.partition(";")[2].strip()
+    if not last_exit:
+        return None
+    ending = _ending(last_exit, cause)
+    return Job(head[1], head[2] or "", "ended", ending.reason, ending.verdict, hosts=where)
+
+
+def _ending(words: str, cause: str) -> ExitStatus:
     if words.startswith(("Successfully", "Done")):
-        return Ending(0, cause=cause)
+        return ExitStatus(0, cause=cause)
     if named := re.search(r"TERM_\w+", words):
-        return Ending(cause=cause or named[0])
+        return ExitStatus(cause=cause or named[0])
     code = re.search(r"exit code (\d+)", words)
     signal = re.search(r"signal(?: termination:)? ([^.]+)", words)
-    return Ending(int(code[1]) if code else None, signal[1] if signal else "", cause)
+    return ExitStatus(int(code[1]) if code else None, signal[1] if signal else "", cause)
 
 
 def usage(wall_s: float | None, max_rss_bytes: float | None) -> dict[str, float]:
@@ -171,4 +183,6 @@ def seconds(text: str) -> float | None:
 def size_bytes(text: str) -> float | None:
     """From `1184 MB` or `5.2 Gbytes`."""
     found = re.match(r"(\d+(?:\.\d+)?) *([KMGTPE])", text.upper())
-    return float(found[1]) * (1 << 10 * ("KMGTPE".index(found[2]) + 1)) if found else None
+    if not found:
+        return None
+    return float(found[1]) * (1 << 10 * " KMGTPE".index(found[2]))

@@ -36,6 +36,8 @@ _REFUSALS: ErrorPatterns = {
 
 
 class Lsf(CommandScheduler, Arrays, Attachable, EndReports, WalltimeLimits):
+    """Drives bsub, bjobs and bkill, and reads the reports that jobs leave."""
+
     job_environment = JobEnvironment(
         id="$LSB_JOBID$([ ${LSB_JOBINDEX:-0} = 0 ] || printf '[%s]' $LSB_JOBINDEX)",
         hosts="$(printf '%s %.0s' $LSB_MCPU_HOSTS)",

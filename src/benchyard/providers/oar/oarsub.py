@@ -50,6 +50,8 @@ class SlotTakenError(SubmitRejectedError):
 
 
 class _SplitOptions(NamedTuple):
+    """The user's options, with one of them taken out."""
+
     values: list[str]  # of one option
     others: list[str]  # all other words
 

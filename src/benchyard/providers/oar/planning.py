@@ -11,6 +11,8 @@ Planning = Mapping[str, Sequence[Period]]
 
 
 class Slot(NamedTuple):
+    """A time at which a job could start, and how many hosts are free then."""
+
     start: int
     free: int
 

@@ -54,6 +54,8 @@ _MPI = {
 
 
 class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, PreparesHosts, WalltimeLimits):
+    """Drives oarsub, oarstat and oardel. It can also search the planning for a slot, and deploy an image."""
+
     settings_type = OarSettings
     job_environment = JobEnvironment(
         id="$OAR_JOB_ID",

@@ -48,6 +48,8 @@ _API = Key(
 
 
 class OarSettings(SchedulerSettings, frozen=True):
+    """The keys of an OAR site."""
+
     cluster: Annotated[str | None, CLUSTER] = None
     besteffort: Annotated[bool, _BESTEFFORT] = False
     properties: Annotated[str | None, Key(TEXT, "For OAR: an SQL condition on the hosts.", chooses_hosts=True)] = None

@@ -42,10 +42,14 @@ _SHARES = (
 
 
 class SlurmSettings(SchedulerSettings, frozen=True):
+    """The keys of a Slurm site."""
+
     cluster: Annotated[str | None, CLUSTER] = None
 
 
 class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Inventory, SubmitLimits, WalltimeLimits):
+    """Drives sbatch, squeue and scancel, and asks sacct about jobs that have left the queue."""
+
     settings_type = SlurmSettings
     job_environment = JobEnvironment(
         id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
