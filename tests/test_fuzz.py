@@ -8,26 +8,27 @@ import subprocess
 from pathlib import Path
 
 import pytest
-import test_kubernetes as kube
-import test_lsf
-from support import import_samples, sample_traces
+from support import import_samples, kube_replies, lsf_replies, sample_traces
 from support.bench import CHECKOUT
+from support.front_ends import ScriptedFrontEnd, submit_command
 from support.fuzzing import Fuzzer, mutated, save
 from support.shell_cases import AWKWARD, CASES, SHELLS
+from support.sites import site_of
 
 import benchyard
 from benchyard import InputError, ResultsError, SiteError
 from benchyard.agent.rules.quoting import fill, quote
-from benchyard.campaign.sites import Site, Sites
+from benchyard.campaign.sites import Sites
 from benchyard.errors import Place
 from benchyard.importers import aistore, flagperf, paasage
 from benchyard.importers.draft import Draft
 from benchyard.model.plan import Resources
-from benchyard.providers import batch, registry
-from benchyard.providers.base import Job, JobRequest, Submission
-from benchyard.providers.front_end import CommandResult
+from benchyard.providers import registry
+from benchyard.providers.abilities import EndReports, Inventory
+from benchyard.providers.base import Job, JobRequest, NodeSize, Submission
 from benchyard.providers.jobs import scripts as jobscripts
 from benchyard.providers.jobs import shapes
+from benchyard.providers.jobs.client import checked
 from benchyard.text.placeholders import Template, late
 from benchyard.text.values import Lookup, read, spell
 from benchyard.traces.formats import detection, tiresias
@@ -133,13 +134,12 @@ def test_parameter_tables(fuzz):
 
 def test_site_files(fuzz):
     def describe_jobs(text):
-        for site in Sites().choose(save(text, "s.yaml")):
-            if site.provider in ("slurm", "lsf", "oar", "kubernetes"):
-                batch.targets(site)
-                kind, scheduler = shapes.shape_of(site, Resources()), registry.of(site)
-                job = jobscripts.JobScripts(site, "c", "/r", "id").submission("benchyard-id-1", kind, 1, 0)
-                assert all(isinstance(word, str) for word in scheduler.command(job))
-                scheduler.document(job)
+        for site in Sites(registry).choose(save(text, "s.yaml")):
+            if site.has_scheduler:
+                registry.site_of(site.name, registry.targets(site)[0])
+                shape = shapes.shape_of(site, Resources())
+                job = jobscripts.JobScripts(site, "c", "/r", "id").submission("benchyard-id-1", shape, 1, 0)
+                assert all(isinstance(word, str) for word in submit_command(registry.scheduler(site), job).argv)
 
     fuzz.mutate(describe_jobs, [SITES], 100, (InputError, SiteError))
 
@@ -248,7 +248,7 @@ REPLIES = {
         "4_1|5|RUNNING|n[001-002,004]|0:02|1-02:00:58|main|None|by-1\n6|6|COMPLETING|n1|0:02|0:00|main|TimeLimit|by-1\n",
         "sacct": "7|7|CANCELLED by 1|n[1-2]|00:00:03||by-1\n7.batch|7.batch|FAILED|n1|00:00:03|1.5K|batch\n",
         "%R|%l": "main|30:00\n",
-        "sinfo": "4+|n1|main*|idle|gpu:a100:2(S:0)\n",
+        "--Node": "4+|n1|main*|idle|gpu:a100:2(S:0)\n",
         "scontrol": "MaxArraySize = 1001\nSchedulerParameters = max_array_tasks=50\n",
     },
     "oar": {
@@ -276,48 +276,48 @@ REPLIES = {
         "bhist": "Job <7>, Job Name <by-1>, User <bob>\nMon Jan  4 10:00:00: Dispatched to <2*a>, Effective\n"
         "Mon Jan  4 10:00:09: Exited with exit code 140.\nMon Jan  4 10:00:09: Completed <exit>; TERM_RUNLIMIT\n",
         "bparams": "  MAX_JOB_ARRAY_SIZE = 1000\n",
-        "report": test_lsf.report(),
+        "report": lsf_replies.report(),
     },
     "kubernetes": {
-        "create": f"job.batch/{kube.ID}\n",
+        "create": f"job.batch/{kube_replies.ID}\n",
         "jobs.batch,pods": items(
-            *kube.objects(kube.running(), walltime_s=9),
-            *kube.objects(kube.waiting("ImagePullBackOff", "no"), kube.unplaced(), name=f"{kube.PREFIX}b"),
-            *kube.objects(kube.over(1), failed="PodFailurePolicy", name=f"{kube.PREFIX}c"),
+            *kube_replies.objects(kube_replies.running(), walltime_s=9),
+            *kube_replies.objects(
+                kube_replies.waiting("ImagePullBackOff", "no"), kube_replies.unplaced(), name=f"{kube_replies.PREFIX}b"
+            ),
+            *kube_replies.objects(kube_replies.over(1), failed="PodFailurePolicy", name=f"{kube_replies.PREFIX}c"),
         ),
-        "events": items(kube.event("Failed", "Failed to pull"), kube.event("FailedCreate", kube.QUOTA, of="Job")),
+        "events": items(
+            kube_replies.event("Failed", "Failed to pull"),
+            kube_replies.event("FailedCreate", kube_replies.QUOTA, of="Job"),
+        ),
     },
 }
 
 
-class Front:
-    """Stands in for a Shell."""
-
-    host, user = "front", "bob"
-
-    def __init__(self, replies):
-        self.replies, self.environment = replies, {}
-
-    async def run(self, argv, **_):
-        return CommandResult(0, next(text for words, text in self.replies.items() if words in " ".join(argv)), "")
-
-    async def read(self, paths, most_bytes):
-        return dict.fromkeys(paths, self.replies["report"])
-
-
 @pytest.mark.parametrize("provider", REPLIES)
 def test_scheduler_replies(fuzz, provider):
-    job = kube.submission() if provider == "kubernetes" else Submission("by-1", JobRequest(most_nodes=2), "/job", "/r")
+    job = (
+        kube_replies.submission()
+        if provider == "kubernetes"
+        else Submission("by-1", JobRequest(most_nodes=2), "/job", "/r")
+    )
 
     async def ask(changed):
-        scheduler, shell = registry.of(Site("lab", provider)), Front(REPLIES[provider] | changed)
-        jobs = await scheduler.poll(shell, "") + await scheduler.look_up(shell, ["4_2", "6", "7"])
-        jobs += await scheduler.peek(shell, "/r", [Job("5", "by-1", "running")])
+        scheduler = registry.scheduler(site_of(provider))
+        replies = REPLIES[provider] | changed
+        front = ScriptedFrontEnd(replies, file_text=replies.get("report"))
+        jobs = await checked(scheduler.poll(front, ""), list[Job])
+        jobs += await checked(scheduler.poll(front, None, ["4_2", "6", "7"]), list[Job])
+        if isinstance(scheduler, EndReports):
+            jobs += await checked(scheduler.read_ends(front, "/r", [Job("5", "by-1", "running")]), list[Job])
         assert jobs or changed
         assert all(isinstance(text, str) for each in jobs for text in (each.id, each.name, each.reason, *each.hosts))
-        assert all(size.cpus >= 0 for size in (await scheduler.sizes(shell, job.request)).values())
-        assert await scheduler.array_limit(shell) > 0
-        assert await scheduler.submit(shell, job, {})
+        if isinstance(scheduler, Inventory):
+            sizes = await checked(scheduler.sizes(front, job.request), dict[str, NodeSize])
+            assert all(size.cpus >= 0 for size in sizes.values())
+        assert await checked(scheduler.array_limit(front), int) > 0
+        assert await checked(scheduler.submit(front, job), list[str])
 
     def change(rng):
         words = rng.choice(list(REPLIES[provider]))

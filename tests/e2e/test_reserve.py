@@ -10,9 +10,9 @@ import threading
 
 import pytest
 from support.bench import kill, wait_for
+from support.sites import site_of
 
 import benchyard
-from benchyard.campaign.sites import Site
 from benchyard.display.host_checks import brief_table
 from benchyard.transport.health import HostCheck
 
@@ -179,7 +179,7 @@ def test_many_hosts_share_a_row_per_state_with_the_worst_figures():
     facts = {"python": "3.8.1", "area": "/a", "clock_offset_s": 0, "gpus": [], "gpu_models": [], "busy_users": []}
     checkups = [HostCheck(f"n{n}", {**facts, "free_bytes": n * 2e9, "load": n / 100, "cpus": 4}) for n in range(1, 41)]
     checkups[6] = HostCheck("n7", problem="n7: away")
-    lines = brief_table(Site("big"), checkups, None).splitlines()
+    lines = brief_table(site_of("local", "big"), checkups, None).splitlines()
     heading, alike, _, _, fit, away = (" ".join(line.split()) for line in lines)
     assert heading == "Site big: 39 of 40 hosts usable" and away.startswith("n7 no contact -")
     assert (alike, fit) == ("python 3.8.1, root /a", "n[1-6,8-40] ok 2.000 GB +0.00 s - 0 0.4/4 none")
@@ -192,7 +192,9 @@ def test_the_table_of_hosts_fits_80_columns_and_loses_nothing(users, models, fit
     facts = {"python": "3.11.2", "free_bytes": 8e10, "clock_offset_s": 0, "load": 0.5, "cpus": 64, "busy_users": []}
     facts.update(gpus=models, gpu_models=models, engines={"docker": None})
     roots = [f"/home/{user}/.cache/benchyard-1000" for user in users]
-    text = brief_table(Site("s"), [HostCheck(f"node{n}", {**facts, "area": root}) for n, root in enumerate(roots)], fit)
+    text = brief_table(
+        site_of("local", "s"), [HostCheck(f"node{n}", {**facts, "area": root}) for n, root in enumerate(roots)], fit
+    )
     assert max(map(len, text.splitlines())) <= 80
     assert [word for word in (*roots, *models, "3.11.2", "docker", "0.5/64") if word not in text] == []
 

@@ -12,8 +12,9 @@ from unittest import mock
 import pytest
 import yaml
 from support.bench import wait_for
+from support.front_ends import submit_command
+from support.sites import site_of
 
-from benchyard.campaign.sites import Site
 from benchyard.model.plan import Container
 from benchyard.model.records import Target
 from benchyard.providers import local
@@ -38,20 +39,24 @@ class User:
     """Calls the scheduler's methods in a namespace of its own, and waits for them."""
 
     def __init__(self, kube, wait, **settings):
-        self.kube, self.wait, self.namespace = kube, wait, kube.namespace()
+        self.kube = kube
+        self.wait = wait
+        self.namespace = kube.namespace()
         with mock.patch.dict(os.environ, self.namespace.environment):
-            self.shell = wait(FrontEnd.open(wait(local.connect(Target("local", "x"))), "x"))
-        self.scheduler, self.ids, self.jobs = scheduler(**settings), {}, {}
+            self.front_end = wait(FrontEnd.open(wait(local.connect(Target("local", "x"))), "x"))
+        self.scheduler = scheduler(**settings)
+        self.ids = {}
+        self.jobs = {}
 
     def __call__(self, method, *arguments, by=None):
-        return self.wait(getattr(by or self.scheduler, method)(self.shell, *arguments))
+        return self.wait(getattr(by or self.scheduler, method)(self.front_end, *arguments))
 
     def submission(self, count=1, image=None, mounts=(), shm_bytes=0, **request):
         request = JobRequest(**request, container=Container(image or self.kube.minimal_image, mounts, shm_bytes))
         return Submission(f"benchyard-lease-{next(NUMBERS):06x}", request, "", "", count, campaign="été 2027/" * 9)
 
     def submit(self, case, site=(), **request):
-        (self.ids[case],) = self("submit", self.submission(**request), {}, by=scheduler(**dict(site)))
+        (self.ids[case],) = self("submit", self.submission(**request), by=scheduler(**dict(site)))
 
     def poll(self):
         self.jobs = {job.id: job for job in self("poll", "benchyard-lease-")}
@@ -74,17 +79,17 @@ class User:
         return self.until(case, lambda job: job.state == "ended")
 
     def enter(self, job, script, index=0):
-        argv = [*self.scheduler.enter(job, job.hosts[index], self.shell.environment), "sh"]
+        argv = [*self.scheduler.enter(job, job.hosts[index], self.front_end.environment), "sh"]
         environment = {**os.environ, **self.namespace.environment}
         return subprocess.run(argv, input=script, env=environment, capture_output=True, text=True, timeout=60)
 
 
 def scheduler(**settings):
-    return Kubernetes(Site("lab", "kubernetes", **{"image_pull_policy": "Never", **settings}))
+    return Kubernetes(site_of("kubernetes", **{"image_pull_policy": "Never", **settings}))
 
 
 def instead(*words):
-    """A site whose pods run this, and do not hold still."""
+    """A site whose pods run this, and do not wait to be entered."""
     return {"patch": {"spec": {"containers": [{"command": None, "args": list(words)}]}}}
 
 
@@ -99,7 +104,7 @@ def users(kube_lab):
 
         yield make
         for user in made:
-            runner.run(user.shell.relay.close())
+            runner.run(user.front_end.relay.close())
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +149,7 @@ def user(users):
     submissions = [(scheduler(**each.pop("site", {})), user.submission(**each)) for each in cases.values()]
 
     async def submit():
-        return await asyncio.gather(*(by.submit(user.shell, each, {}) for by, each in submissions))
+        return await asyncio.gather(*(by.submit(user.front_end, each) for by, each in submissions))
 
     user.ids |= {case: ids[0] for case, ids in zip(cases, user.wait(submit()), strict=True)}
     user.running("evicted")
@@ -157,7 +162,7 @@ def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(use
     assert [host.rsplit("-", 2)[:2] for host in job.hosts] == [[job.id, "0"], [job.id, "1"]]
     assert len({pod.node for pod in job.pods}) == 2 and job.pods[0].image.startswith("sha256:")
     assert 500 < job.left_s <= 600
-    assert user("deploy", job) == user("deploy", job, by=scheduler()) == list(job.hosts)
+    assert user("prepare", job) == user("prepare", job, by=scheduler()) == list(job.hosts)
     script = f"""
         id -u; echo "$TOKEN"; touch /benchyard/a /all/part/b && ls /part; touch /part/c || echo read-only
         df -k /dev/shm | awk 'END {{ print $1, $2 }}'; grep -c ^root: /of-node; ls /var/run/secrets || echo no token
@@ -173,7 +178,7 @@ def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(use
 
 def test_a_start_that_is_longer_than_the_wall_time_takes_none_of_it(user):
     job = user.running("late")
-    user("deploy", job)
+    user("prepare", job)
     (pod,) = user.namespace.get("pods", f"--selector=benchyard/job={job.id}")
     assert 7 + 5 < pod["spec"]["activeDeadlineSeconds"] < 120
     job = user.ended("late")
@@ -200,7 +205,7 @@ def test_pods_that_are_taken_away_say_how(user):
     selector = f"--selector=benchyard/job in ({deleted.id},{evicted.id},{capped.id})"
     wait_for(lambda: not user.namespace.get("pods", selector))
     # To one who comes late, there is only the Job.
-    found = {job.id: job for job in user("look_up", [deleted.id, evicted.id, capped.id], by=scheduler())}
+    found = {job.id: job for job in user("poll", None, [deleted.id, evicted.id, capped.id], by=scheduler())}
     for job, (verdict, words) in zip((deleted, evicted, capped), [*expected, ("timeout", "Deadline")], strict=True):
         assert found[job.id].verdict == verdict and words in found[job.id].reason
 
@@ -238,14 +243,15 @@ def test_what_cannot_heal_is_hopeless_at_once(user, case, words):
 
 
 def test_too_many_gpus_are_hopeless_only_once_nothing_else_runs_and_cancelling_leaves_nothing(user):
-    greedy, impatient = user.until("greedy", lambda job: job.reason), scheduler(start_within=0)
+    greedy = user.until("greedy", lambda job: job.reason)
+    impatient = scheduler(start_within=0)
     assert "3 Insufficient nvidia.com/gpu" in greedy.reason
     user.running("wide")
-    assert user("look_up", [greedy.id, "benchyard-lease-ffffff-1"], by=impatient) == [greedy]
+    assert user("poll", None, [greedy.id, "benchyard-lease-ffffff-1"], by=impatient) == [greedy]
     others = [each for each in user.ids.values() if each != greedy.id]
     user("cancel", others)
     assert {(job.state, job.hosts) for job in user.poll().values() if job.id in others} <= {("running", ())}
-    assert user("look_up", [greedy.id], by=impatient)[0].hopeless == "size"
+    assert user("poll", None, [greedy.id], by=impatient)[0].hopeless == "size"
     user("cancel", [*others, greedy.id])
     wait_for(lambda: not user.poll())
     assert user.namespace.left() == []
@@ -268,11 +274,11 @@ def test_quotas_refuse_pods_and_jobs_in_their_own_words(limited):
     job = limited.ended("gang")
     assert job.verdict == "preempted" and job.reason.startswith("only 1 of its 2 pods found a node: ")
     assert "exceeded quota" in job.reason
-    (limited.ids["over"],) = limited("submit", limited.submission(count=3, memory_bytes=64 << 20), {})
+    (limited.ids["over"],) = limited("submit", limited.submission(count=3, memory_bytes=64 << 20))
     job = limited.until("over", lambda job: job.reason)
     assert (job.state, job.hopeless) == ("waiting", None) and "exceeded quota: small" in job.reason
     with pytest.raises(QueueFullError, match=r"exceeded quota: small, requested: count/jobs\.batch=1"):
-        limited("submit", limited.submission(count=2), {})
+        limited("submit", limited.submission(count=2))
 
 
 def test_jobs_are_deleted_for_a_user_whose_kubectl_asks_first(limited, tmp_path):
@@ -316,7 +322,7 @@ def test_what_is_printed_is_accepted_by_the_cluster(limited):
     by = scheduler(
         placement="spread", node_selector={"a": "12e3", "b": "y"}, tolerations=tolerations, pull_secrets=["p"]
     )
-    document = by.document(limited.submission(nodes=2, cpus=1, exclusive=True))
+    document = submit_command(by, limited.submission(nodes=2, cpus=1, exclusive=True)).stdin
     said = limited.namespace.kubectl("create", "--dry-run=server", "--output=name", "-f", "-", stdin=document)
     assert [line.partition("/")[0] for line in said.split()] == ["job.batch", "service"]
 
@@ -335,7 +341,7 @@ def test_what_is_printed_is_accepted_by_the_cluster(limited):
 )
 def test_a_submission_that_fails_says_whether_to_try_again(limited, settings, error, words):
     with pytest.raises(error, match=words):
-        limited("submit", limited.submission(), {}, by=scheduler(**settings))
+        limited("submit", limited.submission(), by=scheduler(**settings))
 
 
 def test_examining_names_what_is_missing(limited):

@@ -7,11 +7,12 @@ import time
 
 import pytest
 from support.bench import wait_for
+from support.sites import site_of
 
-from benchyard.campaign.sites import Deploy, Site
-from benchyard.providers import batch
+from benchyard.providers import registry
 from benchyard.providers.base import JobRequest, QueueFullError, Submission, SubmitRejectedError, TooBigError
 from benchyard.providers.front_end import FrontEnd
+from benchyard.providers.grid5000.kadeploy import Deploy
 from benchyard.providers.oar.scheduler import Oar
 
 FOLDER = "/srv/shared/bob/a b%jobid%;é"
@@ -20,15 +21,16 @@ NUMBERS = itertools.count()
 
 class Cluster:
     def __init__(self, lab, wait):
-        self.login, self.wait = {"login": "bob@front", "ssh_options": ["-F", lab.ssh_config]}, wait
-        self.relay = wait(batch.connect(batch.targets(self.oar().site)[0]))
-        self.shell = wait(FrontEnd.open(self.relay, "front"))
+        self.login = {"login": "bob@front", "ssh_options": ["-F", lab.ssh_config]}
+        self.wait = wait
+        self.relay = wait(registry.connect(registry.targets(self.oar().site)[0]))
+        self.front_end = wait(FrontEnd.open(self.relay, "front"))
 
     def oar(self, **settings):
-        return Oar(Site("lab", "oar", **self.login, **settings))
+        return Oar(site_of("oar", **self.login, **settings))
 
     def run(self, *argv, stdin=""):
-        done = self.wait(self.shell.run(argv, stdin=stdin))
+        done = self.wait(self.front_end.run(argv, stdin=stdin))
         assert done.code == 0, done.words
         return done.stdout
 
@@ -37,13 +39,13 @@ class Cluster:
         path = f"{FOLDER}/{name}'s.sh"
         self.run("sh", "-c", 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"', path, stdin=f"#!/bin/sh\n{body}\n")
         submission = Submission(name, JobRequest(**request), path, FOLDER, count)
-        return self.wait(self.oar(**site or {}).submit(self.shell, submission, {}))
+        return self.wait(self.oar(**site or {}).submit(self.front_end, submission))
 
     def until(self, state, ids):
         jobs = []
 
         def reached():
-            jobs[:] = self.wait(self.oar().look_up(self.shell, ids))
+            jobs[:] = self.wait(self.oar().poll(self.front_end, None, ids))
             return {job.state for job in jobs} == {state}
 
         try:
@@ -53,13 +55,13 @@ class Cluster:
         return jobs
 
     def poll(self):
-        return [job for job in self.wait(self.oar().poll(self.shell, "by-")) if job.state != "ended"]
+        return [job for job in self.wait(self.oar().poll(self.front_end, "by-")) if job.state != "ended"]
 
     def cancel(self, ids):
-        self.wait(self.oar().cancel(self.shell, ids))
+        self.wait(self.oar().cancel(self.front_end, ids))
 
     def output(self, job):
-        return self.run("cat", self.oar().output(FOLDER, job.id))
+        return self.run("cat", self.oar().output_file(FOLDER, job.id))
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def cluster(oar_lab):
 
 
 def test_jobs_know_themselves_and_end_with_a_verdict(cluster):
-    inside = Oar.inside
+    inside = Oar.job_environment
     body = f'echo "{inside.id}" "{inside.cpus}" $(echo "{inside.hosts}" | uniq); pwd >&2'
     ids = cluster.submit(body, nodes=2, cpus=3, memory_bytes=2**30, account="my project", site={"cluster": "b"})
     ids += cluster.submit("exit 3", count=2, cpus=1, licences=(("solver", 1),), site={"cluster": "a"})
@@ -108,7 +110,7 @@ def test_free_nodes_are_taken_from_best_effort_jobs_and_can_be_entered(cluster):
     assert 240 < job.left_s <= 300
     assert cluster.until("ended", yielding)[0].verdict == "preempted"
 
-    variables = " ".join(f"{name}={value}" for name, value in Oar.inside.variables.items())
+    variables = " ".join(f"{name}={value}" for name, value in Oar.job_environment.variables.items())
     mpi = f"{variables} mpirun --mca plm_base_verbose 1 -H node3,node4 hostname 2>&1"
     said = cluster.run(*cluster.oar().enter(job, "node2", {}), "sh", stdin=f"hostname; {mpi}")
     assert [line for line in sorted(said.splitlines()) if " " not in line] == ["node2", "node3", "node4"]
@@ -140,13 +142,14 @@ def test_a_reservation_that_starts_late_has_less_time(cluster):
 
 def test_an_image_is_deployed_once_and_entered_as_root(cluster):
     site = {"deploy": Deploy("debian12-nfs", tries=2)}
-    oar, faults = cluster.oar(**site), json.dumps({"node2": ["ko"], "node3": ["ko", "lost"]})
+    oar = cluster.oar(**site)
+    faults = json.dumps({"node2": ["ko"], "node3": ["ko", "lost"]})
     cluster.run(
         "sh", "-c", "rm -rf .fake-kadeploy; mkdir .fake-kadeploy; cat >.fake-kadeploy/faults.json", stdin=faults
     )
     (job,) = cluster.until("running", cluster.submit(nodes=3, site={**site, "properties": "host!='node4'"}))
-    assert sorted(cluster.wait(oar.deploy(cluster.shell, job))) == ["node1", "node2"]
-    assert sorted(cluster.wait(oar.deploy(cluster.shell, job))) == ["node1", "node2", "node3"]
+    assert sorted(cluster.wait(oar.prepare(cluster.front_end, job))) == ["node1", "node2"]
+    assert sorted(cluster.wait(oar.prepare(cluster.front_end, job))) == ["node1", "node2", "node3"]
     calls = [json.loads(line)["nodes"] for line in cluster.run("cat", ".fake-kadeploy/calls.jsonl").splitlines()]
     assert list(map(sorted, calls)) == [["node1", "node2", "node3"], ["node2", "node3"], ["node3"]]
     assert cluster.run(*oar.enter(job, "node2", {}), "sh", stdin="id -un; cat deployed") == "root\ndebian12-nfs\n"

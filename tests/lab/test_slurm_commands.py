@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 from support.bench import wait_for
+from support.sites import site_of
 
-from benchyard.campaign.sites import Site
-from benchyard.providers import batch
+from benchyard.providers import registry
 from benchyard.providers.base import (
     ArrayLimitError,
     JobRequest,
@@ -26,7 +26,7 @@ from benchyard.providers.slurm.scheduler import Slurm
 NAMES = (f"commands-{number}-x" for number in itertools.count())
 WIDE = JobRequest(nodes=2, ranks=2, cpus=4, gpus=2, memory_bytes=500 << 20, walltime_s=601)
 # As if from inside another job, for a user with tastes.
-MEDDLING = dict(
+OUTER_JOB = dict(
     word.split("=")
     for word in shlex.split(
         "SLURM_JOB_ID=999 SLURM_MEM_PER_CPU=3000 SRUN_CPUS_PER_TASK=9 CUDA_VISIBLE_DEVICES=7 "
@@ -40,24 +40,28 @@ class Front:
     """Calls the scheduler's methods, and waits for them."""
 
     def __init__(self, lab, wait):
-        site = Site("lab", "slurm", login="bob@front", ssh_options=["-F", lab.ssh_config])
-        target, self.slurm, self.wait = batch.targets(site)[0], Slurm(site), wait
-        self.ssh = ["ssh", *site.ssh_options, site.login]
-        self.shell = wait(FrontEnd.open(wait(batch.connect(target)), target.host))
-        self.shell.environment |= MEDDLING
-        run = self.shell.run
-        self.shell.run = lambda argv, env=(), **more: run(argv, env={**MEDDLING, **dict(env)}, **more)
+        site = site_of("slurm", login="bob@front", ssh_options=["-F", lab.ssh_config])
+        target = registry.targets(site)[0]
+        self.slurm = Slurm(site)
+        self.wait = wait
+        self.ssh = ["ssh", *site.settings.ssh_options, site.settings.login]
+        self.front_end = wait(FrontEnd.open(wait(registry.connect(target)), target.host))
+        self.front_end.environment |= OUTER_JOB
+        execute = self.front_end.execute
+        self.front_end.execute = lambda command: execute(
+            dataclasses.replace(command, env=OUTER_JOB | dict(command.env))
+        )
 
     def __call__(self, method, *arguments):
-        return self.wait(getattr(self.slurm, method)(self.shell, *arguments))
+        return self.wait(getattr(self.slurm, method)(self.front_end, *arguments))
 
     def submit(self, body, request=None, **more):
         self.name = next(NAMES)
         self.folder = f"/srv/shared/bob/{self.name} 5% %j 'a' \"b\" $c"
         write = ["sh", "-c", 'mkdir "$0" && cat >"$0/job" && chmod +x "$0/job"', self.folder]
-        assert self.wait(self.shell.run(write, stdin=f"#!/bin/sh\n{body}\n")).code == 0
+        assert self.wait(self.front_end.run(write, stdin=f"#!/bin/sh\n{body}\n")).code == 0
         submission = Submission(self.name, request or JobRequest(), f"{self.folder}/job", self.folder, **more)
-        return self("submit", submission, {"TOKEN": "s3, cret"})
+        return self("submit", dataclasses.replace(submission, secrets={"TOKEN": "s3, cret"}))
 
     def until(self, *states):
         """The jobs of the last submission, once they are in these states."""
@@ -71,11 +75,16 @@ class Front:
         return jobs
 
     def printed(self, job):
-        (text,) = self.wait(self.shell.read([self.slurm.output(self.folder, job)])).values()
+        (text,) = self.wait(self.front_end.read([self.slurm.output_file(self.folder, job)])).values()
         return [line for line in text.splitlines() if "lacks support for cpu binding" not in line]
 
     def enter(self, job, host, stdin):
-        words = ["env", *map("=".join, MEDDLING.items()), *self.slurm.enter(job, host, self.shell.environment), "sh"]
+        words = [
+            "env",
+            *map("=".join, OUTER_JOB.items()),
+            *self.slurm.enter(job, host, self.front_end.environment),
+            "sh",
+        ]
         pipe = subprocess.PIPE
         process = subprocess.Popen([*self.ssh, shlex.join(words)], stdin=pipe, stdout=pipe)
         process.stdin.write(stdin.encode() + b"\n")
@@ -88,7 +97,7 @@ def connected(slurm_lab):
     with asyncio.Runner() as runner:
         front = Front(slurm_lab, runner.run)
         yield front
-        runner.run(front.shell.relay.close())
+        runner.run(front.front_end.relay.close())
 
 
 @pytest.fixture
@@ -98,13 +107,13 @@ def front(connected):
 
 
 def test_an_array_runs_in_an_awkward_folder_with_our_environment_and_not_an_outer_job_s(front):
-    body = f'echo "{Slurm.inside.id}|$PWD|$TRAVELS|$TOKEN|$SRUN_CPUS_PER_TASK$CUDA_VISIBLE_DEVICES"'
+    body = f'echo "{Slurm.job_environment.id}|$PWD|$TRAVELS|$TOKEN|$SRUN_CPUS_PER_TASK$CUDA_VISIBLE_DEVICES"'
     ids = front.submit(f"{body}; exit $((SLURM_ARRAY_TASK_ID - 1))", count=2)
     jobs = front.until("ended", "ended")
     assert [(job.id, job.verdict) for job in jobs] == list(zip(ids, ["done", "failed"], strict=True))
     assert [front.printed(each) for each in ids] == [[f"{each}|{front.folder}|yes|s3, cret|"] for each in ids]
-    assert front("look_up", [*ids, "999999"]) == jobs
-    assert front("look_up", ["999999"]) == []
+    assert front("poll", None, [*ids, "999999"]) == jobs
+    assert front("poll", None, ["999999"]) == []
 
 
 def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
@@ -115,7 +124,7 @@ def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
     for _ in range(2):
         front("cancel", [*ids, "999999"])
     wait_for(lambda: {job.verdict for job in front("poll", front.name)} == {"cancelled"})
-    assert front("look_up", ids[:1])[0].verdict == "cancelled"
+    assert front("poll", None, ids[:1])[0].verdict == "cancelled"
 
 
 @pytest.mark.parametrize(
@@ -139,7 +148,7 @@ def test_a_refusal_is_told_apart_and_submits_nothing(front, asked, count, error,
 def test_an_array_may_be_as_long_as_the_limit(front):
     ids = front.submit("true", JobRequest(options=("--hold",)), count=front("array_limit"))
     assert len(ids) == 1000
-    assert {job.id for job in front("poll", front.name)} == {job.id for job in front("look_up", ids)} == set(ids)
+    assert {job.id for job in front("poll", front.name)} == {job.id for job in front("poll", None, ids)} == set(ids)
 
 
 def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
@@ -153,8 +162,8 @@ def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
     slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=drain", "reason=test")
     try:
         ids = [front.submit("true", request)[0] for request, _ in cases]
-        wait_for(lambda: all(job.reason for job in front("look_up", ids)))
-        assert [job.hopeless for job in front("look_up", ids)] == [hopeless for _, hopeless in cases]
+        wait_for(lambda: all(job.reason for job in front("poll", None, ids)))
+        assert [job.hopeless for job in front("poll", None, ids)] == [hopeless for _, hopeless in cases]
         front("cancel", ids)
         wait_for(lambda: not slurm_lab.do("exec", "squeue", "-h"))
         front.submit("sleep 60", JobRequest(nodes=2, most_nodes=4, exclusive=True))
@@ -164,7 +173,7 @@ def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
 
 
 def test_srun_and_mpirun_have_the_whole_job_beside_the_launcher(front):
-    inside = Slurm.inside
+    inside = Slurm.job_environment
     body = f"""
         set -- $(printf '%s\\n' "{inside.hosts}" | tr -s ' ' '\\n' | awk '!seen[$0]++')
         echo "{inside.id} $* {inside.cpus}"

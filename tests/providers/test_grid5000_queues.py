@@ -2,7 +2,15 @@
 
 import pytest
 from support.fake_grid5000 import Api
-from test_oar import ACCEPTED, NOW, Front, chart, oar, submit
+from support.oar_replies import (
+    ACCEPTED,
+    NOW,
+    chart,
+    oar,
+    oar_front,
+    submit,
+    submitted,
+)
 
 # A cluster's size, its `queues` in the API, and its properties in OAR.
 CLUSTERS = {
@@ -15,8 +23,10 @@ CLUSTERS = {
 
 class Nancy:
     def __init__(self, api, with_api):
-        self.api, self.url = api, api.url if with_api else None
-        self.resources, self.jobs = [], []
+        self.api = api
+        self.url = api.url if with_api else None
+        self.resources = []
+        self.jobs = []
         for cluster, (count, queues, properties) in CLUSTERS.items():
             for name in api.add(cluster, count, queues=queues):
                 self.resources.append({"network_address": name, "state": "Alive", **properties})
@@ -28,9 +38,9 @@ class Nancy:
 
     def book(self, start=None, **request):
         """The nodes and the date that `oarsub` is asked for."""
-        shell = Front(oarnodes=[self.resources], oarstat=chart(*self.jobs), oarsub=ACCEPTED)
-        submit(shell, oar(api=self.url, start=start), **request)
-        (resources,), (date,) = shell.submitted("-l"), shell.submitted("-r")
+        front = oar_front(oarnodes=[self.resources], oarstat=chart(*self.jobs), oarsub=ACCEPTED)
+        submit(front, oar(api=self.url, start=start), **request)
+        (resources,), (date,) = submitted(front, "-l"), submitted(front, "-r")
         return resources.partition(",")[0], date
 
 
@@ -63,6 +73,6 @@ def test_the_first_slot_waits_for_the_queue_s_own_nodes(nancy):
 def test_on_another_site_a_queue_s_name_rules_out_no_host():
     resources = [{"network_address": name, "state": "Alive"} for name in ("a", "b")]
     for queue in ("production", "testing"):
-        shell = Front(oarnodes=[resources], oarstat=chart(), oarsub=ACCEPTED)
-        submit(shell, queue=queue, most_nodes=9)
-        assert shell.submitted("-l") == ["host=2"]
+        front = oar_front(oarnodes=[resources], oarstat=chart(), oarsub=ACCEPTED)
+        submit(front, queue=queue, most_nodes=9)
+        assert submitted(front, "-l") == ["host=2"]

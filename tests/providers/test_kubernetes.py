@@ -1,136 +1,57 @@
-"""What we say to Kubernetes, and what we make of its replies. Those here are cut from what 1.34 said in the lab.
+"""What we say to Kubernetes, and what we make of its replies. Those are cut from what 1.34 said in the lab.
 
 The ones marked "invented" are those that the lab cannot bring about.
 """
 
-import asyncio
 import json
 import re
 from pathlib import Path
 
 import pytest
 import yaml
+from support.front_ends import submit_command
+from support.kube_replies import (
+    CONTAINER_OVER_LIMIT,
+    CREATING,
+    ID,
+    NAME,
+    NO_GPU,
+    NODE_LOW,
+    OVER_LIMIT,
+    PREFIX,
+    QUOTA,
+    REFUSED,
+    STARTED_S,
+    TOO_MANY,
+    UNAUTHORIZED,
+    UNPULLED,
+    Cluster,
+    Watcher,
+    condition,
+    event,
+    manifest,
+    objects,
+    over,
+    pod,
+    pod_spec,
+    running,
+    site,
+    submission,
+    unplaced,
+    waiting,
+)
 
-from benchyard.campaign.sites import Site
-from benchyard.model.plan import Container
 from benchyard.providers.base import (
     Job,
-    JobRequest,
     Pod,
     QueueFullError,
     SchedulerUnreachableError,
-    Submission,
     SubmitRejectedError,
 )
 from benchyard.providers.front_end import CommandResult
-from benchyard.providers.kubernetes import manifests, states
-from benchyard.providers.kubernetes.scheduler import PERMISSIONS, Kubernetes
-
-PREFIX = "benchyard-l1-"
-NAME = f"{PREFIX}00abcd"
-ID = f"{NAME}-1"
-STARTED, STARTED_S = "2027-01-01T00:00:00Z", 1798761600
-NO_GPU = "0/3 nodes are available: 3 Insufficient nvidia.com/gpu."
-NO_VICTIM = " no new claims to deallocate, preemption: 0/3 nodes are available: 3 Preemption is not helpful."
-REFUSED = f'Error creating: pods "{ID}-1-2q9kk" is forbidden: '
-QUOTA = "exceeded quota: small, requested: pods=1, used: pods=1, limited: pods=1"
-UNPULLED = 'failed to pull and unpack image "base:10": failed to resolve reference "base:10": '
-CREATING = 'Error from server ({}): error when creating "STDIN": '
-TOO_MANY = CREATING.format("Forbidden") + f'jobs.batch "{NAME}-2" is forbidden: exceeded quota: small'
-OVER_LIMIT = "Pod ephemeral local storage usage exceeds the total limit of containers 1Mi. "
-CONTAINER_OVER_LIMIT = 'Container main exceeded its local ephemeral storage limit "1Mi". '
-NODE_LOW = "The node was low on resource: ephemeral-storage. Container main was using 14Gi, request is 0. "
-UNAUTHORIZED = "error: You must be logged in to the server (Unauthorized)"
-
-
-def site(**settings):
-    return Site("lab", "kubernetes", **settings)
-
-
-def submission(count=1, campaign="c", name=NAME, mounts=(), shm_bytes=0, **request):
-    request = JobRequest(**request, container=Container("base:1", mounts, shm_bytes))
-    return Submission(name, request, "", "", count, campaign=campaign)
-
-
-def manifest(settings=(), **request):
-    return manifests.jobs(site(**dict(settings)), submission(**request))[0]
-
-
-def pod_spec(settings=(), **request):
-    return manifest(settings, **request)["spec"]["template"]["spec"]
-
-
-def condition(kind, status="True", reason=None, message=None):
-    return {"type": kind, "status": status} | ({"reason": reason, "message": message} if reason else {})
-
-
-def pod(state=None, *conditions, deleted=False, node="node1", **status):
-    ours = [{"name": "main", "state": state, "imageID": "base@sha256:d785"}] if state else []
-    status = {"phase": "Pending", "startTime": STARTED, "conditions": conditions, "containerStatuses": ours, **status}
-    return {"kind": "Pod", "deleted": deleted, "spec": {"nodeName": node} if node else {}, "status": status}
-
-
-def running(*conditions, **more):
-    return pod({"running": {"startedAt": STARTED}}, *conditions, phase="Running", **more)
-
-
-def waiting(reason, message=None, **more):
-    return pod({"waiting": {"reason": reason, "message": message}}, **more)
-
-
-def over(code, why="Error", said=None, **more):
-    return pod({"terminated": {"exitCode": code, "reason": why, "message": said}}, **more)
-
-
-def unplaced(message=NO_GPU + NO_VICTIM):
-    return pod(None, condition("PodScheduled", "False", "Unschedulable", message), node=None)
-
-
-def event(reason, message, of="Pod", kind="Warning", when=STARTED):
-    about = {"kind": of, "name": f"{ID}-0-abcde" if of == "Pod" else ID}
-    return {"involvedObject": about, "reason": reason, "message": message, "type": kind, "lastTimestamp": when}
-
-
-def objects(*pods, failed=None, suspend=False, settings=(), avoided=(), **request):
-    """A Job of ours, with these as its pods."""
-    (job,) = manifests.jobs(site(**dict(settings)), submission(**{"nodes": len(pods) or 1, **request}), avoided)
-    job["metadata"]["uid"], job["spec"]["suspend"] = "dd306077", suspend
-    job["status"] = {"conditions": [condition("FailureTarget", "True", failed, "so it is")]} if failed else {}
-    template, found = job["spec"]["template"], [job]
-    for index, each in enumerate(pods):
-        metadata = {
-            "name": f"{job['metadata']['name']}-{index}-abcde",
-            "labels": template["metadata"]["labels"],
-            "annotations": {"batch.kubernetes.io/job-completion-index": str(index)},
-            **({"deletionTimestamp": STARTED} if each["deleted"] else {}),
-        }
-        found.append({**each, "metadata": metadata, "spec": template["spec"] | each["spec"]})
-    return found
-
-
-class Watcher:
-    def __init__(self):
-        self.watch = states.Watch(site(start_within=600, gather_within=60))
-
-    def __call__(self, found, *events, at=0):
-        return self.watch.judge(states.group(found), events, STARTED_S + at)[0]
-
-
-class Cluster:
-    """Stands in for a Shell. A reply that is a list is of objects, and one that is text is a failure."""
-
-    def __init__(self, *replies, **settings):
-        self.replies, self.calls, self.scheduler = list(replies), [], Kubernetes(site(**settings))
-
-    def __call__(self, method, *arguments):
-        return asyncio.run(getattr(self.scheduler, method)(self, *arguments))
-
-    async def run(self, argv, stdin="", timeout_s=60):
-        self.calls.append((" ".join(argv), stdin))
-        reply = self.replies.pop(0)
-        if isinstance(reply, list):
-            return CommandResult(0, json.dumps({"items": reply}), "")
-        return CommandResult(1, "", reply) if isinstance(reply, str) else reply
+from benchyard.providers.kubernetes.access import PERMISSIONS
+from benchyard.providers.kubernetes.objects import group
+from benchyard.providers.kubernetes.scheduler import Kubernetes
 
 
 def test_a_job_is_never_run_again_and_asks_for_exactly_its_resources():
@@ -211,10 +132,10 @@ def test_a_patch_s_labels_and_annotations_are_on_the_job_too():
 
 
 def test_the_document_has_services_only_for_several_nodes_and_nothing_that_kubectl_would_misread():
-    text = Kubernetes(site()).document(submission(count=2, nodes=2, cpus=1, campaign="12e3"))
+    text = submit_command(Kubernetes(site()), submission(count=2, nodes=2, cpus=1, campaign="12e3")).stdin
     assert [each["kind"] for each in yaml.safe_load_all(text)] == ["Job", "Job", "Service", "Service"]
     assert 'benchyard/campaign: "12e3"' in text and "&id" not in text
-    assert "Service\n" not in Kubernetes(site()).document(submission())
+    assert "Service\n" not in submit_command(Kubernetes(site()), submission()).stdin
 
 
 def test_a_job_runs_only_once_all_its_pods_do_and_lists_them_by_index():
@@ -281,7 +202,8 @@ def test_an_ending_is_told_even_when_the_pods_are_gone(failed, events, verdict, 
 
 
 def test_a_suspended_job_waits_for_ever_unless_it_has_run():
-    watcher, held = Watcher(), objects(suspend=True)
+    watcher = Watcher()
+    held = objects(suspend=True)
     assert [watcher(held, at=at) for at in (0, 9999)] == [Job(ID, NAME, "waiting", "the Job is suspended")] * 2
     assert watcher(objects(running())).state == "running"
     assert watcher(held) == Job(ID, NAME, "ended", "the Job was suspended", "preempted")
@@ -328,8 +250,10 @@ def test_what_may_heal_is_given_time(pods, events):
 
 
 def test_a_long_pull_after_a_failure_that_has_healed_just_waits():
-    watcher, found = Watcher(), objects(waiting("ContainerCreating"))
-    failure, pull = event("FailedMount", "timed out"), event("Pulling", "Pulling", "Pod", "Normal", "2027-01-01T00:01Z")
+    watcher = Watcher()
+    found = objects(waiting("ContainerCreating"))
+    failure = event("FailedMount", "timed out")
+    pull = event("Pulling", "Pulling", "Pod", "Normal", "2027-01-01T00:01Z")
     assert watcher(found, failure).reason == "FailedMount: timed out"
     assert watcher(found, pull, failure, at=9999) == Job(ID, NAME, "waiting", "Pulling")
 
@@ -339,7 +263,9 @@ def test_a_long_pull_after_a_failure_that_has_healed_just_waits():
     [([unplaced()], [], NO_GPU), ([], [event("FailedCreate", REFUSED + QUOTA, "Job")], QUOTA)],
 )
 def test_a_lack_of_room_is_hopeless_only_after_a_time_in_which_nothing_of_ours_ran(pods, events, reason):
-    watcher, stuck, other = Watcher(), objects(*pods), objects(running(), name=f"{PREFIX}111111")
+    watcher = Watcher()
+    stuck = objects(*pods)
+    other = objects(running(), name=f"{PREFIX}111111")
     assert watcher(stuck, *events) == Job(ID, NAME, "waiting", reason)
     assert watcher(stuck + other, *events, at=700).hopeless is None
     leaving = other[1:]
@@ -361,9 +287,10 @@ def test_a_job_with_part_of_its_nodes_gives_them_back_until_its_kind_is_hopeless
 @pytest.mark.parametrize("whose", ["match pod", "satisfy existing pods"])
 @pytest.mark.parametrize("seen_together", [True, False])
 def test_a_pod_that_the_scheduler_has_forgotten_behind_ours_is_replaced_and_not_hopeless(whose, seen_together):
-    watcher, ours = Watcher(), objects(running(), name=f"{PREFIX}111111")
+    watcher = Watcher()
+    ours = objects(running(), name=f"{PREFIX}111111")
     stuck = objects(unplaced(f"0/3 nodes are available: 3 node(s) didn't {whose} anti-affinity rules."))
-    watcher(stuck * seen_together + ours)
+    watcher(stuck + ours if seen_together else ours)
     assert watcher(stuck, at=1).state == "waiting"
     job = watcher(stuck, at=700)
     assert (job.state, job.verdict, job.hopeless) == ("ended", "preempted", None)
@@ -385,43 +312,45 @@ def test_every_call_says_where_and_nothing_that_would_disown_a_pod_s_service_acc
     assert entry == "kubectl --context=c --namespace=n --as=bob exec -i --container=main pod --"
 
 
-def test_healthy_jobs_take_one_call_and_looking_them_up_none_until_something_changes():
-    cluster = Cluster(objects(running()), CommandResult(0, "", ""), [])
-    jobs = cluster("poll", PREFIX)
-    assert cluster("look_up", [ID, f"{NAME}-2"]) == jobs and len(jobs) == len(cluster.calls) == 1
-    cluster("cancel", [ID])
-    assert cluster("look_up", [ID]) == []
-    assert cluster.calls[2] == cluster.calls[0] and "benchyard/lease in (l1)" in cluster.calls[0][0]
+def test_healthy_jobs_take_one_call_even_when_a_known_one_has_gone():
+    cluster = Cluster(objects(running()), [])
+    assert [job.id for job in cluster("poll", PREFIX, [ID, f"{NAME}-2"])] == [ID]
+    assert len(cluster.calls) == 1
+    assert cluster("poll", None, [ID]) == []
+    assert cluster.calls[1] == cluster.calls[0]
+    assert "benchyard/lease in (l1)" in cluster.calls[0][0]
 
 
 def test_events_are_needed_for_missing_pods_and_for_ones_that_are_long_in_the_making():
     cluster = Cluster(objects(), [event("FailedCreate", REFUSED + QUOTA, "Job")])
     assert cluster("poll", PREFIX)[0].reason == QUOTA
-    watcher, found = Watcher(), objects(waiting("ContainerCreating"))
+    watcher = Watcher()
+    found = objects(waiting("ContainerCreating"))
     watcher(found)
-    assert [watcher.watch.needs_events(states.group(found), STARTED_S + at) for at in (1, 5)] == [False, True]
+    assert [watcher.watch.needs_events(group(found), STARTED_S + at) for at in (1, 5)] == [False, True]
     for found in (objects(unplaced()) + objects(running(), name=f"{PREFIX}111111"), objects(suspend=True)):
         watcher(found)
-        assert not watcher.watch.needs_events(states.group(found), STARTED_S + 99)
+        assert not watcher.watch.needs_events(group(found), STARTED_S + 99)
 
 
 def test_the_service_goes_with_its_job_and_may_be_there_already():
     cluster = Cluster(objects(running(), running()), CREATING.format("AlreadyExists") + "services already exists")
     (job,) = cluster("poll", PREFIX)
-    assert cluster("deploy", job) == list(job.hosts)
+    assert cluster("prepare", job) == list(job.hosts)
     service = json.loads(cluster.calls[1][1])
     assert service["metadata"]["ownerReferences"][0]["uid"] == "dd306077"
     assert service["spec"]["publishNotReadyAddresses"] is True
 
 
 def test_a_submission_returns_the_jobs_that_exist_unless_more_may():
-    first, again = f"job.batch/{ID}\n", CREATING.format("AlreadyExists") + f'jobs.batch "{ID}" already exists\n'
+    first = f"job.batch/{ID}\n"
+    again = CREATING.format("AlreadyExists") + f'jobs.batch "{ID}" already exists\n'
     cluster = Cluster(
         CommandResult(1, first, TOO_MANY), CommandResult(1, "", again + TOO_MANY), CommandResult(None, first, "")
     )
-    assert [cluster("submit", submission(count=2), {}) for _ in range(2)] == [[ID], [ID]]
+    assert [cluster("submit", submission(count=2)) for _ in range(2)] == [[ID], [ID]]
     with pytest.raises(SchedulerUnreachableError):
-        cluster("submit", submission(count=2), {})
+        cluster("submit", submission(count=2))
 
 
 @pytest.mark.parametrize(
@@ -455,7 +384,7 @@ def test_a_submission_returns_the_jobs_that_exist_unless_more_may():
 )
 def test_a_failure_says_whether_to_try_again(said, error, words):
     with pytest.raises(error, match=words):
-        Cluster(said)("submit", submission(), {})
+        Cluster(said)("submit", submission())
 
 
 def test_neither_an_expired_token_nor_half_a_list_is_taken_for_an_answer():

@@ -7,7 +7,7 @@ import json
 from datetime import UTC, datetime
 
 import pytest
-from test_kubernetes import (
+from support.kube_replies import (
     ID,
     PREFIX,
     STARTED_S,
@@ -26,8 +26,8 @@ from test_kubernetes import (
 
 from benchyard.providers.base import SubmitRejectedError
 from benchyard.providers.front_end import CommandResult
-from benchyard.providers.kubernetes import kueue, states
-from benchyard.providers.kubernetes.scheduler import PERMISSIONS
+from benchyard.providers.kubernetes.access import PERMISSIONS
+from benchyard.providers.kubernetes.objects import group
 from benchyard.runtime import job_ends
 
 KIND = manifest()["metadata"]["labels"]["benchyard/kind"]
@@ -65,14 +65,16 @@ def numbered(n, *pods, **more):
     ],
 )
 def test_a_pod_that_fails_on_one_node_while_its_like_runs_is_replaced_elsewhere(bad):
-    watcher, found = Watcher(), objects(bad) + objects(running(), name=OTHER)
+    watcher = Watcher()
+    found = objects(bad) + objects(running(), name=OTHER)
     jobs = [watcher(found, at=at) for at in (0, 300)]
     assert [job.hopeless for job in jobs] == [None, None] and jobs[1].state == "ended"
     assert avoided(watcher, 0 if jobs[0].state == "ended" else 300) == {"node2"}
 
 
 def test_a_missing_image_is_not_blamed_until_the_pods_on_other_nodes_have_tried():
-    absent, creating = waiting("ErrImageNeverPull", "not present", node="node2"), waiting("ContainerCreating")
+    absent = waiting("ErrImageNeverPull", "not present", node="node2")
+    creating = waiting("ContainerCreating")
     assert Watcher()(objects(absent) + objects(creating, name=OTHER)).hopeless is None
     assert Watcher()(objects(absent, creating)).hopeless is None
     assert Watcher()(objects(absent, running())).verdict == "node"
@@ -86,7 +88,8 @@ def test_an_image_with_no_sleep_is_blamed_though_its_pod_was_seen_running():
 
 
 def test_a_node_is_avoided_for_twice_as_long_each_time_until_a_pod_starts_there(caplog):
-    watcher, good = Watcher(), objects(running(), name=OTHER)
+    watcher = Watcher()
+    good = objects(running(), name=OTHER)
     for n, (at, until) in enumerate([(0, 30), (10, 30), (30, 90), (90, 210)]):
         watcher(numbered(n, init_fails()) + good, at=at)
         assert (avoided(watcher, until - 1), avoided(watcher, until)) == ({"node2"}, set())
@@ -97,7 +100,10 @@ def test_a_node_is_avoided_for_twice_as_long_each_time_until_a_pod_starts_there(
 
 
 def test_on_a_single_node_that_stays_bad_runs_fail_with_its_words_after_start_within():
-    watcher, tries, made, avoids = Watcher(), [], 0, set()
+    watcher = Watcher()
+    tries = []
+    made = 0
+    avoids = set()
     for at in range(0, 700, 10):
         job = watcher(numbered(made, unplaced() if avoids else init_fails(), avoided=avoids), at=at)
         if not avoids:
@@ -112,7 +118,8 @@ def test_on_a_single_node_that_stays_bad_runs_fail_with_its_words_after_start_wi
 
 
 def test_a_bad_node_condemns_nothing_while_our_other_runs_hold_the_good_ones():
-    watcher, other_kind = Watcher(), objects(running(), name=OTHER, gpus=1)
+    watcher = Watcher()
+    other_kind = objects(running(), name=OTHER, gpus=1)
     assert [watcher(numbered(n, init_fails()) + other_kind, at=n * 700).hopeless for n in range(3)] == [None] * 3
     for n, node in ((3, "node3"), (4, "node4")):
         watcher(numbered(n, init_fails(node)) + other_kind, at=1400)
@@ -135,8 +142,8 @@ def test_new_jobs_keep_off_a_bad_node_whichever_nodes_the_site_and_its_patch_all
         made = CommandResult(0, f"job.batch/{ID}\n", "")
         cluster = Cluster(objects(init_fails(), name=OTHER), made, made, **settings)
         cluster("poll", PREFIX)
-        cluster("submit", submission(), {})
-        cluster("submit", submission(gpus=1), {})
+        cluster("submit", submission())
+        cluster("submit", submission(gpus=1))
         same_kind, other_kind = (stdin for _, stdin in cluster.calls[1:])
         affinity = json.loads(same_kind)["spec"]["template"]["spec"]["affinity"]
         terms = affinity["nodeAffinity"][required]["nodeSelectorTerms"]
@@ -149,7 +156,7 @@ def test_a_node_whose_pod_cannot_be_entered_is_avoided_too():
     cluster = Cluster(objects(running(), name=OTHER), CommandResult(0, f"job.batch/{ID}\n", ""))
     (job,) = cluster("poll", PREFIX)
     cluster.scheduler.avoid(job, "node1", "node1 does not answer")
-    cluster("submit", submission(), {})
+    cluster("submit", submission())
     assert json.loads(cluster.calls[1][1])["metadata"]["annotations"]["benchyard/avoided-nodes"] == "node1"
 
 
@@ -162,27 +169,31 @@ def test_autoscalers_are_told_not_to_evict_unless_the_patch_says_otherwise():
 
 def poll(watcher, found, *events, at):
     """As the scheduler does: with events only if they are asked for."""
-    asked = watcher.watch.needs_events(states.group(found), STARTED_S + at)
+    asked = watcher.watch.needs_events(group(found), STARTED_S + at)
     return watcher(found, *(events if asked else ()), at=at)
 
 
 @pytest.mark.parametrize("reason", ["TriggeredScaleUp", "Nominated"])
 @pytest.mark.parametrize("pods", [[unplaced()], [unplaced(), running()]], ids=["one node", "one of two"])
 def test_a_job_waits_for_the_node_that_an_autoscaler_is_adding(reason, pods):
-    watcher, found = Watcher(), objects(*pods)
+    watcher = Watcher()
+    found = objects(*pods)
     jobs = [poll(watcher, found, event(reason, SCALE_UP, kind="Normal"), at=at) for at in range(0, 1200, 10)]
     assert {(job.state, job.hopeless) for job in jobs} == {("waiting", None)}
     assert jobs[-1].reason == f"a node is being added: {SCALE_UP}"
 
 
 def test_a_node_that_is_on_its_way_excuses_the_jobs_that_will_have_it_later():
-    watcher, found = Watcher(), objects(unplaced(), name=OTHER, gpus=1) + objects(unplaced())
+    watcher = Watcher()
+    found = objects(unplaced(), name=OTHER, gpus=1) + objects(unplaced())
     assert {poll(watcher, found, event("TriggeredScaleUp", SCALE_UP), at=at).hopeless for at in (0, 10, 900)} == {None}
 
 
 @pytest.mark.parametrize(("later", "given_up_at"), [([], 1800), ([event("NotTriggerScaleUp", "", when=stamp(1))], 600)])
 def test_a_node_that_never_comes_is_not_waited_for_for_ever(later, given_up_at):
-    watcher, found, events = Watcher(), objects(unplaced()), [*later, event("TriggeredScaleUp", SCALE_UP)]
+    watcher = Watcher()
+    found = objects(unplaced())
+    events = [*later, event("TriggeredScaleUp", SCALE_UP)]
     assert next(at for at in range(0, 3000, 10) if poll(watcher, found, *events, at=at).hopeless) == given_up_at
 
 
@@ -195,7 +206,7 @@ def test_the_wall_time_counts_from_when_the_last_pod_runs():
     assert Watcher()(found, at=490).left_s == 590
     cluster = Cluster(found, CommandResult(0, "", ""), CommandResult(0, "", ""))
     (job,) = cluster("poll", PREFIX)
-    cluster("deploy", job)
+    cluster("prepare", job)
     patch = '--patch={"spec": {"activeDeadlineSeconds": 1081}}'
     assert cluster.calls[2][0] == f"kubectl patch pods {' '.join(job.hosts)} --type=merge {patch}"
 
@@ -211,14 +222,14 @@ def test_the_wall_time_counts_from_when_the_last_pod_runs():
 def test_a_long_deadline_or_the_user_s_own_costs_no_call(case):
     cluster = Cluster(objects(pulled_for(5), **case))
     (job,) = cluster("poll", PREFIX)
-    assert cluster("deploy", job) == list(job.hosts) and len(cluster.calls) == 1
+    assert cluster("prepare", job) == list(job.hosts) and len(cluster.calls) == 1
 
 
 @pytest.mark.parametrize(("code", "warns"), [("NotFound", False), ("Forbidden", True)])
 def test_a_deadline_that_cannot_be_shortened_stops_nothing(code, warns, caplog):
     cluster = Cluster(objects(pulled_for(5), walltime_s=600), f"Error from server ({code}): pods")
     (job,) = cluster("poll", PREFIX)
-    assert cluster("deploy", job) == list(job.hosts)
+    assert cluster("prepare", job) == list(job.hosts)
     assert ("past their `walltime`" in caplog.text) == warns
 
 
@@ -241,13 +252,14 @@ def workloads(message):
         ("Error from server (Forbidden): workloads", 0, None, '"reserch". `kubectl describe workloads`'),
     ],
 )
-def test_a_job_that_kueue_holds_says_why(reply, start_within, hopeless, words, monkeypatch):
-    monkeypatch.setattr(kueue, "_ADMITTING_S", 0)
+def test_a_job_that_kueue_holds_says_why(reply, start_within, hopeless, words):
     held = objects(suspend=True, settings=QUEUED)
-    cluster = Cluster(held, reply, held, start_within=start_within)
+    cluster = Cluster(held, held, reply, held, start_within=start_within)
+    cluster("poll", PREFIX)
+    cluster.now += 5  # Kueue is asked only about a Job that it has had time to admit
     (job,) = cluster("poll", PREFIX)
     assert job.hopeless == hopeless and words in job.reason
-    assert cluster("poll", PREFIX) == [job] and len(cluster.calls) == 3
+    assert cluster("poll", PREFIX) == [job] and len(cluster.calls) == 4
 
 
 def examined(trial_pod, **settings):

@@ -2,15 +2,16 @@
 
 import asyncio
 import csv
-import json
 import subprocess
 
 import pytest
 from support.bench import most_at_once, wait_for
 from support.fake_lsf import FakeLsf
+from support.front_ends import ScriptedFrontEnd, submit_command
+from support.lsf_replies import report
+from support.sites import site_of
 
-from benchyard.campaign.sites import Site
-from benchyard.providers import batch, registry
+from benchyard.providers import registry
 from benchyard.providers.base import (
     ArrayLimitError,
     Job,
@@ -24,27 +25,31 @@ from benchyard.providers.base import (
 from benchyard.providers.front_end import CommandResult, FrontEnd
 from benchyard.providers.lsf import reports
 
-SITE = Site("farm", "lsf")
-LSF = registry.of(SITE)
+SITE = site_of("lsf")
+LSF = registry.scheduler(SITE)
 STAY = 'touch "up.$LSB_JOBID"; exec sleep 60'
 
 
 class Farm:
-    """The scheduler's methods, through a real shell on the fake's front end."""
+    """The scheduler's methods, through a real relay on the fake's front end."""
 
     def __init__(self, fake, folder, runner):
-        self.fake, self.folder, self.runner = fake, folder, runner
-        self.shell = runner.run(FrontEnd.open(runner.run(batch.connect(batch.targets(SITE)[0])), "here"))
+        self.fake = fake
+        self.folder = folder
+        self.runner = runner
+        self.front = runner.run(FrontEnd.open(runner.run(registry.connect(registry.targets(SITE)[0])), "here"))
 
     def __getattr__(self, name):
-        return lambda *arguments: self.runner.run(getattr(LSF, name)(self.shell, *arguments))
+        return lambda *arguments: self.runner.run(getattr(LSF, name)(self.front, *arguments))
 
     def start(self, text="true", count=1, throttle=0, name="by-a", secrets=None, **request):
         script = self.folder / f"{len(self.fake.calls('bsub'))}.sh"
         script.write_text(f"#!/bin/sh\n{text}\n")
         script.chmod(0o755)
-        submission = Submission(name, JobRequest(**request), str(script), str(self.folder), count, throttle)
-        return self.submit(submission, secrets or {})
+        submission = Submission(
+            name, JobRequest(**request), str(script), str(self.folder), count, throttle, secrets=secrets or {}
+        )
+        return self.submit(submission)
 
     def stay(self, text=STAY, **request):
         (job,) = self.start(text, **request)
@@ -55,7 +60,7 @@ class Farm:
         wait_for(lambda: not self.fake.unfinished())
 
     def seen(self, *ids):
-        return self.peek(str(self.folder), [Job(job, "by-a", "running") for job in ids])
+        return self.read_ends(str(self.folder), [Job(job, "by-a", "running") for job in ids])
 
     def lines(self, name="log"):
         return (self.folder / name).read_text().splitlines()
@@ -74,32 +79,13 @@ def farm(bench, tmp_path, monkeypatch):
     with FakeLsf(tmp_path / "lsf", terminate_interval_s=0.05) as fake, asyncio.Runner() as runner:
         farm = Farm(fake.install(monkeypatch), bench.folder, runner)
         yield farm
-        runner.run(farm.shell.relay.close())
-
-
-class Replies:
-    """A shell that gives these answers, for what the fake never says."""
-
-    def __init__(self, *replies):
-        self.replies, self.environment = list(replies), {}
-
-    async def run(self, argv, **_):
-        return CommandResult(*self.replies.pop(0))
+        runner.run(farm.front.relay.close())
 
 
 def polled(**fields):
     record = {"JOBID": "5", "JOBINDEX": "0", "JOB_NAME": "by-a", **fields}
-    (job,) = asyncio.run(LSF.poll(Replies((0, json.dumps({"COMMAND": "bjobs", "RECORDS": [record]}), "")), "by-"))
+    (job,) = asyncio.run(LSF.poll(ScriptedFrontEnd(bjobs={"COMMAND": "bjobs", "RECORDS": [record]}), "by-"))
     return job
-
-
-def report(verdict="Exited with exit code 3.", job="5", script="job.sh", subject="Exited", output="follows:"):
-    rule = "-" * 60
-    return (
-        f"Sender: LSF System <lsfadmin@a>\nSubject: Job {job}: <by-a> in cluster <c> {subject}\n\n"
-        f"Your job looked like:\n\n{rule}\n# LSBATCH: User input\n{script}\n{rule}\n\n{verdict}\n\n"
-        f"Resource usage summary:\n\n    Max Memory :   1.5 GB\n    Run time :   -\n\nThe output (if any) {output}\n\n"
-    )
 
 
 def ends(text):
@@ -183,7 +169,7 @@ def test_a_report_is_not_the_end_of_a_job_that_was_queued_again():
     ],
 )
 def test_a_request_is_spelled_on_the_command_line(asked, words):
-    command = LSF.command(Submission("by-a", JobRequest(**asked), "/w/job.sh", "/w", count=9, throttle=2))
+    command = submit_command(LSF, Submission("by-a", JobRequest(**asked), "/w/job.sh", "/w", count=9, throttle=2)).argv
     assert " ".join(command) == f"bsub -J by-a[1-9]%2 -o /w/%J.%I.out -rn {words} cd /w && /w/job.sh"
 
 
@@ -221,7 +207,7 @@ def test_the_time_left_is_read_in_each_form(limit, left_s):
 )
 def test_half_an_answer_is_not_an_empty_queue(reply):
     with pytest.raises(SchedulerUnreachableError, match="bjobs"):
-        asyncio.run(LSF.poll(Replies(reply), "by-"))
+        asyncio.run(LSF.poll(ScriptedFrontEnd(bjobs=CommandResult(*reply)), "by-"))
 
 
 @pytest.mark.parametrize(
@@ -237,8 +223,9 @@ def test_half_an_answer_is_not_an_empty_queue(reply):
     ],
 )
 def test_a_submission_is_refused_only_where_that_is_certain(code, words, error):
+    front = ScriptedFrontEnd(bsub=CommandResult(code, "", words))
     with pytest.raises(error, match="bsub"):
-        asyncio.run(LSF.submit(Replies((code, "", words)), Submission("by-a", JobRequest(), "/w/s", "/w"), {}))
+        asyncio.run(LSF.submit(front, Submission("by-a", JobRequest(), "/w/s", "/w")))
 
 
 @pytest.mark.parametrize("direct", [False, True])
@@ -246,14 +233,16 @@ def test_an_array_runs_throttled_in_an_awkward_folder_and_is_seen_to_end_without
     farm.fake.configure(direct=direct, unit="GB")
     farm.folder /= """it's "100%J" $HOME"""
     farm.folder.mkdir()
-    text = f'echo + >> log; echo "I am {LSF.inside.id}"; sleep 0.03; echo - >> log; exit $((LSB_JOBINDEX == 2))'
+    text = (
+        f'echo + >> log; echo "I am {LSF.job_environment.id}"; sleep 0.03; echo - >> log; exit $((LSB_JOBINDEX == 2))'
+    )
     ids = farm.start(text, count=5, throttle=2)
     farm.settle()
     ended = farm.seen(*ids)
     assert [job.verdict for job in ended] == ["done", "failed", "done", "done", "done"]
     assert ended[0].usage.keys() == {"wall_s", "max_rss_bytes"}
     assert most_at_once(farm.lines()) <= 2
-    assert all(f"I am {job}" in farm.lines(LSF.output(str(farm.folder), job)) for job in ids)
+    assert all(f"I am {job}" in farm.lines(LSF.output_file(str(farm.folder), job)) for job in ids)
     assert [call[0] for call in farm.fake.calls()] == ["bsub"]
     assert [(job.id, job.name, job.verdict) for job in farm.poll("by-")] == [(j.id, "by-a", j.verdict) for j in ended]
 
@@ -278,14 +267,14 @@ def test_a_job_gets_its_secrets_and_its_memory_whatever_the_site_and_nothing_of_
 
 def test_a_job_finds_and_enters_its_hosts_even_without_the_users_environment(farm):
     farm.fake.configure(passes_environment=False)
-    inside = LSF.inside
+    inside = LSF.job_environment
     text = f"""
         echo "{inside.id}" "{inside.cpus}" $(echo "{inside.hosts}") "$TOKEN" > log
         echo hello | blaunch node2 'read word; echo $word ${{FAKE_LSF_HOST%% *}}' >> log
         {STAY}"""
     job = farm.stay(text, nodes=1, most_nodes=3, cpus=3, walltime_s=600, secrets={"TOKEN": "s3cret"})
     assert farm.lines() == [f"{job} 3 node1 node2 ", "hello node2"]
-    (found,) = farm.look_up([job])
+    (found,) = farm.poll(None, [job])
     assert (found.state, found.hosts) == ("running", ("node1", "node2"))
     assert 540 < found.left_s <= 600
     for env, program in (({"LSB_JOBID": job, "LSB_JOBINDEX": "0"}, "blaunch"), ({"LSB_JOBID": "7"}, "ssh")):
@@ -296,9 +285,9 @@ def test_a_job_finds_and_enters_its_hosts_even_without_the_users_environment(far
 
 
 def test_the_current_job_is_named_as_polls_name_it():
-    assert LSF.current({"LSB_JOBID": "5", "LSB_JOBINDEX": "2"}) == "5[2]"
-    assert LSF.current({"LSB_JOBID": "5", "LSB_JOBINDEX": "0"}) == LSF.current({"LSB_JOBID": "5"}) == "5"
-    assert LSF.current({}) is None
+    assert LSF.current_job({"LSB_JOBID": "5", "LSB_JOBINDEX": "2"}) == "5[2]"
+    assert LSF.current_job({"LSB_JOBID": "5", "LSB_JOBINDEX": "0"}) == LSF.current_job({"LSB_JOBID": "5"}) == "5"
+    assert LSF.current_job({}) is None
 
 
 def test_refusals_are_told_apart_and_quoted(farm):
@@ -347,7 +336,7 @@ def test_a_job_is_not_hopeless_while_all_the_hosts_of_its_queue_are_closed(farm)
 def test_nothing_is_concluded_while_lsf_is_down(farm):
     job = farm.stay()
     farm.fake.configure(down=True)
-    for ask in (farm.start, farm.array_limit, lambda: farm.poll("by-"), lambda: farm.look_up([job])):
+    for ask in (farm.start, farm.array_limit, lambda: farm.poll("by-"), lambda: farm.poll(None, [job])):
         with pytest.raises(SchedulerUnreachableError, match="LSF is down"):
             ask()
     with pytest.raises(SchedulerUnreachableError, match="LSF is down"):
@@ -361,7 +350,7 @@ def test_a_submission_whose_answer_was_lost_is_found_by_name(farm, monkeypatch):
     farm.start(name="by-twice")
     for name in ("by-lose", "by-fail", "by-hang"):
         if name == "by-hang":
-            monkeypatch.setattr(registry.lsf, "_SUBMIT_TIMEOUT_S", 0.6)
+            monkeypatch.setattr(LSF, "submit_timeout_s", 0.6)
         with pytest.raises(SchedulerUnreachableError):
             farm.start(name=name)
     assert [job.name for job in farm.poll("by-")] == ["by-twice", "by-twice", "by-fail", "by-hang"]
@@ -377,13 +366,13 @@ def test_reports_bjobs_and_bhist_agree_on_how_jobs_ended(farm):
     farm.cancel([jobs["cancelled"]])
     farm.settle()
     ids = [*jobs.values(), "999"]
-    views = [farm.seen(*ids), farm.look_up(ids)]
+    views = [farm.seen(*ids), farm.poll(None, ids)]
     farm.fake.forget()
-    views.append(farm.look_up(ids))
+    views.append(farm.poll(None, ids))
     assert {job.verdict: job.id for job in views[0]} == jobs
     assert len({tuple((job.id, job.name, job.verdict, job.reason, job.hosts) for job in view) for view in views}) == 1
     farm.fake.forget(history=True)
-    assert farm.look_up(ids) == farm.poll("by-") == []
+    assert farm.poll(None, ids) == farm.poll("by-") == []
 
 
 def test_cancelling_ends_whole_trees_spares_other_jobs_and_can_be_repeated(farm, bench):
@@ -422,7 +411,7 @@ def test_a_job_that_is_suspended_or_requeued_has_not_ended(farm):
     farm.fake.configure(paused=False)
     farm.settle()
     farm.fake.forget()
-    assert [each.verdict for each in farm.seen(job) + farm.look_up([job])] == ["done", "done"]
+    assert [each.verdict for each in farm.seen(job) + farm.poll(None, [job])] == ["done", "done"]
 
 
 def test_without_a_whole_report_only_bjobs_knows_the_end(farm):

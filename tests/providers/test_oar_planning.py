@@ -5,30 +5,35 @@ from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
+from support.sites import site_of
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import JobRequest, QueueFullError, SubmitRejectedError, TooBigError
 from benchyard.providers.grid5000 import off_hours
 from benchyard.providers.oar import booking
-from benchyard.providers.oar.oarstat import Clock
+from benchyard.providers.oar.oarstat import ClusterClock
 from benchyard.providers.oar.planning import first_slot
 
-PARIS = Clock(ZoneInfo("Europe/Paris"))
+PARIS = ClusterClock(ZoneInfo("Europe/Paris"))
 HOUR = 3600
 TUESDAY = "2027-01-05"
 
 
 def test_the_search_agrees_with_trying_every_start():
-    chance, found = random.Random(4), 0
+    chance = random.Random(4)
+    found = 0
 
     def periods(most):
         starts = [chance.randrange(-10, 60) for _ in range(chance.randint(0, most))]
         return [(start, start + chance.randint(1, 25)) for start in starts]
 
     for _ in range(1500):
-        planning, closed = {f"n{host}": periods(4) for host in range(chance.randint(0, 5))}, periods(2)
-        nodes, length, earliest = chance.randint(1, 4), chance.randint(1, 15), chance.randint(0, 20)
-        latest, expected = earliest + chance.randint(0, 50), None
+        planning = {f"n{host}": periods(4) for host in range(chance.randint(0, 5))}
+        closed = periods(2)
+        nodes = chance.randint(1, 4)
+        length = chance.randint(1, 15)
+        earliest = chance.randint(0, 20)
+        latest = earliest + chance.randint(0, 50)
+        expected = None
         for start in range(latest, earliest - 1, -1):
             free = sum(all(b <= start or start + length <= a for a, b in busy + closed) for busy in planning.values())
             expected = (start, free) if free >= nodes else expected
@@ -48,11 +53,13 @@ def test_holidays_have_no_daytime():
     assert free == ["01-01", "04-06", "05-01", "05-08", "05-14", "05-25", "07-14", "11-11", "12-25"]
 
 
-def book(now, hours, planning=None, nodes=(1, 1), **settings):
-    moment, request = PARIS.parse(now), JobRequest(*nodes, walltime_s=hours * HOUR)
-    site = Site("g5k", "oar", **settings)
+def book(now, hours, planning=None, nodes=(1, 1), **keys):
+    moment = PARIS.parse(now)
+    request = JobRequest(*nodes, walltime_s=hours * HOUR)
+    settings = site_of("oar", **keys).settings
     planning = {"a": []} if planning is None else planning
-    chosen = booking.choose(site, request, planning, PARIS, moment, booking.date(site, PARIS, moment) or moment)
+    earliest = booking.future_start(settings, PARIS, moment) or moment
+    chosen = booking.choose(settings, request, planning, PARIS, moment, earliest)
     return chosen.nodes, chosen.start and PARIS.spell(chosen.start)[:16]
 
 

@@ -5,17 +5,16 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from test_slurm import Replies
+from support.front_ends import ScriptedFrontEnd
+from support.sites import site_of
 
 from benchyard.agent.exec import job_variables
 from benchyard.api import submissions
 from benchyard.api.launch import Launch
 from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource
-from benchyard.campaign import host_choices
-from benchyard.campaign.sites import Site
 from benchyard.errors import InputError
-from benchyard.providers import registry
+from benchyard.providers import host_choices, registry
 from benchyard.providers.base import JobRequest
 from benchyard.providers.jobs.shapes import JobShape
 from benchyard.providers.jobs.walltimes import Walltimes
@@ -63,15 +62,15 @@ def test_every_scheduler_is_asked_for_it(bench, site, words):
     assert words in " ".join(sent)
 
 
-def tried(provider, refusal, shell, queue=None):
+def tried(provider, refusal, front, queue=None):
     """The minutes that are asked for in turn, if each is refused."""
-    walltimes = Walltimes(registry.of(Site("s", provider)), shell)
-    kind = JobShape(JobRequest(walltime_s=95 * 60, queue=queue), 1, derived_walltime=True)
+    walltimes = Walltimes(registry.scheduler(site_of(provider)), front)
+    shape = JobShape(JobRequest(walltime_s=95 * 60, queue=queue), 1, derived_walltime=True)
 
     async def try_all():
-        asked = [await walltimes.request(kind)]
-        while await walltimes.shorten(kind, refusal):
-            asked.append(await walltimes.request(kind))
+        asked = [await walltimes.request(shape)]
+        while await walltimes.shorten(shape, refusal):
+            asked.append(await walltimes.request(shape))
         return [each.walltime_s and each.walltime_s / 60 for each in asked]
 
     return asyncio.run(try_all())
@@ -79,13 +78,13 @@ def tried(provider, refusal, shell, queue=None):
 
 @pytest.mark.parametrize(("queue", "minutes"), [(None, 60), ("long", 95), ("main,long", 95), ("main,short", 60)])
 def test_a_slurm_partition_s_limit_is_kept_from_the_start(queue, minutes):
-    shell = Replies(sinfo="main*|1:00:00\nshort|10:00\nlong|infinite\n")
-    assert tried("slurm", "invalid account", shell, queue) == [minutes]
+    front = ScriptedFrontEnd(sinfo="main*|1:00:00\nshort|10:00\nlong|infinite\n")
+    assert tried("slurm", "invalid account", front, queue) == [minutes]
 
 
 def test_a_refused_wall_time_goes_down_to_the_limit_that_is_named_then_to_common_ones_and_then_to_the_default():
     refusal = "[ADMISSION RULE] Error: walltime is limited to 0:25:00"
-    assert tried("oar", refusal, Replies()) == [95, 25, 20, 15, 10, 5, None]
+    assert tried("oar", refusal, ScriptedFrontEnd()) == [95, 25, 20, 15, 10, 5, None]
 
 
 @pytest.mark.slow

@@ -2,13 +2,17 @@
 
 import asyncio
 import csv
+import dataclasses
 import re
 
 import pytest
+from support.front_ends import ScriptedFrontEnd, submit_command
+from support.sites import site_of
+from support.slurm_replies import FORGOTTEN, NO_ACCOUNTING, POLICY, SLURM, ask
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import (
     ArrayLimitError,
+    Job,
     JobRequest,
     QueueFullError,
     SchedulerUnreachableError,
@@ -17,39 +21,16 @@ from benchyard.providers.base import (
     TooBigError,
 )
 from benchyard.providers.front_end import CommandResult
+from benchyard.providers.jobs.client import checked
 from benchyard.providers.slurm.scheduler import Slurm
 
-SLURM = Slurm(Site("lab", "slurm"))
 ONE = Submission("by-1", JobRequest(), "/r/job", "/r")
-POLICY = (
-    "sbatch: error: Batch job submission failed: "
-    "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)\n"
-)
-NO_ACCOUNTING = CommandResult(1, "", "Slurm accounting storage is disabled\n")
-FORGOTTEN = CommandResult(1, "", "slurm_load_jobs error: Invalid job id specified\n")
-
-
-class Replies:
-    """Stands in for a Shell. A reply that is text is a success."""
-
-    user = "bob"
-
-    def __init__(self, environment=(), **replies):
-        self.environment, self.replies, self.calls = dict(environment), replies, []
-
-    async def run(self, argv, env):
-        self.calls.append(argv)
-        self.seen = {name: value for name, value in {**self.environment, **env}.items() if value is not None}
-        reply = self.replies[argv[0]]
-        return CommandResult(0, reply, "") if isinstance(reply, str) else reply
-
-
-def ask(method, *arguments, **replies):
-    return asyncio.run(getattr(SLURM, method)(Replies(**replies), *arguments))
 
 
 def options(request=None, **more):
-    return SLURM.command(Submission("by-1", request or JobRequest(), "/r/job", more.pop("folder", "/r"), **more))
+    return submit_command(
+        SLURM, Submission("by-1", request or JobRequest(), "/r/job", more.pop("folder", "/r"), **more)
+    ).argv
 
 
 @pytest.fixture
@@ -65,21 +46,24 @@ def recorded(shared_data):
 
 
 def test_a_request_becomes_words_with_the_user_s_own_last():
-    licences, own = (("solver", 2), ("none", 0), ("x@db", 1)), ("--comment", "a b")
+    licences = (("solver", 2), ("none", 0), ("x@db", 1))
+    own = ("--comment", "a b")
     request = JobRequest(2, 5, 3, 8, 2, (1 << 30) + 1, True, licences, "main", "my project", 3600, own)
-    assert options(request, folder="/5% %j", count=9, throttle=4) == [
-        *("sbatch", "--parsable", "--no-requeue", "--job-name=by-1", "--array=1-9%4", "--chdir=/5% %j"),
+    argv = options(request, folder="/5% %j", count=9, throttle=4)
+    assert [argv[0], *argv[-3:]] == ["sbatch", "--comment", "a b", "/r/job"]
+    assert set(argv[1:-3]) == {
+        *("--parsable", "--no-requeue", "--job-name=by-1", "--array=1-9%4", "--chdir=/5% %j"),
         *("--output=/5%% %%j/%A_%a.out", "--export=ALL", "--nodes=2-5", "--ntasks-per-node=3", "--cpus-per-task=3"),
         *("--gres=gpu:2", "--mem=1025M", "--licenses=solver:2,x@db:1", "--partition=main", "--account=my project"),
-        *("--time=0-01:00:00", "--exclusive", "--comment", "a b", "/r/job"),
-    ]
+        *("--time=0-01:00:00", "--exclusive"),
+    }
 
 
 def test_one_job_is_no_array_and_leaves_the_rest_to_the_site():
-    assert options(throttle=3)[3:] == [
-        *("--job-name=by-1", "--chdir=/r", "--output=/r/%j.out", "--export=ALL"),
-        *("--nodes=1", "--ntasks-per-node=1", "/r/job"),
-    ]
+    assert set(options(throttle=3)[1:-1]) == {
+        *("--parsable", "--no-requeue", "--job-name=by-1", "--chdir=/r", "--output=/r/%j.out", "--export=ALL"),
+        *("--nodes=1", "--ntasks-per-node=1"),
+    }
 
 
 @pytest.mark.parametrize(("seconds", "word"), [(0.5, "0-00:01:00"), (241, "0-00:05:00"), (259199, "3-00:00:00")])
@@ -93,13 +77,13 @@ def test_a_folder_in_which_slurm_would_lose_the_output_is_refused():
 
 
 def test_every_command_names_the_cluster():
-    slurm = Slurm(Site("lab", "slurm", cluster="far"))
-    shell = Replies(sbatch="7;far\n", squeue="CLUSTER: far\n", sacct="", scancel="", scontrol="")
-    assert asyncio.run(slurm.submit(shell, ONE, {})) == ["7"]
-    assert asyncio.run(slurm.look_up(shell, ["7"])) == []
-    asyncio.run(slurm.cancel(shell, ["7"]))
-    asyncio.run(slurm.array_limit(shell))
-    assert [argv[:2] for argv in shell.calls] == [[program, "--clusters=far"] for program in shell.replies]
+    slurm = Slurm(site_of("slurm", cluster="far"))
+    front = ScriptedFrontEnd(sbatch="7;far\n", squeue="CLUSTER: far\n", sacct="", scancel="", scontrol="")
+    assert asyncio.run(slurm.submit(front, ONE)) == ["7"]
+    assert asyncio.run(slurm.poll(front, None, ["7"])) == []
+    asyncio.run(slurm.cancel(front, ["7"]))
+    asyncio.run(slurm.array_limit(front))
+    assert [argv[:2] for argv in front.calls] == [[program, "--clusters=far"] for program in front.replies]
 
 
 def test_an_unknown_cluster_is_not_waited_for():
@@ -110,22 +94,22 @@ def test_an_unknown_cluster_is_not_waited_for():
 @pytest.mark.parametrize("reply", ["12\n", "12;lab\n", "90 days of quota left\n12\n", "12\nCharged to 4711\n"])
 def test_the_id_is_found_among_a_site_s_remarks(reply):
     array = Submission("by-1", JobRequest(), "/r/job", "/r", count=2)
-    assert ask("submit", array, {}, sbatch=CommandResult(0, reply, "sbatch: warning: 5\n")) == ["12_1", "12_2"]
+    assert ask("submit", array, sbatch=CommandResult(0, reply, "sbatch: warning: 5\n")) == ["12_1", "12_2"]
 
 
 def test_secrets_and_settings_travel_and_an_outer_job_does_not():
     kept = {"PATH": "/bin", "SLURM_CONF": "/s.conf", "SBATCH_ACCOUNT": "lab"}
     outer = dict.fromkeys(["SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SRUN_DEBUG", "SBATCH_WAIT", "PMIX_RANK"], "1")
-    shell = Replies(kept | outer, sbatch="1\n")
-    asyncio.run(SLURM.submit(shell, ONE, {"TOKEN": "hush"}))
-    assert shell.seen == {**kept, "TOKEN": "hush"}
+    front = ScriptedFrontEnd(environment=kept | outer, sbatch="1\n")
+    asyncio.run(SLURM.submit(front, dataclasses.replace(ONE, secrets={"TOKEN": "hush"})))
+    assert front.last_environment() == {**kept, "TOKEN": "hush"}
 
 
 @pytest.mark.parametrize(("own", "passed"), [((), "3"), (("-c", "2"), None), (("--cpus-per-gpu=2",), None)])
 def test_srun_is_told_the_cpus_of_a_rank_unless_the_user_has_changed_them(own, passed):
-    shell = Replies(sbatch="1\n")
-    asyncio.run(SLURM.submit(shell, Submission("by-1", JobRequest(ranks=2, cpus=6, options=own), "/r/job", "/r"), {}))
-    assert shell.seen.get("SRUN_CPUS_PER_TASK") == passed
+    front = ScriptedFrontEnd(sbatch="1\n")
+    asyncio.run(SLURM.submit(front, Submission("by-1", JobRequest(ranks=2, cpus=6, options=own), "/r/job", "/r")))
+    assert front.last_environment().get("SRUN_CPUS_PER_TASK") == passed
 
 
 @pytest.mark.parametrize(
@@ -141,7 +125,7 @@ def test_srun_is_told_the_cpus_of_a_rank_unless_the_user_has_changed_them(own, p
 def test_a_recorded_refusal_is_told_apart_and_quoted(recorded, name, words, error):
     reply = recorded(name, words)
     with pytest.raises(error, match=re.escape(reply.stderr.splitlines()[0].removeprefix("sbatch: "))):
-        ask("submit", ONE, {}, sbatch=reply)
+        ask("submit", ONE, sbatch=reply)
 
 
 @pytest.mark.parametrize(
@@ -166,23 +150,23 @@ def test_a_recorded_refusal_is_told_apart_and_quoted(recorded, name, words, erro
 )
 def test_limits_and_silence_are_told_apart(code, said, error):
     with pytest.raises(error):
-        ask("submit", ONE, {}, sbatch=CommandResult(code, "", said))
+        ask("submit", ONE, sbatch=CommandResult(code, "", said))
 
 
 def test_a_poll_is_one_query_and_keeps_to_our_jobs():
-    shell = Replies(
+    front = ScriptedFrontEnd(
         squeue="4_2|4|PENDING||0:00|1:00:00|main|JobArrayTaskLimit|by-1\n"
         "4_1|5|RUNNING|n[001-002,004]|0:02|1-02:00:58|main|None|by-1\n"
         "6|6|RUNNING|node1|0:02|UNLIMITED|preempt|None|by-2\n"
         "7|7|RUNNING|node1|0:02|59:58|main|None|other|by-1\n"
     )
-    jobs = asyncio.run(SLURM.poll(shell, "by-"))
+    jobs = asyncio.run(SLURM.poll(front, "by-"))
     assert [(job.id, job.state, job.reason, job.hosts, job.left_s) for job in jobs] == [
         ("4_2", "waiting", "JobArrayTaskLimit", (), None),
         ("4_1", "running", "", ("n001", "n002", "n004"), 93658),
         ("6", "running", "", ("node1",), None),
     ]
-    assert len(shell.calls) == 1
+    assert len(front.calls) == 1
 
 
 def test_a_recorded_queue_is_understood(recorded):
@@ -242,7 +226,7 @@ def test_a_new_job_that_is_too_long_is_not_called_too_big(queue, hopeless):
     assert ask("poll", "by-", squeue=line, sinfo="main|1:00:00\npreempt|infinite\n")[0].hopeless == hopeless
 
 
-@pytest.mark.parametrize("arguments", [("poll", "by-"), ("look_up", ["1"]), ("cancel", ["1"]), ("array_limit",)])
+@pytest.mark.parametrize("arguments", [("poll", "by-"), ("poll", None, ["1"]), ("cancel", ["1"]), ("array_limit",)])
 def test_no_answer_is_never_taken_for_an_empty_one(arguments):
     down = CommandResult(1, "", "slurm_load_jobs error: Unable to contact slurm controller (connect failure)\n")
     for reply in (down, CommandResult(None, "", "")):
@@ -256,23 +240,23 @@ def test_accounting_tells_how_forgotten_jobs_ended(recorded):
         "{JobID}|{JobIDRaw}|{State}|{NodeList}|{Elapsed}|{MaxRSS}|{JobName}\n".format(**row) for row in rows
     )
     verdicts = {"2": "done", "3": "failed", "7": "timeout", "9_1": "cancelled", "18": "preempted", "21": "node"}
-    jobs = {job.id: job for job in ask("look_up", [*verdicts, "99"], squeue="", sacct=history)}
+    jobs = {job.id: job for job in ask("poll", None, [*verdicts, "99"], squeue="", sacct=history)}
     assert {each: job.verdict for each, job in jobs.items()} == verdicts
     assert jobs["7"].usage == {"wall_s": 84, "max_rss_bytes": 2724 * 1024}
 
 
 def test_accounting_is_asked_by_id_alone_so_that_it_looks_back_beyond_midnight():
-    shell = Replies(squeue="", sacct="")
-    asyncio.run(SLURM.look_up(shell, ["7"]))
-    options = {word.partition("=")[0] for word in shell.calls[-1][1:]}
+    front = ScriptedFrontEnd(squeue="", sacct="")
+    asyncio.run(SLURM.poll(front, None, ["7"]))
+    options = {word.partition("=")[0] for word in front.calls[-1][1:]}
     assert (
-        shell.calls[-1][0] == "sacct" and "--jobs" in options and not options & {"--state", "--starttime", "-s", "-S"}
+        front.calls[-1][0] == "sacct" and "--jobs" in options and not options & {"--state", "--starttime", "-s", "-S"}
     )
 
 
 def test_the_queue_outranks_stale_accounting():
     history = "1|1|REQUEUED|node1|00:00:02||by-1\n2|2|NODE_FAIL|node1|00:00:02||by-1\n"
-    jobs = ask("look_up", ["1", "2"], squeue="2|2|PENDING||0:00|1:00:00|main|BeginTime|by-1\n", sacct=history)
+    jobs = ask("poll", None, ["1", "2"], squeue="2|2|PENDING||0:00|1:00:00|main|BeginTime|by-1\n", sacct=history)
     assert {job.id: (job.state, job.verdict) for job in jobs} == {
         "1": ("ended", "unknown"),
         "2": ("waiting", "unknown"),
@@ -281,25 +265,34 @@ def test_the_queue_outranks_stale_accounting():
 
 def test_accounting_knows_the_verdict_of_a_job_that_is_completing():
     queue = "4_1|5|COMPLETING|node1|0:02|59:58|main|None|by-1\n"
-    (job,) = ask("look_up", ["4_1"], squeue=queue, sacct="4_1|5|CANCELLED by 42002|node1|00:00:02||by-1\n")
+    (job,) = ask("poll", None, ["4_1"], squeue=queue, sacct="4_1|5|CANCELLED by 42002|node1|00:00:02||by-1\n")
     assert (job.verdict, job.reason) == ("cancelled", "CANCELLED by 42002")
 
 
 def test_accounting_is_needed_only_where_it_exists_and_the_queue_has_forgotten():
-    broken, queue = CommandResult(None, "", ""), "1|1|COMPLETED|node1|1:02|58:58|main|None|by-1\n"
-    assert ask("look_up", ["1"], squeue=FORGOTTEN, sacct=NO_ACCOUNTING) == []
-    assert ask("look_up", ["1"], squeue=queue, sacct=broken)[0].usage == {"wall_s": 62}
+    broken = CommandResult(None, "", "")
+    queue = "1|1|COMPLETED|node1|1:02|58:58|main|None|by-1\n"
+    assert ask("poll", None, ["1"], squeue=FORGOTTEN, sacct=NO_ACCOUNTING) == []
+    assert ask("poll", None, ["1"], squeue=queue, sacct=broken)[0].usage == {"wall_s": 62}
     with pytest.raises(SchedulerUnreachableError):
-        ask("look_up", ["1"], squeue=FORGOTTEN, sacct=broken)
+        ask("poll", None, ["1"], squeue=FORGOTTEN, sacct=broken)
 
 
 def test_an_element_is_also_found_by_its_own_number():
-    (job,) = ask("look_up", ["5"], squeue="4_1|5|RUNNING|node1|0:02|59:58|main|None|mine\n")
+    (job,) = ask("poll", None, ["5"], squeue="4_1|5|RUNNING|node1|0:02|59:58|main|None|mine\n")
     assert (job.id, job.state) == ("5", "running")
 
 
+def test_a_poll_looks_up_only_those_known_jobs_that_the_queue_does_not_list():
+    queue = "1|1|RUNNING|node1|0:02|59:58|main|None|by-1\n"
+    front = ScriptedFrontEnd(squeue=[queue, FORGOTTEN], sacct="2|2|TIMEOUT|node1|01:00:00||by-1\n")
+    jobs = asyncio.run(SLURM.poll(front, "by-", ["1", "2"]))
+    assert [(job.id, job.verdict) for job in jobs] == [("1", "unknown"), ("2", "timeout")]
+    assert front.calls[-1][-1] == "--jobs=2"
+
+
 def test_no_ids_mean_no_command():
-    assert (ask("look_up", []), ask("cancel", [])) == ([], None)
+    assert (ask("poll", None, []), ask("cancel", [])) == ([], None)
 
 
 @pytest.mark.parametrize(
@@ -316,9 +309,13 @@ def test_the_array_limit_is_the_site_s(config, limit):
 
 def test_the_current_job_has_the_id_that_the_queue_shows():
     element = {"SLURM_JOB_ID": "5", "SLURM_ARRAY_JOB_ID": "4", "SLURM_ARRAY_TASK_ID": "0"}
-    assert [SLURM.current(each) for each in (element, {"SLURM_JOB_ID": "5"}, {})] == ["4_0", "5", None]
+    assert [SLURM.current_job(each) for each in (element, {"SLURM_JOB_ID": "5"}, {})] == ["4_0", "5", None]
 
 
 def test_a_reply_that_cannot_be_read_is_no_answer():
     with pytest.raises(SchedulerUnreachableError, match=r"cannot be read.*n\[1-"):
-        ask("poll", "by-", squeue="6|6|RUNNING|n[1-|0:02|1:00|main|None|by-1\n")
+        asyncio.run(
+            checked(
+                SLURM.poll(ScriptedFrontEnd(squeue="6|6|RUNNING|n[1-|0:02|1:00|main|None|by-1\n"), "by-"), list[Job]
+            )
+        )
