@@ -4,15 +4,16 @@ import asyncio
 import math
 
 import pytest
-from test_slurm import FORGOTTEN, POLICY, Replies, ask
+from support.front_ends import ScriptedFrontEnd
+from support.sites import site_of
+from support.slurm_replies import FORGOTTEN, POLICY, SLURM, ask
 
-from benchyard.campaign.sites import Site
 from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import CommandResult
 from benchyard.providers.jobs.phases import Progress
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.tracker import JobTracker
-from benchyard.providers.slurm import scheduler as slurm
+from benchyard.providers.slurm.scheduler import Slurm
 
 REVOKED = "7|7|REVOKED||0:01|59:00|main|None|by-1\n"
 
@@ -27,9 +28,9 @@ def test_an_invalid_account_is_final_only_where_accounts_are_enforced(reason, en
 
 def refuse(limit, queues, start_within=math.inf):
     """A job is refused once for each of these answers of squeue."""
-    shell = Replies()
-    refusals = Refusals(slurm.Slurm(Site("lab", "slurm", start_within=start_within)), shell)
-    for shell.replies["squeue"] in queues:
+    front = ScriptedFrontEnd(squeue=list(queues))
+    refusals = Refusals(Slurm(site_of("slurm", start_within=start_within)), front)
+    for _ in queues:
         asyncio.run(refusals.add(f"{limit}; {POLICY.strip()}", JobRequest()))
     return refusals
 
@@ -47,23 +48,23 @@ def test_a_submit_limit_that_may_pass_is_waited_for_until_start_within():
         refuse("AssocGrpSubmitJobsLimit", [""], start_within=-1).check_deadline()
 
 
-def test_accounting_that_goes_on_failing_is_done_without(monkeypatch, caplog):
-    scheduler = slurm.Slurm(Site("lab", "slurm"))
-    shell = Replies(squeue=FORGOTTEN, sacct=CommandResult(1, "", "sacct: error: Problem talking to the database\n"))
+def test_accounting_that_goes_on_failing_is_done_without(caplog):
+    now = 0
+    scheduler = Slurm(site_of("slurm"), clock=lambda: now)
+    failure = CommandResult(1, "", "sacct: error: Problem talking to the database\n")
+    front = ScriptedFrontEnd(squeue=FORGOTTEN, sacct=failure)
     with pytest.raises(SchedulerUnreachableError):
-        asyncio.run(scheduler.look_up(shell, ["1"]))
-    monkeypatch.setattr(slurm, "_ACCOUNTING_PATIENCE_S", 0)
-    assert asyncio.run(scheduler.look_up(shell, ["1"])) == []
+        asyncio.run(scheduler.poll(front, None, ["1"]))
+    now = 10
+    assert asyncio.run(scheduler.poll(front, None, ["1"])) == []
     assert "judged by their own logs" in caplog.text
 
 
 def test_a_job_that_a_sibling_has_started_is_looked_for_there():
-    class Federation(Replies):
-        async def run(self, argv, env):
-            there = "7|7|RUNNING|far1|0:01|59:00|main|None|by-1\n" if "--federation" in argv else ""
-            return CommandResult(0, REVOKED + there, "")
-
-    (job,) = asyncio.run(slurm.Slurm(Site("lab", "slurm")).poll(Federation(), "by-"))
+    front = ScriptedFrontEnd(
+        {"--federation": REVOKED + "7|7|RUNNING|far1|0:01|59:00|main|None|by-1\n"}, otherwise=REVOKED
+    )
+    (job,) = asyncio.run(SLURM.poll(front, "by-"))
     assert (job.state, job.hosts) == ("running", ("far1",))
 
 

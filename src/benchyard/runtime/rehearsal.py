@@ -35,7 +35,7 @@ class Rehearsal:
             kept = {name: getattr(run_settings, name) for name in ("resources", "inputs", "secrets", "engine", "tune")}
             bare = RunSettings(**kept)
             self._add(index, point, bare, whole=not point.needs)
-            if run_settings.resources.nodes and len(planner.sites[point.site].hosts) > run_settings.resources.nodes:
+            if run_settings.resources.nodes and planner.sites[point.site].host_count > run_settings.resources.nodes:
                 self._add(index, point, msgspec.structs.replace(bare, resources=Resources(nodes=0)), whole=False)
 
     def _add(self, index: int, point: Point, run_settings: RunSettings, whole: bool) -> None:
