@@ -7,8 +7,8 @@ from benchyard.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from benchyard.api.campaign import Campaign, load
-    from benchyard.api.group import Reply
-    from benchyard.api.hosts import Hosts, reserve
+    from benchyard.api.hosts.group import Reply
+    from benchyard.api.hosts.reserve import Hosts, reserve
     from benchyard.api.results import Results, open_results
     from benchyard.errors import BenchyardError, InputError, ResultsError, SiteError
     from benchyard.sweeper.sweeper import Sweeper
@@ -30,8 +30,8 @@ __all__ = [
 ]
 _HOMES = {
     **dict.fromkeys(("Campaign", "load"), "api.campaign"),
-    **dict.fromkeys(("Hosts", "reserve"), "api.hosts"),
-    "Reply": "api.group",
+    **dict.fromkeys(("Hosts", "reserve"), "api.hosts.reserve"),
+    "Reply": "api.hosts.group",
     **dict.fromkeys(("Results", "open_results"), "api.results"),
     "Sweeper": "sweeper.sweeper",
 }

@@ -30,6 +30,7 @@ from benchyard.runtime.session import Session, Work
 from benchyard.runtime.watcher import Watcher
 from benchyard.store import access
 from benchyard.store.folder import Folder, explained
+from benchyard.store.journal import Journal
 from benchyard.store.provenance import git_state
 from benchyard.store.state import JournalState
 from benchyard.text.units import counted
@@ -63,6 +64,17 @@ class RunOutcome:
         if self.is_rehearsal:
             return closing.rehearsal_lines(self.selection, self.was_interrupted, quiet)
         return closing.closing_lines(self.selection, self.was_interrupted, quiet)
+
+
+@dataclass(frozen=True)
+class _Start:
+    """Where a `run` stands before its first order."""
+
+    journal_state: JournalState
+    runs: list[Run]  # the wanted ones, also those with a result
+    has_runs_to_make: bool
+    review: Review | None
+    work: Work
 
 
 class Launch:
@@ -140,43 +152,13 @@ class Launch:
 
     def run(self, watcher: Watcher | None = None) -> RunOutcome:
         plan = self.plan
-        has_secrets = bool(secrets.names(plan))
-        if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
-            # Bad input should leave no folder behind.
-            secrets.check(plan, resume.choose(plan, JournalState(), self._request, self.path)[0])
-        Folder.create(self._home)
-        folder = Folder.create(self.path)
-        if has_secrets:
-            with explained(self._home):
-                folder.journal.touch()
-                access.close_to_others(self._home)
+        folder = self._make_folder()
         with folder.locked() as journal:
-            journal_state, damaged = folder.journal_state()
-            replanned = self._restore_proposed_points(journal_state)
-            runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
-            review = self._review(folder, journal_state, records, ask_hosts=True)
-            kept = NeedsGraph(plan).reusable(journal_state, runs)
-            if review:
-                review.stop_if_in_doubt(runs, kept)
-            added, most = self._foreseen(journal_state, runs, kept)
-            if has_secrets:
-                to_make = list({*runs, *added} - {*kept})
-                secrets.check(plan, to_make)
-                secrets.check_needed(plan, journal_state, to_make, self.path)
-            work = self._work(journal_state)
-            if not self._rehearsal:
-                earlier = earlier_plan(folder, journal_state) if len(kept) < len(runs) + len(added) else None
-                _report(plan, earlier, journal_state, runs + added, kept)
-                _tell_of_repeats(most)
-            opened = self._opened(folder, damaged, review)
-            for record in (opened, *replanned):
-                journal_state.apply(record)
-            with explained(self.path):
-                journal.append([*records, opened, *replanned])
-            folder.relink_failures(plan, journal_state)
+            start = self._begin(folder, journal)
+            journal_state = start.journal_state
             points_at_start = len(plan.points)
-            controller = Controller(plan, journal_state, runs, self._jobs, adapt=not self._request.rerun)
-            session = Session(folder, journal, controller, work, watcher or Watcher())
+            controller = Controller(plan, journal_state, start.runs, self._jobs, adapt=not self._request.rerun)
+            session = Session(folder, journal, controller, start.work, watcher or Watcher())
             try:
                 session.run()
             finally:
@@ -184,20 +166,69 @@ class Launch:
                 if stale := NeedsGraph(plan).outdated(journal_state):
                     session.record(Reset(stale))
                 folder.relink_failures(plan, journal_state)
-            if review and review.add_built_programs():
-                session.record(Resurveyed(survey.save(folder, review.survey)))
-            if review and not session.interrupted and len(kept) < len(runs) + len(added):
-                review.check_unchanged()
-            if self._tag and not session.interrupted:
-                with explained(self.path):
-                    journal_state.apply(Named(self._tag))
-                    journal.append([Named(self._tag)])
-                    journal.sync()
-        points = [plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
+            self._finish(folder, journal, session, start)
+        points = [plan.points[index] for index in dict.fromkeys(run.point for run in start.runs)]
         points += plan.points[points_at_start:]
         results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
         selection = ResultsView(self.path, plan, journal_state, points)
         return RunOutcome(results, selection, session.interrupted, bool(self._rehearsal))
+
+    def _make_folder(self) -> Folder:
+        has_secrets = bool(secrets.names(self.plan))
+        if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
+            # Bad input should leave no folder behind.
+            runs, _ = resume.choose(self.plan, JournalState(), self._request, self.path)
+            secrets.check(self.plan, runs)
+        Folder.create(self._home)
+        folder = Folder.create(self.path)
+        if has_secrets:
+            with explained(self._home):
+                folder.journal.touch()
+                access.close_to_others(self._home)
+        return folder
+
+    def _begin(self, folder: Folder, journal: Journal) -> _Start:
+        """Decide what is reused, tell the user, and journal the new snapshot."""
+        plan = self.plan
+        journal_state, damaged = folder.journal_state()
+        replanned = self._restore_proposed_points(journal_state)
+        runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
+        review = self._review(folder, journal_state, records, ask_hosts=True)
+        kept = NeedsGraph(plan).reusable(journal_state, runs)
+        if review:
+            review.stop_if_in_doubt(runs, kept)
+        added, most = self._foreseen(journal_state, runs, kept)
+        has_runs_to_make = len(kept) < len(runs) + len(added)
+        if secrets.names(plan):
+            to_make = list({*runs, *added} - {*kept})
+            secrets.check(plan, to_make)
+            secrets.check_needed(plan, journal_state, to_make, self.path)
+        work = self._work(journal_state)
+        if not self._rehearsal:
+            earlier = earlier_plan(folder, journal_state) if has_runs_to_make else None
+            _report(plan, earlier, journal_state, runs + added, kept)
+            _tell_of_repeats(most)
+        opened = self._opened(folder, damaged, review)
+        for record in (opened, *replanned):
+            journal_state.apply(record)
+        with explained(self.path):
+            journal.append([*records, opened, *replanned])
+        folder.relink_failures(plan, journal_state)
+        return _Start(journal_state, runs, has_runs_to_make, review, work)
+
+    def _finish(self, folder: Folder, journal: Journal, session: Session, start: _Start) -> None:
+        review = start.review
+        if review and review.add_built_programs():
+            session.record(Resurveyed(survey.save(folder, review.survey)))
+        if session.interrupted:
+            return
+        if review and start.has_runs_to_make:
+            review.check_unchanged()
+        if self._tag:
+            with explained(self.path):
+                start.journal_state.apply(Named(self._tag))
+                journal.append([Named(self._tag)])
+                journal.sync()
 
     def _work(self, journal_state: JournalState) -> Work:
         planner = self.planner

@@ -201,11 +201,11 @@ def _in_own_loop(questions: Mapping[Target, _Question]) -> list[dict[str, Any] |
     async def ask_all() -> list[dict[str, Any] | None]:
         return await asyncio.gather(*(_ask(target, question) for target, question in questions.items()))
 
-    portal = LoopThread()
+    loop_thread = LoopThread()
     try:
-        return portal.call(ask_all())
+        return loop_thread.call(ask_all())
     finally:
-        portal.close()
+        loop_thread.close()
 
 
 async def _ask(target: Target, question: _Question) -> dict[str, Any] | None:

@@ -19,8 +19,8 @@ def check(file: str | None, site: tuple[str, ...], hosts: str | None, form: str)
     With no --site or --hosts, the sites are those of the campaign FILE, or of the one campaign in this folder, or
     else this machine.
     """
-    from benchyard.api.checks import check_printout
     from benchyard.api.defaults import campaigns_here
+    from benchyard.api.hosts.checks import check_printout
 
     choices = site_choices(site, hosts)
     if file is None and not choices:

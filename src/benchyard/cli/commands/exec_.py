@@ -25,14 +25,14 @@ def exec_(
       benchyard exec --hosts 'node[1-4]' uname -r
       benchyard exec --site rack 'echo ${{ host.rank }} > rank'
     """
-    from benchyard.api import host_commands
+    from benchyard.api.hosts import commands
 
-    timeout_s = host_commands.timeout_s(timeout)
-    with host_commands.open_group(site_choices(site, hosts), campaign) as group:
+    timeout_s = commands.timeout_s(timeout)
+    with commands.open_group(site_choices(site, hosts), campaign) as group:
         replies = group.run(command[0] if len(command) == 1 else command, timeout_s, _pass_on)
         group.disown()
-    emit(host_commands.folded_stdout(replies))
-    say_all(host_commands.reply_messages(group, replies))
+    emit(commands.folded_stdout(replies))
+    say_all(commands.reply_messages(group, replies))
     if any(reply.exit_code is None for reply in replies):
         return exit_status.UNUSABLE
     return exit_status.OK if all(reply.ok for reply in replies) else exit_status.FAILED

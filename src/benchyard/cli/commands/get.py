@@ -15,9 +15,9 @@ def get(site: tuple[str, ...], hosts: str | None, campaign: str | None, source: 
 
     A DEST with a placeholder, such as 'logs/${{ host.rank }}.txt', gets no folder per host.
     """
-    from benchyard.api import host_commands
+    from benchyard.api.hosts import commands
 
-    with host_commands.open_group(site_choices(site, hosts), campaign) as group:
+    with commands.open_group(site_choices(site, hosts), campaign) as group:
         outcomes = group.get(source, dest)
-        say_all(host_commands.copy_messages(group, outcomes, "received"))
-        return host_commands.copy_status(group, outcomes)
+        say_all(commands.copy_messages(group, outcomes, "received"))
+        return commands.copy_status(group, outcomes)

@@ -15,11 +15,11 @@ def put(site: tuple[str, ...], hosts: str | None, campaign: str | None, paths: t
     Of several paths the last is DEST, by default the site's root or the login folder. The sources go into it, but a
     single file takes DEST as its name unless that is a folder or ends with a slash.
     """
-    from benchyard.api import host_commands
+    from benchyard.api.hosts import commands
 
     sources = paths if len(paths) == 1 else paths[:-1]
     dest = "." if len(paths) == 1 else paths[-1]
-    with host_commands.open_group(site_choices(site, hosts), campaign) as group:
+    with commands.open_group(site_choices(site, hosts), campaign) as group:
         outcomes = group.put(sources, dest)
-        say_all(host_commands.copy_messages(group, outcomes, "sent"))
-        return host_commands.copy_status(group, outcomes)
+        say_all(commands.copy_messages(group, outcomes, "sent"))
+        return commands.copy_status(group, outcomes)

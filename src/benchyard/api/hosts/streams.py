@@ -3,7 +3,7 @@
 _LONGEST_LINE = 1 << 20
 
 
-class Kept:
+class BoundedStream:
     """The beginning and the end of a stream, `room` bytes in all."""
 
     def __init__(self, room: int) -> None:
@@ -22,7 +22,7 @@ class Kept:
         return (self._data[: self._room // 2] + gap + self._data[self._room // 2 :]).decode(errors="replace")
 
 
-class Lines:
+class LineSplitter:
     """Cuts a stream into lines, without their ends. One of over a megabyte comes in pieces."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Sequence
 
 from benchyard.api import sites
-from benchyard.api.group import HostGroup, Reply
+from benchyard.api.hosts.group import HostGroup, Reply
 from benchyard.campaign.field_types import checked
 from benchyard.display.host_checks import folded
 from benchyard.errors import InputError, Place, SiteError

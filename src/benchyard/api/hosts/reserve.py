@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 
 from benchyard.api import sites
-from benchyard.api.group import MOST_NAMED, HostGroup, OnLine, Reply
+from benchyard.api.hosts.group import MOST_NAMED, HostGroup, OnLine, Reply
 from benchyard.campaign.field_types import checked
 from benchyard.errors import InputError, Place, SiteError
 from benchyard.text import quantities

@@ -28,8 +28,7 @@ from benchyard.runtime.connect import connect
 from benchyard.text.printable import printable
 from benchyard.transport.relay import BARE, Relay, RemoteError
 
-# No run takes place on a front end.
-_OF_NO_ACCOUNT = ("gpus", "gpu_models", "load", "busy_users")
+_IRRELEVANT_ON_A_FRONT_END = ("gpus", "gpu_models", "load", "busy_users")
 
 
 def check_printout(choices: Sequence[str], file: str | None, form: str, fit: int | None) -> Printout:
@@ -81,15 +80,13 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Hos
     return asyncio.run(examine_all())
 
 
-def _conditions(run_settings: Sequence[RunSettings], sudo: bool) -> dict[str, Any]:
-    tunes = {repr(run_settings.tune): run_settings.tune for run_settings in run_settings if run_settings.tune}
-    monitors = dict.fromkeys(
-        monitor for run_settings in run_settings for monitor in run_settings.monitors if not monitor.run
-    )
+def _conditions(in_use: Sequence[RunSettings], sudo: bool) -> dict[str, Any]:
+    tunes = {repr(run_settings.tune): run_settings.tune for run_settings in in_use if run_settings.tune}
+    monitors = dict.fromkeys(monitor for run_settings in in_use for monitor in run_settings.monitors if not monitor.run)
     return {"tunes": list(tunes.values()), "monitors": msgspec.to_builtins(list(monitors)), "sudo": sudo}
 
 
-async def _examine_conditions(relay: Relay, target: Target, checkup: HostCheck, conditions: dict[str, Any]) -> None:
+async def _examine_conditions(relay: Relay, target: Target, host_check: HostCheck, conditions: dict[str, Any]) -> None:
     if not conditions["tunes"] and not conditions["monitors"]:
         return
     if target.python == BARE:
@@ -97,10 +94,10 @@ async def _examine_conditions(relay: Relay, target: Target, checkup: HostCheck, 
         faults = ["monitors need Python."]
     else:
         obstacles, faults = await relay.ask("conditions", **conditions)
-    checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *(faults if conditions["monitors"] else ())]
+    host_check.facts["faults"] = [*host_check.facts.get("faults", ()), *(faults if conditions["monitors"] else ())]
     if obstacles:
         raise SiteError(
-            "\n       ".join(f"{checkup.host}: tune: {text}." for text in list(dict.fromkeys(obstacles))[:5])
+            "\n       ".join(f"{host_check.host}: tune: {text}." for text in list(dict.fromkeys(obstacles))[:5])
         )
 
 
@@ -108,63 +105,63 @@ async def _examine(
     target: Target, engines: Sequence[tuple[str, ...]], conditions: dict[str, Any], results: Path
 ) -> HostCheck:
     """The host's default container engine is always tried, but only `engines` must work."""
-    checkup = HostCheck(target.host)
+    host_check = HostCheck(target.host)
     try:
         relay = await connect(target)
         try:
-            await health.examine(relay, target, checkup, list(dict.fromkeys([(), *engines])), {})
-            await _examine_conditions(relay, target, checkup, conditions)
+            await health.examine(relay, target, host_check, list(dict.fromkeys([(), *engines])), {})
+            await _examine_conditions(relay, target, host_check, conditions)
         finally:
             await relay.close()
-        if "area" not in checkup.facts:
-            _examine_results(checkup, results)
-        health.check_engines(checkup, engines)
+        if "area" not in host_check.facts:
+            _examine_results(host_check, results)
+        health.check_engines(host_check, engines)
     except RemoteError as error:
-        checkup.problem = str(health.unusable(target, error))
+        host_check.problem = str(health.unusable(target, error))
     except SiteError as error:
-        checkup.problem = str(error)
-    return checkup
+        host_check.problem = str(error)
+    return host_check
 
 
 async def _examine_front(site: Site) -> HostCheck:
     (target,) = registry.targets(site)
-    checkup = HostCheck(target.host)
+    host_check = HostCheck(target.host)
     try:
         relay = await connect(target)
         try:
-            await health.examine(relay, target, checkup, [], {})
-            await _examine_scheduler(registry.scheduler(site), await FrontEnd.open(relay, target.host), checkup)
+            await health.examine(relay, target, host_check, [], {})
+            await _examine_scheduler(registry.scheduler(site), await FrontEnd.open(relay, target.host), host_check)
         finally:
             await relay.close()
     except SchedulerUnreachableError as error:
         advice = "Try again later, or ask the cluster's administrators."
-        checkup.problem = f"{target.host}: the scheduler does not answer: {str(error).rstrip('.')}. {advice}"
+        host_check.problem = f"{target.host}: the scheduler does not answer: {str(error).rstrip('.')}. {advice}"
     except SubmitRejectedError as error:
-        checkup.problem = f"{site.label}: {error}"
+        host_check.problem = f"{site.label}: {error}"
     except SiteError as error:
-        checkup.problem = str(error)
-    checkup.facts = {name: fact for name, fact in checkup.facts.items() if name not in _OF_NO_ACCOUNT}
-    return checkup
+        host_check.problem = str(error)
+    host_check.facts = {name: fact for name, fact in host_check.facts.items() if name not in _IRRELEVANT_ON_A_FRONT_END}
+    return host_check
 
 
-async def _examine_scheduler(scheduler: Scheduler, shell: FrontEnd, checkup: HostCheck) -> None:
+async def _examine_scheduler(scheduler: Scheduler, front: FrontEnd, host_check: HostCheck) -> None:
     name = "benchyard-check"
-    if isinstance(scheduler, SelfCheck) and (warnings := await scheduler.examine(shell)):
-        checkup.facts["faults"] = [*checkup.facts.get("faults", ()), *warnings]
-    await scheduler.poll(shell, name)
+    if isinstance(scheduler, SelfCheck) and (warnings := await scheduler.examine(front)):
+        host_check.facts["faults"] = [*host_check.facts.get("faults", ()), *warnings]
+    await scheduler.poll(front, name)
     if not scheduler.settings.job:
         submitter = (await recording.submit_command(scheduler, Submission(name, JobRequest(), "/job.sh", "/"))).argv[0]
         try:
-            await shell.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
+            await front.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
         except RemoteError as error:
-            raise SiteError(f"{shell.host}: {error}. Name a machine that can submit jobs as `login`.") from None
-    elif (job := await reservation.named_job(registry.of(scheduler.site), shell)).state != "running":
+            raise SiteError(f"{front.host}: {error}. Name a machine that can submit jobs as `login`.") from None
+    elif (job := await reservation.named_job(registry.of(scheduler.site), front)).state != "running":
         raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 
-def _examine_results(checkup: HostCheck, results: Path) -> None:
+def _examine_results(host_check: HostCheck, results: Path) -> None:
     """With no `root`, this machine works in the results folder, which may not exist yet."""
     folder = next(path for path in (results, *results.parents) if os.path.isdir(path))
     if not os.access(folder, os.W_OK):
-        raise SiteError(f"{checkup.host}: you cannot write to {folder}. Name another results folder with `run -o`.")
-    checkup.facts.update(area=str(folder), free_bytes=shutil.disk_usage(folder).free)
+        raise SiteError(f"{host_check.host}: you cannot write to {folder}. Name another results folder with `run -o`.")
+    host_check.facts.update(area=str(folder), free_bytes=shutil.disk_usage(folder).free)

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 
 from benchyard.agent.files import file_copy
 from benchyard.agent.files.file_copy import Entry
-from benchyard.api.connection import Connection, name_of
-from benchyard.api.streams import Kept, Lines
+from benchyard.api.hosts.connection import Connection, name_of
+from benchyard.api.hosts.streams import BoundedStream, LineSplitter
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import MapNode
 from benchyard.campaign.field_types import FieldType, Text, expand, placeholders
@@ -28,6 +28,7 @@ from benchyard.model.site import Site
 from benchyard.providers import registry
 from benchyard.providers.jobs.reservation import Reservation
 from benchyard.providers.settings import scheduler_site
+from benchyard.text.values import Value
 from benchyard.transport.loop_thread import LoopThread
 
 log = logging.getLogger("benchyard")
@@ -67,13 +68,14 @@ class HostGroup:
         members = _members(site)
         self.hosts = [] if self.reservation else _connections(members)
         self._settings = {
-            each.name: TaskSettings(MapNode(Place(each.name), {}, {}), each.vars, Path(), {}) for each in members
+            member.name: TaskSettings(MapNode(Place(member.name), {}, {}), member.vars, Path(), {})
+            for member in members
         }
-        self._names = {each.name: {*_NAMES, *each.vars} for each in members}
+        self._names = {member.name: {*_NAMES, *member.vars} for member in members}
         self._opened: list[Connection] = []
         self._deadline: float | None = None
         self._watch: concurrent.futures.Future[None] | None = None
-        self._portal = LoopThread()
+        self._loop_thread = LoopThread()
 
     def take_usable(self, count: int | None) -> None:
         """Keep only the first `count` hosts that can be used, or all that can. No other host is contacted."""
@@ -90,7 +92,7 @@ class HostGroup:
             raise InputError(f"{problem} Ask for fewer, or add hosts to the site.", Place("nodes"))
         usable: list[Connection] = []
         while more := self.hosts[len(self._opened) :][: wanted - len(usable)]:
-            self._portal.call(self._open(more))
+            self._loop_thread.call(self._open(more))
             usable += [host for host in more if not host.problem]
         problems = [host.problem for host in self._opened if host.problem]
         if len(usable) < (count or 1):
@@ -104,14 +106,14 @@ class HostGroup:
         if not (reservation := self.reservation) or self.hosts:
             return
         root = reservation.front.root or "~"
-        targets = [Target(self.site.provider, name, root=root) for name in self._portal.call(reservation.obtain())]
+        targets = [Target(self.site.provider, name, root=root) for name in self._loop_thread.call(reservation.obtain())]
         self.hosts = [Connection(self.site, target, target.host, reservation) for target in targets]
 
         async def watch() -> None:
             await reservation.watch()
             await _together(host.give_up(str(reservation.ended)) for host in self._opened)
 
-        self._watch = self._portal.start(watch())
+        self._watch = self._loop_thread.start(watch())
 
     def limit(self, walltime_s: float) -> None:
         async def expire() -> None:
@@ -119,11 +121,11 @@ class HostGroup:
             await _together(host.end_all() for host in self.hosts)
 
         self._deadline = time.monotonic() + walltime_s
-        self._portal.start(expire())
+        self._loop_thread.start(expire())
 
     def disown(self) -> None:
         """Let what commands have left in the background outlive the connections."""
-        self._portal.call(_together(host.disown() for host in self._opened))
+        self._loop_thread.call(_together(host.disown() for host in self._opened))
 
     def close(self) -> None:
         async def close() -> None:
@@ -133,10 +135,10 @@ class HostGroup:
                 if self.reservation:
                     await self.reservation.close()
 
-        with contextlib.closing(self._portal):
+        with contextlib.closing(self._loop_thread):
             if self._watch:
                 self._watch.cancel()
-            self._portal.call(close())
+            self._loop_thread.call(close())
 
     def run(
         self,
@@ -146,12 +148,12 @@ class HostGroup:
         on_line: OnLine | None = None,
     ) -> list[Reply]:
         """With `show`, a lone host's stdout and stderr go there as they come, and not into the reply."""
-        return self._portal.call(self._running(command, timeout_s, show, on_line))
+        return self._loop_thread.call(self._running(command, timeout_s, show, on_line))
 
     def start(
         self, command: str | Sequence[str], timeout_s: float | None, on_line: OnLine | None
     ) -> concurrent.futures.Future[list[Reply]]:
-        return self._portal.start(self._running(command, timeout_s, None, on_line))
+        return self._loop_thread.start(self._running(command, timeout_s, None, on_line))
 
     def _running(
         self, command: str | Sequence[str], timeout_s: float | None, show: Show | None, on_line: OnLine | None
@@ -167,17 +169,17 @@ class HostGroup:
             note = "the walltime is over"
 
         async def run_on(host: Connection, command: str | list[str]) -> Reply:
-            stdout = Kept(room)
-            stderr = Kept(room)
-            lines = (Lines(), Lines())
+            stdout = BoundedStream(room)
+            stderr = BoundedStream(room)
+            lines = (LineSplitter(), LineSplitter())
 
             async def tell(found: list[str]) -> None:
                 if on_line and found:
-                    await self._portal.call_back(lambda: [on_line(host.name, line) for line in found])
+                    await self._loop_thread.call_back(lambda: [on_line(host.name, line) for line in found])
 
             async def keep(out: bytes, err: bytes) -> None:
                 if show and len(self.hosts) == 1:
-                    await self._portal.call_back(lambda: show(out, err))
+                    await self._loop_thread.call_back(lambda: show(out, err))
                 else:
                     stdout.add(out)
                     stderr.add(err)
@@ -199,13 +201,15 @@ class HostGroup:
         """For each host, the bytes sent or what went wrong."""
         if not sources:
             raise InputError("name a file or a folder to copy.", Place("source"))
-        # A slip must be found before `_paths` waits in a queue.
+        # A mistyped path must be found before `_paths` waits in a queue.
         plain = [os.path.expanduser(path) for path in sources if self.reservation and path and "${{" not in path]
         listings = {path: _listing(path) for path in plain}
         per_source = [[os.path.expanduser(path) for path in self._paths(source, "source")] for source in sources]
         dests = self._paths(dest, "dest")
         for paths in zip(*per_source, strict=True):
-            _refuse_twins([name_of(path) for path in dict.fromkeys(paths) if name_of(path)], "source", "Rename one.")
+            _refuse_duplicates(
+                [name_of(path) for path in dict.fromkeys(paths) if name_of(path)], "source", "Rename one."
+            )
         listings |= {
             path: _listing(path) for path in dict.fromkeys(itertools.chain(*per_source)) if path not in listings
         }
@@ -225,7 +229,7 @@ class HostGroup:
         dests = list(map(os.path.expanduser, self._paths(dest, "dest")))
         if "${{" not in dest:
             dests = [os.path.join(path, host.name, "") for path, host in zip(dests, self.hosts, strict=True)]
-        _refuse_twins(list(map(os.path.normpath, dests)), "dest", "Put ${{ host.name }} in the path.")
+        _refuse_duplicates(list(map(os.path.normpath, dests)), "dest", "Put ${{ host.name }} in the path.")
         self._begin()
         return self._copy(lambda rank: self.hosts[rank].get(sources[rank], dests[rank]))
 
@@ -236,7 +240,7 @@ class HostGroup:
             except SiteError as error:
                 return error
 
-        return self._portal.call(_together(map(outcome, range(len(self.hosts)))))
+        return self._loop_thread.call(_together(map(outcome, range(len(self.hosts)))))
 
     def _paths(self, text: str, name: str) -> list[str]:
         paths: list[str] = self._expanded(Text(), text, name)
@@ -254,18 +258,21 @@ class HostGroup:
                     f"`{placeholder.source}` needs {missing[0]}, which only a run of a campaign has.", placeholder.place
                 )
         self._obtain()
-        values = ((host.target.host, rank, host.site.name) for rank, host in enumerate(self.hosts))
-        return [expand(tree, self._settings[each[2]].scope(dict(zip(_NAMES, each, strict=True)))) for each in values]
+        expanded = []
+        for rank, host in enumerate(self.hosts):
+            names: dict[str, Value] = {"host.name": host.target.host, "host.rank": rank, "site.name": host.site.name}
+            expanded.append(expand(tree, self._settings[host.site.name].scope(names)))
+        return expanded
 
     def _begin(self) -> None:
-        if self._portal.closed:
+        if self._loop_thread.closed:
             raise SiteError("these hosts have been given back. Use them inside the `with` block.")
         if self._deadline and time.monotonic() >= self._deadline:
             raise SiteError(f'the walltime on the site "{self.site.name}" is over. Reserve again, or for longer.')
         if self.reservation and self.reservation.ended:
             raise SiteError(f"{self.site.name}: {self.reservation.ended}")
         if not self._opened:
-            self._portal.call(self._open(self.hosts))
+            self._loop_thread.call(self._open(self.hosts))
 
     async def _open(self, hosts: list[Connection]) -> None:
         self._opened += hosts
@@ -284,12 +291,16 @@ def _members(site: Site) -> list[Site]:
 def _connections(members: Sequence[Site]) -> list[Connection]:
     """A host goes by the shortest name that tells it from the others."""
     found = [(site, target) for site in members for target in registry.targets(site)]
-    names = [(each.host, each.login or each.host, f"{each.login or each.host}.{site.name}") for site, each in found]
-    uses = [collections.Counter(column) for column in zip(*names, strict=True)]
-    return [
-        Connection(site, target, next((name for name, used in zip(own, uses, strict=True) if used[name] == 1), own[-1]))
-        for (site, target), own in zip(found, names, strict=True)
-    ]
+    choices = []
+    for site, target in found:
+        login = target.login or target.host
+        choices.append((target.host, login, f"{login}.{site.name}"))
+    uses = [collections.Counter(column) for column in zip(*choices, strict=True)]
+    connections = []
+    for (site, target), names in zip(found, choices, strict=True):
+        unique = [name for name, counts in zip(names, uses, strict=True) if counts[name] == 1]
+        connections.append(Connection(site, target, unique[0] if unique else names[-1]))
+    return connections
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
@@ -309,7 +320,7 @@ async def _all_or_none(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
-def _refuse_twins(paths: list[str], name: str, advice: str) -> None:
+def _refuse_duplicates(paths: list[str], name: str, advice: str) -> None:
     for path, count in collections.Counter(paths).most_common(1):
         if count > 1:
             raise InputError(f"{count} copies would land on {path}. {advice}", Place(name))

@@ -20,21 +20,22 @@ from benchyard.transport import transfer
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
 TIMED_OUT = 124  # as timeout(1) has it
-_SIGNALLED = (137, 143)
-_LAST_BREATH_S = 0.3
+_SIGNALLED = (137, 143)  # the exit codes after SIGKILL and SIGTERM
+_RELAY_SIGNALLED_WITHIN_S = 0.3
 
 # Is given the next piece of stdout and of stderr.
-Take = Callable[[bytes, bytes], Awaitable[None]]
+OnOutput = Callable[[bytes, bytes], Awaitable[None]]
 
 
 class Connection:
-    """`problem` says why the host cannot be used, and begins with its name. From then on, requests raise it."""
+    """The connection to one host of a `HostGroup`."""
 
     def __init__(self, site: Site, target: Target, name: str, reservation: Reservation | None = None) -> None:
         self.site = site
         self.target = target
         self.name = name
         self._reservation = reservation
+        # Why the host cannot be used, beginning with its name. From then on, requests raise it.
         self.problem: str | None = None
         self._relay: Relay | None = None
         self._numbers = itertools.count()
@@ -97,28 +98,28 @@ class Connection:
                 self.problem = f"{self.name}: {ended}"
             raise SiteError(self.problem) from None
 
-    async def run(self, command: str | list[str], timeout_s: float | None, note: str, take: Take) -> int:
-        """Pass the output to `take` as it comes, and return the exit code. `note` is the last line after a timeout."""
+    async def run(self, command: str | list[str], timeout_s: float | None, note: str, on_output: OnOutput) -> int:
+        """Pass the output on as it comes, and return the exit code. `note` is the last line after a timeout."""
         number = next(self._numbers)
         try:
             try:
                 await self._ask("start", number=number, command=command, timeout_s=timeout_s)
             except RemoteError as error:
-                await take(b"", f"benchyard: {error}\n".encode(errors="replace"))
+                await on_output(b"", f"benchyard: {error}\n".encode(errors="replace"))
                 return 127 if error.kind == FileNotFoundError.__name__ else 126
             reply: dict[str, Any] = {}
             while "exit_code" not in reply:
                 reply = await self._ask("read", number=number)
-                await take(base64.b64decode(reply["stdout"]), base64.b64decode(reply["stderr"]))
+                await on_output(base64.b64decode(reply["stdout"]), base64.b64decode(reply["stderr"]))
         except BaseException:  # a cancellation, or what `take` has raised
             with contextlib.suppress(SiteError):
                 await self._ask("end", number=number)
             raise
         if reply["timed_out"]:
-            await take(b"", f"benchyard: {note}\n".encode())
+            await on_output(b"", f"benchyard: {note}\n".encode())
         elif self._reservation and reply["exit_code"] in _SIGNALLED:
             # A scheduler that ends the job may signal the command first, and only then the relay.
-            await asyncio.sleep(_LAST_BREATH_S)
+            await asyncio.sleep(_RELAY_SIGNALLED_WITHIN_S)
             await self._ask("locate", path=".")
         return TIMED_OUT if reply["timed_out"] else int(reply["exit_code"])
 

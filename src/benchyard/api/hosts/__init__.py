@@ -1,0 +1,1 @@
+"""Work on hosts outside a campaign: `reserve`, `check`, `exec`, `put` and `get`."""
