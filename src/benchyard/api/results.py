@@ -86,7 +86,7 @@ class Results:
         where: str | None = None,
     ) -> Any:
         """The chart of `benchyard plot`, as an Altair object."""
-        from benchyard.analysis.charts.choice import plot
+        from benchyard.analysis.charts.plot import plot
 
         return plot(self._view, x, y, color, facet, where)
 

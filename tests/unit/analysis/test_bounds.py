@@ -11,7 +11,7 @@ from support.measured import around, measured
 
 from benchyard.analysis import judge
 from benchyard.analysis.charts import pictures
-from benchyard.analysis.charts.choice import plot
+from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data.grouping import groups, summarise

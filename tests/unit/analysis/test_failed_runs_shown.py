@@ -4,6 +4,7 @@ import pytest
 from support.measured import around, measured
 
 from benchyard.analysis.charts import choice, quantities
+from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data import grouping
@@ -52,7 +53,7 @@ def caption(chart):
 def test_every_kind_of_plot_names_the_points_with_failed_runs(options):
     points = {f"v={v} ranks={ranks}": around(8 / ranks, 8) for v in "ab" for ranks in (1, 2, 4)}
     view = measured(points | {"v=b ranks=4": FAST_BUT_FAILING})
-    assert caption(choice.plot(view, **options)) == "Failed runs are left out. v=b ranks=4: 3 of 8 passed."
+    assert caption(plot(view, **options)) == "Failed runs are left out. v=b ranks=4: 3 of 8 passed."
 
 
 def test_the_charts_of_a_report_name_them_too():

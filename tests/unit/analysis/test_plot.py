@@ -10,7 +10,8 @@ from support.invented import grid, results
 from support.measured import measured as invented_runs
 
 from benchyard.analysis.charts import pictures
-from benchyard.analysis.charts.choice import figures, plot
+from benchyard.analysis.charts.choice import figures
+from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.charts.quantities import measured
 from benchyard.analysis.data.grouping import groups, summarise
 from benchyard.cli.commands.plot import plot as command

@@ -145,7 +145,7 @@ def test_the_timeline_sets_overlapping_runs_apart_and_cuts_out_pauses():
     starts = [1e9, 1e9 + 1, 2e9]
     view = results(grid(n=[0, 1, 2]), lambda n: 1, 1, started=starts.__getitem__, ended=lambda at: starts[at] + 4)
     rows, note = blocks(view)
-    assert [(row["start"], row["end"], row["lane"]) for row in rows] == [(0, 4, 0), (1, 5, 1), (5, 9, 0)]
+    assert [(row["start"], row["end"], row["track"]) for row in rows] == [(0, 4, 0), (1, 5, 1), (5, 9, 0)]
     assert "Pauses of 11574 days" in note
 
 

@@ -5,7 +5,8 @@ from support.invented import grid, results
 
 import benchyard
 from benchyard.analysis.charts import pictures
-from benchyard.analysis.charts.choice import figures, plot
+from benchyard.analysis.charts.choice import figures
+from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.charts.quantities import measured
 from benchyard.analysis.data.grouping import groups
 from benchyard.model.plan import Metric

@@ -1,13 +1,16 @@
 """Which kind of chart suits a sweep, and which parameter goes where. Points are never averaged into one mark."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from benchyard.analysis.charts.pictures import COLOURS
-from benchyard.analysis.charts.quantities import Axis, Quantity, axis, varying
+from benchyard.analysis.charts.quantities import Axis, Quantity, make_axis, varying_axes
 
-MOST_MARKS = 2500
+# Three values, such as three levels of compression, read better as bars; but not counts of workers, or a table's rows.
+FEWEST_FOR_LINES = 4
+# Past these, a chart cannot be read.
+_MOST_MARKS = 2500
 _MOST_PANELS = 12
 _MOST_BARS = 48
 _MOST_SHADES = 24
@@ -16,89 +19,113 @@ _MOST_CELLS_A_SIDE = 60
 
 @dataclass(frozen=True)
 class Layout:
-    """In a heat map, `color` is the axis of the rows."""
+    """Says what form a chart has, and which axis goes where."""
 
     form: Literal["bars", "lines", "heat"]
     x: Axis
-    color: Axis | None = None
+    color: Axis | None = None  # in a heat map, the axis of the rows
     facet: Axis | None = None
 
     @property
+    def axes(self) -> list[Axis]:
+        return [axis for axis in (self.x, self.color, self.facet) if axis]
+
+    @property
     def is_legible(self) -> bool:
-        colours, panels = (len(each.levels) if each else 1 for each in (self.color, self.facet))
-        if panels > _MOST_PANELS:
+        if self.facet and len(self.facet.levels) > _MOST_PANELS:
             return False
+        colour_count = len(self.color.levels) if self.color else 1
         if self.form == "heat":
-            return max(colours, len(self.x.levels)) <= _MOST_CELLS_A_SIDE
-        if self.form == "bars" and len(self.x.levels) * colours > _MOST_BARS:
+            return max(colour_count, len(self.x.levels)) <= _MOST_CELLS_A_SIDE
+        if self.form == "bars" and len(self.x.levels) * colour_count > _MOST_BARS:
             return False
-        return colours <= (_MOST_SHADES if self.color and self.color.numbers else len(COLOURS))
-
-
-def _is_continuous(quantity: Quantity, along: Axis) -> bool:
-    """Three values, such as three levels of compression, read better as bars."""
-    least = 3 if along.counts_workers or quantity.key in along.names else 4
-    return along.has_order and len(along.levels) >= least
-
-
-def _merged(quantity: Quantity, axes: Iterable[Axis | None]) -> Axis | None:
-    names = [name for each in axes if each for name in each.names]
-    return axis(quantity, names) if names else None
-
-
-def _given(quantity: Quantity, *names: str | None) -> tuple[list[Axis | None], list[Axis]]:
-    """The axes with these names, and the others."""
-    given = [axis(quantity, [name]) if name else None for name in names]
-    return given, varying(quantity, names)
-
-
-def series(quantity: Quantity, x: str | None = None, color: str | None = None, facet: str | None = None) -> Layout:
-    """Bars or lines."""
-    (along, colours, panels), free = _given(quantity, x, color, facet)
-    if not along and not color and any("task" in each.names for each in free) and _is_ragged(quantity):
-        along = _merged(quantity, free)
-        free = []
-    if not along and free:
-        continuous = [each for each in free if _is_continuous(quantity, each)]
-        along = max(
-            continuous or free,
-            key=lambda each: (quantity.key in each.names, bool(continuous) and each.counts_workers, len(each.levels)),
-        )
-        free.remove(along)
-    along = along or colours or panels or axis(quantity, ["task"])
-    if not colours and free:
-        if panels:
-            colours = _merged(quantity, free)
-            free = []
-        else:
-            colours = min(free, key=lambda each: (len(each.levels) > len(COLOURS), -len(each.levels)))
-            free.remove(colours)
-    lines = len(along.numbers or ()) > 1 if x else _is_continuous(quantity, along)
-    return Layout("lines" if lines else "bars", along, colours, _merged(quantity, [panels, *free]))
-
-
-def _is_ragged(quantity: Quantity) -> bool:
-    return len({tuple(each.labels) for each in quantity.estimates}) > 1
-
-
-def heat(quantity: Quantity, x: str | None = None, y: str | None = None, facet: str | None = None) -> Layout | None:
-    """None where the points do not vary in two ways."""
-    (columns, rows, panels), free = _given(quantity, x, y, facet)
-    free.sort(key=lambda each: -len(each.levels))
-    columns = columns or (free.pop(0) if free else None)
-    rows = rows or (free.pop(0) if free else None)
-    return Layout("heat", columns, rows, _merged(quantity, [panels, *free])) if columns and rows else None
+        most_colours = _MOST_SHADES if self.color and self.color.numbers else len(COLOURS)
+        return colour_count <= most_colours
 
 
 def suited(quantity: Quantity) -> list[Layout]:
-    """The best first; none if there are too many points to show each."""
-    if len(quantity.estimates) > MOST_MARKS:
+    """The layouts that suit the quantity, the best first; none if there are too many points to show each."""
+    if len(quantity.points) > _MOST_MARKS:
         return []
-    plain = series(quantity)
-    grid = heat(quantity)
-    found = [plain] if plain.is_legible else []
-    if grid and grid.color and grid.is_legible and not found:
+    plain = bars_or_lines(quantity)
+    grid = heat_map(quantity)
+    if not grid or not grid.color or not grid.is_legible:
+        return [plain] if plain.is_legible else []
+    if not plain.is_legible:
         return [grid]
-    if grid and grid.color and grid.is_legible and not quantity.key and not plain.x.counts_workers:
-        found = [grid] * all(_is_continuous(quantity, each) for each in (grid.x, grid.color)) + found
-    return found
+    is_surface = _is_continuous(quantity, grid.x) and _is_continuous(quantity, grid.color)
+    if is_surface and not quantity.row_key and not plain.x.counts_workers:
+        return [grid, plain]
+    return [plain]
+
+
+def bars_or_lines(
+    quantity: Quantity, x: str | None = None, color: str | None = None, facet: str | None = None
+) -> Layout:
+    """A layout with these names in their places. The other axes go to x, to the colours and to the panels."""
+    x_axis = _named_axis(quantity, x)
+    colours = _named_axis(quantity, color)
+    panels = _named_axis(quantity, facet)
+    free = varying_axes(quantity, (x, color, facet))
+
+    if not x_axis and not color and any("task" in axis.names for axis in free) and _has_unlike_parameters(quantity):
+        x_axis = merged(quantity, free)
+        free = []
+    if not x_axis and free:
+        x_axis = _best_for_x(quantity, free)
+        free.remove(x_axis)
+    x_axis = x_axis or colours or panels or make_axis(quantity, ["task"])
+
+    if not colours and free:
+        if panels:
+            colours = merged(quantity, free)
+            free = []
+        else:
+            # The axis with the most levels, of those that have a colour for each.
+            colours = min(free, key=lambda axis: (len(axis.levels) > len(COLOURS), -len(axis.levels)))
+            free.remove(colours)
+
+    has_lines = len(x_axis.numbers or ()) > 1 if x else _is_continuous(quantity, x_axis)
+    return Layout("lines" if has_lines else "bars", x_axis, colours, merged(quantity, [panels, *free]))
+
+
+def heat_map(quantity: Quantity, x: str | None = None, y: str | None = None, facet: str | None = None) -> Layout | None:
+    """A layout with these names in their places. None where the points do not vary in two ways."""
+    columns = _named_axis(quantity, x)
+    rows = _named_axis(quantity, y)
+    free = sorted(varying_axes(quantity, (x, y, facet)), key=lambda axis: -len(axis.levels))
+    if not columns and free:
+        columns = free.pop(0)
+    if not rows and free:
+        rows = free.pop(0)
+    if not columns or not rows:
+        return None
+    return Layout("heat", columns, rows, merged(quantity, [_named_axis(quantity, facet), *free]))
+
+
+def merged(quantity: Quantity, axes: Iterable[Axis | None]) -> Axis | None:
+    """One axis with the names of all these."""
+    names = [name for axis in axes if axis for name in axis.names]
+    return make_axis(quantity, names) if names else None
+
+
+def _named_axis(quantity: Quantity, name: str | None) -> Axis | None:
+    return make_axis(quantity, [name]) if name else None
+
+
+def _best_for_x(quantity: Quantity, axes: Sequence[Axis]) -> Axis:
+    """A continuous axis if there is one: a table's rows, or else a count of workers, or else the longest."""
+    continuous = [axis for axis in axes if _is_continuous(quantity, axis)]
+    if continuous:
+        return max(continuous, key=lambda axis: (quantity.row_key in axis.names, axis.counts_workers, len(axis.levels)))
+    return max(axes, key=lambda axis: (quantity.row_key in axis.names, len(axis.levels)))
+
+
+def _is_continuous(quantity: Quantity, axis: Axis) -> bool:
+    fewest = 3 if axis.counts_workers or quantity.row_key in axis.names else FEWEST_FOR_LINES
+    return axis.has_order and len(axis.levels) >= fewest
+
+
+def _has_unlike_parameters(quantity: Quantity) -> bool:
+    """Whether the points differ in which parameters they have, as those of different tasks may."""
+    return len({tuple(point.labels) for point in quantity.points}) > 1

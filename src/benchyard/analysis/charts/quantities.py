@@ -18,27 +18,32 @@ from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable, with_interval
 from benchyard.text.values import Spelled, from_json, label, read, spell
 
+# A point's task, parameters and site, as text.
 Labels = dict[str, str]
 
-_WORKERS = re.compile(
+_WORKER_COUNT = re.compile(
     r"(?i)(\w+_)?(np|n?(node|rank|thread|proc|processe|cpu|core|gpu|worker|host|job|task)s)(_per_\w+)?"
 )
+# Vega keeps values as the keys of plain JavaScript objects, where these words are taken.
+_JAVASCRIPT_PROPERTIES = {
+    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString", "toString"),
+    *("valueOf", "__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__"),
+}
 _MOST_BINS = 40
 _MOST_FAILING_NAMED = 20
 
 
 @dataclass(frozen=True, slots=True)
 class ChartPoint:
-    """A point with no result has no `middle`, and one with a single value has no interval."""
+    """The figure that one mark of a chart shows."""
 
     labels: Labels
-    middle: float | None
-    low: float | None = None
+    middle: float | None  # None for a point with no result
+    low: float | None = None  # None for a single value
     high: float | None = None
     group: SampleGroup | None = None
     bound: Bound | None = None
-    # Set where the figures are a point's own, and not derived from those of several.
-    median: Median | None = None
+    median: Median | None = None  # set where the figures are a point's own, and not derived from those of several
 
     @property
     def is_range(self) -> bool:
@@ -47,41 +52,32 @@ class ChartPoint:
 
 @dataclass(frozen=True)
 class Quantity:
-    """`key` is what tells the rows of a table apart. `failures` says which points had failed runs."""
+    """A metric, or something derived from one, at each point of a chart."""
 
     name: str
-    estimates: Sequence[ChartPoint]
+    points: Sequence[ChartPoint]
     unit: str | None = None
     better: str | None = None
-    key: str | None = None
-    failures: str = ""
+    row_key: str | None = None  # for a table, the name that tells its rows apart
+    failures: str = ""  # says which points had failed runs
+
+    @property
+    def with_values(self) -> list[ChartPoint]:
+        return [point for point in self.points if point.middle is not None]
 
     @property
     def middles(self) -> list[float]:
-        return [each.middle for each in self.estimates if each.middle is not None]
+        return [point.middle for point in self.points if point.middle is not None]
 
-    def text(self, each: ChartPoint) -> str:
-        if each.middle is None:
+    def text(self, point: ChartPoint) -> str:
+        """The point's figure with its unit and its interval."""
+        if point.middle is None:
             return "no result"
-        if each.low is None or each.high is None:
-            return bounds.marked(readable(each.middle, self.unit), each.bound)
-        text = with_interval(each.middle, each.low, each.high, self.unit, is_range=each.is_range)
-        return bounds.marked(text, each.bound)
-
-
-def note_on(quantities: Iterable[Quantity]) -> str:
-    """What the figures of these quantities are, and what their marks mean."""
-    estimates = [each for quantity in quantities for each in quantity.estimates]
-    text = legend(each.median for each in estimates if each.median) or "One run a point, so no intervals."
-    return with_bounds_note(text, estimates)
-
-
-def with_bounds_note(text: str, estimates: Iterable[ChartPoint]) -> str:
-    return f"{text} {bounds.NOTE}" if any(each.bound for each in estimates) else text
-
-
-def counts_workers(name: str) -> bool:
-    return bool(_WORKERS.fullmatch(name))
+        if point.low is None or point.high is None:
+            text = readable(point.middle, self.unit)
+        else:
+            text = with_interval(point.middle, point.low, point.high, self.unit, is_range=point.is_range)
+        return bounds.marked(text, point.bound)
 
 
 def labels_of(group: SampleGroup) -> Labels:
@@ -91,16 +87,38 @@ def labels_of(group: SampleGroup) -> Labels:
 
 def measured(groups: Sequence[SampleGroup]) -> Quantity:
     """The medians of one metric, each with its interval, or the range of too few runs."""
-    kind = groups[0].info
-    estimates = []
+    points = []
     for group in groups:
         if group.samples:
             middle = median(group.values)
             low, high = (middle.low, middle.high) if middle.runs > 1 else (None, None)
-            estimates.append(ChartPoint(labels_of(group), middle.value, low, high, group, group.bound, middle))
+            points.append(ChartPoint(labels_of(group), middle.value, low, high, group, group.bound, middle))
         elif not group.info.by:
-            estimates.append(ChartPoint(labels_of(group), None, group=group))
-    return Quantity(groups[0].metric, estimates, kind.unit, kind.better, kind.by, failures_note(groups))
+            points.append(ChartPoint(labels_of(group), None, group=group))
+    info = groups[0].info
+    return Quantity(groups[0].metric, points, info.unit, info.better, info.by, failures_note(groups))
+
+
+def extremes(quantity: Quantity, count: int) -> Quantity:
+    """So many of the best points, and then of the worst."""
+    ranked = sorted(quantity.with_values, key=lambda point: point.middle or 0, reverse=quantity.better == "higher")
+    best = ranked[:count]
+    worst = ranked[count:][-count:]
+    return dataclasses.replace(quantity, points=best + worst)
+
+
+# Notes on a chart
+
+
+def note_on(quantities: Iterable[Quantity]) -> str:
+    """What the figures of these quantities are, and what their marks mean."""
+    points = [point for quantity in quantities for point in quantity.points]
+    text = legend(point.median for point in points if point.median) or "One run a point, so no intervals."
+    return with_bounds_note(text, points)
+
+
+def with_bounds_note(text: str, points: Iterable[ChartPoint]) -> str:
+    return f"{text} {bounds.NOTE}" if any(point.bound for point in points) else text
 
 
 def passed_runs(group: SampleGroup) -> str:
@@ -117,18 +135,21 @@ def failures_note(groups: Sequence[SampleGroup]) -> str:
     for group in failing[:_MOST_FAILING_NAMED]:
         name = shorten(group_name(group, names), 80)
         parts.append(f"{name}: {passed_runs(group)}" if name else passed_runs(group))
-    if others := failing[_MOST_FAILING_NAMED:]:
-        parts.append(f"runs also failed at {counted(len(others), 'other point')}")
+    if unnamed := failing[_MOST_FAILING_NAMED:]:
+        parts.append(f"runs also failed at {counted(len(unnamed), 'other point')}")
     return printable(f"Failed runs are left out. {'; '.join(parts)}.")
+
+
+# Axes
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One or more names. Where the first is a number by which points can be placed, `numbers` has it for each level."""
+    """A way in which points differ: by one name, or by several that vary together."""
 
     names: tuple[str, ...]
-    levels: list[str]
-    numbers: list[float] | None = None
+    levels: list[str]  # the distinct values, as they are shown
+    numbers: list[float] | None = None  # for each level, the first name's value, if points can be placed by it
 
     @property
     def title(self) -> str:
@@ -141,97 +162,108 @@ class Axis:
 
     @property
     def counts_workers(self) -> bool:
-        """With anything else growing beside them, such as the problem's size, there is no speed-up to speak of."""
-        return bool(self.numbers) and min(self.numbers or ()) > 0 and all(map(_WORKERS.fullmatch, self.names))
+        """Whether all its names count workers. If the problem's size grows beside them, there is no speed-up."""
+        return bool(self.numbers) and min(self.numbers or ()) > 0 and all(map(is_worker_count, self.names))
 
     def level(self, labels: Labels) -> str:
         return _level(self.names, labels)
 
 
+def is_worker_count(name: str) -> bool:
+    """Whether a parameter's name, such as `ranks` or `omp_threads`, says that it counts workers."""
+    return bool(_WORKER_COUNT.fullmatch(name))
+
+
 def level_of(name: str, text: str) -> str:
+    """One name's value, as a chart can show it."""
     return _level([name], {name: text})
 
 
 def _level(names: Sequence[str], labels: Labels) -> str:
+    """A bare value where that is safe to show, and otherwise `name=value`."""
     text = labels.get(names[0], "")
-    # Vega keeps values as the keys of plain JavaScript objects, where some words are taken.
-    if len(names) == 1 and text.strip() == text and text.isprintable() and text and text not in _TAKEN:
+    if len(names) == 1 and text and text.strip() == text and text.isprintable() and text not in _JAVASCRIPT_PROPERTIES:
         return text
     return printable(label({name: labels[name] for name in names if name in labels})) or f"no {names[0]}"
 
 
-_TAKEN = {
-    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString", "toString"),
-    *("valueOf", "__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__"),
-}
-
-
-def axis(quantity: Quantity, names: Iterable[str], ordered: bool = True) -> Axis:
-    """Numbers are put in their order, if `ordered`. Other values keep that of the campaign."""
+def make_axis(quantity: Quantity, names: Iterable[str], ordered: bool = True) -> Axis:
+    """The axis of these names. Numbers are put in their order, if `ordered`. Other values keep that of the campaign."""
     names = tuple(dict.fromkeys(names))
-    firsts = {_level(names, each.labels): each.labels for each in quantity.estimates}
-    columns = [_numbers([labels.get(name, "") for labels in firsts.values()]) for name in names]
+    labels_by_level = {_level(names, point.labels): point.labels for point in quantity.points}
+    levels = list(labels_by_level)
+    columns = [_as_numbers([labels.get(name, "") for labels in labels_by_level.values()]) for name in names]
     numbers = columns[0]
-    if not ordered or not numbers or len(set(numbers)) < len(numbers) or None in columns:
-        return Axis(names, list(firsts))
+    if not ordered or not numbers or len(set(numbers)) < len(numbers):
+        return Axis(names, levels)
     order = sorted(range(len(numbers)), key=numbers.__getitem__)
-    if not all(_is_monotone([column[at] for at in order]) for column in columns if column):
-        return Axis(names, list(firsts))
-    levels = list(firsts)
-    return Axis(names, [levels[at] for at in order], sorted(numbers))
+    for column in columns:
+        if column is None or not _is_monotone([column[position] for position in order]):
+            return Axis(names, levels)
+    return Axis(names, [levels[position] for position in order], sorted(numbers))
 
 
-def _numbers(texts: Sequence[str]) -> list[float] | None:
+def _as_numbers(texts: Sequence[str]) -> list[float] | None:
+    """None unless all are numbers. 3.9, 3.10, 3.11 are versions."""
     values = [read(text) for text in texts]
     numbers = [float(value) for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
-    # 3.9, 3.10, 3.11 are versions.
-    versions = any(isinstance(value, Spelled) and re.fullmatch(r"\d+\.\d+0", str(value)) for value in values)
-    return None if len(numbers) < len(values) or (versions and not _is_monotone(numbers)) else numbers
+    if len(numbers) < len(values):
+        return None
+    has_trailing_zero = any(isinstance(value, Spelled) and re.fullmatch(r"\d+\.\d+0", str(value)) for value in values)
+    return None if has_trailing_zero and not _is_monotone(numbers) else numbers
 
 
 def _is_monotone(numbers: list[float]) -> bool:
     return sorted(numbers) in (numbers, numbers[::-1])
 
 
-def varying(quantity: Quantity, placed: Collection[str | None] = ()) -> list[Axis]:
-    """The axes along which the points differ, but for those of `placed`. Names that only vary together make one."""
-    found: dict[tuple[int, ...], list[str]] = {}
-    for name in dict.fromkeys(name for each in quantity.estimates for name in each.labels):
-        seen: dict[str | None, int] = {}
-        pattern = tuple(seen.setdefault(each.labels.get(name), len(seen)) for each in quantity.estimates)
-        if len(seen) > 1:
-            found.setdefault(pattern, []).append(name)
-    # So do counts that go in steps, as 1 x 1, 1 x 8 and 2 x 8 do.
-    counts = [pattern for pattern, names in found.items() if _WORKERS.fullmatch(names[0])]
-    if len(counts) == 2 and len(set(zip(*counts, strict=True))) <= max(counts[0]) + max(counts[1]) + 1:
-        found[counts[0]] += found.pop(counts[1])
-    free = [names for names in found.values() if not any(name in placed for name in names)]
-    for names in (names for names in free if "site" in names):
-        if site_is_redundant({name: [each.labels.get(name) for each in quantity.estimates] for name in names}):
-            names.remove("site")
-    return [axis(quantity, sorted(names, key=lambda name: not _WORKERS.fullmatch(name))) for names in free]
+def varying_axes(quantity: Quantity, placed: Collection[str | None] = ()) -> list[Axis]:
+    """The axes along which the points differ, but for those that have a name in `placed`."""
+    axes = []
+    for names in _names_that_vary_together(quantity):
+        if any(name in placed for name in names):
+            continue
+        if "site" in names:
+            columns = {name: [point.labels.get(name) for point in quantity.points] for name in names}
+            if site_is_redundant(columns):
+                names.remove("site")
+        axes.append(make_axis(quantity, sorted(names, key=lambda name: not is_worker_count(name))))
+    return axes
 
 
-def spread(quantity: Quantity, along: Axis) -> Quantity:
-    """For each value of one parameter, the median and the middle 80% of its points. Many numbers are put in bins."""
-    by_level: dict[str, list[ChartPoint]] = {level: [] for level in along.levels}
-    for each in quantity.estimates:
-        by_level[along.level(each.labels)].append(each)
-    size = math.ceil(len(by_level) / _MOST_BINS) if along.numbers else 1
-    members = [*by_level.values()]
-    estimates = []
-    for start in range(0, len(members), size):
-        points = list(itertools.chain(*members[start : start + size]))
-        labels = {name: text for name, text in points[len(points) // 2].labels.items() if name in along.names}
-        if middles := [each.middle for each in points if each.middle is not None]:
-            tenths = statistics.quantiles(middles, n=10, method="inclusive") if middles[1:] else middles
-            bound = bounds.combined(each.bound for each in points)
-            estimates.append(ChartPoint(labels, statistics.median(middles), tenths[0], tenths[-1], bound=bound))
-    return dataclasses.replace(quantity, estimates=estimates)
+def _names_that_vary_together(quantity: Quantity) -> list[list[str]]:
+    # A name's pattern numbers its values in the order in which they appear: a, a, b, a gives 0, 0, 1, 0.
+    names_by_pattern: dict[tuple[int, ...], list[str]] = {}
+    for name in dict.fromkeys(name for point in quantity.points for name in point.labels):
+        numbering: dict[str | None, int] = {}
+        pattern = tuple(numbering.setdefault(point.labels.get(name), len(numbering)) for point in quantity.points)
+        if len(numbering) > 1:
+            names_by_pattern.setdefault(pattern, []).append(name)
+    # Two counts of workers that go in steps, as 1 x 1, 1 x 8 and 2 x 8 do, also make one axis.
+    of_counts = [pattern for pattern, names in names_by_pattern.items() if is_worker_count(names[0])]
+    if len(of_counts) == 2:
+        first, second = of_counts
+        combinations = set(zip(first, second, strict=True))
+        if len(combinations) <= max(first) + max(second) + 1:
+            names_by_pattern[first] += names_by_pattern.pop(second)
+    return list(names_by_pattern.values())
 
 
-def extremes(quantity: Quantity, count: int) -> Quantity:
-    """The best points and the worst."""
-    known = [each for each in quantity.estimates if each.middle is not None]
-    known.sort(key=lambda each: each.middle or 0, reverse=quantity.better == "higher")
-    return dataclasses.replace(quantity, estimates=known[:count] + known[count:][-count:])
+def spread(quantity: Quantity, axis: Axis) -> Quantity:
+    """For each level of one axis, the median and the middle 80% of its points. Many numbers are put in bins."""
+    by_level: dict[str, list[ChartPoint]] = {level: [] for level in axis.levels}
+    for point in quantity.points:
+        by_level[axis.level(point.labels)].append(point)
+    points_of_levels = list(by_level.values())
+    levels_per_bin = math.ceil(len(by_level) / _MOST_BINS) if axis.numbers else 1
+    bins = []
+    for start in range(0, len(points_of_levels), levels_per_bin):
+        points = list(itertools.chain(*points_of_levels[start : start + levels_per_bin]))
+        middles = [point.middle for point in points if point.middle is not None]
+        if not middles:
+            continue
+        labels = {name: text for name, text in points[len(points) // 2].labels.items() if name in axis.names}
+        deciles = statistics.quantiles(middles, n=10, method="inclusive") if len(middles) > 1 else middles
+        bound = bounds.combined(point.bound for point in points)
+        bins.append(ChartPoint(labels, statistics.median(middles), deciles[0], deciles[-1], bound=bound))
+    return dataclasses.replace(quantity, points=bins)

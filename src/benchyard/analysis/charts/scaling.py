@@ -1,11 +1,10 @@
 """Speed-up and efficiency. Efficiency means one thing where the work is fixed, and another where it grows."""
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
-from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, counts_workers, varying
-from benchyard.analysis.comparisons import compare_results
+from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, is_worker_count, varying_axes
+from benchyard.analysis.comparisons.compare_results import compare_matches
 from benchyard.analysis.comparisons.matching import Match
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.student import RISK
@@ -14,65 +13,84 @@ ScalingKind = Literal["speedup", "efficiency", "strong-efficiency", "weak-effici
 KINDS: tuple[ScalingKind, ...] = get_args(ScalingKind)
 
 _NAMES = {"speedup": "speed-up", "weak-efficiency": "weak-scaling efficiency"}
-_TIMES = ("s", "ms", "us", "µs", "ns", "min", "h")
-_CLEAR_GAIN = 1.5
+_TIME_UNITS = ("s", "ms", "us", "µs", "ns", "min", "h")
+_CLEAR_SPEEDUP = 1.5
+# So far beyond perfect scaling, the times are not those of one piece of work.
 _MOST_EFFICIENCY = 3
+
+
+class _ScaledPoint(NamedTuple):
+    """A point with more workers than the first of its line."""
+
+    point: ChartPoint
+    growth: float  # its workers over the fewest
+
+
+class _ScalingLine(NamedTuple):
+    """Points that differ only in their workers."""
+
+    base: ChartPoint  # the one with the fewest
+    others: list[_ScaledPoint]
 
 
 def is_speed(quantity: Quantity) -> bool:
     """Whether it is a time or a rate."""
-    if quantity.key or not quantity.better:
+    if quantity.row_key or not quantity.better:
         return False
     unit = (quantity.unit or "").lower()
-    return unit in _TIMES if quantity.better == "lower" else "/s" in unit or unit.endswith("ps")
-
-
-def work_may_grow(view: ResultsView, quantity: Quantity, workers: Axis) -> bool:
-    """Whether the campaign changes anything else with the workers: another parameter, or a value computed from them."""
-    growing = _growing(quantity, workers)
-    if any(name != workers.names[0] and not counts_workers(name) for name in growing):
-        return True
-    tasks = {each.group.point.task for each in quantity.estimates if each.group}
-    return any(growing.intersection(view.plan.tasks[task].computes_from) for task in tasks)
+    if quantity.better == "lower":
+        return unit in _TIME_UNITS
+    return "/s" in unit or unit.endswith("ps")
 
 
 def known_kinds(view: ResultsView, quantity: Quantity, workers: Axis) -> list[ScalingKind]:
-    """What may be drawn unasked.
+    """What may be drawn without being told whether the work is fixed.
 
     A program can also size its work by itself. A line that gains nothing from more workers may then be perfect weak
     scaling as well as poor strong scaling, so only a clear gain shows that the work is shared out.
     """
-    if work_may_grow(view, quantity, workers):
+    if _work_may_grow(view, quantity, workers):
         return []
-    gains = []
+    gains_by_line = []
     for line in _lines(quantity, workers):
-        steps = [(growth, _speedup(quantity, line[0][1], each)) for growth, each in line[1:]]
-        if any(speedup > _MOST_EFFICIENCY * growth for growth, speedup in steps):
-            return []  # far beyond perfect scaling, the time is not that of one piece of work
-        if steps:
-            gains.append(any(speedup >= min(_CLEAR_GAIN, math.sqrt(growth)) for growth, speedup in steps))
-    if not any(gains):
+        speedups = [(_speedup(quantity, line.base, point), growth) for point, growth in line.others]
+        if any(speedup > _MOST_EFFICIENCY * growth for speedup, growth in speedups):
+            return []
+        if speedups:
+            gains_by_line.append(any(speedup >= min(_CLEAR_SPEEDUP, math.sqrt(growth)) for speedup, growth in speedups))
+    if not any(gains_by_line):
         return []
-    return ["speedup", "efficiency"] if all(gains) else ["speedup"]
+    return ["speedup", "efficiency"] if all(gains_by_line) else ["speedup"]
 
 
 def derived(view: ResultsView, quantity: Quantity, workers: Axis, kind: ScalingKind) -> Quantity:
     """Each point against the one with the fewest workers that agrees with it on everything else."""
-    lines = list(_lines(quantity, workers))
-    matches = [_match(quantity, line[0][1], each) for line in lines for _, each in line[1:]]
-    ratios = iter(compare_results.compare_matches(matches, view, RISK))
-    estimates = []
+    lines = _lines(quantity, workers)
+    matches = [_speedup_match(quantity, line.base, point) for line in lines for point, _ in line.others]
+    speedups = iter(compare_matches(matches, view, RISK))
+    points = []
     for line in lines:
-        estimates.append(ChartPoint(line[0][1].labels, _scale(quantity, kind, 1)))
-        for growth, each in line[1:]:
-            found = next(ratios)
-            scale = _scale(quantity, kind, growth)
-            middle, low, high = (end and end * scale for end in (found.ratio, found.ratio_low, found.ratio_high))
-            estimates.append(ChartPoint(each.labels, middle, low, high, bound=found.bound))
-    return Quantity(_NAMES.get(kind, "efficiency"), estimates, None if kind == "speedup" else "%", "higher")
+        points.append(ChartPoint(line.base.labels, _factor(quantity, kind, growth=1)))
+        for point, growth in line.others:
+            speedup = next(speedups)
+            factor = _factor(quantity, kind, growth)
+            ratios = (speedup.ratio, speedup.ratio_low, speedup.ratio_high)
+            middle, low, high = (None if ratio is None else ratio * factor for ratio in ratios)
+            points.append(ChartPoint(point.labels, middle, low, high, bound=speedup.bound))
+    unit = None if kind == "speedup" else "%"
+    return Quantity(_NAMES.get(kind, "efficiency"), points, unit, "higher")
 
 
-def _scale(quantity: Quantity, kind: ScalingKind, growth: float) -> float:
+def _work_may_grow(view: ResultsView, quantity: Quantity, workers: Axis) -> bool:
+    """Whether the campaign changes anything else with the workers: another parameter, or a value computed from them."""
+    growing = _growing_names(quantity, workers)
+    if any(name != workers.names[0] and not is_worker_count(name) for name in growing):
+        return True
+    tasks = {point.group.point.task for point in quantity.points if point.group}
+    return any(growing.intersection(view.plan.tasks[task].computes_from) for task in tasks)
+
+
+def _factor(quantity: Quantity, kind: ScalingKind, growth: float) -> float:
     """What turns a speed-up into this kind of figure. In perfect weak scaling a time stays, and a rate grows."""
     if kind == "speedup":
         return 1.0
@@ -81,31 +99,41 @@ def _scale(quantity: Quantity, kind: ScalingKind, growth: float) -> float:
     return 100 / growth
 
 
-def _growing(quantity: Quantity, workers: Axis) -> set[str]:
-    together = {name for each in varying(quantity) if workers.names[0] in each.names for name in each.names}
-    return together | {*workers.names}
+def _growing_names(quantity: Quantity, workers: Axis) -> set[str]:
+    """The names of the workers, and those that vary with them."""
+    names = set(workers.names)
+    for axis in varying_axes(quantity):
+        if workers.names[0] in axis.names:
+            names.update(axis.names)
+    return names
 
 
-def _lines(quantity: Quantity, workers: Axis) -> Iterator[Sequence[tuple[float, ChartPoint]]]:
-    """The points that differ only in the workers, the fewest first, each with its workers over the fewest."""
-    counts = dict(zip(workers.levels, workers.numbers or (), strict=True))
-    growing = _growing(quantity, workers)
-    lines: dict[object, list[tuple[float, ChartPoint]]] = {}
-    for each in quantity.estimates:
-        if each.middle:
-            others = tuple(item for item in each.labels.items() if item[0] not in growing)
-            lines.setdefault(others, []).append((counts[workers.level(each.labels)], each))
-    for line in lines.values():
-        line.sort(key=lambda pair: pair[0])
-        yield [(count / line[0][0], each) for count, each in line]
+def _lines(quantity: Quantity, workers: Axis) -> list[_ScalingLine]:
+    counts_by_level = dict(zip(workers.levels, workers.numbers or (), strict=True))
+    growing = _growing_names(quantity, workers)
+
+    def worker_count(point: ChartPoint) -> float:
+        return counts_by_level[workers.level(point.labels)]
+
+    by_other_labels: dict[object, list[ChartPoint]] = {}
+    for point in quantity.points:
+        if point.middle:
+            other_labels = tuple((name, text) for name, text in point.labels.items() if name not in growing)
+            by_other_labels.setdefault(other_labels, []).append(point)
+    lines = []
+    for points in by_other_labels.values():
+        base, *rest = sorted(points, key=worker_count)
+        others = [_ScaledPoint(point, worker_count(point) / worker_count(base)) for point in rest]
+        lines.append(_ScalingLine(base, others))
+    return lines
 
 
-def _speedup(quantity: Quantity, base: ChartPoint, each: ChartPoint) -> float:
-    assert base.middle and each.middle
-    return each.middle / base.middle if quantity.better == "higher" else base.middle / each.middle
+def _speedup(quantity: Quantity, base: ChartPoint, point: ChartPoint) -> float:
+    assert base.middle and point.middle
+    return point.middle / base.middle if quantity.better == "higher" else base.middle / point.middle
 
 
-def _match(quantity: Quantity, base: ChartPoint, each: ChartPoint) -> Match:
+def _speedup_match(quantity: Quantity, base: ChartPoint, point: ChartPoint) -> Match:
     """The two points in the order whose ratio is the speed-up."""
-    assert base.group and each.group
-    return Match(each.group, base.group) if quantity.better == "higher" else Match(base.group, each.group)
+    assert base.group and point.group
+    return Match(point.group, base.group) if quantity.better == "higher" else Match(base.group, point.group)

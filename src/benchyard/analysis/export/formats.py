@@ -6,6 +6,7 @@ import importlib
 import io
 import json
 import shlex
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
@@ -31,6 +32,7 @@ _PARQUET_TYPES = {
 
 
 def needs_extra(module: str, purpose: str) -> Any:
+    """Imports a module that is not installed with benchyard, or says how to get it."""
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -47,26 +49,24 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
     table: dict[str, list[Any]] = {}
     fields = list(rows[0]) if rows else []
     for field in fields:
-        if field == "bounds":
-            for name in dict.fromkeys(name for row in rows for name in row[field]):
-                table[f"bounds.{name}"] = [row[field].get(name) for row in rows]
-            continue
-        if field not in ("params", "metrics"):
+        if field not in ("params", "metrics", "bounds"):
             table[field] = [row[field] for row in rows]
             continue
         for name in dict.fromkeys(name for row in rows for name in row[field]):
+            values = [row[field].get(name) for row in rows]
             # A parameter may be called `n` or `mean`, as the fields of a summary are, or like another task's metric.
             is_taken = name in table or (name in fields and name != "bounds")
-            title = f"{field}.{name}" if is_taken else name
-            table |= _spread(title, [row[field].get(name) for row in rows])
+            title = f"{field}.{name}" if is_taken or field == "bounds" else name
+            table |= _split_tables(title, values)
     return table
 
 
-def _spread(name: str, values: list[Any]) -> dict[str, list[Any]]:
+def _split_tables(name: str, values: list[Any]) -> dict[str, list[Any]]:
+    """The column as it is; or, if it holds tables, a column for each of their rows."""
     tables = [value for value in values if type(value) is dict]
     if not tables:
         return {name: values}
-    keys = dict.fromkeys(key for each in tables for key in each)
+    keys = dict.fromkeys(key for table in tables for key in table)
     if len(keys) > MAX_ROWS:
         raise InputError(
             f"{name} would take {len(keys):,} columns, and the limit is {MAX_ROWS:,}. Export JSON instead."
@@ -80,16 +80,16 @@ def _text(value: Any) -> str:
     return shlex.join(map(spell, value)) if isinstance(value, list | tuple) else spell(value)
 
 
-def _line(row: Row) -> str:
+def _json_line(row: Row) -> str:
     return json.dumps(row, ensure_ascii=False, allow_nan=False)
 
 
 def to_json(rows: Sequence[Row]) -> bytes:
-    return ("[\n" + ",\n".join(map(_line, rows)) + "\n]\n").encode()
+    return ("[\n" + ",\n".join(map(_json_line, rows)) + "\n]\n").encode()
 
 
 def to_jsonl(rows: Sequence[Row]) -> bytes:
-    return "".join(_line(row) + "\n" for row in rows).encode()
+    return "".join(_json_line(row) + "\n" for row in rows).encode()
 
 
 def to_csv(rows: Sequence[Row]) -> bytes:
@@ -103,18 +103,19 @@ def to_csv(rows: Sequence[Row]) -> bytes:
 
 
 def to_parquet(rows: Sequence[Row]) -> bytes:
-    pyarrow, parquet = (needs_extra(module, "Parquet") for module in ("pyarrow", "pyarrow.parquet"))
+    pyarrow = needs_extra("pyarrow", "Parquet")
+    parquet = needs_extra("pyarrow.parquet", "Parquet")
     arrays = {}
     for name, values in columns(rows).items():
-        kinds = {type(value) for value in values if value is not None}
+        types = {type(value) for value in values if value is not None}
         if name in _PARQUET_TYPES and name in rows[0]:
             arrays[name] = pyarrow.array(values, _PARQUET_TYPES[name])
         elif name in ("hosts", "warnings"):
             arrays[name] = pyarrow.array(values, pyarrow.list_(pyarrow.string()))
-        elif len(kinds) < 2 or kinds == {int, float}:
+        elif len(types) < 2 or types == {int, float}:
             with contextlib.suppress(pyarrow.ArrowException, OverflowError):
                 arrays[name] = pyarrow.array(values)
-        if name not in arrays:
+        if name not in arrays:  # a column of mixed types is stored as text
             arrays[name] = pyarrow.array([None if value is None else _text(value) for value in values])
     sink = io.BytesIO()
     parquet.write_table(pyarrow.table(arrays), sink)
@@ -123,34 +124,44 @@ def to_parquet(rows: Sequence[Row]) -> bytes:
 
 def to_junit(rows: Sequence[Row]) -> bytes:
     """A suite per task and a case per run, with the row's other fields as properties."""
-
-    def add(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
-        return ElementTree.SubElement(parent, tag, {key: printable(_text(value)) for key, value in attributes.items()})
-
-    def totals(some: Sequence[Row]) -> dict[str, str]:
-        failed, passed = (sum(row["status"] == status for row in some) for status in ("failed", "passed"))
-        return {"tests": str(len(some)), "failures": str(failed), "skipped": str(len(some) - failed - passed)}
-
-    root = ElementTree.Element("testsuites", totals(rows))
-    several_sites = len({row["site"] for row in rows}) > 1
+    root = ElementTree.Element("testsuites", _junit_totals(rows))
+    has_several_sites = len({row["site"] for row in rows}) > 1
     for task in dict.fromkeys(row["task"] for row in rows):
-        own = [row for row in rows if row["task"] == task]
-        suite = add(root, "testsuite", name=task, **totals(own))
-        for row in own:
-            name = label({**row["params"], **({"site": row["site"]} if several_sites else {}), "repeat": row["repeat"]})
-            wall_s = row["metrics"].get("wall_s")
-            seconds = {"time": f"{wall_s:.6f}"} if isinstance(wall_s, int | float) else {}
-            case = add(suite, "testcase", classname=task, name=name, **seconds)
-            properties = add(case, "properties")
-            for key, (value,) in columns([row]).items():
-                if value is not None:
-                    add(properties, "property", name=key, value=value)
-            if row["status"] == "failed":
-                add(case, "failure", type=row["cause"], message=row["message"])
-            elif row["status"] != "passed":
-                add(case, "skipped", message=row["message"] or row["status"])
+        rows_of_task = [row for row in rows if row["task"] == task]
+        suite = _add_element(root, "testsuite", name=task, **_junit_totals(rows_of_task))
+        for row in rows_of_task:
+            _add_test_case(suite, row, has_several_sites)
     ElementTree.indent(root)
     return bytes(ElementTree.tostring(root, encoding="utf-8", xml_declaration=True)) + b"\n"
+
+
+def _junit_totals(rows: Sequence[Row]) -> dict[str, str]:
+    statuses = Counter(row["status"] for row in rows)
+    skipped = len(rows) - statuses["failed"] - statuses["passed"]
+    return {"tests": str(len(rows)), "failures": str(statuses["failed"]), "skipped": str(skipped)}
+
+
+def _add_test_case(suite: ElementTree.Element, row: Row, names_site: bool) -> None:
+    naming = dict(row["params"])
+    if names_site:
+        naming["site"] = row["site"]
+    naming["repeat"] = row["repeat"]
+    case = _add_element(suite, "testcase", classname=row["task"], name=label(naming))
+    wall_s = row["metrics"].get("wall_s")
+    if isinstance(wall_s, int | float):
+        case.set("time", f"{wall_s:.6f}")
+    properties = _add_element(case, "properties")
+    for name, (value,) in columns([row]).items():
+        if value is not None:
+            _add_element(properties, "property", name=name, value=value)
+    if row["status"] == "failed":
+        _add_element(case, "failure", type=row["cause"], message=row["message"])
+    elif row["status"] != "passed":
+        _add_element(case, "skipped", message=row["message"] or row["status"])
+
+
+def _add_element(parent: ElementTree.Element, tag: str, **attributes: Any) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {key: printable(_text(value)) for key, value in attributes.items()})
 
 
 FORMATS: dict[str, Callable[[Sequence[Row]], bytes]] = {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import altair as alt
 
@@ -16,67 +16,117 @@ from benchyard.store.access import attempt_folder
 from benchyard.text.printable import printable
 from benchyard.text.units import scaled
 
-MOST_SAMPLES = 400_000
-_FINEST = 240
-_COARSEST = 16
-_CURVE_COST = 4
+MOST_SAMPLES = 400_000  # of all curves together, to keep the file small
+_MOST_SAMPLES_A_CURVE = 240
+_FEWEST_SAMPLES_A_CURVE = 16
+_CURVE_OVERHEAD = 4  # a curve's names take the room of about so many samples
+
+
+class _MonitoredRun(NamedTuple):
+    """A run that may have curves. Runs sort in the order in which they get room."""
+
+    has_not_failed: bool
+    repeat: int
+    row: int  # in the table of runs
+    dir: str
 
 
 def gather(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> dict[str, Any] | None:
-    """Curves get coarser as runs get many. Then runs are left out: failed ones last, and later repeats first."""
-    watched = [
-        (run.status != "failed", repeat, at, run.dir)
-        for at, (point, repeat, run_id) in enumerate(listed)
-        if view.plan.settings_of(point).monitors and (run := view.journal_state.outcome(run_id)) and run.dir
-    ]
-    runs = dict[int, list[dict[str, Any]]]()
-    left = MOST_SAMPLES
-    read = 0
+    """The curves of the runs, if any has some.
+
+    They get coarser as runs get many. Then runs are left out: later repeats first, and failed ones last.
+    """
+    monitored = _monitored_runs(view, listed)
+    curves_by_row = dict[int, list[dict[str, Any]]]()
+    samples_left = MOST_SAMPLES
+    runs_left = len(monitored)
     units = dict[str, str | None]()
     peaks = dict[str, float]()
-    for _, _, at, name in sorted(watched):
-        if left <= 0:
+    for run in sorted(monitored):
+        if samples_left <= 0:
             break
-        folder = attempt_folder(view.path, name)
+        folder = attempt_folder(view.path, run.dir)
         if not folder:
             continue
-        found = [each for each in series.read(folder) if any(True for _ in each.samples())]
-        most = max(_COARSEST, min(_FINEST, left // (len(watched) - read) // max(1, len(found))))
-        read += 1
-        several_hosts = len({each.rank for each in found}) > 1
-        firsts: dict[int, float] = {}
-        for each in found:
-            first = firsts.setdefault(each.rank, each.start)  # hosts' clocks differ, so only attempts are set apart
-            times, values = _thinned(each, most, each.start - first)
-            line = printable(" ".join(filter(None, [each.host * several_hosts, each.device])))
-            runs.setdefault(at, []).append({"name": each.name, "line": line, "times": times, "values": values})
-            units[each.name], left = each.unit, left - len(times) - _CURVE_COST
-            peaks[each.name] = max(peaks.get(each.name, 0), *(abs(value or 0) for value in values))
-    if not runs:
+        of_run = [recorded for recorded in series.read(folder) if next(recorded.samples(), None)]
+        fair_share = samples_left // runs_left // max(1, len(of_run))
+        curves = _curves(of_run, max(_FEWEST_SAMPLES_A_CURVE, min(_MOST_SAMPLES_A_CURVE, fair_share)))
+        runs_left -= 1
+        for recorded, curve in zip(of_run, curves, strict=True):
+            curves_by_row.setdefault(run.row, []).append(curve)
+            samples_left -= len(curve["times"]) + _CURVE_OVERHEAD
+            units[recorded.name] = recorded.unit
+            peaks[recorded.name] = max(peaks.get(recorded.name, 0), *(abs(value or 0) for value in curve["values"]))
+    if not curves_by_row:
         return None
-    headline = [name for run_settings in view.plan.run_settings for name in monitors.headline(run_settings.monitors)]
-    kinds = {}
-    for name, unit in units.items():
-        divisor, shown = scaled(unit, peaks[name])
-        main = any(each.rpartition("_")[0] == name or f"{each}_per_s" == name for each in headline)
-        kinds[name] = {"unit": printable(shown), "divisor": divisor, "main": main}
-    return {"runs": runs, "kinds": kinds, "omitted": len(watched) - read, "spec": pictures.specification(_blank())}
+    kinds = {name: _curve_kind(view, name, unit, peaks[name]) for name, unit in units.items()}
+    return {
+        "runs": curves_by_row,
+        "kinds": kinds,
+        "omitted": runs_left,
+        "spec": pictures.specification(_chart_template()),
+    }
 
 
-def _thinned(curve: series.Series, most: int, shift_s: float) -> tuple[list[float], list[float | None]]:
-    """Each stretch keeps its lowest and its highest sample, so that no peak is lost, and a gap if it has one."""
+def _monitored_runs(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> list[_MonitoredRun]:
+    monitored = []
+    for row, (point, repeat, run_id) in enumerate(listed):
+        run = view.journal_state.outcome(run_id) if view.plan.settings_of(point).monitors else None
+        if run and run.dir:
+            monitored.append(_MonitoredRun(run.status != "failed", repeat, row, run.dir))
+    return monitored
+
+
+def _curves(of_run: Sequence[series.Series], most_samples: int) -> list[dict[str, Any]]:
+    has_several_hosts = len({recorded.rank for recorded in of_run}) > 1
+    first_starts: dict[int, float] = {}
+    curves = []
+    for recorded in of_run:
+        # Hosts' clocks differ, so each host's time counts from its own first attempt.
+        offset_s = recorded.start - first_starts.setdefault(recorded.rank, recorded.start)
+        kept = _thinned(recorded.values, most_samples)
+        line = [recorded.host, recorded.device] if has_several_hosts else [recorded.device]
+        curves.append(
+            {
+                "name": recorded.name,
+                "line": printable(" ".join(filter(None, line))),
+                "times": [float(f"{recorded.times[index] + offset_s:.5g}") for index in kept],
+                "values": [_rounded(recorded.values[index]) for index in kept],
+            }
+        )
+    return curves
+
+
+def _thinned(values: Sequence[float], most: int) -> list[int]:
+    """The indices to keep. Each stretch keeps its lowest and highest sample, so that no peak is lost, and one gap."""
     kept: list[int] = []
-    size = 1 if len(curve.values) <= most else math.ceil(2 * len(curve.values) / most)
-    for start in range(0, len(curve.values), size):
-        stretch = range(start, min(start + size, len(curve.values)))
-        known = [at for at in stretch if not math.isnan(curve.values[at])]
-        gap = [at for at in stretch if math.isnan(curve.values[at])][:1]
-        kept += sorted({*gap, *(pick(known, key=curve.values.__getitem__) for pick in (min, max) if known)})
-    values = [None if math.isnan(curve.values[at]) else float(f"{curve.values[at]:.4g}") for at in kept]
-    return [float(f"{curve.times[at] + shift_s:.5g}") for at in kept], values
+    length = 1 if len(values) <= most else math.ceil(2 * len(values) / most)
+    for start in range(0, len(values), length):
+        stretch = range(start, min(start + length, len(values)))
+        gaps = [index for index in stretch if math.isnan(values[index])]
+        known = [index for index in stretch if not math.isnan(values[index])]
+        chosen = set(gaps[:1])
+        if known:
+            chosen.add(min(known, key=values.__getitem__))
+            chosen.add(max(known, key=values.__getitem__))
+        kept += sorted(chosen)
+    return kept
 
 
-def _blank() -> Layers:
+def _rounded(value: float) -> float | None:
+    return None if math.isnan(value) else float(f"{value:.4g}")
+
+
+def _curve_kind(view: ResultsView, name: str, unit: str | None, peak: float) -> dict[str, Any]:
+    """How the curves of one name are shown. A `main` one gives a default metric, and is drawn on the page itself."""
+    headline = [metric for settings in view.plan.run_settings for metric in monitors.headline(settings.monitors)]
+    is_main = any(metric.rpartition("_")[0] == name or f"{metric}_per_s" == name for metric in headline)
+    divisor, shown_unit = scaled(unit, peak)
+    return {"unit": printable(shown_unit), "divisor": divisor, "main": is_main}
+
+
+def _chart_template() -> Layers:
+    """The chart of some curves, without its data."""
     legend = alt.Legend(orient="bottom", columns=2, labelLimit=200)
     base = alt.Chart().encode(
         x=alt.X("time:Q", title="time (s)", axis=alt.Axis(tickCount=6, grid=False), scale=alt.Scale(zero=True)),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from benchyard.analysis import diagnosis
-from benchyard.analysis.charts.quantities import Quantity, varying
+from benchyard.analysis.charts.quantities import Quantity, varying_axes
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison, failures_text
 from benchyard.analysis.data.view import ResultsView
@@ -18,62 +18,80 @@ _MOST_SPELLED_OUT = 3
 
 
 def lead_sentences(view: ResultsView, metrics: Sequence[str] = ()) -> list[str]:
+    """What is best, with a sentence for every metric."""
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
     return answer(view, metrics, every_metric=True)
 
 
-def against(found: Sequence[Comparison], baseline: str) -> list[str]:
+def against_baseline(comparisons: Sequence[Comparison], baseline: str) -> list[str]:
     """A sentence for each comparison while they are few, or else one for each metric."""
-    if len(found) <= _MOST_SPELLED_OUT:
-        return [f"{_subject(each)}, against {each.match.base_name or baseline}: {each.sentence}." for each in found]
+    if len(comparisons) <= _MOST_SPELLED_OUT:
+        return [_sentence(comparison, baseline) for comparison in comparisons]
     sentences = []
-    for metric in dict.fromkeys(each.group.metric for each in found):
-        some = [each for each in found if each.group.metric == metric]
-        bases = {each.match.base_name for each in some} - {""}
-        base = shorten(bases.pop()) if len(bases) == 1 else baseline
-        sentences.append(f"In {metric}, {counted(len(some), 'point')} against {base}: {comparison_notes.tally(some)}.")
-        sentences += comparison_notes.geometric_means(some)[:_MOST_SPELLED_OUT]
+    for metric in dict.fromkeys(comparison.group.metric for comparison in comparisons):
+        of_metric = [comparison for comparison in comparisons if comparison.group.metric == metric]
+        base_names = {comparison.match.base_name for comparison in of_metric} - {""}
+        base = shorten(base_names.pop()) if len(base_names) == 1 else baseline
+        points = counted(len(of_metric), "point")
+        sentences.append(f"In {metric}, {points} against {base}: {comparison_notes.tally(of_metric)}.")
+        sentences += comparison_notes.geometric_means(of_metric)[:_MOST_SPELLED_OUT]
     return sentences
 
 
-def _subject(each: Comparison) -> str:
-    return f"{each.group.metric} of {shorten(label(each.group.params), 120) or each.match.name or each.group.task}"
+def _sentence(comparison: Comparison, baseline: str) -> str:
+    group = comparison.group
+    point = shorten(label(group.params), 120) or comparison.match.name or group.task
+    return f"{group.metric} of {point}, against {comparison.match.base_name or baseline}: {comparison.sentence}."
 
 
-def tiles(view: ResultsView, measures: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
-    """The figures of a lone point, or each metric's best median."""
+def tiles(view: ResultsView, quantities_by_task: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
+    """The large figures at the top of the page: those of a lone point, or each metric's best median."""
+    auxiliary = compare_results.auxiliary_tasks(view)
     found = []
-    chores = compare_results.auxiliary_tasks(view)
-    for task, some in sorted(measures.items(), key=lambda item: item[0] in chores):
-        some = [each for each in some if not (task in chores and each.name == "wall_s")]
-        for quantity in (each for each in some if each.middles and (each.better or len(each.estimates) == 1)):
-            pick = max if quantity.better == "higher" else min
-            best = pick((each for each in quantity.estimates if each.middle is not None), key=lambda e: e.middle or 0)
-            names = [name for along in varying(quantity) for name in along.names]
-            assert best.group and best.median
-            title = f"{quantity.better[:-2]}est median {quantity.name}" if names and quantity.better else quantity.name
-            place = label({name: text for name, text in best.labels.items() if name in names})
-            if not place:
-                place = f"median of {best.median.runs:,} runs" if best.median.runs > 1 else "1 run"
-            place = shorten(f"{task}: {place}" if len(measures) > 1 else place, 90)
-            if best.group.failed:
-                place += f", but {failures_text(best.group, 'its')}"
-            figure, bracket, interval = quantity.text(best).rpartition(" (")
-            if best.low == best.high:
-                figure = quantity.text(best)
-                bracket = ""
-                interval = ""
-            found.append({"title": title, "figure": figure, "interval": bracket + interval, "place": place})
+    for task in sorted(quantities_by_task, key=lambda task: task in auxiliary):
+        for quantity in quantities_by_task[task]:
+            if task in auxiliary and quantity.name == "wall_s":
+                continue
+            if quantity.middles and (quantity.better or len(quantity.points) == 1):
+                found.append(_tile(quantity, task if len(quantities_by_task) > 1 else None))
     return found[:_MOST_TILES]
 
 
+def _tile(quantity: Quantity, task: str | None) -> dict[str, str]:
+    pick = max if quantity.better == "higher" else min
+    best = pick(quantity.with_values, key=lambda point: point.middle or 0)
+    assert best.group and best.median
+    names = [name for axis in varying_axes(quantity) for name in axis.names]
+    title = quantity.name
+    if names and quantity.better:
+        extreme = "highest" if quantity.better == "higher" else "lowest"
+        title = f"{extreme} median {quantity.name}"
+
+    place = label({name: text for name, text in best.labels.items() if name in names})
+    if not place:
+        place = f"median of {best.median.runs:,} runs" if best.median.runs > 1 else "1 run"
+    place = shorten(place if task is None else f"{task}: {place}", 90)
+    if best.group.failed:
+        place += f", but {failures_text(best.group, 'its')}"
+
+    text = quantity.text(best)
+    interval_start = len(text) if best.low == best.high else text.rfind(" (")
+    return {"title": title, "figure": text[:interval_start], "interval": text[interval_start:], "place": place}
+
+
 def warnings(view: ResultsView, shown: Sequence[str]) -> list[str]:
-    """What disturbs one metric tends to disturb the next, so each kind of finding is told of one only."""
-    found: list[diagnosis.Finding] = []
-    for metric in dict.fromkeys([*shown[:1], *["wall_s"] * ("wall_s" in shown)]):
-        told = {each.kind for each in found}
-        found += [each for each in diagnosis.diagnose(view, metric) if each.kind not in told]
-    heading, *short = precision_notes.notes(view) or [""]
-    imprecise = [f"{heading} {'; '.join(map(str.strip, short))}."] if short else []
-    return [*map(str, found), *imprecise, *run_warnings.notes(view, shown)]
+    """Reasons to doubt the figures of the metrics that are shown."""
+    diagnosed = list(shown[:1])
+    if "wall_s" in shown and "wall_s" not in diagnosed:
+        diagnosed.append("wall_s")
+    # What disturbs one metric mostly disturbs the next too, so each kind of finding is reported for one only.
+    findings: list[diagnosis.Finding] = []
+    for metric in diagnosed:
+        reported = {finding.kind for finding in findings}
+        findings += [finding for finding in diagnosis.diagnose(view, metric) if finding.kind not in reported]
+    lines = list(map(str, findings))
+    if imprecise := precision_notes.notes(view):
+        heading, *points = imprecise
+        lines.append(f"{heading} {'; '.join(map(str.strip, points))}.")
+    return lines + run_warnings.notes(view, shown)

@@ -1,7 +1,7 @@
 """Results as a notebook shows them: small, and with no script."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchyard.analysis.charts import quantities
@@ -22,52 +22,71 @@ _MOST_ROWS = 40
 def overview(view: ResultsView, live: bool = False) -> str:
     """The counts, the answer, and the first points' medians."""
     first = dataclasses.replace(view, points=view.points[:_MOST_POINTS])
-    names = _metrics(first)
-    by_metric: dict[str, list[samples.SampleGroup]] = {}
-    for group in grouping.groups(first, names) if names else ():
-        by_metric.setdefault(group.metric, []).append(group)
-    labels: dict[int, dict[str, str]] = {}
-    cells: dict[int, dict[str, str]] = {}
-    measures = [quantities.measured(groups) for groups in by_metric.values()]
+    metrics = _shown_metrics(first)
+    measures = _quantities(first, metrics)
+    labels_by_point: dict[int, dict[str, str]] = {}
+    cells_by_point: dict[int, dict[str, str]] = {}
     for quantity in measures:
-        for each in quantity.estimates:
-            assert each.group
-            labels[id(each.group.point)] = {name: shorten(text) for name, text in each.labels.items()}
-            text = "-" if each.middle is None else quantity.text(each)
-            cells.setdefault(id(each.group.point), {})[quantity.name] = text
-    columns = [
-        name
-        for name in dict.fromkeys(name for row in labels.values() for name in row)
-        if name not in ("task", "site") or len({row[name] for row in labels.values()}) > 1
-    ]
-    rows = [labels[id(point)] | cells[id(point)] for point in first.points if id(point) in labels]
-    more = len(view.points) - len(first.points)
-    notes = [quantities.note_on(measures), *findings.warnings(view, names)]
-    notes += [f"For the other {counted(more, 'point')}, call `summary()`."] * bool(more)
-    table = {"header": [*columns, *by_metric], "rows": rows, "notes": notes}
+        for point in quantity.points:
+            assert point.group
+            key = id(point.group.point)
+            labels_by_point[key] = {name: shorten(text) for name, text in point.labels.items()}
+            cells_by_point.setdefault(key, {})[quantity.name] = "-" if point.middle is None else quantity.text(point)
+    keys = [id(point) for point in first.points if id(point) in labels_by_point]
+    rows = [labels_by_point[key] | cells_by_point[key] for key in keys]
+
+    labels = list(labels_by_point.values())
+    label_names = dict.fromkeys(name for row in labels for name in row)
+    header = [*_without_constant_task_or_site(label_names, labels), *(quantity.name for quantity in measures)]
+    notes = [quantities.note_on(measures), *findings.warnings(view, metrics)]
+    if other_points := len(view.points) - len(first.points):
+        notes.append(f"For the other {counted(other_points, 'point')}, call `summary()`.")
     return fill(
-        "notebook.html", name=view.plan.name, answer=findings.lead_sentences(view), **run_counts(view, live), **table
+        "notebook.html",
+        name=view.plan.name,
+        answer=findings.lead_sentences(view),
+        header=header,
+        rows=rows,
+        notes=notes,
+        **run_counts(view, live),
     )
 
 
 def listing(rows: Sequence[Row], fields: Sequence[str], notes: Sequence[str]) -> str:
-    """The first rows, with these fields or all. The task and the site are shown only where they differ."""
-    same = [name for name in ("task", "site") if len({row.get(name) for row in rows}) == 1]
-    wanted = [name for name in fields or (rows[0] if rows else ()) if name not in same]
-    first = [
-        {name: row[name] if name == "params" else _figure(row[name]) for name in wanted} for row in rows[:_MOST_ROWS]
-    ]
-    columns = {name: [shorten(spell(v), 200) for v in values] for name, values in formats.columns(first).items()}
-    cells = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    more = [f"These are the first {_MOST_ROWS} of {len(rows):,} rows."] * (len(rows) > _MOST_ROWS)
-    return fill("notebook.html", header=list(columns), rows=cells, notes=[*notes, *more] if rows else ["No rows."])
+    """The first rows, with these fields or all."""
+    if not rows:
+        return fill("notebook.html", header=[], rows=[], notes=["No rows."])
+    wanted = _without_constant_task_or_site(fields or rows[0], rows)
+    first_rows = [{name: _shown(row[name]) for name in wanted} for row in rows[:_MOST_ROWS]]
+    columns = formats.columns(first_rows)
+    cells = []
+    for values in zip(*columns.values(), strict=True):
+        cells.append({name: shorten(spell(value), 200) for name, value in zip(columns, values, strict=True)})
+    if len(rows) > _MOST_ROWS:
+        notes = [*notes, f"These are the first {_MOST_ROWS} of {len(rows):,} rows."]
+    return fill("notebook.html", header=list(columns), rows=cells, notes=notes)
 
 
-def _figure(value: Any) -> Any:
+def _without_constant_task_or_site(names: Iterable[str], rows: Sequence[Row]) -> list[str]:
+    constant = [name for name in ("task", "site") if len({row.get(name) for row in rows}) == 1]
+    return [name for name in names if name not in constant]
+
+
+def _shown(value: Any) -> Any:
     return readable(value) if isinstance(value, float) else value
 
 
-def _metrics(view: ResultsView) -> list[str]:
-    kinds = metric_info.metric_infos(view.plan)
+def _shown_metrics(view: ResultsView) -> list[str]:
+    """The first of the default metrics that are not tables."""
+    infos = metric_info.metric_infos(view.plan)
     names = dict.fromkeys(name for point in view.points for name in metric_info.headline(view.plan.settings_of(point)))
-    return [name for name in names if not kinds[name].by][:_MOST_METRICS]
+    return [name for name in names if not infos[name].by][:_MOST_METRICS]
+
+
+def _quantities(view: ResultsView, metrics: Sequence[str]) -> list[quantities.Quantity]:
+    if not metrics:
+        return []
+    by_metric: dict[str, list[samples.SampleGroup]] = {}
+    for group in grouping.groups(view, metrics):
+        by_metric.setdefault(group.metric, []).append(group)
+    return [quantities.measured(groups) for groups in by_metric.values()]

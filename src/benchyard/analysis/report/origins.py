@@ -14,68 +14,88 @@ from benchyard.text.hostlist import natural
 from benchyard.text.printable import plain
 from benchyard.text.units import counted, rounded
 
+# These keep the page small.
 _LONGEST_FILE = 30_000
 _MOST_FILES = 10
-_MOST_KINDS = 30
+_MOST_HOST_ROWS = 30
 
 
 def moment(seconds: float) -> str:
+    """Such as `2025-01-31 14:05 UTC`."""
     return timestamp(seconds)[:16].replace("T", " ") + " UTC"
 
 
 def _period(start: float, end: float) -> str:
     first = moment(start)
     last = moment(end)
-    return last if first == last else f"{first.removesuffix(' UTC')} to {last.removeprefix(first[:11])}"
+    if first == last:
+        return last
+    first_date, _, _ = first.partition(" ")
+    return f"{first.removesuffix(' UTC')} to {last.removeprefix(first_date + ' ')}"
 
 
 def facts(view: ResultsView) -> dict[str, str]:
+    """When and how the results were made, by heading. What is not known is left out."""
     last = view.journal_state.snapshots[-1]
-    ended = [run for point in view.points for run in view.outcomes(point) if run]
+    ended = view.ended_runs()
     times = [time for run in ended for time in (run.started, run.ended) if time]
-    found = {
+    commit = last.git_commit
+    if commit and last.git_dirty:
+        commit += ", with changes that were not committed"
+    texts = {
         "Measured": _period(min(times), max(times)) if times else None,
-        "Command": last.command and shlex.join(["benchyard", "run", *last.command]),
-        "Commit": last.git_commit and last.git_commit + ", with changes that were not committed" * bool(last.git_dirty),
+        "Command": shlex.join(["benchyard", "run", *last.command]) if last.command else None,
+        "Commit": commit,
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),
         "Images": ", ".join(dict.fromkeys(run.image for run in ended if run.image)),
         "Inputs": ", ".join(view.plan.inputs),
         "Tags": ", ".join(view.journal_state.tags),
         "Version": f"benchyard {last.version}",
     }
-    return {name: shorten(text, 2000) for name, text in found.items() if text}
+    return {heading: shorten(text, 2000) for heading, text in texts.items() if text}
 
 
 def hosts(view: ResultsView) -> list[dict[str, str]]:
-    """Hosts that are alike share a row."""
-    counts = Counter(host for point in view.points for run in view.outcomes(point) if run for host in run.hosts)
-    known = {each.get("hostname"): each for each in view.journal_state.hosts.values()} | view.journal_state.hosts
-    alike: dict[tuple[tuple[str, str], ...], list[str]] = {}
-    for host in sorted(counts, key=natural):
-        alike.setdefault(tuple(_described(known.get(host, {})).items()), []).append(host)
-    rows = [
-        {"Hosts": _named(names), **dict(description), "Runs": f"{sum(counts[name] for name in names):,}"}
-        for description, names in alike.items()
-    ]
-    if rest := [name for names in list(alike.values())[_MOST_KINDS:] for name in names]:
-        rows[_MOST_KINDS:] = [dict.fromkeys(rows[0], "") | {"Hosts": _named(rest)}]
-    return [{name: text for name, text in row.items() if any(other[name] for other in rows)} for row in rows]
+    """The rows of the table of hosts. Hosts that are alike share a row, and empty columns are left out."""
+    run_counts = Counter(host for run in view.ended_runs() for host in run.hosts)
+    # A run names its host either as the site does, or as the host names itself.
+    known = {facts.get("hostname"): facts for facts in view.journal_state.hosts.values()} | view.journal_state.hosts
+    by_description: dict[tuple[tuple[str, str], ...], list[str]] = {}
+    for host in sorted(run_counts, key=natural):
+        description = _description(known.get(host, {}))
+        by_description.setdefault(tuple(description.items()), []).append(host)
+    rows: list[dict[str, str]] = []
+    hosts_without_row = []
+    for cells, names in by_description.items():
+        if len(rows) < _MOST_HOST_ROWS:
+            run_count = sum(run_counts[name] for name in names)
+            rows.append({"Hosts": _listed(names), **dict(cells), "Runs": f"{run_count:,}"})
+        else:
+            hosts_without_row += names
+    if hosts_without_row:
+        rows.append(dict.fromkeys(rows[0], "") | {"Hosts": _listed(hosts_without_row)})
+    filled = {column for row in rows for column, text in row.items() if text}
+    return [{column: text for column, text in row.items() if column in filled} for row in rows]
 
 
-def _named(names: list[str]) -> str:
+def _listed(names: list[str]) -> str:
     return ", ".join(names) if len(names) < 9 else f"{', '.join(names[:6])} and {len(names) - 6:,} more"
 
 
-def _described(host: Mapping[str, Any]) -> dict[str, str]:
-    gpus = len(host.get("gpus") or ())
+def _description(host: Mapping[str, Any]) -> dict[str, str]:
+    cpus = counted(host["cpus"], "CPU") if host.get("cpus") else None
+    memory = rounded(host["memory_bytes"], "B") if host.get("memory_bytes") else None
+    gpu_models = " or ".join(host.get("gpu_models") or [host.get("gpu_vendor") or ""])
+    gpus = f"{len(host['gpus'])} {gpu_models}" if host.get("gpus") else None
+    kernel = f"kernel {host['kernel']}" if host.get("kernel") else None
     parts: dict[str, list[Any]] = {
-        "Processor": [host.get("cpu"), host.get("cpus") and counted(host["cpus"], "CPU"), host.get("architecture")],
+        "Processor": [host.get("cpu"), cpus, host.get("architecture")],
         "Governor": [host.get("governor")],
-        "Memory": [host.get("memory_bytes") and rounded(host["memory_bytes"], "B")],
-        "GPUs": [gpus and f"{gpus} {' or '.join(host.get('gpu_models') or [host.get('gpu_vendor') or ''])}"],
-        "System": [host.get("os"), host.get("kernel") and f"kernel {host['kernel']}"],
+        "Memory": [memory],
+        "GPUs": [gpus],
+        "System": [host.get("os"), kernel],
     }
-    return {name: ", ".join(filter(None, texts)) for name, texts in parts.items()}
+    return {column: ", ".join(filter(None, texts)) for column, texts in parts.items()}
 
 
 def files(view: ResultsView) -> dict[str, str]:

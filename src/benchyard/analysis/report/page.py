@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from benchyard.analysis.charts import choice, drawing, pictures, quantities
+from benchyard.analysis.charts import choice, dot_charts, drawing, pictures, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import ChartPoint, Quantity
 from benchyard.analysis.comparisons import compare_results
@@ -26,27 +26,31 @@ from benchyard.analysis.wording import comparison_notes, run_warnings
 from benchyard.errors import shorten
 from benchyard.model.plan import MEASURED
 
+# These keep the page quick to open.
 _MOST_CHARTS = 36
+_MOST_CHARTS_OF_A_TASK = 12
 _MOST_RATIOS = 40
 _MOST_FAILURE_GROUPS = 30
-_MOST_RUN_FIGURES = 600_000
+_MOST_RUN_FIGURES = 600_000  # in the table of runs
 _LOG_LINES = 15
 
 
-class _Parts:
-    """The charts and tables that the page's script shows. The page refers to each by its place here."""
+class _ScriptData:
+    """Collects the charts and tables that the page's script shows. The page refers to each by its place here."""
 
     def __init__(self) -> None:
         self.charts: list[dict[str, Any]] = []
         self.tables: list[list[tables.Column]] = []
 
-    def chart(self, figure: Figure) -> dict[str, Any]:
-        self.charts.append(spec := pictures.specification(figure.chart))
+    def add_chart(self, figure: Figure) -> dict[str, Any]:
+        """Returns what the template needs to place the chart."""
+        spec = pictures.specification(figure.chart)
         spec.pop("$schema", None)
+        self.charts.append(spec)
         wide = "facet" in spec or spec["width"] > 500
         return {"title": figure.title, "note": figure.note, "at": len(self.charts) - 1, "wide": wide}
 
-    def table(self, columns: list[tables.Column]) -> int:
+    def add_table(self, columns: list[tables.Column]) -> int:
         self.tables.append(columns)
         return len(self.tables) - 1
 
@@ -60,103 +64,152 @@ def report(
     live: bool = False,
 ) -> str:
     """The whole page. `live` says whether a controller is at work on these results."""
-    metrics = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
-    metric_info.check_metrics(view.plan, metrics)
-    chosen = None if where is None else Where(view.plan, where)
-    everything = view
-    view = grouping.narrowed(view, chosen)
-    parts = _Parts()
-    names = metrics or choice.charted(view)
-    listed = list(view.runs())
-    measures = _measures(view, list(dict.fromkeys([*names, *(() if metrics else MEASURED)])), chosen)
-    featured = {task: [each for each in some if each.name in names] for task, some in measures.items()}
-    kinds = metric_info.metric_infos(view.plan)
-    of_rows = chosen and any(kind.by in chosen.names for kind in kinds.values())
-    asked = baseline is not None or metrics or of_rows
-    against = compare_results.compare(everything, metrics, baseline, where=where) if asked else []
-    columns = list(dict.fromkeys([*names, *MEASURED]))[: max(2, _MOST_RUN_FIGURES // max(1, len(listed)))]
-    monitored = curves.gather(view, listed)
-    lanes = timeline.figure(view, listed, live)
-    failed = failures.groups(view)
+    asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
+    metric_info.check_metrics(view.plan, asked)
+    condition = None if where is None else Where(view.plan, where)
+    whole_view = view  # baselines may lie outside --where
+    view = grouping.narrowed(view, condition)
+
+    # Featured metrics get charts and tiles. Unless some were asked for, the tables add what is always measured.
+    featured_names = asked or choice.charted_metrics(view)
+    all_names = list(dict.fromkeys([*featured_names, *MEASURED]))
+    measures = _quantities_by_task(view, asked or all_names, condition)
+    featured = {task: _named(of_task, featured_names) for task, of_task in measures.items()}
+
+    # The short answer takes whole points, so it cannot follow a --where that picks rows of a table.
+    row_keys = {info.by for info in metric_info.metric_infos(view.plan).values()}
+    picks_rows = condition is not None and not row_keys.isdisjoint(condition.names)
+    comparisons = []
+    if baseline is not None or asked or picks_rows:
+        comparisons = compare_results.compare(whole_view, asked, baseline, where=where)
+    answer = findings.lead_sentences(view, asked) if baseline is None and not picks_rows else []
+
+    data = _ScriptData()
     page = {
         "name": view.plan.name,
         "where": where,
         "baseline": baseline,
         "made": origins.moment(time.time()),
         "points": len(view.points),
-        "legend": _legend([each for some in measures.values() for each in some]),
         **run_counts(view, live),
-        "answer": (baseline is None and not of_rows and findings.lead_sentences(view, metrics))
-        or (findings.against(against, baseline or "the best") if asked else []),
+        "answer": answer or findings.against_baseline(comparisons, baseline or "the best"),
         "tiles": findings.tiles(view, featured),
-        "findings": findings.warnings(view, names),
-        "method": [
-            *comparison_notes.geometric_means(against),
-            *comparison_notes.method(against),
-            *comparison_notes.caveats(against, everything),
-        ],
-        "ratios": [parts.chart(figure) for figure in _ratios(against)],
-        "comparisons": parts.table(tables.comparisons(against, baseline is not None)) if against else None,
-        "tasks": [_task(view, name, measures[name], featured[name], len(measures), parts) for name in measures],
-        "failures": [_failure(view, group) for group in failed[:_MOST_FAILURE_GROUPS]],
-        "more_failures": len(failed[_MOST_FAILURE_GROUPS:]),
-        "monitors": monitored,
-        "timeline": lanes and parts.chart(lanes),
-        "runs": parts.table(tables.runs(view, listed, columns, names)),
+        "findings": findings.warnings(view, featured_names),
+        **_comparison_section(comparisons, whole_view, baseline, data),
+        "tasks": [_task_section(view, task, measures[task], featured[task], len(measures), data) for task in measures],
+        "legend": _legend([quantity for of_task in measures.values() for quantity in of_task]),
+        **_failures_section(view),
+        **_runs_section(view, all_names, featured_names, live, data),
         "facts": origins.facts(view),
         "hosts": origins.hosts(view),
         "files": origins.files(view),
     }
-    data = {"charts": parts.charts, "tables": parts.tables, "runs": page["runs"], "monitors": monitored}
-    return fill("page.html", **page, **_assets(data))
+    for_script = {"charts": data.charts, "tables": data.tables, "runs": page["runs"], "monitors": page["monitors"]}
+    return fill("page.html", **page, **_assets(for_script))
 
 
-def _measures(view: ResultsView, names: Sequence[str], where: Where | None) -> dict[str, list[Quantity]]:
-    """Task by task."""
-    found: dict[int, dict[str, list[samples.SampleGroup]]] = {}
-    for group in grouping.groups(view, names, where):
-        found.setdefault(group.point.task, {}).setdefault(group.metric, []).append(group)
-    return {view.plan.tasks[at].name: list(map(quantities.measured, found[at].values())) for at in sorted(found)}
+def _quantities_by_task(view: ResultsView, metrics: Sequence[str], where: Where | None) -> dict[str, list[Quantity]]:
+    by_task: dict[int, dict[str, list[samples.SampleGroup]]] = {}
+    for group in grouping.groups(view, metrics, where):
+        by_task.setdefault(group.point.task, {}).setdefault(group.metric, []).append(group)
+    return {
+        view.plan.tasks[task].name: [quantities.measured(groups) for groups in by_task[task].values()]
+        for task in sorted(by_task)
+    }
+
+
+def _named(measures: Sequence[Quantity], names: Sequence[str]) -> list[Quantity]:
+    return [quantity for quantity in measures if quantity.name in names]
 
 
 def _legend(measures: Sequence[Quantity]) -> str:
     """What the figures in the tables of results are."""
     text = quantities.note_on(measures)
-    if any(each.name == "max_rss_bytes" and each.middles for each in measures):
+    if any(quantity.name == "max_rss_bytes" and quantity.middles for quantity in measures):
         return f"{text} {run_warnings.PEAK_MEMORY_NOTE}"
     return text
 
 
-def _task(
-    view: ResultsView, name: str, measures: list[Quantity], featured: list[Quantity], tasks: int, parts: _Parts
+def _task_section(
+    view: ResultsView, name: str, measures: list[Quantity], featured: list[Quantity], task_count: int, data: _ScriptData
 ) -> dict[str, Any]:
-    most = min(max(1, _MOST_CHARTS // tasks), 12, _MOST_CHARTS - len(parts.charts))
-    figures = list(itertools.islice(choice.figures(view, featured), max(0, most) + 1))
-    keys = sorted({each.key for each in measures if each.middles}, key=lambda key: key or "~")
+    fair_share = max(1, _MOST_CHARTS // task_count)
+    room = max(0, min(fair_share, _MOST_CHARTS_OF_A_TASK, _MOST_CHARTS - len(data.charts)))
+    figures = list(itertools.islice(choice.figures(view, featured), room + 1))
+    charts = [data.add_chart(figure) for figure in figures[:room]]
+    # Metrics that are tables with the same key share a table. That of the other metrics comes last.
+    row_keys = {quantity.row_key for quantity in measures if quantity.middles}
+    table_numbers = []
+    for row_key in sorted(row_keys, key=lambda row_key: row_key or "~"):
+        of_table = [quantity for quantity in measures if quantity.row_key == row_key]
+        table_numbers.append(data.add_table(tables.points(view, of_table)))
+    return {"name": name, "charts": charts, "cut": len(figures) > room, "tables": table_numbers}
+
+
+def _comparison_section(
+    comparisons: Sequence[Comparison], view: ResultsView, baseline: str | None, data: _ScriptData
+) -> dict[str, Any]:
     return {
-        "name": name,
-        "charts": [parts.chart(figure) for figure in figures[: max(0, most)]],
-        "cut": len(figures) > max(0, most),
-        "tables": [parts.table(tables.points(view, [each for each in measures if each.key == key])) for key in keys],
+        "method": [
+            *comparison_notes.geometric_means(comparisons),
+            *comparison_notes.method(comparisons),
+            *comparison_notes.caveats(comparisons, view),
+        ],
+        "ratios": [data.add_chart(figure) for figure in _ratios(comparisons)],
+        "comparisons": data.add_table(tables.comparisons(comparisons, baseline is not None)) if comparisons else None,
     }
 
 
-def _ratios(found: Sequence[Comparison]) -> Iterable[Figure]:
-    for metric in dict.fromkeys(each.group.metric for each in found):
-        known = [each for each in found if each.group.metric == metric and each.ratio]
-        largest = {id(each) for each in sorted(known, key=lambda each: -abs(each.worse_by))[:_MOST_RATIOS]}
-        if drawn := [each for each in known if id(each) in largest]:
-            points = [
-                ChartPoint(quantities.labels_of(c.group), c.ratio, c.ratio_low, c.ratio_high, bound=c.bound)
-                for c in drawn
-            ]
-            note = "The intervals all hold together, 95 times in 100."
-            note += f" These are the {len(drawn)} largest changes of {len(known):,}." * (len(drawn) < len(known))
-            note += " A dot alone has no interval." * any(each.ratio_low is None for each in drawn)
-            chart = drawing.ratios(Quantity(metric, points), [each.verdict for each in drawn])
-            sides = [side for each in drawn for side in (each.group, each.base) if side]
-            chart = drawing.captioned(chart, failures=quantities.failures_note(sides))
-            yield Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
+def _ratios(comparisons: Sequence[Comparison]) -> Iterable[Figure]:
+    """A figure for each metric that has ratios."""
+    for metric in dict.fromkeys(comparison.group.metric for comparison in comparisons):
+        with_ratio = [
+            comparison for comparison in comparisons if comparison.group.metric == metric and comparison.ratio
+        ]
+        if with_ratio:
+            yield _ratio_figure(metric, with_ratio)
+
+
+def _ratio_figure(metric: str, comparisons: Sequence[Comparison]) -> Figure:
+    by_size = sorted(comparisons, key=lambda comparison: -abs(comparison.worse_by))
+    largest = set(map(id, by_size[:_MOST_RATIOS]))
+    drawn = [comparison for comparison in comparisons if id(comparison) in largest]
+    points = list(map(_ratio_point, drawn))
+    note = "The intervals all hold together, 95 times in 100."
+    if len(drawn) < len(comparisons):
+        note += f" These are the {len(drawn)} largest changes of {len(comparisons):,}."
+    if any(point.low is None for point in points):
+        note += " A dot alone has no interval."
+    chart = dot_charts.ratios(Quantity(metric, points), [comparison.verdict for comparison in drawn])
+    sides = [side for comparison in drawn for side in comparison.match.sides]
+    chart = drawing.captioned(chart, failures=quantities.failures_note(sides))
+    return Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)
+
+
+def _ratio_point(comparison: Comparison) -> ChartPoint:
+    labels = quantities.labels_of(comparison.group)
+    return ChartPoint(labels, comparison.ratio, comparison.ratio_low, comparison.ratio_high, bound=comparison.bound)
+
+
+def _runs_section(
+    view: ResultsView, metrics: Sequence[str], featured: Sequence[str], live: bool, data: _ScriptData
+) -> dict[str, Any]:
+    listed = list(view.runs())
+    most_metrics = max(2, _MOST_RUN_FIGURES // max(1, len(listed)))
+    runs_on_hosts = timeline.figure(view, listed, live)
+    return {
+        "monitors": curves.gather(view, listed),
+        "timeline": data.add_chart(runs_on_hosts) if runs_on_hosts else None,
+        "runs": data.add_table(tables.runs(view, listed, metrics[:most_metrics], featured)),
+    }
+
+
+def _failures_section(view: ResultsView) -> dict[str, Any]:
+    groups = failures.groups(view)
+    return {
+        "failures": [_failure(view, group) for group in groups[:_MOST_FAILURE_GROUPS]],
+        "more_failures": len(groups[_MOST_FAILURE_GROUPS:]),
+    }
 
 
 def _failure(view: ResultsView, group: failures.FailureGroup) -> dict[str, Any]:
@@ -168,13 +221,13 @@ def _failure(view: ResultsView, group: failures.FailureGroup) -> dict[str, Any]:
         "count": len(group.rows),
         "names": [shorten(name, 200) for name in group.names[:6]],
         "host": next(iter(hosts)) if len(hosts) == 1 and len(view.journal_state.hosts) > 1 else None,
-        "log": path and path.name,
+        "log": path.name if path else None,
         "lines": lines,
     }
 
 
 def _assets(data: dict[str, Any]) -> dict[str, Any]:
-    """The data is packed, which also keeps all of its text from the HTML parser."""
+    """The page's data, style and scripts. The data is compressed, which also hides its text from the HTML parser."""
     import vl_convert
 
     own = resources.files(__package__)

@@ -16,12 +16,14 @@ from benchyard.text.units import counted
 _OPTION = re.compile(
     r"`((?:better|compare|inputs|precision|max|repeat|resources|slots|source|summary|tune|warmup)\b[^`]*)`"
 )
-_ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
+_STATUS_ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 
 
 def _with_code(text: str) -> Markup:
+    """The text as HTML, with our options set as code."""
     pieces = _OPTION.split(printable(text))
-    return Markup().join(Markup("<code>{}</code>").format(each) if at % 2 else each for at, each in enumerate(pieces))
+    pieces[1::2] = [Markup("<code>{}</code>").format(option) for option in pieces[1::2]]
+    return Markup().join(pieces)
 
 
 @functools.cache
@@ -45,7 +47,7 @@ def fill(template: str, /, **values: Any) -> str:
 def run_counts(view: ResultsView, live: bool) -> dict[str, Any]:
     """The runs in each state that occurs, by task and in all, and what to say if some have not ended."""
     by_task = view.counts()
-    totals = {status: sum(counts[status] for counts in by_task.values()) for status in _ORDER}
+    totals = {status: sum(counts[status] for counts in by_task.values()) for status in _STATUS_ORDER}
     total = sum(totals.values())
     open_runs = sum(totals[status] for status in ("cancelled", "running", "pending"))
     state = "Still running" if live else "Not finished"
