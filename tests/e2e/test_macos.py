@@ -12,7 +12,7 @@ from support import bench as benches
 from support.bench import CHECKOUT, finish, kill, wait_for
 
 from benchyard.agent.system import processes
-from benchyard.transport.relay import Relay
+from benchyard.transport.carrier import spawn
 
 WITHOUT_LINUX = CHECKOUT / "tests/support/without_linux.py"
 
@@ -84,8 +84,8 @@ def test_a_process_is_born_at_the_same_time_in_every_zone(monkeypatch):
 
 def test_more_hosts_are_reached_than_the_first_limit_on_descriptors_allows(bench):
     async def main():
-        relays = [await Relay.spawn(["cat"], "here") for _ in range(room)]
-        await asyncio.gather(*(relay.close() for relay in relays))
+        carriers = [await spawn(["cat"], "here") for _ in range(room)]
+        await asyncio.gather(*(carrier.close() for carrier in carriers))
 
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     room = 32

@@ -18,7 +18,7 @@ import benchyard
 from benchyard.agent.files import archives, checksums
 from benchyard.agent.files.file_copy import Entry
 from benchyard.agent.protocol import requests
-from benchyard.agent.relay.connection import Connection
+from benchyard.agent.relay.connection import ControllerConnection
 from benchyard.agent.relay.host_lease import HostLease
 from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
@@ -241,7 +241,7 @@ def test_results_that_anyone_can_change_get_a_warning_here_and_no_batch_job(benc
 def test_a_batch_lease_takes_over_no_folder_that_was_made_for_it(bench, mode, owner):
     folder = made(bench.folder / "work/leases/id", mode, owner)
     with pytest.raises(ValueError, match="only you can write to"):
-        QueueFolders(Connection()).open("id", str(bench.folder), b"code")
+        QueueFolders(ControllerConnection()).open("id", str(bench.folder), b"code")
     assert os.listdir(folder) == []
 
 

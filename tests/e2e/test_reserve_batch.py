@@ -14,6 +14,7 @@ from support.bench import BENCHYARD, kill, wait_for
 from support.fake_lsf import FakeLsf
 
 import benchyard
+from benchyard.agent.protocol import requests
 from benchyard.agent.system import processes
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
@@ -42,9 +43,9 @@ def test_a_tunnel_carries_a_large_copy_and_hides_the_job_that_we_run_in(bench, m
 
     async def work(front):
         node = await tunnel.connect(front, ["env", "-u", "HOME", "WHERE=node"], "node", None)
-        seen = (await node.ask("front", function="login", arguments={}))["environment"]
+        seen = (await node.ask(requests.login))["environment"]
         assert seen["WHERE"] == "node" and "SLURM_CONF" in seen and "SLURM_NTASKS" not in seen
-        here, there = transfer.here, transfer.there(node)
+        here, there = transfer.HERE, transfer.there(node)
         for source, top, target, place in ((here, "big", there, "sent"), (there, "sent", here, "back")):
             await transfer.copy(source, top, await transfer.listing(source, top), target, place, None)
         await node.close()
@@ -62,7 +63,7 @@ def test_a_tunnel_finds_a_launcher_that_only_a_login_shell_has_on_its_path(bench
 
     async def work(front):
         node = await tunnel.connect(front, ["env", "-uA", "sh", "-c", 'exec blaunch "$@"', "sh"], "node", None)
-        assert (await node.ask("front", function="login", arguments={}))["environment"]["LAUNCHED"] == "yes"
+        assert (await node.ask(requests.login))["environment"]["LAUNCHED"] == "yes"
         await node.close()
 
     on_front(work)
@@ -72,14 +73,14 @@ def test_a_tunnel_drops_when_either_end_goes(bench):
     async def work(front):
         first, second = [await tunnel.connect(front, [], name, None) for name in ("node1", "node2")]
         with pytest.raises(ConnectionLostError, match="node1: the connection ended"):
-            await first.ask(
-                "commands", method="start", arguments={"number": 0, "command": "kill $PPID", "timeout_s": 9}
-            )
-            assert await first.inbox.get() is None
-            await first.ask("time")
-        assert await second.ask("time")
+            await first.ask(requests.start_command, number=0, command="kill $PPID", timeout_s=9)
+            await first.next_notice()
+        with pytest.raises(ConnectionLostError, match="node1: the connection ended"):
+            await first.ask(requests.time)
+        assert await second.ask(requests.time)
         await front.close()
-        assert await second.inbox.get() is None and "node2: the front end is lost" in str(second.dropped())
+        with pytest.raises(ConnectionLostError, match="node2: the front end is lost"):
+            await second.next_notice()
         await asyncio.gather(first.close(), second.close())
 
     on_front(work)

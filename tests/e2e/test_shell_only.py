@@ -9,10 +9,13 @@ import pytest
 from support.bench import most_at_once, wait_for
 from support.conformance import Place, Promises
 
+from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
 from benchyard.providers import local
-from benchyard.transport import transfer, tunnel
-from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
+from benchyard.runtime.connect import ready_for_requests
+from benchyard.transport import boot, transfer, tunnel
+from benchyard.transport.carrier import spawn
+from benchyard.transport.relay import ConnectionLostError, RemoteError
 
 SITE = "sites: {here: {provider: local, python: none, root: area, slots: 2}}\n"
 POSIX = (
@@ -65,10 +68,10 @@ def copy(*ways, words=("sh",)):
     """Each way is a folder, and whether it goes to the host or comes from there, and the place for it."""
 
     async def go():
-        relay = await Relay.bare(await Relay.spawn(words, "host"), "host")
+        relay = await ready_for_requests(await boot.without_python(await spawn(words, "host")))
         try:
             for top, direction, place in ways:
-                source, target = (transfer.here, transfer.there(relay))[:: 1 if direction == "to" else -1]
+                source, target = (transfer.HERE, transfer.there(relay))[:: 1 if direction == "to" else -1]
                 await transfer.copy(source, top, await transfer.listing(source, top), target, place, None)
         finally:
             await relay.close()
@@ -127,9 +130,10 @@ def test_ranks_on_one_host_have_their_own_variables_and_logs(place, bench):
 def test_a_tunnel_falls_back_to_the_shell(bench):
     async def python():
         front = await local.connect(Target("local", "front"))
-        relay = await tunnel.connect(front, ["env"], "pod", str(bench.folder / "no-python"), or_bare=True)
+        shell = await tunnel.connect(front, ["env"], "pod", str(bench.folder / "no-python"), or_bare=True)
+        relay = await ready_for_requests(shell)
         try:
-            return (await relay.ask("facts", secrets={}, engines=[]))["python"]
+            return (await relay.ask(requests.facts, secrets={}, engines=[]))["python"]
         finally:
             await relay.close()
             await front.close()

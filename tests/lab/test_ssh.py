@@ -16,7 +16,7 @@ from support.lab import known_load
 from support.lab.labs import SCRIPTS, install
 
 import benchyard
-from benchyard.transport.relay import shipped
+from benchyard.transport.agent_program import shipped
 
 WAIT = "touch /tmp/waiting-$TOKEN; until [ -e /srv/shared/go-$TOKEN ]; do sleep 0.05; done"
 

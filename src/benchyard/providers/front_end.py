@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from benchyard.agent.protocol import requests
 from benchyard.errors import SiteError
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
@@ -67,13 +68,14 @@ class FrontEnd:
 
     @classmethod
     async def open(cls, relay: Relay, host: str) -> "FrontEnd":
-        return cls(relay, host, **await relay.ask("front", function="login", arguments={}))
+        login = await relay.ask(requests.login)
+        return cls(relay, host, login["user"], login["environment"])
 
     async def execute(self, command: Command) -> CommandResult:
         """Raises SiteError if there is no such program."""
         try:
-            reply = await self._call(
-                "execute",
+            reply = await self.relay.ask(
+                requests.execute,
                 argv=command.argv,
                 stdin=command.stdin,
                 env=command.env,
@@ -83,7 +85,7 @@ class FrontEnd:
         except RemoteError as error:
             advice = "If the scheduler's commands are on another machine, name it as the site's `login`."
             raise SiteError(f"{self.host}: {error}. {advice}") from None
-        return CommandResult(*reply)
+        return CommandResult(reply["code"], reply["stdout"], reply["stderr"])
 
     async def run(
         self,
@@ -109,13 +111,9 @@ class FrontEnd:
 
     async def read(self, paths: Collection[str], most_bytes: int = 1 << 20) -> dict[str, str]:
         """The ends of those of these files that exist."""
-        found: dict[str, str] = await self._call("read", paths=list(paths), most_bytes=most_bytes)
-        return found
+        return await self.relay.ask(requests.read_tails, paths=list(paths), most_bytes=most_bytes)
 
     async def fetch(self, url: str, timeout_s: float = _TIMEOUT_S) -> tuple[int, str]:
         """A GET from there: the status and the body, or 0 and the reason why there was no answer."""
-        status, body = await self._call("fetch", url=url, limit_s=timeout_s)
+        status, body = await self.relay.ask(requests.fetch, url=url, limit_s=timeout_s)
         return status, body
-
-    async def _call(self, function: str, **arguments: Any) -> Any:
-        return await self.relay.ask("front", function=function, arguments=arguments)

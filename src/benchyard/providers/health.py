@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from benchyard.agent.protocol import requests
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.model.site import ON_DEMAND_HOST
@@ -69,14 +70,14 @@ async def examine(
     need_room: bool = True,
 ) -> None:
     """Fill in the facts, and raise SiteError if the host is unusable. An empty engine stands for any."""
-    facts = checkup.facts = await relay.ask("facts", secrets=secrets, engines=engines)
+    facts = checkup.facts = await relay.ask(requests.facts, secrets=secrets, engines=engines)
     asked = time.time()
-    facts["clock_offset_s"] = await relay.ask("time") - (asked + time.time()) / 2
+    facts["clock_offset_s"] = await relay.ask(requests.time) - (asked + time.time()) / 2
     if not target.in_place:
         try:
             # A pod has no other users, and Kubernetes opens its volumes to all.
             alone = target.provider == ON_DEMAND_HOST
-            facts.update(await relay.ask("area", root=target.root, need_room=need_room, alone=alone))
+            facts.update(await relay.ask(requests.area, root=target.root, need_room=need_room, alone=alone))
         except RemoteError as error:
             raise unusable(target, error) from None
 

@@ -8,7 +8,10 @@ from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.model.site import Site
 from benchyard.providers.provider import Provider
-from benchyard.transport.relay import BARE, Relay, python_arguments
+from benchyard.transport import boot
+from benchyard.transport.agent_program import python_arguments
+from benchyard.transport.carrier import spawn
+from benchyard.transport.relay import BARE, Relay
 
 
 class Local(Provider):
@@ -34,7 +37,7 @@ async def connect(target: Target) -> Relay:
     python = "sh" if target.python == BARE else target.python or sys.executable
     try:
         if target.python == BARE:  # with no setsid, the runs are in the shell's group
-            return await Relay.bare(await Relay.spawn(["sh"], target.host, spare_group=True), target.host)
-        return await Relay.start([python, *python_arguments()], target.host)
+            return await boot.without_python(await spawn(["sh"], target.host, spare_group=True))
+        return await boot.start_relay(await spawn([python, *python_arguments()], target.host))
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start {python}: {error.strerror}. Check the site's `python`.") from None

@@ -16,6 +16,8 @@ from benchyard.model.site import SettingError, Site, SiteKind, SiteSettings
 from benchyard.providers.provider import Provider
 from benchyard.providers.settings import LOST_AFTER, SSH_OPTIONS
 from benchyard.text import hostlist
+from benchyard.transport import boot
+from benchyard.transport.carrier import spawn
 from benchyard.transport.python_start import BROKEN_PYTHON, NO_PYTHON, PYTHON_REMEDIES, first_line
 from benchyard.transport.relay import BARE, ConnectionLostError, LoginError, Relay
 
@@ -146,11 +148,10 @@ async def _connect(target: Target, timeout_s: int) -> Relay:
     try:
         async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
             async with asyncio.timeout(limit_s):
+                carrier = await spawn(argv, target.host, folder=_folder(target), environment=environment)
                 if target.python == BARE:
-                    carrier = await Relay.spawn(argv, target.host, cwd=_folder(target), env=environment)
-                    return await Relay.bare(carrier, target.host)
-                line = first_line(target.python)
-                return await Relay.start(argv, target.host, line, cwd=_folder(target), env=environment)
+                    return await boot.without_python(carrier)
+                return await boot.start_relay(carrier, first_line(target.python))
     except TimeoutError:
         raise _explained(target, f"it did not answer within {limit_s} seconds") from None
     except OSError as error:

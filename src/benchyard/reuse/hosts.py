@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from benchyard.agent.protocol import requests
 from benchyard.campaign.planner import Planner
 from benchyard.errors import SiteError, shorten
 from benchyard.model.plan import Plan, digest
@@ -215,7 +216,10 @@ async def _ask(target: Target, question: _Question) -> dict[str, Any] | None:
             relay = await health.connect(target)
             try:
                 answer: dict[str, Any] = await relay.ask(
-                    "programs", names=names, search_paths=sorted(question.search_paths), images=sorted(question.images)
+                    requests.programs,
+                    names=names,
+                    search_paths=sorted(question.search_paths),
+                    images=sorted(question.images),
                 )
             finally:
                 await relay.close()

@@ -24,10 +24,10 @@ class Judging:
 
     def __init__(self, is_stopping: Callable[[], bool]) -> None:
         self._is_stopping = is_stopping
-        self._grace_s = _GRACE_S
-        self._slow_rules: set[str] = set()
+        self._grace_left_s = _GRACE_S
+        self._slow_rules: set[str] = set()  # the versions of those that were slow the last time
         # The limit on a pattern counts the whole process's CPU time, so two at once would shorten each other's.
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
 
     async def verdict(self, judge: Callable[[], Ended], attempt: Ended, rules: str, large: bool) -> Ended:
         """What `judge` returns for the attempt, unless the campaign stops first. `rules` is their version."""
@@ -37,21 +37,23 @@ class Judging:
                     return self._timed(judge, rules)
             except patterns.OverBudgetError:
                 self._slow_rules.add(rules)
-        async with self._turn:
-            return await self._in_thread(lambda: self._timed(judge, rules)) or _not_judged(attempt)
+        async with self._one_at_a_time:
+            judged = await self._in_thread(lambda: self._timed(judge, rules))
+        return judged or _not_judged(attempt)
 
     def _timed(self, judge: Callable[[], Ended], rules: str) -> Ended:
         """The last attempt under the same rules says whether the next is likely to be quick."""
-        began_s = time.thread_time()
+        began_at = time.thread_time()
         outcome = judge()
-        if time.thread_time() - began_s > _QUICK_S:
+        if time.thread_time() - began_at > _QUICK_S:
             self._slow_rules.add(rules)
         else:
             self._slow_rules.discard(rules)
         return outcome
 
     async def _in_thread(self, judge: Callable[[], Ended]) -> Ended | None:
-        if self._grace_s <= 0:
+        """None if the campaign is stopping, and the time allowed for that has run out."""
+        if self._grace_left_s <= 0:
             return None
         budget = patterns.Budget(math.inf)
         result: concurrent.futures.Future[Ended] = concurrent.futures.Future()
@@ -69,14 +71,14 @@ class Judging:
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         awaited = asyncio.wrap_future(result)
         clock = asyncio.get_running_loop().time
-        while not awaited.done() and self._grace_s > 0:
-            began_s = clock()
+        while not awaited.done() and self._grace_left_s > 0:
+            began_at = clock()
             await asyncio.wait([awaited], timeout=_POLL_S)
             if self._is_stopping():
-                self._grace_s -= clock() - began_s
+                self._grace_left_s -= clock() - began_at
         if awaited.done():
             return awaited.result()
-        budget.left_s = 0
+        budget.left_s = 0  # so that the thread gives up at its next pattern
         awaited.cancel()
         return None
 

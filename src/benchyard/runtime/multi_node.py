@@ -42,31 +42,13 @@ class MultiNodeAttempt:
         self.ended.setdefault(lease, event)
         return self._barrier.note_ended(lease, event.cause)
 
-    def word(self) -> str | None:  # TEMPORARY
-        return self._barrier.order["do"] if self._barrier.order else None
-
-    def hear(self, lease: str, report: Any) -> None:  # TEMPORARY
-        if report.kind == "ended":
-            self.note(lease, report)
-        else:
-            self.note(lease, (HostReady if report.kind == "ready" else HostRan)(report.id, report.n, report.failed))
-
-    def outcome(self, hosts: Mapping[str, str]) -> Any:
+    def outcome(self, hosts: Mapping[str, str]) -> AttemptEnded:
         """Once it is `over`. `hosts` has the host of each lease."""
         leases = self.attempt.leases
         return merge([self.ended[lease] for lease in leases], [hosts[lease] for lease in leases])
 
 
-def merge(parts: Sequence[Any], hosts: Sequence[str]) -> Any:  # TEMPORARY
-    from msgspec.structs import asdict
-
-    from benchyard.runtime.outcomes import AgentEvent
-
-    merged = _merge(parts, hosts)
-    return merged if isinstance(parts[0], AttemptEnded) else AgentEvent("ended", **asdict(merged))
-
-
-def _merge(parts: Sequence[AttemptEnded], hosts: Sequence[str]) -> AttemptEnded:
+def merge(parts: Sequence[AttemptEnded], hosts: Sequence[str]) -> AttemptEnded:
     """One end from those of an attempt's hosts, in rank order. Their `stopped` times must be on one clock."""
     first = parts[0]
     warnings = []

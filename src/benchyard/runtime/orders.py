@@ -67,10 +67,6 @@ class Orders:
             warmup_attempt = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
             order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1))
             order["warmups"] = send.warmups
-        if order.get("needs_port"):  # TEMPORARY
-            order["port"] = 0
-        if "secret_names" in order:  # TEMPORARY
-            cast(Any, order)["secrets"] = order["secret_names"]
         return order
 
     def _task_settings(self, send: Send) -> TaskSettings:
@@ -120,7 +116,7 @@ class Orders:
         folders = {}
         for index in point.needs:
             need = self._plan.needs[index]
-            results = [self._journal_state.of(run_id).result for run_id in self._plan.needed_ids(need)]
+            results = [self._journal_state.result(run_id) for run_id in self._plan.needed_ids(need)]
             passed = [result for result in results if result and result.status == "passed"]
             folders[self._plan.tasks[need.task].name] = [result.dir for result in passed if result.dir]
         return folders

@@ -1,59 +1,88 @@
 """--rehearse: a small plan that goes through everything but the measured commands."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
 from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
 from benchyard.model.plan import Plan, Point, Resources, RunSettings, digest
-from benchyard.runtime.orders import Orders
+from benchyard.model.site import SiteKind
+from benchyard.runtime.orders import Orders, TaskSettings
 from benchyard.store.state import JournalState
 
-_SHARED = ("container", "host_setup", "activate", "venv", "tune")
+# Points that agree in these keys are prepared alike.
+_PREPARATION_KEYS = ("container", "host_setup", "activate", "venv", "tune")
+_KEYS_OF_THE_RUN_ITSELF = ("setup", "teardown", "launch")
+_NEEDED_FOLDER_PLACEHOLDER = "\\x00needs."  # how one begins, in the `repr` of a setting
+
+
+class Origin(NamedTuple):
+    """What a point of a rehearsal stands for."""
+
+    point: int  # its position in the campaign's own plan
+    only_prepares: bool  # `setup`, `teardown` and `launch` are left out
 
 
 class Rehearsal:
-    """One point stands for all that are prepared alike. On a site of several hosts, a second prepares every host."""
+    """Makes the plan of a rehearsal.
+
+    One point stands for all that are prepared alike. On a site of several hosts, a second prepares every host.
+    """
 
     def __init__(self, planner: Planner, plan: Plan, points: Iterable[int]) -> None:
         self.plan = Plan(plan.name, plan.seed, plan.tasks, inputs=plan.inputs)
         self.planner = planner
-        self.origins: list[tuple[int, bool]] = []
+        self.origins: list[Origin] = []  # of each of its points
         seen = set()
         for index in points:
             point = plan.points[index]
             run_settings = plan.settings_of(point)
-            order = planner.order(index, point.run_id(1), 1, 1)
-            likeness = repr(
-                [point.task, point.site, run_settings.inputs, run_settings.resources, *map(order.get, _SHARED)]
-            )
-            if likeness in seen:
-                continue
-            seen.add(likeness)
-            kept = {name: getattr(run_settings, name) for name in ("resources", "inputs", "secrets", "engine", "tune")}
-            bare = RunSettings(**kept)
-            self._add(index, point, bare, whole=not point.needs)
-            if run_settings.resources.nodes and planner.sites[point.site].host_count > run_settings.resources.nodes:
-                self._add(index, point, msgspec.structs.replace(bare, resources=Resources(nodes=0)), whole=False)
+            settings = planner.order(index, point.run_id(1), 1, 1)
+            preparation = [settings.get(key) for key in _PREPARATION_KEYS]
+            likeness = repr([point.task, point.site, run_settings.inputs, run_settings.resources, preparation])
+            if likeness not in seen:
+                seen.add(likeness)
+                self._rehearse(index, point, run_settings)
 
-    def _add(self, index: int, point: Point, run_settings: RunSettings, whole: bool) -> None:
+    def _rehearse(self, index: int, point: Point, run_settings: RunSettings) -> None:
+        once = RunSettings(
+            resources=run_settings.resources,
+            inputs=run_settings.inputs,
+            secrets=run_settings.secrets,
+            engine=run_settings.engine,
+            tune=run_settings.tune,
+        )
+        self._add(point, once, Origin(index, only_prepares=bool(point.needs)))
+        site = self.planner.sites[point.site]
+        if site.kind is SiteKind.HOSTS and 0 < run_settings.resources.nodes < site.host_count:
+            on_every_host = msgspec.structs.replace(once, resources=Resources(nodes=0))
+            self._add(point, on_every_host, Origin(index, only_prepares=True))
+
+    def _add(self, point: Point, run_settings: RunSettings, origin: Origin) -> None:
         name = digest(f"rehearsal {len(self.origins)} of {point.digest}".encode())
         self.plan.points.append(Point(point.task, point.site, point.values, name, len(self.plan.run_settings)))
         self.plan.run_settings.append(run_settings)
-        self.origins.append((index, whole))
+        self.origins.append(origin)
 
 
 class RehearsalOrders(Orders):
+    """Makes the orders of a rehearsal, from the settings of the points that its own stand for."""
+
     def __init__(self, rehearsal: Rehearsal, journal_state: JournalState) -> None:
         super().__init__(rehearsal.planner, rehearsal.plan, journal_state)
         self._origins = rehearsal.origins
 
-    def _task_settings(self, send: Send) -> dict[str, Any]:
+    def _task_settings(self, send: Send) -> TaskSettings:
         """Nothing was built, so whatever may rest on a needed folder is left out."""
-        index, whole = self._origins[send.point]
-        order = self._planner.order(index, send.attempt.id, send.repeat, send.attempt_number)
-        left_out = ("checkpoint",) if whole else ("checkpoint", "setup", "teardown", "launch")
-        kept = {key: value for key, value in order.items() if key not in left_out and "\\x00needs." not in repr(value)}
-        return {"run": ["true"], **kept, "rehearse": True}
+        origin = self._origins[send.point]
+        settings = self._planner.order(origin.point, send.attempt.id, send.repeat, send.attempt_number)
+        left_out = {"checkpoint"}
+        if origin.only_prepares:
+            left_out.update(_KEYS_OF_THE_RUN_ITSELF)
+        kept: TaskSettings = {"run": ["true"], "rehearse": True}
+        for key, value in settings.items():
+            if key not in left_out and _NEEDED_FOLDER_PLACEHOLDER not in repr(value):
+                kept[key] = value
+        return kept

@@ -9,22 +9,25 @@ from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+# Functions for the thread that waits in `call` to run meanwhile. None ends its wait.
+_Callbacks = queue.SimpleQueue[Callable[[], None] | None]
 
-_CLEAN_UP_S = 15
-# What the thread that waits in `call` is to do meanwhile. None lets it go.
-_errands: contextvars.ContextVar["queue.SimpleQueue[Callable[[], None] | None]"] = contextvars.ContextVar("errands")
+_CLEAN_UP_S = 15  # how long cancelled work may take to end
+_callbacks: contextvars.ContextVar[_Callbacks] = contextvars.ContextVar("callbacks")
 
 
 class LoopThread:
+    """Runs coroutines for code that is not asynchronous."""
+
     def __init__(self) -> None:
         self.closed = False
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
-        self._stand_in = concurrent.futures.ThreadPoolExecutor(1)
-        self._thread = threading.Thread(target=self._serve, name="benchyard", daemon=True)
+        self._callback_thread = concurrent.futures.ThreadPoolExecutor(1)  # for work that no caller waits for
+        self._thread = threading.Thread(target=self._run_loop, name="benchyard", daemon=True)
         self._thread.start()
 
-    def _serve(self) -> None:
+    def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(self._stop.wait())
 
@@ -33,24 +36,24 @@ class LoopThread:
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """On Ctrl-C the work is cancelled, and has cleaned up by the time that KeyboardInterrupt goes on."""
-        errands: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        over = threading.Event()
+        callbacks = _Callbacks()
+        has_ended = threading.Event()
 
-        async def watched() -> T:
-            _errands.set(errands)
+        async def work_with_callbacks() -> T:
+            _callbacks.set(callbacks)
             try:
                 return await work
             finally:
-                over.set()
-                errands.put(None)
+                has_ended.set()
+                callbacks.put(None)
 
-        future = self.start(watched())
+        future = self.start(work_with_callbacks())
         try:
-            while errand := errands.get():
-                errand()
+            while callback := callbacks.get():
+                callback()
         except BaseException:
             future.cancel()
-            over.wait(_CLEAN_UP_S)
+            has_ended.wait(_CLEAN_UP_S)
             raise
         return future.result()
 
@@ -59,16 +62,17 @@ class LoopThread:
 
         For work that nobody waits for, one further thread runs such functions in turn.
         """
-        if not (errands := _errands.get(None)):
-            await self._loop.run_in_executor(self._stand_in, function)
+        callbacks = _callbacks.get(None)
+        if callbacks is None:
+            await self._loop.run_in_executor(self._callback_thread, function)
             return
         done = asyncio.Event()
 
-        def errand() -> None:
+        def callback() -> None:
             function()
             self._loop.call_soon_threadsafe(done.set)
 
-        errands.put(errand)
+        callbacks.put(callback)
         await done.wait()
 
     def close(self) -> None:
@@ -76,4 +80,4 @@ class LoopThread:
         self.closed = True
         self._loop.call_soon_threadsafe(self._stop.set)
         self._thread.join()
-        self._stand_in.shutdown(cancel_futures=True)
+        self._callback_thread.shutdown(cancel_futures=True)

@@ -2,7 +2,7 @@
 
 import shlex
 
-from benchyard.transport.relay import python_arguments
+from benchyard.transport.agent_program import python_arguments
 
 _TOO_OLD = 38  # the exit code of our test of a Python
 _PYTHONS = ("python3", *(f"python3.{minor}" for minor in range(15, 7, -1)), "python")

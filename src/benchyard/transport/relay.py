@@ -3,13 +3,10 @@
 import abc
 import asyncio
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar
 
 from benchyard.agent.protocol.notices import Notice
 from benchyard.errors import SiteError
-from benchyard.transport import old_requests  # TEMPORARY
-from benchyard.transport.agent_program import python_arguments as python_arguments  # TEMPORARY
-from benchyard.transport.agent_program import shipped as shipped  # TEMPORARY
 
 BARE = "none"  # as a site's `python`
 
@@ -32,9 +29,7 @@ class LoginError(SiteError):
 class RemoteError(SiteError):
     """The relay could not do what it was asked."""
 
-    def __init__(self, fault: Any, kind: str | None = None) -> None:
-        if isinstance(fault, dict):  # TEMPORARY
-            fault, kind = fault["fault"], fault.get("kind")
+    def __init__(self, fault: str, kind: str | None = None) -> None:
         super().__init__(fault)
         self.kind = kind  # "full" for a full disk, or else the name of the error's class
 
@@ -50,34 +45,19 @@ class Relay(abc.ABC):
         self.tunnel_readers: dict[int, Callable[[str, bytes], None]] = {}
         self._notices: asyncio.Queue[tuple[Notice, bytes] | None] = asyncio.Queue()  # None marks the end
         self._awaited: set[asyncio.Future[Any]] = set()
-        self.inbox: asyncio.Queue[Any] = self._notices  # TEMPORARY
 
-    @overload  # TEMPORARY
-    async def ask(self, request: str, data: bytes = b"", /, **arguments: Any) -> Any: ...
-    @overload
     async def ask(
         self, request: Callable[Arguments, Result], /, *_: Arguments.args, **arguments: Arguments.kwargs
-    ) -> Result: ...
-    async def ask(self, request: Any, /, *data: Any, **arguments: Any) -> Any:
+    ) -> Result:
         """Make a request, and wait for its result. Raises RemoteError, or ConnectionLostError."""
         if self.has_ended:
             raise self.dropped()
-        if isinstance(request, str):
-            return await old_requests.ask(self._call, request, data, arguments)
-        return await self._call(request.__name__, arguments)
+        result: Result = await self._call(request.__name__, arguments)
+        return result
 
-    @overload  # TEMPORARY
-    def tell(self, request: str, data: bytes = b"", /, **arguments: Any) -> None: ...
-    @overload
-    def tell(
-        self, request: Callable[Arguments, None], /, *_: Arguments.args, **arguments: Arguments.kwargs
-    ) -> None: ...
-    def tell(self, request: Any, /, *data: Any, **arguments: Any) -> None:
+    def tell(self, request: Callable[Arguments, None], /, *_: Arguments.args, **arguments: Arguments.kwargs) -> None:
         """Make a request that gets no reply. Such requests are carried out in order. A failure comes as a notice."""
         if not self.has_ended:
-            if isinstance(request, str):
-                self._send(*old_requests.translate(request, data, arguments))
-                return
             self._send(request.__name__, arguments)
 
     async def next_notice(self) -> tuple[Notice, bytes]:
@@ -108,8 +88,6 @@ class Relay(abc.ABC):
 
     def post(self, notice: Notice, data: bytes = b"") -> None:
         """Queue a notice for `next_notice`."""
-        if notice.get("notice") == "polled":  # TEMPORARY
-            notice["looked"] = True  # type: ignore[typeddict-unknown-key]
         self._notices.put_nowait((notice, data))
 
     def end(self) -> None:
@@ -127,21 +105,3 @@ class Relay(abc.ABC):
             return await reply
         finally:
             self._awaited.discard(reply)
-
-    @staticmethod
-    async def start(argv: Any, host: str, first_line: bytes = b"", **options: Any) -> "Relay":  # TEMPORARY
-        from benchyard.transport import boot
-
-        return await boot.start_relay(await Relay.spawn(argv, host, **options), first_line)
-
-    @staticmethod
-    async def spawn(argv: Any, host: str, spare_group: bool = False, cwd: Any = None, env: Any = None) -> Any:
-        from benchyard.transport.carrier import spawn
-
-        return await spawn(argv, host, spare_group=spare_group, folder=cwd, environment=env)
-
-    @staticmethod
-    async def bare(carrier: Any, host: str) -> "Relay":  # TEMPORARY
-        from benchyard.transport import boot
-
-        return await boot.without_python(carrier)

@@ -4,21 +4,18 @@ import asyncio
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, ParamSpec, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol
 
 from benchyard.agent.files import file_copy
 from benchyard.agent.files.file_copy import ChangedError, Entry, Piece
 from benchyard.agent.protocol import requests
-from benchyard.transport.relay import Relay, RemoteError
+from benchyard.transport.relay import Arguments, Relay, RemoteError, Result
 
 log = logging.getLogger("benchyard")
 
 # What one request carries at most, so that orders and events do not wait long behind it.
 _PIECE_BYTES = 1 << 20
 _MOST_PIECES = 500
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
 
 
 class CopyEnd(Protocol):
@@ -47,7 +44,7 @@ class _ThisMachine:
         return result
 
 
-class _Host:
+class _OtherHost:
     """Asks a relay, and raises ChangedError as this machine would."""
 
     def __init__(self, relay: Relay) -> None:
@@ -63,16 +60,12 @@ class _Host:
                 raise ChangedError(str(error)) from None
             raise
 
-    async def __call__(self, function: str, **arguments: Any) -> Any:  # TEMPORARY
-        return await self.ask(getattr(requests, f"{function}_files"), **arguments)
-
 
 HERE: CopyEnd = _ThisMachine()
-here = HERE  # TEMPORARY
 
 
-def there(relay: Relay) -> _Host:  # TEMPORARY: CopyEnd
-    return _Host(relay)
+def there(relay: Relay) -> CopyEnd:
+    return _OtherHost(relay)
 
 
 async def listing(end: CopyEnd, top: str) -> list[Entry]:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from benchyard.agent.protocol import requests
 from benchyard.errors import SiteError
-from benchyard.model.site import Site
 from benchyard.transport import boot, python_start
 from benchyard.transport.carrier import Carrier
 from benchyard.transport.relay import BARE, ConnectionLostError, Relay, RemoteError
@@ -16,18 +15,13 @@ _CLOSE_LIMIT_S = 3
 _numbers = itertools.count()
 
 
-def in_folder(site: Site, words: Sequence[str]) -> Sequence[str]:
-    """TEMPORARY: `enter` does this now."""
-    return words
-
-
 async def connect(front: Relay, words: Sequence[str], host: str, python: str | None, or_bare: bool = False) -> Relay:
     """A relay on the host where `words` and "sh", run on the front end, start a shell.
 
     With `or_bare`, a host that has no Python is served through that shell alone.
     Raises ConnectionLostError where trying again may help, or else SiteError.
     """
-    tunnel = _Tunnel(front, [*words, "sh"], host)
+    tunnel = _TunnelCarrier(front, [*words, "sh"], host)
     try:
         async with asyncio.timeout(_START_LIMIT_S):
             if python == BARE:
@@ -38,16 +32,24 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
     except ConnectionLostError as error:
         if tunnel.start_error:
             raise SiteError(f"{host}: the front end cannot start the way there: {tunnel.start_error}.") from None
-        for line in error.said.splitlines():
-            for problem, remedy in python_start.PYTHON_REMEDIES.items():
-                if problem in line and or_bare:
-                    return await connect(front, words, host, BARE)
-                if problem in line:
-                    raise SiteError(f"{host}: {line.strip()}. {remedy}") from None
-        raise
+        problem = _python_problem(error.said)
+        if not problem:
+            raise
+        if or_bare:
+            return await connect(front, words, host, BARE)
+        raise SiteError(f"{host}: {problem}") from None
 
 
-class _Tunnel(Carrier):
+def _python_problem(errors: str) -> str | None:
+    """The line that says that the host has no Python that will do, with what to do about it."""
+    for line in errors.splitlines():
+        for problem, remedy in python_start.PYTHON_REMEDIES.items():
+            if problem in line:
+                return f"{line.strip()}. {remedy}"
+    return None
+
+
+class _TunnelCarrier(Carrier):
     """A program on the front end, whose streams travel inside the connection to the relay there."""
 
     def __init__(self, front: Relay, argv: Sequence[str], host: str) -> None:

@@ -6,8 +6,10 @@ import subprocess
 
 import pytest
 
+from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
 from benchyard.providers import ssh
+from benchyard.runtime.connect import ready_for_requests
 from benchyard.transport.relay import ConnectionLostError
 
 # OpenSSH 10.1 and later say this of every older sshd.
@@ -20,12 +22,12 @@ def test_a_warning_at_login_is_not_given_as_why_a_connection_ended(bench, monkey
     monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
 
     async def lose_it():
-        relay = await ssh.connect(Target("ssh", "far", python))
+        relay = await ready_for_requests(await ssh.connect(Target("ssh", "far", python)))
         try:
-            await relay.ask("time")
+            await relay.ask(requests.time)
             os.kill(int(bench.lines("pid")[0]), 9)
             while True:
-                await relay.ask("facts", secrets={}, engines=[])
+                await relay.ask(requests.facts, secrets={}, engines=[])
         finally:
             await relay.close()
 

@@ -19,10 +19,10 @@ from ..protocol import folders, layout, wire
 from ..protocol.order_queue import QueueReader
 from ..rules.failures import TEARDOWN_LIMIT_S
 from . import job_hosts
-from .dispatcher import Dispatcher, Standstill
 from .job_hosts import JobHost
 from .job_signals import JobSignals
 from .log_writer import JobLogWriter
+from .order_taker import OrderTaker, Standstill
 
 if TYPE_CHECKING:
     from ..protocol.events import BarrierEvent, EndedEvent, LeaveReason, LeftEvent
@@ -55,7 +55,7 @@ class JobRunner:
         self._hosts: list[JobHost] = []  # those that have not been lost
         self._log = JobLogWriter(os.path.join(self._lease, layout.LOGS, log_name), self._config["lost_after_s"])
         self._queue = QueueReader(queue_folder, log_name)
-        self._dispatcher = Dispatcher(self._config, host_names, self._queue, self._log)
+        self._order_taker = OrderTaker(self._config, host_names, self._queue, self._log)
         self._control_log = wire.Tail(os.path.join(self._lease, layout.CONTROL_LOG), shared=True)
         self._signals = JobSignals(self._log.interrupt)
         self._left: LeftEvent | None = None  # set once no more orders will be taken
@@ -74,7 +74,7 @@ class JobRunner:
             self._read_control_log()
             if not self._left and not self._secrets.keys() >= set(self._config["secrets"]):
                 self._wait_for_secrets()
-            while self._dispatcher.attempts or not self._left:
+            while self._order_taker.attempts or not self._left:
                 self._step()
         except OSError as error:
             self._take_no_more("fault", folders.describe_error(error))
@@ -122,13 +122,13 @@ class JobRunner:
         if not self._left and all(host.is_configured for host in self._hosts):
             self._take_orders()
         self._log.write_if_due()
-        self._dispatcher.move_bookmark_if_due()
+        self._order_taker.move_bookmark_if_due()
 
     def _wait(self) -> set[int]:
         """Wait for a host or a signal, or until the disk is to be looked at. Returns the readable descriptors."""
         pause_s = _LONGEST_PAUSE_S
         if self._log.has_pending or (not self._left and not self._queue.peek()):
-            quiet_s = time.monotonic() - self._dispatcher.active_at
+            quiet_s = time.monotonic() - self._order_taker.active_at
             pause_s = min(pause_s, _SHORTEST_PAUSE_S + quiet_s / 10)
         poller = select.poll()
         poller.register(self._signals.wakeup, select.POLLIN)
@@ -146,19 +146,19 @@ class JobRunner:
             for host in self._hosts:
                 host.heard_at = now
         if was_resumed and gap_s > _LONG_GAP_S:
-            for run_id, n in self._dispatcher.attempts:
+            for run_id, n in self._order_taker.attempts:
                 self._log.add({"is": "paused", "id": run_id, "n": n, "time": gap_s})
 
     def _take_orders(self) -> None:
-        standstill = self._dispatcher.take_orders(self._hosts)
+        standstill = self._order_taker.take_orders(self._hosts)
         if standstill is Standstill.TOOK_ITS_ONE:
             self._take_no_more("done")
         elif standstill is Standstill.LACKS_LOST_HOSTS:
             self._take_no_more("fault", "it has lost hosts that the next run needs")
-        elif standstill is Standstill.NO_ORDERS and not self._dispatcher.attempts:
+        elif standstill is Standstill.NO_ORDERS and not self._order_taker.attempts:
             if self._queue.has_skipped:
                 self._take_no_more("time")
-            elif time.monotonic() - self._dispatcher.active_at > self._config["idle_s"]:
+            elif time.monotonic() - self._order_taker.active_at > self._config["idle_s"]:
                 self._take_no_more("idle")
 
     # The hosts
@@ -181,10 +181,10 @@ class JobRunner:
         elif event["is"] == "configured":
             host.on_configured(event, self._config["gpu_count"])
             self._log.add({"is": "host", "hosts": [host.name], "facts": event["facts"]})
-            self._dispatcher.on_host_ready()
+            self._order_taker.on_host_ready()
 
     def _on_attempt_event(self, host: JobHost, event: BarrierEvent | EndedEvent) -> None:
-        if "full" in self._dispatcher.on_event(host, event):
+        if "full" in self._order_taker.on_event(host, event):
             self._take_no_more("fault", "the disk is full")
 
     def _configure_order(self, host: JobHost) -> ConfigureOrder:
@@ -214,7 +214,7 @@ class JobRunner:
         if not self._config["reserved"] or not self._hosts:
             self._log.interrupt()
             self._take_no_more("fault", detail)
-        for (run_id, n), attempt in list(self._dispatcher.attempts.items()):
+        for (run_id, n), attempt in list(self._order_taker.attempts.items()):
             if host in attempt.hosts:
                 self._on_attempt_event(host, {"is": "ended", "id": run_id, "n": n, "cause": "lost", "detail": detail})
         self._log.add({"is": "missing", "detail": detail})
@@ -234,14 +234,14 @@ class JobRunner:
         if control["do"] == "stop":
             self._stop("stop")
         elif control["do"] == "cancel":
-            if attempt := self._dispatcher.attempts.get((control["id"], control["n"])):
+            if attempt := self._order_taker.attempts.get((control["id"], control["n"])):
                 attempt.cancel()
         elif control["do"] == "leave" and self._job in control["jobs"]:
             self._take_no_more("idle")
         elif control["do"] == "pace":
-            self._dispatcher.pacing.learn(control["kind"], control["took_s"])
+            self._order_taker.pacing.learn(control["kind"], control["took_s"])
         elif control["do"] == "deadline" and control["job"] == self._job:
-            self._dispatcher.pacing.deadline = control["time"]
+            self._order_taker.pacing.deadline = control["time"]
 
     # Leaving
 
@@ -255,7 +255,7 @@ class JobRunner:
         self._take_no_more(cause, detail)
         if not self._has_cancelled_all:
             self._has_cancelled_all = True
-            for attempt in self._dispatcher.attempts.values():
+            for attempt in self._order_taker.attempts.values():
                 attempt.cancel()
 
     def _leave(self) -> int:

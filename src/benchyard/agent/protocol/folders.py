@@ -10,10 +10,6 @@ import re
 import shutil
 from typing import BinaryIO, Collection
 
-from .layout import lease_folder
-
-of_lease = lease_folder  # TEMPORARY
-
 SAMPLES = "monitors.jsonl"
 INCOMPLETE = ".benchyard-incomplete"  # says why part of an attempt's output may be missing
 _LOGS_OF_A_PROCESS = ("stdout", "stderr")
@@ -218,10 +214,10 @@ def newest_change(path: str) -> float:
     return newest
 
 
-def is_full(folder: str, suspect: bool) -> bool:
-    """Whether there is no room. A quota shows only in a write, which is tried when there is reason to `suspect`."""
+def is_full(folder: str, try_writing: bool) -> bool:
+    """Whether there is no room. A quota shows only in a write, which costs too much to try after every run."""
     status = os.statvfs(folder)  # if the folder has been moved this ends the worker, and its attempt counts as lost
-    if not suspect and status.f_bavail * status.f_frsize >= MIN_FREE_BYTES:
+    if not try_writing and status.f_bavail * status.f_frsize >= MIN_FREE_BYTES:
         return False
     probe = os.path.join(folder, f"probe-{os.getpid()}")
     try:

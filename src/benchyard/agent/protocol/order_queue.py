@@ -15,11 +15,6 @@ from typing import TYPE_CHECKING, Iterable
 from ..system import small_files
 from . import folders, layout, wire
 
-TERMS = layout.JOB_CONFIG  # TEMPORARY
-SCRIPT = layout.JOB_SCRIPT  # TEMPORARY
-OUTPUT = layout.OUTPUT  # TEMPORARY
-LANES = layout.QUEUES  # TEMPORARY
-
 if TYPE_CHECKING:
     from .orders import QueuedOrder
 

@@ -1,8 +1,9 @@
 """The version of the protocol, and what holds across versions.
 
 An agent on disk is never replaced, and jobs may wait for days, so a controller can meet a lease of another release.
-A lease's version is in its `leased` record and in its folder. A lease of another version is only collected: its
-running attempts finish, its waiting orders are taken back, and it gets no `run` order. New work goes to a new lease.
+A lease's version is in its `leased` record and in its folder. A lease of another version is only collected: it gets no
+`run` order and no job. What it has begun is finished, as are the orders that its batch jobs still take. All other work
+goes to a new lease.
 
 So `RunOrder`, `JobConfig` and the messages among an agent's own processes may change if VERSION is raised.
 These may only gain optional keys:

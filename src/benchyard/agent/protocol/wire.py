@@ -6,20 +6,10 @@ import contextlib
 import json
 import os
 import select
-from typing import TYPE_CHECKING, Any, Generic, Iterator, Mapping, TypeVar
+from typing import Any, Generic, Iterator, Mapping, TypeVar
 
-from .layout import PROGRAM as PROGRAM  # TEMPORARY
-
-Message = Any  # TEMPORARY
-
-if TYPE_CHECKING:  # TEMPORARY
-    import typing_extensions
-
-    Sent = typing_extensions.TypeVar("Sent", bound=Mapping[str, object], default=Any)
-    Received = typing_extensions.TypeVar("Received", bound=Mapping[str, object], default=Any)
-else:
-    Sent = TypeVar("Sent", bound=Mapping[str, object])
-    Received = TypeVar("Received", bound=Mapping[str, object])
+Sent = TypeVar("Sent", bound=Mapping[str, object])
+Received = TypeVar("Received", bound=Mapping[str, object])
 
 _LOG_READ_BYTES = 1 << 20
 _CHANNEL_READ_BYTES = 1 << 16

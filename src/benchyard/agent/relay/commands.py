@@ -29,7 +29,7 @@ _CONNECTION_VARIABLE = "BENCHYARD_RESERVATION"
 _COMMAND_VARIABLE = "BENCHYARD_COMMAND"
 
 
-class _Command:
+class _StartedCommand:
     """A command that has started, and its output that has not been read."""
 
     def __init__(self, program: StreamingProcess, timeout_s: float | None, on_timeout: Callable[[], None]) -> None:
@@ -94,7 +94,7 @@ class Commands:
         self._lock = threading.Lock()
         # Only the thread that began to end a tree still knows all of it, so the relay must not exit before it is done.
         self._ending_lock = threading.Lock()
-        self._running: dict[int, _Command] = {}
+        self._running: dict[int, _StartedCommand] = {}
         self._ended: set[int] = set()
         self._has_started_any = False
         self._is_closed = False
@@ -122,7 +122,9 @@ class Commands:
             environment[_COMMAND_VARIABLE] = f"{self._token}-{number}"
             program = StreamingProcess(argv, environment, self._folder)
             mark = self._mark_of(number)
-            self._running[number] = _Command(program, timeout_s, lambda: self._end(mark, [program.process], _GRACE_S))
+            self._running[number] = _StartedCommand(
+                program, timeout_s, lambda: self._end(mark, [program.process], _GRACE_S)
+            )
 
     def _mark_of(self, number: int) -> str:
         return f"{_COMMAND_VARIABLE}={self._token}-{number}"
@@ -156,7 +158,7 @@ class Commands:
 
     def _end(self, mark: str, commands: Sequence[subprocess.Popen[bytes]], grace_s: float) -> None:
         """End what bears the mark or belongs to a command that still runs, with all descendants."""
-        # The id of a command that has exited may be a stranger's by now.
+        # The id of a command that has exited may be another process's by now.
         leaders = {command.pid for command in commands if command.returncode is None}
 
         def in_their_sessions(table: processes.ProcessTable) -> list[int]:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _STANDARD_OUTPUT = 1
 
 
-class Connection:
+class ControllerConnection:
     """Sends replies and notices from any thread, and ends the relay when the connection has ended.
 
     Each is a line of JSON, followed by as many bytes as its `size` says.

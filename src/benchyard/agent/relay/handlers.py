@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Callable, TypeVar
 
 from ..protocol import folders, requests
 from . import attempt_folders, host
-from .connection import Connection
+from .connection import ControllerConnection
 from .host_lease import HostLeases
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Handlers:
     each handler, and the object behind it is imported and made only when it is first asked for.
     """
 
-    def __init__(self, connection: Connection, program: bytes) -> None:
+    def __init__(self, connection: ControllerConnection, program: bytes) -> None:
         self._connection = connection
         self._lock = threading.Lock()
         self._table: dict[str, Callable[[], Callable[..., Any]]] = {}

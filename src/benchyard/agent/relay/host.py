@@ -54,7 +54,7 @@ def make_area(root: str | None, need_room: bool, alone: bool = False) -> Area:
     exposure = None if alone else permissions.exposure(top)
     if exposure:
         raise ValueError(exposure)
-    if need_room and folders.is_full(path, suspect=True):
+    if need_room and folders.is_full(path, try_writing=True):
         raise folders.full_disk_error(path)
     disk = os.statvfs(path)
     return {"area": os.path.realpath(path), "free_bytes": disk.f_bavail * disk.f_frsize}

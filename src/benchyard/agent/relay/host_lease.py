@@ -17,7 +17,7 @@ from ..protocol import folders, layout, version, wire
 from ..protocol.wire import Channel
 from ..rules.failures import TEARDOWN_LIMIT_S
 from ..system import facts, processes, small_files
-from .connection import Connection, in_background
+from .connection import ControllerConnection, in_background
 
 if TYPE_CHECKING:
     from ..protocol.agent_link import AgentFault, LinkReply, PidFile
@@ -35,7 +35,7 @@ _GRACE_S = 1.0  # between TERM and KILL, for what a dead agent has left
 class HostLeases:
     """Handlers for the requests about leases on this host."""
 
-    def __init__(self, connection: Connection, program: bytes) -> None:
+    def __init__(self, connection: ControllerConnection, program: bytes) -> None:
         self._connection = connection
         self._program = program
         self._leases: dict[str, HostLease] = {}
@@ -106,7 +106,7 @@ class HostLease:
         """Make the folder, and start an agent. Returns once that is listening, or has failed."""
         os.makedirs(os.path.dirname(self.folder), exist_ok=True)
         os.mkdir(self.folder, 0o700)
-        if folders.is_full(self.folder, suspect=True):
+        if folders.is_full(self.folder, try_writing=True):
             raise folders.full_disk_error(self.root)
         version.write(self.folder)
         program_path = os.path.join(self.folder, layout.PROGRAM)

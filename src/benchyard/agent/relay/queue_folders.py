@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Sequence
 from ..files import permissions
 from ..protocol import folders, layout, order_queue, version, wire
 from ..system import small_files
-from .connection import Connection, in_background
+from .connection import ControllerConnection, in_background
 
 if TYPE_CHECKING:
     from ..protocol.job_config import Control
@@ -28,7 +28,7 @@ _LAST_EVENT = b'{"is":"left"'
 class _JobLogFollower:
     """Sends what one lease's job logs gain, and a `polled` notice after each reading of them all."""
 
-    def __init__(self, connection: Connection, lease: str, folder: str) -> None:
+    def __init__(self, connection: ControllerConnection, lease: str, folder: str) -> None:
         self._connection = connection
         self._lease = lease
         self._logs_folder = os.path.join(folder, layout.LOGS)
@@ -96,7 +96,7 @@ class _OpenLease(NamedTuple):
 class QueueFolders:
     """Handlers for the requests about batch leases."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ControllerConnection) -> None:
         self._connection = connection
         self._leases: dict[str, _OpenLease] = {}
 

@@ -7,13 +7,13 @@ import sys
 from typing import Any
 
 from ..protocol import folders
-from .connection import Connection, in_background
+from .connection import ControllerConnection, in_background
 from .handlers import Handlers
 
 
 def main(program: bytes) -> None:
     """`program` is the agent package as the controller sent it. See `protocol.requests` for the format of a request."""
-    connection = Connection()
+    connection = ControllerConnection()
     handlers = Handlers(connection, program)
     requests = sys.stdin.buffer
     for line in iter(requests.readline, b""):
@@ -34,7 +34,9 @@ def main(program: bytes) -> None:
     connection.close()
 
 
-def _answer(connection: Connection, handlers: Handlers, op: str, arguments: dict[str, Any], call: int | None) -> None:
+def _answer(
+    connection: ControllerConnection, handlers: Handlers, op: str, arguments: dict[str, Any], call: int | None
+) -> None:
     try:
         result = handlers.find(op)(**arguments)
     except Exception as error:  # the controller must be told, or it would wait for ever

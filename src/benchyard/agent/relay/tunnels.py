@@ -14,7 +14,7 @@ from typing import Sequence
 
 from ..protocol import wire
 from ..rules.slurm_variables import describes_a_job
-from .connection import Connection, in_background
+from .connection import ControllerConnection, in_background
 from .front_end import FrontEndCommands
 from .streaming import StreamingProcess
 
@@ -54,7 +54,7 @@ class _Tunnel:
 class Tunnels:
     """Handlers for the requests about tunnels. All but `run` come in order, and must not block."""
 
-    def __init__(self, connection: Connection, front_end: FrontEndCommands) -> None:
+    def __init__(self, connection: ControllerConnection, front_end: FrontEndCommands) -> None:
         self._connection = connection
         self._front_end = front_end
         self._tunnels: dict[int, _Tunnel] = {}

@@ -30,6 +30,10 @@ _BUILTINS = frozenset(
 # Text that stands for nothing in each context. $0 is always set, so ${0+} is empty even under `set -u`.
 _NOTHING = {"s": "''", "d": '""', "a": "'$'", "h": "${0+}", "p": "${0+}", "n": " "}
 _SPELLED = {"{": r"$(printf \\173)", "'": r"$(printf \\47)", '\\"': r"$(printf \\42)"}
+_BRACE_IN_BACKTICKS = {"s": f"'\"{_SPELLED['{']}\"'", "a": r"\173", "d": _SPELLED["{"], "h": _SPELLED["{"]}
+# In these places a value gets quotes of its own, or is escaped as it would be in another place.
+_QUOTES_TO_ADD = {"b": "'", "w": "'", "e": '"'}
+_ESCAPED_AS = {"b": "s", "w": "s", "e": "d", "f": "d"}
 
 is_harmless = re.compile(r"[A-Za-z0-9_./:+@%-]+").fullmatch
 is_whole_number = re.compile(r"[-+]?[0-9]+").fullmatch
@@ -38,45 +42,52 @@ is_whole_number = re.compile(r"[-+]?[0-9]+").fullmatch
 def quote(value: str, context: str = "b") -> str:
     """Quote for a context; by default, as one argument. Raise ValueError where the text cannot be kept exact."""
     place = context[0].lower()
-    fenced = place != context[0]
+    is_kept_apart = place != context[0]
     if place == "n" and not is_whole_number(value):
         raise ValueError(f"shell arithmetic takes a whole number, not {value!r}. Use raw(...) to insert code.")
-    if not fenced and is_harmless(value):
+    if not is_kept_apart and is_harmless(value):
         return value
     if "\0" in value:
         raise ValueError(f"a shell cannot pass on the NUL character in {value!r}. Remove it.")
     if place == "p" and value and not is_harmless(value):
         raise ValueError(f"shells disagree on how to quote {value!r} in this ${{...}}. Put it in a variable first.")
 
-    wrapper = {"b": "'", "w": "'", "e": '"'}.get(place, "")
-    in_parameter = place in "ef"
-    place = "d" if in_parameter else "s" if wrapper else place
-    if place == "s":
-        # A here-document joins lines at a backslash before it looks at quotes.
-        text = (value.replace("\\", "\\\0") if "g" in context else value).replace("'", "'\\''").replace("\0", "''")
-    elif place == "a":
-        # Not \', which would end the quotes in dash.
-        text = value.replace("\\", "\\\\").replace("'", "\\047").replace("\n", "\\n")
-    elif place == "c":
-        text = re.sub(r"""[\n\\'"`(){]""", " ", value)
-    elif place == "x":
-        text = value
-    else:
-        text = re.sub(r'[\\$`"]' if place == "d" else r"[\\$`]", r"\\\g<0>", value)
+    inside = _ESCAPED_AS.get(place, place)
+    in_here_document = "g" in context
+    text = _escape(value, inside, in_here_document)
     # When it looks for brace expansions, bash loses track of quotes inside "${...}" and "`...`". Spell out what it
     # would misread.
-    if in_parameter:
+    if place in "ef":
         text = re.sub(r"""[{']|\\["\\]""", lambda match: _SPELLED.get(match[0], match[0]), text)
-    elif "t" in context and place in "sdha":
-        brace = _SPELLED["{"]
-        text = text.replace("{", {"s": f"'\"{brace}\"'", "a": r"\173"}.get(place, brace))
-    nothing = _NOTHING.get(place, "")
-    if "g" in context:
+    elif "t" in context and inside in _BRACE_IN_BACKTICKS:
+        text = text.replace("{", _BRACE_IN_BACKTICKS[inside])
+    nothing = _NOTHING.get(inside, "")
+    if in_here_document:
         text = text.replace("\n", "\n" + nothing)
-    text = (wrapper or (nothing if fenced else "")) + text + wrapper
+    if place in _QUOTES_TO_ADD:
+        text = _QUOTES_TO_ADD[place] + text + _QUOTES_TO_ADD[place]
+    elif is_kept_apart:
+        text = nothing + text
     for _ in range(context.count("t")):
         text = text.replace("\\", "\\\\").replace("`", "\\`")
     return text
+
+
+def _escape(value: str, inside: str, in_here_document: bool) -> str:
+    if inside == "s":
+        if in_here_document:
+            # A here-document joins lines at a backslash before it looks at quotes, so each is followed by ''.
+            return "\\''".join(piece.replace("'", "'\\''") for piece in value.split("\\"))
+        return value.replace("'", "'\\''")
+    if inside == "a":
+        # Not \', which would end the quotes in dash.
+        return value.replace("\\", "\\\\").replace("'", "\\047").replace("\n", "\\n")
+    if inside == "c":
+        return re.sub(r"""[\n\\'"`(){]""", " ", value)
+    if inside == "x":
+        return value
+    special = r'[\\$`"]' if inside == "d" else r"[\\$`]"
+    return re.sub(special, r"\\\g<0>", value)
 
 
 def fill(text: str, names: Mapping[str, str | list[str]]) -> str:
@@ -89,7 +100,9 @@ def fill(text: str, names: Mapping[str, str | list[str]]) -> str:
         if name not in names:
             raise ValueError(f"{name} has no value here.")
         words = split_for(names[name], context)
-        parts[index] = " ".join([quote(word, context) for word in words] if context else words)
+        if context:
+            words = [quote(word, context) for word in words]
+        parts[index] = " ".join(words)
     return "".join(parts)
 
 
@@ -103,8 +116,13 @@ def split_for(value: str | Sequence[str], context: str) -> Sequence[str]:
 _is_unquoted = re.compile(r"[A-Za-z0-9_./:+@%,= -]+").fullmatch
 # Left to re's cache: most agents never need it, and compiling it would delay every start.
 _PIECE = (
-    r"""(?s)((?:[A-Za-z0-9_./:+@%,=-]|[^\0-\x7f])+)|'([^'\0]*)'|"((?:[^"\\$`\0]|\\[^\0])*)"|\\([^\n\0])"""
-    r"|(\\\n)|([ \t]+|\n[ \t\n]*\Z)|."
+    r"(?s)(?P<bare>(?:[A-Za-z0-9_./:+@%,=-]|[^\0-\x7f])+)"
+    r"|'(?P<single_quoted>[^'\0]*)'"
+    r'|"(?P<double_quoted>(?:[^"\\$`\0]|\\[^\0])*)"'
+    r"|\\(?P<escaped>[^\n\0])"
+    r"|(?P<continuation>\\\n)"
+    r"|(?P<space>[ \t]+|\n[ \t\n]*\Z)"
+    r"|."
 )
 
 
@@ -113,9 +131,12 @@ def plain_words(script: str) -> list[str] | None:
     script = script.lstrip(" \t\n")
     line = script.rstrip(" \t\n")
     words = line.split() if _is_unquoted(line) else _unquote(script)
-    if not words or not words[0] or words[0] in _BUILTINS or words[0][0] == "%":  # bash reads %name as a job
+    if not words:
         return None
-    if words[0] in KEYWORDS or "=" in words[0]:
+    program = words[0]
+    if not program or program in _BUILTINS or program.startswith("%"):  # bash reads %name as a job
+        return None
+    if program in KEYWORDS or "=" in program:
         # Quotes make an ordinary program name of a keyword or an assignment, though not of a builtin.
         written = script.replace("\\\n", "").split(None, 1)[0]
         if written in KEYWORDS or re.match(r"\w+\+?=", written):
@@ -124,15 +145,22 @@ def plain_words(script: str) -> list[str] | None:
 
 
 def _unquote(script: str) -> list[str] | None:
+    """The words of a script, or None if it has anything but words and quotes."""
     words: list[str] = []
     in_word = False
     for piece in re.finditer(_PIECE, script):
-        kind = piece.lastindex
+        kind = piece.lastgroup
         if kind is None:
             return None
-        if kind <= 4:
-            text = re.sub(r'\\(?:\n|([\\$`"]))', r"\1", piece[3]) if kind == 3 else piece[kind]
-            words.append(words.pop() + text if in_word else text)
-        if kind != 5:  # a line continuation neither starts a word nor ends one
-            in_word = kind <= 4
+        if kind == "space":
+            in_word = False
+        elif kind != "continuation":  # which neither starts a word nor ends one
+            text = piece[kind]
+            if kind == "double_quoted":
+                text = re.sub(r'\\(?:\n|([\\$`"]))', r"\1", text)
+            if in_word:
+                words[-1] += text
+            else:
+                words.append(text)
+            in_word = True
     return words

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ..protocol.worker_messages import Contained, ContainOrder, PreparedEvent, PrepareOrder, WorkerOrder
 
 
-class _Step:
+class _SharedStep:
     """The start of a container, or a preparation, that some attempts have asked for."""
 
     def __init__(self, place: ContainerCommand) -> None:
@@ -42,7 +42,7 @@ class Preparations:
         self._workers = workers
         self._environments = environments
         self._retry = retry  # is called for each waiting attempt when what it waited for is done
-        self._steps: dict[str, _Step] = {}  # by a text that is the same for orders that can share the step
+        self._steps: dict[str, _SharedStep] = {}  # by a text that is the same for orders that can share the step
 
     def complete(self, attempt: HeldAttempt, settings: AgentSetup) -> ContainerCommand | None:
         """Complete the attempt's order, and say where its worker must be; or None, if the attempt must wait.
@@ -104,11 +104,13 @@ class Preparations:
         prepared["said"] = ""  # only the first run to use a preparation keeps its output
         return place
 
-    def _step_for(self, attempt: HeldAttempt, place: ContainerCommand, request: ContainOrder | PrepareOrder) -> _Step:
+    def _step_for(
+        self, attempt: HeldAttempt, place: ContainerCommand, request: ContainOrder | PrepareOrder
+    ) -> _SharedStep:
         """The step is ordered if it is new. Unless it is done, the attempt waits for it."""
         step = self._steps.get(request["key"])
         if not step:
-            step = _Step(place)
+            step = _SharedStep(place)
             self._steps[request["key"]] = step
             self._workers.send(self._workers.preparer(place), request)
         if not step.outcome:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator, NamedTuple, Sequence
 
-from ..protocol.enclosing import enclosing_campaigns as enclosing_campaigns  # TEMPORARY
 from ..rules.capacity import Capacity, Takes, takes_of
 from ..system import processes
 from .registry import FOLDER_VARIABLE, Registry, default_path
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     from ..protocol.registry_entries import HostClaim, RegistryEntry
 
 
-class Obstacle(NamedTuple):
+class WaitReason(NamedTuple):
     """Why a run waits for other campaigns. The fields are those of a `waiting` event."""
 
     what: str
@@ -143,7 +142,7 @@ class Sharing:
 
     def obstacle(
         self, claim: HostClaim, our_claims: Callable[[], list[HostClaim]], host: Capacity, gpus: Sequence[str]
-    ) -> Obstacle | None:
+    ) -> WaitReason | None:
         """None if the run may start."""
         if not self._others:
             return None
@@ -151,10 +150,10 @@ class Sharing:
         if holders:
             what = lacking(claim, our_claims() + self.competitors(claim), host, gpus)
             if what:
-                return Obstacle(what, _labels(holders))
+                return WaitReason(what, _labels(holders))
         ahead = [entry for entry in self._others if self._is_ahead(entry)]
         if ahead and not self._has_begun(claim):
-            return Obstacle("its turn", _labels(ahead))
+            return WaitReason("its turn", _labels(ahead))
         self._turn = 0  # our next run goes to the end of the line
         return None
 

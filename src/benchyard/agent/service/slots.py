@@ -10,7 +10,7 @@ from ..rules.capacity import Capacity, Share, takes_of
 from ..rules.placeholders import late_names
 from ..system.cores import Cores
 from .held_attempt import HeldAttempt
-from .sharing import Obstacle, Sharing
+from .sharing import Sharing, WaitReason
 
 if TYPE_CHECKING:
     from ..protocol.events import HostLogEvent
@@ -29,7 +29,7 @@ class Slots:
         self.queue: collections.deque[RunOrder] = collections.deque()
         self.held: dict[tuple[str, int], HeldAttempt] = {}  # by the run's id and the attempt's number
         self._unadmitted: list[RunOrder] = []  # orders on several hosts, until the hosts before this one have begun
-        self._obstacle: Obstacle | None = None  # why the next order waits for other campaigns
+        self._obstacle: WaitReason | None = None  # why the next order waits for other campaigns
         self._cores: Cores | None = None  # made when first needed, since that reads many files
 
     def resize(self, settings: AgentSetup) -> None:

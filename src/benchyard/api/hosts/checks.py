@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from benchyard.agent.protocol import requests
 from benchyard.analysis.export.formats import to_json
 from benchyard.api import sites
 from benchyard.api.printout import Printout
@@ -93,7 +94,7 @@ async def _examine_conditions(relay: Relay, target: Target, host_check: HostChec
         obstacles = ["it needs Python"] * len(conditions["tunes"])
         faults = ["monitors need Python."]
     else:
-        obstacles, faults = await relay.ask("conditions", **conditions)
+        obstacles, faults = await relay.ask(requests.conditions, **conditions)
     host_check.facts["faults"] = [*host_check.facts.get("faults", ()), *(faults if conditions["monitors"] else ())]
     if obstacles:
         raise SiteError(
@@ -152,7 +153,7 @@ async def _examine_scheduler(scheduler: Scheduler, front: FrontEnd, host_check: 
     if not scheduler.settings.job:
         submitter = (await recording.submit_command(scheduler, Submission(name, JobRequest(), "/job.sh", "/"))).argv[0]
         try:
-            await front.relay.ask("front", function="environment_for", arguments={"program": submitter, "changes": {}})
+            await front.relay.ask(requests.find_program, program=submitter)
         except RemoteError as error:
             raise SiteError(f"{front.host}: {error}. Name a machine that can submit jobs as `login`.") from None
     elif (job := await reservation.named_job(registry.of(scheduler.site), front)).state != "running":

@@ -6,10 +6,11 @@ import contextlib
 import itertools
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any
 
 from benchyard.agent.files import destination
 from benchyard.agent.files.file_copy import Entry
+from benchyard.agent.protocol import requests
+from benchyard.agent.protocol.replies import CommandOutput
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.model.site import Site
@@ -17,7 +18,7 @@ from benchyard.providers import health
 from benchyard.providers.jobs.reservation import Reservation
 from benchyard.runtime.connect import connect, ready_for_requests
 from benchyard.transport import transfer
-from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
+from benchyard.transport.relay import Arguments, ConnectionLostError, Relay, RemoteError, Result
 
 TIMED_OUT = 124  # as timeout(1) has it
 _SIGNALLED = (137, 143)  # the exit codes after SIGKILL and SIGTERM
@@ -43,7 +44,7 @@ class Connection:
     async def open(self) -> None:
         try:
             self._relay = await self._connect()
-            await self._ask("enter", root=self.target.root)
+            await self._ask(requests.enter_folder, root=self.target.root)
         except RemoteError as error:
             self.problem = str(health.unusable(self.target, error))
         except SiteError as error:
@@ -67,11 +68,11 @@ class Connection:
 
     async def end_all(self) -> None:
         with contextlib.suppress(SiteError):
-            await self._ask("close")
+            await self._ask(requests.close_commands)
 
     async def disown(self) -> None:
         with contextlib.suppress(SiteError):
-            await self._ask("disown")
+            await self._ask(requests.disown_commands)
 
     async def close(self) -> None:
         if relay := self._relay:
@@ -82,11 +83,13 @@ class Connection:
                 self._relay = None
                 await relay.close()
 
-    async def _ask(self, method: str, **arguments: Any) -> Any:
+    async def _ask(
+        self, request: Callable[Arguments, Result], /, *_: Arguments.args, **arguments: Arguments.kwargs
+    ) -> Result:
         if self.problem or not self._relay:
             raise SiteError(self.problem or f"{self.name}: there is no connection.")
         async with self._noting_loss():
-            return await self._relay.ask("commands", method=method, arguments=arguments)
+            return await self._relay.ask(request, *_, **arguments)
 
     @contextlib.asynccontextmanager
     async def _noting_loss(self) -> AsyncIterator[None]:
@@ -103,42 +106,42 @@ class Connection:
         number = next(self._numbers)
         try:
             try:
-                await self._ask("start", number=number, command=command, timeout_s=timeout_s)
+                await self._ask(requests.start_command, number=number, command=command, timeout_s=timeout_s)
             except RemoteError as error:
                 await on_output(b"", f"benchyard: {error}\n".encode(errors="replace"))
                 return 127 if error.kind == FileNotFoundError.__name__ else 126
-            reply: dict[str, Any] = {}
+            reply: CommandOutput = {"stdout": "", "stderr": ""}
             while "exit_code" not in reply:
-                reply = await self._ask("read", number=number)
+                reply = await self._ask(requests.read_command, number=number)
                 await on_output(base64.b64decode(reply["stdout"]), base64.b64decode(reply["stderr"]))
         except BaseException:  # a cancellation, or what `take` has raised
             with contextlib.suppress(SiteError):
-                await self._ask("end", number=number)
+                await self._ask(requests.end_command, number=number)
             raise
         if reply["timed_out"]:
             await on_output(b"", f"benchyard: {note}\n".encode())
         elif self._reservation and reply["exit_code"] in _SIGNALLED:
             # A scheduler that ends the job may signal the command first, and only then the relay.
             await asyncio.sleep(_RELAY_SIGNALLED_WITHIN_S)
-            await self._ask("locate", path=".")
-        return TIMED_OUT if reply["timed_out"] else int(reply["exit_code"])
+            await self._ask(requests.locate, path=".")
+        return TIMED_OUT if reply["timed_out"] else reply["exit_code"]
 
     async def put(self, source: str, entries: Sequence[Entry], dest: str, may_rename: bool) -> int:
         """Returns the bytes sent. For `may_rename`, see `destination.place`."""
         async with self._copying(source):
-            place = await self._ask("place", dest=dest, name=name_of(source), may_rename=may_rename)
+            place = await self._ask(requests.place_copy, dest=dest, name=name_of(source), may_rename=may_rename)
             assert self._relay
-            return await transfer.copy(transfer.here, source, entries, transfer.there(self._relay), place, None)
+            return await transfer.copy(transfer.HERE, source, entries, transfer.there(self._relay), place, None)
 
     async def get(self, source: str, dest: str) -> int:
         async with self._copying(source):
-            top = await self._ask("locate", path=source)
+            top = await self._ask(requests.locate, path=source)
             assert self._relay
             there = transfer.there(self._relay)
             if not (entries := await transfer.listing(there, top)):
                 raise ValueError("it is neither a file nor a folder")
             place = destination.place(dest, name_of(source), entries[0].kind == "file")
-            return await transfer.copy(there, top, entries, transfer.here, place, None)
+            return await transfer.copy(there, top, entries, transfer.HERE, place, None)
 
     @contextlib.asynccontextmanager
     async def _copying(self, source: str) -> AsyncIterator[None]:

@@ -5,8 +5,8 @@ import os
 import socket
 from pathlib import Path
 
+from benchyard.agent.protocol.enclosing import enclosing_campaigns
 from benchyard.agent.protocol.orders import CampaignIdentity
-from benchyard.agent.service import sharing
 from benchyard.model.plan import digest
 from benchyard.runtime.timeouts import Clock
 from benchyard.transport.events import WaitingForHost
@@ -20,7 +20,7 @@ def identity(name: str, results: Path, local: bool) -> CampaignIdentity:
     return {
         "key": digest(place)[:12],
         "label": f'"{name}" ({place.decode(errors="replace")})',
-        "enclosing": sharing.enclosing_campaigns(),
+        "enclosing": enclosing_campaigns(),
         "run": os.environ.get("BENCHYARD_RUN_DIR", ""),
         "local": local,
     }

@@ -32,7 +32,7 @@ class Standstill(enum.Enum):
     LACKS_LOST_HOSTS = enum.auto()  # the next order is left to a job that has all its hosts
 
 
-class Dispatcher:
+class OrderTaker:
     """Claims the orders that fit the job's hosts and its remaining time, and follows their attempts to the end."""
 
     def __init__(self, config: JobConfig, host_names: list[str], queue: QueueReader, log: JobLogWriter) -> None:
