@@ -136,7 +136,7 @@ class Launch:
         """Reset the results that no longer hold, in `journal_state` and by adding to `records`."""
         if self._rehearsal or self._command[:1] == ["-c"]:
             return None  # these are measured afresh each time
-        if journal_state.open and (earlier := earlier_plan(folder, journal_state)):
+        if journal_state.open_count and (earlier := earlier_plan(folder, journal_state)):
             _reset(unattended.spoiled(folder, earlier, journal_state, self.planner.files.base), journal_state, records)
         review = Review(self.planner, self.plan, journal_state, folder, ask_hosts)
         if self._reuse:

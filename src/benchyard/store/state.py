@@ -82,28 +82,30 @@ class JournalState:
         self.busy_until: list[float] = []
         # The position at which each tag was set.
         self.tags: dict[str, int] = {}
-        self.runs: dict[str, RunState] = {}
-        self.open: dict[str, Attempt] = {}
-        self.began: dict[str, float] = {}
-        self.placed: dict[str, Began] = {}
-        self.abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
-        self.host_of: dict[str, str] = {}
-        self.submissions: dict[str, list[Submitted]] = {}
+        # These four are by run id. The last two are only for open attempts that have begun.
+        self._runs: dict[str, RunState] = {}
+        self._open: dict[str, Attempt] = {}
+        self._began: dict[str, float] = {}
+        self._placed: dict[str, Began] = {}
+        # These three are by lease.
+        self._abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
+        self._host_of: dict[str, str] = {}
+        self._submissions: dict[str, list[Submitted]] = {}
         # By definition, then by what tells points apart.
         self._proposed: dict[str, dict[str, NewPoint]] = {}
 
     # Runs
 
     def of(self, run_id: str) -> RunState:
-        return self.runs.get(run_id, _UNTRIED)
+        return self._runs.get(run_id, _UNTRIED)
 
     def knows(self, run_id: str) -> bool:
         """Whether any record mentions the run, also one that no longer counts."""
-        return run_id in self.runs
+        return run_id in self._runs
 
     def known_runs(self) -> Collection[tuple[str, RunState]]:
         """Every run that the journal mentions, of any definition, with its id."""
-        return self.runs.items()
+        return self._runs.items()
 
     def run_ids(self, plan: Plan, point: Point) -> list[str]:
         """The point's runs so far: those that it always has, and up to the last that adaptive repeats have added."""
@@ -113,21 +115,21 @@ class JournalState:
             return ids
         for repeat in range(len(ids) + 1, settings.most_runs + 1):
             run_id = point.run_id(repeat)
-            if run_id not in self.runs:
+            if run_id not in self._runs:
                 break
             ids.append(run_id)
-        while len(ids) > settings.repeat and not self.runs[ids[-1]].is_touched:
+        while len(ids) > settings.repeat and not self._runs[ids[-1]].is_touched:
             ids.pop()
         return ids
 
     def result(self, run_id: str) -> Ended | None:
         """The run's accepted result: a pass, or a failure that is not to be tried again."""
-        return self.runs.get(run_id, _UNTRIED).result
+        return self._runs.get(run_id, _UNTRIED).result
 
     def outcome(self, run_id: str) -> Ended | None:
         """The record that a run's status rests on; none while it waits or runs."""
-        last = self.runs.get(run_id, _UNTRIED).last
-        if last is None or run_id in self.open:
+        last = self._runs.get(run_id, _UNTRIED).last
+        if last is None or run_id in self._open:
             return None
         if last.again and last.status != "cancelled":
             return None
@@ -137,13 +139,13 @@ class JournalState:
         outcome = self.outcome(run_id)
         if outcome:
             return outcome.status
-        return "running" if run_id in self.began else "pending"
+        return "running" if run_id in self._began else "pending"
 
     def attempts(self, run_id: str) -> int:
         """How many attempts have begun since the run was last reset."""
         run = self.of(run_id)
         count = run.n - run.first + 1
-        if run_id in self.open and run_id not in self.began:
+        if run_id in self._open and run_id not in self._began:
             count -= 1
         return max(0, count)
 
@@ -151,50 +153,50 @@ class JournalState:
 
     @property
     def open_count(self) -> int:
-        return len(self.open)
+        return len(self._open)
 
     def is_open(self, run_id: str) -> bool:
-        return run_id in self.open
+        return run_id in self._open
 
     def open_attempt(self, run_id: str) -> Attempt | None:
-        return self.open.get(run_id)
+        return self._open.get(run_id)
 
     def open_attempts(self, lease: str | None = None) -> list[Attempt]:
         """Those of one lease, or all."""
         if lease is None:
-            return list(self.open.values())
-        return [attempt for attempt in self.open.values() if lease in attempt.leases]
+            return list(self._open.values())
+        return [attempt for attempt in self._open.values() if lease in attempt.leases]
 
     def has_begun(self, run_id: str) -> bool:
         """Whether the run has an open attempt that is known to have begun."""
-        return run_id in self.began
+        return run_id in self._began
 
     def began_at(self, run_id: str) -> float | None:
-        return self.began.get(run_id)
+        return self._began.get(run_id)
 
     def running(self) -> Mapping[str, float]:
         """When each open attempt that has begun did so, by its run's id."""
-        return self.began
+        return self._began
 
     def placement(self, run_id: str) -> Began | None:
         """The job and the hosts of an attempt that is running on a scheduler."""
-        return self.placed.get(run_id)
+        return self._placed.get(run_id)
 
     # Leases
 
     def lease_host(self, lease: str) -> str:
         """The name of a lease's host, also after its release. Empty for an unknown lease."""
-        return self.host_of.get(lease, "")
+        return self._host_of.get(lease, "")
 
     def abandoned_on(self, lease: str) -> list[Attempt]:
         """The attempts that were given up for lost, and that the lease may still report."""
-        return list(self.abandoned.get(lease, {}).values())
+        return list(self._abandoned.get(lease, {}).values())
 
     def abandoned_attempt(self, lease: str, run_id: str, n: int) -> Attempt | None:
-        return self.abandoned.get(lease, {}).get((run_id, n))
+        return self._abandoned.get(lease, {}).get((run_id, n))
 
     def submissions_of(self, lease: str) -> list[Submitted]:
-        return self.submissions.get(lease, [])
+        return self._submissions.get(lease, [])
 
     # Points that were added to a plan while it ran
 
@@ -215,30 +217,30 @@ class JournalState:
                 self._end(record)
             case Ordered():
                 self._order(record.attempts)
-            case Began() if record.id in self.open:
-                self.began[record.id] = record.time
+            case Began() if record.id in self._open:
+                self._began[record.id] = record.time
                 if record.job:
-                    self.placed[record.id] = record
+                    self._placed[record.id] = record
             case Withdrawn():
                 self._withdraw(record.ids)
             case Reset():
                 for run_id in record.ids:
                     n = self.of(run_id).n
-                    self.runs[run_id] = RunState(n, first=n + 1)
+                    self._runs[run_id] = RunState(n, first=n + 1)
             case Losses():
-                self.runs.setdefault(record.id, RunState()).losses = record.count
+                self._runs.setdefault(record.id, RunState()).losses = record.count
             case Leased():
                 self._lease(record)
             case Met():
                 self.hosts[record.host] = record.facts
             case Submitted():
-                self.submissions.setdefault(record.lease, []).append(record)
+                self._submissions.setdefault(record.lease, []).append(record)
             case Released():
                 self.leases.pop(record.lease, None)
-                self.abandoned.pop(record.lease, None)
-                self.submissions.pop(record.lease, None)
+                self._abandoned.pop(record.lease, None)
+                self._submissions.pop(record.lease, None)
             case Late():
-                self.abandoned.get(record.lease, {}).pop((record.id, record.n), None)
+                self._abandoned.get(record.lease, {}).pop((record.id, record.n), None)
             case Proposed() if self.snapshots:
                 self._propose(record.point)
             case Opened():
@@ -254,7 +256,7 @@ class JournalState:
 
     def _lease(self, record: Leased) -> None:
         self.leases[record.lease] = record
-        self.host_of[record.lease] = record.target.host
+        self._host_of[record.lease] = record.target.host
         is_front_end = bool(record.target.terms)
         if not is_front_end:
             self.hosts[record.target.host] = record.facts
@@ -266,36 +268,36 @@ class JournalState:
 
     def _order(self, attempts: list[Attempt]) -> None:
         for attempt in attempts:
-            run = self.runs.get(attempt.id)
+            run = self._runs.get(attempt.id)
             if run:
                 run.n = attempt.n
                 run.ordered_at = self.position
                 self._close(attempt.id)
             else:
-                self.runs[attempt.id] = RunState(attempt.n, ordered_at=self.position)
-            self.open[attempt.id] = attempt
+                self._runs[attempt.id] = RunState(attempt.n, ordered_at=self.position)
+            self._open[attempt.id] = attempt
 
     def _withdraw(self, run_ids: list[str]) -> None:
         """The attempts never began, so their numbers are free again."""
         for run_id in run_ids:
             attempt = self._close(run_id)
             if attempt:
-                run = self.runs[run_id]
+                run = self._runs[run_id]
                 run.n = attempt.n - 1
                 run.first = min(run.first, attempt.n)
 
     def _close(self, run_id: str) -> Attempt | None:
-        if run_id in self.began:
-            del self.began[run_id]
-            self.placed.pop(run_id, None)
-        return self.open.pop(run_id, None)
+        if run_id in self._began:
+            del self._began[run_id]
+            self._placed.pop(run_id, None)
+        return self._open.pop(run_id, None)
 
     def _end(self, record: Ended) -> None:
-        run = self.runs.get(record.id)
+        run = self._runs.get(record.id)
         if run is None:
             run = RunState()
-            self.runs[record.id] = run
-        attempt = self.open.get(record.id)
+            self._runs[record.id] = run
+        attempt = self._open.get(record.id)
         if attempt and attempt.n <= record.n:
             self._close(record.id)
             if record.cause == "lost":
@@ -324,4 +326,4 @@ class JournalState:
     def _abandon(self, attempt: Attempt) -> None:
         for lease in attempt.leases:
             if lease in self.leases:
-                self.abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt
+                self._abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt

@@ -68,7 +68,7 @@ def test_a_peak_that_is_an_upper_bound_leaves_the_times_exact():
 
 def test_what_a_monitor_missed_of_a_lost_attempt_makes_its_totals_bounds():
     view = results([{}], lambda: 1, 1, monitors=(Monitor("power"),), bounds=lambda _: TIMES)
-    (run,) = view.journal_state.runs.values()
+    ((_, run),) = view.journal_state.known_runs()
     run.last.metrics.update(energy_j=5, power_w_max=2, power_w_mean=1)
     assert next(view.rows())["bounds"] == dict.fromkeys(("wall_s", "energy_j", "power_w_max"), "lower")
 
