@@ -5,7 +5,6 @@ import pytest
 from support.bench import SHARED, Bench
 from support.fake_lsf import FakeLsf
 
-pytest.register_assert_rewrite("support.conformance")
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -34,12 +33,9 @@ def sharing_dir(sharing_top, monkeypatch):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """An empty current folder. Whatever a test leaves running in it is a failure, and is ended."""
-    folder = tmp_path / "bench"
-    folder.mkdir()
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
-    monkeypatch.setenv("BENCH_TEST", str(tmp_path))
-    yield (bench := Bench(folder))
+    bench = Bench(tmp_path / "bench")
+    bench.enter(monkeypatch)
+    yield bench
     assert not bench.end_leftovers()
 
 

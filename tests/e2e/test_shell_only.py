@@ -7,12 +7,12 @@ import subprocess
 
 import pytest
 from support.bench import most_at_once, wait_for
-from support.conformance import Place, Promises
 
 from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
 from benchyard.providers import local
 from benchyard.runtime.connect import ready_for_requests
+from benchyard.testing import Conformance, SiteUnderTest
 from benchyard.transport import boot, transfer, tunnel
 from benchyard.transport.carrier import spawn
 from benchyard.transport.relay import ConnectionLostError, RemoteError
@@ -40,27 +40,21 @@ def tools(request, tmp_path, monkeypatch):
     return folder
 
 
-class Here(Place):
+class Here(SiteUnderTest):
     several_hosts = False
-
-    def sh(self, command):
-        return subprocess.check_output(["sh", "-c", command], text=True)
-
-    def running(self):
-        return list(self.bench.processes().values())
 
     def write(self, text):
         super().write(text)
-        self.bench.write(SITE + (self.bench.folder / "c.yaml").read_text())
+        self.workspace.write(SITE + (self.workspace.folder / "c.yaml").read_text())
 
 
 @pytest.fixture
-def place(bench, tools):
+def site(bench, tools):
     return Here(bench, bench.folder)
 
 
 @pytest.mark.slow
-class TestPromises(Promises):
+class TestConformance(Conformance):
     pass
 
 

@@ -1,8 +1,10 @@
 """The providers that need the lab, through the same promises as the others."""
 
 import pytest
-from support.conformance import ALL, Promises, share_out
+from support.conformance import ALL, EVERY_ENDING, share_out
 from support.lab.clusters import Cluster
+
+from benchyard.testing import Conformance
 
 SITES = {
     "slurm": ("slurm", ""),
@@ -15,17 +17,17 @@ SITES = {
 
 def pytest_generate_tests(metafunc):
     """Packed jobs and reservations keep every promise on the fake LSF. An OAR job costs seconds of CPU."""
-    slurm = {"slurm": ALL, "slurm-packed": ["every_kind", "ctrl_c", "ranks"]}
+    slurm = {"slurm": ALL, "slurm-packed": [*EVERY_ENDING, "ctrl_c", "ranks"]}
     oar = {
-        "oar": ["every_kind", "cancel", "ranks"],
-        "oar-reserved": ["killed", "checkpoint", "ranks"],
-        "oar-deployed": ["every_kind", "ctrl_c"],
+        "oar": [*EVERY_ENDING, "cancel", "ranks"],
+        "oar-reserved": ["killed", "checkpoint", "warm_ups", "ranks"],
+        "oar-deployed": [*EVERY_ENDING, "ctrl_c"],
     }
     share_out(metafunc, {"ssh": ALL}, slurm, oar)
 
 
 @pytest.fixture
-def place(request, lab, bench, clusters):
+def site(request, lab, bench, clusters):
     if request.param in SITES:
         return clusters(*SITES[request.param])
     hosts = Cluster(lab, bench, "ssh")
@@ -33,5 +35,5 @@ def place(request, lab, bench, clusters):
     return hosts
 
 
-class TestPromises(Promises):
+class TestConformance(Conformance):
     pass

@@ -34,13 +34,13 @@ def command(cluster, name, script):
 
 def example(cluster, name, **changes):
     """Write an example, and point its own sites at the lab, as a user would at theirs."""
-    assert "Next: put your own hosts under `sites`" in cluster.bench.cli("init", name).stderr
+    assert "Next: put your own hosts under `sites`" in cluster.workspace.cli("init", name).stderr
     campaign = yaml.safe_load(Path(f"{name}.yaml").read_text())
     lab = yaml.safe_load(cluster.site(f"python: {cluster.shared}/bin/agent-python"))
     for site, keys in campaign["sites"].items():
         if keys["provider"] == "oar":
             campaign["sites"][site] = keys | lab | changes.get(site, {})
-    cluster.bench.write(yaml.safe_dump(campaign, sort_keys=False), f"{name}.yaml")
+    cluster.workspace.write(yaml.safe_dump(campaign, sort_keys=False), f"{name}.yaml")
 
 
 def output(name, row, file="stdout"):

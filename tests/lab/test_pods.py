@@ -4,16 +4,17 @@ import hashlib
 import json
 import os
 import re
-import subprocess
 from collections import Counter
 
 import pytest
 import yaml
 from support.bench import finish, kill, wait_for
-from support.conformance import Place, Promises, share_out
+from support.conformance import EVERY_ENDING, share_out
+
+from benchyard.testing import Conformance, SiteUnderTest
 
 
-class Cloud(Place):
+class Cloud(SiteUnderTest):
     """The pods see one folder of this machine, `shared`, and nothing else of it."""
 
     too_many_nodes = 4
@@ -32,10 +33,7 @@ class Cloud(Place):
         site = {"provider": "kubernetes", "image": self.kube.image, "image_pull_policy": "Never", "poll": "1s"}
         env = [{"name": name, "value": value} for name, value in (variables or {}).items()]
         site["patch"] = {"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount], "env": env}]}}
-        self.bench.write(json.dumps({"here": site | more}), "../config/benchyard/sites.yaml")
-
-    def sh(self, command):
-        return subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout
+        self.workspace.describe_sites(json.dumps({"here": site | more}))
 
     def queue(self):
         return self.namespace.left()
@@ -43,8 +41,8 @@ class Cloud(Place):
     def running(self):
         return []
 
-    def master(self, said, first):
-        return re.fullmatch(r".* to ([\w-]+-0\.[\w-]+) after .*\n", said)[1]
+    def master(self, printed, first_host):
+        return re.fullmatch(r".* to ([\w-]+-0\.[\w-]+) after .*\n", printed)[1]
 
     def pods(self):
         return [pod for pod in self.namespace.get("pods") if pod["status"]["phase"] == "Running"]
@@ -63,21 +61,21 @@ def cloud(kube_lab, bench, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     sites = {
-        "a Job each": ["every_kind", "cancel", "checkpoint", "ranks"],
-        "packed, with only sh": ["every_kind", "killed", "ctrl_c", "ranks"],
+        "a Job each": [*EVERY_ENDING, "cancel", "checkpoint", "warm_ups", "ranks"],
+        "packed, with only sh": [*EVERY_ENDING, "killed", "ctrl_c", "ranks"],
     }
     share_out(metafunc, sites)
 
 
 @pytest.fixture
-def place(request, cloud):
+def site(request, cloud):
     bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
     cloud.describe(start_within="12s", gather_within="6s", **bare)
     cloud.has_python = not bare
     return cloud
 
 
-class TestPromises(Promises):
+class TestConformance(Conformance):
     pass
 
 

@@ -1,7 +1,8 @@
 """Every provider that needs no root, through the same promises. The others are in the lab."""
 
 import pytest
-from support.conformance import Promises
+
+from benchyard.testing import Conformance
 
 SITES = {
     "local": "here: {provider: local}",
@@ -13,11 +14,11 @@ SITES = {
 
 
 @pytest.fixture(params=["local", *(pytest.param(name, marks=pytest.mark.slow) for name in list(SITES)[1:])])
-def place(request, farm):
+def site(request, farm):
     farm.sites(SITES[request.param])
     farm.several_hosts = request.param != "local"
     return farm
 
 
-class TestPromises(Promises):
+class TestConformance(Conformance):
     pass

@@ -19,6 +19,7 @@ import yaml
 from click.testing import CliRunner
 
 import benchyard
+from benchyard import plugin, testing
 from benchyard.api.table import Table
 from benchyard.campaign import keys, parsers, settings, site_keys
 from benchyard.cli import benchyard as main
@@ -57,6 +58,8 @@ OPEN = ("params", "metrics", "bounds", "engines", "hosts")
 def python():
     for name in benchyard.__all__:
         yield from _member(name, getattr(benchyard, name))
+    for module in (plugin, testing):
+        yield from ((f"{module.__name__.removeprefix('benchyard.')}.{name}", []) for name in module.__all__)
     yield from _member("Table", Table)
     yield from _member("Freed", Freed)
 

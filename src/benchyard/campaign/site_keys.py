@@ -1,5 +1,6 @@
 """How a provider describes a key of its sites, and what reading a campaign needs to know of the providers."""
 
+import contextlib
 import functools
 import typing
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 
 from benchyard.campaign import keys
 from benchyard.campaign.field_types import Either, FieldType, Fixed, ListOf, Record, Schema
-from benchyard.errors import Place
+from benchyard.errors import InputError, Place
 from benchyard.model.plan import Resources
 from benchyard.model.site import POOL, Site, SiteSettings
 from benchyard.text import quantities
@@ -98,6 +99,16 @@ def site_record(own_keys: Mapping[str, Key], provider_help: str = "") -> Record:
     return Record(fields)
 
 
+def keys_by_provider(providers: ProviderRegistry) -> dict[str, Mapping[str, Key]]:
+    """It loads them all. A broken plug-in is left out: it is reported only to those who use it."""
+    tables: dict[str, Mapping[str, Key]] = {}
+    for name in providers.names():
+        with contextlib.suppress(InputError):
+            tables[name] = providers.site_keys(name)
+    tables[POOL] = POOL_KEYS
+    return tables
+
+
 def first_of_each(tables: Iterable[Mapping[str, Key]]) -> dict[str, Key]:
     """Where several providers have a key, the first one's description stands for all."""
     merged: dict[str, Key] = {}
@@ -109,8 +120,9 @@ def first_of_each(tables: Iterable[Mapping[str, Key]]) -> dict[str, Key]:
 
 def site_schema(providers: ProviderRegistry) -> Schema:
     """The JSON Schema of a site of any installed provider."""
-    names = providers.names()
-    tables = [*map(providers.site_keys, names), POOL_KEYS]
+    by_provider = keys_by_provider(providers)
+    names = [name for name in by_provider if name != POOL]
+    tables = list(by_provider.values())
     schema = site_record(first_of_each(tables), f"What obtains the hosts: {', '.join(names)} or {POOL}.").schema()
     for name, described in schema["properties"].items():
         forms: list[Schema] = []

@@ -1,10 +1,8 @@
 """Finding and reading sites: from the campaign, from the user's own list, or from a file named with --site."""
 
-import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -13,7 +11,7 @@ import msgspec
 from benchyard.campaign import document, hostfile, keys, site_keys
 from benchyard.campaign.document import MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect
-from benchyard.campaign.site_keys import POOL_KEYS, Key, ProviderRegistry
+from benchyard.campaign.site_keys import POOL_KEYS, ProviderRegistry
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.site import DEFAULT_SITE, POOL, PoolSettings, SettingError, Site, SiteKind, SiteSettings
 from benchyard.text import hostlist
@@ -187,12 +185,8 @@ def _provider_of(providers: ProviderRegistry, table: MapNode) -> tuple[str, type
 
 
 def _refuse(providers: ProviderRegistry, name: str, table: MapNode, provider: str, kind: SiteKind) -> NoReturn:
-    """Say what is wrong with a site that has no `provider`, or a key that is not its provider's. It loads them all."""
-    tables: dict[str, Mapping[str, Key]] = {}
-    for other in providers.names():
-        with contextlib.suppress(InputError):  # a broken plug-in must not hide this site's own mistake
-            tables[other] = providers.site_keys(other)
-    tables[POOL] = POOL_KEYS
+    """Say what is wrong with a site that has no `provider`, or a key that is not its provider's."""
+    tables = site_keys.keys_by_provider(providers)
     all_keys = site_keys.first_of_each([tables[provider], *tables.values()])
     given = site_keys.site_record(all_keys).read(table, name)  # raises for a key that no provider has
     if "provider" not in given and name != DEFAULT_SITE:

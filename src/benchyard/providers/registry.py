@@ -71,6 +71,8 @@ def _as_provider(registered: Any) -> Provider:
 
     if not (isinstance(registered, type) and issubclass(registered, Scheduler)):
         raise TypeError("it is no subclass of Scheduler or Provider")
+    if registered.__abstractmethods__:
+        raise TypeError(f"it does not implement {', '.join(sorted(registered.__abstractmethods__))}")
     return SchedulerProvider(registered)
 
 

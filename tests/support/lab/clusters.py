@@ -1,12 +1,13 @@
 """The lab's hosts as a place to run campaigns: over ssh, or through its Slurm or OAR, as bob."""
 
+import importlib.metadata
 import importlib.util
 import os
 import shlex
 import subprocess
 from pathlib import Path
 
-from support.conformance import Place
+from benchyard.testing import SiteUnderTest
 from support.lab.labs import SCRIPTS
 
 QUEUES = {"ssh": "true", "slurm": "squeue -h -o %i", "oar": "oarstat | awk '/^[0-9]/ {print $1}'"}
@@ -14,10 +15,12 @@ CANCEL = {"slurm": "scancel", "oar": "oardel"}
 INSTALLED = "/srv/shared/packages"
 
 
-class Cluster(Place):
+class Cluster(SiteUnderTest):
     def __init__(self, lab, bench, provider, name="here"):
         super().__init__(bench, f"/srv/shared/test-{os.urandom(4).hex()}")
-        self.lab, self.provider, self.name = lab, provider, name
+        self.lab = lab
+        self.provider = provider
+        self.name = name
         self.front(f"mkdir -m {777 if provider == 'ssh' else 755} {self.shared}")  # over ssh, it is alice who works
 
     def site(self, more="", login=True):
@@ -26,7 +29,7 @@ class Cluster(Place):
         return self.lab.site() if self.provider == "ssh" else f"{{provider: {self.provider}, {way}{poll}{more}}}"
 
     def describe(self, more=""):
-        self.bench.write(f"{self.name}: {self.site(more)}", "../config/benchyard/sites.yaml")
+        self.workspace.describe_sites(f"{self.name}: {self.site(more)}")
 
     def front(self, command):
         return self.lab.do("exec", "-u", "bob", "sh", "-c", command)
@@ -81,4 +84,8 @@ class Cluster(Place):
             with packed:
                 unpack = ["bash", SCRIPTS / "hosts.sh", "exec", "tar", "-C", INSTALLED, "-x"]
                 subprocess.run(unpack, stdin=packed.stdout, check=True, cwd="/")
+        # Its entry points say which providers there are.
+        entry_points = importlib.metadata.distribution("benchyard").read_text("entry_points.txt")
+        write = 'mkdir "$0" && echo "Name: benchyard" >"$0/METADATA" && printf %s "$1" >"$0/entry_points.txt"'
+        self.lab.do("exec", "sh", "-c", write, f"{INSTALLED}/benchyard-0.dist-info", entry_points)
         self.lab.do("exec", "chmod", "-R", "a+rX", INSTALLED)

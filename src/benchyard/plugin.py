@@ -1,0 +1,76 @@
+"""The names that a provider's package imports. They are public, and docs/plugins.md shows how they are used."""
+
+from benchyard.campaign.field_types import Fixed, ListOf
+from benchyard.campaign.site_keys import DURATION, FLAG, NUMBER, TEXT, WORDS, Key
+from benchyard.model.site import SettingError, Site
+from benchyard.providers.abilities import (
+    Arrays,
+    Attachable,
+    EndReports,
+    Enterable,
+    Inventory,
+    SelfCheck,
+    SubmitLimits,
+    WalltimeLimits,
+)
+from benchyard.providers.base import (
+    ArrayLimitError,
+    BatchScheduler,
+    Job,
+    JobEnvironment,
+    JobRequest,
+    NodeSize,
+    QueueFullError,
+    SchedulerUnreachableError,
+    State,
+    Submission,
+    SubmitRejectedError,
+    TooBigError,
+    Verdict,
+    refuse_options,
+)
+from benchyard.providers.commands import CommandScheduler
+from benchyard.providers.front_end import Command, CommandResult, FrontEnd
+from benchyard.providers.settings import SchedulerSettings
+from benchyard.text.quantities import clock_s
+
+__all__ = [
+    "DURATION",
+    "FLAG",
+    "NUMBER",
+    "TEXT",
+    "WORDS",
+    "ArrayLimitError",
+    "Arrays",
+    "Attachable",
+    "BatchScheduler",
+    "Command",
+    "CommandResult",
+    "CommandScheduler",
+    "EndReports",
+    "Enterable",
+    "Fixed",
+    "FrontEnd",
+    "Inventory",
+    "Job",
+    "JobEnvironment",
+    "JobRequest",
+    "Key",
+    "ListOf",
+    "NodeSize",
+    "QueueFullError",
+    "SchedulerSettings",
+    "SchedulerUnreachableError",
+    "SelfCheck",
+    "SettingError",
+    "Site",
+    "State",
+    "Submission",
+    "SubmitLimits",
+    "SubmitRejectedError",
+    "TooBigError",
+    "Verdict",
+    "WalltimeLimits",
+    "clock_s",
+    "refuse_options",
+]
