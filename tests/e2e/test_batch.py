@@ -43,9 +43,13 @@ def test_a_build_300_reseeded_runs_and_a_merge_go_as_arrays_with_failures_groupe
     )
     rows, said = farm.run(status=1)
     assert Counter(row["status"] for row in rows) == {"passed": 298, "failed": 4}
-    assert bench.output(rows[-1]) == "296\n" and said.count("runs failed: ") == 1 and "4 runs failed: " in said
-    assert arrays(farm) == ["", "[1-300]", ""] and len(farm.lsf.calls("bjobs", "bhist")) < 20
-    assert farm.is_clear() and not list((bench.results / "work").glob("*/*"))
+    assert bench.output(rows[-1]) == "296\n"
+    assert said.count("runs failed: ") == 1
+    assert "4 runs failed: " in said
+    assert arrays(farm) == ["", "[1-300]", ""]
+    assert len(farm.lsf.calls("bjobs", "bhist")) < 20
+    assert farm.is_clear()
+    assert not list((bench.results / "work").glob("*/*"))
 
 
 def test_arrays_are_split_at_the_limit_and_throttled(farm):
@@ -78,7 +82,8 @@ def test_each_task_has_its_own_request_and_plan_shows_just_what_is_submitted(far
         """
     )
     shown = bench.cli("plan", "--site", "here", "--scripts").stdout
-    assert not farm.lsf.calls() and shown.count("#!/bin/sh") == 2
+    assert not farm.lsf.calls()
+    assert shown.count("#!/bin/sh") == 2
     farm.run()
     lease = bench.journal("leased")[0]["lease"]
 
@@ -86,10 +91,12 @@ def test_each_task_has_its_own_request_and_plan_shows_just_what_is_submitted(far
         return [re.sub("LEASE-[0-9a-f]+", "NAME", word.replace(lease, "LEASE")) for word in call]
 
     foreseen = [general(shlex.split(line)) for line in shown.splitlines() if line.startswith("bsub ")]
-    large, small = calls = sorted(map(general, farm.lsf.calls("bsub")), key=lambda call: "-q" not in call)
+    calls = sorted(map(general, farm.lsf.calls("bsub")), key=lambda call: "-q" not in call)
+    large, small = calls
     assert sorted(foreseen) == sorted(calls)
     assert [option(large, name) for name in ("-n", "-q", "-W", "-P", "-Jd")] == ["2", "short", "2", "x", "a $b"]
-    assert "vcs=1" in " ".join(large) and option(small, "-P") == "chip team"
+    assert "vcs=1" in " ".join(large)
+    assert option(small, "-P") == "chip team"
 
 
 def test_wall_time_and_account_are_no_part_of_what_a_run_is(farm):
@@ -117,7 +124,8 @@ def test_jobs_that_do_not_start_within_the_limit_are_taken_back(farm):
     farm.write("{run: 'true', repeat: 2, resources: {licences: {vcs: 1}}}")
     rows, said = farm.run(status=3)
     assert re.search("here: no job has started within 1 s: job .* waiting .*vcs.*`start_within`", said)
-    assert {(row["status"], row["attempts"]) for row in rows} == {("pending", 0)} and farm.is_clear()
+    assert {(row["status"], row["attempts"]) for row in rows} == {("pending", 0)}
+    assert farm.is_clear()
     farm.lsf.configure(paused=True)
     with pytest.raises(benchyard.SiteError, match="no job has started within 1 s"), benchyard.reserve("here"):
         pass
@@ -138,7 +146,8 @@ def test_status_says_why_jobs_wait(farm, bench):
     wait_for(lambda: bench.results.joinpath("journal.jsonl").exists() and bench.journal("began"))
     wait_for(lambda: any(job["reason"] for job in bench.status()["jobs"]))
     shown = bench.cli("status").stdout
-    assert re.search(r"here: 1 job waiting \(\d+\[2\]\): .*vcs", shown) and re.search(r"on node\d in job \d+", shown)
+    assert re.search(r"here: 1 job waiting \(\d+\[2\]\): .*vcs", shown)
+    assert re.search(r"on node\d in job \d+", shown)
     farm.sh(f"touch {farm.shared}/go")
     finish(controller)
     assert bench.status()["jobs"] == []
@@ -156,7 +165,8 @@ def test_a_packed_job_starts_no_run_that_would_outlast_it_and_is_replaced(farm, 
     farm.describe("pack: true, max_jobs: 1, walltime: 1m")
     farm.write("{timeout: 58s, run: 'echo $LSB_JOBID >>SHARED/log', tasks: {a: {}, b: {}, c: {}}}")
     rows, _ = farm.run()
-    assert {row["attempts"] for row in rows} == {1} and list(Counter(farm.lines()).values()) == [1, 1, 1]
+    assert {row["attempts"] for row in rows} == {1}
+    assert list(Counter(farm.lines()).values()) == [1, 1, 1]
     assert {job.stat for job in farm.lsf.jobs()} == {"DONE"}
 
 
@@ -175,10 +185,12 @@ def test_packed_jobs_are_as_large_as_their_slots_and_are_released_when_idle(farm
     )
     controller = farm.start()
     wait_for(lambda: farm.lsf.jobs("DONE"))
-    assert option(farm.lsf.calls("bsub")[0], "-n") == "4" and sorted(farm.lines()[:2]) == ["+ 0", "+ 1"]
+    assert option(farm.lsf.calls("bsub")[0], "-n") == "4"
+    assert sorted(farm.lines()[:2]) == ["+ 0", "+ 1"]
     farm.sh(f"touch {farm.shared}/go")
     finish(controller)
-    assert len(farm.lsf.jobs()) == 1 and len(farm.lines()) == 8
+    assert len(farm.lsf.jobs()) == 1
+    assert len(farm.lines()) == 8
 
 
 def test_a_kept_reservation_is_used_again_by_its_id_and_never_cancelled(farm, bench):
@@ -187,7 +199,8 @@ def test_a_kept_reservation_is_used_again_by_its_id_and_never_cancelled(farm, be
     job = re.search(r"--site here@(\d+)", farm.run()[1])[1]
     bench.cli("run", "--site", f"here@{job}", "--fresh")
     assert sorted(farm.lines()) == ["node1", "node1", "node2", "node2"]
-    assert [str(each.id) for each in farm.queue()] == [job] and len(farm.lsf.jobs()) == 1
+    assert [str(queued.id) for queued in farm.queue()] == [job]
+    assert len(farm.lsf.jobs()) == 1
     farm.lsf.run("bkill", job)
     wait_for(lambda: not farm.queue())
     said = bench.cli("run", "--site", f"here@{job}", "--fresh", status=3).stderr
@@ -203,7 +216,8 @@ def test_a_campaign_can_use_the_job_that_it_runs_in(farm, bench):
     farm.lsf.run("bsub", "-n", "2", "-R", "span[ptile=1]", "-o", "out", command, check=True)
     wait_for(lambda: not farm.queue())
     (job,) = farm.lsf.jobs()
-    assert job.stat == "DONE" and farm.lines() == [str(job.id)] * 2, bench.lines("out")
+    assert job.stat == "DONE", bench.lines("out")
+    assert farm.lines() == [str(job.id)] * 2, bench.lines("out")
 
 
 def test_a_virtualenv_tarball_is_unpacked_once_for_all_jobs(farm, bench):
@@ -225,7 +239,9 @@ def test_a_rehearsal_obtains_a_job_and_runs_nothing(farm, bench):
 def test_a_machine_without_the_scheduler_says_so(bench):
     bench.write("{sites: {s: {provider: lsf}}, site: s, run: 'true'}")
     said = bench.cli("run", status=3).stderr
-    assert "there is no b" in said and "`login`" in said and "Warning" not in said
+    assert "there is no b" in said
+    assert "`login`" in said
+    assert "Warning" not in said
     assert "Nothing is running" in bench.cli("cancel").stderr
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -20,8 +21,10 @@ def test_a_bad_queue_fails_at_once_and_takes_the_other_jobs_back(farm):
     farm.lsf.configure(paused=True)
     farm.write("{run: 'true', tasks: {good: {}, bad: {repeat: 2, resources: {queue: nope}}}}")
     _, said = farm.run(status=3)
-    assert "Error: here: " in said and "nope: No such queue" in said
-    assert len(farm.lsf.jobs()) == 1 and farm.is_clear()
+    assert "Error: here: " in said
+    assert "nope: No such queue" in said
+    assert len(farm.lsf.jobs()) == 1
+    assert farm.is_clear()
 
 
 def test_a_full_queue_is_back_pressure(farm):
@@ -34,7 +37,8 @@ def test_a_full_queue_is_back_pressure(farm):
         )
     )
     farm.lsf.configure(paused=False)
-    assert "7 passed" in finish(controller) and len(farm.lsf.jobs()) == 7
+    assert "7 passed" in finish(controller)
+    assert len(farm.lsf.jobs()) == 7
 
 
 def test_a_scheduler_that_does_not_answer_is_neither_success_nor_failure(farm, bench):
@@ -48,7 +52,9 @@ def test_a_scheduler_that_does_not_answer_is_neither_success_nor_failure(farm, b
     assert bench.rows()[0]["status"] == "running"
     farm.lsf.configure(down=False)
     said = finish(controller)
-    assert "does not answer" in said and "answers again" in said and len(farm.lsf.jobs()) == 1
+    assert "does not answer" in said
+    assert "answers again" in said
+    assert len(farm.lsf.jobs()) == 1
 
 
 @pytest.mark.parametrize(("fault", "jobs"), [("fail", 3), ("lose", 3), ("twice", 6)])
@@ -57,7 +63,9 @@ def test_a_submission_in_doubt_is_not_repeated_and_no_run_is_made_twice(farm, fa
     farm.describe("lost_after: 2s")
     farm.write("{params: {n: [1, 2, 3]}, run: 'echo ${{ n }} >>SHARED/log'}")
     farm.run()
-    assert sorted(farm.lines()) == ["1", "2", "3"] and len(farm.lsf.jobs()) == jobs and farm.is_clear()
+    assert sorted(farm.lines()) == ["1", "2", "3"]
+    assert len(farm.lsf.jobs()) == jobs
+    assert farm.is_clear()
 
 
 def test_a_controller_killed_while_it_submits_leaves_a_job_that_the_next_one_finds(farm):
@@ -91,11 +99,12 @@ def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_
     farm.lsf.forget(history=True)
     jobs = len(farm.lsf.jobs())
     assert [bench.output(row, "stdout.1") for row in farm.run()[0]] == ["1\n", "2\n", "3\n"]
-    assert len(farm.lines()) == 6 and len(farm.lsf.jobs()) == jobs
+    assert len(farm.lines()) == 6
+    assert len(farm.lsf.jobs()) == jobs
     assert not list(farm.shared.glob("root/*/*/runs/*/*"))
 
 
-def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_duds(farm, bench):
+def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_empty_ones(farm, bench):
     farm.lsf.configure(hosts={"node1": 1})
     farm.describe("lost_after: 2s")
     farm.write("{repeat: 6, run: 'echo >>SHARED/log; [ $(wc -l <SHARED/log) != 5 ] || sleep 305'}")
@@ -110,7 +119,8 @@ def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_duds(fa
     polls = len(farm.lsf.calls("bjobs"))
     wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 7)
     farm.lsf.configure(paused=False)
-    assert "6 passed" in finish(controller) and len(farm.lsf.jobs()) == 7
+    assert "6 passed" in finish(controller)
+    assert len(farm.lsf.jobs()) == 7
 
 
 def test_a_held_job_that_cannot_be_entered_is_reported(farm):
@@ -121,7 +131,8 @@ def test_a_held_job_that_cannot_be_entered_is_reported(farm):
     (farm.lsf.folder / "bin" / "ssh").unlink()
     farm.bench.write("#!/bin/sh\necho Permission denied >&2", farm.lsf.folder / "bin" / "ssh").chmod(0o755)
     said = farm.run(status=3)[1]
-    assert "the agent on node1 did not start" in said and "Permission denied" in said.splitlines()[-1]
+    assert "the agent on node1 did not start" in said
+    assert "Permission denied" in said.splitlines()[-1]
     assert farm.lsf.jobs("RUN")
 
 
@@ -162,6 +173,27 @@ def test_jobs_that_wait_under_old_terms_are_replaced(farm):
     assert farm.lines() == ["short", "short"]
 
 
+def test_jobs_that_wait_under_another_protocol_version_keep_their_places_and_get_no_new_work(farm, bench):
+    farm.lsf.configure(paused=True)
+    farm.write("{run: 'echo $LSB_JOBNAME >>SHARED/log', tasks: {first: {repeat: 2}, then: {needs: first}}}")
+    controller = farm.start()
+    wait_for(farm.lsf.jobs)
+    controller.kill()
+    controller.communicate()
+    journal = bench.results / "journal.jsonl"
+    unversioned = re.sub(r',"protocol":\d+', "", journal.read_text())
+    journal.write_text(re.sub(r'"terms":"\w+"', '"terms":"0"', unversioned))
+    for summary in bench.results.glob("work/jobs-*"):
+        summary.unlink()
+    controller = farm.start()
+    wait_for(lambda: bench.status()["jobs"])
+    farm.lsf.configure(paused=False)
+    finish(controller)
+    old, new = (record["lease"] for record in bench.journal("leased"))
+    assert [name.split("-")[1] for name in farm.lines()] == [old, old, new]
+    assert [job.stat for job in farm.lsf.jobs()] == ["DONE"] * 3
+
+
 @pytest.mark.parametrize("site", ["", "pack: true"])
 @pytest.mark.parametrize(
     ("fault", "status", "cause", "words"),
@@ -180,10 +212,11 @@ def test_the_ways_in_which_a_job_ends_are_told_apart(farm, bench, site, fault, s
     farm.write(f"run: {GATED}")
     controller = farm.start()
     fault(farm.lsf, first_running(farm))
-    finish(controller, int(status != "passed"))
+    finish(controller, 0 if status == "passed" else 1)
     first = bench.journal("ended")[0]
-    assert (bench.rows()[0]["status"], first.get("cause")) == (status, cause) and words in first["message"]
-    assert farm.lines() == ["1", "2"][: 1 + (status == "passed")]
+    assert (bench.rows()[0]["status"], first.get("cause")) == (status, cause)
+    assert words in first["message"]
+    assert farm.lines() == (["1", "2"] if status == "passed" else ["1"])
     farm.lsf.revive("node1")
     assert wait_for(farm.is_clear)
 
@@ -225,7 +258,8 @@ def test_cancelling_all_jobs_from_outside_is_not_fought(farm, bench):
     farm.write("{repeat: 3, run: 'true'}")
     controller = farm.start()
     farm.lsf.run("bkill", *(job.id for job in wait_for(farm.lsf.jobs)))
-    assert "3 cancelled" in finish(controller, 1) and len(farm.lsf.jobs()) == 3
+    assert "3 cancelled" in finish(controller, 1)
+    assert len(farm.lsf.jobs()) == 3
     farm.lsf.configure(paused=False)
     assert {row["status"] for row in farm.run()[0]} == {"passed"}
 
@@ -236,7 +270,8 @@ def test_a_packed_job_that_someone_cancels_is_not_replaced(farm, site):
     farm.write("{repeat: 3, run: 'echo >>SHARED/log; sleep 305'}")
     controller = farm.start()
     farm.lsf.run("bkill", first_running(farm))
-    assert "no other is left" in finish(controller, 3) and len(farm.lsf.jobs()) == 1
+    assert "no other is left" in finish(controller, 3)
+    assert len(farm.lsf.jobs()) == 1
 
 
 @pytest.mark.parametrize(
@@ -251,15 +286,17 @@ def test_a_request_that_the_site_has_spoilt_skips_no_run(farm, site, words):
     farm.describe(site)
     farm.write("{resources: {cpus: 1}, run: 'true'}")
     (row,), said = farm.run(status=3)
-    assert words in said and row["status"] == "pending"
+    assert words in said
+    assert row["status"] == "pending"
 
 
 def test_a_suspended_job_is_not_given_up(farm, bench):
     farm.describe("lost_after: 1s")
     farm.write("run: echo began >>SHARED/log; while [ ! -e SHARED/go ]; do sleep 0.05; done")
     controller = farm.start()
-    farm.lsf.suspend(job := first_running(farm))
-    wait_for(lambda: [job["state"] for job in bench.status()["jobs"]] == ["suspended"])
+    job = first_running(farm)
+    farm.lsf.suspend(job)
+    wait_for(lambda: [group["state"] for group in bench.status()["jobs"]] == ["suspended"])
     polls = len(farm.lsf.calls("bjobs"))
     wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 4)
     farm.lsf.resume(job)
@@ -277,7 +314,9 @@ def test_nodes_that_cannot_work_stop_the_campaign_and_cost_no_run_its_attempt(fa
     farm.describe(f"lost_after: 1s, {site}")
     farm.write("{repeat: 4, run: 'true'}")
     rows, said = farm.run(status=3)
-    assert "jobs end without doing any work" in said and words in said and len(farm.lsf.jobs()) <= 8
+    assert "jobs end without doing any work" in said
+    assert words in said
+    assert len(farm.lsf.jobs()) <= 8
     assert {(row["status"], row["attempts"]) for row in rows} == {("pending", 0)}
 
 
@@ -372,13 +411,13 @@ def test_a_disk_that_was_full_with_no_controller_does_not_stop_the_next(farm, be
     assert [(row["status"], row["attempts"]) for row in farm.run()[0]] == [("passed", 2)]
 
 
-def test_a_job_that_starts_although_it_was_dismissed_takes_no_run(farm, bench):
+def test_a_job_that_starts_although_it_was_cancelled_takes_no_run(farm, bench):
     farm.lsf.configure(paused=True)
     farm.write("run: echo $LSB_JOBID >>SHARED/log")
     controller = farm.start()
     (job,) = wait_for(farm.lsf.jobs)
-    with next(bench.results.glob("work/leases/*/words.jsonl")).open("a") as words:
-        print(json.dumps({"do": "leave", "jobs": [job.id]}), file=words)
+    with next(bench.results.glob("work/leases/*/words.jsonl")).open("a") as control:
+        print(json.dumps({"do": "leave", "jobs": [job.id]}), file=control)
     farm.lsf.configure(paused=False)
     finish(controller)
     assert farm.lines() == [farm.lsf.jobs()[1].id]

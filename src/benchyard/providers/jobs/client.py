@@ -270,13 +270,15 @@ class JobClient:
             return await self.scheduler.poll(self.front, None, [self.attached])
         return await self.scheduler.poll(self.front, self._prefix, self.tracker.worth_looking_up())
 
-    async def poll_if_due(self) -> None:
+    def pause_with_peeks_s(self) -> float:
         """For a caller that also calls `peek`, and so needs fewer polls where that sees jobs end."""
-        pause_s = self.pause_s()
         if isinstance(self.scheduler, EndReports) and not self._silences:
-            pause_s *= self.scheduler.poll_pause_factor()
+            return self.pause_s() * self.scheduler.poll_pause_factor()
+        return self.pause_s()
+
+    async def poll_if_due(self) -> None:
         has_questions = self.tracker.jobs or self.tracker.in_doubt or self._silences
-        if has_questions and self._clock() - self._polled_at >= pause_s:
+        if has_questions and self._clock() - self._polled_at >= self.pause_with_peeks_s():
             await self.poll()
 
     async def peek(self, folder: str) -> None:

@@ -18,7 +18,7 @@ class Refusals:
     def __init__(self, scheduler: Scheduler, front: FrontEnd, clock: Clock = time.monotonic) -> None:
         self.count = 0
         self.advice = ""  # a sentence for the user, if there is any
-        self._scheduler: Scheduler = getattr(scheduler, "new", scheduler)  # TEMPORARY
+        self._scheduler = scheduler
         self._front = front
         self._clock = clock
         self._last_refusal = ""

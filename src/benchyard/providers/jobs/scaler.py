@@ -353,7 +353,7 @@ class JobScaler(JobListener):
                 break
 
     def _needed(self, array_size: int) -> list[JobArray]:
-        pause_s = min(self.client.pause_s(), self._site.settings.poll)
+        pause_s = min(self.client.pause_with_peeks_s(), self._site.settings.poll)
         throttles = abilities.can_throttle(self.client.scheduler)
         return self.scaling.needed(self._owner.demands(), array_size, throttles, pause_s)
 

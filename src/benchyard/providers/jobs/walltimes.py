@@ -37,7 +37,7 @@ class Walltimes:
     """Remembers the wall time that each shape of job asks for. One that the user has given is never changed."""
 
     def __init__(self, scheduler: Scheduler, front: FrontEnd) -> None:
-        self._scheduler: Scheduler = getattr(scheduler, "new", scheduler)  # TEMPORARY
+        self._scheduler = scheduler
         self._front = front
         self._fitted: dict[str, JobRequest] = {}
         self._reported_s: set[float] = set()

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from benchyard.agent.protocol.version import VERSION
+from msgspec.structs import replace
+
+from benchyard.agent.protocol.version import UNVERSIONED, VERSION
 from benchyard.model.records import Leased
 from benchyard.model.site import Site
 from benchyard.providers import registry
@@ -34,4 +36,11 @@ def _matching_site(lease: Leased, sites: Mapping[str, Site]) -> Site | None:
     """The site, or the member of a pool, that would still reach the lease's host in the same way."""
     if lease.site not in sites:
         return None
-    return next((part for part in sites[lease.site].parts() if lease.target in registry.targets(part)), None)
+    for part in sites[lease.site].parts():
+        targets = registry.targets(part)
+        if lease.protocol == UNVERSIONED:
+            # Its digest of what the jobs ask for was made in another way, so that cannot be compared.
+            targets = [replace(target, terms=lease.target.terms) for target in targets]
+        if lease.target in targets:
+            return part
+    return None
