@@ -10,7 +10,7 @@ from support.slurm_replies import FORGOTTEN, POLICY, SLURM, ask
 
 from benchyard.providers.base import JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import CommandResult
-from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.phases import PhaseEvent
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.tracker import JobTracker
 from benchyard.providers.slurm.scheduler import Slurm
@@ -75,7 +75,7 @@ def test_a_job_whose_sibling_says_nothing_runs_until_its_own_log_ends():
     tracker.polled(tracker.begin_poll(), found)
     assert tracked.is_live
 
-    tracker.advance(tracked, Progress.FINISHED)
+    tracker.advance(tracked, PhaseEvent.FINISHED)
     tracker.polled(tracker.begin_poll(), found)
     assert (tracked.job.state, tracked.job.verdict) == ("ended", "unknown")
     tracker.remove("7")

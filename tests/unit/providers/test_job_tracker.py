@@ -4,7 +4,7 @@ import pytest
 
 from benchyard.providers.base import Job
 from benchyard.providers.jobs.empty_starts import EmptyStarts
-from benchyard.providers.jobs.phases import TRANSITIONS, Phase, Progress
+from benchyard.providers.jobs.phases import TRANSITIONS, Phase, PhaseEvent
 from benchyard.providers.jobs.tracker import JobTracker, SubmissionState
 
 
@@ -110,10 +110,10 @@ def test_a_job_that_is_listed_again_has_its_misses_cleared(timeline):
     assert tracked.is_live
 
 
-@pytest.mark.parametrize("progress", [Progress.FINISHED, Progress.SIGNALLED, Progress.WENT_SILENT])
-def test_one_miss_is_enough_for_a_job_that_should_end(timeline, progress):
+@pytest.mark.parametrize("event", [PhaseEvent.FINISHED, PhaseEvent.SIGNALLED, PhaseEvent.WENT_SILENT])
+def test_one_miss_is_enough_for_a_job_that_should_end(timeline, event):
     tracked = timeline.submit("a", "1")
-    timeline.tracker.advance(tracked, progress)
+    timeline.tracker.advance(tracked, event)
     timeline.poll(1)
     assert tracked.has_ended
 
@@ -139,7 +139,7 @@ def test_a_job_that_another_cluster_runs_ends_with_its_script(timeline):
     elsewhere = Job("1", "a", "running", elsewhere=True)
     timeline.poll(30, elsewhere)
     assert tracked.is_live
-    timeline.tracker.advance(tracked, Progress.FINISHED)
+    timeline.tracker.advance(tracked, PhaseEvent.FINISHED)
     timeline.poll(31, elsewhere)
     assert tracked.has_ended
 
@@ -189,15 +189,15 @@ def test_jobs_are_stuck_only_while_none_runs_and_none_has_just_ended(timeline):
 
 @pytest.mark.parametrize("phase", Phase)
 def test_a_job_in_any_phase_takes_work_again_once_it_is_requeued_or_restarted(phase):
-    assert TRANSITIONS[phase].get(Progress.REQUEUED, phase) is Phase.NEW
-    assert TRANSITIONS[phase].get(Progress.STARTED, phase) is Phase.WORKING
+    assert TRANSITIONS[phase].get(PhaseEvent.REQUEUED, phase) is Phase.NEW
+    assert TRANSITIONS[phase].get(PhaseEvent.STARTED, phase) is Phase.WORKING
 
 
 def test_a_signalled_job_keeps_its_place_until_it_has_been_silent(timeline):
     tracked = timeline.submit("a", "1")
-    timeline.tracker.advance(tracked, Progress.SIGNALLED)
+    timeline.tracker.advance(tracked, PhaseEvent.SIGNALLED)
     assert (tracked.takes_work, tracked.is_given_up) == (False, False)
-    timeline.tracker.advance(tracked, Progress.WENT_SILENT)
+    timeline.tracker.advance(tracked, PhaseEvent.WENT_SILENT)
     assert tracked.is_given_up
 
 

@@ -9,7 +9,7 @@ from support.sites import site_of
 
 from benchyard.model.plan import Resources
 from benchyard.providers.base import Job
-from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.phases import PhaseEvent
 from benchyard.providers.jobs.scaling import Demand, Scaling, foresee
 from benchyard.providers.jobs.shapes import shape_of
 from benchyard.providers.jobs.tracker import JobTracker
@@ -83,10 +83,10 @@ def test_a_job_that_has_ended_unheard_may_yet_have_taken_a_run():
     assert queue.needed(1) == 1
 
 
-@pytest.mark.parametrize(("progress", "needed"), [(Progress.SIGNALLED, 0), (Progress.FINISHED, 1)])
-def test_the_place_of_a_signalled_job_is_not_filled_before_its_verdict(progress, needed):
+@pytest.mark.parametrize(("event", "needed"), [(PhaseEvent.SIGNALLED, 0), (PhaseEvent.FINISHED, 1)])
+def test_the_place_of_a_signalled_job_is_not_filled_before_its_verdict(event, needed):
     queue = Queue(max_jobs=1)
-    queue.tracker.advance(queue.submit("1"), progress)
+    queue.tracker.advance(queue.submit("1"), event)
     assert queue.needed(1) == needed
 
 

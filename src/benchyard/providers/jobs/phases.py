@@ -18,7 +18,7 @@ class Phase(enum.Enum):
     SILENT = enum.auto()  # it is said to run, but has given no sign of life for too long
 
 
-class Progress(enum.Enum):
+class PhaseEvent(enum.Enum):
     """What has been seen of a job."""
 
     STARTED = enum.auto()  # for the first time, or again after a restart
@@ -29,44 +29,44 @@ class Progress(enum.Enum):
     REQUEUED = enum.auto()
 
 
-# Progress that a phase does not list leaves a job in that phase.
-TRANSITIONS: dict[Phase, dict[Progress, Phase]] = {
+# An event that a phase does not list leaves a job in that phase.
+TRANSITIONS: dict[Phase, dict[PhaseEvent, Phase]] = {
     Phase.NEW: {
-        Progress.STARTED: Phase.WORKING,
-        Progress.FILLED: Phase.DRAINING,
-        Progress.SIGNALLED: Phase.SIGNALLED,
-        Progress.FINISHED: Phase.FINISHED,
-        Progress.WENT_SILENT: Phase.SILENT,
+        PhaseEvent.STARTED: Phase.WORKING,
+        PhaseEvent.FILLED: Phase.DRAINING,
+        PhaseEvent.SIGNALLED: Phase.SIGNALLED,
+        PhaseEvent.FINISHED: Phase.FINISHED,
+        PhaseEvent.WENT_SILENT: Phase.SILENT,
     },
     Phase.WORKING: {
-        Progress.FILLED: Phase.DRAINING,
-        Progress.SIGNALLED: Phase.SIGNALLED,
-        Progress.FINISHED: Phase.FINISHED,
-        Progress.WENT_SILENT: Phase.SILENT,
-        Progress.REQUEUED: Phase.NEW,
+        PhaseEvent.FILLED: Phase.DRAINING,
+        PhaseEvent.SIGNALLED: Phase.SIGNALLED,
+        PhaseEvent.FINISHED: Phase.FINISHED,
+        PhaseEvent.WENT_SILENT: Phase.SILENT,
+        PhaseEvent.REQUEUED: Phase.NEW,
     },
     Phase.DRAINING: {
-        Progress.STARTED: Phase.WORKING,
-        Progress.SIGNALLED: Phase.SIGNALLED,
-        Progress.FINISHED: Phase.FINISHED,
-        Progress.WENT_SILENT: Phase.SILENT,
-        Progress.REQUEUED: Phase.NEW,
+        PhaseEvent.STARTED: Phase.WORKING,
+        PhaseEvent.SIGNALLED: Phase.SIGNALLED,
+        PhaseEvent.FINISHED: Phase.FINISHED,
+        PhaseEvent.WENT_SILENT: Phase.SILENT,
+        PhaseEvent.REQUEUED: Phase.NEW,
     },
     Phase.SIGNALLED: {
-        Progress.STARTED: Phase.WORKING,
-        Progress.FINISHED: Phase.FINISHED,
-        Progress.WENT_SILENT: Phase.FINISHED,
-        Progress.REQUEUED: Phase.NEW,
+        PhaseEvent.STARTED: Phase.WORKING,
+        PhaseEvent.FINISHED: Phase.FINISHED,
+        PhaseEvent.WENT_SILENT: Phase.FINISHED,
+        PhaseEvent.REQUEUED: Phase.NEW,
     },
     Phase.FINISHED: {
-        Progress.STARTED: Phase.WORKING,
-        Progress.SIGNALLED: Phase.SIGNALLED,
-        Progress.REQUEUED: Phase.NEW,
+        PhaseEvent.STARTED: Phase.WORKING,
+        PhaseEvent.SIGNALLED: Phase.SIGNALLED,
+        PhaseEvent.REQUEUED: Phase.NEW,
     },
     Phase.SILENT: {
-        Progress.STARTED: Phase.WORKING,
-        Progress.SIGNALLED: Phase.SIGNALLED,
-        Progress.FINISHED: Phase.FINISHED,
-        Progress.REQUEUED: Phase.NEW,
+        PhaseEvent.STARTED: Phase.WORKING,
+        PhaseEvent.SIGNALLED: Phase.SIGNALLED,
+        PhaseEvent.FINISHED: Phase.FINISHED,
+        PhaseEvent.REQUEUED: Phase.NEW,
     },
 }

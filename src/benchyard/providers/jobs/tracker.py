@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from benchyard.providers.base import Job
-from benchyard.providers.jobs.phases import TRANSITIONS, Phase, Progress
+from benchyard.providers.jobs.phases import TRANSITIONS, Phase, PhaseEvent
 
 Clock = Callable[[], float]
 
@@ -173,12 +173,12 @@ class JobTracker:
             self.jobs[job_id] = TrackedJob(Job(job_id, name, "waiting"), group, self.now)
         return self.jobs[job_id]
 
-    def advance(self, tracked: TrackedJob, progress: Progress) -> None:
-        tracked.phase = TRANSITIONS[tracked.phase].get(progress, tracked.phase)
+    def advance(self, tracked: TrackedJob, event: PhaseEvent) -> None:
+        tracked.phase = TRANSITIONS[tracked.phase].get(event, tracked.phase)
 
     def seen_running(self, tracked: TrackedJob, hosts: tuple[str, ...]) -> None:
         """A job has shown by itself that it runs, perhaps before the scheduler says so."""
-        self.advance(tracked, Progress.STARTED)
+        self.advance(tracked, PhaseEvent.STARTED)
         if tracked.job.state == "waiting":
             tracked.job = replace(tracked.job, state="running", reason="", hopeless=None, hosts=hosts)
 

@@ -11,7 +11,7 @@ from benchyard.model.site import DEPLOYED_HOST
 from benchyard.providers import abilities
 from benchyard.providers.base import Job, SubmitRejectedError
 from benchyard.providers.jobs.empty_starts import EmptyStarts
-from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.phases import PhaseEvent
 from benchyard.providers.jobs.scaler import JobScaler
 from benchyard.providers.jobs.scaling import Demand
 from benchyard.providers.jobs.shapes import JobShapes
@@ -65,7 +65,7 @@ class DeployedHosts:
         for tracked in self._tracker.live():
             job = tracked.job
             if job.state == "running" and job.hosts and job.id not in self._hosts.opened_jobs:
-                self._tracker.advance(tracked, Progress.STARTED)
+                self._tracker.advance(tracked, PhaseEvent.STARTED)
                 await self._open(job, scaler, stopping)
                 await self._survey(stopping)
 

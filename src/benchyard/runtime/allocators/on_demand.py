@@ -14,7 +14,7 @@ from benchyard.model.site import ON_DEMAND_HOST
 from benchyard.providers import abilities
 from benchyard.providers.base import Job, QueueFullError
 from benchyard.providers.jobs.empty_starts import EmptyStarts
-from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.phases import PhaseEvent
 from benchyard.providers.jobs.scaler import JobScaler
 from benchyard.providers.jobs.scaling import Demand
 from benchyard.providers.jobs.shapes import JobShape, JobShapes, on_demand_walltime_s, shape_of
@@ -94,8 +94,8 @@ class OnDemandHosts:
     def _note_draining_jobs(self) -> None:
         for tracked in self._tracker.jobs.values():
             if tracked.takes_work and self._is_draining(tracked.job.id):
-                self._tracker.advance(tracked, Progress.STARTED)
-                self._tracker.advance(tracked, Progress.FILLED)
+                self._tracker.advance(tracked, PhaseEvent.STARTED)
+                self._tracker.advance(tracked, PhaseEvent.FILLED)
 
     def _is_draining(self, job_id: str) -> bool:
         return any(map(self._campaign.is_draining, self._hosts.leases_of(job_id)))
@@ -216,7 +216,7 @@ class OnDemandHosts:
             open_job.busy_at = now
             return False
         if not tracked.has_started:
-            self._tracker.advance(tracked, Progress.STARTED)
+            self._tracker.advance(tracked, PhaseEvent.STARTED)
         if not self._hosts.attempts_in(job_id):
             is_idle = now - open_job.busy_at > self._context.timeouts.idle_job_s
             return is_idle or not connections or self._is_draining(job_id)

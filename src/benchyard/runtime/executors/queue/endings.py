@@ -12,7 +12,7 @@ from benchyard.providers.jobs.tracker import TrackedJob
 from benchyard.runtime import job_ends
 from benchyard.runtime.context import Context
 from benchyard.runtime.executors.queue.order_queues import AttemptKey
-from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_logs import JobEnd, RunnerEnd
 from benchyard.runtime.executors.queue.state import MOST_EMPTY_JOBS_AFTER_WORK, BatchState
 from benchyard.transport.events import AttemptEnded
@@ -55,7 +55,7 @@ class Endings:
         state: BatchState,
         context: Context,
         scaler: JobScaler,
-        results: Results,
+        results: PendingResults,
         on_fault: Callable[[Exception], None],
     ) -> None:
         self._state = state

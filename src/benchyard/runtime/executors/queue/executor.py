@@ -15,14 +15,14 @@ from benchyard.providers.settings import scheduler_site
 from benchyard.runtime.context import Context
 from benchyard.runtime.executors.collector import Collector
 from benchyard.runtime.executors.outbox import Outbox
-from benchyard.runtime.executors.queue.dispatcher import Dispatcher
 from benchyard.runtime.executors.queue.endings import Endings
-from benchyard.runtime.executors.queue.follower import Follower
+from benchyard.runtime.executors.queue.follower import JobFollower
 from benchyard.runtime.executors.queue.inbox import Inbox
 from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
-from benchyard.runtime.executors.queue.log_reader import LogReader
 from benchyard.runtime.executors.queue.order_queues import AttemptKey
-from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.order_router import OrderRouter
+from benchyard.runtime.executors.queue.pending_results import PendingResults
+from benchyard.runtime.executors.queue.runner_events import RunnerEvents
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import AttemptSink, EventSink, HostSink
 from benchyard.runtime.lease import Lease
@@ -42,7 +42,7 @@ class QueueExecutor:
     # The parts that need the front end, which `run` opens.
     _jobs: LeaseJobs
     _endings: Endings
-    _follower: Follower
+    _follower: JobFollower
 
     def __init__(
         self, lease: Lease, context: Context, events: EventSink, attempts: AttemptSink, host: HostSink
@@ -59,8 +59,10 @@ class QueueExecutor:
         self._inbox = Inbox(lease.relay, lease.id)
         self._outbox = Outbox(lease, context)
         self._collector = Collector(lease, context, events, attempts)
-        self._results = Results(lease, context, self._collector, self._state.clock, site.lost_after, self._on_fault)
-        self._dispatcher = Dispatcher(self._state, context, events, shapes, self._results)
+        self._results = PendingResults(
+            lease, context, self._collector, self._state.clock, site.lost_after, self._on_fault
+        )
+        self._router = OrderRouter(self._state, context, events, shapes, self._results)
         self._is_open = False  # whether the relay follows the lease's folder
         self._recall_after_s = context.timeouts.recall_queued_s
 
@@ -88,11 +90,11 @@ class QueueExecutor:
         lease = self._lease
         self._assemble(registry.batch_scheduler(self._site), await FrontEnd.open(lease.relay, lease.host))
         found = await lease.relay.ask(requests.open_queues, lease=lease.id, root=lease.root, data=shipped(None))
-        held = self._dispatcher.adopt(found["orders"])
+        held = self._router.adopt(found["orders"])
         self._is_open = True
         if self._state.stopping.is_set():
             self._state.queues.tell_jobs({"do": "stop"})
-        async with in_background(self._outbox.run(self._dispatcher.dispatch)):
+        async with in_background(self._outbox.run(self._router.dispatch)):
             try:
                 await first_to_finish(
                     self._inbox.receive(),
@@ -111,8 +113,8 @@ class QueueExecutor:
         results = self._results
         self._jobs = LeaseJobs(state, context, self._events, self._inbox, scheduler, front)
         self._endings = Endings(state, context, self._jobs.scaler, results, self._on_fault)
-        reader = LogReader(state, context, self._events, self._attempts, self._jobs, results)
-        self._follower = Follower(state, self._inbox, reader, self._endings, results, context.clock, self._on_fault)
+        reader = RunnerEvents(state, context, self._events, self._attempts, self._jobs, results)
+        self._follower = JobFollower(state, self._inbox, reader, self._endings, results, context.clock, self._on_fault)
 
     def _on_fault(self, error: Exception) -> None:
         self._lease.report_on_scheduler(error, self._site)
@@ -146,7 +148,7 @@ class QueueExecutor:
         if state.stopping.is_set():
             return
         await self._jobs.scaler.first_poll(self._lease.is_new)
-        stale = await self._dispatcher.revoke_stale()
+        stale = await self._router.revoke_stale()
         self._lease.join([key for key in held if key not in stale])
         next_upkeep_at = clock.monotonic()
         while not state.stopping.is_set():

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from benchyard.agent.protocol.notices import Notice
 from benchyard.runtime.executors.queue.endings import Endings
 from benchyard.runtime.executors.queue.inbox import Inbox, Mark
-from benchyard.runtime.executors.queue.log_reader import LogReader
-from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.pending_results import PendingResults
+from benchyard.runtime.executors.queue.runner_events import RunnerEvents
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.timeouts import Clock
 from benchyard.transport.relay import ConnectionLostError, RemoteError
@@ -15,22 +15,22 @@ from benchyard.transport.relay import ConnectionLostError, RemoteError
 _CHECK_EVERY_S = 0.1  # whether the last results have been handed over
 
 
-class Follower:
-    """Reads the inbox. Each time that all logs have been read, it settles what is over and hands results over."""
+class JobFollower:
+    """Reads the inbox. Each time that all logs have been read, it settles what is over and passes results on."""
 
     def __init__(
         self,
         state: BatchState,
         inbox: Inbox,
-        reader: LogReader,
+        runner_events: RunnerEvents,
         endings: Endings,
-        results: Results,
+        results: PendingResults,
         clock: Clock,
         on_fault: Callable[[Exception], None],
     ) -> None:
         self._state = state
         self._inbox = inbox
-        self._reader = reader
+        self._runner_events = runner_events
         self._endings = endings
         self._results = results
         self._clock = clock
@@ -65,7 +65,7 @@ class Follower:
 
     async def _on_notice(self, notice: Notice, data: bytes) -> None:
         if notice["notice"] == "job log":
-            self._reader.read(notice["log"], data)
+            self._runner_events.read(notice["log"], data)
         elif notice["notice"] == "polled":
             self._state.runners.all_read(self._clock.monotonic())
             try:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from benchyard.providers.base import Job
-from benchyard.providers.jobs.phases import Progress
+from benchyard.providers.jobs.phases import PhaseEvent
 from benchyard.providers.jobs.shapes import jobs_last
 from benchyard.providers.jobs.tracker import POLLS_TO_BE_SURE, JobTracker, TrackedJob
 from benchyard.providers.settings import SchedulerSite
@@ -127,15 +127,15 @@ class RunnerLogs:
     def began(self, log: RunnerLog) -> None:
         log.has_worked = True
         if not self._packed:
-            self._tracker.advance(self._job_of(log), Progress.FILLED)
+            self._tracker.advance(self._job_of(log), PhaseEvent.FILLED)
 
     def left(self, log: RunnerLog, event: RunnerLeft) -> None:
         log.left = event
         log.polls_begun = self._tracker.polls_begun
         job_stays = self._attached or (self._jobs_last and event.cause in ("idle", "stop"))
         if not job_stays:
-            progress = Progress.SIGNALLED if event.cause == "signal" else Progress.FINISHED
-            self._tracker.advance(self._job_of(log), progress)
+            phase_event = PhaseEvent.SIGNALLED if event.cause == "signal" else PhaseEvent.FINISHED
+            self._tracker.advance(self._job_of(log), phase_event)
 
     def _job_of(self, log: RunnerLog) -> TrackedJob:
         """A log that has not named its job yet counts as that of a running job which no poll will tell of."""
@@ -172,7 +172,7 @@ class RunnerLogs:
             return job if log.left or self._has_had_time_to_show(tracked) else None
         polls = self._tracker.polls_since(log.polls_begun)
         if job.state == "waiting" and polls:
-            self._tracker.advance(tracked, Progress.REQUEUED)
+            self._tracker.advance(tracked, PhaseEvent.REQUEUED)
             return replace(job, verdict="preempted", reason="it was put back in the queue")
         if log.left and self._jobs_last and polls >= POLLS_TO_BE_SURE:
             return job
@@ -185,7 +185,7 @@ class RunnerLogs:
         if log.left and (polls < POLLS_TO_BE_SURE or tracked.misses):
             return None
         if not self._attached:
-            self._tracker.advance(tracked, Progress.WENT_SILENT)
+            self._tracker.advance(tracked, PhaseEvent.WENT_SILENT)
         if log.left:
             return tracked.job
         return replace(tracked.job, verdict="node", reason=f"it has written nothing for {self._lost_after_s:g} s")

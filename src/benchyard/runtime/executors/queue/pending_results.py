@@ -21,7 +21,7 @@ class _Pending(NamedTuple):
     since: float
 
 
-class Results:
+class PendingResults:
     """Holds each result until its files can be seen whole from the front end, as a shared disk may show them late."""
 
     def __init__(

@@ -10,17 +10,17 @@ from benchyard.model.plan import Point
 from benchyard.providers.jobs.shapes import JobShape, JobShapes
 from benchyard.runtime.context import Context
 from benchyard.runtime.executors.queue.order_queues import AttemptKey, OrderQueue, WaitingOrder
-from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import EventSink
 from benchyard.transport.events import AttemptEnded
 
 
-class Dispatcher:
+class OrderRouter:
     """Chooses the queue for each order, by the shape of job that its run asks for."""
 
     def __init__(
-        self, state: BatchState, context: Context, events: EventSink, shapes: JobShapes, results: Results
+        self, state: BatchState, context: Context, events: EventSink, shapes: JobShapes, results: PendingResults
     ) -> None:
         self._state = state
         self._queues = state.queues

@@ -9,7 +9,7 @@ from benchyard.model.records import Attempt
 from benchyard.runtime import multi_node
 from benchyard.runtime.context import Context
 from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
-from benchyard.runtime.executors.queue.results import Results
+from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_logs import RunnerLog
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import AttemptSink, EventSink
@@ -38,7 +38,7 @@ _SHORTEST_PACE_S = 1.0
 _CLEARLY_LONGER = 1.2
 
 
-class LogReader:
+class RunnerEvents:
     """Turns a runner's events into changes of the lease's state, events for the controller, and results."""
 
     def __init__(
@@ -48,7 +48,7 @@ class LogReader:
         events: EventSink,
         attempts: AttemptSink,
         jobs: LeaseJobs,
-        results: Results,
+        results: PendingResults,
     ) -> None:
         self._state = state
         self._site = state.site
