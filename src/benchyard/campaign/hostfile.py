@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from benchyard.campaign.document import MAX_FILE_BYTES, read_bytes
+from benchyard.campaign.field_types import checked
 from benchyard.errors import InputError, Place, shorten
 from benchyard.text import hostlist
 from benchyard.text.encoding import read_text
@@ -20,18 +21,15 @@ def read(name: str) -> list[str]:
     if not name:
         raise InputError("name a file after the @, as in @hosts.txt.", Place("--hosts"))
     text = read_text(read_bytes(Path(os.path.expanduser(name)), MAX_FILE_BYTES, Place("--hosts")), name)
-    hosts: dict[str, str] = {}
+    hosts: dict[str, str] = {}  # by their names in lower case
     seen = set()
     for number, line in enumerate(text.split("\n"), 1):
         entry = line.partition("#")[0].strip()
         if not entry or entry in seen:
             continue
         seen.add(entry)
-        try:
-            for host in _hosts(entry):
-                hosts.setdefault(host.lower(), host)
-        except ValueError as error:
-            raise InputError(str(error), Place(name, number)) from None
+        for host in checked(_hosts, entry, Place(name, number)):
+            hosts.setdefault(host.lower(), host)
         if len(hosts) > hostlist.MAX_HOSTS:
             raise InputError(f"a site is limited to {hostlist.MAX_HOSTS:,} hosts.", Place(name, number))
     if not hosts:

@@ -8,25 +8,30 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from benchyard.agent.protocol import requests
+from benchyard.agent.rules.backoff import Backoff, jittered
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.model.site import ON_DEMAND_HOST
 from benchyard.providers import registry, ssh
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
 
+# Beyond these, the user is warned.
 _LOW_DISK_BYTES = 1 << 30
 _MOST_OFFSET_S = 2.0
-_BUSY_SHARE = 0.5
+_BUSY_SHARE = 0.5  # of its CPUs
+
+_MOST_TRIES = 4
+_BACKOFF = Backoff(0.5, 2.0)
 _TURNED_AWAY = ("kex_exchange_identification", "Connection reset", "Connection closed")
 
 
 @dataclass
 class HostCheck:
-    """`problem` makes the host unusable, and begins with its name. `facts` are those learnt before it arose."""
+    """What was found out about one host."""
 
     host: str
-    facts: dict[str, Any] = field(default_factory=dict)
-    problem: str | None = None
+    facts: dict[str, Any] = field(default_factory=dict)  # those that were learnt before any problem arose
+    problem: str | None = None  # why the host is unusable; it begins with its name
 
     @property
     def reachable(self) -> bool:
@@ -50,29 +55,30 @@ class HostCheck:
 
 async def connect(target: Target) -> Relay:
     """An sshd with too many handshakes at once turns some away at random, so that is tried again."""
-    for pause_s in (0.5, 1, 2):
+    for tries in range(1, _MOST_TRIES):
         try:
             return await registry.connect(target)
         except ConnectionLostError as error:
             if not any(words in error.said for words in _TURNED_AWAY):
                 raise
-        await asyncio.sleep(pause_s * random.uniform(0.5, 1.5))
+        await asyncio.sleep(jittered(_BACKOFF.pause_s(tries), random.random()))
     return await registry.connect(target)
 
 
 async def examine(
     relay: Relay,
     target: Target,
-    checkup: HostCheck,
+    check: HostCheck,
     engines: Sequence[Sequence[str]],
     secrets: Mapping[str, str],
     *,
     need_room: bool = True,
 ) -> None:
     """Fill in the facts, and raise SiteError if the host is unusable. An empty engine stands for any."""
-    facts = checkup.facts = await relay.ask(requests.facts, secrets=secrets, engines=engines)
-    asked = time.time()
-    facts["clock_offset_s"] = await relay.ask(requests.time) - (asked + time.time()) / 2
+    facts = await relay.ask(requests.facts, secrets=secrets, engines=engines)
+    check.facts = facts
+    asked_at = time.time()
+    facts["clock_offset_s"] = await relay.ask(requests.time) - (asked_at + time.time()) / 2
     if not target.in_place:
         try:
             # A pod has no other users, and Kubernetes opens its volumes to all.
@@ -87,13 +93,13 @@ def unusable(target: Target, error: RemoteError) -> SiteError:
     return SiteError(f"{target.host}: {error}. {remedy}, or give the site another `root`.")
 
 
-def check_engines(checkup: HostCheck, engines: Sequence[Sequence[str]]) -> None:
+def check_engines(check: HostCheck, engines: Sequence[Sequence[str]]) -> None:
     """Raise SiteError unless each of these container engines works on the host."""
-    faults = checkup.facts.get("engines", {})
+    faults = check.facts.get("engines", {})
     for engine in engines:
-        name = " ".join(engine) or checkup.facts.get("engine")
+        name = " ".join(engine) or check.facts.get("engine")
         if not name:
-            raise SiteError(f"{checkup.host}: there is no container engine. Install Docker, Podman or Apptainer.")
+            raise SiteError(f"{check.host}: there is no container engine. Install Docker, Podman or Apptainer.")
         if faults[name]:
             advice = "Check that it is installed and running, and that you may use it."
-            raise SiteError(f"{checkup.host}: {name} does not work: {faults[name].rstrip('.?')}. {advice}")
+            raise SiteError(f"{check.host}: {name} does not work: {faults[name].rstrip('.?')}. {advice}")

@@ -34,10 +34,13 @@ def target(site: Site) -> Target:
 
 
 async def connect(target: Target) -> Relay:
-    python = "sh" if target.python == BARE else target.python or sys.executable
+    program = target.python or sys.executable
+    if target.python == BARE:
+        program = "sh"
     try:
         if target.python == BARE:  # with no setsid, the runs are in the shell's group
-            return await boot.without_python(await spawn(["sh"], target.host, spare_group=True))
-        return await boot.start_relay(await spawn([python, *python_arguments()], target.host))
+            return await boot.without_python(await spawn([program], target.host, spare_group=True))
+        return await boot.start_relay(await spawn([program, *python_arguments()], target.host))
     except OSError as error:
-        raise SiteError(f"{target.host}: cannot start {python}: {error.strerror}. Check the site's `python`.") from None
+        problem = f"cannot start {program}: {error.strerror}"
+        raise SiteError(f"{target.host}: {problem}. Check the site's `python`.") from None

@@ -6,7 +6,7 @@ import re
 import shlex
 import weakref
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from benchyard.campaign.field_types import ListOf
 from benchyard.campaign.site_keys import TEXT, Key
@@ -23,6 +23,7 @@ from benchyard.transport.relay import BARE, ConnectionLostError, LoginError, Rel
 
 # sshd starts to drop connections at ten that have not yet logged in, and a jump host counts all of ours.
 _HANDSHAKES = 8
+# From the start of ssh until the relay answers. A login profile on a shared disk can be this slow.
 _START_LIMIT_S = 60
 # These follow the site's options, and for ssh the first value of an option wins.
 _OPTIONS = ("BatchMode=yes", "ControlMaster=no", "ClearAllForwardings=yes", "ForwardX11=no", "RemoteCommand=none")
@@ -32,30 +33,44 @@ _KEY_CHANGED = "IDENTIFICATION HAS CHANGED"
 _KEY_UNKNOWN = "Host key verification failed"
 _NO_ALGORITHM = "Unable to negotiate"
 _SLOW_HANDSHAKE = "timed out during banner exchange"
-# What ssh prints, the error that it is, and what to do.
-_FAILURES: tuple[tuple[str, type[SiteError], str], ...] = (
-    (BROKEN_PYTHON, SiteError, PYTHON_REMEDIES[BROKEN_PYTHON]),
-    (_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
-    (_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
-    (
+_BAD_OPTION = r"Bad configuration option|Can't open user config|(unknown|illegal) option"
+_NO_ANSWER = r"timed out|refused|No route|unreachable|did not answer"
+
+
+class _Failure(NamedTuple):
+    """A way in which ssh fails."""
+
+    pattern: str  # of what it prints
+    error: type[SiteError]
+    remedy: str  # where {ssh} stands for the command that reaches the host
+
+
+_FAILURES = (
+    _Failure(BROKEN_PYTHON, SiteError, PYTHON_REMEDIES[BROKEN_PYTHON]),
+    _Failure(_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
+    _Failure(_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
+    _Failure(
         _LOGIN_REFUSED,
         LoginError,
         "`{ssh}` must work with no prompt: add your key to the host or to ssh-agent, renew your ticket, "
         "or log in once with ControlMaster and ControlPersist set.",
     ),
-    (_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
-    (r"Could not resolve hostname", ConnectionLostError, "Check the name, and your ssh configuration."),
-    (NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
-    (r"Bad configuration option|Can't open user config|(unknown|illegal) option", SiteError, "Check `ssh_options`."),
-    (
+    _Failure(_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
+    _Failure(r"Could not resolve hostname", ConnectionLostError, "Check the name, and your ssh configuration."),
+    _Failure(NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
+    _Failure(_BAD_OPTION, SiteError, "Check `ssh_options`."),
+    _Failure(
         _SLOW_HANDSHAKE,
         ConnectionLostError,
         "Check that `{ssh}` works. If it is slow, give ssh a longer ConnectTimeout.",
     ),
-    (r"timed out|refused|No route|unreachable|did not answer", ConnectionLostError, "Check that `{ssh}` works."),
+    _Failure(_NO_ANSWER, ConnectionLostError, "Check that `{ssh}` works."),
 )
 _own_timeouts_s: dict[Target, int] = {}  # the user's own ConnectTimeout, where ours has been too short
-_gates: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = weakref.WeakKeyDictionary()
+# A semaphore belongs to one event loop, and the API may run several.
+_handshake_slots: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 _HOSTS = Key(ListOf(TEXT), "For ssh: the hosts, such as alice@node[1-4].", convert=hostlist.expand)
@@ -102,9 +117,11 @@ def target(site: Site, login: str, options: Sequence[str]) -> Target:
 
 
 def _command(target: Target, *options: str) -> list[str]:
-    login, colon, port = (target.login or target.host).rpartition(":")
-    where = ["-p", port, login] if colon and ":" not in login else [login + colon + port]
-    return ["ssh", *target.options, *options, *where]
+    login = target.login or target.host
+    if login.count(":") == 1:  # with more, it is an IPv6 address
+        login, _, port = login.partition(":")
+        return ["ssh", *target.options, *options, "-p", port, login]
+    return ["ssh", *target.options, *options, login]
 
 
 def _folder(target: Target) -> str | None:
@@ -140,18 +157,20 @@ async def _configured_timeout_s(target: Target) -> int:
 
 
 async def _connect(target: Target, timeout_s: int) -> Relay:
-    options = (*_OPTIONS, f"ConnectTimeout={timeout_s}")
-    argv = [*_command(target, "-T", *(word for option in options for word in ("-o", option))), "sh"]
+    options = ["-T"]
+    for option in (*_OPTIONS, f"ConnectTimeout={timeout_s}"):
+        options += ["-o", option]
+    argv = [*_command(target, *options), "sh"]
     limit_s = _START_LIMIT_S + timeout_s - _CONNECT_TIMEOUT_S
     # BatchMode does not reach a jump host's ssh, which would otherwise ask for a password in a window.
     environment = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
+    slots = _handshake_slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES))
     try:
-        async with _gates.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_HANDSHAKES)):
-            async with asyncio.timeout(limit_s):
-                carrier = await spawn(argv, target.host, folder=_folder(target), environment=environment)
-                if target.python == BARE:
-                    return await boot.without_python(carrier)
-                return await boot.start_relay(carrier, first_line(target.python))
+        async with slots, asyncio.timeout(limit_s):
+            carrier = await spawn(argv, target.host, folder=_folder(target), environment=environment)
+            if target.python == BARE:
+                return await boot.without_python(carrier)
+            return await boot.start_relay(carrier, first_line(target.python))
     except TimeoutError:
         raise _explained(target, f"it did not answer within {limit_s} seconds") from None
     except OSError as error:
@@ -160,14 +179,16 @@ async def _connect(target: Target, timeout_s: int) -> Relay:
         raise _explained(target, error.said) from None
 
 
-def _explained(target: Target, said: str) -> SiteError:
-    lines = [line.strip("@ .\r") for line in said.splitlines() if line.strip()]
+def _explained(target: Target, stderr: str) -> SiteError:
+    """The error for what ssh has printed."""
+    lines = [line.strip("@ .\r") for line in stderr.splitlines() if line.strip()]
     ssh = shlex.join(_command(target))
-    for pattern, kind, remedy in _FAILURES:
-        for line in filter(re.compile(pattern).search, lines):
-            return kind(f"{target.host}: {line.removeprefix('ssh: ')}. {remedy.format(ssh=ssh)}")
+    for failure in _FAILURES:
+        for line in lines:
+            if re.search(failure.pattern, line):
+                return failure.error(f"{target.host}: {line.removeprefix('ssh: ')}. {failure.remedy.format(ssh=ssh)}")
     last = lines[-1] if lines else "the connection ended"
-    return ConnectionLostError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", said)
+    return ConnectionLostError(f"{target.host}: {last}. Check that `{ssh} sh -c true` works.", stderr)
 
 
 def has_answered(problem: str) -> bool:
@@ -177,14 +198,16 @@ def has_answered(problem: str) -> bool:
 
 
 async def wait_for_login(target: Target) -> bool:
-    """A shared connection can be watched for without knocking at the host, which might lock the account."""
+    """Asks ssh for a shared connection. That makes no attempt to log in, which might lock the account."""
+    pipe = asyncio.subprocess.PIPE
+    nothing = asyncio.subprocess.DEVNULL
     while True:
-        pipe = asyncio.subprocess.PIPE
-        nothing = asyncio.subprocess.DEVNULL
         check = await asyncio.create_subprocess_exec(
             *_command(target, "-O", "check"), stdin=nothing, stdout=nothing, stderr=pipe, cwd=_folder(target)
         )
-        said = (await check.communicate())[1]
-        if not check.returncode or b"Control socket" not in said:
-            return not check.returncode
+        _, stderr = await check.communicate()
+        if check.returncode == 0:
+            return True
+        if b"Control socket" not in stderr:  # the user has set no ControlPath, so there never will be one
+            return False
         await asyncio.sleep(1)

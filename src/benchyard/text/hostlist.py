@@ -3,10 +3,11 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from benchyard.errors import shorten
 
+# Far more than one controller can serve. It keeps a slip such as node[1-99999999] from using up the memory.
 MAX_HOSTS = 10_000
 # No leading dash, and nothing that a shell reads: ssh passes the name on to a ProxyCommand.
 _HOST = re.compile(
@@ -18,7 +19,7 @@ _SPAN = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30})(?:/[0-9]{1,30})?)?")
 def expand(patterns: Iterable[str]) -> list[str]:
     """The hosts in the order given. Raises ValueError with advice."""
     hosts: list[str] = []
-    for pattern in (word for text in patterns for word in re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)):
+    for pattern in _split(patterns):
         user, at, names = pattern.rpartition("@")
         if len(hosts) + math.prod(map(_size, re.findall(r"\[([^\]]*)\]", names))) > MAX_HOSTS:
             raise ValueError(f"a site is limited to {MAX_HOSTS:,} hosts.")
@@ -34,6 +35,12 @@ def expand(patterns: Iterable[str]) -> list[str]:
     return hosts
 
 
+def _split(texts: Iterable[str]) -> Iterator[str]:
+    """At commas and white space, except inside brackets."""
+    for text in texts:
+        yield from re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)
+
+
 def natural(host: str) -> list[str]:
     """A key that sorts node2 before node10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
@@ -43,7 +50,8 @@ def _size(ranges: str) -> int:
     """Only what is counted here may be expanded: ClusterShell also reads numbers such as 9_999_999."""
     total = 0
     for part in ranges.split(","):
-        if not (span := _SPAN.fullmatch(part.replace(" ", ""))):
+        span = _SPAN.fullmatch(part.replace(" ", ""))
+        if not span:
             raise _no_range(f"[{ranges}]")
         total += abs(int(span[2] or span[1]) - int(span[1])) + 1
     return total
