@@ -23,10 +23,10 @@ from benchyard.agent.relay.host_lease import HostLease
 from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
 from benchyard.model.records import Attempt, Target
-from benchyard.providers import local
+from benchyard.providers import health, local
 from benchyard.runtime.file_assembly import assemble
 from benchyard.runtime.file_sync import FileSync
-from benchyard.transport import health, transfer
+from benchyard.transport import transfer
 
 STRANGER = 54321
 PYTHONS = pytest.mark.parametrize("python", [sys.executable, "none"], ids=["python", "sh"])

@@ -14,7 +14,7 @@ from support.sites import site_of
 
 import benchyard
 from benchyard.display.host_checks import brief_table
-from benchyard.transport.health import HostCheck
+from benchyard.providers.health import HostCheck
 
 HOST = socket.gethostname()
 AWKWARD = "a  'b' \"c\" $HOME `id` *"

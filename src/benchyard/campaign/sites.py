@@ -197,8 +197,3 @@ def _refuse(providers: ProviderRegistry, name: str, table: MapNode, provider: st
     if kind is SiteKind.BATCH and all_keys[key].advice_elsewhere:
         message += f" {all_keys[key].advice_elsewhere}"
     raise InputError(message, table.keys[key])
-
-
-__all__ = ["Site"]  # TEMPORARY, as are these:
-BATCH_SCHEDULERS = ("slurm", "lsf", "oar")
-SCHEDULERS = (*BATCH_SCHEDULERS, "kubernetes")

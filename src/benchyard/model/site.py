@@ -85,8 +85,8 @@ class Site(Generic[S_co]):
     """Somewhere to run. The rest of the program asks it what it can do, and never for its provider's name."""
 
     name: str
-    provider: str = "local"  # TEMPORARY default
-    settings: S_co = field(default_factory=SiteSettings)  # type: ignore[assignment]  # TEMPORARY default
+    provider: str
+    settings: S_co
     slots: int = 1  # runs at a time on each host, or 0 for one per core
     gpus: list[str] | None = None
     python: str | None = None
@@ -154,10 +154,3 @@ class Site(Generic[S_co]):
     def allows_sudo(self) -> bool:
         """A pool does if all its sites do, since any of them may get a run."""
         return all(part.sudo for part in self.parts())
-
-    def __getattr__(self, name: str) -> Any:  # TEMPORARY
-        if name == "makes_pods":
-            return self.makes_hosts
-        if name.startswith("_") or name == "settings":
-            raise AttributeError(name)
-        return getattr(self.settings, name, None)

@@ -106,15 +106,3 @@ def _terms(site: SchedulerSite) -> str:
         if key.affects_jobs and value != getattr(defaults, name):
             terms[name] = value
     return digest(msgspec.json.encode(terms, order="sorted"))
-
-
-def targets(site: Site) -> list[Target]:  # TEMPORARY
-    from benchyard.providers import registry
-
-    return registry.targets(site)
-
-
-def site_of(name: str, target: Target) -> Site:  # TEMPORARY
-    from benchyard.providers import registry
-
-    return registry.site_of(name, target)

@@ -161,9 +161,3 @@ def _scheduler_provider(found: Provider) -> "SchedulerProvider":
 
     assert isinstance(found, SchedulerProvider)
     return found
-
-
-def of(site: Site) -> Any:  # TEMPORARY
-    from benchyard.providers import temporary
-
-    return temporary.of(site)

@@ -6,8 +6,8 @@ import pytest
 
 import benchyard
 from benchyard.display.host_checks import errors_and_warnings
+from benchyard.providers.health import HostCheck
 from benchyard.text.hostlist import expand
-from benchyard.transport.health import HostCheck
 
 
 @pytest.mark.parametrize(

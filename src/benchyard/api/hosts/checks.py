@@ -156,7 +156,7 @@ async def _examine_scheduler(scheduler: Scheduler, front: FrontEnd, host_check: 
             await front.relay.ask(requests.find_program, program=submitter)
         except RemoteError as error:
             raise SiteError(f"{front.host}: {error}. Name a machine that can submit jobs as `login`.") from None
-    elif (job := await reservation.named_job(registry.of(scheduler.site), front)).state != "running":
+    elif (job := await reservation.named_job(scheduler, front)).state != "running":
         raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 

@@ -286,6 +286,3 @@ def _quantity(size_bytes: int) -> str:
         if size_bytes % unit_bytes == 0:
             return f"{size_bytes // unit_bytes}{unit}"
     return str(size_bytes)
-
-
-ROOT = "/benchyard"  # TEMPORARY
