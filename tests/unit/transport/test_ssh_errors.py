@@ -10,6 +10,7 @@ from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
 from benchyard.providers import ssh
 from benchyard.runtime.connect import ready_for_requests
+from benchyard.transport.python_start import start_python
 from benchyard.transport.relay import ConnectionLostError
 
 # OpenSSH 10.1 and later say this of every older sshd.
@@ -52,7 +53,7 @@ def test_a_python_that_does_not_start_is_not_called_too_old(bench, shell, script
     python = bench.folder / "my python"
     if script:
         bench.write(f"#!/bin/sh\n{script}\n", python.name).chmod(0o755)
-    done = subprocess.run([shell], input=ssh.start_python(str(python), "-V"), capture_output=True, text=True)
+    done = subprocess.run([shell], input=start_python(str(python), "-V"), capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (127, words.format(python) + "\n")
 
 
