@@ -39,6 +39,7 @@ class SharedDisk:
         self.printed = ""  # by any job
         self.runners_started = 0  # on the front end
         self.is_removed = False
+        self.hangs = False  # so that no log is read
 
     def unclaimed(self, queue):
         return [order for order in self.orders[queue] if order["claim"] not in self.owners]
@@ -108,12 +109,14 @@ class _DiskRelay(Relay):
     def _read_logs(self):
         if self.has_ended:
             return
+        asyncio.get_running_loop().call_later(_READ_EVERY_S, self._read_logs)
+        if self._disk.hangs:
+            return
         for name, content in self._disk.logs.items():
             if data := content[self._offsets[name] :]:
                 self._offsets[name] = len(content)
                 self.post({"notice": "job log", "lease": LEASE, "log": name}, data)
         self.post({"notice": "polled", "lease": LEASE})
-        asyncio.get_running_loop().call_later(_READ_EVERY_S, self._read_logs)
 
     def dropped(self):
         return ConnectionLostError("the link is cut")
@@ -187,6 +190,7 @@ class BatchLease:
         self.retired = False
         self.peers_have_room = False
         self.is_released = False
+        self.can_sync = True
         plan = CampaignSource.from_file(bench.write(_CAMPAIGN)).planner(None, None, None).build()
         self._controller = _Controller(plan)
         folder = Folder.create(bench.folder / "results")
@@ -256,7 +260,7 @@ class BatchLease:
         return True
 
     def sync(self):
-        return True
+        return self.can_sync
 
     def fail(self, error):
         self.errors.append(error)

@@ -22,6 +22,7 @@ class ScriptedScheduler(BatchScheduler, Arrays, Attachable):
         self.refusals = []  # errors for the next submissions, which then queue nothing
         self.lost_answers = 0  # how many of the next submissions go through without an answer
         self.submit_s = 0.0  # how long a submission takes to be answered
+        self.poll_s = 0.0  # how old the answer to a poll is when it comes
         self.obeys_cancel = True
         self._last_id = 0
 
@@ -60,7 +61,9 @@ class ScriptedScheduler(BatchScheduler, Arrays, Attachable):
         self.polled_at.append(asyncio.get_running_loop().time())
         self._answer()
         listed = {job_id for job_id in self.live() if prefix is not None and self.jobs[job_id].name.startswith(prefix)}
-        return [job for job in self.jobs.values() if job.id in listed or job.id in known]
+        found = [job for job in self.jobs.values() if job.id in listed or job.id in known]
+        await asyncio.sleep(self.poll_s)
+        return found
 
     async def cancel(self, front, ids):
         self._answer()

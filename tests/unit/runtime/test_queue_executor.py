@@ -99,7 +99,38 @@ async def test_the_users_own_job_is_entered_and_never_cancelled(lease_on):
     assert (lease.arrays(), lease.scheduler.cancelled) == ([], [])
 
 
+@in_virtual_time
+async def test_no_job_sees_an_order_whose_record_is_not_on_our_disk(lease_on):
+    lease = lease_on()
+    lease.can_sync = False
+    await with_orders(lease, "a")
+    assert not lease.disk.orders
+
+
 # The log and the scheduler lag each other
+
+
+@in_virtual_time
+async def test_an_answer_from_before_a_job_started_does_not_mean_that_it_was_requeued(lease_on):
+    lease = lease_on()
+    lease.scheduler.poll_s = 10
+    await with_orders(lease, "a")
+    await sleep(3)
+    lease.start("1").begin()
+    await sleep(30)
+    assert not lease.ended
+
+
+@in_virtual_time
+async def test_the_time_in_which_no_log_could_be_read_is_not_held_against_a_job(lease_on):
+    lease = await with_orders(lease_on(), "a")
+    lease.start("1").begin()
+    await sleep(1)
+    lease.disk.hangs = True
+    await sleep(100)
+    lease.disk.hangs = False
+    await sleep(10)
+    assert not lease.ended
 
 
 @in_virtual_time
