@@ -21,7 +21,7 @@ _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
 _UNMATCHED = "no line of output matches"
 
 
-class _Failure(NamedTuple):
+class _PatternFailure(NamedTuple):
     """Why the patterns fail an attempt."""
 
     cause: str
@@ -114,31 +114,31 @@ def _always_measured(attempt: Ended) -> dict[str, Any]:
     return {name: value for name, value in attempt.metrics.items() if name in MEASURED}
 
 
-def _apply_patterns(rules: Rules, output: AttemptOutput, has_failed: bool) -> _Failure | None:
+def _apply_patterns(rules: Rules, output: AttemptOutput, has_failed: bool) -> _PatternFailure | None:
     """Why the patterns fail the attempt, if they do. If it `has_failed` already, only a fail pattern counts."""
     if not rules.pass_patterns and not rules.fail_patterns:
         return None
     try:
         failing_line, unmatched = _scan(rules, output)
         if failing_line is not None:
-            return _Failure("pattern", failing_line)
+            return _PatternFailure("pattern", failing_line)
         if has_failed:
             return None
         # That no line matched proves something only if none was lost.
         if unmatched or rules.fail_patterns:
             output.check_whole()
     except OSError as error:
-        return _Failure("pattern", f"the output cannot be read: {error.strerror}")
+        return _PatternFailure("pattern", f"the output cannot be read: {error.strerror}")
     except TooSlowError as error:
-        return _Failure("pattern", str(error))
+        return _PatternFailure("pattern", str(error))
     except IncompleteError as error:
-        return _Failure("metric", str(error))
+        return _PatternFailure("metric", str(error))
     except (LinkError, SecretError):
         if has_failed:
             return None
         raise
     if unmatched:
-        return _Failure("pattern", f"{_UNMATCHED} '{shorten(unmatched[0])}'")
+        return _PatternFailure("pattern", f"{_UNMATCHED} '{shorten(unmatched[0])}'")
     return None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 
-class _Step(NamedTuple):
+class _UnitStep(NamedTuple):
     """One of the units in which a quantity can be shown."""
 
     size: float  # in the quantity's own unit
@@ -20,17 +20,24 @@ class _Scale(NamedTuple):
     unit: str
 
 
-_SECONDS = [_Step(3600, "h"), _Step(60, "min"), _Step(1, "s"), _Step(1e-3, "ms"), _Step(1e-6, "µs"), _Step(1e-9, "ns")]
-_BYTES = [_Step(1e12, "TB"), _Step(1e9, "GB"), _Step(1e6, "MB"), _Step(1e3, "kB"), _Step(1, "B")]
-_PREFIXES = [_Step(1e12, "T"), _Step(1e9, "G"), _Step(1e6, "M"), _Step(1e3, "k"), _Step(1, "")]
+_SECONDS = [
+    _UnitStep(3600, "h"),
+    _UnitStep(60, "min"),
+    _UnitStep(1, "s"),
+    _UnitStep(1e-3, "ms"),
+    _UnitStep(1e-6, "µs"),
+    _UnitStep(1e-9, "ns"),
+]
+_BYTES = [_UnitStep(1e12, "TB"), _UnitStep(1e9, "GB"), _UnitStep(1e6, "MB"), _UnitStep(1e3, "kB"), _UnitStep(1, "B")]
+_PREFIXES = [_UnitStep(1e12, "T"), _UnitStep(1e9, "G"), _UnitStep(1e6, "M"), _UnitStep(1e3, "k"), _UnitStep(1, "")]
 # Outside this range, a number is written with an exponent.
 _SMALLEST_PLAIN = 1e-4
 _LARGEST_PLAIN = 1e15
 
 
-def _time_steps(unit_s: float) -> list[_Step]:
+def _time_steps(unit_s: float) -> list[_UnitStep]:
     """The steps for times that are counted in a unit of so many seconds."""
-    return [_Step(float(f"{step.size / unit_s:.3g}"), step.name) for step in _SECONDS]
+    return [_UnitStep(float(f"{step.size / unit_s:.3g}"), step.name) for step in _SECONDS]
 
 
 # For each unit that has larger and smaller ones, the steps from the largest down.
@@ -41,11 +48,11 @@ _STEPS = {
     "µs": _time_steps(1e-6),
     "ns": _time_steps(1e-9),
     "B": _BYTES,
-    "B/s": [_Step(step.size, f"{step.name}/s") for step in _BYTES],
+    "B/s": [_UnitStep(step.size, f"{step.name}/s") for step in _BYTES],
 }
 
 
-def _fitting_step(value: float, steps: list[_Step]) -> _Step:
+def _fitting_step(value: float, steps: list[_UnitStep]) -> _UnitStep:
     """Minutes and hours begin at two. A value that would be rounded to 1,000 takes the next step."""
     for step in steps:
         begins_at = 2 * step.size if step.name in ("h", "min") else step.size

@@ -27,7 +27,8 @@ def named(comparisons):
 
 
 def test_an_interval_between_calls_is_welchs_on_logarithms_with_the_allowance():
-    old, new = [math.exp(x) for x in (0.0, 0.1, 0.2)], [math.exp(x) for x in (1.0, 1.1, 1.2)]
+    old = [math.exp(x) for x in (0.0, 0.1, 0.2)]
+    new = [math.exp(x) for x in (1.0, 1.1, 1.2)]
     (found,) = compare(measured({"": new}), old=measured({"": old}))
     # At 98%, Student's t for 4 degrees of freedom, and the normal quantile for two calls that each move by 2%.
     margin = math.hypot(2.99853 * 0.1 * math.sqrt(2 / 3), 2.05375 * 0.02 * math.sqrt(2))
@@ -143,7 +144,7 @@ def test_any_values_give_valid_json_and_a_verdict_that_its_interval_bears_out(ba
 @pytest.mark.parametrize(("bounded", "verdict"), [("v=a", "worse"), ("v=b", "inconclusive")])
 def test_a_bound_gives_a_verdict_only_where_the_truth_would_strengthen_it(bounded, verdict):
     def bounds(label, repeat):
-        return {"bounds": ("max_rss_bytes",) * (label == bounded)}
+        return {"bounds": ("max_rss_bytes",) if label == bounded else ()}
 
     found = one(around(8e6), around(8e7, start=1), "max_rss_bytes", each=bounds)
     assert (found.verdict, found.ratio_low) == (verdict, None)

@@ -22,7 +22,8 @@ def test_a_slow_first_run_suggests_a_warm_up():
 
 def test_outliers_are_named_by_their_runs():
     values = around(1, 20)
-    values[4], values[11] = 2, 5
+    values[4] = 2
+    values[11] = 5
     view = measured({"": values})
     found = only(view)
     assert found.kind == "outliers" and found.runs == (view.points[0].run_id(5), view.points[0].run_id(12))

@@ -44,7 +44,9 @@ def flat(row):
 
 def as_text(row):
     def text(value):
-        return shlex.join(value) if isinstance(value, list) else value if isinstance(value, str) else json.dumps(value)
+        if isinstance(value, list):
+            return shlex.join(value)
+        return value if isinstance(value, str) else json.dumps(value)
 
     return {name: text(value) for name, value in flat(row).items() if value != []}
 

@@ -139,10 +139,13 @@ def test_a_baseline_that_was_reused_gets_the_allowance_and_one_of_the_same_call_
 
 def nights(path, levels, commits=None):
     """The last of these calls of `run --fresh` against the one before it. Each measures one point ten times."""
-    folder, dice = Folder.create(path), random.Random(1)
+    folder = Folder.create(path)
+    dice = random.Random(1)
     point = Point(0, "local", (), "p", 0)
     plan = Plan("c", tasks=[Task("c")], run_settings=[RunSettings(10)], points=[point])
-    definition, ids, records = folder.save_definition(plan, {}), plan.run_ids(point), []
+    definition = folder.save_definition(plan, {})
+    ids = plan.run_ids(point)
+    records = []
     for night, level in enumerate(levels):
         records += [Opened(night, definition, "1", "box", git_commit=commits and commits[night]), Reset(ids)]
         records += [Ended(id, night + 1, "passed", metrics={"wall_s": level * dice.gauss(1, 0.002)}) for id in ids]

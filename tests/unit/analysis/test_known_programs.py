@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 from support.judged import parsed
 
-from benchyard.analysis import parsers as readers
+from benchyard.analysis import parsers
 from benchyard.analysis.reading import text_blocks
-from benchyard.campaign import parsers
+from benchyard.campaign.parsers import known
 
 OUTPUTS = Path(__file__).parents[2] / "outputs"
 
@@ -53,7 +53,7 @@ def test_each_sample_gives_its_value_and_only_metrics_that_are_declared(file, na
     parser = file.split("-")[0]
     found = metrics(parser, sample(file))
     assert found[name] == value
-    assert found == readers.read(parser, [text_blocks.OutputFile(OUTPUTS / file)], file)
+    assert found == parsers.read(parser, [text_blocks.OutputFile(OUTPUTS / file)], file)
     assert metrics(parser, f"starting\n{sample(file)}done\n".replace("\n", "\r\n")) == found
 
 
@@ -80,7 +80,7 @@ def test_a_parser_that_finds_no_value_fails_the_run(parser, text):
 
 
 def test_every_known_parser_fails_a_run_that_printed_nothing():
-    assert [parser for parser in parsers.known() if parsed(parser, "").status != "failed"] == []
+    assert [parser for parser in known() if parsed(parser, "").status != "failed"] == []
 
 
 def fio_job(name="a", group=0, options=None, **read):

@@ -1,4 +1,4 @@
-"""From a run's output to its verdict and metrics."""
+"""From a run's output to its status and metrics."""
 
 import json
 import tracemalloc

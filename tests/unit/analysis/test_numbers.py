@@ -160,7 +160,8 @@ def test_no_spelling_and_no_usual_pattern_gives_another_number():
         text = f"{value:,.{places}f}".translate({ord("."): decimal, ord(","): group})
         result = judged(f"time: {text} s", Metric("m", chance.choice(patterns)))
         assert result.metrics.get("m", value) == value, text
-        read += result.status == "passed"
+        if result.status == "passed":
+            read += 1
     assert read > 60
 
 

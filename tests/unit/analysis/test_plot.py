@@ -20,6 +20,8 @@ from benchyard.model.plan import Metric
 
 
 class Drawn:
+    """The specification of the chart that `plot` draws, taken apart."""
+
     def __init__(self, view, **options):
         self.spec = pictures.specification(plot(view, **options))
         self.layers = self.spec.get("spec", self.spec)["layer"]
@@ -57,7 +59,8 @@ def test_a_time_that_falls_far_faster_than_workers_grow_gets_no_speed_up_unasked
 
 def test_names_become_bars_with_the_summarys_intervals():
     view = results(grid(tool=["xz", "gzip"], level=[1, 6]), lambda tool, level: len(tool) * level, repeat=10)
-    chart, summary = Drawn(view), list(summarise(view, ["time"]))
+    chart = Drawn(view)
+    summary = list(summarise(view, ["time"]))
     assert chart.marks[0] == "bar" and chart.channel("x")["scale"]["zero"]
     assert [(row["level"], row["color"]) for row in chart.rows] == [(t, n) for t in ("xz", "gzip") for n in "16"]
     assert [(r["value"], r["low"], r["high"]) for r in chart.rows] == [
@@ -160,7 +163,7 @@ def test_a_metric_can_be_drawn_against_another():
 
 
 def test_labels_of_two_metrics_are_short_and_never_lie_on_each_other():
-    view = results(grid(n=[1, 2, 3, 90], a="pq", b="rs"), lambda n, a, b: 100 + n + 200 * (a == "q"))
+    view = results(grid(n=[1, 2, 3, 90], a="pq", b="rs"), lambda n, a, b: 300 + n if a == "q" else 100 + n)
     rows = Drawn(view, x="time", y="wall_s").rows
     assert {row["panel"] for row in rows} == {"b = r", "b = s"}
     line = [(row["text"], row["lift"]) for row in rows if (row["color"], row["panel"]) == ("p", "b = r")]

@@ -1,3 +1,5 @@
+"""Charts as pictures."""
+
 import altair
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the report holds. tests/test_report_browser.py has what it does."""
+"""What the report holds. tests/e2e/test_report_browser.py has what it does."""
 
 import base64
 import dataclasses
@@ -25,9 +25,13 @@ TOOLS = results(grid(tool=["slow", "quick"]), lambda tool: 3 if tool == "slow" e
 
 
 class Page(HTMLParser):
+    """A report, taken apart into its tags, links, text and data."""
+
     def __init__(self, source):
         super().__init__()
-        self.tags, self.links, self.text = [], [], ""
+        self.tags = []
+        self.links = []
+        self.text = ""
         self.feed(source)
         if packed := re.search(r'<script id="data"[^>]*>([^<]*)', source):
             self.data = json.loads(gzip.decompress(base64.b64decode(packed[1])))
@@ -53,7 +57,7 @@ def test_the_counts_and_the_answer_come_first_and_nothing_else_is_needed():
 
 
 def test_a_baseline_gives_ratios_and_where_and_metric_narrow_them():
-    view = results(grid(tool=["a", "b"], n=[1, 2]), lambda tool, n: n * (1 + n * (tool == "b")), repeat=5)
+    view = results(grid(tool=["a", "b"], n=[1, 2]), lambda tool, n: n * (1 + n) if tool == "b" else n, repeat=5)
     page = Page(report(view, baseline="tool == 'a'", metric="time", where="tool == 'b' and n == 2"))
     assert "against tool=a: 3.00 times higher" in page.text and "wall_s" not in page.text
     assert (page.table(0)["ratio"], page.table(0)["verdict"]) == ([3], ["worse"])

@@ -93,7 +93,8 @@ class Comparison:
         if self.ratio is not None and self.margin is None:
             worst_ratio = self.ratio * math.exp(min(LARGEST_EXPONENT, worse_sign * margin))
             return worse_sign * (worst_ratio - 1)
-        loss = worse_sign * (self.difference or 0.0) + margin
+        difference = self.difference or 0.0
+        loss = worse_sign * difference + margin
         if not loss or not self.base:
             return loss
         base_level = abs(mean(self.base.values))

@@ -27,7 +27,7 @@ _WIDEST_INTERVAL = 1e6  # the ratio of an interval's ends, past which it says no
 _DRIFT_RISK = 0.1  # lenient, since a drift that is missed does more harm than pairing without need
 
 
-class _Round(NamedTuple):
+class _PairedRuns(NamedTuple):
     """The two runs of one round."""
 
     new: Sample
@@ -88,7 +88,7 @@ def _with_interval(
     as_measured: Comparison,
     new: Sequence[float],
     old: Sequence[float],
-    rounds: Sequence[_Round],
+    rounds: Sequence[_PairedRuns],
     risk: float,
     movement: Movement | None,
 ) -> Comparison:
@@ -135,14 +135,14 @@ def _as_bound(comparison: Comparison) -> Comparison:
     return replace(comparison, ratio_low=None, ratio_high=None, sign=sign, no_interval="bounds")
 
 
-def _rounds_to_pair(group: SampleGroup, base: SampleGroup, journal_state: JournalState) -> list[_Round]:
+def _rounds_to_pair(group: SampleGroup, base: SampleGroup, journal_state: JournalState) -> list[_PairedRuns]:
     """The rounds that both were in; none where all runs taken apart say more. Sites share no rounds."""
     fewer, more = sorted((group.values, base.values), key=len)
     if group.site != base.site or len(fewer) < 2:
         return []
     new = _by_round(group, journal_state)
     old = _by_round(base, journal_state)
-    rounds = [_Round(sample, old[key]) for key, sample in new.items() if key in old]
+    rounds = [_PairedRuns(sample, old[key]) for key, sample in new.items() if key in old]
     if len(rounds) < max(2, len(fewer) / 2) or _needs_its_extra_runs(more, fewer):
         return []
     return rounds

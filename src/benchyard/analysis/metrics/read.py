@@ -35,7 +35,7 @@ def read_metrics(
     run_settings: RunSettings, params: Mapping[str, Any], output: AttemptOutput, measured: Mapping[str, Any]
 ) -> MetricsRead:
     """Reads each metric of the rules. Their expressions may also use `params`, and what was `measured`."""
-    scope = _Scope(run_settings, params, output, measured)
+    scope = _MetricScope(run_settings, params, output, measured)
     result = MetricsRead()
     for metric in run_settings.rules.metrics:
         try:
@@ -66,7 +66,7 @@ def read_metrics(
     return result
 
 
-class _Scope(dict[str, Any]):
+class _MetricScope(dict[str, Any]):
     """Gives the value of each name. A metric is read when it is first looked up, as an expression may do early."""
 
     def __init__(

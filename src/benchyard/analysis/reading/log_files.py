@@ -7,7 +7,6 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchyard.agent.rules import ranks
 from benchyard.model.plan import RunSettings
 from benchyard.store.access import leads_out
 
@@ -52,6 +51,8 @@ def earlier_attempts(folder: Path) -> list[Path]:
 
 def logs_by_host(folder: Path, hosts: int, run_settings: RunSettings) -> list[list[Path]]:
     """The `logs` that each host wrote, in rank order."""
+    from benchyard.agent.rules import ranks  # imported late: it loads the agent's protocol, which few commands need
+
     total = run_settings.resources.ranks if run_settings.per_rank else None
     processes_up_to_host = list(itertools.accumulate(ranks.spread(total, hosts)))
     by_host: list[list[Path]] = [[] for _ in range(hosts)]

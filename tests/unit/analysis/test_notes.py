@@ -1,4 +1,4 @@
-"""Remarks on results claim no more, and no less, than is known."""
+"""Notes on results claim no more, and no less, than is known."""
 
 import pytest
 from support.measured import around, measured
@@ -39,8 +39,11 @@ def test_a_warning_of_several_runs_is_given_as_an_example():
     ("pattern", "advised"),
     [(r"(\w+\s?)+x", True), (r"^(\w+\s?)+x", False), (r"(?i)(^a+)+x", False), ("took (.*)+x", False)],
 )
-def test_a_slow_pattern_is_not_advised_to_begin_as_it_does(pattern, advised):
-    assert ("with ^" in str(patterns.Matcher(pattern)._too_slow("is slow"))) == advised
+def test_a_slow_pattern_is_not_advised_to_begin_as_it_does(pattern, advised, monkeypatch):
+    monkeypatch.setattr(patterns, "LIMIT_S", 0)
+    with pytest.raises(patterns.TooSlowError) as raised:
+        list(patterns.Matcher(pattern).matches("any text"))
+    assert ("with ^" in str(raised.value)) == advised
 
 
 @pytest.mark.parametrize("metric", ["max_rss_bytes", "wall_s"])
