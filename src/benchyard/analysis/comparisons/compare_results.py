@@ -24,7 +24,7 @@ from benchyard.analysis.stats.summary import mean
 from benchyard.errors import InputError, Place, unknown
 
 
-class _Selection(NamedTuple):
+class _CompareRequest(NamedTuple):
     """What a command is to compare."""
 
     asked: list[str]  # the metrics that the user named
@@ -54,7 +54,7 @@ def compare(
     groups = groups_of(view, metrics)
     if condition and not old and not any(map(condition.holds_for, groups)):
         raise condition.no_match_error()
-    selection = _Selection(asked, metrics, condition, auxiliary_tasks(view, old) - _quoted_texts(where, baseline))
+    request = _CompareRequest(asked, metrics, condition, auxiliary_tasks(view, old) - _quoted_texts(where, baseline))
 
     if old:
         matches = matching.to_old(groups, groups_of(old, metrics), view.plan, old.plan, condition)
@@ -63,9 +63,9 @@ def compare(
     elif baseline is not None:
         matches = matching.to_baseline(groups, Where(view.plan, baseline or "", "--baseline"), condition)
     else:
-        return _against_the_best(view, groups, selection)
+        return _against_the_best(view, groups, request)
 
-    matches = _selected_matches(matches, selection)
+    matches = _requested_matches(matches, request)
     risk = RISK / max(1, sum(map(is_testable, matches)))
     return compare_matches(matches, view, risk, old)
 
@@ -171,24 +171,24 @@ def _quoted_texts(*expressions: str | None) -> set[str]:
     return {text for source in expressions for _, text in re.findall(r"""(["'])(.*?)\1""", source or "")}
 
 
-def _against_the_best(view: ResultsView, groups: Sequence[SampleGroup], selection: _Selection) -> list[Comparison]:
-    if selection.where:
-        groups = list(filter(selection.where.holds_for, groups))
-    ranked = rankings(worth_comparing(groups, selection.asked, selection.tasks_left_out), view.plan)
-    if not selection.asked:
+def _against_the_best(view: ResultsView, groups: Sequence[SampleGroup], request: _CompareRequest) -> list[Comparison]:
+    if request.where:
+        groups = list(filter(request.where.holds_for, groups))
+    ranked = rankings(worth_comparing(groups, request.asked, request.tasks_left_out), view.plan)
+    if not request.asked:
         ranked = [ranking for ranking in ranked if not all(map(_lacks_an_optional_metric, ranking.matches()))]
-    ranked.sort(key=lambda ranking: selection.metrics.index(ranking.groups[0].metric))
+    ranked.sort(key=lambda ranking: request.metrics.index(ranking.groups[0].metric))
     return [comparison for comparisons in compare_rankings(ranked, view) for comparison in comparisons]
 
 
-def _selected_matches(matches: Sequence[Match], selection: _Selection) -> list[Match]:
+def _requested_matches(matches: Sequence[Match], request: _CompareRequest) -> list[Match]:
     """The matches that are worth comparing, metric by metric."""
-    groups = worth_comparing([match.group for match in matches], selection.asked, selection.tasks_left_out)
+    groups = worth_comparing([match.group for match in matches], request.asked, request.tasks_left_out)
     group_ids = set(map(id, groups))
     kept = [match for match in matches if id(match.group) in group_ids]
-    if not selection.asked:
+    if not request.asked:
         kept = [match for match in kept if not _lacks_an_optional_metric(match)]
-    return sorted(kept, key=lambda match: selection.metrics.index(match.group.metric))
+    return sorted(kept, key=lambda match: request.metrics.index(match.group.metric))
 
 
 def _lacks_an_optional_metric(match: Match) -> bool:
