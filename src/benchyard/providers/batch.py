@@ -17,8 +17,8 @@ from benchyard.providers.provider import Provider
 from benchyard.providers.settings import SchedulerSettings, SchedulerSite, scheduler_site
 from benchyard.transport.relay import Relay
 
-# A key that is stored under one of these names has a field of its own in a Target. Others go into `Target.settings`.
-_TARGET_FIELDS = ("cluster", "namespace", "flags", "image")
+# A key whose `stored_as` is one of these has a field of its own in a Target. All others go into `Target.settings`.
+_TARGET_FIELDS = {f"Target.{field}": field for field in ("cluster", "namespace", "flags", "image")}
 
 
 class SchedulerProvider(Provider):
@@ -44,7 +44,7 @@ class SchedulerProvider(Provider):
         site = scheduler_site(site)
         settings = site.settings
         stored = {name: value for name, value in settings.stored_values().items() if value not in (None, ())}
-        in_own_fields = {name: stored.pop(name) for name in _TARGET_FIELDS if name in stored}
+        in_own_fields = {field: stored.pop(name) for name, field in _TARGET_FIELDS.items() if name in stored}
         target = msgspec.structs.replace(
             _front_end(site),
             provider=site.provider,
@@ -61,7 +61,7 @@ class SchedulerProvider(Provider):
     def site_of(self, name: str, target: Target) -> SchedulerSite:
         """As much of a site as it takes to watch and cancel its jobs, when the campaign file is gone or has changed."""
         stored: dict[str, Any] = msgspec.json.decode(target.settings or "{}")
-        stored |= {field: getattr(target, field) for field in _TARGET_FIELDS if getattr(target, field)}
+        stored |= {name: getattr(target, field) for name, field in _TARGET_FIELDS.items() if getattr(target, field)}
         values = {
             "login": target.login,
             "ssh_options": target.options,

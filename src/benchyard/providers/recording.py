@@ -3,12 +3,11 @@
 This serves `plan --scripts`, the journal's record of a submission, and the commands that cancel a job if we die.
 """
 
-import contextlib
 import dataclasses
 from collections.abc import Collection, Mapping
 
 from benchyard.errors import SiteError
-from benchyard.providers.base import Scheduler, SchedulerUnreachableError, Submission
+from benchyard.providers.base import Scheduler, Submission
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 
 
@@ -37,9 +36,12 @@ class RecordingFrontEnd(FrontEnd):
 async def submit_command(scheduler: Scheduler, submission: Submission) -> Command:
     """The last command that `submit` would run. Raises SubmitRejectedError if it would refuse before running any."""
     front = RecordingFrontEnd()
-    # It finds no id in the empty answer, and takes that for silence.
-    with contextlib.suppress(SchedulerUnreachableError):
+    try:
         await scheduler.submit(front, dataclasses.replace(submission, secrets={}))
+    except Exception:
+        # Whatever it makes of the empty answer to a command is of no interest.
+        if not front.commands:
+            raise
     if not front.commands:
         raise SiteError(f"the provider {scheduler.site.provider} runs no command to submit a job. Tell its authors.")
     return front.commands[-1]

@@ -55,7 +55,9 @@ def provider(name: str) -> Provider:
     if len(references) > 1:
         raise InputError(f'{" and ".join(references)} are both installed as the provider "{name}". Uninstall one.')
     try:
-        return _as_provider(pkgutil.resolve_name(references[0]))
+        loaded = _as_provider(pkgutil.resolve_name(references[0]))
+        loaded.site_keys()  # so that a mistake in its settings shows here
+        return loaded
     except Exception as error:  # importing someone else's code can raise anything
         problem = f"{type(error).__name__}: {shorten(str(error), 300).rstrip('.')}"
         advice = "Update or uninstall its package."
@@ -73,6 +75,8 @@ def _as_provider(registered: Any) -> Provider:
         raise TypeError("it is no subclass of Scheduler or Provider")
     if registered.__abstractmethods__:
         raise TypeError(f"it does not implement {', '.join(sorted(registered.__abstractmethods__))}")
+    if registered.settings_type.site_kind is SiteKind.BATCH and not hasattr(registered, "job_environment"):
+        raise TypeError("it has no job_environment")
     return SchedulerProvider(registered)
 
 

@@ -70,7 +70,7 @@ START_WITHIN = Key(
     DURATION, "How long jobs may wait while none runs. Default: no limit, or on Kubernetes 10m.", affects_jobs=False
 )
 CLUSTER = Key(
-    Fixed(keys.scheduler_name), "For Slurm and OAR: the cluster to use.", stored_as="cluster", chooses_hosts=True
+    Fixed(keys.scheduler_name), "For Slurm and OAR: the cluster to use.", stored_as="Target.cluster", chooses_hosts=True
 )
 
 _LOGIN = Key(

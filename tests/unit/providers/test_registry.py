@@ -7,19 +7,23 @@ import tomllib
 import msgspec
 import pytest
 from support.bench import CHECKOUT
+from support.front_ends import submit_command
 from support.planning import refusal
 from support.sites import site_of
 
 from benchyard import SiteError
 from benchyard.model.records import Target
 from benchyard.providers import registry
+from benchyard.providers.base import JobRequest, Submission
 from benchyard.providers.grid5000.kadeploy import Deploy
+from benchyard.providers.slurm.scheduler import Slurm
 
 PLAIN_SCHEDULER = """
 from benchyard import plugin
 
 class Plain(plugin.BatchScheduler):
     submit = poll = cancel = None
+    job_environment = plugin.JobEnvironment("$ID", "$HOSTS", "", ())
 """
 
 
@@ -69,6 +73,7 @@ def test_an_unknown_provider_is_refused_with_the_nearest(bench):
         ("import not_installed", "ModuleNotFoundError: No module named 'not_installed'"),
         ("Plain = 1", "TypeError: it is no subclass of Scheduler or Provider"),
         (PLAIN_SCHEDULER.replace("poll = ", ""), "TypeError: it does not implement poll"),
+        (PLAIN_SCHEDULER.replace("job_environment", "inside"), "TypeError: it has no job_environment"),
     ],
 )
 def test_a_broken_plug_in_is_named_where_a_site_uses_it(bench, install, code, problem):
@@ -95,6 +100,18 @@ def test_a_key_is_refused_where_the_scheduler_lacks_its_ability(bench, install, 
     assert "is for the provider slurm, lsf, oar, and this site's is plain" in plan_error(
         bench, f"provider: plain, {key}"
     )
+
+
+def test_a_submission_is_shown_even_if_the_scheduler_cannot_read_an_empty_answer():
+    class Strict(Slurm):
+        def submitted_ids(self, submission, result):
+            return [result.stdout.split()[0]]
+
+    command = submit_command(
+        Strict(site_of("slurm")), Submission("by-1", JobRequest(), "/job", "/", secrets={"A": "b"})
+    )
+    assert command.argv[0] == "sbatch"
+    assert "A" not in command.env
 
 
 def test_a_lease_of_a_provider_that_has_gone_says_what_to_install():

@@ -40,12 +40,14 @@ def _pod_patch(patch: dict[str, Any]) -> dict[str, Any]:
 
 _NAME = Fixed(_object_name)
 # They are kubectl's, so every command needs them, also those that watch and delete Jobs.
-_OPTIONS = dataclasses.replace(OPTIONS, stored_as="flags")
-_NAMESPACE = Key(_NAME, "For Kubernetes: the namespace. Default: that of kubectl's context.", stored_as="namespace")
+_OPTIONS = dataclasses.replace(OPTIONS, stored_as="Target.flags")
+_NAMESPACE = Key(
+    _NAME, "For Kubernetes: the namespace. Default: that of kubectl's context.", stored_as="Target.namespace"
+)
 _CONTEXT = Key(
     Fixed(keys.account_name),
     "For Kubernetes: kubectl's context. Default: the current one.",
-    stored_as="cluster",
+    stored_as="Target.cluster",
     chooses_hosts=True,
 )
 _PULL_POLICY = Key(Fixed(_pull_policy), "For Kubernetes: Always, IfNotPresent or Never.")

@@ -85,13 +85,13 @@ class OarSettings(SchedulerSettings, frozen=True):
 
     def stored_values(self) -> dict[str, Any]:
         """Of `deploy`, the image is enough: it says that the hosts are entered as root."""
-        return super().stored_values() | {"image": self.deployed_image}
+        return super().stored_values() | {"Target.image": self.deployed_image}
 
     @classmethod
     def restored_values(cls, stored: dict[str, Any]) -> dict[str, Any]:
         values = super().restored_values(stored)
-        if "image" in stored:
-            values["deploy"] = Deploy(stored["image"])
+        if "Target.image" in stored:
+            values["deploy"] = Deploy(stored["Target.image"])
         return values
 
 
