@@ -211,7 +211,7 @@ def test_an_array_s_element_is_entered_with_all_that_it_has(front):
 
 
 def test_bytes_pass_into_a_job_on_a_named_cluster_and_back_unchanged_and_at_once(front, monkeypatch):
-    monkeypatch.setattr(front, "slurm", Slurm(dataclasses.replace(front.slurm.site, cluster="lab")))
+    monkeypatch.setattr(front, "slurm", Slurm(front.slurm.site.with_settings(cluster="lab")))
     front.submit("sleep 60", count=2, throttle=1)
     job, _ = front.until("running", "waiting")
     with front.enter(job, job.hosts[0], "printf ready; exec cat") as process:

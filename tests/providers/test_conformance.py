@@ -21,4 +21,4 @@ def site(request, farm):
 
 
 class TestConformance(Conformance):
-    pass
+    """On each of SITES."""

@@ -22,6 +22,8 @@ CLUSTERS = {
 
 
 class Nancy:
+    """A site with the CLUSTERS, whose planning comes from OAR or from the API."""
+
     def __init__(self, api, with_api):
         self.api = api
         self.url = api.url if with_api else None
@@ -40,7 +42,8 @@ class Nancy:
         """The nodes and the date that `oarsub` is asked for."""
         front = oar_front(oarnodes=[self.resources], oarstat=chart(*self.jobs), oarsub=ACCEPTED)
         submit(front, oar(api=self.url, start=start), **request)
-        (resources,), (date,) = submitted(front, "-l"), submitted(front, "-r")
+        (resources,) = submitted(front, "-l")
+        (date,) = submitted(front, "-r")
         return resources.partition(",")[0], date
 
 

@@ -24,6 +24,8 @@ KADEPLOY = Path(__file__).parents[1] / "fakes/kadeploy"
 
 
 class FakeKadeploy:
+    """Deploys on the hosts a, b, c and d, which are named by one string of those that are meant."""
+
     def __init__(self, state):
         self.state = state
 
@@ -58,10 +60,13 @@ def test_deployed_nodes_get_each_other_s_public_keys_once_and_keep_the_user_s(ka
     kadeploy.deploy()
     keys = [(home / "benchyard.pub").read_text().strip() for home in homes]
     assert (homes[0] / "authorized_keys").read_text().splitlines() == ["mine, with no line end", *keys]
-    assert (homes[1] / "authorized_keys").read_text().splitlines() == keys and len(set(keys)) == 4
-    assert (homes[1] / "config").read_text().count("Host a b c d") == 1 and "not set up" not in caplog.text
+    assert (homes[1] / "authorized_keys").read_text().splitlines() == keys
+    assert len(set(keys)) == 4
+    assert (homes[1] / "config").read_text().count("Host a b c d") == 1
+    assert "not set up" not in caplog.text
     (homes[2] / "benchyard.pub").unlink()
-    assert kadeploy.deploy() == "abcd" and "is not set up on c: cat: " in caplog.text
+    assert kadeploy.deploy() == "abcd"
+    assert "is not set up on c: cat: " in caplog.text
 
 
 def test_nodes_that_have_the_image_are_skipped_until_it_changes(kadeploy, tmp_path):

@@ -58,7 +58,8 @@ def test_a_job_is_never_run_again_and_asks_for_exactly_its_resources():
     job = manifest({"gpu_resource": "amd.com/gpu"}, nodes=3, cpus=2, gpus=1, memory_bytes=3 << 29, walltime_s=1.5)
     spec = job["spec"]["template"]["spec"]
     assert [job["spec"][key] for key in ("completions", "parallelism", "backoffLimit")] == [3, 3, 0]
-    assert "activeDeadlineSeconds" not in job["spec"] and spec["activeDeadlineSeconds"] == 3600 + 2
+    assert "activeDeadlineSeconds" not in job["spec"]
+    assert spec["activeDeadlineSeconds"] == 3600 + 2
     assert (spec["restartPolicy"], spec["subdomain"], spec["automountServiceAccountToken"]) == ("Never", ID, False)
     amounts = {"cpu": "2", "memory": "1536Mi", "amd.com/gpu": "1"}
     assert spec["containers"][0]["resources"] == {"requests": amounts, "limits": amounts}
@@ -70,7 +71,8 @@ def test_any_campaign_s_name_gives_a_valid_label_of_its_own():
     found = [manifest(campaign=name)["metadata"] for name in names]
     labels = [each["labels"]["benchyard/campaign"] for each in found]
     assert all(re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", each, re.ASCII) for each in labels)
-    assert len(set(labels)) == len(names) and labels[0] == "plain"
+    assert len(set(labels)) == len(names)
+    assert labels[0] == "plain"
     assert [each["annotations"]["benchyard/campaign"] for each in found] == names
 
 
@@ -94,7 +96,8 @@ def test_a_claim_is_one_volume_however_often_it_is_mounted():
 def test_placement_is_among_a_job_s_own_pods(placement, kind, how):
     affinity = pod_spec({"placement": placement}, nodes=2)["affinity"]
     ((when, [term]),) = affinity.pop(kind).items()
-    assert when.startswith(how) and not affinity
+    assert when.startswith(how)
+    assert not affinity
     assert term.get("podAffinityTerm", term)["labelSelector"] == {"matchLabels": {"benchyard/job": ID}}
     assert "affinity" not in pod_spec({"placement": placement})
 
@@ -110,8 +113,11 @@ def test_a_patch_merges_removes_and_appends():
     found = pod_spec({"patch": {"spec": spec}, "tolerations": [{"key": "a"}], "image_pull_policy": "Never"}, cpus=1)
     ours, side = found["containers"]
     assert ours["resources"] == {"requests": {"cpu": "1"}, "limits": {"cpu": "1", "rdma/ib": 1}}
-    assert "imagePullPolicy" not in ours and "enableServiceLinks" not in found and side == containers[1]
-    assert found["volumes"][0] == {"name": "benchyard", "hostPath": {"path": "/fast"}} and len(found["volumes"]) == 2
+    assert "imagePullPolicy" not in ours
+    assert "enableServiceLinks" not in found
+    assert side == containers[1]
+    assert found["volumes"][0] == {"name": "benchyard", "hostPath": {"path": "/fast"}}
+    assert len(found["volumes"]) == 2
     assert found["tolerations"] == [{"key": "a"}, {"key": "b"}]
 
 
@@ -134,7 +140,8 @@ def test_a_patch_s_labels_and_annotations_are_on_the_job_too():
 def test_the_document_has_services_only_for_several_nodes_and_nothing_that_kubectl_would_misread():
     text = submit_command(Kubernetes(site()), submission(count=2, nodes=2, cpus=1, campaign="12e3")).stdin
     assert [each["kind"] for each in yaml.safe_load_all(text)] == ["Job", "Job", "Service", "Service"]
-    assert 'benchyard/campaign: "12e3"' in text and "&id" not in text
+    assert 'benchyard/campaign: "12e3"' in text
+    assert "&id" not in text
     assert "Service\n" not in submit_command(Kubernetes(site()), submission()).stdin
 
 
@@ -182,7 +189,8 @@ def test_a_job_is_listed_without_hosts_until_its_pods_are_gone():
 def test_an_ending_is_blamed_on_its_cause_and_not_on_the_pods_deleted_after_it(culprit, verdict, words):
     watcher = Watcher()
     job = watcher(objects(running(deleted=True), culprit, failed="BackoffLimitExceeded"))
-    assert (job.state, job.verdict) == ("ended", verdict) and words in job.reason
+    assert (job.state, job.verdict) == ("ended", verdict)
+    assert words in job.reason
     assert watcher(objects(nodes=2, failed="BackoffLimitExceeded")) == job
 
 
@@ -198,7 +206,8 @@ def test_an_ending_is_blamed_on_its_cause_and_not_on_the_pods_deleted_after_it(c
 )
 def test_an_ending_is_told_even_when_the_pods_are_gone(failed, events, verdict, words):
     job = Watcher()(objects(failed=failed), *events)
-    assert (job.state, job.verdict) == ("ended", verdict) and words in job.reason
+    assert (job.state, job.verdict) == ("ended", verdict)
+    assert words in job.reason
 
 
 def test_a_suspended_job_waits_for_ever_unless_it_has_run():
@@ -231,7 +240,8 @@ def test_a_suspended_job_waits_for_ever_unless_it_has_run():
 )
 def test_what_cannot_heal_is_hopeless_at_once(pods, events, words):
     job = Watcher()(objects(*pods), *events)
-    assert (job.state, job.hopeless) == ("waiting", "setup") and words in job.reason
+    assert (job.state, job.hopeless) == ("waiting", "setup")
+    assert words in job.reason
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,8 @@ def test_a_pod_that_fails_on_one_node_while_its_like_runs_is_replaced_elsewhere(
     watcher = Watcher()
     found = objects(bad) + objects(running(), name=OTHER)
     jobs = [watcher(found, at=at) for at in (0, 300)]
-    assert [job.hopeless for job in jobs] == [None, None] and jobs[1].state == "ended"
+    assert [job.hopeless for job in jobs] == [None, None]
+    assert jobs[1].state == "ended"
     assert avoided(watcher, 0 if jobs[0].state == "ended" else 300) == {"node2"}
 
 
@@ -113,7 +114,8 @@ def test_on_a_single_node_that_stays_bad_runs_fail_with_its_words_after_start_wi
         if job.state == "ended":
             made += 1
             avoids = avoided(watcher, at)
-    assert job.hopeless == "setup" and "istio-validation" in job.reason
+    assert job.hopeless == "setup"
+    assert "istio-validation" in job.reason
     assert tries == [0, 40, 110, 240, 490, 610]
 
 
@@ -222,7 +224,8 @@ def test_the_wall_time_counts_from_when_the_last_pod_runs():
 def test_a_long_deadline_or_the_user_s_own_costs_no_call(case):
     cluster = Cluster(objects(pulled_for(5), **case))
     (job,) = cluster("poll", PREFIX)
-    assert cluster("prepare", job) == list(job.hosts) and len(cluster.calls) == 1
+    assert cluster("prepare", job) == list(job.hosts)
+    assert len(cluster.calls) == 1
 
 
 @pytest.mark.parametrize(("code", "warns"), [("NotFound", False), ("Forbidden", True)])
@@ -258,8 +261,10 @@ def test_a_job_that_kueue_holds_says_why(reply, start_within, hopeless, words):
     cluster("poll", PREFIX)
     cluster.now += 5  # Kueue is asked only about a Job that it has had time to admit
     (job,) = cluster("poll", PREFIX)
-    assert job.hopeless == hopeless and words in job.reason
-    assert cluster("poll", PREFIX) == [job] and len(cluster.calls) == 4
+    assert job.hopeless == hopeless
+    assert words in job.reason
+    assert cluster("poll", PREFIX) == [job]
+    assert len(cluster.calls) == 4
 
 
 def examined(trial_pod, **settings):
@@ -277,6 +282,7 @@ def examined(trial_pod, **settings):
 def test_check_fails_for_a_pod_security_level_only_if_it_is_known_to_be_enforced():
     assert examined(CommandResult(0, "", "")) == []
     (warning,) = examined('Error from server (Forbidden): pods is forbidden: User "bob" cannot create resource')
-    assert "runAsNonRoot != true. If the namespace enforces" in warning and "`patch`" in warning
+    assert "runAsNonRoot != true. If the namespace enforces" in warning
+    assert "`patch`" in warning
     with pytest.raises(SubmitRejectedError, match=r"refuses every pod.*`sudo: true`"):
         examined('Error from server (Forbidden): pods "x" is forbidden: violates PodSecurity "baseline"', sudo=True)

@@ -38,7 +38,8 @@ def test_the_search_agrees_with_trying_every_start():
             free = sum(all(b <= start or start + length <= a for a, b in busy + closed) for busy in planning.values())
             expected = (start, free) if free >= nodes else expected
         assert first_slot(planning, nodes, length, earliest, latest, closed) == expected
-        found += bool(expected)
+        if expected:
+            found += 1
     assert 300 < found < 1200
 
 

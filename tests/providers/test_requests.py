@@ -92,7 +92,8 @@ def test_a_run_with_a_long_timeout_gets_all_that_its_lsf_queue_allows(farm):
     farm.lsf.configure(queues={"normal": {"minutes": 77}, "other": {"minutes": 80}})
     farm.write("{timeout: 90m, run: 'true'}")
     said = farm.run()[1]
-    assert [job.minutes for job in farm.lsf.jobs()] == [77] and "so jobs ask for 77 minutes" in said
+    assert [job.minutes for job in farm.lsf.jobs()] == [77]
+    assert "so jobs ask for 77 minutes" in said
 
 
 @pytest.mark.parametrize(

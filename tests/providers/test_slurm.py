@@ -249,9 +249,9 @@ def test_accounting_is_asked_by_id_alone_so_that_it_looks_back_beyond_midnight()
     front = ScriptedFrontEnd(squeue="", sacct="")
     asyncio.run(SLURM.poll(front, None, ["7"]))
     options = {word.partition("=")[0] for word in front.calls[-1][1:]}
-    assert (
-        front.calls[-1][0] == "sacct" and "--jobs" in options and not options & {"--state", "--starttime", "-s", "-S"}
-    )
+    assert front.calls[-1][0] == "sacct"
+    assert "--jobs" in options
+    assert not options & {"--state", "--starttime", "-s", "-S"}
 
 
 def test_the_queue_outranks_stale_accounting():

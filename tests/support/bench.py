@@ -15,6 +15,8 @@ BENCHYARD = list(workspace.BENCHYARD)
 
 
 class Bench(workspace.Workspace):
+    """A workspace that can also run a campaign in this process."""
+
     def lines(self, name="log"):
         path = self.folder / name
         return path.read_text().splitlines() if path.exists() else []

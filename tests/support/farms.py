@@ -7,6 +7,8 @@ from benchyard.testing import SiteUnderTest
 
 
 class Farm(SiteUnderTest):
+    """The site `here`, on the fake LSF."""
+
     def __init__(self, bench, lsf):
         super().__init__(bench, bench.folder.parent / "shared")
         self.shared.mkdir()

@@ -81,7 +81,8 @@ def event(reason, message, of="Pod", kind="Warning", when=STARTED):
 def objects(*pods, failed=None, suspend=False, settings=(), avoided=(), **request):
     """A Job of ours, with these as its pods."""
     (job,) = manifests.jobs(site(**dict(settings)), submission(**{"nodes": len(pods) or 1, **request}), avoided)
-    job["metadata"]["uid"], job["spec"]["suspend"] = "dd306077", suspend
+    job["metadata"]["uid"] = "dd306077"
+    job["spec"]["suspend"] = suspend
     job["status"] = {"conditions": [condition("FailureTarget", "True", failed, "so it is")]} if failed else {}
     template = job["spec"]["template"]
     found = [job]

@@ -37,7 +37,7 @@ _BAD_OPTION = r"Bad configuration option|Can't open user config|(unknown|illegal
 _NO_ANSWER = r"timed out|refused|No route|unreachable|did not answer"
 
 
-class _Failure(NamedTuple):
+class _SshFailure(NamedTuple):
     """A way in which ssh fails."""
 
     pattern: str  # of what it prints
@@ -46,25 +46,25 @@ class _Failure(NamedTuple):
 
 
 _FAILURES = (
-    _Failure(BROKEN_PYTHON, SiteError, PYTHON_REMEDIES[BROKEN_PYTHON]),
-    _Failure(_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
-    _Failure(_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
-    _Failure(
+    _SshFailure(BROKEN_PYTHON, SiteError, PYTHON_REMEDIES[BROKEN_PYTHON]),
+    _SshFailure(_KEY_CHANGED, SiteError, "If the host was reinstalled, remove its old key with `ssh-keygen -R`."),
+    _SshFailure(_KEY_UNKNOWN, SiteError, "Run `{ssh}` once, and accept its key if it is the right one."),
+    _SshFailure(
         _LOGIN_REFUSED,
         LoginError,
         "`{ssh}` must work with no prompt: add your key to the host or to ssh-agent, renew your ticket, "
         "or log in once with ControlMaster and ControlPersist set.",
     ),
-    _Failure(_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
-    _Failure(r"Could not resolve hostname", ConnectionLostError, "Check the name, and your ssh configuration."),
-    _Failure(NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
-    _Failure(_BAD_OPTION, SiteError, "Check `ssh_options`."),
-    _Failure(
+    _SshFailure(_NO_ALGORITHM, SiteError, "Allow one of those in the site's `ssh_options`, or have its sshd updated."),
+    _SshFailure(r"Could not resolve hostname", ConnectionLostError, "Check the name, and your ssh configuration."),
+    _SshFailure(NO_PYTHON, SiteError, PYTHON_REMEDIES[NO_PYTHON]),
+    _SshFailure(_BAD_OPTION, SiteError, "Check `ssh_options`."),
+    _SshFailure(
         _SLOW_HANDSHAKE,
         ConnectionLostError,
         "Check that `{ssh}` works. If it is slow, give ssh a longer ConnectTimeout.",
     ),
-    _Failure(_NO_ANSWER, ConnectionLostError, "Check that `{ssh}` works."),
+    _SshFailure(_NO_ANSWER, ConnectionLostError, "Check that `{ssh}` works."),
 )
 _own_timeouts_s: dict[Target, int] = {}  # the user's own ConnectTimeout, where ours has been too short
 # A semaphore belongs to one event loop, and the API may run several.

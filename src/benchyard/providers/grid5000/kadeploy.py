@@ -77,7 +77,7 @@ DEPLOY = Key(
 )
 
 
-class _Round(NamedTuple):
+class _KadeployRun(NamedTuple):
     """One run of kadeploy3."""
 
     installed: list[str]
@@ -125,9 +125,9 @@ class Kadeploy:
                 break
             again = " again" if number else ""
             log.info(f"{self._label}: deploying {settings.image} on {', '.join(left)}{again}.")
-            last_round = await _run_kadeploy(front, [*image_options, *settings.options], left)
-            ready |= await self._succeeding(front, last_round.installed, f"echo {mark} >{_MARK_FILE}")
-            failures = {host: last_round.failure(host) for host in left if host not in ready}
+            last_run = await _run_kadeploy(front, [*image_options, *settings.options], left)
+            ready |= await self._succeeding(front, last_run.installed, f"echo {mark} >{_MARK_FILE}")
+            failures = {host: last_run.failure(host) for host in left if host not in ready}
         self._report(len(ready), len(hosts), failures)
         deployed = _among(hosts, ready)
         if len(deployed) > 1:
@@ -213,7 +213,7 @@ def _image_options(front: FrontEnd, image: str) -> list[str]:
     return ["-a", os.path.join(front.environment.get("HOME", ""), image.removeprefix("~/"))]
 
 
-async def _run_kadeploy(front: FrontEnd, options: Sequence[str], hosts: Sequence[str]) -> _Round:
+async def _run_kadeploy(front: FrontEnd, options: Sequence[str], hosts: Sequence[str]) -> _KadeployRun:
     """Its exit status does not say whether any host failed. Only its lists do."""
     made = await front.run(["mktemp", "-d"])
     if made.code != 0:
@@ -229,4 +229,4 @@ async def _run_kadeploy(front: FrontEnd, options: Sequence[str], hosts: Sequence
         await front.run(["rm", "-rf", folder])
     if result.code and not "".join(lists.values()).strip():
         raise SubmitRejectedError(f"kadeploy3: {result.words}")
-    return _Round(_among(hosts, set(lists.get(good_list, "").split())), result)
+    return _KadeployRun(_among(hosts, set(lists.get(good_list, "").split())), result)
