@@ -147,7 +147,7 @@ def test_a_reservation_may_make_the_task_s_choice_itself(bench):
 
 def seen_by_a_run_on_b_and_c(bench, environment):
     share = {"job_hosts": ["a", "b", "c"], "hosts": ["b", "c"], "gpus": [2, 1], "alone": True}
-    order = {"share": {**share, "folder": str(bench.folder)}, "names": {"run.hosts": ["b", "c"]}, "ranks": 3}
+    order = {"job_part": {**share, "folder": str(bench.folder)}, "names": {"run.hosts": ["b", "c"]}, "ranks": 3}
     return job_variables.variables(order, environment)
 
 

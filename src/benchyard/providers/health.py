@@ -59,7 +59,7 @@ async def connect(target: Target) -> Relay:
         try:
             return await registry.connect(target)
         except ConnectionLostError as error:
-            if not any(words in error.said for words in _TURNED_AWAY):
+            if not any(words in error.stderr for words in _TURNED_AWAY):
                 raise
         await asyncio.sleep(jittered(_BACKOFF.pause_s(tries), random.random()))
     return await registry.connect(target)

@@ -176,7 +176,7 @@ async def _connect(target: Target, timeout_s: int) -> Relay:
     except OSError as error:
         raise SiteError(f"{target.host}: cannot start ssh: {error.strerror}. Install OpenSSH's client.") from None
     except ConnectionLostError as error:
-        raise _explained(target, error.said) from None
+        raise _explained(target, error.stderr) from None
 
 
 def _explained(target: Target, stderr: str) -> SiteError:

@@ -85,7 +85,8 @@ class FileSync:
             for folder in needed:
                 await self._deliver_needed(folder)
         # That of several hosts has been put in place by `restore`.
-        if order.get("checkpoint") and "hosts" not in order and (self._results / order["dir"]).is_dir():
+        is_on_one_host = len(order.get("hosts", ())) <= 1
+        if order.get("checkpoint") and is_on_one_host and (self._results / order["dir"]).is_dir():
             await self._deliver_checkpoint(order["dir"], order["earlier_logs"])
 
     async def _deliver_inputs(self, files: Files, inputs: tuple[str, ...]) -> None:

@@ -2,22 +2,23 @@
 
 import functools
 import marshal
-from base64 import b64encode
 from importlib.machinery import SourceFileLoader
 from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 READY_MARK = b"benchyard-ready"
-# Says that it is listening and which bytecode it reads, then runs as many bytes of code as it is told to expect.
+# Says that it is listening and which bytecode it reads, then reads as many bytes as it is told to expect, and runs
+# the loader at their start.
 # The mark is in two pieces, so that a shell which echoes this text does not print it.
 _BOOTSTRAP = (
     "import sys;assert sys.version_info>=(3,8),'benchyard needs Python 3.8 or later';"
     "from importlib.util import MAGIC_NUMBER as m;"
     "print('\\nbenchyard'+'-ready',sys.platform,m.hex(),flush=True);"
-    "SHIPPED=sys.stdin.buffer.read(int(sys.stdin.buffer.readline()));exec(SHIPPED)"
+    "SHIPPED=sys.stdin.buffer.read(int(sys.stdin.buffer.readline()));exec(SHIPPED.partition(b'\\0')[0])"
 )
 _AGENT_FOLDER = Path(__file__).parent.parent / "agent"
 _LOADER = "loader.py"
+_MARSHAL_VERSION = 4  # which every Python 3.8 or later reads
 
 
 def python_arguments() -> list[str]:
@@ -31,24 +32,20 @@ def reads_our_bytecode(ready_line: bytes) -> bool:
 
 @functools.cache
 def shipped(compiled: bool | None) -> bytes:
-    """The program. A host with our own kind of Python gets it `compiled`, and starts sooner.
+    """The program; see `agent.protocol.program`. A host with our kind of Python gets it `compiled`, and starts sooner.
 
     With None it has both text and bytecode, for hosts that are not known yet.
     """
-    modules: dict[str, str | bytes | tuple[bytes, bytes, str]] = {}
-    for path in sorted(_AGENT_FOLDER.rglob("*.py")):
-        name = path.relative_to(_AGENT_FOLDER).as_posix()
-        if name == _LOADER:
-            continue
-        if compiled is None:
-            modules[name] = (MAGIC_NUMBER, _bytecode(path), path.read_text("utf-8"))
-        elif compiled:
-            modules[name] = _bytecode(path)
-        else:
-            modules[name] = path.read_text("utf-8")
-    loader = (_AGENT_FOLDER / _LOADER).read_text("utf-8")
-    return f"{loader}\nboot({modules!r}, globals().get('SHIPPED'))\n".encode()
+    paths = {path.relative_to(_AGENT_FOLDER).as_posix(): path for path in sorted(_AGENT_FOLDER.rglob("*.py"))}
+    loader = paths.pop(_LOADER).read_bytes()
+    texts = {}
+    bytecodes = {}
+    if compiled is not True:
+        texts = {name: path.read_bytes() for name, path in paths.items()}
+    if compiled is not False:
+        bytecodes = {name: _bytecode(path) for name, path in paths.items()}
+    return loader + b"\0" + marshal.dumps((texts, bytecodes, MAGIC_NUMBER), _MARSHAL_VERSION)
 
 
 def _bytecode(path: Path) -> bytes:
-    return b64encode(marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem)))
+    return marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem))

@@ -17,9 +17,9 @@ Result = TypeVar("Result")
 class ConnectionLostError(SiteError):
     """The connection has ended. That says nothing about the host's agent or its runs."""
 
-    def __init__(self, message: str, said: str = "") -> None:
+    def __init__(self, message: str, stderr: str = "") -> None:
         super().__init__(message)
-        self.said = said  # the end of what the connection's program printed on stderr
+        self.stderr = stderr  # the end of what the connection's program has printed there
 
 
 class LoginError(SiteError):

@@ -32,7 +32,7 @@ async def connect(front: Relay, words: Sequence[str], host: str, python: str | N
     except ConnectionLostError as error:
         if tunnel.start_error:
             raise SiteError(f"{host}: the front end cannot start the way there: {tunnel.start_error}.") from None
-        problem = _python_problem(error.said)
+        problem = _python_problem(error.stderr)
         if not problem:
             raise
         if or_bare:

@@ -13,7 +13,7 @@ from .job_hosts import JobHost
 
 if TYPE_CHECKING:
     from ..protocol.events import BarrierEvent, EndedEvent
-    from ..protocol.orders import BarrierOrder, CancelOrder, JobPart, QueuedOrder, RunOrder
+    from ..protocol.orders import BarrierOrder, CancelOrder, PartOfJob, QueuedOrder, RunOrder
 
 _CAUSES_THAT_END_WARMUPS = ("lost", "cancelled", "full")
 
@@ -22,7 +22,7 @@ class JobAttempt:
     """Takes an attempt through its steps, which are its warm-ups and then the run itself, on all its hosts together."""
 
     def __init__(
-        self, order: QueuedOrder, warmups: list[RunOrder], hosts: list[JobHost], part: JobPart, root: str
+        self, order: QueuedOrder, warmups: list[RunOrder], hosts: list[JobHost], part: PartOfJob, root: str
     ) -> None:
         self.order = order
         self.hosts = hosts
@@ -70,8 +70,8 @@ class JobAttempt:
         # A warm-up goes under the attempt's name, so that a cancellation finds it.
         step["id"] = self.order["id"]
         step["n"] = self.order["n"]
-        step["shared"] = True
-        step["share"] = self._part
+        step["on_shared_disk"] = True
+        step["job_part"] = self._part
         self._step_folder = os.path.join(self._root, step["dir"])
         self._barrier = Barrier(step["id"], step["n"], self.hosts)
         self._ends: dict[JobHost, EndedEvent] = {}

@@ -17,7 +17,7 @@ from .log_writer import JobLogWriter
 if TYPE_CHECKING:
     from ..protocol.events import BarrierEvent, EndedEvent
     from ..protocol.job_config import JobConfig
-    from ..protocol.orders import JobPart, QueuedOrder, RunOrder
+    from ..protocol.orders import PartOfJob, QueuedOrder, RunOrder
 
 _FRESH_S = 5.0  # for this long after its hosts are ready, a job counts as just started
 _MOVE_BOOKMARK_EVERY_S = 10.0
@@ -97,7 +97,7 @@ class OrderTaker:
             return False
         if warmups:
             self._warmed_up.add(point_on_hosts)
-        part: JobPart = {
+        part: PartOfJob = {
             "job_hosts": self._host_names,
             "hosts": names,
             "gpus": [host.job_gpus for host in hosts],

@@ -72,7 +72,7 @@ class Activations:
         changed = {name: value for name, value in environment.items() if base.get(name) != value}
         return {
             "environment": environment,
-            "said": folders.tail(log, PREPARATION_LOG_BYTES),
+            "preparation_log": folders.tail(log, PREPARATION_LOG_BYTES),
             "limits": limits,
             "activated": {**order["env"], **facts.recorded(changed, hidden.values)},
             "exported": sorted(filter(str.isidentifier, changed)),

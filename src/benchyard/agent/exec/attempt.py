@@ -100,8 +100,8 @@ class _AttemptOnHost:
         if "unprepared" in order:
             self._folder.add_to_setup_log(order["unprepared"]["log"])
             raise Failure(order["unprepared"]["cause"], order["unprepared"]["detail"])
-        if order.get("said"):
-            self._folder.add_to_setup_log(order["said"])
+        if order.get("preparation_log"):
+            self._folder.add_to_setup_log(order["preparation_log"])
         self._folder.fill()
         pinned = order.get("cores", [])
         if pinned and not cores.allowed().issuperset(pinned):
@@ -134,7 +134,7 @@ class _AttemptOnHost:
                     extra.setdefault(name, "none")
         extra.update(order["secrets"])
         extra[placeholders.RUN_DIR_VARIABLE] = self._folder.path
-        if order.get("share"):
+        if order.get("job_part"):
             extra.update(job_variables.variables(order, {**base, **extra}))
         return extra
 

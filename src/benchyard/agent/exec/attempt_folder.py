@@ -52,7 +52,7 @@ class AttemptFolder:
 
     def mark(self) -> None:
         """Leave the marker by which the controller learns which hosts share a disk, unless that is known."""
-        if self._is_multi_node and not self._order.get("shared"):
+        if self._is_multi_node and not self._order.get("on_shared_disk"):
             folders.mark(self.path, self._host_rank, self._order["n"])
 
     def add_to_setup_log(self, text: str) -> None:
@@ -103,7 +103,7 @@ class AttemptFolder:
         event["kept"] = self._maker.tidy(self.path, removable_logs, keep)
         if self._is_multi_node:
             event["logs"] = list(self._logs)
-        if event["kept"] and order.get("shared"):
+        if event["kept"] and order.get("on_shared_disk"):
             event["sizes"] = folders.sizes(self.path, self._logs if self._is_multi_node else None)
         if event["kept"] and order.get("keep") and folders.size(self.path) > _LARGE_BYTES:
             event["large"] = True

@@ -9,6 +9,7 @@
     agent_link        between a relay and an agent
     registry_entries  among the agents on one host
     layout            the files of a lease
+    program           the agent's code, as it is shipped
     version           which of these stay the same from one release to the next
 
 Making a module of TypedDicts takes milliseconds, so the agent imports those only under TYPE_CHECKING.

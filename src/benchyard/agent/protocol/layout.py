@@ -1,10 +1,11 @@
-"""The names of the files in a lease's folder. They are the same in every version of the protocol."""
+"""The names of the files in a lease's folder. None changes its meaning with the protocol's version."""
 
 from __future__ import annotations
 
 import os
 
-PROGRAM = "benchyard-agent.py"  # the agent package, as one file
+PROGRAM = "benchyard-agent.py"  # what Python is started with. See `program`
+MODULES = f"{PROGRAM}.modules"  # the loader finds it by this ending
 VERSION_FILE = "protocol-version"
 ORDERS = "orders.jsonl"  # in a batch lease, each order queue has one
 

@@ -75,7 +75,7 @@ class Preparation(TypedDict):
     venv: NotRequired[str]  # a virtualenv's folder or tarball
 
 
-class JobPart(TypedDict):
+class PartOfJob(TypedDict):
     """The part of a batch job that one attempt has."""
 
     job_hosts: list[str]  # all the job's hosts
@@ -136,8 +136,8 @@ class RunOrder(AboutAttempt):
     hostnames: NotRequired[list[str]]  # what those hosts call themselves
     rank: NotRequired[int]  # this host's place in `hosts`
     await_admission: NotRequired[bool]  # it takes no slot until an `admit` order comes
-    shared: NotRequired[bool]  # its folder is on a disk that all its hosts and the front end share
-    share: NotRequired[JobPart]  # in a batch job, its part of that job
+    on_shared_disk: NotRequired[bool]  # its folder is on a disk that all its hosts and the front end share
+    job_part: NotRequired[PartOfJob]  # in a batch job, its part of that job
 
 
 class QueuedOrder(RunOrder):

@@ -40,7 +40,7 @@ class WorkerOrder(RunOrder):
     warnings: NotRequired[list[str]]  # to pass on in its `ended` event
     owner: NotRequired[list[int]]  # the user and group who get its files, if a container makes them as another
     unprepared: NotRequired[PreparationFailure]  # if present, the attempt fails with it
-    said: NotRequired[str]  # what the preparation printed, for the first run that uses it
+    preparation_log: NotRequired[str]  # what the preparation printed, for the first run that uses it
     limits: NotRequired[list[list[int]]]  # that `activate` changed: each resource's number, soft and hard limit
     activated: NotRequired[dict[str, str]]  # the variables that the preparation set, as far as they are recorded
     exported: NotRequired[list[str]]  # the names of all that it set, for `mpirun` to pass on
@@ -100,7 +100,7 @@ class Prepared(TypedDict):
     """What a preparation gives. See `WorkerOrder` for the keys that go there."""
 
     environment: dict[str, str]  # all its variables
-    said: str
+    preparation_log: str
     limits: list[list[int]]
     activated: dict[str, str]
     exported: list[str]

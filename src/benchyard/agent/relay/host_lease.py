@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Iterator
 
 from ..files import masking, permissions
 from ..files.secrets import Secrets
-from ..protocol import folders, layout, version, wire
+from ..protocol import folders, layout, program, version, wire
 from ..protocol.wire import Channel
 from ..rules.failures import TEARDOWN_LIMIT_S
 from ..system import facts, processes, small_files
@@ -35,16 +35,16 @@ _GRACE_S = 1.0  # between TERM and KILL, for what a dead agent has left
 class HostLeases:
     """Handlers for the requests about leases on this host."""
 
-    def __init__(self, connection: ControllerConnection, program: bytes) -> None:
+    def __init__(self, connection: ControllerConnection, shipped: bytes) -> None:
         self._connection = connection
-        self._program = program
+        self._shipped = shipped
         self._leases: dict[str, HostLease] = {}
 
     def attach(self, lease: str, root: str, new: bool, offset: int, settings: AgentSettings) -> None:
         attached = HostLease(root, lease)
         self._leases[lease] = attached
         if new:
-            attached.create(self._program)
+            attached.create(self._shipped)
         else:
             attached.adopt()
         attached.connect(settings)
@@ -102,16 +102,14 @@ class HostLease:
         self._version = version.VERSION
         self._pid_file: PidFile | None = None
 
-    def create(self, program: bytes) -> None:
+    def create(self, shipped: bytes) -> None:
         """Make the folder, and start an agent. Returns once that is listening, or has failed."""
         os.makedirs(os.path.dirname(self.folder), exist_ok=True)
         os.mkdir(self.folder, 0o700)
         if folders.is_full(self.folder, try_writing=True):
             raise folders.full_disk_error(self.root)
-        version.write(self.folder)
+        program.install(self.folder, shipped)
         program_path = os.path.join(self.folder, layout.PROGRAM)
-        with open(program_path, "wb") as file:
-            file.write(program)
         log = os.path.join(self.folder, layout.AGENT_LOG)
         reader, writer = os.pipe()
         streams = [

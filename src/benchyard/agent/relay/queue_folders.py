@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Sequence
 
 from ..files import permissions
-from ..protocol import folders, layout, order_queue, version, wire
+from ..protocol import folders, layout, order_queue, program, version, wire
 from ..system import small_files
 from .connection import ControllerConnection, in_background
 
@@ -102,7 +102,7 @@ class QueueFolders:
 
     def open(self, lease: str, root: str, data: bytes) -> QueueState:
         folder = layout.lease_folder(root, lease)
-        _create(folder, program=data)
+        _create(folder, shipped=data)
         control_log = os.path.join(folder, layout.CONTROL_LOG)
         controls: list[Control] = wire.decode(small_files.read(control_log))
         wire.append(control_log, b"\n")  # ends any line that was torn
@@ -171,15 +171,13 @@ class QueueFolders:
         folders.remove(opened.folder)
 
 
-def _create(folder: str, program: bytes) -> None:
+def _create(folder: str, shipped: bytes) -> None:
     """Make what is missing of a lease's folder. Its program is never replaced, since jobs may be using it."""
     permissions.make_private(folder)
     for name in (layout.QUEUES, layout.LOGS, layout.OUTPUT):
         os.makedirs(os.path.join(folder, name), exist_ok=True)
-    program_path = os.path.join(folder, layout.PROGRAM)
-    if not os.path.exists(program_path):
-        version.write(folder)
-        folders.write(program_path, program)
+    if not program.is_installed(folder):
+        program.install(folder, shipped)
 
 
 def _read_queue(lease_folder: str, queue: str) -> list[QueueEntry]:

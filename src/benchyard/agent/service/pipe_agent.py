@@ -7,7 +7,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..exec import job_variables
-from ..protocol import folders, layout, wire
+from ..protocol import folders, program, wire
 from ..protocol.wire import Channel
 from ..system import cores, facts, processes
 from ..system.ports import free_ports
@@ -44,7 +44,7 @@ class PipeAgent(Agent):
                 self._is_leaving = True
             else:
                 if order["do"] == "run":
-                    order["share"]["folder"] = self._lease
+                    order["job_part"]["folder"] = self._lease
                 self._on_order(order)
 
     def _on_configure(self, order: ConfigureOrder) -> None:
@@ -106,7 +106,7 @@ def serve(lease: str, channel: Channel[PipeEvent, PipeOrder]) -> None:
     folder = os.path.join(lease, "hosts", f"{os.path.basename(lease)}-{os.urandom(4).hex()}")
     os.makedirs(folder)
     try:
-        os.symlink(os.path.join(lease, layout.PROGRAM), os.path.join(folder, layout.PROGRAM))  # for containers
+        program.link(lease, folder)  # for containers
         processes.adopt_orphans()
         agent = PipeAgent(folder, channel)
         channel.send({"is": "listening"})

@@ -100,8 +100,8 @@ class Preparations:
         order["limits"] = prepared["limits"]
         order["activated"] = prepared["activated"]
         order["exported"] = prepared["exported"]
-        order["said"] = prepared["said"]
-        prepared["said"] = ""  # only the first run to use a preparation keeps its output
+        order["preparation_log"] = prepared["preparation_log"]
+        prepared["preparation_log"] = ""  # only the first run to use a preparation keeps its output
         return place
 
     def _step_for(

@@ -203,7 +203,7 @@ class Reservation:
             try:
                 return await tunnel.connect(front.relay, launcher, host, self.site.python)
             except ConnectionLostError as error:
-                if not error.said:
+                if not error.stderr:
                     raise
             await asyncio.sleep(1)  # a job counts as running while its hosts are still being prepared
             return await tunnel.connect(front.relay, launcher, host, self.site.python)
