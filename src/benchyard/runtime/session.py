@@ -4,6 +4,7 @@ import asyncio
 import logging
 import shlex
 import signal
+import time
 from collections.abc import Coroutine, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from benchyard.runtime.orders import Orders
 from benchyard.runtime.recorder import Recorder
 from benchyard.runtime.signals import run_with_signals
 from benchyard.runtime.stall import StallWatch
+from benchyard.runtime.timeouts import Clock
 from benchyard.runtime.watcher import Watcher
 from benchyard.runtime.wiring import Wiring
 from benchyard.store.folder import Folder
@@ -46,7 +48,15 @@ class Work:
 class Session:
     """Carries out one `run` or `cancel`. It is the `EventSink` of all allocators and executors."""
 
-    def __init__(self, folder: Folder, journal: Journal, controller: Controller, work: Work | None, watcher: Watcher):
+    def __init__(
+        self,
+        folder: Folder,
+        journal: Journal,
+        controller: Controller,
+        work: Work | None,
+        watcher: Watcher,
+        clock: Clock = time,
+    ) -> None:
         plan = controller.plan
         self._controller = controller
         self._work = work
@@ -59,6 +69,7 @@ class Session:
             secrets=secrets.values(plan),
             engines=plan.engines(),
             most_runs=work.jobs if work else None,
+            clock=clock,
         )
         self._shutdown = self._context.shutdown
         self._recorder = Recorder(journal, folder.path, self.fail)
@@ -78,9 +89,7 @@ class Session:
 
     def run(self) -> None:
         """Return when no agent of ours is left. Raises what stopped the campaign, unless that was the user."""
-        run_with_signals(self.main(), self._on_signal)
-        if self._error:
-            raise self._error
+        run_with_signals(self.main(), self.on_signal)
 
     # The EventSink.
 
@@ -111,7 +120,7 @@ class Session:
     # The loop.
 
     async def main(self) -> None:
-        """The whole session, for a caller that has a loop. Only `run` raises what stopped the campaign."""
+        """What `run` does, for a caller that has an event loop, and handles signals itself."""
         journal_state = self._controller.journal_state
         if not self._work:
             self._close()
@@ -122,6 +131,8 @@ class Session:
             self._needed_folders.mask_again(journal_state)
         except Exception as error:
             self.fail(error)
+        if self._error:
+            raise self._error
 
     async def _loop(self) -> None:
         clock = self._context.clock
@@ -223,7 +234,7 @@ class Session:
 
     # Stopping.
 
-    def _on_signal(self, number: int) -> None:
+    def on_signal(self, number: int) -> None:
         """On SIGTERM or SIGHUP, batch jobs keep their places in the queue. All else stops as on Ctrl-C."""
         is_rehearsal = self._work and self._work.every_host
         if number != signal.SIGINT and not self._shutdown.closing and not is_rehearsal:
