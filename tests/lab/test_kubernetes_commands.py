@@ -160,13 +160,13 @@ def user(users):
 def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(user):
     job = user.running("wide")
     assert [host.rsplit("-", 2)[:2] for host in job.hosts] == [[job.id, "0"], [job.id, "1"]]
-    assert len({pod.node for pod in job.pods}) == 2 and job.pods[0].image.startswith("sha256:")
+    assert len({pod.node for pod in job.made_hosts}) == 2 and job.made_hosts[0].image.startswith("sha256:")
     assert 500 < job.left_s <= 600
     assert user("prepare", job) == user("prepare", job, by=scheduler()) == list(job.hosts)
     script = f"""
         id -u; echo "$TOKEN"; touch /benchyard/a /all/part/b && ls /part; touch /part/c || echo read-only
         df -k /dev/shm | awk 'END {{ print $1, $2 }}'; grep -c ^root: /of-node; ls /var/run/secrets || echo no token
-        until nc -w 1 {job.pods[0].address} 1 2>&1 | grep -q refused; do sleep 0.2; done
+        until nc -w 1 {job.made_hosts[0].address} 1 2>&1 | grep -q refused; do sleep 0.2; done
         (sleep 0.1 &); sleep 0.5; ps -o stat | grep -c Z
     """
     said = user.enter(job, script, index=1).stdout.splitlines()
@@ -192,8 +192,10 @@ def test_an_exclusive_job_waits_while_another_of_ours_is_on_its_node(user):
 
 def test_pods_that_are_taken_away_say_how(user):
     deleted, evicted, capped = map(user.running, ("deleted", "evicted", "capped"))
-    assert evicted.pods[0].node == "node2"
-    assert user.enter(evicted, f"hostname; grep -cw {evicted.pods[0].address} /etc/hosts").stdout.split()[1] == "1"
+    assert evicted.made_hosts[0].node == "node2"
+    assert (
+        user.enter(evicted, f"hostname; grep -cw {evicted.made_hosts[0].address} /etc/hosts").stdout.split()[1] == "1"
+    )
     user.namespace.kubectl("delete", "pod", deleted.hosts[1], "--wait=false")
     eviction = json.dumps({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": evicted.hosts[0]}})
     path = f"/api/v1/namespaces/{user.namespace.name}/pods/{evicted.hosts[0]}/eviction"

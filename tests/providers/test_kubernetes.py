@@ -43,7 +43,7 @@ from support.kube_replies import (
 
 from benchyard.providers.base import (
     Job,
-    Pod,
+    MadeHost,
     QueueFullError,
     SchedulerUnreachableError,
     SubmitRejectedError,
@@ -151,8 +151,8 @@ def test_a_job_runs_only_once_all_its_pods_do_and_lists_them_by_index():
     job = Watcher()(objects(*[running()] * 11, walltime_s=100)[::-1], at=30)
     assert (job.state, job.name, job.left_s) == ("running", NAME, 70)
     assert job.hosts == tuple(f"{ID}-{index}-abcde" for index in range(11))
-    assert job.pods[10] == Pod("node1", f"{ID}-10.{ID}", "sha256:d785")
-    assert Watcher()(objects(running())).pods[0].address == f"{ID}-0"
+    assert job.made_hosts[10] == MadeHost("node1", f"{ID}-10.{ID}", "sha256:d785")
+    assert Watcher()(objects(running())).made_hosts[0].address == f"{ID}-0"
 
 
 def test_a_job_is_listed_without_hosts_until_its_pods_are_gone():

@@ -10,7 +10,7 @@ from benchyard.control.events import HostSize, Joined, OrdersRefused
 from benchyard.control.runs import Run
 from benchyard.model.records import Attempt, Leased, Released
 from benchyard.providers import registry
-from benchyard.runtime.context import CampaignView, Context
+from benchyard.runtime.context import CampaignView, SessionContext
 from benchyard.runtime.executors.queue.executor import QueueExecutor
 from benchyard.runtime.interfaces import HostSpec
 from benchyard.runtime.lease import ConnectedHost, Lease, LeaseState
@@ -194,7 +194,7 @@ class BatchLease:
         plan = CampaignSource.from_file(bench.write(_CAMPAIGN)).planner(None, None, None).build()
         self._controller = _Controller(plan)
         folder = Folder.create(bench.folder / "results")
-        self.context = Context(CampaignView(self._controller), folder, folder.path, clock=VirtualClock)
+        self.context = SessionContext(CampaignView(self._controller), folder, folder.path, clock=VirtualClock)
         self._target = registry.targets(self.site)[0]
         self.record(Leased(LEASE, self.site.name, self._target, {}, protocol=VERSION))
         self.executor = None

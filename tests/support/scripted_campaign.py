@@ -10,7 +10,7 @@ from benchyard.control.runs import Run
 from benchyard.model.records import Attempt, Began, Ended, Leased, Ordered
 from benchyard.providers import registry
 from benchyard.providers.abilities import MakesHosts
-from benchyard.providers.base import Pod
+from benchyard.providers.base import MadeHost
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.session import Session, Work
 from benchyard.runtime.watcher import Watcher
@@ -29,6 +29,7 @@ class HostMakingScheduler(ScriptedScheduler, MakesHosts):
     def __init__(self, site):
         super().__init__(site)
         self.starts_after_s = 2.0
+        self.walltime_s = 3600.0
         self.prepared = []
         self.labels = {}
         self.avoided = []
@@ -42,7 +43,9 @@ class HostMakingScheduler(ScriptedScheduler, MakesHosts):
     def start(self, job_id):
         host = f"node{job_id}"
         if self.jobs[job_id].state == "waiting":
-            self.set(job_id, "running", hosts=(host,), pods=(Pod(host, f"{host}.local"),), left_s=3600.0)
+            self.set(
+                job_id, "running", hosts=(host,), made_hosts=(MadeHost(host, f"{host}.local"),), left_s=self.walltime_s
+            )
 
     async def prepare(self, front, job):
         self.prepared.append(job.id)

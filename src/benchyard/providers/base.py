@@ -97,11 +97,11 @@ class NodeSize(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pod:
+class MadeHost:
     """A host that was made on demand."""
 
     node: str  # the machine that it is on
-    address: str  # by which the job's other pods reach it
+    address: str  # by which the job's other hosts reach it
     image: str | None = None  # its image's digest
 
 
@@ -119,7 +119,7 @@ class Job:
     left_s: float | None = None  # what remains of a running job's wall time
     # Those of `wall_s` and `max_rss_bytes` that the scheduler measured.
     usage: Mapping[str, float] = field(default_factory=dict)
-    pods: tuple[Pod, ...] = ()  # more about each of `hosts`, where they were made on demand
+    made_hosts: tuple[MadeHost, ...] = ()  # more about each of `hosts`, where they were made on demand
     # Whether another cluster of a federation has started it. The scheduler will then not say when it ends.
     elsewhere: bool = False
 

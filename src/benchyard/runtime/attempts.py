@@ -11,7 +11,7 @@ from benchyard.control.runs import Run
 from benchyard.model.records import Attempt, Ended
 from benchyard.runtime.barriers import Barriers
 from benchyard.runtime.connections import Connections
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.file_assembly import assemble
 from benchyard.runtime.input_watch import InputWatch
 from benchyard.runtime.interfaces import EventSink
@@ -36,7 +36,7 @@ class AttemptResults:
         self,
         connections: Connections,
         barriers: Barriers,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
     ) -> None:
         campaign = context.campaign

@@ -17,7 +17,7 @@ from benchyard.providers import health, registry
 from benchyard.providers.jobs.empty_starts import EmptyStarts
 from benchyard.runtime import host_size
 from benchyard.runtime.connect import connect
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import AttemptSink, EventSink, Executor, HostSink, HostSpec, LeaseHolder
 from benchyard.runtime.lease import (
     ConnectedHost,
@@ -34,7 +34,7 @@ from benchyard.transport.stopping import run_unless_stopped, sleep_unless_stoppe
 log = logging.getLogger("benchyard")
 
 _MOST_EMPTY_LEASES = 6  # in a row that end before any run has begun
-_PATIENCE = 10  # times a site's `lost_after`, for a host without which nothing can be done
+_WAIT_FACTOR = 10  # times a site's `lost_after`: the wait for a host without which nothing can be done
 _RECONNECT_FACTOR = 3.0
 
 
@@ -68,7 +68,7 @@ class HostConnection:
         self,
         spec: HostSpec,
         lease_id: str | None,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
         attempts: AttemptSink,
         neighbours: Neighbours,
@@ -121,7 +121,7 @@ class HostConnection:
             return self._holder.is_busy()
         return not self.check.problem and self._is_wanted()
 
-    def patience_s(self) -> float:
+    def longest_wait_s(self) -> float:
         """How long to wait for the host once nothing else can be done.
 
         One that has not answered since `run` began, and has no work of ours, is not waited for.
@@ -129,7 +129,7 @@ class HostConnection:
         never_reached = self.size is None and not self._lease_state and not self.spec.via
         if self.retired or never_reached or not self.spec.site:
             return 0
-        return _PATIENCE * self.spec.site.lost_after
+        return _WAIT_FACTOR * self.spec.site.lost_after
 
     def is_overdue(self) -> bool:
         """Whether the host has been away for so long that its runs should move.

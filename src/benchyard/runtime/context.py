@@ -85,7 +85,7 @@ class Shutdown:
 
 
 @dataclass(frozen=True)
-class Context:
+class SessionContext:
     """The surroundings of a session, which are the same for all its hosts."""
 
     campaign: CampaignView

@@ -4,7 +4,7 @@ import os
 
 from benchyard.control.runs import Run
 from benchyard.errors import InputError
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink
 
 # An input is trusted for this many times as long as its last check took, so checking takes a small share of the time.
@@ -14,7 +14,7 @@ _TRUST_FACTOR = 20
 class InputWatch:
     """Checks that a run's inputs are still what its id says."""
 
-    def __init__(self, context: Context, events: EventSink) -> None:
+    def __init__(self, context: SessionContext, events: EventSink) -> None:
         self._plan = context.campaign.plan
         self._files = context.files
         self._clock = context.clock

@@ -15,10 +15,9 @@ from benchyard.control.events import Draining, HostSize, Joined, Left, Paused
 from benchyard.errors import BenchyardError, ResultsError, SiteError
 from benchyard.model.plan import digest
 from benchyard.model.records import Attempt, Leased, Released
-from benchyard.model.site import Site, SiteKind
+from benchyard.model.site import SiteKind
 from benchyard.providers import health, registry
-from benchyard.providers.base import SubmitRejectedError
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.file_sync import FileSync
 from benchyard.runtime.interfaces import EventSink, HostSink, HostSpec
 from benchyard.store.folder import MAKE_ROOM, Folder
@@ -45,7 +44,7 @@ class LeaseState:
     offset: int = 0  # how far the agent's log has been dealt with
 
 
-def record_new_lease(host: ConnectedHost, context: Context, events: EventSink) -> LeaseState:
+def record_new_lease(host: ConnectedHost, context: SessionContext, events: EventSink) -> LeaseState:
     """The record is written before anything is started on the host, so that a later controller can find it."""
     spec = host.spec
     if spec.target.in_place:
@@ -61,7 +60,7 @@ def record_new_lease(host: ConnectedHost, context: Context, events: EventSink) -
     return LeaseState(lease_id)
 
 
-def _check_folder_is_private(spec: HostSpec, context: Context) -> None:
+def _check_folder_is_private(spec: HostSpec, context: SessionContext) -> None:
     """Without batch jobs it is only a warning: on a laptop or in CI, folders are often open with nobody about."""
     exposure = permissions.exposure(str(context.folder.path / "work" / "leases"))
     if not exposure:
@@ -72,7 +71,7 @@ def _check_folder_is_private(spec: HostSpec, context: Context) -> None:
     log.warning(problem)
 
 
-def explain_remote_error(spec: HostSpec, context: Context, error: RemoteError) -> BenchyardError:
+def explain_remote_error(spec: HostSpec, context: SessionContext, error: RemoteError) -> BenchyardError:
     """A full disk that holds the results stops the campaign. Any other failure is the host's alone."""
     if spec.target.in_place and error.kind == "full":
         return ResultsError(f"the disk that holds {context.folder.path} is full. {MAKE_ROOM}")
@@ -88,7 +87,13 @@ class Lease:
     """One lease over one connection. Every executor and allocator that has a lease holds one of these."""
 
     def __init__(
-        self, state: LeaseState, host: ConnectedHost, context: Context, events: EventSink, sink: HostSink, is_new: bool
+        self,
+        state: LeaseState,
+        host: ConnectedHost,
+        context: SessionContext,
+        events: EventSink,
+        sink: HostSink,
+        is_new: bool,
     ) -> None:
         self.id = state.id
         self.state = state
@@ -178,19 +183,6 @@ class Lease:
         if isinstance(error, RemoteError):
             error = self.explain(error)
         if isinstance(error, SiteError):
-            self._sink.retire(str(error))
-        else:
-            self._events.fail(error)
-
-    def report_on_scheduler(self, error: Exception, site: Site) -> None:
-        """A fault of a scheduler stops the campaign, unless its site is one of a pool or gets no new work."""
-        if isinstance(error, RemoteError):
-            error = self.explain(error)
-        elif isinstance(error, SubmitRejectedError):
-            error = SiteError(f"{site.label}: {str(error).rstrip('.')}.")
-        if isinstance(error, SiteError) and site.member:
-            self._sink.retire(f"{error} The pool goes on without it.")
-        elif isinstance(error, SiteError) and not self.spec.site:
             self._sink.retire(str(error))
         else:
             self._events.fail(error)

@@ -13,7 +13,7 @@ from benchyard.errors import SiteError
 from benchyard.model.records import Attempt
 from benchyard.runtime.barriers import Barriers
 from benchyard.runtime.connections import Connections
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.file_sync import FileSync
 from benchyard.runtime.interfaces import AttemptSink
 from benchyard.runtime.lease import Lease
@@ -24,7 +24,9 @@ from benchyard.transport.events import AttemptEnded
 class MultiNodeStarter:
     """Sends the orders of multi-node attempts. One whose hosts are not all there ends as cancelled."""
 
-    def __init__(self, connections: Connections, barriers: Barriers, context: Context, attempts: AttemptSink) -> None:
+    def __init__(
+        self, connections: Connections, barriers: Barriers, context: SessionContext, attempts: AttemptSink
+    ) -> None:
         self._connections = connections
         self._barriers = barriers
         self._context = context

@@ -18,7 +18,7 @@ from benchyard.model.records import Ended, Met, Record
 from benchyard.model.site import Site
 from benchyard.runtime import secrets
 from benchyard.runtime.allocators.adoption import adopt_leases
-from benchyard.runtime.context import CampaignView, Context
+from benchyard.runtime.context import CampaignView, SessionContext
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.recorder import Recorder
 from benchyard.runtime.signals import run_with_signals
@@ -61,7 +61,7 @@ class Session:
         self._controller = controller
         self._work = work
         self._watcher = watcher
-        self._context = Context(
+        self._context = SessionContext(
             CampaignView(controller),
             folder,
             home=work.home if work else folder.path,

@@ -5,7 +5,7 @@ import logging
 from benchyard.errors import SiteError
 from benchyard.runtime.connection import HostConnection
 from benchyard.runtime.connections import MOST_LISTED_HOSTS, Connections, unusable_hosts_error
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.text.units import roughly
 
 log = logging.getLogger("benchyard")
@@ -14,7 +14,7 @@ log = logging.getLogger("benchyard")
 class StallWatch:
     """Times how long no host has had anything to do while some are missing."""
 
-    def __init__(self, connections: Connections, context: Context) -> None:
+    def __init__(self, connections: Connections, context: SessionContext) -> None:
         self._connections = connections
         self._context = context
         self._stalled_since: float | None = None
@@ -36,15 +36,13 @@ class StallWatch:
             self._stalled_since = now
             return
         stalled_s = now - self._stalled_since
-        patience_s = max(connection.patience_s() for connection in missing)
-        if stalled_s > patience_s:
+        limit_s = max(connection.longest_wait_s() for connection in missing)
+        if stalled_s > limit_s:
             raise self._error(missing)
         if stalled_s > self._context.timeouts.stall_warning_s and not self._has_warned:
             self._has_warned = True
             hosts = ", ".join(connection.host for connection in missing[:MOST_LISTED_HOSTS])
-            log.warning(
-                f"{self._remaining()}, and can only go on with {hosts}. Waiting for up to {roughly(patience_s)}."
-            )
+            log.warning(f"{self._remaining()}, and can only go on with {hosts}. Waiting for up to {roughly(limit_s)}.")
 
     def _remaining(self) -> str:
         count = self._context.campaign.unsettled

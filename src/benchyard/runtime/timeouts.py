@@ -14,6 +14,8 @@ class Clock(Protocol):
 
 @dataclass(frozen=True)
 class Timeouts:
+    """Delays and time limits, in seconds."""
+
     # The session.
     tick_s: float = 0.25  # between updates of the progress display, and looks for a request to cancel
     stall_warning_s: float = 5.0  # of waiting for missing hosts, before the user is told

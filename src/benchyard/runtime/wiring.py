@@ -12,7 +12,7 @@ from benchyard.runtime.attempts import AttemptResults
 from benchyard.runtime.barriers import Barriers
 from benchyard.runtime.connection import HostConnection
 from benchyard.runtime.connections import Connections
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.direct import DirectExecutor
 from benchyard.runtime.interfaces import Allocator, EventSink, HostSink, HostSpec, LeaseHolder
 from benchyard.runtime.lease import Lease
@@ -20,9 +20,11 @@ from benchyard.runtime.multi_node_start import MultiNodeStarter
 
 
 class Wiring:
-    """Builds a session's connections, allocators and executors, and hands each its sinks."""
+    """Builds a session's connections, allocators and executors, and gives each its sinks."""
 
-    def __init__(self, context: Context, events: EventSink, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+    def __init__(
+        self, context: SessionContext, events: EventSink, spawn: Callable[[Coroutine[Any, Any, None]], None]
+    ) -> None:
         self._context = context
         self._events = events
         self.connections = Connections(self._connection, spawn)

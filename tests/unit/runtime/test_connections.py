@@ -5,14 +5,14 @@ import itertools
 import signal
 
 import pytest
+from support.scripted_campaign import ScriptedCampaign
+from support.virtual_time import in_virtual_time
 
 from benchyard.agent.protocol.version import VERSION
 from benchyard.errors import SiteError
 from benchyard.model.records import Late, Leased
 from benchyard.providers import registry
 from benchyard.transport.relay import LoginError
-from support.scripted_campaign import ScriptedCampaign
-from support.virtual_time import in_virtual_time
 
 ONE_HOST = "{lab: {provider: ssh, hosts: [a], lost_after: 20s}}"
 TWO_HOSTS = "{lab: {provider: ssh, hosts: [a, b], lost_after: 20s}}"

@@ -4,20 +4,20 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
+from support.scripted_hosts import ScriptedHost
+from support.sites import site_of
+from support.virtual_time import VirtualClock, in_virtual_time
 
 from benchyard.control.events import HostSize, Joined, Left, Started
 from benchyard.model.plan import Plan
 from benchyard.model.records import Attempt, Began, Leased, Ordered, Released, Target, Withdrawn
-from benchyard.runtime.context import CampaignView, Context
+from benchyard.runtime.context import CampaignView, SessionContext
 from benchyard.runtime.executors.direct import DirectExecutor
 from benchyard.runtime.interfaces import HostSpec, OnDemandHost
 from benchyard.runtime.lease import ConnectedHost, Lease, LeaseState
 from benchyard.store.folder import Folder
 from benchyard.store.state import JournalState
 from benchyard.transport.relay import ConnectionLostError
-from support.scripted_hosts import ScriptedHost
-from support.sites import site_of
-from support.virtual_time import VirtualClock, in_virtual_time
 
 LEASE = "0123456789ab"
 TARGET = Target("ssh", "a", login="a")
@@ -79,7 +79,7 @@ class OneLease:
             attempts=state.open_attempts,
             run=lambda run_id: None,
         )
-        self.context = Context(CampaignView(controller), Folder.create(folder), folder, clock=VirtualClock)
+        self.context = SessionContext(CampaignView(controller), Folder.create(folder), folder, clock=VirtualClock)
         self._spec = HostSpec(TARGET, site_of("ssh"), on_demand=on_demand)
         self._state = LeaseState(LEASE)
         self.executor = None

@@ -4,6 +4,8 @@ import asyncio
 import signal
 
 import pytest
+from support.scripted_campaign import ScriptedCampaign
+from support.virtual_time import in_virtual_time
 
 from benchyard.agent.protocol.version import VERSION
 from benchyard.errors import SiteError
@@ -12,8 +14,6 @@ from benchyard.model.site import ON_DEMAND_HOST
 from benchyard.providers import registry
 from benchyard.providers.base import TooBigError
 from benchyard.providers.jobs.scripts import prefix
-from support.scripted_campaign import ScriptedCampaign
-from support.virtual_time import in_virtual_time
 
 
 @pytest.fixture
@@ -59,8 +59,8 @@ async def test_each_run_gets_a_host_that_is_labelled_and_then_deleted(on_demand)
 
 @in_virtual_time
 async def test_a_packed_host_takes_runs_until_the_next_would_outlast_it(on_demand):
-    campaign = on_demand(runs=4, keys="pack: true, max_jobs: 1, walltime: 1h")
-    campaign.hosts["node1"].run_s = 1000
+    campaign = on_demand(runs=4, keys="pack: true, max_jobs: 1, walltime: 40s")
+    campaign.scheduler.walltime_s = 40
     await campaign.run()
     assert campaign.endings() == [("node1", "passed")] * 3 + [("node2", "passed")]
     assert_nothing_is_left(campaign)
@@ -92,7 +92,9 @@ async def test_hosts_that_cannot_be_used_are_avoided_and_after_three_the_run_fai
         campaign.hosts[name].failure = SiteError("it has no sh.")
     await campaign.run()
     assert campaign.scheduler.avoided == ["node1", "node2", "node3"]
-    assert [(ended.cause, ended.message) for ended in campaign.records(Ended)] == [("setup", "it has no sh")]
+    assert [(ended.cause, ended.message) for ended in campaign.records(Ended)] == [
+        ("setup", 'it has no sh (site "lab")')
+    ]
     assert_nothing_is_left(campaign)
 
 
@@ -124,6 +126,7 @@ async def test_hosts_outlive_the_connection_to_the_front_end(on_demand):
     async with campaign.running():
         await until_running(campaign, "node1")
         campaign.hosts["front"].cut_off()
+        await asyncio.sleep(0.1)
         campaign.hosts["node1"].relay.end()
         await asyncio.sleep(100)
         campaign.hosts["front"].failure = None

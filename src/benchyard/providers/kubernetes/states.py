@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from benchyard.providers.base import Job, Pod
+from benchyard.providers.base import Job, MadeHost
 from benchyard.providers.kubernetes import objects, reasons, walltime
 from benchyard.providers.kubernetes.manifests import SUBMISSION, Object
 from benchyard.providers.kubernetes.nodes import StartFailures
@@ -156,7 +156,7 @@ class JobWatcher:
             self._failures[listed.kind].started(listed.nodes)
         hosts = tuple(map(objects.name, listed.pods))
         pods = tuple(_described(listed, pod) for pod in listed.pods)
-        return replace(job, hosts=hosts, pods=pods, left_s=walltime.left_s(listed, now))
+        return replace(job, hosts=hosts, made_hosts=pods, left_s=walltime.left_s(listed, now))
 
     def _time_lack_of_room(self, running: list[ListedJob], waiting: list[_WaitingJob], now: float) -> None:
         without_room = {wait.listed.kind for wait in waiting if wait.of(ObstacleKind.ROOM)}
@@ -289,10 +289,10 @@ def _room_reason(listed: ListedJob, obstacle: Obstacle) -> str:
     return reason
 
 
-def _described(listed: ListedJob, pod: Object) -> Pod:
+def _described(listed: ListedJob, pod: Object) -> MadeHost:
     # A lone pod has no Service, but finds its own name in /etc/hosts.
     address = f"{listed.id}-{objects.index(pod)}"
     if listed.size > 1:
         address += f".{listed.id}"
     image = objects.our_container(pod).get("imageID", "").rpartition("@")[2]
-    return Pod(pod["spec"]["nodeName"], address, image or None)
+    return MadeHost(pod["spec"]["nodeName"], address, image or None)

@@ -17,7 +17,7 @@ from benchyard.providers.jobs.scaling import Demand
 from benchyard.providers.jobs.shapes import JobShapes
 from benchyard.providers.jobs.tracker import JobTracker, TrackedJob
 from benchyard.runtime.allocators.job_hosts import HostInJob, JobHosts
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink
 from benchyard.runtime.lease import Lease
 from benchyard.transport.stopping import run_unless_stopped
@@ -29,7 +29,13 @@ class DeployedHosts:
     """The `HostPolicy` of a site that deploys. It keeps one job, and installs the system on its nodes."""
 
     def __init__(
-        self, lease: Lease, shapes: JobShapes, tracker: JobTracker, hosts: JobHosts, context: Context, events: EventSink
+        self,
+        lease: Lease,
+        shapes: JobShapes,
+        tracker: JobTracker,
+        hosts: JobHosts,
+        context: SessionContext,
+        events: EventSink,
     ) -> None:
         self._lease = lease
         self._shapes = shapes

@@ -9,7 +9,7 @@ from benchyard.providers import registry
 from benchyard.providers.health import HostCheck
 from benchyard.runtime.connection import HostConnection
 from benchyard.runtime.connections import Connections, unusable_hosts_error
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink, HostSpec
 
 log = logging.getLogger("benchyard")
@@ -22,7 +22,7 @@ class FixedAllocator:
         self,
         site: Site,
         connections: Connections,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
         on_checked: Callable[[Site, list[HostCheck]], None],
         every_host: bool = False,

@@ -20,9 +20,10 @@ from benchyard.providers.jobs.tracker import JobTracker, TrackedJob
 from benchyard.providers.settings import scheduler_site
 from benchyard.runtime.allocators.job_hosts import JobHosts
 from benchyard.runtime.connections import Connections
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink, HostSink
 from benchyard.runtime.lease import Lease
+from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault
 from benchyard.transport.agent_program import shipped
 from benchyard.transport.relay import ConnectionLostError, RemoteError
 from benchyard.transport.stopping import first_to_finish, run_unless_stopped, sleep_unless_stopped
@@ -49,11 +50,11 @@ class HostPolicy(Protocol):
         """No job of this group can start: for its size, or with `setup` for its container."""
 
 
-MakePolicy = Callable[[Lease, JobShapes, JobTracker, JobHosts, Context, EventSink], HostPolicy]
+MakePolicy = Callable[[Lease, JobShapes, JobTracker, JobHosts, SessionContext, EventSink], HostPolicy]
 
 
 class JobAllocator:
-    """Holds a front end's lease: submits jobs, and hands their hosts over to be served like SSH hosts.
+    """Holds a front end's lease: submits jobs, and has their hosts served like SSH hosts.
 
     It takes no orders itself. All that it knows is in the journal or with the scheduler, so each connection to the
     front end starts anew.
@@ -63,7 +64,7 @@ class JobAllocator:
         self,
         lease: Lease,
         connections: Connections,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
         host: HostSink,
         make_policy: MakePolicy,
@@ -81,6 +82,7 @@ class JobAllocator:
         self._hosts = JobHosts(lease.id, connections, context)
         self._policy = make_policy(lease, shapes, self._tracker, self._hosts, context, events)
         self._stopping = asyncio.Event()
+        self._demands: Sequence[Demand] = ()  # worked out once for each step, as the scaler asks many times
 
     def is_busy(self) -> bool:
         return self._policy.is_busy()
@@ -100,7 +102,9 @@ class JobAllocator:
         scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
         if folder["stopped"] or lease.must_stop:
             self.stop()
-        await first_to_finish(self._allocate(scaler), self._read_notices(), self._give_up_when_forced())
+        await first_to_finish(
+            self._allocate(scaler), self._read_notices(), give_up_when_forced(self._context, self._site)
+        )
         await lease.release(lambda: lease.relay.ask(requests.release_queues, lease=lease.id), "its jobs were stopped")
         context.folder.note_jobs(lease.id, None)
 
@@ -110,12 +114,6 @@ class JobAllocator:
             notice, _ = await self._lease.relay.next_notice()
             if notice["notice"] == "fault" and notice["lease"] == self._lease.id:
                 self._fail(RemoteError(notice["fault"], notice["kind"]))
-
-    async def _give_up_when_forced(self) -> None:
-        """After a second Ctrl-C, neither a silent scheduler nor a long copy is waited for. The lease stays."""
-        await self._context.shutdown.forced.wait()
-        await asyncio.sleep(self._context.timeouts.forced_stop_s)
-        raise SiteError(f"{self._site.label}: its jobs have been told to stop, but were not seen to go.")
 
     async def _allocate(self, scaler: JobScaler) -> None:
         """A fault of the site's ends the work in order. Only the loss of the connection leaves the jobs alone."""
@@ -133,7 +131,7 @@ class JobAllocator:
         await scaler.cancel_all(hurry=self._context.shutdown.forced.is_set)
 
     def _fail(self, error: Exception) -> None:
-        self._lease.report_on_scheduler(error, self._site)
+        report_fault(error, self._site, self._lease, self._host, self._events)
         self.stop()
 
     async def _keep_jobs(self, scaler: JobScaler) -> None:
@@ -145,6 +143,8 @@ class JobAllocator:
         clock = self._context.clock
         next_note_at = clock.monotonic()
         while not self._stopping.is_set():
+            if self._lease.spec.site:
+                self._demands = self._policy.demands()
             await scaler.step(submitting=bool(self._lease.spec.site))
             with contextlib.suppress(SchedulerUnreachableError):
                 await self._policy.update(scaler, self._stopping)
@@ -175,7 +175,7 @@ class JobAllocator:
     # What the scaler asks: see JobOwner.
 
     def demands(self) -> Sequence[Demand]:
-        return self._policy.demands() if self._lease.spec.site and not self._stopping.is_set() else ()
+        return () if self._stopping.is_set() else self._demands
 
     async def prepare(self, shape: JobShape, request: JobRequest) -> None:
         files = self._scripts.to_submit(shape, request)
@@ -189,6 +189,7 @@ class JobAllocator:
 
     async def impossible(self, group: str, reason: str, setup: bool) -> None:
         self._policy.impossible(group, reason, setup)
+        self._demands = self._policy.demands()
 
     async def catch_up(self) -> None:
         """These jobs write no logs, so all news of them comes from the scheduler."""

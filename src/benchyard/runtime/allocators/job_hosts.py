@@ -13,7 +13,7 @@ from benchyard.providers.jobs.tracker import JobTracker
 from benchyard.runtime.connect import connect_through
 from benchyard.runtime.connection import HostConnection
 from benchyard.runtime.connections import Connections
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import HostSpec, OnDemandHost
 from benchyard.transport.relay import ConnectionLostError, Relay
 
@@ -34,7 +34,7 @@ class HostInJob:
 class JobHosts:
     """Opens and releases the connections of one lease's jobs. Those outlive a connection to the front end."""
 
-    def __init__(self, lease_id: str, connections: Connections, context: Context) -> None:
+    def __init__(self, lease_id: str, connections: Connections, context: SessionContext) -> None:
         self.lease_id = lease_id
         self.opened_jobs: set[str] = set()  # those whose hosts have been given connections
         self._connections = connections

@@ -24,7 +24,7 @@ from benchyard.runtime import job_ends
 from benchyard.runtime.allocators.job_hosts import HostInJob, JobHosts
 from benchyard.runtime.allocators.on_demand_jobs import began_waiting_within, demands_for
 from benchyard.runtime.connection import HostConnection
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink, OnDemandHost
 from benchyard.runtime.lease import Lease
 
@@ -46,7 +46,13 @@ class OnDemandHosts:
     """The `HostPolicy` of a site that makes hosts. Each job is made for the runs that ask for one set of resources."""
 
     def __init__(
-        self, lease: Lease, shapes: JobShapes, tracker: JobTracker, hosts: JobHosts, context: Context, events: EventSink
+        self,
+        lease: Lease,
+        shapes: JobShapes,
+        tracker: JobTracker,
+        hosts: JobHosts,
+        context: SessionContext,
+        events: EventSink,
     ) -> None:
         self._lease = lease
         self._site = on_demand_site(shapes.site)
@@ -188,7 +194,7 @@ class OnDemandHosts:
     def _describe(self, tracked: TrackedJob, name: str, scaler: JobScaler) -> HostInJob:
         site = self._site
         job = tracked.job
-        made = job.pods[job.hosts.index(name)]
+        made = job.made_hosts[job.hosts.index(name)]
         root = site.root or site.settings.default_root
         resources = self._resources_by_group.get(tracked.group)
         slots = self._shapes[resources].slots if resources else 1
@@ -199,7 +205,7 @@ class OnDemandHosts:
             site=self._lease.spec.site if resources else None,
             enter=_maker(scaler).enter(job, name, scaler.client.front.environment),
             on_demand=OnDemandHost(size, made.address, made.image, spent=was_leased and not site.packed),
-            awaited_names=[other.address for other in job.pods] if len(job.pods) > 1 else (),
+            awaited_names=[other.address for other in job.made_hosts] if len(job.made_hosts) > 1 else (),
         )
 
     async def _follow_open_job(self, tracked: TrackedJob, open_job: _OpenJob, scaler: JobScaler) -> bool:

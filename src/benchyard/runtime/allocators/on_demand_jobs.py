@@ -29,20 +29,23 @@ def demands_for(
         """A group whose job is on its way keeps its share of the room. Then comes the one that has waited longest."""
         return shape.name not in starting_groups, tracker.submitted_at(shape.name)
 
+    job_limit = most_jobs(site) or 1
     demands = []
     for shape in sorted(waiting, key=turn):
+        runs_per_job = shape.slots or 1
+        most_runs_per_job = shape.slots or _MOST_CORES
         runs = int(max(0, min(waiting[shape], room)))
         room -= runs
         jobs = [tracked for tracked in usable if tracked.group == shape.name]
         if not site.packed:
-            runs += sum(tracked.job.id in busy_jobs for tracked in jobs)  # their runs wait behind warm-ups
+            runs += len([tracked for tracked in jobs if tracked.job.id in busy_jobs])  # runs wait behind warm-ups there
         if shape.name in multi_host_groups and runs:
-            coming = sum(not (site.packed and tracked.has_started) for tracked in jobs)
+            coming = len([tracked for tracked in jobs if not site.packed or not tracked.has_started])
             allowed = coming if is_gathering else coming + 1
             if runs > coming:
                 is_gathering = True
-            runs = min(runs, allowed * (shape.slots or 1))
-        most_runs = (most_jobs(site) or 1) * (shape.slots or _MOST_CORES) + len(jobs)
+            runs = min(runs, allowed * runs_per_job)
+        most_runs = job_limit * most_runs_per_job + len(jobs)
         demands.append(Demand(shape.name, shape, min(runs, most_runs)))
     return demands
 

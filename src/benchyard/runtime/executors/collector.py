@@ -10,7 +10,7 @@ from benchyard.agent.protocol import requests
 from benchyard.model.plan import TIMES
 from benchyard.model.records import Attempt, Late
 from benchyard.runtime import secrets
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.file_assembly import assemble, incoming
 from benchyard.runtime.file_sync import FileSync
 from benchyard.runtime.interfaces import AttemptSink, EventSink
@@ -22,7 +22,7 @@ from benchyard.transport.events import AttemptEnded
 class Collector:
     """Collects the results of one lease. Where the lease works in the results folder, nothing is copied."""
 
-    def __init__(self, lease: Lease, context: Context, events: EventSink, attempts: AttemptSink) -> None:
+    def __init__(self, lease: Lease, context: SessionContext, events: EventSink, attempts: AttemptSink) -> None:
         self._lease = lease
         self._context = context
         self._campaign = context.campaign

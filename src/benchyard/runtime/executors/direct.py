@@ -11,7 +11,7 @@ from benchyard.agent.protocol.wire import encode
 from benchyard.agent.rules.capacity import Takes, takes_of
 from benchyard.control.events import Started
 from benchyard.model.records import Attempt, Ended
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.collector import Collector
 from benchyard.runtime.executors.host_sharing import SharingWait, identity
 from benchyard.runtime.executors.outbox import Outbox
@@ -43,7 +43,7 @@ class DirectExecutor:
     """
 
     def __init__(
-        self, lease: Lease, context: Context, events: EventSink, attempts: AttemptSink, host: HostSink
+        self, lease: Lease, context: SessionContext, events: EventSink, attempts: AttemptSink, host: HostSink
     ) -> None:
         self._lease = lease
         self._context = context

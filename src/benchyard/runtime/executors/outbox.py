@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from benchyard.agent.protocol.orders import Order
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.lease import Lease
 from benchyard.store.folder import explained
 
@@ -12,7 +12,7 @@ from benchyard.store.folder import explained
 class Outbox:
     """Sends orders in the order in which they came, each after the files that it needs."""
 
-    def __init__(self, lease: Lease, context: Context) -> None:
+    def __init__(self, lease: Lease, context: SessionContext) -> None:
         self._lease = lease
         self._results = context.folder.path
         self._orders: asyncio.Queue[Order] = asyncio.Queue()

@@ -50,7 +50,7 @@ class _Range(NamedTuple):
     length: int
 
 
-class _Comparison(NamedTuple):
+class _FileDifferences(NamedTuple):
     """How the files on a host differ from those that are wanted, by their paths."""
 
     lacking: list[str]  # not there with the same content
@@ -145,7 +145,7 @@ class ShellFiles:
 
     # Comparing.
 
-    async def _compare(self, wanted: dict[str, Entry]) -> _Comparison:
+    async def _compare(self, wanted: dict[str, Entry]) -> _FileDifferences:
         script = "".join(f"[ ! -f {quote(path)} ] || describe {quote(path)}\n" for path in wanted)
         alike = set()
         wrong_mode = []
@@ -155,7 +155,7 @@ class ShellFiles:
                 alike.add(found.path)
                 if found.mode & stat.S_IXUSR != entry.mode & stat.S_IXUSR:
                     wrong_mode.append(found.path)
-        return _Comparison([path for path in wanted if path not in alike], wrong_mode)
+        return _FileDifferences([path for path in wanted if path not in alike], wrong_mode)
 
     async def differing_files(self, *, top: str, entries: Rows) -> list[str]:
         wanted = (Entry(*fields) for fields in entries)

@@ -10,7 +10,7 @@ from benchyard.providers.base import Job, SubmitRejectedError
 from benchyard.providers.jobs.scaler import JobScaler, describe_end
 from benchyard.providers.jobs.tracker import TrackedJob
 from benchyard.runtime import job_ends
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.order_queues import AttemptKey
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_logs import JobEnd, RunnerEnd
@@ -53,7 +53,7 @@ class Endings:
     def __init__(
         self,
         state: BatchState,
-        context: Context,
+        context: SessionContext,
         scaler: JobScaler,
         results: PendingResults,
         on_fault: Callable[[Exception], None],

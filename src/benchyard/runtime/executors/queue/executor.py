@@ -1,18 +1,16 @@
 """The executor for a scheduler's queue."""
 
-import asyncio
 from collections.abc import Collection
 
 from benchyard.agent.protocol import requests
 from benchyard.agent.protocol.orders import Order
 from benchyard.control.events import Joined
-from benchyard.errors import SiteError
 from benchyard.providers import registry
 from benchyard.providers.base import BatchScheduler
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.shapes import JobShapes
 from benchyard.providers.settings import scheduler_site
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.collector import Collector
 from benchyard.runtime.executors.outbox import Outbox
 from benchyard.runtime.executors.queue.endings import Endings
@@ -26,6 +24,7 @@ from benchyard.runtime.executors.queue.runner_events import RunnerEvents
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import AttemptSink, EventSink, HostSink
 from benchyard.runtime.lease import Lease
+from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault
 from benchyard.transport.agent_program import shipped
 from benchyard.transport.relay import ConnectionLostError
 from benchyard.transport.stopping import first_to_finish, in_background, run_unless_stopped, sleep_unless_stopped
@@ -45,7 +44,7 @@ class QueueExecutor:
     _follower: JobFollower
 
     def __init__(
-        self, lease: Lease, context: Context, events: EventSink, attempts: AttemptSink, host: HostSink
+        self, lease: Lease, context: SessionContext, events: EventSink, attempts: AttemptSink, host: HostSink
     ) -> None:
         site = lease.spec.site or registry.site_of(lease.record.site, lease.spec.target)
         shapes = JobShapes(scheduler_site(site), context.campaign.plan)
@@ -100,7 +99,7 @@ class QueueExecutor:
                     self._inbox.receive(),
                     self._follower.run(),
                     self._work_and_stop(held, was_stopped=found["stopped"]),
-                    self._give_up_when_forced(),
+                    give_up_when_forced(self._context, self._site),
                 )
             finally:
                 lease.pause()
@@ -117,14 +116,8 @@ class QueueExecutor:
         self._follower = JobFollower(state, self._inbox, reader, self._endings, results, context.clock, self._on_fault)
 
     def _on_fault(self, error: Exception) -> None:
-        self._lease.report_on_scheduler(error, self._site)
+        report_fault(error, self._site, self._lease, self._host, self._events)
         self.stop()
-
-    async def _give_up_when_forced(self) -> None:
-        """After a second Ctrl-C, neither a silent scheduler nor a long copy is waited for. The lease stays."""
-        await self._context.shutdown.forced.wait()
-        await asyncio.sleep(self._context.timeouts.forced_stop_s)
-        raise SiteError(f"{self._site.label}: its jobs have been told to stop, but were not seen to go.")
 
     async def _work_and_stop(self, held: list[AttemptKey], was_stopped: bool) -> None:
         await self._state.caught_up.wait()

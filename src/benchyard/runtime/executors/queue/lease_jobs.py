@@ -15,7 +15,7 @@ from benchyard.providers.jobs.scaling import Demand
 from benchyard.providers.jobs.scripts import JobScripts
 from benchyard.providers.jobs.shapes import JobShape, jobs_last, shape_of
 from benchyard.providers.jobs.tracker import TrackedJob
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.entry import JobEntry
 from benchyard.runtime.executors.queue.inbox import Inbox
 from benchyard.runtime.executors.queue.state import BatchState
@@ -30,7 +30,7 @@ class LeaseJobs:
     def __init__(
         self,
         state: BatchState,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
         inbox: Inbox,
         scheduler: BatchScheduler,

@@ -8,7 +8,7 @@ from benchyard.agent.protocol.orders import CancelOrder, Order, QueuedOrder, Run
 from benchyard.agent.protocol.replies import QueueEntry
 from benchyard.model.plan import Point
 from benchyard.providers.jobs.shapes import JobShape, JobShapes
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.order_queues import AttemptKey, OrderQueue, WaitingOrder
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.state import BatchState
@@ -20,7 +20,7 @@ class OrderRouter:
     """Chooses the queue for each order, by the shape of job that its run asks for."""
 
     def __init__(
-        self, state: BatchState, context: Context, events: EventSink, shapes: JobShapes, results: PendingResults
+        self, state: BatchState, context: SessionContext, events: EventSink, shapes: JobShapes, results: PendingResults
     ) -> None:
         self._state = state
         self._queues = state.queues

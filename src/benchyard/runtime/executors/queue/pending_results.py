@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from benchyard.agent.protocol import requests
 from benchyard.model.records import Attempt
 from benchyard.providers.jobs.tracker import Clock
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.collector import Collector
 from benchyard.runtime.lease import Lease
 from benchyard.transport.events import AttemptEnded
@@ -27,7 +27,7 @@ class PendingResults:
     def __init__(
         self,
         lease: Lease,
-        context: Context,
+        context: SessionContext,
         collector: Collector,
         clock: Clock,
         lost_after_s: float,

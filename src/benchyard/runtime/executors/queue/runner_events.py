@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from benchyard.control.events import OrdersRefused, Started
 from benchyard.model.records import Attempt
 from benchyard.runtime import multi_node
-from benchyard.runtime.context import Context
+from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_logs import RunnerLog
@@ -44,7 +44,7 @@ class RunnerEvents:
     def __init__(
         self,
         state: BatchState,
-        context: Context,
+        context: SessionContext,
         events: EventSink,
         attempts: AttemptSink,
         jobs: LeaseJobs,
