@@ -50,7 +50,8 @@ def test_each_run_is_a_job_and_the_trace_simulates_to_the_same_order(bench):
         """)
     campaigns.write_logs(view(), "logs")
     assert sorted(path.name for path in Path("logs").iterdir()) == sorted(FILES)
-    made, jobs = {row["id"]: row for row in rows if row["status"] != "skipped"}, read("job")
+    made = {row["id"]: row for row in rows if row["status"] != "skipped"}
+    jobs = read("job")
     assert {job["job_id"]: job["status"] for job in jobs} == {id: row["status"] for id, row in made.items()}
     assert len(jobs) == 3 and "code=1 word==a,b" in [job["params"] for job in jobs]
     for job in jobs:

@@ -29,7 +29,8 @@ def measure(bench, text, length, **options):
     records = [json.loads(line) for line in journal.read_text().splitlines()]
     for record in records:
         if record["is"] == "ended" and record["id"] in lengths:
-            record["metrics"]["wall_s"], record["ended"] = lengths[record["id"]], record["started"]
+            record["metrics"]["wall_s"] = lengths[record["id"]]
+            record["ended"] = record["started"]
         if record["is"] == "leased":
             record["facts"] |= {"cpus": 8, "gpus": ["0", "1"]}
     journal.write_text("".join(json.dumps(record) + "\n" for record in records))

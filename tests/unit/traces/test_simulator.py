@@ -25,19 +25,18 @@ def simulate(jobs, policy="fifo", placement="count", nodes=TWO_NODES, **settings
 
 def random_jobs(seed, count, fractions=False):
     chance = random.Random(seed)
-    draw = (lambda low, high: round(chance.uniform(low, high), 3)) if fractions else chance.randint
-    return sorted(
-        (
-            (
-                draw(0, 4 * count),
-                draw(1, 60) * (not fractions or chance.random() > 0.1),
-                chance.choice([1, 1, 2, 3, 4, 5, 8]),
-                draw(1, 90),
-            )
-            for _ in range(count)
-        ),
-        key=lambda job: job[0],
-    )
+
+    def draw(low, high):
+        return round(chance.uniform(low, high), 3) if fractions else chance.randint(low, high)
+
+    jobs = []
+    for _ in range(count):
+        submit_s = draw(0, 4 * count)
+        duration_s = draw(1, 60)
+        if fractions and chance.random() <= 0.1:
+            duration_s = 0
+        jobs.append((submit_s, duration_s, chance.choice([1, 1, 2, 3, 4, 5, 8]), draw(1, 90)))
+    return sorted(jobs, key=lambda job: job[0])
 
 
 def periods(outcome):
@@ -93,7 +92,9 @@ def test_capacity_holds_and_each_job_gets_its_duration_after_it_arrives(policy, 
             jobs = [(*job, None, None, 50, 7) for job in jobs]
         options = {"queue_limits": (40, 100), "slice_s": 15, "preemption_cost_s": cost}
         outcome = simulate(jobs, policy, placement, nodes, **options)
-        spans, got, sharing = periods(outcome), Counter(), 2 if placement == "pack" else 1
+        spans = periods(outcome)
+        got = Counter()
+        sharing = 2 if placement == "pack" else 1
         for start, end, job, devices in spans:
             assert jobs[job][0] <= start <= end
             assert placement == "count" or len(devices) == jobs[job][2]
@@ -110,15 +111,19 @@ def test_capacity_holds_and_each_job_gets_its_duration_after_it_arrives(policy, 
 
 def second_by_second(jobs, policy, limits, promote):
     """Tiresias's rules, taken literally, on 8 GPUs: each job's first start, end and preemptions."""
-    queues, results, running = [[] for _ in range(len(limits) + 1)], {}, set()
-    done, service, waited, preemptions, starts = Counter(), Counter(), Counter(), Counter(), {}
+    queues = [[] for _ in range(len(limits) + 1)]
+    running = set()
+    starts = {}
+    results = {}
+    done, service, waited, preemptions = (Counter() for _ in range(4))
     weight = [job[2] if policy.endswith("gpu") else 1 for job in jobs]
     now = 0
     while len(results) < len(jobs):
         ended = {job for job in running if done[job] == jobs[job][1]}
         results |= {job: (starts[job], now, preemptions[job]) for job in ended}
         arrived = [job for job in range(len(jobs)) if jobs[job][0] == now]
-        running, queues = running - ended, [[job for job in queue if job not in ended] for queue in queues]
+        running -= ended
+        queues = [[job for job in queue if job not in ended] for queue in queues]
         queues[0] += arrived
         levels = {job: level for level, queue in enumerate(queues) for job in queue} if "dlas" in policy else {}
         sunk = {job for job in running & levels.keys() if service[job] * weight[job] >= (*limits, 1e9)[levels[job]]}
@@ -130,18 +135,22 @@ def second_by_second(jobs, policy, limits, promote):
                 queues[levels[job]].remove(job)
                 queues[levels[job] + 1 if job in sunk else 0].append(job)
                 if job not in sunk:
-                    service[job] = waited[job] = 0
+                    service[job] = 0
+                    waited[job] = 0
             if "dlas" not in policy:
                 queues[0].sort(key=lambda j: jobs[j][2] if policy == "sjf" else (jobs[j][1] - done[j]) * weight[j])
-            free, before, running = 8, running, set()
+            free = 8
+            before = running
+            running = set()
             for job in (job for queue in queues for job in queue):
                 if jobs[job][2] <= free:
                     free -= jobs[job][2]
                     running.add(job)
                     starts.setdefault(job, now)
             preemptions.update(before - running)
-            for queue in queues if "dlas" in policy else ():
-                queue.sort(key=lambda job: job not in running)
+            if "dlas" in policy:
+                for queue in queues:
+                    queue.sort(key=lambda job: job not in running)
         done.update(running)
         service.update(running)
         waited.update(job for queue in queues for job in queue if job not in running and service[job])
@@ -218,7 +227,8 @@ def test_jobs_share_a_gpu_while_memory_fits_and_slow_each_other_beyond_full_use(
 @pytest.mark.parametrize("policy", ["dlas-gpu-gittins", "gittins", "shortest-expected"])
 def test_history_decides_whether_a_newcomer_goes_first(policy):
     jobs = [(0, 100, 8), (5, 1, 8)]
-    all_alike, most_are_brief = (800,) * 10, (*[8] * 9, 8000)
+    all_alike = (800,) * 10
+    most_are_brief = (*[8] * 9, 8000)
     assert simulate(jobs, policy, history=all_alike).start_s[1] == 100
     assert simulate(jobs, policy, history=most_are_brief).start_s[1] == 5
 

@@ -140,7 +140,8 @@ class Forecast:
         for position, count in self._runs_left.items():
             point = self._plan.points[position]
             if point.site == site:
-                usable += count * (self._plan.settings_of(point).resources.nodes or hosts)
+                hosts_per_run = self._plan.settings_of(point).resources.nodes or hosts
+                usable += count * hosts_per_run
         count = min(hosts, usable)
         size = self._host_sizes[site]
         controller.handle(Surveyed(site, (size,) * count))

@@ -176,7 +176,8 @@ def _processors(resources: str, cells: dict[str, str], place: Place) -> int:
         if key in cells:
             count = cells[key].upper()
             scale = 1024 if count.endswith("K") else 1
-            return round((read_number(count.removesuffix("K"), key, place) or 0) * scale)
+            number = read_number(count.removesuffix("K"), key, place) or 0
+            return round(number * scale)
     if "NodeList" not in cells:
         return 0
     try:

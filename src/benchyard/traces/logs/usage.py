@@ -27,7 +27,7 @@ class NodeReading(NamedTuple):
 _NO_READING = NodeReading()
 
 
-class _JobPart(NamedTuple):
+class _JobOnNode(NamedTuple):
     """What a job has on one node."""
 
     job: TraceJob
@@ -60,7 +60,7 @@ class ClusterUsage:
         self._memory_gb: dict[int, float] = {}  # of the nodes that have a job
         self._nodes_with_unknown_memory: set[int] = set()
         # These lists have an item for each node.
-        self._parts: list[dict[str, _JobPart]] = [{} for _ in range(count)]  # by the job's id
+        self._parts: list[dict[str, _JobOnNode]] = [{} for _ in range(count)]  # by the job's id
         self._cpu_text = [""] * count
         self._gpu_text = [""] * count
         self._network_text = [""] * count
@@ -87,7 +87,7 @@ class ClusterUsage:
         for node, devices in devices_by_node.items():
             if not self._parts[node]:
                 self.busy_nodes += 1
-            self._parts[node][job.id] = _JobPart(job, devices, len(devices) / job.size)
+            self._parts[node][job.id] = _JobOnNode(job, devices, len(devices) / job.size)
         self._changed_nodes.update(devices_by_node)
 
     def release(self, job: TraceJob, devices_by_node: DevicesByNode) -> None:
@@ -141,7 +141,7 @@ class ClusterUsage:
         self._update_memory(position, parts, reading)
         self._update_gpus(position, parts, reading)
 
-    def _declared_cores(self, node: Node, parts: list[_JobPart], busy_count: int) -> float | None:
+    def _declared_cores(self, node: Node, parts: list[_JobOnNode], busy_count: int) -> float | None:
         cores: float | None = busy_count
         if self._cluster.unit == "gpu":
             cores = _total(_scaled(self._cores_of(part.job), part.share) for part in parts)
@@ -149,7 +149,7 @@ class ClusterUsage:
             return min(cores, node.cpus)
         return cores
 
-    def _update_memory(self, position: int, parts: list[_JobPart], reading: NodeReading) -> None:
+    def _update_memory(self, position: int, parts: list[_JobOnNode], reading: NodeReading) -> None:
         declared_gb = _total(_scaled(part.job.memory_gb, part.share) for part in parts)
         memory_gb = _measured_or(reading.memory_gb, declared_gb)
         self._memory_gb.pop(position, None)
@@ -159,7 +159,7 @@ class ClusterUsage:
         elif parts:
             self._memory_gb[position] = memory_gb
 
-    def _update_gpus(self, position: int, parts: list[_JobPart], reading: NodeReading) -> None:
+    def _update_gpus(self, position: int, parts: list[_JobOnNode], reading: NodeReading) -> None:
         jobs_by_gpu: list[list[TraceJob]] = [[] for _ in range(self._cluster.nodes[position].gpus)]
         if self._cluster.unit == "gpu":
             for part in parts:
@@ -178,7 +178,7 @@ class ClusterUsage:
         self._gpu_memory_gb[position] = _total(memories_gb)
 
 
-def _declared_traffic_mb_s(parts: list[_JobPart]) -> float | None:
+def _declared_traffic_mb_s(parts: list[_JobOnNode]) -> float | None:
     """Each of a job's GPUs here sends to all of them in equal parts, and only what goes to other nodes counts."""
     spanning = [part for part in parts if part.share < 1]
     return _total(_scaled(job.traffic_mb_s, job.size * share * (1 - share)) for job, _, share in spanning)

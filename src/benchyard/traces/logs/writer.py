@@ -302,6 +302,10 @@ class ClusterLog:
 
 def _all_gpu_memory_gb(cluster: Cluster) -> float | None:
     """None unless it is known for every GPU."""
-    if not all(node.gpu_memory_gb for node in cluster.nodes if node.gpus):
-        return None
-    return sum(node.gpus * (node.gpu_memory_gb or 0) for node in cluster.nodes)
+    total_gb = 0.0
+    for node in cluster.nodes:
+        if node.gpu_memory_gb:
+            total_gb += node.gpus * node.gpu_memory_gb
+        elif node.gpus:
+            return None
+    return total_gb
