@@ -24,6 +24,8 @@ PREFIX = "benchyard-replay-0123456789-"
 class Cluster:
     """A scheduler, and a front end that has only the jobs' notes."""
 
+    is_recording = False
+
     def __init__(self):
         self.scheduler = ScriptedScheduler(site_of("slurm", lost_after=60, poll=4))
         self.files = {}
