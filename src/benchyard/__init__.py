@@ -1,4 +1,7 @@
-"""Run benchmark campaigns, and read their results. The names here are the whole public API."""
+"""Run benchmark campaigns, and read their results.
+
+The names here are the public API. Authors of schedulers also have `benchyard.plugin` and `benchyard.testing`.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
