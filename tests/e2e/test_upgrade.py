@@ -80,6 +80,15 @@ def run_orders(logs):
     return [order for order in map(json.loads, lines) if order["do"] == "run"]
 
 
+def start_and_adopt(farm, bench):
+    """Start today's controller, and return it once it has asked about the old jobs a few times."""
+    controller = bench.start("run", "--site", "here")
+    wait_for(lambda: len(bench.journal("opened")) == 2)
+    polls = len(farm.lsf.calls("bjobs"))
+    wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 2)
+    return controller
+
+
 def assert_each_ran_once_and_counts(bench):
     assert collections.Counter(bench.lines()) == dict.fromkeys("123456", 1)
     rows = sorted(bench.rows(), key=lambda row: row["repeat"])
@@ -115,15 +124,15 @@ def test_old_jobs_that_wait_keep_their_places_and_their_runs(farm, bench, start_
     order_logs = keep_order_logs(bench, old_lease_folder(bench))
     ordered_before = run_orders(order_logs)
 
-    controller = bench.start("run", "--site", "here")
-    wait_for(lambda: len(bench.journal("leased")) == 2)
+    controller = start_and_adopt(farm, bench)
     Path("go").touch()
     farm.lsf.configure(paused=False)
     finish(controller)
 
     assert_each_ran_once_and_counts(bench)
     assert run_orders(order_logs) == ordered_before
-    assert [job.stat for job in farm.lsf.jobs()] == ["DONE"] * 6
+    assert len(farm.lsf.jobs()) == 6
+    assert not farm.lsf.unfinished()
 
 
 @pytest.mark.slow
@@ -155,13 +164,13 @@ def test_an_old_packed_job_is_collected_while_it_works(farm, bench, start_old):
     Path("go-3").touch()  # so that one run ends with no controller
     wait_for(lambda: "4" in bench.lines())
 
-    controller = bench.start("run", "--site", "here")
-    wait_for(lambda: len(bench.journal("leased")) == 2)
+    controller = start_and_adopt(farm, bench)
     Path("go").touch()
     finish(controller)
 
     assert_each_ran_once_and_counts(bench)
     assert run_orders(order_logs) == ordered_before
+    assert len(farm.lsf.jobs()) == 1
     assert not farm.lsf.unfinished()
 
 

@@ -39,7 +39,7 @@ class Aim:
         return processes.lives(self.process.pid) or bool(self.trial.under_way(self.trial.site.processes()))
 
     def agents(self):
-        """The run's worker, its agent, and in a job the foreman."""
+        """The run's worker, its agent, and in a job the job runner."""
         return [each.pid for each in processes.ancestors(self.process, self.table) if each.is_agent]
 
     @contextlib.contextmanager
@@ -88,7 +88,7 @@ def kill_worker(aim):
 
 
 def kill_agent(aim):
-    """Or a job's foreman. Where no scheduler would have to clear up, the worker may go with it."""
+    """Or a job runner. Where no scheduler would have to clear up, the worker may go with it."""
     agents, site = aim.agents(), aim.trial.site
     choices = [[pid] for pid in agents[1:]] + [agents] * (not site.has_shared_disk)
     with aim.costing(aim.host, longer_s=2):
