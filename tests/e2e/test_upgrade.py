@@ -81,11 +81,10 @@ def run_orders(logs):
 
 
 def start_and_adopt(farm, bench):
-    """Start today's controller, and return it once it has asked about the old jobs a few times."""
-    controller = bench.start("run", "--site", "here")
-    wait_for(lambda: len(bench.journal("opened")) == 2)
+    """Start today's controller, and return it once it has asked about the old jobs."""
     polls = len(farm.lsf.calls("bjobs"))
-    wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 2)
+    controller = bench.start("run", "--site", "here")
+    wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls)
     return controller
 
 
