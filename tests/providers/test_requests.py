@@ -16,6 +16,7 @@ from benchyard.api.source import CampaignSource
 from benchyard.errors import InputError
 from benchyard.providers import host_choices, registry
 from benchyard.providers.base import JobRequest
+from benchyard.providers.jobs.scripts import part_rules
 from benchyard.providers.jobs.shapes import JobShape
 from benchyard.providers.jobs.walltimes import Walltimes
 
@@ -145,8 +146,9 @@ def test_a_reservation_may_make_the_task_s_choice_itself(bench):
     assert "-Cx86" in command
 
 
-def seen_by_a_run_on_b_and_c(bench, environment):
-    share = {"job_hosts": ["a", "b", "c"], "hosts": ["b", "c"], "gpus": [2, 1], "alone": True}
+def seen_by_a_run_on_b_and_c(bench, provider, environment):
+    rules = part_rules(registry.batch_scheduler(site_of(provider)).job_environment)
+    share = {"job_hosts": ["a", "b", "c"], "hosts": ["b", "c"], "gpus": [2, 1], "alone": True, "rules": rules}
     order = {"job_part": {**share, "folder": str(bench.folder)}, "names": {"run.hosts": ["b", "c"]}, "ranks": 3}
     return job_variables.variables(order, environment)
 
@@ -154,7 +156,7 @@ def seen_by_a_run_on_b_and_c(bench, environment):
 def test_a_run_sees_only_its_own_part_of_a_slurm_job(bench):
     bench.write('#!/bin/sh\necho "$@"', "bin/srun").chmod(0o755)
     job = {"SLURM_JOB_ID": "7", "SLURM_TASKS_PER_NODE": "4(x2),8", "SLURM_GPUS": "5", "PATH": f"{bench.folder}/bin"}
-    seen = seen_by_a_run_on_b_and_c(bench, job)
+    seen = seen_by_a_run_on_b_and_c(bench, "slurm", job)
     names = ("JOB_NODELIST", "NNODES", "NTASKS", "TASKS_PER_NODE", "GPUS")
     assert [seen[f"SLURM_{name}"] for name in names] == ["b,c", "2", "3", "4,8", "3"]
     assert subprocess.check_output(["srun", "a b"], env=seen, text=True) == "--exclude=a a b\n"
@@ -162,7 +164,7 @@ def test_a_run_sees_only_its_own_part_of_a_slurm_job(bench):
 
 def test_a_run_sees_only_its_own_part_of_an_lsf_or_oar_job(bench):
     hosts = str(bench.write("a\na\nb\nb\nc\n", "hosts"))
-    lsf = seen_by_a_run_on_b_and_c(bench, {"LSB_MCPU_HOSTS": "a 2 b 2 c 1 ", "LSB_DJOB_HOSTFILE": hosts})
-    oar = seen_by_a_run_on_b_and_c(bench, {"OAR_NODEFILE": hosts})
+    lsf = seen_by_a_run_on_b_and_c(bench, "lsf", {"LSB_MCPU_HOSTS": "a 2 b 2 c 1 ", "LSB_DJOB_HOSTFILE": hosts})
+    oar = seen_by_a_run_on_b_and_c(bench, "oar", {"OAR_NODEFILE": hosts})
     assert (lsf["LSB_MCPU_HOSTS"], lsf["LSB_HOSTS"]) == ("b 2 c 1", "b b c")
     assert Path(lsf["LSB_DJOB_HOSTFILE"]).read_text() == Path(oar["OAR_NODEFILE"]).read_text() == "b\nb\nc\n"

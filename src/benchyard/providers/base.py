@@ -2,7 +2,7 @@
 
 import abc
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Generic, Literal, NamedTuple, TypeVar
 
@@ -136,6 +136,33 @@ class Job:
 
 
 @dataclass(frozen=True)
+class PartVariable:
+    """A variable that describes a job, and its value for a run that has only a part of that job.
+
+    `value` is text in which these stand for the run's part, each written like `{part.hosts}`:
+
+    - `hosts`, with commas between, and `host_count`; `ranks`, and the most `ranks_per_host`;
+    - `gpus`, and `gpus_after_first_host`, by `JobEnvironment.gpu_count_variable`;
+    - `old_value`, which is the variable's own;
+    - `host_file`: the source names a file whose lines begin with a host, and this is a copy with only the run's;
+    - `slots`, `hosts_and_slots` ("a 2 b 1") and `host_for_each_slot` ("a a b"): the source is like "a 2 b 1", or it
+      names a file whose lines each have a host, and its slots if those are more than one;
+    - `counts`: the source has a number for each of the job's hosts, as in "4,4,1" or "4(x2),1", and this has the run's;
+    - `wrapped_path`: PATH, with the program of `wraps` kept off the job's other hosts.
+    """
+
+    name: str
+    value: str
+    # The variable that the value is made from, if not itself. Nothing is changed where the job lacks it.
+    source: str = ""
+    # Which runs get it: those with fewer hosts than the job; those that may share a host with other runs; or, for
+    # `other_shape`, both of those and any run that names its `ranks`.
+    when: Literal["always", "fewer_hosts", "shared_hosts", "other_shape"] = "fewer_hosts"
+    # A program, and the start of its option that takes the hosts to avoid, such as "--exclude=".
+    wraps: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True)
 class JobEnvironment:
     """How a job's script learns about its job. Each text is a word of `sh`, for use between double quotes."""
 
@@ -152,6 +179,10 @@ class JobEnvironment:
     variables: Mapping[str, str] = field(default_factory=dict)
     # Gives each host's name and then how many of the job's processors are there.
     shares: str = ""
+    # Without these, a run in a packed job or a reservation would take the whole job for its own.
+    part_variables: Sequence[PartVariable] = ()
+    # The name of a variable that has the number of GPUs which the job was given on a host.
+    gpu_count_variable: str = ""
 
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ class Job:
         size = {"slots": 1, "cpus": 2, "gpu_count": 0, "memory_bytes": 1 << 30, "job_gpus": 0}
         for host in self.hosts:
             host.on_configured({**size, "facts": {"hostname": host.name}, "ports": [20001, 20002]}, 0)
-        config = {"packed": packed, "walltime_s": 1000, "slots": 1, "root": str(folder)}
+        config = {"packed": packed, "walltime_s": 1000, "slots": 1, "root": str(folder), "part_rules": []}
         self.log = JobLogWriter(str(folder / "log"), lost_after_s=60)
         self.taker = OrderTaker(config, list(hosts), order_queue.QueueReader(str(folder), "us"), self.log)
 

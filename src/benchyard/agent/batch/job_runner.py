@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Iterator
 from ..protocol import folders, layout, wire
 from ..protocol.order_queue import QueueReader
 from ..rules.failures import TEARDOWN_LIMIT_S
+from ..rules.in_job import JOB_VARIABLE
 from . import job_hosts
 from .job_hosts import JobHost
 from .job_signals import JobSignals
@@ -189,6 +190,9 @@ class JobRunner:
 
     def _configure_order(self, host: JobHost) -> ConfigureOrder:
         config = self._config
+        variables = config["variables"]
+        if "launcher" in config:  # a job that ran already may be reached by plain ssh, which leads outside it
+            variables = {**variables, JOB_VARIABLE: self._job}
         return {
             "do": "configure",
             "host": host.name,
@@ -198,7 +202,8 @@ class JobRunner:
             "whole": config["whole"],
             "gpus": config["gpus"],
             "memory_bytes": config["memory_bytes"],
-            "variables": config["variables"],
+            "variables": variables,
+            "gpu_count_variable": config["gpu_count_variable"],
             "secrets": self._secrets,
         }
 

@@ -102,6 +102,7 @@ class OrderTaker:
             "hosts": names,
             "gpus": [host.job_gpus for host in hosts],
             "alone": self._config["slots"] == 1,
+            "rules": self._config["part_rules"],
         }
         self.attempts[order["id"], order["n"]] = JobAttempt(order, warmups, hosts, part, self._config["root"])
         self._log.add(

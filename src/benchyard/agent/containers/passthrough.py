@@ -11,13 +11,14 @@ import re
 from typing import TYPE_CHECKING, Mapping, NamedTuple, Sequence
 
 from ..rules.failures import Failure
+from ..rules.in_job import JOB_VARIABLES
 from ..system import cgroups, engines, kernel, kfd, nvidia
 from ..system.vendors import VENDORS
 
 if TYPE_CHECKING:
     from ..protocol.worker_messages import ContainOrder
 
-_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "LSB_JOBID", "OAR_JOB_ID", "PBS_JOBID")
+_JOB_VARIABLES = (*JOB_VARIABLES, "SLURM_JOB_GPUS", "SLURM_STEP_GPUS")
 _ALL_BY_CDI = "nvidia.com/gpu=all"
 _APPTAINER_OPTIONS = {"NVIDIA": "--nv", "AMD": "--rocm"}
 _ALTERNATIVE = "Use `engine: apptainer`, which stays inside the job"

@@ -1,6 +1,6 @@
-"""Making a scheduler's variables describe one run's part of a job, for `srun`, `mpirun` and the user's own scripts.
+"""Making a scheduler's variables describe one run's part of a job, for `mpirun` and the user's own scripts.
 
-The job runner puts that part in the order, as `job_part`.
+The order's `job_part` has that part, and the provider's rules. `providers.base.PartVariable` says what those mean.
 """
 
 from __future__ import annotations
@@ -14,16 +14,13 @@ from ..rules import ranks
 from ..rules.quoting import quote
 
 if TYPE_CHECKING:
-    from ..protocol.orders import PartOfJob
+    from ..protocol.orders import PartRule
     from ..protocol.worker_messages import WorkerOrder
 
-_OAR_NODE_FILES = ("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES", "OAR_RESOURCE_FILE")
-_OPEN_MPI_SRUN_OPTIONS = ("OMPI_MCA_plm_slurm_args", "PRTE_MCA_plm_slurm_args")
 
-
-def gpus_here() -> int:
-    """How many GPUs Slurm has given the job on this host."""
-    count = os.environ.get("SLURM_GPUS_ON_NODE", "")
+def gpus_here(variable: str) -> int:
+    """How many GPUs the scheduler has given the job on this host, by the variable in which it says so."""
+    count = os.environ.get(variable, "")
     return int(count) if count.isdigit() else 0
 
 
@@ -32,109 +29,128 @@ def variables(order: WorkerOrder, environment: Mapping[str, str]) -> dict[str, s
     part = order.get("job_part")
     if not part:
         return {}
-    changes = {}
-    if "SLURM_JOB_ID" in environment:
-        changes.update(_slurm_gpus(part, environment))
-        changes.update(_slurm_shape(order, environment))
-    if len(part["hosts"]) < len(part["job_hosts"]):
-        if "SLURM_JOB_ID" in environment:
-            changes.update(_slurm_hosts(part, environment))
-        if "LSB_MCPU_HOSTS" in environment:
-            changes.update(_lsf_hosts(part, environment))
-        if "OAR_NODEFILE" in environment:
-            changes.update(_files_of_hosts(part, environment, _OAR_NODE_FILES))
-    return changes
-
-
-def _slurm_gpus(part: PartOfJob, environment: Mapping[str, str]) -> dict[str, str]:
-    """After `sbatch --gpus=N`, every step asks for N GPUs, which only the whole job has."""
-    if "SLURM_GPUS" not in environment:
-        return {}
-    changes = {"SLURM_GPUS": str(sum(part["gpus"]))}
-    # Open MPI starts its daemons with one srun, on all hosts but the first.
-    for name in _OPEN_MPI_SRUN_OPTIONS:
-        changes[name] = f"{environment.get(name, '')} --gpus={sum(part['gpus'][1:])}".strip()
-    return changes
-
-
-def _slurm_shape(order: WorkerOrder, environment: Mapping[str, str]) -> dict[str, str]:
-    """A plain `srun` starts as many tasks as it would in a job of the run's own."""
-    part = order["job_part"]
-    has_whole_job = part["alone"] and len(part["hosts"]) == len(part["job_hosts"])
-    if has_whole_job and not order.get("ranks"):
-        return {}
-    per_host = ranks.counts(order)
-    changes = {"SLURM_NTASKS": str(sum(per_host)), "SLURM_NPROCS": str(sum(per_host))}
-    if "SLURM_NTASKS_PER_NODE" in environment:
-        changes["SLURM_NTASKS_PER_NODE"] = str(max(per_host))
-    if not part["alone"]:
-        changes["SLURM_OVERLAP"] = "1"  # or it would wait for the other runs' steps, and that wait would be timed
-    return changes
-
-
-def _slurm_hosts(part: PartOfJob, environment: Mapping[str, str]) -> dict[str, str]:
-    hosts = part["hosts"]
-    changes = {
-        "SLURM_JOB_NODELIST": ",".join(hosts),
-        "SLURM_NODELIST": ",".join(hosts),
-        "SLURM_JOB_NUM_NODES": str(len(hosts)),
-        "SLURM_NNODES": str(len(hosts)),
+    has_fewer_hosts = len(part["hosts"]) < len(part["job_hosts"])
+    applies = {
+        "always": True,
+        "fewer_hosts": has_fewer_hosts,
+        "shared_hosts": not part["alone"],
+        "other_shape": has_fewer_hosts or not part["alone"] or bool(order.get("ranks")),
     }
-    for name in ("SLURM_TASKS_PER_NODE", "SLURM_JOB_CPUS_PER_NODE"):
-        counts = dict(zip(part["job_hosts"], _expand_counts(environment.get(name, ""))))
-        if all(host in counts for host in hosts):
-            changes[name] = ",".join(counts[host] for host in hosts)
-    # srun picks from all the job's hosts whatever these variables say, and has no variable for --exclude.
-    path = environment.get("PATH", os.defpath)
-    srun = shutil.which("srun", path=path)
-    if srun:
-        others = ",".join(host for host in part["job_hosts"] if host not in hosts)
-        script = f'#!/bin/sh\nexec {quote(srun)} --exclude={quote(others)} "$@"\n'
-        changes["PATH"] = os.path.dirname(_save(part, "srun", script)) + os.pathsep + path
-    return changes
-
-
-def _expand_counts(text: str) -> list[str]:
-    """Slurm writes 4,4,1 as 4(x2),1."""
-    counts = []
-    for count, times in re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", text):
-        counts += [count] * int(times or 1)
-    return counts
-
-
-def _lsf_hosts(part: PartOfJob, environment: Mapping[str, str]) -> dict[str, str]:
-    words = environment["LSB_MCPU_HOSTS"].split()  # each host, and then its number of slots
-    slots = [(host, int(count)) for host, count in zip(words[::2], words[1::2]) if host in part["hosts"]]
-    return {
-        "LSB_MCPU_HOSTS": " ".join(f"{host} {count}" for host, count in slots),
-        "LSB_HOSTS": " ".join(host for host, count in slots for _ in range(count)),
-        "LSB_DJOB_NUMPROC": str(sum(count for _, count in slots)),
-        **_files_of_hosts(part, environment, ("LSB_DJOB_HOSTFILE", "LSB_DJOB_RANKFILE")),
-    }
-
-
-def _files_of_hosts(part: PartOfJob, environment: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
-    """These variables name files with a host on each line. They are pointed at copies with only the run's."""
     changes = {}
-    for name in names:
-        if os.path.isfile(environment.get(name, "")):
-            with open(environment[name], encoding="utf-8") as file:
-                lines = [line for line in file if line.strip() in part["hosts"]]
-            changes[name] = _save(part, "hosts", "".join(lines))
+    for rule in part["rules"]:
+        if applies[rule["when"]] and rule["source"] in environment:
+            try:
+                changes[rule["name"]] = rule["value"].format(part=_Part(order, environment, rule)).strip()
+            except _NotKnownError:
+                continue
     return changes
 
 
-def _save(part: PartOfJob, name: str, text: str) -> str:
-    """Write an executable file once for each content, and return its path. Several workers may do so at once."""
-    import hashlib  # it takes time and memory, and most runs do without it
+class _NotKnownError(Exception):
+    """The job's variables or files do not have what a value is made from, so the variable stays as it is."""
 
-    folder = os.path.join(part["folder"], "share-" + hashlib.sha256(os.fsencode(text)).hexdigest()[:16])
-    path = os.path.join(folder, name)
-    if not os.path.exists(path):
-        os.makedirs(folder, exist_ok=True)
-        partial = f"{path}.{os.getpid()}"
-        with open(partial, "wb") as file:
-            file.write(os.fsencode(text))
-        os.chmod(partial, 0o700)
-        os.replace(partial, path)
-    return path
+
+class _Part:
+    """What a rule's value may be made of. Each is worked out only if the value names it."""
+
+    def __init__(self, order: WorkerOrder, environment: Mapping[str, str], rule: PartRule) -> None:
+        self._order = order
+        self._part = order["job_part"]
+        self._hosts = self._part["hosts"]
+        self._environment = environment
+        self._rule = rule
+        self._source = environment[rule["source"]]
+
+    @property
+    def old_value(self) -> str:
+        return self._environment.get(self._rule["name"], "")
+
+    @property
+    def hosts(self) -> str:
+        return ",".join(self._hosts)
+
+    @property
+    def host_count(self) -> int:
+        return len(self._hosts)
+
+    @property
+    def ranks(self) -> int:
+        return sum(ranks.counts(self._order))
+
+    @property
+    def ranks_per_host(self) -> int:
+        return max(ranks.counts(self._order))
+
+    @property
+    def gpus(self) -> int:
+        return sum(self._part["gpus"])
+
+    @property
+    def gpus_after_first_host(self) -> int:
+        return sum(self._part["gpus"][1:])
+
+    @property
+    def counts(self) -> str:
+        counts = []
+        for count, times in re.findall(r"([0-9]+)(?:\(x([0-9]+)\))?", self._source):
+            counts += [count] * int(times or 1)
+        by_host = dict(zip(self._part["job_hosts"], counts))
+        if not all(host in by_host for host in self._hosts):
+            raise _NotKnownError
+        return ",".join(by_host[host] for host in self._hosts)
+
+    @property
+    def host_file(self) -> str:
+        return self._save("hosts", "".join(self._own_lines()))
+
+    @property
+    def slots(self) -> int:
+        return sum(count for _, count in self._own_slots())
+
+    @property
+    def hosts_and_slots(self) -> str:
+        return " ".join(f"{host} {count}" for host, count in self._own_slots())
+
+    @property
+    def host_for_each_slot(self) -> str:
+        return " ".join(host for host, count in self._own_slots() for _ in range(count))
+
+    @property
+    def wrapped_path(self) -> str:
+        path = self._environment.get("PATH", os.defpath)
+        name, option = self._rule["wraps"]
+        program = shutil.which(name, path=path)
+        if not program:
+            raise _NotKnownError
+        others = ",".join(host for host in self._part["job_hosts"] if host not in self._hosts)
+        script = f'#!/bin/sh\nexec {quote(program)} {option}{quote(others)} "$@"\n'
+        return os.path.dirname(self._save(name, script)) + os.pathsep + path
+
+    def _own_lines(self) -> list[str]:
+        """Those lines of the source's file that begin with one of the run's hosts."""
+        if not os.path.isfile(self._source):
+            raise _NotKnownError
+        with open(self._source, encoding="utf-8") as file:
+            return [line for line in file if line.strip() and line.split()[0] in self._hosts]
+
+    def _own_slots(self) -> list[tuple[str, int]]:
+        if os.path.isabs(self._source):
+            rows = [line.split() for line in self._own_lines()]
+            return [(row[0], int(row[1]) if len(row) > 1 else 1) for row in rows]
+        words = self._source.split()
+        return [(host, int(count)) for host, count in zip(words[::2], words[1::2]) if host in self._hosts]
+
+    def _save(self, name: str, text: str) -> str:
+        """Write an executable file once for each content, and return its path. Several workers may do so at once."""
+        import hashlib  # it takes time and memory, and most runs do without it
+
+        folder = os.path.join(self._part["folder"], "share-" + hashlib.sha256(os.fsencode(text)).hexdigest()[:16])
+        path = os.path.join(folder, name)
+        if not os.path.exists(path):
+            os.makedirs(folder, exist_ok=True)
+            partial = f"{path}.{os.getpid()}"
+            with open(partial, "wb") as file:
+                file.write(os.fsencode(text))
+            os.chmod(partial, 0o700)
+            os.replace(partial, path)
+        return path

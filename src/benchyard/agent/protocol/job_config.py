@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal, TypedDict, Union
 
 from .events import HostLogEvent
-from .orders import CancelOrder, Facts, Order
+from .orders import CancelOrder, Facts, Order, PartRule
 
 if TYPE_CHECKING:
     from typing import NotRequired
@@ -29,6 +29,8 @@ class JobConfig(TypedDict):
     lost_after_s: float  # how long a host may be silent
     secrets: list[str]  # their names
     variables: dict[str, str]  # to set for runs, unless the job has them
+    part_rules: list[PartRule]  # for the variables that describe the job
+    gpu_count_variable: str  # has how many GPUs the job was given on a host, or is empty
     first_line: str  # for `sh` on another host: it starts an agent there
     launcher: NotRequired[list[str]]  # in a job that we submitted: the words that start a program on "{host}"
     launchers: NotRequired[dict[str, list[str]]]  # in a job that ran already: those of each host; none for our own
@@ -79,6 +81,7 @@ class ConfigureOrder(TypedDict):
     gpus: list[str] | None  # as in the job's config
     memory_bytes: int | None  # as in the job's config
     variables: dict[str, str]  # as in the job's config
+    gpu_count_variable: str  # as in the job's config
     secrets: dict[str, str]  # their values
 
 

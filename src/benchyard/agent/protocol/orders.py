@@ -75,6 +75,16 @@ class Preparation(TypedDict):
     venv: NotRequired[str]  # a virtualenv's folder or tarball
 
 
+class PartRule(TypedDict):
+    """How one variable is made to describe an attempt's part of a job. See `providers.base.PartVariable`."""
+
+    name: str
+    value: str
+    source: str
+    when: Literal["always", "fewer_hosts", "shared_hosts", "other_shape"]
+    wraps: list[str]
+
+
 class PartOfJob(TypedDict):
     """The part of a batch job that one attempt has."""
 
@@ -82,6 +92,7 @@ class PartOfJob(TypedDict):
     hosts: list[str]  # the attempt's hosts
     gpus: list[int]  # how many GPUs the scheduler has given the job on each of `hosts`
     alone: bool  # whether no other run can be on those hosts at the same time
+    rules: list[PartRule]  # the provider's
     folder: NotRequired[str]  # where host lists and scripts may be written. Each host's agent adds its own
 
 

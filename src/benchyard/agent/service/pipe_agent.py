@@ -60,7 +60,7 @@ class PipeAgent(Agent):
                 "gpu_count": len(settings["gpus"]),
                 "memory_bytes": settings["memory_bytes"],
                 "ports": free_ports(_PORTS),
-                "job_gpus": job_variables.gpus_here(),
+                "job_gpus": job_variables.gpus_here(order["gpu_count_variable"]),
             }
         )
 

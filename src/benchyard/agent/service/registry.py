@@ -16,6 +16,7 @@ import stat
 import zlib
 from typing import TYPE_CHECKING
 
+from ..rules.in_job import JOB_VARIABLES
 from ..system import facts
 
 if TYPE_CHECKING:
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
 
 FOLDER_VARIABLE = "BENCHYARD_SHARING_DIR"
 WAKE_SIGNAL = signal.SIGURG  # ignored by default, so it can harm no other process
-_JOB_VARIABLES = ("SLURM_JOB_ID", "LSB_JOBID", "OAR_JOB_ID", "PBS_JOBID")
 _READ_BYTES = 1 << 16
 
 
@@ -32,7 +32,7 @@ def default_path() -> str:
 
     The name keeps apart what shares /tmp but not its resources: hosts, containers, and the jobs of a scheduler.
     """
-    scope = [facts.machine(), *[os.environ.get(name, "") for name in _JOB_VARIABLES]]
+    scope = [facts.machine(), *[os.environ.get(name, "") for name in JOB_VARIABLES]]
     with contextlib.suppress(OSError):
         scope.append(os.readlink("/proc/self/ns/pid"))
     name = f"benchyard-runs-{os.getuid()}-{zlib.crc32(os.fsencode(' '.join(scope))):08x}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from benchyard.agent.protocol import layout
 from benchyard.agent.protocol.job_config import JobConfig
+from benchyard.agent.protocol.orders import PartRule
 from benchyard.providers import registry
 from benchyard.providers.base import Job, JobEnvironment, JobRequest, Submission
 from benchyard.providers.jobs.shapes import JobShape
@@ -116,10 +117,25 @@ class JobScripts:
             "lost_after_s": site.lost_after,
             "secrets": sorted(self.secrets),
             "variables": dict(self._environment.variables),
+            "part_rules": part_rules(self._environment),
+            "gpu_count_variable": self._environment.gpu_count_variable,
             "first_line": self._start_agent(self.folder, "pipe-agent"),
             "keep": False,
             "walltime_s": walltime_s,
         }
+
+
+def part_rules(environment: JobEnvironment) -> list[PartRule]:
+    return [
+        {
+            "name": variable.name,
+            "value": variable.value,
+            "source": variable.source or variable.name,
+            "when": variable.when,
+            "wraps": list(variable.wraps or ()),
+        }
+        for variable in environment.part_variables
+    ]
 
 
 def _as_json(config: JobConfig) -> str:

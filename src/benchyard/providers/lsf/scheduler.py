@@ -11,6 +11,7 @@ from benchyard.providers.base import (
     ArrayLimitError,
     Job,
     JobEnvironment,
+    PartVariable,
     QueueFullError,
     SchedulerUnreachableError,
     Submission,
@@ -53,6 +54,13 @@ class Lsf(CommandScheduler, Arrays, Attachable, EndReports, WalltimeLimits):
             "PRTE_MCA_plm_ssh_no_tree_spawn": "1",
         },
         shares="$LSB_MCPU_HOSTS",
+        part_variables=(
+            PartVariable("LSB_MCPU_HOSTS", "{part.hosts_and_slots}"),
+            PartVariable("LSB_HOSTS", "{part.host_for_each_slot}", "LSB_MCPU_HOSTS"),
+            PartVariable("LSB_DJOB_NUMPROC", "{part.slots}", "LSB_MCPU_HOSTS"),
+            PartVariable("LSB_DJOB_HOSTFILE", "{part.host_file}"),
+            PartVariable("LSB_DJOB_RANKFILE", "{part.host_file}"),
+        ),
     )
     refusals = _REFUSALS
     # Less than the minute for which bsub sleeps at the cap on pending jobs.

@@ -13,6 +13,7 @@ from benchyard.providers.base import (
     JobEnvironment,
     JobRequest,
     NodeSize,
+    PartVariable,
     QueueFullError,
     SchedulerUnreachableError,
     Submission,
@@ -37,6 +38,7 @@ _CANCEL_TIMEOUT_S = 120
 _GONE = re.compile("not the right user|already killed|Job does not exist")
 # OAR 3 prints these among its complaints.
 _PROGRESS = re.compile("Deleting the job|will be deleted in the near future")
+_NODE_FILES = ("OAR_NODEFILE", "OAR_NODE_FILE", "OAR_FILE_NODES", "OAR_RESOURCE_FILE")
 _UNIT_S = {"s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 # The node file has a line per core and is sorted as text, so the host that runs the script need not come first.
 _OWN_LINES = """awk -F. -v host="$(uname -n | cut -d. -f1)" '$1 == host {}' "$OAR_NODEFILE" """
@@ -64,6 +66,7 @@ class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, Prepares
         # Without the job's id, an mpirun on that host could not use oarsh in turn.
         launcher=("sh", "-c", 'exec oarsh "$0" env OAR_JOB_ID="$OAR_JOB_ID" "$@"', "{host}"),
         variables=_MPI,
+        part_variables=[PartVariable(name, "{part.host_file}") for name in _NODE_FILES],
         shares="""$(awk '{n[$1]++} END {for (host in n) printf "%s %d ", host, n[host]}' "$OAR_NODEFILE")""",
     )
 

@@ -25,6 +25,7 @@ from benchyard.providers.commands import CommandScheduler, error_type
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import CLUSTER, SchedulerSettings
 from benchyard.providers.slurm import sbatch, states, steps
+from benchyard.providers.slurm.part_variables import PART_VARIABLES
 from benchyard.providers.slurm.states import NumberedJob, QueueRow
 
 log = logging.getLogger("benchyard")
@@ -57,6 +58,8 @@ class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Inventory, Subm
         cpus="$SLURM_CPUS_ON_NODE",
         launcher=steps.from_inside(),
         shares=_SHARES,
+        part_variables=PART_VARIABLES,
+        gpu_count_variable="SLURM_GPUS_ON_NODE",
     )
     refusals = sbatch.REFUSALS
 
