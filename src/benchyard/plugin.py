@@ -6,6 +6,7 @@ from benchyard.model.site import SettingError, Site
 from benchyard.providers.abilities import (
     Arrays,
     Attachable,
+    Dependencies,
     EndReports,
     Enterable,
     Inventory,
@@ -48,6 +49,7 @@ __all__ = [
     "Command",
     "CommandResult",
     "CommandScheduler",
+    "Dependencies",
     "EndReports",
     "Enterable",
     "Fixed",

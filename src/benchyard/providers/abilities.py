@@ -21,6 +21,18 @@ class Arrays(abc.ABC):
         """Whether an array can be told how many of its elements may run at once."""
 
 
+class Dependencies:
+    """Holds a submission's jobs back until all those in its `after` have ended. Work with no controller needs it.
+
+    How they ended must not matter, nor whether they ever started. A scheduler may wait for the whole array of an
+    element that is named, and may refuse a submission that names a job which is over.
+    """
+
+    def can_wait_for_jobs(self) -> bool:
+        """False where the site's keys rule it out."""
+        return True
+
+
 class Enterable(abc.ABC):
     """Starts a shell in a running job, from the front end. `reserve` needs it, and so do secrets that jobs lack."""
 
@@ -131,6 +143,10 @@ def require(scheduler: Scheduler, ability: Callable[..., A]) -> A:
 
 def can_throttle(scheduler: Scheduler) -> bool:
     return isinstance(scheduler, Arrays) and scheduler.can_throttle()
+
+
+def can_wait_for_jobs(scheduler: Scheduler) -> bool:
+    return isinstance(scheduler, Dependencies) and scheduler.can_wait_for_jobs()
 
 
 def named_job_id(scheduler: Scheduler, front: FrontEnd) -> str | None:

@@ -85,6 +85,7 @@ class Submission:
     throttle: int = 0  # the most that may run at once, or 0 for no limit
     campaign: str = ""
     arguments: tuple[str, ...] = ()  # for the script
+    after: tuple[str, ...] = ()  # the ids of jobs that must all have ended first. Only with the ability `Dependencies`
     # To add to the environment that the scheduler passes on, if it passes any. Never for a command line or a file.
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
@@ -179,6 +180,8 @@ class JobEnvironment:
     variables: Mapping[str, str] = field(default_factory=dict)
     # Gives each host's name and then how many of the job's processors are there.
     shares: str = ""
+    # Whether a job gets the submit command's environment. Otherwise a controller must bring it the secrets.
+    is_inherited: bool = True
     # Without these, a run in a packed job or a reservation would take the whole job for its own.
     part_variables: Sequence[PartVariable] = ()
     # The name of a variable that has the number of GPUs which the job was given on a host.
@@ -241,6 +244,13 @@ def refuse_options(request: JobRequest, pattern: str) -> None:
         if re.fullmatch(pattern, word, re.DOTALL):
             problem = "benchyard names, numbers and watches its jobs itself"
             raise SubmitRejectedError(f"{problem}. Remove {word} from `options`")
+
+
+def refuse_own_dependency(request: JobRequest, pattern: str) -> None:
+    """For a submission with `after`. Raise SubmitRejectedError for an option of the user's that would replace that."""
+    for word in request.options:
+        if re.fullmatch(pattern, word, re.DOTALL):
+            raise SubmitRejectedError(f"with {word} in `options`, a job cannot wait for benchyard's other jobs")
 
 
 def not_started(why: Job | str, limit_s: float) -> str:

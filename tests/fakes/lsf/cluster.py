@@ -106,6 +106,8 @@ class Cluster:
     def _place(self, order):
         """Slots by host, or the reason to wait."""
         settings = self.settings
+        if order.after and any(job.order.number in order.after for job in (*self.placed, *self.waiting)):
+            return "Job dependency condition not satisfied"
         if order.throttle and sum(job.order is order for job in self.placed) >= order.throttle:
             return "The job array has reached its running element limit"
         for name, count in order.licences.items():

@@ -11,7 +11,7 @@ from reports import KB_IN
 _FLAGS = ("-x", "-r", "-rn", "-H", "-N", "-B")
 _VALUED = (
     *("-J", "-Jd", "-P", "-q", "-n", "-R", "-M", "-W", "-We", "-c", "-gpu", "-o", "-oo", "-e", "-eo"),
-    *("-env", "-cwd", "-G", "-g", "-u", "-sp", "-app", "-sla"),
+    *("-env", "-cwd", "-G", "-g", "-u", "-sp", "-app", "-sla", "-w"),
 )
 
 
@@ -30,6 +30,7 @@ def bsub(cluster, call):
         elif len(command) > 4094:
             raise RefusedError("Command is too long")
         order = _order(cluster.settings, options, command, call)
+        order.after = _awaited(cluster, dict(options).get("-w"))
     except KeyError as error:
         return {"stderr": f"bsub: illegal option -- {error.args[0][1:]}\nUsage: bsub [options] command\n", "code": 255}
     except ValueError:
@@ -107,6 +108,18 @@ def _order(settings, options, command, call):
         raise RefusedError("Too many processors requested")
     order.minutes = order.minutes or queue.get("minutes", 0)
     return order
+
+
+def _awaited(cluster, expression):
+    """The numbers in `ended(N) && ...`, which is all of -w that is known here."""
+    if expression is None:
+        return []
+    if not re.fullmatch(r"ended\(\d+\)( && ended\(\d+\))*", expression):
+        raise RefusedError("Dependency condition syntax error")
+    numbers = [int(number) for number in re.findall(r"\d+", expression)]
+    for number in set(numbers) - {job.order.number for job in cluster.remembered()}:
+        raise RefusedError(f"{number}: No matching job found")
+    return numbers
 
 
 def _array(settings, text):

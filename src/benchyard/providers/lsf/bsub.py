@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from benchyard.providers.base import JobRequest, Submission, refuse_options
+from benchyard.providers.base import JobRequest, Submission, refuse_options, refuse_own_dependency
 
 # These hide bsub's reply, make it wait for the job, or drop the job's report.
 _PREFERENCES = ("BSUB_QUIET", "BSUB_QUIET2", "BSUB_STDERR", "BSUB_BLOCK", "LSB_JOB_REPORT_MAIL")
@@ -30,7 +30,17 @@ def argv(submission: Submission) -> list[str]:
         output = f"{submission.folder}/{output}"
     # A site can give jobs another folder to start in, and a host that lacks this one falls back on /tmp.
     script = f"cd {shlex.quote(submission.folder)} && {shlex.join([submission.script, *submission.arguments])}"
-    return ["bsub", "-J", name, "-o", output, "-rn", *_resources(request), *request.options, script]
+    words = ["bsub", "-J", name, "-o", output, "-rn", *_dependency(submission), *_resources(request)]
+    return [*words, *request.options, script]
+
+
+def _dependency(submission: Submission) -> list[str]:
+    """An array's number stands for all its elements."""
+    if not submission.after:
+        return []
+    refuse_own_dependency(submission.request, "-w")
+    numbers = dict.fromkeys(earlier.partition("[")[0] for earlier in submission.after)
+    return ["-w", " && ".join(f"ended({number})" for number in numbers)]
 
 
 def removed_variables(environment: Mapping[str, str]) -> dict[str, str | None]:

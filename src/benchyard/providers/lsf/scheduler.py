@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from benchyard.errors import SiteError
-from benchyard.providers.abilities import Arrays, Attachable, EndReports, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, EndReports, WalltimeLimits
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
@@ -36,7 +36,7 @@ _REFUSALS: ErrorPatterns = {
 }
 
 
-class Lsf(CommandScheduler, Arrays, Attachable, EndReports, WalltimeLimits):
+class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, WalltimeLimits):
     """Drives bsub, bjobs and bkill, and reads the reports that jobs leave."""
 
     job_environment = JobEnvironment(

@@ -151,6 +151,11 @@ def argv(settings: OarSettings, submission: Submission, date: str | None, lackin
     words = ["oarsub", "--name", submission.name]  # OAR 3 has no -n
     if submission.count > 1:
         words += ["--array", str(submission.count)]
+    for earlier in submission.after:
+        words += ["-a", earlier]
+    if submission.count > 1 and len(submission.after) == 1:
+        # OAR 2's quick way of making an array drops a lone -a. With a job key, it makes the jobs one by one.
+        words.append("-k")
     words += ["-d", submission.folder, "-O", _OUTPUT, "-E", _OUTPUT, *_resource_options(settings, request, lacking)]
     for option, value in {"-q": request.queue, "--project": request.account, "-r": date}.items():
         if value:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from benchyard.errors import SiteError
-from benchyard.providers.abilities import Arrays, Attachable, Inventory, PreparesHosts, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, PreparesHosts, WalltimeLimits
 from benchyard.providers.base import (
     Job,
     JobEnvironment,
@@ -55,7 +55,7 @@ _MPI = {
 }
 
 
-class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, PreparesHosts, WalltimeLimits):
+class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Dependencies, Inventory, PreparesHosts, WalltimeLimits):
     """Drives oarsub, oarstat and oardel. It can also search the planning for a slot, and deploy an image."""
 
     settings_type = OarSettings
@@ -67,6 +67,7 @@ class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, Prepares
         launcher=("sh", "-c", 'exec oarsh "$0" env OAR_JOB_ID="$OAR_JOB_ID" "$@"', "{host}"),
         variables=_MPI,
         part_variables=[PartVariable(name, "{part.host_file}") for name in _NODE_FILES],
+        is_inherited=False,
         shares="""$(awk '{n[$1]++} END {for (host in n) printf "%s %d ", host, n[host]}' "$OAR_NODEFILE")""",
     )
 
@@ -99,7 +100,8 @@ class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, Prepares
         request = submission.request
         oarsub.check(submission)
         is_range = request.most_nodes > request.nodes
-        if not (settings.start or settings.off_hours or is_range):
+        # What waits for other jobs cannot be booked for a date, so it takes the fewest nodes.
+        if submission.after or not (settings.start or settings.off_hours or is_range):
             return await self._oarsub(front, submission, None)
         clock = await self._read_clock(front)
         start = booking.future_start(settings, clock, clock.now())
@@ -221,6 +223,10 @@ class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Inventory, Prepares
 
     def can_throttle(self) -> bool:
         return False
+
+    def can_wait_for_jobs(self) -> bool:
+        """An advance reservation starts at its date, whatever else still runs."""
+        return not (self.settings.start or self.settings.off_hours)
 
     async def walltime_limits_s(self, front: FrontEnd, refusal: str) -> list[float]:
         """OAR's limits are in each site's admission rules, so only their words can tell."""

@@ -13,6 +13,7 @@ from benchyard.providers.base import (
     SubmitRejectedError,
     TooBigError,
     refuse_options,
+    refuse_own_dependency,
 )
 from benchyard.providers.commands import ErrorPatterns
 from benchyard.providers.slurm.states import BAD_REQUEST, TOO_BIG
@@ -45,6 +46,8 @@ _REMOVED_VARIABLES = (
 def arguments(submission: Submission) -> list[str]:
     request = submission.request
     refuse_options(request, r"-[JaMW].*|--(job-name|array|clusters?|wrap|wait|test-only)(=.*)?")
+    if submission.after:
+        refuse_own_dependency(request, r"-d.*|--dependency(=.*)?")
     if "\\" in submission.folder:
         raise SubmitRejectedError(f"Slurm cannot name files in {submission.folder}. Choose a `root` with no \\.")
     words = ["--parsable", "--no-requeue", f"--job-name={submission.name}"]
@@ -53,6 +56,10 @@ def arguments(submission: Submission) -> list[str]:
         throttle = f"%{submission.throttle}" if submission.throttle else ""
         words.append(f"--array=1-{submission.count}{throttle}")
         job_id = "%A_%a"
+    if submission.after:
+        # Whole arrays, since one argument has no room for all their elements.
+        numbers = dict.fromkeys(earlier.partition("_")[0] for earlier in submission.after)
+        words.append(f"--dependency=afterany:{':'.join(numbers)}")
     output = f"{submission.folder.replace('%', '%%')}/{job_id}.out"
     words += [f"--chdir={submission.folder}", f"--output={output}", "--export=ALL", *_resources(request)]
     return [*words, *request.options, submission.script, *submission.arguments]

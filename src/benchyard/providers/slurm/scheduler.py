@@ -10,7 +10,7 @@ from typing import Annotated
 
 from benchyard.errors import SiteError
 from benchyard.model.site import Site
-from benchyard.providers.abilities import Arrays, Attachable, Inventory, SubmitLimits, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, SubmitLimits, WalltimeLimits
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     Job,
@@ -48,7 +48,7 @@ class SlurmSettings(SchedulerSettings, frozen=True):
     cluster: Annotated[str | None, CLUSTER] = None
 
 
-class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Inventory, SubmitLimits, WalltimeLimits):
+class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Dependencies, Inventory, SubmitLimits, WalltimeLimits):
     """Drives sbatch, squeue and scancel, and asks sacct about jobs that have left the queue."""
 
     settings_type = SlurmSettings
