@@ -89,3 +89,32 @@ class Campaign:
         if outcome.was_interrupted:
             raise KeyboardInterrupt
         return outcome.results
+
+    def bisect(
+        self,
+        commits: str,
+        *,
+        metric: str | None = None,
+        task: str | None = None,
+        where: str | None = None,
+        set: Mapping[str, Any] | None = None,
+        param: str | None = None,
+        site: Names = None,
+        jobs: int | None = None,
+        output: PathLike | None = None,
+        max_repeat: int | None = None,
+        min_change: float | None = None,
+        fresh: bool = False,
+        reuse: bool = False,
+    ) -> dict[str, Any]:
+        """Find the commit in `GOOD..BAD` that changed a metric; the arguments are the options of `benchyard bisect`.
+
+        Returns what `--format json` prints. Its `commit` is None unless one was found. `min_change` is a share: 0.02.
+        """
+        from benchyard.api.bisecting import Bisecting, BisectOptions
+
+        options = RunOptions(
+            output=output, site=site, jobs=jobs, task=task, where=where, set=set, fresh=fresh, reuse=reuse
+        )
+        own = BisectOptions(commits, metric, param, max_repeat, min_change)
+        return Bisecting(self._source, options, own).run().row

@@ -1,6 +1,9 @@
 """The example campaigns that come with benchyard, and the schema of campaign files."""
 
 import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -38,8 +41,11 @@ def write_example(name: str, folder: Path) -> WrittenExample:
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
         path.write_bytes(content)
+    written = list(files)
+    if name == "commits" and not os.path.lexists(folder / "app"):
+        written.append(_make_repository(folder))
     needs_hosts = any(line.strip().startswith("site: ") for line in campaign.read_text("utf-8").splitlines())
-    return WrittenExample(list(files), folder / campaign.name, needs_hosts)
+    return WrittenExample(written, folder / campaign.name, needs_hosts)
 
 
 def schema() -> dict[str, Any]:
@@ -55,6 +61,15 @@ def _campaign_files() -> dict[str, Path]:
     if not examples.is_dir():
         examples = package.parent.parent / "examples"  # in a checkout
     return {path.parent.name: path for path in sorted(examples.glob("*/*.yaml")) if path.stem == path.parent.name}
+
+
+def _make_repository(folder: Path) -> Path:
+    script = folder / "make_repository.py"
+    if not shutil.which("git"):
+        raise InputError("this example needs git. Install it, and give the same command again.")
+    if subprocess.run([sys.executable, script], check=False).returncode:
+        raise InputError(f"{script} has failed. Remove {folder / 'app'} before you try again.")
+    return folder / "app"
 
 
 def _corpus() -> bytes:

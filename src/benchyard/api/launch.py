@@ -21,7 +21,7 @@ from benchyard.control.sources.adaptive import ForeseenRepeats, foresee_repeats
 from benchyard.errors import InputError, Place, ResultsError
 from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.model.records import Named, Opened, Record, Reset, Resurveyed
-from benchyard.reuse import resume, survey, unattended
+from benchyard.reuse import peers, resume, survey, unattended
 from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
 from benchyard.runtime.orders import Orders
@@ -81,12 +81,14 @@ class Launch:
     """Plans one `run` when it is made, and carries it out under the results folder's lock.
 
     A rehearsal is a campaign of its own, in a folder inside the results folder, so it never touches a result.
+    A launch that `is_step` of a bisection reports no totals, and never measures again for a moved revision.
     """
 
-    def __init__(self, source: CampaignSource, options: RunOptions) -> None:
+    def __init__(self, source: CampaignSource, options: RunOptions, *, is_step: bool = False) -> None:
         if options.fresh and options.reuse:
             raise InputError("--fresh measures again, and --reuse keeps the results. Give one of them.")
         self._reuse = options.reuse
+        self._is_step = is_step
         self._home = source.results_folder(options.output)
         self.path = self._home
         self._command = _command(source, options)
@@ -112,6 +114,8 @@ class Launch:
         folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
         journal_state = folder.journal_state()[0] if folder else JournalState()
         self._restore_proposed_points(journal_state)
+        if folder:
+            self._reset_peers(folder, journal_state)
         runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
         review = self._review(folder, journal_state, [], ask_hosts=False) if folder else None
         kept = NeedsGraph(self.plan).reusable(journal_state, runs)
@@ -121,6 +125,22 @@ class Launch:
         _tell_of_repeats(most)
         return runs + added, kept
 
+    def stored(self) -> ResultsView | None:
+        """The wanted runs, if all have ended and their results still hold. Writes nothing."""
+        if not (self.path / RESULTS_MARKER).exists():
+            return None
+        folder = Folder(self.path)
+        journal_state, _ = folder.journal_state()
+        runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
+        review = self._review(folder, journal_state, [], ask_hosts=False)
+        kept = NeedsGraph(self.plan).reusable(journal_state, runs)
+        # A run that was skipped as infeasible may fit the site by now.
+        skipped = [run for run in runs if (last := journal_state.of(run.id).last) and last.cause == "dependency"]
+        if len(kept) + len(skipped) < len(runs) or (review and review.in_doubt(runs, kept)):
+            return None
+        points = [self.plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
+        return ResultsView(self.path, self.plan, journal_state, points)
+
     def _restore_proposed_points(self, journal_state: JournalState) -> list[Record]:
         """Returns the records to write after `opened`."""
         if not journal_state.has_proposed_points:
@@ -129,6 +149,18 @@ class Launch:
         records = resume.restore_proposed_points(self.planner, self._defined_plan, self.plan, journal_state)
         self._request = replace(self._request, points=self.planner.select(self._tasks, self._where))
         return records
+
+    def _reset_peers(self, folder: Folder, journal_state: JournalState) -> list[Reset]:
+        """Reset the results of revisions beside which another has moved. Returns the records, which are applied."""
+        request = self._request
+        if self._is_step or self._reuse or request.fresh or request.rerun:
+            return []
+        ids = peers.to_measure_again(self.plan, journal_state, folder, request.points)
+        if not ids:
+            return []
+        log.info(f"A revision has moved, so the others are measured again beside it: {counted(len(ids), 'run')}.")
+        journal_state.apply(Reset(ids))
+        return [Reset(ids)]
 
     def _review(
         self, folder: Folder, journal_state: JournalState, records: list[Record], ask_hosts: bool
@@ -166,6 +198,8 @@ class Launch:
                 if stale := NeedsGraph(plan).outdated(journal_state):
                     session.record(Reset(stale))
                 folder.relink_failures(plan, journal_state)
+                if not journal_state.leases:  # or jobs that stay with a scheduler may need them
+                    folder.remove_trees()
             self._finish(folder, journal, session, start)
         points = [plan.points[index] for index in dict.fromkeys(run.point for run in start.runs)]
         points += plan.points[points_at_start:]
@@ -192,6 +226,7 @@ class Launch:
         plan = self.plan
         journal_state, damaged = folder.journal_state()
         replanned = self._restore_proposed_points(journal_state)
+        of_peers = self._reset_peers(folder, journal_state)
         runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
         review = self._review(folder, journal_state, records, ask_hosts=True)
         kept = NeedsGraph(plan).reusable(journal_state, runs)
@@ -204,7 +239,7 @@ class Launch:
             secrets.check(plan, to_make)
             secrets.check_needed(plan, journal_state, to_make, self.path)
         work = self._work(journal_state)
-        if not self._rehearsal:
+        if not self._rehearsal and not self._is_step:
             earlier = earlier_plan(folder, journal_state) if has_runs_to_make else None
             _report(plan, earlier, journal_state, runs + added, kept)
             _tell_of_repeats(most)
@@ -212,7 +247,7 @@ class Launch:
         for record in (opened, *replanned):
             journal_state.apply(record)
         with explained(self.path):
-            journal.append([*records, opened, *replanned])
+            journal.append([*of_peers, *records, opened, *replanned])
         folder.relink_failures(plan, journal_state)
         return _Start(journal_state, runs, has_runs_to_make, review, work)
 
@@ -234,7 +269,8 @@ class Launch:
         planner = self.planner
         rehearsal = self._rehearsal
         orders = RehearsalOrders(rehearsal, journal_state) if rehearsal else Orders(planner, self.plan, journal_state)
-        return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host=bool(rehearsal))
+        every_host = bool(rehearsal)
+        return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host, planner.git.trees)
 
     def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
         return Opened(

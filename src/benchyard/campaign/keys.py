@@ -240,6 +240,9 @@ _ENTRY = {
         "scale": {"enum": ["linear", "log"]},
         "integer": {"type": "boolean"},
         "glob": {"type": "string"},
+        "git": _VALUE,
+        "repo": {"type": "string"},
+        "submodules": {"type": "boolean"},
         "cases": {"type": "object", "additionalProperties": {"anyOf": [_SWEEP, {"type": "null"}]}},
     },
 }

@@ -15,6 +15,7 @@ from benchyard.campaign.definition import Definition
 from benchyard.campaign.files import Files
 from benchyard.campaign.need_matching import NeedMatcher
 from benchyard.campaign.point_templates import PointTemplate
+from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
 from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
 from benchyard.campaign.sweep import Row
@@ -52,12 +53,14 @@ class PlanBuilder:
         definition: Definition,
         tasks: Sequence[TaskDefinition],
         files: Files,
+        git: RevisionReader,
         providers: ProviderRegistry,
         words: Sequence[set[str]],
     ) -> None:
         """The words of each task's commands are added to its set in `words`."""
         self._tasks = tasks
         self._files = files
+        self._git = git
         self._providers = providers
         self._words = words
         self._plan = Plan(definition.name, definition.seed)
@@ -173,9 +176,13 @@ class PlanBuilder:
         ]
         if not run_settings.resources.nodes:
             head.append(_all_hosts(site, settings.table.keys))
+        if task.revisions:
+            head.append(sorted((name, revision.tree) for name, revision in task.revisions_of(row).items()))
+            for revision in task.revisions_with_files(row, settings).values():
+                self._git.locate_files(revision)
         identity_text = (msgspec.json.encode(head) + inputs_digest + settings.identity(given, scope)).decode()
         identity = point_templates.form(identity_text, has_marks)
-        mentions = [point_templates.form(word, has_marks) for word in words_of(order)]
+        mentions = [point_templates.form(word, has_marks) for word in words_of(order, task.is_on_revisions)]
         size = len(identity)
         if not has_marks:
             # Such a point works out its own vars, and perhaps its own metrics and patterns.
@@ -236,4 +243,4 @@ def _planned_task(task: TaskDefinition) -> Task:
     for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any"):
         if key in entries:
             key_digests[key] = digest(document.dump(entries[key]).encode())
-    return Task(task.name, task.names, task.plain.tree.get("weight"), key_digests, task.computes_from())
+    return Task(task.name, task.names, task.plain.tree.get("weight"), key_digests, task.computes_from(), task.revisions)

@@ -14,6 +14,7 @@ from benchyard.campaign.field_types import Formula, placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.plan_builder import PlanBuilder, params_key
 from benchyard.campaign.repeat_option import with_repeat
+from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.site_keys import ProviderRegistry
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.task import Context, TaskDefinition
@@ -45,10 +46,11 @@ class Planner:
         self.definition = definition
         self.files = Files(definition.base, definition.sources)
         self.sources = dict(definition.sources)
+        self.git = RevisionReader(definition.base, self.sources.keys())
         self._providers = providers
         known_sites = Sites(providers, definition.sites, definition.base)
         chosen_sites = {site.name: site for choice in choices.sites for site in known_sites.choose(choice)}
-        self._context = Context(self.files, known_sites, self.sources, choices.chosen)
+        self._context = Context(self.files, self.git, known_sites, self.sources, choices.chosen)
         self.warnings = self._context.warnings
         tables = with_repeat(definition.tasks, choices.repeat) if choices.repeat else definition.tasks
         self.tasks: list[TaskDefinition] = []
@@ -100,7 +102,7 @@ class Planner:
         return selected
 
     def build(self) -> Plan:
-        self._builder = PlanBuilder(self.definition, self.tasks, self.files, self._providers, self.words)
+        self._builder = PlanBuilder(self.definition, self.tasks, self.files, self.git, self._providers, self.words)
         self._plan = self._builder.build(self._points)
         return self._plan
 
@@ -124,7 +126,10 @@ class Planner:
         return self._builder.new_point(number, row, self._site_of_task(number, site_name))
 
     def order(self, index: int, run_id: str, repeat: int, attempt: int) -> dict[str, Any]:
-        """The expanded settings of one attempt. `env_fixed` names the variables that are alike for all points."""
+        """The expanded settings of one attempt. `env_fixed` names the variables that are alike for all points.
+
+        `trees` has the name of the tree for each git parameter whose folder the attempt reads.
+        """
         if index >= len(self._points):
             self._catch_up_with_plan()
         number, row, site = self._points[index]
@@ -138,6 +143,8 @@ class Planner:
         order = settings.order(scope)
         if "run.port" in settings.order_reads:
             order["reads_port"] = True
+        if task.revisions and (revisions := task.revisions_with_files(row, settings)):
+            order["trees"] = {name: revision.tree for name, revision in revisions.items()}
         if "env" in order:
             order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(placeholders(leaf))]
         return order

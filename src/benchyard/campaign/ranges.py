@@ -15,12 +15,14 @@ from benchyard.text.values import Value
 Term = Callable[[int], Decimal]
 
 _DIGITS = 80  # enough for the largest number over the smallest
+_KEYS = ("from", "to", "step", "times", "count", "scale", "integer")
+_KEYS_OF_OTHER_ENTRIES = ("cases", "glob", "git")  # so that a slip for one of these is named
 
 
 def read_range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
     """How many values a range has, and a function that lists them."""
     given = node.entries
-    check_keys(node, dict.fromkeys(("from", "to", "step", "times", "count", "scale", "integer", "cases", "glob")))
+    check_keys(node, dict.fromkeys((*_KEYS, *_KEYS_OF_OTHER_ENTRIES)))
     if not ("from" in given and "to" in given):
         raise InputError("a range needs both `from` and `to`.", node.place)
     if sum(key in given for key in ("step", "times", "count")) > 1:

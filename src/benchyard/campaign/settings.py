@@ -238,11 +238,13 @@ class TaskSettings:
                     f"mpirun gives every rank the first host's `{key}`, so {name} would be wrong. {advice}", places[key]
                 )
 
-    def check(self, params: Collection[str], all_vars: Collection[str], needs: Collection[str]) -> None:
+    def check(
+        self, params: Collection[str], all_vars: Collection[str], needs: Collection[str], git_params: Collection[str]
+    ) -> None:
         """Refuse unknown names, and names used where they have no value yet."""
-        point = {*params, *all_vars, "site.name"}
+        point = {*params, *all_vars, "site.name", *(f"{name}.commit" for name in git_params)}
         per_host = {*point, "host.name", *(f"needs.{task}.{form}" for task in needs for form in ("dir", "dirs"))}
-        per_run = {*per_host, *RUN_NAMES, *HOST_NAMES}
+        per_run = {*per_host, *RUN_NAMES, *HOST_NAMES, *(f"{name}.dir" for name in git_params)}
         for key, tree in {**self.tree, "vars": self.vars}.items():
             if key in _PER_RUN_KEYS:
                 allowed = per_run
@@ -257,7 +259,7 @@ class TaskSettings:
                 self.check_expression(expression, key, allowed, per_run)
         self._check_names_are_free("vars", params, "parameter")
         self._check_names_are_free("metrics", point, "parameter or var")
-        self._check_metrics(point)
+        self._check_metrics({*params, *all_vars, "site.name"})
 
     def _check_names_are_free(self, key: str, taken: Collection[str], kind: str) -> None:
         node = self.table.entries.get(key)

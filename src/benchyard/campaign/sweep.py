@@ -10,7 +10,9 @@ from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, ite
 from benchyard.campaign.field_types import Fixed, check_keys, checked, expect
 from benchyard.campaign.keys import value_name
 from benchyard.campaign.ranges import read_range
+from benchyard.campaign.revisions import RevisionReader, is_git_entry, with_revisions
 from benchyard.errors import InputError, Place, shorten
+from benchyard.model.plan import Revisions
 from benchyard.text import values
 from benchyard.text.values import Value
 
@@ -77,11 +79,15 @@ def _crossed(factors: Sequence[Sequence[Row]]) -> list[Row]:
 class SweepReader:
     """Reads `params`. `chosen` replaces entries, as --set does; the names that it was used for are added to `used`."""
 
-    def __init__(self, glob: Callable[[str], list[str]], chosen: Mapping[str, Node], warnings: list[str]) -> None:
+    def __init__(
+        self, glob: Callable[[str], list[str]], git: RevisionReader, chosen: Mapping[str, Node], warnings: list[str]
+    ) -> None:
         self._glob = glob
+        self._git = git
         self._chosen = chosen
         self._warnings = warnings
         self.used: set[str] = set()
+        self.revisions: Revisions = {}
 
     def read(self, node: Node) -> Sweep:
         if isinstance(node, ListNode):
@@ -133,13 +139,15 @@ class SweepReader:
         cases = self._cases(node)
         if (joined := ",".join(names)) in self._chosen:
             self.used.add(joined)
-            node = self._chosen[joined]
+            node = with_revisions(node, self._chosen[joined])
         elif cases is not None:
             node = ListNode(node.place, [ScalarNode(place, level) for level in cases])
         if len(names) > 1:
             return self.listed(names, _tied_rows(names, node), place)
         if not isinstance(node, MapNode):
             sweep = self.listed(names, [(value,) for value in _list(key, node)], place)
+        elif is_git_entry(node):
+            sweep = self.listed(names, [(value,) for value in self._revisions(names[0], node)], place)
         elif "glob" in node.entries:
             sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
         else:
@@ -163,6 +171,15 @@ class SweepReader:
         check_keys(node, {"cases": None})
         levels: MapNode = expect(node.entries["cases"], MapNode, "cases")
         return levels.entries
+
+    def _revisions(self, name: str, node: MapNode) -> list[str]:
+        found = self._git.read(name, node)
+        known = self.revisions.setdefault(name, {})
+        for value, revision in found:
+            if known.setdefault(value, revision).tree != revision.tree:
+                advice = "Give each repository a parameter of its own."
+                raise InputError(f"{name}={value} stands for two different revisions. {advice}", node.place)
+        return [value for value, _ in found]
 
     def _paths(self, node: MapNode) -> list[str]:
         check_keys(node, {"glob": None})

@@ -12,16 +12,17 @@ from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect, expressions, placeholders
 from benchyard.campaign.files import Files
+from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, TaskSettings
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
-from benchyard.model.plan import MEASURED
+from benchyard.model.plan import MEASURED, Revision
 from benchyard.model.site import DEFAULT_SITE, Site
 from benchyard.text.expressions import Expression, UnknownNameError
 from benchyard.text.placeholders import late
-from benchyard.text.values import Value
+from benchyard.text.values import Value, spell
 
 _TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
 
@@ -31,6 +32,7 @@ class Context:
     """What the tasks of one planning share."""
 
     files: Files
+    git: RevisionReader
     sites: Sites
     sources: dict[Path, bytes]
     chosen: Mapping[str, Node]  # by --set
@@ -38,6 +40,8 @@ class Context:
     warnings: list[str] = field(default_factory=list)
     # The names of each task that has been read. That includes all the tasks that the next one needs.
     parameters: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Those of these tasks that have a git parameter, or need a task that has one.
+    on_revisions: set[str] = field(default_factory=set)
 
 
 class TaskDefinition:
@@ -105,6 +109,8 @@ class TaskDefinition:
         known = self._constants.copy()
         known.update(zip(self.names, row, strict=True))
         known["site.name"] = site.name
+        if self.revisions:
+            known.update(self._revision_names(row))
         applied: tuple[int, ...] = ()
         settings = self._variant(site, applied)
         scope = settings.scope(known)
@@ -114,6 +120,31 @@ class TaskDefinition:
                 settings = self._variant(site, applied)
                 scope = settings.scope(known)
         return settings, known, scope
+
+    def revisions_of(self, row: Row) -> dict[str, Revision]:
+        """A point's revisions, by the names of their parameters."""
+        found = {}
+        for name, by_value in self.revisions.items():
+            if revision := by_value.get(spell(row[self.names.index(name)])):
+                found[name] = revision
+        return found
+
+    def _revision_names(self, row: Row) -> dict[str, Value]:
+        names: dict[str, Value] = {}
+        for name, revision in self.revisions_of(row).items():
+            names[f"{name}.commit"] = revision.commit
+            names[f"{name}.dir"] = late(f"{name}.dir")
+        return names
+
+    def revisions_with_files(self, row: Row, settings: TaskSettings) -> dict[str, Revision]:
+        """Those of a point's revisions whose folders its runs read."""
+        revisions = self.revisions_of(row)
+        return {name: revisions[name] for name in revisions if f"{name}.dir" in settings.order_reads}
+
+    @property
+    def is_on_revisions(self) -> bool:
+        """Whether its runs get their code from revisions, directly or through the tasks that it needs."""
+        return self.name in self._context.on_revisions
 
     def only_inserted(self) -> set[str]:
         """The parameters on which nothing depends but the texts into which they are put as they are."""
@@ -125,7 +156,7 @@ class TaskDefinition:
                     is_inserted = key in _TEXT_KEYS and placeholder.bare and not placeholder.raw
                     if not is_inserted:
                         deciding.update(placeholder.names)
-        return set(self.names) - deciding
+        return set(self.names) - deciding - self.revisions.keys()
 
     def expression_length(self) -> int:
         """The characters of the expressions that a point may need worked out. A name alone costs next to nothing."""
@@ -220,13 +251,13 @@ class TaskDefinition:
         if site.name in self._checked:
             return
         all_vars = self.var_names(site)
-        point = {*self.names, *all_vars, "site.name"}
+        point = {*self.names, *all_vars, "site.name", *(f"{name}.commit" for name in self.revisions)}
         samples = self._samples(site)
         if not any("run" in settings.tree for settings in samples):
             raise InputError(f'the task "{self.name}" has no `run`. Add the command to measure.', self.place)
         with self._suggesting_columns():
             for settings in samples:
-                settings.check(self.names, all_vars, self.needs)
+                settings.check(self.names, all_vars, self.needs, self.revisions)
             for when, _ in self._overrides:
                 samples[0].check_expression(when, "when", point, {*point, *RUN_NAMES, *HOST_NAMES})
         self._checked[site.name] = site
@@ -247,7 +278,7 @@ class TaskDefinition:
     def _read_sweep(self) -> None:
         context = self._context
         tree = self.plain.tree
-        reader = SweepReader(context.files.glob, context.chosen, context.warnings)
+        reader = SweepReader(context.files.glob, context.git, context.chosen, context.warnings)
         factors = [reader.read(tree["params"])] if "params" in tree else []
         if "params_file" in tree:
             given = factors[0].names if factors else ()
@@ -256,6 +287,9 @@ class TaskDefinition:
         self.names = self.sweep.names
         context.parameters[self.name] = self.names
         context.used |= reader.used
+        self.revisions = reader.revisions
+        if self.revisions or not context.on_revisions.isdisjoint(self.needs):
+            context.on_revisions.add(self.name)
         for name in sorted(keys.POINT_FIELDS.keys() & self.names):
             if name not in self._names_read():
                 advice = f"To make it the setting, write `{name}: ${{{{ {name} }}}}` among the task's keys."

@@ -11,6 +11,7 @@ from typing import Any
 COMMAND = "\1"  # the first word of a command
 WRITTEN = "\2"  # a file that the command writes
 ASSIGNED = "\3"  # a variable that the task sets
+ELSEWHERE = "\4"  # it stands only in commands that work in a folder which the host names, such as `rev.dir`
 
 _SCRIPT_KEYS = ("run", "setup", "teardown", "host_setup", "activate", "wrap")
 _MOST_TEMPLATE_CHARACTERS = 1 << 16
@@ -31,15 +32,19 @@ _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=")
 _BEFORE_A_COMMAND = frozenset(["if", "then", "elif", "else", "while", "until", "do", "!", "{", "time", "exec"])
 _SHELL = re.compile(r"(.*/)?(ba|da|z|k)?sh")
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c")
+_CHANGE_TO_HOST_FOLDER = re.compile(r"""\b(cd|pushd)\s+["']?\0""")
 _OUTPUT_OPTION = re.compile(r"-o|of|--?(out|output|log)(-?(file|dir|path))?")
 
 
-def words_of(order: Mapping[str, Any]) -> set[str]:
+def words_of(order: Mapping[str, Any], is_on_revisions: bool) -> set[str]:
     """The words of one point's expanded settings."""
     found: set[str] = set()
     for key in _SCRIPT_KEYS:
-        command = order.get(key, "")
-        found |= script_words(command) if isinstance(command, str) else _command_words(command)
+        found |= _words(order.get(key, ""))
+    if is_on_revisions:
+        # A revision's files have the same names as those beside the campaign, and must not be taken for them.
+        elsewhere = found - _words_in_campaign_folder(order)
+        found.update(ELSEWHERE + word for word in elsewhere if not word.startswith((COMMAND, WRITTEN, ASSIGNED)))
     for name, value in order.get("env", {}).items():
         found.add(ASSIGNED + name)
         found.update(_PIECE.findall(value), value.split(":"))
@@ -48,6 +53,22 @@ def words_of(order: Mapping[str, Any]) -> set[str]:
     found.update(order.get(key, "") for key in ("venv", "workdir"))
     found.add(order.get("container", {}).get("image", ""))
     return found - {""}
+
+
+def _words(command: str | Iterable[str]) -> set[str]:
+    return script_words(command) if isinstance(command, str) else _command_words(command)
+
+
+def _words_in_campaign_folder(order: Mapping[str, Any]) -> set[str]:
+    """Those that come before a `cd` to a folder which the host names, unless `workdir` is such a folder."""
+    keys = ("host_setup", "activate") if order.get("workdir", "").startswith("\0") else _SCRIPT_KEYS
+    found: set[str] = set()
+    for key in keys:
+        command = order.get(key, "")
+        if isinstance(command, str) and (change := _CHANGE_TO_HOST_FOLDER.search(command)):
+            command = command[: change.start()]
+        found |= _words(command)
+    return found
 
 
 def script_words(script: str) -> set[str]:

@@ -8,6 +8,7 @@ import sys
 import click
 
 from benchyard.cli import exit_status
+from benchyard.cli.commands.bisect import bisect
 from benchyard.cli.commands.cancel import cancel
 from benchyard.cli.commands.check import check
 from benchyard.cli.commands.clean import clean
@@ -46,7 +47,7 @@ def benchyard() -> None:
 
 
 for _command in (
-    *(init, schema, plan, run, status, logs, cancel, clean),
+    *(init, schema, plan, run, bisect, status, logs, cancel, clean),
     *(summary, export, compare, report, plot),
     *(simulate, replay, import_),
     *(check, exec_, put, get),

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from benchyard.errors import InputError, Place
+from benchyard.errors import InputError, Place, shorten
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 _BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".tex": "latex"} | {
@@ -51,6 +51,13 @@ tick_option = click.option(
 
 cpus_option = click.option("--cpus-per-node", type=COUNT, metavar="N", help="The processors of each node.")
 gpus_option = click.option("--gpus-per-node", type=click.IntRange(min=0), metavar="N", help="The GPUs of each node.")
+
+
+def share_of(text: str) -> float:
+    """The percentage after --fail-if-worse."""
+    if not (found := re.fullmatch(r"\s*(?:(\d{1,9}(?:\.\d*)?|\.\d+)\s*%|0)\s*", text)):
+        raise InputError(f'"{shorten(text)}" is no percentage. Write it as in 5% or 0.5%.', Place("--fail-if-worse"))
+    return float(found[1] or 0) / 100
 
 
 def format_option(*formats: str, default: str | None, shown: str | None = None) -> Callable[[Command], Command]:

@@ -90,6 +90,8 @@ class Controller:
         # The position of each point by its digest. It is made when a source first adds a point.
         self._point_positions: dict[str, int] = {}
 
+        if any(task.revisions for task in plan.tasks):
+            self._needs.hold_together(runs)
         self._end_orphans()
         for attempt in journal_state.open_attempts():
             self._placer.hosts.mark_used(attempt)

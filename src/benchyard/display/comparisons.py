@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.revisions import describe, with_commits
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.export.markup import markdown, markdown_text
 from benchyard.analysis.stats.summary import median
@@ -19,8 +20,9 @@ _MOST_NAMED = 4
 
 def _grid(comparisons: Sequence[Comparison]) -> tuple[str, list[str], list[list[str]], int]:
     """A heading, the header, the rows, and how many columns are labels."""
+    groups = [comparison.group for comparison in comparisons]
     columns = label_columns(
-        [{**coordinates(comparison.group), "metric": comparison.group.metric} for comparison in comparisons]
+        [{**with_commits(coordinates(group), group.revisions), "metric": group.metric} for group in groups]
     )
     if len(set(columns["task"])) == 1:
         del columns["task"]
@@ -34,6 +36,10 @@ def _grid(comparisons: Sequence[Comparison]) -> tuple[str, list[str], list[list[
     is_old_against_new = not any(comparison.match.axes for comparison in comparisons)
     subject = ", ".join(metrics) if len(metrics) <= _MOST_NAMED else counted(len(metrics), "metric")
     heading = f"{subject}: " + ("new against old" if is_old_against_new else f"against {against or 'the baseline'}")
+    base_groups = filter(None, (comparison.base for comparison in comparisons))
+    base_revisions = {revision for group in base_groups for revision in group.revisions.values()}
+    if len(base_revisions) == 1:
+        heading += f" ({describe(base_revisions.pop())})"
     header = [
         *columns,
         *(("old", "new") if is_old_against_new else ("baseline", "median")),

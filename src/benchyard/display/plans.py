@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchyard.analysis.data.revisions import with_commits
 from benchyard.control.runs import Run
 from benchyard.display.summaries import point_table
 from benchyard.model.plan import Plan, Point
@@ -28,6 +29,8 @@ def points_table(plan: Plan, runs: Sequence[Run], kept: Sequence[Run], fit: int 
             continue
         rows = [[str(wanted[point.digest] - reused[point.digest]), str(reused[point.digest])] for point in points]
         labels = [{**dict(zip(task.names, point.values, strict=True)), "site": point.site} for point in points]
+        if task.revisions:
+            labels = [with_commits(own, plan.revisions_of(point)) for own, point in zip(labels, points, strict=True)]
         heading = task.name if len(plan.tasks) > 1 else ""
         parts.append(point_table(heading, labels, ["to run", "reused"], rows, fit))
     return "\n".join(parts)

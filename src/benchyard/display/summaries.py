@@ -7,6 +7,7 @@ from typing import Any
 
 from benchyard.analysis.data import bounds, grouping, metric_info
 from benchyard.analysis.data.labels import site_is_redundant
+from benchyard.analysis.data.revisions import with_commits
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import markup
@@ -93,7 +94,8 @@ def _sheet(view: ResultsView, groups: Sequence[SampleGroup]) -> Sheet:
     rows = []
     for line in lines.values():
         first = next(iter(line.values()))
-        labels.append({**{name: None for name in task.names if name in used}, **first.params, "site": first.site})
+        own = {**{name: None for name in task.names if name in used}, **first.params, "site": first.site}
+        labels.append(with_commits(own, first.revisions))
         cells = [_cell(line.get(name), typical_values[name]) for name in units]
         rows.append([grouping.passed_text(view, first), *cells, run_warnings.in_brief(first.passed)])
     header = ["passed", *units]

@@ -131,6 +131,24 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
         return self.adaptive.max if self.adaptive else self.repeat
 
 
+class Revision(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a value of a git parameter stood for when the plan was made."""
+
+    # The full id.
+    commit: str
+    subject: str
+    # The committer's, in seconds since 1970.
+    time: int
+    # A name for the content of its files. It is part of the identity of the points that have the revision.
+    tree: str
+    # Whether a range gave it. If not, it was listed by name.
+    in_range: bool = False
+
+
+# By the name of the parameter, and then by the value. A range is in order, oldest first.
+Revisions = dict[str, dict[str, Revision]]
+
+
 class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     """What the plan keeps of a task."""
 
@@ -142,6 +160,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     settings: dict[str, str] = {}
     # The parameters from which a var, a command or an override computes something, such as the size of the work.
     computes_from: tuple[str, ...] = ()
+    revisions: Revisions = {}
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -206,6 +225,32 @@ class Plan(msgspec.Struct, frozen=True):
     def params(self, point: Point) -> dict[str, Any]:
         names = self.tasks[point.task].names
         return {name: value for name, value in zip(names, point.values, strict=True) if value is not None}
+
+    def revisions(self) -> Revisions:
+        """Those of all tasks."""
+        merged: Revisions = {}
+        for task in self.tasks:
+            for name, by_value in task.revisions.items():
+                merged.setdefault(name, {}).update(by_value)
+        return merged
+
+    def revisions_of(self, point: Point) -> dict[str, Revision]:
+        """By the names of their parameters."""
+        task = self.tasks[point.task]
+        found = {}
+        for name, by_value in task.revisions.items():
+            value = point.values[task.names.index(name)]
+            if isinstance(value, str) and value in by_value:
+                found[name] = by_value[value]
+        return found
+
+    def peer_key(self, point: Point) -> str | None:
+        """Equal for points that differ only in their revisions. None for a point of a task that has none."""
+        task = self.tasks[point.task]
+        if not task.revisions:
+            return None
+        others = [value for name, value in zip(task.names, point.values, strict=True) if name not in task.revisions]
+        return repr([point.task, point.site, others])
 
     def run_ids(self, point: Point) -> list[str]:
         """The runs that a point always has. With adaptive repeats, only the journal tells how many follow."""

@@ -8,8 +8,9 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection
+from pathlib import Path
 
-from benchyard.campaign.words import ASSIGNED, COMMAND, WRITTEN, marked, script_words
+from benchyard.campaign.words import ASSIGNED, COMMAND, ELSEWHERE, WRITTEN, marked, script_words
 from benchyard.reuse import kinds, listing, packages, variables
 from benchyard.reuse.code import Names, language_of, names_in, paths_in
 from benchyard.reuse.kinds import FileKind
@@ -24,15 +25,18 @@ _OPTION_OR_NUMBER = re.compile(r"--?[\w-]+(=[^$]*)?|[\d.e+-]+(?<=\d)")
 _BEFORE_A_PATH = re.compile(r"^(@|-[IL]|file://|\$\{?PWD\}?/)")
 
 
-def find_usage(surroundings: Surroundings, words: Collection[str]) -> Usage:
-    return _Search(surroundings, words).run()
+def find_usage(surroundings: Surroundings, words: Collection[str], repositories: Collection[Path] = ()) -> Usage:
+    """`repositories` are the top folders of those whose revisions the commands work on."""
+    return _Search(surroundings, words, repositories).run()
 
 
 class _Search:
     """Follows names from some commands to all that they lead to."""
 
-    def __init__(self, surroundings: Surroundings, words: Collection[str]) -> None:
+    def __init__(self, surroundings: Surroundings, words: Collection[str], repositories: Collection[Path]) -> None:
         self._around = surroundings
+        self._repositories = repositories
+        self._elsewhere = {word for word in marked(words, ELSEWHERE) if not word.startswith(("/", "~", "$"))}
         self._base = surroundings.base
         self._words = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
         self._usage = Usage()
@@ -68,7 +72,34 @@ class _Search:
                     self._usage.add(Thing("file", name), Link.NEARBY)
         else:
             self._find_files_only_read()
+        if self._repositories:
+            self._leave_to_revisions()
         return self._usage
+
+    def _leave_to_revisions(self) -> None:
+        """Forget the files of the work tree that runs are likely to get from their revisions instead.
+
+        What stays is what a command names, with the folders that it names, and what lies beside a script that it names
+        and is reached from there.
+        """
+        links = self._usage.links
+        files = {thing: link for thing, link in links.items() if thing.kind == "file"}
+        named = [thing.name for thing, link in files.items() if link is Link.NAMED]
+        script_folders = {os.path.dirname(name) for name in named if self._around.kind(name) is FileKind.SCRIPT}
+        named_folders = tuple(f"{folder}/" for folder in self._folders[1:])
+        base = self._base.resolve()
+        for thing, link in files.items():
+            if link is Link.NAMED or (link is Link.INDIRECT and thing.name.startswith(named_folders)):
+                continue
+            is_beside_script = link is Link.INDIRECT and os.path.dirname(thing.name) in script_folders
+            if is_beside_script and not self._is_built_from(thing.name):
+                continue
+            path = Path(os.path.normpath(base / thing.name))
+            if any(map(path.is_relative_to, self._repositories)):
+                del links[thing]
+
+    def _is_built_from(self, name: str) -> bool:
+        return self._around.kind(name) is FileKind.SOURCE or os.path.basename(name).lower() == "makefile"
 
     def _find_files_only_read(self) -> None:
         files = {thing.name for thing in self._usage.links if thing.kind == "file"}
@@ -79,10 +110,10 @@ class _Search:
 
     def _follow_commands(self) -> None:
         usage = self._usage
-        plain = sorted(word for word in self._words if not word.startswith((COMMAND, WRITTEN, ASSIGNED)))
+        plain = sorted(word for word in self._words if not word.startswith((COMMAND, WRITTEN, ASSIGNED, ELSEWHERE)))
         usage.words = self._words.difference(plain)
         for word in plain:
-            path = _path(word.removesuffix("/bin/activate"))
+            path = None if word in self._elsewhere else _path(word.removesuffix("/bin/activate"))
             if path and os.path.isdir(os.path.join(self._base, path)) and self._add_folder(path):
                 usage.words.add(word)
         for word in plain:
@@ -133,7 +164,7 @@ class _Search:
 
     def _files_named(self, word: str) -> list[str]:
         path = _path(word)
-        if not path:
+        if not path or word in self._elsewhere:
             return []
         names = [os.path.normpath(os.path.join(folder, path)) for folder in self._folders]
         if "/" not in path:  # a program of a virtualenv, or of another such prefix
@@ -333,7 +364,9 @@ class _Search:
             return
         for folder in self._folders:
             found = self._around.resolve(self._base / folder, frozenset(["HEAD", *self._usage.names]))
-            if found.keys() - {"HEAD"} and "HEAD" not in self._usage.names:
+            if self._repositories:
+                found = {word: found[word] for word in found if word in self._words}
+            elif found.keys() - {"HEAD"} and "HEAD" not in self._usage.names:
                 found = {word: found[word] for word in found if word != "HEAD"}
             for word, resolved in found.items():
                 thing = Thing("revision", f"{folder}\n{word}")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from functools import cache, partial
+from functools import cache
 
 from benchyard.campaign.planner import Planner
 from benchyard.campaign.words import words_of
@@ -22,9 +22,9 @@ class Uses:
         self._plan = plan
         files = {name for survey in earlier for name in survey.names("file")}
         self.around = Surroundings(planner.definition.base, planner.sources, files)
-        self.of_task = [find_usage(self.around, words) for words in planner.words]
+        self.of_task = [self._find(words, task) for task, words in enumerate(planner.words)]
         self.of_point = cache(self._of_point)
-        self._of_words = cache(partial(find_usage, self.around))
+        self._of_words = cache(self._find)
         self._members = cache(self._members_of)
         earlier_variables = [name for survey in earlier for name in survey.names("variable")]
         self._tuning = [Thing("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
@@ -38,9 +38,14 @@ class Uses:
                 merged.add(thing, link)
         return {thing: link for thing, link in merged.links.items() if thing not in self._secrets}
 
+    def _find(self, words: Collection[str], task: int) -> Usage:
+        planner = self._planner
+        return find_usage(self.around, words, planner.git.repositories if planner.tasks[task].is_on_revisions else ())
+
     def _of_point(self, index: int) -> Usage:
-        task = self.of_task[self._plan.points[index].task]
-        return self._of_words(frozenset(words_of(self._planner.order(index, "", 1, 1)) & task.words))
+        task = self._plan.points[index].task
+        words = words_of(self._planner.order(index, "", 1, 1), self._planner.tasks[task].is_on_revisions)
+        return self._of_words(frozenset(words & self.of_task[task].words), task)
 
     def has_setup(self, index: int) -> bool:
         return bool(self._planner.order(index, "", 1, 1).get("setup"))

@@ -8,6 +8,7 @@ from pathlib import Path
 from benchyard.campaign.files import Files
 from benchyard.control.controller import Controller
 from benchyard.control.runs import Run
+from benchyard.git.trees import Trees
 from benchyard.model.plan import Resources, RunSettings
 from benchyard.model.records import Attempt
 from benchyard.runtime.timeouts import Clock, Timeouts
@@ -92,6 +93,7 @@ class SessionContext:
     folder: Folder
     home: Path  # hosts name their folders after it. A rehearsal's `folder` lies inside it
     files: Files | None = None  # the inputs. `cancel` has none
+    trees: Trees = field(default_factory=Trees)  # of the campaign's git revisions
     secrets: dict[str, str] = field(default_factory=dict)  # the values of those that are set
     engines: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the container engines of each site
     most_runs: int | None = None  # at a time, as -j gives it

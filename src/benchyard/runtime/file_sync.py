@@ -11,7 +11,7 @@ from pathlib import Path
 from benchyard.agent.files import file_copy, masking
 from benchyard.agent.files.file_copy import ChangedError, Entry
 from benchyard.agent.files.secrets import Secrets
-from benchyard.agent.protocol import folders, requests
+from benchyard.agent.protocol import folders, layout, requests
 from benchyard.agent.protocol.orders import RunOrder
 from benchyard.campaign.files import Files
 from benchyard.errors import InputError, SiteError
@@ -52,6 +52,7 @@ class FileSync:
         self._index = os.path.join(os.path.dirname(root), "known")  # of the contents that the host has already
         self._has_inputs_folder = False
         self._delivered_inputs: set[str] = set()
+        self._delivered_trees: list[str] = []
         self._needed_on_host: set[str] = set()  # folders that are there for other runs to read
         self._needed_verified: set[str] = set()  # those of them that are known to be as their readers need them
         self._unreadable: set[str] = set()  # folders that could not be fetched whole, and so must stay there
@@ -84,6 +85,10 @@ class FileSync:
         for needed in order.get("needs", {}).values():
             for folder in needed:
                 await self._deliver_needed(folder)
+        for tree in order.get("trees", {}).values():
+            if tree not in self._delivered_trees:
+                await self._deliver_folder(f"{layout.TREES}/{tree}", self._index)
+                self._delivered_trees.append(tree)
         # That of several hosts has been put in place by `restore`.
         is_on_one_host = len(order.get("hosts", ())) <= 1
         if order.get("checkpoint") and is_on_one_host and (self._results / order["dir"]).is_dir():
@@ -292,7 +297,11 @@ class FileSync:
             self._relay.tell(requests.remove, paths=[self._on_host(folder)])
 
     async def finish(self) -> None:
-        """Leave only the newest inputs on the host, for the next time."""
+        """Leave only the newest inputs and the last tree on the host, so that less is sent the next time."""
+        if self._delivered_trees:
+            copies = self._on_host(layout.TREE_COPIES)
+            trees = self._on_host(layout.TREES)
+            await self._relay.ask(requests.remove, paths=[copies], prune=trees, keep=self._delivered_trees[-1])
         paths = [self._on_host(folder) for folder in self._needed_on_host - self._unreadable]
         if self._has_inputs_folder:
             inputs = self._on_host("work/inputs")

@@ -14,6 +14,7 @@ from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
 from benchyard.model.plan import Plan, Point, RunSettings
 from benchyard.store.state import JournalState
+from benchyard.text.placeholders import late
 
 # A task's keys, with their values for one attempt. Only those that the campaign file gives are there.
 TaskSettings = dict[str, Any]
@@ -91,6 +92,8 @@ class Orders:
             order["tune"] = cast(TuneSettings, run_settings.tune)
             order.setdefault("takes", Takes(exclusive=resources.exclusive))
         _add_preparation(order, settings)
+        if "trees" in settings:
+            _add_trees(order, settings["trees"])
 
     def _container(self, given: ContainerSettings, inputs: Collection[str]) -> ContainerSettings:
         container = given.copy()
@@ -126,6 +129,12 @@ def _outside_the_campaign(inputs: Collection[str]) -> list[str]:
     """The files and folders next to the campaign's folder, or above it, that hold inputs."""
     matches = [re.match(r"(\.\./)+[^/]+", name) for name in inputs]
     return sorted({match[0] for match in matches if match})
+
+
+def _add_trees(order: RunOrder, trees: dict[str, str]) -> None:
+    """A tree has no `.git`. Git must not look further up, where a build would find the user's own repository."""
+    order["trees"] = trees
+    order["env"] = {"GIT_CEILING_DIRECTORIES": late(f"{min(trees)}.dir") + "/..", **order.get("env", {})}
 
 
 def _add_preparation(order: RunOrder, settings: TaskSettings) -> None:

@@ -6,7 +6,7 @@ import shlex
 import signal
 import time
 from collections.abc import Coroutine, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from benchyard.campaign.files import Files
 from benchyard.control.controller import Controller
 from benchyard.control.events import Action, Cancel, Event, ObtainHosts, Quarantine, Send, Stop, Write
 from benchyard.errors import ResultsError
+from benchyard.git.trees import Trees
 from benchyard.model.records import Ended, Met, Record
 from benchyard.model.site import Site
 from benchyard.runtime import secrets
@@ -43,6 +44,7 @@ class Work:
     jobs: int | None  # the most runs at a time, as -j gives it
     home: Path  # the results folder, after which hosts name their folders
     every_host: bool = False  # fail unless all hosts can be used, as a rehearsal does
+    trees: Trees = field(default_factory=Trees)
 
 
 class Session:
@@ -66,6 +68,7 @@ class Session:
             folder,
             home=work.home if work else folder.path,
             files=work.files if work else None,
+            trees=work.trees if work else Trees(),
             secrets=secrets.values(plan),
             engines=plan.engines(),
             most_runs=work.jobs if work else None,

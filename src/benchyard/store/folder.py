@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from benchyard.agent.protocol import folders
+from benchyard.agent.protocol.layout import TREE_COPIES, TREES
 from benchyard.errors import InputError, ResultsError, unknown
 from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.model.records import Ended
@@ -132,11 +133,11 @@ class Folder:
             if not path.exists() or path.read_bytes() != content:
                 _write_atomically(path, content)
 
-    def plan(self, journal_state: JournalState) -> Plan:
-        """The plan of the definition that was last run, with the points that were added to it since."""
+    def plan(self, journal_state: JournalState, definition: str | None = None) -> Plan:
+        """The plan of this definition, or of the one that was last run, with the points that were added to it since."""
         if not journal_state.snapshots:
             raise ResultsError(f"{self.path} holds no campaign yet. Run one into it.")
-        definition = journal_state.snapshots[-1].definition
+        definition = definition or journal_state.snapshots[-1].definition
         name = f"definitions/{definition}/plan.json"
         access.refuse_link_out(self.path, name)
         path = self.path / name
@@ -170,6 +171,12 @@ class Folder:
                 if not access.leads_out(self.path, name):
                     found += msgspec.json.decode((self.path / name).read_bytes())
         return found
+
+    def remove_trees(self) -> None:
+        """Remove the files of git revisions. They are made again when a run needs them."""
+        for name in (TREES, TREE_COPIES):
+            if os.path.isdir(self.path / name) and not access.leads_out(self.path, name):
+                folders.remove(str(self.path / name))
 
     def link_failure(self, result: Ended) -> None:
         """`failed/` has a link to the folder of each failed run. It is only a convenience, so errors pass."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchyard.campaign import document
 from benchyard.campaign.files import Files
+from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.sweep import MAX_POINTS, SweepReader
 from benchyard.errors import InputError, Place, shorten
 from benchyard.sweeper.state import Key
@@ -34,7 +35,8 @@ def expand(params: object) -> Iterator[Point]:
         yield from map(checked_point, params)  # the same union, 20 times as quick, and of any length
         return
     warnings: list[str] = []
-    sweep = SweepReader(Files(Path.cwd()).glob, {}, warnings).read(document.from_python(params, "params"))
+    reader = SweepReader(Files(Path.cwd()).glob, RevisionReader(Path.cwd(), ()), {}, warnings)
+    sweep = reader.read(document.from_python(params, "params"))
     rows = sweep.rows()
     for warning in dict.fromkeys(warnings):
         log.warning(warning.removesuffix(" See `repeat`."))

@@ -25,6 +25,7 @@ from .supervisor import Exit, Supervisor
 if TYPE_CHECKING:
     from ..protocol.events import EndedEvent
     from ..protocol.worker_messages import WorkerOrder
+    from .tree_copies import TreeCopies
 
 _MPI_GRACE_S = 1.0
 _DISK_PROBE_AFTER_S = 1.0  # a quota shows only in a trial write, which a quicker run that passed does not pay for
@@ -45,6 +46,12 @@ class Attempts:
     def carry_out(self, order: WorkerOrder, base: Mapping[str, str]) -> EndedEvent:
         """Make the attempt, starting from the environment `base`. The event has no `cause` if nothing went wrong."""
         return _AttemptOnHost(self, order).carry_out(base)
+
+
+def _tree_copies(order: WorkerOrder) -> TreeCopies:
+    from .tree_copies import TreeCopies  # late, so that other campaigns' workers start sooner
+
+    return TreeCopies(order)
 
 
 class _AttemptOnHost:
@@ -86,6 +93,8 @@ class _AttemptOnHost:
             self._supervisor.end_all()
         self._supervisor.exits.clear()
         self._seal_output()
+        if "trees" in order:
+            _tree_copies(order).remove()
         self._folder.close(event)
         event["ended"] = time.time()
         return event
@@ -103,6 +112,8 @@ class _AttemptOnHost:
         if order.get("preparation_log"):
             self._folder.add_to_setup_log(order["preparation_log"])
         self._folder.fill()
+        if "trees" in order:
+            _tree_copies(order).make()
         pinned = order.get("cores", [])
         if pinned and not cores.allowed().issuperset(pinned):
             pinned = []  # a container that was given CPUs of its own keeps them

@@ -32,6 +32,10 @@ BOOKMARK = "bookmark"
 HOLD_SCRIPT = "hold.sh"
 HEARTBEAT = "alive"
 
+# Beside the leases, under the campaign's root: the files of each git revision, and each attempt's own copies of them.
+TREES = "work/trees"
+TREE_COPIES = "work/copies"
+
 
 def lease_folder(root: str, lease: str) -> str:
     return os.path.join(root, "work", "leases", lease)

@@ -125,6 +125,7 @@ class RunOrder(AboutAttempt):
     checkpoint: NotRequired[bool]  # the folder is kept from the run's last attempt
     earlier_logs: NotRequired[str]  # with `checkpoint`: the subfolder into which that attempt's logs move
     needs: NotRequired[dict[str, list[str]]]  # the folders of the runs that it needs, by task
+    trees: NotRequired[dict[str, str]]  # the trees that it gets copies of, by git parameter. See `layout.TREES`
     rehearse: NotRequired[bool]  # do everything but the measured command
 
     # What becomes of its folder.

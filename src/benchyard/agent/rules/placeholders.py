@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from ..protocol import layout
 from .quoting import fill
 
 if TYPE_CHECKING:
@@ -11,6 +12,13 @@ if TYPE_CHECKING:
     from ..protocol.worker_messages import HostNames, WorkerOrder
 
 RUN_DIR_VARIABLE = "BENCHYARD_RUN_DIR"  # has `run.dir` in every step, and so marks the attempt's processes
+
+
+class TreeCopy(NamedTuple):
+    """The files of a git revision on a host."""
+
+    tree: str  # the folder that no run writes to
+    path: str  # the attempt's own copy of it
 
 
 def late_names(order: RunOrder, root: str, host: str) -> HostNames:
@@ -28,7 +36,19 @@ def late_names(order: RunOrder, root: str, host: str) -> HostNames:
         paths = [f"{root}/{path}" for path in needed]
         names[f"needs.{task}.dirs"] = paths
         names[f"needs.{task}.dir"] = paths[0]
+    if "trees" in order:
+        # A batch job's warm-up has the id and the number of its run.
+        copies = f"{root}/{layout.TREE_COPIES}/{order['id']}.{order['n']}{'.warm-up' if order.get('discard') else ''}"
+        for name, tree in order["trees"].items():
+            names[f"{name}.tree"] = f"{root}/{layout.TREES}/{tree}"
+            names[f"{name}.dir"] = f"{copies}/{name}"
     return names
+
+
+def tree_copies(order: WorkerOrder) -> list[TreeCopy]:
+    """One for each git parameter whose folder the attempt reads. They all lie in one folder."""
+    names = order["names"]
+    return [TreeCopy(str(names[f"{name}.tree"]), str(names[f"{name}.dir"])) for name in order["trees"]]
 
 
 def run_dir(order: WorkerOrder) -> str:

@@ -101,9 +101,9 @@ def categories(axis: Axis, **options: Any) -> dict[str, Any]:
     ticks = alt.Axis(
         ticks=False,
         labelPadding=6,
-        labelLimit=280,
-        maxExtent=300,
-        labelExpr=_SHORT_LABEL,
+        labelLimit=400 if axis.has_commits else 280,
+        maxExtent=420 if axis.has_commits else 300,
+        labelExpr="datum.label" if axis.has_commits else _SHORT_LABEL,
         labelColor=pictures.INK,
         **options,
     )

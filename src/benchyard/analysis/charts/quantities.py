@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.bounds import Bound
 from benchyard.analysis.data.labels import group_name, site_is_redundant, varying_names
+from benchyard.analysis.data.revisions import describe
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.stats.summary import Median, legend, median
 from benchyard.errors import shorten
@@ -30,6 +31,7 @@ _JAVASCRIPT_PROPERTIES = {
     *("valueOf", "__proto__", "__defineGetter__", "__defineSetter__", "__lookupGetter__", "__lookupSetter__"),
 }
 _MOST_BINS = 40
+_SUBJECT_LETTERS = 36
 _MOST_FAILING_NAMED = 20
 
 
@@ -60,6 +62,7 @@ class Quantity:
     better: str | None = None
     row_key: str | None = None  # for a table, the name that tells its rows apart
     failures: str = ""  # says which points had failed runs
+    git_names: Collection[str] = ()  # of its parameters whose values are revisions
 
     @property
     def with_values(self) -> list[ChartPoint]:
@@ -81,7 +84,10 @@ class Quantity:
 
 
 def labels_of(group: SampleGroup) -> Labels:
+    """A revision is followed by its commit's date and subject. So a short id is never taken for a number, either."""
     params = {name: spell(from_json(value)) for name, value in group.params.items()}
+    for name, revision in group.revisions.items():
+        params[name] += f" {describe(revision, _SUBJECT_LETTERS)}"
     return {"task": group.task, **params, "site": group.site}
 
 
@@ -96,7 +102,11 @@ def measured(groups: Sequence[SampleGroup]) -> Quantity:
         elif not group.info.by:
             points.append(ChartPoint(labels_of(group), None, group=group))
     info = groups[0].info
-    return Quantity(groups[0].metric, points, info.unit, info.better, info.by, failures_note(groups))
+    return Quantity(groups[0].metric, points, info.unit, info.better, info.by, failures_note(groups), git_names(groups))
+
+
+def git_names(groups: Iterable[SampleGroup]) -> set[str]:
+    return {name for group in groups for name in group.revisions}
 
 
 def extremes(quantity: Quantity, count: int) -> Quantity:
@@ -150,6 +160,7 @@ class Axis:
     names: tuple[str, ...]
     levels: list[str]  # the distinct values, as they are shown
     numbers: list[float] | None = None  # for each level, the first name's value, if points can be placed by it
+    has_commits: bool = False  # whether its levels are revisions, which have long labels
 
     @property
     def title(self) -> str:
@@ -195,7 +206,7 @@ def make_axis(quantity: Quantity, names: Iterable[str], ordered: bool = True) ->
     columns = [_as_numbers([labels.get(name, "") for labels in labels_by_level.values()]) for name in names]
     numbers = columns[0]
     if not ordered or not numbers or len(set(numbers)) < len(numbers):
-        return Axis(names, levels)
+        return Axis(names, levels, has_commits=len(names) == 1 and names[0] in quantity.git_names)
     order = sorted(range(len(numbers)), key=numbers.__getitem__)
     for column in columns:
         if column is None or not _is_monotone([column[position] for position in order]):

@@ -118,9 +118,10 @@ def _pooled(view: ResultsView, separate: Sequence[SampleGroup], by: Sequence[str
     pools: dict[str, list[SampleGroup]] = {}
     for group in separate:
         params = {name: group.params[name] for name in (*names, group.info.by) if name in group.params}
+        revisions = {name: revision for name, revision in group.revisions.items() if name in params}
         site = group.site if "site" in names else None
         key = repr([group.task, site, params, group.metric])
-        pools.setdefault(key, []).append(replace(group, params=params))
+        pools.setdefault(key, []).append(replace(group, params=params, revisions=revisions))
     return [_joined(parts) for parts in pools.values()]
 
 

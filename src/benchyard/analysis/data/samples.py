@@ -9,7 +9,7 @@ from benchyard.analysis.data import bounds
 from benchyard.analysis.data.bounds import Bound
 from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.analysis.stats.summary import mean
-from benchyard.model.plan import Plan, Point
+from benchyard.model.plan import Plan, Point, Revision
 from benchyard.model.records import Ended
 from benchyard.text.values import read, to_json
 
@@ -35,6 +35,7 @@ class SampleGroup(msgspec.Struct, frozen=True, gc=False):
     run_count: int  # all the point's runs, passed or not
     passed: Sequence[Ended] = ()
     unpassed: Sequence[Ended] = ()  # the runs that ended without passing, skipped ones included
+    revisions: Mapping[str, Revision] = {}  # by the names of the point's git parameters
 
     @property
     def site(self) -> str:
@@ -59,6 +60,7 @@ def groups_of_point(
     """A group for each metric, or for each row of one that is a table. `outcomes` has None for a run not yet ended."""
     task = plan.tasks[point.task].name
     params = plan.params(point)
+    revisions = plan.revisions_of(point)
     passed_by_repeat = {repeat: run for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"}
     passed = list(passed_by_repeat.values())
     unpassed = [run for run in outcomes if run and run.status != "passed"]
@@ -68,7 +70,9 @@ def groups_of_point(
             row_params = dict(params)
             if info.by and row_key is not None:
                 row_params[info.by] = to_json(read(row_key))
-            yield SampleGroup(point, task, row_params, metric, info, samples, len(outcomes), passed, unpassed)
+            yield SampleGroup(
+                point, task, row_params, metric, info, samples, len(outcomes), passed, unpassed, revisions
+            )
 
 
 def _samples_by_row(

@@ -46,6 +46,7 @@ def facts(view: ResultsView) -> dict[str, str]:
         "Measured": _period(min(times), max(times)) if times else None,
         "Command": shlex.join(["benchyard", "run", *last.command]) if last.command else None,
         "Commit": commit,
+        "Revisions": ", ".join(_named_revisions(view)),
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),
         "Images": ", ".join(dict.fromkeys(run.image for run in ended if run.image)),
         "Inputs": ", ".join(view.plan.inputs),
@@ -53,6 +54,12 @@ def facts(view: ResultsView) -> dict[str, str]:
         "Version": f"benchyard {last.version}",
     }
     return {heading: shorten(text, 2000) for heading, text in texts.items() if text}
+
+
+def _named_revisions(view: ResultsView) -> list[str]:
+    """The commit that each name stood for. The values of a range are ids already."""
+    revisions = [pair for by_value in view.plan.revisions().values() for pair in by_value.items()]
+    return [f"{value} = {revision.commit}" for value, revision in revisions if not revision.in_range]
 
 
 def hosts(view: ResultsView) -> list[dict[str, str]]:

@@ -180,7 +180,10 @@ def _ratio_figure(metric: str, comparisons: Sequence[Comparison]) -> Figure:
         note += f" These are the {len(drawn)} largest changes of {len(comparisons):,}."
     if any(point.low is None for point in points):
         note += " A dot alone has no interval."
-    chart = dot_charts.ratios(Quantity(metric, points), [comparison.verdict for comparison in drawn])
+    git_names = quantities.git_names(comparison.group for comparison in drawn)
+    chart = dot_charts.ratios(
+        Quantity(metric, points, git_names=git_names), [comparison.verdict for comparison in drawn]
+    )
     sides = [side for comparison in drawn for side in comparison.match.sides]
     chart = drawing.captioned(chart, failures=quantities.failures_note(sides))
     return Figure(f"{metric} against the baseline", quantities.with_bounds_note(note, points), chart)

@@ -1,21 +1,13 @@
 """`benchyard compare`."""
 
-import re
-
 import click
 
 from benchyard.cli import exit_status
-from benchyard.cli.arguments import format_by_name, format_option, output_option, where_option
+from benchyard.cli.arguments import format_by_name, format_option, output_option, share_of, where_option
 from benchyard.cli.terminal import deliver, is_stdout, say_all, width
-from benchyard.errors import InputError, Place, shorten
+from benchyard.errors import InputError, Place
 
 _FORMATS = ("table", "json", "jsonl", "csv", "markdown")
-
-
-def _share(text: str) -> float:
-    if not (found := re.fullmatch(r"\s*(?:(\d{1,9}(?:\.\d*)?|\.\d+)\s*%|0)\s*", text)):
-        raise InputError(f'"{shorten(text)}" is no percentage. Write it as in 5% or 0.5%.', Place("--fail-if-worse"))
-    return float(found[1] or 0) / 100
 
 
 @click.command()
@@ -55,7 +47,7 @@ def compare(
     from benchyard.api import comparing
     from benchyard.api.defaults import or_only_results
 
-    limit = None if fail_if_worse is None else _share(fail_if_worse)
+    limit = None if fail_if_worse is None else share_of(fail_if_worse)
     form = form or format_by_name(output, _FORMATS)
     if limit is not None and second is None and baseline is None:
         raise InputError("worse than what? Give OLD and NEW, or a --baseline.", Place("--fail-if-worse"))

@@ -1,5 +1,7 @@
 """Holds runs back until all the runs that they need have settled."""
 
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from benchyard.control.runs import Run, RunTable
@@ -19,6 +21,12 @@ class _NeedState:
     # Of those that did not pass, the first in the plan's order.
     first_not_passed: Run | None = None
     waiting: list[Run] = field(default_factory=list)
+
+    def hold(self, run: Run) -> None:
+        """Have the run wait, unless all has settled."""
+        if self.unsettled:
+            self.waiting.append(run)
+            run.unmet_needs += 1
 
     def count(self, run: Run, ended_at: int) -> None:
         """One of its runs has settled."""
@@ -42,15 +50,33 @@ class NeedsTracker:
         self._states: dict[int, _NeedState] = {}
         # The needs that each point is part of.
         self._states_by_point: dict[int, list[_NeedState]] = {}
+        # For a point with revisions, the state of all that it and its peers need.
+        self._states_of_peers: dict[int, _NeedState] = {}
+
+    def hold_together(self, runs: Iterable[Run]) -> None:
+        """Have points that differ only in their revisions wait for each other's needs too. Call it before `add`.
+
+        Otherwise the revision that is built first would be measured while the others are built, and not in turn with
+        them. `runs` must include all that they need.
+        """
+        plan = self._plan
+        peers: defaultdict[str, list[int]] = defaultdict(list)
+        for index in {run.point for run in runs}:
+            point = plan.points[index]
+            if point.needs and (key := plan.peer_key(point)):
+                peers[key].append(index)
+        for indexes in peers.values():
+            needs = {need for index in indexes for need in plan.points[index].needs}
+            state = self._follow({needed for need in needs for needed in plan.needs[need].points})
+            self._states_of_peers.update(dict.fromkeys(indexes, state))
 
     def add(self, run: Run) -> None:
         """Set the run's `unmet_needs`. All the runs that it needs must be in the table."""
         run.unmet_needs = 0
         for need in self._plan.points[run.point].needs:
-            state = self._states.get(need) or self._track(need)
-            if state.unsettled:
-                state.waiting.append(run)
-                run.unmet_needs += 1
+            (self._states.get(need) or self._track(need)).hold(run)
+        if run.point in self._states_of_peers:
+            self._states_of_peers[run.point].hold(run)
 
     def settle(self, run: Run) -> list[Run]:
         """The run has settled. Returns the runs that wait no longer."""
@@ -85,14 +111,20 @@ class NeedsTracker:
                 return f"needs {name}, which {fate}"
         return None
 
+    def _follow(self, points: Collection[int]) -> _NeedState:
+        """A state that is told when runs of these points settle."""
+        plan = self._plan
+        state = _NeedState()
+        for index in points:
+            state.unsettled += plan.settings_of(plan.points[index]).repeat
+            self._states_by_point.setdefault(index, []).append(state)
+        return state
+
     def _track(self, position: int) -> _NeedState:
         plan = self._plan
         need = plan.needs[position]
-        state = _NeedState()
+        state = self._follow(need.points)
         self._states[position] = state
-        for index in need.points:
-            state.unsettled += plan.settings_of(plan.points[index]).repeat
-            self._states_by_point.setdefault(index, []).append(state)
         # A point that is added to a running plan may need runs that have settled already.
         if self._runs.unsettled < len(self._runs.by_id):
             for run_id in plan.needed_ids(need):

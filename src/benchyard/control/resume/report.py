@@ -43,6 +43,11 @@ def describe_changes(plan: Plan, earlier: Plan, journal_state: JournalState) -> 
     for name, content in plan.inputs.items():
         if name in earlier.inputs and earlier.inputs[name] != content:
             changes.append(f"the input `{name}`")
+    earlier_revisions = earlier.revisions()
+    for name, by_value in plan.revisions().items():
+        for value, revision in by_value.items():
+            if earlier_revisions.get(name, {}).get(value, revision).tree != revision.tree:
+                changes.append(f"the revision {value}")
     earlier_settings = {task.name: task.settings for task in earlier.tasks}
     for task in plan.tasks:
         before = earlier_settings.get(task.name, task.settings)

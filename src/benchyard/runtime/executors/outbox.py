@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from benchyard.agent.protocol import layout
 from benchyard.agent.protocol.orders import Order
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.lease import Lease
@@ -15,6 +16,7 @@ class Outbox:
     def __init__(self, lease: Lease, context: SessionContext) -> None:
         self._lease = lease
         self._results = context.folder.path
+        self._trees = context.trees
         self._orders: asyncio.Queue[Order] = asyncio.Queue()
 
     def __len__(self) -> int:
@@ -38,6 +40,10 @@ class Outbox:
         if order["do"] != "run":
             return
         inputs = order.pop("inputs", ())
+        if "trees" in order:
+            with explained(self._results):
+                for tree in order["trees"].values():
+                    await asyncio.to_thread(self._trees.make, self._results / layout.TREES / tree)
         if file_sync := self._lease.file_sync:
             with explained(self._results):
                 await file_sync.deliver(order, inputs)

@@ -9,7 +9,7 @@ from benchyard.agent.protocol.events import EndedEvent
 from benchyard.agent.protocol.orders import ScriptOrArgv
 from benchyard.agent.protocol.worker_messages import WorkerOrder
 from benchyard.agent.rules import ranks
-from benchyard.agent.rules.placeholders import fill_command
+from benchyard.agent.rules.placeholders import fill_command, tree_copies
 from benchyard.agent.rules.quoting import fill, quote
 from benchyard.model.plan import digest
 from benchyard.runtime.shell_only import limits
@@ -17,6 +17,7 @@ from benchyard.runtime.shell_only.snippets import ATTEMPT_FUNCTIONS, COMMON_FUNC
 
 _LEAST_STEP_LIMIT_S = 600.0  # for untimed steps, however short the command's own `timeout` is
 _NO_LIMIT = "''"
+_COPIES = '"$copies"'
 # The environment goes back through the pipe, since it may hold secrets.
 _REPORT_ENVIRONMENT = """export -p | while IFS= read -r line; do printf 'env %s\\n' "$line"; done >"$0" """
 
@@ -76,6 +77,7 @@ class AttemptScript:
             f"lease={quote(self._lease_folder)} key={key} dir={quote(self.folder)} setup_log={setup_log}",
             COMMON_FUNCTIONS,
             ATTEMPT_FUNCTIONS,
+            *self._name_copies(),
             "attempt() {",
             *steps,
             "}",
@@ -126,6 +128,9 @@ class AttemptScript:
             lines.append('end_tree "$own/" "$alarm"')
         if order.get("keep"):
             lines += self._seal_output()
+        if "trees" in order:
+            lines.append(removal('"$own_copies"'))
+            lines.append(f'ls -d "$copies"/host-* >/dev/null 2>&1 || {{ {removal(_COPIES)}; }}')
         if order.get("discard") and not self._is_multi_node:
             lines.append(removal(quote(self.folder)))
         logs = " ".join(name for name in self._logs if name != "stdout" or not order.get("needed"))
@@ -155,7 +160,7 @@ class AttemptScript:
     def _steps(self) -> list[str]:
         order = self._order
         workdir = _path(order["base"], fill(order.get("workdir", ""), self._names))
-        lines = ["find_shell", *self._preparation(), *self._templates()]
+        lines = ["find_shell", *self._preparation(), *self._templates(), *self._copy_trees()]
         lines.append(_require_folder("workdir", workdir, shown=workdir))
         lines.append(f"enter() {{ cd {workdir} && {exports({**self._own_env, 'BENCHYARD_RUN_DIR': self.folder})}; }}")
         lines.append("prepared=1")
@@ -203,6 +208,28 @@ class AttemptScript:
             partial = quote(f"{path}.{os.urandom(4).hex()}")  # another host may write the same file
             write = f"mkdir -p {quote(os.path.dirname(path))} && printf %s {quote(fill(text, self._names))} >{partial}"
             lines.append(f'begin templates; ( {write} && mv {partial} {quote(path)} ) 2>"$job/said" ||')
+            lines.append('  note_fault "$job/said" || return')
+        return lines
+
+    def _name_copies(self) -> list[str]:
+        if "trees" not in self._order:
+            return []
+        top = os.path.dirname(tree_copies(self._order)[0].path)
+        return [f"copies={quote(top)}; own_copies=$copies/host-{self._host_rank}"]
+
+    def _copy_trees(self) -> list[str]:
+        """As `agent.exec.tree_copies` does it."""
+        if "trees" not in self._order:
+            return []
+        lines = ["begin trees"]
+        if not self._is_multi_node:
+            lines.append(removal(_COPIES))
+        for copy in tree_copies(self._order):
+            partial = f'"$own_copies"/{quote(os.path.basename(copy.path))}'
+            make = f'mkdir -p "$own_copies" && cp -RP {quote(copy.tree)} {partial}'
+            same_times = f'find {partial} -type f -exec touch -r "$own_copies" {{}} +'
+            put_in_place = f'{{ mv {partial} "$copies" || [ -d {quote(copy.path)} ]; }}'
+            lines.append(f'( {make} && {same_times} && {put_in_place} ) 2>"$job/said" ||')
             lines.append('  note_fault "$job/said" || return')
         return lines
 

@@ -94,7 +94,7 @@ def _detail(attempt: ShellAttempt, fault: Fault, last_words: str) -> str:
         return _DETAILS[fault.step].format(last_words)
     if fault.halt == "timeout":
         return f"timed out after {attempt.timeout:g} s" if fault.step == "run" else f"{fault.step} did not end in time"
-    if fault.step in ("folder", "templates"):
+    if fault.step in ("folder", "templates", "trees"):
         return last_words
     parts = [describe_exit(int(fault.exit_code))]
     if fault.step != "run":
