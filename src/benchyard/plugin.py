@@ -4,6 +4,7 @@ from benchyard.campaign.field_types import Fixed, ListOf
 from benchyard.campaign.site_keys import DURATION, FLAG, NUMBER, TEXT, WORDS, Key
 from benchyard.model.site import SettingError, Site
 from benchyard.providers.abilities import (
+    Accounting,
     Arrays,
     Attachable,
     Dependencies,
@@ -15,6 +16,7 @@ from benchyard.providers.abilities import (
     WalltimeLimits,
 )
 from benchyard.providers.base import (
+    Allocation,
     ArrayLimitError,
     BatchScheduler,
     Job,
@@ -42,6 +44,8 @@ __all__ = [
     "NUMBER",
     "TEXT",
     "WORDS",
+    "Accounting",
+    "Allocation",
     "ArrayLimitError",
     "Arrays",
     "Attachable",

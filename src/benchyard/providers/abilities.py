@@ -96,6 +96,17 @@ class EndReports(abc.ABC):
         return 4
 
 
+class Accounting(abc.ABC):
+    """Needs a query of its own to say what jobs were given. Without it, `Job.allocation` is taken from polls."""
+
+    @abc.abstractmethod
+    async def allocations(self, front: FrontEnd, ids: Collection[str]) -> list[Job]:
+        """These jobs with their `allocation`. Unknown ones are left out.
+
+        A job that was requeued is listed once for each start, the earliest first.
+        """
+
+
 class SelfCheck(abc.ABC):
     """Finds out, for `benchyard check`, whether our jobs would be accepted."""
 

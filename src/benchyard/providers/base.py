@@ -107,6 +107,16 @@ class MadeHost:
 
 
 @dataclass(frozen=True)
+class Allocation:
+    """What the scheduler has given a job, over all its hosts. None is for what it does not say."""
+
+    elapsed_s: float | None = None  # from the job's last start until now, or until its end
+    nodes: int | None = None
+    cores: int | None = None
+    gpus: int | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     """One job, or one element of an array, as the scheduler sees it."""
 
@@ -123,6 +133,8 @@ class Job:
     made_hosts: tuple[MadeHost, ...] = ()  # more about each of `hosts`, where they were made on demand
     # Whether another cluster of a federation has started it. The scheduler will then not say when it ends.
     elsewhere: bool = False
+    # For the job's cost. What it lacks is taken from `usage` and `hosts`, or else is estimated.
+    allocation: Allocation = field(default=Allocation(), compare=False)
 
     def __str__(self) -> str:
         if self.verdict in _VERDICT_WORDS:

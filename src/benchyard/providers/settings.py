@@ -36,6 +36,13 @@ def _slots(value: Value) -> int:
     return 0 if value == "cores" else quantities.count(1, 100_000)(value)
 
 
+def _node_hours(value: Value) -> float:
+    text = spell(value)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]{1,12})?", text):
+        raise ValueError(f'"{shorten(text)}" is not a number of node-hours. Write it with no unit, as in 500 or 0.5.')
+    return float(text)
+
+
 def _login(value: Value) -> str:
     first, *others = hostlist.expand([spell(value)])
     if others:
@@ -80,6 +87,11 @@ _LOGIN = Key(
     chooses_hosts=True,
 )
 _MAX_JOBS = Key(NUMBER, "The most jobs that run at once. Default: 4 with pack, or else no limit.", affects_jobs=False)
+_MAX_NODE_HOURS = Key(
+    Fixed(_node_hours, {"type": ["number", "string"], "minimum": 0}),
+    "Start nothing more once the campaign's jobs here have cost this much. Default: no limit.",
+    affects_jobs=False,
+)
 _ARRAY_LIMIT = Key(NUMBER, "The most elements in a job array. Default: what the scheduler says.", affects_jobs=False)
 _NODES = Key(
     Either(NUMBER, Record({"min": (NUMBER, "The fewest nodes. Default: 1."), "max": (NUMBER, "The most nodes.")})),
@@ -102,6 +114,7 @@ class SchedulerSettings(SiteSettings, frozen=True):
     options: Annotated[tuple[str, ...], OPTIONS] = ()
     pack: Annotated[bool, Key(FLAG, "A few jobs work through many runs. Otherwise each attempt is a job.")] = False
     max_jobs: Annotated[int | None, _MAX_JOBS] = None
+    max_node_hours: Annotated[float | None, _MAX_NODE_HOURS] = None
     array_limit: Annotated[int | None, _ARRAY_LIMIT] = None
     poll: Annotated[float, POLL] = 30.0
     start_within: Annotated[float, START_WITHIN] = math.inf
