@@ -1,4 +1,4 @@
-"""What comes back from a host stays in the results folder, and a stranger on a host plants nothing."""
+"""What comes back from a host stays in the results folder, and another user on a host plants nothing."""
 
 import asyncio
 import json
@@ -24,6 +24,7 @@ from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
 from benchyard.model.records import Attempt, Target
 from benchyard.providers import health, local
+from benchyard.runtime.connect import connect
 from benchyard.runtime.file_assembly import assemble
 from benchyard.runtime.file_sync import FileSync
 from benchyard.transport import transfer
@@ -175,13 +176,13 @@ def test_a_tarball_reaches_nothing_outside_by_a_whole_path_or_a_link(bench, outs
 
 def area(python, root, provider="local"):
     async def main():
-        target, checkup = Target(provider, "here", python, str(root)), health.HostCheck("here")
-        relay = await local.connect(target)
+        target, host_check = Target(provider, "here", python, str(root)), health.HostCheck("here")
+        relay = await connect(target)
         try:
-            await health.examine(relay, target, checkup, [], {})
+            await health.examine(relay, target, host_check, [], {})
         finally:
             await relay.close()
-        return Path(checkup.facts["area"])
+        return Path(host_check.facts["area"])
 
     return asyncio.run(main())
 

@@ -106,8 +106,8 @@ def test_a_cut_stream_is_an_error_and_leaves_no_file(bench, direction):
     assert not os.listdir("copy") and not os.path.exists("ran")
 
 
-def test_ranks_on_one_host_have_their_own_variables_and_logs(place, bench):
-    place.write(
+def test_ranks_on_one_host_have_their_own_variables_and_logs(site, bench):
+    site.write(
         """
         params: {bad: [9, 1]}
         resources: {ranks: 2}
@@ -118,7 +118,7 @@ def test_ranks_on_one_host_have_their_own_variables_and_logs(place, bench):
     good, bad = bench.run(site="here")
     assert [bench.output(good, name) for name in ("stdout", "stdout.1")] == ["0/2\n", "1/2\n"]
     assert set(good["metrics"]) == {"wall_s", "user_s", "sys_s"}
-    assert bad["message"] == f"rank 1 on {bad['hosts'][0]}: exit code 5: 1/2" and place.is_clear()
+    assert bad["message"] == f"rank 1 on {bad['hosts'][0]}: exit code 5: 1/2" and site.is_clear()
 
 
 def test_a_tunnel_falls_back_to_the_shell(bench):
@@ -141,8 +141,8 @@ def test_this_machine_needs_a_root(bench):
 
 
 @pytest.mark.slow
-def test_a_host_is_prepared_once_and_its_slots_are_kept(place, bench):
-    place.write(
+def test_a_host_is_prepared_once_and_its_slots_are_kept(site, bench):
+    site.write(
         r"""
         params: {n: [1, 2, 3, 4]}
         host_setup: echo once >>SHARED/setups; mkdir -p v/bin sub; sleep 305 &
@@ -158,14 +158,14 @@ def test_a_host_is_prepared_once_and_its_slots_are_kept(place, bench):
           echo "$ACTIVE $OWN ${PWD##*/} ${VIRTUAL_ENV##*/}"
         """
     )
-    rows, _ = place.run()
+    rows, _ = site.run()
     assert [bench.output(row) for row in rows] == [f"$a 'b {n}` sub v\n" for n in range(1, 5)]
-    assert place.lines("setups") == ["once"] and most_at_once(place.lines()) == 2 and place.is_clear()
+    assert site.lines("setups") == ["once"] and most_at_once(site.lines()) == 2 and site.is_clear()
 
 
 @pytest.mark.slow
-def test_what_goes_wrong_around_a_run_is_named(place, bench):
-    place.write(
+def test_what_goes_wrong_around_a_run_is_named(site, bench):
+    site.write(
         """
         run: 'true'
         tasks:
@@ -181,7 +181,7 @@ def test_what_goes_wrong_around_a_run_is_named(place, bench):
           deaf: {run: "trap '' TERM; env -i $(command -v sleep) 307", timeout: 0.2s}
         """
     )
-    rows, _ = place.run(status=1)
+    rows, _ = site.run(status=1)
     expected = {
         "host": "setup host_setup: exit code 2: no disk",
         "activate": "setup activate left the shell early",
@@ -195,15 +195,15 @@ def test_what_goes_wrong_around_a_run_is_named(place, bench):
         "deaf": "timeout timed out after 0.2 s",
     }
     assert {row["task"]: f"{row['cause']} {row['message']}"[: len(expected[row["task"]])] for row in rows} == expected
-    assert place.lines() == ["torn"] and place.is_clear()
+    assert site.lines() == ["torn"] and site.is_clear()
 
 
 @pytest.mark.slow
 def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(place, bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hush-hush")
-    place.write("secrets: [TOKEN]\nrun: echo $TOKEN; echo began >SHARED/log; sleep 308")
+    site.write("secrets: [TOKEN]\nrun: echo $TOKEN; echo began >SHARED/log; sleep 308")
     controller = place.start()
-    wait_for(place.lines)
+    wait_for(site.lines)
     controller.kill()
     controller.communicate()
     holders = [path.name for path in bench.folder.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]

@@ -61,7 +61,7 @@ def test_every_run_gets_one_job_within_the_array_limit_and_max_jobs(seed):
             tracker.accepted(name, [f"{name}_{index}" for index in range(size)])
         left = Counter(tracked.job.name for tracked in tracker.jobs.values())
         may_run = sum(min(count, tracker.submissions[name].throttle or count) for name, count in left.items())
-        assert 0 < may_run <= (queue.site.max_jobs or runs)
+        assert 0 < may_run <= (queue.site.settings.max_jobs or runs)
         finished = chance.choice(list(tracker.jobs.values()))
         waiting[finished.group] -= 1
         tracker.remove(finished.job.id)
