@@ -24,7 +24,7 @@ from support.virtual_time import VirtualClock
 
 
 class HostMakingScheduler(ScriptedScheduler, MakesHosts):
-    """With `starts_after_s`, each job starts by itself, with a host that is named after it."""
+    """A scheduler whose jobs each get a host named after them. With `starts_after_s`, they start by themselves."""
 
     def __init__(self, site):
         super().__init__(site)

@@ -68,6 +68,8 @@ class Sinks:
 
 
 class OneLease:
+    """A lease on one scripted host, which gets a new executor with each connection."""
+
     def __init__(self, folder, on_demand=None):
         self.host = ScriptedHost("a")
         self.sinks = Sinks()
