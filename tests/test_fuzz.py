@@ -132,6 +132,21 @@ def test_parameter_tables(fuzz):
     fuzz.mutate(lambda table: plan("params_file: p.csv\nrun: a ${{ opt }}", table), TABLES, 50, InputError)
 
 
+def test_files_of_harnesses(fuzz):
+    names = ["gbench-repetitions.json", "gbench-aggregates.json", "gbench-console.txt", "pytest-benchmark-rounds.json"]
+    names += ["gobench-packages.txt", "gobench-events.txt", "pyperf-two.json", "hyperfine-failure.json"]
+    names += ["criterion-colours.txt", "criterion-libtest.txt"]
+    texts = [(CHECKOUT / "tests" / "outputs" / name).read_text() for name in names]
+    primary = {"score": 2, "scoreUnit": "us/op", "rawDataHistogram": [[[[1, 3], [5, 1]], [[3, 2]]]]}
+    texts.append(json.dumps([{"benchmark": "a", "mode": "sample", "params": {"n": "1"}, "primaryMetric": primary}]))
+
+    def compare(text):
+        rows = benchyard.compare_files(save(text, "new.json"), "new.json")
+        json.dumps([rows, rows.notes], allow_nan=False, ensure_ascii=False).encode()
+
+    fuzz.mutate(compare, texts, 60, InputError)
+
+
 def test_site_files(fuzz):
     def describe_jobs(text):
         for site in Sites(registry).choose(save(text, "s.yaml")):

@@ -10,6 +10,7 @@ from benchyard.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from benchyard.api.campaign import Campaign, load
+    from benchyard.api.harness_files import compare_files
     from benchyard.api.hosts.group import Reply
     from benchyard.api.hosts.reserve import Hosts, reserve
     from benchyard.api.results import Results, open_results
@@ -27,6 +28,7 @@ __all__ = [
     "SiteError",
     "Sweeper",
     "__version__",
+    "compare_files",
     "load",
     "open_results",
     "reserve",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Campaign", "load"), "api.campaign"),
     **dict.fromkeys(("Hosts", "reserve"), "api.hosts.reserve"),
+    "compare_files": "api.harness_files",
     "Reply": "api.hosts.group",
     **dict.fromkeys(("Results", "open_results"), "api.results"),
     "Sweeper": "sweeper.sweeper",

@@ -18,6 +18,7 @@ def judged(files, *metrics, **patterns):
         folder = Path(results, "run")
         folder.mkdir()
         for name, text in (files if isinstance(files, dict) else {"stdout": files}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text)
         run_settings = RunSettings(rules=Rules(metrics=metrics, **patterns))
         return judge.judge_attempt(Ended("id", 1, "passed", dir="run"), run_settings, "v", {}, Path(results))

@@ -1,14 +1,29 @@
 """The work of `benchyard compare`."""
 
+import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 from benchyard.analysis.comparisons import compare_results, gate
+from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.export.formats import FORMATS
 from benchyard.analysis.wording import comparison_notes
-from benchyard.api.opening import open_folder
+from benchyard.api.opening import locate, open_folder
 from benchyard.api.printout import Printout
 from benchyard.display import comparisons as layout
-from benchyard.errors import InputError
+from benchyard.errors import InputError, Place
+from benchyard.model.plan import RESULTS_MARKER
+
+if TYPE_CHECKING:
+    from benchyard.analysis.comparisons.harness_results import HarnessFile
+
+
+class _Findings(NamedTuple):
+    """All that the command has to say."""
+
+    comparisons: Sequence[Comparison]
+    notes: Sequence[str]
+    outcome: gate.RegressionGate | None
 
 
 def compare(
@@ -23,18 +38,14 @@ def compare(
     fit: int | None,
 ) -> Printout:
     """With a `limit`, it is a gate: it fails if a point is worse by more than that share, or the runs cannot tell."""
-    old = None if old_path is None else open_folder(old_path)[1]
-    _, view = open_folder(new_path)
-    comparisons = compare_results.compare(view, metrics, baseline, old=old, where=where)
-    if not comparisons:
-        raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
-    gate_lines = []
-    has_failed = False
-    if limit is not None:
-        outcome = gate.check(comparisons, limit, old is not None and gate.is_new_baseline(old, view))
-        gate_lines = outcome.lines()
-        has_failed = not outcome.passes
-    notes = comparison_notes.notes(comparisons, view, old)
+    files = _harness_files(old_path, new_path)
+    if files:
+        findings = _of_harness_files(files, baseline, metrics, where, limit)
+    else:
+        findings = _of_results(old_path, new_path, baseline, metrics, where, limit)
+    comparisons, notes, outcome = findings
+    gate_lines = outcome.lines() if outcome else []
+    has_failed = outcome is not None and not outcome.passes
 
     if form in FORMATS:
         data = FORMATS[form]([comparison.row() for comparison in comparisons])
@@ -42,3 +53,82 @@ def compare(
     if form == "markdown":
         return Printout(layout.as_markdown(comparisons, gate_lines, notes).encode(), gate_lines, has_failed)
     return Printout(layout.as_text(comparisons, notes, fit), gate_lines, has_failed)
+
+
+def _of_results(
+    old_path: str | None,
+    new_path: str,
+    baseline: str | None,
+    metrics: Sequence[str],
+    where: str | None,
+    limit: float | None,
+) -> _Findings:
+    old = None if old_path is None else open_folder(old_path)[1]
+    _, view = open_folder(new_path)
+    comparisons = compare_results.compare(view, metrics, baseline, old=old, where=where)
+    if not comparisons:
+        raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
+    outcome = None
+    if limit is not None:
+        outcome = gate.check(comparisons, limit, old is not None and gate.is_new_baseline(old, view))
+    return _Findings(comparisons, comparison_notes.notes(comparisons, view, old), outcome)
+
+
+def _of_harness_files(
+    files: Sequence["HarnessFile"], baseline: str | None, metrics: Sequence[str], where: str | None, limit: float | None
+) -> _Findings:
+    from benchyard.api import harness_files
+
+    if baseline is not None:
+        raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
+    old, new = files
+    compared = harness_files.compare(old, new, metrics, where)
+    if limit is None:
+        return _Findings(compared.comparisons, compared.notes, None)
+    for comparison in compared.comparisons:
+        if not comparison.group.info.better:
+            problem = f"the metric {comparison.group.metric} has no direction."
+            raise InputError(f"{problem} Choose another with --metric.", Place("--fail-if-worse"))
+    outcome = gate.check(compared.comparisons, limit, advice_on_noise=compared.more_samples)
+    return _Findings(compared.comparisons, compared.notes, outcome)
+
+
+def _harness_files(old_path: str | None, new_path: str) -> list["HarnessFile"]:
+    """Both files, if they are a harness's; none if both paths stand for results."""
+    paths = [new_path] if old_path is None else [old_path, new_path]
+    if not any(map(_may_be_from_a_harness, paths)):
+        return []
+    from benchyard.api import harness_files
+
+    files = []
+    others = []
+    for path in paths:
+        file = harness_files.read_file(path) if _may_be_from_a_harness(path) else None
+        if file:
+            files.append(file)
+        else:
+            others.append(path)
+    for path in others:
+        _check_stands_for_results(path)
+    if len(files) == 1:
+        problem = f"{files[0].name} is from {files[0].parser}, and can only be compared with another such file."
+        raise InputError(f"{problem} Give two, as in: benchyard compare old.json new.json")
+    return files
+
+
+def _may_be_from_a_harness(path: str) -> bool:
+    """Whether it is a file or a pipe, and not one of ours."""
+    is_ours = path.lower().endswith((".yaml", ".yml")) or os.path.basename(path) in (RESULTS_MARKER, "journal.jsonl")
+    return not is_ours and os.path.exists(path) and not os.path.isdir(path)
+
+
+def _check_stands_for_results(path: str) -> None:
+    """A campaign file may have any name. But a file that cannot be read as one was more likely meant as a harness's."""
+    from benchyard.api import harness_files
+
+    try:
+        locate(path)
+    except InputError:
+        if _may_be_from_a_harness(path):
+            raise harness_files.unrecognised_error(path) from None
+        raise

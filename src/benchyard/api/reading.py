@@ -10,6 +10,7 @@ from typing import NamedTuple
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.opening import narrowed_view, open_folder
 from benchyard.api.results import Results
+from benchyard.api.sources import open_arguments
 from benchyard.errors import InputError, Place
 
 
@@ -27,30 +28,36 @@ def status_text(path: str, fit: int | None) -> str:
     return status.status_text(view, Results(folder, view).status(), fit)
 
 
-def summary_data(path: str, metrics: Sequence[str], where: str | None, by: Sequence[str], form: str) -> bytes:
+def summary_data(
+    paths: Sequence[str], metrics: Sequence[str], where: str | None, by: Sequence[str], form: str
+) -> bytes:
     from benchyard.analysis.export.formats import FORMATS
 
-    return FORMATS[form](Results(*open_folder(path)).summary(metrics, where=where, by=by))
+    return FORMATS[form](Results(*open_arguments(paths)).summary(metrics, where=where, by=by))
 
 
 def summary_text(
-    path: str, metrics: Sequence[str], where: str | None, by: Sequence[str], form: str, fit: int | None
+    paths: Sequence[str], metrics: Sequence[str], where: str | None, by: Sequence[str], form: str, fit: int | None
 ) -> str:
     """As a table, or in Markdown or LaTeX."""
     from benchyard.analysis.data.grouping import select
     from benchyard.display import summaries
 
-    _, whole = open_folder(path)
+    _, whole = open_arguments(paths)
     view, groups = select(whole, metrics or summaries.default_metrics(whole), where, by)
     if form == "table":
         return summaries.text(view, groups, fit=fit, asked=metrics)
     return summaries.marked_up(view, groups, form, asked=metrics)
 
 
-def write_cluster_logs(path: str, where: str | None, output: str | None, tick_s: float | None) -> None:
+def export_data(paths: Sequence[str], form: str, rows: str, where: str | None) -> bytes:
+    return Results(*open_arguments(paths)).export(form, rows=rows, where=where)
+
+
+def write_cluster_logs(paths: Sequence[str], where: str | None, output: str | None, tick_s: float | None) -> None:
     from benchyard.traces.campaigns import write_logs
 
-    _, view = open_folder(path)
+    _, view = open_arguments(paths)
     write_logs(narrowed_view(view, where), output, tick_s)
 
 
@@ -62,21 +69,27 @@ def refuse_picture_as_report(output: str | None) -> None:
 
 
 def report_file(
-    path: str, baseline: str | None, metrics: Sequence[str], where: str | None, output: str | None
+    paths: Sequence[str], baseline: str | None, metrics: Sequence[str], where: str | None, output: str | None
 ) -> NamedFile:
-    folder, view = open_folder(path)
+    folder, view = open_arguments(paths)
     page = Results(folder, view).report(baseline=baseline, metric=metrics, where=where)
     return NamedFile(page.encode(errors="replace"), output or _named_after_campaign(view, ".html"))
 
 
 def picture_file(
-    path: str, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None, output: str | None
+    paths: Sequence[str],
+    x: str | None,
+    y: str | None,
+    color: str | None,
+    facet: str | None,
+    where: str | None,
+    output: str | None,
 ) -> NamedFile:
     from benchyard.analysis.charts import pictures
 
     if output is not None:
         pictures.format_of(output)  # a wrong name is refused before the work
-    folder, view = open_folder(path)
+    folder, view = open_arguments(paths)
     output = output or _named_after_campaign(view, ".png")
     chart = Results(folder, view).plot(x, y, color=color, facet=facet, where=where)
     return NamedFile(pictures.render(chart, output), output)

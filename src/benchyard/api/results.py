@@ -2,14 +2,14 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.data.labels import timestamp
-from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.api.opening import narrowed_view, open_folder
-from benchyard.api.table import Table
+from benchyard.api.table import COMPARISON_FIELDS, Table
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.site import SiteKind
 from benchyard.store.folder import Folder
@@ -18,19 +18,26 @@ if TYPE_CHECKING:
     from benchyard.store.cleaning import Freed
 
 log = logging.getLogger("benchyard")
-_COMPARED = ("task", "site", "params", "metric", "baseline", "ratio", "verdict", "message")
+_Path = str | os.PathLike[str]
 
 
-def open_results(path: str | os.PathLike[str]) -> "Results":
-    """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state."""
-    return Results(*open_folder(path))
+def open_results(path: _Path | Sequence[_Path] | Mapping[str, _Path]) -> "Results":
+    """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state.
+
+    A list of paths, or a dict of them by name, is read as one, with a `source` in each row.
+    """
+    if isinstance(path, str | os.PathLike):
+        return Results(*open_folder(path))
+    from benchyard.api import sources
+
+    return Results(*sources.open_named(path if isinstance(path, Mapping) else sources.paths_by_name(path)))
 
 
 class Results:
     """The current runs of a results folder when it was opened. Get one from `open_results` or `Campaign.run`."""
 
     def __init__(self, folder: Folder, view: ResultsView) -> None:
-        self._folder = Folder(folder.path.absolute())  # the caller may change folders
+        self._first_folder = Folder(folder.path.absolute())  # the caller may change folders
         self._view = view
 
     def __repr__(self) -> str:
@@ -38,8 +45,19 @@ class Results:
 
     @property
     def path(self) -> Path:
-        """The results folder. A row's `dir` is relative to it."""
-        return self._folder.path
+        """The results folder, or the nearest that holds several. A row's `dir` is relative to it, or absolute."""
+        return self._view.path if self._view.has_sources else self._first_folder.path
+
+    @property
+    def _folder(self) -> Folder:
+        if self._view.has_sources:
+            raise InputError("this works on one results folder. Open that by itself, with no name.")
+        return self._first_folder
+
+    def _is_live(self) -> bool:
+        """Whether a controller is at work on any of the results."""
+        folders = [Folder(view.path) for view in self._view.sources().values()] or [self._first_folder]
+        return any(folder.controller() for folder in folders)
 
     @property
     def ok(self) -> bool:
@@ -74,7 +92,9 @@ class Results:
             old = open_results(old)
         earlier = None if old is None else old._view
         found = compare_results.compare(self._view, metric, baseline, old=earlier, where=where)
-        return Table((each.row() for each in found), comparison_notes.notes(found, self._view, earlier), _COMPARED)
+        rows = [self._view.published(comparison.row()) for comparison in found]
+        fields = (SOURCE, *COMPARISON_FIELDS) if self._view.has_sources else COMPARISON_FIELDS
+        return Table(rows, comparison_notes.notes(found, self._view, earlier), fields)
 
     def plot(
         self,
@@ -94,13 +114,12 @@ class Results:
         """The HTML page of `benchyard report`."""
         from benchyard.analysis.report.page import report
 
-        live = bool(self._folder.controller())
-        return report(self._view, baseline=baseline, metric=_listed(metric), where=where, live=live)
+        return report(self._view, baseline=baseline, metric=_listed(metric), where=where, live=self._is_live())
 
     def _repr_html_(self) -> str:
         from benchyard.analysis.report.notebook import overview
 
-        return overview(self._view, live=bool(self._folder.controller()))
+        return overview(self._view, live=self._is_live())
 
     def to_pandas(self, rows: str = "runs") -> Any:
         """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""

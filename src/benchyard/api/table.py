@@ -5,6 +5,9 @@ from typing import Any
 
 from benchyard.analysis.data.view import Row
 
+# What a notebook shows of comparisons.
+COMPARISON_FIELDS = ("task", "site", "params", "metric", "baseline", "ratio", "verdict", "message")
+
 
 class Table(list[Row]):
     """A list of dicts, which a notebook shows as a table. `notes` are what a reader must know to trust them."""

@@ -53,8 +53,9 @@ def _check_parser_metric(name: str, rule: Mapping[str, Any], place: Place) -> No
         raise InputError(unknown("parser", parser, parsers.known()), place)
     if name not in known:
         raise InputError(f"{unknown('metric', name, known)} With `parser`, the name says which value is meant.", place)
-    if rule.get("by") != known[name]:
-        advice = f"Give it `by: {known[name]}`." if known[name] else "Remove `by`."
+    by = known[name].by
+    if rule.get("by") != by:
+        advice = f"Give it `by: {by}`." if by else "Remove `by`."
         raise InputError(f'the metric "{name}" must have the rows that its parser gives. {advice}', place)
     if unused := sorted(rule.keys() & {"take", "decimal"}):
         raise InputError(f'the metric "{name}" comes from a parser, so it has no `{unused[0]}`.', place)

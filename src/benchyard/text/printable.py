@@ -10,6 +10,10 @@ def plain(data: bytes) -> str:
     text = data.decode(errors="replace").removeprefix("\ufeff")
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return without_colours(text)
+
+
+def without_colours(text: str) -> str:
     return _COLOUR.sub("", text) if "\x1b" in text else text
 
 

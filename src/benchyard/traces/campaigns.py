@@ -90,6 +90,8 @@ def write_logs(view: ResultsView, folder: str | os.PathLike[str] | None, tick_s:
 
 def _ended_runs(view: ResultsView) -> list[_EndedRun]:
     """In the order of their starts. Times count from when the first was ready."""
+    if view.has_sources:
+        raise InputError("a trace, or cluster logs, are of one campaign. Give one results folder, with no name.")
     plan = view.plan
     state = view.journal_state
     runs = []

@@ -30,6 +30,10 @@ def failure(parser, files):
     return result.message
 
 
+def parser_of(path):
+    return next(parser for parser in known() if path.name.startswith(f"{parser}-"))
+
+
 def sample(name):
     return (OUTPUTS / name).read_text()
 
@@ -315,7 +319,7 @@ def test_stream_s_unit_is_taken_from_its_header():
 
 def test_damaged_output_gives_a_verdict_that_can_be_stored(pytestconfig):
     chance = random.Random(1)
-    texts = [(path.name.split("-")[0], path.read_text()) for path in sorted(OUTPUTS.iterdir())]
+    texts = [(parser_of(path), path.read_text()) for path in sorted(OUTPUTS.iterdir())]
     texts += [("hpl", HPL), ("stream", "Triad:  10.0\nSolution Validates\n")]
     odd = ["", "nan", "1e999", "9" * 500, "-1", "1,234", "null", "[]", "{}", '"x"', "\n", "#", "\u0663", "true", "0"]
     statuses = set()

@@ -17,7 +17,7 @@ from benchyard.analysis.comparisons.rankings import Ranking, rankings
 from benchyard.analysis.data import grouping
 from benchyard.analysis.data.metric_info import directed, metric_infos
 from benchyard.analysis.data.samples import SampleGroup
-from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.stats.student import RISK
 from benchyard.analysis.stats.summary import mean
@@ -48,6 +48,8 @@ def compare(
     """
     if old and baseline is not None:
         raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
+    if old and (old.has_sources or view.has_sources):
+        raise InputError("old and new are one results folder each. Compare several by a baseline that names a source.")
     asked = _checked_metrics(metric, view, old)
     metrics = asked or _default_metrics(view, old)
     condition = None if where is None else Where(view.plan, where)
@@ -94,6 +96,13 @@ def compare_rankings(ranked: Sequence[Ranking], view: ResultsView) -> list[list[
             comparisons = _compare_each(ranking.led_by(best).matches(), view, None, risk, movements)
         found.append(comparisons)
     return found
+
+
+def is_between_sources(match: Match, view: ResultsView) -> bool:
+    """Whether the two sides are from different results, in a view of several."""
+    if not view.has_sources or not match.base:
+        return False
+    return match.group.params.get(SOURCE) != match.base.params.get(SOURCE)
 
 
 def geometric_mean(comparisons: Iterable[Comparison]) -> float | None:
@@ -208,9 +217,9 @@ def _testable_pairs(ranking: Ranking) -> int:
 def _compare_each(
     matches: Iterable[Match], view: ResultsView, old: ResultsView | None, risk: float, movements: MovementEstimator
 ) -> list[Comparison]:
-    shared_journal = None if old else view.journal_state
     comparisons = []
     for match in matches:
+        shared_journal = None if old or is_between_sources(match, view) else view.journal_state
         movement = movements.between(match.group, match.base) if match.base and is_testable(match) else None
         comparisons.append(compare_pair(match, shared_journal, risk, movement))
     return comparisons

@@ -106,8 +106,13 @@ class RegressionGate:
         return lines
 
 
-def check(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False) -> RegressionGate:
-    """Checks each comparison for a loss of more than the share `limit`."""
+def check(
+    comparisons: Sequence[Comparison], limit: float, sets_baseline: bool = False, advice_on_noise: str = ""
+) -> RegressionGate:
+    """Checks each comparison for a loss of more than the share `limit`.
+
+    `advice_on_noise` takes the place of a number of repeats, where the values are not from a campaign's runs.
+    """
     checks = []
     for comparison in comparisons:
         group = comparison.group
@@ -117,7 +122,7 @@ def check(comparisons: Sequence[Comparison], limit: float, sets_baseline: bool =
         if sets_baseline and comparison.no_interval == "reused":
             checks.append(GateCheck(comparison, "passed"))
         else:
-            checks.append(_check_one(comparison, limit))
+            checks.append(_check_one(comparison, limit, advice_on_noise))
     return RegressionGate(checks, limit, sets_baseline)
 
 
@@ -129,7 +134,7 @@ def is_new_baseline(old: ResultsView, new: ResultsView) -> bool:
     return all(run.ordered_at < journal_state.opened_at[-1] for _, run in journal_state.known_runs())
 
 
-def _check_one(comparison: Comparison, limit: float) -> GateCheck:
+def _check_one(comparison: Comparison, limit: float, advice_on_noise: str) -> GateCheck:
     if comparison.difference is None or not comparison.base:
         return _check_without_figures(comparison)
     if comparison.verdict == "worse" and comparison.worse_by > limit + ROUNDING:
@@ -146,7 +151,7 @@ def _check_one(comparison: Comparison, limit: float) -> GateCheck:
     if comparison.winner_failed_more:
         advice = "Those may be its worst ones: measure a baseline whose runs pass."
         return GateCheck(comparison, "unsure", advice, because_of_failed_runs=True)
-    return GateCheck(comparison, "unsure", _advice_on_repeats(comparison, limit))
+    return GateCheck(comparison, "unsure", advice_on_noise or _advice_on_repeats(comparison, limit))
 
 
 def _check_without_figures(comparison: Comparison) -> GateCheck:

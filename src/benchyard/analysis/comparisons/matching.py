@@ -17,6 +17,7 @@ Key = frozenset[tuple[str, str]]
 _Names = frozenset[str]
 
 ONLY_NEW = "only in the new results"
+ONLY_OLD = "only in the old results"
 _METRIC = "\0metric"  # no parameter can have this name
 _MOST_LISTED = 6
 
@@ -228,4 +229,4 @@ def _only_in_old(base: SampleGroup, new_site: Mapping[str, str], new_task: Mappi
     point = Point(0, new_site.get(base.site, base.site), (), "", 0)
     task = new_task.get(base.task, base.task)
     absent = SampleGroup(point, task, base.params, base.metric, base.info, samples=[], run_count=0)
-    return Match(absent, base, why_absent="only in the old results")
+    return Match(absent, base, why_absent=ONLY_OLD)

@@ -79,6 +79,8 @@ class MovementEstimator:
         """The last call that is compared is left out, as it may hold the very change that is looked for."""
         metrics = {match.group.metric for match in self._matches}
         levels: _Levels = defaultdict(lambda: defaultdict(list))
+        if self._view.has_sources:
+            return levels  # one source's earlier calls say nothing of another's machine
         for folder, last in self._last_calls().items():
             for call, earlier in _repeated_calls(last.view, last.number):
                 program = folder, _program(last.view.journal_state.snapshots[call])

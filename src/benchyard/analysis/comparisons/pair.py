@@ -16,7 +16,13 @@ from benchyard.analysis.comparisons.matching import Match
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.samples import Sample, SampleGroup
 from benchyard.analysis.data.snapshots import snapshot_of
-from benchyard.analysis.stats.difference import drift_bias, estimate_difference, is_quieter, trimmed_difference
+from benchyard.analysis.stats.difference import (
+    DifferenceEstimate,
+    drift_bias,
+    estimate_difference,
+    is_quieter,
+    trimmed_difference,
+)
 from benchyard.analysis.stats.ranks import trend
 from benchyard.analysis.stats.summary import mean
 from benchyard.analysis.stats.variance_components import Movement
@@ -112,20 +118,29 @@ def _with_interval(
             movement = movement._replace(deviation=movement.deviation * abs(mean(old)))
         estimate = estimate._replace(movement=movement)
 
-    margin = estimate.margin
-    sign = _sign(estimate.centre, max(margin, ROUNDING) if in_logs else margin)
-    comparison = replace(as_measured, sign=sign, paired=paired, no_interval=None, estimate=estimate)
+    if in_logs:
+        comparison = with_ratio_interval(as_measured, estimate)
+    else:
+        margin = estimate.margin
+        sign = _sign(estimate.centre, margin)
+        comparison = replace(as_measured, sign=sign, no_interval=None, estimate=estimate, margin=margin)
+    if comparison.no_interval:
+        return comparison
     if estimate.trimmed:
         comparison = replace(comparison, difference=trimmed_difference(new, old, paired))
-    if not in_logs:
-        return replace(comparison, margin=margin)
+    return replace(comparison, paired=paired)
 
-    ratio = _exp(estimate.centre)
+
+def with_ratio_interval(as_measured: Comparison, estimate: DifferenceEstimate) -> Comparison:
+    """Adds the ratio that an estimate in logarithms gives, with its interval unless that says nothing."""
+    margin = estimate.margin
+    sign = _sign(estimate.centre, max(margin, ROUNDING))
+    comparison = replace(as_measured, ratio=_exp(estimate.centre), estimate=estimate)
     low = _exp(estimate.centre - margin)
     high = _exp(estimate.centre + margin)
     if not low or not high or (not sign and high / low >= _WIDEST_INTERVAL):
-        return replace(as_measured, ratio=ratio, estimate=estimate)
-    return replace(comparison, ratio=ratio, ratio_low=low, ratio_high=high)
+        return comparison
+    return replace(comparison, ratio_low=low, ratio_high=high, sign=sign, no_interval=None)
 
 
 def _as_bound(comparison: Comparison) -> Comparison:
@@ -163,7 +178,10 @@ def _needs_its_extra_runs(more: Sequence[float], fewer: Sequence[float]) -> bool
 
 
 def _run_identities(group: SampleGroup) -> list[tuple[str, int, float | None, float]]:
-    return [(sample.run.id, sample.run.n, sample.run.started, sample.value) for sample in group.samples]
+    """Where several results are one view, a run's id has its source and a colon before it."""
+    return [
+        (sample.run.id.rpartition(":")[2], sample.run.n, sample.run.started, sample.value) for sample in group.samples
+    ]
 
 
 def _ratio_of_means(new: Sequence[float], old: Sequence[float]) -> float | None:

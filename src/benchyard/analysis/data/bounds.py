@@ -125,7 +125,7 @@ class _ExpressionBounds:
             if name not in values:
                 scope[name] = from_json(self._given.get(name))
             elif metric and metric.by:
-                scope[name] = MetricTable(metric.by, values[name])
+                scope[name] = MetricTable(metric, values[name])
             else:
                 scope[name] = values[name]
         return scope

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from benchyard.analysis.data.metric_info import MetricInfo, check_metrics, metric_infos_of
 from benchyard.analysis.data.samples import SampleGroup, groups_of_point
-from benchyard.analysis.data.view import ResultsView, Row
+from benchyard.analysis.data.view import SOURCE, ResultsView, Row
 from benchyard.analysis.data.where import Where, dimension_names, point_names
 from benchyard.analysis.stats.summary import describe
 from benchyard.errors import InputError, Place, unknown
@@ -84,7 +84,7 @@ def summarise(
     """The rows of `benchyard summary`: one for each group."""
     _, selected = select(view, metrics, where, by)
     for group in selected:
-        yield {
+        row = {
             "task": group.task,
             "site": group.site,
             "params": group.params,
@@ -94,6 +94,7 @@ def summarise(
             **describe(group.values),
             "bound": group.bound,
         }
+        yield view.published(row)
 
 
 def passed_text(view: ResultsView, group: SampleGroup) -> str:
@@ -107,12 +108,14 @@ def passed_text(view: ResultsView, group: SampleGroup) -> str:
 
 
 def _pooled(view: ResultsView, separate: Sequence[SampleGroup], by: Sequence[str]) -> list[SampleGroup]:
-    """Joins the groups that agree on the names in `by`. Tasks and the rows of a table stay apart."""
+    """Joins the groups that agree on the names in `by`. Tasks, sources and the rows of a table stay apart."""
     known = [*dimension_names(view.plan), "host"]
     names = [name.strip() for listed in by for name in listed.split(",")]
     for name in names:
         if name not in known:
             raise InputError(unknown("name", name, known), Place("--by"))
+    if view.has_sources:
+        names.insert(0, SOURCE)
     if "host" in names:
         separate = [part for group in separate for part in _split_by_host(view, group)]
     pools: dict[str, list[SampleGroup]] = {}

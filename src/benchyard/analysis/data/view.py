@@ -13,6 +13,9 @@ from benchyard.store.state import JournalState
 
 Row = dict[str, Any]
 
+# The field, and the parameter, that tells several results apart. See `sources.py`.
+SOURCE = "source"
+
 # Stands for the outcome of a run that has not ended.
 _NO_OUTCOME = Ended("", 0, "pending")
 
@@ -28,6 +31,27 @@ class ResultsView:
     # Caches. Their keys hold the journal's position, since the journal may grow while the view is in use.
     _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def has_sources(self) -> bool:
+        """Whether it combines results that have names. The next four methods matter only if it does."""
+        return False
+
+    def sources(self) -> dict[str, "ResultsView"]:
+        """Each source's own view of its points, by its name."""
+        return {}
+
+    def renamings(self) -> Sequence[str]:
+        """A sentence on each name that differs here from that in its source."""
+        return ()
+
+    def results_folder(self, run_dir: str | None) -> Path:
+        """The results folder that a run's `dir` must lie in."""
+        return self.path
+
+    def published(self, row: Row) -> Row:
+        """A row of a summary or a comparison, as users get it."""
+        return row
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
         """Each run's point, repeat and id."""

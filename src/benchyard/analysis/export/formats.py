@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from benchyard.analysis.data.view import Row
+from benchyard.analysis.data.view import SOURCE, Row
 from benchyard.analysis.export.markup import FORMULA
 from benchyard.analysis.parsers.measurements import MAX_ROWS
 from benchyard.errors import InputError
@@ -143,6 +143,9 @@ def _junit_totals(rows: Sequence[Row]) -> dict[str, str]:
 
 def _add_test_case(suite: ElementTree.Element, row: Row, names_site: bool) -> None:
     naming = dict(row["params"])
+    if SOURCE in row:
+        own = {f"params.{name}" if name == SOURCE else name: value for name, value in naming.items()}
+        naming = {SOURCE: row[SOURCE], **own}
     if names_site:
         naming["site"] = row["site"]
     naming["repeat"] = row["repeat"]

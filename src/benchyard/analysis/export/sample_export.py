@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchyard.analysis.data.labels import timestamp, title
-from benchyard.analysis.data.view import ResultsView, Row
+from benchyard.analysis.data.view import SOURCE, ResultsView, Row
 from benchyard.analysis.metrics import series
 from benchyard.analysis.metrics.series import Series
 from benchyard.analysis.reading import log_files, text_blocks
@@ -44,11 +44,16 @@ def figure_rows(view: ResultsView) -> Iterator[Row]:
 def _all_series(view: ResultsView) -> Iterator[tuple[Row, Series]]:
     """Each series of each run, after the fields that say what it is. Raises InputError if there is none."""
     has_any = False
+    run_fields = ["id", "task", "site", "params", "repeat", "status"]
+    series_source = "source"
+    if view.has_sources:
+        run_fields.insert(0, SOURCE)
+        series_source = "series_source"
     for row in view.rows():
-        folder = attempt_folder(view.path, row["dir"])
+        folder = attempt_folder(view.results_folder(row["dir"]), row["dir"])
         if not folder:
             continue
-        of_run = {field: row[field] for field in ("id", "task", "site", "params", "repeat", "status")}
+        of_run = {field: row[field] for field in run_fields}
         for recorded in series.read(folder, per_core=True):
             has_any = True
             of_series = {
@@ -56,7 +61,7 @@ def _all_series(view: ResultsView) -> Iterator[tuple[Row, Series]]:
                 "series": recorded.name,
                 "device": recorded.device,
                 "unit": recorded.unit,
-                "source": recorded.source,
+                series_source: recorded.source,
                 "shared": recorded.shared,
             }
             yield of_run | of_series, recorded
@@ -67,7 +72,7 @@ def _all_series(view: ResultsView) -> Iterator[tuple[Row, Series]]:
 def flagperf(view: ResultsView) -> bytes:
     """FlagPerf's `detail_result.json`, which holds one run: the last that passed."""
     point, run = _last_passed_run(view)
-    folder = attempt_folder(view.path, run.dir)
+    folder = attempt_folder(view.results_folder(run.dir), run.dir)
     all_series = series.read(folder) if folder else []
     logs_by_rank = log_files.logs_by_host(folder, len(run.hosts), view.plan.settings_of(point)) if folder else []
     by_host = {}

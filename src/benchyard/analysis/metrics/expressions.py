@@ -1,12 +1,14 @@
 """Computing a metric that has an `expr`, from other metrics and from parameters."""
 
 import functools
+import math
 import re
 import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.reading.numerals import MissingError, Notation
+from benchyard.analysis.stats.summary import mean
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Metric
 from benchyard.text.values import read, spell
@@ -17,20 +19,44 @@ if TYPE_CHECKING:
 _WHOLE_TABLE = "it computes with a whole table. Give it the table's `by`, or write max(TABLE) or TABLE[KEY]"
 
 
+class _RowOfSamples(float):
+    """Stands for a row's inner samples: their mean in arithmetic, and all of them in functions such as `min`."""
+
+    samples: list[float]
+
+    def __new__(cls, samples: list[float]) -> "_RowOfSamples":
+        finite = [sample for sample in samples if sample is not None and math.isfinite(sample)]
+        row = super().__new__(cls, mean(finite) if finite else math.nan)
+        row.samples = finite
+        return row
+
+    def __iter__(self) -> Iterator[float]:
+        return iter(self.samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self.samples[position]
+
+
 class MetricTable:
     """Stands for a table in an expression. Functions such as `max` see its values, and `table[8]` is one row."""
 
-    def __init__(self, by: str, rows: dict[str, Any]) -> None:
-        self.by = by
+    def __init__(self, metric: Metric, rows: dict[str, Any]) -> None:
+        self.by = metric.by
         self.rows = rows
+        # What `take: all` has collected, or an expression has made, is a plain list.
+        self._lists_are_samples = metric.take != "all" and metric.expr is None
 
     def __getitem__(self, key: Any) -> Any:
         if spell(key) not in self.rows:
             raise ValueError(f"the table has no row with {self.by}={spell(key)}")
-        return self.rows[spell(key)]
+        row = self.rows[spell(key)]
+        return _RowOfSamples(row) if isinstance(row, list) and self._lists_are_samples else row
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.rows.values())
+        return (self[key] for key in self.rows)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -55,14 +81,14 @@ def names_read(metric: Metric) -> frozenset[str]:
 def _row_by_row(source: str, by: str, scope: Mapping[str, Any]) -> dict[str, Any]:
     """A row for each key that all the expression's tables have. In that row, a table's name stands for its cell."""
     inputs = {name: scope[name] for name in sorted(_expression(source).names - {by})}
-    tables = {name: value.rows for name, value in inputs.items() if isinstance(value, MetricTable) and value.by == by}
+    tables = {name: value for name, value in inputs.items() if isinstance(value, MetricTable) and value.by == by}
     first, *others = tables.values()
-    keys = [key for key in first if all(key in rows for rows in others)]
+    keys = [key for key in first.rows if all(key in table.rows for table in others)]
     if not keys:
         raise MissingError(f"its tables have no value of {by} in common")
     result = {}
     for key in keys:
-        cells = {name: rows[key] for name, rows in tables.items()}
+        cells = {name: table[key] for name, table in tables.items()}
         result[key] = _evaluated(source, {**inputs, by: read(key), **cells})
     return result
 

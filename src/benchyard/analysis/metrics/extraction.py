@@ -66,8 +66,11 @@ def _value_in(metric: Metric, files: Sequence[Readable]) -> Any:
         except MissingError as error:
             raise type(error)(f"{found.place}: {error}") from None
 
+    def row_value(found: Any) -> float | list[float]:
+        return list(map(number, found)) if isinstance(found, list) else number(found)
+
     if metric.by:
-        return take.table(metric.take, ((key, number(found)) for key, found in occurrences))
+        return take.table(metric.take, ((key, row_value(found)) for key, found in occurrences))
     if metric.take in ("first", "last"):
         _, found = first if metric.take == "first" else deque(occurrences, maxlen=1).pop()
         return number(found)

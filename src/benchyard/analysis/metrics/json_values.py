@@ -14,8 +14,12 @@ def occurrences(metric: Metric, path: str, files: Sequence[Readable]) -> Iterato
     for item in _items(path, files):
         if not metric.by:
             yield None, item
-        elif isinstance(item, dict) and item.get(metric.by) is not None and item.get("value") is not None:
-            yield item[metric.by], item["value"]
+        elif isinstance(item, dict) and item.get(metric.by) is not None:
+            value = item.get("value")
+            if isinstance(value, list):
+                value = [sample for sample in value if sample is not None] or None
+            if value is not None:
+                yield item[metric.by], value
 
 
 def _items(path: str, files: Sequence[Readable]) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from benchyard.analysis import parsers
 from benchyard.analysis.metrics import expressions, extraction
 from benchyard.analysis.metrics.expressions import MetricTable
-from benchyard.analysis.parsers.measurements import Values
+from benchyard.analysis.parsers.measurements import MAX_ROWS, Values
 from benchyard.analysis.reading.attempt_output import AttemptOutput, IncompleteError
 from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.analysis.reading.patterns import TooSlowError
@@ -84,7 +84,7 @@ class _MetricScope(dict[str, Any]):
         if name in self._metrics:
             metric = self._metrics[name]
             value = self._read(metric)
-            self[name] = MetricTable(metric.by, value) if metric.by else value
+            self[name] = MetricTable(metric, value) if metric.by else value
             return self[name]
         if name in monitors.units(self._run_settings.monitors):
             raise _MonitorGapError
@@ -107,10 +107,14 @@ class _MetricScope(dict[str, Any]):
         source = metric.file or "the output"
         key = metric.parser, metric.file
         if key not in self._parsed:
-            self._parsed[key] = parsers.read(metric.parser, files, source)
-        if metric.name not in self._parsed[key]:
+            left_files = [] if metric.file else self._output.files_matching(parsers.file_patterns(metric.parser))
+            self._parsed[key] = parsers.read(metric.parser, files, source, left_files)
+        value = self._parsed[key].get(metric.name)
+        if value is None:
             raise MissingError(f"{source} has no {metric.name}")
-        return self._parsed[key][metric.name]
+        if isinstance(value, dict) and len(value) > MAX_ROWS:
+            raise UnreadableError(f"{metric.name} has {len(value):,} rows, and a table is limited to {MAX_ROWS:,}")
+        return value
 
 
 def _storable(value: Any) -> Any:

@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, MAX_ROWS
+from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, MAX_ROWS, MAX_VALUES
 from benchyard.analysis.reading.numerals import MissingError
 from benchyard.errors import shorten
 from benchyard.text.printable import printable
 from benchyard.text.values import spell
-
-MAX_VALUES = 100_000  # with `take: all`; they are stored in one line of the journal
 
 
 def combined(take: str, numbers: Iterator[float]) -> float | list[float]:
@@ -30,20 +28,29 @@ def combined(take: str, numbers: Iterator[float]) -> float | list[float]:
     return result / count if take == "mean" else result
 
 
-def table(take: str, keyed_numbers: Iterable[tuple[Any, float]]) -> dict[str, Any]:
-    """A row for each key. `take` applies to the numbers that have the same key."""
+def table(take: str, keyed_values: Iterable[tuple[Any, float | list[float]]]) -> dict[str, Any]:
+    """A row for each key. `take` applies to the values that have the same key.
+
+    `first` and `last` keep a value that is a list. The others take its items.
+    """
     rows: dict[str, Any] = {}
     counts: Counter[str] = Counter()
-    for total, (written_key, number) in enumerate(keyed_numbers, 1):
+    stored = 0  # the numbers in `rows`
+    for written_key, value in keyed_values:
         key = _row_key(written_key)
-        counts[key] += 1
+        numbers = value if isinstance(value, list) else [value]
         if take == "all":
-            rows.setdefault(key, []).append(number)
+            rows.setdefault(key, []).extend(numbers)
+            stored += len(numbers)
+        elif take not in ("first", "last"):
+            for number in numbers:
+                rows[key] = _accumulated(take, rows[key], number) if key in rows else number
+            counts[key] += len(numbers)
         elif key not in rows or take == "last":
-            rows[key] = number
-        elif take != "first":
-            rows[key] = _accumulated(take, rows[key], number)
-        if len(rows) > MAX_ROWS or (take == "all" and total > MAX_VALUES):
+            rows[key] = value
+            stored += len(numbers) - counts[key]
+            counts[key] = len(numbers)
+        if len(rows) > MAX_ROWS or stored > MAX_VALUES:
             raise MissingError(f"a table is limited to {MAX_ROWS:,} rows and {MAX_VALUES:,} values")
     if take == "mean":
         return {key: row_sum / counts[key] for key, row_sum in rows.items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from benchyard.analysis.reading import numerals, text_blocks
@@ -13,11 +13,12 @@ from benchyard.text.printable import printable
 
 # Limits on a table, which is stored in one line of the journal.
 MAX_ROWS = 10_000
+MAX_VALUES = 100_000  # in all its rows, where those are lists
 MAX_KEY_LENGTH = 200
 _LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
 
-# By each metric's name, a number or a table.
-Values = dict[str, float | dict[str, float]]
+# By each metric's name, a number or a table. A row is a number, or a list of a harness's inner samples.
+Values = dict[str, float | Mapping[str, float | list[float]]]
 
 
 @dataclass
@@ -32,9 +33,13 @@ class Measurement:
 def lines(paths: Sequence[Readable]) -> Iterator[str]:
     """The lines of all the files, without colours and line ends."""
     for path in paths:
-        for block in text_blocks.blocks(path):
-            for line in block.removesuffix("\n").split("\n"):
-                yield line[:_LONGEST_LINE]
+        yield from lines_in(text_blocks.blocks(path))
+
+
+def lines_in(blocks: Iterable[str]) -> Iterator[str]:
+    for block in blocks:
+        for line in block.removesuffix("\n").split("\n"):
+            yield line[:_LONGEST_LINE]
 
 
 def add(rows: list[Measurement], row: Measurement) -> None:
@@ -75,14 +80,19 @@ def _distinct_keys(rows: Sequence[Measurement]) -> list[str]:
         words = [row.key, *(row.labels[position] for position in differing)]
         name = " ".join(word for word in words if word)[:MAX_KEY_LENGTH]
         names.append(printable(name.encode(errors="replace").decode()))
+    return numbered(names)
+
+
+def numbered(names: Sequence[str]) -> list[str]:
+    """The names, with `#1`, `#2` and so on after those that are not unique."""
     totals = Counter(names)
     seen: Counter[str] = Counter()
-    numbered = []
+    keys = []
     for name in names:
         seen[name] += 1
         is_unique = name and totals[name] == 1
-        numbered.append(name if is_unique else f"{name} #{seen[name]}".lstrip())
-    return numbered
+        keys.append(name if is_unique else f"{name} #{seen[name]}".lstrip())
+    return keys
 
 
 def tables(rows: Sequence[Measurement]) -> Values:

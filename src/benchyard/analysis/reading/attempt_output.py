@@ -1,7 +1,7 @@
 """What an attempt is judged on: its logs and files, as the command wrote them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from benchyard.agent.files import links, masking
@@ -95,6 +95,17 @@ class AttemptOutput:
                 raise LinkError(f"{shorten(name)} is a link that leads out of the run's folder")
             chosen.append(relative)
         return [self._file(self.folder / relative) for relative in chosen]
+
+    def files_matching(self, patterns: Sequence[str]) -> list[OutputFile]:
+        """The `files` whose names match any of these globs, in the order of their names."""
+        if not patterns or not self.folder:
+            return []
+        names: set[str] = set()
+        for part in (self.folder, *(self.folder / f"host-{rank}" for rank in range(1, len(self._hosts)))):
+            names.update(str(path.relative_to(part)) for pattern in patterns for path in part.glob(pattern))
+        # A link may be to any file of the user's, such as an input. Only one that a metric names is followed.
+        own_names = [name for name in sorted(names) if not access.leads_out(self.folder, name)]
+        return [file for name in own_names for file in self.files(name)]
 
     def _attempts(self) -> list[Path]:
         """The folders of all the attempts that count, the oldest first."""

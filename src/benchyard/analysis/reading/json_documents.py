@@ -35,7 +35,7 @@ class _CutError(Exception):
     """The text ends inside the document."""
 
 
-def documents(blocks: Iterable[str]) -> Iterator[Any]:
+def documents(blocks: Iterable[str], longest: int = MAX_DOCUMENT_LENGTH) -> Iterator[Any]:
     """The documents that begin a line. One that is broken or cut short is skipped, with all that is inside it."""
     blocks = iter(blocks)
     text = next(blocks, "")
@@ -55,10 +55,10 @@ def documents(blocks: Iterable[str]) -> Iterator[Any]:
             text = ""
         if following is None:
             return
-        if len(text) > MAX_DOCUMENT_LENGTH:
-            raise UnreadableError(f"a JSON document is larger than the limit of {MAX_DOCUMENT_LENGTH >> 20} MiB")
+        if len(text) > longest:
+            raise UnreadableError(f"a JSON document is larger than the limit of {longest >> 20} MiB")
         # The text is doubled, so that a long document is decoded only a few times.
-        wanted = min(2 * len(text), MAX_DOCUMENT_LENGTH) + 1
+        wanted = min(2 * len(text), longest) + 1
         while following is not None and len(text) < wanted:
             text += following
             following = next(blocks, None)

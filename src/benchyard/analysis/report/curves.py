@@ -45,7 +45,7 @@ def gather(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> dict[
     for run in sorted(monitored):
         if samples_left <= 0:
             break
-        folder = attempt_folder(view.path, run.dir)
+        folder = attempt_folder(view.results_folder(run.dir), run.dir)
         if not folder:
             continue
         of_run = [recorded for recorded in series.read(folder) if next(recorded.samples(), None)]

@@ -34,16 +34,29 @@ def _period(start: float, end: float) -> str:
     return f"{first.removesuffix(' UTC')} to {last.removeprefix(first_date + ' ')}"
 
 
+def measured_when(view: ResultsView) -> str | None:
+    times = [time for run in view.ended_runs() for time in (run.started, run.ended) if time]
+    return _period(min(times), max(times)) if times else None
+
+
+def by_source(view: ResultsView) -> dict[str, dict[str, Any]]:
+    """The facts, hosts and files of each source. The results of one campaign have one entry, with no name."""
+    sections = {}
+    for source, own in (view.sources() or {"": view}).items():
+        folder = {"Results": str(own.path)} if source else {}
+        sections[source] = {"facts": folder | facts(own), "hosts": hosts(own), "files": files(own)}
+    return sections
+
+
 def facts(view: ResultsView) -> dict[str, str]:
     """When and how the results were made, by heading. What is not known is left out."""
     last = view.journal_state.snapshots[-1]
     ended = view.ended_runs()
-    times = [time for run in ended for time in (run.started, run.ended) if time]
     commit = last.git_commit
     if commit and last.git_dirty:
         commit += ", with changes that were not committed"
     texts = {
-        "Measured": _period(min(times), max(times)) if times else None,
+        "Measured": measured_when(view),
         "Command": shlex.join(["benchyard", "run", *last.command]) if last.command else None,
         "Commit": commit,
         "Revisions": ", ".join(_named_revisions(view)),

@@ -4,6 +4,7 @@ import base64
 import gzip
 import hashlib
 import itertools
+import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -18,12 +19,12 @@ from benchyard.analysis.charts.quantities import ChartPoint, Quantity
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import failures, grouping, metric_info, samples
-from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.report import curves, findings, origins, tables, timeline
 from benchyard.analysis.report.templates import fill, run_counts
 from benchyard.analysis.wording import comparison_notes, run_warnings
-from benchyard.errors import shorten
+from benchyard.errors import InputError, shorten
 from benchyard.model.plan import MEASURED
 
 # These keep the page quick to open.
@@ -79,8 +80,10 @@ def report(
     # The short answer takes whole points, so it cannot follow a --where that picks rows of a table.
     row_keys = {info.by for info in metric_info.metric_infos(view.plan).values()}
     picks_rows = condition is not None and not row_keys.isdisjoint(condition.names)
-    comparisons = []
-    if baseline is not None or asked or picks_rows:
+    comparisons: list[Comparison] = []
+    if baseline is None and len(view.sources()) > 1:
+        baseline, comparisons = _against_first_source(view, asked, where)
+    if not comparisons and (baseline is not None or asked or picks_rows):
         comparisons = compare_results.compare(whole_view, asked, baseline, where=where)
     answer = findings.lead_sentences(view, asked) if baseline is None and not picks_rows else []
 
@@ -94,18 +97,28 @@ def report(
         **run_counts(view, live),
         "answer": answer or findings.against_baseline(comparisons, baseline or "the best"),
         "tiles": findings.tiles(view, featured),
-        "findings": findings.warnings(view, featured_names),
+        "findings": [*view.renamings(), *findings.warnings(view, featured_names)],
         **_comparison_section(comparisons, whole_view, baseline, data),
         "tasks": [_task_section(view, task, measures[task], featured[task], len(measures), data) for task in measures],
         "legend": _legend([quantity for of_task in measures.values() for quantity in of_task]),
         **_failures_section(view),
         **_runs_section(view, all_names, featured_names, live, data),
-        "facts": origins.facts(view),
-        "hosts": origins.hosts(view),
-        "files": origins.files(view),
+        "measured": origins.measured_when(view),
+        "origins": origins.by_source(view),
     }
     for_script = {"charts": data.charts, "tables": data.tables, "runs": page["runs"], "monitors": page["monitors"]}
     return fill("page.html", **page, **_assets(for_script))
+
+
+def _against_first_source(
+    view: ResultsView, metrics: Sequence[str], where: str | None
+) -> tuple[str | None, list[Comparison]]:
+    """The baseline that several results have by default, with its comparisons. None if no point meets it."""
+    baseline = f"{SOURCE} == {json.dumps(next(iter(view.sources())), ensure_ascii=False)}"
+    try:
+        return baseline, compare_results.compare(view, metrics, baseline, where=where)
+    except InputError:
+        return None, []
 
 
 def _quantities_by_task(view: ResultsView, metrics: Sequence[str], where: Where | None) -> dict[str, list[Quantity]]:
@@ -216,7 +229,8 @@ def _failures_section(view: ResultsView) -> dict[str, Any]:
 
 
 def _failure(view: ResultsView, group: failures.FailureGroup) -> dict[str, Any]:
-    path, lines = failures.log_tail(view.path, group.rows[0], _LOG_LINES) or (None, [])
+    first = group.rows[0]
+    path, lines = failures.log_tail(view.results_folder(first["dir"]), first, _LOG_LINES) or (None, [])
     hosts = Counter(host for row in group.rows for host in row["hosts"])
     return {
         "id": group.id,

@@ -98,10 +98,10 @@ def runs(
     """A row for each run. The metrics that are not `featured` are shown only when a run is opened."""
     rows = [view.row(*run) for run in listed]
     labels_by_point = dict[int, Labels]()
-    for (point, _, _), row in zip(listed, rows, strict=True):
+    for point, _, _ in listed:
         if id(point) not in labels_by_point:
-            params = {name: spell(from_json(value)) for name, value in row["params"].items()}
-            labels_by_point[id(point)] = {"task": row["task"], **params, "site": row["site"]}
+            params = {name: spell(from_json(value)) for name, value in view.plan.params(point).items()}
+            labels_by_point[id(point)] = {"task": view.plan.tasks[point.task].name, **params, "site": point.site}
     columns = [
         *_label_columns([labels_by_point[id(point)] for point, _, _ in listed]),
         _number_column("repeat", None, [row["repeat"] for row in rows]),
@@ -115,7 +115,10 @@ def runs(
             unit = infos[name].unit
             columns.append(_number_column(name, unit, values, digits=5, before=signs, aside=name not in featured))
     outcomes = [view.journal_state.outcome(run_id) for _, _, run_id in listed]
-    return columns + [column for column in _detail_columns(rows, outcomes) if any(column["texts"])]
+    details = _detail_columns(rows, outcomes)
+    if view.has_sources:
+        details.append(_text_column("folder", [row["dir"] for row in rows], longest=1000, aside=True))
+    return columns + [column for column in details if any(column["texts"])]
 
 
 def _detail_columns(rows: Sequence[Row], outcomes: Sequence[Ended | None]) -> list[Column]:

@@ -61,7 +61,7 @@ class DifferenceEstimate(NamedTuple):
         return margin + self.bias / growth
 
 
-class _Mean(NamedTuple):
+class MeanEstimate(NamedTuple):
     """A mean, or a difference of means, with its uncertainty."""
 
     value: float
@@ -96,6 +96,12 @@ def estimate_difference(
     return narrowest
 
 
+def difference_of_estimates(new: MeanEstimate, old: MeanEstimate, risk: float) -> DifferenceEstimate:
+    """Welch's interval, for two means that are known only with their errors."""
+    difference = _welch(new, old)
+    return DifferenceEstimate(difference.value, difference.standard_error, difference.degrees, risk, _MAIN_SHARE)
+
+
 def trimmed_difference(new: Sequence[float], old: Sequence[float], paired: bool) -> float:
     """How far `new` lies above `old`, without the highest and lowest fifth."""
     return _difference(new, old, paired=paired, trimmed=True).value
@@ -106,7 +112,7 @@ def is_quieter(few: Sequence[float], many: Sequence[float]) -> bool:
     if len(few) < _FEWEST_TO_SHOW_SPREAD:
         return False
     bulk_stdev = _MAD_TO_STDEV * median_absolute_deviation(many)
-    return _QUIETER_FACTOR * _mean(few).standard_error * math.sqrt(len(few)) < bulk_stdev
+    return _QUIETER_FACTOR * estimate_mean(few).standard_error * math.sqrt(len(few)) < bulk_stdev
 
 
 def drift_bias(new: Sequence[float], old: Sequence[float], starts: Sequence[tuple[float, float]]) -> float:
@@ -129,11 +135,11 @@ def drift_bias(new: Sequence[float], old: Sequence[float], starts: Sequence[tupl
     return abs(sum(terms))
 
 
-def _difference(new: Sequence[float], old: Sequence[float], *, paired: bool, trimmed: bool) -> _Mean:
+def _difference(new: Sequence[float], old: Sequence[float], *, paired: bool, trimmed: bool) -> MeanEstimate:
     if paired:
-        return _mean([new_value - old_value for new_value, old_value in zip(new, old, strict=True)], trimmed)
-    new_mean = _mean(new, trimmed)
-    old_mean = _mean(old, trimmed)
+        return estimate_mean([new_value - old_value for new_value, old_value in zip(new, old, strict=True)], trimmed)
+    new_mean = estimate_mean(new, trimmed)
+    old_mean = estimate_mean(old, trimmed)
     # A few runs often miss the outliers that many show, and adaptive repeats stop where that has happened. So the side
     # with fewer runs is taken to spread as much as the other, unless it is plainly quieter.
     if len(new) < len(old) and not is_quieter(new, old):
@@ -143,11 +149,11 @@ def _difference(new: Sequence[float], old: Sequence[float], *, paired: bool, tri
     return _welch(new_mean, old_mean)
 
 
-def _with_error_of_at_least(mean: _Mean, standard_error: float) -> _Mean:
+def _with_error_of_at_least(mean: MeanEstimate, standard_error: float) -> MeanEstimate:
     return mean._replace(standard_error=max(mean.standard_error, standard_error))
 
 
-def _mean(values: Sequence[float], trimmed: bool = False) -> _Mean:
+def estimate_mean(values: Sequence[float], trimmed: bool = False) -> MeanEstimate:
     """The mean with its standard error. A trimmed mean has Yuen's, which comes from the winsorised values."""
     cut = len(values) // _TRIM_ONE_IN if trimmed else 0
     kept = sorted(values)[cut:-cut] if cut else values
@@ -156,13 +162,13 @@ def _mean(values: Sequence[float], trimmed: bool = False) -> _Mean:
     winsorised_mean = sum(value / len(values) for value in winsorised)
     root_of_squares = math.hypot(*(value - winsorised_mean for value in winsorised))
     standard_error = root_of_squares / math.sqrt(len(kept) * (len(kept) - 1))
-    return _Mean(sum(value / len(kept) for value in kept), standard_error, len(kept) - 1)
+    return MeanEstimate(sum(value / len(kept) for value in kept), standard_error, len(kept) - 1)
 
 
-def _welch(new: _Mean, old: _Mean) -> _Mean:
+def _welch(new: MeanEstimate, old: MeanEstimate) -> MeanEstimate:
     """The difference of independent means, with the degrees of freedom of Welch and Satterthwaite."""
     standard_error = math.hypot(new.standard_error, old.standard_error)
     degrees = 1.0
     if standard_error:
         degrees = 1 / sum((side.standard_error / standard_error) ** 4 / side.degrees for side in (new, old))
-    return _Mean(new.value - old.value, standard_error, degrees)
+    return MeanEstimate(new.value - old.value, standard_error, degrees)

@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from benchyard.analysis.comparisons.compare_results import auxiliary_tasks, geometric_mean
+from benchyard.analysis.comparisons.compare_results import auxiliary_tasks, geometric_mean, is_between_sources
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.comparisons.movement import ALLOWANCE
 from benchyard.analysis.data import bounds
@@ -108,12 +108,14 @@ def caveats(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsVi
         lines.append(f"Left out, for running only once: {short_list(left_out)}. To see such a task, add {option}.")
     for metric in dict.fromkeys(group.metric for group in groups if not group.info.better):
         lines.append(f"{metric} has no direction, so no verdicts. Give it `better: lower` or `better: higher`.")
-    lines += _on_movement(comparisons)
+    lines += _on_movement(comparisons, view)
 
     unpaired = [comparison for comparison in comparisons if comparison.no_interval is None and not comparison.paired]
     if old and (unpaired or without_interval["steady"]):
         changes = "; ".join(changed_conditions(comparisons, view, old))
         lines.append(f"What else differed: {changes}." if changes else "Nothing else that is recorded differed.")
+    elif unpaired and all(is_between_sources(comparison.match, view) for comparison in unpaired):
+        lines.append("Sources share no rounds, so drift does not cancel.")
     elif unpaired and all(map(_is_between_sites, unpaired)):
         lines.append("Sites share no rounds, so drift does not cancel.")
     elif unpaired:
@@ -127,7 +129,7 @@ def _is_between_sites(comparison: Comparison) -> bool:
     return comparison.base is not None and comparison.base.site != comparison.group.site
 
 
-def _on_movement(comparisons: Sequence[Comparison]) -> list[str]:
+def _on_movement(comparisons: Sequence[Comparison], view: ResultsView) -> list[str]:
     estimates = [comparison.estimate for comparison in comparisons if comparison.estimate]
     degrees = [estimate.movement.degrees for estimate in estimates if estimate.movement]
     if not degrees:
@@ -135,7 +137,9 @@ def _on_movement(comparisons: Sequence[Comparison]) -> list[str]:
     sources = []
     if min(degrees) < math.inf:
         sources.append("as earlier calls showed it")
-    if max(degrees) == math.inf:
+    if view.has_sources:
+        sources.append(f"an allowance of {ALLOWANCE:.0%} a call")
+    elif max(degrees) == math.inf:
         sources.append(f"an allowance of {ALLOWANCE:.0%} a call, until {FEWEST_CALLS} calls have measured one program")
     return [f"Between calls of `run`, the intervals include the machine's own movement: {', or else '.join(sources)}."]
 

@@ -5,10 +5,13 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+import yaml
+
 from benchyard.campaign import document, keys
 from benchyard.campaign.document import ListNode, MapNode, items_of
 from benchyard.campaign.field_types import check_keys
 from benchyard.errors import InputError, Place, unknown
+from benchyard.model.plan import Metric
 
 _HERE = Path(__file__).parent
 _PATTERNS = ("pass_patterns", "fail_patterns")
@@ -42,12 +45,12 @@ def _added(base: MapNode, top: MapNode) -> MapNode:
 
 
 @functools.cache
-def metrics_of(name: str) -> Mapping[str, str | None]:
-    """A known parser's metrics, each with its `by`. Empty for any other name."""
+def metrics_of(name: str) -> Mapping[str, Metric]:
+    """A known parser's metrics, by their names. Empty for any other name."""
     if name not in known():
         return {}
-    rules = keys.TASK.read(_built_in(name, Place(name)), "parser")["metrics"]
-    return {metric: rule.get("by") for metric, rule in rules.items()}
+    rules = yaml.safe_load(known()[name].read_bytes())["metrics"]
+    return {metric: Metric(metric, **rule) for metric, rule in rules.items()}
 
 
 @functools.cache

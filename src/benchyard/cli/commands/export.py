@@ -7,7 +7,6 @@ from benchyard.cli.arguments import (
     chosen_format,
     format_option,
     output_option,
-    results_argument,
     tick_option,
     where_option,
 )
@@ -18,7 +17,7 @@ _FORMATS = (*DATA_FORMATS, "junit", "flagperf", "trace", "cluster-logs")
 
 
 @click.command()
-@results_argument
+@click.argument("results", nargs=-1, type=click.Path())
 @click.option(
     "--rows",
     type=click.Choice(["runs", "samples", "series"], case_sensitive=False),
@@ -30,23 +29,22 @@ _FORMATS = (*DATA_FORMATS, "junit", "flagperf", "trace", "cluster-logs")
 @output_option
 @tick_option
 def export(
-    results: str | None, rows: str, where: str | None, form: str | None, output: str | None, tick: float | None
+    results: tuple[str, ...], rows: str, where: str | None, form: str | None, output: str | None, tick: float | None
 ) -> None:
     """Write every current run, with its parameters, status and metrics; or what monitors recorded.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
+
+    Several RESULTS, as in mine=results/c theirs=other/c, are told apart by `source`.
     """
-    from benchyard.api.defaults import or_only_results
-    from benchyard.api.reading import write_cluster_logs
-    from benchyard.api.results import open_results
+    from benchyard.api import reading
 
     form = chosen_format(form, output, _FORMATS)
     if tick and form != "cluster-logs":
         raise InputError("it spaces the rows of cluster logs. Add --format cluster-logs.", Place("--tick"))
     if rows != "runs" and form == "cluster-logs":
         raise InputError("the cluster logs have rows of their own. Leave it out.", Place("--rows"))
-    path = or_only_results(results)
     if form == "cluster-logs":
-        write_cluster_logs(path, where, output, tick)
+        reading.write_cluster_logs(results, where, output, tick)
     else:
-        deliver(open_results(path).export(form, rows=rows, where=where), output)
+        deliver(reading.export_data(results, form, rows, where), output)

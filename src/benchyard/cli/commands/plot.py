@@ -2,12 +2,12 @@
 
 import click
 
-from benchyard.cli.arguments import results_argument, where_option
+from benchyard.cli.arguments import where_option
 from benchyard.cli.terminal import deliver, is_stdout, say
 
 
 @click.command()
-@results_argument
+@click.argument("results", nargs=-1, type=click.Path())
 @click.option("--x", metavar="NAME", help="A parameter, or a metric to draw --y against.")
 @click.option(
     "--y",
@@ -21,7 +21,7 @@ from benchyard.cli.terminal import deliver, is_stdout, say
     "-o", "--output", type=click.Path(), metavar="FILE", help="A .png, .svg or .pdf. Default: the campaign's name."
 )
 def plot(
-    results: str | None,
+    results: tuple[str, ...],
     x: str | None,
     y: str | None,
     color: str | None,
@@ -33,11 +33,12 @@ def plot(
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state. What the options leave open is
     chosen from the shape of the sweep.
+
+    Several RESULTS, as in mine=results/c theirs=other/c, are told apart by `source`.
     """
     from benchyard.api import reading
-    from benchyard.api.defaults import or_only_results
 
-    file = reading.picture_file(or_only_results(results), x, y, color, facet, where, output)
+    file = reading.picture_file(results, x, y, color, facet, where, output)
     deliver(file.content, file.path)
     if not is_stdout(file.path):
         say(f"Wrote {file.path}")

@@ -1,0 +1,3 @@
+# pytest-benchmark, with --benchmark-json.
+metrics:
+  pytest_time_s: {parser: pytest-benchmark, by: benchmark, unit: s, better: lower, optional: true}
