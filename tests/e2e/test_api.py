@@ -26,6 +26,12 @@ def test_starting_imports_nothing_heavy():
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "set()\n"
 
 
+def test_planning_does_not_load_asyncio(bench):
+    bench.write("run: 'true'")
+    script = "import sys, benchyard; benchyard.load('c.yaml').plan(); print('asyncio' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "False\n"
+
+
 def test_keywords_and_a_file_give_the_same_runs(bench, capfd):
     rows = bench.run("params: {n: [1, 2]}\nrun: echo ${{ n }}\nmetrics: {m: '\\d'}\nrepeat: 2")
     campaign = benchyard.Campaign(name="c", params={"n": [1, 2]}, run="echo ${{ n }}", metrics={"m": r"\d"}, repeat=2)

@@ -24,7 +24,7 @@ from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.agent.system import facts, processes
 from benchyard.model.records import Attempt, Target
 from benchyard.providers import health, local
-from benchyard.runtime.connect import connect
+from benchyard.runtime.connect import ready_for_requests
 from benchyard.runtime.file_assembly import assemble
 from benchyard.runtime.file_sync import FileSync
 from benchyard.transport import transfer
@@ -177,7 +177,7 @@ def test_a_tarball_reaches_nothing_outside_by_a_whole_path_or_a_link(bench, outs
 def area(python, root, provider="local"):
     async def main():
         target, host_check = Target(provider, "here", python, str(root)), health.HostCheck("here")
-        relay = await connect(target)
+        relay = await ready_for_requests(await local.connect(target))
         try:
             await health.examine(relay, target, host_check, [], {})
         finally:

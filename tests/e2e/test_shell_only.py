@@ -199,10 +199,10 @@ def test_what_goes_wrong_around_a_run_is_named(site, bench):
 
 
 @pytest.mark.slow
-def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(place, bench, monkeypatch):
+def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(site, bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hush-hush")
     site.write("secrets: [TOKEN]\nrun: echo $TOKEN; echo began >SHARED/log; sleep 308")
-    controller = place.start()
+    controller = site.start()
     wait_for(site.lines)
     controller.kill()
     controller.communicate()

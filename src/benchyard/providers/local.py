@@ -1,17 +1,20 @@
-"""This machine. Unless the site has a `root`, its agent works in the results folder itself, so nothing is copied."""
+"""This machine. Unless the site has a `root`, its agent works in the results folder itself, so nothing is copied.
+
+Every plan loads this provider, so `transport`, and with it asyncio, is imported only where it is used.
+"""
 
 import os
 import socket
 import sys
+from typing import TYPE_CHECKING
 
 from benchyard.errors import SiteError
 from benchyard.model.records import Target
 from benchyard.model.site import Site
 from benchyard.providers.provider import Provider
-from benchyard.transport import boot
-from benchyard.transport.agent_program import python_arguments
-from benchyard.transport.carrier import spawn
-from benchyard.transport.relay import BARE, Relay
+
+if TYPE_CHECKING:
+    from benchyard.transport.relay import Relay
 
 
 class Local(Provider):
@@ -20,11 +23,13 @@ class Local(Provider):
     def targets(self, site: Site) -> list[Target]:
         return [target(site)]
 
-    async def connect(self, target: Target) -> Relay:
+    async def connect(self, target: Target) -> "Relay":
         return await connect(target)
 
 
 def target(site: Site) -> Target:
+    from benchyard.transport.relay import BARE
+
     if site.python == BARE and not site.root:
         raise SiteError(f"the site {site.name} has `python: none`, so it cannot work in place. Give it a `root`.")
     root = site.root
@@ -33,7 +38,12 @@ def target(site: Site) -> Target:
     return Target(site.provider, socket.gethostname(), site.python, root)
 
 
-async def connect(target: Target) -> Relay:
+async def connect(target: Target) -> "Relay":
+    from benchyard.transport import boot
+    from benchyard.transport.agent_program import python_arguments
+    from benchyard.transport.carrier import spawn
+    from benchyard.transport.relay import BARE
+
     program = target.python or sys.executable
     if target.python == BARE:
         program = "sh"

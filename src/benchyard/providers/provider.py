@@ -2,13 +2,16 @@
 
 import abc
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from benchyard.campaign.site_keys import Key, TaskOnSite, keys_of
 from benchyard.model.records import Target
 from benchyard.model.site import Site, SiteSettings
 from benchyard.providers import host_choices
 from benchyard.providers.settings import HOST_KEYS
-from benchyard.transport.relay import Relay
+
+if TYPE_CHECKING:
+    from benchyard.transport.relay import Relay
 
 
 class Provider(abc.ABC):
@@ -30,7 +33,7 @@ class Provider(abc.ABC):
         """The site's hosts, in order."""
 
     @abc.abstractmethod
-    async def connect(self, target: Target) -> Relay:
+    async def connect(self, target: Target) -> "Relay":
         """Raise ConnectionLostError where trying again may help, LoginError where only the user can, else SiteError."""
 
     async def wait_for_login(self, target: Target) -> bool:

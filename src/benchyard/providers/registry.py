@@ -15,11 +15,11 @@ from benchyard.model.records import Target
 from benchyard.model.site import DEPLOYED_HOST, ON_DEMAND_HOST, POOL, Site, SiteKind, SiteSettings
 from benchyard.providers.provider import Provider
 from benchyard.providers.settings import SchedulerSite, job_id, scheduler_site
-from benchyard.transport.relay import Relay
 
 if TYPE_CHECKING:
     from benchyard.providers.base import BatchScheduler, Scheduler
     from benchyard.providers.batch import SchedulerProvider
+    from benchyard.transport.relay import Relay
 
 GROUP = "benchyard.providers"
 # Reading the entry points adds a tenth to the time of a short campaign, so these two of ours are known without.
@@ -124,7 +124,7 @@ def kind_of(target: Target) -> SiteKind | None:
     return _provider_of(target).settings_type.site_kind
 
 
-async def connect(target: Target) -> Relay:
+async def connect(target: Target) -> "Relay":
     return await _provider_of(target).connect(target)
 
 
