@@ -4,12 +4,20 @@ Each function imports what it needs, so that counting points stays quick.
 """
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from benchyard.api.printout import Printout
 from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource
 from benchyard.errors import InputError, Place, shorten
+
+if TYPE_CHECKING:
+    from benchyard.api.launch import Launch
+    from benchyard.control.runs import Run
+    from benchyard.model.plan import Plan
+    from benchyard.store.state import JournalState
 
 _MOST_HOST_COUNTS = 20
 
@@ -33,7 +41,33 @@ def points_table(source: CampaignSource, options: RunOptions, fit: int | None) -
     launch = Launch(source, options)
     runs, kept = launch.preview()
     totals = plans.totals_line(launch.plan, runs, kept, launch.path)
-    return Printout(plans.points_table(launch.plan, runs, kept, fit), ["", totals])
+    return Printout(plans.points_table(launch.plan, runs, kept, fit), ["", totals, *_cost_lines(launch, runs, kept)])
+
+
+def _cost_lines(launch: "Launch", runs: Sequence["Run"], kept: Sequence["Run"]) -> list[str]:
+    sites = launch.planner.sites
+    if not any(part.has_scheduler for site in sites.values() for part in site.parts()):
+        return []
+    from benchyard.display.forecasts import cost_estimate_line
+    from benchyard.traces.forecast.cost import estimate_costs
+
+    kept_ids = {run.id for run in kept}
+    runs_left = Counter(run.point for run in runs if run.id not in kept_ids)
+    return list(map(cost_estimate_line, estimate_costs(launch.plan, *_history(launch), sites, runs_left)))
+
+
+def _history(launch: "Launch") -> tuple["JournalState", "Plan | None"]:
+    """The journal and the last plan as they stand: --fresh discards results, but they still say how long runs take."""
+    from benchyard.api.launch import earlier_plan
+    from benchyard.model.plan import RESULTS_MARKER
+    from benchyard.store.folder import Folder
+    from benchyard.store.state import JournalState
+
+    if not (launch.path / RESULTS_MARKER).exists():
+        return JournalState(), None
+    folder = Folder(launch.path)
+    journal_state, _ = folder.journal_state()
+    return journal_state, earlier_plan(folder, journal_state)
 
 
 def scripts(source: CampaignSource, options: RunOptions) -> Iterator[str]:
@@ -55,22 +89,13 @@ def scripts(source: CampaignSource, options: RunOptions) -> Iterator[str]:
 def forecast(source: CampaignSource, options: RunOptions, hosts: str, form: str, fit: int | None) -> Printout:
     """How long the runs that are left would take, on each of the numbers of `hosts`, such as `2,4,8`."""
     from benchyard.analysis.export.formats import to_json
-    from benchyard.api.launch import Launch, earlier_plan
+    from benchyard.api.launch import Launch
     from benchyard.display.forecasts import forecast_notes, forecast_table
-    from benchyard.model.plan import RESULTS_MARKER
-    from benchyard.store.folder import Folder
-    from benchyard.store.state import JournalState
     from benchyard.traces.forecast.schedule import MAX_HOSTS, Forecast
 
     counts = _host_counts(hosts, MAX_HOSTS)
     launch = Launch(source, options)
-    journal_state = JournalState()
-    earlier = None
-    if (launch.path / RESULTS_MARKER).exists():
-        # Read as it stands: --fresh discards results, but they still say how long runs take.
-        folder = Folder(launch.path)
-        journal_state, _ = folder.journal_state()
-        earlier = earlier_plan(folder, journal_state)
+    journal_state, earlier = _history(launch)
     model = Forecast(launch.plan, journal_state, earlier, launch.planner.sites, *launch.preview())
     is_known = model.is_possible or not model.left
     estimates = [model.on(count) for count in counts] if is_known else []

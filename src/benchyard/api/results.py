@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -143,7 +144,7 @@ class Results:
         return whole[format](view) if format in whole else FORMATS[format](_rows(view, rows))
 
     def status(self) -> dict[str, Any]:
-        """Counts per task and state, the live controller if any, and what was run where."""
+        """Counts per task and state, the live controller if any, what was run where, and what its jobs have cost."""
         journal_state = self._view.journal_state
         controller = self._folder.controller()
         last = journal_state.snapshots[-1]
@@ -158,6 +159,7 @@ class Results:
             "git_dirty": last.git_dirty,
             "hosts": dict(journal_state.hosts),
             "jobs": self._folder.jobs(journal_state.leases),
+            "cost": [cost.as_dict() for cost in journal_state.charges.costs(time.time() if controller else None)],
         }
 
     def cancel(self) -> None:

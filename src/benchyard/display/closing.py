@@ -4,18 +4,20 @@ from benchyard.analysis import diagnosis
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording.answer import answer
 from benchyard.display.failures import failure_lines
-from benchyard.display.status import totals
+from benchyard.display.status import cost_lines, totals
 from benchyard.text.units import counted
 
 _MOST_FINDINGS = 4
 
 
 def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
-    """What follows the table: the answer, the failures, and the totals."""
+    """What follows the table: the answer, the failures, the cost, and the totals."""
     lines = []
     if not quiet and (findings := [*answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
         lines += ["", *findings]
     lines += failure_lines(view)
+    if not quiet:
+        lines += cost_lines(view)
     counts = view.counts().values()
     all_passed = all(sum(task.values()) == task["passed"] for task in counts)
     numbers = f"{totals(counts)}. Results are in {view.path}"
@@ -31,6 +33,8 @@ def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list
 
 def rehearsal_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
     lines = failure_lines(view, with_rerun=False)
+    if not quiet:
+        lines += cost_lines(view)
     skipped = sum(task["skipped"] for task in view.counts().values())
     if was_interrupted:
         outcome = "was interrupted"

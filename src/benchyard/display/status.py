@@ -6,6 +6,7 @@ from typing import Any
 
 from benchyard.analysis.data.labels import title
 from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.wording.costs import cost_line
 from benchyard.display.failures import failure_lines
 from benchyard.display.host_checks import folded
 from benchyard.model.records import STATUSES, Status
@@ -27,10 +28,21 @@ def status_text(view: ResultsView, status: dict[str, Any], fit: int | None) -> s
     """`status` is what `Results.status` returns."""
     rows = [[name, *(f"{number:,}" for number in counts.values())] for name, counts in status["tasks"].items()]
     above = [_headline(view, status), _last_start(view, status), ""]
-    below = [*_job_lines(status), *_running_lines(view, status), *failure_lines(view)]
+    below = [
+        *_job_lines(status),
+        *_running_lines(view, status),
+        *cost_lines(view, bool(status["controller"])),
+        *failure_lines(view),
+    ]
     if status["tags"]:
         below.append(f"\nTags: {', '.join(status['tags'])}")
     return _joined(above) + table(["task", *STATUSES], rows, 1, fit) + _joined(below)
+
+
+def cost_lines(view: ResultsView, live: bool = False) -> list[str]:
+    """After an empty line, one for each site that has had jobs. `live` says whether a controller watches them."""
+    costs = view.journal_state.charges.costs(time.time() if live else None)
+    return ["", *map(cost_line, costs)] if costs else []
 
 
 def _joined(lines: list[str]) -> str:

@@ -124,6 +124,37 @@ class Submitted(TaggedRecord, frozen=True):
     time: Moment
 
 
+# `ended`: the scheduler may yet correct its figures. `settled`: it is asked no more.
+ChargeState = Literal["waiting", "running", "ended", "settled"]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=2**40)]
+
+
+class JobCharge(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    """What a job was given, and for how long. None is for what is not known."""
+
+    job: str
+    state: ChargeState = "waiting"
+    # Of all its starts together.
+    elapsed_s: _Amount | None = 0.0
+    # Over all its hosts. A job that ended without starting has 0 nodes.
+    nodes: _Amount = 1
+    cores: _Amount | None = None
+    gpus: _Amount | None = None
+    walltime_s: _Amount | None = None
+    # The fields that come from what we saw or asked for, and not from the scheduler.
+    estimated: tuple[str, ...] = ()
+
+
+class Charged(TaggedRecord, frozen=True):
+    """These replace the earlier charges of the same jobs. The lease's other jobs that ran have run until `time`."""
+
+    lease: str
+    # In a pool, the member.
+    site: str
+    time: Moment
+    jobs: list[JobCharge] = []
+
+
 class Met(TaggedRecord, frozen=True):
     """A host on which a batch job has started."""
 
@@ -233,6 +264,7 @@ Record = (
     | Unnamed
     | Leased
     | Submitted
+    | Charged
     | Met
     | Released
     | Ordered

@@ -11,6 +11,10 @@ from benchyard.text.units import roughly
 log = logging.getLogger("benchyard")
 
 
+def remaining_runs(count: int) -> str:
+    return "1 run remains" if count == 1 else f"{count:,} runs remain"
+
+
 class StallWatch:
     """Times how long no host has had anything to do while some are missing."""
 
@@ -45,8 +49,7 @@ class StallWatch:
             log.warning(f"{self._remaining()}, and can only go on with {hosts}. Waiting for up to {roughly(limit_s)}.")
 
     def _remaining(self) -> str:
-        count = self._context.campaign.unsettled
-        return "1 run remains" if count == 1 else f"{count:,} runs remain"
+        return remaining_runs(self._context.campaign.unsettled)
 
     def _error(self, missing: list[HostConnection]) -> SiteError:
         remaining = self._remaining()

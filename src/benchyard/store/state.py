@@ -9,6 +9,7 @@ from benchyard.model.plan import NewPoint, Plan, Point
 from benchyard.model.records import (
     Attempt,
     Began,
+    Charged,
     Ended,
     Late,
     Leased,
@@ -27,6 +28,7 @@ from benchyard.model.records import (
     Unnamed,
     Withdrawn,
 )
+from benchyard.store.charges import Charges
 
 
 class RunState(Struct, gc=False):
@@ -82,6 +84,8 @@ class JournalState:
         self.busy_until: list[float] = []
         # The position at which each tag was set.
         self.tags: dict[str, int] = {}
+        # What the jobs of every lease, released or not, have cost.
+        self.charges = Charges()
         # These four are by run id. The last two are only for open attempts that have begun.
         self._runs: dict[str, RunState] = {}
         self._open: dict[str, Attempt] = {}
@@ -235,6 +239,10 @@ class JournalState:
                 self.hosts[record.host] = record.facts
             case Submitted():
                 self._submissions.setdefault(record.lease, []).append(record)
+                if record.lease in self.leases:
+                    self.charges.note_submission(record.lease, self.leases[record.lease].site)
+            case Charged():
+                self.charges.apply(record)
             case Released():
                 self.leases.pop(record.lease, None)
                 self._abandoned.pop(record.lease, None)

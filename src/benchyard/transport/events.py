@@ -122,6 +122,7 @@ class RunnerStarted(_Tagged, tag="hello", frozen=True):
 
     job: str
     hosts: tuple[str, ...]
+    time: float | None = None
 
 
 class SecretsWanted(_Tagged, tag="locked", frozen=True):
@@ -149,6 +150,7 @@ class RunnerLeft(_Tagged, tag="left", frozen=True):
 
     cause: str | None = None
     detail: str | None = None
+    time: float | None = None
 
 
 AgentEvent = (

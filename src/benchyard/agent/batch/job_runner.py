@@ -67,7 +67,7 @@ class JobRunner:
 
     def serve(self) -> int:
         """Returns the job's exit code."""
-        self._log.add({"is": "hello", "job": self._job, "hosts": self._host_names})
+        self._log.add({"is": "hello", "job": self._job, "hosts": self._host_names, "time": time.time()})
         self._log.write()
         try:
             self._hosts = job_hosts.start_agents(self._host_names, self._config, self._lease)
@@ -271,6 +271,7 @@ class JobRunner:
             self._log.drain()
         for host in self._hosts:
             host.stop(TEARDOWN_LIMIT_S)
+        self._left["time"] = time.time()
         with contextlib.suppress(OSError):
             self._log.add(self._left)
             self._log.write()

@@ -99,6 +99,7 @@ class HelloEvent(_IsHello):
 
     job: str  # the scheduler's id for the job
     hosts: list[str]  # all the job's hosts
+    time: NotRequired[float]  # in seconds since 1970
 
 
 class LockedEvent(_IsLocked):
@@ -144,6 +145,7 @@ class LeftEvent(_IsLeft):
 
     cause: LeaveReason  # why
     detail: str | None  # for a signal or a fault, that in words
+    time: NotRequired[float]  # in seconds since 1970
 
 
 # In the log of a lease on one host.

@@ -21,7 +21,7 @@ from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import failures, grouping, metric_info, samples
 from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.analysis.data.where import Where
-from benchyard.analysis.report import curves, findings, origins, tables, timeline
+from benchyard.analysis.report import cost, curves, findings, origins, tables, timeline
 from benchyard.analysis.report.templates import fill, run_counts
 from benchyard.analysis.wording import comparison_notes, run_warnings
 from benchyard.errors import InputError, shorten
@@ -103,6 +103,7 @@ def report(
         "legend": _legend([quantity for of_task in measures.values() for quantity in of_task]),
         **_failures_section(view),
         **_runs_section(view, all_names, featured_names, live, data),
+        "cost": cost.section(view, live),
         "measured": origins.measured_when(view),
         "origins": origins.by_source(view),
     }

@@ -60,11 +60,19 @@ class JobListener:
     def queue_is_full(self, refusal: str) -> None:
         """A submission was refused for now, and will be made again after a pause."""
 
+    def submitting(self, submission: Submission) -> None:
+        """It is about to be sent."""
+
+    def accepted(self, submission: Submission, ids: Sequence[str]) -> None: ...
+
     async def catch_up(self) -> None:
         """Take in all news from other sources, since the scheduler's is about to be."""
 
     def polled(self, jobs: Sequence[Job], took_s: float) -> None:
         """A poll that was made `took_s` ago has found these jobs."""
+
+    def peeked(self, jobs: Sequence[Job]) -> None:
+        """The files of these jobs show them to have ended."""
 
     def cancelled(self, jobs: Sequence[TrackedJob]) -> None: ...
 
@@ -170,6 +178,7 @@ class JobClient:
         """Try once, and return the jobs' ids. Without an answer, or if this is cancelled, the name is in doubt."""
         name = submission.name
         self.tracker.sending(name, submission.count, submission.throttle, group)
+        self._listener.submitting(submission)
         submission = dataclasses.replace(submission, secrets=self._secrets)
         try:
             ids = await self.ask(checked(self.scheduler.submit(self.front, submission), list[str]))
@@ -181,6 +190,7 @@ class JobClient:
             self.tracker.unanswered(name)
             raise
         self.tracker.accepted(name, ids)
+        self._listener.accepted(submission, ids)
         self.refusals.clear()
         if self._array_room:  # after a full queue, arrays grow again step by step
             self._array_room = max(self._array_room, 2 * submission.count)
@@ -289,6 +299,7 @@ class JobClient:
         if found := await checked(self.scheduler.read_ends(self.front, folder, begun), list[Job]):
             await self._listener.catch_up()
             self.tracker.learn(found)
+            self._listener.peeked(found)
 
     async def wait(
         self,

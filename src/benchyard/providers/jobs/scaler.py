@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from benchyard.agent.protocol.folders import last_words
 from benchyard.agent.rules.backoff import Backoff
 from benchyard.errors import SiteError
-from benchyard.model.records import Submitted
+from benchyard.model.records import Record, Submitted
 from benchyard.providers import abilities, recording
 from benchyard.providers.base import (
     ArrayLimitError,
@@ -22,12 +22,14 @@ from benchyard.providers.base import (
     QueueFullError,
     Scheduler,
     SchedulerUnreachableError,
+    Submission,
     SubmitRejectedError,
     TooBigError,
     not_started,
 )
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.client import LONGEST_BACKOFF_POLLS, JobClient, JobListener
+from benchyard.providers.jobs.meter import CostMeter
 from benchyard.providers.jobs.phases import Phase
 from benchyard.providers.jobs.scaling import Demand, JobArray, Scaling
 from benchyard.providers.jobs.scripts import JobScripts, prefix
@@ -35,6 +37,7 @@ from benchyard.providers.jobs.shapes import JobShape, jobs_last
 from benchyard.providers.jobs.tracker import Clock, JobTracker, TrackedJob
 from benchyard.providers.jobs.walltimes import Walltimes, with_walltime_hint
 from benchyard.providers.settings import CURRENT_JOB
+from benchyard.store.state import JournalState
 from benchyard.text.units import counted
 
 log = logging.getLogger("benchyard")
@@ -42,6 +45,7 @@ log = logging.getLogger("benchyard")
 _STEP_S = 0.1
 _STEP_PER_JOB_S = 1e-4  # a step looks at every job, and should not take much of the time
 _PEEK_EVERY_S = 1.0
+_CHECK_LIMIT_EVERY_S = 0.5  # a check looks at every job that the site has ever had
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
 _WAIT_WORTH_SAYING_S = 5.0
 _MOST_NOTICES = 20
@@ -65,8 +69,8 @@ class JobOwner(Protocol):
     async def prepare(self, shape: JobShape, request: JobRequest) -> None:
         """Write what a job of this shape runs. `request` is what will be asked for."""
 
-    def record(self, record: Submitted) -> bool:
-        """Journal a submission before it is made. False if that failed."""
+    def record(self, record: Record) -> bool:
+        """Journal a submission before it is made, or what jobs have cost. False if that failed."""
 
     def excuses(self, job: Job) -> bool:
         """Whether a job that seems hopeless should be waited for after all."""
@@ -97,7 +101,9 @@ class JobScaler(JobListener):
         scripts: JobScripts,
         secrets: Mapping[str, str],
         tracker: JobTracker,
+        journal_state: JournalState,
         clock: Clock = time.monotonic,
+        wall_clock: Clock = time.time,
     ) -> None:
         site = scripts.site
         self.tracker = tracker
@@ -113,6 +119,8 @@ class JobScaler(JobListener):
             secrets=secrets,
             clock=clock,
         )
+        self.meter = CostMeter(self.client, site, scripts.lease, journal_state, owner.record, wall_clock)
+        self.is_at_limit = False  # whether the site's `max_node_hours` are spent. Its owner then starts no more runs
         self.trouble: str | None = None  # why nothing can be submitted or learnt for now
         self._owner = owner
         self._site = site
@@ -122,6 +130,7 @@ class JobScaler(JobListener):
         self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.settings.poll)
         self._next_submit_at = clock()
         self._peeked_at = clock()
+        self._check_limit_at = clock()
         self._no_more_jobs: str | None = None  # why there never will be any
         self._shapes: dict[str, JobShape] = {}
         self._notices: set[str] = set()
@@ -169,10 +178,24 @@ class JobScaler(JobListener):
                 await client.peek(self._scripts.output)
             if not client.is_silent and not client.attached:
                 await client.cancel(self.scaling.surplus(self._owner.demands()))
+            await self.meter.update()
+            may_spend = self._check_limit()
             if submitting and self.may_submit:
                 await self._give_up_hopeless_jobs()
                 self._check_start_within()
-                await self._submit_needed()
+                if may_spend:
+                    await self._submit_needed()
+
+    def _check_limit(self) -> bool:
+        """Returns whether to think of more jobs now. On a site with a limit, that is only when it was just checked."""
+        limit = self._site.settings.max_node_hours
+        if limit is None:
+            return True
+        if self.is_at_limit or not self.meter.is_up_to_date or self._clock() < self._check_limit_at:
+            return False
+        self._check_limit_at = self._clock() + _CHECK_LIMIT_EVERY_S
+        self.is_at_limit = self.meter.budget(limit).is_spent
+        return not self.is_at_limit
 
     def accept_cancellation(self, job: Job) -> None:
         """Someone else has cancelled a packed job of ours. To submit another would be to fight them."""
@@ -205,7 +228,14 @@ class JobScaler(JobListener):
         return bool(settings.job) or (settings.keep and tracked.phase is Phase.WORKING)
 
     async def cancel_all(self, hurry: Callable[[], bool]) -> None:
-        """Cancel all jobs but those that stay, and see them go unless in a hurry. Raises SiteError on silence."""
+        """Cancel all jobs but those that stay, and settle what they have cost. Raises SiteError on silence."""
+        try:
+            await self._see_jobs_out(hurry)
+        finally:
+            self.meter.write()
+        await self.meter.close(hurry())
+
+    async def _see_jobs_out(self, hurry: Callable[[], bool]) -> None:
         site = self._site
         needs_poll = any(tracked.unsettled or not self.stays(tracked) for tracked in self.tracker.jobs.values())
         if not needs_poll and not self.tracker.submissions:
@@ -248,10 +278,20 @@ class JobScaler(JobListener):
         log.info(f"{self._site.label}: the scheduler answers again.")
         self.trouble = None
 
+    def submitting(self, submission: Submission) -> None:
+        self.meter.submitting(submission.name, submission.request)
+
+    def accepted(self, submission: Submission, ids: Sequence[str]) -> None:
+        self.meter.accepted(submission.name, ids)
+
     async def catch_up(self) -> None:
         await self._owner.catch_up()
 
+    def peeked(self, jobs: Sequence[Job]) -> None:
+        self.meter.told(jobs)
+
     def polled(self, jobs: Sequence[Job], took_s: float) -> None:
+        self.meter.polled(jobs)
         self._owner.polled(jobs, took_s)
         attached = self.client.attached
         if attached and all(job.state == "ended" for job in jobs):
@@ -260,6 +300,7 @@ class JobScaler(JobListener):
         self._explain_waits()
 
     def cancelled(self, jobs: Sequence[TrackedJob]) -> None:
+        self.meter.cancelled(tracked.job.id for tracked in jobs)
         self._owner.cancelled(jobs)
 
     # Telling the user
@@ -357,8 +398,23 @@ class JobScaler(JobListener):
         throttles = abilities.can_throttle(self.client.scheduler)
         return self.scaling.needed(self._owner.demands(), array_size, throttles, pause_s)
 
+    def _within_limit(self, array: JobArray, request: JobRequest) -> JobArray:
+        """As many of the jobs as `max_node_hours` has room for, which may be none."""
+        limit = self._site.settings.max_node_hours
+        if limit is None:
+            return array
+        # The jobs of a submission in doubt have no charges yet.
+        room = 0 if self.tracker.in_doubt else self.meter.budget(limit).room(request)
+        if room >= array.size:
+            return array
+        advice = "" if request.walltime_s else " With a `timeout` or a `walltime`, more may go at once."
+        self._notify_once("limit", f"jobs go out a few at a time, to keep within `max_node_hours`.{advice}")
+        if any(tracked.script_has_ended and not tracked.has_ended for tracked in self.tracker.jobs.values()):
+            self.client.poll_soon()  # its end makes room
+        return array._replace(size=room, throttle=array.throttle if room > array.throttle else 0)
+
     async def _submit(self, array: JobArray) -> bool:
-        """Returns whether the jobs were accepted."""
+        """Returns False if the jobs were not accepted."""
         client = self.client
         shape = array.shape
         group = shape.name
@@ -366,6 +422,9 @@ class JobScaler(JobListener):
         self._shapes[group] = shape
         name = prefix(lease) + os.urandom(3).hex()
         request = await client.ask(self._walltimes.request(shape))
+        array = self._within_limit(array, request)
+        if not array.size:
+            return True
         submission = self._scripts.submission(name, shape, array.size, array.throttle)
         submission = dataclasses.replace(submission, request=request)
         command = list((await recording.submit_command(client.scheduler, submission)).argv)

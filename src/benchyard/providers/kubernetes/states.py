@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
-from benchyard.providers.base import Job, MadeHost
+from benchyard.providers.base import Allocation, Job, MadeHost
 from benchyard.providers.kubernetes import objects, reasons, walltime
 from benchyard.providers.kubernetes.manifests import SUBMISSION, Object
 from benchyard.providers.kubernetes.nodes import StartFailures
@@ -156,7 +156,8 @@ class JobWatcher:
             self._failures[listed.kind].started(listed.nodes)
         hosts = tuple(map(objects.name, listed.pods))
         pods = tuple(_described(listed, pod) for pod in listed.pods)
-        return replace(job, hosts=hosts, made_hosts=pods, left_s=walltime.left_s(listed, now))
+        allocation = Allocation(walltime.held_s(listed, now), nodes=listed.size)
+        return replace(job, hosts=hosts, made_hosts=pods, left_s=walltime.left_s(listed, now), allocation=allocation)
 
     def _time_lack_of_room(self, running: list[ListedJob], waiting: list[_WaitingJob], now: float) -> None:
         without_room = {wait.listed.kind for wait in waiting if wait.of(ObstacleKind.ROOM)}

@@ -26,6 +26,12 @@ def left_s(listed: ListedJob, now: float) -> float | None:
     return float(max(0, min(lefts))) if lefts else None
 
 
+def held_s(listed: ListedJob, now: float) -> float | None:
+    """For how long a Job's pods have had their nodes, on average. That includes the time to pull their image."""
+    starts = [seconds(pod["status"]["startTime"]) for pod in listed.pods if "startTime" in pod["status"]]
+    return sum(max(0.0, now - start) for start in starts) / len(starts) if starts else None
+
+
 def shorter_deadline_s(listed: ListedJob) -> int | None:
     """The `activeDeadlineSeconds` to give all pods of a Job, or None if theirs is right."""
     walltime_s = _walltime_s(listed)

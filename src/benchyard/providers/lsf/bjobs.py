@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from benchyard.providers.base import Hopeless, Job, SchedulerUnreachableError, State
+from benchyard.providers.base import Allocation, Hopeless, Job, SchedulerUnreachableError, State
 from benchyard.providers.commands import state_of
 from benchyard.providers.front_end import CommandResult, FrontEnd
 from benchyard.providers.lsf import reports
@@ -71,6 +71,7 @@ def _job(record: Mapping[str, str]) -> Job:
             reason = stat
         return dataclasses.replace(job, reason=reason, hopeless=_hopeless(reason))
     wall_s = reports.seconds(fields["RUN_TIME"])
+    job = dataclasses.replace(job, allocation=Allocation(wall_s, cores=reports.slots(fields["EXEC_HOST"])))
     if job.state != "ended":
         left_s = _left_s(fields["RUNTIMELIMIT"], wall_s)
         return dataclasses.replace(job, reason="" if stat == "RUN" else stat, left_s=left_s)

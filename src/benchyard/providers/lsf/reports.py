@@ -4,7 +4,7 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from benchyard.providers.base import Job, Verdict
+from benchyard.providers.base import Allocation, Job, Verdict
 from benchyard.text import quantities
 
 _VERDICTS: dict[str, Verdict] = {
@@ -76,6 +76,7 @@ class JobReport:
     job: str
     ending: ExitStatus
     hosts: tuple[str, ...]
+    slots: int | None
     wall_s: float | None
     max_rss_bytes: float | None
     final: bool  # False where the job is known to have been queued again
@@ -85,7 +86,16 @@ class JobReport:
         ending = self.ending
         measured = usage(self.wall_s, self.max_rss_bytes)
         hosts = self.hosts or job.hosts
-        return Job(job.id, job.name, "ended", ending.reason, ending.verdict, hosts=hosts, usage=measured)
+        return Job(
+            job.id,
+            job.name,
+            "ended",
+            ending.reason,
+            ending.verdict,
+            hosts=hosts,
+            usage=measured,
+            allocation=Allocation(cores=self.slots),
+        )
 
 
 def reports(text: str, job: str) -> list[JobReport]:
@@ -116,6 +126,7 @@ def _report(job: str, body: str, is_done: bool, is_last: bool) -> JobReport | No
         job,
         ending,
         hosts=hosts(where[1]) if where else (),
+        slots=slots(where[1]) if where else None,
         wall_s=seconds(summary.get("Run time", "")),
         max_rss_bytes=size_bytes(summary.get("Max Memory", "")),
         final=is_last and not has_printed_since and "REQUEUE" not in ending.term,
@@ -170,6 +181,12 @@ def usage(wall_s: float | None, max_rss_bytes: float | None) -> dict[str, float]
 def hosts(text: str) -> tuple[str, ...]:
     """From `2*a:2*b`, `a:a:b:b` or `<2*a> <2*b>`."""
     return tuple(dict.fromkeys(word.rpartition("*")[2] for word in re.findall(r"[^\s:<>]+", text)))
+
+
+def slots(text: str) -> int | None:
+    """How many a job has in all, from the same text as for `hosts`."""
+    counts = [int(count or 1) for count in re.findall(r"(?:([0-9]{1,9})\*)?[^\s:<>]+", text)]
+    return sum(counts) or None
 
 
 def seconds(text: str) -> float | None:

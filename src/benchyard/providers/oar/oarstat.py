@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from benchyard.providers.base import Job, SchedulerUnreachableError, State, Verdict
+from benchyard.providers.base import Allocation, Job, SchedulerUnreachableError, State, Verdict
 from benchyard.providers.commands import state_of
 from benchyard.providers.front_end import FrontEnd
 from benchyard.text import quantities
@@ -181,14 +181,29 @@ def job(job_id: str, record: Record, clock: ClusterClock) -> Job:
         verdict, reason = _ending(record)
         stop = _number(record, "stopTime", "stop_time")
         usage = {"wall_s": float(stop - start)} if hosts(record) and 0 < start <= stop else {}
-        return Job(job_id, name, state, reason, verdict, hosts=hosts(record), usage=usage)
+        return Job(
+            job_id,
+            name,
+            state,
+            reason,
+            verdict,
+            hosts=hosts(record),
+            usage=usage,
+            allocation=Allocation(cores=_cores(record)),
+        )
     left_s = None
     if record["state"] == "Finishing":
         left_s = 0.0
     elif start and walltime_s(record):
         left_s = max(0.0, start + walltime_s(record) - clock.now())
     reason = "" if record["state"] == "Running" else record["state"]
-    return Job(job_id, name, state, reason, hosts=hosts(record), left_s=left_s)
+    allocation = Allocation(max(0, clock.now() - start) if start else None, cores=_cores(record))
+    return Job(job_id, name, state, reason, hosts=hosts(record), left_s=left_s, allocation=allocation)
+
+
+def _cores(record: Record) -> int | None:
+    """A resource is mostly one core. OAR 3 may not list them."""
+    return len(record.get("assigned_resources") or ()) or None
 
 
 def _with_message(reason: str, record: Record) -> str:

@@ -1,6 +1,7 @@
 """Slurm 22.05 and later, with or without accounting. Before that, the steps of a job could not overlap fully."""
 
 import dataclasses
+import itertools
 import logging
 import math
 import re
@@ -10,7 +11,15 @@ from typing import Annotated
 
 from benchyard.errors import SiteError
 from benchyard.model.site import Site
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, SubmitLimits, WalltimeLimits
+from benchyard.providers.abilities import (
+    Accounting,
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    SubmitLimits,
+    WalltimeLimits,
+)
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     Job,
@@ -24,7 +33,7 @@ from benchyard.providers.base import (
 from benchyard.providers.commands import CommandScheduler, error_type
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import CLUSTER, SchedulerSettings
-from benchyard.providers.slurm import sbatch, states, steps
+from benchyard.providers.slurm import accounting, sbatch, states, steps
 from benchyard.providers.slurm.part_variables import PART_VARIABLES
 from benchyard.providers.slurm.states import NumberedJob, QueueRow
 
@@ -48,7 +57,16 @@ class SlurmSettings(SchedulerSettings, frozen=True):
     cluster: Annotated[str | None, CLUSTER] = None
 
 
-class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Dependencies, Inventory, SubmitLimits, WalltimeLimits):
+class Slurm(
+    CommandScheduler[SlurmSettings],
+    Accounting,
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    SubmitLimits,
+    WalltimeLimits,
+):
     """Drives sbatch, squeue and scancel, and asks sacct about jobs that have left the queue."""
 
     settings_type = SlurmSettings
@@ -127,6 +145,29 @@ class Slurm(CommandScheduler[SlurmSettings], Arrays, Attachable, Dependencies, I
                 self._warned_of_accounting = True
                 outcome = "Jobs that have left the queue are judged by their own logs."
                 log.warning(f"{self.site.label}: accounting does not answer ({error}). {outcome}")
+
+    async def allocations(self, front: FrontEnd, ids: Collection[str]) -> list[Job]:
+        """squeue is asked first, as it never lags, and is there at every site. It has only a job's last start."""
+        options = ("--noheader", "--all", "--array", "--states=all", accounting.QUEUE_FORMAT, _selection(ids))
+        result = await self._run(front, "squeue", *options)
+        self._check("squeue", result, harmless="Invalid job id specified")
+        queued = accounting.queued_starts(result.stdout)
+        last_starts = _by_given_id(ids, [found.start for found in queued])
+        restarted = _by_given_id(ids, [found.start for found in queued if found.restarts])
+        older = [job_id for job_id in ids if job_id in restarted or job_id not in last_starts]
+        if not older:
+            return list(last_starts.values())
+        result = await self._run(front, "sacct", *accounting.HISTORY_OPTIONS, _selection(older))
+        if result.code != 0:
+            self._handle_accounting_failure(result)
+        restarts = {found.start.number: found.restarts for found in queued}
+        starts: dict[str, list[Job]] = {job_id: [] for job_id in older}
+        for number, job in accounting.accounted_starts(result.stdout):
+            given = job.id if job.id in starts else number
+            # Accounting can say RUNNING for ever, of a job that has left the queue.
+            if given in starts and job.state == "ended" and len(starts[given]) < restarts.get(number, math.inf):
+                starts[given].append(dataclasses.replace(job, id=given))
+        return [*itertools.chain.from_iterable(starts.values()), *last_starts.values()]
 
     def cancel_command(self, front: FrontEnd, ids: Collection[str]) -> Command:
         return self._command(front, "scancel", "--quiet", *ids)

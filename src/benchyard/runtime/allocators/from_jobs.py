@@ -7,8 +7,9 @@ from typing import Protocol
 
 from benchyard.agent.protocol import requests
 from benchyard.agent.protocol.wire import encode
+from benchyard.control.events import Draining
 from benchyard.errors import SiteError
-from benchyard.model.records import Submitted
+from benchyard.model.records import Record
 from benchyard.providers import registry
 from benchyard.providers.base import Job, JobRequest, SchedulerUnreachableError
 from benchyard.providers.front_end import FrontEnd
@@ -23,7 +24,7 @@ from benchyard.runtime.connections import Connections
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink, HostSink
 from benchyard.runtime.lease import Lease
-from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault
+from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault, report_limit
 from benchyard.transport.agent_program import shipped
 from benchyard.transport.relay import ConnectionLostError, RemoteError
 from benchyard.transport.stopping import first_to_finish, run_unless_stopped, sleep_unless_stopped
@@ -96,7 +97,15 @@ class JobAllocator:
         front = await FrontEnd.open(lease.relay, lease.host)
         scheduler = registry.scheduler(self._site)
         scaler = JobScaler(
-            self, scheduler, front, self._scripts, context.secrets, self._tracker, context.clock.monotonic
+            self,
+            scheduler,
+            front,
+            self._scripts,
+            context.secrets,
+            self._tracker,
+            context.campaign.journal_state,
+            context.clock.monotonic,
+            context.clock.time,
         )
         folder = await lease.relay.ask(requests.open_queues, lease=lease.id, root=lease.root, data=shipped(None))
         scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
@@ -129,6 +138,8 @@ class JobAllocator:
         self._lease.relay.tell(requests.append_control, lease=self._lease.id, data=encode({"do": "stop"}))
         await self._give_back_hosts(scaler)
         await scaler.cancel_all(hurry=self._context.shutdown.forced.is_set)
+        if scaler.is_at_limit:
+            report_limit(scaler.meter.cost(), self._site, self._context, self._host, self._events)
 
     def _fail(self, error: Exception) -> None:
         report_fault(error, self._site, self._lease, self._host, self._events)
@@ -150,10 +161,19 @@ class JobAllocator:
                 await self._policy.update(scaler, self._stopping)
             if not self._lease.spec.site and not self._hosts.any_has_work():
                 return
+            if scaler.is_at_limit and self._drain_hosts():
+                return
             if clock.monotonic() >= next_note_at:
                 self._context.folder.note_jobs(self._lease.id, scaler.summary())
                 next_note_at = clock.monotonic() + _NOTE_JOBS_EVERY_S
             await sleep_unless_stopped(self._stopping, scaler.step_s)
+
+    def _drain_hosts(self) -> bool:
+        """Have no more runs start on any host. Returns whether those that had started have ended."""
+        for connection in self._hosts.all():
+            if connection.lease_id and not self._context.campaign.is_draining(connection.lease_id):
+                self._events.tell(Draining(connection.lease_id))
+        return not self._hosts.any_has_work()
 
     async def _give_back_hosts(self, scaler: JobScaler) -> None:
         """The hosts are cleared first, while we can still enter them."""
@@ -181,7 +201,7 @@ class JobAllocator:
         files = self._scripts.to_submit(shape, request)
         await self._lease.relay.ask(requests.write_queue_files, lease=self._lease.id, queue=shape.name, files=files)
 
-    def record(self, record: Submitted) -> bool:
+    def record(self, record: Record) -> bool:
         return self._events.record(record)
 
     def excuses(self, job: Job) -> bool:

@@ -24,7 +24,7 @@ from benchyard.runtime.executors.queue.runner_events import RunnerEvents
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import AttemptSink, EventSink, HostSink
 from benchyard.runtime.lease import Lease
-from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault
+from benchyard.runtime.scheduler_faults import give_up_when_forced, report_fault, report_limit
 from benchyard.transport.agent_program import shipped
 from benchyard.transport.relay import ConnectionLostError
 from benchyard.transport.stopping import first_to_finish, in_background, run_unless_stopped, sleep_unless_stopped
@@ -133,6 +133,8 @@ class QueueExecutor:
         self.stop()
         await self._jobs.remove_all()
         await self._follower.finish()
+        if self._jobs.scaler.is_at_limit:
+            report_limit(self._jobs.scaler.meter.cost(), self._site, self._context, self._host, self._events)
 
     async def _work(self, held: list[AttemptKey]) -> None:
         """Returns after a stop, or once a lease that takes no orders has finished what it had."""
@@ -146,12 +148,24 @@ class QueueExecutor:
         next_upkeep_at = clock.monotonic()
         while not state.stopping.is_set():
             await self._jobs.step()
+            if self._jobs.scaler.is_at_limit:
+                await self._take_no_more_runs()
+                if not self._lease.attempts():
+                    return
             if not state.takes_orders and not self._lease.attempts():
                 return
             if clock.monotonic() >= next_upkeep_at:
                 await self._do_upkeep()
                 next_upkeep_at = clock.monotonic() + self._context.timeouts.check_host_s
             await sleep_unless_stopped(state.stopping, self._jobs.scaler.step_s)
+
+    async def _take_no_more_runs(self) -> None:
+        """With their orders taken back, packed jobs too end after the runs that they have, whatever becomes of us."""
+        lease = self._lease
+        if lease.joined:
+            lease.pause()
+        if revoked := await self._state.queues.revoke_all(self._state.queues.with_orders()):
+            self._leave_site(revoked)
 
     async def _do_upkeep(self) -> None:
         if self._endings.has_files_to_remove and self._follower.all_handed_over and self._events.sync():
@@ -193,9 +207,13 @@ class QueueExecutor:
 
     def _give_back(self, revoked: Collection[AttemptKey]) -> None:
         """The lease first joins with no site, so that the controller offers the runs to the others."""
+        self._lease.join(self._leave_site(revoked))
+
+    def _leave_site(self, revoked: Collection[AttemptKey]) -> list[AttemptKey]:
+        """Returns the attempts that the lease still has."""
         lease = self._lease
         keys = {(attempt.id, attempt.n) for attempt in lease.attempts()}
         held = list(keys.difference(revoked))
         self._events.tell(Joined(lease.id, None, lease.machine, lease.size, held))
         self._events.sync()
-        lease.join(held)
+        return held

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from benchyard.control.events import OrdersRefused
 from benchyard.model.plan import Resources
-from benchyard.model.records import Submitted
+from benchyard.model.records import Record
 from benchyard.providers.base import BatchScheduler, Job, JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.scaler import JobScaler
@@ -46,8 +46,17 @@ class LeaseJobs:
         self._inbox = inbox
         self._scripts = JobScripts(state.site, context.campaign.plan.name, lease.root, lease.id, context.secrets.keys())
         self._told_deadline: set[str] = set()  # jobs
-        clock = context.clock.monotonic
-        self.scaler = JobScaler(self, scheduler, front, self._scripts, context.secrets, state.tracker, clock)
+        self.scaler = JobScaler(
+            self,
+            scheduler,
+            front,
+            self._scripts,
+            context.secrets,
+            state.tracker,
+            context.campaign.journal_state,
+            context.clock.monotonic,
+            context.clock.time,
+        )
         self.entry = JobEntry(self.scaler.client, self._scripts, state.queues, context.secrets)
         self.scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
 
@@ -91,7 +100,7 @@ class LeaseJobs:
     async def prepare(self, shape: JobShape, request: JobRequest) -> None:
         await self._queues.write_files(shape, self._scripts.to_submit(shape, request))
 
-    def record(self, record: Submitted) -> bool:
+    def record(self, record: Record) -> bool:
         return self._events.record(record)
 
     def excuses(self, job: Job) -> bool:

@@ -38,6 +38,12 @@ _SHORTEST_PACE_S = 1.0
 _CLEARLY_LONGER = 1.2
 
 
+def _moment_of(event: AgentEvent) -> float | None:
+    if isinstance(event, AttemptEnded):
+        return event.ended
+    return event.time if isinstance(event, RunnerStarted | AttemptBegan | RunnerLeft) else None
+
+
 class RunnerEvents:
     """Turns a runner's events into changes of the lease's state, events for the controller, and results."""
 
@@ -78,6 +84,15 @@ class RunnerEvents:
                 self._on_attempt_event(runner, event, is_over=event.id in over)
             else:
                 self._on_runner_event(runner, event)
+        self._meter(runner, events)
+
+    def _meter(self, runner: RunnerLog, events: list[AgentEvent]) -> None:
+        """The times in a log show for how long its job has run, where the scheduler does not say."""
+        moments = [moment for moment in map(_moment_of, events) if moment]
+        if moments and runner.job_id:
+            offset_s = self._state.lease.facts["clock_offset_s"]
+            for moment in (min(moments), max(moments)):
+                self._jobs.scaler.meter.logged(runner.job_id, runner.name, moment - offset_s, runner.hosts)
 
     def _on_runner_event(self, runner: RunnerLog, event: AgentEvent) -> None:
         state = self._state
