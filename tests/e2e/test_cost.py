@@ -64,6 +64,7 @@ def test_a_limit_stops_the_campaign_and_a_higher_one_resumes_it(farm, bench, pac
     assert farm.is_clear()
 
     jobs = len(farm.lsf.jobs())
+    farm.describe(f"pack: {pack}, max_node_hours: 0.0001")
     farm.run(status=3)
     assert len(farm.lsf.jobs()) == jobs
 

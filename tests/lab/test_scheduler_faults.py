@@ -3,7 +3,8 @@
 from collections import Counter
 
 import pytest
-from support.bench import finish, wait_for
+from support.bench import finish, kill, wait_for
+from support.lab import charges
 from support.lab.labs import endure
 
 PREEMPTIBLE = {"slurm": "queue: preempt", "oar": "besteffort: true"}
@@ -96,3 +97,51 @@ def test_a_crash_a_preemption_and_a_killed_controller_leave_one_result_per_run(c
     assert sum("lost a node" in message for message in losses(bench)) == 1
     # The job on the dead node has been cancelled. The scheduler takes its time to give up on it.
     wait_for(lambda: not cluster.queue(), 90)
+
+
+def test_the_cost_is_sacct_s_for_requeued_and_cancelled_jobs_that_no_controller_saw_end(clusters, bench):
+    cluster = clusters("slurm", "options: [--requeue]")
+    before = charges.last_slurm_job(cluster)
+    cluster.write(
+        """
+        run: |
+          echo $SLURM_JOB_ID >>SHARED/${{ task }}
+          sleep 2; until [ -e SHARED/go ]; do sleep 0.2; done
+        tasks:
+          gpus: {resources: {gpus: 1, cpus: 2}}
+          whole: {resources: {nodes: 2, exclusive: true}}
+          requeued: {resources: {cpus: 1}}
+          cancelled: {resources: {cpus: 3}}
+          fails: {resources: {cpus: 1, memory: 200M}, run: 'sleep 1; false'}
+        """
+    )
+    controller = cluster.start()
+    wait_for(lambda: all(map(cluster.lines, ("gpus", "whole", "requeued", "cancelled"))), 60)
+    kill([controller.pid])
+    controller.communicate()
+    (requeued,) = cluster.lines("requeued")
+    cluster.front(f"sleep 2; scancel {cluster.lines('cancelled')[0]}; scontrol requeue {requeued}")
+    cluster.front(f"touch {cluster.shared}/go")
+    wait_for(lambda: not cluster.queue(), 90)
+    cluster.run(status=1)
+    cost = charges.assert_charged(bench, lambda: charges.sacct_hours(cluster, before))
+    assert set(cost["basis"].values()) == {"scheduler"}
+
+
+@pytest.mark.parametrize("site", ["pack: true, slots: 2", "nodes: 2"])
+def test_the_cost_is_sacct_s_with_the_idle_time_of_packed_jobs_and_reservations(clusters, bench, site):
+    cluster = clusters("slurm", site)
+    before = charges.last_slurm_job(cluster)
+    cluster.write("{repeat: 3, resources: {gpus: 1}, run: sleep 1}")
+    cluster.run()
+    charges.assert_charged(bench, lambda: charges.sacct_hours(cluster, before))
+
+
+def test_the_cost_is_what_oar_has_recorded(clusters, bench):
+    cluster = clusters("oar")
+    cluster.write(
+        "{run: sleep 1, tasks: {part: {resources: {cpus: 2}}, whole: {resources: {nodes: 2, exclusive: true}}}}"
+    )
+    cluster.run()
+    jobs = [record["job"] for record in bench.journal("ended")]
+    charges.assert_charged(bench, lambda: charges.oarstat_hours(cluster, jobs))
