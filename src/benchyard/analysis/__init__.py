@@ -8,6 +8,6 @@ Each folder imports only those below it:
     comparisons/, diagnosis.py  what is better; whether the conditions shaped the figures
     data/, judge.py             stored results as rows and samples; the status of an attempt
     metrics/                    where a metric is read
-    parsers/                    the output of known programs
+    parsers/, changes/          the output of known programs; where a series of numbers changed
     reading/, stats/            files, patterns and numerals; statistics of plain numbers
 """
