@@ -12,12 +12,14 @@ from support import import_samples, kube_replies, lsf_replies, sample_traces
 from support.bench import CHECKOUT
 from support.front_ends import ScriptedFrontEnd, submit_command
 from support.fuzzing import Fuzzer, mutated, save
+from support.nights import Nights
 from support.shell_cases import AWKWARD, CASES, SHELLS
 from support.sites import site_of
 
 import benchyard
 from benchyard import InputError, ResultsError, SiteError
 from benchyard.agent.rules.quoting import fill, quote
+from benchyard.api.history import HistoryReport, SeriesChoice
 from benchyard.campaign.sites import Sites
 from benchyard.errors import Place
 from benchyard.importers import aistore, flagperf, paasage
@@ -378,6 +380,20 @@ def test_importers_write_a_campaign_that_loads(fuzz, importer, sample):
     fuzz.mutate(convert, [sample], 50, InputError)
 
 
+def test_accepted_levels(fuzz):
+    nights = Nights()
+    for value in [100] * 4 + [120] * 3:
+        nights.run({1: value})
+    report = HistoryReport.of_path("results/c", SeriesChoice((), None, None))
+    report.gate(None, accept=True)
+
+    def check(text):
+        save(text, "results/c/accepted.jsonl")
+        report.gate(0.05, accept=False)
+
+    fuzz.mutate(check, [Path("results/c/accepted.jsonl").read_text()], 50, InputError)
+
+
 def test_journals(fuzz):
     shutil.copytree(CHECKOUT / "tests/stored/format-1/folder", "folder", symlinks=True)
 
@@ -386,5 +402,6 @@ def test_journals(fuzz):
         results = benchyard.open_results("folder")
         results.status(), results.export("csv"), results.export("junit"), results.summary()
         results.clean(dry_run=True)
+        results.history()
 
     fuzz.mutate(open_all, [Path("folder/journal.jsonl").read_text()], 30, (InputError, ResultsError))

@@ -10,7 +10,7 @@ def write_output(data: bytes, path: str) -> None:
     """Refuses to replace a campaign file or a part of a results folder, which a slip in the arguments would do."""
     if os.path.exists(path):
         is_in_results = os.path.exists(os.path.join(os.path.dirname(path), RESULTS_MARKER))
-        if is_in_results and os.path.basename(path) in (RESULTS_MARKER, "journal.jsonl", "lock"):
+        if is_in_results and os.path.basename(path) in (RESULTS_MARKER, "journal.jsonl", "accepted.jsonl", "lock"):
             raise InputError(f"-o names the file to write, and {path} is part of the results. Choose another.")
         if path.lower().endswith((".yaml", ".yml")):
             raise InputError(f"-o names the file to write, and {path} is a campaign file. Choose another.")

@@ -97,6 +97,13 @@ class Results:
         fields = (SOURCE, *COMPARISON_FIELDS) if self._view.has_sources else COMPARISON_FIELDS
         return Table(rows, comparison_notes.notes(found, self._view, earlier), fields)
 
+    def history(self, *, over: str | None = None, metric: str | Sequence[str] = (), where: str | None = None) -> Table:
+        """One dict per change over the snapshots, or along `over`, as `benchyard history --format json` prints them."""
+        from benchyard.api.history import HistoryReport, SeriesChoice
+
+        choice = SeriesChoice(_listed(metric), where, over)
+        return HistoryReport(self._folder, self._view.journal_state.position, choice).changes()
+
     def plot(
         self,
         x: str | None = None,

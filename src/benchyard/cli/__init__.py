@@ -16,6 +16,7 @@ from benchyard.cli.commands.compare import compare
 from benchyard.cli.commands.exec_ import exec_
 from benchyard.cli.commands.export import export
 from benchyard.cli.commands.get import get
+from benchyard.cli.commands.history import history
 from benchyard.cli.commands.import_ import import_
 from benchyard.cli.commands.init import init
 from benchyard.cli.commands.logs import logs
@@ -48,7 +49,7 @@ def benchyard() -> None:
 
 for _command in (
     *(init, schema, plan, run, bisect, status, logs, cancel, clean),
-    *(summary, export, compare, report, plot),
+    *(summary, export, compare, history, report, plot),
     *(simulate, replay, import_),
     *(check, exec_, put, get),
 ):

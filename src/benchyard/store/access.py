@@ -9,7 +9,8 @@ from benchyard.model.plan import RESULTS_MARKER
 
 _GROUP_AND_OTHERS = 0o077
 _OWN_FOLDERS = ("definitions", "surveys", "runs", "work")
-_OWN_NAMES = {*_OWN_FOLDERS, RESULTS_MARKER, "journal.jsonl", "failed", "rehearsal", "lock", "cancel", "controller.log"}
+_OWN_FILES = (RESULTS_MARKER, "journal.jsonl", "accepted.jsonl", "lock", "cancel", "controller.log")
+_OWN_NAMES = {*_OWN_FOLDERS, *_OWN_FILES, "failed", "rehearsal"}
 
 
 def leads_out(top: Path, name: str) -> bool:

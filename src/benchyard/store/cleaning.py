@@ -1,4 +1,4 @@
-"""Freeing space. Only folders go: the journal, and so every measurement, stays."""
+"""Freeing space. Only output goes: every measurement stays in the journal, and the plans that say what it is of."""
 
 import os
 from collections.abc import Collection
@@ -33,8 +33,6 @@ def clean(folder: Folder, attempts: int, snapshots: int | None, untag: Collectio
                 raise InputError(unknown("tag", tag, journal_state.tags), Place("--untag"))
         kept = _folders_to_keep(folder, journal_state, attempts, snapshots, untag)
         candidates = list(folder.path.glob("runs/*/*"))
-        if snapshots:
-            candidates += folder.path.glob("definitions/*")
         if not journal_state.leases:
             candidates += folder.path.glob("work/*/*")
         # A folder that a link leads to is not ours to remove.
@@ -67,7 +65,6 @@ def _folders_to_keep(
             last = state.of(run_id).last
             if last and last.dir:
                 kept.add(last.dir)
-        kept.add(f"definitions/{state.snapshots[-1].definition}")
     for run_id, dirs in attempt_dirs.items():
         if snapshots is None or run_id in kept_runs:
             kept.update(list(dirs.values())[-attempts:])

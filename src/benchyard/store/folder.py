@@ -89,9 +89,9 @@ class Folder:
         """The live process that holds the folder, if there is one."""
         return lock.holder(self.lock_file)
 
-    def journal_state(self, until: int | None = None) -> tuple[JournalState, int]:
-        """The journal's first `until` records, or all; and how many lines are damaged."""
-        journal_state = JournalState()
+    def journal_state(self, until: int | None = None, into: JournalState | None = None) -> tuple[JournalState, int]:
+        """The journal's first `until` records, or all, applied to a new state; and how many lines are damaged."""
+        journal_state = into or JournalState()
         journal = Journal(self.journal)
         with explained(self.path):
             for record in journal.read():

@@ -11,7 +11,7 @@ from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
 
-_HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
+HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
 
 
 def changed_conditions(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView) -> Iterator[str]:
@@ -29,10 +29,10 @@ def changed_conditions(comparisons: Sequence[Comparison], view: ResultsView, old
 
     settings = set()
     for new_task, old_task in {(group.point.task, base.point.task) for group, base in pairs}:
-        settings |= _differing_keys(view.plan.tasks[new_task].settings, old.plan.tasks[old_task].settings)
+        settings |= differing_keys(view.plan.tasks[new_task].settings, old.plan.tasks[old_task].settings)
     if settings:
         yield f"settings ({short_list(settings)})"
-    inputs = _differing_keys(view.plan.inputs, old.plan.inputs)
+    inputs = differing_keys(view.plan.inputs, old.plan.inputs)
     if inputs:
         yield f"inputs ({short_list(inputs)})"
     if not settings and not inputs and any(_is_defined_differently(group, base) for group, base in pairs):
@@ -43,7 +43,7 @@ def short_list(values: Iterable[Any]) -> str:
     return shorten(", ".join(sorted(map(str, values))), 120)
 
 
-def _differing_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> set[str]:
+def differing_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> set[str]:
     return {key for key in {*new, *old} if new.get(key) != old.get(key)}
 
 
@@ -66,7 +66,7 @@ def _conditions(view: ResultsView, groups: Iterable[SampleGroup]) -> defaultdict
             calls.add(snapshot_of(journal_state, sample.run.id))
     for host in conditions["hosts"]:
         facts = journal_state.hosts.get(host, {})
-        for name in _HOST_FACTS:
+        for name in HOST_FACTS:
             if fact := facts.get(name):
                 conditions[name].update(fact if isinstance(fact, list) else [fact])
     for call in calls:

@@ -1,0 +1,70 @@
+"""`benchyard history`."""
+
+import click
+
+from benchyard.cli import exit_status
+from benchyard.cli.arguments import format_by_name, format_option, results_argument, share_of, where_option
+from benchyard.cli.terminal import deliver, is_stdout, say, say_all, width
+
+_FORMATS = ("table", "json", "jsonl", "csv")
+_PICTURES = ("png", "svg", "pdf")
+
+
+@click.command()
+@results_argument
+@click.option("--over", metavar="NAME", help="Go along this parameter, and not over snapshots.")
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Default: all with a direction, and wall_s. May be given several times.",
+)
+@where_option
+@click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 while a level is that much worse than an earlier one.")
+@click.option("--accept", is_flag=True, help="Remember that what is worse now is intended.")
+@format_option(*_FORMATS, default=None, shown="by the name after -o, or else table")
+@click.option(
+    "-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file, or draw a .png, .svg or .pdf."
+)
+def history(
+    results: str | None,
+    over: str | None,
+    metrics: tuple[str, ...],
+    where: str | None,
+    fail_if_worse: str | None,
+    accept: bool,
+    form: str | None,
+    output: str | None,
+) -> int:
+    """Follow each point's metrics over time, and find where they changed.
+
+    RESULTS is a campaign file or a results folder, with @TAG to stop at a tagged state.
+
+    \b
+      benchyard history RESULTS                       over its snapshots, such as one a night
+      benchyard history RESULTS --over rev            along a parameter, such as a range of commits
+      benchyard history RESULTS --fail-if-worse 5%    as a gate, until it is run with --accept
+    """
+    from benchyard.api.defaults import or_only_results
+    from benchyard.api.history import HistoryReport, SeriesChoice
+
+    limit = None if fail_if_worse is None else share_of(fail_if_worse)
+    picture = None
+    if output and output.lower().endswith(tuple(f".{ending}" for ending in _PICTURES)):
+        picture = output
+        output = None
+    form = form or format_by_name(output, (*_FORMATS, *_PICTURES))
+
+    report = HistoryReport.of_path(or_only_results(results), SeriesChoice(metrics, where, over))
+    printout = report.printout(form, width() if is_stdout(output) else None)
+    deliver(printout.data, output)
+    say_all(printout.messages)
+    if picture:
+        deliver(report.picture(picture), picture)
+        say(f"Wrote {picture}")
+    if limit is None and not accept:
+        return exit_status.OK
+    outcome = report.gate(limit, accept)
+    say_all(outcome.messages)
+    return exit_status.FAILED if outcome.has_failed else exit_status.OK
