@@ -117,9 +117,9 @@ def test_a_report_compares_with_the_first_source_and_shows_where_each_comes_from
 
 
 @pytest.mark.slow
-def test_a_chart_can_be_coloured_by_source():
-    chart = open_results({"mine": "a", "theirs": "n=4"}).plot("n", "cost", color="source").to_json()
-    assert '"mine"' in chart and '"theirs"' in chart and '"title": "source"' in chart
+def test_a_chart_is_coloured_by_source():
+    chart = open_results({"mine": "a", "theirs": "n=4"}).plot(y="cost", where="n < 9").to_json()
+    assert set(re.findall(r'"color": "(\w+)"', chart)) >= {"mine", "theirs"}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Literal
 
 from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import Axis, Quantity, make_axis, varying_axes
+from benchyard.analysis.data.view import SOURCE
 
 # Three values, such as three levels of compression, read better as bars; but not counts of workers, or a table's rows.
 FEWEST_FOR_LINES = 4
@@ -67,6 +68,12 @@ def bars_or_lines(
     colours = _named_axis(quantity, color)
     panels = _named_axis(quantity, facet)
     free = varying_axes(quantity, (x, color, facet))
+
+    # Sources are there to be compared, which is easiest side by side.
+    sources = next((axis for axis in free if SOURCE in axis.names and len(axis.levels) <= len(COLOURS)), None)
+    if sources and not colours and (x_axis or len(free) > 1):
+        colours = sources
+        free.remove(sources)
 
     if not x_axis and not color and any("task" in axis.names for axis in free) and _has_unlike_parameters(quantity):
         x_axis = merged(quantity, free)
