@@ -187,3 +187,26 @@ def test_deployed_nodes_serve_without_the_one_that_does_not_come_up(clusters, be
     (row,), said = cluster.run()
     assert "going on without node2" in said and len(row["hosts"]) == 2 and "node2" not in row["hosts"]
     assert bench.output(row).split() == bench.output(row, "stdout.1").split() == ["root", "debian12-min"]
+
+
+@pytest.mark.parametrize("site", ["pack: false", "nodes: 3"])
+def test_a_batch_script_gets_all_that_its_directives_ask_for(clusters, bench, site):
+    cluster = clusters("slurm", site)
+    bench.write("input\n", "data")
+    bench.write(
+        """
+        #!/bin/bash
+        #SBATCH -J mine -o /nowhere/%j.out --comment "a b"
+        #SBATCH -N 2 --ntasks=3 -t 4
+        cd /; cd $SLURM_SUBMIT_DIR; cat data
+        srun hostname | sort | uniq -c | sort -r | awk '{print $1}'
+        mpirun.openmpi hostname | wc -l
+        scontrol -o show job $SLURM_JOB_ID
+        """,
+        "job.sbatch",
+    )
+    cluster.write("run: bash job.sbatch\ninputs: data\npass_patterns: input")
+    (row,), _ = cluster.run()
+    output = bench.output(row)
+    assert len(set(row["hosts"])) == 2 and output.split()[:4] == ["input", "2", "1", "3"], output
+    assert ("Comment=a b" in output and "TimeLimit=00:04:00" in output) == (site == "pack: false")

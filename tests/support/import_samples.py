@@ -47,3 +47,26 @@ CONF = """<?xml version='1.0'?>
   </region></dbService>
 </services>
 """
+
+BASE_HOST = """FLAGPERF_PATH: "/srv/base"
+VENDOR: "acme"
+BENCHMARKS_OR_TOOLKITS: "BENCHMARK"
+HOSTS: ["one.invalid"]
+NPROC_PER_NODE: 2
+MASTER_PORT: "29501"
+CASES:
+    "computation-FP32:X1": "torch1"
+    "main_memory-bandwidth": "torch1"
+"""
+
+# By provider. Each asks for two nodes or four slots, and for 90 minutes.
+BATCH_SCRIPTS = {
+    provider: f"#!/bin/bash\n{directives}\nmodule load gcc/12 openmpi\nmpirun ./app\n"
+    for provider, directives in {
+        "slurm": '#SBATCH -J "a b" -N 2 --ntasks-per-node=2\n#SBATCH -t 1:30:00 --mem=4G --gres=gpu:a:1 -L x:2 # note',
+        "lsf": '#BSUB -n 4 -R "span[ptile=2] rusage[mem=4GB/host]"\n#BSUB -W 1:30 -gpu num=1:mode=shared',
+        "oar": "#OAR -l {a=1}/nodes=2/core=2,walltime=1:30\n#OAR -t besteffort",
+        "sge": "#$ -cwd -pe mpi 4 -v A=1\n#$ -l h_rt=1:30:00,h_vmem=2G",
+        "pbs": "#PBS -l select=2:ncpus=2:mpiprocs=2:mem=4gb,place=scatter\n#PBS -l walltime=90:00 -j oe",
+    }.items()
+}

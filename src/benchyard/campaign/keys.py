@@ -7,7 +7,7 @@ import unicodedata
 from typing import Any
 
 from benchyard.agent.protocol.folders import is_log
-from benchyard.campaign import conditions
+from benchyard.campaign import conditions, modules
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
@@ -204,6 +204,7 @@ POINT_FIELDS: Fields = {
     "setup": (COMMAND, "Runs before each attempt, not timed."),
     "teardown": (COMMAND, "Runs after each attempt, whatever happened, not timed."),
     "host_setup": (COMMAND, "Runs once per host and distinct text."),
+    "modules": (ListOf(Word(modules.module_name)), "Modules to load in place of the user's own, such as gcc/12."),
     "activate": (Script(), "Shell lines whose resulting environment serves every run."),
     "venv": (Text(), "A virtualenv folder or tarball."),
     "env": (MapOf(Text(), _variable), "Environment variables to set."),

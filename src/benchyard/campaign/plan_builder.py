@@ -1,6 +1,5 @@
 """Expands points into the plan: the settings, needs and digest of each."""
 
-import contextlib
 import itertools
 import operator
 import os
@@ -10,14 +9,15 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchyard.agent.files.archives import TARBALL_ENDINGS
-from benchyard.campaign import document, limits, point_templates
+from benchyard.campaign import document, limits, modules, point_templates
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.files import Files
 from benchyard.campaign.need_matching import NeedMatcher
-from benchyard.campaign.point_templates import PointTemplate
+from benchyard.campaign.point_templates import MarkMattersError, PointTemplate
 from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
 from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
+from benchyard.campaign.started_scripts import ScriptFinder, ScriptSettings
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import TaskDefinition
 from benchyard.campaign.words import words_of
@@ -70,6 +70,8 @@ class PlanBuilder:
         self._known_settings: dict[tuple[Any, ...], _KnownSettings] = {}
         # A task's settings are those for one site, so the pair says that the site has accepted them.
         self._checked_on_site: set[tuple[TaskSettings, int]] = set()
+        self.scripts = ScriptFinder(files.base, providers)
+        self.tasks_with_scripts: set[TaskDefinition] = set()
 
     def build(self, points: Iterable[tuple[int, Row, Site]]) -> Plan:
         """Each of `points` is a task's position, a row and a site. They are in the order of the tasks."""
@@ -137,33 +139,57 @@ class PlanBuilder:
             if name in inserted and point_templates.is_plain(rows, column):
                 plain_columns.add(column)
         for positions in point_templates.alike(rows, [site.name for site in sites], plain_columns):
-            shared = None
-            if len(positions) > 1:
-                # A mark may not do, as in shell arithmetic. And a mistake must be told with a point's own values.
-                with contextlib.suppress(InputError):
-                    row = point_templates.marked(rows[positions[0]], plain_columns)
-                    shared = self._template(task, row, sites[positions[0]], has_marks=True)
-            if shared:
-                yield positions, shared
-                continue
-            for position in positions:
-                try:
-                    template = self._template(task, rows[position], sites[position], has_marks=False)
-                except InputError as error:
-                    raise task.blame(error, rows[position]) from None
-                yield [position], template
+            yield from self._group_templates(task, rows, sites[positions[0]], positions, plain_columns)
 
-    def _template(self, task: TaskDefinition, row: Row, site: Site, has_marks: bool) -> PointTemplate:
+    def _group_templates(
+        self, task: TaskDefinition, rows: list[Row], site: Site, positions: list[int], plain_columns: set[int]
+    ) -> Iterator[tuple[list[int], PointTemplate]]:
+        """For points that differ only in the plain columns."""
+        if len(positions) > 1:
+            try:
+                row = point_templates.marked(rows[positions[0]], plain_columns)
+                shared = self._template(task, row, site, marked_rows=[rows[at] for at in positions])
+            except MarkMattersError as error:
+                others = plain_columns.difference(error.columns)
+                if others != plain_columns:
+                    for part in point_templates.alike([rows[at] for at in positions], [""] * len(positions), others):
+                        yield from self._group_templates(task, rows, site, [positions[at] for at in part], others)
+                    return
+            except InputError:
+                pass  # a mark may not do, as in shell arithmetic. And a mistake must be told with a point's own values
+            else:
+                yield positions, shared
+                return
+        for position in positions:
+            try:
+                template = self._template(task, rows[position], site)
+            except InputError as error:
+                raise task.blame(error, rows[position]) from None
+            yield [position], template
+
+    def _template(
+        self, task: TaskDefinition, row: Row, site: Site, marked_rows: list[Row] | None = None
+    ) -> PointTemplate:
+        """`marked_rows` are the points that `row` stands for, if it has marks."""
+        has_marks = marked_rows is not None
         settings, given, scope = task.resolve(row, site)
         order = settings.order(scope)
         if not order.get("run"):
             raise InputError("there is no command for this point. Give it a `run`.", task.place)
+        key_places = settings.table.keys
+        if "modules" in order:
+            modules.check(order, site, key_places["modules"])
+        script = self.scripts.settings_of(order, settings, site, marked_rows)
+        if script:
+            self.tasks_with_scripts.add(task)
+            script.apply(order)
+            key_places = {"resources": script.place, **key_places}
         settings_before = len(self._plan.run_settings)
-        position, inputs_digest = self._run_settings(settings, scope)
+        position, inputs_digest = self._run_settings(settings, scope, script)
         run_settings = self._plan.run_settings[position]
         needs = tuple([self._needs.need(task, name, row, site, settings) for name in task.needs])
         if (settings, position) not in self._checked_on_site:
-            on_site = TaskOnSite(order, run_settings.resources, row, task.place, settings.table.keys)
+            on_site = TaskOnSite(order, run_settings.resources, row, task.place, key_places)
             self._providers.check_task(site, on_site)
             self._checked_on_site.add((settings, position))
         # Stored results are found by the digest of this text, so its form must never change.
@@ -180,6 +206,8 @@ class PlanBuilder:
             head.append(sorted((name, revision.tree) for name, revision in task.revisions_of(row).items()))
             for revision in task.revisions_with_files(row, settings).values():
                 self._git.locate_files(revision)
+        if script:
+            head += script.identity()
         identity_text = (msgspec.json.encode(head) + inputs_digest + settings.identity(given, scope)).decode()
         identity = point_templates.form(identity_text, has_marks)
         mentions = [point_templates.form(word, has_marks) for word in words_of(order, task.is_on_revisions)]
@@ -192,22 +220,27 @@ class PlanBuilder:
                 size += len(msgspec.json.encode(run_settings.rules))
         return PointTemplate(identity, mentions, position, needs, size)
 
-    def _run_settings(self, settings: TaskSettings, scope: PointScope) -> _KnownSettings:
+    def _run_settings(self, settings: TaskSettings, scope: PointScope, script: ScriptSettings | None) -> _KnownSettings:
         key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
+        if script:
+            key += (repr(script.resources), script.inputs)
         if key not in self._known_settings:
-            inputs = tuple(sorted(self._add_inputs(settings, scope)))
+            inputs = tuple(sorted(self._add_inputs(settings, scope, script)))
             inputs_digest = digest(msgspec.json.encode([(name, self._files.digests[name]) for name in inputs]))
-            self._plan.run_settings.append(settings.run_settings(scope, inputs))
+            self._plan.run_settings.append(settings.run_settings(scope, inputs, script.resources if script else None))
             self._known_settings[key] = _KnownSettings(len(self._plan.run_settings) - 1, inputs_digest.encode())
         return self._known_settings[key]
 
-    def _add_inputs(self, settings: TaskSettings, scope: PointScope) -> set[str]:
-        """The names of a point's inputs: those that it lists, a packed `venv`, and the folder of an image to build."""
+    def _add_inputs(self, settings: TaskSettings, scope: PointScope, script: ScriptSettings | None) -> set[str]:
+        """The names of a point's inputs: those that it lists, a batch script, a packed `venv`, an image's folder."""
         files = self._files
         entries = settings.table.entries
         names: set[str] = set()
         for path in settings.get("inputs", scope, ()):
             names.update(files.add_input(path, entries["inputs"].place))
+        if script:
+            for path in script.inputs:
+                names.update(files.add_input(path, script.place))
         venv = settings.get("venv", scope, "")
         if _is_local_tarball(venv):
             names.update(files.add_input(venv, entries["venv"].place))

@@ -147,6 +147,11 @@ class Planner:
             order["trees"] = {name: revision.tree for name, revision in revisions.items()}
         if "env" in order:
             order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(placeholders(leaf))]
+        builder = self._builder
+        if builder and task in builder.tasks_with_scripts:
+            script = builder.scripts.settings_of(order, settings, site)
+            if script:
+                script.apply(order)
         return order
 
     def _catch_up_with_plan(self) -> None:

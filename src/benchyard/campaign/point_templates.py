@@ -4,6 +4,7 @@ Such points have the same settings but for those words. So one of them is expand
 others fill the marks in, which is several times quicker.
 """
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -17,6 +18,15 @@ from benchyard.text.values import key
 # No word is longer than its mark, so a text that is within our limits with marks is so with words.
 _STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 4
 _MARK = re.compile(f"{_STEM}([0-9]{{4}})")
+ANY_MARK = f"{_STEM}0000"  # stands for a value of which nothing is known
+
+
+class MarkMattersError(Exception):
+    """The points of a group may differ in more than text, by their values in these columns."""
+
+    def __init__(self, columns: Collection[int]) -> None:
+        super().__init__()
+        self.columns = columns
 
 
 class PointTemplate(NamedTuple):
@@ -51,6 +61,22 @@ def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> 
 
 def marked(row: Row, columns: Collection[int]) -> Row:
     return tuple(f"{_STEM}{column:04}" if column in columns else value for column, value in enumerate(row))
+
+
+def require_unmarked(*texts: str) -> None:
+    """For texts on which a point's settings depend, such as the name of a script that is read."""
+    for text in texts:
+        if is_marked(text):
+            raise MarkMattersError({int(column) for column in _MARK.findall(text)})
+
+
+def is_marked(text: str) -> bool:
+    return _STEM in text
+
+
+def filled(text: str, rows: Iterable[Row]) -> set[str]:
+    """What a text with marks comes to for these points."""
+    return set(itertools.starmap(form(text, has_marks=True).format, rows))
 
 
 def form(text: str, has_marks: bool) -> str:

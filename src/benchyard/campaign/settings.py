@@ -28,7 +28,7 @@ MAX_TEMPLATE_BYTES = 8 << 20
 # What a result depends on. Only keys that are given count, so a new key leaves old ids as they are.
 IDENTITY_KEYS = (
     *("activate", "checkpoint", "container", "env", "host_setup", "launch", "resources", "run", "secrets"),
-    *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap"),
+    *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap", "modules"),
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _RUN_SETTINGS_KEYS = (
@@ -140,10 +140,12 @@ class TaskSettings:
             value = conditions.tune(value)
         if key == "secrets":
             value = sorted(value)
-        return msgspec.json.encode([key, value], order="sorted") if value else b""
+        counts = value or key == "modules"  # an empty list still unloads the user's own
+        return msgspec.json.encode([key, value], order="sorted") if counts else b""
 
-    def run_settings(self, scope: PointScope, inputs: tuple[str, ...]) -> RunSettings:
-        resources = dict(self.get("resources", scope, {}))
+    def run_settings(self, scope: PointScope, inputs: tuple[str, ...], asked: Mapping[str, Any] | None) -> RunSettings:
+        """`asked` stands in for the task's `resources`, where a batch script has added to them."""
+        resources = dict(asked or self.get("resources", scope, {}))
         resources["memory_bytes"] = resources.pop("memory", 0)
         resources["walltime_s"] = resources.pop("walltime", None)
         resources["licences"] = tuple(sorted(pair for pair in resources.get("licences", {}).items() if pair[1]))
@@ -197,7 +199,7 @@ class TaskSettings:
         if not timeout_s:
             return 0.0
         attempts = 1 + self.get("warmup", scope, 0)
-        steps = sum(key in self.tree for key in ("host_setup", "activate", "venv"))
+        steps = sum(key in self.tree for key in ("host_setup", "activate", "venv", "modules"))
         steps += attempts * sum(key in self.tree for key in ("setup", "teardown"))
         untimed_s = steps * _STEP_S
         if "container" in self.tree:

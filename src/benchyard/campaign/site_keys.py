@@ -3,11 +3,12 @@
 import contextlib
 import functools
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from benchyard.campaign import keys
+from benchyard.campaign.batch_scripts import BatchScript, ScriptDemands
 from benchyard.campaign.field_types import Either, FieldType, Fixed, ListOf, Record, Schema
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Resources
@@ -72,6 +73,15 @@ class ProviderRegistry(Protocol):
 
     def check_task(self, site: Site, task: TaskOnSite) -> None:
         """Raises InputError if the site, or a site of the pool, cannot run the task as it is written."""
+
+    def batch_lines(self, text: str) -> list[str]:
+        """The parts of a text that make it worth a `read_script`. It is quick, and may find too many."""
+
+    def read_script(self, script: BatchScript, site: Site | None, order: Mapping[str, Any]) -> ScriptDemands:
+        """Raises InputError, with the script's line, for what does not fit the task's expanded settings or the site."""
+
+    def check_waits(self, command: Sequence[str], place: Place) -> None:
+        """Raises InputError for a command that queues a job and returns at once."""
 
 
 POOL_KEYS = {"sites": Key(ListOf(Fixed(keys.title)), "For a pool: the sites in it.")}

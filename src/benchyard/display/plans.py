@@ -53,6 +53,9 @@ def commands_text(plan: Plan, point: Point, settings: Mapping[str, Any]) -> str:
     lines = [f"# {plan.tasks[point.task].name} {label(plan.params(point))}".rstrip()]
     lines += [f"export {name}={shlex.quote(value)}" for name, value in settings.get("env", {}).items()]
     lines += [f"export {name}  # a secret" for name in settings.get("secrets", ())]
+    if "modules" in settings:
+        lines.append("module purge")
+        lines += [f"module load {name}" for name in settings["modules"]]
     for key in _COMMAND_KEYS:
         if command := settings.get(key):
             lines += [f"## {key}", command.rstrip() if isinstance(command, str) else shlex.join(command)]

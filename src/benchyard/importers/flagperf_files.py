@@ -10,11 +10,14 @@ from benchyard.campaign import document
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect
 from benchyard.errors import InputError, Place, nearest, shorten
-from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, quoted
+from benchyard.importers.draft import MAX_SOURCE_BYTES, Draft, quoted, read_source
 from benchyard.text import hostlist, quantities, values
 
 _FORM = "op:dtype:spectflops:oplib:chip"
+_BASE_FORM = "benchmark or benchmark:chip"
+_BASE_KEY = "BENCHMARKS_OR_TOOLKITS"  # only the host.yaml of base/ has it
 _USED = ("FLAGPERF_PATH", "VENDOR", "HOSTS", "SSH_PORT", "SHM_SIZE", "ACCE_CONTAINER_OPT", "CLEAR_CACHES", "CASES")
+_USED_BY_BASE = (*_USED, _BASE_KEY, "NPROC_PER_NODE")
 _UNUSED = {
     **dict.fromkeys(("FLAGPERF_LOG_PATH", "FLAGPERF_LOG_LEVEL"), "logs are kept with each run, in the results folder"),
     **dict.fromkeys(
@@ -25,6 +28,7 @@ _UNUSED = {
         "FlagPerf ignores them too",
     ),
 }
+_UNUSED_BY_BASE = _UNUSED | {"MASTER_PORT": "each run gets a port that is free"}
 
 
 class Case(NamedTuple):
@@ -36,6 +40,23 @@ class Case(NamedTuple):
     oplib: str
     chip: str
     image: str
+
+
+class BaseCase(NamedTuple):
+    """One entry of CASES in base/."""
+
+    benchmark: str
+    chip: str | None
+    image: str
+
+
+@dataclass(frozen=True)
+class BaseSuite:
+    """What only the host.yaml of base/ says."""
+
+    are_toolkits: bool  # the vendor's own programs, in place of those that use PyTorch
+    processes: int  # on each host
+    cases: list[BaseCase]
 
 
 @dataclass(frozen=True)
@@ -50,10 +71,12 @@ class Config:
     options: list[str]
     clear_caches: bool
     device: str | None
-    cases: list[Case]
+    cases: list[Case]  # of operators
+    base: BaseSuite | None
 
 
 def read_host(draft: Draft) -> Config:
+    _refuse_training(draft.source)
     top = _table(draft.source)
     given: dict[str, Node] = {}
     for key, node in top.entries.items():
@@ -61,10 +84,16 @@ def read_host(draft: Draft) -> Config:
             raise InputError(f"{key.upper()} is given twice. Keep one.", top.keys[key])
         given[key.upper()] = node
     given = {key: node for key, node in given.items() if not (isinstance(node, ScalarNode) and node.is_null)}
-    for key in ("FLAGPERF_PATH", "VENDOR", "HOSTS", "CASES"):
+    is_base = _BASE_KEY in given
+    used, unused = (_USED_BY_BASE, _UNUSED_BY_BASE) if is_base else (_USED, _UNUSED)
+    required = ["FLAGPERF_PATH", "VENDOR", "HOSTS", "CASES"]
+    if is_base:
+        required.append("NPROC_PER_NODE")
+    for key in required:
         if key not in given:
-            slip = nearest(key, [other for other in top.entries if other.upper() not in (*_USED, *_UNUSED)], 0.75)
-            advice = f'Is "{slip}" meant to be it?' if slip else "Add it, as in FlagPerf's operation/configs/host.yaml."
+            slip = nearest(key, [other for other in top.entries if other.upper() not in (*used, *unused)], 0.75)
+            sample = f"{'base' if is_base else 'operation'}/configs/host.yaml"
+            advice = f'Is "{slip}" meant to be it?' if slip else f"Add it, as in FlagPerf's {sample}."
             raise InputError(f"there is no {key}. {advice}", top.keys[slip] if slip else Place(str(draft.source)))
 
     def get(key: str, convert: Any, default: Any = None) -> Any:
@@ -73,6 +102,11 @@ def read_host(draft: Draft) -> Config:
         return checked(convert, expect(given[key], ScalarNode, key).text.strip(), given[key].place)
 
     vendor = get("VENDOR", _name).lower()
+    cases = expect(given["CASES"], MapNode, "CASES")
+    base = None
+    if is_base:
+        processes = get("NPROC_PER_NODE", quantities.count(1, 1024))
+        base = BaseSuite(get(_BASE_KEY, _are_toolkits), processes, _base_cases(draft, cases))
     config = Config(
         root=get("FLAGPERF_PATH", _root),
         vendor=vendor,
@@ -81,21 +115,35 @@ def read_host(draft: Draft) -> Config:
         shm=get("SHM_SIZE", _shm),
         options=get("ACCE_CONTAINER_OPT", _words, []),
         clear_caches=get("CLEAR_CACHES", quantities.boolean, False),
-        device=get("DEVICE", str) if vendor == "iluvatar" else None,
-        cases=_cases(draft, expect(given["CASES"], MapNode, "CASES")),
+        device=get("DEVICE", str) if vendor == "iluvatar" and not is_base else None,
+        cases=[] if is_base else _cases(draft, cases),
+        base=base,
     )
     reasons: dict[str, list[str]] = {}
     for key in top.entries:
-        if key.upper() in _UNUSED and not (key.upper() == "DEVICE" and config.device):
-            reasons.setdefault(_UNUSED[key.upper()], []).append(key.upper())
-        elif key.upper() not in (*_USED, *_UNUSED):
+        if key.upper() in used or (key.upper() == "DEVICE" and config.device):
+            continue
+        if key.upper() in unused:
+            reasons.setdefault(unused[key.upper()], []).append(key.upper())
+        else:
             note = f"{shorten(key)} is not known, and is left out."
-            if meant := nearest(key, _USED, 0.75):
+            if meant := nearest(key, used, 0.75):
                 note += f" Did you mean {meant}?"
             draft.note(note, top.keys[key])
     for reason, names in reasons.items():
         draft.note(f"left out {', '.join(names)}: {reason}.")
     return config
+
+
+def _refuse_training(path: Path) -> None:
+    text = read_source(path)
+    if re.search(r"(?m)^(VENDOR|CASES|FLAGPERF_PATH|HOSTS) *=", text) or path.suffix == ".py":
+        raise InputError(
+            "this is Python, like the test_conf.py of FlagPerf's training benchmarks, which cannot be imported. "
+            "Give the configs/host.yaml of operation/ or base/. For a training case, write a campaign that starts it "
+            "with `launch: per-node`.",
+            Place(str(path)),
+        )
 
 
 def _table(path: Path) -> MapNode:
@@ -110,6 +158,12 @@ def _name(text: str) -> str:
     if not re.fullmatch(r"\w[\w.+-]{0,99}", text, re.ASCII):
         raise ValueError(f'"{shorten(text)}" cannot be a name in FlagPerf\'s tree. Use letters, digits and ._+-.')
     return text
+
+
+def _are_toolkits(text: str) -> bool:
+    if text.upper() not in ("BENCHMARK", "TOOLKIT"):
+        raise ValueError(f'"{shorten(text)}" is neither BENCHMARK nor TOOLKIT. Choose one.')
+    return text.upper() == "TOOLKIT"
 
 
 def _root(text: str) -> str:
@@ -144,22 +198,42 @@ def _cases(draft: Draft, table: MapNode) -> list[Case]:
         place = table.keys[key]
         fields = [field.strip() for field in key.split(":")]
         if len(fields) != 5:
-            advice = 'as in "mm:FP16:312:nativetorch:A100_40_SXM". Only the operator benchmarks can be imported.'
+            advice = f'as in "mm:FP16:312:nativetorch:A100_40_SXM". A file of base/ needs its {_BASE_KEY}.'
             raise InputError(f'the case "{shorten(key)}" is not {_FORM}, {advice}', place)
         op, dtype, peak, oplib, chip = (checked(_name, field, place) for field in fields)
         if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", peak) or not float(peak):
             raise InputError(f'"{peak}" is not the chip\'s rated TFLOPS. A case is written {_FORM}.', place)
         if oplib.lower() not in ("nativetorch", "flaggems"):
             draft.note(f'FlagPerf\'s benchmarks take "{oplib}" for nativetorch, as they do all but flaggems.', place)
-        if isinstance(node, ScalarNode) and node.is_null:
-            raise InputError("this case names no image. Add that of a folder in vendors/, such as ngctorch2403.", place)
-        image: ScalarNode = expect(node, ScalarNode, key)
-        case = Case(op, dtype.upper(), peak, oplib.lower(), chip, checked(_name, image.text.strip(), image.place))
+        case = Case(op, dtype.upper(), peak, oplib.lower(), chip, _image(node, key, place))
         if cases.setdefault(case, place) != place:
             draft.note(f"this case is on line {cases[case].line} too, and counts once.", place)
     if not cases:
         raise InputError(f"there is no case. Add one, as {_FORM} and its image.", table.place)
     return list(cases)
+
+
+def _base_cases(draft: Draft, table: MapNode) -> list[BaseCase]:
+    cases: dict[BaseCase, Place] = {}
+    for key, node in table.entries.items():
+        place = table.keys[key]
+        benchmark, *chips = (checked(_name, field.strip(), place) for field in key.split(":"))
+        if len(chips) > 1:
+            raise InputError(f'the case "{shorten(key)}" is not {_BASE_FORM}, as in "computation-FP32:A100".', place)
+        case = BaseCase(benchmark, chips[0] if chips else None, _image(node, key, place))
+        if cases.setdefault(case, place) != place:
+            draft.note(f"this case is on line {cases[case].line} too, and counts once.", place)
+    if not cases:
+        raise InputError(f"there is no case. Add one, as {_BASE_FORM} and its image.", table.place)
+    return list(cases)
+
+
+def _image(node: Node, key: str, place: Place) -> str:
+    if isinstance(node, ScalarNode) and node.is_null:
+        raise InputError("this case names no image. Add that of a folder in vendors/, such as ngctorch2403.", place)
+    image: ScalarNode = expect(node, ScalarNode, key)
+    name: str = checked(_name, image.text.strip(), image.place)
+    return name
 
 
 def read_sizes(path: Path) -> dict[str, str]:

@@ -2,9 +2,10 @@
 
 import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar, cast
+from typing import ClassVar, TypeVar, cast
 
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, Job, JobRequest, NodeSize, Scheduler, SubmitRejectedError
+from benchyard.providers.directives.syntax import ScriptSyntax
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.settings import CURRENT_JOB
 
@@ -105,6 +106,12 @@ class Accounting(abc.ABC):
 
         A job that was requeued is listed once for each start, the earliest first.
         """
+
+
+class ReadsScripts:
+    """Has directives, such as `#SBATCH`, by which users' own batch scripts ask for resources."""
+
+    script_syntax: ClassVar[ScriptSyntax]
 
 
 class SelfCheck(abc.ABC):

@@ -13,6 +13,7 @@ from benchyard.model.records import Target
 from benchyard.model.site import Site
 from benchyard.providers import abilities, local, ssh
 from benchyard.providers.base import Scheduler
+from benchyard.providers.directives.syntax import ScriptSyntax
 from benchyard.providers.provider import Provider
 from benchyard.providers.settings import SchedulerSettings, SchedulerSite, scheduler_site
 from benchyard.transport.relay import Relay
@@ -39,6 +40,11 @@ class SchedulerProvider(Provider):
 
     def check_task(self, site: Site, task: TaskOnSite) -> None:
         scheduler_site(site).settings.check_task(site, task)
+
+    def script_syntax(self) -> ScriptSyntax | None:
+        if issubclass(self.scheduler_type, abilities.ReadsScripts):
+            return self.scheduler_type.script_syntax
+        return None
 
     def targets(self, site: Site) -> list[Target]:
         site = scheduler_site(site)

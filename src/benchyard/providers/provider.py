@@ -13,6 +13,9 @@ from benchyard.providers.settings import HOST_KEYS
 if TYPE_CHECKING:
     from benchyard.transport.relay import Relay
 
+if TYPE_CHECKING:
+    from benchyard.providers.directives.syntax import ScriptSyntax
+
 
 class Provider(abc.ABC):
     """Serves the sites that name it. A scheduler needs none of its own: `batch.SchedulerProvider` serves them all."""
@@ -27,6 +30,10 @@ class Provider(abc.ABC):
     def check_task(self, site: Site, task: TaskOnSite) -> None:
         """Raise InputError for a task that the site cannot run as it is written."""
         host_choices.refuse_ignored(site, task)
+
+    def script_syntax(self) -> "ScriptSyntax | None":
+        """How to read the batch scripts that were written for it, if there are such."""
+        return None
 
     @abc.abstractmethod
     def targets(self, site: Site) -> list[Target]:

@@ -3,22 +3,26 @@
 An entry point names a subclass of `Scheduler`, or of `Provider` for hosts that need no scheduler.
 """
 
+import contextlib
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from benchyard.campaign.batch_scripts import BatchScript, ScriptDemands
 from benchyard.campaign.site_keys import Key, TaskOnSite, keys_of
-from benchyard.errors import InputError, SiteError, shorten
+from benchyard.errors import InputError, Place, SiteError, shorten
 from benchyard.model.records import Target
 from benchyard.model.site import DEPLOYED_HOST, ON_DEMAND_HOST, POOL, Site, SiteKind, SiteSettings
+from benchyard.providers.directives import signs
 from benchyard.providers.provider import Provider
 from benchyard.providers.settings import SchedulerSite, job_id, scheduler_site
 
 if TYPE_CHECKING:
     from benchyard.providers.base import BatchScheduler, Scheduler
     from benchyard.providers.batch import SchedulerProvider
+    from benchyard.providers.directives.syntax import ScriptSyntax
     from benchyard.transport.relay import Relay
 
 GROUP = "benchyard.providers"
@@ -91,6 +95,34 @@ def site_keys(name: str) -> Mapping[str, Key]:
 def check_task(site: Site, task: TaskOnSite) -> None:
     for part in site.parts():
         provider(part.provider).check_task(part, task)
+
+
+@functools.cache
+def script_syntaxes() -> dict[str, "ScriptSyntax"]:
+    """Of the providers that read batch scripts. It loads them all, and leaves out a broken plug-in."""
+    found = {}
+    for name in names():
+        with contextlib.suppress(InputError):
+            if syntax := provider(name).script_syntax():
+                found[name] = syntax
+    return found
+
+
+def batch_lines(text: str) -> list[str]:
+    return signs.batch_lines(text)
+
+
+def read_script(script: BatchScript, site: Site | None, order: Mapping[str, Any]) -> ScriptDemands:
+    from benchyard.providers.directives import fitting
+
+    return fitting.read_script(script, script_syntaxes(), site, order)
+
+
+def check_waits(command: Sequence[str], place: Place) -> None:
+    if signs.may_submit(command[0]):
+        from benchyard.providers.directives import fitting
+
+        fitting.check_waits(command, script_syntaxes().values(), place)
 
 
 def in_job(site: Site, job: str) -> Site:

@@ -29,7 +29,7 @@ log = logging.getLogger("benchyard")
 
 _MOST_NAMES = 2000
 _MOST_SEARCH_PATHS = 20
-_ANSWER_WITHIN_S = 60
+ANSWER_WITHIN_S = 60
 
 
 def works_here(site: Site) -> bool:
@@ -107,16 +107,13 @@ class InstalledChanges:
         self._uses = uses
         self._past = past
         self._orders: dict[int, dict[str, Any]] = {}
-        self._targets = {
-            name: [target for part in site.parts() if _can_be_asked(part) for target in registry.targets(part)]
-            for name, site in planner.sites.items()
-        }
+        self._targets = {name: askable_targets(site) for name, site in planner.sites.items()}
 
     def find(self, runs: Sequence[StoredRun]) -> dict[str, list[Change]]:
         """Connects to the hosts that these runs were made on, or to their scheduler's front end."""
         questions: defaultdict[Target, _Question] = defaultdict(_Question)
         for run in runs:
-            for target in self._targets_of(run):
+            for target in made_on(run, self._targets[self._plan.points[run.point].site]):
                 self._add(run, target, questions)
         found: defaultdict[str, list[Change]] = defaultdict(list)
         if not questions:
@@ -130,16 +127,6 @@ class InstalledChanges:
                 found[run.id] += self._changed_files(run, target, answer["files"])
                 found[run.id] += self._changed_image(run, target, images)
         return found
-
-    def _targets_of(self, run: StoredRun) -> list[Target]:
-        targets = self._targets[self._plan.points[run.point].site]
-        if not run.last or not run.last.started:
-            return []
-        return [
-            target
-            for target in targets
-            if registry.kind_of(target) is not SiteKind.HOSTS or target.host in run.last.hosts
-        ]
 
     def _add(self, run: StoredRun, target: Target, questions: defaultdict[Target, _Question]) -> None:
         image = self._image(run)
@@ -186,6 +173,18 @@ class InstalledChanges:
             yield Change(f"the image {image[1]}", True, (f"image {image[1]}", run.last.image, digests[0]))
 
 
+def askable_targets(site: Site) -> list[Target]:
+    return [target for part in site.parts() if _can_be_asked(part) for target in registry.targets(part)]
+
+
+def made_on(run: StoredRun, targets: Sequence[Target]) -> list[Target]:
+    """Those of its site's targets on which a run was made, or through which."""
+    if not run.last or not run.last.started:
+        return []
+    hosts = run.last.hosts
+    return [target for target in targets if registry.kind_of(target) is not SiteKind.HOSTS or target.host in hosts]
+
+
 def _can_be_asked(site: Site) -> bool:
     """Pods and deployed nodes are gone, and a host with no Python cannot answer."""
     return not site.makes_hosts and not site.deploys and site.python != BARE
@@ -212,7 +211,7 @@ def _in_own_loop(questions: Mapping[Target, _Question]) -> list[dict[str, Any] |
 async def _ask(target: Target, question: _Question) -> dict[str, Any] | None:
     names = sorted((name for name in question.names if name.isprintable()), key=len)[:_MOST_NAMES]
     try:
-        async with asyncio.timeout(_ANSWER_WITHIN_S):
+        async with asyncio.timeout(ANSWER_WITHIN_S):
             relay = await health.connect(target)
             try:
                 answer: dict[str, Any] = await relay.ask(

@@ -12,6 +12,7 @@ from benchyard.reuse import survey
 from benchyard.reuse.here import LocalChanges
 from benchyard.reuse.hosts import InstalledChanges, SiteChanges, works_here
 from benchyard.reuse.kinds import kind_of
+from benchyard.reuse.modules import changed_modules
 from benchyard.reuse.stored import Change, StoredRun, StoredRuns
 from benchyard.reuse.surroundings import Surroundings
 from benchyard.reuse.survey import Observer, Survey, ThingState
@@ -68,14 +69,17 @@ class Review:
             surveyed = [run for run in self._past.runs if journal_state.snapshots[run.snapshot].survey]
             unsettled = [run for run in surveyed if not self._is_certain(run.id)]
             installed = InstalledChanges(planner, plan, self._uses, self._past).find(unsettled)
+            reloaded = changed_modules(planner, plan, unsettled)
             for run in unsettled:
-                self._note(run, installed.get(run.id, ()))
+                self._note(run, [*installed.get(run.id, ()), *reloaded.get(run.id, ())])
 
     def _has_unsurveyed_programs(self) -> bool:
         """A shortcut: without any, the stored runs need not be listed."""
         if any(not works_here(part) for site in self._planner.sites.values() for part in site.parts()):
             return True
-        return any(task.settings.keys() & {"activate", "container", "overrides"} for task in self._plan.tasks)
+        return any(
+            task.settings.keys() & {"activate", "modules", "container", "overrides"} for task in self._plan.tasks
+        )
 
     def _note(self, run: StoredRun, changes: Iterable[Change]) -> None:
         for change in changes:

@@ -10,11 +10,14 @@ import msgspec
 from benchyard.agent.protocol.orders import ContainerSettings, Preparation, RunOrder, TuneSettings
 from benchyard.agent.rules.capacity import Takes
 from benchyard.analysis.judge import reads_output
+from benchyard.campaign import modules
 from benchyard.campaign.planner import Planner
 from benchyard.control.events import Send
 from benchyard.model.plan import Plan, Point, RunSettings
+from benchyard.model.site import Site
 from benchyard.store.state import JournalState
 from benchyard.text.placeholders import late
+from benchyard.transport.relay import BARE
 
 # A task's keys, with their values for one attempt. Only those that the campaign file gives are there.
 TaskSettings = dict[str, Any]
@@ -51,6 +54,8 @@ class Orders:
         if len(attempt.leases) > 1:
             order["needs_port"] = True
         if len(settings) > 1:  # else it has only `run`, as the shortest runs do
+            if "modules" in settings:
+                _load_modules_first(settings, self._planner.sites[point.site])
             self._add_task_settings(order, settings, run_settings)
         if settings.get("checkpoint"):
             order["checkpoint"] = True
@@ -135,6 +140,21 @@ def _add_trees(order: RunOrder, trees: dict[str, str]) -> None:
     """A tree has no `.git`. Git must not look further up, where a build would find the user's own repository."""
     order["trees"] = trees
     order["env"] = {"GIT_CEILING_DIRECTORIES": late(f"{min(trees)}.dir") + "/..", **order.get("env", {})}
+
+
+def _load_modules_first(settings: TaskSettings, site: Site) -> None:
+    """They are loaded for `host_setup`, which may compile, and again for `activate`, whose result serves the runs."""
+    if not modules.has_posix_shell(settings):
+        return  # planning lets that pass only if there is none to load
+    # Such a host cannot be asked later whether a default version has changed.
+    needs_versions = any(part.python == BARE for part in site.parts())
+    loading = modules.loading_script(settings["modules"], needs_versions)
+    settings["activate"] = loading + settings.get("activate", "")
+    host_setup = settings.get("host_setup")
+    if isinstance(host_setup, str):
+        settings["host_setup"] = loading + host_setup
+    elif host_setup:
+        settings["host_setup"] = [*modules.in_shell(f'{loading}exec "$@"', settings.get("shell")), *host_setup]
 
 
 def _add_preparation(order: RunOrder, settings: TaskSettings) -> None:

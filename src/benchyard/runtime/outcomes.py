@@ -12,7 +12,7 @@ from benchyard.analysis.judge import judge_attempt, reads_output
 from benchyard.control.runs import Run
 from benchyard.model.plan import TIMES, Plan
 from benchyard.model.records import Attempt, Ended, Status
-from benchyard.runtime import secrets
+from benchyard.runtime import module_messages, secrets
 from benchyard.runtime.judging import Judging
 from benchyard.store.state import JournalState
 from benchyard.transport.events import AttemptEnded
@@ -52,8 +52,10 @@ class Outcomes:
         params = self._plan.params(point)
         judge = functools.partial(judge_attempt, outcome, run_settings, version, params, self._results, self._secrets)
         if not run_settings.monitors and not reads_output(run_settings.rules):
-            return judge()
-        return await self._judging.verdict(judge, outcome, version, end.large)
+            judged = judge()
+        else:
+            judged = await self._judging.verdict(judge, outcome, version, end.large)
+        return module_messages.reworded(judged, self._results) if judged.status == "failed" else judged
 
     def _log_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
         for fault in faults:

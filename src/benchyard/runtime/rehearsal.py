@@ -13,7 +13,7 @@ from benchyard.runtime.orders import Orders, TaskSettings
 from benchyard.store.state import JournalState
 
 # Points that agree in these keys are prepared alike.
-_PREPARATION_KEYS = ("container", "host_setup", "activate", "venv", "tune")
+_PREPARATION_KEYS = ("container", "host_setup", "modules", "activate", "venv", "tune")
 _KEYS_OF_THE_RUN_ITSELF = ("setup", "teardown", "launch")
 _NEEDED_FOLDER_PLACEHOLDER = "\\x00needs."  # how one begins, in the `repr` of a setting
 

@@ -66,6 +66,10 @@ class Template:
         pairs = zip(self.placeholders, self._values(scope), strict=True)
         return self._join([spell(value) if placeholder.raw else escape(value) for placeholder, value in pairs])
 
+    def outline(self, stand_in: str) -> str:
+        """The text with this in place of every placeholder."""
+        return stand_in.join(self._literals)
+
     def script(self, scope: Scope) -> str:
         """Shell code in which every value arrives as its exact text."""
         literals = self._literals

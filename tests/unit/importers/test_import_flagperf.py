@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support.import_samples import HOST
+from support.import_samples import BASE_HOST, HOST
 from support.importing import SAVED_AS, imported, planned, refused, run_here
 
 import benchyard
@@ -68,7 +68,6 @@ def test_the_sample_gives_its_case_and_the_sizes_beside_it(bench, shared_data):
     sizes = yaml.safe_load((shared_data / "flagperf/mm/case_config.yaml").read_text())
     assert sizes.items() <= yaml.safe_load(text)["overrides"][0]["vars"].items() and len(text.splitlines()) < 70
     assert all(key in notes for key in ("PIP_SOURCE", "FLAGPERF_LOG_PATH", "MASTER_PORT", "no Dockerfile"))
-    assert "Only the operator benchmarks" in refused("flagperf", shared_data / "flagperf/base_host.yaml")
 
 
 def test_the_runners_settings_are_carried_over(bench):
@@ -166,3 +165,73 @@ def test_an_unknown_key_and_a_bad_case_file_are_named(bench):
     assert "host.yaml:8: CLEAR_CACHE is not known, and is left out. Did you mean CLEAR_CACHES?" in notes
     bench.write("M: 1\nM N: 2", "mm/case_config.yaml")
     assert 'mm/case_config.yaml:2:1: "M N" cannot be a setting' in refused("flagperf", "host.yaml")
+
+
+# Takes torchrun's options, and starts one process.
+TORCHRUN = f"""#!/bin/sh
+echo "$1 $2 $3"; [ "$5" != --master_port= ] || exit 9; shift 5; exec {sys.executable} "$@"
+"""
+BASE_MAIN = """
+import argparse, os, sys, yaml
+sys.path.append("..")
+import drivers.utils
+parser = argparse.ArgumentParser()
+parser.add_argument("--vendor", required=True)
+parser.add_argument("--node_size", required=True)
+given = parser.parse_args()
+sizes = yaml.safe_load(open("case_config.yaml"))
+sizes.update(yaml.safe_load(open(os.path.join(given.vendor, "case_config.yaml"))))
+print(given.vendor, given.node_size, sizes["M"], sizes["N"], os.environ.get("FROM_CHIP"))
+print("[FlagPerf Result]Rank 0's computation-FP32=19.1TFLOPS")
+"""
+BASE_ON_THIS_MACHINE = [(r"^container:\n(  .*\n)+", ""), (r"^monitors: .*\n", "")]
+
+
+def base_tree(bench, kind):
+    root = bench.folder / "base"
+    files = {"benchmarks/drivers/utils.py": ""}
+    for variant in ("computation-FP32/acme/X1", "main_memory-bandwidth/acme"):
+        benchmark = variant.partition("/")[0]
+        files[f"benchmarks/{benchmark}/main.py"] = BASE_MAIN
+        files[f"benchmarks/{benchmark}/case_config.yaml"] = "M: 1\nN: 2"
+        files[f"benchmarks/{variant}/case_config.yaml"] = f"M: {len(variant)}"
+        files[f"toolkits/{variant}/main.sh"] = f'echo "[FlagPerf Result]{benchmark}=$((NODERANK + 7))TFLOPS"'
+    files["benchmarks/computation-FP32/acme/X1/env.sh"] = "export FROM_CHIP=X1"
+    files["configs/host.yaml"] = BASE_HOST.replace("/srv/base", str(root)).replace('"BENCHMARK"', kind)
+    for path, text in files.items():
+        bench.write(text, root / path)
+    return root / "configs/host.yaml"
+
+
+def test_the_base_sample_spans_its_hosts(bench, shared_data):
+    case = {"benchmark": "computation-FP32", "chip": "A100", "image": "pytorch_2.3"}
+    assert planned("flagperf", shared_data / "flagperf/base_host.yaml") == [case]
+    campaign = yaml.safe_load(Path("c.yaml").read_text())
+    assert campaign["vars"]["processes"] == 8 and campaign["container"]["image"].startswith("flagperf-base-")
+    assert (campaign["resources"], campaign["launch"]) == ({"nodes": "all"}, "per-node")
+
+
+@pytest.mark.slow
+def test_a_base_benchmark_is_started_by_torchrun_with_its_sizes(bench, monkeypatch):
+    bench.write(TORCHRUN, "bin/torchrun").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
+    text, _ = imported("flagperf", base_tree(bench, "BENCHMARK"))
+    rows = run_here(bench, text, *BASE_ON_THIS_MACHINE)
+    assert [row["metrics"].get("flagperf_tflops") for row in rows] == [19.1, 19.1]
+    started = "--nproc_per_node=2 --nnodes=1 --node_rank=0"
+    printed = [bench.output(row).splitlines()[:2] for row in rows]
+    assert printed == [[started, "acme/X1 2 24 2 X1"], [started, "acme 2 26 2 None"]]
+
+
+@pytest.mark.slow
+def test_a_toolkit_is_started_in_its_own_folder(bench):
+    text, _ = imported("flagperf", base_tree(bench, "TOOLKIT"))
+    assert [row["metrics"].get("flagperf_tflops") for row in run_here(bench, text, *BASE_ON_THIS_MACHINE)] == [7, 7]
+
+
+def test_the_training_runners_configuration_is_refused_for_what_it_is(bench):
+    source = bench.write(
+        "'''Settings'''\nVENDOR = \"acme\"\nCASES = {\n    \"bert:a:1\": \"/data\",\n}\n", "test_conf.py"
+    )
+    message = refused("flagperf", source)
+    assert "FlagPerf's training benchmarks" in message and "YAML" not in message

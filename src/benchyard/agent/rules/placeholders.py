@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ..protocol.worker_messages import HostNames, WorkerOrder
 
 RUN_DIR_VARIABLE = "BENCHYARD_RUN_DIR"  # has `run.dir` in every step, and so marks the attempt's processes
+CAMPAIGN_DIR = "campaign.dir"  # only we use it, to lead batch scripts to their inputs
 
 
 class TreeCopy(NamedTuple):
@@ -28,6 +29,7 @@ def late_names(order: RunOrder, root: str, host: str) -> HostNames:
         "run.dir": f"{root}/{order['dir']}",
         "run.hosts": hosts,
         "run.master": hosts[0],
+        CAMPAIGN_DIR: order["base"],
         "host.name": host,
         "host.rank": str(order.get("rank", 0)),
         "run.port": str(order.get("port")),

@@ -16,8 +16,8 @@ from .small_files import read
 # The only variables that are recorded, apart from those that a campaign sets itself.
 _RECORDED = re.compile(
     r"(?!.*(KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL))"
-    r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|LANG|LC_ALL|TZ"
-    r"|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
+    r"(PATH|LD_LIBRARY_PATH|LD_PRELOAD|PYTHONPATH|VIRTUAL_ENV|CONDA_PREFIX|LOADEDMODULES|BENCHYARD_MODULES|LANG|LC_ALL"
+    r"|TZ|CC|CXX|FC|CFLAGS|CXXFLAGS|LDFLAGS|\w+_VISIBLE_DEVICES|\w+_NUM_THREADS|(OMP|GOMP|KMP|NCCL)_\w+)"
 )
 # If we were started from a Makefile, these would have every `make` in a run join that one's job server.
 _MAKE_VARIABLES = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL")

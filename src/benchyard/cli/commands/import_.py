@@ -9,15 +9,18 @@ from benchyard.cli.arguments import output_option
 from benchyard.cli.terminal import deliver, is_stdout, say_all
 from benchyard.errors import InputError
 
+_KINDS = ("sbatch", "flagperf", "aistore", "paasage")
+
 
 @click.command("import")
-@click.argument("kind", type=click.Choice(["flagperf", "aistore", "paasage"], case_sensitive=False), metavar="KIND")
+@click.argument("kind", type=click.Choice(_KINDS, case_sensitive=False), metavar="KIND")
 @click.argument("file", type=click.Path())
 @output_option
 def import_(kind: str, file: str, output: str | None) -> None:
     """Print another tool's configuration as a campaign.
 
-    KIND and FILE are flagperf and a host.yaml, aistore and a testrc, or paasage and a conf.xml. The file is only read.
+    KIND and FILE are sbatch and a batch script for any scheduler, flagperf and a host.yaml, aistore and a testrc, or
+    paasage and a conf.xml. The file is only read.
     What was not carried over is named on stderr. Paths are relative to the current folder, or to that of -o.
     """
     from benchyard.api.importing import convert

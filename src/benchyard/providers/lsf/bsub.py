@@ -62,7 +62,7 @@ def _resources(request: JobRequest) -> list[str]:
         words += ["-M", f"{megabytes * most_hosts}MB"]
     if requirement := _requirement(request, slots_per_host, most_hosts, megabytes):
         words += ["-R", requirement]
-    if request.gpus:
+    if request.gpus and "-gpu" not in request.options:
         words += ["-gpu", f"num={request.gpus if request.nodes else '1/task'}:j_exclusive=yes"]
     if request.queue:
         words += ["-q", request.queue]

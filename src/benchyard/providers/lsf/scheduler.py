@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from benchyard.errors import SiteError
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, EndReports, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, EndReports, ReadsScripts, WalltimeLimits
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
@@ -21,6 +21,7 @@ from benchyard.providers.base import (
 from benchyard.providers.commands import CommandScheduler, ErrorPatterns
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.lsf import bjobs, bsub, job_ids, queues, reports
+from benchyard.providers.lsf.directives import LsfSyntax
 from benchyard.providers.lsf.queues import ONE_TRY
 
 # Of the end of a job's output file, where its report is.
@@ -36,9 +37,10 @@ _REFUSALS: ErrorPatterns = {
 }
 
 
-class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, WalltimeLimits):
+class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, ReadsScripts, WalltimeLimits):
     """Drives bsub, bjobs and bkill, and reads the reports that jobs leave."""
 
+    script_syntax = LsfSyntax()
     job_environment = JobEnvironment(
         id="$LSB_JOBID$([ ${LSB_JOBINDEX:-0} = 0 ] || printf '[%s]' $LSB_JOBINDEX)",
         hosts="$(printf '%s %.0s' $LSB_MCPU_HOSTS)",

@@ -7,7 +7,15 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from benchyard.errors import SiteError
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, PreparesHosts, WalltimeLimits
+from benchyard.providers.abilities import (
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    PreparesHosts,
+    ReadsScripts,
+    WalltimeLimits,
+)
 from benchyard.providers.base import (
     Job,
     JobEnvironment,
@@ -24,6 +32,7 @@ from benchyard.providers.commands import CommandScheduler
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.grid5000.kadeploy import Kadeploy
 from benchyard.providers.oar import booking, oarstat, oarsub, occupancy
+from benchyard.providers.oar.directives import OarSyntax
 from benchyard.providers.oar.oarstat import ClusterClock
 from benchyard.providers.oar.settings import FIRST_SLOT, OarSettings, OarSite
 from benchyard.text import quantities
@@ -55,10 +64,20 @@ _MPI = {
 }
 
 
-class Oar(CommandScheduler[OarSettings], Arrays, Attachable, Dependencies, Inventory, PreparesHosts, WalltimeLimits):
+class Oar(
+    CommandScheduler[OarSettings],
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    PreparesHosts,
+    ReadsScripts,
+    WalltimeLimits,
+):
     """Drives oarsub, oarstat and oardel. It can also search the planning for a slot, and deploy an image."""
 
     settings_type = OarSettings
+    script_syntax = OarSyntax()
     job_environment = JobEnvironment(
         id="$OAR_JOB_ID",
         hosts=f"""$({_OWN_LINES.format("{print; exit}")}; cat "$OAR_NODEFILE")""",

@@ -17,6 +17,7 @@ from benchyard.providers.abilities import (
     Attachable,
     Dependencies,
     Inventory,
+    ReadsScripts,
     SubmitLimits,
     WalltimeLimits,
 )
@@ -34,6 +35,7 @@ from benchyard.providers.commands import CommandScheduler, error_type
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import CLUSTER, SchedulerSettings
 from benchyard.providers.slurm import accounting, sbatch, states, steps
+from benchyard.providers.slurm.directives import SlurmSyntax
 from benchyard.providers.slurm.part_variables import PART_VARIABLES
 from benchyard.providers.slurm.states import NumberedJob, QueueRow
 
@@ -64,12 +66,14 @@ class Slurm(
     Attachable,
     Dependencies,
     Inventory,
+    ReadsScripts,
     SubmitLimits,
     WalltimeLimits,
 ):
     """Drives sbatch, squeue and scancel, and asks sacct about jobs that have left the queue."""
 
     settings_type = SlurmSettings
+    script_syntax = SlurmSyntax()
     job_environment = JobEnvironment(
         id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
         hosts='$SLURMD_NODENAME $(scontrol show hostnames "$SLURM_JOB_NODELIST")',
