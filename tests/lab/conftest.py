@@ -18,7 +18,7 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
 
 LONGEST_FIRST = [
     *("test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"),
-    *("test_examples_oar", "test_examples_hosts"),
+    *("test_sge", "test_examples_oar", "test_examples_hosts"),
 ]
 
 
@@ -79,9 +79,17 @@ def oar_lab(hosts_lab):
     script("oar.sh", "down")
 
 
+@pytest.fixture(scope="module")
+def sge_lab(hosts_lab):
+    hosts_lab.do("mpi")
+    script("sge.sh", "up")
+    yield hosts_lab
+    script("sge.sh", "down")
+
+
 @pytest.fixture
 def clusters(request, lab, bench):
-    """Makes a site on Slurm or OAR. Any job left in its queue is a failure."""
+    """Makes a site on Slurm, OAR or Grid Engine. Any job left in its queue is a failure."""
     made = []
 
     def make(provider, more="", name="here"):

@@ -13,12 +13,14 @@ FAKE = Path(__file__).resolve().parents[1] / "fakes" / "lsf"
 
 
 class FakeLsf:
+    program = FAKE / "server.py"  # with bin/ beside it
+
     def __init__(self, folder, **settings):
         self.folder = Path(folder).absolute()
         self.folder.mkdir(parents=True)
         self.environment = {"FAKE_LSF": str(self.folder), "PATH": f"{self._commands()}:{os.environ['PATH']}"}
         self._server = subprocess.Popen(
-            [sys.executable, "-S", FAKE / "server.py"],
+            [sys.executable, "-S", self.program],
             env=os.environ | self.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -103,7 +105,7 @@ class FakeLsf:
         client.write_text(f"#!{os.path.realpath(sys.executable)} -IS\n{(FAKE / 'client.py').read_text()}")
         client.chmod(0o755)
         folder.mkdir()
-        for command in (FAKE / "bin").iterdir():
+        for command in (self.program.parent / "bin").iterdir():
             (folder / command.name).symlink_to(client)
         return folder
 

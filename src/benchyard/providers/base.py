@@ -158,6 +158,7 @@ class PartVariable:
     - `gpus`, and `gpus_after_first_host`, by `JobEnvironment.gpu_count_variable`;
     - `old_value`, which is the variable's own;
     - `host_file`: the source names a file whose lines begin with a host, and this is a copy with only the run's;
+    - `host_file_with_ranks`: that copy, with each host's ranks as the second word of its line;
     - `slots`, `hosts_and_slots` ("a 2 b 1") and `host_for_each_slot` ("a a b"): the source is like "a 2 b 1", or it
       names a file whose lines each have a host, and its slots if those are more than one;
     - `counts`: the source has a number for each of the job's hosts, as in "4,4,1" or "4(x2),1", and this has the run's;
@@ -168,9 +169,9 @@ class PartVariable:
     value: str
     # The variable that the value is made from, if not itself. Nothing is changed where the job lacks it.
     source: str = ""
-    # Which runs get it: those with fewer hosts than the job; those that may share a host with other runs; or, for
-    # `other_shape`, both of those and any run that names its `ranks`.
-    when: Literal["always", "fewer_hosts", "shared_hosts", "other_shape"] = "fewer_hosts"
+    # Which runs get it: those with fewer hosts than the job, with more than one, or that may share a host with others.
+    # `other_shape` is any run but one that has the whole job to itself and names no `ranks`. A later rule stands.
+    when: Literal["always", "fewer_hosts", "several_hosts", "shared_hosts", "other_shape"] = "fewer_hosts"
     # A program, and the start of its option that takes the hosts to avoid, such as "--exclude=".
     wraps: tuple[str, str] | None = None
 

@@ -11,7 +11,7 @@ from benchyard.model.site import Site
 _ANY = r".*"
 _NOT_A_NUMBER = r"(?![0-9]+$).+"  # to LSF, -C, -F and -p with a number are limits
 _GPU_MODEL = r"(.*,)?(gpu:)?(?!gpu:)[A-Za-z][\w.-]*:[0-9]+(,.*)?"
-# The options of sbatch, bsub and oarsub that choose hosts, each with the values for which it does.
+# The options of sbatch, bsub, oarsub and qsub that choose hosts, each with the values for which it does.
 _CHOOSING = {
     "--nodelist": _ANY,
     "--nodefile": _ANY,
@@ -37,7 +37,7 @@ _CHOOSING = {
     "-p": _NOT_A_NUMBER,
     "-U": _ANY,
     "-G": _GPU_MODEL,
-    "-l": r".*\{.*",
+    "-l": r".*\{.*|(.*[,:])?(h|host|hostname|vnode|a|arch)=.*",
 }
 _ABBREVIATED_FROM = len("--part")
 # In an LSF requirement, these are sizes that a run needs, and no choice among hosts.

@@ -29,7 +29,7 @@ GROUP = "benchyard.providers"
 # Reading the entry points adds a tenth to the time of a short campaign, so these two of ours are known without.
 _WITHOUT_LOOKUP = {"local": "benchyard.providers.local:Local", "ssh": "benchyard.providers.ssh:Ssh"}
 # Entry points have no order. Messages list these first, and the others by name.
-_LISTED_FIRST = ("local", "ssh", "slurm", "lsf", "oar", "kubernetes")
+_LISTED_FIRST = ("local", "ssh", "slurm", "lsf", "oar", "sge", "pbs", "kubernetes")
 # These have other meanings in a site's description and in the journal.
 _RESERVED_NAMES = (POOL, ON_DEMAND_HOST, DEPLOYED_HOST)
 

@@ -79,6 +79,7 @@ START_WITHIN = Key(
 CLUSTER = Key(
     Fixed(keys.scheduler_name), "For Slurm and OAR: the cluster to use.", stored_as="Target.cluster", chooses_hosts=True
 )
+GPU_RESOURCE = Key(TEXT, "The resource that `gpus` asks for. Default: gpu on Grid Engine, and ngpus on PBS.")
 
 _LOGIN = Key(
     Fixed(_login),

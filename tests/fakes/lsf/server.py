@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import commands
 import processes
 import submitting
-from cluster import OVER, SETTINGS, Cluster
+from cluster import OVER, Cluster
 
 _NEED_THE_DAEMON = ("bsub", "bjobs", "bkill", "bparams")
 
@@ -27,7 +27,7 @@ class Controls:
         self.crash, self.revive, self.write_reports = cluster.crash, cluster.revive, cluster.write_reports
 
     def configure(self, settings):
-        assert settings.keys() <= SETTINGS.keys(), settings.keys() - SETTINGS.keys()
+        assert not settings.keys() - vars(self.cluster.settings).keys(), settings
         vars(self.cluster.settings).update(settings)
 
     def spoil_submissions(self, faults):
@@ -60,14 +60,19 @@ class Controls:
         ]
 
 
-def answer(cluster, request):
+def answer(cluster, request, answer_command):
     if "control" in request:
         return {"value": getattr(Controls(cluster), request["control"])(*request["arguments"])}
     call, (name, *arguments) = SimpleNamespace(**request), request["argv"]
-    call.arguments, call.is_last_try = arguments, call.tries >= int(call.env.get("LSB_NTRIES", sys.maxsize))
+    call.arguments = arguments
     if call.tries == 1 and call.stdin is None:
         with open(cluster.folder / "calls", "a") as log:
             print(json.dumps(call.argv), file=log)
+    return answer_command(cluster, name, call)
+
+
+def answer_as_lsf(cluster, name, call):
+    call.is_last_try = call.tries >= int(call.env.get("LSB_NTRIES", sys.maxsize))
     if cluster.settings.down and name in _NEED_THE_DAEMON:
         then = {"code": 255} if call.is_last_try else {"sleep_s": cluster.settings.retry_s}
         return {"stderr": "LSF is down. Please wait ...\n", **then}
@@ -77,19 +82,18 @@ def answer(cluster, request):
     return reply
 
 
-def serve(cluster, listener):
+def serve(cluster, listener, answer_command):
     line, _ = listener.accept()
     with line, contextlib.suppress(OSError, EOFError):
         request = marshal.loads(b"".join(iter(lambda: line.recv(1 << 16), b"")))
         try:
-            reply = answer(cluster, request)
+            reply = answer(cluster, request, answer_command)
         except Exception:
             reply = {"stderr": traceback.format_exc(), "code": 70}
         line.sendall(marshal.dumps(reply))
 
 
-def main():
-    cluster = Cluster(os.environ["FAKE_LSF"])
+def main(cluster, answer_command):
     os.chdir(cluster.folder)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind("socket")
@@ -106,9 +110,10 @@ def main():
                 if source is not listener:
                     cluster.reap(source)
             if listener in ready:
-                serve(cluster, listener)
+                serve(cluster, listener, answer_command)
     finally:
         cluster.stop()
 
 
-main()
+if __name__ == "__main__":
+    main(Cluster(os.environ["FAKE_LSF"]), answer_as_lsf)

@@ -1,4 +1,4 @@
-"""The five sites: how each is described, where its disks and daemons are, and how its hosts are broken."""
+"""The sites: how each is described, where its disks and daemons are, and how its hosts are broken."""
 
 import contextlib
 import os
@@ -184,6 +184,13 @@ class Oar(Batch):
         self._trust()
 
 
+class Sge(Batch):
+    provider = "sge"
+    daemons = ("sge_qmaster",)
+    question = "qstat"
+    ways = Slurm.ways
+
+
 class Kubernetes(Site):
     root, daemons, has_hosts, has_scheduler, hindsight_s = "/small", ("kube-apiserver",), True, True, 10
     ways = (Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 70), Way("a Job each", {}, 9, (15, 30)))
@@ -240,4 +247,4 @@ class Kubernetes(Site):
             yield silent and bool(shims)
 
 
-SITES = {"local": Local, "ssh": Ssh, "slurm": Slurm, "oar": Oar, "kubernetes": Kubernetes}
+SITES = {"local": Local, "ssh": Ssh, "slurm": Slurm, "oar": Oar, "sge": Sge, "kubernetes": Kubernetes}

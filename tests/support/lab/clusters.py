@@ -1,4 +1,4 @@
-"""The lab's hosts as a place to run campaigns: over ssh, or through its Slurm or OAR, as bob."""
+"""The lab's hosts as a place to run campaigns: over ssh, or through its Slurm, OAR or Grid Engine, as bob."""
 
 import importlib.metadata
 import importlib.util
@@ -10,8 +10,13 @@ from pathlib import Path
 from benchyard.testing import SiteUnderTest
 from support.lab.labs import SCRIPTS
 
-QUEUES = {"ssh": "true", "slurm": "squeue -h -o %i", "oar": "oarstat | awk '/^[0-9]/ {print $1}'"}
-CANCEL = {"slurm": "scancel", "oar": "oardel"}
+QUEUES = {
+    "ssh": "true",
+    "slurm": "squeue -h -o %i",
+    "oar": "oarstat | awk '/^[0-9]/ {print $1}'",
+    "sge": "qstat | awk '$1 ~ /^[0-9]/ {print $1}'",
+}
+CANCEL = {"slurm": "scancel", "oar": "oardel", "sge": "qdel"}
 INSTALLED = "/srv/shared/packages"
 
 

@@ -97,7 +97,7 @@ def test_two_plug_ins_of_one_name_are_refused(bench, install):
 @pytest.mark.parametrize("key", ["job: 7", "array_limit: 5", "nodes: 1, keep: true"])
 def test_a_key_is_refused_where_the_scheduler_lacks_its_ability(bench, install, key):
     install("mine", PLAIN_SCHEDULER, "plain = mine:Plain")
-    assert "is for the provider slurm, lsf, oar, and this site's is plain" in plan_error(
+    assert "is for the provider slurm, lsf, oar, sge, pbs, and this site's is plain" in plan_error(
         bench, f"provider: plain, {key}"
     )
 

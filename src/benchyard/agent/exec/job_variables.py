@@ -33,6 +33,7 @@ def variables(order: WorkerOrder, environment: Mapping[str, str]) -> dict[str, s
     applies = {
         "always": True,
         "fewer_hosts": has_fewer_hosts,
+        "several_hosts": len(part["hosts"]) > 1,
         "shared_hosts": not part["alone"],
         "other_shape": has_fewer_hosts or not part["alone"] or bool(order.get("ranks")),
     }
@@ -102,6 +103,16 @@ class _Part:
     @property
     def host_file(self) -> str:
         return self._save("hosts", "".join(self._own_lines()))
+
+    @property
+    def host_file_with_ranks(self) -> str:
+        rows = {line.split()[0]: line.split() for line in self._own_lines()}
+        lines = [
+            " ".join([host, str(count), *rows[host][2:]]) + "\n"
+            for host, count in zip(self._hosts, ranks.counts(self._order))
+            if count and host in rows
+        ]
+        return self._save("hosts", "".join(lines))
 
     @property
     def slots(self) -> int:

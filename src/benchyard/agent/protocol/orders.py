@@ -81,7 +81,7 @@ class PartRule(TypedDict):
     name: str
     value: str
     source: str
-    when: Literal["always", "fewer_hosts", "shared_hosts", "other_shape"]
+    when: Literal["always", "fewer_hosts", "several_hosts", "shared_hosts", "other_shape"]
     wraps: list[str]
 
 
