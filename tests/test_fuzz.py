@@ -13,6 +13,7 @@ from support.bench import CHECKOUT
 from support.front_ends import ScriptedFrontEnd, submit_command
 from support.fuzzing import Fuzzer, mutated, save
 from support.nights import Nights
+from support.repositories import with_two_revisions
 from support.shell_cases import AWKWARD, CASES, SHELLS
 from support.sites import site_of
 
@@ -128,6 +129,12 @@ def plan(campaign, table=TABLES[0]):
 
 def test_campaign_files(fuzz):
     fuzz.mutate(plan, [CAMPAIGN, MEASURED], 100, InputError)
+
+
+def test_git_revisions(fuzz, tmp_path):
+    with_two_revisions(tmp_path)
+    entries = ["{git: [old, 'main@{0}^', worktree], repo: ., submodules: false}", "{git: main~1..HEAD}"]
+    fuzz.mutate(plan, [f"params: {{r: {entry}}}\nrun: a ${{{{ r.dir }}}}" for entry in entries], 20, InputError)
 
 
 def test_parameter_tables(fuzz):

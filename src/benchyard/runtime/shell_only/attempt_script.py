@@ -227,7 +227,7 @@ class AttemptScript:
         for copy in tree_copies(self._order):
             partial = f'"$own_copies"/{quote(os.path.basename(copy.path))}'
             make = f'mkdir -p "$own_copies" && cp -RP {quote(copy.tree)} {partial}'
-            same_times = f'find {partial} -type f -exec touch -r "$own_copies" {{}} +'
+            same_times = f'{{ find {partial} -type f -exec touch -r "$own_copies" {{}} + 2>/dev/null || :; }}'
             put_in_place = f'{{ mv {partial} "$copies" || [ -d {quote(copy.path)} ]; }}'
             lines.append(f'( {make} && {same_times} && {put_in_place} ) 2>"$job/said" ||')
             lines.append('  note_fault "$job/said" || return')
