@@ -69,6 +69,7 @@ class Planner:
         self._check_chosen()
         self._warn_of_unexpanded_env()
         self._warn_of_empty_tasks()
+        self._warn_of_unread_revisions()
 
     @property
     def point_count(self) -> int:
@@ -211,6 +212,16 @@ class Planner:
                 if re.search(rf"\$\{{?{name}\b", leaf.node.text):
                     advice = f'`env` values are text. To extend it, write `activate: export {name}="{leaf.node.text}"`.'
                     self.warnings.append(f"{leaf.node.place}: ${name} is not expanded here: {advice}")
+
+    def _warn_of_unread_revisions(self) -> None:
+        """All revisions would then measure the same program, and seem equal."""
+        places = {name: task.sweep.place for task in self.tasks for name in task.revisions}
+        if not places:
+            return
+        read = {name.partition(".")[0] for task in self.tasks for name in task.names_read()}
+        for name in sorted(places.keys() - read):
+            advice = f"Take the code from ${{{{ {name}.dir }}}}, or every revision measures the same files."
+            self.warnings.append(f'{places[name]}: nothing reads the git parameter "{name}". {advice}')
 
     def _warn_of_empty_tasks(self) -> None:
         with_points = {number for number, _, _ in self._points}

@@ -291,7 +291,7 @@ class TaskDefinition:
         if self.revisions or not context.on_revisions.isdisjoint(self.needs):
             context.on_revisions.add(self.name)
         for name in sorted(keys.POINT_FIELDS.keys() & self.names):
-            if name not in self._names_read():
+            if name not in self.names_read():
                 advice = f"To make it the setting, write `{name}: ${{{{ {name} }}}}` among the task's keys."
                 context.warnings.append(f'{self.sweep.place}: nothing reads the parameter "{name}". {advice}')
 
@@ -307,7 +307,7 @@ class TaskDefinition:
         defined.update(metric for settings in self._samples(None) for metric in settings.tree.get("metrics", ()))
         rules = (rule for settings in self._samples(None) for rule in settings.tree.get("metrics", {}).values())
         defined.update(rule["by"] for rule in rules if isinstance(rule, dict) and "by" in rule)
-        wanted = {name for name in (self._names_read() | shared) - defined if "." not in name}
+        wanted = {name for name in (self.names_read() | shared) - defined if "." not in name}
         self._header, names, rows = read_table(context.sources[path], name, wanted, context.warnings)
         self._spare_columns = [column for column in names if column not in wanted]
         self._check_columns(shared - {*defined, *names})
@@ -319,7 +319,7 @@ class TaskDefinition:
             if nearest(column, missing, likeness=0.66):
                 raise InputError(unknown("column", column, missing), self._header)
 
-    def _names_read(self) -> set[str]:
+    def names_read(self) -> set[str]:
         found = [when for when, _ in self._overrides]
         for settings in self._samples(None):
             found += expressions(settings.tree)

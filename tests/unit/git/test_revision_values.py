@@ -190,6 +190,14 @@ def test_bad_revisions_are_refused_with_their_place_and_advice(bench, repo, monk
     assert "before rev.dir is known" in refusal(bench, "{git: main}", rest="run: x\nactivate: . ${{ rev.dir }}/env")
 
 
+def test_revisions_that_no_command_reads_get_a_warning(bench, repo, caplog):
+    repo.commit()
+    planned(bench, "{git: main}")
+    assert not caplog.text
+    planned(bench, "{git: main}", rest="run: ./app")
+    assert 'nothing reads the git parameter "rev"' in caplog.text
+
+
 def test_a_shallow_clone_is_named_as_the_cause(bench):
     origin = Repo(bench.folder.parent / "origin")
     origin.commit()
