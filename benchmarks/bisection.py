@@ -12,10 +12,10 @@ from timing import count
 
 from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.bisection.evidence import STEP_RISK, Effort
-from benchyard.bisection.search import Measured, Outcome, Search, Series, Step
+from benchyard.bisection.search import BisectEnding, BisectStep, CommitSearch, CommitSeries, Measured
 
 COMMITS = 30
-SERIES = Series("bench", "local", (), "wall_s", MetricInfo("s", "lower"))
+SERIES = CommitSeries("bench", "local", (), "wall_s", MetricInfo("s", "lower"))
 # The logarithm of the factor by which noise changes a run, given the dice and the number of runs before it.
 Noise = Callable[[random.Random, int], float]
 
@@ -49,9 +49,9 @@ class Simulated:
         self._history = history
         self._noise = noise
         self._dice = dice
-        self._steps: dict[Step, dict[int, dict[int, float]]] = {}
+        self._steps: dict[BisectStep, dict[int, dict[int, float]]] = {}
 
-    def measure(self, step: Step, rounds: int) -> Measured:
+    def measure(self, step: BisectStep, rounds: int) -> Measured:
         commits = [commit for commit in step.commits if commit != self._history.broken]
         values = self._steps.setdefault(step, {commit: {} for commit in commits})
         for number in range(len(values[commits[0]]), rounds):
@@ -77,9 +77,9 @@ def trials(noise: Noise, change: float, number: int) -> Counter[str]:
         dice = random.Random(f"{change} {seed}")
         history = History(dice.randint(1, COMMITS), dice.randint(1, COMMITS - 1), change)
         driver = Simulated(history, noise, dice)
-        found = Search(driver, COMMITS, Effort()).run()
+        found = CommitSearch(driver, COMMITS, Effort()).run()
         tally["runs"] += driver.runs
-        if found.outcome in (Outcome.FOUND, Outcome.HIDDEN):
+        if found.outcome in (BisectEnding.FOUND, BisectEnding.HIDDEN):
             tally["right" if change and history.culprit in found.candidates else "wrong"] += 1
     return tally
 

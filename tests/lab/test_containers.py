@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 from support.bench import kill, wait_for
 from support.lab.labs import SCRIPTS, exported, script
+from support.repositories import SPOILS_ITS_TREE, check_each_run_had_its_own_tree, with_two_revisions
 
-from benchyard.agent.protocol.wire import CARD
+from benchyard.agent.protocol.layout import PID_FILE
 
 BUSYBOX = "localhost/benchyard-lab/busybox:1"
 BASE = "localhost/benchyard-lab/base:1"
@@ -52,7 +53,7 @@ def said(bench, rows):
 
 
 def agent_of(bench):
-    return json.loads(next(bench.results.glob(f"work/leases/*/{CARD}")).read_text())["pid"]
+    return json.loads(next(bench.results.glob(f"work/leases/*/{PID_FILE}")).read_text())["pid"]
 
 
 @pytest.fixture(scope="module")
@@ -564,3 +565,8 @@ def test_runs_are_pinned_in_a_container_unless_it_has_cpus_of_its_own(bench, eng
     assert len({int(cpu) for cpu in said(bench, run(bench, rest))}) == 2
     (bench.folder / "met").unlink()
     assert said(bench, run(bench, rest, {"options": ["--cpuset-cpus=1"]})) == ["1", "1"]
+
+
+def test_a_run_in_a_container_gets_its_own_copy_of_a_git_revision(bench, engine):
+    with_two_revisions(bench.folder)
+    check_each_run_had_its_own_tree(bench, run(bench, SPOILS_ITS_TREE))

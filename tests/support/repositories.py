@@ -25,6 +25,8 @@ SPOILS_ITS_TREE = """
 
 
 class Repo:
+    """A new git repository, whose branch is `main`."""
+
     def __init__(self, folder):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)

@@ -21,7 +21,7 @@ from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource, as_list
 from benchyard.bisection import evidence
 from benchyard.bisection.evidence import Effort, Shift
-from benchyard.bisection.search import Measured, Search, Series, Side, Step
+from benchyard.bisection.search import BisectStep, CommitSearch, CommitSeries, Measured, Side
 from benchyard.bisection.step_campaign import StepCampaigns, point_condition
 from benchyard.campaign.document import ListNode, ScalarNode
 from benchyard.campaign.field_types import checked
@@ -102,7 +102,7 @@ class Bisecting:
         if self._starts_anew:
             self._remove_results()
         log.info(bisections.opening(self._line))
-        found = Search(self, len(self._line) - 1, self._effort).run()
+        found = CommitSearch(self, len(self._line) - 1, self._effort).run()
         # A bisection that was killed just after its last run still holds its hosts.
         if self._is_replaying and self._last_launch and Folder(self.path).journal_state()[0].leases:
             self._carry_out(self._last_launch)
@@ -110,7 +110,7 @@ class Bisecting:
 
     # The search's driver
 
-    def measure(self, step: Step, rounds: int) -> Measured:
+    def measure(self, step: BisectStep, rounds: int) -> Measured:
         launch = self._launch(step, rounds)
         self._last_launch = launch
         view = launch.stored() if self._is_replaying else None
@@ -119,7 +119,7 @@ class Bisecting:
             view = self._carry_out(launch)
         return self._campaigns.read(view, step, self._values(step), self._metric, self._row_condition)
 
-    def ends_differ(self, series: Series, shift: Shift) -> None:
+    def ends_differ(self, series: CommitSeries, shift: Shift) -> None:
         log.info(bisections.ends_differ(series, shift))
 
     def judged(self, commit: int, side: Side, rounds: int, is_sure: bool) -> None:
@@ -130,11 +130,11 @@ class Bisecting:
 
     # Steps as runs
 
-    def _values(self, step: Step) -> list[str]:
+    def _values(self, step: BisectStep) -> list[str]:
         """Long enough never to be ambiguous, so that a resume finds the same runs."""
         return [self._line[commit].id[:12] for commit in step.commits]
 
-    def _launch(self, step: Step, rounds: int) -> Launch:
+    def _launch(self, step: BisectStep, rounds: int) -> Launch:
         options = self._options
         name = "-".join(map(str, step.commits))
         source = CampaignSource(self._campaigns.definition(step, name, rounds))
@@ -156,7 +156,7 @@ class Bisecting:
         """Plan the first step, and see whether --where is about points, or about the rows of a table."""
         where = self._options.where
         self._options = replace(self._options, where=None)
-        ends = Step((0, len(self._line) - 1))
+        ends = BisectStep((0, len(self._line) - 1))
         plan = self._launch(ends, evidence.FIRST_ROUNDS).plan
         check_metrics(plan, as_list(self._metric))
         if where is None:

@@ -21,7 +21,7 @@ from benchyard.bisection.evidence import Effort, Rounds, Shift, shifts
 
 
 @dataclass(frozen=True)
-class Series:
+class CommitSeries:
     """One metric at one point, or at one row of that point's table, over all commits."""
 
     task: str
@@ -34,12 +34,12 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Step:
+class BisectStep:
     """Commits that are measured in turn. No two steps share a run, but for builds."""
 
     commits: tuple[int, ...]
     # None to measure all.
-    series: Series | None = None
+    series: CommitSeries | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Measured:
     """The results of a step so far."""
 
     # By series, and then by commit.
-    values: Mapping[Series, Mapping[int, Rounds]]
+    values: Mapping[CommitSeries, Mapping[int, Rounds]]
     # For each commit with a failed run, what failed.
     failures: Mapping[int, str] = field(default_factory=dict)
 
@@ -59,7 +59,7 @@ class Side(enum.Enum):
     BAD = "bad"
 
 
-class Outcome(enum.Enum):
+class BisectEnding(enum.Enum):
     """How a search ended."""
 
     FOUND = "found"
@@ -74,9 +74,9 @@ class Outcome(enum.Enum):
 class Bisection:
     """The answer of a search."""
 
-    outcome: Outcome
+    outcome: BisectEnding
     # The one that was followed. Where the ends do not differ, the one in which they may differ most.
-    series: Series | None = None
+    series: CommitSeries | None = None
     ends: Shift | None = None
     # The change is in one of these, which follow each other.
     candidates: Sequence[int] = ()
@@ -89,17 +89,17 @@ class Bisection:
 class Driver(Protocol):
     """Measures for a search, and is told how it goes."""
 
-    def measure(self, step: Step, rounds: int) -> Measured:
+    def measure(self, step: BisectStep, rounds: int) -> Measured:
         """Bring the step to so many rounds. Those that it has are kept."""
 
-    def ends_differ(self, series: Series, shift: Shift) -> None: ...
+    def ends_differ(self, series: CommitSeries, shift: Shift) -> None: ...
 
     def judged(self, commit: int, side: Side, rounds: int, is_sure: bool) -> None: ...
 
     def passed_over(self, commit: int, reason: str) -> None: ...
 
 
-class Search:
+class CommitSearch:
     """One bisection of the commits from 0 to `last`."""
 
     def __init__(self, driver: Driver, last: int, effort: Effort) -> None:
@@ -124,15 +124,15 @@ class Search:
                 bad = commit
         change = ends if (good, bad) == (0, self._last) else self._confirm(good, bad, series)
         candidates = range(good + 1, bad + 1)
-        outcome = Outcome.FOUND if len(candidates) == 1 else Outcome.HIDDEN
+        outcome = BisectEnding.FOUND if len(candidates) == 1 else BisectEnding.HIDDEN
         if not change or change.sign != ends.sign:
-            outcome = Outcome.UNCONFIRMED
+            outcome = BisectEnding.UNCONFIRMED
         return Bisection(outcome, series, ends, candidates, change, self._skipped)
 
-    def _compare_ends(self) -> tuple[Series, Shift] | Bisection:
+    def _compare_ends(self) -> tuple[CommitSeries, Shift] | Bisection:
         """The series to follow, or the answer if there is none."""
-        step = Step((0, self._last))
-        found: dict[Series, Shift] = {}
+        step = BisectStep((0, self._last))
+        found: dict[CommitSeries, Shift] = {}
         for rounds in self._effort.looks:
             measured = self._driver.measure(step, rounds)
             found = {}
@@ -142,16 +142,16 @@ class Search:
             if not found:
                 reasons = {commit: _why_no_result(measured, commit) for commit in step.commits}
                 failed = {commit: reasons[commit] for commit in step.commits if commit in measured.failures}
-                return Bisection(Outcome.NO_RESULT, skipped=failed or reasons)
+                return Bisection(BisectEnding.NO_RESULT, skipped=failed or reasons)
             if chosen := self._clearest(found, is_last_look=rounds == self._effort.looks[-1]):
                 return chosen, found[chosen]
             if all(map(self._is_negligible, found.values())):
                 break
         widest = max(found, key=lambda series: found[series].most)
-        outcome = Outcome.ENDS_EQUAL if self._is_negligible(found[widest]) else Outcome.ENDS_UNSURE
+        outcome = BisectEnding.ENDS_EQUAL if self._is_negligible(found[widest]) else BisectEnding.ENDS_UNSURE
         return Bisection(outcome, widest, found[widest])
 
-    def _clearest(self, found: Mapping[Series, Shift], is_last_look: bool) -> Series | None:
+    def _clearest(self, found: Mapping[CommitSeries, Shift], is_last_look: bool) -> CommitSeries | None:
         """A change for the worse comes first. One for the better waits while another series may yet prove worse."""
         sure = [series for series, shift in found.items() if shift.sign]
         worse = [series for series in sure if found[series].sign == series.info.worse_sign]
@@ -169,9 +169,9 @@ class Search:
         before, after = max(itertools.pairwise(tried), key=lambda pair: pair[1] - pair[0])
         return (before + after) // 2 if after - before > 1 else None
 
-    def _judge(self, commit: int, series: Series, direction: int) -> Side | None:
+    def _judge(self, commit: int, series: CommitSeries, direction: int) -> Side | None:
         """The end that the commit is nearer to, once it surely differs from the other. None if it gives no result."""
-        step = Step((0, commit, self._last), series)
+        step = BisectStep((0, commit, self._last), series)
         for rounds in self._effort.looks:
             measured = self._driver.measure(step, rounds)
             pairs = _shifts(measured, step, series, self._effort.risk_per_look)
@@ -187,8 +187,8 @@ class Search:
         self._driver.judged(commit, side, rounds, is_sure)
         return side
 
-    def _confirm(self, good: int, bad: int, series: Series) -> Shift | None:
-        step = Step((good, bad), series)
+    def _confirm(self, good: int, bad: int, series: CommitSeries) -> Shift | None:
+        step = BisectStep((good, bad), series)
         for rounds in self._effort.looks:
             pair = _shifts(self._driver.measure(step, rounds), step, series, self._effort.risk_per_look)
             if not pair:
@@ -199,7 +199,7 @@ class Search:
         return shift
 
 
-def _shifts(measured: Measured, step: Step, series: Series, risk: float) -> list[Shift] | None:
+def _shifts(measured: Measured, step: BisectStep, series: CommitSeries, risk: float) -> list[Shift] | None:
     by_commit = measured.values.get(series, {})
     return shifts([by_commit.get(commit, {}) for commit in step.commits], risk)
 

@@ -9,7 +9,7 @@ from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.bisection.evidence import Rounds
-from benchyard.bisection.search import Measured, Series, Step
+from benchyard.bisection.search import BisectStep, CommitSeries, Measured
 from benchyard.campaign import repeat_option
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
@@ -43,11 +43,11 @@ class StepCampaigns:
             advice = "Put it in the `params` at the top of the file, or name the task to measure with --task."
             raise InputError(f'only builds have the parameter "{self.parameter}". {advice}')
 
-    def tasks(self, step: Step) -> list[str]:
+    def tasks(self, step: BisectStep) -> list[str]:
         """Those that the step measures."""
         return [step.series.task] if step.series else self._tasks
 
-    def definition(self, step: Step, name: str, rounds: int) -> Definition:
+    def definition(self, step: BisectStep, name: str, rounds: int) -> Definition:
         """Only the measured tasks and what they need are kept. A build that is measured can serve no other task."""
         measured = self.tasks(step)
         wanted = set(measured)
@@ -59,15 +59,16 @@ class StepCampaigns:
         return dataclasses.replace(self._definition, tasks=dict(reversed(tables.items())))
 
     def read(
-        self, view: ResultsView, step: Step, values: Sequence[str], metric: str | None, where: str | None
+        self, view: ResultsView, step: BisectStep, values: Sequence[str], metric: str | None, where: str | None
     ) -> Measured:
         """`values` are those of the parameter, for the step's commits. `where` chooses among the rows of tables."""
         commit_of = dict(zip(values, step.commits, strict=True))
         metrics = [metric] if metric else metric_info.directed(view.plan)
         if step.series:
             metrics = [step.series.metric]
-        found: defaultdict[Series, dict[int, Rounds]] = defaultdict(dict)
-        for group in grouping.groups(view, metrics, Where(view.plan, where) if where else None):
+        found: defaultdict[CommitSeries, dict[int, Rounds]] = defaultdict(dict)
+        condition = Where(view.plan, where) if where else None
+        for group in grouping.groups(view, metrics, condition):
             commit = commit_of.get(spell(group.params.get(self.parameter)))
             if commit is not None and group.task in self.tasks(step):
                 exact = {sample.repeat: sample.value for sample in group.samples if not sample.bound}
@@ -79,13 +80,13 @@ class StepCampaigns:
                 failures.setdefault(commit, f"{row['task']} {row['status']}: {row['message']}")
         return Measured(found, failures)
 
-    def _series(self, group: SampleGroup) -> Series:
+    def _series(self, group: SampleGroup) -> CommitSeries:
         params = {name: value for name, value in group.params.items() if name not in (self.parameter, STEP_PARAMETER)}
         spelt = tuple((name, spell(value)) for name, value in params.items())
-        return Series(group.task, group.site, spelt, group.metric, group.info, params)
+        return CommitSeries(group.task, group.site, spelt, group.metric, group.info, params)
 
 
-def point_condition(series: Series) -> str:
+def point_condition(series: CommitSeries) -> str:
     """An expression for --where that leaves only the series' point."""
     terms = [f"str({name}) == {text!r}" for name, text in series.spelt_params if name != series.info.by]
     return " and ".join([f"site == {series.site!r}", *terms]).replace("${{", "\\x24{{")

@@ -9,7 +9,7 @@ from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, ite
 from benchyard.campaign.field_types import Fixed, check_keys
 from benchyard.errors import InputError, Place
 from benchyard.git import work_tree
-from benchyard.git.commit_files import Part, Submodules
+from benchyard.git.commit_files import Submodules, TreePart
 from benchyard.git.repository import Commit, Repository, is_range
 from benchyard.git.trees import CommitSource, Trees, WorkTreeSource
 from benchyard.model.plan import Revision
@@ -54,7 +54,7 @@ def repository_of(entry: MapNode, base: Path) -> Repository:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _RevisionSource:
     """Where revisions are looked up."""
 
     top: Path  # of the repository
@@ -71,9 +71,9 @@ class RevisionReader:
         self._base = base
         self._campaign_files = campaign_files
         self._submodules: dict[Path, Submodules] = {}
-        self._resolved: dict[tuple[_Origin, str], dict[str, Revision]] = {}
+        self._resolved: dict[tuple[_RevisionSource, str], dict[str, Revision]] = {}
         # By the name of the tree.
-        self._origins: dict[str, _Origin] = {}
+        self._origins: dict[str, _RevisionSource] = {}
 
     def read(self, name: str, entry: MapNode) -> list[tuple[str, Revision]]:
         """Each value of the parameter, with its revision."""
@@ -82,7 +82,7 @@ class RevisionReader:
         with_submodules = True
         if "submodules" in entry.entries:
             with_submodules = Fixed(quantities.boolean).read(entry.entries["submodules"], "submodules")
-        origin = _Origin(repository.folder, with_submodules)
+        origin = _RevisionSource(repository.folder, with_submodules)
         items = items_of(entry.entries["git"])
         advice = "Give it revisions or a range, as in {git: [main, HEAD]} or {git: main~20..main}."
         if not items:
@@ -104,12 +104,12 @@ class RevisionReader:
             return
         origin = self._origins[revision.tree]
         repository = self.repositories[origin.top]
-        parts = [Part(repository, revision.commit)]
+        parts = [TreePart(repository, revision.commit)]
         if origin.with_submodules:
             parts = self._submodules.setdefault(origin.top, Submodules(repository)).parts(revision.commit)
         self.trees.sources[revision.tree] = CommitSource(parts)
 
-    def _resolve(self, origin: _Origin, text: str, place: Place) -> dict[str, Revision]:
+    def _resolve(self, origin: _RevisionSource, text: str, place: Place) -> dict[str, Revision]:
         repository = self.repositories[origin.top]
         if text == WORK_TREE:
             return {text: self._work_tree(origin, place)}
@@ -118,12 +118,12 @@ class RevisionReader:
         commits = repository.first_parents(text, place, MAX_REVISIONS)
         return {commit.short_id: self._revision(origin, commit, in_range=True) for commit in commits}
 
-    def _revision(self, origin: _Origin, commit: Commit, in_range: bool) -> Revision:
+    def _revision(self, origin: _RevisionSource, commit: Commit, in_range: bool) -> Revision:
         tree = commit.id if origin.with_submodules else f"{commit.id}-without-submodules"
         self._origins[tree] = origin
         return Revision(commit.id, commit.subject, commit.time, tree, in_range)
 
-    def _work_tree(self, origin: _Origin, place: Place) -> Revision:
+    def _work_tree(self, origin: _RevisionSource, place: Place) -> Revision:
         repository = self.repositories[origin.top]
         head = repository.commit("HEAD", place)
         entries = work_tree.list_files(repository, origin.with_submodules)

@@ -6,7 +6,7 @@ from typing import Any
 
 from benchyard.analysis.data.revisions import describe
 from benchyard.bisection.evidence import Shift
-from benchyard.bisection.search import Bisection, Outcome, Series, Side
+from benchyard.bisection.search import BisectEnding, Bisection, CommitSeries, Side
 from benchyard.git.repository import Commit
 from benchyard.model.plan import Revision
 from benchyard.text.units import counted, readable
@@ -26,7 +26,7 @@ def opening(line: Sequence[Commit]) -> str:
     return f"Bisecting {commits}.\n  good end: {commit_text(line[0])}\n  bad end:  {commit_text(line[-1])}"
 
 
-def ends_differ(series: Series, shift: Shift) -> str:
+def ends_differ(series: CommitSeries, shift: Shift) -> str:
     return f"At the bad end, {_series_text(series)} is {_shift_text(series, shift)}."
 
 
@@ -46,24 +46,24 @@ def conclusion(found: Bisection, line: Sequence[Commit]) -> list[str]:
         reasons = [f"  {commit_text(line[commit])}: {reason}" for commit, reason in found.skipped.items()]
         return ["The ends cannot be compared. Choose ends that build and run.", *reasons]
     name = _series_text(series)
-    if found.outcome is Outcome.ENDS_EQUAL:
+    if found.outcome is BisectEnding.ENDS_EQUAL:
         ruled_out = f"A change of more than {_percent(ends.most, ends)} in {name} is ruled out"
         return [f"The ends do not differ. {ruled_out}, after {ends.rounds} rounds.", "There is nothing to bisect."]
-    if found.outcome is Outcome.ENDS_UNSURE:
+    if found.outcome is BisectEnding.ENDS_UNSURE:
         return [
             f"The ends do not differ surely, after {ends.rounds} rounds. "
             f"The noise could hide a change of up to {_percent(ends.most, ends)} in {name}.",
             "Raise --max-repeat, or choose a quieter site, or a steadier --metric.",
         ]
     listed = [f"  {commit_text(line[commit])}" for commit in found.candidates]
-    if found.outcome is Outcome.UNCONFIRMED or not found.change:
+    if found.outcome is BisectEnding.UNCONFIRMED or not found.change:
         return [
             "No commit is named. The search ended here, but new runs did not show the change:",
             *listed,
             "It may be spread over many commits, or noise may have misled a step. Raise --max-repeat, or try --fresh.",
         ]
     effect = f"{name} {_shift_text(series, found.change)}"
-    if found.outcome is Outcome.HIDDEN:
+    if found.outcome is BisectEnding.HIDDEN:
         lines = [f"One of these {len(listed)} commits made {effect}. All but the last give no result.", *listed]
     else:
         lines = [f"This commit made {effect}:", *listed]
@@ -78,14 +78,14 @@ def _further_advice(found: Bisection, ends: Shift, change: Shift, line: Sequence
         halves = [(line[0], before), (last, line[-1])]
         ranges = " and ".join(f"{old.short_id}..{new.short_id}" for old, new in halves if old != new)
         lines.append(f"That is only part of the change between the ends. For the rest, bisect {ranges}.")
-    if found.outcome is Outcome.FOUND and len(last.parents) > 1:
+    if found.outcome is BisectEnding.FOUND and len(last.parents) > 1:
         lines.append(f"It is a merge. To search the merged branch, bisect {last.short_id}^..{last.short_id}^2.")
     return lines
 
 
 def row(found: Bisection, line: Sequence[Commit]) -> dict[str, Any]:
     """The answer as data. The ratio is the commit's over its parent, or where none is found, that of the ends."""
-    is_located = found.outcome in (Outcome.FOUND, Outcome.HIDDEN)
+    is_located = found.outcome in (BisectEnding.FOUND, BisectEnding.HIDDEN)
     series = found.series
     shift = found.change if is_located else found.ends
     ratios: dict[str, float | None] = dict.fromkeys(("ratio", "ratio_low", "ratio_high"))
@@ -95,7 +95,7 @@ def row(found: Bisection, line: Sequence[Commit]) -> dict[str, Any]:
         ratios["ratio_high"] = _exp(shift.size + shift.margin)
     return {
         "outcome": found.outcome.value,
-        "commit": line[found.candidates[0]].id if found.outcome is Outcome.FOUND else None,
+        "commit": line[found.candidates[0]].id if found.outcome is BisectEnding.FOUND else None,
         "candidates": [line[commit].id for commit in found.candidates] if is_located else [],
         "skipped": [line[commit].id for commit in sorted(found.skipped)],
         "task": series.task if series else None,
@@ -107,14 +107,14 @@ def row(found: Bisection, line: Sequence[Commit]) -> dict[str, Any]:
     }
 
 
-def _series_text(series: Series) -> str:
+def _series_text(series: CommitSeries) -> str:
     words = [f"{series.metric} of {series.task}", label(series.params)]
     if series.site != "local":
         words.append(f"on {series.site}")
     return " ".join(filter(None, words))
 
 
-def _shift_text(series: Series, shift: Shift) -> str:
+def _shift_text(series: CommitSeries, shift: Shift) -> str:
     """Such as `10.2% higher (from 19 ms to 21 ms)`."""
     unit = series.info.unit
     medians = f"from {readable(shift.old_median, unit)} to {readable(shift.new_median, unit)}"

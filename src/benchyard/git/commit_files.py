@@ -28,7 +28,7 @@ class TreeEntry:
 
 
 @dataclass(frozen=True)
-class Part:
+class TreePart:
     """The commit of a repository whose files go into one folder of a tree."""
 
     repository: Repository
@@ -51,11 +51,11 @@ class Submodules:
         # Most commits of a range have the same commits of their submodules.
         self._parts_within = functools.cache(self._find_parts)
 
-    def parts(self, commit: str) -> list[Part]:
+    def parts(self, commit: str) -> list[TreePart]:
         """The commit itself, and its submodules to any depth. Raises InputError for one that is not here."""
-        return self._with_submodules(Part(self._top, commit))
+        return self._with_submodules(TreePart(self._top, commit))
 
-    def _with_submodules(self, part: Part) -> list[Part]:
+    def _with_submodules(self, part: TreePart) -> list[TreePart]:
         parts = [part]
         names = _submodule_names(part)
         if not names:
@@ -67,10 +67,10 @@ class Submodules:
                 parts += self._parts_within(part.repository, names[entry.path], folder, entry.object_id)
         return parts
 
-    def _find_parts(self, parent: Repository, name: str, folder: str, commit: str) -> list[Part]:
+    def _find_parts(self, parent: Repository, name: str, folder: str, commit: str) -> list[TreePart]:
         for candidate in self._candidates(parent, name, folder):
             if candidate.has(f"{commit}^{{tree}}"):
-                return self._with_submodules(Part(candidate, commit, folder))
+                return self._with_submodules(TreePart(candidate, commit, folder))
         path = folder.removesuffix("/")
         advice = "Get it with `git submodule update --init --recursive`, and then `git fetch` in it."
         raise InputError(
@@ -91,7 +91,7 @@ class Submodules:
             yield Repository(checked_out, place)
 
 
-def _submodule_names(part: Part) -> dict[str, str]:
+def _submodule_names(part: TreePart) -> dict[str, str]:
     """The name of each submodule in the commit's `.gitmodules`, by its path; but none with `update = none`."""
     reply = part.repository.attempt("config", "-z", "--blob", f"{part.commit}:.gitmodules", "--list")
     settings = {}

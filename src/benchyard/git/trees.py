@@ -18,7 +18,7 @@ from benchyard.agent.files.checksums import checksum
 from benchyard.agent.files.file_copy import Entry
 from benchyard.agent.protocol import folders
 from benchyard.errors import InputError
-from benchyard.git.commit_files import EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE, Part, TreeEntry
+from benchyard.git.commit_files import EXECUTABLE_MODE, LINK_MODE, SUBMODULE_MODE, TreeEntry, TreePart
 from benchyard.git.repository import Repository
 
 log = logging.getLogger("benchyard")
@@ -31,7 +31,7 @@ _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid s
 class CommitSource:
     """A tree that comes from git's objects."""
 
-    parts: Sequence[Part]
+    parts: Sequence[TreePart]
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Trees:
             path.symlink_to(os.fsdecode(target))
         self._written |= written
 
-    def _write_file(self, part: Part, entry: TreeEntry, blobs: "_Blobs", path: Path) -> None:
+    def _write_file(self, part: TreePart, entry: TreeEntry, blobs: "_Blobs", path: Path) -> None:
         if earlier := self._written.get((entry.mode, entry.object_id)):
             with contextlib.suppress(OSError):  # not every file system has hard links
                 os.link(earlier, path)
@@ -105,7 +105,7 @@ class Trees:
             mode = path.stat().st_mode
             path.chmod(mode | (mode & 0o444) >> 2)  # whoever may read it may run it
 
-    def _fill_from_lfs(self, part: Part, content_id: str, path: Path, name: str) -> None:
+    def _fill_from_lfs(self, part: TreePart, content_id: str, path: Path, name: str) -> None:
         """Git LFS commits a pointer, and keeps the content beside git's objects."""
         store = part.repository.path("--git-common-dir") / "lfs" / "objects"
         content = store / content_id[:2] / content_id[2:4] / content_id
@@ -117,7 +117,7 @@ class Trees:
             log.warning(f"{part.folder}{name} is only a Git LFS pointer in {part.commit[:12]}. {advice}")
 
 
-def _checked_name(part: Part, entry: TreeEntry) -> str:
+def _checked_name(part: TreePart, entry: TreeEntry) -> str:
     """Git's own checkout refuses these names too."""
     name = part.folder + entry.path
     if not {"", ".", "..", ".git"}.isdisjoint(name.lower().split("/")):

@@ -6,10 +6,10 @@ import pytest
 
 from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.bisection.evidence import Effort
-from benchyard.bisection.search import Measured, Outcome, Search, Series
+from benchyard.bisection.search import BisectEnding, CommitSearch, CommitSeries, Measured
 
-TIME = Series("bench", "local", (), "wall_s", MetricInfo("s", "lower"))
-RATE = Series("bench", "local", (), "rate", MetricInfo(None, "higher"))
+TIME = CommitSeries("bench", "local", (), "wall_s", MetricInfo("s", "lower"))
+RATE = CommitSeries("bench", "local", (), "rate", MetricInfo(None, "higher"))
 
 
 class MadeUp:
@@ -24,7 +24,8 @@ class MadeUp:
     def measure(self, step, rounds):
         values = self.steps.setdefault(step, {})
         failures = {}
-        for series in [step.series] if step.series else self.levels:
+        wanted = [step.series] if step.series else self.levels
+        for series in wanted:
             for commit in step.commits:
                 level = self.levels[series][commit]
                 if level is None:
@@ -35,24 +36,28 @@ class MadeUp:
                     own[number] = level * self.dice.gauss(1, self.noise)
         return Measured(values, failures)
 
-    def ignore(self, *_):
+    def ends_differ(self, *_):
         pass
 
-    ends_differ = judged = passed_over = ignore
+    def judged(self, *_):
+        pass
+
+    def passed_over(self, *_):
+        pass
 
 
 def search(levels, noise=0.0, seed=0, **effort):
     by_series = levels if isinstance(levels, dict) else {TIME: levels}
     driver = MadeUp(by_series, noise, seed)
     last = len(next(iter(by_series.values()))) - 1
-    return Search(driver, last, Effort(**effort)).run(), driver
+    return CommitSearch(driver, last, Effort(**effort)).run(), driver
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 1.1), (1, 0.9), (0, 3), (-2, -1)])
 def test_a_change_is_found_wherever_it_is(before, after):
     for at in range(1, 13):
         found, _ = search([before] * at + [after] * (13 - at), noise=0.03, seed=at)
-        assert (found.outcome, list(found.candidates)) == (Outcome.FOUND, [at])
+        assert (found.outcome, list(found.candidates)) == (BisectEnding.FOUND, [at])
 
 
 def test_a_noisier_step_gets_more_rounds():
@@ -64,23 +69,23 @@ def test_a_noisier_step_gets_more_rounds():
 
 def test_commits_that_do_not_build_are_passed_over_or_all_named():
     found, _ = search([1, 1, 1, None, None, 1, 1, 2, 2])
-    assert (found.outcome, list(found.candidates), 4 in found.skipped) == (Outcome.FOUND, [7], True)
+    assert (found.outcome, list(found.candidates), 4 in found.skipped) == (BisectEnding.FOUND, [7], True)
     found, _ = search([1, 1, 1, None, None, 2, 2, 2, 2])
-    assert (found.outcome, list(found.candidates)) == (Outcome.HIDDEN, [3, 4, 5])
+    assert (found.outcome, list(found.candidates)) == (BisectEnding.HIDDEN, [3, 4, 5])
     found, _ = search([None, 1, 2])
-    assert (found.outcome, found.skipped) == (Outcome.NO_RESULT, {0: "build failed"})
+    assert (found.outcome, found.skipped) == (BisectEnding.NO_RESULT, {0: "build failed"})
 
 
 def test_equal_ends_are_told_from_ends_that_are_too_noisy():
     found, driver = search([1, 2, 1], noise=0.005)
-    assert (found.outcome, len(driver.steps)) == (Outcome.ENDS_EQUAL, 1) and found.ends.rounds <= 10
+    assert (found.outcome, len(driver.steps)) == (BisectEnding.ENDS_EQUAL, 1) and found.ends.rounds <= 10
     found, _ = search([1, 1, 1], noise=0.2, most_rounds=12)
-    assert (found.outcome, found.ends.rounds) == (Outcome.ENDS_UNSURE, 12)
+    assert (found.outcome, found.ends.rounds) == (BisectEnding.ENDS_UNSURE, 12)
 
 
 def test_no_commit_is_named_for_a_change_that_new_runs_do_not_show():
     found, _ = search([1 + commit / 1000 for commit in range(200)], noise=0.03, most_rounds=20)
-    assert found.outcome is Outcome.UNCONFIRMED
+    assert found.outcome is BisectEnding.UNCONFIRMED
 
 
 def test_a_loss_is_followed_before_a_larger_gain():
