@@ -53,10 +53,10 @@ cpus_option = click.option("--cpus-per-node", type=COUNT, metavar="N", help="The
 gpus_option = click.option("--gpus-per-node", type=click.IntRange(min=0), metavar="N", help="The GPUs of each node.")
 
 
-def share_of(text: str) -> float:
-    """The percentage after --fail-if-worse."""
+def share_of(text: str, option: str = "--fail-if-worse") -> float:
+    """The percentage after an option."""
     if not (found := re.fullmatch(r"\s*(?:(\d{1,9}(?:\.\d*)?|\.\d+)\s*%|0)\s*", text)):
-        raise InputError(f'"{shorten(text)}" is no percentage. Write it as in 5% or 0.5%.', Place("--fail-if-worse"))
+        raise InputError(f'"{shorten(text)}" is no percentage. Write it as in 5% or 0.5%.', Place(option))
     return float(found[1] or 0) / 100
 
 

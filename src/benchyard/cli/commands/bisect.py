@@ -61,7 +61,7 @@ def bisect(
     if quiet:
         show_only_warnings()
     file = None if second is None else first
-    least = None if min_change is None else share_of(min_change)
+    least = None if min_change is None else share_of(min_change, "--min-change")
     own = BisectOptions(first if second is None else second, metric, param, max_repeat, least)
     source, run_options = read_campaign(file, commands=(), params=(), repeat=None, **options)
 
