@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - name: Measure
-        run: benchyard run bench.yaml --set rev=HEAD --fresh -o ~/bench-results --tag "$(date +%F)"
+        run: benchyard run bench.yaml --set rev=HEAD --fresh -o ~/bench-results
       - name: Accept
         if: inputs.accept
         run: benchyard history ~/bench-results --accept

@@ -22,7 +22,7 @@ bench-nightly:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   resource_group: nightly-benchmarks
   script:
-    - benchyard run bench.yaml --set rev=HEAD --fresh -o ~/bench-results --tag "$(date +%F)"
+    - benchyard run bench.yaml --set rev=HEAD --fresh -o ~/bench-results
     - benchyard history ~/bench-results --fail-if-worse 5% -o trend.png
   artifacts:
     when: always
