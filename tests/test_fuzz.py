@@ -23,7 +23,7 @@ from benchyard.agent.rules.quoting import fill, quote
 from benchyard.api.history import HistoryReport, SeriesChoice
 from benchyard.campaign.sites import Sites
 from benchyard.errors import Place
-from benchyard.importers import aistore, flagperf, paasage
+from benchyard.importers import aistore, flagperf, paasage, sbatch
 from benchyard.importers.draft import Draft
 from benchyard.model.plan import Resources
 from benchyard.providers import registry
@@ -372,8 +372,14 @@ def test_cluster_files(fuzz):
 
 @pytest.mark.parametrize(
     ("importer", "sample"),
-    [(aistore, import_samples.TESTRC), (flagperf, import_samples.HOST), (paasage, import_samples.CONF)],
-    ids=["aistore", "flagperf", "paasage"],
+    [
+        (aistore, import_samples.TESTRC),
+        (flagperf, import_samples.HOST),
+        (paasage, import_samples.CONF),
+        (flagperf, import_samples.BASE_HOST),
+        *((sbatch, script) for script in import_samples.BATCH_SCRIPTS.values()),
+    ],
+    ids=["aistore", "flagperf", "paasage", "flagperf-base", *import_samples.BATCH_SCRIPTS],
 )
 def test_importers_write_a_campaign_that_loads(fuzz, importer, sample):
     def convert(text):

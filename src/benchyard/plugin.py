@@ -11,6 +11,7 @@ from benchyard.providers.abilities import (
     EndReports,
     Enterable,
     Inventory,
+    ReadsScripts,
     SelfCheck,
     SubmitLimits,
     WalltimeLimits,
@@ -34,6 +35,8 @@ from benchyard.providers.base import (
     refuse_options,
 )
 from benchyard.providers.commands import CommandScheduler
+from benchyard.providers.directives.request import Directive, Effect, ScriptRequest
+from benchyard.providers.directives.syntax import ScriptSyntax, one_dash_options
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import SchedulerSettings
 from benchyard.text.quantities import clock_s
@@ -54,6 +57,8 @@ __all__ = [
     "CommandResult",
     "CommandScheduler",
     "Dependencies",
+    "Directive",
+    "Effect",
     "EndReports",
     "Enterable",
     "Fixed",
@@ -67,8 +72,11 @@ __all__ = [
     "NodeSize",
     "PartVariable",
     "QueueFullError",
+    "ReadsScripts",
     "SchedulerSettings",
     "SchedulerUnreachableError",
+    "ScriptRequest",
+    "ScriptSyntax",
     "SelfCheck",
     "SettingError",
     "Site",
@@ -80,5 +88,6 @@ __all__ = [
     "Verdict",
     "WalltimeLimits",
     "clock_s",
+    "one_dash_options",
     "refuse_options",
 ]

@@ -11,10 +11,11 @@ from typing import Annotated
 
 from benchyard.model.site import SettingError, Site
 from benchyard.providers import base
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits
 from benchyard.providers.base import Job, JobRequest, NodeSize, Submission, SubmitRejectedError
 from benchyard.providers.commands import CommandScheduler, ErrorPatterns, state_of
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
+from benchyard.providers.pbs_directives import PbsSyntax
 from benchyard.providers.settings import GPU_RESOURCE, SchedulerSettings
 from benchyard.text.quantities import clock_s
 
@@ -71,10 +72,11 @@ class PbsSettings(SchedulerSettings, frozen=True):
             raise SettingError("nodes", "a PBS job has a fixed size. Give `nodes` one number.")
 
 
-class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inventory, WalltimeLimits):
+class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits):
     """Drives qsub, qselect, qstat and qdel. Its ids lack the server's name: 12, or 12[3] in an array."""
 
     settings_type = PbsSettings
+    script_syntax = PbsSyntax()
     job_environment = base.JobEnvironment(
         id="${PBS_JOBID%%.*}",
         hosts='$(cat "$PBS_NODEFILE")',

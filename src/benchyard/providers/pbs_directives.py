@@ -119,6 +119,9 @@ def _read_chunks(select: Directive, is_packed: bool, request: ScriptRequest) -> 
         request.env["OMP_NUM_THREADS"] = Asked(str(select.count(fields.pop("ompthreads"))), select)
     if fields:
         request.pass_on(select)
+    if fields and per_node > 1:
+        sharing = ":excl" if request.value("exclusive") else ""
+        request.pass_on(select._replace(words=("-l", f"place=pack{sharing}")))
 
 
 def _read_nodes(nodes: Directive, request: ScriptRequest) -> None:

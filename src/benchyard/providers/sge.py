@@ -13,11 +13,12 @@ from xml.etree import ElementTree
 from benchyard.campaign.site_keys import TEXT, WORDS, Key
 from benchyard.model.site import Site
 from benchyard.providers import base
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, WalltimeLimits
+from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits
 from benchyard.providers.base import Job, JobRequest, NodeSize, PartVariable, Submission, SubmitRejectedError
 from benchyard.providers.commands import CommandScheduler, ErrorPatterns
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import GPU_RESOURCE, SchedulerSettings
+from benchyard.providers.sge_directives import SgeSyntax
 
 # Accounting is written every 15 seconds, unless a site sets another `flush_time`.
 _ACCOUNTING_LAG_S = 20
@@ -71,10 +72,11 @@ class _Setup(NamedTuple):
     host_slots: int = 0  # of the largest host
 
 
-class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inventory, WalltimeLimits):
+class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits):
     """Drives qsub, qstat and qdel, and asks qacct about jobs that have left the queue."""
 
     settings_type = SgeSettings
+    script_syntax = SgeSyntax()
     job_environment = base.JobEnvironment(
         id='$JOB_ID$([ "${SGE_TASK_ID:-undefined}" = undefined ] || echo ".$SGE_TASK_ID")',
         hosts="""$(awk '{print $1}' "${PE_HOSTFILE:-/dev/null}" | grep . || echo "$HOSTNAME")""",

@@ -67,9 +67,9 @@ class SgeSyntax(ScriptSyntax):
     def read(self, directives: dict[str, Directive], request: ScriptRequest) -> None:
         syntax.check_shell(directives.pop("-S", None))
         if environment := directives.pop("-pe", None):
+            # Its name is not passed on: it may scatter the slots over more hosts than the run would be told of.
             request.ask("ranks", environment.count(environment.words[-1]), environment)
             request.per_node(request.ranks, environment)
-            request.pass_on(environment, Effect.SIZE)
         if limit := directives.pop("-l h_rt", None):
             request.ask_time(_seconds(limit), limit)
         for name in _MEMORY_NAMES:
