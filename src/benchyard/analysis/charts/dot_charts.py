@@ -124,7 +124,7 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
     title = f"{quantity.name}, as a ratio to the baseline (log scale)"
     unscaled = ValueScale(title, divisor=1, log=True, floor=0, least=1, most=1)
     varying = [name for axis in varying_axes(quantity) for name in axis.names]
-    names = make_axis(quantity, varying or quantity.points[0].labels)
+    names = make_axis(quantity, varying or sorted(quantity.git_names) or quantity.points[0].labels)
     rows = drawing.data_rows(quantity, unscaled, names)
     for row, verdict in zip(rows, verdicts, strict=True):
         row["color"] = verdict
