@@ -7,7 +7,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-# A word is kept as plain text, so that a point's values can be formatted into it. One of these may stand before it.
+# What is known of a word is a mark before it: `gzip a > b` gives COMMAND + "gzip", "gzip", "a" and WRITTEN + "b".
+# A word is a string, and not an object with fields, since the planner splits a task's commands only once and then
+# formats each point's values into the words. The marks are control characters, with which no real name begins.
 COMMAND = "\1"  # the first word of a command
 WRITTEN = "\2"  # a file that the command writes
 ASSIGNED = "\3"  # a variable that the task sets
@@ -72,6 +74,7 @@ def _words_in_campaign_folder(order: Mapping[str, Any]) -> set[str]:
 
 
 def script_words(script: str) -> set[str]:
+    """The words of all the commands in a shell script, with their marks."""
     found: set[str] = set()
     command: list[str] = []
     redirected = False

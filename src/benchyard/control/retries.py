@@ -33,7 +33,10 @@ class RetryDecision(NamedTuple):
 
 
 def decide_retry(event: Finished, settings: RunSettings | None, past: RunState, is_stopping: bool) -> RetryDecision:
-    """`past` is the run's state before this attempt's end. A run of another definition has no `settings`."""
+    """Whether to try again. `past` is the run's state before this attempt's end.
+
+    `settings` is None if the run is not in today's plan, as when the campaign file was edited while it ran.
+    """
     outcome = event.outcome
     was_reset = outcome.n < past.first
     if settings is None or was_reset:
@@ -44,7 +47,7 @@ def decide_retry(event: Finished, settings: RunSettings | None, past: RunState, 
         # We did not ask for it.
         outcome = replace(outcome, status="failed", cause="lost", message="the agent was stopped")
     if outcome.cause == "lost":
-        # An attempt that has moved its checkpoint on was not in vain.
+        # A loss does not count if the attempt has moved its checkpoint on.
         losses = 0 if settings.checkpoint and event.progressed else 1
         if past.losses + losses > MAX_LOSSES:
             return _give_up(outcome, losses)

@@ -44,24 +44,30 @@ class Names:
     """What a piece of code may be naming."""
 
     paths: set[str]
+    """Every word that could be a path."""
     parts: set[str]
     """All that stands between the slashes of those paths."""
     folders: set[str]
-    """Those that may be named for all their files: a path ends with them, or goes on with no file's whole name."""
+    """The parts that may be folders whose files are all read: the last two of each path that has no suffix."""
     quoted_folders: set[str]
-    """Those that stand as a whole string, as the argument of a function that lists a folder does."""
+    """The folders that make up a whole string, as in `listdir("data")` and `glob("data/*.csv")`."""
     suffixes: set[str]
+    """Those of file names that are computed, as `.csv` is in `f"{name}.csv"`."""
     modules: set[str]
+    """The words that may name another script, without its suffix."""
     are_modules_sure: bool
+    """Whether `modules` come from import statements. Otherwise they may be any words of the code."""
     imports: set[str]
     """The top-level Python packages, apart from the standard library's."""
     programs: set[str]
+    """The words that may name a program that it starts."""
     variables: set[str]
     read: set[str]
     """The names of the files that it is seen to read."""
     not_read: set[str]
-    """The names of files that it has in any other way."""
+    """The names of files that it mentions in any other way, and so may write."""
     finds_files: bool
+    """Whether it can read files that it does not name, for example by listing a folder."""
     starts_programs: bool
     goes_up: bool
     """Whether it looks above its own folder."""
@@ -94,6 +100,8 @@ def names_in(text: str, language: Language) -> Names:
     folders = {part for path in paths if "." not in os.path.basename(path) for part in path.split("/")[-2:]}
     starts_programs = not _PROCESS_STARTERS.isdisjoint(identifiers)
     programs = paths_in(text.partition("\n")[0]) if text.startswith("#!") else set()
+    if starts_programs:
+        programs |= paths
     return Names(
         paths=paths,
         parts=parts,
@@ -103,7 +111,7 @@ def names_in(text: str, language: Language) -> Names:
         modules=modules,
         are_modules_sure=language == "python",
         imports=packages.imported(text),
-        programs=programs | paths if starts_programs else programs,
+        programs=programs,
         variables=variables.read_by(text),
         read={os.path.basename("".join(groups)) for groups in _READING.findall(text)},
         not_read={os.path.basename(path) for path in paths_in(_READING.sub("", text))},

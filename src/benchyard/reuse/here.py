@@ -1,8 +1,13 @@
-"""What has changed on this machine since runs that worked in the campaign's own folder were measured."""
+"""What has changed on this machine since runs that worked in the campaign's own folder were measured.
+
+Runs write files too, and their own output must not count as a change. Nothing watches a run, so that is judged from
+what the commands are seen to write, and from whether a file changed while runs were under way.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import NamedTuple
 
 from benchyard.reuse import kinds
 from benchyard.reuse.kinds import FileKind
@@ -12,6 +17,15 @@ from benchyard.reuse.usage import Link, Thing, Usage
 from benchyard.reuse.uses import Uses
 
 _LABELS = {"program": "the program {}", "package": "the package {}", "variable": "the variable {}", "file": "{}"}
+_AFTER_ALL_RUNS = math.inf  # the time of a change that a file's own times do not show
+
+
+class _Difference(NamedTuple):
+    """A dependency whose state today is not as in an earlier survey."""
+
+    thing: Thing
+    then: ThingState
+    now: ThingState
 
 
 class LocalChanges:
@@ -29,92 +43,119 @@ class LocalChanges:
         self._is_output = cache(self._is_written_by_runs)
 
     def __bool__(self) -> bool:
+        """Whether anything differs at all. If not, no run needs to be looked at."""
         return any(self._differing.values())
 
-    def _differences(self, survey: Survey) -> Iterator[tuple[Thing, ThingState, ThingState]]:
-        """A file that has been added is no difference, unless a wildcard takes it in."""
+    def _differences(self, survey: Survey) -> Iterator[_Difference]:
+        """Between an earlier survey and today's. A file that has been added counts only if a wildcard takes it in."""
+        is_complete = bool(survey.base)  # the stand-in for a missing survey has no `base`
         for thing in self._things:
             then = survey.state(thing)
             now = self._today.state(thing)
-            if not then and survey.base and (thing.kind == "variable" or self._uses.is_matched(thing)):
+            if not then and is_complete and (thing.kind == "variable" or self._uses.is_matched(thing)):
                 then = ABSENT
             if then and now and not then.is_same(now):
-                yield thing, then, now
+                yield _Difference(thing, then, now)
 
     def of(self, run: StoredRun) -> Iterator[Change]:
-        for thing, then, now in self._differing.get(run.snapshot, ()):
+        """The changes that may have made this run's result out of date."""
+        for difference in self._differing.get(run.snapshot, ()):
+            thing, then, now = difference
             usage = self._uses.of_point(run.point)
             link = self._uses.link(run.point, usage, thing)
             if link is None:
                 continue
             is_certain = link is Link.NAMED and then.surely_differs(now)
             if thing.kind == "file":
-                if not self._matters(run, usage, thing, link, then, now):
+                if not self._file_matters(run, usage, difference, link):
                     continue
-                # A run may have written it, and to redo the runs for that would never end.
+                # If the runs write the file themselves, each `run` would find it changed and measure again.
                 is_certain = is_certain and ABSENT not in (then, now) and not self._may_be_output(usage, thing, now)
             yield Change(_label(thing, now), is_certain, (thing.key, then.version, now.version))
 
-    def _matters(
-        self, run: StoredRun, usage: Usage, thing: Thing, link: Link, then: ThingState, now: ThingState
-    ) -> bool:
+    def _file_matters(self, run: StoredRun, usage: Usage, difference: _Difference, link: Link) -> bool:
         """Whether a file's change can have made this run's result out of date."""
-        if thing.name in usage.written:
+        file, then, now = difference
+        if file.name in usage.written:
             return False
-        is_source = self._uses.around.kind(thing.name) in (FileKind.SCRIPT, FileKind.SOURCE)
         if now == ABSENT:
-            is_missed = is_source or thing.name in usage.only_read | usage.matched
-            return is_missed and (is_source or not self._was_output(thing))
+            return self._removal_matters(usage, file)
         if then == ABSENT:
-            return thing.name in usage.matched and not self._past.was_busy(now.changed)
-        moment = now.changed
-        if not self._uses.around.kind(thing.name).is_code and self._past.was_surely_busy(now.modified):
-            moment = now.modified  # an output may have been copied since, with the campaign's folder
-        if moment < self._past.began(run.snapshot):
-            moment = math.inf  # a file that was moved into place with its folder keeps its old times
-        if not run.started_before(moment):
-            return False
-        if thing.name in usage.only_read and not self._uses.is_written(thing):
+            return self._addition_matters(usage, file, now)
+        changed_at = self._changed_at(file, now, run.snapshot)
+        if not run.started_before(changed_at):
+            return False  # the run had today's content already
+        is_surely_input = file.name in usage.only_read and not self._uses.is_written(file)
+        return is_surely_input or not self._is_output(file, link, run.snapshot, changed_at)
+
+    def _removal_matters(self, usage: Usage, file: Thing) -> bool:
+        """Source code is always missed. Another file is missed if the runs read it, and did not make it."""
+        if self._uses.around.kind(file.name) in (FileKind.SCRIPT, FileKind.SOURCE):
             return True
-        return not self._is_output(thing, link, run.snapshot, moment)
+        is_read = file.name in usage.only_read or file.name in usage.matched
+        return is_read and not self._was_output(file)
 
-    def _may_be_output(self, usage: Usage, thing: Thing, now: ThingState) -> bool:
-        if self._uses.around.kind(thing.name).is_code:
+    def _addition_matters(self, usage: Usage, file: Thing, now: ThingState) -> bool:
+        """A new file matters if a wildcard takes it in, and the runs cannot have made it."""
+        return file.name in usage.matched and not self._past.was_busy(now.changed)
+
+    def _changed_at(self, file: Thing, now: ThingState, snapshot: int) -> float:
+        """When a file got today's content, which it did not have when that snapshot began."""
+        changed_at = now.changed
+        if not self._uses.around.kind(file.name).is_code and self._past.was_surely_busy(now.modified):
+            changed_at = now.modified  # an output may have been copied since, with the campaign's folder
+        if changed_at < self._past.began(snapshot):
+            return _AFTER_ALL_RUNS  # a file that was moved into place with its folder keeps its old times
+        return changed_at
+
+    def _may_be_output(self, usage: Usage, file: Thing, now: ThingState) -> bool:
+        """Whether runs may have written a file, so that its change is not certain to matter."""
+        if self._uses.around.kind(file.name).is_code:
             return self._past.was_surely_busy(now.changed)
-        return self._past.was_busy(now.changed) or (thing.name not in usage.only_read and self._was_output(thing))
+        return self._past.was_busy(now.changed) or (file.name not in usage.only_read and self._was_output(file))
 
-    def _was_output(self, thing: Thing) -> bool:
-        """Whether an earlier survey found a file as runs had left it."""
-        earlier = filter(None, (survey.state(thing) for survey in self._surveys.values()))
+    def _was_output(self, file: Thing) -> bool:
+        """Whether any earlier survey shows that a file was last written while runs were under way."""
+        earlier = filter(None, (survey.state(file) for survey in self._surveys.values()))
         return any(self._past.was_surely_busy(state.changed) for state in earlier)
 
-    def _is_written_by_runs(self, thing: Thing, link: Link, snapshot: int, moment: float) -> bool:
-        """Whether a file that changed at that moment is the campaign's own output, as far as the times show."""
-        past = self._past
-        kind = self._uses.around.kind(thing.name)
-        was_output = self._was_output(thing)
-        if moment == math.inf or not past.was_busy(moment):
-            return was_output and not kind.is_code and link is not Link.NAMED
-        if self._uses.is_written(thing):
+    def _is_written_by_runs(self, file: Thing, link: Link, snapshot: int, changed_at: float) -> bool:
+        """Whether a file that changed then is the campaign's own output, as far as the times show."""
+        kind = self._uses.around.kind(file.name)
+        if changed_at == _AFTER_ALL_RUNS or not self._past.was_busy(changed_at):
+            # No run made this change. It is harmless only in an old output that no command names.
+            return self._was_output(file) and not kind.is_code and link is not Link.NAMED
+        if self._uses.is_written(file):
             return True
         if kind.is_code:
-            is_built = any(not kinds.CODE_WRITERS.isdisjoint(usage.names) for usage in self._uses.of_task)
-            is_new = thing.name in self._today.built or not self._surveys[min(self._surveys)].state(thing)
-            return (was_output and is_new) or (is_built and past.was_surely_busy(moment))
-        if was_output:
+            return self._is_built_by_runs(file, changed_at)
+        if self._was_output(file):
             return True
-        if not past.was_surely_busy(moment):
+        if not self._past.was_surely_busy(changed_at):
             return link is Link.NEARBY and kind is FileKind.DATA
-        return link is Link.NEARBY or not self._is_used_later(thing, snapshot, moment)
+        return link is Link.NEARBY or not self._is_used_later(file, snapshot, changed_at)
 
-    def _is_used_later(self, thing: Thing, snapshot: int, moment: float) -> bool:
-        """Whether a run used a file, and left it as it was. The run whose `setup` wrote it does not show that."""
-        later = [run for run in self._past.runs if run.snapshot == snapshot and not run.started_before(moment)]
-        users = [run for run in later if thing in self._uses.of_point(run.point).links]
+    def _is_built_by_runs(self, file: Thing, changed_at: float) -> bool:
+        """Whether code that changed during the runs is their work, and not an edit of the user's."""
+        first_survey = self._surveys[min(self._surveys)]
+        is_new = file.name in self._today.built or not first_survey.state(file)
+        if is_new and self._was_output(file):
+            return True
+        campaign_builds = any(not kinds.CODE_WRITERS.isdisjoint(usage.names) for usage in self._uses.of_task)
+        return campaign_builds and self._past.was_surely_busy(changed_at)
+
+    def _is_used_later(self, file: Thing, snapshot: int, changed_at: float) -> bool:
+        """Whether a run that began after the change used the file and left it alone, which makes it an input.
+
+        One such run is not enough if it has a `setup`, as that may have written the file before the run began.
+        """
+        later = [run for run in self._past.runs if run.snapshot == snapshot and not run.started_before(changed_at)]
+        users = [run for run in later if file in self._uses.of_point(run.point).links]
         return len(users) > 1 or any(not self._uses.has_setup(run.point) for run in users)
 
 
 def _label(thing: Thing, now: ThingState) -> str:
+    """Its name in messages."""
     if thing.kind == "revision":
         repository, _, revision = thing.name.partition("\n")
         return f"the git revision {revision}" if repository == "." else f"the git revision {revision} of {repository}"

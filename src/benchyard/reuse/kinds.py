@@ -1,4 +1,4 @@
-"""What kind of thing a file or a program is, as far as that tells whether a change to it can change a result."""
+"""Sorts files and programs into kinds, which tell how likely it is that a change to one changes a result."""
 
 import os
 import re
@@ -10,7 +10,7 @@ def _names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-# They read only the files that their arguments name, and start no other program.
+# These programs read only the files that their arguments name, and start no other program.
 PLAIN_TOOLS = _names(
     ": . [ [[ ]] } break case cd continue done echo esac exit export false fi for kill local printf pwd read return "
     "set shift source test trap true ulimit umask unset wait "
@@ -18,9 +18,9 @@ PLAIN_TOOLS = _names(
     "gzip head hostname id ln ls lz4 md5sum mkdir mkfifo mktemp mv nproc od paste pigz printenv rm rmdir sed seq "
     "sha1sum sha256sum sha512sum shuf sleep sort stat sync tail tar tee touch tr uname uniq unzip wc xz yes zip zstd"
 )
-# Those of them that write a file which is named like any other argument.
+# Those of them that may write any file among their arguments.
 WRITING_TOOLS = _names("awk cp dd git gunzip ln mv sed tar unzip zip")
-# They run the script that their arguments name, which can be read in turn.
+# These run the script that their arguments name, which can be read in turn.
 INTERPRETER = re.compile(r"(python|pypy|perl|ruby|lua|node|julia|Rscript|tclsh|bash|dash|zsh|ksh|sh)[\d.]*")
 # With one of these among its words, a campaign may well write code and programs into its own folder.
 CODE_WRITERS = _names("make cmake ninja meson cargo bazel mvn gradle checkout switch patch")
@@ -45,6 +45,7 @@ _EXPORT = re.compile(rb'\A[\s\[{"]*(id|task)"?[,:].*?\bsite\b|<testsuites', re.D
 _TABLE = re.compile(rb"\bpassed\b.*\n[- ]+\n")
 _CAMPAIGN = re.compile(rb"^(run|tasks|sites|provider):", re.MULTILINE)
 _DRIVER = re.compile(rb"\b(import|from) (\w+, *)*benchyard\b")
+# By suffix: the pattern to look for, and in how many bytes at the start.
 _OF_BENCHYARD = {
     **dict.fromkeys([".csv", ".json", ".jsonl", ".xml"], (_EXPORT, _HEAD_BYTES)),
     **dict.fromkeys([".yaml", ".yml"], (_CAMPAIGN, 1 << 16)),

@@ -1,4 +1,4 @@
-"""The files that lie around a campaign. Names are relative to its folder, unless a command gives them whole."""
+"""Lists the files around a campaign. Names are relative to its folder, unless a command gives an absolute path."""
 
 import os
 import subprocess
@@ -22,12 +22,12 @@ SYSTEM_FOLDERS = (
 
 
 def is_file(path: str) -> bool:
-    """A regular file with lasting content."""
+    """Whether it is a regular file, and not one of the kernel's, whose content changes all the time."""
     return os.path.isfile(path) and not os.path.realpath(path).startswith(_KERNEL_FILES)
 
 
 def is_shared_folder(path: Path) -> bool:
-    """Whether a folder holds much that is no one campaign's, as `/tmp`, `/usr/bin` and a home folder do."""
+    """Whether a folder holds many files that are unrelated to the campaign, as `/tmp` and a home folder do."""
     real = Path(os.path.realpath(path))
     is_common = real in (Path.home(), Path(tempfile.gettempdir()), Path("/var/tmp"))
     return is_common or len(real.parts) <= 2 or is_system_folder(real)
@@ -39,7 +39,10 @@ def is_system_folder(path: Path) -> bool:
 
 
 def files_under(base: Path, folder: str) -> list[str]:
-    """The nearest come first. Hidden files, caches, virtualenvs and results folders are left out."""
+    """The files in and below a folder, the nearest first.
+
+    Hidden files, caches, virtualenvs and results folders are left out.
+    """
     found: list[str] = []
     pending = deque([folder])
     entered = 0
@@ -71,13 +74,13 @@ def tracked_elsewhere(base: Path) -> list[str]:
     return sorted(visible, key=lambda name: name.count("/"))[:MOST_FILES]
 
 
-def git(folder: Path, *arguments: str, given: str = "") -> str:
+def git(folder: Path, *arguments: str, stdin: str = "") -> str:
     """What git prints; nothing if it fails, as it does outside a repository."""
     try:
         reply = subprocess.run(
             ["git", "--no-optional-locks", *arguments],
             cwd=folder,
-            input=os.fsencode(given),
+            input=os.fsencode(stdin),
             capture_output=True,
             timeout=_GIT_TIMEOUT_S,
             check=True,

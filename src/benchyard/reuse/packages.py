@@ -59,7 +59,7 @@ def version(first_file: Path) -> str:
     installed = {_normal(folder.name.partition("-")[0]): folder for folder in top.parent.glob("*.dist-info")}
     pending = [_normal(name)]
     if pending[0] not in installed:  # as PyYAML provides `yaml`
-        pending = [each for each, folder in installed.items() if _provides(folder, top.name)]
+        pending = [distribution for distribution, folder in installed.items() if _provides(folder, top.name)]
     found: set[str] = set()
     while pending:
         folder = installed.get(pending.pop())
@@ -73,10 +73,12 @@ def version(first_file: Path) -> str:
 
 
 def _normal(name: str) -> str:
+    """A distribution's name, as its `.dist-info` folder spells it."""
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
 def _provides(dist_info: Path, top: str) -> bool:
+    """Whether a distribution has installed that top-level folder or file."""
     try:
         record = b"\n" + (dist_info / "RECORD").read_bytes()
     except OSError:

@@ -1,6 +1,8 @@
-"""When a revision of a list has moved, finds the results of the other revisions, which are measured again beside it.
+"""Finds the results to measure again because a git revision that they are compared with has moved.
 
-A machine is not equally fast on every day, and that cancels only among runs that are interleaved.
+Peers are points that differ only in their revisions. If a campaign lists `main` and `topic`, and `topic` gets a new
+commit, `main` is measured again too. A machine's speed varies from day to day, and that cancels only among runs that
+are interleaved.
 """
 
 import functools
@@ -31,13 +33,14 @@ def to_measure_again(plan: Plan, journal_state: JournalState, folder: Folder, se
 
     @functools.cache
     def listed_in(definition: str) -> dict[str, _Listed] | None:
+        """What each task of an earlier definition listed. None if its plan cannot be read."""
         try:
             return {task.name: _listed(task) for task in folder.plan(journal_state, definition).tasks}
         except ResultsError:
             return None
 
     def has_moved_since(run_id: str, task: Task) -> bool:
-        """A revision that is only added, or only removed, is no move."""
+        """Whether a revision has moved since the run was made. To add one, or to remove one, is not a move."""
         then = listed_in(journal_state.snapshots[snapshot_of(journal_state, run_id)].definition)
         if then is None:
             return True
@@ -45,13 +48,19 @@ def to_measure_again(plan: Plan, journal_state: JournalState, folder: Folder, se
         before = then.get(task.name, now)
         return bool(now - before and before - now)
 
-    return [run_id for points in peers.values() for run_id in _outdated(plan, journal_state, points, has_moved_since)]
+    outdated = []
+    for points in peers.values():
+        outdated += _outdated(plan, journal_state, points, has_moved_since)
+    return outdated
 
 
 def _outdated(
     plan: Plan, journal_state: JournalState, peers: list[Point], has_moved_since: Callable[[str, Task], bool]
 ) -> list[str]:
-    """None unless one of the peers is still to be measured, as there would be nothing to measure beside."""
+    """The runs of these peers that were made before a revision moved.
+
+    It is empty if every peer has runs already, since there is then no new run to interleave them with.
+    """
     made_by_point = []
     for point in peers:
         ids = journal_state.run_ids(plan, point)

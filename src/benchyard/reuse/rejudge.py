@@ -53,7 +53,11 @@ def rejudge(
 
 
 def _judge_again(plan: Plan, point: Point, result: Ended, version: str, results: Path) -> Ended | None:
-    """None if the run must be made again. A result that has a verdict is not given up for want of a secret."""
+    """The result under today's rules, or None if its output is gone and the run must be made again.
+
+    If the output cannot be read because a secret is missing, a result that was judged before is kept, and this raises
+    InputError.
+    """
     settings = plan.settings_of(point)
     if result.dir and judge.reads_output(settings.rules) and not (results / result.dir).is_dir():
         return None

@@ -41,7 +41,7 @@ def restore_proposed_points(planner: Planner, defined: Plan, plan: Plan, journal
 def choose(
     plan: Plan, journal_state: JournalState, selection: Selection, results: Path, cancel_request: Path | None = None
 ) -> tuple[list[Run], list[Record]]:
-    """The runs to bring to an end, and the records to write first. Those are applied to `journal_state` already.
+    """The runs for the controller, and the records to write first. `journal_state` has those records already.
 
     Reading stored output again can take long. It raises KeyboardInterrupt once the file `cancel_request` exists.
     """

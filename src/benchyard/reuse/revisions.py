@@ -11,14 +11,14 @@ from benchyard.reuse.listing import git
 
 _MOST_WORDS = 5000
 _REVISION = re.compile(r"[A-Za-z_@][\w./@{}~^:+-]*")
-_COMMIT_ID = re.compile(r"[0-9a-f]{7,64}\b")  # it can never move
+_COMMIT_ID = re.compile(r"[0-9a-f]{7,64}\b")  # left out, as it always stands for the same content
 
 
 def resolve(repository: Path, words: Iterable[str]) -> dict[str, str]:
     """The words that are revisions, such as `main` and `HEAD:src/app.c`, each with its object's type and id."""
     candidates = sorted(word for word in words if _REVISION.fullmatch(word) and not _COMMIT_ID.match(word))
     candidates = candidates[:_MOST_WORDS]
-    answers = git(repository, "cat-file", "--batch-check=%(objecttype) %(objectname)", given="\n".join(candidates))
+    answers = git(repository, "cat-file", "--batch-check=%(objecttype) %(objectname)", stdin="\n".join(candidates))
     return {
         word: answer
         for word, answer in zip(candidates, answers.splitlines(), strict=False)
@@ -27,19 +27,19 @@ def resolve(repository: Path, words: Iterable[str]) -> dict[str, str]:
 
 
 def content(repository: Path, resolved: str, campaign_files: Iterable[Path]) -> str:
-    """A digest that stays the same when a commit changes only notes, results or the campaign file."""
+    """A digest of a revision's files. Notes, results and the campaign file are left out of it."""
     kind, object_id = resolved.split()
     if kind == "blob":
         return object_id
     entries = git(repository, "ls-tree", "-r", "-z", "--full-tree", object_id).split("\0")
     names = [entry.partition("\t")[2] for entry in entries]
-    results = tuple(name.removesuffix(RESULTS_MARKER) for name in names if name.endswith(f"/{RESULTS_MARKER}"))
-    own = {path.name for path in campaign_files}
+    results_folders = tuple(name.removesuffix(RESULTS_MARKER) for name in names if name.endswith(f"/{RESULTS_MARKER}"))
+    campaign_names = {path.name for path in campaign_files}
     top = repository / git(repository, "rev-parse", "--show-cdup").strip()
     exports = {name for name in names if name.endswith((".csv", ".json", ".txt")) and kinds.is_of_benchyard(top / name)}
-    kept = [
-        entry
-        for entry, name in zip(entries, names, strict=True)
-        if not (kinds.is_notes(name) or name.startswith(results) or name in exports or os.path.basename(name) in own)
-    ]
+    kept = []
+    for entry, name in zip(entries, names, strict=True):
+        is_result = name.startswith(results_folders) or name in exports
+        if not (is_result or kinds.is_notes(name) or os.path.basename(name) in campaign_names):
+            kept.append(entry)
     return digest(os.fsencode("\0".join(kept)))

@@ -1,6 +1,7 @@
 """Finds what commands use, by reading them and the scripts that they lead to.
 
-Nothing watches a run, so this costs a timed command nothing.
+Nothing watches a run, so this costs a timed command nothing. Where the search meets a program that it cannot read,
+such as a compiled one, it assumes that this may read any file nearby.
 """
 
 import glob
@@ -26,33 +27,37 @@ _BEFORE_A_PATH = re.compile(r"^(@|-[IL]|file://|\$\{?PWD\}?/)")
 
 
 def find_usage(surroundings: Surroundings, words: Collection[str], repositories: Collection[Path] = ()) -> Usage:
-    """`repositories` are the top folders of those whose revisions the commands work on."""
+    """What commands use, given their `words` from `campaign.words`.
+
+    `repositories` are the top folders of the git repositories whose revisions the commands work on.
+    """
     return _Search(surroundings, words, repositories).run()
 
 
 class _Search:
-    """Follows names from some commands to all that they lead to."""
+    """One search: it follows the words of commands to files and programs, and then reads each script that it found."""
 
     def __init__(self, surroundings: Surroundings, words: Collection[str], repositories: Collection[Path]) -> None:
         self._around = surroundings
         self._repositories = repositories
+        # Relative paths that are meant for a folder on the host, and so name no file here.
         self._elsewhere = {word for word in marked(words, ELSEWHERE) if not word.startswith(("/", "~", "$"))}
         self._base = surroundings.base
         self._words = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
         self._usage = Usage()
-        self._folders = ["."]
-        self._index = FileIndex()
+        self._folders = ["."]  # in which a relative path may start: the campaign's, then those that commands name
+        self._index = FileIndex()  # the files that scripts may be naming
         self._has_listed_nearby = False
-        self._queued: set[str] = set()
+        self._queued: set[str] = set()  # every file that has ever been in `_unread`
         self._unread: deque[str] = deque()
         self._scripts_read = 0
         self._characters_read = 0
         self._listed_folders: set[str] = set()
         self._imports: set[str] = set()
-        self._reads_anything = False
-        self._writes_anything = False
-        self._read_by_code: set[str] = set()
-        self._otherwise_in_code: set[str] = set()
+        self._reads_anything = False  # whether something may read files that nothing names
+        self._writes_anything = False  # whether something may write any file that it names
+        self._read_by_code: set[str] = set()  # the names of files that code is seen to read
+        self._otherwise_in_code: set[str] = set()  # those that it mentions in any other way
 
     def run(self) -> Usage:
         self._follow_commands()
@@ -60,27 +65,29 @@ class _Search:
         self._follow_imports()
         self._read_scripts()
         self._follow_revisions()
-        for name in marked(self._words, ASSIGNED):
+        for name in marked(self._words, ASSIGNED):  # a variable that the task sets is not inherited
             self._usage.links.pop(Thing("variable", name), None)
         if self._reads_anything:
-            self._list_nearby()
-            names = self._index.names - self._around.removed
-            if not self._around.is_own_folder("."):  # the other folders in a home folder are other projects
-                names = {name for name in names if os.path.normpath(os.path.dirname(name)) in self._folders}
-            for name in names:
-                if not self._around.is_for_people(name):
-                    self._usage.add(Thing("file", name), Link.NEARBY)
+            self._add_nearby_files()
         else:
             self._find_files_only_read()
         if self._repositories:
-            self._leave_to_revisions()
+            self._drop_files_of_revisions()
         return self._usage
 
-    def _leave_to_revisions(self) -> None:
+    def _add_nearby_files(self) -> None:
+        self._list_nearby()
+        names = self._index.names - self._around.removed
+        if not self._around.is_own_folder("."):  # the other folders in a home folder are other projects
+            names = {name for name in names if os.path.normpath(os.path.dirname(name)) in self._folders}
+        for name in names:
+            if not self._around.is_for_people(name):
+                self._usage.add(Thing("file", name), Link.NEARBY)
+
+    def _drop_files_of_revisions(self) -> None:
         """Forget the files of the work tree that runs are likely to get from their revisions instead.
 
-        What stays is what a command names, with the folders that it names, and what lies beside a script that it names
-        and is reached from there.
+        A file stays if a command names it or its folder, or if a named script leads to it and it lies beside that.
         """
         links = self._usage.links
         files = {thing: link for thing, link in links.items() if thing.kind == "file"}
@@ -92,13 +99,13 @@ class _Search:
             if link is Link.NAMED or (link is Link.INDIRECT and thing.name.startswith(named_folders)):
                 continue
             is_beside_script = link is Link.INDIRECT and os.path.dirname(thing.name) in script_folders
-            if is_beside_script and not self._is_built_from(thing.name):
+            if is_beside_script and not self._is_input_of_build(thing.name):
                 continue
             path = Path(os.path.normpath(base / thing.name))
             if any(map(path.is_relative_to, self._repositories)):
                 del links[thing]
 
-    def _is_built_from(self, name: str) -> bool:
+    def _is_input_of_build(self, name: str) -> bool:
         return self._around.kind(name) is FileKind.SOURCE or os.path.basename(name).lower() == "makefile"
 
     def _find_files_only_read(self) -> None:
@@ -111,7 +118,7 @@ class _Search:
     def _follow_commands(self) -> None:
         usage = self._usage
         plain = sorted(word for word in self._words if not word.startswith((COMMAND, WRITTEN, ASSIGNED, ELSEWHERE)))
-        usage.words = self._words.difference(plain)
+        usage.words = self._words.difference(plain)  # those with a mark always count
         for word in plain:
             path = None if word in self._elsewhere else _path(word.removesuffix("/bin/activate"))
             if path and os.path.isdir(os.path.join(self._base, path)) and self._add_folder(path):
@@ -133,20 +140,24 @@ class _Search:
             usage.words.update(plain)
 
     def _add_folder(self, folder: str) -> bool:
-        """Commands may work in a folder that they name, find programs there, or read all of it."""
+        """Note a folder that a command names. Returns False if it is known already, or is left out.
+
+        Commands may work in it, find programs there, or read all of it.
+        """
         if folder == "/" or folder in self._folders or len(self._folders) >= _MOST_FOLDERS:
             return False
         self._folders.append(folder)
         if self._around.is_own_folder(folder):
             members = self._around.files_under(folder)
             self._index.add(members)
-            if not self._base.resolve().is_relative_to((self._base / folder).resolve()):
-                for name in self._around.content(members):
+            holds_the_campaign = self._base.resolve().is_relative_to((self._base / folder).resolve())
+            if not holds_the_campaign:
+                for name in self._around.likely_inputs(members):
                     self._usage.add(Thing("file", name), Link.INDIRECT)
         return True
 
     def _follow_word(self, word: str, link: Link) -> bool:
-        """Returns whether it names anything."""
+        """Add the variables, the program and the files that a word names. Returns whether there are any."""
         found = False
         if "$" in word:
             for name in variables.read_by(word):
@@ -174,6 +185,7 @@ class _Search:
         return [name for name in names if self._around.is_file(name)]
 
     def _add_file(self, name: str, link: Link) -> None:
+        """Add a file, and queue it to be read in case it is a script."""
         if name in self._queued and link < Link.NAMED:
             return
         if link < Link.NAMED and (self._base / name).resolve() in self._around.campaign_files:
@@ -187,7 +199,7 @@ class _Search:
         """Note what these commands start and write."""
         for word in marked(words, WRITTEN):
             if path := _path(word):
-                self._usage.written.update(os.path.normpath(os.path.join(each, path)) for each in self._folders)
+                self._usage.written.update(os.path.normpath(os.path.join(folder, path)) for folder in self._folders)
         for word in marked(words, COMMAND):
             if word in kinds.WRITING_TOOLS:
                 self._writes_anything = True
@@ -195,13 +207,14 @@ class _Search:
                 self._follow_command(word, link)
 
     def _follow_command(self, word: str, link: Link) -> None:
+        """Note what follows from starting the program that this word names."""
         is_on_path = Thing("program", word) in self._usage.links
         if is_on_path:
             self._usage.add(Thing("program", word), link)
         if kinds.INTERPRETER.fullmatch(os.path.basename(word)):
-            return
+            return  # its script is another word
         if "/" in word and self._files_named(word):
-            return  # it is read in its turn
+            return  # `_read_scripts` gets to it
         self._reads_anything = True
         if is_on_path:
             self._add_libraries(str(self._around.which(word)))
@@ -216,14 +229,15 @@ class _Search:
                 self._usage.add(Thing("file", library), Link.INDIRECT)
 
     def _read_scripts(self) -> None:
+        """Read the queued files, and those that they lead to."""
         while self._unread:
             name = self._unread.popleft()
             kind = self._around.kind(name)
             program = os.path.basename(name)
             if kind is FileKind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
                 continue
-            is_spent = self._scripts_read >= _MOST_SCRIPTS or self._characters_read >= _MOST_SCRIPT_CHARACTERS
-            if is_spent or (kind is FileKind.SCRIPT and name.startswith(listing.SYSTEM_FOLDERS)):
+            is_at_limit = self._scripts_read >= _MOST_SCRIPTS or self._characters_read >= _MOST_SCRIPT_CHARACTERS
+            if is_at_limit or (kind is FileKind.SCRIPT and name.startswith(listing.SYSTEM_FOLDERS)):
                 self._reads_anything = True
                 continue
             self._scripts_read += 1
@@ -279,13 +293,14 @@ class _Search:
         if names.finds_files:
             self._reads_anything = True
             for listed in names.quoted_folders:
-                for name in self._around.content(self._index.by_folder.get(listed, [])):
+                for name in self._around.likely_inputs(self._index.by_folder.get(listed, [])):
                     self._usage.add(Thing("file", name), Link.INDIRECT)
                     self._usage.matched.add(name)
         self._follow_paths(names.paths)
         self._follow_parts_of_names(names)
 
     def _follow_paths(self, paths: Collection[str]) -> None:
+        """Add the files at these paths. Code may work in any folder, so files of the same name count too."""
         for path in paths:
             whole = _path(path) if "/" in path else None
             if whole and self._around.is_file(whole) and not kinds.is_notes(whole):
@@ -293,14 +308,14 @@ class _Search:
             elif whole and whole.startswith(("/", "..")):
                 self._list(whole)
         for path in paths:
-            namesakes = self._index.by_name.get(os.path.basename(path), [])
-            alike = [name for name in namesakes if f"/{name}".endswith("/" + path.lstrip("./"))]
-            for name in alike or namesakes:
-                if not name.lower().endswith(".md"):  # code points its readers to those
+            same_name = self._index.by_name.get(os.path.basename(path), [])
+            same_ending = [name for name in same_name if f"/{name}".endswith("/" + path.lstrip("./"))]
+            for name in same_ending or same_name:
+                if not name.lower().endswith(".md"):  # code names those only in its messages
                     self._add_file(name, Link.INDIRECT)
 
     def _follow_parts_of_names(self, names: Names) -> None:
-        """Files that are named by their folder, by the end of their name, or as a module."""
+        """Add the files that are named by their folder, by the end of their name, or as a module."""
         index = self._index
         around = self._around
         in_folders = [name for folder in names.folders for name in index.by_folder.get(folder, ())]
@@ -319,13 +334,14 @@ class _Search:
                     self._add_file(name, Link.INDIRECT)
 
     def _list(self, folder: str) -> None:
+        """Add a folder's files to the index."""
         if folder not in self._listed_folders and not self._index.is_full:
             self._listed_folders.add(folder)
             if self._around.is_own_folder(folder):
                 self._index.add(self._around.files_under(folder))
 
     def _list_beside(self, folder: str, names: Collection[str]) -> None:
-        """Code that goes up from its own folder may go down into one that it names."""
+        """List the folders beside `folder` that have one of these names, for code that looks above its own."""
         above = os.path.relpath(self._base / folder / "..", self._base)
         for name in self._around.entries(above).intersection(names):
             self._list(os.path.relpath(self._base / above / name, self._base))
@@ -336,7 +352,7 @@ class _Search:
             self._index.add(self._around.nearby)
 
     def _follow_imports(self) -> None:
-        """Installed packages count as wholes. One that is used from its source folder counts file by file."""
+        """Add imported packages. An installed one is one dependency. One in its source folder counts file by file."""
         names = frozenset(name for name in self._imports if name.isidentifier() and name not in self._index.by_stem)
         if not names:
             return
@@ -345,21 +361,26 @@ class _Search:
                 if packages.is_installed_copy(path):
                     self._around.packages[name] = path
                     self._usage.add(Thing("package", name), Link.INDIRECT)
-                    continue
-                files = [path]
-                if os.path.basename(path) == "__init__.py":
-                    files = self._around.files_under(os.path.dirname(path))
-                for file in (os.path.relpath(file, self._base) for file in files):
-                    if file.endswith(".py") or not self._around.is_for_people(file):
-                        self._usage.add(Thing("file", file), Link.INDIRECT)
+                else:
+                    self._add_package_source(path)
+
+    def _add_package_source(self, first_file: str) -> None:
+        paths = [first_file]
+        if os.path.basename(first_file) == "__init__.py":
+            paths = self._around.files_under(os.path.dirname(first_file))
+        for path in paths:
+            name = os.path.relpath(path, self._base)
+            if name.endswith(".py") or not self._around.is_for_people(name):
+                self._usage.add(Thing("file", name), Link.INDIRECT)
 
     def _pythons(self) -> list[str]:
-        """Those that are named by a path or are in a virtualenv; or else those on PATH."""
+        """The interpreters that the commands use: those with a path or in a virtualenv, or else those on PATH."""
         found = sorted(thing for thing in self._usage.links if packages.PYTHON.fullmatch(os.path.basename(thing.name)))
         by_path = [str(self._base / thing.name) for thing in found if thing.kind == "file"]
         return by_path or [thing.name for thing in found if thing.kind == "program"]
 
     def _follow_revisions(self) -> None:
+        """Add the revisions that commands give to git. Where they name none, git works on HEAD."""
         if "git" not in self._usage.names:
             return
         for folder in self._folders:

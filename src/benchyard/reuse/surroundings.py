@@ -1,4 +1,4 @@
-"""The campaign's folder and this machine's programs. Each question is asked of the system once."""
+"""Looks up the files around a campaign and the programs of this machine."""
 
 import fnmatch
 import functools
@@ -16,20 +16,26 @@ from benchyard.reuse import code, kinds, listing, packages, revisions
 from benchyard.reuse.kinds import FileKind
 
 _MOST_SCRIPT_BYTES = 1 << 20
-_MOST_WILDCARDS = 4
+_MOST_WILDCARDS = 4  # a pattern with more could take long to match
 _LDD_TIMEOUT_S = 20
 _COMMENT = re.compile(r"(?:^|(?<=\s))(?:#(?!!|[ \t]*include)|//\s).*")
 
 
 class Surroundings:
-    """The `earlier` files that are gone are still listed, so that it is seen which runs would miss them."""
+    """A cached view of the campaign's folder and of this machine's programs. Each look-up is made once.
+
+    `earlier` names the files that earlier surveys had. Those that have been removed since are listed as if they were
+    still there, so that the search finds the runs that used them.
+    """
 
     def __init__(self, base: Path, campaign_files: Iterable[Path], earlier: Iterable[str] = ()) -> None:
         self.base = base
         self.campaign_files = {path.resolve() for path in campaign_files}
         self.removed = {name for name in earlier if not os.path.exists(base / name)}
-        self.packages: dict[str, str] = {}
-        self.revisions: dict[str, str] = {}
+        # The search fills these two in, for the survey.
+        self.packages: dict[str, str] = {}  # the first file of each installed package
+        self.revisions: dict[str, str] = {}  # the type and the id of each revision's git object
+        # The cached look-ups. Most are the method below that has the same name.
         self.files_under = functools.cache(self._files_under)
         self.which = functools.cache(shutil.which)
         self.kind = functools.cache(self._kind)
@@ -43,6 +49,7 @@ class Surroundings:
 
     @functools.cached_property
     def nearby(self) -> list[str]:
+        """The files of the campaign's folder, and of the git repository that holds it."""
         return self.files_under(".") + listing.tracked_elsewhere(self.base)
 
     @functools.cached_property
@@ -54,17 +61,21 @@ class Surroundings:
         return name in self.removed or listing.is_file(os.path.join(self.base, name))
 
     def is_own_folder(self, name: str) -> bool:
+        """Whether it is a folder whose files may all belong to the campaign, as those of `/tmp` do not."""
         return os.path.isdir(self.base / name) and not listing.is_shared_folder(self.base / name)
 
     def glob(self, pattern: str) -> list[str]:
-        fixed = os.path.dirname(re.split(r"[*?[]", pattern)[0])
-        if pattern.count("*") > _MOST_WILDCARDS or (fixed and listing.is_system_folder(self.base / fixed)):
+        folder = os.path.dirname(re.split(r"[*?[]", pattern)[0])
+        if pattern.count("*") > _MOST_WILDCARDS or (folder and listing.is_system_folder(self.base / folder)):
             return []
         found = itertools.islice(glob.iglob(pattern, root_dir=self.base), listing.MOST_FILES)
         return [*found, *fnmatch.filter(self.removed, pattern)]
 
-    def content(self, names: list[str]) -> list[str]:
-        """Of a folder's files, those that a run may read. Pictures and documents are, where there is little else."""
+    def likely_inputs(self, names: list[str]) -> list[str]:
+        """Those of a folder's files that a run may read.
+
+        Pictures and documents are left out, unless they are most of the folder, which is then taken for a data set.
+        """
         others = [name for name in names if not self.is_for_people(name)]
         return others if 2 * len(others) >= len(names) else names
 
@@ -76,6 +87,7 @@ class Surroundings:
         return kinds.kind_of(self.base / name)
 
     def _text(self, name: str) -> str:
+        """A script's text, without its comments."""
         return _COMMENT.sub("", kinds.head(self.base / name, _MOST_SCRIPT_BYTES).decode(errors="replace"))
 
     def _names(self, name: str, language: code.Language) -> code.Names:
@@ -102,11 +114,12 @@ class Surroundings:
         ]
 
     def _is_for_people(self, name: str) -> bool:
+        """Whether runs are unlikely to read it: notes, plots, exported results and campaign files."""
         return kinds.is_notes(name) or kinds.is_of_benchyard(self.base / name)
 
 
 class FileIndex:
-    """Files, by each way in which code may name them."""
+    """Finds files by the parts of their paths that code may mention: name, stem, suffix and folder."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()

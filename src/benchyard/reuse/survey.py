@@ -1,4 +1,4 @@
-"""A survey: the state, when a `run` began, of all that its commands use. Each is a file in the results folder."""
+"""Takes, saves and loads surveys. A survey has the state of every dependency when a `benchyard run` began."""
 
 import functools
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from benchyard.reuse.surroundings import Surroundings
 from benchyard.reuse.usage import Link, Thing
 from benchyard.store.folder import Folder
 
-# A file whose content is not read is known by its size and times.
+# The largest file whose content is read, and the most that is read in all. Other files go by their size and date.
 _MOST_BYTES = {Link.NAMED: 256 << 20, Link.INDIRECT: 32 << 20, Link.NEARBY: 1 << 20}
 _MOST_BYTES_IN_ALL = {Link.NAMED: 1 << 30, Link.INDIRECT: 128 << 20, Link.NEARBY: 32 << 20}
 
@@ -30,6 +30,7 @@ class ThingState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tru
 
     @property
     def version(self) -> str:
+        """Tells this state from others: the digest, or else the size and date."""
         return self._size_and_date if self.content is None else self.content
 
     @property
@@ -47,6 +48,7 @@ class ThingState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tru
         return self.content == other.content
 
     def surely_differs(self, other: "ThingState") -> bool:
+        """Where a digest is missing, another size is proof, and a new date alone is not."""
         if self.content is None or other.content is None:
             return self.stamp.partition(":")[0] != other.stamp.partition(":")[0]
         return self.content != other.content
@@ -63,6 +65,7 @@ class Survey(msgspec.Struct, omit_defaults=True):
     """The campaign's folder."""
     campaign_files: list[str] = []
     states: dict[str, ThingState] = {}
+    """By the `key` of each dependency."""
     inputs: dict[str, str] = {}
     """A stamp for each of the declared inputs."""
     built: set[str] = set()
@@ -74,6 +77,7 @@ class Survey(msgspec.Struct, omit_defaults=True):
         return self.states.get(thing.key)
 
     def names(self, kind: str) -> list[str]:
+        """Those of its dependencies of one kind."""
         return [key.partition(" ")[2] for key in self.states if key.startswith(f"{kind} ")]
 
 
@@ -88,6 +92,7 @@ def load(folder: Folder, name: str | None) -> Survey | None:
 
 
 def save(folder: Folder, survey: Survey) -> str:
+    """Returns the name by which the journal refers to it."""
     content = msgspec.json.encode(survey, order="deterministic")
     name = digest(content)
     folder.save(f"surveys/{name}.json", content)
@@ -95,13 +100,13 @@ def save(folder: Folder, survey: Survey) -> str:
 
 
 class Observer:
-    """Finds the state of things. Where a stamp is as in the `earlier` survey, the content is not read again."""
+    """Finds the state of dependencies. A file whose stamp is as in the `earlier` survey is not read again."""
 
     def __init__(self, surroundings: Surroundings, earlier: Survey) -> None:
         self._around = surroundings
         self._earlier = earlier
         self._bytes_left = dict(_MOST_BYTES_IN_ALL)
-        self._relinked = functools.cache(self._when_linked)
+        self._linked_at = functools.cache(_linked_at)
 
     def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, ThingState]:
         found = {thing.key: self.state(thing, link) for thing, link in sorted(links)}
@@ -129,14 +134,11 @@ class Observer:
                 return ThingState(revisions.content(repository, resolved, around.campaign_files), resolved)
         return None
 
-    def _when_linked(self, path: Path) -> float:
-        """A symbolic link on the way to a file may lead elsewhere than it did."""
-        return path.lstat().st_ctime if path.is_symlink() else 0.0
-
     def _of_file(self, path: Path, link: Link, earlier: ThingState | None) -> ThingState | None:
         try:
             status = path.stat()
-            changed = max(status.st_ctime, *map(self._relinked, [path, *path.parents]))
+            # A symbolic link on the way to the file may have been pointed at an older one.
+            changed = max(status.st_ctime, *map(self._linked_at, [path, *path.parents]))
             stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
             if earlier and earlier.stamp == stamp:
                 return earlier
@@ -146,3 +148,8 @@ class Observer:
             return ThingState(checksum(path), stamp, changed)
         except OSError:
             return None
+
+
+def _linked_at(path: Path) -> float:
+    """When a symbolic link was made. It is 0 for any other path."""
+    return path.lstat().st_ctime if path.is_symlink() else 0.0

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Link(IntEnum):
-    """How sure it is that the runs use something."""
+    """How strong the evidence is that runs use a dependency. A higher value is stronger."""
 
     NEARBY = 1  # it lies where a program that we cannot read might find it
     INDIRECT = 2  # a script names it, or it is in a folder that is named
@@ -14,13 +14,15 @@ class Link(IntEnum):
 
 
 class Thing(NamedTuple):
-    """Something whose state is recorded. A revision's name is its repository, a line break, and the revision."""
+    """Something that runs use, and whose change may make their results out of date."""
 
     kind: Literal["file", "program", "package", "revision", "variable", "site"]
     name: str
+    """A file's is its path. A revision's is its repository's folder, a line break, and the revision."""
 
     @property
     def key(self) -> str:
+        """Its name in a stored survey."""
         return f"{self.kind} {self.name}"
 
 
@@ -43,4 +45,5 @@ class Usage:
     """The commands' words that made any difference. Points that agree on them use the same things."""
 
     def add(self, thing: Thing, link: Link) -> None:
+        """The strongest evidence for each dependency is kept."""
         self.links[thing] = max(link, self.links.get(thing, link))

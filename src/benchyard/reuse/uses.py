@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection
 from functools import cache
+from typing import Any
 
 from benchyard.campaign.planner import Planner
 from benchyard.campaign.words import words_of
@@ -15,7 +16,11 @@ from benchyard.reuse.usage import Link, Thing, Usage
 
 
 class Uses:
-    """A task's usage is that of all its points together. A point's own is found only when something has changed."""
+    """Has the `Usage` of each task and each point.
+
+    A task's is that of all its points together, and is found at once. A point's own is found only when something has
+    changed, as there may be very many points.
+    """
 
     def __init__(self, planner: Planner, plan: Plan, earlier: Collection[Survey]) -> None:
         self._planner = planner
@@ -25,7 +30,7 @@ class Uses:
         self.of_task = [self._find(words, task) for task, words in enumerate(planner.words)]
         self.of_point = cache(self._of_point)
         self._of_words = cache(self._find)
-        self._members = cache(self._members_of)
+        self._input_files = cache(self._list_input_files)
         earlier_variables = [name for survey in earlier for name in survey.names("variable")]
         self._tuning = [Thing("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
         self._secrets = {Thing("variable", name) for run_settings in plan.run_settings for name in run_settings.secrets}
@@ -44,48 +49,58 @@ class Uses:
 
     def _of_point(self, index: int) -> Usage:
         task = self._plan.points[index].task
-        words = words_of(self._planner.order(index, "", 1, 1), self._planner.tasks[task].is_on_revisions)
+        words = words_of(self.expanded_settings(index), self._planner.tasks[task].is_on_revisions)
+        # Without the words that make no difference, many points share one search.
         return self._of_words(frozenset(words & self.of_task[task].words), task)
 
+    def expanded_settings(self, index: int) -> dict[str, Any]:
+        """Those of a point, as the first attempt at its first repeat would get them."""
+        return self._planner.order(index, "", 1, 1)
+
     def has_setup(self, index: int) -> bool:
-        return bool(self._planner.order(index, "", 1, 1).get("setup"))
+        return bool(self.expanded_settings(index).get("setup"))
 
     def is_written(self, thing: Thing) -> bool:
+        """Whether any task is seen to write a file."""
         return any(thing.name in usage.written for usage in self.of_task)
 
     def is_matched(self, thing: Thing) -> bool:
+        """Whether a wildcard of any task takes a file in. Notes and the like do not count."""
         is_matched = thing.kind == "file" and any(thing.name in usage.matched for usage in self.of_task)
         return is_matched and not self.around.is_for_people(thing.name)
 
     def link(self, index: int, usage: Usage, thing: Thing) -> Link | None:
-        """How a point uses a thing, unless its id covers that already."""
+        """The evidence that a point uses a dependency. None if it does not, or if the ids of its runs cover it."""
         point = self._plan.points[index]
         run_settings = self._plan.settings_of(point)
-        is_of_the_system = thing.kind in ("program", "package", "variable") or thing.name.startswith(
-            listing.SYSTEM_FOLDERS
-        )
-        if run_settings.engine is not None and is_of_the_system:
+        if run_settings.engine is not None and _is_of_the_system(thing):
             return None  # a container has its own
         if thing in self._tuning:
             return Link.INDIRECT
         link = usage.links.get(thing)
         if thing.kind != "file" or link is None:
             return link
-        if thing.name in self._members(run_settings.inputs):
-            return None
+        if thing.name in self._input_files(run_settings.inputs):
+            return None  # a declared input is part of the id
         if link is Link.NEARBY and self._belongs_to_others(thing, point.task):
             return None
         return link
 
     def _belongs_to_others(self, thing: Thing, task: int) -> bool:
-        """A file that the campaign itself gives to other points."""
-        if thing.name in self._members(tuple(self._plan.inputs)):
+        """Whether the campaign gives a nearby file another use: as an input, a campaign file, or in other commands."""
+        if thing.name in self._input_files(tuple(self._plan.inputs)):
             return True
         if (self.around.base / thing.name).resolve() in self.around.campaign_files:
             return True
-        namers = self.of_task if self.around.kind(thing.name).is_code else [self.of_task[task]]
-        return any(usage.links.get(thing) is Link.NAMED for usage in namers)
+        # Data that another task names may be for this one too, so only this task's other points count for it.
+        usages = self.of_task if self.around.kind(thing.name).is_code else [self.of_task[task]]
+        return any(usage.links.get(thing) is Link.NAMED for usage in usages)
 
-    def _members_of(self, inputs: tuple[str, ...]) -> frozenset[str]:
+    def _list_input_files(self, inputs: tuple[str, ...]) -> frozenset[str]:
+        """The files of these declared inputs, each by its relative and by its absolute path."""
         paths = [path for name in inputs for path in self._planner.files.members(name)]
         return frozenset([*(os.path.relpath(path, self.around.base) for path in paths), *map(str, paths)])
+
+
+def _is_of_the_system(thing: Thing) -> bool:
+    return thing.kind in ("program", "package", "variable") or thing.name.startswith(listing.SYSTEM_FOLDERS)

@@ -21,16 +21,18 @@ _DIGEST_CHARACTERS = 4  # enough to notice a change, and too few to tell a value
 
 
 def read_by(text: str) -> set[str]:
+    """The variables that a command or a script reads."""
     names = {*_IN_SHELL.findall(text), *_IN_CODE.findall(text)}
     return {name for name in names if not _IGNORED.fullmatch(name)}
 
 
 def tuning(names: Iterable[str]) -> set[str]:
+    """Those of the variables that programs obey even where no command mentions them."""
     return {name for name in names if _TUNING.fullmatch(name) and not _IGNORED.fullmatch(name)}
 
 
 def fingerprint(name: str) -> str:
-    """Empty for one that is not set."""
+    """A short digest of a variable's value. It is empty if the variable is not set."""
     if name not in os.environ:
         return ""
     return digest(os.fsencode(os.environ[name]))[:_DIGEST_CHARACTERS]

@@ -10,10 +10,17 @@ from benchyard.analysis.reading.text_blocks import Readable
 NO_VALUE = "It should end with `Time in seconds` and `Mop/s total`"
 
 _TITLE = re.compile(r" *(\S+) Benchmark Completed")
-_FIELD = re.compile(r" *(class|time in seconds|mop/s total) *= *(\S+)", re.IGNORECASE)
+_FIELD = re.compile(r" *(?P<name>class|time in seconds|mop/s total) *= *(?P<value>\S+)", re.IGNORECASE)
 
 
 def read(paths: Sequence[Readable]) -> Values:
+    """The output may have several tests. Each ends with a block like this:
+
+    CG Benchmark Completed
+    Class           =        A
+    Time in seconds =     1.25
+    Mop/s total     =  1197.31
+    """
     tests: list[Measurement] = []
     benchmark = ""
     size = ""
@@ -23,16 +30,18 @@ def read(paths: Sequence[Readable]) -> Values:
         field = _FIELD.match(line)
         if not field:
             continue
-        name = field[1].lower()
+        name = field["name"].lower()
         if name == "class":
-            size = f"class {field[2]}"
-        elif name == "time in seconds":
-            measurements.add(
-                tests,
-                Measurement(
-                    "", (benchmark, size), measurements.without_missing({"npb_time_s": measurements.number(field[2])})
-                ),
-            )
-        elif tests:
-            tests[-1].values |= measurements.without_missing({"npb_mops": measurements.rate(field[2])})
+            size = f"class {field['value']}"
+        elif name == "time in seconds":  # the first value of a test
+            time_s = measurements.number(field["value"])
+            test = Measurement(labels=(benchmark, size))
+            if time_s is not None:
+                test.values["npb_time_s"] = time_s
+            measurements.add(tests, test)
+        elif name == "mop/s total" and tests:
+            mops = measurements.rate(field["value"])
+            if mops is not None:
+                tests[-1].values["npb_mops"] = mops
+    # The last test gives `npb_time_s` and `npb_mops`. Several tests also give the tables `npb_each_...`.
     return measurements.last_and_each(tests)
