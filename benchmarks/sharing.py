@@ -30,10 +30,10 @@ def cpu_per_run_s(top: Path) -> float:
     sharing.join(identity("c", top, local=True))
     began_s = time.process_time()
     for _ in range(TURNS):
-        sharing.begin()
+        sharing.lock()
         claim = sharing.claim({}, 1)
         sharing.obstacle(claim, list, Capacity(1, 1, 0, 0), [])
-        sharing.finish([claim], waiting=False)
+        sharing.publish_and_unlock([claim], waiting=False)
     used_s = time.process_time() - began_s
     sharing.leave()
     return used_s / TURNS

@@ -29,7 +29,7 @@ from benchyard.runtime.file_assembly import assemble
 from benchyard.runtime.file_sync import FileSync
 from benchyard.transport import transfer
 
-STRANGER = 54321
+OTHER_USER = 54321
 PYTHONS = pytest.mark.parametrize("python", [sys.executable, "none"], ids=["python", "sh"])
 
 
@@ -145,8 +145,8 @@ def test_one_hosts_links_lead_no_other_hosts_files_outside(bench, outside, check
 def test_a_link_in_a_checkpoint_takes_none_of_our_files_to_a_host(bench, outside):
     async def main():
         relay = await local.connect(Target("local", "here"))
-        courier = FileSync(relay, "here", str(bench.folder / "host"), bench.folder, None)
-        await courier.restore(Attempt("id", 2, "run", ("a", "b")), 1, "attempt-1")
+        file_sync = FileSync(relay, "here", str(bench.folder / "host"), bench.folder, None)
+        await file_sync.restore(Attempt("id", 2, "run", ("a", "b")), 1, "attempt-1")
         await relay.close()
 
     (made(bench.folder / "run", 0o755) / "host-1").symlink_to(outside)
@@ -197,13 +197,13 @@ OWN = f"benchyard-{os.getuid()}"
 PLANTED = {
     "open to the group": (lambda top: made(top / "a/b" / OWN, 0o770), "only you can write to"),
     "a link": (lambda top: linked(made(top / "a/b", 0o755) / OWN, made(top / "c", 0o700)), "only you can write to"),
-    "a stranger's": (lambda top: made(top / "a/b" / OWN, 0o755, STRANGER), "only you can write to"),
+    "another user's": (lambda top: made(top / "a/b" / OWN, 0o755, OTHER_USER), "only you can write to"),
     "an open root": (lambda top: made(top / "a/b", 0o777), "a/b, as it is open to all"),
     "open further up": (lambda top: made(top / "a", 0o777), "a, as it is open to all"),
     "open behind a link": (lambda top: linked(top / "a", made(made(top / "c", 0o777) / "d", 0o700)), "c, as it is"),
-    "in a stranger's": (lambda top: made(top / "a", 0o1777, STRANGER), "a belongs to another user"),
-    "a stranger's link": (
-        lambda top: given(linked(made(top / "a", 0o1777) / "b", made(top / "c", 0o700)), STRANGER),
+    "in another user's": (lambda top: made(top / "a", 0o1777, OTHER_USER), "a belongs to another user"),
+    "another user's link": (
+        lambda top: given(linked(made(top / "a", 0o1777) / "b", made(top / "c", 0o700)), OTHER_USER),
         "b belongs to another user|Permission denied|File exists",  # the kernel may refuse to follow it
     ),
 }
@@ -211,7 +211,7 @@ PLANTED = {
 
 @PYTHONS
 @pytest.mark.parametrize("kind", PLANTED)
-def test_a_root_that_a_stranger_has_prepared_or_could_change_is_refused(public, python, kind):
+def test_a_root_that_another_user_has_prepared_or_could_change_is_refused(public, python, kind):
     plant, complaint = PLANTED[kind]
     plant(public)
     with pytest.raises(benchyard.SiteError, match=f"({complaint}).* another `root`"):
@@ -238,7 +238,7 @@ def test_results_that_anyone_can_change_get_a_warning_here_and_no_batch_job(benc
         benchyard.load("c.yaml").run(output=output, site="farm")
 
 
-@pytest.mark.parametrize(("mode", "owner"), [(0o777, None), (0o755, STRANGER)])
+@pytest.mark.parametrize(("mode", "owner"), [(0o777, None), (0o755, OTHER_USER)])
 def test_a_batch_lease_takes_over_no_folder_that_was_made_for_it(bench, mode, owner):
     folder = made(bench.folder / "work/leases/id", mode, owner)
     with pytest.raises(ValueError, match="only you can write to"):
@@ -246,7 +246,7 @@ def test_a_batch_lease_takes_over_no_folder_that_was_made_for_it(bench, mode, ow
     assert os.listdir(folder) == []
 
 
-def test_a_lease_is_not_resumed_from_a_strangers_folder(bench):
+def test_a_lease_is_not_resumed_from_another_users_folder(bench):
     async def main():
         relay = await local.connect(Target("local", "here"))
         try:
@@ -254,7 +254,7 @@ def test_a_lease_is_not_resumed_from_a_strangers_folder(bench):
         finally:
             await relay.close()
 
-    made(bench.folder / "work/leases/id", 0o755, STRANGER)
+    made(bench.folder / "work/leases/id", 0o755, OTHER_USER)
     with pytest.raises(benchyard.SiteError, match="belongs to another user"):
         asyncio.run(main())
 

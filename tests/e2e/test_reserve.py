@@ -177,9 +177,9 @@ def test_a_broken_engine_matters_only_to_a_campaign_with_containers(bench, monke
 
 def test_many_hosts_share_a_row_per_state_with_the_worst_figures():
     facts = {"python": "3.8.1", "area": "/a", "clock_offset_s": 0, "gpus": [], "gpu_models": [], "busy_users": []}
-    checkups = [HostCheck(f"n{n}", {**facts, "free_bytes": n * 2e9, "load": n / 100, "cpus": 4}) for n in range(1, 41)]
-    checkups[6] = HostCheck("n7", problem="n7: away")
-    lines = brief_table(site_of("local", "big"), checkups, None).splitlines()
+    checks = [HostCheck(f"n{n}", {**facts, "free_bytes": n * 2e9, "load": n / 100, "cpus": 4}) for n in range(1, 41)]
+    checks[6] = HostCheck("n7", problem="n7: away")
+    lines = brief_table(site_of("local", "big"), checks, None).splitlines()
     heading, alike, _, _, fit, away = (" ".join(line.split()) for line in lines)
     assert heading == "Site big: 39 of 40 hosts usable" and away.startswith("n7 no contact -")
     assert (alike, fit) == ("python 3.8.1, root /a", "n[1-6,8-40] ok 2.000 GB +0.00 s - 0 0.4/4 none")

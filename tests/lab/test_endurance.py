@@ -42,8 +42,8 @@ def test_each_check_notices_what_it_is_there_for(bench):
 
     with subprocess.Popen(["straggler", "60"], executable="sleep") as straggler:
         with pytest.raises(BrokenError, match="straggler"):
-            invariants.nothing_is_left(trial, patience_s=0)
+            invariants.nothing_is_left(trial, timeout_s=0)
         straggler.kill()
     site.queue = lambda: ["4711"]
     with pytest.raises(BrokenError, match="4711"):
-        invariants.nothing_is_left(trial, patience_s=0)
+        invariants.nothing_is_left(trial, timeout_s=0)

@@ -72,8 +72,8 @@ def test_exec_folds_identical_replies_and_says_who_failed(bench, lab):
 def test_hosts_given_on_the_command_line_run_at_once_in_the_login_folder(bench, lab, monkeypatch):
     bench.write(f'#!/bin/sh\nexec /usr/bin/ssh -F {lab.ssh_config} "$@"', "bin/ssh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
-    meeting = "touch met.${{ host.rank }}; until [ $(ls met.* | wc -l) = 4 ]; do sleep 0.05; done; echo $PWD"
-    done = bench.cli("exec", "--hosts", "bob@node[1-4]", "--timeout", "60s", meeting)
+    barrier = "touch met.${{ host.rank }}; until [ $(ls met.* | wc -l) = 4 ]; do sleep 0.05; done; echo $PWD"
+    done = bench.cli("exec", "--hosts", "bob@node[1-4]", "--timeout", "60s", barrier)
     assert done.stdout == "--- node[1-4] ---\n" + lab.on("node1", "rm ~bob/met.*; echo ~bob")
 
 

@@ -415,7 +415,7 @@ def test_campaigns_that_list_the_same_hosts_in_another_order_take_turns(bench, l
 
 def test_mpi_keeps_its_ranks_on_the_cores_of_their_run(bench, lab, mpi):
     """HOME is changed because the lab's own settings for Open MPI turn binding off."""
-    meeting = f"/tmp/met-{os.urandom(4).hex()}"
+    barrier_file = f"/tmp/met-{os.urandom(4).hex()}"
     rows = bench.run(
         f"""
         sites: {{s: {lab.site("alice@node1", "slots: 2")}}}
@@ -424,8 +424,8 @@ def test_mpi_keeps_its_ranks_on_the_cores_of_their_run(bench, lab, mpi):
         launch: mpi
         env: {{HOME: /tmp}}
         run: |
-          grep Cpus_allowed_list /proc/$$/status | tee -a {meeting}
-          until [ $(wc -l <{meeting}) = 2 ]; do sleep 0.05; done
+          grep Cpus_allowed_list /proc/$$/status | tee -a {barrier_file}
+          until [ $(wc -l <{barrier_file}) = 2 ]; do sleep 0.05; done
         """,
         site="s",
     )

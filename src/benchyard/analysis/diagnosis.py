@@ -58,7 +58,7 @@ class _RunCost(NamedTuple):
 
 @dataclass
 class _RunSequence:
-    """A point's runs from one call of `run`, in the order in which they began."""
+    """A point's runs from one snapshot, in the order in which they began."""
 
     group: SampleGroup
     runs: list[_RunCost]
@@ -106,12 +106,12 @@ def _run_sequences(view: ResultsView, metric: str) -> list[_RunSequence]:
         if len(group.samples) < 2 or min(group.values) <= 0:
             continue
         worse_sign = group.info.worse_sign
-        by_call = defaultdict(list)
+        by_snapshot = defaultdict(list)
         for sample in sorted(group.samples, key=lambda sample: (sample.run.started or 0, sample.repeat)):
             if not sample.bound:
-                call = snapshot_of(view.journal_state, sample.run.id)
-                by_call[call].append(_RunCost(worse_sign * math.log(sample.value), sample.run))
-        sequences += [_RunSequence(group, runs) for runs in by_call.values()]
+                snapshot = snapshot_of(view.journal_state, sample.run.id)
+                by_snapshot[snapshot].append(_RunCost(worse_sign * math.log(sample.value), sample.run))
+        sequences += [_RunSequence(group, runs) for runs in by_snapshot.values()]
     return sequences
 
 

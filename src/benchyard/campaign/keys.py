@@ -1,4 +1,8 @@
-"""Every key of a campaign file, with its shape and meaning."""
+"""Every key of a campaign file, with its type and meaning.
+
+Each key has a type from `field_types`, which checks its value and gives its JSON Schema, and a description for that
+schema. The functions come first. Each converts one kind of value, or raises ValueError with a message for the user.
+"""
 
 import posixpath
 import re
@@ -34,7 +38,9 @@ from benchyard.text.expressions import ROOTS
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value, spell
 
+# The names that expressions and rows of results use themselves.
 RESERVED = frozenset([*ROW_FIELDS, *MEASURED, *ROOTS, "true", "false", "True", "False", "None", "not"])
+# By key: its type and its description.
 Fields = dict[str, tuple[FieldType, str]]
 
 
@@ -49,6 +55,7 @@ def value_name(name: str) -> str:
 
 
 def _row_key(value: Value) -> str:
+    """A metric's `by`. It may be `host`, although that name is reserved."""
     return "host" if value == "host" else value_name(spell(value))
 
 
@@ -93,6 +100,7 @@ def image_name(value: Value) -> str:
 
 
 def _mount(value: Value) -> list[Any]:
+    """As an order has it: the source, the target, and whether it is read-only."""
     match = re.fullmatch(r"([^:]+):(/[^:]*)(?::(ro|rw))?", spell(value))
     if not match:
         raise ValueError(
@@ -125,6 +133,7 @@ def account_name(value: Value) -> str:
 
 
 def _nodes(value: Value) -> int:
+    """0 stands for all the site's hosts."""
     return 0 if value == "all" else quantities.count(1)(value)
 
 
@@ -230,6 +239,7 @@ POINT_FIELDS: Fields = {
 }
 OVERRIDE = Record({"when": (Formula(), "The points that this override applies to."), **POINT_FIELDS})
 
+# The schema of `params`, which `sweep` reads. A product gives each parameter values, or an entry that makes some.
 _VALUE = {"anyOf": [ANY_SCALAR, {"type": "array"}]}
 _SWEEP = {"$ref": "#/$defs/sweep"}
 _ENTRY = {

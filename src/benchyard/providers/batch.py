@@ -58,7 +58,7 @@ class SchedulerProvider(Provider):
             packed=settings.packed,
             keep=settings.keep,
             lost_after_s=settings.lost_after,
-            terms=_terms(site),
+            terms=_job_settings_digest(site),
             settings=msgspec.json.encode(stored).decode() if stored else None,
             **in_own_fields,
         )
@@ -100,15 +100,16 @@ def _front_end(site: SchedulerSite) -> Target:
     return local.target(site)
 
 
-def _terms(site: SchedulerSite) -> str:
-    """A digest of what the site's jobs ask for. Jobs that were submitted under other terms are given no more work.
+def _job_settings_digest(site: SchedulerSite) -> str:
+    """A digest of what the site's jobs ask for, which a lease's record keeps as its `terms`.
 
-    It has keys by name, and none that is at its default, so that a new key leaves the digests of live leases alone.
+    Jobs that were submitted with another digest are given no more work. It covers keys by name, and none that is at its
+    default, so that a new key leaves the digests of live leases alone.
     """
     defaults = type(site.settings)()
-    terms: dict[str, object] = {"slots": site.slots, "gpus": site.gpus, "root": site.root}
+    job_settings: dict[str, object] = {"slots": site.slots, "gpus": site.gpus, "root": site.root}
     for name, key in keys_of(type(site.settings)).items():
         value = getattr(site.settings, name)
         if key.affects_jobs and value != getattr(defaults, name):
-            terms[name] = value
-    return digest(msgspec.json.encode(terms, order="sorted"))
+            job_settings[name] = value
+    return digest(msgspec.json.encode(job_settings, order="sorted"))

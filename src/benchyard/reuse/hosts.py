@@ -7,7 +7,7 @@ import socket
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -40,6 +40,7 @@ def works_here(site: Site) -> bool:
 
 
 def site_state(site: Site) -> ThingState:
+    """A digest of the keys that decide on which machines a site's runs land."""
     parts = []
     for part in site.parts():
         placement = registry.host_choice(part)
@@ -50,17 +51,18 @@ def site_state(site: Site) -> ThingState:
 
 
 class SiteChanges:
-    """Changes to the sites' own descriptions."""
+    """Finds changes to the sites' own descriptions. It asks no host."""
 
     def __init__(self, plan: Plan, sites: Mapping[str, Site], surveys: Mapping[int, Survey]) -> None:
         self._plan = plan
         self.today = {Thing("site", name).key: site_state(site) for name, site in sites.items()}
+        # The hosts of each site that lists them all.
         self._listed = {
             name: {target.host for part in site.parts() for target in registry.targets(part)}
             for name, site in sites.items()
             if all(part.kind is SiteKind.HOSTS for part in site.parts())
         }
-        self._changed: dict[tuple[int, str], Change] = {}
+        self._changed: dict[tuple[int, str], Change] = {}  # by snapshot and site
         for snapshot, survey in surveys.items():
             for name, site in sites.items():
                 thing = Thing("site", name)
@@ -75,7 +77,7 @@ class SiteChanges:
 
     def of(self, run: StoredRun) -> Iterator[Change]:
         site = self._plan.points[run.point].site
-        # A job that still waits under a site's old terms is replaced anyway.
+        # Only a run that has ended counts. A job that still waits with the site's old settings is replaced anyway.
         if run.last and (change := self._changed.get((run.snapshot, site))):
             yield change
         if run.last and not run.is_checkpoint and site in self._listed:  # a checkpoint may move to another host
@@ -85,6 +87,13 @@ class SiteChanges:
                 yield Change(text, True, (f"hosts {site}", host, digest(" ".join(sorted(listed)).encode())))
 
 
+class _Image(NamedTuple):
+    """A container's image."""
+
+    engine: tuple[str, ...]
+    name: str  # empty for one that is built from a Dockerfile
+
+
 @dataclass
 class _Question:
     """What to ask one host, and the runs that the answer is about."""
@@ -92,7 +101,7 @@ class _Question:
     runs: list[StoredRun] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     search_paths: set[str] = field(default_factory=set)
-    images: set[tuple[tuple[str, ...], str]] = field(default_factory=set)
+    images: set[_Image] = field(default_factory=set)
 
 
 class InstalledChanges:
@@ -102,11 +111,10 @@ class InstalledChanges:
     """
 
     def __init__(self, planner: Planner, plan: Plan, uses: Uses, past: StoredRuns) -> None:
-        self._planner = planner
         self._plan = plan
         self._uses = uses
         self._past = past
-        self._orders: dict[int, dict[str, Any]] = {}
+        self._image_names: dict[int, str] = {}  # by point
         self._targets = {name: askable_targets(site) for name, site in planner.sites.items()}
 
     def find(self, runs: Sequence[StoredRun]) -> dict[str, list[Change]]:
@@ -118,7 +126,7 @@ class InstalledChanges:
         found: defaultdict[str, list[Change]] = defaultdict(list)
         if not questions:
             return found
-        answers = _in_own_loop(questions)
+        answers = _ask_all(questions)
         for (target, question), answer in zip(questions.items(), answers, strict=True):
             if not answer:
                 continue
@@ -129,12 +137,13 @@ class InstalledChanges:
         return found
 
     def _add(self, run: StoredRun, target: Target, questions: defaultdict[Target, _Question]) -> None:
+        """Add what a run uses to the question for its host, unless the survey or the run's id covers that."""
         image = self._image(run)
         search_path = _search_path(run)
         is_surveyed = target.in_place and not search_path
         if is_surveyed and not image:
             return
-        if image and not image[1]:
+        if image and not image.name:
             return  # an image that is built is named for its content, which is an input
         question = questions[target]
         question.runs.append(run)
@@ -144,13 +153,13 @@ class InstalledChanges:
             question.search_paths.add(search_path)
             question.names |= self._uses.of_task[self._plan.points[run.point].task].names
 
-    def _image(self, run: StoredRun) -> tuple[tuple[str, ...], str] | None:
+    def _image(self, run: StoredRun) -> _Image | None:
         engine = self._plan.settings_of(self._plan.points[run.point]).engine
         if engine is None:
             return None
-        if run.point not in self._orders:
-            self._orders[run.point] = self._planner.order(run.point, "", 1, 1)
-        return engine, self._orders[run.point]["container"].get("image", "")
+        if run.point not in self._image_names:
+            self._image_names[run.point] = self._uses.expanded_settings(run.point)["container"].get("image", "")
+        return _Image(engine, self._image_names[run.point])
 
     def _changed_files(self, run: StoredRun, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
         if self._image(run):
@@ -160,17 +169,17 @@ class InstalledChanges:
             if is_surveyed or not run.started_before(changed) or self._past.was_busy(changed):
                 continue
             usage = self._uses.of_point(run.point)
-            is_only_others = name in self._uses.of_task[self._plan.points[run.point].task].words - usage.words
-            if not is_only_others and name not in usage.written:
+            is_only_for_other_points = name in self._uses.of_task[self._plan.points[run.point].task].words - usage.words
+            if not is_only_for_other_points and name not in usage.written:
                 yield Change(f"{path} on {target.host}", False, (f"file {target.host}:{path}", "", str(changed)))
 
-    def _changed_image(self, run: StoredRun, target: Target, images: Mapping[Any, list[str]]) -> Iterator[Change]:
+    def _changed_image(self, run: StoredRun, target: Target, images: Mapping[_Image, list[str]]) -> Iterator[Change]:
         image = self._image(run)
         if not image or not run.last or not run.last.image or registry.kind_of(target) is SiteKind.BATCH:
             return
         digests = images[image]
         if digests and run.last.image.rpartition(":")[2] not in digests:
-            yield Change(f"the image {image[1]}", True, (f"image {image[1]}", run.last.image, digests[0]))
+            yield Change(f"the image {image.name}", True, (f"image {image.name}", run.last.image, digests[0]))
 
 
 def askable_targets(site: Site) -> list[Target]:
@@ -178,7 +187,7 @@ def askable_targets(site: Site) -> list[Target]:
 
 
 def made_on(run: StoredRun, targets: Sequence[Target]) -> list[Target]:
-    """Those of its site's targets on which a run was made, or through which."""
+    """The hosts among its site's targets on which a run was made, or the front end that submitted it."""
     if not run.last or not run.last.started:
         return []
     hosts = run.last.hosts
@@ -186,7 +195,7 @@ def made_on(run: StoredRun, targets: Sequence[Target]) -> list[Target]:
 
 
 def _can_be_asked(site: Site) -> bool:
-    """Pods and deployed nodes are gone, and a host with no Python cannot answer."""
+    """Whether its hosts can be asked. Pods and deployed nodes are gone, and a host with no Python cannot answer."""
     return not site.makes_hosts and not site.deploys and site.python != BARE
 
 
@@ -195,15 +204,15 @@ def _search_path(run: StoredRun) -> str:
     return run.last.env.get("PATH", "") if run.last else ""
 
 
-def _in_own_loop(questions: Mapping[Target, _Question]) -> list[dict[str, Any] | None]:
-    """The caller's thread may have an event loop already, as in a notebook."""
+def _ask_all(questions: Mapping[Target, _Question]) -> list[dict[str, Any] | None]:
+    """The answer of each host, or None. It uses a thread, as the caller's may have an event loop already."""
 
-    async def ask_all() -> list[dict[str, Any] | None]:
+    async def gather() -> list[dict[str, Any] | None]:
         return await asyncio.gather(*(_ask(target, question) for target, question in questions.items()))
 
     loop_thread = LoopThread()
     try:
-        return loop_thread.call(ask_all())
+        return loop_thread.call(gather())
     finally:
         loop_thread.close()
 
@@ -218,7 +227,7 @@ async def _ask(target: Target, question: _Question) -> dict[str, Any] | None:
                     requests.programs,
                     names=names,
                     search_paths=sorted(question.search_paths),
-                    images=sorted(question.images),
+                    images=[(image.engine, image.name) for image in sorted(question.images)],
                 )
             finally:
                 await relay.close()

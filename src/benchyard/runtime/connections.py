@@ -97,7 +97,7 @@ class Connections:
 
 
 def unusable_hosts_error(summary: str, connections: list[HostConnection]) -> SiteError:
-    """One host's problem speaks for itself. Those of several are listed under the summary."""
+    """The error for hosts that cannot be used: one host's own problem, or `summary` and a list of several."""
     problems = [connection.check.problem or "" for connection in connections]
     if len(problems) == 1:
         return SiteError(problems[0])

@@ -39,14 +39,17 @@ class HostSpec:
 
 
 class Allocator(Protocol):
-    """Gets hosts for a site."""
+    """Opens the connections to a site's own hosts, or to its front end.
+
+    Hosts that come from jobs are opened later, by the `JobAllocator` that holds the front end's lease.
+    """
 
     async def run(self) -> None:
         """Open a connection to each host, and tell the controller what they can hold. Raises SiteError on failure."""
 
 
 class LeaseHolder(Protocol):
-    """Uses one lease for as long as one connection lasts: an executor, or the allocator of hosts from jobs."""
+    """Uses one lease for as long as one connection lasts. It is an executor, or a `JobAllocator`."""
 
     async def run(self) -> None:
         """Returns once the lease is released. After ConnectionLostError, a new holder takes the same lease up."""
@@ -63,7 +66,7 @@ class Executor(LeaseHolder, Protocol):
     """Runs attempts: directly on one host, or through a scheduler's queue."""
 
     def send(self, order: Order) -> None:
-        """An order that a dropped connection swallows is found out, and made again, on the next connection."""
+        """Send an order. If the connection drops and it is lost, the next connection finds that and orders it again."""
 
     def has_room(self, waited_s: float) -> bool:
         """Whether an order that has waited this long elsewhere would do better here."""
@@ -106,7 +109,7 @@ class AttemptSink(Protocol):
 
 
 class HostSink(Protocol):
-    """What a lease's holder may tell, and ask of, whatever keeps its host connected."""
+    """The calls from a lease's holder to the `HostConnection` that keeps its host connected."""
 
     @property
     def retired(self) -> bool:
@@ -123,7 +126,7 @@ class HostSink(Protocol):
         """The lease is in service."""
 
     def run_began(self) -> None:
-        """The agent works, so its earlier ends are no longer held against the host."""
+        """A run has begun, which shows that the agent works. This resets the count of leases that did no work."""
 
     def released(self, reason: str) -> None:
         """The lease is over. `reason` is shown if that keeps happening before any run begins."""

@@ -84,7 +84,10 @@ class Judging:
 
 
 def _not_judged(attempt: Ended) -> Ended:
-    """It must not count as passed. It has no version of the rules, so the next `run` applies them to its output."""
+    """The record of an attempt that a stop left unjudged.
+
+    It must not count as passed. It has no version of the rules, so the next `run` applies them to its output.
+    """
     if attempt.status != "passed":
         return attempt
     return msgspec.structs.replace(attempt, status="failed", cause="metric", message=NOT_JUDGED)

@@ -38,7 +38,7 @@ class ConnectedHost:
 
 @dataclass
 class LeaseState:
-    """What outlives a connection."""
+    """The state of a lease that is kept from one connection to the next."""
 
     id: str
     offset: int = 0  # how far the agent's log has been dealt with
@@ -61,7 +61,10 @@ def record_new_lease(host: ConnectedHost, context: SessionContext, events: Event
 
 
 def _check_folder_is_private(spec: HostSpec, context: SessionContext) -> None:
-    """Without batch jobs it is only a warning: on a laptop or in CI, folders are often open with nobody about."""
+    """Check that other users cannot write to the leases' folder, where they could plant commands.
+
+    Without batch jobs it is only a warning, since folders on a laptop or in CI are often open and have no other users.
+    """
     exposure = permissions.exposure(str(context.folder.path / "work" / "leases"))
     if not exposure:
         return

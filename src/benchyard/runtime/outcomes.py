@@ -37,7 +37,11 @@ class Outcomes:
         self._logged_faults: set[str] = set()
 
     async def conclude(self, end: AttemptEnded, attempt: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
-        """With no `run`, the attempt is of another definition, whose rules are applied when that is next run."""
+        """The record of an attempt, with its task's rules applied.
+
+        `run` is None if it is not in today's plan. Its output is then judged by the next `benchyard run` whose plan has
+        it.
+        """
         outcome = _unjudged(end, attempt, hosts)
         self._log_once(end.faults, hosts)
         if not run or run.repeat < 1:

@@ -15,7 +15,7 @@ from benchyard.store.state import JournalState
 # Points that agree in these keys are prepared alike.
 _PREPARATION_KEYS = ("container", "host_setup", "modules", "activate", "venv", "tune")
 _KEYS_OF_THE_RUN_ITSELF = ("setup", "teardown", "launch")
-_NEEDED_FOLDER_PLACEHOLDER = "\\x00needs."  # how one begins, in the `repr` of a setting
+_NEEDED_FOLDER_MARK = "\0needs."  # how a placeholder such as `needs.build.dir` begins, after expansion
 
 
 class Origin(NamedTuple):
@@ -75,7 +75,7 @@ class RehearsalOrders(Orders):
         self._origins = rehearsal.origins
 
     def _task_settings(self, send: Send) -> TaskSettings:
-        """Nothing was built, so whatever may rest on a needed folder is left out."""
+        """Settings that name a needed run's folder are left out, since a rehearsal builds nothing."""
         origin = self._origins[send.point]
         settings = self._planner.order(origin.point, send.attempt.id, send.repeat, send.attempt_number)
         left_out = {"checkpoint"}
@@ -83,6 +83,15 @@ class RehearsalOrders(Orders):
             left_out.update(_KEYS_OF_THE_RUN_ITSELF)
         kept: TaskSettings = {"run": ["true"], "rehearse": True}
         for key, value in settings.items():
-            if key not in left_out and _NEEDED_FOLDER_PLACEHOLDER not in repr(value):
+            if key not in left_out and not _names_needed_folder(value):
                 kept[key] = value
         return kept
+
+
+def _names_needed_folder(setting: object) -> bool:
+    """Whether any text in an expanded setting does, however deeply it is nested."""
+    if isinstance(setting, dict):
+        return any(map(_names_needed_folder, setting.items()))
+    if isinstance(setting, list | tuple):
+        return any(map(_names_needed_folder, setting))
+    return isinstance(setting, str) and _NEEDED_FOLDER_MARK in setting

@@ -42,7 +42,7 @@ def check(plan: Plan, runs: Sequence[Run]) -> None:
 
 
 def check_needed(plan: Plan, journal_state: JournalState, runs: Sequence[Run], results: Path) -> None:
-    """The files of stored runs that these runs need must be able to have their secrets back."""
+    """Check that the secrets which were masked in the files of needed runs can be put back."""
     to_make = {run.id for run in runs}
     needs = {need for run in runs for need in plan.points[run.point].needs}
     needed = {run_id for need in needs for run_id in plan.needed_ids(plan.needs[need])}
@@ -91,7 +91,7 @@ class NeededFolders:
             log.warning(f"{problems[0]}. Runs that read that log will find `*` in its place.")
 
     def mask_again(self, journal_state: JournalState) -> None:
-        """Not while runs are left that may read them, as in a queue. A later controller does it then."""
+        """Mask the folders again, unless queued runs may still read them. In that case a later controller does it."""
         if journal_state.open_count:
             return
         with explained(self._results):

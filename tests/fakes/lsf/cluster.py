@@ -54,7 +54,7 @@ class Job:
 
     def queue(self):
         self.stat, self.reason = "PSUSP" if self.order.held else "PEND", "New job is waiting for scheduling"
-        self.hosts, self.keeper, self.alarms, self.term, self.code = {}, None, [], "", None
+        self.hosts, self.supervisor, self.alarms, self.term, self.code = {}, None, [], "", None
         self.started = self.ended = None
         self.cpu_s = self.memory_kb = 0
         self.again = False
@@ -169,7 +169,7 @@ class Cluster:
         if lost and settings.exit_if_no_directory:
             command, job.term = "exit 2", "TERM_CWD_NOTEXIST"
         output = job.output if job.direct and job.output else job.buffer
-        job.keeper, pipe = processes.start(command, self._environment(job), job.cwd, output, job.errors or output)
+        job.supervisor, pipe = processes.start(command, self._environment(job), job.cwd, output, job.errors or output)
         self.pipes[pipe] = job
         if order.minutes:
             limit = time.monotonic() + order.minutes * settings.minute_s
@@ -213,20 +213,20 @@ class Cluster:
         for job in self.pipes.values():
             if job.alarms and job.alarms[0][0] <= now:
                 _, number = job.alarms.pop(0)
-                due.setdefault(number, []).append(job.keeper)
+                due.setdefault(number, []).append(job.supervisor)
                 job.term = job.term or "TERM_RUNLIMIT"
                 if number == signal.SIGKILL:
-                    job.alarms = [(now + 0.05, number)]  # The keeper may not have started the job yet.
-        for number, keepers in due.items():
-            processes.send(processes.below(keepers), number)
+                    job.alarms = [(now + 0.05, number)]  # The supervisor may not have started the job yet.
+        for number, supervisors in due.items():
+            processes.send(processes.below(supervisors), number)
         return min((max(0, job.alarms[0][0] - now) for job in self.pipes.values() if job.alarms), default=None)
 
     def reap(self, pipe):
         job = self.pipes.pop(pipe)
         code, cpu_s, memory_kb = os.read(pipe, 200).split() or (127, 0, 0)
         os.close(pipe)
-        os.waitpid(job.keeper, 0)
-        job.keeper = None
+        os.waitpid(job.supervisor, 0)
+        job.supervisor = None
         if job.stat in ("UNKWN", "ZOMBI", *OVER):
             return
         job.code, job.cpu_s, job.memory_kb = int(code), float(cpu_s), int(memory_kb)
@@ -257,7 +257,7 @@ class Cluster:
     def kill(self, job, term, at_once=False):
         if job.stat in ("UNKWN", "ZOMBI"):
             job.stat, job.term = "ZOMBI", "TERM_ZOMBIE"
-        elif not job.keeper:
+        elif not job.supervisor:
             job.term = term
             self.finish(job)
         elif at_once or job.term in ("", "TERM_RUNLIMIT"):
@@ -267,10 +267,10 @@ class Cluster:
 
     def crash(self, host):
         self.dead.add(host)
-        jobs = [job for job in self.placed if next(iter(job.hosts)) == host and job.keeper]
+        jobs = [job for job in self.placed if next(iter(job.hosts)) == host and job.supervisor]
         for job in jobs:
             job.stat, job.alarms = "UNKWN", [(0, signal.SIGKILL)]
-        self._kill_all([job.keeper for job in jobs], [host])
+        self._kill_all([job.supervisor for job in jobs], [host])
 
     def revive(self, host):
         self.dead.discard(host)
@@ -278,8 +278,8 @@ class Cluster:
             job.term = "TERM_ZOMBIE"
             self.finish(job)
 
-    def _kill_all(self, keepers, hosts):
-        pids = processes.below(keepers) + processes.marked(map(self.mark, hosts))
+    def _kill_all(self, supervisors, hosts):
+        pids = processes.below(supervisors) + processes.marked(map(self.mark, hosts))
         # Stopped first, so that none can record the death of another.
         processes.send(pids, signal.SIGSTOP)
         processes.send(pids, signal.SIGKILL)
@@ -290,10 +290,12 @@ class Cluster:
             _append(*self.withheld.pop(0))
 
     def stop(self):
-        keepers = {job.keeper for job in self.pipes.values()}
+        supervisors = {job.supervisor for job in self.pipes.values()}
         while True:
-            self._kill_all(keepers, [*self.settings.hosts, "login"])
-            if not (keepers := {keeper for keeper in keepers if not os.waitpid(keeper, os.WNOHANG)[0]}):
+            self._kill_all(supervisors, [*self.settings.hosts, "login"])
+            if not (
+                supervisors := {supervisor for supervisor in supervisors if not os.waitpid(supervisor, os.WNOHANG)[0]}
+            ):
                 return
             time.sleep(0.005)
 

@@ -108,7 +108,7 @@ def bkill(cluster, call):
             elif "-s" in options:
                 name = options["-s"].removeprefix("SIG")
                 number = int(name) if name.isdigit() else signal.Signals[f"SIG{name}"]
-                processes.send(processes.below([job.keeper] if job.keeper else []), number)
+                processes.send(processes.below([job.supervisor] if job.supervisor else []), number)
                 said.append(f"Job <{job.id}> is being signaled")
             else:
                 job.again = False
@@ -161,7 +161,7 @@ def blaunch(cluster, call):
     options, words = _parse(call.arguments, ("-z", "-u", "-o", "-l", "-p"))
     index = call.env.get("LSB_JOBINDEX", "0")
     job = cluster.jobs.get(call.env.get("LSB_JOBID", "") + f"[{index}]" * (index != "0"))
-    if not job or not job.keeper:
+    if not job or not job.supervisor:
         return {"stderr": "blaunch: it can be used only inside a running LSF job\n", "code": 255}
     if "-u" in options:
         with open(f"{call.cwd}/" * (options["-u"][0] != "/") + options["-u"]) as file:

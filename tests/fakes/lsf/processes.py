@@ -11,14 +11,14 @@ _WRAPPER = "trap : HUP INT TERM USR1 USR2\n{}\nexit $?"
 
 
 def start(command, env, folder, output, errors):
-    """The id of the job's keeper, and a pipe on which it says `exit code, CPU seconds, KB` once nothing is left.
+    """The id of the job's supervisor, and a pipe on which it says `exit code, CPU seconds, KB` once nothing is left.
 
-    The keeper adopts orphans, so that, as with a cgroup, no process gets away by a new session.
+    The supervisor adopts orphans, so that, as with a cgroup, no process gets away by a new session.
     """
     reading, writing = os.pipe()
-    if keeper := os.fork():
+    if supervisor := os.fork():
         os.close(writing)
-        return keeper, reading
+        return supervisor, reading
     try:
         _PRCTL(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         os.chdir(folder)

@@ -42,9 +42,9 @@ class Controls:
 
     def suspend(self, id, suspended):
         job = self.cluster.jobs[id]
-        assert job.keeper, f"{id} is not running"
+        assert job.supervisor, f"{id} is not running"
         job.stat = "SSUSP" if suspended else "RUN"
-        processes.send(processes.below([job.keeper]), signal.SIGSTOP if suspended else signal.SIGCONT)
+        processes.send(processes.below([job.supervisor]), signal.SIGSTOP if suspended else signal.SIGCONT)
 
     def forget(self, history):
         for job in self.cluster.jobs.values():

@@ -94,7 +94,7 @@ class PbsCluster(Cluster):
         job.buffer.unlink(missing_ok=True)
 
     def kill(self, job, term, at_once=False):
-        is_running = job.keeper and not job.term and job.stat not in ("UNKWN", "ZOMBI")
+        is_running = job.supervisor and not job.term and job.stat not in ("UNKWN", "ZOMBI")
         super().kill(job, term, at_once)
         if is_running and not at_once:
             job.alarms = self._ending(time.monotonic())
@@ -107,5 +107,5 @@ class PbsCluster(Cluster):
             self.pipes = {pipe: other for pipe, other in self.pipes.items() if other is not job}
             job.term = "TERM_ZOMBIE"
             job.again = job.order.rerunnable
-            job.keeper = None
+            job.supervisor = None
             self.finish(job)

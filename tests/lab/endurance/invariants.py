@@ -44,13 +44,13 @@ def no_run_is_repeated(trial):
         last[start.run] = start
 
 
-def nothing_is_left(trial, patience_s=LEAVING_S):
+def nothing_is_left(trial, timeout_s=LEAVING_S):
     def left():
         running = [" ".join(each.words)[:150] for each in trial.site.processes().values() if each.is_of_campaign]
         return running or trial.site.queue()
 
     with contextlib.suppress(AssertionError):
-        wait_for(lambda: not left(), patience_s)
+        wait_for(lambda: not left(), timeout_s)
         return
     raise BrokenError(f"left running or queued: {left()}")
 

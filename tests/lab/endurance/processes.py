@@ -22,7 +22,7 @@ class Process:
 
     @property
     def is_agent(self):
-        """Workers and foremen are too."""
+        """Workers and job runners count too."""
         return self.name.startswith("python") and any(word.endswith(PROGRAM) for word in self.words)
 
     @property

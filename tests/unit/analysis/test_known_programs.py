@@ -1,5 +1,6 @@
 """The known parsers, on what the programs print with their various options."""
 
+import importlib.util
 import json
 import random
 import re
@@ -31,7 +32,13 @@ def failure(parser, files):
 
 
 def parser_of(path):
-    return next(parser for parser in known() if path.name.startswith(f"{parser}-"))
+    """A sample is named PARSER-CASE, and a parser's own name may have hyphens."""
+    return max((parser for parser in known() if path.name.startswith(f"{parser}-")), key=len)
+
+
+def has_module(parser):
+    """A parser that needs only regular expressions is a YAML file alone."""
+    return bool(importlib.util.find_spec(f"{parsers.__name__}.{parser.replace('-', '_')}"))
 
 
 def sample(name):
@@ -54,10 +61,11 @@ def sample(name):
     ],
 )
 def test_each_sample_gives_its_value_and_only_metrics_that_are_declared(file, name, value):
-    parser = file.split("-")[0]
+    parser = parser_of(OUTPUTS / file)
     found = metrics(parser, sample(file))
     assert found[name] == value
-    assert found == parsers.read(parser, [text_blocks.OutputFile(OUTPUTS / file)], file)
+    if has_module(parser):
+        assert found == parsers.read(parser, [text_blocks.OutputFile(OUTPUTS / file)], file)
     assert metrics(parser, f"starting\n{sample(file)}done\n".replace("\n", "\r\n")) == found
 
 

@@ -47,7 +47,8 @@ def plan_error(bench, site):
 
 def test_our_own_providers_are_those_of_our_entry_points():
     declared = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["entry-points"][registry.GROUP]
-    assert registry.names()[: len(declared)] == list(declared)
+    assert declared.keys() <= set(registry.names())
+    assert registry.names()[:3] == ["local", "ssh", "slurm"]  # messages list the usual ones first
     for name, reference in declared.items():
         provider = registry.provider(name)
         loaded = getattr(provider, "scheduler_type", type(provider))

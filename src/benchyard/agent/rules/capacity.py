@@ -57,7 +57,7 @@ class Capacity:
             return f"needs {memory_bytes / 2**30:.1f} GiB of memory, but the host has {self.memory_bytes / 2**30:.1f}"
         return None
 
-    def share(self, cpus: int, gpus: int, memory_bytes: int, exclusive: bool) -> Share:
+    def share(self, cpus: int, gpus: int = 0, memory_bytes: int = 0, exclusive: bool = False) -> Share:
         """A run that names no CPUs counts for one, or for its slot's share when slots outnumber CPUs."""
         slots = self.slots if exclusive else 1
         cpu_parts = cpus * self.slots if cpus else min(self.slots, self.cpus)

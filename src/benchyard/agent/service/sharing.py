@@ -42,17 +42,18 @@ def lacking(claim: HostClaim, held: Sequence[HostClaim], host: Capacity, gpus: S
     free_bytes = host.memory_bytes - sum(other.memory_bytes for other in taken)
     if wanted.memory_bytes and wanted.memory_bytes > free_bytes:
         return f"{wanted.memory_bytes / 2**30:.1f} GiB of memory"
+    # Only CPUs are left to check. What a run that names none counts for depends on the number of slots.
     for slots in slot_counts:
-        capacity = Capacity(slots, host.cpus, 0, 0)
+        capacity = Capacity(slots, host.cpus, gpus=0, memory_bytes=0)
         for other in taken:
-            capacity.take(capacity.share(other.cpus, 0, 0, False))
-        if not capacity.fits(capacity.share(wanted.cpus, 0, 0, False)):
+            capacity.take(capacity.share(cpus=other.cpus))
+        if not capacity.fits(capacity.share(cpus=wanted.cpus)):
             return f"{wanted.cpus} CPUs" if wanted.cpus > 1 else "1 CPU"
     return None
 
 
 class Sharing:
-    """One agent's view of the other campaigns. Its methods are for use between `begin` and `finish`.
+    """One agent's view of the other campaigns. Its methods are for use between `lock` and `publish_and_unlock`.
 
     Until it has joined, there are no others. That is how it stays in a scheduler's job and in a pod.
     """
@@ -88,8 +89,8 @@ class Sharing:
         """Whether another campaign has a run beside ours, and not within one of them."""
         return bool(self._others) and any(claim["scope"] == self._scope for claim in self._other_claims())
 
-    def begin(self) -> None:
-        """Until `finish`, no other agent starts a run."""
+    def lock(self) -> None:
+        """Read the other agents' entries. Until `publish_and_unlock`, no other agent starts a run."""
         campaign = self._campaign
         if not self._registry or not campaign:
             return
@@ -107,7 +108,7 @@ class Sharing:
         else:
             self._scope = ""
 
-    def finish(self, claims: list[HostClaim], waiting: bool) -> None:
+    def publish_and_unlock(self, claims: list[HostClaim], waiting: bool) -> None:
         """Tell the others what our runs hold, and whether one waits for them."""
         if not self._registry or not self._campaign:
             return

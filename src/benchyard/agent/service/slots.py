@@ -63,7 +63,7 @@ class Slots:
         """Give slots to the orders that there is room for, and tell the host's other campaigns what we hold."""
         started = []
         obstacle = None
-        self.sharing.begin()
+        self.sharing.lock()
         while self.queue and may_start:
             order = self.queue[0]
             if (order["id"], order["n"]) in self.held:  # sent again after a reconnect
@@ -77,7 +77,7 @@ class Slots:
             if obstacle:
                 break
             started.append(self._hold(self.queue.popleft(), share, claim, settings))
-        self.sharing.finish(self._claims(), waiting=obstacle is not None)
+        self.sharing.publish_and_unlock(self._claims(), waiting=obstacle is not None)
         if self.sharing.has_company:
             for attempt in self.held.values():
                 attempt.had_company = True

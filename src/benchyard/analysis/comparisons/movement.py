@@ -1,6 +1,6 @@
-"""How far the machine's own speed moves between the calls of `run` that made two groups.
+"""How far the machine's own speed moves between the snapshots that made two groups.
 
-Runs from one call cannot show that, so it is estimated from the earlier calls in the results folder.
+Runs from one snapshot cannot show that, so it is estimated from the earlier snapshots in the results folder.
 """
 
 import contextlib
@@ -17,11 +17,11 @@ from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.variance_components import (
-    FEWEST_CALLS,
-    CallLevel,
+    FEWEST_SNAPSHOTS,
     Movement,
-    call_level,
+    SnapshotLevel,
     estimate_movement,
+    snapshot_level,
 )
 from benchyard.errors import BenchyardError
 from benchyard.model.records import Opened
@@ -29,23 +29,23 @@ from benchyard.store.folder import Folder, explained
 from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 
-# The standard deviation of a call's level, as a share, where earlier calls do not tell it.
+# The standard deviation of a snapshot's level, as a share, where earlier snapshots do not tell it.
 ALLOWANCE = 0.02
-_MOST_CALLS = 30  # the latest ones; each costs a pass over all points
+_MOST_SNAPSHOTS = 30  # the latest ones; each costs a pass over all points
 
-# For each point and metric, its levels in the calls that measured the same program, program by program.
-_Levels = dict[Key, dict[Hashable, list[CallLevel]]]
+# For each point and metric, its levels in the snapshots that measured the same program, program by program.
+_Levels = dict[Key, dict[Hashable, list[SnapshotLevel]]]
 
 
-class _LastCall(NamedTuple):
-    """The last call of `run` that gave a compared value in one results folder."""
+class _LastSnapshot(NamedTuple):
+    """The last snapshot that gave a compared value in one results folder."""
 
     number: int
     view: ResultsView
 
 
 class MovementEstimator:
-    """Estimates the movement between the two sides of some matches. It reads the earlier calls once, when needed."""
+    """Estimates the movement between the two sides of some matches. It reads earlier snapshots once, when needed."""
 
     def __init__(self, matches: Sequence[Match], view: ResultsView, old: ResultsView | None = None) -> None:
         self._matches = matches
@@ -61,73 +61,77 @@ class MovementEstimator:
         if self._levels is None:
             self._levels = self._earlier_levels()
         estimates = [estimate_movement(self._levels.get(key_of(side), {}).values()) for side in (group, base)]
-        of_one_call = max(filter(None, estimates), key=lambda movement: movement.deviation, default=Movement(ALLOWANCE))
-        return of_one_call._replace(deviation=of_one_call.deviation * math.sqrt(variance_factor))
+        of_one_snapshot = max(
+            filter(None, estimates), key=lambda movement: movement.deviation, default=Movement(ALLOWANCE)
+        )
+        return of_one_snapshot._replace(deviation=of_one_snapshot.deviation * math.sqrt(variance_factor))
 
     def _variance_factor(self, group: SampleGroup, base: SampleGroup) -> float:
-        """The variance of the difference, in that of one call's level.
+        """The variance of the difference, in that of one snapshot's level.
 
-        It is 2 between separate calls, and 0 where both have the same share of their runs from each call.
+        It is 2 between separate snapshots, and 0 where both have the same share of their runs from each snapshot.
         """
         if self._old:
             return 2.0
-        shares = _shares_by_call(group, self._view.journal_state)
-        base_shares = _shares_by_call(base, self._view.journal_state)
-        return sum((shares.get(call, 0) - base_shares.get(call, 0)) ** 2 for call in {*shares, *base_shares})
+        shares = _shares_by_snapshot(group, self._view.journal_state)
+        base_shares = _shares_by_snapshot(base, self._view.journal_state)
+        return sum(
+            (shares.get(snapshot, 0) - base_shares.get(snapshot, 0)) ** 2 for snapshot in {*shares, *base_shares}
+        )
 
     def _earlier_levels(self) -> _Levels:
-        """The last call that is compared is left out, as it may hold the very change that is looked for."""
+        """The last snapshot that is compared is left out, as it may hold the very change that is looked for."""
         metrics = {match.group.metric for match in self._matches}
         levels: _Levels = defaultdict(lambda: defaultdict(list))
         if self._view.has_sources:
-            return levels  # one source's earlier calls say nothing of another's machine
-        for folder, last in self._last_calls().items():
-            for call, earlier in _repeated_calls(last.view, last.number):
-                program = folder, _program(last.view.journal_state.snapshots[call])
-                for group, level in _levels_in(earlier, call, metrics):
+            return levels  # one source's earlier snapshots say nothing of another's machine
+        for folder, last in self._last_snapshots().items():
+            for snapshot, earlier in _repeated_snapshots(last.view, last.number):
+                program = folder, _program(last.view.journal_state.snapshots[snapshot])
+                for group, level in _levels_in(earlier, snapshot, metrics):
                     levels[key_of(group)][program].append(level)
         return levels
 
-    def _last_calls(self) -> dict[Path, _LastCall]:
-        last_calls: dict[Path, _LastCall] = {}
+    def _last_snapshots(self) -> dict[Path, _LastSnapshot]:
+        last_snapshots: dict[Path, _LastSnapshot] = {}
         for match in self._matches:
             for side, view in ((match.group, self._view), (match.base, self._old or self._view)):
-                call = max(_shares_by_call(side, view.journal_state), default=0) if side else 0
+                snapshot = max(_shares_by_snapshot(side, view.journal_state), default=0) if side else 0
                 folder = view.path.absolute()
-                if folder not in last_calls or call > last_calls[folder].number:
-                    last_calls[folder] = _LastCall(call, view)
-        return last_calls
+                if folder not in last_snapshots or snapshot > last_snapshots[folder].number:
+                    last_snapshots[folder] = _LastSnapshot(snapshot, view)
+        return last_snapshots
 
 
-def _shares_by_call(group: SampleGroup, journal_state: JournalState) -> dict[int, float]:
-    """The share of the group's values that each call gave."""
+def _shares_by_snapshot(group: SampleGroup, journal_state: JournalState) -> dict[int, float]:
+    """The share of the group's values that each snapshot gave."""
     counts = Counter(snapshot_of(journal_state, sample.run.id) for sample in group.samples)
-    return {call: count / len(group.samples) for call, count in counts.items()}
+    return {snapshot: count / len(group.samples) for snapshot, count in counts.items()}
 
 
 def _program(opened: Opened) -> Hashable:
-    """A value that is equal for calls between which nothing is known to have changed."""
+    """A value that is equal for snapshots between which nothing is known to have changed."""
     return opened.definition, opened.git_commit, opened.git_dirty, frozenset(opened.mentioned.items())
 
 
-def _repeated_calls(view: ResultsView, before: int) -> Iterator[tuple[int, ResultsView]]:
-    """The results as they stood after each earlier call whose program another call ran too.
+def _repeated_snapshots(view: ResultsView, before: int) -> Iterator[tuple[int, ResultsView]]:
+    """The results as they stood after each earlier snapshot whose program another snapshot ran too.
 
     The journal is read on between the views, so each is good only until the next is asked for.
     """
     programs = [_program(opened) for opened in view.journal_state.snapshots[:before]]
     counts = Counter(programs)
     degrees = len(programs) - len(counts)
-    if degrees < FEWEST_CALLS - 1:
+    if degrees < FEWEST_SNAPSHOTS - 1:
         return
-    wanted = [number for number, program in enumerate(programs) if counts[program] > 1][-_MOST_CALLS:]
+    wanted = [number for number, program in enumerate(programs) if counts[program] > 1][-_MOST_SNAPSHOTS:]
     folder = Folder(view.path)
     journal_state = JournalState()
     with explained(folder.path):
         for record in Journal(folder.journal).read():
             number = len(journal_state.snapshots) - 1
             if isinstance(record, Opened) and number in wanted:
-                with contextlib.suppress(BenchyardError):  # a call whose plan is missing tells nothing
+                with contextlib.suppress(BenchyardError):  # a snapshot whose plan is missing tells nothing
                     plan = folder.plan(journal_state)
                     yield number, ResultsView(view.path, plan, journal_state, plan.points)
                 if number == wanted[-1]:
@@ -135,12 +139,14 @@ def _repeated_calls(view: ResultsView, before: int) -> Iterator[tuple[int, Resul
             journal_state.apply(record)
 
 
-def _levels_in(view: ResultsView, call: int, metrics: set[str]) -> Iterator[tuple[SampleGroup, CallLevel]]:
-    """The level of each group that has two or more exact values from this call, all above zero."""
+def _levels_in(view: ResultsView, snapshot: int, metrics: set[str]) -> Iterator[tuple[SampleGroup, SnapshotLevel]]:
+    """The level of each group that has two or more exact values from this snapshot, all above zero."""
     names = [name for name in metric_infos(view.plan) if name in metrics]
     if not names:
         return
     for group in grouping.groups(view, names):
-        values = [sample.value for sample in group.samples if snapshot_of(view.journal_state, sample.run.id) == call]
+        values = [
+            sample.value for sample in group.samples if snapshot_of(view.journal_state, sample.run.id) == snapshot
+        ]
         if len(values) > 1 and min(values) > 0 and not group.bound:
-            yield group, call_level(values)
+            yield group, snapshot_level(values)

@@ -164,7 +164,7 @@ def _rounds_to_pair(group: SampleGroup, base: SampleGroup, journal_state: Journa
 
 
 def _by_round(group: SampleGroup, journal_state: JournalState) -> dict[tuple[int, int], Sample]:
-    """A round is one repeat in one call of `run`."""
+    """A round is one repeat in one snapshot."""
     return {(snapshot_of(journal_state, sample.run.id), sample.repeat): sample for sample in group.samples}
 
 

@@ -48,7 +48,7 @@ def yields_values(group: SampleGroup) -> bool:
 
 
 def _was_stopped_by_its_mean(journal_state: JournalState, last_run_id: str, group: SampleGroup, goal: Adaptive) -> bool:
-    """Whether the point's last run was made by a call whose goal was for the mean, and reached that goal."""
+    """Whether the point's last run was made in a snapshot whose goal was for the mean, and reached that goal."""
     snapshots = journal_state.snapshots
     if not snapshots or snapshots[snapshot_of(journal_state, last_run_id)].precision_of != "mean":
         return False

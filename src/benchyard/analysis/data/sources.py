@@ -1,7 +1,7 @@
 """Several results as one view, in which `source` tells them apart as a parameter would.
 
-Summaries, charts and reports need to know little of this. Each source keeps its own calls of `run`, so no runs of
-different sources are paired, and a comparison between them has the allowance for separate calls.
+Summaries, charts and reports need to know little of this. Each source keeps its own snapshots, so no runs of
+different sources are paired, and a comparison between them has the allowance for separate snapshots.
 """
 
 import dataclasses
@@ -245,14 +245,14 @@ def _resolved_settings(own: RunSettings, task: str, conflicts: _MetricConflicts)
 
 
 def _add_runs(journal_state: JournalState, source: str, view: ResultsView, origins: Sequence[_Origin]) -> None:
-    """Applies records that give one source's current runs their outcomes, each in the call of `run` that made it."""
+    """Applies records that give one source's current runs their outcomes, each in the snapshot that made it."""
     own = view.journal_state
-    runs_by_call = defaultdict(list)
+    runs_by_snapshot = defaultdict(list)
     for origin, run_id in _runs(view, origins):
-        runs_by_call[snapshot_of(own, run_id)].append((origin, run_id))
-    for call, opened in enumerate(own.snapshots):
+        runs_by_snapshot[snapshot_of(own, run_id)].append((origin, run_id))
+    for snapshot, opened in enumerate(own.snapshots):
         journal_state.apply(opened)
-        for origin, run_id in runs_by_call[call]:
+        for origin, run_id in runs_by_snapshot[snapshot]:
             new_id = f"{source}:{run_id}"
             outcome = own.outcome(run_id)
             began = own.began_at(run_id)

@@ -41,7 +41,7 @@ class DifferenceEstimate(NamedTuple):
     risk_share: float  # the share of the risk that this way of estimating has
     trimmed: bool = False  # whether the highest and lowest fifth were left out of the means
     bias: float = 0.0  # what a steady drift may have added to paired differences
-    movement: Movement | None = None  # what the machine adds, between calls of `run`
+    movement: Movement | None = None  # what the machine adds, between snapshots
 
     @property
     def margin(self) -> float:

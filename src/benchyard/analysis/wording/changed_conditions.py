@@ -55,7 +55,7 @@ def _conditions(view: ResultsView, groups: Iterable[SampleGroup]) -> defaultdict
     """The values that each condition had in the runs of these groups. The names are in the order of the message."""
     conditions = defaultdict[str, set[Any]](set)
     journal_state = view.journal_state
-    calls = set()
+    snapshots = set()
     for group in groups:
         conditions["site"].add(group.site)
         for sample in group.samples:
@@ -63,14 +63,14 @@ def _conditions(view: ResultsView, groups: Iterable[SampleGroup]) -> defaultdict
             images = conditions["image"]
             if sample.run.image:
                 images.add(shorten(sample.run.image, 40))
-            calls.add(snapshot_of(journal_state, sample.run.id))
+            snapshots.add(snapshot_of(journal_state, sample.run.id))
     for host in conditions["hosts"]:
         facts = journal_state.hosts.get(host, {})
         for name in HOST_FACTS:
             if fact := facts.get(name):
                 conditions[name].update(fact if isinstance(fact, list) else [fact])
-    for call in calls:
-        opened = journal_state.snapshots[call]
+    for snapshot in snapshots:
+        opened = journal_state.snapshots[snapshot]
         conditions["benchyard"].add(opened.version)
         if opened.git_commit:
             commit = opened.git_commit[:12]

@@ -12,7 +12,7 @@ from benchyard.analysis.data import bounds
 from benchyard.analysis.data.metric_info import direction_word, metric_infos
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.diagnosis import diagnose
-from benchyard.analysis.stats.variance_components import FEWEST_CALLS
+from benchyard.analysis.stats.variance_components import FEWEST_SNAPSHOTS
 from benchyard.analysis.wording.changed_conditions import changed_conditions, short_list
 from benchyard.text.units import counted, factor
 
@@ -140,7 +140,9 @@ def _on_movement(comparisons: Sequence[Comparison], view: ResultsView) -> list[s
     if view.has_sources:
         sources.append(f"an allowance of {ALLOWANCE:.0%} a call")
     elif max(degrees) == math.inf:
-        sources.append(f"an allowance of {ALLOWANCE:.0%} a call, until {FEWEST_CALLS} calls have measured one program")
+        sources.append(
+            f"an allowance of {ALLOWANCE:.0%} a call, until {FEWEST_SNAPSHOTS} calls have measured one program"
+        )
     return [f"Between calls of `run`, the intervals include the machine's own movement: {', or else '.join(sources)}."]
 
 

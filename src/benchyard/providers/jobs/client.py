@@ -40,7 +40,10 @@ _NOTHING_SUBMITTED = (ArrayLimitError, QueueFullError, SubmitRejectedError, TooB
 
 
 async def checked(question: Awaitable[T], answer_type: Any) -> T:
-    """A scheduler's answer. A reply that its parser cannot read, or that gives values of the wrong type, is none."""
+    """A scheduler's answer, once its type is checked.
+
+    It raises SchedulerUnreachableError for a reply that the parser cannot read, or that gives values of the wrong type.
+    """
     try:
         answer = await question
         msgspec.json.decode(msgspec.json.encode(answer), type=answer_type)
@@ -50,7 +53,7 @@ async def checked(question: Awaitable[T], answer_type: Any) -> T:
 
 
 class JobListener:
-    """Is told what a client meets. This one does nothing."""
+    """Gets a call for each thing that happens to a `JobClient`. This base class ignores them all."""
 
     def silent(self, error: SchedulerUnreachableError) -> None:
         """A question got no answer."""
@@ -66,7 +69,7 @@ class JobListener:
     def accepted(self, submission: Submission, ids: Sequence[str]) -> None: ...
 
     async def catch_up(self) -> None:
-        """Take in all news from other sources, since the scheduler's is about to be."""
+        """Read what other sources, such as job logs, say of the jobs. The scheduler's answer is applied next."""
 
     def polled(self, jobs: Sequence[Job], took_s: float) -> None:
         """A poll that was made `took_s` ago has found these jobs."""

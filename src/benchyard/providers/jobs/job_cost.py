@@ -75,7 +75,7 @@ class JobCost:
         return self.state == "running" and not self.was_looked_up
 
     def leave(self, now: float) -> None:
-        """We stop counting. A job that goes on has cost what it has so far, and one that waits nothing more."""
+        """Stop counting. A job that still runs is charged for its time so far, and one that waits for nothing more."""
         if self.state == "running":
             self.seen_running(now)
         self._is_left = not self.is_over and not self.was_cancelled

@@ -77,7 +77,7 @@ class _WaitMessages(JobListener):
         self.show(f"waiting to submit: {refusal}")
 
     def show(self, text: str) -> None:
-        """A long wait becomes a warning, as Python shows nothing less to a script that has not set up logging."""
+        """Show why the job waits. A long wait is a warning, as a script with no logging set up sees only those."""
         level = logging.WARNING if self.waited_s > _LONG_WAIT_S else logging.INFO
         if not self.muted and self._last_message != (level, text):
             self._last_message = level, text
@@ -209,14 +209,14 @@ class Reservation:
             return await tunnel.connect(front.relay, launcher, host, self.site.python)
 
     async def watch(self) -> None:
-        """Return once `ended` is set. Not every scheduler ends what we started on a job's hosts."""
+        """Return once the job has ended. Some schedulers leave our connections to its hosts open even then."""
         assert self._watching
         await asyncio.wait([self._watching])
         if not self.ended:
             await asyncio.Event().wait()  # the front end is lost, so we will never know
 
     async def explain_loss(self) -> str | None:
-        """After a host was lost: `ended`, if that was why. Hosts that are lost together share the polls."""
+        """After a host was lost: why the job has ended, if it has. Hosts that are lost together share the polls."""
         if self._watching and not self.ended:
             self._client.poll_soon()
             await asyncio.wait([self._watching], timeout=_END_SHOWS_WITHIN_S)

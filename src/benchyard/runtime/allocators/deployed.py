@@ -56,7 +56,7 @@ class DeployedHosts:
         return False
 
     def impossible(self, group: str, reason: str, setup: bool) -> None:
-        """It is the site's own request, so no run could do better."""
+        """The job is the one that the site describes, so this fails the site, and not just some runs."""
         raise SubmitRejectedError(reason)
 
     async def update(self, scaler: JobScaler, stopping: asyncio.Event) -> None:
@@ -67,7 +67,7 @@ class DeployedHosts:
             self._tracker.remove(tracked.job.id)
             await self._hosts.release(tracked.job.id, str(tracked.job))
             if self._wants_hosts(stopping):
-                await self._weigh_end(tracked, scaler)
+                await self._on_job_end(tracked, scaler)
         for tracked in self._tracker.live():
             job = tracked.job
             if job.state == "running" and job.hosts and job.id not in self._hosts.opened_jobs:
@@ -78,8 +78,8 @@ class DeployedHosts:
     def _wants_hosts(self, stopping: asyncio.Event) -> bool:
         return bool(self._lease.spec.site) and not stopping.is_set()
 
-    async def _weigh_end(self, tracked: TrackedJob, scaler: JobScaler) -> None:
-        """Another job takes the place of one that has ended, unless that would be in vain."""
+    async def _on_job_end(self, tracked: TrackedJob, scaler: JobScaler) -> None:
+        """A job that has ended is replaced, unless someone else cancelled it or jobs keep failing to start."""
         job = tracked.job
         if tracked.cancelled or self._site.settings.job:
             return

@@ -55,10 +55,11 @@ MakePolicy = Callable[[Lease, JobShapes, JobTracker, JobHosts, SessionContext, E
 
 
 class JobAllocator:
-    """Holds a front end's lease: submits jobs, and has their hosts served like SSH hosts.
+    """Submits jobs through a front end, and opens a connection to each host that they get.
 
-    It takes no orders itself. All that it knows is in the journal or with the scheduler, so each connection to the
-    front end starts anew.
+    It is a `LeaseHolder`, and not an `Allocator`: it works over the front end's lease, which the site's
+    `FixedAllocator` has opened. It takes no orders itself. All that it knows is in the journal or with the scheduler,
+    so each connection to the front end starts anew.
     """
 
     def __init__(
@@ -146,7 +147,7 @@ class JobAllocator:
         self.stop()
 
     async def _keep_jobs(self, scaler: JobScaler) -> None:
-        """Returns on a stop, or for a lease that gets no new work, once its hosts have none left."""
+        """Submit and follow jobs until a stop. A lease that gets no new work ends once its hosts are idle."""
         if self._stopping.is_set():
             return
         await scaler.first_poll(self._lease.is_new)
@@ -218,4 +219,4 @@ class JobAllocator:
         """The policy reads the tracker at its next update."""
 
     def cancelled(self, jobs: Sequence[TrackedJob]) -> None:
-        """Nothing runs in them that would have to be told."""
+        """There is nothing to do, as these jobs have no job runner to tell."""

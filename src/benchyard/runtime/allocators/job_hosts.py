@@ -58,7 +58,10 @@ class JobHosts:
         return any(connection.lease_id and campaign.attempts(connection.lease_id) for connection in self.all())
 
     async def open(self, job_id: str, hosts: Sequence[HostInJob]) -> None:
-        """Connect to each host, taking up any lease that an earlier controller had there. Its others are lost."""
+        """Connect to each host, and take up any lease that an earlier controller had there.
+
+        That controller's leases on other hosts of the job count as lost.
+        """
         earlier = {_name_in_job(connection.spec.target): connection for connection in self.of(job_id)}
         self.opened_jobs.add(job_id)
         for place, host in enumerate(hosts):
@@ -114,5 +117,5 @@ class JobHosts:
 
 
 def _name_in_job(target: Target) -> str:
-    """The scheduler's name for a host. Of one made on demand, `host` is the node that carries it."""
+    """The scheduler's name for a host. For one that was made on demand, `host` is instead its node's name."""
     return target.login or target.host

@@ -112,7 +112,7 @@ class OnDemandHosts:
             self._events.tell(AllocationFailed(self._site.name, self._site.member, resources, reason, setup))
 
     def excuses(self, job: Job) -> bool:
-        """Hosts of another of the campaign's leases may be what holds the nodes."""
+        """Whether to wait for a job that seems hopeless, as another lease of this campaign may hold the nodes."""
         since_s = self._clock.monotonic() - self._other_lease_busy_at
         return job.hopeless == "size" and since_s < self._site.settings.start_within
 

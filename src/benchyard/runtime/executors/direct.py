@@ -247,7 +247,7 @@ class DirectExecutor:
             self._attempts.part_reached_barrier(lease.id, attempt, event)
 
     def _record_if_forgotten(self, event: AttemptEvent) -> None:
-        """A power cut may have taken the record of an order. Its number must not go to another attempt."""
+        """Journal an attempt whose order was lost from the journal in a power cut, so that its number is not reused."""
         if not self._is_forgotten(event):
             return
         self._events.sync()  # which may order the run on another host
@@ -307,7 +307,10 @@ class DirectExecutor:
 
 
 def _fit_to_on_demand_host(order: RunOrder, host: OnDemandHost) -> None:
-    """The host is itself the container, and has just what its runs ask for. Only GPUs are left to share out."""
+    """Adapt an order to a host that is itself the container, and has just what its runs ask for.
+
+    Only GPUs are left to share out there.
+    """
     order.pop("container", None)
     order.pop("await_admission", None)
     order.setdefault("hosts", [host.address])

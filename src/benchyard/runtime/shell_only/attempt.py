@@ -12,7 +12,10 @@ from benchyard.runtime.shell_only.snippets import exports
 
 @dataclass
 class ShellAttempt:
-    """It is stored in the lease's `orders` file, from which a later controller reads it, so its fields must stay."""
+    """An attempt that holds a slot.
+
+    It is stored in the lease's `orders` file, from which a later controller reads it, so its fields must stay.
+    """
 
     key: str  # stands for it in the lease's log, and names its script's folder
     id: str
@@ -30,7 +33,7 @@ class ShellAttempt:
     took: list[list[str]] = field(default_factory=list)  # the words of each process's `took` line
 
     def launch(self, script: str, environment: Mapping[str, str]) -> str:
-        """It is on record before it starts, and its pipe is open before any order can be sent there."""
+        """The `sh` that starts it. It is recorded first, and its pipe is open before any order can be sent there."""
         return (
             f'job=$lease/{self.key}; mkdir "$job" && mkfifo "$job/pipe" &&\n'
             f'printf %s {quote(script)} >"$job/script" &&\n'
@@ -53,7 +56,7 @@ class ShellAttempt:
         return f"[ ! -p {pipe} ] || echo {quote(order)} 2>/dev/null 1<>{pipe}"
 
     def report_if_dead(self) -> str:
-        """Reports it as lost if its script is gone. If that has reported its own end, that comes first and counts."""
+        """The `sh` that reports it as lost if its script is gone. An end that it reported first still counts."""
         return (
             f'{{ read -r pid was <"$lease/{self.key}/pid"; }} 2>/dev/null &&\n'
             'is_alive $pid && [ $birth = "$was" ] || {\n'

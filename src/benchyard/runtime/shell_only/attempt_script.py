@@ -47,7 +47,7 @@ class AttemptScript:
         return {name: fill(text, self._names) for name, text in variables.items()}
 
     def known_outcome(self) -> EndedEvent:
-        """What its last event says that needs no word from the host."""
+        """The fields of its `ended` event that are known before it runs."""
         order = self._order
         known: EndedEvent = {"is": "ended", "id": order["id"], "n": order["n"], "command": self._command}
         known["large"] = order.get("keep", False)

@@ -149,7 +149,7 @@ class ShellRelay(Relay):
         return self._clock.seconds((await self._channel.text("clock; echo $now")).strip())
 
     async def _facts(self, *, secrets: Mapping[str, str], engines: Sequence[Sequence[str]]) -> Facts:
-        """No engine is found at fault, so that only the runs with a container fail, and say why."""
+        """The host's facts. Every container engine is reported as sound, so that only the runs that need one fail."""
         facts = await machine.gather(self._channel, secrets)
         if engines:
             facts["engine"] = "none"
@@ -165,7 +165,7 @@ class ShellRelay(Relay):
         raise ValueError("there is no free port")
 
     async def _resolves(self, *, names: Sequence[str]) -> bool:
-        """True as well where the host has nothing to ask with."""
+        """Whether the host can resolve a name. It is also True if the host has no tool to try with."""
         questions = "".join(f"resolves {quote(name)} || echo no\n" for name in names)
         return not await self._channel.text(_DEFINE_RESOLVES + questions)
 

@@ -54,7 +54,7 @@ class JobEntry:
         self._runner_launched_at = None
 
     def _is_vacant(self, tracked: TrackedJob) -> bool:
-        """A job that we submitted starts its first runner by itself."""
+        """Whether a running job needs a job runner from us. One that we submitted starts its first by itself."""
         if tracked.job.state != "running" or tracked.cancelled or tracked.unsettled or not tracked.takes_work:
             return False
         return tracked.has_started or bool(self._client.attached)

@@ -22,7 +22,7 @@ _LONGEST_TICK_S = 10.0  # a longer gap between two readings is our own pause
 
 
 class ReadingClock:
-    """A clock that runs only while the logs are being read, so that our own absence is not held against a job."""
+    """A clock that runs only while we read the logs. So a job never seems silent because we were disconnected."""
 
     def __init__(self, real_now: float) -> None:
         self._now = 0.0
@@ -106,7 +106,7 @@ class RunnerLogs:
     # What the logs say
 
     def written(self, log: RunnerLog) -> None:
-        """It has gained lines, be it only the empty one that is its heartbeat."""
+        """The log has gained lines. An empty line counts, as it is the runner's heartbeat."""
         self._written.add(log)
 
     def all_read(self, real_now: float) -> None:
@@ -138,7 +138,7 @@ class RunnerLogs:
             self._tracker.advance(self._job_of(log), phase_event)
 
     def _job_of(self, log: RunnerLog) -> TrackedJob:
-        """A log that has not named its job yet counts as that of a running job which no poll will tell of."""
+        """The job that a log belongs to. Until the log names it, that is a stand-in which counts as running."""
         tracked = self._tracker.jobs.get(log.job_id)
         return tracked or TrackedJob(Job(log.job_id, "", "running"), log.queue, log.written_at)
 
@@ -191,7 +191,10 @@ class RunnerLogs:
         return replace(tracked.job, verdict="node", reason=f"it has written nothing for {self._lost_after_s:g} s")
 
     def _has_had_time_to_show(self, tracked: TrackedJob) -> bool:
-        """A job that ended well must have written its last lines. Of one that was killed, few can be missing."""
+        """Whether to stop waiting for the log of a job that has ended, which a shared disk may show late.
+
+        A job that ended well has surely written more, so it gets longer than one that was killed.
+        """
         job = tracked.job
         may_have_run = job.verdict == "done" or (job.verdict == "unknown" and job.hosts)
         lag_s = _LONG_LAG_S if may_have_run else _LAG_S
