@@ -181,6 +181,15 @@ async def test_a_silent_scheduler_is_given_up_although_jobs_keep_arriving(cluste
 
 
 @in_virtual_time
+async def test_submissions_that_never_get_an_answer_are_given_up_although_polls_do(cluster, journal):
+    begin(journal, 0)
+    cluster.scheduler.refusals = [SchedulerUnreachableError("it timed out")] * 100
+    with pytest.raises(SiteError, match="giving up on the scheduler: it timed out"):
+        await asyncio.wait_for(cluster.play(journal), 1000)
+    assert 60 < VirtualClock.monotonic() < 90
+
+
+@in_virtual_time
 async def test_a_halt_empties_the_queue_even_of_a_submission_in_doubt(cluster, journal):
     begin(journal, 0, 10, 1000)
     later(5, setattr, cluster.scheduler, "submit_s", 100)

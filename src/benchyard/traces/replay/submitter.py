@@ -60,6 +60,7 @@ class Submitter:
         self._errors: asyncio.Queue[Exception] = asyncio.Queue()
         self._rejections = failure_counter(journal.begun)
         self._to_come: set[int] = set()
+        self._unanswered_since: dict[int, float] = {}  # by the job's position, while none of its tries is answered
 
     @property
     def jobs_to_come(self) -> int:
@@ -140,9 +141,15 @@ class Submitter:
             return
         submission = self._submission(position)
         self._journal.write(JobSubmitting(position, self._clock.now_s()))
+        unanswered_since = self._unanswered_since.pop(position, None)
         try:
             ids = await self._client.submit(submission)
         except SchedulerUnreachableError as error:
+            if unanswered_since is None:
+                unanswered_since = self._client.tracker.now
+            self._unanswered_since[position] = unanswered_since
+            # Polls that are answered end the client's own count of the silence.
+            self._client.give_up_if_lost(error, since=unanswered_since)
             self._messages.in_doubt(error)
             self._client.poll_soon()
         except TooBigError as error:
