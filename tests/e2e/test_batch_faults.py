@@ -9,6 +9,8 @@ import pytest
 from support.bench import finish, wait_for
 
 pytestmark = pytest.mark.slow
+
+UNVERSIONED_TERMS = "9a96643df098bd98"  # of a site with no keys that affect its jobs
 GATED = "echo ${{ run.attempt }} >>SHARED/log; [ ${{ run.attempt }} -gt 1 ] || sleep 305"
 
 
@@ -173,16 +175,32 @@ def test_jobs_that_wait_under_old_terms_are_replaced(farm):
     assert farm.lines() == ["short", "short"]
 
 
-def test_jobs_that_wait_under_another_protocol_version_keep_their_places_and_get_no_new_work(farm, bench):
+def leave_jobs_without_a_protocol_version(farm, bench):
+    """Start a campaign whose jobs wait, kill it, and make its lease one that an earlier release wrote."""
     farm.lsf.configure(paused=True)
-    farm.write("{run: 'echo $LSB_JOBNAME >>SHARED/log', tasks: {first: {repeat: 2}, then: {needs: first}}}")
     controller = farm.start()
     wait_for(farm.lsf.jobs)
     controller.kill()
     controller.communicate()
     journal = bench.results / "journal.jsonl"
     unversioned = re.sub(r',"protocol":\d+', "", journal.read_text())
-    journal.write_text(re.sub(r'"terms":"\w+"', '"terms":"0"', unversioned))
+    journal.write_text(re.sub(r'"terms":"\w+"', f'"terms":"{UNVERSIONED_TERMS}"', unversioned))
+
+
+def test_jobs_that_wait_under_another_protocol_version_are_replaced_when_the_queue_changes(farm, bench):
+    farm.write("{run: 'echo $LSB_QUEUE >>SHARED/log', repeat: 2}")
+    leave_jobs_without_a_protocol_version(farm, bench)
+    farm.describe("queue: short")
+    controller = farm.start()
+    wait_for(lambda: len(farm.lsf.jobs("EXIT")) == len(farm.lsf.jobs("PEND")) == 2)
+    farm.lsf.configure(paused=False)
+    finish(controller)
+    assert farm.lines() == ["short", "short"]
+
+
+def test_jobs_that_wait_under_another_protocol_version_keep_their_places_and_get_no_new_work(farm, bench):
+    farm.write("{run: 'echo $LSB_JOBNAME >>SHARED/log', tasks: {first: {repeat: 2}, then: {needs: first}}}")
+    leave_jobs_without_a_protocol_version(farm, bench)
     for summary in bench.results.glob("work/jobs-*"):
         summary.unlink()
     controller = farm.start()

@@ -8,6 +8,8 @@ from benchyard.agent.protocol.version import UNVERSIONED, VERSION
 from benchyard.model.records import Leased
 from benchyard.model.site import Site
 from benchyard.providers import registry
+from benchyard.providers.settings import scheduler_site
+from benchyard.providers.unversioned_terms import has_unversioned_terms
 from benchyard.runtime.connections import Connections
 from benchyard.runtime.interfaces import HostSpec
 
@@ -38,9 +40,15 @@ def _matching_site(lease: Leased, sites: Mapping[str, Site]) -> Site | None:
         return None
     for part in sites[lease.site].parts():
         targets = registry.targets(part)
-        if lease.protocol == UNVERSIONED:
-            # Its digest of what the jobs ask for was made in another way, so that cannot be compared.
+        if _matches_by_older_digest(lease, part):
             targets = [replace(target, terms=lease.target.terms) for target in targets]
         if lease.target in targets:
             return part
     return None
+
+
+def _matches_by_older_digest(lease: Leased, site: Site) -> bool:
+    """Before there were protocol versions, the digest of what a site's jobs ask for was made in another way."""
+    if lease.protocol != UNVERSIONED or not lease.target.terms or not site.has_scheduler:
+        return False
+    return has_unversioned_terms(scheduler_site(site), lease.target.terms)
