@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shlex
+import shutil
 import signal
 import threading
 
@@ -176,6 +177,23 @@ def test_a_kept_job_is_attached_to_and_never_cancelled(bench, lsf):
     for wanted, words in ((job, "was cancelled"), ("9999", "knows no job 9999"), ("current", "not running in one")):
         with pytest.raises(SiteError, match=words), benchyard.reserve(f"hpc@{wanted}"):
             pass
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_ctrl_c_during_the_submission_waits_for_its_job_and_cancels_or_keeps_that(bench, lsf, monkeypatch, keep):
+    describe(bench, f"nodes: 1, lost_after: 0.1s, keep: {str(keep).lower()}")
+    bench.write(f'#!/bin/sh\ntouch {bench.folder}/asked; sleep 2; exec {shutil.which("bsub")} "$@"', "slow/bsub").chmod(
+        0o755
+    )
+    monkeypatch.setenv("PATH", str(bench.folder / "slow"), prepend=os.pathsep)
+    lsf.configure(paused=True)
+    process = bench.start("exec", "--site", "hpc", "true")
+    wait_for((bench.folder / "asked").exists)
+    process.send_signal(signal.SIGINT)
+    _, stderr = process.communicate()
+    (job,) = lsf.jobs()
+    assert (job.stat, f"job {job.id} is kept" in stderr) == ("PEND" if keep else "EXIT", keep)
+    lsf.run("bkill", str(job.id))
 
 
 def test_exec_works_on_the_job_that_it_runs_in(bench, lsf):

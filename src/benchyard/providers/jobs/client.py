@@ -121,6 +121,7 @@ class JobClient:
         self._silent_since = 0.0
         self._array_limit = site.settings.array_limit
         self._array_room: int | None = None  # how many jobs are likely to fit, once the queue has been full
+        self._last_try: asyncio.Task[list[str]] | None = None  # of `submit_when_room`
 
     # Silence
 
@@ -211,13 +212,15 @@ class JobClient:
         """Wait until a submission is accepted, and return its jobs' ids.
 
         A full queue is waited for until the site's `start_within`, and silence until its `lost_after`. A submission
-        that got no answer is looked for before it is made again.
+        that got no answer is looked for before it is made again. If this is cancelled, a try that is under way goes on:
+        see `finish_submission`.
         """
         pauses = Backoff(_SHORTEST_PAUSE_S, self._site.settings.poll).pauses()
         answered_at = self._clock()
         while True:
+            self._last_try = asyncio.create_task(self.submit(submission))
             try:
-                return await self.submit(submission)
+                return await asyncio.shield(self._last_try)
             except QueueFullError as error:
                 await self._count_refusal(str(error), submission)
                 await asyncio.sleep(next(pauses))
@@ -226,6 +229,16 @@ class JobClient:
                 self.give_up_if_lost(error, since=answered_at)
                 if ids := await self._look_for(submission.name):
                     return ids
+
+    async def finish_submission(self) -> list[str]:
+        """Wait for the last try of `submit_when_room`, and return the ids of any jobs that it was told of.
+
+        The submit command runs on after a Ctrl-C, and a slow one may queue its job after the polls have given it up.
+        """
+        if self._last_try:
+            with contextlib.suppress(Exception):  # the tracker knows what a failure means
+                return await self._last_try
+        return []
 
     async def retry_while_full(self, submit: Callable[[], Awaitable[T]]) -> T:
         """Call `submit` until it raises no QueueFullError. There is no deadline: this is for a queue that we fill."""

@@ -158,10 +158,13 @@ class Reservation:
             raise SiteError(f"{self.site.name}: {error}") from None
         except (SubmitRejectedError, TooBigError) as error:
             raise SiteError(f"{self.site.name}: the job is refused: {error}") from None
-        self.job = ids[0]
+        await self._take_job(ids[0])
+        return ids[0]
+
+    async def _take_job(self, job_id: str) -> None:
+        self.job = job_id
         if not self._settings.keep:
-            await hold.cancel_on_exit(front, self._scheduler, self.job)
-        return self.job
+            await hold.cancel_on_exit(self._client.front, self._scheduler, job_id)
 
     def _check_started(self) -> bool:
         """Whether the job runs. Raises SiteError if it never will."""
@@ -265,11 +268,13 @@ class Reservation:
             await self._relay.close()
 
     async def _give_back(self, folder: str) -> None:
+        client = self._client
+        if not self.job and (ids := await client.finish_submission()):
+            await self._take_job(ids[0])
         if self._settings.keep and self.job and not self.ended:
             advice = f"Use it again with `--site {self._choice}@{self.job}`."
             log.warning(f"{self.site.name}: job {self.job} is kept until its wall time is over. {advice}")
             return
-        client = self._client
         # A job that has vanished is cancelled too, in case the scheduler only failed to list it.
         await client.cancel([tracked for tracked in client.tracker.jobs.values() if not tracked.cancelled])
         await hold.do_nothing_on_exit(client.front)
