@@ -94,6 +94,15 @@ async def test_jobs_are_submitted_at_their_arrival_times(cluster, journal):
 
 
 @in_virtual_time
+async def test_a_replay_ends_soon_after_its_last_job(cluster, journal):
+    cluster.scheduler = ScriptedScheduler(site_of("slurm", poll=30))
+    begin(journal, 0)
+    later(40, cluster.finish_all)
+    await cluster.play(journal)
+    assert VirtualClock.monotonic() <= 42
+
+
+@in_virtual_time
 async def test_jobs_keep_their_order_while_the_queue_is_full(cluster, journal):
     begin(journal, 0, 0, 0)
     cluster.scheduler.refusals = [QueueFullError("full")] * 5

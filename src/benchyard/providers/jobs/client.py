@@ -103,6 +103,7 @@ class JobClient:
         attached: str | None = None,
         secrets: Mapping[str, str] | None = None,
         clock: Clock = time.monotonic,
+        pause_share: float = 1.0,
     ) -> None:
         self.scheduler = scheduler
         self.front = front
@@ -114,6 +115,7 @@ class JobClient:
         self._listener = listener or JobListener()
         self._secrets = secrets or {}
         self._clock = clock
+        self._pause_share = pause_share  # of the time since a change was last expected, as the next pause between polls
         self._polled_at = clock()
         self._change_expected_at = clock()
         self._pause_shortened = asyncio.Event()
@@ -270,12 +272,12 @@ class JobClient:
         self._pause_shortened.set()
 
     def pause_s(self) -> float:
-        """From the last poll to the next. Each pause is as long as all before it, up to the site's `poll`."""
+        """From the last poll to the next. By default it is as long as all pauses before, up to the site's `poll`."""
         if self._silences:
             backoff = Backoff(2 * _SHORTEST_PAUSE_S, LONGEST_BACKOFF_POLLS * self._site.settings.poll)
             return backoff.pause_s(self._silences)
         quiet_s = self._polled_at - self._change_expected_at
-        return min(max(_SHORTEST_PAUSE_S, quiet_s), self._site.settings.poll)
+        return min(max(_SHORTEST_PAUSE_S, self._pause_share * quiet_s), self._site.settings.poll)
 
     async def poll(self) -> list[Job]:
         """Bring the tracker up to date. Returns what the scheduler said."""

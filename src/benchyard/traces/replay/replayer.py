@@ -24,6 +24,9 @@ from benchyard.traces.replay.sleep_job import JobNotes
 from benchyard.traces.replay.submitter import Submitter, UnusableSiteError, failure_counter, name_prefix
 from benchyard.transport.stopping import first_to_finish
 
+# Only a poll shows that the last job is over, so the pause before it adds this share to a replay's length at most.
+_PAUSE_SHARE = 1 / 20
+
 
 class Replayer:
     """Has a trace's jobs submitted, and records how they end. Always call `close`.
@@ -47,7 +50,13 @@ class Replayer:
         self._clock = TraceClock(journal, front_end_time)
         self._messages = ReplayMessages(journal.begun)
         self._client = JobClient(
-            scheduler, front, scheduler.site, name_prefix(journal.begun), listener=self._messages, clock=clock
+            scheduler,
+            front,
+            scheduler.site,
+            name_prefix(journal.begun),
+            listener=self._messages,
+            clock=clock,
+            pause_share=_PAUSE_SHARE,
         )
         self._tracker = self._client.tracker
         self._submitter = Submitter(journal, self._client, self._clock, self._messages)
