@@ -199,6 +199,22 @@ def test_what_goes_wrong_around_a_run_is_named(site, bench):
 
 
 @pytest.mark.slow
+def test_a_placeholder_that_cannot_be_filled_in_fails_only_its_own_run(bench):
+    unquotable = "echo $(( ${{ run.dir }} ))"
+    tasks = "".join(f"  bad-{key}: {{run: 'true', {key}: '{unquotable}'}}\n" for key in ("setup", "teardown"))
+    bench.write(f"{SITE}tasks:\n  good: {{run: 'true'}}\n  bad-run: {{run: '{unquotable}'}}\n{tasks}")
+    controller = bench.start("run", "c.yaml", "--site", "here")
+    try:
+        _, messages = controller.communicate(timeout=20)
+    finally:
+        controller.kill()
+    assert controller.returncode == 1, messages
+    ended = bench.journal("ended")
+    assert sorted(record.get("cause") or "" for record in ended) == ["", "setup", "setup", "setup"]
+    assert all("shell arithmetic takes" in record["message"] for record in ended if record.get("cause"))
+
+
+@pytest.mark.slow
 def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(site, bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hush-hush")
     site.write("secrets: [TOKEN]\nrun: echo $TOKEN; echo began >SHARED/log; sleep 308")

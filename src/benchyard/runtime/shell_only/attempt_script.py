@@ -35,13 +35,34 @@ class AttemptScript:
         self._ranks = ranks.here(order)
         self._logs = folders.logs_of(self._host_rank, tuple(rank.number for rank in self._ranks))
         self._output_logs = [name for name in self._logs if name.startswith("std")]
-        self._command = fill_command(order["run"], self._names)
         self._step_limit = _NO_LIMIT
         if timeout_s := order.get("timeout"):
             self._step_limit = f"{max(timeout_s, _LEAST_STEP_LIMIT_S):.0f}"
-        self._shared_env = self._filled(order["prepare"]["env"]) if "prepare" in order else {}
-        self._own_env = {**ranks.rendezvous(order), **self._filled(order.get("env", {})), **order["devices"]}
+        self.refusal: str | None = None  # why the order cannot be carried out
+        self._command: ScriptOrArgv = ""
+        self._shared_env: dict[str, str] = {}
+        self._own_env: dict[str, str] = {}
+        self._step_lines = ["begin refused; note_fault"]
+        self._teardown_lines: list[str] = []
+        try:
+            self._fill_in()
+        except ValueError as error:
+            self.refusal = str(error)
+
+    def _fill_in(self) -> None:
+        """Write all that has placeholders. Raises ValueError if one cannot be filled in."""
+        order = self._order
+        self._command = fill_command(order["run"], self._names)
         self.refusal = limits.refusal(order)
+        if self.refusal:
+            return
+        if "prepare" in order:
+            self._shared_env = self._filled(order["prepare"]["env"])
+        self._own_env = {**ranks.rendezvous(order), **self._filled(order.get("env", {})), **order["devices"]}
+        steps = self._steps()
+        if "teardown" in order:
+            self._teardown_lines = self._teardown(order["teardown"])
+        self._step_lines = steps  # last, so that after an error none of it runs
 
     def _filled(self, variables: Mapping[str, str]) -> dict[str, str]:
         return {name: fill(text, self._names) for name, text in variables.items()}
@@ -49,7 +70,9 @@ class AttemptScript:
     def known_outcome(self) -> EndedEvent:
         """The fields of its `ended` event that are known before it runs."""
         order = self._order
-        known: EndedEvent = {"is": "ended", "id": order["id"], "n": order["n"], "command": self._command}
+        known: EndedEvent = {"is": "ended", "id": order["id"], "n": order["n"]}
+        if self._command:
+            known["command"] = self._command
         known["large"] = order.get("keep", False)
         if "image" in order:
             known["image"] = order["image"]
@@ -70,8 +93,6 @@ class AttemptScript:
 
     def text(self, key: str) -> str:
         """`key` stands for the attempt in the lease's log."""
-        order = self._order
-        steps = ["begin refused; note_fault"] if self.refusal else self._steps()
         setup_log = self._log("setup.log", self._host_rank)
         lines = [
             f"lease={quote(self._lease_folder)} key={key} dir={quote(self.folder)} setup_log={setup_log}",
@@ -79,22 +100,14 @@ class AttemptScript:
             ATTEMPT_FUNCTIONS,
             *self._name_copies(),
             "attempt() {",
-            *steps,
+            *self._step_lines,
             "}",
             "begin folder",
             f'if ( {self._make_folder()} ) 2>"$job/said"; then attempt; else note_fault "$job/said"; fi',
         ]
         if self._is_multi_node:
             lines += [self._mark_folder(), "barrier ran finish"]
-        if "teardown" in order and not self.refusal:
-            lines += [
-                "tear_down() {",
-                'mkdir -p "$dir"; [ -z "$cancelled" ] || { begin teardown; set_alarm 60; }',
-                self._untimed_step("teardown", order["teardown"]),
-                "}",
-                '[ -z "$prepared" ] || tear_down',
-            ]
-        return "\n".join([*lines, *self._tidy_up(), "conclude\n"])
+        return "\n".join([*lines, *self._teardown_lines, *self._tidy_up(), "conclude\n"])
 
     # The attempt's folder.
 
@@ -172,6 +185,15 @@ class AttemptScript:
         if self._ranks and not order.get("rehearse"):
             lines += self._measured_step()
         return lines
+
+    def _teardown(self, command: ScriptOrArgv) -> list[str]:
+        return [
+            "tear_down() {",
+            'mkdir -p "$dir"; [ -z "$cancelled" ] || { begin teardown; set_alarm 60; }',
+            self._untimed_step("teardown", command),
+            "}",
+            '[ -z "$prepared" ] || tear_down',
+        ]
 
     def _argv(self, command: ScriptOrArgv) -> str:
         if isinstance(command, list):
