@@ -19,7 +19,7 @@ def pytest_generate_tests(metafunc):
     """Packed jobs and reservations keep every promise on the fake LSF. An OAR job costs seconds of CPU."""
     slurm = {"slurm": ALL, "slurm-packed": [*EVERY_ENDING, "ctrl_c", "ranks"]}
     oar = {
-        "oar": [*EVERY_ENDING, "cancel", "ranks"],
+        "oar": [*EVERY_ENDING, "cancel", "ranks", "submitted"],
         "oar-reserved": ["killed", "checkpoint", "warm_ups", "ranks"],
         "oar-deployed": [*EVERY_ENDING, "ctrl_c"],
     }

@@ -71,6 +71,12 @@ class SharedDisk:
     def claim_owners(self, claims, **_):
         return {claim: self.owners[claim] for claim in claims if claim in self.owners}
 
+    def attempts_begun_by(self, **_):
+        return []
+
+    def write_standing_orders(self, **_):
+        pass
+
     def lagging_folders(self, expected, **_):
         return sorted(self.lagging.intersection(expected))
 
@@ -162,6 +168,8 @@ class _Controller:
         self.plan = plan
         self.journal_state = JournalState()
         self.awaited = {}
+        self.unsettled = 0
+        self.run_count = 0
 
     def attempt(self, run_id, n):
         return self.awaited.get(run_id)

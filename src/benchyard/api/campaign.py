@@ -9,6 +9,7 @@ from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource, Names, PathLike
 from benchyard.campaign import definition, document
 from benchyard.campaign.document import MapNode
+from benchyard.errors import SiteError
 
 
 def load(path: PathLike) -> "Campaign":
@@ -63,10 +64,12 @@ class Campaign:
         reuse: bool = False,
         tag: str | None = None,
         rehearse: bool = False,
+        submit: bool = False,
     ) -> Results:
         """Run what is missing; the arguments are the options of `benchyard run`.
 
         Failed runs raise nothing: see `Results.ok`. Ctrl-C stops the runs in order, then raises KeyboardInterrupt.
+        With `submit`, it returns once the scheduler has the campaign, and raises SiteError if that has only a part.
         """
         from benchyard.api.launch import Launch
 
@@ -84,10 +87,13 @@ class Campaign:
             reuse=reuse,
             tag=tag,
             rehearse=rehearse,
+            submit=submit,
         )
         outcome = Launch(self._source, options).run()
         if outcome.was_interrupted:
             raise KeyboardInterrupt
+        if outcome.unsubmitted:
+            raise SiteError(outcome.unsubmitted)
         return outcome.results
 
     def bisect(

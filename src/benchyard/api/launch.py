@@ -4,7 +4,9 @@ import contextlib
 import logging
 import socket
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.results import Results
@@ -13,17 +15,19 @@ from benchyard.api.source import CampaignSource, as_list, checked_count
 from benchyard.campaign import keys
 from benchyard.campaign.field_types import checked
 from benchyard.control.controller import Controller
+from benchyard.control.delegation import reset_for_needs
 from benchyard.control.needs.graph import NeedsGraph
 from benchyard.control.resume.report import describe_changes, describe_reuse
-from benchyard.control.resume.selection import Selection
+from benchyard.control.resume.selection import Selection, with_delegated
 from benchyard.control.runs import Run
 from benchyard.control.sources.adaptive import ForeseenRepeats, foresee_repeats
 from benchyard.errors import InputError, Place, ResultsError
 from benchyard.model.plan import RESULTS_MARKER, Plan
-from benchyard.model.records import Named, Opened, Record, Reset, Resurveyed
+from benchyard.model.records import HandedOver, Named, Opened, Record, Reset, Resurveyed
 from benchyard.reuse import peers, resume, survey, unattended
 from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
+from benchyard.runtime.context import HandOver, Purpose
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.rehearsal import Rehearsal, RehearsalOrders
 from benchyard.runtime.session import Session, Work
@@ -37,6 +41,9 @@ from benchyard.text.units import counted
 from benchyard.text.values import spell
 from benchyard.version import VERSION
 
+if TYPE_CHECKING:
+    from benchyard.api.submitting import Submittable
+
 log = logging.getLogger("benchyard")
 
 
@@ -48,6 +55,8 @@ class RunOutcome:
     selection: ResultsView  # only the runs that were asked for
     was_interrupted: bool
     is_rehearsal: bool
+    hand_overs: Sequence[HandOver] = ()  # after --submit: the leases that go on by themselves
+    unsubmitted: str | None = None  # after --submit: the message about what has not been submitted
 
     @property
     def has_failed(self) -> bool:
@@ -61,6 +70,8 @@ class RunOutcome:
     def messages(self, quiet: bool) -> list[str]:
         from benchyard.display import closing
 
+        if self.hand_overs:
+            return closing.submission_lines(self.selection, self.hand_overs, quiet)
         if self.is_rehearsal:
             return closing.rehearsal_lines(self.selection, self.was_interrupted, quiet)
         return closing.closing_lines(self.selection, self.was_interrupted, quiet)
@@ -75,6 +86,7 @@ class _Start:
     has_runs_to_make: bool
     review: Review | None
     work: Work
+    submittable: "Submittable | None"
 
 
 class Launch:
@@ -87,6 +99,13 @@ class Launch:
     def __init__(self, source: CampaignSource, options: RunOptions, *, is_step: bool = False) -> None:
         if options.fresh and options.reuse:
             raise InputError("--fresh measures again, and --reuse keeps the results. Give one of them.")
+        if options.submit and options.tag is not None:
+            raise InputError(
+                "--tag names the results at the end, which --submit does not wait for. Give it to the next `run`."
+            )
+        if options.submit and options.rehearse:
+            raise InputError("--rehearse waits for its jobs, and --submit does not. Give one of them.")
+        self._submit = options.submit
         self._reuse = options.reuse
         self._is_step = is_step
         self._home = source.results_folder(options.output)
@@ -168,7 +187,8 @@ class Launch:
         """Reset the results that no longer hold, in `journal_state` and by adding to `records`."""
         if self._rehearsal or self._command[:1] == ["-c"]:
             return None  # these are measured afresh each time
-        if journal_state.open_count and (earlier := earlier_plan(folder, journal_state)):
+        is_under_way = journal_state.open_count or journal_state.delegated_ids()
+        if is_under_way and (earlier := earlier_plan(folder, journal_state)):
             _reset(unattended.spoiled(folder, earlier, journal_state, self.planner.files.base), journal_state, records)
         review = Review(self.planner, self.plan, journal_state, folder, ask_hosts)
         if self._reuse:
@@ -189,14 +209,14 @@ class Launch:
             start = self._begin(folder, journal)
             journal_state = start.journal_state
             points_at_start = len(plan.points)
-            controller = Controller(plan, journal_state, start.runs, self._jobs, adapt=not self._request.rerun)
-            session = Session(folder, journal, controller, start.work, watcher or Watcher())
+            session = self._session(folder, journal, start, watcher or Watcher())
             try:
                 session.run()
             finally:
                 # The session's own way of writing, which does nothing once a write has failed.
                 if stale := NeedsGraph(plan).outdated(journal_state):
-                    session.record(Reset(stale))
+                    for record in reset_for_needs(journal_state, stale):
+                        session.record(record)
                 folder.relink_failures(plan, journal_state)
                 if not journal_state.leases:  # or jobs that stay with a scheduler may need them
                     folder.remove_trees()
@@ -205,14 +225,33 @@ class Launch:
         points += plan.points[points_at_start:]
         results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
         selection = ResultsView(self.path, plan, journal_state, points)
-        return RunOutcome(results, selection, session.interrupted, bool(self._rehearsal))
+        unsubmitted = start.submittable.problems(session.hand_overs) if start.submittable else None
+        return RunOutcome(
+            results, selection, session.interrupted, bool(self._rehearsal), session.hand_overs, unsubmitted
+        )
+
+    def _session(self, folder: Folder, journal: Journal, start: _Start, watcher: Watcher) -> Session:
+        if start.submittable:
+            # All runs are ordered at once. It is the jobs that keep to -j.
+            controller = Controller(self.plan, start.journal_state, start.submittable.runs, adapt=False)
+            return Session(folder, journal, controller, start.work, watcher, purpose=Purpose.SUBMIT)
+        controller = Controller(self.plan, start.journal_state, start.runs, self._jobs, adapt=not self._request.rerun)
+        return Session(folder, journal, controller, start.work, watcher)
+
+    def _submittable(self, runs: list[Run], kept: list[Run]) -> "Submittable | None":
+        if not self._submit:
+            return None
+        from benchyard.api import submitting
+
+        return submitting.divide(self.plan, self.planner.sites, runs, kept)
 
     def _make_folder(self) -> Folder:
         has_secrets = bool(secrets.names(self.plan))
-        if (has_secrets or self._request.rerun) and not (self.path / RESULTS_MARKER).exists():
+        if (has_secrets or self._request.rerun or self._submit) and not (self.path / RESULTS_MARKER).exists():
             # Bad input should leave no folder behind.
             runs, _ = resume.choose(self.plan, JournalState(), self._request, self.path)
             secrets.check(self.plan, runs)
+            self._submittable(runs, [])
         Folder.create(self._home)
         folder = Folder.create(self.path)
         if has_secrets:
@@ -229,6 +268,7 @@ class Launch:
         of_peers = self._reset_peers(folder, journal_state)
         runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
         review = self._review(folder, journal_state, records, ask_hosts=True)
+        runs = with_delegated(plan, journal_state, runs)
         kept = NeedsGraph(plan).reusable(journal_state, runs)
         if review:
             review.stop_if_in_doubt(runs, kept)
@@ -239,20 +279,28 @@ class Launch:
             secrets.check(plan, to_make)
             secrets.check_needed(plan, journal_state, to_make, self.path)
         work = self._work(journal_state)
+        if submittable := self._submittable(runs, kept):
+            work = replace(work, jobs=submittable.share_of(self._jobs))
         if not self._rehearsal and not self._is_step:
             earlier = earlier_plan(folder, journal_state) if has_runs_to_make else None
             _report(plan, earlier, journal_state, runs + added, kept)
-            _tell_of_repeats(most)
+            _tell_of_repeats(0 if submittable else most)
+        if submittable:
+            for note in submittable.notes:
+                log.warning(note)
         opened = self._opened(folder, damaged, review)
         for record in (opened, *replanned):
             journal_state.apply(record)
         with explained(self.path):
             journal.append([*of_peers, *records, opened, *replanned])
         folder.relink_failures(plan, journal_state)
-        return _Start(journal_state, runs, has_runs_to_make, review, work)
+        return _Start(journal_state, runs, has_runs_to_make, review, work, submittable)
 
     def _finish(self, folder: Folder, journal: Journal, session: Session, start: _Start) -> None:
         review = start.review
+        if session.hand_overs:
+            session.record(HandedOver(time.time()))
+            return
         if review and review.add_built_programs():
             session.record(Resurveyed(survey.save(folder, review.survey)))
         if session.interrupted:

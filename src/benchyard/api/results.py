@@ -158,6 +158,7 @@ class Results:
         return {
             "name": self._view.plan.name,
             "controller": controller and {"host": controller.host, "pid": controller.pid},
+            "submitted": journal_state.is_handed_over and bool(journal_state.leases),
             "tasks": self._view.counts(),
             "tags": list(journal_state.tags),
             "started": timestamp(last.time),
@@ -168,6 +169,13 @@ class Results:
             "jobs": self._folder.jobs(journal_state.leases),
             "cost": [cost.as_dict() for cost in journal_state.charges.costs(time.time() if controller else None)],
         }
+
+    def refresh(self) -> "Results":
+        """Ask the scheduler, and collect what its jobs have finished. Returns the results as they then stand."""
+        from benchyard.api.refreshing import refresh
+
+        refresh(self._folder)
+        return open_results(self.path)
 
     def cancel(self) -> None:
         """Stop the campaign, whichever process runs it, and wait until nothing of it is left. It stays resumable."""

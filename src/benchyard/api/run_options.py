@@ -24,5 +24,6 @@ class RunOptions:
     reuse: bool = False
     tag: str | None = None
     rehearse: bool = False
+    submit: bool = False
     # The arguments of `benchyard run` that give this same definition and folder, if the caller knows them.
     command: tuple[str, ...] | None = None

@@ -155,6 +155,14 @@ class Planner:
                 script.apply(order)
         return order
 
+    def reads_attempt_number(self, index: int) -> bool:
+        """Whether the settings of a point's attempts may differ in more than their folders."""
+        if index >= len(self._points):
+            self._catch_up_with_plan()
+        number, row, site = self._points[index]
+        settings, _, _ = self.tasks[number].resolve(row, site)
+        return "run.attempt" in settings.order_reads
+
     def _catch_up_with_plan(self) -> None:
         """Take in the points that have been added to the plan."""
         if self._plan:

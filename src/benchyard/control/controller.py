@@ -8,11 +8,13 @@ A run comes from a source, waits for its needs, and is then *due*. `_consider` r
 `retries.decide_retry` says of it, and the run is due again. `_consider` then settles it, or queues its next attempt.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchyard.control.delegation import Delegation, reset_for_needs
 from benchyard.control.events import (
     Action,
     AllocationFailed,
@@ -30,6 +32,7 @@ from benchyard.control.events import (
     Started,
     Stop,
     Surveyed,
+    Taken,
     Write,
 )
 from benchyard.control.needs.graph import NeedsGraph, is_stale
@@ -76,6 +79,7 @@ class Controller:
         self.stopping = False
         self._runs = RunTable(plan)
         self._needs = NeedsTracker(plan, journal_state, self._runs)
+        self.delegation = Delegation(plan, journal_state, self._runs)
         self._warmups = Warmups(plan, salt=journal_state.position)
         self._placer = Placer(plan, self._warmups, jobs)
         self._sources: list[RunSource] = [FixedRepeats(plan, journal_state, self._runs, runs)]
@@ -87,6 +91,10 @@ class Controller:
         self._due: list[Run] = []
         self._ended_warmups: list[_EndedWarmup] = []
         self._sites_asked_for: set[str] = set()
+        # Attempts that jobs have begun and that are not due yet, by run id and number.
+        self._taken: dict[tuple[str, int], Taken] = {}
+        # How often each run is still in the placer's queue, although a job has taken that attempt.
+        self._taken_from_queue: Counter[str] = Counter()
         # The position of each point by its digest. It is made when a source first adds a point.
         self._point_positions: dict[str, int] = {}
 
@@ -110,6 +118,13 @@ class Controller:
     @property
     def unsettled(self) -> int:
         return self._runs.unsettled
+
+    @property
+    def run_count(self) -> int:
+        return len(self._runs.by_id)
+
+    def is_settled(self, run: Run) -> bool:
+        return self._runs.is_settled(run)
 
     @property
     def may_add_runs(self) -> bool:
@@ -163,6 +178,8 @@ class Controller:
                 self._finish(event)
             case Started():
                 self._start(event)
+            case Taken():
+                self._note_taken(event)
             case Surveyed():
                 self._placer.survey(event)
             case AllocationFailed():
@@ -277,7 +294,8 @@ class Controller:
             past = self.journal_state.of(run.id)
             was_attempted = past.last and past.last.n
             if was_attempted and (blocker or is_stale(past, self._needs.ended_at(run))):
-                self._write(Reset([run.id]))
+                for record in reset_for_needs(self.journal_state, [run.id]):
+                    self._write(record)
                 result = None
         if result and not run.redo:
             self._settle(run, result.status)
@@ -285,7 +303,8 @@ class Controller:
             self._skip(run, "dependency", blocker)
         else:
             run.redo = False
-            self._enqueue(run)
+            if not (self._taken and self._order_taken(run)):
+                self._enqueue(run)
 
     def _enqueue(self, run: Run) -> None:
         point = self.plan.points[run.point]
@@ -328,6 +347,12 @@ class Controller:
             if self._due:
                 self._consider_due()
             decision = self._placer.take_next()
+            if (
+                self._taken_from_queue
+                and isinstance(decision, Placed | Unplaceable)
+                and self._drop_if_taken(decision.run)
+            ):
+                continue
             if isinstance(decision, Placed):
                 sends.append(self._order(decision.run, decision.hosts))
             elif isinstance(decision, Unplaceable):
@@ -402,6 +427,51 @@ class Controller:
         if health.released:
             self._due += health.released
             health.released.clear()
+
+    # Attempts that jobs have started by themselves
+
+    def _note_taken(self, taken: Taken) -> None:
+        run = self._runs.by_id.get(taken.id)
+        attempt = self.journal_state.open_attempt(taken.id)
+        if not run:
+            return
+        if attempt and attempt.n == taken.n:
+            if taken.lease in attempt.leases and not run.unmet_needs:
+                self._check_taken(run, attempt, taken)
+            return
+        self._taken[taken.id, taken.n] = taken
+        is_queued = not (attempt or run.unmet_needs or self._runs.is_settled(run))
+        if is_queued and self._order_taken(run):
+            self._taken_from_queue[run.id] += 1
+
+    def _order_taken(self, run: Run) -> bool:
+        """If a job has begun the run's next attempt, order that in the journal, and return True."""
+        past = self.journal_state.of(run.id)
+        n = past.n + 1
+        taken = self._taken.pop((run.id, n), None)
+        if not taken or taken.lease not in self.journal_state.leases:
+            return False
+        folder_n = past.first if self._settings_of(run).checkpoint else n
+        folder = attempt_dir(self.plan, self.plan.points[run.point], run.repeat, run.id, folder_n)
+        attempt = Attempt(run.id, n, folder, (taken.lease,))
+        self._write(Ordered([attempt]))
+        self._placer.occupy(attempt, run)
+        self._check_taken(run, attempt, taken)
+        return True
+
+    def _check_taken(self, run: Run, attempt: Attempt, taken: Taken) -> None:
+        still_counts = attempt.n >= self.journal_state.of(run.id).first
+        if still_counts and not self.delegation.accepts(run, taken):
+            self._write(Reset([run.id]))
+            self._actions.append(Cancel(attempt))
+
+    def _drop_if_taken(self, run: Run) -> bool:
+        if run.id not in self._taken_from_queue:
+            return False
+        self._taken_from_queue[run.id] -= 1
+        if not self._taken_from_queue[run.id]:
+            del self._taken_from_queue[run.id]
+        return True
 
     # What happens to ordered attempts
 

@@ -105,6 +105,22 @@ class Started(Struct, frozen=True, gc=False):
     job: str | None = None
 
 
+class Taken(Struct, frozen=True, gc=False):
+    """A job has begun an attempt from a standing order, perhaps long before the controller would have come to it.
+
+    The controller orders it in the journal when that time comes. If it rests on other verdicts than the controller's,
+    it is reset, and the run is made again.
+    """
+
+    lease: str
+    id: str
+    n: int
+    # Of the standing orders.
+    version: int
+    # For each of the run's needs, a digest of the attempts that the job took to have passed.
+    basis: tuple[str, ...]
+
+
 class Finished(Struct, frozen=True, gc=False):
     """An attempt has ended. The controller decides whether its run is tried again."""
 
@@ -123,7 +139,9 @@ class Stop(Struct, frozen=True, gc=False):
     """The controller is to order nothing more."""
 
 
-Event = Surveyed | AllocationFailed | OrdersRefused | Joined | Paused | Draining | Left | Started | Finished | Stop
+Event = (
+    Surveyed | AllocationFailed | OrdersRefused | Joined | Paused | Draining | Left | Started | Taken | Finished | Stop
+)
 
 
 class Write(Struct, frozen=True, gc=False):

@@ -1,11 +1,18 @@
 """The messages with which a `run` ends."""
 
+import shlex
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from benchyard.analysis import diagnosis
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording.answer import answer
 from benchyard.display.failures import failure_lines
 from benchyard.display.status import cost_lines, totals
 from benchyard.text.units import counted
+
+if TYPE_CHECKING:
+    from benchyard.runtime.context import HandOver
 
 _MOST_FINDINGS = 4
 
@@ -28,6 +35,25 @@ def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list
     if view.measured_nothing and not view.has("failed", "cancelled"):
         advice = "Use a larger site, or ask for fewer `resources`."
         lines.append(f"Nothing was measured, so this counts as a failure. {advice}")
+    return lines
+
+
+def submission_lines(view: ResultsView, hand_overs: Sequence["HandOver"], quiet: bool) -> list[str]:
+    """What `run --submit` has left with the schedulers."""
+    if quiet:
+        return []
+    lines = [""]
+    for hand_over in hand_overs:
+        line = f"{hand_over.site}: {counted(hand_over.jobs, 'job')} with the scheduler"
+        if hand_over.held_jobs:
+            line += f", {hand_over.held_jobs:,} of them to start after others"
+        if hand_over.spare_jobs:
+            line += f". Spare, for retries and work that is cut short: {hand_over.spare_jobs:,}"
+        lines.append(f"{line}.")
+    path = shlex.quote(str(view.path))
+    lines.append("Nothing is left running here. Later:")
+    lines.append(f"  benchyard status --refresh {path}  collects what has finished")
+    lines.append(f"  benchyard cancel {path}            stops it")
     return lines
 
 

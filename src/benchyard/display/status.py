@@ -54,6 +54,11 @@ def _headline(view: ResultsView, status: dict[str, Any]) -> str:
     numbers = totals(counts)
     if controller := status["controller"]:
         state = f"running as process {controller['pid']} on {controller['host']}"
+    elif status["submitted"] and status["jobs"]:
+        state = "submitted, and goes on by itself. `status --refresh` collects what has finished, and `cancel` stops it"
+        numbers = f"When last heard of: {numbers}"
+    elif status["submitted"]:
+        state = "submitted, and no job of it is left; `run` does the rest"
     elif view.journal_state.open_count:
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
         numbers = f"When it went: {numbers}"
@@ -79,7 +84,7 @@ def _job_lines(status: dict[str, Any]) -> Iterator[str]:
         yield ""
     for group in status["jobs"]:
         line = _jobs_line(group)
-        yield line if status["controller"] else f"{line} (when the controller went)"
+        yield line if status["controller"] else f"{line} (when last heard of)"
 
 
 def _jobs_line(group: dict[str, Any]) -> str:

@@ -112,6 +112,15 @@ class Leased(TaggedRecord, frozen=True):
     protocol: int = 0  # the version that its agents speak. See `agent.protocol.version`
 
 
+class Standby(msgspec.Struct, frozen=True):
+    """What jobs that were queued ahead are for. See `providers.jobs.standby`."""
+
+    depth: int
+    spare: bool
+    # The names of the submissions that they wait for.
+    after: list[str]
+
+
 class Submitted(TaggedRecord, frozen=True):
     """Written before `count` jobs of this name are asked of a scheduler, whether or not that then goes through."""
 
@@ -121,6 +130,24 @@ class Submitted(TaggedRecord, frozen=True):
     count: int
     throttle: int
     command: list[str]
+    time: Moment
+    standby: Standby | None = None
+
+
+class Delegated(TaggedRecord, frozen=True):
+    """A lease's jobs may start these runs by themselves, from standing orders of this version or a later one.
+
+    That holds until a run has a result or is reset. Such an attempt is `ordered` only once a controller accepts it.
+    """
+
+    lease: str
+    version: int
+    ids: list[str]
+
+
+class HandedOver(TaggedRecord, frozen=True):
+    """`run --submit` has left the campaign to its jobs."""
+
     time: Moment
 
 
@@ -265,6 +292,8 @@ Record = (
     | Leased
     | Submitted
     | Charged
+    | Delegated
+    | HandedOver
     | Met
     | Released
     | Ordered

@@ -143,7 +143,12 @@ class MakesHosts(Enterable, PreparesHosts):
 
 
 # The keys of a site that are refused where its scheduler lacks the ability.
-NEEDED_FOR_KEY: dict[str, type] = {"array_limit": Arrays, "job": Attachable, "keep": Attachable}
+NEEDED_FOR_KEY: dict[str, type] = {
+    "array_limit": Arrays,
+    "job": Attachable,
+    "keep": Attachable,
+    "spare_rounds": Dependencies,
+}
 
 
 A = TypeVar("A")

@@ -94,6 +94,11 @@ _MAX_NODE_HOURS = Key(
     affects_jobs=False,
 )
 _ARRAY_LIMIT = Key(NUMBER, "The most elements in a job array. Default: what the scheduler says.", affects_jobs=False)
+_SPARE_ROUNDS = Key(
+    Fixed(quantities.count(0, 1000)),
+    "Rounds of spare jobs to queue ahead, for retries and checkpoints with no controller. Default: by the runs.",
+    affects_jobs=False,
+)
 _NODES = Key(
     Either(NUMBER, Record({"min": (NUMBER, "The fewest nodes. Default: 1."), "max": (NUMBER, "The most nodes.")})),
     "Reserve this many whole nodes for all runs, or {min, max} as are free.",
@@ -117,6 +122,7 @@ class SchedulerSettings(SiteSettings, frozen=True):
     max_jobs: Annotated[int | None, _MAX_JOBS] = None
     max_node_hours: Annotated[float | None, _MAX_NODE_HOURS] = None
     array_limit: Annotated[int | None, _ARRAY_LIMIT] = None
+    spare_rounds: Annotated[int | None, _SPARE_ROUNDS] = None
     poll: Annotated[float, POLL] = 30.0
     start_within: Annotated[float, START_WITHIN] = math.inf
     nodes: Annotated[NodeRange | None, _NODES] = None

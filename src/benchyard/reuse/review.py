@@ -123,14 +123,17 @@ class Review:
         with_result = {run.id for run in runs if journal_state.result(run.id) and not run.redo}
         redone_for_needs = with_result - {run.id for run in kept}
         stale = [run for run in self._past.runs if run.id in self._stale and points[run.point].task in tasks]
-        return [run.id for run in stale if journal_state.of(run.id).is_touched and run.id not in redone_for_needs]
+        return [run.id for run in stale if self._may_have_run(run.id) and run.id not in redone_for_needs]
+
+    def _may_have_run(self, run_id: str) -> bool:
+        return self._journal_state.of(run_id).is_touched or bool(self._journal_state.delegation(run_id))
 
     def stop_if_in_doubt(self, runs: Collection[Run], kept: Iterable[Run]) -> None:
         """Raise InputError if the user must choose. Otherwise say what is redone."""
         if doubtful := self.in_doubt(runs, kept):
             advice = "Nothing was run. Add --fresh to measure again, or --reuse to keep the results."
             raise InputError(f"{self.describe(doubtful)}\n{advice}")
-        if redone := [run_id for run_id in self._stale if not self._journal_state.of(run_id).is_touched]:
+        if redone := [run_id for run_id in self._stale if not self._may_have_run(run_id)]:
             names = self._names(redone)
             log.info(f"Changed since they were measured: {names}. {counted(len(redone), 'result')} will be redone.")
 

@@ -1,5 +1,6 @@
 """The runs that a results folder has something of, and when the campaign's runs were under way."""
 
+import bisect
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,7 +13,7 @@ from benchyard.store.state import JournalState
 
 
 class StoredRun(NamedTuple):
-    """A run with a result, an attempt under way, or a checkpoint."""
+    """A run with a result, an attempt under way, or a checkpoint, or one that a job may have made by itself."""
 
     id: str
     point: int
@@ -51,7 +52,14 @@ class StoredRuns:
         one_for_each_order = {
             run.ordered_at: run_id for run_id, run in journal_state.known_runs() if run.n >= run.first
         }
-        return {snapshot_of(journal_state, run_id) for run_id in one_for_each_order.values()}
+        ordered = {snapshot_of(journal_state, run_id) for run_id in one_for_each_order.values()}
+        return ordered | set(map(self._delegated_in, journal_state.delegated_ids()))
+
+    def _delegated_in(self, run_id: str) -> int:
+        """The snapshot since which jobs may have made a delegated run."""
+        delegated = self._journal_state.delegation(run_id)
+        assert delegated
+        return max(0, bisect.bisect(self._journal_state.opened_at, delegated.position) - 1)
 
     @cached_property
     def runs(self) -> list[StoredRun]:
@@ -66,6 +74,8 @@ class StoredRuns:
                 past = journal_state.of(run_id)
                 if journal_state.is_open(run_id) and past.n >= past.first:
                     yield StoredRun(run_id, index, snapshot_of(journal_state, run_id), None, has_checkpoints)
+                elif journal_state.delegation(run_id):
+                    yield StoredRun(run_id, index, self._delegated_in(run_id), None, has_checkpoints)
                 elif past.result or (has_checkpoints and past.last and past.last.n):
                     has_passed = bool(past.last and past.last.status == "passed")
                     is_checkpoint = has_checkpoints and not has_passed
@@ -82,6 +92,8 @@ class StoredRuns:
             elif past.last and past.last.ended:
                 snapshot = snapshot_of(journal_state, run_id)
                 ends[snapshot] = max(ends[snapshot], past.last.ended)
+        for run_id in journal_state.delegated_ids():
+            ends[self._delegated_in(run_id)] = math.inf
         return [(opened.time, end) for opened, end in zip(journal_state.snapshots, ends, strict=True)]
 
     def began(self, snapshot: int) -> float:

@@ -17,11 +17,19 @@ log = logging.getLogger("benchyard")
 
 
 def spoiled(folder: Folder, plan: Plan, journal_state: JournalState, base: Path | None = None) -> list[str]:
-    """The open attempts that may have read other content than their ids say. `plan` is the one last run.
+    """The open and delegated runs that may have read other content than their ids say. `plan` is the one last run.
 
     An input that was changed and then put back counts, as there is no telling when it held what.
     """
     exposed = {attempt.id for attempt in journal_state.open_attempts() if _reads_in_place(journal_state, attempt)}
+    for run_id in journal_state.delegated_ids():
+        delegated = journal_state.delegation(run_id)
+        if (
+            delegated
+            and delegated.lease in journal_state.leases
+            and journal_state.leases[delegated.lease].target.in_place
+        ):
+            exposed.add(run_id)
     if not exposed or not plan.inputs:
         return []
     written = _written_inputs(folder, plan, journal_state, base)

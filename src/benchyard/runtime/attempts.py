@@ -47,6 +47,7 @@ class AttemptResults:
         self._events = events
         self._inputs = InputWatch(context, events)
         shutdown = context.shutdown
+        self._shutdown = shutdown
         self._outcomes = Outcomes(campaign.plan, campaign.journal_state, self._results, lambda: shutdown.interrupted)
         self._collected: list[_Collected] = []
         self._cold_tasks: set[int] = set()  # those of whose failed warm-up the user has been told
@@ -117,9 +118,16 @@ class AttemptResults:
         is_multi_node = len(attempt.leases) > 1
         if not ended.kept and not is_multi_node:
             return False
+        if self._campaign.has_checkpoint(attempt) and self._goes_on_in_place(attempt):
+            return False
         # The folder of a checkpoint that we could not collect must stay, for the next attempt to find.
         is_uncollected = ended.cause == "lost" or (is_multi_node and not ended.started)
         return not (is_uncollected and self._campaign.has_checkpoint(attempt))
+
+    def _goes_on_in_place(self, attempt: Attempt) -> bool:
+        """Whether a job may start the run's next attempt by itself, from the folder that it finds."""
+        is_delegated = self._campaign.journal_state.delegation(attempt.id) is not None
+        return is_delegated and not self._shutdown.closing
 
     def _is_needed_on_host(self, attempt: Attempt, run: Run | None, outcome: Ended) -> bool:
         """No host of a multi-node attempt has its whole folder."""

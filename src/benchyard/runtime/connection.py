@@ -17,7 +17,7 @@ from benchyard.providers import health, registry
 from benchyard.providers.jobs.empty_starts import EmptyStarts
 from benchyard.runtime import host_size
 from benchyard.runtime.connect import connect
-from benchyard.runtime.context import SessionContext
+from benchyard.runtime.context import Purpose, SessionContext
 from benchyard.runtime.interfaces import AttemptSink, EventSink, Executor, HostSink, HostSpec, LeaseHolder
 from benchyard.runtime.lease import (
     ConnectedHost,
@@ -401,6 +401,9 @@ class HostConnection:
         if not lease_id or lease_id not in context.campaign.journal_state.leases:
             return
         record = context.campaign.journal_state.leases[lease_id]
+        if context.purpose is Purpose.COLLECT:  # its jobs go on, so nothing is lost
+            self._events.fail(SiteError(self.check.problem or f"{self.host} cannot be reached."))
+            return
         if not context.shutdown.closing:
             if not self.spec.site:
                 await self.mark_attempts_lost()

@@ -1,16 +1,19 @@
 """What every part of one session shares: a read-only view of the campaign, the request to stop, and the settings."""
 
 import asyncio
+import enum
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchyard.campaign.files import Files
 from benchyard.control.controller import Controller
+from benchyard.control.delegation import Delegable
 from benchyard.control.runs import Run
 from benchyard.git.trees import Trees
 from benchyard.model.plan import Resources, RunSettings
 from benchyard.model.records import Attempt
+from benchyard.runtime.orders import Orders
 from benchyard.runtime.timeouts import Clock, Timeouts
 from benchyard.store.folder import Folder
 
@@ -64,6 +67,22 @@ class CampaignView:
         """How many runs have no final result yet."""
         return self._controller.unsettled
 
+    @property
+    def run_count(self) -> int:
+        """It grows with the plan, and with adaptive repeats."""
+        return self._controller.run_count
+
+    def is_settled(self, run: Run) -> bool:
+        return self._controller.is_settled(run)
+
+    def depth(self, run: Run) -> int:
+        """The length of the longest chain of runs that it needs."""
+        return self._controller.delegation.depth(run.point)
+
+    def delegable(self, site: str, lease: str) -> Delegable:
+        """What the jobs of a site's lease could do with no controller."""
+        return self._controller.delegation.delegable(site, lease)
+
     def demand(self, site: str) -> dict[Resources, int]:
         """How many runs wait for a site whose hosts are made on demand, by what they ask for."""
         return self._controller.waiting_runs(site)
@@ -74,6 +93,28 @@ class CampaignView:
 
     def is_draining(self, lease: str) -> bool:
         return self._controller.is_draining(lease)
+
+
+class Purpose(enum.Enum):
+    """What a session is for."""
+
+    RUN = enum.auto()  # it stays until all runs have ended
+    SUBMIT = enum.auto()  # it leaves once the schedulers have all that they need
+    COLLECT = enum.auto()  # it takes in what batch jobs have finished, and starts and stops nothing
+
+
+@dataclass(frozen=True)
+class HandOver:
+    """How a batch lease stands when a session that does not stay has done its part."""
+
+    site: str  # its label
+    jobs: int  # that wait or run
+    held_jobs: int  # those of them that wait for others
+    spare_jobs: int  # those of them that are for work which may never come
+    is_finished: bool  # nothing is left on it, so it is released
+    runs_left: int  # for which there is no job
+    reason: str  # why
+    lacks_spares: bool  # whether the same reason has kept spare jobs out
 
 
 class Shutdown:
@@ -97,6 +138,9 @@ class SessionContext:
     secrets: dict[str, str] = field(default_factory=dict)  # the values of those that are set
     engines: dict[str, list[tuple[str, ...]]] = field(default_factory=dict)  # the container engines of each site
     most_runs: int | None = None  # at a time, as -j gives it
+    purpose: Purpose = Purpose.RUN
+    orders: Orders | None = None  # only where runs may be started
+    hand_overs: dict[str, HandOver] = field(default_factory=dict)  # by lease, as each becomes ready to be left
     shutdown: Shutdown = field(default_factory=Shutdown)
     clock: Clock = time
     timeouts: Timeouts = field(default_factory=Timeouts)

@@ -84,7 +84,7 @@ class FileSync:
             await self._deliver_inputs(self._files, inputs)
         for needed in order.get("needs", {}).values():
             for folder in needed:
-                await self._deliver_needed(folder)
+                await self.deliver_needed(folder)
         for tree in order.get("trees", {}).values():
             if tree not in self._delivered_trees:
                 await self._deliver_folder(f"{layout.TREES}/{tree}", self._index)
@@ -126,7 +126,7 @@ class FileSync:
             advice = "An input with an absolute path is not copied: put it there, or give it a relative path."
             raise SiteError(f"{self._host}: {wrong[0]} is missing, or differs from the one here. {advice}")
 
-    async def _deliver_needed(self, folder: str) -> None:
+    async def deliver_needed(self, folder: str) -> None:
         if folder in self._needed_verified:
             return
         if unmasked.is_listed(self._results, folder):

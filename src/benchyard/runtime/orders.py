@@ -37,7 +37,7 @@ class Orders:
         self._base = str(planner.definition.base)
         self.needed = {need.task for need in plan.needs}  # the tasks whose folders other runs read
 
-    def make(self, send: Send) -> RunOrder:
+    def make(self, send: Send, with_needs: bool = True) -> RunOrder:
         attempt = send.attempt
         point = self._plan.points[send.point]
         run_settings = self._plan.settings_of(point)
@@ -67,13 +67,16 @@ class Orders:
             self._add_measurement(order, point, run_settings)
         if "tune" in order or "monitors" in order:
             order["sudo"] = self._planner.sites[point.site].allows_sudo
-        if point.needs:
+        if point.needs and with_needs:
             order["needs"] = self._needed_folders(point)
         if send.warmups:
             warmup_attempt = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
-            order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1))
+            order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1), with_needs)
             order["warmups"] = send.warmups
         return order
+
+    def reads_attempt_number(self, point: int) -> bool:
+        return self._planner.reads_attempt_number(point)
 
     def _task_settings(self, send: Send) -> TaskSettings:
         return self._planner.order(send.point, send.attempt.id, send.repeat, send.attempt_number)

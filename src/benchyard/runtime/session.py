@@ -15,11 +15,12 @@ from benchyard.control.controller import Controller
 from benchyard.control.events import Action, Cancel, Event, ObtainHosts, Quarantine, Send, Stop, Write
 from benchyard.errors import ResultsError
 from benchyard.git.trees import Trees
-from benchyard.model.records import Ended, Met, Record
-from benchyard.model.site import Site
+from benchyard.model.records import Ended, Met, Record, Target
+from benchyard.model.site import Site, SiteKind
+from benchyard.providers import registry
 from benchyard.runtime import secrets
 from benchyard.runtime.allocators.adoption import adopt_leases
-from benchyard.runtime.context import CampaignView, SessionContext
+from benchyard.runtime.context import CampaignView, HandOver, Purpose, SessionContext
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.recorder import Recorder
 from benchyard.runtime.signals import run_with_signals
@@ -58,6 +59,7 @@ class Session:
         work: Work | None,
         watcher: Watcher,
         clock: Clock = time,
+        purpose: Purpose = Purpose.RUN,
     ) -> None:
         plan = controller.plan
         self._controller = controller
@@ -72,6 +74,8 @@ class Session:
             secrets=secrets.values(plan),
             engines=plan.engines(),
             most_runs=work.jobs if work else None,
+            purpose=purpose,
+            orders=work.orders if work else None,
             clock=clock,
         )
         self._shutdown = self._context.shutdown
@@ -84,11 +88,17 @@ class Session:
         self._tasks: set[asyncio.Task[None]] = set()
         self._sites_being_obtained: set[str] = set()
         self._met_hosts: set[str] = set()
+        self._hand_overs: list[HandOver] = []
         self._error: BaseException | None = None
 
     @property
     def interrupted(self) -> bool:
         return self._shutdown.interrupted
+
+    @property
+    def hand_overs(self) -> list[HandOver]:
+        """The leases that it has left to go on by themselves."""
+        return self._hand_overs
 
     def run(self) -> None:
         """Return when no agent of ours is left. Raises what stopped the campaign, unless that was the user."""
@@ -125,9 +135,12 @@ class Session:
     async def main(self) -> None:
         """What `run` does, for a caller that has an event loop, and handles signals itself."""
         journal_state = self._controller.journal_state
-        if not self._work:
+        leases = list(journal_state.leases.values())
+        if self._context.purpose is not Purpose.RUN:
+            leases = [lease for lease in leases if _is_order_queue(lease.target)]
+        elif not self._work:
             self._close()
-        adopt_leases(list(journal_state.leases.values()), self._work.sites if self._work else {}, self._connections)
+        adopt_leases(leases, self._work.sites if self._work else {}, self._connections)
         try:
             await self._loop()
             self._recorder.write([], sync=True)
@@ -150,11 +163,29 @@ class Session:
                     self._tick()
             except Exception as error:  # the hosts' work must still be stopped
                 self.fail(error)
-            if self._controller.done and not self._shutdown.closing:
-                self._close()
+            if not self._shutdown.closing:
+                self._close_if_done()
             if self._shutdown.closing and not self._tasks:
                 return
             await sleep_unless_stopped(self._wake, tick_s)
+
+    def _close_if_done(self) -> None:
+        purpose = self._context.purpose
+        if self._controller.done and purpose is not Purpose.COLLECT:
+            self._close()
+        elif purpose is not Purpose.RUN and not self._sites_being_obtained:
+            ready = self._context.hand_overs
+            connections = [connection for connection in self._connections.all() if not connection.finished.is_set()]
+            if all(connection.lease_id in ready for connection in connections):
+                self._hand_overs = [hand_over for hand_over in ready.values() if not hand_over.is_finished]
+                self._detach_unfinished()
+                self._close()
+
+    def _detach_unfinished(self) -> None:
+        for connection in self._connections.all():
+            hand_over = self._context.hand_overs.get(connection.lease_id or "")
+            if not (hand_over and hand_over.is_finished):
+                connection.detach()
 
     def _tick(self) -> None:
         folder = self._context.folder
@@ -206,7 +237,7 @@ class Session:
                 if record.status == "failed" and not record.again:
                     self._context.folder.link_failure(record)
                 self._watcher.ended(self._controller, record)
-            case Cancel(attempt):
+            case Cancel(attempt) if self._context.purpose is not Purpose.COLLECT:
                 for lease_id in attempt.leases:
                     self._connections.send(lease_id, {"do": "cancel", "id": attempt.id, "n": attempt.n})
             case ObtainHosts(site_name) if self._work:
@@ -240,7 +271,9 @@ class Session:
     def on_signal(self, number: int) -> None:
         """On SIGTERM or SIGHUP, batch jobs keep their places in the queue. All else stops as on Ctrl-C."""
         is_rehearsal = self._work and self._work.every_host
-        if number != signal.SIGINT and not self._shutdown.closing and not is_rehearsal:
+        if self._context.purpose is Purpose.COLLECT:
+            self._detach_unfinished()
+        elif number != signal.SIGINT and not self._shutdown.closing and not is_rehearsal:
             self._leave_batch_jobs()
         self._interrupt()
 
@@ -261,7 +294,14 @@ class Session:
         self._close()
 
     def _close(self) -> None:
+        if self._context.purpose is Purpose.COLLECT:
+            self._detach_unfinished()
         self._shutdown.closing = True
         self._controller.handle(Stop())
         for connection in self._connections.all():
             connection.stop()
+
+
+def _is_order_queue(target: Target) -> bool:
+    """Whether a lease's jobs can work with no controller."""
+    return registry.kind_of(target) is SiteKind.BATCH and not target.image

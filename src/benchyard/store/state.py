@@ -1,7 +1,7 @@
 """What the journal's records add up to. Pure: the controller and the readers fold them the same way."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
@@ -10,7 +10,9 @@ from benchyard.model.records import (
     Attempt,
     Began,
     Charged,
+    Delegated,
     Ended,
+    HandedOver,
     Late,
     Leased,
     Losses,
@@ -64,6 +66,14 @@ class RunState(Struct, gc=False):
 _UNTRIED = RunState()
 
 
+class Delegation(NamedTuple):
+    """That a lease's jobs may start a run by themselves."""
+
+    lease: str
+    version: int  # of the first standing orders that count for it
+    position: int  # of the record in the journal
+
+
 class JournalState:
     """The state of a results folder. It changes only by `apply`, and is read through its queries.
 
@@ -91,10 +101,15 @@ class JournalState:
         self._open: dict[str, Attempt] = {}
         self._began: dict[str, float] = {}
         self._placed: dict[str, Began] = {}
-        # These three are by lease.
+        # These four are by lease.
         self._abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
         self._host_of: dict[str, str] = {}
         self._submissions: dict[str, list[Submitted]] = {}
+        self._standing_versions: dict[str, int] = {}
+        # By run id.
+        self._delegated: dict[str, Delegation] = {}
+        # Whether the last `run` has left the campaign to its jobs on purpose.
+        self.is_handed_over = False
         # By definition, then by what tells points apart.
         self._proposed: dict[str, dict[str, NewPoint]] = {}
 
@@ -202,6 +217,18 @@ class JournalState:
     def submissions_of(self, lease: str) -> list[Submitted]:
         return self._submissions.get(lease, [])
 
+    # Runs that jobs may start by themselves
+
+    def delegation(self, run_id: str) -> Delegation | None:
+        return self._delegated.get(run_id)
+
+    def delegated_ids(self) -> Collection[str]:
+        return self._delegated.keys()
+
+    def standing_version(self, lease: str) -> int:
+        """That of the lease's newest standing orders, or 0."""
+        return self._standing_versions.get(lease, 0)
+
     # Points that were added to a plan while it ran
 
     @property
@@ -231,6 +258,7 @@ class JournalState:
                 for run_id in record.ids:
                     n = self.of(run_id).n
                     self._runs[run_id] = RunState(n, first=n + 1)
+                    self._delegated.pop(run_id, None)
             case Losses():
                 self._runs.setdefault(record.id, RunState()).losses = record.count
             case Leased():
@@ -247,11 +275,18 @@ class JournalState:
                 self.leases.pop(record.lease, None)
                 self._abandoned.pop(record.lease, None)
                 self._submissions.pop(record.lease, None)
+                self._delegated = {key: value for key, value in self._delegated.items() if value.lease != record.lease}
+            case Delegated():
+                self._standing_versions[record.lease] = max(record.version, self.standing_version(record.lease))
+                self._delegated |= dict.fromkeys(record.ids, Delegation(record.lease, record.version, self.position))
+            case HandedOver():
+                self.is_handed_over = True
             case Late():
                 self._abandoned.get(record.lease, {}).pop((record.id, record.n), None)
             case Proposed() if self.snapshots:
                 self._propose(record.point)
             case Opened():
+                self.is_handed_over = False
                 self.snapshots.append(record)
                 self.opened_at.append(self.position)
                 self.busy_until.append(record.time)
@@ -322,6 +357,8 @@ class JournalState:
         if not record.again:
             run.failures = 0
             run.losses = 0
+            if self._delegated:
+                self._delegated.pop(record.id, None)
         elif record.status == "failed" and record.cause != "lost":
             run.failures += 1
         if self.busy_until and record.ended and record.ended > self.busy_until[-1]:

@@ -15,6 +15,8 @@ from benchyard.testing.workspace import Workspace, finish, wait_for
 
 # For the first run to begin, which on a scheduler takes a job.
 _START_S = 60
+# For some 30 short jobs, in several steps.
+_UNATTENDED_S = 240
 
 
 class Conformance:
@@ -129,6 +131,43 @@ class Conformance:
         assert [workspace.output(row) for row in rows] == [f"{n}\n" for n in range(1, 7)]
         assert Counter(site.lines()) == Counter("123456")
         assert {row["attempts"] for row in rows} == {1}
+        assert site.is_clear()
+
+    def test_a_submitted_campaign_finishes_with_no_controller(self, site: SiteUnderTest) -> None:
+        if not site.takes_whole_campaigns():
+            pytest.skip("the site's runs need a controller")
+        workspace = site.workspace
+        site.write(
+            """
+            tasks:
+              build:
+                run: until [ -e SHARED/go ]; do sleep 0.1; done; echo model >${{ run.dir }}/made
+              test:
+                needs: build
+                params: {n: {from: 1, to: 20}}
+                retries: 1
+                run: echo ${{ n }} >>SHARED/log; cat ${{ needs.build.dir }}/made; [ ${{ n }}.${{ run.attempt }} != 7.1 ]
+              merge:
+                needs: test
+                run: for dir in ${{ needs.test.dirs }}; do cat "$dir/stdout"; done; echo merged >>SHARED/log
+            """
+        )
+        site.run("--submit")
+        # A fake scheduler's jobs are on this machine too, and have the agent's program in their command lines.
+        assert not [line for line in workspace.processes().values() if "-m benchyard" in line or "SHIPPED" in line]
+        assert workspace.status()["submitted"]
+        submissions = len(workspace.journal("submitted"))
+        site.sh(f"touch {site.shared}/go")
+        wait_for(lambda: not site.queue(), _UNATTENDED_S)
+        made = Counter([*map(str, range(1, 21)), "7", "merged"])
+        assert Counter(site.lines()) == made
+
+        rows, _ = site.run()
+        assert [row["status"] for row in rows] == ["passed"] * 22
+        assert [row["attempts"] for row in rows] == [1] * 7 + [2] + [1] * 14
+        assert workspace.output(rows[-1]) == "model\n" * 20
+        assert len(workspace.journal("submitted")) == submissions
+        assert Counter(site.lines()) == made
         assert site.is_clear()
 
     def test_ctrl_c_tears_down_and_leaves_nothing(self, site: SiteUnderTest) -> None:

@@ -4,6 +4,8 @@ import subprocess
 from collections.abc import Collection
 from pathlib import Path
 
+from benchyard.api import submitting
+from benchyard.api.source import CampaignSource
 from benchyard.testing.workspace import Row, Workspace
 
 
@@ -38,6 +40,12 @@ class SiteUnderTest:
     def master(self, printed: str, first_host: str) -> str:
         """The name by which ranks should reach their first host. `printed` is the output of rank 0."""
         return first_host
+
+    def takes_whole_campaigns(self) -> bool:
+        """Whether `run --submit` can leave runs that need others to the site. It is read from the site's keys."""
+        self.write("{run: 'true'}")
+        site = CampaignSource.from_file(self.workspace.folder / "c.yaml").planner("here", None, None).sites["here"]
+        return not submitting.why_site_needs_controller(site) and submitting.can_order_runs(site)
 
     def write(self, text: str) -> None:
         """Write the campaign. SHARED and TOO_MANY stand for `shared` and `too_many_nodes`."""

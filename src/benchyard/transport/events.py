@@ -20,12 +20,22 @@ class AttemptEvent(_Tagged, frozen=True):
     n: int
 
 
+class StandingBasis(msgspec.Struct, frozen=True, gc=False):
+    """What a batch job went by when it started an attempt from a standing order."""
+
+    version: int
+    basis: tuple[str, ...]
+    dir: str
+    written: float = 0.0
+
+
 class AttemptBegan(AttemptEvent, tag="began", frozen=True):
     """An attempt has a slot."""
 
     time: float
     hosts: tuple[str, ...] = ()
     fresh: bool = False
+    standing: StandingBasis | None = None
 
 
 class HostReady(AttemptEvent, tag="ready", frozen=True):

@@ -7,6 +7,7 @@ import pytest
 from benchyard.agent.batch.job_hosts import JobHost
 from benchyard.agent.batch.log_writer import JobLogWriter
 from benchyard.agent.batch.order_taker import OrderTaker, Standstill
+from benchyard.agent.batch.standing_reader import StandingReader
 from benchyard.agent.protocol import layout, order_queue, wire
 
 
@@ -22,7 +23,9 @@ class Job:
             host.on_configured({**size, "facts": {"hostname": host.name}, "ports": [20001, 20002]}, 0)
         config = {"packed": packed, "walltime_s": 1000, "slots": 1, "root": str(folder), "part_rules": []}
         self.log = JobLogWriter(str(folder / "log"), lost_after_s=60)
-        self.taker = OrderTaker(config, list(hosts), order_queue.QueueReader(str(folder), "us"), self.log)
+        config |= {"reserved": False, "idle_s": 5}
+        standing = StandingReader(str(folder / "lanes" / "queue"), config, None, "us 1")
+        self.taker = OrderTaker(config, list(hosts), order_queue.QueueReader(str(folder), "us"), standing, self.log)
 
     def order(self, run_id, **keys):
         order = {"do": "run", "id": run_id, "n": 1, "dir": run_id, "claim": run_id, "nodes": 1, "kinds": ["p", "t"]}

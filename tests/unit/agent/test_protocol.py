@@ -87,7 +87,17 @@ def test_an_agent_spends_no_time_on_the_modules_that_hold_only_types():
     imports = "".join(f"import benchyard.agent.{role};" for role in roles)
     done = subprocess.run([sys.executable, "-c", f"{imports} import sys; print(*sys.modules)"], capture_output=True)
     loaded = {name.rpartition(".")[2] for name in done.stdout.decode().split() if ".agent.protocol." in name}
-    assert loaded == {"enclosing", "folders", "layout", "order_queue", "program", "requests", "version", "wire"}
+    assert loaded == {
+        "attempt_links",
+        "enclosing",
+        "folders",
+        "layout",
+        "order_queue",
+        "program",
+        "requests",
+        "version",
+        "wire",
+    }
 
 
 class SilentConnection:

@@ -33,7 +33,7 @@ class JobAttempt:
         self._began_at = time.monotonic()
         self._steps_left: list[RunOrder] = [*warmups, order]
         self._step_count = len(self._steps_left)
-        self._is_cancelled = False
+        self.is_cancelled = False
         for host in hosts:
             host.take(takes_of(order))
         self._start_step()
@@ -43,7 +43,7 @@ class JobAttempt:
         return (time.monotonic() - self._began_at) / self._step_count
 
     def cancel(self) -> None:
-        self._is_cancelled = True
+        self.is_cancelled = True
         self._send_to_unfinished({"do": "cancel", "id": self.order["id"], "n": self.order["n"]})
 
     def on_event(self, host: JobHost, event: BarrierEvent | EndedEvent) -> None:
@@ -94,7 +94,7 @@ class JobAttempt:
             return
         folders.remove(self._step_folder)
         failures = [end for end in ends if "cause" in end]
-        if self._is_cancelled or any(end["cause"] in _CAUSES_THAT_END_WARMUPS for end in failures):
+        if self.is_cancelled or any(end["cause"] in _CAUSES_THAT_END_WARMUPS for end in failures):
             self.warmup_failure = None
             self._finish([_without_results(end) for end in ends])
             return

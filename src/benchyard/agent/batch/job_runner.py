@@ -24,10 +24,12 @@ from .job_hosts import JobHost
 from .job_signals import JobSignals
 from .log_writer import JobLogWriter
 from .order_taker import OrderTaker, Standstill
+from .standing_reader import StandingReader
 
 if TYPE_CHECKING:
     from ..protocol.events import BarrierEvent, EndedEvent, LeaveReason, LeftEvent
     from ..protocol.job_config import ConfigureOrder, Control, JobConfig, PipeEvent
+    from ..protocol.standing import StandbyTerms
 
 # While something is awaited from the disk, the pause grows with the time since anything last happened.
 _SHORTEST_PAUSE_S = 0.02
@@ -42,8 +44,13 @@ _SECRETS_POLL_S = 0.5
 class JobRunner:
     """Keeps a job's agents, follows the controller's and the scheduler's orders, and decides when to leave."""
 
-    def __init__(self, config_file: str, job: str, host_names: list[str], cpus: int | None) -> None:
-        """`job`, `host_names` and `cpus` are what the scheduler says of the job."""
+    def __init__(
+        self, config_file: str, job: str, host_names: list[str], cpus: int | None, standby_file: str | None = None
+    ) -> None:
+        """`job`, `host_names` and `cpus` are what the scheduler says of the job.
+
+        A job that was queued ahead has a `standby_file`, which lies beside `config_file`.
+        """
         with open(config_file, "rb") as file:
             self._config: JobConfig = json.load(file)
         queue_folder = os.path.dirname(config_file)
@@ -56,7 +63,12 @@ class JobRunner:
         self._hosts: list[JobHost] = []  # those that have not been lost
         self._log = JobLogWriter(os.path.join(self._lease, layout.LOGS, log_name), self._config["lost_after_s"])
         self._queue = QueueReader(queue_folder, log_name)
-        self._order_taker = OrderTaker(self._config, host_names, self._queue, self._log)
+        standby: StandbyTerms | None = None
+        if standby_file:
+            with open(os.path.join(queue_folder, standby_file), "rb") as file:
+                standby = json.load(file)
+        self._standing = StandingReader(queue_folder, self._config, standby, owner=f"{log_name} {job}")
+        self._order_taker = OrderTaker(self._config, host_names, self._queue, self._standing, self._log)
         self._control_log = wire.Tail(os.path.join(self._lease, layout.CONTROL_LOG), shared=True)
         self._signals = JobSignals(self._log.interrupt)
         self._left: LeftEvent | None = None  # set once no more orders will be taken
@@ -156,10 +168,10 @@ class JobRunner:
             self._take_no_more("done")
         elif standstill is Standstill.LACKS_LOST_HOSTS:
             self._take_no_more("fault", "it has lost hosts that the next run needs")
-        elif standstill is Standstill.NO_ORDERS and not self._order_taker.attempts:
+        elif standstill is Standstill.NO_ORDERS and not self._order_taker.attempts and not self._log.holds_ends:
             if self._queue.has_skipped:
                 self._take_no_more("time")
-            elif time.monotonic() - self._order_taker.active_at > self._config["idle_s"]:
+            elif time.monotonic() - self._order_taker.active_at >= self._order_taker.idle_s:
                 self._take_no_more("idle")
 
     # The hosts
@@ -243,6 +255,8 @@ class JobRunner:
                 attempt.cancel()
         elif control["do"] == "leave" and self._job in control["jobs"]:
             self._take_no_more("idle")
+        elif control["do"] == "standing":
+            self._standing.reload()
         elif control["do"] == "pace":
             self._order_taker.pacing.learn(control["kind"], control["took_s"])
         elif control["do"] == "deadline" and control["job"] == self._job:
@@ -284,10 +298,10 @@ class JobRunner:
 
 
 def main(config_file: str) -> None:
-    job, hosts, cpus = sys.argv[3:]
+    job, hosts, cpus, *standby_file = sys.argv[3:]
     host_names = list(dict.fromkeys(hosts.split())) or [socket.gethostname()]
     try:
-        runner = JobRunner(config_file, job, host_names, int(cpus) if cpus.isdigit() else None)
+        runner = JobRunner(config_file, job, host_names, int(cpus) if cpus.isdigit() else None, *standby_file)
         sys.exit(runner.serve())
     except (OSError, ValueError) as error:
         problem = "the disk is full" if getattr(error, "errno", None) in folders.FULL else "cannot work in"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from ..protocol import wire
 
@@ -24,6 +24,7 @@ class _HeldEnd(NamedTuple):
 
     due_at: float
     event: EndedEvent
+    on_due: Callable[[bool], None] | None
 
 
 class JobLogWriter:
@@ -41,12 +42,17 @@ class JobLogWriter:
     def has_pending(self) -> bool:
         return bool(self._unwritten or self._held_ends)
 
+    @property
+    def holds_ends(self) -> bool:
+        return bool(self._held_ends)
+
     def add(self, event: JobLogEvent) -> None:
         self._unwritten.append(event)
 
-    def add_end(self, event: EndedEvent, has_failed: bool) -> None:
+    def add_end(self, event: EndedEvent, has_failed: bool, on_due: Callable[[bool], None] | None = None) -> None:
+        """`on_due` is called before the end is written, with whether the job was being ended by then."""
         hold_s = _HOLD_FAILED_S if has_failed else _HOLD_PASSED_S
-        self._held_ends.append(_HeldEnd(time.monotonic() + hold_s, event))
+        self._held_ends.append(_HeldEnd(time.monotonic() + hold_s, event, on_due))
 
     def interrupt(self) -> None:
         """The job is being ended. From now on, ends are marked so and not held back. Safe in a signal handler."""
@@ -55,9 +61,12 @@ class JobLogWriter:
     def write_if_due(self) -> None:
         now = time.monotonic()
         while self._held_ends and (self._is_interrupted or self._held_ends[0].due_at <= now):
-            event = self._held_ends.popleft().event
-            if self._is_interrupted:
+            _, event, on_due = self._held_ends.popleft()
+            is_interrupted = self._is_interrupted
+            if is_interrupted:
                 event["interrupted"] = True
+            if on_due:
+                on_due(is_interrupted)
             self.add(event)
         interval_s = _WRITE_EVERY_S if self._unwritten else self._heartbeat_s
         if now - self._written_at > interval_s:

@@ -33,12 +33,22 @@ _IsLeft = TypedDict("_IsLeft", {"is": Literal["left"]})
 LeaveReason = Literal["done", "idle", "time", "stop", "signal", "fault"]
 
 
+class SelfOrdered(TypedDict):
+    """What a batch job went by when it started an attempt from a standing order."""
+
+    version: int  # of the standing orders
+    basis: list[str]  # for each of the run's needs, a digest of the attempts that the job took to have passed
+    dir: str  # the attempt's folder
+    written: NotRequired[float]  # for a checkpoint that goes on: when earlier attempts last wrote to it
+
+
 class BeganEvent(_IsBegan, AboutAttempt):
     """An attempt has a slot. An agent writes this before the work starts."""
 
     time: float  # when
     hosts: NotRequired[list[str]]  # from a batch job: the hosts that it chose
     fresh: NotRequired[bool]  # from a batch job: no other job would have had more time for the attempt
+    standing: NotRequired[SelfOrdered]  # from a batch job, if the attempt came from no order queue
 
 
 class BarrierEvent(_IsBarrier, AboutAttempt):

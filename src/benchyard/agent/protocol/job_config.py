@@ -32,6 +32,7 @@ class JobConfig(TypedDict):
     part_rules: list[PartRule]  # for the variables that describe the job
     gpu_count_variable: str  # has how many GPUs the job was given on a host, or is empty
     first_line: str  # for `sh` on another host: it starts an agent there
+    most_runs: NotRequired[int]  # at a time on all its hosts together, where no controller will see to that
     launcher: NotRequired[list[str]]  # in a job that we submitted: the words that start a program on "{host}"
     launchers: NotRequired[dict[str, list[str]]]  # in a job that ran already: those of each host; none for our own
 
@@ -65,8 +66,14 @@ class DeadlineControl(TypedDict):
     time: float  # in seconds since 1970
 
 
+class StandingControl(TypedDict):
+    """The standing orders have been written anew."""
+
+    do: Literal["standing"]
+
+
 # A line of the control log, which every job of a lease reads.
-Control = Union[StopControl, CancelOrder, LeaveControl, PaceControl, DeadlineControl]
+Control = Union[StopControl, CancelOrder, LeaveControl, PaceControl, DeadlineControl, StandingControl]
 
 
 class ConfigureOrder(TypedDict):

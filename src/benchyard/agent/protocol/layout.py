@@ -21,6 +21,8 @@ QUEUES = "lanes"  # a folder for each order queue
 LOGS = "logs"  # the events of each job runner
 OUTPUT = "output"  # what the scheduler captures of each job
 CONTROL_LOG = "words.jsonl"
+STANDING_ORDERS = "standing.json"
+ATTEMPTS = "attempts"  # see `attempt_links`
 
 # An order queue's folder.
 CLAIMS = "claims"

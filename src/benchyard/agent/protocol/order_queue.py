@@ -85,6 +85,10 @@ class QueueReader:
         self._advance()
         return is_ours
 
+    def drop(self) -> None:
+        """Move on without a claim, as a job has made the attempt from a standing order."""
+        self._advance()
+
     def skip(self) -> None:
         if self.is_unclaimed():
             self.has_skipped = True

@@ -152,12 +152,21 @@ class RunOrder(AboutAttempt):
     job_part: NotRequired[PartOfJob]  # in a batch job, its part of that job
 
 
+class Tracking(TypedDict):
+    """What a job needs in order to tell other jobs how an attempt has ended. See `standing`."""
+
+    depth: int  # the length of the longest chain of runs that its run needs
+    pass_patterns: list[str]  # its task's
+    fail_patterns: list[str]  # its task's
+
+
 class QueuedOrder(RunOrder):
     """A `run` order in a batch lease's queue."""
 
     claim: str  # the name of the link by which a job takes it: the id, `n` and a random word, joined by dots
     nodes: int  # how many hosts it needs, or 0 for all the job's
     kinds: list[str]  # its point's digest and its task's name. Earlier runs of these tell how long it will take
+    tracking: NotRequired[Tracking]  # for a run that may have a standing order
 
 
 class CancelOrder(AboutAttempt):

@@ -159,6 +159,22 @@ def claim_owners(*, lease: str, queue: str, claims: Sequence[str]) -> dict[str, 
     """For each of these claims that has been made, the name of the log of the job that made it."""
 
 
+def write_standing_orders(*, lease: str, data: bytes) -> None:
+    """Replace the file of standing orders."""
+
+
+def hold_attempts(*, lease: str, attempts: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Keep jobs from beginning these attempts. Returns those that a job has begun already."""
+
+
+def free_attempts(*, lease: str, attempts: Sequence[tuple[str, int]]) -> None:
+    """Let jobs begin those of these attempts that are held."""
+
+
+def attempts_begun_by(*, lease: str, log: str) -> list[tuple[str, int]]:
+    """The attempts whose links the job runner with this log has made."""
+
+
 def lagging_folders(*, lease: str, expected: Mapping[str, Mapping[str, int]]) -> list[str]:
     """Given the sizes of attempts' files by folder: the folders in which some file is still missing or short."""
 

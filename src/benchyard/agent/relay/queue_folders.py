@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Iterator, Mapping, NamedTuple, Sequence
 
 from ..files import permissions
 from ..protocol import folders, layout, order_queue, program, version, wire
+from ..protocol.attempt_links import CONTROLLER, AttemptLinks
 from ..system import small_files
 from .connection import ControllerConnection, in_background
 
@@ -91,6 +92,8 @@ class _OpenLease(NamedTuple):
     folder: str
     protocol: int  # the version that its jobs speak
     follower: _JobLogFollower
+    links: AttemptLinks
+    owners: dict[tuple[str, int], str]  # of the links that jobs have made, as far as they have been read
 
 
 class QueueFolders:
@@ -111,7 +114,9 @@ class QueueFolders:
             entries += _read_queue(folder, queue)
             wire.append(os.path.join(layout.queue_folder(folder, queue), layout.ORDERS), b"\n")
         follower = _JobLogFollower(self._connection, lease, folder)
-        self._leases[lease] = _OpenLease(root, folder, version.read(folder), follower)
+        links = AttemptLinks(folder)
+        self._leases[lease] = _OpenLease(root, folder, version.read(folder), follower, links, {})
+        self.free_attempts(lease, list(links.unfinished()))  # an earlier connection may have ended while it held some
         in_background(follower.run)
         return {"stopped": any(control["do"] == "stop" for control in controls), "orders": entries}
 
@@ -151,6 +156,31 @@ class QueueFolders:
     def claim_owners(self, lease: str, queue: str, claims: Sequence[str]) -> dict[str, str]:
         return order_queue.owners(self._queue_folder(lease, queue), claims)
 
+    def write_standing_orders(self, lease: str, data: bytes) -> None:
+        self._check_version(lease)
+        folders.write(os.path.join(self._leases[lease].folder, layout.STANDING_ORDERS), data)
+
+    def hold_attempts(self, lease: str, attempts: Sequence[tuple[str, int]]) -> list[tuple[str, int]]:
+        links = self._leases[lease].links
+        return [(run_id, n) for run_id, n in attempts if not links.take(run_id, n, CONTROLLER)]
+
+    def free_attempts(self, lease: str, attempts: Sequence[tuple[str, int]]) -> None:
+        links = self._leases[lease].links
+        for run_id, n in attempts:
+            if links.owner(run_id, n) == CONTROLLER:
+                links.give_back(run_id, n)
+
+    def attempts_begun_by(self, lease: str, log: str) -> list[tuple[str, int]]:
+        opened = self._leases[lease]
+        found = []
+        for key, verdict in opened.links.read().items():
+            owner = opened.owners.get(key) or opened.links.owner(*key)
+            if verdict:  # else the link may yet be given back
+                opened.owners[key] = owner
+            if owner.partition(" ")[0] == log:
+                found.append(key)
+        return found
+
     def lagging_folders(self, lease: str, expected: Mapping[str, Mapping[str, int]]) -> list[str]:
         root = self._leases[lease].root
         lagging = []
@@ -174,7 +204,7 @@ class QueueFolders:
 def _create(folder: str, shipped: bytes) -> None:
     """Make what is missing of a lease's folder. Its program is never replaced, since jobs may be using it."""
     permissions.make_private(folder)
-    for name in (layout.QUEUES, layout.LOGS, layout.OUTPUT):
+    for name in (layout.QUEUES, layout.LOGS, layout.OUTPUT, layout.ATTEMPTS):
         os.makedirs(os.path.join(folder, name), exist_ok=True)
     if not program.is_installed(folder):
         program.install(folder, shipped)

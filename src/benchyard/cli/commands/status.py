@@ -14,7 +14,8 @@ from benchyard.cli.terminal import emit, width
 @click.command()
 @results_argument
 @format_option("table", "json", default="table")
-def status(results: str | None, form: str) -> None:
+@click.option("--refresh", is_flag=True, help="First ask the scheduler, and collect what has finished. Start nothing.")
+def status(results: str | None, refresh: bool, form: str) -> None:
     """Show how far a campaign is, what is running, and what has failed.
 
     RESULTS is a campaign file or a results folder.
@@ -25,6 +26,10 @@ def status(results: str | None, form: str) -> None:
     from benchyard.api.results import open_results
 
     path = or_only_results(results)
+    if refresh:
+        from benchyard.api.refreshing import refresh_path
+
+        refresh_path(path)
     if form == "json":
         emit(json.dumps(open_results(path).status(), indent=2) + "\n")
     else:

@@ -85,7 +85,7 @@ def select_runs(
             run = Run(run_id, index, repeat)
             runs.append(run)
             past = journal_state.of(run_id)
-            if past.n < past.first:
+            if past.n < past.first and not journal_state.delegation(run_id):
                 continue  # it has no attempt that counts
             if selection.retry_failed or run_id in named:
                 run.redo = past.result is not None and past.result.status == "failed"
@@ -93,6 +93,30 @@ def select_runs(
             if may_be_reset and must_reset(run, past):
                 to_reset.append(run_id)
     return SelectedRuns(runs, to_reset)
+
+
+def with_delegated(plan: Plan, journal_state: JournalState, runs: list[Run]) -> list[Run]:
+    """The runs, with those that jobs may have made by themselves, and all that those need.
+
+    Like an attempt under way, a delegated run is seen through whatever the selection, or its result would be lost.
+    """
+    delegated = journal_state.delegated_ids()
+    if not delegated:
+        return runs
+    by_id = {run.id: run for run in runs}
+    points = set()
+    for index, point in enumerate(plan.points):
+        for repeat, run_id in enumerate(plan.possible_ids(point), 1):
+            if run_id in delegated:
+                # If it has a result, it was delegated for --retry-failed, or will be reset for its needs.
+                result = journal_state.result(run_id)
+                run = by_id.setdefault(run_id, Run(run_id, index, repeat))
+                run.redo = run.redo or (result is not None and result.status == "failed")
+                points.add(index)
+    for index in NeedsGraph(plan).needed_by(points):
+        for repeat, run_id in enumerate(plan.run_ids(plan.points[index]), 1):
+            by_id.setdefault(run_id, Run(run_id, index, repeat))
+    return sorted(by_id.values(), key=lambda run: (run.point, run.repeat))
 
 
 def _adaptive_ids(plan: Plan, journal_state: JournalState, point: Point) -> list[str]:

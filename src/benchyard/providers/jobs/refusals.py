@@ -25,6 +25,11 @@ class Refusals:
         self._first_refused_at = 0.0
         self._allowed_no_job = False
 
+    @property
+    def last(self) -> str:
+        """In the scheduler's words. Empty if a job has been accepted since."""
+        return self._last_refusal if self.count else ""
+
     def clear(self) -> None:
         self.count = 0
         self._allowed_no_job = False

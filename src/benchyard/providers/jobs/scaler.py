@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from benchyard.agent.protocol.folders import last_words
 from benchyard.agent.rules.backoff import Backoff
 from benchyard.errors import SiteError
-from benchyard.model.records import Record, Submitted
+from benchyard.model.records import Record, Standby, Submitted
 from benchyard.providers import abilities, recording
 from benchyard.providers.base import (
     ArrayLimitError,
@@ -126,7 +126,7 @@ class JobScaler(JobListener):
         self._site = site
         self._scripts = scripts
         self._clock = clock
-        self._walltimes = Walltimes(scheduler, front)
+        self.walltimes = Walltimes(scheduler, front)
         self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.settings.poll)
         self._next_submit_at = clock()
         self._peeked_at = clock()
@@ -363,7 +363,7 @@ class JobScaler(JobListener):
         """For a job that was refused, or can never start. A wall time that we chose ourselves may be the cause."""
         if not shape:
             raise SubmitRejectedError(reason) from None
-        if not await self._walltimes.shorten(shape, reason):
+        if not await self.walltimes.shorten(shape, reason):
             raise SubmitRejectedError(with_walltime_hint(reason, shape)) from None
 
     async def _report_impossible(self, group: str, reason: str, setup: bool) -> None:
@@ -413,28 +413,51 @@ class JobScaler(JobListener):
             self.client.poll_soon()  # its end makes room
         return array._replace(size=room, throttle=array.throttle if room > array.throttle else 0)
 
-    async def _submit(self, array: JobArray) -> bool:
-        """Returns False if the jobs were not accepted."""
+    async def has_more_to_submit(self) -> bool:
+        """Whether some demand still lacks jobs that the site's limits would allow."""
+        throttles = abilities.can_throttle(self.client.scheduler)
+        array_size = await self.client.array_size()
+        return bool(self.scaling.needed(self._owner.demands(), array_size, throttles, pause_s=0))
+
+    def new_name(self) -> str:
+        return prefix(self._scripts.lease) + os.urandom(3).hex()
+
+    async def send(
+        self,
+        name: str,
+        array: JobArray,
+        standby: Standby | None = None,
+        after: tuple[str, ...] = (),
+        arguments: tuple[str, ...] = (),
+    ) -> list[str]:
+        """Journal a submission and make it. Returns no ids if the journal failed, and raises the scheduler's errors."""
         client = self.client
         shape = array.shape
         group = shape.name
-        lease = self._scripts.lease
         self._shapes[group] = shape
-        name = prefix(lease) + os.urandom(3).hex()
-        request = await client.ask(self._walltimes.request(shape))
+        request = await client.ask(self.walltimes.request(shape))
+        submission = self._scripts.submission(name, shape, array.size, array.throttle)
+        submission = dataclasses.replace(submission, request=request, after=after, arguments=arguments)
+        command = list((await recording.submit_command(client.scheduler, submission)).argv)
+        await self._owner.prepare(shape, request)
+        record = Submitted(self._scripts.lease, name, group, array.size, array.throttle, command, time.time(), standby)
+        if not self._owner.record(record):
+            return []
+        if not standby and not any(tracked.group == group for tracked in self.tracker.jobs.values()):
+            client.poll_soon()
+        return await client.submit(submission, group)
+
+    async def _submit(self, array: JobArray) -> bool:
+        """Returns False if the jobs were not accepted."""
+        shape = array.shape
+        group = shape.name
+        self._shapes[group] = shape
+        request = await self.client.ask(self.walltimes.request(shape))
         array = self._within_limit(array, request)
         if not array.size:
             return True
-        submission = self._scripts.submission(name, shape, array.size, array.throttle)
-        submission = dataclasses.replace(submission, request=request)
-        command = list((await recording.submit_command(client.scheduler, submission)).argv)
-        await self._owner.prepare(shape, request)
-        if not self._owner.record(Submitted(lease, name, group, array.size, array.throttle, command, time.time())):
-            return False
-        if not any(tracked.group == group for tracked in self.tracker.jobs.values()):
-            client.poll_soon()
         try:
-            ids = await client.submit(submission, group)
+            ids = await self.send(self.new_name(), array)
         except ArrayLimitError:
             pass  # the next array is shorter
         except QueueFullError as error:
@@ -444,8 +467,10 @@ class JobScaler(JobListener):
         except SubmitRejectedError as error:
             await self._shorten_or_give_up(shape, str(error))
         else:
+            if not ids:
+                return False
             self.trouble = None
-            self._walltimes.report(shape)
+            self.walltimes.report(shape)
             which = f"job {ids[0]}" if len(ids) == 1 else f"{len(ids):,} jobs, from {ids[0]} on"
             self._notify_once(group, f"submitted {which}.")
             return True

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchyard.providers.jobs.shapes import JobShape, jobs_last, most_jobs
-from benchyard.providers.jobs.tracker import JobTracker, TrackedJob
+from benchyard.providers.jobs.tracker import JobTracker, Role, TrackedJob
 from benchyard.providers.settings import SchedulerSite
 
-_CORES_GUESS = 8  # of a node that we have not seen yet
+CORES_GUESS = 8  # of a node that we have not seen yet
 _TAKE_UP_S = 0.5  # for a job that runs already to find new work
 _SURPLUS_S = 5.0  # for which a waiting job keeps its place without work, as results may release more runs
 
@@ -76,6 +76,8 @@ class Scaling:
         working: Counter[str] = Counter()
         places: Counter[str] = Counter()  # by submission
         for tracked in self._tracker.jobs.values():
+            if not tracked.has_started and self._tracker.role_of(tracked) in (Role.HELD, Role.NEEDLESS):
+                continue
             if tracked.takes_work and not tracked.cancelled:
                 if not tracked.has_started:
                     coming[tracked.group] += 1  # even if it has ended, it may yet turn out to have taken a run
@@ -100,7 +102,7 @@ class Scaling:
             return demand.runs - supply.coming[demand.group]
         if supply.working[demand.group] and self._tracker.now - demand.since < _TAKE_UP_S:
             return 0
-        return math.ceil(demand.runs / (demand.shape.slots or _CORES_GUESS)) - supply.coming[demand.group]
+        return math.ceil(demand.runs / (demand.shape.slots or CORES_GUESS)) - supply.coming[demand.group]
 
     @staticmethod
     def _share_out(
@@ -133,7 +135,8 @@ class Scaling:
             if not tracked.is_live or tracked.unsettled:
                 continue
             if tracked.job.state == "waiting":
-                waiting.setdefault(tracked.group, []).append(tracked)
+                if self._tracker.role_of(tracked) is Role.ORDINARY:
+                    waiting.setdefault(tracked.group, []).append(tracked)
             elif tracked.job.state == "running" and self._runs_in_vain(tracked):
                 surplus.append(tracked)
         runs = {demand.group: demand.runs for demand in demands}

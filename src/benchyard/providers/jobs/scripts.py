@@ -38,6 +38,7 @@ class JobScripts:
     root: str
     lease: str
     secrets: Collection[str] = ()  # their names
+    most_runs: int | None = None  # at a time in each job, where no controller will see to that
 
     @property
     def _environment(self) -> JobEnvironment:
@@ -75,6 +76,8 @@ class JobScripts:
         arguments = " ".join(f'"{word}"' for word in (environment.id, environment.hosts, environment.cpus))
         config = self._config(shape, (request or shape.request).walltime_s)
         config["launcher"] = list(environment.launcher)
+        if self.most_runs:
+            config["most_runs"] = self.most_runs
         config["keep"] = self.site.settings.keep
         script = self._script(self.path(shape, layout.JOB_CONFIG), arguments)
         return {layout.JOB_SCRIPT: script, layout.JOB_CONFIG: _as_json(config)}
@@ -97,7 +100,7 @@ class JobScripts:
         return (
             "#!/bin/sh\n"
             "# Takes runs from the orders beside this script. The arguments are the job's id, hosts and CPUs.\n"
-            f"set -- {arguments}\n{self._start_agent(config_path, 'job-runner')}"
+            f'set -- {arguments} "$@"\n{self._start_agent(config_path, "job-runner")}'
         )
 
     def _config(self, shape: JobShape, walltime_s: float | None) -> JobConfig:

@@ -58,6 +58,15 @@ def most_jobs(site: Site) -> int | None:
     return _ON_DEMAND_JOBS if site.makes_hosts else None
 
 
+def within_runs(site: SchedulerSite, most_runs: int) -> tuple[SchedulerSite, int]:
+    """The site with as few jobs, and how many runs each may have, so that at most `most_runs` are under way."""
+    if site.reserves:
+        return site, most_runs
+    runs_per_job = (site.slots or most_runs) if site.packed else 1
+    jobs = min(max(1, most_runs // runs_per_job), most_jobs(site) or most_runs)
+    return site.with_settings(max_jobs=jobs), most_runs // jobs
+
+
 def jobs_last(site: SchedulerSite) -> bool:
     """Whether a site's jobs stay when they have nothing to do, and are entered for their work."""
     return bool(site.settings.job or site.settings.keep or site.deploys or site.makes_hosts)

@@ -28,6 +28,15 @@ class SubmissionState(enum.Enum):
     NEVER_ARRIVED = enum.auto()
 
 
+class Role(enum.Enum):
+    """What a submission's jobs are there for. All but the first are for jobs that were queued ahead."""
+
+    ORDINARY = enum.auto()  # runs that wait
+    HELD = enum.auto()  # they wait for other jobs, and so count for nothing yet
+    STANDBY = enum.auto()  # they wait no longer, and take runs like any other job
+    NEEDLESS = enum.auto()  # they will take no run, and are to be cancelled
+
+
 @dataclass(eq=False)
 class TrackedSubmission:
     """One request for `count` jobs, which all bear its name."""
@@ -38,6 +47,7 @@ class TrackedSubmission:
     group: str  # the owner's label for jobs that can stand in for each other
     state: SubmissionState
     adopted: bool = False  # made before this tracker was
+    role: Role = Role.ORDINARY
     doubted_at: float = 0.0
     doubted_after_poll: int = 0
 
@@ -274,6 +284,10 @@ class JobTracker:
             tracked.misses = misses
 
     # Questions
+
+    def role_of(self, tracked: TrackedJob) -> Role:
+        submission = self.submissions.get(tracked.job.name)
+        return submission.role if submission else Role.ORDINARY
 
     def live(self) -> list[TrackedJob]:
         return [tracked for tracked in self.jobs.values() if tracked.is_live]

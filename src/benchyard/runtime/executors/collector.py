@@ -91,26 +91,30 @@ class Collector:
         self._events.record(Late(attempt.id, attempt.n, self._lease.id, ended.cause, ended.metrics, folder))
         file_sync.discard(attempt.dir, needed=False)
 
-    async def conclude(self, attempt: Attempt, ended: AttemptEnded) -> None:
-        """Hand over an attempt that has ended on this lease, once it has been collected."""
+    async def conclude(self, attempt: Attempt, ended: AttemptEnded, written: float | None = None) -> None:
+        """Hand over an attempt that has ended on this lease, once it has been collected.
+
+        `written` is when it last wrote to its checkpoint, where a later attempt has written there since.
+        """
         lease = self._lease
         if ended.cause == "full":
             ended = ended.as_cancelled()
             if lease.joined:  # otherwise it was an earlier controller's trouble
                 lease.report(lease.disk_full_error())
         if ended.cause in ("lost", "cancelled") and self._campaign.has_checkpoint(attempt):
-            ended = await self._with_progress(attempt, ended)
+            ended = await self._with_progress(attempt, ended, written)
         # Only the failures of several hosts are compared by their times.
         if ended.stopped and len(attempt.leases) > 1:
             ended = replace(ended, stopped=ended.stopped - lease.facts["clock_offset_s"])
         await self._attempts.part_ended(lease.id, attempt, ended)
 
-    async def _with_progress(self, attempt: Attempt, ended: AttemptEnded) -> AttemptEnded:
+    async def _with_progress(self, attempt: Attempt, ended: AttemptEnded, written: float | None) -> AttemptEnded:
         """An attempt that was cut short has worked at least until it last wrote to its checkpoint."""
         began = self._campaign.journal_state.began_at(attempt.id)
         if not began:
             return ended
-        written = await self.inspect(attempt, is_masked=bool(ended.ended))
+        if written is None:
+            written = await self.inspect(attempt, is_masked=bool(ended.ended))
         if not written or written <= began:
             return ended
         if ended.metrics:

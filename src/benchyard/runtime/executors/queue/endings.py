@@ -1,21 +1,24 @@
 """What follows from the end of a job runner or of a job: for its attempts, for its queue, and for the site."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from benchyard.agent.protocol import requests
 from benchyard.providers.base import Job, SubmitRejectedError
-from benchyard.providers.jobs.scaler import JobScaler, describe_end
-from benchyard.providers.jobs.tracker import TrackedJob
+from benchyard.providers.jobs.scaler import describe_end
+from benchyard.providers.jobs.tracker import Role, TrackedJob
 from benchyard.runtime import job_ends
 from benchyard.runtime.context import SessionContext
+from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
 from benchyard.runtime.executors.queue.order_queues import AttemptKey
 from benchyard.runtime.executors.queue.pending_results import PendingResults
-from benchyard.runtime.executors.queue.runner_logs import JobEnd, RunnerEnd
+from benchyard.runtime.executors.queue.runner_events import RunnerEvents
+from benchyard.runtime.executors.queue.runner_logs import JobEnd, RunnerEnd, RunnerLog
 from benchyard.runtime.executors.queue.state import MOST_EMPTY_JOBS_AFTER_WORK, BatchState
-from benchyard.transport.events import AttemptEnded
+from benchyard.transport.events import AttemptBegan, AttemptEnded
 
 log = logging.getLogger("benchyard")
 
@@ -54,14 +57,17 @@ class Endings:
         self,
         state: BatchState,
         context: SessionContext,
-        scaler: JobScaler,
+        jobs: LeaseJobs,
+        runner_events: RunnerEvents,
         results: PendingResults,
         on_fault: Callable[[Exception], None],
     ) -> None:
         self._state = state
         self._site = state.site
         self._campaign = context.campaign
-        self._scaler = scaler
+        self._scaler = jobs.scaler
+        self._standby = jobs.standby
+        self._runner_events = runner_events
         self._results = results
         self._on_fault = on_fault
         # Of jobs that are over. They may go once their results are safely in the journal.
@@ -85,9 +91,10 @@ class Endings:
         return bool(self._outputs_to_remove)
 
     async def remove_files(self) -> None:
-        logs = self._logs_to_remove
+        in_use = self._state.taken.logs_in_use()
+        logs = [name for name in self._logs_to_remove if name not in in_use]
         outputs = self._outputs_to_remove
-        self._logs_to_remove = []
+        self._logs_to_remove = [name for name in self._logs_to_remove if name in in_use]
         self._outputs_to_remove = []
         lease = self._state.lease
         await lease.relay.ask(requests.remove_job_files, lease=lease.id, logs=logs, files=outputs)
@@ -99,6 +106,7 @@ class Endings:
         if not runner.left:  # it may have claimed orders in its last moment
             for key in await state.queues.take_claimed(queue, runner.name):
                 runner.open[key] = False
+            await self._find_unreported(runner)
         for key in runner.open:
             self._end_attempt(end, key)
         cause = runner.left.cause if runner.left else None
@@ -109,18 +117,36 @@ class Endings:
         if queue.waiting and not (runner.has_worked or runner.open or is_excused):
             await self._on_empty_job(end.job, runner.reason_to_leave)
 
+    async def _find_unreported(self, runner: RunnerLog) -> None:
+        """No other job can make an attempt whose link this runner has made, even if its log does not tell of it."""
+        state = self._state
+        lease = state.lease
+        journal_state = self._campaign.journal_state
+        for run_id, n in await lease.relay.ask(requests.attempts_begun_by, lease=lease.id, log=runner.name):
+            key = run_id, n
+            if state.queues.named(runner.queue).waiting.pop(key, None):
+                runner.open[key] = False
+            elif key not in state.taken.began and n > journal_state.of(run_id).n:
+                self._runner_events.note_taken(runner, AttemptBegan(run_id, n, time.time(), runner.hosts))
+                runner.open[key] = False
+
     def _end_attempt(self, end: RunnerEnd, key: AttemptKey) -> None:
-        attempt = self._state.lease.attempt(*key)
-        if not attempt:
+        taken = self._state.taken
+        run_id, n = key
+        if not self._state.lease.attempt(*key) and key not in taken.early:
             return
-        ended = end_of_attempt(end, key, packed=self._site.packed, checkpoint=self._campaign.has_checkpoint(attempt))
+        settings = self._campaign.settings_of(run_id)
+        ended = end_of_attempt(end, key, packed=self._site.packed, checkpoint=bool(settings and settings.checkpoint))
+        if ended.dropped and (run_id, n + 1) in taken.began:  # another job has gone on with the run all the same
+            ended = replace(ended.as_lost(ended.detail or ""), dropped=False)
         if ended.cause == "lost" and self._state.stopping.is_set() and end.job.verdict == "unknown":
             ended = ended.as_cancelled("cancelled")
         self._results.add(ended)
 
     async def _on_job_end(self, end: JobEnd) -> None:
         tracked = end.tracked
-        is_explained = (tracked.cancelled and tracked.has_started) or self._site.settings.job
+        is_standby = self._state.tracker.role_of(tracked) is not Role.ORDINARY
+        is_explained = (tracked.cancelled and (tracked.has_started or is_standby)) or self._site.settings.job
         if not is_explained:
             await self._act_on_verdict(tracked)
         self._logs_to_remove += end.log_names
@@ -141,6 +167,13 @@ class Endings:
         state = self._state
         detail = describe_end(tracked.job)
         queue = state.queues.named(tracked.group)
+        role = state.tracker.role_of(tracked)
+        if role is Role.NEEDLESS:
+            return  # some schedulers delete a job along with those that it waits for
+        if self._site.packed or role is not Role.ORDINARY:
+            self._standby.give_up(detail)
+        if role is Role.HELD:
+            return
         if self._site.packed:
             self._scaler.accept_cancellation(tracked.job)
         elif tracked.takes_work and queue.waiting:

@@ -4,23 +4,26 @@ from collections.abc import Collection
 
 from benchyard.agent.protocol import requests
 from benchyard.agent.protocol.orders import Order
+from benchyard.agent.protocol.version import VERSION
 from benchyard.control.events import Joined
 from benchyard.providers import registry
 from benchyard.providers.base import BatchScheduler
 from benchyard.providers.front_end import FrontEnd
-from benchyard.providers.jobs.shapes import JobShapes
+from benchyard.providers.jobs.shapes import JobShapes, within_runs
 from benchyard.providers.settings import scheduler_site
-from benchyard.runtime.context import SessionContext
+from benchyard.runtime.context import HandOver, Purpose, SessionContext
 from benchyard.runtime.executors.collector import Collector
 from benchyard.runtime.executors.outbox import Outbox
 from benchyard.runtime.executors.queue.endings import Endings
 from benchyard.runtime.executors.queue.follower import JobFollower
+from benchyard.runtime.executors.queue.handing_over import HandingOver
 from benchyard.runtime.executors.queue.inbox import Inbox
 from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
 from benchyard.runtime.executors.queue.order_queues import AttemptKey
 from benchyard.runtime.executors.queue.order_router import OrderRouter
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_events import RunnerEvents
+from benchyard.runtime.executors.queue.standing_orders import StandingWriter
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import AttemptSink, EventSink, HostSink
 from benchyard.runtime.lease import Lease
@@ -42,6 +45,7 @@ class QueueExecutor:
     _jobs: LeaseJobs
     _endings: Endings
     _follower: JobFollower
+    _handing_over: HandingOver
 
     def __init__(
         self, lease: Lease, context: SessionContext, events: EventSink, attempts: AttemptSink, host: HostSink
@@ -54,14 +58,16 @@ class QueueExecutor:
         self._attempts = attempts
         self._host = host
         self._site = shapes.site
-        self._state = BatchState(lease, self._site, context.clock.monotonic())
+        most_runs_per_job = None
+        if context.purpose is Purpose.SUBMIT and context.most_runs:
+            self._site, most_runs_per_job = within_runs(self._site, context.most_runs)
+        self._state = BatchState(lease, self._site, context.clock.monotonic(), most_runs_per_job)
         self._inbox = Inbox(lease.relay, lease.id)
         self._outbox = Outbox(lease, context)
         self._collector = Collector(lease, context, events, attempts)
-        self._results = PendingResults(
-            lease, context, self._collector, self._state.clock, site.lost_after, self._on_fault
-        )
+        self._results = PendingResults(self._state, context, self._collector, self._on_fault)
         self._router = OrderRouter(self._state, context, events, shapes, self._results)
+        self._standing = StandingWriter(self._state, context, events, self._router, self._outbox)
         self._is_open = False  # whether the relay follows the lease's folder
         self._recall_after_s = context.timeouts.recall_queued_s
 
@@ -79,11 +85,17 @@ class QueueExecutor:
 
     def stop(self) -> None:
         self._lease.pause()
-        if self._host.detached or self._state.stopping.is_set():
+        if self._host.detached or self._state.stopping.is_set() or not self._may_stop_jobs:
             return
         self._state.stopping.set()
         if self._is_open:
             self._state.queues.tell_jobs({"do": "stop"})
+
+    @property
+    def _may_stop_jobs(self) -> bool:
+        """A session that only collects leaves them alone, whatever goes wrong."""
+        hand_over = self._context.hand_overs.get(self._lease.id)
+        return self._context.purpose is not Purpose.COLLECT or bool(hand_over and hand_over.is_finished)
 
     async def run(self) -> None:
         lease = self._lease
@@ -103,20 +115,38 @@ class QueueExecutor:
                 )
             finally:
                 lease.pause()
+        await self._remove_unaccepted_folders()
         await lease.release(lambda: lease.relay.ask(requests.release_queues, lease=lease.id), "its jobs were stopped")
         self._context.folder.note_jobs(lease.id, None)
+
+    async def _remove_unaccepted_folders(self) -> None:
+        """Those of attempts that jobs have made in vain. A later attempt with the same number must not find them."""
+        journal_state = self._context.campaign.journal_state
+        paths = []
+        for (run_id, n), early in self._state.taken.early.items():
+            folder = early.began.standing.dir if early.began.standing else ""
+            is_its_own = folder.startswith("runs/") and folder.endswith(f"_{run_id}.{n}") and "/../" not in folder
+            if is_its_own and n > journal_state.of(run_id).n:
+                paths.append(f"{self._lease.root}/{folder}")
+        if paths:
+            await self._lease.relay.ask(requests.remove, paths=paths)
 
     def _assemble(self, scheduler: BatchScheduler, front: FrontEnd) -> None:
         state = self._state
         context = self._context
         results = self._results
-        self._jobs = LeaseJobs(state, context, self._events, self._inbox, scheduler, front)
-        self._endings = Endings(state, context, self._jobs.scaler, results, self._on_fault)
+        self._jobs = LeaseJobs(state, context, self._events, self._inbox, scheduler, front, self._router.shape_of)
         reader = RunnerEvents(state, context, self._events, self._attempts, self._jobs, results)
+        self._endings = Endings(state, context, self._jobs, reader, results, self._on_fault)
         self._follower = JobFollower(state, self._inbox, reader, self._endings, results, context.clock, self._on_fault)
+        self._handing_over = HandingOver(
+            state, context, self._events, self._jobs, self._follower, self._standing, self._outbox.has_unsent
+        )
 
     def _on_fault(self, error: Exception) -> None:
         report_fault(error, self._site, self._lease, self._host, self._events)
+        if not self._may_stop_jobs:
+            self._events.fail(error)
         self.stop()
 
     async def _work_and_stop(self, held: list[AttemptKey], was_stopped: bool) -> None:
@@ -131,6 +161,7 @@ class QueueExecutor:
         except Exception as error:
             self._on_fault(error)
         self.stop()
+        await self._state.stopping.wait()  # which never comes if the jobs are to stay: the session then detaches us
         await self._jobs.remove_all()
         await self._follower.finish()
         if self._jobs.scaler.is_at_limit:
@@ -139,12 +170,45 @@ class QueueExecutor:
     async def _work(self, held: list[AttemptKey]) -> None:
         """Returns after a stop, or once a lease that takes no orders has finished what it had."""
         state = self._state
-        clock = self._context.clock
         if state.stopping.is_set():
             return
         await self._jobs.scaler.first_poll(self._lease.is_new)
-        stale = await self._router.revoke_stale()
-        self._lease.join([key for key in held if key not in stale])
+        await self._join(held)
+        if self._context.purpose is not Purpose.RUN and not state.takes_orders:
+            await self._hand_over(await self._handing_over.collect())
+            return
+        async with in_background(self._write_standing_orders()):
+            await self._serve()
+
+    async def _join(self, held: list[AttemptKey]) -> None:
+        state = self._state
+        lease = self._lease
+        stale: set[AttemptKey] = set()
+        if self._context.purpose is not Purpose.COLLECT:
+            if not state.takes_orders and lease.record.protocol == VERSION:
+                await self._standing.withdraw()
+            stale = await self._router.revoke_stale()
+        lease.join([*(key for key in held if key not in stale), *state.taken.began])
+
+    async def _write_standing_orders(self) -> None:
+        with self._lease.reporting_errors():
+            await self._standing.run()
+
+    async def _hand_over(self, hand_over: HandOver) -> None:
+        """Returns after a stop. Otherwise the session ends the connection, once all its leases are ready for that."""
+        await self._jobs.scaler.meter.update(now=True)
+        self._context.hand_overs[self._lease.id] = hand_over
+        try:
+            self._events.sync()
+            await self._state.stopping.wait()
+        finally:
+            if not self._context.shutdown.closing:  # the connection was lost, and the next one must start again
+                del self._context.hand_overs[self._lease.id]
+
+    async def _serve(self) -> None:
+        state = self._state
+        clock = self._context.clock
+        is_submitting = self._context.purpose is Purpose.SUBMIT
         next_upkeep_at = clock.monotonic()
         while not state.stopping.is_set():
             await self._jobs.step()
@@ -152,6 +216,10 @@ class QueueExecutor:
                 await self._take_no_more_runs()
                 if not self._lease.attempts():
                     return
+            has_standing_orders = self._standing.is_wanted and self._standing.has_been_written
+            await self._jobs.standby.step(may_submit=has_standing_orders and not is_submitting)
+            if is_submitting and (hand_over := await self._handing_over.after_submitting()):
+                await self._hand_over(hand_over)
             if not state.takes_orders and not self._lease.attempts():
                 return
             if clock.monotonic() >= next_upkeep_at:

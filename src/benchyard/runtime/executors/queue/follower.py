@@ -79,7 +79,10 @@ class JobFollower:
         self._is_settling = True
         try:
             await self._endings.settle()
-            if await self._results.hand_over() and self._results:
-                self._inbox.settle_again()
+            self._runner_events.pass_on_early_attempts()
+            if await self._results.hand_over():
+                self._runner_events.pass_on_early_attempts()
+                if self._results:
+                    self._inbox.settle_again()
         finally:
             self._is_settling = False

@@ -3,10 +3,10 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from benchyard.control.events import OrdersRefused
-from benchyard.model.plan import Resources
+from benchyard.model.plan import Point, Resources
 from benchyard.model.records import Record
 from benchyard.providers.base import BatchScheduler, Job, JobRequest, SchedulerUnreachableError, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
@@ -18,6 +18,7 @@ from benchyard.providers.jobs.tracker import TrackedJob
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.entry import JobEntry
 from benchyard.runtime.executors.queue.inbox import Inbox
+from benchyard.runtime.executors.queue.standby_jobs import StandbyJobs
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import EventSink
 
@@ -35,6 +36,7 @@ class LeaseJobs:
         inbox: Inbox,
         scheduler: BatchScheduler,
         front: FrontEnd,
+        shape_of_point: Callable[[Point], JobShape],
     ) -> None:
         lease = state.lease
         self._state = state
@@ -44,7 +46,14 @@ class LeaseJobs:
         self._context = context
         self._events = events
         self._inbox = inbox
-        self._scripts = JobScripts(state.site, context.campaign.plan.name, lease.root, lease.id, context.secrets.keys())
+        self._scripts = JobScripts(
+            state.site,
+            context.campaign.plan.name,
+            lease.root,
+            lease.id,
+            context.secrets.keys(),
+            state.most_runs_per_job,
+        )
         self._told_deadline: set[str] = set()  # jobs
         self.scaler = JobScaler(
             self,
@@ -58,6 +67,7 @@ class LeaseJobs:
             context.clock.time,
         )
         self.entry = JobEntry(self.scaler.client, self._scripts, state.queues, context.secrets)
+        self.standby = StandbyJobs(state, context, self.scaler, scheduler, shape_of_point)
         self.scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
 
     async def step(self) -> None:
@@ -83,7 +93,8 @@ class LeaseJobs:
         runners = self._state.runners
         waiting = [tracked for tracked in self._tracker.live() if tracked.job.state == "waiting"]
         with contextlib.suppress(SchedulerUnreachableError):
-            await self.scaler.client.cancel([tracked for tracked in waiting if not self.scaler.stays(tracked)])
+            # The last go first, so that none is released by the end of one that it waits for.
+            await self.scaler.client.cancel([tracked for tracked in waiting[::-1] if not self.scaler.stays(tracked)])
         forced = self._context.shutdown.forced
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._context.timeouts.job_teardown_s):
@@ -95,6 +106,7 @@ class LeaseJobs:
     # What the scaler asks of its owner
 
     def demands(self) -> list[Demand]:
+        self.standby.update_roles()  # which say what jobs count against the demand
         return [queue.demand() for queue in self._queues.all()]
 
     async def prepare(self, shape: JobShape, request: JobRequest) -> None:

@@ -3,12 +3,14 @@
 import collections
 import os
 from collections.abc import Iterable
+from typing import cast
 
 from benchyard.agent.protocol.orders import CancelOrder, Order, QueuedOrder, RunOrder
 from benchyard.agent.protocol.replies import QueueEntry
+from benchyard.control.runs import Run
 from benchyard.model.plan import Point
 from benchyard.providers.jobs.shapes import JobShape, JobShapes
-from benchyard.runtime.context import SessionContext
+from benchyard.runtime.context import Purpose, SessionContext
 from benchyard.runtime.executors.queue.order_queues import AttemptKey, OrderQueue, WaitingOrder
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.state import BatchState
@@ -25,6 +27,7 @@ class OrderRouter:
         self._state = state
         self._queues = state.queues
         self._campaign = context.campaign
+        self._tracks_all = context.purpose is Purpose.SUBMIT
         self._events = events
         self._shapes = shapes
         self._results = results
@@ -56,8 +59,8 @@ class OrderRouter:
             stale = []
             for key in queue.waiting:
                 point = self._point_of(key[0])
-                if point and self._state.takes_orders and self._shape_of(point).name == queue.name:
-                    queue.shape = self._shape_of(point)
+                if point and self._state.takes_orders and self.shape_of(point).name == queue.name:
+                    queue.shape = self.shape_of(point)
                 elif not (point and self._state.lease.spec.outdated):
                     stale.append(key)
             revoked.update(await self._queues.revoke(queue, stale))
@@ -66,13 +69,14 @@ class OrderRouter:
     async def dispatch(self, orders: list[Order]) -> None:
         batches: dict[OrderQueue, list[QueuedOrder]] = collections.defaultdict(list)
         for order in orders:
-            if order["do"] == "run" and (point := self._point_of(order["id"])):
-                queue = await self._queues.for_shape(self._shape_of(point))
-                batches[queue].append(self._queued(order, point))
+            if order["do"] == "run" and (run := self._campaign.run(order["id"])):
+                queue = await self._queues.for_shape(self.shape_of(self._campaign.plan.points[run.point]))
+                batches[queue].append(self.queued(order, run))
         # Jobs cannot be asked what they hold, so no power cut may take the record of an order that they have.
         if batches and self._events.sync():
             for queue, batch in batches.items():
-                self._queues.append(queue, batch, self._state.clock())
+                untaken = [order for order in batch if (order["id"], order["n"]) not in self._state.taken.began]
+                self._queues.append(queue, untaken, self._state.clock())
         for order in orders:
             if order["do"] == "cancel":
                 await self._cancel(order)
@@ -81,23 +85,52 @@ class OrderRouter:
         run = self._campaign.run(run_id)
         return self._campaign.plan.points[run.point] if run else None
 
-    def _shape_of(self, point: Point) -> JobShape:
+    def shape_of(self, point: Point) -> JobShape:
         if point.run_settings not in self._shape_cache:
             self._shape_cache[point.run_settings] = self._shapes.of(self._campaign.plan.settings_of(point))
         return self._shape_cache[point.run_settings]
 
-    def _queued(self, order: RunOrder, point: Point) -> QueuedOrder:
+    @property
+    def may_track_any(self) -> bool:
+        """A shortcut: if not, `is_tracked` is false for all runs."""
         plan = self._campaign.plan
+        if self._tracks_all or plan.needs or self._campaign.journal_state.delegated_ids():
+            return True
+        return any(settings.retries or settings.checkpoint for settings in plan.run_settings)
+
+    def is_tracked(self, run: Run) -> bool:
+        """Whether jobs note how its attempts end. That costs a little, so it is done only where something follows."""
+        plan = self._campaign.plan
+        point = plan.points[run.point]
+        settings = plan.settings_of(point)
+        if self._tracks_all or point.needs or settings.retries or settings.checkpoint or self._campaign.is_needed(run):
+            return True
+        return self._campaign.journal_state.delegation(run.id) is not None
+
+    def queued(self, order: RunOrder, run: Run) -> QueuedOrder:
+        plan = self._campaign.plan
+        point = plan.points[run.point]
         if "warmup" in order:  # it runs among the same files
             order["warmup"]["base"] = order["base"]
             if "staged" in order:
                 order["warmup"]["staged"] = order["staged"]
-        return {
-            **order,
-            "claim": f"{order['id']}.{order['n']}.{os.urandom(3).hex()}",
-            "nodes": plan.settings_of(point).resources.nodes,
-            "kinds": [point.digest, plan.tasks[point.task].name],
-        }
+        queued = cast(
+            QueuedOrder,
+            {
+                **order,
+                "claim": f"{order['id']}.{order['n']}.{os.urandom(3).hex()}",
+                "nodes": plan.settings_of(point).resources.nodes,
+                "kinds": [point.digest, plan.tasks[point.task].name],
+            },
+        )
+        if self.is_tracked(run):
+            rules = plan.settings_of(point).rules
+            queued["tracking"] = {
+                "depth": self._campaign.depth(run),
+                "pass_patterns": list(rules.pass_patterns),
+                "fail_patterns": list(rules.fail_patterns),
+            }
+        return queued
 
     async def _cancel(self, order: CancelOrder) -> None:
         """A job that has the attempt ends it. If none has taken it, it ends here."""

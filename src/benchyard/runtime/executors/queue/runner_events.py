@@ -4,14 +4,15 @@ import logging
 
 from msgspec.structs import replace
 
-from benchyard.control.events import OrdersRefused, Started
+from benchyard.control.events import OrdersRefused, Started, Taken
 from benchyard.model.records import Attempt
 from benchyard.runtime import multi_node
-from benchyard.runtime.context import SessionContext
+from benchyard.runtime.context import Purpose, SessionContext
 from benchyard.runtime.executors.queue.lease_jobs import LeaseJobs
 from benchyard.runtime.executors.queue.pending_results import PendingResults
 from benchyard.runtime.executors.queue.runner_logs import RunnerLog
 from benchyard.runtime.executors.queue.state import BatchState
+from benchyard.runtime.executors.queue.taken_attempts import EarlyAttempt
 from benchyard.runtime.interfaces import AttemptSink, EventSink
 from benchyard.text.units import roughly
 from benchyard.transport.events import (
@@ -64,7 +65,7 @@ class RunnerEvents:
         self._attempts = attempts
         self._jobs = jobs
         self._results = results
-        self._longest_s: dict[str, float] = {}  # by task
+        self._may_cancel = context.purpose is not Purpose.COLLECT
         self._warned_of_sharing = False
 
     def read(self, log_name: str, data: bytes) -> None:
@@ -78,10 +79,10 @@ class RunnerEvents:
             last = events[-1]
             runner.wants_secrets = last if isinstance(last, SecretsWanted) else None
         # A short run that has ended already needs no record of its start.
-        over = {event.id for event in events if self._packed and isinstance(event, AttemptEnded)}
+        over = {(event.id, event.n) for event in events if self._packed and isinstance(event, AttemptEnded)}
         for event in events:
             if isinstance(event, AttemptEvent):
-                self._on_attempt_event(runner, event, is_over=event.id in over)
+                self._on_attempt_event(runner, event, is_over=(event.id, event.n) in over)
             else:
                 self._on_runner_event(runner, event)
         self._meter(runner, events)
@@ -114,8 +115,8 @@ class RunnerEvents:
         attempt = self._state.lease.attempt(event.id, event.n)
         match event:
             case AttemptBegan():
-                self._on_began(runner, event, attempt, is_over)
-            case AttemptEnded() if attempt:
+                self._on_began(runner, event, is_over)
+            case AttemptEnded() if attempt or (event.id, event.n) in self._state.taken.early:
                 self._on_ended(runner, event)
             case OrderUnfit():
                 self._on_unfit(runner, event, attempt)
@@ -125,20 +126,65 @@ class RunnerEvents:
             case WarmupFailed() if attempt:
                 self._attempts.warmup_failed(attempt, event.detail)
 
-    def _on_began(self, runner: RunnerLog, began: AttemptBegan, attempt: Attempt | None, is_over: bool) -> None:
+    def _on_began(self, runner: RunnerLog, began: AttemptBegan, is_over: bool) -> None:
         state = self._state
         key = began.id, began.n
+        if not self._packed:
+            self._release_held(runner)
         state.runners.began(runner)
         if order := state.queues.named(runner.queue).waiting.pop(key, None):
             state.last_wait_s = state.clock() - order.since
             state.empty_jobs.worked()
+        if began.standing:
+            self.note_taken(runner, began)
+        attempt = state.lease.attempt(*key)
         if not attempt:
             return
         runner.open[key] = began.fresh
         if not self._warned_of_sharing and self._site.slots == 1:
             self._warn_of_sharing(runner, began)
-        if not is_over:
+        # Whether a checkpoint has moved on is told from when its attempt began.
+        if not is_over or self._campaign.has_checkpoint(attempt):
             self._events.tell(Started(began.id, began.time, began.hosts, runner.job_id))
+
+    def _release_held(self, runner: RunnerLog) -> None:
+        """A spare job has gone on to another attempt, so its own end will say nothing about the earlier ones."""
+        for key, ended in runner.held.items():
+            runner.open.pop(key, None)
+            self._results.add(ended)
+        runner.held.clear()
+
+    def note_taken(self, runner: RunnerLog, began: AttemptBegan) -> None:
+        """Tell the controller of an attempt that it has not sent. If it is not due yet, it is kept as an early one."""
+        state = self._state
+        key = began.id, began.n
+        state.taken.began[key] = began
+        is_new = began.n > self._campaign.journal_state.of(began.id).n
+        if not is_new and not state.lease.attempt(*key):
+            return  # an earlier controller has dealt with it
+        if began.standing:
+            self._events.tell(Taken(state.lease.id, *key, began.standing.version, began.standing.basis))
+        else:
+            self._events.tell(Taken(state.lease.id, *key, version=0, basis=()))
+        if not state.lease.attempt(*key):
+            state.taken.early[key] = EarlyAttempt(began, runner.name, runner.job_id)
+            runner.open[key] = began.fresh
+
+    def pass_on_early_attempts(self) -> None:
+        """Report those that the controller has come to. Those that it never will are cancelled."""
+        state = self._state
+        for key, early in list(state.taken.early.items()):
+            began = early.began
+            if state.lease.attempt(*key):
+                del state.taken.early[key]
+                self._events.tell(Started(began.id, began.time, began.hosts, early.job_id))
+                if early.ended:
+                    self._results.add(early.ended)
+            elif self._may_cancel and not early.ended and not early.is_cancelled:
+                run = self._campaign.run(began.id)
+                if not run or self._campaign.is_settled(run):
+                    early.is_cancelled = True
+                    state.queues.tell_jobs({"do": "cancel", "id": began.id, "n": began.n})
 
     def _on_unfit(self, runner: RunnerLog, unfit: OrderUnfit, attempt: Attempt | None) -> None:
         key = unfit.id, unfit.n
@@ -180,6 +226,6 @@ class RunnerEvents:
         plan = self._campaign.plan
         run = self._campaign.run(ended.id)
         task = plan.tasks[plan.points[run.point].task].name if run else ""
-        if took_s > _CLEARLY_LONGER * self._longest_s.get(task, 0):
-            self._longest_s[task] = took_s
+        if took_s > _CLEARLY_LONGER * self._state.longest_run_s.get(task, 0):
+            self._state.longest_run_s[task] = took_s
             self._state.queues.tell_jobs({"do": "pace", "kind": task, "took_s": took_s})
