@@ -206,7 +206,7 @@ def test_what_needs_a_controller_is_named_and_the_rest_is_submitted(farm, bench)
     assert "1 run of further: it needs far." in said
     drain(farm)
     rows = benchyard.open_results(bench.results).refresh().rows()
-    assert Counter(row["status"] for row in rows) == {"passed": 2, "pending": 3}
+    assert [row["task"] for row in rows if row["status"] != "pending"] == ["noisy", "noisy"]
 
 
 def test_secrets_reach_submitted_runs_but_their_dependents_wait_for_a_controller(farm, bench, monkeypatch):

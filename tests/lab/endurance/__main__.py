@@ -18,7 +18,7 @@ def _in_own_lab(name, count, options):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("LAB_TOOLS", str(LAB / "tools"))
     os.environ["LAB_DIR"] = str(LAB / name if options.sites[1:] else LAB)
-    return endure(name, options.seed, count, options.kinds, options.brief, LAB / "evidence")
+    return endure(name, options.seed, count, options.kinds, options.brief, LAB / "evidence", options.ways)
 
 
 def _table(tallies):
@@ -44,6 +44,7 @@ def main():
     parser.add_argument("--sites", nargs="+", choices=SITES, default=list(SITES))
     parser.add_argument("--faults", nargs="+", type=int, default=[100], help="for every site, or for each in turn")
     parser.add_argument("--kinds", nargs="+", help="only these, as the table names them")
+    parser.add_argument("--ways", nargs="+", help="only these kinds of campaign, such as packed or submitted")
     parser.add_argument("--brief", action="store_true", help="small campaigns, and faults that last a second")
     options = parser.parse_args()
     counts = options.faults if options.faults[1:] else options.faults * len(options.sites)

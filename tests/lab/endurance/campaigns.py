@@ -86,14 +86,16 @@ def _strike(trial, kinds, deck, tally, count, brief):
     tally.repeated += len(trial.starts()) - trial.way.runs
 
 
-def endure(name, seed, count, only, brief, evidence):
+def endure(name, seed, count, only, brief, evidence, way_names=None):
     """Gives up after three campaigns in a row in which nothing struck. After Ctrl-C, those that were checked count."""
     tally, fruitless = Tally(), 0
     with contextlib.suppress(KeyboardInterrupt), opened(name) as site:
         kinds, rng = kinds_for(site), random.Random(f"{seed} {name}")
         chosen = [kind for kind in kinds if not only or kind in only]
         assert chosen, f"the kinds of fault on {name} are {', '.join(kinds)}"
-        deck, ways = _deck(chosen, rng), itertools.cycle(rng.sample(site.ways, len(site.ways)))
+        ways = [way for way in site.ways if not way_names or way.name in way_names]
+        assert ways, f"the campaigns on {name} are {', '.join(way.name for way in site.ways)}"
+        deck, ways = _deck(chosen, rng), itertools.cycle(rng.sample(ways, len(ways)))
         while (before := tally.struck.copy()).total() < count:
             assert fruitless < 3, f"no fault strikes on {name}"
             tally.campaigns += 1

@@ -13,7 +13,7 @@ from endurance.trial import Excuse, Start, Trial
 
 _LARGEST_DISK_BYTES = 32 << 20
 # These reach the disk before anything is done about them, so no power cut can take them.
-_SYNCED = {"leased", "released", "submitted", "late"}
+_SYNCED = {"leased", "released", "submitted", "delegated", "handedover", "late"}
 _SYNCED_FOR_JOBS = {"ordered"}
 
 

@@ -19,6 +19,7 @@ class Way:
     """One way to use a site, and a campaign that suits it: its runs, of which `pairs` take two hosts.
 
     The `quick` ones among them are ordered ahead. They are too short to aim at, so they share hosts with the others.
+    Of a `staged` campaign's runs, one builds, one fails once and one merges. A `submitted` one has no controller.
     """
 
     name: str
@@ -27,6 +28,8 @@ class Way:
     sleep_s: tuple = (2, 8)
     pairs: int = 0
     quick: int = 0
+    staged: bool = False
+    submitted: bool = False
 
 
 def small_disk(path):
@@ -158,6 +161,9 @@ class Slurm(Batch):
         Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 50),
         Way("a job each", {"max_jobs": 3}, 16, (6, 16), pairs=2),
         Way("reserved", {"nodes": 3}, 40, pairs=3),
+        Way("staged", {"max_jobs": 3}, 22, (4, 10), staged=True),
+        Way("submitted", {"max_jobs": 3}, 22, (4, 10), staged=True, submitted=True),
+        Way("submitted and packed", {"pack": True, "max_jobs": 2, "slots": 2}, 40, staged=True, submitted=True),
     )
 
 
@@ -167,6 +173,7 @@ class Oar(Batch):
         Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 70),
         Way("reserved", {"nodes": 2, "slots": 2}, 70),
         Way("a job each", {"max_jobs": 3}, 9, (15, 30)),
+        Way("submitted", {}, 12, (15, 30), staged=True, submitted=True),
     )
 
     @contextlib.contextmanager

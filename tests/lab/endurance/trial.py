@@ -30,6 +30,17 @@ echo "done $token" >>SHARED/log
 """
 
 
+def _stages(build_pause, flaky_pause, merge_pause):
+    """The flaky run fails before its command, so that its retry is no repeat."""
+    flaky = {"needs": "build", "retries": 1, "setup": "test ${{ run.attempt }} != 1"}
+    merge = {"setup": 'for dir in ${{ needs.alone.dirs }}; do test -s "$dir/made" || exit 1; done'}
+    return {
+        "build": {"vars": {"pause": build_pause}},
+        "flaky": flaky | {"vars": {"pause": flaky_pause}},
+        "merge": merge | {"vars": {"pause": merge_pause}},
+    }
+
+
 class BrokenError(Exception):
     """An invariant does not hold."""
 
@@ -66,6 +77,7 @@ class Trial:
         self.excuses, self.controller, self.may_stop = [], None, False
         self.hosts_dials = make_dials(site.seen / "dials")
         self.own_dials = make_dials(self.bench.folder / "dials")
+        self._submits = way.submitted  # until no job is left
         self._news = 0, time.monotonic()
         self._write()
 
@@ -78,16 +90,24 @@ class Trial:
             (site.seen / name).write_text(text)
             (site.seen / name).chmod(0o777)
         pauses = [f"{self.rng.uniform(*way.sleep_s):.1f}{n:03}" for n in range(way.runs - way.quick)]
+        if way.staged:
+            stages = _stages(*pauses[:3])
+            del pauses[:3]
         tasks = {"alone": {"params": {"pause": pauses[way.pairs :]}}}
         if way.quick:
             tasks["quick"] = {"params": {"pause": [0.1]}, "repeat": way.quick}
         if way.pairs:
             tasks["pair"] = {"params": {"pause": pauses[: way.pairs]}, "resources": {"nodes": 2}}
+        if way.staged:
+            for task in tasks.values():
+                task |= {"needs": "build", "setup": "test -s ${{ needs.build.dir }}/made"}
+            stages["merge"]["needs"] = [*tasks, "flaky"]
+            tasks |= stages
         campaign = {
             "sites": {"here": {**site.keys, **way.keys, "python": f"{shared}/python"}},
             "site": "here",
             "inputs": ["input"],
-            "secrets": ["SECRET"],
+            "secrets": [] if way.staged else ["SECRET"],  # with any, runs that need others wait for a controller
             "run": _RUN.replace("SHARED", str(shared)),
             "metrics": {"token": r"token (\d+)"},
             "tasks": tasks,
@@ -102,13 +122,16 @@ class Trial:
     def _benchyard(self, *arguments):
         self.note(" ".join(arguments))
         shim = {"LD_PRELOAD": str(self.site.seen / "shim.so"), "ENDURANCE_DIALS": str(self.bench.folder / "dials")}
-        environment = {**os.environ, **self.site.environment, **shim, "SECRET": self.secret}
+        environment = {**os.environ, **self.site.environment, **shim}
+        if not self.way.staged:
+            environment["SECRET"] = self.secret
         with self.said.open("a") as said:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": said}
             return subprocess.Popen([*BENCHYARD, *arguments], cwd=self.bench.folder, env=environment, **streams)
 
     def start(self):
-        self.controller, self.may_stop = self._benchyard("run", "c.yaml"), False
+        options = ["--submit"] if self._submits else []
+        self.controller, self.may_stop = self._benchyard("run", "c.yaml", *options), False
 
     def is_over(self):
         """Keeps the campaign going meanwhile."""
@@ -121,6 +144,11 @@ class Trial:
             self._news = lines, time.monotonic()
         elif time.monotonic() - self._news[1] > STUCK_AFTER_S:
             raise BrokenError(f"the campaign is stuck: no run has begun or ended for {STUCK_AFTER_S} s")
+        if status == 0 and self._submits:
+            if not self.site.queue():
+                self._submits = False
+                self.start()
+            return False
         return status == 0
 
     def reap_orphans(self):

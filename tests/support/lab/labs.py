@@ -23,9 +23,11 @@ def exported(name):
     return dict(word.split("=", 1) for word in words)
 
 
-def endure(site, *kinds):
+def endure(site, *kinds, way=None):
     """The fault campaign's short version: as many faults as `kinds`, in the lab that is up."""
     words = ["--brief", "--sites", site, "--faults", str(len(kinds)), "--kinds", *kinds]
+    if way:
+        words += ["--ways", way]
     done = subprocess.run([SCRIPTS.parents[2] / "scripts" / "endure", *words], capture_output=True, text=True)
     assert done.returncode == 0 and f"struck** | {len(kinds)} |" in done.stdout, done.stderr + done.stdout
 

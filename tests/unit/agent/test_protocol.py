@@ -33,6 +33,8 @@ def examples_of(hint):
     """A value for each alternative that a type allows."""
     origin = typing.get_origin(hint)
     arguments = typing.get_args(hint)
+    if hint is events.SelfOrdered:
+        return [{name: examples_of(own)[0] for name, own in keys_of(hint).items()}]
     if typing.is_typeddict(hint):
         return [{"is": "ended", "id": "a", "n": 1}]
     if origin is None:

@@ -93,7 +93,9 @@ def _spare_rounds(site: SchedulerSite, stage: Stage, unattended: bool) -> list[i
     asked_for = site.settings.spare_rounds
     if site.packed:  # such a job makes its own retries
         rounds = max(_rounds_for_length(site, stage, unattended), _CHECKPOINT_ROUNDS if stage.with_checkpoint else 0)
-        sizes = [_jobs_for(site, stage, stage.runs)] * max(rounds, 1 if unattended else 0)
+        if unattended:
+            rounds = max(rounds, 1)  # for attempts that are lost
+        sizes = [_jobs_for(site, stage, stage.runs)] * rounds
     else:
         sizes = _unpacked_rounds(stage, unattended)
     if asked_for is None or not sizes:

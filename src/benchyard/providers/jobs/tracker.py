@@ -7,7 +7,7 @@ import collections
 import enum
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 
 from benchyard.providers.base import Job
@@ -168,11 +168,12 @@ class JobTracker:
         """When jobs of a group last went out."""
         return self._submitted_at.get(group, -math.inf)
 
-    def forget(self, name: str) -> None:
-        """Drop a submission and its jobs. Any of them that the scheduler still runs will show again."""
-        self.submissions.pop(name, None)
-        self._doubtful.pop(name, None)
-        for tracked in [tracked for tracked in self.jobs.values() if tracked.job.name == name]:
+    def forget(self, names: Set[str]) -> None:
+        """Drop these submissions and their jobs. Any of those that the scheduler still runs will show again."""
+        for name in names:
+            self.submissions.pop(name, None)
+            self._doubtful.pop(name, None)
+        for tracked in [tracked for tracked in self.jobs.values() if tracked.job.name in names]:
             self.remove(tracked.job.id)
 
     # What the owner has seen

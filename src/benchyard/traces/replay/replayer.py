@@ -206,13 +206,15 @@ class Replayer:
         """Cancel those that the scheduler still has, such as a late copy, and stop tracking the others."""
         wanted = {self._name(position) for position in self._journal.in_queue}
         to_cancel = []
+        over = set()
         for name, copies in self._tracker.by_name().items():
             if name in wanted:
                 continue
             if listed := _listed(copies):
                 to_cancel += [tracked for tracked in listed if not tracked.cancelled]
             else:
-                self._tracker.forget(name)
+                over.add(name)
+        self._tracker.forget(over)
         await self._client.cancel(to_cancel)
 
     def _show_progress(self) -> None:

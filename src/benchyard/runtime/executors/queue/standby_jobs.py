@@ -37,7 +37,7 @@ from benchyard.runtime.executors.queue.state import BatchState
 log = logging.getLogger("benchyard")
 
 # A job that is told to leave is cancelled only after this long, by when its log would show that it had begun a run.
-_DISMISSAL_S = 1.0
+_CANCEL_AFTER_S = 1.0
 _REVIEW_EVERY_S = 1.0
 _REVIEW_PER_RUN_S = 5e-4  # a review looks at every run, and should not take much of the time
 _MOST_REJECTIONS = 3  # a scheduler may refuse to wait for a job that has just ended
@@ -69,7 +69,7 @@ class StandbyJobs:
         # With no controller to bring them their secrets, they would only hold their nodes.
         lacks_secrets = context.secrets and not scheduler.job_environment.is_inherited
         self.are_possible = abilities.can_wait_for_jobs(scheduler) and not jobs_last(self._site) and not lacks_secrets
-        self._dismissed: set[str] = set()  # names of submissions
+        self._withdrawn: set[str] = set()  # names of submissions
         self._told_to_leave_at: dict[str, float] = {}  # by job
         self._rejections = 0
         self._arrangements = 0
@@ -103,7 +103,8 @@ class StandbyJobs:
     def _is_needless(self, record: Submitted) -> bool:
         """Whether all the runs that its jobs were meant for have settled."""
         assert record.standby
-        if not record.standby.spare and self._state.queues.named(record.lane).waiting:
+        takes_any_order = self._site.packed or not record.standby.spare
+        if takes_any_order and self._state.queues.named(record.lane).waiting:
             return False
         self._survey()
         return self._least_depths.get(record.lane, math.inf) > record.standby.depth
@@ -125,7 +126,7 @@ class StandbyJobs:
             submission = self._tracker.submissions.get(record.name)
             if not submission or record.name not in names:
                 continue
-            if record.name in self._dismissed:
+            if record.name in self._withdrawn:
                 submission.role = Role.NEEDLESS
             elif record.name not in started and not blocking.isdisjoint(record.standby.after):
                 submission.role = Role.HELD
@@ -246,7 +247,7 @@ class StandbyJobs:
         with contextlib.suppress(SchedulerUnreachableError):
             self.update_roles()
             if self._are_held_too_loosely():
-                self.dismiss_held()
+                self.withdraw_held()
             await self._remove_needless()
             now = self._tracker.now
             if may_submit and now >= max(self._next_review_at, self._next_arrangement_at):
@@ -271,7 +272,7 @@ class StandbyJobs:
             return True
         if self._tracker.in_doubt or not self._scaler.may_submit:
             return False
-        self.dismiss_held()
+        self.withdraw_held()
         self._arrangements += 1
         self._next_arrangement_at = self._tracker.now + self._backoff.pause_s(self._arrangements)
         return await self._submit_steps(steps)
@@ -319,16 +320,16 @@ class StandbyJobs:
         if not self._is_unattended:
             outcome = "Later runs and retries need this `run` to stay."
             log.info(f"{self._site.label}: no jobs can be queued ahead ({self.refusal}). {outcome}")
-            self.dismiss_held()  # they may take the room that runs which are ready need
+            self.withdraw_held()  # they may take the room that runs which are ready need
         return True
 
     def give_up(self, reason: str) -> None:
         self.refusal = self.refusal or reason
-        self.dismiss_held()
+        self.withdraw_held()
 
-    def dismiss_held(self) -> None:
+    def withdraw_held(self) -> None:
         self.update_roles()
-        self._dismissed.update(tracked.job.name for tracked in self._jobs(Role.HELD))
+        self._withdrawn.update(tracked.job.name for tracked in self._jobs(Role.HELD))
         self.update_roles()
         self._tell_to_leave()
 
@@ -342,13 +343,13 @@ class StandbyJobs:
     def _tell_to_leave(self) -> None:
         untold = [tracked for tracked in self._needless_jobs() if tracked.job.id not in self._told_to_leave_at]
         if untold:
-            self._dismissed.update(tracked.job.name for tracked in untold)
+            self._withdrawn.update(tracked.job.name for tracked in untold)
             self._told_to_leave_at.update((tracked.job.id, self._tracker.now) for tracked in untold)
             self._state.queues.tell_jobs({"do": "leave", "jobs": [tracked.job.id for tracked in untold]})
 
     async def _remove_needless(self) -> None:
         """The last to be submitted go first, so that none is released by the end of another."""
         self._tell_to_leave()
-        told_by = self._tracker.now - _DISMISSAL_S
+        told_by = self._tracker.now - _CANCEL_AFTER_S
         due = [tracked for tracked in self._needless_jobs() if self._told_to_leave_at[tracked.job.id] <= told_by]
         await self._scaler.client.cancel(due[::-1])
