@@ -31,7 +31,7 @@ class _Loading(NamedTuple):
 
 
 class _Answer(NamedTuple):
-    """What a loading gives today."""
+    """What a host has loaded today, when it was given one `_Loading`."""
 
     loaded: str | None  # None if it fails
     failure: str = ""
