@@ -11,7 +11,7 @@ import time
 from timing import count
 
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, HostSize, Joined, Send, Started, Surveyed
+from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Send, Started
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Point, RunSettings, Task
 from benchyard.model.records import Ended, Leased, Target
@@ -25,7 +25,7 @@ def simulate(hosts: int, runs: int, length_s: float) -> float:
     points = [Point(0, "s", (n,), f"{n:016x}", 0) for n in range(runs)]
     plan, journal_state = Plan("p", 0, [Task("t", ("n",))], [RunSettings()], [], points), JournalState()
     controller = Controller(plan, journal_state, [Run(point.run_id(1), at, 1) for at, point in enumerate(points)])
-    controller.handle(Surveyed("s", (SIZE,) * hosts))
+    controller.handle(HostsListed("s", (SIZE,) * hosts))
     for number in range(hosts):
         journal_state.apply(Leased(name := f"host{number}", "s", Target("ssh", name), {}))
         controller.handle(Joined(name, "s", name, SIZE, place=number))

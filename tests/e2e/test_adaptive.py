@@ -16,7 +16,7 @@ from benchyard.analysis.stats.summary import describe
 from benchyard.analysis.wording import precision_notes
 from benchyard.cli.commands.plan import plan as plan_command
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed
+from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Send
 from benchyard.control.runs import Run
 from benchyard.model.plan import Adaptive, Metric, Plan, Point, Rules, RunSettings, Task
 from benchyard.model.records import Ended, Opened
@@ -161,7 +161,7 @@ def waves(size, metrics, metric="wall_s", points=1):
     plan = Plan("p", 0, [Task("t")], [run_settings], points=[Point(0, "s", (), str(n), 0) for n in range(points)])
     runs = [Run(point.run_id(n), index, n) for index, point in enumerate(plan.points) for n in range(1, 6)]
     controller = Controller(plan, JournalState(), runs)
-    controller.handle(Surveyed("s", None if size.queue else (size,)))
+    controller.handle(HostsListed("s", None if size.queue else (size,)))
     controller.handle(Joined("lease", "s", "host", size))
     found = []
     while sends := [action for action in controller.actions() if isinstance(action, Send)]:

@@ -15,7 +15,7 @@ from benchyard.campaign.words import COMMAND, WRITTEN, marked, script_words
 from benchyard.reuse import packages
 from benchyard.reuse.search import find_usage
 from benchyard.reuse.surroundings import Surroundings
-from benchyard.reuse.usage import Link, Thing
+from benchyard.reuse.usage import Dependency, Evidence
 
 NUMBER = "metrics: {n: '\\d+'}\n"
 
@@ -362,19 +362,21 @@ FILES = {
 def test_what_a_command_uses_is_found(bench, command, named, indirect):
     for name, text in FILES.items():
         bench.write(text, name)
-    links = find_usage(Surroundings(bench.folder, []), script_words(command)).links
-    found = {link: {thing.name for thing in links if thing.kind == "file" and links[thing] is link} for link in Link}
-    assert found[Link.NAMED] == set(named.split())
-    assert {name for name in found[Link.INDIRECT] if name[0] != "/"} == set(indirect.split())
-    assert "README.md" not in found[Link.NEARBY]
+    links = find_usage(Surroundings(bench.folder, []), script_words(command)).dependencies
+    found = {
+        link: {thing.name for thing in links if thing.kind == "file" and links[thing] is link} for link in Evidence
+    }
+    assert found[Evidence.NAMED] == set(named.split())
+    assert {name for name in found[Evidence.INDIRECT] if name[0] != "/"} == set(indirect.split())
+    assert "README.md" not in found[Evidence.NEARBY]
 
 
 def test_a_program_that_cannot_be_read_may_use_any_file_of_the_repository(bench):
     git("init")
     commit(bench, "src/solver.c", "")
     bench.write("", "bench/input.txt")
-    links = find_usage(Surroundings(bench.folder / "bench", []), script_words("make")).links
-    assert links[Thing("file", "../src/solver.c")] is links[Thing("file", "input.txt")] is Link.NEARBY
+    links = find_usage(Surroundings(bench.folder / "bench", []), script_words("make")).dependencies
+    assert links[Dependency("file", "../src/solver.c")] is links[Dependency("file", "input.txt")] is Evidence.NEARBY
 
 
 def test_commands_and_what_they_write_are_told_from_other_words():

@@ -190,7 +190,8 @@ class Launch:
         is_under_way = journal_state.open_count or journal_state.delegated_ids()
         if is_under_way and (earlier := earlier_plan(folder, journal_state)):
             _reset(unattended.spoiled(folder, earlier, journal_state, self.planner.files.base), journal_state, records)
-        review = Review(self.planner, self.plan, journal_state, folder, ask_hosts)
+        review = Review(self.planner, self.plan, journal_state, folder)
+        review.find_changes(ask_hosts)
         if self._reuse:
             review.accept()
         _reset(review.to_redo(even_in_doubt=self._request.fresh), journal_state, records)

@@ -13,7 +13,7 @@ from benchyard.errors import SiteError
 from benchyard.model.plan import Plan
 from benchyard.providers import abilities, recording, registry
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, Scheduler, SubmitRejectedError
-from benchyard.providers.jobs.scaling import Demand, foresee
+from benchyard.providers.jobs.scaling import Demand, expected_arrays
 from benchyard.providers.jobs.scripts import JobScripts, prefix
 from benchyard.providers.jobs.shapes import JobShape, JobShapes
 from benchyard.providers.settings import SchedulerSite, scheduler_site
@@ -74,7 +74,7 @@ def _of_stage(
     scheduler = registry.scheduler(site)
     root = str(launch.path.absolute()) if registry.targets(site)[0].in_place else "ROOT"
     scripts = JobScripts(site, launch.plan.name, root, "LEASE")
-    arrays = foresee(site, demands, _array_size(scheduler), abilities.can_throttle(scheduler))
+    arrays = expected_arrays(site, demands, _array_size(scheduler), abilities.can_throttle(scheduler))
     for number, (shape, size, throttle) in enumerate(arrays, 1):
         is_first = shape.name not in shown
         shown.add(shape.name)

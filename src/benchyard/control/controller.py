@@ -22,6 +22,7 @@ from benchyard.control.events import (
     Draining,
     Event,
     Finished,
+    HostsListed,
     Joined,
     Left,
     ObtainHosts,
@@ -31,7 +32,6 @@ from benchyard.control.events import (
     Send,
     Started,
     Stop,
-    Surveyed,
     Taken,
     Write,
 )
@@ -66,11 +66,11 @@ class Controller:
         plan: Plan,
         journal_state: JournalState,
         runs: Sequence[Run],
-        jobs: int | None = None,
+        most_runs: int | None = None,
         adapt: bool = True,
         sources: Sequence[RunSource] = (),
     ) -> None:
-        """`runs` must include every run that any of them needs. `jobs` caps the runs under way.
+        """`runs` must include every run that any of them needs. `most_runs` caps the runs under way.
 
         With `adapt`, `runs` has all of a point's runs so far, and adaptive repeats add more. `sources` add others.
         """
@@ -81,7 +81,7 @@ class Controller:
         self._needs = NeedsTracker(plan, journal_state, self._runs)
         self.delegation = Delegation(plan, journal_state, self._runs)
         self._warmups = Warmups(plan, salt=journal_state.position)
-        self._placer = Placer(plan, self._warmups, jobs)
+        self._placer = Placer(plan, self._warmups, most_runs)
         self._sources: list[RunSource] = [FixedRepeats(plan, journal_state, self._runs, runs)]
         if adapt:
             self._sources.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
@@ -180,8 +180,8 @@ class Controller:
                 self._start(event)
             case Taken():
                 self._note_taken(event)
-            case Surveyed():
-                self._placer.survey(event)
+            case HostsListed():
+                self._placer.note_hosts(event)
             case AllocationFailed():
                 self._placer.allocation_failed(event)
             case OrdersRefused():

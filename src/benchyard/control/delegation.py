@@ -86,10 +86,10 @@ class Delegation:
         ]
         # As `placement.queue` orders them: round by round, and at random within a round.
         unsettled.sort(key=lambda run: (self.depth(run.point), run.repeat, hash((run.point, run.repeat, plan.seed, 0))))
-        survey = _Survey(plan, self._journal_state, self._runs, lease, self.depth)
+        finder = _DelegableRunFinder(plan, self._journal_state, self._runs, lease, self.depth)
         for run in unsettled:
-            survey.add(run)
-        return survey.found
+            finder.add(run)
+        return finder.found
 
 
 class _NeedOutlook(NamedTuple):
@@ -102,7 +102,7 @@ class _NeedOutlook(NamedTuple):
     ended_at: int  # the position in the journal of the newest of their outcomes
 
 
-class _Survey:
+class _DelegableRunFinder:
     """Sorts a site's unsettled runs, each after those that it needs, into what jobs can do and what they cannot."""
 
     def __init__(

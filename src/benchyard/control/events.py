@@ -30,13 +30,13 @@ class HostSize(Struct, frozen=True, gc=False):
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
 
 
-class Surveyed(Struct, frozen=True, gc=False):
+class HostsListed(Struct, frozen=True, gc=False):
     """Says which hosts a site has. A run that they can never hold is skipped."""
 
     site: str
     # None where the hosts cannot be known beforehand, as on a scheduler.
     sizes: tuple[HostSize, ...] | None
-    # In a pool, the member that was surveyed. A run is skipped only if no member can hold it.
+    # In a pool, the member whose hosts these are. A run is skipped only if no member can hold it.
     member: str = ""
     # Whether hosts are made for the runs that wait. `Controller.waiting_runs` says which are wanted.
     on_demand: bool = False
@@ -140,7 +140,17 @@ class Stop(Struct, frozen=True, gc=False):
 
 
 Event = (
-    Surveyed | AllocationFailed | OrdersRefused | Joined | Paused | Draining | Left | Started | Taken | Finished | Stop
+    HostsListed
+    | AllocationFailed
+    | OrdersRefused
+    | Joined
+    | Paused
+    | Draining
+    | Left
+    | Started
+    | Taken
+    | Finished
+    | Stop
 )
 
 
@@ -151,7 +161,7 @@ class Write(Struct, frozen=True, gc=False):
 
 
 class ObtainHosts(Struct, frozen=True, gc=False):
-    """Get a site's hosts, and answer with `Surveyed` and `Joined`. It is asked once, when a run first needs them."""
+    """Get a site's hosts, and answer with `HostsListed` and `Joined`. It is asked once, when a run first needs them."""
 
     site: str
 

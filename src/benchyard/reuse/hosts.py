@@ -19,8 +19,8 @@ from benchyard.model.records import Target
 from benchyard.model.site import Site, SiteKind
 from benchyard.providers import health, registry
 from benchyard.reuse.stored import Change, StoredRun, StoredRuns
-from benchyard.reuse.survey import Survey, ThingState
-from benchyard.reuse.usage import Thing
+from benchyard.reuse.survey import DependencyState, Survey
+from benchyard.reuse.usage import Dependency
 from benchyard.reuse.uses import Uses
 from benchyard.transport.loop_thread import LoopThread
 from benchyard.transport.relay import BARE
@@ -39,7 +39,7 @@ def works_here(site: Site) -> bool:
     )
 
 
-def site_state(site: Site) -> ThingState:
+def site_state(site: Site) -> DependencyState:
     """A digest of the keys that decide on which machines a site's runs land."""
     parts = []
     for part in site.parts():
@@ -47,7 +47,7 @@ def site_state(site: Site) -> ThingState:
         if part.kind is SiteKind.THIS_MACHINE:
             placement["machine"] = [socket.gethostname().partition(".")[0], os.uname().machine, os.cpu_count()]
         parts.append(placement)
-    return ThingState(digest(msgspec.json.encode(parts, order="sorted")))
+    return DependencyState(digest(msgspec.json.encode(parts, order="sorted")))
 
 
 class SiteChanges:
@@ -55,7 +55,7 @@ class SiteChanges:
 
     def __init__(self, plan: Plan, sites: Mapping[str, Site], surveys: Mapping[int, Survey]) -> None:
         self._plan = plan
-        self.today = {Thing("site", name).key: site_state(site) for name, site in sites.items()}
+        self.today = {Dependency("site", name).key: site_state(site) for name, site in sites.items()}
         # The hosts of each site that lists them all.
         self._listed = {
             name: {target.host for part in site.parts() for target in registry.targets(part)}
@@ -65,12 +65,12 @@ class SiteChanges:
         self._changed: dict[tuple[int, str], Change] = {}  # by snapshot and site
         for snapshot, survey in surveys.items():
             for name, site in sites.items():
-                thing = Thing("site", name)
-                then = survey.state(thing)
-                now = self.today[thing.key]
+                dependency = Dependency("site", name)
+                then = survey.state(dependency)
+                now = self.today[dependency.key]
                 if then and not then.is_same(now):
                     what = "the machine" if site.kind is SiteKind.THIS_MACHINE else f'where the site "{name}" runs'
-                    self._changed[snapshot, name] = Change(what, False, (thing.key, then.version, now.version))
+                    self._changed[snapshot, name] = Change(what, False, (dependency.key, then.version, now.version))
 
     def __bool__(self) -> bool:
         return bool(self._listed or self._changed)

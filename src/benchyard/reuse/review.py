@@ -15,8 +15,8 @@ from benchyard.reuse.kinds import kind_of
 from benchyard.reuse.modules import changed_modules
 from benchyard.reuse.stored import Change, StoredRun, StoredRuns
 from benchyard.reuse.surroundings import Surroundings
-from benchyard.reuse.survey import Observer, Survey, ThingState
-from benchyard.reuse.usage import Link, Thing
+from benchyard.reuse.survey import DependencyState, Observer, Survey
+from benchyard.reuse.usage import Dependency, Evidence
 from benchyard.reuse.uses import Uses
 from benchyard.store.folder import Folder
 from benchyard.store.state import JournalState
@@ -28,53 +28,67 @@ _MOST_LISTED = 10
 
 
 class Review:
-    """Makes today's survey, and finds what has changed for each stored run. It writes nothing.
+    """Finds what has changed for each stored run, and says which results to keep. It writes nothing.
 
-    With `ask_hosts` it connects to the other hosts that stored results were made on.
+    Making one takes today's `survey`, from this machine's files. Call `find_changes` next.
     """
 
-    def __init__(
-        self, planner: Planner, plan: Plan, journal_state: JournalState, folder: Folder, ask_hosts: bool
-    ) -> None:
+    def __init__(self, planner: Planner, plan: Plan, journal_state: JournalState, folder: Folder) -> None:
         self._planner = planner
         self._plan = plan
         self._journal_state = journal_state
         self._past = StoredRuns(plan, journal_state)
-        self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}
-        latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
+        self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}  # by snapshot
         self._uses = Uses(planner, plan, list(self._surveys.values()))
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
-        self._links = self._uses.links({point.task for point in plan.points if point.site in self._sites_here})
-        sites = SiteChanges(plan, planner.sites, self._surveys)
-        files = planner.files
-        self.survey = Survey(
+        self._dependencies = self._uses.dependencies(
+            {point.task for point in plan.points if point.site in self._sites_here}
+        )
+        self._site_changes = SiteChanges(plan, planner.sites, self._surveys)
+        self._stale: defaultdict[str, list[Change]] = defaultdict(list)  # by run id
+        self._failed: set[str] = set()  # the stale runs that failed, and have no checkpoint to lose
+        self.survey = self._take_survey()
+
+    def _take_survey(self) -> Survey:
+        latest = self._surveys[max(self._surveys)] if self._surveys else Survey()
+        files = self._planner.files
+        return Survey(
             base=str(files.base),
-            campaign_files=sorted(map(str, planner.definition.sources)),
-            states=Observer(self._uses.around, latest).states(self._links.items()) | sites.today,
-            inputs={name: files.stamp(name) for name in plan.inputs},
+            campaign_files=sorted(map(str, self._planner.definition.sources)),
+            states=Observer(self._uses.surroundings, latest).states(self._dependencies.items())
+            | self._site_changes.today,
+            inputs={name: files.stamp(name) for name in self._plan.inputs},
             built=set(latest.built),
             accepted=set(latest.accepted),
         )
-        self._stale: defaultdict[str, list[Change]] = defaultdict(list)
-        self._failed: set[str] = set()
+
+    def find_changes(self, ask_hosts: bool) -> None:
+        """With `ask_hosts`, it also connects to the other hosts that stored results were made on."""
         if not self._past.snapshots_in_use:
             return
-        local = LocalChanges(self._uses, self._past, list(self._links), self._surveys, self.survey)
-        if local or sites:
-            for run in self._past.runs:
-                self._note(run, sites.of(run))
-                if plan.points[run.point].site in self._sites_here:
-                    self._note(run, local.of(run))
+        self._compare_surveys()
         if ask_hosts and self._has_unsurveyed_programs():
-            surveyed = [run for run in self._past.runs if journal_state.snapshots[run.snapshot].survey]
-            unsettled = [run for run in surveyed if not self._is_certain(run.id)]
-            installed = InstalledChanges(planner, plan, self._uses, self._past).find(unsettled)
-            reloaded = changed_modules(planner, plan, unsettled)
-            for run in unsettled:
-                self._note(run, [*installed.get(run.id, ()), *reloaded.get(run.id, ())])
+            self._ask_hosts()
+
+    def _compare_surveys(self) -> None:
+        local = LocalChanges(self._uses, self._past, list(self._dependencies), self._surveys, self.survey)
+        if not local and not self._site_changes:
+            return
+        for run in self._past.runs:
+            self._note(run, self._site_changes.of(run))
+            if self._plan.points[run.point].site in self._sites_here:
+                self._note(run, local.of(run))
+
+    def _ask_hosts(self) -> None:
+        surveyed = [run for run in self._past.runs if self._journal_state.snapshots[run.snapshot].survey]
+        undecided = [run for run in surveyed if not self._is_certain(run.id)]
+        installed = InstalledChanges(self._planner, self._plan, self._uses, self._past).find(undecided)
+        reloaded = changed_modules(self._planner, self._plan, undecided)
+        for run in undecided:
+            self._note(run, [*installed.get(run.id, ()), *reloaded.get(run.id, ())])
 
     def _has_unsurveyed_programs(self) -> bool:
-        """A shortcut: without any, the stored runs need not be listed."""
+        """Whether any run may use programs that surveys do not cover. It is quicker than to look at each run."""
         if any(not works_here(part) for site in self._planner.sites.values() for part in site.parts()):
             return True
         return any(
@@ -93,8 +107,12 @@ class Review:
 
     def mentioned(self) -> dict[str, str]:
         """The digests of the files that commands name."""
-        named = [thing for thing, link in self._links.items() if thing.kind == "file" and link is Link.NAMED]
-        states = {thing.name: self.survey.state(thing) for thing in named}
+        named = [
+            dependency
+            for dependency, evidence in self._dependencies.items()
+            if dependency.kind == "file" and evidence is Evidence.NAMED
+        ]
+        states = {dependency.name: self.survey.state(dependency) for dependency in named}
         return {name: state.version for name, state in states.items() if state and state.version}
 
     def accept(self) -> None:
@@ -107,13 +125,17 @@ class Review:
         self._stale.clear()
 
     def to_redo(self, even_in_doubt: bool) -> list[str]:
-        """The runs to measure again without asking. A failure is no loss, so a doubt is enough for it."""
+        """The runs to measure again without asking.
+
+        A run that failed is redone even if its change is not certain, since no good result is lost by that.
+        """
         return [run_id for run_id in self._stale if even_in_doubt or run_id in self._failed or self._is_certain(run_id)]
 
     def in_doubt(self, runs: Collection[Run], kept: Iterable[Run]) -> list[str]:
-        """The stored runs that may be out of date and would stand, in the tasks of the wanted `runs`.
+        """The stored runs about which the user must be asked: they may be out of date, and nothing else redoes them.
 
-        Those outside a selection count, since a summary would show them beside the new ones.
+        `runs` are those that are wanted, and `kept` those of them whose results would be reused. All stored runs of
+        their tasks count, also outside `--where`, since a summary would show them beside the new ones.
         """
         if not self._stale:
             return []
@@ -138,7 +160,7 @@ class Review:
             log.info(f"Changed since they were measured: {names}. {counted(len(redone), 'result')} will be redone.")
 
     def describe(self, doubtful: Collection[str]) -> str:
-        """It lists the certain changes too, since `--reuse` accepts all."""
+        """The question for the user. It lists the certain changes too, since `--reuse` accepts them all."""
         texts = _texts(self._stale, self._stale)
         listed = "".join(f"\n  {shorten(text, 200)}" for text in texts[:_MOST_LISTED])
         if len(texts) > _MOST_LISTED:
@@ -152,38 +174,45 @@ class Review:
 
     def add_built_programs(self) -> bool:
         """After the runs: add the programs that they have made to the survey. Returns whether there were any."""
-        around = self._uses.around
-        missing = {name for usage in self._uses.of_task for name in usage.missing} | around.removed
-        built = {name for name in missing if (around.base / name).is_file() and kind_of(around.base / name).is_code}
+        surroundings = self._uses.surroundings
+        missing = {name for usage in self._uses.of_task for name in usage.missing} | surroundings.removed
+        built = {
+            name
+            for name in missing
+            if (surroundings.base / name).is_file() and kind_of(surroundings.base / name).is_code
+        }
         if not built:
             return False
-        fresh = Surroundings(around.base, around.campaign_files)
-        self.survey.states |= Observer(fresh, Survey()).states((Thing("file", name), Link.NAMED) for name in built)
+        fresh = Surroundings(surroundings.base, surroundings.campaign_files)
+        self.survey.states |= Observer(fresh, Survey()).states(
+            (Dependency("file", name), Evidence.NAMED) for name in built
+        )
         self.survey.built |= built
         return True
 
     def check_unchanged(self) -> None:
         """After the runs: raise InputError if a program that they name, or a file that they only read, has changed."""
-        around = self._uses.around
+        surroundings = self._uses.surroundings
         only_read = {name for usage in self._uses.of_task for name in usage.only_read}
-        watched = {
-            thing: link
-            for thing, link in self._links.items()
-            if thing.kind == "file" and thing.name not in around.removed
-            if thing.name in only_read or (link is Link.NAMED and around.kind(thing.name).is_code)
-        }
-        today = Survey(states=Observer(around, self.survey).states(watched.items()), built=self.survey.built)
-        surveys = self._surveys | {len(self._journal_state.snapshots) - 1: self.survey}
+        watched = {}
+        for dependency, evidence in self._dependencies.items():
+            if dependency.kind != "file" or dependency.name in surroundings.removed:
+                continue
+            if dependency.name in only_read or (
+                evidence is Evidence.NAMED and surroundings.kind(dependency.name).is_code
+            ):
+                watched[dependency] = evidence
+        today = Survey(states=Observer(surroundings, self.survey).states(watched.items()), built=self.survey.built)
+        this_snapshot = len(self._journal_state.snapshots) - 1
+        surveys = self._surveys | {this_snapshot: self.survey}
         past = StoredRuns(self._plan, self._journal_state)
         local = LocalChanges(self._uses, past, list(watched), surveys, today)
         if not local:
             return
-        changes = {
-            run.id: [change for change in local.of(run) if change.identity not in self.survey.accepted]
-            for run in past.runs
-            if self._plan.points[run.point].site in self._sites_here
-            and run.snapshot == len(self._journal_state.snapshots) - 1
-        }
+        changes = {}
+        for run in past.runs:
+            if run.snapshot == this_snapshot and self._plan.points[run.point].site in self._sites_here:
+                changes[run.id] = [change for change in local.of(run) if change.identity not in self.survey.accepted]
         if texts := _texts(changes, changes):
             raise InputError(
                 f"{shorten(', '.join(texts), 300)} changed during the campaign, so results are of an older version. "
@@ -196,9 +225,10 @@ def _texts(stale: Mapping[str, list[Change]], run_ids: Iterable[str]) -> list[st
 
 
 def _surveys(folder: Folder, journal_state: JournalState, past: StoredRuns) -> dict[int, Survey]:
-    """The survey of the first and the last snapshot, and of each that results come from.
+    """By snapshot: the surveys of the first, of the last, and of each that results come from.
 
-    A snapshot that has none goes by the next one's, and by the digests in its own record.
+    A snapshot may have no survey, or its file may be gone. It then gets a stand-in: the next snapshot's survey, with
+    the digests from its own `opened` record.
     """
     loaded: dict[str | None, Survey | None] = {}
     found: dict[int, Survey] = {}
@@ -216,6 +246,6 @@ def _surveys(folder: Folder, journal_state: JournalState, past: StoredRuns) -> d
     return found
 
 
-def _recorded(version: str) -> ThingState:
-    """A digest, or the size and date of a large file."""
-    return ThingState(None, f"{version}:") if ":" in version else ThingState(version)
+def _recorded(version: str) -> DependencyState:
+    """The state that an `opened` record gives a file: a digest, or the size and date of a large one."""
+    return DependencyState(None, f"{version}:") if ":" in version else DependencyState(version)

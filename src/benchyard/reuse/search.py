@@ -16,7 +16,7 @@ from benchyard.reuse import kinds, listing, packages, variables
 from benchyard.reuse.code import Names, language_of, names_in, paths_in
 from benchyard.reuse.kinds import FileKind
 from benchyard.reuse.surroundings import FileIndex, Surroundings
-from benchyard.reuse.usage import Link, Thing, Usage
+from benchyard.reuse.usage import Dependency, Evidence, Usage
 
 _MOST_FOLDERS = 20
 _MOST_SCRIPTS = 500  # beyond these, the commands are taken to read anything
@@ -38,7 +38,7 @@ class _Search:
     """One search: it follows the words of commands to files and programs, and then reads each script that it found."""
 
     def __init__(self, surroundings: Surroundings, words: Collection[str], repositories: Collection[Path]) -> None:
-        self._around = surroundings
+        self._surroundings = surroundings
         self._repositories = repositories
         # Relative paths that are meant for a folder on the host, and so name no file here.
         self._elsewhere = {word for word in marked(words, ELSEWHERE) if not word.startswith(("/", "~", "$"))}
@@ -66,7 +66,7 @@ class _Search:
         self._read_scripts()
         self._follow_revisions()
         for name in marked(self._words, ASSIGNED):  # a variable that the task sets is not inherited
-            self._usage.links.pop(Thing("variable", name), None)
+            self._usage.dependencies.pop(Dependency("variable", name), None)
         if self._reads_anything:
             self._add_nearby_files()
         else:
@@ -77,39 +77,41 @@ class _Search:
 
     def _add_nearby_files(self) -> None:
         self._list_nearby()
-        names = self._index.names - self._around.removed
-        if not self._around.is_own_folder("."):  # the other folders in a home folder are other projects
+        names = self._index.names - self._surroundings.removed
+        if not self._surroundings.is_own_folder("."):  # the other folders in a home folder are other projects
             names = {name for name in names if os.path.normpath(os.path.dirname(name)) in self._folders}
         for name in names:
-            if not self._around.is_for_people(name):
-                self._usage.add(Thing("file", name), Link.NEARBY)
+            if not self._surroundings.is_for_people(name):
+                self._usage.add(Dependency("file", name), Evidence.NEARBY)
 
     def _drop_files_of_revisions(self) -> None:
         """Forget the files of the work tree that runs are likely to get from their revisions instead.
 
         A file stays if a command names it or its folder, or if a named script leads to it and it lies beside that.
         """
-        links = self._usage.links
-        files = {thing: link for thing, link in links.items() if thing.kind == "file"}
-        named = [thing.name for thing, link in files.items() if link is Link.NAMED]
-        script_folders = {os.path.dirname(name) for name in named if self._around.kind(name) is FileKind.SCRIPT}
+        dependencies = self._usage.dependencies
+        files = {dependency: evidence for dependency, evidence in dependencies.items() if dependency.kind == "file"}
+        named = [dependency.name for dependency, evidence in files.items() if evidence is Evidence.NAMED]
+        script_folders = {os.path.dirname(name) for name in named if self._surroundings.kind(name) is FileKind.SCRIPT}
         named_folders = tuple(f"{folder}/" for folder in self._folders[1:])
         base = self._base.resolve()
-        for thing, link in files.items():
-            if link is Link.NAMED or (link is Link.INDIRECT and thing.name.startswith(named_folders)):
+        for dependency, evidence in files.items():
+            if evidence is Evidence.NAMED or (
+                evidence is Evidence.INDIRECT and dependency.name.startswith(named_folders)
+            ):
                 continue
-            is_beside_script = link is Link.INDIRECT and os.path.dirname(thing.name) in script_folders
-            if is_beside_script and not self._is_input_of_build(thing.name):
+            is_beside_script = evidence is Evidence.INDIRECT and os.path.dirname(dependency.name) in script_folders
+            if is_beside_script and not self._is_input_of_build(dependency.name):
                 continue
-            path = Path(os.path.normpath(base / thing.name))
+            path = Path(os.path.normpath(base / dependency.name))
             if any(map(path.is_relative_to, self._repositories)):
-                del links[thing]
+                del dependencies[dependency]
 
     def _is_input_of_build(self, name: str) -> bool:
-        return self._around.kind(name) is FileKind.SOURCE or os.path.basename(name).lower() == "makefile"
+        return self._surroundings.kind(name) is FileKind.SOURCE or os.path.basename(name).lower() == "makefile"
 
     def _find_files_only_read(self) -> None:
-        files = {thing.name for thing in self._usage.links if thing.kind == "file"}
+        files = {dependency.name for dependency in self._usage.dependencies if dependency.kind == "file"}
         if self._writes_anything:
             read = self._read_by_code - self._otherwise_in_code
             files = {name for name in files if os.path.basename(name) in read}
@@ -124,9 +126,9 @@ class _Search:
             if path and os.path.isdir(os.path.join(self._base, path)) and self._add_folder(path):
                 usage.words.add(word)
         for word in plain:
-            if self._follow_word(word, Link.NAMED):
+            if self._follow_word(word, Evidence.NAMED):
                 usage.words.add(word)
-        self._follow_shell(self._words, Link.NAMED)
+        self._follow_shell(self._words, Evidence.NAMED)
         usage.names.update(plain)
         # Code may stand in the command itself, as after `python3 -c`, and `python3 -m` names a module.
         interpreters = [word for word in plain if kinds.INTERPRETER.fullmatch(os.path.basename(word))]
@@ -147,27 +149,27 @@ class _Search:
         if folder == "/" or folder in self._folders or len(self._folders) >= _MOST_FOLDERS:
             return False
         self._folders.append(folder)
-        if self._around.is_own_folder(folder):
-            members = self._around.files_under(folder)
+        if self._surroundings.is_own_folder(folder):
+            members = self._surroundings.files_under(folder)
             self._index.add(members)
             holds_the_campaign = self._base.resolve().is_relative_to((self._base / folder).resolve())
             if not holds_the_campaign:
-                for name in self._around.likely_inputs(members):
-                    self._usage.add(Thing("file", name), Link.INDIRECT)
+                for name in self._surroundings.likely_inputs(members):
+                    self._usage.add(Dependency("file", name), Evidence.INDIRECT)
         return True
 
-    def _follow_word(self, word: str, link: Link) -> bool:
+    def _follow_word(self, word: str, evidence: Evidence) -> bool:
         """Add the variables, the program and the files that a word names. Returns whether there are any."""
         found = False
         if "$" in word:
             for name in variables.read_by(word):
-                self._usage.add(Thing("variable", name), Link.INDIRECT)
+                self._usage.add(Dependency("variable", name), Evidence.INDIRECT)
                 found = True
-        if word in self._around.programs and self._around.which(word):
-            self._usage.add(Thing("program", word), Link.INDIRECT)
+        if word in self._surroundings.programs and self._surroundings.which(word):
+            self._usage.add(Dependency("program", word), Evidence.INDIRECT)
             found = True
         for name in self._files_named(word):
-            self._add_file(name, link)
+            self._add_file(name, evidence)
             if glob.has_magic(word):
                 self._usage.matched.add(name)
             found = True
@@ -181,21 +183,21 @@ class _Search:
         if "/" not in path:  # a program of a virtualenv, or of another such prefix
             names += [os.path.join(folder, "bin", path) for folder in self._folders[1:]]
         if glob.has_magic(path):
-            names = [name for pattern in names for name in self._around.glob(pattern)]
-        return [name for name in names if self._around.is_file(name)]
+            names = [name for pattern in names for name in self._surroundings.glob(pattern)]
+        return [name for name in names if self._surroundings.is_file(name)]
 
-    def _add_file(self, name: str, link: Link) -> None:
+    def _add_file(self, name: str, evidence: Evidence) -> None:
         """Add a file, and queue it to be read in case it is a script."""
-        if name in self._queued and link < Link.NAMED:
+        if name in self._queued and evidence < Evidence.NAMED:
             return
-        if link < Link.NAMED and (self._base / name).resolve() in self._around.campaign_files:
+        if evidence < Evidence.NAMED and (self._base / name).resolve() in self._surroundings.campaign_files:
             return
-        self._usage.add(Thing("file", name), link)
+        self._usage.add(Dependency("file", name), evidence)
         if name not in self._queued:
             self._queued.add(name)
             self._unread.append(name)
 
-    def _follow_shell(self, words: Collection[str], link: Link) -> None:
+    def _follow_shell(self, words: Collection[str], evidence: Evidence) -> None:
         """Note what these commands start and write."""
         for word in marked(words, WRITTEN):
             if path := _path(word):
@@ -204,35 +206,35 @@ class _Search:
             if word in kinds.WRITING_TOOLS:
                 self._writes_anything = True
             if word not in kinds.PLAIN_TOOLS:
-                self._follow_command(word, link)
+                self._follow_command(word, evidence)
 
-    def _follow_command(self, word: str, link: Link) -> None:
+    def _follow_command(self, word: str, evidence: Evidence) -> None:
         """Note what follows from starting the program that this word names."""
-        is_on_path = Thing("program", word) in self._usage.links
+        is_on_path = Dependency("program", word) in self._usage.dependencies
         if is_on_path:
-            self._usage.add(Thing("program", word), link)
+            self._usage.add(Dependency("program", word), evidence)
         if kinds.INTERPRETER.fullmatch(os.path.basename(word)):
             return  # its script is another word
         if "/" in word and self._files_named(word):
             return  # `_read_scripts` gets to it
         self._reads_anything = True
         if is_on_path:
-            self._add_libraries(str(self._around.which(word)))
+            self._add_libraries(str(self._surroundings.which(word)))
         elif "/" in word and (path := _path(word)):
             self._usage.missing.update(os.path.normpath(os.path.join(folder, path)) for folder in self._folders)
         if word == "make":
-            self._follow_word("[Mm]akefile", Link.INDIRECT)
+            self._follow_word("[Mm]akefile", Evidence.INDIRECT)
 
     def _add_libraries(self, program: str) -> None:
-        if self._around.kind(program) is FileKind.PROGRAM:
-            for library in self._around.libraries(program):
-                self._usage.add(Thing("file", library), Link.INDIRECT)
+        if self._surroundings.kind(program) is FileKind.PROGRAM:
+            for library in self._surroundings.libraries(program):
+                self._usage.add(Dependency("file", library), Evidence.INDIRECT)
 
     def _read_scripts(self) -> None:
         """Read the queued files, and those that they lead to."""
         while self._unread:
             name = self._unread.popleft()
-            kind = self._around.kind(name)
+            kind = self._surroundings.kind(name)
             program = os.path.basename(name)
             if kind is FileKind.DATA or program in kinds.PLAIN_TOOLS or kinds.INTERPRETER.fullmatch(program):
                 continue
@@ -249,34 +251,34 @@ class _Search:
     def _read_program(self, name: str) -> None:
         """A compiled program may read anything. Of the files that look like notes, it reads those that it names."""
         self._reads_anything = True
-        if self._usage.links[Thing("file", name)] is not Link.NAMED:
+        if self._usage.dependencies[Dependency("file", name)] is not Evidence.NAMED:
             return
         self._add_libraries(name)
         self._list_nearby()
-        for path in paths_in(self._around.text(name)):
+        for path in paths_in(self._surroundings.text(name)):
             for named in self._index.by_name.get(os.path.basename(path), ()):
-                if "." in path and self._around.kind(named) is FileKind.DATA:
-                    self._usage.add(Thing("file", named), Link.NEARBY)
+                if "." in path and self._surroundings.kind(named) is FileKind.DATA:
+                    self._usage.add(Dependency("file", named), Evidence.NEARBY)
 
     def _read_script(self, name: str, kind: FileKind) -> None:
-        text = self._around.text(name)
+        text = self._surroundings.text(name)
         folder = os.path.dirname(name)
         self._characters_read += len(text)
         if folder.startswith(("/", "..")):
             self._list(folder)
         language = language_of(name, kind, text)
-        names = self._around.names(name, language)
+        names = self._surroundings.names(name, language)
         if language == "shell":
             words = script_words(text)
             for word in words:
-                self._follow_word(word, Link.INDIRECT)
-            self._follow_shell(words, Link.INDIRECT)
+                self._follow_word(word, Evidence.INDIRECT)
+            self._follow_shell(words, Evidence.INDIRECT)
             self._usage.names.update(words)
         elif kind is FileKind.SCRIPT:
             self._writes_anything = True
             self._reads_anything |= names.starts_programs
             for word in names.programs - self._usage.names:
-                self._follow_word(word, Link.INDIRECT)
+                self._follow_word(word, Evidence.INDIRECT)
             self._usage.names.update(names.programs)
         self._follow_code(names, folder)
 
@@ -287,14 +289,14 @@ class _Search:
         self._read_by_code |= names.read
         self._otherwise_in_code |= names.not_read
         for name in names.variables:
-            self._usage.add(Thing("variable", name), Link.INDIRECT)
+            self._usage.add(Dependency("variable", name), Evidence.INDIRECT)
         if names.goes_up:
             self._list_beside(folder, names.parts)
         if names.finds_files:
             self._reads_anything = True
             for listed in names.quoted_folders:
-                for name in self._around.likely_inputs(self._index.by_folder.get(listed, [])):
-                    self._usage.add(Thing("file", name), Link.INDIRECT)
+                for name in self._surroundings.likely_inputs(self._index.by_folder.get(listed, [])):
+                    self._usage.add(Dependency("file", name), Evidence.INDIRECT)
                     self._usage.matched.add(name)
         self._follow_paths(names.paths)
         self._follow_parts_of_names(names)
@@ -303,8 +305,8 @@ class _Search:
         """Add the files at these paths. Code may work in any folder, so files of the same name count too."""
         for path in paths:
             whole = _path(path) if "/" in path else None
-            if whole and self._around.is_file(whole) and not kinds.is_notes(whole):
-                self._add_file(whole, Link.INDIRECT)
+            if whole and self._surroundings.is_file(whole) and not kinds.is_notes(whole):
+                self._add_file(whole, Evidence.INDIRECT)
             elif whole and whole.startswith(("/", "..")):
                 self._list(whole)
         for path in paths:
@@ -312,44 +314,44 @@ class _Search:
             same_ending = [name for name in same_name if f"/{name}".endswith("/" + path.lstrip("./"))]
             for name in same_ending or same_name:
                 if not name.lower().endswith(".md"):  # code names those only in its messages
-                    self._add_file(name, Link.INDIRECT)
+                    self._add_file(name, Evidence.INDIRECT)
 
     def _follow_parts_of_names(self, names: Names) -> None:
         """Add the files that are named by their folder, by the end of their name, or as a module."""
         index = self._index
-        around = self._around
+        surroundings = self._surroundings
         in_folders = [name for folder in names.folders for name in index.by_folder.get(folder, ())]
-        partly = [name for name in in_folders if not around.kind(name).is_code]
+        partly = [name for name in in_folders if not surroundings.kind(name).is_code]
         partly += [name for suffix in names.suffixes for name in index.by_suffix.get(suffix, ())]
         for name in partly:
-            if not around.is_for_people(name):
-                self._usage.add(Thing("file", name), Link.INDIRECT)
+            if not surroundings.is_for_people(name):
+                self._usage.add(Dependency("file", name), Evidence.INDIRECT)
         for module in names.modules:
             for name in index.by_stem.get(module, ()):
-                is_wanted = names.are_modules_sure or module in self._words or not around.is_for_people(name)
-                if is_wanted and around.kind(name) is FileKind.SCRIPT:
-                    self._add_file(name, Link.INDIRECT)
+                is_wanted = names.are_modules_sure or module in self._words or not surroundings.is_for_people(name)
+                if is_wanted and surroundings.kind(name) is FileKind.SCRIPT:
+                    self._add_file(name, Evidence.INDIRECT)
             for name in index.by_folder.get(module, ()):
                 if os.path.basename(name) in ("__init__.py", "__main__.py"):
-                    self._add_file(name, Link.INDIRECT)
+                    self._add_file(name, Evidence.INDIRECT)
 
     def _list(self, folder: str) -> None:
         """Add a folder's files to the index."""
         if folder not in self._listed_folders and not self._index.is_full:
             self._listed_folders.add(folder)
-            if self._around.is_own_folder(folder):
-                self._index.add(self._around.files_under(folder))
+            if self._surroundings.is_own_folder(folder):
+                self._index.add(self._surroundings.files_under(folder))
 
     def _list_beside(self, folder: str, names: Collection[str]) -> None:
         """List the folders beside `folder` that have one of these names, for code that looks above its own."""
         above = os.path.relpath(self._base / folder / "..", self._base)
-        for name in self._around.entries(above).intersection(names):
+        for name in self._surroundings.entries(above).intersection(names):
             self._list(os.path.relpath(self._base / above / name, self._base))
 
     def _list_nearby(self) -> None:
         if not self._has_listed_nearby:
             self._has_listed_nearby = True
-            self._index.add(self._around.nearby)
+            self._index.add(self._surroundings.nearby)
 
     def _follow_imports(self) -> None:
         """Add imported packages. An installed one is one dependency. One in its source folder counts file by file."""
@@ -357,42 +359,46 @@ class _Search:
         if not names:
             return
         for python in self._pythons():
-            for name, path in self._around.locate(python, names).items():
+            for name, path in self._surroundings.locate(python, names).items():
                 if packages.is_installed_copy(path):
-                    self._around.packages[name] = path
-                    self._usage.add(Thing("package", name), Link.INDIRECT)
+                    self._surroundings.packages[name] = path
+                    self._usage.add(Dependency("package", name), Evidence.INDIRECT)
                 else:
                     self._add_package_source(path)
 
     def _add_package_source(self, first_file: str) -> None:
         paths = [first_file]
         if os.path.basename(first_file) == "__init__.py":
-            paths = self._around.files_under(os.path.dirname(first_file))
+            paths = self._surroundings.files_under(os.path.dirname(first_file))
         for path in paths:
             name = os.path.relpath(path, self._base)
-            if name.endswith(".py") or not self._around.is_for_people(name):
-                self._usage.add(Thing("file", name), Link.INDIRECT)
+            if name.endswith(".py") or not self._surroundings.is_for_people(name):
+                self._usage.add(Dependency("file", name), Evidence.INDIRECT)
 
     def _pythons(self) -> list[str]:
         """The interpreters that the commands use: those with a path or in a virtualenv, or else those on PATH."""
-        found = sorted(thing for thing in self._usage.links if packages.PYTHON.fullmatch(os.path.basename(thing.name)))
-        by_path = [str(self._base / thing.name) for thing in found if thing.kind == "file"]
-        return by_path or [thing.name for thing in found if thing.kind == "program"]
+        found = sorted(
+            dependency
+            for dependency in self._usage.dependencies
+            if packages.PYTHON.fullmatch(os.path.basename(dependency.name))
+        )
+        by_path = [str(self._base / dependency.name) for dependency in found if dependency.kind == "file"]
+        return by_path or [dependency.name for dependency in found if dependency.kind == "program"]
 
     def _follow_revisions(self) -> None:
         """Add the revisions that commands give to git. Where they name none, git works on HEAD."""
         if "git" not in self._usage.names:
             return
         for folder in self._folders:
-            found = self._around.resolve(self._base / folder, frozenset(["HEAD", *self._usage.names]))
+            found = self._surroundings.resolve(self._base / folder, frozenset(["HEAD", *self._usage.names]))
             if self._repositories:
                 found = {word: found[word] for word in found if word in self._words}
             elif found.keys() - {"HEAD"} and "HEAD" not in self._usage.names:
                 found = {word: found[word] for word in found if word != "HEAD"}
             for word, resolved in found.items():
-                thing = Thing("revision", f"{folder}\n{word}")
-                self._around.revisions[thing.name] = resolved
-                self._usage.add(thing, Link.NAMED if word in self._words else Link.INDIRECT)
+                dependency = Dependency("revision", f"{folder}\n{word}")
+                self._surroundings.revisions[dependency.name] = resolved
+                self._usage.add(dependency, Evidence.NAMED if word in self._words else Evidence.INDIRECT)
 
 
 def _path(word: str) -> str | None:

@@ -18,9 +18,9 @@ class StoredRun(NamedTuple):
     id: str
     point: int
     snapshot: int
-    """The `run` that ordered it."""
+    """The number of the `benchyard run` that ordered it."""
     last: Ended | None
-    """None while it is under way."""
+    """The end of its last attempt. None while it is under way."""
     is_checkpoint: bool
     """Whether it has not passed yet, and a further attempt would go on from its folder."""
 
@@ -32,10 +32,11 @@ class Change(NamedTuple):
     """A difference between what a run was measured with and what it would be measured with today."""
 
     text: str
+    """What changed, for the user."""
     is_certain: bool
     """Whether the run surely depends on it."""
     identity: tuple[str, str, str]
-    """What changed, from which version, to which."""
+    """What changed, from which version, to which. `--reuse` stores this in `Survey.accepted`."""
 
 
 class StoredRuns:
@@ -47,7 +48,7 @@ class StoredRuns:
 
     @cached_property
     def snapshots_in_use(self) -> set[int]:
-        """Those that ordered a run which still counts."""
+        """The snapshots that ordered a run which still counts."""
         journal_state = self._journal_state
         one_for_each_order = {
             run.ordered_at: run_id for run_id, run in journal_state.known_runs() if run.n >= run.first
@@ -83,7 +84,7 @@ class StoredRuns:
 
     @cached_property
     def _busy_times(self) -> list[tuple[float, float]]:
-        """From the start of each `run` to the end of the last attempt that it ordered."""
+        """For each snapshot: its start, and the end of the last attempt that it ordered."""
         journal_state = self._journal_state
         ends = list(journal_state.busy_until)
         for run_id, past in journal_state.known_runs():
@@ -104,5 +105,5 @@ class StoredRuns:
         return any(start <= moment <= end for start, end in self._busy_times)
 
     def was_surely_busy(self, moment: float) -> bool:
-        """Attempts that are not collected yet may have ended long ago, so they do not count here."""
+        """Like `was_busy`, but without the snapshots that have open attempts, as those may have ended long ago."""
         return any(start <= moment <= end < math.inf for start, end in self._busy_times)

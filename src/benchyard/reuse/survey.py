@@ -10,15 +10,15 @@ from benchyard.agent.files.checksums import checksum
 from benchyard.model.plan import digest
 from benchyard.reuse import packages, revisions, variables
 from benchyard.reuse.surroundings import Surroundings
-from benchyard.reuse.usage import Link, Thing
+from benchyard.reuse.usage import Dependency, Evidence
 from benchyard.store.folder import Folder
 
 # The largest file whose content is read, and the most that is read in all. Other files go by their size and date.
-_MOST_BYTES = {Link.NAMED: 256 << 20, Link.INDIRECT: 32 << 20, Link.NEARBY: 1 << 20}
-_MOST_BYTES_IN_ALL = {Link.NAMED: 1 << 30, Link.INDIRECT: 128 << 20, Link.NEARBY: 32 << 20}
+_MOST_BYTES = {Evidence.NAMED: 256 << 20, Evidence.INDIRECT: 32 << 20, Evidence.NEARBY: 1 << 20}
+_MOST_BYTES_IN_ALL = {Evidence.NAMED: 1 << 30, Evidence.INDIRECT: 128 << 20, Evidence.NEARBY: 32 << 20}
 
 
-class ThingState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class DependencyState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What one file, program, package, revision or variable was like."""
 
     content: str | None
@@ -42,19 +42,19 @@ class ThingState(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tru
         """A file's date, which a copy may keep."""
         return int(self.stamp.split(":")[1]) / 1e9
 
-    def is_same(self, other: "ThingState") -> bool:
+    def is_same(self, other: "DependencyState") -> bool:
         if self.content is None or other.content is None:
             return self._size_and_date == other._size_and_date
         return self.content == other.content
 
-    def surely_differs(self, other: "ThingState") -> bool:
+    def surely_differs(self, other: "DependencyState") -> bool:
         """Where a digest is missing, another size is proof, and a new date alone is not."""
         if self.content is None or other.content is None:
             return self.stamp.partition(":")[0] != other.stamp.partition(":")[0]
         return self.content != other.content
 
 
-ABSENT = ThingState("")
+ABSENT = DependencyState("")
 """Of a file that is not there, or a variable that is not set."""
 
 
@@ -64,7 +64,7 @@ class Survey(msgspec.Struct, omit_defaults=True):
     base: str = ""
     """The campaign's folder."""
     campaign_files: list[str] = []
-    states: dict[str, ThingState] = {}
+    states: dict[str, DependencyState] = {}
     """By the `key` of each dependency."""
     inputs: dict[str, str] = {}
     """A stamp for each of the declared inputs."""
@@ -73,8 +73,8 @@ class Survey(msgspec.Struct, omit_defaults=True):
     accepted: set[tuple[str, str, str]] = set()
     """The changes that `--reuse` has let pass: what changed, from which version, to which."""
 
-    def state(self, thing: Thing) -> ThingState | None:
-        return self.states.get(thing.key)
+    def state(self, dependency: Dependency) -> DependencyState | None:
+        return self.states.get(dependency.key)
 
     def names(self, kind: str) -> list[str]:
         """Those of its dependencies of one kind."""
@@ -103,38 +103,38 @@ class Observer:
     """Finds the state of dependencies. A file whose stamp is as in the `earlier` survey is not read again."""
 
     def __init__(self, surroundings: Surroundings, earlier: Survey) -> None:
-        self._around = surroundings
+        self._surroundings = surroundings
         self._earlier = earlier
         self._bytes_left = dict(_MOST_BYTES_IN_ALL)
         self._linked_at = functools.cache(_linked_at)
 
-    def states(self, links: Iterable[tuple[Thing, Link]]) -> dict[str, ThingState]:
-        found = {thing.key: self.state(thing, link) for thing, link in sorted(links)}
+    def states(self, dependencies: Iterable[tuple[Dependency, Evidence]]) -> dict[str, DependencyState]:
+        found = {dependency.key: self.state(dependency, evidence) for dependency, evidence in sorted(dependencies)}
         return {name: state for name, state in found.items() if state}
 
-    def state(self, thing: Thing, link: Link) -> ThingState | None:
-        around = self._around
-        earlier = self._earlier.state(thing)
-        match thing.kind:
-            case "file" if thing.name in around.removed:
+    def state(self, dependency: Dependency, evidence: Evidence) -> DependencyState | None:
+        surroundings = self._surroundings
+        earlier = self._earlier.state(dependency)
+        match dependency.kind:
+            case "file" if dependency.name in surroundings.removed:
                 return ABSENT
             case "file":
-                return self._of_file(around.base / thing.name, link, earlier)
-            case "program" if path := around.which(thing.name):
-                return self._of_file(Path(path), link, earlier)
+                return self._of_file(surroundings.base / dependency.name, evidence, earlier)
+            case "program" if path := surroundings.which(dependency.name):
+                return self._of_file(Path(path), evidence, earlier)
             case "package":
-                return ThingState(packages.version(Path(around.packages[thing.name])))
+                return DependencyState(packages.version(Path(surroundings.packages[dependency.name])))
             case "variable":
-                return ThingState(variables.fingerprint(thing.name))
+                return DependencyState(variables.fingerprint(dependency.name))
             case "revision":
-                resolved = around.revisions[thing.name]
+                resolved = surroundings.revisions[dependency.name]
                 if earlier and earlier.stamp == resolved:
                     return earlier
-                repository = around.base / thing.name.partition("\n")[0]
-                return ThingState(revisions.content(repository, resolved, around.campaign_files), resolved)
+                repository = surroundings.base / dependency.name.partition("\n")[0]
+                return DependencyState(revisions.content(repository, resolved, surroundings.campaign_files), resolved)
         return None
 
-    def _of_file(self, path: Path, link: Link, earlier: ThingState | None) -> ThingState | None:
+    def _of_file(self, path: Path, evidence: Evidence, earlier: DependencyState | None) -> DependencyState | None:
         try:
             status = path.stat()
             # A symbolic link on the way to the file may have been pointed at an older one.
@@ -142,10 +142,10 @@ class Observer:
             stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
             if earlier and earlier.stamp == stamp:
                 return earlier
-            if status.st_size > min(_MOST_BYTES[link], self._bytes_left[link]):
-                return ThingState(None, stamp, changed)
-            self._bytes_left[link] -= status.st_size
-            return ThingState(checksum(path), stamp, changed)
+            if status.st_size > min(_MOST_BYTES[evidence], self._bytes_left[evidence]):
+                return DependencyState(None, stamp, changed)
+            self._bytes_left[evidence] -= status.st_size
+            return DependencyState(checksum(path), stamp, changed)
         except OSError:
             return None
 

@@ -1,4 +1,7 @@
-"""Attempts that went on with no controller, and so with nobody to stop them when an input was written."""
+"""Finds the attempts that may have read a changed input while no controller was running.
+
+A controller stops the campaign when an input changes. Without one, attempts go on, so they are checked afterwards.
+"""
 
 import logging
 from pathlib import Path

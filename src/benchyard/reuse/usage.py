@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Literal, NamedTuple
 
 
-class Link(IntEnum):
+class Evidence(IntEnum):
     """How strong the evidence is that runs use a dependency. A higher value is stronger."""
 
     NEARBY = 1  # it lies where a program that we cannot read might find it
@@ -13,7 +13,7 @@ class Link(IntEnum):
     NAMED = 3  # a command names it
 
 
-class Thing(NamedTuple):
+class Dependency(NamedTuple):
     """Something that runs use, and whose change may make their results out of date."""
 
     kind: Literal["file", "program", "package", "revision", "variable", "site"]
@@ -30,7 +30,7 @@ class Thing(NamedTuple):
 class Usage:
     """The files, programs and variables that some commands use."""
 
-    links: dict[Thing, Link] = field(default_factory=dict)
+    dependencies: dict[Dependency, Evidence] = field(default_factory=dict)
     written: set[str] = field(default_factory=set)
     """The files that the commands or their scripts are seen to write."""
     only_read: set[str] = field(default_factory=set)
@@ -44,6 +44,6 @@ class Usage:
     words: set[str] = field(default_factory=set)
     """The commands' words that made any difference. Points that agree on them use the same things."""
 
-    def add(self, thing: Thing, link: Link) -> None:
+    def add(self, dependency: Dependency, evidence: Evidence) -> None:
         """The strongest evidence for each dependency is kept."""
-        self.links[thing] = max(link, self.links.get(thing, link))
+        self.dependencies[dependency] = max(evidence, self.dependencies.get(dependency, evidence))

@@ -12,7 +12,7 @@ from benchyard.reuse import listing, variables
 from benchyard.reuse.search import find_usage
 from benchyard.reuse.surroundings import Surroundings
 from benchyard.reuse.survey import Survey
-from benchyard.reuse.usage import Link, Thing, Usage
+from benchyard.reuse.usage import Dependency, Evidence, Usage
 
 
 class Uses:
@@ -26,26 +26,34 @@ class Uses:
         self._planner = planner
         self._plan = plan
         files = {name for survey in earlier for name in survey.names("file")}
-        self.around = Surroundings(planner.definition.base, planner.sources, files)
+        self.surroundings = Surroundings(planner.definition.base, planner.sources, files)
         self.of_task = [self._find(words, task) for task, words in enumerate(planner.words)]
         self.of_point = cache(self._of_point)
         self._of_words = cache(self._find)
         self._input_files = cache(self._list_input_files)
         earlier_variables = [name for survey in earlier for name in survey.names("variable")]
-        self._tuning = [Thing("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
-        self._secrets = {Thing("variable", name) for run_settings in plan.run_settings for name in run_settings.secrets}
+        self._tuning = [Dependency("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
+        self._secrets = {
+            Dependency("variable", name) for run_settings in plan.run_settings for name in run_settings.secrets
+        }
 
-    def links(self, tasks: set[int]) -> dict[Thing, Link]:
+    def dependencies(self, tasks: set[int]) -> dict[Dependency, Evidence]:
         """All that any point of these tasks uses."""
-        merged = Usage(dict.fromkeys(self._tuning, Link.INDIRECT))
+        merged = Usage(dict.fromkeys(self._tuning, Evidence.INDIRECT))
         for task in tasks:
-            for thing, link in self.of_task[task].links.items():
-                merged.add(thing, link)
-        return {thing: link for thing, link in merged.links.items() if thing not in self._secrets}
+            for dependency, evidence in self.of_task[task].dependencies.items():
+                merged.add(dependency, evidence)
+        return {
+            dependency: evidence
+            for dependency, evidence in merged.dependencies.items()
+            if dependency not in self._secrets
+        }
 
     def _find(self, words: Collection[str], task: int) -> Usage:
         planner = self._planner
-        return find_usage(self.around, words, planner.git.repositories if planner.tasks[task].is_on_revisions else ())
+        return find_usage(
+            self.surroundings, words, planner.git.repositories if planner.tasks[task].is_on_revisions else ()
+        )
 
     def _of_point(self, index: int) -> Usage:
         task = self._plan.points[index].task
@@ -60,47 +68,47 @@ class Uses:
     def has_setup(self, index: int) -> bool:
         return bool(self.expanded_settings(index).get("setup"))
 
-    def is_written(self, thing: Thing) -> bool:
+    def is_written(self, dependency: Dependency) -> bool:
         """Whether any task is seen to write a file."""
-        return any(thing.name in usage.written for usage in self.of_task)
+        return any(dependency.name in usage.written for usage in self.of_task)
 
-    def is_matched(self, thing: Thing) -> bool:
+    def is_matched(self, dependency: Dependency) -> bool:
         """Whether a wildcard of any task takes a file in. Notes and the like do not count."""
-        is_matched = thing.kind == "file" and any(thing.name in usage.matched for usage in self.of_task)
-        return is_matched and not self.around.is_for_people(thing.name)
+        is_matched = dependency.kind == "file" and any(dependency.name in usage.matched for usage in self.of_task)
+        return is_matched and not self.surroundings.is_for_people(dependency.name)
 
-    def link(self, index: int, usage: Usage, thing: Thing) -> Link | None:
+    def evidence(self, index: int, usage: Usage, dependency: Dependency) -> Evidence | None:
         """The evidence that a point uses a dependency. None if it does not, or if the ids of its runs cover it."""
         point = self._plan.points[index]
         run_settings = self._plan.settings_of(point)
-        if run_settings.engine is not None and _is_of_the_system(thing):
+        if run_settings.engine is not None and _is_of_the_system(dependency):
             return None  # a container has its own
-        if thing in self._tuning:
-            return Link.INDIRECT
-        link = usage.links.get(thing)
-        if thing.kind != "file" or link is None:
-            return link
-        if thing.name in self._input_files(run_settings.inputs):
+        if dependency in self._tuning:
+            return Evidence.INDIRECT
+        evidence = usage.dependencies.get(dependency)
+        if dependency.kind != "file" or evidence is None:
+            return evidence
+        if dependency.name in self._input_files(run_settings.inputs):
             return None  # a declared input is part of the id
-        if link is Link.NEARBY and self._belongs_to_others(thing, point.task):
+        if evidence is Evidence.NEARBY and self._belongs_to_others(dependency, point.task):
             return None
-        return link
+        return evidence
 
-    def _belongs_to_others(self, thing: Thing, task: int) -> bool:
+    def _belongs_to_others(self, dependency: Dependency, task: int) -> bool:
         """Whether the campaign gives a nearby file another use: as an input, a campaign file, or in other commands."""
-        if thing.name in self._input_files(tuple(self._plan.inputs)):
+        if dependency.name in self._input_files(tuple(self._plan.inputs)):
             return True
-        if (self.around.base / thing.name).resolve() in self.around.campaign_files:
+        if (self.surroundings.base / dependency.name).resolve() in self.surroundings.campaign_files:
             return True
         # Data that another task names may be for this one too, so only this task's other points count for it.
-        usages = self.of_task if self.around.kind(thing.name).is_code else [self.of_task[task]]
-        return any(usage.links.get(thing) is Link.NAMED for usage in usages)
+        usages = self.of_task if self.surroundings.kind(dependency.name).is_code else [self.of_task[task]]
+        return any(usage.dependencies.get(dependency) is Evidence.NAMED for usage in usages)
 
     def _list_input_files(self, inputs: tuple[str, ...]) -> frozenset[str]:
         """The files of these declared inputs, each by its relative and by its absolute path."""
         paths = [path for name in inputs for path in self._planner.files.members(name)]
-        return frozenset([*(os.path.relpath(path, self.around.base) for path in paths), *map(str, paths)])
+        return frozenset([*(os.path.relpath(path, self.surroundings.base) for path in paths), *map(str, paths)])
 
 
-def _is_of_the_system(thing: Thing) -> bool:
-    return thing.kind in ("program", "package", "variable") or thing.name.startswith(listing.SYSTEM_FOLDERS)
+def _is_of_the_system(dependency: Dependency) -> bool:
+    return dependency.kind in ("program", "package", "variable") or dependency.name.startswith(listing.SYSTEM_FOLDERS)

@@ -130,7 +130,10 @@ class AttemptResults:
         return is_delegated and not self._shutdown.closing
 
     def _is_needed_on_host(self, attempt: Attempt, run: Run | None, outcome: Ended) -> bool:
-        """No host of a multi-node attempt has its whole folder."""
+        """Whether its folder should stay on the host, for runs that need it.
+
+        That of a multi-node attempt never does, since no one host has all of it.
+        """
         if not run or run.repeat < 1 or outcome.status != "passed" or len(attempt.leases) > 1:
             return False
         return self._campaign.is_needed(run)

@@ -134,7 +134,8 @@ class HostConnection:
     def is_overdue(self) -> bool:
         """Whether the host has been away for so long that its runs should move.
 
-        A front end never is, as its jobs go on without it. Of a host made on demand, the allocator decides.
+        A front end is never overdue, as its jobs go on without it. For a host that was made on demand, the
+        `JobAllocator` decides.
         """
         if self.away_since is None or self._holder or not self._lease_state:
             return False
@@ -207,7 +208,7 @@ class HostConnection:
         self._neighbours.remove(self)
 
     async def mark_attempts_lost(self) -> None:
-        """For a host that stays away. Should its attempts report after all, that is kept but not counted."""
+        """End the attempts of a host that stays away. A result that comes later is kept, but does not count."""
         lease_id = self.lease_id
         if not lease_id or not self._context.campaign.attempts(lease_id):
             return
@@ -269,9 +270,9 @@ class HostConnection:
         return any(peer.has_room(waited_s) for peer in self._neighbours.peers(self))
 
     def _note_problem(self, problem: str) -> None:
-        """The first problem is logged, unless the site's survey is yet to list it, or an allocator will explain it."""
-        is_surveyed = self.known.is_set() or not self.spec.site
-        if self.check.problem is None and is_surveyed and not self.spec.on_demand:
+        """The first problem is logged, unless the site's first check or an allocator is going to report it."""
+        is_listed = self.known.is_set() or not self.spec.site
+        if self.check.problem is None and is_listed and not self.spec.on_demand:
             log.warning(problem)
         self.check.problem = problem
         self.known.set()

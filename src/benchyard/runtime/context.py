@@ -36,7 +36,7 @@ class CampaignView:
         return self._controller.attempts(lease)
 
     def run(self, run_id: str) -> Run | None:
-        """None for a run of another definition."""
+        """The run with this id. None if it is not in today's plan, as after an edit of the campaign file."""
         return self._controller.run(run_id)
 
     def settings_of(self, run_id: str) -> RunSettings | None:

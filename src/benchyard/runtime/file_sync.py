@@ -148,7 +148,7 @@ class FileSync:
         if await self._newest_change(self._on_host(folder)) is None:
             with self._unmasked_checkpoint(ours):
                 await self._deliver_folder(folder, self._index)
-        # As the host will, so that what is mirrored of the new attempt does not land on the old one's output.
+        # The host will do the same. Otherwise the new attempt's mirrored output would land on the old one's.
         folders.put_away(str(ours), list(filter(folders.is_log, os.listdir(ours))), earlier_logs)
         self._forget_mirrored(folder)
 
@@ -213,7 +213,10 @@ class FileSync:
         return top, files, logs
 
     async def _is_older(self, path: str, ours: list[Entry]) -> bool:
-        """What a host kept while it was away is newer than our copy, unless the run went on elsewhere meanwhile."""
+        """Whether the host's copy of a checkpoint is older than ours.
+
+        What a host kept while it was away is usually newer. It is older if the run went on elsewhere meanwhile.
+        """
         written = (await self._newest_change(path) or 0.0) + _MTIME_TOLERANCE_S
         return any(entry.mtime > written and not folders.is_log(os.path.basename(entry.path)) for entry in ours)
 

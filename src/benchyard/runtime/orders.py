@@ -8,7 +8,7 @@ from typing import Any, cast
 import msgspec
 
 from benchyard.agent.protocol.orders import ContainerSettings, Preparation, RunOrder, TuneSettings
-from benchyard.agent.rules.capacity import Takes
+from benchyard.agent.rules.capacity import ResourceRequest
 from benchyard.analysis.judge import reads_output
 from benchyard.campaign import modules
 from benchyard.campaign.planner import Planner
@@ -95,10 +95,12 @@ class Orders:
         resources = run_settings.resources
         if settings.get("resources"):
             order["ranks"] = settings["resources"].get("ranks")
-            order["takes"] = Takes(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
+            order["takes"] = ResourceRequest(
+                resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive
+            )
         if settings.get("tune") and run_settings.tune:
             order["tune"] = cast(TuneSettings, run_settings.tune)
-            order.setdefault("takes", Takes(exclusive=resources.exclusive))
+            order.setdefault("takes", ResourceRequest(exclusive=resources.exclusive))
         _add_preparation(order, settings)
         if "trees" in settings:
             _add_trees(order, settings["trees"])

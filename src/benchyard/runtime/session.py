@@ -207,7 +207,7 @@ class Session:
             self._stall.check()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Not a TaskGroup, which on one task's error would cancel the others, and they have work on hosts to stop."""
+        """Start a task. On one task's error a TaskGroup would cancel the others, which have work to stop."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)

@@ -97,7 +97,7 @@ def endure(name, seed, count, only, brief, evidence, way_names=None):
         assert ways, f"the campaigns on {name} are {', '.join(way.name for way in site.ways)}"
         deck, ways = _deck(chosen, rng), itertools.cycle(rng.sample(ways, len(ways)))
         while (before := tally.struck.copy()).total() < count:
-            assert fruitless < 3, f"no fault strikes on {name}"
+            assert fruitless < 3, f"no fault takes effect on {name}"
             tally.campaigns += 1
             way, label, outcome = next(ways), f"{name}-{seed}-{tally.campaigns}", "all held"
             way = (

@@ -44,7 +44,7 @@ class Aim:
 
     @contextlib.contextmanager
     def costing(self, host, longer_s=0.0):
-        """A reservation is one job, so what strikes one of its hosts may end the work on all."""
+        """A reservation is one job, so a fault on one of its hosts may end the work on all."""
         finished = self.trial.finished()
         yield
         host = None if "nodes" in self.trial.way.keys else host

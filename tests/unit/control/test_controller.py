@@ -9,7 +9,7 @@ import pytest
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, HostSize, Joined, Left, Paused, Send, Started, Surveyed, Write
+from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Left, Paused, Send, Started, Write
 from benchyard.control.runs import Run
 from benchyard.model.plan import Adaptive, Need, Plan, Point, Resources, RunSettings, Task
 from benchyard.model.records import Ended, Leased, Record, Released, Target
@@ -98,7 +98,7 @@ class World:
     def restart(self):
         runs = [Run(run_id, *place) for run_id, place in self.runs.items()]
         self.controller = Controller(self.plan, self.replay(), runs)
-        self.controller.handle(Surveyed("s", (self.size,) * len(self.machines)))
+        self.controller.handle(HostsListed("s", (self.size,) * len(self.machines)))
         for agent in self.agents.values():
             agent.read = 0
             agent.attached = False
@@ -207,7 +207,7 @@ def test_a_run_that_needs_an_absent_host_is_deferred_until_that_joins():
     runs = [Run(point.run_id(repeat), at, repeat) for at, point in enumerate(plan.points) for repeat in (1, 2)]
     controller = Controller(plan, JournalState(), runs)
     size = HostSize(1, 1, 0, 1)
-    controller.handle(Surveyed("s", (size, size)))
+    controller.handle(HostsListed("s", (size, size)))
 
     def points_run_after_joining(lease):
         controller.handle(Joined(lease, "s", lease, size))
@@ -237,7 +237,7 @@ def test_a_run_that_always_loses_its_host_fails_however_often_the_controller_res
         if journal_state.of(run_id).result:
             break
         controller = Controller(plan, journal_state, [Run(run_id, 0, 1)])
-        controller.handle(Surveyed("s", (size, size)))
+        controller.handle(HostsListed("s", (size, size)))
         controller.handle(Joined("a", "s", "a", size))
         actions = controller.actions()
         (attempt,) = [action.attempt for action in actions if isinstance(action, Send)]

@@ -4,7 +4,7 @@ import pytest
 
 from benchyard.agent.rules.standing import need_digest
 from benchyard.control.controller import Controller
-from benchyard.control.events import Cancel, Finished, HostSize, Joined, Send, Stop, Surveyed, Taken
+from benchyard.control.events import Cancel, Finished, HostSize, HostsListed, Joined, Send, Stop, Taken
 from benchyard.control.resume.selection import with_delegated
 from benchyard.control.runs import Run
 from benchyard.model.plan import Need, Plan, Point, RunSettings, Task
@@ -28,7 +28,7 @@ class Session:
         self.state = JournalState()
         self.state.apply(Leased("lease", "s", Target("slurm", "front"), {}))
         self.controller = Controller(PLAN, self.state, [Run(BUILD, 0, 1), Run(TEST, 1, 1)])
-        self.tell(Surveyed("s", None), Joined("lease", "s", "queue", HostSize(100, queue="unpacked")))
+        self.tell(HostsListed("s", None), Joined("lease", "s", "queue", HostSize(100, queue="unpacked")))
         self.state.apply(Delegated("lease", 1, [BUILD, TEST]))
 
     def tell(self, *events):

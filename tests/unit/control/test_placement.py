@@ -1,7 +1,7 @@
 """Which hosts the controller gives its runs to."""
 
 from benchyard.control.controller import Controller
-from benchyard.control.events import AllocationFailed, Finished, HostSize, Joined, Quarantine, Send, Surveyed
+from benchyard.control.events import AllocationFailed, Finished, HostSize, HostsListed, Joined, Quarantine, Send
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Point, Resources, RunSettings, Task
 from benchyard.model.records import Ended
@@ -27,7 +27,7 @@ def sends(controller):
 
 def test_on_demand_no_kind_of_run_waits_for_another():
     controller = controller_of(RunSettings(2, resources=LARGE), RunSettings(3, resources=SMALL))
-    controller.handle(Surveyed("s", None, on_demand=True))
+    controller.handle(HostsListed("s", None, on_demand=True))
     assert sends(controller) == []
     assert controller.waiting_runs("s") == {LARGE: 2, SMALL: 3}
     controller.handle(Joined("a", "s", "a", HostSize(2, dedicated_to=SMALL)))
@@ -37,7 +37,7 @@ def test_on_demand_no_kind_of_run_waits_for_another():
 
 def test_a_single_use_host_takes_one_run():
     controller = controller_of(RunSettings(2, resources=SMALL))
-    controller.handle(Surveyed("s", None, on_demand=True))
+    controller.handle(HostsListed("s", None, on_demand=True))
     controller.handle(Joined("a", "s", "a", HostSize(1, dedicated_to=SMALL, single_use=True)))
     (send,) = sends(controller)
     controller.handle(Finished(Ended(send.attempt.id, 1, "passed")))
@@ -47,7 +47,7 @@ def test_a_single_use_host_takes_one_run():
 
 def test_where_no_host_can_be_made_a_bad_container_fails_and_a_large_run_is_skipped():
     controller = controller_of(RunSettings(2, resources=LARGE), RunSettings(3, resources=SMALL))
-    controller.handle(Surveyed("s", None, on_demand=True))
+    controller.handle(HostsListed("s", None, on_demand=True))
     controller.handle(AllocationFailed("s", "", LARGE, "too big", is_setup_fault=False))
     controller.handle(AllocationFailed("s", "", SMALL, "no such image", is_setup_fault=True))
     assert sends(controller) == []
@@ -57,7 +57,7 @@ def test_where_no_host_can_be_made_a_bad_container_fails_and_a_large_run_is_skip
 def test_only_short_runs_are_ordered_ahead():
     def ordered_after_a_run_of(elapsed_s):
         controller = controller_of(RunSettings(100))
-        controller.handle(Surveyed("s", (HostSize(1),)))
+        controller.handle(HostsListed("s", (HostSize(1),)))
         controller.handle(Joined("a", "s", "a", HostSize(1)))
         (send,) = sends(controller)
         controller.handle(Finished(Ended(send.attempt.id, 1, "passed"), elapsed_s))
@@ -69,7 +69,7 @@ def test_only_short_runs_are_ordered_ahead():
 
 def test_a_host_that_fails_every_run_is_quarantined_and_its_runs_are_made_elsewhere():
     controller = controller_of(RunSettings(12))
-    controller.handle(Surveyed("s", (HostSize(1), HostSize(1))))
+    controller.handle(HostsListed("s", (HostSize(1), HostSize(1))))
     for place, name in enumerate(["broken", "sound"]):
         controller.handle(Joined(name, "s", name, HostSize(1), place=place))
     quarantined = []

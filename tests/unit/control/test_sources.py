@@ -3,7 +3,7 @@
 import msgspec
 
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed, Write
+from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Send, Write
 from benchyard.control.runs import Run
 from benchyard.control.sources.base import Additions, RunSource
 from benchyard.model.plan import Adaptive, Need, NewPoint, Plan, Point, RunSettings, Task
@@ -36,7 +36,7 @@ class Campaign:
             self.state.apply(record)
         runs = [Run(points[index].run_id(1), index, 1) for index in selected]
         controller = Controller(self.plan, self.state, runs, sources=[AfterFirst(new_points)])
-        controller.handle(Surveyed("s", (HostSize(1),)))
+        controller.handle(HostsListed("s", (HostSize(1),)))
         controller.handle(Joined("lease", "s", "host", HostSize(1)))
         self.records = []
         self.points_run = []

@@ -114,7 +114,7 @@ async def test_a_submission_that_seemed_lost_is_made_again_and_its_late_twin_is_
     assert now() > 10
     late = scheduler.add("by-1")
     await client.poll()
-    await client.cancel_twins()
+    await client.cancel_duplicates()
     assert scheduler.cancelled == [late]
 
 

@@ -165,15 +165,15 @@ def test_the_job_that_lands_late_is_the_twin_unless_it_has_started(timeline):
     ours = timeline.submit("a", "2")
     timeline.poll(1, Job("1", "a", "waiting"), Job("2", "a", "waiting"))
     late = timeline.tracker.jobs["1"]
-    assert timeline.tracker.twins() == [late]
+    assert timeline.tracker.duplicates() == [late]
     timeline.tracker.seen_running(late, ("n1",))
-    assert timeline.tracker.twins() == [ours]
+    assert timeline.tracker.duplicates() == [ours]
 
 
 def test_a_job_that_takes_the_place_of_an_ended_one_is_no_twin(timeline):
     timeline.submit("a", "1")
     timeline.poll(1, Job("1", "a", "ended", verdict="node"), Job("2", "a", "waiting"))
-    assert not timeline.tracker.twins()
+    assert not timeline.tracker.duplicates()
 
 
 def test_jobs_are_stuck_only_while_none_runs_and_none_has_just_ended(timeline):

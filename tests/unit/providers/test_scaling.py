@@ -10,7 +10,7 @@ from support.sites import site_of
 from benchyard.model.plan import Resources
 from benchyard.providers.base import Job
 from benchyard.providers.jobs.phases import PhaseEvent
-from benchyard.providers.jobs.scaling import Demand, Scaling, foresee
+from benchyard.providers.jobs.scaling import Demand, Scaling, expected_arrays
 from benchyard.providers.jobs.shapes import shape_of
 from benchyard.providers.jobs.tracker import JobTracker
 
@@ -123,9 +123,9 @@ def test_a_job_that_runs_without_a_sign_of_life_is_taken_back_unless_jobs_last(k
     assert [queue.surplus(59, runs=1), queue.surplus(61, runs=1)] == [[], surplus]
 
 
-def test_foreseen_arrays_cover_all_runs():
+def test_the_expected_arrays_cover_all_runs():
     queue = Queue()
-    arrays = foresee(queue.site, [Demand(queue.shape.name, queue.shape, 10)], 4, True)
+    arrays = expected_arrays(queue.site, [Demand(queue.shape.name, queue.shape, 10)], 4, True)
     assert [array.size for array in arrays] == [4, 4, 2]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..protocol import folders
 from ..rules.barrier import Barrier
-from ..rules.capacity import takes_of
+from ..rules.capacity import request_of
 from .job_hosts import JobHost
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class JobAttempt:
         self._step_count = len(self._steps_left)
         self.is_cancelled = False
         for host in hosts:
-            host.take(takes_of(order))
+            host.take(request_of(order))
         self._start_step()
 
     @property
@@ -113,7 +113,7 @@ class JobAttempt:
         result["hosts"] = [host.name for host in self.hosts]
         self.result = result
         for host in self.hosts:
-            host.give_back(takes_of(self.order))
+            host.give_back(request_of(self.order))
 
 
 def _without_results(warmup_end: EndedEvent) -> EndedEvent:

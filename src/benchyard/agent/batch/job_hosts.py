@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Mapping, Sequence
 
 from ..protocol import wire
 from ..protocol.wire import Channel
-from ..rules.capacity import Capacity, Takes
+from ..rules.capacity import Capacity, ResourceRequest
 from ..service import pipe_agent
 
 if TYPE_CHECKING:
@@ -50,20 +50,20 @@ class JobHost:
         self._ports.append(port)
         return port
 
-    def shortage(self, takes: Takes) -> str | None:
+    def shortage(self, takes: ResourceRequest) -> str | None:
         """Why a run would not fit even if the host were idle."""
         return self.capacity.shortage(takes.cpus, takes.gpus, takes.memory_bytes)
 
-    def has_room(self, takes: Takes) -> bool:
+    def has_room(self, takes: ResourceRequest) -> bool:
         if self.attempt_count and not self.capacity.fits(self.capacity.share(*takes)):
             return False
         return not self.shortage(takes)
 
-    def take(self, takes: Takes) -> None:
+    def take(self, takes: ResourceRequest) -> None:
         self.capacity.take(self.capacity.share(*takes))
         self.attempt_count += 1
 
-    def give_back(self, takes: Takes) -> None:
+    def give_back(self, takes: ResourceRequest) -> None:
         self.capacity.give_back(self.capacity.share(*takes))
         self.attempt_count -= 1
 
@@ -137,7 +137,7 @@ def _launch_agent(name: str, launcher: Sequence[str], first_line: str) -> JobHos
     return JobHost(name, process.pid, Channel(our_input, our_output))
 
 
-def place(hosts: Sequence[JobHost], takes: Takes, count: int) -> list[JobHost] | None:
+def place(hosts: Sequence[JobHost], takes: ResourceRequest, count: int) -> list[JobHost] | None:
     """The `count` least loaded hosts that have room now, in the job's order."""
     with_room = [host for host in hosts if host.has_room(takes)]
     if len(with_room) < count:
@@ -146,7 +146,7 @@ def place(hosts: Sequence[JobHost], takes: Takes, count: int) -> list[JobHost] |
     return [host for host in hosts if host in chosen]
 
 
-def shortage(hosts: Sequence[JobHost], takes: Takes, count: int) -> str | None:
+def shortage(hosts: Sequence[JobHost], takes: ResourceRequest, count: int) -> str | None:
     """Why `count` of these hosts could not hold a run even when idle."""
     reasons = [host.shortage(takes) for host in hosts]
     if reasons.count(None) >= count:

@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..protocol.order_queue import QueueReader
-from ..rules.capacity import takes_of
+from ..rules.capacity import request_of
 from ..rules.pacing import Pacing
 from . import job_hosts, verdicts
 from .job_attempt import JobAttempt
@@ -18,7 +18,7 @@ from .log_writer import JobLogWriter
 from .standing_reader import StandingReader
 
 if TYPE_CHECKING:
-    from ..protocol.events import BarrierEvent, BeganEvent, EndedEvent
+    from ..protocol.events import BarrierEvent, BeganEvent, EndedEvent, WarmupFailedEvent
     from ..protocol.job_config import JobConfig
     from ..protocol.orders import PartOfJob, QueuedOrder, RunOrder
     from ..protocol.standing import JobVerdict
@@ -136,12 +136,12 @@ class OrderTaker:
         return Standstill.NO_ROOM if self._is_spare else Standstill.TOOK_ITS_ONE
 
     def _shortage(self, order: QueuedOrder, hosts: list[JobHost]) -> str | None:
-        return job_hosts.shortage(hosts, takes_of(order), order["nodes"] or len(self._host_names))
+        return job_hosts.shortage(hosts, request_of(order), order["nodes"] or len(self._host_names))
 
     def _place(self, order: QueuedOrder, hosts: list[JobHost]) -> list[JobHost] | None:
         if "most_runs" in self._config and len(self.attempts) >= self._config["most_runs"]:
             return None
-        return job_hosts.place(hosts, takes_of(order), order["nodes"] or len(self._host_names))
+        return job_hosts.place(hosts, request_of(order), order["nodes"] or len(self._host_names))
 
     def _refuse(self, order: QueuedOrder, shortage: str) -> None:
         if self._queue.take():
@@ -223,7 +223,13 @@ class OrderTaker:
             return set()
         del self.attempts[key]
         if attempt.warmup_failure:
-            self._log.add({"is": "cold", "id": event["id"], "n": event["n"], "detail": attempt.warmup_failure})
+            failed: WarmupFailedEvent = {
+                "is": "cold",
+                "id": event["id"],
+                "n": event["n"],
+                "detail": attempt.warmup_failure,
+            }
+            self._log.add(failed)
         ends = attempt.result.get("parts", [attempt.result])
         causes = {end["cause"] for end in ends if "cause" in end}
         ran_its_course = "ended" in ends[0] and causes.isdisjoint(("lost", "cancelled"))
@@ -266,4 +272,5 @@ class OrderTaker:
 
 
 def _point_on(order: QueuedOrder, hosts: list[JobHost]) -> tuple[str, ...]:
-    return (order["kinds"][0], *(host.name for host in hosts))
+    point_digest, _task_name = order["kinds"]
+    return (point_digest, *(host.name for host in hosts))

@@ -25,7 +25,7 @@ _IsHost = TypedDict("_IsHost", {"is": Literal["host"]})
 _IsMissing = TypedDict("_IsMissing", {"is": Literal["missing"]})
 _IsUnfit = TypedDict("_IsUnfit", {"is": Literal["unfit"]})
 _IsPaused = TypedDict("_IsPaused", {"is": Literal["paused"]})
-_IsCold = TypedDict("_IsCold", {"is": Literal["cold"]})
+_IsWarmupFailed = TypedDict("_IsWarmupFailed", {"is": Literal["cold"]})
 _IsLeft = TypedDict("_IsLeft", {"is": Literal["left"]})
 
 # Why a job runner takes no more orders: it has taken its one order, none is waiting, none fits in the time that is
@@ -144,8 +144,8 @@ class PausedEvent(_IsPaused, AboutAttempt):
     time: float  # for how many seconds
 
 
-class ColdEvent(_IsCold, AboutAttempt):
-    """A warm-up before the attempt failed."""
+class WarmupFailedEvent(_IsWarmupFailed, AboutAttempt):
+    """A warm-up before the attempt failed. In a log it is called `cold`, as the run then starts with cold caches."""
 
     detail: str  # how
 
@@ -170,6 +170,6 @@ JobLogEvent = Union[
     EndedEvent,
     UnfitEvent,
     PausedEvent,
-    ColdEvent,
+    WarmupFailedEvent,
     LeftEvent,
 ]

@@ -116,7 +116,7 @@ class RunOrder(AboutAttempt):
     secret_names: NotRequired[list[str]]  # variables whose values the agent was given apart
     launch: NotRequired[Literal["per-node", "per-rank"] | MpiLaunch]  # default: once, on the first host
     ranks: NotRequired[int | None]  # processes on all hosts together. Default: one on each
-    takes: NotRequired[tuple[int, int, int, bool]]  # of each host. Read it with `rules.capacity.takes_of`
+    takes: NotRequired[tuple[int, int, int, bool]]  # of each host. Read it with `rules.capacity.request_of`
     container: NotRequired[ContainerSettings]  # in which all steps run
     prepare: NotRequired[Preparation]  # shared with other runs
     tune: NotRequired[TuneSettings]  # undone after the command

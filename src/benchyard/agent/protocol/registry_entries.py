@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 class HostClaim(TypedDict):
     """What one run holds of the host."""
 
-    takes: list[Any]  # the fields of `rules.capacity.Takes`
+    takes: list[Any]  # the fields of `rules.capacity.ResourceRequest`
     slots: int  # how many runs at a time its campaign allows on the host
     gpus: list[str]  # the ids of those that it was given
     cores: list[int]  # to which it is pinned

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ..protocol.orders import RunOrder
 
 
-class Takes(NamedTuple):
+class ResourceRequest(NamedTuple):
     """What a run asks for on each of its hosts. Zero is "not asked for"."""
 
     cpus: int = 0
@@ -26,11 +26,11 @@ class Share(NamedTuple):
     memory_bytes: int
 
 
-_NOTHING = Takes()
+_NOTHING = ResourceRequest()
 
 
-def takes_of(order: RunOrder) -> Takes:
-    return Takes(*order["takes"]) if "takes" in order else _NOTHING
+def request_of(order: RunOrder) -> ResourceRequest:
+    return ResourceRequest(*order["takes"]) if "takes" in order else _NOTHING
 
 
 class Capacity:

@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..protocol.wire import Channel
-from ..rules.capacity import takes_of
+from ..rules.capacity import request_of
 from ..tuning import tuning_lock
 from .children import CHANNEL_DESCRIPTOR, Child, Children
 from .environments import Environments
@@ -157,4 +157,4 @@ def _has_part(attempt: HeldAttempt, settings: AgentSettings) -> bool:
         return not settings["whole"] and settings["cpus"] < (os.cpu_count() or 0)
     # Also a campaign that was simply started in a pod has only part of the node, so the controller cannot tell us.
     is_in_pod = "KUBERNETES_SERVICE_HOST" in os.environ
-    return is_in_pod and not takes_of(attempt.order).exclusive
+    return is_in_pod and not request_of(attempt.order).exclusive

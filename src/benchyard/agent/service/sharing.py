@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Callable, Iterable, Iterator, NamedTuple, Sequence
 
-from ..rules.capacity import Capacity, Takes, takes_of
+from ..rules.capacity import Capacity, ResourceRequest, request_of
 from ..system import processes
 from .registry import FOLDER_VARIABLE, Registry, default_path
 
@@ -27,8 +27,8 @@ class WaitReason(NamedTuple):
 
 def lacking(claim: HostClaim, held: Sequence[HostClaim], host: Capacity, gpus: Sequence[str]) -> str | None:
     """What a run has to wait for, beside the claims that are `held`. Every campaign's number of slots is kept to."""
-    wanted = Takes(*claim["takes"])
-    taken = [Takes(*other["takes"]) for other in held]
+    wanted = ResourceRequest(*claim["takes"])
+    taken = [ResourceRequest(*other["takes"]) for other in held]
     slot_counts = {claim["slots"], *[other["slots"] for other in held]}
     if wanted.exclusive:
         return "the whole host"
@@ -134,7 +134,7 @@ class Sharing:
         attempt = None
         if self._campaign and len(order.get("hosts", ())) > 1:
             attempt = f"{self._campaign['key']} {order['id']} {order['n']}"
-        takes = list(takes_of(order))
+        takes = list(request_of(order))
         return {"takes": takes, "slots": slots, "gpus": [], "cores": [], "scope": self._scope, "attempt": attempt}
 
     def competitors(self, claim: HostClaim) -> list[HostClaim]:

@@ -6,7 +6,7 @@ import collections
 import time
 from typing import TYPE_CHECKING, Callable, MutableSequence, cast
 
-from ..rules.capacity import Capacity, Share, takes_of
+from ..rules.capacity import Capacity, Share, request_of
 from ..rules.placeholders import late_names
 from ..system.cores import Cores
 from .held_attempt import HeldAttempt
@@ -35,7 +35,7 @@ class Slots:
     def resize(self, settings: AgentSetup) -> None:
         self.capacity = Capacity(settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"])
         for attempt in self.held.values():
-            attempt.share = self.capacity.share(*takes_of(attempt.order))
+            attempt.share = self.capacity.share(*request_of(attempt.order))
             self.capacity.take(attempt.share)
 
     def add(self, order: RunOrder) -> None:
@@ -69,7 +69,7 @@ class Slots:
             if (order["id"], order["n"]) in self.held:  # sent again after a reconnect
                 self.queue.popleft()
                 continue
-            share = self.capacity.share(*takes_of(order))
+            share = self.capacity.share(*request_of(order))
             if self.held and not self.capacity.fits(share):
                 break
             claim = self.sharing.claim(order, self.capacity.slots)
@@ -91,7 +91,7 @@ class Slots:
 
     def _hold(self, order: RunOrder, share: Share, claim: HostClaim, settings: AgentSetup) -> HeldAttempt:
         is_alone = share.slots >= self.capacity.slots
-        takes = takes_of(order)
+        takes = request_of(order)
         if takes.gpus:
             claim["gpus"] = self._pick_gpus(takes.gpus, claim, settings["gpus"])
         if takes.cpus and not is_alone and settings.get("pins", True):

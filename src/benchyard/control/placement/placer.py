@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from benchyard.control.events import AllocationFailed, Joined, Surveyed
+from benchyard.control.events import AllocationFailed, HostsListed, Joined
 from benchyard.control.placement.host_health import HostHealth
 from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
 from benchyard.control.placement.queue import RunQueue
@@ -120,8 +120,8 @@ class Placer:
 
     # What happens to sites and hosts
 
-    def survey(self, event: Surveyed) -> None:
-        self._limits.survey(event.site, event.member, event.sizes)
+    def note_hosts(self, event: HostsListed) -> None:
+        self._limits.note_hosts(event.site, event.member, event.sizes)
         if event.on_demand:
             self.queue.set_on_demand(event.site)
         self._cached_too_few.clear()

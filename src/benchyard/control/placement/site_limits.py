@@ -13,14 +13,14 @@ class SiteLimits:
     def __init__(self) -> None:
         # By site and member. None where the hosts cannot be known beforehand.
         self._sizes: dict[str, dict[str, tuple[HostSize, ...] | None]] = {}
-        # How many hosts are known beforehand, for each site that has been surveyed.
+        # How many hosts are known beforehand, for each site whose hosts have been listed.
         self.host_counts: dict[str, int] = {}
         # The sites where runs may land on different hosts.
         self.with_several_hosts: set[str] = set()
         self._refusals: dict[tuple[str | None, str, Resources], str] = {}
         self._cached_shortages: dict[tuple[str, Resources], str | None] = {}
 
-    def survey(self, site: str, member: str, sizes: tuple[HostSize, ...] | None) -> None:
+    def note_hosts(self, site: str, member: str, sizes: tuple[HostSize, ...] | None) -> None:
         members = self._sizes.setdefault(site, {})
         members[member] = sizes or members.get(member)
         self.host_counts[site] = sum(len(known) for known in members.values() if known)

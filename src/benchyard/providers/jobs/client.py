@@ -361,9 +361,9 @@ class JobClient:
             tracked.cancelled = True
         self._listener.cancelled(jobs)
 
-    async def cancel_twins(self) -> None:
+    async def cancel_duplicates(self) -> None:
         """A submission that seemed lost may land late, and its job would take the nodes that ours waits for."""
-        await self.cancel(self.tracker.twins())
+        await self.cancel(self.tracker.duplicates())
 
     async def cancel_all(
         self,

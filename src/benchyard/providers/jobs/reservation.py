@@ -127,8 +127,8 @@ class Reservation:
             job_id = await self._attach() if self._settings.job else await self._submit()
             self._tracked = self._client.tracker.track(job_id)
             self._client.poll_soon()
-            # Once there is a job, its place in the queue is not given up for silence.
-            await self._client.wait(until=self._check_started, after_poll=self._client.cancel_twins)
+            # Once there is a job, we wait out a silent scheduler, so as not to lose its place in the queue.
+            await self._client.wait(until=self._check_started, after_poll=self._client.cancel_duplicates)
         finally:
             self._messages.muted = True
         self._running_job = self._tracked.job

@@ -51,7 +51,7 @@ class Scaling:
         self._tracker = tracker
         self._most_jobs = most_jobs(site)
         self._began_at = tracker.now
-        self._all_needed_at: dict[str, float] = {}  # by group: when none of its waiting jobs was last too many
+        self._all_needed_at: dict[str, float] = {}  # by group: the last time at which all its waiting jobs had work
 
     def needed(self, demands: Sequence[Demand], array_size: int, throttles: bool, pause_s: float) -> list[JobArray]:
         """What to submit now. `throttles` is whether the scheduler can hold back part of an array.
@@ -81,8 +81,10 @@ class Scaling:
             if tracked.takes_work and not tracked.cancelled:
                 if not tracked.has_started:
                     coming[tracked.group] += 1  # even if it has ended, it may yet turn out to have taken a run
+                elif not tracked.has_ended and self._site.packed:
+                    working[tracked.group] += 1
                 elif not tracked.has_ended:
-                    (working if self._site.packed else coming)[tracked.group] += 1
+                    coming[tracked.group] += 1  # it has started, and is yet to take its one run
             # The place of a job that someone else has cancelled is not filled until its owner has dealt with that.
             if not tracked.is_given_up and (not tracked.has_ended or tracked.job.verdict == "cancelled"):
                 places[tracked.job.name] += 1
@@ -118,7 +120,7 @@ class Scaling:
                 continue
             size = share
             if throttles:
-                # No longer than it takes this share of the jobs to do their share of the work.
+                # An array with a third of the `limit` gets at most a third of the runs, so that all end together.
                 size = max(share, min(count, array_size, math.ceil(total * share / limit)))
             arrays.append(JobArray(shape, size, share if size > share else 0))
             room -= share
@@ -137,21 +139,22 @@ class Scaling:
             if tracked.job.state == "waiting":
                 if self._tracker.role_of(tracked) is Role.ORDINARY:
                     waiting.setdefault(tracked.group, []).append(tracked)
-            elif tracked.job.state == "running" and self._runs_in_vain(tracked):
+            elif tracked.job.state == "running" and self._is_stuck(tracked):
                 surplus.append(tracked)
         runs = {demand.group: demand.runs for demand in demands}
         for group, waiting_jobs in waiting.items():
-            surplus += self._waiting_in_vain(group, waiting_jobs, runs.get(group, 0))
+            surplus += self._surplus_waiting(group, waiting_jobs, runs.get(group, 0))
         return surplus
 
-    def _runs_in_vain(self, tracked: TrackedJob) -> bool:
+    def _is_stuck(self, tracked: TrackedJob) -> bool:
         """Whether a job has gone silent, stays after its script has ended, or has never shown a sign of life."""
         never_started = not tracked.has_started and not jobs_last(self._site)
         if not (tracked.is_given_up or never_started) or tracked.misses:
             return False
         return self._tracker.now - tracked.changed_at > self._site.lost_after
 
-    def _waiting_in_vain(self, group: str, waiting: list[TrackedJob], runs: int) -> list[TrackedJob]:
+    def _surplus_waiting(self, group: str, waiting: list[TrackedJob], runs: int) -> list[TrackedJob]:
+        """Those of a group's waiting jobs that have had no run to wait for since `_SURPLUS_S` ago."""
         # Any packed job may be the first to start, and then take all the runs.
         extra = [] if self._site.packed and runs else waiting[runs:]
         now = self._tracker.now
@@ -163,7 +166,9 @@ class Scaling:
         self._most_jobs = max(1, (self._most_jobs or 1) - 1)
 
 
-def foresee(site: SchedulerSite, demands: Sequence[Demand], array_size: int, throttles: bool) -> Iterator[JobArray]:
+def expected_arrays(
+    site: SchedulerSite, demands: Sequence[Demand], array_size: int, throttles: bool
+) -> Iterator[JobArray]:
     """The submissions that these demands would lead to, before any of their jobs ends."""
     tracker = JobTracker(site.lost_after, clock=lambda: 0.0)
     scaling = Scaling(site, tracker)

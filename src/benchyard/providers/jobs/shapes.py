@@ -79,7 +79,10 @@ def on_demand_walltime_s(site: SchedulerSite, resources: Resources | None) -> fl
 
 
 def shape_of(site: SchedulerSite, resources: Resources) -> JobShape:
-    """A reservation serves all runs. Otherwise a job is as large as the runs that it takes at a time."""
+    """The shape of job that a run needs.
+
+    A reservation has one shape for all runs. Any other job is as large as the runs that it takes at a time.
+    """
     if site.makes_hosts:
         return _on_demand_shape(site, resources)
     if site.reserves:

@@ -54,7 +54,7 @@ class TrackedSubmission:
 
 @dataclass(eq=False)
 class TrackedJob:
-    """One job: the scheduler's last word on it, and what we have seen and done ourselves."""
+    """One job: what the scheduler last said of it, and what we have seen and done ourselves."""
 
     job: Job
     group: str
@@ -311,21 +311,21 @@ class JobTracker:
             named.setdefault(tracked.job.name, []).append(tracked)
         return named
 
-    def twins(self) -> list[TrackedJob]:
+    def duplicates(self) -> list[TrackedJob]:
         """The live jobs that a submission has too many, because it seemed lost, was made again, and then arrived.
 
         Those that have started are kept first, and then those that we knew of first.
         """
-        twins = []
+        duplicates = []
         for name, jobs in self.by_name().items():
             if name in self.submissions:
                 live = [tracked for tracked in jobs if tracked.is_live]
                 live.sort(key=lambda tracked: not tracked.has_started)
-                twins += live[self.submissions[name].count :]
-        return twins
+                duplicates += live[self.submissions[name].count :]
+        return duplicates
 
     def stuck_for(self, limit_s: float) -> Job | None:
-        """The job that has waited longest, once all have done nothing but wait for so long."""
+        """The job that has waited longest, if all jobs have only waited for at least this long."""
         live = self.live()
         if not live or any(tracked.job.state != "waiting" for tracked in live):
             return None

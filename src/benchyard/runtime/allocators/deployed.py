@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from benchyard.control.events import Surveyed
+from benchyard.control.events import HostsListed
 from benchyard.errors import SiteError
 from benchyard.model.plan import RunSettings
 from benchyard.model.records import Target
@@ -73,7 +73,7 @@ class DeployedHosts:
             if job.state == "running" and job.hosts and job.id not in self._hosts.opened_jobs:
                 self._tracker.advance(tracked, PhaseEvent.STARTED)
                 await self._open(job, scaler, stopping)
-                await self._survey(stopping)
+                await self._list_hosts(stopping)
 
     def _wants_hosts(self, stopping: asyncio.Event) -> bool:
         return bool(self._lease.spec.site) and not stopping.is_set()
@@ -109,7 +109,7 @@ class DeployedHosts:
             hosts.append(HostInJob(target, self._lease.spec.site, enter))
         await self._hosts.open(job.id, hosts)
 
-    async def _survey(self, stopping: asyncio.Event) -> None:
+    async def _list_hosts(self, stopping: asyncio.Event) -> None:
         hosts = self._hosts.all()
         for host in hosts:
             await host.known.wait()
@@ -118,4 +118,6 @@ class DeployedHosts:
         sizes = [host.size for host in hosts if host.size]
         if not sizes:
             raise SiteError("\n".join(host.check.problem or "" for host in hosts))
-        self._events.tell(Surveyed(self._site.name, tuple(host.size or sizes[0] for host in hosts), self._site.member))
+        self._events.tell(
+            HostsListed(self._site.name, tuple(host.size or sizes[0] for host in hosts), self._site.member)
+        )

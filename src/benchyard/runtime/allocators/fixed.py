@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 
-from benchyard.control.events import Surveyed
+from benchyard.control.events import HostsListed
 from benchyard.model.site import Site
 from benchyard.providers import registry
 from benchyard.providers.health import HostCheck
@@ -56,11 +56,11 @@ class FixedAllocator:
             unusable = [host for host in hosts if host.check.problem]
             raise unusable_hosts_error(f'some hosts of the site "{site.label}" cannot be used', unusable)
         if site.has_scheduler:
-            self._events.tell(Surveyed(site.name, None, site.member, on_demand=site.makes_hosts))
+            self._events.tell(HostsListed(site.name, None, site.member, on_demand=site.makes_hosts))
             return
         self._warn(hosts, len(sizes))
         # A host that is down now is taken to be like the others, so that no run is skipped for a passing fault.
-        self._events.tell(Surveyed(site.name, tuple(host.size or sizes[0] for host in hosts), site.member))
+        self._events.tell(HostsListed(site.name, tuple(host.size or sizes[0] for host in hosts), site.member))
 
     def _warn(self, hosts: list[HostConnection], usable_count: int) -> None:
         outlook = "Going on without it."

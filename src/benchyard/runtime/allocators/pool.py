@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Mapping
 
-from benchyard.control.events import Surveyed
+from benchyard.control.events import HostsListed
 from benchyard.errors import SiteError
 from benchyard.runtime.interfaces import Allocator, EventSink
 
@@ -23,9 +23,9 @@ class PoolAllocator:
         self._every_member = every_member
 
     async def run(self) -> None:
-        # Until a member has been surveyed, no run may be skipped as too big for the others.
+        # Until a member's hosts are listed, no run may be skipped as too big for the others.
         for member in self._members:
-            self._events.tell(Surveyed(self._name, None, member))
+            self._events.tell(HostsListed(self._name, None, member))
         results = await asyncio.gather(*map(_failure_of, self._members.values()))
         failures = [failure for failure in results if failure]
         if len(failures) == len(self._members) or (failures and self._every_member):

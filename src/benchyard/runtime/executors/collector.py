@@ -134,7 +134,7 @@ class Collector:
         )
 
     def _secrets_to_mask(self, attempt: Attempt) -> dict[str, str] | None:
-        """None unless we know every secret that the attempt may have printed. `cancel` may be run without them."""
+        """The secrets that the attempt may have printed. None if one is not set, as may happen during `cancel`."""
         known = self._context.secrets
         run_settings = self._campaign.settings_of(attempt.id)
         if run_settings and not known.keys() >= set(run_settings.secrets):

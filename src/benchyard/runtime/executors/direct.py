@@ -8,7 +8,7 @@ from benchyard.agent.protocol import requests
 from benchyard.agent.protocol.notices import GoneNotice
 from benchyard.agent.protocol.orders import AgentSettings, Order, RunOrder
 from benchyard.agent.protocol.wire import encode
-from benchyard.agent.rules.capacity import Takes, takes_of
+from benchyard.agent.rules.capacity import ResourceRequest, request_of
 from benchyard.control.events import Started
 from benchyard.model.records import Attempt, Ended
 from benchyard.runtime.context import SessionContext
@@ -314,8 +314,8 @@ def _fit_to_on_demand_host(order: RunOrder, host: OnDemandHost) -> None:
     order.pop("container", None)
     order.pop("await_admission", None)
     order.setdefault("hosts", [host.address])
-    asked = takes_of(order)
+    asked = request_of(order)
     gpus = 0 if host.size.slots == 1 else asked.gpus
-    order["takes"] = Takes(cpus=0, gpus=gpus, memory_bytes=0, exclusive=asked.exclusive)
+    order["takes"] = ResourceRequest(cpus=0, gpus=gpus, memory_bytes=0, exclusive=asked.exclusive)
     if host.image:
         order["image"] = host.image

@@ -19,7 +19,7 @@ from benchyard.agent.protocol.events import HostLogEvent
 from benchyard.agent.protocol.notices import GoneNotice, Notice
 from benchyard.agent.protocol.orders import AgentSettings, Order, RunOrder
 from benchyard.agent.protocol.worker_messages import WorkerOrder
-from benchyard.agent.rules.capacity import Capacity, takes_of
+from benchyard.agent.rules.capacity import Capacity, request_of
 from benchyard.agent.rules.placeholders import late_names
 from benchyard.agent.rules.quoting import quote
 from benchyard.agent.system import leftovers
@@ -185,7 +185,7 @@ class ShellAgent:
                 continue
             if not self._fits(order):
                 break
-            gpus = self._free_gpus()[: takes_of(order).gpus]
+            gpus = self._free_gpus()[: request_of(order).gpus]
             script = AttemptScript(self._completed(order, gpus), self.folder)
             if self._must_wait_for_setup(script):
                 break
@@ -199,7 +199,7 @@ class ShellAgent:
         capacity = Capacity(settings["slots"], settings["cpus"], len(settings["gpus"]), settings["memory_bytes"])
         for attempt in self._running.values():
             capacity.take(capacity.share(*attempt.takes))
-        return capacity.fits(capacity.share(*takes_of(order)))
+        return capacity.fits(capacity.share(*request_of(order)))
 
     def _free_gpus(self) -> list[str]:
         taken = {gpu for attempt in self._running.values() for gpu in attempt.gpus}
@@ -226,7 +226,7 @@ class ShellAgent:
             id=order["id"],
             n=order["n"],
             dir=script.folder,
-            takes=takes_of(order),
+            takes=request_of(order),
             gpus=gpus,
             secrets=secret_names,
             seal=self._seal(secret_names),

@@ -275,7 +275,7 @@ class AttemptScript:
         return lines
 
     def _host_setup(self, command: ScriptOrArgv, entry: str) -> list[str]:
-        """Its mark is not the attempt's, so what it starts in the background stays for the lease."""
+        """The lines that run `host_setup`. With a mark of its own, what it starts outlives the attempt."""
         name = self.host_setup_name()
         return [
             f"begin host_setup; place=$lease/{name}; log=$place/setup.log",

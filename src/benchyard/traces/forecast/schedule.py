@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from benchyard.control.controller import Controller
-from benchyard.control.events import Finished, HostSize, Joined, Send, Surveyed
+from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Send
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan
 from benchyard.model.records import Ended
@@ -144,7 +144,7 @@ class Forecast:
                 usable += count * hosts_per_run
         count = min(hosts, usable)
         size = self._host_sizes[site]
-        controller.handle(Surveyed(site, (size,) * count))
+        controller.handle(HostsListed(site, (size,) * count))
         for place in range(count):
             name = f"{site} {place}"
             controller.handle(Joined(name, site, name, size, place=place))

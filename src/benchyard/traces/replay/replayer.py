@@ -117,11 +117,11 @@ class Replayer:
         notes = await self._read_notes([position for position in positions if len(_listed(copies[position])) != 1])
         if notes:
             self._any_started = True
-        twins = []
+        duplicates = []
         for position in positions:
-            twins += self._review_job(position, copies[position], notes.get(position))
+            duplicates += self._review_job(position, copies[position], notes.get(position))
         self._check_that_jobs_run()
-        await self._client.cancel(twins)
+        await self._client.cancel(duplicates)
         await self._clear_away_jobs_that_are_over()
         self._show_progress()
 

@@ -26,9 +26,9 @@ _GOOD_REASONS_TO_DO_NOTHING = ("idle", "stop", "time")
 
 
 def end_of_attempt(end: RunnerEnd, key: AttemptKey, *, packed: bool, checkpoint: bool) -> AttemptEnded:
-    """How an attempt ended that was open when its runner did.
+    """How an attempt ended that was still open when its job runner ended.
 
-    An end that the runner saw through stands, unless the scheduler knows that the run's own job ran out of memory.
+    The end that the runner reported is used, unless the scheduler says that the run's own job ran out of memory.
     """
     runner = end.log
     verdict = end.job.verdict
@@ -163,7 +163,7 @@ class Endings:
             await self._on_empty_job(job, None)
 
     async def _accept_cancellation(self, tracked: TrackedJob) -> None:
-        """Someone else has cancelled a job of ours. To submit another would be to fight them."""
+        """Someone else has cancelled a job of ours. It is not replaced, as that would undo their choice."""
         state = self._state
         detail = describe_end(tracked.job)
         queue = state.queues.named(tracked.group)
@@ -182,7 +182,7 @@ class Endings:
                 self._results.add(AttemptEnded(*key, cause="cancelled", detail=detail, dropped=True))
 
     async def _on_empty_job(self, job: Job, own_reason: str | None) -> None:
-        """A job did nothing. Nodes that cannot work here would otherwise be sent jobs without end."""
+        """Count a job that did no work, and give up after too many. Broken nodes would otherwise get jobs for ever."""
         state = self._state
         too_many = state.empty_jobs.add()
         self._scaler.hold_back(state.empty_jobs.count)

@@ -42,7 +42,7 @@ class JobFollower:
         return not self._results and not self._is_settling
 
     async def run(self) -> None:
-        """Until it is cancelled, or the connection is lost. After any other fault it goes on, to see the jobs out."""
+        """Read until cancelled, or until the connection is lost. Other faults do not stop it, as jobs must end."""
         while True:
             item = await self._inbox.next()
             try:

@@ -119,7 +119,7 @@ class LeaseJobs:
         return False
 
     async def impossible(self, group: str, reason: str, setup: bool) -> None:
-        """Runs that ask for too much are skipped. If it is the site's own request, no run could do better."""
+        """Skip the runs that ask for too much. If the site itself asks for too much, fail the site."""
         queue = self._queues.named(group)
         least = shape_of(self._site, Resources()).request
         is_least = queue.shape and dataclasses.replace(queue.shape.request, walltime_s=least.walltime_s) == least
@@ -141,6 +141,6 @@ class LeaseJobs:
                 self._queues.tell_jobs({"do": "deadline", "job": job.id, "time": asked_at + job.left_s})
 
     def cancelled(self, jobs: Sequence[TrackedJob]) -> None:
-        """A scheduler may still start a job that it is about to kill, which would take a run down with it."""
+        """Tell the jobs to take no order. A scheduler may still start one just before it kills it."""
         if unstarted := [tracked.job.id for tracked in jobs if not tracked.has_started]:
             self._queues.tell_jobs({"do": "leave", "jobs": unstarted})

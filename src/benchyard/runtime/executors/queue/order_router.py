@@ -51,8 +51,8 @@ class OrderRouter:
     async def revoke_stale(self) -> set[AttemptKey]:
         """Take back the adopted orders that wait for a shape of job which their runs no longer ask for.
 
-        A lease that takes no orders gives all back, unless that is only for the version of its agent. Then the jobs
-        that wait would lose their places for nothing.
+        A lease that takes no new orders gives all of them back. The exception is one that is only outdated by its
+        agent's version: it keeps them, so that its waiting jobs keep their places in the queue.
         """
         revoked: set[AttemptKey] = set()
         for queue in self._queues.all():

@@ -76,7 +76,7 @@ class StandbyJobs:
         self._backoff = Backoff(_REVIEW_EVERY_S, self._site.settings.poll)
         self._next_review_at = -math.inf
         self._next_arrangement_at = -math.inf
-        self._surveyed_at = -1  # a position in the journal
+        self._listed_at = -1  # a position in the journal
         self._runs: list[DelegableRun] = []
         self._least_depths: dict[str, int] = {}  # of the unsettled runs, by queue
 
@@ -87,10 +87,10 @@ class StandbyJobs:
             record for record in self._campaign.journal_state.submissions_of(self._state.lease.id) if record.standby
         ]
 
-    def _survey(self) -> list[DelegableRun]:
+    def _delegable_runs(self) -> list[DelegableRun]:
         position = self._campaign.journal_state.position
-        if position != self._surveyed_at:
-            self._surveyed_at = position
+        if position != self._listed_at:
+            self._listed_at = position
             self._runs = self._campaign.delegable(self._site.name, self._state.lease.id).runs
             self._least_depths = {}
             for entry in self._runs:  # the shallowest come first
@@ -106,7 +106,7 @@ class StandbyJobs:
         takes_any_order = self._site.packed or not record.standby.spare
         if takes_any_order and self._state.queues.named(record.lane).waiting:
             return False
-        self._survey()
+        self._delegable_runs()
         return self._least_depths.get(record.lane, math.inf) > record.standby.depth
 
     def _unfinished(self) -> list[TrackedJob]:
@@ -165,7 +165,7 @@ class StandbyJobs:
         journal_state = self._campaign.journal_state
         begun = {run_id for run_id, _ in state.taken.early}
         stages: dict[tuple[str, int], Stage] = {}
-        for entry in self._survey():
+        for entry in self._delegable_runs():
             shape = self._shape(entry)
             for depth in (entry.depth, QUEUED):
                 if (shape.name, depth) not in stages:
