@@ -128,6 +128,7 @@ def test_mpi_keeps_to_the_run_s_own_hosts_of_a_reservation(clusters, bench):
     assert sorted(host for row in rows for host in row["hosts"]) == sorted(cluster.lab.nodes)
     for row in rows:
         assert bench.output(row).split() == ["4", *sorted(row["hosts"] * 2)]
+        assert "qrsh" not in str(row["warnings"])
 
 
 def test_commands_run_inside_a_reservation_and_a_trace_is_replayed(clusters, bench):

@@ -21,7 +21,14 @@ class Job:
         size = {"slots": 1, "cpus": 2, "gpu_count": 0, "memory_bytes": 1 << 30, "job_gpus": 0}
         for host in self.hosts:
             host.on_configured({**size, "facts": {"hostname": host.name}, "ports": [20001, 20002]}, 0)
-        config = {"packed": packed, "walltime_s": 1000, "slots": 1, "root": str(folder), "part_rules": []}
+        config = {
+            "packed": packed,
+            "walltime_s": 1000,
+            "slots": 1,
+            "root": str(folder),
+            "part_rules": [],
+            "mpi_helpers": [],
+        }
         self.log = JobLogWriter(str(folder / "log"), lost_after_s=60)
         config |= {"reserved": False, "idle_s": 5}
         standing = StandingReader(str(folder / "lanes" / "queue"), config, None, "us 1")

@@ -198,6 +198,7 @@ class OrderTaker:
             "gpus": [host.job_gpus for host in hosts],
             "alone": self._config["slots"] == 1,
             "rules": self._config["part_rules"],
+            "mpi_helpers": self._config["mpi_helpers"],
         }
         self.attempts[key] = JobAttempt(order, warmups, hosts, part, self._config["root"])
         self.active_at = time.monotonic()

@@ -266,7 +266,8 @@ class _AttemptOnHost:
             self._event.setdefault("bounds", []).append("max_rss_bytes")
 
     def _note_leftovers(self, pids: set[int]) -> None:
-        names = leftovers.names(pids, self._secrets.values.values())
+        helpers = self._order["job_part"]["mpi_helpers"] if "job_part" in self._order else ()
+        names = leftovers.names(pids, self._secrets.values.values(), helpers)
         if names:
             self._event["warnings"] = [leftovers.warning(names)]
 

@@ -31,6 +31,7 @@ class JobConfig(TypedDict):
     variables: dict[str, str]  # to set for runs, unless the job has them
     part_rules: list[PartRule]  # for the variables that describe the job
     gpu_count_variable: str  # has how many GPUs the job was given on a host, or is empty
+    mpi_helpers: list[str]  # parts of the command lines of processes that may outlast `mpirun`
     first_line: str  # for `sh` on another host: it starts an agent there
     most_runs: NotRequired[int]  # at a time on all its hosts together, where no controller will see to that
     launcher: NotRequired[list[str]]  # in a job that we submitted: the words that start a program on "{host}"

@@ -93,6 +93,7 @@ class PartOfJob(TypedDict):
     gpus: list[int]  # how many GPUs the scheduler has given the job on each of `hosts`
     alone: bool  # whether no other run can be on those hosts at the same time
     rules: list[PartRule]  # the provider's
+    mpi_helpers: list[str]  # as in the job's config
     folder: NotRequired[str]  # where host lists and scripts may be written. Each host's agent adds its own
 
 

@@ -20,11 +20,14 @@ _MOST_NAMED = 5
 _LONGEST_NAME = 60
 
 
-def names(pids: Collection[int], secrets: Collection[str]) -> list[str]:
-    """Each process's program, and the first file among its arguments. Other arguments may be passwords."""
+def names(pids: Collection[int], secrets: Collection[str], helpers: Collection[str] = ()) -> list[str]:
+    """Each process's program, and the first file among its arguments. Other arguments may be passwords.
+
+    One whose command line has any of `helpers` is left out.
+    """
     found = []
     for pid, argv in sorted(processes.arguments(pids).items()):
-        if not argv or any(helper in " ".join(argv) for helper in _PYTHON_HELPERS):
+        if not argv or any(helper in " ".join(argv) for helper in (*_PYTHON_HELPERS, *helpers)):
             continue
         program = argv[0].split(" ")[0]  # a server may have replaced its arguments with a title
         files = [word for word in argv[1:] if os.path.isfile(os.path.join(f"/proc/{pid}/cwd", word))]

@@ -122,6 +122,7 @@ class JobScripts:
             "variables": dict(self._environment.variables),
             "part_rules": part_rules(self._environment),
             "gpu_count_variable": self._environment.gpu_count_variable,
+            "mpi_helpers": list(self._environment.mpi_helpers),
             "first_line": self._start_agent(self.folder, "pipe-agent"),
             "keep": False,
             "walltime_s": walltime_s,
