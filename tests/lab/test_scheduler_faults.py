@@ -106,13 +106,13 @@ def test_the_cost_is_sacct_s_for_requeued_and_cancelled_jobs_that_no_controller_
     cluster.write(
         """
         run: |
-          echo $SLURM_JOB_ID >>SHARED/${{ task }}
+          echo $SLURM_JOB_ID >>SHARED/$KIND
           sleep 2; until [ -e SHARED/go ]; do sleep 0.2; done
         tasks:
-          gpus: {resources: {gpus: 1, cpus: 2}}
-          whole: {resources: {nodes: 2, exclusive: true}}
-          requeued: {resources: {cpus: 1}}
-          cancelled: {resources: {cpus: 3}}
+          gpus: {env: {KIND: gpus}, resources: {gpus: 1, cpus: 2}}
+          whole: {env: {KIND: whole}, resources: {nodes: 2, exclusive: true}}
+          requeued: {env: {KIND: requeued}, resources: {cpus: 1}}
+          cancelled: {env: {KIND: cancelled}, resources: {cpus: 3}}
           fails: {resources: {cpus: 1, memory: 200M}, run: 'sleep 1; false'}
         """
     )
