@@ -25,6 +25,7 @@ LEASE = "0123456789ab"
 # A run whose id begins with "big" is of the second task.
 _CAMPAIGN = "tasks: {small: {run: 'true'}, big: {run: 'true', resources: {cpus: 64}}}"
 _READ_EVERY_S = 0.25
+_LEASED_AT = 1_800_000_000  # when virtual time begins
 
 
 class SharedDisk:
@@ -164,6 +165,8 @@ class Runner:
 class _Controller:
     """Waits for the attempts that a test has ordered."""
 
+    unsettled = 1
+
     def __init__(self, plan):
         self.plan = plan
         self.journal_state = JournalState()
@@ -204,7 +207,7 @@ class BatchLease:
         folder = Folder.create(bench.folder / "results")
         self.context = SessionContext(CampaignView(self._controller), folder, folder.path, clock=VirtualClock)
         self._target = registry.targets(self.site)[0]
-        self.record(Leased(LEASE, self.site.name, self._target, {}, protocol=VERSION))
+        self.record(Leased(LEASE, self.site.name, self._target, {}, _LEASED_AT, protocol=VERSION))
         self.executor = None
         self.task = None
 

@@ -89,11 +89,13 @@ class RunnerEvents:
 
     def _meter(self, runner: RunnerLog, events: list[AgentEvent]) -> None:
         """The times in a log show for how long its job has run, where the scheduler does not say."""
-        moments = [moment for moment in map(_moment_of, events) if moment]
+        lease = self._state.lease
+        moments = [moment - lease.facts["clock_offset_s"] for moment in map(_moment_of, events) if moment]
+        # One from before the lease shows only that a node's clock is wrong.
+        moments = [moment for moment in moments if moment >= lease.record.time]
         if moments and runner.job_id:
-            offset_s = self._state.lease.facts["clock_offset_s"]
             for moment in (min(moments), max(moments)):
-                self._jobs.scaler.meter.logged(runner.job_id, runner.name, moment - offset_s, runner.hosts)
+                self._jobs.scaler.meter.logged(runner.job_id, runner.name, moment, runner.hosts)
 
     def _on_runner_event(self, runner: RunnerLog, event: AgentEvent) -> None:
         state = self._state
