@@ -281,3 +281,14 @@ def test_check_names_a_permission_that_is_missing(cloud, bench):
     assert "create pods/exec" in bench.cli("check", "--site", "here", status=3).stdout
     cloud.write("run: 'true'")
     assert "orbidden" in cloud.run(status=3)[1].splitlines()[-1]
+
+
+def test_a_packed_pod_takes_no_run_past_the_limit_and_its_cost_is_estimated(cloud, bench):
+    cloud.describe(pack=True, max_node_hours=0.002)
+    cloud.write("{repeat: 30, resources: {cpus: 1, gpus: 2}, run: sleep 1}")
+    rows, said = cloud.run(status=3)
+    assert {row["status"] for row in rows} <= {"passed", "pending"}
+    assert "raise the limit" in said
+    (cost,) = bench.status()["cost"]
+    assert (cost["jobs"], set(cost["basis"].values())) == (1, {"estimate"})
+    assert 0.002 <= cost["node_hours"] == cost["core_hours"] == cost["gpu_hours"] / 2 < 0.008

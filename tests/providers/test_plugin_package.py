@@ -50,6 +50,9 @@ def test_it_runs_a_campaign_with_a_job_for_each_run(bench, tinyq):
     bench.cli("run", "c.yaml")
     assert [bench.output(row) for row in bench.rows()] == ["1\n", "2\n"]
     assert [record["count"] for record in bench.journal("submitted")] == [1, 1]
+    (cost,) = bench.status()["cost"]
+    assert (cost["jobs"], cost["basis"]["node_hours"]) == (2, "estimate")
+    assert 0 < cost["node_hours"] < 0.1
 
 
 def test_its_key_is_in_the_schema_and_is_checked_with_its_line(bench, tinyq):

@@ -140,7 +140,7 @@ class Charges:
 
 def node_seconds(charges: Iterable[JobCharge]) -> float:
     """Of those whose time is known."""
-    return sum((charge.elapsed_s or 0) * charge.nodes for charge in charges)
+    return sum(charge.elapsed_s * charge.nodes for charge in charges if charge.elapsed_s)
 
 
 def _has_started(charge: JobCharge) -> bool:

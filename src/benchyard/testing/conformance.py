@@ -58,6 +58,9 @@ class Conformance:
             assert workspace.output(row) == f"{word}\nseven{word}"
             (host,) = row["hosts"]
             assert host in workspace.status()["hosts"]
+        costs = workspace.status()["cost"]
+        assert len(costs) == (1 if workspace.journal("submitted") else 0)
+        assert all(cost["jobs"] and cost["node_hours"] is not None and not cost["running"] for cost in costs)
         assert site.is_clear()
 
     def test_a_secret_reaches_its_run_and_is_not_stored(

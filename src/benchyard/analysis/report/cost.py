@@ -11,7 +11,8 @@ def section(view: ResultsView, live: bool) -> dict[str, Any] | None:
     """A row for each site that has had jobs, and why any of the figures is in doubt."""
     rows = []
     notes = []
-    for source, own in (view.sources() or {"": view}).items():
+    by_source = view.sources() or {"": view}
+    for source, own in by_source.items():
         for cost in own.journal_state.charges.costs(time.time() if live else None):
             name = f"{source}, on {cost.site}" if source else cost.site
             rows.append(

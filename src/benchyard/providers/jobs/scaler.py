@@ -407,8 +407,8 @@ class JobScaler(JobListener):
         room = 0 if self.tracker.in_doubt else self.meter.budget(limit).room(request)
         if room >= array.size:
             return array
-        advice = "" if request.walltime_s else " With a `timeout` or a `walltime`, more may go at once."
-        self._notify_once("limit", f"jobs go out a few at a time, to keep within `max_node_hours`.{advice}")
+        advice = "A shorter `walltime`" if request.walltime_s else "A `timeout` or a `walltime`"
+        self._notify_once("limit", f"jobs are held back to keep within `max_node_hours`. {advice} may let more go.")
         if any(tracked.script_has_ended and not tracked.has_ended for tracked in self.tracker.jobs.values()):
             self.client.poll_soon()  # its end makes room
         return array._replace(size=room, throttle=array.throttle if room > array.throttle else 0)

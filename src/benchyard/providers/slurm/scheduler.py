@@ -162,7 +162,9 @@ class Slurm(
         if not older:
             return list(last_starts.values())
         result = await self._run(front, "sacct", *accounting.HISTORY_OPTIONS, _selection(older))
-        if result.code != 0:
+        if result.code == 0:
+            self._accounting_failed_at = None
+        else:
             self._handle_accounting_failure(result)
         restarts = {found.start.number: found.restarts for found in queued}
         starts: dict[str, list[Job]] = {job_id: [] for job_id in older}
