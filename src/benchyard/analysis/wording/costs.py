@@ -38,7 +38,7 @@ def doubts(cost: SiteCost) -> list[str]:
     if cost.has_unrecorded_jobs:
         sentences.append("Jobs from before benchyard kept their cost are not counted.")
     shown = [cost.node_hours, cost.core_hours, *([cost.gpu_hours] if cost.gpu_hours.value else [])]
-    if not sentences and any(hours.basis != "scheduler" for hours in shown):
+    if not sentences and not cost.running and any(hours.basis != "scheduler" for hours in shown):
         sentences.append("The scheduler did not give every figure.")
     return sentences
 
