@@ -153,7 +153,7 @@ class HandedOver(TaggedRecord, frozen=True):
 
 # `ended`: the scheduler may yet correct its figures. `settled`: it is asked no more.
 ChargeState = Literal["waiting", "running", "ended", "settled"]
-_Amount = Annotated[float, msgspec.Meta(ge=0, le=2**40)]
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=2**62)]
 
 
 class JobCharge(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

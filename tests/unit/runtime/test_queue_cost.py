@@ -82,6 +82,20 @@ async def test_with_no_word_from_the_scheduler_the_log_gives_an_estimate_and_our
 
 
 @in_virtual_time
+async def test_a_night_that_we_sleep_through_does_not_spend_the_limit(lease_on, monkeypatch):
+    lease = await with_orders(lease_on(max_node_hours=1), 2)
+    runner = lease.start("1").begin()
+    await sleep(10)
+    runner.end().leave()
+    lease.scheduler.set("1", "ended", verdict="done", usage={"wall_s": 60})
+    awake = VirtualClock.time
+    monkeypatch.setattr(VirtualClock, "time", lambda: awake() + 8 * HOUR_S)
+    await sleep(10)
+    assert (lease.errors, lease.arrays()) == ([], [1, 1])
+    assert seconds(cost(lease).node_hours) == 60
+
+
+@in_virtual_time
 async def test_a_job_that_left_no_log_while_we_were_away_is_looked_up_and_counts_once(lease_on):
     lease = await with_orders(lease_on(), 1)
     await lease.disconnect()

@@ -30,7 +30,9 @@ def test_a_job_s_last_charge_stands_and_outlives_its_lease():
 def test_a_running_job_counts_until_now_or_until_it_was_last_seen():
     records = Charged("a", "here", 0, [JobCharge("1", "running", 1800, cores=2, gpus=0)]), Charged("a", "here", 1800)
     assert lines(*records, now=5400) == ["Cost on here: 2 node-hours, 4 core-hours, in 1 job, with 1 still running."]
-    assert lines(*records)[0].startswith("Cost on here: at least 1 node-hours, at least 2 core-hours, in 1 job. Jobs may")
+    assert lines(*records)[0].startswith(
+        "Cost on here: at least 1 node-hours, at least 2 core-hours, in 1 job. Jobs may"
+    )
 
 
 def test_what_is_missing_is_marked_and_never_counts_as_zero():

@@ -16,6 +16,7 @@ from benchyard.providers.base import Allocation, Job, JobRequest
 # The facts of each host that is known, by name.
 HostFacts = Mapping[str, Mapping[str, Any]]
 
+_ABSURD = 10**9  # seconds, cores or anything else
 _ESTIMATED_AT_FIRST = ("elapsed_s", "nodes", "cores", "gpus")
 
 
@@ -189,7 +190,9 @@ def _nodes_of(job: Job) -> tuple[str, ...]:
 
 
 def _allocation_of(job: Job) -> Allocation:
-    return _updated(Allocation(job.usage.get("wall_s")), job.allocation)
+    """A figure that cannot be true counts as not given."""
+    given = vars(_updated(Allocation(job.usage.get("wall_s")), job.allocation))
+    return Allocation(**{name: value for name, value in given.items() if value is not None and 0 <= value < _ABSURD})
 
 
 def _updated(old: Allocation, new: Allocation) -> Allocation:

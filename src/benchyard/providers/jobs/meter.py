@@ -22,6 +22,7 @@ from benchyard.store.state import JournalState
 # A record is synced to the disk, so changes are written together. While jobs only run, a short record says so.
 _WRITE_EVERY_S = 2.0
 _STILL_RUNNING_EVERY_S = 60.0
+_AWAY_S = 60.0  # with neither an update nor a poll
 _DRIFT_S = 2.0  # by which the time of a running job may be off before it is corrected
 _LAST_LOOK_UP_S = 20.0  # a cost is not worth a longer wait at the end of a campaign
 
@@ -53,6 +54,7 @@ class CostMeter:
         self._jobs: dict[str, JobCost] = {}  # those that are not settled
         self._with_news: dict[str, JobCost] = {}  # those whose charge may differ from the journal's
         self._updated_at = -math.inf
+        self._polled_at = clock()
         self._looked_up_at = -math.inf
         for charge in self._charges.of_lease(lease):
             if charge.state != "settled":
@@ -98,6 +100,7 @@ class CostMeter:
 
     def polled(self, jobs: Sequence[Job]) -> None:
         self.is_up_to_date = True
+        self._polled_at = self._clock()
         self.told(jobs)
         listed = {job.id for job in jobs}
         for job_id, cost in self._jobs.items():
@@ -132,6 +135,9 @@ class CostMeter:
 
     async def update(self, now: bool = False) -> None:
         """Ask the scheduler and write a record, if those are due, or with `now` in any case."""
+        if self._has_been_away():
+            self.is_up_to_date = False
+            self._client.poll_soon()
         if not self.is_up_to_date or (not now and self._clock() - self._updated_at < _WRITE_EVERY_S):
             return
         self._updated_at = self._clock()
@@ -142,15 +148,22 @@ class CostMeter:
                 self._settle([job_id for job_id in gone if self._jobs[job_id].is_over])
         self.write()
 
+    def _has_been_away(self) -> bool:
+        """As when a laptop was asleep. Jobs that ran before may have ended at any time since."""
+        if not self.is_up_to_date or self._clock() - max(self._updated_at, self._polled_at) < _AWAY_S:
+            return False
+        return any(cost.state == "running" for cost in self._jobs.values())
+
     async def close(self, hurry: bool) -> None:
         """The lease ends. A job that stays, as a kept reservation does, counts until now."""
-        if not self.is_up_to_date:
+        if not self.is_up_to_date or self._has_been_away():
             self.polled([])
         if not hurry and not self._client.is_silent:
             with contextlib.suppress(SchedulerUnreachableError, SubmitRejectedError, TimeoutError):
                 async with asyncio.timeout(_LAST_LOOK_UP_S):
                     await self._look_up(self._note_gone_jobs())
         now = self._clock()
+        self._updated_at = now
         self._note_gone_jobs()
         for cost in self._jobs.values():
             cost.leave(now)
@@ -213,7 +226,7 @@ class CostMeter:
 
     def write(self) -> None:
         """Journal the charges that have changed in more than the time for which they have run."""
-        if not self.is_up_to_date:
+        if not self.is_up_to_date or self._has_been_away():
             return
         now = self._clock()
         changed = []
