@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from support.bench import kill, wait_for
+from support.bench import finish, kill, wait_for
 
 import benchyard
 
@@ -72,3 +72,23 @@ def test_a_limit_stops_the_campaign_and_a_higher_one_resumes_it(farm, bench, pac
     farm.describe("pack: true, max_node_hours: 100")
     farm.run()
     assert len(farm.lines()) == 12
+
+
+def test_a_limit_that_is_added_to_a_submitted_campaign_holds_from_the_next_run(farm, bench):
+    farm.write(
+        """
+        tasks:
+          build: {run: 'echo >>SHARED/log; until [ -e SHARED/go ]; do sleep 0.1; done'}
+          use: {needs: build, repeat: 10, run: 'echo >>SHARED/log'}
+        """
+    )
+    farm.run("--submit")
+    wait_for(farm.lines)
+    farm.describe("max_node_hours: 0")
+    controller = farm.start()
+    (standing_orders,) = bench.results.glob("work/leases/*/standing*")
+    wait_for(lambda: b'"runs":[]' in standing_orders.read_bytes())
+    (farm.shared / "go").touch()
+    assert "raise the limit" in finish(controller, 3)
+    assert [row["status"] for row in bench.rows()] == ["passed", *["pending"] * 10]
+    assert len(farm.lines()) == 1

@@ -138,6 +138,16 @@ def test_the_cost_is_sacct_s_with_the_idle_time_of_packed_jobs_and_reservations(
     charges.assert_charged(bench, lambda: charges.sacct_hours(cluster, before))
 
 
+def test_the_cost_is_sacct_s_for_a_submitted_campaign_with_its_spare_jobs(clusters, bench):
+    cluster = clusters("slurm")
+    before = charges.last_slurm_job(cluster)
+    cluster.write("{run: sleep 1, resources: {gpus: 1}, tasks: {build: {}, use: {needs: build, repeat: 2}}}")
+    cluster.run("--submit")
+    wait_for(lambda: not cluster.queue(), 90)
+    bench.cli("status", "--refresh")
+    charges.assert_charged(bench, lambda: charges.sacct_hours(cluster, before))
+
+
 def test_the_cost_is_what_oar_has_recorded(clusters, bench):
     cluster = clusters("oar")
     cluster.write(

@@ -165,8 +165,6 @@ class Runner:
 class _Controller:
     """Waits for the attempts that a test has ordered."""
 
-    unsettled = 1
-
     def __init__(self, plan):
         self.plan = plan
         self.journal_state = JournalState()
@@ -232,6 +230,10 @@ class BatchLease:
             self._controller.awaited[run_id] = Attempt(run_id, 1, f"runs/{run_id}", (LEASE,))
             self.executor.send({"do": "run", "id": run_id, "n": 1, "dir": f"runs/{run_id}", "base": "/", "run": ""})
         await asyncio.sleep(1)
+
+    def leave_unsettled(self, count):
+        """Have the campaign say that so many runs lack a result."""
+        self._controller.unsettled = count
 
     def start(self, job_id):
         """The scheduler starts a job, and its runner starts its log."""

@@ -20,6 +20,8 @@ def lease_on(bench, monkeypatch):
 
 async def with_orders(lease, count):
     await lease.connect()
+    if lease.site.settings.max_node_hours:
+        lease.leave_unsettled(count)
     await lease.order(*map(str, range(count)))
     return lease
 

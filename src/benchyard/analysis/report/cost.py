@@ -9,11 +9,12 @@ from benchyard.analysis.wording.costs import doubts, qualified
 
 def section(view: ResultsView, live: bool) -> dict[str, Any] | None:
     """A row for each site that has had jobs, and why any of the figures is in doubt."""
+    now = time.time() if live else None
     rows = []
     notes = []
     by_source = view.sources() or {"": view}
     for source, own in by_source.items():
-        for cost in own.journal_state.charges.costs(time.time() if live else None):
+        for cost in own.journal_state.charges.costs(now):
             name = f"{source}, on {cost.site}" if source else cost.site
             rows.append(
                 {

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from benchyard.model.records import Charged, ChargeState, JobCharge, Record
 from benchyard.providers.abilities import Accounting
 from benchyard.providers.base import Job, JobRequest, SchedulerUnreachableError, SubmitRejectedError
-from benchyard.providers.jobs.budget import Budget
 from benchyard.providers.jobs.client import JobClient, checked
+from benchyard.providers.jobs.cost_limit import CostLimit
 from benchyard.providers.jobs.job_cost import JobCost, Span, requested
 from benchyard.providers.jobs.shapes import jobs_last
 from benchyard.providers.jobs.tracker import Clock
@@ -219,10 +219,10 @@ class CostMeter:
         """Of all the site's jobs, also those of other leases."""
         return self._charges.site_cost(self._site.label, self._clock())
 
-    def budget(self, max_node_hours: float) -> Budget:
+    def against_limit(self, max_node_hours: float) -> CostLimit:
         self._note_gone_jobs()
         self.write()
-        return Budget(max_node_hours, self._charges.of_site(self._site.label, self._clock()))
+        return CostLimit(max_node_hours, self._charges.of_site(self._site.label, self._clock()))
 
     def write(self) -> None:
         """Journal the charges that have changed in more than the time for which they have run."""

@@ -194,7 +194,7 @@ class JobScaler(JobListener):
         if self.is_at_limit or not self.meter.is_up_to_date or self._clock() < self._check_limit_at:
             return False
         self._check_limit_at = self._clock() + _CHECK_LIMIT_EVERY_S
-        self.is_at_limit = self.meter.budget(limit).is_spent
+        self.is_at_limit = self.meter.against_limit(limit).is_spent
         return not self.is_at_limit
 
     def accept_cancellation(self, job: Job) -> None:
@@ -404,7 +404,7 @@ class JobScaler(JobListener):
         if limit is None:
             return array
         # The jobs of a submission in doubt have no charges yet.
-        room = 0 if self.tracker.in_doubt else self.meter.budget(limit).room(request)
+        room = 0 if self.tracker.in_doubt else self.meter.against_limit(limit).room(request)
         if room >= array.size:
             return array
         advice = "A shorter `walltime`" if request.walltime_s else "A `timeout` or a `walltime`"

@@ -185,7 +185,8 @@ class QueueExecutor:
         lease = self._lease
         stale: set[AttemptKey] = set()
         if self._context.purpose is not Purpose.COLLECT:
-            if not state.takes_orders and lease.record.protocol == VERSION:
+            has_limit = self._site.settings.max_node_hours is not None  # it may be new since they were written
+            if (has_limit or not state.takes_orders) and lease.record.protocol == VERSION:
                 await self._standing.withdraw()
             stale = await self._router.revoke_stale()
         lease.join([*(key for key in held if key not in stale), *state.taken.began])

@@ -16,7 +16,7 @@ from benchyard.store.charges import HOUR_S, node_seconds
 _USUAL_JOB_S = HOUR_S
 
 
-class Budget:
+class CostLimit:
     """Compares the charges of a site's jobs with its limit."""
 
     def __init__(self, max_node_hours: float, charges: Collection[JobCharge]) -> None:
