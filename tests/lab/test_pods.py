@@ -61,7 +61,7 @@ def cloud(kube_lab, bench, monkeypatch):
 
 def pytest_generate_tests(metafunc):
     sites = {
-        "a Job each": [*EVERY_ENDING, "cancel", "checkpoint", "warm_ups", "ranks"],
+        "a Job each": [*EVERY_ENDING, "cancel", "checkpoint", "warm_ups", "ranks", "submitted"],
         "packed, with only sh": [*EVERY_ENDING, "killed", "ctrl_c", "ranks"],
     }
     share_out(metafunc, sites)

@@ -43,7 +43,7 @@ class SiteUnderTest:
 
     def takes_whole_campaigns(self) -> bool:
         """Whether `run --submit` can leave runs that need others to the site. It is read from the site's keys."""
-        self.write("{run: 'true'}")
+        self.write("run: 'true'")
         site = CampaignSource.from_file(self.workspace.folder / "c.yaml").planner("here", None, None).sites["here"]
         return not submitting.why_site_needs_controller(site) and submitting.can_order_runs(site)
 
