@@ -74,7 +74,7 @@ class JobListener:
     def polled(self, jobs: Sequence[Job], took_s: float) -> None:
         """A poll that was made `took_s` ago has found these jobs."""
 
-    def peeked(self, jobs: Sequence[Job]) -> None:
+    def ends_reported(self, jobs: Sequence[Job]) -> None:
         """The files of these jobs show them to have ended."""
 
     def cancelled(self, jobs: Sequence[TrackedJob]) -> None: ...
@@ -298,18 +298,18 @@ class JobClient:
             return await self.scheduler.poll(self.front, None, [self.attached])
         return await self.scheduler.poll(self.front, self._prefix, self.tracker.worth_looking_up())
 
-    def pause_with_peeks_s(self) -> float:
-        """For a caller that also calls `peek`, and so needs fewer polls where that sees jobs end."""
+    def pause_with_end_reports_s(self) -> float:
+        """For a caller that also calls `read_end_reports`, and so needs fewer polls to see jobs end."""
         if isinstance(self.scheduler, EndReports) and not self._silences:
             return self.pause_s() * self.scheduler.poll_pause_factor()
         return self.pause_s()
 
     async def poll_if_due(self) -> None:
         has_questions = self.tracker.jobs or self.tracker.in_doubt or self._silences
-        if has_questions and self._clock() - self._polled_at >= self.pause_with_peeks_s():
+        if has_questions and self._clock() - self._polled_at >= self.pause_with_end_reports_s():
             await self.poll()
 
-    async def peek(self, folder: str) -> None:
+    async def read_end_reports(self, folder: str) -> None:
         """Learn of jobs that the files in their `folder` show to have ended. The scheduler is asked nothing."""
         begun = [tracked.job for tracked in self.tracker.jobs.values() if tracked.job.state in ("running", "suspended")]
         if not begun or self.attached or not isinstance(self.scheduler, EndReports):
@@ -317,7 +317,7 @@ class JobClient:
         if found := await checked(self.scheduler.read_ends(self.front, folder, begun), list[Job]):
             await self._listener.catch_up()
             self.tracker.learn(found)
-            self._listener.peeked(found)
+            self._listener.ends_reported(found)
 
     async def wait(
         self,

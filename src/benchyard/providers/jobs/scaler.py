@@ -44,7 +44,7 @@ log = logging.getLogger("benchyard")
 
 _STEP_S = 0.1
 _STEP_PER_JOB_S = 1e-4  # a step looks at every job, and should not take much of the time
-_PEEK_EVERY_S = 1.0
+_READ_REPORTS_EVERY_S = 1.0
 _CHECK_LIMIT_EVERY_S = 0.5  # a check looks at every job that the site has ever had
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
 _WAIT_WORTH_SAYING_S = 5.0
@@ -54,7 +54,7 @@ _OUTPUT_BYTES = 1 << 14  # of what an empty job printed, in which to look for th
 
 
 def describe_end(job: Job, own_reason: str | None = None) -> str:
-    """How a job ended, in words. The reason that it gave itself says more than that its script has failed."""
+    """How a job ended, in words. A reason that the job gave itself is preferred to a bare "has failed"."""
     if own_reason and job.verdict in ("done", "failed", "unknown"):
         return f"job {job.id} has ended: {own_reason}"
     return str(dataclasses.replace(job, state="ended"))
@@ -129,7 +129,7 @@ class JobScaler(JobListener):
         self.walltimes = Walltimes(scheduler, front)
         self._backoff = Backoff(1.0, LONGEST_BACKOFF_POLLS * site.settings.poll)
         self._next_submit_at = clock()
-        self._peeked_at = clock()
+        self._reports_read_at = clock()
         self._check_limit_at = clock()
         self._no_more_jobs: str | None = None  # why there never will be any
         self._shapes: dict[str, JobShape] = {}
@@ -173,9 +173,9 @@ class JobScaler(JobListener):
         client = self.client
         with contextlib.suppress(SchedulerUnreachableError):
             await client.poll_if_due()
-            if self._clock() - self._peeked_at >= _PEEK_EVERY_S:
-                self._peeked_at = self._clock()
-                await client.peek(self._scripts.output)
+            if self._clock() - self._reports_read_at >= _READ_REPORTS_EVERY_S:
+                self._reports_read_at = self._clock()
+                await client.read_end_reports(self._scripts.output)
             if not client.is_silent and not client.attached:
                 await client.cancel(self.scaling.surplus(self._owner.demands()))
             await self.meter.update()
@@ -187,7 +187,7 @@ class JobScaler(JobListener):
                     await self._submit_needed()
 
     def _check_limit(self) -> bool:
-        """Returns whether to think of more jobs now. On a site with a limit, that is only when it was just checked."""
+        """Whether more jobs may be submitted now. With `max_node_hours`, that takes a fresh check of the cost."""
         limit = self._site.settings.max_node_hours
         if limit is None:
             return True
@@ -198,7 +198,7 @@ class JobScaler(JobListener):
         return not self.is_at_limit
 
     def accept_cancellation(self, job: Job) -> None:
-        """Someone else has cancelled a packed job of ours. To submit another would be to fight them."""
+        """Someone else has cancelled a packed job of ours. It is not replaced, as that would undo their choice."""
         self.scaling.allow_one_job_fewer()
         if not any(tracked.takes_work and not tracked.has_ended for tracked in self.tracker.jobs.values()):
             self.stop_submitting(f"{job}, and no other is left. Run again to resume")
@@ -287,7 +287,7 @@ class JobScaler(JobListener):
     async def catch_up(self) -> None:
         await self._owner.catch_up()
 
-    def peeked(self, jobs: Sequence[Job]) -> None:
+    def ends_reported(self, jobs: Sequence[Job]) -> None:
         self.meter.told(jobs)
 
     def polled(self, jobs: Sequence[Job], took_s: float) -> None:
@@ -367,7 +367,11 @@ class JobScaler(JobListener):
             raise SubmitRejectedError(with_walltime_hint(reason, shape)) from None
 
     async def _report_impossible(self, group: str, reason: str, setup: bool) -> None:
-        """Runs that might each fit are not skipped for the size of a job that holds several."""
+        """Tell the owner that no job of a group can start, so that it skips their runs.
+
+        If the job is too large only because it packs several runs, each run may still fit. That is an error of the
+        site's.
+        """
         shape = self._shape_of(group)
         if shape and shape.slots > 1 and not setup and not self._site.reserves:
             advice = f"A packed job asks for as much as {shape.slots} runs do: lower the site's `slots`"
@@ -394,7 +398,7 @@ class JobScaler(JobListener):
                 break
 
     def _needed(self, array_size: int) -> list[JobArray]:
-        pause_s = min(self.client.pause_with_peeks_s(), self._site.settings.poll)
+        pause_s = min(self.client.pause_with_end_reports_s(), self._site.settings.poll)
         throttles = abilities.can_throttle(self.client.scheduler)
         return self.scaling.needed(self._owner.demands(), array_size, throttles, pause_s)
 

@@ -197,7 +197,7 @@ class RunnerEvents:
             self._events.tell(OrdersRefused(self._state.lease.id, [key], unfit.detail))
 
     def _warn_of_sharing(self, runner: RunnerLog, began: AttemptBegan) -> None:
-        """Only for a user who has not spoken of CPUs or slots."""
+        """Warn that runs share a host, unless the user has chosen that by giving CPUs or slots."""
         run_settings = self._campaign.settings_of(began.id)
         if not run_settings or run_settings.resources.cpus or run_settings.resources.exclusive:
             return
