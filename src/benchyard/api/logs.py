@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchyard.analysis.data.labels import title
+from benchyard.analysis.data.metric_info import metric_infos
+from benchyard.analysis.data.samples import single_value
 from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.analysis.reading import log_files
 from benchyard.api.opening import open_folder
@@ -18,7 +20,7 @@ from benchyard.store.access import attempt_folder
 from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
 from benchyard.text.expressions import Expression
-from benchyard.text.values import from_json
+from benchyard.text.values import Value, from_json
 
 _FIELDS = ("id", "task", "site", "repeat", "status", "cause", "exit_code", "attempts")
 _PIECE_BYTES = 1 << 20
@@ -91,7 +93,8 @@ class _RunFilter:
                 raise InputError(f'no current run has an id that begins "{word}". `benchyard export` lists them.')
         self._condition = None if choice.where is None else Expression(choice.where, Place("--where"))
         if self._condition:
-            self._condition.check_names([*itertools.chain(*self._parameters.values()), *_FIELDS])
+            single_metrics = [name for name, info in metric_infos(view.plan).items() if not info.by]
+            self._condition.check_names([*itertools.chain(*self._parameters.values()), *_FIELDS, *single_metrics])
 
     def wants(self, row: Row) -> bool:
         if self._choice.tasks and row["task"] not in self._choice.tasks:
@@ -100,7 +103,9 @@ class _RunFilter:
             return False
         if not self._condition:
             return True
-        scope = {name: from_json(row["params"].get(name)) for name in self._parameters[row["task"]]}
+        values = {name: single_value(stored) for name, stored in row["metrics"].items()}
+        scope: dict[str, Value] = {name: value for name, value in values.items() if value is not None}
+        scope |= {name: from_json(row["params"].get(name)) for name in self._parameters[row["task"]]}
         scope.update((key, row[key]) for key in _FIELDS)
         return self._condition.names <= scope.keys() and bool(self._condition.evaluate(scope))
 

@@ -48,4 +48,4 @@ def narrowed_view(view: ResultsView, where: str | None) -> ResultsView:
     from benchyard.analysis.data.grouping import narrowed
     from benchyard.analysis.data.where import Where
 
-    return narrowed(view, None if where is None else Where(view.plan, where))
+    return narrowed(view, None if where is None else Where(view.plan, where, sees_metrics=True))

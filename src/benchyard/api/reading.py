@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.opening import narrowed_view, open_folder
+from benchyard.api.printout import Printout
 from benchyard.api.results import Results
 from benchyard.api.sources import open_arguments
 from benchyard.errors import InputError, Place
@@ -21,6 +22,17 @@ class NamedFile(NamedTuple):
     path: str
 
 
+class SummaryChoice(NamedTuple):
+    """The options of `summary` that say what to show, and in which order."""
+
+    metrics: Sequence[str]
+    where: str | None
+    by: Sequence[str]
+    sort: str | None
+    top: int | None
+    pareto: Sequence[str]
+
+
 def status_text(path: str, fit: int | None) -> str:
     from benchyard.display import status
 
@@ -28,26 +40,27 @@ def status_text(path: str, fit: int | None) -> str:
     return status.status_text(view, Results(folder, view).status(), fit)
 
 
-def summary_data(
-    paths: Sequence[str], metrics: Sequence[str], where: str | None, by: Sequence[str], form: str
-) -> bytes:
+def summary_data(paths: Sequence[str], choice: SummaryChoice, form: str) -> Printout:
     from benchyard.analysis.export.formats import FORMATS
 
-    return FORMATS[form](Results(*open_arguments(paths)).summary(metrics, where=where, by=by))
+    rows = Results(*open_arguments(paths)).summary(
+        choice.metrics, where=choice.where, by=choice.by, sort=choice.sort, top=choice.top, pareto=choice.pareto
+    )
+    return Printout(FORMATS[form](rows), rows.notes)
 
 
-def summary_text(
-    paths: Sequence[str], metrics: Sequence[str], where: str | None, by: Sequence[str], form: str, fit: int | None
-) -> str:
+def summary_text(paths: Sequence[str], choice: SummaryChoice, form: str, fit: int | None) -> str:
     """As a table, or in Markdown or LaTeX."""
-    from benchyard.analysis.data.grouping import select
+    from benchyard.analysis.data.ordering import Ordering, select
     from benchyard.display import summaries
 
     _, whole = open_arguments(paths)
-    view, groups = select(whole, metrics or summaries.default_metrics(whole), where, by)
+    metrics = choice.metrics or summaries.default_metrics(whole)
+    ordering = Ordering(choice.sort, choice.top, choice.pareto)
+    view, groups, notes = select(whole, metrics, choice.where, choice.by, ordering)
     if form == "table":
-        return summaries.text(view, groups, fit=fit, asked=metrics)
-    return summaries.marked_up(view, groups, form, asked=metrics)
+        return summaries.text(view, groups, fit=fit, asked=choice.metrics, order_notes=notes)
+    return summaries.marked_up(view, groups, form, asked=choice.metrics, order_notes=notes)
 
 
 def export_data(paths: Sequence[str], form: str, rows: str, where: str | None) -> bytes:

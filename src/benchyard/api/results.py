@@ -70,12 +70,21 @@ class Results:
         return list(self._view.rows())
 
     def summary(
-        self, metric: str | Sequence[str] = (), *, where: str | None = None, by: str | Sequence[str] = ()
+        self,
+        metric: str | Sequence[str] = (),
+        *,
+        where: str | None = None,
+        by: str | Sequence[str] = (),
+        sort: str | None = None,
+        top: int | None = None,
+        pareto: str | Sequence[str] = (),
     ) -> Table:
         """One dict per point and metric, as `benchyard summary --format json` prints them."""
-        from benchyard.analysis.data.grouping import summarise
+        from benchyard.analysis.data.grouping import summary_rows
+        from benchyard.analysis.data.ordering import Ordering, select
 
-        return Table(summarise(self._view, _listed(metric), where, _listed(by)))
+        chosen = select(self._view, _listed(metric), where, _listed(by), Ordering(sort, top, _listed(pareto)))
+        return Table(summary_rows(self._view, chosen.groups), chosen.notes)
 
     def compare(
         self,

@@ -143,6 +143,7 @@ def text(
     fit: int | None = None,
     asked: Collection[str] = (),
     brief: bool = False,
+    order_notes: Sequence[str] = (),
 ) -> str:
     """A table per sheet. A `brief` one sums up a large sweep."""
     parts = []
@@ -154,10 +155,12 @@ def text(
             sheet = _sheet(view, block)
             sheets.append(sheet)
             parts.append(point_table(sheet.heading, sheet.labels, sheet.header, sheet.rows, fit))
-    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes(view, sheets))
+    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in (*order_notes, *notes(view, sheets)))
 
 
-def marked_up(view: ResultsView, groups: Sequence[SampleGroup], form: str, asked: Collection[str]) -> str:
+def marked_up(
+    view: ResultsView, groups: Sequence[SampleGroup], form: str, asked: Collection[str], order_notes: Sequence[str] = ()
+) -> str:
     """In LaTeX, headings and notes are comments, since a paper has its own captions."""
     parts = []
     sheets = [_sheet(view, block) for block in _blocks(view, groups, asked)]
@@ -172,7 +175,7 @@ def marked_up(view: ResultsView, groups: Sequence[SampleGroup], form: str, asked
         if sheet.heading:
             parts.append(aside(sheet.heading))
         parts.append(write([*columns, *sheet.header], cells, len(columns)))
-    return "\n".join([*parts, *map(aside, notes(view, sheets))])
+    return "\n".join([*parts, *map(aside, (*order_notes, *notes(view, sheets)))])
 
 
 def _overview(view: ResultsView, groups: Sequence[SampleGroup], fit: int | None) -> str:

@@ -14,7 +14,7 @@ from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
-from benchyard.analysis.data.grouping import groups, summarise
+from benchyard.analysis.data.grouping import groups, summary_rows
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import formats
 from benchyard.analysis.report import tables
@@ -80,7 +80,7 @@ def test_every_format_marks_it():
     (flat,) = csv.DictReader(io.StringIO(formats.to_csv(rows).decode()))
     assert (flat["wall_s"], flat["bounds.wall_s"], flat["bounds.rate"]) == ("4.0", "lower", "upper")
     assert b'name="bounds.rate" value="upper"' in formats.to_junit(rows)
-    assert [row["bound"] for row in summarise(view, ["wall_s", "rate"])] == ["lower", "upper"]
+    assert [row["bound"] for row in summary_rows(view, list(groups(view, ["wall_s", "rate"])))] == ["lower", "upper"]
     assert "≥ 4 s" in (text := summaries.summary_text(view)) and "≤ 250" in text and "only bounds" in text
     assert r"$\leq$ 250" in summaries.marked_up(view, list(groups(view)), "latex", ())
     assert "≤ 250" in overview(view)

@@ -195,6 +195,6 @@ def test_in_a_campaign_a_run_counts_once_however_many_inner_samples_it_has():
     view = invented.results(invented.grid(v=["a", "b"]), lambda v: {"x": 1}, repeat=1, metric=metric)
     for level, run in enumerate(view.ended_runs(), 1):
         run.metrics["t"]["x"] = noisy(level, 1000)
-    assert [row["n"] for row in grouping.summarise(view, ["t"])] == [1, 1]
+    assert [row["n"] for row in grouping.summary_rows(view, list(grouping.groups(view, ["t"])))] == [1, 1]
     (comparison,) = compare_results.compare(view, "t")
     assert comparison.no_interval == "few" and comparison.ratio == pytest.approx(2)

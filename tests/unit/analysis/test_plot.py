@@ -13,7 +13,7 @@ from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.choice import figures
 from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.charts.quantities import measured
-from benchyard.analysis.data.grouping import groups, summarise
+from benchyard.analysis.data.grouping import groups, summary_rows
 from benchyard.cli.commands.plot import plot as command
 from benchyard.errors import InputError
 from benchyard.model.plan import Metric
@@ -60,7 +60,7 @@ def test_a_time_that_falls_far_faster_than_workers_grow_gets_no_speed_up_unasked
 def test_names_become_bars_with_the_summarys_intervals():
     view = results(grid(tool=["xz", "gzip"], level=[1, 6]), lambda tool, level: len(tool) * level, repeat=10)
     chart = Drawn(view)
-    summary = list(summarise(view, ["time"]))
+    summary = list(summary_rows(view, list(groups(view, ["time"]))))
     assert chart.marks[0] == "bar" and chart.channel("x")["scale"]["zero"]
     assert [(row["level"], row["color"]) for row in chart.rows] == [(t, n) for t in ("xz", "gzip") for n in "16"]
     assert [(r["value"], r["low"], r["high"]) for r in chart.rows] == [

@@ -34,7 +34,7 @@ class _PlotRequest:
     def __init__(
         self, view: ResultsView, x: str | None, y: str | None, color: str | None, facet: str | None, where: str | None
     ) -> None:
-        self._where = None if where is None else Where(view.plan, where)
+        self._where = None if where is None else Where(view.plan, where, sees_metrics=True)
         self._view = grouping.narrowed(view, self._where)
         self._x = x
         self._y = y

@@ -52,7 +52,7 @@ def compare(
         raise InputError("old and new are one results folder each. Compare several by a baseline that names a source.")
     asked = _checked_metrics(metric, view, old)
     metrics = asked or _default_metrics(view, old)
-    condition = None if where is None else Where(view.plan, where)
+    condition = None if where is None else Where(view.plan, where, sees_metrics=True)
     groups = groups_of(view, metrics)
     if condition and not old and not any(map(condition.holds_for, groups)):
         raise condition.no_match_error()

@@ -215,7 +215,14 @@ def to_old(
     new_site = {before: now for now, before in old_site.items()}
     new_task = {before: now for now, before in old_task.items()}
     matches += [_only_in_old(base, new_site, new_task) for base in old if id(base) not in matched]
-    return [match for match in matches if _is_chosen(match.group, where)]
+    return [match for match in matches if _is_chosen(match.group, where) or _was_chosen(match, where)]
+
+
+def _was_chosen(match: Match, where: Where | None) -> bool:
+    """Whether the old values satisfy a `where` on metrics. Else a point could escape a gate by getting worse."""
+    if not where or not where.metrics or not match.base:
+        return False
+    return where.holds_for(msgspec.structs.replace(match.group, passed=match.base.passed))
 
 
 def _old_names(new: set[str], old: set[str]) -> dict[str, str]:

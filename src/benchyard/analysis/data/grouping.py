@@ -70,7 +70,7 @@ def select(
     view: ResultsView, metrics: Collection[str], where: str | None, by: Sequence[str] = ()
 ) -> tuple[ResultsView, list[SampleGroup]]:
     """The points and the groups that --metric, --where and --by ask for."""
-    condition = None if where is None else Where(view.plan, where)
+    condition = None if where is None else Where(view.plan, where, sees_metrics=True)
     view = narrowed(view, condition)
     selected = list(groups(view, metrics, condition))
     if by:
@@ -78,11 +78,8 @@ def select(
     return view, selected
 
 
-def summarise(
-    view: ResultsView, metrics: Collection[str] = (), where: str | None = None, by: Sequence[str] = ()
-) -> Iterator[Row]:
+def summary_rows(view: ResultsView, selected: Sequence[SampleGroup]) -> Iterator[Row]:
     """The rows of `benchyard summary`: one for each group."""
-    _, selected = select(view, metrics, where, by)
     for group in selected:
         row = {
             "task": group.task,

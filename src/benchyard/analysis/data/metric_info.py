@@ -1,7 +1,7 @@
 """Which metrics a campaign has, with their units and directions."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchyard.errors import InputError, Place, unknown
@@ -74,3 +74,30 @@ def direction_word(metric: str, higher: bool) -> str:
     if metric == "wall_s":
         return "slower" if higher else "faster"
     return "higher" if higher else "lower"
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A metric with a direction: its own, the one that the user wrote after it, or else lower."""
+
+    metric: str
+    info: MetricInfo
+    assumption: str = ""  # tells the user, if nothing gave the direction
+
+
+def goal_of(plan: Plan, text: str, option: str) -> Goal:
+    """Reads `NAME`, `NAME:lower` or `NAME:higher`."""
+    name, colon, direction = (part.strip() for part in str(text).partition(":"))
+    known = metric_infos(plan)
+    if name not in known:
+        raise InputError(unknown("metric", name, known), Place(option))
+    if colon:
+        if direction not in ("lower", "higher"):
+            raise InputError(unknown("direction", direction, ("lower", "higher")), Place(option))
+        return Goal(name, replace(known[name], better="lower" if direction == "lower" else "higher"))
+    stated = {metric_infos_of(settings).get(name, MetricInfo()).better for settings in plan.run_settings} - {None}
+    if len(stated) > 1:
+        advice = f"Write {name}:lower or {name}:higher."
+        raise InputError(f"the tasks differ on which way {name} is better. {advice}", Place(option))
+    assumption = f"{name} has no `better`, so lower is taken as better. If higher is, write {name}:higher."
+    return Goal(name, replace(known[name], better=next(iter(stated), "lower")), "" if stated else assumption)

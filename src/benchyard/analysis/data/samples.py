@@ -1,5 +1,6 @@
 """The values that a point's passed runs gave for a metric. All comparisons and charts start from these."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -89,6 +90,12 @@ def _samples_by_row(
             if value is not None:
                 rows.setdefault(row_key, []).append(Sample(value, repeat, run, bound))
     return rows or {None: []}
+
+
+def values_by_row(metric: str, passed: Sequence[Ended]) -> dict[str | None, list[float]]:
+    """What these runs gave for a metric, by the text of a table's key. A metric that is no table has the key None."""
+    rows = _samples_by_row(metric, dict(enumerate(passed)), defaultdict(dict))
+    return {row_key: [sample.value for sample in samples] for row_key, samples in rows.items() if samples}
 
 
 def single_value(stored: Any) -> float | None:

@@ -67,7 +67,7 @@ def report(
     """The whole page. `live` says whether a controller is at work on these results."""
     asked = list(dict.fromkeys([metric] if isinstance(metric, str) else metric))
     metric_info.check_metrics(view.plan, asked)
-    condition = None if where is None else Where(view.plan, where)
+    condition = None if where is None else Where(view.plan, where, sees_metrics=True)
     whole_view = view  # baselines may lie outside --where
     view = grouping.narrowed(view, condition)
 
@@ -78,8 +78,7 @@ def report(
     featured = {task: _named(of_task, featured_names) for task, of_task in measures.items()}
 
     # The short answer takes whole points, so it cannot follow a --where that picks rows of a table.
-    row_keys = {info.by for info in metric_info.metric_infos(view.plan).values()}
-    picks_rows = condition is not None and not row_keys.isdisjoint(condition.names)
+    picks_rows = condition is not None and condition.picks_rows
     comparisons: list[Comparison] = []
     if baseline is None and len(view.sources()) > 1:
         baseline, comparisons = _against_first_source(view, asked, where)
