@@ -1,7 +1,10 @@
 """The directives of a script that a task runs are its resources."""
 
+import re
+
 import pytest
 from support.planning import outputs, points, refusal, run_ids
+from support.repositories import Repo
 
 from benchyard.api.source import CampaignSource
 
@@ -151,3 +154,75 @@ def test_a_script_for_lsf_sees_all_its_hosts(bench, farm):
     )
     (row,) = bench.run("run: bash job.sh", site="here")
     assert len(set(row["hosts"])) == 2 and bench.output(row).split() == ["job.sh", *row["hosts"]]
+
+
+@pytest.mark.parametrize(
+    "task", ["run: sh ${{ rev.dir }}/jobs/job.sh", "run: cd jobs; ./link\nworkdir: ${{ rev.dir }}"]
+)
+def test_each_revision_has_the_directives_of_its_own_script(bench, task):
+    repo = Repo(bench.folder)
+    repo.commit(**{"jobs/job.sh": "true"})
+    (bench.folder / "jobs/link").symlink_to("job.sh")
+    repo.git("add", "jobs/link")
+    repo.commit()
+    commit = repo.commit(**{"jobs/job.sh": TWO_NODES})
+    bench.write("#SBATCH -N 3", "jobs/job.sh")
+    text = f"params: {{rev: {{git: [main~1, main, worktree]}}}}\n{task}"
+    assert [asked.nodes for asked in resources(bench, text)] == [1, 2, 3]
+    assert re.match(rf"{commit[:12]}:jobs/(job.sh|link):2: ", refusal(bench, text))
+
+
+def test_the_submit_folder_of_a_script_that_starts_in_a_revision_is_that_revision(bench):
+    Repo(bench.folder).commit(data="committed", job="#SBATCH -c 1\ncd /; cd $SLURM_SUBMIT_DIR; cat data")
+    bench.write("changed", "data")
+    assert outputs(bench, "params: {rev: {git: main}}\nworkdir: ${{ rev.dir }}\nrun: sh job") == ["committed"]
+
+
+@pytest.mark.parametrize(
+    ("task", "is_checked"),
+    [
+        ("run: /nowhere/job.sh", True),
+        ("run: cd $SCRATCH; sh ../plain.sh", True),
+        ("params: {n: [1, 2]}\nrun: ./job-${{ n }}", True),
+        ("run: /nowhere/job.sh\nresources: {nodes: 1}", False),
+        ("run: ./plain.sh; /bin/true; python3 -m venv; perl -e 1", False),
+        ("run: sh ${{ run.dir }}/a\ntemplates: {a: plain.sh}", False),
+        ("params: {tool: [gzip, xz]}\nrun: ${{ tool }} ./data", False),
+    ],
+)
+def test_hosts_look_only_at_files_that_planning_could_not_read(bench, task, is_checked):
+    bench.write("true", "plain.sh")
+    planner = CampaignSource.from_file(bench.write(task)).planner("local")
+    planner.build()
+    assert ("unread_scripts" in planner.order(0, "id", 1, 1)) is is_checked
+
+
+MADE_LATER = """
+    inputs: [two, plain]
+    tasks:
+      build:
+        run: cp two plain /bin/true ${{ run.dir }}
+      needed: {needs: build, run: 'sh "${{ needs.build.dir }}/two" needed'}
+      step: {setup: 'cp two ${{ run.dir }}/job', run: 'sh ${{ run.dir }}/job step'}
+      entered: {activate: 'export AWAY="$FOLDER/a b"', run: 'cd "$AWAY" && sh ./late entered'}
+      itself: {run: 'cp two made; sh made itself'}
+      stated: {needs: build, run: 'sh ${{ needs.build.dir }}/two stated', resources: {nodes: 1}}
+      plain: {needs: build, run: 'sh ${{ needs.build.dir }}/plain'}
+      binary: {needs: build, run: '${{ needs.build.dir }}/true'}
+    sites:
+    """
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("site", ["{}", "{python: none, root: ../root}"])
+def test_a_script_with_directives_that_only_the_host_can_read_fails_its_run(bench, site):
+    bench.write(f"#!/bin/sh\n#SBATCH -N 2\necho $1 >> {bench.folder}/log", "two")
+    bench.write("true\n#OAR -l nodes=2", "a b/late")
+    bench.write("#TODO\n#$x\ntrue\n#SBATCH -N 2\ncat <<END\n#OAR -l nodes=2\nEND", "plain")
+    rows = {row["task"]: row for row in bench.run(f"{MADE_LATER}  local: {site}\n    env: {{FOLDER: {bench.folder}}}")}
+    failed = {task: row["cause"] for task, row in rows.items() if row["status"] != "passed"}
+    assert failed == dict.fromkeys(["needed", "step", "entered", "itself"], "setup")
+    assert rows["entered"]["message"].startswith("./late has a scheduler's directive in line 2")
+    assert all("`resources`" in rows[task]["message"] for task in failed)
+    if site == "{}":
+        assert set(bench.lines()) == {"itself", "stated"}

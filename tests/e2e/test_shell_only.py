@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from support.bench import most_at_once, wait_for
@@ -227,3 +228,18 @@ def test_logs_are_not_fetched_by_a_controller_that_cannot_mask_them(site, bench,
     monkeypatch.delenv("TOKEN")
     bench.cli("cancel", "results/c")
     assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hush" in path.read_bytes()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("broken", ["AttemptScript", "ended_event"])
+def test_an_unexpected_error_stops_the_campaign_and_is_told(bench, broken):
+    bench.write("run: echo\nsite: here\n" + SITE)
+    program = (
+        "from benchyard.runtime.shell_only import agent\n"
+        "def fail(*arguments): raise KeyError('unforeseen')\n"
+        f"agent.{broken} = fail\n"
+        "import runpy; runpy.run_module('benchyard', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", program, "run", "c.yaml"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode and "KeyError('unforeseen')" in done.stderr

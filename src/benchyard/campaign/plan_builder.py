@@ -70,7 +70,7 @@ class PlanBuilder:
         self._known_settings: dict[tuple[Any, ...], _KnownSettings] = {}
         # A task's settings are those for one site, so the pair says that the site has accepted them.
         self._checked_on_site: set[tuple[TaskSettings, int]] = set()
-        self.scripts = ScriptFinder(files.base, providers)
+        self.scripts = ScriptFinder(files.base, git, providers)
         self.tasks_with_scripts: set[TaskDefinition] = set()
 
     def build(self, points: Iterable[tuple[int, Row, Site]]) -> Plan:
@@ -179,7 +179,8 @@ class PlanBuilder:
         key_places = settings.table.keys
         if "modules" in order:
             modules.check(order, site, key_places["modules"])
-        script = self.scripts.settings_of(order, settings, site, marked_rows)
+        revisions = task.revisions_with_files(row, settings) if task.revisions else {}
+        script = self.scripts.settings_of(order, settings, site, revisions, marked_rows)
         if script:
             self.tasks_with_scripts.add(task)
             script.apply(order)
@@ -204,7 +205,7 @@ class PlanBuilder:
             head.append(_all_hosts(site, settings.table.keys))
         if task.revisions:
             head.append(sorted((name, revision.tree) for name, revision in task.revisions_of(row).items()))
-            for revision in task.revisions_with_files(row, settings).values():
+            for revision in revisions.values():
                 self._git.locate_files(revision)
         if script:
             head += script.identity()

@@ -130,6 +130,7 @@ class Planner:
         """The expanded settings of one attempt. `env_fixed` names the variables that are alike for all points.
 
         `trees` has the name of the tree for each git parameter whose folder the attempt reads.
+        `unread_scripts` is there if `run` starts files that the host must search for directives.
         """
         if index >= len(self._points):
             self._catch_up_with_plan()
@@ -144,13 +145,16 @@ class Planner:
         order = settings.order(scope)
         if "run.port" in settings.order_reads:
             order["reads_port"] = True
-        if task.revisions and (revisions := task.revisions_with_files(row, settings)):
+        revisions = task.revisions_with_files(row, settings) if task.revisions else {}
+        if revisions:
             order["trees"] = {name: revision.tree for name, revision in revisions.items()}
         if "env" in order:
             order["env_fixed"] = [name for name, leaf in settings.tree["env"].items() if not any(placeholders(leaf))]
         builder = self._builder
+        if builder and settings in builder.scripts.with_unread_files:
+            builder.scripts.add_unread(order, settings, revisions)
         if builder and task in builder.tasks_with_scripts:
-            script = builder.scripts.settings_of(order, settings, site)
+            script = builder.scripts.settings_of(order, settings, site, revisions)
             if script:
                 script.apply(order)
         return order

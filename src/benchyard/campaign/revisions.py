@@ -109,6 +109,11 @@ class RevisionReader:
             parts = self._submodules.setdefault(origin.top, Submodules(repository)).parts(revision.commit)
         self.trees.sources[revision.tree] = CommitSource(parts)
 
+    def read_file(self, revision: Revision, path: str, most_bytes: int) -> bytes | None:
+        """The start of one of the revision's files. None if it has no such file."""
+        self.locate_files(revision)
+        return self.trees.read(revision.tree, path, most_bytes)
+
     def _resolve(self, origin: _RevisionSource, text: str, place: Place) -> dict[str, Revision]:
         repository = self.repositories[origin.top]
         if text == WORK_TREE:

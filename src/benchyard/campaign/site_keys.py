@@ -77,6 +77,9 @@ class ProviderRegistry(Protocol):
     def batch_lines(self, text: str) -> list[str]:
         """The parts of a text that make it worth a `read_script`. It is quick, and may find too many."""
 
+    def directive_prefixes(self) -> dict[str, bool]:
+        """A pattern for the start of each scheduler's directives, and whether those count after the first command."""
+
     def read_script(self, script: BatchScript, site: Site | None, order: Mapping[str, Any]) -> ScriptDemands:
         """Raises InputError, with the script's line, for what does not fit the task's expanded settings or the site."""
 

@@ -5,20 +5,23 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchyard.agent.rules.placeholders import CAMPAIGN_DIR, RUN_DIR_VARIABLE
+from benchyard.agent.rules.unread_scripts import BINARY_PROBE_BYTES, VARIABLE
 from benchyard.campaign import point_templates
 from benchyard.campaign.batch_scripts import BatchScript, ScriptDemands
 from benchyard.campaign.field_types import Leaf, placeholders
 from benchyard.campaign.point_templates import MarkMattersError
+from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import TaskSettings
 from benchyard.campaign.site_keys import ProviderRegistry
 from benchyard.campaign.sweep import Row
 from benchyard.errors import InputError, Place
+from benchyard.model.plan import Revision
 from benchyard.model.site import Site
 from benchyard.text.placeholders import late
 from benchyard.text.shell.commands import SimpleCommand, simple_commands
@@ -26,11 +29,10 @@ from benchyard.text.shell.commands import SimpleCommand, simple_commands
 log = logging.getLogger("benchyard")
 
 MAX_SCRIPT_BYTES = 1 << 20  # of a longer file, only this much is searched for directives
-_BINARY_PROBE_BYTES = 1024
 _SEARCHED_KEYS = ("run", "workdir", "env", "templates")
 _RUN_DIR = late("run.dir")
-_QUOTED_RUN_DIR = re.compile("\0run\\.dir(:[^\0]*)?\0")
-_VARIABLE = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
+_LATE_NAME = re.compile("\0([^\0:]*)[^\0]*\0")  # and how it is to be quoted
+_IN_LATE_FOLDER = re.compile("\0([^\0]+)\\.dir\0(?:/([^\0]*))?")
 _SHELL = re.compile(r"(ba|da|z|k|t?c)?sh")
 _INTERPRETER = re.compile(r"source|\.|python[0-9.]*|perl|ruby|julia|Rscript")
 # These start the command that follows their own options.
@@ -48,6 +50,20 @@ class _Started(NamedTuple):
     script: BatchScript
     folder: str  # in which it starts: absolute, or relative to the campaign's
     input: str | None = None  # its path, if it is a file that travels with the campaign
+
+
+class _Folder(NamedTuple):
+    """The folder in which a command starts."""
+
+    path: str  # absolute, or relative to the campaign's. One that cannot be known here has a NUL in it
+    route: tuple[str, ...] = ()  # the argument of each `cd` that leads there from `workdir`
+
+
+class _File(NamedTuple):
+    """A file that `run` starts."""
+
+    path: str
+    revision: Revision | None = None  # that has it. With none, it is on this machine
 
 
 @dataclass(frozen=True)
@@ -75,15 +91,23 @@ class ScriptSettings:
 class ScriptFinder:
     """Serves one planning. It reads each file once, so that every attempt gets what was planned."""
 
-    def __init__(self, base: Path, providers: ProviderRegistry) -> None:
+    def __init__(self, base: Path, git: RevisionReader, providers: ProviderRegistry) -> None:
+        # The settings of the points whose `run` starts a file that could not be read.
+        self.with_unread_files: set[TaskSettings] = set()
         self._base = base
+        self._git = git
         self._providers = providers
-        self._texts: dict[str, str | None] = {}
+        self._texts: dict[_File, str | None] = {}
         self._warnings: set[str] = set()
         self._may_start_script = functools.cache(self._outline_has_script)
 
     def settings_of(
-        self, order: Mapping[str, Any], settings: TaskSettings, site: Site, rows: Sequence[Row] | None = None
+        self,
+        order: Mapping[str, Any],
+        settings: TaskSettings,
+        site: Site,
+        revisions: Mapping[str, Revision],
+        rows: Sequence[Row] | None = None,
     ) -> ScriptSettings | None:
         """None for a point that starts no batch script.
 
@@ -91,7 +115,10 @@ class ScriptFinder:
         """
         if not self._may_start_script(settings):
             return None
-        started = list(_Search(self, self._providers, order, settings, rows).scripts())
+        search = _Search(self._text_of, self._providers, order, settings, revisions, rows)
+        started = list(search.scripts())
+        if search.unread:
+            self.with_unread_files.add(settings)
         if not started:
             return None
         env: dict[str, str] = {}
@@ -101,7 +128,7 @@ class ScriptFinder:
             point_templates.require_unmarked(folder, *self._providers.batch_lines(script.text))
             demands = self._providers.read_script(script, site, order)
             self._warn_once(demands.warnings)
-            env |= {**dict.fromkeys(demands.folder_variables, _on_host(folder)), **demands.env}
+            env |= {**dict.fromkeys(demands.folder_variables, _on_host(folder, revisions)), **demands.env}
             if demands.provider and leading and leading[1].resources != demands.resources:
                 problem = f"this script asks for other resources than {leading[0].start.source}, in the same `run`"
                 raise InputError(f"{problem}. Give each a task of its own.", script.start)
@@ -113,20 +140,37 @@ class ScriptFinder:
             return ScriptSettings(leading[0].start, leading[1].resources, env, tuple(inputs))
         return ScriptSettings(started[0].script.start, None, env, ()) if env else None
 
-    def text_of(self, path: str) -> str | None:
-        """The text of a file that may be a batch script, and otherwise None."""
-        if path not in self._texts:
-            text = read_script(os.path.join(self._base, path))
-            self._texts[path] = text if text and self._providers.batch_lines(text) else None
-        return self._texts[path]
+    def add_unread(self, order: dict[str, Any], settings: TaskSettings, revisions: Mapping[str, Revision]) -> None:
+        """Tell the host of the files that planning could not read, unless the task has `resources` of its own."""
+        if order.get("resources"):
+            return
+        search = _Search(self._texts.get, self._providers, order, settings, revisions, None)
+        list(search.scripts())
+        if search.unread:
+            order["unread_scripts"] = {"routes": list(search.unread), "prefixes": self._providers.directive_prefixes()}
+
+    def _text_of(self, file: _File) -> str | None:
+        """None if it cannot be read, and empty if it is no batch script."""
+        if file not in self._texts:
+            if file.revision:
+                content = self._git.read_file(file.revision, file.path, MAX_SCRIPT_BYTES)
+            else:
+                content = _read_start(os.path.join(self._base, file.path))
+            if content is None:
+                self._texts[file] = None
+            else:
+                text = _script_text(content) or ""
+                self._texts[file] = text if self._providers.batch_lines(text) else ""
+        return self._texts[file]
 
     def _outline_has_script(self, settings: TaskSettings) -> bool:
         """Most tasks are seen to start none whatever their placeholders hold, which saves a search for each point."""
         if any(placeholder.raw for placeholder in placeholders(settings.tree["run"])):
             return True
         outline = {key: _outline(tree) for key, tree in settings.tree.items() if key in _SEARCHED_KEYS}
+        search = _Search(self._text_of, self._providers, outline, settings, {}, None)
         try:
-            return any(_Search(self, self._providers, outline, settings, None).scripts())
+            return any(search.scripts()) or bool(search.unread)
         except (MarkMattersError, InputError):
             return True
 
@@ -147,20 +191,39 @@ def _outline(tree: Any) -> Any:
 
 def read_script(path: str | Path) -> str | None:
     """None for a compiled program, and for what is no readable file."""
+    content = _read_start(path)
+    return None if content is None else _script_text(content)
+
+
+def _read_start(path: str | Path) -> bytes | None:
     try:
         if not os.path.isfile(path):
             return None
         with open(path, "rb") as file:
-            head = file.read(_BINARY_PROBE_BYTES)
-            if b"\0" in head:
-                return None
-            return (head + file.read(MAX_SCRIPT_BYTES)).decode("utf-8-sig", errors="replace")
+            head = file.read(BINARY_PROBE_BYTES)
+            return head if b"\0" in head else head + file.read(MAX_SCRIPT_BYTES)
     except OSError:
         return None
 
 
-def _on_host(folder: str) -> str:
-    """A folder that only the host can name, such as run.dir, holds no inputs."""
+def _script_text(content: bytes) -> str | None:
+    return None if b"\0" in content[:BINARY_PROBE_BYTES] else content.decode("utf-8-sig", errors="replace")
+
+
+def _in_revision(path: str, revisions: Mapping[str, Revision]) -> _File | None:
+    match = _IN_LATE_FOLDER.fullmatch(path)
+    return _File(match[2] or "", revisions[match[1]]) if match and match[1] in revisions else None
+
+
+def _unquoted(word: str) -> str:
+    """The word with its late names as plain text, rather than as shell code."""
+    return _LATE_NAME.sub(lambda name: late(name[1]), word) if "\0" in word else word
+
+
+def _on_host(folder: str, revisions: Mapping[str, Revision]) -> str:
+    """Except for a revision's, a folder that only the host can name, such as run.dir, holds no inputs."""
+    if _in_revision(folder, revisions):
+        return folder
     if "\0" in folder or folder == ".":
         return late(CAMPAIGN_DIR)
     return posixpath.join(late(CAMPAIGN_DIR), folder)
@@ -181,14 +244,18 @@ class _Search:
 
     def __init__(
         self,
-        finder: ScriptFinder,
+        text_of: Callable[[_File], str | None],
         providers: ProviderRegistry,
         order: Mapping[str, Any],
         settings: TaskSettings,
+        revisions: Mapping[str, Revision],
         rows: Sequence[Row] | None,
     ) -> None:
+        # Once `scripts` has ended: the route to each file that could not be read, with the file as its last word.
+        self.unread: dict[tuple[str, ...], None] = {}
         self._rows = rows
-        self._finder = finder
+        self._text_of = text_of
+        self._revisions = revisions
         self._providers = providers
         self._order = order
         self._settings = settings
@@ -196,15 +263,15 @@ class _Search:
 
     def scripts(self) -> Iterator[_Started]:
         command = self._order["run"]
-        folder = self._joined(".", self._order.get("workdir", "."))
+        folder = _Folder(self._joined(".", self._order.get("workdir", ".")))
         if isinstance(command, str):
             if self._providers.batch_lines(command):
-                yield _Started(BatchScript(command, self._place), folder)
+                yield _Started(BatchScript(command, self._place), folder.path)
             yield from self._in_commands(simple_commands(command), folder)
         else:
             yield from self._in_commands([SimpleCommand(command)], folder)
 
-    def _in_commands(self, commands: Sequence[SimpleCommand], first_folder: str) -> Iterator[_Started]:
+    def _in_commands(self, commands: Sequence[SimpleCommand], first_folder: _Folder) -> Iterator[_Started]:
         folders = [first_folder]  # one for each subshell that has been entered
         last = None
         for command in commands:
@@ -212,7 +279,8 @@ class _Search:
             folders += folders[-1:] * (command.depth + 1 - len(folders))
             program, *arguments = command.words
             if program in ("cd", "pushd"):
-                folders[-1] = self._joined(folders[-1], arguments[-1] if arguments else "~")
+                target = _unquoted(arguments[-1]) if arguments else "~"
+                folders[-1] = _Folder(self._joined(folders[-1].path, target), (*folders[-1].route, target))
             else:
                 yield from self._in_command(command, folders[-1])
             if program not in _INSTANT_PROGRAMS:
@@ -227,7 +295,7 @@ class _Search:
         point_templates.require_unmarked(text)
         return [text]
 
-    def _in_command(self, command: SimpleCommand, folder: str) -> Iterator[_Started]:
+    def _in_command(self, command: SimpleCommand, folder: _Folder) -> Iterator[_Started]:
         previous = ""
         for position, word in enumerate(command.words):
             is_marked = point_templates.is_marked(word)
@@ -240,7 +308,7 @@ class _Search:
             if _SHELL.fullmatch(name) or _INTERPRETER.fullmatch(name):
                 yield from self._interpreted(name, command.words[position + 1 :], command.stdin, folder)
                 return
-            is_path = is_marked or "/" in word or "$" in word
+            is_path = any("/" in value or "$" in value for value in self._values_of(word))
             if is_path and (started := self._script_at(folder, word)):
                 yield started
                 return
@@ -248,7 +316,9 @@ class _Search:
                 return
             previous = word
 
-    def _interpreted(self, name: str, arguments: Sequence[str], stdin: str | None, folder: str) -> Iterator[_Started]:
+    def _interpreted(
+        self, name: str, arguments: Sequence[str], stdin: str | None, folder: _Folder
+    ) -> Iterator[_Started]:
         path = stdin
         previous = ""
         for word in arguments:
@@ -258,6 +328,8 @@ class _Search:
                 if _SHELL.fullmatch(name):
                     yield from self._in_commands(simple_commands(word), folder)
                 return
+            if previous in ("-m", "-e", "-E") and not _SHELL.fullmatch(name):
+                return  # a module, or a program's own text
             is_option = word.startswith(("-", "+")) or re.fullmatch("[-+][a-z]*[oO]", previous)
             if not is_option:
                 path = word
@@ -266,38 +338,49 @@ class _Search:
         if path and (started := self._script_at(folder, path)):
             yield started
 
-    def _script_at(self, folder: str, word: str) -> _Started | None:
-        if point_templates.is_marked(folder + word):
-            for joined in self._values_of(f"{folder}\n{word}"):
+    def _script_at(self, folder: _Folder, word: str) -> _Started | None:
+        if point_templates.is_marked(folder.path + word):
+            for joined in self._values_of(f"{folder.path}\n{word}"):
                 own_folder, _, own_word = joined.partition("\n")
-                if self._script_at(own_folder, own_word):
-                    point_templates.require_unmarked(folder + word)
+                if self._script_at(folder._replace(path=own_folder), own_word):
+                    point_templates.require_unmarked(folder.path + word)
             return None
-        started = self._script_in(self._joined(folder, word), folder)
+        word = _unquoted(word)
+        started = self._file_at(self._joined(folder.path, word), folder.path)
         if not started and "$" in word:  # it may have stood in single quotes
-            return self._script_in(posixpath.normpath(posixpath.join(folder, word)), folder)
-        return started
+            started = self._file_at(posixpath.normpath(posixpath.join(folder.path, word)), folder.path)
+        if not started:
+            self.unread[*folder.route, word] = None
+        return started if started and started.script.text else None
 
-    def _script_in(self, path: str, folder: str) -> _Started | None:
+    def _file_at(self, path: str, folder: str) -> _Started | None:
+        """None if it cannot be read. Its text is empty if it is no batch script."""
         point_templates.require_unmarked(path)
         if path.startswith(f"{_RUN_DIR}/"):
             return self._template(path.removeprefix(f"{_RUN_DIR}/"), folder)
-        text = None if "\0" in path else self._finder.text_of(path)
-        if text is None:
+        file = _in_revision(path, self._revisions) if "\0" in path else _File(path)
+        text = self._text_of(file) if file else None
+        if not file or text is None:
             return None
+        if file.revision:
+            label = file.revision.tree.partition("-")[0][:12]  # the commit, or `worktree`
+            return _Started(BatchScript(text, Place(f"{label}:{file.path}", 1)), folder)
         return _Started(BatchScript(text, Place(path, 1)), folder, None if posixpath.isabs(path) else path)
 
     def _template(self, wanted: str, folder: str) -> _Started | None:
         for name, text in self._order.get("templates", {}).items():
-            if posixpath.normpath(name) == wanted and self._providers.batch_lines(text):
-                return _Started(BatchScript(text, self._settings.tree["templates"][name].node.place), folder)
+            if posixpath.normpath(name) == wanted:
+                place = self._settings.tree["templates"][name].node.place
+                return _Started(BatchScript(text if self._providers.batch_lines(text) else "", place), folder)
         return None
 
     def _joined(self, folder: str, word: str) -> str:
         """A path that cannot be known here has a NUL in it."""
-        path = _VARIABLE.sub(self._value, word) if "$" in word else word
-        path = _QUOTED_RUN_DIR.sub(_RUN_DIR, path) if "\0" in path else os.path.expanduser(path)
-        return posixpath.normpath(path if path.startswith("\0") else posixpath.join(folder, path))
+        path = re.sub(VARIABLE, self._value, word) if "$" in word else word
+        if not path.startswith("\0"):
+            path = posixpath.join(folder, path if "\0" in path else os.path.expanduser(path))
+        normal = posixpath.normpath(path)
+        return normal if normal.count("\0") == path.count("\0") else "\0"  # `..` has left an unknown folder
 
     def _value(self, variable: re.Match[str]) -> str:
         name = variable[1] or variable[2]

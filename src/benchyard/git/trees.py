@@ -71,6 +71,20 @@ class Trees:
             finally:
                 folders.remove(str(partial))
 
+    def read(self, tree: str, path: str, most_bytes: int) -> bytes | None:
+        """The start of one file of a tree, which need not have been written. None if it has no such file."""
+        source = self.sources[tree]
+        if isinstance(source, WorkTreeSource):
+            if all(entry.path != path for entry in source.entries) or not os.path.isfile(source.top / path):
+                return None
+            with contextlib.suppress(OSError), open(source.top / path, "rb") as file:
+                return file.read(most_bytes)
+            return None
+        part = max((part for part in source.parts if path.startswith(part.folder)), key=lambda part: len(part.folder))
+        with _Blobs(part.repository) as blobs:
+            start = blobs.start_of(f"{part.commit}:{path.removeprefix(part.folder)}", most_bytes)
+        return None if start and _LFS_POINTER.match(start) else start
+
     def _write_commit(self, source: CommitSource, partial: Path, final: Path) -> None:
         written = {}
         links = {}
@@ -147,7 +161,7 @@ class _Blobs:
 
     def __init__(self, repository: Repository) -> None:
         self._repository = repository
-        self._process = repository.start("cat-file", "--batch")
+        self._process = repository.start("cat-file", "--batch", "--follow-symlinks")
 
     def __enter__(self) -> "_Blobs":
         return self
@@ -161,17 +175,27 @@ class _Blobs:
         with open(os.devnull, "wb") as nowhere:
             return self.copy(object_id, nowhere)
 
+    def start_of(self, name: str, most_bytes: int) -> bytes | None:
+        """None if `name`, such as COMMIT:PATH, is no file. Nothing more can be read after this."""
+        size = None if "\n" in name else self._request(name)
+        assert self._process.stdout
+        return None if size is None else self._process.stdout.read(min(size, most_bytes))
+
+    def _request(self, name: str) -> int | None:
+        """The size of the content that follows in git's output. None if there is no such file."""
+        assert self._process.stdin and self._process.stdout
+        with contextlib.suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), os.fsencode(f"{name}\n"))
+        heading = re.fullmatch(rb"\w+ blob (\d+)\n", self._process.stdout.readline())
+        return int(heading[1]) if heading else None
+
     def copy(self, object_id: str, file: IO[bytes]) -> bytes:
         """Write the content to a file, and return its first block."""
-        requests = self._process.stdin
         replies = self._process.stdout
-        assert requests and replies
-        with contextlib.suppress(BrokenPipeError):
-            os.write(requests.fileno(), f"{object_id}\n".encode())
-        heading = replies.readline().split()  # the id, the type and the size; or the id and `missing`
-        if heading[1:2] != [b"blob"]:
+        assert replies
+        left = self._request(object_id)
+        if left is None:
             raise self._unreadable(object_id)
-        left = int(heading[2])
         first_block = b""
         while left:
             block = replies.read(min(left, _BLOCK_BYTES))

@@ -112,6 +112,11 @@ def batch_lines(text: str) -> list[str]:
     return signs.batch_lines(text)
 
 
+@functools.cache
+def directive_prefixes() -> dict[str, bool]:
+    return {syntax.prefix: not syntax.stops_at_first_command for syntax in script_syntaxes().values()}
+
+
 def read_script(script: BatchScript, site: Site | None, order: Mapping[str, Any]) -> ScriptDemands:
     from benchyard.providers.directives import fitting
 

@@ -23,7 +23,9 @@ from benchyard.transport.relay import BARE
 TaskSettings = dict[str, Any]
 
 # The keys that mean the same in a task and in an order.
-_COPIED_KEYS = frozenset(("setup", "teardown", "wrap", "shell", "workdir", "timeout", "env", "templates", "rehearse"))
+_COPIED_KEYS = frozenset(
+    ("setup", "teardown", "wrap", "shell", "workdir", "timeout", "env", "templates", "rehearse", "unread_scripts")
+)
 _PREPARATION_KEYS = ("host_setup", "activate", "venv")
 
 

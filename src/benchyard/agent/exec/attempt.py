@@ -54,6 +54,12 @@ def _tree_copies(order: WorkerOrder) -> TreeCopies:
     return TreeCopies(order)
 
 
+def _check_scripts(order: WorkerOrder, steps: Steps) -> bool:
+    from .script_check import check_scripts  # late, for the same reason
+
+    return check_scripts(order, steps.settings.workdir, steps.environment)
+
+
 class _AttemptOnHost:
     """One attempt, from its order to its event."""
 
@@ -178,6 +184,7 @@ class _AttemptOnHost:
     def _run_command(self, steps: Steps) -> None:
         supervisor = self._supervisor
         argv = self._command_argv(steps)
+        is_script_missing = "unread_scripts" in self._order and not _check_scripts(self._order, steps)
         background = supervisor.background() if "setup" in self._order else ()
         shells = supervisor.get_ready(steps.settings.base, len(self._ranks))
         if self._monitors:
@@ -190,6 +197,8 @@ class _AttemptOnHost:
             return
         if self._ranks:
             self._measure(steps, argv, shells, background)
+            if is_script_missing:  # the command may have made the script itself
+                _check_scripts(self._order, steps)
         elif self._monitors:
             self._monitors.begin(shells, follows=True)
 

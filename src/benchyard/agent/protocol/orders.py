@@ -75,6 +75,13 @@ class Preparation(TypedDict):
     venv: NotRequired[str]  # a virtualenv's folder or tarball
 
 
+class UnreadScripts(TypedDict):
+    """Files that `run` starts, and that planning could not read. The run fails if one has a scheduler's directives."""
+
+    routes: list[list[str]]  # for each file: the folders that `run` enters from `workdir`, and then the file
+    prefixes: dict[str, bool]  # patterns for the start of a directive, and whether it counts after the first command
+
+
 class PartRule(TypedDict):
     """How one variable is made to describe an attempt's part of a job. See `providers.base.PartVariable`."""
 
@@ -127,6 +134,7 @@ class RunOrder(AboutAttempt):
     earlier_logs: NotRequired[str]  # with `checkpoint`: the subfolder into which that attempt's logs move
     needs: NotRequired[dict[str, list[str]]]  # the folders of the runs that it needs, by task
     trees: NotRequired[dict[str, str]]  # the trees that it gets copies of, by git parameter. See `layout.TREES`
+    unread_scripts: NotRequired[UnreadScripts]  # their words may hold `~` and variables
     rehearse: NotRequired[bool]  # do everything but the measured command
 
     # What becomes of its folder.

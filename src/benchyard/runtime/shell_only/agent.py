@@ -10,7 +10,7 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 from benchyard.agent.files.secrets import Secrets
@@ -19,6 +19,7 @@ from benchyard.agent.protocol.events import HostLogEvent
 from benchyard.agent.protocol.notices import GoneNotice, Notice
 from benchyard.agent.protocol.orders import AgentSettings, Order, RunOrder
 from benchyard.agent.protocol.worker_messages import WorkerOrder
+from benchyard.agent.rules import unread_scripts
 from benchyard.agent.rules.capacity import Capacity, request_of
 from benchyard.agent.rules.placeholders import late_names
 from benchyard.agent.rules.quoting import quote
@@ -32,7 +33,7 @@ from benchyard.runtime.shell_only.endings import EndLine, ended_event
 from benchyard.runtime.shell_only.files import PIECE_BYTES, ShellFiles, extract
 from benchyard.runtime.shell_only.machine import HostClock
 from benchyard.runtime.shell_only.snippets import KILL_AT_ONCE
-from benchyard.transport.relay import RemoteError
+from benchyard.transport.relay import ConnectionLostError, RemoteError
 from benchyard.transport.stopping import sleep_unless_stopped
 
 # The log is polled soon after anything has happened, and ever more rarely while nothing does.
@@ -132,20 +133,33 @@ class ShellAgent:
         """Start orders and post events, until the lease is stopped, is detached or cannot go on."""
         gone: GoneNotice = {"notice": "gone", "lease": self._lease, "gone": "", "full": False}
         active_at = time.monotonic()
-        try:
+        with self._noting_errors(gone):
             while not self._is_forced and (self._takes_orders or self._running or self._unsent):
                 if self._is_detached and not self._unsent:
                     return
                 if await self._step() or await self._pause(time.monotonic() - active_at):
                     active_at = time.monotonic()
-        except RemoteError as error:
-            gone["gone"] = str(error)
-            gone["full"] = error.kind == "full"
-        first_try = KILL_AT_ONCE if self._is_forced else 0
-        await self._channel.run(f"end_tree {LEASE_VARIABLE}={quote(self._lease)} '' {first_try}; :")
-        if lines := await self._poll(":"):
-            await self._post_events(lines)
+        with self._noting_errors(gone):
+            first_try = KILL_AT_ONCE if self._is_forced else 0
+            await self._channel.run(f"end_tree {LEASE_VARIABLE}={quote(self._lease)} '' {first_try}; :")
+            if lines := await self._poll(":"):
+                await self._post_events(lines)
         self._post(gone, b"")
+
+    @contextlib.contextmanager
+    def _noting_errors(self, gone: GoneNotice) -> Iterator[None]:
+        """The controller waits for `gone`, so no error may keep it back. The first becomes its reason."""
+        try:
+            yield
+        except ConnectionLostError:
+            raise  # the runs go on, and the next connection takes them up
+        except RemoteError as error:
+            gone["gone"] = gone["gone"] or str(error)
+            gone["full"] = gone["full"] or error.kind == "full"
+        except Exception as error:
+            gone["gone"] = gone["gone"] or repr(error)
+            fault = f"benchyard failed while it served the host: {error!r}"
+            self._post({"notice": "fault", "lease": self._lease, "fault": fault, "kind": type(error).__name__}, b"")
 
     async def _step(self) -> bool:
         """Send all that is due in one script. Returns whether the log had anything new."""
@@ -235,6 +249,8 @@ class ShellAgent:
             host_setup=script.host_setup_name(),
             refusal=script.refusal,
             known=script.known_outcome(),
+            unread_scripts=script.unread_scripts,
+            directive_prefixes=order["unread_scripts"]["prefixes"] if "unread_scripts" in order else {},
         )
         self._running[attempt.key] = attempt
         environment = {**self._secret_values(secret_names), LEASE_VARIABLE: self._lease}
@@ -287,6 +303,8 @@ class ShellAgent:
                 return {"is": "ran", "id": attempt.id, "n": attempt.n, "failed": bool(words)}
             case "took":
                 attempt.took.append(words)
+            case "head":
+                attempt.heads.append(int(words[0]))
             case "left" if words:
                 attempt.known["warnings"] = [leftovers.warning(words)]
             case "prepared":
@@ -310,7 +328,19 @@ class ShellAgent:
         event = ended_event(attempt, line, self._clock, last_words)
         if event.get("cause") == "full":
             self._takes_orders = False
+        if event.get("cause") in (None, "exit", "timeout", "teardown") and (problem := await self._directives(attempt)):
+            event["cause"] = "setup"
+            event["detail"] = problem
+            event.pop("exit_code", None)
         return event
+
+    async def _directives(self, attempt: ShellAttempt) -> str | None:
+        """The problem, if a file that planning could not read has a scheduler's directives."""
+        for position in attempt.heads:
+            head = await self._channel.run(f"cat {quote(f'{self.folder}/{attempt.key}.head{position}')}")
+            if problem := unread_scripts.problem(attempt.unread_scripts[position], head, attempt.directive_prefixes):
+                return problem
+        return None
 
     async def _last_words(self, attempt: ShellAttempt) -> str:
         """The end of what the step that failed had printed, with secrets masked."""

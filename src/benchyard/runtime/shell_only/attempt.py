@@ -31,6 +31,9 @@ class ShellAttempt:
     refusal: str | None  # why it cannot be carried out here
     known: EndedEvent  # what its last event will say, as far as that is known yet
     took: list[list[str]] = field(default_factory=list)  # the words of each process's `took` line
+    unread_scripts: list[str] = field(default_factory=list)  # the names of the files in its order's
+    directive_prefixes: dict[str, bool] = field(default_factory=dict)  # likewise
+    heads: list[int] = field(default_factory=list)  # the positions of those files whose start its script has copied
 
     def launch(self, script: str, environment: Mapping[str, str]) -> str:
         """The `sh` that starts it. It is recorded first, and its pipe is open before any order can be sent there."""

@@ -1,6 +1,7 @@
 """The `sh` script that carries out an order on its host. Pure. The functions that it calls are in `snippets`."""
 
 import os
+import re
 from collections.abc import Mapping
 
 from benchyard.agent.files import full_disk, links
@@ -8,7 +9,7 @@ from benchyard.agent.protocol import folders
 from benchyard.agent.protocol.events import EndedEvent
 from benchyard.agent.protocol.orders import ScriptOrArgv
 from benchyard.agent.protocol.worker_messages import WorkerOrder
-from benchyard.agent.rules import ranks
+from benchyard.agent.rules import ranks, unread_scripts
 from benchyard.agent.rules.placeholders import fill_command, tree_copies
 from benchyard.agent.rules.quoting import fill, quote
 from benchyard.model.plan import digest
@@ -39,6 +40,7 @@ class AttemptScript:
         if timeout_s := order.get("timeout"):
             self._step_limit = f"{max(timeout_s, _LEAST_STEP_LIMIT_S):.0f}"
         self.refusal: str | None = None  # why the order cannot be carried out
+        self.unread_scripts: list[str] = []  # the names of the files whose start it copies for the controller
         self._command: ScriptOrArgv = ""
         self._shared_env: dict[str, str] = {}
         self._own_env: dict[str, str] = {}
@@ -184,7 +186,36 @@ class AttemptScript:
         lines.append('begin run; [ -z "$cancelled" ] || { halt=cancelled; note_fault; return; }')
         if self._ranks and not order.get("rehearse"):
             lines += self._measured_step()
+        if "unread_scripts" in order:
+            lines += self._copy_heads(order["unread_scripts"]["routes"])
         return lines
+
+    def _copy_heads(self, routes: list[list[str]]) -> list[str]:
+        """The patterns of directives are Python's, so the controller searches these copies once the attempt ends."""
+        lines = []
+        for position, route in enumerate(routes):
+            self.unread_scripts.append(fill(route[-1], self._names))
+            *way, file = map(self._path_word, route)
+            steps = ['eval "$activated"; enter', *[f"cd {folder}" for folder in way], f"file={file}", '[ -f "$file" ]']
+            steps.append('! head -c 4 <"$file" | grep -q ELF')
+            steps.append(f'head -c {unread_scripts.HEAD_BYTES} <"$file"')
+            copy = f'( {" && ".join(steps)} ) >"$job.head{position}" 2>/dev/null'
+            lines.append(f"{copy} && log_event head $key {position}")
+        return lines
+
+    def _path_word(self, word: str) -> str:
+        """A shell word in which only `~` and variables are expanded."""
+        if word == "~" or word.startswith("~/"):
+            word = "${HOME}" + word[1:]
+        pieces = []
+        position = 0
+        for variable in re.finditer(unread_scripts.VARIABLE, word):
+            pieces += [
+                quote(fill(word[position : variable.start()], self._names)),
+                f'"${{{variable[1] or variable[2]}}}"',
+            ]
+            position = variable.end()
+        return "".join([*pieces, quote(fill(word[position:], self._names))])
 
     def _teardown(self, command: ScriptOrArgv) -> list[str]:
         return [
