@@ -242,4 +242,4 @@ def test_an_unexpected_error_stops_the_campaign_and_is_told(bench, broken):
     )
     command = [sys.executable, "-c", program, "run", "c.yaml"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode and "KeyError('unforeseen')" in done.stderr
+    assert done.returncode and "KeyError('unforeseen'). This is a bug" in done.stderr

@@ -210,3 +210,24 @@ def test_a_batch_script_gets_all_that_its_directives_ask_for(clusters, bench, si
     output = bench.output(row)
     assert len(set(row["hosts"])) == 2 and output.split()[:4] == ["input", "2", "1", "3"], output
     assert ("Comment=a b" in output and "TimeLimit=00:04:00" in output) == (site == "pack: false")
+
+
+def test_a_script_for_oar_gets_all_that_its_directives_ask_for(clusters, bench):
+    cluster = clusters("oar")
+    bench.write("input\n", "data")
+    bench.write(
+        """
+        #!/bin/bash
+        #OAR -n mine
+        #OAR -O /nowhere/%jobid%.out
+        #OAR -l /nodes=2,walltime=0:04:00
+        cd /; cd $OAR_WORKDIR; cat data
+        echo $OAR_JOB_WALLTIME_SECONDS
+        for host in $(uniq $OAR_NODEFILE); do oarsh $host hostname; done
+        """,
+        "job.oar",
+    )
+    cluster.write("run: bash job.oar\ninputs: data")
+    (row,), _ = cluster.run()
+    data, walltime_s, *hosts = bench.output(row).split()
+    assert (data, walltime_s) == ("input", "240") and len(hosts) == 2 and set(hosts) == set(row["hosts"])

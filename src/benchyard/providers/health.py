@@ -89,6 +89,8 @@ async def examine(
 
 
 def unusable(target: Target, error: RemoteError) -> SiteError:
+    if error.kind == "internal":
+        return SiteError(f"{target.host}: {error}. This is a bug in benchyard.")
     remedy = "Make room there" if error.kind == "full" else "Fix that"
     return SiteError(f"{target.host}: {error}. {remedy}, or give the site another `root`.")
 

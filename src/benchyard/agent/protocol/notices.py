@@ -43,7 +43,7 @@ class FaultNotice(TypedDict):
     notice: Literal["fault"]
     lease: str | None  # its id, if that was about one lease
     fault: str  # what went wrong
-    kind: str  # "full" for a full disk, or else the name of the error's class
+    kind: str  # "full" for a full disk, "internal" for a bug of ours, or else the name of the error's class
 
 
 Notice = Union[EventsNotice, GoneNotice, JobLogNotice, PolledNotice, FaultNotice]

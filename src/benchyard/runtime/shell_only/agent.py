@@ -158,8 +158,8 @@ class ShellAgent:
             gone["full"] = gone["full"] or error.kind == "full"
         except Exception as error:
             gone["gone"] = gone["gone"] or repr(error)
-            fault = f"benchyard failed while it served the host: {error!r}"
-            self._post({"notice": "fault", "lease": self._lease, "fault": fault, "kind": type(error).__name__}, b"")
+            fault = f"its runs were stopped by {error!r}"
+            self._post({"notice": "fault", "lease": self._lease, "fault": fault, "kind": "internal"}, b"")
 
     async def _step(self) -> bool:
         """Send all that is due in one script. Returns whether the log had anything new."""
