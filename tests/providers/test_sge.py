@@ -108,6 +108,13 @@ def test_the_accounting_tells_ends_apart(sge):
     assert verdicts == {"2": "done", "3": "failed", "4": "timeout", "5": "oom", "7_1": "cancelled"}
 
 
+def test_a_job_that_has_ended_keeps_all_its_hosts(sge):
+    assert poll(sge, "1", listing=EMPTY)["1"].hosts == ()  # its one record names only the first
+    hosts = poll(sge)["1"].hosts
+    ended = poll(sge, "1", listing=EMPTY)["1"]
+    assert (ended.state, ended.hosts, ended.allocation.cores) == ("ended", hosts, 4)
+
+
 def test_a_job_runs_until_its_record_has_had_time_to_show(sge, monkeypatch):
     poll(sge)
     assert poll(sge, "1", listing=EMPTY, qacct="")["1"].state == "running"

@@ -231,15 +231,22 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         )
         records = [_fields(text) for text in re.split(r"(?m)^=+$", printed) if "jobnumber" in text]
         # Each program that qrsh has started may have a record too. The job's own is the longest.
-        by_id = {_record_id(record): record for record in sorted(records, key=_wall_s)}
+        by_id: dict[str, list[dict[str, str]]] = {}
+        for record in sorted(records[::-1], key=_wall_s, reverse=True):
+            by_id.setdefault(_record_id(record), []).append(record)
         jobs = {}
         queue_limits_s = None
         for job_id in ids:
             last_seen, seen_at = self._seen_running.get(job_id, (None, 0.0))
-            if record := by_id.get(job_id):
+            if job_id in by_id:
+                record = by_id[job_id][0]
                 if queue_limits_s is None and record["failed"] != "0":
                     queue_limits_s = _limits_s(await self._queues(front, None))
-                jobs[job_id] = _ended_job(record, (queue_limits_s or {}).get(f"{record['qname']}@{record['hostname']}"))
+                job = _ended_job(record, (queue_limits_s or {}).get(f"{record['qname']}@{record['hostname']}"))
+                hosts = [*(task["hostname"] for task in by_id[job_id]), *(last_seen.hosts if last_seen else ())]
+                if len(hosts) == 1 and record["slots"] != "1":  # with accounting_summary, it names only its first host
+                    hosts = []
+                jobs[job_id] = dataclasses.replace(job, hosts=tuple(dict.fromkeys(hosts)))
             elif last_seen and time.monotonic() - seen_at < _ACCOUNTING_LAG_S:
                 jobs[job_id] = last_seen
                 continue
@@ -396,7 +403,7 @@ def _ended_job(record: Mapping[str, str], queue_limit_s: float | None) -> Job:
         verdict = "node"
     elif code in ("24", "25"):
         verdict = "preempted"
-    job = Job(_record_id(record), record["jobname"], "ended", words, verdict, hosts=(record["hostname"],))
+    job = Job(_record_id(record), record["jobname"], "ended", words, verdict)
     if not _wall_s(record):  # no time is recorded for a job that was lost
         return job
     allocation = base.Allocation(_wall_s(record), cores=int(record["slots"]))
