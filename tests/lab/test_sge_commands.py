@@ -70,7 +70,7 @@ def test_every_end_has_its_verdict_and_releases_what_waits_for_it(front, lab):
     (done,) = front.submit(
         f'echo "{front.sge.job_environment.id} $TOKEN"', {"secrets": {"TOKEN": "x"}}, options=("-V",)
     )
-    (failed,) = front.submit("exit 3")
+    (failed,) = front.submit("kill -KILL $$")
     (late,) = front.submit("sleep 60", walltime_s=2)
     (hungry,) = front.submit(EATS_MEMORY, memory_bytes=80 << 20, walltime_s=600)
     (broken,) = front.submit("true", options=("-wd", "/missing"))
@@ -120,7 +120,7 @@ def test_mpi_keeps_to_the_run_s_own_hosts_of_a_reservation(clusters, bench):
         repeat: 2
         resources: {nodes: 2, ranks: 4}
         run: |
-          echo >>SHARED/log; until [ $(wc -l <SHARED/log) = 2 ]; do sleep 0.1; done
+          echo >>SHARED/log; until [ $(wc -l <SHARED/log) -ge 2 ]; do sleep 0.1; done
           echo $NSLOTS $(mpirun hostname | sort)
         """
     )
@@ -129,6 +129,26 @@ def test_mpi_keeps_to_the_run_s_own_hosts_of_a_reservation(clusters, bench):
     for row in rows:
         assert bench.output(row).split() == ["4", *sorted(row["hosts"] * 2)]
         assert "qrsh" not in str(row["warnings"])
+
+
+def test_a_reservation_outlives_an_mpi_run_that_is_stopped_and_an_agent_that_is_killed(clusters, bench):
+    cluster = clusters("sge", "nodes: 2")
+    cluster.write(
+        """
+        resources: {nodes: 2}
+        tasks:
+          slow: {run: sleep 300, launch: mpi, timeout: 4s}
+          deadly:
+            launch: per-node
+            run: |
+              [ $NODE_RANK = 1 ] && mkdir SHARED/once || exit 0
+              kill -KILL $(ps -o ppid= -p $PPID)
+          last: {run: sleep 5, resources: {nodes: 1}}
+        """
+    )
+    rows, messages = cluster.run(status=1)
+    assert [(row["status"], row["cause"]) for row in rows] == [("failed", "timeout"), *[("passed", None)] * 2], messages
+    assert "the agent on" in messages
 
 
 def test_commands_run_inside_a_reservation_and_a_trace_is_replayed(clusters, bench):

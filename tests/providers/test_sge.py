@@ -33,7 +33,7 @@ def requested(pes=PES, resources=RESOURCES, has_exclusive=True, keys=(), **reque
     )
     scheduler = registry.scheduler(site_of("sge", **dict(keys)))
     assert asyncio.run(scheduler.submit(front, Submission("by-1", JobRequest(**request), "/job", "/out"))) == ["7"]
-    return " ".join(front.calls[-1]).partition(".out ")[2].removesuffix("/job").strip()
+    return " ".join(front.calls[-1]).partition(".out ")[2].partition("/bin/sh")[0].strip()
 
 
 @pytest.mark.parametrize(

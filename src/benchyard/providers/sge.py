@@ -32,14 +32,18 @@ _REFUSALS: ErrorPatterns = {
     r"Unable to run job|(?m:^qsub: )|ERROR!": SubmitRejectedError,
 }
 _SHOW_PES = 'for name; do qconf -sp "$name" || exit; done'
+# A job or a task that dies of a signal looks as if it had been deleted, and takes the whole job with it. So each
+# has a shell above it, which turns that into an exit code.
+_SHELL_ABOVE = ("/bin/sh", "-c", '"$@"; exit $?', "sh")
 # PE_HOSTFILE is on the first host's own disk. The copy is for runs whose mpirun starts on another.
 _LAUNCH = """\
 copy=$SGE_CWD_PATH/$JOB_ID.$SGE_TASK_ID.$0.hosts
-cp "$PE_HOSTFILE" "$copy" && PE_HOSTFILE=$copy PATH=$PATH:$SGE_BINARY_PATH exec qrsh -inherit -V "$0" "$@"
+cp "$PE_HOSTFILE" "$copy" || exit
+PE_HOSTFILE=$copy PATH=$PATH:$SGE_BINARY_PATH exec qrsh -inherit -V "$0" "$@" '|| exit 1'
 """
 # qrsh enters only a job whose parallel environment has control_slaves, and that has a slot with no task.
 _ENTER = """\
-if qrsh -inherit "$0" true </dev/null >/dev/null 2>&1; then exec qrsh -inherit "$0" "$@"; fi
+if qrsh -inherit "$0" true </dev/null >/dev/null 2>&1; then exec qrsh -inherit "$0" "$@" '|| exit 1'; fi
 exec ssh -o BatchMode=yes "$0" "$@"
 """
 
@@ -134,7 +138,8 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
             argv += ["-hold_jid", ",".join(dict.fromkeys(job.partition(".")[0] for job in submission.after))]
         if request.account:
             argv += ["-P", request.account]
-        return Command([*argv, *request.options, submission.script, *submission.arguments], folder=submission.folder)
+        argv += [*request.options, *_SHELL_ABOVE, submission.script, *submission.arguments]
+        return Command(argv, folder=submission.folder)
 
     def _resources(self, request: JobRequest) -> list[str]:
         setup = self._setups.get(request.queue, _Setup())
@@ -232,18 +237,21 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         records = [_fields(text) for text in re.split(r"(?m)^=+$", printed) if "jobnumber" in text]
         # Each program that qrsh has started may have a record too. The job's own is the longest.
         by_id: dict[str, list[dict[str, str]]] = {}
-        for record in sorted(records[::-1], key=_wall_s, reverse=True):
+        for record in sorted(records, key=_wall_s):
             by_id.setdefault(_record_id(record), []).append(record)
         jobs = {}
         queue_limits_s = None
         for job_id in ids:
             last_seen, seen_at = self._seen_running.get(job_id, (None, 0.0))
             if job_id in by_id:
-                record = by_id[job_id][0]
+                record = by_id[job_id][-1]
                 if queue_limits_s is None and record["failed"] != "0":
                     queue_limits_s = _limits_s(await self._queues(front, None))
                 job = _ended_job(record, (queue_limits_s or {}).get(f"{record['qname']}@{record['hostname']}"))
-                hosts = [*(task["hostname"] for task in by_id[job_id]), *(last_seen.hosts if last_seen else ())]
+                hosts = [
+                    *(task["hostname"] for task in reversed(by_id[job_id])),
+                    *(last_seen.hosts if last_seen else ()),
+                ]
                 if len(hosts) == 1 and record["slots"] != "1":  # with accounting_summary, it names only its first host
                     hosts = []
                 jobs[job_id] = dataclasses.replace(job, hosts=tuple(dict.fromkeys(hosts)))
