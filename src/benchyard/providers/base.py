@@ -199,7 +199,8 @@ class JobEnvironment:
     part_variables: Sequence[PartVariable] = ()
     # The name of a variable that has the number of GPUs which the job was given on a host.
     gpu_count_variable: str = ""
-    # Parts of the command lines of processes that `mpirun` starts and does not wait for. They earn a run no warning.
+    # Parts of the command lines of processes that `mpirun` starts and does not wait for. They earn a run no warning,
+    # and get no TERM when it is stopped: a scheduler may answer that by killing the whole job.
     mpi_helpers: Sequence[str] = ()
 
 

@@ -68,6 +68,7 @@ class Supervisor:
         self._launcher = Launcher()
         self._running: dict[int, Launched] = {}
         self._groups: set[int] = set()  # of the commands that may have left something running
+        self._mpi_helpers: Sequence[str] = ()  # of the job that the last run was in
         self._wakeup = processes.wake_on_signals()
         signal.signal(signal.SIGTERM, self._on_term)
 
@@ -115,6 +116,8 @@ class Supervisor:
                 continue
             if message["do"] in ("run", "prepare", "contain"):
                 self.cancelled = False  # a cancel that came before this order was meant for the one before
+            if message["do"] == "run" and "job_part" in message:
+                self._mpi_helpers = message["job_part"]["mpi_helpers"]
             self.inbox.append(message)
 
     def wait(self, pids: Collection[int], limit_s: float | None, *, cancellable: bool = True) -> Interruption | None:
@@ -159,7 +162,7 @@ class Supervisor:
             tree = self._tree_without(keep)
             if on_leftovers:
                 on_leftovers(self._after_lingering(tree))
-            tree.end(_ORPHANED_GRACE_S if self.orphaned else GRACE_S)
+            tree.end(_ORPHANED_GRACE_S if self.orphaned else GRACE_S, no_term_for=self._mpi_helpers)
             self._reap()
         self._groups.intersection_update(spare)
 

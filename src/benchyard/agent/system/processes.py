@@ -228,8 +228,11 @@ class ProcessTree:
         self._births = {pid: processes[pid].birth for pid in found if pid in processes}
         return found
 
-    def end(self, grace_s: float) -> None:
-        """Send TERM, send KILL after `grace_s`, and return once no member is left."""
+    def end(self, grace_s: float, no_term_for: Collection[str] = ()) -> None:
+        """Send TERM, send KILL after `grace_s`, and return once no member is left.
+
+        A member whose command line has any of `no_term_for` is left to end by itself until then.
+        """
         kill_at = time.monotonic() + grace_s
         poll_s = _FIRST_POLL_S
         terminated: set[int] = set()
@@ -240,6 +243,9 @@ class ProcessTree:
             if now >= kill_at:
                 _send(pids, signal.SIGKILL)
             else:
+                if no_term_for:
+                    lines = {pid: " ".join(argv) for pid, argv in arguments(pids - terminated).items()}
+                    terminated |= {pid for pid, line in lines.items() if any(text in line for text in no_term_for)}
                 _send(pids - terminated, signal.SIGTERM, signal.SIGCONT)  # a stopped process cannot act on TERM
                 terminated |= pids
             time.sleep(poll_s)
