@@ -65,6 +65,15 @@ def test_a_failure_stops_needs_but_not_needs_any():
     assert merge.order()["needs"] == {"test": ["runs/old.4", "runs/a.1"]}
 
 
+def test_in_steps_a_run_also_waits_for_those_that_it_does_not_need():
+    runs = [run(name, tracking={"depth": 0}) for name in "ab"] + [run("after", needs=[0], tracking={"depth": 1})]
+    orders = {"needs": [{"task": "build", "any": False, "runs": [{"id": "a"}]}], "runs": runs}
+    assert keys_of(due(orders, a=["passed"], b=[None])) == [("after", 1)]
+    orders["in_steps"] = True
+    assert due(orders, a=["passed"], b=[None]) == []
+    assert keys_of(due(orders, a=["passed"], b=["failed"])) == [("after", 1)]
+
+
 def test_a_later_attempt_has_its_own_command_and_a_checkpoint_keeps_its_folder():
     runs = [run("a") | {"later": [{"run": "second"}]}, run("b", checkpoint=True)]
     plain, checkpoint = (attempt.order() for attempt in due({"needs": [], "runs": runs}, a=["lost"], b=["lost"]))

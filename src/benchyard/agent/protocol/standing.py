@@ -54,6 +54,7 @@ class StandingOrders(TypedDict):
 
     version: int  # comes back in the `began` event of each attempt that is made from it
     unattended: bool  # whether the controller has left on purpose, so that no job should wait for its orders
+    in_steps: NotRequired[bool]  # no run starts while one with a shorter chain of needs has yet to end
     needs: list[StandingNeed]
     runs: list[StandingOrder]
 

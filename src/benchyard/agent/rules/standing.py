@@ -82,7 +82,14 @@ def due_attempts(orders: StandingOrders, attempts: Attempts) -> list[DueAttempt]
     walk = _Walk(orders, attempts)
     for standing in orders["runs"]:
         walk.visit(standing)
+    if orders.get("in_steps"):
+        least = min((_depth(standing) for standing in orders["runs"] if not walk.has_ended(standing)), default=0)
+        walk.due = [due for due in walk.due if _depth(due.standing) == least]
     return sorted(walk.due, key=lambda due: due.is_retry)
+
+
+def _depth(standing: StandingOrder) -> int:
+    return standing["order"]["tracking"]["depth"]
 
 
 def _folder(standing: StandingOrder, n: int) -> str:
@@ -116,6 +123,10 @@ class _Walk:
         if n is not None:
             tasks = [self._needs[position]["task"] for position in standing["needs"]]
             self.due.append(DueAttempt(standing, n, [(task, need.passed) for task, need in zip(tasks, needs)]))
+
+    def has_ended(self, standing: StandingOrder) -> bool:
+        run_id = standing["order"]["id"]
+        return run_id in self._passed or run_id in self._not_passed
 
     def _next_attempt(self, standing: StandingOrder) -> int | None:
         """None if the run has ended, which is then noted, or if there is nothing to start for now."""

@@ -96,7 +96,10 @@ class StandingWriter:
                     await asyncio.sleep(0)
             needs = [await self._need(need, members) for need, members in delegable.needs.items()]
             is_unattended = self._context.purpose is Purpose.SUBMIT
-            await self._write({"version": version, "unattended": is_unattended, "needs": needs, "runs": orders})
+            standing: StandingOrders = {"version": version, "unattended": is_unattended, "needs": needs, "runs": orders}
+            if any(task.revisions for task in self._campaign.plan.tasks):
+                standing["in_steps"] = True  # so that revisions are measured in turn, once all have been built
+            await self._write(standing)
         self._written_for = situation
 
     def _delegate(self, runs: list[DelegableRun]) -> int | None:
