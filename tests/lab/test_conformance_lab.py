@@ -35,5 +35,6 @@ def site(request, lab, bench, clusters):
     return hosts
 
 
+@pytest.mark.timeout(300)  # a submitted campaign has some 30 OAR jobs
 class TestConformance(Conformance):
     pass

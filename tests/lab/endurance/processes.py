@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchyard.agent.protocol.wire import PROGRAM
+from benchyard.agent.protocol.layout import PROGRAM
 
 
 @dataclass(frozen=True)
