@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from support.bench import finish, wait_for
+from support.command_line import in_process
 from support.repositories import SPOILS_ITS_TREE, Repo, check_each_run_had_its_own_tree, with_two_revisions
 
 import benchyard
@@ -115,9 +116,9 @@ def test_clean_frees_the_trees_that_a_killed_run_has_left(bench):
     wait_for(bench.lines)
     os.kill(controller.pid, signal.SIGKILL)
     finish(controller, -signal.SIGKILL)
-    bench.cli("cancel")
+    in_process("cancel")
     assert list(bench.results.glob("work/trees/*"))
-    bench.cli("clean")
+    in_process("clean")
     assert not list(bench.results.glob("work/[tc]*/*"))
 
 
@@ -128,7 +129,7 @@ def test_tables_and_charts_show_each_commits_date_and_subject_as_text(bench):
     bench.run(BUILT)
     shown = "<b>Cache</b> | [red]it\ufffd[31m"
     for command in (["plan"], ["summary"], ["compare", "--baseline", "rev == 'old'"]):
-        assert f"main  2026-03-01  {shown}" in bench.cli(*command).stdout
-    assert "<b>Cache</b> |" not in bench.cli("summary", "--format", "markdown").stdout
-    bench.cli("plot", "--y", "count", "-o", "chart.svg")
+        assert f"main  2026-03-01  {shown}" in in_process(*command).stdout
+    assert "<b>Cache</b> |" not in in_process("summary", "--format", "markdown").stdout
+    in_process("plot", "--y", "count", "-o", "chart.svg")
     assert "main 2026-03-01 &lt;b&gt;Cache&lt;/b&gt;" in (bench.folder / "chart.svg").read_text()

@@ -35,5 +35,6 @@ def test_all_hosts_of_a_run_have_its_tree_until_their_teardown_ends(bench, lab, 
 
 
 def test_bisect_and_history_name_the_slow_commit_on_slurm(clusters, bench):
-    clusters("slurm", "pack: true")
-    check_the_example_names_the_slow_commit(bench, "--site", "here")
+    """Each step waits for a job, so `bisect` gets only the ten commits that hold the broken one and the slow one."""
+    clusters("slurm", "pack: true, max_jobs: 1")
+    check_the_example_names_the_slow_commit(bench, "here", "main~20..main~10")

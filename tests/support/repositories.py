@@ -4,6 +4,11 @@ import json
 import os
 import subprocess
 
+import yaml
+
+from support.bench import finish
+from support.command_line import in_process
+
 # The user's own settings must not reach these repositories. Submodules come from folders, which git forbids by default.
 ENVIRONMENT = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -68,18 +73,33 @@ def check_each_run_had_its_own_tree(bench, rows):
     assert outputs == [("old", "passed", "1\n1\n")] * 2 + [("main", "passed", "2\n2\n")] * 2
 
 
-def check_the_example_names_the_slow_commit(bench, *options):
+def check_the_example_names_the_slow_commit(bench, site, bisected):
     """The example `commits`: 30 commits of a C program, of which one does 10% more work and one does not build."""
-    bench.cli("init", "commits")
+    in_process("init", "commits")
     log = subprocess.check_output(["git", "-C", "app", "log", "--format=%s:%H"], text=True)
     ids = dict(line.split(":") for line in log.splitlines())
     slow = ids["Allow for rounding in the square root"]
-    options = ("--set", "below=20000", *options)
+    _make_cheaper(bench.folder / "commits.yaml")
 
-    found = json.loads(bench.cli("bisect", "v1.0..main", "--format", "json", *options).stdout)
+    every_commit = bench.start("run", "-q", "--set", "rev=v1.0..main", "--site", site, "-o", "every")
+    found = json.loads(in_process("bisect", bisected, "--format", "json", "--site", site).stdout)
     assert (len(ids), found["commit"], found["skipped"]) == (30, slow, [ids["Rename the counter"]])
     assert 1.08 < found["ratio"] < 1.12
 
-    bench.cli("run", "--set", "rev=v1.0..main", "--repeat", 2, *options, status=1)
-    history = bench.cli("history", "--over", "rev", "--metric", "divisions", "--format", "json")
+    finish(every_commit, 1)
+    history = in_process("history", "every", "--over", "rev", "--metric", "divisions", "--format", "json")
     assert [(change["at"], change["verdict"]) for change in json.loads(history.stdout)] == [(slow[:7], "worse")]
+
+
+def _make_cheaper(path):
+    """A count needs no warm-up and no repeat. Most commits leave primes.c alone, so each source is compiled once."""
+    campaign = yaml.safe_load(path.read_text())
+    build = campaign["tasks"]["build"]
+    build["run"] = (
+        "cached=${{ run.dir }}/../primes-$(cksum < ${{ rev.dir }}/primes.c | tr -d ' ')\n"
+        "if [ -e $cached ]; then exec ln $cached ${{ run.dir }}/primes; fi\n"
+        + build["run"]
+        + " && ln -f ${{ run.dir }}/primes $cached"
+    )
+    campaign["tasks"]["bench"] |= {"vars": {"below": 20000}, "warmup": 0, "repeat": 1}
+    path.write_text(yaml.safe_dump(campaign))
