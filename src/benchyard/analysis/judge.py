@@ -19,6 +19,8 @@ from benchyard.store.access import attempt_folder
 # After any other fault the command did not come to its own end, so its output proves nothing.
 _JUDGED_FAULTS = (None, "exit", "signal", "teardown")
 _UNMATCHED = "no line of output matches"
+# Begins the one kind of warning that comes from the rules, and not from the host.
+_PARTIAL = "partial: "
 
 
 class _PatternFailure(NamedTuple):
@@ -85,6 +87,7 @@ def judge_readable(
     message = attempt.detail
     rules = run_settings.rules
     metrics = _always_measured(attempt)
+    warnings = tuple(warning for warning in attempt.warnings if not warning.startswith(_PARTIAL))
     # An attempt that is judged again may have had monitors that the settings no longer name.
     may_have_series = run_settings.monitors or len(metrics) < len(attempt.metrics)
     if may_have_series and (folder := attempt_folder(results, attempt.dir)):
@@ -97,6 +100,8 @@ def judge_readable(
         if cause is None:
             read = read_metrics(run_settings, params, output, metrics)
             metrics |= read.values
+            if read.failed_benchmarks:
+                warnings += (_PARTIAL + read.failed_benchmarks,)
             if read.problems:
                 cause = "metric"
                 message = read.problems[0]
@@ -107,7 +112,9 @@ def judge_readable(
     if cause == "cancelled":
         status = "cancelled"
         cause = None
-    return msgspec.structs.replace(attempt, status=status, cause=cause, message=message, metrics=metrics, rules=version)
+    return msgspec.structs.replace(
+        attempt, status=status, cause=cause, message=message, metrics=metrics, warnings=warnings, rules=version
+    )
 
 
 def _always_measured(attempt: Ended) -> dict[str, Any]:

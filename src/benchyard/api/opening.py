@@ -32,16 +32,40 @@ def locate(text: str) -> tuple[Folder, str | None]:
     if os.path.isfile(path) and os.path.exists(path.parent / RESULTS_MARKER):
         path = path.parent
     elif os.path.isfile(path):
-        from benchyard.api.source import CampaignSource
-
-        path = CampaignSource.from_file(path).results_folder()
+        path = _results_of_campaign(path)
     elif not os.path.exists(path):
-        raise InputError(f"there is no campaign file or results folder {text}. Check the path.")
+        name, _, named_path = text.partition("=")
+        advice = f"Leave out `{name}=`, as no name is taken here." if os.path.exists(named_path) else "Check the path."
+        raise InputError(f"there is no campaign file or results folder {text}. {advice}")
     elif not os.path.lexists(path / RESULTS_MARKER):
         markers = (*path.glob(f"*/{RESULTS_MARKER}"), *path.glob(f"results/*/{RESULTS_MARKER}"))
         if below := sorted(str(marker.parent) for marker in markers):
             raise InputError(f"{path} is no results folder. Name one of those in it: {shorten(', '.join(below), 500)}")
     return Folder(path), tag
+
+
+def _results_of_campaign(path: Path) -> Path:
+    from benchyard.api.source import CampaignSource
+
+    try:
+        return CampaignSource.from_file(path).results_folder()
+    except InputError:
+        parser = None if path.suffix.lower() in (".yaml", ".yml") else _harness_of(path)
+        if parser is None:
+            raise
+    advice = f"Give two such files to `benchyard compare`, or run the harness in a campaign with `parsers: [{parser}]`."
+    raise InputError(f"{path} is from {parser}, and is no campaign file. {advice}")
+
+
+def _harness_of(path: Path) -> str | None:
+    """The parser of the benchmark harness that wrote the file, if one did."""
+    from benchyard.api import harness_files
+
+    try:
+        file = harness_files.read_file(str(path))
+    except InputError:
+        return None
+    return file.parser if file else None
 
 
 def narrowed_view(view: ResultsView, where: str | None) -> ResultsView:

@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 from support.judged import judged, parsed
 
+import benchyard
 from benchyard.analysis import parsers
 from benchyard.analysis.parsers import measurements
+from benchyard.analysis.wording import run_warnings
+from benchyard.api.opening import open_folder
 from benchyard.model.plan import Metric
 
 OUTPUTS = Path(__file__).parents[2] / "outputs"
@@ -332,3 +335,38 @@ def test_an_expression_computes_with_the_mean_of_a_rows_samples_and_functions_se
         Metric("slowest", expr="max(t)"),
     )
     assert found.metrics == {"t": {"a": [1, 2, 6], "b": 5}, "twice": {"a": 6, "b": 10}, "best": 1, "slowest": 5}
+
+
+def report_of_several(**fields_by_name):
+    entry = {"run_type": "iteration", "real_time": 5, "cpu_time": 5}
+    return json.dumps({"benchmarks": [{"name": name, **entry, **fields} for name, fields in fields_by_name.items()]})
+
+
+def test_a_run_names_its_benchmarks_that_failed_or_took_no_time_but_not_those_that_were_skipped():
+    broken = {"error_occurred": True, "error_message": "no\ndevice"}
+    result = parsed("gbench", report_of_several(A={}, B=broken, C={"skipped": True}, D={"real_time": 0, "cpu_time": 0}))
+    assert (result.status, list(result.metrics["gbench_time_s"])) == ("passed", ["A"])
+    assert result.warnings == ("partial: no result for B (failed: no device), D (nothing was measured)",)
+    assert not parsed("gbench", report_of_several(A={})).warnings
+    assert "did not exit with 0" in parsed("hyperfine", sample("hyperfine-failure.json")).warnings[0]
+
+    message = failure("gbench", {"stdout": "", "out.json": report_of_several(**dict.fromkeys("ABCDEFG", broken))})
+    assert "no result for A (failed: no device), B" in message and message.endswith("and 2 more")
+
+
+def test_the_summary_warns_of_a_failed_benchmark_without_secrets_and_only_while_the_parser_is_named(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    bench.write(
+        report_of_several(A={}, B={"error_occurred": True, "error_message": "hunter2-hunter2 expired"}), "report"
+    )
+    campaign = "run: cat report\nsecrets: [TOKEN]\n"
+    (row,) = bench.run(campaign + "parsers: [gbench]")
+    assert row["warnings"] == ["partial: no result for B (failed: *************** expired)"]
+    assert "1 run marked partial: no result for B" in "\n".join(run_warnings.notes(open_folder("c.yaml")[1], ()))
+    (judged_again,) = bench.run(campaign)
+    assert (judged_again["started"], judged_again["warnings"]) == (row["started"], [])
+
+
+def test_a_harness_file_in_place_of_results_is_named_as_such(bench):
+    with pytest.raises(benchyard.InputError, match=r"is from gbench, and is no campaign file.*`benchyard compare`"):
+        benchyard.open_results(OUTPUTS / "gbench-repetitions.json")

@@ -8,7 +8,7 @@ from typing import Any
 from benchyard.analysis import parsers
 from benchyard.analysis.metrics import expressions, extraction
 from benchyard.analysis.metrics.expressions import MetricTable
-from benchyard.analysis.parsers.measurements import MAX_ROWS, Values
+from benchyard.analysis.parsers.measurements import MAX_ROWS, Values, describe_failures, failures_in
 from benchyard.analysis.reading.attempt_output import AttemptOutput, IncompleteError
 from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.analysis.reading.patterns import TooSlowError
@@ -25,6 +25,7 @@ class MetricsRead:
     values: dict[str, Any] = field(default_factory=dict)  # as they are stored
     problems: list[str] = field(default_factory=list)  # each is a reason to fail the attempt
     not_finite: list[str] = field(default_factory=list)  # the metrics that have NaN or infinity, stored as None
+    failed_benchmarks: str = ""  # names those that a harness has no result for
 
 
 class _MonitorGapError(Exception):
@@ -63,6 +64,8 @@ def read_metrics(
         result.values[metric.name] = _storable(value)
         if result.values[metric.name] != value:
             result.not_finite.append(metric.name)
+    if failures := scope.failed_benchmarks():
+        result.failed_benchmarks = output.secrets.masked_fragments(describe_failures(failures))
     return result
 
 
@@ -89,6 +92,10 @@ class _MetricScope(dict[str, Any]):
         if name in monitors.units(self._run_settings.monitors):
             raise _MonitorGapError
         return from_json(self._constants.get(name))
+
+    def failed_benchmarks(self) -> list[str]:
+        """Those that the parsers have met so far."""
+        return [failure for values in self._parsed.values() for failure in failures_in(values)]
 
     def _read(self, metric: Metric) -> Any:
         """A number, or a list of them for `take: all`; for a table, one of those by each key."""

@@ -13,7 +13,7 @@ import importlib.util
 from collections.abc import Sequence
 from types import ModuleType
 
-from benchyard.analysis.parsers.measurements import Values
+from benchyard.analysis.parsers.measurements import Values, describe_failures, failures_in
 from benchyard.analysis.reading.numerals import UnreadableError
 from benchyard.analysis.reading.text_blocks import Readable
 
@@ -42,8 +42,11 @@ def read(parser: str, paths: Sequence[Readable], source: str, left_files: Sequen
     module = module_of(parser)
     needs_both = hasattr(module, "read_with_files")
     values: Values = module.read_with_files(paths, left_files) if needs_both else module.read(left_files or paths)
+    failures = failures_in(values)
     if not values and left_files:
         values = module.read(paths)
+    if not values and (failures := failures or failures_in(values)):
+        raise UnreadableError(f"{source} has no measured value: {describe_failures(failures)}")
     if not values:
         raise UnreadableError(f"{source} has no measured value. {module.NO_VALUE}")
     return values

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from benchyard.analysis.parsers import measurements
-from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, MAX_VALUES, Values
+from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, MAX_VALUES, TablesRead, Values
 from benchyard.analysis.reading import json_documents, text_blocks
 from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.analysis.reading.text_blocks import Readable
@@ -223,7 +223,16 @@ def read_tables(paths: Sequence[Readable], reader: Reader, counter_metric: str =
     """A table by benchmark for each metric. `counter_metric` names the table of all the user's own figures."""
     found = [benchmark for path in paths for benchmark in benchmarks_in(output_of(path), reader)]
     (keys,) = keys_of([found])
-    return {metric: _storable(rows) for metric, rows in tables_of(found, keys, counter_metric).items()}
+    tables = TablesRead({metric: _storable(rows) for metric, rows in tables_of(found, keys, counter_metric).items()})
+    tables.failures = [f"{key} ({reason})" for key, reason in zip(keys, map(_failure, found), strict=True) if reason]
+    return tables
+
+
+def _failure(benchmark: Benchmark) -> str:
+    """Why it has no row. That is empty if it has one, or was skipped on purpose."""
+    if benchmark.metrics or benchmark.counters or benchmark.problem.startswith("skipped"):
+        return ""
+    return " ".join(printable(benchmark.problem.encode(errors="replace").decode()).split()) or "nothing was measured"
 
 
 def tables_of(found: Sequence[Benchmark], keys: Sequence[str], counter_metric: str) -> dict[str, dict[str, Measured]]:

@@ -15,10 +15,27 @@ from benchyard.text.printable import printable
 MAX_ROWS = 10_000
 MAX_VALUES = 100_000  # in all its rows, where those are lists
 MAX_KEY_LENGTH = 200
+_MOST_NAMED_FAILURES = 5
 _LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
 
 # By each metric's name, a number or a table. A row is a number, or a list of a harness's inner samples.
 Values = dict[str, float | Mapping[str, float | list[float]]]
+
+
+class TablesRead(Values):
+    """The values of a harness, which may go on after one of its benchmarks has failed."""
+
+    failures: Sequence[str] = ()  # one for each benchmark that has no row, such as `Sort (failed: no device)`
+
+
+def failures_in(values: Values) -> Sequence[str]:
+    return values.failures if isinstance(values, TablesRead) else ()
+
+
+def describe_failures(failures: Sequence[str]) -> str:
+    text = "no result for " + ", ".join(shorten(failure, 300) for failure in failures[:_MOST_NAMED_FAILURES])
+    more = len(failures) - _MOST_NAMED_FAILURES
+    return f"{text}, and {more:,} more" if more > 0 else text
 
 
 @dataclass

@@ -16,6 +16,7 @@ _ADVICE = {
     "background": "wall_s leaves that work out. End the command with `wait`, or start a server in `setup`.",
     "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
+    "partial": "To fail such a run, add the harness's error to `fail_patterns`.",
 }
 PEAK_MEMORY_NOTE = "max_rss_bytes is the largest process's peak. The monitor `process` gives that of the whole run."
 _SOURCES = {
