@@ -48,6 +48,8 @@ def conclusion(found: Bisection, line: Sequence[Commit]) -> list[str]:
     name = _series_text(series)
     if found.outcome is BisectEnding.ENDS_EQUAL:
         ruled_out = f"A change of more than {_percent(ends.most, ends)} in {name} is ruled out"
+        if not ends.most:
+            ruled_out = f"Every run gave the same {name}"
         return [f"The ends do not differ. {ruled_out}, after {ends.rounds} rounds.", "There is nothing to bisect."]
     if found.outcome is BisectEnding.ENDS_UNSURE:
         return [

@@ -95,7 +95,7 @@ def _sheet(view: ResultsView, groups: Sequence[SampleGroup]) -> Sheet:
     for line in lines.values():
         first = next(iter(line.values()))
         own = {**{name: None for name in task.names if name in used}, **first.params, "site": first.site}
-        labels.append(with_commits(own, first.revisions))
+        labels.append(with_commits(own, grouping.own_revisions(view, first)))
         cells = [_cell(line.get(name), typical_values[name]) for name in units]
         rows.append([grouping.passed_text(view, first), *cells, run_warnings.in_brief(first.passed)])
     header = ["passed", *units]

@@ -48,7 +48,8 @@ def _panel(series: MetricSeries) -> "altair.LayerChart":
     count = len(series.entries)
     x = altair.X("x:Q", scale=altair.Scale(domain=[-0.5, count - 0.5], nice=False), axis=_axis(series))
     y_title = printable(f"{series.metric} ({unit})" if unit else series.metric)
-    y = altair.Y("y:Q", scale=altair.Scale(zero=False, padding=14), title=y_title)
+    # Rounding the padded axis outwards would give a time an axis that goes below zero.
+    y = altair.Y("y:Q", scale=altair.Scale(zero=False, padding=14, nice=False), title=y_title)
 
     values = []
     gaps = []

@@ -317,3 +317,11 @@ def test_the_picture_shows_the_change_and_each_commit_as_text(tmp_path, monkeypa
     picture = Path("trend.svg").read_text()
     assert all(f"c{number} 2027-01-15 Edit &lt;c{number}&gt;" in picture for number in range(80, 100))
     assert re.search(r">\+(49|50)\.\d%<", picture)
+
+
+@pytest.mark.slow
+def test_the_axis_of_a_positive_metric_has_no_negative_label(nights):
+    for value in (26.5, 6.5, 8, 2.5, 1.2, 4, 13):
+        nights.run({1: value})
+    history("--metric", "time", "-o", "trend.svg")
+    assert ">25<" in Path("trend.svg").read_text() and ">\u2212" not in Path("trend.svg").read_text()

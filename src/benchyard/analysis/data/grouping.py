@@ -8,13 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from benchyard.analysis.data.metric_info import MetricInfo, check_metrics, metric_infos_of
+from benchyard.analysis.data.revisions import commits_field
 from benchyard.analysis.data.samples import SampleGroup, groups_of_point
 from benchyard.analysis.data.view import SOURCE, ResultsView, Row
 from benchyard.analysis.data.where import Where, dimension_names, point_names
 from benchyard.analysis.stats.summary import describe
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
-from benchyard.model.plan import RunSettings
+from benchyard.model.plan import Revision, RunSettings
 
 
 class _WantedMetrics(NamedTuple):
@@ -85,6 +86,7 @@ def summary_rows(view: ResultsView, selected: Sequence[SampleGroup]) -> Iterator
             "task": group.task,
             "site": group.site,
             "params": group.params,
+            **commits_field(own_revisions(view, group)),
             "metric": group.metric,
             "n": len(group.samples),
             "of": group.run_count,
@@ -92,6 +94,11 @@ def summary_rows(view: ResultsView, selected: Sequence[SampleGroup]) -> Iterator
             "bound": group.bound,
         }
         yield view.published(row)
+
+
+def own_revisions(view: ResultsView, group: SampleGroup) -> dict[str, Revision]:
+    """Those of the group's source. A git parameter whose values were pooled has none."""
+    return {name: revision for name, revision in view.revisions_of(group.point).items() if name in group.params}
 
 
 def passed_text(view: ResultsView, group: SampleGroup) -> str:

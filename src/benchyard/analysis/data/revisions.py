@@ -24,6 +24,13 @@ def describe(revision: Revision, width: int = 50) -> str:
     return f"{date_of(revision)} {subject_of(revision, width)}".rstrip()
 
 
+def commits_field(revisions: Mapping[str, Revision]) -> dict[str, dict[str, str]]:
+    """A row's field `commits`, with the full id behind each git parameter. A row that has none lacks the field."""
+    if not revisions:
+        return {}
+    return {"commits": {name: revision.commit for name, revision in revisions.items()}}
+
+
 def with_commits(labels: Mapping[str, Any], revisions: Mapping[str, Revision]) -> dict[str, Any]:
     """A row's labels, with a date and a subject after each git parameter, named as in `rev.date`."""
     found = {}

@@ -61,6 +61,11 @@ class CombinedView(ResultsView):
         holding = [folder for folder in folders if Path(run_dir or "").is_relative_to(folder)]
         return max(holding, key=lambda folder: len(folder.parts), default=folders[0])
 
+    def revisions_of(self, point: Point) -> dict[str, Revision]:
+        origin = self.origins[point.digest]
+        own = self.views[origin.source].revisions_of(origin.point)
+        return {_own_name(name): revision for name, revision in own.items()}
+
     def run_ids(self, point: Point) -> list[str]:
         origin = self.origins[point.digest]
         return [f"{origin.source}:{run_id}" for run_id in self.views[origin.source].run_ids(origin.point)]
@@ -141,7 +146,7 @@ def _tasks(views: Mapping[str, ResultsView], task_names: Mapping[str, Sequence[s
 
 
 def _shared_revisions(tasks: Sequence[Task]) -> Revisions:
-    """A branch may stand for another commit in each source. It then has none here, and is shown by its name alone."""
+    """A branch may stand for another commit in each source. It then has none here, so that charts keep it together."""
     seen: dict[tuple[str, str], list[Revision]] = defaultdict(list)
     for task in tasks:
         for name, by_value in task.revisions.items():

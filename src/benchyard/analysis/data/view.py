@@ -7,7 +7,8 @@ from typing import Any
 
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import timestamp
-from benchyard.model.plan import Plan, Point
+from benchyard.analysis.data.revisions import commits_field
+from benchyard.model.plan import Plan, Point, Revision
 from benchyard.model.records import STATUSES, Attempt, Ended, Status
 from benchyard.store.state import JournalState
 
@@ -52,6 +53,10 @@ class ResultsView:
     def published(self, row: Row) -> Row:
         """A row of a summary or a comparison, as users get it."""
         return row
+
+    def revisions_of(self, point: Point) -> dict[str, Revision]:
+        """What each of the point's git parameters stood for in the results that measured it."""
+        return self.plan.revisions_of(point)
 
     def runs(self) -> Iterator[tuple[Point, int, str]]:
         """Each run's point, repeat and id."""
@@ -131,6 +136,7 @@ class ResultsView:
             "task": self.plan.tasks[point.task].name,
             "site": point.site,
             "params": self.plan.params(point),
+            **commits_field(self.plan.revisions_of(point)),
             "repeat": repeat,
             "status": journal_state.status(run_id),
             "cause": outcome.cause,

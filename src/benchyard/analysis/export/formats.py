@@ -44,10 +44,10 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
     """A column per field, with `params` and `metrics` spread into a column per name.
 
     A metric that is a table has a column per row, such as `latency[8]`. One that is a bound in any row also has a
-    column such as `bounds.wall_s`.
+    column such as `bounds.wall_s`. The commit behind a git parameter is in a column such as `rev.commit`.
     """
     table: dict[str, list[Any]] = {}
-    fields = list(rows[0]) if rows else []
+    fields = [field for field in rows[0] if field != "commits"] if rows else []
     for field in fields:
         if field not in ("params", "metrics", "bounds"):
             table[field] = [row[field] for row in rows]
@@ -58,7 +58,14 @@ def columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
             is_taken = name in table or (name in fields and name != "bounds")
             title = f"{field}.{name}" if is_taken or field == "bounds" else name
             table |= _split_tables(title, values)
+        if field == "params":
+            table |= _commit_columns(rows)
     return table
+
+
+def _commit_columns(rows: Sequence[Row]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for row in rows for name in row.get("commits", ()))
+    return {f"{name}.commit": [row.get("commits", {}).get(name) for row in rows] for name in names}
 
 
 def _split_tables(name: str, values: list[Any]) -> dict[str, list[Any]]:

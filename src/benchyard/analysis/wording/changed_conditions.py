@@ -6,12 +6,14 @@ from typing import Any
 
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.revisions import describe
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
 
 HOST_FACTS = ("cpu", "cpus", "gpu_models", "os", "kernel", "governor")
+_COMMIT_DIGITS = 12
 
 
 def changed_conditions(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView) -> Iterator[str]:
@@ -26,6 +28,8 @@ def changed_conditions(comparisons: Sequence[Comparison], view: ResultsView, old
     for name in {**before, **now}:
         if before[name] != now[name]:
             yield f"{name} {short_list(before[name]) or 'none'} -> {short_list(now[name]) or 'none'}"
+
+    yield from dict.fromkeys(move for group, base in pairs for move in _moved_revisions(group, base))
 
     settings = set()
     for new_task, old_task in {(group.point.task, base.point.task) for group, base in pairs}:
@@ -47,7 +51,19 @@ def differing_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> set[str]:
     return {key for key in {*new, *old} if new.get(key) != old.get(key)}
 
 
+def _moved_revisions(group: SampleGroup, base: SampleGroup) -> Iterator[str]:
+    """Such as `rev=main 7ba34e0efcfb (2026-01-01 Count primes) -> 180bc0fcb6ac (2026-01-30 Cache the table)`."""
+    for name, new in group.revisions.items():
+        old = base.revisions.get(name)
+        if old and old.commit != new.commit:
+            ends = [f"{revision.commit[:_COMMIT_DIGITS]} ({describe(revision)})" for revision in (old, new)]
+            yield f"{name}={group.params[name]} {' -> '.join(ends)}"
+
+
 def _is_defined_differently(group: SampleGroup, base: SampleGroup) -> bool:
+    """Whether the point has another identity, and no revision explains that."""
+    if any(_moved_revisions(group, base)):
+        return False
     return coordinates(group) == coordinates(base) and group.point.digest != base.point.digest
 
 
@@ -73,6 +89,6 @@ def _conditions(view: ResultsView, groups: Iterable[SampleGroup]) -> defaultdict
         opened = journal_state.snapshots[snapshot]
         conditions["benchyard"].add(opened.version)
         if opened.git_commit:
-            commit = opened.git_commit[:12]
+            commit = opened.git_commit[:_COMMIT_DIGITS]
             conditions["commit"].add(f"{commit} with changes" if opened.git_dirty else commit)
     return conditions

@@ -15,7 +15,7 @@ from benchyard.cli.terminal import emit, say_all, show_only_warnings
 from benchyard.errors import InputError
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("first", metavar="[FILE] GOOD..BAD")
 @click.argument("second", metavar="", required=False)
 @click.option("--metric", metavar="NAME", help="Default: the one that has changed most clearly.")
@@ -56,8 +56,8 @@ def bisect(
     from benchyard.api.progress import ProgressWatcher
     from benchyard.cli import progress
 
-    if second is None and ".." not in first:
-        raise InputError("give the range to search, as in `benchyard bisect bench.yaml v1.2..main`.")
+    if click.get_current_context().args or ".." not in (first if second is None else second):
+        raise InputError("give the range to search as GOOD..BAD, as in `benchyard bisect bench.yaml v1.2..main`.")
     if quiet:
         show_only_warnings()
     file = None if second is None else first
