@@ -16,6 +16,7 @@ from benchyard.model.site import SiteKind
 from benchyard.store.folder import Folder
 
 if TYPE_CHECKING:
+    from benchyard.api.scaling import ScalingTable
     from benchyard.store.cleaning import Freed
 
 log = logging.getLogger("benchyard")
@@ -112,6 +113,20 @@ class Results:
 
         choice = SeriesChoice(_listed(metric), where, over)
         return HistoryReport(self._folder, self._view.journal_state.position, choice).changes()
+
+    def scaling(
+        self,
+        over: str | None = None,
+        *,
+        metric: str | None = None,
+        weak: bool | None = None,
+        predict: str | float | Sequence[float] = (),
+        where: str | None = None,
+    ) -> "ScalingTable":
+        """One dict per measured or predicted size, as `benchyard scaling --format json` prints them."""
+        from benchyard.api.scaling import ScalingRequest, ScalingTable
+
+        return ScalingTable(self._view, ScalingRequest(over, metric, weak, predict, where))
 
     def plot(
         self,

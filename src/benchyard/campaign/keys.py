@@ -31,7 +31,7 @@ from benchyard.campaign.field_types import (
     Word,
     one_of,
 )
-from benchyard.errors import shorten
+from benchyard.errors import shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
 from benchyard.text import quantities
 from benchyard.text.expressions import ROOTS
@@ -148,6 +148,12 @@ def _precision(value: Value) -> float:
     return float(match[1]) / 100
 
 
+def _scaling_kind(value: Value) -> str:
+    if spell(value).lower() not in ("strong", "weak"):
+        raise ValueError(unknown("kind", spell(value), ("strong", "weak")))
+    return spell(value).lower()
+
+
 BOOLEAN = Text(quantities.boolean, {"type": ["boolean", "string"]})
 WORDS = Either(Text(split_words), ListOf(Word()))
 COMMAND = Either(Script(), Arguments(Word()))
@@ -191,6 +197,15 @@ RESOURCES = Record(
         "account": (Text(account_name), "For a scheduler: the account or project, in place of the site's."),
         "walltime": (Text(quantities.duration), "For a scheduler: a job's time limit, in place of the site's."),
         "options": (WORDS, "For a scheduler: more options for its submit command, after the site's."),
+    }
+)
+SCALING = Record(
+    {
+        "over": (Fixed(), "The parameter that counts workers, such as nodes."),
+        "kind": (
+            Fixed(_scaling_kind, {"enum": ["strong", "weak"]}),
+            "The work is fixed (strong, the default), or grows.",
+        ),
     }
 )
 LAUNCH = Either(one_of("once", "per-node", "per-rank", "mpi"), Record({"mpi": (ListOf(Word()), "Options for mpirun.")}))
@@ -268,6 +283,7 @@ TASK = Record(
         "needs": (ListOf(Fixed()), "Tasks whose matching runs must all have passed."),
         "needs_any": (ListOf(Fixed()), "Tasks whose matching runs must all have ended, and one passed."),
         "weight": (Fixed(quantities.count(1), {"type": "integer", "minimum": 1}), "The task's share of free slots."),
+        "scaling": (SCALING, "Makes the task a scaling study, for the report and `benchyard scaling`."),
         "overrides": (Unread(ListOf(OVERRIDE).schema()), "Settings for some of the points, applied in order."),
         **POINT_FIELDS,
     }

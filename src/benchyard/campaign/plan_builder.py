@@ -15,6 +15,7 @@ from benchyard.campaign.files import Files
 from benchyard.campaign.need_matching import NeedMatcher
 from benchyard.campaign.point_templates import MarkMattersError, PointTemplate
 from benchyard.campaign.revisions import RevisionReader
+from benchyard.campaign.scaling_key import scaling_of
 from benchyard.campaign.settings import IDENTITY_KEYS, PointScope, TaskSettings
 from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
 from benchyard.campaign.started_scripts import ScriptFinder, ScriptSettings
@@ -277,4 +278,12 @@ def _planned_task(task: TaskDefinition) -> Task:
     for key in (*IDENTITY_KEYS, "vars", "overrides", "inputs", "needs", "needs_any"):
         if key in entries:
             key_digests[key] = digest(document.dump(entries[key]).encode())
-    return Task(task.name, task.names, task.plain.tree.get("weight"), key_digests, task.computes_from(), task.revisions)
+    return Task(
+        task.name,
+        task.names,
+        task.plain.tree.get("weight"),
+        key_digests,
+        task.computes_from(),
+        task.revisions,
+        scaling_of(task),
+    )

@@ -15,6 +15,7 @@ from benchyard.campaign.files import Files
 from benchyard.campaign.plan_builder import PlanBuilder, params_key
 from benchyard.campaign.repeat_option import with_repeat
 from benchyard.campaign.revisions import RevisionReader
+from benchyard.campaign.scaling_key import check_scaling
 from benchyard.campaign.site_keys import ProviderRegistry
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.task import Context, TaskDefinition
@@ -57,6 +58,7 @@ class Planner:
         for name, table in tables.items():
             sites = [] if name in definition.pinned else list(chosen_sites.values())
             self.tasks.append(TaskDefinition(name, table, self._context, sites))
+        check_scaling(self.tasks)
         self._check_size()
         # Each is its task's position, its row and its site. Plain tuples, as there may be millions.
         self._points = [(number, row, site) for number, task in enumerate(self.tasks) for row, site in task.points()]

@@ -26,6 +26,7 @@ from benchyard.cli.commands.put import put
 from benchyard.cli.commands.replay import replay
 from benchyard.cli.commands.report import report
 from benchyard.cli.commands.run import run
+from benchyard.cli.commands.scaling import scaling
 from benchyard.cli.commands.schema import schema
 from benchyard.cli.commands.simulate import simulate
 from benchyard.cli.commands.status import status
@@ -49,7 +50,7 @@ def benchyard() -> None:
 
 for _command in (
     *(init, schema, plan, run, bisect, status, logs, cancel, clean),
-    *(summary, export, compare, history, report, plot),
+    *(summary, export, compare, history, scaling, report, plot),
     *(simulate, replay, import_),
     *(check, exec_, put, get),
 ):

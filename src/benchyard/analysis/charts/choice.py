@@ -41,6 +41,8 @@ def figures(view: ResultsView, measures: Sequence[Quantity]) -> Iterator[Figure]
     """The figures of some metrics of one task. The first that is a time or a rate gets a speed-up; zeros get none."""
     measures = [quantity for quantity in measures if any(quantity.middles)]
     speed = next(filter(scaling.is_speed, measures), None)
+    if speed and scaling.declared_scaling(view, speed):
+        speed = None  # nothing is guessed: the report draws the study that the task declares
     for quantity in sorted(measures, key=lambda quantity: len(quantity.points) == 1):
         of_quantity = _figures_with_scaling(view, quantity) if quantity is speed else figures_of(quantity)
         for figure in of_quantity:

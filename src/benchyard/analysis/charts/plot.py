@@ -117,6 +117,9 @@ class _PlotRequest:
             layout = layouts.bars_or_lines(quantity, x, self._color, self._facet)
         if not layout or layout.form != "lines" or min(layout.x.numbers or [0]) <= 0:
             raise InputError("a speed-up needs a parameter that counts something, such as ranks.", Place("--x"))
+        declared = scaling.declared_scaling(self._view, quantity)
+        if kind == "efficiency" and declared and declared.over == x:
+            kind = "weak-efficiency" if declared.kind == "weak" else "strong-efficiency"
         if kind == "efficiency" and kind not in scaling.known_kinds(self._view, quantity, layout.x):
             advice = f"Write {quantity.name}:strong-efficiency if it is fixed, or {quantity.name}:weak-efficiency."
             raise InputError(f"it is not known whether the work grows with {x}. {advice}", Place("--y"))

@@ -46,6 +46,7 @@ class ChartPoint:
     group: SampleGroup | None = None
     bound: Bound | None = None
     median: Median | None = None  # set where the figures are a point's own, and not derived from those of several
+    predicted: bool = False  # by a law, and not measured
 
     @property
     def is_range(self) -> bool:
@@ -80,7 +81,7 @@ class Quantity:
             text = readable(point.middle, self.unit)
         else:
             text = with_interval(point.middle, point.low, point.high, self.unit, is_range=point.is_range)
-        return bounds.marked(text, point.bound)
+        return f"predicted {text}" if point.predicted else bounds.marked(text, point.bound)
 
 
 def labels_of(group: SampleGroup) -> Labels:

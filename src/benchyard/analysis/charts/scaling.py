@@ -8,6 +8,7 @@ from benchyard.analysis.comparisons.compare_results import compare_matches
 from benchyard.analysis.comparisons.matching import Match
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.student import RISK
+from benchyard.model.plan import Scaling
 
 ScalingKind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
 KINDS: tuple[ScalingKind, ...] = get_args(ScalingKind)
@@ -19,18 +20,18 @@ _CLEAR_SPEEDUP = 1.5
 _MOST_EFFICIENCY = 3
 
 
-class _ScaledPoint(NamedTuple):
+class ScaledPoint(NamedTuple):
     """A point with more workers than the first of its line."""
 
     point: ChartPoint
     growth: float  # its workers over the fewest
 
 
-class _ScalingLine(NamedTuple):
+class ScalingLine(NamedTuple):
     """Points that differ only in their workers."""
 
     base: ChartPoint  # the one with the fewest
-    others: list[_ScaledPoint]
+    others: list[ScaledPoint]
 
 
 def is_speed(quantity: Quantity) -> bool:
@@ -49,10 +50,10 @@ def known_kinds(view: ResultsView, quantity: Quantity, workers: Axis) -> list[Sc
     A program can also size its work by itself. A line that gains nothing from more workers may then be perfect weak
     scaling as well as poor strong scaling, so only a clear gain shows that the work is shared out.
     """
-    if _work_may_grow(view, quantity, workers):
+    if work_may_grow(view, quantity, workers):
         return []
     gains_by_line = []
-    for line in _lines(quantity, workers):
+    for line in lines(quantity, workers):
         speedups = [(_speedup(quantity, line.base, point), growth) for point, growth in line.others]
         if any(speedup > _MOST_EFFICIENCY * growth for speedup, growth in speedups):
             return []
@@ -65,11 +66,11 @@ def known_kinds(view: ResultsView, quantity: Quantity, workers: Axis) -> list[Sc
 
 def derived(view: ResultsView, quantity: Quantity, workers: Axis, kind: ScalingKind) -> Quantity:
     """Each point against the one with the fewest workers that agrees with it on everything else."""
-    lines = _lines(quantity, workers)
-    matches = [_speedup_match(quantity, line.base, point) for line in lines for point, _ in line.others]
+    all_lines = lines(quantity, workers)
+    matches = [_speedup_match(quantity, line.base, point) for line in all_lines for point, _ in line.others]
     speedups = iter(compare_matches(matches, view, RISK))
     points = []
-    for line in lines:
+    for line in all_lines:
         points.append(ChartPoint(line.base.labels, _factor(quantity, kind, growth=1)))
         for point, growth in line.others:
             speedup = next(speedups)
@@ -81,9 +82,9 @@ def derived(view: ResultsView, quantity: Quantity, workers: Axis, kind: ScalingK
     return Quantity(_NAMES.get(kind, "efficiency"), points, unit, "higher")
 
 
-def _work_may_grow(view: ResultsView, quantity: Quantity, workers: Axis) -> bool:
+def work_may_grow(view: ResultsView, quantity: Quantity, workers: Axis) -> bool:
     """Whether the campaign changes anything else with the workers: another parameter, or a value computed from them."""
-    growing = _growing_names(quantity, workers)
+    growing = growing_names(quantity, workers)
     if any(name != workers.names[0] and not is_worker_count(name) for name in growing):
         return True
     tasks = {point.group.point.task for point in quantity.points if point.group}
@@ -99,18 +100,30 @@ def _factor(quantity: Quantity, kind: ScalingKind, growth: float) -> float:
     return 100 / growth
 
 
-def _growing_names(quantity: Quantity, workers: Axis) -> set[str]:
+def growing_names(quantity: Quantity, workers: Axis) -> set[str]:
     """The names of the workers, and those that vary with them."""
     names = set(workers.names)
     for axis in varying_axes(quantity):
         if workers.names[0] in axis.names:
-            names.update(axis.names)
+            names.update(name for name in axis.names if _follows(quantity, name, workers))
     return names
 
 
-def _lines(quantity: Quantity, workers: Axis) -> list[_ScalingLine]:
+def _follows(quantity: Quantity, name: str, workers: Axis) -> bool:
+    """Whether the name has one value for each count of workers. Ranks do not follow nodes in 1 x 1, 1 x 8 and 2 x 8."""
+    pairs = {(workers.level(point.labels), point.labels.get(name)) for point in quantity.points}
+    return len(pairs) == len({level for level, _ in pairs})
+
+
+def declared_scaling(view: ResultsView, quantity: Quantity) -> Scaling | None:
+    """The `scaling` key of the quantity's tasks, if they agree on one."""
+    declared = {view.plan.tasks[point.group.point.task].scaling for point in quantity.points if point.group}
+    return declared.pop() if len(declared) == 1 else None
+
+
+def lines(quantity: Quantity, workers: Axis) -> list[ScalingLine]:
     counts_by_level = dict(zip(workers.levels, workers.numbers or (), strict=True))
-    growing = _growing_names(quantity, workers)
+    growing = growing_names(quantity, workers)
 
     def worker_count(point: ChartPoint) -> float:
         return counts_by_level[workers.level(point.labels)]
@@ -120,12 +133,12 @@ def _lines(quantity: Quantity, workers: Axis) -> list[_ScalingLine]:
         if point.middle:
             other_labels = tuple((name, text) for name, text in point.labels.items() if name not in growing)
             by_other_labels.setdefault(other_labels, []).append(point)
-    lines = []
+    found = []
     for points in by_other_labels.values():
         base, *rest = sorted(points, key=worker_count)
-        others = [_ScaledPoint(point, worker_count(point) / worker_count(base)) for point in rest]
-        lines.append(_ScalingLine(base, others))
-    return lines
+        others = [ScaledPoint(point, worker_count(point) / worker_count(base)) for point in rest]
+        found.append(ScalingLine(base, others))
+    return found
 
 
 def _speedup(quantity: Quantity, base: ChartPoint, point: ChartPoint) -> float:

@@ -103,8 +103,34 @@ def _lines(quantity: Quantity, layout: Layout, ideal: bool) -> Chart:
     else:
         intervals = base.mark_rule(strokeWidth=1.5, color=pictures.COLOURS[0], clip=ideal)
     layers.append(intervals.encode(y=alt.Y("low", **channel), y2="high"))
-    layers += [base.mark_line(strokeWidth=1.8).encode(y=y), dots, *drawing.bound_signs(base.encode(y=y), rows)]
+    line = base.mark_line(strokeWidth=1.8).encode(y=y)
+    if any(point.predicted for point in quantity.points):
+        _mark_predictions(rows, quantity)
+        layers += _prediction_layers(base.encode(y=y))
+        line = line.transform_filter("!datum.predicted")
+        dots = dots.transform_filter("!datum.predicted")
+    layers += [line, dots, *drawing.bound_signs(base.encode(y=y), rows)]
     return drawing.assembled(layers, rows, layout.facet)
+
+
+def _mark_predictions(rows: Sequence[Datum], quantity: Quantity) -> None:
+    """Gives each row `predicted`. The word itself goes beside the largest prediction of each panel."""
+    last_by_panel: dict[object, Datum] = {}
+    for row, point in zip(rows, quantity.points, strict=True):
+        row["predicted"] = point.predicted
+        last = last_by_panel.get(row.get("panel"))
+        if point.predicted and (not last or row["x"] > last["x"]):
+            last_by_panel[row.get("panel")] = row
+    for row in last_by_panel.values():
+        row["word"] = "predicted"
+
+
+def _prediction_layers(marks: alt.Chart) -> list[alt.Chart]:
+    """Hollow dots on a dotted line, which the solid line of what was measured then covers in part."""
+    dotted = marks.mark_line(strokeWidth=1.4, strokeDash=[1.5, 3])
+    hollow = marks.mark_point(filled=False, fill="white", size=55, opacity=1).encode(tooltip=TOOLTIP)
+    word = marks.mark_text(align="left", dx=8, fontStyle="italic").encode(text="word:N")
+    return [dotted, hollow.transform_filter("datum.predicted"), word.transform_filter("isValid(datum.word)")]
 
 
 def _add_perfect_scaling(rows: Sequence[Datum], is_efficiency: bool) -> None:

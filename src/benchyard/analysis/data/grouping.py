@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchyard.analysis.data.metric_info import MetricInfo, check_metrics, metric_infos_of
+from benchyard.analysis.data.metric_info import Goal, MetricInfo, check_metrics, metric_infos_of
 from benchyard.analysis.data.revisions import commits_field
 from benchyard.analysis.data.samples import SampleGroup, groups_of_point
 from benchyard.analysis.data.view import SOURCE, ResultsView, Row
@@ -99,6 +99,10 @@ def summary_rows(view: ResultsView, selected: Sequence[SampleGroup]) -> Iterator
 def own_revisions(view: ResultsView, group: SampleGroup) -> dict[str, Revision]:
     """Those of the group's source. A git parameter whose values were pooled has none."""
     return {name: revision for name, revision in view.revisions_of(group.point).items() if name in group.params}
+
+
+def with_direction(group: SampleGroup, goal: Goal) -> SampleGroup:
+    return replace(group, info=dataclasses.replace(group.info, better=goal.info.better))
 
 
 def passed_text(view: ResultsView, group: SampleGroup) -> str:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import SOURCE, ResultsView, Row
-from benchyard.model.plan import Metric, Need, Plan, Point, Revision, Revisions, RunSettings, Task
+from benchyard.model.plan import Metric, Need, Plan, Point, Revision, Revisions, RunSettings, Scaling, Task
 from benchyard.model.records import Attempt, Began, Ordered
 from benchyard.store.state import JournalState
 
@@ -142,7 +142,16 @@ def _tasks(views: Mapping[str, ResultsView], task_names: Mapping[str, Sequence[s
                 names=tuple(dict.fromkeys([*task.names, *map(_own_name, own.names)])),
                 computes_from=tuple(dict.fromkeys([*task.computes_from, *map(_own_name, own.computes_from)])),
             )
-    return {name: replace(task, revisions=_shared_revisions(parts[name])) for name, task in tasks.items()}
+    return {
+        name: replace(task, revisions=_shared_revisions(parts[name]), scaling=_shared_scaling(parts[name]))
+        for name, task in tasks.items()
+    }
+
+
+def _shared_scaling(tasks: Sequence[Task]) -> Scaling | None:
+    """None unless all the sources that have the key agree on it."""
+    declared = {task.scaling for task in tasks if task.scaling}
+    return declared.pop() if len(declared) == 1 else None
 
 
 def _shared_revisions(tasks: Sequence[Task]) -> Revisions:

@@ -1,13 +1,14 @@
 """Putting the report together."""
 
 import base64
+import dataclasses
 import gzip
 import hashlib
 import itertools
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
@@ -16,6 +17,7 @@ import msgspec
 from benchyard.analysis.charts import choice, dot_charts, drawing, pictures, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import ChartPoint, Quantity
+from benchyard.analysis.charts.scaling import declared_scaling
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import failures, grouping, metric_info, samples
@@ -23,6 +25,9 @@ from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.report import cost, curves, findings, origins, tables, timeline
 from benchyard.analysis.report.templates import fill, run_counts
+from benchyard.analysis.scaling.figures import study_figures
+from benchyard.analysis.scaling.request import scaling_metric
+from benchyard.analysis.scaling.study import make_study
 from benchyard.analysis.wording import comparison_notes, run_warnings
 from benchyard.errors import InputError, shorten
 from benchyard.model.plan import MEASURED
@@ -148,7 +153,7 @@ def _task_section(
 ) -> dict[str, Any]:
     fair_share = max(1, _MOST_CHARTS // task_count)
     room = max(0, min(fair_share, _MOST_CHARTS_OF_A_TASK, _MOST_CHARTS - len(data.charts)))
-    figures = list(itertools.islice(choice.figures(view, featured), room + 1))
+    figures = list(itertools.islice(_task_figures(view, featured), room + 1))
     charts = [data.add_chart(figure) for figure in figures[:room]]
     # Metrics that are tables with the same key share a table. That of the other metrics comes last.
     row_keys = {quantity.row_key for quantity in measures if quantity.middles}
@@ -157,6 +162,26 @@ def _task_section(
         of_table = [quantity for quantity in measures if quantity.row_key == row_key]
         table_numbers.append(data.add_table(tables.points(view, of_table)))
     return {"name": name, "charts": charts, "cut": len(figures) > room, "tables": table_numbers}
+
+
+def _task_figures(view: ResultsView, featured: Sequence[Quantity]) -> Iterator[Figure]:
+    """Those of the scaling study that the task declares, if it does, and then those of its other metrics."""
+    quantity = scaling_metric(featured)
+    declared = declared_scaling(view, quantity) if quantity else None
+    if not quantity or not declared:
+        yield from choice.figures(view, featured)
+        return
+    with_size = [point for point in quantity.points if declared.over in point.labels]
+    try:
+        study = make_study(view, dataclasses.replace(quantity, points=with_size), declared)
+        of_study = study_figures(study)
+    except InputError as error:
+        for figure in choice.figures(view, featured):
+            yield dataclasses.replace(figure, note=f"{figure.note} Scaling is not drawn: {error}")
+        return
+    for figure in of_study:
+        yield dataclasses.replace(figure, chart=drawing.captioned(figure.chart, failures=quantity.failures))
+    yield from choice.figures(view, [other for other in featured if other is not quantity])
 
 
 def _comparison_section(
