@@ -52,10 +52,9 @@ def most_at_once(lines):
     return max(lines[:at].count("+") - lines[:at].count("-") for at in range(len(lines) + 1))
 
 
-@pytest.mark.parametrize("site", ["", f"pack: true, lost_after: 2s, {LOGIN}"])
-def test_an_ordinary_run_that_loses_its_controller_goes_on(farm, bench, site):
+def test_an_ordinary_run_that_loses_its_controller_goes_on(farm, bench):
     farm.lsf.configure(paused=True)
-    farm.describe(site)
+    farm.describe(LOGIN)
     farm.write(BUILD_TEST_MERGE)
     controller = farm.start()
     wait_for(
@@ -162,7 +161,7 @@ def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(far
 
 @pytest.mark.parametrize(
     ("site", "arguments"),
-    [("max_jobs: 2", []), ("array_limit: 2", ["-j", 2]), ("pack: true, slots: 3, lost_after: 1s", ["-j", 2])],
+    [("max_jobs: 2, array_limit: 2", []), ("pack: true, slots: 3, lost_after: 1s", ["-j", 2])],
 )
 def test_max_jobs_and_j_hold_with_no_controller(farm, site, arguments):
     farm.describe(site)

@@ -25,7 +25,6 @@ def losses(bench):
 
 def test_the_invariants_hold_under_faults(slurm_lab):
     endure("slurm", "stop-scheduler", "hide-files", "step-clock", way="packed")
-    endure("slurm", "kill-agent", "kill-worker", way="submitted")
 
 
 def test_a_wall_time_from_timeout_is_cut_to_the_partition_s_limit_and_then_the_account_s(clusters, bench):

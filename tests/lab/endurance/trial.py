@@ -215,3 +215,5 @@ class Trial:
             time.sleep(0.1)
         for path in (self.bench.results, *(path for disk in self.site.disks() for path in disk.iterdir())):
             shutil.rmtree(path, ignore_errors=True)
+        if self.controller:
+            self.reap_orphans()  # a lab cannot go down while a process of its own is a zombie
