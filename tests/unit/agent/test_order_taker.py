@@ -1,5 +1,6 @@
 """Which orders a batch job takes from its queue, with hosts that are only sockets."""
 
+import json
 import socket
 
 import pytest
@@ -30,9 +31,11 @@ class Job:
             "mpi_helpers": [],
         }
         self.log = JobLogWriter(str(folder / "log"), lost_after_s=60)
-        config |= {"reserved": False, "idle_s": 5}
-        standing = StandingReader(str(folder / "lanes" / "queue"), config, None, "us 1")
-        self.taker = OrderTaker(config, list(hosts), order_queue.QueueReader(str(folder), "us"), standing, self.log)
+        config |= {"reserved": False, "idle_s": 5, "lost_after_s": 60}
+        self.standing = StandingReader(str(folder / "lanes" / "queue"), config, None, "us 1")
+        self.taker = OrderTaker(
+            config, list(hosts), order_queue.QueueReader(str(folder), "us"), self.standing, self.log
+        )
 
     def order(self, run_id, **keys):
         order = {"do": "run", "id": run_id, "n": 1, "dir": run_id, "claim": run_id, "nodes": 1, "kinds": ["p", "t"]}
@@ -139,3 +142,20 @@ def test_a_warm_up_that_fails_is_reported_and_the_run_is_still_made(job):
     assert ours.received("a")[0]["dir"] == "x"
     ours.taker.on_event(ours.hosts[0], ended("x"))
     assert [event["is"] for event in ours.events()] == ["began", "cold", "ended"]
+
+
+def test_an_attempt_that_a_job_has_made_from_a_standing_order_is_not_made_again_from_the_queue(job, tmp_path):
+    ours = job()
+    (tmp_path / layout.ATTEMPTS).mkdir()
+    tracking = {"depth": 0, "pass_patterns": [], "fail_patterns": []}
+    order = {"do": "run", "id": "x", "n": 1, "dir": "x.1", "nodes": 1, "kinds": ["p", "t"], "tracking": tracking}
+    run = {"queue": "queue", "order": order, "is_queued": False, "first": 1, "retries": 0, "losses": 0, "needs": []}
+    (tmp_path / layout.STANDING_ORDERS).write_text(
+        json.dumps({"version": 1, "unattended": True, "needs": [], "runs": [run]})
+    )
+    ours.standing.reload()
+    ours.take()
+    ours.taker.on_event(ours.hosts[0], ended("x"))
+    ours.order("x", tracking=tracking)
+    assert ours.take() is Standstill.NO_ORDERS
+    assert [event["is"] for event in ours.events()] == ["began", "ended"]

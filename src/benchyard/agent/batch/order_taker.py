@@ -121,7 +121,7 @@ class OrderTaker:
             if not chosen and not self._shortage(order, hosts):
                 return Standstill.NO_ROOM
             standing.advance()
-            if chosen and self._has_time_for(order, chosen) and standing.links.take(order["id"], due.n, standing.owner):
+            if chosen and self._has_time_for(order, chosen) and standing.take(order["id"], due.n):
                 described = standing.describe(due, order["dir"])
                 began = self._begin(order, chosen)
                 began["standing"] = described
@@ -158,15 +158,14 @@ class OrderTaker:
         """Try to make the queue's next order ours, and move on."""
         if "tracking" not in order:
             return self._queue.take()
-        links = self._standing.links
         if not self._queue.is_unclaimed():
             return False
-        if not links.take(order["id"], order["n"], self._standing.owner):
+        if not self._standing.take(order["id"], order["n"]):
             self._queue.drop()
             return False
         if self._queue.take():
             return True
-        links.give_back(order["id"], order["n"])  # the controller has revoked it, and may order it again
+        self._standing.give_back(order["id"], order["n"])  # the controller has revoked it, and may order it again
         return False
 
     def _is_fresh(self) -> bool:

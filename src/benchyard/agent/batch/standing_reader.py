@@ -28,7 +28,6 @@ class StandingReader:
     def __init__(self, queue_folder: str, config: JobConfig, standby: StandbyTerms | None, owner: str) -> None:
         lease_folder = os.path.dirname(os.path.dirname(queue_folder))
         self.links = AttemptLinks(lease_folder)
-        self.owner = owner
         self.standby = standby
         self._path = os.path.join(lease_folder, layout.STANDING_ORDERS)
         self._queue = os.path.basename(queue_folder)
@@ -40,6 +39,19 @@ class StandingReader:
         self._due: collections.deque[DueAttempt] = collections.deque()
         self._next_look_at = 0.0
         self._has_noted_losses = False
+        self._owner = owner
+        self._taken: set[tuple[str, int]] = set()
+
+    def take(self, run_id: str, n: int) -> bool:
+        """Try to make an attempt ours. It may be offered twice: by a standing order, and by the order queue."""
+        if (run_id, n) in self._taken or not self.links.take(run_id, n, self._owner):
+            return False
+        self._taken.add((run_id, n))
+        return True
+
+    def give_back(self, run_id: str, n: int) -> None:
+        self._taken.discard((run_id, n))
+        self.links.give_back(run_id, n)
 
     def reload(self) -> None:
         """The controller has written the file anew."""
