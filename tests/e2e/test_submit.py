@@ -159,6 +159,18 @@ def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(far
     assert not bench.journal("losses")
 
 
+def test_a_job_that_starts_early_as_one_before_it_was_cancelled_leaves_a_running_attempt_alone(farm):
+    farm.describe("spare_rounds: 2")
+    farm.write("{checkpoint: true, run: 'echo >>SHARED/log; until [ -e SHARED/go ]; do sleep 0.05; done'}")
+    submit(farm)
+    wait_for(farm.lines)
+    farm.lsf.run("bkill", farm.lsf.jobs("PEND")[0].id)
+    wait_for(lambda: farm.lsf.jobs("DONE") or len(farm.lines()) > 1)
+    farm.sh(f"touch {farm.shared}/go")
+    drain(farm)
+    assert len(farm.lines()) == 1
+
+
 @pytest.mark.parametrize(
     ("site", "arguments"),
     [("max_jobs: 2, array_limit: 2", []), ("pack: true, slots: 3, lost_after: 1s", ["-j", 2])],

@@ -85,6 +85,8 @@ class JobRunner:
             self._hosts = job_hosts.start_agents(self._host_names, self._config, self._lease)
             self._signals.catch()  # only now, so that the agent which was forked does not inherit the handlers
             self._read_control_log()
+            if not self._left:
+                self._standing.note_losses()
             if not self._left and not self._secrets.keys() >= set(self._config["secrets"]):
                 self._wait_for_secrets()
             while self._order_taker.attempts or not self._left:

@@ -38,7 +38,6 @@ class StandingReader:
         self._is_outdated = bool(standby)
         self._due: collections.deque[DueAttempt] = collections.deque()
         self._next_look_at = 0.0
-        self._has_noted_losses = False
         self._owner = owner
         self._taken: set[tuple[str, int]] = set()
 
@@ -97,13 +96,13 @@ class StandingReader:
         orders = self._read()
         if not orders or not orders["runs"]:
             return
-        if self.standby and not self._has_noted_losses:
-            self._has_noted_losses = True
-            self._note_losses(set(self.standby["ended_jobs"]))
         self._due.extend(filter(self._is_ours, due_attempts(orders, self.links.read())))
 
-    def _note_losses(self, ended_jobs: set[str]) -> None:
-        """A job that was killed outright has left its attempts without a verdict."""
+    def note_losses(self) -> None:
+        """Give a verdict to the attempts of the jobs before this one. A job that is killed outright leaves none."""
+        if not self.standby:
+            return
+        ended_jobs = set(self.standby["ended_jobs"])
         for (run_id, n), owner in self.links.unfinished().items():
             if owner.partition(" ")[2] in ended_jobs:
                 self.links.end(run_id, n, "lost")

@@ -64,4 +64,5 @@ class StandbyTerms(TypedDict):
 
     depth: int  # it starts no run that has a longer chain of needs before it
     spare: bool  # it is for work that may never come, and takes as many attempts as it has time for
-    ended_jobs: list[str]  # the ids of the jobs that it has waited for, directly or not
+    # The ids of the jobs that it has waited for itself. Earlier ones may still run, if one between was cancelled.
+    ended_jobs: list[str]

@@ -291,7 +291,7 @@ class StandbyJobs:
                     return await self._on_refusal(error, array.shape)
                 submitted += [self._tracker.jobs[job_id] for job_id in ids if job_id in self._tracker.jobs]
             before = submitted
-            ended_jobs += [tracked.job.id for tracked in submitted]
+            ended_jobs = [tracked.job.id for tracked in submitted]
         self._rejections = 0
         self.update_roles()
         return True
