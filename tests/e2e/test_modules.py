@@ -73,6 +73,7 @@ def test_a_module_that_does_not_load_fails_the_runs_in_the_tools_words(bench, to
     missing, clashing = bench.run(SAY + "params: {other: [gcc/99, clang]}\nmodules: [gcc/12, '${{ other }}']")
     assert missing["message"].startswith("modules: gcc/99 did not load: ") and missing["cause"] == "setup"
     assert "are unknown" in missing["message"] or "Unable to locate" in missing["message"]
+    assert "spelling" not in missing["message"]
     assert clashing["status"] == "failed" and "gcc" in clashing["message"]
 
 
@@ -132,3 +133,12 @@ def test_a_name_is_one_word(bench):
 @pytest.mark.parametrize("run", ["module load gcc", "sh -c 'module load gcc; echo later >&2; exit 3'"])
 def test_a_run_that_misses_module_points_to_the_key(bench, run):
     assert bench.run(f"run: {run}")[0]["message"].endswith("List what to load under `modules`")
+
+
+def test_a_script_that_goes_on_without_its_modules_is_marked(bench):
+    bench.write("module load gcc/12\necho measured", "job.sh")
+    bench.write("repeat: 3\ntasks: {missed: {run: sh job.sh}, other: {run: echo module >&2}}")
+    shown = bench.cli("run", "c.yaml").stdout
+    assert "3 runs marked modules" in shown and "List what to load under `modules`" in shown
+    marked = [row["task"] for row in bench.rows() if any(text.startswith("modules: ") for text in row["warnings"])]
+    assert marked == ["missed"] * 3

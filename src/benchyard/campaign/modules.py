@@ -18,6 +18,7 @@ _POSIX_SHELL = re.compile(r"(ba|da|a|z|k|mk)?sh")
 
 # `module` is a function that a login shell gets from /etc/profile.d. Its exit status cannot be trusted, so what counts
 # is LOADEDMODULES. Lmod sets BASH_ENV, by which every shell of a timed command would set Lmod up again.
+# Its advice on an unknown module is too long for a message, and is in the log already.
 _FUNCTIONS = r"""
 benchyard_fail() { echo "modules: $*" >&2; return 1; }
 benchyard_has_tool() { command -v module >/dev/null 2>&1; }
@@ -55,7 +56,8 @@ benchyard_load() {
   module purge >&2
   for benchyard_name in $benchyard_wanted; do
     benchyard_load_one "$benchyard_name" && continue
-    benchyard_fail "$benchyard_name did not load: $(module load "$benchyard_name" 2>&1 | tr -s ' \t\n' '   ')"
+    benchyard_reason=$(module load "$benchyard_name" 2>&1 | tr -s ' \t\n' '   ') || :
+    benchyard_fail "$benchyard_name did not load: ${benchyard_reason%% Please check the spelling*}"
     return
   done
   for benchyard_name in $benchyard_listed; do

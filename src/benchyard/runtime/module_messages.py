@@ -1,4 +1,4 @@
-"""Words the failures that have to do with `module`."""
+"""Words the failures and warnings that have to do with `module`."""
 
 import re
 from pathlib import Path
@@ -10,6 +10,7 @@ from benchyard.model.records import Ended
 from benchyard.store.access import attempt_folder
 
 _ADVICE = "Runs have no login shell, so `module` was not found. List what to load under `modules`"
+_WARNING = f"modules: it went on without them. {_ADVICE}"
 # In the words of bash, dash and csh, and of zsh.
 _NOT_FOUND = re.compile(r"(?im)(?:^|: )(?:module|ml): (?:command )?not found|command not found: (?:module|ml)$")
 # Modules are loaded at the start of these steps, which the user need not have written.
@@ -29,8 +30,25 @@ def reworded(failed: Ended, results: Path) -> Ended:
     return msgspec.structs.replace(failed, message=message, detail=detail)
 
 
-def _logs_miss_module(failed: Ended, results: Path) -> bool:
-    folder = attempt_folder(results, failed.dir)
+class MissedModules:
+    """Marks passed attempts that missed `module`. Most batch scripts go on after that, with the system's own tools."""
+
+    def __init__(self, results: Path) -> None:
+        self._results = results
+        self._clean_settings: set[int] = set()
+
+    def marked(self, passed: Ended, run_settings: int) -> Ended:
+        """Outside batch jobs, runs can follow each other so quickly that one clean attempt stands for its like."""
+        if run_settings in self._clean_settings and not passed.job:
+            return passed
+        if not _logs_miss_module(passed, self._results):
+            self._clean_settings.add(run_settings)
+            return passed
+        return msgspec.structs.replace(passed, warnings=(*passed.warnings, _WARNING))
+
+
+def _logs_miss_module(attempt: Ended, results: Path) -> bool:
+    folder = attempt_folder(results, attempt.dir)
     if not folder:
         return False
     for name in _LOGS:

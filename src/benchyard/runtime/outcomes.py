@@ -35,6 +35,7 @@ class Outcomes:
         self._judging = Judging(is_stopping)
         self._secrets = secrets.values(plan)
         self._logged_faults: set[str] = set()
+        self._missed_modules = module_messages.MissedModules(results)
 
     async def conclude(self, end: AttemptEnded, attempt: Attempt, run: Run | None, hosts: tuple[str, ...]) -> Ended:
         """The record of an attempt, with its task's rules applied.
@@ -59,7 +60,11 @@ class Outcomes:
             judged = judge()
         else:
             judged = await self._judging.verdict(judge, outcome, version, end.large)
-        return module_messages.reworded(judged, self._results) if judged.status == "failed" else judged
+        if judged.status == "failed":
+            return module_messages.reworded(judged, self._results)
+        if judged.status == "passed":
+            return self._missed_modules.marked(judged, point.run_settings)
+        return judged
 
     def _log_once(self, faults: Iterable[str], hosts: tuple[str, ...]) -> None:
         for fault in faults:
