@@ -34,8 +34,10 @@ def test_jobs_outlive_a_signal_and_the_next_run_collects_them(farm, bench, site,
     wait_for(lambda: len(farm.lines()) == 3)
     status = bench.cli("status").stdout
     assert "and may have ended" in status and "so far" not in status
+    assert "its jobs go on. `status --refresh` collects" in status and "no job is known" not in status
 
-    rows, _ = farm.run()
+    rows, said = farm.run()
+    assert "before their results are collected" in said
     assert [(row["status"], row["attempts"]) for row in rows] == [("passed", 1)] * 3
     assert [job.id for job in farm.lsf.jobs()] == jobs and len(farm.lines()) == 3
 

@@ -246,6 +246,9 @@ def test_refresh_collects_and_starts_nothing_and_cancel_keeps_what_has_finished(
     shown = bench.cli("status", "--refresh").stdout
     assert "submitted, and goes on by itself" in shown
     assert "4 passed, 1 running" in shown
+    assert "so far" in shown and "still running" in shown
+    assert "last heard" not in shown and "may have" not in shown
+    assert "When last heard of: 4 passed, 1 running" in bench.cli("status").stdout
     assert bench.output(bench.rows()[2]) == "model\n"
     farm.lsf.configure(down=True)
     assert "does not answer" in bench.cli("status", "--refresh", status=3).stderr

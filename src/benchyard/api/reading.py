@@ -33,11 +33,11 @@ class SummaryChoice(NamedTuple):
     pareto: Sequence[str]
 
 
-def status_text(path: str, fit: int | None) -> str:
+def status_text(path: str, fit: int | None, was_refreshed: bool = False) -> str:
     from benchyard.display import status
 
     folder, view = open_folder(path)
-    return status.status_text(view, Results(folder, view).status(), fit)
+    return status.status_text(view, Results(folder, view).status(), fit, was_refreshed)
 
 
 def summary_data(paths: Sequence[str], choice: SummaryChoice, form: str) -> Printout:

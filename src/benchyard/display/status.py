@@ -24,14 +24,15 @@ def totals(counts: Collection[Mapping[Status, int]]) -> str:
     return ", ".join(f"{number:,} {status}" for status, number in numbers.items() if number) or "no runs"
 
 
-def status_text(view: ResultsView, status: dict[str, Any], fit: int | None) -> str:
-    """`status` is what `Results.status` returns."""
+def status_text(view: ResultsView, status: dict[str, Any], fit: int | None, was_refreshed: bool = False) -> str:
+    """`status` is what `Results.status` returns. `was_refreshed` says that the schedulers have just been asked."""
+    is_current = bool(status["controller"] or (was_refreshed and status["jobs"]))
     rows = [[name, *(f"{number:,}" for number in counts.values())] for name, counts in status["tasks"].items()]
-    above = [_headline(view, status), _last_start(view, status), ""]
+    above = [_headline(view, status, is_current), _last_start(view, status), ""]
     below = [
-        *_job_lines(status),
-        *_running_lines(view, status),
-        *cost_lines(view, bool(status["controller"])),
+        *_job_lines(status, is_current),
+        *_running_lines(view, status, is_current),
+        *cost_lines(view, is_current),
         *failure_lines(view),
     ]
     if status["tags"]:
@@ -40,7 +41,7 @@ def status_text(view: ResultsView, status: dict[str, Any], fit: int | None) -> s
 
 
 def cost_lines(view: ResultsView, live: bool = False) -> list[str]:
-    """After an empty line, one for each site that has had jobs. `live` says whether a controller watches them."""
+    """After an empty line, one for each site that has had jobs. `live` says whether the news of them is current."""
     costs = view.journal_state.charges.costs(time.time() if live else None)
     return ["", *map(cost_line, costs)] if costs else []
 
@@ -49,16 +50,21 @@ def _joined(lines: list[str]) -> str:
     return "".join(f"{printable(line)}\n" for line in lines)
 
 
-def _headline(view: ResultsView, status: dict[str, Any]) -> str:
+def _headline(view: ResultsView, status: dict[str, Any], is_current: bool) -> str:
     counts = status["tasks"].values()
     numbers = totals(counts)
+    last_heard = numbers if is_current else f"When last heard of: {numbers}"
     if controller := status["controller"]:
         state = f"running as process {controller['pid']} on {controller['host']}"
     elif status["submitted"] and status["jobs"]:
         state = "submitted, and goes on by itself. `status --refresh` collects what has finished, and `cancel` stops it"
-        numbers = f"When last heard of: {numbers}"
+        numbers = last_heard
     elif status["submitted"]:
         state = "submitted, and no job of it is left; `run` does the rest"
+    elif view.journal_state.charges.has_unfinished_jobs():
+        state = "its controller has gone, and its jobs go on"
+        state += ". `status --refresh` collects what has finished, `run` takes over, and `cancel` stops it"
+        numbers = last_heard
     elif view.journal_state.open_count:
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
         numbers = f"When it went: {numbers}"
@@ -79,12 +85,12 @@ def _last_start(view: ResultsView, status: dict[str, Any]) -> str:
     return text + "."
 
 
-def _job_lines(status: dict[str, Any]) -> Iterator[str]:
+def _job_lines(status: dict[str, Any], is_current: bool) -> Iterator[str]:
     if status["jobs"]:
         yield ""
     for group in status["jobs"]:
         line = _jobs_line(group)
-        yield line if status["controller"] else f"{line} (when last heard of)"
+        yield line if is_current else f"{line} (when last heard of)"
 
 
 def _jobs_line(group: dict[str, Any]) -> str:
@@ -97,12 +103,12 @@ def _jobs_line(group: dict[str, Any]) -> str:
     return f"{group['site']}: {counted(group['count'], 'job')} {group['state']} ({ids}){reason}"
 
 
-def _running_lines(view: ResultsView, status: dict[str, Any]) -> Iterator[str]:
+def _running_lines(view: ResultsView, status: dict[str, Any], is_current: bool) -> Iterator[str]:
     began = view.journal_state.running()
     if not began:
         return
     running = [(point, repeat, run_id) for point, repeat, run_id in view.runs() if run_id in began]
-    is_watched = status["controller"] and not any(group["state"] == "held up" for group in status["jobs"])
+    is_held_up = any(group["state"] == "held up" for group in status["jobs"])
     if running:
         yield ""
     for point, repeat, run_id in running[:_MOST_RUNNING]:
@@ -110,6 +116,8 @@ def _running_lines(view: ResultsView, status: dict[str, Any]) -> Iterator[str]:
         place = f"on {folded(view.row(point, repeat, run_id)['hosts'])}"
         if placed := view.journal_state.placement(run_id):
             place += f" in job {placed.job}"
+        # A refresh asks only schedulers, so it brings no news of a run outside their jobs.
+        is_watched = is_current and not is_held_up and (status["controller"] or placed)
         news = f"{age} so far {place}" if is_watched else f"began {age} ago {place}, and may have ended"
         yield f"{run_id}  {title(view.plan, point, repeat)}: {news}"
     if len(running) > _MOST_RUNNING:

@@ -132,6 +132,10 @@ class Charges:
             has_unrecorded_jobs=site in self._unrecorded_sites,
         )
 
+    def has_unfinished_jobs(self) -> bool:
+        """Whether some job was waiting or running when a controller last looked."""
+        return any(cost.is_stale for cost in self.costs())
+
     def costs(self, now: float | None = None) -> list[SiteCost]:
         """Of each site that has had jobs."""
         sites = {lease.site for lease in self._leases.values() if lease.jobs} | self._unrecorded_sites

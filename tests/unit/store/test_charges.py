@@ -59,3 +59,7 @@ def test_a_site_that_has_had_no_job_shows_no_cost():
 @pytest.mark.parametrize(("hours", "text"), [(0.00002777, "0.0000278"), (99.99, "100"), (12345.6, "12,346"), (0, "0")])
 def test_a_figure_has_three_digits_and_no_exponent(hours, text):
     assert figure(hours) == text
+
+
+def test_a_job_seen_in_the_moment_of_its_start_has_cost_nothing_yet():
+    assert figure(1.31e-8) == "0"

@@ -6,12 +6,15 @@ from benchyard.store.charges import Hours, SiteCost
 from benchyard.text.units import counted
 
 _QUALIFIERS = {"scheduler": "", "estimate": "about ", "lower_bound": "at least "}
+_LEAST_HOURS = 1e-6  # a few milliseconds, as for a job that was seen in the moment of its start
 
 
 def figure(hours: float) -> str:
     """With three digits, or as a whole number if that has more. It never has an exponent."""
     if hours >= 100:
         return f"{hours:,.0f}"
+    if hours < _LEAST_HOURS:
+        return "0"
     return format(Decimal(f"{hours:.3g}"), "f")
 
 
@@ -45,7 +48,9 @@ def doubts(cost: SiteCost) -> list[str]:
 
 def cost_line(cost: SiteCost) -> str:
     if not cost.jobs:
-        return " ".join([f"Cost on {cost.site}: no job is known to have started.", *doubts(cost)])
+        # A job's start can be on record before its cost is.
+        news = "not known yet" if cost.is_stale else "no job is known to have started"
+        return " ".join([f"Cost on {cost.site}: {news}.", *doubts(cost)])
     jobs = counted(cost.jobs, "job")
     if cost.running and not cost.is_stale:
         jobs += f", with {cost.running:,} still running"

@@ -33,4 +33,4 @@ def status(results: str | None, refresh: bool, form: str) -> None:
     if form == "json":
         emit(json.dumps(open_results(path).status(), indent=2) + "\n")
     else:
-        emit(status_text(path, width()))
+        emit(status_text(path, width(), was_refreshed=refresh))

@@ -15,8 +15,11 @@ def describe_reuse(
 ) -> list[str]:
     """Lines about the selected `runs`, of which `kept` have results that stand."""
     heading = f"{plan.name}: {counted(len(runs), 'run')}"
+    on_jobs = []
+    if len(runs) > len(kept) and journal_state.charges.has_unfinished_jobs():
+        on_jobs.append("Jobs were submitted earlier, and this count is from before their results are collected.")
     if not kept:
-        return [f"{heading} to make."]
+        return [f"{heading} to make.", *on_jobs]
     ends = []
     failed = 0
     for run in kept:
@@ -32,7 +35,7 @@ def describe_reuse(
     lines = [f"{heading}; reused {counted(len(kept), 'result')}, {age} old; {left} to run."]
     if failed:
         lines.append(f"Of those, {failed:,} failed; --retry-failed tries them again.")
-    return lines
+    return lines + on_jobs
 
 
 def describe_changes(plan: Plan, earlier: Plan, journal_state: JournalState) -> str | None:
