@@ -115,6 +115,12 @@ def test_a_job_that_has_ended_keeps_all_its_hosts(sge):
     assert (ended.state, ended.hosts, ended.allocation.cores) == ("ended", hosts, 4)
 
 
+def test_a_job_that_was_killed_after_losing_a_task_was_not_cancelled(sge):
+    task = "hostname node9\njobnumber 1\ntaskid undefined\nfailed 19 : before writing exit_status\nru_wallclock 0s\n"
+    assert poll(sge, "1", listing=EMPTY)["1"].verdict == "cancelled"
+    assert poll(sge, "1", listing=EMPTY, qacct=f"====\n{task}{QACCT}")["1"].verdict == "node"
+
+
 def test_a_job_runs_until_its_record_has_had_time_to_show(sge, monkeypatch):
     poll(sge)
     assert poll(sge, "1", listing=EMPTY, qacct="")["1"].state == "running"

@@ -22,6 +22,7 @@ from benchyard.providers.sge_directives import SgeSyntax
 
 # Accounting is written every 15 seconds, unless a site sets another `flush_time`.
 _ACCOUNTING_LAG_S = 20
+_HOST_HAS_RESTARTED = ("19", "21", "22")  # as the code under `failed`
 _ID = re.compile(r"([1-9][0-9]*)(?:[._\[]([1-9][0-9]*)\]?)?")
 _CANCELLED = re.compile(r"has (deleted|registered)|does not exist|already in deletion")
 _REFUSALS: ErrorPatterns = {
@@ -248,13 +249,7 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
                 if queue_limits_s is None and record["failed"] != "0":
                     queue_limits_s = _limits_s(await self._queues(front, None))
                 job = _ended_job(record, (queue_limits_s or {}).get(f"{record['qname']}@{record['hostname']}"))
-                hosts = [
-                    *(task["hostname"] for task in reversed(by_id[job_id])),
-                    *(last_seen.hosts if last_seen else ()),
-                ]
-                if len(hosts) == 1 and record["slots"] != "1":  # with accounting_summary, it names only its first host
-                    hosts = []
-                jobs[job_id] = dataclasses.replace(job, hosts=tuple(dict.fromkeys(hosts)))
+                jobs[job_id] = _with_tasks(job, by_id[job_id], last_seen.hosts if last_seen else ())
             elif last_seen and time.monotonic() - seen_at < _ACCOUNTING_LAG_S:
                 jobs[job_id] = last_seen
                 continue
@@ -407,7 +402,7 @@ def _ended_job(record: Mapping[str, str], queue_limit_s: float | None) -> Job:
     elif code == "100":  # the script has died of a signal
         verdict = "cancelled" if status == 137 else "failed"
         words = f"signal {status - 128}"
-    elif code in ("19", "21", "22"):  # its host has restarted, and has no trace of it
+    elif code in _HOST_HAS_RESTARTED:
         verdict = "node"
     elif code in ("24", "25"):
         verdict = "preempted"
@@ -416,6 +411,17 @@ def _ended_job(record: Mapping[str, str], queue_limit_s: float | None) -> Job:
         return job
     allocation = base.Allocation(_wall_s(record), cores=int(record["slots"]))
     return dataclasses.replace(job, usage={"wall_s": _wall_s(record)}, allocation=allocation)
+
+
+def _with_tasks(job: Job, records: Sequence[Mapping[str, str]], known_hosts: Sequence[str]) -> Job:
+    """Add what the records of a job's tasks show. The last record is its own."""
+    lost = [record["hostname"] for record in records if record["failed"].split()[0] in _HOST_HAS_RESTARTED]
+    if lost and job.verdict == "cancelled":  # Grid Engine has killed it for the loss of that task
+        job = dataclasses.replace(job, verdict="node", reason=f"{lost[0]} has restarted")
+    hosts = [*(record["hostname"] for record in reversed(records)), *known_hosts]
+    if len(hosts) == 1 and records[0]["slots"] != "1":  # with accounting_summary, it names only its first host
+        return job
+    return dataclasses.replace(job, hosts=tuple(dict.fromkeys(hosts)))
 
 
 def _own_id(text: str) -> str | None:
