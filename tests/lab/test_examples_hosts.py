@@ -1,4 +1,4 @@
-"""The examples `operators`, `energy`, `builds` and `regression`, each on the kind of site that it is meant for."""
+"""The examples `operators`, `energy`, `builds`, `regression` and `commits`, each on a site that it is meant for."""
 
 import collections
 import importlib.metadata
@@ -17,6 +17,7 @@ import pytest
 from support.bench import CHECKOUT
 from support.fake_host import CPU, FakeHost
 from support.lab.labs import SCRIPTS, exported, install, script
+from support.repositories import check_the_example_names_the_slow_commit
 
 import benchyard
 
@@ -215,3 +216,9 @@ def test_a_regression_on_slurm_merges_the_tests_that_passed_in_each_mode(cluster
         hits = [int(line.split()[1]) for line in text(results, merge, "coverage.txt").splitlines()]
         passed = sum(row["status"] == "passed" and row["params"]["mode"] == merge["params"]["mode"] for row in tests)
         assert (len(hits), sum(hits)) == (bins, 100 * passed)
+
+
+def test_bisect_and_history_name_the_slow_commit_on_slurm(clusters, bench):
+    """Each step waits for a job, so `bisect` gets only the ten commits that hold the broken one and the slow one."""
+    clusters("slurm", "pack: true, max_jobs: 1")
+    check_the_example_names_the_slow_commit(bench, "here", "main~20..main~10")

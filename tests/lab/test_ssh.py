@@ -14,6 +14,7 @@ from support.bench import kill, wait_for
 from support.fake_host import CPU, FakeHost
 from support.lab import known_load
 from support.lab.labs import SCRIPTS, install
+from support.repositories import SPOILS_ITS_TREE, check_each_run_had_its_own_tree, with_two_revisions
 
 import benchyard
 from benchyard.transport.agent_program import shipped
@@ -514,3 +515,26 @@ def test_every_host_of_a_run_is_tuned_and_sampled_and_its_energy_added(lab, benc
     totals = {(each["host"], each["series"]): each["total"] for each in series}
     ways = zip(row["hosts"], ("received", "sent"), strict=True)
     assert [totals[host, f"network_{way}_bytes_per_s"] for host, way in ways] == pytest.approx([1e8] * 2, rel=0.05)
+
+
+def test_ssh_hosts_get_the_trees_of_their_revisions(bench, lab):
+    with_two_revisions(bench.folder)
+    check_each_run_had_its_own_tree(bench, bench.run(SPOILS_ITS_TREE, site="rack"))
+
+
+@pytest.mark.parametrize("user", ["alice", "bob"], ids=["own homes", "shared home"])
+def test_all_hosts_of_a_run_have_its_revisions_tree_until_their_teardown_ends(bench, lab, user):
+    with_two_revisions(bench.folder)
+    (row,) = bench.run(
+        f"""
+        sites: {{s: {lab.site(f"{user}@node[1-3]")}}}
+        params: {{rev: {{git: old}}}}
+        resources: {{nodes: all}}
+        launch: per-node
+        run: cat ${{{{ rev.dir }}}}/n
+        teardown: sleep 0.$((3 * ${{{{ host.rank }}}})); cat ${{{{ rev.dir }}}}/n
+        metrics: {{total: {{regex: '\\d+', take: sum}}}}
+        """,
+        site="s",
+    )
+    assert (row["status"], row["metrics"]["total"]) == ("passed", 3)
