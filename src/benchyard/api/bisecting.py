@@ -20,7 +20,7 @@ from benchyard.api.printout import Printout
 from benchyard.api.run_options import RunOptions
 from benchyard.api.source import CampaignSource, as_list
 from benchyard.bisection import evidence
-from benchyard.bisection.evidence import Effort, Shift
+from benchyard.bisection.evidence import CommitDifference, Effort
 from benchyard.bisection.search import BisectStep, CommitSearch, CommitSeries, Measured, Side
 from benchyard.bisection.step_campaign import StepCampaigns, point_condition
 from benchyard.campaign.document import ListNode, ScalarNode
@@ -119,8 +119,8 @@ class Bisecting:
             view = self._carry_out(launch)
         return self._campaigns.read(view, step, self._values(step), self._metric, self._row_condition)
 
-    def ends_differ(self, series: CommitSeries, shift: Shift) -> None:
-        log.info(bisections.ends_differ(series, shift))
+    def ends_differ(self, series: CommitSeries, difference: CommitDifference) -> None:
+        log.info(bisections.ends_differ(series, difference))
 
     def judged(self, commit: int, side: Side, rounds: int, is_sure: bool) -> None:
         log.info(bisections.judged(self._line[commit], side, rounds, is_sure))

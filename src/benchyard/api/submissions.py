@@ -27,7 +27,7 @@ class ForeseenSubmission(NamedTuple):
     script: str  # what the scheduler would be given, or empty if that has been shown already
 
 
-class _Stage(NamedTuple):
+class _ReadyRuns(NamedTuple):
     """The runs of a site that become ready together."""
 
     depth: int  # in the graph of needs
@@ -50,13 +50,13 @@ def foreseen(launch: Launch, runs: Collection[Run]) -> Iterator[ForeseenSubmissi
                 raise SiteError(f"{site.label}: {error}") from None
 
 
-def _stages(plan: Plan, runs: Collection[Run]) -> dict[_Stage, Counter[int]]:
+def _stages(plan: Plan, runs: Collection[Run]) -> dict[_ReadyRuns, Counter[int]]:
     """For each stage, how many of its runs have each position in the plan's run settings."""
     depths = NeedsGraph(plan).depths()
-    stages: dict[_Stage, Counter[int]] = defaultdict(Counter)
+    stages: dict[_ReadyRuns, Counter[int]] = defaultdict(Counter)
     for run in sorted(runs, key=lambda run: run.point):
         point = plan.points[run.point]
-        stages[_Stage(depths[run.point], point.site)][point.run_settings] += 1
+        stages[_ReadyRuns(depths[run.point], point.site)][point.run_settings] += 1
     return stages
 
 

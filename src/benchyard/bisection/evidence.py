@@ -41,7 +41,7 @@ class Effort:
         return STEP_RISK / len(self.looks)
 
 
-class Shift(NamedTuple):
+class CommitDifference(NamedTuple):
     """How far a newer commit lies above an older one."""
 
     # The logarithm of their ratio. If a value is not above zero, their difference as a share of the larger level.
@@ -69,7 +69,7 @@ class Shift(NamedTuple):
         return 1 if self.size > 0 else -1
 
 
-def shifts(commits: Sequence[Rounds], risk: float) -> list[Shift] | None:
+def differences(commits: Sequence[Rounds], risk: float) -> list[CommitDifference] | None:
     """From each commit to the next, on one scale. None if too few rounds have a value of them all."""
     shared = sorted(set(commits[0]).intersection(*commits[1:]))
     if len(shared) < FEWEST_ROUNDS:
@@ -85,5 +85,7 @@ def shifts(commits: Sequence[Rounds], risk: float) -> list[Shift] | None:
     found = []
     for old in range(len(commits) - 1):
         estimate = estimate_difference(scaled[old + 1], scaled[old], paired=True, risk=risk)
-        found.append(Shift(estimate.centre, estimate.margin, is_ratio, medians[old], medians[old + 1], len(shared)))
+        found.append(
+            CommitDifference(estimate.centre, estimate.margin, is_ratio, medians[old], medians[old + 1], len(shared))
+        )
     return found

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from benchyard.analysis.data.metric_info import MetricInfo
-from benchyard.bisection.evidence import Effort, Rounds, Shift, shifts
+from benchyard.bisection.evidence import CommitDifference, Effort, Rounds, differences
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ class Bisection:
     outcome: BisectEnding
     # The one that was followed. Where the ends do not differ, the one in which they may differ most.
     series: CommitSeries | None = None
-    ends: Shift | None = None
+    ends: CommitDifference | None = None
     # The change is in one of these, which follow each other.
     candidates: Sequence[int] = ()
     # From the commit before the candidates to the last of them.
-    change: Shift | None = None
+    change: CommitDifference | None = None
     # Why each commit was passed over.
     skipped: Mapping[int, str] = field(default_factory=dict)
 
@@ -92,7 +92,7 @@ class Driver(Protocol):
     def measure(self, step: BisectStep, rounds: int) -> Measured:
         """Bring the step to so many rounds. Those that it has are kept."""
 
-    def ends_differ(self, series: CommitSeries, shift: Shift) -> None: ...
+    def ends_differ(self, series: CommitSeries, difference: CommitDifference) -> None: ...
 
     def judged(self, commit: int, side: Side, rounds: int, is_sure: bool) -> None: ...
 
@@ -129,15 +129,15 @@ class CommitSearch:
             outcome = BisectEnding.UNCONFIRMED
         return Bisection(outcome, series, ends, candidates, change, self._skipped)
 
-    def _compare_ends(self) -> tuple[CommitSeries, Shift] | Bisection:
+    def _compare_ends(self) -> tuple[CommitSeries, CommitDifference] | Bisection:
         """The series to follow, or the answer if there is none."""
         step = BisectStep((0, self._last))
-        found: dict[CommitSeries, Shift] = {}
+        found: dict[CommitSeries, CommitDifference] = {}
         for rounds in self._effort.looks:
             measured = self._driver.measure(step, rounds)
             found = {}
             for series in measured.values:
-                if pair := _shifts(measured, step, series, self._effort.risk_per_look / len(measured.values)):
+                if pair := _differences(measured, step, series, self._effort.risk_per_look / len(measured.values)):
                     found[series] = pair[0]
             if not found:
                 reasons = {commit: _why_no_result(measured, commit) for commit in step.commits}
@@ -151,17 +151,17 @@ class CommitSearch:
         outcome = BisectEnding.ENDS_EQUAL if self._is_negligible(found[widest]) else BisectEnding.ENDS_UNSURE
         return Bisection(outcome, widest, found[widest])
 
-    def _clearest(self, found: Mapping[CommitSeries, Shift], is_last_look: bool) -> CommitSeries | None:
+    def _clearest(self, found: Mapping[CommitSeries, CommitDifference], is_last_look: bool) -> CommitSeries | None:
         """A change for the worse comes first. One for the better waits while another series may yet prove worse."""
-        sure = [series for series, shift in found.items() if shift.sign]
+        sure = [series for series, difference in found.items() if difference.sign]
         worse = [series for series in sure if found[series].sign == series.info.worse_sign]
-        losses = [shift.size * series.info.worse_sign for series, shift in found.items()]
+        losses = [difference.size * series.info.worse_sign for series, difference in found.items()]
         if not worse and not is_last_look and max(losses) > self._effort.min_change:
             return None
         return max(worse or sure, key=lambda series: found[series].least, default=None)
 
-    def _is_negligible(self, shift: Shift) -> bool:
-        return shift.most <= self._effort.min_change
+    def _is_negligible(self, difference: CommitDifference) -> bool:
+        return difference.most <= self._effort.min_change
 
     def _next_commit(self, good: int, bad: int) -> int | None:
         """The middle of the longest stretch that is untried, since commits that do not build tend to be neighbours."""
@@ -174,7 +174,7 @@ class CommitSearch:
         step = BisectStep((0, commit, self._last), series)
         for rounds in self._effort.looks:
             measured = self._driver.measure(step, rounds)
-            pairs = _shifts(measured, step, series, self._effort.risk_per_look)
+            pairs = _differences(measured, step, series, self._effort.risk_per_look)
             if not pairs:
                 self._skipped[commit] = _why_no_result(measured, commit)
                 self._driver.passed_over(commit, self._skipped[commit])
@@ -187,21 +187,23 @@ class CommitSearch:
         self._driver.judged(commit, side, rounds, is_sure)
         return side
 
-    def _confirm(self, good: int, bad: int, series: CommitSeries) -> Shift | None:
+    def _confirm(self, good: int, bad: int, series: CommitSeries) -> CommitDifference | None:
         step = BisectStep((good, bad), series)
         for rounds in self._effort.looks:
-            pair = _shifts(self._driver.measure(step, rounds), step, series, self._effort.risk_per_look)
+            pair = _differences(self._driver.measure(step, rounds), step, series, self._effort.risk_per_look)
             if not pair:
                 return None
-            (shift,) = pair
-            if shift.sign:
+            (difference,) = pair
+            if difference.sign:
                 break
-        return shift
+        return difference
 
 
-def _shifts(measured: Measured, step: BisectStep, series: CommitSeries, risk: float) -> list[Shift] | None:
+def _differences(
+    measured: Measured, step: BisectStep, series: CommitSeries, risk: float
+) -> list[CommitDifference] | None:
     by_commit = measured.values.get(series, {})
-    return shifts([by_commit.get(commit, {}) for commit in step.commits], risk)
+    return differences([by_commit.get(commit, {}) for commit in step.commits], risk)
 
 
 def _why_no_result(measured: Measured, commit: int) -> str:

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from benchyard.campaign.task import TaskDefinition
 from benchyard.errors import InputError, Place, unknown
-from benchyard.model.plan import Scaling
+from benchyard.model.plan import ScalingSettings
 
 
-def scaling_of(task: TaskDefinition) -> Scaling | None:
+def scaling_of(task: TaskDefinition) -> ScalingSettings | None:
     """None also for a task that inherits the key and lacks its parameter, as a build may."""
     given = task.plain.tree.get("scaling", {})
-    return Scaling(**given) if given.get("over") in task.names else None
+    return ScalingSettings(**given) if given.get("over") in task.names else None
 
 
 def check_scaling(tasks: Sequence[TaskDefinition]) -> None:

@@ -44,7 +44,7 @@ _WRAPPER_ARGUMENT = re.compile(r"[-0-9].*|\w+=.*|stat|record", re.DOTALL)
 _INSTANT_PROGRAMS = frozenset(["echo", "printf", "true", ":", "exit", "date"])
 
 
-class _Started(NamedTuple):
+class _StartedScript(NamedTuple):
     """A script, and how the command came to it."""
 
     script: BatchScript
@@ -52,7 +52,7 @@ class _Started(NamedTuple):
     input: str | None = None  # its path, if it is a file that travels with the campaign
 
 
-class _Folder(NamedTuple):
+class _WorkingFolder(NamedTuple):
     """The folder in which a command starts."""
 
     path: str  # absolute, or relative to the campaign's. One that cannot be known here has a NUL in it
@@ -115,7 +115,7 @@ class ScriptFinder:
         """
         if not self._may_start_script(settings):
             return None
-        search = _Search(self._text_of, self._providers, order, settings, revisions, rows)
+        search = _ScriptSearch(self._text_of, self._providers, order, settings, revisions, rows)
         started = list(search.scripts())
         if search.unread:
             self.with_unread_files.add(settings)
@@ -144,7 +144,7 @@ class ScriptFinder:
         """Tell the host of the files that planning could not read, unless the task has `resources` of its own."""
         if order.get("resources"):
             return
-        search = _Search(self._texts.get, self._providers, order, settings, revisions, None)
+        search = _ScriptSearch(self._texts.get, self._providers, order, settings, revisions, None)
         list(search.scripts())
         if search.unread:
             order["unread_scripts"] = {"routes": list(search.unread), "prefixes": self._providers.directive_prefixes()}
@@ -168,7 +168,7 @@ class ScriptFinder:
         if any(placeholder.raw for placeholder in placeholders(settings.tree["run"])):
             return True
         outline = {key: _outline(tree) for key, tree in settings.tree.items() if key in _SEARCHED_KEYS}
-        search = _Search(self._text_of, self._providers, outline, settings, {}, None)
+        search = _ScriptSearch(self._text_of, self._providers, outline, settings, {}, None)
         try:
             return any(search.scripts()) or bool(search.unread)
         except (MarkMattersError, InputError):
@@ -239,7 +239,7 @@ def _leads_on(word: str, position: int) -> bool:
     return _is_wrapping(word, position) or bool(_SHELL.fullmatch(name) or _INTERPRETER.fullmatch(name))
 
 
-class _Search:
+class _ScriptSearch:
     """Follows the commands of one `run`. With no `rows`, a mark in the order may stand for anything."""
 
     def __init__(
@@ -261,17 +261,17 @@ class _Search:
         self._settings = settings
         self._place = settings.table.entries["run"].place
 
-    def scripts(self) -> Iterator[_Started]:
+    def scripts(self) -> Iterator[_StartedScript]:
         command = self._order["run"]
-        folder = _Folder(self._joined(".", self._order.get("workdir", ".")))
+        folder = _WorkingFolder(self._joined(".", self._order.get("workdir", ".")))
         if isinstance(command, str):
             if self._providers.batch_lines(command):
-                yield _Started(BatchScript(command, self._place), folder.path)
+                yield _StartedScript(BatchScript(command, self._place), folder.path)
             yield from self._in_commands(simple_commands(command), folder)
         else:
             yield from self._in_commands([SimpleCommand(command)], folder)
 
-    def _in_commands(self, commands: Sequence[SimpleCommand], first_folder: _Folder) -> Iterator[_Started]:
+    def _in_commands(self, commands: Sequence[SimpleCommand], first_folder: _WorkingFolder) -> Iterator[_StartedScript]:
         folders = [first_folder]  # one for each subshell that has been entered
         last = None
         for command in commands:
@@ -280,7 +280,7 @@ class _Search:
             program, *arguments = command.words
             if program in ("cd", "pushd"):
                 target = _unquoted(arguments[-1]) if arguments else "~"
-                folders[-1] = _Folder(self._joined(folders[-1].path, target), (*folders[-1].route, target))
+                folders[-1] = _WorkingFolder(self._joined(folders[-1].path, target), (*folders[-1].route, target))
             else:
                 yield from self._in_command(command, folders[-1])
             if program not in _INSTANT_PROGRAMS:
@@ -295,7 +295,7 @@ class _Search:
         point_templates.require_unmarked(text)
         return [text]
 
-    def _in_command(self, command: SimpleCommand, folder: _Folder) -> Iterator[_Started]:
+    def _in_command(self, command: SimpleCommand, folder: _WorkingFolder) -> Iterator[_StartedScript]:
         previous = ""
         for position, word in enumerate(command.words):
             is_marked = point_templates.is_marked(word)
@@ -317,8 +317,8 @@ class _Search:
             previous = word
 
     def _interpreted(
-        self, name: str, arguments: Sequence[str], stdin: str | None, folder: _Folder
-    ) -> Iterator[_Started]:
+        self, name: str, arguments: Sequence[str], stdin: str | None, folder: _WorkingFolder
+    ) -> Iterator[_StartedScript]:
         path = stdin
         previous = ""
         for word in arguments:
@@ -338,7 +338,7 @@ class _Search:
         if path and (started := self._script_at(folder, path)):
             yield started
 
-    def _script_at(self, folder: _Folder, word: str) -> _Started | None:
+    def _script_at(self, folder: _WorkingFolder, word: str) -> _StartedScript | None:
         if point_templates.is_marked(folder.path + word):
             for joined in self._values_of(f"{folder.path}\n{word}"):
                 own_folder, _, own_word = joined.partition("\n")
@@ -353,7 +353,7 @@ class _Search:
             self.unread[*folder.route, word] = None
         return started if started and started.script.text else None
 
-    def _file_at(self, path: str, folder: str) -> _Started | None:
+    def _file_at(self, path: str, folder: str) -> _StartedScript | None:
         """None if it cannot be read. Its text is empty if it is no batch script."""
         point_templates.require_unmarked(path)
         if path.startswith(f"{_RUN_DIR}/"):
@@ -364,14 +364,14 @@ class _Search:
             return None
         if file.revision:
             label = file.revision.tree.partition("-")[0][:12]  # the commit, or `worktree`
-            return _Started(BatchScript(text, Place(f"{label}:{file.path}", 1)), folder)
-        return _Started(BatchScript(text, Place(path, 1)), folder, None if posixpath.isabs(path) else path)
+            return _StartedScript(BatchScript(text, Place(f"{label}:{file.path}", 1)), folder)
+        return _StartedScript(BatchScript(text, Place(path, 1)), folder, None if posixpath.isabs(path) else path)
 
-    def _template(self, wanted: str, folder: str) -> _Started | None:
+    def _template(self, wanted: str, folder: str) -> _StartedScript | None:
         for name, text in self._order.get("templates", {}).items():
             if posixpath.normpath(name) == wanted:
                 place = self._settings.tree["templates"][name].node.place
-                return _Started(BatchScript(text if self._providers.batch_lines(text) else "", place), folder)
+                return _StartedScript(BatchScript(text if self._providers.batch_lines(text) else "", place), folder)
         return None
 
     def _joined(self, folder: str, word: str) -> str:

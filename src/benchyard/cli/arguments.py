@@ -17,6 +17,13 @@ _BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".tex": "latex"} | {
 
 results_argument = click.argument("results", required=False, type=click.Path())
 where_option = click.option("--where", metavar="EXPRESSION", help="Only the points that satisfy this.")
+compared_metrics_option = click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="Default: all with a direction, and wall_s. May be given several times.",
+)
 output_option = click.option("-o", "--output", type=click.Path(), metavar="FILE", help="Write to this file.")
 
 

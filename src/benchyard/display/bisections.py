@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from benchyard.analysis.data.revisions import describe
-from benchyard.bisection.evidence import Shift
+from benchyard.bisection.evidence import CommitDifference
 from benchyard.bisection.search import BisectEnding, Bisection, CommitSeries, Side
 from benchyard.git.repository import Commit
 from benchyard.model.plan import Revision
@@ -26,8 +26,8 @@ def opening(line: Sequence[Commit]) -> str:
     return f"Bisecting {commits}.\n  good end: {commit_text(line[0])}\n  bad end:  {commit_text(line[-1])}"
 
 
-def ends_differ(series: CommitSeries, shift: Shift) -> str:
-    return f"At the bad end, {_series_text(series)} is {_shift_text(series, shift)}."
+def ends_differ(series: CommitSeries, difference: CommitDifference) -> str:
+    return f"At the bad end, {_series_text(series)} is {_shift_text(series, difference)}."
 
 
 def judged(commit: Commit, side: Side, rounds: int, is_sure: bool) -> str:
@@ -72,7 +72,9 @@ def conclusion(found: Bisection, line: Sequence[Commit]) -> list[str]:
     return lines + _further_advice(found, ends, found.change, line)
 
 
-def _further_advice(found: Bisection, ends: Shift, change: Shift, line: Sequence[Commit]) -> list[str]:
+def _further_advice(
+    found: Bisection, ends: CommitDifference, change: CommitDifference, line: Sequence[Commit]
+) -> list[str]:
     lines = []
     last = line[found.candidates[-1]]
     if change.most < _WHOLE_SHARE * ends.least:
@@ -89,12 +91,12 @@ def row(found: Bisection, line: Sequence[Commit]) -> dict[str, Any]:
     """The answer as data. The ratio is the commit's over its parent, or where none is found, that of the ends."""
     is_located = found.outcome in (BisectEnding.FOUND, BisectEnding.HIDDEN)
     series = found.series
-    shift = found.change if is_located else found.ends
+    difference = found.change if is_located else found.ends
     ratios: dict[str, float | None] = dict.fromkeys(("ratio", "ratio_low", "ratio_high"))
-    if shift and shift.is_ratio:
-        ratios["ratio"] = _exp(shift.size)
-        ratios["ratio_low"] = _exp(shift.size - shift.margin)
-        ratios["ratio_high"] = _exp(shift.size + shift.margin)
+    if difference and difference.is_ratio:
+        ratios["ratio"] = _exp(difference.size)
+        ratios["ratio_low"] = _exp(difference.size - difference.margin)
+        ratios["ratio_high"] = _exp(difference.size + difference.margin)
     return {
         "outcome": found.outcome.value,
         "commit": line[found.candidates[0]].id if found.outcome is BisectEnding.FOUND else None,
@@ -116,18 +118,18 @@ def _series_text(series: CommitSeries) -> str:
     return " ".join(filter(None, words))
 
 
-def _shift_text(series: CommitSeries, shift: Shift) -> str:
+def _shift_text(series: CommitSeries, difference: CommitDifference) -> str:
     """Such as `10.2% higher (from 19 ms to 21 ms)`."""
     unit = series.info.unit
-    medians = f"from {readable(shift.old_median, unit)} to {readable(shift.new_median, unit)}"
-    word = "higher" if shift.size > 0 else "lower"
-    if not shift.is_ratio:
+    medians = f"from {readable(difference.old_median, unit)} to {readable(difference.new_median, unit)}"
+    word = "higher" if difference.size > 0 else "lower"
+    if not difference.is_ratio:
         return f"{word} ({medians})"
-    return f"{abs(_exp(shift.size) - 1):.1%} {word} ({medians})"
+    return f"{abs(_exp(difference.size) - 1):.1%} {word} ({medians})"
 
 
-def _percent(size: float, shift: Shift) -> str:
-    return f"{_exp(size) - 1 if shift.is_ratio else size:.1%}"
+def _percent(size: float, difference: CommitDifference) -> str:
+    return f"{_exp(size) - 1 if difference.is_ratio else size:.1%}"
 
 
 def _exp(power: float) -> float:

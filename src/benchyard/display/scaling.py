@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from benchyard.analysis.charts.quantities import ChartPoint
 from benchyard.analysis.data import bounds
 from benchyard.analysis.scaling import sentences
-from benchyard.analysis.scaling.study import Series, Study
+from benchyard.analysis.scaling.study import ScalingSeries, Study
 from benchyard.text.printable import printable
 from benchyard.text.terminal_tables import encodable, table
 from benchyard.text.units import readable, typical, with_interval
@@ -27,7 +27,7 @@ def _lines(texts: Sequence[str]) -> str:
     return "".join(f"{encodable(printable(text))}\n" for text in texts)
 
 
-def _table(study: Study, series: Series, fit: int | None) -> str:
+def _table(study: Study, series: ScalingSeries, fit: int | None) -> str:
     names = [study.scaling.over, *study.growing_names]
     unit = study.quantity.unit
     like = typical([figures.value.middle for figures in series.figures], unit)

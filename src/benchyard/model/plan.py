@@ -149,7 +149,7 @@ class Revision(msgspec.Struct, frozen=True, omit_defaults=True):
 Revisions = dict[str, dict[str, Revision]]
 
 
-class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
+class ScalingSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     """Says which parameter counts a task's workers, and whether the work grows with them (weak) or is fixed."""
 
     over: str
@@ -168,7 +168,7 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     # The parameters from which a var, a command or an override computes something, such as the size of the work.
     computes_from: tuple[str, ...] = ()
     revisions: Revisions = {}
-    scaling: Scaling | None = None
+    scaling: ScalingSettings | None = None
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -6,7 +6,7 @@ from typing import ClassVar
 from benchyard.campaign import keys
 from benchyard.providers.directives import syntax
 from benchyard.providers.directives.request import Asked, Directive, ScriptRequest
-from benchyard.providers.directives.syntax import ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveWord, ScriptSyntax
 
 _VALUE_COUNTS = {f"-{letter}": 0 for letter in "fhIVXz"} | {f"-{letter}": 1 for letter in "aAcCdejJklmMNopPqrRStuvwW"}
 _SECONDS_LAST = {1: (1,), 2: (60, 1), 3: (3600, 60, 1)}
@@ -44,7 +44,7 @@ class PbsSyntax(ScriptSyntax):
             if index or not line.startswith(":"):
                 yield index, line
 
-    def parse(self, lines: Sequence[Word]) -> Iterator[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterator[Directive]:
         for option in syntax.one_dash_options(lines, _VALUE_COUNTS, may_attach=True):
             if option.name in ("-l", "-W"):
                 yield from syntax.list_items(option)

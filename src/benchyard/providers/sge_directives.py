@@ -6,7 +6,7 @@ from typing import ClassVar
 from benchyard.campaign import keys
 from benchyard.providers.directives import syntax
 from benchyard.providers.directives.request import Directive, Effect, ScriptRequest
-from benchyard.providers.directives.syntax import ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveWord, ScriptSyntax
 
 _FLAGS = "-clear -cwd -h -hard -soft -help -notify -terse -verbose -verify -V"
 _WITH_VALUE = (
@@ -44,7 +44,7 @@ class SgeSyntax(ScriptSyntax):
     folder_variables = ("SGE_O_WORKDIR",)
     job_words = "qrsh|PE_HOSTFILE"
 
-    def parse(self, lines: Sequence[Word]) -> Iterator[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterator[Directive]:
         directives: list[Directive] = []
         is_soft = False
         for option in syntax.one_dash_options(lines, _VALUE_COUNTS, may_attach=False):

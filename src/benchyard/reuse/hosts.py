@@ -87,7 +87,7 @@ class SiteChanges:
                 yield Change(text, True, (f"hosts {site}", host, digest(" ".join(sorted(listed)).encode())))
 
 
-class _Image(NamedTuple):
+class _UsedImage(NamedTuple):
     """A container's image."""
 
     engine: tuple[str, ...]
@@ -101,7 +101,7 @@ class _Question:
     runs: list[StoredRun] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     search_paths: set[str] = field(default_factory=set)
-    images: set[_Image] = field(default_factory=set)
+    images: set[_UsedImage] = field(default_factory=set)
 
 
 class InstalledChanges:
@@ -153,13 +153,13 @@ class InstalledChanges:
             question.search_paths.add(search_path)
             question.names |= self._uses.of_task[self._plan.points[run.point].task].names
 
-    def _image(self, run: StoredRun) -> _Image | None:
+    def _image(self, run: StoredRun) -> _UsedImage | None:
         engine = self._plan.settings_of(self._plan.points[run.point]).engine
         if engine is None:
             return None
         if run.point not in self._image_names:
             self._image_names[run.point] = self._uses.expanded_settings(run.point)["container"].get("image", "")
-        return _Image(engine, self._image_names[run.point])
+        return _UsedImage(engine, self._image_names[run.point])
 
     def _changed_files(self, run: StoredRun, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
         if self._image(run):
@@ -173,7 +173,9 @@ class InstalledChanges:
             if not is_only_for_other_points and name not in usage.written:
                 yield Change(f"{path} on {target.host}", False, (f"file {target.host}:{path}", "", str(changed)))
 
-    def _changed_image(self, run: StoredRun, target: Target, images: Mapping[_Image, list[str]]) -> Iterator[Change]:
+    def _changed_image(
+        self, run: StoredRun, target: Target, images: Mapping[_UsedImage, list[str]]
+    ) -> Iterator[Change]:
         image = self._image(run)
         if not image or not run.last or not run.last.image or registry.kind_of(target) is SiteKind.BATCH:
             return

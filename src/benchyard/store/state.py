@@ -66,7 +66,7 @@ class RunState(Struct, gc=False):
 _UNTRIED = RunState()
 
 
-class Delegation(NamedTuple):
+class DelegatedRun(NamedTuple):
     """That a lease's jobs may start a run by themselves."""
 
     lease: str
@@ -107,7 +107,7 @@ class JournalState:
         self._submissions: dict[str, list[Submitted]] = {}
         self._standing_versions: dict[str, int] = {}
         # By run id.
-        self._delegated: dict[str, Delegation] = {}
+        self._delegated: dict[str, DelegatedRun] = {}
         # Whether the last `run` has left the campaign to its jobs on purpose.
         self.is_handed_over = False
         # By definition, then by what tells points apart.
@@ -219,7 +219,7 @@ class JournalState:
 
     # Runs that jobs may start by themselves
 
-    def delegation(self, run_id: str) -> Delegation | None:
+    def delegation(self, run_id: str) -> DelegatedRun | None:
         return self._delegated.get(run_id)
 
     def delegated_ids(self) -> Collection[str]:
@@ -278,7 +278,7 @@ class JournalState:
                 self._delegated = {key: value for key, value in self._delegated.items() if value.lease != record.lease}
             case Delegated():
                 self._standing_versions[record.lease] = max(record.version, self.standing_version(record.lease))
-                self._delegated |= dict.fromkeys(record.ids, Delegation(record.lease, record.version, self.position))
+                self._delegated |= dict.fromkeys(record.ids, DelegatedRun(record.lease, record.version, self.position))
             case HandedOver():
                 self.is_handed_over = True
             case Late():

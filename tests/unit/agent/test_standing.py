@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchyard.agent.batch import verdicts
+from benchyard.agent.batch import pattern_check
 from benchyard.agent.protocol.attempt_links import AttemptLinks
 from benchyard.agent.rules.standing import due_attempts, need_digest
 
@@ -110,4 +110,4 @@ def test_a_job_judges_by_the_exit_code_and_the_patterns(tmp_path, printed, cause
     (tmp_path / "run" / "stderr.1").write_bytes(printed)
     tracking = {"pass_patterns": ["^OK$"], "fail_patterns": ["ERROR", "^(a+)+$"]}
     order = {"dir": "run", "checkpoint": checkpoint, "tracking": tracking}
-    assert verdicts.judge(order, causes, str(tmp_path), limit_s=0.2) == verdict
+    assert pattern_check.judge(order, causes, str(tmp_path), limit_s=0.2) == verdict

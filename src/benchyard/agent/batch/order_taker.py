@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..protocol.order_queue import QueueReader
 from ..rules.capacity import request_of
 from ..rules.pacing import Pacing
-from . import job_hosts, verdicts
+from . import job_hosts, pattern_check
 from .job_attempt import JobAttempt
 from .job_hosts import JobHost
 from .log_writer import JobLogWriter
@@ -251,7 +251,7 @@ class OrderTaker:
         if attempt.is_cancelled:
             return "unknown"
         limit_s = _JUDGING_SHARE * self._config["lost_after_s"]
-        return verdicts.judge(attempt.order, causes, self._config["root"], limit_s)
+        return pattern_check.judge(attempt.order, causes, self._config["root"], limit_s)
 
     def _note_verdict(self, order: QueuedOrder, verdict: JobVerdict, was_fresh: bool, is_interrupted: bool) -> None:
         """Only the scheduler knows why a job is ended. A run that has had all of the wall time has failed."""

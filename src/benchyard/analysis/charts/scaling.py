@@ -8,7 +8,7 @@ from benchyard.analysis.comparisons.compare_results import compare_matches
 from benchyard.analysis.comparisons.matching import Match
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.stats.student import RISK
-from benchyard.model.plan import Scaling
+from benchyard.model.plan import ScalingSettings
 
 ScalingKind = Literal["speedup", "efficiency", "strong-efficiency", "weak-efficiency"]
 KINDS: tuple[ScalingKind, ...] = get_args(ScalingKind)
@@ -115,7 +115,7 @@ def _follows(quantity: Quantity, name: str, workers: Axis) -> bool:
     return len(pairs) == len({level for level, _ in pairs})
 
 
-def declared_scaling(view: ResultsView, quantity: Quantity) -> Scaling | None:
+def declared_scaling(view: ResultsView, quantity: Quantity) -> ScalingSettings | None:
     """The `scaling` key of the quantity's tasks, if they agree on one."""
     declared = {view.plan.tasks[point.group.point.task].scaling for point in quantity.points if point.group}
     return declared.pop() if len(declared) == 1 else None

@@ -28,7 +28,7 @@ class Ordering:
         return self.sort is not None or self.top is not None or bool(self.pareto)
 
 
-class Selection(NamedTuple):
+class OrderedGroups(NamedTuple):
     """The groups of a summary in their order, and what a reader must know of that order."""
 
     view: ResultsView
@@ -46,10 +46,10 @@ class _Line(NamedTuple):
 
 def select(
     view: ResultsView, metrics: Sequence[str], where: str | None, by: Sequence[str], ordering: Ordering
-) -> Selection:
+) -> OrderedGroups:
     """As `grouping.select`, and then ordered within each task. The metrics that order the points are always shown."""
     if not ordering:
-        return Selection(*grouping.select(view, metrics, where, by), [])
+        return OrderedGroups(*grouping.select(view, metrics, where, by), [])
     front_goals = _front_goals(view, ordering)
     sort_goal = front_goals[0] if ordering.sort is None else goal_of(view.plan, ordering.sort, "--sort")
     goals = list(dict.fromkeys([sort_goal, *front_goals]))
@@ -78,7 +78,7 @@ def select(
         notes.append(f"{fate}, with no value of {' or '.join(names)}: {counted(len(valueless), 'point')}.")
 
     _, groups = grouping.select(view, [*dict.fromkeys([*metrics, *names])] if metrics else (), where, by)
-    return Selection(view, _in_order(groups, chosen, row_key), notes)
+    return OrderedGroups(view, _in_order(groups, chosen, row_key), notes)
 
 
 def _front_goals(view: ResultsView, ordering: Ordering) -> list[Goal]:

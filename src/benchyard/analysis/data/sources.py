@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import SOURCE, ResultsView, Row
-from benchyard.model.plan import Metric, Need, Plan, Point, Revision, Revisions, RunSettings, Scaling, Task
+from benchyard.model.plan import Metric, Need, Plan, Point, Revision, Revisions, RunSettings, ScalingSettings, Task
 from benchyard.model.records import Attempt, Began, Ordered
 from benchyard.store.state import JournalState
 
@@ -26,7 +26,7 @@ OWN_SOURCE = "param_source"
 _MetricsByName = Mapping[str, Metric]  # by the names that they have in their own results
 
 
-class _Origin(NamedTuple):
+class _PointSource(NamedTuple):
     """Where a point comes from."""
 
     source: str
@@ -39,7 +39,7 @@ class CombinedView(ResultsView):
     """Gives the runs of several results as those of one campaign. Inside it, a run's id is `SOURCE:ID`."""
 
     views: Mapping[str, ResultsView]  # by source
-    origins: Mapping[str, _Origin]  # by the digest of each point
+    origins: Mapping[str, _PointSource]  # by the digest of each point
     notes: Sequence[str]  # on what had to be renamed
 
     @property
@@ -98,7 +98,7 @@ def combine(views: Mapping[str, ResultsView]) -> CombinedView:
     name = "-".join(dict.fromkeys(view.plan.name for view in views.values()))
     plan = Plan(name, tasks=list(tasks.values()), run_settings=[], needs=[], points=[], inputs={})
     journal_state = JournalState()
-    origins: dict[str, _Origin] = {}
+    origins: dict[str, _PointSource] = {}
     for source, view in views.items():
         positions = [list(tasks).index(task) for task in task_names[source]]
         of_source = _add_points(plan, source, view.plan, positions, conflicts)
@@ -148,7 +148,7 @@ def _tasks(views: Mapping[str, ResultsView], task_names: Mapping[str, Sequence[s
     }
 
 
-def _shared_scaling(tasks: Sequence[Task]) -> Scaling | None:
+def _shared_scaling(tasks: Sequence[Task]) -> ScalingSettings | None:
     """None unless all the sources that have the key agree on it."""
     declared = {task.scaling for task in tasks if task.scaling}
     return declared.pop() if len(declared) == 1 else None
@@ -215,7 +215,7 @@ class _MetricConflicts:
 
 def _add_points(
     plan: Plan, source: str, own: Plan, task_positions: Sequence[int], conflicts: _MetricConflicts
-) -> dict[str, _Origin]:
+) -> dict[str, _PointSource]:
     """Adds one source's points to the plan, with their settings and needs. Returns their origins."""
     first_point = len(plan.points)
     first_need = len(plan.needs)
@@ -244,7 +244,7 @@ def _add_points(
                 needs=tuple(first_need + need for need in point.needs),
             )
         )
-        origins[digest] = _Origin(source, point, changed)
+        origins[digest] = _PointSource(source, point, changed)
     return origins
 
 
@@ -258,7 +258,7 @@ def _resolved_settings(own: RunSettings, task: str, conflicts: _MetricConflicts)
     return settings, renamed
 
 
-def _add_runs(journal_state: JournalState, source: str, view: ResultsView, origins: Sequence[_Origin]) -> None:
+def _add_runs(journal_state: JournalState, source: str, view: ResultsView, origins: Sequence[_PointSource]) -> None:
     """Applies records that give one source's current runs their outcomes, each in the snapshot that made it."""
     own = view.journal_state
     runs_by_snapshot = defaultdict(list)
@@ -280,7 +280,7 @@ def _add_runs(journal_state: JournalState, source: str, view: ResultsView, origi
     journal_state.hosts.update(own.hosts)
 
 
-def _runs(view: ResultsView, origins: Sequence[_Origin]) -> Iterator[tuple[_Origin, str]]:
+def _runs(view: ResultsView, origins: Sequence[_PointSource]) -> Iterator[tuple[_PointSource, str]]:
     return ((origin, run_id) for origin in origins for run_id in view.run_ids(origin.point))
 
 

@@ -35,8 +35,9 @@ class _CutError(Exception):
     """The text ends inside the document."""
 
 
-def documents(blocks: Iterable[str], longest: int = MAX_DOCUMENT_LENGTH) -> Iterator[Any]:
+def documents(blocks: Iterable[str], longest: int | None = None) -> Iterator[Any]:
     """The documents that begin a line. One that is broken or cut short is skipped, with all that is inside it."""
+    longest = longest or MAX_DOCUMENT_LENGTH
     blocks = iter(blocks)
     text = next(blocks, "")
     following = next(blocks, None)

@@ -13,7 +13,7 @@ from benchyard.analysis.data.where import Where
 from benchyard.analysis.scaling.study import LEAST_SIZE, MOST_SIZE, Study, make_study
 from benchyard.analysis.stats.scaling_laws import FEWEST_SIZES
 from benchyard.errors import InputError, Place, shorten, unknown
-from benchyard.model.plan import Scaling, Task
+from benchyard.model.plan import ScalingSettings, Task
 
 _MOST_PREDICTIONS = 100
 
@@ -71,17 +71,17 @@ def scaling_metric(measures: Sequence[Quantity]) -> Quantity | None:
     return next(iter([*own_speeds, *without_unit, *speeds]), None)
 
 
-def _scaling_of(task: Task, request: ScalingRequest) -> Scaling | None:
+def _scaling_of(task: Task, request: ScalingRequest) -> ScalingSettings | None:
     over = request.over or (task.scaling.over if task.scaling else None)
     if over is None or over not in task.names:
         return None
     if request.weak is not None:
-        return Scaling(over, "weak" if request.weak else "strong")
-    return task.scaling if task.scaling and task.scaling.over == over else Scaling(over)
+        return ScalingSettings(over, "weak" if request.weak else "strong")
+    return task.scaling if task.scaling and task.scaling.over == over else ScalingSettings(over)
 
 
 def _study(
-    view: ResultsView, declared: Scaling, request: ScalingRequest, where: Where | None, sizes: Sequence[float]
+    view: ResultsView, declared: ScalingSettings, request: ScalingRequest, where: Where | None, sizes: Sequence[float]
 ) -> Study:
     """`view` has the points of one task."""
     goal = None if request.metric is None else goal_of(view.plan, request.metric, "--metric")

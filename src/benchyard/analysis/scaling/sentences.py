@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from benchyard.analysis.charts.quantities import note_on, with_bounds_note
 from benchyard.analysis.data.labels import group_name, varying_names
-from benchyard.analysis.scaling.study import Series, SizeFigures, Study, plain_number
+from benchyard.analysis.scaling.study import ScalingSeries, SizeFigures, Study, plain_number
 from benchyard.analysis.stats.scaling_laws import FEWEST_SIZES, PREDICTION_RISK, Law, Term
 from benchyard.errors import shorten
 from benchyard.text.printable import printable
@@ -25,7 +25,7 @@ def series_names(study: Study) -> list[str]:
     return [printable(shorten(group_name(series.group, names), 120)) for series in study.series]
 
 
-def findings(study: Study, series: Series) -> list[str]:
+def findings(study: Study, series: ScalingSeries) -> list[str]:
     return [_half_efficiency(series), *_about_law(study, series)]
 
 
@@ -68,7 +68,7 @@ def doubts(study: Study) -> list[str]:
     return [*lines, *study.assumptions]
 
 
-def _half_efficiency(series: Series) -> str:
+def _half_efficiency(series: ScalingSeries) -> str:
     known = [figures for figures in series.measured if figures.efficiency.middle is not None]
     if len(known) < 2:
         return "Only one size has a result."
@@ -103,7 +103,7 @@ def _near_half(deciding: Sequence[SizeFigures]) -> str:
     return ""
 
 
-def _about_law(study: Study, series: Series) -> list[str]:
+def _about_law(study: Study, series: ScalingSeries) -> list[str]:
     fit = series.fit
     if not fit:
         return [f"No law and no prediction: they take {FEWEST_SIZES} sizes."]

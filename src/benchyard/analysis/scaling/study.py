@@ -12,7 +12,7 @@ from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.analysis.stats.scaling_laws import FEWEST_SIZES, LawFit, fit_law
 from benchyard.errors import InputError, Place, shorten
-from benchyard.model.plan import Scaling
+from benchyard.model.plan import ScalingSettings
 from benchyard.text.values import spell
 
 # Past these, the terms of a law could overflow a float.
@@ -32,10 +32,10 @@ class SizeFigures:
 
 
 @dataclass(frozen=True)
-class Series:
+class ScalingSeries:
     """The points that differ only in their size, and in what varies with it."""
 
-    scaling: Scaling
+    scaling: ScalingSettings
     is_rate: bool
     group: SampleGroup  # of its smallest size
     params: dict[str, Any]  # those that all its sizes share
@@ -91,10 +91,10 @@ class Study:
     """The series of one task and one metric."""
 
     task: str
-    scaling: Scaling
+    scaling: ScalingSettings
     quantity: Quantity  # the metric at all the task's points, also at those with no result
     growing_names: Sequence[str]  # of the other parameters that vary with the size
-    series: Sequence[Series]
+    series: Sequence[ScalingSeries]
     assumptions: Sequence[str] = ()
 
     def rows(self) -> Iterator[Row]:
@@ -123,7 +123,9 @@ class Study:
                 }
 
 
-def make_study(view: ResultsView, quantity: Quantity, declared: Scaling, predict: Sequence[float] = ()) -> Study:
+def make_study(
+    view: ResultsView, quantity: Quantity, declared: ScalingSettings, predict: Sequence[float] = ()
+) -> Study:
     """`quantity` is of one task, and has a direction. All its points have the size."""
     over = declared.over
     workers = make_axis(quantity, [over])
@@ -154,7 +156,7 @@ def make_study(view: ResultsView, quantity: Quantity, declared: Scaling, predict
         group = line.base.group
         assert group
         params = {name: value for name, value in group.params.items() if name not in growing}
-        found.append(Series(declared, quantity.better == "higher", group, params, measured, predict))
+        found.append(ScalingSeries(declared, quantity.better == "higher", group, params, measured, predict))
     if all(len(series.measured) < 2 for series in found):
         advice = "If a parameter is computed from it and from others, make that one a var."
         raise InputError(f"no two points with a value of {quantity.name} differ only in {over}. {advice}")

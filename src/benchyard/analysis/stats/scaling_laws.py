@@ -64,7 +64,7 @@ class Law:
         return total
 
 
-class Prediction(NamedTuple):
+class PredictedValue(NamedTuple):
     """A cost at a size that was not measured, with its interval."""
 
     cost: float
@@ -81,14 +81,14 @@ class LawFit:
     worst_error: float  # of the law at a measured size, as a share of the cost there
     margin: float  # half the interval one doubling beyond the largest size, in natural logarithms
 
-    def predict(self, size: float) -> Prediction:
+    def predict(self, size: float) -> PredictedValue:
         """`size` must not be under the smallest that was measured."""
         cost = self.law.cost(size)
         margin = self.margin * _error_growth(min(abs(math.log2(size / known)) for known in self.sizes))
         if size < self.sizes[-1]:
             margin += math.log1p(self.worst_error)
         factor = math.exp(min(margin, _LARGEST_EXPONENT))
-        return Prediction(cost, cost / factor, cost * factor)
+        return PredictedValue(cost, cost / factor, cost * factor)
 
 
 def fit_law(sizes: Sequence[float], costs: Sequence[float], shares_work: bool) -> LawFit:

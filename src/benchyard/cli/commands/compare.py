@@ -3,7 +3,14 @@
 import click
 
 from benchyard.cli import exit_status
-from benchyard.cli.arguments import format_by_name, format_option, output_option, share_of, where_option
+from benchyard.cli.arguments import (
+    compared_metrics_option,
+    format_by_name,
+    format_option,
+    output_option,
+    share_of,
+    where_option,
+)
 from benchyard.cli.terminal import deliver, is_stdout, say_all, width
 from benchyard.errors import InputError, Place
 
@@ -14,13 +21,7 @@ _FORMATS = ("table", "json", "jsonl", "csv", "markdown")
 @click.argument("first", metavar="[RESULTS | OLD NEW]", required=False, type=click.Path())
 @click.argument("second", metavar="", required=False, type=click.Path())
 @click.option("--baseline", metavar="EXPRESSION", help="What to compare with, such as 'tool == \"gzip\"'.")
-@click.option(
-    "--metric",
-    "metrics",
-    multiple=True,
-    metavar="NAME",
-    help="Default: all with a direction, and wall_s. May be given several times.",
-)
+@compared_metrics_option
 @where_option
 @click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 if a point is worse by more, or the runs cannot tell.")
 @format_option(*_FORMATS, default=None, shown="by the name after -o, or else table")

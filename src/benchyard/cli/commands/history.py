@@ -3,7 +3,14 @@
 import click
 
 from benchyard.cli import exit_status
-from benchyard.cli.arguments import format_by_name, format_option, results_argument, share_of, where_option
+from benchyard.cli.arguments import (
+    compared_metrics_option,
+    format_by_name,
+    format_option,
+    results_argument,
+    share_of,
+    where_option,
+)
 from benchyard.cli.terminal import deliver, is_stdout, say, say_all, width
 
 _FORMATS = ("table", "json", "jsonl", "csv")
@@ -13,13 +20,7 @@ _PICTURES = ("png", "svg", "pdf")
 @click.command()
 @results_argument
 @click.option("--over", metavar="NAME", help="Go along this parameter, and not over snapshots.")
-@click.option(
-    "--metric",
-    "metrics",
-    multiple=True,
-    metavar="NAME",
-    help="Default: all with a direction, and wall_s. May be given several times.",
-)
+@compared_metrics_option
 @where_option
 @click.option("--fail-if-worse", metavar="PERCENT", help="Exit 1 while a level is that much worse than an earlier one.")
 @click.option("--accept", is_flag=True, help="Remember that what is worse now is intended.")

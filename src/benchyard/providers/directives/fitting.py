@@ -10,7 +10,7 @@ from benchyard.campaign.batch_scripts import BatchScript, ScriptDemands
 from benchyard.errors import InputError, Place, shorten
 from benchyard.model.site import Site
 from benchyard.providers.directives.request import Effect, ScriptRequest
-from benchyard.providers.directives.syntax import ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveWord, ScriptSyntax
 from benchyard.providers.settings import scheduler_site
 
 # With no count of its own, it starts as many ranks as it finds room for.
@@ -76,7 +76,7 @@ class _Fit:
         body = re.sub(r"(?m)^[ \t]*#.*", "", script.text)
         self._request = ScriptRequest(self._given, body)
 
-    def read(self, lines: Sequence[Word], site: Site | None) -> tuple[dict[str, Any], dict[str, str]]:
+    def read(self, lines: Sequence[DirectiveWord], site: Site | None) -> tuple[dict[str, Any], dict[str, str]]:
         """The task's resources, and the variables that the script needs."""
         request = self._request
         self._syntax.fill(request, lines)
@@ -129,7 +129,7 @@ class _Fit:
             return
         theirs = {}
         with contextlib.suppress(InputError):  # they may be meant for another scheduler
-            parsed = self._syntax.parse([Word(shlex.join(options), self._script.start)])
+            parsed = self._syntax.parse([DirectiveWord(shlex.join(options), self._script.start)])
             theirs = {directive.name: directive for directive in parsed}
         request = self._request
         used = [*(asked.directive for asked in request.asked.values()), *(option for option, _ in request.options)]

@@ -24,7 +24,7 @@ _WORD = re.compile(r"""\s*(?:(#.*)|((?:'[^']*'|"(?:\\.|[^"\\])*"|\\.?|[^\s'"\\#]
 _QUOTED = re.compile(r"""'([^']*)'|"((?:\\.|[^"\\])*)"|\\(.?)""")
 
 
-class Word(NamedTuple):
+class DirectiveWord(NamedTuple):
     """A word of a directive, without its quotes."""
 
     text: str
@@ -34,8 +34,8 @@ class Word(NamedTuple):
 class DirectiveLines(NamedTuple):
     """The lines of a script that begin with a scheduler's prefix, each without it."""
 
-    read: list[Word]
-    late: list[Word]  # those after the first command, which the scheduler would not read
+    read: list[DirectiveWord]
+    late: list[DirectiveWord]  # those after the first command, which the scheduler would not read
 
 
 class ScriptSyntax(abc.ABC):
@@ -67,7 +67,9 @@ class ScriptSyntax(abc.ABC):
         for index, line in self.numbered_lines(script.text):
             if start := prefix.match(line):
                 is_late = has_had_command and self.stops_at_first_command
-                (found.late if is_late else found.read).append(Word(line[start.end() :].strip(), script.place(index)))
+                (found.late if is_late else found.read).append(
+                    DirectiveWord(line[start.end() :].strip(), script.place(index))
+                )
             elif line.strip() and not line.lstrip().startswith("#"):
                 has_had_command = True
                 if "<<" in line and (self.stops_at_first_command or not found.read):
@@ -78,7 +80,7 @@ class ScriptSyntax(abc.ABC):
         return enumerate(text.split("\n"))
 
     @abc.abstractmethod
-    def parse(self, lines: Sequence[Word]) -> Iterable[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterable[Directive]:
         """In the script's order. Of those with the same name, the last counts."""
 
     @abc.abstractmethod
@@ -93,7 +95,7 @@ class ScriptSyntax(abc.ABC):
         """The variables that a run needs in a job of this scheduler, whether or not its script names them."""
         return {}
 
-    def fill(self, request: ScriptRequest, lines: Sequence[Word]) -> None:
+    def fill(self, request: ScriptRequest, lines: Sequence[DirectiveWord]) -> None:
         directives = {directive.name: directive for directive in self.parse(lines)}
         for name, directive in directives.items():
             if name in self.refused:
@@ -104,20 +106,20 @@ class ScriptSyntax(abc.ABC):
                 request.pass_on(directive, Effect.SCHEDULING if name in self.scheduling else Effect.UNKNOWN)
 
 
-def words(lines: Iterable[Word]) -> deque[Word]:
+def words(lines: Iterable[DirectiveWord]) -> deque[DirectiveWord]:
     """Quotes and backslashes join words, and any other `#` begins a comment."""
-    found: deque[Word] = deque()
+    found: deque[DirectiveWord] = deque()
     for line in lines:
         for comment, word, open_quote in _WORD.findall(line.text):
             if open_quote:
                 raise InputError("a quote in this directive is never closed. Close it.", line.place)
             if not comment:
                 text = _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", word)
-                found.append(Word(text, line.place))
+                found.append(DirectiveWord(text, line.place))
     return found
 
 
-def next_option(waiting: deque[Word]) -> Word:
+def next_option(waiting: deque[DirectiveWord]) -> DirectiveWord:
     word = waiting.popleft()
     if not re.match(r"--?[\w@]", word.text):
         advice = "Put a value with spaces in quotes, and a `#` before a comment."
@@ -125,13 +127,15 @@ def next_option(waiting: deque[Word]) -> Word:
     return word
 
 
-def next_value(waiting: deque[Word], option: Word) -> str:
+def next_value(waiting: deque[DirectiveWord], option: DirectiveWord) -> str:
     if not waiting or waiting[0].place != option.place:
         raise InputError(f"`{shorten(option.text)}` needs a value.", option.place)
     return waiting.popleft().text
 
 
-def one_dash_options(lines: Iterable[Word], counts: Mapping[str, int], may_attach: bool) -> Iterator[Directive]:
+def one_dash_options(
+    lines: Iterable[DirectiveWord], counts: Mapping[str, int], may_attach: bool
+) -> Iterator[Directive]:
     """For options like `-pe smp 4`. `counts` has how many values each takes, and one that it lacks may take one.
 
     With `may_attach`, the value of an option of one letter needs no space before it.

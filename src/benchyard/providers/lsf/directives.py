@@ -9,7 +9,7 @@ from benchyard.campaign.batch_scripts import BatchScript
 from benchyard.errors import InputError
 from benchyard.providers.directives import syntax
 from benchyard.providers.directives.request import Directive, Effect, ScriptRequest
-from benchyard.providers.directives.syntax import DirectiveLines, ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveLines, DirectiveWord, ScriptSyntax
 
 _FLAGS = "-B -H -K -N -Ne -r -rn -ar -x -ul -Zs -I -Ip -Is -IS -ISp -ISs -IX -XF -tty"
 _WITH_VALUE = """
@@ -55,7 +55,7 @@ class LsfSyntax(ScriptSyntax):
             raise InputError(f"{problem}. Move this one up, or remove it.", lines.late[0].place)
         return lines
 
-    def parse(self, lines: Sequence[Word]) -> Iterator[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterator[Directive]:
         seen: dict[str, Directive] = {}
         for option in syntax.one_dash_options(lines, _VALUE_COUNTS, may_attach=True):
             parts = _sections(option) if option.name == "-R" else [option]

@@ -8,7 +8,7 @@ from benchyard.campaign import keys
 from benchyard.errors import InputError, shorten
 from benchyard.providers.directives import syntax
 from benchyard.providers.directives.request import Directive, Effect, ScriptRequest
-from benchyard.providers.directives.syntax import ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveWord, ScriptSyntax
 
 _OPTION = re.compile(r"(--[a-z][a-z0-9-]*|-[A-Za-z])[\s=]*(.*)")
 _SHORT_NAMES = {
@@ -53,7 +53,7 @@ class OarSyntax(ScriptSyntax):
     folder_variables = ("OAR_WORKDIR", "OAR_O_WORKDIR", "OAR_WORKING_DIRECTORY")
     job_words = "oarsh|OAR_(?:NODE_?FILE|FILE_NODES|RESOURCE_FILE)"
 
-    def parse(self, lines: Sequence[Word]) -> Iterator[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterator[Directive]:
         has_resources = False
         for line in lines:
             option = _OPTION.fullmatch(line.text)

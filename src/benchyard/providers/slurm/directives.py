@@ -10,7 +10,7 @@ from benchyard.campaign import keys
 from benchyard.errors import InputError, shorten
 from benchyard.providers.directives import syntax
 from benchyard.providers.directives.request import Directive, Effect, ScriptRequest
-from benchyard.providers.directives.syntax import ScriptSyntax, Word
+from benchyard.providers.directives.syntax import DirectiveWord, ScriptSyntax
 
 # All of sbatch's options, since an abbreviation must fit only one. `=` needs a value, and `?` may have one after a `=`.
 _OPTIONS = """
@@ -66,7 +66,7 @@ class SlurmSyntax(ScriptSyntax):
     job_words = "srun|SLURM_(?:JOB_)?NODELIST"
     can_share_a_job = True
 
-    def parse(self, lines: Sequence[Word]) -> Iterator[Directive]:
+    def parse(self, lines: Sequence[DirectiveWord]) -> Iterator[Directive]:
         waiting = syntax.words(lines)
         while waiting:
             if waiting[0].text.lower() in ("hetjob", "packjob", ":"):
@@ -123,12 +123,12 @@ class SlurmSyntax(ScriptSyntax):
         return variables
 
 
-def _directive(name: str, value: str | None, option: Word) -> Directive:
+def _directive(name: str, value: str | None, option: DirectiveWord) -> Directive:
     name = _SYNONYMS.get(name, name)
     return Directive(name, value or "", (name if value is None else f"{name}={value}",), option.place)
 
 
-def _long_option(option: Word, waiting: deque[Word]) -> Directive:
+def _long_option(option: DirectiveWord, waiting: deque[DirectiveWord]) -> Directive:
     name, equals, attached = option.text.partition("=")
     if name not in _VALUE_MARKS:
         fitting = [known for known in _VALUE_MARKS if known.startswith(name)]
@@ -143,7 +143,7 @@ def _long_option(option: Word, waiting: deque[Word]) -> Directive:
     return _directive(name, None, option)
 
 
-def _short_options(option: Word, waiting: deque[Word]) -> Iterator[Directive]:
+def _short_options(option: DirectiveWord, waiting: deque[DirectiveWord]) -> Iterator[Directive]:
     """Several may share a dash, as in -QN2."""
     for position, letter in enumerate(option.text[1:], 2):
         name = _LONG_NAMES.get(f"-{letter}")
