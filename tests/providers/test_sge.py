@@ -8,7 +8,14 @@ from support.front_ends import ScriptedFrontEnd
 from support.sites import site_of
 
 from benchyard.providers import registry
-from benchyard.providers.base import JobRequest, SchedulerUnreachableError, Submission, SubmitRejectedError, TooBigError
+from benchyard.providers.base import (
+    JobRequest,
+    QueueFullError,
+    SchedulerUnreachableError,
+    Submission,
+    SubmitRejectedError,
+    TooBigError,
+)
 from benchyard.providers.front_end import CommandResult
 
 REPLIES = Path(__file__).with_name("replies")
@@ -73,6 +80,19 @@ def test_a_request_follows_what_the_site_has_set_up(request_, words):
 def test_a_request_that_the_site_cannot_keep_is_refused(request_, error, words):
     with pytest.raises(error, match=words):
         requested(**request_)
+
+
+@pytest.mark.parametrize(("nodes", "error"), [(1, TooBigError), (2, QueueFullError), (3, TooBigError)])
+def test_a_job_that_lacks_only_hosts_which_are_down_waits_for_them(nodes, error):
+    rows = "".join(
+        f"<Queue-List><name>q@{host}</name><slots_total>8</slots_total><state>{state}</state></Queue-List>"
+        for host, state in {"a": "", "b": "au"}.items()
+    )
+    refusal = CommandResult(1, "", "Unable to run job: error: no suitable queues\nExiting.\n")
+    front = ScriptedFrontEnd(qconf="", sh="", qstat=f"<job_info>{rows}</job_info>", qsub=refusal)
+    submission = Submission("by-1", JobRequest(nodes=nodes, options=("-pe", "own", "9")), "/job", "/out")
+    with pytest.raises(error):
+        asyncio.run(registry.scheduler(site_of("sge")).submit(front, submission))
 
 
 def poll(scheduler, *known, listing=QSTAT, qacct=QACCT):

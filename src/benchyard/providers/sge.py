@@ -120,6 +120,9 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         if error is base.TooBigError:
             if (request.walltime_s or 0) > (await self.longest_walltime_s(front, request) or math.inf):
                 raise SubmitRejectedError(f"{problem}: the wall time is longer than any queue allows")
+            hosts = {_host(queue) for queue in await self._queues(front, request.queue)}
+            if len(await self.sizes(front, request)) < (request.nodes or 1) <= len(hosts):
+                raise base.QueueFullError(f"{problem}, while some hosts are down")
             problem += f" for {' '.join([*self._resources(request), *request.options])}"
         elif "unknown resource" in problem:
             problem += ". `qconf -sc` lists them. Check `gpu_resource`, `memory_resource` and the names of `licences`"
@@ -285,7 +288,7 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         sizes: dict[str, NodeSize] = {}
         for queue in await self._queues(front, request.queue):
             if not set(_text(queue, "state")) & set("udEoc"):
-                host = _text(queue, "name").partition("@")[2]
+                host = _host(queue)
                 gpus = float(_text(queue, f"resource[@name='{self.settings.gpu_resource}']") or 0)
                 size = NodeSize(int(_text(queue, "slots_total")), int(gpus))
                 sizes[host] = max(size, sizes.get(host, size))
@@ -348,7 +351,7 @@ def _listed_jobs(document: ElementTree.Element) -> list[Job]:
     rows += [(document, row) for row in document.iterfind("job_info/job_list")]
     jobs: dict[str, Job] = {}
     for queue, row in rows:
-        host = _text(queue, "name").partition("@")[2]
+        host = _host(queue)
         for job_id in _row_ids(row):
             job = jobs.get(job_id) or _listed_job(job_id, row, is_unreachable="u" in _text(queue, "state"))
             if host and host not in job.hosts:
@@ -436,6 +439,10 @@ def _record_id(record: Mapping[str, str]) -> str:
 
 def _wall_s(record: Mapping[str, str]) -> float:
     return float(record["ru_wallclock"].rstrip("s"))
+
+
+def _host(queue: ElementTree.Element) -> str:
+    return _text(queue, "name").partition("@")[2]
 
 
 def _limits_s(queues: Sequence[ElementTree.Element]) -> dict[str, float]:
