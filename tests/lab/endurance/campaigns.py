@@ -22,6 +22,9 @@ from endurance.trial import BrokenError, Trial
 
 _CLONE_NEWNS, _PR_SET_CHILD_SUBREAPER = 0x20000, 36
 
+# A run fails, as it should, once it has lost six attempts. A build that runs alone would soon be struck that often.
+_MOST_STARTS = 4
+
 
 @dataclass
 class Tally:
@@ -64,7 +67,8 @@ def _aim(trial, brief):
     while not trial.is_over():
         trial.reap_orphans()
         table = trial.site.processes()
-        if under_way := trial.under_way(table):
+        starts = Counter(start.run for start in trial.starts())
+        if under_way := [found for found in trial.under_way(table) if starts[found[0].run] < _MOST_STARTS]:
             return Aim(trial, *trial.rng.choice(under_way), table, brief)
         time.sleep(0.2 if brief else 1)
     return None
