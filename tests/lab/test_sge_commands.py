@@ -113,6 +113,17 @@ def test_a_refusal_says_why(front, request_, error, words):
         front.submit("true", **request_)
 
 
+def test_a_job_is_queued_while_another_has_all_hosts_to_itself(front):
+    first = front.submit("sleep 60", nodes=4, exclusive=True)
+    front.until("running", *first)
+    second = front.submit("true", exclusive=True)
+    with pytest.raises(TooBigError):
+        front.submit("true", nodes=5)
+    front("cancel", first)
+    assert [job.id for job in front.until("ended", *second)] == second
+    assert not front("poll", "commands-")
+
+
 def test_mpi_keeps_to_the_run_s_own_hosts_of_a_reservation(clusters, bench):
     cluster = clusters("sge", "nodes: 4")
     cluster.write(

@@ -110,9 +110,9 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         request = submission.request
         if request.queue not in self._setups and not front.is_recording:
             self._setups[request.queue] = await self._read_setup(front, request.queue)
-        # Secrets stay out of qsub's environment, even if the user's options pass that on.
-        command = self.submit_command(front, submission).with_env(dict.fromkeys(submission.secrets))
-        result = await front.execute(command)
+        result = await self._qsub(front, submission)
+        if self.refusal(result) is base.TooBigError and await self._lacks_only_busy_hosts(front, submission):
+            result = await self._qsub(front, submission, "-w", "n")
         if ids := self.submitted_ids(submission, result):
             return ids
         error = self.refusal(result)
@@ -127,6 +127,22 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         elif "unknown resource" in problem:
             problem += ". `qconf -sc` lists them. Check `gpu_resource`, `memory_resource` and the names of `licences`"
         raise error(problem)
+
+    async def _qsub(self, front: FrontEnd, submission: Submission, *last_options: str) -> CommandResult:
+        request = dataclasses.replace(submission.request, options=(*submission.request.options, *last_options))
+        command = self.submit_command(front, dataclasses.replace(submission, request=request))
+        # Secrets stay out of qsub's environment, even if the user's options pass that on.
+        return await front.execute(command.with_env(dict.fromkeys(submission.secrets)))
+
+    async def _lacks_only_busy_hosts(self, front: FrontEnd, submission: Submission) -> bool:
+        """`-w e` should judge by an empty cluster, but leaves out the hosts that some job now has to itself."""
+        request = submission.request
+        verdict = await self._qsub(front, submission, "-w", "v")  # gives the reasons, and submits nothing
+        if not re.search("already in use|found (suitable|possible)", verdict.stdout + verdict.stderr):
+            return False
+        queues = await self._queues(front, request.queue)
+        longest_s = max(_limits_s(queues).values(), default=0)
+        return request.nodes <= len(set(map(_host, queues))) and (request.walltime_s or 0) <= longest_s
 
     def submit_command(self, front: FrontEnd, submission: Submission) -> Command:
         request = submission.request
