@@ -307,3 +307,18 @@ def test_a_needed_run_that_is_submitted_again_takes_its_dependents_with_it(farm,
     submit(farm, "--rerun", first["id"])
     assert {row["status"] for row in bench.rows()} == {"pending"}
     assert bench.output(collect(farm)[1]).endswith(".2\n")
+
+
+def test_jobs_that_a_new_submission_replaces_cost_nothing_although_the_scheduler_forgets_them(farm, bench):
+    farm.describe(LOGIN)
+    farm.write(BUILD_TEST_MERGE.replace("echo model", "sleep 306; echo model"))
+    submit(farm)
+    wait_for(farm.lines)
+    farm.write(BUILD_TEST_MERGE)
+    farm.lsf.configure(paused=True)
+    farm.run("--submit")
+    assert farm.lsf.calls("bkill")
+    farm.lsf.forget(history=True)
+    farm.lsf.configure(paused=False)
+    collect(farm)
+    assert "is not known" not in bench.cli("status").stdout

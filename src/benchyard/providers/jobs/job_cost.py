@@ -120,8 +120,12 @@ class JobCost:
     def charge(self, now: float, facts: HostFacts) -> JobCharge:
         elapsed_s, is_exact = self._elapsed_s(now)
         estimated = [] if is_exact else ["elapsed_s"]
-        if elapsed_s == 0 and self.is_over and not (self.hosts or self.seen):
-            return JobCharge(self.known.job, self.state, nodes=0)
+        if elapsed_s == 0 and not (self.hosts or self.seen):
+            if self.is_over:
+                return JobCharge(self.known.job, self.state, nodes=0)
+            # We may leave before the next poll, and a scheduler may keep no record of a job that never started.
+            if self.was_cancelled and self.state == "waiting":
+                return JobCharge(self.known.job, "ended", nodes=0)
         sizes: dict[str, Any] = {}
         for name in ("nodes", "cores", "gpus"):
             sizes[name] = self._told_size(name)
