@@ -23,7 +23,7 @@ token=$SRANDOM
 echo "began $token ${{ run.id }} $EPOCHREALTIME" ${{ host.name }} ${{ run.hosts }} >>SHARED/log
 echo "secret $SECRET"
 (setsid bash -c 'exec -a straggler sleep 900' &)
-[ -e SHARED/hurry ] || (exec -a working-$token sleep ${{ pause }})
+[ -d SHARED/hurry ] || (exec -a working-$token sleep ${{ pause }})
 echo "token $token"
 echo $token | cat input - >${{ run.dir }}/made
 echo "done $token" >>SHARED/log
@@ -83,7 +83,7 @@ class Trial:
 
     def _write(self):
         site, way, shared = self.site, self.way, self.site.shared
-        (site.seen / "hurry").unlink(missing_ok=True)
+        shutil.rmtree(site.seen / "hurry", ignore_errors=True)
         self.said.write_text("")
         python = f'#!/bin/sh\nLD_PRELOAD={shared}/shim.so ENDURANCE_DIALS={shared}/dials exec /usr/bin/python3 "$@"\n'
         for name, text in {"log": "", "python": python}.items():
@@ -160,7 +160,7 @@ class Trial:
 
     def finish(self):
         """Where a host was away at the end, the manual asks for one more `run`."""
-        (self.site.seen / "hurry").touch()
+        (self.site.seen / "hurry").mkdir(exist_ok=True)  # a new file would count as a change to what the runs use
         for again in (False, True):
             if again and len(self.records("leased")) > len(self.records("released")):
                 self.start()
