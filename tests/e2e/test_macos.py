@@ -8,10 +8,10 @@ import shlex
 import sys
 
 import pytest
-from support import bench as benches
 from support.bench import CHECKOUT, finish, kill, wait_for
 
 from benchyard.agent.system import processes
+from benchyard.testing import workspace
 from benchyard.transport.carrier import spawn
 
 WITHOUT_LINUX = CHECKOUT / "tests/support/without_linux.py"
@@ -25,7 +25,7 @@ def mac(bench, monkeypatch):
     )
     python.chmod(0o755)
     monkeypatch.setenv("WITHOUT_LINUX", str(python))
-    monkeypatch.setattr(benches, "BENCHYARD", [str(python), "-m", "benchyard"])
+    monkeypatch.setattr(workspace, "BENCHYARD", [str(python), "-m", "benchyard"])
     return bench
 
 
