@@ -178,7 +178,7 @@ def test_jobs_that_wait_under_old_terms_are_replaced(farm):
 def leave_jobs_without_a_protocol_version(farm, bench):
     """Start a campaign whose jobs wait, kill it, and make its lease one that an earlier release wrote."""
     farm.lsf.configure(paused=True)
-    controller = farm.start()
+    controller = farm.start("-j", "2")  # with -j it queues nothing ahead, as that release did not
     wait_for(farm.lsf.jobs)
     controller.kill()
     controller.communicate()

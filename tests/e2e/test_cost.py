@@ -17,12 +17,12 @@ def cost(bench):
 
 
 def test_the_cost_is_planned_charged_and_shown_everywhere(farm, bench):
-    farm.write("{repeat: 2, resources: {nodes: 2, cpus: 2}, run: sleep 1}")
+    farm.write("{repeat: 2, resources: {nodes: 2, cpus: 2}, run: sleep 4}")
     assert "No estimate of the cost on here: nothing like its 2 runs" in bench.cli("plan", "--site", "here").stderr
     _, said = farm.run()
     charged = cost(bench)
     assert charged["jobs"] == 2
-    assert 4 <= charged["node_hours"] * 3600 < 60
+    assert 16 <= charged["node_hours"] * 3600 < 120
     assert charged["core_hours"] == pytest.approx(2 * charged["node_hours"])
     assert charged["basis"]["node_hours"] == charged["basis"]["core_hours"] == "scheduler"
     (line,) = re.findall(r"Cost on here: [0-9.]+ node-hours, [0-9.]+ core-hours, in 2 jobs\.\n", said)
@@ -31,7 +31,8 @@ def test_the_cost_is_planned_charged_and_shown_everywhere(farm, bench):
 
     planned = bench.cli("plan", "--site", "here", "--repeat", 22).stderr
     node_hours = re.search(r"The 20 runs to make on here should cost about ([0-9.]+) node-hours", planned)[1]
-    assert float(node_hours) == pytest.approx(10 * charged["node_hours"], rel=0.1)
+    rounding = 20 * 2 / 3600  # the scheduler counts whole seconds, for each of 20 jobs of 2 nodes
+    assert float(node_hours) == pytest.approx(10 * charged["node_hours"], abs=rounding)
 
 
 def test_jobs_that_end_with_no_controller_count_once_even_if_the_scheduler_forgets_them(farm, bench):

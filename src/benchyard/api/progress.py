@@ -6,7 +6,8 @@ from typing import Protocol
 from benchyard.analysis.data.failures import masked_message
 from benchyard.analysis.data.labels import title
 from benchyard.control.controller import Controller
-from benchyard.display.host_checks import brief_table, hosts_in_brackets
+from benchyard.display.host_checks import brief_table
+from benchyard.display.host_names import hosts_in_brackets
 from benchyard.model.records import STATUSES as STATUSES
 from benchyard.model.records import Ended, Status
 from benchyard.model.site import Site

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from benchyard.analysis.data import failures
 from benchyard.analysis.data.failures import FailureGroup
 from benchyard.analysis.data.view import ResultsView
-from benchyard.display.host_checks import hosts_in_brackets
+from benchyard.display.host_names import hosts_in_brackets
 from benchyard.model.records import Status
 from benchyard.text.units import counted
 

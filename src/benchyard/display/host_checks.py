@@ -1,9 +1,10 @@
 """The health of hosts, as a table and as data."""
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from benchyard.display.host_names import folded
 from benchyard.errors import SiteError, shorten
 from benchyard.model.site import Site
 from benchyard.providers.health import HostCheck, check_engines
@@ -13,22 +14,6 @@ from benchyard.text.units import counted, readable
 
 _HEADER = ("host", "state", "python", "root", "free", "clock", "engine", "gpus", "load", "others")
 _MOST_ROWS = 16
-
-
-def folded(names: Iterable[str]) -> str:
-    """Such as `node[1-3,7]`."""
-    from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
-
-    names = list(names)
-    try:
-        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)) if len(names) > 1 else names[0]
-    except NodeSetException:
-        return ",".join(names)
-
-
-def hosts_in_brackets(site: str, hosts: Sequence[str]) -> str:
-    """Such as ` (node[1-2])`, to follow a run's name. Nothing for this machine."""
-    return f" ({folded(hosts)})" if hosts and site != "local" else ""
 
 
 def errors_and_warnings(checks: Sequence[HostCheck]) -> str:

@@ -8,7 +8,7 @@ from benchyard.analysis.data.labels import title
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording.costs import cost_line
 from benchyard.display.failures import failure_lines
-from benchyard.display.host_checks import folded
+from benchyard.display.host_names import folded
 from benchyard.model.records import STATUSES, Status
 from benchyard.text.printable import printable
 from benchyard.text.terminal_tables import table

@@ -133,6 +133,8 @@ class Job:
     made_hosts: tuple[MadeHost, ...] = ()  # more about each of `hosts`, where they were made on demand
     # Whether another cluster of a federation has started it. The scheduler will then not say when it ends.
     elsewhere: bool = False
+    # Whether a job that waits is being handed to its hosts. Its script may run before the scheduler says so.
+    is_starting: bool = field(default=False, compare=False)
     # For the job's cost. What it lacks is taken from `usage` and `hosts`, or else is estimated.
     allocation: Allocation = field(default=Allocation(), compare=False)
 

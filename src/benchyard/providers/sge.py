@@ -395,7 +395,7 @@ def _listed_job(job_id: str, row: ElementTree.Element, is_unreachable: bool) -> 
     if is_unreachable and "d" in letters:  # it stays listed until its host is back
         return Job(job_id, name, "ended", "its first host does not answer", "node")
     if "t" in letters:  # it cannot be entered yet
-        return Job(job_id, name, "waiting", "it is being started")
+        return Job(job_id, name, "waiting", "it is being started", is_starting=True)
     limit_s = _seconds(_text(row, "hard_request[@name='h_rt']"))
     started = datetime.fromisoformat(_text(row, "JAT_start_time")).replace(tzinfo=UTC)
     elapsed_s = max(0.0, time.time() - started.timestamp())

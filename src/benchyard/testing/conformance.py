@@ -197,7 +197,7 @@ class Conformance:
         assert site.workspace.output(row, "progress") == "1\n2\n"
 
     def test_warm_ups_come_first_and_are_no_attempts(self, site: SiteUnderTest) -> None:
-        site.write("{run: 'echo ${{ run.repeat }} >>SHARED/log', warmup: 2}")
+        site.write("run: echo ${{ run.repeat }} >>SHARED/log\nwarmup: 2")
         (row,), _ = site.run()
         assert site.lines()[-3:] == ["0", "0", "1"]
         assert row["attempts"] == 1

@@ -226,6 +226,20 @@ async def test_a_suspended_job_may_be_silent(lease_on):
 
 
 @in_virtual_time
+async def test_a_job_whose_script_runs_while_it_is_listed_as_starting_keeps_its_attempt(lease_on):
+    lease = await with_orders(lease_on(), "a")
+    runner = lease.start("1")
+    runner.begin()
+    lease.scheduler.set("1", "waiting", is_starting=True)
+    await sleep(20)
+    lease.scheduler.set("1", "running", is_starting=False)
+    runner.end().leave()
+    lease.scheduler.set("1", "ended", verdict="done")
+    await sleep(5)
+    assert lease.causes() == {"a": None}
+
+
+@in_virtual_time
 async def test_a_requeued_job_loses_its_attempt_and_takes_the_next_order(lease_on):
     lease = await with_orders(lease_on(), "a")
     lease.start("1").begin()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from benchyard.api import sites
 from benchyard.api.hosts.group import HostGroup, Reply
 from benchyard.campaign.field_types import checked
-from benchyard.display.host_checks import folded
+from benchyard.display.host_names import folded
 from benchyard.errors import InputError, Place, SiteError
 from benchyard.model.site import DEFAULT_SITE, SiteKind
 from benchyard.text import quantities

@@ -176,7 +176,7 @@ def job(job_id: str, record: Record, clock: ClusterClock) -> Job:
         reason = record["state"]
         if reason == "Waiting" and scheduled(record):
             reason += f", scheduled to start at {clock.spell(scheduled(record))}"
-        return Job(job_id, name, state, _with_message(reason, record))
+        return Job(job_id, name, state, _with_message(reason, record), is_starting=reason == "Launching")
     if state == "ended":
         verdict, reason = _ending(record)
         stop = _number(record, "stopTime", "stop_time")

@@ -171,7 +171,7 @@ class RunnerLogs:
         if job.state == "ended":
             return job if log.left or self._has_had_time_to_show(tracked) else None
         polls = self._tracker.polls_since(log.polls_begun)
-        if job.state == "waiting" and polls:
+        if job.state == "waiting" and polls and not job.is_starting:
             self._tracker.advance(tracked, PhaseEvent.REQUEUED)
             return replace(job, verdict="preempted", reason="it was put back in the queue")
         if log.left and self._jobs_last and polls >= POLLS_TO_BE_SURE:
