@@ -11,7 +11,7 @@ from support.bench import CHECKOUT
 
 import benchyard
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*/*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: title=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -58,6 +58,6 @@ def test_links_lead_to_pages_and_headings_that_exist():
 
 def test_the_readme_lists_every_page_and_shows_the_real_example():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(CHECKOUT)})" not in readme] == []
     example = (CHECKOUT / "examples/compress/compress.yaml").read_text()
     assert re.sub(r"(?m)^#.*\n", "", example) in readme

@@ -1,4 +1,4 @@
-"""The names that a provider's package imports. They are public, and docs/plugins.md shows how they are used."""
+"""The public names that a provider's package imports. docs/reference/plugins.md shows how they are used."""
 
 from benchyard.campaign.field_types import Fixed, ListOf
 from benchyard.campaign.site_keys import DURATION, FLAG, NUMBER, TEXT, WORDS, Key

@@ -29,7 +29,7 @@ from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.kubernetes.scheduler import Kubernetes
 
 pytestmark = pytest.mark.timeout(400)
-MANUAL = Path(__file__).parents[2] / "docs" / "kubernetes.md"
+MANUAL = Path(__file__).parents[2] / "docs/sites/kubernetes.md"
 NUMBERS = itertools.count(1)
 CLAIM = """{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: data},
     spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}}"""

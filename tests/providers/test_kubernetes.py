@@ -406,5 +406,5 @@ def test_neither_an_expired_token_nor_half_a_list_is_taken_for_an_answer():
 
 
 def test_the_documented_role_has_just_the_permissions_that_are_examined():
-    role, _ = yaml.safe_load_all((Path(__file__).parents[2] / "docs" / "role.yaml").read_text())
+    role, _ = yaml.safe_load_all((Path(__file__).parents[2] / "docs/sites/role.yaml").read_text())
     assert {(*rule["apiGroups"], *rule["resources"]): tuple(rule["verbs"]) for rule in role["rules"]} == PERMISSIONS

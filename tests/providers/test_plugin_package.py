@@ -1,4 +1,4 @@
-"""The package in docs/plugins.md installs with pip, runs a campaign, and passes the conformance suite."""
+"""The package in docs/reference/plugins.md installs with pip, runs a campaign, and passes the conformance suite."""
 
 import json
 import os
@@ -17,7 +17,7 @@ TITLED_BLOCK = re.compile(r"^```\w+ title=(\S+)\n(.*?)^```$", re.MULTILINE | re.
 def package(tmp_path_factory):
     """Its folder, which has the source, and in `installed` what pip has made of it."""
     folder = tmp_path_factory.mktemp("package")
-    for name, text in TITLED_BLOCK.findall((CHECKOUT / "docs/plugins.md").read_text()):
+    for name, text in TITLED_BLOCK.findall((CHECKOUT / "docs/reference/plugins.md").read_text()):
         (folder / name).write_text(text)
     offline = ["--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check"]
     subprocess.run([sys.executable, "-m", "pip", "install", *offline, "-t", folder / "installed", folder], check=True)

@@ -9,7 +9,7 @@ from benchyard.api.source import Names, PathLike
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """The arguments of `Campaign.run`. docs/commands.md says what each does."""
+    """The arguments of `Campaign.run`. docs/reference/commands.md says what each does."""
 
     output: PathLike | None = None
     site: Names = None

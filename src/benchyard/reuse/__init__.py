@@ -3,7 +3,7 @@
 A run's id covers what the campaign file declares. This package covers what it does not: the files, programs, git
 revisions, variables and hosts that the runs use all the same.
 
-Those are a run's dependencies. docs/reuse.md has the rules as users see them.
+Those are a run's dependencies. docs/reference/reuse.md has the rules as users see them.
 
 1. Finding them. `search` reads a point's commands, and the scripts that they lead to, and gives a `usage.Usage`. It
    asks `surroundings` what is on this machine. `uses` has the usage of each task and point.

@@ -1,4 +1,4 @@
-"""The conformance suite, for authors of providers. It needs pytest, and docs/plugins.md shows how it is used."""
+"""The conformance suite, for authors of providers. It needs pytest. See docs/reference/plugins.md."""
 
 import pytest
 

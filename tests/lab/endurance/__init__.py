@@ -1,1 +1,1 @@
-"""Seeded faults against campaigns on the lab's real sites. See docs/endurance.md."""
+"""Seeded faults against campaigns on the lab's real sites. See docs/internals/endurance.md."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support.lab.labs import exported, script
 
-ROLE = Path(__file__).resolve().parents[3] / "docs" / "role.yaml"
+ROLE = Path(__file__).resolve().parents[3] / "docs/sites/role.yaml"
 
 
 class Kube:

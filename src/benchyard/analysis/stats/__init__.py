@@ -1,1 +1,1 @@
-"""Statistics of plain numbers. Nothing here knows of runs or files. docs/comparing.md gives the methods."""
+"""Statistics of plain numbers. Nothing here knows of runs or files. docs/tasks/comparing.md gives the methods."""

@@ -11,7 +11,7 @@ from benchyard.providers.kubernetes.kubectl import INVALID, SUDO_ADVICE, Kubectl
 from benchyard.providers.kubernetes.manifests import Object
 from benchyard.providers.kubernetes.settings import KubernetesSite
 
-# The verbs that we need, by API group and resource, as in docs/role.yaml.
+# The verbs that we need, by API group and resource, as in docs/sites/role.yaml.
 PERMISSIONS = {
     ("batch", "jobs"): ("create", "list", "patch", "delete"),
     ("", "pods"): ("get", "list", "patch"),
@@ -84,7 +84,7 @@ async def _check_permissions(front: FrontEnd, kubectl: Kubectl, namespace: str) 
     missing = [permission for permission, answer in zip(needed, answers, strict=True) if answer != "true"]
     if missing:
         actions = ", ".join(f"{permission.verb} {permission.resource}" for permission in missing)
-        advice = "Check its name, or ask for the Role in docs/role.yaml."
+        advice = "Check its name, or ask for the Role in docs/sites/role.yaml."
         raise SubmitRejectedError(f'in the namespace "{namespace}", you may not {actions}. {advice}')
 
 

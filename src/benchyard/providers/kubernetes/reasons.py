@@ -19,7 +19,7 @@ from benchyard.providers.kubernetes.objects import (
     words,
 )
 
-RESTRICTED_PODS = "docs/kubernetes.md has a `patch` for the restricted level"
+RESTRICTED_PODS = "docs/sites/kubernetes.md has a `patch` for the restricted level"
 
 _CREATING = ("ContainerCreating", "PodInitializing")
 _EVICTED = ("Evicted", "Terminated", "Shutdown")
