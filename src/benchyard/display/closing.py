@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from benchyard.analysis import diagnosis
 from benchyard.analysis.data.view import ResultsView
-from benchyard.analysis.wording.answer import answer
+from benchyard.analysis.wording.opening import opening
 from benchyard.display.failures import failure_lines
 from benchyard.display.status import cost_lines, totals
 from benchyard.text.units import counted
@@ -20,7 +20,7 @@ _MOST_FINDINGS = 4
 def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
     """What follows the table: the answer, the failures, the cost, and the totals."""
     lines = []
-    if not quiet and (findings := [*answer(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
+    if not quiet and (findings := [*opening(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
         lines += ["", *findings]
     lines += failure_lines(view)
     if not quiet:

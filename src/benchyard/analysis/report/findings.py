@@ -8,7 +8,7 @@ from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison, failures_text
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording import comparison_notes, precision_notes, run_warnings
-from benchyard.analysis.wording.answer import answer
+from benchyard.analysis.wording.opening import opening
 from benchyard.errors import shorten
 from benchyard.text.units import counted
 from benchyard.text.values import label
@@ -21,7 +21,7 @@ def lead_sentences(view: ResultsView, metrics: Sequence[str] = ()) -> list[str]:
     """What is best, with a sentence for every metric."""
     if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
         return ["No run has passed, so there are no figures."]
-    return answer(view, metrics, every_metric=True)
+    return opening(view, metrics)
 
 
 def against_baseline(comparisons: Sequence[Comparison], baseline: str) -> list[str]:
