@@ -4,6 +4,7 @@ controller   events in, actions out; whether a run is reused, skipped or made
 events       those events and actions
 retries      whether a run is tried again
 runs         a run, and the table of a controller's runs
+taken        attempts that jobs have started by themselves
 needs/       which runs wait for which, and which results are stale
 placement/   which run is next, and on which hosts
 sources/     what adds runs and points

@@ -8,7 +8,6 @@ A run comes from a source, waits for its needs, and is then *due*. `_consider` r
 `retries.decide_retry` says of it, and the run is due again. `_consider` then settles it, or queues its next attempt.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -45,6 +44,7 @@ from benchyard.control.runs import Run, RunTable
 from benchyard.control.sources.adaptive import AdaptiveRepeats
 from benchyard.control.sources.base import Additions, RunSource
 from benchyard.control.sources.fixed import FixedRepeats
+from benchyard.control.taken import TakenAttempts
 from benchyard.model.plan import NewPoint, Plan, Resources, RunSettings
 from benchyard.model.records import Attempt, Began, Ended, Losses, Ordered, Proposed, Record, Reset, Status, Withdrawn
 from benchyard.store.layout import attempt_dir
@@ -91,10 +91,9 @@ class Controller:
         self._due: list[Run] = []
         self._ended_warmups: list[_EndedWarmup] = []
         self._sites_asked_for: set[str] = set()
-        # Attempts that jobs have begun and that are not due yet, by run id and number.
-        self._taken: dict[tuple[str, int], Taken] = {}
-        # How often each run is still in the placer's queue, although a job has taken that attempt.
-        self._taken_from_queue: Counter[str] = Counter()
+        self._taken = TakenAttempts(
+            plan, journal_state, self._runs, self.delegation, self._placer, self._write, self._actions.append
+        )
         # The position of each point by its digest. It is made when a source first adds a point.
         self._point_positions: dict[str, int] = {}
 
@@ -179,7 +178,7 @@ class Controller:
             case Started():
                 self._start(event)
             case Taken():
-                self._note_taken(event)
+                self._taken.note(event)
             case HostsListed():
                 self._placer.note_hosts(event)
             case AllocationFailed():
@@ -206,7 +205,7 @@ class Controller:
         if attempts:
             self._write(Ordered(attempts))
         actions = [*self._actions, *sends]
-        self._actions = []
+        self._actions.clear()
         return actions
 
     def _write(self, record: Record) -> None:
@@ -303,7 +302,7 @@ class Controller:
             self._skip(run, "dependency", blocker)
         else:
             run.redo = False
-            if not (self._taken and self._order_taken(run)):
+            if not (self._taken.early and self._taken.order(run)):
                 self._enqueue(run)
 
     def _enqueue(self, run: Run) -> None:
@@ -348,9 +347,9 @@ class Controller:
                 self._consider_due()
             decision = self._placer.take_next()
             if (
-                self._taken_from_queue
+                self._taken.still_queued
                 and isinstance(decision, Placed | Unplaceable)
-                and self._drop_if_taken(decision.run)
+                and self._taken.drop_from_queue(decision.run)
             ):
                 continue
             if isinstance(decision, Placed):
@@ -427,51 +426,6 @@ class Controller:
         if health.released:
             self._due += health.released
             health.released.clear()
-
-    # Attempts that jobs have started by themselves
-
-    def _note_taken(self, taken: Taken) -> None:
-        run = self._runs.by_id.get(taken.id)
-        attempt = self.journal_state.open_attempt(taken.id)
-        if not run:
-            return
-        if attempt and attempt.n == taken.n:
-            if taken.lease in attempt.leases and not run.unmet_needs:
-                self._check_taken(run, attempt, taken)
-            return
-        self._taken[taken.id, taken.n] = taken
-        is_queued = not (attempt or run.unmet_needs or self._runs.is_settled(run))
-        if is_queued and self._order_taken(run):
-            self._taken_from_queue[run.id] += 1
-
-    def _order_taken(self, run: Run) -> bool:
-        """If a job has begun the run's next attempt, order that in the journal, and return True."""
-        past = self.journal_state.of(run.id)
-        n = past.n + 1
-        taken = self._taken.pop((run.id, n), None)
-        if not taken or taken.lease not in self.journal_state.leases:
-            return False
-        folder_n = past.first if self._settings_of(run).checkpoint else n
-        folder = attempt_dir(self.plan, self.plan.points[run.point], run.repeat, run.id, folder_n)
-        attempt = Attempt(run.id, n, folder, (taken.lease,))
-        self._write(Ordered([attempt]))
-        self._placer.occupy(attempt, run)
-        self._check_taken(run, attempt, taken)
-        return True
-
-    def _check_taken(self, run: Run, attempt: Attempt, taken: Taken) -> None:
-        still_counts = attempt.n >= self.journal_state.of(run.id).first
-        if still_counts and not self.delegation.accepts(run, taken):
-            self._write(Reset([run.id]))
-            self._actions.append(Cancel(attempt))
-
-    def _drop_if_taken(self, run: Run) -> bool:
-        if run.id not in self._taken_from_queue:
-            return False
-        self._taken_from_queue[run.id] -= 1
-        if not self._taken_from_queue[run.id]:
-            del self._taken_from_queue[run.id]
-        return True
 
     # What happens to ordered attempts
 
