@@ -17,6 +17,8 @@ from benchyard.text.values import label
 
 # The data of one mark.
 Datum = dict[str, Any]
+# The field of a datum that has the `Labels` of its point. By it, a report's controls hide the marks of other points.
+LABELS = "labels"
 
 WIDTH = 440
 HEIGHT = 260

@@ -1,14 +1,13 @@
 """Putting the report together."""
 
 import base64
-import dataclasses
 import gzip
 import hashlib
 import itertools
 import json
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Any
 
@@ -17,17 +16,14 @@ import msgspec
 from benchyard.analysis.charts import choice, dot_charts, drawing, pictures, quantities
 from benchyard.analysis.charts.choice import Figure
 from benchyard.analysis.charts.quantities import ChartPoint, Quantity
-from benchyard.analysis.charts.scaling import declared_scaling
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import failures, grouping, metric_info, samples
 from benchyard.analysis.data.view import SOURCE, ResultsView
 from benchyard.analysis.data.where import Where
-from benchyard.analysis.report import cost, curves, findings, origins, tables, timeline
+from benchyard.analysis.report import cost, curves, features, findings, origins, tables, timeline
+from benchyard.analysis.report.section import ReportSubject, Section
 from benchyard.analysis.report.templates import fill, run_counts
-from benchyard.analysis.scaling.figures import study_figures
-from benchyard.analysis.scaling.request import scaling_metric
-from benchyard.analysis.scaling.study import make_study
 from benchyard.analysis.wording import comparison_notes, run_warnings
 from benchyard.errors import InputError, shorten
 from benchyard.model.plan import MEASURED
@@ -91,6 +87,10 @@ def report(
         comparisons = compare_results.compare(whole_view, asked, baseline, where=where)
     answer = findings.lead_sentences(view, asked) if baseline is None and not picks_rows else []
 
+    sections = features.all_sections(ReportSubject(view, featured, asked, where))
+    replaced = {id(quantity) for section in sections for quantity in section.replaces}
+    charted = {task: [one for one in of_task if id(one) not in replaced] for task, of_task in featured.items()}
+
     data = _ScriptData()
     page = {
         "name": view.plan.name,
@@ -103,7 +103,8 @@ def report(
         "tiles": findings.tiles(view, featured),
         "findings": [*view.renamings(), *findings.warnings(view, featured_names)],
         **_comparison_section(comparisons, whole_view, baseline, data),
-        "tasks": [_task_section(view, task, measures[task], featured[task], len(measures), data) for task in measures],
+        "sections": [_feature_section(section, number, data) for number, section in enumerate(sections, 1)],
+        "tasks": [_task_section(view, task, measures[task], charted[task], len(measures), data) for task in measures],
         "legend": _legend([quantity for of_task in measures.values() for quantity in of_task]),
         **_failures_section(view),
         **_runs_section(view, all_names, featured_names, live, data),
@@ -153,7 +154,7 @@ def _task_section(
 ) -> dict[str, Any]:
     fair_share = max(1, _MOST_CHARTS // task_count)
     room = max(0, min(fair_share, _MOST_CHARTS_OF_A_TASK, _MOST_CHARTS - len(data.charts)))
-    figures = list(itertools.islice(_task_figures(view, featured), room + 1))
+    figures = list(itertools.islice(choice.figures(view, featured), room + 1))
     charts = [data.add_chart(figure) for figure in figures[:room]]
     # Metrics that are tables with the same key share a table. That of the other metrics comes last.
     row_keys = {quantity.row_key for quantity in measures if quantity.middles}
@@ -164,24 +165,13 @@ def _task_section(
     return {"name": name, "charts": charts, "cut": len(figures) > room, "tables": table_numbers}
 
 
-def _task_figures(view: ResultsView, featured: Sequence[Quantity]) -> Iterator[Figure]:
-    """Those of the scaling study that the task declares, if it does, and then those of its other metrics."""
-    quantity = scaling_metric(featured)
-    declared = declared_scaling(view, quantity) if quantity else None
-    if not quantity or not declared:
-        yield from choice.figures(view, featured)
-        return
-    with_size = [point for point in quantity.points if declared.over in point.labels]
-    try:
-        study = make_study(view, dataclasses.replace(quantity, points=with_size), declared)
-        of_study = study_figures(study)
-    except InputError as error:
-        for figure in choice.figures(view, featured):
-            yield dataclasses.replace(figure, note=f"{figure.note} Scaling is not drawn: {error}")
-        return
-    for figure in of_study:
-        yield dataclasses.replace(figure, chart=drawing.captioned(figure.chart, failures=quantity.failures))
-    yield from choice.figures(view, [other for other in featured if other is not quantity])
+def _feature_section(section: Section, number: int, data: _ScriptData) -> dict[str, Any]:
+    return {
+        "anchor": f"section-{number}",
+        "text": section,
+        "charts": [data.add_chart(figure) for figure in section.figures],
+        "tables": [{"title": table.title, "at": data.add_table(list(table.columns))} for table in section.tables],
+    }
 
 
 def _comparison_section(

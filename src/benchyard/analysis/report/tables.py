@@ -41,20 +41,20 @@ def points(view: ResultsView, measures: Sequence[Quantity]) -> list[Column]:
         for point in quantity.points:
             rows.setdefault(tuple(point.labels.items()), {})[quantity.name] = point
     groups = list(filter(None, (next(iter(row.values())).group for row in rows.values())))
-    columns = _label_columns([dict(labels) for labels in rows])
-    columns.append(_text_column("passed", [passed_text(view, group) for group in groups]))
+    columns = label_columns([dict(labels) for labels in rows])
+    columns.append(text_column("passed", [passed_text(view, group) for group in groups]))
     for quantity in measures:
         if quantity.middles:
             cells = [row.get(quantity.name) or ChartPoint({}, None) for row in rows.values()]
             columns.append(_median_column(quantity, cells))
     warnings = [run_warnings.in_brief(group.passed) for group in groups]
     if any(warnings):
-        columns.append(_text_column("warnings", warnings))
+        columns.append(text_column("warnings", warnings))
     return columns
 
 
 def _median_column(quantity: Quantity, cells: Sequence[ChartPoint]) -> Column:
-    return _number_column(
+    return number_column(
         quantity.name,
         quantity.unit,
         [cell.middle for cell in cells],
@@ -76,19 +76,19 @@ def _value_count(cell: ChartPoint) -> str:
 
 def comparisons(compared: Sequence[Comparison], heading_names_baseline: bool) -> list[Column]:
     """A row for each comparison. The metric and the baseline have a column only where that adds something."""
-    columns = _label_columns([labels_of(comparison.group) for comparison in compared])
+    columns = label_columns([labels_of(comparison.group) for comparison in compared])
     metrics = [comparison.group.metric for comparison in compared]
     if len(set(metrics)) > 1:
-        columns.append(_text_column("metric", metrics))
+        columns.append(text_column("metric", metrics))
     baselines = [comparison.match.base_name for comparison in compared]
     if len(set(baselines)) > 1 or not heading_names_baseline:
-        columns.append(_text_column("baseline", baselines))
+        columns.append(text_column("baseline", baselines))
     signs = [bounds.marked("", comparison.bound) for comparison in compared]
     return [
         *columns,
-        _number_column("ratio", None, [comparison.ratio for comparison in compared], before=signs),
-        _text_column("verdict", [comparison.verdict for comparison in compared], badge=True),
-        _text_column("against the baseline", [comparison.sentence for comparison in compared], wraps=True),
+        number_column("ratio", None, [comparison.ratio for comparison in compared], before=signs),
+        text_column("verdict", [comparison.verdict for comparison in compared], badge=True),
+        text_column("against the baseline", [comparison.sentence for comparison in compared], wraps=True),
     ]
 
 
@@ -103,9 +103,9 @@ def runs(
             params = {name: spell(from_json(value)) for name, value in view.plan.params(point).items()}
             labels_by_point[id(point)] = {"task": view.plan.tasks[point.task].name, **params, "site": point.site}
     columns = [
-        *_label_columns([labels_by_point[id(point)] for point, _, _ in listed]),
-        _number_column("repeat", None, [row["repeat"] for row in rows]),
-        _text_column("status", [row["status"] for row in rows], badge=True),
+        *label_columns([labels_by_point[id(point)] for point, _, _ in listed]),
+        number_column("repeat", None, [row["repeat"] for row in rows]),
+        text_column("status", [row["status"] for row in rows], badge=True),
     ]
     infos = metric_infos(view.plan)
     for name in metrics:
@@ -113,11 +113,11 @@ def runs(
         if any(value is not None for value in values):
             signs = [bounds.marked("", row["bounds"].get(name)) for row in rows]
             unit = infos[name].unit
-            columns.append(_number_column(name, unit, values, digits=5, before=signs, aside=name not in featured))
+            columns.append(number_column(name, unit, values, digits=5, before=signs, aside=name not in featured))
     outcomes = [view.journal_state.outcome(run_id) for _, _, run_id in listed]
     details = _detail_columns(rows, outcomes)
     if view.has_sources:
-        details.append(_text_column("folder", [row["dir"] for row in rows], longest=1000, aside=True))
+        details.append(text_column("folder", [row["dir"] for row in rows], longest=1000, aside=True))
     return columns + [column for column in details if any(column["texts"])]
 
 
@@ -127,15 +127,15 @@ def _detail_columns(rows: Sequence[Row], outcomes: Sequence[Ended | None]) -> li
     commands = [_command_text(run.command) if run else None for run in outcomes]
     longest_command = min(_LONGEST_COMMAND, max(40, _COMMAND_CHARACTERS // len(rows)))
     return [
-        _text_column("hosts", hosts, aside=len(set(hosts) - {""}) < 2),
-        _text_column("message", [row["message"] for row in rows], wraps=True),
-        _text_column("warnings", ["; ".join(row["warnings"]) for row in rows], longest=1000, aside=True),
-        _text_column("attempts", attempts, aside=True),
-        _text_column("started", [row["started"] for row in rows], aside=True),
-        _text_column("id", [row["id"] for row in rows], aside=True),
-        _text_column("job", [run.job if run else None for run in outcomes], aside=True),
-        _text_column("image", [run.image if run else None for run in outcomes], aside=True),
-        _text_column("command", commands, longest=longest_command, aside=True),
+        text_column("hosts", hosts, aside=len(set(hosts) - {""}) < 2),
+        text_column("message", [row["message"] for row in rows], wraps=True),
+        text_column("warnings", ["; ".join(row["warnings"]) for row in rows], longest=1000, aside=True),
+        text_column("attempts", attempts, aside=True),
+        text_column("started", [row["started"] for row in rows], aside=True),
+        text_column("id", [row["id"] for row in rows], aside=True),
+        text_column("job", [run.job if run else None for run in outcomes], aside=True),
+        text_column("image", [run.image if run else None for run in outcomes], aside=True),
+        text_column("command", commands, longest=longest_command, aside=True),
     ]
 
 
@@ -143,7 +143,7 @@ def _command_text(command: str | list[str] | None) -> str:
     return command if isinstance(command, str) else shlex.join(command or ())
 
 
-def _label_columns(rows: Sequence[Labels]) -> list[Column]:
+def label_columns(rows: Sequence[Labels]) -> list[Column]:
     """A column for each parameter. The task and the site have one only where they differ."""
     names = dict.fromkeys(name for row in rows for name in row)
     texts = {name: [row.get(name) for row in rows] for name in names}
@@ -152,14 +152,14 @@ def _label_columns(rows: Sequence[Labels]) -> list[Column]:
         left_out.add("task")
     if site_is_redundant(texts):
         left_out.add("site")
-    return [_text_column(name, texts[name], label=True) for name in names if name not in left_out]
+    return [text_column(name, texts[name], label=True) for name in names if name not in left_out]
 
 
-def _text_column(name: str, texts: Sequence[str | None], longest: int = _LONGEST_TEXT, **extras: Any) -> Column:
+def text_column(name: str, texts: Sequence[str | None], longest: int = _LONGEST_TEXT, **extras: Any) -> Column:
     return {"name": name, "texts": [printable(shorten(text, longest)) if text else "" for text in texts], **extras}
 
 
-def _number_column(
+def number_column(
     name: str, unit: str | None, values: Sequence[float | None], digits: int = 6, **extras: Any
 ) -> Column:
     """All values are in one unit, which the heading names. Whole numbers that need no other unit keep every digit."""
