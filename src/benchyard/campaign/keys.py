@@ -31,6 +31,7 @@ from benchyard.campaign.field_types import (
     Word,
     one_of,
 )
+from benchyard.campaign.take import TAKE
 from benchyard.errors import shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
 from benchyard.text import quantities
@@ -167,7 +168,7 @@ METRIC = Record(
         "expr": (Formula(), "An expression over parameters, vars and other metrics."),
         "parser": (Fixed(), "The known parser that has a metric of this name."),
         "file": (Text(_inside_run_dir), "Read this file in run.dir instead of the output."),
-        "take": (one_of("last", "first", "all", "sum", "mean", "min", "max"), "What to make of several matches."),
+        "take": (TAKE, "What to make of several matches, such as their mean, median or p99."),
         "decimal": (one_of("point", "comma"), "The decimal mark, which decides what 1,234 and 1.234 are."),
         "unit": (Text(), "The unit to show, such as s, B or GFLOPS."),
         "better": (one_of("lower", "higher"), "Which direction is better."),

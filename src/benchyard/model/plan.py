@@ -28,7 +28,7 @@ class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     json: str | None = None
     expr: str | None = None
     file: str | None = None
-    take: Literal["last", "first", "all", "sum", "mean", "min", "max"] = "last"
+    take: str = "last"  # see takes.py
     unit: str | None = None
     better: Literal["lower", "higher"] | None = None
     optional: bool = False

@@ -2,19 +2,29 @@
 
 import itertools
 import math
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from benchyard.analysis.parsers.measurements import MAX_KEY_LENGTH, MAX_ROWS, MAX_VALUES
-from benchyard.analysis.reading.numerals import MissingError
+from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.errors import shorten
+from benchyard.model.takes import percent_of
 from benchyard.text.printable import printable
 from benchyard.text.values import spell
 
+MAX_PERCENTILE_VALUES = 20_000_000  # a percentile needs all its values in memory, at 8 bytes each
+_MOST_SORTED_IN_PYTHON = 100_000  # NumPy is quicker and needs less memory, but takes long to import
+
 
 def combined(take: str, numbers: Iterator[float]) -> float | list[float]:
-    """`all`, `sum`, `mean`, `min` or `max` of one number or more."""
+    """`all`, `sum`, `mean`, `min`, `max` or a percentile of one number or more."""
+    percent = percent_of(take)
+    if percent is not None:
+        kept = array("d", itertools.islice(numbers, MAX_PERCENTILE_VALUES + 1))
+        _check_count_for_percentile(len(kept))
+        return _percentile(kept, percent)
     if take == "all":
         values = list(itertools.islice(numbers, MAX_VALUES + 1))
         if len(values) > MAX_VALUES:
@@ -33,6 +43,9 @@ def table(take: str, keyed_values: Iterable[tuple[Any, float | list[float]]]) ->
 
     `first` and `last` keep a value that is a list. The others take its items.
     """
+    percent = percent_of(take)
+    if percent is not None:
+        return _table_of_percentiles(percent, keyed_values)
     rows: dict[str, Any] = {}
     counts: Counter[str] = Counter()
     stored = 0  # the numbers in `rows`
@@ -55,6 +68,44 @@ def table(take: str, keyed_values: Iterable[tuple[Any, float | list[float]]]) ->
     if take == "mean":
         return {key: row_sum / counts[key] for key, row_sum in rows.items()}
     return rows
+
+
+def _table_of_percentiles(percent: float, keyed_values: Iterable[tuple[Any, float | list[float]]]) -> dict[str, Any]:
+    rows: dict[str, array[float]] = {}
+    count = 0
+    for written_key, value in keyed_values:
+        numbers = value if isinstance(value, list) else [value]
+        rows.setdefault(_row_key(written_key), array("d")).extend(numbers)
+        count += len(numbers)
+        _check_count_for_percentile(count)
+        if len(rows) > MAX_ROWS:
+            raise MissingError(f"a table is limited to {MAX_ROWS:,} rows")
+    return {key: _percentile(numbers, percent) for key, numbers in rows.items()}
+
+
+def _check_count_for_percentile(count: int) -> None:
+    if count > MAX_PERCENTILE_VALUES:
+        raise UnreadableError(f"a median or percentile is limited to {MAX_PERCENTILE_VALUES:,} values")
+
+
+def _percentile(numbers: "array[float]", percent: float) -> float:
+    """Interpolates between the two nearest values, as NumPy and R do by default. One NaN makes it NaN."""
+    if any(map(math.isnan, numbers)):
+        return math.nan
+    position = (len(numbers) - 1) * percent / 100
+    ordered: Any
+    if len(numbers) <= _MOST_SORTED_IN_PYTHON:
+        ordered = sorted(numbers)
+    else:
+        import numpy
+
+        ordered = numpy.frombuffer(numbers)
+        ordered.sort()
+    below = float(ordered[math.floor(position)])
+    above = float(ordered[math.ceil(position)])
+    if below == above:
+        return below
+    return below + (above - below) * (position % 1)
 
 
 def _accumulated(take: str, so_far: float, number: float) -> float:

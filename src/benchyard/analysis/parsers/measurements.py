@@ -1,7 +1,8 @@
 """What the parsers share: lines, numbers, and tables whose rows are kept apart."""
 
 import math
-from collections import Counter
+import re
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -17,6 +18,10 @@ MAX_VALUES = 100_000  # in all its rows, where those are lists
 MAX_KEY_LENGTH = 200
 _MOST_NAMED_FAILURES = 5
 _LONGEST_LINE = 2000  # no result is longer, and the parsers' patterns need no time limit on this much
+_MOST_LINES_OF_SECTION = 100_000  # a section is held in memory
+# What each prefix of a unit stands for, where it is a power of 1024 and where it is one of 1000.
+BINARY = {"": 1, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40, "P": 1 << 50}
+DECIMAL = {"": 1, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 
 # By each metric's name, a number or a table. A row is a number, or a list of a harness's inner samples.
 Values = dict[str, float | Mapping[str, float | list[float]]]
@@ -59,6 +64,32 @@ def lines_in(blocks: Iterable[str]) -> Iterator[str]:
             yield line[:_LONGEST_LINE]
 
 
+def sections(paths: Sequence[Readable], start: re.Pattern[str]) -> Iterator[list[str]]:
+    """The stripped lines from each line that `start` matches, up to the next such line or the end of its file.
+
+    Of a very long section, the middle is left out. Programs print their progress there.
+    """
+    for path in paths:
+        head: list[str] = []
+        tail: deque[str] = deque(maxlen=_MOST_LINES_OF_SECTION // 2)
+        for line in map(str.strip, lines([path])):
+            if start.match(line):
+                if head:
+                    yield [*head, *tail]
+                head = [line]
+                tail.clear()
+            elif len(head) >= _MOST_LINES_OF_SECTION // 2:
+                tail.append(line)
+            elif head:
+                head.append(line)
+        if head:
+            yield [*head, *tail]
+
+
+def first_match(pattern: re.Pattern[str], section: Iterable[str]) -> re.Match[str] | None:
+    return next(filter(None, map(pattern.match, section)), None)
+
+
 def add(rows: list[Measurement], row: Measurement) -> None:
     """Appends a row, unless there are too many."""
     if len(rows) >= MAX_ROWS:
@@ -84,7 +115,18 @@ def rate(text: str) -> float | None:
     return None if value is None or value <= 0 else value
 
 
-def without_missing(values: dict[str, float | None]) -> dict[str, float]:
+def scaled(text: str, factor: float) -> float | None:
+    """A `rate` in another unit."""
+    value = rate(text)
+    return None if value is None else rounded(value * factor)
+
+
+def rounded(value: float) -> float:
+    """Drops the error that a change of unit leaves in the last digits, as in 0.44778999999999997."""
+    return float(f"{value:.14g}")
+
+
+def without_missing(values: Mapping[str, float | None]) -> dict[str, float]:
     return {name: value for name, value in values.items() if value is not None}
 
 
