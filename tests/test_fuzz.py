@@ -91,7 +91,10 @@ monitors: [cpu, memory]
 tune: {governor: performance, frequency: 2GHz, turbo: false}
 checkpoint: true
 parsers: [hpl, osu]
-metrics: {t: {regex: '(?P<size>\\d+) (\\S+)', by: size, take: mean, unit: us, better: lower}}
+metrics:
+  t: {regex: '(?P<size>\\d+) (\\S+)', by: size, take: mean, unit: us, better: lower, expect: {max: 2ms, rows: [8]}}
+  hpl_gflops: {expect: {value: peers, tolerance: 5%, min: "${{ n }} TFLOPS"}}
+  wall_s: {expect: {value: 1.5, tolerance: 20 ms}}
 """
 TABLES = [
     'opt,note\n0,"a, b"\n2,\n',

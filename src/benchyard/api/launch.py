@@ -226,6 +226,8 @@ class Launch:
         points += plan.points[points_at_start:]
         results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
         selection = ResultsView(self.path, plan, journal_state, points)
+        for miss in selection.misses().values():
+            folder.link_failure(miss)
         unsubmitted = start.submittable.problems(session.hand_overs) if start.submittable else None
         return RunOutcome(
             results, selection, session.interrupted, bool(self._rehearsal), session.hand_overs, unsubmitted

@@ -8,6 +8,7 @@ from benchyard.analysis.data.labels import title
 from benchyard.control.controller import Controller
 from benchyard.display.host_checks import brief_table
 from benchyard.display.host_names import hosts_in_brackets
+from benchyard.model.plan import Point
 from benchyard.model.records import STATUSES as STATUSES
 from benchyard.model.records import Ended, Status
 from benchyard.model.site import Site
@@ -32,6 +33,18 @@ class EndedAttempt:
     def __init__(self, controller: Controller, record: Ended) -> None:
         self._controller = controller
         self._record = record
+        self._awaits_peers = False
+        run = controller.run(record.id)
+        if run and record.status == "passed":
+            self._apply_expectations(controller.plan.points[run.point])
+
+    def _apply_expectations(self, point: Point) -> None:
+        plan = self._controller.plan
+        if expectations := plan.settings_of(point).expectations:
+            from benchyard.analysis.data.expectations import Checker
+
+            self._record = Checker(plan, self._controller.journal_state).judged_by_itself(point, self._record)
+            self._awaits_peers = any(expectation.value == "peers" for expectation in expectations)
 
     @property
     def is_result(self) -> bool:
@@ -57,6 +70,8 @@ class EndedAttempt:
             name += hosts_in_brackets(point.site, record.hosts)
             if record.again:
                 status = "lost, to be tried again" if record.cause == "lost" else "failed, to be tried again"
+        elif self._awaits_peers:
+            status = "measured"
         parts = [status, name]
         if record.status == "passed" and (wall_s := record.metrics.get("wall_s")):
             parts.append(readable(wall_s, "s"))

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from benchyard.analysis.data.view import ResultsView
 from benchyard.api.cancelling import collecting_controller
 from benchyard.api.opening import locate
 from benchyard.runtime.context import Purpose
@@ -26,5 +27,7 @@ def refresh(folder: Folder) -> None:
         session = Session(folder, journal, controller, None, Watcher(), purpose=Purpose.COLLECT)
         session.run()
         folder.relink_failures(controller.plan, journal_state)
+        for miss in ResultsView(folder.path, controller.plan, journal_state, ()).misses().values():
+            folder.link_failure(miss)
         if session.interrupted:
             raise KeyboardInterrupt

@@ -76,7 +76,8 @@ class StepCampaigns:
         failures: dict[int, str] = {}
         for row in view.rows():
             commit = commit_of.get(spell(row["params"].get(self.parameter)))
-            if commit is not None and row["status"] in ("failed", "skipped", "cancelled"):
+            was_measured = row["cause"] == "expect"
+            if commit is not None and row["status"] in ("failed", "skipped", "cancelled") and not was_measured:
                 failures.setdefault(commit, f"{row['task']} {row['status']}: {row['message']}")
         return Measured(found, failures)
 

@@ -65,14 +65,29 @@ def items_of(node: Node) -> list[Node]:
 
 
 def merge(base: MapNode, top: MapNode) -> MapNode:
-    """Mappings merge key by key, one level down; all else is replaced."""
+    """Mappings merge key by key, one level down; all else is replaced. But a metric's `expect` alone is added to it."""
     entries = dict(base.entries)
     for name, node in top.entries.items():
         below = entries.get(name)
         if isinstance(below, MapNode) and isinstance(node, MapNode):
-            node = MapNode(node.place, below.entries | node.entries, below.keys | node.keys)
+            own = _with_metrics_below(node, below) if name == "metrics" else node.entries
+            node = MapNode(node.place, below.entries | own, below.keys | node.keys)
         entries[name] = node
     return MapNode(top.place, entries, base.keys | top.keys)
+
+
+def _with_metrics_below(metrics: MapNode, below: MapNode) -> dict[str, Node]:
+    """The entries of `metrics`. One that has only `expect` gets the rest of its rule from `below`."""
+    entries = dict(metrics.entries)
+    for name, rule in metrics.entries.items():
+        if not isinstance(rule, MapNode) or rule.entries.keys() != {"expect"}:
+            continue
+        earlier = below.entries.get(name)
+        if isinstance(earlier, ScalarNode):
+            earlier = MapNode(earlier.place, {"regex": earlier}, {"regex": earlier.place})
+        if isinstance(earlier, MapNode):
+            entries[name] = MapNode(rule.place, earlier.entries | rule.entries, earlier.keys | rule.keys)
+    return entries
 
 
 def read_bytes(path: Path, limit: int, place: Place | None = None) -> bytes:

@@ -12,6 +12,7 @@ from typing import Any
 
 from benchyard.agent.protocol.folders import is_log
 from benchyard.campaign import conditions, modules
+from benchyard.campaign.expectations import EXPECT
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
@@ -53,6 +54,11 @@ def value_name(name: str) -> str:
         example = re.sub(r"[^A-Za-z0-9]+", "_", shorten(name)).strip("_0123456789") or "size"
         raise ValueError(f'"{shorten(name)}" cannot be a name. Use letters, digits and _, as in "{example}".')
     return name
+
+
+def _metric_name(name: str) -> str:
+    """What is always measured may be listed, to be given an `expect`."""
+    return name if name in MEASURED else value_name(name)
 
 
 def _row_key(value: Value) -> str:
@@ -175,6 +181,7 @@ METRIC = Record(
         "optional": (BOOLEAN, "The run passes even if the metric is missing."),
         "by": (Fixed(_row_key), "For a table: the name of the key of its rows, or host for a row per host."),
         "within": (Pattern(), "Apply `regex` only to the pieces of text that this regular expression matches."),
+        "expect": (EXPECT, "What the value must be, or the run fails. Alone, it adds to a metric that the task has."),
     }
 )
 ADAPTIVE = Record(
@@ -244,7 +251,7 @@ POINT_FIELDS: Fields = {
     "checkpoint": (BOOLEAN, "Carry run.dir into the next attempt, and add up the times."),
     "pass_patterns": (ListOf(Pattern()), "Each must match some line of output."),
     "fail_patterns": (ListOf(Pattern()), "None may match any line of output."),
-    "metrics": (MapOf(Either(Pattern(), METRIC), value_name), "Numbers to read from each run."),
+    "metrics": (MapOf(Either(Pattern(), METRIC), _metric_name), "Numbers to read from each run."),
     "parsers": (ListOf(Fixed()), "Ready-made metrics and checks: of known programs, such as npb, or from .yaml files."),
     "resources": (RESOURCES, "What each run takes of its site."),
     "launch": (LAUNCH, "How the command is started on a run's hosts. Default: once, on the first."),

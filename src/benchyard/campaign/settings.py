@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from benchyard.campaign import conditions, document, keys, parsers
+from benchyard.campaign import conditions, document, expectations, keys, parsers
 from benchyard.campaign.document import MapNode, ScalarNode
-from benchyard.campaign.field_types import Leaf, Text, expand, placeholders
+from benchyard.campaign.field_types import Leaf, Text, checked, expand, placeholders
 from benchyard.campaign.metrics import check_groups, check_rule
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
@@ -33,7 +33,18 @@ IDENTITY_KEYS = (
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _RUN_SETTINGS_KEYS = (
     *("repeat", "warmup", "retries", "checkpoint", "resources", "timeout"),
-    *("pass_patterns", "fail_patterns", "metrics", "inputs", "venv", "container", "launch", "monitors", "tune"),
+    *(
+        "pass_patterns",
+        "fail_patterns",
+        "metrics",
+        "expect",
+        "inputs",
+        "venv",
+        "container",
+        "launch",
+        "monitors",
+        "tune",
+    ),
 )
 _PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars", "wrap")
 _PER_HOST_KEYS = ("host_setup", "activate", "venv")
@@ -66,6 +77,7 @@ class TaskSettings:
         table = parsers.applied(table, base, sources)
         self.table = table
         self.tree: dict[str, Any] = keys.TASK.read(table, "task")
+        expectations.separate(self.tree)
         self.vars: dict[str, Any] = {**self.tree.get("vars", {}), **site_vars}
         if "templates" in self.tree:
             place = table.entries["templates"].place
@@ -180,8 +192,10 @@ class TaskSettings:
         if isinstance(counts.get("repeat"), dict):
             known = [*MEASURED, *metrics, *monitors.units(monitored)]
             counts["repeat"], counts["adaptive"] = self._adaptive(counts["repeat"], known)
+        expected = expectations.expectations(self.get("expect", scope, {}), metrics, monitored, self._metric_places)
         return RunSettings(
             **counts,
+            expectations=expected,
             monitors=monitored,
             tune=tune,
             per_rank=launch == "per-rank",
@@ -291,7 +305,9 @@ class TaskSettings:
         monitored = monitors.units(self._monitor_names())
         allowed = {*point, *rules, *MEASURED, *monitored}
         for name in rules:
+            checked(keys.value_name, name, self._metric_places[name])
             check_rule(name, rules, allowed, self._metric_places[name])
+        expectations.check_names(self.tree.get("expect", ()), [*rules, *MEASURED, *monitored], self._metric_places)
         if clashing := monitored.keys() & {*rules, *point}:
             name = min(clashing)
             raise InputError(f'a monitor gives the metric "{name}". Rename your own.', self.table.keys["monitors"])

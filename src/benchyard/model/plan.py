@@ -53,6 +53,21 @@ class Rules(msgspec.Struct, frozen=True, omit_defaults=True):
         return digest(msgspec.json.encode(self, order="deterministic"))
 
 
+class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a metric's value must be, or the run fails. The numbers are in the metric's unit."""
+
+    metric: str
+    min: float | None = None
+    max: float | None = None
+    # The reference. `peers` stands for the median of the other hosts at the same point.
+    value: float | Literal["peers"] | None = None
+    # How much worse than the reference a value may be.
+    tolerance: float = 0.0
+    tolerance_is_share: bool = False
+    # The keys of the rows of a table that it is about. With none, it is about all.
+    rows: tuple[str, ...] = ()
+
+
 class Container(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a site that makes hosts on demand needs to know of a task's `container`."""
 
@@ -125,6 +140,8 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     per_rank: bool = False
     # How long a run may hold its hosts, with all its steps; 0 where it has no `timeout`.
     longest_s: float = 0.0
+    # They are no part of the rules, since they apply when results are read. See `analysis.data.expectations`.
+    expectations: tuple[Expectation, ...] = ()
 
     @property
     def most_runs(self) -> int:

@@ -53,11 +53,26 @@ def choose(
     for record in records:
         journal_state.apply(record)
     named = _named_runs(plan, journal_state, selection, results) if selection.rerun else {}
+    if selection.retry_failed and not selection.rerun:
+        named = _missed_runs(plan, journal_state, selection, results)
     runs, to_reset = select_runs(plan, journal_state, selection, named, has_folder)
     if to_reset:
         records.append(Reset(to_reset))
         journal_state.apply(records[-1])
     return runs, records
+
+
+def _missed_runs(plan: Plan, journal_state: JournalState, selection: Selection, results: Path) -> dict[str, int]:
+    """The id and the point of each selected run that has failed by an expectation. The journal has those as passed."""
+    misses = ResultsView(results, plan, journal_state, plan.points).misses()
+    if not misses:
+        return {}
+    missed = {}
+    for index in selection.points:
+        for run_id in journal_state.run_ids(plan, plan.points[index]):
+            if run_id in misses:
+                missed[run_id] = index
+    return missed
 
 
 def _named_runs(plan: Plan, journal_state: JournalState, selection: Selection, results: Path) -> dict[str, int]:

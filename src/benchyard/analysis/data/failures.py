@@ -60,8 +60,10 @@ def groups(view: ResultsView, status: Status = "failed") -> list[FailureGroup]:
     if not view.has(status):
         return []
     found: dict[str, FailureGroup] = {}
+    misses = view.misses()
     for point, repeat, run_id in view.runs():
-        if view.journal_state.status(run_id) == status:
+        own_status = "failed" if run_id in misses else view.journal_state.status(run_id)
+        if own_status == status:
             row = view.row(point, repeat, run_id)
             message = masked_message(row["message"] or "")
             key = "g" + digest(f"{row['cause']}:{message}".encode())[:6]
@@ -74,7 +76,7 @@ def groups(view: ResultsView, status: Status = "failed") -> list[FailureGroup]:
 def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]] | None:
     """The log most likely to explain a failure, and its last lines."""
     folder = attempt_folder(results, row["dir"])
-    if not folder:
+    if not folder or row["cause"] == "expect":  # the command of such a run has worked
         return None
     with contextlib.suppress(OSError):
         for path in _likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):

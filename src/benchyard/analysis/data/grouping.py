@@ -112,7 +112,11 @@ def passed_text(view: ResultsView, group: SampleGroup) -> str:
         for untried in ("skipped", "pending"):
             if group.run_count and statuses.count(untried) == group.run_count:
                 return untried
-    return f"{len(group.passed)} of {group.run_count}"
+    passed = len(group.passed)
+    if view.plan.settings_of(group.point).expectations:
+        misses = view.misses()
+        passed -= sum(run.id in misses for run in group.passed)
+    return f"{passed} of {group.run_count}"
 
 
 def _pooled(view: ResultsView, separate: Sequence[SampleGroup], by: Sequence[str]) -> list[SampleGroup]:

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import SOURCE, ResultsView, Row
 from benchyard.model.plan import Metric, Need, Plan, Point, Revision, Revisions, RunSettings, ScalingSettings, Task
-from benchyard.model.records import Attempt, Began, Ordered
+from benchyard.model.records import Attempt, Began, Ended, Ordered
 from benchyard.store.state import JournalState
 
 # What a campaign's own parameter, or key of a table, is called if its name is `source`.
@@ -41,6 +41,7 @@ class CombinedView(ResultsView):
     views: Mapping[str, ResultsView]  # by source
     origins: Mapping[str, _PointSource]  # by the digest of each point
     notes: Sequence[str]  # on what had to be renamed
+    own_misses: Mapping[str, Ended]  # each source has its own expectations and peers
 
     @property
     def has_sources(self) -> bool:
@@ -69,6 +70,12 @@ class CombinedView(ResultsView):
     def run_ids(self, point: Point) -> list[str]:
         origin = self.origins[point.digest]
         return [f"{origin.source}:{run_id}" for run_id in self.views[origin.source].run_ids(origin.point)]
+
+    def outcome(self, point: Point, run_id: str) -> Ended | None:
+        return self.own_misses.get(run_id) or self.journal_state.outcome(run_id)
+
+    def misses(self) -> Mapping[str, Ended]:
+        return self.own_misses
 
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
         """The row that its own results give, with the source. Its `dir` is absolute."""
@@ -108,7 +115,16 @@ def combine(views: Mapping[str, ResultsView]) -> CombinedView:
     if any(SOURCE in _dimensions(view.plan) for view in views.values()):
         notes.append(f"`{SOURCE}` names the results, so the campaign's own {SOURCE} is called {OWN_SOURCE} here.")
     common = Path(os.path.commonpath([os.path.abspath(view.path) for view in views.values()]))
-    return CombinedView(common, plan, journal_state, plan.points, views, origins, notes)
+    return CombinedView(common, plan, journal_state, plan.points, views, origins, notes, _misses(views, journal_state))
+
+
+def _misses(views: Mapping[str, ResultsView], combined: JournalState) -> dict[str, Ended]:
+    found = {}
+    for source, view in views.items():
+        for run_id, miss in view.misses().items():
+            if run := combined.outcome(f"{source}:{run_id}"):
+                found[run.id] = replace(run, status=miss.status, cause=miss.cause, message=miss.message)
+    return found
 
 
 def _dimensions(plan: Plan) -> set[str | None]:

@@ -1,9 +1,9 @@
 """The current runs of a results folder, as the rows that users get."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import timestamp
@@ -11,6 +11,9 @@ from benchyard.analysis.data.revisions import commits_field
 from benchyard.model.plan import Plan, Point, Revision
 from benchyard.model.records import STATUSES, Attempt, Ended, Status
 from benchyard.store.state import JournalState
+
+if TYPE_CHECKING:
+    from benchyard.analysis.data.expectations import Checker
 
 Row = dict[str, Any]
 
@@ -32,6 +35,8 @@ class ResultsView:
     # Caches. Their keys hold the journal's position, since the journal may grow while the view is in use.
     _adaptive_ids: dict[tuple[str, int], list[str]] = field(default_factory=dict, init=False, repr=False, compare=False)
     _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
+    # Holds at most one. It is an argument, so that views of fewer points share it.
+    _checkers: list["Checker"] = field(default_factory=list, kw_only=True, repr=False, compare=False)
 
     @property
     def has_sources(self) -> bool:
@@ -78,17 +83,43 @@ class ResultsView:
         return self._adaptive_ids[key]
 
     def outcomes(self, point: Point) -> list[Ended | None]:
-        """How each of the point's runs ended; None for one that has not."""
+        """How each of the point's runs ended; None for one that has not.
+
+        A run that missed an expectation is `passed` here, as its values count. `outcome` gives it as users see it.
+        """
         return list(map(self.journal_state.outcome, self.run_ids(point)))
+
+    def outcome(self, point: Point, run_id: str) -> Ended | None:
+        """How a run ended, as users see it: one that missed an expectation has failed."""
+        run = self.journal_state.outcome(run_id)
+        if run and self.plan.settings_of(point).expectations:
+            return self.checker().judged(point, run)
+        return run
+
+    @property
+    def has_expectations(self) -> bool:
+        return any(settings.expectations for settings in self.plan.run_settings)
+
+    def misses(self) -> Mapping[str, Ended]:
+        """The runs of the whole plan that have failed by an expectation, by their ids."""
+        return self.checker().misses() if self.has_expectations else {}
+
+    def checker(self) -> "Checker":
+        from benchyard.analysis.data.expectations import Checker
+
+        if not self._checkers or not self._checkers[0].serves(self.plan, self.journal_state):
+            self._checkers[:] = [Checker(self.plan, self.journal_state)]
+        return self._checkers[0]
 
     def counts(self) -> dict[str, dict[Status, int]]:
         """The number of runs with each status, by task."""
         if self.journal_state.position not in self._counts:
             counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
             status = self.journal_state.status
+            misses = self.misses()
             for point in self.points:
                 for run_id in self.run_ids(point):
-                    counts[point.task][status(run_id)] += 1
+                    counts[point.task]["failed" if run_id in misses else status(run_id)] += 1
             self._counts[self.journal_state.position] = counts
         pairs = zip(self.plan.tasks, self._counts[self.journal_state.position], strict=True)
         return {task.name: dict(states) for task, states in pairs if any(states.values())}
@@ -122,7 +153,7 @@ class ResultsView:
     def row(self, point: Point, repeat: int, run_id: str) -> Row:
         """One run, as `benchyard export` gives it."""
         journal_state = self.journal_state
-        outcome = journal_state.outcome(run_id) or _NO_OUTCOME
+        outcome = self.outcome(point, run_id) or _NO_OUTCOME
         hosts = list(outcome.hosts)
         folder = outcome.dir
         started = outcome.started
@@ -138,7 +169,7 @@ class ResultsView:
             "params": self.plan.params(point),
             **commits_field(self.plan.revisions_of(point)),
             "repeat": repeat,
-            "status": journal_state.status(run_id),
+            "status": journal_state.status(run_id) if outcome is _NO_OUTCOME else outcome.status,
             "cause": outcome.cause,
             "message": outcome.message,
             "exit_code": outcome.exit_code,
