@@ -6,6 +6,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from benchyard.model.search import PointOrigin, SearchSettings
+
 RESULTS_MARKER = "benchyard.json"
 ROW_FIELDS = (
     *("id", "task", "site", "params", "repeat", "status", "cause", "message"),
@@ -140,6 +142,8 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     per_rank: bool = False
     # How long a run may hold its hosts, with all its steps; 0 where it has no `timeout`.
     longest_s: float = 0.0
+    # For a search's finalist: how many of its `repeat` runs, the last ones, measure it again.
+    final_runs: int = 0
     # They are no part of the rules, since they apply when results are read. See `analysis.data.expectations`.
     expectations: tuple[Expectation, ...] = ()
 
@@ -186,6 +190,12 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     computes_from: tuple[str, ...] = ()
     revisions: Revisions = {}
     scaling: ScalingSettings | None = None
+    search: SearchSettings | None = None
+    origin: PointOrigin = "listed"
+    # Unless it is listed: sites that its points may have, each with the position of run settings that they may have.
+    foreseen: tuple[tuple[str, int], ...] = ()
+    # Whether a task that is not listed needs it.
+    is_needed_later: bool = False
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -195,6 +205,8 @@ class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     points: tuple[int, ...]
     # Whether one passed run is enough.
     any: bool = False
+    # Whether the points are winners of searches. Each is then read through its last run alone.
+    winners: bool = False
 
 
 class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -294,7 +306,9 @@ class Plan(msgspec.Struct, frozen=True):
         found: dict[str, list[tuple[str, ...]]] = {}
         if all(settings.engine is None for settings in self.run_settings):
             return found
-        for site, position in dict.fromkeys((point.site, point.run_settings) for point in self.points):
+        pairs = dict.fromkeys((point.site, point.run_settings) for point in self.points)
+        pairs.update(dict.fromkeys(pair for task in self.tasks for pair in task.foreseen))
+        for site, position in pairs:
             engine = self.run_settings[position].engine
             if engine is not None and engine not in found.setdefault(site, []):
                 found[site].append(engine)
@@ -302,7 +316,13 @@ class Plan(msgspec.Struct, frozen=True):
 
     def needed_ids(self, need: Need) -> Iterator[str]:
         for index in need.points:
-            yield from self.run_ids(self.points[index])
+            ids = self.run_ids(self.points[index])
+            yield from ids[-1:] if need.winners else ids
+
+    def needed_tasks(self) -> set[int]:
+        """Those whose folders other runs read, or may come to read."""
+        needed_later = {number for number, task in enumerate(self.tasks) if task.is_needed_later}
+        return needed_later.union(need.task for need in self.needs)
 
     def can_add(self, new: NewPoint) -> bool:
         """Whether the point fits this plan. One from a damaged record may not."""
@@ -322,6 +342,11 @@ class Plan(msgspec.Struct, frozen=True):
         self.inputs.update(new.inputs)
         self.points.append(Point(new.task, new.site, new.values, new.digest, settings, needs))
         return len(self.points) - 1
+
+    def change_settings(self, index: int, settings: RunSettings) -> None:
+        """Give a point other run settings, as a search does when it makes the point a finalist."""
+        position = _position_of(settings, self.run_settings)
+        self.points[index] = msgspec.structs.replace(self.points[index], run_settings=position)
 
     def copy(self) -> "Plan":
         """A plan that does not grow with this one."""

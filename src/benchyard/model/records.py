@@ -44,9 +44,25 @@ class Opened(TaggedRecord, frozen=True):
 
 
 class Proposed(TaggedRecord, frozen=True):
-    """A point was added to the current definition's plan. Written before any of its runs is ordered."""
+    """A point was added to the current definition's plan, or made a finalist. Written before its runs are ordered."""
 
     point: NewPoint
+
+
+class Replanned(TaggedRecord, frozen=True):
+    """These replace all the points that have been added to the current definition's plan."""
+
+    points: list[NewPoint]
+
+
+class Searched(TaggedRecord, frozen=True):
+    """How far the searches of the task with this name have come."""
+
+    task: str
+    # The time that they have spent on trying points, over all snapshots.
+    spent_s: Annotated[float, msgspec.Meta(ge=0, le=2**35)] = 0.0
+    # Whether they have all ended, and their finalists have been measured.
+    is_over: bool = False
 
 
 class Resurveyed(TaggedRecord, frozen=True):
@@ -286,6 +302,8 @@ class Reset(TaggedRecord, frozen=True):
 Record = (
     Opened
     | Proposed
+    | Replanned
+    | Searched
     | Resurveyed
     | Named
     | Unnamed

@@ -25,8 +25,7 @@ class CampaignView:
         self._controller = controller
         self.plan = controller.plan
         self.journal_state = controller.journal_state
-        self._needed_tasks: set[int] = set()
-        self._needs_seen = 0
+        self._needed_tasks = self.plan.needed_tasks()
 
     def attempt(self, run_id: str, n: int) -> Attempt | None:
         """The attempt, if the controller is waiting for it."""
@@ -51,10 +50,6 @@ class CampaignView:
 
     def is_needed(self, run: Run) -> bool:
         """Whether other runs need those of this run's task."""
-        needs = self.plan.needs
-        if self._needs_seen < len(needs):  # the plan may grow
-            self._needed_tasks.update(need.task for need in needs[self._needs_seen :])
-            self._needs_seen = len(needs)
         return self.plan.points[run.point].task in self._needed_tasks
 
     @property

@@ -37,7 +37,7 @@ class Orders:
         self._plan = plan
         self._journal_state = journal_state
         self._base = str(planner.definition.base)
-        self.needed = {need.task for need in plan.needs}  # the tasks whose folders other runs read
+        self.needed = plan.needed_tasks()
 
     def make(self, send: Send, with_needs: bool = True) -> RunOrder:
         attempt = send.attempt

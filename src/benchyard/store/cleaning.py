@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchyard.agent.protocol.folders import remove
 from benchyard.errors import InputError, Place, unknown
-from benchyard.model.records import Ended, Opened, Proposed, Unnamed
+from benchyard.model.records import Ended, Opened, Proposed, Replanned, Unnamed
 from benchyard.store.folder import Folder, explained
 from benchyard.store.journal import Journal
 from benchyard.store.state import JournalState
@@ -90,7 +90,7 @@ def _attempts_and_snapshots(folder: Folder) -> tuple[dict[str, dict[int, str]], 
             # New verdicts and resets come just before the `opened` record, and belong to the snapshot that it begins.
             end = position if definition else None
             dirs[record.id][record.n] = record.dir or ""
-        elif isinstance(record, Proposed) and definition:
+        elif isinstance(record, Proposed | Replanned) and definition:
             end = position
     if end:
         ends.append(end)

@@ -23,8 +23,10 @@ from benchyard.model.records import (
     Proposed,
     Record,
     Released,
+    Replanned,
     Reset,
     Resurveyed,
+    Searched,
     Status,
     Submitted,
     Unnamed,
@@ -112,6 +114,8 @@ class JournalState:
         self.is_handed_over = False
         # By definition, then by what tells points apart.
         self._proposed: dict[str, dict[str, NewPoint]] = {}
+        # By the task's name.
+        self._searched: dict[str, Searched] = {}
 
     # Runs
 
@@ -239,6 +243,9 @@ class JournalState:
         """Those of one definition, in the order in which they were first proposed."""
         return list(self._proposed.get(definition, {}).values())
 
+    def searched(self, task: str) -> Searched:
+        return self._searched.get(task) or Searched(task)
+
     # The fold
 
     def apply(self, record: Record) -> None:
@@ -285,6 +292,10 @@ class JournalState:
                 self._abandoned.get(record.lease, {}).pop((record.id, record.n), None)
             case Proposed() if self.snapshots:
                 self._propose(record.point)
+            case Replanned() if self.snapshots:
+                self._proposed[self.snapshots[-1].definition] = {point.key(): point for point in record.points}
+            case Searched():
+                self._searched[record.task] = record
             case Opened():
                 self.is_handed_over = False
                 self.snapshots.append(record)
@@ -305,7 +316,7 @@ class JournalState:
             self.hosts[record.target.host] = record.facts
 
     def _propose(self, point: NewPoint) -> None:
-        """A second record for the same values replaces the first: the point's inputs have changed."""
+        """A second record for the same values replaces the first: the point has become a finalist."""
         points = self._proposed.setdefault(self.snapshots[-1].definition, {})
         points[point.key()] = point
 

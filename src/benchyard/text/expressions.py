@@ -1,6 +1,7 @@
 """Python's expression syntax, with no access to the interpreter and a bound on every result."""
 
 import ast
+import copy
 import keyword
 import math
 import operator
@@ -26,13 +27,17 @@ MAX_FORMATS = 100
 _ESCAPE = "keyword__"
 _QUOTED = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\""""
 _TOKEN = re.compile(
-    rf"(?P<text>\w*(?:{_QUOTED}))|(?P<needs>\bneeds\.(?P<task>[\w.+-]+?)(?=\.dirs?\b))|(?P<word>\w+)|\S"
+    rf"(?P<text>\w*(?:{_QUOTED}))|"
+    r"(?P<needs>\bneeds\.(?P<task>[\w.+-]+?)(?=\.dirs?\b|\.(?:params|metrics)\.))"
+    r"|(?P<word>\w+)|\S"
 )
 _FIELD = re.compile(r"\{\{|\{([^{}:]+)")
 _SPACING = re.compile(rf"({_QUOTED})|(?:\s|#.*)+")
 _UNUSABLE = re.compile("[\0\ud800-\udfff]")
 _FOREIGN = {"&&": "and", "||": "or", "AND": "and", "OR": "or", "NOT": "not", "!": "not"}
 _built = ContextVar("built", default=0)  # the weight of all the texts and lists that one evaluation has made
+# The names of the evaluation that is under way. No evaluator holds them, since two threads may use one expression.
+_scope: ContextVar[Mapping[str, Value]] = ContextVar("scope")
 
 
 class UnknownNameError(InputError):
@@ -269,6 +274,9 @@ class _Simplifier(ast.NodeTransformer):
                 return self.visit_Name(ast.Name(f"{root}.{node.attr}"))
             case ast.Subscript(value=ast.Name(id="needs"), slice=ast.Constant(value=str(task))):
                 return self.visit_Name(ast.Name(f"needs.{task}.{node.attr}"))
+            case ast.Attribute(value=ast.Subscript(value=ast.Name(id="needs"), slice=ast.Constant(value=str(task)))):
+                name = node.attr.removeprefix(_ESCAPE)
+                return self.visit_Name(ast.Name(f"needs.{task}.{node.value.attr}.{name}"))
         return self.visit_Name(ast.Name(ast.unparse(node)))
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -342,6 +350,34 @@ class Expression:
         self.names = frozenset(simplifier.names)
         self.bare = self._tree.id if isinstance(self._tree, ast.Name) else None
         self._evaluator = simpleeval.EvalWithCompoundTypes(_OPERATORS, dict(_CALLABLES))
+        self._evaluator.names = _Computable()
+
+    def conjuncts(self) -> list["Expression"]:
+        """The conditions that `and` joins at the top, or else this one alone."""
+        if isinstance(self._tree, ast.BoolOp) and isinstance(self._tree.op, ast.And):
+            return [found for value in self._tree.values for found in self._part(value).conjuncts()]
+        return [self]
+
+    def inequalities(self) -> list[tuple["Expression", "Expression"]]:
+        """For a comparison such as `a < b` or `a >= b > c`: each side that is to be less, with the greater one."""
+        if not isinstance(self._tree, ast.Compare):
+            return []
+        sides = [self._part(side) for side in (self._tree.left, *self._tree.comparators)]
+        pairs = []
+        for comparison, left, right in zip(self._tree.ops, sides, sides[1:], strict=False):
+            if isinstance(comparison, ast.Lt | ast.LtE):
+                pairs.append((left, right))
+            elif isinstance(comparison, ast.Gt | ast.GtE):
+                pairs.append((right, left))
+        return pairs
+
+    def _part(self, tree: ast.expr) -> "Expression":
+        """A part of this expression. Its errors quote the whole."""
+        part = copy.copy(self)
+        part._tree = tree
+        part.names = self.names & {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+        part.bare = tree.id if isinstance(tree, ast.Name) else None
+        return part
 
     def check_names(self, known: Collection[str]) -> None:
         for name in sorted(self.names):
@@ -358,8 +394,11 @@ class Expression:
                     raise TypeError(f"it is a mapping. Choose an entry, as in {self.bare}[KEY]")
                 return value
             _built.set(0)
-            self._evaluator.names = _Computable(scope)
-            result = self._evaluator.eval(self.source, self._tree)
+            outer = _scope.set(scope)
+            try:
+                result = self._evaluator.eval(self.source, self._tree)
+            finally:
+                _scope.reset(outer)
             if _weight(result) > MAX_RESULT:
                 raise _too_big()
             return _plain(result)
@@ -375,13 +414,10 @@ class Expression:
 
 
 class _Computable:
-    """A scope that refuses the names which only the host can fill in."""
-
-    def __init__(self, scope: Mapping[str, Value]) -> None:
-        self._scope = scope
+    """Looks names up in the current scope, and refuses those which only the host can fill in."""
 
     def __getitem__(self, name: str) -> Value:
-        value = self._scope[name]
+        value = _scope.get()[name]
         if isinstance(value, str | tuple) and "\0" in spell(value):
             raise ValueError(f"{name} is known only on the host, so it can be inserted but not computed with")
         return value

@@ -127,7 +127,8 @@ class NeedsTracker:
         self._states[position] = state
         # A point that is added to a running plan may need runs that have settled already.
         if self._runs.unsettled < len(self._runs.by_id):
-            for run_id in plan.needed_ids(need):
+            run_ids = [run_id for index in need.points for run_id in plan.run_ids(plan.points[index])]
+            for run_id in run_ids:
                 run = self._runs.by_id[run_id]
                 if self._runs.is_settled(run):
                     state.count(run, self._journal_state.of(run_id).ended_at)
