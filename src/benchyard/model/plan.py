@@ -88,6 +88,8 @@ class Resources(msgspec.Struct, frozen=True, omit_defaults=True):
     gpus: int = 0
     memory_bytes: int = 0
     exclusive: bool = False
+    # The hosts that `resources` names, in the order of their ranks. See `Plan.pinned_hosts`.
+    hosts: tuple[str, ...] = ()
     # The fields from here on matter only to a scheduler. `ranks` is the total over all hosts.
     ranks: int = 0
     licences: tuple[tuple[str, int], ...] = ()
@@ -190,6 +192,10 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     computes_from: tuple[str, ...] = ()
     revisions: Revisions = {}
     scaling: ScalingSettings | None = None
+    # The parameters whose values are hosts, in the order of their ranks.
+    host_params: tuple[str, ...] = ()
+    # For each site, the hosts that those parameters took their values from.
+    site_hosts: dict[str, tuple[str, ...]] = {}
     search: SearchSettings | None = None
     origin: PointOrigin = "listed"
     # Unless it is listed: sites that its points may have, each with the position of run settings that they may have.
@@ -262,6 +268,32 @@ class Plan(msgspec.Struct, frozen=True):
     def params(self, point: Point) -> dict[str, Any]:
         names = self.tasks[point.task].names
         return {name: value for name, value in zip(names, point.values, strict=True) if value is not None}
+
+    def param_hosts(self, point: Point) -> tuple[str, ...]:
+        """The values of the point's host parameters."""
+        task = self.tasks[point.task]
+        hosts = [point.values[task.names.index(name)] for name in task.host_params]
+        return tuple([str(host) for host in hosts if host is not None])
+
+    def pinned_hosts(self, point: Point) -> tuple[str, ...]:
+        """The hosts to which the point's runs must go, in the order of their ranks. Empty if any will do."""
+        resources = self.run_settings[point.run_settings].resources
+        # A rehearsal has points that take all hosts, whatever their parameters are.
+        if resources.hosts or not resources.nodes or not self.tasks[point.task].host_params:
+            return resources.hosts
+        return self.param_hosts(point)
+
+    def resources_of(self, point: Point) -> Resources:
+        """With the point's pinned hosts. Points that differ only in their host parameters share their settings."""
+        resources = self.run_settings[point.run_settings].resources
+        if resources.hosts or not self.tasks[point.task].host_params:
+            return resources
+        return msgspec.structs.replace(resources, hosts=self.pinned_hosts(point))
+
+    def has_pinned_runs(self) -> bool:
+        if any(task.host_params for task in self.tasks):
+            return True
+        return any(settings.resources.hosts for settings in self.run_settings)
 
     def revisions(self) -> Revisions:
         """Those of all tasks."""

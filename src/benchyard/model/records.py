@@ -8,6 +8,8 @@ from benchyard.model.plan import NewPoint
 
 Status = Literal["pending", "running", "passed", "failed", "skipped", "cancelled"]
 STATUSES: tuple[Status, ...] = ("pending", "running", "passed", "failed", "skipped", "cancelled")
+# The cause of a pinned run that was skipped, because its hosts could not make it.
+UNTESTED = "untested"
 
 # A line whose values no reader could use counts as damaged, like one that is not JSON.
 Moment = Annotated[float, msgspec.Meta(ge=-(2**35), le=2**35)]
@@ -273,6 +275,8 @@ class Ended(TaggedRecord, frozen=True):
     job: str | None = None
     # Reasons to doubt the figures. Each begins with its kind and a colon.
     warnings: tuple[str, ...] = ()
+    # With the cause UNTESTED: each host that is known to be at fault, and why.
+    untested: dict[str, str] = {}
 
 
 class Late(TaggedRecord, frozen=True):

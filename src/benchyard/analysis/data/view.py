@@ -9,7 +9,7 @@ from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import timestamp
 from benchyard.analysis.data.revisions import commits_field
 from benchyard.model.plan import Plan, Point, Revision
-from benchyard.model.records import STATUSES, Attempt, Ended, Status
+from benchyard.model.records import STATUSES, UNTESTED, Attempt, Ended, Status
 from benchyard.store.state import JournalState
 
 if TYPE_CHECKING:
@@ -143,9 +143,14 @@ class ResultsView:
         return True
 
     @property
+    def has_untested(self) -> bool:
+        """Whether a pinned run was skipped because of its hosts."""
+        return self.has("skipped") and any(run.cause == UNTESTED for run in self.ended_runs())
+
+    @property
     def has_failed(self) -> bool:
         """Whether these results make `run` exit with 1."""
-        return self.has("failed", "cancelled") or self.measured_nothing
+        return self.has("failed", "cancelled") or self.has_untested or self.measured_nothing
 
     def rows(self) -> Iterator[Row]:
         return (self.row(*run) for run in self.runs())
