@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.results import Results
 from benchyard.api.run_options import RunOptions
-from benchyard.api.source import CampaignSource, as_list, checked_count
+from benchyard.api.source import CampaignSource, as_list, checked_count, current_folder
 from benchyard.campaign import keys
 from benchyard.campaign.field_types import checked
 from benchyard.control.controller import Controller
@@ -335,6 +335,7 @@ class Launch:
             damaged,
             precision_of="median",
             survey=survey.save(folder, review.survey) if review else None,
+            folder=current_folder(),
         )
 
 

@@ -87,6 +87,15 @@ def checked_count(option: str, number: int | None) -> int | None:
     return None if number is None else checked(quantities.count(1), number, Place(option))
 
 
+def current_folder() -> str | None:
+    """None if it was removed, or its name is not text."""
+    try:
+        folder = os.getcwd()
+    except OSError:
+        return None
+    return folder if document.is_unicode(folder) else None
+
+
 def _short(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from benchyard.analysis.data import failures
 from benchyard.analysis.data.failures import FailureGroup
 from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.wording.rerun import rerun_hint
 from benchyard.display.host_names import hosts_in_brackets
 from benchyard.model.records import Status
 from benchyard.text.units import counted
@@ -61,7 +62,4 @@ def _log_lines(view: ResultsView, group: FailureGroup) -> list[str]:
 
 def _rerun_line(view: ResultsView, group: FailureGroup, others: int) -> str:
     which = f"these and {others:,} more like them" if others else "just these"
-    command = view.journal_state.snapshots[-1].command
-    if not command:
-        return f'  Rerun {which}: add rerun="{group.id}" to the call of Campaign.run'
-    return f"  Rerun {which}: {shlex.join(['benchyard', 'run', *command, '--rerun', group.id])}"
+    return f"  Rerun {which}: {rerun_hint(view, group.id)}"

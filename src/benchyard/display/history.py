@@ -12,6 +12,7 @@ from benchyard.text.printable import printable
 from benchyard.text.terminal_tables import table
 from benchyard.text.units import counted, readable, typical
 
+CHANGE_HEADER = ("series", "before", "after", "change", "95% interval", "verdict")
 _MOST_EVENTS = 20
 _MOST_CHANGES_OF_EVENT = 10
 _MOST_CONDITIONS = 8
@@ -22,7 +23,7 @@ _MOST_SERIES = 40
 
 
 def as_text(history: History, events: Sequence[Event], fit: int | None) -> str:
-    parts = [_line(_tally(history, events))]
+    parts = [_line(tally(history, events))]
     parts += [_event_text(event, history.over, fit) for event in events[:_MOST_EVENTS]]
     if len(events) > _MOST_EVENTS:
         left_out = sum(len(event.changes) for event in events[_MOST_EVENTS:])
@@ -40,7 +41,7 @@ def _line(text: str) -> str:
     return printable(text).replace("\n", "\\n") + "\n"
 
 
-def _tally(history: History, events: Sequence[Event]) -> str:
+def tally(history: History, events: Sequence[Event]) -> str:
     length = counted(max(len(series.entries) for series in history.series), history.entry_noun)
     subject = f"{len(history.series):,} series over {length}"
     if history.over is not None:
@@ -54,13 +55,12 @@ def _tally(history: History, events: Sequence[Event]) -> str:
 
 
 def _event_text(event: Event, over: str | None, fit: int | None) -> str:
-    header = ["series", "before", "after", "change", "95% interval", "verdict"]
-    rows = [_change_cells(found) for found in event.changes[:_MOST_CHANGES_OF_EVENT]]
-    text = _line(_heading(event, over)) + table(header, rows, 1, fit)
-    return text + "".join(map(_line, _remarks(event, over)))
+    rows = [change_cells(found) for found in event.changes[:_MOST_CHANGES_OF_EVENT]]
+    text = _line(event_heading(event, over)) + table(CHANGE_HEADER, rows, 1, fit)
+    return text + "".join(map(_line, remarks(event, over)))
 
 
-def _heading(event: Event, over: str | None) -> str:
+def event_heading(event: Event, over: str | None) -> str:
     verdicts = dict.fromkeys(found.verdict for found in event.changes)
     what = " and ".join(verdicts).capitalize()
     if event.is_gradual:
@@ -71,7 +71,7 @@ def _heading(event: Event, over: str | None) -> str:
     return f"{heading}: {len(event.changes):,} series together" if len(event.changes) > 1 else heading
 
 
-def _change_cells(found: SeriesChange) -> list[str]:
+def change_cells(found: SeriesChange) -> list[str]:
     series, change = found
     before = change.before.value
     after = change.after.value
@@ -87,7 +87,7 @@ def _change_cells(found: SeriesChange) -> list[str]:
     return [series.name, readable(before, unit), readable(after, unit), size, interval, found.verdict]
 
 
-def _remarks(event: Event, over: str | None) -> Iterator[str]:
+def remarks(event: Event, over: str | None) -> Iterator[str]:
     if len(event.changes) > _MOST_CHANGES_OF_EVENT:
         yield f"... and {len(event.changes) - _MOST_CHANGES_OF_EVENT:,} more."
     possible = event.possible_entries()

@@ -7,6 +7,7 @@ from typing import Any
 
 import altair
 
+from benchyard.analysis.charts.drawing import Layers
 from benchyard.analysis.charts.pictures import COLOURS, FAINT
 from benchyard.analysis.data.revisions import describe
 from benchyard.errors import shorten
@@ -27,23 +28,31 @@ _COLOUR_OF = {"worse": COLOURS[5], "better": COLOURS[2], "changed": FAINT}
 
 
 def history_chart(history: History, events: Sequence[Event]) -> "altair.TopLevelMixin":
-    """The series that got worse come first, then the others that changed."""
-    changed = [found.series for event in events for found in event.changes]
-    worse = [found.series for event in events for found in event.changes if found.verdict == "worse"]
-    shown = list(dict.fromkeys([*worse, *changed, *history.series]))[:MOST_PANELS]
-    panels = [_panel(series) for series in shown]
+    shown = drawn_series(history, events)
+    panels = [panel(series) for series in shown]
 
     along = "over snapshots" if history.over is None else f"along {history.over}"
-    subtitle = ["Dots are medians, with their 95% interval, or the range of fewer than 5 runs. Lines are levels."]
-    if any(None in series.medians for series in shown):
-        subtitle.append("A cross marks a place with no result.")
-    if len(shown) < len(history.series):
-        subtitle.append(f"These are {len(shown)} of {len(history.series):,} series. Choose with --where and --metric.")
-    title = altair.Title(printable(f"{history.name} {along}"), subtitle=subtitle, offset=14)
+    title = altair.Title(printable(f"{history.name} {along}"), subtitle=legend(history, shown), offset=14)
     return altair.concat(*panels, columns=1 if len(panels) < 4 else 2, title=title)
 
 
-def _panel(series: MetricSeries) -> "altair.LayerChart":
+def drawn_series(history: History, events: Sequence[Event]) -> list[MetricSeries]:
+    """The series that got worse come first, then the others that changed."""
+    changed = [found.series for event in events for found in event.changes]
+    worse = [found.series for event in events for found in event.changes if found.verdict == "worse"]
+    return list(dict.fromkeys([*worse, *changed, *history.series]))[:MOST_PANELS]
+
+
+def legend(history: History, shown: Sequence[MetricSeries]) -> list[str]:
+    lines = ["Dots are medians, with their 95% interval, or the range of fewer than 5 runs. Lines are levels."]
+    if any(None in series.medians for series in shown):
+        lines.append("A cross marks a place with no result.")
+    if len(shown) < len(history.series):
+        lines.append(f"These are {len(shown)} of {len(history.series):,} series. Choose with --where and --metric.")
+    return lines
+
+
+def panel(series: MetricSeries) -> Layers:
     divisor, unit = scaled(series.info.unit, max(abs(series.value_at(index)) for index in series.measured))
     count = len(series.entries)
     x = altair.X("x:Q", scale=altair.Scale(domain=[-0.5, count - 0.5], nice=False), axis=_axis(series))
@@ -71,7 +80,7 @@ def _panel(series: MetricSeries) -> "altair.LayerChart":
         *_change_marks(series, x),
     ]
     title = altair.Title(printable(shorten(series.name, 90)), fontSize=12, offset=6)
-    return altair.LayerChart(layer=layers, width=_WIDTH, height=_HEIGHT, title=title)
+    return Layers(layer=layers, width=_WIDTH, height=_HEIGHT, title=title)
 
 
 def _data(rows: list[dict[str, Any]]) -> Any:

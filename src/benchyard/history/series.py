@@ -111,16 +111,21 @@ class History:
 
 
 def read_history(
-    folder: Folder, timeline: Timeline, metrics: Sequence[str], where: str | None, over: str | None
+    folder: Folder,
+    timeline: Timeline,
+    metrics: Sequence[str],
+    where: str | None,
+    over: str | None,
+    points: Sequence[Point] | None = None,
 ) -> History:
-    """The series of the current definition's points."""
+    """The series of the current definition's points, or of those `points` of it."""
     plan = folder.plan(timeline)
     check_metrics(plan, metrics)
     names = [name for name in dimension_names(plan) if name not in ("task", "site")]
     if over is not None and over not in names:
         raise InputError(unknown("parameter", over, names), Place("--over"))
     condition = None if where is None else Where(plan, where)
-    view = grouping.narrowed(ResultsView(folder.path, plan, timeline, plan.points), condition)
+    view = grouping.narrowed(ResultsView(folder.path, plan, timeline, points or plan.points), condition)
 
     builder = _SeriesBuilder(view, metrics, condition)
     if over is None:

@@ -43,6 +43,8 @@ class Opened(TaggedRecord, frozen=True):
     precision_of: str = "mean"
     # The name of the file that has the state of all that the commands use.
     survey: str | None = None
+    # The current folder, which the paths in `command` start from.
+    folder: str | None = None
 
 
 class Proposed(TaggedRecord, frozen=True):
@@ -277,6 +279,8 @@ class Ended(TaggedRecord, frozen=True):
     warnings: tuple[str, ...] = ()
     # With the cause UNTESTED: each host that is known to be at fault, and why.
     untested: dict[str, str] = {}
+    # What went wrong beside the command, such as why a monitor gave no readings.
+    faults: tuple[str, ...] = ()
 
 
 class Late(TaggedRecord, frozen=True):

@@ -103,6 +103,7 @@ def _unjudged(end: AttemptEnded, attempt: Attempt, hosts: tuple[str, ...]) -> En
         image=end.image,
         job=end.job,
         warnings=end.warnings,
+        faults=end.faults,
     )
 
 

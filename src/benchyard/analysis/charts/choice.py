@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from benchyard.analysis.charts import dot_charts, drawing, layouts, quantities, scaling, sweep_charts
 from benchyard.analysis.charts.drawing import Chart
 from benchyard.analysis.charts.layouts import Layout
-from benchyard.analysis.charts.quantities import Quantity, note_on, with_bounds_note
+from benchyard.analysis.charts.quantities import Labels, Quantity, note_on, with_bounds_note
 from benchyard.analysis.data.metric_info import headline
 from benchyard.analysis.data.view import ResultsView
 
 # For a sweep with too many points to draw each.
-_MOST_PARAMETERS_CHARTED = 6
-_POINTS_AT_EACH_EXTREME = 8
+MOST_PARAMETERS_CHARTED = 6
+POINTS_AT_EACH_EXTREME = 8
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Figure:
     title: str
     note: str
     chart: Chart
+    labels: Labels | None = None  # set where the whole chart is about one point
+    most_rows: int | None = None  # a report draws only so many of the chart's rows, the first that its controls leave
 
     @property
     def heading(self) -> dict[str, str]:
@@ -69,6 +71,11 @@ def figures_of(quantity: Quantity) -> Iterator[Figure]:
         yield from _figures_of_large_sweep(quantity, direction)
 
 
+def is_too_large(quantity: Quantity) -> bool:
+    """Whether it has too many points to draw each."""
+    return len(quantity.points) > 1 and not layouts.suited(quantity)
+
+
 def listed(names: Sequence[str]) -> str:
     """Such as `a, b and c`."""
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
@@ -98,7 +105,7 @@ def _figures_of_large_sweep(quantity: Quantity, direction: str) -> Iterator[Figu
     """The effect of each parameter by itself, and then the best and the worst points."""
     axes = quantities.varying_axes(quantity)
     total = len(quantity.middles)
-    for axis in axes[:_MOST_PARAMETERS_CHARTED]:
+    for axis in axes[:MOST_PARAMETERS_CHARTED]:
         effect = quantities.spread(quantity, axis)
         x = axis.names[0] if len(axis.levels) >= layouts.FEWEST_FOR_LINES else None
         layout = layouts.bars_or_lines(effect, x)
@@ -106,7 +113,7 @@ def _figures_of_large_sweep(quantity: Quantity, direction: str) -> Iterator[Figu
             note = f"Median and middle 80% of the points at each value; {total:,} points in all."
             note = with_bounds_note(note, effect.points)
             yield Figure(f"{quantity.name} by {axis.title}", note + direction, sweep_charts.draw(effect, layout))
-    extremes = quantities.extremes(quantity, _POINTS_AT_EACH_EXTREME)
+    extremes = quantities.extremes(quantity, POINTS_AT_EACH_EXTREME)
     all_names = quantities.make_axis(extremes, [name for axis in axes for name in axis.names], ordered=False)
     title = f"{quantity.name}: the extremes of {total:,} points"
     yield Figure(title, note_on([extremes]) + direction, sweep_charts.draw(extremes, Layout("bars", all_names)))

@@ -10,12 +10,13 @@ from benchyard.analysis.charts import drawing, pictures, scales
 from benchyard.analysis.charts.drawing import TOOLTIP, Chart, Datum
 from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity, make_axis, varying_axes
 from benchyard.analysis.charts.scales import ValueScale
+from benchyard.analysis.charts.short_labels import shortened
 from benchyard.analysis.data import bounds
-from benchyard.errors import shorten
 from benchyard.text.printable import printable
 from benchyard.text.units import readable
 
 _MOST_RUNS_DRAWN = 2000
+_LABEL_LETTERS = 30
 _LETTER_WIDTH_PX = 5.5
 _LINE_HEIGHT_PX = 11
 _LIFTS_PX = (8, -9)  # of a label above its dot, and below it
@@ -43,6 +44,7 @@ def run_by_run(quantity: Quantity) -> Chart:
     for sample in drawn:
         tip = f"#{sample.repeat}: {bounds.marked(readable(sample.value, quantity.unit), sample.bound)}"
         rows.append({"x": sample.repeat, "value": sample.value / scale.divisor, "tip": printable(tip)})
+        rows[-1][drawing.LABELS] = point.labels
         if sample.bound:
             rows[-1]["sign"] = bounds.SIGNS[sample.bound]
     rows[0] |= scale.figures(point, "median_")  # in one row only, so that the band is drawn once
@@ -67,12 +69,14 @@ def scatter(x: Quantity, y: Quantity, labelled: Axis, color: Axis | None, facet:
     y_scale = ValueScale.of(y)
     rows = drawing.data_rows(y, y_scale, labelled, color, facet)
     is_bare_number = len(labelled.names) == 1 and labelled.numbers
+    levels = [f"{labelled.title}={level}" if is_bare_number else level for level in labelled.levels]
+    short_by_level = dict(zip(labelled.levels, shortened(levels, _LABEL_LETTERS), strict=True))
     for row, point in zip(rows, x.points, strict=True):
         row |= x_scale.figures(point, "x_")
         row["tip"] += f"\n{x.name}: {printable(x.text(point))}"
         if point.bound:
             row["sign"] = bounds.SIGNS["unknown"] if "sign" in row else f"x {bounds.SIGNS[point.bound]}"
-        row["level"] = shorten(f"{labelled.title}={row['level']}" if is_bare_number else row["level"], 30)
+        row["level"] = short_by_level[row["level"]]
 
     x_channel = x_scale.channel()
     y_channel = y_scale.channel()

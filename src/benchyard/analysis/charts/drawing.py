@@ -9,6 +9,7 @@ import altair as alt
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.quantities import Axis, Quantity
 from benchyard.analysis.charts.scales import ValueScale
+from benchyard.analysis.charts.short_labels import label_options
 from benchyard.analysis.data import bounds
 from benchyard.errors import shorten
 from benchyard.text.printable import printable
@@ -32,8 +33,9 @@ TOOLTIP = alt.Tooltip("tip:N")
 # In one line of a caption.
 _CAPTION_LETTERS = 95
 _BOLD_CAPTION_LETTERS = 75
-# Long labels lose their middle, as they mostly differ at an end.
-_SHORT_LABEL = "length(datum.label) > 38 ? slice(datum.label, 0, 20) + '…' + slice(datum.label, -16) : datum.label"
+_LABEL_LETTERS = 38
+_COMMIT_LABEL_LETTERS = 80
+_PANEL_LABEL_LETTERS = 48
 
 
 class _ShownAsPicture:
@@ -83,6 +85,7 @@ def data_rows(
         runs = f", from {counted(len(point.group.samples), 'run')}" if point.group else ""
         row: Datum = {field: axis.level(point.labels) for field, axis in axes.items()}
         row |= scale.figures(point)
+        row[LABELS] = point.labels
         row["tip"] = printable(f"{shorten(name, 300)}\n{quantity.name}: {quantity.text(point)}{runs}".strip())
         if point.bound:
             row["sign"] = bounds.SIGNS[point.bound]
@@ -103,10 +106,9 @@ def categories(axis: Axis, **options: Any) -> dict[str, Any]:
     ticks = alt.Axis(
         ticks=False,
         labelPadding=6,
-        labelLimit=400 if axis.has_commits else 280,
-        maxExtent=420 if axis.has_commits else 300,
-        labelExpr="datum.label" if axis.has_commits else _SHORT_LABEL,
+        maxExtent=2000,  # or the title would lie on long labels
         labelColor=pictures.INK,
+        **label_options(axis.levels, _COMMIT_LABEL_LETTERS if axis.has_commits else _LABEL_LETTERS),
         **options,
     )
     return {"type": "nominal", "scale": alt.Scale(domain=axis.levels), "axis": ticks}
@@ -126,7 +128,8 @@ def _in_panels(layers: Sequence[alt.Chart], rows: list[Datum], facet: Axis, heig
         names_its_parameter = len(facet.names) > 1 or "=" in row["panel"]
         if not names_its_parameter:
             row["panel"] = f"{facet.title} = {row['panel']}"
-    header = alt.Header(labelLimit=PANEL_WIDTH, labelPadding=6)
+    panel_names = list(dict.fromkeys(row["panel"] for row in rows))
+    header = alt.Header(labelPadding=6, **label_options(panel_names, _PANEL_LABEL_LETTERS))
     by = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("order", op="min"), header=header)
     spec = alt.LayerChart(layer=layers, width=PANEL_WIDTH, height=height)
     columns = 2 if len(order) == 4 else min(3, len(order))

@@ -10,6 +10,7 @@ import altair as alt
 
 from benchyard.analysis.charts.pictures import COLOURS
 from benchyard.analysis.charts.quantities import Axis, ChartPoint, Quantity
+from benchyard.analysis.charts.short_labels import label_options, shortened
 from benchyard.text.printable import printable
 from benchyard.text.units import scaled
 
@@ -27,6 +28,7 @@ _MOST_TICKS = 10
 _MOST_POWERS_WITH_TICKS = 12
 _LARGEST_POWER = 308  # of ten, that a float can hold
 _LOG_FROM = 30
+_LEGEND_LETTERS = 32
 _MOST_NUMBERS_IN_DISTINCT_COLOURS = 6
 
 
@@ -161,16 +163,17 @@ def colours(axis: Axis) -> alt.Color:
     most_distinct = _MOST_NUMBERS_IN_DISTINCT_COLOURS if axis.numbers else len(COLOURS)
     is_shaded = len(axis.levels) > most_distinct
     scheme: dict[str, Any] = {"scheme": alt.SchemeParams("viridis", extent=[0, 0.88])} if is_shaded else {}
+    labels = label_options(axis.levels, _LEGEND_LETTERS)
     legend = alt.Legend(
-        orient="top", titleOrient="left", labelLimit=220, symbolOpacity=1, columns=_legend_columns(axis), offset=10
+        orient="top", titleOrient="left", symbolOpacity=1, columns=_legend_columns(axis), offset=10, **labels
     )
     scale = alt.Scale(domain=axis.levels, **scheme)
     return alt.Color("color", type="ordinal" if is_shaded else "nominal", title=axis.title, scale=scale, legend=legend)
 
 
 def _legend_columns(axis: Axis) -> int:
-    """As many as fit in 56 letters. A label is cut at about 32, and its symbol takes the room of 5."""
-    entry_letters = min(max(map(len, axis.levels)), 32) + 5
+    """As many as fit in 56 letters. A label's symbol takes the room of 5."""
+    entry_letters = max(map(len, shortened(axis.levels, _LEGEND_LETTERS))) + 5
     return max(1, min(len(axis.levels), 56 // entry_letters))
 
 
