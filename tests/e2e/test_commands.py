@@ -86,7 +86,7 @@ def test_summary_and_export_choose_a_format_by_the_name_of_the_file(bench, quick
     assert quick("export", "results/c", "-o", "runs.csv") == quick("summary", "c.yaml", "-o", "points.jsonl") == ""
     assert [row["id"] for row in csv.DictReader(bench.lines("runs.csv"))] == [row["id"] for row in rows]
     assert [*map(json.loads, bench.lines("points.jsonl"))] == json.loads(quick("summary", "--format", "json"))
-    assert quick("summary", "--metric", "sys_s").split()[:3] == ["n", "passed", "sys_s"]
+    assert quick("summary", "--metric", "sys_s").partition("\n\n")[2].split()[:3] == ["n", "passed", "sys_s"]
     with pytest.raises(InputError, match="cannot write absent/x"):
         quick("export", "-o", "absent/x")
 

@@ -4,9 +4,12 @@ import csv
 import io
 import json
 import pickle
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
+from support.command_line import in_process
 
 from benchyard import InputError, open_results
 from benchyard.cli.commands.compare import compare as compare_command
@@ -33,14 +36,15 @@ def test_a_nightly_gate_fails_on_a_regression_or_a_lost_result_and_says_why(benc
     bench.run(CAMPAIGN, tag="good")
     gate = ("c.yaml@good", "c.yaml", "--fail-if-worse", "5%")
     unmeasured = compare(*gate, status=1)
-    assert "reused, not measured again" in unmeasured.stdout and "in 2 comparisons, it cannot tell" in unmeasured.stderr
+    assert "are the very same runs" in unmeasured.stdout and "in 2 comparisons, it cannot tell" in unmeasured.stderr
     bench.run(fresh=True)
     assert "The gate passes: nothing measured worse by more than 5%" in compare(*gate).stderr
     bench.run(set={"scale": 2})
     failed = compare(*gate, "-o", "comment.md", status=1)
     assert "v=a cost: 1.99 times higher, 95% interval" in failed.stderr
     comment = "\n".join(bench.lines("comment.md"))
-    assert "2 worse" in comment and r"| \<b\>\|\*x\* |" in comment and "What else differed: a var" in comment
+    assert comment.startswith("Worse: cost of v=") and comment.count("Worse: ") == 2
+    assert r"| \<b\>\|\*x\* |" in comment and "What else differed: a var" in comment
     compare(*gate[:3], "150%")
     bench.run(CAMPAIGN.replace("run: echo", "run: test ${{ v }} = a; echo"))
     assert "no result: 0 of 4 runs gave one" in compare(*gate, status=1).stderr
@@ -77,7 +81,7 @@ def test_python_gets_the_same_comparison_as_a_list_a_frame_and_a_notebooks_table
     assert found == json.loads(done.stdout) and found.notes == done.stderr.splitlines()
     assert pickle.loads(pickle.dumps(found)).notes == found.notes
     shown = found._repr_html_()
-    assert "<td>&lt;b&gt;|*x*</td>" in shown and "1.99 times higher" in shown and "own movement" in shown
+    assert "<td>&lt;b&gt;|*x*</td>" in shown and "1.99 times higher" in shown and "speed varies" in shown
     summary = open_results("c.yaml").summary("cost", where='v == "a"')
     assert "<td>20.10</td>" in summary._repr_html_()
     pytest.importorskip("pandas")
@@ -91,9 +95,18 @@ def test_values_that_are_not_finite_never_reach_a_ratio(bench):
     assert "(3 of 4)" in compare().stdout
 
 
-def test_run_ends_with_the_answer(bench):
+def test_run_summary_and_compare_begin_with_the_answer(bench):
     bench.write(CAMPAIGN)
-    assert "v=a has the lowest cost: 1.99 times lower than v=<b>|*x* (95% interval" in bench.cli("run").stderr
+    answer = "Lowest cost: v=a (10.10). That is 1.99 times lower than v=<b>|*x* (95% interval"
+    shown = subprocess.run(
+        [sys.executable, "-m", "benchyard", "run"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ).stdout
+    assert shown.index(answer) < shown.index("4 of 4")
+    assert compare().stdout.startswith(answer) and in_process("summary").stdout.startswith(answer)
+    assert "Not covered here: user_s, sys_s and max_rss_bytes." in in_process("summary").stdout
+    assert r"than v=\<b\>\|\*x\* (95%" in in_process("summary", "--format", "markdown").stdout.partition("\n\n")[0]
+    for options in (["--format", "latex"], ["--format", "csv"], ["--by", "host"]):
+        assert "Lowest" not in in_process("summary", *options).stdout
 
 
 @pytest.mark.parametrize(
@@ -118,4 +131,4 @@ def test_bad_arguments_are_explained(bench, arguments, words):
 def test_equal_values_have_no_winner(bench):
     bench.write("params: {mode: [a, b]}\nrun: echo 100\nmetrics: {m: {regex: '\\d+', better: higher}}")
     said = bench.cli("run")
-    assert "mode=a and mode=b have the same m" in said.stdout + said.stderr
+    assert "Highest m, as measured: mode=a and mode=b tie at 100." in said.stdout + said.stderr

@@ -139,6 +139,6 @@ def test_a_script_that_goes_on_without_its_modules_is_marked(bench):
     bench.write("module load gcc/12\necho measured", "job.sh")
     bench.write("repeat: 3\ntasks: {missed: {run: sh job.sh}, other: {run: echo module >&2}}")
     shown = bench.cli("run", "c.yaml").stdout
-    assert "3 runs marked modules" in shown and "List what to load under `modules`" in shown
+    assert '3 runs got the warning "modules"' in shown and "List what to load under `modules`" in shown
     marked = [row["task"] for row in bench.rows() if any(text.startswith("modules: ") for text in row["warnings"])]
     assert marked == ["missed"] * 3

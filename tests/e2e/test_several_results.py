@@ -50,7 +50,7 @@ def output(command, *arguments):
 
 
 def test_a_summary_has_each_sources_own_figures_in_one_table():
-    lines = output(summary.summary, "mine=a@first", "theirs=n=4", "--metric", "cost").splitlines()
+    lines = output(summary.summary, "mine=a@first", "theirs=n=4", "--metric", "cost").partition("\n\n")[2].splitlines()
     assert lines[0].split() == ["source", "n", "passed", "cost"]
     assert [line.split()[:2] for line in lines[2:7]] == [["mine", "1"], ["mine", "2"], *(["theirs", n] for n in "129")]
     rows = json.loads(output(summary.summary, "a", "n=4", "--metric", "cost", "--where", "n == 1", "--format", "json"))
@@ -108,7 +108,7 @@ def test_the_same_runs_under_two_names_are_not_taken_for_new_measurements():
 def test_a_report_compares_with_the_first_source_and_shows_where_each_comes_from(made):
     page = output(report.report, "mine=a", "<b>=n=4", "-o", "-")
     text = html.unescape(page)
-    assert 'source == "mine"' in text and "an allowance of 2% a call" in text and "Sources share no rounds" in text
+    assert 'source == "mine"' in text and "an assumed 2%" in text and "measured separately" in text
     assert "<h3>mine</h3>" in page and "<h3>&lt;b&gt;</h3>" in page
     assert "<pre>cost 1031</pre>" in page  # the end of a failed run's log, from the second source
     data = json.loads(gzip.decompress(base64.b64decode(re.search(r'application/gzip">([^<]*)', page)[1])))

@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from benchyard.analysis.comparisons import compare_results, gate
 from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.data import grouping
+from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.where import Where
 from benchyard.analysis.export.formats import FORMATS
 from benchyard.analysis.wording import comparison_notes
+from benchyard.analysis.wording.answer import on_metrics_without_direction
+from benchyard.analysis.wording.baseline_answer import OLD_RESULTS, baseline_answer
+from benchyard.analysis.wording.opening import opening_of_comparisons
 from benchyard.api.opening import locate, open_folder
 from benchyard.api.printout import Printout
+from benchyard.display import answers
 from benchyard.display import comparisons as layout
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import RESULTS_MARKER
@@ -22,6 +29,7 @@ class _Findings(NamedTuple):
     """All that the command has to say."""
 
     comparisons: Sequence[Comparison]
+    answer: Sequence[str]
     notes: Sequence[str]
     outcome: gate.RegressionGate | None
 
@@ -43,7 +51,7 @@ def compare(
         findings = _of_harness_files(files, baseline, metrics, where, limit)
     else:
         findings = _of_results(old_path, new_path, baseline, metrics, where, limit)
-    comparisons, notes, outcome = findings
+    comparisons, answer, notes, outcome = findings
     gate_lines = outcome.lines() if outcome else []
     has_failed = outcome is not None and not outcome.passes
 
@@ -51,8 +59,8 @@ def compare(
         data = FORMATS[form]([comparison.row() for comparison in comparisons])
         return Printout(data, [*notes, *gate_lines], has_failed)
     if form == "markdown":
-        return Printout(layout.as_markdown(comparisons, gate_lines, notes).encode(), gate_lines, has_failed)
-    return Printout(layout.as_text(comparisons, notes, fit), gate_lines, has_failed)
+        return Printout(layout.as_markdown(comparisons, answer, gate_lines, notes).encode(), gate_lines, has_failed)
+    return Printout(answers.as_text(answer, fit) + layout.as_text(comparisons, notes, fit), gate_lines, has_failed)
 
 
 def _of_results(
@@ -71,7 +79,17 @@ def _of_results(
     outcome = None
     if limit is not None:
         outcome = gate.check(comparisons, limit, old is not None and gate.is_new_baseline(old, view))
-    return _Findings(comparisons, comparison_notes.notes(comparisons, view, old), outcome)
+    if old is None and baseline is None:
+        answer = opening_of_comparisons(_chosen_points(view, where), metrics, comparisons)
+    else:
+        answer = baseline_answer(comparisons, baseline or OLD_RESULTS)
+    if not metrics:
+        answer += on_metrics_without_direction(view)
+    return _Findings(comparisons, answer, comparison_notes.notes(comparisons, view, old), outcome)
+
+
+def _chosen_points(view: ResultsView, where: str | None) -> ResultsView:
+    return view if where is None else grouping.narrowed(view, Where(view.plan, where, sees_metrics=True))
 
 
 def _of_harness_files(
@@ -83,14 +101,15 @@ def _of_harness_files(
         raise InputError("give either two results or a baseline, not both.", Place("--baseline"))
     old, new = files
     compared = harness_files.compare(old, new, metrics, where)
+    answer = baseline_answer(compared.comparisons, OLD_RESULTS)
     if limit is None:
-        return _Findings(compared.comparisons, compared.notes, None)
+        return _Findings(compared.comparisons, answer, compared.notes, None)
     for comparison in compared.comparisons:
         if not comparison.group.info.better:
             problem = f"the metric {comparison.group.metric} has no direction."
             raise InputError(f"{problem} Choose another with --metric.", Place("--fail-if-worse"))
     outcome = gate.check(compared.comparisons, limit, advice_on_noise=compared.more_samples)
-    return _Findings(compared.comparisons, compared.notes, outcome)
+    return _Findings(compared.comparisons, answer, compared.notes, outcome)
 
 
 def _harness_files(old_path: str | None, new_path: str) -> list["HarnessFile"]:

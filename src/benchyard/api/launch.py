@@ -62,6 +62,11 @@ class RunOutcome:
     def has_failed(self) -> bool:
         return self.selection.has_failed
 
+    def answer(self, fit: int | None) -> list[str]:
+        from benchyard.display import closing
+
+        return closing.answer_lines(self.selection, fit)
+
     def table(self, fit: int | None) -> str:
         from benchyard.display.summaries import summary_text
 

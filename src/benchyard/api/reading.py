@@ -50,17 +50,29 @@ def summary_data(paths: Sequence[str], choice: SummaryChoice, form: str) -> Prin
 
 
 def summary_text(paths: Sequence[str], choice: SummaryChoice, form: str, fit: int | None) -> str:
-    """As a table, or in Markdown or LaTeX."""
+    """As a table, or in Markdown or LaTeX. The answer comes first, except in LaTeX."""
     from benchyard.analysis.data.ordering import Ordering, select
-    from benchyard.display import summaries
+    from benchyard.display import answers, summaries
 
     _, whole = open_arguments(paths)
     metrics = choice.metrics or summaries.default_metrics(whole)
     ordering = Ordering(choice.sort, choice.top, choice.pareto)
     view, groups, notes = select(whole, metrics, choice.where, choice.by, ordering)
     if form == "table":
-        return summaries.text(view, groups, fit=fit, asked=choice.metrics, order_notes=notes)
-    return summaries.marked_up(view, groups, form, asked=choice.metrics, order_notes=notes)
+        table = summaries.text(view, groups, fit=fit, asked=choice.metrics, order_notes=notes)
+        return answers.as_text(_summary_answer(view, choice, metrics), fit) + table
+    table = summaries.marked_up(view, groups, form, asked=choice.metrics, order_notes=notes)
+    return table if form == "latex" else answers.as_markdown(_summary_answer(view, choice, metrics)) + table
+
+
+def _summary_answer(view: ResultsView, choice: SummaryChoice, shown: Sequence[str]) -> list[str]:
+    from benchyard.analysis.data.where import Where
+    from benchyard.analysis.wording.opening import opening
+
+    if choice.by:
+        return []  # the answer is about points, and this table pools them
+    where = None if choice.where is None else Where(view.plan, choice.where, sees_metrics=True)
+    return opening(view, list(dict.fromkeys(choice.metrics)), where, shown)
 
 
 def export_data(paths: Sequence[str], form: str, rows: str, where: str | None) -> bytes:

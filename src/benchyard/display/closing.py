@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from benchyard.analysis import diagnosis
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.wording.opening import opening
+from benchyard.display import answers
 from benchyard.display.failures import failure_lines
 from benchyard.display.status import cost_lines, totals
 from benchyard.text.units import counted
@@ -17,11 +18,16 @@ if TYPE_CHECKING:
 _MOST_FINDINGS = 4
 
 
+def answer_lines(view: ResultsView, fit: int | None) -> list[str]:
+    """What comes before the table."""
+    return answers.text_lines(opening(view), fit)
+
+
 def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
-    """What follows the table: the answer, the failures, the cost, and the totals."""
+    """What follows the table: what disturbed the runs, the failures, the cost, and the totals."""
     lines = []
-    if not quiet and (findings := [*opening(view), *map(str, diagnosis.diagnose(view)[:_MOST_FINDINGS])]):
-        lines += ["", *findings]
+    if not quiet and (findings := diagnosis.diagnose(view)[:_MOST_FINDINGS]):
+        lines += ["", *map(str, findings)]
     lines += failure_lines(view)
     if not quiet:
         lines += cost_lines(view)

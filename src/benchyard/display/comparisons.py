@@ -9,7 +9,8 @@ from benchyard.analysis.data.revisions import describe, with_commits
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.export.markup import markdown, markdown_text
 from benchyard.analysis.stats.summary import median
-from benchyard.analysis.wording import comparison_notes
+from benchyard.analysis.wording.baseline_answer import worst_first
+from benchyard.display import answers
 from benchyard.display.summaries import label_columns
 from benchyard.text.printable import printable
 from benchyard.text.terminal_tables import table
@@ -70,7 +71,7 @@ def _cells(comparison: Comparison) -> list[str]:
     if failed := sum(len(side.failed) for side in (comparison.group, comparison.base) if side):
         change += f", but {counted(failed, 'run')} failed"
     if comparison.no_interval:
-        interval = {"few": "too few runs", "steady": "no spread", "bounds": "only bounds"}[comparison.no_interval]
+        interval = {"few": "too few runs", "steady": "exact", "bounds": "only bounds"}[comparison.no_interval]
     else:
         interval = comparison.interval() if comparison.sign else comparison.allowed_range(brief=True)
     return [_level(comparison.base), _level(comparison.group), change, interval, verdict]
@@ -87,14 +88,14 @@ def as_text(comparisons: Sequence[Comparison], notes: Sequence[str], fit: int | 
     return text
 
 
-def as_markdown(comparisons: Sequence[Comparison], gate: Sequence[str], notes: Sequence[str]) -> str:
-    """What is worse comes first, since a reviewer may read no further."""
-    heading, header, rows, labels = _grid(
-        sorted(comparisons, key=lambda comparison: not (comparison.is_surely_worse or comparison.no_interval == "lost"))
-    )
-    lead = " ".join(
-        [f"**{markdown_text(heading)}**: {comparison_notes.tally(comparisons)}.", *map(markdown_text, gate[:1])]
-    )
-    items = "".join(f"- {markdown_text(note)}\n" for note in (*gate[1:], *notes))
-    text = f"{lead}\n\n{markdown(header, rows, labels)}"
+def as_markdown(
+    comparisons: Sequence[Comparison], answer: Sequence[str], gate: Sequence[str], notes: Sequence[str]
+) -> str:
+    """The answer, the gate's outcome, and the table. What is worse comes first: a reviewer may read no further."""
+    heading, header, rows, labels = _grid(worst_first(comparisons))
+    text = answers.as_markdown(answer)
+    if gate:
+        text += f"**{markdown_text(gate[0])}**\n\n{answers.as_markdown(gate[1:])}"
+    text += f"**{markdown_text(heading)}**\n\n{markdown(header, rows, labels)}"
+    items = "".join(f"- {markdown_text(note)}\n" for note in notes)
     return f"{text}\n{items}" if items else text

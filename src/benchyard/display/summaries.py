@@ -21,7 +21,7 @@ from benchyard.text.units import counted, readable, typical, with_interval
 from benchyard.text.values import label, spell
 
 _CLOSING_ROWS = 100
-_FEWER_VALUES = "(n=...) counts the passed runs that gave a finite value, where not all did."
+_FEWER_VALUES = "(n=3) means that only 3 of the runs that passed gave a value."
 
 
 @dataclass(frozen=True)

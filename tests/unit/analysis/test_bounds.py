@@ -116,7 +116,9 @@ def test_a_comparison_marks_it():
     assert found[0].row()["bound"] == "lower" and "at least 2.00 times faster" in answer(view)[0]
     assert "≥ 2 s" in comparisons.as_text(found, [], None)
     view, found = compared(0.5, "v=b")
-    assert answer(view) == ["v=a and v=b cannot be told apart in wall_s: some values are only bounds."]
+    assert answer(view) == [
+        "Fastest: v=b (≥ 500.0 ms) or v=a (1 s). Some values are only bounds, so the runs cannot tell which."
+    ]
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_csv_has_the_commit_of_each_source(command):
 
 
 def test_a_summary_of_several_results_shows_the_subject_of_each():
-    lines = in_process("summary", "old", "new").stdout.splitlines()
+    lines = in_process("summary", "old", "new").stdout.partition("\n\n")[2].splitlines()
     assert "2027-01-15  Count primes" in lines[2] and "2027-01-16  Cache the table" in lines[3]
 
 

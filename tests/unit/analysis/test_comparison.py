@@ -14,7 +14,7 @@ from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare, geometric_mean
 from benchyard.analysis.wording import comparison_notes
 from benchyard.analysis.wording.answer import answer
-from benchyard.model.plan import Monitor, RunSettings
+from benchyard.analysis.wording.baseline_answer import baseline_answer
 
 
 def one(base, other, metric="wall_s", **options):
@@ -47,7 +47,7 @@ def test_pairing_finds_what_drift_would_hide_but_only_within_one_run_and_site():
     view = measured({"v=a": base, "v=b": other}, later=["v=b"])
     (late,) = compare(view, baseline='v == "a"')
     assert (late.verdict, late.paired) == ("inconclusive", False)
-    assert "for drift to cancel. Run with --fresh" in comparison_notes.caveats([late], view)[1]
+    assert "can look like a difference. `run --fresh`" in comparison_notes.caveats([late], view)[1]
     (far,) = compare(measured({"site=a": base, "site=b": other}), baseline='site == "a"')
     assert (far.group.site, far.paired) == ("b", False)
 
@@ -66,7 +66,7 @@ def test_an_outlier_hides_no_difference_and_is_not_dropped_silently():
     other[7] = 9
     found = one(around(1, 20), other)
     assert found.verdict == "worse" and found.ratio == pytest.approx(1.1, abs=0.01)
-    assert "the highest and lowest fifth were trimmed" in comparison_notes.method([found])[-1]
+    assert "the highest and lowest fifth of the runs are left out" in comparison_notes.method([found])[-1]
 
 
 def test_a_tail_that_is_surely_there_is_not_trimmed():
@@ -133,8 +133,9 @@ VALUES = st.lists(
 @given(VALUES, VALUES, st.sampled_from(["lower", "higher"]))
 def test_any_values_give_valid_json_and_a_verdict_that_its_interval_bears_out(base, other, better):
     view = measured({"v=a": base, "v=b": other}, "m", better=better)
-    (row,) = (each.row() for each in compare(view, "m", 'v == "a"'))
-    text = json.dumps([row, answer(view)], allow_nan=False)
+    (found,) = compare(view, "m", 'v == "a"')
+    row = found.row()
+    text = json.dumps([row, answer(view), baseline_answer([found], "")], allow_nan=False)
     assert not {"nan", "inf"} & {*text.replace(",", " ").split()}
     if row["ratio_low"] is not None:
         assert row["ratio_low"] <= row["ratio"] <= row["ratio_high"]
@@ -206,26 +207,9 @@ def test_a_site_that_a_parameter_chooses_is_no_dimension_of_its_own():
     view = measured({f"on={on} n={n} site={on}": around(level) for (on, n), level in levels.items()})
     for baseline in ('on == "a"', 'site == "a"', None):
         assert [each.ratio for each in compare(view, baseline=baseline)] == pytest.approx([2, 2])
-    assert answer(view)[0].startswith("on=a is fastest at both settings of n ")
+    assert answer(view)[1].startswith("  At n=1: on=a (1 s). That is 2.00 times faster than on=b")
     sized = measured({"n=1 site=a": around(1), "n=2 site=a": around(2), "n=3 site=b": around(3)})
     assert [each.ratio for each in compare(sized, baseline="n == 1")] == pytest.approx([2, 3])
-
-
-def test_the_answer_is_about_what_is_left_when_all_of_a_variant_failed():
-    points = {"cc=a opt=x": around(2), "cc=a opt=y": around(1), "cc=b opt=x": [None], "cc=b opt=y": [None]}
-    assert answer(measured(points))[0].startswith("opt=y is fastest: 2.00 times")
-
-
-def test_the_answer_leaves_out_a_task_that_runs_once_beside_repeated_ones():
-    view = measured({"task=make v=a": [1], "task=make v=b": [2], "task=t v=a": around(2), "task=t v=b": around(1)})
-    assert [text.partition(":")[0] for text in answer(view)] == ["In t"]
-    assert [text.partition(":")[0] for text in answer(view, ["wall_s"])] == ["In t"]
-
-
-def test_the_answer_tells_of_energy_where_power_is_monitored():
-    view = measured({"v=a": around(2), "v=b": around(1)}, "energy_j")
-    view.plan.run_settings[:] = [RunSettings(10, monitors=(Monitor("power"),))] * 2
-    assert answer(view)[0].startswith("v=b has the lowest energy_j")
 
 
 def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed():
@@ -237,17 +221,10 @@ def test_old_and_new_meet_across_renamed_sites_and_tasks_and_list_what_differed(
     assert [each.state for each in gate.check(found, 0.5).checks] == ["failed", "new", "failed"]
     assert [each.state for each in gate.check(found, 1.5).checks] == ["passed", "new", "failed"]
     assert comparison_notes.caveats(found, new, old) == [
-        "Between calls of `run`, the intervals include the machine's own movement: an allowance of 2% a call, "
-        "until 6 calls have measured one program.",
+        "A machine's speed varies between calls of `run`. The intervals allow for an assumed 2%. "
+        "Once 6 calls have measured the same program, the real figure is used.",
         "What else differed: site a -> b; hosts box -> other; image none -> sha256:12.",
     ]
-
-
-def test_a_tally_puts_the_bad_news_first_and_counts_what_never_varies():
-    sides = [(around(1), around(1, start=1)), (around(2), around(1, start=1)), ([4] * 2, [8] * 2), ([1], [None])]
-    found = [one(base, other, "m", better="lower") for base, other in sides]
-    assert comparison_notes.tally(found) == "1 lost, 1 worse in every run, 1 better, 1 not told apart"
-    assert comparison_notes.tally([one(around(1), around(2, start=1), "m")]) == "1 higher"
 
 
 @pytest.mark.parametrize(("noise", "ending"), [([2, 2.02, 1.98], "than v=a."), ([1, 16, 0.5], "may be chance.")])
@@ -255,62 +232,6 @@ def test_a_geometric_mean_of_nothing_but_noise_says_so(noise, ending):
     view = measured({f"v={v} n={n}": [1, 1.01, 0.99] if v == "a" else noise for v in "ab" for n in (1, 2)})
     (line,) = comparison_notes.geometric_means(compare(view, baseline="v == 'a'"))
     assert "2.00 times slower" in line and line.endswith(ending)
-
-
-@pytest.mark.parametrize(
-    ("points", "words"),
-    [
-        ({"v=a": around(2), "v=b": around(1, start=1)}, "v=b is fastest: 2.00 times faster than v=a (95% interval 1.9"),
-        ({"v=a": around(1), "v=b": around(1.001, start=1)}, "v=b and v=a cannot be told apart in wall_s"),
-        (
-            {"v=a": around(1), "v=b": around(1.001, start=1), "v=c": around(3)},
-            "v=a is fastest, though it cannot be told apart from v=b; it is 3.00",
-        ),
-        ({"v=a": [2], "v=b": [1]}, "v=b is fastest as measured, but the runs are too few"),
-        ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, ". Left out: 1 point with no result."),
-        (SWEEP, "tool=a is fastest at both settings of n (with 95% confidence), by a factor of 2.00 over the next"),
-        ({**SWEEP, "tool=b n=4": around(1)}, "over the next best; tool=b at n=4."),
-        (
-            {f"v={v} n={n}": around(n * (1 + (v == "c")), start=v == "b") for v in "abc" for n in (1, 2)},
-            "No v is clearly best in wall_s at any of 2 settings of n, but v=c is clearly behind at 2 of them",
-        ),
-        ({f"v={v}": [1 + at, 9 - 3 * at] for at, v in enumerate("abc")}, "too few"),
-        ({f"n={n}": [n] for n in range(200)}, "Each point ran once"),
-        ({"task=x": around(2), "task=y": around(1)}, "task=y is fastest"),
-        ({"site=x": around(2), "site=y": around(1)}, "site=y is fastest"),
-    ],
-)
-def test_the_answer_claims_what_the_runs_bear_out(points, words):
-    (sentence,) = answer(measured(points))
-    assert words in sentence
-
-
-def test_the_answer_prefers_the_campaigns_own_metric_and_needs_two_results():
-    view = measured({"v=a": around(1), "v=b": around(2)}, "gflops", better="higher")
-    assert answer(view)[0].startswith("v=b has the highest gflops: 2.00 times higher than v=a")
-    assert answer(measured({"v=a": around(1)})) == answer(measured({"v=a": around(1), "v=b": [None]})) == []
-
-
-TIMEOUTS = [None] * 5 + around(1, 3)
-
-
-@pytest.mark.parametrize(
-    ("points", "words"),
-    [
-        ({"v=a": around(5, 8), "v=b": TIMEOUTS}, ", but 5 of the 8 runs of v=b failed (timeout)."),
-        ({"v=a": around(0.2, 8), "v=b": TIMEOUTS}, ", but 5 of the 8 runs of v=b failed (timeout)."),
-        ({**SWEEP, "tool=a n=1": TIMEOUTS}, ", but 5 of the 8 runs of tool=a n=1 failed (timeout)."),
-        (dict.fromkeys(SWEEP, TIMEOUTS), "failed (timeout), and 10 runs failed at 2 other points."),
-    ],
-)
-def test_failed_runs_are_named_in_the_sentence_that_they_put_in_doubt(points, words):
-    def cause(label, repeat):
-        return {"cause": "timeout"} if points[label][repeat - 1] is None else {}
-
-    view = measured(points, each=cause)
-    (sentence,) = answer(view)
-    assert sentence.endswith(words) and ". " not in sentence
-    assert any("8 runs failed (timeout)" in each.row()["message"] for each in compare(view))
 
 
 def test_a_geometric_mean_never_takes_in_another_task():

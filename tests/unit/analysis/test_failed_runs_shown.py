@@ -9,8 +9,8 @@ from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data import grouping
 from benchyard.analysis.report import page
-from benchyard.analysis.wording import comparison_notes
 from benchyard.analysis.wording.answer import answer
+from benchyard.analysis.wording.baseline_answer import baseline_answer
 
 FAST_BUT_FAILING = [None] * 5 + around(1, 3)
 POINTS = {"v=a": around(4, 8, 1), "v=b": FAST_BUT_FAILING}
@@ -25,7 +25,7 @@ def test_a_lead_with_more_failed_runs_is_inconclusive_and_fails_the_gate(baselin
     row = found.row()
     assert row["verdict"] == "inconclusive" and row["ratio"] == pytest.approx(ratio, rel=0.05)
     assert "8 runs failed" in row["message"]
-    assert comparison_notes.tally([found]) == "1 inconclusive because of failed runs"
+    assert baseline_answer([found], "")[0].startswith("More runs failed: " if baseline == "a" else "Perhaps worse: ")
     judged = gate.check([found], 0.05)
     assert not judged.passes and judged.lines()[0].startswith(f"The gate fails: in 1 comparison, {reason}")
 
@@ -37,10 +37,11 @@ def test_failed_runs_that_cannot_explain_a_difference_leave_its_verdict(base, ve
 
 
 def test_the_answer_names_no_plain_winner_that_failed_more():
-    assert answer(measured(POINTS))[0].startswith("v=b is fastest only if failed runs are left out: ")
-    sweep = {f"{name} n={n}": values for name, values in POINTS.items() for n in (1, 2)}
-    (sentence,) = answer(measured(sweep))
-    assert sentence.startswith("No v is clearly best in wall_s at any of 2 settings of n, but 5 of the 8 runs of v=b")
+    assert answer(measured(POINTS))[0].startswith("Fastest, but only if failed runs are left out: v=b ")
+    sweep = {f"{name} n={n}": values for name, values in POINTS.items() for n in (1, 2, 3, 4)}
+    _, unclear, failures = answer(measured(sweep))
+    assert unclear.startswith("  There is no clear winner at any of the 4 values of n.")
+    assert failures.startswith("Failed runs are left out: 5 of the 8 runs of v=b n=1 failed")
 
 
 def caption(chart):

@@ -77,7 +77,7 @@ def test_a_gate_does_not_guess_a_direction():
 def test_a_gate_that_compared_nothing_fails():
     found = compare(measured({"n=1": around(1), "n=2": around(1)}), old=measured({"n=1": around(1, start=1)}))
     assert gate.check(found, 0.05).lines() == [
-        "The gate passes: nothing measured worse by more than 5%, and a loss of 10% is ruled out. "
+        "The gate passes: nothing measured worse by more than 5%. The runs rule out that anything is 10% worse. "
         "Left out: 1 new result with nothing to compare."
     ]
     assert not gate.check(found[1:], 0.05).passes
@@ -103,7 +103,8 @@ def test_a_task_that_runs_once_is_left_out_unless_it_is_asked_for():
         assert [each.group.task for each in compare(new, old=old, **options)] == tasks
     found = compare(new, old=old)
     assert (
-        gate.check(found, 0.05).passes and "running only once: build." in comparison_notes.caveats(found, new, old)[0]
+        gate.check(found, 0.05).passes
+        and "only once are left out: build." in comparison_notes.caveats(found, new, old)[0]
     )
 
 
@@ -160,11 +161,11 @@ def nights(path, levels, commits=None):
 @pytest.mark.parametrize(
     ("levels", "verdict", "words"),
     [
-        ([1] * 5 + [1.03], "inconclusive", "an allowance of 2%"),
-        ([1] * 6 + [1.03], "worse", "as earlier calls showed it"),
-        ([1, 1, 3, 1, 1, 1, 1, 1.03], "worse", "as earlier calls showed it"),
-        ([1, 1.1], "worse", "an allowance of 2%"),
-        ([1, 1.1, 0.9, 1.05, 0.95, 1, 1.1], "inconclusive", "as earlier calls showed it"),
+        ([1] * 5 + [1.03], "inconclusive", "an assumed 2%"),
+        ([1] * 6 + [1.03], "worse", "as much as earlier calls showed"),
+        ([1, 1, 3, 1, 1, 1, 1, 1.03], "worse", "as much as earlier calls showed"),
+        ([1, 1.1], "worse", "an assumed 2%"),
+        ([1, 1.1, 0.9, 1.05, 0.95, 1, 1.1], "inconclusive", "as much as earlier calls showed"),
     ],
 )
 def test_earlier_calls_tell_how_far_the_machine_moves(tmp_path, levels, verdict, words):
@@ -174,7 +175,7 @@ def test_earlier_calls_tell_how_far_the_machine_moves(tmp_path, levels, verdict,
 
 def test_changes_of_the_program_are_not_taken_for_movement(tmp_path):
     found, notes = nights(tmp_path, [1.5, 1.4, 1.3, 1.2, 1.1, 1, 1.1], commits="abcdefg")
-    assert found == "worse" and "an allowance" in notes
+    assert found == "worse" and "an assumed 2%" in notes
 
 
 @pytest.mark.parametrize(

@@ -104,7 +104,7 @@ def test_no_number_of_samples_makes_a_small_difference_between_files_sure(noise)
     (row,) = rows
     assert (row["verdict"], row["params"], row["n"]) == ("inconclusive", {"benchmark": "a"}, 5000)
     assert row["ratio_low"] < 0.98 and row["ratio_high"] > 1.08
-    assert any("allowance of 2%" in note for note in rows.notes)
+    assert any("an assumed 2%" in note for note in rows.notes)
 
 
 def test_samples_that_wander_together_give_a_wider_interval_than_the_same_ones_shuffled():

@@ -362,7 +362,9 @@ def test_the_summary_warns_of_a_failed_benchmark_without_secrets_and_only_while_
     campaign = "run: cat report\nsecrets: [TOKEN]\n"
     (row,) = bench.run(campaign + "parsers: [gbench]")
     assert row["warnings"] == ["partial: no result for B (failed: *************** expired)"]
-    assert "1 run marked partial: no result for B" in "\n".join(run_warnings.notes(open_folder("c.yaml")[1], ()))
+    assert '1 run got the warning "partial": no result for B' in "\n".join(
+        run_warnings.notes(open_folder("c.yaml")[1], ())
+    )
     (judged_again,) = bench.run(campaign)
     assert (judged_again["started"], judged_again["warnings"]) == (row["started"], [])
 

@@ -32,7 +32,7 @@ def test_the_gate_asks_for_a_round_number_of_repeats():
 def test_a_warning_of_several_runs_is_given_as_an_example():
     view = measured({"v=a": [1, 2]}, each=lambda *_: {"warnings": ("background: stopped sleep",)})
     (note,) = run_warnings.notes(view, [])
-    assert note.startswith("2 runs marked background, each with a warning such as: stopped sleep.")
+    assert note.startswith('2 runs got the warning "background", for example: stopped sleep.')
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,9 @@ class Page(HTMLParser):
 
 def test_the_counts_and_the_answer_come_first_and_nothing_else_is_needed():
     page = Page(report(TOOLS))
-    places = [page.text.index(words) for words in ("12 passed", "tool=quick has the lowest time: 3.00", "time by tool")]
+    places = [
+        page.text.index(words) for words in ("12 passed", "Lowest time: tool=quick (1 s). That is 3.00", "time by tool")
+    ]
     assert places == sorted(places)
     assert all(link.startswith(("#", "data:")) for link in page.links)
     assert page.table(0)["time"] == [3, 1] and len(page.table(-1)["id"]) == 12
@@ -59,7 +61,7 @@ def test_the_counts_and_the_answer_come_first_and_nothing_else_is_needed():
 def test_a_baseline_gives_ratios_and_where_and_metric_narrow_them():
     view = results(grid(tool=["a", "b"], n=[1, 2]), lambda tool, n: n * (1 + n) if tool == "b" else n, repeat=5)
     page = Page(report(view, baseline="tool == 'a'", metric="time", where="tool == 'b' and n == 2"))
-    assert "against tool=a: 3.00 times higher" in page.text and "wall_s" not in page.text
+    assert "is 3.00 times higher than tool=a" in page.text and "wall_s" not in page.text
     assert (page.table(0)["ratio"], page.table(0)["verdict"]) == ([3], ["worse"])
     assert page.table(-1)["n"] == ["2"] * 5
 
@@ -133,9 +135,7 @@ def test_a_campaign_that_is_still_running_has_a_report(bench):
 
 
 def test_a_notebook_gets_the_answer_and_only_the_first_points():
-    assert re.search(
-        r"12 passed.*tool=quick has the lowest time.*1\.000 s \(0\.975 to 1\.025\)", Page(overview(TOOLS)).text
-    )
+    assert re.search(r"12 passed.*Lowest time: tool=quick.*1\.000 s \(0\.975 to 1\.025\)", Page(overview(TOOLS)).text)
     text = overview(results(grid(n=range(300)), lambda n: n + 1, repeat=1))
     assert len(text) < 5000 and "the other 280 points" in text
 

@@ -45,10 +45,14 @@ def test_the_interval_of_a_median_lies_between_two_of_the_values(count, ranks):
     ("counts", "words"),
     [
         ([1], ""),
-        ([1, 2, 4], "Medians, with the range of the runs: an interval takes 5 runs."),
-        ([5], "Medians, with 93.75% intervals."),
-        ([6, 20], "Medians, with 95% intervals."),
-        ([3, 5, 6], "Medians, with 95% intervals (93.75% from 5 runs), or the range of fewer than 5 runs."),
+        ([1, 2, 4], "Each figure is a median, with the range of its runs. An interval needs 5 runs."),
+        ([5], "Each figure is a median, with its 93.75% confidence interval."),
+        ([6, 20], "Each figure is a median, with its 95% confidence interval."),
+        (
+            [3, 5, 6],
+            "Each figure is a median, with its 95% confidence interval (93.75% for 5 runs). "
+            "With fewer than 5 runs, their range is shown.",
+        ),
     ],
 )
 def test_an_interval_is_called_what_it_is(counts, words):
@@ -156,7 +160,7 @@ def test_text_stays_text_in_markdown_and_latex(bench):
         run: 'true'
         metrics: {x: {expr: 1}}
     """)
-    assert printed("--metric", "x", "--format", "markdown").splitlines()[:3] == [
+    assert printed("--metric", "x", "--format", "markdown").partition("\n\n")[2].splitlines()[:3] == [
         "| my_text | passed | x |",
         "| :-- | --: | --: |",
         r"| \<b\>a\|b\</b\> \*c\* \[d\](e) @&#8203;f | 1 of 1 | 1 |",
@@ -185,14 +189,14 @@ def test_only_passed_runs_count_and_n_of_all_is_shown(bench):
     assert (none["n"], none["of"], none["mean"]) == (0, 4, None)
     assert (one["n"], one["mean"], one["stdev"], one["ci_low"]) == (1, 20, None, None)
     assert (three["n"], three["mean"], three["stdev"], three["max"]) == (3, 40, 20, 60)
-    assert printed("--metric", "x", "--metric", "y").splitlines() == [
+    assert printed("--metric", "x", "--metric", "y").partition("\n\n")[2].splitlines() == [
         "good  passed                    x        y",
         "----  ------  -------------------  -------",
         "0     0 of 4                    -        -",
         "1     1 of 4                   20        1",
         "3     3 of 4  40 (range 20 to 60)  1 (n=2)",
-        "Medians, with the range of the runs: an interval takes 5 runs.",
-        "(n=...) counts the passed runs that gave a finite value, where not all did.",
+        "Each figure is a median, with the range of its runs. An interval needs 5 runs.",
+        "(n=3) means that only 3 of the runs that passed gave a value.",
     ]
     with pytest.raises(benchyard.InputError, match='Did you mean "wall_s"'):
         results.summary("wall")

@@ -125,22 +125,6 @@ class Comparison:
         }
 
     @property
-    def outcome(self) -> str:
-        """The verdict, or why there is none, as it reads after a count."""
-        if self.difference is None:
-            return "lost" if self.no_interval == "lost" else "with nothing to compare"
-        if self.no_interval == "few":
-            return "with too few runs to tell"
-        if not self.sign:
-            return "the same in every run" if self.no_interval == "steady" else "not told apart"
-        if self.winner_failed_more:
-            return "inconclusive because of failed runs"
-        text: str = self.verdict
-        if not self.group.info.better:
-            text = "higher" if self.sign > 0 else "lower"
-        return f"{text} in every run" if self.no_interval == "steady" else text
-
-    @property
     def sentence(self) -> str:
         """Such as `1.31 times faster, 95% interval 1.27 to 1.35`. It does not name the points."""
         if self.difference is None:

@@ -46,10 +46,10 @@ class GateCheck:
         if self.state == "failed" and self.because_of_failed_runs:
             return "a larger share of runs failed than in the baseline"
         if self.state == "failed":
-            return f"a result is lost or worse by more than {percent}"
+            return f"the result is worse by more than {percent}, or is missing"
         if self.because_of_failed_runs:
-            return f"the baseline's failed runs leave open whether {percent} is lost"
-        return f"it cannot tell whether {percent} is lost"
+            return f"the baseline's failed runs leave open whether the result is more than {percent} worse"
+        return f"it cannot tell whether the result is more than {percent} worse"
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,8 @@ class RegressionGate:
     def _passing_line(self, percent: str) -> str:
         if self.sets_baseline:
             return "The gate passes: these results have just been tagged as the baseline, so nothing can be worse."
-        ruled_out = f"a loss of {(self.limit + TOLERANCE) * 100:g}% is ruled out"
-        text = f"The gate passes: nothing measured worse by more than {percent}, and {ruled_out}."
+        ruled_out = f"The runs rule out that anything is {(self.limit + TOLERANCE) * 100:g}% worse"
+        text = f"The gate passes: nothing measured worse by more than {percent}. {ruled_out}."
         if new := self.having("new"):
             text += f" Left out: {counted(len(new), 'new result')} with nothing to compare."
         return text
@@ -144,7 +144,7 @@ def _check_one(comparison: Comparison, limit: float, advice_on_noise: str) -> Ga
         return GateCheck(comparison, "failed", advice, because_of_failed_runs=True)
     harmless_bound = "lower" if comparison.group.info.better == "higher" else "upper"  # the truth can only be better
     if comparison.bound not in (None, harmless_bound):
-        advice = "A bound may hide a loss: measure it again, or leave it out with --metric."
+        advice = "A value is only a bound, so the truth may be worse: measure it again, or leave it out with --metric."
         return GateCheck(comparison, "unsure", advice)
     if comparison.no_interval != "few" and _rules_out_a_loss(comparison, limit):
         return GateCheck(comparison, "passed")
@@ -202,7 +202,7 @@ def _advice_on_repeats(comparison: Comparison, limit: float) -> str:
             return f"It needs about {counted(more, 'more repeat')}: measure both sides with --repeat {made + more}."
         wanted = math.ceil(wanted * 1.1)
     if comparison.estimate.movement:
-        return "More repeats cannot tell that from the machine's own movement: measure both sides in one call of `run`."
+        return "The machine's speed varies too much between calls: measure both sides in one call of `run`."
     return f"It needs over {_MOST_REPEATS:,} repeats: reduce the noise, or leave it out with --metric or --where."
 
 

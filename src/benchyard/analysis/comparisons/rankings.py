@@ -38,7 +38,7 @@ def rankings(groups: Sequence[SampleGroup], plan: Plan) -> list[Ranking]:
     needed_tasks = {need.task for need in plan.needs}
     final = [group for group in groups if group.point.task not in needed_tasks]
     parts = _split(final, lambda group: key_of(group, without=["task"]))
-    return [_ranked(("task",), part) for part in parts if len(part) > 1]
+    return [ranked(("task",), part) for part in parts if len(part) > 1]
 
 
 def _rankings_of_variants(groups: Sequence[SampleGroup]) -> list[Ranking]:
@@ -53,7 +53,7 @@ def _rankings_of_variants(groups: Sequence[SampleGroup]) -> list[Ranking]:
     for axes in candidates:
         parts = _split(groups, functools.partial(key_of, without=with_linked_names(axes, groups)))
         if len(axes) == len(names) or all(len(part) > 1 for part in parts):
-            return [_ranked(axes, part) for part in parts if len(part) > 1]
+            return [ranked(axes, part) for part in parts if len(part) > 1]
     return []
 
 
@@ -69,7 +69,7 @@ def _split(groups: Iterable[SampleGroup], key: Callable[[SampleGroup], Hashable]
     return list(parts.values())
 
 
-def _ranked(axes: tuple[str, ...], groups: Sequence[SampleGroup]) -> Ranking:
+def ranked(axes: tuple[str, ...], groups: Sequence[SampleGroup]) -> Ranking:
     return Ranking(axes, sorted(groups, key=_cost))
 
 

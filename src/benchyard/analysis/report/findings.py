@@ -7,42 +7,25 @@ from benchyard.analysis.charts.quantities import Quantity, varying_axes
 from benchyard.analysis.comparisons import compare_results
 from benchyard.analysis.comparisons.comparison import Comparison, failures_text
 from benchyard.analysis.data.view import ResultsView
-from benchyard.analysis.wording import comparison_notes, precision_notes, run_warnings
+from benchyard.analysis.data.where import Where
+from benchyard.analysis.wording import precision_notes, run_warnings
+from benchyard.analysis.wording.baseline_answer import baseline_answer
 from benchyard.analysis.wording.opening import opening
 from benchyard.errors import shorten
-from benchyard.text.units import counted
 from benchyard.text.values import label
 
 _MOST_TILES = 4
-_MOST_SPELLED_OUT = 3
 
 
-def lead_sentences(view: ResultsView, metrics: Sequence[str] = ()) -> list[str]:
-    """What is best, with a sentence for every metric."""
-    if not any(run and run.status == "passed" for point in view.points for run in view.outcomes(point)):
-        return ["No run has passed, so there are no figures."]
-    return opening(view, metrics)
+def lead_sentences(view: ResultsView, metrics: Sequence[str] = (), where: Where | None = None) -> list[str]:
+    """What is best in each metric. `where` picks rows of tables."""
+    lines = opening(view, metrics, where)
+    return lines if view.has("passed") else [*lines, "No run has passed, so there are no figures."]
 
 
 def against_baseline(comparisons: Sequence[Comparison], baseline: str) -> list[str]:
-    """A sentence for each comparison while they are few, or else one for each metric."""
-    if len(comparisons) <= _MOST_SPELLED_OUT:
-        return [_sentence(comparison, baseline) for comparison in comparisons]
-    sentences = []
-    for metric in dict.fromkeys(comparison.group.metric for comparison in comparisons):
-        of_metric = [comparison for comparison in comparisons if comparison.group.metric == metric]
-        base_names = {comparison.match.base_name for comparison in of_metric} - {""}
-        base = shorten(base_names.pop()) if len(base_names) == 1 else baseline
-        points = counted(len(of_metric), "point")
-        sentences.append(f"In {metric}, {points} against {base}: {comparison_notes.tally(of_metric)}.")
-        sentences += comparison_notes.geometric_means(of_metric)[:_MOST_SPELLED_OUT]
-    return sentences
-
-
-def _sentence(comparison: Comparison, baseline: str) -> str:
-    group = comparison.group
-    point = shorten(label(group.params), 120) or comparison.match.name or group.task
-    return f"{group.metric} of {point}, against {comparison.match.base_name or baseline}: {comparison.sentence}."
+    """What got worse, what got better, and counts of the rest."""
+    return baseline_answer(comparisons, baseline)
 
 
 def tiles(view: ResultsView, quantities_by_task: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:

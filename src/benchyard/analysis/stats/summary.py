@@ -77,15 +77,15 @@ def legend(medians: Iterable[Median]) -> str:
     if not run_counts:
         return ""
     if max(run_counts) < FEWEST_FOR_INTERVAL:
-        return f"Medians, with the range of the runs: an interval takes {FEWEST_FOR_INTERVAL} runs."
+        return f"Each figure is a median, with the range of its runs. An interval needs {FEWEST_FOR_INTERVAL} runs."
     if max(run_counts) == FEWEST_FOR_INTERVAL:
-        text = "Medians, with 93.75% intervals"
+        text = "Each figure is a median, with its 93.75% confidence interval"
     elif FEWEST_FOR_INTERVAL in run_counts:
-        text = f"Medians, with 95% intervals (93.75% from {FEWEST_FOR_INTERVAL} runs)"
+        text = f"Each figure is a median, with its 95% confidence interval (93.75% for {FEWEST_FOR_INTERVAL} runs)"
     else:
-        text = "Medians, with 95% intervals"
+        text = "Each figure is a median, with its 95% confidence interval"
     if min(run_counts) < FEWEST_FOR_INTERVAL:
-        text += f", or the range of fewer than {FEWEST_FOR_INTERVAL} runs"
+        text += f". With fewer than {FEWEST_FOR_INTERVAL} runs, their range is shown"
     return f"{text}."
 
 

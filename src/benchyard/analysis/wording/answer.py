@@ -1,265 +1,283 @@
-"""The short answer: what is best, in a sentence for each metric."""
+"""The general answer: which metrics and tasks get a sentence, and what is said of the rest."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from benchyard.analysis.comparisons.compare_results import auxiliary_tasks, compare_rankings, groups_of, worth_comparing
+from benchyard.analysis.comparisons.choices import rankings_of_choices, workload_names
+from benchyard.analysis.comparisons.compare_results import auxiliary_tasks, compare_rankings, groups_of
 from benchyard.analysis.comparisons.comparison import Comparison, failures_text
 from benchyard.analysis.comparisons.rankings import Ranking, rankings
-from benchyard.analysis.data.labels import group_name, varying_names
-from benchyard.analysis.data.metric_info import directed
+from benchyard.analysis.data.labels import varying_names
+from benchyard.analysis.data.metric_info import directed, headline, metric_infos
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
-from benchyard.errors import shorten
-from benchyard.text.units import counted, factor
+from benchyard.analysis.data.where import Where
+from benchyard.analysis.wording.best import best_lines
+from benchyard.analysis.wording.phrases import listed, median_of, point_name, value_range, value_text
+from benchyard.text.units import counted
 
-_MOST_SENTENCES = 3
-_MOST_NAMED = 2
-_MOST_WINNERS_NAMED = 3
-_MANY_POINTS = 100
-_MANY_REPEATS = 10
+# More than this would be no short answer. What is past these limits is named in one line.
+_MOST_METRICS = 8
+_MOST_TASKS = 6
+_MOST_FAILING_POINTS_NAMED = 2
+_MOST_TASKS_NAMED = 10
 
 
 class _Subject(NamedTuple):
-    """What one sentence is about."""
+    """What one line is about."""
 
-    is_needed: bool  # whether other tasks need this one; such tasks come last
-    metric_position: int
     task: str  # empty where tasks are compared with each other
+    metric: str
 
 
-class _Statement(NamedTuple):
-    """The main part of a sentence."""
+def answer(
+    view: ResultsView, metrics: Sequence[str] = (), where: Where | None = None, also_shown: Sequence[str] = ()
+) -> list[str]:
+    """What is best in each of `metrics`, or else in each of the campaign's own and in `wall_s`.
 
-    text: str
-    undecided: Sequence[Comparison] = ()  # the comparisons that more repeats might settle
-
-
-def answer(view: ResultsView, metrics: Sequence[str] = (), *, every_metric: bool = False) -> list[str]:
-    """What is best: by `metrics`, or by those with a direction. It is empty where there is nothing to compare.
-
-    There are up to three sentences; with `every_metric`, as many more as it takes to give each metric one.
+    `where` picks rows of tables. The metrics `also_shown` are named, though they are not ranked.
     """
-    if len(view.points) < 2:
+    passed = [run for run in view.ended_runs() if run.status == "passed"]
+    if not passed:
         return []
-    has_repeats = any(run_settings.most_runs > 1 for run_settings in view.plan.run_settings)
-    if len(view.points) > _MANY_POINTS and not has_repeats:
-        return ["Each point ran once, so no difference can be told from chance: raise `repeat`."]
-    names = list(metrics) or directed(view.plan)
-    if not metrics and not every_metric:
-        names = list(dict.fromkeys([*names[: _MOST_SENTENCES - 1], "wall_s"]))
-    groups = [group for group in groups_of(view, names) if group.info.better]
-    groups = worth_comparing(groups, metrics, auxiliary_tasks(view))
-    by_subject = _rankings_by_subject(view, groups, names)
-    if not by_subject:
-        # Where all of a variant has failed, the points that are left may still differ in other ways.
-        by_subject = _rankings_by_subject(view, [group for group in groups if group.samples], names)
-    subjects = _chosen_subjects(by_subject, every_metric)
+    measured = {name for run in passed for name in run.metrics}
+    names = list(metrics) or [name for name in _default_metrics(view) if name in measured]
+    ranked_names = names if metrics else _first_metrics(names)
+    groups = groups_of(view, list(dict.fromkeys([*ranked_names, "wall_s"])))
+    times = [group for group in groups if group.metric == "wall_s"]
+    if where and where.picks_rows:
+        groups = list(filter(where.holds_for, groups))
 
-    # All are compared in one call, so that they share the risk.
-    compared = iter(compare_rankings([ranking for subject in subjects for ranking in by_subject[subject]], view))
-    sentences = []
-    for subject in subjects:
-        sentence = _sentence([next(compared) for _ in by_subject[subject]])
-        if subject.task and len(view.plan.tasks) > 1:
-            sentence = f"In {subject.task}: {sentence}"
-        sentences.append(sentence)
-    return sentences
+    by_subject = _groups_by_subject(view, groups, ranked_names)
+    tasks = list(dict.fromkeys(subject.task for subject in by_subject))
+    by_subject = {subject: found for subject, found in by_subject.items() if subject.task in tasks[:_MOST_TASKS]}
+    workloads = {task: workload_names([group for group in times if group.task == task]) for task in tasks[:_MOST_TASKS]}
+    ranked = _rankings_by_subject(view, by_subject, workloads)
+
+    lines = _ranking_lines(view, ranked)
+    lines += _value_lines(view, _unranked(by_subject, ranked))
+    lines += _on_unequal_work(ranked, workloads)
+    with_values = {group.metric for group in groups if group.samples}
+    if empty := [name for name in ranked_names if name not in with_values]:
+        lines.append(f"No run gave a value of {listed(empty, 'or')}.")
+    shown = dict.fromkeys([*names, *also_shown]) if ranked else names
+    lines += _on_other_metrics([name for name in shown if name in measured and name not in ranked_names])
+    lines += _on_other_tasks(tasks[_MOST_TASKS:])
+    return lines + _on_missing_runs(view, times)
+
+
+def answer_of_comparisons(view: ResultsView, comparisons: Sequence[Comparison]) -> list[str]:
+    """The same from the comparisons of `compare` with no baseline, so that the lines agree with its table."""
+    settings: dict[_Subject, dict[int, list[Comparison]]] = defaultdict(lambda: defaultdict(list))
+    for comparison in comparisons:
+        group = comparison.group
+        task = "" if "task" in comparison.match.axes else group.task
+        settings[_Subject(task, group.metric)][id(comparison.base)].append(comparison)
+    lines = []
+    for subject, by_best in settings.items():
+        groups = [side for found in by_best.values() for comparison in found for side in comparison.match.sides]
+        if groups[0].info.better:
+            lines += _with_task(view, subject.task, best_lines(list(by_best.values())))
+        else:
+            lines += _value_lines(view, {subject: groups})
+    return lines + _on_missing_runs(view, groups_of(view, ["wall_s"]))
+
+
+def on_metrics_without_direction(view: ResultsView) -> list[str]:
+    """Names the campaign's own metrics that `compare` leaves out by default."""
+    infos = metric_infos(view.plan)
+    names = [name for name in _own_metrics(view) if not infos[name].better]
+    if not names:
+        return []
+    return [f"Not compared, for lack of `better: lower` or `better: higher`: {listed(names)}."]
+
+
+def _own_metrics(view: ResultsView) -> list[str]:
+    in_use = [view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points)]
+    return list(dict.fromkeys(metric.name for settings in in_use for metric in settings.rules.metrics))
+
+
+def _default_metrics(view: ResultsView) -> list[str]:
+    """Those that tables show by default. The ones with a direction come first."""
+    in_use = [view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points)]
+    shown = dict.fromkeys(name for settings in in_use for name in headline(settings))
+    with_direction = [name for name in directed(view.plan) if name in shown or name == "energy_j"]
+    return list(dict.fromkeys([*with_direction, *shown]))
+
+
+def _first_metrics(names: Sequence[str]) -> list[str]:
+    """As many as get a sentence. `wall_s` is always among them."""
+    if "wall_s" in names[_MOST_METRICS:]:
+        return [*names[: _MOST_METRICS - 1], "wall_s"]
+    return list(names[:_MOST_METRICS])
+
+
+def _groups_by_subject(
+    view: ResultsView, groups: Sequence[SampleGroup], metrics: Sequence[str]
+) -> dict[_Subject, list[SampleGroup]]:
+    """The groups that have values, in the order of the lines. Tasks that only prepare for others come last."""
+    auxiliary = auxiliary_tasks(view)
+    needed = {view.plan.tasks[need.task].name for need in view.plan.needs}
+    found = defaultdict(list)
+    for group in groups:
+        if group.samples and group.metric in metrics:
+            found[_Subject(group.task, group.metric)].append(group)
+    subjects = list(found)
+    if any(subject.task not in auxiliary for subject in subjects):
+        # How long a build or a merge took is seldom the question.
+        subjects = [subject for subject in subjects if subject.task not in auxiliary or subject.metric != "wall_s"]
+    task_positions = {task.name: position for position, task in enumerate(view.plan.tasks)}
+
+    def order(subject: _Subject) -> tuple[bool, bool, int, int]:
+        task = subject.task
+        return task in auxiliary, task in needed, task_positions[task], metrics.index(subject.metric)
+
+    return {subject: found[subject] for subject in sorted(subjects, key=order)}
 
 
 def _rankings_by_subject(
-    view: ResultsView, groups: Sequence[SampleGroup], metrics: Sequence[str]
+    view: ResultsView, by_subject: dict[_Subject, list[SampleGroup]], workloads: dict[str, list[str]]
 ) -> dict[_Subject, list[Ranking]]:
-    """The rankings in which two or more points have a result."""
-    needed_tasks = {need.task for need in view.plan.needs}
-    by_subject: dict[_Subject, list[Ranking]] = {}
-    for ranking in rankings(groups, view.plan):
-        best, second = ranking.groups[:2]
-        if second.samples:
-            task = "" if "task" in ranking.axes else best.task
-            subject = _Subject(best.point.task in needed_tasks, metrics.index(best.metric), task)
-            by_subject.setdefault(subject, []).append(ranking)
-    return by_subject
-
-
-def _chosen_subjects(subjects: Iterable[_Subject], every_metric: bool) -> list[_Subject]:
-    chosen: list[_Subject] = []
-    for subject in sorted(subjects, key=lambda subject: (subject.is_needed, subject.metric_position)):
-        has_new_metric = all(subject.metric_position != other.metric_position for other in chosen)
-        if len(chosen) < _MOST_SENTENCES or (every_metric and has_new_metric):
-            chosen.append(subject)
-    return chosen
-
-
-def _sentence(settings: Sequence[Sequence[Comparison]]) -> str:
-    """The sentence on one task and metric. Each setting of the other parameters has comparisons with its best point."""
-    measured = []
-    absent = 0
-    for comparisons in settings:
-        with_figures = [comparison for comparison in comparisons if comparison.difference is not None]
-        absent += len(comparisons) - len(with_figures)
-        if with_figures:
-            measured.append(sorted(with_figures, key=lambda comparison: comparison.worse_by))
-    if not measured:
-        return f"The values of {settings[0][0].group.metric} cannot be compared."
-    statement = _on_one_setting(measured[0]) if len(measured) == 1 else _on_several_settings(measured)
-    text = statement.text + _failures_clause([comparison for comparisons in measured for comparison in comparisons])
-    if any(map(_is_large_but_undecided, statement.undecided)):
-        text += ". More repeats may tell: raise `repeat`"
-    if absent:
-        text += f". Left out: {counted(absent, 'point')} with no result"
-    return f"{text}."
-
-
-def _on_one_setting(comparisons: Sequence[Comparison]) -> _Statement:
-    """What the comparisons of some points with their best show. The nearest to the best comes first."""
-    nearest = comparisons[0]
-    best = _short(nearest.match.base_name)
-    second = _short(nearest.match.name)
-    claim = _claim(comparisons)
-    metric = nearest.group.metric
-    if any(comparison.verdict_of_passed_runs == "better" for comparison in comparisons):
-        # A point wins round by round, and was not made the best because more of its runs failed.
-        return _Statement(f"No point is clearly best in {metric}")
-    undecided = [comparison for comparison in comparisons if not comparison.is_surely_worse]
-    if not undecided:
-        aside = ", the next best" if len(comparisons) > 1 else ""
-        return _Statement(f"{best} {claim}: {_lead_over(nearest, aside)}")
-    if all(comparison.no_interval == "few" for comparison in comparisons):
-        if not nearest.difference and not nearest.bound:
-            return _Statement(f"{best} and {second} have the same {metric} as measured")
-        doubt = "the runs are too few to tell that from chance: raise `repeat`"
-        return _Statement(f"{best} {claim} as measured, but {doubt}")
-    if len(undecided) < len(comparisons):
-        worse = next(comparison for comparison in comparisons if comparison.is_surely_worse)
-        equals = _short(undecided[0].match.name) if len(undecided) == 1 else f"{len(undecided):,} others"
-        text = f"{best} {claim}, though it cannot be told apart from {equals}; it is {_lead_over(worse)}"
-        return _Statement(text, undecided)
-    return _on_points_not_told_apart(comparisons)
-
-
-def _on_points_not_told_apart(comparisons: Sequence[Comparison]) -> _Statement:
-    nearest = comparisons[0]
-    best = _short(nearest.match.base_name)
-    metric = nearest.group.metric
-    point_count = len(comparisons) + 1
-    if all(comparison.no_interval == "steady" for comparison in comparisons):
-        return _Statement(f"{metric} is the same at all {point_count:,} points, in every run")
-    if point_count > 2:
-        text = f"None of the {point_count:,} points can be told apart from the best, {best}, in {metric}"
-    else:
-        text = f"{_short(nearest.match.name)} and {best} cannot be told apart in {metric}"
-    if any(comparison.bound for comparison in comparisons):
-        return _Statement(f"{text}: some values are only bounds")
-    if point_count == 2 and not nearest.no_interval:
-        text += f": the first is {nearest.allowed_range()} (95% interval)"
-    return _Statement(text, comparisons)
-
-
-def _on_several_settings(settings: Sequence[Sequence[Comparison]]) -> _Statement:
-    """Which variant is best at which settings. A setting is represented by its runner-up's comparison."""
-    axes = settings[0][0].match.axes
-    names = [name for name in varying_names([comparisons[0].group for comparisons in settings]) if name not in axes]
-    all_settings = f"{len(settings):,} settings of {', '.join(names)}"
-
-    def at(runners_up: Sequence[Comparison]) -> str:
-        if len(runners_up) == len(settings):
-            return f"at all {all_settings}".replace("all 2 ", "both ")
-        if len(runners_up) > _MOST_NAMED:
-            return f"at {len(runners_up):,} of the {all_settings}"
-        return "at " + " and ".join(_short(group_name(comparison.group, names)) for comparison in runners_up)
-
-    wins_by_variant: dict[str, list[Comparison]] = {}
-    unclear = []
-    for comparisons in settings:
-        runner_up = comparisons[0]
-        if all(comparison.verdict == "worse" for comparison in comparisons):
-            wins_by_variant.setdefault(runner_up.match.base_name, []).append(runner_up)
+    with_direction = {subject: groups for subject, groups in by_subject.items() if groups[0].info.better}
+    ranked = {}
+    for subject, groups in with_direction.items():
+        if view.has_sources:
+            found = rankings(groups, view.plan)  # each point meets the same point of the other results
         else:
-            unclear.append(runner_up)
-    if not wins_by_variant:
-        return _on_settings_with_no_best(settings, all_settings)
-
-    winners = sorted(wins_by_variant, key=lambda variant: -len(wins_by_variant[variant]))
-    most_wins = wins_by_variant[winners[0]]
-    text = f"{_short(winners[0])} {_claim(most_wins)} {at(most_wins)}{_factors_clause(most_wins)}"
-    for variant in winners[1:_MOST_WINNERS_NAMED]:
-        text += f"; {_short(variant)} {at(wins_by_variant[variant])}"
-    if unnamed := winners[_MOST_WINNERS_NAMED:]:
-        text += f"; others at {sum(len(wins_by_variant[variant]) for variant in unnamed):,} more"
-    if unclear:
-        text += f"; none is clearly best {at(unclear)}"
-    return _Statement(text)
+            found = rankings_of_choices(groups, workloads[subject.task])
+        if found:
+            ranked[subject] = found
+    if ranked:
+        return ranked
+    # No task has two points, so the tasks themselves may be the variants.
+    for ranking in rankings([group for groups in with_direction.values() for group in groups], view.plan):
+        ranked.setdefault(_Subject("", ranking.groups[0].metric), []).append(ranking)
+    return ranked
 
 
-def _on_settings_with_no_best(settings: Sequence[Sequence[Comparison]], all_settings: str) -> _Statement:
-    everything = [comparison for comparisons in settings for comparison in comparisons]
-    first = everything[0]
-    text = f"No {' or '.join(first.match.axes)} is clearly best in {first.group.metric} at any of {all_settings}"
-    losses = Counter(comparison.match.name for comparison in everything if comparison.verdict == "worse")
-    if losses:
-        variant, count = losses.most_common(1)[0]
-        text += f", but {_short(variant)} is clearly behind at {count:,} of them"
-    if all(comparison.no_interval == "few" for comparison in everything):
-        return _Statement(f"{text}: the runs are too few, so raise `repeat`")
-    return _Statement(text, [comparisons[0] for comparisons in settings if not comparisons[0].winner_failed_more])
+def _unranked(
+    by_subject: dict[_Subject, list[SampleGroup]], ranked: dict[_Subject, list[Ranking]]
+) -> dict[_Subject, list[SampleGroup]]:
+    in_rankings = set(ranked)
+    for subject, found in ranked.items():
+        if not subject.task:
+            in_rankings.update(_Subject(group.task, group.metric) for ranking in found for group in ranking.groups)
+    return {subject: groups for subject, groups in by_subject.items() if subject not in in_rankings}
 
 
-def _short(name: str) -> str:
-    return shorten(name.removeprefix("command="), 80) or "the default"
+def _ranking_lines(view: ResultsView, ranked: dict[_Subject, list[Ranking]]) -> list[str]:
+    # All are compared in one call, so that they share the risk.
+    compared = iter(compare_rankings([_leading_part(ranking) for found in ranked.values() for ranking in found], view))
+    lines = []
+    for subject, found in ranked.items():
+        lines += _with_task(view, subject.task, best_lines([next(compared) for _ in found]))
+    return lines
 
 
-def _claim(comparisons: Sequence[Comparison]) -> str:
-    """What is said of the best point of these comparisons, such as `is fastest`."""
-    group = comparisons[0].group
-    extreme = "highest" if group.info.better == "higher" else "lowest"
-    claim = "is fastest" if group.metric == "wall_s" else f"has the {extreme} {group.metric}"
-    if any(comparison.winner_failed_more for comparison in comparisons):
-        return f"{claim} only if failed runs are left out"
-    return claim
+def _leading_part(ranking: Ranking) -> Ranking:
+    """Where each point ran once, only the best, its equals and the next are named. This keeps large sweeps quick."""
+    groups = ranking.groups
+    if any(len(group.samples) > 1 or group.unpassed for group in groups):
+        return ranking
+    best_values = groups[0].values
+    equals = sum(group.values == best_values for group in groups)
+    return Ranking(ranking.axes, groups[: equals + 2])
 
 
-def _lead_over(worse: Comparison, aside: str = "") -> str:
-    """How far the best is ahead of this point, and how sure that is."""
-    text = f"{worse.size(of_baseline=True)} than {_short(worse.match.name)}{aside}"
-    if worse.bound:
-        return f"at least {text}"
-    if worse.no_interval:
-        return f"{text}, in every run"
-    return f"{text} (95% interval {worse.interval()})"
+def _with_task(view: ResultsView, task: str, lines: Sequence[str]) -> list[str]:
+    first, *items = lines
+    if task and len(view.plan.tasks) > 1:
+        first = f"[{task}] {first}"
+    return [first, *items]
 
 
-def _factors_clause(wins: Sequence[Comparison]) -> str:
-    """The smallest and the largest lead over the next best. It is empty unless all have a ratio."""
-    if not all(win.ratio for win in wins):
-        return ""
-    smallest = factor(min(wins, key=lambda win: win.worse_by).ratio or 1)
-    largest = factor(max(wins, key=lambda win: win.worse_by).ratio or 1)
-    factors = smallest if smallest == largest else f"{smallest} to {largest}"
-    if any(win.bound for win in wins):
-        factors = f"at least {factors}"
-    certainty = "in every run" if all(win.no_interval == "steady" for win in wins) else "with 95% confidence"
-    return f" ({certainty}), by a factor of {factors} over the next best"
+def _value_lines(view: ResultsView, by_subject: dict[_Subject, list[SampleGroup]]) -> list[str]:
+    """A line for each task, with the values of its metrics in which no point can be the best."""
+    own_metrics = _own_metrics(view)
+    by_task = defaultdict(list)
+    for subject, groups in by_subject.items():
+        by_task[subject.task].append(groups)
+    lines = []
+    for task, of_task in by_task.items():
+        sentences = [_on_values(groups) for groups in of_task]
+        with_rivals = [groups[0] for groups in of_task if _has_rivals(groups)]
+        undirected = [group.metric for group in with_rivals if not group.info.better and group.metric in own_metrics]
+        if undirected:
+            advice = "give it `better: lower` or `better: higher`"
+            sentences.append(f"To see which point is best in {listed(undirected, 'or')}, {advice}.")
+        lines += _with_task(view, task, [" ".join(sentences)])
+    return lines
 
 
-def _failures_clause(comparisons: Sequence[Comparison]) -> str:
-    """Which points had failed runs, the best points first. The figures are of the rest, which may be the best runs."""
-    sides = [comparison.base for comparison in comparisons] + [comparison.group for comparison in comparisons]
-    groups = list({id(side): side for side in sides if side}.values())
-    failing = [group for group in groups if group.failed]
-    if not failing:
-        return ""
+def _has_rivals(groups: Sequence[SampleGroup]) -> bool:
+    """Whether several points have values, and these differ."""
+    return len({id(group.point) for group in groups}) > 1 and len(set(map(median_of, groups))) > 1
+
+
+def _on_values(groups: Sequence[SampleGroup]) -> str:
+    first = groups[0]
+    if len(groups) == 1:
+        run_count = len(first.samples)
+        source = f"the median of {run_count:,} runs" if run_count > 1 else "from 1 run"
+        return f"{first.metric} is {value_text(first)}, {source}."
+    lowest = min(groups, key=median_of)
+    highest = max(groups, key=median_of)
+    if median_of(lowest) == median_of(highest):
+        return f"{first.metric} is {value_text(first)} throughout."
+    if _has_rivals(groups):
+        return f"{first.metric} ranges from {value_range(groups)}."
     names = varying_names(groups)
-    parts = [failures_text(group, name=_short(group_name(group, names))) for group in failing[:_MOST_NAMED]]
-    if unnamed := failing[_MOST_NAMED:]:
+    ends = [f"{value_text(group)} at {point_name(group, names, groups)}" for group in (lowest, highest)]
+    return f"{first.metric} ranges from {' to '.join(ends)}."
+
+
+def _on_unequal_work(ranked: dict[_Subject, list[Ranking]], workloads: dict[str, list[str]]) -> list[str]:
+    names = []
+    for subject, found in ranked.items():
+        names += [name for name in found[0].axes if name in workloads.get(subject.task, ())]
+    if not names:
+        return []
+    return [f"Points that differ in {listed(list(dict.fromkeys(names)), 'or')} may not do the same amount of work."]
+
+
+def _on_other_metrics(names: Sequence[str]) -> list[str]:
+    if not names:
+        return []
+    return [f"Not covered here: {listed(names)}. To ask about one, use `benchyard summary --metric NAME`."]
+
+
+def _on_other_tasks(tasks: Sequence[str]) -> list[str]:
+    if not tasks:
+        return []
+    named = list(tasks[:_MOST_TASKS_NAMED])
+    if len(tasks) > len(named):
+        named.append(f"{len(tasks) - len(named):,} more")
+    command = f"""benchyard summary --where 'task == "{tasks[0]}"'"""
+    return [f"Other tasks are not covered here: {listed(named)}. To ask about one, use `{command}`."]
+
+
+def _on_missing_runs(view: ResultsView, times: Collection[SampleGroup]) -> list[str]:
+    """What the answer does not rest on: failed runs, points with no result, and runs still to come."""
+    sentences = []
+    if failing := [group for group in times if group.failed and group.passed]:
+        sentences.append(f"Failed runs are left out: {_failures(failing, list(times))}.")
+    if empty := sum(not group.passed for group in times):
+        sentences.append(f"{counted(empty, 'point')} of {len(times):,} {'has' if empty == 1 else 'have'} no result.")
+    counts = view.counts().values()
+    if unfinished := sum(states["pending"] + states["running"] for states in counts):
+        total = sum(sum(states.values()) for states in counts)
+        sentences.append(f"The answer may change: {total - unfinished:,} of {counted(total, 'run')} have ended.")
+    return [" ".join(sentences)] if sentences else []
+
+
+def _failures(failing: Sequence[SampleGroup], times: Sequence[SampleGroup]) -> str:
+    names = varying_names(times)
+    failing = sorted(failing, key=lambda group: -len(group.failed))
+    parts = [
+        failures_text(group, name=point_name(group, names, times)) for group in failing[:_MOST_FAILING_POINTS_NAMED]
+    ]
+    if unnamed := failing[_MOST_FAILING_POINTS_NAMED:]:
         count = sum(len(group.failed) for group in unnamed)
         parts.append(f"{counted(count, 'run')} failed at {counted(len(unnamed), 'other point')}")
-    return f", but {', and '.join(parts)}"
-
-
-def _is_large_but_undecided(comparison: Comparison) -> bool:
-    """Whether a difference of 10% or more is left open for lack of runs."""
-    if not comparison.ratio or comparison.bound:
-        return False
-    return not 0.9 < comparison.ratio < 1.1 and len(comparison.group.samples) < _MANY_REPEATS
+    return listed(parts)

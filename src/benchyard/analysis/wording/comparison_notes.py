@@ -30,16 +30,6 @@ def notes(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsView
     return lines
 
 
-def tally(comparisons: Sequence[Comparison]) -> str:
-    """Such as `1 worse, 3 not told apart`, with the bad news first."""
-
-    def bad_news_first(comparison: Comparison) -> tuple[bool, bool, bool]:
-        return comparison.no_interval != "lost", not comparison.is_surely_worse, not comparison.sign
-
-    counts = Counter(comparison.outcome for comparison in sorted(comparisons, key=bad_news_first))
-    return ", ".join(f"{count:,} {outcome}" for outcome, count in counts.items())
-
-
 def geometric_means(comparisons: Sequence[Comparison]) -> list[str]:
     """The geometric mean of the ratios, for each variant that met the same baseline at several points of one task."""
     by_variant = defaultdict(list)
@@ -82,12 +72,14 @@ def method(comparisons: Sequence[Comparison]) -> list[str]:
     tested = [comparison for comparison in comparisons if comparison.no_interval is None]
     sentences = []
     if len(tested) > 1:
-        sentences.append("The intervals hold all together with 95% confidence.")
+        sentences.append("The intervals are widened so that all of them hold at once, with 95% confidence.")
     if any(comparison.paired for comparison in tested):
-        sentences.append("Runs of the same round are paired.")
+        sentences.append("Runs that were made in the same round are compared in pairs.")
     lines = [" ".join(sentences)] if sentences else []
     if trimmed := sum(comparison.estimate.trimmed for comparison in tested if comparison.estimate):
-        lines.append(f"For {counted(trimmed, 'point')} with outliers, the highest and lowest fifth were trimmed.")
+        lines.append(
+            f"At {counted(trimmed, 'point')} with outliers, the highest and lowest fifth of the runs are left out."
+        )
     return lines
 
 
@@ -97,7 +89,7 @@ def caveats(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsVi
     lines = []
     if reused := without_interval["reused"]:
         which = counted(reused, "comparison")
-        lines.append(f"In {which} the results were reused, not measured again. Run with --fresh.")
+        lines.append(f"In {which}, old and new are the very same runs. To measure again, use `run --fresh`.")
     if few := without_interval["few"]:
         lines.append(f"{counted(few, 'comparison')} had too few runs for a verdict. Raise `repeat`.")
     if any(comparison.bound for comparison in comparisons):
@@ -105,9 +97,11 @@ def caveats(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsVi
     groups = [comparison.group for comparison in comparisons]
     if left_out := sorted(auxiliary_tasks(view, old) - {group.task for group in groups}):
         option = f"""--where 'task == "{left_out[0]}"'"""
-        lines.append(f"Left out, for running only once: {short_list(left_out)}. To see such a task, add {option}.")
+        lines.append(f"Tasks that run only once are left out: {short_list(left_out)}. To see one, add {option}.")
     for metric in dict.fromkeys(group.metric for group in groups if not group.info.better):
-        lines.append(f"{metric} has no direction, so no verdicts. Give it `better: lower` or `better: higher`.")
+        lines.append(
+            f"{metric} is never called better or worse. For that, give it `better: lower` or `better: higher`."
+        )
     lines += _on_movement(comparisons, view)
 
     unpaired = [comparison for comparison in comparisons if comparison.no_interval is None and not comparison.paired]
@@ -115,13 +109,15 @@ def caveats(comparisons: Sequence[Comparison], view: ResultsView, old: ResultsVi
         changes = "; ".join(changed_conditions(comparisons, view, old))
         lines.append(f"What else differed: {changes}." if changes else "Nothing else that is recorded differed.")
     elif unpaired and all(is_between_sources(comparison.match, view) for comparison in unpaired):
-        lines.append("Sources share no rounds, so drift does not cancel.")
+        lines.append(
+            "These results were measured separately, so a machine's changing speed can look like a difference."
+        )
     elif unpaired and all(map(_is_between_sites, unpaired)):
-        lines.append("Sites share no rounds, so drift does not cancel.")
+        lines.append("Each site ran by itself, so a site's changing speed can look like a difference.")
     elif unpaired:
         which = counted(len(unpaired), "comparison")
-        advice = "Run with --fresh to measure all together."
-        lines.append(f"In {which} too few rounds were shared for drift to cancel. {advice}")
+        doubt = "so the machine's changing speed can look like a difference"
+        lines.append(f"In {which}, the two sides did not run in turns, {doubt}. `run --fresh` measures all together.")
     return lines
 
 
@@ -134,16 +130,15 @@ def _on_movement(comparisons: Sequence[Comparison], view: ResultsView) -> list[s
     degrees = [estimate.movement.degrees for estimate in estimates if estimate.movement]
     if not degrees:
         return []
-    sources = []
+    amounts = []
     if min(degrees) < math.inf:
-        sources.append("as earlier calls showed it")
-    if view.has_sources:
-        sources.append(f"an allowance of {ALLOWANCE:.0%} a call")
-    elif max(degrees) == math.inf:
-        sources.append(
-            f"an allowance of {ALLOWANCE:.0%} a call, until {FEWEST_SNAPSHOTS} calls have measured one program"
-        )
-    return [f"Between calls of `run`, the intervals include the machine's own movement: {', or else '.join(sources)}."]
+        amounts.append("as much as earlier calls showed")
+    if view.has_sources or max(degrees) == math.inf:
+        amounts.append(f"an assumed {ALLOWANCE:.0%}")
+    text = f"A machine's speed varies between calls of `run`. The intervals allow for {', or else '.join(amounts)}."
+    if not view.has_sources and max(degrees) == math.inf:
+        text += f" Once {FEWEST_SNAPSHOTS} calls have measured the same program, the real figure is used."
+    return [text]
 
 
 def _findings(comparisons: Sequence[Comparison], view: ResultsView) -> list[str]:

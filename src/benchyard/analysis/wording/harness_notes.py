@@ -17,13 +17,12 @@ def notes(comparisons: Sequence[Comparison], old: HarnessFile, new: HarnessFile,
     """All the notes, a line each. `more_samples` says how to get more from this harness."""
     lines = [*comparison_notes.geometric_means(comparisons), *comparison_notes.method(comparisons)]
     if any(comparison.estimate for comparison in comparisons):
-        allowance = f"an allowance of {ALLOWANCE:.0%} a file for the machine's own movement"
-        lines.append("A change is that of the means. Old and new are medians, where a file has the samples.")
-        lines.append(f"Samples from one file are not independent runs, so the intervals include {allowance}.")
+        lines.append("The change compares means. The old and new values are medians, if the file has the samples.")
+        lines.append(f"A machine's speed varies between two files. The intervals allow for an assumed {ALLOWANCE:.0%}.")
     if few := sum(comparison.no_interval == "few" for comparison in comparisons):
         lines.append(f"{counted(few, 'comparison')} had too few samples for a verdict. {more_samples}")
     for metric in dict.fromkeys(found.group.metric for found in comparisons if not found.group.info.better):
-        lines.append(f"{metric} has no direction, so no verdicts.")
+        lines.append(f"{metric} is never called better or worse, as its direction is not known.")
     lines += _on_one_side(comparisons, old, new)
     for file in (old, new):
         problems = [f"{benchmark.name} ({benchmark.problem})" for benchmark in file.benchmarks if benchmark.problem]

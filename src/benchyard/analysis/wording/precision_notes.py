@@ -62,7 +62,7 @@ def _explanation(group: SampleGroup, margin: float, goal: Adaptive) -> str:
     if not adaptive.yields_values(group) or len(group.samples) < 2:
         return f"given up, as {made - len(group.samples):,} of {made:,} runs gave no {goal.metric}."
     if margin > _HOPELESS_MARGIN:
-        return f"the median of {goal.metric} is too near zero for a share of it. Choose another `metric`."
+        return f"the median of {goal.metric} is too near zero for a precision in percent. Choose another `metric`."
     enough = _rounded_up_to_two_digits(math.ceil(made * (margin / goal.precision) ** 2))
     places = 2 if margin < 0.1 else 0
     reached = f"{goal.metric} is ± {100 * margin:,.{places}f}% after {made:,} runs"

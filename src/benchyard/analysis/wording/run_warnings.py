@@ -12,13 +12,15 @@ _ADVICE = {
     "swapping": "Use less memory, or fewer `slots`.",
     "steal": "Use a machine with CPUs of its own, or more repeats.",
     "throttling": "Let the host cool with `tune: {settle: 30s}`, or raise its CPU limit.",
-    "load": "Measure on an idle host; from a scheduler, `resources: {exclusive: true}` gets one.",
+    "load": "Measure on an idle host. To get one from a scheduler, use `resources: {exclusive: true}`.",
     "background": "wall_s leaves that work out. End the command with `wait`, or start a server in `setup`.",
     "tuned": "Measure again once it has ended.",
     "shared": "Ask for `resources: {exclusive: true}`.",
     "partial": "To fail such a run, add the harness's error to `fail_patterns`.",
 }
-PEAK_MEMORY_NOTE = "max_rss_bytes is the largest process's peak. The monitor `process` gives that of the whole run."
+PEAK_MEMORY_NOTE = (
+    "max_rss_bytes is the largest process's peak. For all of a run's processes together, add the monitor `process`."
+)
 _SOURCES = {
     "rapl": "RAPL, which covers the CPU packages only",
     "ipmi": "IPMI, which covers the whole host",
@@ -66,8 +68,8 @@ def _on_warnings(runs: Iterable[Ended]) -> list[str]:
             examples.setdefault(kind, text)
     lines = []
     for kind, count in counts.items():
-        lead = ", each with a warning such as" if count > 1 else ""
-        line = f"{counted(count, 'run')} marked {kind}{lead}: {examples[kind]}. {_ADVICE.get(kind, '')}"
+        lead = ", for example" if count > 1 else ""
+        line = f'{counted(count, "run")} got the warning "{kind}"{lead}: {examples[kind]}. {_ADVICE.get(kind, "")}'
         lines.append(line.rstrip())
     return lines
 

@@ -7,7 +7,7 @@ import click
 
 from benchyard.cli import exit_status
 from benchyard.cli.campaign_options import campaign_options, read_campaign
-from benchyard.cli.terminal import emit, say, say_all, show_only_warnings, width
+from benchyard.cli.terminal import emit, say_all, show_only_warnings, width
 from benchyard.errors import InputError, SiteError
 
 
@@ -23,7 +23,7 @@ from benchyard.errors import InputError, SiteError
 )
 @click.option("--rehearse", is_flag=True, help="Obtain hosts, copy inputs, start containers and set up; run nothing.")
 def run(quiet: bool, detach: bool, **options: Any) -> int:
-    """Run what is missing of a campaign, and print a table of the results.
+    """Run what is missing of a campaign, then say what is best, with a table of the results.
 
     FILE defaults to the one campaign file in this folder. Run the same command again to resume. With -c in place of
     a file, the commands are measured afresh each time:
@@ -45,7 +45,7 @@ def run(quiet: bool, detach: bool, **options: Any) -> int:
         outcome = launch.run(ProgressWatcher(listener, None if detach else width()))
     if not outcome.is_rehearsal and not outcome.hand_overs:
         if not quiet:
-            say("")
+            say_all(["", *outcome.answer(width())])
         with contextlib.suppress(click.exceptions.Exit):  # the exit status is for the runs, whoever reads the table
             emit(outcome.table(width()))
     say_all(outcome.messages(quiet))

@@ -1,0 +1,258 @@
+"""What is best in one metric, in sentences.
+
+A *setting* holds the comparisons of some points with the best of them. There is one for each workload.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from benchyard.analysis.comparisons.comparison import Comparison, failed_more
+from benchyard.analysis.data.labels import group_name, varying_names
+from benchyard.analysis.data.metric_info import direction_word
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.wording.phrases import ITEM, difference_text, listed, point_name, value_range, value_text
+from benchyard.text.units import counted, factor
+
+_MOST_NAMED = 3
+_MOST_SETTINGS_SPELLED_OUT = 3
+_MANY_REPEATS = 10
+_TOO_FEW = "The runs are too few to rule out chance: raise `repeat`."
+
+
+class _Setting:
+    """Some points, each compared with the best of them."""
+
+    def __init__(self, comparisons: Sequence[Comparison]) -> None:
+        self.comparisons = sorted(comparisons, key=lambda comparison: comparison.worse_by)
+        self.nearest = self.comparisons[0]
+        assert self.nearest.base
+        self.best = self.nearest.base
+        self.groups = [self.best, *(comparison.group for comparison in self.comparisons)]
+        self.too_few = [comparison for comparison in self.comparisons if comparison.no_interval == "few"]
+        judged = [comparison for comparison in self.comparisons if comparison.no_interval != "few"]
+        self.behind = [comparison for comparison in judged if comparison.is_surely_worse]
+        self.tied = [comparison for comparison in judged if not comparison.is_surely_worse]
+
+    @property
+    def has_clear_winner(self) -> bool:
+        return all(comparison.verdict == "worse" for comparison in self.comparisons)
+
+    @property
+    def has_only_too_few_runs(self) -> bool:
+        return len(self.too_few) == len(self.comparisons)
+
+    def name(self, group: SampleGroup) -> str:
+        return point_name(group, self.nearest.match.axes, self.groups) or "the default"
+
+    def with_value(self, group: SampleGroup) -> str:
+        return f"{self.name(group)} ({value_text(group)})"
+
+
+def best_lines(settings: Sequence[Sequence[Comparison]]) -> list[str]:
+    """The lines on one task and metric, from the comparisons of each setting."""
+    measured = []
+    for comparisons in settings:
+        with_figures = [comparison for comparison in comparisons if comparison.difference is not None]
+        if with_figures:
+            measured.append(_Setting(with_figures))
+    if not measured:
+        return [f"No two points have values of {settings[0][0].group.metric} that can be compared."]
+
+    title = _title(measured[0].best)
+    if len(measured) == 1:
+        return [_on_setting(title, measured[0])]
+    names = _names_of_settings(measured)
+    if len(measured) > _MOST_SETTINGS_SPELLED_OUT:
+        return _on_many_settings(title, measured, names)
+    bests = [setting.best for setting in measured]
+    items = [ITEM + _on_setting(f"At {point_name(setting.best, names, bests)}", setting) for setting in measured]
+    return [f"{title}, for each {listed(names)}:", *items]
+
+
+def _title(group: SampleGroup) -> str:
+    if group.metric == "wall_s":
+        return "Fastest"
+    return f"{'Highest' if group.info.better == 'higher' else 'Lowest'} {group.metric}"
+
+
+def _names_of_settings(settings: Sequence[_Setting]) -> list[str]:
+    """The coordinates that tell the settings apart. A site that the variant chooses is not among them."""
+    varying_within = {*settings[0].nearest.match.axes, *varying_names(settings[0].groups)}
+    return [name for name in varying_names([setting.best for setting in settings]) if name not in varying_within]
+
+
+def _on_setting(title: str, setting: _Setting) -> str:
+    if setting.has_only_too_few_runs:
+        title += ", as measured"
+    if any(failed_more(setting.best, other) for other in setting.groups):
+        title += ", but only if failed runs are left out"
+    if setting.has_only_too_few_runs:
+        return f"{title}: {_as_measured(setting)}"
+    if any(comparison.verdict_of_passed_runs == "better" for comparison in setting.comparisons):
+        # Another point wins round by round, and was not made the best because more of its runs failed.
+        return f"{title}: no clear winner. The values are {value_range(setting.groups)}."
+
+    sentences = [_on_leaders(setting)]
+    if setting.behind:
+        sentences.append(_on_lead(setting, setting.behind[0]))
+    if len(setting.too_few) == 1:
+        sentences.append(f"The runs of {setting.with_value(setting.too_few[0].group)} are too few to compare.")
+    elif setting.too_few:
+        sentences.append(f"The runs of {len(setting.too_few):,} other points are too few to compare.")
+    return f"{title}: {' '.join(sentences)}"
+
+
+def _as_measured(setting: _Setting) -> str:
+    equals = [comparison for comparison in setting.comparisons if not comparison.difference and not comparison.bound]
+    behind = [comparison for comparison in setting.comparisons if comparison.difference or comparison.bound]
+    sentences = [_on_equals(setting, equals) if equals else f"{setting.with_value(setting.best)}."]
+    if behind and not behind[0].bound:
+        sentences.append(f"That is {_lead_over(setting, behind[0])}.")
+    return " ".join([*sentences, _TOO_FEW])
+
+
+def _on_leaders(setting: _Setting) -> str:
+    """The best point, and those that the runs cannot tell from it."""
+    tied = setting.tied
+    if not tied:
+        return f"{setting.with_value(setting.best)}."
+    if _are_exactly_equal(tied):
+        return _on_equals(setting, tied)
+
+    leaders = [setting.best, *(comparison.group for comparison in tied)]
+    named = [setting.with_value(group) for group in leaders[:_MOST_NAMED]]
+    if unnamed := len(leaders) - len(named):
+        named.append("one other point" if unnamed == 1 else f"one of {unnamed:,} others")
+    candidates = listed(named, "or")
+    if any(comparison.bound for comparison in tied):
+        return f"{candidates}. Some values are only bounds, so the runs cannot tell which."
+    if any(map(_is_large_but_undecided, tied)):
+        return f"{candidates}. The runs are too few or too noisy to tell which: raise `repeat`."
+    if len(setting.comparisons) == 1:
+        return f"{candidates}. It is a tie: the second is {difference_text(tied[0], 'the first')}."
+    return f"{candidates}. It is a tie: the runs cannot tell which is better."
+
+
+def _are_exactly_equal(comparisons: Sequence[Comparison]) -> bool:
+    return all(comparison.no_interval == "steady" for comparison in comparisons)
+
+
+def _on_equals(setting: _Setting, equals: Sequence[Comparison]) -> str:
+    value = value_text(setting.best)
+    count = len(equals) + 1
+    if count == len(setting.groups) and count > 2:
+        return f"all {count:,} points tie at {value}."
+    groups = [setting.best, *(comparison.group for comparison in equals)]
+    named = [setting.name(group) for group in groups[:_MOST_NAMED]]
+    if count > len(named):
+        named.append(counted(count - len(named), "other point"))
+    return f"{listed(named)} tie at {value}."
+
+
+def _on_lead(setting: _Setting, behind: Comparison) -> str:
+    subject = "That" if _are_exactly_equal(setting.tied) else "The first"
+    return f"{subject} is {_lead_over(setting, behind)}."
+
+
+def _lead_over(setting: _Setting, behind: Comparison) -> str:
+    other = setting.name(behind.group)
+    if len(setting.comparisons) > 1:
+        other = f"the next, {other}"
+    return difference_text(behind, other, of_baseline=True)
+
+
+def _is_large_but_undecided(comparison: Comparison) -> bool:
+    """Whether a difference of 10% or more is left open for lack of runs."""
+    if not comparison.ratio:
+        return False
+    return not 0.9 < comparison.ratio < 1.1 and len(comparison.group.samples) < _MANY_REPEATS
+
+
+def _on_many_settings(title: str, settings: Sequence[_Setting], names: Sequence[str]) -> list[str]:
+    """An item for each point that wins somewhere, and one for the settings with no clear winner."""
+    if all(setting.has_only_too_few_runs for setting in settings):
+        return [f"{title}, as measured: {_on_most_frequent_leader(settings, names)} {_TOO_FEW}"]
+    wins_by_name = defaultdict(list)
+    unclear = []
+    for setting in settings:
+        if setting.has_clear_winner:
+            wins_by_name[setting.nearest.match.base_name].append(setting)
+        else:
+            unclear.append(setting)
+    winners = sorted(wins_by_name.values(), key=len, reverse=True)
+    items = [_on_wins(wins, _places(wins, settings, names)) for wins in winners[:_MOST_NAMED]]
+    if others := [setting for wins in winners[_MOST_NAMED:] for setting in wins]:
+        items.append(f"Other points win at {_places(others, settings, names)}.")
+    if unclear:
+        places = _places(unclear, settings, names, every="any of the")
+        items.append(f"There is no clear winner at {places}. {_on_ties(unclear)}")
+    return [f"{title}, for each {listed(names)}:", *(ITEM + item for item in items)]
+
+
+def _places(chosen: Sequence[_Setting], settings: Sequence[_Setting], names: Sequence[str], every: str = "all") -> str:
+    """Such as `n=1 and n=2`, or `7 of the 10 values of n`."""
+    kind = f"values of {names[0]}" if len(names) == 1 else f"combinations of {listed(names)}"
+    if len(chosen) == len(settings):
+        return f"{every} {len(settings):,} {kind}"
+    if len(chosen) > _MOST_NAMED:
+        return f"{len(chosen):,} of the {len(settings):,} {kind}"
+    bests = [setting.best for setting in settings]
+    return listed([point_name(setting.best, names, bests) for setting in chosen])
+
+
+def _on_most_frequent_leader(settings: Sequence[_Setting], names: Sequence[str]) -> str:
+    leads_by_name = defaultdict(list)
+    for setting in settings:
+        if setting.nearest.difference:
+            leads_by_name[setting.nearest.match.base_name].append(setting)
+    if not leads_by_name:
+        return f"there is a tie at {_places(settings, settings, names)}."
+    leads = max(leads_by_name.values(), key=len)
+    values = value_range([setting.best for setting in leads])
+    return f"{leads[0].name(leads[0].best)} leads at {_places(leads, settings, names)} ({values})."
+
+
+def _on_wins(wins: Sequence[_Setting], places: str) -> str:
+    first = wins[0]
+    text = f"{first.name(first.best)} wins at {places} ({value_range([setting.best for setting in wins])})."
+    if len(wins) == 1:
+        return f"{text} That is {_lead_over(first, first.nearest)}."
+    runners_up = sorted((setting.nearest for setting in wins), key=lambda comparison: comparison.worse_by)
+    certainty = "in every run" if _are_exactly_equal(runners_up) else "with 95% confidence"
+    return f"{text} It is {_range_of_leads(runners_up)} than the next, and each lead holds {certainty}."
+
+
+def _range_of_leads(runners_up: Sequence[Comparison]) -> str:
+    """Such as `1.20 to 2.31 times faster`. The nearest runner-up comes first."""
+    smallest = runners_up[0]
+    largest = runners_up[-1]
+    has_ratios = all(runner_up.ratio and runner_up.margin is None for runner_up in runners_up)
+    if not has_ratios:
+        smallest = min(runners_up, key=lambda runner_up: abs(runner_up.difference or 0))
+    if not has_ratios or any(runner_up.bound for runner_up in runners_up):
+        return f"at least {smallest.size(of_baseline=True)}"
+    if factor(smallest.ratio or 1) == factor(largest.ratio or 1):
+        return smallest.size(of_baseline=True)
+    direction = direction_word(smallest.group.metric, higher=smallest.group.info.better == "higher")
+    return f"{factor(smallest.ratio or 1)} to {factor(largest.ratio or 1)} times {direction}"
+
+
+def _on_ties(unclear: Sequence[_Setting]) -> str:
+    """Which points are most often in the lead together, at settings with no clear winner."""
+    values = value_range([setting.best for setting in unclear])
+    leaders = Counter[str]()
+    short_names = {}
+    for setting in unclear:
+        if not setting.tied:
+            continue
+        for group in (setting.best, *(comparison.group for comparison in setting.tied)):
+            full_name = group_name(group, setting.nearest.match.axes)
+            leaders[full_name] += 1
+            if full_name not in short_names:
+                short_names[full_name] = setting.name(group)
+    if not leaders:
+        return f"Too few runs have passed there. The best measured {values}."
+    named = [short_names[name] for name, _ in leaders.most_common(_MOST_NAMED)]
+    if len(leaders) > len(named):
+        named.append(counted(len(leaders) - len(named), "other point"))
+    return f"The ties are between {listed(named)} ({values})."

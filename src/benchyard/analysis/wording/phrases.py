@@ -1,0 +1,81 @@
+"""The parts of which the opening sentences are made: names of points, values, lists and leads."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.data import bounds
+from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.samples import SampleGroup
+from benchyard.analysis.stats.summary import median
+from benchyard.errors import shorten
+from benchyard.text.units import readable
+from benchyard.text.values import label, spell
+
+ITEM = "  "  # begins a line that is an item under the line before it
+_LONGEST_VALUE = 60
+_CONTEXT = 15  # the characters of a long value that are kept before the place where it differs
+
+
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    """Such as `a, b and c`."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} {conjunction} {items[-1]}"
+
+
+def point_name(group: SampleGroup, names: Collection[str], others: Sequence[SampleGroup]) -> str:
+    """Such as `tool=xz level=9`. A long value keeps the part that tells it from those of `others`."""
+    values = {}
+    for name, value in coordinates(group).items():
+        if name not in names or value is None:
+            continue
+        values[name] = spell(value)
+        if len(values[name]) > _LONGEST_VALUE:
+            values[name] = _shortened(values[name], (spell(other.params.get(name)) for other in others))
+    return label(values).removeprefix("command=")
+
+
+def _shortened(text: str, others: Iterable[str]) -> str:
+    shared = max((_shared_length(text, other) for other in set(others) - {text}), default=0)
+    if shared < _LONGEST_VALUE - _CONTEXT:
+        return shorten(text, _LONGEST_VALUE)
+    return f"{text[:_CONTEXT]}...{shorten(text[shared - _CONTEXT :], _LONGEST_VALUE - _CONTEXT)}"
+
+
+def _shared_length(text: str, other: str) -> int:
+    """How many characters two texts have in common at their start."""
+    for position, (own, theirs) in enumerate(zip(text, other, strict=False)):
+        if own != theirs:
+            return position
+    return min(len(text), len(other))
+
+
+def median_of(group: SampleGroup) -> float:
+    return median(group.values).value
+
+
+def value_text(group: SampleGroup) -> str:
+    """The median, with its unit."""
+    return bounds.marked(readable(median_of(group), group.info.unit), group.bound)
+
+
+def value_range(groups: Sequence[SampleGroup]) -> str:
+    """Such as `1.2 ms to 3 s`, or the one value that all have."""
+    lowest = value_text(min(groups, key=median_of))
+    highest = value_text(max(groups, key=median_of))
+    return lowest if lowest == highest else f"{lowest} to {highest}"
+
+
+def difference_text(comparison: Comparison, other: str, of_baseline: bool = False) -> str:
+    """Such as `1.31 times faster than tool=xz (95% interval 1.27 to 1.35)`, with as much certainty as there is."""
+    size = comparison.size(of_baseline)
+    text = f"{size} as {other}" if size.endswith("the same") else f"{size} than {other}"
+    if comparison.no_interval == "few":
+        return text
+    if comparison.no_interval == "steady":
+        return f"{text}, in every run"
+    if comparison.no_interval == "bounds":
+        return f"at least {text}" if comparison.sign else f"{text}, but some values are only bounds"
+    if comparison.sign:
+        return f"{text} (95% interval {comparison.interval()})"
+    return f"{comparison.allowed_range()} than {other} (95% interval)"

@@ -1,0 +1,210 @@
+"""The opening sentences say what the runs bear out, and no more."""
+
+import pytest
+from support.measured import around, measured
+
+from benchyard.analysis.comparisons.compare_results import compare
+from benchyard.analysis.data.where import Where
+from benchyard.analysis.wording.answer import answer, answer_of_comparisons
+from benchyard.analysis.wording.baseline_answer import OLD_RESULTS, baseline_answer
+from benchyard.display import answers, comparisons
+from benchyard.model.plan import Metric, Monitor, Rules, RunSettings
+
+
+def text(points, *arguments, **options):
+    return "\n".join(answer(measured(points, *arguments, **options)))
+
+
+def sweep(name, values):
+    """Two tools, of which `a` is twice as fast, by a number that slows both."""
+    costs = {"a": 1, "b": 2}
+    return {f"tool={tool} {name}={n}": around(cost * n, start=cost) for tool, cost in costs.items() for n in values}
+
+
+@pytest.mark.parametrize(
+    ("points", "words"),
+    [
+        (
+            {"v=a": around(2), "v=b": around(1, start=1)},
+            "Fastest: v=b (1 s). That is 2.00 times faster than v=a (95% interval 1.96 to 2.04).",
+        ),
+        (
+            {"v=a": around(1), "v=b": around(1.001, start=1)},
+            "Fastest: v=a (1 s) or v=b (1.001 s). It is a tie: the second is between 1.02 times faster and 1.02 times",
+        ),
+        (
+            {"v=a": around(1), "v=b": around(1.001, start=1), "v=c": around(3)},
+            "cannot tell which is better. The first is 3.00 times faster than the next, v=c (95% interval",
+        ),
+        ({f"v={v}": around(1, start=v) for v in range(9)}, " or one of 6 others. It is a tie"),
+        ({"v=a": [1, 3, 2], "v=b": [5, 2, 3]}, "The runs are too few or too noisy to tell which: raise `repeat`."),
+        ({"v=a": [2], "v=b": [1]}, "Fastest, as measured: v=b (1 s). That is 2.00 times faster than v=a. The runs are"),
+        ({f"v={n}": [n + 1] for n in range(200)}, "as measured: v=0 (1 s). That is 2.00 times faster than the next"),
+        ({"v=a": around(2), "v=b": around(1), "v=c": [9]}, "The runs of v=c (9 s) are too few to compare."),
+        ({"v=a": around(2), "v=b": around(1), "v=c": [None]}, "\n1 point of 3 has no result."),
+        ({"task=x": around(2), "task=y": around(1)}, "Fastest: task=y (1 s)."),
+        ({"site=x": around(2), "site=y": around(1)}, "Fastest: site=y (1 s)."),
+        ({"v=a": around(1)}, "wall_s is 1 s, the median of 10 runs."),
+        ({"n=1": around(1), "n=2": around(2)}, "\nPoints that differ in n may not do the same amount of work."),
+        (sweep("level", (1, 4)), "Fastest: tool=a level=1 (1 s). That is 2.00 times faster than the next, tool=b"),
+        (sweep("size", (1, 4)), "Fastest, for each size:\n  At size=1: tool=a (1 s). That is 2.00 times faster"),
+        (sweep("bodies", (10, 1000)), "Fastest, for each bodies:\n"),
+        (sweep("n", range(1, 6)), "tool=a wins at all 5 values of n (1 s to 5 s). It is 2.00 times faster than the"),
+        (sweep("n", range(1, 6)) | {"tool=b n=4": around(1)}, "\n  tool=b wins at n=4 (1 s). That is 4.00 times"),
+        (
+            {f"v={v} n={n}": around(n * (1 + (v == "c")), start=v == "b") for v in "abc" for n in range(1, 6)},
+            "no clear winner at any of the 5 values of n. The ties are between v=a and v=b",
+        ),
+        (
+            {"cc=a opt=x": around(2), "cc=a opt=y": around(1), "cc=b opt=x": [None], "cc=b opt=y": [None]},
+            "Fastest: opt=y (1 s). That is 2.00 times",
+        ),
+    ],
+)
+def test_the_answer_claims_what_the_runs_bear_out(points, words):
+    assert words in text(points)
+
+
+@pytest.mark.parametrize(
+    ("points", "better", "expected"),
+    [
+        (
+            {"v=a": [3] * 3, "v=b": [3] * 3, "v=c": [6] * 3},
+            "lower",
+            "Lowest m: v=a and v=b tie at 3. That is 2.00 times lower than the next, v=c, in every run.",
+        ),
+        ({"v=a": [0] * 3, "v=b": [0] * 3, "v=c": [0] * 3}, "lower", "Lowest m: all 3 points tie at 0."),
+        ({"v=a": [0] * 3, "v=b": [2] * 3}, "lower", "Lowest m: v=a (0). That is 2 lower than v=b, in every run."),
+        ({"v=a": [-9] * 3, "v=b": [-2] * 3}, "higher", "Highest m: v=b (-2). That is 7 higher than v=a, in every run."),
+        (
+            {"v=a": [1] * 3, "v=b": [2] * 3},
+            None,
+            "m ranges from 1 to 2. To see which point is best in m, give it `better: lower` or `better: higher`.",
+        ),
+        ({"v=a": [1] * 3, "v=b": [1] * 3}, None, "m is 1 throughout."),
+    ],
+)
+def test_exact_values_ties_zeros_and_no_direction(points, better, expected):
+    assert text(points, "m", better=better) == expected
+
+
+def test_nothing_is_said_where_nothing_passed():
+    assert text({"v=a": [None], "v=b": [None]}) == ""
+
+
+def test_a_table_has_a_winner_for_each_row_and_where_picks_rows():
+    view = measured({"v=a": [{"1": 1, "8": 9}] * 3, "v=b": [{"1": 2, "8": 3}] * 3}, "lat", by="k", better="lower")
+    heading, small, large = answer(view)
+    assert heading == "Lowest lat, for each k:"
+    assert small.startswith("  At k=1: v=a (1).") and large.startswith("  At k=8: v=b (3).")
+    (picked,) = answer(view, where=Where(view.plan, "k == 8", sees_metrics=True))
+    assert picked.startswith("Lowest lat: v=b (3).")
+    assert text({"": [{"1": 1, "8": 9}]}, "lat", by="k", better="lower") == "lat ranges from 1 at k=1 to 9 at k=8."
+
+
+def with_metrics(count):
+    view = measured({"v=a": around(1), "v=b": around(2)})
+    rules = Rules(metrics=tuple(Metric(f"m{number}", better="lower") for number in range(count)))
+    view.plan.run_settings[:] = [RunSettings(10, rules=rules)] * 2
+    for run in view.ended_runs():
+        run.metrics.update({metric.name: run.metrics["wall_s"] for metric in rules.metrics})
+    return view
+
+
+def test_no_metric_is_dropped_without_a_word():
+    titles = [line.partition(":")[0] for line in answer(with_metrics(5))]
+    assert titles == ["Lowest m0", "Lowest m1", "Lowest m2", "Lowest m3", "Lowest m4", "Fastest"]
+    *ranked, rest = answer(with_metrics(20))
+    assert len(ranked) == 8 and ranked[-1].startswith("Fastest")
+    assert rest.startswith("Not covered here: m7, m8, ") and "m18 and m19." in rest
+    assert answer(with_metrics(20), ["m19"])[0].startswith("Lowest m19: v=a")
+
+
+def test_energy_is_ranked_where_power_is_monitored():
+    view = measured({"v=a": around(2), "v=b": around(1)}, "energy_j")
+    view.plan.run_settings[:] = [RunSettings(10, monitors=(Monitor("power"),))] * 2
+    assert answer(view)[0].startswith("Lowest energy_j: v=b")
+
+
+def test_each_task_has_its_line_but_the_time_of_a_build_has_none():
+    points = {f"task={task} v={v}": around(level) for task in "tu" for v, level in (("a", 2), ("b", 1))}
+    lines = answer(measured({"task=make v=a": [1], "task=make v=b": [2], **points}))
+    assert [line.partition(":")[0] for line in lines] == ["[t] Fastest", "[u] Fastest"]
+    many = {f"task=t{task} v={v}": around(v) for task in range(8) for v in (1, 2)}
+    assert "Other tasks are not covered here: t6 and t7." in text(many)
+
+
+def test_long_values_keep_what_tells_them_apart():
+    shown = text({f"v={'x' * 500}{name}{'y' * 500}": around(level) for name, level in (("A", 1), ("B", 2))})
+    assert shown.index("xAy") < shown.index("xBy") and len(shown) < 300
+
+
+def test_an_unfinished_campaign_says_so():
+    view = measured({"v=a": around(1), "v=b": around(2)})
+    view.plan.run_settings[:] = [RunSettings(15)] * 2
+    assert answer(view)[-1] == "The answer may change: 20 of 30 runs have ended."
+
+
+TIMEOUTS = [None] * 5 + around(1, 3)
+
+
+@pytest.mark.parametrize(
+    ("points", "title", "ending"),
+    [
+        ({"v=a": around(5, 8), "v=b": TIMEOUTS}, "Fastest, but only if", ": 5 of the 8 runs of v=b failed (timeout)."),
+        ({"v=a": around(0.2, 8), "v=b": TIMEOUTS}, "Fastest: v=a", ": 5 of the 8 runs of v=b failed (timeout)."),
+        ({f"v={v}": TIMEOUTS for v in "abcd"}, "Fastest: ", "failed (timeout) and 10 runs failed at 2 other points."),
+    ],
+)
+def test_failed_runs_are_named(points, title, ending):
+    def cause(label, repeat):
+        return {"cause": "timeout"} if points[label][repeat - 1] is None else {}
+
+    view = measured(points, each=cause)
+    best, failures = answer(view)
+    assert best.startswith(title) and failures.endswith(ending)
+    assert any("8 runs failed (timeout)" in comparison.row()["message"] for comparison in compare(view))
+
+
+def test_the_lines_above_a_table_of_comparisons_have_its_intervals():
+    view = measured(sweep("level", (1, 4)))
+    found = compare(view)
+    heading, first, _ = answer_of_comparisons(view, found)
+    assert heading == "Fastest, for each level:" and f"(95% interval {found[0].interval()})" in first
+
+
+def against_old(factor_of):
+    old = measured({f"n={n}": around(n) for n in range(1, 31)})
+    return compare(measured({f"n={n}": around(n * factor_of(n), start=1) for n in range(1, 31)}), old=old)
+
+
+def test_what_got_worse_is_named_first_with_its_ratio_interval_and_values():
+    found = against_old(lambda n: {3: 0.5, 12: 1.25, 27: 1.5}.get(n, 1))
+    lines = baseline_answer(found, OLD_RESULTS)
+    assert lines[0] == (
+        "Worse: wall_s of n=27 is 1.50 times slower than the old results (95% interval 1.37 to 1.65). "
+        "It is 40.50 s, against 27 s."
+    )
+    assert lines[1].startswith("Worse: wall_s of n=12 ") and lines[2].startswith("Better: wall_s of n=3 is 2.00")
+    assert lines[3:] == ["No clear difference: wall_s at 27 points."]
+    comment = comparisons.as_markdown(found, lines, [], [])
+    assert comment.startswith(lines[0]) and comment.index("| 27 |") < comment.index("| 12 |") < comment.index("| 1 |")
+
+
+def test_many_losses_are_counted_after_the_largest():
+    lines = baseline_answer(against_old(lambda n: 1 + n), OLD_RESULTS)
+    assert lines[0].startswith("Worse: wall_s of n=30 ") and lines[5:] == ["Worse too: wall_s at 25 other points."]
+
+
+def test_nothing_is_called_no_worse_unless_the_runs_could_have_shown_it():
+    assert baseline_answer(against_old(lambda n: 1), OLD_RESULTS)[0] == "Nothing is clearly worse than the old results."
+    (line,) = baseline_answer(compare(measured({"": [16]}), old=measured({"": [1]})), OLD_RESULTS)
+    assert line.startswith("Too few runs to tell: as measured, wall_s is 16.0 times slower")
+    lost = compare(measured({"n=1": around(1), "n=2": [None]}), old=measured({"n=1": around(1, start=1), "n=2": [1]}))
+    assert baseline_answer(lost, OLD_RESULTS)[0].startswith("Missing: wall_s of n=2 ")
+
+
+def test_items_become_a_list_in_markdown_and_long_lines_fit_a_terminal():
+    lines = ["Best:", "  one", "  *two*", "word " * 20 + "end"]
+    assert answers.as_markdown(lines).startswith("Best:\n\n- one\n- \\*two\\*\n\nword")
+    assert max(map(len, answers.text_lines(lines, 40))) <= 40
