@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import import_samples, kube_replies, lsf_replies, sample_traces
+from support import import_samples, kube_replies, lsf_replies, program_outputs, sample_traces
 from support.bench import CHECKOUT
 from support.front_ends import ScriptedFrontEnd, submit_command
 from support.fuzzing import Fuzzer, mutated, save
+from support.judged import parsed
 from support.nights import Nights
 from support.repositories import with_two_revisions
 from support.shell_cases import AWKWARD, CASES, SHELLS
@@ -157,6 +158,15 @@ def test_files_of_harnesses(fuzz):
         json.dumps([rows, rows.notes], allow_nan=False, ensure_ascii=False).encode()
 
     fuzz.mutate(compare, texts, 60, InputError)
+
+
+@pytest.mark.parametrize("parser", program_outputs.PARSERS)
+def test_outputs_of_known_programs(fuzz, parser):
+    def judge(text):
+        result = parsed(parser, text.replace("\udcff", "\ufffd"))
+        json.dumps([result.metrics, result.message], allow_nan=False, ensure_ascii=False).encode()
+
+    fuzz.mutate(judge, program_outputs.samples(parser), 15, InputError)
 
 
 def test_site_files(fuzz):

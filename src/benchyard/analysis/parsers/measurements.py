@@ -5,8 +5,9 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from benchyard.analysis.reading import numerals, text_blocks
+from benchyard.analysis.reading import json_documents, numerals, text_blocks
 from benchyard.analysis.reading.numerals import MissingError, UnreadableError
 from benchyard.analysis.reading.text_blocks import Readable
 from benchyard.errors import shorten
@@ -88,6 +89,42 @@ def sections(paths: Sequence[Readable], start: re.Pattern[str]) -> Iterator[list
 
 def first_match(pattern: re.Pattern[str], section: Iterable[str]) -> re.Match[str] | None:
     return next(filter(None, map(pattern.match, section)), None)
+
+
+def label(pattern: re.Pattern[str], section: Iterable[str], noun: str = "") -> str:
+    """The first group of the first match, and then the noun. Empty if there is none."""
+    match = first_match(pattern, section)
+    return f"{match[1]} {noun}".rstrip() if match and match[1] else ""
+
+
+def rates(section: Sequence[str], patterns: Mapping[str, re.Pattern[str]]) -> dict[str, float]:
+    """By each name, the `rate` in the first line that its pattern matches."""
+    return without_missing({name: rate(label(pattern, section)) for name, pattern in patterns.items()})
+
+
+def json_objects(paths: Sequence[Readable]) -> Iterator[dict[str, Any]]:
+    """The JSON documents that are objects, and the objects in those that are lists."""
+    for path in paths:
+        for document in json_documents.documents(text_blocks.blocks(path)):
+            yield from objects_in(document)
+
+
+def objects_in(value: Any) -> Iterator[dict[str, Any]]:
+    """The value if it is an object, or else the objects in a list and in the lists inside it."""
+    pending = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            yield item
+        elif isinstance(item, list):
+            pending += reversed(item)
+
+
+def member(document: Any, *keys: str) -> Any:
+    """What lies under these keys in nested JSON objects, or None."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
 
 
 def add(rows: list[Measurement], row: Measurement) -> None:

@@ -48,8 +48,7 @@ def _test(report: list[str]) -> Measurement:
         # Its KB, MB and GB are powers of 1024.
         values["wrk_mb_s"] = measurements.scaled(transfer[1], measurements.BINARY[transfer[2]] / 1e6)
     values |= _latencies(report)
-    load = measurements.first_match(_LOAD, report)
-    labels = (start["url"], f"{load[1]} connections" if load else "")
+    labels = (start["url"], measurements.label(_LOAD, report, "connections"))
     return Measurement("", labels, measurements.without_missing(values))
 
 

@@ -105,7 +105,9 @@ class AttemptOutput:
             names.update(str(path.relative_to(part)) for pattern in patterns for path in part.glob(pattern))
         # A link may be to any file of the user's, such as an input. Only one that a metric names is followed.
         own_names = [name for name in sorted(names) if not access.leads_out(self.folder, name)]
-        return [file for name in own_names for file in self.files(name)]
+        # A glob with `**` finds a later host's file under two names.
+        by_path = {file.path: file for name in own_names for file in self.files(name)}
+        return list(by_path.values())
 
     def _attempts(self) -> list[Path]:
         """The folders of all the attempts that count, the oldest first."""
