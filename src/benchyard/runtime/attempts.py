@@ -17,7 +17,7 @@ from benchyard.runtime.input_watch import InputWatch
 from benchyard.runtime.interfaces import EventSink
 from benchyard.runtime.outcomes import Outcomes
 from benchyard.store.folder import explained
-from benchyard.transport.events import AttemptEnded, HostRan, HostReady
+from benchyard.transport.events import AttemptEnded, HostStep
 
 log = logging.getLogger("benchyard")
 
@@ -55,7 +55,7 @@ class AttemptResults:
     def part_began(self, lease: str, attempt: Attempt) -> None:
         self._barriers.admit_next(lease, attempt)
 
-    def part_reached_barrier(self, lease: str, attempt: Attempt, event: HostReady | HostRan) -> None:
+    def part_reached_barrier(self, lease: str, attempt: Attempt, event: HostStep) -> None:
         self._barriers.note(lease, attempt, event)
 
     def resend_barrier(self, lease: str, attempt: Attempt) -> None:

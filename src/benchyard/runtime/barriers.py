@@ -6,7 +6,7 @@ from benchyard.agent.protocol.orders import Order
 from benchyard.model.records import Attempt
 from benchyard.runtime.multi_node import MultiNodeAttempt
 from benchyard.store.state import JournalState
-from benchyard.transport.events import AttemptEnded, HostRan, HostReady
+from benchyard.transport.events import AttemptEnded, HostStep
 
 
 class Barriers:
@@ -33,7 +33,7 @@ class Barriers:
         if lease != leases[-1]:
             self._send(leases[leases.index(lease) + 1], {"do": "admit", "id": attempt.id, "n": attempt.n})
 
-    def note(self, lease: str, attempt: Attempt, event: HostReady | HostRan | AttemptEnded) -> None:
+    def note(self, lease: str, attempt: Attempt, event: HostStep | AttemptEnded) -> None:
         """If the event lets the hosts go on, or means that they must stop, they are all told."""
         order = self._state_of(attempt).note(lease, event)
         if order:

@@ -12,7 +12,7 @@ from benchyard.agent.protocol.orders import Order
 from benchyard.control.events import Event, HostSize
 from benchyard.model.records import Attempt, Record, Target
 from benchyard.model.site import Site
-from benchyard.transport.events import AttemptEnded, HostRan, HostReady
+from benchyard.transport.events import AttemptEnded, HostStep
 from benchyard.transport.relay import Relay
 
 
@@ -97,7 +97,7 @@ class AttemptSink(Protocol):
     def part_began(self, lease: str, attempt: Attempt) -> None:
         """The host has made room for it, so the next of its hosts may."""
 
-    def part_reached_barrier(self, lease: str, attempt: Attempt, event: HostReady | HostRan) -> None: ...
+    def part_reached_barrier(self, lease: str, attempt: Attempt, event: HostStep) -> None: ...
 
     def resend_barrier(self, lease: str, attempt: Attempt) -> None:
         """After a reconnect: send the host again whatever the barrier has let it do."""

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from benchyard.agent.protocol.orders import BarrierOrder, CancelOrder
+from benchyard.agent.protocol.orders import StepOrder
+from benchyard.agent.protocol.services import SERVICE_CAUSE
 from benchyard.agent.rules.barrier import Barrier
 from benchyard.model.records import Attempt
-from benchyard.transport.events import AttemptEnded, HostRan, HostReady
+from benchyard.transport.events import AttemptEnded, HostRan, HostReady, HostServiceStep, HostStep
 
 _SUMMED_METRICS = ("user_s", "sys_s")  # of any other, the largest counts
 _CAUSES_OF_NO_ONE_HOST = ("cancelled", "lost", "timeout")
@@ -29,12 +30,14 @@ class MultiNodeAttempt:
     def over(self) -> bool:
         return len(self.ended) == len(self.attempt.leases)
 
-    def order(self) -> BarrierOrder | CancelOrder | None:
+    def order(self) -> StepOrder | None:
         """What every host should have been told by now."""
         return self._barrier.order
 
-    def note(self, lease: str, event: HostReady | HostRan | AttemptEnded) -> BarrierOrder | CancelOrder | None:
+    def note(self, lease: str, event: HostStep | AttemptEnded) -> StepOrder | None:
         """Returns the order for every host, if this event has changed it."""
+        if isinstance(event, HostServiceStep):
+            return self._barrier.note_service(lease, event.step, event.started_by, event.port)
         if isinstance(event, HostReady):
             return self._barrier.note_ready(lease, event.failed)
         if isinstance(event, HostRan):
@@ -65,6 +68,7 @@ def merge(parts: Sequence[AttemptEnded], hosts: Sequence[str]) -> AttemptEnded:
         command=first.command,
         env=first.env,
         image=first.image,
+        service_image=next((part.service_image for part in parts if part.service_image), None),
         warnings=tuple(warnings),
         faults=tuple(dict.fromkeys(fault for part in parts for fault in part.faults)),
         kept=any(part.kept for part in parts),
@@ -106,9 +110,16 @@ class _Precedence(NamedTuple):
 
     is_cancelled: bool
     is_not_lost: bool  # a lost host explains any failure of the others, however much later we noticed it
+    is_not_of_service: bool  # a service that has died explains the failures of its clients
     is_in_teardown: bool
     stopped_at: float
 
 
 def _precedence(part: AttemptEnded) -> _Precedence:
-    return _Precedence(part.cause == "cancelled", part.cause != "lost", part.cause == "teardown", part.stopped or 0.0)
+    return _Precedence(
+        is_cancelled=part.cause == "cancelled",
+        is_not_lost=part.cause != "lost",
+        is_not_of_service=part.cause != SERVICE_CAUSE,
+        is_in_teardown=part.cause == "teardown",
+        stopped_at=part.stopped or 0.0,
+    )

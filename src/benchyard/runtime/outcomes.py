@@ -101,6 +101,7 @@ def _unjudged(end: AttemptEnded, attempt: Attempt, hosts: tuple[str, ...]) -> En
         fault=end.cause,
         detail=end.detail,
         image=end.image,
+        service_image=end.service_image,
         job=end.job,
         warnings=end.warnings,
         faults=end.faults,

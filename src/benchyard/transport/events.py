@@ -50,6 +50,18 @@ class HostRan(AttemptEvent, tag="ran", frozen=True):
     failed: bool = False
 
 
+class HostServiceStep(AttemptEvent, tag="service", frozen=True):
+    """One of an attempt's several hosts has come a step further with the service."""
+
+    step: str
+    started_by: str | None = None
+    port: int | None = None
+
+
+# How far one of an attempt's several hosts has come.
+HostStep = HostServiceStep | HostReady | HostRan
+
+
 class AttemptEnded(AttemptEvent, tag="ended", frozen=True):
     """How an attempt ended. The controller also makes these for attempts of which no agent can tell."""
 
@@ -66,6 +78,7 @@ class AttemptEnded(AttemptEvent, tag="ended", frozen=True):
     command: str | list[str] | None = None
     env: dict[str, str] = {}
     image: str | None = None
+    service_image: str | None = None
     warnings: tuple[str, ...] = ()
     faults: tuple[str, ...] = ()
     kept: bool = False
@@ -167,6 +180,7 @@ AgentEvent = (
     AttemptBegan
     | HostReady
     | HostRan
+    | HostServiceStep
     | AttemptEnded
     | OrderUnfit
     | AttemptSuspended

@@ -12,8 +12,8 @@ from ..rules.capacity import request_of
 from .job_hosts import JobHost
 
 if TYPE_CHECKING:
-    from ..protocol.events import BarrierEvent, EndedEvent
-    from ..protocol.orders import BarrierOrder, CancelOrder, PartOfJob, QueuedOrder, RunOrder
+    from ..protocol.events import BarrierEvent, EndedEvent, ServiceEvent
+    from ..protocol.orders import PartOfJob, QueuedOrder, RunOrder, StepOrder
 
 _CAUSES_THAT_END_WARMUPS = ("lost", "cancelled", "full")
 
@@ -46,10 +46,12 @@ class JobAttempt:
         self.is_cancelled = True
         self._send_to_unfinished({"do": "cancel", "id": self.order["id"], "n": self.order["n"]})
 
-    def on_event(self, host: JobHost, event: BarrierEvent | EndedEvent) -> None:
+    def on_event(self, host: JobHost, event: ServiceEvent | BarrierEvent | EndedEvent) -> None:
         if event["is"] == "ended":
             self._ends.setdefault(host, event)
             order = self._barrier.note_ended(host, event.get("cause"))
+        elif event["is"] == "service":
+            order = self._barrier.note_service(host, event["step"], event.get("started_by"), event.get("port"))
         elif event["is"] == "ran":
             order = self._barrier.note_ran(host, event["failed"])
         else:
@@ -59,7 +61,7 @@ class JobAttempt:
         if len(self._ends) == len(self.hosts):
             self._end_step([self._ends[host] for host in self.hosts])
 
-    def _send_to_unfinished(self, order: BarrierOrder | CancelOrder) -> None:
+    def _send_to_unfinished(self, order: StepOrder) -> None:
         for host in self.hosts:
             if host not in self._ends:
                 host.channel.send(order)

@@ -29,6 +29,7 @@ class JobHost:
         self._pid = pid  # of the agent, or of the launcher that leads to it
         self.heard_at = time.monotonic()
         self.attempt_count = 0
+        self.service_instance: str | None = None  # that of its last attempt
         # The rest is known once the agent is configured.
         self.is_configured = False
         self.capacity = Capacity(0, 0, 0, 0)
@@ -137,12 +138,12 @@ def _launch_agent(name: str, launcher: Sequence[str], first_line: str) -> JobHos
     return JobHost(name, process.pid, Channel(our_input, our_output))
 
 
-def place(hosts: Sequence[JobHost], takes: ResourceRequest, count: int) -> list[JobHost] | None:
-    """The `count` least loaded hosts that have room now, in the job's order."""
+def place(hosts: Sequence[JobHost], takes: ResourceRequest, count: int, instance: str | None) -> list[JobHost] | None:
+    """The `count` least loaded hosts that have room now, in the job's order. Those with this `instance` come first."""
     with_room = [host for host in hosts if host.has_room(takes)]
     if len(with_room) < count:
         return None
-    chosen = sorted(with_room, key=lambda host: host.attempt_count)[:count]
+    chosen = sorted(with_room, key=lambda host: (host.attempt_count, host.service_instance != instance))[:count]
     return [host for host in hosts if host in chosen]
 
 

@@ -27,7 +27,7 @@ from .order_taker import OrderTaker, Standstill
 from .standing_reader import StandingReader
 
 if TYPE_CHECKING:
-    from ..protocol.events import BarrierEvent, EndedEvent, LeaveReason, LeftEvent
+    from ..protocol.events import BarrierEvent, EndedEvent, LeaveReason, LeftEvent, ServiceEvent
     from ..protocol.job_config import ConfigureOrder, Control, JobConfig, PipeEvent
     from ..protocol.standing import StandbyTerms
 
@@ -189,7 +189,7 @@ class JobRunner:
                 self._on_host_event(host, event)
 
     def _on_host_event(self, host: JobHost, event: PipeEvent) -> None:
-        if event["is"] == "ended" or event["is"] == "ready" or event["is"] == "ran":
+        if event["is"] == "ended" or event["is"] == "ready" or event["is"] == "ran" or event["is"] == "service":
             self._on_attempt_event(host, event)
         elif event["is"] == "listening":
             host.channel.send(self._configure_order(host))
@@ -198,7 +198,7 @@ class JobRunner:
             self._log.add({"is": "host", "hosts": [host.name], "facts": event["facts"]})
             self._order_taker.on_host_ready()
 
-    def _on_attempt_event(self, host: JobHost, event: BarrierEvent | EndedEvent) -> None:
+    def _on_attempt_event(self, host: JobHost, event: ServiceEvent | BarrierEvent | EndedEvent) -> None:
         if "full" in self._order_taker.on_event(host, event):
             self._take_no_more("fault", "the disk is full")
 

@@ -9,6 +9,7 @@ import time
 from typing import TYPE_CHECKING
 
 from ..protocol.order_queue import QueueReader
+from ..protocol.services import SERVICE_CAUSE
 from ..rules.capacity import request_of
 from ..rules.pacing import Pacing
 from . import job_hosts, pattern_check
@@ -18,7 +19,7 @@ from .log_writer import JobLogWriter
 from .standing_reader import StandingReader
 
 if TYPE_CHECKING:
-    from ..protocol.events import BarrierEvent, BeganEvent, EndedEvent, WarmupFailedEvent
+    from ..protocol.events import BarrierEvent, BeganEvent, EndedEvent, ServiceEvent, WarmupFailedEvent
     from ..protocol.job_config import JobConfig
     from ..protocol.orders import PartOfJob, QueuedOrder, RunOrder
     from ..protocol.standing import JobVerdict
@@ -141,7 +142,7 @@ class OrderTaker:
     def _place(self, order: QueuedOrder, hosts: list[JobHost]) -> list[JobHost] | None:
         if "most_runs" in self._config and len(self.attempts) >= self._config["most_runs"]:
             return None
-        return job_hosts.place(hosts, request_of(order), order["nodes"] or len(self._host_names))
+        return job_hosts.place(hosts, request_of(order), order["nodes"] or len(self._host_names), _instance_of(order))
 
     def _refuse(self, order: QueuedOrder, shortage: str) -> None:
         if self._queue.take():
@@ -175,7 +176,10 @@ class OrderTaker:
         return not self._was_entered and time.monotonic() < self._fresh_until
 
     def _warmups(self, order: QueuedOrder, hosts: list[JobHost]) -> list[RunOrder]:
-        if "warmup" not in order or _point_on(order, hosts) in self._warmed_up:
+        if "warmup" not in order:
+            return []
+        has_new_service = "service" in order and any(host.service_instance != _instance_of(order) for host in hosts)
+        if _point_on(order, hosts) in self._warmed_up and not has_new_service:
             return []
         return [order["warmup"]] * order["warmups"]
 
@@ -189,6 +193,7 @@ class OrderTaker:
         if is_fresh:
             self._fresh_attempts.add(key)
         warmups = self._warmups(order, hosts)
+        self._note_service(hosts, _instance_of(order))
         if warmups:
             self._warmed_up.add(_point_on(order, hosts))
         part: PartOfJob = {
@@ -212,7 +217,14 @@ class OrderTaker:
             "hosts": names,
         }
 
-    def on_event(self, host: JobHost, event: BarrierEvent | EndedEvent) -> set[str]:
+    def _note_service(self, hosts: list[JobHost], instance: str | None) -> None:
+        """The hosts get this instance of a service. Warm-ups on an earlier one count no longer."""
+        for host in hosts:
+            if host.service_instance != instance:
+                host.service_instance = instance
+                self._warmed_up = {warm for warm in self._warmed_up if host.name not in warm}
+
+    def on_event(self, host: JobHost, event: ServiceEvent | BarrierEvent | EndedEvent) -> set[str]:
         """If this has ended an attempt, returns the causes with which its hosts failed."""
         key = (event["id"], event["n"])
         attempt = self.attempts.get(key)
@@ -232,6 +244,8 @@ class OrderTaker:
             self._log.add(failed)
         ends = attempt.result.get("parts", [attempt.result])
         causes = {end["cause"] for end in ends if "cause" in end}
+        if "service" in attempt.order and (SERVICE_CAUSE in causes or attempt.order["service"]["for_one_run"]):
+            self._note_service(attempt.hosts, None)
         ran_its_course = "ended" in ends[0] and causes.isdisjoint(("lost", "cancelled"))
         if ran_its_course:
             for kind in attempt.order["kinds"]:
@@ -269,6 +283,10 @@ class OrderTaker:
         if self._move_bookmark_at is not None and time.monotonic() >= self._move_bookmark_at:
             self._move_bookmark_at = time.monotonic() + _MOVE_BOOKMARK_EVERY_S
             self._queue.move_bookmark()
+
+
+def _instance_of(order: QueuedOrder) -> str | None:
+    return order["service"]["instance"] if "service" in order else None
 
 
 def _point_on(order: QueuedOrder, hosts: list[JobHost]) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ from .supervisor import Exit, Supervisor
 
 if TYPE_CHECKING:
     from ..protocol.events import EndedEvent
-    from ..protocol.worker_messages import WorkerOrder
+    from ..protocol.worker_messages import ServiceHere, WorkerOrder
     from .tree_copies import TreeCopies
 
 _MPI_GRACE_S = 1.0
@@ -68,6 +68,7 @@ class _AttemptOnHost:
         self._supervisor = worker.supervisor
         self._order = order
         self._host_count = len(placeholders.run_hosts(order))
+        self._is_multi_node = placeholders.is_multi_node(order)
         self._uses_mpi = isinstance(order.get("launch"), dict)
         self._ranks = ranks.here(order)
         self._secrets = secrets.of_order(order)
@@ -86,8 +87,10 @@ class _AttemptOnHost:
             self._run_command(steps)
         except (Failure, OSError, ValueError) as error:
             self._note_failure(error)
-        if self._host_count > 1:
+        if self._is_multi_node:
             self._wait_for_other_hosts()
+        if "service_here" in order:
+            self._check_service(order["service_here"])
         if self._monitors:
             self._monitors.finish(event, self._worker.lease, self._folder.host_log(folders.SAMPLES))
         try:
@@ -150,6 +153,7 @@ class _AttemptOnHost:
                 if name not in base:
                     extra.setdefault(name, "none")
         extra.update(order["secrets"])
+        extra.update(order.get("service_variables", {}))
         extra[placeholders.RUN_DIR_VARIABLE] = self._folder.path
         if order.get("job_part"):
             extra.update(job_variables.variables(order, {**base, **extra}))
@@ -189,7 +193,7 @@ class _AttemptOnHost:
         shells = supervisor.get_ready(steps.settings.base, len(self._ranks))
         if self._monitors:
             self._monitors.prepare()
-        if self._host_count > 1:
+        if self._is_multi_node:
             self._barrier("ready", "go", failed=False)
         if supervisor.cancelled:
             raise cancellation()
@@ -284,6 +288,8 @@ class _AttemptOnHost:
         """What setup left running is part of the run."""
         # Our other runs, and ranks under an MPI daemon, would pass for other people's load.
         knows_own_work = self._order["alone"] and "user_s" not in self._event.get("bounds", ())
+        if "service_here" in self._order:
+            knows_own_work = False  # so would its service
         warnings = self._worker.disturbances.since_mark(background_cpu_s if knows_own_work else None)
         warnings += self._order.get("warnings", [])
         if warnings:
@@ -328,6 +334,15 @@ class _AttemptOnHost:
             # Ranks that mpirun has started here from another host are not our descendants.
             mark = f"{placeholders.RUN_DIR_VARIABLE}={self._folder.path}"
             processes.ProcessTree(mark=mark, spare=[os.getpid()]).end(_MPI_GRACE_S)
+
+    def _check_service(self, service: ServiceHere) -> None:
+        from . import service_client  # late, so that other campaigns' workers start sooner
+
+        service_client.check(self._supervisor, self._event)
+        try:
+            service_client.keep_log(service, self._folder.host_log(folders.SERVICE_LOG), self._event)
+        except OSError as error:
+            self._event.setdefault("warnings", []).append(f"service: its log could not be kept: {error.strerror}")
 
     def _note_failure(self, error: Exception) -> None:
         """The first thing that went wrong is the cause."""

@@ -30,7 +30,7 @@ class AttemptFolder:
         self._secrets = secrets
         self._maker = maker
         self._host_rank = order.get("rank", 0)
-        self._is_multi_node = len(placeholders.run_hosts(order)) > 1
+        self._is_multi_node = placeholders.is_multi_node(order)
         self._logs = folders.logs_of(self._host_rank, tuple([rank.number for rank in ranks]))
         self._start_note: str | None = None
         self.may_be_cut = False  # whether the disk may have been full while the command wrote

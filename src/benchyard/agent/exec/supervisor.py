@@ -114,7 +114,7 @@ class Supervisor:
             if message["do"] == "cancel":
                 self.cancelled = True
                 continue
-            if message["do"] in ("run", "prepare", "contain"):
+            if message["do"] in ("run", "prepare", "contain", "serve"):
                 self.cancelled = False  # a cancel that came before this order was meant for the one before
             if message["do"] == "run" and "job_part" in message:
                 self._mpi_helpers = message["job_part"]["mpi_helpers"]
@@ -144,15 +144,24 @@ class Supervisor:
         """This process, and all that are below it."""
         return processes.with_descendants(processes.table(), [os.getpid()])
 
+    def started_processes(self) -> set[int]:
+        """The processes that commands have started, and that still run."""
+        return self._tree_without(self._launcher.parked).members()
+
     def background(self) -> set[int]:
         """The processes and groups that earlier commands have left running, to be spared later."""
-        return self._tree_without(self._launcher.parked).members() | self._groups
+        return self.started_processes() | self._groups
 
     def count_orphans(self, spare: Collection[int]) -> None:
         """Start `orphans` again from zero. What is under `spare` will not count."""
         self.orphans = OrphanUsage(spare)
 
-    def end_all(self, spare: Collection[int] = (), on_leftovers: Callable[[set[int]], None] | None = None) -> None:
+    def end_all(
+        self,
+        spare: Collection[int] = (),
+        on_leftovers: Callable[[set[int]], None] | None = None,
+        grace_s: float = GRACE_S,
+    ) -> None:
         """End every descendant, apart from those under `spare`.
 
         With `on_leftovers`, they get a moment to end by themselves, and it is then called with those that have not.
@@ -162,7 +171,7 @@ class Supervisor:
             tree = self._tree_without(keep)
             if on_leftovers:
                 on_leftovers(self._after_lingering(tree))
-            tree.end(_ORPHANED_GRACE_S if self.orphaned else GRACE_S, no_term_for=self._mpi_helpers)
+            tree.end(_ORPHANED_GRACE_S if self.orphaned else grace_s, no_term_for=self._mpi_helpers)
             self._reap()
         self._groups.intersection_update(spare)
 

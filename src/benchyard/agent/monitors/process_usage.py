@@ -26,10 +26,15 @@ def samplers(settings: MonitorSettings, recording: Recording, run: RunProcesses)
     ]
 
 
+def service_samplers(settings: MonitorSettings, recording: Recording, service: RunProcesses) -> list[Sampler]:
+    return [ServiceMemorySampler(settings, recording, service), ServiceCpuSampler(settings, recording, service)]
+
+
 class ProcessMemorySampler(Sampler):
     """Anonymous and shared memory. Each page counts once, however many of the processes map it."""
 
     default_every_s = 0.1
+    column = SeriesKey("process_memory_bytes", None, "B")
 
     def __init__(self, settings: MonitorSettings, recording: Recording, run: RunProcesses) -> None:
         super().__init__(settings, recording)
@@ -55,7 +60,7 @@ class ProcessMemorySampler(Sampler):
 
     def _record_bytes(self, now_s: float, held_bytes: int) -> None:
         self._highest_bytes = max(held_bytes, self._highest_bytes or 0)
-        self.record({SeriesKey("process_memory_bytes", None, "B"): held_bytes}, now_s)
+        self.record({self.column: held_bytes}, now_s)
 
     def _read_group(self) -> int:
         """If the kernel has seen a new peak since the last reading, that is the sample.
@@ -110,6 +115,18 @@ class ProcessCpuSampler(_TotalsSampler):
         if used_s is None:
             used_s = self._run.cpu_s()
         return [100 * used_s]
+
+
+class ServiceMemorySampler(ProcessMemorySampler):
+    """The memory of the run's service."""
+
+    column = SeriesKey("service_memory_bytes", None, "B")
+
+
+class ServiceCpuSampler(ProcessCpuSampler):
+    """The CPUs that the run's service uses."""
+
+    columns = (SeriesKey("service_cpu_percent", None, "%"),)
 
 
 class ProcessIoSampler(_TotalsSampler):

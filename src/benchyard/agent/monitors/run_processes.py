@@ -33,13 +33,14 @@ class RunProcesses:
     Raises ValueError if the worker cannot be seen from here.
     """
 
-    def __init__(self, worker: WorkerIdentity) -> None:
+    def __init__(self, worker: WorkerIdentity, has_started: bool = False) -> None:
+        """Processes that have started already, as a service's have, cannot all be put in a control group."""
         self._worker = _host_pid_of(worker)
         children = _children(self._worker)
         shells = [pid for pid in children if _own_pid(pid) in worker["shells"]]
-        self._earlier = set(children).difference(shells)
+        self._earlier = set() if has_started else set(children).difference(shells)
         self._earlier_groups = {processes.group_of(pid) for pid in self._earlier}
-        self.groups = RunGroups(shells)
+        self.groups = RunGroups([] if has_started else shells)
 
     def _members(self) -> list[int]:
         """Parents come before their children, so a child that is reaped meanwhile is never counted twice."""

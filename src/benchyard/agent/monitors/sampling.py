@@ -9,6 +9,7 @@ import select
 import time
 from typing import TYPE_CHECKING, Any, Callable, Mapping
 
+from ..rules import services
 from ..rules.quoting import fill
 from ..system import processes
 from . import process_usage
@@ -79,6 +80,9 @@ class Sampling:
         self._recording.note({"host": self._order["names"]["host.name"], "start": self._start, "follows": follows})
 
     def _add_process_samplers(self, settings: MonitorSettings, worker: WorkerIdentity, follows: bool) -> None:
+        self._add_service_samplers(settings)
+        if self._order.get("rank", 0) >= services.command_host_count(self._order):
+            return  # the host runs only the service
         if follows:
             reason = "it covers only the first host, as benchyard starts no process on the others"
             self._recording.fault("process", reason)
@@ -89,6 +93,17 @@ class Sampling:
             self._recording.fault("process", str(error))
         else:
             self._samplers += process_usage.samplers(settings, self._recording, self._run_processes)
+
+    def _add_service_samplers(self, settings: MonitorSettings) -> None:
+        service = self._order.get("service_here")
+        if not service or "worker" not in service:
+            return
+        try:
+            of_service = RunProcesses(service["worker"], has_started=True)
+        except ValueError as error:
+            self._recording.fault("process", str(error))
+        else:
+            self._samplers += process_usage.service_samplers(settings, self._recording, of_service)
 
     def until_readable(self, descriptor: int) -> None:
         """Take samples until this descriptor can be read."""
@@ -170,5 +185,5 @@ def _chooses_gpus(variables: Mapping[str, str]) -> bool:
 
 def _run_environment(order: MonitoredOrder, environment: Mapping[str, str]) -> dict[str, str]:
     own = {name: fill(text, order["names"]) for name, text in order.get("env", {}).items()}
-    devices = order.get("host_devices") or order["devices"]
+    devices = order.get("monitored_devices") or order.get("host_devices") or order["devices"]
     return {**environment, **order["prepared_env"], **own, **devices}

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _IsBegan = TypedDict("_IsBegan", {"is": Literal["began"]})
 _IsBarrier = TypedDict("_IsBarrier", {"is": Literal["ready", "ran"]})
+_IsService = TypedDict("_IsService", {"is": Literal["service"]})
 _IsEnded = TypedDict("_IsEnded", {"is": Literal["ended"]})
 _IsRecalled = TypedDict("_IsRecalled", {"is": Literal["recalled"]})
 _IsWaiting = TypedDict("_IsWaiting", {"is": Literal["waiting"]})
@@ -57,6 +58,18 @@ class BarrierEvent(_IsBarrier, AboutAttempt):
     failed: bool  # it has failed, and does not wait
 
 
+class ServiceEvent(_IsService, AboutAttempt):
+    """How far one of an attempt's several hosts has come with the service.
+
+    Each host sends `found`, and gets `start_service`. The service's hosts then send `up`, and all get `serving`.
+    """
+
+    step: Literal["found", "up"]
+    # With `found`, from each of the service's hosts: the attempt that started the instance there, or empty for none.
+    started_by: NotRequired[str]
+    port: NotRequired[int]  # with `found`, from the service's first host: a free one. With `up`: the instance's
+
+
 class EndedEvent(_IsEnded, AboutAttempt):
     """An attempt is over on one host, or in a batch job on all of its hosts."""
 
@@ -73,6 +86,8 @@ class EndedEvent(_IsEnded, AboutAttempt):
     command: NotRequired[ScriptOrArgv]  # as it was run
     env: NotRequired[dict[str, str]]  # the variables that the campaign set
     image: NotRequired[str]  # the digest of its container's image
+    service_image: NotRequired[str]  # that of its service's
+    service_log_end: NotRequired[int]  # from a worker to its agent: how much of the service's log is now kept
     warnings: NotRequired[list[str]]  # reasons to doubt the figures
     faults: NotRequired[list[str]]  # of monitors, of masking, or in putting the host's settings back
     kept: NotRequired[bool]  # whether its folder remains
@@ -159,7 +174,7 @@ class LeftEvent(_IsLeft):
 
 
 # In the log of a lease on one host.
-HostLogEvent = Union[BeganEvent, BarrierEvent, EndedEvent, RecalledEvent, WaitingEvent, UnsharedEvent]
+HostLogEvent = Union[BeganEvent, ServiceEvent, BarrierEvent, EndedEvent, RecalledEvent, WaitingEvent, UnsharedEvent]
 # In the log of a job runner.
 JobLogEvent = Union[
     HelloEvent,

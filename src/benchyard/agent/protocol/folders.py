@@ -11,9 +11,10 @@ import shutil
 from typing import BinaryIO, Collection
 
 SAMPLES = "monitors.jsonl"
+SERVICE_LOG = "service.log"
 INCOMPLETE = ".benchyard-incomplete"  # says why part of an attempt's output may be missing
 _LOGS_OF_A_PROCESS = ("stdout", "stderr")
-_LOGS_OF_A_HOST = ("setup.log", "teardown.log", SAMPLES, INCOMPLETE)
+_LOGS_OF_A_HOST = ("setup.log", "teardown.log", SERVICE_LOG, SAMPLES, INCOMPLETE)
 LOGS = (*_LOGS_OF_A_PROCESS, *_LOGS_OF_A_HOST)
 MASK_NOTE = ".benchyard-masks-"  # begins the name of each note of where secrets stood
 LOGS_REMOVED = "its logs could not be masked and were removed"

@@ -75,6 +75,36 @@ class Preparation(TypedDict):
     venv: NotRequired[str]  # a virtualenv's folder or tarball
 
 
+class ReadySettings(TypedDict):
+    """When a service counts as ready. With no condition, that is when its port accepts a connection."""
+
+    timeout: float  # in seconds
+    http: NotRequired[str]  # a path that must answer a GET with success
+    pattern: NotRequired[str]  # must match a line of its log
+    command: NotRequired[ScriptOrArgv]  # must succeed
+
+
+class ServiceOrder(TypedDict):
+    """The service that must be ready before the attempt's `setup`. The attempt `takes` the whole of each host."""
+
+    instance: str  # equal for the attempts that may share one
+    for_one_run: bool  # whether it is stopped after the first attempt that is no warm-up
+    run: ScriptOrArgv
+    ready: ReadySettings
+    nodes: int  # how many of the attempt's last hosts are its own. With 0, it is on the first, beside the command
+    cpus: int  # its share of what the attempt `takes`
+    gpus: int
+    command_cpus: int  # the command's share
+    command_gpus: int
+    # These are as in a `run` order.
+    shell: NotRequired[list[str]]
+    workdir: NotRequired[str]
+    env: NotRequired[dict[str, str]]
+    container: NotRequired[ContainerSettings]
+    prepare: NotRequired[Preparation]
+    trees: NotRequired[dict[str, str]]
+
+
 class UnreadScripts(TypedDict):
     """Files that `run` starts, and that planning could not read. The run fails if one has a scheduler's directives."""
 
@@ -127,6 +157,7 @@ class RunOrder(AboutAttempt):
     takes: NotRequired[tuple[int, int, int, bool]]  # of each host. Read it with `rules.capacity.request_of`
     container: NotRequired[ContainerSettings]  # in which all steps run
     prepare: NotRequired[Preparation]  # shared with other runs
+    service: NotRequired[ServiceOrder]  # shared with other runs
     tune: NotRequired[TuneSettings]  # undone after the command
     monitors: NotRequired[list[MonitorSettings]]  # sampled during the command
     sudo: NotRequired[bool]  # whether tuning and monitors may use it
@@ -196,6 +227,21 @@ class BarrierOrder(AboutAttempt):
     do: Literal["go", "finish"]
 
 
+class StartServiceOrder(AboutAttempt):
+    """All the attempt's hosts are held and prepared, so its service may start. See `events.ServiceEvent`."""
+
+    do: Literal["start_service"]
+    afresh: bool  # whether the instance must be a new one, since its hosts do not all have the same
+    port: int  # for a new instance
+
+
+class ServingOrder(AboutAttempt):
+    """The attempt's service is ready on all its hosts."""
+
+    do: Literal["serving"]
+    port: int
+
+
 class RecallOrder(TypedDict):
     """Drop every order that has not begun. It is answered by a `recalled` event."""
 
@@ -203,7 +249,9 @@ class RecallOrder(TypedDict):
     token: str  # comes back in that event
 
 
-Order = Union[RunOrder, CancelOrder, AdmitOrder, BarrierOrder, RecallOrder]
+# What all the hosts of one attempt are told together.
+StepOrder = Union[StartServiceOrder, ServingOrder, BarrierOrder, CancelOrder]
+Order = Union[RunOrder, AdmitOrder, StepOrder, RecallOrder]
 
 
 class CampaignIdentity(TypedDict):

@@ -19,7 +19,7 @@ import os
 from ..system import small_files
 from . import layout
 
-VERSION = 1
+VERSION = 2
 UNVERSIONED = 0  # of leases that were made before there was a version
 
 

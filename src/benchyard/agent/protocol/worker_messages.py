@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Dict, List, Literal, TypedDict, Union, final
 
 from .events import BarrierEvent, EndedEvent
-from .orders import BarrierOrder, ContainerSettings, Preparation, RunOrder
+from .orders import BarrierOrder, ContainerSettings, Preparation, ReadySettings, RunOrder
 
 if TYPE_CHECKING:
     from typing import NotRequired
@@ -24,6 +24,21 @@ class PreparationFailure(TypedDict):
     cause: str  # as in an `ended` event
     detail: str  # as in an `ended` event
     log: str  # the end of what it printed, which becomes the run's `setup.log`
+
+
+class ServiceFailure(TypedDict):
+    """Why a service did not start, or did not last. The keys are as in an `ended` event."""
+
+    cause: str
+    detail: str
+
+
+class ServiceHere(TypedDict):
+    """The instance of its service that an attempt has on this host."""
+
+    log: str  # its path
+    log_offset: int  # earlier runs have kept the log up to here
+    worker: NotRequired[WorkerIdentity]  # whose descendants are the service's processes
 
 
 class WorkerOrder(RunOrder):
@@ -44,6 +59,40 @@ class WorkerOrder(RunOrder):
     limits: NotRequired[list[list[int]]]  # that `activate` changed: each resource's number, soft and hard limit
     activated: NotRequired[dict[str, str]]  # the variables that the preparation set, as far as they are recorded
     exported: NotRequired[list[str]]  # the names of all that it set, for `mpirun` to pass on
+    service_variables: NotRequired[dict[str, str]]  # say where its service is
+    service_here: NotRequired[ServiceHere]
+    monitored_devices: NotRequired[dict[str, str]]  # as `host_devices`, with the GPUs of its service
+
+
+class ServiceSetup(WorkerOrder):
+    """How an instance of a service is started. Its container and its preparation are got like those of a run."""
+
+    address: str  # at which runs reach it
+    log: str  # its path
+    variables: dict[str, str]  # that benchyard gives it
+    ready: NotRequired[ReadySettings]  # absent on its later hosts, which are ready once they have started
+
+
+class ServeOrder(TypedDict):
+    """Start a service, and keep it until a `cancel`. It is answered by `service_up`, and by `service_ended`."""
+
+    do: Literal["serve"]
+    environment: int | None  # that of `service`
+    service: ServiceSetup
+
+
+class CheckServiceOrder(TypedDict):
+    """Say whether the service still runs. It is answered by `service_alive`, or else by `service_ended`."""
+
+    do: Literal["check_service"]
+    wait_s: float  # how long it must go on running first
+
+
+class ServiceState(TypedDict):
+    """The agent's answer to a `ServiceQuestion`."""
+
+    do: Literal["service_state"]
+    failure: NotRequired[ServiceFailure]
 
 
 class EnvironmentOrder(TypedDict):
@@ -134,6 +183,12 @@ class WorkerIdentity(TypedDict):
 
 _IsPrepared = TypedDict("_IsPrepared", {"is": Literal["prepared"]})
 _IsAsk = TypedDict("_IsAsk", {"is": Literal["ask"]})
+_IsServiceUp = TypedDict("_IsServiceUp", {"is": Literal["service_up"]})
+_IsServiceEnded = TypedDict("_IsServiceEnded", {"is": Literal["service_ended"]})
+ServiceAliveEvent = TypedDict("ServiceAliveEvent", {"is": Literal["service_alive"]})
+# A run's worker asks whether the service has lasted. See `CheckServiceOrder`.
+ServiceQuestion = TypedDict("ServiceQuestion", {"is": Literal["check_service"], "wait_s": float})
+
 # The first that a worker in a container says, to show that it could start there.
 InsideEvent = TypedDict("InsideEvent", {"is": Literal["inside"]})
 
@@ -145,6 +200,20 @@ class PreparedEvent(_IsPrepared):
     prepared: NotRequired[Prepared]
     contained: NotRequired[Contained]
     unprepared: NotRequired[PreparationFailure]
+
+
+class ServiceUpEvent(_IsServiceUp):
+    """The service is ready."""
+
+    start_s: float  # how long that took
+    worker: WorkerIdentity  # see `ServiceHere`
+
+
+class ServiceEndedEvent(_IsServiceEnded):
+    """None of the service's processes is left."""
+
+    failure: NotRequired[ServiceFailure]  # absent if the worker was cancelled
+    timed_out: NotRequired[bool]  # whether the failure is that it never became ready
 
 
 class MonitorQuestion(_IsAsk):
@@ -208,9 +277,29 @@ class RestoreOrder(TypedDict):
 
 
 ToWorker = Union[
-    WorkerOrder, EnvironmentOrder, PrepareOrder, ContainOrder, DiscardOrder, InterruptOrder, BarrierOrder, MonitorAnswer
+    WorkerOrder,
+    EnvironmentOrder,
+    PrepareOrder,
+    ContainOrder,
+    DiscardOrder,
+    InterruptOrder,
+    BarrierOrder,
+    MonitorAnswer,
+    ServeOrder,
+    CheckServiceOrder,
+    ServiceState,
 ]
-FromWorker = Union[EndedEvent, BarrierEvent, PreparedEvent, MonitorQuestion, InsideEvent]
+FromWorker = Union[
+    EndedEvent,
+    BarrierEvent,
+    PreparedEvent,
+    MonitorQuestion,
+    InsideEvent,
+    ServiceUpEvent,
+    ServiceAliveEvent,
+    ServiceEndedEvent,
+    ServiceQuestion,
+]
 ToMonitorProcess = Union[
     EnvironmentOrder, TuneOrder, BeginSamplingOrder, EndSamplingOrder, RestoreOrder, InterruptOrder
 ]

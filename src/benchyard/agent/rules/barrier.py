@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Hashable, Iterable
 
 if TYPE_CHECKING:
-    from ..protocol.orders import BarrierOrder, CancelOrder
+    from ..protocol.orders import StepOrder
 
 
 class Barrier:
@@ -23,23 +23,40 @@ class Barrier:
         self._not_ready = set(hosts)
         self._not_done = set(self._not_ready)  # those that have yet to run the command
         self._has_failed = False
-        self.order: BarrierOrder | CancelOrder | None = None  # what every host should have been told by now
+        # The rest is about the attempt's service, if it has one. See `events.ServiceEvent`.
+        self._not_found = set(self._not_ready)
+        self._started_by: dict[Hashable, str] = {}  # for each of the service's hosts
+        self._up: set[Hashable] = set()
+        self._free_port = 0
+        self._port = 0
+        self.order: StepOrder | None = None  # what every host should have been told by now
 
-    def note_ready(self, host: Hashable, failed: bool) -> BarrierOrder | CancelOrder | None:
+    def note_service(self, host: Hashable, step: str, started_by: str | None, port: int | None) -> StepOrder | None:
+        if step == "up":
+            self._up.add(host)
+            self._port = port or self._port
+        else:
+            self._not_found.discard(host)
+            self._free_port = port or self._free_port
+            if started_by is not None:
+                self._started_by[host] = started_by
+        return self._update(failed=False)
+
+    def note_ready(self, host: Hashable, failed: bool) -> StepOrder | None:
         self._not_ready.discard(host)
         return self._update(failed)
 
-    def note_ran(self, host: Hashable, failed: bool) -> BarrierOrder | CancelOrder | None:
+    def note_ran(self, host: Hashable, failed: bool) -> StepOrder | None:
         self._not_done.discard(host)
         return self._update(failed)
 
-    def note_ended(self, host: Hashable, cause: str | None) -> BarrierOrder | CancelOrder | None:
+    def note_ended(self, host: Hashable, cause: str | None) -> StepOrder | None:
         """A `teardown` that fails comes after the command, and is no reason to cut the other hosts' short."""
         self._not_ready.discard(host)
         self._not_done.discard(host)
         return self._update(failed=cause not in (None, "teardown"))
 
-    def _update(self, failed: bool) -> BarrierOrder | CancelOrder | None:
+    def _update(self, failed: bool) -> StepOrder | None:
         before = self.order
         self._has_failed = self._has_failed or failed
         if self._has_failed:
@@ -48,4 +65,13 @@ class Barrier:
             self.order = {"do": "finish", "id": self._run_id, "n": self._n}
         elif not self._not_ready:
             self.order = {"do": "go", "id": self._run_id, "n": self._n}
+        elif not self._not_found:
+            self.order = self._service_order()
         return self.order if self.order != before else None
+
+    def _service_order(self) -> StepOrder:
+        if self._up >= self._started_by.keys():
+            return {"do": "serving", "id": self._run_id, "n": self._n, "port": self._port}
+        starts = set(self._started_by.values())
+        afresh = len(starts) > 1 or "" in starts
+        return {"do": "start_service", "id": self._run_id, "n": self._n, "afresh": afresh, "port": self._free_port}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..protocol import layout
 from .quoting import fill
+from .services import command_host_count
 
 if TYPE_CHECKING:
     from ..protocol.orders import RunOrder, ScriptOrArgv
@@ -25,6 +26,8 @@ class TreeCopy(NamedTuple):
 def late_names(order: RunOrder, root: str, host: str) -> HostNames:
     """The values of those placeholders for one order."""
     hosts = order.get("hosts", [host])
+    if "service" in order:
+        hosts = hosts[: command_host_count(order)]
     names: HostNames = {
         "run.dir": f"{root}/{order['dir']}",
         "run.hosts": hosts,
@@ -59,8 +62,13 @@ def run_dir(order: WorkerOrder) -> str:
 
 
 def run_hosts(order: WorkerOrder) -> list[str]:
-    """The addresses of the attempt's hosts, in rank order."""
+    """The addresses of the hosts that run the attempt's command, in rank order."""
     return list(order["names"]["run.hosts"])
+
+
+def is_multi_node(order: RunOrder) -> bool:
+    """Whether the attempt has several hosts, with those of its service."""
+    return len(order.get("hosts", ())) > 1
 
 
 def fill_command(command: ScriptOrArgv, names: HostNames) -> ScriptOrArgv:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ..protocol.events import EndedEvent, HostLogEvent
     from ..protocol.orders import AboutAttempt, AgentSetup, BarrierOrder, CancelOrder, Order
     from ..protocol.worker_messages import FromWorker
+    from .service_manager import ServiceManager
 
 _POLL_S = 1.0
 
@@ -49,6 +50,7 @@ class Agent(abc.ABC):
         )
         self._monitors = MonitorPool(lease, self._children, self._environments)
         self._preparations = Preparations(self._workers, self._environments, self._give_to_worker)
+        self._services: ServiceManager | None = None  # made when an order first has a service
         wakeup = processes.wake_on_signals()
         self._watch(wakeup, lambda: os.read(wakeup, 4096))
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -63,6 +65,10 @@ class Agent(abc.ABC):
     def _send(self, events: list[HostLogEvent]) -> None:
         """Report these events."""
 
+    def _unattended_s(self) -> float:
+        """For how long nobody has been there to send orders."""
+        return 0.0
+
     def _on_term(self, *_: object) -> None:
         self._is_leaving = True
 
@@ -73,7 +79,7 @@ class Agent(abc.ABC):
         """Return once it has been told to leave, and all its attempts have ended."""
         has_cancelled_all = False
         try:
-            while self._slots.held or not has_cancelled_all:
+            while self._slots.held or not has_cancelled_all or (self._services and self._services.has_instance):
                 ready = self._selector.select(_POLL_S)
                 for key, _ in ready:
                     key.data()
@@ -90,17 +96,35 @@ class Agent(abc.ABC):
             self._slots.sharing.leave()
 
     def _start_what_fits(self) -> None:
+        if self._services:
+            self._services.stop_if_unwanted(self._is_leaving, self._unattended_s())
         may_start = not self._is_leaving and not self._monitors.is_restoring()
         started = self._slots.fill(self._settings, may_start) if self._settings else []
         # Sent before the work starts, so that no attempt ever runs unrecorded.
-        if self._unsent:
-            self._send(self._unsent)
-            self._unsent.clear()
+        self._flush()
         for attempt in started:
             tunes_the_host = attempt.order.get("tune", {}).keys() - {"settle"}
             if not tunes_the_host and not self._host_lock.take(alone=False):
                 attempt.order["warnings"] = ["tuned: another campaign had changed the host's settings"]
+            if "service" in attempt.order:
+                self._begin_with_service(attempt)
             self._give_to_worker(attempt)
+        self._flush()
+
+    def _flush(self) -> None:
+        if self._unsent:
+            self._send(self._unsent)
+            self._unsent.clear()
+
+    def _begin_with_service(self, attempt: HeldAttempt) -> None:
+        assert self._settings
+        if not self._services:
+            from .service_manager import ServiceManager
+
+            self._services = ServiceManager(
+                self._lease, self._slots, self._workers, self._preparations, self._give_to_worker, self._unsent.append
+            )
+        self._services.begin(attempt, self._settings)
 
     def _configure(self, settings: AgentSetup) -> None:
         if self._settings and settings.get("collect_only"):
@@ -127,6 +151,9 @@ class Agent(abc.ABC):
             self._unsent.append({"is": "recalled", "token": order["token"], "held": list(self._slots.held)})
         elif order["do"] == "cancel":
             self._on_cancel(order)
+        elif order["do"] == "start_service" or order["do"] == "serving":
+            if self._services:
+                self._services.on_order(order)
         else:
             self._on_barrier_passed(order)
 
@@ -145,13 +172,16 @@ class Agent(abc.ABC):
     # Attempts
 
     def _give_to_worker(self, attempt: HeldAttempt) -> None:
-        """Unless the attempt must wait for its container or preparation. This is then called again."""
+        """Unless the attempt must wait for its container, preparation or service. This is then called again."""
         assert self._settings
-        container = self._preparations.complete(attempt, self._settings)
-        if container is not None:
-            attempt.worker = self._workers.take(container)
-            self._busy_workers[attempt.worker] = attempt
-            self._workers.send(attempt.worker, attempt.order)
+        container = self._preparations.complete(attempt, attempt.order, self._settings)
+        if container is None:
+            return
+        if self._services and "service" in attempt.order and not self._services.provide(attempt, self._settings):
+            return
+        attempt.worker = self._workers.take(container)
+        self._busy_workers[attempt.worker] = attempt
+        self._workers.send(attempt.worker, attempt.order)
 
     def _cancel(self, attempt: HeldAttempt) -> None:
         attempt.is_cancelled = True
@@ -164,6 +194,8 @@ class Agent(abc.ABC):
 
     def _end(self, attempt: HeldAttempt, event: EndedEvent) -> None:
         self._slots.release(attempt)
+        if self._services and "service" in attempt.order:
+            self._services.end(attempt, event)
         if not self._slots.held:
             self._host_lock.release()
         self._monitors.end_process(attempt, signal.SIGTERM)  # it still has one if its worker has died
@@ -186,6 +218,9 @@ class Agent(abc.ABC):
         if event["is"] == "prepared":
             self._preparations.on_prepared(event)
             return
+        if self._services and self._services.owns(worker):
+            self._services.on_worker_event(worker, event)
+            return
         attempt = self._busy_workers.get(worker)
         if not attempt:
             return
@@ -196,6 +231,8 @@ class Agent(abc.ABC):
         elif event["is"] == "ask":
             assert self._settings
             self._monitors.ask(attempt, event, self._settings)
+        elif event["is"] == "check_service" and self._services:
+            self._services.check(0.0 if self._is_leaving else event["wait_s"])
         elif event["is"] == "ready" or event["is"] == "ran":
             attempt.is_at_barrier = True
             self._unsent.append(event)
@@ -216,6 +253,8 @@ class Agent(abc.ABC):
             detail = "the agent's worker was killed"
         for attempt in attempts:
             self._end_without_worker(attempt, cause, detail)
+        if self._services and self._services.owns(worker):
+            self._services.on_worker_died(cause, detail)
 
 
 def _ended_early(attempt: AboutAttempt, cause: str, detail: str) -> EndedEvent:

@@ -60,6 +60,9 @@ class LogAgent(Agent):
             self._wake_relay()
         self._check_time_limits()
 
+    def _unattended_s(self) -> float:
+        return 0.0 if self._link else time.monotonic() - self._linked_at
+
     def _check_time_limits(self) -> None:
         now = time.monotonic()
         if self._link:

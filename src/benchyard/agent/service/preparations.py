@@ -44,22 +44,22 @@ class Preparations:
         self._retry = retry  # is called for each waiting attempt when what it waited for is done
         self._steps: dict[str, _SharedStep] = {}  # by a text that is the same for orders that can share the step
 
-    def complete(self, attempt: HeldAttempt, settings: AgentSetup) -> ContainerCommand | None:
-        """Complete the attempt's order, and say where its worker must be; or None, if the attempt must wait.
+    def complete(self, attempt: HeldAttempt, order: WorkerOrder, settings: AgentSetup) -> ContainerCommand | None:
+        """Complete the attempt's order or its service's, and say where the worker must be; or None, to wait.
 
         An order whose step has failed goes to a worker on the host, which records the failure.
         """
-        order = attempt.order
         order["environment"] = self._environments.base_number
         place: ContainerCommand | None = ON_THE_HOST
         if "container" in order:
-            place = self._start_container(attempt, settings)
+            place = self._start_container(attempt, order, settings)
         if place is not None and "prepare" in order and "unprepared" not in order:
-            place = self._prepare(attempt, place, settings)
+            place = self._prepare(attempt, order, place, settings)
         return place
 
-    def _start_container(self, attempt: HeldAttempt, settings: AgentSetup) -> ContainerCommand | None:
-        order = attempt.order
+    def _start_container(
+        self, attempt: HeldAttempt, order: WorkerOrder, settings: AgentSetup
+    ) -> ContainerCommand | None:
         wants_gpus = bool(order["devices"])
         identity = [order["container"], order["base"], settings["root"], settings["gpus"], wants_gpus]
         request: ContainOrder = {
@@ -82,8 +82,9 @@ class Preparations:
         _point_at_container(order, outcome["contained"], settings["gpu_variable"])
         return tuple(outcome["contained"]["worker"])
 
-    def _prepare(self, attempt: HeldAttempt, place: ContainerCommand, settings: AgentSetup) -> ContainerCommand | None:
-        order = attempt.order
+    def _prepare(
+        self, attempt: HeldAttempt, order: WorkerOrder, place: ContainerCommand, settings: AgentSetup
+    ) -> ContainerCommand | None:
         try:
             request = _prepare_order(order, place, settings["root"])
         except ValueError as error:
@@ -100,7 +101,7 @@ class Preparations:
         order["limits"] = prepared["limits"]
         order["activated"] = prepared["activated"]
         order["exported"] = prepared["exported"]
-        order["preparation_log"] = prepared["preparation_log"]
+        order.setdefault("preparation_log", prepared["preparation_log"])
         prepared["preparation_log"] = ""  # only the first run to use a preparation keeps its output
         return place
 

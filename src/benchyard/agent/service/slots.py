@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import time
-from typing import TYPE_CHECKING, Callable, MutableSequence, cast
+from typing import TYPE_CHECKING, Callable, MutableSequence, NamedTuple, cast
 
 from ..rules.capacity import Capacity, Share, request_of
 from ..rules.placeholders import late_names
+from ..rules.services import instance_wanted_here
 from ..system.cores import Cores
 from .held_attempt import HeldAttempt
 from .sharing import Sharing, WaitReason
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
     from ..protocol.worker_messages import WorkerOrder
 
 
+class KeptHost(NamedTuple):
+    """An instance of a service has the host between two of its runs."""
+
+    instance: str | None  # only an order that wants this one may start. None while it is being stopped
+    claim: HostClaim  # that of its last run
+
+
 class Slots:
     """Gives orders their slots, GPUs and cores, in the order in which they came, and beside the other campaigns."""
 
@@ -28,6 +36,7 @@ class Slots:
         self.sharing = Sharing(lambda problem: emit({"is": "unshared", "detail": problem}))
         self.queue: collections.deque[RunOrder] = collections.deque()
         self.held: dict[tuple[str, int], HeldAttempt] = {}  # by the run's id and the attempt's number
+        self.kept: KeptHost | None = None
         self._unadmitted: list[RunOrder] = []  # orders on several hosts, until the hosts before this one have begun
         self._obstacle: WaitReason | None = None  # why the next order waits for other campaigns
         self._cores: Cores | None = None  # made when first needed, since that reads many files
@@ -73,9 +82,13 @@ class Slots:
             if self.held and not self.capacity.fits(share):
                 break
             claim = self.sharing.claim(order, self.capacity.slots)
-            obstacle = self.sharing.obstacle(claim, self._claims, self.capacity, settings["gpus"])
+            if not self.kept:
+                obstacle = self.sharing.obstacle(claim, self._claims, self.capacity, settings["gpus"])
+            elif not self.kept.instance or self.kept.instance != instance_wanted_here(order):
+                break
             if obstacle:
                 break
+            self.kept = None
             started.append(self._hold(self.queue.popleft(), share, claim, settings))
         self.sharing.publish_and_unlock(self._claims(), waiting=obstacle is not None)
         if self.sharing.has_company:
@@ -87,6 +100,8 @@ class Slots:
         return started
 
     def _claims(self) -> list[HostClaim]:
+        if self.kept:
+            return [self.kept.claim]
         return [attempt.claim for attempt in self.held.values()]
 
     def _hold(self, order: RunOrder, share: Share, claim: HostClaim, settings: AgentSetup) -> HeldAttempt:

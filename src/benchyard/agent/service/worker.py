@@ -55,6 +55,11 @@ class _WorkerLoop:
             self._channel.send(self._prepare(order))
         elif order["do"] == "contain":
             self._channel.send(self._start_container(order))
+        elif order["do"] == "serve":
+            from ..task_service.instance import Instance
+
+            instance = Instance(self._supervisor, order["service"])
+            self._channel.send(instance.serve(self._environments[order["environment"]]))
         elif order["do"] == "discard" and self._containers:
             self._containers.discard(order["worker"])
 

@@ -13,7 +13,7 @@ from .children import CHANNEL_DESCRIPTOR, Child, Children
 from .environments import Environments
 
 if TYPE_CHECKING:
-    from ..protocol.worker_messages import ContainOrder, FromWorker, PrepareOrder, ToWorker, WorkerOrder
+    from ..protocol.worker_messages import ContainOrder, FromWorker, PrepareOrder, ServeOrder, ToWorker, WorkerOrder
 
 # Says where a worker is: the command that starts one in a container.
 ContainerCommand = Tuple[str, ...]
@@ -76,7 +76,7 @@ class WorkerPool:
     def is_preparer(self, worker: Worker) -> bool:
         return self._preparers.get(worker.container) is worker
 
-    def send(self, worker: Worker, order: WorkerOrder | PrepareOrder | ContainOrder) -> None:
+    def send(self, worker: Worker, order: WorkerOrder | PrepareOrder | ContainOrder | ServeOrder) -> None:
         """Send an order, after the environment that it names."""
         if environment := worker.process.missing_environment(order["environment"], self._environments):
             worker.send(environment)

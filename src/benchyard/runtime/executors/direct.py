@@ -22,8 +22,7 @@ from benchyard.transport.events import (
     AttemptBegan,
     AttemptEnded,
     AttemptEvent,
-    HostRan,
-    HostReady,
+    HostStep,
     OrdersRecalled,
     SharingFailed,
     WaitingForHost,
@@ -243,7 +242,7 @@ class DirectExecutor:
                 self._attempts.part_began(lease.id, attempt)
             if event.id not in ended_ids:
                 self._events.tell(Started(event.id, event.time))
-        elif isinstance(event, HostReady | HostRan):
+        elif isinstance(event, HostStep):
             self._attempts.part_reached_barrier(lease.id, attempt, event)
 
     def _record_if_forgotten(self, event: AttemptEvent) -> None:
@@ -316,6 +315,12 @@ def _fit_to_on_demand_host(order: RunOrder, host: OnDemandHost) -> None:
     order.setdefault("hosts", [host.address])
     asked = request_of(order)
     gpus = 0 if host.size.slots == 1 else asked.gpus
+    if "service" in order:
+        service = order["service"]
+        service.pop("container", None)
+        service["cpus"] = 0  # the host sees all its node's CPUs, and cannot tell which are its own
+        if service["gpus"] and service["command_gpus"]:
+            gpus = asked.gpus
     order["takes"] = ResourceRequest(cpus=0, gpus=gpus, memory_bytes=0, exclusive=asked.exclusive)
     if host.image:
         order["image"] = host.image
