@@ -12,7 +12,7 @@ from benchyard.analysis.reading import text_blocks
 from benchyard.analysis.reading.attempt_output import AttemptOutput, IncompleteError, LinkError, SecretError
 from benchyard.analysis.reading.patterns import MatchedLine, Matcher, TooSlowError
 from benchyard.errors import shorten
-from benchyard.model.plan import MEASURED, Rules, RunSettings
+from benchyard.model.plan import MEASURED, SERVICE_METRICS, Rules, RunSettings
 from benchyard.model.records import Ended, Status
 from benchyard.store.access import attempt_folder
 
@@ -118,7 +118,7 @@ def judge_readable(
 
 
 def _always_measured(attempt: Ended) -> dict[str, Any]:
-    return {name: value for name, value in attempt.metrics.items() if name in MEASURED}
+    return {name: value for name, value in attempt.metrics.items() if name in MEASURED or name in SERVICE_METRICS}
 
 
 def _apply_patterns(rules: Rules, output: AttemptOutput, has_failed: bool) -> _PatternFailure | None:

@@ -105,7 +105,7 @@ class Monitors:
         return {"anyOf": [{"type": "array", "items": item}, item]}
 
 
-def monitors(expanded: Mapping[str, Mapping[str, Any]]) -> tuple[Monitor, ...]:
+def monitors(expanded: Mapping[str, Mapping[str, Any]], has_service: bool = False) -> tuple[Monitor, ...]:
     return tuple(
         Monitor(
             name,
@@ -116,6 +116,7 @@ def monitors(expanded: Mapping[str, Mapping[str, Any]]) -> tuple[Monitor, ...]:
             sources=tuple(dict.fromkeys(settings.get("source", ()))),
             api=settings.get("api"),
             metric=settings.get("metric"),
+            with_service=has_service and name == "process",
         )
         for name, settings in expanded.items()
     )

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from benchyard.campaign.field_types import ListOf, Record, Text, Word
 from benchyard.errors import InputError, Place, shorten, unknown
 from benchyard.model import monitors
-from benchyard.model.plan import MEASURED, Expectation, Metric, Monitor
+from benchyard.model.plan import MEASURED, SERVICE_METRICS, Expectation, Metric, Monitor
 from benchyard.text.measures import Measure, converted, read_measure
 from benchyard.text.values import Value, spell
 
@@ -76,7 +76,7 @@ def expectations(
     places: Mapping[str, Place],
 ) -> tuple[Expectation, ...]:
     """`written` has each `expect` of one point, by its metric's name."""
-    units = {**MEASURED, **monitors.units(monitored)}
+    units = {**MEASURED, **SERVICE_METRICS, **monitors.units(monitored)}
     found = []
     for name, given in written.items():
         metric = metrics.get(name) or Metric(name, unit=units.get(name))

@@ -127,6 +127,13 @@ def _json_path(value: Value) -> str:
     return spell(value)
 
 
+def _http_path(value: Value) -> str:
+    if not re.fullmatch(r"/[!-~]*", spell(value)):
+        advice = "It is asked of the service's own port. For any other address, use `command` with curl."
+        raise ValueError(f'"{shorten(spell(value))}" is not a path such as /health. {advice}')
+    return spell(value)
+
+
 def scheduler_name(value: Value) -> str:
     if not re.fullmatch(r"\w[\w.,@+-]*", spell(value), re.ASCII):
         raise ValueError(f'"{shorten(spell(value))}" is not a name for a scheduler. Use letters, digits and ._-@+.')
@@ -228,6 +235,34 @@ CONTAINER = Record(
     }
 )
 
+READY = Record(
+    {
+        "http": (Text(_http_path), "A path, such as /health, whose GET must have a status from 200 to 399."),
+        "pattern": (Pattern(), "A regular expression that must match a line of the service's output."),
+        "command": (COMMAND, "A command that must succeed. It is tried again and again."),
+        "timeout": (Text(quantities.duration), "How long the service may take to be ready. Default: 10m."),
+    }
+)
+
+SERVICE_RESOURCES = Record(
+    {
+        "nodes": (_count(0), "Hosts of its own. Default: none, so it runs on the run's first host."),
+        **{name: RESOURCES.fields[name] for name in ("cpus", "gpus", "memory")},
+    }
+)
+
+SERVICE = Record(
+    {
+        "run": (COMMAND, "Starts the server, which should listen on $SERVICE_PORT."),
+        "ready": (READY, "When runs may begin. Default: once the port accepts a connection."),
+        "restart": (one_of("round", "never", "run"), "When it is started afresh. Default: in each round."),
+        "env": (MapOf(Text(), _variable), "Environment variables for the service alone."),
+        "workdir": (Text(), "Where it runs. Default: where the task's commands do."),
+        "container": (CONTAINER, "The container in which it runs. Default: the task's."),
+        "resources": (SERVICE_RESOURCES, "What it takes of the site, besides what the run takes."),
+    }
+)
+
 # These may differ from point to point, through placeholders and `overrides`.
 POINT_FIELDS: Fields = {
     "vars": (VARS, "Values derived from the parameters."),
@@ -236,6 +271,7 @@ POINT_FIELDS: Fields = {
     "setup": (COMMAND, "Runs before each attempt, not timed."),
     "teardown": (COMMAND, "Runs after each attempt, whatever happened, not timed."),
     "host_setup": (COMMAND, "Runs once per host and distinct text."),
+    "service": (Either(Script(), SERVICE), "A server that is started before the runs, and that they share."),
     "modules": (ListOf(Word(modules.module_name)), "Modules to load in place of the user's own, such as gcc/12."),
     "activate": (Script(), "Shell lines whose resulting environment serves every run."),
     "venv": (Text(), "A virtualenv folder or tarball."),

@@ -246,12 +246,16 @@ class PlanBuilder:
         venv = settings.get("venv", scope, "")
         if _is_local_tarball(venv):
             names.update(files.add_input(venv, entries["venv"].place))
-        container = settings.get("container", scope, {})
-        if "build" in container:
-            folder = container["build"]
-            names.update(files.add_input(folder, entries["container"].place))
-            if not any((files.base / folder / name).is_file() for name in ("Dockerfile", "Containerfile")):
-                raise InputError(f"there is no Dockerfile in {folder}.", entries["container"].place)
+        containers = {
+            "container": settings.get("container", scope, {}),
+            "service": settings.get("service", scope, {}).get("container", {}),
+        }
+        for key, container in containers.items():
+            if "build" in container:
+                folder = container["build"]
+                names.update(files.add_input(folder, entries[key].place))
+                if not any((files.base / folder / name).is_file() for name in ("Dockerfile", "Containerfile")):
+                    raise InputError(f"there is no Dockerfile in {folder}.", entries[key].place)
         return names
 
 
@@ -286,4 +290,5 @@ def _planned_task(task: TaskDefinition) -> Task:
         task.computes_from(),
         task.revisions,
         scaling_of(task),
+        has_service=task.has_service,
     )

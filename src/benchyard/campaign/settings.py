@@ -9,13 +9,23 @@ from typing import Any
 
 import msgspec
 
-from benchyard.campaign import conditions, document, expectations, keys, parsers
+from benchyard.campaign import conditions, document, expectations, keys, parsers, services
 from benchyard.campaign.document import MapNode, ScalarNode
 from benchyard.campaign.field_types import Leaf, Text, checked, expand, placeholders
 from benchyard.campaign.metrics import check_groups, check_rule
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
-from benchyard.model.plan import MEASURED, Adaptive, Container, Metric, Monitor, Resources, Rules, RunSettings
+from benchyard.model.plan import (
+    MEASURED,
+    SERVICE_METRICS,
+    Adaptive,
+    Container,
+    Metric,
+    Monitor,
+    Resources,
+    Rules,
+    RunSettings,
+)
 from benchyard.text.expressions import Expression
 from benchyard.text.placeholders import Symbol, Template, late
 from benchyard.text.values import Value, to_json
@@ -28,7 +38,7 @@ MAX_TEMPLATE_BYTES = 8 << 20
 # What a result depends on. Only keys that are given count, so a new key leaves old ids as they are.
 IDENTITY_KEYS = (
     *("activate", "checkpoint", "container", "env", "host_setup", "launch", "resources", "run", "secrets"),
-    *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap", "modules"),
+    *("setup", "shell", "teardown", "templates", "tune", "venv", "workdir", "wrap", "modules", "service"),
 )
 _ORDER_KEYS = (*IDENTITY_KEYS, "timeout")
 _RUN_SETTINGS_KEYS = (
@@ -44,9 +54,10 @@ _RUN_SETTINGS_KEYS = (
         "launch",
         "monitors",
         "tune",
+        "service",
     ),
 )
-_PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars", "wrap")
+_PER_RUN_KEYS = ("run", "setup", "teardown", "env", "templates", "workdir", "vars", "wrap", "service")
 _PER_HOST_KEYS = ("host_setup", "activate", "venv")
 # What a job's wall time allows for an untimed step, and for pulling or building an image.
 _STEP_S = 600
@@ -86,6 +97,8 @@ class TaskSettings:
                 for name, source in self.tree["templates"].items()
             }
         self._reads = self._resolve_vars()
+        if "service" in self.tree:
+            services.complete(self.tree, self.reads, table.keys["service"])
         self._fixed = {key: expand(tree, {}) for key, tree in self.tree.items() if not any(placeholders(tree))}
         self._identity_keys = [key for key in IDENTITY_KEYS if key in self.tree]
         self._fixed_identity = {key: self._identity(key, {}) for key in self._identity_keys if key in self._fixed}
@@ -150,6 +163,8 @@ class TaskSettings:
             value = {name: value[name] for name in value if name not in ("walltime", "account")}
         if key == "tune":
             value = conditions.tune(value)
+        if key == "service":
+            value = services.identity(value)
         if key == "secrets":
             value = sorted(value)
         counts = value or key == "modules"  # an empty list still unloads the user's own
@@ -172,6 +187,10 @@ class TaskSettings:
         launch = self.get("launch", scope)
         nodes = resources.get("nodes", 1)
         self._check_launch(resources.get("ranks"), nodes, launch, container)
+        service = None
+        if expanded := self.get("service", scope):
+            service = services.service_settings(expanded, self.reads_of("service"), self.table.keys["service"])
+            services.add_resources(resources, expanded, self.table.keys["service"])
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()
@@ -188,7 +207,7 @@ class TaskSettings:
         counts: dict[str, Any] = {
             key: self.get(key, scope) for key in ("repeat", "warmup", "retries", "checkpoint") if key in self.tree
         }
-        monitored = conditions.monitors(self.get("monitors", scope, {}))
+        monitored = conditions.monitors(self.get("monitors", scope, {}), has_service=bool(service))
         if isinstance(counts.get("repeat"), dict):
             known = [*MEASURED, *metrics, *monitors.units(monitored)]
             counts["repeat"], counts["adaptive"] = self._adaptive(counts["repeat"], known)
@@ -196,6 +215,7 @@ class TaskSettings:
         return RunSettings(
             **counts,
             expectations=expected,
+            service=service,
             monitors=monitored,
             tune=tune,
             per_rank=launch == "per-rank",
@@ -215,11 +235,15 @@ class TaskSettings:
         attempts = 1 + self.get("warmup", scope, 0)
         steps = sum(key in self.tree for key in ("host_setup", "activate", "venv", "modules"))
         steps += attempts * sum(key in self.tree for key in ("setup", "teardown"))
-        untimed_s = steps * _STEP_S
+        untimed_s: float = steps * _STEP_S
         if "container" in self.tree:
             untimed_s += _CONTAINER_S
         if "setup" in self.tree or "host_setup" in self.tree:
             untimed_s = max(untimed_s, timeout_s)
+        if service := self.get("service", scope):
+            untimed_s += services.ready_timeout_s(service)
+            if service.get("container") != self.get("container", scope):
+                untimed_s += _CONTAINER_S
         return float(attempts * timeout_s + untimed_s)
 
     def _adaptive(self, given: Mapping[str, Any], metrics: Collection[str]) -> tuple[int, Adaptive]:
@@ -303,6 +327,12 @@ class TaskSettings:
     def _check_metrics(self, point: set[str]) -> None:
         rules = self.tree.get("metrics", {})
         monitored = monitors.units(self._monitor_names())
+        if "service" in self.tree:
+            if taken := SERVICE_METRICS.keys() & {*rules, *point}:
+                raise InputError(
+                    f'a service gives the metric "{min(taken)}". Rename your own.', self.table.keys["service"]
+                )
+            monitored |= SERVICE_METRICS
         allowed = {*point, *rules, *MEASURED, *monitored}
         for name in rules:
             checked(keys.value_name, name, self._metric_places[name])
@@ -325,7 +355,10 @@ class TaskSettings:
         """Enough of each monitor to tell its metrics."""
         return [
             Monitor(
-                name, run="-" if "run" in given else None, unit=given["unit"].node.text if "unit" in given else None
+                name,
+                run="-" if "run" in given else None,
+                unit=given["unit"].node.text if "unit" in given else None,
+                with_service=name == "process" and "service" in self.tree,
             )
             for name, given in self.tree.get("monitors", {}).items()
         ]

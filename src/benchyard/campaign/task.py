@@ -121,6 +121,10 @@ class TaskDefinition:
                 scope = settings.scope(known)
         return settings, known, scope
 
+    @property
+    def has_service(self) -> bool:
+        return any("service" in settings.tree for settings in self._samples(None))
+
     def revisions_of(self, row: Row) -> dict[str, Revision]:
         """A point's revisions, by the names of their parameters."""
         found = {}

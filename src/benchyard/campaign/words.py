@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from benchyard.agent.protocol import services
+
 # What is known of a word is a mark before it: `gzip a > b` gives COMMAND + "gzip", "gzip", "a" and WRITTEN + "b".
 # A word is a string, and not an object with fields, since the planner splits a task's commands only once and then
 # formats each point's values into the words. The marks are control characters, with which no real name begins.
@@ -54,6 +56,10 @@ def words_of(order: Mapping[str, Any], is_on_revisions: bool) -> set[str]:
         found.update(_FILE_NAME.findall(text[:_MOST_TEMPLATE_CHARACTERS]))
     found.update(order.get(key, "") for key in ("venv", "workdir"))
     found.add(order.get("container", {}).get("image", ""))
+    if service := order.get("service"):
+        found |= words_of(service, is_on_revisions)
+        found |= _words(service.get("ready", {}).get("command", ""))
+        found.update(ASSIGNED + name for name in services.VARIABLES)
     return found - {""}
 
 

@@ -310,9 +310,9 @@ class Controller:
         if point.site not in self._sites_asked_for and not self.stopping:
             self._sites_asked_for.add(point.site)
             self._actions.append(ObtainHosts(point.site))
-        warmup_count = self.plan.run_settings[point.run_settings].warmup
-        if warmup_count:
-            for warmup in self._warmups.rounds(run.point, warmup_count):
+        settings = self.plan.run_settings[point.run_settings]
+        if settings.warmup and not settings.service:  # each instance of a service is warmed just before its runs
+            for warmup in self._warmups.rounds(run.point, settings.warmup):
                 self._placer.queue.push(warmup)
         self._placer.queue.push(run)
 
@@ -372,6 +372,7 @@ class Controller:
         """Order the run, or first a warm-up in its place."""
         point = self.plan.points[run.point]
         settings = self.plan.run_settings[point.run_settings]
+        self._placer.note_order(run, hosts)
         next_run = None
         if settings.warmup and self._warmups.is_cold(run, hosts):
             next_run = run
@@ -388,7 +389,7 @@ class Controller:
             self._placer.hosts.mark_used(attempt)
         self._placer.occupy(attempt, run)
         warmups_in_job = settings.warmup if hosts[0].queue else 0
-        return Send(attempt, run.point, repeat, n - past.first + 1, warmups_in_job)
+        return Send(attempt, run.point, repeat, n - past.first + 1, warmups_in_job, next_run.repeat if next_run else 0)
 
     def _follow_warmups(self) -> list[Send]:
         """Order each run that has waited for a warm-up, on the same hosts."""
@@ -457,6 +458,8 @@ class Controller:
             settings = self._settings_of(run) if run else None
             outcome, losses = decide_retry(event, settings, self.journal_state.of(outcome.id), self.stopping)
             self._add_losses(outcome.id, losses)
+            if run:
+                self._placer.note_failure(run, attempt, outcome)
         self._write(outcome)
         if run and run.id in self._runs.by_id:
             self._after_attempt(run, attempt, outcome, event)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from benchyard.agent.rules.standing import need_digest
 from benchyard.control.events import Taken
 from benchyard.control.needs.graph import NeedsGraph, is_stale
+from benchyard.control.placement.service_order import turn_of
 from benchyard.control.retries import MAX_LOSSES
 from benchyard.control.runs import Run, RunTable
 from benchyard.model.plan import Plan
@@ -85,7 +86,7 @@ class Delegation:
             if plan.points[run.point].site == site and not self._runs.is_settled(run)
         ]
         # As `placement.queue` orders them: round by round, and at random within a round.
-        unsettled.sort(key=lambda run: (self.depth(run.point), run.repeat, hash((run.point, run.repeat, plan.seed, 0))))
+        unsettled.sort(key=lambda run: (self.depth(run.point), turn_of(plan, run)))
         finder = _DelegableRunFinder(plan, self._journal_state, self._runs, lease, self.depth)
         for run in unsettled:
             finder.add(run)

@@ -178,6 +178,8 @@ class Send(Struct, frozen=True, gc=False):
     attempt_number: int
     # How many warm-ups a batch job makes first, unless it has already for this point.
     warmups: int = 0
+    # For a warm-up that has a service: the repeat of the run that follows it, whose instance it must warm.
+    warms_repeat: int = 0
 
 
 class Cancel(Struct, frozen=True, gc=False):

@@ -15,7 +15,7 @@ from benchyard.text.printable import printable
 from benchyard.text.units import counted
 from benchyard.text.values import label
 
-_COMMAND_KEYS = ("host_setup", "activate", "setup", "run", "teardown")
+_COMMAND_KEYS = ("host_setup", "activate", "service", "setup", "run", "teardown")
 _LATE_NAME = re.compile("\0([^\0:]*)[^\0]*\0")
 
 
@@ -57,7 +57,10 @@ def commands_text(plan: Plan, point: Point, settings: Mapping[str, Any]) -> str:
         lines.append("module purge")
         lines += [f"module load {name}" for name in settings["modules"]]
     for key in _COMMAND_KEYS:
-        if command := settings.get(key):
+        command = settings.get(key)
+        if isinstance(command, dict):
+            command = command["run"]
+        if command:
             lines += [f"## {key}", command.rstrip() if isinstance(command, str) else shlex.join(command)]
     return printable(_LATE_NAME.sub(r"${{ \1 }}", "\n".join(lines))) + "\n\n"
 

@@ -77,12 +77,18 @@ BUILT_IN = {
         ("power_w_mean", "energy_j"),
     ),
 }
+_PROCESS_WITH_SERVICE = MonitorOutput(
+    {**BUILT_IN["process"].series, "service_memory_bytes": "B", "service_cpu_percent": "%"},
+    (*BUILT_IN["process"].headline, "service_memory_bytes_max", "service_cpu_percent_mean"),
+)
+# These are of our own processes, whatever else is on the host.
+OF_PROCESSES = frozenset(_PROCESS_WITH_SERVICE.series)
 
 
 def yield_of(monitor: Monitor) -> MonitorOutput:
     if monitor.run:
         return MonitorOutput({monitor.name: monitor.unit}, (f"{monitor.name}_mean",))
-    return BUILT_IN[monitor.name]
+    return _PROCESS_WITH_SERVICE if monitor.with_service else BUILT_IN[monitor.name]
 
 
 def total_of(series: str, unit: str | None) -> tuple[str, str] | None:

@@ -6,6 +6,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from benchyard.agent.protocol.services import START_METRIC
 from benchyard.model.search import PointOrigin, SearchSettings
 
 RESULTS_MARKER = "benchyard.json"
@@ -15,6 +16,8 @@ ROW_FIELDS = (
 )
 TIMES = ("wall_s", "user_s", "sys_s")
 MEASURED = {"wall_s": "s", "user_s": "s", "sys_s": "s", "max_rss_bytes": "B"}
+# For a task with a service. Of the runs that share an instance, only one has them.
+SERVICE_METRICS = {START_METRIC: "s"}
 _Item = TypeVar("_Item")
 
 
@@ -98,6 +101,10 @@ class Resources(msgspec.Struct, frozen=True, omit_defaults=True):
     walltime_s: float | None = None
     options: tuple[str, ...] = ()
     container: Container | None = None
+    # A run that has a service takes all of a host's slots, also where it is not `exclusive` to a scheduler.
+    has_service: bool = False
+    # How many of the `nodes` are the service's own. They are the run's last hosts.
+    service_nodes: int = 0
 
 
 class Monitor(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -109,10 +116,12 @@ class Monitor(msgspec.Struct, frozen=True, omit_defaults=True):
     run: str | tuple[str, ...] | None = None
     regex: str | None = None
     unit: str | None = None
-    # The last three are for `power`.
+    # The next three are for `power`.
     sources: tuple[str, ...] = ()
     api: str | None = None
     metric: str | None = None
+    # For `process`: whether it also samples the run's service.
+    with_service: bool = False
 
 
 class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -121,6 +130,19 @@ class Adaptive(msgspec.Struct, frozen=True, omit_defaults=True):
     max: int
     precision: float
     metric: str = "wall_s"
+
+
+class ServiceSettings(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What the plan keeps of a task's `service`. `services.group_of` tells which runs share an instance."""
+
+    # Of its expanded settings, with those that it takes over from the task.
+    digest: str
+    restart: Literal["round", "never", "run"] = "round"
+    # The needed tasks, and the git parameters, whose folders it reads.
+    needs: tuple[str, ...] = ()
+    revisions: tuple[str, ...] = ()
+    # As in `RunSettings`.
+    engine: tuple[str, ...] | None = None
 
 
 class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -148,6 +170,7 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     final_runs: int = 0
     # They are no part of the rules, since they apply when results are read. See `analysis.data.expectations`.
     expectations: tuple[Expectation, ...] = ()
+    service: ServiceSettings | None = None
 
     @property
     def most_runs(self) -> int:
@@ -202,6 +225,8 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     foreseen: tuple[tuple[str, int], ...] = ()
     # Whether a task that is not listed needs it.
     is_needed_later: bool = False
+    # Whether any of its points may have a service.
+    has_service: bool = False
 
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):

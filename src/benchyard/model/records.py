@@ -281,6 +281,8 @@ class Ended(TaggedRecord, frozen=True):
     untested: dict[str, str] = {}
     # What went wrong beside the command, such as why a monitor gave no readings.
     faults: tuple[str, ...] = ()
+    # The digest of the image in which its service ran.
+    service_image: str | None = None
 
 
 class Late(TaggedRecord, frozen=True):

@@ -95,6 +95,10 @@ def site_keys(name: str) -> Mapping[str, Key]:
 def check_task(site: Site, task: TaskOnSite) -> None:
     for part in site.parts():
         provider(part.provider).check_task(part, task)
+    if "service" in task.order:
+        from benchyard.providers import service_sites
+
+        service_sites.check(site, task)
 
 
 @functools.cache

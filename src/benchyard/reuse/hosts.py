@@ -98,7 +98,7 @@ class _UsedImage(NamedTuple):
 class _Question:
     """What to ask one host, and the runs that the answer is about."""
 
-    runs: list[StoredRun] = field(default_factory=list)
+    runs: dict[str, StoredRun] = field(default_factory=dict)  # by id
     names: set[str] = field(default_factory=set)
     search_paths: set[str] = field(default_factory=set)
     images: set[_UsedImage] = field(default_factory=set)
@@ -131,13 +131,17 @@ class InstalledChanges:
             if not answer:
                 continue
             images = dict(zip(sorted(question.images), answer["images"], strict=True))
-            for run in question.runs:
+            for run in question.runs.values():
                 found[run.id] += self._changed_files(run, target, answer["files"])
                 found[run.id] += self._changed_image(run, target, images)
         return found
 
     def _add(self, run: StoredRun, target: Target, questions: defaultdict[Target, _Question]) -> None:
         """Add what a run uses to the question for its host, unless the survey or the run's id covers that."""
+        service_image = self._service_image(run)
+        if service_image:
+            questions[target].images.add(service_image)
+            questions[target].runs[run.id] = run
         image = self._image(run)
         search_path = _search_path(run)
         is_surveyed = target.in_place and not search_path
@@ -146,7 +150,7 @@ class InstalledChanges:
         if image and not image.name:
             return  # an image that is built is named for its content, which is an input
         question = questions[target]
-        question.runs.append(run)
+        question.runs[run.id] = run
         if image:
             question.images.add(image)
         elif len(question.search_paths) < _MOST_SEARCH_PATHS:
@@ -160,6 +164,14 @@ class InstalledChanges:
         if run.point not in self._image_names:
             self._image_names[run.point] = self._uses.expanded_settings(run.point)["container"].get("image", "")
         return _UsedImage(engine, self._image_names[run.point])
+
+    def _service_image(self, run: StoredRun) -> _UsedImage | None:
+        """Only one that has a name. An image that is built is named for its content, which is an input."""
+        service = self._plan.settings_of(self._plan.points[run.point]).service
+        if not service or service.engine is None:
+            return None
+        name = self._uses.expanded_settings(run.point)["service"]["container"].get("image")
+        return _UsedImage(service.engine, name) if name else None
 
     def _changed_files(self, run: StoredRun, target: Target, answer: Mapping[str, Any]) -> Iterator[Change]:
         if self._image(run):
@@ -176,12 +188,13 @@ class InstalledChanges:
     def _changed_image(
         self, run: StoredRun, target: Target, images: Mapping[_UsedImage, list[str]]
     ) -> Iterator[Change]:
-        image = self._image(run)
-        if not image or not run.last or not run.last.image or registry.kind_of(target) is SiteKind.BATCH:
+        if not run.last or registry.kind_of(target) is SiteKind.BATCH:
             return
-        digests = images[image]
-        if digests and run.last.image.rpartition(":")[2] not in digests:
-            yield Change(f"the image {image.name}", True, (f"image {image.name}", run.last.image, digests[0]))
+        used = {self._service_image(run): run.last.service_image, self._image(run): run.last.image}
+        for image, then in used.items():
+            digests = images.get(image) if image else None
+            if image and then and digests and then.rpartition(":")[2] not in digests:
+                yield Change(f"the image {image.name}", True, (f"image {image.name}", then, digests[0]))
 
 
 def askable_targets(site: Site) -> list[Target]:

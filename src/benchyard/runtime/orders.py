@@ -59,6 +59,8 @@ class Orders:
             if "modules" in settings:
                 _load_modules_first(settings, self._planner.sites[point.site])
             self._add_task_settings(order, settings, run_settings)
+            if "service" in settings:
+                self._add_service(order, settings, send)
         if settings.get("checkpoint"):
             order["checkpoint"] = True
             order["earlier_logs"] = f"attempt-{send.attempt_number - 1}"
@@ -73,7 +75,7 @@ class Orders:
             order["needs"] = self._needed_folders(point)
         if send.warmups:
             warmup_attempt = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
-            order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1), with_needs)
+            order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1, warms_repeat=send.repeat), with_needs)
             order["warmups"] = send.warmups
         return order
 
@@ -106,6 +108,22 @@ class Orders:
         _add_preparation(order, settings)
         if "trees" in settings:
             _add_trees(order, settings["trees"])
+
+    def _add_service(self, order: RunOrder, settings: TaskSettings, send: Send) -> None:
+        from benchyard.model.services import group_of
+        from benchyard.runtime.service_orders import service_order
+
+        point = self._plan.points[send.point]
+        run_settings = self._plan.settings_of(point)
+        resources = run_settings.resources
+        group = group_of(self._plan, point, send.repeat or send.warms_repeat)
+        assert group and run_settings.service
+        # An instance that an earlier `benchyard run` has left may have started from other files.
+        instance = f"{group.service}.{group.round}.{len(self._journal_state.snapshots)}"
+        order["service"] = service_order(order, settings, run_settings.service, instance)
+        if "container" in settings["service"]:
+            order["service"]["container"] = self._container(settings["service"]["container"], run_settings.inputs)
+        order["takes"] = ResourceRequest(resources.cpus, resources.gpus, resources.memory_bytes, exclusive=True)
 
     def _container(self, given: ContainerSettings, inputs: Collection[str]) -> ContainerSettings:
         container = given.copy()

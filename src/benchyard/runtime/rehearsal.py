@@ -13,8 +13,8 @@ from benchyard.runtime.orders import Orders, TaskSettings
 from benchyard.store.state import JournalState
 
 # Points that agree in these keys are prepared alike.
-_PREPARATION_KEYS = ("container", "host_setup", "modules", "activate", "venv", "tune")
-_KEYS_OF_THE_RUN_ITSELF = ("setup", "teardown", "launch")
+_PREPARATION_KEYS = ("container", "host_setup", "modules", "activate", "venv", "tune", "service")
+_KEYS_OF_THE_RUN_ITSELF = ("setup", "teardown", "launch", "service")
 _NEEDED_FOLDER_MARK = "\0needs."  # how a placeholder such as `needs.build.dir` begins, after expansion
 
 
@@ -22,7 +22,7 @@ class Origin(NamedTuple):
     """What a point of a rehearsal stands for."""
 
     point: int  # its position in the campaign's own plan
-    only_prepares: bool  # `setup`, `teardown` and `launch` are left out
+    only_prepares: bool  # `setup`, `teardown`, `launch` and `service` are left out
 
 
 class Rehearsal:
@@ -53,11 +53,12 @@ class Rehearsal:
             secrets=run_settings.secrets,
             engine=run_settings.engine,
             tune=run_settings.tune,
+            service=run_settings.service,
         )
         self._add(point, once, Origin(index, only_prepares=bool(point.needs)))
         site = self.planner.sites[point.site]
         if site.kind is SiteKind.HOSTS and 0 < run_settings.resources.nodes < site.host_count:
-            on_every_host = msgspec.structs.replace(once, resources=Resources(nodes=0))
+            on_every_host = msgspec.structs.replace(once, resources=Resources(nodes=0), service=None)
             self._add(point, on_every_host, Origin(index, only_prepares=True))
 
     def _add(self, point: Point, run_settings: RunSettings, origin: Origin) -> None:

@@ -8,6 +8,7 @@
     notices           what a relay sends unasked
     agent_link        between a relay and an agent
     registry_entries  among the agents on one host
+    services          the names under which a task's service shows
     layout            the files of a lease
     program           the agent's code, as it is shipped
     version           which of these stay the same from one release to the next

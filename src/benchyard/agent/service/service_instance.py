@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from .worker_pool import Worker
 
 if TYPE_CHECKING:
-    from ..protocol.worker_messages import ServiceSetup, ServiceFailure, ServiceHere, WorkerIdentity
+    from ..protocol.worker_messages import ServiceFailure, ServiceHere, ServiceSetup, WorkerIdentity
 
 
 class Phase(enum.Enum):

@@ -11,7 +11,7 @@ import enum
 import time
 from typing import TYPE_CHECKING, Callable
 
-from ..protocol.services import SERVICE_CAUSE, HOST_VARIABLE, PORT_VARIABLE, START_METRIC
+from ..protocol.services import HOST_VARIABLE, PORT_VARIABLE, SERVICE_CAUSE, START_METRIC
 from ..rules import placeholders, services
 from ..system.ports import free_ports
 from . import service_orders
@@ -306,8 +306,8 @@ class ServiceManager:
 
     def _on_ended(self, instance: ServiceInstance, event: ServiceEndedEvent) -> None:
         if instance.phase is not Phase.STOPPING:
-            # With no failure, a signal has cancelled its worker.
-            instance.failure = event.get("failure", {"cause": "lost", "detail": "the service was stopped"})
+            by_signal: ServiceFailure = {"cause": "lost", "detail": "the service was stopped"}
+            instance.failure = event.get("failure", by_signal)
         if event.get("timed_out"):
             self._timed_out_keys.append(instance.key)
             self._last_timeout = instance.failure

@@ -14,16 +14,16 @@ from ..exec.tree_copies import TreeCopies
 from ..files import masking, secrets
 from ..monitors.run_processes import describe_worker
 from ..protocol import folders
-from ..protocol.services import SERVICE_CAUSE, DIR_VARIABLE
+from ..protocol.services import DIR_VARIABLE, SERVICE_CAUSE
 from ..rules import placeholders
 from ..rules.failures import Failure, describe_exit
 from ..rules.quoting import fill
-from ..system import cores, processes
+from ..system import cores
 from ..system.oom import OomWatch
 from .readiness import Readiness
 
 if TYPE_CHECKING:
-    from ..protocol.worker_messages import ServiceSetup, ServiceEndedEvent
+    from ..protocol.worker_messages import ServiceEndedEvent, ServiceSetup
 
 _GRACE_S = 10.0  # between TERM and KILL. It is longer than a run's, since a database writes its buffers first
 # The pause between two checks grows with the time since the start, which keeps the start-up time within 2%.

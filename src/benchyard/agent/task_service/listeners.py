@@ -43,7 +43,7 @@ def owner_of(port: int, our_pids: Callable[[], Collection[int]]) -> Owner:
 def ports_of(pids: Collection[int]) -> list[int]:
     """The ports on which these processes are seen to listen."""
     sockets = _listening_sockets()
-    ports = set()
+    ports: set[int] = set()
     for pid in pids:
         with contextlib.suppress(PermissionError):
             ports.update(sockets[name] for name in _open_files(pid) if name in sockets)

@@ -103,7 +103,7 @@ def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> li
     """Those of the step that failed come first, and among them those of the process or host that the message names."""
     number = _process_number(message, hosts)
     suffix = f".{number}" if number else ""
-    steps = [[f"{cause}.log"]] if cause in ("setup", "teardown") else []
+    steps = [[f"{cause}.log"]] if cause in ("setup", "teardown", "service") else []
     steps.append(["stdout", "stderr"] if cause in ("pattern", "metric") else ["stderr", "stdout"])
     paths = []
     for streams in steps:

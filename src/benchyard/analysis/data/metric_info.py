@@ -6,7 +6,7 @@ from typing import Literal
 
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
-from benchyard.model.plan import MEASURED, Plan, RunSettings
+from benchyard.model.plan import MEASURED, SERVICE_METRICS, Plan, RunSettings
 
 _UNITS_WHERE_LOWER_IS_BETTER = ("J", "W")
 
@@ -28,6 +28,8 @@ class MetricInfo:
 def metric_infos_of(run_settings: RunSettings) -> dict[str, MetricInfo]:
     """The metrics that runs with these settings may have: what is always measured, their own, and their monitors'."""
     infos = {name: MetricInfo(unit, "lower") for name, unit in MEASURED.items()}
+    if run_settings.service:
+        infos |= {name: MetricInfo(unit, "lower") for name, unit in SERVICE_METRICS.items()}
     for metric in run_settings.rules.metrics:
         infos[metric.name] = MetricInfo(metric.unit, metric.better, metric.by)
     for name, unit in monitors.units(run_settings.monitors).items():

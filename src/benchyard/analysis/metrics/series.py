@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchyard.analysis.reading import log_files
-from benchyard.model.monitors import BUILT_IN, PER_CORE, STATISTICS, total_of
+from benchyard.model.monitors import BUILT_IN, OF_PROCESSES, PER_CORE, STATISTICS, total_of
 
 _FILE = re.compile(r"monitors\.jsonl(?:\.([1-9][0-9]*))?")
 _LONGEST_LINE_BYTES = 1 << 22
@@ -216,7 +216,7 @@ def _read_host(path: Path, rank: int, left_out: Collection[str]) -> _HostSeries:
 def _is_shared(name: str, last_line: _InfoLine) -> bool:
     if name in BUILT_IN["gpu"].series:
         return last_line.shared_gpus
-    return last_line.shared and name not in BUILT_IN["process"].series
+    return last_line.shared and name not in OF_PROCESSES
 
 
 def _lines(path: Path) -> Iterator[Any]:

@@ -71,7 +71,8 @@ class AttemptOutput:
         for folder in self._whole_attempts(take):
             _check_links(folder)
             by_rank = log_files.logs_by_host(folder, len(self._hosts), self._run_settings)
-            for host, logs in zip(self._hosts, by_rank, strict=True):
+            command_hosts = self._hosts[: len(self._hosts) - self._run_settings.resources.service_nodes]
+            for host, logs in zip(command_hosts, by_rank, strict=False):
                 found.setdefault(host, []).extend(map(self._file_for_metrics, logs))  # several pods may be on one node
         return found
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from benchyard.model.plan import RunSettings
 from benchyard.store.access import leads_out
 
-_LOG = re.compile(r"(?P<stream>stdout|stderr|setup\.log|teardown\.log)(?:\.(?P<process>[1-9][0-9]*))?")
+_LOG = re.compile(r"(?P<stream>stdout|stderr|setup\.log|teardown\.log|service\.log)(?:\.(?P<process>[1-9][0-9]*))?")
 _EARLIER_ATTEMPT = re.compile(r"attempt-([0-9]{1,9})")
 
 
@@ -54,15 +54,21 @@ def logs_by_host(folder: Path, hosts: int, run_settings: RunSettings) -> list[li
     from benchyard.agent.rules import ranks  # imported late: it loads the agent's protocol, which few commands need
 
     total = run_settings.resources.ranks if run_settings.per_rank else None
-    processes_up_to_host = list(itertools.accumulate(ranks.spread(total, hosts)))
+    command_hosts = max(1, hosts - run_settings.resources.service_nodes)
+    processes_up_to_host = list(itertools.accumulate(ranks.spread(total, command_hosts)))
     by_host: list[list[Path]] = [[] for _ in range(hosts)]
     for log in logs(folder):
         process = int(log.suffix[1:] or 0)
-        host = min(bisect.bisect(processes_up_to_host, process), hosts - 1)
+        host = min(bisect.bisect(processes_up_to_host, process), command_hosts - 1)
         by_host[host].append(log)
     return by_host
 
 
 def all_logs(folder: Path) -> list[Path]:
-    """The logs of `setup`, of the command and of `teardown`, in that order."""
-    return [*logs(folder, ["setup.log"]), *logs(folder), *logs(folder, ["teardown.log"])]
+    """The logs of the service, of `setup`, of the command and of `teardown`, in that order."""
+    return [
+        *logs(folder, ["service.log"]),
+        *logs(folder, ["setup.log"]),
+        *logs(folder),
+        *logs(folder, ["teardown.log"]),
+    ]

@@ -60,7 +60,8 @@ class JoinedHost:
     def share(self, resources: Resources) -> Share:
         if self.queue or self.dedicated_to:
             return _ONE_SLOT
-        return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, resources.exclusive)
+        takes_all_slots = resources.exclusive or resources.has_service
+        return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, takes_all_slots)
 
 
 class JoinedHosts:
@@ -156,6 +157,11 @@ class JoinedHosts:
             del self._host_counts[run_id]
         self._candidates[host.site][host] = None
 
+    @property
+    def is_at_cap(self) -> bool:
+        """Whether as many runs are under way as may be."""
+        return self._most_runs is not None and len(self._host_counts) - self._ordered_ahead >= self._most_runs
+
     def is_draining(self, lease: str) -> bool:
         host = self.by_lease.get(lease)
         if host and host.single_use and lease in self._used:
@@ -202,7 +208,7 @@ class JoinedHosts:
         if not candidates or site not in self._limits.host_counts:
             return None
         wanted = resources.nodes or self._limits.host_counts[site]
-        is_at_cap = self._most_runs is not None and len(self._host_counts) - self._ordered_ahead >= self._most_runs
+        is_at_cap = self.is_at_cap
         free: list[JoinedHost] = []
         soonest_free: JoinedHost | None = None
         schedulers: list[JoinedHost] = []

@@ -2,10 +2,12 @@
 
 from msgspec import Struct
 
+from benchyard.agent.protocol.services import SERVICE_CAUSE
 from benchyard.control.events import AllocationFailed, HostsListed, Joined
 from benchyard.control.placement.host_health import HostHealth
 from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
 from benchyard.control.placement.queue import RunQueue
+from benchyard.control.placement.service_groups import ServiceGroups
 from benchyard.control.placement.site_limits import SiteLimits
 from benchyard.control.placement.warmups import Warmups
 from benchyard.control.runs import Run
@@ -51,6 +53,9 @@ class Placer:
         self.queue = RunQueue(plan)
         self.hosts = JoinedHosts(self._limits, most_runs)
         self.health = HostHealth()
+        self._services: ServiceGroups | None = None
+        if any(task.has_service for task in plan.tasks):
+            self._services = ServiceGroups(plan, self.queue, self.hosts, self.health)
         # How long a run of each task should take, once one has ended.
         self._expected_s: dict[int, float] = {}
         # Runs that need a host which is away. They are out of the queue, so that others can pass them.
@@ -66,16 +71,25 @@ class Placer:
         Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones. While it
         waits, its site's machines are also kept from the less urgent runs of other sites.
         """
-        reserved = self.health.excluded
+        if self._services and (following := self._services.take_next()):
+            return Placed(*following)
+        reserved = self._unavailable_machines()
         heads = self.queue.heads()
         for run in heads:
             decision = self._decide(run, reserved)
             if decision is not None:
                 self.queue.pop(run)
+                if self._services and not isinstance(decision, Dequeued):
+                    self._services.note_decided(run)
                 return decision
             if run is not heads[-1]:
                 reserved = reserved | self.hosts.machines(self._plan.points[run.point].site)
         return None
+
+    def _unavailable_machines(self) -> set[str]:
+        if self._services:
+            return self.health.excluded | self._services.awaited_machines()
+        return self.health.excluded
 
     def _decide(self, run: Run, reserved: set[str]) -> Decision | None:
         point = self._plan.points[run.point]
@@ -87,11 +101,13 @@ class Placer:
         if run.is_warmup and (shortage or site in self._limits.with_several_hosts):
             return Dequeued()
         is_on_demand = self.queue.is_on_demand(site)
+        if self._services and not shortage and self._services.hold(run, is_on_demand):
+            return Dequeued()
         if is_on_demand:
             if self.queue.is_in_rounds(run):
                 self.queue.push_on_demand(run)
                 return Dequeued()
-            reserved = self.health.excluded  # such runs wait for no others
+            reserved = self._unavailable_machines()  # such runs wait for no others
         if shortage:
             return Unplaceable(run, shortage, (site, resources) in self._setup_faults)
         hosts = self.hosts.find(site, resources, self._expected_s.get(point.task), reserved, self.health.trusted)
@@ -154,6 +170,17 @@ class Placer:
         self._cached_too_few.clear()
 
     # What happens to attempts
+
+    def note_order(self, run: Run, hosts: list[JoinedHost]) -> None:
+        """The run is about to be ordered, or first a warm-up in its place."""
+        if self._services and self._services.note_order(run, hosts):
+            self._warmups.forget(hosts)
+
+    def note_failure(self, run: Run, attempt: Attempt, outcome: Ended) -> None:
+        """The run's next attempt may meet a new instance of its service."""
+        service = self._plan.settings_of(self._plan.points[run.point]).service
+        if self._services and service and (outcome.cause in (SERVICE_CAUSE, "lost") or service.restart == "run"):
+            self._services.note_stopped(attempt.leases)
 
     def occupy(self, attempt: Attempt, run: Run | None) -> None:
         """Count an attempt against its hosts. Safe to repeat. One of another definition has no `run`."""

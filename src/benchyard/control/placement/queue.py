@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 
 from benchyard.control.needs.graph import NeedsGraph
+from benchyard.control.placement.service_order import turn_of
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Resources
 
@@ -37,6 +38,7 @@ class RunQueue:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._priorities = [-height for height in NeedsGraph(plan).task_heights()]
+        self._has_services = any(task.has_service for task in plan.tasks)
         self._has_weights = any(task.weight for task in plan.tasks)
         # By site and task. Without weights, all of a site's tasks are filed under the first.
         self._rounds: defaultdict[tuple[str, int], _Rounds] = defaultdict(_Rounds)
@@ -56,13 +58,14 @@ class RunQueue:
 
     def push(self, run: Run) -> None:
         rounds = self._rounds_of(run)
-        if run.repeat <= rounds.current:
+        number = turn_of(self._plan, run).round if self._has_services else run.repeat
+        if number <= rounds.current:
             heapq.heappush(rounds.heap, self._entries([run])[0])
-        elif run.repeat in rounds.later:
-            rounds.later[run.repeat].append(run)
+        elif number in rounds.later:
+            rounds.later[number].append(run)
         else:
-            rounds.later[run.repeat] = [run]
-            heapq.heappush(rounds.later_rounds, run.repeat)
+            rounds.later[number] = [run]
+            heapq.heappush(rounds.later_rounds, number)
 
     def heads(self) -> list[Run]:
         """The runs that may be taken next: one for each site, the most urgent first, then one for each kind of host."""
@@ -124,6 +127,9 @@ class RunQueue:
         """A run's place in its round is a hash, so that it is the same whichever other runs are left to do."""
         points = self._plan.points
         priorities = self._priorities
+        if self._has_services:
+            turns = [(turn_of(self._plan, run), run) for run in runs]
+            return [(turn.round, priorities[points[run.point].task], turn.place, run) for turn, run in turns]
         seed = self._plan.seed
         return [
             (run.repeat, priorities[points[run.point].task], hash((run.point, run.repeat, seed, 0)), run)

@@ -64,6 +64,13 @@ class Warmups:
         warms = _point_on(run, hosts)
         return any(warmup.warms == warms for warmup in self.under_way.values())
 
+    def forget(self, hosts: list[JoinedHost]) -> None:
+        """The hosts get a new instance of a service, which earlier warm-ups have not reached."""
+        machines = tuple([host.machine for host in hosts])
+        for warms in list(self._done):
+            if warms.machines == machines and self._plan.settings_of(self._plan.points[warms.point]).service:
+                del self._done[warms]
+
     def start(self, run: Run, attempt: Attempt, hosts: list[JoinedHost], next_run: Run | None) -> None:
         self.under_way[run.id] = Warmup(run, attempt, _point_on(run, hosts), next_run)
 

@@ -97,7 +97,8 @@ def _site_walltime_s(site: SchedulerSite) -> float | None:
 
 
 def _slots(site: SchedulerSite, resources: Resources) -> int:
-    return site.slots if site.settings.pack and not resources.exclusive else 1
+    takes_all_slots = resources.exclusive or resources.has_service
+    return site.slots if site.settings.pack and not takes_all_slots else 1
 
 
 def _reservation_shape(site: SchedulerSite) -> JobShape:
@@ -118,7 +119,7 @@ def _reservation_shape(site: SchedulerSite) -> JobShape:
 def _batch_shape(site: SchedulerSite, resources: Resources) -> JobShape:
     slots = _slots(site, resources)
     runs_at_once = slots or 1  # with a slot for each core, it asks for one run's share of a whole node
-    ranks = math.ceil(resources.ranks / resources.nodes) or 1
+    ranks = math.ceil(resources.ranks / (resources.nodes - resources.service_nodes)) or 1
     cpus = resources.cpus
     if not cpus and slots > 1:
         cpus = ranks

@@ -105,7 +105,7 @@ class KubernetesSettings(OnDemandSettings, frozen=True):
                 advice = "Write pvc/NAME for a claim, or an absolute path of the nodes; files from here are `inputs`."
                 raise InputError(f"{source} cannot be mounted {on_site}. {advice}", task.key_places["container"])
         launch = task.order.get("launch")
-        if task.resources.nodes != 1 and (launch == "mpi" or isinstance(launch, dict)):
+        if task.resources.nodes - task.resources.service_nodes != 1 and (launch == "mpi" or isinstance(launch, dict)):
             advice = "Use `launch: per-rank`."
             raise InputError(f"mpirun cannot reach other pods {on_site}. {advice}", task.key_places["launch"])
         super().check_task(site, task)

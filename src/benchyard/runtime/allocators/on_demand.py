@@ -82,6 +82,10 @@ class OnDemandHosts:
             self._resources_by_group[shape.name] = resources
         return self._shapes[resources]
 
+    def _is_packed(self, resources: Resources | None) -> bool:
+        """Whether a job for such runs takes one after another. Those with a service must, in order to share it."""
+        return self._site.packed or bool(resources and resources.has_service)
+
     # Asking for jobs.
 
     def is_busy(self) -> bool:
@@ -198,13 +202,14 @@ class OnDemandHosts:
         root = site.root or site.settings.default_root
         resources = self._resources_by_group.get(tracked.group)
         slots = self._shapes[resources].slots if resources else 1
-        size = HostSize(slots, dedicated_to=resources, single_use=not site.packed)
+        is_packed = self._is_packed(resources)
+        size = HostSize(slots, dedicated_to=resources, single_use=not is_packed)
         was_leased = any(earlier.spec.target.login == name and earlier.lease_id for earlier in self._hosts.of(job.id))
         return HostInJob(
             Target(ON_DEMAND_HOST, made.node, site.python, root, login=name, job=job.id, within=self._lease.id),
             site=self._lease.spec.site if resources else None,
             enter=_maker(scaler).enter(job, name, scaler.client.front.environment),
-            on_demand=OnDemandHost(size, made.address, made.image, spent=was_leased and not site.packed),
+            on_demand=OnDemandHost(size, made.address, made.image, spent=was_leased and not is_packed),
             awaited_names=[other.address for other in job.made_hosts] if len(job.made_hosts) > 1 else (),
         )
 
@@ -230,7 +235,7 @@ class OnDemandHosts:
         open_job.busy_at = now
         self._unusable_jobs[tracked.group].worked()
         resources = self._resources_by_group.get(tracked.group)
-        if self._site.packed and resources:
+        if resources and self._is_packed(resources):
             self._drain_if_short_of_time(job_id, open_job, resources)
         elif not open_job.is_labelled:
             await self._label(tracked.job, open_job, scaler)
@@ -279,13 +284,13 @@ class OnDemandHosts:
         """Whether the job's attempt would get no more time in another job."""
         if job_id not in self._open_jobs:
             return False
-        if not self._site.packed and job_id in self._seen_waiting:
+        tracked = self._tracker.jobs.get(job_id)
+        resources = self._resources_by_group.get(tracked.group) if tracked else None
+        if not self._is_packed(resources) and job_id in self._seen_waiting:
             return True
         now = self._clock.time()
         began_at = self._campaign.journal_state.began_at
         last_began = max((began_at(attempt.id) or now for attempt in self._hosts.attempts_in(job_id)), default=now)
-        tracked = self._tracker.jobs.get(job_id)
-        resources = self._resources_by_group.get(tracked.group) if tracked else None
         return now - last_began > _MOST_OF_WALLTIME * on_demand_walltime_s(self._site, resources)
 
 

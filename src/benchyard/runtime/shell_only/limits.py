@@ -31,6 +31,7 @@ LIMITS = (
         lambda order: isinstance(order.get("launch"), dict),
         "`launch: mpi` needs Python on the host. Install it there, or call mpirun in `run`",
     ),
+    Limit(lambda order: "service" in order, "`service` needs Python 3.8 or later on the host"),
     Limit(lambda order: "tune" in order, "`tune` needs Python 3.8 or later on the host"),
     Limit(lambda order: "wrap" in order, "`wrap` needs Python 3.8 or later on the host"),
     Limit(

@@ -1,0 +1,110 @@
+"""Keeps the runs that share an instance of a service on the hosts that have it.
+
+The first run of a group is placed like any other. The rest then wait here for its hosts, out of the queue, so that
+free hosts can go on to other groups. A scheduler's jobs choose their hosts themselves, so nothing waits for those.
+"""
+
+from collections import deque
+from collections.abc import Iterable
+
+from benchyard.control.placement.host_health import HostHealth
+from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
+from benchyard.control.placement.queue import RunQueue
+from benchyard.control.runs import Run
+from benchyard.model.plan import Plan
+from benchyard.model.services import ServiceGroup, group_of
+
+
+class ServiceGroups:
+    """Knows which group's instance each host has, and holds the runs that wait for one."""
+
+    def __init__(self, plan: Plan, queue: RunQueue, hosts: JoinedHosts, health: HostHealth) -> None:
+        self._plan = plan
+        self._queue = queue
+        self._hosts = hosts
+        self._health = health
+        self._group_on: dict[str, ServiceGroup] = {}  # by lease
+        self._leases_of: dict[ServiceGroup, tuple[str, ...]] = {}  # in rank order
+        self._waiting: dict[ServiceGroup, deque[Run]] = {}
+        # Where hosts are made on demand: the one run of a group that asks for them.
+        self._asking: dict[ServiceGroup, Run] = {}
+
+    def hold(self, run: Run, is_on_demand: bool) -> bool:
+        """Keep the run, and return True, if it must follow others of its group."""
+        group = self._group_of(run)
+        if not group or self._asking.get(group) is run:
+            return False
+        if group in self._asking or self._hosts_for(run, group):
+            self._waiting.setdefault(group, deque()).append(run)
+            return True
+        if is_on_demand:
+            self._asking[group] = run
+        return False
+
+    def note_decided(self, run: Run) -> None:
+        """The run has left the queue for good."""
+        group = self._group_of(run)
+        if group and self._asking.get(group) is run:
+            del self._asking[group]
+
+    def take_next(self) -> tuple[Run, list[JoinedHost]] | None:
+        """A run whose hosts have become free. Those whose hosts have gone return to the queue."""
+        for group, runs in list(self._waiting.items()):
+            if group in self._asking:
+                continue
+            hosts = self._hosts_for(runs[0], group)
+            if not hosts:
+                for run in self._waiting.pop(group):
+                    self._queue.push(run)
+            elif not any(host.load for host in hosts) and not self._hosts.is_at_cap:
+                run = runs.popleft()
+                if not runs:
+                    del self._waiting[group]
+                return run, hosts
+        return None
+
+    def awaited_machines(self) -> set[str]:
+        """No other run may go to these, since it would stop the instance."""
+        leases = [lease for group in self._waiting for lease in self._leases_of.get(group, ())]
+        return {host.machine for host in self._hosts.taking_orders(leases)}
+
+    def note_order(self, run: Run, hosts: list[JoinedHost]) -> bool:
+        """The run, or a warm-up for it, is ordered on these hosts. Returns whether it will start a new instance."""
+        leases = tuple([host.lease for host in hosts])
+        group = self._group_of(run)
+        if hosts[0].queue or (group and self._leases_of.get(group) == leases):
+            return False
+        self.note_stopped(leases)
+        if not group:
+            return False
+        self.note_stopped(self._leases_of.get(group, ()))
+        self._leases_of[group] = leases
+        self._group_on.update(dict.fromkeys(leases, group))
+        return True
+
+    def note_stopped(self, leases: Iterable[str]) -> None:
+        """These hosts have no instance any more."""
+        for lease in leases:
+            if lease in self._group_on:
+                for other in self._leases_of.pop(self._group_on[lease]):
+                    del self._group_on[other]
+
+    def _group_of(self, run: Run) -> ServiceGroup | None:
+        return group_of(self._plan, self._plan.points[run.point], run.repeat)
+
+    def _hosts_for(self, run: Run, group: ServiceGroup) -> list[JoinedHost] | None:
+        """The group's hosts, if they all still take orders, and are what this run asks for."""
+        leases = self._leases_of.get(group, ())
+        hosts = self._hosts.taking_orders(leases)
+        resources = self._plan.settings_of(self._plan.points[run.point]).resources
+        if not hosts or len(hosts) != len(leases) or resources.nodes not in (0, len(hosts)):
+            return None
+        for host in hosts:
+            if host.machine in self._health.excluded or self._hosts.is_draining(host.lease):
+                return None
+            if host.dedicated_to:
+                if host.dedicated_to != resources:
+                    return None
+            elif host.capacity.shortage(resources.cpus, resources.gpus, resources.memory_bytes):
+                return None
+        return hosts
