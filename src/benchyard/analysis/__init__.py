@@ -6,6 +6,7 @@ Each folder imports only those below it:
     charts/, export/            pictures; files for other tools
     wording/                    results in sentences
     comparisons/, diagnosis.py  what is better; whether the conditions shaped the figures
+    acceptance/                 which hosts and links are at fault
     data/, judge.py             stored results as rows and samples; the status of an attempt
     metrics/                    where a metric is read
     parsers/, changes/          the output of known programs; where a series of numbers changed

@@ -3,14 +3,14 @@
 import dataclasses
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median
 from typing import Literal, NamedTuple
 
 from benchyard.analysis.data import grouping
 from benchyard.analysis.data.labels import group_name, varying_names
-from benchyard.analysis.data.metric_info import direction_word
+from benchyard.analysis.data.metric_info import MetricInfo, directed, direction_word, metric_infos
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.snapshots import snapshot_of
 from benchyard.analysis.data.view import ResultsView
@@ -18,6 +18,7 @@ from benchyard.analysis.stats.outliers import FAR, stands_out, usual_range
 from benchyard.analysis.stats.ranks import high_labels, trend
 from benchyard.errors import shorten
 from benchyard.model.records import Ended
+from benchyard.text import hostlist
 from benchyard.text.units import counted, factor
 
 # The chance that one test gives a false alarm in a whole campaign, before its finding must also be large.
@@ -40,6 +41,7 @@ class Finding:
     sentence: str  # what was seen
     advice: str  # what to try
     runs: tuple[str, ...]  # the ids of the runs concerned
+    hosts: tuple[str, ...] = ()  # those that it calls slow
 
     def __str__(self) -> str:
         return f"{self.sentence} {self.advice}"
@@ -80,7 +82,7 @@ class _SlowHost(NamedTuple):
 
     host: str
     excess_cost: float
-    runs: list[_RunCost]
+    run_ids: tuple[str, ...]
 
 
 class _OddRun(NamedTuple):
@@ -93,8 +95,48 @@ class _OddRun(NamedTuple):
 
 def diagnose(view: ResultsView, metric: str = "wall_s") -> list[Finding]:
     """Slow hosts, slow first runs, outliers and drift. A run that one of them explains is kept from the later ones."""
+    return _diagnose(view, metric, named_hosts=())
+
+
+def diagnose_all(view: ResultsView, metrics: Sequence[str] = ("wall_s",)) -> list[Finding]:
+    """The findings on these metrics, and the slow hosts by any other of the campaign's own. Hosts come first.
+
+    What disturbs one metric mostly disturbs the next too, so each host and each other kind of finding is told once.
+    The hosts that have missed an expectation are left out, since the answer names them.
+    """
+    named_hosts = _bad_hosts(view)
+    findings: list[Finding] = []
+    for metric in dict.fromkeys([*metrics, *_metrics_that_may_show_hosts(view)]):
+        if metric in metrics:
+            new = _diagnose(view, metric, named_hosts)
+        else:
+            new = list(_Diagnosis(view, metric, _run_sequences(view, metric)).slow_hosts(named_hosts))
+        told = {finding.kind for finding in findings}
+        findings += [finding for finding in new if finding.kind == "host" or finding.kind not in told]
+        named_hosts.update(host for finding in new for host in finding.hosts)
+    return sorted(findings, key=lambda finding: finding.kind != "host")
+
+
+def _diagnose(view: ResultsView, metric: str, named_hosts: Collection[str]) -> list[Finding]:
     tests = _Diagnosis(view, metric, _run_sequences(view, metric))
-    return [*tests.slow_hosts(), *tests.slow_first_runs(), *tests.outliers(), *tests.drift()]
+    return [*tests.slow_hosts(named_hosts), *tests.slow_first_runs(), *tests.outliers(), *tests.drift()]
+
+
+def _bad_hosts(view: ResultsView) -> set[str]:
+    if not view.misses():
+        return set()
+    from benchyard.analysis.acceptance.verdicts import Acceptance
+
+    sources = view.sources().values() or [view]
+    return {verdict.subject for own in sources for verdict in Acceptance(own).hosts("bad")}
+
+
+def _metrics_that_may_show_hosts(view: ResultsView) -> list[str]:
+    hosts = {host for _, run in view.journal_state.known_runs() if run.last for host in run.last.hosts}
+    if len(hosts) < 2:
+        return []
+    own = [metric.name for settings in view.plan.run_settings for metric in settings.rules.metrics]
+    return [*directed(view.plan), *own]
 
 
 def _run_sequences(view: ResultsView, metric: str) -> list[_RunSequence]:
@@ -129,7 +171,7 @@ def _against_its_peers(host: str, strata: Sequence[Sequence[_RunCost]]) -> _Slow
             cost_of_peers = median(run.cost for run in runs if run.host != host)
             excesses += [run.cost - cost_of_peers for run in own]
             own_runs += own
-    return _SlowHost(host, median(excesses), own_runs)
+    return _SlowHost(host, median(excesses), _ids(own_runs))
 
 
 def _drifting_sequence(sequences: Sequence[_RunSequence], risk: float) -> _RunSequence | None:
@@ -150,8 +192,41 @@ class _Diagnosis:
         self._view = view
         self._metric = metric
         self._sequences = sequences
+        self._info = sequences[0].group.info if sequences else metric_infos(view.plan).get(metric, MetricInfo())
 
-    def slow_hosts(self) -> Iterator[Finding]:
+    def slow_hosts(self, named_hosts: Collection[str]) -> Iterator[Finding]:
+        """Those that are not among `named_hosts`. The worst few get a finding each, and the rest share one."""
+        ranking_high = self._hosts_that_rank_high()
+        ids = {run_id for slow in ranking_high for run_id in slow.run_ids}
+        self._remove([run for sequence in self._sequences for run in sequence.runs if run.ended.id in ids])
+        by_host = {slow.host: slow for slow in (*self._outlying_hosts(), *ranking_high) if slow.host not in named_hosts}
+        slow_hosts = sorted(by_host.values(), key=lambda slow: -abs(slow.excess_cost))
+        is_pinned = any(task.host_params for task in self._view.plan.tasks)
+        advice = "Leave it out of the site, then run with --fresh."
+        if is_pinned or self._info.by:
+            advice = "To fail such runs, give the metric `expect: {value: peers, tolerance: 5%}`."
+        for slow in slow_hosts[:_MOST_HOSTS_NAMED]:
+            size = self._size(slow.excess_cost)
+            runs = counted(len(slow.run_ids), "run")
+            seen = f"Host {slow.host} is {size} than its peers at the same points, over {runs}."
+            yield Finding("host", seen, advice, slow.run_ids, (slow.host,))
+        if rest := slow_hosts[_MOST_HOSTS_NAMED:]:
+            hosts = tuple(slow.host for slow in rest)
+            seen = f"These hosts stand out in {self._metric} too: {shorten(hostlist.fold(hosts), 200)}."
+            run_ids = tuple(dict.fromkeys(run_id for slow in rest for run_id in slow.run_ids))
+            yield Finding("host", seen, "`benchyard summary --by host` has their figures.", run_ids, hosts)
+
+    def _outlying_hosts(self) -> list[_SlowHost]:
+        """Where each host has points or rows of its own, so that no point has runs on several."""
+        if not self._info.by and not self._view.may_test_hosts:
+            return []
+        from benchyard.analysis.acceptance.slow_hosts import outlying_hosts
+
+        sources = self._view.sources().values() or [self._view]
+        found = [outlying for own in sources for outlying in outlying_hosts(own, self._metric)]
+        return [_SlowHost(one.host, one.log_ratio * self._info.worse_sign, one.runs) for one in found]
+
+    def _hosts_that_rank_high(self) -> list[_SlowHost]:
         """Van Elteren's rank test, over the points that ran on several hosts."""
         strata = []
         for sequence in self._sequences:
@@ -160,13 +235,7 @@ class _Diagnosis:
                 strata.append(runs)
         labelled = ([(run.host, run.cost) for run in runs] for runs in strata)
         ranking_high = [_against_its_peers(host, strata) for host in high_labels(labelled, 2 * _RISK)]
-        slow_hosts = [slow for slow in ranking_high if slow.excess_cost > _NOTABLE]
-        for slow in sorted(slow_hosts, key=lambda slow: -slow.excess_cost)[:_MOST_HOSTS_NAMED]:
-            ids = _ids(slow.runs)
-            size = self._size(slow.excess_cost)
-            seen = f"Host {slow.host} is {size} than its peers at the same points, over {len(ids):,} runs."
-            yield Finding("host", seen, "Leave it out of the site, then run with --fresh.", ids)
-        self._remove([run for slow in slow_hosts for run in slow.runs])
+        return [slow for slow in ranking_high if slow.excess_cost > _NOTABLE]
 
     def slow_first_runs(self) -> Iterator[Finding]:
         """A first run that is the worst by far, and outside the prediction interval of the later ones."""
@@ -250,7 +319,7 @@ class _Diagnosis:
 
     def _size(self, excess_cost: float) -> str:
         """Such as `1.31 times slower`."""
-        is_higher = excess_cost * self._sequences[0].group.info.worse_sign > 0
+        is_higher = excess_cost * self._info.worse_sign > 0
         times = factor(math.exp(min(_LARGEST_COST, abs(excess_cost))))
         text = f"{times} times {direction_word(self._metric, is_higher)}"
         return text if self._metric == "wall_s" else f"{text} in {self._metric}"

@@ -16,6 +16,7 @@ from benchyard.model.site import SiteKind
 from benchyard.store.folder import Folder
 
 if TYPE_CHECKING:
+    from benchyard.api.host_verdicts import HostTable
     from benchyard.api.scaling import ScalingTable
     from benchyard.store.cleaning import Freed
 
@@ -127,6 +128,12 @@ class Results:
         from benchyard.api.scaling import ScalingRequest, ScalingTable
 
         return ScalingTable(self._view, ScalingRequest(over, metric, weak, predict, where))
+
+    def hosts(self, verdict: str | None = None, *, where: str | None = None) -> "HostTable":
+        """One dict per tested host and per link that did not pass, as `benchyard hosts --format json` prints them."""
+        from benchyard.api.host_verdicts import HostTable
+
+        return HostTable(self._view, verdict, where)
 
     def plot(
         self,

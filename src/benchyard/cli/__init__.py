@@ -17,6 +17,7 @@ from benchyard.cli.commands.exec_ import exec_
 from benchyard.cli.commands.export import export
 from benchyard.cli.commands.get import get
 from benchyard.cli.commands.history import history
+from benchyard.cli.commands.hosts import hosts
 from benchyard.cli.commands.import_ import import_
 from benchyard.cli.commands.init import init
 from benchyard.cli.commands.logs import logs
@@ -50,7 +51,7 @@ def benchyard() -> None:
 
 for _command in (
     *(init, schema, plan, run, bisect, status, logs, cancel, clean),
-    *(summary, export, compare, history, scaling, report, plot),
+    *(summary, export, compare, history, scaling, hosts, report, plot),
     *(simulate, replay, import_),
     *(check, exec_, put, get),
 ):

@@ -15,8 +15,6 @@ from benchyard.text.units import counted
 if TYPE_CHECKING:
     from benchyard.runtime.context import HandOver
 
-_MOST_FINDINGS = 4
-
 
 def answer_lines(view: ResultsView, fit: int | None) -> list[str]:
     """What comes before the table."""
@@ -26,7 +24,7 @@ def answer_lines(view: ResultsView, fit: int | None) -> list[str]:
 def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
     """What follows the table: what disturbed the runs, the failures, the cost, and the totals."""
     lines = []
-    if not quiet and (findings := diagnosis.diagnose(view)[:_MOST_FINDINGS]):
+    if not quiet and (findings := diagnosis.diagnose_all(view)):
         lines += ["", *map(str, findings)]
     lines += failure_lines(view)
     if not quiet:

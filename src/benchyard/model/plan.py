@@ -72,6 +72,10 @@ class Expectation(msgspec.Struct, frozen=True, omit_defaults=True):
     # The keys of the rows of a table that it is about. With none, it is about all.
     rows: tuple[str, ...] = ()
 
+    def allowance(self, reference: float) -> float:
+        """The tolerance in the metric's unit."""
+        return self.tolerance * abs(reference) if self.tolerance_is_share else self.tolerance
+
 
 class Container(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a site that makes hosts on demand needs to know of a task's `container`."""

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from benchyard.errors import shorten
@@ -13,6 +13,7 @@ MAX_HOSTS = 10_000
 _HOST = re.compile(
     r"(?:\w[\w.@\\-]*@)?(?:\w[\w.+-]*(?::[0-9]{1,5})?|[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*)", re.ASCII
 )
+_MOST_FOLDED_DIGITS = 9  # Slurm holds the number in a machine word
 _SPAN = re.compile(r"([0-9]{1,30})(?:-([0-9]{1,30})(?:/[0-9]{1,30})?)?")
 
 
@@ -44,6 +45,32 @@ def _split(texts: Iterable[str]) -> Iterator[str]:
 def natural(host: str) -> list[str]:
     """A key that sorts node2 before node10."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", host)]
+
+
+def fold(hosts: Iterable[str]) -> str:
+    """Such as `gpu1,node[01-04,07]`. Only a number at the end of a name is folded, as older Slurms read no other."""
+    numbers_by_stem = defaultdict(list)
+    for host in sorted(set(hosts), key=natural):
+        stem = host.rstrip("0123456789")
+        if ":" in host or not stem or not 0 < len(host) - len(stem) <= _MOST_FOLDED_DIGITS:
+            numbers_by_stem[host, False] = [""]
+        else:
+            numbers_by_stem[stem, True].append(host[len(stem) :])
+    parts = []
+    for (stem, _), numbers in numbers_by_stem.items():
+        parts.append(stem + numbers[0] if len(numbers) == 1 else f"{stem}[{_spans(numbers)}]")
+    return ",".join(parts)
+
+
+def _spans(numbers: list[str]) -> str:
+    """The first number of a span gives the width of all, so 09-10 is one span, and 9 and 010 are two."""
+    spans: list[list[str]] = []
+    for number in sorted(numbers, key=lambda number: (len(number), number)):
+        if spans and number == str(int(spans[-1][-1]) + 1).zfill(len(spans[-1][0])):
+            spans[-1].append(number)
+        else:
+            spans.append([number])
+    return ",".join(span[0] if len(span) == 1 else f"{span[0]}-{span[-1]}" for span in spans)
 
 
 def _size(ranges: str) -> int:

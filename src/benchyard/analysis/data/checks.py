@@ -82,7 +82,7 @@ class Check:
             tolerance = f"{100 * self.expectation.tolerance:g}%"
         else:
             amount = readable(distance, unit)
-            tolerance = readable(0 if self.expectation.tolerance_is_share else self.expectation.tolerance, unit)
+            tolerance = readable(self.expectation.allowance(reference), unit)
         side = "below" if value < reference else "above"
         source = "the peers' median" if self.expectation.value == "peers" else "the reference"
         return f"{amount} {side} {source} of {readable(reference, unit)} (tolerance {tolerance})"
@@ -97,8 +97,7 @@ def check_reading(
     lows = [] if expectation.min is None else [expectation.min]
     highs = [] if expectation.max is None else [expectation.max]
     if reference is not None:
-        allowed = expectation.tolerance * abs(reference) if expectation.tolerance_is_share else expectation.tolerance
-        allowed *= 1 + _ROUNDING
+        allowed = expectation.allowance(reference) * (1 + _ROUNDING)
         if info.better != "lower":
             lows.append(reference - allowed)
         if info.better != "higher":

@@ -72,7 +72,7 @@ class Checker:
                 uses_peers = with_peers and expectation.value == "peers" and reading.value is not None
                 reference = None if expectation.value == "peers" else expectation.value
                 if uses_peers:
-                    key = PeerKey(setting_of(plan, point, run), expectation.metric, reading.row)
+                    key = PeerKey(setting_of(plan, point), expectation.metric, reading.row)
                     reference = self._peers_at(key).median_without(reading.hosts)
                 check = check_reading(expectation, info, reading, bound, reference)
                 if uses_peers and reference is None and check.state is CheckState.MET:

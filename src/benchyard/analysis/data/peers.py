@@ -52,7 +52,7 @@ def peers_of_task(plan: Plan, journal_state: JournalState, task: int, metric: st
         for run in map(journal_state.outcome, journal_state.run_ids(plan, point)):
             if not info or not run or run.status != "passed":
                 continue
-            setting = setting_of(plan, point, run)
+            setting = setting_of(plan, point)
             for reading in readings(run, hosts_of(plan, point, run), metric, info):
                 if reading.value is not None:
                     values[PeerKey(setting, metric, reading.row)][reading.hosts].append(reading.value)

@@ -47,22 +47,19 @@ def readings(run: Ended, hosts: Hosts, metric: str, info: MetricInfo) -> Iterato
         yield Reading((key,) if has_host_rows else hosts, key, single_value(cell), has_host_rows)
 
 
-def named_hosts(plan: Plan, point: Point, run: Ended | None) -> dict[str, str]:
-    """The point's parameters that name its hosts."""
-    hosts = run.hosts if run else ()
-    return {name: spell(value) for name, value in plan.params(point).items() if spell(value) in hosts}
+def hosts_of(plan: Plan, point: Point, run: Ended) -> Hosts:
+    """The hosts that a run tells of: those that its parameters name, or else those that it went to."""
+    return tuple(sorted(set(plan.param_hosts(point) or run.hosts)))
 
 
-def hosts_of(plan: Plan, point: Point, run: Ended | None) -> Hosts:
-    return tuple(sorted(set(run.hosts))) if run else ()
+def other_params(plan: Plan, point: Point) -> dict[str, Any]:
+    """The point's parameters, without those that choose its hosts."""
+    host_params = plan.tasks[point.task].host_params
+    pinned = () if host_params else plan.pinned_hosts(point)
+    params = plan.params(point).items()
+    return {name: value for name, value in params if name not in host_params and spell(value) not in pinned}
 
 
-def other_params(plan: Plan, point: Point, run: Ended | None) -> dict[str, Any]:
-    """The point's parameters, without those that name hosts."""
-    named = named_hosts(plan, point, run)
-    return {name: value for name, value in plan.params(point).items() if name not in named}
-
-
-def setting_of(plan: Plan, point: Point, run: Ended | None) -> Setting:
-    params = tuple((name, spell(value)) for name, value in other_params(plan, point, run).items())
+def setting_of(plan: Plan, point: Point) -> Setting:
+    params = tuple((name, spell(value)) for name, value in other_params(plan, point).items())
     return Setting(point.task, point.site, params)

@@ -100,6 +100,13 @@ class ResultsView:
     def has_expectations(self) -> bool:
         return any(settings.expectations for settings in self.plan.run_settings)
 
+    @property
+    def may_test_hosts(self) -> bool:
+        """A quick look at the plan. Only if it holds can `analysis.acceptance` find anything."""
+        if self.has_sources:
+            return any(own.may_test_hosts for own in self.sources().values())
+        return self.has_expectations or any(task.host_params for task in self.plan.tasks)
+
     def misses(self) -> Mapping[str, Ended]:
         """The runs of the whole plan that have failed by an expectation, by their ids."""
         return self.checker().misses() if self.has_expectations else {}

@@ -20,7 +20,7 @@ _MOST_TILES = 4
 def lead_sentences(view: ResultsView, metrics: Sequence[str] = (), where: Where | None = None) -> list[str]:
     """What is best in each metric. `where` picks rows of tables."""
     lines = opening(view, metrics, where)
-    return lines if view.has("passed") else [*lines, "No run has passed, so there are no figures."]
+    return lines if view.has("passed") or view.misses() else [*lines, "No run has passed, so there are no figures."]
 
 
 def against_baseline(comparisons: Sequence[Comparison], baseline: str) -> list[str]:
@@ -68,12 +68,7 @@ def warnings(view: ResultsView, shown: Sequence[str]) -> list[str]:
     diagnosed = list(shown[:1])
     if "wall_s" in shown and "wall_s" not in diagnosed:
         diagnosed.append("wall_s")
-    # What disturbs one metric mostly disturbs the next too, so each kind of finding is reported for one only.
-    findings: list[diagnosis.Finding] = []
-    for metric in diagnosed:
-        reported = {finding.kind for finding in findings}
-        findings += [finding for finding in diagnosis.diagnose(view, metric) if finding.kind not in reported]
-    lines = list(map(str, findings))
+    lines = list(map(str, diagnosis.diagnose_all(view, diagnosed)))
     if imprecise := precision_notes.notes(view):
         heading, *points = imprecise
         lines.append(f"{heading} {'; '.join(map(str.strip, points))}.")

@@ -45,4 +45,8 @@ def _lines_of_features(view: ResultsView, metrics: Sequence[str]) -> tuple[list[
 def _feature_answers(view: ResultsView, metrics: Sequence[str]) -> list[FeatureAnswer]:
     """The sentences of the features that this campaign uses. Each is imported only if it is used."""
     found: list[FeatureAnswer] = []
+    if view.may_test_hosts:
+        from benchyard.analysis.wording.hosts_answer import hosts_answer
+
+        found.append(hosts_answer(view))
     return found
