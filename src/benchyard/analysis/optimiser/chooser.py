@@ -71,7 +71,7 @@ class _Results:
     def scoring(self, column: int) -> Scoring:
         if column >= self.objective_count:
             return scores.excess_scores
-        return scores.normal_scores if self.objective_count == 1 else scores.front_scores
+        return scores.normal_scores if self.objective_count == 1 else scores.standard_scores
 
     def best_first(self, generator: np.random.Generator) -> Indices:
         """Feasible points, then those that break the constraints least, then failed ones. A front is shuffled."""

@@ -113,6 +113,12 @@ class GaussianProcess:
         unexplained = np.maximum(1 - np.einsum("ij,ij->j", whitened, whitened), 1e-12)
         return Prediction(self._mean(correlations), np.sqrt(self._solution.variance * unexplained))
 
+    def leave_one_out_errors(self) -> Floats:
+        """For each point, its value less what the other points predict for it."""
+        inverse, _ = lapack.dpotri(self._factor[: self._known_count, : self._known_count], lower=True)
+        errors: Floats = self._solution.coefficients / inverse.diagonal()
+        return errors
+
     def _mean(self, correlations: Floats) -> Floats:
         return self._solution.mean + correlations[:, : self._known_count] @ self._solution.coefficients
 

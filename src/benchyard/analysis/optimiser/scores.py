@@ -22,7 +22,7 @@ def excess_scores(excesses: Floats) -> Floats:
     return shifted
 
 
-def front_scores(values: Floats) -> Floats:
+def standard_scores(values: Floats) -> Floats:
     """Standardised values, by their ratios where all have one sign. Ranks would hide the gaps in a front."""
     known = values[~np.isnan(values)]
     if not len(known):
