@@ -24,7 +24,7 @@ def pareto_front(observations: Sequence[Observation]) -> list[int]:
     for position in best_first(observations):
         objectives = observations[position].objectives or ()
         # With two objectives, the latest member is the one that can beat this point.
-        if not any(_is_no_worse(member, objectives) for member in reversed(front.values())):
+        if not any(is_no_worse(member, objectives) for member in reversed(front.values())):
             front[position] = objectives
     return list(front)
 
@@ -41,7 +41,7 @@ def choose_finalists(observations: Sequence[Observation], most: int | None = Non
     return [front[index] for index in sorted(kept)]
 
 
-def _is_no_worse(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
+def is_no_worse(first: tuple[float, ...], second: tuple[float, ...]) -> bool:
     return all(one <= other for one, other in zip(first, second, strict=True))
 
 

@@ -24,7 +24,7 @@ _SPREAD_OF_PARAMETER = 0.9
 _SPREAD_OF_KIND = 0.7
 _SPREAD_OF_TERM = 0.7
 # The prior's sum of weights, over all parameters.
-_TOTAL_WEIGHT = 4.0
+_TOTAL_WEIGHT = 3.0
 _SQUARE_SHARE = 0.3
 # Distances are looked up in a table where a parameter has no more levels than this.
 _MAX_TABLE_LEVELS = 64

@@ -1,0 +1,1 @@
+"""The pictures of a search: its progress, its front, and which parameters matter."""
