@@ -86,7 +86,25 @@ class Results:
         from benchyard.analysis.data.ordering import Ordering, select
 
         chosen = select(self._view, _listed(metric), where, _listed(by), Ordering(sort, top, _listed(pareto)))
-        return Table(summary_rows(self._view, chosen.groups), chosen.notes)
+        rows = list(summary_rows(self._view, chosen.groups))
+        if self._view.has_searches and not by:
+            from benchyard.analysis.comparisons.search_outcome import standings
+
+            by_digest = standings(chosen.view)
+            for row, group in zip(rows, chosen.groups, strict=True):
+                standing = by_digest.get(group.point.digest)
+                row["standing"] = standing.value if standing else None
+        return Table(rows, chosen.notes)
+
+    def winners(self) -> Table:
+        """One dict for the winner of each search, or for each point of its front. `notes` has the answer in words."""
+        from benchyard.analysis.comparisons.search_outcome import search_outcomes, winner_rows
+        from benchyard.analysis.wording.search_answer import search_answer
+
+        if not self._view.has_searches:
+            raise InputError('no task has the key `search`. For the best points of a sweep, use summary(sort="METRIC").')
+        rows = [row for outcome in search_outcomes(self._view) for row in winner_rows(outcome)]
+        return Table(rows, search_answer(self._view).lines)
 
     def compare(
         self,

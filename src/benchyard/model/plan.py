@@ -177,6 +177,11 @@ class RunSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     service: ServiceSettings | None = None
 
     @property
+    def first_counted_repeat(self) -> int:
+        """The first run that a point's figures come from. For a finalist, it is the first of its final runs."""
+        return self.repeat - self.final_runs + 1 if self.final_runs else 1
+
+    @property
     def most_runs(self) -> int:
         return self.adaptive.max if self.adaptive else self.repeat
 

@@ -58,7 +58,9 @@ def compare(
         raise condition.no_match_error()
     request = _CompareRequest(asked, metrics, condition, auxiliary_tasks(view, old) - _quoted_texts(where, baseline))
 
-    if old:
+    if old and not condition and (view.has_searches or old.has_searches):
+        matches = _searches_to_old(view, old, metrics)
+    elif old:
         matches = matching.to_old(groups, groups_of(old, metrics), view.plan, old.plan, condition)
         if condition and not matches:
             raise condition.no_match_error()
@@ -183,11 +185,30 @@ def _quoted_texts(*expressions: str | None) -> set[str]:
 def _against_the_best(view: ResultsView, groups: Sequence[SampleGroup], request: _CompareRequest) -> list[Comparison]:
     if request.where:
         groups = list(filter(request.where.holds_for, groups))
-    ranked = rankings(worth_comparing(groups, request.asked, request.tasks_left_out), view.plan)
+    groups = worth_comparing(groups, request.asked, request.tasks_left_out)
+    ranked = _rankings_with_searches(view, groups) if view.has_searches else rankings(groups, view.plan)
     if not request.asked:
         ranked = [ranking for ranking in ranked if not all(map(_lacks_an_optional_metric, ranking.matches()))]
     ranked.sort(key=lambda ranking: request.metrics.index(ranking.groups[0].metric))
     return [comparison for comparisons in compare_rankings(ranked, view) for comparison in comparisons]
+
+
+def _rankings_with_searches(view: ResultsView, groups: Sequence[SampleGroup]) -> list[Ranking]:
+    from benchyard.analysis.comparisons.search_matches import rankings_of_finalists
+
+    origins = [task.origin for task in view.plan.tasks]
+    others = [group for group in groups if origins[group.point.task] not in ("searched", "needed")]
+    return [*rankings_of_finalists(view, groups), *rankings(others, view.plan)]
+
+
+def _searches_to_old(view: ResultsView, old: ResultsView, metrics: Sequence[str]) -> list[Match]:
+    from benchyard.analysis.comparisons.search_matches import WinnerPairs
+
+    pairs = WinnerPairs(view, old)
+    matches = pairs.matches(groups_of(view, metrics), groups_of(old, metrics))
+    other_new = groups_of(pairs.other_new, metrics)
+    other_old = groups_of(pairs.other_old, metrics)
+    return matches + matching.to_old(other_new, other_old, view.plan, old.plan, None)
 
 
 def _requested_matches(matches: Sequence[Match], request: _CompareRequest) -> list[Match]:

@@ -108,7 +108,7 @@ def with_direction(group: SampleGroup, goal: Goal) -> SampleGroup:
 def passed_text(view: ResultsView, group: SampleGroup) -> str:
     """Such as `4 of 5`. A point that was never tried has not failed, so it is `skipped` or `pending`."""
     if not group.passed:
-        statuses = [run.status if run else "pending" for run in view.outcomes(group.point)]
+        statuses = [run.status if run else "pending" for run in view.counted_outcomes(group.point)]
         for untried in ("skipped", "pending"):
             if group.run_count and statuses.count(untried) == group.run_count:
                 return untried
@@ -156,7 +156,7 @@ def _split_by_host(view: ResultsView, group: SampleGroup) -> Iterator[SampleGrou
     if group.info.by == "host":
         yield group
         return
-    runs_by_hosts = Counter(run.hosts for run in view.outcomes(group.point) if run and run.hosts)
+    runs_by_hosts = Counter(run.hosts for run in view.counted_outcomes(group.point) if run and run.hosts)
     for hosts, run_count in runs_by_hosts.items():
         yield replace(
             group,

@@ -58,11 +58,18 @@ class SampleGroup(msgspec.Struct, frozen=True, gc=False):
 def groups_of_point(
     plan: Plan, point: Point, outcomes: Sequence[Ended | None], metrics: Mapping[str, MetricInfo]
 ) -> Iterator[SampleGroup]:
-    """A group for each metric, or for each row of one that is a table. `outcomes` has None for a run not yet ended."""
+    """A group for each metric, or for each row of one that is a table. `outcomes` has None for a run not yet ended.
+
+    Of a search's finalist only the final runs count, since it was picked for doing well in the others.
+    """
     task = plan.tasks[point.task].name
     params = plan.params(point)
     revisions = plan.revisions_of(point)
-    passed_by_repeat = {repeat: run for repeat, run in enumerate(outcomes, 1) if run and run.status == "passed"}
+    first_repeat = plan.settings_of(point).first_counted_repeat
+    outcomes = outcomes[first_repeat - 1 :]
+    passed_by_repeat = {
+        repeat: run for repeat, run in enumerate(outcomes, first_repeat) if run and run.status == "passed"
+    }
     passed = list(passed_by_repeat.values())
     unpassed = [run for run in outcomes if run and run.status != "passed"]
     bounds_by_run = {run.id: bounds.of_run(plan, point, run) for run in passed if run.bounds}

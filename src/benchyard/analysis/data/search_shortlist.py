@@ -18,6 +18,10 @@ _MOST_INFEASIBLE = 5
 
 def shortlist(view: ResultsView) -> ResultsView:
     """Of each search only the finalists, best first, and what they need. Other tasks keep all their points."""
+    if view.has_sources:
+        by_digest = {point.digest: point for point in view.points}
+        kept = [f"{source}:{point.digest}" for source, own in view.sources().items() for point in shortlist(own).points]
+        return dataclasses.replace(view, points=[by_digest[digest] for digest in kept])
     plan = view.plan
     shown = [point for search in searches(plan, view.points) for point in _shortlisted(view, search)]
     shown += [point for point in view.points if plan.tasks[point.task].origin not in ("searched", "needed")]

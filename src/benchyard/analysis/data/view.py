@@ -59,6 +59,11 @@ class ResultsView:
         """A row of a summary or a comparison, as users get it."""
         return row
 
+    @property
+    def has_searches(self) -> bool:
+        plans = [own.plan for own in self.sources().values()] or [self.plan]
+        return any(task.search for plan in plans for task in plan.tasks)
+
     def revisions_of(self, point: Point) -> dict[str, Revision]:
         """What each of the point's git parameters stood for in the results that measured it."""
         return self.plan.revisions_of(point)
@@ -117,6 +122,10 @@ class ResultsView:
         if not self._checkers or not self._checkers[0].serves(self.plan, self.journal_state):
             self._checkers[:] = [Checker(self.plan, self.journal_state)]
         return self._checkers[0]
+
+    def counted_outcomes(self, point: Point) -> list[Ended | None]:
+        """Those of the runs that the point's figures come from."""
+        return self.outcomes(point)[self.plan.settings_of(point).first_counted_repeat - 1 :]
 
     def counts(self) -> dict[str, dict[Status, int]]:
         """The number of runs with each status, by task."""
