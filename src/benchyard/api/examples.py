@@ -36,7 +36,7 @@ def write_example(name: str, folder: Path) -> WrittenExample:
     for path, content in files.items():
         if os.path.lexists(path) and not (path.is_file() and path.read_bytes() == content):
             raise InputError(f"{path} exists already, and differs from the example. Choose another folder with -o.")
-    if name == "compress" and not os.path.lexists(folder / "corpus.txt"):
+    if name in ("compress", "search") and not os.path.lexists(folder / "corpus.txt"):
         files[folder / "corpus.txt"] = _corpus()
     folder.mkdir(parents=True, exist_ok=True)
     for path, content in files.items():
