@@ -102,7 +102,8 @@ def _function(
     return Problem(
         name,
         {parameter: [str(level) for level in range(size)] for parameter, size in sizes.items()},
-        keys="params:\n" + "".join(f"  {parameter}: {{from: 0, to: {size - 1}}}\n" for parameter, size in sizes.items()),
+        keys="params:\n"
+        + "".join(f"  {parameter}: {{from: 0, to: {size - 1}}}\n" for parameter, size in sizes.items()),
         value=lambda params: function(*(int(str(params[parameter])) for parameter in sizes)),
         optimum=min(filter(None, itertools.starmap(function, points))),
     )

@@ -1,7 +1,7 @@
 """Searches the spaces of search_spaces.py with Optuna's TPE, at its default settings.
 
 Reads a request from each line of stdin, and prints the points that were tried for it, in order, as JSON.
-A point that was tried before, or that a table lacks, costs nothing: Optuna is told its result, or that it is the worst.
+A point that was tried before, or that a table lacks, is moved to the nearest untried one. That helps TPE a lot.
 """
 
 import json
@@ -9,51 +9,66 @@ import math
 import sys
 from pathlib import Path
 
+import numpy as np
 import optuna
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from search_spaces import Problem, generated_problems, measure, real_problems
 
-# TPE may keep asking for what it has tried. After so many such asks in a row, it is given a random point.
-MOST_WASTED_ASKS = 3
-
 
 def search(problem: Problem, seed: int, budget: int, noise: float) -> list[dict[str, str]]:
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
-    allowed = None if problem.points is None else set(problem.points)
-    spare_points = problem.random_points(seed, 2 * budget)
-    losses: dict[tuple[str, ...], float] = {}
-    wasted_asks = 0
-    while len(losses) < budget:
-        if wasted_asks >= MOST_WASTED_ASKS:
-            study.enqueue_trial(fixed_values(problem, spare_points.pop()))
+    untried = UntriedPoints(problem, seed)
+    sign = 1 if problem.better == "lower" else -1
+    tried = []
+    for _ in range(budget):
         trial = study.ask()
-        point = tuple(suggest(trial, name, levels) for name, levels in problem.levels.items())
-        if point in losses or (allowed is not None and point not in allowed):
-            wasted_asks += 1
+        asked = [suggest(trial, name, levels) for name, levels in problem.levels.items()]
+        params = untried.take_nearest(asked)
+        value = measure(problem, params, noise, seed)
+        study.tell(trial, math.inf if value is None else sign * value)
+        tried.append(params)
+    return tried
+
+
+class UntriedPoints:
+    """The points of a problem, by the positions of their levels."""
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        self.levels = problem.levels
+        self.generator = np.random.default_rng(seed)
+        self.last = np.array([len(levels) - 1 for levels in self.levels.values()])
+        self.taken: set[tuple[int, ...]] = set()
+        self.table = None
+        if problem.points:
+            columns = zip(self.levels.values(), zip(*problem.points, strict=True), strict=True)
+            self.table = np.array([list(map(levels.index, column)) for levels, column in columns]).T
+            self.generator.shuffle(self.table)
+
+    def take_nearest(self, asked: list[int]) -> dict[str, str]:
+        point = np.array(asked)
+        if self.table is None:
+            while tuple(point) in self.taken:
+                column = self.generator.integers(len(point))
+                point[column] = np.clip(point[column] + self.generator.choice([-1, 1]), 0, self.last[column])
+            self.taken.add(tuple(point))
         else:
-            wasted_asks = 0
-            value = measure(problem, dict(zip(problem.levels, point, strict=True)), noise, seed)
-            sign = 1 if problem.better == "lower" else -1
-            losses[point] = math.inf if value is None else sign * value
-        study.tell(trial, losses.get(point, math.inf))
-    return [dict(zip(problem.levels, point, strict=True)) for point in losses]
+            row = np.argmin(np.abs(self.table - point) @ (1 / np.maximum(self.last, 1)))
+            point = self.table[row]
+            self.table = np.delete(self.table, row, axis=0)
+        return {name: levels[position] for (name, levels), position in zip(self.levels.items(), point, strict=True)}
 
 
 def is_number(text: str) -> bool:
     return text.replace(".", "").isdigit()
 
 
-def suggest(trial: optuna.Trial, name: str, levels: list[str]) -> str:
-    """Numbers are given by their positions, so that TPE knows their order."""
+def suggest(trial: optuna.Trial, name: str, levels: list[str]) -> int:
+    """The position of a level. TPE is told that numbers have an order, and words none."""
     if is_number(levels[0]):
-        return levels[trial.suggest_int(name, 0, len(levels) - 1)]
-    return trial.suggest_categorical(name, levels)
-
-
-def fixed_values(problem: Problem, params: dict[str, str]) -> dict[str, int | str]:
-    return {name: problem.levels[name].index(text) if is_number(text) else text for name, text in params.items()}
+        return trial.suggest_int(name, 0, len(levels) - 1)
+    return levels.index(trial.suggest_categorical(name, levels))
 
 
 if __name__ == "__main__":

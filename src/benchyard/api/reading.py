@@ -52,12 +52,19 @@ def summary_data(paths: Sequence[str], choice: SummaryChoice, form: str) -> Prin
 def summary_text(paths: Sequence[str], choice: SummaryChoice, form: str, fit: int | None) -> str:
     """As a table, or in Markdown or LaTeX. The answer comes first, except in LaTeX."""
     from benchyard.analysis.data.ordering import Ordering, select
-    from benchyard.display import answers, summaries
+    from benchyard.display import answers, searches, summaries
 
     _, whole = open_arguments(paths)
     metrics = choice.metrics or summaries.default_metrics(whole)
     ordering = Ordering(choice.sort, choice.top, choice.pareto)
-    view, groups, notes = select(whole, metrics, choice.where, choice.by, ordering)
+    if ordering or choice.by or choice.where is not None:
+        view, groups, notes = select(whole, metrics, choice.where, choice.by, ordering)
+        if view.has_searches:
+            notes.append(searches.FINAL_RUNS_NOTE)
+    else:
+        view = whole
+        shown, notes = searches.table_points(whole)
+        groups = select(shown, metrics, None, (), ordering).groups
     if form == "table":
         table = summaries.text(view, groups, fit=fit, asked=choice.metrics, order_notes=notes)
         return answers.as_text(_summary_answer(view, choice, metrics), fit) + table

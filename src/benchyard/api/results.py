@@ -102,7 +102,9 @@ class Results:
         from benchyard.analysis.wording.search_answer import search_answer
 
         if not self._view.has_searches:
-            raise InputError('no task has the key `search`. For the best points of a sweep, use summary(sort="METRIC").')
+            raise InputError(
+                'no task has the key `search`. For the best points of a sweep, use summary(sort="METRIC").'
+            )
         rows = [row for outcome in search_outcomes(self._view) for row in winner_rows(outcome)]
         return Table(rows, search_answer(self._view).lines)
 

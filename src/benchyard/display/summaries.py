@@ -13,6 +13,7 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.export import markup
 from benchyard.analysis.stats.summary import legend, median
 from benchyard.analysis.wording import precision_notes, run_warnings
+from benchyard.display.searches import table_points
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED
 from benchyard.text.printable import printable
@@ -133,7 +134,9 @@ def notes(view: ResultsView, sheets: Sequence[Sheet]) -> list[str]:
 
 
 def summary_text(view: ResultsView, *, fit: int | None = None, brief: bool = False) -> str:
-    return text(view, list(grouping.groups(view, default_metrics(view, brief))), fit=fit, brief=brief)
+    shown, search_notes = table_points(view)
+    groups = list(grouping.groups(shown, default_metrics(view, brief)))
+    return text(view, groups, fit=fit, brief=brief, order_notes=search_notes)
 
 
 def text(

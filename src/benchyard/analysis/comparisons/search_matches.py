@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from benchyard.analysis.comparisons.matching import Match
-from benchyard.analysis.comparisons.rankings import Ranking, in_order_of_merit
+from benchyard.analysis.comparisons.rankings import Ranking, ranked
 from benchyard.analysis.data.labels import varying_names
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.search_shortlist import shortlist
@@ -23,7 +23,7 @@ def rankings_of_finalists(view: ResultsView, groups: Sequence[SampleGroup]) -> l
         for group in groups:
             if group.point.digest in digests:
                 by_metric.setdefault(_metric_and_row(group), []).append(group)
-        found += [in_order_of_merit(tuple(varying_names(part)), part) for part in by_metric.values() if len(part) > 1]
+        found += [ranked(tuple(varying_names(part)), part) for part in by_metric.values() if len(part) > 1]
     return found
 
 
@@ -70,7 +70,7 @@ def _winners(view: ResultsView) -> dict[tuple[str, str | None, str], Point]:
 
 
 def _without_searches_of(view: ResultsView, points: Sequence[Point]) -> ResultsView:
-    dropped = set()
+    dropped: set[str] = set()
     for search in searches(view.plan, view.points):
         if any(point in search.finalists for point in points):
             dropped.update(point.digest for point in search.tried)

@@ -88,7 +88,7 @@ def search_outcomes(view: ResultsView) -> Iterator[SearchOutcome]:
 
 def standings(view: ResultsView) -> dict[str, Standing]:
     """Of each searched point, by the digest that it has in this view."""
-    found = {}
+    found: dict[str, Standing] = {}
     for outcome in search_outcomes(view):
         prefix = "" if outcome.source is None else f"{outcome.source}:"
         found |= {prefix + point.digest: Standing.TRIED for point in outcome.search.tried}
@@ -111,7 +111,9 @@ def winner_rows(outcome: SearchOutcome) -> Iterator[Row]:
             "site": winner.point.site,
             "params": plan.params(winner.point),
             "metrics": {name: middle.value for name, middle in medians.items()},
-            "intervals": {name: None if middle.is_range else [middle.low, middle.high] for name, middle in medians.items()},
+            "intervals": {
+                name: None if middle.is_range else [middle.low, middle.high] for name, middle in medians.items()
+            },
             "n": len(final_ids(plan, winner.point)),
             "tied": tied,
         }

@@ -25,7 +25,7 @@ def shortlist(view: ResultsView) -> ResultsView:
     plan = view.plan
     shown = [point for search in searches(plan, view.points) for point in _shortlisted(view, search)]
     shown += [point for point in view.points if plan.tasks[point.task].origin not in ("searched", "needed")]
-    needed = set()
+    needed: set[int] = set()
     waiting = list(shown)
     while waiting:
         for need in waiting.pop().needs:
@@ -48,7 +48,7 @@ def final_observations(view: ResultsView, search: Search) -> list[Observation]:
 
 
 def nearest_first(observations: list[Observation]) -> list[int]:
-    """The positions of the points that have figures: those that break the fewest constraints first, then by how much."""
+    """The positions of the points that have figures: first those that break the fewest constraints, by least."""
 
     def breach(position: int) -> tuple[int, list[float]]:
         broken = [excess for excess in observations[position].excesses if excess > 0]
@@ -63,7 +63,9 @@ def search_metrics(view: ResultsView, settings: SearchSettings) -> dict[str, Met
     known = metric_infos(view.plan)
     infos = {}
     for objective in settings.objectives:
-        infos[objective.metric] = dataclasses.replace(known.get(objective.metric, MetricInfo()), better=objective.better)
+        infos[objective.metric] = dataclasses.replace(
+            known.get(objective.metric, MetricInfo()), better=objective.better
+        )
     for source in settings.constraints:
         for name in sorted(Expression(source, Place("subject_to")).names & known.keys()):
             infos.setdefault(name, known[name])
@@ -77,5 +79,7 @@ def _shortlisted(view: ResultsView, search: Search) -> list[Point]:
         positions = dict.fromkeys([*ranked, *range(len(search.finalists))])
         return [search.finalists[position] for position in positions]
     observations = search_observations(view, search)
-    leaders = choose_finalists(observations, search.settings.finalists) or nearest_first(observations)[:_MOST_INFEASIBLE]
+    leaders = (
+        choose_finalists(observations, search.settings.finalists) or nearest_first(observations)[:_MOST_INFEASIBLE]
+    )
     return [search.tried[position] for position in leaders] or search.tried[:_MOST_INFEASIBLE]

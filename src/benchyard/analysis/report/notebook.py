@@ -6,6 +6,7 @@ from typing import Any
 
 from benchyard.analysis.charts import quantities
 from benchyard.analysis.data import grouping, metric_info, samples
+from benchyard.analysis.data.search_shortlist import shortlist
 from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.analysis.export import formats
 from benchyard.analysis.report import findings
@@ -21,7 +22,8 @@ _MOST_ROWS = 40
 
 def overview(view: ResultsView, live: bool = False) -> str:
     """The counts, the answer, and the first points' medians."""
-    first = dataclasses.replace(view, points=view.points[:_MOST_POINTS])
+    points = shortlist(view).points if view.has_searches else view.points
+    first = dataclasses.replace(view, points=points[:_MOST_POINTS])
     metrics = _shown_metrics(first)
     measures = _quantities(first, metrics)
     labels_by_point: dict[int, dict[str, str]] = {}

@@ -33,7 +33,7 @@ class _Column(NamedTuple):
 
 
 def effects(outcome: SearchOutcome, metric: str) -> Effects | None:
-    """None unless the search has varied several parameters. Points that broke a constraint count, failed ones do not."""
+    """None unless the search has varied several parameters. Every point with a result counts, feasible or not."""
     objective = outcome.objectives.index(metric)
     params = []
     values = []

@@ -66,7 +66,9 @@ def progress_figure(outcome: SearchOutcome, metric: str) -> Figure:
         rows.append({"kind": _WINNER, "value": quantity.middles[0] / scale.divisor, "tip": tip})
 
     numbers = alt.Scale(domain=[0, len(outcome.observations) + 1], nice=False)
-    x = alt.X("number:Q", title="point, in the order of the search", scale=numbers, axis=alt.Axis(tickMinStep=1, grid=False))
+    x = alt.X(
+        "number:Q", title="point, in the order of the search", scale=numbers, axis=alt.Axis(tickMinStep=1, grid=False)
+    )
     y = alt.Y("value", **scale.channel(zero=False))
     base = alt.Chart().encode(color=_colour(rows))
     layers = [
@@ -123,7 +125,12 @@ def effects_figure(effects: Effects) -> Figure:
     ]
     names = alt.Scale(domain=[name for name, _ in shown])
     base = alt.Chart().encode(
-        alt.X("share:Q", title="share of the variance", scale=alt.Scale(domain=[0, 1]), axis=alt.Axis(format="%", tickCount=5)),
+        alt.X(
+            "share:Q",
+            title="share of the variance",
+            scale=alt.Scale(domain=[0, 1]),
+            axis=alt.Axis(format="%", tickCount=5),
+        ),
         alt.Y("name:N", title=None, scale=names, axis=alt.Axis(ticks=False, labelPadding=6, labelColor=pictures.INK)),
         tooltip=drawing.TOOLTIP,
     )

@@ -49,4 +49,8 @@ def _feature_answers(view: ResultsView, metrics: Sequence[str]) -> list[FeatureA
         from benchyard.analysis.wording.hosts_answer import hosts_answer
 
         found.append(hosts_answer(view))
+    if view.has_searches:
+        from benchyard.analysis.wording.search_answer import search_answer
+
+        found.append(search_answer(view))
     return found

@@ -87,7 +87,10 @@ def _title(outcome: SearchOutcome) -> str:
     settings = outcome.search.settings
     first, *others = settings.objectives
     if others:
-        aims = [f"{'low' if objective.better == 'lower' else 'high'} {objective.metric}" for objective in settings.objectives]
+        aims = [
+            f"{'low' if objective.better == 'lower' else 'high'} {objective.metric}"
+            for objective in settings.objectives
+        ]
         title = f"Best trade-offs found between {listed(aims)}"
     elif first.metric == "wall_s" and first.better == "lower":
         title = "Fastest found"
@@ -184,7 +187,9 @@ def _as_tried(outcome: SearchOutcome, position: int) -> str:
     """A point with its figures from the search itself."""
     point = outcome.search.tried[position]
     figures = medians(outcome.view.journal_state, search_ids(outcome.view.plan, point)) or {}
-    texts = [f"{name} {readable(figures[name], info.unit)}" for name, info in outcome.metrics.items() if name in figures]
+    texts = [
+        f"{name} {readable(figures[name], info.unit)}" for name, info in outcome.metrics.items() if name in figures
+    ]
     return f"{point_text(outcome, point)} ({', '.join(texts)})"
 
 
@@ -197,7 +202,9 @@ def _on_figures(outcomes: Sequence[SearchOutcome]) -> list[str]:
         if middle.runs == 1:
             sentences.append("A figure is from 1 new run after the search. For an interval, raise `final_repeat`.")
         else:
-            sentences.append(f"A figure is the median of {middle.runs:,} new runs after the search, with {middle.span}.")
+            sentences.append(
+                f"A figure is the median of {middle.runs:,} new runs after the search, with {middle.span}."
+            )
     if failed := sum(len(outcome.with_standing(Standing.FAILED)) for outcome in outcomes):
         sentences.append(f"{counted(failed, 'finalist')} failed in the new runs.")
     if infeasible := sum(len(outcome.with_standing(Standing.INFEASIBLE)) for outcome in outcomes):
