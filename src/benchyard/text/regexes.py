@@ -15,6 +15,11 @@ _WILDCARD = re.compile(r"\.|\\[DSWw]|\[\^.*|\[.*\\[DSWw].*", re.DOTALL)
 _MAY_BE_NONE = ("*", "*?", "?", "??")
 
 
+def tokens(pattern: str) -> list[str]:
+    """The pattern's escapes, classes, quantifiers, brackets and other characters."""
+    return _TOKEN.findall(pattern)
+
+
 def expanded_size(pattern: str) -> int:
     """About how many parts the pattern has once the `regex` package has written out each repetition that it needs."""
     groups: list[list[int]] = [[]]
@@ -49,13 +54,13 @@ def for_regex_package(pattern: str) -> str:
 @functools.lru_cache(maxsize=256)
 def beside_wildcards(pattern: str, group: int) -> tuple[bool, bool]:
     """Whether a group follows, and whether it precedes, something like `.*?` that can match part of a number."""
-    tokens = _TOKEN.findall(pattern)
-    openings = [at for at, token in enumerate(tokens) if token.startswith("(") and token != "(?"]
+    parts = tokens(pattern)
+    openings = [at for at, token in enumerate(parts) if token.startswith("(") and token != "(?"]
     if not 0 < group <= len(openings):
         return False, False
     start = openings[group - 1]
-    end = _closing(tokens, start)
-    return _begins_with_wildcard(_pieces(tokens[:start])[::-1]), _begins_with_wildcard(_pieces(tokens[end + 1 :]))
+    end = _closing(parts, start)
+    return _begins_with_wildcard(_pieces(parts[:start])[::-1]), _begins_with_wildcard(_pieces(parts[end + 1 :]))
 
 
 def _closing(tokens: list[str], start: int) -> int:

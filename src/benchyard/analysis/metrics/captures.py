@@ -21,8 +21,8 @@ _DIGITS = r"(?:[0-9]+(?:\.[0-9]+|\.(?=[eE][-+]?[0-9]))?|(?<![\w.])\.[0-9]+)"
 _TOKEN = re.compile(rf"{_SIGN}(?:(?<!\w)0[xX][0-9a-fA-F]+\b|{_DIGITS}(?:(?:[eED]|d(?=[-+]))[-+\u2212]?[0-9]+)?)")
 # Quick tests of the character beside a match, which spare most matches the searches for a larger number.
 _GOES_ON = re.compile(r"[-+0-9.xXa-fA-F\u2212]")
-_MAY_GO_ON_LEFT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-Fmh^ {GROUP_MARKS}{MINUS_SIGNS}]")
-_MAY_GO_ON_RIGHT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-FmhkKMG^\u00d7{GROUP_MARKS}]| [0-9x\u00d7]")
+MAY_GO_ON_LEFT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-Fmh^ {GROUP_MARKS}{MINUS_SIGNS}]")
+MAY_GO_ON_RIGHT = re.compile(rf"[-0-9.,:+eEdDxXa-fA-FmhkKMG^\u00d7{GROUP_MARKS}]| [0-9x\u00d7]")
 
 # Digits with marks between them. After a word or between commas, as in `node1,4` or `a,3,4`, they are cells of a row.
 _WITH_MARKS = re.compile(rf"(?<![\w.,])(?<!\w-)[0-9]++(?:[.,{GROUP_MARKS}][0-9]++)++{EXPONENT}(?!,\w)")
@@ -101,13 +101,13 @@ class _NumberSpan:
 
     def _may_go_on(self) -> bool:
         """Whether a character beside an open side could belong to the number."""
-        if self._open_right and _MAY_GO_ON_RIGHT.match(self._output, self.end):
+        if self._open_right and MAY_GO_ON_RIGHT.match(self._output, self.end):
             return True
         if not self._open_left:
             return False
         if self._output[self._start - 1] == " ":
             return self._output[max(0, self._start - 2)] in "0123456789m"
-        return bool(_MAY_GO_ON_LEFT.match(self._output, self._start - 1))
+        return bool(MAY_GO_ON_LEFT.match(self._output, self._start - 1))
 
     def _near(self, pattern: re.Pattern[str]) -> list[re.Match[str]]:
         """The pattern's matches that overlap the span. A span that is far too long for a number has none."""

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 from benchyard.analysis.metrics import csv_columns, json_values, regex_matches, take
 from benchyard.analysis.metrics.captures import Capture
 from benchyard.analysis.metrics.csv_columns import Cell
+from benchyard.analysis.metrics.plain_matches import PlainMatches
 from benchyard.analysis.reading import text_blocks
 from benchyard.analysis.reading.numerals import MissingError, Notation
 from benchyard.analysis.reading.text_blocks import Readable
@@ -52,7 +53,7 @@ def _value_in(metric: Metric, files: Sequence[Readable]) -> Any:
     notation = Notation(
         metric.decimal,
         texts=lambda: _texts(metric, files),
-        values=lambda: (_as_written(found) for _, found in _occurrences(metric, files)),
+        values=lambda: _as_written(_occurrences(metric, files)),
         whole=bool(_DIGITS_AND_COMMAS.search(metric.regex or "")),
     )
 
@@ -66,6 +67,9 @@ def _value_in(metric: Metric, files: Sequence[Readable]) -> Any:
         except MissingError as error:
             raise type(error)(f"{found.place}: {error}") from None
 
+    def numbers(found: Any) -> Iterable[float]:
+        return notation.read_plain(found.texts) if isinstance(found, PlainMatches) else [number(found)]
+
     def row_value(found: Any) -> float | list[float]:
         return list(map(number, found)) if isinstance(found, list) else number(found)
 
@@ -73,8 +77,11 @@ def _value_in(metric: Metric, files: Sequence[Readable]) -> Any:
         return take.table(metric.take, ((key, row_value(found)) for key, found in occurrences))
     if metric.take in ("first", "last"):
         _, found = first if metric.take == "first" else deque(occurrences, maxlen=1).pop()
+        if isinstance(found, PlainMatches):
+            return notation.read(found.texts[0 if metric.take == "first" else -1])
         return number(found)
-    return take.combined(metric.take, (number(found) for _, found in occurrences))
+    batches = (numbers(found) for _, found in occurrences)
+    return take.combined(metric.take, itertools.chain.from_iterable(batches))
 
 
 def _occurrences(metric: Metric, files: Sequence[Readable]) -> Iterator[tuple[Any, Any]]:
@@ -95,8 +102,12 @@ def _texts(metric: Metric, files: Sequence[Readable]) -> Iterator[str]:
             yield csv_columns.as_prose(file, [metric.column])
 
 
-def _as_written(found: Any) -> Any:
-    return found.text if isinstance(found, Capture | Cell) else found
+def _as_written(occurrences: Iterable[tuple[Any, Any]]) -> Iterator[Any]:
+    for _, found in occurrences:
+        if isinstance(found, PlainMatches):
+            yield from found.texts
+        else:
+            yield found.text if isinstance(found, Capture | Cell) else found
 
 
 def _not_found_error(metric: Metric) -> MissingError:

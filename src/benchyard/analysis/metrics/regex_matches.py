@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from benchyard.analysis.metrics import plain_matches
 from benchyard.analysis.metrics.captures import Capture
+from benchyard.analysis.metrics.plain_matches import PlainMatches
 from benchyard.analysis.reading import text_blocks
 from benchyard.analysis.reading.numerals import UnreadableError
 from benchyard.analysis.reading.patterns import Matcher
@@ -12,8 +14,11 @@ from benchyard.model.plan import Metric
 
 MAX_PIECE_LENGTH = 64 << 20  # of one match of `within`, which is held in memory whole
 
+# A table's key, or None, and what was found.
+Occurrence = tuple[str | None, Capture | PlainMatches]
 
-def occurrences(metric: Metric, pattern: str, files: Sequence[Readable]) -> Iterator[tuple[str | None, Capture]]:
+
+def occurrences(metric: Metric, pattern: str, files: Sequence[Readable]) -> Iterator[Occurrence]:
     """The number of each match, after its key if the metric is a table."""
     matcher = Matcher(pattern)
     if metric.within is None:
@@ -26,10 +31,16 @@ def occurrences(metric: Metric, pattern: str, files: Sequence[Readable]) -> Iter
             yield from _in_windows(matcher, metric.by, text_blocks.windows_of_text(piece))
 
 
-def _in_windows(matcher: Matcher, by: str | None, windows: Iterable[Window]) -> Iterator[tuple[str | None, Capture]]:
+def _in_windows(matcher: Matcher, by: str | None, windows: Iterable[Window]) -> Iterator[Occurrence]:
     overhang = 0  # how far the last match reached into the next window's range
     for text, start, stop in windows:
         position = start + overhang
+        last_line = text.rfind("\n", 0, stop) + 1
+        texts = None if by else plain_matches.find(matcher.pattern, text, position, last_line)
+        if texts is not None:
+            position = last_line
+        if texts:
+            yield None, PlainMatches(texts)
         for match in matcher.matches(text, position):
             if match.start() >= stop:
                 break

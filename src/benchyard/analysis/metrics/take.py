@@ -15,6 +15,7 @@ from benchyard.text.printable import printable
 from benchyard.text.values import spell
 
 MAX_PERCENTILE_VALUES = 20_000_000  # a percentile needs all its values in memory, at 8 bytes each
+_BATCH = 10_000  # numbers that are added or compared in one call
 _MOST_SORTED_IN_PYTHON = 100_000  # NumPy is quicker and needs less memory, but takes long to import
 
 
@@ -32,9 +33,9 @@ def combined(take: str, numbers: Iterator[float]) -> float | list[float]:
         return values
     result = next(numbers)
     count = 1
-    for number in numbers:
-        result = _accumulated(take, result, number)
-        count += 1
+    while batch := list(itertools.islice(numbers, _BATCH)):
+        count += len(batch)
+        result = _with_batch(take, result, batch)
     return result / count if take == "mean" else result
 
 
@@ -90,7 +91,7 @@ def _check_count_for_percentile(count: int) -> None:
 
 def _percentile(numbers: "array[float]", percent: float) -> float:
     """Interpolates between the two nearest values, as NumPy and R do by default. One NaN makes it NaN."""
-    if any(map(math.isnan, numbers)):
+    if math.isnan(sum(numbers)) and any(map(math.isnan, numbers)):  # the sum is the quicker test
         return math.nan
     position = (len(numbers) - 1) * percent / 100
     ordered: Any
@@ -106,6 +107,15 @@ def _percentile(numbers: "array[float]", percent: float) -> float:
     if below == above:
         return below
     return below + (above - below) * (position % 1)
+
+
+def _with_batch(take: str, so_far: float, numbers: list[float]) -> float:
+    """As `_accumulated`, with many more numbers."""
+    if take in ("sum", "mean"):
+        return sum(numbers, so_far)
+    if any(map(math.isnan, numbers)):
+        return math.nan
+    return _accumulated(take, so_far, min(numbers) if take == "min" else max(numbers))
 
 
 def _accumulated(take: str, so_far: float, number: float) -> float:

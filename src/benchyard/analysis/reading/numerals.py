@@ -1,5 +1,6 @@
 """From a number as a program printed it to its value. What could be read in two ways is refused."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -52,8 +53,13 @@ _SHOWS_COMMA = re.compile(
 # The shell's `time` follows the locale where the program may not, so these are no reason to doubt `1.234`.
 _HINTS_AT_COMMA = re.compile(r"(?<![\w.,])(?:0,[0-9]{3}|[0-9]+m[0-9]+,[0-9]+s)")
 _SECONDS_WITH_COMMA = re.compile(r",[0-9]{3} ?(?:s|secs?|seconds)\b")
-# Part of every number with a decimal comma or with points between thousands, and quicker to search for.
-_MAY_SHOW_COMMA = re.compile(r"[.,](?:(?<=[0-9],)[0-9]|[0-9]{3}\.[0-9])")
+# Every number with a decimal comma or with points between thousands has one of these parts. They are quick to search
+# for, as each begins with one character.
+_DIGIT_COMMA_DIGIT = re.compile(r",(?<=[0-9],)[0-9]")
+_TWO_POINTS = re.compile(r"\.[0-9]{3}\.[0-9]")
+# Likewise for `_SHOWS_COMMA`, which a log's times, such as 10:00:00,123, need not start.
+_PARTS_OF_SHOWS_COMMA = (re.compile(rf",[0-9]+{_UNIT}"), re.compile(r"\.[0-9]{3}[.,][0-9]"))
+_LONGEST_WHOLE = 18  # digits
 
 
 class MissingError(Exception):
@@ -104,6 +110,17 @@ class Notation:
             raise MissingError(f"{container} is not a number")
         raise MissingError(f'"{shorten(str(found))}" is not a number')
 
+    def read_plain(self, texts: list[str]) -> Iterable[float]:
+        """What `read` gives for each of many texts that have only digits, signs, points and exponents."""
+        joined = "".join(texts)
+        with contextlib.suppress(ValueError):  # `read` says what is wrong
+            if not any(mark in joined for mark in ".eE"):
+                if max(map(len, texts)) <= _LONGEST_WHOLE:
+                    return list(map(int, texts))
+            elif (self._decimal or self._mark_for_fractions) == "point":
+                return list(map(float, texts))
+        return map(self.read, texts)
+
     def _read_text(self, written: str) -> float:
         text = _trimmed(written)
         if _WHOLE.fullmatch(text):
@@ -142,7 +159,7 @@ class Notation:
         """The decimal mark by which to read `1,234`, where the output shows it."""
         if self._marks_of_values:
             return self._marks_of_values[0] if len(self._marks_of_values) == 1 else None
-        if self._output_has(_SHOWS_COMMA) or self._output_has(_HINTS_AT_COMMA):
+        if self._output_shows_comma() or self._output_has(_HINTS_AT_COMMA):
             return None
         if self._whole and not self._output_has(_SECONDS_WITH_COMMA):
             return "point"
@@ -151,11 +168,11 @@ class Notation:
     @functools.cached_property
     def _mark_for_fractions(self) -> str | None:
         """The decimal mark by which to read `1.234`: a point, unless the output gives reason to doubt it."""
-        if not self._output_has(_MAY_SHOW_COMMA):
+        if not any(map(_may_show_comma, self._texts())):
             return "point"
         if self._marks_of_values:
             return self._marks_of_values[0] if len(self._marks_of_values) == 1 else None
-        return None if self._output_has(_SHOWS_COMMA) else "point"
+        return None if self._output_shows_comma() else "point"
 
     @functools.cached_property
     def _marks_of_values(self) -> list[str]:
@@ -168,7 +185,17 @@ class Notation:
         return sorted(marks)
 
     def _output_has(self, pattern: re.Pattern[str]) -> bool:
-        return any(_MAY_SHOW_COMMA.search(text) and pattern.search(text) for text in self._texts())
+        return any(_may_show_comma(text) and pattern.search(text) for text in self._texts())
+
+    def _output_shows_comma(self) -> bool:
+        for text in self._texts():
+            if any(part.search(text) for part in _PARTS_OF_SHOWS_COMMA) and _SHOWS_COMMA.search(text):
+                return True
+        return False
+
+
+def _may_show_comma(text: str) -> bool:
+    return bool(("," in text and _DIGIT_COMMA_DIGIT.search(text)) or _TWO_POINTS.search(text))
 
 
 def _trimmed(written: str) -> str:

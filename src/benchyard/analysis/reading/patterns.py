@@ -66,6 +66,23 @@ def limited_to(budget: Budget) -> Iterator[None]:
         _budget.reset(token)
 
 
+def has_time_to_spare() -> bool:
+    """Whether the caller's budget allows a search of a megabyte that cannot be stopped."""
+    budget = _budget.get()
+    return budget is None or budget.left_s >= LIMIT_S
+
+
+@contextlib.contextmanager
+def charged() -> Iterator[None]:
+    """Takes the time of such a search from the caller's budget."""
+    began_s = time.thread_time()
+    try:
+        yield
+    finally:
+        if budget := _budget.get():
+            budget.left_s -= time.thread_time() - began_s
+
+
 @functools.lru_cache(maxsize=256)
 def _compiled(pattern: str) -> "regex.Pattern[str]":
     import regex
