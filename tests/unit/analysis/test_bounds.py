@@ -117,7 +117,7 @@ def test_a_comparison_marks_it():
     assert "≥ 2 s" in comparisons.as_text(found, [], None)
     view, found = compared(0.5, "v=b")
     assert answer(view) == [
-        "Fastest: v=b (≥ 500.0 ms) or v=a (1 s). Some values are only bounds, so the runs cannot tell which."
+        "Fastest, as measured: v=b (≥ 500.0 ms). Some values are only bounds, so v=a may be better."
     ]
 
 

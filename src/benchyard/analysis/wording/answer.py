@@ -15,6 +15,7 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.wording.best import best_lines
 from benchyard.analysis.wording.phrases import listed, median_of, point_name, value_range, value_text
+from benchyard.model.plan import RunSettings
 from benchyard.text.units import counted
 
 # More than this would be no short answer. What is past these limits is named in one line.
@@ -42,7 +43,7 @@ def answer(
     if not passed:
         return []
     measured = {name for run in passed for name in run.metrics}
-    names = list(metrics) or [name for name in _default_metrics(view) if name in measured]
+    names = list(metrics) or _default_metrics(view, measured)
     ranked_names = names if metrics else _first_metrics(names)
     groups = groups_of(view, list(dict.fromkeys([*ranked_names, "wall_s"])))
     times = [group for group in groups if group.metric == "wall_s"]
@@ -61,7 +62,8 @@ def answer(
     with_values = {group.metric for group in groups if group.samples}
     if empty := [name for name in ranked_names if name not in with_values]:
         lines.append(f"No run gave a value of {listed(empty, 'or')}.")
-    shown = dict.fromkeys([*names, *also_shown]) if ranked else names
+    in_tables = [name for settings in _settings_in_use(view) for name in headline(settings)]
+    shown = dict.fromkeys([*names, *([] if metrics else in_tables), *(also_shown if ranked else [])])
     lines += _on_other_metrics([name for name in shown if name in measured and name not in ranked_names])
     lines += _on_other_tasks(tasks[_MOST_TASKS:])
     return lines + _on_missing_runs(view, times)
@@ -74,13 +76,16 @@ def answer_of_comparisons(view: ResultsView, comparisons: Sequence[Comparison]) 
         group = comparison.group
         task = "" if "task" in comparison.match.axes else group.task
         settings[_Subject(task, group.metric)][id(comparison.base)].append(comparison)
-    lines = []
+    with_direction = {}
+    without_direction = {}
     for subject, by_best in settings.items():
         groups = [side for found in by_best.values() for comparison in found for side in comparison.match.sides]
         if groups[0].info.better:
-            lines += _with_task(view, subject.task, best_lines(list(by_best.values())))
+            with_direction[subject] = list(by_best.values())
         else:
-            lines += _value_lines(view, {subject: groups})
+            without_direction[subject] = [group for group in groups if group.samples]
+    lines = _best_lines(view, with_direction)
+    lines += _value_lines(view, {subject: groups for subject, groups in without_direction.items() if groups})
     return lines + _on_missing_runs(view, groups_of(view, ["wall_s"]))
 
 
@@ -94,16 +99,17 @@ def on_metrics_without_direction(view: ResultsView) -> list[str]:
 
 
 def _own_metrics(view: ResultsView) -> list[str]:
-    in_use = [view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points)]
-    return list(dict.fromkeys(metric.name for settings in in_use for metric in settings.rules.metrics))
+    return list(dict.fromkeys(metric.name for settings in _settings_in_use(view) for metric in settings.rules.metrics))
 
 
-def _default_metrics(view: ResultsView) -> list[str]:
-    """Those that tables show by default. The ones with a direction come first."""
-    in_use = [view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points)]
-    shown = dict.fromkeys(name for settings in in_use for name in headline(settings))
-    with_direction = [name for name in directed(view.plan) if name in shown or name == "energy_j"]
-    return list(dict.fromkeys([*with_direction, *shown]))
+def _settings_in_use(view: ResultsView) -> list[RunSettings]:
+    return [view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points)]
+
+
+def _default_metrics(view: ResultsView, measured: Collection[str]) -> list[str]:
+    """The campaign's own, its energy and `wall_s`, of those that some run has. The ones with a direction come first."""
+    names = dict.fromkeys([*directed(view.plan), *_own_metrics(view)])
+    return [name for name in names if name in measured]
 
 
 def _first_metrics(names: Sequence[str]) -> list[str]:
@@ -126,7 +132,9 @@ def _groups_by_subject(
     subjects = list(found)
     if any(subject.task not in auxiliary for subject in subjects):
         # How long a build or a merge took is seldom the question.
-        subjects = [subject for subject in subjects if subject.task not in auxiliary or subject.metric != "wall_s"]
+        preparing = auxiliary | {task for task in needed if len(found.get(_Subject(task, "wall_s"), ())) == 1}
+        kept = [subject for subject in subjects if subject.task not in preparing or subject.metric != "wall_s"]
+        subjects = kept or subjects
     task_positions = {task.name: position for position, task in enumerate(view.plan.tasks)}
 
     def order(subject: _Subject) -> tuple[bool, bool, int, int]:
@@ -169,9 +177,20 @@ def _unranked(
 def _ranking_lines(view: ResultsView, ranked: dict[_Subject, list[Ranking]]) -> list[str]:
     # All are compared in one call, so that they share the risk.
     compared = iter(compare_rankings([_leading_part(ranking) for found in ranked.values() for ranking in found], view))
+    return _best_lines(view, {subject: [next(compared) for _ in found] for subject, found in ranked.items()})
+
+
+def _best_lines(view: ResultsView, settings_by_subject: dict[_Subject, list[list[Comparison]]]) -> list[str]:
     lines = []
-    for subject, found in ranked.items():
-        lines += _with_task(view, subject.task, best_lines([next(compared) for _ in found]))
+    needs_more_runs = False
+    for subject, settings in settings_by_subject.items():
+        best = best_lines(settings)
+        lines += _with_task(view, subject.task, best.lines)
+        needs_more_runs = needs_more_runs or best.needs_more_runs
+    if needs_more_runs:
+        lines.append(
+            '"As measured" may be chance, since the runs are too few or too noisy. To be sure, raise `repeat`.'
+        )
     return lines
 
 

@@ -5,18 +5,34 @@ A *setting* holds the comparisons of some points with the best of them. There is
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from benchyard.analysis.comparisons.comparison import Comparison, failed_more
 from benchyard.analysis.data.labels import group_name, varying_names
 from benchyard.analysis.data.metric_info import direction_word
 from benchyard.analysis.data.samples import SampleGroup
-from benchyard.analysis.wording.phrases import ITEM, difference_text, listed, point_name, value_range, value_text
+from benchyard.analysis.wording.phrases import (
+    ITEM,
+    difference_text,
+    listed,
+    point_name,
+    size_text,
+    value_range,
+    value_text,
+)
 from benchyard.text.units import counted, factor
 
 _MOST_NAMED = 3
 _MOST_SETTINGS_SPELLED_OUT = 3
 _MANY_REPEATS = 10
-_TOO_FEW = "The runs are too few to rule out chance: raise `repeat`."
+_SMALL_RATIO = 1.1
+
+
+class BestLines(NamedTuple):
+    """What is said of one task and metric."""
+
+    lines: list[str]
+    needs_more_runs: bool = False  # whether a line says `as measured` for lack of runs
 
 
 class _Setting:
@@ -41,6 +57,15 @@ class _Setting:
     def has_only_too_few_runs(self) -> bool:
         return len(self.too_few) == len(self.comparisons)
 
+    @property
+    def needs_more_runs(self) -> bool:
+        """Whether a point is undecided for lack of runs, and not because it is close to the best."""
+        return bool(self.too_few) or any(map(_is_large_but_undecided, self.tied))
+
+    @property
+    def is_open_because_of_bounds(self) -> bool:
+        return any(comparison.bound for comparison in self.tied)
+
     def name(self, group: SampleGroup) -> str:
         return point_name(group, self.nearest.match.axes, self.groups) or "the default"
 
@@ -48,7 +73,7 @@ class _Setting:
         return f"{self.name(group)} ({value_text(group)})"
 
 
-def best_lines(settings: Sequence[Sequence[Comparison]]) -> list[str]:
+def best_lines(settings: Sequence[Sequence[Comparison]]) -> BestLines:
     """The lines on one task and metric, from the comparisons of each setting."""
     measured = []
     for comparisons in settings:
@@ -56,17 +81,20 @@ def best_lines(settings: Sequence[Sequence[Comparison]]) -> list[str]:
         if with_figures:
             measured.append(_Setting(with_figures))
     if not measured:
-        return [f"No two points have values of {settings[0][0].group.metric} that can be compared."]
+        return BestLines([f"No two points have values of {settings[0][0].group.metric} that can be compared."])
 
     title = _title(measured[0].best)
     if len(measured) == 1:
-        return [_on_setting(title, measured[0])]
+        return BestLines([_on_setting(title, measured[0])], measured[0].needs_more_runs)
     names = _names_of_settings(measured)
     if len(measured) > _MOST_SETTINGS_SPELLED_OUT:
-        return _on_many_settings(title, measured, names)
+        if all(setting.has_only_too_few_runs for setting in measured):
+            return BestLines([f"{title}, as measured: {_on_most_frequent_leader(measured, names)}"], True)
+        return BestLines(_on_many_settings(title, measured, names))
     bests = [setting.best for setting in measured]
     items = [ITEM + _on_setting(f"At {point_name(setting.best, names, bests)}", setting) for setting in measured]
-    return [f"{title}, for each {listed(names)}:", *items]
+    needs_more_runs = any(setting.needs_more_runs for setting in measured)
+    return BestLines([f"{title}, for each {listed(names)}:", *items], needs_more_runs)
 
 
 def _title(group: SampleGroup) -> str:
@@ -82,55 +110,63 @@ def _names_of_settings(settings: Sequence[_Setting]) -> list[str]:
 
 
 def _on_setting(title: str, setting: _Setting) -> str:
-    if setting.has_only_too_few_runs:
+    is_unsure = setting.needs_more_runs or setting.is_open_because_of_bounds
+    if is_unsure:
         title += ", as measured"
     if any(failed_more(setting.best, other) for other in setting.groups):
         title += ", but only if failed runs are left out"
-    if setting.has_only_too_few_runs:
-        return f"{title}: {_as_measured(setting)}"
     if any(comparison.verdict_of_passed_runs == "better" for comparison in setting.comparisons):
         # Another point wins round by round, and was not made the best because more of its runs failed.
         return f"{title}: no clear winner. The values are {value_range(setting.groups)}."
-
-    sentences = [_on_leaders(setting)]
-    if setting.behind:
-        sentences.append(_on_lead(setting, setting.behind[0]))
-    if len(setting.too_few) == 1:
-        sentences.append(f"The runs of {setting.with_value(setting.too_few[0].group)} are too few to compare.")
-    elif setting.too_few:
-        sentences.append(f"The runs of {len(setting.too_few):,} other points are too few to compare.")
+    sentences = _as_measured(setting) if is_unsure else _on_leaders(setting)
     return f"{title}: {' '.join(sentences)}"
 
 
-def _as_measured(setting: _Setting) -> str:
+def _as_measured(setting: _Setting) -> list[str]:
+    """The best point and its lead, where the runs leave open whether it is the best."""
     equals = [comparison for comparison in setting.comparisons if not comparison.difference and not comparison.bound]
     behind = [comparison for comparison in setting.comparisons if comparison.difference or comparison.bound]
     sentences = [_on_equals(setting, equals) if equals else f"{setting.with_value(setting.best)}."]
-    if behind and not behind[0].bound:
+    if behind and (behind[0].sign or not behind[0].bound):
         sentences.append(f"That is {_lead_over(setting, behind[0])}.")
-    return " ".join([*sentences, _TOO_FEW])
+    undecided = [comparison.group for comparison in setting.comparisons if not comparison.is_surely_worse]
+    if setting.is_open_because_of_bounds:
+        sentences.append(f"Some values are only bounds, so {_names(setting, undecided, 'or')} may be better.")
+    elif len(undecided) < len(setting.comparisons):
+        sentences.append(f"The best may instead be {_names(setting, undecided, 'or')}.")
+    return sentences
 
 
-def _on_leaders(setting: _Setting) -> str:
-    """The best point, and those that the runs cannot tell from it."""
+def _on_leaders(setting: _Setting) -> list[str]:
+    """The best point, those that tie with it, and its lead over the rest."""
     tied = setting.tied
+    best = setting.with_value(setting.best)
+    subject = "That"
     if not tied:
-        return f"{setting.with_value(setting.best)}."
-    if _are_exactly_equal(tied):
-        return _on_equals(setting, tied)
+        sentences = [f"{best}."]
+    elif _are_exactly_equal(tied):
+        sentences = [_on_equals(setting, tied)]
+    elif len(setting.comparisons) == 1:
+        second = setting.with_value(tied[0].group)
+        sentences = [f"{best} and {second} tie.", f"The second is {difference_text(tied[0], 'the first')}."]
+    else:
+        leaders = [setting.with_value(group) for group in (setting.best, tied[0].group)]
+        if len(tied) == 2:
+            leaders.append(setting.with_value(tied[1].group))
+        elif len(tied) > 2:
+            leaders.append(counted(len(tied) - 1, "other point"))
+        sentences = [f"{listed(leaders)} tie: the runs cannot tell them apart."]
+        subject = setting.name(setting.best)
+    if setting.behind:
+        sentences.append(f"{subject} is {_lead_over(setting, setting.behind[0])}.")
+    return sentences
 
-    leaders = [setting.best, *(comparison.group for comparison in tied)]
-    named = [setting.with_value(group) for group in leaders[:_MOST_NAMED]]
-    if unnamed := len(leaders) - len(named):
-        named.append("one other point" if unnamed == 1 else f"one of {unnamed:,} others")
-    candidates = listed(named, "or")
-    if any(comparison.bound for comparison in tied):
-        return f"{candidates}. Some values are only bounds, so the runs cannot tell which."
-    if any(map(_is_large_but_undecided, tied)):
-        return f"{candidates}. The runs are too few or too noisy to tell which: raise `repeat`."
-    if len(setting.comparisons) == 1:
-        return f"{candidates}. It is a tie: the second is {difference_text(tied[0], 'the first')}."
-    return f"{candidates}. It is a tie: the runs cannot tell which is better."
+
+def _names(setting: _Setting, groups: Sequence[SampleGroup], conjunction: str) -> str:
+    named = [setting.name(group) for group in groups[:_MOST_NAMED]]
+    if len(groups) > len(named):
+        named.append(counted(len(groups) - len(named), "other point"))
+    return listed(named, conjunction)
 
 
 def _are_exactly_equal(comparisons: Sequence[Comparison]) -> bool:
@@ -143,35 +179,32 @@ def _on_equals(setting: _Setting, equals: Sequence[Comparison]) -> str:
     if count == len(setting.groups) and count > 2:
         return f"all {count:,} points tie at {value}."
     groups = [setting.best, *(comparison.group for comparison in equals)]
-    named = [setting.name(group) for group in groups[:_MOST_NAMED]]
-    if count > len(named):
-        named.append(counted(count - len(named), "other point"))
-    return f"{listed(named)} tie at {value}."
-
-
-def _on_lead(setting: _Setting, behind: Comparison) -> str:
-    subject = "That" if _are_exactly_equal(setting.tied) else "The first"
-    return f"{subject} is {_lead_over(setting, behind)}."
+    return f"{_names(setting, groups, 'and')} tie at {value}."
 
 
 def _lead_over(setting: _Setting, behind: Comparison) -> str:
     other = setting.name(behind.group)
     if len(setting.comparisons) > 1:
         other = f"the next, {other}"
+    if not behind.sign:
+        return size_text(behind, other, of_baseline=True)
+    ratio = behind.ratio
+    if behind.no_interval == "steady" and ratio and 1 / _SMALL_RATIO < ratio < _SMALL_RATIO:
+        # `0.35% lower` is easier to read than `1.003 times lower`.
+        direction = direction_word(behind.group.metric, higher=ratio < 1)
+        return f"{100 * abs(1 / ratio - 1):.2g}% {direction} than {other}, in every run"
     return difference_text(behind, other, of_baseline=True)
 
 
 def _is_large_but_undecided(comparison: Comparison) -> bool:
     """Whether a difference of 10% or more is left open for lack of runs."""
-    if not comparison.ratio:
+    if not comparison.ratio or comparison.bound:
         return False
-    return not 0.9 < comparison.ratio < 1.1 and len(comparison.group.samples) < _MANY_REPEATS
+    return not 1 / _SMALL_RATIO < comparison.ratio < _SMALL_RATIO and len(comparison.group.samples) < _MANY_REPEATS
 
 
 def _on_many_settings(title: str, settings: Sequence[_Setting], names: Sequence[str]) -> list[str]:
     """An item for each point that wins somewhere, and one for the settings with no clear winner."""
-    if all(setting.has_only_too_few_runs for setting in settings):
-        return [f"{title}, as measured: {_on_most_frequent_leader(settings, names)} {_TOO_FEW}"]
     wins_by_name = defaultdict(list)
     unclear = []
     for setting in settings:

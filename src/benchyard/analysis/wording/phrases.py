@@ -66,10 +66,15 @@ def value_range(groups: Sequence[SampleGroup]) -> str:
     return lowest if lowest == highest else f"{lowest} to {highest}"
 
 
+def size_text(comparison: Comparison, other: str, of_baseline: bool = False) -> str:
+    """Such as `1.31 times faster than tool=xz`. It is said of the comparison's group, or else of its baseline."""
+    size = comparison.size(of_baseline)
+    return f"{size} as {other}" if size.endswith("the same") else f"{size} than {other}"
+
+
 def difference_text(comparison: Comparison, other: str, of_baseline: bool = False) -> str:
     """Such as `1.31 times faster than tool=xz (95% interval 1.27 to 1.35)`, with as much certainty as there is."""
-    size = comparison.size(of_baseline)
-    text = f"{size} as {other}" if size.endswith("the same") else f"{size} than {other}"
+    text = size_text(comparison, other, of_baseline)
     if comparison.no_interval == "few":
         return text
     if comparison.no_interval == "steady":
