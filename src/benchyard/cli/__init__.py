@@ -32,11 +32,16 @@ from benchyard.cli.commands.schema import schema
 from benchyard.cli.commands.simulate import simulate
 from benchyard.cli.commands.status import status
 from benchyard.cli.commands.summary import summary
+from benchyard.cli.help_text import CommandsByPurpose
 from benchyard.errors import BenchyardError, InputError, abridge
 from benchyard.version import VERSION
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=CommandsByPurpose,
+    epilog="`benchyard COMMAND --help` shows a command's options, with examples.",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(VERSION, prog_name="benchyard")
 def benchyard() -> None:
     """Run a benchmark campaign from one file, survive interruptions, and know how sure the numbers are.
@@ -49,13 +54,16 @@ def benchyard() -> None:
     show_log()
 
 
-for _command in (
-    *(init, schema, plan, run, bisect, status, logs, cancel, clean),
-    *(summary, export, compare, history, scaling, hosts, report, plot),
-    *(simulate, replay, import_),
-    *(check, exec_, put, get),
-):
-    benchyard.add_command(_command)
+benchyard.add_commands(
+    {
+        "Write and run a campaign": [init, plan, run, import_, schema],
+        "Watch and manage it": [status, logs, cancel, clean],
+        "Read the results": [summary, compare, report, plot, scaling, export],
+        "Find out when a result changed": [history, bisect],
+        "Work with hosts": [check, hosts, exec_, put, get],
+        "Study schedulers": [simulate, replay],
+    }
+)
 
 
 def main() -> None:

@@ -48,9 +48,6 @@ def bisect(
 
     The campaign must have a git parameter. Each step measures a commit in turn with the two ends, until it is sure.
     Commits that do not build are passed over. Run the same command again to resume.
-
-    \b
-      benchyard bisect bench.yaml v1.2..main
     """
     from benchyard.api.bisecting import Bisecting, BisectOptions
     from benchyard.api.progress import ProgressWatcher

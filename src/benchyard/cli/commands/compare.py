@@ -40,12 +40,6 @@ def compare(
 
     Each argument is a campaign file or a results folder, with @TAG for a tagged state. OLD and NEW may also be
     two files of Google Benchmark, pytest-benchmark, go test, pyperf, hyperfine, JMH or cargo bench.
-
-    \b
-      benchyard compare RESULTS                        variants against the best of them
-      benchyard compare RESULTS --baseline 'n == 1'    each point against its baseline
-      benchyard compare OLD NEW --fail-if-worse 5%     point by point, as a gate
-      benchyard compare old.json new.json              benchmark by benchmark
     """
     from benchyard.api import comparing
     from benchyard.api.defaults import or_only_results

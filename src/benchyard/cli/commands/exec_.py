@@ -20,10 +20,6 @@ def exec_(
     """Run a command on every host of a site at once, and fold identical replies together.
 
     One argument is a shell script, and several are a program and its arguments. Options go before the command.
-
-    \b
-      benchyard exec --hosts 'node[1-4]' uname -r
-      benchyard exec --site rack 'echo ${{ host.rank }} > rank'
     """
     from benchyard.api.hosts import commands
 

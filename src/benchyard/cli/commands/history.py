@@ -41,11 +41,6 @@ def history(
     """Follow each point's metrics over time, and find where they changed.
 
     RESULTS is a campaign file or a results folder, with @TAG to stop at a tagged state.
-
-    \b
-      benchyard history RESULTS                       over its snapshots, such as one a night
-      benchyard history RESULTS --over rev            along a parameter, such as a range of commits
-      benchyard history RESULTS --fail-if-worse 5%    as a gate, until it is run with --accept
     """
     from benchyard.api.defaults import or_only_results
     from benchyard.api.history import HistoryReport, SeriesChoice

@@ -25,10 +25,6 @@ def hosts(results: str | None, verdict: str | None, where: str | None, form: str
     """Name the hosts and links that failed their tests.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
-
-    \b
-      benchyard hosts RESULTS
-      scontrol update nodename="$(benchyard hosts RESULTS --format range)" state=drain reason=slow
     """
     from benchyard.api import host_verdicts as work
     from benchyard.api.defaults import or_only_results

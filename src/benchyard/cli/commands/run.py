@@ -26,10 +26,7 @@ def run(quiet: bool, detach: bool, **options: Any) -> int:
     """Run what is missing of a campaign, then say what is best, with a table of the results.
 
     FILE defaults to the one campaign file in this folder. Run the same command again to resume. With -c in place of
-    a file, the commands are measured afresh each time:
-
-    \b
-      benchyard run -c 'gzip -${{ n }} -c big.txt' -c 'xz -${{ n }} -c big.txt' -p n=1,6
+    a file, the commands are measured afresh each time.
     """
     from benchyard.api.launch import Launch
     from benchyard.api.progress import ProgressWatcher

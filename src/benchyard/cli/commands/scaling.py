@@ -37,10 +37,6 @@ def scaling(
     """Print speed-up and efficiency, fit a law, and predict larger sizes.
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state.
-
-    \b
-      benchyard scaling RESULTS --over nodes --predict 64,128
-      benchyard scaling RESULTS --over nodes --weak -o scaling.png
     """
     from benchyard.api import scaling as work
     from benchyard.api.sources import open_arguments
