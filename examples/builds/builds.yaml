@@ -1,9 +1,10 @@
-# A build matrix: compilers by flags by threading, a folder of binaries each, and then every build measured.
-# It needs gcc, clang and their OpenMP (Debian: apt install gcc clang libomp-dev). With gcc alone, add --set compiler=gcc.
+# Build a program with each compiler and set of flags, then measure every build.
+# It needs gcc, clang and OpenMP (Debian: apt install gcc clang libomp-dev). If you have only gcc, add --set compiler=gcc.
 #   benchyard run builds.yaml
 #   benchyard compare builds.yaml --baseline "level == 'plain'" --metric pairs_per_s
-#   benchyard run builds.yaml --task build -j 8      only build, eight at a time
-# With --site, each is built there, as -march=native needs. Load compilers with `activate: module load ...`.
+# To build without measuring, eight builds at a time:
+#   benchyard run builds.yaml --task build -j 8
+# With --site, the builds are made on that site, as -march=native needs. There, `activate: module load ...` loads compilers.
 params:  # both tasks have these, so each measurement finds its own build
   compiler: [gcc, clang]
   level: [debug, plain, native]

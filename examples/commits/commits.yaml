@@ -1,10 +1,14 @@
-# Which commit made it slower? Git revisions as a parameter, in a small repository of 30 commits.
-# It needs git and a C compiler. `benchyard init` has made the repository in app/, with make_repository.py.
-#   benchyard run commits.yaml                            the release against the newest commit
-#   benchyard bisect commits.yaml v1.0..main              find the commit; one on the way does not build
-#   benchyard run commits.yaml --set rev=v1.0..main       or measure every commit,
-#   benchyard history commits.yaml --over rev             and see where it changed
-#   benchyard run commits.yaml --set rev=main,worktree    your own edits in app/, before you commit them
+# Find the commit that made a program slower.
+# It needs git and a C compiler. `benchyard init` has made a repository of 30 commits in app/.
+# Compare the release with the newest commit:
+#   benchyard run commits.yaml
+# Search for the slow commit. One of the commits on the way does not build, and is passed over:
+#   benchyard bisect commits.yaml v1.0..main
+# Or measure every commit, and see where the time changed:
+#   benchyard run commits.yaml --set rev=v1.0..main
+#   benchyard history commits.yaml --over rev
+# Try your own edits in app/ before you commit them:
+#   benchyard run commits.yaml --set rev=main,worktree
 params:
   rev: {git: [v1.0, main], repo: app}  # no `repo` is needed if this file is in the repository
 timeout: 5m

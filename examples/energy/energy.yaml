@@ -1,14 +1,14 @@
-# Time against energy: two kernels, each with its own rank counts, at fixed frequencies and under governors.
-# The hosts need cc, perf, and sudo to set frequencies and read power. Put yours under `sites`, then:
-#   benchyard check energy.yaml                  says which frequencies and governors they lack
+# Weigh time against energy, for two kernels at several CPU frequencies.
+# It needs cc and perf. As written, it runs on this machine and leaves the frequency alone.
+# Energy is measured only if you may read the machine's power meter.
 #   benchyard run energy.yaml
+# To set frequencies, put hosts on which you have sudo under `sites`. `check` says what they lack.
+#   benchyard check --site rack energy.yaml
+#   benchyard run energy.yaml --site rack --set speed=min,2GHz,max,powersave,performance
 #   benchyard plot energy.yaml --x wall_s --y energy_j --facet kernel --where 'ranks == 4' -o energy.png
 #   benchyard compare energy.yaml --baseline "speed == 'max'" --metric energy_j
-# To try it here without root, and so with no tuning and perhaps no power:
-#   benchyard run energy.yaml --site local --set speed=unchanged --where 'ranks <= 4'
-site: rack
-sites:
-  rack: {provider: ssh, hosts: ["node[1-4]"], sudo: true}
+sites:  # used only with --site
+  rack: {provider: ssh, hosts: ["node[1-4]"], sudo: true, vars: {pause: 5s}}
 
 tasks:
   build:
@@ -18,12 +18,13 @@ tasks:
   measure:
     needs: build
     params:
-      speed: [min, 2GHz, max, powersave, performance]
+      speed: [unchanged]  # a frequency or a governor
       kernel:
         cases:
-          pi: {ranks: {from: 1, to: 8, times: 2}}  # bound by the CPU
-          stencil: {ranks: [1, 4, 9]}              # bound by memory, on a square of tiles
-    vars: {steps: 100, ranks_per_node: 4, pause: 5s}
+          pi: {ranks: {from: 1, to: 8, times: 2}}  # limited by the CPU
+          stencil: {ranks: [1, 4, 9]}              # limited by memory; the ranks must form a square
+    # `pause` lets the host cool before each run. A point that needs more hosts than there are is skipped.
+    vars: {steps: 100, ranks_per_node: 4, pause: 100ms}
     tune: {frequency: "${{ speed }}", settle: "${{ pause }}"}
     overrides:
       - when: speed == 'max'
@@ -32,7 +33,7 @@ tasks:
         tune: {frequency: unchanged, governor: "${{ speed }}"}
     resources: {ranks: "${{ ranks }}", nodes: "${{ ceil(ranks / ranks_per_node) }}"}
     launch: per-rank  # for the NAS benchmarks: `launch: mpi` and `parsers: [npb]`
-    wrap: [perf, stat, --]  # each rank's profile ends its stderr
+    wrap: [perf, stat, --]  # perf writes each rank's counts to its stderr
     run: ["${{ needs.build.dir }}/kernels", "${{ kernel }}", "${{ steps }}"]
     timeout: 10m
     repeat: 5

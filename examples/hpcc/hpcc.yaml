@@ -1,5 +1,7 @@
-# HPC Challenge on two hosts through MPI, over a sweep of problem sizes.
-# The hosts need hpcc and mpirun (Debian: apt install hpcc), and ssh between them.
+# Run the HPC Challenge benchmark through MPI, at several problem sizes.
+# It needs hpcc and mpirun (Debian: apt install hpcc). As written, it runs on this machine:
+#   benchyard run hpcc.yaml
+# To run it across two hosts that can ssh to each other, give their names:
 #   benchyard run hpcc.yaml --hosts 'node[1-2]'
 params:
   size: [200, 400, 800]
@@ -14,3 +16,5 @@ run: hpcc
 timeout: 10m
 parsers: hpcc
 repeat: 2
+overrides:
+  - {when: site.name == "local", resources: {nodes: 1}}

@@ -1,8 +1,10 @@
-# Data loaders by worlds by modes on Kubernetes, with caches dropped, and which loader wins. It needs only Python.
-#   benchyard run loaders.yaml --site cloud
+# Find the fastest of three data loaders, on one GPU, on several, and across nodes.
+# It needs only Python. As written, it runs on this machine, with no GPUs, and skips the points that need several nodes.
+#   benchyard run loaders.yaml
 #   benchyard compare loaders.yaml --baseline 'loader == "files"' --metric samples_per_s
 #   benchyard plot loaders.yaml --y samples_per_s
-# Without --site it runs the worlds of one node on this machine, with warm caches.
+# On Kubernetes it also drops the caches before each run. Put your own namespace under `sites`. Then:
+#   benchyard run loaders.yaml --site cloud
 params:
   loader: [files, shards, mapped]
   nodes, gpus: [[1, 1], [1, 2], [3, 2]]
@@ -27,7 +29,7 @@ repeat: 5
 overrides:
   - {when: site.name == "local", tune: {drop_caches: false}, resources: {gpus: 0}}
 
-sites:
+sites:  # used only with --site
   cloud:
     provider: kubernetes
     namespace: bench

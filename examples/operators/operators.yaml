@@ -1,7 +1,9 @@
-# Operators by data type: cold and warm latency, correctness, TFLOPS, and the share of the chip's rated peak.
-#   benchyard run operators.yaml                 here, with the PyTorch or NumPy that python3 has
-#   benchyard run operators.yaml --site cpus     in a container; first put your hosts under `sites`
+# Measure tensor operators for each data type: latency, TFLOPS, and the share of the chip's rated peak.
+# As written, it runs on this machine. It needs a python3 that has PyTorch or NumPy.
+#   benchyard run operators.yaml
 #   benchyard plot operators.yaml --y peak_percent -o peak.png
+# To run it in a container on other hosts, put your own hosts under `sites`. Then:
+#   benchyard run operators.yaml --site cpus
 params:
   dtype: [float32, float64]
   op: [mm, add, mul, relu]
@@ -10,7 +12,7 @@ vars:
   device: cpu
   size: 512
   iterations: 20
-  # One core's TFLOPS. Correct it at any time: nothing is run again.
+  # The rated TFLOPS of one core. You can correct them later, and nothing is measured again.
   rated: {float32: 0.1, float64: 0.05}
 env: {OMP_NUM_THREADS: 1}
 inputs: [operators.py]
@@ -40,6 +42,6 @@ overrides:
     resources: {gpus: 1}
     monitors: [cpu, memory, power, {gpu: {every: 200ms}}]
 
-sites:  # the hosts need Docker or Podman, and sudo for dropping caches
+sites:  # used only with --site. The hosts need Docker or Podman, and sudo to drop caches
   cpus: {provider: ssh, hosts: ["node[1-2]"], sudo: true}
   gpus: {provider: ssh, hosts: ["gpu[1-2]"], sudo: true, vars: {chip: a100}}

@@ -1,4 +1,6 @@
 # Build a C program at each optimisation level, measure every build, then merge what the runs wrote.
+# It needs a C compiler.
+#   benchyard run pipeline.yaml
 tasks:
   build:
     params:

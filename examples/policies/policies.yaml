@@ -1,9 +1,10 @@
-# Scheduling policies by cluster sizes, simulated over seeded traces of GPU jobs. Any trace of yours can replace them.
+# Compare scheduling policies on simulated GPU clusters of several sizes.
+# It needs `benchyard` on PATH. To install that on other hosts, see `venv` in the manual.
 #   benchyard run policies.yaml
 #   benchyard plot policies.yaml --x nodes --y mean_jct --color policy
 #   benchyard compare policies.yaml --baseline 'policy == "fifo"' --metric mean_jct
-# A simulation always gives the same result, so each repeat has a trace of its own, and intervals are over traces.
-# On other hosts, benchyard must be installed: see `venv` in the manual.
+# jct is a job's completion time. A simulation always gives the same result, so each repeat gets another trace of jobs.
+# The intervals then show how much a result depends on the trace. You can put a trace of your own in their place.
 params:
   policy: [fifo, easy, shortest-gpu, dlas-gpu]
   nodes: [4, 5, 6]

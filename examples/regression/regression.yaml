@@ -1,11 +1,14 @@
-# A hardware regression: build modes, reseeded tests of which some seeds fail, and merged coverage.
-# It needs Icarus Verilog (Debian: apt install iverilog). The design has two faults on purpose.
-#   benchyard run regression.yaml -j 4                  or --site farm, or --site cluster
-#   benchyard run regression.yaml --rerun ID            one failed run or one group again, with the same seeds
-#   benchyard run regression.yaml --set faults=0        the mended design, on the same seeds
+# Test a hardware design with many random seeds, group the failures, and merge the coverage.
+# It needs Icarus Verilog (Debian: apt install iverilog). The design has two faults on purpose, so some runs fail.
+#   benchyard run regression.yaml -j 4
+# Run one failed run, or one group of failures, again with the same seeds:
+#   benchyard run regression.yaml --rerun ID
+# Run the design without its faults, or only the smoke test:
+#   benchyard run regression.yaml --set faults=0
 #   benchyard run regression.yaml --where "test == 'smoke'" --task test
-# One seed from a log, with its waves in the run's folder:
+# Debug one seed from a log. Its waveforms are kept in the run's folder:
 #   benchyard run regression.yaml --task test --where "test == 'stress'" --set seed=1234 --set waves=1 --repeat 1 -o debug
+# To run on LSF or Slurm, put your own queue under `sites`, and add --site farm or --site cluster.
 params:
   mode: [shallow, deep]
 resources: {cpus: 1}
@@ -35,7 +38,7 @@ tasks:
     pass_patterns: ['^TEST PASSED']
 
   merge:
-    needs_any: test  # the tests of its mode that passed, once all have ended
+    needs_any: test  # waits for all tests of its mode, and gets those that passed
     run: |
       for dir in ${{ needs.test.dirs }}; do cat "$dir/coverage.txt"; done |
         awk '{hits[$1] += $2} END {for (bin in hits) print bin, hits[bin]}' | sort > ${{ run.dir }}/coverage.txt
@@ -44,6 +47,6 @@ tasks:
       coverage: {regex: 'covered (\S+)%', unit: '%', better: higher}
     weight: 10
 
-sites:  # add `login: you@front` to submit from your own machine
+sites:  # used only with --site. Add `login: you@front` to submit from your own machine
   farm: {provider: lsf, queue: normal, account: chip, max_jobs: 100}
   cluster: {provider: slurm, queue: main, pack: true}  # tests this short share a few jobs

@@ -1,35 +1,39 @@
-# Replay workloads on a Slurm of your own, set up on reserved OAR nodes: one server, and the others to compute.
-# The nodes need a shared home, Slurm and MUNGE (Debian: apt install slurm-wlm), and benchyard (pipx). No root is used.
-#   benchyard run replay.yaml                       # in a job that you hold: --site grid@JOB
+# Start a private Slurm, replay workloads on it, and compare two of its schedulers.
+# It needs Slurm and MUNGE (Debian: apt install slurm-wlm), and `benchyard` on PATH. It does not need root.
+# As written, this machine is both the server and the only node.
+#   benchyard run replay.yaml
 #   benchyard compare replay.yaml --baseline 'scheduler == "builtin"' --metric mean_jct
+# On OAR, the first reserved node is the server and the others compute. They need the same programs, and a shared home.
+# Put your own login under `sites`, and add --site grid. To use a job that you already hold, add --site grid@JOB.
 params:
   scheduler: [builtin, backfill]
   workload: [burst, steady]
 vars:
-  speedup: 60
+  speedup: 60       # a minute of the workload takes a second
+  cpus_per_node: 8  # what Slurm is told; the largest job needs 8 CPUs in all
 
 resources: {nodes: all}
 inputs: [slurm.sh, "${{ workload }}.csv"]
 templates: {policy.conf: policy.conf.template}
 env:
   SLURM_CONF: ${{ run.dir }}/slurm.conf
+  SERVER_PORT: ${{ run.port }}
   SOCKETS: /tmp/slurm-${{ run.id }}-${{ run.port }}  # short, and on each host's own disk
 activate: PATH=$PATH:$HOME/.local/bin:/usr/sbin
 
-# On every host, so each run meets a new Slurm. Its daemons are ended after teardown.
+# `setup` runs on every host, and starts a new Slurm for each run. Its daemons are ended after `teardown`.
 setup: bash slurm.sh ${{ run.hosts }}
 teardown: rm -rf ${{ run.dir }}/private "$SOCKETS"
 
-# On the first host. The schedule is kept in the run's folder, as schedule/job.csv.
+# `run` is on the first host only. The schedule is kept in the run's folder, as schedule/job.csv.
 run: |
   echo '{provider: slurm, poll: 1s}' > ${{ run.dir }}/site.yaml
   benchyard replay ${{ workload }}.csv --site ${{ run.dir }}/site.yaml --speedup ${{ speedup }} -o ${{ run.dir }}/schedule
 timeout: 30m
-metrics:  # in the trace's time
+metrics:  # in the workload's own time, without the speed-up. jct is a job's completion time
   mean_jct: {file: schedule/job.csv, column: jct, take: mean, unit: s, better: lower}
   makespan: {file: schedule/job.csv, column: end_time, take: max, unit: s, better: lower}
 repeat: 3
 
-site: grid
-sites:
-  grid: {provider: oar, login: nancy.g5k, nodes: 3, walltime: 1h}
+sites:  # used only with --site
+  grid: {provider: oar, login: nancy.g5k, nodes: 3, walltime: 1h, vars: {cpus_per_node: 4}}

@@ -1,6 +1,7 @@
 #!/bin/bash
 # slurm.sh SERVER [NODE...]: start this host's part of a Slurm that runs as you. A server with no nodes computes too.
 set -eu
+NODE_RANK=${NODE_RANK:-0}  # it is set only where a run has several hosts
 hosts=("$@")
 nodes=("${@:2}")
 [ $# -gt 1 ] || nodes=("$1")
@@ -20,8 +21,8 @@ if [ "$NODE_RANK" = 0 ]; then
     cat >"$SLURM_CONF" <<END
 Include policy.conf
 SlurmctldHost=$(hostname -s)($1)
-SlurmctldPort=$MASTER_PORT
-SlurmdPort=$((MASTER_PORT + 1))
+SlurmctldPort=$SERVER_PORT
+SlurmdPort=$((SERVER_PORT + 1))
 SlurmUser=$(id -un)
 SlurmdUser=$(id -un)
 AuthInfo=socket=$SOCKETS/munge

@@ -1,10 +1,13 @@
-# Strong scaling of an MPI program: compiled once, then an OAR job for each cluster, rank count and size.
-# The nodes need mpicc and mpirun (Debian: apt install libopenmpi-dev). Put your own clusters under `sites`.
-#   benchyard run scaling.yaml                      # on this machine: add --set cluster=local --set builder=local
+# Compile an MPI program once, then measure how it scales, with a job for each cluster, rank count and size.
+# It needs mpicc and mpirun (Debian: apt install libopenmpi-dev).
+# As written, it runs on this machine, with up to 4 ranks.
+#   benchyard run scaling.yaml
 #   benchyard plot scaling.yaml --y solve_s:speedup -o speedup.png
+# To run on OAR, put your own clusters under `sites`, and name them:
+#   benchyard run scaling.yaml --set cluster=gros,paradoxe --set builder=gros
 vars:
-  builder: gros  # the site that compiles; the others are sent the program
-  cores: 4       # ranks on a node, unless the site says otherwise
+  builder: local  # the site that compiles; the others are sent the program
+  cores: 4        # ranks on a node, unless the site says otherwise
   mpi_options: []
 
 tasks:
@@ -16,9 +19,10 @@ tasks:
   solve:
     needs: build
     params:
-      cluster: [gros, paradoxe]
+      cluster: [local]
       ranks: {from: 1, to: 256, times: 2}
       size: [512, 2048]
+    where: cluster != 'local' or ranks <= 4
     site: ${{ cluster }}
     # A point that needs more nodes than its cluster has is skipped, with the reason.
     resources: {nodes: "${{ ceil(ranks / cores) }}", ranks: "${{ ranks }}"}
@@ -30,7 +34,7 @@ tasks:
       solve_s: {regex: 'solved in (\S+) s', unit: s, better: lower}
     repeat: 3
 
-sites:
+sites:  # used only when `cluster` or `builder` names one
   gros:
     provider: oar
     login: nancy.g5k

@@ -1,5 +1,6 @@
-# Strong and weak scaling of an MPI program on this machine, with a prediction for more ranks.
-# It needs mpicc and mpirun (Debian: apt install libopenmpi-dev). Ranks beyond the machine's cores gain nothing.
+# Measure strong and weak scaling of an MPI program, and predict it for more ranks.
+# It runs on this machine, and needs mpicc and mpirun (Debian: apt install libopenmpi-dev).
+# Expect no gain from more ranks than the machine has cores.
 #   benchyard run speedup.yaml
 #   benchyard scaling speedup.yaml --predict 8,16 -o scaling.png
 tasks:

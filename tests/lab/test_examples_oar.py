@@ -34,7 +34,7 @@ def command(cluster, name, script):
 
 def example(cluster, name, **changes):
     """Write an example, and point its own sites at the lab, as a user would at theirs."""
-    assert "Next: put your own hosts under `sites`" in cluster.workspace.cli("init", name).stderr
+    assert "That runs on this machine." in cluster.workspace.cli("init", name).stderr
     campaign = yaml.safe_load(Path(f"{name}.yaml").read_text())
     lab = yaml.safe_load(cluster.site(f"python: {cluster.shared}/bin/agent-python"))
     for site, keys in campaign["sites"].items():
@@ -54,7 +54,8 @@ def table(name, row, file):
 def test_scaling_compiles_once_and_gives_each_point_that_fits_a_job_on_its_cluster(oar, bench):
     options = {"cores": 2, "mpi_options": ["--display-map"]}
     example(oar, "scaling", gros={"cluster": "a", "vars": {"cores": 2}}, paradoxe={"cluster": "b", "vars": options})
-    said = bench.cli("run", "scaling.yaml", "--repeat", "1", "--set", "ranks=1,4,8", "--set", "size=64").stdout
+    run = ("run", "scaling.yaml", "--set", "cluster=gros,paradoxe", "--set", "builder=gros")
+    said = bench.cli(*run, "--repeat", "1", "--set", "ranks=1,4,8", "--set", "size=64").stdout
     assert "site" not in said and said.count(" skipped ") == 2
     build, *solved = bench.rows("results/scaling")
     assert (build["task"], build["status"], len(solved)) == ("build", "passed", 6)
@@ -84,7 +85,7 @@ def test_besteffort_goes_on_from_its_checkpoint_to_the_answer_of_an_undisturbed_
         hostname >>{oar.shared}/log; sleep 307""",
     )
     point = ("--repeat", "1", "--set", "generations=400", "--set", "mutation_rate=0.01", "--set", "selection=0.2")
-    controller = bench.start("run", "besteffort.yaml", *point)
+    controller = bench.start("run", "besteffort.yaml", "--site", "idle", *point)
     (node,) = wait_for(oar.lines, 90)
     oar.front(f"oarsub -p \"host='{node}'\" -l host=1 true")
     assert "was preempted" in finish(controller)
@@ -92,7 +93,7 @@ def test_besteffort_goes_on_from_its_checkpoint_to_the_answer_of_an_undisturbed_
     assert row["attempts"] == 2 and "starting at generation 200" in output("besteffort", row)
     assert "MUTATION_RATE  0.01\n" in output("besteffort", row, "param.in")
 
-    bench.cli("run", "besteffort.yaml", *point, "--site", "local", "-o", "results/calm")
+    bench.cli("run", "besteffort.yaml", *point, "-o", "results/calm")
     (calm,) = bench.rows("results/calm")
     assert output("calm", calm, "state.json") == output("besteffort", row, "state.json")
     assert calm["metrics"]["fitness"] == row["metrics"]["fitness"] > 0.5
@@ -110,7 +111,7 @@ def test_farm_fills_each_thread_of_the_deployed_nodes_of_both_sites_and_fetches_
     )
     threads = len(os.sched_getaffinity(0))
     points = ("--set", f"web={{from: 1, to: {threads + 1}}}", "--set", "app=2,8", "--set", "db=4")
-    controller = bench.start("run", "farm.yaml", "--repeat", "1", *points)
+    controller = bench.start("run", "farm.yaml", "--site", "farm", "--repeat", "1", *points)
     wait_for(lambda: len(oar.lines()) >= 2 * threads, 90)
     busy = Counter(oar.lines())
     oar.front(f"touch {oar.shared}/go")
@@ -131,7 +132,7 @@ def test_replay_sets_up_slurm_by_role_in_a_job_that_it_leaves_and_keeps_each_sch
     oar.on_front("true")
     command(oar, "benchyard", 'PYTHONPATH=/srv/shared/packages exec /usr/bin/python3 -m benchyard "$@"')
     run = ("run", "replay.yaml", "--repeat", "1", "--set", "speedup=600", "--set", "scheduler=backfill")
-    bench.cli(*run, "--where", "workload == 'burst'")
+    bench.cli(*run, "--site", "grid", "--where", "workload == 'burst'")
     (job,) = oar.queue()
     bench.cli(*run, "--site", f"grid@{job}")
     assert oar.clear() == [job]

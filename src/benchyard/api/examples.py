@@ -19,7 +19,7 @@ class WrittenExample:
 
     files: list[Path]
     campaign: Path
-    needs_hosts: bool  # it names a site, which the user must describe
+    has_sites: bool  # it describes other hosts, which the user must replace with their own
 
 
 def descriptions() -> dict[str, str]:
@@ -44,8 +44,8 @@ def write_example(name: str, folder: Path) -> WrittenExample:
     written = list(files)
     if name == "commits" and not os.path.lexists(folder / "app"):
         written.append(_make_repository(folder))
-    needs_hosts = any(line.strip().startswith("site: ") for line in campaign.read_text("utf-8").splitlines())
-    return WrittenExample(written, folder / campaign.name, needs_hosts)
+    has_sites = any(line.startswith("sites:") for line in campaign.read_text("utf-8").splitlines())
+    return WrittenExample(written, folder / campaign.name, has_sites)
 
 
 def schema() -> dict[str, Any]:

@@ -22,6 +22,6 @@ def init(example: str, output: str, only_list: bool) -> None:
         return
     written = examples.write_example(example, Path(output))
     next_step = shlex.join(["benchyard", "run", str(written.campaign)])
-    if written.needs_hosts:
-        next_step = f"put your own hosts under `sites`, then {next_step}"
     click.echo(f"Wrote {', '.join(map(str, written.files))}. Next: {next_step}", err=True)
+    if written.has_sites:
+        click.echo("That runs on this machine. The comments at the top of the file say how to use others.", err=True)
