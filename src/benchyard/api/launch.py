@@ -42,6 +42,7 @@ from benchyard.text.values import spell
 from benchyard.version import VERSION
 
 if TYPE_CHECKING:
+    from benchyard.api.searching import Searching
     from benchyard.api.submitting import Submittable
 
 log = logging.getLogger("benchyard")
@@ -123,21 +124,36 @@ class Launch:
         self._where = options.where
         selected = self.planner.select(self._tasks, self._where)
         self.plan = self.planner.build()
-        # A copy of the plan as its definition gives it, once `plan` has points that were proposed since.
-        self._defined_plan: Plan | None = None
         self._request = Selection(selected, options.fresh, options.retry_failed, as_list(options.rerun))
+        self.searching: Searching | None = None
+        if self.planner.unlisted:
+            self.searching = self._prepare_searches()
         self._rehearsal = None
         if options.rehearse:
+            if self.searching:
+                selected += self.searching.add_examples()
+                self.searching = None
             self._rehearsal = Rehearsal(self.planner, self.plan, NeedsGraph(self.plan).closure(selected))
             self.plan = self._rehearsal.plan
             self.path = self._home / "rehearsal"
             self._request = Selection(range(len(self.plan.points)), fresh=True)
 
+    def _prepare_searches(self) -> "Searching":
+        from benchyard.api.searching import Searching
+
+        request = self.planner.request(self._tasks, self._where)
+        searching = Searching(self.planner, self.plan, request, is_rerun=bool(self._request.rerun))
+        if self._is_step:
+            searching.refuse("which cannot be bisected. Measure its winner in a task of its own.")
+        if request.where and not self._request.points and not searching.searches.wanted:
+            raise request.no_match_error()
+        return searching
+
     def preview(self) -> tuple[list[Run], list[Run]]:
         """The wanted runs, and those of them with a result to reuse. Writes nothing."""
         folder = Folder(self.path) if (self.path / RESULTS_MARKER).exists() else None
         journal_state = folder.journal_state()[0] if folder else JournalState()
-        self._restore_proposed_points(journal_state)
+        self._restore_searches(folder, journal_state)
         if folder:
             self._reset_peers(folder, journal_state)
         runs, _ = resume.choose(self.plan, journal_state, self._request, self.path)
@@ -145,6 +161,9 @@ class Launch:
         kept = NeedsGraph(self.plan).reusable(journal_state, runs)
         if review and (doubtful := review.in_doubt(runs, kept)):
             log.warning(f"`run` will stop and ask for --fresh or --reuse. {review.describe(doubtful)}")
+        if self.searching:
+            runs = self._without_outdated_points(runs, [])
+            kept = NeedsGraph(self.plan).reusable(journal_state, runs)
         added, most = self._foreseen(journal_state, runs, kept)
         _tell_of_repeats(most)
         return runs + added, kept
@@ -165,14 +184,16 @@ class Launch:
         points = [self.plan.points[index] for index in dict.fromkeys(run.point for run in runs)]
         return ResultsView(self.path, self.plan, journal_state, points)
 
-    def _restore_proposed_points(self, journal_state: JournalState) -> list[Record]:
-        """Returns the records to write after `opened`."""
-        if not journal_state.has_proposed_points:
-            return []
-        self._defined_plan = self._defined_plan or self.plan.copy()
-        records = resume.restore_proposed_points(self.planner, self._defined_plan, self.plan, journal_state)
-        self._request = replace(self._request, points=self.planner.select(self._tasks, self._where))
-        return records
+    def _restore_searches(self, folder: Folder | None, journal_state: JournalState) -> None:
+        if self.searching:
+            self.searching.restore(folder, journal_state)
+            self._request = replace(self._request, points=self.planner.select(self._tasks, self._where))
+
+    def _without_outdated_points(self, runs: list[Run], records: list[Record]) -> list[Run]:
+        """A search forgets the points whose results no longer hold."""
+        if not self.searching:
+            return runs
+        return self.searching.drop_outdated(runs, self._request.restarted_points(), records)
 
     def _reset_peers(self, folder: Folder, journal_state: JournalState) -> list[Reset]:
         """Reset the results of revisions beside which another has moved. Returns the records, which are applied."""
@@ -214,7 +235,6 @@ class Launch:
         with folder.locked() as journal:
             start = self._begin(folder, journal)
             journal_state = start.journal_state
-            points_at_start = len(plan.points)
             session = self._session(folder, journal, start, watcher or Watcher())
             try:
                 session.run()
@@ -227,8 +247,10 @@ class Launch:
                 if not journal_state.leases:  # or jobs that stay with a scheduler may need them
                     folder.remove_trees()
             self._finish(folder, journal, session, start)
-        points = [plan.points[index] for index in dict.fromkeys(run.point for run in start.runs)]
-        points += plan.points[points_at_start:]
+        positions = list(dict.fromkeys(run.point for run in start.runs))
+        if self.searching:
+            positions = NeedsGraph(plan).closure({*positions, *self.searching.positions_run()})
+        points = [plan.points[index] for index in positions]
         results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
         selection = ResultsView(self.path, plan, journal_state, points)
         for miss in selection.misses().values():
@@ -243,7 +265,9 @@ class Launch:
             # All runs are ordered at once. It is the jobs that keep to -j.
             controller = Controller(self.plan, start.journal_state, start.submittable.runs, adapt=False)
             return Session(folder, journal, controller, start.work, watcher, purpose=Purpose.SUBMIT)
-        controller = Controller(self.plan, start.journal_state, start.runs, self._jobs, adapt=not self._request.rerun)
+        sources = self.searching.sources(start.journal_state, self._jobs, self.path) if self.searching else []
+        adapt = not self._request.rerun
+        controller = Controller(self.plan, start.journal_state, start.runs, self._jobs, adapt, sources)
         return Session(folder, journal, controller, start.work, watcher)
 
     def _submittable(self, runs: list[Run], kept: list[Run]) -> "Submittable | None":
@@ -251,6 +275,8 @@ class Launch:
             return None
         from benchyard.api import submitting
 
+        if self.searching:
+            self.searching.refuse("and needs `benchyard run` to stay and choose its points. Use --detach for --submit.")
         return submitting.divide(self.plan, self.planner.sites, runs, kept)
 
     def _make_folder(self) -> Folder:
@@ -259,6 +285,8 @@ class Launch:
             # Bad input should leave no folder behind.
             runs, _ = resume.choose(self.plan, JournalState(), self._request, self.path)
             secrets.check(self.plan, runs)
+            if self.searching:
+                self.searching.check_secrets()
             self._submittable(runs, [])
         Folder.create(self._home)
         folder = Folder.create(self.path)
@@ -272,7 +300,7 @@ class Launch:
         """Decide what is reused, tell the user, and journal the new snapshot."""
         plan = self.plan
         journal_state, damaged = folder.journal_state()
-        replanned = self._restore_proposed_points(journal_state)
+        self._restore_searches(folder, journal_state)
         of_peers = self._reset_peers(folder, journal_state)
         runs, records = resume.choose(plan, journal_state, self._request, self.path, folder.cancel_request)
         review = self._review(folder, journal_state, records, ask_hosts=True)
@@ -280,8 +308,16 @@ class Launch:
         kept = NeedsGraph(plan).reusable(journal_state, runs)
         if review:
             review.stop_if_in_doubt(runs, kept)
+        replanned: list[Record] = []
+        is_searching = False
+        if self.searching:
+            runs = self._without_outdated_points(runs, records)
+            kept = NeedsGraph(plan).reusable(journal_state, runs)
+            self.searching.check_secrets()
+            replanned = self.searching.records()
+            is_searching = bool(self.searching.unfinished())
         added, most = self._foreseen(journal_state, runs, kept)
-        has_runs_to_make = len(kept) < len(runs) + len(added)
+        has_runs_to_make = is_searching or len(kept) < len(runs) + len(added)
         if secrets.names(plan):
             to_make = list({*runs, *added} - {*kept})
             secrets.check(plan, to_make)
@@ -291,7 +327,7 @@ class Launch:
             work = replace(work, jobs=submittable.share_of(self._jobs))
         if not self._rehearsal and not self._is_step:
             earlier = earlier_plan(folder, journal_state) if has_runs_to_make else None
-            _report(plan, earlier, journal_state, runs + added, kept)
+            _report(plan, earlier, journal_state, runs + added, kept, self.searching)
             _tell_of_repeats(0 if submittable else most)
         if submittable:
             for note in submittable.notes:
@@ -331,7 +367,7 @@ class Launch:
     def _opened(self, folder: Folder, damaged: int, review: Review | None) -> Opened:
         return Opened(
             time.time(),
-            folder.save_definition(self._defined_plan or self.plan, self.planner.sources),
+            folder.save_definition(self.searching.defined_plan if self.searching else self.plan, self.planner.sources),
             VERSION,
             socket.gethostname(),
             self._command,
@@ -366,11 +402,22 @@ def _reset(ids: list[str], journal_state: JournalState, records: list[Record]) -
         journal_state.apply(records[-1])
 
 
-def _report(plan: Plan, earlier: Plan | None, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> None:
+def _report(
+    plan: Plan,
+    earlier: Plan | None,
+    journal_state: JournalState,
+    runs: list[Run],
+    kept: list[Run],
+    searching: "Searching | None",
+) -> None:
     changes = describe_changes(plan, earlier, journal_state) if earlier else None
     if changes:
         log.info(changes)
-    for line in describe_reuse(plan, journal_state, runs, kept, time.time()):
+    lines = describe_reuse(plan, journal_state, runs, kept, time.time())
+    if searching:
+        has_only_search_left = searching.unfinished() and len(kept) == len(runs)
+        lines = searching.outline() if has_only_search_left else [*searching.outline(), *lines]
+    for line in lines:
         log.info(line)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from benchyard.api.printout import Printout
 from benchyard.api.run_options import RunOptions
-from benchyard.api.source import CampaignSource
+from benchyard.api.source import CampaignSource, as_list
 from benchyard.errors import InputError, Place, shorten
 
 if TYPE_CHECKING:
@@ -23,6 +23,11 @@ _MOST_HOST_COUNTS = 20
 
 
 def count_points(source: CampaignSource, options: RunOptions) -> int:
+    """A search counts as the points that its budget lets it try. One with a duration counts as its whole space."""
+    if source.definition.has_search:
+        from benchyard.api.searching import count_with_searches
+
+        return count_with_searches(source.planner(options.site, options.set), as_list(options.task), options.where)
     if not options.task and options.where is None:
         return source.planner(options.site, options.set).point_count  # without expanding any
     return len(source.points(options.site, options.task, options.where, options.set))
@@ -41,7 +46,12 @@ def points_table(source: CampaignSource, options: RunOptions, fit: int | None) -
     launch = Launch(source, options)
     runs, kept = launch.preview()
     totals = plans.totals_line(launch.plan, runs, kept, launch.path)
-    return Printout(plans.points_table(launch.plan, runs, kept, fit), ["", totals, *_cost_lines(launch, runs, kept)])
+    table = plans.points_table(launch.plan, runs, kept, fit)
+    notes = ["", totals, *_cost_lines(launch, runs, kept)]
+    if launch.searching:
+        table = "\n".join(filter(None, [table, *launch.searching.outline()])) + "\n"
+        notes = [*(notes if runs else []), *launch.searching.notes_on_unplanned()]
+    return Printout(table, notes)
 
 
 def _cost_lines(launch: "Launch", runs: Sequence["Run"], kept: Sequence["Run"]) -> list[str]:
@@ -71,14 +81,20 @@ def _history(launch: "Launch") -> tuple["JournalState", "Plan | None"]:
 
 
 def scripts(source: CampaignSource, options: RunOptions) -> Iterator[str]:
-    """The commands of each point's first run, and then the jobs that would be submitted."""
+    """The commands of each point's first run, and then the jobs that would be submitted. A search shows a point."""
     from benchyard.api import submissions
     from benchyard.api.launch import Launch
+    from benchyard.control.needs.graph import NeedsGraph
+    from benchyard.control.runs import Run
     from benchyard.display import plans
 
     launch = Launch(source, options)
     runs, kept = launch.preview()
     first_runs = {run.point: run for run in reversed(runs)}
+    if launch.searching and not any(launch.plan.tasks[launch.plan.points[index].task].search for index in first_runs):
+        for index in NeedsGraph(launch.plan).closure(launch.searching.add_examples()):
+            first_runs.setdefault(index, Run(launch.plan.points[index].run_id(1), index, 1))
+        runs = list({run.id: run for run in (*first_runs.values(), *runs)}.values())
     for index, run in sorted(first_runs.items()):
         settings = launch.planner.order(index, run.id, run.repeat, 1)
         yield plans.commands_text(launch.plan, launch.plan.points[index], settings)
@@ -97,6 +113,10 @@ def forecast(source: CampaignSource, options: RunOptions, hosts: str, form: str,
     launch = Launch(source, options)
     journal_state, earlier = _history(launch)
     model = Forecast(launch.plan, journal_state, earlier, launch.planner.sites, *launch.preview())
+    if launch.searching:
+        launch.searching.refuse(
+            "whose next points are not known, so it has no forecast. Its `budget` can be a duration."
+        )
     is_known = model.is_possible or not model.left
     estimates = [model.on(count) for count in counts] if is_known else []
     notes = forecast_notes(estimates, model)

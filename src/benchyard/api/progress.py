@@ -103,7 +103,10 @@ class ProgressWatcher(Watcher):
     def tick(self, controller: Controller) -> None:
         counts = {task.name: dict(own) for task, own in zip(controller.plan.tasks, controller.counts, strict=True)}
         total = sum(sum(own.values()) for own in counts.values())
-        self._listener.tick(Progress(counts, total, controller.unsettled, controller.may_add_runs))
+        expected = controller.expected_runs
+        self._listener.tick(
+            Progress(counts, total + expected, controller.unsettled + expected, controller.may_add_runs)
+        )
 
     def ended(self, controller: Controller, record: Ended) -> None:
         self._listener.ended(EndedAttempt(controller, record))

@@ -65,7 +65,8 @@ class Results:
     @property
     def ok(self) -> bool:
         """Whether every run has passed or was skipped, and something was measured."""
-        return not self._view.has("pending", "running") and not self._view.has_failed
+        is_unfinished = self._view.has("pending", "running") or self._view.is_search_unfinished
+        return not is_unfinished and not self._view.has_failed
 
     def rows(self) -> list[dict[str, Any]]:
         """One dict per run, as `benchyard export --format json` prints them."""

@@ -28,6 +28,10 @@ class Definition:
     sites: Node | None
     sources: dict[Path, bytes]  # the content of each file that was read, the campaign file first
 
+    @property
+    def has_search(self) -> bool:
+        return any("search" in table.entries for table in self.tasks.values())
+
 
 def from_file(path: Path) -> Definition:
     sources: dict[Path, bytes] = {}

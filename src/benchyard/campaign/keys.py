@@ -35,10 +35,11 @@ from benchyard.campaign.field_types import (
 from benchyard.campaign.take import TAKE
 from benchyard.errors import shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
+from benchyard.model.search import MAX_BUDGET
 from benchyard.text import quantities
 from benchyard.text.expressions import ROOTS
 from benchyard.text.placeholders import late
-from benchyard.text.values import Value, spell
+from benchyard.text.values import Value, read, spell
 
 # The names that expressions and rows of results use themselves.
 RESERVED = frozenset([*ROW_FIELDS, *MEASURED, *ROOTS, "true", "false", "True", "False", "None", "not"])
@@ -162,6 +163,15 @@ def _precision(value: Value) -> float:
     return float(match[1]) / 100
 
 
+def _budget(value: Value) -> int | float:
+    """A number of points, or else seconds, which are a float."""
+    if isinstance(read(spell(value)), int | float):
+        return quantities.count(1, MAX_BUDGET)(value)
+    if not re.search("[0-9]", spell(value)) or re.fullmatch(r"[0-9,_ ]+(points?|runs?)?", spell(value)):
+        raise ValueError(f'"{shorten(spell(value))}" is no budget. Write a number of points, such as 100, or 2h.')
+    return float(quantities.duration(value))
+
+
 def _scaling_kind(value: Value) -> str:
     if spell(value).lower() not in ("strong", "weak"):
         raise ValueError(unknown("kind", spell(value), ("strong", "weak")))
@@ -221,6 +231,18 @@ SCALING = Record(
             Fixed(_scaling_kind, {"enum": ["strong", "weak"]}),
             "The work is fixed (strong, the default), or grows.",
         ),
+    }
+)
+SEARCH = Record(
+    {
+        "minimize": (ListOf(Fixed()), "The metric to make lowest. Several metrics give a Pareto front."),
+        "maximize": (ListOf(Fixed()), "The metric to make highest. Several metrics give a Pareto front."),
+        "budget": (Text(_budget), "How many points to try, or for how long, such as 100 or 2h."),
+        "subject_to": (ListOf(Formula()), "Conditions on metrics that the winner must satisfy, such as p99_ms < 100."),
+        "for_each": (ListOf(Fixed()), "Parameters that get a search for each of their values."),
+        "seed": (Text(quantities.count(0, 2**63 - 1)), "Decides which points are tried. Default: the campaign's."),
+        "finalists": (_count(1), "How many of the best points are measured again. Default: 5, or 12 of a front."),
+        "final_repeat": (_count(1), "How often each finalist is measured again. Default: 6, or `repeat` if more."),
     }
 )
 LAUNCH = Either(one_of("once", "per-node", "per-rank", "mpi"), Record({"mpi": (ListOf(Word()), "Options for mpirun.")}))
@@ -328,6 +350,7 @@ TASK = Record(
         "needs_any": (ListOf(Fixed()), "Tasks whose matching runs must all have ended, and one passed."),
         "weight": (Fixed(quantities.count(1), {"type": "integer", "minimum": 1}), "The task's share of free slots."),
         "scaling": (SCALING, "Makes the task a scaling study, for the report and `benchyard scaling`."),
+        "search": (SEARCH, "Look for the best point within a budget, in place of running them all."),
         "overrides": (Unread(ListOf(OVERRIDE).schema()), "Settings for some of the points, applied in order."),
         **POINT_FIELDS,
     }

@@ -51,23 +51,38 @@ class NeedMatcher:
             self._check_is_one_run(task, needed_name, self._plan.needs[position])
         return position
 
+    def given(self, task: TaskDefinition, needed_name: str, need: Need, settings: TaskSettings) -> int:
+        """Like `need`, where the needed task's points are not listed, and the caller has found them."""
+        if f"needs.{needed_name}.dir" in settings.order_reads:
+            self._check_is_one_run(task, needed_name, need)
+        return self._register(task, need)
+
     def _add_need(self, task: TaskDefinition, number: int, shared: Mapping[str, Value], site: str | None) -> int:
-        plan = self._plan
         name = self._tasks[number].name
         points = self._matching(number, shared, site)
         if not points:
             advice = "Give it such a point, or leave this one out with `where`."
             raise InputError(f'the needed task "{name}" has no point with {values.label(shared)}. {advice}', task.place)
-        if any(plan.settings_of(plan.points[index]).adaptive for index in points):
+        return self._register(task, Need(number, points, task.needs[name]))
+
+    def _register(self, task: TaskDefinition, need: Need) -> int:
+        plan = self._plan
+        name = self._tasks[need.task].name
+        if any(plan.settings_of(plan.points[index]).adaptive for index in need.points):
             advice = f'Give "{name}" a count as `repeat`: the ids of needed runs must be known beforehand.'
             raise InputError(f'the needed task "{name}" has adaptive repeats. {advice}', task.place)
-        need = Need(number, points, task.needs[name])
         plan.needs.append(need)
         self.digests.append(digest(" ".join(sorted(plan.needed_ids(need))).encode()))
         return len(plan.needs) - 1
 
     def _check_is_one_run(self, task: TaskDefinition, name: str, need: Need) -> None:
-        if len(need.points) > 1 or self._plan.settings_of(self._plan.points[need.points[0]]).repeat > 1:
+        if need.winners:
+            if len(need.points) > 1:
+                advice = f"Use needs.{name}.dirs for them all, or give this task the parameters that tell them apart."
+                raise InputError(
+                    f'"{name}" has several winners, so needs.{name}.dir is ambiguous. {advice}', task.place
+                )
+        elif len(need.points) > 1 or self._plan.settings_of(self._plan.points[need.points[0]]).repeat > 1:
             advice = f"Use needs.{name}.dirs for them all, or give that task `repeat: 1` and only shared parameters."
             raise InputError(f'several runs of "{name}" match, so needs.{name}.dir is ambiguous. {advice}', task.place)
 

@@ -23,7 +23,7 @@ from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import TaskDefinition
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place
-from benchyard.model.plan import NewPoint, Plan, Point, Task, digest
+from benchyard.model.plan import Need, NewPoint, Plan, Point, Task, digest
 from benchyard.model.site import Site, SiteKind
 from benchyard.text import values
 
@@ -66,6 +66,7 @@ class PlanBuilder:
         self._words = words
         self._plan = Plan(definition.name, definition.seed)
         self._needs = NeedMatcher(self._plan, tasks)
+        self._unlisted_needs: Mapping[str, Need] = {}
         self._run_count = 0
         self._expanded_characters = 0
         self._known_settings: dict[tuple[Any, ...], _KnownSettings] = {}
@@ -85,15 +86,21 @@ class PlanBuilder:
             plan.points.extend(self._expand(number, rows, sites))
         plan.tasks.extend(map(_planned_task, self._tasks))
         plan.inputs.update(self._files.digests)
-        # `new_point` goes on adding to our own settings and needs, which must not change the caller's plan.
-        return msgspec.structs.replace(plan, run_settings=list(plan.run_settings), needs=list(plan.needs))
+        return plan.copy()  # `add_point` goes on adding to our own
 
-    def new_point(self, number: int, row: Row, site: Site) -> NewPoint:
+    def add_point(self, number: int, row: Row, site: Site, unlisted_needs: Mapping[str, Need]) -> NewPoint:
+        """Plan one more point, at the next position. `unlisted_needs` is what it needs of tasks that are not listed."""
+        self._unlisted_needs = unlisted_needs
         (point,) = self._expand(number, [row], [site])
+        self._plan.points.append(point)
         settings = self._plan.settings_of(point)
         needs = tuple(self._plan.needs[position] for position in point.needs)
         inputs = {name: self._files.digests[name] for name in settings.inputs}
         return NewPoint(number, point.site, point.values, point.digest, settings, needs, inputs)
+
+    def forget_from(self, position: int) -> None:
+        """Take back the points that `add_point` has planned from this position on."""
+        del self._plan.points[position:]
 
     def _expand(self, number: int, rows: list[Row], sites: list[Site]) -> list[Point]:
         """The work for each point is left to `map`, which is what makes a million of them quick."""
@@ -189,7 +196,7 @@ class PlanBuilder:
         settings_before = len(self._plan.run_settings)
         position, inputs_digest = self._run_settings(settings, scope, script)
         run_settings = self._plan.run_settings[position]
-        needs = tuple([self._needs.need(task, name, row, site, settings) for name in task.needs])
+        needs = tuple([self._need(task, name, row, site, settings) for name in task.needs])
         if (settings, position) not in self._checked_on_site:
             on_site = TaskOnSite(order, run_settings.resources, row, task.place, key_places)
             self._providers.check_task(site, on_site)
@@ -221,6 +228,11 @@ class PlanBuilder:
             if has_own_settings:
                 size += len(msgspec.json.encode(run_settings.rules))
         return PointTemplate(identity, mentions, position, needs, size)
+
+    def _need(self, task: TaskDefinition, name: str, row: Row, site: Site, settings: TaskSettings) -> int:
+        if name in self._unlisted_needs:
+            return self._needs.given(task, name, self._unlisted_needs[name], settings)
+        return self._needs.need(task, name, row, site, settings)
 
     def _run_settings(self, settings: TaskSettings, scope: PointScope, script: ScriptSettings | None) -> _KnownSettings:
         key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])

@@ -1,28 +1,30 @@
 """From a definition and the command line's choices to a plan, and from a point of it to an attempt's settings."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from benchyard.campaign import limits
 from benchyard.campaign.definition import Definition
-from benchyard.campaign.document import Node, ScalarNode
-from benchyard.campaign.field_types import Formula, placeholders
+from benchyard.campaign.document import Node
+from benchyard.campaign.field_types import placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.plan_builder import PlanBuilder, params_key
+from benchyard.campaign.point_request import PointRequest
 from benchyard.campaign.repeat_option import with_repeat
 from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.scaling_key import check_scaling
 from benchyard.campaign.site_keys import ProviderRegistry
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.task import Context, TaskDefinition
-from benchyard.errors import InputError, Place, unknown
-from benchyard.model.plan import NewPoint, Plan, digest
-from benchyard.model.site import Site
-from benchyard.text.values import Value, from_json, to_json
+from benchyard.errors import InputError, unknown
+from benchyard.model.plan import Plan, digest
+
+if TYPE_CHECKING:
+    from benchyard.campaign.search.unlisted import UnlistedPoints
 
 # A run's seed is from 1 to this, so that it fits a signed 32-bit integer and is never zero.
 _LARGEST_SEED = 2**31 - 1
@@ -54,20 +56,30 @@ class Planner:
         self._context = Context(self.files, self.git, known_sites, self.sources, choices.chosen)
         self.warnings = self._context.warnings
         tables = with_repeat(definition.tasks, choices.repeat) if choices.repeat else definition.tasks
+        self._context.has_search = definition.has_search
         self.tasks: list[TaskDefinition] = []
         for name, table in tables.items():
             sites = [] if name in definition.pinned else list(chosen_sites.values())
             self.tasks.append(TaskDefinition(name, table, self._context, sites))
         check_scaling(self.tasks)
-        self._check_size()
+        if definition.has_search:
+            from benchyard.campaign.search.origins import assign_origins
+
+            assign_origins(self.tasks)
+        listed = {number: task for number, task in enumerate(self.tasks) if task.origin == "listed"}
+        _check_size(listed.values())
         # Each is its task's position, its row and its site. Plain tuples, as there may be millions.
-        self._points = [(number, row, site) for number, task in enumerate(self.tasks) for row, site in task.points()]
+        self._points = [(number, row, site) for number, task in listed.items() for row, site in task.points()]
         self.sites = {site.name: site for _, _, site in self._points}
         # The words of each task's commands, which `build` finds.
         self.words: list[set[str]] = [set() for _ in self.tasks]
         self._builder: PlanBuilder | None = None
-        self._plan: Plan | None = None
-        self._sites_by_task: dict[int, dict[str, Site]] = {}
+        # Plans the points of searches, of what they need and of what needs them.
+        self.unlisted: UnlistedPoints | None = None
+        if definition.has_search:
+            from benchyard.campaign.search import unlisted
+
+            self.unlisted = unlisted.UnlistedPoints(self.tasks, definition.seed, self._points, self.sites)
         self._check_chosen()
         self._warn_of_unexpanded_env()
         self._warn_of_empty_tasks()
@@ -75,58 +87,29 @@ class Planner:
 
     @property
     def point_count(self) -> int:
-        """Known before `build`."""
+        """Of the listed points. It is known before `build`."""
         return len(self._points)
 
+    def request(self, tasks: Collection[str], where: str | None) -> PointRequest:
+        """What --task and --where ask for."""
+        return PointRequest(self.tasks, self.sites, tasks, where)
+
     def select(self, tasks: Collection[str], where: str | None) -> list[int]:
-        """The points that --task and --where ask for. A task that lacks a name in `where` has none."""
-        self._catch_up_with_plan()
-        for name in tasks:
-            if name not in self.definition.tasks:
-                raise InputError(unknown("task", name, self.definition.tasks), Place("--task"))
-        wanted = {number for number, task in enumerate(self.tasks) if not tasks or task.name in tasks}
+        """The points so far that --task and --where ask for."""
+        request = self.request(tasks, where)
         if where is None:
-            return [index for index, (number, _, _) in enumerate(self._points) if number in wanted]
-        if not isinstance(where, str):
-            raise InputError('expected an expression as text, as in where="n > 1".', Place("where"))
-        test = Formula().read(ScalarNode(Place("--where"), where), "--where")
-        names = {number: {*self._names(self.tasks[number]), "site.name", "site", "task"} for number in wanted}
-        test.check_names(set().union(*names.values()))
-        wanted = {number for number in wanted if test.names <= names[number]}
-        selected = []
-        for index, (number, row, site) in enumerate(self._points):
-            if number in wanted:
-                _, _, scope = self.tasks[number].resolve(row, site)
-                scope.update(site=site.name, task=self.tasks[number].name)
-                if test.evaluate(scope):
-                    selected.append(index)
-        if not selected:
-            raise InputError(f"no point satisfies `{test.source}`. `benchyard plan` lists the points.", test.place)
+            return [index for index, (number, _, _) in enumerate(self._points) if number in request.tasks]
+        selected = [index for index, point in enumerate(self._points) if request.has(*point)]
+        if not selected and all(self.tasks[number].origin == "listed" for number in request.tasks):
+            raise request.no_match_error()
         return selected
 
     def build(self) -> Plan:
         self._builder = PlanBuilder(self.definition, self.tasks, self.files, self.git, self._providers, self.words)
-        self._plan = self._builder.build(self._points)
-        return self._plan
-
-    def point(self, task_name: str, params: Mapping[str, Value], site_name: str | None = None) -> NewPoint:
-        """One more point of a task, after `build`. It is checked as any other, but `where` is not applied to it.
-
-        Its values need not be among those of `params`, and its site must be one that the task has points on.
-        The plan is left as it is: `Plan.add_point` adds the point, which can then be ordered.
-        """
-        assert self._builder, "the plan must be built first"
-        numbers = {task.name: number for number, task in enumerate(self.tasks)}
-        if task_name not in numbers:
-            raise InputError(unknown("task", task_name, numbers))
-        number = numbers[task_name]
-        task = self.tasks[number]
-        for name in params:
-            if name not in task.names:
-                raise InputError(unknown("parameter", name, task.names), task.place)
-        # As they will be read back from the journal, so that a resume expands the point in the same way.
-        row = tuple(from_json(to_json(params.get(name))) for name in task.names)
-        return self._builder.new_point(number, row, self._site_of_task(number, site_name))
+        plan = self._builder.build(self._points)
+        if self.unlisted:
+            self.unlisted.foresee(self._builder, plan)
+        return plan
 
     def order(self, index: int, run_id: str, repeat: int, attempt: int) -> dict[str, Any]:
         """The expanded settings of one attempt. `env_fixed` names the variables that are alike for all points.
@@ -134,8 +117,6 @@ class Planner:
         `trees` has the name of the tree for each git parameter whose folder the attempt reads.
         `unread_scripts` is there if `run` starts files that the host must search for directives.
         """
-        if index >= len(self._points):
-            self._catch_up_with_plan()
         number, row, site = self._points[index]
         task = self.tasks[number]
         settings, _, scope = task.resolve(row, site)
@@ -163,55 +144,13 @@ class Planner:
 
     def reads_attempt_number(self, index: int) -> bool:
         """Whether the settings of a point's attempts may differ in more than their folders."""
-        if index >= len(self._points):
-            self._catch_up_with_plan()
         number, row, site = self._points[index]
         settings, _, _ = self.tasks[number].resolve(row, site)
         return "run.attempt" in settings.order_reads
 
-    def _catch_up_with_plan(self) -> None:
-        """Take in the points that have been added to the plan."""
-        if self._plan:
-            for point in self._plan.points[len(self._points) :]:
-                self._points.append((point.task, tuple(map(from_json, point.values)), self.sites[point.site]))
-
-    def _site_of_task(self, number: int, name: str | None) -> Site:
-        """The name may be left out if the task has one site."""
-        if number not in self._sites_by_task:
-            self._sites_by_task[number] = {site.name: site for other, _, site in self._points if other == number}
-        sites = self._sites_by_task[number]
-        task = self.tasks[number]
-        if name is None:
-            if len(sites) != 1:
-                raise InputError(f'the task "{task.name}" has {len(sites)} sites. Name that of the point.', task.place)
-            (name,) = sites
-        if name not in sites:
-            raise InputError(unknown("site", name, sites), task.place)
-        return sites[name]
-
-    def _names(self, task: TaskDefinition) -> set[str]:
-        """Its parameters, and its vars on any site."""
-        names = set(task.names)
-        for site in self.sites.values():
-            names.update(task.var_names(site))
-        return names
-
-    def _check_size(self) -> None:
-        """Before any point is listed, by the least that the campaign can come to."""
-        runs = 0
-        value_count = 0
-        characters = 0
-        for task in self.tasks:
-            copies = max(1, len(task.sites))
-            value_count += task.sweep.size * len(task.names) * copies
-            characters += task.sweep.characters * copies
-            runs += task.sweep.size * copies * _least_repeat(task)
-            limits.check_runs(runs, task.place)
-            limits.check_values(value_count, characters, task.place)
-
     def _check_chosen(self) -> None:
         """Each name of --set must have been used."""
-        names = {name for task in self.tasks for name in self._names(task)}
+        names = {name for task in self.tasks for name in task.names_on(self.sites.values())}
         for name, node in self._context.chosen.items():
             if name in self._context.used:
                 continue
@@ -240,8 +179,22 @@ class Planner:
     def _warn_of_empty_tasks(self) -> None:
         with_points = {number for number, _, _ in self._points}
         for number, task in enumerate(self.tasks):
-            if number not in with_points:
+            if number not in with_points and task.origin == "listed":
                 self.warnings.append(f'{task.plain.tree["where"].place}: no point of "{task.name}" satisfies `where`.')
+
+
+def _check_size(tasks: Iterable[TaskDefinition]) -> None:
+    """Before any point is listed, by the least that the campaign can come to."""
+    runs = 0
+    value_count = 0
+    characters = 0
+    for task in tasks:
+        copies = max(1, len(task.sites))
+        value_count += task.sweep.size * len(task.names) * copies
+        characters += task.sweep.characters * copies
+        runs += task.sweep.size * copies * _least_repeat(task)
+        limits.check_runs(runs, task.place)
+        limits.check_values(value_count, characters, task.place)
 
 
 def _least_repeat(task: TaskDefinition) -> int:

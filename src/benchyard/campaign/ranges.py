@@ -4,6 +4,7 @@ import decimal
 import itertools
 from collections.abc import Callable, Iterable
 from decimal import Decimal
+from typing import NamedTuple
 
 from benchyard.campaign.document import MapNode, ScalarNode
 from benchyard.campaign.field_types import Fixed, check_keys, checked, one_of
@@ -19,8 +20,15 @@ _KEYS = ("from", "to", "step", "times", "count", "scale", "integer")
 _KEYS_OF_OTHER_ENTRIES = ("cases", "glob", "git")  # so that a slip for one of these is named
 
 
-def read_range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
-    """How many values a range has, and a function that lists them."""
+class Range(NamedTuple):
+    """The values of a range."""
+
+    size: int  # before those that rounding repeats are dropped
+    listed: Callable[[], Iterable[Value]]
+    number_at: Callable[[int], Value]
+
+
+def read_range(node: MapNode) -> Range:
     given = node.entries
     check_keys(node, dict.fromkeys((*_KEYS, *_KEYS_OF_OTHER_ENTRIES)))
     if not ("from" in given and "to" in given):
@@ -47,17 +55,25 @@ def read_range(node: MapNode) -> tuple[int, Callable[[], Iterable[Value]]]:
     start = Fixed().read(given["from"], "from")
     width = len(start) if start.isdigit() and start.startswith("0") else 0  # `from: 01` pads every value
 
-    def listed() -> Iterable[Value]:
-        has_steps = "count" not in given and "times" not in given
-        if has_steps and not is_rounded and first % 1 == 0 and step % 1 == 0:
-            integers = itertools.islice(itertools.count(int(first), int(step)), size)
-            return (values.read(str(number).zfill(width)) for number in integers) if width > 1 else integers
-        with decimal.localcontext(prec=_DIGITS):
-            terms = (term(index).to_integral_value() if is_rounded else term(index) for index in range(size))
-            spellings = (f"{(number + 0).normalize():f}" for number in terms)  # adding 0 turns -0 into 0
-            return map(values.read, dict.fromkeys(spellings))
+    has_steps = "count" not in given and "times" not in given
+    is_of_integers = has_steps and not is_rounded and first == int(first) and step == int(step)
 
-    return size, listed
+    def number_at(index: int) -> Value:
+        if is_of_integers:
+            whole = int(first) + index * int(step)
+            return values.read(str(whole).zfill(width)) if width > 1 else whole
+        with decimal.localcontext(prec=_DIGITS):
+            number = term(index).to_integral_value() if is_rounded else term(index)
+            return values.read(f"{(number + 0).normalize():f}")  # adding 0 turns -0 into 0
+
+    def listed() -> Iterable[Value]:
+        if not is_of_integers:
+            return {values.spell(number): number for number in map(number_at, range(size))}.values()
+        if width > 1:
+            return map(number_at, range(size))
+        return itertools.islice(itertools.count(int(first), int(step)), size)
+
+    return Range(size, listed, number_at)
 
 
 def _decimal(value: Value) -> Decimal:

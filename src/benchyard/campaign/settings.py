@@ -195,6 +195,10 @@ class TaskSettings:
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()
         }
+        for key, better in (("minimize", "lower"), ("maximize", "higher")):
+            for name in self.tree.get("search", {}).get(key, ()):
+                if name in metrics and not metrics[name].better:
+                    metrics[name] = msgspec.structs.replace(metrics[name], better=better)
         for metric in metrics.values():
             check_groups(metric, nodes != 1 and _is_mpi(launch), self._metric_places[metric.name])
         names = sorted({name for formula in self._formulas.values() for name in formula.names})
@@ -202,7 +206,7 @@ class TaskSettings:
             tuple(self.get("pass_patterns", scope, ())),
             tuple(self.get("fail_patterns", scope, ())),
             tuple(metrics.values()),
-            {name: to_json(scope[name]) for name in names if name in self.vars or name == "site.name"},
+            {name: to_json(scope[name]) for name in names if name in self.vars or "." in name},
         )
         counts: dict[str, Any] = {
             key: self.get(key, scope) for key in ("repeat", "warmup", "retries", "checkpoint") if key in self.tree
@@ -326,7 +330,7 @@ class TaskSettings:
 
     def _check_metrics(self, point: set[str]) -> None:
         rules = self.tree.get("metrics", {})
-        monitored = monitors.units(self._monitor_names())
+        monitored = monitors.units(self.monitor_names())
         if "service" in self.tree:
             if taken := SERVICE_METRICS.keys() & {*rules, *point}:
                 raise InputError(
@@ -351,7 +355,7 @@ class TaskSettings:
             self.check_expression(formula, "expr", known, {*known, *RUN_NAMES, *HOST_NAMES})
         _in_order_of_use({name: [formula] for name, formula in self._formulas.items()}, "metrics")
 
-    def _monitor_names(self) -> list[Monitor]:
+    def monitor_names(self) -> list[Monitor]:
         """Enough of each monitor to tell its metrics."""
         return [
             Monitor(

@@ -1,4 +1,4 @@
-"""`params`: from entries to points. The size is known, and checked, before any point is made."""
+"""`params`: from entries to points. The size is known, and can be checked, before any point is made."""
 
 import itertools
 import math
@@ -30,11 +30,18 @@ class Sweep:
     rows: Callable[[], Sequence[Row]]
     place: Place
     characters: int = 0  # of the listed values in all rows; a range's numbers are short, and are not counted
+    # What it is made of, for a search, which never lists it: other sweeps, or else the numbers of a range.
+    factors: Sequence["Sweep"] = ()
+    alternatives: Sequence["Sweep"] = ()
+    number_at: Callable[[int], Value] | None = None
 
-    def __post_init__(self) -> None:
+    def check_size(self) -> None:
+        """Raise InputError if it is too large to list. The smallest part that is gets the blame."""
+        for part in (*self.factors, *self.alternatives):
+            part.check_size()
         if self.size > MAX_POINTS:
             size = f"{self.size:,}" if self.size < 10**15 else "far too many"
-            advice = "Use fewer values, or `cases` for the combinations that make sense."
+            advice = "Use fewer values, `cases` for the combinations that make sense, or `search`."
             raise InputError(f"this gives {size} points, past the limit of {MAX_POINTS:,}. {advice}", self.place)
         limits.check_values(self.size * len(self.names), self.characters, self.place)
 
@@ -64,7 +71,7 @@ def product(factors: Sequence[Sweep], place: Place) -> Sweep:
 
     size = math.prod(factor.size for factor in factors)
     characters = sum(factor.characters * (size // factor.size) for factor in factors if factor.size)
-    return Sweep(tuple(names), size, rows, place, characters)
+    return Sweep(tuple(names), size, rows, place, characters, factors=factors)
 
 
 def _crossed(factors: Sequence[Sequence[Row]]) -> list[Row]:
@@ -128,7 +135,8 @@ class SweepReader:
                 result += (tuple(None if at is None else row[at] for at in columns) for row in part.rows())
             return result if disjoint else self._distinct(names, result, place)
 
-        return Sweep(names, sum(part.size for part in parts), rows, place, sum(part.characters for part in parts))
+        size = sum(part.size for part in parts)
+        return Sweep(names, size, rows, place, sum(part.characters for part in parts), alternatives=parts)
 
     def _entry(self, key: str, place: Place, node: Node) -> Sweep:
         if ":" in key:
@@ -151,10 +159,11 @@ class SweepReader:
         elif "glob" in node.entries:
             sweep = self.listed(names, [(path,) for path in self._paths(node)], place)
         else:
-            size, numbers = read_range(node)
-            sweep = Sweep(names, size, lambda: list(zip(numbers())), place)
+            numbers = read_range(node)
+            sweep = Sweep(names, numbers.size, lambda: list(zip(numbers.listed())), place, number_at=numbers.number_at)
         if cases is None:
             return sweep
+        sweep.check_size()
         branches = []
         for row in sweep.rows():
             below = cases.get(values.spell(row[0]))

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
 from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
 from benchyard.model.plan import MEASURED, Revision
+from benchyard.model.search import PointOrigin
 from benchyard.model.site import DEFAULT_SITE, Site
 from benchyard.text.expressions import Expression, UnknownNameError
 from benchyard.text.placeholders import late
@@ -42,6 +43,8 @@ class Context:
     parameters: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Those of these tasks that have a git parameter, or need a task that has one.
     on_revisions: set[str] = field(default_factory=set)
+    # Whether the campaign has a search. It is then known only later which tasks' points must be listed.
+    has_search: bool = False
 
 
 class TaskDefinition:
@@ -72,11 +75,14 @@ class TaskDefinition:
         self._unusable: dict[str, InputError] = {}
         self._header: Place | None = None
         self._spare_columns: list[str] = []
+        self.origin: PointOrigin = "listed"
+        # If it needs a search: the names by which it can read the winner, and what gives their values for a point.
+        self.winner_names: list[str] = []
+        self.winner_values: Callable[[Row, Site], Mapping[str, Value]] | None = None
         self._read_sweep()
 
-    def points(self) -> Iterator[tuple[Row, Site]]:
-        """The points that satisfy `where`, in order."""
-        where: Expression | None = self.plain.tree.get("where")
+    def fixed_sites(self) -> Sequence[Site]:
+        """Those on which each of its rows runs, once the task has been checked for them. None if rows name theirs."""
         sites = self.sites
         if not sites and not self.plain.reads_of("site"):
             sites = [self._site(self.plain.get("site", {}, DEFAULT_SITE))]
@@ -84,6 +90,12 @@ class TaskDefinition:
             self._check(site)
         if not sites:
             self._check_site_key()
+        return sites
+
+    def points(self) -> Iterator[tuple[Row, Site]]:
+        """The points that satisfy `where`, in order."""
+        where: Expression | None = self.plain.tree.get("where")
+        sites = self.fixed_sites()
         if where is not None:
             conditions = [where, *(when for when, _ in self._overrides)]
             characters = sum(len(condition.source) for condition in conditions)
@@ -91,11 +103,11 @@ class TaskDefinition:
         rows = self.sweep.rows()
         if sites and where is None:
             return itertools.product(rows, sites)
-        return self._filtered(rows, sites, where)
+        return self.points_among(rows, sites)
 
-    def _filtered(
-        self, rows: Sequence[Row], sites: Sequence[Site], where: Expression | None
-    ) -> Iterator[tuple[Row, Site]]:
+    def points_among(self, rows: Iterable[Row], sites: Sequence[Site]) -> Iterator[tuple[Row, Site]]:
+        """Those that satisfy `where`, on these of `fixed_sites`, or on the site that each row names."""
+        where: Expression | None = self.plain.tree.get("where")
         for row in rows:
             try:
                 for site in sites or self._placed(row, where):
@@ -111,6 +123,8 @@ class TaskDefinition:
         known["site.name"] = site.name
         if self.revisions:
             known.update(self._revision_names(row))
+        if self.winner_values:
+            known.update(self.winner_values(row, site))
         applied: tuple[int, ...] = ()
         settings = self._variant(site, applied)
         scope = settings.scope(known)
@@ -190,6 +204,14 @@ class TaskDefinition:
     def var_names(self, site: Site | None = None) -> set[str]:
         return {name for settings in self._samples(site) for name in settings.vars}
 
+    def names_on(self, sites: Iterable[Site]) -> set[str]:
+        """Its parameters, and its vars on any of these sites."""
+        return set(self.names).union(*map(self.var_names, sites))
+
+    def variants(self) -> list[TaskSettings]:
+        """Settings that between them hold everything written in the task, on no site."""
+        return self._samples(None)
+
     def _samples(self, site: Site | None) -> list[TaskSettings]:
         """Settings that between them hold everything written in the task."""
         return [self._variant(site, ()), *(self._variant(site, (index,)) for index in range(len(self._overrides)))]
@@ -254,7 +276,7 @@ class TaskDefinition:
     def _check(self, site: Site) -> None:
         if site.name in self._checked:
             return
-        all_vars = self.var_names(site)
+        all_vars = {*self.var_names(site), *self.winner_names}
         point = {*self.names, *all_vars, "site.name", *(f"{name}.commit" for name in self.revisions)}
         samples = self._samples(site)
         if not any("run" in settings.tree for settings in samples):
@@ -288,6 +310,8 @@ class TaskDefinition:
             given = factors[0].names if factors else ()
             factors.insert(0, self._read_params_file(reader, given))
         self.sweep = product(factors, factors[-1].place if factors else self.place)
+        if not context.has_search:
+            self.sweep.check_size()
         self.names = self.sweep.names
         context.parameters[self.name] = self.names
         context.used |= reader.used

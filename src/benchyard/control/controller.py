@@ -18,6 +18,7 @@ from benchyard.control.events import (
     Action,
     AllocationFailed,
     Cancel,
+    Compute,
     Draining,
     Event,
     Finished,
@@ -42,11 +43,11 @@ from benchyard.control.placement.warmups import Warmup, Warmups
 from benchyard.control.retries import MAX_LOSSES, decide_retry, warmup_losses
 from benchyard.control.runs import Run, RunTable
 from benchyard.control.sources.adaptive import AdaptiveRepeats
-from benchyard.control.sources.base import Additions, RunSource
+from benchyard.control.sources.base import Additions, RunsAndHosts, RunSource
 from benchyard.control.sources.fixed import FixedRepeats
 from benchyard.control.taken import TakenAttempts
 from benchyard.model.plan import NewPoint, Plan, Resources, RunSettings
-from benchyard.model.records import Attempt, Began, Ended, Losses, Ordered, Proposed, Record, Reset, Status, Withdrawn
+from benchyard.model.records import Attempt, Began, Ended, Losses, Ordered, Proposed, Record, Status, Withdrawn
 from benchyard.store.layout import attempt_dir
 from benchyard.store.state import JournalState
 
@@ -130,13 +131,19 @@ class Controller:
         return any(source.may_add for source in self._sources)
 
     @property
+    def expected_runs(self) -> int:
+        """How many runs the sources should still add."""
+        return sum(source.expected_runs for source in self._sources)
+
+    @property
     def under_way(self) -> int:
         """How many attempts and warm-ups have been ordered, and have not ended."""
         return self.journal_state.open_count + len(self._warmups.under_way)
 
     @property
     def done(self) -> bool:
-        return (self.stopping or not self._runs.unsettled) and not self.under_way
+        has_work = self._runs.unsettled or any(source.is_working for source in self._sources)
+        return (self.stopping or not has_work) and not self.under_way
 
     def attempt(self, run_id: str, n: int) -> Attempt | None:
         """The attempt, if we are waiting for it."""
@@ -208,6 +215,17 @@ class Controller:
         self._actions.clear()
         return actions
 
+    def poll_sources(self) -> bool:
+        """Call it after `actions`. Returns whether a source has answered, so that there are more actions."""
+        has_answer = False
+        for source in self._sources:
+            if source.is_working and not self.stopping:
+                additions = source.poll(RunsAndHosts(self._runs, self._placer.hosts, self.journal_state))
+                has_answer = has_answer or additions is not None
+                self._add(additions)
+                self._consider_due()
+        return has_answer
+
     def _write(self, record: Record) -> None:
         self.journal_state.apply(record)
         self._actions.append(Write(record))
@@ -240,9 +258,17 @@ class Controller:
     def _add(self, additions: Additions | None) -> None:
         if additions is None:
             return
+        for record in additions.records:
+            self._write(record)
         self._add_runs(additions.runs)
-        for point in additions.points:
-            self._add_point(point)
+        if additions.points or additions.positions:
+            changed = [position for position in map(self._journal_point, additions.points) if position is not None]
+            # What a point needs may be outside the selection.
+            for index in NeedsGraph(self.plan).closure({*additions.positions, *changed}):
+                for source in self._sources:
+                    self._add(source.point_added(index))
+        if additions.background:
+            self._actions.append(Compute(additions.background))
 
     def _add_runs(self, runs: Sequence[Run]) -> None:
         self._runs.add(runs)
@@ -256,25 +282,17 @@ class Controller:
                 self._needs.add(run)
         self._due += [run for run in reversed(runs) if not run.unmet_needs]
 
-    def _add_point(self, new: NewPoint) -> None:
+    def _journal_point(self, new: NewPoint) -> int | None:
+        """Returns its position if the plan has it already."""
         if not self._point_positions:
             self._point_positions = {point.digest: index for index, point in enumerate(self.plan.points)}
-        if new.digest not in self._point_positions:
-            self._point_positions[new.digest] = self._journal_point(new)
-        # What it needs may be outside the selection.
-        for index in NeedsGraph(self.plan).closure([self._point_positions[new.digest]]):
-            for source in self._sources:
-                self._add(source.point_added(index))
-
-    def _journal_point(self, new: NewPoint) -> int:
-        index = self.plan.add_point(new)
-        # Results that another definition has left were not checked when this one began, so they cannot be reused.
-        ids = self.plan.possible_ids(self.plan.points[index])
-        unchecked = [run_id for run_id in ids if self.journal_state.of(run_id).is_touched]
-        if unchecked:
-            self._write(Reset(unchecked))
         self._write(Proposed(new))
-        return index
+        position = self._point_positions.get(new.digest)
+        if position is None:
+            self._point_positions[new.digest] = self.plan.add_point(new)
+        else:
+            self.plan.change_settings(position, new.settings)
+        return position
 
     # Reusing, skipping or queueing a run
 

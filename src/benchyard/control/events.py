@@ -1,6 +1,6 @@
 """The controller's interface: the events that it is told, and the actions that it asks for."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Literal
 
 from msgspec import Struct
@@ -194,4 +194,10 @@ class Quarantine(Struct, frozen=True, gc=False):
     lease: str
 
 
-Action = Write | ObtainHosts | Send | Cancel | Quarantine
+class Compute(Struct, frozen=True, gc=False):
+    """Do a source's work in a thread. It raises nothing, and the sources are to be polled once it is done."""
+
+    work: Callable[[], None]
+
+
+Action = Compute | Write | ObtainHosts | Send | Cancel | Quarantine

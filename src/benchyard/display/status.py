@@ -28,7 +28,7 @@ def status_text(view: ResultsView, status: dict[str, Any], fit: int | None, was_
     """`status` is what `Results.status` returns. `was_refreshed` says that the schedulers have just been asked."""
     is_current = bool(status["controller"] or (was_refreshed and status["jobs"]))
     rows = [[name, *(f"{number:,}" for number in counts.values())] for name, counts in status["tasks"].items()]
-    above = [_headline(view, status, is_current), _last_start(view, status), ""]
+    above = [_headline(view, status, is_current), _last_start(view, status), *_search_lines(view), ""]
     below = [
         *_job_lines(status, is_current),
         *_running_lines(view, status, is_current),
@@ -69,7 +69,7 @@ def _headline(view: ResultsView, status: dict[str, Any], is_current: bool) -> st
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
         numbers = f"When it went: {numbers}"
     else:
-        is_unfinished = any(task["pending"] or task["cancelled"] for task in counts)
+        is_unfinished = view.is_search_unfinished or any(task["pending"] or task["cancelled"] for task in counts)
         state = "not running; `run` does the rest" if is_unfinished else "finished"
         if hosts := sorted({lease.target.host for lease in view.journal_state.leases.values()}):
             state += f"; `cancel` clears what is left on {', '.join(hosts)}"
@@ -83,6 +83,21 @@ def _last_start(view: ResultsView, status: dict[str, Any]) -> str:
         if status["git_dirty"]:
             text += ", with changes"
     return text + "."
+
+
+def _search_lines(view: ResultsView) -> Iterator[str]:
+    """How much of its budget each unfinished search has spent."""
+    for number, task in enumerate(view.plan.tasks):
+        searched = view.journal_state.searched(task.name)
+        if not task.search or searched.is_over:
+            continue
+        chosen = sum(point.task == number for point in view.plan.points)
+        if task.search.budget_points:
+            spent = f"{chosen:,} of up to {counted(task.search.budget_points * task.search.search_count, 'point')}"
+        else:
+            times = f"{roughly(searched.spent_s)} of its {roughly(task.search.budget_s or 0)}"
+            spent = f"{counted(chosen, 'point')} in {times}"
+        yield f"The search of {task.name} has chosen {spent}."
 
 
 def _job_lines(status: dict[str, Any], is_current: bool) -> Iterator[str]:

@@ -25,6 +25,10 @@ def digest(data: bytes) -> str:
     return blake2b(data, digest_size=8).hexdigest()
 
 
+def _run_id(point_digest: str, repeat: int) -> str:
+    return blake2b(f"{point_digest}:{repeat}".encode(), digest_size=8).hexdigest()
+
+
 class Metric(msgspec.Struct, frozen=True, omit_defaults=True):
     """How one figure is read from a run's output. The fields are the keys of `metrics` in a campaign file."""
 
@@ -237,6 +241,11 @@ class Task(msgspec.Struct, frozen=True, omit_defaults=True):
     # Whether any of its points may have a service.
     has_service: bool = False
 
+    @property
+    def is_tried(self) -> bool:
+        """Whether its points are those that a search tries, or their builds."""
+        return self.origin in ("searched", "needed")
+
 
 class Need(msgspec.Struct, frozen=True, omit_defaults=True):
     """The points of one task that a point waits for."""
@@ -262,7 +271,7 @@ class Point(msgspec.Struct, frozen=True, array_like=True, gc=False):
     needs: tuple[int, ...] = ()
 
     def run_id(self, repeat: int) -> str:
-        return digest(f"{self.digest}:{repeat}".encode())
+        return _run_id(self.digest, repeat)
 
 
 class NewPoint(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -277,6 +286,9 @@ class NewPoint(msgspec.Struct, frozen=True, omit_defaults=True):
     needs: tuple[Need, ...] = ()
     # The digest of each of its inputs.
     inputs: dict[str, str] = {}
+
+    def possible_ids(self) -> list[str]:
+        return [_run_id(self.digest, repeat) for repeat in range(1, self.settings.most_runs + 1)]
 
     def key(self) -> str:
         """Equal for points of one task and site with the same values, whatever their digests."""
@@ -414,10 +426,19 @@ class Plan(msgspec.Struct, frozen=True):
         position = _position_of(settings, self.run_settings)
         self.points[index] = msgspec.structs.replace(self.points[index], run_settings=position)
 
+    def reset_to(self, earlier: "Plan") -> None:
+        """Take back all that has been added since this copy was made. It is only for a plan that is not running."""
+        self.run_settings[:] = earlier.run_settings
+        self.needs[:] = earlier.needs
+        self.points[:] = earlier.points
+        self.inputs.clear()
+        self.inputs.update(earlier.inputs)
+
     def copy(self) -> "Plan":
         """A plan that does not grow with this one."""
         return msgspec.structs.replace(
             self,
+            tasks=list(self.tasks),
             run_settings=list(self.run_settings),
             needs=list(self.needs),
             points=list(self.points),

@@ -39,14 +39,16 @@ class LocalChanges:
         self._dependencies = dependencies
         self._surveys = surveys
         self._today = today
-        self._differing = {snapshot: list(self._differences(survey)) for snapshot, survey in surveys.items()}
+        self._differing = {
+            snapshot: list(self._differences(survey, past.began(snapshot))) for snapshot, survey in surveys.items()
+        }
         self._is_output = cache(self._is_written_by_runs)
 
     def __bool__(self) -> bool:
         """Whether anything differs at all. If not, no run needs to be looked at."""
         return any(self._differing.values())
 
-    def _differences(self, survey: Survey) -> Iterator[_Difference]:
+    def _differences(self, survey: Survey, began: float) -> Iterator[_Difference]:
         """Between an earlier survey and today's. A file that has been added counts only if a wildcard takes it in."""
         is_complete = bool(survey.base)  # the stand-in for a missing survey has no `base`
         for dependency in self._dependencies:
@@ -54,6 +56,9 @@ class LocalChanges:
             now = self._today.state(dependency)
             if not then and is_complete and (dependency.kind == "variable" or self._uses.is_matched(dependency)):
                 then = ABSENT
+            if not then and now and now.changed > began and self._uses.is_named_by_unlisted(dependency):
+                # A point that was chosen after the survey has named it. Only its size is taken to be the same.
+                then = DependencyState(None, f"{now.stamp.partition(':')[0]}:0:0")
             if then and now and not then.is_same(now):
                 yield _Difference(dependency, then, now)
 

@@ -4,38 +4,13 @@ from pathlib import Path
 
 from benchyard.analysis.data import failures
 from benchyard.analysis.data.view import ResultsView
-from benchyard.campaign.planner import Planner
 from benchyard.control.resume.selection import Selection, select_runs
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Plan
-from benchyard.model.records import Ended, Proposed, Record, Reset
+from benchyard.model.records import Ended, Record, Reset
 from benchyard.reuse.rejudge import rejudge
-from benchyard.store import layout
 from benchyard.store.state import JournalState
-from benchyard.text.values import from_json
-
-
-def restore_proposed_points(planner: Planner, defined: Plan, plan: Plan, journal_state: JournalState) -> list[Record]:
-    """Add to `plan` the points that earlier runs of the same definition added. `defined` is the plan without any.
-
-    Each is planned again, since a file that only it reads may have changed. Returns the records of those that now
-    differ, to be written after `opened`.
-    """
-    definition = layout.definition_name(layout.definition_files(defined, planner.sources))
-    digests = {point.digest for point in plan.points}
-    records: list[Record] = []
-    for stored in journal_state.proposed_points(definition):
-        if not defined.can_add(stored):
-            continue
-        task = defined.tasks[stored.task]
-        params = dict(zip(task.names, map(from_json, stored.values), strict=True))
-        point = planner.point(task.name, params, stored.site)
-        if point.digest != stored.digest:
-            records.append(Proposed(point))
-        if point.digest not in digests:
-            plan.add_point(point)
-    return records
 
 
 def choose(

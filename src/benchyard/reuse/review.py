@@ -43,6 +43,7 @@ class Review:
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
         self._dependencies = self._uses.dependencies(
             {point.task for point in plan.points if point.site in self._sites_here}
+            | {number for number, task in enumerate(plan.tasks) if self._sites_here & dict(task.foreseen).keys()}
         )
         self._site_changes = SiteChanges(plan, planner.sites, self._surveys)
         self._stale: defaultdict[str, list[Change]] = defaultdict(list)  # by run id
@@ -192,6 +193,7 @@ class Review:
 
     def check_unchanged(self) -> None:
         """After the runs: raise InputError if a program that they name, or a file that they only read, has changed."""
+        self._uses.of_point.cache_clear()  # a search's points may have other positions by now
         surroundings = self._uses.surroundings
         only_read = {name for usage in self._uses.of_task for name in usage.only_read}
         watched = {}

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from benchyard.agent.files.masking import UnmaskingError
@@ -29,12 +29,17 @@ def values(plan: Plan) -> dict[str, str]:
 
 def check(plan: Plan, runs: Sequence[Run]) -> None:
     """The secrets of the runs to be made must be set. Any run may print any secret, so all must be long enough."""
-    for position in sorted({plan.points[run.point].run_settings for run in runs}):
+    check_settings(plan, {plan.points[run.point].run_settings for run in runs})
+
+
+def check_settings(plan: Plan, positions: Collection[int]) -> None:
+    """Like `check`, for runs that have the run settings at these positions."""
+    for position in sorted(positions):
         for name in plan.run_settings[position].secrets:
             if name not in os.environ:
                 raise InputError(f"the secret {name} is not set. Export it, then run again.")
     for name, value in values(plan).items():
-        if runs and value.strip() and not can_be_masked(value):
+        if positions and value.strip() and not can_be_masked(value):
             raise InputError(
                 f"the secret {name} is shorter than {SHORTEST} characters, so it cannot be masked in output. "
                 "Give it a longer value or, if it need not be hidden, set it under `env`."

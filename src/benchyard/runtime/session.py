@@ -12,7 +12,7 @@ from typing import Any
 
 from benchyard.campaign.files import Files
 from benchyard.control.controller import Controller
-from benchyard.control.events import Action, Cancel, Event, ObtainHosts, Quarantine, Send, Stop, Write
+from benchyard.control.events import Action, Cancel, Compute, Event, ObtainHosts, Quarantine, Send, Stop, Write
 from benchyard.errors import ResultsError
 from benchyard.git.trees import Trees
 from benchyard.model.records import Ended, Met, Record, Target
@@ -20,6 +20,7 @@ from benchyard.model.site import Site, SiteKind
 from benchyard.providers import registry
 from benchyard.runtime import secrets
 from benchyard.runtime.allocators.adoption import adopt_leases
+from benchyard.runtime.background import run_in_background
 from benchyard.runtime.context import CampaignView, HandOver, Purpose, SessionContext
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.recorder import Recorder
@@ -158,6 +159,8 @@ class Session:
             self._wake.clear()
             try:
                 self._perform_actions()
+                while self._controller.poll_sources():
+                    self._perform_actions()
                 if clock.monotonic() >= next_tick_at:
                     next_tick_at = clock.monotonic() + tick_s
                     self._tick()
@@ -243,6 +246,8 @@ class Session:
             case ObtainHosts(site_name) if self._work:
                 self._sites_being_obtained.add(site_name)
                 self._spawn(self._obtain_hosts(site_name, self._work))
+            case Compute(work):
+                run_in_background(work, self._wake.set)
             case Quarantine(lease_id):
                 if connection := self._connections.of_lease(lease_id):
                     reason = "it fails every run, and they pass on other hosts. Its failed runs are made again there."

@@ -37,6 +37,7 @@ def expand(params: object) -> Iterator[Point]:
     warnings: list[str] = []
     reader = SweepReader(Files(Path.cwd()).glob, RevisionReader(Path.cwd(), ()), {}, warnings)
     sweep = reader.read(document.from_python(params, "params"))
+    sweep.check_size()
     rows = sweep.rows()
     for warning in dict.fromkeys(warnings):
         log.warning(warning.removesuffix(" See `repeat`."))

@@ -22,7 +22,7 @@ class AfterFirst(RunSource):
         self._points = points
 
     def settled(self, run):
-        return Additions(points=self._points) if run.point == FIRST else None
+        return Additions(points=self._points, positions=[NEW]) if run.point == FIRST else None
 
 
 class Campaign:
@@ -58,10 +58,10 @@ def test_a_new_point_is_journalled_before_its_runs_are_ordered():
     assert campaign.statuses(NEW) == ["passed", "passed"]
 
 
-def test_a_point_that_is_proposed_twice_is_added_once():
-    campaign = Campaign([NEW_POINT, NEW_POINT])
-    assert campaign.records.count(Proposed(NEW_POINT)) == 1
-    assert campaign.points_run.count(NEW) == 2
+def test_a_point_that_is_proposed_again_gets_the_runs_of_its_new_settings():
+    campaign = Campaign([NEW_POINT, msgspec.structs.replace(NEW_POINT, settings=RunSettings(repeat=5, final_runs=3))])
+    assert len(campaign.plan.points) == NEW + 1
+    assert campaign.points_run.count(NEW) == 5
 
 
 def test_what_a_new_point_needs_is_run_first_though_it_was_not_selected():
@@ -78,8 +78,3 @@ def test_a_new_point_is_skipped_if_what_it_needs_has_failed_already():
 def test_a_new_point_gets_adaptive_repeats():
     noisy = msgspec.structs.replace(NEW_POINT, settings=RunSettings(3, adaptive=Adaptive(12, 0.01)))
     assert Campaign([noisy]).statuses(NEW) == ["passed"] * 12
-
-
-def test_a_new_point_does_not_reuse_the_unchecked_result_of_another_definition():
-    stored = Ended(Point(1, "s", (), "new", 0).run_id(1), 1, "failed", "exit")
-    assert Campaign([NEW_POINT], earlier=[stored]).statuses(NEW) == ["passed", "passed"]

@@ -125,9 +125,19 @@ def winners(plan: Plan, journal_state: JournalState, search: Search) -> list[Poi
     return [search.finalists[position] for position in positions]
 
 
-def unfinished_tasks(plan: Plan, journal_state: JournalState) -> list[str]:
-    """The searched tasks that would get more points or runs from a `benchyard run`."""
-    return [task.name for task in plan.tasks if task.search and not journal_state.searched(task.name).is_over]
+def has_failed(plan: Plan, journal_state: JournalState, points: Sequence[Point]) -> bool:
+    """Whether the search of any of these points has no winner, or a follower was skipped for want of a build."""
+    digests = {point.digest for point in points}
+    for search in searches(plan):
+        is_included = any(point.digest in digests for point in search.tried)
+        if is_included and not winners(plan, journal_state, search):
+            return True
+    for point in points:
+        if plan.tasks[point.task].origin == "follower":
+            outcomes = map(journal_state.outcome, plan.run_ids(point))
+            if any(outcome and outcome.cause == "dependency" for outcome in outcomes):
+                return True
+    return False
 
 
 def _excess(source: str, scope: Mapping[str, Value]) -> float:

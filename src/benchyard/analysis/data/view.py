@@ -1,7 +1,7 @@
 """The current runs of a results folder, as the rows that users get."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -165,7 +165,27 @@ class ResultsView:
 
     @property
     def has_failed(self) -> bool:
-        """Whether these results make `run` exit with 1."""
+        """Whether these results make `run` exit with 1. A search expects some points to fail, and needs a winner."""
+        if self.has_searches and not self.has_sources:
+            from benchyard.analysis.data import searches
+
+            return searches.has_failed(self.plan, self.journal_state, self.points) or self._others().has_failed_runs
+        return self.has_failed_runs
+
+    def _others(self) -> "ResultsView":
+        """Without the points that searches have tried, and their builds."""
+        tasks = self.plan.tasks
+        return replace(self, points=[point for point in self.points if not tasks[point.task].is_tried])
+
+    @property
+    def is_search_unfinished(self) -> bool:
+        """Whether a `run` would try more points, or measure finalists."""
+        views = list(self.sources().values()) or [self]
+        searched = [view.journal_state.searched(task.name) for view in views for task in view.plan.tasks if task.search]
+        return not all(record.is_over for record in searched)
+
+    @property
+    def has_failed_runs(self) -> bool:
         return self.has("failed", "cancelled") or self.has_untested or self.measured_nothing
 
     def rows(self) -> Iterator[Row]:
