@@ -1,0 +1,150 @@
+"""What `run`, `summary`, `compare`, the report and `Results` say of a search."""
+
+import json
+
+import pytest
+
+import benchyard
+from benchyard.analysis.wording.opening import opening
+from benchyard.api import reading
+from benchyard.api.opening import open_folder
+
+pytestmark = pytest.mark.slow
+
+# Point 3 is lucky in its first run, and poor after that. Points 1 and 2 are as good as each other.
+PROGRAM = """\
+case $1 in
+  3) if [ $2 = 1 ]; then echo 1; else echo 30$2; fi ;;
+  1) echo 10$2 ;;
+  2) echo $((110 - $2)) ;;
+  8) exit 1 ;;
+  *) echo ${1}0$2 ;;
+esac
+"""
+LUCKY = """\
+params: {n: {from: 1, to: 8}}
+run: sh program ${{ n }} ${{ run.repeat }}
+metrics: {cost: '(\\d+)'}
+search: {minimize: cost, budget: 8, finalists: 3}
+"""
+
+
+def answer(path="results/c"):
+    return "\n".join(opening(open_folder(path)[1]))
+
+
+def summary(**options):
+    choice = reading.SummaryChoice(
+        **{"metrics": (), "where": None, "by": (), "sort": None, "top": None, "pareto": ()} | options
+    )
+    return reading.summary_text(["results/c"], choice, "table", None)
+
+
+def first_column(text):
+    return [line.split()[0] for line in text.splitlines() if " of " in line[:16] and line[0].isdigit()]
+
+
+def test_a_lucky_run_neither_wins_nor_counts_in_any_figure(bench):
+    bench.write(PROGRAM, "program")
+    bench.write(LUCKY)
+    done = bench.cli("run", "c.yaml")
+    printed = " ".join((done.stdout + done.stderr).split())
+    assert "Lowest cost found: n=1, at 104.5 (102.0 to 107.0). The runs cannot tell it from n=2 (105.5)." in printed
+    assert "times lower than the next, n=3 (95% interval" in printed
+    assert "The search tried 8 points, of which 1 gave no result." in printed
+    assert first_column(done.stdout) == first_column(summary()) == ["1", "2", "3"]
+    assert len(first_column(summary(sort="cost"))) == 8
+    assert "answer of the whole search" in summary(where="n > 1")
+
+    results = benchyard.open_results("c.yaml")
+    (winner,) = results.winners()
+    assert winner["params"] == {"n": 1}
+    assert (winner["metrics"], winner["intervals"], winner["n"]) == ({"cost": 104.5}, {"cost": [102, 107]}, 6)
+    assert winner["tied"] == [{"n": 2}]
+    rows = {row["params"]["n"]: row for row in results.summary("cost")}
+    assert [rows[n]["standing"] for n in (1, 2, 3, 4)] == ["winner", "tied", "behind", "tried"]
+    assert (rows[3]["min"], rows[3]["n"], rows[3]["of"]) == (302, 6, 6)
+    compared = {row["params"]["n"]: row["verdict"] for row in results.compare() if row["metric"] == "cost"}
+    assert compared == {2: "inconclusive", 3: "worse"}
+    assert "Progress in cost" in results.report()
+
+
+def test_old_and_new_results_are_compared_by_their_winners(bench):
+    text = """
+        vars: {best: 2, floor: 10}
+        params: {n: [1, 2, 3, 4]}
+        run: echo ${{ floor + abs(n - best) }}
+        metrics: {cost: {regex: '(\\d+)', better: lower}}
+        search: {minimize: cost, budget: 4, finalists: 1, final_repeat: 3}
+    """
+    campaign = benchyard.load(bench.write(text))
+    campaign.run(output="old")
+    new = campaign.run(output="new", set={"best": 4, "floor": 20})
+    (row,) = new.compare("old", metric="cost")
+    assert (row["params"], row["baseline"], row["ratio"], row["verdict"]) == ({"n": 4}, "n=2", 2, "worse")
+    both = benchyard.open_results({"a": "old", "b": "new"})
+    assert [(row["source"], row["params"]) for row in both.winners()] == [("a", {"n": 2}), ("b", {"n": 4})]
+    assert "Search in b" in both.report()
+
+
+def test_each_search_of_a_task_names_its_own_winner_within_the_constraint(bench):
+    bench.run("""
+        params: {size: [2, 3], n: [1, 2, 3, 4]}
+        run: echo ${{ n }}
+        metrics: {rate: '(\\d+)'}
+        search: {maximize: rate, subject_to: rate <= size, for_each: size, budget: 4, finalists: 1, final_repeat: 2}
+    """)
+    lines = answer().splitlines()
+    assert lines[0] == "Highest rate found with `rate <= size`, for each size:"
+    assert sorted(lines[1:3]) == ["  size=2: n=2, at 2.", "  size=3: n=3, at 3."]
+    assert "The 2 searches tried 8 points, of which 3 broke a constraint." in lines[3]
+
+
+def test_a_front_is_listed_and_drawn_with_the_parameters_that_matter(bench):
+    bench.run("""
+        params: {a: [1, 2, 3], b: [0, 5], idle: [w, x, y, z]}
+        run: echo size ${{ a + b }} rate ${{ a * 10 }}
+        metrics: {size: 'size (\\d+)', rate: 'rate (\\d+)'}
+        search: {minimize: size, maximize: rate, budget: 24, final_repeat: 1}
+    """)
+    results = benchyard.open_results("c.yaml")
+    assert [row["metrics"] for row in results.winners()] == [{"size": a, "rate": 10 * a} for a in (1, 2, 3)]
+    assert answer().startswith("Best trade-offs found between low size and high rate:\n  a=1 b=0 idle=")
+    page = results.report()
+    assert "rate against size" in page
+    assert "rate depends most on a. It hardly depends on" in page
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        ("echo 9${{ n }}", "No point has met the constraints. The nearest is n=1 (cost 91)."),
+        ("exit 1", "No point has passed with a value of cost."),
+        ("echo ${{ run.repeat }}0", "No finalist held up when it was measured again."),
+    ],
+)
+def test_a_search_with_no_winner_says_why(bench, command, reason):
+    campaign = {
+        "params": {"n": [1, 2]},
+        "run": command,
+        "metrics": {"cost": r"(\d+)"},
+        "search": {"minimize": "cost", "subject_to": "cost < 15", "budget": 2, "final_repeat": 1},
+    }
+    bench.run(json.dumps(campaign))
+    assert f"Lowest cost found with `cost < 15`: no winner. {reason}" in answer()
+    results = benchyard.open_results("c.yaml")
+    assert results.winners() == []
+    assert "no winner" in results.report()
+
+
+def test_an_unfinished_search_names_no_winner(bench):
+    bench.write(PROGRAM, "program")
+    bench.run(LUCKY)
+    journal = bench.folder / "results/c/journal.jsonl"
+    lines = journal.read_text().splitlines(keepends=True)
+    first_finalist = next(number for number, line in enumerate(lines) if "final_runs" in line)
+    journal.write_text("".join(lines[:first_finalist]))
+    assert "no winner yet. The best so far is n=3 (cost 1), which may have been luck." in answer()
+    assert "It has not finished." in answer()
+    assert benchyard.open_results("c.yaml").winners() == []
+    assert first_column(summary()) == ["3", "1", "2"]
