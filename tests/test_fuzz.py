@@ -32,7 +32,7 @@ from benchyard.providers.abilities import EndReports, Inventory
 from benchyard.providers.base import Job, JobRequest, NodeSize, Submission
 from benchyard.providers.jobs import scripts as jobscripts
 from benchyard.providers.jobs import shapes
-from benchyard.providers.jobs.client import checked
+from benchyard.providers.queries import checked
 from benchyard.text.placeholders import Template, late
 from benchyard.text.values import Lookup, read, spell
 from benchyard.traces.formats import detection, tiresias
@@ -97,6 +97,14 @@ metrics:
   hpl_gflops: {expect: {value: peers, tolerance: 5%, min: "${{ n }} TFLOPS"}}
   wall_s: {expect: {value: 1.5, tolerance: 20 ms}}
 """
+PINNED = """\
+sites: {rack: {provider: ssh, hosts: ["n[1-5]"]}}
+site: rack
+tasks:
+  one: {params: {node: {hosts: each, sample: 3}}, run: a, resources: {hosts: ["${{ node }}"], nodes: 1}}
+  two: {params: {"a, b": {hosts: pairs, sample: 6}}, run: a, launch: mpi, resources: {exclusive: false}}
+  any: {params: {k: [1, 2]}, run: a, resources: {hosts: ["n[4-5]", "n${{ k }}"]}}
+"""
 TABLES = [
     'opt,note\n0,"a, b"\n2,\n',
     "sep=;\nSizes\n\n;Opt;note\n;1;1.5\n# gone\n;2;x\n;Total;3\n",
@@ -133,6 +141,10 @@ def plan(campaign, table=TABLES[0]):
 
 def test_campaign_files(fuzz):
     fuzz.mutate(plan, [CAMPAIGN, MEASURED], 100, InputError)
+
+
+def test_pinned_runs(fuzz):
+    fuzz.mutate(plan, [PINNED], 60, InputError)
 
 
 def test_git_revisions(fuzz, tmp_path):

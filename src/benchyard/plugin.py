@@ -2,6 +2,7 @@
 
 from benchyard.campaign.field_types import Fixed, ListOf
 from benchyard.campaign.site_keys import DURATION, FLAG, NUMBER, TEXT, WORDS, Key
+from benchyard.model.host_states import HostState
 from benchyard.model.site import SettingError, Site
 from benchyard.providers.abilities import (
     Accounting,
@@ -11,6 +12,7 @@ from benchyard.providers.abilities import (
     EndReports,
     Enterable,
     Inventory,
+    NamedHosts,
     ReadsScripts,
     SelfCheck,
     SubmitLimits,
@@ -63,12 +65,14 @@ __all__ = [
     "Enterable",
     "Fixed",
     "FrontEnd",
+    "HostState",
     "Inventory",
     "Job",
     "JobEnvironment",
     "JobRequest",
     "Key",
     "ListOf",
+    "NamedHosts",
     "NodeSize",
     "PartVariable",
     "QueueFullError",

@@ -21,7 +21,7 @@ from benchyard.providers.base import (
     TooBigError,
 )
 from benchyard.providers.front_end import CommandResult
-from benchyard.providers.jobs.client import checked
+from benchyard.providers.queries import checked
 from benchyard.providers.slurm.scheduler import Slurm
 
 ONE = Submission("by-1", JobRequest(), "/r/job", "/r")

@@ -67,13 +67,13 @@ class _Hosts(dict):
 class ScriptedCampaign:
     """One task on the site `lab`, which is among `sites`. A host exists as soon as it is named in `hosts`."""
 
-    def __init__(self, bench, monkeypatch, sites, runs=1):
-        text = f"sites: {sites}\ntasks: {{t: {{run: 'true', site: lab, repeat: {runs}}}}}"
+    def __init__(self, bench, monkeypatch, sites, runs=1, keys=""):
+        text = f"sites: {sites}\ntasks: {{t: {{run: 'true', site: lab, repeat: {runs}, {keys}}}}}"
         self._planner = CampaignSource.from_file(bench.write(text)).planner(None, None, None)
         self._plan = self._planner.build()
         self._folder = Folder.create(bench.results)
         self.site = self._planner.sites["lab"]
-        self.run_ids = self._plan.run_ids(self._plan.points[0])
+        self.run_ids = [run_id for point in self._plan.points for run_id in self._plan.run_ids(point)]
         self.state = JournalState()
         self.hosts = _Hosts()
         self.session = None
@@ -95,7 +95,9 @@ class ScriptedCampaign:
     @contextlib.asynccontextmanager
     async def running(self):
         """The session starts with the block, and is awaited after it."""
-        runs = [Run(run_id, 0, repeat) for repeat, run_id in enumerate(self.run_ids, 1)]
+        runs = []
+        for index, point in enumerate(self._plan.points):
+            runs += [Run(run_id, index, repeat) for repeat, run_id in enumerate(self._plan.run_ids(point), 1)]
         planner = self._planner
         work = Work(Orders(planner, self._plan, self.state), planner.sites, planner.files, None, self._folder.path)
         with self._folder.locked() as journal:

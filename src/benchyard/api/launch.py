@@ -119,7 +119,7 @@ class Launch:
         self._command = _command(source, options)
         self._jobs = checked_count("-j", options.jobs)
         self._tag = None if options.tag is None else checked(keys.title, spell(options.tag), Place("--tag"))
-        self.planner = source.planner(options.site, options.set, options.repeat)
+        self.planner = source.planner(options.site, options.set, options.repeat, options.output, options.fresh)
         self._tasks = as_list(options.task)
         self._where = options.where
         selected = self.planner.select(self._tasks, self._where)

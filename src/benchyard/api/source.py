@@ -1,9 +1,10 @@
 """A campaign's definition, with the way to plan it and the place of its results."""
 
+import functools
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,8 @@ from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked
 from benchyard.campaign.planner import Choices, Planner
-from benchyard.errors import InputError, Place
+from benchyard.errors import InputError, Place, ResultsError
+from benchyard.model.plan import RESULTS_MARKER, Plan
 from benchyard.providers import registry
 from benchyard.text import quantities
 
@@ -43,17 +45,39 @@ class CampaignSource:
         return path
 
     def planner(
-        self, site: Names = None, chosen: Mapping[str, Any] | None = None, repeat: int | None = None
+        self,
+        site: Names = None,
+        chosen: Mapping[str, Any] | None = None,
+        repeat: int | None = None,
+        output: PathLike | None = None,
+        fresh: bool = False,
     ) -> Planner:
-        """`chosen` has other values for parameters and vars, as --set gives them."""
+        """`chosen` has other values for parameters and vars, as --set gives them.
+
+        Unless `fresh` is set, a host parameter may take the hosts that the last `run` into `output` had.
+        """
         if not isinstance(chosen, Mapping | None):
             raise InputError('expected a dict, as in set={"n": [1, 2]}.', Place("set"))
         nodes = {name.replace(" ", ""): _node(name, value) for name, value in (chosen or {}).items()}
         choices = Choices(as_list(site), nodes, checked_count("--repeat", repeat))
+        if not fresh:
+            choices = replace(choices, earlier_plan=functools.cache(lambda: self._last_plan(output)))
         planner = Planner(self.definition, choices, registry)
         for warning in dict.fromkeys(planner.warnings):
             log.warning(warning)
         return planner
+
+    def _last_plan(self, output: PathLike | None) -> Plan | None:
+        from benchyard.store.folder import Folder
+
+        path = self.results_folder(output)
+        if not (path / RESULTS_MARKER).exists():
+            return None
+        try:
+            folder = Folder(path)
+            return folder.plan(folder.journal_state()[0])
+        except ResultsError:
+            return None
 
     def points(
         self, site: Names, task: Names, where: str | None, chosen: Mapping[str, Any] | None

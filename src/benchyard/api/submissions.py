@@ -34,10 +34,17 @@ class _ReadyRuns(NamedTuple):
     site: str
 
 
+class _RunKind(NamedTuple):
+    """Runs that need the same shape of job."""
+
+    run_settings: int  # a position in the plan's
+    hosts: tuple[str, ...]  # that they are pinned to
+
+
 def foreseen(launch: Launch, runs: Collection[Run]) -> Iterator[ForeseenSubmission]:
     """The submissions for the first runs, and then for those that need them."""
     shown: dict[str, set[str]] = defaultdict(set)  # by site, the shapes of job that have been submitted
-    for stage, runs_by_settings in sorted(_stages(launch.plan, runs).items()):
+    for stage, runs_by_kind in sorted(_stages(launch.plan, runs).items()):
         for part in launch.planner.sites[stage.site].parts():
             if not part.has_scheduler:
                 continue
@@ -45,30 +52,30 @@ def foreseen(launch: Launch, runs: Collection[Run]) -> Iterator[ForeseenSubmissi
             if site.settings.job:
                 continue
             try:
-                yield from _of_stage(launch, site, runs_by_settings, shown[site.label])
+                yield from _of_stage(launch, site, runs_by_kind, shown[site.label])
             except SubmitRejectedError as error:
                 raise SiteError(f"{site.label}: {error}") from None
 
 
-def _stages(plan: Plan, runs: Collection[Run]) -> dict[_ReadyRuns, Counter[int]]:
-    """For each stage, how many of its runs have each position in the plan's run settings."""
+def _stages(plan: Plan, runs: Collection[Run]) -> dict[_ReadyRuns, Counter[_RunKind]]:
+    """For each stage, how many of its runs are of each kind."""
     depths = NeedsGraph(plan).depths()
-    stages: dict[_ReadyRuns, Counter[int]] = defaultdict(Counter)
+    stages: dict[_ReadyRuns, Counter[_RunKind]] = defaultdict(Counter)
     for run in sorted(runs, key=lambda run: run.point):
         point = plan.points[run.point]
-        stages[_ReadyRuns(depths[run.point], point.site)][point.run_settings] += 1
+        stages[_ReadyRuns(depths[run.point], point.site)][_RunKind(point.run_settings, plan.pinned_hosts(point))] += 1
     return stages
 
 
 def _of_stage(
-    launch: Launch, site: SchedulerSite, runs_by_settings: Counter[int], shown: set[str]
+    launch: Launch, site: SchedulerSite, runs_by_kind: Counter[_RunKind], shown: set[str]
 ) -> Iterator[ForeseenSubmission]:
     """The names of the shapes that it submits are added to `shown`."""
     shapes = JobShapes(site, launch.plan)
     site = shapes.site
     runs_by_shape = Counter[JobShape]()
-    for position, count in runs_by_settings.items():
-        runs_by_shape[shapes.of(launch.plan.run_settings[position])] += count
+    for kind, count in runs_by_kind.items():
+        runs_by_shape[shapes.of(launch.plan.run_settings[kind.run_settings], kind.hosts)] += count
     demands = [Demand(shape.name, shape, count) for shape, count in runs_by_shape.items()]
 
     scheduler = registry.scheduler(site)

@@ -124,6 +124,8 @@ class _Reasons:
             self._of_sites[point.site] = why_site_needs_controller(self._sites[point.site], self._has_secrets)
         if reason := self._of_sites[point.site]:
             return reason
+        if self._plan.pinned_hosts(point):
+            return "it is pinned to hosts, and a controller gives up on those that are down"
         for position in point.needs:
             if (point.site, position) not in self._of_needs:
                 self._of_needs[point.site, position] = self._of_need(point.site, position)

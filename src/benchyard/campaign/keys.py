@@ -36,7 +36,7 @@ from benchyard.campaign.take import TAKE
 from benchyard.errors import shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
 from benchyard.model.search import MAX_BUDGET
-from benchyard.text import quantities
+from benchyard.text import hostlist, quantities
 from benchyard.text.expressions import ROOTS
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value, read, spell
@@ -152,6 +152,11 @@ def _nodes(value: Value) -> int:
     return 0 if value == "all" else quantities.count(1)(value)
 
 
+def _host_range(value: Value) -> str:
+    hostlist.expand([spell(value)])
+    return spell(value)
+
+
 def _count(least: int) -> Text:
     return Text(quantities.count(least), {"type": ["integer", "string"], "minimum": least})
 
@@ -212,6 +217,7 @@ ADAPTIVE = Record(
 RESOURCES = Record(
     {
         "nodes": (Text(_nodes), "Hosts for each run: a number, or all."),
+        "hosts": (ListOf(Word(_host_range)), "The hosts to run on, in the order of their ranks, such as node[1-2]."),
         "ranks": (_count(1), "Processes in total, for launch: per-rank and mpi. Default: one a host."),
         "cpus": (_count(1), "CPUs on each host."),
         "gpus": (_count(0), "GPUs on each host."),
@@ -332,6 +338,8 @@ _ENTRY = {
         "scale": {"enum": ["linear", "log"]},
         "integer": {"type": "boolean"},
         "glob": {"type": "string"},
+        "hosts": {"enum": ["each", "pairs"]},
+        "sample": {"type": "integer", "minimum": 1},
         "git": _VALUE,
         "repo": {"type": "string"},
         "submodules": {"type": "boolean"},

@@ -11,6 +11,7 @@ import msgspec
 from benchyard.agent.files.archives import TARBALL_ENDINGS
 from benchyard.campaign import document, limits, modules, point_templates
 from benchyard.campaign.definition import Definition
+from benchyard.campaign.field_types import checked
 from benchyard.campaign.files import Files
 from benchyard.campaign.need_matching import NeedMatcher
 from benchyard.campaign.point_templates import MarkMattersError, PointTemplate
@@ -23,7 +24,7 @@ from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import TaskDefinition
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place
-from benchyard.model.plan import Need, NewPoint, Plan, Point, Task, digest
+from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest
 from benchyard.model.site import Site, SiteKind
 from benchyard.text import values
 
@@ -74,6 +75,8 @@ class PlanBuilder:
         self._checked_on_site: set[tuple[TaskSettings, int]] = set()
         self.scripts = ScriptFinder(files.base, git, providers)
         self.tasks_with_scripts: set[TaskDefinition] = set()
+        # The hosts that runs are pinned to, by site.
+        self._pinned: dict[str, set[str]] = {}
 
     def build(self, points: Iterable[tuple[int, Row, Site]]) -> Plan:
         """Each of `points` is a task's position, a row and a site. They are in the order of the tasks."""
@@ -123,10 +126,35 @@ class PlanBuilder:
             site = sites[positions[0]].name
             run_settings = template.run_settings
             needs = template.needs
+            if task.host_params or self._plan.run_settings[run_settings].resources.hosts:
+                self._check_pinned(task, group, sites[positions[0]], self._plan.run_settings[run_settings].resources)
             for position, row, point_digest in zip(positions, stored_rows, digests, strict=True):
                 points[position] = Point(number, site, row, point_digest, run_settings, needs)
         self._expanded_characters += len(rows) * largest
         return points
+
+    def _check_pinned(self, task: TaskDefinition, rows: list[Row], site: Site, resources: Resources) -> None:
+        """For points that share these resources. The site is asked whenever they name hosts that are new."""
+        from benchyard.campaign import pinning
+
+        place = task.plain.resources_place if resources.hosts else task.sweep.place
+        if resources.service_nodes and not resources.hosts:
+            advice = "List all the run's hosts under `resources: {hosts: [...]}`, with those of the service last."
+            raise InputError(f"the run is pinned to hosts, so its service must be too. {advice}", place)
+        hosts = set(resources.hosts)
+        for row in rows:
+            param_hosts = task.param_hosts(row)
+            hosts.update(param_hosts.values())
+            try:
+                pinning.check_distinct(list(param_hosts.values()), place)
+                if resources.hosts:
+                    pinning.check_includes(resources.hosts, param_hosts, place)
+            except InputError as error:
+                raise task.blame(error, row) from None
+        pinned = self._pinned.setdefault(site.name, set())
+        if not hosts <= pinned:
+            pinned |= hosts
+            checked(lambda names: self._providers.check_pinned(site, names, len(pinned)), hosts, place)
 
     def _check_counts(self, task: TaskDefinition, template: PointTemplate, group_size: int, task_size: int) -> None:
         """Check the limits on words and runs. In a group, only the words that vary cost anything for each point."""
@@ -194,7 +222,8 @@ class PlanBuilder:
             script.apply(order)
             key_places = {"resources": script.place, **key_places}
         settings_before = len(self._plan.run_settings)
-        position, inputs_digest = self._run_settings(settings, scope, script)
+        param_hosts = task.param_hosts(row) if task.host_params else {}
+        position, inputs_digest = self._run_settings(settings, scope, script, len(param_hosts))
         run_settings = self._plan.run_settings[position]
         needs = tuple([self._need(task, name, row, site, settings) for name in task.needs])
         if (settings, position) not in self._checked_on_site:
@@ -217,6 +246,8 @@ class PlanBuilder:
                 self._git.locate_files(revision)
         if script:
             head += script.identity()
+        if param_hosts:
+            head.append(["hosts", *param_hosts])  # results of the same values that were not pinned do not count
         identity_text = (msgspec.json.encode(head) + inputs_digest + settings.identity(given, scope)).decode()
         identity = point_templates.form(identity_text, has_marks)
         mentions = [point_templates.form(word, has_marks) for word in words_of(order, task.is_on_revisions)]
@@ -234,14 +265,17 @@ class PlanBuilder:
             return self._needs.given(task, name, self._unlisted_needs[name], settings)
         return self._needs.need(task, name, row, site, settings)
 
-    def _run_settings(self, settings: TaskSettings, scope: PointScope, script: ScriptSettings | None) -> _KnownSettings:
-        key = (settings, *[values.key(scope[name]) for name in settings.policy_reads])
+    def _run_settings(
+        self, settings: TaskSettings, scope: PointScope, script: ScriptSettings | None, param_host_count: int
+    ) -> _KnownSettings:
+        key = (settings, param_host_count, *[values.key(scope[name]) for name in settings.policy_reads])
         if script:
             key += (repr(script.resources), script.inputs)
         if key not in self._known_settings:
             inputs = tuple(sorted(self._add_inputs(settings, scope, script)))
             inputs_digest = digest(msgspec.json.encode([(name, self._files.digests[name]) for name in inputs]))
-            self._plan.run_settings.append(settings.run_settings(scope, inputs, script.resources if script else None))
+            asked = script.resources if script else None
+            self._plan.run_settings.append(settings.run_settings(scope, inputs, asked, param_host_count))
             self._known_settings[key] = _KnownSettings(len(self._plan.run_settings) - 1, inputs_digest.encode())
         return self._known_settings[key]
 
@@ -303,4 +337,6 @@ def _planned_task(task: TaskDefinition) -> Task:
         task.revisions,
         scaling_of(task),
         has_service=task.has_service,
+        host_params=task.host_params,
+        site_hosts=task.site_hosts,
     )

@@ -1,7 +1,8 @@
 """From a definition and the command line's choices to a plan, and from a point of it to an attempt's settings."""
 
+import functools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from benchyard.errors import InputError, unknown
 from benchyard.model.plan import Plan, digest
 
 if TYPE_CHECKING:
+    from benchyard.campaign.host_lists import HostLists
     from benchyard.campaign.search.unlisted import UnlistedPoints
 
 # A run's seed is from 1 to this, so that it fits a signed 32-bit integer and is never zero.
@@ -37,6 +39,8 @@ class Choices:
     sites: Sequence[str] = ()
     chosen: Mapping[str, Node] = field(default_factory=dict)
     repeat: int | None = None
+    # Reads the plan of the last `run`, for the hosts that it had.
+    earlier_plan: Callable[[], Plan | None] = lambda: None
 
 
 class Planner:
@@ -53,7 +57,10 @@ class Planner:
         self._providers = providers
         known_sites = Sites(providers, definition.sites, definition.base)
         chosen_sites = {site.name: site for choice in choices.sites for site in known_sites.choose(choice)}
-        self._context = Context(self.files, self.git, known_sites, self.sources, choices.chosen)
+        host_lists = functools.cache(functools.partial(self._make_host_lists, choices))
+        self._context = Context(
+            self.files, self.git, known_sites, self.sources, choices.chosen, definition.seed, host_lists
+        )
         self.warnings = self._context.warnings
         tables = with_repeat(definition.tasks, choices.repeat) if choices.repeat else definition.tasks
         self._context.has_search = definition.has_search
@@ -126,6 +133,8 @@ class Planner:
             source = [self.definition.seed, task.name, params_key(task, row), repeat]
             scope["run.seed"] = int(digest(msgspec.json.encode(source)), 16) % _LARGEST_SEED + 1
         order = settings.order(scope)
+        if task.host_params:
+            order["resources"] = {"exclusive": True, **order.get("resources", {})}
         if "run.port" in settings.order_reads:
             order["reads_port"] = True
         revisions = task.revisions_with_files(row, settings) if task.revisions else {}
@@ -147,6 +156,11 @@ class Planner:
         number, row, site = self._points[index]
         settings, _, _ = self.tasks[number].resolve(row, site)
         return "run.attempt" in settings.order_reads
+
+    def _make_host_lists(self, choices: Choices) -> "HostLists":
+        from benchyard.campaign.host_lists import HostLists
+
+        return HostLists(self._providers, choices.earlier_plan, self.warnings)
 
     def _check_chosen(self) -> None:
         """Each name of --set must have been used."""
@@ -179,7 +193,15 @@ class Planner:
     def _warn_of_empty_tasks(self) -> None:
         with_points = {number for number, _, _ in self._points}
         for number, task in enumerate(self.tasks):
-            if number not in with_points and task.origin == "listed":
+            if number in with_points or task.origin != "listed":
+                continue
+            if task.host_params and not task.sweep.size:
+                problem = f'pairs need two hosts, so "{task.name}" has no point on this machine'
+                message = f"{problem}. Name others with --hosts or --site."
+                if not with_points:
+                    raise InputError(message, task.sweep.place)
+                self.warnings.append(f"{task.sweep.place}: {message}")
+            else:
                 self.warnings.append(f'{task.plain.tree["where"].place}: no point of "{task.name}" satisfies `where`.')
 
 

@@ -125,6 +125,10 @@ class TaskSettings:
             for name in self.reads(placeholder)
         }
 
+    @property
+    def resources_place(self) -> Place:
+        return self.table.keys.get("resources", self.table.place)
+
     @cached_property
     def order_reads(self) -> set[str]:
         return self.reads_of(*_ORDER_KEYS)
@@ -170,9 +174,15 @@ class TaskSettings:
         counts = value or key == "modules"  # an empty list still unloads the user's own
         return msgspec.json.encode([key, value], order="sorted") if counts else b""
 
-    def run_settings(self, scope: PointScope, inputs: tuple[str, ...], asked: Mapping[str, Any] | None) -> RunSettings:
+    def run_settings(
+        self, scope: PointScope, inputs: tuple[str, ...], asked: Mapping[str, Any] | None, param_host_count: int = 0
+    ) -> RunSettings:
         """`asked` stands in for the task's `resources`, where a batch script has added to them."""
         resources = dict(asked or self.get("resources", scope, {}))
+        if param_host_count or "hosts" in resources:
+            from benchyard.campaign.pinning import pinned_resources
+
+            resources = pinned_resources(resources, param_host_count, self.resources_place)
         resources["memory_bytes"] = resources.pop("memory", 0)
         resources["walltime_s"] = resources.pop("walltime", None)
         resources["licences"] = tuple(sorted(pair for pair in resources.get("licences", {}).items() if pair[1]))

@@ -74,6 +74,12 @@ class ProviderRegistry(Protocol):
     def check_task(self, site: Site, task: TaskOnSite) -> None:
         """Raises InputError if the site, or a site of the pool, cannot run the task as it is written."""
 
+    def list_hosts(self, site: Site, resources: Resources, earlier: Sequence[str]) -> list[str]:
+        """The values of a host parameter. Raises ValueError with advice, or SiteError if the site does not answer."""
+
+    def check_pinned(self, site: Site, hosts: Collection[str], total: int) -> None:
+        """Raises ValueError if runs cannot be pinned to these hosts, which are some of `total` on the site."""
+
     def batch_lines(self, text: str) -> list[str]:
         """The parts of a text that make it worth a `read_script`. It is quick, and may find too many."""
 

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from benchyard.campaign import limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
@@ -15,6 +16,9 @@ from benchyard.errors import InputError, Place, shorten
 from benchyard.model.plan import Revisions
 from benchyard.text import values
 from benchyard.text.values import Value
+
+if TYPE_CHECKING:
+    from benchyard.campaign.host_params import SiteHosts
 
 MAX_POINTS = 2_000_000
 MAX_PARAMETERS = 1000
@@ -87,7 +91,12 @@ class SweepReader:
     """Reads `params`. `chosen` replaces entries, as --set does; the names that it was used for are added to `used`."""
 
     def __init__(
-        self, glob: Callable[[str], list[str]], git: RevisionReader, chosen: Mapping[str, Node], warnings: list[str]
+        self,
+        glob: Callable[[str], list[str]],
+        git: RevisionReader,
+        chosen: Mapping[str, Node],
+        warnings: list[str],
+        site_hosts: Callable[[Place], "SiteHosts"],
     ) -> None:
         self._glob = glob
         self._git = git
@@ -95,6 +104,8 @@ class SweepReader:
         self._warnings = warnings
         self.used: set[str] = set()
         self.revisions: Revisions = {}
+        self._site_hosts = site_hosts
+        self.host_params: list[str] = []
 
     def read(self, node: Node) -> Sweep:
         if isinstance(node, ListNode):
@@ -144,6 +155,9 @@ class SweepReader:
         names = tuple(checked(value_name, name.strip(), place) for name in key.split(","))
         if len(set(names)) < len(names):
             raise InputError(f"`{key}` names a parameter twice.", place)
+        for given in (node, self._chosen.get(",".join(names))):
+            if isinstance(given, MapNode) and "hosts" in given.entries:
+                return self._hosts(names, given, place)
         cases = self._cases(node)
         if (joined := ",".join(names)) in self._chosen:
             self.used.add(joined)
@@ -173,6 +187,16 @@ class SweepReader:
             else:
                 branches.append(product([level, self.read(below)], place))
         return self._union(branches, place, disjoint=True)
+
+    def _hosts(self, names: tuple[str, ...], entry: MapNode, place: Place) -> Sweep:
+        from benchyard.campaign import host_params
+
+        joined = ",".join(names)
+        if joined in self._chosen:
+            self.used.add(joined)
+        size, rows = host_params.read(names, entry, self._chosen.get(joined), self._site_hosts, MAX_POINTS)
+        self.host_params += [name for name in names if name not in self.host_params]
+        return Sweep(names, size, rows, place)
 
     def _cases(self, node: Node) -> dict[str, Node] | None:
         if not isinstance(node, MapNode) or "cases" not in node.entries:

@@ -1,12 +1,13 @@
 """One task: its points, the site of each, and the settings that apply to it."""
 
 import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
@@ -25,6 +26,10 @@ from benchyard.text.expressions import Expression, UnknownNameError
 from benchyard.text.placeholders import late
 from benchyard.text.values import Value, spell
 
+if TYPE_CHECKING:
+    from benchyard.campaign.host_lists import HostLists
+    from benchyard.campaign.host_params import SiteHosts
+
 _TEXT_KEYS = (*COMMAND_KEYS, "env", "templates", "workdir", "wrap")
 
 
@@ -37,6 +42,8 @@ class Context:
     sites: Sites
     sources: dict[Path, bytes]
     chosen: Mapping[str, Node]  # by --set
+    seed: int
+    host_lists: Callable[[], "HostLists"]
     used: set[str] = field(default_factory=set)  # the names of --set that some task has
     warnings: list[str] = field(default_factory=list)
     # The names of each task that has been read. That includes all the tasks that the next one needs.
@@ -79,6 +86,9 @@ class TaskDefinition:
         # If it needs a search: the names by which it can read the winner, and what gives their values for a point.
         self.winner_names: list[str] = []
         self.winner_values: Callable[[Row, Site], Mapping[str, Value]] | None = None
+        # With host parameters: the hosts that they choose from, and the rows, by site.
+        self.site_hosts: dict[str, tuple[str, ...]] = {}
+        self._site_sweeps: dict[str, Sweep] = {}
         self._read_sweep()
 
     def fixed_sites(self) -> Sequence[Site]:
@@ -100,6 +110,9 @@ class TaskDefinition:
             conditions = [where, *(when for when, _ in self._overrides)]
             characters = sum(len(condition.source) for condition in conditions)
             limits.check_expressions(self.sweep.size * max(1, len(sites)), characters, self.place)
+        if self._site_sweeps:
+            by_site = (self.points_among(self._site_sweeps[site.name].rows(), [site]) for site in sites)
+            return itertools.chain.from_iterable(by_site)
         rows = self.sweep.rows()
         if sites and where is None:
             return itertools.product(rows, sites)
@@ -303,16 +316,15 @@ class TaskDefinition:
 
     def _read_sweep(self) -> None:
         context = self._context
-        tree = self.plain.tree
-        reader = SweepReader(context.files.glob, context.git, context.chosen, context.warnings)
-        factors = [reader.read(tree["params"])] if "params" in tree else []
-        if "params_file" in tree:
-            given = factors[0].names if factors else ()
-            factors.insert(0, self._read_params_file(reader, given))
-        self.sweep = product(factors, factors[-1].place if factors else self.place)
-        if not context.has_search:
-            self.sweep.check_size()
+        reader = self._sweep_reader(self.sites[0] if self.sites else None)
+        self.sweep = self._read_params(reader)
         self.names = self.sweep.names
+        self.host_params = tuple(reader.host_params)
+        if self.host_params and len(self.sites) > 1:
+            if context.has_search:
+                problem = "in a campaign with a search, the hosts must be those of one site"
+                raise InputError(f"{problem}. Give --site once.", self.sweep.place)
+            self._site_sweeps = {site.name: self._read_params(self._sweep_reader(site)) for site in self.sites}
         context.parameters[self.name] = self.names
         context.used |= reader.used
         self.revisions = reader.revisions
@@ -322,6 +334,39 @@ class TaskDefinition:
             if name not in self.names_read():
                 advice = f"To make it the setting, write `{name}: ${{{{ {name} }}}}` among the task's keys."
                 context.warnings.append(f'{self.sweep.place}: nothing reads the parameter "{name}". {advice}')
+
+    def _sweep_reader(self, site: Site | None) -> SweepReader:
+        context = self._context
+        site_hosts = functools.partial(self._list_hosts, site)
+        return SweepReader(context.files.glob, context.git, context.chosen, context.warnings, site_hosts)
+
+    def _read_params(self, reader: SweepReader) -> Sweep:
+        tree = self.plain.tree
+        factors = [reader.read(tree["params"])] if "params" in tree else []
+        if "params_file" in tree:
+            given = factors[0].names if factors else ()
+            factors.insert(0, self._read_params_file(reader, given))
+        sweep = product(factors, factors[-1].place if factors else self.place)
+        if not self._context.has_search:
+            sweep.check_size()
+        return sweep
+
+    def _list_hosts(self, site: Site | None, place: Place) -> "SiteHosts":
+        """For a host parameter. With no `site` from --site, it is the task's own."""
+        from benchyard.campaign.host_params import SiteHosts
+
+        if not site and self.plain.reads_of("site"):
+            advice = "Name one site, or remove `site` and give --site for each."
+            raise InputError(f"the hosts are those of the site, so `site` cannot hold a placeholder. {advice}", place)
+        site = site or self._site(self.plain.get("site", {}, DEFAULT_SITE))
+        hosts = self._context.host_lists().of(self.name, site, self._variant(site, ()), place)
+        self.site_hosts[site.name] = hosts
+        return SiteHosts(site, hosts, self._context.seed)
+
+    def param_hosts(self, row: Row) -> dict[str, str]:
+        """A point's hosts, by the names of their parameters."""
+        given = {name: row[self.names.index(name)] for name in self.host_params}
+        return {name: spell(host) for name, host in given.items() if host is not None}
 
     def _read_params_file(self, reader: SweepReader, given: Sequence[str]) -> Sweep:
         context = self._context

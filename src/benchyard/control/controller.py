@@ -22,6 +22,8 @@ from benchyard.control.events import (
     Draining,
     Event,
     Finished,
+    HostDown,
+    HostsChecked,
     HostsListed,
     Joined,
     Left,
@@ -37,8 +39,9 @@ from benchyard.control.events import (
 )
 from benchyard.control.needs.graph import NeedsGraph, is_stale
 from benchyard.control.needs.tracker import NeedsTracker
+from benchyard.control.placement.decisions import Placed, Unplaceable, Untested
 from benchyard.control.placement.hosts import JoinedHost
-from benchyard.control.placement.placer import Placed, Placer, Unplaceable
+from benchyard.control.placement.placer import Placer
 from benchyard.control.placement.warmups import Warmup, Warmups
 from benchyard.control.retries import MAX_LOSSES, decide_retry, warmup_losses
 from benchyard.control.runs import Run, RunTable
@@ -47,7 +50,18 @@ from benchyard.control.sources.base import Additions, RunsAndHosts, RunSource
 from benchyard.control.sources.fixed import FixedRepeats
 from benchyard.control.taken import TakenAttempts
 from benchyard.model.plan import NewPoint, Plan, Resources, RunSettings
-from benchyard.model.records import Attempt, Began, Ended, Losses, Ordered, Proposed, Record, Status, Withdrawn
+from benchyard.model.records import (
+    UNTESTED,
+    Attempt,
+    Began,
+    Ended,
+    Losses,
+    Ordered,
+    Proposed,
+    Record,
+    Status,
+    Withdrawn,
+)
 from benchyard.store.layout import attempt_dir
 from benchyard.store.state import JournalState
 
@@ -176,6 +190,11 @@ class Controller:
     def is_draining(self, lease: str) -> bool:
         return self._placer.hosts.is_draining(lease)
 
+    def should_give_way(self, run_id: str) -> bool:
+        """Whether a pinned run that waits with a scheduler should be taken back."""
+        run = self.run(run_id)
+        return run is not None and self._placer.should_give_way(run)
+
     # Events in, actions out
 
     def handle(self, event: Event) -> None:
@@ -192,6 +211,10 @@ class Controller:
                 self._placer.allocation_failed(event)
             case OrdersRefused():
                 self._refuse(event)
+            case HostsChecked():
+                self._placer.pinned.site(event.site).note_states(event.states)
+            case HostDown():
+                self._placer.pinned.site(event.site).note_down(event.name, event.problem)
             case Joined():
                 self._join(event)
             case Paused():
@@ -331,11 +354,11 @@ class Controller:
         settings = self.plan.run_settings[point.run_settings]
         if settings.warmup and not settings.service:  # each instance of a service is warmed just before its runs
             for warmup in self._warmups.rounds(run.point, settings.warmup):
-                self._placer.queue.push(warmup)
-        self._placer.queue.push(run)
+                self._placer.push(warmup)
+        self._placer.push(run)
 
-    def _skip(self, run: Run, cause: str, message: str) -> None:
-        record = Ended(run.id, 0, "skipped", cause, message)
+    def _skip(self, run: Run, cause: str, message: str, untested: dict[str, str] | None = None) -> None:
+        record = Ended(run.id, 0, "skipped", cause, message, untested=untested or {})
         if self.journal_state.of(run.id).last != record:
             self._write(record)
         self._settle(run, "skipped")
@@ -374,6 +397,8 @@ class Controller:
                 sends.append(self._order(decision.run, decision.hosts))
             elif isinstance(decision, Unplaceable):
                 self._reject(decision)
+            elif isinstance(decision, Untested):
+                self._skip(decision.run, UNTESTED, decision.message, decision.problems)
             elif decision is None:
                 self._review_host_health(has_sent=bool(sends))
                 if not self._due:
@@ -429,15 +454,17 @@ class Controller:
         if warmup_outcome.cause and self.journal_state.of(run.id).losses > MAX_LOSSES:
             self._fail_without_attempt(run, warmup_outcome.cause, f"in its warm-up, {warmup_outcome.message}")
         else:
-            self._placer.queue.push(run)
+            self._placer.push(run)
 
     def _review_host_health(self, has_sent: bool) -> None:
         """Quarantine the hosts that have proved broken, and make due the runs whose failures are held no longer."""
         health = self._placer.health
         hosts = self._placer.hosts
+        is_idle = not has_sent and not self.under_way
         if health.has_failing_hosts:
-            health.review(hosts.available_machines(), is_idle=not has_sent and not self.under_way)
-        if health.newly_quarantined:
+            health.review(hosts.available_machines(), is_idle)
+        # A broken host gets no more unpinned runs, but is given up only once no pinned run can start.
+        if health.newly_quarantined and (not self._placer.has_pinned_runs or (is_idle and not health.released)):
             for host in hosts.by_lease.values():
                 if host.machine in health.newly_quarantined:
                     self._actions.append(Quarantine(host.lease))
@@ -519,8 +546,8 @@ class Controller:
                 continue
             attempts.append(attempt)
             run = self.run(run_id)
-            if run:
-                self._placer.refuse(event.lease, self._settings_of(run).resources, event.reason)
+            if run and event.reason is not None:
+                self._placer.refuse(event.lease, self.plan.resources_of(self.plan.points[run.point]), event.reason)
         self._withdraw(attempts)
 
     def _withdraw(self, attempts: list[Attempt]) -> None:
@@ -532,7 +559,7 @@ class Controller:
             self._placer.vacate(attempt)
             warmup = self._warmups.under_way.pop(attempt.id, None)
             if warmup:
-                self._placer.queue.push(warmup.next_run or warmup.run)
+                self._placer.push(warmup.next_run or warmup.run)
                 continue
             withdrawn.append(attempt.id)
             run = self._runs.by_id.get(attempt.id)

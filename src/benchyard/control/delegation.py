@@ -127,7 +127,8 @@ class _DelegableRunFinder:
         if any(need.is_hopeless for need in needs):
             self._to_be_skipped.add(run.id)
             return
-        past = self._past(run, needs)
+        # Only a controller keeps pinned runs apart, and gives up on their hosts.
+        past = None if self._plan.pinned_hosts(point) else self._past(run, needs)
         if past is None:
             self.found.left_out.append(run)
             return

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from benchyard.agent.rules.capacity import Capacity
+from benchyard.model.host_states import HostStates
 from benchyard.model.plan import Resources
 from benchyard.model.records import Attempt, Ended, Record
 
@@ -25,6 +26,9 @@ class HostSize(Struct, frozen=True, gc=False):
     single_use: bool = False
     # Why the host may have more GPUs than were found.
     gpu_fault: str | None = None
+    # For a reservation: how many pinned orders each of its hosts may have. It takes orders in turn, so one more would
+    # hold up those for the other hosts.
+    orders_per_host: int = 0
 
     def capacity(self) -> Capacity:
         return Capacity(self.slots, self.cpus, self.gpus, self.memory_bytes)
@@ -59,7 +63,23 @@ class OrdersRefused(Struct, frozen=True, gc=False):
     lease: str
     # Each is a run's id and the number of its attempt.
     attempts: Collection[tuple[str, int]]
-    reason: str
+    # None if they were only taken back, because the controller wanted them to give way.
+    reason: str | None
+
+
+class HostsChecked(Struct, frozen=True, gc=False):
+    """What a site's scheduler says of its hosts now. Pinned runs wait for the first of these."""
+
+    site: str
+    states: HostStates
+
+
+class HostDown(Struct, frozen=True, gc=False):
+    """One of a site's own hosts is no longer waited for. That holds until it joins again."""
+
+    site: str
+    name: str
+    problem: str
 
 
 class Joined(Struct, frozen=True, gc=False):
@@ -75,6 +95,8 @@ class Joined(Struct, frozen=True, gc=False):
     # The host's position in its site's list.
     place: int = 0
     member: str = ""
+    # By which runs are pinned to it.
+    name: str = ""
 
 
 class Paused(Struct, frozen=True, gc=False):
@@ -143,6 +165,8 @@ Event = (
     HostsListed
     | AllocationFailed
     | OrdersRefused
+    | HostsChecked
+    | HostDown
     | Joined
     | Paused
     | Draining

@@ -36,7 +36,7 @@ def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list
         return [*lines, f"\nInterrupted: {numbers}", "Run the same command again to resume."]
     if not quiet or not all_passed:
         lines.append(f"\n{numbers}")
-    if view.measured_nothing and not view.has("failed", "cancelled"):
+    if view.measured_nothing and not view.has("failed", "cancelled") and not view.has_untested:
         advice = "Use a larger site, or ask for fewer `resources`."
         lines.append(f"Nothing was measured, so this counts as a failure. {advice}")
     return lines

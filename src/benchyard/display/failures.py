@@ -17,8 +17,13 @@ _RUNS_PER_GROUP = 3
 
 
 def failure_lines(view: ResultsView, with_rerun: bool = True) -> list[str]:
-    """The skipped runs, then the failed ones, each group with the end of a log and a command that reruns it."""
-    lines = list(_groups(view, "skipped", with_rerun=False))
+    """Untested hosts, skipped runs, and then failed ones, each group with the end of a log and how to rerun it."""
+    lines = []
+    if view.has_untested:
+        from benchyard.display.untested import untested_lines
+
+        lines += untested_lines(view)
+    lines += _groups(view, "skipped", with_rerun=False)
     failed = list(_groups(view, "failed", with_rerun))
     lines += failed
     if failed and (view.path / "failed").is_dir():
@@ -28,6 +33,8 @@ def failure_lines(view: ResultsView, with_rerun: bool = True) -> list[str]:
 
 def _groups(view: ResultsView, status: Status, with_rerun: bool) -> Iterator[str]:
     groups = failures.groups(view, status)
+    if status == "skipped":
+        groups = [group for group in groups if not _names_untested_hosts(view, group)]
     # A group's id stands for all its runs, also those that --task or --where left out of this view.
     whole_groups = groups
     if groups and len(view.points) != len(view.plan.points):
@@ -46,6 +53,12 @@ def _groups(view: ResultsView, status: Status, with_rerun: bool) -> Iterator[str
     if len(groups) > _MOST_GROUPS:
         more = counted(len(groups) - _MOST_GROUPS, "more kind")
         yield f"\n... and {more} of {status} run: benchyard export {shlex.quote(str(view.path))}"
+
+
+def _names_untested_hosts(view: ResultsView, group: FailureGroup) -> bool:
+    """Such runs are listed by their hosts instead."""
+    outcome = view.journal_state.outcome(group.rows[0]["id"])
+    return bool(outcome and outcome.untested)
 
 
 def _log_lines(view: ResultsView, group: FailureGroup) -> list[str]:

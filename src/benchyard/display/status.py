@@ -69,7 +69,8 @@ def _headline(view: ResultsView, status: dict[str, Any], is_current: bool) -> st
         state = "its controller has gone. Agents finish what they hold; `run` collects that, and `cancel` stops it"
         numbers = f"When it went: {numbers}"
     else:
-        is_unfinished = view.is_search_unfinished or any(task["pending"] or task["cancelled"] for task in counts)
+        has_runs_left = any(task["pending"] or task["cancelled"] for task in counts)
+        is_unfinished = has_runs_left or view.is_search_unfinished or view.has_untested
         state = "not running; `run` does the rest" if is_unfinished else "finished"
         if hosts := sorted({lease.target.host for lease in view.journal_state.leases.values()}):
             state += f"; `cancel` clears what is left on {', '.join(hosts)}"

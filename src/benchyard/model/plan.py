@@ -324,8 +324,7 @@ class Plan(msgspec.Struct, frozen=True):
     def pinned_hosts(self, point: Point) -> tuple[str, ...]:
         """The hosts to which the point's runs must go, in the order of their ranks. Empty if any will do."""
         resources = self.run_settings[point.run_settings].resources
-        # A rehearsal has points that take all hosts, whatever their parameters are.
-        if resources.hosts or not resources.nodes or not self.tasks[point.task].host_params:
+        if resources.hosts or not self.tasks[point.task].host_params:
             return resources.hosts
         return self.param_hosts(point)
 

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import ClassVar, TypeVar, cast
 
+from benchyard.model.host_states import HostState
 from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, Job, JobRequest, NodeSize, Scheduler, SubmitRejectedError
 from benchyard.providers.directives.syntax import ScriptSyntax
 from benchyard.providers.front_end import FrontEnd
@@ -59,6 +60,17 @@ class Inventory(abc.ABC):
     @abc.abstractmethod
     async def sizes(self, front: FrontEnd, request: JobRequest) -> dict[str, NodeSize]:
         """The working hosts that such a job may get."""
+
+
+class NamedHosts(abc.ABC):
+    """Gives a job exactly the `hosts` of its request, and says which hosts there are. Pinned runs need it."""
+
+    @abc.abstractmethod
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        """All hosts that the request's queue and options allow, also those that are down, by the names that jobs use.
+
+        Raise SubmitRejectedError if the user may not list them.
+        """
 
 
 class WalltimeLimits(abc.ABC):

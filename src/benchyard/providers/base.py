@@ -71,6 +71,7 @@ class JobRequest:
     walltime_s: float | None = None
     options: tuple[str, ...] = ()  # the user's own, which go last and as they are
     container: Container | None = None  # only for a scheduler that makes hosts
+    hosts: tuple[str, ...] = ()  # if set, it takes exactly these `nodes` hosts. Only with the ability `NamedHosts`
 
 
 @dataclass(frozen=True)
@@ -269,6 +270,13 @@ def refuse_own_dependency(request: JobRequest, pattern: str) -> None:
     for word in request.options:
         if re.fullmatch(pattern, word, re.DOTALL):
             raise SubmitRejectedError(f"with {word} in `options`, a job cannot wait for benchyard's other jobs")
+
+
+def refuse_own_hosts(request: JobRequest, pattern: str) -> None:
+    """Raise SubmitRejectedError for an option of the user's that would replace the request's `hosts`."""
+    for word in request.options:
+        if request.hosts and re.fullmatch(pattern, word, re.DOTALL):
+            raise SubmitRejectedError(f"with {word} in `options`, a job cannot be pinned to hosts. Remove it")
 
 
 def not_started(why: Job | str, limit_s: float) -> str:

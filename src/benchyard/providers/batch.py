@@ -1,14 +1,16 @@
 """Serves a site that has a scheduler. Its one target is the front end: this machine, or the site's `login`."""
 
 import dataclasses
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from benchyard.campaign.site_keys import Key, TaskOnSite, keys_of
-from benchyard.model.plan import digest
+from benchyard.errors import shorten
+from benchyard.model.plan import Resources, digest
 from benchyard.model.records import Target
 from benchyard.model.site import Site
 from benchyard.providers import abilities, local, ssh
@@ -40,6 +42,31 @@ class SchedulerProvider(Provider):
 
     def check_task(self, site: Site, task: TaskOnSite) -> None:
         scheduler_site(site).settings.check_task(site, task)
+
+    def list_hosts(self, site: Site, resources: Resources, earlier: Sequence[str]) -> list[str]:
+        """It asks the scheduler, and submits nothing."""
+        from benchyard.providers import host_listing
+
+        self._require_named_hosts(site)
+        scheduler = self.scheduler_type(scheduler_site(site))
+        return host_listing.list_hosts(scheduler, self.connect, self.targets(site)[0], resources, earlier)
+
+    def check_pinned(self, site: Site, hosts: Collection[str], total: int) -> None:
+        """Whether the scheduler has these hosts is found out when the campaign runs."""
+        self._require_named_hosts(site)
+        for host in hosts:
+            if not re.fullmatch(r"\w[\w.-]*", host, re.ASCII):
+                raise ValueError(f'"{shorten(host)}" is no name of a node. Write it as the scheduler lists it.')
+        nodes = scheduler_site(site).settings.nodes
+        if nodes and total > nodes.most:
+            problem = f'runs are pinned to {total:,} hosts, but the site "{site.name}" reserves {nodes.most:,}'
+            raise ValueError(f"{problem}. Raise its `nodes`.")
+
+    def _require_named_hosts(self, site: Site) -> None:
+        """The hosts of a job that the user holds are known without that ability."""
+        if not issubclass(self.scheduler_type, abilities.NamedHosts) and not scheduler_site(site).settings.job:
+            problem = f'the provider {site.provider} cannot ask for hosts by name, so the site "{site.name}" cannot'
+            raise ValueError(f"{problem} take pinned runs. Use a site that can, such as one with `provider: ssh`.")
 
     def script_syntax(self) -> ScriptSyntax | None:
         if issubclass(self.scheduler_type, abilities.ReadsScripts):

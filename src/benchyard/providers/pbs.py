@@ -9,9 +9,18 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
+from benchyard.model.host_states import HostState
 from benchyard.model.site import SettingError, Site
 from benchyard.providers import base
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits
+from benchyard.providers.abilities import (
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    NamedHosts,
+    ReadsScripts,
+    WalltimeLimits,
+)
 from benchyard.providers.base import Job, JobRequest, NodeSize, Submission, SubmitRejectedError
 from benchyard.providers.commands import CommandScheduler, ErrorPatterns, state_of
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
@@ -34,6 +43,7 @@ _VERDICTS: dict[str, base.Verdict] = {
     **dict.fromkeys(("-26", "-27"), "oom"),
     **dict.fromkeys(("-4", "-14", "-20"), "node"),
 }
+_UNUSABLE = "down|offline|unknown|stale|maintenance|unresolvable"  # in the state of a vnode
 _DELETED = "91"  # as a substate
 # "Can Never Run" is also said of features that come and go, such as a file system, so only amounts count.
 _TOO_BIG = re.compile(r"Can Never Run: .*(\(R: \d|Not enough total nodes)")
@@ -72,7 +82,9 @@ class PbsSettings(SchedulerSettings, frozen=True):
             raise SettingError("nodes", "a PBS job has a fixed size. Give `nodes` one number.")
 
 
-class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits):
+class Pbs(
+    CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inventory, NamedHosts, ReadsScripts, WalltimeLimits
+):
     """Drives qsub, qselect, qstat and qdel. Its ids lack the server's name: 12, or 12[3] in an array."""
 
     settings_type = PbsSettings
@@ -128,6 +140,7 @@ class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inven
     def submit_command(self, front: FrontEnd, submission: Submission) -> Command:
         request = submission.request
         base.refuse_options(request, r"-[NJIz].*|(-W)?block=.*")
+        base.refuse_own_hosts(request, r"(-l|.*,)?(select|nodes)=.*")
         # Without -f, qsub leaves a process behind. An array must be allowed to run again.
         argv = ["qsub", "-f", "-N", submission.name, "-S", "/bin/sh", "-m", "n", "-j", "oe", "-o", "/dev/null"]
         argv += ["-r", "y", "-J", f"1-{submission.count}"] if submission.count > 1 else ["-r", "n"]
@@ -156,6 +169,9 @@ class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inven
             select += f":mem={math.ceil(request.memory_bytes / (1 << 20))}mb"
         if request.gpus:
             select += f":{self.settings.gpu_resource}={request.gpus if request.nodes else 1}"
+        if request.hosts:
+            chunk = select.partition(":")[2]
+            select = "+".join(f"1:{chunk}:host={host}" for host in request.hosts)
         resources = {"select": select, "place": "scatter" if request.nodes else "free"}
         if request.exclusive:
             resources["place"] += ":exclhost"
@@ -234,7 +250,7 @@ class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inven
         sizes: dict[str, NodeSize] = {}
         for text in (await self.query(front, ["pbsnodes", "-a", "-v"])).split("\n\n"):
             vnode = _assignments(text)
-            is_usable = not re.search("down|offline|unknown|stale", vnode.get("state", "down"))
+            is_usable = not re.search(_UNUSABLE, vnode.get("state", "down"))
             if is_usable and (not request.queue or vnode.get("queue", request.queue) == request.queue):
                 host = vnode["resources_available.host"]
                 cpus, gpus = sizes.get(host, (0, 0))
@@ -242,6 +258,21 @@ class Pbs(CommandScheduler[PbsSettings], Arrays, Attachable, Dependencies, Inven
                 gpus += int(vnode.get(f"resources_available.{self.settings.gpu_resource}", 0))
                 sizes[host] = NodeSize(cpus, gpus)
         return sizes
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        """A queue that has vnodes of its own uses only those, and no other queue does. A host may have several."""
+        texts = (await self.query(front, ["pbsnodes", "-a", "-v"])).split("\n\n")
+        vnodes = [vnode for vnode in map(_assignments, texts) if "resources_available.host" in vnode]
+        queue = request.queue
+        if not queue and any("queue" in vnode for vnode in vnodes):
+            queue = _assignments(await front.output(["qstat", "-B", "-f"])).get("default_queue")
+        own = [vnode for vnode in vnodes if "queue" in vnode and vnode["queue"] == queue]
+        states: dict[str, HostState] = {}
+        for vnode in own or [vnode for vnode in vnodes if "queue" not in vnode]:
+            host = vnode["resources_available.host"]
+            so_far = states.get(host, HostState())
+            states[host] = HostState(so_far.problem or _problem(vnode), so_far.is_busy or bool(vnode.get("jobs")))
+        return states
 
     def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
         return any("walltime=" in option for option in options)
@@ -324,6 +355,13 @@ def _verdict(attributes: Attributes, is_out_of_time: bool) -> base.Verdict:
     if status is None:
         return "unknown"
     return "done" if status == "0" else "failed"
+
+
+def _problem(vnode: Attributes) -> str | None:
+    state = vnode.get("state", "unknown")
+    if not re.search(_UNUSABLE, state):
+        return None
+    return f"{state} ({vnode['comment']})" if vnode.get("comment") else state
 
 
 def _has_worked(result: CommandResult) -> bool:

@@ -7,12 +7,13 @@ import contextlib
 import dataclasses
 import functools
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from benchyard.campaign.batch_scripts import BatchScript, ScriptDemands
 from benchyard.campaign.site_keys import Key, TaskOnSite, keys_of
 from benchyard.errors import InputError, Place, SiteError, shorten
+from benchyard.model.plan import Resources
 from benchyard.model.records import Target
 from benchyard.model.site import DEPLOYED_HOST, ON_DEMAND_HOST, POOL, Site, SiteKind, SiteSettings
 from benchyard.providers.directives import signs
@@ -99,6 +100,21 @@ def check_task(site: Site, task: TaskOnSite) -> None:
         from benchyard.providers import service_sites
 
         service_sites.check(site, task)
+
+
+def list_hosts(site: Site, resources: Resources, earlier: Sequence[str]) -> list[str]:
+    return _provider_of_pinned(site).list_hosts(site, resources, earlier)
+
+
+def check_pinned(site: Site, hosts: Collection[str], total: int) -> None:
+    _provider_of_pinned(site).check_pinned(site, hosts, total)
+
+
+def _provider_of_pinned(site: Site) -> Provider:
+    if site.members:
+        advice = f"Choose one of its sites: {', '.join(member.name for member in site.members)}."
+        raise ValueError(f'runs cannot be pinned to hosts on the pool "{site.name}". {advice}')
+    return provider(site.provider)
 
 
 @functools.cache

@@ -11,9 +11,18 @@ from typing import Annotated, NamedTuple
 from xml.etree import ElementTree
 
 from benchyard.campaign.site_keys import TEXT, WORDS, Key
+from benchyard.model.host_states import HostState
 from benchyard.model.site import Site
-from benchyard.providers import base
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits
+from benchyard.providers import base, sge_hosts
+from benchyard.providers.abilities import (
+    Arrays,
+    Attachable,
+    Dependencies,
+    Inventory,
+    NamedHosts,
+    ReadsScripts,
+    WalltimeLimits,
+)
 from benchyard.providers.base import Job, JobRequest, NodeSize, PartVariable, Submission, SubmitRejectedError
 from benchyard.providers.commands import CommandScheduler, ErrorPatterns
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
@@ -77,7 +86,9 @@ class _Setup(NamedTuple):
     host_slots: int = 0  # of the largest host
 
 
-class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inventory, ReadsScripts, WalltimeLimits):
+class Sge(
+    CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inventory, NamedHosts, ReadsScripts, WalltimeLimits
+):
     """Drives qsub, qstat and qdel, and asks qacct about jobs that have left the queue."""
 
     settings_type = SgeSettings
@@ -147,6 +158,7 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
     def submit_command(self, front: FrontEnd, submission: Submission) -> Command:
         request = submission.request
         base.refuse_options(request, r"-(N|t|tc|o|b|sync|now|clear)")
+        base.refuse_own_hosts(request, r"(.*,)?(h|hostname)=.*")
         # With `-w e`, a job that no queue could ever run is refused. Otherwise it would wait for ever.
         argv = ["qsub", "-terse", "-N", submission.name, "-w", "e", "-r", "n", "-b", "y", "-shell", "n", "-cwd"]
         argv += ["-j", "y", "-o", "$JOB_ID.$TASK_ID.out", *self._resources(request)]
@@ -185,6 +197,8 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         fills_hosts = pe and pe.rule == "$fill_up" and request.nodes
         if setup.exclusive and (request.exclusive or fills_hosts):
             limits.append(f"{setup.exclusive}=true")
+        if request.hosts:
+            limits.append(f"hostname={'|'.join(request.hosts)}")
         if limits:
             words += ["-l", ",".join(limits)]
         return [*words, "-q", request.queue] if request.queue else words
@@ -303,12 +317,15 @@ class Sge(CommandScheduler[SgeSettings], Arrays, Attachable, Dependencies, Inven
         """Grid Engine lists only the GPUs that are free."""
         sizes: dict[str, NodeSize] = {}
         for queue in await self._queues(front, request.queue):
-            if not set(_text(queue, "state")) & set("udEoc"):
+            if not set(_text(queue, "state")) & sge_hosts.PROBLEMS.keys():
                 host = _host(queue)
                 gpus = float(_text(queue, f"resource[@name='{self.settings.gpu_resource}']") or 0)
                 size = NodeSize(int(_text(queue, "slots_total")), int(gpus))
                 sizes[host] = max(size, sizes.get(host, size))
         return sizes
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        return sge_hosts.host_states(await self._queues(front, request.queue))
 
     def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
         return any("h_rt=" in option for option in options)

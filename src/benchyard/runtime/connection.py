@@ -145,6 +145,15 @@ class HostConnection:
             return self.retired
         return self._context.clock.monotonic() - self.away_since > self.spec.site.lost_after
 
+    def is_down(self) -> bool:
+        """Whether the runs that are pinned to a host with a problem should wait for it no longer."""
+        if not self.longest_wait_s():
+            return True
+        if self.away_since is None or not self.spec.site:
+            return False
+        # When every host is away, it is more likely that we are.
+        return self._context.clock.monotonic() - self.away_since > self.spec.site.lost_after and self.has_peers()
+
     def has_batch_jobs(self) -> bool:
         """Whether a batch scheduler may have jobs of this lease that are still wanted."""
         target = self.spec.target

@@ -86,6 +86,14 @@ class CampaignView:
         """How long the next of those runs should take."""
         return self._controller.expected_run_s(site, resources)
 
+    def is_pinned(self, attempt: Attempt) -> bool:
+        run = self._controller.run(attempt.id)
+        return run is not None and bool(self.plan.pinned_hosts(self.plan.points[run.point]))
+
+    def should_give_way(self, run_id: str) -> bool:
+        """Whether a pinned run that waits with a scheduler should be taken back."""
+        return self._controller.should_give_way(run_id)
+
     def is_draining(self, lease: str) -> bool:
         return self._controller.is_draining(lease)
 

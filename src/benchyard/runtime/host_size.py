@@ -16,6 +16,8 @@ _MOST_QUEUED_ORDERS = 10_000
 
 
 def of_queue(site: Site | None) -> HostSize:
+    if site and site.reserves:
+        return HostSize(_MOST_QUEUED_ORDERS, queue="packed", orders_per_host=site.slots or 1)
     return HostSize(_MOST_QUEUED_ORDERS, queue="packed" if site and site.packed else "unpacked")
 
 

@@ -156,7 +156,7 @@ class Lease:
             member = str(spec.target.job)  # so that a run's hosts are all of one job
             if spec.on_demand.spent:
                 self._events.tell(Draining(self.id))
-        self._events.tell(Joined(self.id, site_name, self.machine, self.size, held, spec.place, member))
+        self._events.tell(Joined(self.id, site_name, self.machine, self.size, held, spec.place, member, self.host))
         self._sink.joined()
 
     def pause(self) -> None:

@@ -57,6 +57,8 @@ class Rehearsal:
         )
         self._add(point, once, Origin(index, only_prepares=bool(point.needs)))
         site = self.planner.sites[point.site]
+        if run_settings.resources.hosts or self.plan.param_hosts(point):
+            return  # a host that is down must not fail the rehearsal, and others may never be used
         if site.kind is SiteKind.HOSTS and 0 < run_settings.resources.nodes < site.host_count:
             on_every_host = msgspec.structs.replace(once, resources=Resources(nodes=0), service=None)
             self._add(point, on_every_host, Origin(index, only_prepares=True))

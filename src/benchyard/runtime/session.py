@@ -22,6 +22,7 @@ from benchyard.runtime import secrets
 from benchyard.runtime.allocators.adoption import adopt_leases
 from benchyard.runtime.background import run_in_background
 from benchyard.runtime.context import CampaignView, HandOver, Purpose, SessionContext
+from benchyard.runtime.down_hosts import DownHosts
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.recorder import Recorder
 from benchyard.runtime.signals import run_with_signals
@@ -85,6 +86,7 @@ class Session:
         self._wiring = Wiring(self._context, self, self._spawn)
         self._connections = self._wiring.connections
         self._stall = StallWatch(self._connections, self._context)
+        self._down_hosts = DownHosts(self._connections, self)
         self._wake = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sites_being_obtained: set[str] = set()
@@ -207,6 +209,7 @@ class Session:
         if self._sites_being_obtained:
             self._stall.reset()
         else:
+            self._down_hosts.check()
             self._stall.check()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from benchyard.campaign import document
 from benchyard.campaign.files import Files
@@ -29,13 +29,17 @@ def _is_flat(entry: object) -> bool:
     )
 
 
+def _refuse_hosts(place: Place) -> NoReturn:
+    raise InputError("a sweeper has no site to take `hosts` from. List their names as the values.", place)
+
+
 def expand(params: object) -> Iterator[Point]:
     """The points of `params`, which is written as in a campaign."""
     if isinstance(params, list) and params and all(map(_is_flat, params)):
         yield from map(checked_point, params)  # the same union, 20 times as quick, and of any length
         return
     warnings: list[str] = []
-    reader = SweepReader(Files(Path.cwd()).glob, RevisionReader(Path.cwd(), ()), {}, warnings)
+    reader = SweepReader(Files(Path.cwd()).glob, RevisionReader(Path.cwd(), ()), {}, warnings, _refuse_hosts)
     sweep = reader.read(document.from_python(params, "params"))
     sweep.check_size()
     rows = sweep.rows()

@@ -3,9 +3,9 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from benchyard.errors import shorten
+from benchyard.errors import shorten, unknown
 
 # Far more than one controller can serve. It keeps a slip such as node[1-99999999] from using up the memory.
 MAX_HOSTS = 10_000
@@ -34,6 +34,12 @@ def expand(patterns: Iterable[str]) -> list[str]:
     if not hosts:
         raise ValueError("name at least one host.")
     return hosts
+
+
+def check_known(hosts: Iterable[str], known: Collection[str], site: str) -> None:
+    """Raises ValueError for a host that is not one of the site's."""
+    if strangers := set(hosts) - set(known):
+        raise ValueError(f'on the site "{site}", {unknown("host", min(strangers, key=natural), known)}')
 
 
 def _split(texts: Iterable[str]) -> Iterator[str]:

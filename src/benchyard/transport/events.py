@@ -166,6 +166,7 @@ class JobHostLost(_Tagged, tag="missing", frozen=True):
     """A job has lost the agent on one of its hosts."""
 
     detail: str
+    hosts: tuple[str, ...] = ()  # that one host. An older agent does not say
 
 
 class RunnerLeft(_Tagged, tag="left", frozen=True):

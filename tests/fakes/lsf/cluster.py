@@ -30,6 +30,7 @@ SETTINGS = {
     "retry_s": 0.05,
     "paused": False,
     "hosts_closed": False,
+    "closed": [],
     "down": False,
     "noise": "",
     "pending_cap": None,
@@ -125,11 +126,15 @@ class Cluster:
             return "There are no suitable hosts for the job"
         place, reasons = {}, Counter()
         for host, slots in settings.hosts.items():
+            if order.asked_hosts and host not in order.asked_hosts:
+                continue
             here, wanted = [job for job in self.placed if host in job.hosts], order.most - sum(place.values())
             taken = min(slots - sum(job.hosts[host] for job in here), order.ptile or wanted, wanted)
             memory_mb = self._memory_mb(order, taken) + sum(self._memory_mb(job.order, job.hosts[host]) for job in here)
             if host in self.dead:
                 reasons["Unable to reach slave batch server"] += 1
+            elif host in settings.closed:
+                reasons["Closed by LSF administrator"] += 1
             elif any(job.order.exclusive for job in here):
                 reasons["An exclusive job has reserved the host"] += 1
             elif order.exclusive and here:

@@ -151,9 +151,17 @@ def bqueues(cluster, call):
     return {"stdout": _lines(f"{each['minutes']:.1f} min" if "minutes" in each else "-" for each in queues), "code": 0}
 
 
+def _host_status(cluster, host):
+    if cluster.settings.hosts_closed or host in cluster.settings.closed:
+        return "closed_Adm"
+    return "unavail" if host in cluster.dead else "ok"
+
+
 def bhosts(cluster, call):
-    status = "closed_Adm" if cluster.settings.hosts_closed else "ok"
-    rows = [f"{host} {status} - {slots} 0 0 0 0 0" for host, slots in cluster.settings.hosts.items()]
+    rows = []
+    for host, slots in cluster.settings.hosts.items():
+        used = sum(job.hosts.get(host, 0) for job in cluster.placed)
+        rows.append(f"{host} {_host_status(cluster, host)} - {slots} {used} {used} 0 0 0")
     return {"stdout": _lines(["HOST_NAME STATUS JL/U MAX NJOBS RUN SSUSP USUSP RSV", *rows]), "code": 0}
 
 

@@ -16,7 +16,7 @@ import processes
 import submitting
 from cluster import OVER, Cluster
 
-_NEED_THE_DAEMON = ("bsub", "bjobs", "bkill", "bparams")
+_NEED_THE_DAEMON = ("bsub", "bjobs", "bkill", "bparams", "bhosts")
 
 
 class Controls:

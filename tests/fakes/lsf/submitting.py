@@ -11,7 +11,7 @@ from reports import KB_IN
 _FLAGS = ("-x", "-r", "-rn", "-H", "-N", "-B")
 _VALUED = (
     *("-J", "-Jd", "-P", "-q", "-n", "-R", "-M", "-W", "-We", "-c", "-gpu", "-o", "-oo", "-e", "-eo"),
-    *("-env", "-cwd", "-G", "-g", "-u", "-sp", "-app", "-sla", "-w"),
+    *("-env", "-cwd", "-G", "-g", "-u", "-sp", "-app", "-sla", "-w", "-m"),
 )
 
 
@@ -90,7 +90,10 @@ def _order(settings, options, command, call):
         gpus=int(gpus[1]) if gpus else int("-gpu" in given),
         exclusive="-x" in given,
         held="-H" in given,
+        asked_hosts=given.get("-m", "").split(),
     )
+    for host in set(order.asked_hosts) - settings.hosts.keys():
+        raise RefusedError(f"{host}: Bad host name, host group name or cluster name")
     queue = settings.queues.get(order.queue)
     if queue is None:
         raise RefusedError(f"{order.queue}: No such queue")

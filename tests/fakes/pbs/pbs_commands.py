@@ -57,7 +57,12 @@ def _order(cluster, options, call):
     resources = dict(item.split("=", 1) for name, value in options if name == "-l" for item in value.split(","))
     hours, minutes, seconds = map(int, resources.pop("walltime", "0:0:0").split(":"))
     place = resources.pop("place", "free").split(":")
-    chunks, *amounts = resources.pop("select", "1").split(":")
+    select = resources.pop("select", "1")
+    asked_hosts = re.findall(r":host=([^:+]+)", select)
+    kinds = re.sub(r":host=[^:+]+", "", select).split("+")
+    assert len(set(kinds)) == 1, "the fake takes chunks that differ only in their hosts"
+    count, *amounts = kinds[0].split(":")
+    chunks = int(count) * len(kinds)
     chunk = {"ncpus": "1", "mpiprocs": "1", "mem": "0mb", "ngpus": "0"}
     asked = dict(amount.split("=") for amount in amounts)
     if unknown := (asked.keys() - chunk.keys()) | (resources.keys() - settings.licences.keys()):
@@ -78,8 +83,8 @@ def _order(cluster, options, call):
         minutes=hours * 60 + minutes + seconds / 60,
         ncpus=int(chunk["ncpus"]),
         mpiprocs=int(chunk["mpiprocs"]),
-        least=int(chunks) * int(chunk["ncpus"]),
-        most=int(chunks) * int(chunk["ncpus"]),
+        least=chunks * int(chunk["ncpus"]),
+        most=chunks * int(chunk["ncpus"]),
         ptile=int(chunk["ncpus"]) if "scatter" in place else 0,
         memory_mb=int(chunk["mem"].removesuffix("mb")),
         gpus=int(chunk["ngpus"]),
@@ -91,6 +96,7 @@ def _order(cluster, options, call):
         throttle=0,
         one_host=False,
         held=False,
+        asked_hosts=asked_hosts,
         resources="",
         output=None,
         errors=None,
@@ -260,6 +266,8 @@ def pbsnodes(cluster, call):
     lines = []
     for host, cpus in cluster.settings.hosts.items():
         state = "state-unknown,down" if host in cluster.dead else "free"
+        if host in cluster.settings.closed:
+            state = "offline"
         available = {"host": host, "ncpus": cpus, "ngpus": cluster.settings.gpus}
         lines += [host, f"     state = {state}"]
         lines += [*(f"     resources_available.{name} = {value}" for name, value in available.items()), ""]

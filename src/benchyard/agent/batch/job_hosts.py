@@ -138,6 +138,36 @@ def _launch_agent(name: str, launcher: Sequence[str], first_line: str) -> JobHos
     return JobHost(name, process.pid, Channel(our_input, our_output))
 
 
+def named(hosts: Sequence[JobHost], name: str) -> JobHost | None:
+    """A job's own list may add the domain to the name by which its scheduler knows a host."""
+    for host in hosts:
+        if host.name == name:
+            return host
+    return next((host for host in hosts if host.name.startswith(name + ".")), None)
+
+
+def place_pinned(hosts: Sequence[JobHost], takes: ResourceRequest, names: Sequence[str]) -> list[JobHost] | None:
+    """The hosts of these names, in the same order, if all have room now."""
+    chosen = []
+    for name in names:
+        host = named(hosts, name)
+        if not host or not host.has_room(takes):
+            return None
+        chosen.append(host)
+    return chosen
+
+
+def pinned_shortage(hosts: Sequence[JobHost], takes: ResourceRequest, names: Sequence[str]) -> str | None:
+    """Why the hosts of these names could not hold a run even when idle."""
+    for name in names:
+        host = named(hosts, name)
+        if not host:
+            return f"the job does not have {name}"
+        if reason := host.shortage(takes):
+            return f"on {name}, the run {reason}"
+    return None
+
+
 def place(hosts: Sequence[JobHost], takes: ResourceRequest, count: int, instance: str | None) -> list[JobHost] | None:
     """The `count` least loaded hosts that have room now, in the job's order. Those with this `instance` come first."""
     with_room = [host for host in hosts if host.has_room(takes)]

@@ -236,7 +236,7 @@ class JobRunner:
         for (run_id, n), attempt in list(self._order_taker.attempts.items()):
             if host in attempt.hosts:
                 self._on_attempt_event(host, {"is": "ended", "id": run_id, "n": n, "cause": "lost", "detail": detail})
-        self._log.add({"is": "missing", "detail": detail})
+        self._log.add({"is": "missing", "detail": detail, "hosts": [host.name]})
         host.stop(limit_s=0)
 
     # The controller

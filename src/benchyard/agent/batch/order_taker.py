@@ -93,7 +93,7 @@ class OrderTaker:
         """None once the queue is at its end."""
         while order := self._queue.peek():
             if shortage := self._shortage(order, hosts):
-                if len(hosts) == len(self._host_names) or self._was_entered:
+                if len(hosts) == len(self._host_names) or self._was_entered or "pinned" in order:
                     self._refuse(order, shortage)
                 elif self._queue.is_unclaimed():
                     return Standstill.LACKS_LOST_HOSTS
@@ -137,11 +137,15 @@ class OrderTaker:
         return Standstill.NO_ROOM if self._is_spare else Standstill.TOOK_ITS_ONE
 
     def _shortage(self, order: QueuedOrder, hosts: list[JobHost]) -> str | None:
+        if "pinned" in order:
+            return job_hosts.pinned_shortage(hosts, request_of(order), order["pinned"])
         return job_hosts.shortage(hosts, request_of(order), order["nodes"] or len(self._host_names))
 
     def _place(self, order: QueuedOrder, hosts: list[JobHost]) -> list[JobHost] | None:
         if "most_runs" in self._config and len(self.attempts) >= self._config["most_runs"]:
             return None
+        if "pinned" in order:
+            return job_hosts.place_pinned(hosts, request_of(order), order["pinned"])
         return job_hosts.place(hosts, request_of(order), order["nodes"] or len(self._host_names), _instance_of(order))
 
     def _refuse(self, order: QueuedOrder, shortage: str) -> None:

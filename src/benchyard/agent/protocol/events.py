@@ -145,6 +145,7 @@ class MissingEvent(_IsMissing):
     """A job has lost the agent on one of its hosts."""
 
     detail: str  # which, and how
+    hosts: list[str]  # that one host
 
 
 class UnfitEvent(_IsUnfit, AboutAttempt):

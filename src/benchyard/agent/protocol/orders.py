@@ -205,6 +205,7 @@ class QueuedOrder(RunOrder):
 
     claim: str  # the name of the link by which a job takes it: the id, `n` and a random word, joined by dots
     nodes: int  # how many hosts it needs, or 0 for all the job's
+    pinned: NotRequired[list[str]]  # the names of those hosts, in the order of their ranks. Default: any
     kinds: list[str]  # its point's digest and its task's name. Earlier runs of these tell how long it will take
     tracking: NotRequired[Tracking]  # for a run that may have a standing order
 

@@ -24,7 +24,7 @@ from benchyard.providers.abilities import SelfCheck
 from benchyard.providers.base import JobRequest, Scheduler, SchedulerUnreachableError, Submission, SubmitRejectedError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.health import HostCheck
-from benchyard.providers.jobs import reservation
+from benchyard.providers.queries import named_job
 from benchyard.runtime.connect import connect
 from benchyard.text.printable import printable
 from benchyard.transport.relay import BARE, Relay, RemoteError
@@ -156,7 +156,7 @@ async def _examine_scheduler(scheduler: Scheduler, front: FrontEnd, host_check: 
             await front.relay.ask(requests.find_program, program=submitter)
         except RemoteError as error:
             raise SiteError(f"{front.host}: {error}. Name a machine that can submit jobs as `login`.") from None
-    elif (job := await reservation.named_job(scheduler, front)).state != "running":
+    elif (job := await named_job(scheduler, front)).state != "running":
         raise SiteError(f"{scheduler.site.name}: {job}. Wait until it runs, or name another.")
 
 

@@ -44,6 +44,8 @@ class JoinedHost:
     queue: str | None
     dedicated_to: Resources | None
     single_use: bool
+    name: str
+    orders_per_host: int
     # By the id of each run that is ordered here.
     load: dict[str, _Load] = field(default_factory=dict)
     # How long all those runs should take, one after the other.
@@ -97,6 +99,8 @@ class JoinedHosts:
             size.queue,
             size.dedicated_to,
             size.single_use,
+            event.name,
+            size.orders_per_host,
             begun=set(earlier.begun) if earlier else set(),
         )
         self.leave(event.lease)
@@ -195,6 +199,11 @@ class JoinedHosts:
         if any(host.queue for host in fitting):
             return False
         return _least_loaded(fitting, resources.nodes or self._limits.host_counts[site]) is None
+
+    def has_room(self, host: JoinedHost, resources: Resources) -> bool:
+        """Whether such a run could start now on a host that is no scheduler."""
+        other_lease_is_busy = self._orders_on_machine[host.machine] > len(host.load)
+        return not other_lease_is_busy and host.capacity.fits(host.share(resources))
 
     def find(
         self, site: str, resources: Resources, expected_s: float | None, reserved: set[str], trusted: set[str]

@@ -1,9 +1,10 @@
 """Matches the runs that wait with the hosts that have room."""
 
-from msgspec import Struct
+from typing import TYPE_CHECKING
 
 from benchyard.agent.protocol.services import SERVICE_CAUSE
 from benchyard.control.events import AllocationFailed, HostsListed, Joined
+from benchyard.control.placement.decisions import Decision, Dequeued, Placed, Unplaceable
 from benchyard.control.placement.host_health import HostHealth
 from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
 from benchyard.control.placement.queue import RunQueue
@@ -14,33 +15,13 @@ from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Resources
 from benchyard.model.records import Attempt, Ended
 
+if TYPE_CHECKING:
+    from benchyard.control.placement.pinned import PinnedRuns
+
 # A task's expected duration jumps up to that of a slow run, and comes down by this share with each quicker one.
 _DECAY = 0.2
 # What an attempt of another definition is taken to need, since that is not known.
 _WHOLE_HOST = Resources(exclusive=True)
-
-
-class Placed(Struct, gc=False):
-    """The run is to be ordered on these hosts, which are in rank order."""
-
-    run: Run
-    hosts: list[JoinedHost]
-
-
-class Unplaceable(Struct, gc=False):
-    """The run's site can never hold it."""
-
-    run: Run
-    reason: str
-    # Whether its container cannot start. Otherwise the run is too big.
-    is_setup_fault: bool
-
-
-class Dequeued(Struct, gc=False):
-    """There is nothing to do yet: the run has moved to another queue, or is a warm-up that is not wanted."""
-
-
-Decision = Placed | Unplaceable | Dequeued
 
 
 class Placer:
@@ -62,17 +43,43 @@ class Placer:
         self._deferred: dict[tuple[str, Resources], list[Run]] = {}
         self._setup_faults: set[tuple[str, Resources]] = set()
         self._cached_too_few: dict[tuple[str, Resources], bool] = {}
+        self._pinned: PinnedRuns | None = None
+        if plan.has_pinned_runs():
+            self._pinned = self.pinned
+
+    @property
+    def pinned(self) -> "PinnedRuns":
+        """Made when it is first needed, as most campaigns pin no run."""
+        if not self._pinned:
+            from benchyard.control.placement.pinned import PinnedRuns
+
+            self._pinned = PinnedRuns(self._plan, self.hosts, self._limits, self.queue, self._warmups)
+        return self._pinned
+
+    @property
+    def has_pinned_runs(self) -> bool:
+        return self._pinned is not None and self._plan.has_pinned_runs()
 
     # Which run goes where
+
+    def push(self, run: Run) -> None:
+        """Queue a run that is ready. A pinned point warms up just before its first run, and not in rounds."""
+        if not self._plan.pinned_hosts(self._plan.points[run.point]):
+            self.queue.push(run)
+        elif not run.is_warmup:
+            self.pinned.site_of(run).push(run)
 
     def take_next(self) -> Decision | None:
         """Take one run off the queue. None if all must wait.
 
         Nothing overtakes a site's next run, so that one which needs much is not starved by smaller ones. While it
-        waits, its site's machines are also kept from the less urgent runs of other sites.
+        waits, its site's machines are also kept from the less urgent runs of other sites. Pinned runs are apart from
+        all that: each goes first, as soon as its own hosts are free.
         """
         if self._services and (following := self._services.take_next()):
             return Placed(*following)
+        if self._pinned and (decision := self._pinned.take_next()):
+            return decision
         reserved = self._unavailable_machines()
         heads = self.queue.heads()
         for run in heads:
@@ -81,6 +88,8 @@ class Placer:
                 self.queue.pop(run)
                 if self._services and not isinstance(decision, Dequeued):
                     self._services.note_decided(run)
+                if self._pinned and (hosts := self._plan.pinned_hosts(self._plan.points[run.point])):
+                    return self._pinned.checked_on_demand(decision, hosts)
                 return decision
             if run is not heads[-1]:
                 reserved = reserved | self.hosts.machines(self._plan.points[run.point].site)
@@ -95,13 +104,13 @@ class Placer:
         point = self._plan.points[run.point]
         site = point.site
         settings = self._plan.run_settings[point.run_settings]
-        resources = settings.resources
+        resources = self._plan.resources_of(point) if self._pinned else settings.resources
         shortage = self._limits.shortage(site, resources)
         # With several hosts, a point warms up wherever it lands, and not in rounds of its own.
         if run.is_warmup and (shortage or site in self._limits.with_several_hosts):
             return Dequeued()
         is_on_demand = self.queue.is_on_demand(site)
-        if self._services and not shortage and self._services.hold(run, is_on_demand):
+        if self._services and not shortage and not resources.hosts and self._services.hold(run, is_on_demand):
             return Dequeued()
         if is_on_demand:
             if self.queue.is_in_rounds(run):
@@ -140,6 +149,8 @@ class Placer:
         self._limits.note_hosts(event.site, event.member, event.sizes)
         if event.on_demand:
             self.queue.set_on_demand(event.site)
+        if self._pinned:
+            self._pinned.site(event.site).refresh_all()
         self._cached_too_few.clear()
         self._requeue_deferred()
 
@@ -158,6 +169,8 @@ class Placer:
 
     def join(self, event: Joined) -> None:
         self.hosts.join(event)
+        if self._pinned:
+            self._pinned.join(self.hosts.by_lease[event.lease])
         self._cached_too_few.clear()
         self._requeue_deferred()
 
@@ -166,7 +179,10 @@ class Placer:
         self._cached_too_few.clear()
 
     def leave(self, lease: str) -> None:
+        host = self.hosts.by_lease.get(lease)
         self.hosts.leave(lease)
+        if self._pinned and host:
+            self._pinned.refresh(host.machine)
         self._cached_too_few.clear()
 
     # What happens to attempts
@@ -195,13 +211,19 @@ class Placer:
             host = self.hosts.by_lease.get(lease)
             if host and attempt.id not in host.load:
                 self.hosts.take(host, attempt.id, resources, expected_s)
+        if self._pinned:
+            self._pinned.occupy(attempt, run)
 
     def vacate(self, attempt: Attempt) -> None:
         for lease in attempt.leases:
             self.hosts.give_back(lease, attempt.id)
         self.queue.count_over(attempt.id)
+        if self._pinned:
+            self._pinned.vacate(attempt)
 
     def note_duration(self, run: Run, elapsed_s: float) -> None:
+        if self._is_pinned(run):
+            self.pinned.site_of(run).note_made(run)
         task = self._plan.points[run.point].task
         decayed_s = (1 - _DECAY) * self._expected_s.get(task, 0) + _DECAY * elapsed_s
         self._expected_s[task] = max(elapsed_s, decayed_s)
@@ -210,8 +232,15 @@ class Placer:
         """Zero until a run of its task has ended."""
         return self._expected_s.get(self._plan.points[run.point].task, 0.0)
 
+    def _is_pinned(self, run: Run) -> bool:
+        """Such a run stays out of host health: it may be there to find out that its host is broken."""
+        return self._pinned is not None and bool(self._plan.pinned_hosts(self._plan.points[run.point]))
+
+    def should_give_way(self, run: Run) -> bool:
+        return self._is_pinned(run) and self.pinned.site_of(run).should_give_way(run)
+
     def note_pass(self, run: Run, attempt: Attempt) -> None:
-        if self._plan.points[run.point].site not in self._limits.with_several_hosts:
+        if self._plan.points[run.point].site not in self._limits.with_several_hosts or self._is_pinned(run):
             return
         for lease in attempt.leases:
             host = self.hosts.by_lease.get(lease)
@@ -221,7 +250,7 @@ class Placer:
     def holds_failure(self, run: Run, attempt: Attempt, outcome: Ended, failed_host_index: int | None) -> bool:
         """Note a failed attempt. Returns whether it is held until its host is known to work."""
         site = self._plan.points[run.point].site
-        if site not in self._limits.with_several_hosts:
+        if site not in self._limits.with_several_hosts or self._is_pinned(run):
             return False
         lease = None
         if len(attempt.leases) == 1:

@@ -78,7 +78,15 @@ class RunQueue:
         if not self._on_demand or self.is_in_rounds(head):
             heapq.heappop(self._rounds_of(head).heap)
         else:
-            self._on_demand_queue_of(head).popleft()
+            queue = self._on_demand_queue_of(head)
+            queue.popleft()
+            if not queue:  # pinned runs may have a kind for every pair of hosts
+                point = self._plan.points[head.point]
+                self.pop_kind(point.site, self._plan.resources_of(point))
+
+    def pop_kind(self, site: str, resources: Resources) -> deque[Run]:
+        """All the runs that wait for this kind of host."""
+        return self._on_demand[site].pop(resources)
 
     def is_in_rounds(self, head: Run) -> bool:
         """Whether a head has not moved to the queue of its kind of host."""
@@ -121,7 +129,7 @@ class RunQueue:
 
     def _on_demand_queue_of(self, run: Run) -> deque[Run]:
         point = self._plan.points[run.point]
-        return self._on_demand[point.site].setdefault(self._plan.settings_of(point).resources, deque())
+        return self._on_demand[point.site].setdefault(self._plan.resources_of(point), deque())
 
     def _entries(self, runs: list[Run]) -> list[_Entry]:
         """A run's place in its round is a hash, so that it is the same whichever other runs are left to do."""

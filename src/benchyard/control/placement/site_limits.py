@@ -37,6 +37,10 @@ class SiteLimits:
     def is_refused(self, site: str | None, member: str, resources: Resources) -> bool:
         return (site, member, resources) in self._refusals
 
+    def refusal(self, site: str, resources: Resources) -> str | None:
+        """Why the scheduler of a site that is no pool has refused such runs."""
+        return self._refusals.get((site, "", resources))
+
     def shortage(self, site: str, resources: Resources) -> str | None:
         """Why the site can never hold such a run."""
         try:

@@ -5,12 +5,10 @@ import contextlib
 import dataclasses
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, TypeVar
-
-import msgspec
+from typing import TypeVar
 
 from benchyard.agent.rules.backoff import Backoff
-from benchyard.errors import SiteError, shorten
+from benchyard.errors import SiteError
 from benchyard.providers.abilities import Arrays, EndReports
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
@@ -26,6 +24,7 @@ from benchyard.providers.base import (
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.refusals import Refusals
 from benchyard.providers.jobs.tracker import Clock, JobTracker, SubmissionState, TrackedJob
+from benchyard.providers.queries import checked
 from benchyard.providers.settings import SchedulerSite
 from benchyard.transport.stopping import sleep_unless_stopped
 
@@ -35,21 +34,7 @@ _SHORTEST_PAUSE_S = 1.0
 LONGEST_BACKOFF_POLLS = 4  # the longest pause after failures, as a multiple of the site's `poll`
 _WHILE_JOBS_GO = Backoff(0.25, 2.0)
 _WHILE_QUEUE_DRAINS = Backoff(0.25, 5.0, factor=1.5)
-_MISREAD = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, msgspec.MsgspecError)
 _NOTHING_SUBMITTED = (ArrayLimitError, QueueFullError, SubmitRejectedError, TooBigError)
-
-
-async def checked(question: Awaitable[T], answer_type: Any) -> T:
-    """A scheduler's answer, once its type is checked.
-
-    It raises SchedulerUnreachableError for a reply that the parser cannot read, or that gives values of the wrong type.
-    """
-    try:
-        answer = await question
-        msgspec.json.decode(msgspec.json.encode(answer), type=answer_type)
-    except _MISREAD as error:
-        raise SchedulerUnreachableError(f"its reply cannot be read: {shorten(repr(error), 200)}") from error
-    return answer
 
 
 class JobListener:
@@ -307,6 +292,10 @@ class JobClient:
     async def poll_if_due(self) -> None:
         has_questions = self.tracker.jobs or self.tracker.in_doubt or self._silences
         if has_questions and self._clock() - self._polled_at >= self.pause_with_end_reports_s():
+            await self.poll()
+
+    async def poll_if_older(self, age_s: float) -> None:
+        if not self._silences and self._clock() - self._polled_at >= age_s:
             await self.poll()
 
     async def read_end_reports(self, folder: str) -> None:

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from benchyard.model.records import Charged, ChargeState, JobCharge, Record
 from benchyard.providers.abilities import Accounting
 from benchyard.providers.base import Job, JobRequest, SchedulerUnreachableError, SubmitRejectedError
-from benchyard.providers.jobs.client import JobClient, checked
+from benchyard.providers.jobs.client import JobClient
 from benchyard.providers.jobs.cost_limit import CostLimit
 from benchyard.providers.jobs.job_cost import JobCost, Span, requested
 from benchyard.providers.jobs.shapes import jobs_last
 from benchyard.providers.jobs.tracker import Clock
+from benchyard.providers.queries import checked
 from benchyard.providers.settings import SchedulerSite
 from benchyard.store.charges import SiteCost
 from benchyard.store.state import JournalState

@@ -12,7 +12,6 @@ from benchyard.model.site import Site
 from benchyard.providers import abilities, health, registry
 from benchyard.providers.base import (
     Job,
-    Scheduler,
     SchedulerUnreachableError,
     Submission,
     SubmitRejectedError,
@@ -21,10 +20,11 @@ from benchyard.providers.base import (
 )
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs import hold
-from benchyard.providers.jobs.client import JobClient, JobListener, checked
+from benchyard.providers.jobs.client import JobClient, JobListener
 from benchyard.providers.jobs.refusals import NoRoomError
 from benchyard.providers.jobs.shapes import shape_of
 from benchyard.providers.jobs.tracker import TrackedJob
+from benchyard.providers.queries import named_job
 from benchyard.providers.settings import NodeRange, scheduler_site
 from benchyard.transport import tunnel
 from benchyard.transport.relay import ConnectionLostError, Relay, RemoteError
@@ -39,22 +39,6 @@ _END_SHOWS_WITHIN_S = 8
 # Longer than the tracker takes to decide that a submission never arrived.
 _DOUBT_ENDS_WITHIN_S = 15
 _CLOSE_WITHIN_S = 30
-
-
-async def named_job(scheduler: Scheduler, front: FrontEnd) -> Job:
-    """The site's own `job`. Raises SiteError if it is unknown or over."""
-    site = scheduler.site
-    job_id = abilities.named_job_id(scheduler, front)
-    if not job_id:
-        advice = f"Start it inside one, or write {site.name}@JOB with a job's number."
-        raise SiteError(f"{site.name}: there is no current job, as benchyard is not running in one. {advice}")
-    found = await checked(scheduler.poll(front, None, [job_id]), list[Job])
-    advice = "Name a job that you hold, or ask for `nodes` instead."
-    if not found:
-        raise SiteError(f"{site.name}: the scheduler knows no job {job_id}. {advice}")
-    if found[0].state == "ended":
-        raise SiteError(f"{site.name}: {found[0]}. {advice}")
-    return found[0]
 
 
 class _WaitMessages(JobListener):

@@ -12,6 +12,7 @@ from typing import Any, Protocol
 from benchyard.agent.protocol.folders import last_words
 from benchyard.agent.rules.backoff import Backoff
 from benchyard.errors import SiteError
+from benchyard.model.plan import Plan
 from benchyard.model.records import Record, Standby, Submitted
 from benchyard.providers import abilities, recording
 from benchyard.providers.base import (
@@ -29,6 +30,7 @@ from benchyard.providers.base import (
 )
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.jobs.client import LONGEST_BACKOFF_POLLS, JobClient, JobListener
+from benchyard.providers.jobs.host_watch import HostWatch
 from benchyard.providers.jobs.meter import CostMeter
 from benchyard.providers.jobs.phases import Phase
 from benchyard.providers.jobs.scaling import Demand, JobArray, Scaling
@@ -44,6 +46,7 @@ log = logging.getLogger("benchyard")
 
 _STEP_S = 0.1
 _STEP_PER_JOB_S = 1e-4  # a step looks at every job, and should not take much of the time
+_PINNED_PAUSE_S = 0.1  # between submissions of pinned jobs, which cannot share an array
 _READ_REPORTS_EVERY_S = 1.0
 _CHECK_LIMIT_EVERY_S = 0.5  # a check looks at every job that the site has ever had
 _IN_FLIGHT_S = 120.0  # how long after its record a killed controller's submission may still arrive
@@ -104,6 +107,7 @@ class JobScaler(JobListener):
         journal_state: JournalState,
         clock: Clock = time.monotonic,
         wall_clock: Clock = time.time,
+        plan: Plan | None = None,
     ) -> None:
         site = scripts.site
         self.tracker = tracker
@@ -120,6 +124,7 @@ class JobScaler(JobListener):
             clock=clock,
         )
         self.meter = CostMeter(self.client, site, scripts.lease, journal_state, owner.record, wall_clock)
+        self.host_watch = HostWatch(self.client, site, plan or Plan(""))
         self.is_at_limit = False  # whether the site's `max_node_hours` are spent. Its owner then starts no more runs
         self.trouble: str | None = None  # why nothing can be submitted or learnt for now
         self._owner = owner
@@ -439,7 +444,7 @@ class JobScaler(JobListener):
         shape = array.shape
         group = shape.name
         self._shapes[group] = shape
-        request = await client.ask(self.walltimes.request(shape))
+        request = await self.host_watch.with_hosts(await client.ask(self.walltimes.request(shape)))
         submission = self._scripts.submission(name, shape, array.size, array.throttle)
         submission = dataclasses.replace(submission, request=request, after=after, arguments=arguments)
         command = list((await recording.submit_command(client.scheduler, submission)).argv)
@@ -447,7 +452,9 @@ class JobScaler(JobListener):
         record = Submitted(self._scripts.lease, name, group, array.size, array.throttle, command, time.time(), standby)
         if not self._owner.record(record):
             return []
-        if not standby and not any(tracked.group == group for tracked in self.tracker.jobs.values()):
+        # Every pinned job may be of a new group, which must not keep the polls at their quickest.
+        alike = [tracked for tracked in self.tracker.jobs.values() if shape.request.hosts or tracked.group == group]
+        if not standby and not alike:
             client.poll_soon()
         return await client.submit(submission, group)
 
@@ -476,7 +483,9 @@ class JobScaler(JobListener):
             self.trouble = None
             self.walltimes.report(shape)
             which = f"job {ids[0]}" if len(ids) == 1 else f"{len(ids):,} jobs, from {ids[0]} on"
-            self._notify_once(group, f"submitted {which}.")
+            self._notify_once(shape.on_hosts(()).name, f"submitted {which}.")
+            if shape.request.hosts:
+                self._next_submit_at = self._clock() + _PINNED_PAUSE_S
             return True
         return False
 

@@ -17,6 +17,8 @@ from benchyard.transport.python_start import start_python
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
 _IDLE_S = 5
 _RESERVED_IDLE_S = 600
+# The next job for the hosts of a pinned one may be waiting already.
+_PINNED_IDLE_S = 1
 _PYTHON_OPTIONS = "-I -S -X utf8"
 # The files of a job runner that is started on the front end, for a job that runs already.
 ENTERED_SCRIPT = "entered.sh"
@@ -106,6 +108,7 @@ class JobScripts:
     def _config(self, shape: JobShape, walltime_s: float | None) -> JobConfig:
         site = self.site
         request = shape.request
+        idle_s = _PINNED_IDLE_S if request.hosts else _IDLE_S
         return {
             "root": self.root,
             "packed": site.packed,
@@ -116,7 +119,7 @@ class JobScripts:
             "gpus": site.gpus,
             "gpu_count": request.gpus,
             "memory_bytes": request.memory_bytes or None,
-            "idle_s": _RESERVED_IDLE_S if site.reserves else min(_IDLE_S, site.lost_after),
+            "idle_s": _RESERVED_IDLE_S if site.reserves else min(idle_s, site.lost_after),
             "lost_after_s": site.lost_after,
             "secrets": sorted(self.secrets),
             "variables": dict(self._environment.variables),

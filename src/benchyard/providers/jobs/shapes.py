@@ -43,7 +43,14 @@ class JobShape:
             if getattr(self.request, field.name) != field.default
         }
         named = {"request": request, "slots": self.slots, "resources": self.resources}
-        return digest(msgspec.json.encode(named, order="sorted"))[:8]
+        name = digest(msgspec.json.encode(named, order="sorted"))
+        # There may be a shape for every pair of hosts, and among so many, short names would meet by chance.
+        return name if self.request.hosts else name[:8]
+
+    def on_hosts(self, hosts: tuple[str, ...]) -> "JobShape":
+        if hosts == self.request.hosts:
+            return self
+        return dataclasses.replace(self, request=dataclasses.replace(self.request, hosts=hosts))
 
 
 def most_jobs(site: Site) -> int | None:
@@ -155,6 +162,7 @@ def _on_demand_shape(site: SchedulerSite, resources: Resources) -> JobShape:
         exclusive=resources.exclusive or site.slots == 1 or not slots,
         walltime_s=on_demand_walltime_s(site, resources),
         container=msgspec.structs.replace(container, image=container.image or on_demand_site(site).settings.image),
+        hosts=resources.hosts,
     )
     return JobShape(request, slots, resources)
 
@@ -172,7 +180,12 @@ class JobShapes:
             site = site.with_settings(walltime=_walltime_for_s(self._longest_run_s))
         self.site = site  # with any wall time that its runs need
 
-    def of(self, run_settings: RunSettings) -> JobShape:
+    def of(self, run_settings: RunSettings, hosts: tuple[str, ...] = ()) -> JobShape:
+        """`hosts` are those that the run is pinned to. A reservation has one shape for all runs all the same."""
+        shape = self._on_any_hosts(run_settings)
+        return shape if self.site.reserves else shape.on_hosts(hosts)
+
+    def _on_any_hosts(self, run_settings: RunSettings) -> JobShape:
         site = self.site
         shape = shape_of(site, run_settings.resources)
         longest_s = self._longest_run_s if site.reserves else run_settings.longest_s

@@ -33,13 +33,18 @@ def with_walltime_hint(refusal: str, shape: JobShape) -> str:
     return refusal
 
 
+def _name_on_any_hosts(shape: JobShape) -> str:
+    """Jobs that differ only in the hosts that they are pinned to meet the same limits."""
+    return shape.on_hosts(()).name
+
+
 class Walltimes:
     """Remembers the wall time that each shape of job asks for. One that the user has given is never changed."""
 
     def __init__(self, scheduler: Scheduler, front: FrontEnd) -> None:
         self._scheduler = scheduler
         self._front = front
-        self._fitted: dict[str, JobRequest] = {}
+        self._fitted_s: dict[str, float | None] = {}
         self._reported_s: set[float] = set()
 
     async def request(self, shape: JobShape) -> JobRequest:
@@ -47,10 +52,10 @@ class Walltimes:
         wanted = shape.request
         if not shape.derived_walltime or not wanted.walltime_s:
             return wanted
-        if shape.name not in self._fitted:
-            walltime_s = await self._first_try_s(wanted, wanted.walltime_s)
-            self._fitted[shape.name] = dataclasses.replace(wanted, walltime_s=walltime_s)
-        return self._fitted[shape.name]
+        name = _name_on_any_hosts(shape)
+        if name not in self._fitted_s:
+            self._fitted_s[name] = await self._first_try_s(wanted, wanted.walltime_s)
+        return dataclasses.replace(wanted, walltime_s=self._fitted_s[name])
 
     async def _first_try_s(self, wanted: JobRequest, wanted_s: float) -> float | None:
         """None where the user's own option or variable is to decide."""
@@ -72,12 +77,12 @@ class Walltimes:
         shorter = [limit for limit in known if _SHORTEST_LIMIT_S <= limit < refused.walltime_s]
         if not shorter:
             shorter = [limit for limit in _COMMON_LIMITS_S if limit < refused.walltime_s]
-        self._fitted[shape.name] = dataclasses.replace(refused, walltime_s=max(shorter, default=None))
+        self._fitted_s[_name_on_any_hosts(shape)] = max(shorter, default=None)
         return True
 
     def report(self, shape: JobShape) -> None:
         """Once a job has been accepted, say if it has less time than its runs may take."""
-        fitted_s = self._fitted.get(shape.name, shape.request).walltime_s
+        fitted_s = self._fitted_s.get(_name_on_any_hosts(shape), shape.request.walltime_s)
         wanted_s = shape.request.walltime_s
         if fitted_s and wanted_s and fitted_s < wanted_s and fitted_s not in self._reported_s:
             self._reported_s.add(fitted_s)

@@ -26,8 +26,9 @@ JOB = "benchyard/job"
 KIND = "benchyard/kind"
 CAMPAIGN = "benchyard/campaign"
 ATTEMPT = "benchyard/attempt"
-# Annotations of a Job: the nodes that it keeps off, and its wall time in seconds.
+# Annotations of a Job: the nodes that it keeps off, those that it is pinned to, and its wall time in seconds.
 AVOIDED = "benchyard/avoided-nodes"
+PINNED = "benchyard/pinned-nodes"
 WALLTIME = "benchyard/walltime"
 # The exit code of a pod whose image has no `sleep`.
 NO_SLEEP = 127
@@ -132,7 +133,9 @@ def _job(site: KubernetesSite, submission: Submission, name: str, avoided: list[
     annotations = _texts(metadata, "annotations")
     if request.walltime_s and "activeDeadlineSeconds" not in _mapping(site.settings.patch, "spec"):
         annotations[WALLTIME] = str(math.ceil(request.walltime_s))
-    if avoided:
+    if request.hosts:
+        annotations[PINNED] = " ".join(request.hosts)
+    elif avoided:
         annotations[AVOIDED] = " ".join(avoided)
         _keep_off(template["spec"], avoided)
     shared = {"labels": _texts(metadata, "labels") | ours, "annotations": annotations}
@@ -233,10 +236,12 @@ def _affinity(settings: KubernetesSettings, request: JobRequest, job: str) -> Ob
     own_pods = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {JOB: job}}}
     prefer_own_pods = [{"weight": 100, "podAffinityTerm": own_pods}]
     placement = settings.placement if request.nodes > 1 else None
+    if placement and request.hosts:
+        placement = "separate"  # so that each of those nodes gets one pod
     affinity: Object = {}
-    if settings.node:
+    if nodes := request.hosts or settings.node:
         # Any one of the terms will do.
-        terms = [{"matchFields": [_node_name("In", node)]} for node in settings.node]
+        terms = [{"matchFields": [_node_name("In", node)]} for node in nodes]
         affinity["nodeAffinity"] = {_REQUIRED: {"nodeSelectorTerms": terms}}
     if placement == "pack":
         affinity["podAffinity"] = {_PREFERRED: prefer_own_pods}

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from benchyard.providers.kubernetes.manifests import AVOIDED, CONTAINER, JOB, KIND, LEASE, Object
+from benchyard.providers.kubernetes.manifests import AVOIDED, CONTAINER, JOB, KIND, LEASE, PINNED, Object
 
 # Most of a namespace's events, and of no use to us.
 ROUTINE_EVENTS = ("Scheduled", "FailedScheduling", "Pulled", "Created", "Started", "Killing", "SuccessfulCreate")
@@ -67,6 +67,10 @@ class ListedJob:
     def avoided(self) -> set[str]:
         """The nodes that its manifest rules out, because pods had failed to start there."""
         return set(self.annotation(AVOIDED).split())
+
+    @property
+    def pinned_nodes(self) -> set[str]:
+        return set(self.annotation(PINNED).split())
 
     def annotation(self, key: str) -> str:
         return str(self.job["metadata"].get("annotations", {}).get(key, "")) if self.job else ""

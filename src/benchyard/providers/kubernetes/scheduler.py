@@ -7,10 +7,18 @@ import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from benchyard.providers.abilities import Arrays, MakesHosts, SelfCheck
-from benchyard.providers.base import Job, Scheduler, SchedulerUnreachableError, Submission, SubmitRejectedError
+from benchyard.model.host_states import HostState
+from benchyard.providers.abilities import Arrays, MakesHosts, NamedHosts, SelfCheck
+from benchyard.providers.base import (
+    Job,
+    JobRequest,
+    Scheduler,
+    SchedulerUnreachableError,
+    Submission,
+    SubmitRejectedError,
+)
 from benchyard.providers.front_end import FrontEnd
-from benchyard.providers.kubernetes import access, manifests, objects, walltime
+from benchyard.providers.kubernetes import access, manifests, node_states, objects, walltime
 from benchyard.providers.kubernetes.kubectl import Kubectl, as_stream
 from benchyard.providers.kubernetes.kueue import Kueue
 from benchyard.providers.kubernetes.objects import ListedJob
@@ -22,7 +30,7 @@ log = logging.getLogger("benchyard")
 _CREATE_JOBS = ("create", "--output=name", "-f", "-")
 
 
-class Kubernetes(Scheduler[KubernetesSettings], Arrays, MakesHosts, SelfCheck):
+class Kubernetes(Scheduler[KubernetesSettings], Arrays, MakesHosts, NamedHosts, SelfCheck):
     """Makes an Indexed Job for each of our jobs, with a pod for each host."""
 
     settings_type = KubernetesSettings
@@ -131,13 +139,29 @@ class Kubernetes(Scheduler[KubernetesSettings], Arrays, MakesHosts, SelfCheck):
                 log.warning(f"{self.site.label}: pods may last up to an hour past their `walltime` ({error}).")
 
     def avoid(self, job: Job, node: str, reason: str) -> None:
-        if listed := self._listed.get(job.id):
+        listed = self._listed.get(job.id)
+        if listed and not listed.pinned_nodes:
             self._watcher(listed.lease).avoid(listed.kind, node, reason, time.time())
 
     async def label(self, front: FrontEnd, job: Job, attempt: str) -> None:
         kinds = "jobs.batch,pods,services" if len(job.hosts) > 1 else "jobs.batch,pods"
         label = f"{manifests.ATTEMPT}={manifests.label(attempt)}"
         await self._kubectl.run(front, "label", kinds, f"--selector={manifests.JOB}={job.id}", "--overwrite", label)
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        """A user who may not list nodes gets those of the site's `node`, with nothing known of their states."""
+        busy = node_states.busy_nodes(self._listed.values())
+        labels = ",".join(f"{name}={value}" for name, value in self.settings.node_selector.items())
+        try:
+            nodes = await self._kubectl.get(front, "nodes", f"--selector={labels}")
+        except SubmitRejectedError as error:
+            if "(Forbidden)" not in str(error):
+                raise
+            if not self.settings.node:
+                advice = "Name them as the site's `node`, or ask for the ClusterRole in docs/sites/nodes-role.yaml"
+                raise SubmitRejectedError(f"you may not list the cluster's nodes. {advice}") from None
+            return {node: HostState(is_busy=node in busy) for node in self.settings.node}
+        return node_states.node_states(nodes, self.settings, busy)
 
     async def examine(self, front: FrontEnd) -> list[str]:
         return await access.examine(front, self._kubectl, self.site)

@@ -253,6 +253,10 @@ class JobWatcher:
         blamed = {fault.node: fault.reason for fault in lasting or faults if fault.node}
         if not blamed:
             return None
+        if listed.pinned_nodes:  # there is no other node to try
+            node, reason = next(iter(blamed.items()))
+            history.final = replace(job, reason=f"on {node}: {reason}", hopeless="setup")
+            return history.final
         for node, reason in blamed.items():
             self.avoid(listed.kind, node, reason, now)
         ending = reasons.disruption(listed) or JobEnding("node", next(iter(blamed.values())))

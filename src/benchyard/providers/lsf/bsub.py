@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping
 
-from benchyard.providers.base import JobRequest, Submission, refuse_options, refuse_own_dependency
+from benchyard.providers.base import JobRequest, Submission, refuse_options, refuse_own_dependency, refuse_own_hosts
 
 # These hide bsub's reply, make it wait for the job, or drop the job's report.
 _PREFERENCES = ("BSUB_QUIET", "BSUB_QUIET2", "BSUB_STDERR", "BSUB_BLOCK", "LSB_JOB_REPORT_MAIL")
@@ -19,6 +19,7 @@ _OF_A_JOB = re.compile(
 def argv(submission: Submission) -> list[str]:
     request = submission.request
     refuse_options(request, r"-J|-K|-I[a-zA-Z]*")
+    refuse_own_hosts(request, "-m|-hostfile")
     name = submission.name
     if submission.count > 1:
         name += f"[1-{submission.count}]"
@@ -57,6 +58,8 @@ def _resources(request: JobRequest) -> list[str]:
     if most_hosts > request.nodes:
         slots += f",{most_hosts * slots_per_host}"
     words = ["-n", slots]
+    if request.hosts:
+        words += ["-m", " ".join(request.hosts)]  # `span` makes it take each of them
     if megabytes:
         # Some sites hold the sum over all hosts against the limit.
         words += ["-M", f"{megabytes * most_hosts}MB"]

@@ -5,12 +5,22 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from benchyard.errors import SiteError
-from benchyard.providers.abilities import Arrays, Attachable, Dependencies, EndReports, ReadsScripts, WalltimeLimits
+from benchyard.model.host_states import HostState
+from benchyard.providers.abilities import (
+    Arrays,
+    Attachable,
+    Dependencies,
+    EndReports,
+    NamedHosts,
+    ReadsScripts,
+    WalltimeLimits,
+)
 from benchyard.providers.base import (
     DEFAULT_ARRAY_LIMIT,
     ArrayLimitError,
     Job,
     JobEnvironment,
+    JobRequest,
     PartVariable,
     QueueFullError,
     SchedulerUnreachableError,
@@ -37,7 +47,7 @@ _REFUSALS: ErrorPatterns = {
 }
 
 
-class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, ReadsScripts, WalltimeLimits):
+class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, NamedHosts, ReadsScripts, WalltimeLimits):
     """Drives bsub, bjobs and bkill, and reads the reports that jobs leave."""
 
     script_syntax = LsfSyntax()
@@ -142,6 +152,9 @@ class Lsf(CommandScheduler, Arrays, Attachable, Dependencies, EndReports, ReadsS
         if result.code != 0 and bjobs.is_unreachable(result):
             raise SchedulerUnreachableError(self.quote("bparams", result))
         return DEFAULT_ARRAY_LIMIT
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        return await queues.host_states(front, request.queue)
 
     def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
         return "-W" in options

@@ -95,6 +95,8 @@ def selection(settings: OarSettings, request: JobRequest) -> list[str]:
     """The SQL conditions that say which hosts the user means. That on the cluster comes first."""
     cluster = f"cluster='{settings.cluster}'" if settings.cluster else None
     conditions = [cluster, settings.properties, *_split(request.options, "-p", "--property").values]
+    if request.hosts:
+        conditions.append(f"network_address IN ({', '.join(map(_sql_text, request.hosts))})")
     return [condition for condition in conditions if condition]
 
 

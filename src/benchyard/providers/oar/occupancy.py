@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from benchyard.model.host_states import HostState
 from benchyard.providers.base import JobRequest, SchedulerUnreachableError
 from benchyard.providers.front_end import FrontEnd
 from benchyard.providers.grid5000 import api
@@ -79,20 +80,37 @@ async def _hosts_up(
     front: FrontEnd, settings: OarSettings, request: JobRequest, clock: ClusterClock
 ) -> dict[str, bool]:
     """The hosts that the job may use, and whether each is up with all its cores."""
+    states = await host_states(front, settings, request, clock)
+    return {host: not state.problem for host, state in states.items()}
+
+
+async def host_states(
+    front: FrontEnd, settings: OarSettings, request: JobRequest, clock: ClusterClock
+) -> dict[str, HostState]:
+    """Of the hosts that the job may use. A host has a problem if any of its cores has."""
     where = oarsub.all_of(["type='default'", *oarsub.selection(settings, request)])
     is_testing = oarsub.queue(settings, request) == "testing"
-    is_up: dict[str, bool] = {}
+    states: dict[str, HostState] = {}
     for resource in await oarstat.resources(front, where):
-        if not is_allowed(resource, settings, request):
-            continue
-        # A host that is switched off to save power is woken for a job.
-        standby = resource["state"] == "Absent" and int(resource.get("available_upto") or 0) > clock.now()
-        # Grid'5000 marks the nodes of its testing queue as in maintenance.
-        withdrawn = resource.get("drain") == "YES" or (resource.get("maintenance") == "YES" and not is_testing)
-        usable = (resource["state"] == "Alive" or standby) and not withdrawn
-        host = resource["network_address"]
-        is_up[host] = usable and is_up.get(host, True)
-    return is_up
+        if is_allowed(resource, settings, request):
+            host = resource["network_address"]
+            so_far = states.get(host, HostState())
+            problem = so_far.problem or _problem(resource, clock, is_testing)
+            states[host] = HostState(problem, is_busy=so_far.is_busy or bool(resource.get("jobs")))
+    return states
+
+
+def _problem(resource: Record, clock: ClusterClock, is_testing: bool) -> str | None:
+    # A host that is switched off to save power is woken for a job.
+    standby = resource["state"] == "Absent" and int(resource.get("available_upto") or 0) > clock.now()
+    if resource["state"] != "Alive" and not standby:
+        return str(resource["state"]).lower()
+    if resource.get("drain") == "YES":
+        return "drained"
+    # Grid'5000 marks the nodes of its testing queue as in maintenance.
+    if resource.get("maintenance") == "YES" and not is_testing:
+        return "in maintenance"
+    return None
 
 
 async def _uses(front: FrontEnd, clock: ClusterClock, until: int) -> list[_HostUse]:

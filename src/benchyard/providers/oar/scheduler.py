@@ -7,11 +7,13 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from benchyard.errors import SiteError
+from benchyard.model.host_states import HostState
 from benchyard.providers.abilities import (
     Arrays,
     Attachable,
     Dependencies,
     Inventory,
+    NamedHosts,
     PreparesHosts,
     ReadsScripts,
     WalltimeLimits,
@@ -70,6 +72,7 @@ class Oar(
     Attachable,
     Dependencies,
     Inventory,
+    NamedHosts,
     PreparesHosts,
     ReadsScripts,
     WalltimeLimits,
@@ -185,7 +188,7 @@ class Oar(
         await self.cancel(front, ids)  # OAR makes a job first, and may refuse it afterwards
         if self._drop_property(oarsub.unknown_property(result), submission.request):
             return await self._oarsub(front, submission, date)
-        if isinstance(error, TooBigError):
+        if isinstance(error, TooBigError) and not submission.request.hosts:
             raise await self._explain_too_big(front, submission.request, error)
         raise error
 
@@ -263,6 +266,9 @@ class Oar(
             if resource["state"] != "Suspected" and occupancy.is_allowed(resource, self.settings, request):
                 gpu_of_cores.setdefault(resource["network_address"], []).append(resource.get("gpu"))
         return {host: NodeSize(len(gpus), len(set(gpus) - {None, 0, "0"})) for host, gpus in gpu_of_cores.items()}
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        return await occupancy.host_states(front, self.settings, request, await self._read_clock(front))
 
     def enter(self, job: Job, host: str, environment: Mapping[str, str]) -> Sequence[str]:
         if self._kadeploy:

@@ -14,6 +14,7 @@ from benchyard.providers.base import (
     TooBigError,
     refuse_options,
     refuse_own_dependency,
+    refuse_own_hosts,
 )
 from benchyard.providers.commands import ErrorPatterns
 from benchyard.providers.slurm.states import BAD_REQUEST, TOO_BIG
@@ -46,6 +47,7 @@ _REMOVED_VARIABLES = (
 def arguments(submission: Submission) -> list[str]:
     request = submission.request
     refuse_options(request, r"-[JaMW].*|--(job-name|array|clusters?|wrap|wait|test-only)(=.*)?")
+    refuse_own_hosts(request, r"-[wF].*|--node(list|file)(=.*)?")
     if submission.after:
         refuse_own_dependency(request, r"-d.*|--dependency(=.*)?")
     if "\\" in submission.folder:
@@ -89,6 +91,8 @@ def _resources(request: JobRequest) -> list[str]:
 def _nodes(request: JobRequest) -> list[str]:
     is_range = request.most_nodes > request.nodes
     words = [f"--nodes={request.nodes}-{request.most_nodes}" if is_range else f"--nodes={request.nodes}"]
+    if request.hosts:
+        words.append(f"--nodelist={','.join(request.hosts)}")
     # One task per node is the default. Asked for, it holds a range of nodes down to its lower end.
     if request.ranks > 1 or (request.ranks and not is_range):
         words.append(f"--ntasks-per-node={request.ranks}")

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Annotated
 
 from benchyard.errors import SiteError
+from benchyard.model.host_states import HostState
 from benchyard.model.site import Site
 from benchyard.providers.abilities import (
     Accounting,
@@ -17,6 +18,7 @@ from benchyard.providers.abilities import (
     Attachable,
     Dependencies,
     Inventory,
+    NamedHosts,
     ReadsScripts,
     SubmitLimits,
     WalltimeLimits,
@@ -34,17 +36,17 @@ from benchyard.providers.base import (
 from benchyard.providers.commands import CommandScheduler, error_type
 from benchyard.providers.front_end import Command, CommandResult, FrontEnd
 from benchyard.providers.settings import CLUSTER, SchedulerSettings
-from benchyard.providers.slurm import accounting, sbatch, states, steps
+from benchyard.providers.slurm import accounting, nodes, sbatch, states, steps
 from benchyard.providers.slurm.directives import SlurmSyntax
 from benchyard.providers.slurm.part_variables import PART_VARIABLES
 from benchyard.providers.slurm.states import NumberedJob, QueueRow
+from benchyard.text import hostlist
 
 log = logging.getLogger("benchyard")
 
 # For how long a failure of sacct is taken to be one that will pass.
 _ACCOUNTING_OUTAGE_S = 10.0
 _GPUS = r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)"
-_UNUSABLE_NODE_STATES = ("down", "drain", "fail", "future", "inval")
 # The counts are in the order of the hosts, and written like 4(x2),1.
 _SHARES = (
     """$(scontrol show hostnames "$SLURM_JOB_NODELIST" | awk -v all="$SLURM_TASKS_PER_NODE" """
@@ -66,6 +68,7 @@ class Slurm(
     Attachable,
     Dependencies,
     Inventory,
+    NamedHosts,
     ReadsScripts,
     SubmitLimits,
     WalltimeLimits,
@@ -207,9 +210,25 @@ class Slurm(
         table = await self._read_if_allowed(front, "sinfo", "--noheader", "--all", "--Node", "--format=%c|%N|%P|%T|%G")
         sizes = {}
         for cpus, host, partition, state, gres in states.rows(table, 5):
-            if _is_asked_for(partition, request, front.environment) and not state.startswith(_UNUSABLE_NODE_STATES):
+            if _is_asked_for(partition, request, front.environment) and not state.startswith(nodes.UNUSABLE_STATES):
                 sizes[host] = NodeSize(int(cpus.rstrip("+")), sum(map(int, re.findall(_GPUS, gres))))
         return sizes
+
+    async def host_states(self, front: FrontEnd, request: JobRequest) -> dict[str, HostState]:
+        """With --reservation among the options, only the nodes of that."""
+        table = await self._read_if_allowed(front, "sinfo", "--noheader", "--all", "--Node", nodes.FORMAT)
+        reservation = nodes.named_reservation(request, front.environment)
+        found = {}
+        for _, host, partition, state, reason in states.rows(table, 5):
+            if _is_asked_for(partition, request, front.environment):
+                found[host] = nodes.host_state(state, reason, is_in_reservation=bool(reservation))
+        if not reservation:
+            return found
+        listing = await self._run(front, "scontrol", "show", "reservation", reservation)
+        ranges = re.findall(r"\sNodes=([^\s(]\S*)", listing.stdout)
+        if not ranges:
+            return found  # it is kept from its users, or has no nodes of its own
+        return {host: found[host] for host in hostlist.expand(ranges) if host in found}
 
     def is_given_walltime(self, options: Sequence[str], environment: Mapping[str, str]) -> bool:
         return "SBATCH_TIMELIMIT" in environment or any(re.fullmatch(r"-t.*|--time(=.*)?", word) for word in options)

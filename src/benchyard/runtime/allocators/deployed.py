@@ -3,8 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from benchyard.control.events import HostsListed
+from benchyard.control.events import HostsChecked, HostsListed
 from benchyard.errors import SiteError
+from benchyard.model.host_states import HostState, HostStates
 from benchyard.model.plan import RunSettings
 from benchyard.model.records import Target
 from benchyard.model.site import DEPLOYED_HOST
@@ -118,6 +119,8 @@ class DeployedHosts:
         sizes = [host.size for host in hosts if host.size]
         if not sizes:
             raise SiteError("\n".join(host.check.problem or "" for host in hosts))
+        states = HostStates({host.host: HostState() for host in hosts}, "not among the hosts that were deployed")
+        self._events.tell(HostsChecked(self._site.name, states))
         self._events.tell(
             HostsListed(self._site.name, tuple(host.size or sizes[0] for host in hosts), self._site.member)
         )

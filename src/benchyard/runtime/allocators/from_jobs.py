@@ -7,7 +7,7 @@ from typing import Protocol
 
 from benchyard.agent.protocol import requests
 from benchyard.agent.protocol.wire import encode
-from benchyard.control.events import Draining
+from benchyard.control.events import Draining, HostsChecked
 from benchyard.errors import SiteError
 from benchyard.model.records import Record
 from benchyard.providers import registry
@@ -107,6 +107,7 @@ class JobAllocator:
             context.campaign.journal_state,
             context.clock.monotonic,
             context.clock.time,
+            context.campaign.plan,
         )
         folder = await lease.relay.ask(requests.open_queues, lease=lease.id, root=lease.root, data=shipped(None))
         scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
@@ -156,6 +157,7 @@ class JobAllocator:
         next_note_at = clock.monotonic()
         while not self._stopping.is_set():
             if self._lease.spec.site:
+                await self._check_hosts(scaler)
                 self._demands = self._policy.demands()
             await scaler.step(submitting=bool(self._lease.spec.site))
             with contextlib.suppress(SchedulerUnreachableError):
@@ -168,6 +170,12 @@ class JobAllocator:
                 self._context.folder.note_jobs(self._lease.id, scaler.summary())
                 next_note_at = clock.monotonic() + _NOTE_JOBS_EVERY_S
             await sleep_unless_stopped(self._stopping, scaler.step_s)
+
+    async def _check_hosts(self, scaler: JobScaler) -> None:
+        """For pinned runs. On a site that deploys, what counts is which hosts have come up afterwards."""
+        states = await scaler.host_watch.check()
+        if states is not None and self._site.makes_hosts:
+            self._events.tell(HostsChecked(self._site.name, states))
 
     def _drain_hosts(self) -> bool:
         """Have no more runs start on any host. Returns whether those that had started have ended."""

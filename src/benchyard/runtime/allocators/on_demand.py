@@ -74,6 +74,14 @@ class OnDemandHosts:
         if lease.spec.site:
             for run_settings in self._campaign.plan.run_settings:
                 self._shape_for(run_settings.resources)
+            self._add_shapes_of_open_attempts()
+
+    def _add_shapes_of_open_attempts(self) -> None:
+        """A run that is pinned by its parameters has a shape of its own, and an earlier controller may have its job."""
+        plan = self._campaign.plan
+        for attempt in self._campaign.journal_state.open_attempts():
+            if run := self._campaign.run(attempt.id):
+                self._shape_for(plan.resources_of(plan.points[run.point]))
 
     def _shape_for(self, resources: Resources) -> JobShape:
         if resources not in self._shapes:
@@ -93,7 +101,9 @@ class OnDemandHosts:
 
     def demands(self) -> Sequence[Demand]:
         self._note_draining_jobs()
-        waiting = dict.fromkeys(self._shapes.values(), 0)
+        # There may be a shape for every pair of hosts, of which few have jobs at a time.
+        groups = {tracked.group for tracked in self._tracker.jobs.values()}
+        waiting = {shape: 0 for shape in self._shapes.values() if not shape.request.hosts or shape.name in groups}
         for resources, count in self._campaign.demand(self._site.name).items():
             shape = self._shape_for(resources)
             waiting[shape] = 0 if shape.name in self._impossible_groups else count

@@ -15,10 +15,11 @@ def demands_for(
 ) -> list[Demand]:
     """From the runs that wait for each shape of job. At most `room` more may start, and `busy_jobs` have attempts.
 
-    Of the jobs with several hosts, one at a time looks for nodes, so that ours do not block each other.
+    Of the jobs with several hosts, one at a time looks for nodes, so that ours do not block each other. Pinned
+    jobs cannot, as the controller gives no host to two of them.
     """
     usable = [tracked for tracked in tracker.jobs.values() if tracked.takes_work and not tracked.cancelled]
-    multi_host_groups = {shape.name for shape in waiting if shape.request.nodes > 1}
+    multi_host_groups = {shape.name for shape in waiting if shape.request.nodes > 1 and not shape.request.hosts}
     is_gathering = any(
         tracked.group in multi_host_groups and began_waiting_within(tracked, tracker, site.settings.gather_within)
         for tracked in usable

@@ -169,11 +169,11 @@ class DirectExecutor:
                 await self._collector.mirror(running)
 
     def _can_be_recalled(self, attempt: Attempt) -> bool:
-        """Warm-ups and attempts on several hosts stay where they are."""
+        """Warm-ups, pinned runs and attempts on several hosts stay where they are."""
         journal_state = self._campaign.journal_state
-        return (
-            journal_state.is_open(attempt.id) and not journal_state.has_begun(attempt.id) and len(attempt.leases) == 1
-        )
+        if not journal_state.is_open(attempt.id) or journal_state.has_begun(attempt.id):
+            return False
+        return len(attempt.leases) == 1 and not self._campaign.is_pinned(attempt)
 
     def _may_start_sooner_elsewhere(self, has_running: bool) -> bool:
         interval_s = self._context.timeouts.check_host_s

@@ -14,7 +14,7 @@ from benchyard.providers import health, registry
 from benchyard.providers.abilities import Inventory
 from benchyard.providers.base import NodeSize
 from benchyard.providers.front_end import FrontEnd
-from benchyard.providers.jobs.client import checked
+from benchyard.providers.queries import checked
 from benchyard.runtime.signals import run_with_signals
 from benchyard.text.units import counted, roughly
 from benchyard.traces.replay import sleep_job

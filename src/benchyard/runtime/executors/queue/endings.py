@@ -22,6 +22,7 @@ from benchyard.transport.events import AttemptBegan, AttemptEnded
 
 log = logging.getLogger("benchyard")
 
+_MOST_EMPTY_PINNED_JOBS = 2
 _GOOD_REASONS_TO_DO_NOTHING = ("idle", "stop", "time")
 
 
@@ -67,6 +68,7 @@ class Endings:
         self._campaign = context.campaign
         self._scaler = jobs.scaler
         self._standby = jobs.standby
+        self._pinned = jobs.pinned
         self._runner_events = runner_events
         self._results = results
         self._on_fault = on_fault
@@ -115,7 +117,7 @@ class Endings:
         was_taken_away = end.cancelled or end.job.verdict in ("preempted", "cancelled")
         is_excused = was_taken_away or cause in _GOOD_REASONS_TO_DO_NOTHING
         if queue.waiting and not (runner.has_worked or runner.open or is_excused):
-            await self._on_empty_job(end.job, runner.reason_to_leave)
+            await self._on_empty_job(end.job, runner.queue, runner.reason_to_leave)
 
     async def _find_unreported(self, runner: RunnerLog) -> None:
         """No other job can make an attempt whose link this runner has made, even if its log does not tell of it."""
@@ -160,7 +162,7 @@ class Endings:
         elif job.verdict == "oom" and self._site.packed:
             log.warning(f"{self._site.label}: {describe_end(job)}. A run that passed may have lost a process.")
         elif not tracked.has_started and had_a_chance and job.verdict != "preempted":
-            await self._on_empty_job(job, None)
+            await self._on_empty_job(job, tracked.group, None)
 
     async def _accept_cancellation(self, tracked: TrackedJob) -> None:
         """Someone else has cancelled a job of ours. It is not replaced, as that would undo their choice."""
@@ -181,9 +183,15 @@ class Endings:
             for key in await state.queues.revoke(queue, [newest]):
                 self._results.add(AttemptEnded(*key, cause="cancelled", detail=detail, dropped=True))
 
-    async def _on_empty_job(self, job: Job, own_reason: str | None) -> None:
+    async def _on_empty_job(self, job: Job, queue_name: str, own_reason: str | None) -> None:
         """Count a job that did no work, and give up after too many. Broken nodes would otherwise get jobs for ever."""
         state = self._state
+        queue = state.queues.named(queue_name)
+        if queue.is_pinned:  # it is the fault of those hosts, and the others go on
+            queue.empty_jobs += 1
+            if queue.empty_jobs >= _MOST_EMPTY_PINNED_JOBS:
+                await self._pinned.refuse(queue, await self._scaler.explain_empty_job(job, own_reason))
+            return
         too_many = state.empty_jobs.add()
         self._scaler.hold_back(state.empty_jobs.count)
         if not too_many or not state.takes_orders:

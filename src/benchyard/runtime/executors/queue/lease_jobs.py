@@ -18,6 +18,7 @@ from benchyard.providers.jobs.tracker import TrackedJob
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.queue.entry import JobEntry
 from benchyard.runtime.executors.queue.inbox import Inbox
+from benchyard.runtime.executors.queue.pinned_orders import PinnedOrders
 from benchyard.runtime.executors.queue.standby_jobs import StandbyJobs
 from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import EventSink
@@ -65,12 +66,15 @@ class LeaseJobs:
             context.campaign.journal_state,
             context.clock.monotonic,
             context.clock.time,
+            context.campaign.plan,
         )
+        self.pinned = PinnedOrders(state, context, events, self.scaler)
         self.entry = JobEntry(self.scaler.client, self._scripts, state.queues, context.secrets)
         self.standby = StandbyJobs(state, context, self.scaler, scheduler, shape_of_point)
         self.scaler.adopt(context.campaign.journal_state.submissions_of(lease.id))
 
     async def step(self) -> None:
+        await self.pinned.step()
         await self.scaler.step(self._state.takes_orders)
         await self.entry.bring_secrets(self._state.runners.logs.values())
         if jobs_last(self._site) and self._state.takes_orders and self.scaler.may_submit:
@@ -121,6 +125,9 @@ class LeaseJobs:
     async def impossible(self, group: str, reason: str, setup: bool) -> None:
         """Skip the runs that ask for too much. If the site itself asks for too much, fail the site."""
         queue = self._queues.named(group)
+        if queue.is_pinned:
+            await self.pinned.refuse(queue, reason)
+            return
         least = shape_of(self._site, Resources()).request
         is_least = queue.shape and dataclasses.replace(queue.shape.request, walltime_s=least.walltime_s) == least
         if self._site.reserves or is_least:

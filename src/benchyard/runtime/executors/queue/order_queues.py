@@ -30,6 +30,12 @@ class OrderQueue:
     name: str
     shape: JobShape | None = None  # None while it has no order for which we would submit a job
     waiting: dict[AttemptKey, WaitingOrder] = field(default_factory=dict)  # oldest first
+    empty_jobs: int = 0  # if its jobs are pinned: how many in a row have done no work
+
+    @property
+    def is_pinned(self) -> bool:
+        """Whether its jobs ask for hosts by name."""
+        return bool(self.shape and self.shape.request.hosts)
 
     @property
     def waiting_since(self) -> float:
@@ -60,6 +66,10 @@ class OrderQueues:
 
     def with_orders(self) -> list[OrderQueue]:
         return [queue for queue in self._queues.values() if queue.waiting]
+
+    def forget_empty_pinned(self) -> None:
+        """There may be one for every pair of hosts, and each step looks at all queues."""
+        self._queues = {name: queue for name, queue in self._queues.items() if queue.waiting or not queue.is_pinned}
 
     async def for_shape(self, shape: JobShape) -> OrderQueue:
         """The queue for new orders of this shape. Its folder is made if need be."""

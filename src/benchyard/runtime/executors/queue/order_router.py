@@ -68,6 +68,7 @@ class OrderRouter:
 
     async def dispatch(self, orders: list[Order]) -> None:
         batches: dict[OrderQueue, list[QueuedOrder]] = collections.defaultdict(list)
+        self._queues.forget_empty_pinned()
         for order in orders:
             if order["do"] == "run" and (run := self._campaign.run(order["id"])):
                 queue = await self._queues.for_shape(self.shape_of(self._campaign.plan.points[run.point]))
@@ -86,6 +87,9 @@ class OrderRouter:
         return self._campaign.plan.points[run.point] if run else None
 
     def shape_of(self, point: Point) -> JobShape:
+        plan = self._campaign.plan
+        if hosts := plan.pinned_hosts(point):
+            return self._shapes.of(plan.settings_of(point), hosts)
         if point.run_settings not in self._shape_cache:
             self._shape_cache[point.run_settings] = self._shapes.of(self._campaign.plan.settings_of(point))
         return self._shape_cache[point.run_settings]
@@ -123,6 +127,8 @@ class OrderRouter:
                 "kinds": [point.digest, plan.tasks[point.task].name],
             },
         )
+        if hosts := plan.pinned_hosts(point):
+            queued["pinned"] = list(hosts)
         if self.is_tracked(run):
             rules = plan.settings_of(point).rules
             queued["tracking"] = {

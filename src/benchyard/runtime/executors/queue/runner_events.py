@@ -107,6 +107,7 @@ class RunnerEvents:
                 self._events.host_met(event.hosts[0], event.facts)
             case JobHostLost() if self._site.reserves:
                 log.warning(f"{self._site.label}: in job {runner.job_id}, {event.detail}.")
+                self._jobs.scaler.host_watch.note_lost(runner.job_id, event.hosts, event.detail)
             case RunnerLeft():
                 state.runners.left(runner, event)
                 only_verdicts_remain = state.runners.all_have_left() and not state.queues.with_orders()
@@ -137,6 +138,7 @@ class RunnerEvents:
         if order := state.queues.named(runner.queue).waiting.pop(key, None):
             state.last_wait_s = state.clock() - order.since
             state.empty_jobs.worked()
+            state.queues.named(runner.queue).empty_jobs = 0
         if began.standing:
             self.note_taken(runner, began)
         attempt = state.lease.attempt(*key)
