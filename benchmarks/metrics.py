@@ -101,7 +101,7 @@ def main() -> int:
         print(f"{'CPU seconds':<32}{'re':>8}{'benchyard':>11}{'ratio':>8}")
         for case in CASES:
             re_s, ours_s = cpu_times_s(results, case, options.rounds)
-            note = "" if case.has_target else "  (no target)"
+            note = "" if case.has_target else "  (a known miss, left out of the verdict)"
             print(f"{case.name:<32}{re_s:>8.2f}{ours_s:>11.2f}{ours_s / re_s:>8.2f}{note}", flush=True)
             if case.has_target:
                 ratios.append(ours_s / re_s)

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+import benchyard
 from benchyard.analysis.charts import load_curves
 from benchyard.analysis.charts.quantities import ChartPoint, Quantity
 
@@ -52,3 +53,14 @@ def test_a_time_and_a_rate_of_the_same_work_make_no_curve():
 
 def test_too_many_curves_are_not_drawn():
     assert load_curves.figure(load_curves.find_curves(server(a=range(1, 30), clients=[1, 64]))) is None
+
+
+@pytest.mark.slow
+def test_the_report_has_a_curve_for_each_row_of_a_table(tmp_path):
+    (tmp_path / "c.yaml").write_text(
+        "params: {clients: [1, 4]}\nparsers: [redis-benchmark]\n"
+        "run: |\n  printf '%s: 100 requests per second, p50=%s msec\\n' SET ${{ clients }} GET ${{ 2 * clients }}\n"
+    )
+    page = benchyard.load(tmp_path / "c.yaml").run().report()
+    assert "redis_p50_ms against redis_requests_s" in page
+    assert "Each curve follows clients." in page

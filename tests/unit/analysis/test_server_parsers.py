@@ -161,6 +161,12 @@ def test_redis_before_version_6_2_gives_only_rates(text):
     assert metrics("redis-benchmark", text) == {"redis_requests_s": {"SET": 12.5}}
 
 
+@pytest.mark.parametrize("damaged", ['"33,333.34"', '"n/a"', '"1","2"'])
+def test_a_damaged_row_of_redis_is_not_misread(damaged):
+    text = recorded("redis-benchmark-csv.txt").replace('"33333.34"', damaged)
+    assert "seven numbers" in failure("redis-benchmark", text)
+
+
 def test_a_redis_test_that_took_no_time_fails():
     assert "Raise -n" in failure("redis-benchmark", "GET: inf requests per second, p50=0.047 msec\n")
 

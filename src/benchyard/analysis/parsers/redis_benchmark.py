@@ -17,9 +17,10 @@ _TITLE = re.compile(r"====== (.+) ======$")
 _THROUGHPUT = re.compile(rf"(?:throughput summary: )?({_FIGURE}) requests per second$")
 _QUIET = re.compile(rf"(?P<test>.+): (?P<rate>{_FIGURE}) requests per second(?:, p50=(?P<p50>\S+) msec)?$")
 # Quotes inside a test's name are not escaped, so this is not CSV that a library could read.
-_CSV_ROW = re.compile(rf'"?(?P<test>.+?)"?(?P<figures>(?:,"?{_FIGURE}"?){{7}})$')
-_OLD_CSV_ROW = re.compile(rf'"(?P<test>.+)","(?P<rate>{_FIGURE})"$')
-_CSV_HEADER = re.compile(r'"?test"?,"?rps"?,')
+_NAME = r'(?P<test>(?:(?!",").)+?)'
+_CSV_ROW = re.compile(rf'"?{_NAME}"?(?P<figures>(?:,"?{_FIGURE}"?){{7}})$')
+_OLD_CSV_ROW = re.compile(rf'"{_NAME}","(?P<rate>{_FIGURE})"$')
+_CSV_HEADER = re.compile(r'[" ]*test[" ]*,[" ]*rps[" ]*,', re.IGNORECASE)
 
 _COLUMNS = ["avg", "min", "p50", "p95", "p99", "max"]
 _LATENCIES = {
@@ -48,9 +49,9 @@ def _one_line_tests(paths: Sequence[Readable]) -> Iterator[Measurement]:
         elif has_csv_header and (row := _CSV_ROW.match(line)):
             rate, *latencies = row["figures"].replace('"', "").split(",")[1:]
             yield _test(row["test"], rate, dict(zip(_COLUMNS, latencies, strict=True)))
+        elif has_csv_header and line.startswith('"'):
+            raise UnreadableError(f"the row {measurements.quoted(line)} does not have a name and seven numbers")
         elif row := _OLD_CSV_ROW.match(line):
-            if has_csv_header:
-                raise UnreadableError(f"the row {measurements.quoted(line)} is cut short")
             yield _test(row["test"], row["rate"], {})
         elif not _THROUGHPUT.match(line) and (quiet := _QUIET.match(line)):
             yield _test(quiet["test"], quiet["rate"], {"p50": quiet["p50"] or ""})
