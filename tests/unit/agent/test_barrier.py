@@ -37,3 +37,17 @@ def test_one_failure_cancels_all_hosts_for_good(barrier):
 def test_a_host_that_has_ended_is_not_waited_for(barrier, cause, told):
     barrier.note_ran("a", failed=False)
     assert barrier.note_ended("b", cause) == order(told)
+
+
+@pytest.mark.parametrize(
+    ("started_by", "afresh"), [(["r.1", "r.1"], False), (["r.1", ""], True), (["r.1", "q.1"], True), (["", ""], True)]
+)
+def test_a_service_starts_once_all_hosts_are_held_and_is_kept_only_if_all_its_hosts_have_it(started_by, afresh):
+    barrier = Barrier("id", 1, ["client", "first", "second"])
+    assert barrier.note_service("first", "found", started_by[0], 20001) is None
+    assert barrier.note_service("second", "found", started_by[1], None) is None
+    order = barrier.note_service("client", "found", None, None)
+    assert order == {"do": "start_service", "id": "id", "n": 1, "afresh": afresh, "port": 20001}
+    assert barrier.note_service("second", "up", None, 20002) is None
+    assert barrier.note_ready("second", failed=False) is None
+    assert barrier.note_service("first", "up", None, 20002) == {"do": "serving", "id": "id", "n": 1, "port": 20002}

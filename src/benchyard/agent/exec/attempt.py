@@ -340,7 +340,7 @@ class _AttemptOnHost:
 
         service_client.check(self._supervisor, self._event)
         try:
-            service_client.keep_log(service, self._folder.host_log(folders.SERVICE_LOG), self._event)
+            service_client.keep_log(self._supervisor, service, self._folder.host_log(folders.SERVICE_LOG), self._event)
         except OSError as error:
             self._event.setdefault("warnings", []).append(f"service: its log could not be kept: {error.strerror}")
 

@@ -41,7 +41,7 @@ def _answer(supervisor: Supervisor) -> ServiceFailure | None:
     return {"cause": "lost", "detail": "nothing is known of the service, as its worker does not answer"}
 
 
-def keep_log(service: ServiceHere, target: str, event: EndedEvent) -> None:
+def keep_log(supervisor: Supervisor, service: ServiceHere, target: str, event: EndedEvent) -> None:
     """Copy what no earlier run has kept of the service's log. Raises OSError.
 
     A line that is still being written is left to the next run, since half a secret could not be masked.
@@ -55,13 +55,13 @@ def keep_log(service: ServiceHere, target: str, event: EndedEvent) -> None:
         end = source.seek(0, 2)
         if event.get("cause") != SERVICE_CAUSE:
             end = _end_of_last_line(source, start, end)
-        event["service_log_end"] = end
         if end <= start:
             return
         source.seek(start)
         with open(target, "wb") as copy:
             for position in range(start, end, _BLOCK_BYTES):
                 copy.write(source.read(min(_BLOCK_BYTES, end - position)))
+    supervisor.channel.send({"is": "service_log_kept", "end": end})
 
 
 def _end_of_last_line(log: BinaryIO, start: int, end: int) -> int:

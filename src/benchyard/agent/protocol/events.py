@@ -87,7 +87,6 @@ class EndedEvent(_IsEnded, AboutAttempt):
     env: NotRequired[dict[str, str]]  # the variables that the campaign set
     image: NotRequired[str]  # the digest of its container's image
     service_image: NotRequired[str]  # that of its service's
-    service_log_end: NotRequired[int]  # from a worker to its agent: how much of the service's log is now kept
     warnings: NotRequired[list[str]]  # reasons to doubt the figures
     faults: NotRequired[list[str]]  # of monitors, of masking, or in putting the host's settings back
     kept: NotRequired[bool]  # whether its folder remains

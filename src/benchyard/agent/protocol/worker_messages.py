@@ -188,6 +188,8 @@ _IsServiceEnded = TypedDict("_IsServiceEnded", {"is": Literal["service_ended"]})
 ServiceAliveEvent = TypedDict("ServiceAliveEvent", {"is": Literal["service_alive"]})
 # A run's worker asks whether the service has lasted. See `CheckServiceOrder`.
 ServiceQuestion = TypedDict("ServiceQuestion", {"is": Literal["check_service"], "wait_s": float})
+# A run's worker has copied the service's log into the run's folder, up to this offset.
+ServiceLogKeptEvent = TypedDict("ServiceLogKeptEvent", {"is": Literal["service_log_kept"], "end": int})
 
 # The first that a worker in a container says, to show that it could start there.
 InsideEvent = TypedDict("InsideEvent", {"is": Literal["inside"]})
@@ -299,6 +301,7 @@ FromWorker = Union[
     ServiceAliveEvent,
     ServiceEndedEvent,
     ServiceQuestion,
+    ServiceLogKeptEvent,
 ]
 ToMonitorProcess = Union[
     EnvironmentOrder, TuneOrder, BeginSamplingOrder, EndSamplingOrder, RestoreOrder, InterruptOrder

@@ -233,6 +233,8 @@ class Agent(abc.ABC):
             self._monitors.ask(attempt, event, self._settings)
         elif event["is"] == "check_service" and self._services:
             self._services.check(0.0 if self._is_leaving else event["wait_s"])
+        elif event["is"] == "service_log_kept" and self._services:
+            self._services.note_log_kept(event["end"])
         elif event["is"] == "ready" or event["is"] == "ran":
             attempt.is_at_barrier = True
             self._unsent.append(event)

@@ -222,13 +222,17 @@ class ServiceManager:
         use.step = _Step.CHECKED
         use.attempt.worker.send(state)
 
+    def note_log_kept(self, end: int) -> None:
+        use = self._use
+        if use and use.instance and not use.attempt.order.get("discard"):
+            use.instance.log_offset = end
+
     def end(self, attempt: HeldAttempt, event: EndedEvent) -> None:
         """The attempt is over. A warm-up's event is not recorded, so what it would tell is left to the next run."""
         use = self._use
         assert use
         self._use = None
         self._idle_since = time.monotonic()
-        log_end = event.pop("service_log_end", None)
         is_recorded = not attempt.order.get("discard")
         if self._faults:
             event.setdefault("faults", []).extend(self._faults)
@@ -236,7 +240,7 @@ class ServiceManager:
 
         instance = use.instance
         if instance and is_recorded:
-            _report(instance, event, log_end)
+            _report(instance, event)
         if instance and instance is not self._instance:
             instance.remove_log()
         if self._instance:
@@ -331,12 +335,10 @@ class ServiceManager:
             self._answer_check(use)
 
 
-def _report(instance: ServiceInstance, event: EndedEvent, log_end: int | None) -> None:
+def _report(instance: ServiceInstance, event: EndedEvent) -> None:
     """Add to a run's event what is known of its instance. Each start is told once, with a run that counts."""
     if "image" in instance.order:
         event["service_image"] = instance.order["image"]
-    if log_end is not None:
-        instance.log_offset = log_end
     if instance.unreported_start_s is not None and event.get("cause") not in ("cancelled", "lost", "full"):
         event.setdefault("metrics", {})[START_METRIC] = instance.unreported_start_s
         instance.unreported_start_s = None
