@@ -96,6 +96,7 @@ def test_an_agent_spends_no_time_on_the_modules_that_hold_only_types():
         "layout",
         "order_queue",
         "program",
+        "services",
         "requests",
         "version",
         "wire",
