@@ -105,6 +105,22 @@ tasks:
   two: {params: {"a, b": {hosts: pairs, sample: 6}}, run: a, launch: mpi, resources: {exclusive: false}}
   any: {params: {k: [1, 2]}, run: a, resources: {hosts: ["n[4-5]", "n${{ k }}"]}}
 """
+SERVED = """\
+params: {workers: [1, 8], clients: [1, 4]}
+env: {A: a, B: "${{ clients }}", C: "${{ run.seed }}"}
+host_setup: make
+service:
+  run: ./server --workers ${{ workers }} --port $SERVICE_PORT $A
+  ready: {http: /health, pattern: 'up ${{ workers }}', command: [probe, -q], timeout: 90s}
+  restart: never
+  env: {D: "${{ workers }}"}
+  workdir: sub
+  container: {image: "server:1"}
+  resources: {nodes: 0, cpus: 2, gpus: 1, memory: 1G}
+run: load ${{ clients }}
+monitors: [process]
+overrides: [{when: workers > 1, service: ./other}]
+"""
 TABLES = [
     'opt,note\n0,"a, b"\n2,\n',
     "sep=;\nSizes\n\n;Opt;note\n;1;1.5\n# gone\n;2;x\n;Total;3\n",

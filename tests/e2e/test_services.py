@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -17,7 +18,8 @@ HOLD = "touch begun; until [ -e go ]; do sleep 0.02; done"
 
 
 @pytest.fixture(autouse=True)
-def programs(bench):
+def programs(bench, monkeypatch):
+    monkeypatch.setenv("PATH", f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}")
     write_programs(bench)
 
 
@@ -33,7 +35,7 @@ def test_runs_share_an_instance_in_each_round_and_the_old_one_is_gone_before_the
         env: {{CLIENTS: "${{{{ clients }}}}"}}
         service:
           run: |
-            trap 'sleep 0.05; echo - >> starts' TERM
+            trap 'trap "" TERM; sleep 0.05; echo - >> starts' TERM
             echo + >> starts; {SERVE} ${{{{ workers }}}} & wait
           ready: {{http: /health}}
         run: echo + >> loads; {ASK} /$CLIENTS; echo - >> loads
@@ -55,6 +57,7 @@ def test_runs_share_an_instance_in_each_round_and_the_old_one_is_gone_before_the
 
 
 @pytest.mark.parametrize(("restart", "starts"), [("never", 1), ("run", 4)])
+@pytest.mark.slow
 def test_restart_says_how_many_runs_an_instance_serves_and_each_instance_is_warmed(bench, restart, starts):
     rows = bench.run(
         f"""
@@ -73,6 +76,7 @@ def test_restart_says_how_many_runs_an_instance_serves_and_each_instance_is_warm
             assert requests.count(f"/{row['params']['clients']}-0") == 1
 
 
+@pytest.mark.slow
 def test_the_start_is_no_part_of_wall_s_and_setup_and_teardown_reach_the_service(bench):
     (row,) = bench.run(
         f"""
@@ -95,22 +99,22 @@ def test_the_start_is_no_part_of_wall_s_and_setup_and_teardown_reach_the_service
         ("run: sleep 100, ready: {pattern: up, timeout: 0.1s}", "its log is empty"),
         ("run: sleep 100, ready: {command: 'echo not yet; false', timeout: 0.1s}", "(exit code 1): not yet"),
         ("run: sleep 100, workdir: nowhere", "workdir"),
-        pytest.param(
-            f"run: {SERVE} x, ready: {{http: /missing, timeout: 2s}}", "the status 404", marks=pytest.mark.slow
-        ),
+        (f"run: {SERVE} x, ready: {{http: /missing, timeout: 1.5s}}", "the status 404"),
     ],
 )
+@pytest.mark.slow
 def test_a_service_that_does_not_start_fails_its_run_and_says_why(bench, service, words):
     (row,) = bench.run(f"service: {{{service}}}\nrun: touch ran")
     assert (row["status"], row["cause"]) == ("failed", "service") and words in row["message"]
     assert not (bench.folder / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_service_that_times_out_three_times_is_not_waited_for_again(bench):
-    service = "{run: echo >> starts; sleep 100, ready: {timeout: 0.1s}, restart: never}"
+    service = "{run: sleep 100, ready: {timeout: 0.1s}, restart: never}"
     rows = bench.run(f"service: {service}\nrun: ['true']\nrepeat: 5")
     assert [row["cause"] for row in rows] == ["service"] * 5
-    assert len(bench.lines("starts")) == 3
+    assert ["not started again" in row["message"] for row in rows] == [False, False, False, True, True]
 
 
 @pytest.mark.slow
@@ -136,12 +140,14 @@ def test_a_service_that_dies_fails_only_its_run_and_is_started_again_for_the_oth
     assert "told to die" in bench.cli("logs", "results/c", "--failed").stdout
 
 
+@pytest.mark.slow
 def test_a_server_that_puts_itself_in_the_background_is_kept_and_then_stopped(bench):
     rows = bench.run(f"service: {{run: setsid -f {SERVE} x, restart: never}}\nrun: {ASK} /\nrepeat: 2")
     assert len(instances(bench, rows)) == 1
     assert not running_servers(bench)
 
 
+@pytest.mark.slow
 def test_the_http_check_asks_no_proxy(bench, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         for name in ("http_proxy", "HTTP_PROXY", "all_proxy"):
@@ -188,6 +194,7 @@ def test_the_service_gets_the_tasks_preparation_and_secrets_which_are_masked_in_
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+@pytest.mark.slow
 def test_each_build_gets_an_instance_of_its_own(bench):
     rows = bench.run(
         f"""
@@ -209,6 +216,7 @@ def test_each_build_gets_an_instance_of_its_own(bench):
     ]
 
 
+@pytest.mark.slow
 def test_a_changed_server_makes_the_runs_again(bench):
     (first,) = bench.run(f"service: {SERVE} x\nrun: {ASK} /")
     assert bench.run()[0]["started"] == first["started"]
@@ -218,8 +226,9 @@ def test_a_changed_server_makes_the_runs_again(bench):
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="pinning needs two CPUs")
+@pytest.mark.slow
 def test_a_service_has_cpus_and_gpus_apart_from_the_commands_and_is_monitored(bench):
-    show = "echo $CUDA_VISIBLE_DEVICES $(taskset -pc $$ | cut -d: -f2)"
+    show = "echo $CUDA_VISIBLE_DEVICES $(taskset -pc $$ | grep -o '[0-9,-]*$')"
     (row,) = bench.run(
         f"""
         sites: {{local: {{provider: local, gpus: [4, 5, 6]}}}}
@@ -238,6 +247,7 @@ def test_a_service_has_cpus_and_gpus_apart_from_the_commands_and_is_monitored(be
     assert row["metrics"]["service_memory_bytes_max"] > row["metrics"]["process_memory_bytes_max"]
 
 
+@pytest.mark.slow
 def test_a_rehearsal_starts_the_service_but_not_the_command(bench):
     bench.write(f"service: touch served; exec {SERVE} x\nrun: touch ran")
     benchyard.load("c.yaml").run(rehearse=True)
@@ -288,3 +298,20 @@ def test_another_campaign_waits_until_the_instance_is_gone(bench):
     finish(first)
     finish(second)
     assert bench.lines("starts") == ["+", "-", "+", "-"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "throughput"), [("server", "requests_s"), ("nginx", "wrk_requests_s")])
+def test_the_example_loads_a_real_server_and_its_report_tells_of_the_starts(bench, name, throughput):
+    if name == "nginx" and not (shutil.which("wrk") and shutil.which("nginx", path=f"{os.defpath}:/usr/sbin")):
+        pytest.skip("it needs nginx and wrk")
+    bench.cli("init", "server")
+    path = bench.folder / f"{name}.yaml"
+    path.write_text(path.read_text().replace("--seconds 1", "--seconds 0.1").replace("-d 2s", "-d 1s"))
+    load = {"clients": [1, 4]} if name == "server" else {"connections": [8], "workers": [4]}
+    results = benchyard.load(path).run(repeat=1, set=load)
+    rows = results.rows()
+    assert rows and all(row["metrics"][throughput] > 1 for row in rows)
+    if name == "server":
+        bench.cli("report", "server.yaml", "-o", "report.html")
+        assert "The service was started 2 times for 4 runs" in (bench.folder / "report.html").read_text()

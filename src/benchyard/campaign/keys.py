@@ -13,6 +13,7 @@ from typing import Any
 from benchyard.agent.protocol.folders import is_log
 from benchyard.campaign import conditions, modules
 from benchyard.campaign.expectations import EXPECT
+from benchyard.campaign.document import MapNode, Node
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
@@ -33,7 +34,7 @@ from benchyard.campaign.field_types import (
     one_of,
 )
 from benchyard.campaign.take import TAKE
-from benchyard.errors import shorten, unknown
+from benchyard.errors import InputError, shorten, unknown
 from benchyard.model.plan import MEASURED, ROW_FIELDS
 from benchyard.model.search import MAX_BUDGET
 from benchyard.text import hostlist, quantities
@@ -279,7 +280,17 @@ SERVICE_RESOURCES = Record(
     }
 )
 
-SERVICE = Record(
+
+class _ServiceRecord(Record):
+    """Says where `nodes` belongs, since the list of known keys would not."""
+
+    def read(self, node: Node, key: str) -> Any:
+        if isinstance(node, MapNode) and "nodes" in node.entries:
+            raise InputError("write this under `resources`, as in `resources: {nodes: 1}`.", node.keys["nodes"])
+        return super().read(node, key)
+
+
+SERVICE = _ServiceRecord(
     {
         "run": (COMMAND, "Starts the server, which should listen on $SERVICE_PORT."),
         "ready": (READY, "When runs may begin. Default: once the port accepts a connection."),

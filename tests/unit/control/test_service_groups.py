@@ -69,7 +69,7 @@ def starts(controller, sent):
 
 
 @pytest.mark.parametrize("hosts", ["a", "abc"])
-@pytest.mark.parametrize("elapsed_s", [1.0, 0.01], ids=["long runs", "runs that are ordered ahead"])
+@pytest.mark.parametrize("elapsed_s", [1.0, 0.01], ids=["long runs", "short runs"])
 @pytest.mark.parametrize(("restart", "count"), [("round", 12), ("never", 4), ("run", 36)])
 def test_each_group_is_started_once_however_many_hosts_there_are(hosts, elapsed_s, restart, count):
     controller = controller_of("wxyz", restart, repeat=3)
@@ -95,10 +95,11 @@ def test_a_retry_goes_to_the_instance_that_is_running():
 
 
 @pytest.mark.parametrize(("restart", "count"), [("round", 12), ("never", 6), ("run", 12)])
-def test_each_point_is_warmed_on_each_instance(restart, count):
+@pytest.mark.parametrize("hosts", ["a", "ab"])
+def test_each_point_is_warmed_on_each_instance_however_short_its_runs_are(hosts, restart, count):
     controller = controller_of("xy", restart, repeat=2, warmup=1)
-    join(controller, "ab")
-    sent = play(controller)
+    join(controller, hosts)
+    sent = play(controller, elapsed_s=0.01)
     assert len([send for send in sent if not send.repeat]) == count
     assert len(starts(controller, sent)) == len(set(starts(controller, sent)))
 

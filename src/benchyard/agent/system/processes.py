@@ -246,7 +246,8 @@ class ProcessTree:
                 if no_term_for:
                     lines = {pid: " ".join(argv) for pid, argv in arguments(pids - terminated).items()}
                     terminated |= {pid for pid, line in lines.items() if any(text in line for text in no_term_for)}
-                _send(pids - terminated, signal.SIGTERM, signal.SIGCONT)  # a stopped process cannot act on TERM
+                # The oldest first, or a server would replace its workers. A stopped process cannot act on TERM.
+                _send(sorted(pids - terminated), signal.SIGTERM, signal.SIGCONT)
                 terminated |= pids
             time.sleep(poll_s)
             poll_s = min(poll_s * 2, _LONGEST_POLL_S)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _CONNECT_LIMIT_S = 1.0
 # A server that is still loading may never answer one request, and yet answer the next.
 _TRY_LIMIT_S = 30.0
+_SHORTEST_TRY_S = 1.0
 # A server that forks can hide its socket from us for a moment, so a stranger must be seen for this long.
 _STRANGER_FOR_S = 1.0
 _LOG_BLOCK_BYTES = 1 << 20
@@ -87,7 +88,9 @@ class Readiness:
         return problem
 
     def _try_deadline(self) -> float:
-        return min(self.deadline, time.monotonic() + _TRY_LIMIT_S)
+        """The last try gets a moment too, since it gives the reason that the user is told."""
+        now = time.monotonic()
+        return min(max(self.deadline, now + _SHORTEST_TRY_S), now + _TRY_LIMIT_S)
 
     # The port
 
@@ -128,7 +131,7 @@ class Readiness:
             pass
         command = placeholders.fill_command(self._ready["command"], self._order["names"])
         pid = self._steps.start(self._steps.argv(command), log, log)
-        if supervisor.wait([pid], max(_CONNECT_LIMIT_S, self._try_deadline() - time.monotonic())):
+        if supervisor.wait([pid], self._try_deadline() - time.monotonic()):
             processes.ProcessTree(lambda _: [pid]).kill()
             return "the `ready` command does not end"
         code = supervisor.exits.pop(pid).code

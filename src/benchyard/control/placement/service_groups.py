@@ -64,9 +64,9 @@ class ServiceGroups:
         return None
 
     def awaited_machines(self) -> set[str]:
-        """No other run may go to these, since it would stop the instance."""
-        leases = [lease for group in self._waiting for lease in self._leases_of.get(group, ())]
-        return {host.machine for host in self._hosts.taking_orders(leases)}
+        """Those on which a group has a run under way or waiting. Any other run there would stop the instance."""
+        hosts = self._hosts.taking_orders(self._group_on)
+        return {host.machine for host in hosts if host.load or self._group_on[host.lease] in self._waiting}
 
     def note_order(self, run: Run, hosts: list[JoinedHost]) -> bool:
         """The run, or a warm-up for it, is ordered on these hosts. Returns whether it will start a new instance."""
