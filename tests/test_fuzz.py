@@ -156,7 +156,7 @@ def plan(campaign, table=TABLES[0]):
 
 
 def test_campaign_files(fuzz):
-    fuzz.mutate(plan, [CAMPAIGN, MEASURED], 100, InputError)
+    fuzz.mutate(plan, [CAMPAIGN, MEASURED, SERVED], 100, InputError)
 
 
 def test_pinned_runs(fuzz):

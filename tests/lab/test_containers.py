@@ -570,3 +570,22 @@ def test_runs_are_pinned_in_a_container_unless_it_has_cpus_of_its_own(bench, eng
 def test_a_run_in_a_container_gets_its_own_copy_of_a_git_revision(bench, engine):
     with_two_revisions(bench.folder)
     check_each_run_had_its_own_tree(bench, run(bench, SPOILS_ITS_TREE))
+
+
+def test_a_service_runs_in_a_container_of_its_own_and_a_new_image_makes_its_runs_again(bench, engine):
+    docker("tag", BUSYBOX, "localhost/server:1")
+    (first,) = bench.run(
+        """
+        service:
+          run: mkdir $SERVICE_DIR/www; echo "${BASH_VERSION:-no bash}" > $SERVICE_DIR/www/index.html;
+            exec busybox httpd -f -p $SERVICE_PORT -h $SERVICE_DIR/www
+          ready: {http: /}
+          container: {image: "localhost/server:1"}
+        run: |
+          exec 3<> /dev/tcp/$SERVICE_HOST/$SERVICE_PORT; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; tail -n 1 <&3
+        """
+    )
+    assert said(bench, [first]) == ["no bash"]
+    assert bench.run()[0]["started"] == first["started"]
+    docker("tag", BASE, "localhost/server:1")
+    assert bench.run()[0]["started"] > first["started"]

@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from support import services
 from support.bench import finish, kill, most_at_once, wait_for
 from support.lab.labs import install, script
 
@@ -431,3 +432,68 @@ def test_mpi_keeps_its_ranks_on_the_cores_of_their_run(bench, lab, mpi):
     )
     allowed = [bench.output(row).split()[-1] for row in rows]
     assert allowed[0] != allowed[1] and all(map(str.isdigit, allowed))
+
+
+def serving(lab):
+    return [node for node in lab.nodes if services.servers(lab.processes(node))]
+
+
+def test_a_service_has_a_host_of_its_own_which_is_monitored_and_kept_for_its_runs(bench, lab):
+    services.write_programs(bench)
+    more = "monitors: [process]\nsetup: sleep 0.2; test ${{ run.hosts }} = $(hostname); bash ask.sh /"
+    rows = bench.run(
+        services.sweep("resources: {nodes: 1},", more).replace("ask.sh /\n", "ask.sh /; sleep 0.2\n"), site="rack"
+    )
+    assert all(hosts[1] == server for server, hosts in services.check_sweep(bench, rows, has_own_host=True).items())
+    assert all(row["metrics"]["service_memory_bytes_max"] > 1e6 for row in rows)
+
+
+def test_a_service_on_two_hosts_that_dies_on_one_fails_its_run_and_starts_afresh_on_both(bench, lab):
+    services.write_programs(bench)
+    rows = bench.run(
+        f"""
+        {services.INPUTS}
+        service: {{run: {services.SERVE} $SERVICE_RANK, resources: {{nodes: 2}}, restart: never}}
+        run: if [ ${{{{ run.repeat }}}} = 2 ]; then {services.ASK} /die; else {services.ASK} /; fi
+        repeat: 3
+        """,
+        site="rack",
+    )
+    assert [row["cause"] for row in rows] == [None, "service", None]
+    assert rows[1]["message"] == "on node2: the service died (exit code 1): told to die"
+    assert [bench.output(rows[2], f"service.log.{rank}").splitlines()[0] for rank in (1, 2)] == [
+        "listening as 0",
+        "listening as 1",
+    ]
+
+
+@pytest.mark.parametrize("ending", ["killed controller", "crashed host", "ctrl_c"])
+def test_no_server_is_left_running(bench, lab, ending):
+    services.write_programs(bench)
+    nodes = 0 if ending == "killed controller" else 1
+    bench.write(
+        f"""
+        sites: {{s: {lab.site("alice@node[1-3]", "lost_after: 2s")}}}
+        {services.INPUTS}
+        service: {{run: {services.SERVE} x, resources: {{nodes: {nodes}}}}}
+        run: '[ ${{{{ run.attempt }}}} = 2 ] || sleep 100 || true'
+        """
+    )
+    controller = bench.start("run", "c.yaml", "--site", "s")
+    wait_for(lambda: running(lab) == ["node1"])
+    assert serving(lab) == [lab.nodes[nodes]]
+    if ending == "ctrl_c":
+        os.killpg(controller.pid, signal.SIGINT)
+        finish(controller, 130)
+    elif ending == "crashed host":
+        lab.do("crash", "node1")
+        finish(controller)
+        lab.do("boot", "node1")
+        assert bench.rows()[0]["hosts"] == ["node2", "node3"]
+    else:
+        controller.kill()
+        controller.communicate()
+        lab.on("node1", "kill $(ps -eo pid=,args= | awk '$2 == \"sleep\" && $3 == 100 {print $1}')")
+        wait_for(lambda: not serving(lab), 10)
+    assert not serving(lab)
+    bench.cli("cancel", "results/c")

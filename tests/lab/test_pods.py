@@ -8,6 +8,7 @@ from collections import Counter
 
 import pytest
 import yaml
+from support import services
 from support.bench import finish, kill, wait_for
 from support.conformance import EVERY_ENDING, share_out
 
@@ -292,3 +293,11 @@ def test_a_packed_pod_takes_no_run_past_the_limit_and_its_cost_is_estimated(clou
     (cost,) = bench.status()["cost"]
     assert (cost["jobs"], set(cost["basis"].values())) == (1, {"estimate"})
     assert 0.002 <= cost["node_hours"] == cost["core_hours"] == cost["gpu_hours"] / 2 < 0.008
+
+
+@pytest.mark.parametrize("nodes", [0, 1], ids=["in the run's pod", "in a pod of its own"])
+def test_runs_share_a_service_although_the_site_is_not_packed(cloud, bench, nodes):
+    services.write_programs(bench)
+    cloud.write(services.sweep(f"resources: {{nodes: {nodes}}},"))
+    rows, _ = cloud.run()
+    services.check_sweep(bench, rows, has_own_host=bool(nodes))

@@ -5,6 +5,7 @@ import re
 import signal
 
 import pytest
+from support import services
 from support.bench import finish, kill, wait_for
 
 ACCOUNTING = False
@@ -231,3 +232,15 @@ def test_a_script_for_oar_gets_all_that_its_directives_ask_for(clusters, bench):
     (row,), _ = cluster.run()
     data, walltime_s, *hosts = bench.output(row).split()
     assert (data, walltime_s) == ("input", "240") and len(hosts) == 2 and set(hosts) == set(row["hosts"])
+
+
+@pytest.mark.parametrize(
+    ("site", "nodes"), [("pack: true, max_jobs: 1", 0), ("nodes: 2", 1)], ids=["packed", "reserved"]
+)
+def test_runs_share_a_service_in_a_slurm_job(clusters, bench, site, nodes):
+    cluster = clusters("slurm", site)
+    services.write_programs(bench)
+    cluster.write(services.sweep(f"resources: {{nodes: {nodes}}},", "warmup: 1"))
+    rows, _ = cluster.run()
+    assert all(hosts[nodes] == server for server, hosts in services.check_sweep(bench, rows, bool(nodes)).items())
+    assert not services.servers(cluster.running())

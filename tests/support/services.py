@@ -38,6 +38,27 @@ def write_programs(bench):
     bench.write(CLIENT, "ask.sh")
 
 
+def sweep(service="", more=""):
+    """A campaign with two services, of which each serves two runs. `service` has more of its keys, each with a comma."""
+    return (
+        f"params: {{workers: [1, 8], clients: [1, 4]}}\n{INPUTS}\n"
+        f"service: {{{service} run: '{SERVE} ${{{{ workers }}}}', ready: {{http: /}}}}\n"
+        f"run: {ASK} /\n{more}"
+    )
+
+
+def check_sweep(bench, rows, has_own_host=False):
+    """Each run of `sweep` was answered by its own service, which was started once. Returns the servers' hosts."""
+    served = instances(bench, rows)
+    assert sorted((label, len(runs)) for (label, _, _), runs in served.items()) == [("1", 2), ("8", 2)]
+    for (label, _, _), (first, second) in served.items():
+        assert first["params"]["workers"] == second["params"]["workers"] == int(label)
+        assert first["hosts"] == second["hosts"] and len(first["hosts"]) == (2 if has_own_host else 1)
+        assert ["service_start_s" in row["metrics"] for row in (first, second)] == [True, False]
+        assert bench.output(first, "service.log.1" if has_own_host else "service.log").startswith("listening")
+    return {host: runs[0]["hosts"] for (_, host, _), runs in served.items()}
+
+
 def instances(bench, rows):
     """The runs that each start of the server has answered, by its label, host and word."""
     served = defaultdict(list)

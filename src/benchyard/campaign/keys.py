@@ -12,8 +12,8 @@ from typing import Any
 
 from benchyard.agent.protocol.folders import is_log
 from benchyard.campaign import conditions, modules
-from benchyard.campaign.expectations import EXPECT
 from benchyard.campaign.document import MapNode, Node
+from benchyard.campaign.expectations import EXPECT
 from benchyard.campaign.field_types import (
     ANY_SCALAR,
     Arguments,
