@@ -39,7 +39,7 @@ def write_programs(bench):
 
 
 def sweep(service="", more=""):
-    """A campaign with two services, of which each serves two runs. `service` has more of its keys, each with a comma."""
+    """A campaign with two services, of which each serves two runs. `service` has more keys, each with a comma."""
     return (
         f"params: {{workers: [1, 8], clients: [1, 4]}}\n{INPUTS}\n"
         f"service: {{{service} run: '{SERVE} ${{{{ workers }}}}', ready: {{http: /}}}}\n"
