@@ -12,6 +12,7 @@ and must try the same points. Optuna is installed from PyPI into a temporary fol
 
 import argparse
 import contextlib
+import gc
 import heapq
 import json
 import os
@@ -282,6 +283,8 @@ def main() -> None:
     if "real" in spaces and not real:
         sys.exit(f"{DATA} is missing. For the other spaces, give --spaces generated.")
 
+    gc.set_threshold(100_000)  # as the command line does
+    gc.freeze()
     met = []
     for result_count, most_s in TARGETS_S.items():
         took_s = slowest_choice_s(result_count)
