@@ -66,7 +66,9 @@ def test_a_lucky_run_neither_wins_nor_counts_in_any_figure(bench):
     assert (rows[3]["min"], rows[3]["n"], rows[3]["of"]) == (302, 6, 6)
     compared = {row["params"]["n"]: row["verdict"] for row in results.compare() if row["metric"] == "cost"}
     assert compared == {2: "inconclusive", 3: "worse"}
-    assert "Progress in cost" in results.report()
+    page = results.report()
+    assert "Progress in cost" in page
+    assert "lowest median cost" not in page
 
 
 def test_old_and_new_results_are_compared_by_their_winners(bench):
@@ -109,7 +111,9 @@ def test_a_front_is_listed_and_drawn_with_the_parameters_that_matter(bench):
     """)
     results = benchyard.open_results("c.yaml")
     assert [row["metrics"] for row in results.winners()] == [{"size": a, "rate": 10 * a} for a in (1, 2, 3)]
-    assert answer().startswith("Best trade-offs found between low size and high rate:\n  a=1 b=0 idle=")
+    assert answer().startswith(
+        "Best trade-offs found between low size and high rate:\n  size 1 and rate 10: a=1 b=0 idle="
+    )
     page = results.report()
     assert "rate against size" in page
     assert "rate depends most on a. It hardly depends on" in page

@@ -61,8 +61,16 @@ class ResultsView:
 
     @property
     def has_searches(self) -> bool:
+        return bool(self.tasks_of_searches)
+
+    @property
+    def tasks_of_searches(self) -> set[str]:
+        """The names of the searched tasks, and of those that only prepare for them."""
         plans = [own.plan for own in self.sources().values()] or [self.plan]
-        return any(task.search for plan in plans for task in plan.tasks)
+        names = {task.name for plan in plans for task in plan.tasks if task.origin in ("searched", "needed")}
+        if names and len(self.plan.tasks) == 1:
+            return {self.plan.tasks[0].name}  # the lone tasks of several results have one name between them
+        return names
 
     def revisions_of(self, point: Point) -> dict[str, Revision]:
         """What each of the point's git parameters stood for in the results that measured it."""

@@ -5,6 +5,9 @@ from scipy.special import ndtri
 
 from benchyard.analysis.optimiser.kernel import Floats
 
+# Worse values than this count as this one. A few settings are often so bad that a model would see nothing else.
+_WORST_QUANTILE = 0.95
+
 
 def normal_scores(values: Floats) -> Floats:
     """The normal quantiles of the values' ranks, so that neither their unit nor a few extreme ones matter."""
@@ -27,12 +30,13 @@ def standard_scores(values: Floats) -> Floats:
     known = values[~np.isnan(values)]
     if not len(known):
         return np.zeros(len(values))
-    values = np.where(np.isnan(values), known.max(), values)
+    worst = np.quantile(known, _WORST_QUANTILE, method="lower")
+    values = np.fmin(values, worst)
     if known.min() > 0:
         values = np.log(values)
-    elif known.max() < 0:
+    elif worst < 0:
         values = -np.log(-values)
     else:
-        values = values / (np.abs(known).max() or 1)
+        values = values / (np.abs(values).max() or 1)
     scores: Floats = (values - values.mean()) / (values.std() or 1)
     return scores

@@ -31,8 +31,11 @@ def against_baseline(comparisons: Sequence[Comparison], baseline: str) -> list[s
 def tiles(view: ResultsView, quantities_by_task: Mapping[str, Sequence[Quantity]]) -> list[dict[str, str]]:
     """The large figures at the top of the page: those of a lone point, or each metric's best median."""
     auxiliary = compare_results.auxiliary_tasks(view)
+    # The best median of a search may be a lucky run.
+    searched = view.tasks_of_searches
+    tasks = [task for task in quantities_by_task if task not in searched]
     found = []
-    for task in sorted(quantities_by_task, key=lambda task: task in auxiliary):
+    for task in sorted(tasks, key=lambda task: task in auxiliary):
         for quantity in quantities_by_task[task]:
             if task in auxiliary and quantity.name == "wall_s":
                 continue

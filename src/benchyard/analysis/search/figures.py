@@ -17,7 +17,7 @@ from benchyard.analysis.search.effects import Effects
 from benchyard.analysis.wording.search_answer import point_text
 from benchyard.model.plan import Point
 from benchyard.text.printable import printable
-from benchyard.text.units import readable
+from benchyard.text.units import counted, readable
 from benchyard.text.values import from_json, spell
 
 _TRIED = "tried"
@@ -35,8 +35,10 @@ _COLOURS = {
     _FRONT: drawing.GOOD_COLOUR,
 }
 # A search's first points are often many times worse than its last, whose differences are those of interest.
-_LOG_FROM = 4
+_LOG_FROM = 10
 _MOST_DOTS = 2000
+# A point is not drawn if it is over twice as far from the best as the point at this quantile is.
+_USUAL_QUANTILE = 0.95
 _MOST_BARS = 20
 _BAR_HEIGHT = 24
 
@@ -44,6 +46,8 @@ _BAR_HEIGHT = 24
 class _Axis(NamedTuple):
     metric: str
     scale: ValueScale
+    # The positions of the tried points that are too far from the others to be drawn.
+    too_bad: set[int]
 
 
 def progress_figure(outcome: SearchOutcome, metric: str) -> Figure:
@@ -51,12 +55,13 @@ def progress_figure(outcome: SearchOutcome, metric: str) -> Figure:
     values = _tried_values(outcome, metric)
     winners = outcome.with_standing(Standing.WINNER) if len(outcome.objectives) == 1 else []
     final = [measured([winner.groups[metric]]) for winner in winners]
-    scale = _scale(outcome, metric, [*values.values(), *(quantity.middles[0] for quantity in final)])
+    axis = _axis(outcome, metric, final)
+    scale = axis.scale
     sign = outcome.metrics[metric].worse_sign
-    rows = _tried_rows(outcome, {"value": _Axis(metric, scale)})
+    rows = _tried_rows(outcome, {"value": axis})
     best = math.inf
     for position, value in values.items():
-        if outcome.observations[position].is_feasible and sign * value < best:
+        if outcome.observations[position].is_feasible and sign * value < best and position not in axis.too_bad:
             best = sign * value
             rows.append({"kind": _BEST, "number": position + 1, "value": value / scale.divisor})
     if math.isfinite(best):
@@ -80,6 +85,7 @@ def progress_figure(outcome: SearchOutcome, metric: str) -> Figure:
         _only(base.mark_rule(strokeDash=[5, 3], strokeWidth=2), _WINNER).encode(y=y, tooltip=drawing.TOOLTIP),
     ]
     note = f"{'Higher' if sign < 0 else 'Lower'} is better. The dots are what the search saw, so the best may be lucky."
+    note += _note_on_left_out([axis])
     return Figure(f"Progress in {metric}", note, drawing.assembled(layers, rows, None))
 
 
@@ -87,19 +93,18 @@ def front_figure(outcome: SearchOutcome, across: str, up: str) -> Figure:
     """Two objectives against each other. Some point must have a result."""
     winners = outcome.with_standing(Standing.WINNER)
     front_rows: list[Datum] = [{"kind": _FRONT, "tip": point_text(outcome, winner.point)} for winner in winners]
-    scales = {}
+    axes = {}
     for prefix, metric in (("x_", across), ("y_", up)):
         final = [measured([winner.groups[metric]]) for winner in winners]
-        values = [*_tried_values(outcome, metric).values(), *(quantity.middles[0] for quantity in final)]
-        scale = _scale(outcome, metric, values)
-        scales[f"{prefix}value"] = _Axis(metric, scale)
+        axis = _axis(outcome, metric, final)
+        axes[f"{prefix}value"] = axis
         for row, quantity in zip(front_rows, final, strict=True):
-            row |= scale.figures(quantity.points[0], prefix)
+            row |= axis.scale.figures(quantity.points[0], prefix)
             row["tip"] = printable(f"{row['tip']}\n{metric}: {quantity.text(quantity.points[0])}")
-    rows = [row for row in _tried_rows(outcome, scales) if row["kind"] != _FAILED] + front_rows
+    rows = [row for row in _tried_rows(outcome, axes) if row["kind"] != _FAILED] + front_rows
 
-    x_channel = scales["x_value"].scale.channel(zero=False)
-    y_channel = scales["y_value"].scale.channel(zero=False)
+    x_channel = axes["x_value"].scale.channel(zero=False)
+    y_channel = axes["y_value"].scale.channel(zero=False)
     x = alt.X("x_value", **x_channel)
     y = alt.Y("y_value", **y_channel)
     base = alt.Chart().encode(color=_colour(rows))
@@ -115,6 +120,7 @@ def front_figure(outcome: SearchOutcome, across: str, up: str) -> Figure:
     note = f"Better is {aims}."
     if winners:
         note += " The front has the medians of the final runs, with their intervals."
+    note += _note_on_left_out(list(axes.values()))
     return Figure(f"{up} against {across}", note, drawing.assembled(layers, rows, None))
 
 
@@ -156,18 +162,20 @@ def _tried_values(outcome: SearchOutcome, metric: str) -> dict[int, float]:
 
 def _tried_rows(outcome: SearchOutcome, fields: dict[str, _Axis]) -> list[Datum]:
     """A row for each point that has ended, or for evenly spaced ones of very many. `fields` get their values."""
-    values = {metric: _tried_values(outcome, metric) for metric, _ in fields.values()}
+    values = {axis.metric: _tried_values(outcome, axis.metric) for axis in fields.values()}
     rows = []
     for position in range(0, len(outcome.observations), math.ceil(len(outcome.observations) / _MOST_DOTS)):
         point = outcome.search.tried[position]
         observation = outcome.observations[position]
         if not have_ended(outcome.view.journal_state, search_ids(outcome.view.plan, point)):
             continue
+        if any(position in axis.too_bad for axis in fields.values()):
+            continue
         row: Datum = {"kind": _FAILED, "number": position + 1, drawing.LABELS: _labels(outcome, point)}
         lines = [point_text(outcome, point)]
         if observation.objectives is not None:
             row["kind"] = _TRIED if observation.is_feasible else _INFEASIBLE
-            for field, (metric, scale) in fields.items():
+            for field, (metric, scale, _) in fields.items():
                 row[field] = values[metric][position] / scale.divisor
                 lines.append(f"{metric}: {readable(values[metric][position], outcome.metrics[metric].unit)}")
         rows.append(row | {"tip": printable("\n".join(lines))})
@@ -180,9 +188,26 @@ def _labels(outcome: SearchOutcome, point: Point) -> dict[str, str]:
     return {"task": outcome.task, **source, **params, "site": point.site}
 
 
-def _scale(outcome: SearchOutcome, metric: str, values: list[float]) -> ValueScale:
-    points = [ChartPoint({}, value) for value in values]
-    return ValueScale.of(Quantity(metric, points, outcome.metrics[metric].unit), _LOG_FROM)
+def _axis(outcome: SearchOutcome, metric: str, final: list[Quantity]) -> _Axis:
+    """`final` has the figures of the winners."""
+    info = outcome.metrics[metric]
+    tried = _tried_values(outcome, metric)
+    are_positive = min(tried.values()) > 0
+    losses = {
+        position: info.worse_sign * (math.log(value) if are_positive else value) for position, value in tried.items()
+    }
+    ordered = sorted(losses.values())
+    usual = ordered[math.ceil(_USUAL_QUANTILE * (len(ordered) - 1))]
+    limit = 2 * usual - ordered[0] if usual > ordered[0] else math.inf
+    too_bad = {position for position, loss in losses.items() if loss > limit}
+    points = [ChartPoint({}, value) for position, value in tried.items() if position not in too_bad]
+    points += [quantity.points[0] for quantity in final]
+    return _Axis(metric, ValueScale.of(Quantity(metric, points, info.unit), _LOG_FROM), too_bad)
+
+
+def _note_on_left_out(axes: list[_Axis]) -> str:
+    count = len({position for axis in axes for position in axis.too_bad})
+    return f" Not drawn: {counted(count, 'far worse point')}." if count else ""
 
 
 def _colour(rows: list[Datum]) -> alt.Color:

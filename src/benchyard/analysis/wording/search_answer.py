@@ -35,7 +35,7 @@ def search_answer(view: ResultsView) -> FeatureAnswer:
         lines += [f"[{' '.join(tags)}] {first}" if tags else first, *rest]
     if _leaves_out_a_winner(view, [outcome for outcomes in by_task.values() for outcome in outcomes]):
         lines.append("That is the answer of the whole search, and not only of the points that were asked for.")
-    return FeatureAnswer(lines, tasks_of_searches(view))
+    return FeatureAnswer(lines, view.tasks_of_searches)
 
 
 def point_text(outcome: SearchOutcome, point: Point) -> str:
@@ -49,15 +49,6 @@ def search_name(outcome: SearchOutcome) -> str:
     """What tells it from the other searches of its task, such as `size=512`. It is empty if there are none."""
     site = outcome.search.site
     return " ".join(filter(None, [label(outcome.search.fixed), site and f"on {site}"]))
-
-
-def tasks_of_searches(view: ResultsView) -> set[str]:
-    """The searched tasks, and those that only prepare for them."""
-    plans = [own.plan for own in view.sources().values()] or [view.plan]
-    names = {task.name for plan in plans for task in plan.tasks if task.origin in ("searched", "needed")}
-    if names and len(view.plan.tasks) == 1:
-        return {view.plan.tasks[0].name}  # the lone tasks of several results have one name between them
-    return names
 
 
 def _leaves_out_a_winner(view: ResultsView, outcomes: Sequence[SearchOutcome]) -> bool:
@@ -77,7 +68,7 @@ def _on_task(outcomes: Sequence[SearchOutcome]) -> list[str]:
     elif not first.with_standing(Standing.WINNER):
         lines = [f"{_title(first)}: {_without_winner(first)}"]
     elif len(first.objectives) == 1:
-        lines = [f"{_title(first)}: {_on_winner(first)}"]
+        lines = _on_winner(first)
     else:
         lines = _on_front(first)
     return [*lines, " ".join([*_on_figures(outcomes), *_on_effort(outcomes)])]
@@ -103,28 +94,29 @@ def _constraints(outcome: SearchOutcome) -> str:
     return listed([f"`{shorten(source, 100)}`" for source in outcome.search.settings.constraints])
 
 
-def _on_winner(outcome: SearchOutcome) -> str:
+def _on_winner(outcome: SearchOutcome) -> list[str]:
     (metric,) = outcome.objectives
     (winner,) = outcome.with_standing(Standing.WINNER)
-    sentences = [f"{_with_figures(outcome, winner)}."]
+    lines = [f"{_title(outcome)}: {_with_figures(outcome, winner)}."]
     tied = outcome.with_standing(Standing.TIED)
     if tied:
         named = [f"{point_text(outcome, other.point)} ({value_text(other.groups[metric])})" for other in tied]
         if len(named) > _MOST_TIED_NAMED:
             named[_MOST_TIED_NAMED:] = [counted(len(tied) - _MOST_TIED_NAMED, "other finalist")]
-        sentences.append(f"The runs cannot tell it from {listed(named, 'or')}.")
+        lines.append(f"{ITEM}The runs cannot tell it from {listed(named, 'or')}.")
     if behind := outcome.with_standing(Standing.BEHIND):
         other = f"the next, {point_text(outcome, behind[0].point)}"
-        sentences.append(f"It is {difference_text(behind[0].comparisons[0], other, of_baseline=True)}.")
-    return " ".join(sentences)
+        lines.append(f"{ITEM}It is {difference_text(behind[0].comparisons[0], other, of_baseline=True)}.")
+    return lines
 
 
 def _on_front(outcome: SearchOutcome) -> list[str]:
     lines = [f"{_title(outcome)}:"]
-    lines += [f"{ITEM}{_with_figures(outcome, winner)}." for winner in outcome.with_standing(Standing.WINNER)]
+    for winner in outcome.with_standing(Standing.WINNER):
+        lines.append(f"{ITEM}{_named_figures(winner)}: {point_text(outcome, winner.point)}")
     if tied := outcome.with_standing(Standing.TIED):
-        named = listed([point_text(outcome, other.point) for other in tied[:_MOST_TIED_NAMED]])
-        more = f", and {len(tied) - _MOST_TIED_NAMED:,} more" if len(tied) > _MOST_TIED_NAMED else ""
+        named = "; ".join(point_text(outcome, other.point) for other in tied[:_MOST_TIED_NAMED])
+        more = f"; and {len(tied) - _MOST_TIED_NAMED:,} more" if len(tied) > _MOST_TIED_NAMED else ""
         lines.append(f"The runs cannot tell these from a point of that front: {named}{more}.")
     front_size = len(pareto_front(outcome.observations))
     if front_size > len(outcome.finalists):
@@ -155,7 +147,11 @@ def _with_figures(outcome: SearchOutcome, finalist: Finalist) -> str:
     groups = [group for group in finalist.groups.values() if group.samples]
     if len(groups) == 1:
         return f"{name}, at {_figure(groups[0])}"
-    return f"{name}, with {listed([f'{group.metric} {_figure(group)}' for group in groups])}"
+    return f"{name}, with {_named_figures(finalist)}"
+
+
+def _named_figures(finalist: Finalist) -> str:
+    return listed([f"{metric} {_figure(group)}" for metric, group in finalist.groups.items() if group.samples])
 
 
 def _figure(group: SampleGroup) -> str:

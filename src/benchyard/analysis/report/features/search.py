@@ -20,11 +20,10 @@ def sections(subject: ReportSubject) -> Iterator[Section]:
     if not subject.view.has_searches:
         return
     from benchyard.analysis.comparisons.search_outcome import search_outcomes
-    from benchyard.analysis.wording.search_answer import tasks_of_searches
 
     outcomes = list(search_outcomes(subject.view))
     # The usual charts are made for full sweeps. Metrics that the reader has asked for keep them.
-    replaced_tasks = set() if subject.metrics else tasks_of_searches(subject.view)
+    replaced_tasks = set() if subject.metrics else subject.view.tasks_of_searches
     replaced = [quantity for task in replaced_tasks for quantity in subject.featured.get(task, ())]
     for outcome in outcomes[:_MOST_SEARCHES]:
         yield _section(outcome, replaced)
@@ -76,8 +75,8 @@ def _finalist_tables(outcomes: list["SearchOutcome"]) -> list[SectionTable]:
         columns.append(tables.text_column("standing", [finalist.standing.value for finalist in finalists]))
         for quantity in quantities:
             values = [point.middle for point in quantity.points]
-            lows = [point.low for point in quantity.points]
-            highs = [point.high for point in quantity.points]
+            lows = [None if point.low == point.high else point.low for point in quantity.points]
+            highs = [None if point.low == point.high else point.high for point in quantity.points]
             columns.append(tables.number_column(quantity.name, quantity.unit, values, lows=lows, highs=highs))
         found.append(SectionTable("Finalists, by their final runs", columns))
     return found
