@@ -121,6 +121,23 @@ run: load ${{ clients }}
 monitors: [process]
 overrides: [{when: workers > 1, service: ./other}]
 """
+SEARCHED = """\
+vars: {limit: 9, most: 20}
+tasks:
+  build: {params: {opt: [0, 2]}, run: "cc ${{ opt }}"}
+  tune:
+    needs: build
+    params: {opt: [0, 2], size: [1K, 2K], n: {from: 1, to: 1e9}, app: {cases: {a: {"k, l": [[1, 2]]}, b: }}}
+    where: n > opt and size != '3K'
+    run: a ${{ n }}
+    metrics: {t: '(\\d+)'}
+    search: {minimize: [t], maximize: wall_s, budget: "${{ most }}", subject_to: [t < limit], for_each: size, seed: 1}
+  again:
+    needs: tune
+    params: {size: [1K], m: [1, 2]}
+    run: a ${{ needs.tune.params.n }} ${{ needs.tune.metrics.t }} ${{ needs.tune.dirs }}
+    search: {minimize: wall_s, budget: 1h, for_each: [size], finalists: 2, final_repeat: 3}
+"""
 TABLES = [
     'opt,note\n0,"a, b"\n2,\n',
     "sep=;\nSizes\n\n;Opt;note\n;1;1.5\n# gone\n;2;x\n;Total;3\n",
@@ -161,6 +178,10 @@ def test_campaign_files(fuzz):
 
 def test_pinned_runs(fuzz):
     fuzz.mutate(plan, [PINNED], 60, InputError)
+
+
+def test_searches(fuzz):
+    fuzz.mutate(plan, [SEARCHED], 30, InputError)
 
 
 def test_git_revisions(fuzz, tmp_path):

@@ -244,3 +244,32 @@ def test_runs_share_a_service_in_a_slurm_job(clusters, bench, site, nodes):
     rows, _ = cluster.run()
     assert all(hosts[nodes] == server for server, hosts in services.check_sweep(bench, rows, bool(nodes)).items())
     assert not services.servers(cluster.running())
+
+
+def test_a_search_outlives_its_controller_with_no_point_lost_or_repeated(clusters, bench):
+    cluster = clusters("slurm", "max_jobs: 3")
+    cluster.write(
+        r"""
+        tasks:
+          tune:
+            params: {x: {from: 1, to: 1000000}, y: {from: 1, to: 1000000}}
+            run: |
+              echo ${{ run.id }} >>SHARED/log
+              until [ -e SHARED/go ]; do sleep 0.1; done
+              echo ${{ x }} >${{ run.dir }}/x; echo cost=${{ x }}
+            metrics: {cost: 'cost=(\d+)'}
+            search: {minimize: cost, budget: 5, finalists: 1, final_repeat: 1}
+          use: {needs: tune, run: 'cat ${{ needs.tune.dir }}/x'}
+        """
+    )
+    with cluster.start() as controller:
+        wait_for(lambda: len(cluster.lines()) == 3, 60)
+        controller.kill()
+    chosen = [row["params"] for row in bench.rows()]
+    assert len(chosen) == 3
+    cluster.front(f"touch {cluster.shared}/go")
+    (*searched, use), _ = cluster.run()
+    points = [row["params"] for row in searched if row["repeat"] == 1]
+    assert points[:3] == chosen and len(points) == 5
+    assert sorted(cluster.lines()) == sorted(row["id"] for row in searched)
+    assert bench.output(use) == f"{min(point['x'] for point in points)}\n"

@@ -88,6 +88,10 @@ class Searching:
             wanted = [search for search in searches if search in self.searches.wanted]
             if wanted:
                 lines.append(wording.outline(wanted, history.spent_s[task], all(map(history.is_over, wanted))))
+        if not self.searches.wanted:
+            asked = [self._plan.tasks[task] for task in sorted(self.searches.request.tasks)]
+            names = [task.name for task in asked if task.origin == "needed"]
+            lines += [f"{name} has only the points that a search has needed so far." for name in names]
         return lines
 
     def notes_on_unplanned(self) -> list[str]:

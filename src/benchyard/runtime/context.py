@@ -59,8 +59,8 @@ class CampaignView:
 
     @property
     def unsettled(self) -> int:
-        """How many runs have no final result yet."""
-        return self._controller.unsettled
+        """How many runs have no final result yet, with those that a search has yet to add."""
+        return self._controller.unsettled + self._controller.expected_runs
 
     @property
     def run_count(self) -> int:

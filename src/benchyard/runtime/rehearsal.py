@@ -32,7 +32,9 @@ class Rehearsal:
     """
 
     def __init__(self, planner: Planner, plan: Plan, points: Iterable[int]) -> None:
-        self.plan = Plan(plan.name, plan.seed, plan.tasks, inputs=plan.inputs)
+        # It searches nothing: its points are all listed.
+        tasks = [msgspec.structs.replace(task, search=None, origin="listed", foreseen=()) for task in plan.tasks]
+        self.plan = Plan(plan.name, plan.seed, tasks, inputs=plan.inputs)
         self.planner = planner
         self.origins: list[Origin] = []  # of each of its points
         seen = set()

@@ -156,9 +156,10 @@ class TaskSearches:
             if now.waits_for_needs(run_ids[0]):
                 run_count += 1  # its build takes a slot meanwhile
                 continue
+            run_ids = [run_id for run_id in run_ids if not now.is_held(run_id)]
             run_count += len(run_ids)
             begun_count += sum(map(journal_state.has_begun, run_ids))
-            if any(map(now.is_queued, run_ids)):
+            if not all(map(journal_state.is_open, run_ids)):
                 is_any_waiting = True
         # A run that waits for a host shows that the hosts are full, however many slots they have.
         if is_any_waiting and site and not any(part.has_scheduler for part in site.parts()):

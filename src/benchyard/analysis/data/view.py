@@ -174,7 +174,9 @@ class ResultsView:
     @property
     def has_failed(self) -> bool:
         """Whether these results make `run` exit with 1. A search expects some points to fail, and needs a winner."""
-        if self.has_searches and not self.has_sources:
+        if self.has_searches and self.has_sources:
+            return any(own.has_failed for own in self.sources().values())
+        if self.has_searches:
             from benchyard.analysis.data import searches
 
             return searches.has_failed(self.plan, self.journal_state, self.points) or self._others().has_failed_runs

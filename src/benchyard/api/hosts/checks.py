@@ -66,6 +66,7 @@ def check(choices: Sequence[str], file: str | None) -> list[tuple[Site, list[Hos
             members.setdefault(member.name, member)
             needed.setdefault(member.name, []).extend([*engines.get(site.name, []), *engines.get(member.name, [])])
             used = {point.run_settings for point in plan.points if point.site in (site.name, member.name)}
+            used.update(at for task in plan.tasks for name, at in task.foreseen if name in (site.name, member.name))
             run_settings.setdefault(member.name, []).extend(plan.run_settings[index] for index in sorted(used))
 
     async def examine_site(site: Site) -> tuple[Site, list[HostCheck]]:

@@ -40,9 +40,11 @@ class RunsAndHosts:
     def waits_for_needs(self, run_id: str) -> bool:
         return bool(self._runs.by_id[run_id].unmet_needs)
 
-    def is_queued(self, run_id: str) -> bool:
-        """Whether a run whose needs are met, and that has not settled, waits for a host."""
-        return not self._journal_state.is_open(run_id) and not self._journal_state.of(run_id).result
+    def is_held(self, run_id: str) -> bool:
+        """Whether a run that has not settled has failed, and waits only until its host is known to work."""
+        if self._journal_state.is_open(run_id) or self._runs.by_id[run_id].redo:
+            return False
+        return self._journal_state.result(run_id) is not None
 
     def slots(self, site: str) -> dict[str, int]:
         """Those of the site's lasting hosts that take orders, by the member of a pool."""
