@@ -1,6 +1,7 @@
 """`expect`: a miss fails its run, and changes nothing else."""
 
 import json
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -41,6 +42,9 @@ def test_a_miss_is_measured_again_only_on_request(bench):
     assert len(bench.lines()) == 2
     in_process("run", "c.yaml", "--retry-failed", status=1)
     assert len(bench.lines()) == 3
+    group = re.search(r"--rerun (\w+)", in_process("status", "c.yaml").stdout)[1]
+    in_process("run", "c.yaml", "--rerun", group, status=1)
+    assert len(bench.lines()) == 4
     assert json.loads(in_process("export", "c.yaml", "--format", "json").stdout)[1] == rows[1]
 
 
@@ -49,6 +53,15 @@ def test_a_changed_expectation_applies_to_the_stored_results(bench):
     after = bench.run(CAMPAIGN.replace("min: 80", "max: 0.08 GB/s"))
     assert [row["cause"] for row in after] == [None, "expect"]
     assert [row["id"] for row in after] == [row["id"] for row in before] and len(bench.lines()) == 2
+
+
+def test_adaptive_repeats_go_by_the_values_of_runs_that_missed(bench):
+    rows = bench.run("""
+        run: echo ${{ run.repeat }}0
+        repeat: {min: 2, max: 8, metric: m}
+        metrics: {m: {regex: '\\d+', expect: {max: 1}}}
+        """)
+    assert [row["cause"] for row in rows] == ["expect"] * 8
 
 
 def test_a_task_that_needs_a_run_that_missed_still_runs(bench):

@@ -170,11 +170,11 @@ def host_tests(view: ResultsView) -> list[HostTest]:
 
 
 def host_tests_of_metric(view: ResultsView, metric: str) -> list[HostTest]:
-    """The values of one metric, with no checks, where they belong to hosts."""
+    """The values of one metric, with no checks, where they belong to single hosts."""
     collector = _TestCollector(view)
     for point, run in _made_runs(view):
         if run.status == "passed":
-            collector.add_values(point, run, metric, bool(view.plan.param_hosts(point)))
+            collector.add_values(point, run, metric, len(view.plan.param_hosts(point)) == 1)
     return list(collector.tests.values())
 
 

@@ -48,7 +48,8 @@ def outlying_hosts(view: ResultsView, metric: str) -> list[OutlyingHost]:
     log_ratios = {host: median(own) for host, own in ratios.items()}
     info = tests[0].info
     found = []
-    for sign in [info.worse_sign] if info.better else [-1, 1]:
+    signs = [info.worse_sign] if info.better else [-1, 1]
+    for sign in signs:
         for host in _standing_out(centred, log_ratios, sign):
             found.append(OutlyingHost(host, log_ratios[host], tuple(run_ids[host])))
     return found

@@ -180,7 +180,7 @@ def _matrices(acceptance: Acceptance, test: HostTest) -> Iterator[Figure]:
         blocks |= dict.fromkeys(hosts[start : start + size], printable(hosts[start]))
     block_note = f"Each row stands for {counted(size, 'host')}, and a cell shows the worst of its pairs. {note}"
     yield Figure(f"All {len(hosts):,} hosts in pairs by {title}", block_note, _matrix(test, failed, blocks))
-    note = "Each mark is one of the host's pairs. All are bad for a bad host, and only one for each end of a bad link."
+    note = "Each mark is one of the host's pairs. A lone cross comes from a bad link, or from a bad partner."
     rows = _pair_rows(test, _worst_hosts_in_pairs(acceptance, test))
     yield Figure(f"The worst hosts' pairs by {title}", note, _dots(test, rows, is_named=True))
 

@@ -17,6 +17,7 @@ from benchyard.analysis.data.readings import Hosts, Reading, hosts_of, readings,
 from benchyard.model.plan import Expectation, Plan, Point
 from benchyard.model.records import Ended
 from benchyard.store.state import JournalState
+from benchyard.text.units import counted
 
 
 class Checker:
@@ -109,5 +110,5 @@ def _with_checks(run: Ended, checks: Sequence[Check]) -> Ended:
     if first.reading.is_host_row:
         message = f"on {first.reading.key}: {message}"
     if len(failing) > 1:
-        message += f"; and {len(failing) - 1:,} more"
+        message += f"; {counted(len(failing) - 1, 'other value')} did not pass either"
     return replace(run, status="failed", cause="expect", message=message)

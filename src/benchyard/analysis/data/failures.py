@@ -50,6 +50,8 @@ class FailureGroup:
         first = self.rows[0]
         if all(row["message"] == first["message"] for row in self.rows):
             return str(first["message"])
+        if first["cause"] == "expect":
+            return f"`expect` is not met. In the first of them, {first['message']}"
         if first["cause"] == "exit" and all(row["exit_code"] == first["exit_code"] for row in self.rows):
             return self.message.replace("exit code *", f"exit code {first['exit_code']}", 1)
         return self.message
