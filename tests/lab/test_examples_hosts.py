@@ -1,4 +1,4 @@
-"""The examples `operators`, `energy`, `builds`, `regression` and `commits`, each on a site that it is meant for."""
+"""The examples that are meant for other sites than this machine, each on such a site."""
 
 import collections
 import importlib.metadata
@@ -222,3 +222,11 @@ def test_bisect_and_history_name_the_slow_commit_on_slurm(clusters, bench):
     """Each step waits for a job, so `bisect` gets only the ten commits that hold the broken one and the slow one."""
     clusters("slurm", "pack: true, max_jobs: 1")
     check_the_example_names_the_slow_commit(bench, "here", "main~20..main~10")
+
+
+def test_accept_tests_each_host_and_each_pair(lab, bench):
+    """The lab's hosts share one busy machine, so whether they meet their peers is left to chance."""
+    results = example(bench, "accept").run(site="rack", repeat=1)
+    assert [row["message"] for row in results.rows() if row["cause"] not in (None, "expect")] == []
+    assert (len(results.summary("copy")), len(results.summary("latency"))) == (4, 6)
+    assert len([row for row in results.hosts() if row["kind"] == "host"]) == 4

@@ -60,6 +60,13 @@ def test_a_bad_host_is_named_with_its_value_and_the_median_of_the_others():
     assert diagnose_all(view) == []
 
 
+def test_the_time_of_the_command_blames_no_host_that_meets_its_expectations():
+    times_s = {"n1": 1, "n2": 1.01, "n3": 1.02, "n4": 2}
+    runs = {host: {"status": "passed", "metrics": {"speed": 100, "wall_s": times_s[host]}} for host in times_s}
+    assert diagnose_all(pinned(runs)) == []
+    assert [finding.hosts for finding in diagnose_all(pinned(runs, None))] == [("n4",)]
+
+
 def test_choosing_one_host_does_not_take_its_peers_away():
     view = pinned({"n1": 100, "n2": 80, "n3": 100})
     assert HostTable(view, where="node == 'n2'").range() == "n2"

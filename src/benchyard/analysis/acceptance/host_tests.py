@@ -170,10 +170,14 @@ def host_tests(view: ResultsView) -> list[HostTest]:
 
 
 def host_tests_of_metric(view: ResultsView, metric: str) -> list[HostTest]:
-    """The values of one metric, with no checks, where they belong to single hosts."""
+    """The values of one metric, with no checks, where they belong to single hosts.
+
+    Where expectations say what matters, the time of the whole command is left out. It is mostly that of starting it.
+    """
     collector = _TestCollector(view)
     for point, run in _made_runs(view):
-        if run.status == "passed":
+        is_incidental = metric == "wall_s" and view.plan.settings_of(point).expectations
+        if run.status == "passed" and not is_incidental:
             collector.add_values(point, run, metric, len(view.plan.param_hosts(point)) == 1)
     return list(collector.tests.values())
 

@@ -68,6 +68,7 @@ class Acceptance:
 
     def __init__(self, view: ResultsView) -> None:
         self._view = view
+        self._has_several_sites = len({point.site for point in view.points}) > 1
         self.tests = host_tests(view)
         found = [verdict for test in self.tests for verdict in self._verdicts_of(test)]
         # One for each host, and for each link that is not good. The worst come first.
@@ -87,12 +88,15 @@ class Acceptance:
         """The test's metric, with its task, row and parameters."""
         task = f" in {test.task}" if len(self._view.plan.tasks) > 1 else ""
         params = f" at {shorten(label(test.params), _LONGEST_RANGE)}" if test.params else ""
-        return f"{test.metric}{task}{params}"
+        site = f" on {test.site}" if self._has_several_sites else ""
+        return f"{test.metric}{task}{params}{site}"
 
     def _place(self, test: HostTest) -> str:
         """Such as `memory size=4`: what tells the test from others of its metric. It may be empty."""
         words = [test.task] if len(self._view.plan.tasks) > 1 else []
         words.append(label({name: value for name, value in test.params.items() if name != test.info.by}))
+        if self._has_several_sites:
+            words.append(label({"site": test.site}))
         return " ".join(filter(None, words))
 
     def _verdicts_of(self, test: HostTest) -> Iterator[Verdict]:
