@@ -32,9 +32,9 @@ def calls(tmp_path, monkeypatch):
 def test_no_example_contacts_a_host_unless_a_site_is_chosen(bench, calls, name):
     in_process("init", name)
     plan = CampaignSource.from_file(f"{name}.yaml").planner(None, None, None).build()
-    assert {point.site for point in plan.points} == {"local"}
+    assert {point.site for point in plan.points} <= {"local"}  # a search has no points yet
     results = benchyard.load(f"{name}.yaml").run(repeat=1)
-    assert any(row["status"] in ("passed", "failed") for row in results.rows())
+    assert {row["site"] for row in results.rows() if row["status"] in ("passed", "failed")} == {"local"}
     assert not calls.exists(), calls.read_text()
 
 

@@ -297,7 +297,7 @@ class _Diagnosis:
             change = median(sequence.change for sequence in sequences)
             if abs(change) > _NOTABLE and trend([sequence.costs for sequence in sequences], risk) * change > 0:
                 place = f" on {site}" if len(by_site) > 1 else ""
-                advice = "Pairing by round cancels this in `compare`, but not in medians."
+                advice = "The ratios allow for this, but the medians do not."
                 yield self._drift_finding(sequences, change, place, advice)
             elif drifting := _drifting_sequence(sequences, risk):
                 advice = "See whether each run leaves something behind for the next."

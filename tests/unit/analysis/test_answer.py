@@ -51,6 +51,7 @@ def sweep(name, values):
         ({"n=1": around(1), "n=2": around(2)}, "\nPoints that differ in n may not do the same amount of work."),
         (sweep("level", (1, 4)), "Fastest: tool=a level=1 (1 s). That is 2.00 times faster than the next, tool=b"),
         (sweep("size", (1, 4)), "Fastest, for each size:\n  At size=1: tool=a (1 s). That is 2.00 times faster"),
+        (sweep("size", (1, 4)) | {"tool=a size=1": [None]}, "Fastest at size=4: tool=a (4 s)."),
         (sweep("bodies", (10, 1000)), "Fastest, for each bodies:\n"),
         (sweep("n", range(1, 6)), "tool=a wins at all 5 values of n (1 s to 5 s). It is 2.00 times faster than the"),
         (sweep("n", range(1, 6)) | {"tool=b n=4": around(1)}, "\n  tool=b wins at n=4 (1 s). That is 4.00 times"),
@@ -90,6 +91,16 @@ def test_the_answer_claims_what_the_runs_bear_out(points, words):
 )
 def test_exact_values_ties_zeros_and_no_direction(points, better, expected):
     assert text(points, "m", better=better) == expected
+
+
+def test_a_very_large_sweep_without_repeats_names_its_best_point():
+    points = {f"v={v}": [max(7, abs(v - 500))] for v in range(10_001)} | {"v=0": [None]}
+    assert answer(measured(points, "m", better="lower")) == [
+        "Lowest m, as measured: v=493 (7). It ties with 14 other points.",
+        "Each point ran once, so a lead may be chance. To be sure, raise `repeat`.",
+        "Not covered here: wall_s.",
+        "Only 10,000 of the 10,001 points have a result.",
+    ]
 
 
 def test_nothing_is_said_where_nothing_passed():

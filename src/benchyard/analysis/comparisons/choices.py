@@ -25,21 +25,22 @@ _LEAST_SLOWDOWN = 2
 
 
 def workload_names(times: Sequence[SampleGroup]) -> list[str]:
-    """The parameters that seem to set the work. `times` are the groups of `wall_s` of one task."""
-    names = dict.fromkeys(name for group in times for name in group.params)
+    """The parameters that vary and seem to set the work. `times` are the groups of `wall_s` of one task."""
+    names = varying_names(times)
     return [name for name in names if _WORKLOAD_NAME.fullmatch(name) or _grows_like_a_size(name, times)]
 
 
 def _grows_like_a_size(name: str, times: Sequence[SampleGroup]) -> bool:
     """Whether it is a number that gets large, and the runs take longer with each step."""
+    values = [group.params.get(name) for group in times]
+    numbers = [value for value in values if isinstance(value, int | float)]
+    if len(numbers) < len(values) or max(numbers) < _LARGE_VALUE:
+        return False
     times_by_value: dict[float, list[float]] = defaultdict(list)
-    for group in times:
-        value = group.params.get(name)
-        if not isinstance(value, int | float):
-            return False
+    for number, group in zip(numbers, times, strict=True):
         if group.samples:
-            times_by_value[value] += group.values
-    if len(times_by_value) < 2 or max(times_by_value) < _LARGE_VALUE:
+            times_by_value[number] += group.values
+    if len(times_by_value) < 2:
         return False
     medians = [median(times_by_value[value]).value for value in sorted(times_by_value)]
     return medians == sorted(medians) and medians[-1] > _LEAST_SLOWDOWN * medians[0]

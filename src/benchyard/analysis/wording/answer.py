@@ -14,6 +14,7 @@ from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.wording.best import best_lines
+from benchyard.analysis.wording.large_sweep import is_large_sweep, large_sweep_lines
 from benchyard.analysis.wording.phrases import listed, median_of, point_name, value_range, value_text
 from benchyard.model.plan import RunSettings
 from benchyard.text.units import counted
@@ -39,6 +40,8 @@ def answer(
 
     `where` picks rows of tables. The metrics `also_shown` are named, though they are not ranked.
     """
+    if is_large_sweep(view):
+        return large_sweep_lines(view, metrics or list(dict.fromkeys([*directed(view.plan), *_own_metrics(view)])))
     passed = [run for run in view.ended_runs() if run.status == "passed"]
     if not passed:
         return []
@@ -56,7 +59,7 @@ def answer(
     workloads = {task: workload_names([group for group in times if group.task == task]) for task in tasks[:_MOST_TASKS]}
     ranked = _rankings_by_subject(view, by_subject, workloads)
 
-    lines = _ranking_lines(view, ranked)
+    lines = _ranking_lines(view, ranked, workloads)
     lines += _value_lines(view, _unranked(by_subject, ranked))
     lines += _on_unequal_work(ranked, workloads)
     with_values = {group.metric for group in groups if group.samples}
@@ -84,7 +87,7 @@ def answer_of_comparisons(view: ResultsView, comparisons: Sequence[Comparison]) 
             with_direction[subject] = list(by_best.values())
         else:
             without_direction[subject] = [group for group in groups if group.samples]
-    lines = _best_lines(view, with_direction)
+    lines = _best_lines(view, with_direction, {})
     lines += _value_lines(view, {subject: groups for subject, groups in without_direction.items() if groups})
     return lines + _on_missing_runs(view, groups_of(view, ["wall_s"]))
 
@@ -174,17 +177,21 @@ def _unranked(
     return {subject: groups for subject, groups in by_subject.items() if subject not in in_rankings}
 
 
-def _ranking_lines(view: ResultsView, ranked: dict[_Subject, list[Ranking]]) -> list[str]:
+def _ranking_lines(
+    view: ResultsView, ranked: dict[_Subject, list[Ranking]], workloads: dict[str, list[str]]
+) -> list[str]:
     # All are compared in one call, so that they share the risk.
     compared = iter(compare_rankings([_leading_part(ranking) for found in ranked.values() for ranking in found], view))
-    return _best_lines(view, {subject: [next(compared) for _ in found] for subject, found in ranked.items()})
+    return _best_lines(view, {subject: [next(compared) for _ in found] for subject, found in ranked.items()}, workloads)
 
 
-def _best_lines(view: ResultsView, settings_by_subject: dict[_Subject, list[list[Comparison]]]) -> list[str]:
+def _best_lines(
+    view: ResultsView, settings_by_subject: dict[_Subject, list[list[Comparison]]], workloads: dict[str, list[str]]
+) -> list[str]:
     lines = []
     needs_more_runs = False
     for subject, settings in settings_by_subject.items():
-        best = best_lines(settings)
+        best = best_lines(settings, workloads.get(subject.task, ()))
         lines += _with_task(view, subject.task, best.lines)
         needs_more_runs = needs_more_runs or best.needs_more_runs
     if needs_more_runs:

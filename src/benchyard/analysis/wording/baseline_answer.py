@@ -53,7 +53,7 @@ def baseline_answer(comparisons: Sequence[Comparison], baseline: str) -> list[st
         lines += [f"{outcome.value}: {speller.sentences(comparison)}" for comparison in found[:most]]
         if rest := found[most:]:
             title = f"{outcome.value} too" if most and outcome is not _Outcome.TOO_FEW else outcome.value
-            lines.append(f"{title}: {_counts_by_metric(rest, are_others=most > 0)}.")
+            lines.append(f"{title}: {_counts_by_metric(rest, are_others=most > 0)}{_shared_reason(rest)}.")
     return lines
 
 
@@ -118,6 +118,14 @@ def _counts_by_metric(comparisons: Sequence[Comparison], are_others: bool) -> st
         metrics_by_count[count].append(metric)
     noun = "other point" if are_others else "point"
     return "; ".join(f"{listed(metrics)} at {counted(count, noun)}" for count, metrics in metrics_by_count.items())
+
+
+def _shared_reason(comparisons: Sequence[Comparison]) -> str:
+    """Why these have no figures, in brackets, if the reason is the same for all."""
+    if any(comparison.difference is not None for comparison in comparisons):
+        return ""
+    reasons = {comparison.sentence for comparison in comparisons}
+    return f" ({reasons.pop()})" if len(reasons) == 1 else ""
 
 
 class _Speller:

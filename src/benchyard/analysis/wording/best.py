@@ -13,6 +13,7 @@ from benchyard.analysis.data.metric_info import direction_word
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.wording.phrases import (
     ITEM,
+    best_title,
     difference_text,
     listed,
     point_name,
@@ -73,8 +74,11 @@ class _Setting:
         return f"{self.name(group)} ({value_text(group)})"
 
 
-def best_lines(settings: Sequence[Sequence[Comparison]]) -> BestLines:
-    """The lines on one task and metric, from the comparisons of each setting."""
+def best_lines(settings: Sequence[Sequence[Comparison]], workloads: Sequence[str] = ()) -> BestLines:
+    """The lines on one task and metric, from the comparisons of each setting.
+
+    `workloads` are the parameters that set the work, and that have several values in the task.
+    """
     measured = []
     for comparisons in settings:
         with_figures = [comparison for comparison in comparisons if comparison.difference is not None]
@@ -83,8 +87,13 @@ def best_lines(settings: Sequence[Sequence[Comparison]]) -> BestLines:
     if not measured:
         return BestLines([f"No two points have values of {settings[0][0].group.metric} that can be compared."])
 
-    title = _title(measured[0].best)
+    title = best_title(measured[0].best.metric, measured[0].best.info)
     if len(measured) == 1:
+        # The other settings have no two results, so the line must say which one it is about.
+        firsts = [comparisons[0].group for comparisons in settings]
+        fixed_names = {*workloads, *varying_names(firsts)} - set(measured[0].nearest.match.axes)
+        if place := point_name(measured[0].best, fixed_names, firsts):
+            title += f" at {place}"
         return BestLines([_on_setting(title, measured[0])], measured[0].needs_more_runs)
     names = _names_of_settings(measured)
     if len(measured) > _MOST_SETTINGS_SPELLED_OUT:
@@ -95,12 +104,6 @@ def best_lines(settings: Sequence[Sequence[Comparison]]) -> BestLines:
     items = [ITEM + _on_setting(f"At {point_name(setting.best, names, bests)}", setting) for setting in measured]
     needs_more_runs = any(setting.needs_more_runs for setting in measured)
     return BestLines([f"{title}, for each {listed(names)}:", *items], needs_more_runs)
-
-
-def _title(group: SampleGroup) -> str:
-    if group.metric == "wall_s":
-        return "Fastest"
-    return f"{'Highest' if group.info.better == 'higher' else 'Lowest'} {group.metric}"
 
 
 def _names_of_settings(settings: Sequence[_Setting]) -> list[str]:
@@ -288,4 +291,6 @@ def _on_ties(unclear: Sequence[_Setting]) -> str:
     named = [short_names[name] for name, _ in leaders.most_common(_MOST_NAMED)]
     if len(leaders) > len(named):
         named.append(counted(len(leaders) - len(named), "other point"))
+    if any(setting.needs_more_runs for setting in unclear):
+        return f"The runs are too few or too noisy to choose between {listed(named)} ({values}): raise `repeat`."
     return f"The ties are between {listed(named)} ({values})."

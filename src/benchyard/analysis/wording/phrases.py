@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from benchyard.analysis.comparisons.comparison import Comparison
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import coordinates
+from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.stats.summary import median
 from benchyard.errors import shorten
@@ -21,6 +22,13 @@ def listed(items: Sequence[str], conjunction: str = "and") -> str:
     if len(items) < 2:
         return "".join(items)
     return f"{', '.join(items[:-1])} {conjunction} {items[-1]}"
+
+
+def best_title(metric: str, info: MetricInfo) -> str:
+    """Such as `Fastest` or `Lowest bytes`."""
+    if metric == "wall_s":
+        return "Fastest"
+    return f"{'Highest' if info.better == 'higher' else 'Lowest'} {metric}"
 
 
 def point_name(group: SampleGroup, names: Collection[str], others: Sequence[SampleGroup]) -> str:
