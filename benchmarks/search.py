@@ -48,6 +48,8 @@ BUDGET = 100
 
 
 class Case(NamedTuple):
+    """The conditions of a search. `noise` is the standard deviation of the logarithm of a result."""
+
     name: str
     noise: float
     slots: int
@@ -79,6 +81,8 @@ class Trial:
 
 
 class Searched(NamedTuple):
+    """The points that a method has tried, in order, and the one that it names."""
+
     tried: Sequence[Params]
     winner: Params
 

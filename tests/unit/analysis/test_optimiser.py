@@ -124,7 +124,12 @@ def test_a_huge_space_with_no_allowed_point_is_given_up(monkeypatch):
 def test_listed_points_may_lack_parameters():
     listed = [(0, level, ABSENT) for level in range(100)] + [(1, ABSENT, level) for level in range(100)]
     space = Space([Dimension(2, False), Dimension(100, True), Dimension(100, True)], listed.__contains__, listed=listed)
-    assert best(search(space, bowl, 30)).levels == (1, ABSENT, 7)
+
+    def slower_first_case(levels):
+        case, *others = levels
+        return Observation(levels, ((1 + abs(max(others) - 7)) * (3, 1)[case],))
+
+    assert best(search(space, slower_first_case, 30)).levels == (1, ABSENT, 7)
 
 
 def test_a_long_search_with_many_pending_points_still_learns():

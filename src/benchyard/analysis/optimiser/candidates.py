@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from benchyard.analysis.optimiser.kernel import Points
-from benchyard.analysis.optimiser.problem import ABSENT, Dimension
+from benchyard.analysis.optimiser.problem import ABSENT, Dimension, Levels
 
 # How many other levels of one parameter are rated.
 _LEVELS = 32
 _MAX_NEIGHBOURS = 600
+# In a range with more levels than this, two count as the same if they agree in so many leading bits, which is to
+# about 0.3%. Otherwise a search would creep along in tiny steps, each of which is a gain in rank.
+_FINE_RANGE = 4096
+_SIGNIFICANT_BITS = 9
 
 
 def neighbours(centres: Points, dimensions: Sequence[Dimension], generator: np.random.Generator) -> Points:
@@ -51,6 +55,17 @@ def steps(centres: Points, dimensions: Sequence[Dimension], count: int, generato
             offsets = np.rint(generator.normal(size=count) * reaches * dimension.size / 2).astype(np.int64)
             points[:, column] = np.where(levels == ABSENT, ABSENT, np.clip(levels + offsets, 0, dimension.size - 1))
     return points
+
+
+def rounded(levels: Levels, dimensions: Sequence[Dimension]) -> Levels:
+    """Equal for points that are too near each other for both to be worth trying."""
+    coarse = []
+    for level, dimension in zip(levels, dimensions, strict=True):
+        if dimension.is_ordered and dimension.size > _FINE_RANGE:
+            dropped_bits = max(0, level.bit_length() - _SIGNIFICANT_BITS)
+            level = level >> dropped_bits << dropped_bits
+        coarse.append(level)
+    return tuple(coarse)
 
 
 def _moved(levels: Points, dimension: Dimension, generator: np.random.Generator) -> Points:

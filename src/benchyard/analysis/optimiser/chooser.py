@@ -131,19 +131,20 @@ class Chooser:
             candidates.mixtures(centres, np.concatenate([random_points, results.points]), _MIXTURES, generator),
             candidates.steps(centres, dimensions, _STEPS, generator),
         ]
-        best = self._best_of(np.concatenate(groups), acquisition, tried, -math.inf)
+        covered = {candidates.rounded(levels, dimensions) for levels in tried}
+        best = self._best_of(np.concatenate(groups), acquisition, covered, -math.inf)
         if best is None:
             return None
         for _ in range(_CLIMBS):
             around = candidates.neighbours(np.array([best.levels]), dimensions, generator)
-            better = self._best_of(around, acquisition, tried, best.gain * 1.001)
+            better = self._best_of(around, acquisition, covered, best.gain * 1.001)
             if better is None:
                 break
             best = better
         return best
 
-    def _best_of(self, points: Points, acquisition: Acquisition, tried: set[Levels], floor: float) -> _Rated | None:
-        """The allowed, untried point with the highest gain above `floor`. Asking the space is the slow part."""
+    def _best_of(self, points: Points, acquisition: Acquisition, covered: set[Levels], floor: float) -> _Rated | None:
+        """The allowed point with the highest gain above `floor`. `covered` has the tried points, rounded."""
         if not len(points):
             return None
         gains = acquisition.gain(points)
@@ -151,7 +152,7 @@ class Chooser:
             if gains[index] <= floor:
                 break
             levels = tuple(points[index].tolist())
-            if levels not in tried and self._space.allows(levels):
+            if candidates.rounded(levels, self._space.dimensions) not in covered and self._space.allows(levels):
                 return _Rated(levels, gains[index])
         return None
 

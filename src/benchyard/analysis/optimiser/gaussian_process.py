@@ -22,6 +22,8 @@ _MAX_DEPARTURE = 5.0
 
 @dataclass(frozen=True)
 class Hyperparameters:
+    """What is fitted to the results."""
+
     # One for each term of the kernel.
     weights: Floats
     # The noise's variance, as a share of the function's.
@@ -29,6 +31,8 @@ class Hyperparameters:
 
 
 class Prediction(NamedTuple):
+    """The mean and the standard deviation of the function at some points."""
+
     mean: Floats
     deviation: Floats
 

@@ -20,6 +20,8 @@ _SAMPLES = 1000
 
 
 class Importance(NamedTuple):
+    """How much each parameter matters, and how far that can be trusted."""
+
     # For each dimension, the share of the variance that involves it. With interactions they add up to more than one.
     shares: list[float]
     # The share of the results' variance that the model predicts, when each is left out in turn.

@@ -31,6 +31,8 @@ _MAX_TABLE_LEVELS = 64
 
 
 class Distance(enum.Enum):
+    """A way to measure how far two levels are apart."""
+
     DIFFERS = enum.auto()
     GAP = enum.auto()
     SQUARED_GAP = enum.auto()

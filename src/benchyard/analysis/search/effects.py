@@ -16,6 +16,8 @@ _MOST_NAMED = 5
 
 
 class Effects(NamedTuple):
+    """What the tried points tell of the parameters' effects on one metric."""
+
     metric: str
     # Of the variance, by parameter, the largest first. It is empty if the results do not tell.
     shares: dict[str, float]
