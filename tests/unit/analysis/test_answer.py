@@ -52,6 +52,14 @@ def sweep(name, values):
         (sweep("level", (1, 4)), "Fastest: tool=a level=1 (1 s). That is 2.00 times faster than the next, tool=b"),
         (sweep("size", (1, 4)), "Fastest, for each size:\n  At size=1: tool=a (1 s). That is 2.00 times faster"),
         (sweep("size", (1, 4)) | {"tool=a size=1": [None]}, "Fastest at size=4: tool=a (4 s)."),
+        (
+            {f"model={model * 60} v={v}": around(v * cost) for model, cost in (("a", 1), ("b", 9)) for v in (1, 2)},
+            "2.00 times faster than the next, which has v=2 (95%",
+        ),
+        (
+            {"v=a": around(1), "v=b": around(2)} | {f"v={v}": [9] for v in range(4)},
+            "do not yet rule out 4 of the other",
+        ),
         (sweep("bodies", (10, 1000)), "Fastest, for each bodies:\n"),
         (sweep("n", range(1, 6)), "tool=a wins at all 5 values of n (1 s to 5 s). It is 2.00 times faster than the"),
         (sweep("n", range(1, 6)) | {"tool=b n=4": around(1)}, "\n  tool=b wins at n=4 (1 s). That is 4.00 times"),

@@ -26,6 +26,7 @@ from benchyard.text.units import counted, factor
 _MOST_NAMED = 3
 _MOST_SETTINGS_SPELLED_OUT = 3
 _MANY_REPEATS = 10
+_LONG_NAME = 50
 _SMALL_RATIO = 1.1
 
 
@@ -69,6 +70,16 @@ class _Setting:
 
     def name(self, group: SampleGroup) -> str:
         return point_name(group, self.nearest.match.axes, self.groups) or "the default"
+
+    def name_beside_best(self, group: SampleGroup) -> str:
+        """The point's name; or if that is long, only what it does not share with the best."""
+        axes = self.nearest.match.axes
+        name = self.name(group)
+        differing = [axis for axis in axes if group_name(group, [axis]) != group_name(self.best, [axis])]
+        difference = point_name(group, differing, self.groups)
+        if len(name) <= _LONG_NAME or not difference or difference == name:
+            return name
+        return f"which has {difference}"
 
     def with_value(self, group: SampleGroup) -> str:
         return f"{self.name(group)} ({value_text(group)})"
@@ -135,6 +146,8 @@ def _as_measured(setting: _Setting) -> list[str]:
     undecided = [comparison.group for comparison in setting.comparisons if not comparison.is_surely_worse]
     if setting.is_open_because_of_bounds:
         sentences.append(f"Some values are only bounds, so {_names(setting, undecided, 'or')} may be better.")
+    elif _MOST_NAMED < len(undecided) < len(setting.comparisons):
+        sentences.append(f"The runs do not yet rule out {len(undecided):,} of the other points.")
     elif len(undecided) < len(setting.comparisons):
         sentences.append(f"The best may instead be {_names(setting, undecided, 'or')}.")
     return sentences
@@ -188,7 +201,7 @@ def _on_equals(setting: _Setting, equals: Sequence[Comparison]) -> str:
 def _lead_over(setting: _Setting, behind: Comparison) -> str:
     other = setting.name(behind.group)
     if len(setting.comparisons) > 1:
-        other = f"the next, {other}"
+        other = f"the next, {setting.name_beside_best(behind.group)}"
     if not behind.sign:
         return size_text(behind, other, of_baseline=True)
     ratio = behind.ratio
