@@ -1,12 +1,14 @@
 """What `run`, `summary`, `compare`, the report and `Results` say of a search."""
 
 import json
+import shutil
 
 import pytest
 
 import benchyard
 from benchyard.analysis.wording.opening import opening
 from benchyard.api import reading
+from benchyard.api.examples import write_example
 from benchyard.api.opening import open_folder
 
 pytestmark = pytest.mark.slow
@@ -152,3 +154,13 @@ def test_an_unfinished_search_names_no_winner(bench):
     assert "It has not finished." in answer()
     assert benchyard.open_results("c.yaml").winners() == []
     assert first_column(summary()) == ["3", "1", "2"]
+
+
+@pytest.mark.skipif(not shutil.which("zstd"), reason="needs zstd")
+def test_the_example_finds_a_front_of_zstds_settings(bench):
+    path = write_example("search", bench.folder).campaign
+    path.write_text(path.read_text().replace("budget: 80", "budget: 4\n  final_repeat: 1"))
+    results = benchyard.load(path).run(set={"strategy": [1, 2, 3]})
+    assert results.ok
+    assert all(100_000 < row["metrics"]["bytes"] < 1_000_000 for row in results.winners())
+    assert results.winners()
