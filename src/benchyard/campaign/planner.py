@@ -80,6 +80,8 @@ class Planner:
         self.sites = {site.name: site for _, _, site in self._points}
         # The words of each task's commands, which `build` finds.
         self.words: list[set[str]] = [set() for _ in self.tasks]
+        # With a search: those that were known before any point was tried.
+        self.foreseen_words: list[set[str]] = []
         self._builder: PlanBuilder | None = None
         # Plans the points of searches, of what they need and of what needs them.
         self.unlisted: UnlistedPoints | None = None
@@ -116,6 +118,7 @@ class Planner:
         plan = self._builder.build(self._points)
         if self.unlisted:
             self.unlisted.foresee(self._builder, plan)
+            self.foreseen_words = [set(words) for words in self.words]
         return plan
 
     def order(self, index: int, run_id: str, repeat: int, attempt: int) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from benchyard.control.events import (
     Action,
     AllocationFailed,
     Cancel,
-    Compute,
     Draining,
     Event,
     Finished,
@@ -37,7 +36,7 @@ from benchyard.control.events import (
     Taken,
     Write,
 )
-from benchyard.control.needs.graph import NeedsGraph, is_stale
+from benchyard.control.needs.graph import is_stale
 from benchyard.control.needs.tracker import NeedsTracker
 from benchyard.control.placement.decisions import Placed, Unplaceable, Untested
 from benchyard.control.placement.hosts import JoinedHost
@@ -46,10 +45,11 @@ from benchyard.control.placement.warmups import Warmup, Warmups
 from benchyard.control.retries import MAX_LOSSES, decide_retry, warmup_losses
 from benchyard.control.runs import Run, RunTable
 from benchyard.control.sources.adaptive import AdaptiveRepeats
-from benchyard.control.sources.base import Additions, RunsAndHosts, RunSource
+from benchyard.control.sources.base import RunsAndHosts, RunSource
 from benchyard.control.sources.fixed import FixedRepeats
+from benchyard.control.sources.together import Sources
 from benchyard.control.taken import TakenAttempts
-from benchyard.model.plan import NewPoint, Plan, Resources, RunSettings
+from benchyard.model.plan import Plan, Resources, RunSettings
 from benchyard.model.records import (
     UNTESTED,
     Attempt,
@@ -57,7 +57,6 @@ from benchyard.model.records import (
     Ended,
     Losses,
     Ordered,
-    Proposed,
     Record,
     Status,
     Withdrawn,
@@ -97,11 +96,11 @@ class Controller:
         self.delegation = Delegation(plan, journal_state, self._runs)
         self._warmups = Warmups(plan, salt=journal_state.position)
         self._placer = Placer(plan, self._warmups, most_runs)
-        self._sources: list[RunSource] = [FixedRepeats(plan, journal_state, self._runs, runs)]
+        repeats: list[RunSource] = [FixedRepeats(plan, journal_state, self._runs, runs)]
         if adapt:
-            self._sources.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
-        self._sources += sources
+            repeats.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
         self._actions: list[Action] = []
+        self._sources = Sources(plan, [*repeats, *sources], self._add_runs, self._write, self._actions.append)
         # A stack of the runs to consider.
         self._due: list[Run] = []
         self._ended_warmups: list[_EndedWarmup] = []
@@ -109,16 +108,13 @@ class Controller:
         self._taken = TakenAttempts(
             plan, journal_state, self._runs, self.delegation, self._placer, self._write, self._actions.append
         )
-        # The position of each point by its digest. It is made when a source first adds a point.
-        self._point_positions: dict[str, int] = {}
 
         if any(task.revisions for task in plan.tasks):
             self._needs.hold_together(runs)
         self._end_orphans()
         for attempt in journal_state.open_attempts():
             self._placer.hosts.mark_used(attempt)
-        for source in self._sources:
-            self._add(source.start())
+        self._sources.start()
         self._unselected = self._find_unselected()
         self._consider_due()
 
@@ -142,12 +138,12 @@ class Controller:
 
     @property
     def may_add_runs(self) -> bool:
-        return any(source.may_add for source in self._sources)
+        return self._sources.may_add
 
     @property
     def expected_runs(self) -> int:
         """How many runs the sources should still add."""
-        return sum(source.expected_runs for source in self._sources)
+        return self._sources.expected_runs
 
     @property
     def under_way(self) -> int:
@@ -156,7 +152,7 @@ class Controller:
 
     @property
     def done(self) -> bool:
-        has_work = self._runs.unsettled or any(source.is_working for source in self._sources)
+        has_work = self._runs.unsettled or self._sources.is_working
         return (self.stopping or not has_work) and not self.under_way
 
     def attempt(self, run_id: str, n: int) -> Attempt | None:
@@ -240,13 +236,10 @@ class Controller:
 
     def poll_sources(self) -> bool:
         """Call it after `actions`. Returns whether a source has answered, so that there are more actions."""
-        has_answer = False
-        for source in self._sources:
-            if source.is_working and not self.stopping:
-                additions = source.poll(RunsAndHosts(self._runs, self._placer.hosts, self.journal_state))
-                has_answer = has_answer or additions is not None
-                self._add(additions)
-                self._consider_due()
+        if self.stopping or not self._sources.is_working:
+            return False
+        has_answer = self._sources.poll(RunsAndHosts(self._runs, self._placer.hosts, self.journal_state))
+        self._consider_due()
         return has_answer
 
     def _write(self, record: Record) -> None:
@@ -276,22 +269,7 @@ class Controller:
                     found[run_id] = Run(run_id, index, repeat)
         return found
 
-    # New runs and points
-
-    def _add(self, additions: Additions | None) -> None:
-        if additions is None:
-            return
-        for record in additions.records:
-            self._write(record)
-        self._add_runs(additions.runs)
-        if additions.points or additions.positions:
-            changed = [position for position in map(self._journal_point, additions.points) if position is not None]
-            # What a point needs may be outside the selection.
-            for index in NeedsGraph(self.plan).closure({*additions.positions, *changed}):
-                for source in self._sources:
-                    self._add(source.point_added(index))
-        if additions.background:
-            self._actions.append(Compute(additions.background))
+    # New runs
 
     def _add_runs(self, runs: Sequence[Run]) -> None:
         self._runs.add(runs)
@@ -304,18 +282,6 @@ class Controller:
             for run in runs:
                 self._needs.add(run)
         self._due += [run for run in reversed(runs) if not run.unmet_needs]
-
-    def _journal_point(self, new: NewPoint) -> int | None:
-        """Returns its position if the plan has it already."""
-        if not self._point_positions:
-            self._point_positions = {point.digest: index for index, point in enumerate(self.plan.points)}
-        self._write(Proposed(new))
-        position = self._point_positions.get(new.digest)
-        if position is None:
-            self._point_positions[new.digest] = self.plan.add_point(new)
-        else:
-            self.plan.change_settings(position, new.settings)
-        return position
 
     # Reusing, skipping or queueing a run
 
@@ -373,10 +339,7 @@ class Controller:
         self._runs.settle(run, status)
         if self.plan.needs:
             self._due += self._needs.settle(run)
-        for source in self._sources:
-            additions = source.settled(run)
-            if additions is not None:
-                self._add(additions)
+        self._sources.settled(run)
 
     # Ordering queued runs
 

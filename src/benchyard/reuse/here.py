@@ -56,7 +56,7 @@ class LocalChanges:
             now = self._today.state(dependency)
             if not then and is_complete and (dependency.kind == "variable" or self._uses.is_matched(dependency)):
                 then = ABSENT
-            if not then and now and now.changed > began and self._uses.is_named_by_unlisted(dependency):
+            if not then and now and now.changed > began and self._uses.is_unforeseen(dependency):
                 # A point that was chosen after the survey has named it. Only its size is taken to be the same.
                 then = DependencyState(None, f"{now.stamp.partition(':')[0]}:0:0")
             if then and now and not then.is_same(now):

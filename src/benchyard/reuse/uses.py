@@ -77,12 +77,15 @@ class Uses:
         is_matched = dependency.kind == "file" and any(dependency.name in usage.matched for usage in self.of_task)
         return is_matched and not self.surroundings.is_for_people(dependency.name)
 
-    def is_named_by_unlisted(self, dependency: Dependency) -> bool:
-        """Whether a file or a program is named by a task whose points are not all known beforehand."""
+    def is_unforeseen(self, dependency: Dependency) -> bool:
+        """Whether it is a file or a program that only some points of a search name, so that a survey may lack it."""
         if dependency.kind not in ("file", "program"):
             return False
-        usages = [usage for usage, task in zip(self.of_task, self._plan.tasks, strict=True) if task.origin != "listed"]
-        return any(usage.dependencies.get(dependency) is Evidence.NAMED for usage in usages)
+        for task, words in enumerate(self._planner.foreseen_words):
+            is_named = self.of_task[task].dependencies.get(dependency) is Evidence.NAMED
+            if is_named and dependency not in self._of_words(frozenset(words), task).dependencies:
+                return True
+        return False
 
     def evidence(self, index: int, usage: Usage, dependency: Dependency) -> Evidence | None:
         """The evidence that a point uses a dependency. None if it does not, or if the ids of its runs cover it."""

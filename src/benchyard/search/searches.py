@@ -47,6 +47,10 @@ class Search:
         return max(0, min(self.settings.budget_points, self.space.grid.size) - len(self.tried))
 
 
+def _final_run_count(settings: SearchSettings, repeat: int) -> int:
+    return settings.final_repeat or max(_FINAL_RUNS, repeat)
+
+
 class Searches:
     """All searches of a campaign, and which of them the user has asked for."""
 
@@ -103,20 +107,20 @@ class Searches:
         """Those that a search which is trying points should still add to the plan."""
         _, example = self.plan.tasks[search.task].foreseen[0]
         repeat = self.plan.run_settings[example].repeat
-        points_left = search.points_left()
         if self.finalists(search):
             return 0
+        points_left = search.points_left()
         finalists = search.settings.finalists or FINALISTS
         if search.settings.budget_points:
             finalists = min(finalists, len(search.tried) + points_left)
-        return points_left * repeat + finalists * (search.settings.final_repeat or max(_FINAL_RUNS, repeat))
+        return points_left * repeat + finalists * _final_run_count(search.settings, repeat)
 
     # Finalists and winners
 
     def final_runs(self, position: int) -> int:
         """How many runs the point gets if it becomes a finalist."""
         point = self.unlisted.added[position - self.unlisted.listed_count]
-        return self.unlisted.settings[point.task].final_repeat or max(_FINAL_RUNS, point.settings.repeat)
+        return _final_run_count(self.unlisted.settings[point.task], point.settings.repeat)
 
     def as_finalist(self, position: int) -> NewPoint:
         point = self.unlisted.added[position - self.unlisted.listed_count]

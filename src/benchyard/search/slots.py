@@ -40,8 +40,8 @@ def slot_count(site: Site, settings: SearchSettings, joined: Mapping[str, int], 
 def _of_scheduler(site: Site, settings: SearchSettings, load: Load, jobs: int | None) -> int:
     limit = most_jobs(site)
     if limit is None:
-        budget = (settings.budget_points or 0) * settings.search_count
-        return jobs or max(_JOBS_WITHOUT_LIMIT, budget // _SHARE_OF_BUDGET)
+        points = settings.budget_points or 0
+        return jobs or max(_JOBS_WITHOUT_LIMIT, points * settings.search_count // _SHARE_OF_BUDGET)
     if not site.slots or scheduler_site(site).settings.job:
         # Only the jobs know their cores, or the hosts of a job that the user holds. So one run is always kept waiting.
         return max(limit, load.begun + 1)

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple
 from benchyard.analysis.data import searches as stored
 from benchyard.analysis.optimiser.problem import Levels, Observation
 from benchyard.control.sources.base import RunsAndHosts
-from benchyard.model.site import Site
 from benchyard.search import slots, wording
 from benchyard.search.searches import Search, Searches
 from benchyard.store.state import JournalState
@@ -112,15 +111,15 @@ class TaskSearches:
         return finalists
 
     def start_choice(self, now: RunsAndHosts, spent_s: float) -> Choice | None:
-        """For the search that has tried the fewest points, among those with a free slot."""
-        has_room: dict[str | None, bool] = {}
+        """For the search that has the fewest points under way, and then the fewest tried, if there is a free slot."""
         candidates = [running for running in self.in_stage(Stage.TRYING) if running.search.may_try_more(spent_s)]
-        for running in sorted(candidates, key=lambda running: len(running.search.tried)):
+        candidates.sort(key=lambda running: (len(running.unsettled), len(running.search.tried)))
+        first_by_site: dict[str | None, RunningSearch] = {}
+        for running in candidates:
             site = running.search.space.site
-            name = site.name if site else None
-            if name not in has_room:
-                has_room[name] = self._has_room(site, now)
-            if has_room[name]:
+            first_by_site.setdefault(site.name if site else None, running)
+        for running in first_by_site.values():
+            if self._has_room(running, now):
                 return self._choice(running)
         return None
 
@@ -141,8 +140,9 @@ class TaskSearches:
 
         return Choice(running, work, result)
 
-    def _has_room(self, site: Site | None, now: RunsAndHosts) -> bool:
-        """With no site, each point names its own, and the slots of them all count."""
+    def _has_room(self, candidate: RunningSearch, now: RunsAndHosts) -> bool:
+        """If each point names its own site, the slots of them all count."""
+        site = candidate.search.space.site
         positions = [at for running in self.running if running.search.space.site is site for at in running.unsettled]
         if not positions:
             return True
@@ -161,8 +161,10 @@ class TaskSearches:
             begun_count += sum(map(journal_state.has_begun, run_ids))
             if not all(map(journal_state.is_open, run_ids)):
                 is_any_waiting = True
-        # A run that waits for a host shows that the hosts are full, however many slots they have.
-        if is_any_waiting and site and not any(part.has_scheduler for part in site.parts()):
+        # A run that waits for a host shows that the hosts are full, however many slots they have. A search with no
+        # point under way loses nothing by choosing one, and may be pinned to a host that is free.
+        has_fixed_hosts = site and not any(part.has_scheduler for part in site.parts())
+        if is_any_waiting and has_fixed_hosts and candidate.unsettled:
             return False
         load = slots.Load(run_count, begun_count, plan.settings_of(plan.points[positions[-1]]).resources.nodes)
         names = [site.name] if site else dict(plan.tasks[self.task].foreseen)

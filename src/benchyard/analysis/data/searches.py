@@ -40,7 +40,9 @@ def searches(plan: Plan, points: Iterable[Point] | None = None) -> list[Search]:
     if not any(task.search for task in plan.tasks):
         return []
     found: dict[tuple[int, str | None, str], Search] = {}
-    for point in plan.points if points is None else points:
+    if points is None:
+        points = plan.points
+    for point in points:
         settings = plan.tasks[point.task].search
         if not settings:
             continue

@@ -36,6 +36,7 @@ class SearchSpace:
         self.grid = grid
         self.fixed = fixed
         self.site = site
+        self._sites = [site] if site else []
         self.seed = seed
         if fixed:
             self.seed += int(digest(values.label(fixed).encode()), 16)
@@ -47,9 +48,8 @@ class SearchSpace:
     def site_of(self, params: Params) -> Site | None:
         """Where a point of the grid runs. None if `where` leaves it out."""
         row = tuple(map(params.get, self.task.names))
-        for _, site in self.task.points_among([row], [self.site] if self.site else []):
-            return site
-        return None
+        sites = [site for _, site in self.task.points_among([row], self._sites)]
+        return sites[0] if sites else None
 
     def allows(self, levels: Sequence[int]) -> bool:
         params = self.levels.params(levels)

@@ -171,9 +171,15 @@ class UnlistedPoints:
                 metrics = [metric.name for metric in settings.rules.metrics]
                 kind = repr([point.site, settings.engine, settings.monitors, bool(settings.tune), metrics])
                 kinds.setdefault(kind, (point.site, msgspec.structs.replace(settings, secrets=secrets)))
+        if not kinds and task.origin != "listed":  # no example has matched it, but a winner may
+            kinds = {name: (name, RunSettings(secrets=secrets)) for name in self._sites_of(task)}
         first = len(plan.run_settings)
         plan.run_settings.extend(settings for _, settings in kinds.values())
         return tuple((site, position) for position, (site, _) in enumerate(kinds.values(), first))
+
+    def _sites_of(self, task: TaskDefinition) -> list[str]:
+        """Those that its points may have, as far as is known."""
+        return [site.name for site in task.fixed_sites()] or list(self._sites)
 
     # Planning points
 
@@ -211,7 +217,8 @@ class UnlistedPoints:
             for fixed_site in sites:
                 if self.lacks_winner(number, params, fixed_site):
                     continue
-                for _, site in task.points_among([row], [fixed_site] if fixed_site else []):
+                own_sites = [fixed_site] if fixed_site else []
+                for _, site in task.points_among([row], own_sites):
                     positions.append(self._add(number, row, site))
                     outcomes.append(Outcome(params, site.name, positions[-1]))
         self._outcomes[number] = outcomes
@@ -274,7 +281,9 @@ class UnlistedPoints:
     def _add_matching(self, number: int, needed_number: int, params: Params, site: Site) -> list[int]:
         needed = self._tasks[needed_number]
         grid = self._grids[needed_number].matching(params)
-        rows = [tuple(map(found.get, needed.names)) for found in self._listed(needed, [grid] if grid else [])]
+        if grid is None:
+            return []
+        rows = [tuple(map(found.get, needed.names)) for found in self._listed(needed, [grid])]
         sites = [site] if self._go_site_by_site(number, needed_number) else needed.fixed_sites()
         return [self._add(needed_number, row, own_site) for row, own_site in needed.points_among(rows, sites)]
 
