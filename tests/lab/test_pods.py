@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 import yaml
-from support import services
-from support.bench import finish, kill, wait_for
+from support import pinning, services
+from support.bench import CHECKOUT, finish, kill, wait_for
 from support.conformance import EVERY_ENDING, share_out
 
 from benchyard.testing import Conformance, SiteUnderTest
@@ -301,3 +301,14 @@ def test_runs_share_a_service_although_the_site_is_not_packed(cloud, bench, node
     cloud.write(services.sweep(f"resources: {{nodes: {nodes}}},"))
     rows, _ = cloud.run()
     services.check_sweep(bench, rows, has_own_host=bool(nodes))
+
+
+def test_pinned_runs_go_to_their_nodes_unless_those_are_cordoned(cloud, bench):
+    bench.write(pinning.CAMPAIGN)
+    assert "docs/sites/nodes-role.yaml" in bench.cli("plan", "c.yaml", status=None).stderr
+    role = (CHECKOUT / "docs/sites/nodes-role.yaml").read_text().replace("NAMESPACE", cloud.namespace.name)
+    kubectl = cloud.kube.kubectl
+    kubectl("apply", "-f", "-", stdin=role)
+    pinning.check_a_drained_host_is_not_tested(
+        bench, "cordoned", lambda: kubectl("cordon", "node3"), lambda: kubectl("uncordon", "node3")
+    )

@@ -5,8 +5,11 @@ import re
 import signal
 
 import pytest
-from support import services
+from support import pinning, services
 from support.bench import finish, kill, wait_for
+from support.lab import slow_network
+
+import benchyard
 
 ACCOUNTING = False
 EXAMPLES = {"compress": ("--repeat 1 --set level=1", 3), "hpcc": ("--repeat 1 --set size=200", 1)}
@@ -273,3 +276,43 @@ def test_a_search_outlives_its_controller_with_no_point_lost_or_repeated(cluster
     assert points[:3] == chosen and len(points) == 5
     assert sorted(cluster.lines()) == sorted(row["id"] for row in searched)
     assert bench.output(use) == f"{min(point['x'] for point in points)}\n"
+
+
+@pytest.mark.parametrize("provider", ["ssh", "slurm"])
+def test_one_slowed_node_and_one_slowed_link_are_named_and_nothing_else(clusters, bench, lab, provider):
+    if provider == "slurm":
+        clusters("slurm")
+    bench.write(slow_network.TRANSFER, "transfer.py")
+    bench.write("""
+        inputs: [transfer.py]
+        launch: per-node
+        run: python3 transfer.py
+        timeout: 1m
+        metrics: {took_s: {regex: 'took (\\S+)', better: lower, expect: {max: 1}}}
+        tasks:
+          loopback: {params: {node: {hosts: each}}}
+          network: {params: {"a, b": {hosts: pairs}}}
+    """)
+    with slow_network.slowed(lab, node="node4", link=("node1", "node2")):
+        done = bench.cli("run", "c.yaml", "--site", "here" if provider == "slurm" else "rack", status=1)
+    results = benchyard.open_results(bench.results)
+    named = [(row["hosts"], row["verdict"]) for row in results.hosts() if row["verdict"] != "good"]
+    assert named == [(["node4"], "bad"), (["node1", "node2"], "bad")], done.stdout + done.stderr
+    assert [row["hosts"] for row in results.rows()] == [list(row["params"].values()) for row in results.rows()]
+
+
+def test_a_node_that_slurm_has_drained_is_tested_by_a_later_run(clusters, bench, lab):
+    def update(*words):
+        return lambda: lab.do("exec", "scontrol", "update", "nodename=node3", *words)
+
+    clusters("slurm")
+    drain = update("state=drain", "reason=bad DIMM")
+    pinning.check_a_drained_host_is_tested_later(bench, "drained (bad DIMM)", drain, update("state=resume"))
+
+
+def test_on_oar_pinned_runs_go_to_their_hosts_unless_those_are_drained(clusters, bench, lab):
+    def set_drain(value):
+        return lambda: lab.do("exec", "oarnodesetting", "-h", "node3", "-p", f"drain={value}")
+
+    clusters("oar")
+    pinning.check_a_drained_host_is_not_tested(bench, "drained", set_drain("YES"), set_drain("NO"))

@@ -1,6 +1,7 @@
 """Campaigns on a real Grid Engine: the promises of every site, and what only it does."""
 
 import pytest
+from support import pinning
 from support.conformance import EVERY_ENDING, share_out
 
 from benchyard.testing import Conformance
@@ -24,3 +25,11 @@ def site(request, clusters):
 
 class TestConformance(Conformance):
     """On each of SITES."""
+
+
+def test_pinned_runs_go_to_their_hosts_unless_those_are_disabled(clusters, bench, lab):
+    def qmod(option):
+        return lambda: lab.do("exec", "qmod", option, "main@node3")
+
+    clusters("sge")
+    pinning.check_a_drained_host_is_not_tested(bench, "disabled", qmod("-d"), qmod("-e"))

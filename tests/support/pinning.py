@@ -26,7 +26,7 @@ def check_runs_go_to_their_hosts(bench):
     assert [ranks(bench, row) for row in rows] == HOSTS
 
 
-def check_a_drained_host_is_tested_later(bench, reason, drain, resume):
+def check_a_drained_host_is_not_tested(bench, reason, drain, resume):
     """`drain` and `resume` act on node3, and `reason` is how the site then describes it."""
     bench.write(CAMPAIGN)
     drain()
@@ -35,6 +35,12 @@ def check_a_drained_host_is_tested_later(bench, reason, drain, resume):
     finally:
         resume()
     assert f"Not tested: node3 (2 runs): {reason}\n" in stderr, stderr
-    assert [row["cause"] for row in bench.rows()] == [None, "untested", "untested", None], stderr
+    rows = bench.rows()
+    assert [row["cause"] for row in rows] == [None, "untested", "untested", None], stderr
+    assert [ranks(bench, row) for row in (rows[0], rows[3])] == [HOSTS[0], HOSTS[3]]
+
+
+def check_a_drained_host_is_tested_later(bench, reason, drain, resume):
+    check_a_drained_host_is_not_tested(bench, reason, drain, resume)
     check_runs_go_to_their_hosts(bench)
     assert [row["attempts"] for row in bench.rows()] == [1] * 4

@@ -176,7 +176,7 @@ def test_a_host_that_fails_every_run_keeps_its_pinned_failures():
 
 
 def test_a_host_is_quarantined_for_other_runs_only_once_its_pinned_ones_are_made():
-    cluster = Cluster([RunSettings(30), "c", "bc"]).connect("ab")
+    cluster = Cluster([RunSettings(30), "b", "c", "bc"]).connect("ab")
     cluster.tell(HostsListed("s", (HostSize(1, 4),) * 3))
     cluster.tell(Joined("c", "s", "c", HostSize(1, 4), name="c"))
     sends = cluster.sends()
