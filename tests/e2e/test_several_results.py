@@ -110,7 +110,9 @@ def test_a_report_compares_with_the_first_source_and_shows_where_each_comes_from
     text = html.unescape(page)
     assert 'source == "mine"' in text and "an assumed 2%" in text and "measured separately" in text
     assert "<h3>mine</h3>" in page and "<h3>&lt;b&gt;</h3>" in page
-    assert "<pre>cost 1031</pre>" in page  # the end of a failed run's log, from the second source
+    assert re.search(
+        r'<pre class="log">(<mark>)?cost 1031<', page
+    )  # the end of a failed run's log, from the second source
     data = json.loads(gzip.decompress(base64.b64decode(re.search(r'application/gzip">([^<]*)', page)[1])))
     runs = {column["name"]: column.get("texts") for column in data["tables"][data["runs"]]}
     assert runs["source"] == ["mine"] * 6 + ["<b>"] * 9 and runs["folder"][-1].startswith(str(made / "n=4"))

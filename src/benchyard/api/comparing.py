@@ -25,33 +25,36 @@ if TYPE_CHECKING:
     from benchyard.analysis.comparisons.harness_results import HarnessFile
 
 
-class _Findings(NamedTuple):
+class Findings(NamedTuple):
     """All that the command has to say."""
 
     comparisons: Sequence[Comparison]
     answer: Sequence[str]
     notes: Sequence[str]
     outcome: gate.RegressionGate | None
+    view: ResultsView | None = None  # the new results, unless the files of a harness were compared
+    old: ResultsView | None = None
 
 
-def compare(
+def find(
     old_path: str | None,
     new_path: str,
-    *,
     baseline: str | None,
     metrics: Sequence[str],
     where: str | None,
     limit: float | None,
-    form: str,
-    fit: int | None,
-) -> Printout:
+) -> Findings:
     """With a `limit`, it is a gate: it fails if a point is worse by more than that share, or the runs cannot tell."""
     files = _harness_files(old_path, new_path)
     if files:
-        findings = _of_harness_files(files, baseline, metrics, where, limit)
-    else:
-        findings = _of_results(old_path, new_path, baseline, metrics, where, limit)
-    comparisons, answer, notes, outcome = findings
+        return _of_harness_files(files, baseline, metrics, where, limit)
+    old = None if old_path is None else open_folder(old_path)[1]
+    return of_results(old, open_folder(new_path)[1], baseline, metrics, where, limit)
+
+
+def printout(findings: Findings, form: str, fit: int | None) -> Printout:
+    """In any form but HTML, which `reporting` makes."""
+    comparisons, answer, notes, outcome, *_ = findings
     gate_lines = outcome.lines() if outcome else []
     has_failed = outcome is not None and not outcome.passes
 
@@ -63,16 +66,14 @@ def compare(
     return Printout(answers.as_text(answer, fit) + layout.as_text(comparisons, notes, fit), gate_lines, has_failed)
 
 
-def _of_results(
-    old_path: str | None,
-    new_path: str,
+def of_results(
+    old: ResultsView | None,
+    view: ResultsView,
     baseline: str | None,
     metrics: Sequence[str],
     where: str | None,
     limit: float | None,
-) -> _Findings:
-    old = None if old_path is None else open_folder(old_path)[1]
-    _, view = open_folder(new_path)
+) -> Findings:
     comparisons = compare_results.compare(view, metrics, baseline, old=old, where=where)
     if not comparisons:
         raise InputError("there are no two points to compare here. To compare with other results, give OLD and NEW.")
@@ -85,7 +86,7 @@ def _of_results(
         answer = baseline_answer(comparisons, baseline or OLD_RESULTS)
     if not metrics:
         answer += on_metrics_without_direction(view)
-    return _Findings(comparisons, answer, comparison_notes.notes(comparisons, view, old), outcome)
+    return Findings(comparisons, answer, comparison_notes.notes(comparisons, view, old), outcome, view, old)
 
 
 def _chosen_points(view: ResultsView, where: str | None) -> ResultsView:
@@ -94,7 +95,7 @@ def _chosen_points(view: ResultsView, where: str | None) -> ResultsView:
 
 def _of_harness_files(
     files: Sequence["HarnessFile"], baseline: str | None, metrics: Sequence[str], where: str | None, limit: float | None
-) -> _Findings:
+) -> Findings:
     from benchyard.api import harness_files
 
     if baseline is not None:
@@ -103,13 +104,13 @@ def _of_harness_files(
     compared = harness_files.compare(old, new, metrics, where)
     answer = baseline_answer(compared.comparisons, OLD_RESULTS)
     if limit is None:
-        return _Findings(compared.comparisons, answer, compared.notes, None)
+        return Findings(compared.comparisons, answer, compared.notes, None)
     for comparison in compared.comparisons:
         if not comparison.group.info.better:
             problem = f"the metric {comparison.group.metric} has no direction."
             raise InputError(f"{problem} Choose another with --metric.", Place("--fail-if-worse"))
     outcome = gate.check(compared.comparisons, limit, advice_on_noise=compared.more_samples)
-    return _Findings(compared.comparisons, answer, compared.notes, outcome)
+    return Findings(compared.comparisons, answer, compared.notes, outcome)
 
 
 def _harness_files(old_path: str | None, new_path: str) -> list["HarnessFile"]:

@@ -68,6 +68,12 @@ def _harness_of(path: Path) -> str | None:
     return file.parser if file else None
 
 
+def is_live(folder: Folder, view: ResultsView) -> bool:
+    """Whether a controller is at work on any of the results. `folder` is that of a view which has no sources."""
+    folders = [Folder(own.path) for own in view.sources().values()] or [folder]
+    return any(one.controller() for one in folders)
+
+
 def narrowed_view(view: ResultsView, where: str | None) -> ResultsView:
     from benchyard.analysis.data.grouping import narrowed
     from benchyard.analysis.data.where import Where

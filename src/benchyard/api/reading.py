@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from benchyard.analysis.data.view import ResultsView
+from benchyard.api.defaults import or_only_results
 from benchyard.api.opening import narrowed_view, open_folder
 from benchyard.api.printout import Printout
 from benchyard.api.results import Results
-from benchyard.api.sources import open_arguments
+from benchyard.api.sources import has_name, open_arguments
 from benchyard.errors import InputError, Place
 
 
@@ -103,9 +104,20 @@ def refuse_picture_as_report(output: str | None) -> None:
 def report_file(
     paths: Sequence[str], baseline: str | None, metrics: Sequence[str], where: str | None, output: str | None
 ) -> NamedFile:
-    folder, view = open_arguments(paths)
-    page = Results(folder, view).report(baseline=baseline, metric=metrics, where=where)
-    return NamedFile(page.encode(errors="replace"), output or _named_after_campaign(view, ".html"))
+    """Two results with no names are old and new, unless a baseline says what to compare."""
+    from benchyard.api import comparing, reporting
+
+    options = reporting.ReportOptions(baseline, metrics, where, reporting.folder_of_output(output))
+    if len(paths) == 2 and baseline is None and not any(map(has_name, paths)):
+        old, new = map(or_only_results, paths)
+        findings = comparing.find(old, new, None, metrics, where, None)
+        page = reporting.comparison_report(findings, old, new, options)
+        default_name = _named_after_campaign(findings.view, ".html") if findings.view else "comparison.html"
+    else:
+        folder, view = open_arguments(paths)
+        page = reporting.report(folder, view, options)
+        default_name = _named_after_campaign(view, ".html")
+    return NamedFile(page.encode(errors="replace"), output or default_name)
 
 
 def picture_file(

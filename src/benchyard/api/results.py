@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from benchyard.analysis.data.labels import timestamp
 from benchyard.analysis.data.view import SOURCE, ResultsView
-from benchyard.api.opening import narrowed_view, open_folder
+from benchyard.api.opening import is_live, narrowed_view, open_folder
 from benchyard.api.table import COMPARISON_FIELDS, Table
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model.site import SiteKind
@@ -56,11 +56,6 @@ class Results:
         if self._view.has_sources:
             raise InputError("this works on one results folder. Open that by itself, with no name.")
         return self._first_folder
-
-    def _is_live(self) -> bool:
-        """Whether a controller is at work on any of the results."""
-        folders = [Folder(view.path) for view in self._view.sources().values()] or [self._first_folder]
-        return any(folder.controller() for folder in folders)
 
     @property
     def ok(self) -> bool:
@@ -170,16 +165,30 @@ class Results:
 
         return plot(self._view, x, y, color, facet, where)
 
-    def report(self, *, baseline: str | None = None, metric: str | Sequence[str] = (), where: str | None = None) -> str:
-        """The HTML page of `benchyard report`."""
-        from benchyard.analysis.report.page import report
+    def report(
+        self,
+        old: "Results | str | os.PathLike[str] | None" = None,
+        *,
+        baseline: str | None = None,
+        metric: str | Sequence[str] = (),
+        where: str | None = None,
+        links_from: str | os.PathLike[str] = ".",
+    ) -> str:
+        """The HTML page of `benchyard report`. Its links to runs' files work if it is saved in `links_from`."""
+        from benchyard.api import comparing, reporting
 
-        return report(self._view, baseline=baseline, metric=_listed(metric), where=where, live=self._is_live())
+        options = reporting.ReportOptions(baseline, _listed(metric), where, Path(links_from))
+        if old is None:
+            return reporting.report(self._first_folder, self._view, options)
+        old_name = str(old._view.path) if isinstance(old, Results) else os.fspath(old)
+        old_view = old._view if isinstance(old, Results) else open_results(old)._view
+        findings = comparing.of_results(old_view, self._view, baseline, options.metrics, where, None)
+        return reporting.comparison_report(findings, old_name, self._view.plan.name, options)
 
     def _repr_html_(self) -> str:
         from benchyard.analysis.report.notebook import overview
 
-        return overview(self._view, live=self._is_live())
+        return overview(self._view, live=is_live(self._first_folder, self._view))
 
     def to_pandas(self, rows: str = "runs") -> Any:
         """A DataFrame of the runs, their summary, or monitors' samples or series; each parameter is a column."""

@@ -25,6 +25,12 @@ def open_arguments(arguments: Sequence[PathLike]) -> tuple[Folder, ResultsView]:
     return open_named({name: or_only_results(path) for name, path in paths_by_name(arguments).items()})
 
 
+def has_name(argument: str) -> bool:
+    """Whether it is written as NAME=PATH."""
+    name, _ = _split(argument)
+    return bool(name)
+
+
 def paths_by_name(arguments: Sequence[PathLike]) -> dict[str, str]:
     """A path with no name is its own."""
     paths: dict[str, str] = {}

@@ -84,7 +84,8 @@ def test_every_format_marks_it():
     assert "≥ 4 s" in (text := summaries.summary_text(view)) and "≤ 250" in text and "only bounds" in text
     assert r"$\leq$ 250" in summaries.marked_up(view, list(groups(view)), "latex", ())
     assert "≤ 250" in overview(view)
-    assert tables.runs(view, list(view.runs()), ["rate"], ["rate"])[3]["before"] == ["≤ "]
+    columns = tables.runs(view, list(view.runs()), list(view.rows()), ["rate"], ["rate"])
+    assert [column["before"] for column in columns if column["name"] == "rate"] == [["≤ "]]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from benchyard.analysis.charts.plot import plot
 from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data import grouping
-from benchyard.analysis.report import page
+from benchyard.analysis.report import compared
 from benchyard.analysis.wording.answer import answer
 from benchyard.analysis.wording.baseline_answer import baseline_answer
 
@@ -60,6 +60,6 @@ def test_every_kind_of_plot_names_the_points_with_failed_runs(options):
 def test_the_charts_of_a_report_name_them_too():
     view = measured(POINTS)
     (bars,) = choice.figures(view, [quantities.measured(list(grouping.groups(view, ["wall_s"])))])
-    (ratios,) = page._ratios(compare(view, baseline="v == 'b'"))
+    (ratios,) = compared.ratio_figures(compare(view, baseline="v == 'b'"))
     assert caption(bars.chart) == caption(ratios.chart) == "Failed runs are left out. v=b: 3 of 8 passed."
     assert [row["text"].endswith(", 3 of 8 passed") for row in bars.chart.data.values] == [False, True]

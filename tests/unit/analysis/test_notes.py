@@ -8,7 +8,7 @@ from benchyard.analysis.comparisons import gate
 from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data import grouping
 from benchyard.analysis.reading import patterns
-from benchyard.analysis.report import page
+from benchyard.analysis.report import results
 from benchyard.analysis.wording import run_warnings
 
 
@@ -49,4 +49,4 @@ def test_a_slow_pattern_is_not_advised_to_begin_as_it_does(pattern, advised, mon
 @pytest.mark.parametrize("metric", ["max_rss_bytes", "wall_s"])
 def test_a_report_says_whose_peak_memory_its_table_shows(metric):
     groups = list(grouping.groups(measured({"v=a": [1, 2]}, metric), [metric]))
-    assert ("largest process's peak" in page._legend([quantities.measured(groups)])) == (metric == "max_rss_bytes")
+    assert ("largest process's peak" in results.legend([quantities.measured(groups)])) == (metric == "max_rss_bytes")

@@ -1,16 +1,14 @@
 """What the report holds. tests/e2e/test_report_browser.py has what it does."""
 
-import base64
 import dataclasses
-import gzip
 import json
 import re
-from html.parser import HTMLParser
 
 import pytest
 from click.testing import CliRunner
 from support.bench import finish, wait_for
 from support.invented import grid, results
+from support.report_page import Page
 
 from benchyard.analysis.report import curves, timeline
 from benchyard.analysis.report.notebook import overview
@@ -22,30 +20,6 @@ from benchyard.model.plan import Monitor
 
 HOSTILE = "</script></pre><img src=x onerror=alert(1)><!--"
 TOOLS = results(grid(tool=["slow", "quick"]), lambda tool: 3 if tool == "slow" else 1, repeat=6)
-
-
-class Page(HTMLParser):
-    """A report, taken apart into its tags, links, text and data."""
-
-    def __init__(self, source):
-        super().__init__()
-        self.tags = []
-        self.links = []
-        self.text = ""
-        self.feed(source)
-        if packed := re.search(r'<script id="data"[^>]*>([^<]*)', source):
-            self.data = json.loads(gzip.decompress(base64.b64decode(packed[1])))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        if self.cdata_elem is None:
-            self.text += re.sub(r"\s+", " ", data)
-
-    def table(self, at):
-        return {column["name"]: column.get("texts") or column["values"] for column in self.data["tables"][at]}
 
 
 def test_the_counts_and_the_answer_come_first_and_nothing_else_is_needed():

@@ -12,7 +12,6 @@ from support.invented import grid, results
 import benchyard
 from benchyard import InputError, cli
 from benchyard.analysis.charts import pictures
-from benchyard.analysis.report import page
 from benchyard.analysis.stats.scaling_laws import fit_law
 from benchyard.api.examples import write_example
 from benchyard.api.scaling import ScalingRequest, ScalingTable, printout
@@ -154,7 +153,7 @@ def test_a_wrong_key_is_refused_with_its_line(bench, key, message):
 
 
 @pytest.mark.slow
-def test_the_key_reruns_nothing_and_serves_the_command_the_plot_and_the_report(bench, monkeypatch):
+def test_the_key_reruns_nothing_and_serves_the_command_the_plot_and_the_report(bench):
     text = """\
 tasks:
   build: {run: 'true'}
@@ -179,7 +178,6 @@ tasks:
     assert column(benchyard.open_results({"a": path, "b": path}).scaling(), "source") == ["a"] * 4 + ["b"] * 4
     (marks,) = pictures.specification(after.plot(y="t:efficiency"))["datasets"].values()
     assert marks[1]["value"] == pytest.approx(1000 / 11)
-    monkeypatch.setattr(page, "_assets", lambda data: {"data": "", "style": "", "scripts": [], "digests": []})
     assert "Weak scaling of t over nodes" in after.report() and "Weak scaling" not in before.report()
 
 

@@ -123,6 +123,11 @@ def _place_labels(rows: Sequence[Datum], xs_px: Sequence[float], ys_px: Sequence
                 break
 
 
+def change_size(ratio: float | None) -> float:
+    """The same for a doubling and a halving."""
+    return abs(math.log(abs(ratio or 1)))
+
+
 def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
     """Each point over its baseline, either side of a line at one."""
     title = f"{quantity.name}, as a ratio to the baseline (log scale)"
@@ -132,6 +137,7 @@ def ratios(quantity: Quantity, verdicts: Sequence[str]) -> Chart:
     rows = drawing.data_rows(quantity, unscaled, names)
     for row, verdict in zip(rows, verdicts, strict=True):
         row["color"] = verdict
+    rows.sort(key=lambda row: -change_size(row["value"]))  # a report draws only the first. The axis has its own order
 
     figures = [row[field] for row in rows for field in ("value", "low", "high") if row[field]]
     scale = alt.Scale(type="log", domain=[min(*figures, 0.98), max(*figures, 1.02)], nice=False, padding=12)

@@ -2,9 +2,11 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import altair as alt
+from altair.utils import schemapi
 
 from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.quantities import Axis, Quantity
@@ -34,7 +36,7 @@ TOOLTIP = alt.Tooltip("tip:N")
 _CAPTION_LETTERS = 95
 _BOLD_CAPTION_LETTERS = 75
 _LABEL_LETTERS = 38
-_COMMIT_LABEL_LETTERS = 80
+_LONG_LABEL_LETTERS = 80  # of a commit, or of several parameters
 _PANEL_LABEL_LETTERS = 48
 
 
@@ -65,6 +67,11 @@ class Several(_ShownAsPicture, alt.ConcatChart):
 
 
 Chart = Layers | Panels | Several
+
+
+def unchecked() -> AbstractContextManager[None]:
+    """Within this, Altair does not check each new object against its schema, which takes longer than all else."""
+    return schemapi.debug_mode(False)
 
 
 def inline(rows: list[Datum]) -> alt.InlineData:
@@ -103,12 +110,13 @@ def bound_signs(marks: alt.Chart, rows: Sequence[Datum]) -> list[alt.Chart]:
 
 def categories(axis: Axis, **options: Any) -> dict[str, Any]:
     """The channel of an axis whose levels are not numbers."""
+    letters = _LONG_LABEL_LETTERS if axis.has_commits or len(axis.names) > 1 else _LABEL_LETTERS
     ticks = alt.Axis(
         ticks=False,
         labelPadding=6,
         maxExtent=2000,  # or the title would lie on long labels
         labelColor=pictures.INK,
-        **label_options(axis.levels, _COMMIT_LABEL_LETTERS if axis.has_commits else _LABEL_LETTERS),
+        **label_options(axis.levels, letters),
         **options,
     )
     return {"type": "nominal", "scale": alt.Scale(domain=axis.levels), "axis": ticks}
@@ -142,14 +150,19 @@ def captioned(chart: Chart, note: str = "", failures: str = "") -> Chart:
     """The chart with text below it: `failures` in bold, and then `note` in small print."""
     if not note and not failures:
         return chart
-    lines = textwrap.wrap(note, _CAPTION_LETTERS)
+    lines = _wrapped(note, _CAPTION_LETTERS)
     style: dict[str, Any] = {"fontSize": 10, "fontWeight": "normal", "color": pictures.FAINT}
     if failures:
         style = {"fontSize": 11, "fontWeight": "bold", "color": BAD_COLOUR}
         if note:
             style |= {"subtitle": lines, "subtitleFontSize": 10, "subtitleColor": pictures.FAINT}
-        lines = textwrap.wrap(failures, _BOLD_CAPTION_LETTERS)
+        lines = _wrapped(failures, _BOLD_CAPTION_LETTERS)
     return chart.properties(title=alt.Title(lines, orient="bottom", anchor="start", offset=8, **style))
+
+
+def _wrapped(text: str, letters: int) -> list[str]:
+    """Only between words, so that a report can join the lines again."""
+    return textwrap.wrap(text, letters, break_long_words=False, break_on_hyphens=False)
 
 
 def several(charts: Sequence[Chart]) -> Chart:

@@ -13,7 +13,7 @@ FEWEST_FOR_LINES = 4
 # Past these, a chart cannot be read.
 _MOST_MARKS = 2500
 _MOST_PANELS = 12
-_MOST_BARS = 48
+MOST_BARS = 48
 _MOST_SHADES = 24
 _MOST_CELLS_A_SIDE = 60
 
@@ -38,7 +38,7 @@ class Layout:
         colour_count = len(self.color.levels) if self.color else 1
         if self.form == "heat":
             return max(colour_count, len(self.x.levels)) <= _MOST_CELLS_A_SIDE
-        if self.form == "bars" and len(self.x.levels) * colour_count > _MOST_BARS:
+        if self.form == "bars" and len(self.x.levels) * colour_count > MOST_BARS:
             return False
         most_colours = _MOST_SHADES if self.color and self.color.numbers else len(COLOURS)
         return colour_count <= most_colours

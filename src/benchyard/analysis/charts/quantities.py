@@ -15,6 +15,7 @@ from benchyard.analysis.data.revisions import describe
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.stats.summary import Median, legend, median
 from benchyard.errors import shorten
+from benchyard.model.plan import Plan, Point
 from benchyard.text.printable import printable
 from benchyard.text.units import counted, readable, with_interval
 from benchyard.text.values import Spelled, from_json, label, read, spell
@@ -92,6 +93,12 @@ def labels_of(group: SampleGroup) -> Labels:
     return {"task": group.task, **params, "site": group.site}
 
 
+def point_labels(plan: Plan, point: Point) -> Labels:
+    """With the bare value of each parameter."""
+    params = {name: spell(from_json(value)) for name, value in plan.params(point).items()}
+    return {"task": plan.tasks[point.task].name, **params, "site": point.site}
+
+
 def measured(groups: Sequence[SampleGroup]) -> Quantity:
     """The medians of one metric, each with its interval, or the range of too few runs."""
     points = []
@@ -144,11 +151,11 @@ def failures_note(groups: Sequence[SampleGroup]) -> str:
     names = [name for name in varying_names(groups) if name != groups[0].info.by]
     parts = []
     for group in failing[:_MOST_FAILING_NAMED]:
-        name = shorten(group_name(group, names), 80)
+        name = shorten(group_name(group, names), 200)
         parts.append(f"{name}: {passed_runs(group)}" if name else passed_runs(group))
     if unnamed := failing[_MOST_FAILING_NAMED:]:
         parts.append(f"runs also failed at {counted(len(unnamed), 'other point')}")
-    return printable(f"Failed runs are left out. {'; '.join(parts)}.")
+    return printable(f"Failed runs are left out. {'; '.join(dict.fromkeys(parts))}.")
 
 
 # Axes

@@ -81,7 +81,7 @@ def log_tail(results: Path, row: Row, count: int = 10) -> tuple[Path, list[str]]
     if not folder or row["cause"] == "expect":  # the command of such a run has worked
         return None
     with contextlib.suppress(OSError):
-        for path in _likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):
+        for path in likely_logs(folder, row["cause"], row["message"] or "", row["hosts"]):
             lines = text_blocks.tail(path, count)
             if any(lines):
                 return path, lines
@@ -101,7 +101,7 @@ def matched_line(results: Path, row: Row, count: int = 5) -> tuple[Path, int, li
     return None
 
 
-def _likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> list[Path]:
+def likely_logs(folder: Path, cause: str, message: str, hosts: list[str]) -> list[Path]:
     """Those of the step that failed come first, and among them those of the process or host that the message names."""
     number = _process_number(message, hosts)
     suffix = f".{number}" if number else ""

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 OVERLAP = 16 << 10  # how long a match may be, and still be found at the edge of a block
 _BLOCK_BYTES = 1 << 20
-_TAIL_BYTES = 16 << 10
+TAIL_BYTES = 16 << 10
 _LONGEST_SHOWN = 300  # characters of a line
 
 
@@ -121,8 +121,8 @@ def windows_of_text(text: str) -> Iterator[Window]:
 def tail(path: Path, count: int) -> list[str]:
     """The last lines, safe to show on a terminal."""
     with path.open("rb") as file:
-        file.seek(max(0, os.fstat(file.fileno()).st_size - _TAIL_BYTES))
-        lines = plain(file.read(_TAIL_BYTES)).rstrip().split("\n")
+        file.seek(max(0, os.fstat(file.fileno()).st_size - TAIL_BYTES))
+        lines = plain(file.read(TAIL_BYTES)).rstrip().split("\n")
     return [printable(line[:_LONGEST_SHOWN]) for line in lines[-count:]]
 
 
@@ -136,7 +136,7 @@ def find(path: Path, wanted: str, count: int) -> tuple[int, list[str]] | None:
                 raw_lines = data.split(b"\n")
                 excerpt = b"\n".join(raw_lines[index : index + count + 1])
                 if index + count >= len(raw_lines):
-                    excerpt += file.read(_TAIL_BYTES)
+                    excerpt += file.read(TAIL_BYTES)
                 return lines_before + index + 1, _lines_from(excerpt, wanted, count)
             lines_before += data.count(b"\n")
     return None

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import altair as alt
 
-from benchyard.analysis.charts import pictures
 from benchyard.analysis.charts.drawing import Layers
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.metrics import series
@@ -64,14 +63,14 @@ def gather(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> dict[
         "runs": curves_by_row,
         "kinds": kinds,
         "omitted": runs_left,
-        "spec": pictures.specification(_chart_template()),
+        "spec": _chart_template().to_dict(validate=False),
     }
 
 
 def _monitored_runs(view: ResultsView, listed: Sequence[tuple[Point, int, str]]) -> list[_MonitoredRun]:
     monitored = []
     for row, (point, repeat, run_id) in enumerate(listed):
-        run = view.journal_state.outcome(run_id) if view.plan.settings_of(point).monitors else None
+        run = view.outcome(point, run_id) if view.plan.settings_of(point).monitors else None
         if run and run.dir:
             monitored.append(_MonitoredRun(run.status != "failed", repeat, row, run.dir))
     return monitored
@@ -127,7 +126,7 @@ def _curve_kind(view: ResultsView, name: str, unit: str | None, peak: float) -> 
 
 def _chart_template() -> Layers:
     """The chart of some curves, without its data."""
-    legend = alt.Legend(orient="bottom", columns=2, labelLimit=200)
+    legend = alt.Legend(orient="bottom", columns=2, labelLimit=0)
     base = alt.Chart().encode(
         x=alt.X("time:Q", title="time (s)", axis=alt.Axis(tickCount=6, grid=False), scale=alt.Scale(zero=True)),
         y=alt.Y("value:Q", title=None, axis=alt.Axis(tickCount=4)),

@@ -57,7 +57,7 @@ def _tile(quantity: Quantity, task: str | None) -> dict[str, str]:
     place = label({name: text for name, text in best.labels.items() if name in names})
     if not place:
         place = f"median of {best.median.runs:,} runs" if best.median.runs > 1 else "1 run"
-    place = shorten(place if task is None else f"{task}: {place}", 90)
+    place = shorten(place if task is None else f"{task}: {place}", 200)
     if best.group.failed:
         place += f", but {failures_text(best.group, 'its')}"
 

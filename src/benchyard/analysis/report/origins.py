@@ -58,6 +58,7 @@ def facts(view: ResultsView) -> dict[str, str]:
     texts = {
         "Measured": measured_when(view),
         "Command": shlex.join(["benchyard", "run", *last.command]) if last.command else None,
+        "Run from": last.folder,
         "Commit": commit,
         "Revisions": ", ".join(_named_revisions(view)),
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),

@@ -25,6 +25,7 @@ class SectionTable:
 
     title: str
     columns: Sequence[Column]
+    note: str = ""  # what its figures are
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import shlex
 import statistics
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from benchyard.analysis.charts.quantities import ChartPoint, Labels, Quantity, labels_of
-from benchyard.analysis.comparisons.comparison import Comparison
+from benchyard.analysis.charts.quantities import ChartPoint, Labels, Quantity, point_labels
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.grouping import passed_text
 from benchyard.analysis.data.labels import site_is_redundant
@@ -18,19 +18,24 @@ from benchyard.errors import shorten
 from benchyard.model.plan import Point
 from benchyard.model.records import Ended
 from benchyard.text.printable import printable
-from benchyard.text.units import scaled
-from benchyard.text.values import from_json, spell
+from benchyard.text.units import readable, scaled
 
 # A column has a `name`, and either `texts`, or `values` and their `unit`. It may also have:
-#   label          it says which point a row is of
+#   label          it says which point a row is of; `keys` has its texts as the controls have them, if those differ
+#   heads_row      like a label, it stays in view on a narrow screen
+#   minor          it goes last on a narrow screen
 #   badge, wraps   how its texts are shown
-#   aside          it is shown only when a run is opened
+#   aside          it is shown only when a run is opened, and in a download
+#   hidden         it is never shown, and only serves the controls
+#   role           which fact of a run it has. A parameter may have the same name as such a column
 #   lows, highs    the ends of each value's interval; `ranges` says which of them are only ranges
 #   before, after  a text to show on that side of each value
+#   raw, units     beside `texts` that are figures in various units, the unrounded numbers and the unit of each
 Column = dict[str, Any]
 
 _LONGEST_TEXT = 300
 _LONGEST_COMMAND = 4000
+_LONGEST_PATH = 4096
 _COMMAND_CHARACTERS = 6_000_000  # of all runs together, to keep the file small
 
 
@@ -42,7 +47,7 @@ def points(view: ResultsView, measures: Sequence[Quantity]) -> list[Column]:
             rows.setdefault(tuple(point.labels.items()), {})[quantity.name] = point
     groups = list(filter(None, (next(iter(row.values())).group for row in rows.values())))
     columns = label_columns([dict(labels) for labels in rows])
-    columns.append(text_column("passed", [passed_text(view, group) for group in groups]))
+    columns.append(text_column("passed", [passed_text(view, group) for group in groups], minor=True))
     for quantity in measures:
         if quantity.middles:
             cells = [row.get(quantity.name) or ChartPoint({}, None) for row in rows.values()]
@@ -74,38 +79,20 @@ def _value_count(cell: ChartPoint) -> str:
     return ""
 
 
-def comparisons(compared: Sequence[Comparison], heading_names_baseline: bool) -> list[Column]:
-    """A row for each comparison. The metric and the baseline have a column only where that adds something."""
-    columns = label_columns([labels_of(comparison.group) for comparison in compared])
-    metrics = [comparison.group.metric for comparison in compared]
-    if len(set(metrics)) > 1:
-        columns.append(text_column("metric", metrics))
-    baselines = [comparison.match.base_name for comparison in compared]
-    if len(set(baselines)) > 1 or not heading_names_baseline:
-        columns.append(text_column("baseline", baselines))
-    signs = [bounds.marked("", comparison.bound) for comparison in compared]
-    return [
-        *columns,
-        number_column("ratio", None, [comparison.ratio for comparison in compared], before=signs),
-        text_column("verdict", [comparison.verdict for comparison in compared], badge=True),
-        text_column("against the baseline", [comparison.sentence for comparison in compared], wraps=True),
-    ]
-
-
 def runs(
-    view: ResultsView, listed: Sequence[tuple[Point, int, str]], metrics: Sequence[str], featured: Sequence[str]
+    view: ResultsView,
+    listed: Sequence[tuple[Point, int, str]],
+    rows: Sequence[Row],
+    metrics: Sequence[str],
+    featured: Sequence[str],
+    folder_prefix: str = "",
 ) -> list[Column]:
     """A row for each run. The metrics that are not `featured` are shown only when a run is opened."""
-    rows = [view.row(*run) for run in listed]
-    labels_by_point = dict[int, Labels]()
-    for point, _, _ in listed:
-        if id(point) not in labels_by_point:
-            params = {name: spell(from_json(value)) for name, value in view.plan.params(point).items()}
-            labels_by_point[id(point)] = {"task": view.plan.tasks[point.task].name, **params, "site": point.site}
+    labels_by_point = {id(point): point_labels(view.plan, point) for point in view.points}
     columns = [
         *label_columns([labels_by_point[id(point)] for point, _, _ in listed]),
-        number_column("repeat", None, [row["repeat"] for row in rows]),
-        text_column("status", [row["status"] for row in rows], badge=True),
+        number_column("repeat", None, [row["repeat"] for row in rows], role="repeat", heads_row=True),
+        text_column("status", [row["status"] for row in rows], role="status", badge=True),
     ]
     infos = metric_infos(view.plan)
     for name in metrics:
@@ -115,9 +102,11 @@ def runs(
             unit = infos[name].unit
             columns.append(number_column(name, unit, values, digits=5, before=signs, aside=name not in featured))
     outcomes = [view.journal_state.outcome(run_id) for _, _, run_id in listed]
-    details = _detail_columns(rows, outcomes)
-    if view.has_sources:
-        details.append(text_column("folder", [row["dir"] for row in rows], longest=1000, aside=True))
+    folders = [row["dir"] and folder_prefix + row["dir"] for row in rows]
+    details = [
+        *_detail_columns(rows, outcomes),
+        text_column("folder", folders, _LONGEST_PATH, role="folder", aside=True),
+    ]
     return columns + [column for column in details if any(column["texts"])]
 
 
@@ -125,17 +114,18 @@ def _detail_columns(rows: Sequence[Row], outcomes: Sequence[Ended | None]) -> li
     hosts = [" ".join(row["hosts"]) for row in rows]
     attempts = [str(row["attempts"]) if row["attempts"] > 1 else "" for row in rows]
     commands = [_command_text(run.command) if run else None for run in outcomes]
-    longest_command = min(_LONGEST_COMMAND, max(40, _COMMAND_CHARACTERS // len(rows)))
+    longest_command = min(_LONGEST_COMMAND, max(40, _COMMAND_CHARACTERS // max(1, len(rows))))
     return [
         text_column("hosts", hosts, aside=len(set(hosts) - {""}) < 2),
-        text_column("message", [row["message"] for row in rows], wraps=True),
+        text_column("message", [row["message"] for row in rows], role="message", wraps=True),
         text_column("warnings", ["; ".join(row["warnings"]) for row in rows], longest=1000, aside=True),
+        text_column("faults", [" ".join(run.faults) if run else None for run in outcomes], longest=1000, aside=True),
         text_column("attempts", attempts, aside=True),
         text_column("started", [row["started"] for row in rows], aside=True),
-        text_column("id", [row["id"] for row in rows], aside=True),
+        text_column("id", [row["id"] for row in rows], role="id", aside=True),
         text_column("job", [run.job if run else None for run in outcomes], aside=True),
         text_column("image", [run.image if run else None for run in outcomes], aside=True),
-        text_column("command", commands, longest=longest_command, aside=True),
+        text_column("command", commands, longest=longest_command, role="command", aside=True),
     ]
 
 
@@ -144,7 +134,7 @@ def _command_text(command: str | list[str] | None) -> str:
 
 
 def label_columns(rows: Sequence[Labels]) -> list[Column]:
-    """A column for each parameter. The task and the site have one only where they differ."""
+    """A column for each parameter. Those of the task and the site are shown only where they differ."""
     names = dict.fromkeys(name for row in rows for name in row)
     texts = {name: [row.get(name) for row in rows] for name in names}
     left_out = set()
@@ -152,11 +142,21 @@ def label_columns(rows: Sequence[Labels]) -> list[Column]:
         left_out.add("task")
     if site_is_redundant(texts):
         left_out.add("site")
-    return [text_column(name, texts[name], label=True) for name in names if name not in left_out]
+    # Labels are whole, as what tells them apart may be at their end.
+    shown = [text_column(name, texts[name], sys.maxsize, label=True) for name in names if name not in left_out]
+    hidden = [text_column(name, texts[name], label=True, hidden=True) for name in names if name in left_out]
+    return shown + hidden
 
 
 def text_column(name: str, texts: Sequence[str | None], longest: int = _LONGEST_TEXT, **extras: Any) -> Column:
-    return {"name": name, "texts": [printable(shorten(text, longest)) if text else "" for text in texts], **extras}
+    shown = {text: printable(shorten(text, longest)) if text else "" for text in set(texts)}
+    return {"name": name, "texts": [shown[text] for text in texts], **extras}
+
+
+def mixed_unit_column(name: str, values: Sequence[float | None], units: Sequence[str | None], **extras: Any) -> Column:
+    """Figures of various metrics. Each cell names its own unit."""
+    texts = [None if value is None else readable(value, unit) for value, unit in zip(values, units, strict=True)]
+    return text_column(name, texts, raw=list(values), units=[printable(unit or "") for unit in units], **extras)
 
 
 def number_column(

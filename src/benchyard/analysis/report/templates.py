@@ -14,7 +14,8 @@ from benchyard.text.units import counted
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
 _OPTION = re.compile(
-    r"`((?:better|compare|inputs|precision|max|repeat|resources|slots|source|summary|tune|warmup)\b[^`]*)`"
+    r"`((?:--\w+|benchyard|better|compare|expect|hosts|inputs|precision|process|max|repeat|resources|run|scaling|search|service"
+    r"|slots|source|summary|tune|warmup)\b[^`]*)`"
 )
 _STATUS_ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 

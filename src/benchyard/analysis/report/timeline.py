@@ -10,9 +10,9 @@ from typing import Any
 import altair as alt
 
 from benchyard.analysis.charts.choice import Figure
-from benchyard.analysis.charts.drawing import Layers, inline
+from benchyard.analysis.charts.drawing import LABELS, NEUTRAL_COLOUR, Layers, inline
 from benchyard.analysis.charts.pictures import COLOURS
-from benchyard.analysis.charts.quantities import level_of
+from benchyard.analysis.charts.quantities import level_of, point_labels
 from benchyard.analysis.data.labels import title
 from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import shorten
@@ -27,7 +27,7 @@ _MOST_TRACKS_A_HOST = 32
 _MOST_BLOCKS_OUTLINED = 300  # with more, the outlines would hide the blocks
 _WIDTH_PX = 900
 _SHORTEST_PAUSE_S = 60
-_STATUS_COLOURS = {"failed": COLOURS[5], "running": "#c9ced6", "cancelled": "#777777"}
+_STATUS_COLOURS = {"failed": COLOURS[5], "running": NEUTRAL_COLOUR, "cancelled": "#777777"}
 _TASK_COLOURS = [COLOURS[index] for index in (0, 2, 4, 6, 3, 7)]
 
 
@@ -71,7 +71,11 @@ def figure(view: ResultsView, listed: Sequence[tuple[Point, int, str]], live: bo
     levels = [level_of("host", host) for host in hosts]
     chart = _draw(levels, tracks, colours, unit, outlined=block_count < _MOST_BLOCKS_OUTLINED)
     blocks.sort(key=lambda block: block.kind == "failed")  # so that they are drawn on top
-    chart.data = inline([_datum(view, listed, block, span_s, divisor) for block in blocks])
+    rows = [_datum(view, listed, block, span_s, divisor) for block in blocks]
+    if block_count <= _MOST_BLOCKS:  # or else a block is of several points
+        for row in rows:
+            row[LABELS] = point_labels(view.plan, listed[row["run"]][0])
+    chart.data = inline(rows)
 
     note = "Each run's last attempt. Click on one to open it."
     if paused_s:
@@ -96,7 +100,7 @@ def _blocks(
     blocks = []
     now = time.time()
     for row, (point, repeat, run_id) in enumerate(listed):
-        run = view.journal_state.outcome(run_id)
+        run = view.outcome(point, run_id)
         if run and run.started and run.ended:
             task = view.plan.tasks[point.task].name
             kind = task if run.status == "passed" and task in coloured_tasks else run.status

@@ -17,7 +17,7 @@ _MOST_SERIES_IN_WORDS = 4
 _SUBTITLE_LETTERS = 85  # in one line
 
 
-def study_figures(study: Study) -> list[Figure]:
+def study_figures(study: Study, with_findings: bool = True) -> list[Figure]:
     """Raises InputError if the series are too many to tell apart."""
     values = replace(study.quantity, points=_points(study, lambda found: found.value))
     speedups = Quantity(sentences.speedup_name(study), _points(study, lambda found: found.speedup), None, "higher")
@@ -33,7 +33,7 @@ def study_figures(study: Study) -> list[Figure]:
     if any(point.predicted for point in values.points):
         value_legend += " Hollow dots are predictions."
     ratio_note = " ".join([*ratio_legend, f"The dashed grey line is perfect {study.scaling.kind} scaling."])
-    findings = sentences.named_findings(study) if len(study.series) <= _MOST_SERIES_IN_WORDS else []
+    findings = sentences.named_findings(study) if with_findings and len(study.series) <= _MOST_SERIES_IN_WORDS else []
     return [
         Figure(sentences.heading(study), " ".join([value_legend, *findings]), sweep_charts.draw(values, layout)),
         Figure(

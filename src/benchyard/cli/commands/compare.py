@@ -14,7 +14,7 @@ from benchyard.cli.arguments import (
 from benchyard.cli.terminal import deliver, is_stdout, say_all, width
 from benchyard.errors import InputError, Place
 
-_FORMATS = ("table", "json", "jsonl", "csv", "markdown")
+_FORMATS = ("table", "json", "jsonl", "csv", "markdown", "html")
 
 
 @click.command()
@@ -50,10 +50,14 @@ def compare(
         raise InputError("worse than what? Give OLD and NEW, or a --baseline.", Place("--fail-if-worse"))
     old = None if second is None else or_only_results(first)
     new = or_only_results(first if second is None else second)
-    fit = width() if is_stdout(output) else None
-    printout = comparing.compare(
-        old, new, baseline=baseline, metrics=metrics, where=where, limit=limit, form=form, fit=fit
-    )
+    findings = comparing.find(old, new, baseline, metrics, where, limit)
+    if form == "html":
+        from benchyard.api import reporting
+
+        options = reporting.ReportOptions(baseline, metrics, where, reporting.folder_of_output(output))
+        printout = reporting.comparison_printout(findings, old, new, options)
+    else:
+        printout = comparing.printout(findings, form, width() if is_stdout(output) else None)
     deliver(printout.data, output)
     say_all(printout.messages)
     return exit_status.FAILED if printout.has_failed else exit_status.OK

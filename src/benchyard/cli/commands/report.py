@@ -19,7 +19,8 @@ def report(
 
     RESULTS is a campaign file or a results folder, with @TAG for a tagged state. It may still be running.
 
-    Several RESULTS, as in mine=results/c theirs=other/c, are told apart by `source`.
+    Two RESULTS, as in c.yaml@good c.yaml, are compared as old and new. Results with names, as in mine=results/c
+    theirs=other/c, are shown side by side, and told apart by `source`.
     """
     from benchyard.api import reading
 
