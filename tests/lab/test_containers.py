@@ -581,6 +581,7 @@ def test_a_service_runs_in_a_container_of_its_own_and_a_new_image_makes_its_runs
             exec busybox httpd -f -p $SERVICE_PORT -h $SERVICE_DIR/www
           ready: {http: /}
           container: {image: "localhost/server:1"}
+        container: {image: "localhost/benchyard-lab/base:1"}
         run: |
           exec 3<> /dev/tcp/$SERVICE_HOST/$SERVICE_PORT; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; tail -n 1 <&3
         """

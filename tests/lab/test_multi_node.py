@@ -467,6 +467,23 @@ def test_a_service_on_two_hosts_that_dies_on_one_fails_its_run_and_starts_afresh
     ]
 
 
+def test_of_each_pair_of_hosts_the_second_has_the_service(bench, lab):
+    services.write_programs(bench)
+    rows = bench.run(
+        f"""
+        sites: {{s: {lab.site("alice@node[1-3]")}}}
+        {services.INPUTS}
+        params: {{"client, server": {{hosts: pairs}}}}
+        service: {{run: {services.SERVE} x, resources: {{nodes: 1}}}}
+        run: echo $(hostname) $({services.ASK} /)
+        """,
+        site="s",
+    )
+    assert len(rows) == 3
+    for row in rows:
+        assert bench.output(row).split()[:3] == [row["params"]["client"], "x", row["params"]["server"]]
+
+
 @pytest.mark.parametrize("ending", ["killed controller", "crashed host", "ctrl_c"])
 def test_no_server_is_left_running(bench, lab, ending):
     services.write_programs(bench)
@@ -487,9 +504,9 @@ def test_no_server_is_left_running(bench, lab, ending):
         finish(controller, 130)
     elif ending == "crashed host":
         lab.do("crash", "node1")
-        finish(controller)
         lab.do("boot", "node1")
-        assert bench.rows()[0]["hosts"] == ["node2", "node3"]
+        finish(controller)
+        assert bench.rows()[0]["attempts"] == 2
     else:
         controller.kill()
         controller.communicate()

@@ -14,6 +14,7 @@ from benchyard.campaign.field_types import Leaf, placeholders
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import ServiceSettings, digest
 from benchyard.text.expressions import Expression
+from benchyard.text.units import counted
 
 # Servers that load a large model take minutes.
 READY_TIMEOUT_S = 600.0
@@ -102,22 +103,21 @@ def service_settings(service: Mapping[str, Any], names_read: Collection[str], pl
     )
 
 
-def add_resources(resources: dict[str, Any], service: Mapping[str, Any], place: Place) -> None:
+def add_resources(resources: dict[str, Any], service: Mapping[str, Any], is_pinned: bool, place: Place) -> None:
     """Make the fields of a run's `Resources` cover its service too.
 
-    All of a run's hosts are alike. So each must have room for both, or with `nodes` for either.
+    All of a run's hosts are alike. So each must have room for both, or with `nodes` for either. The hosts to
+    which a run is pinned include the service's.
     """
     asked = service.get("resources", {})
     own_hosts = asked.get("nodes", 0)
     resources["has_service"] = True
     resources["service_nodes"] = own_hosts
     resources.setdefault("exclusive", True)
-    if listed := resources.get("hosts"):
-        if len(listed) <= own_hosts:
-            advice = "List the hosts of the command first, and then those of the service."
-            raise InputError(
-                f"`hosts` has none left for the command, as the service takes {own_hosts}. {advice}", place
-            )
+    if is_pinned:
+        if resources["nodes"] <= own_hosts:
+            problem = f"the run is pinned to {counted(resources['nodes'], 'host')}, and its service needs {own_hosts}"
+            raise InputError(f"{problem} besides the command's. Add the service's hosts, after the others.", place)
     elif resources.get("nodes", 1):
         resources["nodes"] = resources.get("nodes", 1) + own_hosts
 

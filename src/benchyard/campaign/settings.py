@@ -200,7 +200,8 @@ class TaskSettings:
         service = None
         if expanded := self.get("service", scope):
             service = services.service_settings(expanded, self.reads_of("service"), self.table.keys["service"])
-            services.add_resources(resources, expanded, self.table.keys["service"])
+            is_pinned = bool(param_host_count or resources.get("hosts"))
+            services.add_resources(resources, expanded, is_pinned, self.table.keys["service"])
         metrics = {
             name: Metric(name, **({"regex": rule} if isinstance(rule, str) else rule))
             for name, rule in self.get("metrics", scope, {}).items()

@@ -76,6 +76,11 @@ def test_a_run_asks_for_its_service_too(bench, nodes, expected):
         ("service: {run: s, env: {SERVICE_PORT: 80}}", "benchyard sets SERVICE_PORT"),
         ("service: s\nmetrics: {service_start_s: x}", "Rename your own"),
         ("service: {run: s, resources: {nodes: 1}}", 'needs 2 hosts, but the site "local" has 1'),
+        (
+            "service: {run: s, resources: {nodes: 1}}\nresources: {hosts: [h1]}\n"
+            "site: a\nsites: {a: {provider: ssh, hosts: [h1, h2]}}",
+            "pinned to 1 host, and its service needs 1",
+        ),
         ("service: s\nsite: a\nsites: {a: {provider: slurm}}", "`pack: true`"),
         ("service: s\nsite: a\nsites: {a: {provider: ssh, hosts: [h], python: none}}", "no Python"),
         (
