@@ -238,7 +238,7 @@ def test_a_script_for_oar_gets_all_that_its_directives_ask_for(clusters, bench):
 
 
 @pytest.mark.parametrize(
-    ("site", "nodes"), [("pack: true, max_jobs: 1", 0), ("nodes: 2", 1)], ids=["packed", "reserved"]
+    ("site", "nodes"), [("pack: true, max_jobs: 1", 0), ("nodes: 4", 1)], ids=["packed", "reserved"]
 )
 def test_runs_share_a_service_in_a_slurm_job(clusters, bench, site, nodes):
     cluster = clusters("slurm", site)

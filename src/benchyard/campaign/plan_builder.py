@@ -138,9 +138,6 @@ class PlanBuilder:
         from benchyard.campaign import pinning
 
         place = task.plain.resources_place if resources.hosts else task.sweep.place
-        if resources.service_nodes and not resources.hosts:
-            advice = "List all the run's hosts under `resources: {hosts: [...]}`, with those of the service last."
-            raise InputError(f"the run is pinned to hosts, so its service must be too. {advice}", place)
         hosts = set(resources.hosts)
         for row in rows:
             param_hosts = task.param_hosts(row)

@@ -95,6 +95,36 @@ def test_a_packed_job_claims_an_order_only_when_it_has_room(job):
     assert ours.owners("y") == {"y": "us"}
 
 
+def order_groups(ours, *run_ids):
+    """Runs whose ids begin with the same letter share an instance of a service."""
+    for run_id in run_ids:
+        ours.order(run_id, takes=[0, 0, 0, True], service={"instance": run_id[0], "for_one_run": False})
+
+
+def test_the_runs_of_a_service_stay_on_one_host_of_a_reservation_while_others_go_on(job):
+    ours = job(hosts=("a", "b", "c"))
+    order_groups(ours, "x1", "x2", "x3", "y1", "y2")
+    ours.take()
+    for host, run_id in [(1, "y1"), (0, "x1"), (1, "y2"), (0, "x2")]:
+        ours.taker.on_event(ours.hosts[host], ended(run_id))
+        ours.take()
+    began = [(event["id"], *event["hosts"]) for event in ours.events() if event["is"] == "began"]
+    assert began == [("x1", "a"), ("y1", "b"), ("y2", "b"), ("x2", "a"), ("x3", "a")]
+
+
+def test_a_job_leaves_another_jobs_service_for_last_and_hides_none_of_its_orders_from_later_jobs(job, tmp_path):
+    ours = job()
+    order_groups(ours, "x1", "x2", "y1", "y2")
+    order_queue.claim(str(tmp_path), "x1", "another")
+    ours.take()
+    ours.taker.move_bookmark_if_due()
+    assert order_queue.QueueReader(str(tmp_path), "later").peek()["id"] == "x2"
+    for run_id in ("y1", "y2"):
+        ours.taker.on_event(ours.hosts[0], ended(run_id))
+        ours.take()
+    assert [event["id"] for event in ours.events() if event["is"] == "began"] == ["y1", "y2", "x2"]
+
+
 def test_an_order_that_cannot_end_in_time_is_left_to_a_later_job(job):
     ours = job()
     ours.order("long", timeout=5000)

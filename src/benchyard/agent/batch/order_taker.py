@@ -16,6 +16,7 @@ from . import job_hosts, pattern_check
 from .job_attempt import JobAttempt
 from .job_hosts import JobHost
 from .log_writer import JobLogWriter
+from .service_groups import ServiceGroups
 from .standing_reader import StandingReader
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class OrderTaker:
         self._config = config
         self._host_names = host_names  # all that the job began with
         self._queue = queue
+        self._service_groups = ServiceGroups(queue)
         self._standing = standing
         self._log = log
         self._is_spare = bool(standing.standby and standing.standby["spare"])
@@ -91,7 +93,7 @@ class OrderTaker:
 
     def _take_from_queue(self, hosts: list[JobHost]) -> Standstill | None:
         """None once the queue is at its end."""
-        while order := self._queue.peek():
+        while order := self._service_groups.peek(hosts):
             if shortage := self._shortage(order, hosts):
                 if len(hosts) == len(self._host_names) or self._was_entered or "pinned" in order:
                     self._refuse(order, shortage)
@@ -108,6 +110,8 @@ class OrderTaker:
                 self._follows_standing = bool(self._standing.standby)
                 if not self._config["packed"]:
                     return self._after_unpacked_attempt()
+            else:
+                self._service_groups.note_missed(order)
         return None
 
     def _take_standing_orders(self, hosts: list[JobHost]) -> Standstill | None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import os
-from typing import TYPE_CHECKING, Iterable
+from typing import TYPE_CHECKING, Iterable, NamedTuple
 
 from ..system import small_files
 from . import folders, layout, wire
@@ -42,6 +42,13 @@ def owners(queue_folder: str, claims: Iterable[str]) -> dict[str, str]:
     return {name: os.readlink(os.path.join(folder, name)) for name in made}
 
 
+class _Line(NamedTuple):
+    """A line of an order queue that a job has not passed yet."""
+
+    offset: int
+    data: bytes
+
+
 class QueueReader:
     """One job's way through an order queue. `peek` shows the next order, and the other methods act on that one."""
 
@@ -51,24 +58,50 @@ class QueueReader:
         # All orders before the bookmark are claimed. Any job may move it, and an older one is merely slower.
         bookmark = small_files.read(os.path.join(queue_folder, layout.BOOKMARK))
         self._bookmark = int(bookmark) if bookmark.isdigit() else 0
-        self._claimed_up_to = self._bookmark
         self._tail = wire.Tail(os.path.join(queue_folder, layout.ORDERS), self._bookmark, shared=True)
-        self._lines: collections.deque[bytes] = collections.deque()
+        self._lines: collections.deque[_Line] = collections.deque()
+        self._aside: dict[str, collections.deque[_Line]] = {}  # by group
+        self._group: str | None = None  # from which `_next` is. None for the queue itself
         self._next: QueuedOrder | None = None
-        self.has_skipped = False  # whether it has left an order to other jobs
+        self._first_skipped: int | None = None  # the offset of the first order that it has left to other jobs
 
-    def peek(self) -> QueuedOrder | None:
+    @property
+    def has_skipped(self) -> bool:
+        return self._first_skipped is not None
+
+    def peek(self, group: str | None = None) -> QueuedOrder | None:
+        """With one of `groups_aside`, the first order that was set aside under it."""
+        if group != self._group:
+            self._group = group
+            self._next = None
+        lines = self._current_lines()
         while not self._next:
-            if not self._lines:
-                self._lines.extend(self._tail.read().splitlines(keepends=True))
-            if not self._lines:
+            if not lines and group is None:
+                self._read()
+            if not lines:
                 return None
-            decoded = wire.decode(self._lines[0])
+            decoded = wire.decode(lines[0].data)
             if decoded and decoded[0]:
                 self._next = decoded[0]
             else:
                 self._advance()
         return self._next
+
+    def _current_lines(self) -> collections.deque[_Line]:
+        return self._lines if self._group is None else self._aside[self._group]
+
+    def _read(self) -> None:
+        offset = self._tail.offset
+        for data in self._tail.read().splitlines(keepends=True):
+            self._lines.append(_Line(offset, data))
+            offset += len(data)
+
+    def groups_aside(self) -> list[str]:
+        return list(self._aside)
+
+    def set_aside(self, group: str) -> None:
+        """Move on without a claim, and keep the order for later."""
+        self._aside.setdefault(group, collections.deque()).append(self._advance())
 
     def is_unclaimed(self) -> bool:
         """Whether nobody has claimed the order. If someone has, the reader moves on."""
@@ -91,17 +124,25 @@ class QueueReader:
 
     def skip(self) -> None:
         if self.is_unclaimed():
-            self.has_skipped = True
-            self._advance()
+            offset = self._advance().offset
+            if self._first_skipped is None or offset < self._first_skipped:
+                self._first_skipped = offset
 
-    def _advance(self) -> None:
-        line = self._lines.popleft()
+    def _advance(self) -> _Line:
+        lines = self._current_lines()
+        line = lines.popleft()
         self._next = None
-        if not self.has_skipped:
-            self._claimed_up_to += len(line)
+        if self._group is not None and not lines:
+            del self._aside[self._group]
+            self._group = None
+        return line
 
     def move_bookmark(self) -> None:
-        if self._claimed_up_to > self._bookmark:
-            self._bookmark = self._claimed_up_to
+        not_passed = [lines[0].offset for lines in (self._lines, *self._aside.values()) if lines]
+        if self._first_skipped is not None:
+            not_passed.append(self._first_skipped)
+        claimed_up_to = min(not_passed, default=self._tail.offset)
+        if claimed_up_to > self._bookmark:
+            self._bookmark = claimed_up_to
             with contextlib.suppress(OSError):
                 folders.write(os.path.join(self._folder, layout.BOOKMARK), b"%d" % self._bookmark)

@@ -12,8 +12,8 @@ from benchyard.text.units import counted, readable
 from benchyard.text.values import from_json, spell
 
 _NOTE = (
-    "A start counts once the service was ready, and its time is no part of wall_s. "
-    "`benchyard logs RESULTS ID` prints a run's logs, with what the service printed up to the end of that run."
+    "A start-up time is a median, with the range of the starts. It lasts until the service is ready, and is no part of "
+    "wall_s. The service's output is in service.log, in the folder of each run."
 )
 
 
@@ -38,13 +38,12 @@ def _section(title: str, view: ResultsView, services: Sequence[ServiceStarts]) -
     warnings = [f"{counted(failed, 'run')} failed because the service did not start, or died."] if failed else []
 
     medians_s = [statistics.median(service.start_times_s) if service.start_times_s else None for service in services]
+    shortest_s = [min(service.start_times_s, default=None) for service in services]
+    longest_s = [max(service.start_times_s, default=None) for service in services]
     columns = [
         *tables.label_columns([_shared_labels(view.plan, service.points) for service in services]),
         tables.number_column("starts", None, [len(service.start_times_s) for service in services]),
-        tables.number_column("median start", "s", medians_s, digits=3),
-        tables.number_column(
-            "slowest start", "s", [max(service.start_times_s, default=None) for service in services], digits=3
-        ),
+        tables.number_column("start-up time", "s", medians_s, digits=3, lows=shortest_s, highs=longest_s),
         tables.number_column("runs", None, [service.run_count for service in services]),
         tables.number_column("runs that it failed", None, [service.failed_run_count for service in services]),
         tables.text_column("log in run", [service.logged_in for service in services]),
