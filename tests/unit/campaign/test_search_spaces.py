@@ -52,9 +52,17 @@ def test_numbers_and_sizes_are_in_order_and_words_are_not(bench):
 @pytest.mark.parametrize("numbers", ["{from: 1e12, to: 1, step: -1}", "{from: 0.1, to: 99, count: 1e6, scale: log}"])
 def test_a_long_range_is_looked_up_without_being_listed(bench, numbers):
     space = space_of(bench, f"params: {{n: {numbers}}}")
+    other = space_of(bench, f"params: {{n: {numbers}}}")
     for level in (0, 1, 123_456, space.grid.size - 1):
-        assert space.levels.of(space.levels.params([level])) == (level,)
+        params = space.levels.params([level])
+        assert space.levels.of(params) == other.levels.of(params) == (level,)
     assert space.grid.find({"n": 0}) is None
+
+
+def test_a_value_that_rounding_repeats_is_one_point(bench):
+    space = space_of(bench, "params: {n: {from: 1, to: 3, count: 3000, integer: true}}")
+    assert [space.levels.params([level])["n"] for level in range(0, 3000, 750) if space.allows([level])] == [1, 2, 3]
+    assert not space.allows([1])
 
 
 def test_a_where_that_random_points_never_satisfy_is_worked_out(bench):

@@ -1,6 +1,7 @@
 """A task's `params` as a tree of products and alternatives. Its points can be counted, drawn and looked up."""
 
 import bisect
+import functools
 import itertools
 import math
 import random
@@ -16,6 +17,8 @@ Params = dict[str, Value]
 
 # A shorter range is listed. That also drops the values that `integer: true` repeats.
 _LONGEST_LISTED_RANGE = 2000
+# How many numbers of a longer one are cached.
+_MOST_RECENT_POSITIONS = 10_000
 
 
 class Grid(Protocol):
@@ -103,21 +106,34 @@ class LongRange:
     def __init__(self, name: str, size: int, number_at: Callable[[int], Value]) -> None:
         self.names: tuple[str, ...] = (name,)
         self.size = size
-        self.number_at = number_at
+        self._compute = functools.lru_cache(_MOST_RECENT_POSITIONS)(number_at)
+        # Where the latest numbers were found, by their keys. It saves a bisection, which is slow on a log scale.
+        self._recent_positions: dict[Any, int] = {}
         self._sign = 1 if _number(number_at(0)) <= _number(number_at(size - 1)) else -1
+
+    def number_at(self, position: int) -> Value:
+        number = self._compute(position)
+        if len(self._recent_positions) > _MOST_RECENT_POSITIONS:
+            self._recent_positions.clear()
+        self._recent_positions[values.key(number)] = position
+        return number
 
     def position(self, value: Value) -> int | None:
         """The first at which it has this value."""
+        key = values.key(value)
+        recent = self._recent_positions.get(key)
+        if recent is not None and (recent == 0 or values.key(self._compute(recent - 1)) != key):
+            return recent
         number = values.read(values.spell(value))
         if not isinstance(number, int | float):
             return None
         found = bisect.bisect_left(range(self.size), self._sign * number, key=self._rising_number)
-        if found < self.size and values.key(self.number_at(found)) == values.key(value):
+        if found < self.size and values.key(self.number_at(found)) == key:
             return found
         return None
 
     def _rising_number(self, position: int) -> float:
-        return self._sign * _number(self.number_at(position))
+        return self._sign * _number(self._compute(position))
 
     def points(self) -> Iterator[Params]:
         return ({self.names[0]: self.number_at(position)} for position in range(self.size))
