@@ -138,8 +138,11 @@ def test_a_reservation_keeps_its_hosts_and_a_queue_gives_todays_or_else_the_last
         points(bench, f"name: new\n{EACH}")
 
 
-def test_plan_shows_the_hosts_in_each_submission_and_submit_refuses(bench, lsf):
+@pytest.mark.slow
+def test_plan_shows_the_hosts_in_each_submission_and_submit_refuses(bench, farm, lsf):
     bench.write("site: here\nrun: 'true'\nresources: {hosts: [node2, node1]}")
     assert "-m 'node2 node1'" in bench.cli("plan", "c.yaml", "--scripts").stdout
+    farm.describe("nodes: 3")
+    assert "-n 2 -m 'node1 node2'" in bench.cli("plan", "c.yaml", "--scripts").stdout
     with pytest.raises(benchyard.InputError, match="it is pinned to hosts"):
         bench.run(submit=True)

@@ -55,6 +55,11 @@ def test_it_runs_a_campaign_with_a_job_for_each_run(bench, tinyq):
     assert 0 < cost["node_hours"] < 0.1
 
 
+def test_without_the_ability_for_it_pinned_runs_are_refused_at_planning(bench, tinyq):
+    bench.write("{run: x, resources: {hosts: [a]}, site: tiny, sites: {tiny: {provider: tinyq}}}")
+    assert "the provider tinyq cannot ask for hosts by name" in bench.cli("plan", "c.yaml", status=2).stderr
+
+
 def test_its_key_is_in_the_schema_and_is_checked_with_its_line(bench, tinyq):
     keys = json.loads(bench.cli("schema").stdout)["properties"]["sites"]["additionalProperties"]["properties"]
     assert keys["server"]["description"] == "For TinyQ: the server to use."

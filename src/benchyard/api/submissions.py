@@ -1,6 +1,7 @@
 """The submissions that a `run` would make, for `plan --scripts`. No scheduler is asked anything."""
 
 import asyncio
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
@@ -12,11 +13,12 @@ from benchyard.control.runs import Run
 from benchyard.errors import SiteError
 from benchyard.model.plan import Plan
 from benchyard.providers import abilities, recording, registry
-from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, Scheduler, SubmitRejectedError
+from benchyard.providers.base import DEFAULT_ARRAY_LIMIT, JobRequest, Scheduler, SubmitRejectedError
 from benchyard.providers.jobs.scaling import Demand, expected_arrays
 from benchyard.providers.jobs.scripts import JobScripts, prefix
 from benchyard.providers.jobs.shapes import JobShape, JobShapes
 from benchyard.providers.settings import SchedulerSite, scheduler_site
+from benchyard.text.hostlist import natural
 
 
 class ForeseenSubmission(NamedTuple):
@@ -88,11 +90,25 @@ def _of_stage(
         if site.reserves and not is_first:
             continue  # the reservation of an earlier stage serves this one too
         submission = scripts.submission(f"{prefix(scripts.lease)}{number:06}", shape, size, throttle)
+        if site.reserves:
+            submission = dataclasses.replace(submission, request=_with_pinned_hosts(shape.request, launch.plan, site))
         command = asyncio.run(recording.submit_command(scheduler, submission))
         script = command.stdin
         if not script and is_first:
             script = scripts.to_submit(shape)[layout.JOB_SCRIPT]
         yield ForeseenSubmission(site.label, list(command.argv), script)
+
+
+def _with_pinned_hosts(request: JobRequest, plan: Plan, site: SchedulerSite) -> JobRequest:
+    """A reservation asks for them by name. If it is larger, `run` also names others that are idle at the time."""
+    if not plan.has_pinned_runs():
+        return request
+    pinned = [plan.pinned_hosts(point) for point in plan.points if point.site == site.name]
+    hosts = tuple(sorted({host for own in pinned for host in own}, key=natural))
+    if not hosts:
+        return request
+    least = request.nodes if site.settings.keep or not all(pinned) else 0
+    return dataclasses.replace(request, nodes=max(least, len(hosts)), most_nodes=0, hosts=hosts)
 
 
 def _array_size(scheduler: Scheduler) -> int:

@@ -186,6 +186,10 @@ class Controller:
     def is_draining(self, lease: str) -> bool:
         return self._placer.hosts.is_draining(lease)
 
+    @property
+    def has_pinned_runs(self) -> bool:
+        return self._placer.has_pinned_runs
+
     def should_give_way(self, run_id: str) -> bool:
         """Whether a pinned run that waits with a scheduler should be taken back."""
         run = self.run(run_id)

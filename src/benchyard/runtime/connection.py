@@ -223,7 +223,11 @@ class HostConnection:
             return
         if self._warned_of_absence_since != self.away_since:
             self._warned_of_absence_since = self.away_since
-            log.warning(f"{self.host} stays away, so its runs move to other hosts.")
+            campaign = self._context.campaign
+            if all(map(campaign.is_pinned, campaign.attempts(lease_id))):
+                log.warning(f"{self.host} stays away, so the runs that are pinned to it are given up.")
+            else:
+                log.warning(f"{self.host} stays away, so its runs move to other hosts.")
         await self._end_attempts(lease_id, f"{self.host} was lost", "lost")
         self._events.tell(Left(lease_id))
 

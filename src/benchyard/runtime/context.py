@@ -86,6 +86,10 @@ class CampaignView:
         """How long the next of those runs should take."""
         return self._controller.expected_run_s(site, resources)
 
+    @property
+    def has_pinned_runs(self) -> bool:
+        return self._controller.has_pinned_runs
+
     def is_pinned(self, attempt: Attempt) -> bool:
         run = self._controller.run(attempt.id)
         return run is not None and bool(self.plan.pinned_hosts(self.plan.points[run.point]))

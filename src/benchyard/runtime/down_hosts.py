@@ -22,5 +22,6 @@ class DownHosts:
                 self._reported.discard(connection)
             elif connection not in self._reported and connection.is_down():
                 self._reported.add(connection)
-                reason = problem.removeprefix(f"{connection.host}: ").rstrip(".")
+                # The advice that follows has been shown already, and would make each host's reason differ.
+                reason = problem.removeprefix(f"{connection.host}: ").partition(". ")[0].rstrip(".")
                 self._events.tell(HostDown(site.name, connection.host, reason))

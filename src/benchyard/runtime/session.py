@@ -209,7 +209,8 @@ class Session:
         if self._sites_being_obtained:
             self._stall.reset()
         else:
-            self._down_hosts.check()
+            if self._controller.has_pinned_runs:
+                self._down_hosts.check()
             self._stall.check()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> None:

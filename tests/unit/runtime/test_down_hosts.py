@@ -30,13 +30,14 @@ async def test_a_host_that_is_down_from_the_start_is_not_waited_for(campaign):
 
 
 @in_virtual_time
-async def test_the_runs_of_a_host_that_goes_down_do_not_move(campaign):
+async def test_the_runs_of_a_host_that_goes_down_do_not_move(campaign, caplog):
     async with campaign.running():
         await asyncio.sleep(15)
         campaign.hosts["b"].cut_off()
     assert campaign.statuses() == ["passed", "passed", "passed", "skipped"]
     assert untested(campaign) == [{"b": "no route"}]
     assert len(campaign.hosts["a"].begun) == 2
+    assert "move to other hosts" not in caplog.text
 
 
 @in_virtual_time

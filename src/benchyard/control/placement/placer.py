@@ -58,7 +58,7 @@ class Placer:
 
     @property
     def has_pinned_runs(self) -> bool:
-        return self._pinned is not None and self._plan.has_pinned_runs()
+        return self._pinned is not None
 
     # Which run goes where
 

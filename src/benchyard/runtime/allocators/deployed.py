@@ -43,6 +43,7 @@ class DeployedHosts:
         self._site = shapes.site
         self._tracker = tracker
         self._hosts = hosts
+        self._campaign = context.campaign
         self._events = events
         self._empty_jobs = EmptyStarts(_MOST_EMPTY_JOBS)
 
@@ -119,8 +120,9 @@ class DeployedHosts:
         sizes = [host.size for host in hosts if host.size]
         if not sizes:
             raise SiteError("\n".join(host.check.problem or "" for host in hosts))
-        states = HostStates({host.host: HostState() for host in hosts}, "not among the hosts that were deployed")
-        self._events.tell(HostsChecked(self._site.name, states))
+        if self._campaign.has_pinned_runs:
+            states = HostStates({host.host: HostState() for host in hosts}, "not among the hosts that were deployed")
+            self._events.tell(HostsChecked(self._site.name, states))
         self._events.tell(
             HostsListed(self._site.name, tuple(host.size or sizes[0] for host in hosts), self._site.member)
         )
