@@ -163,12 +163,12 @@ def test_another_server_on_the_port_is_not_taken_for_ours(bench):
     bench.write("service: {run: echo $SERVICE_PORT > p; mv p port; sleep 100, ready: {http: /}}\nrun: touch ran")
     controller = bench.start("run", "c.yaml")
     (port,) = wait_for(lambda: bench.lines("port"))
-    argv = [sys.executable, "tiny_server.py", "stranger"]
-    with subprocess.Popen(argv, env={**os.environ, "SERVICE_PORT": port}, stdout=subprocess.DEVNULL) as stranger:
+    argv = [sys.executable, "tiny_server.py", "other"]
+    with subprocess.Popen(argv, env={**os.environ, "SERVICE_PORT": port}, stdout=subprocess.DEVNULL) as other:
         try:
             finish(controller, 1)
         finally:
-            stranger.kill()
+            other.kill()
     assert f"port {port} is held by a process that the service did not start" in bench.rows()[0]["message"]
     assert not (bench.folder / "ran").exists()
 

@@ -71,8 +71,10 @@ def complete(tree: dict[str, Any], reads: Callable[[Expression], set[str]], plac
 def _texts(setting: Any) -> Iterator[str]:
     if isinstance(setting, Leaf):
         yield setting.node.text
-    elif isinstance(setting, dict | list):
-        for branch in setting.values() if isinstance(setting, dict) else setting:
+    elif isinstance(setting, dict):
+        yield from _texts(list(setting.values()))
+    elif isinstance(setting, list):
+        for branch in setting:
             yield from _texts(branch)
 
 

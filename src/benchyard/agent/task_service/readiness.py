@@ -25,8 +25,8 @@ _CONNECT_LIMIT_S = 1.0
 # A server that is still loading may never answer one request, and yet answer the next.
 _TRY_LIMIT_S = 30.0
 _SHORTEST_TRY_S = 1.0
-# A server that forks can hide its socket from us for a moment, so a stranger must be seen for this long.
-_STRANGER_FOR_S = 1.0
+# A server that forks can hide its socket from us for a moment, so another owner must be seen for this long.
+_OTHER_OWNER_FOR_S = 1.0
 _LOG_BLOCK_BYTES = 1 << 20
 _LONGEST_LINE_BYTES = 1 << 16
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -46,7 +46,7 @@ class Readiness:
         self._service_pids = service_pids
         self._address = f"{order['address']}:{order['port']}"
         self.deadline = time.monotonic() + self._ready["timeout"]
-        self._stranger_since: float | None = None
+        self._other_owner_since: float | None = None
         self._has_matched = "pattern" not in self._ready
         self._log_offset = 0
         self._unfinished_line = b""
@@ -58,13 +58,13 @@ class Readiness:
             return self._unmatched()
         uses_port = "http" in ready or ready.keys().isdisjoint(("pattern", "command"))
 
-        # Asked first, so that nothing is sent to a stranger, and again, since one may have come meanwhile.
-        problem = self._stranger()
+        # Asked first, so that nothing is sent to another's server, and again, since one may have come meanwhile.
+        problem = self._other_owner()
         if not problem and uses_port:
             problem = self._ask_port()
         if not problem and "command" in ready:
             problem = self._run_command()
-        return problem or self._stranger()
+        return problem or self._other_owner()
 
     def hint(self) -> str:
         """What else is known of a service that never became ready."""
@@ -73,16 +73,16 @@ class Readiness:
             return f". It listens on port {ports[0]}. Make it listen on $SERVICE_PORT"
         return ""
 
-    def _stranger(self) -> str | None:
+    def _other_owner(self) -> str | None:
         port = self._order["port"]
         if listeners.owner_of(port, self._service_pids) is not Owner.OTHER:
-            self._stranger_since = None
+            self._other_owner_since = None
             return None
         problem = f"port {port} is held by a process that the service did not start"
         now = time.monotonic()
-        if self._stranger_since is None:
-            self._stranger_since = now
-        if now - self._stranger_since > _STRANGER_FOR_S:
+        if self._other_owner_since is None:
+            self._other_owner_since = now
+        if now - self._other_owner_since > _OTHER_OWNER_FOR_S:
             advice = "If the service starts a container, name the image in its `container` instead"
             raise Failure(SERVICE_CAUSE, f"{problem}. {advice}")
         return problem
