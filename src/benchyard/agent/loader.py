@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import io
 import marshal
 import sys
 from importlib.machinery import ModuleSpec
@@ -16,24 +18,23 @@ _ROLES = {
     "job-runner": "batch.job_runner",
     "worker": "service.worker",
 }
+_ROLES_IN_JOBS = ("job-runner", "pipe-agent")  # these start from the same folder over and over
 
 
 class _Importer:
-    """Imports the package's modules, each of which is known by its path in the package.
+    """Imports the package's modules, each of which is known by its path in the package."""
 
-    The controller sends their text, their bytecode, or both. With both, `magic_number` says who can read the bytecode.
-    """
-
-    def __init__(self, modules: bytes) -> None:
-        self._texts: dict[str, bytes]
-        self._bytecodes: dict[str, bytes]
-        self._texts, self._bytecodes, magic_number = marshal.loads(modules)
-        if self._texts and self._bytecodes:
+    def __init__(self, modules: io.BufferedIOBase) -> None:
+        """The text is read only if there is no bytecode for this Python."""
+        magic_number = marshal.load(modules)
+        self.bytecodes: dict[str, bytes] = marshal.load(modules)
+        if magic_number:
             from importlib.util import MAGIC_NUMBER
 
             if magic_number != MAGIC_NUMBER:
-                self._bytecodes = {}
-        self._paths = self._bytecodes or self._texts
+                self.bytecodes = {}
+        self.texts: dict[str, bytes] = {} if self.bytecodes else marshal.load(modules)
+        self._paths = self.texts or self.bytecodes
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name.partition(".")[0] != PACKAGE:
@@ -56,34 +57,42 @@ class _Importer:
         return as_package if as_package in self._paths else "/".join(parts) + ".py"
 
     def _code_of(self, path: str) -> CodeType:
-        if not self._bytecodes:
-            return compile(self._texts[path], f"benchyard/agent/{path}", "exec")
-        code: CodeType = marshal.loads(self._bytecodes[path])
+        if path not in self.bytecodes:
+            self.bytecodes[path] = marshal.dumps(compile(self.texts[path], f"benchyard/agent/{path}", "exec"))
+        code: CodeType = marshal.loads(self.bytecodes[path])
         return code
 
 
-def _read_modules(shipped: bytes | None) -> bytes:
-    if shipped:
-        return shipped.partition(b"\0")[2]
-    with open(f"{sys.argv[0]}.modules", "rb") as file:
-        return file.read()
+def _import(name: str) -> ModuleType:
+    return __import__(f"{PACKAGE}.{name}", fromlist=["__name__"])
+
+
+def _role_in_arguments() -> str:
+    """They are a path and perhaps a role. The worker has words of its own in the role's place."""
+    if len(sys.argv) < 3:
+        return "log-agent"
+    return sys.argv[2] if sys.argv[2] in _ROLES else "worker"
 
 
 def boot(shipped: bytes | None) -> None:
-    """Be the relay when read from a connection, which gives the whole program as `shipped`.
-
-    As a file, the arguments are a path and perhaps a role. The worker has words of its own in the role's place.
-    """
-    sys.meta_path.insert(0, _Importer(_read_modules(shipped)))
+    """Be the relay when read from a connection, which gives the whole program as `shipped`."""
+    gc.disable()  # imports make many objects, and next to no garbage
+    modules_file = f"{sys.argv[0]}.modules"
     if shipped:
         role = "relay"
-    elif len(sys.argv) < 3:
-        role = "log-agent"
-    elif sys.argv[2] in _ROLES:
-        role = sys.argv[2]
+        importer = _Importer(io.BytesIO(shipped.partition(b"\0")[2]))
     else:
-        role = "worker"
-    module = __import__(f"{PACKAGE}.{_ROLES[role]}", fromlist=["main"])
+        role = _role_in_arguments()
+        with open(modules_file, "rb") as file:
+            importer = _Importer(file)
+    sys.meta_path.insert(0, importer)
+    if importer.texts and role in _ROLES_IN_JOBS:
+        with _import("bytecode_cache").in_use(modules_file, importer.texts, importer.bytecodes):
+            module = _import(_ROLES[role])
+    else:
+        module = _import(_ROLES[role])
+    gc.freeze()  # or a collection in a fork would touch, and so copy, all the memory that it shares with us
+    gc.enable()
     module.main(shipped or sys.argv[1])
 
 

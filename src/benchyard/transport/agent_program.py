@@ -44,7 +44,9 @@ def shipped(compiled: bool | None) -> bytes:
         texts = {name: path.read_bytes() for name, path in paths.items()}
     if compiled is not False:
         bytecodes = {name: _bytecode(path) for name, path in paths.items()}
-    return loader + b"\0" + marshal.dumps((texts, bytecodes, MAGIC_NUMBER), _MARSHAL_VERSION)
+    magic_number = MAGIC_NUMBER if compiled is None else b""
+    parts = [marshal.dumps(part, _MARSHAL_VERSION) for part in (magic_number, bytecodes, texts)]
+    return b"".join([loader, b"\0", *parts])
 
 
 def _bytecode(path: Path) -> bytes:

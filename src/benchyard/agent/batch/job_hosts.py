@@ -6,9 +6,8 @@ import contextlib
 import os
 import signal
 import socket
-import subprocess
+import sys
 import time
-import traceback
 from typing import TYPE_CHECKING, Mapping, Sequence
 
 from ..protocol import wire
@@ -115,8 +114,8 @@ def _fork_agent(name: str, lease: str) -> JobHost:
             os.setsid()  # a signal to the job's group reaches the job runner alone, which then stops us in order
             os.close(ours)
             pipe_agent.serve(lease, Channel(theirs))
-        except BaseException:
-            traceback.print_exc()
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
         finally:
             os._exit(0)
     os.close(theirs)
@@ -125,6 +124,8 @@ def _fork_agent(name: str, lease: str) -> JobHost:
 
 def _launch_agent(name: str, launcher: Sequence[str], first_line: str) -> JobHost:
     """As over ssh, the launcher starts only `sh`, so it does not matter how it quotes."""
+    import subprocess  # late, since a job on one host starts sooner without it
+
     their_input, our_output = os.pipe()
     our_input, their_output = os.pipe()
     try:

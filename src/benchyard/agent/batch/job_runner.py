@@ -304,7 +304,8 @@ def main(config_file: str) -> None:
     host_names = list(dict.fromkeys(hosts.split())) or [socket.gethostname()]
     try:
         runner = JobRunner(config_file, job, host_names, int(cpus) if cpus.isdigit() else None, *standby_file)
-        sys.exit(runner.serve())
+        code = runner.serve()
     except (OSError, ValueError) as error:
         problem = "the disk is full" if getattr(error, "errno", None) in folders.FULL else "cannot work in"
         sys.exit(f"benchyard: {problem} {os.path.dirname(config_file)}: {error}")
+    os._exit(code)  # all is written, and Python would take as long to shut down as a quick run takes

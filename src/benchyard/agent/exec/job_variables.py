@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from typing import TYPE_CHECKING, Mapping
 
 from ..rules import ranks
 from ..rules.quoting import quote
+from ..system import shells
 
 if TYPE_CHECKING:
     from ..protocol.orders import PartRule
@@ -130,7 +130,7 @@ class _Part:
     def wrapped_path(self) -> str:
         path = self._environment.get("PATH", os.defpath)
         name, option = self._rule["wraps"]
-        program = shutil.which(name, path=path)
+        program = shells.which(name, path)
         if not program:
             raise _NotKnownError
         others = ",".join(host for host in self._part["job_hosts"] if host not in self._hosts)

@@ -117,6 +117,11 @@ class Launcher:
         for descriptor in self._pipes.pop(pid, ()):
             os.close(descriptor)
 
+    def close(self) -> None:
+        """End the parked shells. Whoever inherited them would have to search all processes to be sure of that."""
+        while self._pools:
+            self._drop_oldest_pool()
+
     def _fill_pool(self, base: Mapping[str, str], count: int) -> list[int]:
         """The shells parked with this environment: at least `count`, where parking works and descriptors suffice."""
         if id(base) not in self._pools:
@@ -128,7 +133,7 @@ class Launcher:
             shells.pop()
         while self._can_park and len(shells) < count and len(shells) <= 4 * _batch_allowance():
             # Few at first, as a slot with long runs would only keep the rest waiting.
-            wanted = 1 + count + self._started_count // 2
+            wanted = count + self._started_count
             shells += self._park(base, min(wanted, _MOST_PARKED_AT_ONCE, 2 + _batch_allowance()))
         return shells
 

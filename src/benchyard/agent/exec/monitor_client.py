@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import time
 from typing import TYPE_CHECKING
 
@@ -121,6 +120,8 @@ class MonitorClient:
 
 def _move_samples(source: str, target: str) -> list[str]:
     """Returns what went wrong."""
+    import shutil  # late, since it slows the start of every agent
+
     try:
         os.makedirs(os.path.dirname(target), exist_ok=True)
         shutil.move(source, target)

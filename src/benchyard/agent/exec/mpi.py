@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from typing import TYPE_CHECKING, Iterable, Mapping, NamedTuple
 
 from ..protocol import folders
 from ..rules import placeholders, ranks
 from ..rules.quoting import quote
-from ..system.shells import smallest_shell
+from ..system.shells import smallest_shell, which
 from .steps import Steps
 
 if TYPE_CHECKING:
@@ -41,7 +40,7 @@ exit $1
 # The first is for versions up to 4, and the second for 5.
 BINDING_VARIABLES = ("OMPI_MCA_hwloc_base_binding_policy", "PRTE_MCA_hwloc_default_binding_policy")
 _YIELD = "mpi_yield_when_idle"
-_FAILED = re.compile(r"benchyard: rank (?P<rank>[0-9]+) on host (?P<host>[0-9]+) ended with (?P<code>[0-9]+)")
+_FAILED = r"benchyard: rank (?P<rank>[0-9]+) on host (?P<host>[0-9]+) ended with (?P<code>[0-9]+)"
 _OUTPUT_TAG = r"\[[0-9,]+\](<stderr>:)? ?$"  # which mpirun may put before each line
 _VERSION_TIMEOUT_S = 60
 
@@ -99,7 +98,7 @@ def wrapper(order: WorkerOrder, environment: Mapping[str, str]) -> list[str]:
 def first_failed(texts: Iterable[str], host_count: int) -> FailedRank | None:
     """The first rank that has reported a failure in mpirun's output."""
     for text in texts:
-        match = _FAILED.search(text)
+        match = re.search(_FAILED, text)
         if match and int(match["host"]) < host_count:
             before = re.sub(_OUTPUT_TAG, "", text[max(0, match.start() - 4096) : match.start()])
             return FailedRank(int(match["rank"]), int(match["host"]), int(match["code"]), folders.last_words(before))
@@ -108,7 +107,7 @@ def first_failed(texts: Iterable[str], host_count: int) -> FailedRank | None:
 
 def _find_launcher(environment: Mapping[str, str]) -> str:
     search_path = environment.get("PATH", os.defpath)
-    launcher = shutil.which("mpirun", path=search_path) or shutil.which("mpiexec", path=search_path)
+    launcher = which("mpirun", search_path) or which("mpiexec", search_path)
     if not launcher:
         raise ValueError("there is no mpirun or mpiexec on PATH. Load MPI in `activate`")
     # Open MPI takes the folder above its own for its prefix, and refuses / when /bin is a link to /usr/bin.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from typing import Mapping, Sequence
 
 from ..rules.quoting import plain_words
@@ -37,7 +36,7 @@ class ScriptArgv:
         key = (word, workdir if is_path else search_path)
         if key in self._programs:
             return True
-        path = os.path.join(workdir, word) if is_path else shutil.which(word, path=search_path)
+        path = os.path.join(workdir, word) if is_path else shells.which(word, search_path)
         if not path or not _kernel_can_start(path):
             return False
         if len(self._programs) > _MOST_CACHED_PROGRAMS:

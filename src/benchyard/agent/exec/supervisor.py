@@ -175,6 +175,11 @@ class Supervisor:
             self._reap()
         self._groups.intersection_update(spare)
 
+    def close(self) -> None:
+        """End every descendant, and start no more."""
+        self.end_all()
+        self._launcher.close()
+
     def _may_have_others(self, keep: set[int]) -> bool:
         """A quick test, since reading the table of processes would take longer than a quick run does."""
         if processes.HAS_PROC:

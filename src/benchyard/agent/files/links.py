@@ -7,7 +7,6 @@ when the attempt ends, and leaves the link as it is.
 from __future__ import annotations
 
 import os
-import shutil
 from typing import Iterable
 
 from ..protocol import folders
@@ -41,6 +40,8 @@ def keep_copies(folder: str, names: Iterable[str]) -> None:
 
 
 def _try_to_copy(source: str, copy: str) -> bool:
+    import shutil  # late, since it slows the start of every agent
+
     partial = f"{copy}.{os.urandom(4).hex()}"  # another host may write the same copy
     try:
         shutil.copyfile(source, partial)

@@ -14,7 +14,6 @@ import functools
 import json
 import os
 import re
-import shutil
 import stat
 from typing import TYPE_CHECKING, Any, Dict, Iterator, List, Mapping, Tuple, TypedDict
 
@@ -22,7 +21,7 @@ from ..protocol import folders
 from .secrets import SecretPiece, Secrets
 
 _BLOCK_BYTES = 1 << 20
-_CONTROL_BYTE = re.compile(rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
+_CONTROL_BYTE = rb"[\x01-\x06\x0e-\x1a\x1c-\x1f]"
 _CHECK_ROUNDS = 10_000  # makes it slow to try values against a check
 _CHECK_BYTES = 3  # enough to tell two values apart, and too few to single out a value of any length
 _START_NOTE = f"{folders.MASK_NOTE}start-"
@@ -229,6 +228,8 @@ def overwrite(path: str, patches: Patches) -> None:
         return
     status = os.lstat(path)
     if status.st_nlink > 1 or status.st_uid != os.getuid():
+        import shutil  # late, since it slows the start of every agent
+
         # Its other names may lie outside the folder, and another user's file may be ours to replace but not to write.
         copy = f"{path}.{os.urandom(4).hex()}"
         try:
@@ -291,7 +292,7 @@ def _is_binary(path: str) -> bool:
         if b"\0" in block:
             return True
         is_utf8 = "\ufffd" not in decoder.decode(block)
-        if not is_utf8 and _CONTROL_BYTE.search(block):
+        if not is_utf8 and re.search(_CONTROL_BYTE, block):
             return True
     return False
 

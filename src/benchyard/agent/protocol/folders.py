@@ -7,7 +7,6 @@ import errno
 import functools
 import os
 import re
-import shutil
 from typing import BinaryIO, Collection
 
 SAMPLES = "monitors.jsonl"
@@ -23,7 +22,7 @@ FULL = (errno.ENOSPC, errno.EDQUOT)
 _MOST_SIZES = 200  # keeps an `ended` event short
 _LAST_LINE_WITHIN_BYTES = 4096
 _LONGEST_LAST_LINE = 300
-_MARKER = re.compile(r"\.benchyard-host-(?P<rank>[0-9]+)\.(?P<n>[0-9]+)")
+_MARKER = r"\.benchyard-host-(?P<rank>[0-9]+)\.(?P<n>[0-9]+)"
 
 
 class Folders:
@@ -161,7 +160,7 @@ def mark(path: str, rank: int, n: int) -> None:
 
 
 def is_marker(name: str) -> bool:
-    return bool(_MARKER.match(name))
+    return bool(re.match(_MARKER, name))
 
 
 def markers(path: str) -> tuple[int, list[int]]:
@@ -171,7 +170,7 @@ def markers(path: str) -> tuple[int, list[int]]:
 
 def latest_markers(names: Collection[str]) -> tuple[int, list[int]]:
     """The same, from the names in a folder."""
-    matches = [match for match in map(_MARKER.fullmatch, names) if match]
+    matches = [match for match in map(re.compile(_MARKER).fullmatch, names) if match]
     latest = max((int(match["n"]) for match in matches), default=0)
     return latest, sorted(int(match["rank"]) for match in matches if int(match["n"]) == latest)
 
@@ -269,11 +268,36 @@ def hand_back(path: str, user: int, group: int) -> None:
 
 
 def remove(path: str) -> None:
-    """Remove a tree, also where a run has made folders read-only."""
-    shutil.rmtree(path, ignore_errors=True)
-    if os.path.isdir(path) and not os.path.islink(path):
+    """Remove a tree, also where a run has made folders read-only. No link is followed."""
+    if not _is_real_folder(path):
+        return
+    _remove_what_is_allowed(path)
+    if _is_real_folder(path):
         with contextlib.suppress(OSError):
             os.chmod(path, 0o700)
             for name in os.listdir(path):
                 remove(os.path.join(path, name))
-        shutil.rmtree(path, ignore_errors=True)
+        _remove_what_is_allowed(path)
+
+
+def _is_real_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _remove_what_is_allowed(path: str) -> None:
+    """As `shutil.rmtree` does. That module loads three compression libraries, which every job would pay for."""
+    with contextlib.suppress(OSError):
+        for _, subfolders, files, descriptor in os.fwalk(path, topdown=False):
+            for name in subfolders + files:
+                _remove_entry(name, descriptor)
+    with contextlib.suppress(OSError):
+        os.rmdir(path)
+
+
+def _remove_entry(name: str, folder_descriptor: int) -> None:
+    """Remove a file, a link or an empty folder."""
+    try:
+        os.unlink(name, dir_fd=folder_descriptor)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.rmdir(name, dir_fd=folder_descriptor)

@@ -1,7 +1,10 @@
 """The agent's program, as the controller ships it and as it lies in a lease's folder.
 
-It is the text of `loader`, a NUL, and all other modules in one `marshal` of strings. On disk the two parts are files of
-their own, because Python takes far longer to parse a megabyte of literals than to read it.
+It is the text of `loader`, a NUL, and all other modules. On disk the two parts are files of their own, because Python
+takes far longer to parse a megabyte of literals than to read it.
+
+The modules are three values of `marshal`: the magic number of their bytecode, which is empty if the host is known to
+read it; their bytecode by path; and their text by path. One of the last two may be empty.
 """
 
 from __future__ import annotations

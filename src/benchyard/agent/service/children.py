@@ -6,7 +6,7 @@ import os
 import selectors
 import signal
 import socket
-import traceback
+import sys
 from typing import TYPE_CHECKING, Any, Callable, Generic
 
 from ..protocol.wire import Channel, Received, Sent
@@ -93,8 +93,8 @@ def _be_child(work: Callable[[], None], channel: int, highest_descriptor: int) -
         os.dup2(channel, CHANNEL_DESCRIPTOR, inheritable=False)
         os.closerange(CHANNEL_DESCRIPTOR + 1, highest_descriptor + _UNWATCHED_DESCRIPTORS)
         work()
-    except BaseException:
-        traceback.print_exc()
+    except BaseException as error:
+        sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(0)
 

@@ -43,7 +43,7 @@ class _WorkerLoop:
         finally:
             if self._containers:
                 self._containers.close()
-            supervisor.end_all()
+            supervisor.close()
 
     def _on_order(self, order: ToWorker) -> None:
         """Any other kind was meant for an attempt that has ended."""

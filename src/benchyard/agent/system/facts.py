@@ -149,12 +149,14 @@ def _busy_users() -> list[str]:
     """The other people who have a process on a CPU, or waiting for one."""
     if not os.path.isdir("/proc"):
         return []
+    our_user = os.getuid()
     users = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        # The kernel's own threads have no command line.
-        if processes.is_runnable(pid) and read(f"/proc/{pid}/cmdline"):
-            with contextlib.suppress(OSError, KeyError):
-                user = os.stat(f"/proc/{pid}").st_uid
-                if user != os.getuid() and user not in _SYSTEM_USERS:
-                    users.add(pwd.getpwuid(user).pw_name)
+        with contextlib.suppress(OSError, KeyError):
+            user = os.stat(f"/proc/{pid}").st_uid
+            if user == our_user or user in _SYSTEM_USERS:
+                continue
+            # The kernel's own threads have no command line.
+            if processes.is_runnable(pid) and read(f"/proc/{pid}/cmdline"):
+                users.add(pwd.getpwuid(user).pw_name)
     return sorted(users)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import glob
+import fnmatch
 import os
 from typing import NamedTuple, Sequence
 
@@ -63,9 +63,24 @@ def number(name: str) -> int | None:
 
 
 def matching(pattern: str) -> list[str]:
-    """The names that match a glob, sorted."""
+    """The names that match a glob from the root, sorted."""
     root = _ROOT if pattern.startswith(_REPLACED) else ""
-    return sorted(found[len(root) :] for found in glob.glob(glob.escape(root) + pattern))
+    found = [""]
+    for part in pattern.split("/")[1:]:
+        found = [f"{folder}/{name}" for folder in found for name in _entries(f"{root}{folder}/", part)]
+    return sorted(found)
+
+
+def _entries(folder: str, pattern: str) -> list[str]:
+    """Unlike `glob`, this compiles a pattern only if a name may match. Most match none, and every job asks."""
+    fixed_start = pattern.replace("?", "*").replace("[", "*").partition("*")[0]
+    if fixed_start == pattern:
+        return [pattern] if os.path.lexists(folder + pattern) else []
+    try:
+        names = [name for name in os.listdir(folder) if name.startswith(fixed_start) and not name.startswith(".")]
+    except OSError:
+        return []
+    return fnmatch.filter(names, pattern) if names else []
 
 
 def field(text: bytes, name: bytes) -> int | None:

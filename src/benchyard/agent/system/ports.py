@@ -11,7 +11,7 @@ PORT_RANGE = range(20000, 30000)  # below the range from which the kernel number
 
 # Each process starts at a random port, so that two agents on a host seldom offer the same one.
 _first_index = int.from_bytes(os.urandom(2), "big") % len(PORT_RANGE)
-_candidates = itertools.islice(itertools.cycle(PORT_RANGE), _first_index, None)
+_candidates = itertools.cycle(itertools.chain(PORT_RANGE[_first_index:], PORT_RANGE[:_first_index]))
 
 
 def free_ports(count: int) -> list[int]:

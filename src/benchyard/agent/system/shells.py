@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
-import re
-import shutil
+import os
 from typing import Mapping, Sequence
 
 SUDO = ("sudo", "-n")  # fails rather than ask for a password
 
 
+def which(name: str, search_path: str | None = None) -> str | None:
+    """The program of this bare name. It is `shutil.which` without that module, which is slow to import."""
+    if search_path is None:
+        search_path = os.environ.get("PATH", os.defpath)
+    if not search_path:
+        return None
+    for folder in search_path.split(os.pathsep):
+        path = os.path.join(folder, name)
+        if os.access(path, os.X_OK) and not os.path.isdir(path):
+            return path
+    return None
+
+
 def default_shell(search_path: str | None = None) -> list[str]:
     """The shell for a script that names none. It stops at the first command that fails."""
-    bash = shutil.which("bash", path=search_path) or shutil.which("bash")
+    bash = which("bash", search_path) or which("bash")
     if bash:
         return [bash, "-eo", "pipefail"]
     return ["/bin/sh", "-e"]
@@ -29,7 +41,6 @@ def smallest_shell(environment: Mapping[str, str]) -> str:
 
     dash drops variables whose names are not identifiers, and that is how bash exports functions such as `module`.
     """
-    names = "".join([name + "\0" for name in environment])
-    if re.fullmatch(r"(?:[A-Za-z_]\w*\0)*", names, re.ASCII):
+    if all(name.isidentifier() and name.isascii() for name in environment):
         return "/bin/sh"
-    return shutil.which("bash") or "/bin/sh"
+    return which("bash") or "/bin/sh"

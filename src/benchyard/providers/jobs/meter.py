@@ -56,12 +56,15 @@ class CostMeter:
         self._with_news: dict[str, JobCost] = {}  # those whose charge may differ from the journal's
         self._updated_at = -math.inf
         self._polled_at = clock()
-        self._looked_up_at = -math.inf
+        # A short campaign asks only at its end, unless a limit or an earlier controller's jobs need the figures now.
+        self._looked_up_at = clock()
         for charge in self._charges.of_lease(lease):
             if charge.state != "settled":
                 self._restore(charge)
         # What an earlier controller's jobs do now is not known until the first poll.
         self.is_up_to_date = not self._jobs
+        if self._jobs or site.settings.max_node_hours is not None:
+            self._looked_up_at = -math.inf
         if self._charges.recorded_at(lease) is None:
             record(Charged(lease, site.label, clock()))
 

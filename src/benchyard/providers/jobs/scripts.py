@@ -12,7 +12,7 @@ from benchyard.providers import registry
 from benchyard.providers.base import Job, JobEnvironment, JobRequest, Submission
 from benchyard.providers.jobs.shapes import JobShape
 from benchyard.providers.settings import SchedulerSite
-from benchyard.transport.python_start import start_python
+from benchyard.transport.python_start import start_python_in_job
 
 # A packed job waits only for the runs that those just finished may release. A reservation would be hard to get again.
 _IDLE_S = 5
@@ -96,7 +96,7 @@ class JobScripts:
 
     def _start_agent(self, path: str, role: str) -> str:
         program = shlex.join([f"{self.folder}/{layout.PROGRAM}", path, role])
-        return start_python(self.site.python, f'{_PYTHON_OPTIONS} {program} "$@"')
+        return start_python_in_job(self.site.python, f'{_PYTHON_OPTIONS} {program} "$@"')
 
     def _script(self, config_path: str, arguments: str) -> str:
         return (

@@ -47,6 +47,11 @@ log = logging.getLogger("benchyard")
 # For how long a failure of sacct is taken to be one that will pass.
 _ACCOUNTING_OUTAGE_S = 10.0
 _GPUS = r"(?:^|,)gpu(?::[^:,(]+)*:([0-9]+)(?=[(,]|$)"
+# A job on one node need not start scontrol.
+_HOSTS = (
+    '$SLURMD_NODENAME $([ "$SLURM_JOB_NODELIST" = "$SLURMD_NODENAME" ] || '
+    'scontrol show hostnames "$SLURM_JOB_NODELIST")'
+)
 # The counts are in the order of the hosts, and written like 4(x2),1.
 _SHARES = (
     """$(scontrol show hostnames "$SLURM_JOB_NODELIST" | awk -v all="$SLURM_TASKS_PER_NODE" """
@@ -79,7 +84,7 @@ class Slurm(
     script_syntax = SlurmSyntax()
     job_environment = JobEnvironment(
         id="${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}",
-        hosts='$SLURMD_NODENAME $(scontrol show hostnames "$SLURM_JOB_NODELIST")',
+        hosts=_HOSTS,
         cpus="$SLURM_CPUS_ON_NODE",
         launcher=steps.from_inside(),
         shares=_SHARES,
