@@ -7,7 +7,7 @@ import pytest
 
 import benchyard
 from benchyard.analysis.wording.opening import opening
-from benchyard.api import reading
+from benchyard.api import summarising
 from benchyard.api.examples import write_example
 from benchyard.api.opening import open_folder
 
@@ -36,10 +36,10 @@ def answer(path="results/c"):
 
 
 def summary(**options):
-    choice = reading.SummaryChoice(
+    choice = summarising.SummaryChoice(
         **{"metrics": (), "where": None, "by": (), "sort": None, "top": None, "pareto": ()} | options
     )
-    return reading.summary_text(["results/c"], choice, "table", None)
+    return summarising.summary_text(["results/c"], choice, "table", None)
 
 
 def first_column(text):

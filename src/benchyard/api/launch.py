@@ -4,20 +4,20 @@ import contextlib
 import logging
 import socket
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.results import Results
 from benchyard.api.run_options import RunOptions
+from benchyard.api.run_outcome import RunOutcome
 from benchyard.api.source import CampaignSource, as_list, checked_count, current_folder
 from benchyard.campaign import keys
 from benchyard.campaign.field_types import checked
 from benchyard.control.controller import Controller
 from benchyard.control.delegation import reset_for_needs
 from benchyard.control.needs.graph import NeedsGraph
-from benchyard.control.resume.report import describe_changes, describe_reuse
+from benchyard.control.resume.report import ReusedResults, describe_changes, describe_reuse
 from benchyard.control.resume.selection import Selection, with_delegated
 from benchyard.control.runs import Run
 from benchyard.control.sources.adaptive import ForeseenRepeats, foresee_repeats
@@ -27,13 +27,14 @@ from benchyard.model.records import HandedOver, Named, Opened, Record, Reset, Re
 from benchyard.reuse import peers, resume, survey, unattended
 from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
-from benchyard.runtime.context import HandOver, Purpose
+from benchyard.runtime.context import Purpose
 from benchyard.runtime.orders import Orders
 from benchyard.runtime.rehearsal import Rehearsal, RehearsalOrders
 from benchyard.runtime.session import Session, Work
 from benchyard.runtime.watcher import Watcher
-from benchyard.store import access
+from benchyard.store import access, layout
 from benchyard.store.folder import Folder, explained
+from benchyard.store.index import INDEX_FOLDER, Index
 from benchyard.store.journal import Journal
 from benchyard.store.provenance import git_state
 from benchyard.store.state import JournalState
@@ -46,41 +47,6 @@ if TYPE_CHECKING:
     from benchyard.api.submitting import Submittable
 
 log = logging.getLogger("benchyard")
-
-
-@dataclass(frozen=True)
-class RunOutcome:
-    """How a `run` ended."""
-
-    results: Results
-    selection: ResultsView  # only the runs that were asked for
-    was_interrupted: bool
-    is_rehearsal: bool
-    hand_overs: Sequence[HandOver] = ()  # after --submit: the leases that go on by themselves
-    unsubmitted: str | None = None  # after --submit: the message about what has not been submitted
-
-    @property
-    def has_failed(self) -> bool:
-        return self.selection.has_failed
-
-    def answer(self, fit: int | None) -> list[str]:
-        from benchyard.display import closing
-
-        return closing.answer_lines(self.selection, fit)
-
-    def table(self, fit: int | None) -> str:
-        from benchyard.display.summaries import summary_text
-
-        return summary_text(self.selection, fit=fit, brief=True)
-
-    def messages(self, quiet: bool) -> list[str]:
-        from benchyard.display import closing
-
-        if self.hand_overs:
-            return closing.submission_lines(self.selection, self.hand_overs, quiet)
-        if self.is_rehearsal:
-            return closing.rehearsal_lines(self.selection, self.was_interrupted, quiet)
-        return closing.closing_lines(self.selection, self.was_interrupted, quiet)
 
 
 @dataclass(frozen=True)
@@ -131,7 +97,7 @@ class Launch:
         self._rehearsal = None
         if options.rehearse:
             if self.searching:
-                selected += self.searching.add_examples()
+                selected = [*selected, *self.searching.add_examples()]
                 self.searching = None
             self._rehearsal = Rehearsal(self.planner, self.plan, NeedsGraph(self.plan).closure(selected))
             self.plan = self._rehearsal.plan
@@ -229,10 +195,46 @@ class Launch:
             return ForeseenRepeats([], 0)
         return foresee_repeats(self.plan, journal_state, runs, kept)
 
+    def run_if_finished(self) -> RunOutcome | None:
+        """A quick `run` of a large campaign, if the index says that it has finished and its results still hold.
+
+        Otherwise nothing is written. The outcome reads the journal only when it must, so it is to be used at once.
+        """
+        if not self._is_plain() or not (self.path / INDEX_FOLDER).exists() or not (self.path / RESULTS_MARKER).exists():
+            return None
+        from benchyard.api import indexing
+
+        folder = self._make_folder()
+        with folder.locked() as journal:
+            stored = indexing.finished_campaign(folder)
+            if not stored or not stored.finished.has_needed_folders(self.path):
+                return None
+            journal_state = stored.journal_state
+            last = journal_state.snapshots[-1]
+            if last.definition != layout.definition_name(layout.definition_files(self.plan, self.planner.sources)):
+                return None
+            review = Review(self.planner, self.plan, journal_state, folder, stored.finished.snapshots_in_use)
+            review.find_changes(ask_hosts=True)
+            if review.has_changes or review.add_built_programs():
+                return None
+            opened = self._opened(folder, last.damaged, review)
+            view = indexing.record_idle_run(folder, journal, stored, self.plan, opened)
+        return RunOutcome(Results(folder, view), view, was_interrupted=False, is_rehearsal=False)
+
+    def _is_plain(self) -> bool:
+        """Whether it asks for all that is missing, and for nothing else."""
+        request = self._request
+        if request.fresh or request.retry_failed or request.rerun or len(request.points) < len(self.plan.points):
+            return False
+        if self._reuse or self._submit or self._tag or self.searching or self._command[:1] == ["-c"]:
+            return False
+        return not secrets.names(self.plan)  # stored output may have to be masked again
+
     def run(self, watcher: Watcher | None = None) -> RunOutcome:
         plan = self.plan
         folder = self._make_folder()
         with folder.locked() as journal:
+            journal.watch()
             start = self._begin(folder, journal)
             journal_state = start.journal_state
             session = self._session(folder, journal, start, watcher or Watcher())
@@ -247,18 +249,31 @@ class Launch:
                 if not journal_state.leases:  # or jobs that stay with a scheduler may need them
                     folder.remove_trees()
             self._finish(folder, journal, session, start)
-        positions = list(dict.fromkeys(run.point for run in start.runs))
-        if self.searching:
-            positions = NeedsGraph(plan).closure({*positions, *self.searching.positions_run()})
-        points = [plan.points[index] for index in positions]
-        results = Results(folder, ResultsView(self.path, plan, journal_state, plan.points))
-        selection = ResultsView(self.path, plan, journal_state, points)
+            index = None if self.searching else Index.current(folder.journal)
+            if index and not journal.is_as_written():
+                index = None
+        whole = ResultsView.of_whole(self.path, plan, journal_state, index)
+        selection = self._selection(whole, start.runs)
+        if selection.index and not session.interrupted and not session.hand_overs:
+            from benchyard.api import indexing
+
+            indexing.fill(whole)
+        results = Results(folder, whole)
         for miss in selection.misses().values():
             folder.link_failure(miss)
         unsubmitted = start.submittable.problems(session.hand_overs) if start.submittable else None
         return RunOutcome(
             results, selection, session.interrupted, bool(self._rehearsal), session.hand_overs, unsubmitted
         )
+
+    def _selection(self, whole: ResultsView, runs: list[Run]) -> ResultsView:
+        """The points that were asked for, with those that they need."""
+        positions = list(dict.fromkeys(run.point for run in runs))
+        if self.searching:
+            positions = NeedsGraph(self.plan).closure({*positions, *self.searching.positions_run()})
+        if len(positions) == len(whole.points):
+            return whole
+        return replace(whole, points=[self.plan.points[position] for position in positions])
 
     def _session(self, folder: Folder, journal: Journal, start: _Start, watcher: Watcher) -> Session:
         if start.submittable:
@@ -292,7 +307,8 @@ class Launch:
         folder = Folder.create(self.path)
         if has_secrets:
             with explained(self._home):
-                folder.journal.touch()
+                if not folder.journal.exists():
+                    folder.journal.touch()
                 access.close_to_others(self._home)
         return folder
 
@@ -413,7 +429,7 @@ def _report(
     changes = describe_changes(plan, earlier, journal_state) if earlier else None
     if changes:
         log.info(changes)
-    lines = describe_reuse(plan, journal_state, runs, kept, time.time())
+    lines = describe_reuse(plan, journal_state, len(runs), ReusedResults.of(journal_state, kept), time.time())
     if searching:
         has_only_search_left = searching.unfinished() and len(kept) == len(runs)
         lines = searching.outline() if has_only_search_left else [*searching.outline(), *lines]

@@ -8,6 +8,8 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.errors import InputError, shorten
 from benchyard.model.plan import RESULTS_MARKER
 from benchyard.store.folder import Folder
+from benchyard.store.index import Index
+from benchyard.store.state import JournalState
 
 log = logging.getLogger("benchyard")
 
@@ -15,12 +17,44 @@ log = logging.getLogger("benchyard")
 def open_folder(path: str | os.PathLike[str]) -> tuple[Folder, ResultsView]:
     """Read a results folder, or the one beside a campaign file, as it stands now. `PATH@TAG` reads a tagged state."""
     folder, tag = locate(os.fspath(path))
+    return folder, _read(os.fspath(path), folder, tag)
+
+
+def _read(path: str, folder: Folder, tag: str | None) -> ResultsView:
     journal_state = folder.journal_state()[0] if tag is None else folder.tagged(tag)
     plan = folder.plan(journal_state)
+    _warn_of_other_file(path, folder, journal_state)
+    return ResultsView(folder.path, plan, journal_state, plan.points)
+
+
+def open_lazily(path: str) -> tuple[Folder, ResultsView]:
+    """As `open_folder`, for a view that is used at once. A large journal is read only for what its index lacks."""
+    folder, tag = locate(path)
+    index = Index.current(folder.journal) if tag is None else None
+    if not index:
+        return folder, _read(path, folder, tag)
+    from benchyard.store.outline import OUTLINE_ENTRY, LazyJournalState, Outline
+
+    journal_state: JournalState
+    if outline := index.get(OUTLINE_ENTRY, Outline):
+        journal_state = LazyJournalState(outline, folder)
+        plan = outline.lazy_plan(folder, journal_state)
+    else:
+        journal_state, damaged = folder.journal_state()
+        plan = folder.plan(journal_state)
+        # Damage that no `run` has reported yet is warned of at each reading.
+        if damaged > journal_state.snapshots[-1].damaged or not index.is_current():
+            index = None
+        else:
+            index.put(OUTLINE_ENTRY, Outline.of(journal_state, plan))
+    _warn_of_other_file(path, folder, journal_state)
+    return folder, ResultsView.of_whole(folder.path, plan, journal_state, index)
+
+
+def _warn_of_other_file(path: str, folder: Folder, journal_state: JournalState) -> None:
     kept = folder.path / "definitions" / journal_state.snapshots[-1].definition
-    if os.fspath(path).endswith((".yaml", ".yml")) and os.path.isfile(path) and not (kept / Path(path).name).exists():
-        log.warning(f"{folder.path} was last run from another file than {os.fspath(path)}. Do two share a `name`?")
-    return folder, ResultsView(folder.path, plan, journal_state, plan.points)
+    if path.endswith((".yaml", ".yml")) and os.path.isfile(path) and not (kept / Path(path).name).exists():
+        log.warning(f"{folder.path} was last run from another file than {path}. Do two share a `name`?")
 
 
 def locate(text: str) -> tuple[Folder, str | None]:

@@ -5,12 +5,11 @@ Each function imports what it needs, as charts and statistics take long to load.
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.defaults import or_only_results
-from benchyard.api.opening import narrowed_view, open_folder
-from benchyard.api.printout import Printout
+from benchyard.api.opening import narrowed_view, open_lazily
 from benchyard.api.results import Results
 from benchyard.api.sources import has_name, open_arguments
 from benchyard.errors import InputError, Place
@@ -23,64 +22,15 @@ class NamedFile(NamedTuple):
     path: str
 
 
-class SummaryChoice(NamedTuple):
-    """The options of `summary` that say what to show, and in which order."""
-
-    metrics: Sequence[str]
-    where: str | None
-    by: Sequence[str]
-    sort: str | None
-    top: int | None
-    pareto: Sequence[str]
-
-
 def status_text(path: str, fit: int | None, was_refreshed: bool = False) -> str:
     from benchyard.display import status
 
-    folder, view = open_folder(path)
+    folder, view = open_lazily(path)
     return status.status_text(view, Results(folder, view).status(), fit, was_refreshed)
 
 
-def summary_data(paths: Sequence[str], choice: SummaryChoice, form: str) -> Printout:
-    from benchyard.analysis.export.formats import FORMATS
-
-    rows = Results(*open_arguments(paths)).summary(
-        choice.metrics, where=choice.where, by=choice.by, sort=choice.sort, top=choice.top, pareto=choice.pareto
-    )
-    return Printout(FORMATS[form](rows), rows.notes)
-
-
-def summary_text(paths: Sequence[str], choice: SummaryChoice, form: str, fit: int | None) -> str:
-    """As a table, or in Markdown or LaTeX. The answer comes first, except in LaTeX."""
-    from benchyard.analysis.data.ordering import Ordering, select
-    from benchyard.display import answers, searches, summaries
-
-    _, whole = open_arguments(paths)
-    metrics = choice.metrics or summaries.default_metrics(whole)
-    ordering = Ordering(choice.sort, choice.top, choice.pareto)
-    if ordering or choice.by or choice.where is not None:
-        view, groups, notes = select(whole, metrics, choice.where, choice.by, ordering)
-        if view.has_searches:
-            notes.append(searches.FINAL_RUNS_NOTE)
-    else:
-        view = whole
-        shown, notes = searches.table_points(whole)
-        groups = select(shown, metrics, None, (), ordering).groups
-    if form == "table":
-        table = summaries.text(view, groups, fit=fit, asked=choice.metrics, order_notes=notes)
-        return answers.as_text(_summary_answer(view, choice, metrics), fit) + table
-    table = summaries.marked_up(view, groups, form, asked=choice.metrics, order_notes=notes)
-    return table if form == "latex" else answers.as_markdown(_summary_answer(view, choice, metrics)) + table
-
-
-def _summary_answer(view: ResultsView, choice: SummaryChoice, shown: Sequence[str]) -> list[str]:
-    from benchyard.analysis.data.where import Where
-    from benchyard.analysis.wording.opening import opening
-
-    if choice.by:
-        return []  # the answer is about points, and this table pools them
-    where = None if choice.where is None else Where(view.plan, choice.where, sees_metrics=True)
-    return opening(view, list(dict.fromkeys(choice.metrics)), where, shown)
+def status_data(path: str) -> dict[str, Any]:
+    return Results(*open_lazily(path)).status()
 
 
 def export_data(paths: Sequence[str], form: str, rows: str, where: str | None) -> bytes:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.api.defaults import or_only_results
@@ -15,13 +15,15 @@ log = logging.getLogger("benchyard")
 PathLike = str | os.PathLike[str]
 
 
-def open_arguments(arguments: Sequence[PathLike]) -> tuple[Folder, ResultsView]:
+def open_arguments(
+    arguments: Sequence[PathLike], open_one: Callable[[str], tuple[Folder, ResultsView]] = open_folder
+) -> tuple[Folder, ResultsView]:
     """The results that a command is given, each as PATH or NAME=PATH. One PATH alone, or none, has no source."""
     if not arguments:
-        return open_folder(or_only_results(None))
+        return open_one(or_only_results(None))
     name, path = _split(os.fspath(arguments[0]))
     if len(arguments) == 1 and not name:
-        return open_folder(or_only_results(path))
+        return open_one(or_only_results(path))
     return open_named({name: or_only_results(path) for name, path in paths_by_name(arguments).items()})
 
 

@@ -1,9 +1,8 @@
 """Expands points into the plan: the settings, needs and digest of each."""
 
 import itertools
-import operator
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +13,7 @@ from benchyard.campaign.definition import Definition
 from benchyard.campaign.field_types import checked
 from benchyard.campaign.files import Files
 from benchyard.campaign.need_matching import NeedMatcher
+from benchyard.campaign.point_rows import PointRows
 from benchyard.campaign.point_templates import MarkMattersError, PointTemplate
 from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.scaling_key import scaling_of
@@ -24,7 +24,7 @@ from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import TaskDefinition
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place
-from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest
+from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest, digests_of
 from benchyard.model.site import Site, SiteKind
 from benchyard.text import values
 
@@ -78,13 +78,10 @@ class PlanBuilder:
         # The hosts that runs are pinned to, by site.
         self._pinned: dict[str, set[str]] = {}
 
-    def build(self, points: Iterable[tuple[int, Row, Site]]) -> Plan:
-        """Each of `points` is a task's position, a row and a site. They are in the order of the tasks."""
+    def build(self, points: PointRows) -> Plan:
+        """`points` are in the order of the tasks."""
         plan = self._plan
-        for number, group in itertools.groupby(points, operator.itemgetter(0)):
-            of_task = list(group)
-            rows = [row for _, row, _ in of_task]
-            sites = [site for _, _, site in of_task]
+        for number, rows, sites in points.by_task():
             self._needs.task_planned(number, len(plan.points), rows)
             plan.points.extend(self._expand(number, rows, sites))
         plan.tasks.extend(map(_planned_task, self._tasks))
@@ -118,10 +115,11 @@ class PlanBuilder:
             self._check_counts(task, template, len(positions), len(rows))
             group = [rows[position] for position in positions]
             for word in template.mentions:
-                varies = "{" in word
-                self._words[number].update(itertools.starmap(word.format, group if varies else group[:1]))
-            identities = itertools.starmap(template.identity.format, group)
-            digests = map(digest, map(str.encode, identities))
+                if "{" not in word:
+                    self._words[number].add(word.format())
+                elif not point_templates.is_whole_number(word, group):  # which is never taken for a file or a program
+                    self._words[number].update(point_templates.fill(word, group))
+            digests = digests_of(point_templates.fill(template.identity, group))
             stored_rows = group if are_all_json else [tuple(map(values.to_json, row)) for row in group]
             site = sites[positions[0]].name
             run_settings = template.run_settings

@@ -15,6 +15,7 @@ from benchyard.campaign.field_types import placeholders
 from benchyard.campaign.files import Files
 from benchyard.campaign.plan_builder import PlanBuilder, params_key
 from benchyard.campaign.point_request import PointRequest
+from benchyard.campaign.point_rows import PointRows
 from benchyard.campaign.repeat_option import with_repeat
 from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.scaling_key import check_scaling
@@ -75,9 +76,10 @@ class Planner:
             assign_origins(self.tasks)
         listed = {number: task for number, task in enumerate(self.tasks) if task.origin == "listed"}
         _check_size(listed.values())
-        # Each is its task's position, its row and its site. Plain tuples, as there may be millions.
-        self._points = [(number, row, site) for number, task in listed.items() for row, site in task.points()]
-        self.sites = {site.name: site for _, _, site in self._points}
+        self._points = PointRows()
+        for number, task in listed.items():
+            self._points.add(number, task.points())
+        self.sites = {site.name: site for site in self._points.sites}
         # The words of each task's commands, which `build` finds.
         self.words: list[set[str]] = [set() for _ in self.tasks]
         # With a search: those that were known before any point was tried.
@@ -103,11 +105,13 @@ class Planner:
         """What --task and --where ask for."""
         return PointRequest(self.tasks, self.sites, tasks, where)
 
-    def select(self, tasks: Collection[str], where: str | None) -> list[int]:
+    def select(self, tasks: Collection[str], where: str | None) -> Sequence[int]:
         """The points so far that --task and --where ask for."""
         request = self.request(tasks, where)
+        if where is None and len(request.tasks) == len(self.tasks):
+            return range(len(self._points))
         if where is None:
-            return [index for index, (number, _, _) in enumerate(self._points) if number in request.tasks]
+            return [index for index, number in enumerate(self._points.tasks) if number in request.tasks]
         selected = [index for index, point in enumerate(self._points) if request.has(*point)]
         if not selected and all(self.tasks[number].origin == "listed" for number in request.tasks):
             raise request.no_match_error()
@@ -194,7 +198,7 @@ class Planner:
             self.warnings.append(f'{places[name]}: nothing reads the git parameter "{name}". {advice}')
 
     def _warn_of_empty_tasks(self) -> None:
-        with_points = {number for number, _, _ in self._points}
+        with_points = set(self._points.tasks)
         for number, task in enumerate(self.tasks):
             if number in with_points or task.origin != "listed":
                 continue

@@ -6,8 +6,9 @@ others fill the marks in, which is several times quicker.
 
 import itertools
 import re
+import string
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from benchyard.text.values import key
 # No word is longer than its mark, so a text that is within our limits with marks is so with words.
 _STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 4
 _MARK = re.compile(f"{_STEM}([0-9]{{4}})")
+_LONE_FIELD = re.compile(r"\{([0-9]+)!s\}")
 ANY_MARK = f"{_STEM}0000"  # stands for a value of which nothing is known
 
 
@@ -77,6 +79,29 @@ def is_marked(text: str) -> bool:
 def filled(text: str, rows: Iterable[Row]) -> set[str]:
     """What a text with marks comes to for these points."""
     return set(itertools.starmap(form(text, has_marks=True).format, rows))
+
+
+def fill(text_form: str, rows: Sequence[Row]) -> Iterator[str]:
+    """What a text from `form` comes to for each of these points."""
+    if len(rows) == 1:
+        return itertools.starmap(text_form.format, rows)
+    # `%` is quicker than `format`, which parses each field's name again for each point.
+    pattern = ""
+    columns = []
+    for literal, column, _, _ in string.Formatter().parse(text_form):
+        pattern += literal.replace("%", "%%")
+        if column:
+            pattern += "%s"
+            columns.append(int(column))
+    if not columns:
+        return itertools.repeat(text_form.format(), len(rows))
+    return map(pattern.__mod__, zip(*[map(itemgetter(column), rows) for column in columns], strict=True))
+
+
+def is_whole_number(text_form: str, rows: Sequence[Row]) -> bool:
+    """Whether a text from `form` is nothing but a parameter that is a whole number at all these points."""
+    field = _LONE_FIELD.fullmatch(text_form)
+    return field is not None and set(map(type, map(itemgetter(int(field[1])), rows))) == {int}
 
 
 def form(text: str, has_marks: bool) -> str:

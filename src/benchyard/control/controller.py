@@ -277,6 +277,10 @@ class Controller:
 
     def _add_runs(self, runs: Sequence[Run]) -> None:
         self._runs.add(runs)
+        if self.journal_state.knows_no_run and self._placer.can_push_all():
+            for site in self._placer.queue.push_all(runs):  # as `_consider` would find of each
+                self._ask_for_hosts(site)
+            return
         running = self.journal_state.running()
         if running:
             for run in runs:
@@ -316,11 +320,14 @@ class Controller:
             if not (self._taken.early and self._taken.order(run)):
                 self._enqueue(run)
 
+    def _ask_for_hosts(self, site: str) -> None:
+        if site not in self._sites_asked_for and not self.stopping:
+            self._sites_asked_for.add(site)
+            self._actions.append(ObtainHosts(site))
+
     def _enqueue(self, run: Run) -> None:
         point = self.plan.points[run.point]
-        if point.site not in self._sites_asked_for and not self.stopping:
-            self._sites_asked_for.add(point.site)
-            self._actions.append(ObtainHosts(point.site))
+        self._ask_for_hosts(point.site)
         settings = self.plan.run_settings[point.run_settings]
         if settings.warmup and not settings.service:  # each instance of a service is warmed just before its runs
             for warmup in self._warmups.rounds(run.point, settings.warmup):
@@ -396,6 +403,7 @@ class Controller:
         if run.is_warmup:
             self._warmups.start(run, attempt, hosts, next_run)
         else:
+            self._runs.by_id.note(run)
             self._placer.hosts.mark_used(attempt)
         self._placer.occupy(attempt, run)
         warmups_in_job = settings.warmup if hosts[0].queue else 0

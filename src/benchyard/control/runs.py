@@ -1,18 +1,19 @@
 """A run as the controller sees it, and the table of all its runs."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
 
-from benchyard.model.plan import Plan
+from benchyard.model.plan import Plan, Point
 from benchyard.model.records import STATUSES, Status
 
 
 class Run(Struct, eq=False, gc=False):
     """One repeat of a point, or a warm-up. It is *settled* once the controller has no more to do for it."""
 
-    id: str
+    # Its id, or its point until the id is first asked for. To hash a million ids would hold up the first run.
+    identity: str | Point
     # A position in the plan's points.
     point: int
     # Counts from 1. A warm-up has 0 or less.
@@ -24,8 +25,51 @@ class Run(Struct, eq=False, gc=False):
     status: Status = "pending"
 
     @property
+    def id(self) -> str:
+        if not isinstance(self.identity, str):
+            self.identity = self.identity.run_id(self.repeat)
+        return self.identity
+
+    @property
     def is_warmup(self) -> bool:
         return self.repeat < 1
+
+
+class RunsById(Mapping[str, Run]):
+    """Finds runs by their ids. It works out the ids of all only when it is asked for one that it has not met."""
+
+    def __init__(self) -> None:
+        self._runs: list[Run] = []
+        self._known: dict[str, Run] = {}
+        self._knows_all = True
+
+    def add(self, runs: Collection[Run]) -> None:
+        self._runs += runs
+        if self._knows_all and all(isinstance(run.identity, str) for run in runs):
+            self._known.update({run.id: run for run in runs})
+        else:
+            self._knows_all = False
+
+    def note(self, run: Run) -> None:
+        """One of the runs will soon be looked for."""
+        if not self._knows_all:
+            self._known[run.id] = run
+
+    def __getitem__(self, run_id: str) -> Run:
+        return self._known.get(run_id) or self._all()[run_id]
+
+    def __iter__(self) -> Iterator[str]:
+        """In the order in which they were added."""
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def _all(self) -> dict[str, Run]:
+        if not self._knows_all:
+            self._known = {run.id: run for run in self._runs}
+            self._knows_all = True
+        return self._known
 
 
 class RunTable:
@@ -33,14 +77,14 @@ class RunTable:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self.by_id: dict[str, Run] = {}
+        self.by_id = RunsById()
         # For each of the plan's tasks.
         self.counts = [dict.fromkeys(STATUSES, 0) for _ in plan.tasks]
         self.unsettled = 0
         self._settled_as_cancelled: set[str] = set()
 
     def add(self, runs: Collection[Run]) -> None:
-        self.by_id.update({run.id: run for run in runs})
+        self.by_id.add(runs)
         self.unsettled += len(runs)
         points = self._plan.points
         for task, count in Counter([points[run.point].task for run in runs]).items():

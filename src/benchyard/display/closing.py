@@ -4,9 +4,7 @@ import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from benchyard.analysis import diagnosis
 from benchyard.analysis.data.view import ResultsView
-from benchyard.analysis.wording.opening import opening
 from benchyard.display import answers
 from benchyard.display.failures import failure_lines
 from benchyard.display.status import cost_lines, totals
@@ -18,14 +16,35 @@ if TYPE_CHECKING:
 
 def answer_lines(view: ResultsView, fit: int | None) -> list[str]:
     """What comes before the table."""
-    return answers.text_lines(opening(view), fit)
+    return answers.text_lines(view.indexed("run-answer", list[str], lambda: _opening(view)), fit)
+
+
+def _opening(view: ResultsView) -> list[str]:
+    from benchyard.analysis.wording.opening import opening
+
+    return opening(view)
+
+
+def table_text(view: ResultsView, fit: int | None) -> str:
+    def work_out() -> str:
+        from benchyard.display.summaries import summary_text
+
+        return summary_text(view, fit=fit, brief=True)
+
+    return view.indexed("run-table", str, work_out, variant=f"{fit} {view.path}")
+
+
+def _findings(view: ResultsView) -> list[str]:
+    from benchyard.analysis import diagnosis
+
+    return list(map(str, diagnosis.diagnose_all(view)))
 
 
 def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list[str]:
     """What follows the table: what disturbed the runs, the failures, the cost, and the totals."""
     lines = []
-    if not quiet and (findings := diagnosis.diagnose_all(view)):
-        lines += ["", *map(str, findings)]
+    if not quiet and (findings := view.indexed("findings", list[str], lambda: _findings(view))):
+        lines += ["", *findings]
     lines += failure_lines(view)
     if not quiet:
         lines += cost_lines(view)

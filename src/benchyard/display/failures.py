@@ -3,10 +3,11 @@
 import dataclasses
 import shlex
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchyard.analysis.data import failures
 from benchyard.analysis.data.failures import FailureGroup
-from benchyard.analysis.data.view import ResultsView
+from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.analysis.wording.rerun import rerun_hint
 from benchyard.display.host_names import hosts_in_brackets
 from benchyard.model.records import Status
@@ -16,43 +17,74 @@ _MOST_GROUPS = 10
 _RUNS_PER_GROUP = 3
 
 
+class _GroupBrief(NamedTuple):
+    """What is shown of a group of runs."""
+
+    id: str
+    heading: str
+    run_count: int
+    # A group's id stands for all its runs, also those that --task or --where left out of the view.
+    runs_outside_view: int
+    # These two are for its first few runs.
+    rows: list[Row]
+    names: list[str]
+
+
+class _LargestGroups(NamedTuple):
+    """The groups of the runs with one status."""
+
+    shown: list[_GroupBrief]
+    more: int
+
+
+class FailureReport(NamedTuple):
+    """All that the journal says of the runs that did not pass, as far as it is shown."""
+
+    untested: list[str]
+    skipped: _LargestGroups
+    failed: _LargestGroups
+
+
+def failure_report(view: ResultsView) -> FailureReport:
+    def work_out() -> FailureReport:
+        return FailureReport(_untested(view), _largest_groups(view, "skipped"), _largest_groups(view, "failed"))
+
+    return view.indexed("failures", FailureReport, work_out)
+
+
 def failure_lines(view: ResultsView, with_rerun: bool = True) -> list[str]:
     """Untested hosts, skipped runs, and then failed ones, each group with the end of a log and how to rerun it."""
-    lines = []
-    if view.has_untested:
-        from benchyard.display.untested import untested_lines
-
-        lines += untested_lines(view)
-    lines += _groups(view, "skipped", with_rerun=False)
-    failed = list(_groups(view, "failed", with_rerun))
-    lines += failed
-    if failed and (view.path / "failed").is_dir():
+    report = failure_report(view)
+    lines = [*report.untested, *_group_lines(view, report.skipped, "skipped", with_rerun=False)]
+    lines += _group_lines(view, report.failed, "failed", with_rerun)
+    if report.failed.shown and (view.path / "failed").is_dir():
         lines.append(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
     return lines
 
 
-def _groups(view: ResultsView, status: Status, with_rerun: bool) -> Iterator[str]:
+def _untested(view: ResultsView) -> list[str]:
+    if not view.has_untested:
+        return []
+    from benchyard.display.untested import untested_lines
+
+    return untested_lines(view)
+
+
+def _largest_groups(view: ResultsView, status: Status) -> _LargestGroups:
     groups = failures.groups(view, status)
     if status == "skipped":
         groups = [group for group in groups if not _names_untested_hosts(view, group)]
-    # A group's id stands for all its runs, also those that --task or --where left out of this view.
     whole_groups = groups
     if groups and len(view.points) != len(view.plan.points):
         whole_groups = failures.groups(dataclasses.replace(view, points=view.plan.points), status)
     sizes = {group.id: len(group.rows) for group in whole_groups}
+    shown = []
     for group in groups[:_MOST_GROUPS]:
-        yield f"\n{counted(len(group.rows), 'run')} {status}: {group.heading}"
-        for name, row in zip(group.names[:_RUNS_PER_GROUP], group.rows, strict=False):
-            yield f"  {row['id']}  {name}{hosts_in_brackets(row['site'], row['hosts'])}"
-        if len(group.rows) > _RUNS_PER_GROUP:
-            yield f"  ... and {len(group.rows) - _RUNS_PER_GROUP:,} more"
-        if status == "failed":
-            yield from _log_lines(view, group)
-        if with_rerun:
-            yield _rerun_line(view, group, others=sizes[group.id] - len(group.rows))
-    if len(groups) > _MOST_GROUPS:
-        more = counted(len(groups) - _MOST_GROUPS, "more kind")
-        yield f"\n... and {more} of {status} run: benchyard export {shlex.quote(str(view.path))}"
+        count = len(group.rows)
+        rows = group.rows[:_RUNS_PER_GROUP]
+        names = group.names[:_RUNS_PER_GROUP]
+        shown.append(_GroupBrief(group.id, group.heading, count, sizes[group.id] - count, rows, names))
+    return _LargestGroups(shown, len(groups) - len(shown))
 
 
 def _names_untested_hosts(view: ResultsView, group: FailureGroup) -> bool:
@@ -61,11 +93,27 @@ def _names_untested_hosts(view: ResultsView, group: FailureGroup) -> bool:
     return bool(outcome and outcome.untested)
 
 
-def _log_lines(view: ResultsView, group: FailureGroup) -> list[str]:
-    if matched := failures.matched_line(view.path, group.rows[0]):
+def _group_lines(view: ResultsView, groups: _LargestGroups, status: Status, with_rerun: bool) -> Iterator[str]:
+    for group in groups.shown:
+        yield f"\n{counted(group.run_count, 'run')} {status}: {group.heading}"
+        for name, row in zip(group.names, group.rows, strict=True):
+            yield f"  {row['id']}  {name}{hosts_in_brackets(row['site'], row['hosts'])}"
+        if group.run_count > len(group.rows):
+            yield f"  ... and {group.run_count - len(group.rows):,} more"
+        if status == "failed":
+            yield from _log_lines(view, group.rows[0])
+        if with_rerun:
+            yield _rerun_line(view, group)
+    if groups.more:
+        more = counted(groups.more, "more kind")
+        yield f"\n... and {more} of {status} run: benchyard export {shlex.quote(str(view.path))}"
+
+
+def _log_lines(view: ResultsView, row: Row) -> list[str]:
+    if matched := failures.matched_line(view.path, row):
         path, number, lines = matched
         heading = f"  At {path}:{number}:"
-    elif tail := failures.log_tail(view.path, group.rows[0]):
+    elif tail := failures.log_tail(view.path, row):
         path, lines = tail
         heading = f"  The end of {path}:"
     else:
@@ -73,6 +121,7 @@ def _log_lines(view: ResultsView, group: FailureGroup) -> list[str]:
     return [heading, *(f"    | {line}" for line in lines)]
 
 
-def _rerun_line(view: ResultsView, group: FailureGroup, others: int) -> str:
+def _rerun_line(view: ResultsView, group: _GroupBrief) -> str:
+    others = group.runs_outside_view
     which = f"these and {others:,} more like them" if others else "just these"
     return f"  Rerun {which}: {rerun_hint(view, group.id)}"

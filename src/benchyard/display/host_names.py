@@ -9,7 +9,7 @@ def folded(names: Iterable[str]) -> str:
 
     names = list(names)
     try:
-        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)) if len(names) > 1 else names[0]
+        return str(NodeSet.fromlist(names, resolver=RESOLVER_NOGROUP)) if len(names) > 1 else "".join(names)
     except NodeSetException:
         return ",".join(names)
 

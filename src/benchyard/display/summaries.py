@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from benchyard.analysis.data import bounds, grouping, metric_info
 from benchyard.analysis.data.labels import site_is_redundant
@@ -34,6 +34,20 @@ class Sheet:
     header: list[str]
     rows: list[list[str]]
     groups: Sequence[SampleGroup]
+
+
+class ResultNotes(NamedTuple):
+    """The notes under a table that are about all the results, and not only about its rows."""
+
+    precision: list[str]
+    runs: run_warnings.RunNotes
+
+
+def result_notes(view: ResultsView) -> ResultNotes:
+    def work_out() -> ResultNotes:
+        return ResultNotes(precision_notes.notes(view), run_warnings.run_notes(view))
+
+    return view.indexed("result-notes", ResultNotes, work_out)
 
 
 def label_columns(labels: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
@@ -120,7 +134,7 @@ def _cell(group: SampleGroup | None, typical_value: float | None) -> str:
     return f"{text} (n={len(group.samples)})" if len(group.samples) < len(group.passed) else text
 
 
-def notes(view: ResultsView, sheets: Sequence[Sheet]) -> list[str]:
+def _notes(sheets: Sequence[Sheet], of_results: ResultNotes) -> list[str]:
     groups = [group for sheet in sheets for group in sheet.groups]
     found = []
     if words := legend(median(group.values) for group in groups if len(set(group.values)) > 1):
@@ -130,7 +144,7 @@ def notes(view: ResultsView, sheets: Sequence[Sheet]) -> list[str]:
     if any(len(group.samples) < len(group.passed) for group in groups):
         found.append(_FEWER_VALUES)
     columns = {name for sheet in sheets for name in sheet.header}
-    return found + precision_notes.notes(view) + run_warnings.notes(view, columns)
+    return found + of_results.precision + of_results.runs.lines(columns)
 
 
 def summary_text(view: ResultsView, *, fit: int | None = None, brief: bool = False) -> str:
@@ -147,8 +161,9 @@ def text(
     asked: Collection[str] = (),
     brief: bool = False,
     order_notes: Sequence[str] = (),
+    of_results: ResultNotes | None = None,
 ) -> str:
-    """A table per sheet. A `brief` one sums up a large sweep."""
+    """A table per sheet. A `brief` one sums up a large sweep. `of_results` is by default that of the view."""
     parts = []
     sheets = []
     for block in _blocks(view, groups, asked):
@@ -158,11 +173,17 @@ def text(
             sheet = _sheet(view, block)
             sheets.append(sheet)
             parts.append(point_table(sheet.heading, sheet.labels, sheet.header, sheet.rows, fit))
-    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in (*order_notes, *notes(view, sheets)))
+    notes = [*order_notes, *_notes(sheets, of_results or result_notes(view))]
+    return "\n".join(parts) + "".join(f"{printable(note)}\n" for note in notes)
 
 
 def marked_up(
-    view: ResultsView, groups: Sequence[SampleGroup], form: str, asked: Collection[str], order_notes: Sequence[str] = ()
+    view: ResultsView,
+    groups: Sequence[SampleGroup],
+    form: str,
+    asked: Collection[str],
+    order_notes: Sequence[str] = (),
+    of_results: ResultNotes | None = None,
 ) -> str:
     """In LaTeX, headings and notes are comments, since a paper has its own captions."""
     parts = []
@@ -178,7 +199,8 @@ def marked_up(
         if sheet.heading:
             parts.append(aside(sheet.heading))
         parts.append(write([*columns, *sheet.header], cells, len(columns)))
-    return "\n".join([*parts, *map(aside, (*order_notes, *notes(view, sheets)))])
+    notes = [*order_notes, *_notes(sheets, of_results or result_notes(view))]
+    return "\n".join([*parts, *map(aside, notes)])
 
 
 def _overview(view: ResultsView, groups: Sequence[SampleGroup], fit: int | None) -> str:

@@ -1,6 +1,6 @@
 """The plan: what the planner gives to the controller, and what a results folder keeps of a definition."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from hashlib import blake2b
 from typing import Any, Literal, TypeVar
 
@@ -19,14 +19,31 @@ MEASURED = {"wall_s": "s", "user_s": "s", "sys_s": "s", "max_rss_bytes": "B"}
 # For a task with a service. Of the runs that share an instance, only one has them.
 SERVICE_METRICS = {START_METRIC: "s"}
 _Item = TypeVar("_Item")
+# To copy it is quicker than to make a new one, which counts for a million points.
+_EMPTY_HASH = blake2b(digest_size=8)
 
 
-def digest(data: bytes) -> str:
-    return blake2b(data, digest_size=8).hexdigest()
+def digest(*parts: bytes) -> str:
+    hashed = _EMPTY_HASH.copy()
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()
+
+
+def digests_of(texts: Iterable[str]) -> list[str]:
+    """The `digest` of each."""
+    found = []
+    for text in texts:
+        hashed = _EMPTY_HASH.copy()
+        hashed.update(text.encode())
+        found.append(hashed.hexdigest())
+    return found
 
 
 def _run_id(point_digest: str, repeat: int) -> str:
-    return blake2b(f"{point_digest}:{repeat}".encode(), digest_size=8).hexdigest()
+    hashed = _EMPTY_HASH.copy()
+    hashed.update(f"{point_digest}:{repeat}".encode())
+    return hashed.hexdigest()
 
 
 class Metric(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -45,8 +45,8 @@ class LocalChanges:
         self._is_output = cache(self._is_written_by_runs)
 
     def __bool__(self) -> bool:
-        """Whether anything differs at all. If not, no run needs to be looked at."""
-        return any(self._differing.values())
+        """Whether anything differs for a snapshot that results come from. If not, no run needs to be looked at."""
+        return any(self._differing.get(snapshot) for snapshot in self._past.snapshots_in_use)
 
     def _differences(self, survey: Survey, began: float) -> Iterator[_Difference]:
         """Between an earlier survey and today's. A file that has been added counts only if a wildcard takes it in."""

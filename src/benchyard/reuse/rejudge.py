@@ -1,8 +1,9 @@
 """Applies changed patterns and metrics to the stored output of finished runs."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchyard.analysis import judge
 from benchyard.analysis.reading.attempt_output import LinkError, SecretError
@@ -16,6 +17,29 @@ from benchyard.text.units import counted
 log = logging.getLogger("benchyard")
 
 
+class OutdatedVerdict(NamedTuple):
+    """A result that was judged by other rules than those that its point has today."""
+
+    point: Point
+    result: Ended
+    version: str  # of today's rules
+
+
+def outdated_verdicts(plan: Plan, journal_state: JournalState, left_out: Collection[int]) -> Iterator[OutdatedVerdict]:
+    """Those of all points but the ones `left_out`."""
+    versions = [settings.rules.version() for settings in plan.run_settings]
+    stored_versions = {run.last.rules for _, run in journal_state.known_runs() if run.last and run.last.n}
+    if not stored_versions or len(stored_versions.union(versions)) == 1:
+        return
+    for index, point in enumerate(plan.points):
+        if index in left_out:
+            continue
+        version = versions[point.run_settings]
+        for result in map(journal_state.result, plan.possible_ids(point)):
+            if result and result.rules != version:
+                yield OutdatedVerdict(point, result, version)
+
+
 def rejudge(
     plan: Plan, journal_state: JournalState, results: Path, left_out: Collection[int], cancel_request: Path | None
 ) -> list[Record]:
@@ -23,27 +47,16 @@ def rejudge(
 
     This can take long. It raises KeyboardInterrupt once the file `cancel_request` exists.
     """
-    versions = [settings.rules.version() for settings in plan.run_settings]
-    stored_versions = {run.last.rules for _, run in journal_state.known_runs() if run.last and run.last.n}
-    if not stored_versions or len(stored_versions.union(versions)) == 1:
-        return []
     records: list[Record] = []
     to_redo = []
-    for index, point in enumerate(plan.points):
-        if index in left_out:
-            continue
-        version = versions[point.run_settings]
-        for run_id in plan.possible_ids(point):
-            result = journal_state.result(run_id)
-            if not result or result.rules == version:
-                continue
-            if cancel_request and cancel_request.exists():
-                raise KeyboardInterrupt
-            verdict = _judge_again(plan, point, result, version, results)
-            if verdict:
-                records.append(verdict)
-            else:
-                to_redo.append(run_id)
+    for point, result, version in outdated_verdicts(plan, journal_state, left_out):
+        if cancel_request and cancel_request.exists():
+            raise KeyboardInterrupt
+        verdict = _judge_again(plan, point, result, version, results)
+        if verdict:
+            records.append(verdict)
+        else:
+            to_redo.append(result.id)
     if records:
         log.info(f"Patterns or metrics changed: applied to the stored output of {counted(len(records), 'run')}.")
     if to_redo:

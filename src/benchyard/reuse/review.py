@@ -33,11 +33,18 @@ class Review:
     Making one takes today's `survey`, from this machine's files. Call `find_changes` next.
     """
 
-    def __init__(self, planner: Planner, plan: Plan, journal_state: JournalState, folder: Folder) -> None:
+    def __init__(
+        self,
+        planner: Planner,
+        plan: Plan,
+        journal_state: JournalState,
+        folder: Folder,
+        snapshots_in_use: set[int] | None = None,
+    ) -> None:
         self._planner = planner
         self._plan = plan
         self._journal_state = journal_state
-        self._past = StoredRuns(plan, journal_state)
+        self._past = StoredRuns(plan, journal_state, snapshots_in_use)
         self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}  # by snapshot
         self._uses = Uses(planner, plan, list(self._surveys.values()))
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
@@ -70,6 +77,10 @@ class Review:
         self._compare_surveys()
         if ask_hosts and self._has_unsurveyed_programs():
             self._ask_hosts()
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._stale)
 
     def _compare_surveys(self) -> None:
         local = LocalChanges(self._uses, self._past, list(self._dependencies), self._surveys, self.survey)

@@ -42,9 +42,12 @@ class Change(NamedTuple):
 class StoredRuns:
     """What the journal says of a plan's stored runs, and of when runs were under way."""
 
-    def __init__(self, plan: Plan, journal_state: JournalState) -> None:
+    def __init__(self, plan: Plan, journal_state: JournalState, snapshots_in_use: set[int] | None = None) -> None:
+        """`snapshots_in_use` may be known from the index, which saves a look at every run."""
         self._plan = plan
         self._journal_state = journal_state
+        if snapshots_in_use is not None:
+            self.snapshots_in_use = snapshots_in_use
 
     @cached_property
     def snapshots_in_use(self) -> set[int]:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from benchyard.errors import ResultsError
 from benchyard.model.plan import RESULTS_MARKER
+from benchyard.store.index import INDEX_FOLDER
 
 _GROUP_AND_OTHERS = 0o077
 _OWN_FOLDERS = ("definitions", "surveys", "runs", "work")
 _OWN_FILES = (RESULTS_MARKER, "journal.jsonl", "accepted.jsonl", "lock", "cancel", "controller.log")
-_OWN_NAMES = {*_OWN_FOLDERS, *_OWN_FILES, "failed", "rehearsal"}
+_OWN_NAMES = {*_OWN_FOLDERS, *_OWN_FILES, "failed", "rehearsal", INDEX_FOLDER}
 
 
 def leads_out(top: Path, name: str) -> bool:

@@ -69,15 +69,15 @@ class _LeaseCharges:
         return [self.charge_at(job, now) for job in self.jobs]
 
 
+@dataclass
 class Charges:
     """Holds the last charge of each job. A job belongs to one lease, so it counts once however often it is seen."""
 
-    def __init__(self) -> None:
-        self._leases: dict[str, _LeaseCharges] = {}
-        self._unrecorded_sites: set[str] = set()
+    leases: dict[str, _LeaseCharges] = field(default_factory=dict)
+    unrecorded_sites: set[str] = field(default_factory=set)
 
     def apply(self, record: Charged) -> None:
-        lease = self._leases.setdefault(record.lease, _LeaseCharges(record.site, record.time))
+        lease = self.leases.setdefault(record.lease, _LeaseCharges(record.site, record.time))
         lease.time = record.time
         for charge in record.jobs:
             lease.jobs[charge.job] = charge
@@ -88,28 +88,28 @@ class Charges:
 
     def note_submission(self, lease: str, site: str) -> None:
         """A lease that keeps its cost has a `charged` record before its first submission."""
-        if lease not in self._leases:
-            self._unrecorded_sites.add(site)
+        if lease not in self.leases:
+            self.unrecorded_sites.add(site)
 
     def recorded_at(self, lease: str) -> float | None:
         """The time of a lease's last record."""
-        return self._leases[lease].time if lease in self._leases else None
+        return self.leases[lease].time if lease in self.leases else None
 
     def of_jobs(self, lease: str, jobs: Iterable[str], now: float) -> dict[str, JobCharge]:
         """Those of these that have a charge, by id."""
-        charges = self._leases.get(lease)
+        charges = self.leases.get(lease)
         return {job: charges.charge_at(job, now) for job in jobs if charges and job in charges.jobs}
 
     def of_lease(self, lease: str) -> list[JobCharge]:
         """As they stood at its last record."""
-        if lease not in self._leases:
+        if lease not in self.leases:
             return []
-        return self._leases[lease].at(self._leases[lease].time)
+        return self.leases[lease].at(self.leases[lease].time)
 
     def of_site(self, site: str, now: float | None = None) -> list[JobCharge]:
         """Jobs that run count until `now`, or else until their lease's last record."""
         charges: list[JobCharge] = []
-        for lease in self._leases.values():
+        for lease in self.leases.values():
             if lease.site == site:
                 charges += lease.at(now or lease.time)
         return charges
@@ -118,7 +118,7 @@ class Charges:
         """`now` is given while a controller watches the jobs."""
         charges = self.of_site(site, now)
         is_stale = now is None and any(charge.state in ("waiting", "running") for charge in charges)
-        is_partial = is_stale or site in self._unrecorded_sites
+        is_partial = is_stale or site in self.unrecorded_sites
         started = [charge for charge in charges if _has_started(charge)]
         return SiteCost(
             site,
@@ -129,7 +129,7 @@ class Charges:
             gpu_hours=_hours(started, "gpus", is_partial),
             is_stale=is_stale,
             unknown=sum(charge.elapsed_s is None for charge in started),
-            has_unrecorded_jobs=site in self._unrecorded_sites,
+            has_unrecorded_jobs=site in self.unrecorded_sites,
         )
 
     def has_unfinished_jobs(self) -> bool:
@@ -138,7 +138,7 @@ class Charges:
 
     def costs(self, now: float | None = None) -> list[SiteCost]:
         """Of each site that has had jobs."""
-        sites = {lease.site for lease in self._leases.values() if lease.jobs} | self._unrecorded_sites
+        sites = {lease.site for lease in self.leases.values() if lease.jobs} | self.unrecorded_sites
         return [self.site_cost(site, now) for site in sorted(sites)]
 
 

@@ -186,11 +186,14 @@ class Folder:
                 link.parent.mkdir(exist_ok=True)
                 link.symlink_to(f"../{result.dir}")
 
-    def relink_failures(self, plan: Plan, journal_state: JournalState) -> None:
+    def unlink_failures(self) -> None:
         with contextlib.suppress(OSError):
             for link in (self.path / "failed").iterdir():
                 link.unlink()
             (self.path / "failed").rmdir()
+
+    def relink_failures(self, plan: Plan, journal_state: JournalState) -> None:
+        self.unlink_failures()
         failures = {}
         for run_id, run in journal_state.known_runs():
             if run.last and run.last.status == "failed" and not run.last.again:

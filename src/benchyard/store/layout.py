@@ -37,4 +37,6 @@ def definition_files(plan: Plan, sources: Mapping[Path, bytes]) -> dict[str, byt
 
 
 def definition_name(files: Mapping[str, bytes]) -> str:
-    return digest(b"\0".join(files.values()))
+    """The digest of the files with a NUL between them. They are not joined, as a plan may be large."""
+    parts = [part for content in files.values() for part in (b"\0", content)]
+    return digest(*parts[1:])

@@ -126,6 +126,11 @@ class JournalState:
         """Whether any record mentions the run, also one that no longer counts."""
         return run_id in self._runs
 
+    @property
+    def knows_no_run(self) -> bool:
+        """Whether every run is untried, so that none needs to be looked up by its id."""
+        return not self._runs and not self._delegated
+
     def known_runs(self) -> Collection[tuple[str, RunState]]:
         """Every run that the journal mentions, of any definition, with its id."""
         return self._runs.items()
@@ -245,6 +250,9 @@ class JournalState:
 
     def searched(self, task: str) -> Searched:
         return self._searched.get(task) or Searched(task)
+
+    def all_searched(self) -> list[Searched]:
+        return list(self._searched.values())
 
     # The fold
 

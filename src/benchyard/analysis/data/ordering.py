@@ -36,6 +36,13 @@ class OrderedGroups(NamedTuple):
     notes: list[str]
 
 
+class LineCounts(NamedTuple):
+    """How many points, or rows of their tables, there are to order, and how many of those lack a value."""
+
+    total: int
+    valueless: int
+
+
 class _Line(NamedTuple):
     """A point, or a row of its table, with its group of each metric that orders it."""
 
@@ -45,9 +52,17 @@ class _Line(NamedTuple):
 
 
 def select(
-    view: ResultsView, metrics: Sequence[str], where: str | None, by: Sequence[str], ordering: Ordering
+    view: ResultsView,
+    metrics: Sequence[str],
+    where: str | None,
+    by: Sequence[str],
+    ordering: Ordering,
+    line_counts: LineCounts | None = None,
 ) -> OrderedGroups:
-    """As `grouping.select`, and then ordered within each task. The metrics that order the points are always shown."""
+    """As `grouping.select`, and then ordered within each task. The metrics that order the points are always shown.
+
+    `line_counts` are those of the whole results, if the view has only the points that can reach the top.
+    """
     if not ordering:
         return OrderedGroups(*grouping.select(view, metrics, where, by), [])
     front_goals = _front_goals(view, ordering)
@@ -70,12 +85,14 @@ def select(
         if front_goals:
             valued = _front(valued, [goals.index(goal) for goal in front_goals])
         chosen += valued[: ordering.top]
-    notes = [_order_note(sort_goal, front_goals, len(chosen), len(lines)), *_doubts(goals, chosen)]
-    if valueless := [line for line in lines if not line.losses]:
+    valueless = [line for line in lines if not line.losses]
+    counts = line_counts or LineCounts(len(lines), len(valueless))
+    notes = [_order_note(sort_goal, front_goals, len(chosen), counts.total), *_doubts(goals, chosen)]
+    if counts.valueless:
         if ordering.top is None and not front_goals:
             chosen += valueless
         fate = "Left out" if ordering.top or front_goals else "Listed last"
-        notes.append(f"{fate}, with no value of {' or '.join(names)}: {counted(len(valueless), 'point')}.")
+        notes.append(f"{fate}, with no value of {' or '.join(names)}: {counted(counts.valueless, 'point')}.")
 
     _, groups = grouping.select(view, [*dict.fromkeys([*metrics, *names])] if metrics else (), where, by)
     return OrderedGroups(view, _in_order(groups, chosen, row_key), notes)

@@ -1,21 +1,23 @@
 """The current runs of a results folder, as the rows that users get."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.labels import timestamp
 from benchyard.analysis.data.revisions import commits_field
 from benchyard.model.plan import Plan, Point, Revision
 from benchyard.model.records import STATUSES, UNTESTED, Attempt, Ended, Status
+from benchyard.store.index import Index
 from benchyard.store.state import JournalState
 
 if TYPE_CHECKING:
     from benchyard.analysis.data.expectations import Checker
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 # The field, and the parameter, that tells several results apart. See `sources.py`.
 SOURCE = "source"
@@ -37,6 +39,29 @@ class ResultsView:
     _counts: dict[int, list[dict[Status, int]]] = field(default_factory=dict, init=False, repr=False, compare=False)
     # Holds at most one. It is an argument, so that views of fewer points share it.
     _checkers: list["Checker"] = field(default_factory=list, kw_only=True, repr=False, compare=False)
+    # It is no argument, so that a view which is made from this one, with fewer points, does not have it.
+    index: Index | None = field(default=None, init=False, repr=False, compare=False)
+
+    @staticmethod
+    def of_whole(path: Path, plan: Plan, journal_state: JournalState, index: Index | None) -> "ResultsView":
+        """A view of all the points. `index` must be that of the very journal and plan, which no longer change."""
+        view = ResultsView(path, plan, journal_state, plan.points)
+        object.__setattr__(view, "index", index)
+        return view
+
+    def indexed(self, name: str, kind: type[T], compute: Callable[[], T], variant: str = "") -> T:
+        """What `compute` gives, from the index if that has it.
+
+        The value must follow from the journal, the plans and `variant` alone: not from the time, a path or a run's
+        files. Nor may it change with a `run` that has nothing to do.
+        """
+        if not self.index:
+            return compute()
+        value = self.index.get(name, kind, variant)
+        if value is None:
+            value = compute()
+            self.index.put(name, value, variant)
+        return value
 
     @property
     def has_sources(self) -> bool:
@@ -138,15 +163,18 @@ class ResultsView:
     def counts(self) -> dict[str, dict[Status, int]]:
         """The number of runs with each status, by task."""
         if self.journal_state.position not in self._counts:
-            counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
-            status = self.journal_state.status
-            misses = self.misses()
-            for point in self.points:
-                for run_id in self.run_ids(point):
-                    counts[point.task]["failed" if run_id in misses else status(run_id)] += 1
-            self._counts[self.journal_state.position] = counts
+            self._counts[self.journal_state.position] = self.indexed("counts", list[dict[Status, int]], self._count)
         pairs = zip(self.plan.tasks, self._counts[self.journal_state.position], strict=True)
         return {task.name: dict(states) for task, states in pairs if any(states.values())}
+
+    def _count(self) -> list[dict[Status, int]]:
+        counts = [dict.fromkeys(STATUSES, 0) for _ in self.plan.tasks]
+        status = self.journal_state.status
+        misses = self.misses()
+        for point in self.points:
+            for run_id in self.run_ids(point):
+                counts[point.task]["failed" if run_id in misses else status(run_id)] += 1
+        return counts
 
     def ended_runs(self) -> list[Ended]:
         return [run for point in self.points for run in self.outcomes(point) if run]
@@ -169,7 +197,9 @@ class ResultsView:
     @property
     def has_untested(self) -> bool:
         """Whether a pinned run was skipped because of its hosts."""
-        return self.has("skipped") and any(run.cause == UNTESTED for run in self.ended_runs())
+        if not self.has("skipped"):
+            return False
+        return self.indexed("has-untested", bool, lambda: any(run.cause == UNTESTED for run in self.ended_runs()))
 
     @property
     def has_failed(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from benchyard.analysis.data.view import ResultsView
 from benchyard.model.monitors import POWER_SOURCES
@@ -43,20 +44,33 @@ def in_brief(runs: Iterable[Ended]) -> str:
     return ", ".join(f"{count} {kind}" for kind, count in counts.items())
 
 
+class RunNotes(NamedTuple):
+    """What there is to say of the passed runs, whichever metrics are shown."""
+
+    warnings: list[str]
+    power_sources: list[str]
+
+    def lines(self, metrics: Collection[str]) -> list[str]:
+        """A line for each kind of warning, and for those `metrics` that need explaining."""
+        lines = list(self.warnings)
+        if "max_rss_bytes" in metrics:
+            lines.append(PEAK_MEMORY_NOTE)
+        if any(name.startswith(("power_w", "energy_j")) for name in metrics):
+            lines += self.power_sources
+        return lines
+
+
+def run_notes(view: ResultsView) -> RunNotes:
+    # Most results have no warnings and no power, and this is quicker to see than to go through the points.
+    last_ends = (run.last for _, run in view.journal_state.known_runs())
+    if not any(run and (run.warnings or "power_w_mean" in run.metrics) for run in last_ends):
+        return RunNotes([], [])
+    passed = [run for run in view.ended_runs() if run.status == "passed"]
+    return RunNotes(_on_warnings(passed), _on_power_sources(passed))
+
+
 def notes(view: ResultsView, metrics: Collection[str]) -> list[str]:
-    """A line for each kind of warning among the passed runs, and for those `metrics` that need explaining."""
-    shows_power = any(name.startswith(("power_w", "energy_j")) for name in metrics)
-    # Most results have no warnings, and this is quicker to see than to go through the points.
-    has_warnings = any(run.last and run.last.warnings for _, run in view.journal_state.known_runs())
-    passed = []
-    if shows_power or has_warnings:
-        passed = [run for run in view.ended_runs() if run.status == "passed"]
-    lines = _on_warnings(passed)
-    if "max_rss_bytes" in metrics:
-        lines.append(PEAK_MEMORY_NOTE)
-    if shows_power:
-        lines += _on_power_sources(passed)
-    return lines
+    return run_notes(view).lines(metrics)
 
 
 def _on_warnings(runs: Iterable[Ended]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from benchyard.campaign.plan_builder import PlanBuilder
+from benchyard.campaign.point_rows import PointRows
 from benchyard.campaign.search.grid import Grid, Params, grid_of, key_of, params_of
 from benchyard.campaign.search.key import metric_names, search_of
 from benchyard.campaign.search.space import MAX_LISTED, SearchSpace, spaces_of
@@ -48,7 +49,7 @@ class UnlistedPoints:
         self,
         tasks: Sequence[TaskDefinition],
         seed: int,
-        points: list[tuple[int, Row, Site]],
+        points: PointRows,
         sites: dict[str, Site],
     ) -> None:
         """`points` and `sites` are the planner's own, and grow."""
@@ -252,7 +253,7 @@ class UnlistedPoints:
                 raise task.blame(error, row) from None
             self.added.append(self._builder.add_point(number, row, site, needs))
             self._positions[key] = len(self._points)
-            self._points.append((number, row, site))
+            self._points.add(number, [(row, site)])
             self._sites.setdefault(site.name, site)
         return self._positions[key]
 
@@ -296,7 +297,7 @@ class UnlistedPoints:
         assert self._builder
         self._builder.forget_from(position)
         del self.added[position - self.listed_count :]
-        del self._points[position:]
+        self._points.forget_from(position)
         while self._positions and next(reversed(self._positions.values())) >= position:
             self._positions.popitem()
 
@@ -310,7 +311,7 @@ class UnlistedPoints:
         return params_of(self._tasks[number].names, row)
 
     def outcome_at(self, position: int, metrics: Mapping[str, float]) -> Outcome:
-        return Outcome(self.params_at(position), self._points[position][2].name, position, metrics)
+        return Outcome(self.params_at(position), self._points.sites[position].name, position, metrics)
 
     def set_winners(self, number: int, winners: Iterable[Outcome]) -> None:
         """Those of all the task's searches. Points that need the task can be planned from now on."""

@@ -37,9 +37,11 @@ def run(quiet: bool, detach: bool, **options: Any) -> int:
     if quiet:
         show_only_warnings()
     launch = Launch(*read_campaign(**options))
-    listener = progress.detached(launch.path, quiet) if detach else progress.for_terminal(quiet)
-    with listener:
-        outcome = launch.run(ProgressWatcher(listener, None if detach else width()))
+    outcome = None if detach else launch.run_if_finished()
+    if not outcome:
+        listener = progress.detached(launch.path, quiet) if detach else progress.for_terminal(quiet)
+        with listener:
+            outcome = launch.run(ProgressWatcher(listener, None if detach else width()))
     if not outcome.is_rehearsal and not outcome.hand_overs:
         if not quiet:
             say_all(["", *outcome.answer(width())])

@@ -22,8 +22,7 @@ def status(results: str | None, refresh: bool, form: str) -> None:
     """
 
     from benchyard.api.defaults import or_only_results
-    from benchyard.api.reading import status_text
-    from benchyard.api.results import open_results
+    from benchyard.api.reading import status_data, status_text
 
     path = or_only_results(results)
     if refresh:
@@ -31,6 +30,6 @@ def status(results: str | None, refresh: bool, form: str) -> None:
 
         refresh_path(path)
     if form == "json":
-        emit(json.dumps(open_results(path).status(), indent=2) + "\n")
+        emit(json.dumps(status_data(path), indent=2) + "\n")
     else:
         emit(status_text(path, width(), was_refreshed=refresh))

@@ -46,15 +46,15 @@ def summary(
 
     Several RESULTS, as in mine=results/c theirs=other/c, are told apart by `source`.
     """
-    from benchyard.api import reading
+    from benchyard.api import summarising
 
     form = chosen_format(form, output, _FORMATS)
-    choice = reading.SummaryChoice(metrics, where, by, sort, top, pareto)
+    choice = summarising.SummaryChoice(metrics, where, by, sort, top, pareto)
     if form in DATA_FORMATS:
-        printout = reading.summary_data(results, choice, form)
+        printout = summarising.summary_data(results, choice, form)
         deliver(printout.data, output)
         say_all(printout.messages)
     elif form == "table" and is_stdout(output):
-        emit(reading.summary_text(results, choice, form, fit=width()))
+        emit(summarising.summary_text(results, choice, form, fit=width()))
     else:
-        deliver(reading.summary_text(results, choice, form, fit=None).encode(), output)
+        deliver(summarising.summary_text(results, choice, form, fit=None).encode(), output)

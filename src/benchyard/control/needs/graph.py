@@ -93,6 +93,8 @@ class NeedsGraph:
 
     def reusable(self, journal_state: JournalState, runs: Sequence[Run]) -> list[Run]:
         """Of a closure's runs, those whose stored results will stand, as far as is known before anything runs."""
+        if journal_state.knows_no_run:
+            return []
         with_result = [run for run in runs if journal_state.result(run.id) and not run.redo]
         if not self._plan.needs:
             return with_result

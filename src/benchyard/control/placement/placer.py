@@ -8,7 +8,6 @@ from benchyard.control.placement.decisions import Decision, Dequeued, Placed, Un
 from benchyard.control.placement.host_health import HostHealth
 from benchyard.control.placement.hosts import JoinedHost, JoinedHosts
 from benchyard.control.placement.queue import RunQueue
-from benchyard.control.placement.service_groups import ServiceGroups
 from benchyard.control.placement.site_limits import SiteLimits
 from benchyard.control.placement.warmups import Warmups
 from benchyard.control.runs import Run
@@ -17,6 +16,7 @@ from benchyard.model.records import Attempt, Ended
 
 if TYPE_CHECKING:
     from benchyard.control.placement.pinned import PinnedRuns
+    from benchyard.control.placement.service_groups import ServiceGroups
 
 # A task's expected duration jumps up to that of a slow run, and comes down by this share with each quicker one.
 _DECAY = 0.2
@@ -36,7 +36,9 @@ class Placer:
         self.health = HostHealth()
         self._services: ServiceGroups | None = None
         if any(task.has_service for task in plan.tasks):
-            self._services = ServiceGroups(plan, self.queue, self.hosts, self.health)
+            from benchyard.control.placement import service_groups
+
+            self._services = service_groups.ServiceGroups(plan, self.queue, self.hosts, self.health)
         # How long a run of each task should take, once one has ended.
         self._expected_s: dict[int, float] = {}
         # Runs that need a host which is away. They are out of the queue, so that others can pass them.
@@ -68,6 +70,12 @@ class Placer:
             self.queue.push(run)
         elif not run.is_warmup:
             self.pinned.site_of(run).push(run)
+
+    def can_push_all(self) -> bool:
+        """Whether every run of the plan simply joins the queue of its round, with nothing before it."""
+        if self._plan.needs or self._services or self._plan.has_pinned_runs():
+            return False
+        return not any(settings.warmup for settings in self._plan.run_settings)
 
     def take_next(self) -> Decision | None:
         """Take one run off the queue. None if all must wait.

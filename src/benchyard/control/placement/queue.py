@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from benchyard.control.needs.graph import NeedsGraph
 from benchyard.control.placement.service_order import turn_of
@@ -11,6 +11,10 @@ from benchyard.model.plan import Plan, Resources
 
 # A run behind its sort key: its round, its task's priority, and its place in the random order. The least is first.
 _Entry = tuple[int, int, int, Run]
+# A round of more runs is put in order part by part, which saves time and memory before its first run.
+_LARGEST_WHOLE_ROUND = 10_000
+# The runs of a part have the same priority, and their places differ only in so many low bits.
+_PART_BITS = 56
 
 
 class _Rounds:
@@ -23,6 +27,8 @@ class _Rounds:
         self.later: dict[int, list[Run]] = {}
         # A heap of the keys of `later`.
         self.later_rounds: list[int] = []
+        # The runs of the current round that are not in `heap` yet, behind their least possible key. The least is last.
+        self.parts: list[tuple[tuple[int, int, int], list[Run]]] = []
 
 
 class RunQueue:
@@ -66,6 +72,25 @@ class RunQueue:
         else:
             rounds.later[number] = [run]
             heapq.heappush(rounds.later_rounds, number)
+
+    def push_all(self, runs: Iterable[Run]) -> list[str]:
+        """A quicker `push` of many runs that have no service. Returns their sites."""
+        points = self._plan.points
+        groups: defaultdict[tuple[str, int, int], list[Run]] = defaultdict(list)
+        for run in runs:
+            point = points[run.point]
+            groups[point.site, point.task, run.repeat].append(run)
+        for (_, _, number), group in groups.items():
+            rounds = self._rounds_of(group[0])
+            if number <= rounds.current:
+                for run in group:
+                    self.push(run)
+            elif number in rounds.later:
+                rounds.later[number] += group
+            else:
+                rounds.later[number] = group
+                heapq.heappush(rounds.later_rounds, number)
+        return list(dict.fromkeys(site for site, _, _ in groups))
 
     def heads(self) -> list[Run]:
         """The runs that may be taken next: one for each site, the most urgent first, then one for each kind of host."""
@@ -114,9 +139,11 @@ class RunQueue:
     def _head_by_site(self) -> dict[str, Run]:
         candidates = []
         for (site, task), rounds in self._rounds.items():
-            if not rounds.heap and rounds.later:
-                rounds.current = heapq.heappop(rounds.later_rounds)
-                rounds.heap = self._entries(rounds.later.pop(rounds.current))
+            if not rounds.heap and not rounds.parts and rounds.later:
+                self._begin_next_round(rounds)
+            while rounds.parts and (not rounds.heap or rounds.heap[0][:3] >= rounds.parts[-1][0]):
+                _, part = rounds.parts.pop()
+                rounds.heap += self._entries(part)
                 heapq.heapify(rounds.heap)
             if rounds.heap:
                 share = self._share(task) if self._has_weights else 0
@@ -126,6 +153,23 @@ class RunQueue:
         for _, entry, site in candidates:
             heads.setdefault(site, entry[-1])
         return heads
+
+    def _begin_next_round(self, rounds: _Rounds) -> None:
+        rounds.current = heapq.heappop(rounds.later_rounds)
+        runs = rounds.later.pop(rounds.current)
+        if len(runs) <= _LARGEST_WHOLE_ROUND or self._has_services:
+            rounds.heap = self._entries(runs)
+            heapq.heapify(rounds.heap)
+            return
+        points = self._plan.points
+        priorities = self._priorities
+        seed = self._plan.seed
+        parts: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
+        for run in runs:
+            place = hash((run.point, run.repeat, seed, 0))  # as in `_entries`
+            parts[priorities[points[run.point].task], place >> _PART_BITS].append(run)
+        for priority, high_bits in sorted(parts, reverse=True):
+            rounds.parts.append(((rounds.current, priority, high_bits << _PART_BITS), parts[priority, high_bits]))
 
     def _on_demand_queue_of(self, run: Run) -> deque[Run]:
         point = self._plan.points[run.point]

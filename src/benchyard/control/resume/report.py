@@ -1,6 +1,7 @@
 """What the user is told as a `run` begins: what is reused, and what no longer applies."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan
@@ -10,31 +11,42 @@ from benchyard.text.units import counted, roughly
 _MOST_CHANGES_NAMED = 8
 
 
+class ReusedResults(NamedTuple):
+    """The results that stand, in a few figures."""
+
+    run_count: int
+    failed: int
+    # The earliest and the latest of their ends. None stands for a result that has no time, which counts as new.
+    ends: list[float | None]
+
+    @classmethod
+    def of(cls, journal_state: JournalState, kept: Sequence[Run]) -> "ReusedResults":
+        results = [last for run in kept if (last := journal_state.of(run.id).last)]
+        times = [result.ended for result in results if result.ended]
+        ends: list[float | None] = [min(times), max(times)] if times else []
+        if len(times) < len(results):
+            ends.append(None)
+        return cls(len(kept), sum(result.status == "failed" for result in results), ends)
+
+
 def describe_reuse(
-    plan: Plan, journal_state: JournalState, runs: Sequence[Run], kept: Sequence[Run], now: float
+    plan: Plan, journal_state: JournalState, run_count: int, reused: ReusedResults, now: float
 ) -> list[str]:
-    """Lines about the selected `runs`, of which `kept` have results that stand."""
-    heading = f"{plan.name}: {counted(len(runs), 'run')}"
+    """Lines about the selected runs, and those of them whose results stand."""
+    heading = f"{plan.name}: {counted(run_count, 'run')}"
     on_jobs = []
-    if len(runs) > len(kept) and journal_state.charges.has_unfinished_jobs():
+    if run_count > reused.run_count and journal_state.charges.has_unfinished_jobs():
         on_jobs.append("Jobs were submitted earlier, and this count is from before their results are collected.")
-    if not kept:
+    if not reused.run_count:
         return [f"{heading} to make.", *on_jobs]
-    ends = []
-    failed = 0
-    for run in kept:
-        last = journal_state.of(run.id).last
-        if last:
-            ends.append(last.ended or now)
-            if last.status == "failed":
-                failed += 1
+    ends = [end or now for end in reused.ends]
     youngest = roughly(now - max(ends))
     oldest = roughly(now - min(ends))
     age = youngest if youngest == oldest else f"{youngest} to {oldest}"
-    left = f"{len(runs) - len(kept):,}" if len(runs) > len(kept) else "nothing"
-    lines = [f"{heading}; reused {counted(len(kept), 'result')}, {age} old; {left} to run."]
-    if failed:
-        lines.append(f"Of those, {failed:,} failed; --retry-failed tries them again.")
+    left = f"{run_count - reused.run_count:,}" if run_count > reused.run_count else "nothing"
+    lines = [f"{heading}; reused {counted(reused.run_count, 'result')}, {age} old; {left} to run."]
+    if reused.failed:
+        lines.append(f"Of those, {reused.failed:,} failed; --retry-failed tries them again.")
     return lines + on_jobs
 
 

@@ -47,6 +47,8 @@ def select_runs(
 ) -> SelectedRuns:
     """`named` has the id and the point of each run that --rerun names. `has_folder` says whether a result's is left."""
     graph = NeedsGraph(plan)
+    if journal_state.knows_no_run and not selection.rerun:
+        return SelectedRuns(_first_runs(plan, graph.closure(selection.points)), [])
     asked = set(selection.points)
     # Of these points, only the named runs are wanted.
     partly_wanted: set[int] = set()
@@ -93,6 +95,13 @@ def select_runs(
             if may_be_reset and must_reset(run, past):
                 to_reset.append(run_id)
     return SelectedRuns(runs, to_reset)
+
+
+def _first_runs(plan: Plan, positions: Sequence[int]) -> list[Run]:
+    """The runs that these points always have. Their ids are worked out only when they are needed."""
+    points = plan.points
+    repeats = [range(1, settings.repeat + 1) for settings in plan.run_settings]
+    return [Run(points[index], index, repeat) for index in positions for repeat in repeats[points[index].run_settings]]
 
 
 def with_delegated(plan: Plan, journal_state: JournalState, runs: list[Run]) -> list[Run]:

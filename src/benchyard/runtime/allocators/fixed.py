@@ -75,6 +75,7 @@ class FixedAllocator:
 
     def _any_run_needs_more_than(self, host_count: int) -> bool:
         plan = self._context.campaign.plan
-        asked = {plan.settings_of(point).resources.nodes for point in plan.points if point.site == self._site.name}
+        in_use = {point.run_settings for point in plan.points if point.site == self._site.name}
+        asked = {plan.run_settings[position].resources.nodes for position in in_use}
         # 0 stands for all the site's hosts.
         return any(nodes == 0 or nodes > host_count for nodes in asked)
