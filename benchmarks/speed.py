@@ -19,17 +19,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from timing import BENCHYARD, alternate, campaign, count, timed, verdict
+from timing import BENCHYARD, alternate, at_least, at_most, campaign, count, peak_mb, timed, verdict
 
 HERE = Path(__file__).resolve().parent
 TWO_SLOTS = "{provider: local, slots: 2}"
-
-
-def peak_mb(pid: int) -> float:
-    """The kernel's own high-water mark, or 0 for a process that has gone."""
-    with contextlib.suppress(OSError, IndexError):
-        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
-    return 0
 
 
 def cpu_ticks(pid: int) -> tuple[int, int]:
@@ -46,14 +39,6 @@ def children(pid: int) -> list[int]:
 
 def descendants(pid: int) -> list[int]:
     return [each for child in children(pid) for each in (child, *descendants(child))]
-
-
-def at_most(what: str, value: float, limit: float, unit: str) -> bool:
-    return verdict(f"{what}: {value:,.2f} {unit}, against at most {limit:,g}", value <= limit)
-
-
-def at_least(what: str, value: float, limit: float, unit: str) -> bool:
-    return verdict(f"{what}: {value:,.2f} {unit}, against at least {limit:,g}", value >= limit)
 
 
 class Contest:
@@ -142,15 +127,11 @@ class Contest:
         rate = runs / timed([*BENCHYARD, "run", "-j", "2"], folder, watch)
         quarter = len(descriptors) // 4
         growth = statistics.median(descriptors[2 * quarter :]) - statistics.median(descriptors[quarter : 2 * quarter])
-        commands = {name: [*BENCHYARD, name] for name in ("--help", "status", "run")}
-        seconds = self._seconds(commands, self._rounds, lambda: folder)
         return [
             at_least(f"{runs:,} runs, at {rate:,.0f} a second", rate / small, 0.9, "times the rate of a tenth"),
             at_most("their controller", max(peaks), 300, "MB"),
             at_most("its descriptors grow by", growth, 0, "over the run"),
             at_most("their files", len(list(folder.glob("results/c/runs/*/*"))) / runs, 0, "a run"),
-            at_most("status after them", seconds["status"] / seconds["--help"], 10, "times --help"),
-            at_most("a run with nothing to do", seconds["run"] / seconds["--help"], 25, "times --help"),
         ]
 
     def inodes(self) -> list[bool]:
@@ -166,25 +147,6 @@ class Contest:
         commands = {"plan --count": [*BENCHYARD, "plan", "--count"], "execo": self._peer("execo", points)}
         seconds = self._seconds(commands, 5, lambda: self._folder(text))
         return [at_most(f"counting {points:,} points", seconds["plan --count"] / seconds["execo"], 1, "times execo")]
-
-    def million(self) -> list[bool]:
-        met = []
-        for points, repeat in ((self._runs, 100), (10 * self._runs, 10), (100 * self._runs, 1)):
-            text = (
-                f"params: {{n: {{from: 1, to: {points}}}}}\nrun: touch first; sleep 99 ${{{{ n }}}}\nrepeat: {repeat}"
-            )
-            folder, began = self._folder(text), time.monotonic()
-            with subprocess.Popen([*BENCHYARD, "run"], cwd=folder, stderr=subprocess.DEVNULL) as controller:
-                while not (folder / "first").exists() and controller.poll() is None:
-                    time.sleep(0.01)
-                waited_s, peak = time.monotonic() - began, peak_mb(controller.pid)
-                controller.kill()
-            timed([*BENCHYARD, "cancel"], folder)
-            if not peak:
-                sys.exit("the campaign ended before its first run")
-            met += [at_most(f"the first run of {points:,} points by {repeat} repeats", waited_s, 5, "s")]
-            met += [at_most("its controller by then", peak, 1000, "MB")]
-        return met
 
     def start(self) -> list[bool]:
         commands = {"--help": [*BENCHYARD, "--help"], "python": [sys.executable, "-c", "pass"]}

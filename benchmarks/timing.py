@@ -1,5 +1,6 @@
 """What the benchmarks share: a campaign of trivial runs, timed from outside, beside other ways to do the same."""
 
+import contextlib
 import json
 import os
 import statistics
@@ -68,3 +69,18 @@ def alternate(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dic
 def verdict(text: str, met: bool) -> bool:
     print(f"{text}: {'met' if met else 'MISSED'}", flush=True)
     return met
+
+
+def at_most(what: str, value: float, limit: float, unit: str) -> bool:
+    return verdict(f"{what}: {value:,.2f} {unit}, against at most {limit:,g}", value <= limit)
+
+
+def at_least(what: str, value: float, limit: float, unit: str) -> bool:
+    return verdict(f"{what}: {value:,.2f} {unit}, against at least {limit:,g}", value >= limit)
+
+
+def peak_mb(pid: int) -> float:
+    """The kernel's own high-water mark, or 0 for a process that has gone."""
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return 0
