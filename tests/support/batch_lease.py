@@ -170,6 +170,7 @@ class _Controller:
         self.journal_state = JournalState()
         self.awaited = {}
         self.unsettled = 0
+        self.expected_runs = 0
         self.run_count = 0
 
     def attempt(self, run_id, n):
