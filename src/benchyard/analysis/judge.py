@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from benchyard.analysis.metrics import series
-from benchyard.analysis.metrics.read import read_metrics
 from benchyard.analysis.reading import text_blocks
 from benchyard.analysis.reading.attempt_output import AttemptOutput, IncompleteError, LinkError, SecretError
 from benchyard.analysis.reading.patterns import MatchedLine, Matcher, TooSlowError
@@ -91,13 +89,18 @@ def judge_readable(
     # An attempt that is judged again may have had monitors that the settings no longer name.
     may_have_series = run_settings.monitors or len(metrics) < len(attempt.metrics)
     if may_have_series and (folder := attempt_folder(results, attempt.dir)):
+        # This and the readers of metrics are imported late, as they take long to load and many campaigns need neither.
+        from benchyard.analysis.metrics import series
+
         metrics |= series.metrics(series.read(folder), len(attempt.hosts))
 
     if cause in _JUDGED_FAULTS and (rules.metrics or rules.pass_patterns or rules.fail_patterns):
         output = AttemptOutput(results, attempt, run_settings, secrets)
         if failure := _apply_patterns(rules, output, has_failed=cause is not None):
             cause, message = failure
-        if cause is None:
+        if cause is None and rules.metrics:
+            from benchyard.analysis.metrics.read import read_metrics
+
             read = read_metrics(run_settings, params, output, metrics)
             metrics |= read.values
             if read.failed_benchmarks:

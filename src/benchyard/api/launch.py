@@ -29,7 +29,6 @@ from benchyard.reuse.review import Review
 from benchyard.runtime import secrets
 from benchyard.runtime.context import Purpose
 from benchyard.runtime.orders import Orders
-from benchyard.runtime.rehearsal import Rehearsal, RehearsalOrders
 from benchyard.runtime.session import Session, Work
 from benchyard.runtime.watcher import Watcher
 from benchyard.store import access, layout
@@ -96,6 +95,8 @@ class Launch:
             self.searching = self._prepare_searches()
         self._rehearsal = None
         if options.rehearse:
+            from benchyard.runtime.rehearsal import Rehearsal
+
             if self.searching:
                 selected = [*selected, *self.searching.add_examples()]
                 self.searching = None
@@ -376,7 +377,12 @@ class Launch:
     def _work(self, journal_state: JournalState) -> Work:
         planner = self.planner
         rehearsal = self._rehearsal
-        orders = RehearsalOrders(rehearsal, journal_state) if rehearsal else Orders(planner, self.plan, journal_state)
+        if rehearsal:
+            from benchyard.runtime.rehearsal import RehearsalOrders
+
+            orders: Orders = RehearsalOrders(rehearsal, journal_state)
+        else:
+            orders = Orders(planner, self.plan, journal_state)
         every_host = bool(rehearsal)
         return Work(orders, planner.sites, planner.files, self._jobs, self._home, every_host, planner.git.trees)
 

@@ -6,17 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from benchyard.campaign import definition, document
 from benchyard.campaign.definition import Definition
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked
-from benchyard.campaign.planner import Choices, Planner
 from benchyard.errors import InputError, Place, ResultsError
 from benchyard.model.plan import RESULTS_MARKER, Plan
-from benchyard.providers import registry
 from benchyard.text import quantities
+
+if TYPE_CHECKING:
+    from benchyard.campaign.planner import Planner
 
 log = logging.getLogger("benchyard")
 Names = str | Sequence[str] | None
@@ -51,11 +52,15 @@ class CampaignSource:
         repeat: int | None = None,
         output: PathLike | None = None,
         fresh: bool = False,
-    ) -> Planner:
+    ) -> "Planner":
         """`chosen` has other values for parameters and vars, as --set gives them.
 
         Unless `fresh` is set, a host parameter may take the hosts that the last `run` into `output` had.
         """
+        # Imported late, as the commands that read results only look for the folder.
+        from benchyard.campaign.planner import Choices, Planner
+        from benchyard.providers import registry
+
         if not isinstance(chosen, Mapping | None):
             raise InputError('expected a dict, as in set={"n": [1, 2]}.', Place("set"))
         nodes = {name.replace(" ", ""): _node(name, value) for name, value in (chosen or {}).items()}

@@ -8,7 +8,6 @@ from pathlib import Path
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode, items_of
 from benchyard.campaign.field_types import Fixed, check_keys
 from benchyard.errors import InputError, Place
-from benchyard.git import work_tree
 from benchyard.git.commit_files import Submodules, TreePart
 from benchyard.git.repository import Commit, Repository, is_range
 from benchyard.git.trees import CommitSource, Trees, WorkTreeSource
@@ -129,6 +128,8 @@ class RevisionReader:
         return Revision(commit.id, commit.subject, commit.time, tree, in_range)
 
     def _work_tree(self, origin: _RevisionSource, place: Place) -> Revision:
+        from benchyard.git import work_tree
+
         repository = self.repositories[origin.top]
         head = repository.commit("HEAD", place)
         entries = work_tree.list_files(repository, origin.with_submodules)

@@ -17,7 +17,6 @@ from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, TaskSettings
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.sweep import Row, Sweep, SweepReader, describe, product
-from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
 from benchyard.errors import InputError, Place, nearest, unknown
 from benchyard.model.plan import MEASURED, Revision
 from benchyard.model.search import PointOrigin
@@ -369,6 +368,8 @@ class TaskDefinition:
         return {name: spell(host) for name, host in given.items() if host is not None}
 
     def _read_params_file(self, reader: SweepReader, given: Sequence[str]) -> Sweep:
+        from benchyard.campaign.table import MAX_TABLE_BYTES, read_table
+
         context = self._context
         name = self.plain.tree["params_file"]
         path = context.files.base / os.path.expanduser(name)
