@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support.bench import most_at_once, wait_for
+from support.bench import finish, most_at_once, wait_for
 
 from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
@@ -243,3 +243,21 @@ def test_an_unexpected_error_stops_the_campaign_and_is_told(bench, broken):
     command = [sys.executable, "-c", program, "run", "c.yaml"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.returncode and "KeyError('unforeseen'). This is a bug" in done.stderr
+
+
+@pytest.mark.slow
+def test_a_failed_run_s_secret_leaves_the_host_before_the_campaign_ends(bench, monkeypatch):
+    monkeypatch.setenv("KEY", "hush-hush-1234")
+    bench.write(
+        SITE + "site: here\nsecrets: [KEY]\ntasks:\n  fails: {run: 'echo $KEY >&2; exit 3'}\n"
+        f"  waits: {{run: 'until [ -e {bench.folder}/go ]; do sleep 0.05; done'}}"
+    )
+    controller = bench.start("run")
+    try:
+        wait_for(lambda: (bench.results / "journal.jsonl").exists() and bench.journal("ended"))
+        search = ["grep", "-rlsD", "skip", "hush-hush-1234", "area"]
+        wait_for(lambda: not subprocess.run(search, capture_output=True).stdout, 5)
+    finally:
+        bench.write("", "go")
+        finish(controller, 1)
+    assert bench.rows()[0]["message"] == "exit code 3: " + "*" * 14

@@ -344,9 +344,14 @@ class ShellAgent:
 
     async def _last_words(self, attempt: ShellAttempt) -> str:
         """The end of what the step that failed had printed, with secrets masked."""
+        path = quote(f"{self.folder}/{attempt.key}.said")
         if attempt.dir in self._files.withheld:
+            await self._channel.run(f"rm -f {path} 2>/dev/null || :")
             return ""
-        printed = await self._channel.run(f"cat {quote(f'{self.folder}/{attempt.key}.said')} 2>/dev/null || :")
+        script = f"cat {path} 2>/dev/null || :"
+        if self._secrets.values:  # that copy is not masked, and would stay as long as the lease
+            script += f"; rm -f {path} 2>/dev/null || :"
+        printed = await self._channel.run(script)
         masked = self._secrets.masked(printed)
         if len(printed) > _LOG_TAIL_BYTES:
             masked = masked[self._secrets.reach :]  # the end of a log may begin in the middle of a secret
