@@ -146,4 +146,4 @@ def test_a_program_is_sent_run_and_its_output_fetched(bench, lab):
 
 
 def test_the_invariants_hold_under_faults(lab):
-    endure("ssh", "crash-host", "cut-host", "fill-host-disk", "kill-worker")
+    endure("ssh", "crash-host", "cut-host", "fill-host-disk", "kill-worker", way="a slot each")

@@ -1,61 +1,118 @@
 """Strike campaigns on the lab's sites with seeded faults, check the invariants, and print the counts. Needs root."""
 
 import argparse
+import math
 import multiprocessing
 import os
+import queue
 import signal
 import sys
+import time
 from pathlib import Path
 
-from endurance.campaigns import endure
+from endurance import processes
+from endurance.lane import Lane
 from endurance.sites import SITES
+from endurance.tally import summary
 
 LAB = Path(os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab"))
+_FORK = multiprocessing.get_context("fork")
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def _in_own_lab(name, count, options):
-    """Sites that run side by side each have a lab, since a fault in one would strike the others."""
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    os.environ.setdefault("LAB_TOOLS", str(LAB / "tools"))
-    os.environ["LAB_DIR"] = str(LAB / name if options.sites[1:] else LAB)
-    return endure(name, options.seed, count, options.kinds, options.brief, LAB / "evidence", options.ways)
-
-
-def _table(tallies):
-    kinds = sorted({kind for tally in tallies.values() for kind in tally.struck})
-    rows = {f"`{kind}`": [tally.struck[kind] for tally in tallies.values()] for kind in kinds}
-    for label, count in {
-        "**faults that struck**": lambda tally: tally.struck.total(),
-        "missed, and not counted": lambda tally: tally.missed,
-        "campaigns": lambda tally: tally.campaigns,
-        "runs": lambda tally: tally.runs,
-        "starts that faults cost": lambda tally: tally.repeated,
-        "**broken invariants**": lambda tally: len(tally.broken),
-    }.items():
-        rows[label] = list(map(count, tallies.values()))
-    lines = [["Fault", *tallies, "all"], ["---", *["--:"] * (len(tallies) + 1)]]
-    lines += [[label, *counts, sum(counts)] for label, counts in rows.items()]
-    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
-
-
-def main():
+def _parse_options():
     parser = argparse.ArgumentParser(prog="scripts/endure", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--sites", nargs="+", choices=SITES, default=list(SITES))
     parser.add_argument("--faults", nargs="+", type=int, default=[100], help="for every site, or for each in turn")
+    parser.add_argument("--lanes", nargs="+", type=int, default=[1], help="labs side by side, given like --faults")
+    parser.add_argument("--each", type=int, help="the most faults in one campaign")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="strike no more faults after this time")
     parser.add_argument("--kinds", nargs="+", help="only these, as the table names them")
-    parser.add_argument("--ways", nargs="+", help="only these kinds of campaign, such as packed or submitted")
+    parser.add_argument("--ways", nargs="+", help="only these kinds of campaign, such as service or search")
     parser.add_argument("--brief", action="store_true", help="small campaigns, and faults that last a second")
+    parser.add_argument("--evidence", type=Path, default=LAB / "evidence", help="for counts.md and what broke")
     options = parser.parse_args()
-    counts = options.faults if options.faults[1:] else options.faults * len(options.sites)
-    if len(counts) != len(options.sites):
-        parser.error("give --faults one number, or one for each site")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # each site's process heals its lab, and then reports
-    with multiprocessing.get_context("fork").Pool(len(counts), maxtasksperchild=1) as pool:
-        work = [(*each, options) for each in zip(options.sites, counts, strict=True)]
-        tallies = dict(zip(options.sites, pool.starmap(_in_own_lab, work, chunksize=1), strict=True))
-    print(_table(tallies))
-    return any(tally.broken for tally in tallies.values())
+    for name in ("faults", "lanes"):
+        numbers = getattr(options, name)
+        if len(numbers) == 1:
+            setattr(options, name, numbers * len(options.sites))
+        elif len(numbers) != len(options.sites):
+            parser.error(f"give --{name} one number, or one for each site")
+    return options
+
+
+def _make_lanes(options, stop):
+    lanes = []
+    for site, fault_count, lane_count in zip(options.sites, options.faults, options.lanes, strict=True):
+        for number in range(lane_count):
+            share = len(range(number, fault_count, lane_count))
+            lanes.append(Lane(site, number, lane_count, share, options, stop))
+    return lanes
+
+
+def _run_lane(lane, lab_dir, ended):
+    """In a session of its own, since Ctrl-C would otherwise reach the lab's scripts too."""
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.setdefault("LAB_TOOLS", str(LAB / "tools"))
+    os.environ["LAB_DIR"] = str(lab_dir)
+    try:
+        for tally in lane.tallies():
+            ended.put(tally)
+    except KeyboardInterrupt:
+        sys.exit(1)
+
+
+def _stop_on_signals(stop, workers):
+    def on_signal(number, frame):
+        if stop.is_set():
+            processes.send([worker.pid for worker in workers if worker.is_alive()], signal.SIGINT)
+        else:
+            print("Finishing the campaigns under way. Press Ctrl-C again to drop them.", file=sys.stderr)
+            stop.set()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, on_signal)
+
+
+def _collect(options, ended, workers, stop):
+    """Until all lanes have ended. The counts so far are saved after each campaign."""
+    deadline = time.monotonic() + 60 * options.minutes
+    tallies = []
+    while any(worker.is_alive() for worker in workers) or not ended.empty():
+        if time.monotonic() > deadline:
+            stop.set()
+        try:
+            tally = ended.get(timeout=0.2)
+        except queue.Empty:
+            continue
+        tallies.append(tally)
+        (options.evidence / "counts.md").write_text(summary(options.sites, tallies))
+        total = sum(earlier.struck.total() for earlier in tallies)
+        outcome = tally.broken or tally.lab_error or "all held"
+        print(
+            f"{time.strftime('%X')} {tally.label}, {tally.struck.total()} faults of {total}: {outcome}", file=sys.stderr
+        )
+    return tallies
+
+
+def main():
+    options = _parse_options()
+    options.evidence.mkdir(parents=True, exist_ok=True)
+    stop = _FORK.Event()
+    ended = _FORK.Queue()
+    lanes = _make_lanes(options, stop)
+    workers = []
+    for lane in lanes:
+        lab_dir = LAB if len(lanes) == 1 else LAB / lane.name  # a fault in a lab strikes all who use it
+        workers.append(_FORK.Process(target=_run_lane, args=(lane, lab_dir, ended), name=lane.name))
+        workers[-1].start()
+    _stop_on_signals(stop, workers)
+    tallies = _collect(options, ended, workers, stop)
+    print(summary(options.sites, tallies))
+    has_failed = any(tally.broken or tally.lab_error for tally in tallies)
+    return 1 if has_failed or any(worker.exitcode for worker in workers) else 0
 
 
 if __name__ == "__main__":

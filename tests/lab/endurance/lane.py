@@ -1,42 +1,34 @@
-"""Campaign after campaign on one site, until enough faults have struck."""
+"""A lane: one process with a lab of its own, which strikes campaign after campaign on one site."""
 
 import contextlib
 import ctypes
 import itertools
 import random
 import subprocess
-import sys
 import tempfile
 import time
+import traceback
 from collections import Counter
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from support.bench import Bench
 
 from endurance import invariants
 from endurance.dials import build_shim
+from endurance.errors import BrokenError, NoTargetError
 from endurance.faults import Aim, kinds_for
 from endurance.sites import SITES, small_disk
-from endurance.trial import BrokenError, Trial
+from endurance.tally import Tally
+from endurance.trial import Trial
 
-_CLONE_NEWNS, _PR_SET_CHILD_SUBREAPER = 0x20000, 36
-
+_CLONE_NEWNS = 0x20000
+_PR_SET_CHILD_SUBREAPER = 36
 # A run fails, as it should, once it has lost six attempts. A build that runs alone would soon be struck that often.
-_MOST_STARTS = 4
+_MOST_LOSSES = 3
+_MOST_FRUITLESS_CAMPAIGNS = 3
 
 
-@dataclass
-class Tally:
-    struck: Counter = field(default_factory=Counter)
-    missed: int = 0
-    campaigns: int = 0
-    runs: int = 0
-    repeated: int = 0
-    broken: list = field(default_factory=list)
-
-
-def _keep_to_ourselves():
+def _isolate():
     """Our mounts are seen by nobody else, and whatever the campaigns start here stays our descendant."""
     libc = ctypes.CDLL(None)
     assert not libc.unshare(_CLONE_NEWNS) and not libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "run it as root"
@@ -44,82 +36,137 @@ def _keep_to_ourselves():
 
 
 @contextlib.contextmanager
-def opened(name):
+def _opened(site_name):
     """A site, for a process that does nothing else."""
-    _keep_to_ourselves()
+    _isolate()
     with contextlib.ExitStack() as undo:
-        bench = Bench(Path(undo.enter_context(tempfile.TemporaryDirectory(prefix=f"endurance-{name}-"))))
+        scratch = Path(undo.enter_context(tempfile.TemporaryDirectory(prefix=f"endurance-{site_name}-")))
+        bench = Bench(scratch / "campaign")
         undo.callback(subprocess.run, ["umount", "-l", small_disk(bench.results.parent)])
-        site = SITES[name](bench, undo)
+        site = SITES[site_name](bench, undo)
         build_shim(site.seen / "shim.so")
         yield site
 
 
-def _deck(kinds, rng):
-    """Every kind once, before any comes again."""
-    while True:
-        yield from rng.sample(kinds, len(kinds))
+class Lane:
+    """`options` are those of the command line. `stop` is an event, after which the campaign at hand is the last."""
 
+    def __init__(self, site_name, number, lane_count, fault_count, options, stop):
+        self.name = f"{site_name}-{number + 1}"
+        self._site_name = site_name
+        self._number = number
+        self._lane_count = lane_count
+        self._faults_left = fault_count
+        self._options = options
+        self._stop = stop
+        self._rng = random.Random(f"{options.seed} {self.name}")
+        self._kinds = {}
+        self._due_kinds = []
 
-def _aim(trial, brief):
-    """At a run that is at work. None once the campaign is over."""
-    time.sleep(trial.rng.uniform(0, 0.5 if brief else 3))
-    while not trial.is_over():
-        trial.reap_orphans()
-        table = trial.site.processes()
-        starts = Counter(start.run for start in trial.starts())
-        if under_way := [found for found in trial.under_way(table) if starts[found[0].run] < _MOST_STARTS]:
-            return Aim(trial, *trial.rng.choice(under_way), table, brief)
-        time.sleep(0.2 if brief else 1)
-    return None
+    def tallies(self):
+        """One for each campaign, as it ends."""
+        options = self._options
+        with _opened(self._site_name) as site:
+            self._kinds = kinds_for(site)
+            if options.kinds:
+                self._kinds = {name: kind for name, kind in self._kinds.items() if name in options.kinds}
+            assert self._kinds, f"the kinds of fault on {self._site_name} are {', '.join(kinds_for(site))}"
+            fruitless = 0
+            for number, way in enumerate(self._ways(site), 1):
+                if self._faults_left <= 0 or self._stop.is_set():
+                    return
+                assert fruitless < _MOST_FRUITLESS_CAMPAIGNS, f"no fault takes effect on {self.name}"
+                tally = self._run_trial(site, way, f"{self.name}.{number}-{way.name.replace(' ', '-')}")
+                fruitless = 0 if tally.struck.total() else fruitless + 1
+                yield tally
 
+    def _ways(self, site):
+        """The lanes of a site begin at different ways, so that all are soon covered."""
+        ways = [way for way in site.ways if not self._options.ways or way.name in self._options.ways]
+        assert ways, f"the campaigns on {self._site_name} are {', '.join(way.name for way in site.ways)}"
+        if self._options.brief:
+            ways = [way.shortened() for way in ways]
+        first = self._number * len(ways) // self._lane_count
+        return itertools.cycle(ways[first:] + ways[:first])
 
-def _strike(trial, kinds, deck, tally, count, brief):
-    trial.start()
-    while tally.struck.total() < count and (aim := _aim(trial, brief)):
-        kind = next(deck)
-        trial.note(f"{kind} at {aim.start}")
-        struck = kinds[kind](aim)
-        trial.note("healed" if struck else "missed")
-        tally.struck[kind] += struck
-        tally.missed += not struck
-        invariants.check_meanwhile(trial)
-    trial.finish()
-    invariants.check_at_the_end(trial)
-    tally.runs += trial.way.runs
-    tally.repeated += len(trial.starts()) - trial.way.runs
+    def _run_trial(self, site, way, label):
+        tally = Tally(self._site_name, label, way.features)
+        trial = Trial(site, way, random.Random(f"{self._options.seed} {label}"))
+        evidence = self._options.evidence / label
+        try:
+            self._strike_and_check(trial, tally)
+        except BrokenError as error:
+            trial.keep_evidence(evidence)
+            tally.broken = f"{error}. See {evidence}"
+        except Exception as error:
+            trial.note(traceback.format_exc())
+            trial.keep_evidence(evidence)
+            tally.lab_error = f"{error!r}. See {evidence}"
+            tally.struck = Counter()
+            site.repair()
+        finally:
+            trial.clear_away()
+        self._faults_left -= tally.struck.total()
+        return tally
 
+    def _strike_and_check(self, trial, tally):
+        count = min(self._faults_left, self._options.each or trial.site.faults_in_a_campaign)
+        trial.start()
+        while tally.struck.total() < count:
+            aim = self._aim(trial)
+            if not aim:
+                break
+            self._strike(aim, tally)
+            invariants.check_meanwhile(trial)
+        trial.finish()
+        invariants.check_at_the_end(trial)
+        starts = trial.log().starts
+        tally.runs = sum(controller.file.run_count for controller in trial.controllers.values())
+        tally.restarts = len(starts) - len({start.run for start in starts})
 
-def endure(name, seed, count, only, brief, evidence, way_names=None):
-    """Gives up after three campaigns in a row in which nothing struck. After Ctrl-C, those that were checked count."""
-    tally, fruitless = Tally(), 0
-    with contextlib.suppress(KeyboardInterrupt), opened(name) as site:
-        kinds, rng = kinds_for(site), random.Random(f"{seed} {name}")
-        chosen = [kind for kind in kinds if not only or kind in only]
-        assert chosen, f"the kinds of fault on {name} are {', '.join(kinds)}"
-        ways = [way for way in site.ways if not way_names or way.name in way_names]
-        assert ways, f"the campaigns on {name} are {', '.join(way.name for way in site.ways)}"
-        deck, ways = _deck(chosen, rng), itertools.cycle(rng.sample(ways, len(ways)))
-        while (before := tally.struck.copy()).total() < count:
-            assert fruitless < 3, f"no fault takes effect on {name}"
-            tally.campaigns += 1
-            way, label, outcome = next(ways), f"{name}-{seed}-{tally.campaigns}", "all held"
-            way = (
-                replace(way, runs=16, sleep_s=(1, 3), pairs=min(way.pairs, 1), quick=min(way.quick, 4))
-                if brief
-                else way
-            )
-            trial = Trial(site, way, random.Random(label))
+    def _strike(self, aim, tally):
+        """Every kind comes once before any comes again. One that has no target is passed over."""
+        trial = aim.trial
+        for _ in range(2 * len(self._kinds)):
+            if not self._due_kinds:
+                self._due_kinds = self._rng.sample(sorted(self._kinds), len(self._kinds))
+            kind = self._due_kinds.pop()
+            trial.note(f"{kind} at {aim.process.words[0]} on {aim.host}, for {aim.start}")
             try:
-                _strike(trial, kinds, deck, tally, count, brief)
-            except BrokenError as error:
-                trial.keep_evidence(evidence / label)
-                tally.broken.append(outcome := f"{error}. See {evidence / label}")
-            except KeyboardInterrupt:
-                tally.struck, tally.campaigns = before, tally.campaigns - 1
+                has_struck = self._kinds[kind](aim)
+            except NoTargetError:
+                trial.note("no target")
+                continue
+            except BrokenError:
+                tally.struck[kind] += 1
                 raise
-            finally:
-                trial.clear_away()
-            fruitless = 0 if tally.struck.total() > before.total() else fruitless + 1
-            print(f"{label} ({way.name}), {tally.struck.total()} faults so far: {outcome}", file=sys.stderr, flush=True)
-    return tally
+            trial.note("healed" if has_struck else "missed")
+            if has_struck:
+                tally.struck[kind] += 1
+            else:
+                tally.missed += 1
+            return
+
+    def _aim(self, trial):
+        """At a run that is at work. None once the campaign is over."""
+        is_brief = self._options.brief
+        time.sleep(trial.rng.uniform(0, 0.5 if is_brief else 2))
+        while not trial.is_over() and not self._stop.is_set():
+            trial.reap_orphans()
+            table = trial.site.processes()
+            under_way = trial.under_way(table)
+            if under_way:
+                losses = trial.losses_by_run()
+                if all(losses[start.run] <= _MOST_LOSSES for start in under_way):
+                    return self._aim_at_one(trial, under_way, table)
+            time.sleep(0.2 if is_brief else trial.site.poll_s)
+        return None
+
+    def _aim_at_one(self, trial, under_way, table):
+        """Half of the faults on a run that has a server are aimed at the server's side."""
+        start = trial.rng.choice(list(under_way))
+        instances = [answer.instance for answer in trial.log().answers.get(start.token, ())]
+        server = next((process for process in table.values() if process.instance in instances), None)
+        if server and trial.rng.random() < 0.5:
+            return Aim(trial, start, server, start.hosts[-1], server, table, self._options.brief)
+        return Aim(trial, start, under_way[start], start.hosts[0], server, table, self._options.brief)

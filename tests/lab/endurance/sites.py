@@ -4,32 +4,16 @@ import contextlib
 import os
 import signal
 import subprocess
-from dataclasses import dataclass, field
+import time
 from pathlib import Path
 
 from support.lab.clusters import QUEUES, Cluster
 from support.lab.kube import Kube
-from support.lab.labs import SCRIPTS, Hosts, script
+from support.lab.labs import SCRIPTS, Hosts, exported, script
 
-from endurance import processes
+from endurance import processes, ways
 
-
-@dataclass(frozen=True)
-class Way:
-    """One way to use a site, and a campaign that suits it: its runs, of which `pairs` take two hosts.
-
-    The `quick` ones among them are ordered ahead. They are too short to aim at, so they share hosts with the others.
-    Of a `staged` campaign's runs, one builds, one fails once and one merges. A `submitted` one has no controller.
-    """
-
-    name: str
-    keys: dict = field(default_factory=dict)
-    runs: int = 30
-    sleep_s: tuple = (2, 8)
-    pairs: int = 0
-    quick: int = 0
-    staged: bool = False
-    submitted: bool = False
+_IMAGE = "localhost/benchyard-lab/base:1"
 
 
 def small_disk(path):
@@ -43,16 +27,36 @@ def _is_up(name):
     return not subprocess.run(["bash", SCRIPTS / name, "exec", "true"], capture_output=True, cwd="/").returncode
 
 
+def _take_down(name):
+    """A lab cannot end while one of its processes is a zombie, and its orphans are ours to reap."""
+    with subprocess.Popen(["bash", SCRIPTS / name, "down"], cwd="/") as down:
+        while down.poll() is None:
+            processes.reap_orphans([down])
+            time.sleep(0.05)
+    assert down.returncode == 0, f"{name} down has failed"
+
+
 class Site:
     """The hosts see the folder `shared`, which is `seen` here. A lab that was up already is left up."""
 
-    has_hosts = has_scheduler = has_shared_disk = False
+    has_hosts = False
+    has_shared_disk = False
+    has_engine = False
+    daemons = ()  # the names of the scheduler's or the engine's processes
+    faults_in_a_campaign = 25
+    poll_s = 0.5  # between two looks for a run that is at work
+    stopping_s = 1  # for which commands may outlast Ctrl-C
     hindsight_s = 0  # for which a scheduler may still end the jobs of a host that has returned
     tops = ()
 
     def __init__(self, bench, undo):
-        self.bench, self.environment = bench, {}
-        self.shared = self.seen = bench.folder / "shared"
+        self.bench = bench
+        self.environment = {}
+        self.task_keys = {}
+        self.scratch = bench.folder.parent  # a file that changed in the campaign's folder would put results in doubt
+        self.messages = self.scratch / "messages"  # those of benchyard, and a line for each fault
+        self.shared = self.scratch / "shared"
+        self.seen = self.shared
         self.seen.mkdir(0o777)
 
     def processes(self):
@@ -66,44 +70,106 @@ class Site:
         return Path(f"/proc/{process.pid}/root{self.root}")
 
     def queue(self):
+        """The campaigns' jobs, pods or containers."""
         return []
 
     def clear(self):
         pass
 
+    def repair(self):
+        """After a fault that could not be undone."""
+
 
 class Local(Site):
     def __init__(self, bench, undo):
         super().__init__(bench, undo)
-        self.root = small_disk(bench.folder / "small")
+        self.root = small_disk(self.scratch / "small")
         undo.callback(subprocess.run, ["umount", "-l", self.root])
         self.keys = {"provider": "local", "slots": 3}
-        self.ways = [
-            Way("in place", sleep_s=(1, 5)),
-            Way("with a root", {"root": str(self.root)}, sleep_s=(1, 5)),
-            Way("quick runs", runs=410, quick=400),
-        ]
+        self.environment["BENCHYARD_SHARING_DIR"] = str(self.scratch / "sharing")  # or the lanes would take turns
+        self.ways = ways.local_ways(self.root)
 
     def disks(self):
         return [self.root]
 
+    def disk_of(self, process):
+        return self.root
+
+
+class Engine(Local):
+    """This machine, with every command in a container. The engine is started after the disks, so that it sees them."""
+
+    has_engine = True
+    faults_in_a_campaign = 18
+
+    def __init__(self, bench, undo):
+        super().__init__(bench, undo)
+        _take_down(self.script)
+        undo.callback(_take_down, self.script)
+        script(self.script, "up")
+        self.engine = self._set_up_engine()
+        self.ways = ways.container_ways(self.root)
+        mounts = [f"{self.shared}:{self.shared}"]
+        self.task_keys = {"container": {"image": _IMAGE, "engine": self.engine, "mounts": mounts}}
+
+    def _ask(self, *words, timeout_s=60):
+        environment = {**os.environ, **self.environment}
+        argv = [*self.engine, *words]
+        return subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=timeout_s, cwd="/").stdout
+
+    def queue(self):
+        return self._ask("ps", "-aq").split()
+
+    def kill_containers(self):
+        running = self._ask("ps", "-q").split()
+        return bool(running and self._ask("kill", *running))
+
+    def clear(self):
+        if left := self.queue():
+            self._ask("kill", *left)
+            self._ask("rm", "-f", *left)
+
+
+class Docker(Engine):
+    script = "docker.sh"
+    daemons = ("dockerd",)
+
+    def _set_up_engine(self):
+        self.environment |= exported(self.script)
+        return ["docker"]
+
+    def daemon_answers(self):
+        try:
+            return bool(self._ask("ps", timeout_s=2))
+        except subprocess.TimeoutExpired:
+            return False
+
+
+class Podman(Engine):
+    script = "podman.sh"
+
+    def _set_up_engine(self):
+        script(self.script, "exec", "podman", "load", "-qi", f"{os.environ['LAB_DIR']}/images/base.tar")
+        return ["bash", str(SCRIPTS / self.script), "exec", "podman"]
+
 
 class Ssh(Site):
-    provider, root, has_hosts = "ssh", "/small", True
-    ways = (
-        Way("a slot each", runs=40, pairs=4),
-        Way("two slots each", {"slots": 2}, 60, (4, 12)),
-        Way("quick runs", {"slots": 2}, 420, quick=400),
-    )
+    provider = "ssh"
+    root = "/small"
+    has_hosts = True
+    ways = ways.SSH_WAYS
+    faults_in_a_campaign = 14
 
     def __init__(self, bench, undo):
         if not _is_up("hosts.sh"):
-            undo.callback(script, "hosts.sh", "down")
-        self.bench, self.environment, self.lab = bench, {}, Hosts(fresh=False)
+            undo.callback(_take_down, "hosts.sh")
+        super().__init__(bench, undo)
+        self.lab = Hosts(fresh=False)
         self._cluster = Cluster(self.lab, bench, self.provider)
         state = Path(self.lab.ssh_config).parent
         self.tops = [int((state / "front.pid").read_text().split()[0])]
-        self.shared, self._front = self._cluster.shared, Path(f"/proc/{self.tops[0]}/root")
+        self.shared = self._cluster.shared
+        self._front = Path(f"/proc/{self.tops[0]}/root")
         self.seen = state / "shared" / Path(self.shared).name
         self.keys = {"provider": self.provider, "ssh_options": ["-F", self.lab.ssh_config], "root": self.root}
         self.keys |= self._more_keys()
@@ -113,6 +179,9 @@ class Ssh(Site):
 
     def disks(self):
         return [self._front / "srv/small", *(self._front / "run/lab/small").iterdir()]
+
+    def repair(self):
+        self.lab.do("up")
 
     def _reaches(self, node):
         return bool(
@@ -137,7 +206,12 @@ class Ssh(Site):
 
 
 class Batch(Ssh):
-    root, has_scheduler, has_shared_disk, hindsight_s = "/srv/small", True, True, 40
+    root = "/srv/small"
+    has_shared_disk = True
+    hindsight_s = 40
+    faults_in_a_campaign = 10
+    poll_s = 1
+    stopping_s = 15
 
     def __init__(self, bench, undo):
         super().__init__(bench, undo)
@@ -151,30 +225,22 @@ class Batch(Ssh):
     def clear(self):
         self._cluster.clear()
 
-    def scheduler_answers(self):
+    def daemon_answers(self):
         return bool(self._cluster.front(f"timeout -s KILL 2 {self.question} >/dev/null 2>&1 && echo; true"))
 
 
 class Slurm(Batch):
-    provider, daemons, question = "slurm", ("slurmctld",), QUEUES["slurm"]
-    ways = (
-        Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 50),
-        Way("a job each", {"max_jobs": 3}, 16, (6, 16), pairs=2),
-        Way("reserved", {"nodes": 3}, 40, pairs=3),
-        Way("staged", {"max_jobs": 3}, 22, (4, 10), staged=True),
-        Way("submitted", {"max_jobs": 3}, 22, (4, 10), staged=True, submitted=True),
-        Way("submitted and packed", {"pack": True, "max_jobs": 2, "slots": 2}, 40, staged=True, submitted=True),
-    )
+    provider = "slurm"
+    daemons = ("slurmctld",)
+    question = QUEUES["slurm"]
+    ways = ways.SLURM_WAYS
 
 
 class Oar(Batch):
-    provider, daemons, question = "oar", ("postgres", "Almighty"), "psql -h 127.0.0.1 -U oar -c 'select 1'"
-    ways = (
-        Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 70),
-        Way("reserved", {"nodes": 2, "slots": 2}, 70),
-        Way("a job each", {"max_jobs": 3}, 9, (15, 30)),
-        Way("submitted", {}, 12, (15, 30), staged=True, submitted=True),
-    )
+    provider = "oar"
+    daemons = ("postgres", "Almighty")
+    question = "psql -h 127.0.0.1 -U oar -c 'select 1'"
+    ways = ways.OAR_WAYS
 
     @contextlib.contextmanager
     def crashed(self, node, process):
@@ -195,22 +261,29 @@ class Sge(Batch):
     provider = "sge"
     daemons = ("sge_qmaster",)
     question = "qstat"
-    ways = Slurm.ways
+    ways = ways.SLURM_WAYS
 
 
 class Kubernetes(Site):
-    root, daemons, has_hosts, has_scheduler, hindsight_s = "/small", ("kube-apiserver",), True, True, 10
-    ways = (Way("packed", {"pack": True, "max_jobs": 2, "slots": 2}, 70), Way("a Job each", {}, 9, (15, 30)))
+    root = "/small"
+    daemons = ("kube-apiserver",)
+    has_hosts = True
+    hindsight_s = 10
+    faults_in_a_campaign = 12
+    poll_s = 1
+    stopping_s = 15
+    ways = ways.KUBERNETES_WAYS
 
     def __init__(self, bench, undo):
         super().__init__(bench, undo)
         if not _is_up("k8s.sh"):
-            undo.callback(script, "k8s.sh", "down")
+            undo.callback(_take_down, "k8s.sh")
         self._kube = Kube()
         self._namespace = self._kube.namespace()
         undo.callback(self._namespace.delete)
         self.tops = [int((self._kube.folder / "pid").read_text())]
-        self.environment, self.queue = self._namespace.environment, self._namespace.left
+        self.environment = self._namespace.environment
+        self.queue = self._namespace.left
         volumes = [
             {"name": "shared", "hostPath": {"path": str(self.shared)}},
             {"name": "small", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}},
@@ -228,7 +301,7 @@ class Kubernetes(Site):
         ask = f"timeout 2 openssl s_client -connect {address}:{port} </dev/null >/dev/null 2>&1 && echo; true"
         return bool(script("k8s.sh", "exec", "sh", "-c", ask))
 
-    def scheduler_answers(self):
+    def daemon_answers(self):
         return self._answers("10.77.0.1", 6443)
 
     @contextlib.contextmanager
@@ -243,15 +316,14 @@ class Kubernetes(Site):
     def crashed(self, node, process):
         """The node goes silent, and all in its pods dies. Its kubelet stays."""
         table = self.processes()
-        runtime = next((each for each in processes.ancestors(process, table) if "shim" in each.name), None)
-        shims = [
-            each.pid
-            for each in table.values()
-            if runtime and (each.name, each.parent) == (runtime.name, runtime.parent)
-        ]
+        own_shim = next((above for above in processes.ancestors(process, table) if "shim" in above.name), None)
+        shims = []
+        if own_shim:
+            siblings = [other for other in table.values() if other.parent == own_shim.parent]
+            shims = [other.pid for other in siblings if other.name == own_shim.name]
         with self.cut(node) as silent:
             processes.send(list(processes.below(*shims)), signal.SIGKILL)
             yield silent and bool(shims)
 
 
-SITES = {"local": Local, "ssh": Ssh, "slurm": Slurm, "oar": Oar, "sge": Sge, "kubernetes": Kubernetes}
+SITES = {site.__name__.lower(): site for site in (Local, Docker, Podman, Ssh, Slurm, Oar, Sge, Kubernetes)}

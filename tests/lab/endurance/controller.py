@@ -1,0 +1,93 @@
+"""One campaign's `benchyard run`, which is started again as its user would do, and its journal."""
+
+import contextlib
+import json
+import subprocess
+import time
+
+from support.bench import BENCHYARD
+
+from endurance.errors import BrokenError
+
+_QUEUE_POLL_S = 2
+
+
+class Controller:
+    """It may stop with an error only while `may_stop`."""
+
+    def __init__(self, name, file, site, environment, submits):
+        self.name = name
+        self.file = file
+        self.results = site.bench.results.with_name(name)
+        self.journal = self.results / "journal.jsonl"
+        self.submits = submits  # until no job is left
+        self.process = None
+        self.may_stop = False
+        self._site = site
+        self._environment = environment
+        self._sessions_before = 0
+        self._queue_asked_at = 0.0
+
+    def command(self, verb, *options):
+        """Start `benchyard` in a process group of its own, as a shell would."""
+        folder = self._site.bench.folder
+        words = [verb, f"{self.name}.yaml", *options]
+        with self._site.messages.open("a") as messages:
+            print(f"--- {time.time():.1f}", *words, file=messages, flush=True)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": messages}
+            return subprocess.Popen([*BENCHYARD, *words], cwd=folder, env=self._environment, process_group=0, **streams)
+
+    def start(self):
+        self._sessions_before = len(self.records("opened"))
+        self.process = self.command("run", "--submit") if self.submits else self.command("run")
+        self.may_stop = False
+
+    def is_running(self):
+        return self.process.poll() is None
+
+    def has_opened_journal(self):
+        return len(self.records("opened")) > self._sessions_before
+
+    def is_over(self):
+        """Keeps the campaign going meanwhile."""
+        status = self.process.poll()
+        if status is None:
+            return False
+        if status and self.may_stop:
+            self.start()
+            return False
+        # `--submit` gives the campaign's own status if it finds nothing left to submit.
+        if status != self.file.exit_status and not (self.submits and status == 0):
+            raise BrokenError(f"the campaign {self.name} stopped for no reason, with the status {status}")
+        if self.submits:
+            self._collect_once_no_job_is_left()
+            return False
+        return True
+
+    def _collect_once_no_job_is_left(self):
+        if time.monotonic() - self._queue_asked_at < _QUEUE_POLL_S:
+            return
+        self._queue_asked_at = time.monotonic()
+        if not self._site.queue():
+            self.submits = False
+            self.start()
+
+    def holds_lease(self):
+        return len(self.records("leased")) > len(self.records("released"))
+
+    def records(self, kind):
+        """Torn lines are passed over."""
+        if not self.journal.exists():
+            return []
+        mark = f'{{"is":"{kind}"'.encode()
+        found = []
+        for line in self.journal.read_bytes().replace(b"\0", b"\n").split(b"\n"):
+            if line.startswith(mark):
+                with contextlib.suppress(ValueError):
+                    found.append(json.loads(line))
+        return found
+
+    def verdicts(self):
+        """The records of the attempts that have ended their runs."""
+        ended = self.records("ended")
+        return [record for record in ended if not record.get("again") and record["status"] != "cancelled"]
