@@ -249,7 +249,7 @@ def test_an_unexpected_error_stops_the_campaign_and_is_told(bench, broken):
 def test_a_failed_run_s_secret_leaves_the_host_before_the_campaign_ends(bench, monkeypatch):
     monkeypatch.setenv("KEY", "hush-hush-1234")
     bench.write(
-        SITE + "site: here\nsecrets: [KEY]\ntasks:\n  fails: {run: 'echo $KEY >&2; exit 3'}\n"
+        SITE + "site: here\nsecrets: [KEY]\ntasks:\n  fails: {run: 'echo bad $KEY >&2; exit 3'}\n"
         f"  waits: {{run: 'until [ -e {bench.folder}/go ]; do sleep 0.05; done'}}"
     )
     controller = bench.start("run")
@@ -260,4 +260,4 @@ def test_a_failed_run_s_secret_leaves_the_host_before_the_campaign_ends(bench, m
     finally:
         bench.write("", "go")
         finish(controller, 1)
-    assert bench.rows()[0]["message"] == "exit code 3: " + "*" * 14
+    assert bench.rows()[0]["message"] == "exit code 3: bad " + "*" * 14
