@@ -98,4 +98,5 @@ def main() -> None:
         else:
             click.echo(abridge(f"Error: {error.filename or 'cannot write the output'}: {error.strerror}."), err=True)
             code = BenchyardError.exit_status
+    gc.freeze()  # or Python searches all objects for cycles as it ends, which takes longer than a short command
     sys.exit(code)
