@@ -48,6 +48,7 @@ def history_section(folder: Folder, subject: ReportSubject, over: str | None, fe
         figures=[_figure(history, series) for series in drawn],
         tables=[SectionTable("Changes", _change_columns(history, events))] if events else [],
         notes=small_print,
+        tables_first=True,
     )
 
 

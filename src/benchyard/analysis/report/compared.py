@@ -41,7 +41,7 @@ def section(compared: Compared) -> Section:
     if len(figures) > _MOST_CHARTS:
         notes.append(f"Only {_MOST_CHARTS} of the {len(figures)} metrics have a chart. Choose others with `--metric`.")
     table = SectionTable("", _columns(ordered, compared), note)
-    return Section(title, figures=figures[:_MOST_CHARTS], tables=[table], notes=notes)
+    return Section(title, figures=figures[:_MOST_CHARTS], tables=[table], notes=notes, tables_first=True)
 
 
 def _columns(comparisons: Sequence[Comparison], compared: Compared) -> list[tables.Column]:

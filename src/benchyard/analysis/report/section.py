@@ -42,4 +42,5 @@ class Section:
     figures: Sequence[Figure] = ()
     tables: Sequence[SectionTable] = ()
     notes: Sequence[str] = ()  # small print, such as the method
+    tables_first: bool = False  # whether the tables go above the figures
     replaces: Sequence[Quantity] = ()  # those of `ReportSubject.featured` that then need no chart under Results

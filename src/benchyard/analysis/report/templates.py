@@ -13,10 +13,24 @@ from benchyard.text.printable import printable
 from benchyard.text.units import counted
 
 # Our advice has options between backticks. Other backticks belong to the user's commands, and stay.
-_OPTION = re.compile(
-    r"`((?:--\w+|benchyard|better|compare|expect|hosts|inputs|precision|process|max|repeat|resources|run|scaling|search|service"
-    r"|slots|source|summary|tune|warmup)\b[^`]*)`"
+_OPTION_WORDS = (
+    *(
+        "benchyard",
+        "better",
+        "budget",
+        "compare",
+        "expect",
+        "fail_patterns",
+        "final_repeat",
+        "finalists",
+        "hosts",
+        "inputs",
+        "max",
+    ),
+    *("precision", "process", "repeat", "resources", "run", "scaling", "search", "service", "setup", "slots", "wait"),
+    *("source", "summary", "tune", "warmup"),
 )
+_OPTION = re.compile(rf"`((?:--\w+|{'|'.join(_OPTION_WORDS)})\b[^`]*)`")
 _STATUS_ORDER: tuple[Status, ...] = ("passed", "failed", "cancelled", "skipped", "running", "pending")
 
 

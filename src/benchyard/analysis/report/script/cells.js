@@ -35,9 +35,9 @@ export function cellTexts(column, row) {
   if (column.texts) return { main: sign + column.texts[row], small: "" };
   if (column.values[row] === null) return { main: "", small: "" };
   column.areCounts ??= column.values.every((value) => value % 1 === 0);
-  const hasInterval = (column.lows?.[row] ?? null) !== null && (column.highs?.[row] ?? null) !== null;
-  const ends = hasInterval ? [column.lows[row], column.highs[row]] : [];
-  const [value, low, high] = formatFigures([column.values[row], ...ends], column.areCounts);
+  const ends = [column.lows?.[row], column.highs?.[row]];
+  const hasInterval = ends.every(Number.isFinite) && ends[0] < ends[1];
+  const [value, low, high] = formatFigures([column.values[row], ...(hasInterval ? ends : [])], column.areCounts);
   const lead = column.ranges?.[row] ? "range " : "";
   const interval = hasInterval ? ` (${lead}${low} to ${high})` : "";
   return { main: sign + value, small: interval + (column.after?.[row] ?? "") };

@@ -119,7 +119,8 @@ function fitLegends(spec, room, isNarrow) {
 function fitBottomAxis(spec, room, isNarrow) {
   for (const channel of channelsOf(spec, "x")) {
     const letters = Math.max(18, Math.floor(room / (LETTER_PX + 0.6)));
-    if (typeof channel.title === "string" && channel.title.length > letters) channel.title = wrapLabel(channel.title, letters);
+    if (typeof channel.title === "string" && channel.title.length > letters)
+      channel.title = wrapLabel(channel.title, letters);
     if (channel.axis === null) continue;
     const thinned = { labelOverlap: "greedy", labelSeparation: 8 };
     if (isNarrow) channel.axis = { ...channel.axis, ...thinned };

@@ -13,7 +13,10 @@ export function slicedChart(chart) {
   const allRows = datasets.flatMap(([, rows]) => rows);
   const labelled = chart.labels ? [chart.labels] : allRows.map((row) => row.labels).filter(Boolean);
   const followed = [...slice.keys()].filter((name) => labelled.some((labels) => Object.hasOwn(labels, name)));
-  let note = ignoredInWords("chart", [...slice.keys()].filter((name) => !followed.includes(name)));
+  let note = ignoredInWords(
+    "chart",
+    [...slice.keys()].filter((name) => !followed.includes(name)),
+  );
   if (labelled.length && !labelled.some((labels) => isInSlice(labels, followed))) return { spec: null, note };
 
   // A lone row with no labels is a guide, such as the line at a ratio of one.
@@ -23,7 +26,9 @@ export function slicedChart(chart) {
   }
   const spec = structuredClone({ ...chart.spec, datasets: {} });
   for (const [name, rows] of datasets) {
-    const left = rows.filter((row) => !row.labels || isInSlice(row.labels, followed)).slice(0, chart.mostRows ?? Infinity);
+    const left = rows
+      .filter((row) => !row.labels || isInSlice(row.labels, followed))
+      .slice(0, chart.mostRows ?? Infinity);
     spec.datasets[name] = left.map(({ labels, ...fields }) => fields);
   }
   if (Object.values(spec.datasets).flat().length < allRows.length) {
@@ -37,7 +42,9 @@ export function slicedChart(chart) {
 function refitTicks(spec, name) {
   const channels = channelsOf(spec, name).filter((channel) => !isDiscrete(channel) && channel.axis?.values);
   if (!channels.length || channels.some((channel) => channel.scale?.domain)) return;
-  const used = [...new Set(channels.flatMap((channel) => [...valuesOf(spec, channel)]))].filter((value) => value !== null);
+  const used = [...new Set(channels.flatMap((channel) => [...valuesOf(spec, channel)]))].filter(
+    (value) => value !== null,
+  );
   const least = Math.min(...used);
   const most = Math.max(...used);
   const ticks = channels[0].axis.values;

@@ -2,6 +2,7 @@
 
 import { choicesInAddress, storeChoices } from "./address.js";
 import { byId, element } from "./dom.js";
+import { isNumber } from "./numbers.js";
 import { announceSlice, choose, onSliceChange, shownValue, slice, sliceInWords } from "./slice.js";
 
 const MOST_CHOICES_LISTED = 200;
@@ -39,7 +40,8 @@ export function readSlice(controls) {
     else unknown.push(`${name}=${value}`);
   }
   byId("address-problem").hidden = !unknown.length;
-  byId("address-problem").textContent = `This report has no choice of ${unknown.join(", ")}. That part of the address is ignored.`;
+  byId("address-problem").textContent =
+    `This report has no choice of ${unknown.join(", ")}. That part of the address is ignored.`;
   announceSlice();
 }
 
@@ -85,9 +87,20 @@ function placeBelow(choices, button) {
   choices.style.top = `${bottom + 4}px`;
 }
 
-function fillChoices(choices, { name, values }) {
+// Numbers are in their order, as a search tries them in none. Other values keep that of the campaign.
+function orderedValues(values) {
+  return values.every(isNumber) ? [...values].sort((a, b) => a - b) : values;
+}
+
+function fillChoices(choices, control) {
+  const { name } = control;
+  const values = orderedValues(control.values);
   const list = element("div");
-  const search = element("input", { type: "search", placeholder: "Find a value", ariaLabel: `Find a value of ${name}` });
+  const search = element("input", {
+    type: "search",
+    placeholder: "Find a value",
+    ariaLabel: `Find a value of ${name}`,
+  });
   search.hidden = values.length < FEWEST_CHOICES_TO_SEARCH;
   const clear = element("button", { className: "link" }, "All values");
 
@@ -95,7 +108,8 @@ function fillChoices(choices, { name, values }) {
     const wanted = search.value.trim().toLowerCase();
     const found = values.filter((value) => value.toLowerCase().includes(wanted));
     list.replaceChildren(...found.slice(0, MOST_CHOICES_LISTED).map((value) => checkbox(name, value)));
-    if (found.length > MOST_CHOICES_LISTED) list.append(element("p", { className: "note" }, "Type to find the others."));
+    if (found.length > MOST_CHOICES_LISTED)
+      list.append(element("p", { className: "note" }, "Type to find the others."));
   }
 
   search.oninput = listValues;

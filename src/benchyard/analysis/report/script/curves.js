@@ -68,7 +68,9 @@ export async function showCurves(box, data, titles, { onlyMain }) {
     if (!rows.length) continue;
     const chart = element("div", { className: "chart" });
     specsByBox.set(chart, curveSpec(data.monitors, rows));
-    figures.push(element("figure", {}, element("figcaption", {}, element("b", {}, name), unit ? ` (${unit})` : ""), chart));
+    figures.push(
+      element("figure", {}, element("figcaption", {}, element("b", {}, name), unit ? ` (${unit})` : ""), chart),
+    );
   }
   for (const chart of box.querySelectorAll(".chart")) clearChart(chart);
   box.replaceChildren(...figures);

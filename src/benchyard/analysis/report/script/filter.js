@@ -100,7 +100,9 @@ function readValue(column, tokens, operator) {
 
 function isUnit(column, word) {
   const { factor, base } = readUnit(word);
-  return factor !== 1 || ["s", "B", "B/s"].includes(base) || word === column.unit || Boolean(column.units?.includes(word));
+  return (
+    factor !== 1 || ["s", "B", "B/s"].includes(base) || word === column.unit || Boolean(column.units?.includes(word))
+  );
 }
 
 // Columns
@@ -224,7 +226,9 @@ function valuesInWords(column) {
 // Commands and folders are not searched, as a word in them is mostly in every row.
 function wordTest(columns, word, hints) {
   const wanted = word.toLowerCase();
-  const searched = columns.filter((column) => column.texts && !column.hidden && !["command", "folder"].includes(column.role));
+  const searched = columns.filter(
+    (column) => column.texts && !column.hidden && !["command", "folder"].includes(column.role),
+  );
   const matches = searched.map((column) => {
     const texts = new Set([...new Set(column.texts)].filter((text) => text.toLowerCase().includes(wanted)));
     return { column, texts };

@@ -33,7 +33,10 @@ function showTables(data, openRun) {
   const campaign = document.querySelector("h1").firstChild.textContent.trim();
   for (const box of document.querySelectorAll("[data-table]")) {
     const section = box.closest("section").querySelector("h2").textContent;
-    const fileName = `${`${campaign} ${section}`.toLowerCase().replace(/[^\p{L}\p{N}]+/gu, "-").replace(/^-|-$/g, "")}.csv`;
+    const fileName = `${`${campaign} ${section}`
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N}]+/gu, "-")
+      .replace(/^-|-$/g, "")}.csv`;
     const isTableOfRuns = Number(box.dataset.table) === data.runs;
     new Table(box, data.tables[box.dataset.table], { fileName, openRow: isTableOfRuns ? openRun : null });
   }
@@ -47,7 +50,8 @@ async function main() {
   showControls(data.controls, () => pointsInSlice(data));
   showTables(data, openRun);
   new Charts(data, openRun);
-  for (const button of document.querySelectorAll("[data-run]")) button.onclick = () => openRun(Number(button.dataset.run));
+  for (const button of document.querySelectorAll("[data-run]"))
+    button.onclick = () => openRun(Number(button.dataset.run));
 
   addEventListener("scroll", hideTooltip, { capture: true, passive: true });
   addEventListener("beforeprint", () => {

@@ -7,7 +7,8 @@ import { ignoredInWords, sliceOfTable } from "./slice.js";
 
 const MOST_BINS = 40;
 const LOG_FROM = { lines: 30, bars: 200 }; // the factor between the values from which an axis is logarithmic
-const TICK_LABEL = "abs(datum.value) >= 1e6 && abs(datum.value) < 1e18 ? format(datum.value, '~s') : format(datum.value, ',~g')";
+const TICK_LABEL =
+  "abs(datum.value) >= 1e6 && abs(datum.value) < 1e18 ? format(datum.value, '~s') : format(datum.value, ',~g')";
 
 // Gives the specification, or null if there is nothing to draw, and a note.
 export function overviewChart(request, tables) {
@@ -16,7 +17,9 @@ export function overviewChart(request, tables) {
   const sliced = sliceOfTable(columns, allRows(columns));
   const rows = sliced.rows.filter((row) => metric.values[row] !== null);
   const labels = columns.filter((column) => column.label);
-  const marks = request.extremes ? extremeMarks(request, metric, labels, rows) : spreadMarks(request, metric, labels, rows);
+  const marks = request.extremes
+    ? extremeMarks(request, metric, labels, rows)
+    : spreadMarks(request, metric, labels, rows);
   const note = ignoredInWords("chart", sliced.ignored);
   if (marks.length < (request.extremes ? 1 : 2)) return { spec: null, note };
   return { spec: request.x ? lineSpec(request, metric, marks) : barSpec(metric, marks), note };
@@ -65,7 +68,16 @@ function spreadMarks(request, metric, labels, rows) {
     const { level, x } = bin[Math.floor(bin.length / 2)];
     const place = bin.length > 1 ? `${bin[0].level.trim()} to ${bin.at(-1).level.trim()}` : level.trim();
     const name = named.length === 1 ? `${named[0].name}=${place}` : place;
-    marks.push({ level, x, value, low, high, sign, text, tip: `${name}\n${metric.name}: ${text}, from ${counted(values.length, "point")}` });
+    marks.push({
+      level,
+      x,
+      value,
+      low,
+      high,
+      sign,
+      text,
+      tip: `${name}\n${metric.name}: ${text}, from ${counted(values.length, "point")}`,
+    });
   }
   return marks;
 }
@@ -106,7 +118,8 @@ function logTicks(least, most) {
   const last = Math.ceil(Math.log10(most)) + 1;
   const mantissas = last - first <= 5 ? [1, 2, 5] : [1];
   const ticks = [];
-  for (let power = first; power <= last; power++) ticks.push(...mantissas.map((mantissa) => Number(`${mantissa}e${power}`)));
+  for (let power = first; power <= last; power++)
+    ticks.push(...mantissas.map((mantissa) => Number(`${mantissa}e${power}`)));
   return ticks;
 }
 
@@ -136,10 +149,17 @@ function barSpec(metric, marks) {
   for (const mark of marks) mark.end = Math.max(mark.high ?? mark.value, mark.value, 0); // where the text begins
   const axis = { ticks: false, domain: false, labelPadding: 6, labelColor: "#1c2430" };
   const y = { field: "level", type: "nominal", title: null, scale: { domain: marks.map((mark) => mark.level) }, axis };
-  const bar = channel.scale.type === "log" ? { type: "circle", size: 70, opacity: 1 } : { type: "bar", height: { band: 0.7 } };
+  const bar =
+    channel.scale.type === "log" ? { type: "circle", size: 70, opacity: 1 } : { type: "bar", height: { band: 0.7 } };
   return overviewSpec(marks, marks.length * (marks.length < 10 ? 32 : 22), { y, tooltip: { field: "tip" } }, [
     { mark: bar, encoding: { x: { field: "value", stack: null, ...channel } } },
-    { mark: { type: "rule", color: "#1c2430", strokeWidth: 1.5 }, encoding: { x: { field: "low", ...channel }, x2: { field: "high" } } },
-    { mark: { type: "text", align: "left", dx: 8, color: "#5b6675" }, encoding: { x: { field: "end", ...channel }, text: { field: "text" } } },
+    {
+      mark: { type: "rule", color: "#1c2430", strokeWidth: 1.5 },
+      encoding: { x: { field: "low", ...channel }, x2: { field: "high" } },
+    },
+    {
+      mark: { type: "text", align: "left", dx: 8, color: "#5b6675" },
+      encoding: { x: { field: "end", ...channel }, text: { field: "text" } },
+    },
   ]);
 }

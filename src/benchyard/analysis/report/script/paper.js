@@ -23,13 +23,19 @@ export function printedTables(columns, rows, conditions) {
 }
 
 function plainTable(columns, rows) {
-  const headings = columns.map((column) => element("th", { className: holdsNumbers(column) ? "number" : "" }, headingOf(column)));
+  const headings = columns.map((column) =>
+    element("th", { className: holdsNumbers(column) ? "number" : "" }, headingOf(column)),
+  );
   const lines = rows.map((row) => element("tr", {}, ...columns.map((column) => cellElement(column, row))));
   return element("table", {}, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines));
 }
 
 function lettersOf(column, rows) {
-  let most = Math.max(...headingOf(column).split(" ").map((word) => word.length + 1)); // headings are bold, and wrap
+  let most = Math.max(
+    ...headingOf(column)
+      .split(" ")
+      .map((word) => word.length + 1),
+  ); // headings are bold, and wrap
   for (const row of rows) {
     const { main, small } = cellTexts(column, row);
     most = Math.max(most, isLong(column, main) ? WRAPPED_LETTERS : main.length, 0.6 * small.length); // an interval may take two lines
@@ -45,7 +51,10 @@ function columnGroups(columns, rows) {
   if (total(columns) <= PAGE_LETTERS) return [columns];
   let others = columns.filter((column) => !repeated.includes(column));
   if (total(repeated) > 0.7 * PAGE_LETTERS) {
-    const numbers = { name: "row", texts: Object.fromEntries(rows.map((row, position) => [row, String(position + 1)])) };
+    const numbers = {
+      name: "row",
+      texts: Object.fromEntries(rows.map((row, position) => [row, String(position + 1)])),
+    };
     letters.set(numbers, lettersOf(numbers, rows));
     repeated = [numbers];
     others = columns;

@@ -29,13 +29,17 @@ export async function openRunDialog(data, row) {
   if (textOf("status") === "failed") {
     parts.push(...logParts(data.logs[row], link));
     const [before, after] = results.rerun;
-    parts.push(element("h3", {}, "To run it again"), element("pre", { className: "command" }, before + textOf("id") + after));
+    parts.push(
+      element("h3", {}, "To run it again"),
+      element("pre", { className: "command" }, before + textOf("id") + after),
+    );
   }
   parts.push(...fileParts(textOf("folder"), link, data.files[row]));
   parts.push(element("h3", {}, "Details"), factList(columns, row), curves);
 
   const labels = columns.filter((column) => column.label && !column.hidden);
-  byId("run-title").textContent = `${pointName(labels, row) || "Run"} #${columnWithRole(columns, "repeat").values[row]}`;
+  byId("run-title").textContent =
+    `${pointName(labels, row) || "Run"} #${columnWithRole(columns, "repeat").values[row]}`;
   byId("run-content").replaceChildren(...parts);
   hideTooltip(); // shown again later, it lies above the dialog
   byId("run").showModal();
@@ -66,7 +70,9 @@ function logParts(excerpts, link) {
   });
   const absent = ["stdout", "stderr"].filter((stream) => !excerpts.some((excerpt) => excerpt.name.startsWith(stream)));
   if (absent.length && excerpts.length < 4) {
-    const reason = link ? `It wrote nothing to ${absent.join(" or ")}.` : "No logs of this run are in the results folder.";
+    const reason = link
+      ? `It wrote nothing to ${absent.join(" or ")}.`
+      : "No logs of this run are in the results folder.";
     parts.push(element("p", { className: "note" }, reason));
   }
   return parts;
@@ -89,7 +95,12 @@ function scrollToWhatMatters(log) {
 
 function fileParts(folder, link, files) {
   if (!folder) return [];
-  const place = element("p", { className: "note folder" }, "In ", link ? newTabLink(link, folder) : `${folder}, which is gone`);
+  const place = element(
+    "p",
+    { className: "note folder" },
+    "In ",
+    link ? newTabLink(link, folder) : `${folder}, which is gone`,
+  );
   const items = link ? files.map((name) => element("li", {}, newTabLink(link + name, readableName(name)))) : [];
   return [element("h3", {}, "Files"), element("ul", { className: "files", hidden: !items.length }, ...items), place];
 }

@@ -12,7 +12,9 @@ export function layersOf(spec) {
 
 // The definitions of these channels, such as "x" or "color", in all layers.
 export function channelsOf(spec, ...names) {
-  return layersOf(spec).flatMap((layer) => names.map((name) => layer.encoding?.[name]).filter((channel) => channel?.field));
+  return layersOf(spec).flatMap((layer) =>
+    names.map((name) => layer.encoding?.[name]).filter((channel) => channel?.field),
+  );
 }
 
 export function isDiscrete(channel) {

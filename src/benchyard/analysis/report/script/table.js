@@ -9,6 +9,7 @@ import { counted, fixed } from "./numbers.js";
 import { printedTables } from "./paper.js";
 import { ignoredInWords, onSliceChange, sliceInWords, sliceOfTable } from "./slice.js";
 
+const NO_CHOSEN_ROW = "None of the chosen points is in this table.";
 const PAGE_ROWS = 20;
 const FEWEST_ROWS_TO_FILTER = 6;
 
@@ -41,7 +42,11 @@ export class Table {
   }
 
   build(fileName) {
-    this.search = element("input", { type: "search", placeholder: "Filter: words, name=value, name<3", ariaLabel: "Filter" });
+    this.search = element("input", {
+      type: "search",
+      placeholder: "Filter: words, name=value, name<3",
+      ariaLabel: "Filter",
+    });
     Object.assign(this.search, { spellcheck: false, autocapitalize: "off" });
     this.search.hidden = this.ordered.length < FEWEST_ROWS_TO_FILTER && !filterInAddress(this.key);
     this.search.oninput = () => {
@@ -59,9 +64,17 @@ export class Table {
     this.unsliced = element("p", { className: "unsliced" });
     this.head = element("tr");
     this.body = element("tbody");
-    this.scroller = element("div", { className: "scroll" }, element("table", {}, element("thead", {}, this.head), this.body));
+    this.scroller = element(
+      "div",
+      { className: "scroll" },
+      element("table", {}, element("thead", {}, this.head), this.body),
+    );
     this.paper = element("div", { className: "paper-only" });
-    this.box.append(this.unsliced, element("div", { className: "screen-only" }, tools, this.hint, this.scroller), this.paper);
+    this.box.append(
+      this.unsliced,
+      element("div", { className: "screen-only" }, tools, this.hint, this.scroller),
+      this.paper,
+    );
     this.drawHead();
   }
 
@@ -71,7 +84,8 @@ export class Table {
     this.rows = rows;
     this.followed = sliced.followed;
     this.hint.textContent = hint;
-    this.unsliced.textContent = ignoredInWords("table", sliced.ignored);
+    const hasNoChosenRow = this.ordered.length > 0 && sliced.rows.length === 0;
+    this.unsliced.textContent = hasNoChosenRow ? NO_CHOSEN_ROW : ignoredInWords("table", sliced.ignored);
     this.drawPage(0);
   }
 
@@ -88,7 +102,10 @@ export class Table {
     if (!narrowScreen.matches) return { joined: [], separate: this.shown };
     const joined = this.shown.filter((column) => column.label || column.heads_row);
     const others = this.shown.filter((column) => !joined.includes(column));
-    return { joined, separate: [...others.filter((column) => !column.minor), ...others.filter((column) => column.minor)] };
+    return {
+      joined,
+      separate: [...others.filter((column) => !column.minor), ...others.filter((column) => column.minor)],
+    };
   }
 
   drawHead() {
@@ -107,7 +124,9 @@ export class Table {
 
   sorter(column) {
     const unit = element("small", {}, column.unit ? ` (${column.unit})` : "");
-    return makePressable(element("span", { role: "button" }, ...breakableName(column), unit), () => this.sortBy(column));
+    return makePressable(element("span", { role: "button" }, ...breakableName(column), unit), () =>
+      this.sortBy(column),
+    );
   }
 
   markOrder() {
@@ -161,7 +180,8 @@ export class Table {
     const conditions = [];
     if (this.followed.length) conditions.push(`Chosen: ${sliceInWords(this.followed)}.`);
     if (this.search.value.trim()) conditions.push(`Filter: ${this.search.value.trim()}.`);
-    if (this.sortedBy) conditions.push(`Sorted by ${this.sortedBy.name}, ${this.isDescending ? "descending" : "ascending"}.`);
+    if (this.sortedBy)
+      conditions.push(`Sorted by ${this.sortedBy.name}, ${this.isDescending ? "descending" : "ascending"}.`);
     return printedTables(this.shown, this.rows, conditions);
   }
 }
