@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
 
 
 class _Solution(NamedTuple):
-    """The constant mean and the variance that fit best, and the residuals times the inverse of the correlations."""
+    """The constant mean, the variance that fits best, and the residuals times the inverse of the correlations."""
 
     mean: float
     variance: float
@@ -136,10 +136,9 @@ def _cholesky(matrix: Floats) -> Floats:
 
 
 def _solve(factor: Floats, values: Floats) -> _Solution:
-    columns = np.column_stack([values, np.ones(len(values))])
-    of_values, of_ones = cho_solve((factor, True), columns, check_finite=False).T
-    mean = of_values.sum() / of_ones.sum()
-    coefficients = of_values - mean * of_ones
+    # The plain mean leans to the good results, of which a search has many. So distant points are not written off early.
+    mean = values.mean()
+    coefficients = cho_solve((factor, True), values - mean, check_finite=False)
     # With equal values the variance would be zero, and no point would seem worth trying.
     variance = max((values - mean) @ coefficients / len(values), 1e-6)
     return _Solution(float(mean), float(variance), coefficients)

@@ -20,9 +20,9 @@ Points = NDArray[np.int64]
 # Standard deviations of the prior on the weights' logarithms: the part that all terms share, that the terms of one
 # parameter share, that the terms of one kind share, and that each has by itself.
 _SPREAD_OF_ALL = 0.7
-_SPREAD_OF_PARAMETER = 0.9
-_SPREAD_OF_KIND = 0.7
-_SPREAD_OF_TERM = 0.7
+_SPREAD_OF_PARAMETER = 0.6
+_SPREAD_OF_KIND = 0.3
+_SPREAD_OF_TERM = 0.4
 # The prior's sum of weights, over all parameters.
 _TOTAL_WEIGHT = 3.0
 _SQUARE_SHARE = 0.3
