@@ -193,15 +193,16 @@ def test_a_printed_secret_is_never_shown_and_does_not_outlast_a_cancel(bench, mo
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
-def crash_with_a_root(bench):
+def crash_with_a_root(bench, site="{root: host}"):
     """Everything dies while the second run is under way. Returns the journal's lines."""
-    bench.write("""
-        sites: {local: {root: host}}
+    text = """
+        sites: {local: SITE}
         repeat: 2
         secrets: TOKEN
         metrics: {length: 'length (.+)'}
         run: echo $TOKEN; [ ${{ run.repeat }} = 1 -o -e go ] || { echo >log; sleep 100; }; echo length ${#TOKEN}
-        """)
+        """
+    bench.write(text.replace("SITE", site))
     controller = bench.start("run")
     wait_for(lambda: bench.lines() and statuses(bench) == ["passed", "running"])
     wait_for(lambda: len(list(bench.folder.glob("host/*/*/runs/*/*"))) == 1)
@@ -233,9 +234,10 @@ def test_a_host_that_was_given_up_and_has_crashed_keeps_no_secret(bench, monkeyp
     )
 
 
-def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, monkeypatch):
+@pytest.mark.parametrize("site", ["{root: host}", "{root: host, python: none}"])
+def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, monkeypatch, site):
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
-    lines = crash_with_a_root(bench)
+    lines = crash_with_a_root(bench, site)
     torn = max(place for place, line in enumerate(lines) if '"is":"ordered"' in line)
     (bench.results / "journal.jsonl").write_text("".join(lines[:torn]))
     assert [row["status"] for row in bench.run()] == ["passed"] * 2

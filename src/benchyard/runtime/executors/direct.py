@@ -13,6 +13,7 @@ from benchyard.control.events import Started
 from benchyard.model.records import Attempt, Ended
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.executors.collector import Collector
+from benchyard.runtime.executors.forgotten import ForgottenFolders
 from benchyard.runtime.executors.host_sharing import SharingWait, identity
 from benchyard.runtime.executors.outbox import Outbox
 from benchyard.runtime.interfaces import AttemptSink, EventSink, HostSink, OnDemandHost
@@ -52,6 +53,7 @@ class DirectExecutor:
         self._host = host
         self._outbox = Outbox(lease, context)
         self._collector = Collector(lease, context, events, attempts)
+        self._forgotten = ForgottenFolders(lease, context)
         self._sharing = SharingWait(lease.host, context.clock)
         self._is_attached = False  # whether the relay has an agent of this lease to talk to
         self._recall_token = ""  # tells the answer to our last recall from earlier ones in the log
@@ -234,6 +236,7 @@ class DirectExecutor:
         attempt = lease.attempt(event.id, event.n)
         if not attempt:
             self._record_if_forgotten(event)
+            self._forgotten.note(event.id, event.n)
         elif isinstance(event, AttemptEnded):
             await self._collector.conclude(attempt, event)
         elif isinstance(event, AttemptBegan):
@@ -286,6 +289,7 @@ class DirectExecutor:
                     await self._collector.collect([AttemptEnded(attempt.id, attempt.n, cause="lost", kept=True)])
         for attempt in lease.attempts():
             await self._end_if_begun(attempt)
+        self._forgotten.discard()
 
     async def _end_if_begun(self, attempt: Attempt) -> None:
         has_folder = await self._collector.inspect(attempt) is not None

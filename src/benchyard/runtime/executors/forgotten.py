@@ -1,0 +1,42 @@
+"""The folders of attempts that a host has made, but whose orders a power cut has taken from the journal."""
+
+from benchyard.runtime.context import SessionContext
+from benchyard.runtime.lease import Lease
+from benchyard.store.layout import attempt_dir
+
+
+class ForgottenFolders:
+    """Removes them from a host that works on copies. Nobody fetches them, so a secret in one might stay unmasked."""
+
+    def __init__(self, lease: Lease, context: SessionContext) -> None:
+        self._lease = lease
+        self._campaign = context.campaign
+        self._unexpected: set[tuple[str, int]] = set()  # each attempt's run and number
+
+    def note(self, run_id: str, n: int) -> None:
+        """The agent's log names an attempt that is not open here. Most such attempts were collected long ago."""
+        if self._lease.file_sync:
+            self._unexpected.add((run_id, n))
+
+    def discard(self) -> None:
+        """Call it once the agent is gone, and all that the journal knows of has been collected."""
+        file_sync = self._lease.file_sync
+        if not file_sync:
+            return
+        plan = self._campaign.plan
+        for run_id, n in self._unexpected:
+            run = self._campaign.run(run_id)
+            if not run or run.repeat < 1 or self._is_accounted_for(run_id, n):
+                continue
+            point = plan.points[run.point]
+            if not plan.settings_of(point).checkpoint:  # that folder is the next attempt's too
+                file_sync.discard(attempt_dir(plan, point, run.repeat, run_id, n), needed=False)
+
+    def _is_accounted_for(self, run_id: str, n: int) -> bool:
+        """The number may have been given out again, to a host that shares this one's `root`."""
+        journal_state = self._campaign.journal_state
+        current = journal_state.open_attempt(run_id)
+        if current and current.n == n:
+            return True
+        outcome = journal_state.outcome(run_id)
+        return outcome is not None and outcome.n == n and self._lease.host in outcome.hosts
