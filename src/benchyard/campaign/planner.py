@@ -164,6 +164,14 @@ class Planner:
         settings, _, _ = self.tasks[number].resolve(row, site)
         return "run.attempt" in settings.order_reads
 
+    def named_needs(self, index: int) -> list[str]:
+        """The needed tasks whose folders a point's settings name, with `needs.TASK.dir` or `needs.TASK.dirs`."""
+        number, row, site = self._points[index]
+        task = self.tasks[number]
+        settings, _, _ = task.resolve(row, site)
+        reads = settings.order_reads
+        return [name for name in task.needs if f"needs.{name}.dir" in reads or f"needs.{name}.dirs" in reads]
+
     def _make_host_lists(self, choices: Choices) -> "HostLists":
         from benchyard.campaign.host_lists import HostLists
 

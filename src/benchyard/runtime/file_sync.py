@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from benchyard.agent.files import file_copy, masking
@@ -55,6 +55,7 @@ class FileSync:
         self._delivered_trees: list[str] = []
         self._needed_on_host: set[str] = set()  # folders that are there for other runs to read
         self._needed_verified: set[str] = set()  # those of them that are known to be as their readers need them
+        self._delivered_needs: set[int] = set()  # the positions in the plan of needs whose folders are all verified
         self._unreadable: set[str] = set()  # folders that could not be fetched whole, and so must stay there
         self._mirrored_bytes: dict[str, int] = {}
         self._fetch_slots = asyncio.Semaphore(_MOST_FETCHES)
@@ -76,15 +77,15 @@ class FileSync:
 
     # To the host.
 
-    async def deliver(self, order: RunOrder, inputs: tuple[str, ...]) -> None:
+    async def deliver(self, order: RunOrder, inputs: tuple[str, ...], needed_folders: Mapping[int, list[str]]) -> None:
         """Bring the host what an order needs, and point the order at it."""
         if self._files:
             order["base"] = self._inputs_base
             order["staged"] = True
             await self._deliver_inputs(self._files, inputs)
-        for needed in order.get("needs", {}).values():
-            for folder in needed:
-                await self.deliver_needed(folder)
+        for need, needed in needed_folders.items():
+            if need not in self._delivered_needs:
+                await self._deliver_need(need, needed)
         for tree in order.get("trees", {}).values():
             if tree not in self._delivered_trees:
                 await self._deliver_folder(f"{layout.TREES}/{tree}", self._index)
@@ -125,6 +126,12 @@ class FileSync:
         if wrong := await self._there.ask(requests.differing_files, top=name, entries=wanted):
             advice = "An input with an absolute path is not copied: put it there, or give it a relative path."
             raise SiteError(f"{self._host}: {wrong[0]} is missing, or differs from the one here. {advice}")
+
+    async def _deliver_need(self, need: int, needed: list[str]) -> None:
+        for folder in needed:
+            await self.deliver_needed(folder)
+        if self._needed_verified.issuperset(needed):  # else one was discarded meanwhile
+            self._delivered_needs.add(need)
 
     async def deliver_needed(self, folder: str) -> None:
         if folder in self._needed_verified:
@@ -293,7 +300,9 @@ class FileSync:
     def discard(self, folder: str, needed: bool) -> None:
         """The result is safely ours. A folder that other runs need stays on the host while they may."""
         self._forget_mirrored(folder)
-        self._needed_verified.discard(folder)
+        if folder in self._needed_verified:
+            self._needed_verified.remove(folder)
+            self._delivered_needs.clear()
         if needed:
             self._needed_on_host.add(folder)
         elif folder not in self._unreadable:

@@ -38,6 +38,8 @@ class Orders:
         self._journal_state = journal_state
         self._base = str(planner.definition.base)
         self.needed = plan.needed_tasks()
+        # By a need's position in the plan. All its runs have settled before any run that has it is ordered.
+        self._cached_folders: dict[int, list[str]] = {}
 
     def make(self, send: Send, with_needs: bool = True) -> RunOrder:
         attempt = send.attempt
@@ -72,10 +74,11 @@ class Orders:
         if "tune" in order or "monitors" in order:
             order["sudo"] = self._planner.sites[point.site].allows_sudo
         if point.needs and with_needs:
-            order["needs"] = self._needed_folders(point)
+            self._add_needs(order, send.point)
         if send.warmups:
             warmup_attempt = msgspec.structs.replace(attempt, dir=f"{attempt.dir}.warm-up-{attempt.n}")
             order["warmup"] = self.make(Send(warmup_attempt, send.point, 0, 1, warms_repeat=send.repeat), with_needs)
+            order["warmup"].pop("needed_folders", None)  # they are those of its run
             order["warmups"] = send.warmups
         return order
 
@@ -144,15 +147,23 @@ class Orders:
         if metric_files := {metric.file for metric in run_settings.rules.metrics if metric.file}:
             order["metric_files"] = sorted(metric_files)
 
-    def _needed_folders(self, point: Point) -> dict[str, list[str]]:
-        """The folders of the passed runs that a point needs, by task."""
-        folders = {}
-        for index in point.needs:
-            need = self._plan.needs[index]
-            results = [self._journal_state.result(run_id) for run_id in self._plan.needed_ids(need)]
+    def _add_needs(self, order: RunOrder, index: int) -> None:
+        """All needed folders are brought to the host. The agent is told only of those that the settings name."""
+        plan = self._plan
+        order["needed_folders"] = {need: self._folders_of(need) for need in plan.points[index].needs}
+        named = self._planner.named_needs(index)
+        for need, folders in order["needed_folders"].items():
+            task = plan.tasks[plan.needs[need].task].name
+            if task in named:
+                order.setdefault("needs", {})[task] = folders
+
+    def _folders_of(self, need: int) -> list[str]:
+        """Those of a need's runs that have passed."""
+        if need not in self._cached_folders:
+            results = map(self._journal_state.result, self._plan.needed_ids(self._plan.needs[need]))
             passed = [result for result in results if result and result.status == "passed"]
-            folders[self._plan.tasks[need.task].name] = [result.dir for result in passed if result.dir]
-        return folders
+            self._cached_folders[need] = [result.dir for result in passed if result.dir]
+        return self._cached_folders[need]
 
 
 def _outside_the_campaign(inputs: Collection[str]) -> list[str]:

@@ -74,15 +74,19 @@ class NeededFolders:
         self._values = values(plan)
         self._results = results
         self._unmasked: set[str] = set()
+        self._unmasked_needs: set[int] = set()  # by their positions in the plan
         self._has_warned = False
 
     def unmask_for(self, order: RunOrder) -> None:
         if not self._has_secrets:
             return
-        for folders in order.get("needs", {}).values():
+        for need, folders in order.get("needed_folders", {}).items():
+            if need in self._unmasked_needs:
+                continue
             for folder in folders:
                 if folder not in self._unmasked:
                     self._unmask(folder)
+            self._unmasked_needs.add(need)
 
     def _unmask(self, folder: str) -> None:
         try:

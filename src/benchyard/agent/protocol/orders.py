@@ -163,7 +163,7 @@ class RunOrder(AboutAttempt):
     sudo: NotRequired[bool]  # whether tuning and monitors may use it
     checkpoint: NotRequired[bool]  # the folder is kept from the run's last attempt
     earlier_logs: NotRequired[str]  # with `checkpoint`: the subfolder into which that attempt's logs move
-    needs: NotRequired[dict[str, list[str]]]  # the folders of the runs that it needs, by task
+    needs: NotRequired[dict[str, list[str]]]  # the folders of needed runs, for each task whose folders it names
     trees: NotRequired[dict[str, str]]  # the trees that it gets copies of, by git parameter. See `layout.TREES`
     unread_scripts: NotRequired[UnreadScripts]  # their words may hold `~` and variables
     rehearse: NotRequired[bool]  # do everything but the measured command
@@ -176,6 +176,7 @@ class RunOrder(AboutAttempt):
 
     # For the executor.
     inputs: NotRequired[tuple[str, ...]]  # files to bring to the host first. Taken out before the order is sent
+    needed_folders: NotRequired[dict[int, list[str]]]  # likewise, for all its needs, by their positions in the plan
     needs_port: NotRequired[bool]  # a free port on the first host must be put in `port`
     warmups: NotRequired[int]  # how often a batch job makes `warmup` first, on hosts that have not had it
     warmup: NotRequired[RunOrder]  # the order for those warm-ups

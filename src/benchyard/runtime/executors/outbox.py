@@ -61,6 +61,7 @@ class Outbox:
         if order["do"] != "run":
             return
         inputs = order.pop("inputs", ())
+        needed_folders = order.pop("needed_folders", {})
         if "trees" in order:
             async with self._delivering:
                 with explained(self._results):
@@ -69,4 +70,4 @@ class Outbox:
         if file_sync := self._lease.file_sync:
             async with self._delivering:
                 with explained(self._results):
-                    await file_sync.deliver(order, inputs)
+                    await file_sync.deliver(order, inputs, needed_folders)
