@@ -1,6 +1,6 @@
-"""The CPU time of runs that each need many others, against the same runs with no `needs`. Exits 1 if a target is missed.
+"""The CPU time of runs that each need many others, against the same runs with no `needs`.
 
-The time is that of benchyard and of all that it starts. It needs Linux.
+The time is that of benchyard and of all that it starts. It needs Linux. Exits 1 if a target is missed.
 """
 
 import argparse

@@ -93,22 +93,22 @@ class ScriptedCampaign:
         return agent
 
     @contextlib.asynccontextmanager
-    async def running(self):
+    async def running(self, watcher=None, jobs=None):
         """The session starts with the block, and is awaited after it."""
         runs = []
         for index, point in enumerate(self._plan.points):
             runs += [Run(run_id, index, repeat) for repeat, run_id in enumerate(self._plan.run_ids(point), 1)]
         planner = self._planner
-        work = Work(Orders(planner, self._plan, self.state), planner.sites, planner.files, None, self._folder.path)
+        work = Work(Orders(planner, self._plan, self.state), planner.sites, planner.files, jobs, self._folder.path)
         with self._folder.locked() as journal:
-            controller = Controller(self._plan, self.state, runs)
-            self.session = Session(self._folder, journal, controller, work, Watcher(), VirtualClock)
+            controller = Controller(self._plan, self.state, runs, jobs)
+            self.session = Session(self._folder, journal, controller, work, watcher or Watcher(), VirtualClock)
             task = asyncio.create_task(self.session.main())
             yield
             await task
 
-    async def run(self):
-        async with self.running():
+    async def run(self, watcher=None, jobs=None):
+        async with self.running(watcher, jobs):
             pass
 
     def records(self, kind):

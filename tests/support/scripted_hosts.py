@@ -73,7 +73,7 @@ class ScriptedAgent:
         self.host.begun.append(self.running["id"])
         self.write("began", id=self.running["id"], n=self.running["n"], time=_now())
         run_s = self.host.first_runs_s.pop(0) if self.host.first_runs_s else self.host.run_s
-        self._timer = asyncio.get_running_loop().call_later(run_s, self._end, _now())
+        self._timer = asyncio.get_running_loop().call_later(run_s, self._end, _now(), self.host.fails_with)
 
     def _end(self, started=None, cause=None):
         self._timer.cancel()
@@ -103,6 +103,7 @@ class ScriptedHost:
         self.name = name
         self.run_s = 10.0
         self.first_runs_s = []
+        self.fails_with = None  # the cause with which its runs end
         self.failure = None  # the error with which connections fail
         self.last_words = ""  # if set, each agent ends at once with them
         self.agents = {}  # by lease, until it is released

@@ -8,21 +8,23 @@ _MOST_TIMERS = 100_000  # a test that has waited for more would never end
 
 
 class _JumpingSelector(selectors.SelectSelector):
-    now = 0.0
-    timers = 0
+    def __init__(self, most_timers):
+        super().__init__()
+        self.now = 0.0
+        self._timers_left = most_timers
 
     def select(self, timeout=None):
         assert timeout is not None, "every task waits for another"
         if timeout:
-            self.timers += 1
-            assert self.timers != _MOST_TIMERS, "the test does not end"
+            self._timers_left -= 1
+            assert self._timers_left != 0, "the test does not end"
         self.now += timeout
         return super().select(0)
 
 
 class _VirtualLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
-        self._jumping = _JumpingSelector()
+    def __init__(self, most_timers):
+        self._jumping = _JumpingSelector(most_timers)
         super().__init__(self._jumping)
 
     def time(self):
@@ -41,9 +43,9 @@ class VirtualClock:
         return 1_800_000_000 + asyncio.get_running_loop().time()
 
 
-def run_virtually(coroutine):
+def run_virtually(coroutine, most_timers=_MOST_TIMERS):
     """Like `asyncio.run`, with time starting at 0. Threads and processes are not waited for."""
-    with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+    with asyncio.Runner(loop_factory=lambda: _VirtualLoop(most_timers)) as runner:
         return runner.run(coroutine)
 
 

@@ -1,7 +1,7 @@
 """A campaign's progress as plain data, for whatever shows it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from benchyard.analysis.data.failures import masked_message
 from benchyard.analysis.data.labels import title
@@ -15,6 +15,9 @@ from benchyard.model.site import Site
 from benchyard.providers.health import HostCheck
 from benchyard.runtime.watcher import Watcher
 from benchyard.text.units import readable
+
+if TYPE_CHECKING:
+    from benchyard.api.progress_misses import MissCounter
 
 
 @dataclass(frozen=True)
@@ -93,15 +96,44 @@ class ProgressListener(Protocol):
     def stopping(self) -> None: ...
 
 
+class _ShownCounts:
+    """One controller's counts as users see them: a run that misses an expectation has failed."""
+
+    def __init__(self, controller: Controller) -> None:
+        self.controller = controller
+        self._seen_count = 0  # of the runs that have settled
+        self._misses: MissCounter | None = None
+
+    def by_task(self) -> dict[str, dict[Status, int]]:
+        plan = self.controller.plan
+        counts = [dict(own) for own in self.controller.counts]
+        settled = self.controller.settled_since(self._seen_count)
+        self._seen_count += len(settled)
+        passed = [run for run in settled if run.status == "passed"]
+        to_check = [run for run in passed if plan.settings_of(plan.points[run.point]).expectations]
+        if to_check and not self._misses:
+            from benchyard.api import progress_misses
+
+            self._misses = progress_misses.MissCounter(self.controller)
+        if self._misses:
+            for task, miss_count in self._misses.update(to_check).items():
+                counts[task]["passed"] -= miss_count
+                counts[task]["failed"] += miss_count
+        return {task.name: own for task, own in zip(plan.tasks, counts, strict=True)}
+
+
 class ProgressWatcher(Watcher):
     """Tells a listener what a session sees. Tables are made to `fit` a width."""
 
     def __init__(self, listener: ProgressListener, fit: int | None) -> None:
         self._listener = listener
         self._fit = fit
+        self._counts: _ShownCounts | None = None
 
     def tick(self, controller: Controller) -> None:
-        counts = {task.name: dict(own) for task, own in zip(controller.plan.tasks, controller.counts, strict=True)}
+        if not self._counts or self._counts.controller is not controller:  # each step of a bisection has its own
+            self._counts = _ShownCounts(controller)
+        counts = self._counts.by_task()
         total = sum(sum(own.values()) for own in counts.values())
         expected = controller.expected_runs
         self._listener.tick(

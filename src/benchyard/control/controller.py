@@ -133,6 +133,10 @@ class Controller:
     def run_count(self) -> int:
         return len(self._runs.by_id)
 
+    def settled_since(self, count: int) -> list[Run]:
+        """The runs that have settled after the first `count`."""
+        return self._runs.settled[count:]
+
     def is_settled(self, run: Run) -> bool:
         return self._runs.is_settled(run)
 
@@ -163,8 +167,7 @@ class Controller:
 
     def attempts(self, lease: str) -> list[Attempt]:
         """Those that we are waiting for on a lease, with its warm-ups."""
-        warmups = [warmup.attempt for warmup in self._warmups.under_way.values() if lease in warmup.attempt.leases]
-        return self.journal_state.open_attempts(lease) + warmups
+        return self.journal_state.open_attempts(lease) + self._warmups.attempts(lease)
 
     def run(self, run_id: str) -> Run | None:
         """None for a run of another definition."""
@@ -437,7 +440,7 @@ class Controller:
         hosts = self._placer.hosts
         is_idle = not has_sent and not self.under_way
         if health.has_failing_hosts:
-            health.review(hosts.available_machines(), is_idle)
+            health.review(hosts.available_machines, is_idle)
         # A broken host gets no more unpinned runs, but is given up only once no pinned run can start.
         if health.newly_quarantined and (not self._placer.has_pinned_runs or (is_idle and not health.released)):
             for host in hosts.by_lease.values():
@@ -532,8 +535,8 @@ class Controller:
             if len(attempt.leases) > 1:
                 continue  # it may have begun on its other hosts, so it ends as lost
             self._placer.vacate(attempt)
-            warmup = self._warmups.under_way.pop(attempt.id, None)
-            if warmup:
+            if attempt.id in self._warmups.under_way:
+                warmup = self._warmups.withdraw(attempt.id)
                 self._placer.push(warmup.next_run or warmup.run)
                 continue
             withdrawn.append(attempt.id)

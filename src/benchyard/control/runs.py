@@ -81,6 +81,8 @@ class RunTable:
         # For each of the plan's tasks.
         self.counts = [dict.fromkeys(STATUSES, 0) for _ in plan.tasks]
         self.unsettled = 0
+        # In the order in which they have settled.
+        self.settled: list[Run] = []
         self._settled_as_cancelled: set[str] = set()
 
     def add(self, runs: Collection[Run]) -> None:
@@ -99,6 +101,7 @@ class RunTable:
     def settle(self, run: Run, status: Status) -> None:
         self.set_status(run, status)
         self.unsettled -= 1
+        self.settled.append(run)
         if status == "cancelled":
             self._settled_as_cancelled.add(run.id)
 

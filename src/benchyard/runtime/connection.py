@@ -4,7 +4,7 @@ import asyncio
 import enum
 import logging
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Protocol
 
 from benchyard.agent.rules.backoff import Backoff, jittered
@@ -51,7 +51,13 @@ class ConnectionState(enum.Enum):
 class Neighbours(Protocol):
     """What a connection needs to know of the session's other connections."""
 
-    def peers(self, connection: "HostConnection") -> Iterator[Executor]: ...
+    def note_lease(self, connection: "HostConnection") -> None: ...
+
+    def note_joined(self, connection: "HostConnection") -> None: ...
+
+    def has_peers(self, connection: "HostConnection") -> bool: ...
+
+    def peer_has_room(self, connection: "HostConnection", waited_s: float) -> bool: ...
 
     def within(self, lease_id: str) -> list["HostConnection"]: ...
 
@@ -114,6 +120,13 @@ class HostConnection:
         return self._context.campaign.journal_state.leases[str(self.lease_id)].site
 
     # What the session and the allocators ask.
+
+    @property
+    def takes_orders(self) -> bool:
+        return self.executor is not None and self.lease is not None and self.lease.joined
+
+    def has_room(self, waited_s: float) -> bool:
+        return self.executor is not None and self.takes_orders and self.executor.has_room(waited_s)
 
     def is_busy(self) -> bool:
         """Whether the host has work, or is about to say that it can take some."""
@@ -267,6 +280,7 @@ class HostConnection:
             log.log(logging.DEBUG if self.spec.on_demand else logging.INFO, f"{self.host} is back.")
             self.check.problem = None
         self.away_since = None
+        self._neighbours.note_joined(self)
         self.known.set()
 
     def run_began(self) -> None:
@@ -277,10 +291,10 @@ class HostConnection:
         self._release_reason = reason
 
     def has_peers(self) -> bool:
-        return next(self._neighbours.peers(self), None) is not None
+        return self._neighbours.has_peers(self)
 
     def peer_has_room(self, waited_s: float) -> bool:
-        return any(peer.has_room(waited_s) for peer in self._neighbours.peers(self))
+        return self._neighbours.peer_has_room(self, waited_s)
 
     def _note_problem(self, problem: str) -> None:
         """The first problem is logged, unless the site's first check or an allocator is going to report it."""
@@ -396,6 +410,7 @@ class HostConnection:
         is_new = self._lease_state is None
         if self._lease_state is None:
             self._lease_state = record_new_lease(host, self._context, self._events)
+            self._neighbours.note_lease(self)
         try:
             self.lease = Lease(self._lease_state, host, self._context, self._events, self, is_new)
             self._holder = self._make_holder(self.lease, self)

@@ -27,7 +27,7 @@ class Wiring:
     ) -> None:
         self._context = context
         self._events = events
-        self.connections = Connections(self._connection, spawn)
+        self.connections = Connections(self._connection, spawn, context)
         self.barriers = Barriers(context.campaign.journal_state, self.connections.send)
         self.attempts = AttemptResults(self.connections, self.barriers, context, events)
         self.multi_node = MultiNodeStarter(self.connections, self.barriers, context, self.attempts)

@@ -103,6 +103,8 @@ class JournalState:
         self._open: dict[str, Attempt] = {}
         self._began: dict[str, float] = {}
         self._placed: dict[str, Began] = {}
+        # The open attempts by lease, then by run id. It is kept only once it is asked for, as few readers need it.
+        self._open_by_lease: dict[str, dict[str, Attempt]] | None = None
         # These four are by lease.
         self._abandoned: dict[str, dict[tuple[str, int], Attempt]] = {}
         self._host_of: dict[str, str] = {}
@@ -193,7 +195,11 @@ class JournalState:
         """Those of one lease, or all."""
         if lease is None:
             return list(self._open.values())
-        return [attempt for attempt in self._open.values() if lease in attempt.leases]
+        if self._open_by_lease is None:
+            self._open_by_lease = {}
+            for attempt in self._open.values():
+                _file_by_lease(attempt, self._open_by_lease)
+        return list(self._open_by_lease.get(lease, {}).values())
 
     def has_begun(self, run_id: str) -> bool:
         """Whether the run has an open attempt that is known to have begun."""
@@ -338,6 +344,8 @@ class JournalState:
             else:
                 self._runs[attempt.id] = RunState(attempt.n, ordered_at=self.position)
             self._open[attempt.id] = attempt
+            if self._open_by_lease is not None:
+                _file_by_lease(attempt, self._open_by_lease)
 
     def _withdraw(self, run_ids: list[str]) -> None:
         """The attempts never began, so their numbers are free again."""
@@ -352,7 +360,11 @@ class JournalState:
         if run_id in self._began:
             del self._began[run_id]
             self._placed.pop(run_id, None)
-        return self._open.pop(run_id, None)
+        attempt = self._open.pop(run_id, None)
+        if attempt and self._open_by_lease:
+            for lease in attempt.leases:
+                self._open_by_lease[lease].pop(run_id, None)
+        return attempt
 
     def _end(self, record: Ended) -> None:
         run = self._runs.get(record.id)
@@ -391,3 +403,8 @@ class JournalState:
         for lease in attempt.leases:
             if lease in self.leases:
                 self._abandoned.setdefault(lease, {})[attempt.id, attempt.n] = attempt
+
+
+def _file_by_lease(attempt: Attempt, by_lease: dict[str, dict[str, Attempt]]) -> None:
+    for lease in attempt.leases:
+        by_lease.setdefault(lease, {})[attempt.id] = attempt

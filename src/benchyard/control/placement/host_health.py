@@ -5,7 +5,7 @@ no more work, and one of its failed runs is tried on a host that is known to wor
 quarantined and all its failures are made again elsewhere. If not, the runs were at fault, and their failures stand.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from benchyard.control.runs import Run
@@ -38,6 +38,10 @@ class HostHealth:
         self.released: list[Run] = []
         self.newly_quarantined: list[str] = []
         self._failing: dict[str, _FailingHost] = {}
+        # The excluded machines that have no probe yet, in order.
+        self._unprobed: dict[str, None] = {}
+        # The machine that each probe is for, by the run's id.
+        self._probed: dict[str, str] = {}
 
     @property
     def has_failing_hosts(self) -> bool:
@@ -47,17 +51,16 @@ class HostHealth:
         if not self._failing:
             self.trusted.add(machine)
             return
-        for probed in self._probed_by(run):
-            self._quarantine(probed)
+        if run.id in self._probed:
+            self._quarantine(self._probed.pop(run.id))
         failing = self._failing.get(machine)
         if not (failing and failing.is_quarantined):
             self._clear(machine)
 
     def record_failure(self, machine: str | None, run: Run, is_final: bool) -> bool:
         """Returns whether the failure is held. With no `machine`, none can be blamed."""
-        if is_final:
-            for probed in self._probed_by(run):
-                self._clear(probed)
+        if is_final and run.id in self._probed:
+            self._clear(self._probed[run.id])
         if machine is None or machine in self.trusted:
             return False
         failing = self._failing.setdefault(machine, _FailingHost())
@@ -69,25 +72,30 @@ class HostHealth:
             failing.held.append(run)
         if failing.failures >= FAILURES_BEFORE_PROBE and failing.held:
             self.excluded.add(machine)
+            if not failing.probe:
+                self._unprobed[machine] = None
         return is_final
 
-    def review(self, available: Collection[str], is_idle: bool) -> None:
-        """Start the probes that can be made on the `available` machines.
+    def review(self, available_machines: Callable[[], Collection[str]], is_idle: bool) -> None:
+        """Start the probes that can be made on the available machines.
 
         With `is_idle`, nothing is under way that could bring more evidence, so the other failing machines are cleared.
         """
-        for machine, failing in list(self._failing.items()):
+        if not is_idle and not (self._unprobed and self.trusted):
+            return
+        available = available_machines()
+        for machine in list(self._failing if is_idle else self._unprobed):
+            failing = self._failing[machine]
             if failing.is_quarantined:
                 continue
-            if machine in self.excluded and not failing.probe and not self.trusted.isdisjoint(available):
+            if machine in self._unprobed and not self.trusted.isdisjoint(available):
                 failing.probe = failing.held.pop()
                 failing.probe.redo = True
                 self.released.append(failing.probe)
+                del self._unprobed[machine]
+                self._probed[failing.probe.id] = machine
             elif is_idle and not self.released:
                 self._clear(machine)
-
-    def _probed_by(self, run: Run) -> list[str]:
-        return [machine for machine, failing in self._failing.items() if failing.probe is run]
 
     def _quarantine(self, machine: str) -> None:
         failing = self._failing[machine]
@@ -101,5 +109,8 @@ class HostHealth:
     def _clear(self, machine: str) -> None:
         self.trusted.add(machine)
         self.excluded.discard(machine)
-        if machine in self._failing:
-            self.released += self._failing.pop(machine).held
+        self._unprobed.pop(machine, None)
+        if failing := self._failing.pop(machine, None):
+            self.released += failing.held
+            if failing.probe:
+                del self._probed[failing.probe.id]

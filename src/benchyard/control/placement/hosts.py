@@ -1,13 +1,14 @@
 """The leases that have joined, what has been ordered on each, and which of them have room for a run."""
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from benchyard.agent.rules.capacity import Capacity, Share
 from benchyard.control.events import Joined
+from benchyard.control.placement.host_changes import HostChanges
 from benchyard.control.placement.site_limits import SiteLimits
 from benchyard.model.plan import Resources
 from benchyard.model.records import Attempt
@@ -18,6 +19,8 @@ AHEAD_S = 0.25
 _SHORTEST_RUN_S = 0.001
 # Of many hosts with room, a run gets the best of this many. They take turns, so that the cost does not grow with them.
 _CHOICES = 16
+# Candidates are kept for this many kinds of run, since a sweep may give every run resources of its own.
+_MOST_KINDS = 256
 # In a pool, a scheduler gets this many orders that have not begun, or as many as have, or this much work for its jobs.
 _POOL_WAITING = 4
 _POOL_AHEAD_S = 2.0
@@ -52,6 +55,7 @@ class JoinedHost:
     backlog_s: float = 0.0
     # On a scheduler, the runs that a job has taken.
     begun: set[str] = field(default_factory=set)
+    # Whether it takes no orders. That is also so once it has left.
     paused: bool = False
 
     @property
@@ -66,6 +70,15 @@ class JoinedHost:
         return self.capacity.share(resources.cpus, resources.gpus, resources.memory_bytes, takes_all_slots)
 
 
+@dataclass(slots=True)
+class _Candidates:
+    """The hosts that may take an order of one kind. One that cannot is left out until something changes on it."""
+
+    hosts: OrderedDict[JoinedHost, None]
+    # Up to this position in the hosts' changes, the changed hosts have been put back.
+    position: int
+
+
 class JoinedHosts:
     """Finds room for runs, and keeps count of what they take. `most_runs` caps those under way on all hosts."""
 
@@ -76,8 +89,12 @@ class JoinedHosts:
         # Leases on which a run, other than a warm-up, has been ordered.
         self._used: set[str] = set()
         self._draining: set[str] = set()
-        # For each site, the hosts that may take an order. One that cannot is left out until a run ends on it.
-        self._candidates: defaultdict[str | None, OrderedDict[JoinedHost, None]] = defaultdict(OrderedDict)
+        self.changes = HostChanges()
+        # By site, by what the runs ask for, and by whether as many runs are under way as may be.
+        self._candidates: dict[tuple[str, Resources, bool], _Candidates] = {}
+        self._slots: Counter[str | None] = Counter()  # by site
+        # Those of the lasting hosts that take orders, by site and member.
+        self._fixed_slots: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
         self._machines: dict[str | None, set[str]] = {}
         self._orders_on_machine: Counter[str] = Counter()
         # For each ordered run, on how many hosts.
@@ -105,24 +122,34 @@ class JoinedHosts:
         )
         self.leave(event.lease)
         self.by_lease[event.lease] = host
-        self._candidates[event.site][host] = None
+        self.changes.note(event.lease)
+        self._slots[host.site] += host.capacity.slots
+        if host.is_fixed:
+            self._fixed_slots[host.site][host.member] += host.capacity.slots
         if not size.dedicated_to:
             self._machines.setdefault(event.site, set()).add(event.machine)
 
     def pause(self, lease: str) -> None:
-        if lease in self.by_lease:
-            self.by_lease[lease].paused = True
+        host = self.by_lease.get(lease)
+        if not host or host.paused:
+            return
+        host.paused = True
+        self.changes.note(lease)
+        if host.is_fixed:
+            self._fixed_slots[host.site][host.member] -= host.capacity.slots
 
     def drain(self, lease: str) -> None:
         self._draining.add(lease)
+        self.changes.note(lease)
 
     def leave(self, lease: str) -> None:
         host = self.by_lease.get(lease)
         if host:
             for run_id in list(host.load):
                 self.give_back(lease, run_id)
+            self.pause(lease)
+            self._slots[host.site] -= host.capacity.slots
             del self.by_lease[lease]
-            self._candidates[host.site].pop(host, None)
 
     def mark_used(self, attempt: Attempt) -> None:
         self._used.update(attempt.leases)
@@ -143,6 +170,8 @@ class JoinedHosts:
         self._host_counts[run_id] = self._host_counts.get(run_id, 0) + 1
         if len(host.load) > host.capacity.slots:
             self._ordered_ahead += 1
+        elif self._most_runs and len(host.load) == host.capacity.slots:
+            self.changes.note(host.lease)  # at the cap, only a full host may be given more
 
     def give_back(self, lease: str, run_id: str) -> None:
         host = self.by_lease.get(lease)
@@ -159,7 +188,7 @@ class JoinedHosts:
         self._host_counts[run_id] -= 1
         if not self._host_counts[run_id]:
             del self._host_counts[run_id]
-        self._candidates[host.site][host] = None
+        self.changes.note(lease)
 
     @property
     def is_at_cap(self) -> bool:
@@ -187,18 +216,29 @@ class JoinedHosts:
 
     def slots(self, site: str) -> int:
         """How many runs the site can have under way. A scheduler counts as its limit on queued orders."""
-        slots = sum(host.capacity.slots for host in self.by_lease.values() if host.site == site)
+        slots = self._slots[site]
         return min(slots, self._most_runs or slots)
+
+    def fixed_slots(self, site: str) -> dict[str, int]:
+        """Those of the site's lasting hosts that take orders, by the member of a pool."""
+        return {member: slots for member, slots in self._fixed_slots[site].items() if slots}
 
     def are_too_few(self, site: str, resources: Resources) -> bool:
         """Whether some of the site's hosts take orders, but not enough for such a run, even once they are free."""
-        joined = [host for host in self.by_lease.values() if host.site == site and not host.paused]
-        if not joined or site not in self._limits.host_counts:
+        if site not in self._limits.host_counts:
             return False
-        fitting = [host for host in joined if self._can_ever_hold(host, resources)]
-        if any(host.queue for host in fitting):
-            return False
-        return _least_loaded(fitting, resources.nodes or self._limits.host_counts[site]) is None
+        wanted = resources.nodes or self._limits.host_counts[site]
+        any_takes_orders = False
+        fitting: Counter[str] = Counter()  # by member
+        for host in self.by_lease.values():
+            if host.site != site or host.paused:
+                continue
+            any_takes_orders = True
+            if self._can_ever_hold(host, resources):
+                fitting[host.member] += 1
+                if host.queue or fitting[host.member] == wanted:
+                    return False
+        return any_takes_orders
 
     def has_room(self, host: JoinedHost, resources: Resources) -> bool:
         """Whether such a run could start now on a host that is no scheduler."""
@@ -206,18 +246,20 @@ class JoinedHosts:
         return not other_lease_is_busy and host.capacity.fits(host.share(resources))
 
     def find(
-        self, site: str, resources: Resources, expected_s: float | None, reserved: set[str], trusted: set[str]
+        self, site: str, resources: Resources, expected_s: float | None, reserved: Container[str], trusted: set[str]
     ) -> list[JoinedHost] | None:
         """Hosts for a run that should take `expected_s`, if that is known. It gets none of the `reserved` machines.
 
         The first choice is hosts with room now. The second, for a short run, is a busy host that will soon have room.
         The last is a scheduler.
         """
-        candidates = self._candidates[site]
-        if not candidates or site not in self._limits.host_counts:
+        if site not in self._limits.host_counts:
+            return None
+        is_at_cap = self.is_at_cap
+        candidates = self._candidates_for(site, resources, is_at_cap)
+        if not candidates:
             return None
         wanted = resources.nodes or self._limits.host_counts[site]
-        is_at_cap = self.is_at_cap
         free: list[JoinedHost] = []
         soonest_free: JoinedHost | None = None
         schedulers: list[JoinedHost] = []
@@ -226,38 +268,56 @@ class JoinedHosts:
         for passed_over, host in enumerate(candidates):
             if wanted == 1 and passed_over >= _CHOICES and (free or soonest_free):
                 break
-            if host.dedicated_to is not None and host.dedicated_to != resources:
-                continue
             is_full = len(host.load) >= host.capacity.slots
-            if self._is_exhausted(host, is_full, expected_s):
+            # An order that waits behind full slots adds nothing to the runs under way.
+            would_pass_cap = is_at_cap and not is_full
+            if would_pass_cap or self._is_exhausted(host, resources, is_full, expected_s):
                 exhausted.append(host)
                 continue
             # Two leases on one machine take turns, since neither agent knows of the other's runs.
             other_lease_is_busy = self._orders_on_machine[host.machine] > len(host.load)
-            # An order that waits behind full slots adds nothing to the runs under way.
-            would_pass_cap = is_at_cap and not is_full
-            if host.machine in reserved or other_lease_is_busy or would_pass_cap:
-                continue
+            is_ours = not other_lease_is_busy and host.machine not in reserved
             if host.queue:
-                if not is_full and self._can_ever_hold(host, resources) and _scheduler_wants_more(host, expected_s):
+                has_room = not is_full and self._can_ever_hold(host, resources)
+                if is_ours and has_room and _scheduler_wants_more(host, expected_s):
                     schedulers.append(host)
             elif not is_full and host.capacity.fits(host.share(resources)):
+                if not is_ours:
+                    continue
                 free.append(host)
                 if wanted == 1 and not host.load:
                     break  # none is better than an idle host
-            elif wanted == 1:
-                is_sooner = soonest_free is None or host.backlog_s < soonest_free.backlog_s
-                if is_sooner and self._may_order_ahead(host, resources, expected_s, trusted):
-                    soonest_free = host
+            elif wanted > 1 or not is_ours or not self._may_order_ahead(host, resources, expected_s, trusted):
+                exhausted.append(host)
+            elif soonest_free is None or host.backlog_s < soonest_free.backlog_s:
+                soonest_free = host
         if wanted == 1 and passed_over >= _CHOICES:
             _rotate(candidates, passed_over)
         for host in exhausted:
             del candidates[host]
         return _choose(free, soonest_free, schedulers, wanted)
 
-    def _is_exhausted(self, host: JoinedHost, is_full: bool, expected_s: float | None) -> bool:
-        """Whether the host takes no order until a run ends on it, or it joins again."""
-        if host.paused or (host.dedicated_to and self.is_draining(host.lease)):
+    def _candidates_for(self, site: str, resources: Resources, is_at_cap: bool) -> OrderedDict[JoinedHost, None]:
+        candidates = self._candidates.get((site, resources, is_at_cap))
+        if candidates is None:
+            if len(self._candidates) >= _MOST_KINDS:
+                del self._candidates[next(iter(self._candidates))]
+            hosts = OrderedDict.fromkeys(host for host in self.by_lease.values() if host.site == site)
+            candidates = _Candidates(hosts, self.changes.position)
+            self._candidates[site, resources, is_at_cap] = candidates
+        elif candidates.position < self.changes.position:
+            for lease in self.changes.since(candidates.position):
+                host = self.by_lease.get(lease)
+                if host and host.site == site:
+                    candidates.hosts[host] = None
+            candidates.position = self.changes.position
+        return candidates.hosts
+
+    def _is_exhausted(self, host: JoinedHost, resources: Resources, is_full: bool, expected_s: float | None) -> bool:
+        """Whether the host takes no such order until a run ends on it, or it joins again."""
+        if host.paused:
+            return True
+        if host.dedicated_to and (host.dedicated_to != resources or self.is_draining(host.lease)):
             return True
         return is_full and host.backlog_s + (expected_s or _SHORTEST_RUN_S) > AHEAD_S * host.capacity.slots
 

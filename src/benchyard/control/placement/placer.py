@@ -1,5 +1,7 @@
 """Matches the runs that wait with the hosts that have room."""
 
+from collections.abc import Container
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from benchyard.agent.protocol.services import SERVICE_CAUSE
@@ -22,6 +24,19 @@ if TYPE_CHECKING:
 _DECAY = 0.2
 # What an attempt of another definition is taken to need, since that is not known.
 _WHOLE_HOST = Resources(exclusive=True)
+
+
+@dataclass(slots=True)
+class _Reserved:
+    """The machines that a run may not have. It copies no set, since a site may have thousands."""
+
+    sets: list[set[str]]
+    services: ServiceGroups | None
+
+    def __contains__(self, machine: object) -> bool:
+        if any(machine in machines for machines in self.sets):
+            return True
+        return self.services is not None and self.services.awaits(str(machine))
 
 
 class Placer:
@@ -88,10 +103,10 @@ class Placer:
             return Placed(*following)
         if self._pinned and (decision := self._pinned.take_next()):
             return decision
-        reserved = self._unavailable_machines()
+        kept_for_others: list[set[str]] = []
         heads = self.queue.heads()
         for run in heads:
-            decision = self._decide(run, reserved)
+            decision = self._decide(run, kept_for_others)
             if decision is not None:
                 self.queue.pop(run)
                 if self._services and not isinstance(decision, Dequeued):
@@ -100,15 +115,15 @@ class Placer:
                     return self._pinned.checked_on_demand(decision, hosts)
                 return decision
             if run is not heads[-1]:
-                reserved = reserved | self.hosts.machines(self._plan.points[run.point].site)
+                kept_for_others.append(self.hosts.machines(self._plan.points[run.point].site))
         return None
 
-    def _unavailable_machines(self) -> set[str]:
-        if self._services:
-            return self.health.excluded | self._services.awaited_machines()
-        return self.health.excluded
+    def _reserved(self, kept_for_others: list[set[str]]) -> Container[str]:
+        if not kept_for_others and not self._services:
+            return self.health.excluded
+        return _Reserved([self.health.excluded, *kept_for_others], self._services)
 
-    def _decide(self, run: Run, reserved: set[str]) -> Decision | None:
+    def _decide(self, run: Run, kept_for_others: list[set[str]]) -> Decision | None:
         point = self._plan.points[run.point]
         site = point.site
         settings = self._plan.run_settings[point.run_settings]
@@ -124,9 +139,10 @@ class Placer:
             if self.queue.is_in_rounds(run):
                 self.queue.push_on_demand(run)
                 return Dequeued()
-            reserved = self._unavailable_machines()  # such runs wait for no others
+            kept_for_others = []  # such runs wait for no others
         if shortage:
             return Unplaceable(run, shortage, (site, resources) in self._setup_faults)
+        reserved = self._reserved(kept_for_others)
         hosts = self.hosts.find(site, resources, self._expected_s.get(point.task), reserved, self.health.trusted)
         if hosts:
             if settings.warmup and self._warmups.is_cold(run, hosts) and self._warmups.is_warming(run, hosts):

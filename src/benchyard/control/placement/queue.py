@@ -94,7 +94,7 @@ class RunQueue:
 
     def heads(self) -> list[Run]:
         """The runs that may be taken next: one for each site, the most urgent first, then one for each kind of host."""
-        heads = list(self._head_by_site().values())
+        heads = self._heads_of_sites()
         for queues in self._on_demand.values():
             heads += [queue[0] for queue in queues.values() if queue]
         return heads
@@ -136,7 +136,7 @@ class RunQueue:
         point = self._plan.points[run.point]
         return self._rounds[point.site, point.task if self._has_weights else 0]
 
-    def _head_by_site(self) -> dict[str, Run]:
+    def _heads_of_sites(self) -> list[Run]:
         candidates = []
         for (site, task), rounds in self._rounds.items():
             if not rounds.heap and not rounds.parts and rounds.later:
@@ -148,11 +148,14 @@ class RunQueue:
             if rounds.heap:
                 share = self._share(task) if self._has_weights else 0
                 candidates.append((share, rounds.heap[0], site))
+        if len(candidates) == 1:  # as in most campaigns, and this is asked twice for each run
+            _, entry, _ = candidates[0]
+            return [entry[-1]]
         candidates.sort()
         heads: dict[str, Run] = {}
         for _, entry, site in candidates:
             heads.setdefault(site, entry[-1])
-        return heads
+        return list(heads.values())
 
     def _begin_next_round(self, rounds: _Rounds) -> None:
         rounds.current = heapq.heappop(rounds.later_rounds)

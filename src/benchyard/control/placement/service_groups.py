@@ -4,7 +4,7 @@ The first run of a group is placed like any other. The rest then wait here for i
 free hosts can go on to other groups. A scheduler's jobs choose their hosts themselves, so nothing waits for those.
 """
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
 
 from benchyard.control.placement.host_health import HostHealth
@@ -28,6 +28,11 @@ class ServiceGroups:
         self._waiting: dict[ServiceGroup, deque[Run]] = {}
         # Where hosts are made on demand: the one run of a group that asks for them.
         self._asking: dict[ServiceGroup, Run] = {}
+        # By machine, the leases that have been given an instance. Some may have none by now.
+        self._leases_on: dict[str, list[str]] = {}
+        # The groups for which something has changed. All others must still wait.
+        self._to_check: OrderedDict[ServiceGroup, None] = OrderedDict()
+        self._changes_read = hosts.changes.position
 
     def hold(self, run: Run, is_on_demand: bool) -> bool:
         """Keep the run, and return True, if it must follow others of its group."""
@@ -36,6 +41,7 @@ class ServiceGroups:
             return False
         if group in self._asking or self._hosts_for(run, group):
             self._waiting.setdefault(group, deque()).append(run)
+            self._to_check[group] = None
             return True
         if is_on_demand:
             self._asking[group] = run
@@ -46,27 +52,48 @@ class ServiceGroups:
         group = self._group_of(run)
         if group and self._asking.get(group) is run:
             del self._asking[group]
+            self._to_check[group] = None
 
     def take_next(self) -> tuple[Run, list[JoinedHost]] | None:
         """A run whose hosts have become free. Those whose hosts have gone return to the queue."""
-        for group, runs in list(self._waiting.items()):
-            if group in self._asking:
-                continue
-            hosts = self._hosts_for(runs[0], group)
+        self._note_changed_hosts()
+        while self._to_check:
+            group = next(iter(self._to_check))
+            hosts = self._free_hosts_of(group)
             if not hosts:
-                for run in self._waiting.pop(group):
-                    self._queue.push(run)
-            elif not any(host.load for host in hosts) and not self._hosts.is_at_cap:
-                run = runs.popleft()
-                if not runs:
-                    del self._waiting[group]
-                return run, hosts
+                del self._to_check[group]
+                continue
+            if self._hosts.is_at_cap:
+                return None
+            run = self._waiting[group].popleft()
+            if not self._waiting[group]:
+                del self._waiting[group]
+            return run, hosts
         return None
 
-    def awaited_machines(self) -> set[str]:
-        """Those on which a group has a run under way or waiting. Any other run there would stop the instance."""
-        hosts = self._hosts.taking_orders(self._group_on)
-        return {host.machine for host in hosts if host.load or self._group_on[host.lease] in self._waiting}
+    def _note_changed_hosts(self) -> None:
+        for lease in self._hosts.changes.since(self._changes_read):
+            if lease in self._group_on:
+                self._to_check[self._group_on[lease]] = None
+        self._changes_read = self._hosts.changes.position
+
+    def _free_hosts_of(self, group: ServiceGroup) -> list[JoinedHost] | None:
+        """Its hosts, if a run waits for them and they are free. If they have gone, its runs return to the queue."""
+        if group in self._asking or group not in self._waiting:
+            return None
+        hosts = self._hosts_for(self._waiting[group][0], group)
+        if not hosts:
+            for run in self._waiting.pop(group):
+                self._queue.push(run)
+            return None
+        return None if any(host.load for host in hosts) else hosts
+
+    def awaits(self, machine: str) -> bool:
+        """Whether a group has a run under way or waiting there. Any other run there would stop the instance."""
+        for host in self._hosts.taking_orders(self._leases_on.get(machine, ())):
+            if host.lease in self._group_on and (host.load or self._group_on[host.lease] in self._waiting):
+                return True
+        return False
 
     def note_order(self, run: Run, hosts: list[JoinedHost]) -> bool:
         """The run, or a warm-up for it, is ordered on these hosts. Returns whether it will start a new instance."""
@@ -80,12 +107,17 @@ class ServiceGroups:
         self.note_stopped(self._leases_of.get(group, ()))
         self._leases_of[group] = leases
         self._group_on.update(dict.fromkeys(leases, group))
+        self._to_check[group] = None
+        for host in hosts:
+            others = [lease for lease in self._leases_on.get(host.machine, ()) if lease != host.lease]
+            self._leases_on[host.machine] = [host.lease, *[lease for lease in others if lease in self._group_on]]
         return True
 
     def note_stopped(self, leases: Iterable[str]) -> None:
         """These hosts have no instance any more."""
         for lease in leases:
             if lease in self._group_on:
+                self._to_check[self._group_on[lease]] = None
                 for other in self._leases_of.pop(self._group_on[lease]):
                     del self._group_on[other]
 

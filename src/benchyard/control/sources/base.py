@@ -48,11 +48,7 @@ class RunsAndHosts:
 
     def slots(self, site: str) -> dict[str, int]:
         """Those of the site's lasting hosts that take orders, by the member of a pool."""
-        slots: dict[str, int] = {}
-        for host in self._hosts.by_lease.values():
-            if host.site == site and host.is_fixed and not host.paused:
-                slots[host.member] = slots.get(host.member, 0) + host.capacity.slots
-        return slots
+        return self._hosts.fixed_slots(site)
 
 
 class RunSource:

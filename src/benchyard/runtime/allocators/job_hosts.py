@@ -44,7 +44,7 @@ class JobHosts:
         return self._connections.within(self.lease_id)
 
     def of(self, job_id: str) -> list[HostConnection]:
-        return [connection for connection in self.all() if connection.spec.target.job == job_id]
+        return self._connections.in_job(self.lease_id, job_id)
 
     def leases_of(self, job_id: str) -> list[str]:
         return [connection.lease_id for connection in self.of(job_id) if connection.lease_id]
