@@ -31,7 +31,7 @@ class _Reserved:
     """The machines that a run may not have. It copies no set, since a site may have thousands."""
 
     sets: list[set[str]]
-    services: ServiceGroups | None
+    services: "ServiceGroups | None"
 
     def __contains__(self, machine: object) -> bool:
         if any(machine in machines for machines in self.sets):
