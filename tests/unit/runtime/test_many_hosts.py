@@ -9,11 +9,19 @@ from support.scripted_campaign import ScriptedCampaign
 from support.virtual_time import run_virtually
 from support.work_count import lines_run
 
+from benchyard.store.journal import Journal
+
 pytestmark = pytest.mark.slow
 
 # Both are above the 32 hosts up to which the placer simply looks at all.
 FEW = 34
 MANY = 102
+
+
+@pytest.fixture(autouse=True)
+def no_waits_for_the_disk(monkeypatch):
+    """There would be two for each host."""
+    monkeypatch.setattr(Journal, "sync", lambda journal: None)
 
 
 def lines_per_event(bench, monkeypatch, case, host_count, runs_per_host):
