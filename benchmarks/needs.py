@@ -16,6 +16,7 @@ from typing import NamedTuple
 from timing import BENCHYARD, count, timed, verdict
 
 TARGET = 1.3
+RESUMES = 3  # one is too short to be steady
 PR_SET_CHILD_SUBREAPER = 36
 CAMPAIGN = """
 site: here
@@ -61,7 +62,8 @@ def measure(top: Path, runs: int, has_needs: bool) -> Costs:
     if has_needs:
         text += "    needs: first\n"
     (folder / "c.yaml").write_text(text)
-    costs = Costs(cpu_s(["run", "c.yaml"], folder), cpu_s(["run", "c.yaml"], folder))
+    run_s = cpu_s(["run", "c.yaml"], folder)
+    costs = Costs(run_s, statistics.median(cpu_s(["run", "c.yaml"], folder) for _ in range(RESUMES)))
     print(f"{'with' if has_needs else 'no'} needs: {costs.run:.2f} s to run, {costs.resume:.2f} s again", flush=True)
     return costs
 
