@@ -85,7 +85,7 @@ def test_numbers_become_lines_with_log_axes_where_they_fit(sizes, power, x, y):
 
 
 @pytest.mark.parametrize(
-    ("repeat", "words"), [(3, "the range of the runs"), (5, "93.75% intervals"), (6, "95% interv")]
+    ("repeat", "words"), [(3, "the range of its runs"), (5, "93.75% confidence"), (6, "95% confidence")]
 )
 def test_a_chart_by_itself_says_what_its_whiskers_are(repeat, words):
     assert words in Drawn(results(grid(n=[1, 2, 3, 4]), lambda n: n, repeat=repeat)).spec["title"]["text"][0]
