@@ -1,5 +1,6 @@
 """No secret stays in the results, and masking changes no verdict, metric, checkpoint or dependent run."""
 
+import errno
 import json
 import os
 import random
@@ -267,3 +268,18 @@ def test_a_job_that_ends_with_no_controller_is_masked_and_is_judged_once_the_sec
     monkeypatch.setenv("PIN", "234567")
     (row,), _ = farm.run()
     assert (row["status"], row["metrics"]["n"], len(farm.lines())) == ("passed", 91234567, 1)
+
+
+@pytest.mark.parametrize(("is_checkpoint", "state"), [(True, "hunter2"), (False, "*******")])
+def test_a_full_disk_does_not_spoil_a_checkpoint_with_masks_that_cannot_be_undone(
+    tmp_path, monkeypatch, is_checkpoint, state
+):
+    def write_on_full_disk(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    for name in ("stdout", "state"):
+        (tmp_path / name).write_text("hunter2")
+    monkeypatch.setattr("benchyard.agent.protocol.folders.write", write_on_full_disk)
+    with pytest.raises(OSError, match="No space"):
+        masking.mask_folder(str(tmp_path), Secrets({"S": "hunter2"}), is_checkpoint=is_checkpoint)
+    assert [(tmp_path / name).read_text() for name in ("stdout", "state")] == ["*******", state]

@@ -83,7 +83,8 @@ class AttemptFolder:
 
     def _mask(self, event: EndedEvent) -> None:
         if self._secrets.values:
-            for path in masking.mask_folder(self.path, self._secrets)[:_MOST_MASKING_FAULTS]:
+            failed = masking.mask_folder(self.path, self._secrets, is_checkpoint=self._order.get("checkpoint", False))
+            for path in failed[:_MOST_MASKING_FAULTS]:
                 event.setdefault("faults", []).append(f"{path} cannot be masked, so it may hold a secret.")
         if self._start_note:
             with contextlib.suppress(OSError):

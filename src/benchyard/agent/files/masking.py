@@ -60,10 +60,11 @@ class UnmaskingError(ValueError):
     """What was masked cannot be put back. The text completes the sentence "The file holds ..."."""
 
 
-def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[str]:
+def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False, is_checkpoint: bool = False) -> list[str]:
     """Mask the logs and text files in a folder. Returns the files that could not be masked.
 
-    Raises OSError if the note cannot be written, but masks the files all the same.
+    Raises OSError if the note cannot be written, but masks the files all the same. Of a checkpoint it then masks only
+    the logs, since the next attempt could not get the other files back. That attempt masks them when it ends.
     """
     paths = list(_files(folder))
     if logs_only:
@@ -85,6 +86,10 @@ def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[
         # An empty note says that any `*` in the output is the command's own.
         if noted_files or (paths and not _note_paths(folder)):
             _write_note(folder, noted_files, secrets)
+    except OSError:
+        if is_checkpoint:
+            found = {path: places for path, places in found.items() if folders.is_log(os.path.basename(path))}
+        raise
     finally:
         for path, places in found.items():
             try:
@@ -94,11 +99,11 @@ def mask_folder(folder: str, secrets: Secrets, logs_only: bool = False) -> list[
     return failed
 
 
-def mask_abandoned(folder: str, secrets: Secrets, logs_only: bool = False) -> None:
+def mask_abandoned(folder: str, secrets: Secrets, logs_only: bool = False, is_checkpoint: bool = False) -> None:
     """Mask the folder of an attempt whose worker is gone. Errors are ignored, as no event can report them."""
     if secrets.values:
         with contextlib.suppress(OSError):
-            mask_folder(folder, secrets, logs_only)
+            mask_folder(folder, secrets, logs_only, is_checkpoint)
 
 
 def mask_log(path: str, secrets: Secrets) -> None:

@@ -18,7 +18,7 @@ def inspect(
     if not os.path.isdir(path):
         return None
     if secrets is not None and not masking.had_other_values(path, secrets):
-        masking.mask_abandoned(path, Secrets(secrets), logs_only=in_use)
+        masking.mask_abandoned(path, Secrets(secrets), logs_only=in_use, is_checkpoint=checkpoint)
     elif not in_use:
         masking.remove_unmasked(path, logs_only=checkpoint)
         folders.note_incomplete(path, 0, folders.LOGS_REMOVED)

@@ -208,7 +208,8 @@ class Agent(abc.ABC):
         event = _ended_early(attempt.order, cause, detail)
         folder = str(attempt.order["names"]["run.dir"])
         if os.path.isdir(folder):
-            masking.mask_abandoned(folder, secrets.of_order(attempt.order))
+            is_checkpoint = attempt.order.get("checkpoint", False)
+            masking.mask_abandoned(folder, secrets.of_order(attempt.order), is_checkpoint=is_checkpoint)
             event["kept"] = True
         self._end(attempt, event)
 
