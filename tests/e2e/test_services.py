@@ -136,7 +136,7 @@ def test_a_service_that_dies_fails_only_its_run_and_is_started_again_for_the_oth
     assert [row["cause"] for row in rows] == [None, "service", None, "service", None]
     assert rows[1]["message"] == rows[3]["message"] == "the service died (exit code 1): told to die"
     assert len(instances(bench, rows[::2])) == 3
-    assert "service.log:\n    | GET /die\n    | told to die" in done.stdout + done.stderr
+    assert "service.log:\n    | listening as x\n    | GET /\n    | GET /die\n    | told to die" in done.stderr
     assert "told to die" in bench.cli("logs", "results/c", "--failed").stdout
 
 
@@ -177,19 +177,20 @@ def test_the_service_gets_the_tasks_preparation_and_secrets_which_are_masked_in_
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     (row,) = bench.run(
         f"""
-        params: {{named: [a], unnamed: [b]}}
+        params: {{n: [a]}}
         secrets: [TOKEN]
         host_setup: echo >> prepared
         activate: export ACTIVE=yes
-        env: {{FIXED: f, OWN: task, NAMED: "${{{{ named }}}}", UNNAMED: "${{{{ unnamed }}}}"}}
+        env: {{FIXED: f, OWN: task, NAMED: "${{{{ n }}}}", UNNAMED: "${{{{ n }}}}", LOADS: "${{{{ n }}}}"}}
         service:
-          run: echo $TOKEN $ACTIVE $FIXED $OWN $NAMED $(env | grep -c ^UNNAM[E]D=); touch $SERVICE_DIR/x; {SERVE} x
+          run: echo $TOKEN $ACTIVE $FIXED $OWN $NAMED $(env | grep -e ^UNNAM[E]D= -e ^LO[A]DS=); {SERVE} x
+          ready: {{command: touch $SERVICE_DIR/x, http: /health}}
           env: {{OWN: service}}
-        run: echo $OWN
+        run: echo $OWN $LOADS
         """
     )
-    assert bench.output(row, "service.log").startswith("*************** yes f service a 0\n")
-    assert bench.output(row) == "task\n"
+    assert bench.output(row, "service.log").startswith("*************** yes f service a UNNAMED=a\n")
+    assert bench.output(row) == "task a\n"
     assert len(bench.lines("prepared")) == 1
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 

@@ -47,12 +47,13 @@ def complete(tree: dict[str, Any], reads: Callable[[Expression], set[str]], plac
         if key in tree and not differs_by_run(tree[key]):
             service.setdefault(key, tree[key])
 
-    text = "\n".join(_texts(service))
-    named = set(re.findall(r"\w+", text))
+    # A server may read any variable. One that differs between points would cost a start for each value, so it is
+    # held back if it is plainly meant for the command.
+    only_for_command = _words(tree.get("run")) - _words(service)
     env = {}
     for name, leaf in tree.get("env", {}).items():
         if not differs_by_run(leaf):
-            if name in named or not leaf.template.placeholders:
+            if name not in only_for_command or not leaf.template.placeholders:
                 env[name] = leaf
         elif name not in service.get("env", {}) and re.search(rf"\$\{{?{name}\b", "\n".join(_texts(service["run"]))):
             advice = "Give the service a value of its own, in its `env`."
@@ -66,6 +67,10 @@ def complete(tree: dict[str, Any], reads: Callable[[Expression], set[str]], plac
             problem = f"the service serves several runs, so its `{key}` cannot use a name such as run.dir or run.seed."
             raise InputError(f"{problem} {advice}", next(placeholders(setting)).place)
     tree["service"] = service
+
+
+def _words(setting: Any) -> set[str]:
+    return {word for text in _texts(setting) for word in re.findall(r"\w+", text)}
 
 
 def _texts(setting: Any) -> Iterator[str]:

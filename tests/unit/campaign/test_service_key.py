@@ -35,6 +35,8 @@ def test_the_service_is_part_of_a_runs_id(bench, service, is_same):
         ("", 1),
         ("env: {N: '${{ n }}'}", 1),
         ("env: {THREADS: '${{ n }}'}", 2),
+        ("env: {OMP_NUM_THREADS: '${{ n }}'}", 2),
+        ("env: {PATH: 'build-${{ n }}/bin:/bin'}", 2),
         ("host_setup: make N=${{ n }}", 2),
         ("workdir: build-${{ n }}", 2),
         ("workdir: ${{ run.dir }}", 1),
@@ -42,7 +44,7 @@ def test_the_service_is_part_of_a_runs_id(bench, service, is_same):
     ],
 )
 def test_what_a_service_takes_over_from_its_task_tells_its_instances_apart(bench, more, count):
-    found = settings_of(bench, "params: {n: [1, 2]}\nrun: load ${{ n }}\nservice: ./server $THREADS\n" + more)
+    found = settings_of(bench, "params: {n: [1, 2]}\nrun: load $N $THREADS\nservice: ./server $THREADS\n" + more)
     assert len({settings.service.digest for settings in found}) == count
 
 

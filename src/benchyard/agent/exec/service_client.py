@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # A server that is dying closes its sockets first, so the command may fail a moment before the server has ended.
 _DYING_S = 1.0
 _BLOCK_BYTES = 1 << 20
+_FAILURE_TAIL_BYTES = 4096  # enough for the lines that are shown with a failure
 
 
 def check(supervisor: Supervisor, event: EndedEvent) -> None:
@@ -44,7 +45,8 @@ def _answer(supervisor: Supervisor) -> ServiceFailure | None:
 def keep_log(supervisor: Supervisor, service: ServiceHere, target: str, event: EndedEvent) -> None:
     """Copy what no earlier run has kept of the service's log. Raises OSError.
 
-    A line that is still being written is left to the next run, since half a secret could not be masked.
+    A line that is still being written is left to the next run, since half a secret could not be masked. A run that
+    the service has failed gets the end of the log in any case.
     """
     try:
         source = folders.open_without_following(service["log"])
@@ -53,7 +55,9 @@ def keep_log(supervisor: Supervisor, service: ServiceHere, target: str, event: E
     with source:
         start = service["log_offset"]
         end = source.seek(0, 2)
-        if event.get("cause") != SERVICE_CAUSE:
+        if event.get("cause") == SERVICE_CAUSE:
+            start = min(start, _end_of_last_line(source, 0, max(0, end - _FAILURE_TAIL_BYTES)))
+        else:
             end = _end_of_last_line(source, start, end)
         if end <= start:
             return
