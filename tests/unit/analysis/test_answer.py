@@ -8,7 +8,7 @@ from benchyard.analysis.data.where import Where
 from benchyard.analysis.wording.answer import answer, answer_of_comparisons
 from benchyard.analysis.wording.baseline_answer import OLD_RESULTS, baseline_answer
 from benchyard.display import answers, comparisons
-from benchyard.model.plan import Metric, Monitor, Rules, RunSettings
+from benchyard.model.plan import Metric, Monitor, Rules, RunSettings, ServiceSettings
 
 
 def text(points, *arguments, **options):
@@ -141,6 +141,20 @@ def test_no_metric_is_dropped_without_a_word():
     assert len(ranked) == 8 and ranked[-1].startswith("Fastest")
     assert rest.startswith("Not covered here: m7, m8, ") and "m18 and m19." in rest
     assert answer(with_metrics(20), ["m19"])[0].startswith("Lowest m19: v=a")
+
+
+def test_a_load_is_ranked_by_one_statistic_of_its_latency_and_not_by_its_duration():
+    view = measured({"v=a": around(1), "v=b": around(2)})
+    names = ["wrk_p99_ms", "wrk_latency_ms", "wrk_max_ms"]
+    metrics = [Metric(name, parser="wrk", better="lower") for name in names]
+    metrics += [Metric(name, better="lower") for name in ("own_p50_ms", "own_p99_ms")]
+    settings = RunSettings(10, rules=Rules(metrics=tuple(metrics)), service=ServiceSettings("server", "round"))
+    view.plan.run_settings[:] = [settings] * 2
+    for run in view.ended_runs():
+        run.metrics.update({metric.name: run.metrics["wall_s"] for metric in metrics})
+    *ranked, rest = answer(view)
+    assert [line.split()[1] for line in ranked] == ["wrk_p99_ms:", "own_p50_ms:", "own_p99_ms:"]
+    assert rest.startswith("Not covered here: wrk_latency_ms, wrk_max_ms and wall_s.")
 
 
 def test_energy_is_ranked_where_power_is_monitored():

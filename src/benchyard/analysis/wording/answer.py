@@ -1,5 +1,6 @@
 """The general answer: which metrics and tasks get a sentence, and what is said of the rest."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -24,6 +25,8 @@ _MOST_METRICS = 8
 _MOST_TASKS = 6
 _MOST_FAILING_POINTS_NAMED = 2
 _MOST_TASKS_NAMED = 10
+# Without this part, the names of a parser's statistics of one latency are the same.
+_STATISTIC = re.compile(r"_(p\d+|max|stddev|latency)(?=_(ms|us)$)")
 
 
 class _Subject(NamedTuple):
@@ -47,7 +50,7 @@ def answer(
         return []
     measured = {name for run in passed for name in run.metrics}
     names = list(metrics) or _default_metrics(view, measured)
-    ranked_names = names if metrics else _first_metrics(names)
+    ranked_names = names if metrics else _first_metrics(_leading_metrics(view, names))
     groups = groups_of(view, list(dict.fromkeys([*ranked_names, "wall_s"])))
     times = [group for group in groups if group.metric == "wall_s"]
     if where and where.picks_rows:
@@ -113,6 +116,21 @@ def _default_metrics(view: ResultsView, measured: Collection[str]) -> list[str]:
     """The campaign's own, its energy and `wall_s`, of those that some run has. The ones with a direction come first."""
     names = dict.fromkeys([*directed(view.plan), *_own_metrics(view)])
     return [name for name in names if name in measured]
+
+
+def _leading_metrics(view: ResultsView, names: Sequence[str]) -> list[str]:
+    """Without those that would say little more: a parser's further statistics of a latency, and a load's `wall_s`."""
+    in_use = _settings_in_use(view)
+    parsed = {metric.name for settings in in_use for metric in settings.rules.metrics if metric.parser}
+    first_by_quantity: dict[str, str] = {}
+    for name in names:
+        first_by_quantity.setdefault(_STATISTIC.sub("", name) if name in parsed else name, name)
+    leading = list(first_by_quantity.values())
+    # A load mostly lasts as long as it was told to.
+    has_other_ranking = any(name in leading for name in directed(view.plan) if name != "wall_s")
+    if has_other_ranking and all(settings.service for settings in in_use):
+        return [name for name in leading if name != "wall_s"]
+    return leading
 
 
 def _first_metrics(names: Sequence[str]) -> list[str]:
