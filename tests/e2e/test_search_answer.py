@@ -164,3 +164,17 @@ def test_the_example_finds_a_front_of_zstds_settings(bench):
     assert results.ok
     assert all(100_000 < row["metrics"]["bytes"] < 1_000_000 for row in results.winners())
     assert results.winners()
+
+
+def test_a_search_fails_if_its_winner_misses_an_expectation_but_not_if_other_points_do(bench):
+    campaign = """
+        params: {n: [1, 2]}
+        run: echo ${{ n }}
+        metrics: {rate: {regex: '(\\d+)', expect: {LIMIT}}}
+        search: {maximize: rate, budget: 2, finalists: 1, final_repeat: 1}
+    """
+    bench.run(campaign.replace("LIMIT", "min: 2"))
+    assert not open_folder("results/c")[1].has_failed and "But" not in answer()
+    bench.run(campaign.replace("LIMIT", "max: 1"))
+    assert open_folder("results/c")[1].has_failed
+    assert "But n=2 misses an expectation: rate is 2, above the maximum of 1." in answer()

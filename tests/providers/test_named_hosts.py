@@ -110,7 +110,7 @@ def test_a_job_is_taken_back_when_its_host_is_closed_while_it_waits(bench, lsf):
     controller = bench.start("run", "c.yaml")
     wait_for(lambda: len(lsf.jobs("DONE")) == 2 and lsf.jobs("PEND"))
     lsf.configure(closed=["node3"])
-    assert "Not tested: node3 (1 run): closed_Adm" in finish(controller, 1)
+    assert "  node3: closed_Adm." in finish(controller, 1)
     assert not lsf.jobs("PEND")
 
     calls = len(lsf.calls())

@@ -43,6 +43,17 @@ def by_host(tables, expectation=None, better="higher", by="host"):
     return view
 
 
+def on_sites(speeds_by_site, expectation=PEERS):
+    """One run on each host of several sites. `speeds_by_site` maps a site to the speeds of its hosts."""
+    points = [Point(0, site, (host,), site + host, 0) for site, speeds in speeds_by_site.items() for host in speeds]
+    settings = _settings(Metric("speed", better="higher"), expectation, 1)
+    view = _view(Task("test", ("node",), host_params=("node",)), settings, points)
+    for point in points:
+        metrics = {"speed": speeds_by_site[point.site][point.values[0]]}
+        view.journal_state.apply(Ended(point.run_id(1), 1, "passed", hosts=point.values, metrics=metrics))
+    return view
+
+
 def all_pairs(hosts, speed):
     """`speed` gets the set of a pair's hosts."""
     return {" ".join(pair): speed(set(pair)) for pair in itertools.combinations(hosts, 2)}

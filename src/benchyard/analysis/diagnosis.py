@@ -128,7 +128,7 @@ def _bad_hosts(view: ResultsView) -> set[str]:
     from benchyard.analysis.acceptance.verdicts import Acceptance
 
     sources = view.sources().values() or [view]
-    return {verdict.subject for own in sources for verdict in Acceptance(own).hosts("bad")}
+    return {verdict.hosts[0] for own in sources for verdict in Acceptance(own).hosts("bad")}
 
 
 def _metrics_that_may_show_hosts(view: ResultsView) -> list[str]:
@@ -201,10 +201,7 @@ class _Diagnosis:
         self._remove([run for sequence in self._sequences for run in sequence.runs if run.ended.id in ids])
         by_host = {slow.host: slow for slow in (*self._outlying_hosts(), *ranking_high) if slow.host not in named_hosts}
         slow_hosts = sorted(by_host.values(), key=lambda slow: -abs(slow.excess_cost))
-        is_pinned = any(task.host_params for task in self._view.plan.tasks)
-        advice = "Leave it out of the site, then run with --fresh."
-        if is_pinned or self._info.by:
-            advice = "To fail such runs, give the metric `expect: {value: peers, tolerance: 5%}`."
+        advice = self._advice_on_slow_host()
         for slow in slow_hosts[:_MOST_HOSTS_NAMED]:
             size = self._size(slow.excess_cost)
             runs = counted(len(slow.run_ids), "run")
@@ -215,6 +212,15 @@ class _Diagnosis:
             seen = f"These hosts stand out in {self._metric} too: {shorten(hostlist.fold(hosts), 200)}."
             run_ids = tuple(dict.fromkeys(run_id for slow in rest for run_id in slow.run_ids))
             yield Finding("host", seen, "`benchyard summary --by host` has their figures.", run_ids, hosts)
+
+    def _advice_on_slow_host(self) -> str:
+        plan = self._view.plan
+        if not self._info.by and not any(task.host_params for task in plan.tasks):
+            return "Leave it out of the site, then run with --fresh."
+        checked = {expectation.metric for settings in plan.run_settings for expectation in settings.expectations}
+        if self._metric in checked:
+            return "To fail such runs, make the metric's `expect` stricter."
+        return "To fail such runs, give the metric `expect: {value: peers, tolerance: 5%}`."
 
     def _outlying_hosts(self) -> list[_SlowHost]:
         """Where each host has points or rows of its own, so that no point has runs on several."""

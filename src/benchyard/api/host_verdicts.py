@@ -40,7 +40,12 @@ class HostTable(Table):
     def range(self) -> str:
         """The bad hosts, or those with the verdict that was asked for, as in `node[03,17-18]`. It may be empty."""
         name = self._verdict or "bad"
-        return hostlist.fold(found.subject for found in self.verdicts if found.name == name and not found.is_link)
+        hosts = [found for found in self.verdicts if found.name == name and not found.is_link]
+        for found in hosts:
+            if found.is_ambiguous:
+                problem = f"several sites have a host named {found.hosts[0]}, and a range cannot tell them apart."
+                raise InputError(f"""{problem} Choose one, as in --where 'site == "{found.site}"'.""")
+        return hostlist.fold(found.subject for found in hosts)
 
     def range_notes(self) -> list[str]:
         """What a reader of only the range must know."""

@@ -45,7 +45,8 @@ def closing_lines(view: ResultsView, was_interrupted: bool, quiet: bool) -> list
     lines = []
     if not quiet and (findings := view.indexed("findings", list[str], lambda: _findings(view))):
         lines += ["", *findings]
-    lines += failure_lines(view)
+    has_answer_on_hosts = not quiet and view.may_test_hosts
+    lines += failure_lines(view, with_untested_hosts=not has_answer_on_hosts)
     if not quiet:
         lines += cost_lines(view)
     counts = view.counts().values()

@@ -52,10 +52,13 @@ def failure_report(view: ResultsView) -> FailureReport:
     return view.indexed("failures", FailureReport, work_out)
 
 
-def failure_lines(view: ResultsView, with_rerun: bool = True) -> list[str]:
+def failure_lines(view: ResultsView, with_rerun: bool = True, with_untested_hosts: bool = True) -> list[str]:
     """Untested hosts, skipped runs, and then failed ones, each group with the end of a log and how to rerun it."""
     report = failure_report(view)
-    lines = [*report.untested, *_group_lines(view, report.skipped, "skipped", with_rerun=False)]
+    lines = list(report.untested)
+    if lines and not with_untested_hosts:
+        lines = ["\nThe same `benchyard run` tries again to make the runs whose hosts were not available."]
+    lines += _group_lines(view, report.skipped, "skipped", with_rerun=False)
     lines += _group_lines(view, report.failed, "failed", with_rerun)
     if report.failed.shown and (view.path / "failed").is_dir():
         lines.append(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")

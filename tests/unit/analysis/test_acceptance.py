@@ -4,7 +4,8 @@ import json
 import random
 
 import pytest
-from support.host_results import AT_LEAST_90, PEERS, all_pairs, by_host, pinned
+from msgspec.structs import replace
+from support.host_results import AT_LEAST_90, PEERS, all_pairs, by_host, on_sites, pinned
 
 from benchyard.analysis.acceptance.verdicts import Acceptance
 from benchyard.analysis.charts import pictures
@@ -15,7 +16,8 @@ from benchyard.analysis.report.page import report
 from benchyard.analysis.wording.hosts_answer import hosts_answer
 from benchyard.api.host_verdicts import HostTable, printout
 from benchyard.display.closing import closing_lines
-from benchyard.model.plan import Expectation
+from benchyard.errors import InputError
+from benchyard.model.plan import Expectation, ServiceSettings
 from benchyard.text import hostlist
 
 
@@ -67,6 +69,35 @@ def test_the_time_of_the_command_blames_no_host_that_meets_its_expectations():
     assert [finding.hosts for finding in diagnose_all(pinned(runs, None))] == [("n4",)]
 
 
+def test_hosts_of_the_same_name_on_two_sites_each_have_their_own_verdict():
+    healthy = {"n1": 100, "n2": 100.5, "n3": 101, "n4": 99.5}
+    speeds = {"east": healthy | {"n2": 80}, "west": healthy}
+    view = on_sites(speeds)
+    assert answer(view).startswith("Bad host: east/n2 (1 of 8).")
+    assert [(row["site"], row["verdict"]) for row in HostTable(view) if row["hosts"] == ["n2"]] == [
+        ("east", "bad"),
+        ("west", "good"),
+    ]
+    assert HostTable(view, where="site == 'east'").range() == "n2"
+    with pytest.raises(InputError, match="several sites have a host named n2"):
+        HostTable(view).range()
+    (finding,) = diagnose_all(on_sites(speeds, None))
+    assert "Host n2 is 1.25 times lower" in str(finding)
+
+
+def test_an_expectation_of_the_start_up_time_is_checked_only_with_the_run_that_has_it():
+    runs = [{"status": "passed", "metrics": metrics} for metrics in ({"service_start_s": 40}, {})]
+    view = pinned({"n1": runs}, Expectation("service_start_s", max=30))
+    view.plan.run_settings[0] = replace(view.plan.run_settings[0], service=ServiceSettings("server", "never"))
+    assert [row["status"] for row in view.rows()] == ["failed", "passed"]
+
+
+def test_a_host_that_stands_out_within_its_tolerance_gets_no_advice_to_add_one():
+    view = pinned({"n1": 100, "n2": 80, "n3": 101, "n4": 100}, replace(PEERS, tolerance=0.25))
+    (finding,) = diagnose_all(view)
+    assert finding.hosts == ("n2",) and finding.advice == "To fail such runs, make the metric's `expect` stricter."
+
+
 def test_choosing_one_host_does_not_take_its_peers_away():
     view = pinned({"n1": 100, "n2": 80, "n3": 100})
     assert HostTable(view, where="node == 'n2'").range() == "n2"
@@ -102,6 +133,8 @@ def test_a_drained_host_is_untested_and_its_partners_are_not():
     skipped = {"status": "skipped", "cause": "untested", "untested": {"d": "drained"}}
     view = pinned(all_pairs("abcd", lambda pair: skipped if "d" in pair else 100))
     assert faults(view) == {"d": "untested"} and "d: drained." in answer(view)
+    assert "Not tested" not in "\n".join(closing_lines(view, was_interrupted=False, quiet=False))
+    assert "Not tested: d (3 runs): drained" in closing_lines(view, was_interrupted=False, quiet=True)
     empty = printout(HostTable(view), "range", None)
     assert empty.data == "" and "1 host in doubt or not tested" in empty.messages[-1]
 

@@ -31,9 +31,15 @@ class OutlyingHost(NamedTuple):
 
 
 def outlying_hosts(view: ResultsView, metric: str) -> list[OutlyingHost]:
-    tests = [test for test in host_tests_of_metric(view, metric) if _is_usable(test, metric)]
-    if not tests:
-        return []
+    """Each site is judged by itself, since two sites may have hosts of the same name."""
+    tests_by_site = defaultdict(list)
+    for test in host_tests_of_metric(view, metric):
+        if _is_usable(test, metric):
+            tests_by_site[test.site].append(test)
+    return [host for tests in tests_by_site.values() for host in _outlying_hosts_of_site(tests)]
+
+
+def _outlying_hosts_of_site(tests: Sequence[HostTest]) -> list[OutlyingHost]:
     centred = defaultdict[str, list[float]](list)
     ratios = defaultdict(list)
     run_ids = defaultdict[str, dict[str, None]](dict)

@@ -1,8 +1,8 @@
 """The verdict on each host, and on each link that is at fault, with its reason."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchyard.analysis.acceptance.deduction import Fault, FaultKind, deduce
@@ -27,11 +27,13 @@ _LONGEST_MESSAGE = 200
 class Verdict:
     """What is known of one host, or of the link between two."""
 
+    site: str
     hosts: Hosts
     name: VerdictName
     reason: str = ""  # with no full stop
     test: HostTest | None = None
     check: Check | None = None  # the one that the reason quotes
+    is_ambiguous: bool = False  # whether another site has a host of the same name
 
     @property
     def is_link(self) -> bool:
@@ -39,7 +41,9 @@ class Verdict:
 
     @property
     def subject(self) -> str:
-        return " to ".join(sorted(self.hosts, key=hostlist.natural))
+        """Such as `node1` or `node1 to node2`; or `rack/node1`, if the name alone would not tell which."""
+        names = " to ".join(sorted(self.hosts, key=hostlist.natural))
+        return f"{self.site}/{names}" if self.is_ambiguous else names
 
     def row(self) -> Row:
         """As `benchyard hosts --format json` gives it."""
@@ -54,7 +58,7 @@ class Verdict:
             "hosts": sorted(self.hosts, key=hostlist.natural),
             "verdict": self.name,
             "task": test.task if test else None,
-            "site": test.site if test else None,
+            "site": self.site,
             "params": test.params if test else {},
             "metric": test.metric if test else None,
             "value": value,
@@ -106,7 +110,7 @@ class Acceptance:
         passed = by_state[ResultState.PASSED]
         failed = by_state[ResultState.FAILED]
         for host in {host for result in test.results.values() for host in result.hosts}:
-            yield Verdict((host,), "good")
+            yield Verdict(test.site, (host,), "good")
         if test.size == 2:
             # A pair that failed only now and then has shown that both of its hosts can work.
             working = [result.hosts for result in (*passed, *by_state[ResultState.UNSTEADY])]
@@ -122,7 +126,7 @@ class Acceptance:
                 yield self._verdict(hosts, "unsure", test, result)
         for result in by_state[ResultState.UNCHECKED]:
             reason = self._with_place(test, result.unchecked[0].sentence())
-            yield from (Verdict((host,), "untested", reason, test) for host in result.hosts)
+            yield from (Verdict(test.site, (host,), "untested", reason, test) for host in result.hosts)
 
     def _verdicts_of_failure(self, test: HostTest, result: HostResult, is_everywhere: bool) -> Iterator[Verdict]:
         if is_everywhere and not test.metric:
@@ -157,7 +161,7 @@ class Acceptance:
         if result.failure_count < len(result.runs):
             reason += f", in {result.failure_count:,} of {len(result.runs):,} runs"
         reason = self._with_place(test, reason)
-        return Verdict(hosts, name, f"{reason}. {more}" if more else reason, test, check)
+        return Verdict(test.site, hosts, name, f"{reason}. {more}" if more else reason, test, check)
 
     def _with_place(self, test: HostTest, reason: str) -> str:
         place = self._place(test)
@@ -166,18 +170,18 @@ class Acceptance:
     def _untested(self) -> Iterator[Verdict]:
         """The hosts that were down or drained, and those on which a task that was to go there has made no run."""
         for untested in untested_hosts(self._view):
-            yield Verdict((untested.host,), "untested", untested.reason.rstrip("."))
+            yield Verdict(untested.site, (untested.host,), "untested", untested.reason.rstrip("."))
         plan = self._view.plan
-        tested = {(test.task, host) for test in self.tests for hosts in test.results for host in hosts}
+        tested = {(test.task, test.site, host) for test in self.tests for hosts in test.results for host in hosts}
         for point in self._view.points:
             task = plan.tasks[point.task]
             for host in plan.param_hosts(point):
-                if (task.name, host) in tested:
+                if (task.name, point.site, host) in tested:
                     continue
-                tested.add((task.name, host))
+                tested.add((task.name, point.site, host))
                 messages = [run.message for run in self._view.outcomes(point) if run and run.message]
                 reason = messages[0].rstrip(".") if messages else f"no run of {task.name} has ended there"
-                yield Verdict((host,), "untested", reason)
+                yield Verdict(point.site, (host,), "untested", reason)
 
 
 def short_range(hosts: Sequence[str]) -> str:
@@ -206,17 +210,18 @@ def _explanation(test: HostTest, fault: Fault) -> str:
 
 def _merged(verdicts: Sequence[Verdict]) -> list[Verdict]:
     """The worst verdict on each host and link. A link is left out if the same task shows a host of it to be bad."""
-    worst: dict[Hosts, Verdict] = {}
+    worst: dict[tuple[str, Hosts], Verdict] = {}
     bad_in_task = set()
     for verdict in verdicts:
-        earlier = worst.get(verdict.hosts)
+        earlier = worst.get((verdict.site, verdict.hosts))
         if not earlier or VERDICTS.index(verdict.name) < VERDICTS.index(earlier.name):
-            worst[verdict.hosts] = verdict
+            worst[verdict.site, verdict.hosts] = verdict
         if verdict.name == "bad" and verdict.test and not verdict.is_link:
-            bad_in_task.add((verdict.test.task, *verdict.hosts))
+            bad_in_task.add((verdict.test.task, verdict.site, *verdict.hosts))
+    site_counts = Counter(hosts[0] for _, hosts in worst if len(hosts) == 1)
     kept = []
     for verdict in worst.values():
         task = verdict.test.task if verdict.test else None
-        if not verdict.is_link or all((task, host) not in bad_in_task for host in verdict.hosts):
-            kept.append(verdict)
+        if not verdict.is_link or all((task, verdict.site, host) not in bad_in_task for host in verdict.hosts):
+            kept.append(replace(verdict, is_ambiguous=any(site_counts[host] > 1 for host in verdict.hosts)))
     return sorted(kept, key=lambda one: (VERDICTS.index(one.name), one.is_link, hostlist.natural(one.subject)))

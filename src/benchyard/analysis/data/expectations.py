@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from benchyard.agent.protocol.services import START_METRIC
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.checks import Check, CheckState, check_reading
 from benchyard.analysis.data.metric_info import MetricInfo, metric_infos_of
@@ -67,6 +68,8 @@ class Checker:
         inexact = bounds.of_run(plan, point, run)
         found = []
         for expectation in settings.expectations:
+            if settings.service and expectation.metric == START_METRIC and START_METRIC not in run.metrics:
+                continue  # the run shared an instance, whose start is checked with its first run
             info = self._infos[point.run_settings].get(expectation.metric, MetricInfo())
             bound = inexact.get(expectation.metric)
             for reading in _wanted_readings(run, hosts, expectation, info):

@@ -4,7 +4,7 @@ A finalist is a tried point that has been given further runs, its *final runs*. 
 """
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -127,12 +127,17 @@ def winners(plan: Plan, journal_state: JournalState, search: Search) -> list[Poi
     return [search.finalists[position] for position in positions]
 
 
-def has_failed(plan: Plan, journal_state: JournalState, points: Sequence[Point]) -> bool:
-    """Whether the search of any of these points has no winner, or a follower was skipped for want of a build."""
+def has_failed(plan: Plan, journal_state: JournalState, points: Sequence[Point], missed_ids: Collection[str]) -> bool:
+    """Whether the search of any of these points has no winner, or a follower was skipped for want of a build.
+
+    A winner fails it too if any of its final runs is among those that have missed an expectation.
+    """
     digests = {point.digest for point in points}
     for search in searches(plan):
-        is_included = any(point.digest in digests for point in search.tried)
-        if is_included and not winners(plan, journal_state, search):
+        if not any(point.digest in digests for point in search.tried):
+            continue
+        found = winners(plan, journal_state, search)
+        if not found or any(run_id in missed_ids for point in found for run_id in final_ids(plan, point)):
             return True
     for point in points:
         if plan.tasks[point.task].origin == "follower":

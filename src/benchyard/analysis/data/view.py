@@ -209,7 +209,8 @@ class ResultsView:
         if self.has_searches:
             from benchyard.analysis.data import searches
 
-            return searches.has_failed(self.plan, self.journal_state, self.points) or self._others().has_failed_runs
+            has_search_failed = searches.has_failed(self.plan, self.journal_state, self.points, self.misses())
+            return has_search_failed or self._others().has_failed_runs
         return self.has_failed_runs
 
     def _others(self) -> "ResultsView":

@@ -6,7 +6,7 @@ from benchyard.analysis.comparisons.search_outcome import Finalist, SearchOutcom
 from benchyard.analysis.data import bounds
 from benchyard.analysis.data.samples import SampleGroup
 from benchyard.analysis.data.search_shortlist import nearest_first
-from benchyard.analysis.data.searches import have_ended, medians, search_ids
+from benchyard.analysis.data.searches import final_ids, have_ended, medians, search_ids
 from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.optimiser.finalists import best_first, pareto_front
 from benchyard.analysis.stats.summary import median
@@ -71,6 +71,7 @@ def _on_task(outcomes: Sequence[SearchOutcome]) -> list[str]:
         lines = _on_winner(first)
     else:
         lines = _on_front(first)
+    lines += _on_missed_expectations(outcomes)
     return [*lines, " ".join([*_on_figures(outcomes), *_on_effort(outcomes)])]
 
 
@@ -187,6 +188,18 @@ def _as_tried(outcome: SearchOutcome, position: int) -> str:
         f"{name} {readable(figures[name], info.unit)}" for name, info in outcome.metrics.items() if name in figures
     ]
     return f"{point_text(outcome, point)} ({', '.join(texts)})"
+
+
+def _on_missed_expectations(outcomes: Sequence[SearchOutcome]) -> list[str]:
+    """The first winner that has missed one. To the search itself, such a run has passed."""
+    for outcome in outcomes:
+        misses = outcome.view.misses()
+        for winner in outcome.with_standing(Standing.WINNER):
+            missed = [misses[run_id] for run_id in final_ids(outcome.view.plan, winner.point) if run_id in misses]
+            if missed:
+                problem = f"But {point_text(outcome, winner.point)} misses an expectation: {missed[0].message}."
+                return [f"{problem} To keep a search within a limit, put that in `subject_to`."]
+    return []
 
 
 def _on_figures(outcomes: Sequence[SearchOutcome]) -> list[str]:

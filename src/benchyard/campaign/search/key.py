@@ -80,7 +80,7 @@ def _check_metric(task: TaskDefinition, metric: str, place: Place) -> None:
     for settings in task.variants():
         rule = settings.tree.get("metrics", {}).get(metric)
         if isinstance(rule, dict) and "by" in rule:
-            advice = "Add a metric that reads one row of it."
+            advice = f"""Add a metric that reads one row of it, such as `one_row: {{expr: "{metric}['KEY']"}}`."""
             raise InputError(f'"{metric}" is a table, and a search needs one number from each run. {advice}', place)
 
 
