@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import sys
 
 import pytest
 from support.bench import SHARED, Bench
@@ -7,10 +9,48 @@ from support.fake_lsf import FakeLsf
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# OpenBLAS's threads spin in every process that imports NumPy, on the CPUs that other tests need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# By default, searching for cycles takes a third of the time that collecting the tests does.
+gc.set_threshold(20_000)
 
 
 def pytest_addoption(parser):
     parser.addoption("--fuzz", type=int, default=1, metavar="N", help="give the parsers N times as many inputs")
+    parser.addoption("--variants", action="store_true", help="also run the tests that are marked `variant`")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "variant: repeats what another test proves, and is left to --variants")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The tests' bytecode is kept even where Python is told to write none, or each worker would compile them all."""
+    was_forbidden = sys.dont_write_bytecode
+    sys.dont_write_bytecode = False
+    try:
+        return (yield)
+    finally:
+        sys.dont_write_bytecode = was_forbidden
+        gc.freeze()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("variants"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("variant")])
+        items[:] = [item for item in items if not item.get_closest_marker("variant")]
+    if config.getoption("loadgroup", False):
+        # Tests that share a fixture go to one worker, which makes it once. Single tests fill the gaps at the end.
+        for item in filter(_shares_a_fixture_of_its_module, items):
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
+
+
+def _shares_a_fixture_of_its_module(item):
+    fixtures = [definitions[-1] for definitions in item._fixtureinfo.name2fixturedefs.values()]
+    return any(fixture.scope != "function" and fixture.func.__module__ == item.module.__name__ for fixture in fixtures)
 
 
 @pytest.fixture(scope="session", autouse=True)

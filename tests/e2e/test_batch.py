@@ -9,6 +9,7 @@ from collections import Counter
 
 import pytest
 from support.bench import BENCHYARD, finish, wait_for
+from support.variants import variant
 
 import benchyard
 
@@ -24,7 +25,9 @@ def arrays(farm):
     return [re.sub("^[^[]*", "", option(call, "-J")) for call in farm.lsf.calls("bsub")]
 
 
-def test_a_build_300_reseeded_runs_and_a_merge_go_as_arrays_with_failures_grouped(farm, bench):
+@pytest.mark.parametrize("repeat", [12, variant(100)])
+def test_a_build_reseeded_runs_and_a_merge_go_as_arrays_with_failures_grouped(farm, bench, repeat):
+    """Four runs of `stress` fail."""
     farm.describe("poll: 2s")
     farm.write(
         """
@@ -33,20 +36,20 @@ def test_a_build_300_reseeded_runs_and_a_merge_go_as_arrays_with_failures_groupe
           test:
             needs: build
             params: {name: [smoke, stress, reset]}
-            repeat: 100
+            repeat: REPEAT
             run: |
               cat ${{ needs.build.dir }}/simv
-              [ ${{ name }}${{ run.repeat % 25 }} != stress0 ] || echo "UVM_ERROR @ ${{ run.seed }} ps: mismatch"
+              [ ${{ name }}${{ run.repeat % EVERY }} != stress0 ] || echo "UVM_ERROR @ ${{ run.seed }} ps: mismatch"
             fail_patterns: ['^UVM_ERROR']
           merge: {needs_any: test, run: 'set -- ${{ needs.test.dirs }}; echo $#'}
-        """
+        """.replace("REPEAT", str(repeat)).replace("EVERY", str(repeat // 4))
     )
     rows, said = farm.run(status=1)
-    assert Counter(row["status"] for row in rows) == {"passed": 298, "failed": 4}
-    assert bench.output(rows[-1]) == "296\n"
+    assert Counter(row["status"] for row in rows) == {"passed": 3 * repeat - 2, "failed": 4}
+    assert bench.output(rows[-1]) == f"{3 * repeat - 4}\n"
     assert said.count("runs failed: ") == 1
     assert "4 runs failed: " in said
-    assert arrays(farm) == ["", "[1-300]", ""]
+    assert arrays(farm) == ["", f"[1-{3 * repeat}]", ""]
     assert len(farm.lsf.calls("bjobs", "bhist")) < 20
     assert farm.is_clear()
     assert not list((bench.results / "work").glob("*/*"))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import pytest
 from support.bench import BENCHYARD, kill, most_at_once, wait_for
+from support.variants import variant
 
 pytestmark = pytest.mark.slow
 HANGING = """
@@ -278,7 +279,7 @@ def test_a_run_that_always_kills_its_worker_fails_as_lost_unless_it_makes_progre
     assert row["metrics"]["wall_s"] > 0.12
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, variant(1), variant(2)])
 def test_kill_9_at_random_moments_ends_with_exactly_one_result_per_run(bench, seed):
     chance = random.Random(seed)
     bench.write("""

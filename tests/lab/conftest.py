@@ -18,7 +18,7 @@ if worker := os.environ.get("PYTEST_XDIST_WORKER"):
 
 LONGEST_FIRST = [
     *("test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"),
-    *("test_sge", "test_examples_oar", "test_examples_hosts"),
+    *("test_sge", "test_examples_oar", "test_examples_hosts", "test_multi_node", "test_kubernetes_commands"),
 ]
 
 
@@ -54,7 +54,7 @@ def lab(hosts_lab, bench):
     yield hosts_lab
     hosts_lab.do("up")
     with contextlib.suppress(AssertionError):
-        wait_for(lambda: not any(map(hosts_lab.processes, hosts_lab.nodes)), 3)
+        wait_for(hosts_lab.are_idle, 3)
         return
     left = {node: found for node in hosts_lab.nodes if (found := hosts_lab.processes(node))}
     for node in left:

@@ -11,6 +11,7 @@ import yaml
 from support import pinning, services
 from support.bench import CHECKOUT, finish, kill, wait_for
 from support.conformance import EVERY_ENDING, share_out
+from support.variants import variant
 
 from benchyard.testing import Conformance, SiteUnderTest
 
@@ -31,7 +32,7 @@ class Cloud(SiteUnderTest):
             {"name": "x", "hostPath": {"path": str(self.shared)}},
             {"name": "x", "mountPath": str(self.shared)},
         )
-        site = {"provider": "kubernetes", "image": self.kube.image, "image_pull_policy": "Never", "poll": "1s"}
+        site = {"provider": "kubernetes", "image": self.kube.image, "image_pull_policy": "Never", "poll": "2s"}
         env = [{"name": name, "value": value} for name, value in (variables or {}).items()]
         site["patch"] = {"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount], "env": env}]}}
         self.workspace.describe_sites(json.dumps({"here": site | more}))
@@ -63,9 +64,9 @@ def cloud(kube_lab, bench, monkeypatch):
 def pytest_generate_tests(metafunc):
     sites = {
         "a Job each": [*EVERY_ENDING, "cancel", "checkpoint", "warm_ups", "ranks", "submitted"],
-        "packed, with only sh": [*EVERY_ENDING, "killed", "ctrl_c", "ranks"],
+        "packed, with only sh": ["inputs", "killed", "ctrl_c", "ranks"],
     }
-    share_out(metafunc, sites)
+    share_out(metafunc, sites, variants={"packed, with only sh": EVERY_ENDING})
 
 
 @pytest.fixture
@@ -295,7 +296,7 @@ def test_a_packed_pod_takes_no_run_past_the_limit_and_its_cost_is_estimated(clou
     assert 0.002 <= cost["node_hours"] == cost["core_hours"] == cost["gpu_hours"] / 2 < 0.008
 
 
-@pytest.mark.parametrize("nodes", [0, 1], ids=["in the run's pod", "in a pod of its own"])
+@pytest.mark.parametrize("nodes", [variant(0, id="in the run's pod"), pytest.param(1, id="in a pod of its own")])
 def test_runs_share_a_service_although_the_site_is_not_packed(cloud, bench, nodes):
     services.write_programs(bench)
     cloud.write(services.sweep(f"resources: {{nodes: {nodes}}},"))

@@ -8,6 +8,7 @@ import signal
 import pytest
 from support.bench import wait_for
 from support.lab.clusters import CANCEL
+from support.variants import variant
 
 import benchyard
 
@@ -37,6 +38,7 @@ def test_a_reservation_runs_and_copies_on_its_nodes_over_one_connection(cluster,
     assert not cluster.queue()
 
 
+@pytest.mark.parametrize("cluster", ["slurm", variant("oar")], indirect=True)
 def test_a_kept_job_serves_later_commands_until_it_ends_under_one(cluster, bench):
     cluster.describe("nodes: 2, keep: true")
     (job,) = re.findall(r"--site hpc@(\d+)", bench.cli("exec", "--site", "hpc", "true").stderr)

@@ -34,6 +34,7 @@ def test_a_wall_time_from_timeout_is_cut_to_the_partition_s_limit_and_then_the_a
     assert bench.output(row) == "10:00\n" and "so jobs ask for 10 minutes" in said
 
 
+@pytest.mark.variant  # of the example `besteffort`, which is preempted once
 def test_a_checkpointing_run_on_best_effort_oar_is_preempted_twice_and_loses_nothing(clusters, bench):
     cluster = clusters("oar", "besteffort: true")
     cluster.write(

@@ -8,6 +8,7 @@ import pytest
 from support import pinning, services
 from support.bench import finish, kill, wait_for
 from support.lab import slow_network
+from support.variants import variant
 
 import benchyard
 
@@ -25,7 +26,7 @@ def check_example(name, rows):
             assert 200_000 < row["metrics"]["bytes"] < 320_000
 
 
-@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: true"), ("oar", "pack: false")])
+@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: true"), variant("oar", "pack: false")])
 def test_the_examples_run_unchanged_through_a_login(clusters, bench, provider, pack):
     cluster = clusters(provider, pack)
     for name, (options, _) in EXAMPLES.items():
@@ -37,7 +38,7 @@ def test_the_examples_run_unchanged_through_a_login(clusters, bench, provider, p
         check_example(name, bench.rows(f"results/{name}"))
 
 
-@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: false"), ("oar", "pack: true")])
+@pytest.mark.parametrize(("provider", "pack"), [variant("slurm", "pack: false"), ("oar", "pack: true")])
 def test_the_examples_run_unchanged_from_the_front_end(clusters, bench, provider, pack):
     cluster = clusters(provider)
     for name in EXAMPLES:
@@ -86,7 +87,7 @@ def test_what_can_never_work_is_reported_and_not_waited_on(clusters, provider, s
     assert words in said.splitlines()[-1] and {row["attempts"] for row in rows} == {0}
 
 
-@pytest.mark.parametrize("provider", ["slurm", "oar"])
+@pytest.mark.parametrize("provider", ["slurm", variant("oar")])
 def test_mpi_fills_a_kept_reservation_and_again_when_it_is_named(clusters, bench, provider):
     cluster = clusters(provider, "nodes: 2, keep: true")
     cluster.write("{resources: {nodes: all, ranks: 4}, launch: mpi, run: hostname}")
@@ -278,7 +279,7 @@ def test_a_search_outlives_its_controller_with_no_point_lost_or_repeated(cluster
     assert bench.output(use) == f"{min(point['x'] for point in points)}\n"
 
 
-@pytest.mark.parametrize("provider", ["ssh", "slurm"])
+@pytest.mark.parametrize("provider", [variant("ssh"), "slurm"])
 def test_one_slowed_node_and_one_slowed_link_are_named_and_nothing_else(clusters, bench, lab, provider):
     if provider == "slurm":
         clusters("slurm")

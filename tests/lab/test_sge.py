@@ -20,7 +20,10 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def site(request, clusters):
-    return clusters("sge", SITES[request.param])
+    cluster = clusters("sge", SITES[request.param])
+    if not request.config.getoption("variants"):
+        cluster.submitted_runs = 4
+    return cluster
 
 
 class TestConformance(Conformance):

@@ -140,6 +140,7 @@ class Conformance:
         if not site.takes_whole_campaigns():
             pytest.skip("the site's runs need a controller")
         workspace = site.workspace
+        count = site.submitted_runs
         site.write(
             """
             tasks:
@@ -147,13 +148,13 @@ class Conformance:
                 run: until [ -e SHARED/go ]; do sleep 0.1; done; echo model >${{ run.dir }}/made
               test:
                 needs: build
-                params: {n: {from: 1, to: 20}}
+                params: {n: {from: 1, to: COUNT}}
                 retries: 1
-                run: echo ${{ n }} >>SHARED/log; cat ${{ needs.build.dir }}/made; [ ${{ n }}.${{ run.attempt }} != 7.1 ]
+                run: echo ${{ n }} >>SHARED/log; cat ${{ needs.build.dir }}/made; [ ${{ n }}.${{ run.attempt }} != 2.1 ]
               merge:
                 needs: test
                 run: for dir in ${{ needs.test.dirs }}; do cat "$dir/stdout"; done; echo merged >>SHARED/log
-            """
+            """.replace("COUNT", str(count))
         )
         site.run("--submit")
         # A fake scheduler's jobs are on this machine too, and have the agent's program in their command lines.
@@ -162,13 +163,13 @@ class Conformance:
         submissions = len(workspace.journal("submitted"))
         site.sh(f"touch {site.shared}/go")
         wait_for(lambda: not site.queue(), _UNATTENDED_S)
-        made = Counter([*map(str, range(1, 21)), "7", "merged"])
+        made = Counter([*map(str, range(1, count + 1)), "2", "merged"])
         assert Counter(site.lines()) == made
 
         rows, _ = site.run()
-        assert [row["status"] for row in rows] == ["passed"] * 22
-        assert [row["attempts"] for row in rows] == [1] * 7 + [2] + [1] * 14
-        assert workspace.output(rows[-1]) == "model\n" * 20
+        assert [row["status"] for row in rows] == ["passed"] * (count + 2)
+        assert [row["attempts"] for row in rows] == [1, 1, 2] + [1] * (count - 1)
+        assert workspace.output(rows[-1]) == "model\n" * count
         assert len(workspace.journal("submitted")) == submissions
         assert Counter(site.lines()) == made
         assert site.is_clear()

@@ -20,6 +20,8 @@ class SiteUnderTest:
     has_python = True
     # More than any run can get.
     too_many_nodes = 99
+    # The runs in the middle step of a submitted campaign. Fewer suit a site whose jobs are costly.
+    submitted_runs = 20
 
     def __init__(self, workspace: Workspace, shared: Path | str | None = None) -> None:
         self.workspace = workspace

@@ -10,13 +10,17 @@ from pathlib import Path
 from benchyard.testing import SiteUnderTest
 from support.lab.labs import SCRIPTS
 
+# What oarstat lists. Starting that takes several times the CPU, and tests ask again and again.
+OAR_JOBS = "select job_id from jobs where state not in ('Terminated', 'toError', 'Error') order by job_id"
 QUEUES = {
     "ssh": "true",
     "slurm": "squeue -h -o %i",
-    "oar": "oarstat | awk '/^[0-9]/ {print $1}'",
+    "oar": f'/run/lab/oar/psql -XAt -h 127.0.0.1 -U oar_ro -d oar -c "{OAR_JOBS}"',
     "sge": "qstat | awk '$1 ~ /^[0-9]/ {print $1}'",
 }
 CANCEL = {"slurm": "scancel", "oar": "oardel", "sge": "qdel"}
+# The longest pause between polls. A controller that called oarstat every second would take a fifth of a CPU.
+POLL = {"ssh": "1s", "slurm": "1s", "oar": "3s", "sge": "1s"}
 INSTALLED = "/srv/shared/packages"
 
 
@@ -29,7 +33,7 @@ class Cluster(SiteUnderTest):
         self.front(f"mkdir -m {777 if provider == 'ssh' else 755} {self.shared}")  # over ssh, it is alice who works
 
     def site(self, more="", login=True):
-        poll = "" if "poll:" in more else "poll: 1s, "
+        poll = "" if "poll:" in more else f"poll: {POLL[self.provider]}, "
         way = f"login: bob@front, ssh_options: [-F, {self.lab.ssh_config}], " * login
         return self.lab.site() if self.provider == "ssh" else f"{{provider: {self.provider}, {way}{poll}{more}}}"
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 SCRIPTS = Path(__file__).resolve().parents[2] / "lab" / "scripts"
+USERS_PROCESSES = "ps -u alice,bob -o stat=,args= || true"
 
 
 def script(name, *arguments):
@@ -57,5 +58,14 @@ class Hosts:
 
     def processes(self, node):
         """What the lab's users are running on a node, apart from their logins."""
-        lines = self.on(node, "ps -u alice,bob -o stat=,args= || true").splitlines()
-        return [line for line in lines if "sshd" not in line and not line.startswith("Z")]
+        return _without_logins(self.on(node, USERS_PROCESSES))
+
+    def are_idle(self):
+        """Whether the users run nothing on any node. The front end sees all their processes, so it is asked first."""
+        if not _without_logins(self.do("exec", "sh", "-c", USERS_PROCESSES)):
+            return True
+        return not any(map(self.processes, self.nodes))
+
+
+def _without_logins(listing):
+    return [line for line in listing.splitlines() if "sshd" not in line and not line.startswith("Z")]
