@@ -113,7 +113,7 @@ class PlanBuilder:
             largest = max(largest, template.size)
             limits.check_expanded(len(rows), largest, self._expanded_characters, task.place)
             self._check_counts(task, template, len(positions), len(rows))
-            group = [rows[position] for position in positions]
+            group = _rows_at(rows, positions)
             for word in template.mentions:
                 if "{" not in word:
                     self._words[number].add(word.format())
@@ -162,7 +162,7 @@ class PlanBuilder:
 
     def _templates(
         self, task: TaskDefinition, rows: list[Row], sites: list[Site]
-    ) -> Iterator[tuple[list[int], PointTemplate]]:
+    ) -> Iterator[tuple[Sequence[int], PointTemplate]]:
         """Groups of points, as their positions in `rows`, each with what they have in common."""
         inserted = task.only_inserted()
         plain_columns = set()
@@ -173,17 +173,17 @@ class PlanBuilder:
             yield from self._group_templates(task, rows, sites[positions[0]], positions, plain_columns)
 
     def _group_templates(
-        self, task: TaskDefinition, rows: list[Row], site: Site, positions: list[int], plain_columns: set[int]
-    ) -> Iterator[tuple[list[int], PointTemplate]]:
+        self, task: TaskDefinition, rows: list[Row], site: Site, positions: Sequence[int], plain_columns: set[int]
+    ) -> Iterator[tuple[Sequence[int], PointTemplate]]:
         """For points that differ only in the plain columns."""
         if len(positions) > 1:
             try:
                 row = point_templates.marked(rows[positions[0]], plain_columns)
-                shared = self._template(task, row, site, marked_rows=[rows[at] for at in positions])
+                shared = self._template(task, row, site, marked_rows=_rows_at(rows, positions))
             except MarkMattersError as error:
                 others = plain_columns.difference(error.columns)
                 if others != plain_columns:
-                    for part in point_templates.alike([rows[at] for at in positions], [""] * len(positions), others):
+                    for part in point_templates.alike(_rows_at(rows, positions), [""] * len(positions), others):
                         yield from self._group_templates(task, rows, site, [positions[at] for at in part], others)
                     return
             except InputError:
@@ -298,6 +298,11 @@ class PlanBuilder:
                 if not any((files.base / folder / name).is_file() for name in ("Dockerfile", "Containerfile")):
                     raise InputError(f"there is no Dockerfile in {folder}.", entries[key].place)
         return names
+
+
+def _rows_at(rows: list[Row], positions: Sequence[int]) -> list[Row]:
+    """`positions` are in order."""
+    return rows if len(positions) == len(rows) else [rows[position] for position in positions]
 
 
 def _is_local_tarball(path: str) -> bool:

@@ -51,9 +51,11 @@ def is_plain(rows: Sequence[Row], column: int) -> bool:
     return kinds.isdisjoint((bool, tuple, type(None))) and short and all(map(is_harmless, words))
 
 
-def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> Iterable[list[int]]:
+def alike(rows: Sequence[Row], sites: Sequence[str], plain: Collection[int]) -> Iterable[Sequence[int]]:
     """The positions of the points, in groups that agree on the site and on all but the plain columns."""
     others = [map(key, map(itemgetter(column), rows)) for column in range(len(rows[0])) if column not in plain]
+    if not others and sites.count(sites[0]) == len(sites):
+        return [range(len(rows))]
     groups: dict[Any, list[int]] = defaultdict(list)
     group_keys = zip(sites, *others, strict=True) if others else sites
     for position, agreed in enumerate(group_keys):
