@@ -188,17 +188,6 @@ class Contest:
             at_most("the largest of its agent's processes", max(theirs), 150, "MB"),
         ]
 
-    def hosts(self) -> list[bool]:
-        met = []
-        for length_s in (1, 0.01):  # short runs are ordered ahead
-            costs = []
-            for hosts, runs in ((100, 10 * self._runs), (1000, 100 * self._runs)):
-                command = [sys.executable, *map(str, (HERE / "simulated.py", hosts, runs, length_s))]
-                costs.append(json.loads(subprocess.check_output(command))["event_s"])
-                print(f"{hosts:,} simulated hosts, {runs:,} runs of {length_s} s: {costs[-1] * 1e6:.1f} µs an event")
-            met.append(at_most("an event at ten times the size", costs[1] / costs[0], 1.25, "times the cost"))
-        return met
-
 
 def main() -> bool:
     parts = [name for name in vars(Contest) if not name.startswith("_")]

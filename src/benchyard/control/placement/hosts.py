@@ -264,6 +264,7 @@ class JoinedHosts:
         soonest_free: JoinedHost | None = None
         schedulers: list[JoinedHost] = []
         exhausted: list[JoinedHost] = []
+        idle_count = 0
         passed_over = 0
         for passed_over, host in enumerate(candidates):
             if wanted == 1 and passed_over >= _CHOICES and (free or soonest_free):
@@ -285,8 +286,12 @@ class JoinedHosts:
                 if not is_ours:
                     continue
                 free.append(host)
-                if wanted == 1 and not host.load:
-                    break  # none is better than an idle host
+                if host.load:
+                    continue
+                idle_count += 1
+                # None is better than an idle host. Several should be early in the site's list, and of one member.
+                if wanted == 1 or (idle_count == wanted + _CHOICES and _least_loaded(free, wanted)):
+                    break
             elif wanted > 1 or not is_ours or not self._may_order_ahead(host, resources, expected_s, trusted):
                 exhausted.append(host)
             elif soonest_free is None or host.backlog_s < soonest_free.backlog_s:
