@@ -38,7 +38,7 @@ def test_the_examples_run_unchanged_through_a_login(clusters, bench, provider, p
         check_example(name, bench.rows(f"results/{name}"))
 
 
-@pytest.mark.parametrize(("provider", "pack"), [variant("slurm", "pack: false"), ("oar", "pack: true")])
+@pytest.mark.parametrize(("provider", "pack"), [("slurm", "pack: false"), ("oar", "pack: true")])
 def test_the_examples_run_unchanged_from_the_front_end(clusters, bench, provider, pack):
     cluster = clusters(provider)
     for name in EXAMPLES:
