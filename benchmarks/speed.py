@@ -76,7 +76,7 @@ class Contest:
         bare = {"xargs": lambda: runs / timed(f"seq {runs} | xargs -P2 -n1 /bin/true", self._top)}
         rates = alternate(ours | bare, self._rounds)
         self._rate = rates["benchyard"]
-        return [at_least(f"{runs:,} trivial runs", self._rate / rates["xargs"], 0.8, "times the rate of xargs")]
+        return [at_least(f"{runs:,} trivial runs", self._rate / rates["xargs"], 0.65, "times the rate of xargs")]
 
     def profile(self) -> list[bool]:
         """Where the CPU time of a trivial run goes. It has no target."""

@@ -25,8 +25,11 @@ def assemble(results: Path, folder: str, hosts: int, checkpoint: bool = False) -
     A later host's file goes under `host-RANK/` if its name is taken. Of a `checkpoint`, all but the logs do, and a
     host from which nothing came keeps its earlier copy.
     """
-    places = {rank: results / incoming(folder, rank) for rank in range(hosts)}
-    parts = {rank: path for rank, path in places.items() if path.is_dir()}
+    parts = {}
+    for rank in range(hosts):
+        place = f"{results}/{incoming(folder, rank)}"  # not yet a Path, which is slow, as a quick run often has no part
+        if os.path.isdir(place):
+            parts[rank] = Path(place)
     if not parts:
         return
     earlier = results / folder

@@ -1,9 +1,11 @@
 """The agent package as one program, and how a Python is started so that it takes that program from its input."""
 
+import contextlib
 import functools
 import marshal
+import struct
 from importlib.machinery import SourceFileLoader
-from importlib.util import MAGIC_NUMBER
+from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 
 READY_MARK = b"benchyard-ready"
@@ -19,6 +21,7 @@ _BOOTSTRAP = (
 _AGENT_FOLDER = Path(__file__).parent.parent / "agent"
 _LOADER = "loader.py"
 _MARSHAL_VERSION = 4  # which every Python 3.8 or later reads
+_PYC_HEADER = struct.Struct("<4sIII")  # the magic number, flags, and the source's time and size. See PEP 552
 
 
 def python_arguments() -> list[str]:
@@ -50,4 +53,10 @@ def shipped(compiled: bool | None) -> bytes:
 
 
 def _bytecode(path: Path) -> bytes:
+    """From Python's own cache if that is fresh, since every campaign would wait for it to be loaded and dumped."""
+    status = path.stat()
+    fresh_header = _PYC_HEADER.pack(MAGIC_NUMBER, 0, int(status.st_mtime) & 0xFFFFFFFF, status.st_size)
+    with contextlib.suppress(OSError, NotImplementedError), open(cache_from_source(path), "rb") as file:
+        if file.read(_PYC_HEADER.size) == fresh_header:
+            return file.read()
     return marshal.dumps(SourceFileLoader(path.stem, str(path)).get_code(path.stem))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import signal
 import time
@@ -20,7 +21,7 @@ from . import job_variables, mpi
 from .attempt_folder import AttemptFolder
 from .monitor_client import MonitorClient
 from .steps import Steps, StepSettings, with_last_line
-from .supervisor import Exit, Supervisor
+from .supervisor import Exit, Supervisor, together
 
 if TYPE_CHECKING:
     from ..protocol.events import EndedEvent
@@ -230,13 +231,13 @@ class _AttemptOnHost:
         folder = self._folder
         event = self._event
         timeout_s = steps.settings.timeout_s
-        outputs = [folder.log(name, rank.number) for rank in self._ranks for name in ("stdout", "stderr")]
+        outputs = [path for rank in self._ranks for path in folder.outputs[rank.number]]
 
         worker.disk.begin(folder.path, outputs)
         worker.oom.mark()
         worker.disturbances.mark()
         earlier_pids = supervisor.descendants() if background else ()
-        earlier_cpu_s = processes.cpu_s(earlier_pids)
+        earlier_cpu_s = processes.cpu_s(earlier_pids) if background else 0.0
         if self._monitors:
             self._monitors.begin(shells, follows=False)
         supervisor.count_orphans(spare=background)
@@ -244,7 +245,8 @@ class _AttemptOnHost:
         event["started"] = time.time()
         rank_of_pid = {}
         for number, variables in self._ranks:
-            pid = steps.start(argv, folder.log("stdout", number), folder.log("stderr", number), variables)
+            stdout, stderr = folder.outputs[number]
+            pid = steps.start(argv, stdout, stderr, variables)
             rank_of_pid[pid] = number
         interruption = supervisor.wait(rank_of_pid, timeout_s)
         event["stopped"] = time.time()
@@ -255,7 +257,7 @@ class _AttemptOnHost:
         failed_pids = [pid for pid, done in supervisor.exits.items() if pid in rank_of_pid and done.code]
         has_passed = not interruption and not failed_pids
         supervisor.end_all(spare=background, on_leftovers=self._note_leftovers if has_passed else None)
-        folder.may_be_cut = worker.disk.end(outputs + folder.metric_files())
+        folder.may_be_cut = worker.disk.end(outputs + folder.metric_files)
         self._note_metrics([supervisor.exits[pid] for pid in rank_of_pid if pid in supervisor.exits])
         if interruption == "timeout":
             raise Failure("timeout", f"timed out after {timeout_s:g} s")
@@ -263,19 +265,21 @@ class _AttemptOnHost:
             raise cancellation()
         if failed_pids:
             raise self._command_failure(supervisor.exits[failed_pids[0]].code, rank_of_pid[failed_pids[0]])
-        self._note_disturbances(background_cpu_s=max(0.0, processes.cpu_s(earlier_pids) - earlier_cpu_s))
+        self._note_disturbances(max(0.0, processes.cpu_s(earlier_pids) - earlier_cpu_s) if background else 0.0)
         event["exit_code"] = 0
 
     def _note_metrics(self, exits: list[Exit]) -> None:
+        if not exits:
+            return
         orphans = self._supervisor.orphans
-        if exits:
-            self._event["metrics"] = {
-                "wall_s": round(max([done.ended for done in exits]) - min([done.began for done in exits]), 9),
-                "user_s": round(sum([done.user_s for done in exits]) + orphans.user_s, 6),
-                "sys_s": round(sum([done.sys_s for done in exits]) + orphans.sys_s, 6),
-                "max_rss_bytes": max(orphans.max_rss_bytes, *[done.max_rss_bytes for done in exits]),
-            }
-        if not all(done.exact for done in exits):
+        whole = functools.reduce(together, exits)
+        self._event["metrics"] = {
+            "wall_s": round(whole.ended - whole.began, 9),
+            "user_s": round(whole.user_s + orphans.user_s, 6),
+            "sys_s": round(whole.sys_s + orphans.sys_s, 6),
+            "max_rss_bytes": max(whole.max_rss_bytes, orphans.max_rss_bytes),
+        }
+        if not whole.exact:
             self._event.setdefault("bounds", []).append("max_rss_bytes")
 
     def _note_leftovers(self, pids: set[int]) -> None:

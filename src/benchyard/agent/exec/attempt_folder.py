@@ -31,7 +31,13 @@ class AttemptFolder:
         self._maker = maker
         self._host_rank = order.get("rank", 0)
         self._is_multi_node = placeholders.is_multi_node(order)
-        self._logs = folders.logs_of(self._host_rank, tuple([rank.number for rank in ranks]))
+        self.outputs: dict[int, tuple[str, str]] = {}  # stdout and stderr, by the number of each process here
+        for number, _ in ranks:
+            self.outputs[number] = self.log("stdout", number), self.log("stderr", number)
+        self.metric_files: list[str] = []
+        for name in order.get("metric_files", ()):
+            self.metric_files.append(os.path.join(self.path, name))
+        self._logs = folders.logs_of(self._host_rank, tuple(self.outputs))
         self._start_note: str | None = None
         self.may_be_cut = False  # whether the disk may have been full while the command wrote
 
@@ -42,9 +48,6 @@ class AttemptFolder:
     def host_log(self, name: str) -> str:
         """The path of a log that each host has once."""
         return self.log(name, self._host_rank)
-
-    def metric_files(self) -> list[str]:
-        return [os.path.join(self.path, name) for name in self._order.get("metric_files", ())]
 
     def make(self) -> None:
         self._maker.make(self.path, self._logs, self._order.get("earlier_logs"), self._is_multi_node)
@@ -72,7 +75,8 @@ class AttemptFolder:
     def seal(self, event: EndedEvent) -> None:
         """Keep linked metric files, mask secrets, and note whether the output may have been cut. Raises OSError."""
         try:
-            links.keep_copies(self.path, self._order.get("metric_files", ()))
+            if self.metric_files:
+                links.keep_copies(self.path, self._order["metric_files"])
         finally:
             self._mask(event)
         if self.may_be_cut:

@@ -39,6 +39,19 @@ class Exit(NamedTuple):
     exact: bool  # false when `max_rss_bytes` is only an upper bound
 
 
+def together(one: Exit, other: Exit) -> Exit:
+    """Two processes of a command as one. The peak of memory is that of the larger."""
+    return Exit(
+        code=one.code or other.code,
+        began=min(one.began, other.began),
+        ended=max(one.ended, other.ended),
+        user_s=one.user_s + other.user_s,
+        sys_s=one.sys_s + other.sys_s,
+        max_rss_bytes=max(one.max_rss_bytes, other.max_rss_bytes),
+        exact=one.exact and other.exact,
+    )
+
+
 class OrphanUsage:
     """Adds up what was used by a run's processes that outlived their parents, and so came to us."""
 
@@ -102,7 +115,7 @@ class Supervisor:
             self._reap()
         if self.channel.reader in readable:
             self._receive()
-        return any(source in readable for source in also)
+        return not set(also).isdisjoint(readable)
 
     def _receive(self) -> None:
         messages = self.channel.receive()
@@ -166,7 +179,8 @@ class Supervisor:
 
         With `on_leftovers`, they get a moment to end by themselves, and it is then called with those that have not.
         """
-        keep = self._launcher.parked.union(spare)
+        keep = self._launcher.parked
+        keep.update(spare)
         if self._may_have_others(keep):
             tree = self._tree_without(keep)
             if on_leftovers:

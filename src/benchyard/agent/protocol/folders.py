@@ -61,9 +61,11 @@ class Folders:
         """Remove empty logs, and an empty folder unless `keep`. Returns whether the folder remains."""
         try:
             names = os.listdir(path)
-            removable = [name for name in names if name in logs and not name.startswith(INCOMPLETE)]
-            empty = [name for name in removable if not os.lstat(f"{path}/{name}").st_size]
-            is_as_new = len(names) == 2 and sorted(empty) == ["stderr", "stdout"]
+            empty = []
+            for name in names:
+                if name in logs and not name.startswith(INCOMPLETE) and not os.lstat(f"{path}/{name}").st_size:
+                    empty.append(name)
+            is_as_new = len(names) == 2 and "stdout" in empty and "stderr" in empty
             if is_as_new and not keep and not self._has_spare:
                 os.rename(path, self._spare)
                 self._has_spare = True

@@ -13,7 +13,8 @@ Received = TypeVar("Received", bound=Mapping[str, object])
 
 _LOG_READ_BYTES = 1 << 20
 _CHANNEL_READ_BYTES = 1 << 16
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_decode_start = json.JSONDecoder().raw_decode  # `json.loads` takes as long again to look for white space
 
 
 def encode(message: Mapping[str, object]) -> bytes:
@@ -29,9 +30,11 @@ def decode(data: bytes) -> list[Any]:
     for line in data.decode(errors="replace").split("\n"):
         if line.startswith("{"):
             try:
-                messages.append(json.loads(line))
+                message, end = _decode_start(line)
             except ValueError:
                 continue
+            if end == len(line) or line[end:].isspace():
+                messages.append(message)
     return messages
 
 
@@ -93,8 +96,10 @@ class Channel(Generic[Sent, Received]):
 
     def send(self, message: Sent) -> None:
         """A peer that has gone is noticed by `receive`."""
-        with contextlib.suppress(OSError):
+        try:
             write_all(self._writer, encode(message))
+        except OSError:
+            return
 
     def wake(self) -> None:
         """Say that a log has grown. If the channel is full, the peer has been told so already."""

@@ -41,6 +41,8 @@ is_whole_number = re.compile(r"[-+]?[0-9]+").fullmatch
 
 def quote(value: str, context: str = "b") -> str:
     """Quote for a context; by default, as one argument. Raise ValueError where the text cannot be kept exact."""
+    if context == "b" and is_harmless(value):  # as several words of every run are
+        return value
     place = context[0].lower()
     is_kept_apart = place != context[0]
     if place == "n" and not is_whole_number(value):

@@ -163,6 +163,8 @@ class Sharing:
             yield from entry["claims"]
 
     def _enclosing_campaign_runs_here(self) -> bool:
+        if not self._enclosing:
+            return False
         return any(entry["claims"] and entry["campaign"] in self._enclosing for entry in self._others)
 
     def _is_ahead(self, entry: RegistryEntry) -> bool:

@@ -52,15 +52,20 @@ class Collector:
         if not file_sync:
             return batch
         async with self._copying:
+            positions = [position for position, ended in enumerate(batch) if self._has_files_or_is_late(ended)]
             # One failure must not cancel the other copies half way, as it would in a TaskGroup.
-            copies = [self._collect_one(file_sync, ended) for ended in batch]
+            copies = [self._collect_one(file_sync, batch[position]) for position in positions]
             results = await asyncio.gather(*copies, return_exceptions=True)
-        collected = []
-        for result in results:
+        collected = list(batch)
+        for position, result in zip(positions, results, strict=True):
             if isinstance(result, BaseException):
                 raise result
-            collected.append(result)
+            collected[position] = result
         return collected
+
+    def _has_files_or_is_late(self, ended: AttemptEnded) -> bool:
+        """Any other attempt needs no task, which would cost more than a quick run's record does."""
+        return ended.kept or bool(self._campaign.journal_state.abandoned_attempt(self._lease.id, ended.id, ended.n))
 
     async def _collect_one(self, file_sync: FileSync, ended: AttemptEnded) -> AttemptEnded:
         journal_state = self._campaign.journal_state
