@@ -137,6 +137,9 @@ class StandbyJobs:
                 submission.role = Role.STANDBY
 
     def _jobs(self, *roles: Role) -> list[TrackedJob]:
+        has_any = Role.ORDINARY in roles or any(known.role in roles for known in self._tracker.submissions.values())
+        if not has_any:  # as in most campaigns, whose every step would look at thousands of jobs
+            return []
         return [tracked for tracked in self._unfinished() if self._tracker.role_of(tracked) in roles]
 
     def _are_held_too_loosely(self) -> bool:
