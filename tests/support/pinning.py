@@ -34,7 +34,8 @@ def check_a_drained_host_is_not_tested(bench, reason, drain, resume):
         stderr = bench.cli("run", "c.yaml", status=1).stderr
     finally:
         resume()
-    assert f"  node3: {reason}.\n" in stderr and stderr.count("Not tested: node3") == 1, stderr
+    assert f"  node3: {reason}.\n" in stderr and stderr.count("Not tested: ") == 1, stderr
+    assert "  node1: no run of pairs was made there, as node3 could not take part.\n" in stderr, stderr
     rows = bench.rows()
     assert [row["cause"] for row in rows] == [None, "untested", "untested", None], stderr
     assert [ranks(bench, row) for row in (rows[0], rows[3])] == [HOSTS[0], HOSTS[3]]

@@ -12,6 +12,7 @@ from benchyard.analysis.data.readings import Hosts
 from benchyard.analysis.data.untested import untested_hosts
 from benchyard.analysis.data.view import ResultsView, Row
 from benchyard.errors import shorten
+from benchyard.model.records import Ended
 from benchyard.text import hostlist
 from benchyard.text.units import counted
 from benchyard.text.values import label
@@ -179,9 +180,16 @@ class Acceptance:
                 if (task.name, point.site, host) in tested:
                     continue
                 tested.add((task.name, point.site, host))
-                messages = [run.message for run in self._view.outcomes(point) if run and run.message]
-                reason = messages[0].rstrip(".") if messages else f"no run of {task.name} has ended there"
-                yield Verdict(point.site, (host,), "untested", reason)
+                yield Verdict(point.site, (host,), "untested", _why_not_made(task.name, self._view.outcomes(point)))
+
+
+def _why_not_made(task: str, outcomes: Sequence[Ended | None]) -> str:
+    for run in filter(None, outcomes):
+        if run.untested:
+            return f"no run of {task} was made there, as {short_range(list(run.untested))} could not take part"
+        if run.message:
+            return run.message.rstrip(".")
+    return f"no run of {task} has ended there"
 
 
 def short_range(hosts: Sequence[str]) -> str:
