@@ -84,7 +84,8 @@ class HostHealth:
         if not is_idle and not (self._unprobed and self.trusted):
             return
         available = available_machines()
-        for machine in list(self._failing if is_idle else self._unprobed):
+        to_review = list(self._failing if is_idle else self._unprobed)
+        for machine in to_review:
             failing = self._failing[machine]
             if failing.is_quarantined:
                 continue
