@@ -245,6 +245,16 @@ def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, 
     assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_a_checkpoint_that_a_host_kept_while_its_run_went_on_elsewhere_keeps_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    text = "sites: {local: {root: host}}\nsecrets: TOKEN\ncheckpoint: true\nretries: 1\n"
+    (row,) = bench.run(text + "run: echo out; test ${{ run.attempt }} != 1")
+    (root,) = bench.folder.glob("host/*/c-*")
+    kept = bench.write("hunter2-hunter2", root / row["dir"] / "state")
+    bench.run(text + "run: echo out; test ${{ run.attempt }} != 1\nrepeat: 2")
+    assert kept.read_text() == "*" * 15
+
+
 def test_an_attempt_whose_order_was_torn_off_the_journal_is_not_taken_for_its_successor(bench):
     bench.write("{run: '[ -e log ] || { echo >log; sleep 100; }; echo second', teardown: sleep 0.3}")
     controller = bench.start("run")

@@ -290,6 +290,7 @@ class DirectExecutor:
         for attempt in lease.attempts():
             await self._end_if_begun(attempt)
         self._forgotten.discard()
+        await self._forgotten.mask_checkpoints()
 
     async def _end_if_begun(self, attempt: Attempt) -> None:
         has_folder = await self._collector.inspect(attempt) is not None
