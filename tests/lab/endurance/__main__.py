@@ -17,6 +17,7 @@ from endurance.tally import summary
 
 LAB = Path(os.environ.get("LAB_DIR", "/var/tmp/benchyard-lab"))
 _FORK = multiprocessing.get_context("fork")
+_BETWEEN_STARTS_S = 3  # a lab that starts together with many others may not be up in time
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -51,13 +52,14 @@ def _make_lanes(options, stop):
     return lanes
 
 
-def _run_lane(lane, lab_dir, ended):
+def _run_lane(lane, lab_dir, ended, delay_s):
     """In a session of its own, since Ctrl-C would otherwise reach the lab's scripts too."""
     os.setsid()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("LAB_TOOLS", str(LAB / "tools"))
     os.environ["LAB_DIR"] = str(lab_dir)
     try:
+        time.sleep(delay_s)
         for tally in lane.tallies():
             ended.put(tally)
     except KeyboardInterrupt:
@@ -104,9 +106,10 @@ def main():
     ended = _FORK.Queue()
     lanes = _make_lanes(options, stop)
     workers = []
-    for lane in lanes:
+    for position, lane in enumerate(lanes):
         lab_dir = LAB if len(lanes) == 1 else LAB / lane.name  # a fault in a lab strikes all who use it
-        workers.append(_FORK.Process(target=_run_lane, args=(lane, lab_dir, ended), name=lane.name))
+        arguments = (lane, lab_dir, ended, position * _BETWEEN_STARTS_S)
+        workers.append(_FORK.Process(target=_run_lane, args=arguments, name=lane.name))
         workers[-1].start()
     _stop_on_signals(stop, workers)
     tallies = _collect(options, ended, workers, stop)
