@@ -38,6 +38,8 @@ while [ -n "$(squeue -h -j $job)" ]; do sleep 0.5; done
 
 
 class Contest:
+    """Runs each contender on the front end, and counts the queries that benchyard makes."""
+
     def __init__(self, lab: Hosts) -> None:
         cluster = Cluster(lab, None, "slurm")
         self.cluster = cluster
