@@ -62,7 +62,7 @@ def expected_verdict(row):
 
 
 class CampaignFile:
-    """`content` is the file, and `run_count` the number of rows that it must end with."""
+    """Makes up a campaign for one way to use a site. `content` is the file, and `run_count` its number of rows."""
 
     def __init__(self, name, site, way, rng):
         self._name = name

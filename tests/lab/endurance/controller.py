@@ -13,7 +13,7 @@ _QUEUE_POLL_S = 2
 
 
 class Controller:
-    """It may stop with an error only while `may_stop`."""
+    """Starts and watches the `benchyard run` of one campaign. That may stop with an error only while `may_stop`."""
 
     def __init__(self, name, file, site, environment, submits):
         self.name = name

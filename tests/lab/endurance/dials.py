@@ -9,7 +9,7 @@ PROMPT, STALL, HIDE_FROM_RELAY, HIDE_FROM_JOBS = range(4)
 
 
 class Dials(ctypes.Structure):
-    """`delay` applies to the paths that contain `part`. What is hidden is what was written after `since_s`."""
+    """The shared bytes. `delay` applies to paths that contain `part`, and hides what was written after `since_s`."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("step_s", "clock_reads", "delay", "since_s", "delayed")),

@@ -10,6 +10,8 @@ from benchyard.agent.protocol.layout import PROGRAM
 
 @dataclass(frozen=True)
 class Process:
+    """A process, and what part it has in a campaign."""
+
     pid: int
     parent: int
     name: str

@@ -81,12 +81,16 @@ class Site:
 
 
 class Local(Site):
+    """This machine."""
+
     def __init__(self, bench, undo):
         super().__init__(bench, undo)
         self.root = small_disk(self.scratch / "small")
         undo.callback(subprocess.run, ["umount", "-l", self.root])
         self.keys = {"provider": "local", "slots": 3}
-        self.environment["BENCHYARD_SHARING_DIR"] = str(self.scratch / "sharing")  # or the lanes would take turns
+        self.environment["BENCHYARD_SHARING_DIR"] = str(
+            self.scratch / "sharing"
+        )  # or other labs would take turns with this one
         self.ways = ways.local_ways(self.root)
 
     def disks(self):
@@ -131,6 +135,8 @@ class Engine(Local):
 
 
 class Docker(Engine):
+    """The lab's Docker."""
+
     script = "docker.sh"
     daemons = ("dockerd",)
 
@@ -146,6 +152,8 @@ class Docker(Engine):
 
 
 class Podman(Engine):
+    """The lab's Podman, as root."""
+
     script = "podman.sh"
 
     def _set_up_engine(self):
@@ -154,6 +162,8 @@ class Podman(Engine):
 
 
 class Ssh(Site):
+    """The lab's four hosts."""
+
     provider = "ssh"
     root = "/small"
     has_hosts = True
@@ -206,6 +216,8 @@ class Ssh(Site):
 
 
 class Batch(Ssh):
+    """A scheduler on the lab's hosts, reached through its front end."""
+
     root = "/srv/small"
     has_shared_disk = True
     hindsight_s = 40
@@ -230,6 +242,8 @@ class Batch(Ssh):
 
 
 class Slurm(Batch):
+    """The lab's Slurm."""
+
     provider = "slurm"
     daemons = ("slurmctld",)
     question = QUEUES["slurm"]
@@ -237,6 +251,8 @@ class Slurm(Batch):
 
 
 class Oar(Batch):
+    """The lab's OAR."""
+
     provider = "oar"
     daemons = ("postgres", "Almighty")
     question = "psql -h 127.0.0.1 -U oar -c 'select 1'"
@@ -258,6 +274,8 @@ class Oar(Batch):
 
 
 class Sge(Batch):
+    """The lab's Grid Engine."""
+
     provider = "sge"
     daemons = ("sge_qmaster",)
     question = "qstat"
@@ -265,6 +283,8 @@ class Sge(Batch):
 
 
 class Kubernetes(Site):
+    """The lab's cluster, in a namespace of its own."""
+
     root = "/small"
     daemons = ("kube-apiserver",)
     has_hosts = True

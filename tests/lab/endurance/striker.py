@@ -1,8 +1,9 @@
-"""A lane: one process with a lab of its own, which strikes campaign after campaign on one site."""
+"""One process with a lab of its own, which strikes campaign after campaign on one site."""
 
 import contextlib
 import ctypes
 import itertools
+import os
 import random
 import subprocess
 import tempfile
@@ -33,6 +34,8 @@ def _isolate():
     libc = ctypes.CDLL(None)
     assert not libc.unshare(_CLONE_NEWNS) and not libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "run it as root"
     subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    if os.getpid() == 1:  # of a namespace of its own
+        subprocess.run(["mount", "-t", "proc", "proc", "/proc"], check=True)
 
 
 @contextlib.contextmanager
@@ -48,14 +51,14 @@ def _opened(site_name):
         yield site
 
 
-class Lane:
-    """`options` are those of the command line. `stop` is an event, after which the campaign at hand is the last."""
+class Striker:
+    """Strikes campaigns on one site until its share of the faults has struck, or the event `stop` is set."""
 
-    def __init__(self, site_name, number, lane_count, fault_count, options, stop):
+    def __init__(self, site_name, number, lab_count, fault_count, options, stop):
         self.name = f"{site_name}-{number + 1}"
-        self._site_name = site_name
+        self.site_name = site_name
         self._number = number
-        self._lane_count = lane_count
+        self._lab_count = lab_count
         self._faults_left = fault_count
         self._options = options
         self._stop = stop
@@ -66,11 +69,11 @@ class Lane:
     def tallies(self):
         """One for each campaign, as it ends."""
         options = self._options
-        with _opened(self._site_name) as site:
+        with _opened(self.site_name) as site:
             self._kinds = kinds_for(site)
             if options.kinds:
                 self._kinds = {name: kind for name, kind in self._kinds.items() if name in options.kinds}
-            assert self._kinds, f"the kinds of fault on {self._site_name} are {', '.join(kinds_for(site))}"
+            assert self._kinds, f"the kinds of fault on {self.site_name} are {', '.join(kinds_for(site))}"
             fruitless = 0
             for number, way in enumerate(self._ways(site), 1):
                 if self._faults_left <= 0 or self._stop.is_set():
@@ -81,16 +84,16 @@ class Lane:
                 yield tally
 
     def _ways(self, site):
-        """The lanes of a site begin at different ways, so that all are soon covered."""
+        """The strikers of a site begin at different ways, so that all are soon covered."""
         ways = [way for way in site.ways if not self._options.ways or way.name in self._options.ways]
-        assert ways, f"the campaigns on {self._site_name} are {', '.join(way.name for way in site.ways)}"
+        assert ways, f"the campaigns on {self.site_name} are {', '.join(way.name for way in site.ways)}"
         if self._options.brief:
             ways = [way.shortened() for way in ways]
-        first = self._number * len(ways) // self._lane_count
+        first = self._number * len(ways) // self._lab_count
         return itertools.cycle(ways[first:] + ways[:first])
 
     def _run_trial(self, site, way, label):
-        tally = Tally(self._site_name, label, way.features)
+        tally = Tally(self.site_name, label, way.features)
         trial = Trial(site, way, random.Random(f"{self._options.seed} {label}"))
         evidence = self._options.evidence / label
         try:
