@@ -5,7 +5,7 @@ import logging
 import os
 import socket
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from benchyard.agent.files import permissions
@@ -42,6 +42,8 @@ class LeaseState:
 
     id: str
     offset: int = 0  # how far the agent's log has been dealt with
+    # The run and the number of each attempt that this log names, and that was not open when it was read.
+    unexpected_attempts: set[tuple[str, int]] = field(default_factory=set)
 
 
 def record_new_lease(host: ConnectedHost, context: SessionContext, events: EventSink) -> LeaseState:

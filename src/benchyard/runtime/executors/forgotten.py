@@ -13,12 +13,11 @@ class ForgottenFolders:
         self._lease = lease
         self._context = context
         self._campaign = context.campaign
-        self._unexpected: set[tuple[str, int]] = set()  # each attempt's run and number
 
     def note(self, run_id: str, n: int) -> None:
         """The agent's log names an attempt that is not open here. Most such attempts were collected long ago."""
         if self._lease.file_sync:
-            self._unexpected.add((run_id, n))
+            self._lease.state.unexpected_attempts.add((run_id, n))
 
     def discard(self) -> None:
         """Remove those of attempts whose orders a power cut has taken from the journal.
@@ -29,7 +28,7 @@ class ForgottenFolders:
         if not file_sync:
             return
         plan = self._campaign.plan
-        for run_id, n in self._unexpected:
+        for run_id, n in self._lease.state.unexpected_attempts:
             run = self._campaign.run(run_id)
             if not run or run.repeat < 1 or self._is_accounted_for(run_id, n):
                 continue
