@@ -92,6 +92,39 @@ def test_a_space_smaller_than_the_budget_is_tried_once_and_may_be_widened(bench)
 
 
 @pytest.mark.slow
+def test_a_search_that_ran_out_of_points_takes_up_those_that_set_adds(bench):
+    bench.write(r"""
+        vars: {limit: 2}
+        params: {x: [1, 2, 3]}
+        where: x <= limit
+        run: echo ${{ x }}
+        metrics: {rate: '(\d+)'}
+        search: {maximize: rate, budget: 9, finalists: 1, final_repeat: 1}
+        """)
+    bench.run()
+    bench.run(set={"limit": 9})
+    assert winners() == [{"x": 3}]
+    bench.run(set={"limit": 9, "x": [1, 3, 4]})
+    assert winners() == [{"x": 4}]
+
+
+@pytest.mark.slow
+def test_a_huge_search_that_set_narrows_spends_the_budget_that_this_frees(bench):
+    bench.write(r"""
+        vars: {barred: 0}
+        params: {x: {from: 1, to: 1000000000}}
+        where: x != barred
+        run: echo ${{ x }}
+        metrics: {rate: '(\d+)'}
+        search: {maximize: rate, budget: 2, finalists: 1, final_repeat: 1}
+        """)
+    (lowest,) = min(tried(bench.run()))
+    later = tried(bench.run(set={"barred": lowest}))
+    assert len(later) == 2
+    assert (lowest,) not in later
+
+
+@pytest.mark.slow
 def test_changed_code_starts_a_new_search_and_the_old_one_comes_back_with_it(bench):
     rows = bench.run(BOWL)
     changed = bench.run(BOWL.replace("+ 1 }}", "+ 2 }}").replace("budget", "seed: 5, budget"))

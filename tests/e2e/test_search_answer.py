@@ -1,6 +1,7 @@
 """What `run`, `summary`, `compare`, the report and `Results` say of a search."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -54,6 +55,7 @@ def test_a_lucky_run_neither_wins_nor_counts_in_any_figure(bench):
     assert "Lowest cost found: n=1, at 104.5 (102.0 to 107.0). The runs cannot tell it from n=2 (105.5)." in printed
     assert "times lower than the next, n=3 (95% interval" in printed
     assert "The search tried 8 points, of which 1 gave no result." in printed
+    assert re.search(r"passed: n=3 #1: \S+ m?s, cost 1 ", printed)
     assert first_column(done.stdout) == first_column(summary()) == ["1", "2", "3"]
     assert len(first_column(summary(sort="cost"))) == 8
     assert "answer of the whole search" in summary(where="n > 1")
@@ -66,6 +68,8 @@ def test_a_lucky_run_neither_wins_nor_counts_in_any_figure(bench):
     rows = {row["params"]["n"]: row for row in results.summary("cost")}
     assert [rows[n]["standing"] for n in (1, 2, 3, 4)] == ["winner", "tied", "behind", "tried"]
     assert (rows[3]["min"], rows[3]["n"], rows[3]["of"]) == (302, 6, 6)
+    assert [row["final"] for row in results.rows() if row["params"]["n"] == 3] == [False] + [True] * 6
+    assert not any(row["final"] for row in results.rows() if row["params"]["n"] == 4)
     compared = {row["params"]["n"]: row["verdict"] for row in results.compare() if row["metric"] == "cost"}
     assert compared == {2: "inconclusive", 3: "worse"}
     page = results.report()
@@ -86,6 +90,7 @@ def test_old_and_new_results_are_compared_by_their_winners(bench):
     new = campaign.run(output="new", set={"best": 4, "floor": 20})
     (row,) = new.compare("old", metric="cost")
     assert (row["params"], row["baseline"], row["ratio"], row["verdict"]) == ({"n": 4}, "n=2", 2, "worse")
+    assert list(new.compare("old", metric="cost", where="site == 'local'")) == [row]
     both = benchyard.open_results({"a": "old", "b": "new"})
     assert [(row["source"], row["params"]) for row in both.winners()] == [("a", {"n": 2}), ("b", {"n": 4})]
     assert "Search in b" in both.report()
@@ -102,6 +107,28 @@ def test_each_search_of_a_task_names_its_own_winner_within_the_constraint(bench)
     assert lines[0] == "Highest rate found with `rate <= size`, for each size:"
     assert sorted(lines[1:3]) == ["  size=2: n=2, at 2.", "  size=3: n=3, at 3."]
     assert "The 2 searches tried 8 points, of which 3 broke a constraint." in lines[3]
+    assert "does not apply `subject_to`" in summary(sort="rate")
+
+
+def test_an_objective_that_is_always_measured_is_shown_and_compared_unasked(bench):
+    bench.write("""
+        params: {n: [1, 2]}
+        run: "true"
+        search: {maximize: max_rss_bytes, budget: 2, final_repeat: 2}
+    """)
+    done = bench.cli("run", "c.yaml")
+    assert "looks for its worst value. For the best, put it under `minimize`." in " ".join(done.stderr.split())
+    assert re.search(r"passed +wall_s +max_rss_bytes", done.stdout)
+    assert "max_rss_bytes" in {row["metric"] for row in benchyard.open_results("c.yaml").compare()}
+
+
+def test_the_history_of_a_former_finalist_does_not_mix_in_its_final_runs(bench):
+    bench.write(PROGRAM, "program")
+    bench.run(LUCKY.replace("finalists: 3", "finalists: 1"))
+    bench.run(LUCKY.replace("finalists: 3", "finalists: 1, final_repeat: 1, subject_to: cost > 1"))
+    printed = bench.cli("history", "c.yaml", "--where", "n == 3", "--metric", "cost").stdout
+    assert not re.search(r"\b30\d\b", printed)
+    assert re.search(r" 1$", printed, re.MULTILINE)
 
 
 def test_a_front_is_listed_and_drawn_with_the_parameters_that_matter(bench):

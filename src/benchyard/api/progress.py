@@ -77,10 +77,27 @@ class EndedAttempt:
             status = "measured"
         parts = [status, name]
         if record.status == "passed" and (wall_s := record.metrics.get("wall_s")):
-            parts.append(readable(wall_s, "s"))
+            parts.append(", ".join([readable(wall_s, "s"), *self._objective_texts(point)]))
         if record.message != record.status:
             parts.append(record.message or "")
         return ": ".join(filter(None, parts))
+
+    def _objective_texts(self, point: Point) -> list[str]:
+        """Such as `rate 32.7`, for what a search is about. The line has `wall_s` already."""
+        plan = self._controller.plan
+        search = plan.tasks[point.task].search
+        if not search:
+            return []
+        from benchyard.analysis.data.metric_info import metric_infos_of
+        from benchyard.analysis.data.samples import single_value
+
+        infos = metric_infos_of(plan.settings_of(point))
+        texts = []
+        for objective in search.objectives:
+            value = single_value(self._record.metrics.get(objective.metric))
+            if value is not None and objective.metric != "wall_s":
+                texts.append(f"{objective.metric} {readable(value, infos[objective.metric].unit)}")
+        return texts
 
 
 class ProgressListener(Protocol):

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from benchyard.analysis.data.metric_info import MetricInfo, metric_infos_of
 from benchyard.campaign.planner import Planner
 from benchyard.campaign.point_request import PointRequest
 from benchyard.control.needs.graph import NeedsGraph
@@ -88,11 +89,16 @@ class Searching:
             wanted = [search for search in searches if search in self.searches.wanted]
             if wanted:
                 lines.append(wording.outline(wanted, history.spent_s[task], all(map(history.is_over, wanted))))
+                lines += wording.opposed_directions(wanted[0], self._metric_infos(task))
         if not self.searches.wanted:
             asked = [self._plan.tasks[task] for task in sorted(self.searches.request.tasks)]
             names = [task.name for task in asked if task.origin == "needed"]
             lines += [f"{name} has only the points that a search has needed so far." for name in names]
         return lines
+
+    def _metric_infos(self, task: int) -> dict[str, MetricInfo]:
+        _, example = self._plan.tasks[task].foreseen[0]
+        return metric_infos_of(self._plan.run_settings[example])
 
     def notes_on_unplanned(self) -> list[str]:
         """What `plan` cannot list."""

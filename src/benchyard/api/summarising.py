@@ -92,7 +92,7 @@ def _chosen_points(whole: ResultsView, choice: SummaryChoice, metrics: Sequence[
     if choice.ordering or choice.by or choice.where is not None:
         chosen = select(whole, metrics, choice.where, choice.by, choice.ordering)
         if chosen.view.has_searches:
-            chosen.notes.append(searches.FINAL_RUNS_NOTE)
+            chosen.notes.extend(searches.notes_on_all_points(chosen.view))
         return chosen
     shown, notes = searches.table_points(whole)
     return OrderedGroups(whole, select(shown, metrics, None, (), choice.ordering).groups, notes)

@@ -90,7 +90,9 @@ class Planner:
         if definition.has_search:
             from benchyard.campaign.search import unlisted
 
-            self.unlisted = unlisted.UnlistedPoints(self.tasks, definition.seed, self._points, self.sites)
+            self.unlisted = unlisted.UnlistedPoints(
+                self.tasks, definition.seed, choices.chosen, self._points, self.sites
+            )
         self._check_chosen()
         self._warn_of_unexpanded_env()
         self._warn_of_empty_tasks()

@@ -5,14 +5,21 @@ from typing import NamedTuple
 
 from benchyard.analysis.data.view import ResultsView
 
-FINAL_RUNS_NOTE = "A finalist's figures come from its final runs alone. Those of the other points may be lucky."
-
 
 class TablePoints(NamedTuple):
     """The points that a table shows unasked, and a note on those that it leaves out."""
 
     view: ResultsView
     notes: list[str]
+
+
+def notes_on_all_points(view: ResultsView) -> list[str]:
+    """For a table that looks at every tried point. Its first line need not be the winner."""
+    notes = ["A finalist's figures come from its final runs alone. Those of the other points may be lucky."]
+    plans = [own.plan for own in view.sources().values()] or [view.plan]
+    if any(task.search and task.search.constraints for plan in plans for task in plan.tasks):
+        notes.append("The table does not apply `subject_to`. To leave out the points that break it, use --where.")
+    return notes
 
 
 def table_points(view: ResultsView) -> TablePoints:

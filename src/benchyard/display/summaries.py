@@ -76,6 +76,7 @@ def default_metrics(view: ResultsView, brief: bool = False) -> list[str]:
     """The metrics to show unasked. A `brief` table has only `wall_s` of what is always measured."""
     in_use = (view.plan.run_settings[index] for index in dict.fromkeys(point.run_settings for point in view.points))
     names = [name for run_settings in in_use for name in metric_info.headline(run_settings)]
+    names += [objective.metric for objective in metric_info.objectives(view.plan)]
     return list(dict.fromkeys([*names, *(() if brief else MEASURED)]))
 
 

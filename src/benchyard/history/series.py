@@ -213,7 +213,12 @@ class _SeriesBuilder:
             yield from table.series()
 
     def _groups(self, point: Point, entry: HistoryEntry) -> Iterator[SampleGroup]:
-        for group in groups_of_point(self._view.plan, point, entry.outcomes(), self._infos[point.run_settings]):
+        plan = self._view.plan
+        outcomes = entry.outcomes()
+        settings = plan.settings_of(point)
+        if plan.tasks[point.task].search and not settings.final_runs:
+            outcomes = outcomes[: settings.repeat]  # any others are from when it was a finalist
+        for group in groups_of_point(plan, point, outcomes, self._infos[point.run_settings]):
             if group.samples and (not self._condition or self._condition.holds_for(group)):
                 yield group
 

@@ -42,3 +42,5 @@ class SearchSettings(msgspec.Struct, frozen=True, omit_defaults=True):
     # How many searches the task has, and how many points they have between them before `where`.
     search_count: int = 1
     space_size: float = 0
+    # A digest of the values of --set. They can change the space, of which the plan lists no point.
+    set_digest: str = ""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from benchyard.analysis.data import searches as stored
 from benchyard.campaign.search.grid import Params, key_of
+from benchyard.campaign.search.space import MAX_LISTED
 from benchyard.control.needs.graph import NeedsGraph
 from benchyard.control.runs import Run
 from benchyard.errors import InputError, ResultsError
@@ -217,7 +218,10 @@ class SearchHistory:
         spent_s = self.spent_s[search.task]
         if earlier and search.may_try_more(spent_s):
             tried = [self._unlisted.params_at(position) for position in search.tried]
-            search.is_exhausted = self._is_unchanged or not search.space.has_point_besides(tried)
+            if search.space.grid.size > MAX_LISTED:  # too many to go through
+                search.is_exhausted = self._is_unchanged
+            else:
+                search.is_exhausted = not search.space.has_point_besides(tried)
         if search.may_try_more(spent_s):
             return
         if not all(self._stand(stored.search_ids(plan, plan.points[position])) for position in search.tried):

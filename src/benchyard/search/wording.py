@@ -1,5 +1,8 @@
 """What the user is told of searches before and while they run. The answer at the end is not here."""
 
+from collections.abc import Mapping
+
+from benchyard.analysis.data.metric_info import MetricInfo
 from benchyard.model.search import SearchSettings
 from benchyard.search.searches import Search
 from benchyard.text.units import counted, roughly
@@ -36,6 +39,18 @@ def outline(searches: list[Search], spent_s: float, is_over: bool) -> str:
     elif tried:
         line += f", and {tried:,} {'has' if tried == 1 else 'have'} been chosen"
     return f"{line}."
+
+
+def opposed_directions(search: Search, infos: Mapping[str, MetricInfo]) -> list[str]:
+    """A line on each objective that goes against its metric's `better`. The user may or may not mean that."""
+    lines = []
+    for objective in search.settings.objectives:
+        better = infos.get(objective.metric, MetricInfo()).better
+        if better and better != objective.better:
+            key = "minimize" if better == "lower" else "maximize"
+            problem = f"{objective.metric} is better when it is {better}, so this search looks for its worst value"
+            lines.append(f"{search.space.task.name}: {problem}. For the best, put it under `{key}`.")
+    return lines
 
 
 def _goal(settings: SearchSettings) -> str:

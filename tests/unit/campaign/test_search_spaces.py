@@ -85,6 +85,7 @@ def test_a_where_that_random_points_never_satisfy_is_worked_out(bench):
         ("search: {minimize: wall_s, budget: '${{ n }}'}", 'cannot read "n"'),
         ("search: {minimize: wall_s, budget: 5, subject_to: n < 2}", "belongs under `where`"),
         ("search: {minimize: wall_s, budget: 5, subject_to: p99 < 2}", 'unknown name "p99"'),
+        ("search: {minimize: wall_s, budget: 5, subject_to: user_s < a}\nvars: {a: 9ms}", 'with the text "9ms"'),
         ("search: {minimize: wall_s, budget: 5, for_each: m}", 'unknown parameter "m"'),
         ("search: {minimize: wall_s, budget: 5, for_each: n}", "no parameter to search over"),
         ("search: {minimize: t, budget: 5}\nmetrics: {t: {regex: '(?P<k>a)(1)', by: k}}", "is a table"),

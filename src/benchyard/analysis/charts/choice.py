@@ -8,7 +8,7 @@ from benchyard.analysis.charts import dot_charts, drawing, layouts, quantities, 
 from benchyard.analysis.charts.drawing import Chart
 from benchyard.analysis.charts.layouts import Layout
 from benchyard.analysis.charts.quantities import Labels, Quantity, note_on, with_bounds_note
-from benchyard.analysis.data.metric_info import headline
+from benchyard.analysis.data.metric_info import headline, objectives
 from benchyard.analysis.data.view import ResultsView
 
 # For a sweep with too many points to draw each.
@@ -32,11 +32,15 @@ class Figure:
 
 
 def charted_metrics(view: ResultsView) -> list[str]:
-    """The metrics to chart by default. The campaign's own say most, so those with a direction come first."""
+    """The metrics to chart by default. The campaign's own say most, so those with a direction come first.
+
+    Before them come a search's objectives.
+    """
+    searched = [objective.metric for objective in objectives(view.plan)]
     in_use = [view.plan.run_settings[index] for index in sorted({point.run_settings for point in view.points})]
     directed = [metric.name for run_settings in in_use for metric in run_settings.rules.metrics if metric.better]
     others = [name for run_settings in in_use for name in headline(run_settings)]
-    return list(dict.fromkeys([*directed, *others]))
+    return list(dict.fromkeys([*searched, *directed, *others]))
 
 
 def figures(view: ResultsView, measures: Sequence[Quantity]) -> Iterator[Figure]:

@@ -58,10 +58,11 @@ def compare(
         raise condition.no_match_error()
     request = _CompareRequest(asked, metrics, condition, auxiliary_tasks(view, old) - _quoted_texts(where, baseline))
 
-    if old and not condition and (view.has_searches or old.has_searches):
-        matches = _searches_to_old(view, old, metrics)
-    elif old:
-        matches = matching.to_old(groups, groups_of(old, metrics), view.plan, old.plan, condition)
+    if old:
+        if (view.has_searches or old.has_searches) and not _selects_among_tried_points(view, condition):
+            matches = _searches_to_old(view, old, metrics, condition)
+        else:
+            matches = matching.to_old(groups, groups_of(old, metrics), view.plan, old.plan, condition)
         if condition and not matches:
             raise condition.no_match_error()
     elif baseline is not None:
@@ -201,14 +202,24 @@ def _rankings_with_searches(view: ResultsView, groups: Sequence[SampleGroup]) ->
     return [*rankings_of_finalists(view, groups), *rankings(others, view.plan)]
 
 
-def _searches_to_old(view: ResultsView, old: ResultsView, metrics: Sequence[str]) -> list[Match]:
+def _selects_among_tried_points(view: ResultsView, condition: Where | None) -> bool:
+    """One that reads only tasks, sites and `for_each` parameters selects whole searches."""
+    if not condition:
+        return False
+    searched = {name for task in view.plan.tasks if task.search for name in {*task.names} - {*task.search.for_each}}
+    return bool(condition.metrics) or not searched.isdisjoint(condition.names)
+
+
+def _searches_to_old(view: ResultsView, old: ResultsView, metrics: Sequence[str], where: Where | None) -> list[Match]:
     from benchyard.analysis.comparisons.search_matches import WinnerPairs
 
     pairs = WinnerPairs(view, old)
     matches = pairs.matches(groups_of(view, metrics), groups_of(old, metrics))
+    if where:
+        matches = [match for match in matches if where.holds_for(match.group)]
     other_new = groups_of(pairs.other_new, metrics)
     other_old = groups_of(pairs.other_old, metrics)
-    return matches + matching.to_old(other_new, other_old, view.plan, old.plan, None)
+    return matches + matching.to_old(other_new, other_old, view.plan, old.plan, where)
 
 
 def _requested_matches(matches: Sequence[Match], request: _CompareRequest) -> list[Match]:

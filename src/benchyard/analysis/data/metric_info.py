@@ -7,6 +7,7 @@ from typing import Literal
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
 from benchyard.model.plan import MEASURED, SERVICE_METRICS, Plan, RunSettings
+from benchyard.model.search import Objective
 
 _UNITS_WHERE_LOWER_IS_BETTER = ("J", "W")
 
@@ -51,9 +52,14 @@ def headline(run_settings: RunSettings) -> list[str]:
     return ["wall_s", *own, *monitors.headline(run_settings.monitors)]
 
 
+def objectives(plan: Plan) -> list[Objective]:
+    """What the plan's searches minimize or maximize."""
+    return [objective for task in plan.tasks if task.search for objective in task.search.objectives]
+
+
 def directed(plan: Plan) -> list[str]:
-    """The metrics that are compared by default: the campaign's own that have a direction, its energy, and `wall_s`."""
-    names = []
+    """Those compared by default: a search's objectives, the campaign's own with a direction, energy and `wall_s`."""
+    names = [objective.metric for objective in objectives(plan)]
     for run_settings in plan.run_settings:
         names += [metric.name for metric in run_settings.rules.metrics if metric.better]
     if "energy_j" in metric_infos(plan):
@@ -98,6 +104,8 @@ def goal_of(plan: Plan, text: str, option: str) -> Goal:
             raise InputError(unknown("direction", direction, ("lower", "higher")), Place(option))
         return Goal(name, replace(known[name], better="lower" if direction == "lower" else "higher"))
     stated = {metric_infos_of(settings).get(name, MetricInfo()).better for settings in plan.run_settings} - {None}
+    if not stated:
+        stated = {objective.better for objective in objectives(plan) if objective.metric == name}
     if len(stated) > 1:
         advice = f"Write {name}:lower or {name}:higher."
         raise InputError(f"the tasks differ on which way {name} is better. {advice}", Place(option))

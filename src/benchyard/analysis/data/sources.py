@@ -85,6 +85,8 @@ class CombinedView(ResultsView):
         row["dir"] = _absolute(view, row["dir"])
         for field in ("metrics", "bounds"):
             row[field] = _renamed(row[field], origin.metrics)
+        if self.has_searches:
+            row.setdefault("final", False)  # all rows of a table need the same fields
         return {SOURCE: origin.source, **row}
 
     def published(self, row: Row) -> Row:

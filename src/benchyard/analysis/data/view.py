@@ -1,5 +1,6 @@
 """The current runs of a results folder, as the rows that users get."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -84,7 +85,7 @@ class ResultsView:
         """A row of a summary or a comparison, as users get it."""
         return row
 
-    @property
+    @functools.cached_property
     def has_searches(self) -> bool:
         return bool(self.tasks_of_searches)
 
@@ -244,7 +245,7 @@ class ResultsView:
             hosts = self._hosts_of_running(attempt)
             folder = attempt.dir
             started = journal_state.began_at(run_id)
-        return {
+        row = {
             "id": run_id,
             "task": self.plan.tasks[point.task].name,
             "site": point.site,
@@ -263,6 +264,10 @@ class ResultsView:
             "warnings": list(outcome.warnings),
             "bounds": bounds.of_run(self.plan, point, outcome),
         }
+        if self.has_searches:
+            settings = self.plan.settings_of(point)
+            row["final"] = repeat > settings.repeat - settings.final_runs and settings.final_runs > 0
+        return row
 
     def _hosts_of_running(self, attempt: Attempt) -> list[str]:
         if placement := self.journal_state.placement(attempt.id):

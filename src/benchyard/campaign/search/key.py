@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benchyard.campaign.document import MapNode
+from benchyard.campaign.document import MapNode, Node, dump
 from benchyard.campaign.field_types import placeholders
 from benchyard.campaign.task import TaskDefinition
 from benchyard.errors import InputError, Place, unknown
 from benchyard.model import monitors
-from benchyard.model.plan import MEASURED
+from benchyard.model.plan import MEASURED, digest
 from benchyard.model.search import Objective, SearchSettings
 from benchyard.text.expressions import Expression
 from benchyard.text.values import to_json
@@ -25,7 +25,8 @@ def metric_names(task: TaskDefinition) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def search_of(task: TaskDefinition, campaign_seed: int) -> SearchSettings:
+def search_of(task: TaskDefinition, campaign_seed: int, chosen: Mapping[str, Node]) -> SearchSettings:
+    """`chosen` has the values of --set."""
     table = task.plain.table.entries["search"]
     assert isinstance(table, MapNode)
     places = {key: node.place for key, node in table.entries.items()}
@@ -49,7 +50,14 @@ def search_of(task: TaskDefinition, campaign_seed: int) -> SearchSettings:
         per_site=len(task.sites) > 1,
         finalists=given.get("finalists"),
         final_repeat=given.get("final_repeat"),
+        set_digest=_set_digest(chosen),
     )
+
+
+def _set_digest(chosen: Mapping[str, Node]) -> str:
+    if not chosen:
+        return ""
+    return digest(repr([(name, dump(chosen[name])) for name in sorted(chosen)]).encode())
 
 
 def _objectives(
@@ -97,8 +105,24 @@ def _constraint_vars(task: TaskDefinition, constraints: list[Expression]) -> dic
             _check_metric(task, metric, constraint.place)
         var_names = constraint.names.intersection(task.plain.vars)
         _check_is_constant(task, constraint, set(var_names))
+        _check_limits(task, constraint, metrics)
         found.update({name: to_json(task.plain.scope({})[name]) for name in sorted(var_names)})
     return found
+
+
+def _check_limits(task: TaskDefinition, constraint: Expression, metrics: list[str]) -> None:
+    """A limit such as "100ms" would fail at every point, and the whole budget would be spent before that showed."""
+    for sides in constraint.inequalities():
+        if not any(side.bare in metrics for side in sides):
+            continue
+        for side in sides:
+            if not side.names <= task.plain.vars.keys():
+                continue
+            limit = side.evaluate(task.plain.scope({}))
+            if isinstance(limit, str):
+                advice = "Write a plain number, in the metric's own unit."
+                problem = f'`{constraint.source}` compares a metric with the text "{limit}"'
+                raise InputError(f"{problem}. {advice}", constraint.place)
 
 
 def _check_is_constant(task: TaskDefinition, expression: Expression, names: set[str]) -> None:

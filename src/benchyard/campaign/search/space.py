@@ -66,9 +66,7 @@ class SearchSpace:
         return len({key_of(self.task.names, params) for params in self.grid.points() if self.site_of(params)})
 
     def has_point_besides(self, tried: Sequence[Params]) -> bool:
-        """In a space that is too large to go through, there is taken to be one."""
-        if self.grid.size > MAX_LISTED:
-            return True
+        """It may go through all points, so it is for a grid of up to `MAX_LISTED`."""
         keys = {key_of(self.task.names, params) for params in tried}
         untried = (params for params in self.grid.points() if key_of(self.task.names, params) not in keys)
         return any(map(self.site_of, untried))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from benchyard.campaign.document import Node
 from benchyard.campaign.plan_builder import PlanBuilder
 from benchyard.campaign.point_rows import PointRows
 from benchyard.campaign.search.grid import Grid, Params, grid_of, key_of, params_of
@@ -49,11 +50,13 @@ class UnlistedPoints:
         self,
         tasks: Sequence[TaskDefinition],
         seed: int,
+        chosen: Mapping[str, Node],
         points: PointRows,
         sites: dict[str, Site],
     ) -> None:
-        """`points` and `sites` are the planner's own, and grow."""
+        """`chosen` has the values of --set. `points` and `sites` are the planner's own, and grow."""
         self._tasks = tasks
+        self._chosen = chosen
         self._numbers = {task.name: number for number, task in enumerate(tasks)}
         self._points = points
         self._sites = sites
@@ -83,7 +86,7 @@ class UnlistedPoints:
         if task.origin != "searched":
             self._grids[number] = grid_of(task.sweep)
             return
-        self.settings[number] = search_of(task, seed)
+        self.settings[number] = search_of(task, seed, self._chosen)
         for other in self._needed_with_outcomes(number):
             self._check_shared(number, other)
         self.spaces[number] = spaces_of(task, self.settings[number])
