@@ -245,6 +245,15 @@ def test_an_attempt_whose_order_was_torn_off_the_journal_keeps_no_secret(bench, 
     assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
+def test_a_copy_that_a_killed_controller_left_on_a_host_with_no_python_keeps_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    crash_with_a_root(bench, "{root: host, python: none}")
+    (root,) = bench.folder.glob("host/*/c-*")
+    copy = bench.write("hunter2-hunter2", root / bench.rows()[0]["dir"] / "stdout")
+    assert [row["attempts"] for row in bench.run()] == [1, 2]
+    assert not copy.exists()
+
+
 def test_a_checkpoint_that_a_host_kept_while_its_run_went_on_elsewhere_keeps_no_secret(bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     text = "sites: {local: {root: host}}\nsecrets: TOKEN\ncheckpoint: true\nretries: 1\n"

@@ -64,5 +64,7 @@ class ForgottenFolders:
         current = journal_state.open_attempt(run_id)
         if current and current.n == n:
             return True
+        if self._context.secrets and not self._lease.relay.masks_output:
+            return False  # a controller may have been killed between recording a result and removing the unmasked copy
         outcome = journal_state.outcome(run_id)
         return outcome is not None and outcome.n == n and self._lease.host in outcome.hosts
