@@ -138,10 +138,11 @@ class Trial:
         return [record for record in ended if record.get("cause") == "lost"]
 
     def losses_by_run(self):
-        """The journal may have lost a record, and an attempt may be lost before its command starts."""
+        """A failure on a full disk counts for two. The journal may lag, so each start but the last counts too."""
         by_starts = Counter(start.run for start in self.log().starts)
         by_starts.subtract(set(by_starts))
-        return by_starts | Counter(record["id"] for record in self.losses())
+        records = [record for controller in self.controllers.values() for record in controller.records("losses")]
+        return by_starts | Counter({record["id"]: record.get("count", 0) for record in records})
 
     def keep_evidence(self, folder):
         shutil.rmtree(folder, ignore_errors=True)
