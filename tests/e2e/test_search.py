@@ -249,6 +249,25 @@ def test_fresh_starts_again_and_rerun_makes_only_its_run(bench):
 
 
 @pytest.mark.slow
+def test_a_rerun_that_may_change_the_winner_holds_back_what_reads_the_winner(bench):
+    rows = bench.run(r"""
+        tasks:
+          tune:
+            params: {x: [1, 2]}
+            run: if [ ${{ x }} = 1 ] && [ -e log ]; then echo 9; else echo ${{ x }}; fi
+            metrics: {cost: '(\d+)'}
+            search: {minimize: cost, budget: 2, final_repeat: 1}
+          use: {needs: tune, run: 'echo ${{ needs.tune.params.x }} >> log'}
+        """)
+    (final,) = [row["id"] for row in rows if row["final"] and row["params"] == {"x": 1}]
+    assert "`benchyard run` goes on from here" in " ".join(bench.cli("run", "--rerun", final).stderr.split())
+    assert bench.lines() == ["1"]
+    bench.run()
+    assert winners() == [{"x": 2}]
+    assert bench.lines() == ["1", "2"]
+
+
+@pytest.mark.slow
 def test_a_duration_is_spent_once_over_all_resumes(bench):
     text = BOWL.replace("budget: 4", "budget: 1s").replace("run: |", "run: |\n      sleep 0.2")
     rows = bench.run(text)

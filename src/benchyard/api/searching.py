@@ -36,7 +36,7 @@ class Searching:
     """Puts the searches' points into a launch's plan, and makes their run source."""
 
     def __init__(self, planner: Planner, plan: Plan, request: PointRequest, is_rerun: bool) -> None:
-        """With `is_rerun`, only the named runs are made, so the searches stay as they are."""
+        """With `is_rerun`, only the named runs are made, and no search chooses a point or a finalist."""
         self.searches = Searches(planner, plan, request)
         # The plan as its definition gives it, with only the listed points.
         self.defined_plan = plan.copy()
@@ -53,7 +53,7 @@ class Searching:
     def drop_outdated(self, runs: list[Run], restarted: Collection[int], records: list[Record]) -> list[Run]:
         """Returns the runs that remain. The records of what is reset are added to `records`."""
         if self._is_rerun:
-            return runs
+            return self._history.reopen_for_rerun(runs)
         runs, resets = self._history.drop_outdated(runs, restarted)
         records += resets
         return runs

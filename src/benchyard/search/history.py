@@ -104,6 +104,19 @@ class SearchHistory:
             journal_state.apply(record)
         return self._moved(runs, digests_before), records
 
+    def reopen_for_rerun(self, runs: Sequence[Run]) -> list[Run]:
+        """A search whose runs are made again may get another winner, so it is no longer over.
+
+        Returns `runs` without those that would read its earlier winner. The next `benchyard run` makes them.
+        """
+        reusable = set(NeedsGraph(self._plan).reusable(self._journal_state, runs))
+        remade = {run.point for run in runs if run not in reusable}
+        reopened = [search for search in self._searches if not remade.isdisjoint(search.tried)]
+        self._over.difference_update(reopened)
+        tasks = {search.task for search in reopened}
+        searches_before = self._unlisted.searches_before
+        return [run for run in runs if searches_before[self._plan.points[run.point].task].isdisjoint(tasks)]
+
     def records(self) -> list[Record]:
         """What to write after `opened`, so that readers find the plan as it is now."""
         plan = self._plan

@@ -106,6 +106,12 @@ def test_a_parameter_that_grows_with_the_size_stays_in_the_series_and_raises_a_d
     assert len(rows.notes) == 1
 
 
+def test_a_study_says_when_it_takes_wall_s_for_want_of_a_direction():
+    view = results(NODES, lambda nodes: 8 / nodes, metric=Metric("solve"))
+    assert "This study is of wall_s. For one of solve, give that metric `better: lower`" in study(view).notes[-1]
+    assert not any("This study" in note for note in study(view, metric="wall_s").notes)
+
+
 def test_points_with_the_same_nodes_are_never_one_series():
     points = [{"nodes": 1, "ranks": 1}, {"nodes": 1, "ranks": 8}, {"nodes": 2, "ranks": 8}]
     rows = study(results(points, lambda nodes, ranks: 16 / nodes / ranks))

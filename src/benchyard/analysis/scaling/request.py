@@ -100,6 +100,8 @@ def _study(
     study = make_study(view, quantity, declared, sizes)
 
     assumptions = [goal.assumption] if goal and goal.assumption else []
+    if not goal and quantity.name == "wall_s":
+        assumptions += _on_metrics_without_direction(measures)
     is_told = request.weak is not None or view.plan.tasks[view.points[0].task].scaling == declared
     if not is_told and scaling.work_may_grow(view, quantity, quantities.make_axis(quantity, [declared.over])):
         assumptions.append(
@@ -107,6 +109,14 @@ def _study(
             "If the work grows, add --weak."
         )
     return dataclasses.replace(study, assumptions=assumptions)
+
+
+def _on_metrics_without_direction(measures: Sequence[Quantity]) -> list[str]:
+    """The user may have meant the program's own timer, and not the time of the whole command."""
+    names = [measure.name for measure in measures if not (measure.better or measure.unit or measure.row_key)]
+    if not names:
+        return []
+    return [f"This study is of wall_s. For one of {names[0]}, give that metric `better: lower` or `better: higher`."]
 
 
 def _sizes(predict: str | float | Sequence[str | float]) -> list[float]:
