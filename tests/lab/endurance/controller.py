@@ -21,6 +21,7 @@ class Controller:
         self.results = site.bench.results.with_name(name)
         self.journal = self.results / "journal.jsonl"
         self.submits = submits  # until no job is left
+        self.reuses = False  # whether it is told that its stored results still hold
         self.process = None
         self.may_stop = False
         self._site = site
@@ -39,7 +40,10 @@ class Controller:
 
     def start(self):
         self._sessions_before = len(self.records("opened"))
-        self.process = self.command("run", "--submit") if self.submits else self.command("run")
+        options = ["--submit"] if self.submits else []
+        if self.reuses:
+            options.append("--reuse")
+        self.process = self.command("run", *options)
         self.may_stop = False
 
     def is_running(self):

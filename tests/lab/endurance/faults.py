@@ -407,6 +407,9 @@ def step_clock(aim):
     board = _choose_dials(aim)
     board.step_s += rng.choice([-1, 1]) * rng.choice([90, 3600, 3 * 86400])
     board.clock_reads = 0
+    if board.step_s < 0:  # a program that was installed lately now seems newer than the results, and `run` would ask
+        for controller in aim.trial.controllers.values():
+            controller.reuses = True
     return aim.is_at_work() and _soon(lambda: board.clock_reads, _time_to_be_met_s(aim))
 
 
