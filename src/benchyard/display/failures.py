@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchyard.analysis.data import failures
 from benchyard.analysis.data.failures import FailureGroup
 from benchyard.analysis.data.view import ResultsView, Row
-from benchyard.analysis.wording.rerun import rerun_hint
+from benchyard.analysis.wording.rerun import rerun_command, rerun_hint
 from benchyard.display.host_names import hosts_in_brackets
 from benchyard.model.records import Status
 from benchyard.text.units import counted
@@ -60,9 +60,19 @@ def failure_lines(view: ResultsView, with_rerun: bool = True, with_untested_host
         lines = ["\nThe same `benchyard run` tries again to make the runs whose hosts were not available."]
     lines += _group_lines(view, report.skipped, "skipped", with_rerun=False)
     lines += _group_lines(view, report.failed, "failed", with_rerun)
+    if with_rerun and len(report.failed.shown) > 1:
+        lines += _on_retrying_all(view)
     if report.failed.shown and (view.path / "failed").is_dir():
         lines.append(f"\nThe folders of all failed runs are linked in {view.path / 'failed'}")
     return lines
+
+
+def _on_retrying_all(view: ResultsView) -> list[str]:
+    command = rerun_command(view, "--retry-failed")
+    # Commands that are given with -c would all be measured afresh.
+    if not command or view.journal_state.snapshots[-1].command[:1] == ["-c"]:
+        return []
+    return [f"\nRerun all failed runs: {command}"]
 
 
 def _untested(view: ResultsView) -> list[str]:

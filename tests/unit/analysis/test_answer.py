@@ -7,6 +7,7 @@ from benchyard.analysis.comparisons.compare_results import compare
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.wording.answer import answer, answer_of_comparisons
 from benchyard.analysis.wording.baseline_answer import OLD_RESULTS, baseline_answer
+from benchyard.analysis.wording.phrases import MEDIANS_NOTE
 from benchyard.display import answers, comparisons
 from benchyard.model.plan import Metric, Monitor, Rules, RunSettings, ServiceSettings
 
@@ -58,7 +59,20 @@ def sweep(name, values):
         ),
         (
             {"v=a": around(1), "v=b": around(2)} | {f"v={v}": [9] for v in range(4)},
-            "do not yet rule out 4 of the other",
+            "Any of 4 other points may instead be the best.",
+        ),
+        ({"v=a": around(1), "v=b": [2], "v=c": around(9)}, "than the next, v=b. Only that lead is in doubt.\n"),
+        (
+            {"v=a": around(1), "v=b": [2], "v=c": [3], "v=d": around(9)},
+            "than the next, v=b. That lead is in doubt, and so is the lead over v=c.\n",
+        ),
+        ({"v=a": [1, 9] * 5, "v=b": [20, 2] * 5}, "Fastest, as measured: v=a (5 s)."),
+        ({"v=a": [1, 1, 4], "v=b": [2, 2, 2]}, "Fastest, as measured: v=a (1 s)."),
+        ({"v=a": [0.1, 5, 5], "v=b": [4, 4, 4]}, MEDIANS_NOTE),
+        ({"v=a": around(1), "v=b": [None]}, "wall_s of v=a is 1 s, the median of 10 runs."),
+        (
+            sweep("n", range(1, 6)) | {"tool=a n=4": [None, *around(4, 9)]},
+            "no clear winner at n=4. The point that leads there has a larger share of failed runs.",
         ),
         (sweep("bodies", (10, 1000)), "Fastest, for each bodies:\n"),
         (sweep("n", range(1, 6)), "tool=a wins at all 5 values of n (1 s to 5 s). It is 2.00 times faster than the"),
@@ -95,6 +109,12 @@ def test_the_answer_claims_what_the_runs_bear_out(points, words):
             "m ranges from 1 to 2. To see which point is best in m, give it `better: lower` or `better: higher`.",
         ),
         ({"v=a": [1] * 3, "v=b": [1] * 3}, None, "m is 1 throughout."),
+        ({"v=a": [0, 1, 5], "v=b": [1] * 3}, None, "m has a median of 1 throughout."),
+        (
+            {"v=a": [10**7] * 3, "v=b": [10**7 + 3] * 3},
+            "higher",
+            "Highest m: v=b (10,000,003). That is 3 higher than v=a, in every run.",
+        ),
     ],
 )
 def test_exact_values_ties_zeros_and_no_direction(points, better, expected):
@@ -141,6 +161,12 @@ def test_no_metric_is_dropped_without_a_word():
     assert len(ranked) == 8 and ranked[-1].startswith("Fastest")
     assert rest.startswith("Not covered here: m7, m8, ") and "m18 and m19." in rest
     assert answer(with_metrics(20), ["m19"])[0].startswith("Lowest m19: v=a")
+
+
+def test_wall_time_is_not_called_fastest_beside_a_time_of_the_campaigns_own():
+    view = with_metrics(1)
+    view.plan.run_settings[:] = [RunSettings(10, rules=Rules(metrics=(Metric("m0", unit="ms", better="lower"),)))] * 2
+    assert [line.partition(":")[0] for line in answer(view)] == ["Lowest m0", "Lowest wall_s"]
 
 
 def test_a_load_is_ranked_by_one_statistic_of_its_latency_and_not_by_its_duration():
@@ -208,6 +234,21 @@ def test_the_lines_above_a_table_of_comparisons_have_its_intervals():
     found = compare(view)
     heading, first, _ = answer_of_comparisons(view, found)
     assert heading == "Fastest, for each level:" and f"(95% interval {found[0].interval()})" in first
+
+
+def test_compare_warns_where_its_variants_are_workloads():
+    view = measured({"input=small": around(1), "input=large": around(9)})
+    assert answer_of_comparisons(view, compare(view))[-1].startswith("Points that differ in input may not do the same")
+
+
+def test_results_with_no_point_in_common_are_explained():
+    found = compare(measured({"rev=new": around(1)}), old=measured({"rev=old": around(1)}))
+    assert baseline_answer(found, OLD_RESULTS)[0].startswith("Nothing could be compared")
+
+
+def test_a_ratio_that_the_medians_do_not_give_is_explained():
+    found = compare(measured({"v=a": [1, 1, 1, 2, 2] * 4, "v=b": [4] * 20}), baseline="v == 'a'")
+    assert baseline_answer(found, OLD_RESULTS)[-1] == MEDIANS_NOTE
 
 
 def against_old(factor_of):

@@ -76,6 +76,7 @@ def test_each_group_shows_its_tail_and_a_command_that_reruns_just_it(bench):
     assert "2 runs failed: exit code 3: Segmentation fault at * in rank *\n" in said
     assert "    | context for 1\n    | Segmentation fault at 0x1f in rank 1\n" in said
     assert "1 run failed: exit code 1: no \ufffd" in said and "\x1b" not in said
+    assert "Rerun all failed runs: benchyard run " in said and " --retry-failed\n" in said
     links = bench.folder / "my results" / "failed"
     assert sorted((link / "stderr").read_bytes()[12:13] for link in links.iterdir()) == [b"1", b"3", b"7"]
     bench.write("", "fixed")

@@ -64,7 +64,7 @@ def facts(view: ResultsView) -> dict[str, str]:
         "Sites": ", ".join(dict.fromkeys(point.site for point in view.points)),
         "Images": ", ".join(dict.fromkeys(run.image for run in ended if run.image)),
         "Inputs": ", ".join(view.plan.inputs),
-        "Tags": ", ".join(view.journal_state.tags),
+        "Tags in the folder": ", ".join(view.journal_state.tags),
         "Version": f"benchyard {last.version}",
     }
     return {heading: shorten(text, 2000) for heading, text in texts.items() if text}

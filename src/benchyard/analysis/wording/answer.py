@@ -16,7 +16,15 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.analysis.data.where import Where
 from benchyard.analysis.wording.best import best_lines
 from benchyard.analysis.wording.large_sweep import is_large_sweep, large_sweep_lines
-from benchyard.analysis.wording.phrases import listed, median_of, point_name, value_range, value_text
+from benchyard.analysis.wording.phrases import (
+    MEDIANS_NOTE,
+    is_time_or_rate,
+    listed,
+    median_of,
+    point_name,
+    value_range,
+    value_text,
+)
 from benchyard.model.plan import RunSettings
 from benchyard.text.units import counted
 
@@ -63,8 +71,8 @@ def answer(
     ranked = _rankings_by_subject(view, by_subject, workloads)
 
     lines = _ranking_lines(view, ranked, workloads)
-    lines += _value_lines(view, _unranked(by_subject, ranked))
-    lines += _on_unequal_work(ranked, workloads)
+    lines += _value_lines(view, _unranked(by_subject, ranked), times)
+    lines += _on_unequal_work({subject: found[0].axes for subject, found in ranked.items()}, workloads)
     with_values = {group.metric for group in groups if group.samples}
     if empty := [name for name in ranked_names if name not in with_values]:
         lines.append(f"No run gave a value of {listed(empty, 'or')}.")
@@ -90,9 +98,14 @@ def answer_of_comparisons(view: ResultsView, comparisons: Sequence[Comparison]) 
             with_direction[subject] = list(by_best.values())
         else:
             without_direction[subject] = [group for group in groups if group.samples]
+    times = groups_of(view, ["wall_s"])
+    tasks = {subject.task for subject in with_direction if subject.task}
+    workloads = {task: workload_names([group for group in times if group.task == task]) for task in tasks}
+    axes = {subject: found[0][0].match.axes for subject, found in with_direction.items()}
     lines = _best_lines(view, with_direction, {})
-    lines += _value_lines(view, {subject: groups for subject, groups in without_direction.items() if groups})
-    return lines + _on_missing_runs(view, groups_of(view, ["wall_s"]))
+    lines += _value_lines(view, {subject: groups for subject, groups in without_direction.items() if groups}, times)
+    lines += _on_unequal_work(axes, workloads)
+    return lines + _on_missing_runs(view, times)
 
 
 def on_metrics_without_direction(view: ResultsView) -> list[str]:
@@ -208,14 +221,23 @@ def _best_lines(
 ) -> list[str]:
     lines = []
     needs_more_runs = False
+    disagrees_with_medians = False
+    tasks_with_own_speed = {
+        subject.task
+        for subject, settings in settings_by_subject.items()
+        if subject.metric != "wall_s" and is_time_or_rate(settings[0][0].group.info)
+    }
     for subject, settings in settings_by_subject.items():
-        best = best_lines(settings, workloads.get(subject.task, ()))
+        best = best_lines(settings, workloads.get(subject.task, ()), subject.task in tasks_with_own_speed)
         lines += _with_task(view, subject.task, best.lines)
         needs_more_runs = needs_more_runs or best.needs_more_runs
+        disagrees_with_medians = disagrees_with_medians or best.disagrees_with_medians
     if needs_more_runs:
         lines.append(
             '"As measured" may be chance, since the runs are too few or too noisy. To be sure, raise `repeat`.'
         )
+    if disagrees_with_medians:
+        lines.append(MEDIANS_NOTE)
     return lines
 
 
@@ -236,7 +258,9 @@ def _with_task(view: ResultsView, task: str, lines: Sequence[str]) -> list[str]:
     return [first, *items]
 
 
-def _value_lines(view: ResultsView, by_subject: dict[_Subject, list[SampleGroup]]) -> list[str]:
+def _value_lines(
+    view: ResultsView, by_subject: dict[_Subject, list[SampleGroup]], times: Sequence[SampleGroup]
+) -> list[str]:
     """A line for each task, with the values of its metrics in which no point can be the best."""
     own_metrics = _own_metrics(view)
     by_task = defaultdict(list)
@@ -244,7 +268,8 @@ def _value_lines(view: ResultsView, by_subject: dict[_Subject, list[SampleGroup]
         by_task[subject.task].append(groups)
     lines = []
     for task, of_task in by_task.items():
-        sentences = [_on_values(groups) for groups in of_task]
+        all_points = [group for group in times if group.task == task]
+        sentences = [_on_values(groups, all_points) for groups in of_task]
         with_rivals = [groups[0] for groups in of_task if _has_rivals(groups)]
         undirected = [group.metric for group in with_rivals if not group.info.better and group.metric in own_metrics]
         if undirected:
@@ -259,16 +284,20 @@ def _has_rivals(groups: Sequence[SampleGroup]) -> bool:
     return len({id(group.point) for group in groups}) > 1 and len(set(map(median_of, groups))) > 1
 
 
-def _on_values(groups: Sequence[SampleGroup]) -> str:
+def _on_values(groups: Sequence[SampleGroup], all_points: Sequence[SampleGroup]) -> str:
+    """`all_points` has a group for each point of the task, also for those with no value."""
     first = groups[0]
     if len(groups) == 1:
         run_count = len(first.samples)
         source = f"the median of {run_count:,} runs" if run_count > 1 else "from 1 run"
-        return f"{first.metric} is {value_text(first)}, {source}."
+        place = point_name(first, varying_names(all_points), all_points) if len(all_points) > 1 else ""
+        subject = f"{first.metric} of {place}" if place else first.metric
+        return f"{subject} is {value_text(first)}, {source}."
     lowest = min(groups, key=median_of)
     highest = max(groups, key=median_of)
     if median_of(lowest) == median_of(highest):
-        return f"{first.metric} is {value_text(first)} throughout."
+        is_constant = len({value for group in groups for value in group.values}) == 1
+        return f"{first.metric} {'is' if is_constant else 'has a median of'} {value_text(first)} throughout."
     if _has_rivals(groups):
         return f"{first.metric} ranges from {value_range(groups)}."
     names = varying_names(groups)
@@ -276,10 +305,10 @@ def _on_values(groups: Sequence[SampleGroup]) -> str:
     return f"{first.metric} ranges from {' to '.join(ends)}."
 
 
-def _on_unequal_work(ranked: dict[_Subject, list[Ranking]], workloads: dict[str, list[str]]) -> list[str]:
+def _on_unequal_work(axes_by_subject: dict[_Subject, tuple[str, ...]], workloads: dict[str, list[str]]) -> list[str]:
     names = []
-    for subject, found in ranked.items():
-        names += [name for name in found[0].axes if name in workloads.get(subject.task, ())]
+    for subject, axes in axes_by_subject.items():
+        names += [name for name in axes if name in workloads.get(subject.task, ())]
     if not names:
         return []
     return [f"Points that differ in {listed(list(dict.fromkeys(names)), 'or')} may not do the same amount of work."]

@@ -1,12 +1,20 @@
 """The answer against a baseline or older results. What got worse comes first."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum
 
 from benchyard.analysis.comparisons.comparison import Comparison, failed_more, failures_text
+from benchyard.analysis.comparisons.matching import ONLY_NEW, ONLY_OLD
 from benchyard.analysis.data.labels import varying_names
-from benchyard.analysis.wording.phrases import difference_text, listed, point_name, value_text
+from benchyard.analysis.wording.phrases import (
+    MEDIANS_NOTE,
+    difference_text,
+    disagrees_with_medians,
+    listed,
+    point_name,
+    value_text,
+)
 from benchyard.text.units import counted
 
 OLD_RESULTS = "the old results"
@@ -46,15 +54,31 @@ def baseline_answer(comparisons: Sequence[Comparison], baseline: str) -> list[st
     by_outcome = defaultdict(list)
     for comparison in worst_first(comparisons):
         by_outcome[_outcome(comparison)].append(comparison)
-    lines = _on_no_bad_news(by_outcome, baseline)
+    lines = _on_no_bad_news(by_outcome, baseline) + _on_nothing_in_common(comparisons)
     speller = _Speller(comparisons, baseline)
+    spelled_out = []
     for outcome, found in by_outcome.items():
         most = len(found) if len(comparisons) <= _FEW_COMPARISONS else _MOST_SPELLED_OUT.get(outcome, 0)
         lines += [f"{outcome.value}: {speller.sentences(comparison)}" for comparison in found[:most]]
+        spelled_out += found[:most]
         if rest := found[most:]:
+            named_metrics = {comparison.group.metric for comparison in found[:most]}
             title = f"{outcome.value} too" if most and outcome is not _Outcome.TOO_FEW else outcome.value
-            lines.append(f"{title}: {_counts_by_metric(rest, are_others=most > 0)}{_shared_reason(rest)}.")
+            lines.append(f"{title}: {_counts_by_metric(rest, named_metrics)}{_shared_reason(rest)}.")
+    with_ratio_named = [comparison for comparison in spelled_out if comparison.sign or comparison.no_interval]
+    if any(map(disagrees_with_medians, with_ratio_named)):
+        lines.append(MEDIANS_NOTE)
     return lines
+
+
+def _on_nothing_in_common(comparisons: Sequence[Comparison]) -> list[str]:
+    """Explains a comparison of old and new results in which each side has only points of its own."""
+    if {comparison.match.why_absent for comparison in comparisons} != {ONLY_NEW, ONLY_OLD}:
+        return []
+    return [
+        "Nothing could be compared, because old and new have no point and metric in common. "
+        "To compare two values of a parameter, measure both in one campaign, and name one with --baseline."
+    ]
 
 
 def worst_first(comparisons: Sequence[Comparison]) -> list[Comparison]:
@@ -111,13 +135,12 @@ def _on_no_bad_news(by_outcome: dict[_Outcome, list[Comparison]], baseline: str)
     return [f"Nothing is clearly worse than {base}."]
 
 
-def _counts_by_metric(comparisons: Sequence[Comparison], are_others: bool) -> str:
-    """Such as `wall_s and bytes at 29 points; energy_j at 3 points`."""
-    metrics_by_count = defaultdict(list)
+def _counts_by_metric(comparisons: Sequence[Comparison], named_metrics: Collection[str]) -> str:
+    """Such as `wall_s and bytes at 29 points; energy_j at 3 points`. `named_metrics` have had a point spelled out."""
+    metrics_by_points = defaultdict(list)
     for metric, count in Counter(comparison.group.metric for comparison in comparisons).items():
-        metrics_by_count[count].append(metric)
-    noun = "other point" if are_others else "point"
-    return "; ".join(f"{listed(metrics)} at {counted(count, noun)}" for count, metrics in metrics_by_count.items())
+        metrics_by_points[counted(count, "other point" if metric in named_metrics else "point")].append(metric)
+    return "; ".join(f"{listed(metrics)} at {points}" for points, metrics in metrics_by_points.items())
 
 
 def _shared_reason(comparisons: Sequence[Comparison]) -> str:

@@ -15,19 +15,22 @@ from benchyard.analysis.wording.phrases import (
     ITEM,
     best_title,
     difference_text,
+    disagrees_with_medians,
     listed,
     point_name,
     size_text,
     value_range,
     value_text,
 )
-from benchyard.text.units import counted, factor
+from benchyard.text.units import counted, factor, readable
 
 _MOST_NAMED = 3
 _MOST_SETTINGS_SPELLED_OUT = 3
 _MANY_REPEATS = 10
 _LONG_NAME = 50
 _SMALL_RATIO = 1.1
+_LARGE_RATIO = 1.5  # too large to be called a tie, however many runs there are
+_LEAST_PERCENT = 0.01
 
 
 class BestLines(NamedTuple):
@@ -35,6 +38,7 @@ class BestLines(NamedTuple):
 
     lines: list[str]
     needs_more_runs: bool = False  # whether a line says `as measured` for lack of runs
+    disagrees_with_medians: bool = False  # whether a lead is not what the medians would give
 
 
 class _Setting:
@@ -68,6 +72,12 @@ class _Setting:
     def is_open_because_of_bounds(self) -> bool:
         return any(comparison.bound for comparison in self.tied)
 
+    @property
+    def lead_disagrees_with_medians(self) -> bool:
+        if self.needs_more_runs:
+            return disagrees_with_medians(self.nearest)
+        return bool(self.behind) and disagrees_with_medians(self.behind[0])
+
     def name(self, group: SampleGroup) -> str:
         return point_name(group, self.nearest.match.axes, self.groups) or "the default"
 
@@ -85,10 +95,13 @@ class _Setting:
         return f"{self.name(group)} ({value_text(group)})"
 
 
-def best_lines(settings: Sequence[Sequence[Comparison]], workloads: Sequence[str] = ()) -> BestLines:
+def best_lines(
+    settings: Sequence[Sequence[Comparison]], workloads: Sequence[str] = (), has_own_speed: bool = False
+) -> BestLines:
     """The lines on one task and metric, from the comparisons of each setting.
 
     `workloads` are the parameters that set the work, and that have several values in the task.
+    `has_own_speed` says whether the task is also ranked by a time or a rate of its own.
     """
     measured = []
     for comparisons in settings:
@@ -98,14 +111,15 @@ def best_lines(settings: Sequence[Sequence[Comparison]], workloads: Sequence[str
     if not measured:
         return BestLines([f"No two points have values of {settings[0][0].group.metric} that can be compared."])
 
-    title = best_title(measured[0].best.metric, measured[0].best.info)
+    title = best_title(measured[0].best.metric, measured[0].best.info, has_own_speed)
+    disagrees = any(setting.lead_disagrees_with_medians for setting in measured)
     if len(measured) == 1:
         # The other settings have no two results, so the line must say which one it is about.
         firsts = [comparisons[0].group for comparisons in settings]
         fixed_names = {*workloads, *varying_names(firsts)} - set(measured[0].nearest.match.axes)
         if place := point_name(measured[0].best, fixed_names, firsts):
             title += f" at {place}"
-        return BestLines([_on_setting(title, measured[0])], measured[0].needs_more_runs)
+        return BestLines([_on_setting(title, measured[0])], measured[0].needs_more_runs, disagrees)
     names = _names_of_settings(measured)
     if len(measured) > _MOST_SETTINGS_SPELLED_OUT:
         if all(setting.has_only_too_few_runs for setting in measured):
@@ -114,7 +128,7 @@ def best_lines(settings: Sequence[Sequence[Comparison]], workloads: Sequence[str
     bests = [setting.best for setting in measured]
     items = [ITEM + _on_setting(f"At {point_name(setting.best, names, bests)}", setting) for setting in measured]
     needs_more_runs = any(setting.needs_more_runs for setting in measured)
-    return BestLines([f"{title}, for each {listed(names)}:", *items], needs_more_runs)
+    return BestLines([f"{title}, for each {listed(names)}:", *items], needs_more_runs, disagrees)
 
 
 def _names_of_settings(settings: Sequence[_Setting]) -> list[str]:
@@ -138,19 +152,37 @@ def _on_setting(title: str, setting: _Setting) -> str:
 
 def _as_measured(setting: _Setting) -> list[str]:
     """The best point and its lead, where the runs leave open whether it is the best."""
-    equals = [comparison for comparison in setting.comparisons if not comparison.difference and not comparison.bound]
-    behind = [comparison for comparison in setting.comparisons if comparison.difference or comparison.bound]
+    equals = [comparison for comparison in setting.comparisons if _measured_the_same(setting, comparison)]
+    behind = [comparison for comparison in setting.comparisons if not _measured_the_same(setting, comparison)]
     sentences = [_on_equals(setting, equals) if equals else f"{setting.with_value(setting.best)}."]
     if behind and (behind[0].sign or not behind[0].bound):
         sentences.append(f"That is {_lead_over(setting, behind[0])}.")
-    undecided = [comparison.group for comparison in setting.comparisons if not comparison.is_surely_worse]
     if setting.is_open_because_of_bounds:
+        undecided = [comparison.group for comparison in setting.comparisons if not comparison.is_surely_worse]
         sentences.append(f"Some values are only bounds, so {_names(setting, undecided, 'or')} may be better.")
-    elif _MOST_NAMED < len(undecided) < len(setting.comparisons):
-        sentences.append(f"The runs do not yet rule out {len(undecided):,} of the other points.")
-    elif len(undecided) < len(setting.comparisons):
-        sentences.append(f"The best may instead be {_names(setting, undecided, 'or')}.")
+    elif setting.behind:
+        sentences += _on_doubtful_leads(setting, behind)
     return sentences
+
+
+def _measured_the_same(setting: _Setting, comparison: Comparison) -> bool:
+    if comparison.difference or comparison.bound:
+        return False
+    return value_text(comparison.group) == value_text(setting.best)
+
+
+def _on_doubtful_leads(setting: _Setting, behind: Sequence[Comparison]) -> list[str]:
+    """Which points may yet be the best, where others are ruled out. The first of `behind` has just been named."""
+    undecided = [comparison.group for comparison in behind if not comparison.is_surely_worse]
+    if not undecided:
+        return []
+    if len(undecided) > _MOST_NAMED:
+        return [f"Any of {len(undecided):,} other points may instead be the best."]
+    if behind[0].is_surely_worse:
+        return [f"The best may instead be {_names(setting, undecided, 'or')}."]
+    if len(undecided) == 1:
+        return ["Only that lead is in doubt."]
+    return [f"That lead is in doubt, and so is the lead over {_names(setting, undecided[1:], 'and')}."]
 
 
 def _on_leaders(setting: _Setting) -> list[str]:
@@ -208,15 +240,20 @@ def _lead_over(setting: _Setting, behind: Comparison) -> str:
     if behind.no_interval == "steady" and ratio and 1 / _SMALL_RATIO < ratio < _SMALL_RATIO:
         # `0.35% lower` is easier to read than `1.003 times lower`.
         direction = direction_word(behind.group.metric, higher=ratio < 1)
-        return f"{100 * abs(1 / ratio - 1):.2g}% {direction} than {other}, in every run"
+        percent = 100 * abs(1 / ratio - 1)
+        size = f"{percent:.2g}%"
+        if percent < _LEAST_PERCENT:
+            size = readable(abs(behind.difference or 0), behind.group.info.unit)
+        return f"{size} {direction} than {other}, in every run"
     return difference_text(behind, other, of_baseline=True)
 
 
 def _is_large_but_undecided(comparison: Comparison) -> bool:
-    """Whether a difference of 10% or more is left open for lack of runs."""
+    """Whether a difference of 10% or more is left open for lack of runs, or one of 50% for their noise."""
     if not comparison.ratio or comparison.bound:
         return False
-    return not 1 / _SMALL_RATIO < comparison.ratio < _SMALL_RATIO and len(comparison.group.samples) < _MANY_REPEATS
+    limit = _SMALL_RATIO if len(comparison.group.samples) < _MANY_REPEATS else _LARGE_RATIO
+    return not 1 / limit < comparison.ratio < limit
 
 
 def _on_many_settings(title: str, settings: Sequence[_Setting], names: Sequence[str]) -> list[str]:
@@ -299,6 +336,8 @@ def _on_ties(unclear: Sequence[_Setting]) -> str:
             leaders[full_name] += 1
             if full_name not in short_names:
                 short_names[full_name] = setting.name(group)
+    if not leaders and not any(setting.too_few for setting in unclear):
+        return f"The point that leads there has a larger share of failed runs. It measured {values}."
     if not leaders:
         return f"Too few runs have passed there. The best measured {values}."
     named = [short_names[name] for name, _ in leaders.most_common(_MOST_NAMED)]
@@ -306,4 +345,6 @@ def _on_ties(unclear: Sequence[_Setting]) -> str:
         named.append(counted(len(leaders) - len(named), "other point"))
     if any(setting.needs_more_runs for setting in unclear):
         return f"The runs are too few or too noisy to choose between {listed(named)} ({values}): raise `repeat`."
+    if any(setting.is_open_because_of_bounds for setting in unclear):
+        return f"Some values are only bounds, so the runs cannot choose between {listed(named)} ({values})."
     return f"The ties are between {listed(named)} ({values})."

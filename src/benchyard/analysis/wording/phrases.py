@@ -1,5 +1,6 @@
 """The parts of which the opening sentences are made: names of points, values, lists and leads."""
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 
 from benchyard.analysis.comparisons.comparison import Comparison
@@ -15,6 +16,10 @@ from benchyard.text.values import label, spell
 ITEM = "  "  # begins a line that is an item under the line before it
 _LONGEST_VALUE = 60
 _CONTEXT = 15  # the characters of a long value that are kept before the place where it differs
+_TIME_UNITS = ("s", "ms", "us", "µs", "ns")
+_NOTICEABLE_GAP = math.log(1.15)  # between a ratio and that of the two medians
+_NOTICEABLE_CHANGE = math.log(1.02)
+MEDIANS_NOTE = "A ratio differs from that of the two medians, because it comes from all the runs, and they are noisy."
 
 
 def listed(items: Sequence[str], conjunction: str = "and") -> str:
@@ -24,11 +29,16 @@ def listed(items: Sequence[str], conjunction: str = "and") -> str:
     return f"{', '.join(items[:-1])} {conjunction} {items[-1]}"
 
 
-def best_title(metric: str, info: MetricInfo) -> str:
-    """Such as `Fastest` or `Lowest bytes`."""
-    if metric == "wall_s":
+def best_title(metric: str, info: MetricInfo, has_own_speed: bool = False) -> str:
+    """Such as `Fastest` or `Lowest bytes`. Beside a campaign's own time or rate, `Fastest` would be ambiguous."""
+    if metric == "wall_s" and not has_own_speed:
         return "Fastest"
     return f"{'Highest' if info.better == 'higher' else 'Lowest'} {metric}"
+
+
+def is_time_or_rate(info: MetricInfo) -> bool:
+    unit = info.unit or ""
+    return unit in _TIME_UNITS or unit.endswith("/s")
 
 
 def point_name(group: SampleGroup, names: Collection[str], others: Sequence[SampleGroup]) -> str:
@@ -72,6 +82,21 @@ def value_range(groups: Sequence[SampleGroup]) -> str:
     lowest = value_text(min(groups, key=median_of))
     highest = value_text(max(groups, key=median_of))
     return lowest if lowest == highest else f"{lowest} to {highest}"
+
+
+def disagrees_with_medians(comparison: Comparison) -> bool:
+    """Whether a reader who divides the two medians would get another size or direction than the ratio's."""
+    if not comparison.ratio or not comparison.base or comparison.margin is not None:
+        return False
+    own = median_of(comparison.group)
+    other = median_of(comparison.base)
+    if own <= 0 or other <= 0:
+        return False
+    of_medians = math.log(own) - math.log(other)
+    of_runs = math.log(comparison.ratio)
+    gap = abs(of_medians - of_runs)
+    are_opposed = of_medians * of_runs < 0
+    return gap > (_NOTICEABLE_CHANGE if are_opposed else _NOTICEABLE_GAP)
 
 
 def size_text(comparison: Comparison, other: str, of_baseline: bool = False) -> str:

@@ -6,15 +6,15 @@ import shlex
 from benchyard.analysis.data.view import ResultsView
 
 
-def rerun_command(view: ResultsView) -> str | None:
-    """The command line that only lacks the id of a run or of a group of failures. None if Python gave the options.
+def rerun_command(view: ResultsView, option: str = "--rerun") -> str | None:
+    """The last command line, ending in `option`. `--rerun` still lacks its id. None if Python gave the options.
 
     Its paths are as the user typed them. So it first changes to the folder where that was, if we are in another.
     """
     last = view.journal_state.snapshots[-1]
     if not last.command:
         return None
-    command = shlex.join(["benchyard", "run", *last.command, "--rerun"])
+    command = shlex.join(["benchyard", "run", *last.command, option])
     if last.folder and os.path.isdir(last.folder) and not os.path.samefile(last.folder, "."):
         return f"cd {shlex.quote(last.folder)} && {command}"
     return command

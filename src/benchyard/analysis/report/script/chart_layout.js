@@ -49,6 +49,7 @@ export function fitChart(spec, theme, room) {
   const hasSideLabels = wrapSideLabels(spec, Math.floor(labelRoom / LETTER_PX));
   fitLegends(spec, room - (hasSideLabels ? labelRoom + 30 : AXIS_PX), room < NARROW_PX);
   fitBottomAxis(spec, panelRoom - (hasSideLabels ? labelRoom : AXIS_PX), room < NARROW_PX);
+  if (room < NARROW_PX) shortenBarLabels(spec);
   if (spec.facet) wrapLabels((spec.facet.header ??= {}), Math.floor((panelRoom - AXIS_PX) / (LETTER_PX + 1)));
 
   const leastWidth = Math.max(SMALLEST_PLOT_PX, widthOfCells(spec));
@@ -89,6 +90,15 @@ function wrapSideLabels(spec, letters) {
     channel.axis.maxExtent = 2000;
   }
   return channels.length > 0;
+}
+
+// A figure with its interval is wider than a phone. The interval is still drawn, and is in the tooltip.
+function shortenBarLabels(spec) {
+  for (const layer of layersOf(spec)) {
+    if (layer.mark?.type !== "text" || layer.encoding?.x?.field !== "end") continue;
+    const withoutInterval = { calculate: "replace(datum.text, regexp(' [(][^)]* to [^)]*[)]'), '')", as: "text" };
+    layer.transform = [...(layer.transform ?? []), withoutInterval];
+  }
 }
 
 function fitLegends(spec, room, isNarrow) {
