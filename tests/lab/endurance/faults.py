@@ -341,6 +341,7 @@ def _fill(aim, disk, host):
             except OSError as error:
                 struck = struck or (error.errno == errno.ENOSPC and aim.is_at_work())
                 time.sleep(0.1)
+    aim.trial.disk_freed_at.append(time.time())
     return struck
 
 

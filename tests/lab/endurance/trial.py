@@ -50,6 +50,7 @@ class Trial:
         self.hosts_dials = make_dials(site.seen / "dials")
         self.own_dials = make_dials(site.scratch / "dials")
         self.excuses = []
+        self.disk_freed_at = []  # when each filling of a disk ended
         self.servers_killed = 0
         self.host_returned_at = -math.inf  # by the monotonic clock
         self.searched_files = {}  # the size and time of each file that has been searched for the secret
