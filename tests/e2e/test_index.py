@@ -245,6 +245,23 @@ def test_the_index_follows_no_link_and_waits_on_no_pipe(bench, ask):
     assert [path.read_text() for path in kept.parent.iterdir()] == ["mine"]
 
 
+def test_the_closing_table_follows_the_encoding_of_today(bench, ask):
+    bench.write("params: {gap: [1±2, 3]}\nrun: echo ${{ gap }}")
+    with mock.patch("benchyard.text.terminal_tables.sys") as system:
+        system.stdout.encoding = "ascii"
+        ask("run")
+        assert "1+/-2" in ask("run")
+    assert "1+/-2" not in ask("run")
+
+
+def test_the_index_is_closed_to_others_once_its_journal_is(bench, ask):
+    bench.run("run: 'true'")
+    INDEX.chmod(0o755)
+    JOURNAL.chmod(0o600)
+    ask("status")
+    assert stat.S_IMODE(INDEX.stat().st_mode) == 0o700
+
+
 def test_the_index_of_a_campaign_with_secrets_is_closed_to_others(bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "a-long-secret")
     bench.run("run: 'true'")

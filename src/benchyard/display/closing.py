@@ -8,6 +8,7 @@ from benchyard.analysis.data.view import ResultsView
 from benchyard.display import answers
 from benchyard.display.failures import failure_lines
 from benchyard.display.status import cost_lines, totals
+from benchyard.text.terminal_tables import output_settings
 from benchyard.text.units import counted
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def table_text(view: ResultsView, fit: int | None) -> str:
 
         return summary_text(view, fit=fit, brief=True)
 
-    return view.indexed("run-table", str, work_out, variant=f"{fit} {view.path}")
+    return view.indexed("run-table", str, work_out, variant=f"{fit} {output_settings()} {view.path}")
 
 
 def _findings(view: ResultsView) -> list[str]:

@@ -117,9 +117,12 @@ class Index:
         if self._journal.st_uid != os.geteuid():
             return  # the owner could not replace or remove what we leave
         mode = self._journal.st_mode & 0o644
-        self._path.mkdir(0o755 if mode & stat.S_IROTH else 0o700, exist_ok=True)
+        is_private = not mode & stat.S_IROTH
+        self._path.mkdir(0o700 if is_private else 0o755, exist_ok=True)
         partial = os.urandom(8).hex() + _PARTIAL
         with self._opened_folder() as folder:
+            if is_private and os.fstat(folder).st_mode & 0o077:
+                os.fchmod(folder, 0o700)  # the journal was closed to others after the older entries were written
             descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=folder)
             try:
                 with open(descriptor, "wb") as file:

@@ -1,6 +1,7 @@
 """Tables for a terminal, or for a pipe."""
 
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -11,9 +12,18 @@ _MOST_STYLED_ROWS = 500  # styling a longer table is slow
 _ASCII = str.maketrans({"±": "+/-", "µ": "u", "≥": ">=", "≤": "<=", "≈": "~"})
 
 
+def output_settings() -> str:
+    """All that a table's text depends on beside its arguments, for the key of a cache. Rich reads the variables."""
+    return repr([_can_show_symbols(), *map(os.environ.get, ("TERM", "COLORTERM", "NO_COLOR"))])
+
+
+def _can_show_symbols() -> bool:
+    return "utf" in (sys.stdout.encoding or "utf").lower()
+
+
 def encodable(text: str) -> str:
     """The text with our own symbols spelt out, if stdout cannot show them."""
-    return text if "utf" in (sys.stdout.encoding or "utf").lower() else text.translate(_ASCII)
+    return text if _can_show_symbols() else text.translate(_ASCII)
 
 
 def table(
@@ -71,7 +81,7 @@ def _styled(cells: list[list[str]], labels: int, fit: int) -> str:
     from rich.table import Table
     from rich.text import Text
 
-    rule = box.SIMPLE_HEAD if encodable("±") == "±" else None
+    rule = box.SIMPLE_HEAD if _can_show_symbols() else None
     grid = Table(box=rule, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, title in enumerate(cells[0]):
         grid.add_column(
