@@ -216,6 +216,7 @@ class Results:
         journal_state = self._view.journal_state
         controller = self._folder.controller()
         last = journal_state.snapshots[-1]
+        costs = journal_state.charges.costs(time.time() if controller else None)
         return {
             "name": self._view.plan.name,
             "controller": controller and {"host": controller.host, "pid": controller.pid},
@@ -228,7 +229,7 @@ class Results:
             "git_dirty": last.git_dirty,
             "hosts": dict(journal_state.hosts),
             "jobs": self._folder.jobs(journal_state.leases),
-            "cost": [cost.as_dict() for cost in journal_state.charges.costs(time.time() if controller else None)],
+            "cost": [cost.as_dict() for cost in costs],
         }
 
     def refresh(self) -> "Results":

@@ -4,13 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
 from benchyard.errors import InputError, Place, shorten
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+_PICTURES = ("png", "svg", "pdf")
 _BY_SUFFIX = {".xml": "junit", ".md": "markdown", ".tex": "latex"} | {
     f".{name}": name for name in ("json", "jsonl", "csv", "parquet", "tsv", "xlsx", "ods", "html", "pdf", "png", "svg")
 }
@@ -80,6 +81,21 @@ def format_by_name(output: str | None, formats: Sequence[str]) -> str:
         endings = ", ".join(ending for ending, name in _BY_SUFFIX.items() if name in formats)
         raise InputError(f"this command writes no {suffix} file. End the name in one of: {endings}.", Place("-o"))
     return form
+
+
+class TableOutputs(NamedTuple):
+    """Where a command's table and its picture go, and the table's format."""
+
+    form: str
+    table_file: str | None  # None for stdout
+    picture_file: str | None
+
+
+def table_outputs(form: str | None, output: str | None, formats: Sequence[str]) -> TableOutputs:
+    """From --format and -o. If -o names a picture, the table is printed."""
+    if output and output.lower().endswith(tuple(f".{ending}" for ending in _PICTURES)):
+        return TableOutputs(form or formats[0], None, output)
+    return TableOutputs(form or format_by_name(output, (*formats, *_PICTURES)), output, None)
 
 
 def chosen_format(form: str | None, output: str | None, formats: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""What a feature hands over when it words the answer for its own tasks."""
+"""A feature's part of the answer, for its own tasks."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple

@@ -5,16 +5,15 @@ import click
 from benchyard.cli import exit_status
 from benchyard.cli.arguments import (
     compared_metrics_option,
-    format_by_name,
     format_option,
     results_argument,
     share_of,
+    table_outputs,
     where_option,
 )
 from benchyard.cli.terminal import deliver, is_stdout, say, say_all, width
 
 _FORMATS = ("table", "json", "jsonl", "csv")
-_PICTURES = ("png", "svg", "pdf")
 
 
 @click.command()
@@ -46,11 +45,7 @@ def history(
     from benchyard.api.history import HistoryReport, SeriesChoice
 
     limit = None if fail_if_worse is None else share_of(fail_if_worse)
-    picture = None
-    if output and output.lower().endswith(tuple(f".{ending}" for ending in _PICTURES)):
-        picture = output
-        output = None
-    form = form or format_by_name(output, (*_FORMATS, *_PICTURES))
+    form, output, picture = table_outputs(form, output, _FORMATS)
 
     report = HistoryReport.of_path(or_only_results(results), SeriesChoice(metrics, where, over))
     printout = report.printout(form, width() if is_stdout(output) else None)

@@ -2,11 +2,10 @@
 
 import click
 
-from benchyard.cli.arguments import format_by_name, format_option, results_argument, where_option
+from benchyard.cli.arguments import format_option, results_argument, table_outputs, where_option
 from benchyard.cli.terminal import deliver, is_stdout, say, say_all, width
 
 _FORMATS = ("table", "range", "json", "jsonl", "csv")
-_PICTURES = ("png", "svg", "pdf")
 
 
 @click.command()
@@ -30,11 +29,7 @@ def hosts(results: str | None, verdict: str | None, where: str | None, form: str
     from benchyard.api.defaults import or_only_results
     from benchyard.api.opening import open_folder
 
-    picture = None
-    if output and output.lower().endswith(tuple(f".{ending}" for ending in _PICTURES)):
-        picture = output
-        output = None
-    form = form or format_by_name(output, (*_FORMATS, *_PICTURES))
+    form, output, picture = table_outputs(form, output, _FORMATS)
 
     _, view = open_folder(or_only_results(results))
     table = work.HostTable(view, verdict, where)

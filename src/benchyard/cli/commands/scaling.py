@@ -2,11 +2,10 @@
 
 import click
 
-from benchyard.cli.arguments import format_by_name, format_option, where_option
+from benchyard.cli.arguments import format_option, table_outputs, where_option
 from benchyard.cli.terminal import deliver, is_stdout, say, say_all, width
 
 _FORMATS = ("table", "json", "jsonl", "csv")
-_PICTURES = ("png", "svg", "pdf")
 
 
 @click.command()
@@ -41,11 +40,7 @@ def scaling(
     from benchyard.api import scaling as work
     from benchyard.api.sources import open_arguments
 
-    picture = None
-    if output and output.lower().endswith(tuple(f".{ending}" for ending in _PICTURES)):
-        picture = output
-        output = None
-    form = form or format_by_name(output, (*_FORMATS, *_PICTURES))
+    form, output, picture = table_outputs(form, output, _FORMATS)
 
     _, view = open_arguments(results)
     table = work.ScalingTable(view, work.ScalingRequest(over, metric, weak, predict, where))
