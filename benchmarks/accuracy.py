@@ -22,7 +22,9 @@ sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from support.lab import known_load
 from support.lab.labs import SCRIPTS, Hosts, script
 
-SECONDS, TOLERANCE, PORT = 6, 0.05, 5001
+SECONDS = 6
+TOLERANCE = 0.05
+PORT = 5001
 TRUTH = {
     "cpu": ("cpu_percent_mean", 100 / os.cpu_count()),
     "memory": ("memory_added_bytes_max", known_load.MEMORY_BYTES),
@@ -65,7 +67,8 @@ def by_sar(kind: str, place: Place, record: str, start: float, end: float) -> fl
 
 
 def measure(name: str, place: Place, top: Path) -> bool:
-    folder, record = Path(tempfile.mkdtemp(dir=top)), f"/tmp/sar-{os.urandom(4).hex()}"
+    folder = Path(tempfile.mkdtemp(dir=top))
+    record = f"/tmp/sar-{os.urandom(4).hex()}"
     shutil.copy(known_load.__file__, folder)
     campaign = {
         "params": {"kind": list(TRUTH)},
@@ -88,8 +91,10 @@ def measure(name: str, place: Place, top: Path) -> bool:
         sys.exit(done.stderr)
     errors = []
     for row in json.loads(subprocess.check_output([*BENCHYARD, "export", "c.yaml"], cwd=folder)):
-        kind, start = row["params"]["kind"], datetime.datetime.fromisoformat(row["started"]).timestamp()
-        ours, truth = row["metrics"][TRUTH[kind][0]], TRUTH[kind][1]
+        kind = row["params"]["kind"]
+        start = datetime.datetime.fromisoformat(row["started"]).timestamp()
+        ours = row["metrics"][TRUTH[kind][0]]
+        truth = TRUTH[kind][1]
         sar = by_sar(kind, place, record, start, start + row["metrics"]["wall_s"])
         errors += [ours / truth - 1, ours / sar - 1]
         print(f"{name:10}{kind:9}{ours:>16,.1f}{errors[-2]:>+12.1%}{errors[-1]:>+12.1%}", flush=True)

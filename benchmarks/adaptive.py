@@ -61,7 +61,8 @@ def wandering(chance: random.Random, spread: float) -> Runs:
 
 
 def adaptive(runs: Runs, least: int, slots: int = 0) -> list[tuple[float, float]]:
-    made, more = [], least
+    made = []
+    more = least
     while more:
         made += [next(runs) for _ in range(more)]
         more = batch_size(len(made), values_lacking([value for value, _ in made], GOAL), GOAL, slots)
@@ -70,13 +71,15 @@ def adaptive(runs: Runs, least: int, slots: int = 0) -> list[tuple[float, float]
 
 def coverages(noise: Noise, method: Callable[[Runs], list[tuple[float, float]]], trials: int) -> list[float]:
     """For each spread, the share of intervals that hold the truth."""
-    chance, found = random.Random(noise.__name__), []
+    chance = random.Random(noise.__name__)
+    found = []
     for spread in SPREADS:
         hits = 0
         for _ in range(trials):
             values, truths = zip(*method(noise(chance, spread)), strict=True)
             shown = median(values)
-            hits += shown.low <= statistics.median(truths) <= shown.high
+            if shown.low <= statistics.median(truths) <= shown.high:
+                hits += 1
         found.append(hits / trials)
     return found
 
@@ -86,7 +89,8 @@ def economy(trials: int, slots: int) -> tuple[float, float, int]:
 
     The last figure is the smallest fixed count that does as well, or else `max`.
     """
-    chance, spreads = random.Random(0), [0.01] * 17 + [0.06] * 3
+    chance = random.Random(0)
+    spreads = [0.01] * 17 + [0.06] * 3
     sweeps = [[adaptive(normal(chance, spread), 5, slots) for spread in spreads] for _ in range(trials)]
     precise = statistics.fmean(
         all(relative_margin([v for v, _ in runs]) <= GOAL.precision for runs in s) for s in sweeps

@@ -20,7 +20,8 @@ COMMAND = "gzip -6 -c data.txt > /dev/null"
 
 def disturb(parent: int) -> None:
     """Every process has the same seed, so all of them spin, and rest, together."""
-    dice, until = random.Random(1), time.monotonic()
+    dice = random.Random(1)
+    until = time.monotonic()
     while os.getppid() == parent:
         until += dice.uniform(0.2, 1.5)
         while time.monotonic() < until:
@@ -57,12 +58,14 @@ def main() -> bool:
     print(f"{subprocess.getoutput('hyperfine --version')}, {cpus} CPUs, load {os.getloadavg()[0]:.1f} at the start")
     loads = [multiprocessing.Process(target=disturb, args=(os.getpid(),), daemon=True) for _ in range(2 * cpus)]
     with tempfile.TemporaryDirectory() as name:
-        folder, dice = Path(name), random.Random(0)
+        folder = Path(name)
+        dice = random.Random(0)
         (folder / "data.txt").write_text(" ".join(str(dice.randrange(5000)) for _ in range(80_000)))
         for process in loads:
             process.start()
         trials = [(ours(folder, options.runs), theirs(folder, options.runs)) for _ in range(options.trials)]
-    wrong, suggested = sum(told for told, _ in trials), sum(distance > 1 for _, distance in trials)
+    wrong = sum(told for told, _ in trials)
+    suggested = sum(distance > 1 for _, distance in trials)
     print(f"Called different, in {options.trials} trials: by benchyard {wrong} times, by hyperfine {suggested} times")
     print(f"With twice hyperfine's spread: {sum(distance > 2 for _, distance in trials)} times")
     return verdict("benchyard errs less often", wrong < suggested)

@@ -75,7 +75,8 @@ def campaign(
     order = [(v, r) for r in range(max(counts)) for v in dice.sample(range(len(truths)), len(truths)) if r < counts[v]]
     if apart:
         order.sort()
-    history, began = JournalState(), dice.random()
+    history = JournalState()
+    began = dice.random()
     history.apply(Opened(0, "", "", ""))
     for at, (v, r) in enumerate(order):
         if apart and v and not r:
@@ -103,7 +104,8 @@ def tables(
     """Print how often each of the trial's outcomes came true, in percent."""
     rates = defaultdict(dict)
     for name, repeats in itertools.product(noises, columns):
-        dice, counts = random.Random(f"{trial.__name__} {name} {repeats}"), Counter()
+        dice = random.Random(f"{trial.__name__} {name} {repeats}")
+        counts = Counter()
         for _ in range(trials):
             counts.update({title: int(came) for title, came in trial(dice, noises[name], repeats).items()})
         for title, number in counts.items():
@@ -218,7 +220,8 @@ def remembered(trials: int) -> dict[tuple[float, int], list[float]]:
                 for truth in (1, 1.03, 1.2):
                     found = nightly(folder, definition, plan, [*earlier, [truth * value for value in last]])
                     told[truth] += told_apart([found]) if truth == 1 else found.verdict == "worse"
-            equal, small, large = rates[movement, calls] = [100 * number / trials for number in told.values()]
+            rates[movement, calls] = [100 * number / trials for number in told.values()]
+            equal, small, large = rates[movement, calls]
             print(f"{movement:<10.1%}{calls:>6}{equal:>10.1f}{small:>12.1f}{large:>12.1f}", flush=True)
     return rates
 

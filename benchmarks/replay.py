@@ -18,7 +18,9 @@ from timing import BENCHYARD, count
 sys.path.append(str(Path(__file__).resolve().parent.parent / "tests"))
 from support.lab.labs import Hosts, script
 
-CORES, LOAD, SPEEDUP = 16, 0.8, 60
+CORES = 16
+LOAD = 0.8
+SPEEDUP = 60
 
 
 def trace(jobs: int) -> str:
@@ -60,7 +62,8 @@ def main() -> None:
         (folder / "trace.csv").write_text(trace(options.jobs))
         lab = Hosts()
         try:
-            for provider in [options.only] if options.only else ["slurm", "oar"]:
+            providers = [options.only] if options.only else ["slurm", "oar"]
+            for provider in providers:
                 replay(lab, provider, folder)
         finally:
             lab.do("down")

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from timing import BENCHYARD, count, timed, verdict
 
-CPU_TARGET, GROWTH_TARGET = 0.01, 1.02
+CPU_TARGET = 0.01
+GROWTH_TARGET = 1.02
 # The run watches the process that samples, which has started the monitor `whoami`.
 WATCH = """
 import json, os, sys, time
@@ -38,7 +39,8 @@ def main() -> bool:
         first, last = json.loads(Path(top, "states.json").read_text())
         series = json.loads(subprocess.check_output([*BENCHYARD, "export", "--rows", "series"], cwd=top))
     samples = next(each["samples"] for each in series if each["series"] == "cpu_percent")
-    share, growth = (last[1] - first[1]) / (last[0] - first[0]), last[2] / first[2]
+    share = (last[1] - first[1]) / (last[0] - first[0])
+    growth = last[2] / first[2]
     met = [
         verdict(f"{samples:,} samples of each in {seconds} s", samples >= 9.5 * seconds),
         verdict(f"sampling takes {share:.2%} of a core, against a target of {CPU_TARGET:.0%}", share < CPU_TARGET),

@@ -15,8 +15,11 @@ from pathlib import Path
 
 from timing import count, verdict
 
-NODES, GPUS_PER_NODE, LOAD = 125, 8, 0.9
-MOST_RATIO, MOST_MB = 13, 500
+NODES = 125
+GPUS_PER_NODE = 8
+LOAD = 0.9
+MOST_RATIO = 13
+MOST_MB = 500
 
 
 def write_trace(path: Path, jobs: int) -> None:
@@ -64,7 +67,8 @@ def main() -> bool:
             seconds = []
             for jobs, results in zip(traces, zip(*rounds, strict=True), strict=True):
                 seconds.append(statistics.median(time for time, _, _ in results))
-                peak, figures = max(size for _, size, _ in results), results[0][2]
+                peak = max(size for _, size, _ in results)
+                figures = results[0][2]
                 print(
                     f"{policy}, {jobs:,} jobs: {seconds[-1]:.2f} s, {peak:.0f} MB, "
                     f"{figures['utilization']:.0%} utilisation, {figures['preemptions']:,} preemptions"

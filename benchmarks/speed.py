@@ -45,7 +45,9 @@ class Contest:
     """Each public method is one part of the table, and returns whether each of its targets was met."""
 
     def __init__(self, top: Path, runs: int, rounds: int) -> None:
-        self._top, self._runs, self._rounds = top, runs, rounds
+        self._top = top
+        self._runs = runs
+        self._rounds = rounds
         self._rate: float | None = None
 
     def _folder(self, text: str = "") -> Path:
@@ -88,8 +90,9 @@ class Contest:
                 ticks[roles[0], pid] = own
                 if not roles[1:]:
                     ticks["commands and their shells", pid] = reaped
-            for child in children(pid) if roles[1:] else ():
-                watch(child, roles[1:])
+            if roles[1:]:
+                for child in children(pid):
+                    watch(child, roles[1:])
 
         campaign(self._top, self._runs, TWO_SLOTS, watch=watch)
         before = sum(os.times()[2:4])
@@ -101,7 +104,8 @@ class Contest:
         return []
 
     def rivals(self) -> list[bool]:
-        runs, parallel = self._runs, "PARALLEL_SHELL=/bin/sh parallel -j2 --joblog log --results out --resume"
+        runs = self._runs
+        parallel = "PARALLEL_SHELL=/bin/sh parallel -j2 --joblog log --results out --resume"
         # HyperQueue listens on every address, so it gets a network of its own.
         alone = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *self._peer("hyperqueue", runs)]
         contenders = {
@@ -114,9 +118,11 @@ class Contest:
         return [at_least(f"{runs:,} trivial runs", ours / rate, 3, f"times {name}") for name, rate in rates.items()]
 
     def large(self) -> list[bool]:
-        runs, small = 10 * self._runs, self._rate or campaign(self._top, self._runs, TWO_SLOTS)[0]
+        runs = 10 * self._runs
+        small = self._rate or campaign(self._top, self._runs, TWO_SLOTS)[0]
         folder = self._folder(f"params: {{n: {{from: 1, to: {runs}}}}}\nrun: /bin/true ${{{{ n }}}}")
-        peaks, descriptors = [0.0], []
+        peaks = [0.0]
+        descriptors = []
 
         def watch(pid: int) -> None:
             peaks.append(peak_mb(pid))
@@ -156,7 +162,8 @@ class Contest:
     def exactness(self) -> list[bool]:
         met = []
         for command in ("sleep 0.001", "sleep 0.01"):
-            ours, theirs = [], []
+            ours = []
+            theirs = []
             for _ in range(self._rounds):
                 folder = self._folder(f"run: {command}\nrepeat: 200")
                 timed([*BENCHYARD, "run"], folder)
@@ -173,7 +180,8 @@ class Contest:
         lines = self._runs * 2000
         command = f"{{ yes {'x' * 99} || true; }} | head -n {lines}; echo score 42"
         folder = self._folder(json.dumps({"run": command, "metrics": {"score": r"score (\d+)"}}))
-        ours, theirs = [0.0], [0.0]
+        ours = [0.0]
+        theirs = [0.0]
 
         def watch(pid: int) -> None:
             ours.append(peak_mb(pid))

@@ -30,7 +30,8 @@ def timed(command: str | list[str], folder: Path, watch: Callable[[int], None] |
         while watch and process.poll() is None:
             watch(process.pid)
             time.sleep(0.05)
-        status, elapsed_s = process.wait(), time.monotonic() - began
+        status = process.wait()
+        elapsed_s = time.monotonic() - began
         if status:
             log.seek(0)
             sys.exit(f"{command} exited with {status}:\n{log.read()[-2000:].decode(errors='replace')}")

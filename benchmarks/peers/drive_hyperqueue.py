@@ -12,7 +12,8 @@ from hyperqueue.cluster import WorkerConfig
 out = Path("out").absolute()
 out.mkdir()
 with LocalCluster(worker_config=WorkerConfig(cores=2)) as cluster:
-    client, job = cluster.client(), Job()
+    client = cluster.client()
+    job = Job()
     for n in range(int(sys.argv[1])):
         job.program(["/bin/true", str(n)], stdout=f"{out}/{n}.stdout", stderr=f"{out}/{n}.stderr")
     client.wait_for_jobs([client.submit(job)])  # raises if any task failed
