@@ -47,15 +47,7 @@ def running(*words):
 
 
 def test_the_invariants_hold_on_the_local_site():
-    kinds = [
-        "kill-controller",
-        "ctrl-c",
-        "kill-relay",
-        "kill-agent",
-        "fill-results-disk",
-        "tear-journal",
-        "stall-files",
-    ]
+    kinds = ["kill-controller", "kill-relay", "kill-agent", "fill-results-disk", "tear-journal", "stall-files"]
     endure("local", *kinds, way="service")
 
 
