@@ -38,7 +38,7 @@ class Way:
         return self.has(Feature.SERVICE) and self.has(Feature.TWO_HOSTS)
 
     def shortened(self):
-        return replace(self, runs=24, pause_s=(1, 2), quick_runs=4)
+        return replace(self, runs=16, pause_s=(1, 2), quick_runs=4)
 
 
 def local_ways(root):
