@@ -18,6 +18,21 @@ from benchyard.runtime.lease import Lease
 from benchyard.store.folder import explained
 from benchyard.transport.events import AttemptEnded
 
+# How far our estimate of a host's clock may be off.
+_CLOCK_TOLERANCE_S = 1
+
+
+def with_checkpoint_time(ended: AttemptEnded, began: float, written: float | None, now: float) -> AttemptEnded:
+    """Credits an attempt that was cut short with the time until its last write. All times are by its host's clock."""
+    if not written or written <= began:
+        return ended
+    if ended.metrics:
+        return replace(ended, progressed=True)
+    if written > now + _CLOCK_TOLERANCE_S:
+        # The clock has been set, or the file server's is another. So the file's date says nothing of the duration.
+        return replace(ended, progressed=True, bounds=TIMES)
+    return replace(ended, progressed=True, metrics={"wall_s": written - began}, bounds=TIMES)
+
 
 class Collector:
     """Collects the results of one lease. Where the lease works in the results folder, nothing is copied."""
@@ -120,11 +135,8 @@ class Collector:
             return ended
         if written is None:
             written = await self.inspect(attempt, is_masked=bool(ended.ended))
-        if not written or written <= began:
-            return ended
-        if ended.metrics:
-            return replace(ended, progressed=True)
-        return replace(ended, progressed=True, metrics={"wall_s": written - began}, bounds=TIMES)
+        now = self._context.clock.time() + self._lease.facts["clock_offset_s"]
+        return with_checkpoint_time(ended, began, written, now)
 
     async def inspect(self, attempt: Attempt, is_masked: bool = False) -> float | None:
         """Have an attempt's folder masked, and learn when it last wrote a file. None if it has no folder."""
