@@ -57,6 +57,14 @@ def test_only_the_points_that_name_a_changed_program_are_measured_again(bench, c
     assert numbers(bench) == [1, 3] and attempts(bench) == 3
 
 
+def test_a_file_whose_name_is_a_number_is_noticed_too(bench):
+    bench.write("10", "1")
+    bench.write("20", "2")
+    assert numbers(bench, NUMBER + "params: {case: [1, 2]}\nrun: cat ${{ case }}") == [10, 20]
+    bench.write("21", "2")
+    assert numbers(bench) == [10, 21] and attempts(bench) == 3
+
+
 def test_a_stale_result_outside_the_selection_is_not_current_either(bench):
     program(bench, "app", "echo 1")
     bench.run(NUMBER + "params: {p: [a, b]}\nrun: ./app ${{ p }}")

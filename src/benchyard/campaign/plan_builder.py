@@ -65,6 +65,8 @@ class PlanBuilder:
         self._git = git
         self._providers = providers
         self._words = words
+        # Otherwise the whole numbers of a large sweep need not be kept as words.
+        self._numbers_may_be_files = any(path.name.isdigit() for path in files.base.glob("[0-9]*"))
         self._plan = Plan(definition.name, definition.seed)
         self._needs = NeedMatcher(self._plan, tasks)
         self._unlisted_needs: Mapping[str, Need] = {}
@@ -117,7 +119,7 @@ class PlanBuilder:
             for word in template.mentions:
                 if "{" not in word:
                     self._words[number].add(word.format())
-                elif not point_templates.is_whole_number(word, group):  # which is never taken for a file or a program
+                elif self._numbers_may_be_files or not point_templates.is_whole_number(word, group):
                     self._words[number].update(point_templates.fill(word, group))
             digests = digests_of(point_templates.fill(template.identity, group))
             stored_rows = group if are_all_json else [tuple(map(values.to_json, row)) for row in group]

@@ -34,6 +34,13 @@ def find_usage(surroundings: Surroundings, words: Collection[str], repositories:
     return _Search(surroundings, words, repositories).run()
 
 
+def _may_be_name(word: str, surroundings: Surroundings) -> bool:
+    """A sweep may have a million numbers. They and options are not looked up, unless a file here has that name."""
+    if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word):
+        return True
+    return word in surroundings.entries(".") or word in surroundings.removed
+
+
 class _Search:
     """One search: it follows the words of commands to files and programs, and then reads each script that it found."""
 
@@ -43,7 +50,7 @@ class _Search:
         # Relative paths that are meant for a folder on the host, and so name no file here.
         self._elsewhere = {word for word in marked(words, ELSEWHERE) if not word.startswith(("/", "~", "$"))}
         self._base = surroundings.base
-        self._words = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
+        self._words = {word for word in words if _may_be_name(word, surroundings)}
         self._usage = Usage()
         self._folders = ["."]  # in which a relative path may start: the campaign's, then those that commands name
         self._index = FileIndex()  # the files that scripts may be naming
