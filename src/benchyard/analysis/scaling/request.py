@@ -105,8 +105,8 @@ def _study(
     is_told = request.weak is not None or view.plan.tasks[view.points[0].task].scaling == declared
     if not is_told and scaling.work_may_grow(view, quantity, quantities.make_axis(quantity, [declared.over])):
         assumptions.append(
-            f"The work is taken as fixed, but the campaign changes something else with {declared.over}. "
-            "If the work grows, add --weak."
+            f"This assumes that the total work is the same for all values of {declared.over}. "
+            f"If the work grows with {declared.over}, add --weak."
         )
     return dataclasses.replace(study, assumptions=assumptions)
 
