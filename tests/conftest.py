@@ -9,6 +9,8 @@ from support.fake_lsf import FakeLsf
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Likewise under nohup, for the tests that close a terminal.
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 # OpenBLAS's threads spin in every process that imports NumPy, on the CPUs that other tests need.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # By default, searching for cycles takes a third of the time that collecting the tests does.

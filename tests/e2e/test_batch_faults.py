@@ -14,8 +14,8 @@ UNVERSIONED_TERMS = "9a96643df098bd98"  # of a site with no keys that affect its
 GATED = "echo ${{ run.attempt }} >>SHARED/log; [ ${{ run.attempt }} -gt 1 ] || sleep 305"
 
 
-def first_running(farm, lines=1):
-    wait_for(lambda: len(farm.lines()) >= lines)
+def first_running(farm):
+    wait_for(farm.lines)
     return farm.lsf.jobs("RUN")[0].id
 
 
@@ -359,12 +359,15 @@ def test_a_checkpoint_outlasts_more_preemptions_than_a_run_may_otherwise_lose(fa
     farm.write(
         """
         checkpoint: true
-        run: cd ${{ run.dir }}; sleep 0.05; echo x >>steps; echo >>SHARED/log; [ $(wc -l <steps) = 7 ] || sleep 305
+        run: |
+          cd ${{ run.dir }}; sleep 0.05; echo x >>steps
+          echo $LSB_JOBID >>SHARED/log; [ $(wc -l <steps) = 7 ] || sleep 305
         """
     )
     controller = farm.start()
     for count in range(1, 7):
-        farm.lsf.preempt(first_running(farm, count))
+        wait_for(lambda count=count: len(farm.lines()) == count)
+        farm.lsf.preempt(farm.lines()[-1])  # a spare job may be running beside it
     finish(controller)
     assert bench.rows()[0]["attempts"] == 7
 
