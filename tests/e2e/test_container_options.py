@@ -104,3 +104,16 @@ def test_options_that_cannot_work_are_refused_before_the_engine_is_asked(bench, 
 def test_a_missing_engine_is_found_before_any_run(bench):
     bench.write("container: {image: localhost/app, engine: no-such-docker}\nrun: 'true'")
     assert "no-such-docker does not work: it is not installed" in bench.cli("run", status=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("dies", "cause", "attempts"),
+    [("kill -9 $$", None, 2), ("echo 'exec format error' >&2; exit 126", "setup", 1)],
+    ids=["killed", "cannot start"],
+)
+def test_a_worker_that_is_killed_as_it_enters_its_container_fails_no_run(bench, calls, dies, cause, attempts):
+    first_exec = '[ "$1" = exec ] && mkdir "$0.died" 2>/dev/null'
+    engine = bench.write(f'#!/bin/sh\nif {first_exec}; then {dies}; fi\nexec docker "$@"\n', "../bin/wrapped/docker")
+    engine.chmod(0o755)
+    row = run(bench, f"engine: [{engine}]")
+    assert (row["cause"], row["attempts"]) == (cause, attempts)

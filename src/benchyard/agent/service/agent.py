@@ -247,7 +247,7 @@ class Agent(abc.ABC):
         if worker.container or self._workers.is_preparer(worker):
             attempts += self._preparations.forget(worker)
         cause = "lost"
-        if not worker.has_started:
+        if self._workers.cannot_start(worker):
             cause = "setup"
             detail = f"cannot work inside the container: {worker.start_error()}"
         elif worker.container:

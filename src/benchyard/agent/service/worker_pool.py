@@ -60,6 +60,7 @@ class WorkerPool:
         self._on_death = on_death
         self._idle: dict[ContainerCommand, list[Worker]] = {}
         self._preparers: dict[ContainerCommand, Worker] = {}
+        self._entered: set[ContainerCommand] = set()  # the containers in which some worker has started
 
     def take(self, container: ContainerCommand) -> Worker:
         idle = self._idle.get(container)
@@ -75,6 +76,12 @@ class WorkerPool:
 
     def is_preparer(self, worker: Worker) -> bool:
         return self._preparers.get(worker.container) is worker
+
+    def cannot_start(self, dead: Worker) -> bool:
+        """Whether it died because no worker can start in its container, and not because it was killed meanwhile."""
+        if dead.has_started or dead.container in self._entered:
+            return False
+        return bool(dead.start_error())
 
     def send(self, worker: Worker, order: WorkerOrder | PrepareOrder | ContainOrder | ServeOrder) -> None:
         """Send an order, after the environment that it names."""
@@ -109,8 +116,10 @@ class WorkerPool:
         if events is None:
             self._remove(worker)
             return
-        for event in events:
+        if events and not worker.has_started:
             worker.has_started = True
+            self._entered.add(worker.container)
+        for event in events:
             self._on_event(worker, event)
 
     def _remove(self, dead: Worker) -> None:
