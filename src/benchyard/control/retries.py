@@ -42,7 +42,8 @@ def decide_retry(event: Finished, settings: RunSettings | None, past: RunState, 
     if settings is None or was_reset:
         return _retry(outcome)  # the attempt does not count
     if outcome.status == "cancelled":
-        if is_stopping:
+        # A disk that stays full stops the campaign or retires its host, so this cannot go on for ever.
+        if is_stopping or event.met_full_disk:
             return _retry(outcome)
         # We did not ask for it.
         outcome = replace(outcome, status="failed", cause="lost", message="the agent was stopped")

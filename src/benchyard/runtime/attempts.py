@@ -101,7 +101,7 @@ class AttemptResults:
 
         outcome = await self._outcomes.conclude(ended, attempt, run, hosts)
         elapsed_s = ended.ended - ended.started if ended.ended and ended.started else 0.0
-        was_full = outcome.status == "failed" and met_full_disk(self._results, outcome)
+        was_full = ended.met_full_disk or (outcome.status == "failed" and met_full_disk(self._results, outcome))
         self._events.tell(Finished(outcome, elapsed_s, ended.progressed, ended.node, ended.dropped, was_full))
         self._barriers.forget(attempt)
         if self._may_discard(attempt, ended):

@@ -74,6 +74,7 @@ def merge(parts: Sequence[AttemptEnded], hosts: Sequence[str]) -> AttemptEnded:
         kept=any(part.kept for part in parts),
         large=True,
         progressed=any(part.progressed for part in parts),
+        met_full_disk=any(part.met_full_disk for part in parts),
     )
     failed_places = [place for place, part in enumerate(parts) if part.cause]
     if not failed_places:

@@ -92,6 +92,7 @@ class AttemptEnded(AttemptEvent, tag="ended", frozen=True):
     job: str | None = None  # the scheduler's id for the job in which it ran
     progressed: bool = False  # whether it wrote to its checkpoint before it was cut short
     dropped: bool = False  # whether someone else cancelled its job
+    met_full_disk: bool = False
 
     def as_lost(self, detail: str) -> Self:
         """Its result cannot be used, through no fault of the run's."""
@@ -100,6 +101,10 @@ class AttemptEnded(AttemptEvent, tag="ended", frozen=True):
     def as_cancelled(self, detail: str | None = None) -> Self:
         """It counts for nothing. With no `detail`, the one that it has stays."""
         return replace(self, cause="cancelled", detail=detail or self.detail)
+
+    def as_stopped_by_full_disk(self) -> Self:
+        """It counts for nothing, and is no loss either, even if a later controller collects it."""
+        return replace(self, cause="cancelled", met_full_disk=True)
 
 
 class OrderUnfit(AttemptEvent, tag="unfit", frozen=True):

@@ -14,7 +14,7 @@ from benchyard.agent.relay.handlers import Handlers
 from benchyard.agent.relay.queue_folders import QueueFolders
 from benchyard.transport.events import AgentEvent, AttemptEnded, decode_events
 
-FOUND_OUT_BY_THE_CONTROLLER = {"job", "progressed", "dropped"}
+FOUND_OUT_BY_THE_CONTROLLER = {"job", "progressed", "dropped", "met_full_disk"}
 STRUCTS = {struct.__struct_config__.tag: struct for struct in typing.get_args(AgentEvent)}
 
 

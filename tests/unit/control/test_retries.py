@@ -42,3 +42,9 @@ def test_a_cancellation_is_a_loss_unless_we_are_stopping():
     assert ours == (Ended("run", 1, "cancelled", again=True), 0)
     other = decide_retry(event, RunSettings(), RunState(), is_stopping=False)
     assert other == (Ended("run", 1, "failed", "lost", "the agent was stopped", again=True), 1)
+
+
+def test_an_attempt_that_a_full_disk_stopped_is_no_loss():
+    event = Finished(Ended("run", 1, "cancelled"), met_full_disk=True)
+    decision = decide_retry(event, RunSettings(), RunState(losses=MAX_LOSSES), is_stopping=False)
+    assert decision == (Ended("run", 1, "cancelled", again=True), 0)

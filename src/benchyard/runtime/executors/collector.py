@@ -118,7 +118,7 @@ class Collector:
         """
         lease = self._lease
         if ended.cause == "full":
-            ended = ended.as_cancelled()
+            ended = ended.as_stopped_by_full_disk()
             if lease.joined:  # otherwise it was an earlier controller's trouble
                 lease.report(lease.disk_full_error())
         if ended.cause in ("lost", "cancelled") and self._campaign.has_checkpoint(attempt):

@@ -131,7 +131,7 @@ class PendingResults:
 
     async def _conclude(self, attempt: Attempt, ended: AttemptEnded, written: float | None) -> None:
         if ended.cause == "full":
-            ended = ended.as_cancelled()
+            ended = ended.as_stopped_by_full_disk()
             self._on_fault(self._lease.disk_full_error())
         await self._collector.conclude(attempt, ended, written)
         if self._may_go_on(attempt):  # with no `await` before it, so that it comes before any order for that attempt

@@ -215,7 +215,7 @@ class RunnerEvents:
         ended = multi_node.merge(event.parts, event.hosts) if event.parts else event
         ended = replace(ended, hosts=event.hosts, sizes=event.sizes, interrupted=event.interrupted, job=runner.job_id)
         if ended.cause == "full" and not self._state.caught_up.is_set():
-            ended = ended.as_cancelled()  # that was before our time, and room may have been made since
+            ended = ended.as_stopped_by_full_disk()  # that was before our time, and room may have been made since
         if ended.interrupted or not self._packed:
             runner.held[key] = ended
             return
