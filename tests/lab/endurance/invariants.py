@@ -20,7 +20,7 @@ LEAVING_S = 150
 _LOOKING_AT_DISK_S = 2  # for the end of an attempt on a busy machine
 # What a command writes is masked only once its attempt has ended. The last two are a running service's log, and the
 # end of a failed run's log that a host with no Python keeps until a controller has read it.
-_WRITTEN_BY_COMMANDS = re.compile(r"stdout.*|state|service-.*|.*\.said")
+_WRITTEN_BY_COMMANDS = re.compile(r"service\.log(\.\d+)?|stdout.*|state|service-.*|.*\.said")
 
 
 class Counted(NamedTuple):
