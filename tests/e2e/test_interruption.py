@@ -254,6 +254,24 @@ def test_a_copy_that_a_killed_controller_left_on_a_host_with_no_python_keeps_no_
     assert not copy.exists()
 
 
+def test_a_needed_folder_that_an_earlier_controller_left_on_a_host_keeps_no_secret(bench, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    bench.write("""
+        sites: {local: {root: host}}
+        secrets: TOKEN
+        tasks:
+          build: {run: echo $TOKEN}
+          use: {needs: build, run: 'echo >log; until [ -e go ]; do sleep 0.02; done; cat ${{ needs.build.dir }}/stdout'}
+        """)
+    controller = bench.start("run")
+    wait_for(bench.lines)
+    controller.kill()
+    controller.communicate()
+    Path("go").touch()
+    assert [row["status"] for row in bench.run()] == ["passed"] * 2
+    assert not [path for path in bench.folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
 def test_a_checkpoint_that_a_host_kept_while_its_run_went_on_elsewhere_keeps_no_secret(bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2-hunter2")
     text = "sites: {local: {root: host}}\nsecrets: TOKEN\ncheckpoint: true\nretries: 1\n"

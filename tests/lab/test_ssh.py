@@ -392,6 +392,24 @@ def test_a_full_remote_disk_is_named_and_blames_no_run(bench, lab, token):
     assert len(bench.output(bench.rows()[0])) == 3_000_000
 
 
+def test_a_host_that_is_left_out_for_its_full_disk_keeps_no_secret_of_a_needed_run(bench, lab, token, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2-hunter2")
+    root = f"/scratch/{token}"
+    lab.on("node1", f"mkdir {root} && mount -t tmpfs -o size=2m,noexec,mode=1777 tmpfs {root}")
+    lab.on("node2", f"mkdir -m 1777 {root}")
+    rows = bench.run(f"""
+        sites: {{s: {lab.site("alice@node[1-2]", f"root: {root}")}}}
+        site: s
+        secrets: TOKEN
+        tasks:
+          build: {{run: echo $TOKEN}}
+          use: {{needs: build, repeat: 2, run: 'head -c 3000000 /dev/zero; sleep 1'}}
+        """)
+    assert [(row["status"], row["hosts"]) for row in rows[1:]] == [("passed", ["node2"])] * 2
+    assert max(row["attempts"] for row in rows) == 2
+    assert not lab.on("node1", f"grep -rl hunter2 {root} || true")
+
+
 @pytest.mark.parametrize("python", ["python3", "none"])
 def test_a_folder_that_another_user_has_prepared_is_refused(bench, lab, token, python):
     site = lab.site("alice@node1", f"root: /scratch/{token}, python: {python}")

@@ -244,7 +244,7 @@ class BatchLease:
         return Runner(self.disk, script.split("/")[-2], job_id)
 
     def stop(self):
-        self.context.shutdown.closing = True
+        self.context.shutdown.begun.set()
         self.executor.stop()
 
     def causes(self):

@@ -128,9 +128,13 @@ class Shutdown:
     """How far the session has come in stopping."""
 
     def __init__(self) -> None:
-        self.closing = False  # no more orders will go out
+        self.begun = asyncio.Event()  # no more orders will go out
         self.interrupted = False  # the user has asked for the stop
         self.forced = asyncio.Event()  # the user has asked twice, so nothing is given time to end
+
+    @property
+    def closing(self) -> bool:
+        return self.begun.is_set()
 
 
 @dataclass(frozen=True)

@@ -308,13 +308,16 @@ class FileSync:
         elif folder not in self._unreadable:
             self._relay.tell(requests.remove, paths=[self._on_host(folder)])
 
-    async def finish(self) -> None:
-        """Leave only the newest inputs and the last tree on the host, so that less is sent the next time."""
+    async def finish(self, earlier_needed: set[str]) -> None:
+        """Leave only the newest inputs and the last tree on the host, so that less is sent the next time.
+
+        `earlier_needed` are folders to remove as well, which an earlier connection may have put there.
+        """
         if self._delivered_trees:
             copies = self._on_host(layout.TREE_COPIES)
             trees = self._on_host(layout.TREES)
             await self._relay.ask(requests.remove, paths=[copies], prune=trees, keep=self._delivered_trees[-1])
-        paths = [self._on_host(folder) for folder in self._needed_on_host - self._unreadable]
+        paths = [self._on_host(folder) for folder in (self._needed_on_host | earlier_needed) - self._unreadable]
         if self._has_inputs_folder:
             inputs = self._on_host("work/inputs")
             await self._relay.ask(requests.remove, paths=paths, prune=inputs, keep=self._inputs_version)

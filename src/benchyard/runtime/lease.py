@@ -17,7 +17,8 @@ from benchyard.model.plan import digest
 from benchyard.model.records import Attempt, Leased, Released
 from benchyard.model.site import SiteKind
 from benchyard.providers import health, registry
-from benchyard.runtime.context import SessionContext
+from benchyard.runtime import secrets
+from benchyard.runtime.context import Purpose, SessionContext
 from benchyard.runtime.file_sync import FileSync
 from benchyard.runtime.interfaces import EventSink, HostSink, HostSpec
 from benchyard.store.folder import MAKE_ROOM, Folder
@@ -174,8 +175,28 @@ class Lease:
         if is_recorded:
             with contextlib.suppress(BenchyardError):
                 await clear()
-                if self.file_sync and self._context.shutdown.closing:
-                    await self.file_sync.finish()
+                if self.file_sync:
+                    await self._clear_files(self.file_sync)
+
+    async def _clear_files(self, file_sync: FileSync) -> None:
+        """Only at the campaign's end, since other hosts may share the folder."""
+        shutdown = self._context.shutdown
+        is_listed_host = self.spec.site is not None and not self.spec.via and not self.size.queue
+        gets_no_more_leases = self._sink.retired and is_listed_host and self._context.purpose is Purpose.RUN
+        if gets_no_more_leases and self._folders_with_secrets():
+            await shutdown.begun.wait()
+        if shutdown.closing:
+            may_be_read = self._context.campaign.journal_state.open_count > 0  # by jobs that we leave in a queue
+            await file_sync.finish(set() if may_be_read else self._folders_with_secrets())
+
+    def _folders_with_secrets(self) -> set[str]:
+        """Those of needed runs. A host has them unmasked, for the runs that read them."""
+        campaign = self._context.campaign
+        if not secrets.names(campaign.plan):
+            return set()
+        run_ids = {run_id for need in campaign.plan.needs for run_id in campaign.plan.needed_ids(need)}
+        results = map(campaign.journal_state.result, run_ids)
+        return {result.dir for result in results if result and result.status == "passed" and result.dir}
 
     def explain(self, error: RemoteError) -> BenchyardError:
         return explain_remote_error(self.spec, self._context, error)

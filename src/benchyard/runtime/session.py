@@ -305,7 +305,7 @@ class Session:
     def _close(self) -> None:
         if self._context.purpose is Purpose.COLLECT:
             self._detach_unfinished()
-        self._shutdown.closing = True
+        self._shutdown.begun.set()
         self._controller.handle(Stop())
         for connection in self._connections.all():
             connection.stop()
