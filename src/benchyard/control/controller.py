@@ -475,15 +475,18 @@ class Controller:
         if outcome.id in self._warmups.under_way:
             self._ended_warmups.append(_EndedWarmup(self._warmups.finish(outcome.id), outcome))
             return
+        losses = 0
         if event.cancelled_externally:
             outcome = replace(outcome, again=True)
         elif outcome.status != "passed":
             settings = self._settings_of(run) if run else None
             outcome, losses = decide_retry(event, settings, self.journal_state.of(outcome.id), self.stopping)
-            self._add_losses(outcome.id, losses)
             if run:
                 self._placer.note_failure(run, attempt, outcome)
         self._write(outcome)
+        # After the outcome. If that record is torn, the attempt is collected again, and must not count twice.
+        if outcome.again:
+            self._add_losses(outcome.id, losses)
         if run and run.id in self._runs.by_id:
             self._after_attempt(run, attempt, outcome, event)
 

@@ -12,7 +12,7 @@ from benchyard.control.controller import Controller
 from benchyard.control.events import Finished, HostSize, HostsListed, Joined, Left, Paused, Send, Started, Write
 from benchyard.control.runs import Run
 from benchyard.model.plan import Adaptive, Need, Plan, Point, Resources, RunSettings, Task
-from benchyard.model.records import Ended, Leased, Record, Released, Target
+from benchyard.model.records import Ended, Leased, Losses, Record, Released, Target
 from benchyard.store.state import JournalState
 
 
@@ -276,3 +276,16 @@ def test_whatever_dies_and_whenever_each_run_gets_exactly_one_result(first_seed,
             assert failures <= 1 + world.plan.run_settings[world.plan.points[index].run_settings].retries, seed
         shown = sum(map(Counter, world.controller.counts), Counter())
         assert shown == Counter(map(journal_state.status, runs)), seed
+
+
+def test_a_loss_is_journalled_after_its_attempt_so_that_a_torn_journal_cannot_count_it_twice():
+    plan = Plan("p", 0, [Task("t")], [RunSettings()])
+    plan.points.append(Point(0, "s", (), "point", 0))
+    size = HostSize(1, 1, 0, 1)
+    controller = Controller(plan, JournalState(), [Run(plan.points[0].run_id(1), 0, 1)])
+    controller.handle(HostsListed("s", (size,)))
+    controller.handle(Joined("a", "s", "a", size))
+    (attempt,) = [action.attempt for action in controller.actions() if isinstance(action, Send)]
+    controller.handle(Finished(Ended(attempt.id, attempt.n, "failed", "lost")))
+    written = [type(action.record) for action in controller.actions() if isinstance(action, Write)]
+    assert written[:2] == [Ended, Losses]
