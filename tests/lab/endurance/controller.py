@@ -79,19 +79,39 @@ class Controller:
     def holds_lease(self):
         return len(self.records("leased")) > len(self.records("released"))
 
-    def records(self, kind):
-        """Torn lines are passed over."""
+    def records(self, *kinds):
+        """In the journal's order. Torn lines are passed over."""
         if not self.journal.exists():
             return []
-        mark = f'{{"is":"{kind}"'.encode()
+        marks = tuple(f'{{"is":"{kind}"'.encode() for kind in kinds)
         found = []
         for line in self.journal.read_bytes().replace(b"\0", b"\n").split(b"\n"):
-            if line.startswith(mark):
+            if line.startswith(marks):
                 with contextlib.suppress(ValueError):
                     found.append(json.loads(line))
         return found
 
     def verdicts(self):
         """The records of the attempts that have ended their runs."""
-        ended = self.records("ended")
+        overruled = self.overruled()
+        ended = [record for record in self.records("ended") if (record["id"], record["n"]) not in overruled]
         return [record for record in ended if not record.get("again") and record["status"] != "cancelled"]
+
+    def overruled(self):
+        """The run and the number of each attempt that a job began by itself, and that the controller did not accept.
+
+        A job cannot see that a needed run's output was cut by a full disk. Such an attempt is reset before it ends.
+        """
+        delegated = set()
+        open_attempts = {}
+        found = set()
+        for record in self.records("delegated", "ordered", "reset", "ended"):
+            if record["is"] == "delegated":
+                delegated.update(record["ids"])
+            elif record["is"] == "ordered":
+                open_attempts.update((run, n) for run, n, *_ in record["attempts"] if run in delegated)
+            elif record["is"] == "reset":
+                found.update((run, open_attempts[run]) for run in record["ids"] if run in open_attempts)
+            else:
+                open_attempts.pop(record["id"], None)
+        return found

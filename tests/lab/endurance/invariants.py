@@ -42,8 +42,9 @@ def no_run_has_two_results(trial):
 
 def no_run_is_repeated(trial, log):
     """A command starts again only if a fault that may cost work struck its last start, before it had a result."""
+    overruled = {run for controller in trial.controllers.values() for run, _ in controller.overruled()}
     for earlier, later in _restarts(log):
-        if not any(excuse.covers(earlier) for excuse in trial.excuses):
+        if later.run not in overruled and not any(excuse.covers(earlier) for excuse in trial.excuses):
             raise BrokenError(f"{later.run} was repeated: {earlier}, then {later}")
 
 
