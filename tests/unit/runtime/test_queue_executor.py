@@ -176,6 +176,16 @@ async def test_an_order_that_a_job_claimed_in_its_last_moment_is_lost_with_it(le
     assert lease.causes() == {"a": "lost"}
 
 
+@in_virtual_time
+async def test_an_order_that_a_runner_took_after_its_job_was_given_up_is_lost_with_it(lease_on):
+    lease = await with_orders(lease_on(pack=True), "a")
+    runner = lease.start("1")
+    lease.disk.logs.clear()  # the log has been removed, so its next lines do not name the job
+    runner.claim().end(exit_code=0, interrupted=True).leave("signal")
+    await sleep(10)
+    assert lease.causes() == {"a": "lost"}
+
+
 # The ways in which a job ends
 
 
