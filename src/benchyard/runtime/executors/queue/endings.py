@@ -105,8 +105,8 @@ class Endings:
         state = self._state
         runner = end.log
         queue = state.queues.named(runner.queue)
-        # A runner that was killed may have claimed orders in its last moment. A log that names no job has lost its first
-        # lines: its job was given up and the log removed, while the runner went on.
+        # A runner that was killed may have claimed orders in its last moment. A log that names no job has lost its
+        # first lines: its job was given up and the log removed, while the runner went on.
         if not runner.left or not runner.job_id:
             for key in await state.queues.take_claimed(queue, runner.name):
                 runner.open[key] = False
