@@ -42,9 +42,11 @@ def decide_retry(event: Finished, settings: RunSettings | None, past: RunState, 
     if settings is None or was_reset:
         return _retry(outcome)  # the attempt does not count
     if outcome.status == "cancelled":
-        # A disk that stays full stops the campaign or retires its host, so this cannot go on for ever.
-        if is_stopping or event.met_full_disk:
+        if is_stopping:
             return _retry(outcome)
+        if event.met_full_disk:
+            # It adds no loss. A disk that stays full stops the campaign or retires its host, so this cannot go on.
+            return _retry(replace(outcome, status="failed", cause="lost", message="the disk is full"))
         # We did not ask for it.
         outcome = replace(outcome, status="failed", cause="lost", message="the agent was stopped")
     if outcome.cause == "lost":

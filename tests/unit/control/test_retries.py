@@ -47,4 +47,4 @@ def test_a_cancellation_is_a_loss_unless_we_are_stopping():
 def test_an_attempt_that_a_full_disk_stopped_is_no_loss():
     event = Finished(Ended("run", 1, "cancelled"), met_full_disk=True)
     decision = decide_retry(event, RunSettings(), RunState(losses=MAX_LOSSES), is_stopping=False)
-    assert decision == (Ended("run", 1, "cancelled", again=True), 0)
+    assert decision == (Ended("run", 1, "failed", "lost", "the disk is full", again=True), 0)
