@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import subprocess
 import time
 
@@ -23,6 +24,7 @@ class Controller:
         self.submits = submits  # until no job is left
         self.reuses = False  # whether it is told that its stored results still hold
         self.process = None
+        self.started_at = -math.inf  # by the monotonic clock
         self.may_stop = False
         self._site = site
         self._environment = environment
@@ -44,6 +46,7 @@ class Controller:
         if self.reuses:
             options.append("--reuse")
         self.process = self.command("run", *options)
+        self.started_at = time.monotonic()
         self.may_stop = False
 
     def is_running(self):

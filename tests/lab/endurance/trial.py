@@ -96,7 +96,9 @@ class Trial:
         if log_bytes != self._log_bytes:
             self._log_bytes = log_bytes
             self._log_grew_at = time.monotonic()
-        elif time.monotonic() - self._log_grew_at > STUCK_AFTER_S:
+        # A fault may keep a controller away for minutes, so the time counts anew when one starts.
+        started_at = max(controller.started_at for controller in self.controllers.values())
+        if time.monotonic() - max(self._log_grew_at, started_at) > STUCK_AFTER_S:
             raise BrokenError(f"the campaign is stuck: no run has begun or ended for {STUCK_AFTER_S} s")
         are_over = [controller.is_over() for controller in self.controllers.values()]
         return all(are_over)
