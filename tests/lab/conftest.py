@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from support.bench import wait_for
+from support.bench import kill, wait_for
 from support.lab.clusters import Cluster
 from support.lab.kube import Kube
 from support.lab.labs import Hosts, script
@@ -20,6 +20,9 @@ LONGEST_FIRST = [
     *("test_pods", "test_conformance_lab", "test_schedulers", "test_scheduler_faults", "test_ssh"),
     *("test_sge", "test_examples_oar", "test_examples_hosts", "test_multi_node", "test_kubernetes_commands"),
 ]
+
+# For the last processes and jobs of a test to end. The commands that must not be left all last longer.
+LEFTOVERS_S = 20
 
 
 def pytest_configure(config):
@@ -39,6 +42,13 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (item not in ours, places.get(item.path.stem, len(places))))
 
 
+def end_controllers(bench):
+    """Kill and return those that a failed test has left, which would give the lab new work while it is cleared."""
+    left = {pid: command for pid, command in bench.processes().items() if " -m benchyard " in command}
+    kill(left)
+    return left
+
+
 @pytest.fixture(scope="module")
 def hosts_lab():
     """Made anew for each module, so that none sees the disks or the crashes of another."""
@@ -52,15 +62,23 @@ def lab(hosts_lab, bench):
     """Four healthy hosts, with the site `rack` in the user's own list. Any process left on them is a failure."""
     bench.write(f"rack: {hosts_lab.site()}", "../config/benchyard/sites.yaml")
     yield hosts_lab
+    controllers = end_controllers(bench)
     hosts_lab.do("up")
-    with contextlib.suppress(AssertionError):
-        wait_for(hosts_lab.are_idle, 3)
-        return
-    left = {node: found for node in hosts_lab.nodes if (found := hosts_lab.processes(node))}
-    for node in left:
-        hosts_lab.do("crash", node)
-        hosts_lab.do("boot", node)
+    left = clear_hosts(hosts_lab)
+    assert not controllers
     assert not left
+
+
+def clear_hosts(hosts):
+    """Reboot the nodes whose processes do not end by themselves, and return those by node."""
+    with contextlib.suppress(AssertionError):
+        wait_for(hosts.are_idle, LEFTOVERS_S)
+        return {}
+    left = {node: found for node in hosts.nodes if (found := hosts.processes(node))}
+    for node in left:
+        hosts.do("crash", node)
+        hosts.do("boot", node)
+    return left
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +117,11 @@ def clusters(request, lab, bench):
         return made[-1]
 
     yield make
+    controllers = end_controllers(bench)
     left = [cluster.clear() for cluster in made]
+    if any(left):  # the next test expects an empty queue
+        wait_for(lambda: not any(cluster.queue() for cluster in made), 90)
+    assert not controllers
     assert not any(left)
 
 
