@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -101,7 +102,7 @@ def test_time_and_memory_are_those_of_the_command_in_an_image_with_only_sh(bench
         tasks:
           sleep: {run: sleep 0.05, repeat: 20}
           large: {run: dd if=/dev/zero of=/dev/null bs=100M count=1}
-          busy: {run: "timeout 20 sh -c 'ulimit -t 1; while :; do :; done' || true"}
+          busy: {run: "timeout 200 sh -c 'ulimit -t 1; while :; do :; done' || true"}
         """,
     )
     sleep, (large,), (busy,) = ([r["metrics"] for r in rows if r["task"] == t] for t in ("sleep", "large", "busy"))
@@ -333,7 +334,7 @@ def test_a_killed_container_costs_an_attempt_and_is_set_up_anew(bench, engine):
     wait_for(lambda: len(bench.lines()) == 2)
     docker("kill", *ours())
     wait_for(lambda: len(bench.lines()) == 4)
-    assert len(ours()) == 1
+    wait_for(lambda: len(ours()) == 1)
     Path("go").touch()
     controller.communicate(timeout=60)
     assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 2)] * 2
@@ -488,7 +489,7 @@ def test_podman_leaves_no_container_when_the_agent_is_killed_or_the_campaign_can
     agent = agent_of(bench)
     script("podman.sh", "exec", "kill", "-9", str(agent))
     wait_for(lambda: len(bench.lines()) == 2)
-    assert len(script("podman.sh", "exec", "podman", "ps", "-aq").split()) == 1
+    wait_for(lambda: len(script("podman.sh", "exec", "podman", "ps", "-aq").split()) == 1)
     bench.cli("cancel", prefix=podman_lab)
     controller.wait(60)
     assert bench.lines("torn") == ["down"] * 2
@@ -530,12 +531,11 @@ def test_apptainer_runs_a_sif_or_what_it_can_convert_as_the_user(bench, lab, app
     assert "none.sif is not on this host" in missing["message"]
     digest = hashlib.sha256(Path("busybox.sif").read_bytes()).hexdigest()
     assert f"sha256:{digest}" in [record.get("image") for record in bench.journal("ended")]
-    assert not [line for line in lab.do("exec", "ps", "-eo", "args").splitlines() if "benchyard-agent" in line]
+    wait_for(lambda: "benchyard-agent" not in lab.do("exec", "ps", "-eo", "args"), 10)
 
 
 def test_the_process_monitor_reads_a_control_group_inside_the_container_s(bench, engine):
     """The memory is held for less than `every`, so only the kernel's own peak can show it."""
-    groups = set(Path("/sys/fs/cgroup").rglob("benchyard-[0-9]*-????????"))
     (row,) = run(
         bench,
         """
@@ -546,11 +546,13 @@ def test_the_process_monitor_reads_a_control_group_inside_the_container_s(bench,
         {"image": BASE},
     )
     metrics = row["metrics"]
-    assert "/benchyard-" in bench.output(row)
+    own_groups = set(re.findall(r"/(benchyard-\d+-\w{8})", bench.output(row)))
+    assert own_groups
     assert metrics["process_memory_bytes_max"] == pytest.approx(200_000_000, rel=0.05)
     used_s = metrics["process_cpu_percent_mean"] / 100 * metrics["wall_s"]
     assert used_s == pytest.approx(metrics["user_s"] + metrics["sys_s"], rel=0.5)
-    assert set(Path("/sys/fs/cgroup").rglob("benchyard-[0-9]*-????????")) <= groups
+    # Other tests make and remove groups meanwhile.
+    assert not [folder for folder, _, _ in os.walk("/sys/fs/cgroup") if Path(folder).name in own_groups]
 
 
 def test_runs_are_pinned_in_a_container_unless_it_has_cpus_of_its_own(bench, engine):

@@ -17,10 +17,17 @@ def sleepers(lab):
     return [sum(line.split(None, 1)[1] == "sleep 301" for line in lab.processes(node)) for node in lab.nodes]
 
 
-def impatient(bench, lab):
-    """A campaign whose site `quick` gives up on a silent host sooner than the default."""
-    site = lab.site().replace("[-F,", "[-o, ConnectTimeout=4, -F,")
-    bench.write(f"run: 'true'\nsite: quick\nsites: {{quick: {site}}}")
+def cut_off(bench, lab, monkeypatch, node):
+    """Write a campaign whose site `quick` cannot reach this node. Only that one gets less time to answer than usual."""
+    ssh = f"""
+        #!/bin/sh
+        case "$*" in *@{node}*) set -- -o ConnectTimeout=4 "$@";; esac
+        exec /usr/bin/ssh "$@"
+        """
+    bench.write(ssh, "bin/ssh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
+    bench.write(f"run: 'true'\nsite: quick\nsites: {{quick: {lab.site()}}}")
+    lab.do("cut", node)
 
 
 def test_check_reports_each_hosts_facts(bench, lab):
@@ -43,7 +50,7 @@ def test_check_names_each_fault_of_a_campaigns_sites_with_its_remedy(bench, lab)
 
 
 def test_check_counts_people_as_busy_users_but_not_daemons(bench, lab):
-    spin = "setpriv --reuid {0} --clear-groups timeout 30 sh -c 'touch /tmp/spin-{0}; while :; do :; done'"
+    spin = "setpriv --reuid {0} --clear-groups timeout 200 sh -c 'touch /tmp/spin-{0}; while :; do :; done'"
     pids = [lab.on("node1", f"{spin.format(user)} >/dev/null 2>&1 & echo $!").strip() for user in ("bob", "daemon")]
     try:
         wait_for(lambda: len(lab.on("node1", "ls /tmp | grep ^spin- || true").split()) == 2)
@@ -77,9 +84,8 @@ def test_hosts_given_on_the_command_line_run_at_once_in_the_login_folder(bench, 
     assert done.stdout == "--- node[1-4] ---\n" + lab.on("node1", "rm ~bob/met.*; echo ~bob")
 
 
-def test_a_host_that_is_cut_off_hides_no_other(bench, lab):
-    impatient(bench, lab)
-    lab.do("cut", "node2")
+def test_a_host_that_is_cut_off_hides_no_other(bench, lab, monkeypatch):
+    cut_off(bench, lab, monkeypatch, "node2")
     checking = bench.start("check")
     done = bench.cli("exec", "--site", "quick", "echo", "${{ host.rank > 2 }}", status=3)
     assert done.stdout == "--- node[1,3] ---\nfalse\n--- node4 ---\ntrue\n"
@@ -87,9 +93,8 @@ def test_a_host_that_is_cut_off_hides_no_other(bench, lab):
     assert "3 of 4 hosts usable" in checking.communicate()[0] and checking.returncode == 3
 
 
-def test_reserve_passes_over_a_host_that_is_cut_off(bench, lab):
-    impatient(bench, lab)
-    lab.do("cut", "node1")
+def test_reserve_passes_over_a_host_that_is_cut_off(bench, lab, monkeypatch):
+    cut_off(bench, lab, monkeypatch, "node1")
     with benchyard.reserve("quick", nodes=2, walltime="1h") as hosts:
         assert hosts.names == ["node2", "node3"]
         assert [reply.stdout for reply in hosts.run("echo $(hostname) ${{ host.rank }}")] == ["node2 0\n", "node3 1\n"]

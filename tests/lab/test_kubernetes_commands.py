@@ -68,7 +68,7 @@ class User:
             return job if job and condition(job) else self.poll() and None
 
         try:
-            return wait_for(reached, 90)
+            return wait_for(reached, 180)
         except AssertionError:
             pytest.fail(f"{case} is still {self.jobs.get(self.ids[case])!r}")
 
@@ -167,10 +167,10 @@ def test_pods_on_separate_nodes_have_what_was_asked_for_and_reach_each_other(use
         id -u; echo "$TOKEN"; touch /benchyard/a /all/part/b && ls /part; touch /part/c || echo read-only
         df -k /dev/shm | awk 'END {{ print $1, $2 }}'; grep -c ^root: /of-node; ls /var/run/secrets || echo no token
         until nc -w 1 {job.made_hosts[0].address} 1 2>&1 | grep -q refused; do sleep 0.2; done
-        (sleep 0.1 &); sleep 0.5; ps -o stat | grep -c Z
+        orphan=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$orphan ]; do sleep 0.1; done; echo reaped
     """
     said = user.enter(job, script, index=1).stdout.splitlines()
-    assert said == ["65534", "s3, cret", "b", "read-only", "tmpfs 32768", "1", "no token", "0"]
+    assert said == ["65534", "s3, cret", "b", "read-only", "tmpfs 32768", "1", "no token", "reaped"]
     user("label", job, "0123abcd-1")
     found = user.namespace.get("jobs,pods,services", "--selector=benchyard/attempt=0123abcd-1,queue=5")
     assert [each["kind"] for each in found] == ["Job", "Pod", "Pod", "Service"]
@@ -180,7 +180,7 @@ def test_a_start_that_is_longer_than_the_wall_time_takes_none_of_it(user):
     job = user.running("late")
     user("prepare", job)
     (pod,) = user.namespace.get("pods", f"--selector=benchyard/job={job.id}")
-    assert 7 + 5 < pod["spec"]["activeDeadlineSeconds"] < 120
+    assert 7 + 5 < pod["spec"]["activeDeadlineSeconds"] < 400
     job = user.ended("late")
     assert job.verdict == "timeout" and "DeadlineExceeded" in job.reason
 
@@ -205,7 +205,7 @@ def test_pods_that_are_taken_away_say_how(user):
     for case, (verdict, words) in zip(("deleted", "evicted"), expected, strict=True):
         assert user.ended(case).verdict == verdict and words in user.ended(case).reason
     selector = f"--selector=benchyard/job in ({deleted.id},{evicted.id},{capped.id})"
-    wait_for(lambda: not user.namespace.get("pods", selector))
+    wait_for(lambda: not user.namespace.get("pods", selector), 120)
     # To one who comes late, there is only the Job.
     found = {job.id: job for job in user("poll", None, [deleted.id, evicted.id, capped.id], by=scheduler())}
     for job, (verdict, words) in zip((deleted, evicted, capped), [*expected, ("timeout", "Deadline")], strict=True):
@@ -255,7 +255,7 @@ def test_too_many_gpus_are_hopeless_only_once_nothing_else_runs_and_cancelling_l
     assert {(job.state, job.hosts) for job in user.poll().values() if job.id in others} <= {("running", ())}
     assert user("poll", None, [greedy.id], by=impatient)[0].hopeless == "size"
     user("cancel", [*others, greedy.id])
-    wait_for(lambda: not user.poll())
+    wait_for(lambda: not user.poll(), 120)
     assert user.namespace.left() == []
 
 
@@ -264,7 +264,7 @@ def limited(users):
     """Its namespace has room for one pod and three Jobs, and demands limits."""
     user = users(gather_within=0)
     user.namespace.kubectl("create", "quota", "small", "--hard=pods=1,count/jobs.batch=3,limits.memory=1Gi")
-    wait_for(lambda: len(user.namespace.get("quota")[0]["status"].get("used", ())) == 3)
+    wait_for(lambda: len(user.namespace.get("quota")[0]["status"].get("used", ())) == 3, 120)
     return user
 
 

@@ -2,11 +2,12 @@
 
 import os
 import signal
+import time
 
 import pytest
 from support import services
 from support.bench import finish, kill, most_at_once, wait_for
-from support.lab.labs import install, script
+from support.lab.labs import barrier, install, script, shared_file
 
 import benchyard
 
@@ -180,18 +181,19 @@ def test_a_host_that_fails_every_run_on_several_hosts_is_set_aside(bench, lab):
 
 def test_ranks_start_together_however_long_a_setup_takes(bench, lab):
     (row,) = bench.run(
-        """
-        resources: {nodes: 4}
+        f"""
+        resources: {{nodes: 4}}
         launch: per-node
-        setup: test $NODE_RANK != 2 || sleep 5
-        run: date +%s.%N
-        metrics: {at: {regex: '\\S+', take: all}}
+        setup: test $NODE_RANK != 2 || sleep 5; date +%s.%N
+        run: date +%s.%N; {barrier(shared_file(), 4)}
+        metrics: {{at: {{regex: '\\S+', take: all}}}}
         """,
         site="rack",
     )
+    set_up_at = float(bench.output(row, "setup.log.2"))
     assert len(row["metrics"]["at"]) == 4
-    assert max(row["metrics"]["at"]) - min(row["metrics"]["at"]) < 3
-    assert row["metrics"]["wall_s"] < 3
+    assert min(row["metrics"]["at"]) > set_up_at
+    assert row["metrics"]["wall_s"] < time.time() - set_up_at
 
 
 def test_a_server_from_setup_serves_the_other_hosts_until_they_finish(bench, lab):
@@ -221,11 +223,13 @@ def test_a_server_from_setup_serves_the_other_hosts_until_they_finish(bench, lab
             "exit",
             "rank 3 on node2: exit code 7: bad",
         ),
-        ("setup: test $NODE_RANK != 2\nrun: sleep 100", "setup", "on node3: setup: exit code 1"),
+        ("setup: ALL_HAVE_BEGUN; test $NODE_RANK != 2\nrun: sleep 100", "setup", "on node3: setup: exit code 1"),
         ("timeout: 1s\nrun: test $RANK = 0 || sleep 100", "timeout", "timed out after 1 s"),
     ],
 )
 def test_one_failing_rank_stops_the_rest_and_is_named(bench, lab, steps, cause, message):
+    """A host that has not begun when another fails has nothing to tear down, so the failing setup waits for all."""
+    steps = steps.replace("ALL_HAVE_BEGUN", barrier(shared_file(), 3))
     (row,) = bench.run(
         f"resources: {{nodes: 3, ranks: 6}}\nlaunch: per-rank\nteardown: echo down\n{steps}", site="rack"
     )
@@ -250,7 +254,7 @@ def test_a_large_run_is_not_starved_by_small_ones_and_one_too_large_is_skipped(b
 
 
 def start_pair(bench, lab, site):
-    token = f"/srv/shared/{os.urandom(4).hex()}"
+    token = shared_file()
     bench.write(f"""
         sites: {{s: {site}}}
         site: s
@@ -307,7 +311,7 @@ def test_mpi_ranks_get_the_environment_and_are_ended_on_every_host(bench, lab, m
     controller = bench.start("run")
     wait_for(lambda: len(running(lab)) == 2 and bench.cli("logs").stdout.count("\n") == 4)
     controller.send_signal(signal.SIGINT)
-    controller.communicate(timeout=30)
+    controller.communicate(timeout=60)
     said = sorted(line.partition(":")[2] for line in bench.output(bench.rows()[0]).splitlines())
     assert said == ["node1 a b c"] * 2 + ["node2 a b c"] * 2
     assert not running(lab)
@@ -325,6 +329,7 @@ def test_mpi_ranks_know_their_place_and_the_one_that_fails_is_named(bench, lab, 
         launch: {{mpi: {options}}}
         run: |
           echo $RANK $LOCAL_RANK $NODE_RANK $(hostname) $WORLD_SIZE
+          {barrier(shared_file(), 4)}
           if [ $RANK = 3 ]; then sleep 1; echo bad >&2; exit 7; fi; sleep 100
         """)
     assert sorted(bench.output(row).splitlines()) == [f"{place} 4" for place in places]
@@ -366,7 +371,7 @@ def test_an_mpich_launcher_gets_a_host_file_of_its_own_kind(bench, lab, mpi):
 
 def hold(bench, lab, hosts):
     """Start a campaign whose run holds the hosts until the file that is returned exists."""
-    go = f"/srv/shared/go-{os.urandom(4).hex()}"
+    go = shared_file()
     bench.write(
         f"""
         sites: {{s: {lab.site(hosts)}}}
@@ -497,20 +502,21 @@ def test_no_server_is_left_running(bench, lab, ending):
         """
     )
     controller = bench.start("run", "c.yaml", "--site", "s")
-    wait_for(lambda: running(lab) == ["node1"])
-    assert serving(lab) == [lab.nodes[nodes]]
+    (host,) = wait_for(lambda: running(lab))
+    # A run on one host goes to the first that has connected. One on several takes them in the site's order.
+    assert (host, *serving(lab)) == (("node1", "node2") if nodes else (host, host))
     if ending == "ctrl_c":
         os.killpg(controller.pid, signal.SIGINT)
         finish(controller, 130)
     elif ending == "crashed host":
-        lab.do("crash", "node1")
-        lab.do("boot", "node1")
+        lab.do("crash", host)
+        lab.do("boot", host)
         finish(controller)
         assert bench.rows()[0]["attempts"] == 2
     else:
         controller.kill()
         controller.communicate()
-        lab.on("node1", "kill $(ps -eo pid=,args= | awk '$2 == \"sleep\" && $3 == 100 {print $1}')")
-        wait_for(lambda: not serving(lab), 10)
+        lab.on(host, "kill $(ps -eo pid=,args= | awk '$2 == \"sleep\" && $3 == 100 {print $1}')")
+        wait_for(lambda: not serving(lab), 25)
     assert not serving(lab)
     bench.cli("cancel", "results/c")

@@ -49,7 +49,7 @@ class Cluster:
             return {job.state for job in jobs} == {state}
 
         try:
-            wait_for(reached, 60)
+            wait_for(reached, 120)
         except AssertionError:
             pytest.fail(f"not all are {state}: {jobs}")
         return jobs

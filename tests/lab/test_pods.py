@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import time
 from collections import Counter
 
 import pytest
@@ -72,7 +73,9 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def site(request, cloud):
     bare = {"pack": True, "image": cloud.kube.minimal_image} if "packed" in request.param else {}
-    cloud.describe(start_within="12s", gather_within="6s", **bare)
+    # Only the run that is too large must be given up soon. Elsewhere, short limits could only hit a slow start.
+    limits = {"start_within": "12s", "gather_within": "6s"} if "failures" in request.function.__name__ else {}
+    cloud.describe(**limits, **bare)
     cloud.has_python = not bare
     return cloud
 
@@ -114,7 +117,7 @@ def test_a_killed_controller_and_a_deleted_pod_leave_one_result_per_run(cloud, b
         """
     )
     controller = cloud.start()
-    wait_for(lambda: len(cloud.namespace.get("pods", "-l", "benchyard/attempt")) == 3, 60)
+    wait_for(lambda: len(cloud.namespace.get("pods", "-l", "benchyard/attempt")) == 3, 120)
     wait_for(lambda: len(bench.cli("logs").stdout.split()) == 3)
     controller.kill()
     controller.communicate()
@@ -144,7 +147,7 @@ def test_large_files_travel_both_ways_over_a_connection_that_breaks(cloud, bench
         """
     )
     controller = cloud.start()
-    wait_for(cloud.lines, 60)
+    wait_for(cloud.lines, 120)
     kill(pid for pid, line in bench.processes().items() if "kubectl" in line and " exec " in line)
     cloud.sh(f"touch {cloud.shared}/go")
     finish(controller)
@@ -212,7 +215,10 @@ def test_a_quota_is_back_pressure_and_gangs_do_not_block_each_other(cloud, bench
         params: {gpus: [1, 2]}
         resources: {nodes: 2, gpus: '${{ gpus }}'}
         launch: per-node
-        run: echo + >>SHARED/log; sleep 1; echo - >>SHARED/log
+        run: |
+          echo + >>SHARED/log; sleep 1
+          until [ $(($(grep -c + SHARED/log) % 2)) = 0 ]; do sleep 0.1; done
+          echo - >>SHARED/log
         """
     )
     assert [row["attempts"] for row in cloud.run()[0]] == [1, 1] and "".join(cloud.lines()) == "++--++--"
@@ -238,7 +244,7 @@ def test_a_checkpoint_on_a_shared_root_outlives_its_pod_and_its_time_is_a_bound(
         "{checkpoint: true, run: 'cd ${{ run.dir }}; echo x | tee -a steps; [ $(wc -l <steps) = 2 ] || sleep 300'}"
     )
     controller = cloud.start()
-    wait_for(lambda: list(bench.results.glob("runs/*/*/stdout")), 60)
+    wait_for(lambda: list(bench.results.glob("runs/*/*/stdout")), 120)
     cloud.namespace.kubectl("delete", "pods", "--all", "--wait=false")
     finish(controller)
     (row,) = bench.rows()
@@ -270,7 +276,7 @@ def test_plan_shows_the_manifests_a_rehearsal_runs_nothing_and_clean_clears_up(c
     bench.cli("run", "--site", "here", "--rehearse")
     assert cloud.lines() == ["set up"] * 2 and not cloud.queue()
     controller = cloud.start()
-    wait_for(lambda: "ran" in cloud.lines(), 60)
+    wait_for(lambda: "ran" in cloud.lines(), 120)
     controller.kill()
     controller.communicate()
     assert len(cloud.queue()) == 4
@@ -288,12 +294,15 @@ def test_check_names_a_permission_that_is_missing(cloud, bench):
 def test_a_packed_pod_takes_no_run_past_the_limit_and_its_cost_is_estimated(cloud, bench):
     cloud.describe(pack=True, max_node_hours=0.002)
     cloud.write("{repeat: 30, resources: {cpus: 1, gpus: 2}, run: sleep 1}")
+    began_at = time.monotonic()
     rows, said = cloud.run(status=3)
+    most_hours = (time.monotonic() - began_at + 1) / 3600  # Kubernetes gives times in whole seconds
     assert {row["status"] for row in rows} <= {"passed", "pending"}
+    assert sum(row["status"] == "passed" for row in rows) < 20  # the limit is 7.2 s
     assert "raise the limit" in said
     (cost,) = bench.status()["cost"]
     assert (cost["jobs"], set(cost["basis"].values())) == (1, {"estimate"})
-    assert 0.002 <= cost["node_hours"] == cost["core_hours"] == cost["gpu_hours"] / 2 < 0.008
+    assert 0.002 <= cost["node_hours"] == cost["core_hours"] == cost["gpu_hours"] / 2 < most_hours
 
 
 @pytest.mark.parametrize("nodes", [variant(0, id="in the run's pod"), pytest.param(1, id="in a pod of its own")])

@@ -49,7 +49,7 @@ def test_a_kept_job_serves_later_commands_until_it_ends_under_one(cluster, bench
     process = bench.start("exec", "--site", f"hpc@{job}", "touch /srv/shared/begun.$(hostname); sleep 301")
     wait_for(lambda: cluster.front("ls /srv/shared").count("begun") == 2)
     cluster.front(f"rm /srv/shared/begun.*; {CANCEL[cluster.provider]} {job}")
-    assert process.communicate(timeout=30)[1].count(f"job {job} was cancelled") == 2 and process.returncode == 3
+    assert process.communicate(timeout=90)[1].count(f"job {job} was cancelled") == 2 and process.returncode == 3
     wait_for(lambda: not cluster.queue())
     assert f"job {job} was cancelled" in bench.cli("check", "--site", f"hpc@{job}", status=3).stdout
 

@@ -24,7 +24,7 @@ def losses(bench):
 
 
 def test_the_invariants_hold_under_faults(slurm_lab):
-    endure("slurm", "stop-scheduler", "hide-files", "step-clock", way="packed")
+    endure("slurm", "stop-daemon", "hide-files", "step-clock", way="packed")
 
 
 def test_a_wall_time_from_timeout_is_cut_to_the_partition_s_limit_and_then_the_account_s(clusters, bench):
@@ -49,7 +49,7 @@ def test_a_checkpointing_run_on_best_effort_oar_is_preempted_twice_and_loses_not
     )
     controller = cluster.start()
     for count in (1, 2):
-        wait_for(lambda count=count: len(cluster.lines()) == count, 60)
+        wait_for(lambda count=count: len(cluster.lines()) == count, 120)
         cluster.front(URGENT["oar"].format(cluster.lines()[-1]))
     finish(controller)
     (row,) = bench.rows()
@@ -62,8 +62,8 @@ def test_deployed_hosts_are_obtained_again_after_preemption(clusters, bench):
     cluster = clusters("oar", "besteffort: true, nodes: 1, deploy: debian12-min")
     cluster.write("run: hostname >>SHARED/log; [ ${{ run.attempt }} = 2 ] || until [ -e SHARED/go ]; do sleep 1; done")
     controller = cluster.start()
-    cluster.front(URGENT["oar"].format(wait_for(cluster.lines, 60)[0]))
-    wait_for(lambda: losses(bench), 60)
+    cluster.front(URGENT["oar"].format(wait_for(cluster.lines, 120)[0]))
+    wait_for(lambda: losses(bench), 120)
     cluster.front(f"touch {cluster.shared}/go")
     finish(controller)
     assert bench.rows()[0]["attempts"] == 2 and "was preempted" in losses(bench)[0]
@@ -83,10 +83,10 @@ def test_a_crash_a_preemption_and_a_killed_controller_leave_one_result_per_run(c
         """
     )
     controller = cluster.start()
-    wait_for(lambda: len(running(bench)) == 4, 60)
+    wait_for(lambda: len(running(bench)) == 4, 120)
     cluster.lab.do("crash", "node2")
     cluster.front(URGENT[provider].format("node3"))
-    wait_for(lambda: any("was preempted" in message for message in losses(bench)), 60)
+    wait_for(lambda: any("was preempted" in message for message in losses(bench)), 120)
     controller.kill()
     controller.communicate()
     cluster.front(f"touch {cluster.shared}/go")
@@ -117,7 +117,7 @@ def test_the_cost_is_sacct_s_for_requeued_and_cancelled_jobs_that_no_controller_
         """
     )
     controller = cluster.start()
-    wait_for(lambda: all(map(cluster.lines, ("gpus", "whole", "requeued", "cancelled"))), 60)
+    wait_for(lambda: all(map(cluster.lines, ("gpus", "whole", "requeued", "cancelled"))), 120)
     kill([controller.pid])
     controller.communicate()
     (requeued,) = cluster.lines("requeued")

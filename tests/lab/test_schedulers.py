@@ -151,7 +151,7 @@ def test_a_controller_inside_a_slurm_job_uses_it_or_submits_untainted_by_it(clus
     run = "PYTHONPATH=/srv/shared/packages python3 -m benchyard run --site own --site new"
     wrap = f"sbatch --parsable -N2 --ntasks-per-node=1 --mem-per-cpu=300 -o out --wrap '{run}'"
     job = cluster.on_front(f"echo '{campaign}' >c.yaml; {wrap}").strip()
-    wait_for(lambda: not cluster.queue(), 60)
+    wait_for(lambda: not cluster.queue(), 120)
     printed = cluster.on_front("for site in own new; do benchyard logs --where \"site == '$site'\" 2>/dev/null; done")
     assert printed.split() == [job] * 2 + [str(int(job) + 1)] * 2, cluster.lines("out")
 

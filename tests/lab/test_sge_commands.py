@@ -17,7 +17,7 @@ from benchyard.providers.front_end import FrontEnd
 
 NUMBERS = itertools.count()
 FOLDER = "/srv/shared/bob/5% 'a' \"b\" $c"
-EATS_MEMORY = "for n in 1 2 3 4; do python3 -c 'x = bytearray(30 << 20); import time; time.sleep(60)' & done; wait"
+EATS_MEMORY = "for n in 1 2 3 4; do python3 -c 'x = bytearray(30 << 20); import time; time.sleep(600)' & done; wait"
 
 
 class Front:
@@ -49,7 +49,7 @@ class Front:
             wanted = [jobs[job_id] for job_id in ids if job_id in jobs and jobs[job_id].state == state]
             return len(wanted) == len(ids) and wanted
 
-        return wait_for(reached, 60)
+        return wait_for(reached, 120)
 
     def record(self, name, command):
         """With this variable set to tests/providers/replies, the quick tests get new replies to read."""
@@ -66,15 +66,15 @@ def front(sge_lab):
 
 
 def test_every_end_has_its_verdict_and_releases_what_waits_for_it(front, lab):
-    (wide,) = front.submit("sleep 60", nodes=2, ranks=2, gpus=1, licences=(("solver", 2),), walltime_s=600)
+    (wide,) = front.submit("sleep 600", nodes=2, ranks=2, gpus=1, licences=(("solver", 2),), walltime_s=600)
     (done,) = front.submit(
         f'echo "{front.sge.job_environment.id} $TOKEN"', {"secrets": {"TOKEN": "x"}}, options=("-V",)
     )
     (failed,) = front.submit("kill -KILL $$")
-    (late,) = front.submit("sleep 60", walltime_s=2)
+    (late,) = front.submit("sleep 600", walltime_s=2)
     (hungry,) = front.submit(EATS_MEMORY, memory_bytes=80 << 20, walltime_s=600)
     (broken,) = front.submit("true", options=("-wd", "/missing"))
-    array = front.submit("sleep 60", {"count": 5, "throttle": 1})
+    array = front.submit("sleep 600", {"count": 5, "throttle": 1})
     (last,) = front.submit("true", {"after": (wide, late, *array)})
     running, _ = front.until("running", wide, array[0])
     assert (len(running.hosts), running.allocation.cores) == (2, 4)
@@ -82,6 +82,7 @@ def test_every_end_has_its_verdict_and_releases_what_waits_for_it(front, lab):
     ended = front.until("ended", done, failed, late, hungry)
     assert [job.verdict for job in ended] == ["done", "failed", "timeout", "oom"]
     assert front.sh('cat "$0"', front.sge.output_file(FOLDER, done)) == f"{done} \n"
+    wait_for(lambda: front.until("waiting", broken)[0].hopeless, 120)  # not until the scheduler has tried it
     stuck, held, *_ = front.until("waiting", broken, last, *array[1:])
     assert (stuck.hopeless, held.hopeless) == ("request", None)
     assert "can't chdir to /missing" in stuck.reason
@@ -114,7 +115,7 @@ def test_a_refusal_says_why(front, request_, error, words):
 
 
 def test_a_job_is_queued_while_another_has_all_hosts_to_itself(front):
-    first = front.submit("sleep 60", nodes=4, exclusive=True)
+    first = front.submit("sleep 600", nodes=4, exclusive=True)
     front.until("running", *first)
     second = front.submit("true", exclusive=True)
     with pytest.raises(TooBigError):
@@ -177,7 +178,7 @@ def test_commands_run_inside_a_reservation_and_a_trace_is_replayed(clusters, ben
 
 
 def test_a_job_whose_node_restarts_has_lost_it(front, lab):
-    (job_id,) = front.submit("sleep 60")
+    (job_id,) = front.submit("sleep 600")
     (job,) = front.until("running", job_id)
     lab.do("crash", job.hosts[0])
     lab.do("boot", job.hosts[0])

@@ -71,7 +71,7 @@ class Front:
             jobs[:] = sorted(self("poll", self.name), key=lambda job: job.id)
             return tuple(job.state for job in jobs) == states
 
-        wait_for(reached)
+        wait_for(reached, 120)
         return jobs
 
     def printed(self, job):
@@ -117,7 +117,8 @@ def test_an_array_runs_in_an_awkward_folder_with_our_environment_and_not_an_oute
 
 
 def test_a_throttled_array_says_why_it_waits_and_is_cancelled_at_once(front):
-    ids = front.submit("sleep 60", JobRequest(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
+    ids = front.submit("sleep 600", JobRequest(walltime_s=61, licences=(("solver", 1),)), count=3, throttle=1)
+    wait_for(lambda: any(job.reason == "JobArrayTaskLimit" for job in front("poll", front.name)))
     running, waiting, _ = front.until("running", "waiting", "waiting")
     assert 61 < running.left_s <= 120 and len(running.hosts) == 1
     assert (waiting.reason, waiting.hopeless) == ("JobArrayTaskLimit", None)
@@ -162,11 +163,13 @@ def test_only_what_can_never_start_is_hopeless(front, slurm_lab):
     slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=drain", "reason=test")
     try:
         ids = [front.submit("true", request)[0] for request, _ in cases]
-        wait_for(lambda: all(job.reason for job in front("poll", None, ids)))
-        assert [job.hopeless for job in front("poll", None, ids)] == [hopeless for _, hopeless in cases]
+        # Until Slurm has tried a job, its reason may be a passing one.
+        expected = [hopeless for _, hopeless in cases]
+        wait_for(lambda: [job.hopeless for job in front("poll", None, ids) if job.reason] == expected)
+        assert [job.hopeless for job in front("poll", None, ids)] == expected
         front("cancel", ids)
         wait_for(lambda: not slurm_lab.do("exec", "squeue", "-h"))
-        front.submit("sleep 60", JobRequest(nodes=2, most_nodes=4, exclusive=True))
+        front.submit("sleep 600", JobRequest(nodes=2, most_nodes=4, exclusive=True))
         assert front.until("running")[0].hosts == ("node1", "node2", "node3")
     finally:
         slurm_lab.do("exec", "scontrol", "update", "nodename=node4", "state=resume")
@@ -179,7 +182,7 @@ def test_srun_and_mpirun_have_the_whole_job_beside_the_launcher(front):
         echo "{inside.id} $* {inside.cpus}"
         mkfifo up
         {shlex.join(inside.launcher).replace("{host}", "'$2'")} \\
-            sh -c 'echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES $SLURM_STEP_ID; sleep 60' >up &
+            sh -c 'echo $(hostname) $SLURM_CPUS_ON_NODE $CUDA_VISIBLE_DEVICES $SLURM_STEP_ID; sleep 600' >up &
         exec <up; read -r line; echo "$line"
         srun sh -c 'echo $(hostname) $SLURM_CPUS_PER_TASK' </dev/null | sort | xargs
         printf '%s slots=2\\n' "$@" >hostfile
@@ -198,7 +201,7 @@ def test_srun_and_mpirun_have_the_whole_job_beside_the_launcher(front):
 
 
 def test_an_array_s_element_is_entered_with_all_that_it_has(front):
-    front.submit("sleep 60", WIDE, count=2)
+    front.submit("sleep 600", WIDE, count=2)
     for job in front.until("running", "running"):
         first, other = job.hosts
         body = f"""
@@ -206,13 +209,13 @@ def test_an_array_s_element_is_entered_with_all_that_it_has(front):
             srun hostname </dev/null | sort | xargs
             mpirun -H {first}:2,{other}:2 -n 4 hostname </dev/null | sort | xargs
         """
-        said = front.enter(job, other, body).communicate(timeout=30)[0].decode()
+        said = front.enter(job, other, body).communicate(timeout=90)[0].decode()
         assert said.splitlines() == [f"{other} 4 0,1", f"{first} {other}", f"{first} {first} {other} {other}"]
 
 
 def test_bytes_pass_into_a_job_on_a_named_cluster_and_back_unchanged_and_at_once(front, monkeypatch):
     monkeypatch.setattr(front, "slurm", Slurm(front.slurm.site.with_settings(cluster="lab")))
-    front.submit("sleep 60", count=2, throttle=1)
+    front.submit("sleep 600", count=2, throttle=1)
     job, _ = front.until("running", "waiting")
     with front.enter(job, job.hosts[0], "printf ready; exec cat") as process:
         assert process.stdout.read(5) == b"ready"

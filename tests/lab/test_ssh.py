@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -20,6 +21,8 @@ import benchyard
 from benchyard.transport.agent_program import shipped
 
 WAIT = "touch /tmp/waiting-$TOKEN; until [ -e /srv/shared/go-$TOKEN ]; do sleep 0.05; done"
+# Any host may get these warnings on a loaded machine. A slow answer looks like a clock that is off.
+OF_A_BUSY_HOST = re.compile(r"Warning: node[1-4]: (it is busy with|its clock is off)")
 
 
 @pytest.fixture
@@ -29,6 +32,10 @@ def token():
 
 def logins(lab, node):
     return int(lab.on(node, "grep -c 'Accepted publickey' /var/log/sshd.log || true"))
+
+
+def refused_logins(lab, node):
+    return int(lab.on(node, "grep -c 'Connection closed by authenticating user' /var/log/sshd.log || true"))
 
 
 def waiting(lab, token):
@@ -51,11 +58,13 @@ def test_the_compression_campaign_survives_a_crashed_host_and_a_cut_one(bench, l
     bench.write(lab.site(more="lost_after: 2s"), "../rack.yaml")
     controller = bench.start("run", "compress.yaml", "--site", "../rack.yaml", "-o", "results/c", "--repeat", 6)
     wait_for(lambda: (bench.results / "journal.jsonl").exists() and len(bench.journal("ended")) > 8)
+    controller.send_signal(signal.SIGSTOP)  # or the campaign might end before the faults
     lab.do("crash", "node2")
     lab.do("cut", "node3")
+    controller.send_signal(signal.SIGCONT)
     wait_for(lambda: any(r.get("hosts") == ["node2"] and r.get("cause") == "lost" for r in bench.journal("ended")), 60)
     lab.do("heal", "node3")
-    messages = controller.communicate(timeout=90)[1]
+    messages = controller.communicate(timeout=180)[1]
     assert controller.returncode == 0, messages
     assert "node2 stays away" in messages
     for row in one_result_each(bench):
@@ -189,7 +198,7 @@ def test_a_host_takes_the_next_run_as_soon_as_it_is_free(bench, lab, token):
         f"""
         sites: {{two: {lab.site("alice@node[1-2]")}}}
         repeat: 200
-        timeout: 60s
+        timeout: 200s
         run: |
           echo >> /srv/shared/count-{token}
           if [ ${{{{ run.repeat }}}} = 40 ]; then
@@ -282,9 +291,9 @@ def test_no_process_remains_on_any_host(bench, lab, token, how):
         controller.wait()
     if how.endswith("cancel"):
         bench.cli("cancel")
-    controller.communicate(timeout=30)
+    controller.communicate(timeout=60)
     assert {row["status"] for row in bench.rows()} == {"failed" if how == "timeout" else "cancelled"}
-    wait_for(lambda: not any(map(lab.processes, lab.nodes)), 2)
+    wait_for(lambda: not any(map(lab.processes, lab.nodes)), 20)
 
 
 def test_after_kill_9_the_next_run_adopts_what_is_under_way(bench, lab, token):
@@ -332,8 +341,15 @@ def test_a_file_that_cannot_be_read_is_named_and_left_on_its_host(bench, lab):
     assert "shut" in lab.on("node1", f"ls {bench.output(bench.rows()[0])}")
 
 
-def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab):
-    bench.write("repeat: 24\nrun: test $(hostname) != node3; sleep 0.2")
+def test_a_host_that_fails_every_run_is_set_aside_and_named(bench, lab, token):
+    """It takes three failures, so the other hosts leave node3 the runs until it has had those."""
+    log = f"/srv/shared/log-{token}"
+    bench.write(f"""
+        repeat: 24
+        run: |
+          if [ $(hostname) = node3 ]; then echo >>{log}; false; fi
+          until [ -e {log} ] && [ $(wc -l <{log}) -ge 3 ]; do sleep 0.05; done
+        """)
     assert "node3 is set aside" in bench.cli("run", "--site", "rack").stderr
     assert {(row["status"], row["hosts"] == ["node3"]) for row in bench.rows()} == {("passed", False)}
 
@@ -355,7 +371,8 @@ def test_runs_that_fail_everywhere_blame_no_host(bench, lab):
 def test_a_bad_host_among_good_ones_is_named_once_and_left_out(bench, lab):
     bench.write(f"sites: {{s: {lab.site('alice@node[1-2],alice@node9')}}}\nrepeat: 4\nrun: 'true'")
     messages = bench.cli("run", "--site", "s").stderr
-    assert messages.count("Warning: node9: ") == messages.count("Warning") == 1
+    warnings = [line for line in messages.splitlines() if "Warning" in line and not OF_A_BUSY_HOST.match(line)]
+    assert len(warnings) == 1 and warnings[0].startswith("Warning: node9: "), messages
     assert "node9" in bench.cli("run", "--site", "s", "--rehearse", status=3).stderr.splitlines()[-1]
 
 
@@ -445,6 +462,7 @@ def test_a_noisy_csh_login_behind_a_jump_host_works(bench, lab):
 
 def test_more_hosts_than_a_jump_host_takes_handshakes_all_connect(bench, lab):
     stanza = f" User alice\n ProxyJump bob@front\n IdentityFile {lab.key}\n UserKnownHostsFile {lab.known_hosts}\n"
+    stanza += " ConnectTimeout 120\n"  # eight double handshakes at once are slow on a loaded machine
     aliases = "".join(f"Host h{n}\n HostName node{n % 4 + 1}\n{stanza}" for n in range(24))
     bench.write(f"{aliases}Host *\nInclude {lab.ssh_config}", "ssh_config")
     drops = "grep -ci MaxStartups /var/log/sshd.log || true"
@@ -462,15 +480,16 @@ def test_the_users_shared_connection_is_used_never_closed_and_waited_for(bench, 
     with subprocess.Popen(master) as first:
         wait_for(Path(path).exists)
         before = logins(lab, "node1")
+        refused_before = refused_logins(lab, "node1")
         controller = start_waiting(bench, lab, token, lab.site("alice@node1").replace("-F", options))
         first.terminate()
     wait_for(lambda: "Permission denied" in controller.stderr.readline())
-    knocks = lab.on("node1", "wc -l < /var/log/sshd.log")
+    wait_for(lambda: refused_logins(lab, "node1") > refused_before)  # sshd logs it after the client has gone
     go(lab, token)
     bench.cli("status")
-    assert lab.on("node1", "wc -l < /var/log/sshd.log") == knocks
+    assert refused_logins(lab, "node1") == refused_before + 1
     with subprocess.Popen(master) as second:
-        controller.communicate(timeout=30)
+        controller.communicate(timeout=60)
         assert second.poll() is None
         second.terminate()
     assert logins(lab, "node1") == before + 1

@@ -1,5 +1,6 @@
 """The lab's hosts, as tests and benchmarks use them. See scripts/README.md."""
 
+import os
 import shlex
 import subprocess
 from pathlib import Path
@@ -22,6 +23,16 @@ def exported(name):
     """The variables that a script's `env` sets."""
     words = [word for line in script(name, "env").splitlines() for word in shlex.split(line) if "=" in word]
     return dict(word.split("=", 1) for word in words)
+
+
+def shared_file():
+    """A new path that all hosts see."""
+    return f"/srv/shared/{os.urandom(4).hex()}"
+
+
+def barrier(path, count):
+    """A shell command that returns once `count` processes have reached it. `path` must be a file that they all see."""
+    return f"echo >>{path}; until [ $(wc -l <{path}) -ge {count} ]; do sleep 0.05; done"
 
 
 def endure(site, *kinds, way=None):

@@ -3,17 +3,30 @@
 import contextlib
 
 PORT = 5201
-# Sends 300 kB from the last of a run's hosts to the first. At the slow rate, that takes over 2 s.
+# Sends 300 kB from the last of a run's hosts to the first. At the slow rate, that takes over 2 s. The time is
+# estimated from the median of five pieces, so a process that stalls once does not look like a slow network.
 TRANSFER = f"""\
-import os, socket, threading, time
+import os, socket, statistics, threading, time
 
-def send(host):
+PIECES, PIECE_BYTES = 5, 60_000
+
+def connect(host):
     while True:
         try:
-            with socket.create_connection((host, {PORT})) as connection:
-                return connection.sendall(bytes(300_000))
+            return socket.create_connection((host, {PORT}))
         except ConnectionRefusedError:
             time.sleep(0.05)
+
+def send(host):
+    with connect(host) as connection:
+        while connection.recv(1):
+            connection.sendall(bytes(PIECE_BYTES))
+
+def time_piece(connection):
+    began = time.monotonic()
+    connection.sendall(b"?")
+    assert len(connection.recv(PIECE_BYTES, socket.MSG_WAITALL)) == PIECE_BYTES
+    return time.monotonic() - began
 
 if os.environ["NODE_RANK"] == "1":
     send(os.environ["MASTER_ADDR"])
@@ -21,11 +34,8 @@ else:
     server = socket.create_server(("", {PORT}))
     if os.environ["NNODES"] == "1":
         threading.Thread(target=send, args=["127.0.0.1"]).start()
-    connection, _ = server.accept()
-    began = time.monotonic()
-    while connection.recv(65536):
-        pass
-    print("took", time.monotonic() - began)
+    with server.accept()[0] as connection:
+        print("took", PIECES * statistics.median(time_piece(connection) for _ in range(PIECES)))
 """
 
 
