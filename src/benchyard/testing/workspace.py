@@ -22,8 +22,8 @@ Row = dict[str, Any]
 BENCHYARD = (sys.executable, "-m", "benchyard")
 # All that a test starts inherits this variable, and is found by it.
 _MARK = "BENCH_TEST"
-# What is left of a test gets this long to end by itself.
-_LEFTOVERS_S = 2
+# What is left of a test gets this long to end by itself. On a busy machine, even an exit can take seconds.
+_LEFTOVERS_S = 10
 
 
 def wait_for(condition: Callable[[], T], timeout_s: float = 30) -> T:
@@ -87,8 +87,9 @@ class Workspace:
         return Path(self.results, row["dir"], name).read_text()
 
     def journal(self, kind: str) -> list[dict[str, Any]]:
-        """The journal's records of one kind."""
-        records = map(json.loads, (self.results / "journal.jsonl").read_text().splitlines())
+        """The journal's records of one kind. A last line that is still being written is left out."""
+        *whole_lines, _ = (self.results / "journal.jsonl").read_bytes().split(b"\n")
+        records = map(json.loads, whole_lines)
         return [record for record in records if record["is"] == kind]
 
     def cli(
