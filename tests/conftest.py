@@ -1,10 +1,11 @@
 import gc
+import logging
 import os
 import signal
 import sys
 
 import pytest
-from support.bench import SHARED, Bench
+from support.bench import CHECKOUT, SHARED, Bench
 from support.fake_lsf import FakeLsf
 
 # A shell's background job ignores Ctrl-C, and so would every command that the tests interrupt.
@@ -72,6 +73,19 @@ def sharing_dir(sharing_top, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def restored_log():
+    """A command that runs in this process sends the log to stderr, where later tests do not expect it."""
+    log = logging.getLogger("benchyard")
+    handlers = list(log.handlers)
+    level = log.level
+    propagates = log.propagate
+    yield
+    log.handlers = handlers
+    log.setLevel(level)
+    log.propagate = propagates
+
+
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     """An empty current folder. Whatever a test leaves running in it is a failure, and is ended."""
@@ -87,6 +101,17 @@ def farm(bench, tmp_path, monkeypatch):
 
     with FakeLsf(tmp_path / "lsf") as fake:
         yield Farm(bench, fake.install(monkeypatch))
+
+
+@pytest.fixture
+def shorten_waits(monkeypatch):
+    """Give it seconds, and later commands are started through support/short_waits.py."""
+
+    def shorten(wait_s):
+        argv = [sys.executable, "-P", str(CHECKOUT / "tests/support/short_waits.py"), str(wait_s)]
+        monkeypatch.setattr("benchyard.testing.workspace.BENCHYARD", argv)
+
+    return shorten
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ import time
 from collections import Counter
 
 import pytest
-from support.bench import BENCHYARD, finish, wait_for
+from support.bench import BENCHYARD, finish, until_started, wait_for
+from support.busy_host import stderr_without_busy_warning
 from support.variants import variant
 
 import benchyard
@@ -44,13 +45,15 @@ def test_a_build_reseeded_runs_and_a_merge_go_as_arrays_with_failures_grouped(fa
           merge: {needs_any: test, run: 'set -- ${{ needs.test.dirs }}; echo $#'}
         """.replace("REPEAT", str(repeat)).replace("EVERY", str(repeat // 4))
     )
+    began = time.monotonic()
     rows, said = farm.run(status=1)
+    elapsed_s = time.monotonic() - began
     assert Counter(row["status"] for row in rows) == {"passed": 3 * repeat - 2, "failed": 4}
     assert bench.output(rows[-1]) == f"{3 * repeat - 4}\n"
     assert said.count("runs failed: ") == 1
     assert "4 runs failed: " in said
     assert arrays(farm) == ["", f"[1-{3 * repeat}]", ""]
-    assert len(farm.lsf.calls("bjobs", "bhist")) < 20
+    assert len(farm.lsf.calls("bjobs", "bhist")) < max(20, elapsed_s)  # polls go by time, and not by jobs
     assert farm.is_clear()
     assert not list((bench.results / "work").glob("*/*"))
 
@@ -58,7 +61,8 @@ def test_a_build_reseeded_runs_and_a_merge_go_as_arrays_with_failures_grouped(fa
 def test_arrays_are_split_at_the_limit_and_throttled(farm):
     farm.lsf.configure(max_array=5)
     farm.describe("max_jobs: 2")
-    farm.write("{params: {n: {from: 1, to: 8}}, run: 'echo + >>SHARED/log; sleep 0.1; echo - >>SHARED/log'}")
+    run = f"echo + >>SHARED/log; {until_started(2, 'SHARED/log')}; sleep 0.1; echo - >>SHARED/log"
+    farm.write(f"params: {{n: {{from: 1, to: 8}}}}\nrun: {run}")
     assert len(farm.run()[0]) == len(farm.lsf.jobs()) == 8
     assert arrays(farm)[0] == "[1-5]%2"
     assert max(farm.lines()[:at].count("+") - farm.lines()[:at].count("-") for at in range(17)) == 2
@@ -142,12 +146,12 @@ def test_status_says_why_jobs_wait(farm, bench):
         params: {n: [1, 2]}
         resources: {licences: {vcs: 1}}
         run: while [ ! -e SHARED/go ]; do sleep 0.05; done
-        timeout: 30s
+        timeout: 5m
         """
     )
     controller = farm.start()
     wait_for(lambda: bench.results.joinpath("journal.jsonl").exists() and bench.journal("began"))
-    wait_for(lambda: any(job["reason"] for job in bench.status()["jobs"]))
+    wait_for(lambda: any("vcs" in str(job["reason"]) for job in bench.status()["jobs"]))
     shown = bench.cli("status").stdout
     assert re.search(r"here: 1 job waiting \(\d+\[2\]\): .*vcs", shown)
     assert re.search(r"on node\d in job \d+", shown)
@@ -182,9 +186,9 @@ def test_packed_jobs_are_as_large_as_their_slots_and_are_released_when_idle(farm
           there:
             repeat: 4
             resources: {cpus: 2, gpus: 1}
-            run: echo + $CUDA_VISIBLE_DEVICES >>SHARED/log; sleep 0.3; echo - >>SHARED/log
+            run: echo + $CUDA_VISIBLE_DEVICES >>SHARED/log; WAIT; sleep 0.3; echo - >>SHARED/log
           long: {site: local, run: 'until [ -e SHARED/go ]; do sleep 0.05; done'}
-        """
+        """.replace("WAIT", until_started(2, "SHARED/log"))
     )
     controller = farm.start()
     wait_for(lambda: farm.lsf.jobs("DONE"))
@@ -244,7 +248,7 @@ def test_a_machine_without_the_scheduler_says_so(bench):
     said = bench.cli("run", status=3).stderr
     assert "there is no b" in said
     assert "`login`" in said
-    assert "Warning" not in said
+    assert "Warning" not in stderr_without_busy_warning(said)
     assert "Nothing is running" in bench.cli("cancel").stderr
 
 

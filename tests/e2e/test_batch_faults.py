@@ -6,7 +6,7 @@ import re
 import signal
 
 import pytest
-from support.bench import finish, wait_for
+from support.bench import finish, kill, send, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -47,7 +47,7 @@ def test_a_scheduler_that_does_not_answer_is_neither_success_nor_failure(farm, b
     farm.lsf.configure(reports="late")
     farm.write("run: echo began >>SHARED/log; while [ ! -e SHARED/go ]; do sleep 0.05; done")
     controller = farm.start()
-    wait_for(farm.lines)
+    wait_for(lambda: farm.lines() and bench.journal("began"))
     farm.lsf.configure(down=True)
     farm.sh(f"touch {farm.shared}/go")
     wait_for(lambda: farm.lsf.jobs("DONE") and any(job["state"] == "held up" for job in bench.status()["jobs"]))
@@ -60,9 +60,9 @@ def test_a_scheduler_that_does_not_answer_is_neither_success_nor_failure(farm, b
 
 
 @pytest.mark.parametrize(("fault", "jobs"), [("fail", 3), ("lose", 3), ("twice", 6)])
-def test_a_submission_in_doubt_is_not_repeated_and_no_run_is_made_twice(farm, fault, jobs):
+def test_a_submission_in_doubt_is_not_repeated_and_no_run_is_made_twice(farm, shorten_waits, fault, jobs):
     farm.lsf.spoil_submissions(fault)
-    farm.describe("lost_after: 2s")
+    shorten_waits(2)
     farm.write("{params: {n: [1, 2, 3]}, run: 'echo ${{ n }} >>SHARED/log'}")
     farm.run()
     assert sorted(farm.lines()) == ["1", "2", "3"]
@@ -86,9 +86,12 @@ def test_a_controller_killed_while_it_submits_leaves_a_job_that_the_next_one_fin
 
 
 @pytest.mark.parametrize("site", ["", "pack: true, max_jobs: 1"])
-def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_memory(farm, bench, site):
+def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_memory(
+    farm, bench, shorten_waits, site
+):
     farm.lsf.configure(paused=True)
-    farm.describe(f"login: login, root: ROOT, lost_after: 2s, {site}")
+    shorten_waits(2)
+    farm.describe(f"login: login, root: ROOT, {site}")
     farm.write(
         "{params: {n: [1, 2, 3]}, resources: {nodes: 2}, launch: per-node, run: 'echo ${{ n }} | tee -a SHARED/log'}"
     )
@@ -106,9 +109,9 @@ def test_submitted_work_goes_on_with_no_controller_and_outlives_the_scheduler_s_
     assert not list(farm.shared.glob("root/*/*/runs/*/*"))
 
 
-def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_empty_ones(farm, bench):
+def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_empty_ones(farm, bench, shorten_waits):
     farm.lsf.configure(hosts={"node1": 1})
-    farm.describe("lost_after: 2s")
+    shorten_waits(2)
     farm.write("{repeat: 6, run: 'echo >>SHARED/log; [ $(wc -l <SHARED/log) != 5 ] || sleep 305'}")
     controller = farm.start()
     wait_for(lambda: len(farm.lines()) == 5 and len(list(bench.results.glob("work/leases/*/logs/*"))) == 1)
@@ -125,10 +128,11 @@ def test_jobs_that_an_earlier_controller_has_collected_are_not_taken_for_empty_o
     assert len(farm.lsf.jobs()) == 7
 
 
-def test_a_held_job_that_cannot_be_entered_is_reported(farm):
-    farm.lsf.run("bsub", "-o", "/dev/null", "sleep 60", check=True)
+def test_a_held_job_that_cannot_be_entered_is_reported(farm, shorten_waits):
+    farm.lsf.run("bsub", "-o", "/dev/null", "sleep 300", check=True)
     farm.write("run: 'true'")
-    farm.describe("job: 101, lost_after: 2s")
+    shorten_waits(2)
+    farm.describe("job: 101")
     wait_for(lambda: farm.lsf.jobs("RUN"))
     (farm.lsf.folder / "bin" / "ssh").unlink()
     farm.bench.write("#!/bin/sh\necho Permission denied >&2", farm.lsf.folder / "bin" / "ssh").chmod(0o755)
@@ -225,8 +229,10 @@ def test_jobs_that_wait_under_another_protocol_version_keep_their_places_and_get
     ],
     ids=["memory", "wall time", "cancelled", "preempted", "requeued", "crash"],
 )
-def test_the_ways_in_which_a_job_ends_are_told_apart(farm, bench, site, fault, status, cause, words):
-    farm.describe(f"lost_after: 2s, {site}")
+def test_the_ways_in_which_a_job_ends_are_told_apart(farm, bench, shorten_waits, site, fault, status, cause, words):
+    shorten_waits(2)
+    # Only its silence shows that a job has lost its node.
+    farm.describe(f"lost_after: 2s, {site}" if words == "lost a node" else site)
     farm.write(f"run: {GATED}")
     controller = farm.start()
     fault(farm.lsf, first_running(farm))
@@ -259,12 +265,14 @@ def test_the_scheduler_s_verdict_stands_above_an_exit_code_of_0(farm, bench):
     farm.sh(f"touch {farm.shared}/go")
     wait_for(lambda: farm.lsf.jobs("DONE"))
     verdict = "TERM_MEMLIMIT: job killed after reaching LSF memory usage limit.\nExited with exit code 1."
-    controller.send_signal(signal.SIGSTOP)
+    # The relay may have been asked for the report already.
+    readers = [controller.pid, *(pid for pid, command in bench.processes().items() if "SHIPPED" in command)]
+    send(readers, signal.SIGSTOP)
     farm.lsf.write_reports()
     (report,) = bench.results.glob(f"work/leases/*/output/{job}.*")
     report.write_text(report.read_text().replace("Successfully completed.", verdict).replace(" Done\n", " Exited\n"))
     farm.lsf.forget(history=True)
-    controller.send_signal(signal.SIGCONT)
+    send(readers, signal.SIGCONT)
     wait_for(lambda: bench.journal("ended"))
     farm.lsf.configure(down=False)
     finish(controller, 1)
@@ -317,8 +325,8 @@ def test_a_suspended_job_is_not_given_up(farm, bench):
     wait_for(lambda: [group["state"] for group in bench.status()["jobs"]] == ["suspended"])
     polls = len(farm.lsf.calls("bjobs"))
     wait_for(lambda: len(farm.lsf.calls("bjobs")) > polls + 4)
-    farm.lsf.resume(job)
     farm.sh(f"touch {farm.shared}/go")
+    farm.lsf.resume(job)
     finish(controller)
     assert farm.lines() == ["began"]
 
@@ -390,7 +398,8 @@ def test_a_secret_is_masked_when_only_one_of_a_run_s_hosts_is_lost(farm, bench, 
     worker = farm.sh(f"ps -o ppid= {shell}").strip()
     while "benchyard-agent" not in bench.processes()[int(worker)]:
         worker = farm.sh(f"ps -o ppid= {worker}").strip()
-    farm.sh(f"kill -STOP {worker}; kill -KILL $(ps -o ppid= {worker}) {worker} $(pgrep -P {shell}) {shell}")
+    os.kill(int(worker), signal.SIGSTOP)
+    kill(map(int, farm.sh(f"ps -o ppid= {worker}; echo {worker} $(pgrep -P {shell}) {shell}").split()))
     finish(controller)
     assert bench.rows()[0]["attempts"] == 2
     assert not [path for path in bench.results.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]

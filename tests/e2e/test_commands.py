@@ -11,6 +11,7 @@ import subprocess
 import pytest
 from click.testing import CliRunner
 from support.bench import BENCHYARD, wait_for
+from support.busy_host import stderr_without_busy_warning
 
 from benchyard import InputError
 from benchyard.cli import benchyard as main
@@ -52,8 +53,13 @@ def test_plan_shows_what_would_run_and_writes_nothing(bench, quick, monkeypatch)
 def test_run_prints_its_table_on_stdout_and_plain_messages_on_stderr_in_any_locale(bench):
     bench.write(SWEEP.replace("1, 2", "1, é"))
     done = bench.cli("run", env=os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
-    assert re.match(r"n +passed +wall_s\n[- ]+\n1 +2 of 2 +[\d.,]+ [mu]?s \(range [\d.,]+ to [\d.,]+\)\n", done.stdout)
-    assert done.stderr.startswith("c: 4 runs to make.\npassed: n=") and "\x1b" not in done.stderr
+    heading, rule, first_row = done.stdout.splitlines()[:3]
+    was_disturbed = any(row["warnings"] for row in bench.rows())
+    assert heading.split() == ["n", "passed", "wall_s"] + (["warnings"] if was_disturbed else [])
+    assert re.fullmatch("[- ]+", rule)
+    assert re.fullmatch(r"1 +2 of 2 +[\d.,]+ [mu]?s \(range [\d.,]+ to [\d.,]+\)(,? +\d [a-z]+)*", first_row)
+    messages = stderr_without_busy_warning(done.stderr)
+    assert messages.startswith("c: 4 runs to make.\npassed: n=") and "\x1b" not in done.stderr
     assert done.stderr.endswith("4 passed. Results are in results/c\n")
     assert bench.output(bench.rows()[-1]) == "outé\n"
 
@@ -173,7 +179,7 @@ def test_a_terminal_shows_live_counts_and_one_line_for_a_kind_of_failure(bench):
 def test_a_quiet_run_says_only_what_went_wrong(bench):
     bench.write("params: {n: [1, 2]}\nrun: test ${{ n }} -lt 3\nrepeat: 2")
     done = bench.cli("run", "-q")
-    assert done.stdout.count("2 of 2") == 2 and done.stderr == ""
-    said = bench.cli("run", "--quiet", "--set", "n=3,4,4,0", status=1).stderr
+    assert done.stdout.count("2 of 2") == 2 and stderr_without_busy_warning(done.stderr) == ""
+    said = stderr_without_busy_warning(bench.cli("run", "--quiet", "--set", "n=3,4,4,0", status=1).stderr)
     assert "Warning: " in said and "4 runs failed: exit code 1" in said and "2 passed, 4 failed" in said
     assert "passed: " not in said and "to run" not in said

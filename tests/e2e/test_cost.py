@@ -38,7 +38,7 @@ def test_the_cost_is_planned_charged_and_shown_everywhere(farm, bench):
 def test_jobs_that_end_with_no_controller_count_once_even_if_the_scheduler_forgets_them(farm, bench):
     farm.write("{repeat: 2, run: 'echo >>SHARED/log; until [ -e SHARED/go ]; do sleep 0.1; done; sleep 1'}")
     controller = farm.start()
-    wait_for(lambda: len(farm.lines()) == 2)
+    wait_for(lambda: len(farm.lines()) == 2 and len(bench.journal("began")) == 2)
     kill([controller.pid])
     controller.communicate()
     assert cost(bench)["basis"]["node_hours"] == "lower_bound"
@@ -86,8 +86,8 @@ def test_a_limit_that_is_added_to_a_submitted_campaign_holds_from_the_next_run(f
     farm.run("--submit")
     wait_for(farm.lines)
     farm.describe("max_node_hours: 0")
-    controller = farm.start()
     (standing_orders,) = bench.results.glob("work/leases/*/standing*")
+    controller = farm.start()
     wait_for(lambda: b'"runs":[]' in standing_orders.read_bytes())
     (farm.shared / "go").touch()
     assert "raise the limit" in finish(controller, 3)

@@ -13,6 +13,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+from support.busy_host import without_busy_warning
 from support.command_line import in_process
 
 import benchyard
@@ -66,7 +67,7 @@ def ask(caplog):
         time.sleep(0.011)  # an entry is not trusted if it was written in the same clock tick as the journal
         caplog.clear()
         done = in_process(*arguments, status=status)
-        text = "\n".join([*caplog.messages, done.stdout, done.stderr])
+        text = "\n".join([*without_busy_warning(caplog.messages), done.stdout, done.stderr])
         return re.sub(r"(started|results?,|began) .+? (ago|old)", r"\1 \2", text)
 
     return ask

@@ -1,5 +1,6 @@
 """Ctrl-C, cancel, kill -9 and a full disk."""
 
+import glob
 import json
 import os
 import random
@@ -65,7 +66,7 @@ def test_a_signal_stops_in_order_reports_and_leaves_the_campaign_resumable(bench
     controller = hanging(bench)
     for number in signals:
         os.killpg(controller.pid, number)
-    output, messages = controller.communicate(timeout=20)
+    output, messages = controller.communicate(timeout=60)
     assert controller.returncode == 130
     assert "1 of 3" in output
     assert "Traceback" not in messages
@@ -80,7 +81,7 @@ def test_a_second_ctrl_c_kills_at_once_and_still_reports(bench):
     controller.send_signal(signal.SIGINT)
     wait_for(lambda: "asked" in bench.lines())
     controller.send_signal(signal.SIGINT)
-    assert "1 of 3" in controller.communicate(timeout=20)[0]
+    assert "1 of 3" in controller.communicate(timeout=60)[0]
     assert controller.returncode == 130
     assert bench.lines("torn") == ["down"]  # the second run got no time for its teardown
     assert statuses(bench) == ["passed", "cancelled", "pending"]
@@ -94,7 +95,7 @@ def test_cancel_works_from_another_process(bench, controller_is_dead):
         controller.kill()
         controller.wait()
     bench.cli("cancel")
-    controller.communicate(timeout=20)
+    controller.communicate(timeout=60)
     assert statuses(bench) == ["passed", "cancelled", "pending"]
     assert not bench.processes()
     assert finish(bench)["begin 1"] == 1
@@ -107,7 +108,7 @@ def test_a_new_controller_adopts_a_run_that_is_under_way(bench):
     second = bench.start("run")
     wait_for(lambda: len(bench.journal("opened")) == 2)
     Path("go").touch()
-    second.communicate(timeout=20)
+    second.communicate(timeout=60)
     assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
 
 
@@ -153,7 +154,7 @@ def test_a_lost_agent_costs_an_attempt_but_no_retry_and_leaves_nothing(bench, vi
     wait_for(lambda: bench.lines().count("waiting") == 2)
     assert int(bench.lines("strays")[0]) not in bench.processes()
     Path("go").touch()
-    controller.communicate(timeout=20)
+    controller.communicate(timeout=60)
     assert [(row["status"], row["attempts"]) for row in bench.rows()] == [("passed", 1), ("passed", 2), ("passed", 1)]
 
 
@@ -165,7 +166,7 @@ def test_a_campaign_that_was_moved_while_its_agent_lived_resumes(bench):
     second = bench.start("run", "-o", "moved/c")
     wait_for(lambda: bench.lines().count("waiting") == 2)
     Path("go").touch()
-    second.communicate(timeout=20)
+    second.communicate(timeout=60)
     assert [row["attempts"] for row in bench.rows("moved/c")] == [1, 2, 1]
 
 
@@ -173,7 +174,7 @@ def test_a_campaign_that_was_moved_while_its_agent_lived_resumes(bench):
 def test_results_that_vanish_under_a_campaign_stop_it(bench, fate):
     controller = hanging(bench)
     fate("results")
-    assert "was moved or removed during the campaign" in controller.communicate(timeout=20)[1]
+    assert "was moved or removed during the campaign" in controller.communicate(timeout=60)[1]
     assert controller.returncode == 3
 
 
@@ -184,9 +185,7 @@ def test_a_printed_secret_is_never_shown_and_does_not_outlast_a_cancel(bench, mo
     controller = bench.start("run")
     wait_for(lambda: bench.lines() and statuses(bench) == ["running"])
     assert "hunter2" not in bench.cli("logs").stdout
-    for pid in (everything := bench.processes()):
-        os.kill(pid, signal.SIGSTOP)
-    kill(everything)
+    bench.crash()
     controller.communicate()
     if not known:
         monkeypatch.delenv("TOKEN")
@@ -206,10 +205,8 @@ def crash_with_a_root(bench, site="{root: host}"):
     bench.write(text.replace("SITE", site))
     controller = bench.start("run")
     wait_for(lambda: bench.lines() and statuses(bench) == ["passed", "running"])
-    wait_for(lambda: len(list(bench.folder.glob("host/*/*/runs/*/*"))) == 1)
-    for pid in (everything := bench.processes()):
-        os.kill(pid, signal.SIGSTOP)
-    kill(everything)
+    wait_for(lambda: len(glob.glob("host/*/*/runs/*/*")) == 1)
+    bench.crash()
     controller.communicate()
     Path("go").touch()
     return (bench.results / "journal.jsonl").read_text().splitlines(keepends=True)
@@ -300,17 +297,17 @@ def test_a_lost_relay_costs_nothing(bench):
     controller = hanging(bench)
     kill(pid for pid, command in bench.processes().items() if "SHIPPED" in command)
     Path("go").touch()
-    controller.communicate(timeout=20)
+    controller.communicate(timeout=60)
     assert finish(bench) == {"begin 1": 1, "begin 2": 1, "begin 3": 1}
 
 
 def test_a_run_that_always_kills_its_worker_fails_as_lost_unless_it_makes_progress(bench):
-    (row,) = bench.run("run: kill -9 $PPID; sleep 9")
+    (row,) = bench.run("run: kill -9 $PPID; sleep 100")
     assert (row["status"], row["cause"], row["attempts"]) == ("failed", "lost", 6)
     (row,) = bench.run("""
         checkpoint: true
         workdir: ${{ run.dir }}
-        run: sleep 0.02; echo >> state; test $(wc -l < state) = 9 || { kill -9 $PPID; sleep 9; }
+        run: sleep 0.02; echo >> state; test $(wc -l < state) = 9 || { kill -9 $PPID; sleep 100; }
         """)
     assert (row["status"], row["attempts"]) == ("passed", 9)
     assert row["metrics"]["wall_s"] > 0.12

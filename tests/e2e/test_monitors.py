@@ -14,6 +14,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support.busy_host import without_busy_warning
 from support.fake_grid5000 import Api
 from support.fake_host import RANGE_UJ, FakeHost
 
@@ -50,7 +51,7 @@ def called(host, tool, count=2):
 
 
 def warnings(caplog):
-    return [record.message for record in caplog.records if record.levelname == "WARNING"]
+    return without_busy_warning(record.message for record in caplog.records if record.levelname == "WARNING")
 
 
 def printed(*arguments):

@@ -4,6 +4,8 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+from support.bench import until_started
+
 PIPELINE = """
     tasks:
       build:
@@ -91,12 +93,12 @@ def test_weight_is_a_tasks_share_of_the_slots(bench):
         """
         repeat: 6
         tasks:
-          light: {run: echo light >> log; sleep 0.4}
-          heavy: {run: echo heavy >> log; sleep 0.4, weight: 3}
-        """,
+          light: {run: 'echo +light >> log; WAIT'}
+          heavy: {run: 'echo +heavy >> log; WAIT', weight: 3}
+        """.replace("WAIT", until_started(4)),
         jobs=4,
     )
-    assert Counter(bench.lines()[:4]) == {"heavy": 3, "light": 1}
+    assert Counter(bench.lines()[:4]) == {"+heavy": 3, "+light": 1}
 
 
 def test_tasks_without_weights_are_interleaved(bench):

@@ -89,10 +89,13 @@ def test_redis_benchmark_measures_redis(tmp_path, port):
 
 
 def test_iperf3_measures_the_rate_that_it_was_given(port):
-    client = f"iperf3 -c 127.0.0.1 -p {port} -t 1 -b 100M"
+    client = f"iperf3 -c 127.0.0.1 -p {port} -n 12M -b 100M"
     with serving("iperf3", "-s", "-B", "127.0.0.1", "-p", port, "--forceflush", ready="listening"):
+        began = time.monotonic()
         result = measured("iperf3", f"{client} -f K")
-    assert result.metrics["iperf3_mbit_s"] == pytest.approx(100, rel=0.5)
+        elapsed_s = time.monotonic() - began
+    # 12 MiB are 100 Mbit, which take a second unless the machine is busy.
+    assert 50 / elapsed_s < result.metrics["iperf3_mbit_s"] < 150
     assert "refused" in measured("iperf3", f"{client} --json").message
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support.bench import finish, wait_for
+from support.bench import finish, kill, wait_for
 
 from benchyard.cli import benchyard
 from benchyard.errors import BenchyardError, InputError, SiteError
@@ -255,8 +255,7 @@ def test_a_job_that_is_killed_is_reported_and_a_dropped_link_is_made_again(farm)
     trace(f"a,2,0,{HOUR}")
     process = farm.bench.start(*REPLAY)
     wait_for(lambda: journal("submitted") and has_started("0-0"))
-    for pid in Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split():
-        os.kill(int(pid), signal.SIGKILL)
+    kill(map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()))
     farm.lsf.preempt(farm.lsf.jobs()[0].id)
     said = finish(process, 1)
     assert "Connecting again" in said and "t.csv:2: job a did not finish: job 101 was preempted" in said

@@ -27,12 +27,13 @@ CAMPAIGN = f"""
 params: {{image: ['{HOSTILE}', constructor]}}
 repeat: 2
 run: |
-  echo "out of ${{{{ run.repeat }}}}"; sleep 0.2
+  echo "out of ${{{{ run.repeat }}}}"
+  until grep -qs xxxx "${{{{ run.dir }}}}/calls"; do sleep 0.02; done
   echo '<svg/>' > "${{{{ run.dir }}}}/flame #1%.svg"
   [ ${{{{ run.repeat }}}} = 1 ] && exit
   {{ seq 500; echo "a.c:3: error:" ${{{{ image }}}}; seq 500; }} >&2
   exit 1
-monitors: [{{memory: {{every: 50ms}}}}]
+monitors: [{{level: {{run: 'printf x >>"$BENCHYARD_RUN_DIR/calls"; echo $$', every: 50ms}}}}]
 """
 
 

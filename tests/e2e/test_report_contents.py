@@ -124,7 +124,11 @@ def test_links_lead_to_the_results_and_never_out_of_them(bench):
 
 
 def test_a_monitor_with_no_readings_has_the_reason_that_the_terminal_gave(bench):
-    bench.write("{run: sleep 0.1, repeat: 2, monitors: [{fan: {run: 'echo no sensor; exit 3'}}]}")
+    bench.write("""
+        run: until grep -qs xx $BENCHYARD_RUN_DIR/calls; do sleep 0.02; done  # so the first call has been read
+        repeat: 2
+        monitors: [{fan: {run: 'printf x >>$BENCHYARD_RUN_DIR/calls; echo no sensor; exit 3', every: 20ms}}]
+    """)
     (reason,) = re.findall(r"the monitor fan misses readings: .*", bench.cli("run", "c.yaml").stderr)
     assert re.search(rf"Monitors.*In 2 runs on \S+, {re.escape(reason)}", written(report).text)
 

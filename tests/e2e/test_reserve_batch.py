@@ -144,7 +144,7 @@ def test_a_full_queue_is_waited_for_and_a_refusal_is_not(bench, lsf, caplog, mon
     caplog.set_level(logging.INFO, "benchyard")
     lsf.configure(paused=True, pending_cap=1)
     lsf.run("bsub", "true", check=True)
-    opener = threading.Thread(target=lambda: (wait_for(lambda: caplog.text), lsf.configure(paused=False)))
+    opener = threading.Thread(target=lambda: (wait_for(lambda: "waiting" in caplog.text), lsf.configure(paused=False)))
     opener.start()
     with benchyard.reserve("hpc") as hosts:
         assert len(hosts.names) == 1 and "hpc: waiting to submit" in caplog.text
@@ -213,7 +213,7 @@ def test_the_job_ends_by_itself_when_the_front_end_falls_silent(bench, lsf):
     kill([pid for pid, each in processes.table().items() if each.parent == process.pid])
     process.kill()
     process.communicate()
-    assert wait_for(lambda: lsf.jobs("DONE"), 10) and not lsf.calls("bkill")
+    assert wait_for(lambda: lsf.jobs("DONE")) and not lsf.calls("bkill")
 
 
 def test_mistakes_are_found_before_anything_is_submitted(bench, lsf):

@@ -9,6 +9,7 @@ import subprocess
 import time
 
 import pytest
+from support.busy_host import without_busy_warning
 
 import benchyard
 
@@ -30,7 +31,7 @@ def again(bench, caplog):
         before = len(bench.lines())
         caplog.clear()
         bench.run(text, **options)
-        return sorted(bench.lines()[before:]), "\n".join(caplog.messages)
+        return sorted(bench.lines()[before:]), "\n".join(without_busy_warning(caplog.messages))
 
     return run
 

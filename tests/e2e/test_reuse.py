@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 
 import pytest
 from support.bench import finish, kill, wait_for
@@ -321,7 +320,8 @@ def test_a_run_does_not_count_if_its_input_was_written_while_no_controller_ran(b
     bench.write("2", "data")
     bench.write("", "go")
     wait_for((bench.folder / "read").exists)
-    time.sleep(0.3)  # for the agent to report the end
+    (events,) = bench.results.glob("work/leases/*/events.jsonl")
+    wait_for(lambda: b'"ended"' in events.read_bytes())
     bench.write("1", "data")
     bench.cli(first)
     assert numbers(bench) == [1]

@@ -12,12 +12,17 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from support.bench import most_at_once
+from support.bench import most_at_once, until_started
 
 import benchyard
 from benchyard.agent.system import ports
 
 SPAN = 'echo "+ $$" >> log; sleep 0.15; echo "- $$" >> log'
+
+
+def span_beside_others(count):
+    """Like SPAN, but no run ends before so many have started."""
+    return SPAN.replace("sleep", f"{until_started(count)}; sleep")
 
 
 def outcomes(rows):
@@ -26,6 +31,7 @@ def outcomes(rows):
 
 def test_time_and_memory_are_the_commands_own(bench):
     busy = "import time; x = bytearray(b'x') * 100_000_000\\nwhile time.process_time() < 0.3: pass"
+    busy += "\\nprint(time.process_time())"
     true, sleep, python = (
         row["metrics"]
         for row in bench.run(f"""
@@ -39,7 +45,8 @@ def test_time_and_memory_are_the_commands_own(bench):
     assert sleep["wall_s"] >= 0.2
     assert sleep["user_s"] + sleep["sys_s"] < 0.05
     assert 100_000_000 < python["max_rss_bytes"] < 130_000_000
-    assert 0.29 < python["user_s"] + python["sys_s"] < 0.45
+    own_cpu_s = float(bench.output(bench.rows()[2]))
+    assert -0.01 < python["user_s"] + python["sys_s"] - own_cpu_s < 0.15
     assert not any(record.get("bounds") for record in bench.journal("ended"))
 
 
@@ -75,10 +82,10 @@ def test_one_run_at_a_time_unless_there_are_slots(bench):
     bench.run(f"repeat: 3\nrun: {SPAN}")
     assert most_at_once(bench.lines()) == 1
     Path("log").unlink()
-    bench.run(f"repeat: 6\nrun: {SPAN}", jobs=3, fresh=True)
+    bench.run(f"repeat: 6\nrun: {span_beside_others(3)}", jobs=3, fresh=True)
     assert most_at_once(bench.lines()) == 3
     Path("log").unlink()
-    bench.run(f"sites: {{local: {{slots: 2}}}}\nrepeat: 4\nrun: {SPAN}", fresh=True)
+    bench.run(f"sites: {{local: {{slots: 2}}}}\nrepeat: 4\nrun: {span_beside_others(2)}", fresh=True)
     assert most_at_once(bench.lines()) == 2
 
 
@@ -111,9 +118,10 @@ def test_each_run_gets_gpus_of_its_own(bench, monkeypatch):
         repeat: 6
         run: |
           for gpu in ${CUDA_VISIBLE_DEVICES/,/ }; do mkdir held-$gpu; done
+          echo + >> log; WAIT
           sleep 0.1; echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER
           for gpu in ${CUDA_VISIBLE_DEVICES/,/ }; do rmdir held-$gpu; done
-        """,
+        """.replace("WAIT", until_started(2)),
         jobs=4,
     )
     assert {bench.output(row) for row in rows} == {"0,1 PCI_BUS_ID\n", "2,3 PCI_BUS_ID\n"}
@@ -181,7 +189,8 @@ def test_a_timeout_ends_the_whole_tree_before_the_slot_is_used_again(bench):
 def test_a_command_that_ignores_term_is_killed(bench):
     (row,) = bench.run("timeout: 200ms\nrun: trap '' TERM; echo $$ > log; sleep 100")
     assert row["cause"] == "timeout"
-    assert not Path("/proc", bench.lines()[0]).exists()
+    assert not any(Path("/proc", pid).exists() for pid in bench.lines())
+    assert not bench.processes()
 
 
 def test_a_run_ends_with_its_command_whatever_holds_its_output_or_wants_input(bench):
@@ -265,7 +274,7 @@ def test_what_setup_starts_lives_until_teardown(bench):
     [
         ("setup: echo why >&2; false\nrun: echo ran >> log", "setup", ["down"]),
         ("run: echo ran >> log; false", "exit", ["ran", "down"]),
-        ("run: sleep 9\ntimeout: 50ms", "timeout", ["down"]),
+        ("run: sleep 100\ntimeout: 50ms", "timeout", ["down"]),
         ("run: echo ran >> log", "teardown", ["ran", "down"]),
     ],
 )
@@ -504,14 +513,14 @@ def test_the_agent_runs_on_python_3_8(bench):
     bench.write("${{ run.dir }}", "template")
     rows = bench.run(f"""
         sites: {{local: {{python: {python}}}}}
-        params: {{command: ["true", "false", sleep 5]}}
+        params: {{command: ["true", "false", sleep 100]}}
         host_setup: "true"
         activate: export A=1
         venv: env.tar.gz
         templates: {{made: template}}
-        setup: sleep 5 &
+        setup: sleep 100 &
         teardown: "true"
-        timeout: 300ms
+        overrides: [{{when: command == 'sleep 100', timeout: 300ms}}]
         run: ${{{{ raw(command) }}}}
         """)
     assert outcomes(rows) == [("passed", None), ("failed", "exit"), ("failed", "timeout")]

@@ -270,12 +270,13 @@ def test_a_rerun_that_may_change_the_winner_holds_back_what_reads_the_winner(ben
 @pytest.mark.slow
 def test_a_duration_is_spent_once_over_all_resumes(bench):
     text = BOWL.replace("budget: 4", "budget: 1s").replace("run: |", "run: |\n      sleep 0.2")
+    text += "    where: x <= 2\n"  # 8 points, which is more than the shorter budgets allow
     rows = bench.run(text)
     assert 1 <= len(tried(rows)) <= 6
     assert bench.run() == rows
     longer = bench.run(text.replace("1s", "1.1s") + "    # and another definition\n")
     assert len(tried(longer)) <= len(tried(rows)) + 1
-    assert len(tried(bench.run(text.replace("1s", "2s")))) > len(tried(rows))
+    assert len(tried(bench.run(text.replace("1s", "1h")))) == 8
 
 
 @pytest.mark.slow

@@ -261,6 +261,7 @@ def test_a_job_that_ends_with_no_controller_is_masked_and_is_judged_once_the_sec
     controller.communicate()
     (farm.shared / "go").touch()
     wait_for(lambda: [path.read_text() for path in bench.results.glob("runs/*/*/f")] == ["n=91******\n"])
+    wait_for(lambda: any('"ended"' in log.read_text() for log in bench.results.glob("work/leases/*/logs/*")))
     monkeypatch.delenv("PIN")
     bench.cli("cancel")
     (row,) = bench.rows()

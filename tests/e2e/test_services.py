@@ -81,12 +81,14 @@ def test_the_start_is_no_part_of_wall_s_and_setup_and_teardown_reach_the_service
     (row,) = bench.run(
         f"""
         service: {{run: sleep 0.5; exec {SERVE} x, ready: {{pattern: 'listening as \\w', command: {ASK} /}}}}
-        setup: {ASK} /setup
+        setup: {ASK} /setup; date +%s.%N >> log
         run: ["true"]
-        teardown: {ASK} /teardown
+        teardown: date +%s.%N >> log; {ASK} /teardown
         """
     )
-    assert row["metrics"]["wall_s"] < 0.5 <= row["metrics"]["service_start_s"]
+    set_up, torn_down = map(float, bench.lines())
+    assert row["metrics"]["wall_s"] < torn_down - set_up
+    assert row["metrics"]["service_start_s"] >= 0.5
     assert bench.output(row, "teardown.log").startswith("x ")
 
 
@@ -237,8 +239,8 @@ def test_a_service_has_cpus_and_gpus_apart_from_the_commands_and_is_monitored(be
           run: {show}; exec {SERVE} x
           resources: {{cpus: 1, gpus: 2}}
         resources: {{cpus: 1, gpus: 1}}
-        run: {show}; sleep 0.3
-        monitors: [process]
+        run: {show}; sleep 0.3; rm -f sampled; until [ -e sampled ]; do sleep 0.02; done
+        monitors: [process, {{clock: {{run: echo 1 | tee sampled, every: 20ms}}}}]
         """
     )
     service_gpus, service_cpu = bench.output(row, "service.log").split()[:2]
@@ -279,7 +281,7 @@ def test_no_server_outlives_the_campaign(bench, ending):
         assert running_servers(bench)
         (bench.folder / "go").touch()
     if ending in ("controller", "agent"):
-        wait_for(lambda: not running_servers(bench), 8)
+        wait_for(lambda: not running_servers(bench), 20)  # sooner than any limit on an idle service
         bench.cli("cancel", "results/c")
     assert not running_servers(bench)
     assert [row["status"] for row in bench.rows()].count("passed") == int(ending == "controller")

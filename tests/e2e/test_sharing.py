@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from support.bench import BENCHYARD, finish, kill, most_at_once, wait_for
+from support.busy_host import next_message
 
 from benchyard.agent.rules.capacity import Capacity
 from benchyard.agent.service import registry
@@ -80,7 +81,7 @@ def test_the_second_campaign_says_what_it_waits_for_and_then_runs(bench, sharing
     holder = start_holder(bench)
     bench.write("run: test -e go")
     waiter = bench.start("run", "-q", "c.yaml")
-    said = waiter.stderr.readline()
+    said = next_message(waiter)
     assert "waiting for a slot on " in said and 'behind your campaign "first" (' in said and "results/first)" in said
     assert wait_for(lambda: bench.status()["jobs"])[0]["reason"] in said
     assert [row["status"] for row in bench.rows()] == ["pending"]
@@ -130,7 +131,7 @@ def test_a_killed_campaign_holds_nothing_and_a_waiting_one_can_be_stopped(bench)
     bench.write("run: 'true'")
     for interrupted in (True, False):
         waiter = bench.start("run", "-q", "c.yaml")
-        assert "waiting for a slot" in waiter.stderr.readline()
+        assert "waiting for a slot" in next_message(waiter)
         if interrupted:
             waiter.send_signal(signal.SIGINT)
             finish(waiter, 130)
@@ -147,7 +148,7 @@ def test_campaigns_take_turns_and_never_overlap(bench):
     for name in "ab":
         bench.write(f"repeat: 20\nrun: echo +{name} >>turns; sleep 0.01; echo -{name} >>turns", f"{name}.yaml")
         waiters.append(bench.start("run", "-q", f"{name}.yaml"))
-        assert "waiting" in waiters[-1].stderr.readline()
+        assert "waiting" in next_message(waiters[-1])
     bench.write("", "go")
     for process in (holder, *waiters):
         finish(process)
@@ -165,7 +166,7 @@ def test_a_campaign_that_a_run_starts_waits_neither_for_it_nor_for_those_behind_
     wait_for((bench.folder / "begun").exists)
     bench.write("run: echo third >>order")
     third = bench.start("run", "-q", "c.yaml")
-    assert "waiting" in third.stderr.readline()
+    assert "waiting" in next_message(third)
     bench.write("", "go")
     finish(outer)
     finish(third)

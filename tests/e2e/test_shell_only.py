@@ -206,7 +206,7 @@ def test_a_placeholder_that_cannot_be_filled_in_fails_only_its_own_run(bench):
     bench.write(f"{SITE}tasks:\n  good: {{run: 'true'}}\n  bad-run: {{run: '{unquotable}'}}\n{tasks}")
     controller = bench.start("run", "c.yaml", "--site", "here")
     try:
-        _, messages = controller.communicate(timeout=20)
+        _, messages = controller.communicate(timeout=60)
     finally:
         controller.kill()
     assert controller.returncode == 1, messages
@@ -256,7 +256,7 @@ def test_a_failed_run_s_secret_leaves_the_host_before_the_campaign_ends(bench, m
     try:
         wait_for(lambda: (bench.results / "journal.jsonl").exists() and bench.journal("ended"))
         search = ["grep", "-rlsD", "skip", "hush-hush-1234", "area"]
-        wait_for(lambda: not subprocess.run(search, capture_output=True).stdout, 5)
+        wait_for(lambda: not subprocess.run(search, capture_output=True).stdout)
     finally:
         bench.write("", "go")
         finish(controller, 1)

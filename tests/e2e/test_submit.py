@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 import pytest
-from support.bench import finish, wait_for
+from support.bench import finish, until_started, wait_for
 
 import benchyard
 
@@ -127,8 +127,9 @@ def test_results_that_rest_on_a_verdict_which_the_controller_overturns_do_not_st
     assert not list(bench.results.glob("runs/strict/*"))
 
 
-@pytest.mark.parametrize("site", ["", f"pack: true, lost_after: 2s, {LOGIN}"])
-def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(farm, bench, site):
+@pytest.mark.parametrize("site", ["", f"pack: true, {LOGIN}"])
+def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(farm, bench, shorten_waits, site):
+    shorten_waits(2)
     farm.describe(site)
     farm.write(
         """
@@ -137,6 +138,7 @@ def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(far
             checkpoint: true
             pass_patterns: [done]
             run: |
+              echo $LSB_JOBID >SHARED/job
               cd ${{ run.dir }}; sleep 0.05; echo ${{ run.attempt }} | tee -a steps SHARED/log
               [ $(wc -l <steps) = 4 ] || sleep 305; echo done
           then: {needs: long, run: 'cat ${{ needs.long.dir }}/steps'}
@@ -150,7 +152,7 @@ def test_a_checkpoint_goes_on_after_a_preemption_a_wall_time_and_a_hard_kill(far
 
     for count, fault in enumerate([farm.lsf.preempt, lambda job: farm.lsf.kill(job, "TERM_RUNLIMIT"), crash], 1):
         wait_for(lambda count=count: len(farm.lines()) == count)
-        fault(farm.lsf.jobs("RUN")[0].id)
+        fault(farm.lines("job")[0])  # a spare job may be running beside it
     rows = collect(farm)
     assert endings(rows) == [("long", "passed", None, 4), ("then", "passed", None, 1)]
     assert bench.output(rows[1]) == "1\n2\n3\n4\n"
@@ -173,15 +175,16 @@ def test_a_job_that_starts_early_as_one_before_it_was_cancelled_leaves_a_running
 
 @pytest.mark.parametrize(
     ("site", "arguments"),
-    [("max_jobs: 2, array_limit: 2", []), ("pack: true, slots: 3, lost_after: 1s", ["-j", 2])],
+    [("max_jobs: 2, array_limit: 2", []), ("pack: true, slots: 3", ["-j", 2])],
 )
-def test_max_jobs_and_j_hold_with_no_controller(farm, site, arguments):
+def test_max_jobs_and_j_hold_with_no_controller(farm, shorten_waits, site, arguments):
+    shorten_waits(1)
     farm.describe(site)
     farm.write(
         """
-        run: echo + >>SHARED/log; sleep 0.4; echo - >>SHARED/log
+        run: echo + >>SHARED/log; WAIT; sleep 0.4; echo - >>SHARED/log
         tasks: {first: {repeat: 3}, other: {resources: {memory: 1M}}, then: {needs: first, repeat: 3}}
-        """
+        """.replace("WAIT", until_started(2, "SHARED/log"))
     )
     submit(farm, *arguments)
     assert len(collect(farm)) == farm.lines().count("+") == 7
@@ -236,12 +239,18 @@ def test_secrets_reach_submitted_runs_but_their_dependents_wait_for_a_controller
     assert {row["status"] for row in farm.run()[0]} == {"passed"}
 
 
+def has_logged_a_run_under_way(farm):
+    """A job writes its log a moment after it has started a run."""
+    texts = [log.read_text() for log in farm.shared.glob("root/*/*/work/leases/*/logs/*")]
+    return any(text.count('"is":"began"') > text.count('"is":"ended"') for text in texts)
+
+
 def test_refresh_collects_and_starts_nothing_and_cancel_keeps_what_has_finished(farm, bench):
     farm.describe(LOGIN)
     farm.write(BUILD_TEST_MERGE.replace("echo merge >>SHARED/log;", "echo merge >>SHARED/log; sleep 305;"))
     benchyard.load("c.yaml").run(site="here", submit=True)
     assert "c: submitted, and goes on by itself" in bench.cli("status").stdout
-    wait_for(lambda: "merge" in farm.lines())
+    wait_for(lambda: "merge" in farm.lines() and has_logged_a_run_under_way(farm))
     calls = len(farm.lsf.calls("bsub", "bkill"))
     shown = bench.cli("status", "--refresh").stdout
     assert "submitted, and goes on by itself" in shown

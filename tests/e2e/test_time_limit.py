@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import re
+import resource
 import signal
 import time
 
@@ -164,6 +165,11 @@ def test_cancel_stops_the_reading_of_stored_output(bench, monkeypatch):
     assert len(calls) == 1 and [row["metrics"]["m"] for row in bench.rows()] == [7, 7, 7]
 
 
+def children_cpu_s():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, "cancel"])
 def test_an_interruption_is_prompt_among_slow_patterns_and_loses_no_output(bench, how):
@@ -172,12 +178,15 @@ def test_an_interruption_is_prompt_among_slow_patterns_and_loses_no_output(bench
     controller = bench.start("run", "--jobs", 20)
     wait_for(lambda: len(bench.lines()) == 20)
     began = time.monotonic()
+    earlier_cpu_s = children_cpu_s()
     if how == "cancel":
         bench.cli("cancel")
     else:
         controller.send_signal(how)
     finish(controller, 130)
-    assert time.monotonic() - began < 3 * patterns.LIMIT_S  # to read them all would take 20 times the limit
+    # To read them all would take 20 times the limit, which is on CPU time. A busy machine stretches only the wait.
+    assert children_cpu_s() - earlier_cpu_s < 3 * patterns.LIMIT_S
+    assert time.monotonic() - began < 10 * patterns.LIMIT_S
     rows = bench.rows()
     assert "passed" not in {row["status"] for row in rows}
     unread = {row["id"] for row in rows if row["message"] == judging.NOT_JUDGED}

@@ -21,6 +21,8 @@ POOL = """
         for worker in workers:
             worker.join()
 """
+# Until it has started its program, a new process has the name of its shell.
+START_SLEEP = "sleep 60 & until grep -q ^sleep /proc/$!/cmdline; do :; done"
 
 
 def background(row):
@@ -49,7 +51,7 @@ def test_what_setup_started_does_not_count_even_if_it_ends_during_the_run(bench)
 
 def test_work_left_in_the_background_is_named_in_the_row_and_the_summary(bench, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2-token")
-    bench.write("touch begun$1; sleep 60", "work.sh")
+    bench.write(f"{START_SLEEP}; : >begun$1; wait", "work.sh")
     bench.write("""
         secrets: [TOKEN]
         run: sh work.sh 1 $TOKEN & sh work.sh 2 --password=other & until [ -e begun1 -a -e begun2 ]; do sleep 0.01; done
@@ -66,6 +68,6 @@ def test_only_a_command_that_does_not_wait_is_marked(bench, site):
     rows = bench.run(f"""
         sites: {{local: {site}}}
         params: {{wait: [0, 1]}}
-        run: if [ ${{{{ wait }}}} = 1 ]; then sleep 0.01 & wait; else sleep 60 & fi
+        run: if [ ${{{{ wait }}}} = 1 ]; then sleep 0.01 & wait; else {START_SLEEP}; fi
     """)
     assert [background(row) for row in rows] == [["sleep"], []]

@@ -56,8 +56,8 @@ class Farm:
         wait_for((self.folder / f"up.{job}").exists)
         return job
 
-    def settle(self):
-        wait_for(lambda: not self.fake.unfinished())
+    def settle(self, timeout_s=30):
+        wait_for(lambda: not self.fake.unfinished(), timeout_s)
 
     def seen(self, *ids):
         return self.read_ends(str(self.folder), [Job(job, "by-a", "running") for job in ids])
@@ -250,7 +250,7 @@ def test_an_array_runs_throttled_in_an_awkward_folder_and_is_seen_to_end_without
 @pytest.mark.slow
 def test_300_elements_all_pass(farm):
     ids = farm.start(count=300)
-    farm.settle()
+    farm.settle(100)
     assert [job.verdict for job in farm.seen(*ids)] == ["done"] * 300
 
 
@@ -345,14 +345,24 @@ def test_nothing_is_concluded_while_lsf_is_down(farm):
         farm.fake.run("bjobs", timeout=0.2)
 
 
+def make_bsub_hang(fake):
+    """It submits in the background, so its job arrives even if it is killed before a busy machine has let it speak."""
+    bsub = fake.folder / "bin" / "bsub"
+    real = bsub.rename(fake.folder / "bsub")
+    bsub.write_text(f'#!/bin/sh\nsetsid -f {real} "$@" >/dev/null 2>&1\nexec sleep 60\n')
+    bsub.chmod(0o755)
+
+
 def test_a_submission_whose_answer_was_lost_is_found_by_name(farm, monkeypatch):
-    farm.fake.spoil_submissions("twice", "lose", "fail", "hang")
+    farm.fake.spoil_submissions("twice", "lose", "fail")
     farm.start(name="by-twice")
     for name in ("by-lose", "by-fail", "by-hang"):
         if name == "by-hang":
+            make_bsub_hang(farm.fake)
             monkeypatch.setattr(LSF, "submit_timeout_s", 0.6)
         with pytest.raises(SchedulerUnreachableError):
             farm.start(name=name)
+    wait_for(lambda: len(farm.fake.jobs()) == 4)
     assert [job.name for job in farm.poll("by-")] == ["by-twice", "by-twice", "by-fail", "by-hang"]
 
 

@@ -105,7 +105,7 @@ def test_on_pbs_runs_go_to_their_hosts(bench, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_a_job_is_taken_back_when_its_host_is_closed_while_it_waits(bench, lsf):
-    lsf.run("bsub", "-m", "node3", "sleep 60")
+    lsf.run("bsub", "-m", "node3", "sleep 300")
     bench.write(EACH)
     controller = bench.start("run", "c.yaml")
     wait_for(lambda: len(lsf.jobs("DONE")) == 2 and lsf.jobs("PEND"))

@@ -63,7 +63,7 @@ class FakeLsf:
 
     def calls(self, *commands):
         log = self.folder / "calls"
-        calls = map(json.loads, log.read_text().splitlines() if log.exists() else [])
+        calls = map(json.loads, log.read_text().split("\n")[:-1] if log.exists() else [])
         return [call for call in calls if not commands or call[0] in commands]
 
     def spoil_submissions(self, *faults):
