@@ -203,7 +203,7 @@ class JobEnvironment:
     # The name of a variable that has the number of GPUs which the job was given on a host.
     gpu_count_variable: str = ""
     # Parts of the command lines of processes that `mpirun` starts and does not wait for. They earn a run no warning,
-    # and get no TERM when it is stopped: a scheduler may answer that by killing the whole job.
+    # and get time to end by themselves when it is stopped: a scheduler may answer a signal by killing the whole job.
     mpi_helpers: Sequence[str] = ()
 
 

@@ -100,7 +100,7 @@ class Sge(
         launcher=("sh", "-c", _LAUNCH, "{host}"),
         shares="""$(awk '{printf "%s %s ", $1, $2}' "${PE_HOSTFILE:-/dev/null}" | grep . || echo "$HOSTNAME 1")""",
         is_inherited=False,  # `qstat -j` shows a job's environment to every user
-        mpi_helpers=("qrsh -inherit -nostdin",),
+        mpi_helpers=("qrsh -inherit -nostdin", "qrsh_starter", "orted -mca"),
         part_variables=(
             PartVariable("NHOSTS", "{part.host_count}"),
             PartVariable("NSLOTS", "{part.slots}", "PE_HOSTFILE"),

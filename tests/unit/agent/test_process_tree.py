@@ -51,6 +51,13 @@ def test_a_child_that_outlives_its_parent_and_ignores_term_is_killed(start):
     assert not processes.birth(child)
 
 
+def test_a_helper_is_left_to_end_by_itself_after_the_others_are_killed(start):
+    mark = uuid.uuid4().hex
+    helper, _ = start(f"{CHILD_IGNORES_TERM}; exit 7 # helper-{mark}", TREE=mark)
+    ProcessTree(mark=f"TREE={mark}").end(grace_s=0.1, helpers=[f"helper-{mark}"])
+    assert helper.wait() == 7
+
+
 def test_a_stopped_process_gets_to_act_on_term(start):
     mark = uuid.uuid4().hex
     shell, _ = start(f"trap 'exit 7' TERM; {PARENT}", TREE=mark)

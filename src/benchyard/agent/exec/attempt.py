@@ -7,7 +7,7 @@ import functools
 import os
 import signal
 import time
-from typing import TYPE_CHECKING, Collection, Literal, Mapping
+from typing import TYPE_CHECKING, Collection, Literal, Mapping, Sequence
 
 from ..files import full_disk, secrets
 from ..protocol import folders
@@ -282,9 +282,12 @@ class _AttemptOnHost:
         if not whole.exact:
             self._event.setdefault("bounds", []).append("max_rss_bytes")
 
+    @property
+    def _mpi_helpers(self) -> Sequence[str]:
+        return self._order["job_part"]["mpi_helpers"] if "job_part" in self._order else ()
+
     def _note_leftovers(self, pids: set[int]) -> None:
-        helpers = self._order["job_part"]["mpi_helpers"] if "job_part" in self._order else ()
-        names = leftovers.names(pids, self._secrets.values.values(), helpers)
+        names = leftovers.names(pids, self._secrets.values.values(), self._mpi_helpers)
         if names:
             self._event["warnings"] = [leftovers.warning(names)]
 
@@ -337,7 +340,7 @@ class _AttemptOnHost:
         if self._uses_mpi:
             # Ranks that mpirun has started here from another host are not our descendants.
             mark = f"{placeholders.RUN_DIR_VARIABLE}={self._folder.path}"
-            processes.ProcessTree(mark=mark, spare=[os.getpid()]).end(_MPI_GRACE_S)
+            processes.ProcessTree(mark=mark, spare=[os.getpid()]).end(_MPI_GRACE_S, self._mpi_helpers)
 
     def _check_service(self, service: ServiceHere) -> None:
         from . import service_client  # late, so that other campaigns' workers start sooner

@@ -185,7 +185,7 @@ class Supervisor:
             tree = self._tree_without(keep)
             if on_leftovers:
                 on_leftovers(self._after_lingering(tree))
-            tree.end(_ORPHANED_GRACE_S if self.orphaned else grace_s, no_term_for=self._mpi_helpers)
+            tree.end(_ORPHANED_GRACE_S if self.orphaned else grace_s, helpers=self._mpi_helpers)
             self._reap()
         self._groups.intersection_update(spare)
 

@@ -17,6 +17,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 # A process that is stuck in the kernel, or is another user's through sudo, may never end.
 _GIVE_UP_AFTER_KILL_S = 30.0
+_HELPERS_GRACE_S = 20.0  # a helper may still be starting its program on another host
 _FIRST_POLL_S = 0.001
 _LONGEST_POLL_S = 0.05
 _MOST_KILL_ROUNDS = 20  # each round finds what was forked during the last
@@ -228,10 +229,10 @@ class ProcessTree:
         self._births = {pid: processes[pid].birth for pid in found if pid in processes}
         return found
 
-    def end(self, grace_s: float, no_term_for: Collection[str] = ()) -> None:
+    def end(self, grace_s: float, helpers: Collection[str] = ()) -> None:
         """Send TERM, send KILL after `grace_s`, and return once no member is left.
 
-        A member whose command line has any of `no_term_for` is left to end by itself until then.
+        A member whose command line has any of `helpers` gets no TERM, and has longer to end by itself.
         """
         kill_at = time.monotonic() + grace_s
         poll_s = _FIRST_POLL_S
@@ -240,12 +241,11 @@ class ProcessTree:
             now = time.monotonic()
             if now > kill_at + _GIVE_UP_AFTER_KILL_S:
                 return
+            if helpers and now < kill_at + _HELPERS_GRACE_S:
+                pids = pids - _with_any_of(helpers, pids)
             if now >= kill_at:
                 _send(pids, signal.SIGKILL)
             else:
-                if no_term_for:
-                    lines = {pid: " ".join(argv) for pid, argv in arguments(pids - terminated).items()}
-                    terminated |= {pid for pid, line in lines.items() if any(text in line for text in no_term_for)}
                 # The oldest first, or a server would replace its workers. A stopped process cannot act on TERM.
                 _send(sorted(pids - terminated), signal.SIGTERM, signal.SIGCONT)
                 terminated |= pids
@@ -261,6 +261,12 @@ class ProcessTree:
                 return
             _send(pids, signal.SIGKILL)
             killed |= pids
+
+
+def _with_any_of(texts: Collection[str], pids: Collection[int]) -> set[int]:
+    """Those of `pids` whose command line has one of the texts."""
+    lines = {pid: " ".join(argv) for pid, argv in arguments(pids).items()}
+    return {pid for pid, line in lines.items() if any(text in line for text in texts)}
 
 
 def _send(pids: Iterable[int], *signals: int) -> None:
