@@ -381,6 +381,22 @@ async def test_a_stop_cancels_waiting_jobs_at_once_and_lets_running_ones_tear_do
 
 
 @in_virtual_time
+async def test_a_stop_lets_a_job_tear_down_that_has_started_since_the_last_poll_and_whose_log_is_late(lease_on):
+    lease = await with_orders(lease_on(), "a", "b")
+    lease.scheduler.set("1", "running")
+    lease.stop()
+    await sleep(2)
+    runner = lease.start("1").begin()
+    await sleep(10)
+    assert lease.scheduler.cancelled == ["2"]
+    runner.end(cause="cancelled").leave("stop")
+    await sleep(1)
+    lease.scheduler.set("1", "ended", verdict="done")
+    await lease.task
+    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+
+
+@in_virtual_time
 async def test_jobs_that_cannot_be_cancelled_keep_their_lease(lease_on):
     lease = await with_orders(lease_on(), "a")
     lease.scheduler.is_down = True

@@ -24,6 +24,7 @@ from benchyard.runtime.executors.queue.state import BatchState
 from benchyard.runtime.interfaces import EventSink
 
 _CHECK_EVERY_S = 0.05  # whether the runners have left
+_LOG_SHOWS_WITHIN_S = 5.0  # a job in a long prologue has no log, and must not hold up Ctrl-C for longer
 
 
 class LeaseJobs:
@@ -95,17 +96,34 @@ class LeaseJobs:
     async def remove_all(self) -> None:
         """The jobs have been told to stop. They get time for `teardown`, and then whatever is left is cancelled."""
         runners = self._state.runners
-        waiting = [tracked for tracked in self._tracker.live() if tracked.job.state == "waiting"]
-        with contextlib.suppress(SchedulerUnreachableError):
-            # The last go first, so that none is released by the end of one that it waits for.
-            await self.scaler.client.cancel([tracked for tracked in waiting[::-1] if not self.scaler.stays(tracked)])
         forced = self._context.shutdown.forced
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._context.timeouts.job_teardown_s):
-                while runners.any_at_work() and not forced.is_set():
-                    await asyncio.sleep(_CHECK_EVERY_S)
+        with contextlib.suppress(SchedulerUnreachableError):
+            if self._waiting_jobs() and not forced.is_set():
+                # One may have started a run since the last poll. A job that starts after this one finds the stop.
+                await self.scaler.client.poll()
+            # The last go first, so that none is released by the end of one that it waits for.
+            await self.scaler.client.cancel(self._waiting_jobs()[::-1])
+        await self._wait_while(self._is_any_log_awaited, _LOG_SHOWS_WITHIN_S)
+        await self._wait_while(runners.any_at_work, self._context.timeouts.job_teardown_s)
         await self.scaler.cancel_all(hurry=forced.is_set)
         runners.end_all()
+
+    async def _wait_while(self, condition: Callable[[], bool], limit_s: float) -> None:
+        """A second Ctrl-C ends the wait."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limit_s):
+                while condition() and not self._context.shutdown.forced.is_set():
+                    await asyncio.sleep(_CHECK_EVERY_S)
+
+    def _is_any_log_awaited(self) -> bool:
+        """Whether a job runs whose log has not been seen. It may have begun a run."""
+        running = [tracked for tracked in self._tracker.live() if tracked.job.state == "running"]
+        return any(not tracked.has_started and not self.scaler.stays(tracked) for tracked in running)
+
+    def _waiting_jobs(self) -> list[TrackedJob]:
+        """Without those that are to stay in the queue."""
+        waiting = [tracked for tracked in self._tracker.live() if tracked.job.state == "waiting"]
+        return [tracked for tracked in waiting if not self.scaler.stays(tracked)]
 
     # What the scaler asks of its owner
 
