@@ -7,7 +7,7 @@ from benchyard.errors import InputError
 from benchyard.runtime.context import SessionContext
 from benchyard.runtime.interfaces import EventSink
 
-# An input is trusted for this many times as long as its last check took, so checking takes a small share of the time.
+# An input is trusted for this many times as long as a check of it takes, so checking takes a small share of the time.
 _TRUST_FACTOR = 20
 
 
@@ -20,6 +20,7 @@ class InputWatch:
         self._clock = context.clock
         self._events = events
         self._trusted_until: dict[str, float] = {}
+        self._last_check_s: dict[str, float] = {}
 
     def stop_if_changed(self, run: Run) -> str | None:
         """If an input has changed, stop the campaign, and return its path within the campaign's folder."""
@@ -35,5 +36,8 @@ class InputWatch:
                     InputError(f"the input {os.path.relpath(path)} changed during the campaign. {advice}")
                 )
                 return os.path.relpath(path, self._files.base)
-            self._trusted_until[name] = began + _TRUST_FACTOR * (self._clock.monotonic() - began)
+            check_s = self._clock.monotonic() - began
+            # The shorter of the last two counts, or one stall of this machine would leave the input unchecked for long.
+            self._trusted_until[name] = began + _TRUST_FACTOR * min(check_s, self._last_check_s.get(name, 0))
+            self._last_check_s[name] = check_s
         return None
