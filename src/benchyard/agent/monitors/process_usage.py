@@ -122,6 +122,12 @@ class ServiceMemorySampler(ProcessMemorySampler):
 
     column = SeriesKey("service_memory_bytes", None, "B")
 
+    def end(self, now_s: float) -> None:
+        """A service outlives the run, so even the shortest run gets a reading."""
+        if self._highest_bytes is None and not self._group_memory and (held_bytes := self._run.memory_bytes()):
+            self._record_bytes(now_s, held_bytes)
+        super().end(now_s)
+
 
 class ServiceCpuSampler(ProcessCpuSampler):
     """The CPUs that the run's service uses."""

@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 
 MOST_OUTPUT_BYTES = 1 << 20
 SLOW_S = 2.0  # a program that takes less is never suspected of hanging
-# A process closes its output a moment before it has an exit code. We wait for longer if that code is to be reported.
-EXIT_WAIT_S = 0.05
-FAILED_EXIT_WAIT_S = 0.5
+# A process closes its output a moment before it has an exit code.
+EXIT_WAIT_S = 0.5
 
 
 class ProgramSampler(Sampler):

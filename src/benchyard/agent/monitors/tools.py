@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Callable, Mapping, NamedTuple, Sequence
 
 from ..files.secrets import Secrets
-from .program_sampler import EXIT_WAIT_S, FAILED_EXIT_WAIT_S, MOST_OUTPUT_BYTES, SLOW_S, ProgramSampler
+from .program_sampler import EXIT_WAIT_S, MOST_OUTPUT_BYTES, SLOW_S, ProgramSampler
 from .recording import Readings, Recording
 from .sampler import AttributionError
 
 if TYPE_CHECKING:
     from ..protocol.orders import MonitorSettings
+
+_UNREAD_EXIT_WAIT_S = 0.05  # after a good reading, the exit code is not needed
 
 CALL_TIMEOUT_S = 10.0
 _LATEST_FIRST_CALL_S = 0.5  # a tool takes time to answer, and a short run should have a sample too
@@ -58,10 +60,10 @@ class ToolSampler(ProgramSampler):
     def _on_whole_output(self, now_s: float) -> None:
         readings = self._parse()
         if all(value is None for value in readings.values()):
-            exit_code = self._end_call(FAILED_EXIT_WAIT_S)
+            exit_code = self._end_call(EXIT_WAIT_S)
             self._on_no_reading(now_s, self._describe_failure(exit_code))
             return
-        self._end_call(EXIT_WAIT_S)
+        self._end_call(_UNREAD_EXIT_WAIT_S)
         self._unattributed = ""
         self._note_reading(readings, now_s)
         self._record_all_columns(readings, now_s)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Iterator
 from ..files import secrets
 from ..rules import placeholders
 from . import numerals
-from .program_sampler import EXIT_WAIT_S, FAILED_EXIT_WAIT_S, ProgramSampler
+from .program_sampler import EXIT_WAIT_S, ProgramSampler
 from .recording import SeriesKey
 from .sampler import MonitorContext, Sampler
 
@@ -84,7 +84,7 @@ class UserCommandSampler(ProgramSampler):
             if match:
                 self._sample(match, now_s)
         if not data:
-            exit_code = self._end_call(EXIT_WAIT_S if self._call_gave_sample else FAILED_EXIT_WAIT_S)
+            exit_code = self._end_call(EXIT_WAIT_S)
             if exit_code or not self._call_gave_sample:
                 self._record_gap(now_s, self._describe_failure(exit_code))
 
