@@ -17,6 +17,7 @@ from .children import Children
 from .environments import Environments
 from .held_attempt import HeldAttempt
 from .monitor_pool import MonitorPool
+from .next_orders import NextOrders
 from .preparations import Preparations
 from .registry import WAKE_SIGNAL
 from .slots import Slots
@@ -48,6 +49,7 @@ class Agent(abc.ABC):
         self._workers = WorkerPool(
             lease, self._children, self._environments, self._on_worker_event, self._on_worker_died
         )
+        self._next_orders = NextOrders(self._slots, self._workers)
         self._monitors = MonitorPool(lease, self._children, self._environments)
         self._preparations = Preparations(self._workers, self._environments, self._give_to_worker)
         self._services: ServiceManager | None = None  # made when an order first has a service
@@ -86,6 +88,7 @@ class Agent(abc.ABC):
                 self._after_wait(timed_out=not ready)
                 if self._is_leaving and not has_cancelled_all:
                     has_cancelled_all = True
+                    self._next_orders.take_back_all()
                     for attempt in list(self._slots.held.values()):
                         self._cancel(attempt)
                 self._start_what_fits()
@@ -98,9 +101,10 @@ class Agent(abc.ABC):
     def _start_what_fits(self) -> None:
         if self._services:
             self._services.stop_if_unwanted(self._is_leaving, self._unattended_s())
+        self._next_orders.take_back_misplaced()
         may_start = not self._is_leaving and not self._monitors.is_restoring()
         started = self._slots.fill(self._settings, may_start) if self._settings else []
-        # Sent before the work starts, so that no attempt ever runs unrecorded.
+        # Sent before the work starts, so that these attempts never run unrecorded.
         self._flush()
         for attempt in started:
             tunes_the_host = attempt.order.get("tune", {}).keys() - {"settle"}
@@ -109,6 +113,8 @@ class Agent(abc.ABC):
             if "service" in attempt.order:
                 self._begin_with_service(attempt)
             self._give_to_worker(attempt)
+        if self._slots.queue and self._settings and may_start:
+            self._next_orders.offer(self._busy_workers, self._settings)
         self._flush()
 
     def _flush(self) -> None:
@@ -147,6 +153,7 @@ class Agent(abc.ABC):
         elif order["do"] == "admit":
             self._slots.admit(order)
         elif order["do"] == "recall":
+            self._next_orders.take_back_all()
             self._slots.withdraw_all()
             self._unsent.append({"is": "recalled", "token": order["token"], "held": list(self._slots.held)})
         elif order["do"] == "cancel":
@@ -158,6 +165,7 @@ class Agent(abc.ABC):
             self._on_barrier_passed(order)
 
     def _on_cancel(self, order: CancelOrder) -> None:
+        self._next_orders.take_back_all()
         if attempt := self._slots.held.get((order["id"], order["n"])):
             self._cancel(attempt)
         for withdrawn in self._slots.withdraw(order):
@@ -192,14 +200,17 @@ class Agent(abc.ABC):
             self._preparations.withdraw(attempt)
             self._end_without_worker(attempt, "cancelled", "cancelled")
 
-    def _end(self, attempt: HeldAttempt, event: EndedEvent) -> None:
+    def _end(self, attempt: HeldAttempt, event: EndedEvent, successor: HeldAttempt | None = None) -> None:
+        """A `successor` has taken over its slot."""
         self._slots.release(attempt)
         if self._services and "service" in attempt.order:
             self._services.end(attempt, event)
-        if not self._slots.held:
-            self._host_lock.release()
         self._monitors.end_process(attempt, signal.SIGTERM)  # it still has one if its worker has died
         self._unsent.append(event)
+        if successor:
+            self._slots.hold(successor)
+        if not self._slots.held:
+            self._host_lock.release()
         if event.get("cause") == "full":
             self._is_leaving = True
 
@@ -226,9 +237,7 @@ class Agent(abc.ABC):
         if not attempt:
             return
         if event["is"] == "ended":
-            del self._busy_workers[worker]
-            self._workers.give_back(worker)
-            self._end(attempt, event)
+            self._on_attempt_ended(worker, attempt, event)
         elif event["is"] == "ask":
             assert self._settings
             self._monitors.ask(attempt, event, self._settings)
@@ -240,7 +249,18 @@ class Agent(abc.ABC):
             attempt.is_at_barrier = True
             self._unsent.append(event)
 
+    def _on_attempt_ended(self, worker: Worker, attempt: HeldAttempt, event: EndedEvent) -> None:
+        successor = self._next_orders.on_ended(worker)
+        if successor:
+            successor.worker = worker
+            self._busy_workers[worker] = successor
+        else:
+            del self._busy_workers[worker]
+            self._workers.give_back(worker)
+        self._end(attempt, event, successor)
+
     def _on_worker_died(self, worker: Worker) -> None:
+        self._next_orders.on_died(worker)
         attempts = []
         if worker in self._busy_workers:
             attempts.append(self._busy_workers.pop(worker))

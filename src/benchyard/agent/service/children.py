@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import selectors
 import signal
@@ -12,12 +13,14 @@ from typing import TYPE_CHECKING, Any, Callable, Generic
 from ..protocol.wire import Channel, Received, Sent
 from ..system import processes
 from .environments import Environments
+from .order_pipe import OrderPipe
 
 if TYPE_CHECKING:
     from ..protocol.worker_messages import EnvironmentOrder
 
 CHANNEL_DESCRIPTOR = 3  # in a child. It is low, since select() cannot watch a high descriptor
-_UNWATCHED_DESCRIPTORS = 16  # more than the agent has open beside those that it watches
+ORDER_PIPE_DESCRIPTOR = 4  # in a child that has such a pipe
+_UNWATCHED_DESCRIPTORS = 16  # more than the agent has open beside its order pipes and those that it watches
 _ORPHANS_GRACE_S = 0.2
 
 
@@ -44,18 +47,27 @@ class Children:
     def __init__(self, selector: selectors.BaseSelector) -> None:
         self._selector = selector
         self._alive: list[Child[Any, Any]] = []
+        self._highest_pipe_end = 0
 
     def fork(
-        self, work: Callable[[], None], on_readable: Callable[[], None], in_container: bool = False
+        self,
+        work: Callable[[], None],
+        on_readable: Callable[[], None],
+        in_container: bool = False,
+        order_pipe: OrderPipe | None = None,
     ) -> Child[Any, Any]:
         """The child calls `work`, and finds its end of the channel at CHANNEL_DESCRIPTOR."""
         our_socket, their_socket = socket.socketpair()
         ours = our_socket.detach()
         theirs = their_socket.detach()
+        inherited = [theirs]
+        if order_pipe:
+            inherited.append(order_pipe.reader)
+            self._highest_pipe_end = max(self._highest_pipe_end, order_pipe.reader, order_pipe.writer)
         pid = os.fork()
         if not pid:
             watched = [key.fd for key in self._selector.get_map().values()]
-            _be_child(work, theirs, highest_descriptor=max(ours, theirs, *watched))
+            _be_child(work, inherited, highest_descriptor=max(ours, theirs, self._highest_pipe_end, *watched))
         os.close(theirs)
         child: Child[Any, Any] = Child(pid, Channel(ours), in_container)
         self._alive.append(child)
@@ -87,11 +99,16 @@ class Children:
             os.waitpid(pid, os.WNOHANG)
 
 
-def _be_child(work: Callable[[], None], channel: int, highest_descriptor: int) -> None:
+def _be_child(work: Callable[[], None], inherited: list[int], highest_descriptor: int) -> None:
+    """The `inherited` descriptors get the numbers from CHANNEL_DESCRIPTOR on, and the agent's others are closed."""
     try:
         signal.set_wakeup_fd(-1)
-        os.dup2(channel, CHANNEL_DESCRIPTOR, inheritable=False)
-        os.closerange(CHANNEL_DESCRIPTOR + 1, highest_descriptor + _UNWATCHED_DESCRIPTORS)
+        first_unused = CHANNEL_DESCRIPTOR + len(inherited)
+        # Copied first, since one may have the number that another is to get.
+        copies = [fcntl.fcntl(descriptor, fcntl.F_DUPFD, first_unused) for descriptor in inherited]
+        for number, copy in enumerate(copies, start=CHANNEL_DESCRIPTOR):
+            os.dup2(copy, number, inheritable=False)
+        os.closerange(first_unused, highest_descriptor + _UNWATCHED_DESCRIPTORS)
         work()
     except BaseException as error:
         sys.excepthook(type(error), error, error.__traceback__)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import TYPE_CHECKING
 
 from ..rules.capacity import Share
@@ -19,6 +20,7 @@ class HeldAttempt:
         self.order = order
         self.share = share  # what it takes of the agent's capacity
         self.claim = claim  # the same, as other campaigns see it
+        self.held_at = time.monotonic()
         self.worker: Worker | None = None  # None while it waits for its container or preparation
         self.is_at_barrier = False  # whether it waits for its other hosts
         self.is_cancelled = False

@@ -116,6 +116,7 @@ class LogAgent(Agent):
             return
         for settings in received:
             self._configure(settings)
+            self._workers.allow_order_pipes(self._slots.capacity.slots)
             link.send({"configured": True})
 
 

@@ -81,6 +81,10 @@ class Sharing:
         self._others = []
 
     @property
+    def has_others(self) -> bool:
+        return bool(self._others)
+
+    @property
     def others_wait(self) -> bool:
         return any(other["turn"] for other in self._others)
 

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ..protocol.registry_entries import HostClaim
     from ..protocol.worker_messages import WorkerOrder
 
+_NO_SHARE = Share(0, 0, 0, 0)  # fits unless more is held than the host has, as after a resize
+
 
 class KeptHost(NamedTuple):
     """An instance of a service has the host between two of its runs."""
@@ -68,6 +70,28 @@ class Slots:
         del self.held[attempt.order["id"], attempt.order["n"]]
         self.capacity.give_back(attempt.share)
 
+    @property
+    def may_pass_on(self) -> bool:
+        """Whether a slot may go from one attempt to the next with no new look at the host."""
+        return not self.sharing.has_others and self.capacity.fits(_NO_SHARE)
+
+    def successor(self, attempt: HeldAttempt, order: RunOrder, settings: AgentSetup) -> HeldAttempt:
+        """An attempt that would take over the slot, GPUs and cores of another. It holds nothing until `hold`."""
+        worker_order = _worker_order(order.copy(), attempt.claim, attempt.order["alone"], settings)
+        worker_order["environment"] = attempt.order["environment"]
+        return HeldAttempt(worker_order, attempt.share, attempt.claim)
+
+    def hold(self, attempt: HeldAttempt) -> None:
+        """The attempt begins."""
+        order = attempt.order
+        attempt.held_at = time.monotonic()
+        if self.held:
+            attempt.had_company = True
+            next(iter(self.held.values())).had_company = True  # any others were marked when they came
+        self.capacity.take(attempt.share)
+        self.held[order["id"], order["n"]] = attempt
+        self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
+
     def fill(self, settings: AgentSetup, may_start: bool) -> list[HeldAttempt]:
         """Give slots to the orders that there is room for, and tell the host's other campaigns what we hold."""
         started = []
@@ -89,7 +113,7 @@ class Slots:
             if obstacle:
                 break
             self.kept = None
-            started.append(self._hold(self.queue.popleft(), share, claim, settings))
+            started.append(self._start(self.queue.popleft(), share, claim, settings))
         self.sharing.publish_and_unlock(self._claims(), waiting=obstacle is not None)
         if self.sharing.has_company:
             for attempt in self.held.values():
@@ -104,7 +128,7 @@ class Slots:
             return [self.kept.claim]
         return [attempt.claim for attempt in self.held.values()]
 
-    def _hold(self, order: RunOrder, share: Share, claim: HostClaim, settings: AgentSetup) -> HeldAttempt:
+    def _start(self, order: RunOrder, share: Share, claim: HostClaim, settings: AgentSetup) -> HeldAttempt:
         is_alone = share.slots >= self.capacity.slots
         takes = request_of(order)
         if takes.gpus:
@@ -112,12 +136,7 @@ class Slots:
         if takes.cpus and not is_alone and settings.get("pins", True):
             claim["cores"] = self._pick_cores(takes.cpus, claim)
         attempt = HeldAttempt(_worker_order(order, claim, is_alone, settings), share, claim)
-        if self.held:
-            attempt.had_company = True
-            next(iter(self.held.values())).had_company = True  # any others were marked when they came
-        self.capacity.take(share)
-        self.held[order["id"], order["n"]] = attempt
-        self._emit({"is": "began", "id": order["id"], "n": order["n"], "time": time.time()})
+        self.hold(attempt)
         return attempt
 
     def _competitors(self, claim: HostClaim) -> list[HostClaim]:

@@ -12,18 +12,20 @@ from ..exec.supervisor import Supervisor
 from ..protocol import wire
 from ..protocol.wire import Channel
 from ..system import facts
+from .order_pipe import take_order
 
 if TYPE_CHECKING:
     from ..containers.lifecycle import Containers
     from ..exec.activation import Activations
-    from ..protocol.worker_messages import ContainOrder, FromWorker, PreparedEvent, PrepareOrder, ToWorker
+    from ..protocol.worker_messages import ContainOrder, FromWorker, PreparedEvent, PrepareOrder, ToWorker, WorkerOrder
 
 
 class _WorkerLoop:
     """Takes a worker's orders. What only a preparer needs is imported late, so that other workers stay small."""
 
-    def __init__(self, channel: Channel[FromWorker, ToWorker], lease: str) -> None:
+    def __init__(self, channel: Channel[FromWorker, ToWorker], lease: str, order_pipe: int | None) -> None:
         self._channel = channel
+        self._order_pipe = order_pipe
         self._lease = lease
         self._supervisor = Supervisor(channel)
         self._attempts = Attempts(self._supervisor, lease)
@@ -48,7 +50,7 @@ class _WorkerLoop:
     def _on_order(self, order: ToWorker) -> None:
         """Any other kind was meant for an attempt that has ended."""
         if order["do"] == "run":
-            self._channel.send(self._attempts.carry_out(order, self._environments[order["environment"]]))
+            self._make_attempts(order)
         elif order["do"] == "environment":
             self._environments[order["number"]] = order["variables"]
         elif order["do"] == "prepare":
@@ -62,6 +64,17 @@ class _WorkerLoop:
             self._channel.send(instance.serve(self._environments[order["environment"]]))
         elif order["do"] == "discard" and self._containers:
             self._containers.discard(order["worker"])
+
+    def _make_attempts(self, first: WorkerOrder) -> None:
+        """This one, and then each that the agent has left in the order pipe by the time the one before ends."""
+        order: WorkerOrder | None = first
+        while order:
+            event = self._attempts.carry_out(order, self._environments[order["environment"]])
+            order = None
+            # After a failure, the agent decides first what may start. The disk may be full, for one.
+            if self._order_pipe and "cause" not in event and not self._supervisor.cancelled:
+                order = take_order(self._order_pipe)
+            self._channel.send(event)
 
     def _prepare(self, order: PrepareOrder) -> PreparedEvent:
         if self._activations is None:
@@ -84,9 +97,9 @@ class _WorkerLoop:
         return {"is": "prepared", "key": order["key"], "contained": outcome}
 
 
-def serve(channel: Channel[FromWorker, ToWorker], lease: str) -> None:
+def serve(channel: Channel[FromWorker, ToWorker], lease: str, order_pipe: int | None = None) -> None:
     """Work until the agent closes the channel or dies, and leave no process behind."""
-    _WorkerLoop(channel, lease).run()
+    _WorkerLoop(channel, lease, order_pipe).run()
 
 
 def _hand_back(root: str, owner: os.stat_result) -> None:

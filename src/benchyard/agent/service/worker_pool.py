@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Callable, Tuple
 
 from ..protocol import folders
 from ..protocol.wire import Channel
-from ..system import processes
+from ..system import facts, processes
 from . import worker as worker_main
-from .children import CHANNEL_DESCRIPTOR, Child, Children
+from .children import CHANNEL_DESCRIPTOR, ORDER_PIPE_DESCRIPTOR, Child, Children
 from .environments import Environments
+from .order_pipe import OrderPipe
 
 if TYPE_CHECKING:
     from ..protocol.worker_messages import ContainOrder, FromWorker, PrepareOrder, ServeOrder, ToWorker, WorkerOrder
@@ -18,13 +19,18 @@ if TYPE_CHECKING:
 # Says where a worker is: the command that starts one in a container.
 ContainerCommand = Tuple[str, ...]
 ON_THE_HOST: ContainerCommand = ()
+# One agent cannot keep more workers than this busy with quick runs, so more would gain nothing from an order pipe.
+_MOST_ORDER_PIPES = 16
 
 
 class Worker:
     """The agent's view of one worker."""
 
-    def __init__(self, process: Child[ToWorker, FromWorker], container: ContainerCommand, log: str) -> None:
+    def __init__(
+        self, process: Child[ToWorker, FromWorker], container: ContainerCommand, log: str, order_pipe: OrderPipe | None
+    ) -> None:
         self.process = process
+        self.order_pipe = order_pipe  # for its next order. See `next_orders`
         self.send = process.channel.send
         self.container = container
         self.has_started = not container  # one in a container has, once it has said anything
@@ -61,10 +67,22 @@ class WorkerPool:
         self._idle: dict[ContainerCommand, list[Worker]] = {}
         self._preparers: dict[ContainerCommand, Worker] = {}
         self._entered: set[ContainerCommand] = set()  # the containers in which some worker has started
+        self._order_pipes_allowed = 0
+        self._order_pipe_count = 0
+
+    def allow_order_pipes(self, slots: int) -> None:
+        """They are for hosts with several slots, and get only the descriptors that the slots leave over."""
+        spare_descriptors = facts.most_slots() - slots
+        self._order_pipes_allowed = min(_MOST_ORDER_PIPES, spare_descriptors // 2) if slots > 1 else 0
 
     def take(self, container: ContainerCommand) -> Worker:
         idle = self._idle.get(container)
-        return idle.pop() if idle else self._start(container)
+        if idle:
+            return idle.pop()
+        if container or self._order_pipe_count >= self._order_pipes_allowed:
+            return self._start(container)
+        self._order_pipe_count += 1
+        return self._start(container, OrderPipe())
 
     def give_back(self, worker: Worker) -> None:
         self._idle.setdefault(worker.container, []).append(worker)
@@ -89,17 +107,19 @@ class WorkerPool:
             worker.send(environment)
         worker.send(order)
 
-    def _start(self, container: ContainerCommand) -> Worker:
+    def _start(self, container: ContainerCommand, order_pipe: OrderPipe | None = None) -> Worker:
         log = os.path.join(self._lease, f"worker-{os.urandom(4).hex()}.log")
 
         def work() -> None:
             if container:
                 self._enter_container(container, log)
             else:
-                worker_main.serve(Channel(CHANNEL_DESCRIPTOR), self._lease)
+                worker_main.serve(
+                    Channel(CHANNEL_DESCRIPTOR), self._lease, ORDER_PIPE_DESCRIPTOR if order_pipe else None
+                )
 
-        process = self._children.fork(work, lambda: self._read(worker), in_container=bool(container))
-        worker = Worker(process, container, log)
+        process = self._children.fork(work, lambda: self.read(worker), bool(container), order_pipe)
+        worker = Worker(process, container, log, order_pipe)
         return worker
 
     def _enter_container(self, container: ContainerCommand, log: str) -> None:
@@ -111,7 +131,8 @@ class WorkerPool:
         processes.adopt_orphans()  # Podman's client leaves a daemon, which we must not take for a stray
         os.execvpe(container[0], list(container), self._environments.base)
 
-    def _read(self, worker: Worker) -> None:
+    def read(self, worker: Worker) -> None:
+        """Wait for the worker's next events, or its death, and have them dealt with."""
         events = worker.process.channel.receive()
         if events is None:
             self._remove(worker)
@@ -124,6 +145,9 @@ class WorkerPool:
 
     def _remove(self, dead: Worker) -> None:
         self._children.reap(dead.process)
+        if dead.order_pipe:
+            dead.order_pipe.close()
+            self._order_pipe_count -= 1
         if dead in self._idle.get(dead.container, ()):
             self._idle[dead.container].remove(dead)
         if dead.container and ON_THE_HOST in self._preparers:

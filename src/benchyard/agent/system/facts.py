@@ -53,6 +53,11 @@ def login_environment() -> dict[str, str]:
     return environment
 
 
+def most_slots() -> int:
+    """As many as the limit on open files allows."""
+    return max(1, os.sysconf("SC_OPEN_MAX") - _AGENT_DESCRIPTORS)
+
+
 def machine() -> str:
     """A name that tells this boot of this host from all others."""
     return f"{socket.gethostname()}/{read('/proc/sys/kernel/random/boot_id').decode().strip()}"
@@ -71,7 +76,7 @@ def gather(secrets: Mapping[str, str]) -> dict[str, Any]:
         "cpus": _cpu_count(),
         "governor": _search("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor", r"(.+)"),
         "memory_bytes": kernel.memory_bytes(),
-        "most_slots": max(1, os.sysconf("SC_OPEN_MAX") - _AGENT_DESCRIPTORS),
+        "most_slots": most_slots(),
         "load": os.getloadavg()[0],
         "busy_users": _busy_users(),
         "address": _ssh_address(),
