@@ -1,7 +1,8 @@
 """Decides what to do next, and does no I/O. `runtime` performs the decisions.
 
-controller   events in, actions out; whether a run is reused, skipped or made
+controller   events in, actions out
 events       those events and actions
+due          whether a run is reused, skipped or made
 retries      whether a run is tried again
 runs         a run, and the table of a controller's runs
 taken        attempts that jobs have started by themselves

@@ -3,9 +3,9 @@
 All that must survive is in `journal_state`, which changes only by the records that also go to the journal. So a
 controller that starts from a journal is in the same position as the one that wrote it.
 
-A run comes from a source, waits for its needs, and is then *due*. `_consider` reuses it, skips it or queues it.
+A run comes from a source, waits for its needs, and is then *due*. `DueRuns` reuses it, skips it or has it queued.
 `_dispatch` orders queued runs on the hosts that the placer finds. `_finish` records the end of an attempt, with what
-`retries.decide_retry` says of it, and the run is due again. `_consider` then settles it, or queues its next attempt.
+`retries.decide_retry` says of it, and the run is due again. It is then settled, or its next attempt is queued.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from benchyard.control.delegation import Delegation, reset_for_needs
+from benchyard.control.delegation import Delegation
+from benchyard.control.due import DueRuns
 from benchyard.control.events import (
     Action,
     AllocationFailed,
@@ -36,8 +37,6 @@ from benchyard.control.events import (
     Taken,
     Write,
 )
-from benchyard.control.needs.graph import is_stale
-from benchyard.control.needs.tracker import NeedsTracker
 from benchyard.control.placement.decisions import Placed, Unplaceable, Untested
 from benchyard.control.placement.hosts import JoinedHost
 from benchyard.control.placement.placer import Placer
@@ -92,7 +91,7 @@ class Controller:
         self.journal_state = journal_state
         self.stopping = False
         self._runs = RunTable(plan)
-        self._needs = NeedsTracker(plan, journal_state, self._runs)
+        self._due = DueRuns(plan, journal_state, self._runs, self._write, self._enqueue, self._tell_sources)
         self.delegation = Delegation(plan, journal_state, self._runs)
         self._warmups = Warmups(plan, salt=journal_state.position)
         self._placer = Placer(plan, self._warmups, most_runs)
@@ -101,8 +100,6 @@ class Controller:
             repeats.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
         self._actions: list[Action] = []
         self._sources = Sources(plan, [*repeats, *sources], self._add_runs, self._write, self._actions.append)
-        # A stack of the runs to consider.
-        self._due: list[Run] = []
         self._ended_warmups: list[_EndedWarmup] = []
         self._sites_asked_for: set[str] = set()
         self._taken = TakenAttempts(
@@ -110,13 +107,13 @@ class Controller:
         )
 
         if any(task.revisions for task in plan.tasks):
-            self._needs.hold_together(runs)
+            self._due.hold_together(runs)
         self._end_orphans()
         for attempt in journal_state.open_attempts():
             self._placer.hosts.mark_used(attempt)
         self._sources.start()
         self._unselected = self._find_unselected()
-        self._consider_due()
+        self._due.consider_all()
 
     # Questions
 
@@ -229,7 +226,7 @@ class Controller:
                 self._placer.leave(event.lease)
             case Stop():
                 self.stopping = True
-        self._consider_due()
+        self._due.consider_all()
 
     def actions(self) -> list[Action]:
         """What to do about the events so far."""
@@ -246,7 +243,7 @@ class Controller:
         if self.stopping or not self._sources.is_working:
             return False
         has_answer = self._sources.poll(RunsAndHosts(self._runs, self._placer.hosts, self.journal_state))
-        self._consider_due()
+        self._due.consider_all()
         return has_answer
 
     def _write(self, record: Record) -> None:
@@ -276,52 +273,18 @@ class Controller:
                     found[run_id] = Run(run_id, index, repeat)
         return found
 
-    # New runs
+    # Adding and queueing runs
 
     def _add_runs(self, runs: Sequence[Run]) -> None:
         self._runs.add(runs)
         if self.journal_state.knows_no_run and self._placer.can_push_all():
-            for site in self._placer.queue.push_all(runs):  # as `_consider` would find of each
+            for site in self._placer.queue.push_all(runs):  # as `DueRuns` would find of each
                 self._ask_for_hosts(site)
             return
-        running = self.journal_state.running()
-        if running:
-            for run in runs:
-                if run.id in running:
-                    self._runs.set_status(run, "running")
-        if self.plan.needs:
-            for run in runs:
-                self._needs.add(run)
-        self._due += [run for run in reversed(runs) if not run.unmet_needs]
+        self._due.add_new(runs)
 
-    # Reusing, skipping or queueing a run
-
-    def _consider_due(self) -> None:
-        while self._due:
-            run = self._due.pop()
-            if not run.unmet_needs and not self.journal_state.is_open(run.id):
-                self._consider(run)
-
-    def _consider(self, run: Run) -> None:
-        """The one place that decides whether a run is reused, skipped or made. Its needs have all settled."""
-        result = self.journal_state.result(run.id)
-        blocker = None
-        if self.plan.points[run.point].needs:
-            blocker = self._needs.blocker(run)
-            past = self.journal_state.of(run.id)
-            was_attempted = past.last and past.last.n
-            if was_attempted and (blocker or is_stale(past, self._needs.ended_at(run))):
-                for record in reset_for_needs(self.journal_state, [run.id]):
-                    self._write(record)
-                result = None
-        if result and not run.redo:
-            self._settle(run, result.status)
-        elif blocker:
-            self._skip(run, "dependency", blocker)
-        else:
-            run.redo = False
-            if not (self._taken.early and self._taken.order(run)):
-                self._enqueue(run)
+    def _tell_sources(self, settled: Run) -> None:
+        self._sources.settled(settled)
 
     def _ask_for_hosts(self, site: str) -> None:
         if site not in self._sites_asked_for and not self.stopping:
@@ -329,6 +292,9 @@ class Controller:
             self._actions.append(ObtainHosts(site))
 
     def _enqueue(self, run: Run) -> None:
+        """Queue the run's next attempt, unless a job has begun that by itself."""
+        if self._taken.early and self._taken.order(run):
+            return
         point = self.plan.points[run.point]
         self._ask_for_hosts(point.site)
         settings = self.plan.run_settings[point.run_settings]
@@ -337,32 +303,13 @@ class Controller:
                 self._placer.push(warmup)
         self._placer.push(run)
 
-    def _skip(self, run: Run, cause: str, message: str, untested: dict[str, str] | None = None) -> None:
-        record = Ended(run.id, 0, "skipped", cause, message, untested=untested or {})
-        if self.journal_state.of(run.id).last != record:
-            self._write(record)
-        self._settle(run, "skipped")
-
-    def _fail_without_attempt(self, run: Run, cause: str, reason: str) -> None:
-        n = self.journal_state.of(run.id).n + 1
-        rules = self._settings_of(run).rules.version()
-        self._write(Ended(run.id, n, "failed", cause, reason, fault=cause, detail=reason, rules=rules))
-        self._settle(run, "failed")
-
-    def _settle(self, run: Run, status: Status) -> None:
-        self._runs.settle(run, status)
-        if self.plan.needs:
-            self._due += self._needs.settle(run)
-        self._sources.settled(run)
-
     # Ordering queued runs
 
     def _dispatch(self) -> list[Send]:
         """The placement loop: order all that can be ordered now."""
         sends = self._follow_warmups() if self._ended_warmups else []
         while True:
-            if self._due:
-                self._consider_due()
+            self._due.consider_all()
             decision = self._placer.take_next()
             if (
                 self._taken.still_queued
@@ -375,7 +322,7 @@ class Controller:
             elif isinstance(decision, Unplaceable):
                 self._reject(decision)
             elif isinstance(decision, Untested):
-                self._skip(decision.run, UNTESTED, decision.message, decision.problems)
+                self._due.skip(decision.run, UNTESTED, decision.message, decision.problems)
             elif decision is None:
                 self._review_host_health(has_sent=bool(sends))
                 if not self._due:
@@ -384,9 +331,9 @@ class Controller:
     def _reject(self, decision: Unplaceable) -> None:
         """A container that cannot start fails its runs, as on any other site."""
         if decision.is_setup_fault:
-            self._fail_without_attempt(decision.run, "setup", decision.reason)
+            self._due.fail_without_attempt(decision.run, "setup", decision.reason)
         else:
-            self._skip(decision.run, "infeasible", decision.reason)
+            self._due.skip(decision.run, "infeasible", decision.reason)
 
     def _order(self, run: Run, hosts: list[JoinedHost]) -> Send:
         """Order the run, or first a warm-up in its place."""
@@ -430,7 +377,7 @@ class Controller:
         """A host of the run's warm-up has gone."""
         self._add_losses(run.id, warmup_losses(warmup_outcome))
         if warmup_outcome.cause and self.journal_state.of(run.id).losses > MAX_LOSSES:
-            self._fail_without_attempt(run, warmup_outcome.cause, f"in its warm-up, {warmup_outcome.message}")
+            self._due.fail_without_attempt(run, warmup_outcome.cause, f"in its warm-up, {warmup_outcome.message}")
         else:
             self._placer.push(run)
 
@@ -448,7 +395,7 @@ class Controller:
                     self._actions.append(Quarantine(host.lease))
             health.newly_quarantined.clear()
         if health.released:
-            self._due += health.released
+            self._due.add_again(health.released)
             health.released.clear()
 
     # What happens to ordered attempts
@@ -493,7 +440,7 @@ class Controller:
     def _after_attempt(self, run: Run, attempt: Attempt, outcome: Ended, event: Finished) -> None:
         """Make a selected run due again, unless it is left to the next controller or its failure is held."""
         if event.cancelled_externally:
-            self._settle(run, "cancelled")
+            self._due.settle(run, "cancelled")
             return
         self._runs.set_status(run, "cancelled" if self.stopping and outcome.status == "cancelled" else "pending")
         is_held = False
@@ -502,7 +449,7 @@ class Controller:
         elif outcome.status == "failed" and outcome.cause != "lost" and not self.stopping:
             is_held = self._placer.holds_failure(run, attempt, outcome, event.failed_host_index)
         if not is_held:
-            self._due.append(run)
+            self._due.add_again([run])
 
     def _add_losses(self, run_id: str, count: int) -> None:
         if count:
@@ -546,6 +493,6 @@ class Controller:
             run = self._runs.by_id.get(attempt.id)
             if run:
                 self._runs.set_status(run, "pending")
-                self._due.append(run)
+                self._due.add_again([run])
         if withdrawn:
             self._write(Withdrawn(withdrawn))
