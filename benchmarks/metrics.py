@@ -28,7 +28,6 @@ class Case:
     name: str
     pattern: str
     take: str = "last"
-    has_target: bool = True
 
 
 CASES = [
@@ -42,8 +41,8 @@ CASES = [
     Case("every line, the number first", r"([\d.]+) ms", "max"),
     Case("one match, with alternatives", r"(?:Triad|Add):\s+(\S+)"),
     Case("every line, with alternatives", r"(?:latency|delay) (\d+(?:\.\d+)?) ms", "mean"),
-    # A pattern that is not simple is matched under a time limit, which costs a system call for each match.
-    Case("every line, with a wildcard", r"latency.*?(\S+) ms", has_target=False),
+    Case("every line, with a wildcard", r"latency.*?(\S+) ms"),
+    Case("every line, wildcard, the mean", r"request.*?latency (\S+)", "mean"),
 ]
 TAKES: dict[str, Callable[[list[str]], float]] = {
     "last": lambda texts: float(texts[-1]),
@@ -101,10 +100,8 @@ def main() -> int:
         print(f"{'CPU seconds':<32}{'re':>8}{'benchyard':>11}{'ratio':>8}")
         for case in CASES:
             re_s, ours_s = cpu_times_s(results, case, options.rounds)
-            note = "" if case.has_target else "  (a known miss, left out of the verdict)"
-            print(f"{case.name:<32}{re_s:>8.2f}{ours_s:>11.2f}{ours_s / re_s:>8.2f}{note}", flush=True)
-            if case.has_target:
-                ratios.append(ours_s / re_s)
+            print(f"{case.name:<32}{re_s:>8.2f}{ours_s:>11.2f}{ours_s / re_s:>8.2f}", flush=True)
+            ratios.append(ours_s / re_s)
     return 0 if verdict(f"at most {TARGET} times the CPU of `re`", max(ratios) <= TARGET) else 1
 
 
