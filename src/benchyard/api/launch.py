@@ -4,6 +4,7 @@ import contextlib
 import logging
 import socket
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -53,7 +54,7 @@ class _Start:
     """Where a `run` stands before its first order."""
 
     journal_state: JournalState
-    runs: list[Run]  # the wanted ones, also those with a result
+    runs: Sequence[Run]  # the wanted ones, also those with a result
     has_runs_to_make: bool
     review: Review | None
     work: Work
@@ -133,7 +134,7 @@ class Launch:
             kept = NeedsGraph(self.plan).reusable(journal_state, runs)
         added, most = self._foreseen(journal_state, runs, kept)
         _tell_of_repeats(most)
-        return runs + added, kept
+        return [*runs, *added], kept
 
     def stored(self) -> ResultsView | None:
         """The wanted runs, if all have ended and their results still hold. Writes nothing."""
@@ -156,11 +157,11 @@ class Launch:
             self.searching.restore(folder, journal_state)
             self._request = replace(self._request, points=self.planner.select(self._tasks, self._where))
 
-    def _without_outdated_points(self, runs: list[Run], records: list[Record]) -> list[Run]:
+    def _without_outdated_points(self, runs: Sequence[Run], records: list[Record]) -> Sequence[Run]:
         """A search forgets the points whose results no longer hold."""
         if not self.searching:
             return runs
-        return self.searching.drop_outdated(runs, self._request.restarted_points(), records)
+        return self.searching.drop_outdated(list(runs), self._request.restarted_points(), records)
 
     def _reset_peers(self, folder: Folder, journal_state: JournalState) -> list[Reset]:
         """Reset the results of revisions beside which another has moved. Returns the records, which are applied."""
@@ -190,7 +191,7 @@ class Launch:
         _reset(review.to_redo(even_in_doubt=self._request.fresh), journal_state, records)
         return review
 
-    def _foreseen(self, journal_state: JournalState, runs: list[Run], kept: list[Run]) -> ForeseenRepeats:
+    def _foreseen(self, journal_state: JournalState, runs: Sequence[Run], kept: list[Run]) -> ForeseenRepeats:
         """--rerun makes only the runs that it names."""
         if self._request.rerun:
             return ForeseenRepeats([], 0)
@@ -267,7 +268,7 @@ class Launch:
             results, selection, session.interrupted, bool(self._rehearsal), session.hand_overs, unsubmitted
         )
 
-    def _selection(self, whole: ResultsView, runs: list[Run]) -> ResultsView:
+    def _selection(self, whole: ResultsView, runs: Sequence[Run]) -> ResultsView:
         """The points that were asked for, with those that they need."""
         positions = list(dict.fromkeys(run.point for run in runs))
         if self.searching:
@@ -286,7 +287,7 @@ class Launch:
         controller = Controller(self.plan, start.journal_state, start.runs, self._jobs, adapt, sources)
         return Session(folder, journal, controller, start.work, watcher)
 
-    def _submittable(self, runs: list[Run], kept: list[Run]) -> "Submittable | None":
+    def _submittable(self, runs: Sequence[Run], kept: list[Run]) -> "Submittable | None":
         if not self._submit:
             return None
         from benchyard.api import submitting
@@ -344,7 +345,7 @@ class Launch:
             work = replace(work, jobs=submittable.share_of(self._jobs))
         if not self._rehearsal and not self._is_step:
             earlier = earlier_plan(folder, journal_state) if has_runs_to_make else None
-            _report(plan, earlier, journal_state, runs + added, kept, self.searching)
+            _report(plan, earlier, journal_state, len(runs) + len(added), kept, self.searching)
             _tell_of_repeats(0 if submittable else most)
         if submittable:
             for note in submittable.notes:
@@ -428,16 +429,16 @@ def _report(
     plan: Plan,
     earlier: Plan | None,
     journal_state: JournalState,
-    runs: list[Run],
+    run_count: int,
     kept: list[Run],
     searching: "Searching | None",
 ) -> None:
     changes = describe_changes(plan, earlier, journal_state) if earlier else None
     if changes:
         log.info(changes)
-    lines = describe_reuse(plan, journal_state, len(runs), ReusedResults.of(journal_state, kept), time.time())
+    lines = describe_reuse(plan, journal_state, run_count, ReusedResults.of(journal_state, kept), time.time())
     if searching:
-        has_only_search_left = searching.unfinished() and len(kept) == len(runs)
+        has_only_search_left = searching.unfinished() and len(kept) == run_count
         lines = searching.outline() if has_only_search_left else [*searching.outline(), *lines]
     for line in lines:
         log.info(line)

@@ -37,6 +37,7 @@ from benchyard.control.events import (
     Taken,
     Write,
 )
+from benchyard.control.first_runs import FirstRuns
 from benchyard.control.placement.decisions import Placed, Unplaceable, Untested
 from benchyard.control.placement.hosts import JoinedHost
 from benchyard.control.placement.placer import Placer
@@ -276,12 +277,15 @@ class Controller:
     # Adding and queueing runs
 
     def _add_runs(self, runs: Sequence[Run]) -> None:
-        self._runs.add(runs)
-        if self.journal_state.knows_no_run and self._placer.can_push_all():
-            for site in self._placer.queue.push_all(runs):  # as `DueRuns` would find of each
-                self._ask_for_hosts(site)
-            return
-        self._due.add_new(runs)
+        if isinstance(runs, FirstRuns) and self.journal_state.knows_no_run and self._placer.can_push_all():
+            # `DueRuns` would have each of them queued.
+            self._runs.add_counted(runs, runs.counts_by_task())
+            self._placer.queue.push_all(runs)
+            for group in runs.groups:
+                self._ask_for_hosts(group.site)
+        else:
+            self._runs.add(runs)
+            self._due.add_new(runs)
 
     def _tell_sources(self, settled: Run) -> None:
         self._sources.settled(settled)

@@ -39,36 +39,39 @@ class RunsById(Mapping[str, Run]):
     """Finds runs by their ids. It works out the ids of all only when it is asked for one that it has not met."""
 
     def __init__(self) -> None:
-        self._runs: list[Run] = []
+        self._count = 0
         self._known: dict[str, Run] = {}
-        self._knows_all = True
+        # The runs that were added after those of `_known`, and whose ids are not worked out yet.
+        self._unread: list[Collection[Run]] = []
+        # Those among them that will be looked for.
+        self._noted: dict[str, Run] = {}
 
     def add(self, runs: Collection[Run]) -> None:
-        self._runs += runs
-        if self._knows_all and all(isinstance(run.identity, str) for run in runs):
-            self._known.update({run.id: run for run in runs})
-        else:
-            self._knows_all = False
+        """The collection is kept, and must not change."""
+        if runs:
+            self._count += len(runs)
+            self._unread.append(runs)
 
     def note(self, run: Run) -> None:
         """One of the runs will soon be looked for."""
-        if not self._knows_all:
-            self._known[run.id] = run
+        if self._unread:
+            self._noted[run.id] = run
 
     def __getitem__(self, run_id: str) -> Run:
-        return self._known.get(run_id) or self._all()[run_id]
+        return self._known.get(run_id) or self._noted.get(run_id) or self._all()[run_id]
 
     def __iter__(self) -> Iterator[str]:
         """In the order in which they were added."""
         return iter(self._all())
 
     def __len__(self) -> int:
-        return len(self._runs)
+        return self._count
 
     def _all(self) -> dict[str, Run]:
-        if not self._knows_all:
-            self._known = {run.id: run for run in self._runs}
-            self._knows_all = True
+        for runs in self._unread:
+            self._known.update((run.id, run) for run in runs)
+        self._unread.clear()
+        self._noted.clear()
         return self._known
 
 
@@ -86,10 +89,14 @@ class RunTable:
         self._settled_as_cancelled: set[str] = set()
 
     def add(self, runs: Collection[Run]) -> None:
+        points = self._plan.points
+        self.add_counted(list(runs), Counter([points[run.point].task for run in runs]))
+
+    def add_counted(self, runs: Collection[Run], counts_by_task: Mapping[int, int]) -> None:
+        """Like `add`, but it looks at no run. The collection is kept, and must not change."""
         self.by_id.add(runs)
         self.unsettled += len(runs)
-        points = self._plan.points
-        for task, count in Counter([points[run.point].task for run in runs]).items():
+        for task, count in counts_by_task.items():
             self.counts[task]["pending"] += count
 
     def set_status(self, run: Run, status: Status) -> None:

@@ -1,5 +1,6 @@
 """Reads a results folder to find the runs that a `run` begins with. The rules are in `control.resume`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchyard.analysis.data import failures
@@ -15,7 +16,7 @@ from benchyard.store.state import JournalState
 
 def choose(
     plan: Plan, journal_state: JournalState, selection: Selection, results: Path, cancel_request: Path | None = None
-) -> tuple[list[Run], list[Record]]:
+) -> tuple[Sequence[Run], list[Record]]:
     """The runs for the controller, and the records to write first. `journal_state` has those records already.
 
     Reading stored output again can take long. It raises KeyboardInterrupt once the file `cancel_request` exists.

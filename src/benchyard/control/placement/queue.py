@@ -1,10 +1,16 @@
 """The order in which ready runs are taken."""
 
 import heapq
+import itertools
+from array import array
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from operator import attrgetter
+from typing import NamedTuple
 
+from benchyard.control.first_runs import FirstRuns, PointGroup
 from benchyard.control.needs.graph import NeedsGraph
+from benchyard.control.placement import round_parts
 from benchyard.control.placement.service_order import turn_of
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Resources
@@ -13,8 +19,14 @@ from benchyard.model.plan import Plan, Resources
 _Entry = tuple[int, int, int, Run]
 # A round of more runs is put in order part by part, which saves time and memory before its first run.
 _LARGEST_WHOLE_ROUND = 10_000
-# The runs of a part have the same priority, and their places differ only in so many low bits.
-_PART_BITS = 56
+
+
+class _Part(NamedTuple):
+    """Some runs of a large round, with the same priority."""
+
+    # None of them has a smaller sort key.
+    least_key: tuple[int, int, int]
+    runs: Iterable[Run]
 
 
 class _Rounds:
@@ -27,8 +39,10 @@ class _Rounds:
         self.later: dict[int, list[Run]] = {}
         # A heap of the keys of `later`.
         self.later_rounds: list[int] = []
-        # The runs of the current round that are not in `heap` yet, behind their least possible key. The least is last.
-        self.parts: list[tuple[tuple[int, int, int], list[Run]]] = []
+        # Points from `push_all`. Each has a run in the next round, which is not in `later`.
+        self.groups: list[PointGroup] = []
+        # The runs of the current round that are not in `heap` yet. The part with the least key is last.
+        self.parts: list[_Part] = []
 
 
 class RunQueue:
@@ -48,6 +62,7 @@ class RunQueue:
         self._has_weights = any(task.weight for task in plan.tasks)
         # By site and task. Without weights, all of a site's tasks are filed under the first.
         self._rounds: defaultdict[tuple[str, int], _Rounds] = defaultdict(_Rounds)
+        self._first_runs: FirstRuns | None = None
         self._on_demand: dict[str, dict[Resources, deque[Run]]] = {}
         # With weights, the task of each run that is under way, and how many each task has.
         self._task_of: dict[str, int] = {}
@@ -73,24 +88,11 @@ class RunQueue:
             rounds.later[number] = [run]
             heapq.heappush(rounds.later_rounds, number)
 
-    def push_all(self, runs: Iterable[Run]) -> list[str]:
-        """A quicker `push` of many runs that have no service. Returns their sites."""
-        points = self._plan.points
-        groups: defaultdict[tuple[str, int, int], list[Run]] = defaultdict(list)
-        for run in runs:
-            point = points[run.point]
-            groups[point.site, point.task, run.repeat].append(run)
-        for (_, _, number), group in groups.items():
-            rounds = self._rounds_of(group[0])
-            if number <= rounds.current:
-                for run in group:
-                    self.push(run)
-            elif number in rounds.later:
-                rounds.later[number] += group
-            else:
-                rounds.later[number] = group
-                heapq.heappush(rounds.later_rounds, number)
-        return list(dict.fromkeys(site for site, _, _ in groups))
+    def push_all(self, runs: FirstRuns) -> None:
+        """A quicker `push` of runs that have no service. It is for one call, before any run is taken."""
+        self._first_runs = runs
+        for group in runs.groups:
+            self._rounds_at(group.site, group.task).groups.append(group)
 
     def heads(self) -> list[Run]:
         """The runs that may be taken next: one for each site, the most urgent first, then one for each kind of host."""
@@ -134,16 +136,18 @@ class RunQueue:
 
     def _rounds_of(self, run: Run) -> _Rounds:
         point = self._plan.points[run.point]
-        return self._rounds[point.site, point.task if self._has_weights else 0]
+        return self._rounds_at(point.site, point.task)
+
+    def _rounds_at(self, site: str, task: int) -> _Rounds:
+        return self._rounds[site, task if self._has_weights else 0]
 
     def _heads_of_sites(self) -> list[Run]:
         candidates = []
         for (site, task), rounds in self._rounds.items():
-            if not rounds.heap and not rounds.parts and rounds.later:
+            if not rounds.heap and not rounds.parts and (rounds.later or rounds.groups):
                 self._begin_next_round(rounds)
-            while rounds.parts and (not rounds.heap or rounds.heap[0][:3] >= rounds.parts[-1][0]):
-                _, part = rounds.parts.pop()
-                rounds.heap += self._entries(part)
+            while rounds.parts and (not rounds.heap or rounds.heap[0][:3] >= rounds.parts[-1].least_key):
+                rounds.heap += self._entries(rounds.parts.pop().runs)
                 heapq.heapify(rounds.heap)
             if rounds.heap:
                 share = self._share(task) if self._has_weights else 0
@@ -158,28 +162,53 @@ class RunQueue:
         return list(heads.values())
 
     def _begin_next_round(self, rounds: _Rounds) -> None:
-        rounds.current = heapq.heappop(rounds.later_rounds)
-        runs = rounds.later.pop(rounds.current)
-        if len(runs) <= _LARGEST_WHOLE_ROUND or self._has_services:
+        groups = rounds.groups
+        number = rounds.current + 1 if groups else rounds.later_rounds[0]
+        rounds.current = number
+        rounds.groups = [group for group in groups if group.repeats > number]
+        runs = []
+        if number in rounds.later:
+            heapq.heappop(rounds.later_rounds)
+            runs = rounds.later.pop(number)
+        size = len(runs) + sum(group.size for group in groups)
+        if size <= _LARGEST_WHOLE_ROUND or self._has_services:
+            for group in groups:
+                runs += self._runs_in_round(group.points(), number)
             rounds.heap = self._entries(runs)
             heapq.heapify(rounds.heap)
             return
+        parts = [*self._parts_of_runs(runs, number), *self._parts_of_groups(groups, number)]
+        rounds.parts = sorted(parts, key=attrgetter("least_key"), reverse=True)
+
+    def _parts_of_runs(self, runs: list[Run], number: int) -> Iterator[_Part]:
         points = self._plan.points
-        priorities = self._priorities
-        seed = self._plan.seed
-        parts: defaultdict[tuple[int, int], list[Run]] = defaultdict(list)
+        by_priority: defaultdict[int, list[Run]] = defaultdict(list)
         for run in runs:
-            place = hash((run.point, run.repeat, seed, 0))  # as in `_entries`
-            parts[priorities[points[run.point].task], place >> _PART_BITS].append(run)
-        for priority, high_bits in sorted(parts, reverse=True):
-            rounds.parts.append(((rounds.current, priority, high_bits << _PART_BITS), parts[priority, high_bits]))
+            by_priority[self._priorities[points[run.point].task]].append(run)
+        for priority, own_runs in by_priority.items():
+            places = round_parts.places_of(map(attrgetter("point"), own_runs), number, self._plan.seed)
+            for least_place, part in round_parts.split(own_runs, places):
+                yield _Part((number, priority, least_place), part)
+
+    def _parts_of_groups(self, groups: list[PointGroup], number: int) -> Iterator[_Part]:
+        """The runs of such a part are made only when it is read."""
+        by_priority: dict[int, array[int]] = {}  # an array takes a fifth of the memory of a list of numbers
+        for group in groups:
+            by_priority.setdefault(self._priorities[group.task], array("q")).extend(group.points())
+        for priority, points in by_priority.items():
+            places = round_parts.places_of(points, number, self._plan.seed)
+            for least_place, part in round_parts.split(points, places):
+                yield _Part((number, priority, least_place), self._runs_in_round(part, number))
+
+    def _runs_in_round(self, points: Iterable[int], number: int) -> Iterator[Run]:
+        assert self._first_runs is not None
+        return map(self._first_runs.run, points, itertools.repeat(number))
 
     def _on_demand_queue_of(self, run: Run) -> deque[Run]:
         point = self._plan.points[run.point]
         return self._on_demand[point.site].setdefault(self._plan.resources_of(point), deque())
 
-    def _entries(self, runs: list[Run]) -> list[_Entry]:
-        """A run's place in its round is a hash, so that it is the same whichever other runs are left to do."""
+    def _entries(self, runs: Iterable[Run]) -> list[_Entry]:
         points = self._plan.points
         priorities = self._priorities
         if self._has_services:
@@ -187,7 +216,7 @@ class RunQueue:
             return [(turn.round, priorities[points[run.point].task], turn.place, run) for turn, run in turns]
         seed = self._plan.seed
         return [
-            (run.repeat, priorities[points[run.point].task], hash((run.point, run.repeat, seed, 0)), run)
+            (run.repeat, priorities[points[run.point].task], round_parts.place_of(run.point, run.repeat, seed), run)
             for run in runs
         ]
 

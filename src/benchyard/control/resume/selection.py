@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from benchyard.analysis.judge import matched_fail_pattern
+from benchyard.control.first_runs import FirstRuns
 from benchyard.control.needs.graph import NeedsGraph
 from benchyard.control.runs import Run
 from benchyard.model.plan import Plan, Point
@@ -33,7 +34,7 @@ class SelectedRuns(NamedTuple):
     """The answer of `select_runs`."""
 
     # In the plan's order, with all that they need.
-    runs: list[Run]
+    runs: Sequence[Run]
     # The ids of the runs whose attempts so far no longer count.
     to_reset: list[str]
 
@@ -48,7 +49,9 @@ def select_runs(
     """`named` has the id and the point of each run that --rerun names. `has_folder` says whether a result's is left."""
     graph = NeedsGraph(plan)
     if journal_state.knows_no_run and not selection.rerun:
-        return SelectedRuns(_first_runs(plan, graph.closure(selection.points)), [])
+        is_whole_plan = len(selection.points) == len(plan.points)
+        positions = range(len(plan.points)) if is_whole_plan else graph.closure(selection.points)
+        return SelectedRuns(FirstRuns(plan, positions), [])
     asked = set(selection.points)
     # Of these points, only the named runs are wanted.
     partly_wanted: set[int] = set()
@@ -97,14 +100,7 @@ def select_runs(
     return SelectedRuns(runs, to_reset)
 
 
-def _first_runs(plan: Plan, positions: Sequence[int]) -> list[Run]:
-    """The runs that these points always have. Their ids are worked out only when they are needed."""
-    points = plan.points
-    repeats = [range(1, settings.repeat + 1) for settings in plan.run_settings]
-    return [Run(points[index], index, repeat) for index in positions for repeat in repeats[points[index].run_settings]]
-
-
-def with_delegated(plan: Plan, journal_state: JournalState, runs: list[Run]) -> list[Run]:
+def with_delegated(plan: Plan, journal_state: JournalState, runs: Sequence[Run]) -> Sequence[Run]:
     """The runs, with those that jobs may have made by themselves, and all that those need.
 
     Like an attempt under way, a delegated run is seen through whatever the selection, or its result would be lost.
