@@ -1,8 +1,8 @@
 """Expands points into the plan: the settings, needs and digest of each."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -22,6 +22,7 @@ from benchyard.campaign.site_keys import ProviderRegistry, TaskOnSite
 from benchyard.campaign.started_scripts import ScriptFinder, ScriptSettings
 from benchyard.campaign.sweep import Row
 from benchyard.campaign.task import TaskDefinition
+from benchyard.campaign.task_words import TaskWords
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place
 from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest, digests_of
@@ -57,16 +58,14 @@ class PlanBuilder:
         files: Files,
         git: RevisionReader,
         providers: ProviderRegistry,
-        words: Sequence[set[str]],
+        words: Sequence[TaskWords],
     ) -> None:
-        """The words of each task's commands are added to its set in `words`."""
+        """The words of each task's commands are added to its item of `words`."""
         self._tasks = tasks
         self._files = files
         self._git = git
         self._providers = providers
         self._words = words
-        # Otherwise the whole numbers of a large sweep need not be kept as words.
-        self._numbers_may_be_files = any(path.name.isdigit() for path in files.base.glob("[0-9]*"))
         self._plan = Plan(definition.name, definition.seed)
         self._needs = NeedMatcher(self._plan, tasks)
         self._unlisted_needs: Mapping[str, Need] = {}
@@ -83,9 +82,10 @@ class PlanBuilder:
     def build(self, points: PointRows) -> Plan:
         """`points` are in the order of the tasks."""
         plan = self._plan
-        for number, rows, sites in points.by_task():
+        for number, own in points.slices_by_task():
+            rows = points.rows[own]
             self._needs.task_planned(number, len(plan.points), rows)
-            plan.points.extend(self._expand(number, rows, sites))
+            plan.points.extend(self._expand(number, rows, points.sites[own]))
         plan.tasks.extend(map(_planned_task, self._tasks))
         plan.inputs.update(self._files.digests)
         return plan.copy()  # `add_point` goes on adding to our own
@@ -109,27 +109,28 @@ class PlanBuilder:
         task = self._tasks[number]
         limits.check_expressions(len(rows), task.expression_length(), task.place)
         points = [_UNPLANNED] * len(rows)
-        are_all_json = _JSON_TYPES.issuperset(map(type, itertools.chain.from_iterable(rows)))
+        kinds = point_templates.column_kinds(rows)
+        are_all_json = all(map(_JSON_TYPES.issuperset, kinds))
         largest = 0
-        for positions, template in self._templates(task, rows, sites):
+        for positions, template in self._templates(task, rows, sites, kinds):
             largest = max(largest, template.size)
             limits.check_expanded(len(rows), largest, self._expanded_characters, task.place)
             self._check_counts(task, template, len(positions), len(rows))
             group = _rows_at(rows, positions)
-            for word in template.mentions:
-                if "{" not in word:
-                    self._words[number].add(word.format())
-                elif self._numbers_may_be_files or not point_templates.is_whole_number(word, group):
-                    self._words[number].update(point_templates.fill(word, group))
+            _add_words(self._words[number], template.mentions, group, kinds)
             digests = digests_of(point_templates.fill(template.identity, group))
             stored_rows = group if are_all_json else [tuple(map(values.to_json, row)) for row in group]
             site = sites[positions[0]].name
             run_settings = template.run_settings
-            needs = template.needs
             if task.host_params or self._plan.run_settings[run_settings].resources.hosts:
                 self._check_pinned(task, group, sites[positions[0]], self._plan.run_settings[run_settings].resources)
-            for position, row, point_digest in zip(positions, stored_rows, digests, strict=True):
-                points[position] = Point(number, site, row, point_digest, run_settings, needs)
+            needs = template.needs
+            made = map(Point, repeat(number), repeat(site), stored_rows, digests, repeat(run_settings), repeat(needs))
+            if len(positions) == len(rows):
+                points = list(made)
+            else:
+                for position, point in zip(positions, made, strict=True):
+                    points[position] = point
         self._expanded_characters += len(rows) * largest
         return points
 
@@ -163,13 +164,13 @@ class PlanBuilder:
         limits.check_runs(self._run_count, task.place)
 
     def _templates(
-        self, task: TaskDefinition, rows: list[Row], sites: list[Site]
+        self, task: TaskDefinition, rows: list[Row], sites: list[Site], kinds: list[set[type]]
     ) -> Iterator[tuple[Sequence[int], PointTemplate]]:
         """Groups of points, as their positions in `rows`, each with what they have in common."""
         inserted = task.only_inserted()
         plain_columns = set()
         for column, name in enumerate(task.names):
-            if name in inserted and point_templates.is_plain(rows, column):
+            if name in inserted and point_templates.is_plain(rows, column, kinds[column]):
                 plain_columns.add(column)
         for positions in point_templates.alike(rows, [site.name for site in sites], plain_columns):
             yield from self._group_templates(task, rows, sites[positions[0]], positions, plain_columns)
@@ -300,6 +301,18 @@ class PlanBuilder:
                 if not any((files.base / folder / name).is_file() for name in ("Dockerfile", "Containerfile")):
                     raise InputError(f"there is no Dockerfile in {folder}.", entries[key].place)
         return names
+
+
+def _add_words(words: TaskWords, word_forms: list[str], rows: list[Row], kinds: list[set[type]]) -> None:
+    """Add what the words of a template come to for these points. `kinds` has the types in each of their columns."""
+    for word in word_forms:
+        column = point_templates.lone_column(word)
+        if "{" not in word:
+            words.texts.add(word.format())
+        elif column is not None and kinds[column] == {int}:
+            words.numbers.add(rows, column)
+        else:
+            words.texts.update(point_templates.fill(word, rows))
 
 
 def _rows_at(rows: list[Row], positions: Sequence[int]) -> list[Row]:

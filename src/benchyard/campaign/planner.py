@@ -22,6 +22,7 @@ from benchyard.campaign.scaling_key import check_scaling
 from benchyard.campaign.site_keys import ProviderRegistry
 from benchyard.campaign.sites import Sites
 from benchyard.campaign.task import Context, TaskDefinition
+from benchyard.campaign.task_words import TaskWords
 from benchyard.errors import InputError, unknown
 from benchyard.model.plan import Plan, digest
 
@@ -78,12 +79,12 @@ class Planner:
         _check_size(listed.values())
         self._points = PointRows()
         for number, task in listed.items():
-            self._points.add(number, task.points())
-        self.sites = {site.name: site for site in self._points.sites}
+            task.list_points(self._points, number)
+        self.sites = dict(self._points.sites_by_name)
         # The words of each task's commands, which `build` finds.
-        self.words: list[set[str]] = [set() for _ in self.tasks]
+        self.words = [TaskWords() for _ in self.tasks]
         # With a search: those that were known before any point was tried.
-        self.foreseen_words: list[set[str]] = []
+        self.foreseen_words: list[TaskWords] = []
         self._builder: PlanBuilder | None = None
         # Plans the points of searches, of what they need and of what needs them.
         self.unlisted: UnlistedPoints | None = None
@@ -124,7 +125,7 @@ class Planner:
         plan = self._builder.build(self._points)
         if self.unlisted:
             self.unlisted.foresee(self._builder, plan)
-            self.foreseen_words = [set(words) for words in self.words]
+            self.foreseen_words = [TaskWords(set(words.texts), words.numbers) for words in self.words]
         return plan
 
     def order(self, index: int, run_id: str, repeat: int, attempt: int) -> dict[str, Any]:
@@ -208,7 +209,7 @@ class Planner:
             self.warnings.append(f'{places[name]}: nothing reads the git parameter "{name}". {advice}')
 
     def _warn_of_empty_tasks(self) -> None:
-        with_points = set(self._points.tasks)
+        with_points = {number for number, _ in self._points.slices_by_task()}
         for number, task in enumerate(self.tasks):
             if number in with_points or task.origin != "listed":
                 continue

@@ -1,7 +1,7 @@
 """The points of a campaign before they are expanded."""
 
-import itertools
-from collections.abc import Iterable, Iterator
+import bisect
+from collections.abc import Iterable, Iterator, Sequence
 
 from benchyard.campaign.sweep import Row
 from benchyard.model.site import Site
@@ -14,6 +14,8 @@ class PointRows:
         self.tasks: list[int] = []
         self.rows: list[Row] = []
         self.sites: list[Site] = []
+        # Every site that a point has had.
+        self.sites_by_name: dict[str, Site] = {}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -28,16 +30,26 @@ class PointRows:
         for row, site in points:
             self.rows.append(row)
             self.sites.append(site)
+            self.sites_by_name[site.name] = site
         self.tasks += [task] * (len(self.rows) - len(self.tasks))
+
+    def add_on_site(self, task: int, rows: Sequence[Row], site: Site) -> None:
+        """A quicker `add` of points that have the same site."""
+        self.rows += rows
+        self.sites += [site] * len(rows)
+        self.tasks += [task] * len(rows)
+        if rows:
+            self.sites_by_name[site.name] = site
 
     def forget_from(self, position: int) -> None:
         for column in (self.tasks, self.rows, self.sites):
             del column[position:]
 
-    def by_task(self) -> Iterator[tuple[int, list[Row], list[Site]]]:
-        """Each task's position, with the rows and the sites of its points."""
+    def slices_by_task(self) -> Iterator[tuple[int, slice]]:
+        """Each task's position, with those of its points. The points must be in the order of the tasks."""
         start = 0
-        for task, group in itertools.groupby(self.tasks):
-            end = start + len(list(group))
-            yield task, self.rows[start:end], self.sites[start:end]
+        while start < len(self):
+            task = self.tasks[start]
+            end = bisect.bisect_right(self.tasks, task, start)
+            yield task, slice(start, end)
             start = end

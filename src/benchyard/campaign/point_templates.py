@@ -7,7 +7,7 @@ others fill the marks in, which is several times quicker.
 import itertools
 import re
 import string
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -41,9 +41,13 @@ class PointTemplate(NamedTuple):
     size: int  # about how many characters are worked out for each point
 
 
-def is_plain(rows: Sequence[Row], column: int) -> bool:
-    """Whether each value is exactly one word, and needs no quoting."""
-    kinds = set(map(type, map(itemgetter(column), rows)))
+def column_kinds(rows: Sequence[Row]) -> list[set[type]]:
+    """The types of the values in each column."""
+    return [set(map(type, map(itemgetter(column), rows))) for column in range(len(rows[0]))]
+
+
+def is_plain(rows: Sequence[Row], column: int, kinds: set[type]) -> bool:
+    """Whether each value is exactly one word, and needs no quoting. `kinds` are their types."""
     if kinds <= {int, float}:
         return True
     words = set(map(str, map(itemgetter(column), rows)))
@@ -87,23 +91,28 @@ def fill(text_form: str, rows: Sequence[Row]) -> Iterator[str]:
     """What a text from `form` comes to for each of these points."""
     if len(rows) == 1:
         return itertools.starmap(text_form.format, rows)
-    # `%` is quicker than `format`, which parses each field's name again for each point.
-    pattern = ""
+    # `join` is quicker than `format`, which parses the text again for each point.
+    literals = [""]
     columns = []
     for literal, column, _, _ in string.Formatter().parse(text_form):
-        pattern += literal.replace("%", "%%")
+        literals[-1] += literal
         if column:
-            pattern += "%s"
             columns.append(int(column))
-    if not columns:
-        return itertools.repeat(text_form.format(), len(rows))
-    return map(pattern.__mod__, zip(*[map(itemgetter(column), rows) for column in columns], strict=True))
+            literals.append("")
+    copies = {}
+    for position, count in Counter(columns).items():
+        spellings = map(format, map(itemgetter(position), rows))  # as `str`, but quicker
+        copies[position] = list(itertools.tee(spellings, count))
+    pieces: list[Iterator[str]] = [itertools.repeat(literals[0], len(rows))]
+    for position, literal in zip(columns, literals[1:], strict=True):
+        pieces += [copies[position].pop(), itertools.repeat(literal, len(rows))]
+    return map("".join, zip(*pieces, strict=True))
 
 
-def is_whole_number(text_form: str, rows: Sequence[Row]) -> bool:
-    """Whether a text from `form` is nothing but a parameter that is a whole number at all these points."""
+def lone_column(text_form: str) -> int | None:
+    """The column of the parameter, if a text from `form` is nothing but that."""
     field = _LONE_FIELD.fullmatch(text_form)
-    return field is not None and set(map(type, map(itemgetter(int(field[1])), rows))) == {int}
+    return int(field[1]) if field else None
 
 
 def form(text: str, has_marks: bool) -> str:

@@ -70,7 +70,7 @@ def product(factors: Sequence[Sweep], place: Place) -> Sweep:
                 raise InputError(f'the parameter "{name}" is given twice for one point. Keep one.', factor.place)
             names.append(name)
 
-    def rows() -> list[Row]:
+    def rows() -> Sequence[Row]:
         return _crossed([factor.rows() for factor in factors])
 
     size = math.prod(factor.size for factor in factors)
@@ -78,10 +78,10 @@ def product(factors: Sequence[Sweep], place: Place) -> Sweep:
     return Sweep(tuple(names), size, rows, place, characters, factors=factors)
 
 
-def _crossed(factors: Sequence[Sequence[Row]]) -> list[Row]:
+def _crossed(factors: Sequence[Sequence[Row]]) -> Sequence[Row]:
     """Half by half, since adding one factor at a time would copy every row once for each."""
     if len(factors) < 2:
-        return list(factors[0]) if factors else [()]
+        return factors[0] if factors else [()]
     middle = len(factors) // 2
     tails = _crossed(factors[middle:])
     return [head + tail for head in _crossed(factors[:middle]) for tail in tails]

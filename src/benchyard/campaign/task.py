@@ -13,6 +13,7 @@ from benchyard.campaign import document, keys, limits
 from benchyard.campaign.document import ListNode, MapNode, Node, ScalarNode
 from benchyard.campaign.field_types import checked, expect, expressions, placeholders
 from benchyard.campaign.files import Files
+from benchyard.campaign.point_rows import PointRows
 from benchyard.campaign.revisions import RevisionReader
 from benchyard.campaign.settings import COMMAND_KEYS, HOST_NAMES, RUN_NAMES, PointScope, TaskSettings
 from benchyard.campaign.sites import Sites
@@ -101,8 +102,8 @@ class TaskDefinition:
             self._check_site_key()
         return sites
 
-    def points(self) -> Iterator[tuple[Row, Site]]:
-        """The points that satisfy `where`, in order."""
+    def list_points(self, points: PointRows, number: int) -> None:
+        """Add the points that satisfy `where`, in order. `number` is the task's position."""
         where: Expression | None = self.plain.tree.get("where")
         sites = self.fixed_sites()
         if where is not None:
@@ -110,12 +111,14 @@ class TaskDefinition:
             characters = sum(len(condition.source) for condition in conditions)
             limits.check_expressions(self.sweep.size * max(1, len(sites)), characters, self.place)
         if self._site_sweeps:
-            by_site = (self.points_among(self._site_sweeps[site.name].rows(), [site]) for site in sites)
-            return itertools.chain.from_iterable(by_site)
-        rows = self.sweep.rows()
-        if sites and where is None:
-            return itertools.product(rows, sites)
-        return self.points_among(rows, sites)
+            for site in sites:
+                points.add(number, self.points_among(self._site_sweeps[site.name].rows(), [site]))
+        elif not sites or where is not None:
+            points.add(number, self.points_among(self.sweep.rows(), sites))
+        elif len(sites) == 1:
+            points.add_on_site(number, self.sweep.rows(), sites[0])
+        else:
+            points.add(number, itertools.product(self.sweep.rows(), sites))
 
     def points_among(self, rows: Iterable[Row], sites: Sequence[Site]) -> Iterator[tuple[Row, Site]]:
         """Those that satisfy `where`, on these of `fixed_sites`, or on the site that each row names."""

@@ -30,14 +30,12 @@ def digest(*parts: bytes) -> str:
     return hashed.hexdigest()
 
 
-def digests_of(texts: Iterable[str]) -> list[str]:
+def digests_of(texts: Iterable[str]) -> Iterator[str]:
     """The `digest` of each."""
-    found = []
     for text in texts:
         hashed = _EMPTY_HASH.copy()
         hashed.update(text.encode())
-        found.append(hashed.hexdigest())
-    return found
+        yield hashed.hexdigest()
 
 
 def _run_id(point_digest: str, repeat: int) -> str:

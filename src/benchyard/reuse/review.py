@@ -48,14 +48,22 @@ class Review:
         self._surveys = _surveys(folder, journal_state, self._past) if journal_state.snapshots else {}  # by snapshot
         self._uses = Uses(planner, plan, list(self._surveys.values()))
         self._sites_here = {name for name, site in planner.sites.items() if works_here(site)}
-        self._dependencies = self._uses.dependencies(
-            {point.task for point in plan.points if point.site in self._sites_here}
-            | {number for number, task in enumerate(plan.tasks) if self._sites_here & dict(task.foreseen).keys()}
-        )
+        self._dependencies = self._uses.dependencies(self._tasks_here())
         self._site_changes = SiteChanges(plan, planner.sites, self._surveys)
         self._stale: defaultdict[str, list[Change]] = defaultdict(list)  # by run id
         self._failed: set[str] = set()  # the stale runs that failed, and have no checkpoint to lose
         self.survey = self._take_survey()
+
+    def _tasks_here(self) -> set[int]:
+        """Those that have, or may get, points on a site that works on this machine."""
+        plan = self._plan
+        found = {number for number, task in enumerate(plan.tasks) if self._sites_here & dict(task.foreseen).keys()}
+        for point in plan.points:
+            if point.task not in found and point.site in self._sites_here:
+                found.add(point.task)
+                if len(found) == len(plan.tasks):
+                    break
+        return found
 
     def _take_survey(self) -> Survey:
         latest = self._surveys[max(self._surveys)] if self._surveys else Survey()

@@ -8,7 +8,7 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from pathlib import Path
 
 from benchyard.campaign.words import ASSIGNED, COMMAND, ELSEWHERE, WRITTEN, marked, script_words
@@ -26,31 +26,44 @@ _OPTION_OR_NUMBER = re.compile(r"--?[\w-]+(=[^$]*)?|[\d.e+-]+(?<=\d)")
 _BEFORE_A_PATH = re.compile(r"^(@|-[IL]|file://|\$\{?PWD\}?/)")
 
 
-def find_usage(surroundings: Surroundings, words: Collection[str], repositories: Collection[Path] = ()) -> Usage:
+def find_usage(
+    surroundings: Surroundings,
+    words: Collection[str],
+    repositories: Collection[Path] = (),
+    numbers: Container[str] = (),
+) -> Usage:
     """What commands use, given their `words` from `campaign.words`.
 
     `repositories` are the top folders of the git repositories whose revisions the commands work on.
+    `numbers` has any further words that are whole numbers.
     """
-    return _Search(surroundings, words, repositories).run()
+    return _Search(surroundings, words, repositories, numbers).run()
 
 
-def _may_be_name(word: str, surroundings: Surroundings) -> bool:
+def _possible_names(surroundings: Surroundings, words: Collection[str], numbers: Container[str]) -> set[str]:
     """A sweep may have a million numbers. They and options are not looked up, unless a file here has that name."""
-    if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word):
-        return True
-    return word in surroundings.entries(".") or word in surroundings.removed
+    found = {word for word in words if word == "-m" or not _OPTION_OR_NUMBER.fullmatch(word)}
+    files_here = surroundings.entries(".") | surroundings.removed
+    found.update(name for name in files_here if name in words or name in numbers)
+    return found
 
 
 class _Search:
     """One search: it follows the words of commands to files and programs, and then reads each script that it found."""
 
-    def __init__(self, surroundings: Surroundings, words: Collection[str], repositories: Collection[Path]) -> None:
+    def __init__(
+        self,
+        surroundings: Surroundings,
+        words: Collection[str],
+        repositories: Collection[Path],
+        numbers: Container[str],
+    ) -> None:
         self._surroundings = surroundings
         self._repositories = repositories
         # Relative paths that are meant for a folder on the host, and so name no file here.
         self._elsewhere = {word for word in marked(words, ELSEWHERE) if not word.startswith(("/", "~", "$"))}
         self._base = surroundings.base
-        self._words = {word for word in words if _may_be_name(word, surroundings)}
+        self._words = _possible_names(surroundings, words, numbers)
         self._usage = Usage()
         self._folders = ["."]  # in which a relative path may start: the campaign's, then those that commands name
         self._index = FileIndex()  # the files that scripts may be naming

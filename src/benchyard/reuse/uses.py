@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from benchyard.campaign.planner import Planner
+from benchyard.campaign.task_words import TaskWords
 from benchyard.campaign.words import words_of
 from benchyard.model.plan import Plan
 from benchyard.reuse import listing, variables
@@ -29,7 +30,8 @@ class Uses:
         self.surroundings = Surroundings(planner.definition.base, planner.sources, files)
         self.of_task = [self._find(words, task) for task, words in enumerate(planner.words)]
         self.of_point = cache(self._of_point)
-        self._of_words = cache(self._find)
+        self._of_words = cache(self._find_of_words)
+        self._foreseen = cache(self._find_foreseen)
         self._input_files = cache(self._list_input_files)
         earlier_variables = [name for survey in earlier for name in survey.names("variable")]
         self._tuning = [Dependency("variable", name) for name in variables.tuning([*os.environ, *earlier_variables])]
@@ -49,11 +51,16 @@ class Uses:
             if dependency not in self._secrets
         }
 
-    def _find(self, words: Collection[str], task: int) -> Usage:
+    def _find(self, words: TaskWords, task: int) -> Usage:
         planner = self._planner
-        return find_usage(
-            self.surroundings, words, planner.git.repositories if planner.tasks[task].is_on_revisions else ()
-        )
+        repositories = planner.git.repositories if planner.tasks[task].is_on_revisions else ()
+        return find_usage(self.surroundings, words.texts, repositories, words.numbers)
+
+    def _find_of_words(self, words: frozenset[str], task: int) -> Usage:
+        return self._find(TaskWords(set(words)), task)
+
+    def _find_foreseen(self, task: int) -> Usage:
+        return self._find(self._planner.foreseen_words[task], task)
 
     def _of_point(self, index: int) -> Usage:
         task = self._plan.points[index].task
@@ -81,9 +88,9 @@ class Uses:
         """Whether it is a file or a program that only some points of a search name, so that a survey may lack it."""
         if dependency.kind not in ("file", "program"):
             return False
-        for task, words in enumerate(self._planner.foreseen_words):
+        for task in range(len(self._planner.foreseen_words)):
             is_named = self.of_task[task].dependencies.get(dependency) is Evidence.NAMED
-            if is_named and dependency not in self._of_words(frozenset(words), task).dependencies:
+            if is_named and dependency not in self._foreseen(task).dependencies:
                 return True
         return False
 
