@@ -92,7 +92,6 @@ class Controller:
         self.journal_state = journal_state
         self.stopping = False
         self._runs = RunTable(plan)
-        self._due = DueRuns(plan, journal_state, self._runs, self._write, self._enqueue, self._tell_sources)
         self.delegation = Delegation(plan, journal_state, self._runs)
         self._warmups = Warmups(plan, salt=journal_state.position)
         self._placer = Placer(plan, self._warmups, most_runs)
@@ -101,6 +100,7 @@ class Controller:
             repeats.append(AdaptiveRepeats(plan, journal_state, runs, self._placer.hosts.slots))
         self._actions: list[Action] = []
         self._sources = Sources(plan, [*repeats, *sources], self._add_runs, self._write, self._actions.append)
+        self._due = DueRuns(plan, journal_state, self._runs, self._write, self._enqueue, self._sources.settled)
         self._ended_warmups: list[_EndedWarmup] = []
         self._sites_asked_for: set[str] = set()
         self._taken = TakenAttempts(
@@ -286,9 +286,6 @@ class Controller:
         else:
             self._runs.add(runs)
             self._due.add_new(runs)
-
-    def _tell_sources(self, settled: Run) -> None:
-        self._sources.settled(settled)
 
     def _ask_for_hosts(self, site: str) -> None:
         if site not in self._sites_asked_for and not self.stopping:

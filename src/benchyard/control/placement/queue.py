@@ -194,7 +194,7 @@ class RunQueue:
         """The runs of such a part are made only when it is read."""
         by_priority: dict[int, array[int]] = {}  # an array takes a fifth of the memory of a list of numbers
         for group in groups:
-            by_priority.setdefault(self._priorities[group.task], array("q")).extend(group.points())
+            by_priority.setdefault(self._priorities[group.task], array("L")).extend(group.points())
         for priority, points in by_priority.items():
             places = round_parts.places_of(points, number, self._plan.seed)
             for least_place, part in round_parts.split(points, places):

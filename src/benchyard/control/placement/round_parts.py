@@ -1,15 +1,14 @@
 """Splitting a large round into parts, so that its first run need not wait until all are sorted."""
 
-import sys
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import TypeVar
 
 _Item = TypeVar("_Item")
-# A place is a signed number of 8 bytes. The places of a part have the same highest byte.
-_HIGHEST_BYTE = 7 if sys.byteorder == "little" else 0
-_LOWER_BITS = 56
+# A place is a signed number of 64 bits. The places of a part differ only in so many low bits.
+_LOW_BITS = 56
+# Makes a byte of the other bits, which is the number of the part.
+_OFFSET = 128
 
 
 def places_of(points: Iterable[int], round_number: int, seed: int) -> Iterator[int]:
@@ -24,15 +23,14 @@ def place_of(point: int, round_number: int, seed: int) -> int:
 
 def split(items: Sequence[_Item], places: Iterable[int]) -> Iterator[tuple[int, Iterator[_Item]]]:
     """The least possible place and the items of each part that has any. They are looked for only when read."""
-    highest_bytes = array("q", places).tobytes()[_HIGHEST_BYTE::8]
-    for signed_byte in range(-128, 128):
-        byte = signed_byte % 256
-        if byte in highest_bytes:
-            yield signed_byte << _LOWER_BITS, _items_with(byte, highest_bytes, items)
+    part_numbers = bytes([(place >> _LOW_BITS) + _OFFSET for place in places])
+    for number in range(256):
+        if number in part_numbers:
+            yield (number - _OFFSET) << _LOW_BITS, _items_of_part(number, part_numbers, items)
 
 
-def _items_with(byte: int, highest_bytes: bytes, items: Sequence[_Item]) -> Iterator[_Item]:
-    index = highest_bytes.find(byte)
+def _items_of_part(number: int, part_numbers: bytes, items: Sequence[_Item]) -> Iterator[_Item]:
+    index = part_numbers.find(number)
     while index >= 0:
         yield items[index]
-        index = highest_bytes.find(byte, index + 1)
+        index = part_numbers.find(number, index + 1)
