@@ -25,7 +25,7 @@ from benchyard.campaign.task import TaskDefinition
 from benchyard.campaign.task_words import TaskWords
 from benchyard.campaign.words import words_of
 from benchyard.errors import InputError, Place
-from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest, digests_of
+from benchyard.model.plan import Need, NewPoint, Plan, Point, Resources, Task, digest
 from benchyard.model.site import Site, SiteKind
 from benchyard.text import values
 
@@ -118,7 +118,7 @@ class PlanBuilder:
             self._check_counts(task, template, len(positions), len(rows))
             group = _rows_at(rows, positions)
             _add_words(self._words[number], template.mentions, group, kinds)
-            digests = digests_of(point_templates.fill(template.identity, group))
+            digests = point_templates.digests(template.identity, group, kinds)
             stored_rows = group if are_all_json else [tuple(map(values.to_json, row)) for row in group]
             site = sites[positions[0]].name
             run_settings = template.run_settings

@@ -1,6 +1,7 @@
 """The points of a campaign before they are expanded."""
 
 import bisect
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 from benchyard.campaign.sweep import Row
@@ -36,8 +37,8 @@ class PointRows:
     def add_on_site(self, task: int, rows: Sequence[Row], site: Site) -> None:
         """A quicker `add` of points that have the same site."""
         self.rows += rows
-        self.sites += [site] * len(rows)
-        self.tasks += [task] * len(rows)
+        self.sites += itertools.repeat(site, len(rows))
+        self.tasks += itertools.repeat(task, len(rows))
         if rows:
             self.sites_by_name[site.name] = site
 

@@ -7,19 +7,23 @@ others fill the marks in, which is several times quicker.
 import itertools
 import re
 import string
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+import msgspec
+
 from benchyard.agent.rules.quoting import is_harmless
 from benchyard.campaign.sweep import Row
+from benchyard.model.plan import digest, digests_of
 from benchyard.text.values import key
 
 # No word is longer than its mark, so a text that is within our limits with marks is so with words.
 _STEM = "benchyard-mark-3f9c1e7a5b2d8046-" * 4
 _MARK = re.compile(f"{_STEM}([0-9]{{4}})")
 _LONE_FIELD = re.compile(r"\{([0-9]+)!s\}")
+_BATCH = 500  # points that are hashed together. So many stay in the processor's cache
 ANY_MARK = f"{_STEM}0000"  # stands for a value of which nothing is known
 
 
@@ -43,7 +47,7 @@ class PointTemplate(NamedTuple):
 
 def column_kinds(rows: Sequence[Row]) -> list[set[type]]:
     """The types of the values in each column."""
-    return [set(map(type, map(itemgetter(column), rows))) for column in range(len(rows[0]))]
+    return [{type(row[column]) for row in rows} for column in range(len(rows[0]))]
 
 
 def is_plain(rows: Sequence[Row], column: int, kinds: set[type]) -> bool:
@@ -84,29 +88,53 @@ def is_marked(text: str) -> bool:
 
 def filled(text: str, rows: Iterable[Row]) -> set[str]:
     """What a text with marks comes to for these points."""
-    return set(itertools.starmap(form(text, has_marks=True).format, rows))
+    return set(fill(form(text, has_marks=True), rows))
 
 
-def fill(text_form: str, rows: Sequence[Row]) -> Iterator[str]:
-    """What a text from `form` comes to for each of these points."""
+class _Form:
+    """A text from `form`, ready to be filled in for many points. `join` does that quicker than `str.format`."""
+
+    def __init__(self, text_form: str) -> None:
+        # Each column's value goes between two literals.
+        self._literals = [b""]
+        self._columns: list[int] = []
+        for literal, column, _, _ in string.Formatter().parse(text_form):
+            self._literals[-1] += literal.encode()
+            if column:
+                self._columns.append(int(column))
+                self._literals.append(b"")
+
+    def fill(self, rows: Sequence[Row], kinds: list[set[type]]) -> Iterator[bytes]:
+        """What it comes to for each of these points. `kinds` has the types in each column."""
+        spellings = {column: _spellings(rows, column, kinds[column]) for column in set(self._columns)}
+        pieces: list[Iterable[bytes]] = [itertools.repeat(self._literals[0], len(rows))]
+        for column, literal in zip(self._columns, self._literals[1:], strict=True):
+            pieces += [spellings[column], itertools.repeat(literal, len(rows))]
+        return map(b"".join, zip(*pieces, strict=True))
+
+
+def _spellings(rows: Sequence[Row], column: int, kinds: set[type]) -> list[bytes]:
+    found = [row[column] for row in rows]
+    if kinds == {int}:
+        return msgspec.json.encode(found)[1:-1].split(b",")  # the same, in half the time
+    return [str(value).encode() for value in found]
+
+
+def digests(identity: str, rows: Sequence[Row], kinds: list[set[type]]) -> list[str]:
+    """The digest of a template's identity for each of these points."""
     if len(rows) == 1:
-        return itertools.starmap(text_form.format, rows)
-    # `join` is quicker than `format`, which parses the text again for each point.
-    literals = [""]
-    columns = []
-    for literal, column, _, _ in string.Formatter().parse(text_form):
-        literals[-1] += literal
-        if column:
-            columns.append(int(column))
-            literals.append("")
-    copies = {}
-    for position, count in Counter(columns).items():
-        spellings = map(format, map(itemgetter(position), rows))  # as `str`, but quicker
-        copies[position] = list(itertools.tee(spellings, count))
-    pieces: list[Iterator[str]] = [itertools.repeat(literals[0], len(rows))]
-    for position, literal in zip(columns, literals[1:], strict=True):
-        pieces += [copies[position].pop(), itertools.repeat(literal, len(rows))]
-    return map("".join, zip(*pieces, strict=True))
+        return [digest(identity.format(*rows[0]).encode())]
+    identity_form = _Form(identity)
+    found: list[str] = []
+    for start in range(0, len(rows), _BATCH):
+        batch = rows[start : start + _BATCH]
+        found += digests_of(identity_form.fill(batch, kinds), len(batch))
+    return found
+
+
+def fill(text_form: str, rows: Iterable[Row]) -> Iterator[str]:
+    """What a text from `form` comes to for each of these points."""
+    return itertools.starmap(text_form.format, rows)
 
 
 def lone_column(text_form: str) -> int | None:

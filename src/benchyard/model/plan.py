@@ -30,12 +30,12 @@ def digest(*parts: bytes) -> str:
     return hashed.hexdigest()
 
 
-def digests_of(texts: Iterable[str]) -> Iterator[str]:
-    """The `digest` of each."""
-    for text in texts:
-        hashed = _EMPTY_HASH.copy()
-        hashed.update(text.encode())
-        yield hashed.hexdigest()
+def digests_of(texts: Iterable[bytes], count: int) -> Iterator[str]:
+    """The `digest` of each of `count` texts. Each step is taken for all of them, which is quicker."""
+    hashes = list(map(blake2b.copy, [_EMPTY_HASH] * count))
+    for hashed, text in zip(hashes, texts, strict=True):
+        hashed.update(text)
+    return map(blake2b.hexdigest, hashes)
 
 
 def _run_id(point_digest: str, repeat: int) -> str:

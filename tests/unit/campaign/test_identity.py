@@ -7,6 +7,8 @@ from support.planning import outputs, run_ids
 
 import benchyard
 from benchyard.api.source import CampaignSource
+from benchyard.campaign import point_templates
+from benchyard.model.plan import digest
 
 BASE = """\
 sites: {other: {provider: local}}
@@ -164,3 +166,10 @@ def test_points_that_share_an_expansion_get_the_plan_that_their_own_would_give(b
     shared = plan()
     monkeypatch.setattr("benchyard.campaign.task.TaskDefinition.only_inserted", lambda task: set())
     assert shared == plan()
+
+
+def test_points_that_are_hashed_in_batches_get_the_digests_of_their_own_texts():
+    identity = point_templates.form('{"é%s": "', has_marks=False) + '{0!s} {1!s} {2!s} {0!s}"}}'
+    rows = [(n * 10**30 - 7, n / 4, f"w{n}") for n in range(-600, 601)]
+    expected = [digest(identity.format(*row).encode()) for row in rows]
+    assert point_templates.digests(identity, rows, point_templates.column_kinds(rows)) == expected
