@@ -72,7 +72,9 @@ class CampaignFile:
         self._tasks = {}
         self.run_count = 0
         # With secrets, runs that need others are left to a controller, and a scheduler's jobs would not start them.
-        self.has_secret = not (way.has(Feature.NEEDS) and site.has_shared_disk)
+        jobs_start_runs = way.has(Feature.NEEDS) and site.has_shared_disk
+        # Nor would a worker be left its next order.
+        self.has_secret = not jobs_start_runs and not way.has(Feature.NEXT_ORDERS)
         self.exit_status = 0 if way.has(Feature.SEARCH) else 1
 
         if way.has(Feature.SEARCH):
@@ -126,7 +128,7 @@ class CampaignFile:
         self._add("alone", way.runs)
         if way.has(Feature.TWO_HOSTS):
             self._add("pair", _TWO_HOST_RUNS, resources={"nodes": 2})
-        if way.has(Feature.QUICK_RUNS):
+        if way.has(Feature.QUICK_RUNS) or way.has(Feature.NEXT_ORDERS):
             self._tasks["quick"] = {"vars": {"pause": 0.1}, "repeat": way.quick_runs, "run": self._command()}
             self.run_count += way.quick_runs
 
