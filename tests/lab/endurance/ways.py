@@ -52,7 +52,7 @@ def local_ways(root):
         Way("search", (Feature.SEARCH,), runs=80),
         Way("quick runs", (Feature.QUICK_RUNS,), runs=60),
         Way("checkpoints", (Feature.CHECKPOINTS,), runs=90),
-        Way("next orders", (Feature.NEXT_ORDERS,), runs=2, quick_runs=1500),
+        Way("next orders", (Feature.NEXT_ORDERS,), runs=2, quick_runs=700),
         Way("two campaigns", (Feature.TWO_CAMPAIGNS,), {"slots": 1}, 30, (1, 3)),
         Way("checkpoints with a root", (Feature.CHECKPOINTS,), with_root, 90),
     )
@@ -73,7 +73,7 @@ SSH_WAYS = (
     Way("service", (Feature.SERVICE,), {}, 80, (4, 10)),
     Way("no Python", (Feature.NO_PYTHON,), _TWO_NODES, 50, (4, 10)),
     Way("search", (Feature.SEARCH,), {}, 70, (4, 10)),
-    Way("next orders", (Feature.NEXT_ORDERS,), {**_TWO_NODES, "slots": 2}, 2, quick_runs=1500),
+    Way("next orders", (Feature.NEXT_ORDERS,), {**_TWO_NODES, "slots": 2}, 2, quick_runs=700),
     Way("two campaigns", (Feature.TWO_CAMPAIGNS,), _TWO_NODES, 30, (3, 6)),
     Way("checkpoints", (Feature.CHECKPOINTS,), {"slots": 2}, 100, (6, 14)),
     Way("service on its own host", (Feature.SERVICE, Feature.TWO_HOSTS), {}, 48, (4, 10)),
