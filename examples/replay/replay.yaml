@@ -21,9 +21,11 @@ env:
   SOCKETS: /tmp/slurm-${{ run.id }}-${{ run.port }}  # short, and on each host's own disk
 activate: PATH=$PATH:$HOME/.local/bin:/usr/sbin
 
-# `setup` runs on every host, and starts a new Slurm for each run. Its daemons are ended after `teardown`.
+# `setup` runs on every host, and starts a new Slurm for each run.
 setup: bash slurm.sh ${{ run.hosts }}
-teardown: rm -rf ${{ run.dir }}/private "$SOCKETS"
+teardown: |
+  kill -KILL $(cat "$SOCKETS/daemons") || true  # or they would write new files as the old ones are removed
+  rm -rf ${{ run.dir }}/private "$SOCKETS"
 
 # `run` is on the first host only. The schedule is kept in the run's folder, as schedule/job.csv.
 run: |

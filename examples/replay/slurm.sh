@@ -26,7 +26,7 @@ SlurmdPort=$((SERVER_PORT + 1))
 SlurmUser=$(id -un)
 SlurmdUser=$(id -un)
 AuthInfo=socket=$SOCKETS/munge
-StateSaveLocation=$private/state
+StateSaveLocation=$SOCKETS/state
 SlurmctldPidFile=$private/server.pid
 SlurmdPidFile=$private/%n.pid
 SlurmdSpoolDir=$SOCKETS/spool
@@ -46,4 +46,5 @@ wait_for test -S "$SOCKETS/munge"
 
 if [ "$NODE_RANK" = 0 ]; then slurmctld -D >slurmctld.log 2>&1 & fi
 if [ "$NODE_RANK" != 0 ] || [ $# = 1 ]; then slurmd -D -N "${hosts[NODE_RANK]}" >"slurmd.$NODE_RANK.log" 2>&1 & fi
+jobs -p >"$SOCKETS/daemons"
 wait_for all_idle
