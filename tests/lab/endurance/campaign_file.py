@@ -13,7 +13,7 @@ _SERVICE_ROUNDS = 2
 
 # The secret is printed at once, so that it must be masked however the attempt ends.
 _BEGIN = """\
-echo "began $token CAMPAIGN ${{ run.id }} $EPOCHREALTIME" ${{ host.name }} ${{ run.hosts }} >>SHARED/log
+echo "began $token CAMPAIGN ${{ run.id }} $EPOCHREALTIME" ${{ host.name }} OTHERS >>SHARED/log
 echo "secret $SECRET"
 (setsid bash -c 'exec -a straggler sleep 900' &)
 """
@@ -108,7 +108,9 @@ class CampaignFile:
 
     def _command(self, work=_WORK, report=_SCORE, ending=""):
         restore = _RESTORE if self._way.has(Feature.CHECKPOINTS) else ""
-        return self._filled("token=$SRANDOM\n" + restore + _BEGIN + work + report + _END + ending)
+        other_hosts = "$SERVICE_HOST" if self._way.service_has_own_host else "${{ run.hosts }}"
+        begin = _BEGIN.replace("OTHERS", other_hosts)
+        return self._filled("token=$SRANDOM\n" + restore + begin + work + report + _END + ending)
 
     def _pauses(self, count):
         """The last digits keep them apart."""

@@ -171,5 +171,6 @@ class Striker:
         instances = [answer.instance for answer in trial.log().answers.get(start.token, ())]
         server = next((process for process in table.values() if process.instance in instances), None)
         if server and trial.rng.random() < 0.5:
-            return Aim(trial, start, server, start.hosts[-1], server, table, self._options.brief)
+            host = start.hosts[-1] if trial.way.service_has_own_host else start.hosts[0]
+            return Aim(trial, start, server, host, server, table, self._options.brief)
         return Aim(trial, start, under_way[start], start.hosts[0], server, table, self._options.brief)
