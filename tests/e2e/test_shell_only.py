@@ -13,6 +13,7 @@ from benchyard.agent.protocol import requests
 from benchyard.model.records import Target
 from benchyard.providers import local
 from benchyard.runtime.connect import ready_for_requests
+from benchyard.runtime.shell_only.channel import ShellChannel
 from benchyard.testing import Conformance, SiteUnderTest
 from benchyard.transport import boot, transfer, tunnel
 from benchyard.transport.carrier import spawn
@@ -261,3 +262,15 @@ def test_a_failed_run_s_secret_leaves_the_host_before_the_campaign_ends(bench, m
         bench.write("", "go")
         finish(controller, 1)
     assert bench.rows()[0]["message"] == "exit code 3: bad " + "*" * 14
+
+
+def test_an_idle_shell_sends_something_so_that_sshd_notices_a_dead_connection(bench, tools):
+    async def open_and_close():
+        carrier = await spawn(["sh", "-c", "exec sh 2>log"], "here")
+        await ShellChannel(carrier).open("")
+        await asyncio.to_thread(wait_for, bench.lines)
+        await carrier.close()
+        return carrier.returncode
+
+    assert asyncio.run(open_and_close()) == 0
+    assert set(bench.lines()) == {""}

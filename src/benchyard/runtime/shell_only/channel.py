@@ -10,6 +10,12 @@ _TIMEOUT_S = 3600.0  # of silence. A checksum of a large file prints nothing for
 _READ_BYTES = 1 << 20
 # What a failed script has printed, and the kind of RemoteError that it stands for.
 _ERROR_KINDS = {"No space left": "full", "quota exceeded": "full", "No such file": FileNotFoundError.__name__}
+# sshd learns that we gave a connection up during a network fault only when it sends something. Until then `sh` stays.
+_HEARTBEAT = """\
+( trap 'kill $! 2>/dev/null; exit' TERM
+  while kill -0 $$ 2>/dev/null && echo >&2; do sleep 5 2>/dev/null & wait $!; done ) </dev/null >/dev/null &
+trap "kill $! 2>/dev/null" EXIT
+"""
 
 
 class ShellChannel:
@@ -24,7 +30,7 @@ class ShellChannel:
 
     async def open(self, functions: str) -> None:
         """Define these functions for all scripts. Descriptors 3 and 4 keep the shell's own input and output."""
-        self._carrier.write(f"exec 3<&0 4>&1\n{functions}\nprintf %s {self._mark}\n".encode())
+        self._carrier.write(f"{_HEARTBEAT}exec 3<&0 4>&1\n{functions}\nprintf %s {self._mark}\n".encode())
         await self._read_to_mark(_TIMEOUT_S)
 
     def receive(self, size: int) -> str:
