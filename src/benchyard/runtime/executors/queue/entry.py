@@ -93,4 +93,5 @@ class JobEntry:
                 pipe = shlex.quote(wanted.pipe)
                 text = shlex.quote(json.dumps(self._secrets))
                 argv = [*self._words_to_enter(tracked.job, wanted.hosts[0]), "sh"]
-                await self._front.run(argv, stdin=f"[ -p {pipe} ] && printf '%s\\n' {text} >{pipe}\n")
+                # Opened for reading too, or `sh` would wait for ever at the pipe of a job that has been killed.
+                await self._front.run(argv, stdin=f"[ -p {pipe} ] && printf '%s\\n' {text} 1<>{pipe}\n")
