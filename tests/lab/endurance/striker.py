@@ -25,7 +25,8 @@ from endurance.trial import Trial
 _CLONE_NEWNS = 0x20000
 _PR_SET_CHILD_SUBREAPER = 36
 # A run fails, as it should, once it has lost six attempts. A build that runs alone would soon be struck that often.
-_MOST_LOSSES = 3
+# One more fault may cost three: a full disk counts for two, and may end the agent too.
+_MOST_LOSSES = 2
 _MOST_FRUITLESS_CAMPAIGNS = 3
 
 
