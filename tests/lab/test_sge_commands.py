@@ -163,6 +163,27 @@ def test_a_reservation_outlives_an_mpi_run_that_is_stopped_and_an_agent_that_is_
     assert "the agent on" in messages
 
 
+def test_a_job_whose_first_node_crashes_leaves_no_process_on_the_other(clusters, lab):
+    cluster = clusters("sge")
+    cluster.write(
+        """
+        resources: {nodes: 2}
+        launch: per-node
+        run: (setsid sleep 300 &); echo $NODE_RANK $(hostname) $JOB_ID >>SHARED/log; sleep 300
+        """
+    )
+    controller = cluster.start()
+    wait_for(lambda: len(cluster.lines()) == 2, 120)
+    controller.kill()
+    controller.communicate()
+    (_, first, job), (_, other, _) = map(str.split, sorted(cluster.lines()))
+    lab.do("crash", first)
+    lab.do("boot", first)
+    cluster.front(f"qdel {job} || true")
+    wait_for(lambda: not cluster.queue(), 120)
+    wait_for(lambda: not lab.processes(other), 60)
+
+
 def test_commands_run_inside_a_reservation_and_a_trace_is_replayed(clusters, bench):
     cluster = clusters("sge")
     with benchyard.reserve("here", nodes=2, walltime="5m") as hosts:

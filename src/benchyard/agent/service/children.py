@@ -102,6 +102,8 @@ class Children:
 def _be_child(work: Callable[[], None], inherited: list[int], highest_descriptor: int) -> None:
     """The `inherited` descriptors get the numbers from CHANNEL_DESCRIPTOR on, and the agent's others are closed."""
     try:
+        # A scheduler may kill the agent's whole group. The child must outlive that, to end what it has started.
+        os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
         first_unused = CHANNEL_DESCRIPTOR + len(inherited)
         # Copied first, since one may have the number that another is to get.
