@@ -303,6 +303,8 @@ def crash_host(aim):
             _stay_away(aim)
         else:
             time.sleep(aim.span_s(0, 5))
+    if aim.controller.submits:
+        aim.trial.site.report_restart(aim.host)
     return is_dead and at_work
 
 

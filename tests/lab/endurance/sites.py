@@ -237,6 +237,9 @@ class Batch(Ssh):
     def clear(self):
         self._cluster.clear()
 
+    def report_restart(self, node):
+        """For a scheduler that does not notice it by itself."""
+
     def daemon_answers(self):
         return bool(self._cluster.front(f"timeout -s KILL 2 {self.question} >/dev/null 2>&1 && echo; true"))
 
@@ -263,6 +266,10 @@ class Oar(Batch):
         with super().crashed(node, process) as proof:
             yield proof
         self._trust()
+
+    def report_restart(self, node):
+        """With no controller, OAR would keep the node's jobs until their wall time."""
+        self.lab.do("exec", "sh", "-c", f"oarnodesetting -h {node} -s Absent; oarnodesetting -h {node} -s Alive; true")
 
     def _trust(self):
         """OAR never again uses a node that it has suspected, unless it is told to."""
