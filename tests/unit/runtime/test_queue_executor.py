@@ -397,6 +397,22 @@ async def test_a_stop_lets_a_job_tear_down_that_has_started_since_the_last_poll_
 
 
 @in_virtual_time
+async def test_a_stop_lets_a_job_tear_down_that_the_scheduler_still_calls_starting(lease_on):
+    lease = await with_orders(lease_on(), "a", "b")
+    runner = lease.start("1").begin()
+    lease.scheduler.set("1", "waiting", is_starting=True)
+    await sleep(1)
+    lease.stop()
+    await sleep(10)
+    assert lease.scheduler.cancelled == ["2"]
+    runner.end(cause="cancelled").leave("stop")
+    await sleep(1)
+    lease.scheduler.set("1", "ended", verdict="done")
+    await lease.task
+    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+
+
+@in_virtual_time
 async def test_jobs_that_cannot_be_cancelled_keep_their_lease(lease_on):
     lease = await with_orders(lease_on(), "a")
     lease.scheduler.is_down = True

@@ -75,6 +75,11 @@ class TrackedJob:
         return self.job.state != "ended" and not self.cancelled
 
     @property
+    def may_be_running(self) -> bool:
+        """A scheduler may still call a job starting when its script is at work."""
+        return self.job.state == "running" or (self.job.state == "waiting" and self.job.is_starting)
+
+    @property
     def vanished(self) -> bool:
         """Whether it counts as ended only because the scheduler no longer knows it."""
         return self.job.state == "ended" and self.misses > 0

@@ -117,13 +117,13 @@ class LeaseJobs:
 
     def _is_any_log_awaited(self) -> bool:
         """Whether a job runs whose log has not been seen. It may have begun a run."""
-        running = [tracked for tracked in self._tracker.live() if tracked.job.state == "running"]
+        running = [tracked for tracked in self._tracker.live() if tracked.may_be_running]
         return any(not tracked.has_started and not self.scaler.stays(tracked) for tracked in running)
 
     def _waiting_jobs(self) -> list[TrackedJob]:
-        """Without those that are to stay in the queue."""
+        """Without those that are starting, or are to stay in the queue."""
         waiting = [tracked for tracked in self._tracker.live() if tracked.job.state == "waiting"]
-        return [tracked for tracked in waiting if not self.scaler.stays(tracked)]
+        return [tracked for tracked in waiting if not tracked.may_be_running and not self.scaler.stays(tracked)]
 
     # What the scaler asks of its owner
 

@@ -211,9 +211,7 @@ class RunnerLogs:
         return bool(self.logs) and all(log.left for log in self.logs.values())
 
     def any_at_work(self) -> bool:
-        return any(
-            log.job_id and not log.left and self._job_of(log).job.state == "running" for log in self.logs.values()
-        )
+        return any(log.job_id and not log.left and self._job_of(log).may_be_running for log in self.logs.values())
 
     def any_attempt_open(self) -> bool:
         return any(log.open for log in self.logs.values())
