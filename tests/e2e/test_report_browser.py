@@ -293,8 +293,7 @@ def test_a_failed_run_opens_by_keyboard_with_its_logs_files_and_curves(driver, s
     paths = {name: Path(unquote(urlparse(href).path)) for name, href in links.items()}
     assert paths["flame #1%.svg"].read_text() == "<svg/>\n" and str(paths["stdout"].parent) in paths
 
-    ActionChains(driver, duration=0).move_to_element(find(driver, "dialog .mark-symbol.role-mark path")).perform()
-    browser.until(driver, "document.querySelector('#tooltip:popover-open')")
+    browser.hover_until(driver, "dialog .mark-symbol.role-mark path", "document.querySelector('#tooltip:popover-open')")
     # What lies under a modal dialog is not hit. So this looks for the tooltip's own pixels.
     driver.execute_script("document.getElementById('tooltip').style.background = 'rgb(255, 0, 255)'")
     before = driver.get_screenshot_as_png()
@@ -312,8 +311,8 @@ def test_a_failed_run_opens_by_keyboard_with_its_logs_files_and_curves(driver, s
 
 def test_users_text_stays_text_in_charts_controls_and_failures(driver, show, real):
     show(real)
-    ActionChains(driver, duration=0).move_to_element(find(driver, "#results .mark-rect path")).perform()
-    assert HOSTILE in browser.until(driver, "document.getElementById('tooltip').textContent")
+    tooltip = browser.hover_until(driver, "#results .mark-rect path", "document.getElementById('tooltip').textContent")
+    assert HOSTILE in tooltip
     choose(driver, "image", HOSTILE)
     assert row_count(driver, "#runs") == 2 and count(driver, "#curves .mark-line path") == 1
     assert HOSTILE in find(driver, "#failures").text

@@ -8,6 +8,8 @@ import shutil
 import subprocess
 
 from selenium import webdriver
+from selenium.common import StaleElementReferenceException
+from selenium.webdriver import ActionChains
 from selenium.webdriver.support.wait import WebDriverWait
 
 _FLAGS = (
@@ -34,6 +36,17 @@ def chromium():
 
 def until(driver, script):
     return WebDriverWait(driver, 100, poll_frequency=0.1).until(lambda _: driver.execute_script(f"return {script}"))
+
+
+def hover_until(driver, selector, script):
+    """A chart that is still being laid out may move from under the pointer, so the pointer follows it."""
+
+    def hover(_):
+        ActionChains(driver, duration=0).move_to_element(driver.find_element("css selector", selector)).perform()
+        return driver.execute_script(f"return {script}")
+
+    redrawn = [StaleElementReferenceException]
+    return WebDriverWait(driver, 100, poll_frequency=0.3, ignored_exceptions=redrawn).until(hover)
 
 
 def load(driver, path, fragment=""):
