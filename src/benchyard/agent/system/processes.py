@@ -241,8 +241,9 @@ class ProcessTree:
             now = time.monotonic()
             if now > kill_at + _GIVE_UP_AFTER_KILL_S:
                 return
-            if helpers and now < kill_at + _HELPERS_GRACE_S:
-                pids = pids - _with_any_of(helpers, pids)
+            if now < kill_at + _HELPERS_GRACE_S:
+                for helper in helpers:
+                    pids = pids - mentioning(helper, pids)
             if now >= kill_at:
                 _send(pids, signal.SIGKILL)
             else:
@@ -261,12 +262,6 @@ class ProcessTree:
                 return
             _send(pids, signal.SIGKILL)
             killed |= pids
-
-
-def _with_any_of(texts: Collection[str], pids: Collection[int]) -> set[int]:
-    """Those of `pids` whose command line has one of the texts."""
-    lines = {pid: " ".join(argv) for pid, argv in arguments(pids).items()}
-    return {pid for pid, line in lines.items() if any(text in line for text in texts)}
 
 
 def _send(pids: Iterable[int], *signals: int) -> None:
