@@ -363,6 +363,16 @@ async def test_in_a_pool_waiting_orders_go_to_a_site_that_has_room(lease_on):
 # Stopping, and coming back
 
 
+async def check_that_only_the_waiting_job_is_cancelled(lease, runner):
+    """Job 2 waits. Job 1 has `runner`, and is left to end its run by itself."""
+    assert lease.scheduler.cancelled == ["2"]
+    runner.end(cause="cancelled").leave("stop")
+    await sleep(1)
+    lease.scheduler.set("1", "ended", verdict="done")
+    await lease.task
+    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+
+
 @in_virtual_time
 async def test_a_stop_cancels_waiting_jobs_at_once_and_lets_running_ones_tear_down(lease_on):
     lease = await with_orders(lease_on(), "a", "b")
@@ -371,12 +381,7 @@ async def test_a_stop_cancels_waiting_jobs_at_once_and_lets_running_ones_tear_do
     lease.stop()
     await sleep(10)
     assert {"do": "stop"} in lease.disk.control
-    assert lease.scheduler.cancelled == ["2"]
-    runner.end(cause="cancelled").leave("stop")
-    await sleep(1)
-    lease.scheduler.set("1", "ended", verdict="done")
-    await lease.task
-    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+    await check_that_only_the_waiting_job_is_cancelled(lease, runner)
     assert (lease.is_released, lease.disk.is_removed) == (True, True)
 
 
@@ -388,12 +393,7 @@ async def test_a_stop_lets_a_job_tear_down_that_has_started_since_the_last_poll_
     await sleep(2)
     runner = lease.start("1").begin()
     await sleep(10)
-    assert lease.scheduler.cancelled == ["2"]
-    runner.end(cause="cancelled").leave("stop")
-    await sleep(1)
-    lease.scheduler.set("1", "ended", verdict="done")
-    await lease.task
-    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+    await check_that_only_the_waiting_job_is_cancelled(lease, runner)
 
 
 @in_virtual_time
@@ -404,12 +404,7 @@ async def test_a_stop_lets_a_job_tear_down_that_the_scheduler_still_calls_starti
     await sleep(1)
     lease.stop()
     await sleep(10)
-    assert lease.scheduler.cancelled == ["2"]
-    runner.end(cause="cancelled").leave("stop")
-    await sleep(1)
-    lease.scheduler.set("1", "ended", verdict="done")
-    await lease.task
-    assert (lease.causes(), lease.scheduler.cancelled) == ({"a": "cancelled"}, ["2"])
+    await check_that_only_the_waiting_job_is_cancelled(lease, runner)
 
 
 @in_virtual_time
